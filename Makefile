@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+EDITABLE := --config-settings editable_mode=strict --editable
+SOURCES := $(sort $(shell find api scenarios adapters engine projections domain -type f -not -name '*.pyc'))
+
+.PHONY: demo test lint bench install
+
+demo: install
+	@$(BIN)/retinue demo
+
+test: .venv/dev install
+	$(BIN)/pytest --quiet --numprocesses auto
+
+lint: .venv/dev install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p retinue
+	$(BIN)/lint-imports
+
+bench: .venv/bench install
+	$(BIN)/python benchmarks/run.py
+
+# A strict editable install links file by file, so it is repeated when the list of files changes.
+install: .venv/core
+	@echo $(SOURCES) | cmp -s - .venv/sources || \
+		{ $(PIP) --no-deps $(EDITABLE) . && echo $(SOURCES) > .venv/sources; }
+
+.venv/core: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) $(EDITABLE) .
+	@echo $(SOURCES) > .venv/sources
+	@touch $@
+
+.venv/dev .venv/bench: .venv/core
+	$(PIP) $(EDITABLE) '.[$(@F)]'
+	@touch $@
