@@ -1,0 +1,219 @@
+"""The built-in tools that read the workspace: Read, Glob and Grep."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from math import prod
+from pathlib import Path
+from time import monotonic
+from typing import Annotated, Any, TextIO
+
+from pydantic import Field
+
+from ...domain.errors import InvalidInput, LimitExceeded, NotFound
+from ...engine.ports import Context
+from .function import FunctionTool
+from .workspace import Workspace
+
+READ_LINES = 2000
+SEARCH_RESULTS = 500
+# At four bytes a character, this is still within the default `Limits.tool_output_bytes`.
+OUTPUT_CHARACTERS = 60_000
+READ_WIDTH = 2000
+GREP_WIDTH = 400
+GREP_LINE_CHARACTERS = 4_000_000
+SEARCH_SECONDS = 20.0
+QUICK_MATCH_SECONDS = 0.005
+REPETITIONS = 100_000
+
+NO_MATCHES = "No matches. Folders such as .venv and node_modules are searched only if named."
+WILDCARD = re.compile(r"[*?\[{\\]")
+COUNTED_REPEAT = re.compile(r"(\)?)\s*\{\s*(\d+)")
+
+
+def read(
+    ctx: Context[Any],
+    file_path: Annotated[str, Field(description="A file in the workspace.")],
+    offset: Annotated[int, Field(ge=0, lt=2**31, description="The first line, from 1.")] = 1,
+    limit: Annotated[int, Field(ge=1, description="How many lines to read.")] = READ_LINES,
+) -> str:
+    """Reads a text file. Each line comes after its number and a tab."""
+    first = max(offset, 1)
+    with Workspace(ctx.workspace).open(file_path) as file:
+        lines = islice(_lines(file, READ_WIDTH), first - 1, None)
+        mark = " [line cut; Grep shows the text around a match]"
+        text = _bounded(
+            (f"{number:6}\t{line}{mark if cut else ''}" for number, line, cut in lines),
+            min(limit, READ_LINES),
+            lambda shown: f"[More lines follow. Read on with offset={first + shown}.]",
+        )
+    return text or ("[The file is empty.]" if first == 1 else f"[The file has no line {first}.]")
+
+
+def glob(
+    ctx: Context[Any],
+    pattern: Annotated[
+        str, Field(min_length=1, max_length=1000, description="Such as src/**/*.{py,md}.")
+    ],
+    path: Annotated[str, Field(description="The folder that the pattern starts from.")] = ".",
+) -> str:
+    """Lists the files whose paths match a pattern. `*` stays in one folder; `**/` spans any."""
+    workspace = Workspace(ctx.workspace)
+    start = workspace.resolve(path)
+    if not start.is_dir():
+        raise InvalidInput(f"{path} is not a folder.")
+    split = WILDCARD.split(pattern)[0].rfind("/") + 1
+    folder, rest = pattern[:split], pattern[split:] or "*"
+    try:
+        start = workspace.resolve(Path(path, folder))
+    except NotFound:
+        return NO_MATCHES
+    if not start.is_dir():
+        return NO_MATCHES
+    matches = _Search().glob(rest)
+    files = workspace.walk(start, depth=None if "**" in rest else rest.count("/") + 1)
+    names = (workspace.name(file) for file in files if matches(file.relative_to(start)))
+    return _results(names, "pattern or path")
+
+
+def grep(
+    ctx: Context[Any],
+    pattern: Annotated[str, Field(max_length=4000, description="A regular expression.")],
+    path: Annotated[str, Field(description="The file or folder to search.")] = ".",
+    glob: Annotated[
+        str, Field(max_length=1000, description="Only these files, such as *.py or src/**.")
+    ] = "",
+    ignore_case: Annotated[bool, Field(alias="-i", description="Ignore case.")] = False,
+) -> str:
+    """Searches text files line by line, and gives each matching line as path:line:text."""
+    workspace = Workspace(ctx.workspace)
+    start = workspace.resolve(path)
+    search = _Search()
+    find = search.expression(pattern, ignore_case=ignore_case)
+    wanted = search.glob(glob.removeprefix("./") or "*", at_any_depth=True)
+
+    def hits() -> Iterator[str]:
+        for candidate in workspace.walk(start):
+            name = workspace.name(candidate)
+            if not wanted(Path(name)):
+                continue
+            with suppress(InvalidInput, NotFound), workspace.open(candidate) as file:
+                yield from _matching_lines(name, file, find)
+
+    if start.is_dir():
+        return _results(hits(), "pattern, path or glob")
+    with workspace.open(path) as file:
+        return _results(_matching_lines(workspace.name(start), file, find), "pattern")
+
+
+class _Search:
+    """Compiles a model's patterns, which then share one allowance of time.
+
+    The libraries are imported on first use, to keep them out of every command's start-up.
+    """
+
+    def __init__(self) -> None:
+        self._deadline = monotonic() + SEARCH_SECONDS
+
+    def expression(self, pattern: str, *, ignore_case: bool = False) -> Callable[[str], int | None]:
+        """A function that says where the first match in a text starts."""
+        import regex
+
+        if _repetitions(pattern) > REPETITIONS:
+            raise LimitExceeded("The pattern's {n} counts are too large. Use + or * instead.")
+        try:
+            compiled = regex.compile(pattern, regex.IGNORECASE if ignore_case else 0)
+        except (regex.error, RecursionError, ValueError) as error:
+            raise InvalidInput(f"The pattern is not valid: {error}.") from None
+
+        def find(text: str) -> int | None:
+            # Giving up the GIL for every line would mean queueing for it after every line.
+            try:
+                match = compiled.search(text, concurrent=False, timeout=QUICK_MATCH_SECONDS)
+            except TimeoutError:
+                match = compiled.search(text, concurrent=True, timeout=self._seconds_left())
+            self._seconds_left()
+            return match.start() if match else None
+
+        return find
+
+    def glob(self, pattern: str, *, at_any_depth: bool = False) -> Callable[[Path], bool]:
+        """Matches as an expression, since a glob with many stars can backtrack as badly."""
+        from wcmatch import glob
+
+        flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.FORCEUNIX
+        if at_any_depth:
+            negation = "!" if pattern.startswith("!") else ""
+            pattern = f"{negation}**/{pattern.removeprefix('!')}"
+            flags |= glob.NEGATE | glob.NEGATEALL
+        try:
+            sides = glob.translate(pattern, flags=flags, limit=100)
+        except Exception as error:  # Its errors have no public base class.
+            raise InvalidInput(f"The glob is not valid: {error}.") from None
+        include, exclude = (self.expression("|".join(side) or "(?!)") for side in sides)
+        return lambda path: include(path.as_posix()) == 0 and exclude(path.as_posix()) is None
+
+    def _seconds_left(self) -> float:
+        left = self._deadline - monotonic()
+        if left <= 0:
+            raise TimeoutError
+        return left
+
+
+def _repetitions(pattern: str) -> int:
+    """A bound on the copies that `regex` makes when it unrolls `{n}`, which no timeout covers."""
+    counts = [(group, max(int(count), 1)) for group, count in COUNTED_REPEAT.findall(pattern)]
+    nested = prod(count for group, count in counts if group)
+    return nested * max(sum(count for group, count in counts if not group), 1)
+
+
+def _lines(file: TextIO, width: int) -> Iterator[tuple[int, str, bool]]:
+    """Each line's number, its first `width` characters, and whether it had more."""
+    for number, piece in enumerate(iter(lambda: file.readline(width + 1), ""), 1):
+        line = piece.removesuffix("\n")
+        cut = len(line) > width
+        while cut and piece and not piece.endswith("\n"):
+            piece = file.readline(1 << 16)
+        yield number, line[:width], cut
+
+
+def _matching_lines(name: str, file: TextIO, find: Callable[[str], int | None]) -> Iterator[str]:
+    for number, line, cut in _lines(file, GREP_LINE_CHARACTERS):
+        if (position := find(line)) is not None:
+            if len(line) > GREP_WIDTH:
+                left = max(position - GREP_WIDTH // 4, 0)
+                line = f"{line[left : left + GREP_WIDTH]} [line cut; shown from column {left + 1}]"
+            yield f"{name}:{number}:{line}"
+        elif cut:
+            yield f"[Line {number} of {name} was searched only to column {len(line)}.]"
+
+
+def _results(lines: Iterable[str], narrow: str) -> str:
+    try:
+        more = f"[There are more matches. Narrow the {narrow} to see them.]"
+        return _bounded(lines, SEARCH_RESULTS, lambda _: more) or NO_MATCHES
+    except (TimeoutError, MemoryError):
+        raise LimitExceeded(
+            f"The search took too long. Simplify or narrow the {narrow}, and avoid nested repeats."
+        ) from None
+
+
+def _bounded(lines: Iterable[str], limit: int, more: Callable[[int], str]) -> str:
+    """As many lines as fit, then `more(how many were shown)` if any did not."""
+    shown: list[str] = []
+    size = 0
+    for line in lines:
+        size += len(line) + 1
+        if len(shown) == limit or size > OUTPUT_CHARACTERS:
+            shown.append(more(len(shown)))
+            break
+        shown.append(line)
+    return "\n".join(shown)
+
+
+FILE_TOOLS: dict[str, FunctionTool[..., str]] = {
+    "Read": FunctionTool(read, effect="read", name="Read", builtin="Read"),
+    "Glob": FunctionTool(glob, effect="read", name="Glob", builtin="Glob"),
+    "Grep": FunctionTool(grep, effect="read", name="Grep", builtin="Grep"),
+}

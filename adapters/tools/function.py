@@ -1,0 +1,160 @@
+"""A typed Python function as a tool."""
+
+import inspect
+import re
+from collections.abc import Callable
+from functools import partial, update_wrapper
+from types import SimpleNamespace, UnionType
+from typing import (
+    Annotated,
+    Any,
+    Generic,
+    ParamSpec,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+    overload,
+)
+
+from pydantic import BaseModel, ConfigDict, PydanticUserError, ValidationError, create_model
+from pydantic_core import to_json
+
+from ...domain.errors import InvalidInput, explain
+from ...domain.presets import Effect, ToolSpec
+from ...domain.values import JsonObject
+from ...engine.ports import Context
+from .threads import in_thread
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# What both OpenAI and Anthropic accept as a tool's name.
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+DEPS = re.compile(r"(?<=\bContext)\[(?:[^][]|\[[^][]*\])*\]")
+
+
+class FunctionTool(Generic[P, R]):
+    """Validates a model's arguments against the function's signature. Still callable directly."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        *,
+        effect: Effect = "execute",
+        idempotent: bool = False,
+        name: str | None = None,
+        builtin: str | None = None,
+    ) -> None:
+        name = name or getattr(function, "__name__", "")
+        if not TOOL_NAME.fullmatch(name):
+            raise InvalidInput(f"{name!r} cannot name a tool: use 1 to 64 letters, digits, _ or -")
+        self._function = function
+        try:
+            self._context_parameter, self._arguments = _read_signature(name, function)
+            self.spec = ToolSpec(
+                name=name,
+                description=inspect.getdoc(_definition(function)) or inspect.getdoc(function) or "",
+                parameters=self._arguments.model_json_schema(),
+                effect=effect,
+                idempotent=idempotent,
+                builtin=builtin,
+            )
+        except ValidationError as error:
+            raise InvalidInput(f"tool {name}: {explain(error)}") from None
+        except (NameError, PydanticUserError) as error:
+            raise InvalidInput(
+                f"tool {name} has a parameter with no JSON schema: {error}"
+            ) from None
+        update_wrapper(self, function, updated=())
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._function(*args, **kwargs)
+
+    async def call(self, arguments: JsonObject, context: Context[Any]) -> str:
+        try:
+            parsed = self._arguments.model_validate_json(to_json(arguments))
+        except ValidationError as error:
+            raise InvalidInput(f"Invalid arguments: {explain(error)}") from None
+        keywords = {field.removeprefix("arg_"): value for field, value in parsed.__dict__.items()}
+        if self._context_parameter:
+            keywords[self._context_parameter] = context
+        bound: Callable[[], Any] = partial(self._function, **keywords)
+        value = bound() if inspect.iscoroutinefunction(self._function) else await in_thread(bound)
+        if inspect.isawaitable(value):
+            value = await value
+        if isinstance(value, str):
+            return value
+        return to_json(value, fallback=str, bytes_mode="base64", inf_nan_mode="strings").decode()
+
+
+def _read_signature(name: str, function: Callable[..., Any]) -> tuple[str | None, type[BaseModel]]:
+    """The parameter that takes the `Context`, if any, and a model of all the others."""
+    namespace = getattr(_definition(function), "__globals__", {})
+    context = None
+    fields: dict[str, Any] = {}
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise InvalidInput(f"tool {name}: a model cannot pass `{parameter}` by name")
+        if parameter.name == "self" and parameter.annotation is parameter.empty:
+            raise InvalidInput(f"tool {name} takes `self`: pass an instance's method instead")
+        if _is_context(parameter.annotation, namespace):
+            context = parameter.name
+            continue
+        hint = (
+            Any
+            if parameter.annotation is parameter.empty
+            else _evaluate(parameter.annotation, namespace)
+        )
+        # The prefix lets a parameter be called `schema` or `_id`, which a model's field cannot.
+        default = ... if parameter.default is parameter.empty else parameter.default
+        fields[f"arg_{parameter.name}"] = (hint, default)
+    config = ConfigDict(extra="forbid", alias_generator=lambda field: field.removeprefix("arg_"))
+    return context, create_model(name, __config__=config, **fields)
+
+
+def _definition(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The `def` behind a decorator, a partial or a callable object."""
+    function = inspect.unwrap(function)
+    if isinstance(function, partial):
+        return _definition(function.func)
+    return function if inspect.isroutine(function) else inspect.unwrap(type(function).__call__)
+
+
+def _evaluate(annotation: Any, namespace: dict[str, Any]) -> Any:
+    """One annotation alone, so that a name which only a type checker sees spoils no other."""
+    holder = SimpleNamespace(__annotations__={"it": annotation})
+    return get_type_hints(holder, namespace, include_extras=True)["it"]
+
+
+def _is_context(annotation: Any, namespace: dict[str, Any]) -> bool:
+    """Never evaluates the `Deps` of `Context[Deps]`, which may be out of the module's reach."""
+    if isinstance(annotation, str):
+        annotation = _evaluate(DEPS.sub("", annotation), namespace)
+    if get_origin(annotation) in (Annotated, Union, UnionType):
+        return _is_context(get_args(annotation)[0], namespace)
+    return annotation is Context or get_origin(annotation) is Context
+
+
+@overload
+def tool(function: Callable[P, R], /) -> FunctionTool[P, R]: ...
+@overload
+def tool(
+    *, effect: Effect = "execute", idempotent: bool = False, name: str | None = None
+) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    effect: Effect = "execute",
+    idempotent: bool = False,
+    name: str | None = None,
+) -> Any:
+    """Makes a function a tool. Its signature is the schema and its docstring the description.
+
+    After a crash, a call with no recorded result is repeated only if `effect` is "read" or the tool
+    is `idempotent`. A plain function runs in a thread.
+    """
+    wrap = partial(FunctionTool, effect=effect, idempotent=idempotent, name=name)
+    return wrap(function) if function else wrap
