@@ -1,0 +1,59 @@
+"""The work that every system is given.
+
+A parent delegates to its children. Each child makes a model step, one tool call and a second model
+step. The model and the tool answer at once, and every step is synced to disk.
+"""
+
+import sqlite3
+from collections.abc import Iterable
+from hashlib import shake_128
+
+CHILDREN = 500
+SCALE = 10  # Retinue is also measured with this many times as many children.
+CONCURRENCIES = (1, 50)
+
+# 1,100 bytes of text a child.
+PROMPT_BYTES = 200
+QUERY_BYTES = 100
+TOOL_RESULT_BYTES = 500
+ANSWER_BYTES = 300
+
+
+def prompt(child: int) -> str:
+    return _text(str(child), PROMPT_BYTES)
+
+
+def query(prompt: str) -> str:
+    """The first model step: the argument of the tool call."""
+    return _text(prompt, QUERY_BYTES)
+
+
+def look_up(query: str) -> str:
+    """The tool."""
+    return _text(query, TOOL_RESULT_BYTES)
+
+
+def answer(tool_result: str) -> str:
+    """The second model step."""
+    return _text(tool_result, ANSWER_BYTES)
+
+
+def check(answers: Iterable[str], children: int) -> None:
+    """Takes the answers in the children's order. Each depends on all three of its child's steps."""
+    if list(answers) != [answer(look_up(query(prompt(child)))) for child in range(children)]:
+        raise AssertionError("a child's answer is missing or wrong")
+
+
+def check_synced(connection: sqlite3.Connection) -> None:
+    """Some builds of SQLite default to a `synchronous` below FULL in WAL mode."""
+    connection.execute("SELECT * FROM sqlite_master").fetchall()
+    if connection.execute("PRAGMA synchronous").fetchone()[0] < 2:
+        raise AssertionError("this SQLite does not sync every commit")
+
+
+def on_postgres(store: str) -> bool:
+    return store.startswith("postgresql://")
+
+
+def _text(seed: str, size: int) -> str:
+    return shake_128(seed.encode()).hexdigest(size // 2)
