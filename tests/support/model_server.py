@@ -105,7 +105,7 @@ def require(condition: object, reason: str) -> None:
 
 
 def signature(reasoning: str) -> str:
-    return sha256(reasoning.encode()).hexdigest()
+    return sha256(reasoning.encode(errors="surrogatepass")).hexdigest()
 
 
 # Reading requests
