@@ -22,7 +22,7 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, ValidationError, 
 from pydantic_core import to_json
 
 from ...domain.errors import InvalidInput, explain
-from ...domain.presets import Effect, ToolSpec
+from ...domain.presets import TOOL_NAME, Effect, ToolSpec
 from ...domain.values import JsonObject
 from ...engine.ports import Context
 from .threads import in_thread
@@ -30,8 +30,6 @@ from .threads import in_thread
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# What both OpenAI and Anthropic accept as a tool's name.
-TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 DEPS = re.compile(r"(?<=\bContext)\[(?:[^][]|\[[^][]*\])*\]")
 
 

@@ -40,7 +40,9 @@ def result(call_id, text="seen", is_error=False):
 
 
 async def ask(model, *messages, instructions="", tools=(), on_text=lambda text: None):
-    request = Request("a", "label", 0, model.name, instructions, messages or (user("hi"),), tools)
+    request = Request(
+        "a", "label", 0, 1, model.name, instructions, messages or (user("hi"),), tools
+    )
     return await model.respond(request, on_text)
 
 

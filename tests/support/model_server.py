@@ -18,7 +18,7 @@ from typing import Any, Literal, Self
 MODELS = {
     "chat": "openai-chat:gpt-4o",
     "responses": "openai:gpt-4o",
-    "anthropic": "anthropic:claude-sonnet-4-5",
+    "anthropic": "anthropic:claude-sonnet-5-5",
 }
 PATHS = {"/v1/chat/completions": "chat", "/v1/responses": "responses", "/v1/messages": "anthropic"}
 

@@ -1,0 +1,1 @@
+"""Models: real ones through pydantic-ai, and a scripted one."""

@@ -1,0 +1,70 @@
+"""A model whose answers come from a function, for tests, demos and simulation."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from ...domain.messages import ResponsePart, Text, ToolCall
+from ...domain.requests import Finish, ModelFailure, Request, Response
+from ...domain.usage import Usage
+
+Said: TypeAlias = str | ToolCall | Sequence[str | ToolCall]
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A full answer, for when text or calls alone do not say enough.
+
+    The text of `said` is streamed first. Then `pause` is awaited and `failure` raised, if given.
+    """
+
+    said: Said = ""
+    finish: Finish = "stop"
+    usage: Usage | None = None
+    pause: Callable[[], Awaitable[object]] | None = None
+    failure: ModelFailure | None = None
+
+
+def call(tool: str, /, **arguments: Any) -> ToolCall:
+    """A tool call for a scripted model to make."""
+    return ToolCall(id="", name=tool, arguments=arguments)
+
+
+class ScriptedModel:
+    """`respond(request)`, plain or async, returns text, a list of `call`s and text, or a `Reply`.
+
+    Unless a `Reply` says otherwise, a response uses one token for every four characters of the last
+    message and of the answer, and has no price. A plain `respond` runs on the event loop.
+    """
+
+    def __init__(
+        self,
+        respond: Callable[[Request], Said | Reply | Awaitable[Said | Reply]],
+        *,
+        name: str = "scripted",
+        priced: bool = False,
+    ) -> None:
+        self._respond = respond
+        self.name, self.priced = name, priced
+
+    async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
+        answer = self._respond(request)
+        if inspect.isawaitable(answer):
+            answer = await answer
+        reply = answer if isinstance(answer, Reply) else Reply(answer)
+        said = [reply.said] if isinstance(reply.said, str | ToolCall) else reply.said
+        parts: list[ResponsePart] = [Text(text=s) if isinstance(s, str) else s for s in said]
+        text = "".join([each for each in said if isinstance(each, str)])
+        if reply.pause or reply.failure:
+            on_text(text)
+        if reply.pause:
+            await reply.pause()
+        if reply.failure:
+            raise reply.failure
+        heard = request.messages[-1].text if request.messages else ""
+        usage = reply.usage or Usage(len(heard) // 4 + 1, 0, 0, len(text) // 4 + 1, None)
+        return Response(tuple(parts), usage, reply.finish)
+
+    async def close(self) -> None:
+        """It holds no connection."""

@@ -1,0 +1,168 @@
+"""A store in a PostgreSQL database, in the first schema of the connection's search path."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from eventsourcing.postgres import PostgresApplicationRecorder, PostgresDatastore
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.rows import DictRow, dict_row, tuple_row
+
+from ...domain.errors import InvalidInput
+from .database import (
+    LOCK_SECONDS,
+    PROJECTIONS,
+    SIDE_TABLES,
+    Access,
+    create_tables,
+    fault,
+    is_store,
+    no_store,
+)
+
+# The eventsourcing library's table for an application named Retinue.
+_LOG = (
+    """CREATE TABLE retinue_events (
+        originator_id {text} NOT NULL, originator_version BIGINT NOT NULL, topic TEXT NOT NULL,
+        state BYTEA NOT NULL, notification_id BIGINT NOT NULL UNIQUE,
+        PRIMARY KEY (originator_id, originator_version))""",
+    """CREATE FUNCTION retinue_refuse() RETURNS trigger LANGUAGE plpgsql
+        AS $$ BEGIN RAISE EXCEPTION 'events are append-only'; END $$""",
+    """CREATE TRIGGER retinue_append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON retinue_events
+        FOR EACH STATEMENT EXECUTE FUNCTION retinue_refuse()""",
+)
+# An advisory lock keeps positions in commit order as a table lock would, and lets vacuum run.
+_BEGIN_WRITE = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED;"
+    " SELECT pg_advisory_xact_lock(hashtext('retinue'), hashtext(current_schema()))"
+)
+_BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+_SESSION = f"""
+    SET lock_timeout = '{LOCK_SECONDS}s';
+    SELECT set_config('synchronous_commit', 'on', false)
+        WHERE current_setting('synchronous_commit') = 'off'"""
+# A client that is frozen while it holds the write lock is cut off before the others give up.
+_WRITER_SESSION = f"SET idle_in_transaction_session_timeout = '{LOCK_SECONDS - 5}s'"
+_CONNECTION_DEFAULTS = {
+    "application_name": "retinue",
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 15_000,
+}
+_ARRAY_OF = {str: "text[]", type(None): "text[]", int: "bigint[]", bytes: "bytea[]"}
+
+
+class _OurTransaction(PostgresDatastore):
+    """Has the library's recorder read in our transaction instead of on its pool."""
+
+    def __init__(self, database: "Postgres", schema: str) -> None:
+        super().__init__("", "", "", "", "", schema=schema, originator_id_type="text")
+        self._database = database
+
+    def register_type_adapters(self) -> None:
+        """Only the library's own inserts need them."""
+
+    @contextmanager
+    def get_connection(self) -> Iterator[psycopg.Connection[DictRow]]:
+        yield self._database.connection
+
+
+class Postgres:
+    events_table = "retinue_events"
+    position_column = "notification_id"
+    clock = "extract(epoch FROM clock_timestamp())"
+
+    def __init__(self, url: str, access: Access) -> None:
+        try:
+            settings = conninfo_to_dict(url)
+        except psycopg.Error:  # Its message repeats the URL, password and all.
+            raise InvalidInput(
+                "the store's URL is malformed; write postgresql://USER@HOST:PORT/DATABASE"
+            ) from None
+        self._settings: dict[str, Any] = {**_CONNECTION_DEFAULTS, **settings}
+        self._access = access
+        host = str(settings.get("host", "")).rpartition("@")[
+            2
+        ]  # After an unescaped @ in a password.
+        port = f":{settings['port']}" if "port" in settings else ""
+        self.name = f"postgresql://{host}{port}/{settings.get('dbname', '')}"
+        self.types = {"text": 'TEXT COLLATE "C"', "bytes": "BYTEA"}
+        self._connection: psycopg.Connection[DictRow] | None = None
+        try:
+            schema = self._set_up()
+        except BaseException:
+            self.close()
+            raise
+        self.recorder = PostgresApplicationRecorder(
+            _OurTransaction(self, schema), events_table_name=self.events_table
+        )
+
+    @property
+    def connection(self) -> psycopg.Connection[DictRow]:
+        assert self._connection, "statements run inside a transaction"
+        return self._connection
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[None]:
+        try:
+            self._begin(_BEGIN_WRITE if write else _BEGIN_READ)
+            yield
+            self.connection.commit()
+        except psycopg.Error as error:
+            self.close()
+            raise fault(self.name, error) from None
+        except BaseException:
+            with suppress(psycopg.Error):
+                self.connection.rollback()
+            raise
+
+    def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        cursor = self.connection.cursor(row_factory=tuple_row, binary=True)
+        cursor.execute(statement.replace("?", "%s").encode(), parameters or None)
+        return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
+
+    def insert(self, into: str, rows: Sequence[Sequence[Any]], on_conflict: str = "") -> None:
+        arrays = ", ".join(f"%b::{_ARRAY_OF[type(value)]}" for value in rows[0])
+        statement = f"INSERT INTO {into} SELECT * FROM unnest({arrays}) {on_conflict}"
+        self.execute(statement, [list(column) for column in zip(*rows, strict=True)])
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def _begin(self, statement: str) -> None:
+        """A connection that the server dropped while it was idle is replaced at once."""
+        if self._connection:
+            try:
+                self._connection.execute(statement.encode(), prepare=False)
+                return
+            except psycopg.OperationalError:
+                if not self._connection.closed:
+                    raise
+        self._connection = psycopg.connect(autocommit=True, row_factory=dict_row, **self._settings)
+        session = _SESSION if self._access == "read" else f"{_SESSION}; {_WRITER_SESSION}"
+        self._connection.execute(session.encode(), prepare=False)
+        self._connection.execute(statement.encode(), prepare=False)
+
+    def _set_up(self) -> str:
+        with self.transaction(write=False):
+            exists = self._is_store()
+            [(schema,)] = self.execute("SELECT current_schema()::text")
+        if not exists:
+            if self._access != "create":
+                raise no_store(self.name)
+            with self.transaction(write=True):
+                if not self._is_store():
+                    create_tables(self, (*_LOG, *SIDE_TABLES, *PROJECTIONS))
+        return str(schema)
+
+    def _is_store(self) -> bool:
+        tables = self.execute(
+            "SELECT tablename::text FROM pg_tables"
+            " WHERE schemaname = current_schema() AND starts_with(tablename, 'retinue_')"
+        )
+        return is_store(self, {name for (name,) in tables})

@@ -1,0 +1,172 @@
+"""The engine's `Store`, in SQL that both databases speak."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from ...domain.errors import InvalidInput, MissingDependency
+from ...domain.records import Row
+from ...projections.tables import Bookmark, EntryRow, Selection
+from .database import PROJECTION_TABLES, PROJECTIONS, Access, Database, create_tables
+from .sqlite import Sqlite
+
+_ENTRY = ", ".join(EntryRow._fields)
+# Sorts after every character of an id or a path, which are hexadecimal.
+_PAST_HEX = "g"
+
+
+class SqlStore:
+    """Threads take turns on its one connection, a transaction at a time."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self._turn = Lock()
+        self._columns = (
+            f"{database.position_column}, originator_id, originator_version, topic, state"
+        )
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        with self._turn, self.database.transaction(write=False):
+            yield
+
+    @contextmanager
+    def writing(self) -> Iterator[int]:
+        with self._turn, self.database.transaction(write=True):
+            yield self.head()
+
+    def close(self) -> None:
+        with self._turn:
+            self.database.close()
+
+    def head(self) -> int:
+        return self.database.recorder.max_notification_id() or 0
+
+    def append(self, rows: Sequence[Row]) -> None:
+        self.database.insert(f"{self.database.events_table} ({self._columns})", rows)
+
+    def log(self, after: int, limit: int, types: Sequence[str] = ()) -> list[Row]:
+        notifications = self.database.recorder.select_notifications(after + 1, limit, topics=types)
+        return [
+            Row(
+                each.id,
+                str(each.originator_id),
+                each.originator_version,
+                each.topic,
+                _bytes(each.state),
+            )
+            for each in notifications
+        ]
+
+    def stream(self, stream: str, after: int, limit: int) -> list[Row]:
+        # The recorder's own query for a stream leaves out the positions.
+        rows = self.database.execute(
+            f"SELECT {self._columns} FROM {self.database.events_table}"
+            " WHERE originator_id = ? AND originator_version > ? ORDER BY"
+            " originator_version LIMIT ?",
+            (stream, after, limit),
+        )
+        return [Row(row[0], row[1], row[2], row[3], _bytes(row[4])) for row in rows]
+
+    def entry(self, agent_id: str) -> EntryRow | None:
+        rows = self.database.execute(
+            f"SELECT {_ENTRY} FROM retinue_agents WHERE id = ?", (agent_id,)
+        )
+        return EntryRow(*rows[0]) if rows else None
+
+    def entries(self, selection: Selection) -> list[EntryRow]:
+        conditions = dict(_conditions(selection))
+        # A name or an id is rare enough to sort its matches; the || keeps the path index out of it.
+        order = "path || ''" if selection.name or selection.id_prefix else "path"
+        rows = self.database.execute(
+            f"SELECT {_ENTRY} FROM retinue_agents WHERE {' AND '.join(conditions) or '1 = 1'}"
+            f" ORDER BY {order} LIMIT ?",
+            [value for values in conditions.values() for value in values] + [selection.limit],
+        )
+        return [EntryRow(*row) for row in rows]
+
+    def save_entries(self, rows: Sequence[EntryRow]) -> None:
+        update = "name = excluded.name, owner = excluded.owner, state = excluded.state"
+        self.database.insert(
+            f"retinue_agents ({_ENTRY})", rows, f"ON CONFLICT (id) DO UPDATE SET {update}"
+        )
+
+    def bookmark(self, stream: str, name: str) -> int | None:
+        rows = self.database.execute(
+            "SELECT version FROM retinue_bookmarks WHERE stream = ? AND name = ?", (stream, name)
+        )
+        return int(rows[0][0]) if rows else None
+
+    def save_bookmarks(self, rows: Sequence[Bookmark]) -> None:
+        self.database.insert(
+            "retinue_bookmarks (stream, name, version)", rows, "ON CONFLICT DO NOTHING"
+        )
+
+    def snapshot(self, stream: str) -> bytes | None:
+        rows = self.database.execute(
+            "SELECT state FROM retinue_snapshots WHERE stream = ?", (stream,)
+        )
+        return _bytes(rows[0][0]) if rows else None
+
+    def save_snapshot(self, stream: str, state: bytes) -> None:
+        self.database.insert(
+            "retinue_snapshots (stream, state)",
+            [(stream, state)],
+            "ON CONFLICT (stream) DO UPDATE SET state = excluded.state",
+        )
+
+    def reset_projections(self) -> None:
+        for table in PROJECTION_TABLES:
+            self.database.execute(f"DROP TABLE IF EXISTS {table}")
+        create_tables(self.database, PROJECTIONS)
+
+
+def _bytes(state: object) -> bytes:
+    """SQLite lets a hand edit leave any type in any column."""
+    return state if type(state) is bytes else str(state).encode()
+
+
+def _conditions(selection: Selection) -> Iterator[tuple[str, Sequence[Any]]]:
+    if selection.parent is not None:
+        yield "parent = ?", [selection.parent]
+    if selection.after:
+        yield "path > ?", [selection.after]
+    elif selection.within is not None:
+        yield "path >= ?", [selection.within]
+    if selection.within is not None:
+        yield "path < ?", [selection.within + _PAST_HEX]
+    if selection.name is not None:
+        yield "name = ?", [selection.name]
+    if selection.id_prefix is not None:
+        yield "id >= ? AND id < ?", [selection.id_prefix, selection.id_prefix + _PAST_HEX]
+    if selection.live:
+        yield "owner IS NOT NULL", []
+    if selection.continuable:
+        yield "continuable = 1", []
+    if engines := sorted(selection.not_owned_by):
+        yield f"owner NOT IN ({', '.join('?' * len(engines))})", engines
+
+
+def open_store(location: str | Path, access: Access) -> SqlStore:
+    """Opens a path, ":memory:" or a postgresql:// URL.
+
+    Only "create" makes a store that is absent.
+    """
+    if not isinstance(location, str | Path) or not str(location).strip():
+        raise InvalidInput('a store is a path, ":memory:" or a postgresql:// URL')
+    scheme, is_url, _ = str(location).partition("://")
+    if not is_url:
+        return SqlStore(Sqlite(str(Path(location).expanduser()), access))
+    if scheme not in ("postgresql", "postgres"):
+        raise InvalidInput(
+            f"a store cannot be a {scheme}:// URL; give a path or a postgresql:// URL"
+        )
+    try:
+        from .postgres import Postgres
+    except ImportError:
+        raise MissingDependency(
+            "PostgreSQL needs an extra: pip install 'retinue[postgres]'"
+        ) from None
+    return SqlStore(Postgres(str(location), access))

@@ -1,0 +1,175 @@
+"""A store in one SQLite file, in WAL mode and synced at every commit."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteCursor, SQLiteDatastore
+
+from ...domain.errors import StoreUnavailable
+from .database import (
+    LOCK_SECONDS,
+    PROJECTIONS,
+    SIDE_TABLES,
+    Access,
+    create_tables,
+    fault,
+    is_store,
+    no_store,
+)
+
+MEMORY = ":memory:"
+ROWS_PER_STATEMENT = 64
+
+_REFUSE = "BEGIN SELECT RAISE(ABORT, 'events are append-only'); END"
+# The eventsourcing library's table, with its rowid declared so that a dump keeps the positions.
+_LOG = (
+    """CREATE TABLE stored_events (
+        originator_id TEXT NOT NULL, originator_version INTEGER NOT NULL, topic TEXT NOT NULL,
+        state BLOB NOT NULL, rowid INTEGER PRIMARY KEY AUTOINCREMENT,
+        UNIQUE (originator_id, originator_version))""",
+    f"CREATE TRIGGER retinue_no_update BEFORE UPDATE ON stored_events {_REFUSE}",
+    f"CREATE TRIGGER retinue_no_delete BEFORE DELETE ON stored_events {_REFUSE}",
+    # INSERT OR REPLACE removes a row without running the trigger above.
+    f"""CREATE TRIGGER retinue_no_replace BEFORE INSERT ON stored_events
+        WHEN EXISTS (SELECT 1 FROM stored_events WHERE rowid = NEW.rowid) OR EXISTS (
+            SELECT 1 FROM stored_events WHERE originator_id = NEW.originator_id
+            AND originator_version = NEW.originator_version) {_REFUSE}""",
+)
+
+
+class _OurTransaction(SQLiteDatastore):
+    """Has the library's recorder read in our transaction instead of opening one of its own."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        super().__init__(MEMORY, originator_id_type="text")
+        self._connection = connection
+
+    @contextmanager
+    def transaction(self, *, commit: bool) -> Iterator[SQLiteCursor]:
+        cursor = self._connection.cursor()
+        cursor.row_factory = sqlite3.Row
+        yield SQLiteCursor(cursor)
+
+
+class Sqlite:
+    events_table = "stored_events"
+    position_column = "rowid"
+    clock = "((julianday('now') - 2440587.5) * 86400)"
+
+    def __init__(self, location: str, access: Access) -> None:
+        self.name = location
+        self.types = {"text": "TEXT", "bytes": "BLOB"}
+        uri = MEMORY if location == MEMORY else _prepare_file(Path(location), access)
+        try:
+            self._connection = sqlite3.connect(
+                uri,
+                uri=True,
+                timeout=LOCK_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
+                cached_statements=512,
+            )
+        except sqlite3.Error as error:
+            raise fault(location, error) from None
+        self.recorder = SQLiteApplicationRecorder(_OurTransaction(self._connection))
+        try:
+            self._set_up(access)
+        except BaseException:
+            self.close()
+            raise
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[None]:
+        try:
+            self._connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield
+            self._connection.execute("COMMIT")
+        except BaseException as error:
+            with suppress(sqlite3.Error):
+                self._connection.rollback()
+            if isinstance(error, sqlite3.Error):
+                raise self._fault(error) from error
+            raise
+
+    def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        return self._connection.execute(statement, parameters).fetchall()
+
+    def insert(self, into: str, rows: Sequence[Sequence[Any]], on_conflict: str = "") -> None:
+        # `executemany` gives up the GIL for every row, and a busy event loop keeps it for 5 ms.
+        one_row = f"({','.join('?' * len(rows[0]))})"
+        for start in range(0, len(rows), ROWS_PER_STATEMENT):
+            some = rows[start : start + ROWS_PER_STATEMENT]
+            statement = f"INSERT INTO {into} VALUES {','.join([one_row] * len(some))} {on_conflict}"
+            self._connection.execute(statement, list(chain.from_iterable(some)))
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _set_up(self, access: Access) -> None:
+        with self.transaction(write=False):
+            exists = self._is_store()
+        if not exists and access != "create":
+            raise no_store(self.name)
+        try:
+            self.execute("PRAGMA synchronous = FULL")
+            self.execute("PRAGMA fullfsync = ON")
+            if access == "read":
+                self.execute("PRAGMA query_only = ON")
+            else:
+                self._use_wal()
+        except sqlite3.Error as error:
+            raise self._fault(error) from None
+        if not exists:
+            with self.transaction(write=True):
+                if not self._is_store():
+                    create_tables(self, (*_LOG, *SIDE_TABLES, *PROJECTIONS))
+
+    def _is_store(self) -> bool:
+        return is_store(self, {name for (name,) in self.execute("SELECT name FROM sqlite_master")})
+
+    def _use_wal(self) -> None:
+        """SQLite does not wait for a lock when it changes the journal, so we do."""
+        deadline = time.monotonic() + LOCK_SECONDS
+        while True:
+            try:
+                self.execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    def _fault(self, error: sqlite3.Error) -> StoreUnavailable:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
+            return StoreUnavailable(
+                f"{self.name} is not a Retinue store; name another with --store"
+            )
+        return fault(self.name, error)
+
+
+def _prepare_file(path: Path, access: Access) -> str:
+    """Creates the file if asked, for its owner alone, and returns a URI that never creates one."""
+    try:
+        if path.is_dir():
+            raise StoreUnavailable(
+                f"{path} is a folder; a store is a file such as {path / 'store.db'}"
+            )
+        if access != "create" and not path.exists():
+            raise no_store(str(path))
+        if not path.parent.is_dir():
+            raise StoreUnavailable(
+                f"cannot create a store at {path}: there is no folder {path.parent}"
+            )
+        # Only a new file is opened here: closing any descriptor drops this process's locks on it.
+        if access == "create":
+            with suppress(FileExistsError):
+                os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        return f"{path.absolute().as_uri()}?mode=rw"
+    except (OSError, ValueError) as error:
+        raise fault(str(path), error) from None

@@ -1,0 +1,1 @@
+"""Tools: typed Python functions, and the built-in file tools."""

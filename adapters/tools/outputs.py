@@ -1,0 +1,78 @@
+"""Structured results: from a Python type or a JSON Schema to a check, and back to a typed value."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from ...domain.errors import InvalidInput, explain
+from ...domain.values import JsonObject
+from ...engine.intake import Intake
+
+
+class OutputTypes:
+    """The log holds only the schema. A process that has seen the type also runs its validators."""
+
+    def __init__(self, intake: Intake) -> None:
+        self._intake = intake
+        self._of_type: dict[Any, tuple[JsonObject, TypeAdapter[Any]]] = {}
+        self._of_schema: dict[bytes, TypeAdapter[Any]] = {}
+
+    def schema(self, output_type: Any) -> JsonObject | None:
+        if output_type is None:
+            return None
+        if isinstance(output_type, Mapping):
+            schema = self._intake.json_object(output_type, "output_type")
+            _check_schema(schema)
+            return schema
+        schema, adapter = self._known(output_type)
+        self._of_schema[to_json(schema)] = adapter
+        return schema
+
+    def check(self, schema: JsonObject, value: Any) -> None:
+        if adapter := self._of_schema.get(to_json(schema)):
+            _parse(adapter, value)
+            return
+        from jsonschema import Draft202012Validator, exceptions
+        from referencing import Registry
+
+        # An empty registry, so that a $ref is never fetched.
+        validator = Draft202012Validator(schema, registry=Registry())
+        if error := exceptions.best_match(validator.iter_errors(value)):
+            raise InvalidInput(f"Invalid result at {error.json_path}: {error.message}")
+
+    def typed(self, value: Any, schema: JsonObject | None, output_type: Any = None) -> Any:
+        """The value as `output_type`, else as the type that the schema came from, else as JSON."""
+        if value is None or schema is None or isinstance(output_type, Mapping):
+            return value
+        if output_type is not None:
+            return _parse(self._known(output_type)[1], value)
+        adapter = self._of_schema.get(to_json(schema))
+        return _parse(adapter, value) if adapter else value
+
+    def _known(self, output_type: Any) -> tuple[JsonObject, TypeAdapter[Any]]:
+        try:
+            if output_type not in self._of_type:
+                adapter: TypeAdapter[Any] = TypeAdapter(output_type)
+                schema = self._intake.json_object(adapter.json_schema(), "output_type")
+                self._of_type[output_type] = schema, adapter
+        except (PydanticUserError, TypeError):
+            raise InvalidInput(f"output_type {output_type!r} has no JSON schema") from None
+        return self._of_type[output_type]
+
+
+def _parse(adapter: TypeAdapter[Any], value: Any) -> Any:
+    try:
+        return adapter.validate_json(to_json(value))
+    except ValidationError as error:
+        raise InvalidInput(f"Invalid result: {explain(error)}") from None
+
+
+def _check_schema(schema: JsonObject) -> None:
+    from jsonschema import Draft202012Validator, SchemaError
+
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError as error:
+        raise InvalidInput(f"output_type is not a valid JSON Schema: {error.message}") from None

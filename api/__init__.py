@@ -1,0 +1,64 @@
+"""Retinue runs trees of delegated AI agents on an append-only event log."""
+
+from .adapters.tools.function import tool
+from .domain.errors import (
+    AgentStopping,
+    BudgetExceeded,
+    Damaged,
+    DepthExceeded,
+    EngineClosed,
+    InvalidInput,
+    KeyConflict,
+    LimitExceeded,
+    MissingDependency,
+    NotAllowed,
+    NotFound,
+    RetinueError,
+    StoreUnavailable,
+    Unsupported,
+    WaitTimeout,
+)
+from .domain.presets import Limits
+from .domain.results import Result
+from .domain.usage import Budget, Usage
+from .engine.ports import Context
+from .handles import Child, Engine, Recovery, Root
+from .inputs import Attachment
+from .projections.entries import AgentRow
+from .projections.feed import Event
+from .reading import Reader, read
+from .wiring import open
+
+__all__ = [
+    "AgentRow",
+    "AgentStopping",
+    "Attachment",
+    "Budget",
+    "BudgetExceeded",
+    "Child",
+    "Context",
+    "Damaged",
+    "DepthExceeded",
+    "Engine",
+    "EngineClosed",
+    "Event",
+    "InvalidInput",
+    "KeyConflict",
+    "LimitExceeded",
+    "Limits",
+    "MissingDependency",
+    "NotAllowed",
+    "NotFound",
+    "Reader",
+    "Recovery",
+    "Result",
+    "RetinueError",
+    "Root",
+    "StoreUnavailable",
+    "Unsupported",
+    "Usage",
+    "WaitTimeout",
+    "open",
+    "read",
+    "tool",
+]

@@ -1,0 +1,46 @@
+"""The `retinue` command."""
+
+import logging
+import sys
+
+import typer
+
+from ..domain.errors import RetinueError
+from . import demo, inspecting, running, scenarios
+from .shared import exit_status, print_error
+
+app = typer.Typer(
+    help="Run trees of delegated AI agents on an append-only event log.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+for command in (
+    demo.demo,
+    running.run,
+    running.spawn,
+    running.recover,
+    inspecting.agents,
+    inspecting.show,
+    running.send,
+    running.interrupt,
+    running.stop,
+    inspecting.events,
+    inspecting.rebuild,
+    scenarios.scenario,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    # Every warning of the engine's reaches a command as an error or in its output.
+    logging.getLogger("retinue").setLevel(logging.ERROR)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="retinue")
+    except RetinueError as error:
+        print_error(error)
+        sys.exit(exit_status(error))

@@ -1,0 +1,87 @@
+"""The whole story with no key: a tree runs, its process is killed, and it finishes all the same."""
+
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from ..adapters.store.sql import open_store
+from ..domain.errors import EngineClosed, NotFound
+from ..reading import Reader, read
+from . import display
+from .inspecting import console
+from .shared import FAILED, AsJson, print_json, until_signalled
+
+KeptStore = Annotated[
+    str | None,
+    typer.Option("--store", metavar="STORE", help="Keep the events here, to look at afterwards."),
+]
+PATIENCE_SECONDS = 60
+
+
+def demo(store: KeptStore = None, as_json: AsJson = False) -> None:
+    """Run a tree with no key, kill its process midway, and recover it."""
+    from . import demo_tree  # It is also run as a module, which must find it not yet imported.
+
+    out = Console(stderr=True, highlight=False) if as_json else console()
+    name = demo_tree.ROOT if store is None else f"{demo_tree.ROOT}-{os.urandom(3).hex()}"
+    with TemporaryDirectory(prefix="retinue-demo-") as folder:
+        workspace, location = Path(folder, "workspace"), store or str(Path(folder, "store.db"))
+        for path, text in demo_tree.PRICE_LISTS.items():
+            (workspace / path).parent.mkdir(parents=True, exist_ok=True)
+            (workspace / path).write_text(text)
+        open_store(location, "create").close()
+
+        with read(location) as reader:
+            out.print("[bold]1. A root asks two buyers, who each have two price lists read.")
+            command = [sys.executable, "-m", demo_tree.__name__, str(workspace), name]
+            with subprocess.Popen(command, env=os.environ | {"RETINUE_STORE": location}) as process:
+                try:
+                    _wait_until_midway(reader, name, process)
+                    out.print(display.tree(reader.agents(name)))
+                finally:
+                    process.kill()
+
+            out.print(f"\n[bold]2. Its process, {process.pid}, is killed with SIGKILL.")
+            out.print(display.tree(reader.agents(name)))
+
+            out.print("\n[bold]3. The same program is run again, and picks up from the log.")
+            result = until_signalled(demo_tree.shop(location, str(workspace), name, stall=False))
+            rows = reader.agents(name)
+            out.print(display.tree(rows))
+            out.print(f"\n{result.output}\n", markup=False)
+
+            events = [event for row in rows for event in reader.events(agent=row.id)]
+    counts = Counter(event.type for event in events)
+    reads = sum(e.type == "tool.started" and (e.data or {})["name"] == "Read" for e in events)
+    out.print(
+        f"{len(events)} events, {counts['run.abandoned']} runs resumed,"
+        f" {reads} reads of {len(demo_tree.PRICE_LISTS)} files."
+    )
+    if as_json:
+        print_json({"result": result, "agents": rows})
+    if result.status != "completed" or reads != len(demo_tree.PRICE_LISTS):
+        raise typer.Exit(FAILED)
+
+
+def _wait_until_midway(reader: Reader, name: str, process: subprocess.Popen[bytes]) -> None:
+    """Until all that can end has ended, and one reader, having read its file, waits for its
+    model."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(NotFound):
+            rows = reader.agents(name)
+            busy = [row for row in rows if row.activity == "running"]
+            ended = sum(row.status is not None for row in rows)
+            if ended == 4 and len(busy) == 1 and len(reader.transcript(busy[0].id).messages) == 3:
+                return
+        time.sleep(0.02)
+    raise EngineClosed("the demo's first process did not get as far as it should")

@@ -1,0 +1,138 @@
+"""Trees, transcripts and results as text for a terminal."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.table import Table
+from rich.text import Text
+
+from ..domain.messages import Part
+from ..domain.results import Result
+from ..domain.usage import Usage
+from ..projections.entries import AgentRow
+from ..projections.transcript import Transcript
+
+SHORT_ID = 8
+LABEL_WIDTH = 48
+
+# Control characters but tab and newline, and the marks that reorder text.
+_NOT_TEXT = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_STYLES = {
+    "running": "cyan",
+    "waiting": "blue",
+    "queued": "yellow",
+    "stranded": "bold yellow",
+    "completed": "green",
+    "failed": "red",
+    "damaged": "bold red",
+    "killed": "magenta",
+    "interrupted": "magenta",
+}
+
+
+def printable(text: str) -> str:
+    """What agents wrote is shown, never obeyed."""
+    return _NOT_TEXT.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def tree(rows: Sequence[AgentRow]) -> Table:
+    """Rows in pre-order, drawn as a tree."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in ("agent", "id", "mode", "activity", "last result"):
+        table.add_column(heading, no_wrap=True)
+    table.add_column("tokens", justify="right", no_wrap=True)
+    priced = any(row.usage.cost_usd for row in rows)
+    if priced:
+        table.add_column("cost", justify="right", no_wrap=True)
+    for row, branches in zip(rows, _branches(rows), strict=True):
+        label = Text(_one_line(row.label) or "?")
+        label.truncate(LABEL_WIDTH, overflow="ellipsis")
+        damaged = row.diagnostic and row.status not in ("failed", "lost")
+        status = "damaged" if damaged else row.status or ""
+        table.add_row(
+            Text.assemble((branches, "dim"), label),
+            Text(row.id[:SHORT_ID], "dim"),
+            row.mode,
+            Text(row.activity, _STYLES.get(row.activity, "")),
+            Text(status, _STYLES.get(status, "")),
+            f"{row.usage.total_tokens:,}",
+            *([_cost(row.usage)] if priced else []),
+        )
+    return table
+
+
+def _branches(rows: Sequence[AgentRow]) -> Iterator[str]:
+    last_child = {row.parent_id: row.id for row in rows}
+    indent: dict[str | None, str] = {}
+    for row in rows:
+        if row.parent_id not in indent:
+            indent[row.id] = ""
+            yield ""
+        else:
+            is_last = last_child[row.parent_id] == row.id
+            indent[row.id] = indent[row.parent_id] + ("   " if is_last else "│  ")
+            yield indent[row.parent_id] + ("└─ " if is_last else "├─ ")
+
+
+def diagnostics(rows: Sequence[AgentRow]) -> list[str]:
+    return [f"{row.id[:SHORT_ID]}: {_one_line(row.diagnostic)}" for row in rows if row.diagnostic]
+
+
+def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
+    facts = [row.id, row.mode, row.activity, spent(row.usage)]
+    yield Text.assemble((_one_line(row.label), "bold"), "  ", " · ".join(facts))
+    for message in record.messages:
+        yield Text(f"\n{message.role}", "bold cyan" if message.role == "assistant" else "bold")
+        yield from (Text(_indented(_part(part))) for part in message.parts)
+    for result in record.results:
+        yield Text.assemble(
+            ("\nresult", "bold"),
+            f" of {result.run_id}: ",
+            (ending(result), _STYLES.get(result.status, "")),
+        )
+        yield Text(_indented(answer(result) or "(no output)"))
+    if record.unread:
+        yield Text(f"\nUnread messages: {record.unread}", "yellow")
+
+
+def answer(result: Result[Any]) -> str:
+    if result.structured is None:
+        return printable(result.output)
+    return printable(json.dumps(result.structured, indent=2, ensure_ascii=False, default=str))
+
+
+def ending(result: Result[Any]) -> str:
+    if result.diagnostic:
+        return f"{result.status} ({result.error_code}): {_one_line(result.diagnostic)}"
+    return result.status
+
+
+def spent(usage: Usage) -> str:
+    facts = [f"{usage.total_tokens:,} tokens"]
+    facts += [_cost(usage)] if usage.cost_usd else []
+    facts += [f"unanswered calls: {usage.unanswered_calls}"] if usage.unanswered_calls else []
+    return " · ".join(facts)
+
+
+def _cost(usage: Usage) -> str:
+    return "?" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
+
+
+def _part(part: Part) -> str:
+    if part.type == "tool_call":
+        return f"→ {part.name} {json.dumps(part.arguments, ensure_ascii=False)}"
+    if part.type == "tool_result":
+        return f"← {part.name}{' (error)' if part.is_error else ''}: {part.text}"
+    if part.type == "media":
+        return f"({part.media_type}, {len(part.data):,} bytes)"
+    return part.text if part.type == "text" else f"(kept for {part.provider})"
+
+
+def _indented(text: str) -> str:
+    return "\n".join(f"  {line}" for line in printable(text).split("\n"))
+
+
+def _one_line(text: str) -> str:
+    return printable(" ".join(text.split()))

@@ -1,0 +1,103 @@
+"""Opening an engine for a command, and showing its tree while it works."""
+
+import asyncio
+import importlib
+import sys
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Annotated, cast
+
+import typer
+from rich.console import Console
+from rich.live import Live
+
+from ..adapters.store.database import Access
+from ..domain.errors import InvalidInput
+from ..engine.ports import Ports
+from ..engine.runtime import Runtime
+from ..projections.directory import Directory
+from ..projections.entries import AgentRow
+from ..projections.tables import Selection
+from ..wiring import Options, real_ports
+from . import display
+from .shared import locate, make_default_folder
+
+REFRESH_SECONDS = 0.1
+
+App = Annotated[
+    str | None,
+    typer.Option(metavar="MODULE:ATTR", help="Your tools: a list, or a dict of open()'s options."),
+]
+
+
+@asynccontextmanager
+async def ports(store: str | None, access: Access) -> AsyncIterator[Ports]:
+    if store is None and access == "create":
+        make_default_folder()
+    async with real_ports(locate(store), access) as opened:
+        yield opened
+
+
+def load_app(reference: str | None) -> Options:
+    """`module:attr` is a list of tools, a mapping of options, or a function that returns either."""
+    if reference is None:
+        return {}
+    module, _, attribute = reference.partition(":")
+    if not (module and attribute):
+        raise InvalidInput(f"--app takes module:attribute, not {reference!r}")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        found = getattr(importlib.import_module(module), attribute)
+        app = found() if callable(found) else found
+    except Exception as error:
+        raise InvalidInput(
+            f"cannot load --app {reference}: {type(error).__name__}: {error}"
+        ) from None
+    if isinstance(app, list | tuple):
+        return {"tools": app}
+    if not isinstance(app, Mapping):
+        raise InvalidInput(f"--app {reference} is neither a list of tools nor a dict of options")
+    if unknown := app.keys() - Options.__optional_keys__:
+        raise InvalidInput(f"--app {reference} has options that open() lacks: {sorted(unknown)}")
+    return cast(Options, dict(app))
+
+
+@asynccontextmanager
+async def live_tree(runtime: Runtime, roots: Sequence[str]) -> AsyncIterator[None]:
+    """On a terminal, keeps the trees drawn on stderr for as long as the block runs."""
+    console = Console(stderr=True, highlight=False)
+    if not console.is_terminal:
+        yield
+        return
+
+    def rows(directory: Directory, alive: frozenset[str]) -> list[AgentRow]:
+        """As many as fit: all of a small tree, and of a large one those that are at work."""
+        room, found = max(console.height - 3, 2), []
+        for root in map(directory.get, roots[:room]):
+            crowded = root.descendants >= room
+            found += [
+                root,
+                *directory.page(
+                    Selection(within=root.path, after=root.path, live=crowded, limit=room)
+                ),
+            ]
+        return [entry.shown(alive) for entry in found[:room]]
+
+    with Live(console=console, auto_refresh=False, redirect_stdout=False) as live:
+
+        async def draw() -> None:
+            live.update(display.tree(await runtime.query(rows)), refresh=True)
+
+        async def keep_drawing() -> None:
+            while True:
+                await draw()
+                await asyncio.sleep(REFRESH_SECONDS)
+
+        drawing = asyncio.create_task(keep_drawing())
+        try:
+            yield
+            await draw()
+        finally:
+            drawing.cancel()
+            await asyncio.gather(drawing, return_exceptions=True)

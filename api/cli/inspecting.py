@@ -1,0 +1,126 @@
+"""The commands that need no engine: agents, show, events and rebuild."""
+
+import json
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from ..adapters.store.sql import open_store
+from ..domain.errors import InvalidInput
+from ..domain.events import EVENT_TYPES
+from ..projections import rebuild as projections
+from ..projections.entries import AgentRow
+from ..projections.feed import Event
+from ..reading import read
+from . import display
+from .shared import FAILED, AgentName, AsJson, Store, locate, note, print_json
+
+FOLLOW_SECONDS = 0.1
+DATA_WIDTH = 100
+# Where there is no terminal, no line is wrapped or cut to fit one.
+PIPE_WIDTH = 100_000
+
+
+def console() -> Console:
+    terminal = Console(highlight=False)
+    return terminal if terminal.is_terminal else Console(highlight=False, width=PIPE_WIDTH)
+
+
+def print_tree(rows: Sequence[AgentRow]) -> None:
+    console().print(display.tree(rows))
+    for line in display.diagnostics(rows):
+        print(line)
+
+
+def agents(
+    agent: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this subtree.")] = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the agents as a tree."""
+    with read(locate(store)) as reader:
+        rows = reader.agents(agent)
+    if as_json:
+        print_json(rows)
+    elif rows:
+        print_tree(rows)
+    else:
+        note("The store has no agents yet.")
+
+
+def show(agent: AgentName, store: Store = None, as_json: AsJson = False) -> None:
+    """Show an agent's transcript and results."""
+    with read(locate(store)) as reader:
+        row = reader.agent(agent)
+        record = reader.transcript(row.id)
+    if as_json:
+        print_json(
+            {
+                "agent": row,
+                "messages": record.messages,
+                "results": record.results,
+                "unread": record.unread,
+            }
+        )
+    else:
+        console().print(*display.transcript(row, record), sep="\n", soft_wrap=True)
+
+
+def events(
+    after: Annotated[
+        int, typer.Option(min=0, max=2**62, metavar="POSITION", help="Start past this position.")
+    ] = 0,
+    agent: Annotated[
+        str | None, typer.Option(metavar="ID", help="Only this agent's events.")
+    ] = None,
+    kind: Annotated[
+        str | None, typer.Option("--type", metavar="TYPE", help="Only events such as run.ended.")
+    ] = None,
+    follow: Annotated[bool, typer.Option("--follow", help="Keep printing new events.")] = False,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the log. With --json, one event to a line."""
+    if kind is not None and kind not in EVENT_TYPES:
+        raise InvalidInput(
+            f"there is no event type {kind!r}; there are: {', '.join(sorted(EVENT_TYPES))}"
+        )
+    with read(locate(store)) as reader:
+        agent_id = None if agent is None else reader.agent(agent).id
+        while True:
+            for event in reader.events(after, agent=agent_id, type=kind):
+                after = event.position
+                if as_json:
+                    print_json(event, indent=None)
+                else:
+                    print(_line(event), flush=follow)
+            if not follow:
+                return
+            time.sleep(FOLLOW_SECONDS)
+
+
+def _line(event: Event) -> str:
+    shown = {key: value for key, value in (event.data or {}).items() if value not in (None, [])}
+    data = json.dumps(shown, ensure_ascii=False) if event.data else "(unreadable)"
+    data = data if len(data) <= DATA_WIDTH else data[: DATA_WIDTH - 1] + "…"
+    place = f"{event.stream[: display.SHORT_ID]} v{event.version:<3}"
+    return display.printable(
+        f"{event.position:>6}  {event.time[:23]}  {place} {event.type:<16} {data}"
+    )
+
+
+def rebuild(store: Store = None, as_json: AsJson = False) -> None:
+    """Drop the projections and fold them again from the log."""
+    with closing(open_store(locate(store), "write")) as opened, opened.writing():
+        rebuilt = projections.rebuild(opened)
+    if as_json:
+        print_json(rebuilt)
+    else:
+        print(f"Rebuilt {rebuilt.agents:,} agents from {rebuilt.events:,} events.")
+    if rebuilt.damaged:
+        note(f"Damaged: {', '.join(rebuilt.damaged)}. `retinue agents` says what is wrong.")
+        raise typer.Exit(FAILED)

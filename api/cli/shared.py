@@ -1,0 +1,100 @@
+"""What every command has in common: the store, JSON output, errors and signals."""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+from pydantic_core import to_jsonable_python
+
+from ..domain.errors import Damaged, EngineClosed, RetinueError, StoreUnavailable, WaitTimeout
+from ..engine.redaction import Redactor
+from .display import printable
+
+T = TypeVar("T")
+
+FAILED, BAD_INPUT, STORE_UNAVAILABLE, INTERRUPTED = 1, 2, 3, 130
+
+Store = Annotated[
+    str | None,
+    typer.Option(
+        "--store",
+        envvar="RETINUE_STORE",
+        metavar="STORE",
+        help="A path or a postgresql:// URL.  [default: .retinue/store.db]",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON on stdout.")]
+AgentName = Annotated[str, typer.Argument(metavar="ID", help="An id, an id's prefix or a label.")]
+
+_GITIGNORE = "# Only agent definitions belong in git.\n*\n!agents/\n!agents/**\n"
+
+
+def locate(store: str | None) -> str:
+    """The default is at the top of the repository's main checkout, or else in this folder."""
+    return str(_project() / ".retinue" / "store.db") if store is None else store
+
+
+def make_default_folder() -> None:
+    folder = _project() / ".retinue"
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if not (folder / ".gitignore").exists():
+            (folder / ".gitignore").write_text(_GITIGNORE)
+    except OSError as error:
+        raise StoreUnavailable(f"cannot create {folder}: {error.strerror}; use --store") from None
+
+
+def _project() -> Path:
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        if (git := folder / ".git").is_dir():
+            return folder
+        if git.is_file():
+            # A linked worktree's `.git` names its own folder, whose `commondir` names the
+            # shared one.
+            own = folder / git.read_text().removeprefix("gitdir:").strip()
+            if not (own / "commondir").is_file():
+                return folder
+            common = (own / (own / "commondir").read_text().strip()).resolve()
+            return common.parent if common.name == ".git" else common
+    return here
+
+
+def print_json(value: object, *, indent: int | None = 2) -> None:
+    print(json.dumps(to_jsonable_python(value, bytes_mode="base64"), indent=indent), flush=True)
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_error(error: RetinueError) -> None:
+    note(f"error: {Redactor((), os.environ)(str(error))}")
+
+
+def exit_status(error: RetinueError) -> int:
+    if isinstance(error, StoreUnavailable):
+        return STORE_UNAVAILABLE
+    return FAILED if isinstance(error, Damaged | EngineClosed | WaitTimeout) else BAD_INPUT
+
+
+def until_signalled(work: Coroutine[Any, Any, T]) -> T:
+    """Runs the work. Ctrl-C or SIGTERM cancels it, which closes its engine in good order."""
+
+    async def main() -> T:
+        task = asyncio.ensure_future(work)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        return await task
+
+    try:
+        return asyncio.run(main())
+    except asyncio.CancelledError:
+        note("Interrupted. Unfinished work is in the store; `retinue recover` continues it.")
+        raise typer.Exit(INTERRUPTED) from None

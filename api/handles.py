@@ -1,0 +1,308 @@
+"""What a program holds: an open engine, a root in it, and that root's children."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, TypedDict, TypeVar, Unpack, overload
+
+from .adapters.models.connect import ModelLike
+from .domain.delegation import Delegation
+from .domain.errors import InvalidInput, Unsupported
+from .domain.events import OPERATOR, Route
+from .domain.results import Result
+from .domain.settings import Settings
+from .domain.tree import Scope
+from .domain.usage import Budget
+from .domain.waits import Answer
+from .engine.recovery import Orphan
+from .engine.runtime import Runtime
+from .inputs import Inputs, Prompt, ToolLike, as_tools, tool_names, validating
+from .projections import listing
+from .projections.directory import Directory
+from .projections.entries import AgentRow
+from .projections.tables import PAGE
+
+T = TypeVar("T")
+
+DEFAULT_LABEL_CHARACTERS = 40
+
+
+class ChildOptions(TypedDict, total=False):
+    """What is left out, or None, is inherited from the parent."""
+
+    label: str | None
+    agent_type: str | None
+    provider: str | None
+    placement: str | None
+    isolation: str | None
+    model: ModelLike | None
+    persona: str | None
+    tools: Iterable[ToolLike] | None
+    max_depth: int | None
+    budget: Budget | None
+    key: str | None
+    retry_failed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Child:
+    """A job or a continuable child. Its root's methods take its `id`."""
+
+    id: str
+    label: str
+
+
+@dataclass(frozen=True, slots=True)
+class Recovery:
+    """The results of the roots whose trees were finished, and the runs that were left untouched."""
+
+    results: tuple[Result[Any], ...]
+    skipped: tuple[Orphan, ...]
+
+
+class Engine:
+    """Made by `retinue.open`."""
+
+    def __init__(self, runtime: Runtime, inputs: Inputs, defaults: Settings) -> None:
+        self._runtime, self._inputs, self._defaults = runtime, inputs, defaults
+
+    async def root(
+        self,
+        name: str,
+        *,
+        instructions: str | None = None,
+        model: ModelLike | None = None,
+        tools: Iterable[ToolLike] | None = None,
+        budget: Budget | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        max_depth: int | None = None,
+    ) -> "Root":
+        """Creates the root of this name, or reopens it and recovers its tree.
+
+        A setting that is given takes effect from the root's next turn. One that neither this call
+        nor `open` gives stays as it was stored.
+        """
+        intake = self._inputs.intake
+        if intake.name(name, "a root's name") != name:
+            raise InvalidInput("a root's name cannot hold a secret or a lone surrogate")
+        own_model = None if model is None else await self._inputs.model(model)
+        own_tools = None if tools is None else as_tools(tools)
+        given = {
+            "instructions": instructions and intake.text(instructions, "instructions"),
+            "model": own_model and own_model.name,
+            "tools": None if own_tools is None else [intake.spec(tool.spec) for tool in own_tools],
+            "metadata": None if metadata is None else intake.json_object(metadata, "metadata"),
+            "max_depth": max_depth,
+        }
+        with validating():
+            changes = {key: value for key, value in given.items() if value is not None}
+            settings = Settings.model_validate(dict(self._defaults) | changes)
+            budget = None if budget is None else Budget.model_validate(budget)
+        root_id = await self._runtime.open_root(name, settings, budget, own_model, own_tools or ())
+        return Root(root_id, name, self._runtime, self._inputs)
+
+    async def recover(self) -> Recovery:
+        """Continues every run that has no live engine, and returns when that work is done."""
+        orphans = await self._runtime.recover()
+        results = []
+        for root_id in dict.fromkeys(orphan.root_id for orphan in orphans if not orphan.reason):
+            if result := await self._runtime.see_through(root_id):
+                results.append(result)
+        return Recovery(tuple(results), tuple(orphan for orphan in orphans if orphan.reason))
+
+
+class Root:
+    """The top of one tree. It reaches nothing in any other.
+
+    Every method returns once what it did is on disk. Cancelling one only stops the waiting.
+    """
+
+    def __init__(self, root_id: str, name: str, runtime: Runtime, inputs: Inputs) -> None:
+        self.id, self.name = root_id, name
+        self._runtime, self._inputs = runtime, inputs
+
+    def __repr__(self) -> str:
+        return f"Root(id={self.id!r}, name={self.name!r})"
+
+    @overload
+    async def run(
+        self, prompt: Prompt, *, output_type: type[T], key: str | None = None, by: str | None = None
+    ) -> Result[T]: ...
+    @overload
+    async def run(
+        self,
+        prompt: Prompt,
+        *,
+        output_type: Any = None,
+        key: str | None = None,
+        by: str | None = None,
+    ) -> Result[Any]: ...
+    async def run(
+        self,
+        prompt: Prompt,
+        *,
+        output_type: Any = None,
+        key: str | None = None,
+        by: str | None = None,
+    ) -> Result[Any]:
+        """Has the root's model answer the prompt, and returns once the whole tree is quiet."""
+        request = self._inputs.prompt(prompt, output_type, key, by)
+        await self._runtime.check_runnable(self.id)
+        message_id = await self._runtime.send(OPERATOR, self.id, request)
+        return await self.result(message_id, output_type=output_type)
+
+    async def submit(
+        self,
+        prompt: Prompt,
+        *,
+        output_type: Any = None,
+        key: str | None = None,
+        by: str | None = None,
+    ) -> str:
+        """Commits a prompt for any engine to answer, and returns its message id."""
+        return await self._runtime.send(
+            OPERATOR, self.id, self._inputs.prompt(prompt, output_type, key, by)
+        )
+
+    async def result(
+        self, message_id: str, *, timeout: float | None = None, output_type: Any = None
+    ) -> Result[Any]:
+        """Waits, from any process, for the result of a prompt or a follow-up."""
+        answer = await self._runtime.result(self.id, _id(message_id), timeout)
+        return self._typed(answer, output_type)
+
+    @overload
+    async def delegate(
+        self, prompt: Prompt, *, output_type: type[T], **options: Unpack[ChildOptions]
+    ) -> Result[T]: ...
+    @overload
+    async def delegate(
+        self, prompt: Prompt, *, output_type: Any = None, **options: Unpack[ChildOptions]
+    ) -> Result[Any]: ...
+    async def delegate(
+        self, prompt: Prompt, *, output_type: Any = None, **options: Unpack[ChildOptions]
+    ) -> Result[Any]:
+        """Runs a one-shot child and returns its result. The root's model hears nothing of it."""
+        child = await self._start("foreground", prompt, output_type, options)
+        return await self.wait(child.id, output_type=output_type)
+
+    async def start_job(
+        self, prompt: Prompt, *, output_type: Any = None, **options: Unpack[ChildOptions]
+    ) -> Child:
+        """Starts a one-shot child in the background."""
+        return await self._start("job", prompt, output_type, options)
+
+    async def spawn(
+        self, prompt: Prompt, *, output_type: Any = None, **options: Unpack[ChildOptions]
+    ) -> Child:
+        """Starts a child in the background that can be messaged again."""
+        return await self._start("continuable", prompt, output_type, options)
+
+    async def send_message(self, agent_id: str, message: Prompt, *, key: str | None = None) -> str:
+        """Gives a continuable child a follow-up, and returns the message's id."""
+        return await self._runtime.send(
+            self.id, _id(agent_id), self._inputs.prompt(message, key=key)
+        )
+
+    async def wait(
+        self, agent_id: str, timeout: float | None = None, *, output_type: Any = None
+    ) -> Result[Any]:
+        """The agent's result, once it has dealt with every message that it had before this call."""
+        return self._typed(await self._runtime.wait(self.id, _id(agent_id), timeout), output_type)
+
+    async def interrupt(self, agent_id: str | None = None) -> bool:
+        """Ends the current turn of a descendant, or of the root. Says whether there was one."""
+        if agent_id is None:
+            return await self._runtime.interrupt(self.id, OPERATOR, self.id)
+        return await self._runtime.interrupt(self.id, self.id, _id(agent_id))
+
+    async def stop(self, agent_id: str | None = None) -> None:
+        """Stops a descendant and all below it, or the whole tree. Returns once they have ended."""
+        if agent_id in (None, self.id):
+            await self._runtime.stop(self.id, OPERATOR, self.id)
+        else:
+            await self._runtime.stop(self.id, self.id, _id(agent_id))
+
+    async def list_agents(
+        self, scope: Scope = "children", *, after: str | None = None, limit: int | None = None
+    ) -> list[AgentRow]:
+        """Children in creation order, or descendants in pre-order. `after` is an agent's id."""
+        if scope not in ("children", "descendants"):
+            raise InvalidInput(f'scope is "children" or "descendants", not {scope!r}')
+        if limit is not None and limit < 1:
+            raise InvalidInput("limit must be at least 1")
+
+        def rows(directory: Directory, alive: frozenset[str]) -> list[AgentRow]:
+            selection = listing.below(
+                directory, self.id, scope, after=after, limit=min(limit or PAGE, PAGE)
+            )
+            return [entry.shown(alive) for entry in islice(directory.select(selection), limit)]
+
+        return await self._runtime.query(rows)
+
+    async def set_budget(self, budget: Budget | None = None, **bounds: float | None) -> None:
+        """Replaces the tree's budget with a `Budget`, or with one made of the keywords."""
+        with validating():
+            budget = Budget.model_validate({**dict(budget or ()), **bounds})
+        await self._runtime.set_budget(self.id, budget)
+
+    async def _start(
+        self, route: Route, prompt: Prompt, output_type: Any, options: ChildOptions
+    ) -> Child:
+        _check_options(options)
+        intake = self._inputs.intake
+        request = self._inputs.prompt(prompt, output_type, options.get("key"))
+        label, model = options.get("label"), options.get("model")
+        persona, tools = options.get("persona"), options.get("tools")
+        if label is None:
+            text = next((part.text for part in request.parts if part.type == "text"), "attachment")
+            label = (
+                " ".join(text[: 4 * DEFAULT_LABEL_CHARACTERS].split())[:DEFAULT_LABEL_CHARACTERS]
+                or "child"
+            )
+        with validating():
+            delegation = Delegation(
+                route=route,
+                prompt=request,
+                label=intake.name(label, "label"),
+                provider=options.get("provider") or "spawn",
+                model=None if model is None else await self._model_name(model),
+                persona=None if persona is None else intake.text(persona, "persona"),
+                tools=None if tools is None else tool_names(tools),
+                max_depth=options.get("max_depth"),
+                budget=options.get("budget"),
+                retry_failed=options.get("retry_failed", False),
+            )
+        return Child(await self._runtime.delegate(self.id, delegation), delegation.label)
+
+    async def _model_name(self, model: ModelLike) -> str:
+        connected = await self._inputs.model(model)
+        if isinstance(model, str):
+            self._runtime.catalog.share(connected)
+            return model
+        return self._runtime.catalog.add_beside(self.id, connected)
+
+    def _typed(self, answer: Answer, output_type: Any) -> Result[Any]:
+        result, schema = answer
+        if result.structured is None:
+            return result
+        return replace(
+            result,
+            structured=self._inputs.output_types.typed(result.structured, schema, output_type),
+        )
+
+
+def _id(value: object) -> str:
+    if not isinstance(value, str):
+        raise InvalidInput(f"an id is text, such as child.id, not {type(value).__name__}")
+    return value
+
+
+def _check_options(options: ChildOptions) -> None:
+    if unknown := options.keys() - ChildOptions.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    if (placement := options.get("placement")) not in (None, "local"):
+        raise Unsupported(f"there is no placement {placement!r}; children run in this process")
+    for option in ("agent_type", "isolation"):
+        if (value := options.get(option)) is not None:
+            raise Unsupported(f"there is no {option} {value!r}")

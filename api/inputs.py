@@ -1,0 +1,107 @@
+"""Turns a program's arguments into the domain's values, or says what is wrong with them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from pydantic import ValidationError
+
+from .adapters.models.connect import ModelLike, connect
+from .adapters.models.scripted import ScriptedModel
+from .adapters.tools.files import FILE_TOOLS
+from .adapters.tools.function import FunctionTool
+from .adapters.tools.outputs import OutputTypes
+from .adapters.tools.threads import in_thread
+from .domain import mail
+from .domain.errors import InvalidInput, explain
+from .domain.ids import digest
+from .domain.messages import Media
+from .engine.intake import Intake
+from .engine.ports import Model, Tool
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """An image or a document in a prompt."""
+
+    data: bytes
+    media_type: str
+
+
+Prompt: TypeAlias = str | Sequence[str | Attachment]
+# A function made a tool with `@tool`, a plain function, or the name of a built-in tool.
+ToolLike: TypeAlias = str | Callable[..., Any]
+
+
+@contextmanager
+def validating() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise InvalidInput(explain(error)) from None
+
+
+class Inputs:
+    def __init__(self, intake: Intake) -> None:
+        self.intake = intake
+        self.output_types = OutputTypes(intake)
+        self._models: dict[str | int, tuple[ModelLike, Model]] = {}
+
+    def prompt(
+        self, prompt: Prompt, output_type: Any = None, key: str | None = None, by: str | None = None
+    ) -> mail.Prompt:
+        pieces = [prompt] if isinstance(prompt, str) or not isinstance(prompt, Sequence) else prompt
+        if key is not None and not (isinstance(key, str) and key):
+            raise InvalidInput("key must be text that is not empty")
+        with validating():
+            return mail.Prompt(
+                parts=self.intake.prompt([self._piece(piece) for piece in pieces]),
+                output_schema=self.output_types.schema(output_type),
+                key=key and digest(key),
+                by=None if by is None else self.intake.name(by, "by"),
+            )
+
+    async def model(self, model: ModelLike) -> Model:
+        """The same name or object always gives the same `Model`."""
+        if isinstance(model, ScriptedModel):
+            return model
+        key = model if isinstance(model, str) else id(model)
+        if key not in self._models:
+            self._models.setdefault(key, (model, await in_thread(lambda: connect(model))))
+        return self._models[key][1]
+
+    def _piece(self, piece: object) -> str | Media:
+        if isinstance(piece, Attachment) and isinstance(piece.data, bytes):
+            return Media(
+                media_type=self.intake.name(piece.media_type, "media_type"), data=piece.data
+            )
+        if isinstance(piece, str):
+            return piece
+        raise InvalidInput(f"a prompt is text and Attachments of bytes, not {type(piece).__name__}")
+
+
+def as_tools(tools: Iterable[ToolLike]) -> list[Tool]:
+    return [_as_tool(each) for each in _listed(tools)]
+
+
+def tool_names(tools: Iterable[ToolLike]) -> tuple[str, ...]:
+    return tuple(
+        each if isinstance(each, str) else _as_tool(each).spec.name for each in _listed(tools)
+    )
+
+
+def _listed(tools: Iterable[ToolLike]) -> Iterable[ToolLike]:
+    if isinstance(tools, str) or not isinstance(tools, Iterable):
+        raise InvalidInput("tools must be a list")
+    return tools
+
+
+def _as_tool(tool: ToolLike) -> Tool:
+    if isinstance(tool, FunctionTool):
+        return tool
+    if callable(tool):
+        return FunctionTool(tool)
+    if not isinstance(tool, str) or tool not in FILE_TOOLS:
+        raise InvalidInput(f"{tool!r} is neither a function nor one of {', '.join(FILE_TOOLS)}")
+    return FILE_TOOLS[tool]

@@ -1,0 +1,40 @@
+"""Retinue through its public API, with nothing turned off."""
+
+import asyncio
+from time import perf_counter
+
+import workload
+
+import retinue
+from retinue.testing import Request, ScriptedModel, call
+
+
+@retinue.tool(effect="read")
+async def look_up(query: str) -> str:
+    """Look something up."""
+    return workload.look_up(query)
+
+
+def respond(request: Request) -> object:
+    heard = request.messages[-1].text
+    return workload.answer(heard) if request.step else call("look_up", query=workload.query(heard))
+
+
+async def delegate_all(store: str, children: int, concurrency: int) -> float:
+    answers, remaining = [""] * children, iter(range(children))
+    async with retinue.open(store, model=ScriptedModel(respond), tools=[look_up]) as engine:
+        lead = await engine.root("lead")
+
+        async def delegate_some() -> None:
+            for child in remaining:
+                answers[child] = (await lead.delegate(workload.prompt(child))).output
+
+        started = perf_counter()
+        await asyncio.gather(*(delegate_some() for _ in range(concurrency)))
+        seconds = perf_counter() - started
+    workload.check(answers, children)
+    return seconds
+
+
+def measure(store: str, children: int, concurrency: int) -> float:
+    return asyncio.run(delegate_all(store, children, concurrency))

@@ -1,0 +1,1 @@
+"""Events, the agent aggregate and the rules that decide. No I/O, clock or randomness."""

@@ -1,0 +1,248 @@
+"""The tools by which a model delegates and steers. They are decisions, so they have no effect to
+repeat: each commits together with the call that asked for it."""
+
+from collections.abc import Mapping
+from functools import cache
+from inspect import cleandoc
+from typing import ClassVar
+
+from pydantic import Field, ValidationError
+
+from . import calls, control, ids, mail
+from .agent import Agent, Call
+from .delegation import Delegation, spawn
+from .errors import Damaged, InvalidInput, NotAllowed, Refusal, explain
+from .events import Route, ToolStarted
+from .messages import Text
+from .presets import TOOL_NAME, Preset, ToolSpec
+from .tree import Scope, Tree
+from .values import Value
+
+PAGE = 50
+LABEL_CHARACTERS = 200
+
+
+class AgentTool(Value):
+    """The fields are the arguments, and the docstring is what the model is told."""
+
+    def awaits(self, tree: Tree, agent: Agent) -> tuple[str | None, float | None]:
+        """The agent that the call stays open for, and until when."""
+        return None, None
+
+    def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str | None:
+        """The result, or None if the call stays open."""
+        return None
+
+
+class Subagent(AgentTool):
+    """Delegate a task to a new agent. It sees nothing of this conversation, so put everything it
+    needs in the prompt. Several calls in one response run at the same time. A foreground call
+    returns the agent's answer. A background call returns its id at once, and a notice with its
+    answer reaches you later by itself: you may end your turn in the meantime."""
+
+    provider: ClassVar[str] = "spawn"
+    description: str = Field(description="A few words that name the task.")
+    prompt: str = Field(description="The task.", pattern=r"\S")
+    run_in_background: bool = False
+
+    def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str | None:
+        background: Route = "job" if preset.background_mode == "one-shot" else "continuable"
+        request = Delegation(
+            route=background if self.run_in_background else "foreground",
+            prompt=mail.Prompt(parts=(Text(text=self.prompt),)),
+            label=self.description[:LABEL_CHARACTERS],
+            provider=self.provider,
+        )
+        child_id = ids.called_child_id(agent.id, agent.steps - 1, call.index)
+        spawn(tree, agent, child_id, request, call=call.index)
+        return (
+            calls.as_text(agent_id=child_id, status="started") if self.run_in_background else None
+        )
+
+
+class SubagentFork(Subagent):
+    """Delegate a task to a new agent that starts with a copy of your completed turns. It does not
+    see the current turn, so put whatever it needs from this turn in the prompt. A foreground call
+    returns its answer. A background call returns its id at once, and a notice with its answer
+    reaches you later by itself."""
+
+    provider: ClassVar[str] = "fork"
+
+
+class SendMessage(AgentTool):
+    """Give one of your own background agents a follow-up. It keeps its history. This returns a
+    message id, not the answer: that arrives as a notice."""
+
+    agent_id: str
+    message: str = Field(pattern=r"\S")
+
+    def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str:
+        prompt = mail.Prompt(parts=(Text(text=self.message),))
+        return calls.as_text(message_id=mail.send(tree, agent.id, self.agent_id, prompt))
+
+
+class InterruptAgent(AgentTool):
+    """End the current turn of one of your descendants. Its own background agents go on, and a
+    follow-up continues it."""
+
+    agent_id: str
+
+    def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str:
+        return calls.as_text(interrupted=control.interrupt(tree, agent.id, self.agent_id))
+
+
+class StopAgent(AgentTool):
+    """Stop one of your descendants and every agent below it. Returns once they have ended."""
+
+    agent_id: str
+
+    def awaits(self, tree: Tree, agent: Agent) -> tuple[str, None]:
+        control.check_ancestor(tree, agent.id, self.agent_id)
+        return self.agent_id, None
+
+    def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> None:
+        control.stop(tree, agent.id, self.agent_id)
+
+
+class WaitAgent(AgentTool):
+    """Wait for one of your own background agents and return its result, in place of the notice."""
+
+    agent_id: str
+    timeout: float | None = Field(None, ge=0, le=1e9, description="Seconds. The agent goes on.")
+
+    def awaits(self, tree: Tree, agent: Agent) -> tuple[str, float | None]:
+        if tree.lineage(self.agent_id)[0].parent != agent.id:
+            raise NotAllowed(f"agent {self.agent_id} is not one of your own children")
+        return self.agent_id, None if self.timeout is None else tree.now + self.timeout
+
+
+class ListAgents(AgentTool):
+    """List your background agents that can be messaged or interrupted. It returns no results."""
+
+    scope: Scope = "children"
+    after: str | None = Field(None, description="The `next` of the page before.")
+
+    def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str:
+        if self.after is not None:
+            control.check_ancestor(tree, agent.id, self.after)
+        page = tree.continuables(agent.id, self.scope, self.after, PAGE + 1)
+        agents = [
+            {
+                "agent_id": each.id,
+                "parent_id": each.parent,
+                "label": each.label,
+                "depth": each.depth,
+                "activity": "damaged" if each.damage else each.activity,
+            }
+            for each in page[:PAGE]
+        ]
+        return calls.as_text(agents=agents, next=page[PAGE - 1].id if page[PAGE:] else None)
+
+
+class Report(AgentTool):
+    """Tell the agent that started you something now, and go on working. Your final answer reaches
+    it by itself."""
+
+    message: str = Field(pattern=r"\S")
+    wake: bool = Field(True, description="False if it can wait for that agent's next step.")
+
+    def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str:
+        return calls.as_text(message_id=mail.report(tree, agent, self.message, wake=self.wake))
+
+
+AGENT_TOOLS: dict[str, type[AgentTool]] = {
+    "subagent": Subagent,
+    "subagent_fork": SubagentFork,
+    "send_message": SendMessage,
+    "interrupt_agent": InterruptAgent,
+    "stop_agent": StopAgent,
+    "wait_agent": WaitAgent,
+    "list_agents": ListAgents,
+    "report": Report,
+}
+
+# Checking a result may run the user's validators, so the engine runs this one like any other tool.
+_STRUCTURED_OUTPUT = ToolSpec(
+    name="structured_output",
+    description="Give your final result. You must call this once; doing so ends your turn.",
+    parameters={},
+    effect="read",
+    builtin="structured_output",
+)
+
+# The tools that every engine has.
+BUILTINS = frozenset({*AGENT_TOOLS, _STRUCTURED_OUTPUT.name})
+
+
+def specs(names: Mapping[str, str]) -> tuple[ToolSpec, ...]:
+    """Every tool of this module, under its default name unless `names` gives another."""
+    defaults = {spec.name: spec for spec in _default_specs()}
+    if unknown := names.keys() - defaults.keys():
+        raise InvalidInput(f"tool_names: {', '.join(unknown)} is none of {', '.join(defaults)}")
+    if bad := [name for name in names.values() if not TOOL_NAME.fullmatch(name)]:
+        raise InvalidInput(f"{bad[0]!r} cannot name a tool: use 1 to 64 letters, digits, _ or -")
+    return tuple(
+        spec.model_copy(update={"name": names[name]}) if name in names else spec
+        for name, spec in defaults.items()
+    )
+
+
+@cache
+def _default_specs() -> tuple[ToolSpec, ...]:
+    described = []
+    for name, tool in AGENT_TOOLS.items():
+        schema = tool.model_json_schema()
+        for part in (schema, *schema["properties"].values()):
+            del part["title"]
+        description = " ".join(cleandoc(schema.pop("description")).split())
+        described.append(
+            ToolSpec(
+                name=name, description=description, parameters=schema, effect="read", builtin=name
+            )
+        )
+    return (*described, _STRUCTURED_OUTPUT)
+
+
+def perform(tree: Tree, agent: Agent, call: Call, builtin: str, preset: Preset) -> None:
+    """Starts the call and, unless it has another agent to wait for, finishes it."""
+    try:
+        tool = AGENT_TOOLS[builtin].model_validate(call.arguments)
+        awaits, deadline = tool.awaits(tree, agent)
+        started = ToolStarted(
+            step=agent.steps - 1,
+            call=call.index,
+            name=call.name,
+            builtin=builtin,
+            awaits=awaits,
+            deadline=deadline,
+        )
+        tree.emit(agent, started)
+        text = tool.perform(tree, agent, call, preset)
+    except ValidationError as error:
+        calls.finish(tree, agent, call, "error", f"Invalid arguments: {explain(error)}")
+    except Refusal as refusal:
+        calls.finish(tree, agent, call, "error", f"Refused ({refusal.code}): {refusal}")
+    else:
+        if text is not None:
+            calls.finish(tree, agent, call, "ok", text)
+
+
+def settle_watch(tree: Tree, agent: Agent, call: Call, target_id: str) -> None:
+    """Finishes a `wait_agent` or `stop_agent` call if what it waits for has happened."""
+    standing = tree.lineage(target_id)[0]
+    if standing.damage:
+        calls.finish(tree, agent, call, "error", standing.damage)
+    elif standing.activity not in ("ready", "done"):
+        if call.deadline is not None and tree.now >= call.deadline:
+            text = calls.as_text(agent_id=target_id, status="running", timed_out=True)
+            calls.finish(tree, agent, call, "ok", text)
+    elif call.builtin == "wait_agent" or not standing.live_descendants:
+        try:
+            result = tree.agent(target_id).result if standing.parent == agent.id else None
+        except Damaged as damage:
+            calls.finish(tree, agent, call, "error", str(damage))
+            return
+        if result:
+            calls.finish_with_result(tree, agent, call, result)
+        else:
+            calls.finish(tree, agent, call, "ok", calls.as_text(agent_id=target_id, stopped=True))

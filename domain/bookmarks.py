@@ -1,0 +1,23 @@
+"""The names under which some events can be found again without reading their stream."""
+
+from .events import Event, MessageAccepted, PresetStored, RunEnded
+
+
+def preset(preset_id: str) -> str:
+    return f"preset:{preset_id}"
+
+
+def message(key: str) -> str:
+    return f"key:{key}"
+
+
+def answer(message_id: str) -> str:
+    return f"answer:{message_id}"
+
+
+def names(event: Event) -> list[str]:
+    if type(event) is MessageAccepted:
+        return [message(event.key)] if event.key else []
+    if type(event) is RunEnded:
+        return [answer(message_id) for message_id in event.answers]
+    return [preset(event.id)] if type(event) is PresetStored else []

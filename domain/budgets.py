@@ -1,0 +1,69 @@
+"""Holds an agent to its own budget and to those of all its ancestors."""
+
+from collections.abc import Sequence
+
+from .agent import Agent
+from .errors import BudgetExceeded, Unsupported
+from .events import BudgetSet
+from .presets import Preset
+from .tree import Standing, Tree
+from .usage import Budget
+
+
+def set_budget(tree: Tree, agent: Agent, budget: Budget) -> None:
+    deadline = None if budget.max_seconds is None else tree.now + budget.max_seconds
+    tree.emit(agent, BudgetSet(budget=budget, deadline=deadline))
+
+
+def change(tree: Tree, agent_id: str, budget: Budget) -> None:
+    agent = tree.agent(agent_id)
+    check_enforceable(tree, agent.root, tree.preset(agent.root, agent.preset), budget)
+    set_budget(tree, agent, budget)
+
+
+def check_enforceable(tree: Tree, root: str, preset: Preset, *budgets: Budget | None) -> None:
+    capped = any(budget and budget.max_cost_usd is not None for budget in budgets)
+    if capped and preset.model and not tree.priced(root, preset.model):
+        raise Unsupported(f"max_cost_usd cannot be held: the price of {preset.model} is not known")
+
+
+def deadline(lineage: Sequence[Standing]) -> float | None:
+    return min([holder.deadline for holder in lineage if holder.deadline], default=None)
+
+
+def exhausted(lineage: Sequence[Standing], now: float) -> str | None:
+    """Says which budget allows no further model call, if one is used up."""
+    for holder in lineage:
+        if (budget := holder.budget) is None:
+            continue
+        spent = holder.tree_usage
+        if holder.deadline is not None and now >= holder.deadline:
+            return _used_up(holder, "max_seconds", budget.max_seconds)
+        if budget.max_tokens is not None and spent.total_tokens >= budget.max_tokens:
+            return _used_up(holder, "max_tokens", budget.max_tokens)
+        if budget.max_cost_usd is not None:
+            if spent.cost_usd is None:
+                return f"max_cost_usd of {holder.label!r} cannot be held: a call had no price"
+            if spent.cost_usd >= budget.max_cost_usd:
+                return _used_up(holder, "max_cost_usd", budget.max_cost_usd)
+    return None
+
+
+def check_spending(lineage: Sequence[Standing], now: float) -> None:
+    if reason := exhausted(lineage, now):
+        raise BudgetExceeded(reason)
+
+
+def check_room(ancestors: Sequence[Standing], *, new_agent: bool) -> None:
+    """Refuses one more run below these ancestors if it would be one too many."""
+    for holder in ancestors:
+        if (budget := holder.budget) is None:
+            continue
+        if new_agent and budget.max_agents is not None and holder.descendants >= budget.max_agents:
+            raise BudgetExceeded(_used_up(holder, "max_agents", budget.max_agents))
+        if budget.max_running is not None and holder.live_descendants >= budget.max_running:
+            raise BudgetExceeded(_used_up(holder, "max_running", budget.max_running))
+
+
+def _used_up(holder: Standing, name: str, bound: float | None) -> str:
+    return f"the budget of {holder.label!r} is used up: {name} is {bound}"

@@ -1,0 +1,49 @@
+"""Finishing a tool call, and the text in which the model reads of another agent."""
+
+from typing import Any
+
+from pydantic_core import to_json
+
+from .agent import Agent, Call
+from .events import CallOutcome, ToolFinished
+from .messages import cut
+from .results import Result
+from .tree import Tree
+
+CANCELLED = "The call was cancelled and had no effect."
+UNKNOWN = (
+    "The outcome of this call is unknown: it was cut short and may or may not have taken effect."
+    " Check before you try it again."
+)
+
+
+def finish(
+    tree: Tree, agent: Agent, call: Call, outcome: CallOutcome, text: str, **fields: Any
+) -> None:
+    step = agent.steps - 1
+    event = ToolFinished(
+        step=step, call=call.index, name=call.name, outcome=outcome, text=text, **fields
+    )
+    tree.emit(agent, event)
+
+
+def finish_with_result(tree: Tree, agent: Agent, call: Call, result: Result[Any]) -> None:
+    """Answers the call with a child's result, and consumes the notice of it if one is unread."""
+    limit = tree.preset(agent.root, agent.open_turn.preset).limits.message_bytes
+    text = as_text(
+        agent_id=result.agent_id,
+        status=result.status,
+        stop_reason=result.stop_reason,
+        output=cut(result.output, limit),
+        structured=result.structured,
+        diagnostic=result.diagnostic,
+    )
+    notice = agent.inbox.notice_of_run.get(result.run_id)
+    as_asked = result.status == "completed" or call.builtin == "stop_agent"
+    outcome: CallOutcome = "ok" if as_asked else "error"
+    finish(tree, agent, call, outcome, text, run=result.run_id, read=(notice,) if notice else ())
+
+
+def as_text(**fields: Any) -> str:
+    """JSON, so that nothing a child wrote can pass for one of the other fields."""
+    return to_json({name: value for name, value in fields.items() if value is not None}).decode()

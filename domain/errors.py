@@ -1,0 +1,120 @@
+"""Every refusal and failure that Retinue raises, each with a stable code."""
+
+from typing import ClassVar
+
+from pydantic import ValidationError
+
+
+class RetinueError(Exception):
+    """The base of every error. Programs may depend on `code`; the message is for people."""
+
+    code: ClassVar[str] = "error"
+
+
+class Refusal(RetinueError):
+    """A request was turned down before it changed anything."""
+
+
+class InvalidInput(Refusal):
+    """An argument or a file is malformed."""
+
+    code = "invalid_input"
+
+
+class LimitExceeded(Refusal):
+    """Input is past one of the `Limits`."""
+
+    code = "limit_exceeded"
+
+
+class NotFound(Refusal):
+    """No such agent or message, at least not in this tree."""
+
+    code = "not_found"
+
+
+class NotAllowed(Refusal):
+    """The caller has no authority over that agent or tool."""
+
+    code = "not_allowed"
+
+
+class Unsupported(Refusal):
+    """The provider or the agent lacks a capability that was asked for."""
+
+    code = "unsupported"
+
+
+class DepthExceeded(Refusal):
+    """The child would be deeper than its lineage allows."""
+
+    code = "depth_exceeded"
+
+
+class BudgetExceeded(Refusal):
+    """A budget of the agent or of one of its ancestors is used up."""
+
+    code = "budget_exceeded"
+
+
+class KeyConflict(Refusal):
+    """An idempotency key was used before for a different request."""
+
+    code = "key_conflict"
+
+
+class AgentStopping(Refusal):
+    """The subtree is being stopped and admits no new work until that is done."""
+
+    code = "agent_stopping"
+
+
+class IllegalTransition(RetinueError):
+    """The agent's state tables do not allow this event now."""
+
+    code = "illegal_transition"
+
+
+class Superseded(Refusal):
+    """An outcome arrived for a run or a call that has since moved on."""
+
+    code = "superseded"
+
+
+class Damaged(Refusal):
+    """An agent's events are corrupt, or were written by a newer version."""
+
+    code = "damaged"
+
+
+class MissingDependency(Refusal):
+    """This engine lacks a model, a key, a tool, a workspace or a package."""
+
+    code = "missing_dependency"
+
+
+class StoreUnavailable(RetinueError):
+    """The store cannot be opened, read or written."""
+
+    code = "store_unavailable"
+
+
+class WaitTimeout(RetinueError, TimeoutError):
+    """The wait ran out. The work goes on."""
+
+    code = "wait_timeout"
+
+
+class EngineClosed(RetinueError):
+    """The engine has been closed. Unfinished work stays in the log."""
+
+    code = "engine_closed"
+
+
+def explain(error: ValidationError) -> str:
+    """One line that names each bad field, and never repeats the input."""
+    problems = (
+        f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
+        for problem in error.errors()[:5]
+    )
+    return "; ".join(problems)

@@ -1,0 +1,267 @@
+"""The bodies of all events. Their names and fields are the stored format: see docs/format.md."""
+
+from typing import Any, ClassVar, Literal, TypeAlias
+
+from .messages import PromptPart, ResponsePart
+from .presets import Preset
+from .requests import FailureKind, Finish
+from .results import Ending, Result, Status, StopReason
+from .usage import Budget, Usage
+from .values import JsonObject, Value
+
+Route: TypeAlias = Literal["root", "foreground", "job", "continuable"]
+Mode: TypeAlias = Literal["root", "one-shot", "continuable"]
+MessageKind: TypeAlias = Literal["prompt", "followup", "report", "notice"]
+CallOutcome: TypeAlias = Literal["ok", "error", "cancelled", "unknown"]
+
+MODES: dict[Route, Mode] = {
+    "root": "root",
+    "foreground": "one-shot",
+    "job": "one-shot",
+    "continuable": "continuable",
+}
+# The sender or requester when it is no agent: a program's own call, or the command line.
+OPERATOR = "operator"
+
+EVENT_TYPES: dict[str, type["Event"]] = {}
+
+
+class Event(Value):
+    type: ClassVar[str]
+    schema_version: ClassVar[int] = 1
+
+    def __init_subclass__(cls, *, name: str) -> None:
+        cls.type = name
+        EVENT_TYPES[name] = cls
+
+
+class Seed(Value):
+    """A fork's history: the conversation of `stream` up to `version`, where a turn ended."""
+
+    stream: str
+    version: int
+
+
+class AgentSpawned(Event, name="agent.spawned"):
+    """The header. `call` is the index of the parent's tool call, and None for a program's call."""
+
+    parent: str | None
+    depth: int
+    ordinal: int
+    route: Route
+    preset: str
+    call: int | None = None
+    key: str | None = None
+    retry_of: str | None = None
+    seed: Seed | None = None
+
+
+class AgentDescribed(Event, name="agent.described"):
+    """The descriptor. It is never shown to the agent's model."""
+
+    version: Literal[1] = 1
+    label: str
+    mode: Mode
+    provider: str | None
+    placement: str = "local"
+    agent_type: str | None = None
+
+
+class AgentStopped(Event, name="agent.stopped"):
+    """A stop of `subtree` reached this agent. It sleeps until it is next spoken to."""
+
+    subtree: str
+    by: str
+    discarded: tuple[str, ...]
+
+
+class ChildAdded(Event, name="child.added"):
+    """The parent's side of a spawn. `ordinal` counts its children from 1."""
+
+    child: str
+    ordinal: int
+    route: Route
+    call: int | None
+
+
+class PresetStored(Event, name="preset.stored"):
+    """In the root's stream, before the first use of a preset anywhere in the tree."""
+
+    id: str
+    preset: Preset
+
+
+class PresetChanged(Event, name="preset.changed"):
+    """The agent runs under another preset from its next turn."""
+
+    preset: str
+
+
+class BudgetSet(Event, name="budget.set"):
+    """`deadline` is when `max_seconds` runs out, in seconds since the Unix epoch."""
+
+    budget: Budget
+    deadline: float | None
+
+
+class Notice(Value):
+    run: str
+    ending: Ending
+
+
+class MessageAccepted(Event, name="message.accepted"):
+    """A message entered this agent's inbox. `by` is whatever the caller asserted."""
+
+    id: str
+    kind: MessageKind
+    sender: str
+    parts: tuple[PromptPart, ...]
+    wake: bool = True
+    sender_label: str | None = None
+    by: str | None = None
+    key: str | None = None
+    output_schema: JsonObject | None = None
+    notice: Notice | None = None
+
+
+class MessageRead(Event, name="message.read"):
+    """Reports and notices joined the transcript in the middle of a turn."""
+
+    read: tuple[str, ...]
+
+
+class ReportSent(Event, name="report.sent"):
+    """The child's side of a report. Its text is in the parent's `message.accepted`."""
+
+    to: str
+    message: str
+
+
+class RunStarted(Event, name="run.started"):
+    """With no `engine` the run is queued for any engine that can run it."""
+
+    run: str
+    engine: str | None
+    continues: str | None = None
+
+
+class RunClaimed(Event, name="run.claimed"):
+    """An engine took a queued run."""
+
+    run: str
+    engine: str
+
+
+class RunSuspended(Event, name="run.suspended"):
+    """The owner closed in good order and left the run for recovery."""
+
+    run: str
+
+
+class RunAbandoned(Event, name="run.abandoned"):
+    """The owner is gone. The `run.started` that follows continues the work."""
+
+    run: str
+    reason: Literal["crashed", "suspended"]
+
+
+class RunHalted(Event, name="run.halted"):
+    """The run starts nothing more, and ends this way once its calls are closed."""
+
+    run: str
+    ending: Ending
+    by: str | None = None
+
+
+class RunEnded(Event, name="run.ended"):
+    """The result. `output_at` is the version of the event in this stream that holds its text.
+
+    `answers` lists the prompts of a root that get this result.
+    """
+
+    run: str
+    status: Status
+    stop_reason: StopReason
+    error_code: str | None
+    diagnostic: str | None
+    output_at: int | None
+    structured: Any
+    usage: Usage
+    answers: tuple[str, ...]
+
+    def result(self, agent_id: str, output: str) -> Result[Any]:
+        return Result(
+            agent_id,
+            self.run,
+            self.status,
+            self.stop_reason,
+            output,
+            self.structured,
+            self.error_code,
+            self.diagnostic,
+            self.usage,
+        )
+
+
+class TurnStarted(Event, name="turn.started"):
+    """The messages in `read` leave the inbox and enter the transcript."""
+
+    read: tuple[str, ...]
+
+
+class TurnEnded(Event, name="turn.ended"):
+    stop_reason: StopReason
+
+
+class ModelRequested(Event, name="model.requested"):
+    """Committed before the call is made. `renderer` is the version of the code that built it."""
+
+    step: int
+    attempt: int
+    fingerprint: str
+    renderer: int
+
+
+class ModelResponded(Event, name="model.responded"):
+    step: int
+    parts: tuple[ResponsePart, ...]
+    finish: Finish
+    usage: Usage
+
+
+class ModelFailed(Event, name="model.failed"):
+    """The call got no complete answer. `text` is what had been streamed by then."""
+
+    step: int
+    kind: FailureKind
+    error: str
+    text: str
+    retry_after: float | None
+    retry_at: float | None
+
+
+class ToolStarted(Event, name="tool.started"):
+    """Committed before the tool runs. `call` is its index among the step's tool calls.
+
+    A call that waits for another agent names it in `awaits`.
+    """
+
+    step: int
+    call: int
+    name: str
+    builtin: str | None = None
+    attempt: int = 1
+    awaits: str | None = None
+    deadline: float | None = None
+
+
+class ToolFinished(Event, name="tool.finished"):
+    """`run` names the child's run whose result this is, and `read` the notice that it consumed."""
+
+    step: int
+    call: int
+    name: str
+    outcome: CallOutcome
+    text: str
+    run: str | None = None
+    read: tuple[str, ...] = ()

@@ -1,0 +1,86 @@
+"""The legal transitions of an agent, as three tables that move together.
+
+An event must be allowed by every table that mentions it anywhere. A table that never mentions it
+has no say. The diagrams in docs/lifecycle.md are drawn from these.
+"""
+
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+from .errors import IllegalTransition
+from .events import Route
+
+Table: TypeAlias = dict[str, dict[str, str]]
+
+
+def _life(*, after_run: str) -> Table:
+    idle = ("agent.stopped", "budget.set", "message.accepted", "child.added")
+    working = ("run.claimed", "run.halted", "turn.started", "model.requested", "tool.started")
+    table = {
+        "new": {"agent.spawned": "spawned"},
+        "spawned": {"agent.described": "ready"},
+        "ready": {"run.started": "running"} | dict.fromkeys(idle, "ready"),
+        "running": {"run.ended": after_run, "run.abandoned": "abandoned"}
+        | dict.fromkeys((*idle, *working, "run.suspended"), "running"),
+        "abandoned": {"run.started": "running"},
+    }
+    if after_run == "done":
+        table["done"] = {"message.accepted": "done"}
+    return table
+
+
+ONE_SHOT = _life(after_run="done")
+RESUMABLE = _life(after_run="ready")
+
+# Foreground children and jobs differ in who gets the result, not in their states.
+LIFE: dict[Route, Table] = {
+    "foreground": ONE_SHOT,
+    "job": ONE_SHOT,
+    "continuable": RESUMABLE,
+    "root": RESUMABLE,
+}
+
+# A turn survives `run.abandoned`: that is what resumes. A fork is cut where this was last
+# `between`.
+TURN: Table = {
+    "between": {"turn.started": "acting", "run.abandoned": "between", "run.ended": "between"},
+    "acting": {
+        "model.requested": "asking",
+        "message.read": "acting",
+        "tool.started": "acting",
+        "tool.finished": "acting",
+        "report.sent": "acting",
+        "run.abandoned": "acting",
+        "turn.ended": "between",
+    },
+    "asking": {"model.responded": "acting", "model.failed": "acting", "run.abandoned": "acting"},
+}
+
+# A stop, an interrupt or a failure halts a run. From then on it only cleans up.
+HALT: Table = {
+    "working": {
+        "run.halted": "halting",
+        "turn.started": "working",
+        "model.requested": "working",
+        "tool.started": "working",
+        "run.ended": "working",
+    },
+    "halting": {"run.halted": "halting", "run.ended": "working"},
+}
+
+
+class Phase(NamedTuple):
+    life: str = "new"
+    turn: str = "between"
+    halt: str = "working"
+
+
+@cache
+def transition(route: Route, phase: Phase, event_type: str) -> Phase:
+    states = []
+    for table, state in zip((LIFE[route], TURN, HALT), phase, strict=True):
+        has_a_say = state == "new" or any(event_type in moves for moves in table.values())
+        if has_a_say and event_type not in table[state]:
+            raise IllegalTransition(f"{event_type} cannot happen to an agent that is {state}")
+        states.append(table[state].get(event_type, state))
+    return Phase(*states)

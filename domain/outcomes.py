@@ -1,0 +1,89 @@
+"""Recording what a model or a tool did, behind the fence that keeps a replaced owner out."""
+
+from typing import NamedTuple
+
+from . import calls
+from .agent import Agent
+from .control import fail
+from .errors import Superseded
+from .events import CallOutcome, ModelFailed, ModelResponded
+from .messages import cut
+from .requests import ModelFailure, Response
+from .results import DIAGNOSTIC_BYTES, failure
+from .runs import preset_in_force
+from .tree import Tree
+
+FIRST_RETRY_SECONDS = 0.5
+LONGEST_BACKOFF_SECONDS = 60.0
+LONGEST_RETRY_AFTER_SECONDS = 600.0
+
+
+class Intent(NamedTuple):
+    """The `model.requested` or `tool.started` event that an effect carries out."""
+
+    agent: str
+    run: str
+    version: int
+    call: int | None = None
+
+
+def record_response(tree: Tree, intent: Intent, response: Response) -> None:
+    agent = _awaiting(tree, intent)
+    parts, finish, usage = response.parts, response.finish, response.usage
+    tree.emit(agent, ModelResponded(step=agent.steps, parts=parts, finish=finish, usage=usage))
+    if finish == "length":
+        fail(tree, agent, failure("max_tokens", "the model ran out of output tokens", "max-tokens"))
+    elif finish == "refusal":
+        fail(tree, agent, failure("refusal", "the model refused", "refusal"))
+
+
+def record_failure(tree: Tree, intent: Intent, error: ModelFailure, streamed: str) -> None:
+    agent = _awaiting(tree, intent)
+    earlier = agent.open_turn.failures
+    backoff = min(FIRST_RETRY_SECONDS * 2 ** min(earlier, 16), LONGEST_BACKOFF_SECONDS)
+    delay = max(error.retry_after or 0, backoff)
+    retries = (
+        error.kind == "passing"
+        and earlier + 1 < preset_in_force(tree, agent).limits.model_attempts
+        and delay <= LONGEST_RETRY_AFTER_SECONDS
+    )
+    failed = ModelFailed(
+        step=agent.steps,
+        kind=error.kind,
+        error=cut(str(error), DIAGNOSTIC_BYTES),
+        text=streamed,
+        retry_after=error.retry_after,
+        retry_at=tree.now + delay if retries else None,
+    )
+    tree.emit(agent, failed)
+    if error.kind == "context-full":
+        fail(tree, agent, failure("context_full", failed.error, "max-tokens"))
+    elif error.kind != "cancelled" and not retries:
+        fail(tree, agent, failure("model_error", failed.error))
+
+
+def record_tool_result(tree: Tree, intent: Intent, outcome: CallOutcome, text: str) -> None:
+    agent = _awaiting(tree, intent)
+    assert intent.call is not None
+    calls.finish(tree, agent, agent.open_turn.running[intent.call], outcome, text)
+
+
+def open_intents(agent: Agent) -> list[Intent]:
+    """The effects that the agent's run is waiting for."""
+    if agent.run is None or agent.turn is None:
+        return []
+    if agent.asking:
+        return [Intent(agent.id, agent.run.id, agent.turn.requested_at)]
+    running = agent.turn.running.values()
+    return [Intent(agent.id, agent.run.id, call.started_at, call.index) for call in running]
+
+
+def _awaiting(tree: Tree, intent: Intent) -> Agent:
+    agent = tree.agent(intent.agent)
+    if agent.is_run_by(tree.engine) and agent.live_run.id == intent.run and (turn := agent.turn):
+        if intent.call is None:
+            if agent.asking and turn.requested_at == intent.version:
+                return agent
+        elif (call := turn.running.get(intent.call)) and call.started_at == intent.version:
+            return agent
+    raise Superseded(f"run {intent.run} no longer waits for this outcome")

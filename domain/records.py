@@ -1,0 +1,125 @@
+"""An event as bytes: its envelope, its salted body and its link in the stream's hash chain."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import NamedTuple
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from .errors import Damaged, explain
+from .events import EVENT_TYPES, Event
+
+FORMAT = 1
+SALT_DIGITS = 32
+
+_HASH = b',"hash":"'
+_DATA = b'","data":'
+_SALT = b'{"salt":"'
+_HASH_DIGITS = 64
+
+
+class Row(NamedTuple):
+    """One row of the log. `state` is a JSON object: the envelope, then the body under "data"."""
+
+    position: int
+    stream: str
+    version: int
+    type: str
+    state: bytes
+
+
+@dataclass(slots=True)
+class Record:
+    """A decoded row. `last` marks the final event of its commit."""
+
+    position: int
+    root: str
+    stream: str
+    version: int
+    time: str
+    commit: str
+    last: bool
+    cause: str
+    hash: str
+    event: Event
+
+    @property
+    def originator_id(self) -> str:
+        """With `originator_version`, the event protocol of the eventsourcing library."""
+        return self.stream
+
+    @property
+    def originator_version(self) -> int:
+        return self.version
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def encode_body(event: Event) -> bytes:
+    return event.__pydantic_serializer__.to_json(event)
+
+
+def seal(record: Record, body: bytes, salt: str, previous: str) -> Row:
+    """Gives the record its hash, which follows `previous` in its stream, and makes its row."""
+    event = record.event
+    salted = b'{"salt":"%b",%b' % (salt.encode(), body[1:])
+    envelope = (
+        f'{{"root":"{record.root}","schema":{event.schema_version},"time":"{record.time}",'
+        f'"commit":"{record.commit}","last":{"true" if record.last else "false"},'
+        f'"cause":"{record.cause}"'
+    )
+    record.hash = _link(previous, record.stream, record.version, event.type, envelope, salted)
+    state = b"".join((envelope.encode(), _HASH, record.hash.encode(), _DATA, salted, b"}"))
+    return Row(record.position, record.stream, record.version, event.type, state)
+
+
+def unseal(row: Row, previous: str | None = None) -> Record:
+    """Decodes a row. Given the hash before it, also checks its link in the chain."""
+    try:
+        return _unseal(row, previous)
+    except ValidationError as error:
+        reason = explain(error)
+    except (ValueError, KeyError, TypeError):
+        reason = "it is not a well-formed event"
+    except Damaged as error:
+        reason = str(error)
+    raise Damaged(f"event {row.version} of agent {row.stream} cannot be read: {reason}")
+
+
+def _link(previous: str, stream: str, version: int, kind: str, envelope: str, body: bytes) -> str:
+    digest = sha256(body).hexdigest()
+    text = f"{previous}\n{stream}\n{version}\n{kind}\n{envelope}\n{digest}"
+    return sha256(text.encode()).hexdigest()
+
+
+def _unseal(row: Row, previous: str | None) -> Record:
+    position, stream, version, kind, state = row
+    envelope, _, rest = state.partition(_HASH)
+    header = from_json(envelope + b"}")
+    claimed, body = rest[:_HASH_DIGITS].decode(), rest[_HASH_DIGITS + len(_DATA) : -1]
+    if not rest.startswith(_DATA + _SALT, _HASH_DIGITS) or not rest.endswith(b"}"):
+        raise Damaged("it is not a well-formed event")
+    event_type = EVENT_TYPES.get(kind)
+    if event_type is None or header["schema"] > event_type.schema_version:
+        raise Damaged(f"{kind} with schema {header['schema']} needs a newer version of Retinue")
+    if previous is not None and claimed != _link(
+        previous, stream, version, kind, envelope.decode(), body
+    ):
+        raise Damaged("its hash does not match its content and the event before it")
+    fields = b"{" + body[len(_SALT) + SALT_DIGITS + len('",') :]
+    return Record(
+        position,
+        header["root"],
+        stream,
+        version,
+        header["time"],
+        header["commit"],
+        header["last"],
+        header["cause"],
+        claimed,
+        event_type.__pydantic_validator__.validate_json(fields),
+    )

@@ -1,0 +1,42 @@
+"""One model call: what is sent, what comes back and how it can fail."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from .messages import Message, ResponsePart
+from .presets import ToolSpec
+from .usage import Usage
+
+Finish: TypeAlias = Literal["stop", "length", "refusal"]
+FailureKind: TypeAlias = Literal["passing", "permanent", "context-full", "cancelled"]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """`step` is the number of responses that this agent has committed so far, and `attempt`
+    counts the requests for this step from 1."""
+
+    agent_id: str
+    label: str
+    step: int
+    attempt: int
+    model: str
+    instructions: str
+    messages: tuple[Message, ...]
+    tools: tuple[ToolSpec, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    parts: tuple[ResponsePart, ...]
+    usage: Usage
+    finish: Finish = "stop"
+
+
+class ModelFailure(Exception):
+    """A call got no complete answer. Only a `passing` failure is tried again."""
+
+    def __init__(self, kind: FailureKind, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.kind: FailureKind = kind
+        self.retry_after = retry_after

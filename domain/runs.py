@@ -1,0 +1,114 @@
+"""The end of a run, and its passage from one engine to another."""
+
+from . import calls, ids, mail
+from .agent import Agent
+from .control import fail
+from .errors import Damaged
+from .events import (
+    Notice,
+    RunAbandoned,
+    RunClaimed,
+    RunEnded,
+    RunStarted,
+    RunSuspended,
+    ToolStarted,
+)
+from .messages import Text, cut
+from .offers import structured_value
+from .presets import Preset
+from .results import Ending, failure
+from .tree import Tree
+
+
+def end_run(tree: Tree, agent: Agent, ending: Ending) -> None:
+    """Commits the result together with its delivery: that is what makes it exactly once."""
+    run, schema = agent.live_run, agent.output_schema
+    structured = None
+    if ending.status == "completed" and schema is not None:
+        if run.structured is None:
+            ending = failure("no_structured_output", "the run ended with no structured result")
+        else:
+            structured = structured_value(schema, run.structured)
+    ended = RunEnded(
+        run=run.id,
+        status=ending.status,
+        stop_reason=ending.stop_reason,
+        error_code=ending.error_code,
+        diagnostic=ending.diagnostic,
+        output_at=run.output_at,
+        structured=structured,
+        usage=tree.lineage(agent.id)[0].run_usage,
+        answers=tuple(run.prompts),
+    )
+    tree.emit(agent, ended)
+    _deliver(tree, agent, ending)
+    if agent.has_work:
+        mail.start_run(tree, agent)
+
+
+def _deliver(tree: Tree, child: Agent, ending: Ending) -> None:
+    awaited_by_program = child.route == "foreground" and child.call is None
+    if child.parent is None or child.result is None or awaited_by_program:
+        return
+    try:
+        parent = tree.agent(child.parent)
+    except Damaged:
+        return
+    result = child.result
+    if child.route == "foreground" and child.call is not None:
+        calls.finish_with_result(tree, parent, parent.open_turn.delegated[child.call], result)
+        return
+    text = result.output if result.structured is None else calls.as_text(result=result.structured)
+    limit = tree.preset(parent.root, parent.preset).limits.message_bytes
+    mail.accept(
+        tree,
+        parent,
+        "notice",
+        child.id,
+        parts=(Text(text=cut(text, limit)),),
+        sender_label=child.label,
+        notice=Notice(run=result.run_id, ending=ending),
+    )
+
+
+def suspend(tree: Tree, agent: Agent) -> None:
+    tree.emit(agent, RunSuspended(run=agent.live_run.id))
+
+
+def preset_in_force(tree: Tree, agent: Agent) -> Preset:
+    return tree.preset(agent.root, agent.turn.preset if agent.turn else agent.preset)
+
+
+def lacks(tree: Tree, agent: Agent) -> list[str]:
+    """What keeps this engine from taking the agent's run."""
+    if agent.live_run.ending:
+        return []
+    return list(tree.missing(agent.root, preset_in_force(tree, agent)))
+
+
+def take_over(tree: Tree, agent: Agent) -> None:
+    """Makes this engine the owner of a run that is queued, suspended or has lost its owner."""
+    run, preset = agent.live_run, preset_in_force(tree, agent)
+    if run.engine is None:
+        tree.emit(agent, RunClaimed(run=run.id, engine=tree.engine))
+        return
+    tree.emit(agent, RunAbandoned(run=run.id, reason="suspended" if run.suspended else "crashed"))
+    successor = ids.run_id(agent.id, agent.runs + 1)
+    tree.emit(agent, RunStarted(run=successor, engine=tree.engine, continues=run.id))
+    if run.crashes > preset.limits.recoveries:
+        diagnostic = f"its engine died {run.crashes} times in a row while it made no progress"
+        fail(tree, agent, failure("recovery_limit", diagnostic))
+
+    repeatable = {spec.name for spec in preset.tools if spec.repeatable}
+    for call in list(agent.turn.running.values()) if agent.turn else []:
+        if call.name in repeatable and not run.ending:
+            again = ToolStarted(
+                step=agent.steps - 1,
+                call=call.index,
+                name=call.name,
+                builtin=call.builtin,
+                attempt=call.attempt + 1,
+            )
+            tree.emit(agent, again)
+        else:
+            calls.finish(tree, agent, call, "unknown", calls.UNKNOWN)

@@ -1,0 +1,80 @@
+"""What a decision may look at and do.
+
+A command is a function of a `Tree`. It checks first and emits afterwards, so a refusal leaves no
+event behind. The engine runs it at the head of the log, under the write lock.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, Protocol, TypeAlias
+
+from .agent import Agent
+from .events import Event
+from .offers import Offer
+from .presets import Preset
+from .usage import Budget, Usage
+
+Scope: TypeAlias = Literal["children", "descendants"]
+
+
+class Standing(Protocol):
+    """What is known of an agent without loading it, including the totals of its subtree."""
+
+    id: str
+    parent: str | None
+    depth: int
+    label: str
+    budget: Budget | None
+    deadline: float | None
+    descendants: int
+    live_descendants: int
+    tree_usage: Usage
+    run_usage: Usage
+    closed: bool
+    damage: str | None
+
+    @property
+    def activity(self) -> str: ...
+
+
+class Tree(Protocol):
+    now: float
+    engine: str
+    # An engine that is closing finishes what is halting and starts nothing.
+    draining: bool
+
+    @property
+    def providers(self) -> Mapping[str, frozenset[str]]:
+        """The capabilities of each provider."""
+
+    def agent(self, agent_id: str) -> Agent:
+        """Raises `NotFound` or `Damaged`."""
+
+    def find(self, agent_id: str) -> Standing | None: ...
+
+    def lineage(self, agent_id: str) -> Sequence[Standing]:
+        """The agent, then its ancestors up to the root."""
+
+    def wakeable(self, agent_id: str) -> Iterable[Standing]:
+        """The descendants that have a run or could get one, in pre-order."""
+
+    def continuables(
+        self, agent_id: str, scope: Scope, after: str | None, limit: int
+    ) -> Sequence[Standing]: ...
+
+    def event(self, stream: str, version: int) -> Event | None: ...
+
+    def bookmark(self, stream: str, name: str) -> Event | None:
+        """The event that `bookmarks.names` filed under this name."""
+
+    def preset(self, root: str, preset_id: str) -> Preset: ...
+
+    def fingerprint(self, agent: Agent, offer: Offer) -> tuple[str, int]:
+        """Of the request that the agent would make now, and the version of the renderer."""
+
+    def missing(self, root: str, preset: Preset) -> Sequence[str]:
+        """What this engine lacks to run the preset."""
+
+    def priced(self, root: str, model: str) -> bool: ...
+
+    def emit(self, agent: Agent, event: Event) -> None:
+        """Applies the event and adds it to the commit."""

@@ -1,0 +1,135 @@
+"""The agent loop, without its effects.
+
+`advance` does all that an agent can do until it needs a model, a tool, another agent or the clock.
+It does not know whether the state that it finds is a millisecond old or has just been recovered.
+"""
+
+from . import agent_tools, budgets, calls
+from .agent import Agent, Call, Turn
+from .control import fail
+from .errors import Damaged
+from .events import MessageRead, ModelRequested, ToolStarted, TurnEnded, TurnStarted
+from .offers import Offer, offer
+from .results import COMPLETED, Ending, failure
+from .runs import end_run
+from .tree import Tree
+
+
+def advance(tree: Tree, agent: Agent) -> None:
+    while agent.is_run_by(tree.engine):
+        version = agent.version
+        _move(tree, agent)
+        if agent.version == version:
+            return
+
+
+def alarm(tree: Tree, agent: Agent) -> float | None:
+    """When the passing of time alone would let the agent advance."""
+    if agent.live_run.ending:
+        return None
+    times = [budgets.deadline(tree.lineage(agent.id))]
+    if turn := agent.turn:
+        times += [turn.retry_at, *[call.deadline for call in turn.watching.values()]]
+    return min([time for time in times if time is not None], default=None)
+
+
+def _move(tree: Tree, agent: Agent) -> None:
+    """Takes the next step, if there is one that needs nothing from outside."""
+    run, turn, lineage = agent.live_run, agent.turn, tree.lineage(agent.id)
+    quiet_below = not lineage[0].live_descendants
+    deadline = budgets.deadline(lineage)
+    if turn and turn.delegated and quiet_below:
+        _give_up_on_damaged_children(tree, agent, turn)
+    elif run.ending:
+        _wind_down(tree, agent, run.ending, quiet_below)
+    elif tree.draining:
+        return
+    elif deadline is not None and tree.now >= deadline:
+        fail(tree, agent, failure("budget_exceeded", budgets.exhausted(lineage, tree.now) or ""))
+    elif turn is None:
+        if agent.has_work:
+            read = agent.inbox.next_turn(with_order=agent.takes_order)
+            tree.emit(agent, TurnStarted(read=read))
+        elif quiet_below:
+            end_run(tree, agent, COMPLETED)
+    elif turn.has_open_calls:
+        _work_on_calls(tree, agent, turn)
+    elif turn.answered:
+        tree.emit(agent, TurnEnded(stop_reason="completed"))
+    elif not agent.asking and (turn.retry_at is None or tree.now >= turn.retry_at):
+        _request(tree, agent, turn, budgets.exhausted(lineage, tree.now))
+
+
+def _request(tree: Tree, agent: Agent, turn: Turn, exhausted: str | None) -> None:
+    preset = tree.preset(agent.root, turn.preset)
+    if exhausted:
+        return fail(tree, agent, failure("budget_exceeded", exhausted))
+    if turn.steps >= (limit := preset.limits.steps_per_turn):
+        return fail(tree, agent, failure("step_limit", f"the turn reached steps_per_turn, {limit}"))
+    if agent.inbox.news:
+        tree.emit(agent, MessageRead(read=tuple(agent.inbox.news)))
+    try:
+        fingerprint, renderer = tree.fingerprint(agent, offer(agent, preset))
+    except Damaged as damage:
+        return fail(tree, agent, failure(damage.code, str(damage)))
+    attempt = turn.attempts + 1
+    return tree.emit(
+        agent,
+        ModelRequested(
+            step=agent.steps, attempt=attempt, fingerprint=fingerprint, renderer=renderer
+        ),
+    )
+
+
+def _work_on_calls(tree: Tree, agent: Agent, turn: Turn) -> None:
+    """Calls begin in order and overlap, but a tool that writes or executes runs alone."""
+    offered = offer(agent, tree.preset(agent.root, turn.preset))
+    while turn.pending:
+        pair = (next(iter(turn.running.values()), None), turn.pending[0])
+        specs = [offered.tools.get(call.name) for call in pair if call]
+        if turn.running and any(spec and spec.effect != "read" for spec in specs):
+            break
+        _begin(tree, agent, turn.pending[0], offered)
+    for call in list(turn.watching.values()):
+        if call.awaits:
+            agent_tools.settle_watch(tree, agent, call, call.awaits)
+
+
+def _begin(tree: Tree, agent: Agent, call: Call, offered: Offer) -> None:
+    spec = offered.tools.get(call.name)
+    if spec is None:
+        text = f"There is no tool {call.name!r}. You have: {', '.join(offered.tools) or 'none'}."
+        calls.finish(tree, agent, call, "error", text)
+    elif isinstance(call.arguments, str):
+        limits = offered.preset.limits
+        text = (
+            "Invalid arguments: they must be one JSON object, at most"
+            f" {limits.json_depth} deep and {limits.message_bytes} bytes long."
+        )
+        calls.finish(tree, agent, call, "error", text)
+    elif spec.builtin in agent_tools.AGENT_TOOLS:
+        agent_tools.perform(tree, agent, call, spec.builtin, offered.preset)
+    else:
+        step = agent.steps - 1
+        tree.emit(
+            agent, ToolStarted(step=step, call=call.index, name=call.name, builtin=spec.builtin)
+        )
+
+
+def _give_up_on_damaged_children(tree: Tree, agent: Agent, turn: Turn) -> None:
+    """A child finishes its call as it ends, so with nothing live below, these never will."""
+    for call in list(turn.delegated.values()):
+        calls.finish(tree, agent, call, "error", f"The record of agent {call.awaits} is damaged.")
+
+
+def _wind_down(tree: Tree, agent: Agent, ending: Ending, quiet_below: bool) -> None:
+    """Effects in flight and foreground children report back by themselves, so leaves end first."""
+    if turn := agent.turn:
+        for call in list(turn.pending):
+            calls.finish(tree, agent, call, "cancelled", calls.CANCELLED)
+        for call in list(turn.watching.values()):
+            calls.finish(tree, agent, call, "cancelled", "The wait was cancelled.")
+        if not agent.asking and not turn.has_open_calls:
+            tree.emit(agent, TurnEnded(stop_reason=ending.stop_reason))
+    elif quiet_below or not ending.takes_subtree:
+        end_run(tree, agent, ending)

@@ -1,0 +1,1 @@
+"""Commits commands in groups, performs the effects they call for, and recovers runs."""

@@ -1,0 +1,98 @@
+"""The models and tools that this engine has. Presets name them; the log holds no code."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..domain.agent_tools import BUILTINS
+from ..domain.errors import Refusal
+from ..domain.presets import Preset, ToolSpec
+from .ports import Model, OutputTypes, Tool
+
+
+@dataclass(slots=True)
+class _Shelf:
+    models: dict[str, Model] = field(default_factory=dict)
+    tools: dict[tuple[str | None, str], Tool] = field(default_factory=dict)
+
+
+class Catalog:
+    """What was given for one root hides what was given for the whole engine, within that tree."""
+
+    def __init__(
+        self,
+        connect: Callable[[str], Model],
+        output_types: OutputTypes,
+        *,
+        runs_agents: bool = True,
+    ) -> None:
+        self.output_types = output_types
+        self._connect = connect
+        self._runs_agents = runs_agents
+        self._shared = _Shelf()
+        self._of_root: dict[str, _Shelf] = {}
+        # Counts additions, so that recovery knows when a run it had to skip is worth another look.
+        self.generation = 0
+
+    def add(self, root: str | None, model: Model | None = None, tools: Iterable[Tool] = ()) -> None:
+        new_tools = {(tool.spec.builtin, tool.spec.name): tool for tool in tools}
+        if model or new_tools:
+            shelf = self._shelf(root)
+            shelf.tools |= new_tools
+            shelf.models |= {model.name: model} if model else {}
+            self.generation += 1
+
+    def share(self, model: Model) -> None:
+        """Adds a model that any engine could connect to by its name."""
+        self._shared.models.setdefault(model.name, model)
+
+    def add_beside(self, root: str, model: Model) -> str:
+        """Adds a child's model without hiding another of the same name, and returns its name."""
+        name, serial = model.name, 1
+        while (known := self._known_model(root, name)) not in (None, model):
+            serial += 1
+            name = f"{model.name}#{serial}"
+        if known is None:
+            self._shelf(root).models[name] = model
+            self.generation += 1
+        return name
+
+    def model(self, root: str | None, name: str) -> Model:
+        """Raises a `Refusal` that says what is wrong if the model cannot be had."""
+        if (model := self._known_model(root, name)) is None:
+            model = self._shared.models[name] = self._connect(name)
+        return model
+
+    def tool(self, root: str, spec: ToolSpec) -> Tool | None:
+        key = (spec.builtin, spec.name)
+        return self._of_root.get(root, self._shared).tools.get(key) or self._shared.tools.get(key)
+
+    def missing(self, root: str, preset: Preset) -> list[str]:
+        if not self._runs_agents:
+            return ["the right to run agents"]
+        missing = [
+            f"the tool {spec.name}"
+            for spec in preset.tools
+            if spec.builtin not in BUILTINS and self.tool(root, spec) is None
+        ]
+        if preset.workspace is not None and not Path(preset.workspace).is_dir():
+            missing.append(f"the workspace {preset.workspace}")
+        if preset.model is None:
+            return [*missing, "a model (pass model= to open(), root() or this call)"]
+        try:
+            self.model(root, preset.model)
+        except Refusal as refusal:
+            missing.append(f"the model {preset.model} ({refusal})")
+        return missing
+
+    async def close(self) -> None:
+        for shelf in (self._shared, *self._of_root.values()):
+            for model in shelf.models.values():
+                await model.close()
+
+    def _shelf(self, root: str | None) -> _Shelf:
+        return self._shared if root is None else self._of_root.setdefault(root, _Shelf())
+
+    def _known_model(self, root: str | None, name: str) -> Model | None:
+        shelf = self._of_root.get(root or "", self._shared)
+        return shelf.models.get(name) or self._shared.models.get(name)

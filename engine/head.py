@@ -1,0 +1,278 @@
+"""The state at the head of the log, on which commands are decided.
+
+It lives in the store's thread.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from ..domain import bookmarks
+from ..domain import events as e
+from ..domain.agent import Agent
+from ..domain.delegation import PROVIDERS
+from ..domain.errors import Damaged
+from ..domain.offers import Offer
+from ..domain.presets import Preset
+from ..domain.records import SALT_DIGITS, Record, Row, encode_body, seal, timestamp, unseal
+from ..domain.tree import Scope
+from ..domain.turns import advance
+from ..projections import listing
+from ..projections.conversation import RENDERER, Conversation, load_conversation
+from ..projections.directory import Directory
+from ..projections.entries import Entry
+from ..projections.resume import fold, load_agent, save_snapshot_if_due, stored_events
+from ..projections.tables import Selection, log_rows
+from .catalog import Catalog
+from .ports import Ports
+
+T = TypeVar("T")
+
+IDLE_AGENTS_CACHED = 2_000
+BOOKMARKS_CACHED = 1_000
+
+
+class Head:
+    """The domain's `Tree`. After a transaction that failed, throw it away: it ran ahead of the log.
+
+    Each transaction is `begin`, any number of `decide`, `settle`, `write` and, once it is on disk,
+    `release`.
+    """
+
+    def __init__(self, ports: Ports, catalog: Catalog, engine: str, position: int) -> None:
+        self.engine, self.position = engine, position
+        self.now, self.draining = 0.0, False
+        self.providers = PROVIDERS
+        self.directory = Directory(ports.store)
+        # Agents that changed, or that somebody asked about, in this transaction.
+        self.touched: dict[str, None] = {}
+        # Trees in which another engine left a run that may be for this one.
+        self.orphaned: dict[str, None] = {}
+        self.emitted = 0
+        self._ports, self.store, self._catalog = ports, ports.store, catalog
+        self._time = self._cause = ""
+        self._writing = False
+        self._woken: dict[str, None] = {}
+        self._drafts: dict[str, list[tuple[Record, bytes]]] = {}
+        self._agents: dict[str, Agent] = {}
+        self._idle: dict[str, None] = {}
+        self._conversations: dict[str, Conversation] = {}
+        self._bookmarked: dict[tuple[str, str], e.Event] = {}
+
+    def begin(self, last_position: int) -> None:
+        self.now = round(self._ports.now(), 6)
+        self._time, self._writing = timestamp(self.now), True
+        self.touched, self.orphaned = {}, {}
+        if last_position > self.position:
+            self.directory = Directory(self.store)
+            for row in log_rows(self.store, self.position):
+                self._catch_up(row)
+        self.position = last_position
+
+    def decide(self, cause: str, command: Callable[["Head"], T]) -> T:
+        self._cause = cause
+        return command(self)
+
+    def settle(self) -> None:
+        """Advances every woken agent that this engine runs, and those that they wake in turn.
+
+        Doing this once, after all the commands, is why notices that arrive together cost one step.
+        """
+        cause, self._cause = self._cause, "advance"
+        while self._woken:
+            woken, self._woken = self._woken, {}
+            for agent_id in woken:
+                self.if_resident(advance, agent_id)
+        self._cause = cause
+
+    def write(self) -> Row | None:
+        """Appends what was emitted, one commit per tree. Returns the last row."""
+        digits = (
+            self._ports.random_bytes(self.emitted * SALT_DIGITS // 2).hex() if self.emitted else ""
+        )
+        rows: list[Row] = []
+        first_versions: dict[str, int] = {}
+        for drafts in self._drafts.values():
+            commit = f"{self.engine}-{self.position + 1}"
+            drafts[-1][0].last = True
+            for record, body in drafts:
+                agent, salt = self._agents[record.stream], len(rows) * SALT_DIGITS
+                self.position += 1
+                record.position, record.commit = self.position, commit
+                rows.append(seal(record, body, digits[salt : salt + SALT_DIGITS], agent.hash))
+                agent.hash = record.hash
+                first_versions.setdefault(agent.id, record.version)
+        if rows:
+            self.store.append(rows)
+        for agent_id, version in first_versions.items():
+            self.directory.set_hash(agent_id, self._agents[agent_id].hash)
+            save_snapshot_if_due(self.store, self._agents[agent_id], version - 1)
+        self.directory.flush()
+        self._drafts, self.emitted = {}, 0
+        return rows[-1] if rows else None
+
+    def release(self) -> None:
+        """Keeps the agents that this engine runs, and a bounded number of others."""
+        for agent_id in self.touched:
+            agent = self._agents.get(agent_id)
+            if agent and agent.is_run_by(self.engine):
+                self._idle.pop(agent_id, None)
+                continue
+            self._conversations.pop(agent_id, None)
+            if agent and agent.phase.life == "done":
+                del self._agents[agent_id]
+                self.directory.release(agent_id)
+            elif agent:
+                self._idle[agent_id] = None
+        if len(self._idle) > IDLE_AGENTS_CACHED:
+            for agent_id in self._idle:
+                self._agents.pop(agent_id, None)
+            self._idle.clear()
+        if len(self._bookmarked) > BOOKMARKS_CACHED:
+            self._bookmarked.clear()
+        self.directory.trim()
+
+    def if_resident(self, action: Callable[["Head", Agent], T], agent_id: str) -> T | None:
+        """Acts on the agent if this engine runs it. No other is loaded to find that out."""
+        entry = self.directory.find(agent_id)
+        if entry and entry.run and entry.engine == self.engine and not entry.suspended:
+            try:
+                return action(self, self.agent(agent_id))
+            except Damaged as damage:
+                self._quarantine(agent_id, damage)
+        return None
+
+    def conversation(self, agent: Agent) -> Conversation:
+        if (conversation := self._conversations.get(agent.id)) is None:
+            conversation = load_conversation(self.history, agent.id, agent.version)
+            self._conversations[agent.id] = conversation
+        return conversation
+
+    # The domain's `Tree`.
+
+    def agent(self, agent_id: str) -> Agent:
+        if (agent := self._agents.get(agent_id)) is None:
+            entry = self.directory.get(agent_id)
+            if entry.damage:
+                raise Damaged(entry.damage)
+            try:
+                agent = self._agents[agent_id] = load_agent(
+                    self.store, entry, writing=self._writing
+                )
+            except Damaged as damage:
+                self._quarantine(agent_id, damage)
+                raise
+            self.touched[agent_id] = None
+        return agent
+
+    def find(self, agent_id: str) -> Entry | None:
+        return self.directory.find(agent_id)
+
+    def lineage(self, agent_id: str) -> list[Entry]:
+        return self.directory.lineage(agent_id)
+
+    def wakeable(self, agent_id: str) -> list[Entry]:
+        entry = self.directory.get(agent_id)
+        if not entry.descendants:
+            return []
+        live = Selection(within=entry.path, after=entry.path, live=True)
+        stored = Selection(within=entry.path, after=entry.path, continuable=True)
+        found = {each.path: each for kind in (live, stored) for each in self.directory.select(kind)}
+        return [found[path] for path in sorted(found)]
+
+    def continuables(
+        self, agent_id: str, scope: Scope, after: str | None, limit: int
+    ) -> list[Entry]:
+        directory = self.directory
+        return directory.page(
+            listing.below(directory, agent_id, scope, after=after, limit=limit, continuable=True)
+        )
+
+    def event(self, stream: str, version: int) -> e.Event | None:
+        rows = self.store.stream(stream, version - 1, 1)
+        if rows and rows[0].version == version:
+            return unseal(rows[0]).event
+        return next((r.event for r in self._drafted(stream) if r.version == version), None)
+
+    def bookmark(self, stream: str, name: str) -> e.Event | None:
+        if (event := self._bookmarked.get((stream, name))) is None:
+            version = self.directory.bookmark(stream, name)
+            if version and (event := self.event(stream, version)) and type(event) is e.PresetStored:
+                self._bookmarked[stream, name] = event
+        return event
+
+    def preset(self, root: str, preset_id: str) -> Preset:
+        stored = self.bookmark(root, bookmarks.preset(preset_id))
+        if type(stored) is not e.PresetStored:
+            raise Damaged(f"preset {preset_id} is missing from the events of root {root}")
+        return stored.preset
+
+    def fingerprint(self, agent: Agent, offer: Offer) -> tuple[str, int]:
+        return self.conversation(agent).fingerprint(offer), RENDERER
+
+    def missing(self, root: str, preset: Preset) -> Sequence[str]:
+        return self._catalog.missing(root, preset)
+
+    def priced(self, root: str, model: str) -> bool:
+        return self._catalog.model(root, model).priced
+
+    def emit(self, agent: Agent, event: e.Event) -> None:
+        body = encode_body(event)
+        agent.apply(event)
+        self.emitted += 1
+        root, stream = agent.root, agent.id
+        record = Record(
+            0, root, stream, agent.version, self._time, "", False, self._cause, "", event
+        )
+        self._drafts.setdefault(root, []).append((record, body))
+        self.directory.apply(record)
+        if type(event) is e.AgentSpawned:
+            self._agents[stream] = agent
+            if event.seed is None:
+                self._conversations[stream] = Conversation()
+        self._follow(record)
+
+    def wake(self, agent_id: str) -> None:
+        self._woken[agent_id] = self.touched[agent_id] = None
+
+    def _follow(self, record: Record) -> None:
+        """What any event means for this engine, whoever wrote it."""
+        event, stream = record.event, record.stream
+        if conversation := self._conversations.get(stream):
+            conversation.apply(event)
+        self._woken[stream] = self.touched[stream] = None
+        if type(event) is e.RunEnded:
+            for ancestor in self.lineage(stream)[1:]:
+                self.wake(ancestor.id)
+        elif type(event) is e.BudgetSet and self.directory.get(stream).live_descendants:
+            for descendant in self.wakeable(stream):
+                self.wake(descendant.id)
+
+    def _catch_up(self, row: Row) -> None:
+        try:
+            agent = self._agents.get(row.stream)
+            record = fold(agent, row) if agent else unseal(row)
+        except Damaged:  # Whoever needs it next loads it afresh, and finds the same.
+            self._agents.pop(row.stream, None)
+            self._conversations.pop(row.stream, None)
+            self.wake(row.stream)
+            return
+        self._follow(record)
+        event = record.event
+        if type(event) in (e.RunSuspended, e.RunHalted) or (
+            type(event) is e.RunStarted and event.engine is None
+        ):
+            self.orphaned[record.root] = None
+
+    def _quarantine(self, agent_id: str, damage: Damaged) -> None:
+        self.directory.mark_damaged(agent_id, str(damage))
+        for entry in self.lineage(agent_id):
+            self.wake(entry.id)
+
+    def _drafted(self, stream: str) -> list[Record]:
+        drafts = self._drafts.get(self.directory.get(stream).root, [])
+        return [record for record, _ in drafts if record.stream == stream]
+
+    def history(self, stream: str, until: int) -> Iterator[e.Event]:
+        drafted = [record.event for record in self._drafted(stream) if record.version <= until]
+        yield from stored_events(self.store, stream, until - len(drafted))
+        yield from drafted

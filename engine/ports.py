@@ -1,0 +1,100 @@
+"""Everything that the engine needs from the outside world."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+from ..domain.presets import ToolSpec
+from ..domain.records import Row
+from ..domain.requests import Request, Response
+from ..domain.values import JsonObject
+from ..projections.tables import Tables
+
+Deps = TypeVar("Deps", covariant=True)
+
+
+class Model(Protocol):
+    @property
+    def name(self) -> str:
+        """What presets call this model."""
+
+    @property
+    def priced(self) -> bool:
+        """Whether its responses say what they cost."""
+
+    async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
+        """Makes exactly one call, or raises `ModelFailure`. The engine does the retrying.
+
+        Calls `on_text` with each piece of text as it streams in, and with "" for any other sign of
+        life, so that the engine can tell a slow answer from a silent one.
+        """
+
+    async def close(self) -> None:
+        """Releases the connections that this adapter opened."""
+
+
+@dataclass(frozen=True, slots=True)
+class Context(Generic[Deps]):
+    """What a tool may know about its call. `idempotency_key` stays the same if it is repeated."""
+
+    deps: Deps
+    metadata: Mapping[str, Any]
+    root_id: str
+    agent_id: str
+    idempotency_key: str
+    workspace: Path | None
+
+
+class Tool(Protocol):
+    @property
+    def spec(self) -> ToolSpec: ...
+
+    async def call(self, arguments: JsonObject, context: Context[Any]) -> str:
+        """The text for the model. Any exception becomes an error result."""
+
+
+class OutputTypes(Protocol):
+    def check(self, schema: JsonObject, value: Any) -> None:
+        """Raises `InvalidInput`, with a reason for the model, unless the value fits."""
+
+
+class Store(Tables, Protocol):
+    """Blocking. Every method raises `StoreUnavailable` if the database fails."""
+
+    def reading(self) -> AbstractContextManager[None]:
+        """A consistent view that blocks no writer."""
+
+    def writing(self) -> AbstractContextManager[int]:
+        """Holds the write lock, gives the last position, and commits to disk on leaving."""
+
+    def append(self, rows: Sequence[Row]) -> None: ...
+
+
+class Presence(Protocol):
+    """Which engines are alive. It says when a takeover may be tried; the run id is the fence."""
+
+    def join(self, engine: str, on_change: Callable[[int | None], None]) -> None:
+        """Keeps `engine` alive until `leave`.
+
+        `on_change` is called, from any thread, with the log's last position when that has moved,
+        and with None when the store cannot be reached.
+        """
+
+    def leave(self) -> None: ...
+
+    def alive(self) -> frozenset[str]:
+        """Called inside one of the store's transactions."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ports:
+    """The store and the machine. Sleeping and threads go through the running event loop."""
+
+    store: Store
+    presence: Presence
+    store_thread: Executor
+    now: Callable[[], float]
+    random_bytes: Callable[[int], bytes]

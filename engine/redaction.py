@@ -1,0 +1,67 @@
+"""Keeps secrets out of the log, and so out of everything that is made from it."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+
+MARK = "[REDACTED]"
+# A shorter value in the environment is more likely a word or a switch than a secret.
+SHORTEST_FROM_ENVIRONMENT = 8
+
+_CREDENTIAL_NAME = re.compile(
+    r"(?:^|_)(?:KEY|APIKEY|TOKEN|PASS|PAT|CREDENTIALS?)$|_PWD$|SECRET|PASSWORD|PASSWD|PASSPHRASE",
+    re.IGNORECASE,
+)
+_NAMES_A_PLACE = re.compile(r"_(?:FILE|PATH|DIR|NAME|ID|APPLICATION_CREDENTIALS)$", re.IGNORECASE)
+_PEM = r"-----{} [A-Z ]{{0,20}}PRIVATE KEY-----"
+# A shape starts a word, which it also does right after an escape such as \n in JSON text.
+_START = r"(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt]))"
+
+# Each shape has a literal that it cannot lack. Looking for that first spares most text the pattern.
+_SHAPES = [
+    (literal, re.compile(pattern, re.DOTALL))
+    for literal, pattern in {
+        "sk-": _START + r"sk-(?:[a-z0-9]{2,8}-){0,2}(?=[\w-]{0,60}[A-Z0-9][\w-]{8})[\w-]{20,}",
+        "k_live_": _START + r"[sr]k_live_[A-Za-z0-9]{20,}",
+        "ghp_": _START + r"ghp_[A-Za-z0-9]{30,}",
+        "gho_": _START + r"gho_[A-Za-z0-9]{30,}",
+        "ghs_": _START + r"ghs_[A-Za-z0-9]{30,}",
+        "github_pat_": _START + r"github_pat_\w{30,}",
+        "glpat-": _START + r"glpat-[\w-]{20,}",
+        "AKIA": _START + r"AKIA[A-Z0-9]{16}\b",
+        "AIza": _START + r"AIza[\w-]{35}",
+        "xox": _START + r"xox[abprs]-[A-Za-z0-9-]{20,}",
+        "eyJ": _START + r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",
+        "PRIVATE KEY": _PEM.format("BEGIN") + r"(?:(?!-----).)*" + _PEM.format("END"),
+    }.items()
+]
+_URL_PASSWORD = re.compile(r"(://[^\s/:@\"']{0,256}:)[^\s/\"']{1,256}@")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str], environment: Mapping[str, str]) -> None:
+        values = {*secrets, *_credentials(environment)}
+        values |= {json.dumps(value, ensure_ascii=False)[1:-1] for value in values}
+        self._secrets = sorted(filter(None, values), key=lambda value: (-len(value), value))
+
+    def __call__(self, text: str) -> str:
+        """The text without secrets, and without the lone surrogates that UTF-8 cannot carry."""
+        for secret in self._secrets:
+            text = text.replace(secret, MARK)
+        for literal, shape in _SHAPES:
+            if literal in text:
+                text = shape.sub(MARK, text)
+        if "://" in text:
+            text = _URL_PASSWORD.sub(rf"\1{MARK}@", text)
+        return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def _credentials(environment: Mapping[str, str]) -> list[str]:
+    return [
+        value.strip()
+        for name, value in environment.items()
+        if _CREDENTIAL_NAME.search(name)
+        and not _NAMES_A_PLACE.search(name)
+        and len(value.strip()) >= SHORTEST_FROM_ENVIRONMENT
+    ]

@@ -1,0 +1,151 @@
+"""Keeps the effects in flight equal to those that the committed state calls for."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ..domain.outcomes import Intent
+from .duties import Duty, ModelCall, ToolRun
+from .effects import Means, ModelEffect, Outcome, ToolEffect
+
+# How long a cancelled call may take to clean up before its run ends without it.
+GRACE_SECONDS = 5.0
+
+
+class _Flight:
+    """One effect. It reports at most one outcome, however it ends."""
+
+    def __init__(self, effect: ModelEffect | ToolEffect, report: Callable[[Outcome], None]) -> None:
+        self.effect = effect
+        self.task: asyncio.Task[None] | None = None
+        self._report: Callable[[Outcome], None] | None = report
+        self._began = self._cancelled = False
+
+    def start(self) -> None:
+        self.task = asyncio.create_task(self._perform())
+
+    def cancel(self) -> None:
+        """Asks the effect to stop, and reports it as cut short unless it still comes through."""
+        if self._cancelled or self._report is None:
+            return None
+        self._cancelled = True
+        if self.task is None:
+            return self._cut_short()
+        self.task.cancel()
+        grace = asyncio.get_running_loop().call_later(GRACE_SECONDS, self._cut_short)
+        self.task.add_done_callback(lambda _: self._cut_short())
+        return self.task.add_done_callback(lambda _: grace.cancel())
+
+    def drop(self) -> None:
+        """Nobody wants the outcome any more."""
+        if self._report and self.task:
+            self.task.cancel()
+        self._report = None
+
+    async def _perform(self) -> None:
+        self._began = True
+        try:
+            self._finish(await self.effect.perform())
+        except asyncio.CancelledError:  # Also when a tool raises it by itself.
+            self._cut_short()
+            raise
+
+    def _cut_short(self) -> None:
+        if self._report:
+            self._finish(self.effect.cut_short(began=self._began))
+
+    def _finish(self, outcome: Outcome) -> None:
+        report, self._report = self._report, None
+        if report:
+            report(outcome)
+
+
+@dataclass(slots=True)
+class _Resident:
+    root: str
+    flights: dict[Intent, _Flight] = field(default_factory=dict)
+    alarm: tuple[float, asyncio.TimerHandle] | None = None
+
+
+class Residency:
+    """The runs that this engine owns. An effect is known here until its outcome is committed, so
+    looking at the same state twice starts nothing twice."""
+
+    def __init__(
+        self,
+        means: Means,
+        now: Callable[[], float],
+        report: Callable[[Outcome], None],
+        wake: Callable[[str], None],
+    ) -> None:
+        self.residents: dict[str, _Resident] = {}
+        self._means, self._now, self._report, self._wake = means, now, report, wake
+        self._draining = False
+
+    def reconcile(self, agent_id: str, duty: Duty | None) -> None:
+        resident = self.residents.get(agent_id)
+        if duty is None:
+            if resident:
+                self._set_flights(resident, {})
+                self._set_alarm(agent_id, resident, None)
+                del self.residents[agent_id]
+            return
+        if resident is None:
+            resident = self.residents[agent_id] = _Resident(duty.root)
+        flights = {}
+        for wanted in duty.effects:
+            if (flight := resident.flights.get(wanted.intent)) is None:
+                is_model = isinstance(wanted, ModelCall)
+                flight = _Flight(_effect(wanted, self._means), self._report)
+                if duty.halting or (self._draining and is_model):
+                    flight.cancel()
+                else:
+                    flight.start()
+            elif duty.halting:
+                flight.cancel()
+            flights[wanted.intent] = flight
+        self._set_flights(resident, flights)
+        self._set_alarm(agent_id, resident, None if self._draining else duty.alarm)
+
+    async def drain(self, timeout: float) -> None:
+        """Cuts model calls short, and gives tool calls this long to finish."""
+        self._draining = True
+        flights = [flight for each in self.residents.values() for flight in each.flights.values()]
+        for flight in flights:
+            if isinstance(flight.effect, ModelEffect):
+                flight.cancel()
+        await _finished(flights, timeout)
+        for flight in flights:
+            flight.drop()
+        await _finished(flights, min(timeout, GRACE_SECONDS))
+
+    def _set_flights(self, resident: _Resident, flights: dict[Intent, _Flight]) -> None:
+        for intent, flight in resident.flights.items():
+            if intent not in flights:
+                flight.drop()
+        resident.flights = flights
+
+    def _set_alarm(self, agent_id: str, resident: _Resident, at: float | None) -> None:
+        if resident.alarm:
+            if resident.alarm[0] == at:
+                return
+            resident.alarm[1].cancel()
+        resident.alarm = None
+        if at is not None:
+            delay = max(at - self._now(), 0.001)
+            resident.alarm = at, asyncio.get_running_loop().call_later(delay, self._ring, agent_id)
+
+    def _ring(self, agent_id: str) -> None:
+        self.residents[agent_id].alarm = None
+        self._wake(agent_id)
+
+
+def _effect(wanted: ModelCall | ToolRun, means: Means) -> ModelEffect | ToolEffect:
+    return (
+        ModelEffect(wanted, means) if isinstance(wanted, ModelCall) else ToolEffect(wanted, means)
+    )
+
+
+async def _finished(flights: list[_Flight], timeout: float) -> None:
+    if tasks := [flight.task for flight in flights if flight.task and not flight.task.done()]:
+        await asyncio.wait(tasks, timeout=timeout)

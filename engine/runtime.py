@@ -1,0 +1,303 @@
+"""One engine: a writer, the runs that it owns, and the commands that programs give it."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from ..domain import budgets, control, delegation, ids, mail, roots, runs, waits
+from ..domain.errors import EngineClosed, MissingDependency, StoreUnavailable, WaitTimeout
+from ..domain.results import Result
+from ..domain.settings import Settings
+from ..domain.usage import Budget
+from ..projections import listing
+from ..projections.directory import Directory
+from . import recovery
+from .catalog import Catalog
+from .duties import Duty
+from .effects import Means
+from .head import Head
+from .intake import Intake
+from .ports import Model, Ports, Tool
+from .residency import Residency
+from .writer import Writer
+
+T = TypeVar("T")
+log = logging.getLogger("retinue")
+
+SWEEP_SECONDS = 1.0
+QUIET_POLL_SECONDS = 0.05
+
+
+class Runtime:
+    """Takes text that has been through `intake`, and ids that the caller has a right to."""
+
+    def __init__(
+        self, ports: Ports, means: Means, *, continuous: bool = False, drain_timeout: float = 10.0
+    ) -> None:
+        self.id = ports.random_bytes(6).hex()
+        self.catalog: Catalog = means.catalog
+        self.intake: Intake = means.intake
+        self._ports, self._means = ports, means
+        self._continuous, self._drain_timeout = continuous, drain_timeout
+        self._opened: set[str] = set()
+        self._awaited: Counter[str] = Counter()
+        self._to_sweep: dict[str, None] = {}
+        self._sweep_due = asyncio.Event()
+        self._skipped: dict[str, int] = {}
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """On leaving, lets tool calls finish, then leaves every run for a later engine."""
+        loop, ports = asyncio.get_running_loop(), self._ports
+
+        def last_position() -> int:
+            with ports.store.reading():
+                return ports.store.head()
+
+        position = await loop.run_in_executor(ports.store_thread, last_position)
+        writer = self._writer = Writer(ports, self.catalog, self.id, position, self)
+        self._residency = Residency(
+            self._means, ports.now, lambda outcome: writer.tell(*outcome), writer.touch
+        )
+        self._sweeper = loop.create_task(self._keep_sweeping(), name="retinue-sweeper")
+
+        def on_change(position: int | None) -> None:
+            loop.call_soon_threadsafe(writer.notice, position)
+
+        try:
+            await loop.run_in_executor(ports.store_thread, ports.presence.join, self.id, on_change)
+            if self._continuous:
+                await self.recover()
+            yield
+        finally:
+            await self._close()
+
+    async def _close(self) -> None:
+        self._sweeper.cancel()
+        self._writer.draining = True
+        try:
+            with suppress(StoreUnavailable, EngineClosed):
+                await self._writer.ask("suspend", lambda head: None)  # No new intent after this.
+                await self._residency.drain(self._drain_timeout)
+                await self._writer.ask("suspend", partial(_suspend, list(self.residents())))
+        finally:
+            self.committed(dict.fromkeys(self.residents()), ())
+            await self._writer.close()
+            await self.catalog.close()
+            loop = asyncio.get_running_loop()
+            await loop.run_in_executor(self._ports.store_thread, self._ports.presence.leave)
+
+    # Commands. Each returns once it is on disk.
+
+    async def open_root(
+        self,
+        name: str,
+        settings: Settings,
+        budget: Budget | None = None,
+        model: Model | None = None,
+        tools: Sequence[Tool] = (),
+    ) -> str:
+        """Creates or reopens a root, and recovers its tree. `model` and `tools` are its own."""
+        new_id = self._ports.random_bytes(ids.ID_BYTES).hex()
+
+        def command(head: Head) -> str:
+            entry = listing.root_named(head.directory, name)
+            stored = head.preset(entry.id, head.agent(entry.id).preset) if entry else None
+            root_id, preset = entry.id if entry else new_id, settings.applied_to(stored)
+            self.catalog.add(root_id, model, tools)
+            budgets.check_enforceable(head, root_id, preset, budget)
+            root = head.agent(root_id) if entry else roots.create_root(head, root_id, name, preset)
+            roots.configure(head, root, preset, budget)
+            return root_id
+
+        root_id = await self._writer.ask("open", command)
+        self._opened.add(root_id)
+        if root_id != new_id:
+            await self.recover([root_id])
+        return root_id
+
+    async def delegate(self, parent: str, request: delegation.Delegation) -> str:
+        return await self._writer.ask(
+            "delegate", lambda h: delegation.delegate(h, parent, request).id
+        )
+
+    async def send(self, sender: str, recipient: str, prompt: mail.Prompt) -> str:
+        return await self._writer.ask(
+            "send", lambda head: mail.send(head, sender, recipient, prompt)
+        )
+
+    async def set_budget(self, agent_id: str, budget: Budget) -> None:
+        await self._writer.ask("budget", lambda h: budgets.change(h, agent_id, budget))
+
+    async def interrupt(self, root: str, by: str, agent_id: str) -> bool:
+        interrupted = await self._writer.ask(
+            "interrupt", lambda h: control.interrupt(h, by, agent_id)
+        )
+        if interrupted:
+            await self.recover([root])  # If its owner is gone, the turn is ended here.
+        return interrupted
+
+    async def stop(self, root: str, by: str, agent_id: str) -> int:
+        """Returns how many runs were stopped, once they have all ended."""
+        halted = await self._writer.ask("stop", lambda head: control.stop(head, by, agent_id))
+        await self.recover([root])
+        ends = [
+            self._until(root, each, partial(waits.ended, agent_id=each, since=version))
+            for each, version in halted.items()
+        ]
+        await asyncio.gather(*ends)
+        return len(halted)
+
+    # Waits and queries.
+
+    async def wait(self, root: str, agent_id: str, timeout: float | None = None) -> waits.Answer:
+        since: list[int] = []
+
+        def probe(head: Head) -> waits.Answer | None:
+            if not since:
+                since.append(waits.in_tree(head, root, agent_id).version)
+            return waits.settled(head, agent_id, since[0])
+
+        return await self._until(root, agent_id, probe, timeout)
+
+    async def result(
+        self, root: str, message_id: str, timeout: float | None = None
+    ) -> waits.Answer:
+        agent_id, _ = ids.split_message_id(message_id)
+        return await self._until(
+            root, agent_id, lambda h: waits.answered(h, root, message_id), timeout
+        )
+
+    async def quiet(self, root: str) -> None:
+        """Waits until no agent of the tree has a run."""
+        await self._until(root, root, lambda head: waits.quiet(head, root))
+
+    async def query(self, question: Callable[[Directory, frozenset[str]], T]) -> T:
+        """Asks of the directory as it is now, and of the engines that are alive."""
+        return await self._writer.read(
+            lambda: question(Directory(self._ports.store), self._alive())
+        )
+
+    async def inspect(self, question: Callable[[Head], T]) -> T:
+        """Asks of the agents as they are now, without the write lock."""
+        return await self._writer.read(
+            lambda: question(Head(self._ports, self.catalog, self.id, 0))
+        )
+
+    # Recovery.
+
+    async def survey(
+        self, trees: Collection[str] | None, *, again: bool = True
+    ) -> list[recovery.Orphan]:
+        """The runs with no live engine. Unless `again`, not those already known to be beyond us."""
+
+        def look(head: Head) -> list[recovery.Orphan]:
+            return [
+                recovery.examine(head, entry)
+                for entry in recovery.unowned(head, self._alive(), trees)
+                if again or self._skipped.get(entry.run or "") != self.catalog.generation
+            ]
+
+        return await self.inspect(look)
+
+    async def recover(
+        self, trees: Collection[str] | None = None, *, again: bool = True
+    ) -> list[recovery.Orphan]:
+        """Takes over what it can in these trees, or in all, and returns every orphan it found."""
+        if orphans := await self.survey(trees, again=again):
+            await self._writer.ask("recover", lambda h: recovery.adopt(h, self._alive(), orphans))
+        for orphan in orphans:
+            if orphan.reason:
+                if orphan.run_id not in self._skipped:
+                    log.warning(
+                        "%r (%s) is not resumed: %s", orphan.label, orphan.agent_id, orphan.reason
+                    )
+                self._skipped[orphan.run_id] = self.catalog.generation
+        return orphans
+
+    async def see_through(self, root: str) -> Result[Any] | None:
+        """Waits until this engine can do no more in the tree.
+
+        Gives the root's result, if it ended.
+        """
+        while await self._writer.ask(
+            "wait", lambda h: recovery.has_work_here(h, self._alive(), root)
+        ):
+            await asyncio.sleep(QUIET_POLL_SECONDS)
+        return await self._writer.ask("wait", lambda head: waits.last_result(head, root))
+
+    async def check_runnable(self, agent_id: str) -> None:
+        """Refuses to wait for an agent that neither this engine nor another could be running."""
+
+        def check(head: Head) -> None:
+            agent = head.agent(agent_id)
+            missing = head.missing(agent.root, runs.preset_in_force(head, agent))
+            if missing and self._alive() == {self.id}:
+                raise MissingDependency(
+                    f"cannot run {agent.label!r}: this engine lacks {'; '.join(missing)}"
+                )
+
+        await self.inspect(check)
+
+    # The writer's `Audience`.
+
+    def committed(self, duties: dict[str, Duty | None], orphaned: Iterable[str]) -> None:
+        for agent_id, duty in duties.items():
+            self._residency.reconcile(agent_id, duty)
+        for root in orphaned:
+            if self._continuous or root in self._opened:
+                self._to_sweep[root] = None
+                self._sweep_due.set()
+
+    def residents(self) -> Iterable[str]:
+        return self._residency.residents
+
+    def _alive(self) -> frozenset[str]:
+        return self._ports.presence.alive() | {self.id}
+
+    async def _until(
+        self,
+        root: str,
+        agent_id: str,
+        probe: Callable[[Head], T | None],
+        timeout: float | None = None,
+    ) -> T:
+        self._awaited[root] += 1
+        try:
+            if timeout is None:
+                return await self._writer.until(agent_id, probe)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    return await self._writer.until(agent_id, probe)
+            # One last look, so that a timeout shorter than a commit still finds what is there.
+            if (answer := await self._writer.ask("wait", probe)) is None:
+                raise WaitTimeout(f"agent {agent_id} is still at work after {timeout:g} s")
+            return answer
+        finally:
+            self._awaited[root] -= 1
+            if not self._awaited[root]:
+                del self._awaited[root]
+
+    async def _keep_sweeping(self) -> None:
+        """Watches the trees that this engine works in or waits on for owners that have died."""
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(SWEEP_SECONDS):
+                    await self._sweep_due.wait()
+            self._sweep_due.clear()
+            working = [resident.root for resident in self._residency.residents.values()]
+            trees = dict.fromkeys((*self._to_sweep, *self._awaited, *working))
+            self._to_sweep.clear()
+            with suppress(StoreUnavailable, EngineClosed):
+                if self._continuous or trees:
+                    await self.recover(None if self._continuous else trees, again=False)
+
+
+def _suspend(agent_ids: list[str], head: Head) -> None:
+    head.settle()
+    for agent_id in agent_ids:
+        head.if_resident(runs.suspend, agent_id)

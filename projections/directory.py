@@ -1,0 +1,216 @@
+"""The directory: an entry per agent, with totals for its subtree. It commits with its events."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from ..domain import bookmarks
+from ..domain import events as e
+from ..domain.errors import NotFound
+from ..domain.ids import could_be_id
+from ..domain.records import Record
+from ..domain.usage import NOTHING, UNANSWERED, Usage
+from .entries import Entry, child_path, root_path
+from .tables import Bookmark, Selection, Tables
+
+CACHED_ENTRIES = 20_000
+
+
+class Directory:
+    """Folds events into entries and bookmarks, and holds the changes until `flush`."""
+
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self._cached: dict[str, Entry] = {}
+        self._changed: dict[str, Entry] = {}
+        self._bookmarks: dict[tuple[str, str], int] = {}
+
+    def find(self, agent_id: str) -> Entry | None:
+        entry = self._cached.get(agent_id)
+        if entry is None and could_be_id(agent_id) and (row := self._tables.entry(agent_id)):
+            entry = self._cached[agent_id] = Entry.from_row(row)
+        return entry
+
+    def get(self, agent_id: str) -> Entry:
+        if (entry := self._cached.get(agent_id) or self.find(agent_id)) is None:
+            raise NotFound(f"there is no agent {agent_id[:80]!r}")
+        return entry
+
+    def lineage(self, agent_id: str) -> list[Entry]:
+        lineage = [entry := self.get(agent_id)]
+        while entry.parent:
+            lineage.append(entry := self.get(entry.parent))
+        return lineage
+
+    def page(self, selection: Selection) -> list[Entry]:
+        self.flush()
+        rows = self._tables.entries(selection)
+        return [self._cached.get(row.id) or Entry.from_row(row) for row in rows]
+
+    def select(self, selection: Selection) -> Iterator[Entry]:
+        """Every match, a page at a time."""
+        while True:
+            yield from (page := self.page(selection))
+            if len(page) < selection.limit:
+                return
+            selection = replace(selection, after=page[-1].path)
+
+    def bookmark(self, stream: str, name: str) -> int | None:
+        return self._bookmarks.get((stream, name)) or self._tables.bookmark(stream, name)
+
+    def apply(self, record: Record) -> Entry:
+        event = record.event
+        entry = self._cached.get(record.stream) or self._entry_for(record)
+        entry.version, entry.hash = record.version, record.hash
+        self._changed[entry.id] = entry
+        if fold := _FOLDS.get(type(event)):
+            fold(self, entry, event)
+        for name in bookmarks.names(event):
+            self._bookmarks[entry.id, name] = record.version
+        return entry
+
+    def set_hash(self, agent_id: str, hash_: str) -> None:
+        """For the writer, which folds an event before it has sealed it."""
+        entry = self._changed[agent_id] = self.get(agent_id)
+        entry.hash = hash_
+
+    def mark_damaged(self, agent_id: str, reason: str) -> None:
+        """The agent is never run again, and holds up nobody else."""
+        entry = self.find(agent_id) or self._add(Entry(agent_id, agent_id, root_path(agent_id, "")))
+        self._set_run(entry, None)
+        entry.damage = entry.damage or reason
+        self._changed[agent_id] = entry
+
+    def flush(self) -> None:
+        if self._changed:
+            self._tables.save_entries([entry.to_row() for entry in self._changed.values()])
+            self._changed.clear()
+        if self._bookmarks:
+            self._tables.save_bookmarks([Bookmark(*key, at) for key, at in self._bookmarks.items()])
+            self._bookmarks.clear()
+
+    def release(self, agent_id: str) -> None:
+        """Lets go of an entry that has been flushed."""
+        self._cached.pop(agent_id, None)
+
+    def trim(self) -> None:
+        if len(self._cached) > CACHED_ENTRIES:
+            self.flush()
+            self._cached.clear()
+
+    def _entry_for(self, record: Record) -> Entry:
+        if entry := self.find(record.stream):
+            return entry
+        header = record.event
+        if (
+            isinstance(header, e.AgentSpawned)
+            and header.parent
+            and (parent := self.find(header.parent))
+        ):
+            return self._add_child(parent, record.stream, header.ordinal, header.route)
+        return self._add(Entry(record.stream, record.root, root_path(record.stream, record.time)))
+
+    def _add(self, entry: Entry) -> Entry:
+        self._cached[entry.id] = self._changed[entry.id] = entry
+        return entry
+
+    def _add_child(self, parent: Entry, child: str, ordinal: int, route: e.Route) -> Entry:
+        for holder in self._changing(parent.id):
+            holder.descendants += 1
+        path = child_path(parent, ordinal)
+        return self._add(Entry(child, parent.root, path, parent.id, parent.depth + 1, route))
+
+    def _changing(self, agent_id: str) -> list[Entry]:
+        lineage = self.lineage(agent_id)
+        for entry in lineage:
+            self._changed[entry.id] = entry
+        return lineage
+
+    def _set_run(self, entry: Entry, run: str | None) -> None:
+        change = (run is not None) - (entry.run is not None)
+        if change and entry.parent:
+            for holder in self._changing(entry.parent):
+                holder.live_descendants += change
+        entry.run = run
+        if run is None:
+            entry.engine, entry.run_usage = None, NOTHING
+            entry.suspended = entry.retrying = entry.closed = False
+
+    def _spend(self, entry: Entry, usage: Usage) -> None:
+        entry.asking = False
+        entry.usage += usage
+        for holder in self._changing(entry.id):
+            holder.tree_usage += usage
+            if holder.run:
+                holder.run_usage += usage
+
+    def _described(self, entry: Entry, event: e.AgentDescribed) -> None:
+        entry.label, entry.agent_type = event.label, event.agent_type
+        entry.provider, entry.placement = event.provider, event.placement
+
+    def _child_added(self, entry: Entry, event: e.ChildAdded) -> None:
+        self._add_child(entry, event.child, event.ordinal, event.route)
+        if event.route == "foreground" and event.call in entry.running_calls:
+            entry.running_calls.remove(event.call)
+
+    def _budget_set(self, entry: Entry, event: e.BudgetSet) -> None:
+        entry.budget, entry.deadline = event.budget, event.deadline
+
+    def _run_started(self, entry: Entry, event: e.RunStarted) -> None:
+        if not entry.damage:
+            self._set_run(entry, event.run)
+            entry.engine, entry.suspended = event.engine, False
+
+    def _run_claimed(self, entry: Entry, event: e.RunClaimed) -> None:
+        entry.engine = event.engine
+
+    def _run_suspended(self, entry: Entry, event: e.RunSuspended) -> None:
+        entry.suspended = True
+
+    def _run_halted(self, entry: Entry, event: e.RunHalted) -> None:
+        entry.closed = event.ending.takes_subtree and not entry.damage
+
+    def _run_ended(self, entry: Entry, event: e.RunEnded) -> None:
+        self._set_run(entry, None)
+        entry.status, entry.stop_reason = event.status, event.stop_reason
+        entry.diagnostic = event.diagnostic
+
+    def _model_requested(self, entry: Entry, event: e.ModelRequested) -> None:
+        entry.asking, entry.retrying = True, False
+
+    def _model_responded(self, entry: Entry, event: e.ModelResponded) -> None:
+        self._spend(entry, event.usage)
+
+    def _model_failed(self, entry: Entry, event: e.ModelFailed) -> None:
+        self._spend(entry, UNANSWERED)
+        entry.retrying = event.retry_at is not None
+
+    def _run_abandoned(self, entry: Entry, event: e.RunAbandoned) -> None:
+        if entry.asking:
+            self._spend(entry, UNANSWERED)
+
+    def _tool_started(self, entry: Entry, event: e.ToolStarted) -> None:
+        if event.awaits is None and event.attempt == 1:
+            entry.running_calls.append(event.call)
+
+    def _tool_finished(self, entry: Entry, event: e.ToolFinished) -> None:
+        if event.call in entry.running_calls:
+            entry.running_calls.remove(event.call)
+
+
+_FOLDS: dict[type[e.Event], Callable[[Directory, Entry, Any], None]] = {
+    e.AgentDescribed: Directory._described,
+    e.ChildAdded: Directory._child_added,
+    e.BudgetSet: Directory._budget_set,
+    e.RunStarted: Directory._run_started,
+    e.RunClaimed: Directory._run_claimed,
+    e.RunSuspended: Directory._run_suspended,
+    e.RunAbandoned: Directory._run_abandoned,
+    e.RunHalted: Directory._run_halted,
+    e.RunEnded: Directory._run_ended,
+    e.ModelRequested: Directory._model_requested,
+    e.ModelResponded: Directory._model_responded,
+    e.ModelFailed: Directory._model_failed,
+    e.ToolStarted: Directory._tool_started,
+    e.ToolFinished: Directory._tool_finished,
+}

@@ -1,0 +1,36 @@
+"""Events as followers see them: plain JSON, readable without knowing their types."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pydantic_core import from_json
+
+from ..domain.records import Row
+from ..domain.values import JsonObject
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One event of the log. `data` is None if its stored bytes cannot be read."""
+
+    position: int
+    root: str
+    stream: str
+    version: int
+    type: str
+    schema: int
+    time: str
+    commit: str
+    cause: str
+    hash: str
+    data: JsonObject | None
+
+
+def public_event(row: Row) -> Event:
+    with suppress(ValueError, KeyError, TypeError):
+        state = from_json(row.state)
+        del state["data"]["salt"], state["last"]
+        return Event(
+            position=row.position, stream=row.stream, version=row.version, type=row.type, **state
+        )
+    return Event(row.position, "", row.stream, row.version, row.type, 0, "", "", "", "", None)

@@ -1,0 +1,49 @@
+"""Drops every projection and folds the log again."""
+
+from dataclasses import dataclass
+
+from ..domain.errors import Damaged
+from ..domain.records import Row, unseal
+from .directory import Directory
+from .resume import next_record
+from .tables import Tables, log_rows
+
+
+@dataclass(frozen=True, slots=True)
+class Rebuilt:
+    events: int
+    agents: int
+    damaged: tuple[str, ...]
+
+
+def rebuild(tables: Tables) -> Rebuilt:
+    """Call it under the write lock. Snapshots come back by themselves as agents are used."""
+    tables.reset_projections()
+    directory = Directory(tables)
+    events = agents = 0
+    damaged: dict[str, None] = {}
+    for row in log_rows(tables):
+        events += 1
+        agents += row.version == 1
+        if not refold(directory, row):
+            damaged[row.stream] = None
+        directory.trim()
+    directory.flush()
+    return Rebuilt(events, agents, tuple(damaged))
+
+
+def refold(directory: Directory, row: Row) -> bool:
+    """Folds one row, or marks its agent as damaged and returns False."""
+    entry = directory.find(row.stream)
+    try:
+        if entry is None:
+            record = next_record(row, 0, "")
+        elif entry.damage:  # What can still be read of it keeps its children in their place.
+            record = unseal(row)
+        else:
+            record = next_record(row, entry.version, entry.hash)
+    except Damaged as damage:
+        directory.mark_damaged(row.stream, str(damage))
+        return False
+    directory.apply(record)
+    return True

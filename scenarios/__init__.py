@@ -1,0 +1,1 @@
+"""Scripted delegation trees: their format, their runner and a library of them."""

@@ -1,0 +1,37 @@
+"""Holds a finished tree against what its scenario expects."""
+
+from collections.abc import Iterator
+
+from ..projections.directory import Directory
+from ..projections.tables import Tables
+from ..projections.transcript import read_transcript
+from .format import Expectations
+from .player import labelled
+
+
+def unmet(expect: Expectations, tables: Tables, root_id: str) -> Iterator[str]:
+    """A sentence for each expectation that does not hold."""
+    directory = Directory(tables)
+    if (
+        expect.agents is not None
+        and (found := directory.get(root_id).descendants + 1) != expect.agents
+    ):
+        yield f"expected {expect.agents} agents, found {found}"
+    for aspect, by_label in expect:
+        for label, expected in by_label.items() if isinstance(by_label, dict) else ():
+            if (entry := labelled(directory, root_id, label)) is None:
+                yield f"expected an agent labelled {label!r}, found none"
+                continue
+            transcript = read_transcript(tables, entry)
+            if aspect in ("hears", "never_hears"):
+                heard = "\n".join(
+                    each.text for each in transcript.messages if each.role != "assistant"
+                )
+                wanted = int(aspect == "hears")
+                for text in expected:
+                    if (times := heard.count(text)) != wanted:
+                        yield f"times that {label!r} heard {text!r}: {times}, not {wanted}"
+            elif not transcript.results:
+                yield f"expected {aspect} {expected!r} of {label!r}, found no result"
+            elif (actual := getattr(transcript.results[-1], aspect)) != expected:
+                yield f"expected {aspect} {expected!r} of {label!r}, found {actual!r}"

@@ -1,0 +1,184 @@
+"""The scenario file: a scripted tree, what happens to it from outside, and what should come
+of it."""
+
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+import yaml
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    ValidationError,
+    model_validator,
+)
+
+from ..domain.errors import InvalidInput, LimitExceeded, explain
+from ..domain.presets import MIB, BackgroundMode, Effect, Limits
+from ..domain.requests import Finish
+from ..domain.results import Status, StopReason
+from ..domain.usage import Budget
+from ..domain.values import JsonObject
+
+ROOT = "root"
+ANY_LABEL = "*"
+FILE_BYTES = MIB
+
+# By label: the status of an agent's last run once it has no other, or what the agent is doing.
+Condition: TypeAlias = dict[str, Status | Literal["hanging", "working", "waiting"]]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+
+class Fault(_Section):
+    """The first `times` attempts at the step fail, or all of them."""
+
+    kind: Literal["passing", "permanent", "context-full"]
+    times: NonNegativeInt | None = None
+    retry_after: NonNegativeFloat | None = None
+
+
+class Step(_Section):
+    """One reply.
+
+    With `hang` it streams `say` and never ends, or not until it has heard that text.
+    """
+
+    say: str = ""
+    calls: list[
+        Annotated[dict[str, JsonObject | str | None], Field(min_length=1, max_length=1)]
+    ] = []
+    finish: Finish = "stop"
+    fail: Fault | None = None
+    hang: bool | str = False
+    when: Condition = {}
+    seconds: NonNegativeFloat = 0
+    tokens: NonNegativeInt | None = None
+
+
+class FakeTool(_Section):
+    effect: Effect = "execute"
+    idempotent: bool = False
+    returns: str = "ok"
+    raises: str | None = None
+    hang: bool = False
+    seconds: NonNegativeFloat = 0
+
+
+class Action(_Section):
+    """What the operator does to an agent, `seconds` after `when` holds."""
+
+    when: Condition = {}
+    seconds: NonNegativeFloat = 0
+    send: str | None = None
+    message: str | None = None
+    interrupt: str | None = None
+    stop: str | None = None
+
+    @property
+    def target(self) -> str:
+        return self.send or self.interrupt or self.stop or ""
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> Self:
+        if [self.send, self.interrupt, self.stop].count(None) != 2:
+            raise ValueError("an action has exactly one of send, interrupt and stop")
+        if (self.send is None) != (self.message is None):
+            raise ValueError("send and message go together")
+        return self
+
+
+class Expectations(_Section):
+    """By label, of the agent's last result. Each text under `hears` must reach it exactly once."""
+
+    status: dict[str, Status] = {}
+    stop_reason: dict[str, StopReason] = {}
+    error_code: dict[str, str | None] = {}
+    output: dict[str, str] = {}
+    structured: dict[str, Any] = {}
+    hears: dict[str, list[str]] = {}
+    never_hears: dict[str, list[str]] = {}
+    agents: NonNegativeInt | None = None
+
+
+class Scenario(_Section):
+    name: str
+    description: str = ""
+    prompt: str = Field(pattern=r"\S")
+    output_schema: JsonObject | None = None
+    instructions: str | None = None
+    max_depth: NonNegativeInt | None = None
+    background_mode: BackgroundMode | None = None
+    budget: Budget | None = None
+    limits: Limits | None = None
+    files: dict[str, str] = {}
+    tools: dict[str, FakeTool] = {}
+    agents: dict[str, Annotated[list[Step], Field(min_length=1)]]
+    actions: list[Action] = []
+    expect: Expectations = Expectations()
+
+    @model_validator(mode="after")
+    def _refers_to_what_exists(self) -> Self:
+        for label in self._labels():
+            if label not in self.agents and ANY_LABEL not in self.agents:
+                raise ValueError(f"{label!r} has no script under agents")
+        for name in self.files:
+            if (path := PurePosixPath(name)).is_absolute() or ".." in path.parts or not path.parts:
+                raise ValueError(f"the file {name!r} is not inside the workspace")
+        return self
+
+    def _labels(self) -> Iterator[str]:
+        yield ROOT
+        for step in (step for steps in self.agents.values() for step in steps):
+            yield from step.when
+        for action in self.actions:
+            yield from (action.target, *action.when)
+        for _, expected in self.expect:
+            yield from expected if isinstance(expected, dict) else ()
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML lets a repeated key silently replace the first, and with it an agent or an
+    expectation."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"{key.value} is given twice", problem_mark=key.start_mark
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def load(path: Path) -> Scenario:
+    try:
+        with path.open("rb") as file:
+            content = file.read(FILE_BYTES + 1)
+        if len(content) > FILE_BYTES:
+            raise LimitExceeded(f"{path}: a scenario file may have at most {FILE_BYTES} bytes")
+        document = yaml.load(content, _Loader)
+        if not isinstance(document, dict):
+            raise InvalidInput(f"{path}: a scenario is a mapping with name, prompt and agents")
+        return Scenario.model_validate(document)
+    except OSError as error:
+        raise InvalidInput(f"{path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InvalidInput(f"{path}{line}: not valid YAML: {error.problem}") from None
+    except ValidationError as error:
+        raise InvalidInput(f"{path}: {explain(error)}") from None
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise InvalidInput(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def library() -> list[Path]:
+    """The scenarios that ship with Retinue."""
+    return sorted(Path(str(files(__package__) / "library")).glob("*.yaml"))

@@ -1,0 +1,223 @@
+"""Plays a scenario: it is the model, the tools and the operator at once.
+
+All that it decides comes from the log, so after a crash it can simply be played again.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..adapters.models.scripted import Reply, ScriptedModel
+from ..adapters.tools.files import FILE_TOOLS
+from ..domain import events as e
+from ..domain.errors import InvalidInput, NotFound
+from ..domain.ids import digest
+from ..domain.mail import Prompt
+from ..domain.messages import ToolCall
+from ..domain.presets import ToolSpec
+from ..domain.requests import ModelFailure, Request
+from ..domain.settings import Settings
+from ..domain.usage import Usage
+from ..domain.values import JsonObject
+from ..engine.head import Head
+from ..engine.ports import Context, Tool
+from ..engine.runtime import Runtime
+from ..projections.directory import Directory
+from ..projections.entries import Entry
+from ..projections.tables import Selection
+from .format import ANY_LABEL, ROOT, Action, Condition, FakeTool, Scenario
+
+POLL_SECONDS = 0.02
+
+
+def write_files(scenario: Scenario, workspace: Path) -> None:
+    try:
+        for name, text in scenario.files.items():
+            (workspace / name).parent.mkdir(parents=True, exist_ok=True)
+            (workspace / name).write_text(text, encoding="utf-8")
+    except (OSError, ValueError) as error:
+        raise InvalidInput(f"the files of {scenario.name!r} cannot be written: {error}") from None
+
+
+def labelled(directory: Directory, root_id: str, label: str) -> Entry | None:
+    """The first agent of the tree with this label.
+
+    The root answers to `root`, whatever its name.
+    """
+    root = directory.get(root_id)
+    if label == ROOT:
+        return root
+    return next(directory.select(Selection(within=root.path, name=digest(label))), None)
+
+
+class Player:
+    def __init__(self, scenario: Scenario, runtime: Runtime, root_name: str = ROOT) -> None:
+        self._scenario, self._runtime, self._root_name = scenario, runtime, root_name
+        self._hanging: Counter[str] = Counter()
+
+    async def play(self, workspace: Path | None) -> str:
+        """Runs the scenario until its tree is quiet, and returns the root's id."""
+        scenario, runtime = self._scenario, self._runtime
+        tools: list[Tool] = [_Tool(name, fake, self._hang) for name, fake in scenario.tools.items()]
+        tools += FILE_TOOLS.values() if scenario.files else ()
+        model = ScriptedModel(self._respond)
+        settings = Settings(
+            model=model.name,
+            instructions=scenario.instructions,
+            tools=tuple(tool.spec for tool in tools),
+            workspace=str(workspace) if scenario.files else None,
+            max_depth=scenario.max_depth,
+            background_mode=scenario.background_mode,
+            limits=scenario.limits,
+        )
+        root = await runtime.open_root(self._root_name, settings, scenario.budget, model, tools)
+        await runtime.send(
+            e.OPERATOR, root, self._prompt(scenario.prompt, "prompt", scenario.output_schema)
+        )
+        for index, action in enumerate(scenario.actions):
+            await self._act(root, index, action)
+        await runtime.quiet(root)
+        return root
+
+    def _prompt(self, text: str, key: str, schema: JsonObject | None = None) -> Prompt:
+        intake = self._runtime.intake
+        schema = None if schema is None else intake.json_object(schema, "output_schema")
+        return Prompt(parts=intake.prompt([text]), output_schema=schema, key=digest(key))
+
+    async def _act(self, root: str, index: int, action: Action) -> None:
+        runtime, key = self._runtime, f"action {index}"
+        if await runtime.inspect(partial(self._is_done, root, index)):
+            return
+        await self._until(root, action.when)
+        await asyncio.sleep(action.seconds)
+        target = await self._id(root, action.target)
+        if action.message is not None:
+            await runtime.send(e.OPERATOR, target, self._prompt(action.message, key))
+        elif action.interrupt:
+            await runtime.interrupt(root, e.OPERATOR, target)
+        else:
+            await runtime.stop(root, e.OPERATOR, target)
+
+    def _is_done(self, root: str, index: int, head: Head) -> bool:
+        """Whether the log shows this action, or one after it."""
+        actions = self._scenario.actions
+        done: Counter[tuple[str, str]] = Counter()
+        for label in dict.fromkeys(action.target for action in actions):
+            if entry := labelled(head.directory, root, label):
+                done.update(
+                    (label, _trace(event, entry.id))
+                    for event in head.history(entry.id, entry.version)
+                )
+        wanted: Counter[tuple[str, str]] = Counter()
+        for later, action in enumerate(actions):
+            trace = (
+                digest(f"action {later}")
+                if action.send
+                else "interrupt"
+                if action.interrupt
+                else "stop"
+            )
+            wanted[action.target, trace] += 1
+            if later >= index and done[action.target, trace] >= wanted[action.target, trace]:
+                return True
+        return False
+
+    async def _respond(self, request: Request) -> Reply:
+        root = await self._runtime.query(lambda directory, _: directory.get(request.agent_id).root)
+        label = ROOT if request.agent_id == root else request.label
+        if not (steps := self._scenario.agents.get(label) or self._scenario.agents.get(ANY_LABEL)):
+            raise ModelFailure("permanent", f"the scenario has no script for {label!r}")
+        step = steps[min(request.step, len(steps) - 1)]
+        await self._until(root, step.when)
+        await asyncio.sleep(step.seconds)
+        heard = isinstance(step.hang, str) and any(
+            step.hang in each.text for each in request.messages
+        )
+        if step.hang and not heard:
+            return Reply(step.say, pause=partial(self._hang, request.agent_id))
+        if step.fail and (step.fail.times is None or request.attempt <= step.fail.times):
+            failure = ModelFailure(step.fail.kind, "a scripted fault", step.fail.retry_after)
+            return Reply(step.say, failure=failure)
+        calls = [
+            ToolCall(id="", name=name, arguments=await self._with_ids(root, arguments or {}))
+            for call in step.calls
+            for name, arguments in call.items()
+        ]
+        usage = None if step.tokens is None else Usage(output_tokens=step.tokens, cost_usd=None)
+        return Reply([step.say, *calls] if step.say else calls, step.finish, usage)
+
+    async def _with_ids(self, root: str, arguments: JsonObject | str) -> JsonObject | str:
+        """An `agent_id` that is some agent's label becomes that agent's id."""
+        if isinstance(arguments, dict) and isinstance(label := arguments.get("agent_id"), str):
+            with suppress(NotFound):
+                return arguments | {"agent_id": await self._id(root, label)}
+        return arguments
+
+    async def _id(self, root: str, label: str) -> str:
+        if entry := await self._runtime.query(
+            lambda directory, _: labelled(directory, root, label)
+        ):
+            return entry.id
+        raise NotFound(f"no agent is labelled {label!r} yet; wait for it with `when`")
+
+    async def _until(self, root: str, condition: Condition) -> None:
+        def holds(directory: Directory, _: object) -> bool:
+            return all(
+                self._is(labelled(directory, root, label), state)
+                for label, state in condition.items()
+            )
+
+        while condition and not await self._runtime.query(holds):
+            await asyncio.sleep(POLL_SECONDS)
+
+    def _is(self, entry: Entry | None, state: str) -> bool:
+        if entry is None:
+            return False
+        if state == "hanging":
+            return self._hanging[entry.id] > 0
+        if state == "working":
+            return entry.run is not None
+        return state == (entry.activity if entry.run else entry.status)
+
+    async def _hang(self, agent_id: str) -> None:
+        self._hanging[agent_id] += 1
+        try:
+            await asyncio.Event().wait()
+        finally:
+            self._hanging[agent_id] -= 1
+
+
+def _trace(event: e.Event, agent_id: str) -> str:
+    """The mark that an operator's action on this agent leaves in its stream."""
+    match event:
+        case e.MessageAccepted(key=str(key)):
+            return key
+        case e.RunHalted(by=e.OPERATOR, ending=ending) if ending.status == "interrupted":
+            return "interrupt"
+        case e.AgentStopped(by=e.OPERATOR, subtree=subtree) if subtree == agent_id:
+            return "stop"
+    return ""
+
+
+class _Tool:
+    def __init__(self, name: str, fake: FakeTool, hang: Callable[[str], Any]) -> None:
+        self._fake, self._hang = fake, hang
+        self.spec = ToolSpec(
+            name=name,
+            description="A scripted tool.",
+            parameters={"type": "object"},
+            effect=fake.effect,
+            idempotent=fake.idempotent,
+        )
+
+    async def call(self, arguments: JsonObject, context: Context[Any]) -> str:
+        await asyncio.sleep(self._fake.seconds)
+        if self._fake.hang:
+            await self._hang(context.agent_id)
+        if self._fake.raises is not None:
+            raise RuntimeError(self._fake.raises)
+        return self._fake.returns

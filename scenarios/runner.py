@@ -1,0 +1,34 @@
+"""Runs one scenario in real time and checks its expectations."""
+
+import asyncio
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ..domain.errors import Refusal
+from ..engine.runtime import Runtime
+from .expectations import unmet
+from .format import Scenario
+from .player import Player, write_files
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    name: str
+    ok: bool
+    failures: tuple[str, ...]
+
+
+async def run(scenario: Scenario, runtime: Runtime, root_name: str, timeout: float) -> Verdict:
+    with TemporaryDirectory(prefix="retinue-scenario-") as folder:
+        workspace = Path(folder).resolve()
+        write_files(scenario, workspace)
+        try:
+            async with asyncio.timeout(timeout):
+                root = await Player(scenario, runtime, root_name).play(workspace)
+        except TimeoutError:
+            return Verdict(scenario.name, False, (f"the tree was not quiet after {timeout:g} s",))
+        except Refusal as refusal:
+            return Verdict(scenario.name, False, (f"the operator was refused: {refusal}",))
+    failures = await runtime.inspect(lambda head: tuple(unmet(scenario.expect, head.store, root)))
+    return Verdict(scenario.name, not failures, failures)
