@@ -67,6 +67,9 @@ class Preset(Value):
     def id(self) -> str:
         return sha256(self.model_dump_json().encode()).hexdigest()[:20]
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Preset) and other.id == self.id
+
     def __hash__(self) -> int:
         return hash(self.id)
 

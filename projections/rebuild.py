@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..domain.errors import Damaged
+from ..domain.events import RunEnded
 from ..domain.records import Row, unseal
 from .directory import Directory
 from .resume import next_record
@@ -27,7 +28,8 @@ def rebuild(tables: Tables) -> Rebuilt:
         agents += row.version == 1
         if not refold(directory, row):
             damaged[row.stream] = None
-        directory.trim()
+        if row.type == RunEnded.type:  # An entry must have its label before it is first saved.
+            directory.trim()
     directory.flush()
     return Rebuilt(events, agents, tuple(damaged))
 

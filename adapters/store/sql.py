@@ -88,7 +88,7 @@ class SqlStore:
         return [EntryRow(*row) for row in rows]
 
     def save_entries(self, rows: Sequence[EntryRow]) -> None:
-        update = "name = excluded.name, owner = excluded.owner, state = excluded.state"
+        update = "owner = excluded.owner, state = excluded.state"
         self.database.insert(
             f"retinue_agents ({_ENTRY})", rows, f"ON CONFLICT (id) DO UPDATE SET {update}"
         )

@@ -26,6 +26,13 @@ from .database import (
 MEMORY = ":memory:"
 ROWS_PER_STATEMENT = 64
 
+_SETTINGS = (
+    "synchronous = FULL",
+    "fullfsync = ON",  # On macOS, a plain fsync stops at the drive's cache.
+    "temp_store = MEMORY",  # Or each statement of many rows keeps its undo log in a file.
+    "cache_size = -16000",
+    "wal_autocheckpoint = 4000",
+)
 _REFUSE = "BEGIN SELECT RAISE(ABORT, 'events are append-only'); END"
 # The eventsourcing library's table, with its rowid declared so that a dump keeps the positions.
 _LOG = (
@@ -117,8 +124,8 @@ class Sqlite:
         if not exists and access != "create":
             raise no_store(self.name)
         try:
-            self.execute("PRAGMA synchronous = FULL")
-            self.execute("PRAGMA fullfsync = ON")
+            for setting in _SETTINGS:
+                self.execute(f"PRAGMA {setting}")
             if access == "read":
                 self.execute("PRAGMA query_only = ON")
             else:
