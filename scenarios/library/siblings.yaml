@@ -1,0 +1,18 @@
+name: siblings overlap and answer in call order
+prompt: Ask all three.
+agents:
+  root:
+    - calls:
+        - subagent: {description: first, prompt: One.}
+        - subagent: {description: second, prompt: Two.}
+        - subagent: {description: third, prompt: Three.}
+    - say: All three answered.
+  first:
+    - {when: {second: completed}, say: alpha}
+  second:
+    - {when: {third: completed}, say: beta}
+  third:
+    - say: gamma
+expect:
+  agents: 4
+  hears: {root: [alpha, beta, gamma]}
