@@ -1,0 +1,53 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support.cli import Cli
+from support.postgres import Cluster
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def _lacking(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+
+@pytest.fixture
+def lacking():
+    """Skips the test for want of something, or fails it in CI."""
+    return _lacking
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    if not Cluster.available():
+        _lacking("PostgreSQL")
+    with Cluster() as running:
+        yield running
+
+
+@pytest.fixture
+def path(tmp_path):
+    """A SQLite store that does not exist yet."""
+    return str(tmp_path / "store.db")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, path):
+    """A store of each kind that does not exist yet."""
+    return path if request.param == "sqlite" else request.getfixturevalue("cluster").new_database()
+
+
+@pytest.fixture
+def cli(tmp_path):
+    (tmp_path / "project").mkdir()
+    with Cli(tmp_path / "project", tmp_path) as runner:
+        yield runner

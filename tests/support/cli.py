@@ -1,0 +1,104 @@
+"""Runs the command line, or any function, in a real process that can be killed.
+
+The processes are forked from one that has already imported the model clients, which saves several
+seconds each.
+"""
+
+import json
+import multiprocessing
+import os
+import sys
+from itertools import count
+
+from support.script import PATIENCE
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(
+    [
+        "retinue.cli",
+        "retinue.adapters.models.hosted",
+        "retinue.adapters.store.postgres",
+        "pydantic_ai.models.anthropic",
+        "pydantic_ai.models.openai",
+        "openai.resources",
+        "anthropic.resources",
+        "support.stores",
+    ]
+)
+
+
+def _enter(function, arguments, environment, folder, files):
+    os.environ.clear()
+    os.environ.update(environment)
+    os.chdir(folder)
+    for descriptor, name in enumerate(files):
+        os.dup2(os.open(name, os.O_RDWR), descriptor)
+    sys.stdin = os.fdopen(0, closefd=False)
+    function(*arguments)
+
+
+def _main(*arguments):
+    from retinue.cli import main
+
+    sys.argv = ["retinue", *arguments]
+    main()
+
+
+class Process:
+    def __init__(self, process, files):
+        self._process, self._files = process, files
+        self.pid = process.pid
+
+    def signal(self, number):
+        os.kill(self.pid, number)
+        return self
+
+    def wait(self):
+        self._process.join(PATIENCE * 2)
+        assert self.status is not None, f"still running: {self.err}"
+        assert "Traceback" not in self.err, self.err
+        return self
+
+    def kill(self):
+        self._process.kill()
+        self._process.join()
+
+    status = property(lambda self: self._process.exitcode)
+    out = property(lambda self: self._files[1].read_text())
+    err = property(lambda self: self._files[2].read_text())
+    json = property(lambda self: json.loads(self.out))
+
+
+class Cli:
+    def __init__(self, folder, scratch):
+        self.folder, self._scratch = folder, scratch
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(scratch), "LANG": "C.UTF-8"}
+        self._serial, self._started = count(), []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        for process in self._started:
+            process.kill()
+
+    def __call__(self, *arguments, status=0, stdin=b""):
+        process = self.start(*arguments, stdin=stdin).wait()
+        assert process.status == status, process.err
+        return process
+
+    def start(self, *arguments, stdin=b""):
+        return self.fork(_main, *map(str, arguments), stdin=stdin)
+
+    def fork(self, function, *arguments, stdin=b""):
+        """`function` must come from a module under tests/support."""
+        serial = next(self._serial)
+        files = [self._scratch / f"{serial}.{name}" for name in ("in", "out", "err")]
+        for file, content in zip(files, (stdin, b"", b""), strict=True):
+            file.write_bytes(content)
+        process = _CONTEXT.Process(
+            target=_enter, args=(function, arguments, self.env, self.folder, files)
+        )
+        process.start()
+        self._started.append(Process(process, files))
+        return self._started[-1]

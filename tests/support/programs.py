@@ -1,0 +1,102 @@
+"""Programs that tests run in processes of their own."""
+
+import asyncio
+import os
+import resource
+import signal
+from functools import partial, wraps
+from pathlib import Path
+
+import retinue
+from retinue import wiring
+from retinue.adapters.store.presence import Leases
+from retinue.testing import ScriptedModel, call
+from support.script import Script, background, eventually
+
+
+def program(function):
+    return wraps(function)(lambda *arguments: asyncio.run(function(*arguments)))
+
+
+def die(*_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def record(text):
+    with Path("effects").open("a") as file:
+        print(text, file=file)
+
+
+@program
+async def delegate_until_refused(store, name, attempts, max_agents):
+    await eventually(Path("go").exists)
+    async with retinue.open(store, model=Script()) as engine:
+        lead = await engine.root("shared", budget=retinue.Budget(max_agents=max_agents))
+        for attempt in range(attempts):
+            try:
+                print((await lead.delegate("Go.", label=f"{name}-{attempt}")).status)
+            except retinue.BudgetExceeded:
+                print("refused")
+
+
+@program
+async def die_right_after_an_acknowledgement(store):
+    async with retinue.open(store, model=ScriptedModel(lambda _: asyncio.Event().wait())) as engine:
+        lead = await engine.root("lead")
+        child = await lead.spawn("First.", label="child")
+        print(await lead.send_message(child.id, "Second."), flush=True)
+        die()
+
+
+@program
+async def die_in_a_tool(store, effect, idempotent, deaths):
+    """The tool takes effect, and then kills its process the first `deaths` times."""
+
+    @retinue.tool(effect=effect, idempotent=idempotent)
+    def charge(ctx: retinue.Context) -> str:
+        record(ctx.idempotency_key)
+        if len(Path("effects").read_text().split()) <= deaths:
+            die()
+        return "charged"
+
+    model = Script(
+        lead=[background("child"), "Noted."],
+        child=[["Charging.", call("charge")], lambda request: request.messages[-1].text],
+    )
+    limits = retinue.Limits(recoveries=2)
+    async with retinue.open(store, model=model, tools=[charge], limits=limits) as engine:
+        await (await engine.root("lead")).run("Go.", key="once")
+
+
+@program
+async def answer_when_told(store, name, lease):
+    """Runs one job, whose model asks for a tool once the file `answer` exists."""
+    wiring.Leases = partial(Leases, lease_seconds=lease)
+
+    async def first_step(request):
+        record(f"{name}-asked")
+        await eventually(Path(f"answer-{name}").exists)
+        return call("act")
+
+    @retinue.tool
+    def act() -> str:
+        record(f"{name}-acted")
+        return name
+
+    model = Script(job=[first_step, lambda request: request.messages[-1].text])
+    async with retinue.open(store, model=model, tools=[act]) as engine:
+        lead = await engine.root("lead")
+        print((await lead.delegate("Go.", label="job", key="job")).output)
+
+
+@program
+async def fill_the_disk(store, room):
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+    async with retinue.open(store, model=Script(big=["x" * 2 * room])) as engine:
+        lead = await engine.root("lead")
+        print((await lead.delegate("Go.", label="small")).status)
+        try:
+            await lead.delegate("Go.", label="big", key="big")
+        except retinue.RetinueError as error:
+            print(error.code)

@@ -1,0 +1,75 @@
+"""Looking into a store, and tampering with it, behind the engine's back."""
+
+import sqlite3
+from contextlib import closing, suppress
+
+import psycopg
+
+import retinue
+from retinue.adapters.store.sql import open_store
+from retinue.projections.directory import Directory
+from retinue.projections.rebuild import rebuild
+from retinue.projections.tables import Selection
+
+
+def events(store, type=None, agent=None):
+    with retinue.read(store) as reader:
+        return list(reader.events(type=type, agent=agent))
+
+
+def agents(store):
+    with retinue.read(store) as reader:
+        return {row.label: row for row in reader.agents()}
+
+
+def on_postgres(store):
+    return store.startswith("postgresql://")
+
+
+def sql(store, statement, *parameters):
+    """Runs one statement, in which `{log}` is the table of events."""
+    if on_postgres(store):
+        with psycopg.connect(store, autocommit=True) as connection:
+            statement = statement.format(log="retinue_events").replace("?", "%s")
+            cursor = connection.execute(statement, parameters or None)
+            return cursor.fetchall() if cursor.description else []
+    with closing(sqlite3.connect(store, isolation_level=None)) as connection:
+        return connection.execute(statement.format(log="stored_events"), parameters).fetchall()
+
+
+def unguard(store):
+    if on_postgres(store):
+        sql(store, "DROP TRIGGER IF EXISTS retinue_append_only ON {log}")
+        return
+    for action in ("update", "delete", "replace"):
+        sql(store, f"DROP TRIGGER IF EXISTS retinue_no_{action}")
+
+
+def edit(store, stream, version, old, new):
+    unguard(store)
+    where = "WHERE originator_id = ? AND originator_version = ?"
+    [(state,)] = sql(store, f"SELECT state FROM {{log}} {where}", stream, version)
+    assert old in state
+    sql(store, f"UPDATE {{log}} SET state = ? {where}", state.replace(old, new), stream, version)
+
+
+def rebuild_store(store):
+    with closing(open_store(store, "write")) as opened, opened.writing():
+        return rebuild(opened)
+
+
+class _RolledBack(Exception):
+    pass
+
+
+def assert_projections_equal_a_refold(store):
+    def projected():
+        marks = opened.database.execute("SELECT * FROM retinue_bookmarks ORDER BY stream, name")
+        entries = list(Directory(opened).select(Selection()))
+        return entries, opened.entries(Selection(limit=10**6)), marks
+
+    with closing(open_store(store, "write")) as opened, suppress(_RolledBack), opened.writing():
+        before = projected()
+        assert rebuild(opened).damaged == ()
+        assert projected() == before
+        raise _RolledBack
