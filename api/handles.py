@@ -14,11 +14,11 @@ from .domain.settings import Settings
 from .domain.tree import Scope
 from .domain.usage import Budget
 from .domain.waits import Answer
-from .engine.recovery import Orphan
+from .engine.head import Head
+from .engine.orphans import Orphan
 from .engine.runtime import Runtime
 from .inputs import Inputs, Prompt, ToolLike, as_tools, tool_names, validating
 from .projections import listing
-from .projections.directory import Directory
 from .projections.entries import AgentRow
 from .projections.tables import PAGE
 
@@ -103,7 +103,7 @@ class Engine:
 
     async def recover(self) -> Recovery:
         """Continues every run that has no live engine, and returns when that work is done."""
-        orphans = await self._runtime.recover()
+        orphans = await self._runtime.recoverer.recover()
         results = []
         for root_id in dict.fromkeys(orphan.root_id for orphan in orphans if not orphan.reason):
             if result := await self._runtime.see_through(root_id):
@@ -232,7 +232,8 @@ class Root:
         if limit is not None and limit < 1:
             raise InvalidInput("limit must be at least 1")
 
-        def rows(directory: Directory, alive: frozenset[str]) -> list[AgentRow]:
+        def rows(head: Head) -> list[AgentRow]:
+            directory, alive = head.directory, head.alive()
             selection = listing.below(
                 directory, self.id, scope, after=after, limit=min(limit or PAGE, PAGE)
             )

@@ -141,6 +141,9 @@ class Head:
                 self._quarantine(agent_id, damage)
         return None
 
+    def alive(self) -> frozenset[str]:
+        return self._ports.presence.alive() | {self.engine}
+
     def conversation(self, agent: Agent) -> Conversation:
         if (conversation := self._conversations.get(agent.id)) is None:
             conversation = load_conversation(self.history, agent.id, agent.version)

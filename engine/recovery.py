@@ -1,64 +1,105 @@
-"""Finding the runs that nobody is running, and taking those that this engine can."""
+"""When an engine looks for orphaned runs: on opening a root, on request, and every second."""
 
-from collections.abc import Collection, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
-from ..domain.errors import Damaged
-from ..domain.runs import lacks, take_over
-from ..projections.entries import Entry
-from ..projections.tables import Selection
+from ..domain.errors import EngineClosed, StoreUnavailable
+from . import orphans
+from .catalog import Catalog
 from .head import Head
+from .orphans import Orphan
+from .writer import Writer
+
+log = logging.getLogger("retinue")
+
+SWEEP_SECONDS = 1.0
 
 
-@dataclass(frozen=True, slots=True)
-class Orphan:
-    """A run with no live engine. `reason` says why this engine cannot take it, if it cannot."""
+class Recoverer:
+    """Unless `continuous`, it sweeps only the trees that this engine works in or waits on."""
 
-    agent_id: str
-    root_id: str
-    label: str
-    run_id: str
-    reason: str | None
+    def __init__(
+        self,
+        writer: Writer,
+        catalog: Catalog,
+        working_in: Callable[[], Iterable[str]],
+        *,
+        continuous: bool,
+    ) -> None:
+        self._writer, self._catalog = writer, catalog
+        self._working_in, self._continuous = working_in, continuous
+        self._opened: set[str] = set()
+        self._awaited: Counter[str] = Counter()
+        self._soon: dict[str, None] = {}
+        self._due = asyncio.Event()
+        # For each run that was beyond us: its agent's version and the catalog's generation then.
+        self._skipped: dict[str, tuple[int, int]] = {}
 
+    def opened(self, root: str) -> None:
+        self._opened.add(root)
 
-def unowned(head: Head, alive: Collection[str], roots: Collection[str] | None) -> Iterator[Entry]:
-    """In the given trees, or in all. Parents come before their children."""
-    paths = [None] if roots is None else [head.directory.get(root).path for root in roots]
-    for path in paths:
-        yield from head.directory.select(Selection(within=path, live=True, not_owned_by=alive))
+    def look_soon(self, root: str) -> None:
+        if self._continuous or root in self._opened:
+            self._soon[root] = None
+            self._due.set()
 
+    def reconsider(self, root: str) -> None:
+        """The program may just have supplied what a skipped run lacked."""
+        if self._skipped:
+            self.look_soon(root)
 
-def examine(head: Head, entry: Entry) -> Orphan:
-    run_id = entry.run or ""
-    try:
-        missing = lacks(head, head.agent(entry.id))
-        reason = f"this engine lacks {'; '.join(missing)}" if missing else None
-    except Damaged as damage:
-        reason = str(damage)
-    return Orphan(entry.id, entry.root, entry.label, run_id, reason)
+    @contextmanager
+    def awaiting(self, root: str) -> Iterator[None]:
+        self._awaited[root] += 1
+        try:
+            yield
+        finally:
+            self._awaited[root] -= 1
+            if not self._awaited[root]:
+                del self._awaited[root]
 
+    async def survey(
+        self, trees: Collection[str] | None = None, *, again: bool = True
+    ) -> list[Orphan]:
+        """The runs with no live engine. Unless `again`, not those known to be beyond us."""
 
-def adopt(head: Head, alive: Collection[str], orphans: list[Orphan]) -> None:
-    """Looks again under the write lock, so that of two recoverers only the first finds a
-    run free."""
-    for orphan in orphans:
-        with suppress(Damaged):
-            agent = head.agent(orphan.agent_id)
-            run = agent.run
-            free = run and (run.suspended or run.engine not in alive)
-            if free and not head.draining and not lacks(head, agent):
-                take_over(head, agent)
+        def look(head: Head) -> list[Orphan]:
+            found = []
+            for entry in orphans.unowned(head, trees):
+                run, state = entry.run or "", (entry.version, self._catalog.generation)
+                if again or self._skipped.get(run) != state:
+                    found.append(orphan := orphans.examine(head, entry))
+                    if not orphan.reason:
+                        self._skipped.pop(run, None)
+                        continue
+                    if run not in self._skipped:
+                        log.warning(
+                            "%r (%s) is not resumed: %s", entry.label, entry.id, orphan.reason
+                        )
+                    self._skipped[run] = state
+            return found
 
+        return await self._writer.read(look)
 
-def has_work_here(head: Head, alive: Collection[str], root: str) -> bool:
-    """Whether this engine owns a run in the tree, and something in the tree can still move."""
-    head.settle()
-    owns = moves = False
-    for entry in head.directory.select(Selection(within=head.directory.get(root).path, live=True)):
-        owns = owns or (entry.engine == head.engine and not entry.suspended)
-        if entry.engine in alive and not entry.suspended:
-            moves = moves or entry.activity == "running" or entry.engine != head.engine
-        if owns and moves:
-            return True
-    return False
+    async def recover(
+        self, trees: Collection[str] | None = None, *, again: bool = True
+    ) -> list[Orphan]:
+        """Takes over what it can in these trees, or in all, and returns every orphan found."""
+        if found := await self.survey(trees, again=again):
+            await self._writer.ask("recover", lambda head: orphans.adopt(head, found))
+        return found
+
+    async def keep_sweeping(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(SWEEP_SECONDS):
+                    await self._due.wait()
+            self._due.clear()
+            trees = dict.fromkeys((*self._soon, *self._awaited, *self._working_in()))
+            self._soon.clear()
+            with suppress(StoreUnavailable, EngineClosed):
+                if self._continuous or trees:
+                    await self.recover(None if self._continuous else trees, again=False)

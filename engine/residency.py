@@ -82,6 +82,9 @@ class Residency:
         self._means, self._now, self._report, self._wake = means, now, report, wake
         self._draining = False
 
+    def roots(self) -> list[str]:
+        return [resident.root for resident in self.residents.values()]
+
     def reconcile(self, agent_id: str, duty: Duty | None) -> None:
         resident = self.residents.get(agent_id)
         if duty is None:

@@ -1,9 +1,7 @@
 """One engine: a writer, the runs that it owns, and the commands that programs give it."""
 
 import asyncio
-import logging
-from collections import Counter
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -14,21 +12,19 @@ from ..domain.results import Result
 from ..domain.settings import Settings
 from ..domain.usage import Budget
 from ..projections import listing
-from ..projections.directory import Directory
-from . import recovery
+from . import orphans
 from .catalog import Catalog
 from .duties import Duty
 from .effects import Means
 from .head import Head
 from .intake import Intake
 from .ports import Model, Ports, Tool
+from .recovery import Recoverer
 from .residency import Residency
 from .writer import Writer
 
 T = TypeVar("T")
-log = logging.getLogger("retinue")
 
-SWEEP_SECONDS = 1.0
 QUIET_POLL_SECONDS = 0.05
 
 
@@ -43,11 +39,6 @@ class Runtime:
         self.intake: Intake = means.intake
         self._ports, self._means = ports, means
         self._continuous, self._drain_timeout = continuous, drain_timeout
-        self._opened: set[str] = set()
-        self._awaited: Counter[str] = Counter()
-        self._to_sweep: dict[str, None] = {}
-        self._sweep_due = asyncio.Event()
-        self._skipped: dict[str, int] = {}
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -63,7 +54,10 @@ class Runtime:
         self._residency = Residency(
             self._means, ports.now, lambda outcome: writer.tell(*outcome), writer.touch
         )
-        self._sweeper = loop.create_task(self._keep_sweeping(), name="retinue-sweeper")
+        self.recoverer = Recoverer(
+            writer, self.catalog, self._residency.roots, continuous=self._continuous
+        )
+        self._sweeper = loop.create_task(self.recoverer.keep_sweeping(), name="retinue-sweeper")
 
         def on_change(position: int | None) -> None:
             loop.call_soon_threadsafe(writer.notice, position)
@@ -71,7 +65,7 @@ class Runtime:
         try:
             await loop.run_in_executor(ports.store_thread, ports.presence.join, self.id, on_change)
             if self._continuous:
-                await self.recover()
+                await self.recoverer.recover()
             yield
         finally:
             await self._close()
@@ -115,15 +109,18 @@ class Runtime:
             return root_id
 
         root_id = await self._writer.ask("open", command)
-        self._opened.add(root_id)
+        self.recoverer.opened(root_id)
         if root_id != new_id:
-            await self.recover([root_id])
+            await self.recoverer.recover([root_id])
         return root_id
 
     async def delegate(self, parent: str, request: delegation.Delegation) -> str:
-        return await self._writer.ask(
+        child = await self._writer.ask(
             "delegate", lambda h: delegation.delegate(h, parent, request).id
         )
+        if request.model:
+            self.recoverer.reconsider(parent)
+        return child
 
     async def send(self, sender: str, recipient: str, prompt: mail.Prompt) -> str:
         return await self._writer.ask(
@@ -138,13 +135,13 @@ class Runtime:
             "interrupt", lambda h: control.interrupt(h, by, agent_id)
         )
         if interrupted:
-            await self.recover([root])  # If its owner is gone, the turn is ended here.
+            await self.recoverer.recover([root])  # If its owner is gone, the turn is ended here.
         return interrupted
 
     async def stop(self, root: str, by: str, agent_id: str) -> int:
         """Returns how many runs were stopped, once they have all ended."""
         halted = await self._writer.ask("stop", lambda head: control.stop(head, by, agent_id))
-        await self.recover([root])
+        await self.recoverer.recover([root])
         ends = [
             self._until(root, each, partial(waits.ended, agent_id=each, since=version))
             for each, version in halted.items()
@@ -176,72 +173,31 @@ class Runtime:
         """Waits until no agent of the tree has a run."""
         await self._until(root, root, lambda head: waits.quiet(head, root))
 
-    async def query(self, question: Callable[[Directory, frozenset[str]], T]) -> T:
-        """Asks of the directory as it is now, and of the engines that are alive."""
-        return await self._writer.read(
-            lambda: question(Directory(self._ports.store), self._alive())
-        )
-
-    async def inspect(self, question: Callable[[Head], T]) -> T:
-        """Asks of the agents as they are now, without the write lock."""
-        return await self._writer.read(
-            lambda: question(Head(self._ports, self.catalog, self.id, 0))
-        )
-
-    # Recovery.
-
-    async def survey(
-        self, trees: Collection[str] | None, *, again: bool = True
-    ) -> list[recovery.Orphan]:
-        """The runs with no live engine. Unless `again`, not those already known to be beyond us."""
-
-        def look(head: Head) -> list[recovery.Orphan]:
-            return [
-                recovery.examine(head, entry)
-                for entry in recovery.unowned(head, self._alive(), trees)
-                if again or self._skipped.get(entry.run or "") != self.catalog.generation
-            ]
-
-        return await self.inspect(look)
-
-    async def recover(
-        self, trees: Collection[str] | None = None, *, again: bool = True
-    ) -> list[recovery.Orphan]:
-        """Takes over what it can in these trees, or in all, and returns every orphan it found."""
-        if orphans := await self.survey(trees, again=again):
-            await self._writer.ask("recover", lambda h: recovery.adopt(h, self._alive(), orphans))
-        for orphan in orphans:
-            if orphan.reason:
-                if orphan.run_id not in self._skipped:
-                    log.warning(
-                        "%r (%s) is not resumed: %s", orphan.label, orphan.agent_id, orphan.reason
-                    )
-                self._skipped[orphan.run_id] = self.catalog.generation
-        return orphans
+    async def query(self, question: Callable[[Head], T]) -> T:
+        return await self._writer.read(question)
 
     async def see_through(self, root: str) -> Result[Any] | None:
         """Waits until this engine can do no more in the tree.
 
         Gives the root's result, if it ended.
         """
-        while await self._writer.ask(
-            "wait", lambda h: recovery.has_work_here(h, self._alive(), root)
-        ):
+        while await self._writer.ask("wait", lambda head: orphans.has_work_here(head, root)):
             await asyncio.sleep(QUIET_POLL_SECONDS)
         return await self._writer.ask("wait", lambda head: waits.last_result(head, root))
 
-    async def check_runnable(self, agent_id: str) -> None:
-        """Refuses to wait for an agent that neither this engine nor another could be running."""
+    async def check_runnable(self, agent_id: str) -> str | None:
+        """Says what this engine lacks to run the agent, and raises it if there is no other."""
 
-        def check(head: Head) -> None:
+        def check(head: Head) -> str | None:
             agent = head.agent(agent_id)
-            missing = head.missing(agent.root, runs.preset_in_force(head, agent))
-            if missing and self._alive() == {self.id}:
-                raise MissingDependency(
-                    f"cannot run {agent.label!r}: this engine lacks {'; '.join(missing)}"
-                )
+            if not (missing := head.missing(agent.root, runs.preset_in_force(head, agent))):
+                return None
+            reason = f"cannot run {agent.label!r}: this engine lacks {'; '.join(missing)}"
+            if head.alive() == {self.id}:
+                raise MissingDependency(reason)
+            return reason
 
-        await self.inspect(check)
+        return await self.query(check)
 
     # The writer's `Audience`.
 
@@ -249,15 +205,10 @@ class Runtime:
         for agent_id, duty in duties.items():
             self._residency.reconcile(agent_id, duty)
         for root in orphaned:
-            if self._continuous or root in self._opened:
-                self._to_sweep[root] = None
-                self._sweep_due.set()
+            self.recoverer.look_soon(root)
 
     def residents(self) -> Iterable[str]:
         return self._residency.residents
-
-    def _alive(self) -> frozenset[str]:
-        return self._ports.presence.alive() | {self.id}
 
     async def _until(
         self,
@@ -266,8 +217,7 @@ class Runtime:
         probe: Callable[[Head], T | None],
         timeout: float | None = None,
     ) -> T:
-        self._awaited[root] += 1
-        try:
+        with self.recoverer.awaiting(root):
             if timeout is None:
                 return await self._writer.until(agent_id, probe)
             with suppress(TimeoutError):
@@ -277,24 +227,6 @@ class Runtime:
             if (answer := await self._writer.ask("wait", probe)) is None:
                 raise WaitTimeout(f"agent {agent_id} is still at work after {timeout:g} s")
             return answer
-        finally:
-            self._awaited[root] -= 1
-            if not self._awaited[root]:
-                del self._awaited[root]
-
-    async def _keep_sweeping(self) -> None:
-        """Watches the trees that this engine works in or waits on for owners that have died."""
-        while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(SWEEP_SECONDS):
-                    await self._sweep_due.wait()
-            self._sweep_due.clear()
-            working = [resident.root for resident in self._residency.residents.values()]
-            trees = dict.fromkeys((*self._to_sweep, *self._awaited, *working))
-            self._to_sweep.clear()
-            with suppress(StoreUnavailable, EngineClosed):
-                if self._continuous or trees:
-                    await self.recover(None if self._continuous else trees, again=False)
 
 
 def _suspend(agent_ids: list[str], head: Head) -> None:

@@ -106,14 +106,14 @@ class Writer:
         if position is None or position > self.position:
             self._due.set()
 
-    async def read(self, query: Callable[[], T]) -> T:
-        """Runs a query in the store's thread, without the write lock."""
+    async def read(self, query: Callable[[Head], T]) -> T:
+        """Asks of the store as it is now, without the write lock. It must emit nothing."""
         if self._closed:
             raise self._closed
 
         def reading() -> T:
             with self._ports.store.reading():
-                return query()
+                return query(self._new_head(0))
 
         return await self._loop.run_in_executor(self._ports.store_thread, reading)
 

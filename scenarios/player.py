@@ -90,7 +90,7 @@ class Player:
 
     async def _act(self, root: str, index: int, action: Action) -> None:
         runtime, key = self._runtime, f"action {index}"
-        if await runtime.inspect(partial(self._is_done, root, index)):
+        if await runtime.query(partial(self._is_done, root, index)):
             return
         await self._until(root, action.when)
         await asyncio.sleep(action.seconds)
@@ -127,7 +127,7 @@ class Player:
         return False
 
     async def _respond(self, request: Request) -> Reply:
-        root = await self._runtime.query(lambda directory, _: directory.get(request.agent_id).root)
+        root = await self._runtime.query(lambda head: head.directory.get(request.agent_id).root)
         label = ROOT if request.agent_id == root else request.label
         if not (steps := self._scenario.agents.get(label) or self._scenario.agents.get(ANY_LABEL)):
             raise ModelFailure("permanent", f"the scenario has no script for {label!r}")
@@ -158,14 +158,13 @@ class Player:
         return arguments
 
     async def _id(self, root: str, label: str) -> str:
-        if entry := await self._runtime.query(
-            lambda directory, _: labelled(directory, root, label)
-        ):
+        if entry := await self._runtime.query(lambda head: labelled(head.directory, root, label)):
             return entry.id
         raise NotFound(f"no agent is labelled {label!r} yet; wait for it with `when`")
 
     async def _until(self, root: str, condition: Condition) -> None:
-        def holds(directory: Directory, _: object) -> bool:
+        def holds(head: Head) -> bool:
+            directory = head.directory
             return all(
                 self._is(labelled(directory, root, label), state)
                 for label, state in condition.items()

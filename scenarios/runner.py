@@ -30,5 +30,5 @@ async def run(scenario: Scenario, runtime: Runtime, root_name: str, timeout: flo
             return Verdict(scenario.name, False, (f"the tree was not quiet after {timeout:g} s",))
         except Refusal as refusal:
             return Verdict(scenario.name, False, (f"the operator was refused: {refusal}",))
-    failures = await runtime.inspect(lambda head: tuple(unmet(scenario.expect, head.store, root)))
+    failures = await runtime.query(lambda head: tuple(unmet(scenario.expect, head.store, root)))
     return Verdict(scenario.name, not failures, failures)

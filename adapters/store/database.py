@@ -78,13 +78,17 @@ def is_store(database: Database, tables: set[str]) -> bool:
         return False
     versions = "retinue_format" in tables and database.execute("SELECT version FROM retinue_format")
     if not versions or not isinstance(version := versions[0][0], int):
-        raise StoreUnavailable(f"{database.name} is not a Retinue store; name another with --store")
+        raise not_a_store(database.name)
     if version > FORMAT:
         raise StoreUnavailable(
             f"{database.name} has format {version}, and this Retinue reads up to format {FORMAT};"
             " upgrade Retinue"
         )
     return True
+
+
+def not_a_store(name: str) -> StoreUnavailable:
+    return StoreUnavailable(f"{name} is not a Retinue store; name another with --store")
 
 
 def no_store(name: str) -> StoreUnavailable:

@@ -21,6 +21,7 @@ from .database import (
     fault,
     is_store,
     no_store,
+    not_a_store,
 )
 
 MEMORY = ":memory:"
@@ -154,9 +155,7 @@ class Sqlite:
 
     def _fault(self, error: sqlite3.Error) -> StoreUnavailable:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
-            return StoreUnavailable(
-                f"{self.name} is not a Retinue store; name another with --store"
-            )
+            return not_a_store(self.name)
         return fault(self.name, error)
 
 
@@ -169,6 +168,8 @@ def _prepare_file(path: Path, access: Access) -> str:
             )
         if access != "create" and not path.exists():
             raise no_store(str(path))
+        if path.exists() and path.stat().st_size == 1:  # SQLite takes this for an empty file.
+            raise not_a_store(str(path))
         if not path.parent.is_dir():
             raise StoreUnavailable(
                 f"cannot create a store at {path}: there is no folder {path.parent}"

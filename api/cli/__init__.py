@@ -6,7 +6,7 @@ import sys
 import typer
 
 from ..domain.errors import RetinueError
-from . import demo, inspecting, running, scenarios
+from . import demo, inspecting, scenarios, starting, steering
 from .shared import exit_status, print_error
 
 app = typer.Typer(
@@ -19,14 +19,14 @@ app = typer.Typer(
 
 for command in (
     demo.demo,
-    running.run,
-    running.spawn,
-    running.recover,
+    starting.run,
+    starting.spawn,
+    steering.recover,
     inspecting.agents,
     inspecting.show,
-    running.send,
-    running.interrupt,
-    running.stop,
+    steering.send,
+    steering.interrupt,
+    steering.stop,
     inspecting.events,
     inspecting.rebuild,
     scenarios.scenario,

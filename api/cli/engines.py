@@ -14,9 +14,10 @@ from rich.live import Live
 
 from ..adapters.store.database import Access
 from ..domain.errors import InvalidInput
+from ..domain.presets import Limits
+from ..engine.head import Head
 from ..engine.ports import Ports
 from ..engine.runtime import Runtime
-from ..projections.directory import Directory
 from ..projections.entries import AgentRow
 from ..projections.tables import Selection
 from ..wiring import Options, real_ports
@@ -60,7 +61,15 @@ def load_app(reference: str | None) -> Options:
         raise InvalidInput(f"--app {reference} is neither a list of tools nor a dict of options")
     if unknown := app.keys() - Options.__optional_keys__:
         raise InvalidInput(f"--app {reference} has options that open() lacks: {sorted(unknown)}")
-    return cast(Options, dict(app))
+    # What a command recovers is up to the command.
+    return cast(Options, {name: value for name, value in app.items() if name != "recover"})
+
+
+def read_message(argument: str, limits: Limits) -> str:
+    """The argument, or for "-" stdin, of which no more is read than shows it to be too long."""
+    if argument != "-":
+        return argument
+    return sys.stdin.buffer.read(limits.message_bytes + 4).decode("utf-8-sig", "replace")
 
 
 @asynccontextmanager
@@ -71,8 +80,9 @@ async def live_tree(runtime: Runtime, roots: Sequence[str]) -> AsyncIterator[Non
         yield
         return
 
-    def rows(directory: Directory, alive: frozenset[str]) -> list[AgentRow]:
+    def rows(head: Head) -> list[AgentRow]:
         """As many as fit: all of a small tree, and of a large one those that are at work."""
+        directory, alive = head.directory, head.alive()
         room, found = max(console.height - 3, 2), []
         for root in map(directory.get, roots[:room]):
             crowded = root.descendants >= room

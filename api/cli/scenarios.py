@@ -49,7 +49,7 @@ def scenario(
                 real_ports(store or ":memory:", "create"), {"drain_timeout": 0}
             ) as engine:
                 runtime = engine._runtime
-                taken = await runtime.query(lambda directory, _: root_named(directory, format.ROOT))
+                taken = await runtime.query(lambda head: root_named(head.directory, format.ROOT))
                 name = f"{format.ROOT}-{os.urandom(4).hex()}" if taken else format.ROOT
                 verdicts.append(verdict := await runner.run(each, runtime, name, timeout))
             if not as_json:

@@ -13,7 +13,9 @@ import typer
 from pydantic_core import to_jsonable_python
 
 from ..domain.errors import Damaged, EngineClosed, RetinueError, StoreUnavailable, WaitTimeout
+from ..domain.results import Result
 from ..engine.redaction import Redactor
+from . import display
 from .display import printable
 
 T = TypeVar("T")
@@ -98,3 +100,18 @@ def until_signalled(work: Coroutine[Any, Any, T]) -> T:
     except asyncio.CancelledError:
         note("Interrupted. Unfinished work is in the store; `retinue recover` continues it.")
         raise typer.Exit(INTERRUPTED) from None
+
+
+def print_result(result: Result[Any]) -> None:
+    if answer := display.answer(result):
+        print(answer, flush=True)
+    note(
+        f"{result.agent_id[: display.SHORT_ID]} {display.ending(result)} ·"
+        f" {display.spent(result.usage)}"
+    )
+
+
+def report(result: Result[Any], as_json: bool) -> None:
+    (print_json if as_json else print_result)(result)
+    if result.status != "completed":
+        raise typer.Exit(FAILED)

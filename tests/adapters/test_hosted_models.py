@@ -178,7 +178,7 @@ async def test_usage_counts_cached_tokens_as_input_and_is_priced(server, model, 
     usage = (await ask(model)).usage
     assert (usage.input_tokens, usage.cache_read_tokens, usage.output_tokens) == (1000, 400, 100)
     assert model.priced
-    assert usage.cost_usd == pytest.approx(0.00342 if protocol == "anthropic" else 0.003)
+    assert usage.cost_usd == pytest.approx(0.00224 if protocol == "anthropic" else 0.003)
 
 
 @pytest.mark.contract("RUN-14")

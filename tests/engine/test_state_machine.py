@@ -3,7 +3,7 @@
 import asyncio
 import tempfile
 from collections import Counter
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -104,7 +104,9 @@ class Machine(RuleBasedStateMachine):
     @initialize()
     def open(self):
         async def opening():
-            opened = retinue.open(self.store, model=ScriptedModel(self.respond))
+            opened = retinue.open(
+                self.store, model=ScriptedModel(self.respond), limits=retinue.Limits(recoveries=99)
+            )
             self.engine = await self.stack.enter_async_context(opened)
             self.lead = await self.engine.root(
                 "lead", max_depth=9, budget=retinue.Budget(max_running=MAX_RUNNING)
@@ -183,12 +185,14 @@ class Machine(RuleBasedStateMachine):
         expected = [(each.label, each.activity, each.status) for each in everyone]
         busy = {each.label: each for each in everyone if each.busy}
 
-        def settled():
+        def observed():
             asked = {label for label, (_, answer) in self.asked.items() if not answer.done()}
             listed = [(row.label, row.activity, row.status) for row in agents(self.store).values()]
-            return listed == expected and asked == busy.keys()
+            return listed, asked
 
-        self.runner.run(eventually(settled))
+        with suppress(TimeoutError):
+            self.runner.run(eventually(lambda: observed() == (expected, set(busy))))
+        assert observed() == (expected, set(busy))
         for label, agent in busy.items():
             heard = [each.text for each in self.asked[label][0].messages if each.role == "user"]
             assert [text for text in heard if "<notice" not in text] == agent.read

@@ -1,0 +1,181 @@
+"""The commands that start work: run and spawn."""
+
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..adapters.models.connect import connect
+from ..adapters.tools.files import FILE_TOOLS
+from ..domain.delegation import PROVIDERS
+from ..domain.errors import InvalidInput, MissingDependency, NotFound, StoreUnavailable, Unsupported
+from ..domain.ids import digest
+from ..domain.results import Result
+from ..domain.usage import Budget
+from ..handles import Root
+from ..inputs import Inputs, tool_names, validating
+from ..reading import read
+from ..wiring import boot, intake_for
+from .engines import App, live_tree, load_app, ports, read_message
+from .shared import (
+    AsJson,
+    Store,
+    locate,
+    report,
+    until_signalled,
+)
+
+PromptText = Annotated[
+    str, typer.Argument(metavar="PROMPT", help="The task, or - to read it from stdin.")
+]
+ModelName = Annotated[
+    str | None,
+    typer.Option(
+        "--model",
+        envvar="RETINUE_MODEL",
+        metavar="MODEL",
+        help="Such as anthropic:claude-sonnet-5-5.",
+    ),
+]
+RootName = Annotated[
+    str | None,
+    typer.Option("--root", metavar="NAME", help="Create or continue this root, not a new one."),
+]
+Key = Annotated[
+    str | None,
+    typer.Option(
+        "--key", metavar="KEY", help="Run again with the same key to get the first result."
+    ),
+]
+MaxDepth = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="How deep the tree may grow.  [default: 3]")
+]
+MaxAgents = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="How many agents the root may have below it.")
+]
+TokenBudget = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="Tokens for the whole tree.")
+]
+MaxCost = Annotated[
+    float | None, typer.Option(min=0, metavar="USD", help="Money for the whole tree.")
+]
+
+
+def run(
+    prompt: PromptText,
+    model: ModelName = None,
+    root: RootName = None,
+    key: Key = None,
+    app: App = None,
+    max_depth: MaxDepth = None,
+    max_agents: MaxAgents = None,
+    token_budget: TokenBudget = None,
+    max_cost: MaxCost = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a root agent until its tree is quiet."""
+    start = _Start(store, app, model, root or _new_name("run", key), max_depth)
+    text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost))
+    report(until_signalled(start.see_through(lambda lead: lead.run(text, key=key))), as_json)
+
+
+def spawn(
+    prompt: PromptText,
+    label: Annotated[
+        str | None, typer.Option("--label", metavar="LABEL", help="What to call the child.")
+    ] = None,
+    provider: Annotated[
+        str, typer.Option(metavar="NAME", help="spawn, or fork of --root.")
+    ] = "spawn",
+    model: ModelName = None,
+    root: RootName = None,
+    key: Key = None,
+    app: App = None,
+    max_depth: MaxDepth = None,
+    max_agents: MaxAgents = None,
+    token_budget: TokenBudget = None,
+    max_cost: MaxCost = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start one continuable child directly and see it through."""
+    if provider not in PROVIDERS:
+        raise InvalidInput(f"there is no provider {provider!r}; there are: {', '.join(PROVIDERS)}")
+    start = _Start(store, app, model, root or _new_name("spawn", key), max_depth)
+    text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost), label)
+
+    async def work(lead: Root) -> Result[Any]:
+        child = await lead.spawn(text, label=label, provider=provider, key=key)
+        return await lead.wait(child.id)
+
+    report(until_signalled(start.see_through(work)), as_json)
+
+
+class _Start:
+    """A root to work under, with the app's tools and the file tools on this folder."""
+
+    def __init__(
+        self,
+        store: str | None,
+        app: str | None,
+        model: str | None,
+        name: str,
+        max_depth: int | None,
+    ) -> None:
+        self._store, self._name, self._max_depth = store, name, max_depth
+        self._budget: Budget | None = None
+        options = self._options = load_app(app)
+        own = options.get("tools") or []
+        taken = tool_names(own)
+        options["tools"] = [*own, *(name for name in FILE_TOOLS if name not in taken)]
+        options["workspace"] = options.get("workspace") or Path.cwd()
+        options["model"] = model or options.get("model")
+
+    def check(
+        self, prompt: str, key: str | None, budget: Budget | None, label: str | None = None
+    ) -> str:
+        """The engine checks all this too, but only once it has created the store."""
+        inputs, model = Inputs(intake_for(self._options)), self._options["model"]
+        inputs.prompt(text := read_message(prompt, inputs.intake.limits), key=key)
+        inputs.intake.name(self._name, "a root's name")
+        if label is not None:
+            inputs.intake.name(label, "label")
+        if model is None and not self._root_exists():
+            raise MissingDependency(
+                "no model is set; pass --model or set RETINUE_MODEL, as in"
+                " anthropic:claude-sonnet-5-5"
+            )
+        if model and budget and budget.max_cost_usd is not None and not connect(model).priced:
+            raise Unsupported(f"--max-cost cannot be held: the price of {model} is not known")
+        self._budget = budget
+        return text
+
+    async def see_through(self, work: Callable[[Root], Awaitable[Result[Any]]]) -> Result[Any]:
+        async with boot(ports(self._store, "create"), self._options) as engine:
+            lead = await engine.root(self._name, max_depth=self._max_depth, budget=self._budget)
+            async with live_tree(engine._runtime, [lead.id]):
+                result = await work(lead)
+                await engine._runtime.see_through(lead.id)
+            return result
+
+    def _root_exists(self) -> bool:
+        with suppress(StoreUnavailable, NotFound), read(locate(self._store)) as reader:
+            return reader.agent(self._name).mode == "root"
+        return False
+
+
+def _budget(
+    max_agents: int | None, max_tokens: int | None, max_cost: float | None
+) -> Budget | None:
+    with validating():
+        budget = Budget(max_agents=max_agents, max_tokens=max_tokens, max_cost_usd=max_cost)
+    return None if budget == Budget() else budget
+
+
+def _new_name(command: str, key: str | None) -> str:
+    """The same key must find the same root."""
+    return f"{command}-{os.urandom(4).hex() if key is None else digest(key)[:12]}"

@@ -1,0 +1,137 @@
+"""The commands that act on agents which exist: recover, send, interrupt and stop."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any
+
+import typer
+
+from ..domain.events import OPERATOR
+from ..domain.results import Result
+from ..engine.runtime import Runtime
+from ..projections.entries import Entry
+from ..projections.listing import resolve
+from ..wiring import boot, intake_for
+from .engines import App, live_tree, load_app, ports, read_message
+from .shared import (
+    FAILED,
+    AgentName,
+    AsJson,
+    Store,
+    note,
+    print_json,
+    print_result,
+    report,
+    until_signalled,
+)
+
+
+def recover(
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only say what would be done.")
+    ] = False,
+    app: App = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Finish stranded work and waiting mail, with the model and workspace in the log."""
+
+    async def work() -> dict[str, Any]:
+        async with boot(ports(store, "write"), load_app(app)) as engine:
+            orphans = await engine._runtime.recoverer.survey()
+            found = {
+                "results": (),
+                "recovered": [orphan for orphan in orphans if not orphan.reason],
+                "skipped": [orphan for orphan in orphans if orphan.reason],
+            }
+            if dry_run or not orphans:
+                return found
+            async with live_tree(engine._runtime, list(dict.fromkeys(o.root_id for o in orphans))):
+                recovery = await engine.recover()
+            return found | {"results": recovery.results, "skipped": recovery.skipped}
+
+    done = until_signalled(work())
+    if as_json:
+        print_json(done)
+    else:
+        for orphan in done["recovered"]:
+            note(f"{'Would resume' if dry_run else 'Resumed'} {orphan.label} ({orphan.agent_id}).")
+        for result in done["results"]:
+            print_result(result)
+        if not (done["recovered"] or done["skipped"]):
+            note("Nothing to recover.")
+    for orphan in done["skipped"]:
+        note(f"Skipped {orphan.label} ({orphan.agent_id}): {orphan.reason}.")
+    if done["skipped"] or any(result.status != "completed" for result in done["results"]):
+        raise typer.Exit(FAILED)
+
+
+def send(
+    agent: AgentName,
+    text: Annotated[
+        str, typer.Argument(metavar="TEXT", help="The message, or - to read it from stdin.")
+    ],
+    no_wait: Annotated[
+        bool, typer.Option("--no-wait", help="Only commit it, for another engine or `recover`.")
+    ] = False,
+    app: App = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give a root or a continuable child a message, and see it through."""
+    options = load_app(app)
+    message = read_message(text, intake_for(options).limits)
+
+    async def work() -> Result[Any] | str:
+        async with boot(ports(store, "write"), options, runs_agents=not no_wait) as engine:
+            runtime, prompt = engine._runtime, engine._inputs.prompt(message)
+            entry = await _find(runtime, agent)
+            if no_wait:
+                return await runtime.send(OPERATOR, entry.id, prompt)
+            if lack := await runtime.check_runnable(entry.id):
+                note(f"Waiting for another engine: {lack}.")
+            message_id = await runtime.send(OPERATOR, entry.id, prompt)
+            async with live_tree(runtime, [entry.root]):
+                await runtime.recoverer.recover([entry.root])
+                result, _ = await runtime.result(entry.root, message_id)
+                await runtime.see_through(entry.root)
+            return result
+
+    outcome = until_signalled(work())
+    if isinstance(outcome, Result):
+        report(outcome, as_json)
+    elif as_json:
+        print_json({"message_id": outcome})
+    else:
+        print(outcome)
+
+
+def interrupt(agent: AgentName, store: Store = None, as_json: AsJson = False) -> None:
+    """End an agent's current turn. Its background children go on."""
+    entry, interrupted = until_signalled(_steer(store, agent, Runtime.interrupt))
+    if as_json:
+        print_json({"agent_id": entry.id, "interrupted": interrupted})
+    else:
+        print(
+            f"Interrupted {entry.id}." if interrupted else f"{entry.id} has no turn to interrupt."
+        )
+
+
+def stop(agent: AgentName, store: Store = None, as_json: AsJson = False) -> None:
+    """Stop an agent and all below it, and wait until they have ended."""
+    entry, stopped = until_signalled(_steer(store, agent, Runtime.stop))
+    if as_json:
+        print_json({"agent_id": entry.id, "stopped": stopped})
+    else:
+        print(f"Stopped {entry.id}. Runs ended: {stopped}.")
+
+
+async def _steer(
+    store: str | None, agent: str, command: Callable[[Runtime, str, str, str], Awaitable[int]]
+) -> tuple[Entry, int]:
+    async with boot(ports(store, "write"), {}, runs_agents=False) as engine:
+        entry = await _find(engine._runtime, agent)
+        return entry, await command(engine._runtime, entry.root, OPERATOR, entry.id)
+
+
+async def _find(runtime: Runtime, name: str) -> Entry:
+    return await runtime.query(lambda head: resolve(head.directory, name))
