@@ -1,7 +1,7 @@
 """The legal transitions of an agent, as three tables that move together.
 
 An event must be allowed by every table that mentions it anywhere. A table that never mentions it
-has no say. The diagrams in docs/lifecycle.md are drawn from these.
+has no say. The diagrams in docs/architecture.md are drawn from these.
 """
 
 from functools import cache

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
@@ -121,6 +121,9 @@ class Machine(RuleBasedStateMachine):
                 patch.setattr(Head, "emit", lambda *arguments: None)
             self.runner.run(self.stack.aclose())
         self.open()
+        for agent in self.root.subtree():
+            if agent.busy:  # Its model is asked again, with the notices that have come since.
+                agent.unread_notices = 0
 
     @rule(one_shot=st.booleans())
     def start(self, one_shot):
@@ -242,5 +245,7 @@ class Machine(RuleBasedStateMachine):
         return not refusal
 
 
-Machine.TestCase.settings = settings(max_examples=20, stateful_step_count=30)
+Machine.TestCase.settings = settings(
+    phases=[Phase.generate], max_examples=20, stateful_step_count=30
+)
 TestRandomCommandsAndRestarts = pytest.mark.contract("LOG-4", "REC-1", "MSG-5")(Machine.TestCase)

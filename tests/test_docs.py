@@ -1,0 +1,73 @@
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import retinue
+import retinue.testing
+from retinue.domain.events import EVENT_TYPES
+from support.model_server import Call, ModelServer
+
+PROJECT = Path(__file__).parents[1]
+
+
+def page(name):
+    return (PROJECT / name).read_text()
+
+
+def samples(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
+
+
+def test_the_readmes_program_runs_and_can_be_run_again(cli):
+    def respond(seen):
+        return (
+            f"{seen.messages[-1].text} kg left."
+            if seen.step
+            else [Call("stock", {"item": "butter"})]
+        )
+
+    with ModelServer(respond) as server:
+        cli.env |= server.env
+        outputs = [
+            cli.fork(exec, samples("README.md", "python")[0], {}).wait().out for _ in range(2)
+        ]
+    assert (outputs, len(server.requests)) == (["2 kg left.\n"] * 2, 2)
+
+
+def test_the_api_sample_runs():
+    subprocess.run([sys.executable, "-c", samples("docs/api.md", "python")[0]], check=True)
+
+
+def test_the_scenario_sample_holds(cli):
+    (cli.folder / "sample.yaml").write_text(samples("docs/scenarios.md", "yaml")[0])
+    assert cli("scenario", "sample.yaml", "--json").json["ok"]
+
+
+def test_the_diagrams_are_those_of_the_state_tables():
+    assert runpy.run_path(PROJECT / "docs/diagrams.py")["page"]() == page("docs/architecture.md")
+
+
+def test_the_format_page_lists_every_event_with_its_fields():
+    rows = re.findall(r"^\| `(\w+\.\w+)` \| (.*?) \|", page("docs/format.md"), re.MULTILINE)
+    assert {name: re.findall(r"\w+", fields) for name, fields in rows} == {
+        name: list(event.model_fields) for name, event in EVENT_TYPES.items()
+    }
+
+
+@pytest.mark.parametrize("module", [retinue, retinue.testing], ids=lambda module: module.__name__)
+def test_every_public_name_is_documented(module):
+    assert [
+        name for name in module.__all__ if not re.search(rf"\b{name}\b", page("docs/api.md"))
+    ] == []
+
+
+def test_the_guarantees_are_those_that_tests_hold():
+    tests = "".join(file.read_text() for file in (PROJECT / "tests").rglob("test_*.py"))
+    marks = " ".join(re.findall(r"mark\.contract\((.*?)\)", tests))
+    assert set(re.findall(r"^\| ([A-Z]+-\d+) ", page("docs/guarantees.md"), re.MULTILINE)) == set(
+        re.findall(r"[A-Z]+-\d+", marks)
+    )
