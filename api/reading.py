@@ -1,55 +1,73 @@
 """Reading a store without an engine."""
 
+import os
+import time
 from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import closing, contextmanager
+from datetime import datetime
 from pathlib import Path
-from types import TracebackType
 from typing import Self
 
 from .adapters.store.presence import Leases
-from .adapters.store.sql import SqlStore, open_store
+from .adapters.store.sql import SqlStore, open_store, scratch_store
+from .domain.errors import StoreUnavailable
 from .domain.records import Row
+from .engine.ports import Ports
+from .engine.replay import Replay, replay
+from .projections.audit.cite import Citation, cite
+from .projections.audit.explain import Explanation, explain
+from .projections.audit.request import SentRequest, sent_request
+from .projections.audit.verify import Problem, Verification, verify
 from .projections.directory import Directory
-from .projections.entries import AgentRow
+from .projections.entries import AgentRow, Entry
 from .projections.feed import Event, public_event
 from .projections.listing import resolve
-from .projections.tables import PAGE, Selection
+from .projections.past import Past, as_moment
+from .projections.tables import PAGE, Selection, Tables
 from .projections.transcript import Transcript, read_transcript
 
 
 class Reader:
     """Synchronous and read-only. An agent is named by its id, a unique label or an id's prefix."""
 
-    def __init__(self, store: SqlStore) -> None:
+    def __init__(self, store: SqlStore, past: tuple[Past, SqlStore] | None = None) -> None:
         self._store = store
+        self._tables: Tables = past[0] if past else store
+        self._own = past[1] if past else store
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         self.close()
 
     def close(self) -> None:
-        self._store.close()
+        self._own.close()
+
+    def at(self, moment: int | datetime | str) -> "Reader":
+        """The store as of the last whole commit at or before a position or a time.
+
+        It folds the log up to there, and can be used for as long as this reader is open.
+        """
+        moment, scratch = as_moment(moment), scratch_store()
+        with self._store.reading(), scratch.writing():
+            return Reader(self._store, (Past(self._tables, scratch, moment), scratch))
 
     def agent(self, agent: str) -> AgentRow:
-        with self._store.reading():
-            return resolve(Directory(self._store), agent).shown(Leases(self._store).alive())
+        with self._reading(agent) as entry:
+            return entry.shown(self._alive())
 
     def agents(self, agent: str | None = None) -> list[AgentRow]:
         """Every tree in pre-order, or one agent followed by its descendants."""
         with self._store.reading():
-            directory, alive = Directory(self._store), Leases(self._store).alive()
+            directory, alive = Directory(self._tables), self._alive()
             within = None if agent is None else resolve(directory, agent).path
             return [entry.shown(alive) for entry in directory.select(Selection(within=within))]
 
     def transcript(self, agent: str) -> Transcript:
-        with self._store.reading():
-            return read_transcript(self._store, resolve(Directory(self._store), agent))
+        with self._reading(agent) as entry:
+            return read_transcript(self._tables, entry)
 
     def events(
         self, after: int = 0, *, agent: str | None = None, type: str | None = None
@@ -60,10 +78,53 @@ class Reader:
             if row.position > after and type in (None, row.type):
                 yield public_event(row)
 
+    def verify(self, expect: str | None = None) -> Verification:
+        """Checks the log and the projections. `expect` is the digest of an earlier verification."""
+        try:
+            with closing(scratch_store()) as scratch, scratch.writing(), self._store.reading():
+                return verify(self._tables, scratch, expect)
+        except StoreUnavailable as error:
+            return Verification(False, 0, "", (Problem(None, None, str(error)),))
+
+    def request(
+        self, agent: str, step: int | None = None, attempt: int | None = None
+    ) -> SentRequest:
+        """What the agent's model was sent at a step, by default the last."""
+        with self._reading(agent) as entry:
+            return sent_request(self._tables, entry, step, attempt)
+
+    def replay(self, agent: str | None = None) -> Replay:
+        """Runs one agent's tree, or every tree, through this version's decisions."""
+        root = None if agent is None else self.agent(agent).root_id
+        with closing(scratch_store()) as scratch, scratch.writing(), self._store.reading():
+            return replay(
+                self._tables,
+                Ports(scratch, Leases(scratch), Executor(), time.time, os.urandom),
+                root,
+            )
+
+    def explain(self, agent: str, call: int | None = None) -> Explanation:
+        """The agent's lineage and tools, and the decision on one of its tool calls."""
+        with self._reading(agent) as entry:
+            return explain(self._tables, entry, call)
+
+    def cite(self, agent: str) -> list[Citation]:
+        """What each agent below this one returned, and whether that counts as evidence."""
+        with self._reading(agent) as entry:
+            return list(cite(self._tables, entry))
+
+    @contextmanager
+    def _reading(self, agent: str) -> Iterator[Entry]:
+        with self._store.reading():
+            yield resolve(Directory(self._tables), agent)
+
+    def _alive(self) -> frozenset[str] | None:
+        return Leases(self._store).alive() if self._tables is self._store else None
+
     def _log(self, after: int, kind: str | None) -> Iterator[Row]:
         while True:
             with self._store.reading():
-                rows = self._store.log(after, PAGE, [kind] if kind else [])
+                rows = self._tables.log(after, PAGE, [kind] if kind else [])
             if not rows:
                 return
             yield from rows
@@ -73,7 +134,7 @@ class Reader:
         version = 0
         while True:
             with self._store.reading():
-                rows = self._store.stream(agent_id, version, PAGE)
+                rows = self._tables.stream(agent_id, version, PAGE)
             if not rows:
                 return
             yield from rows

@@ -1,6 +1,17 @@
-"""Testing an agent program without a real model."""
+"""Testing an agent program without a real model, and crashing it on purpose."""
 
 from .adapters.models.scripted import Reply, ScriptedModel, call
 from .domain.requests import ModelFailure, Request
+from .scenarios.simulator.report import Report, Violation
+from .simulation import simulate
 
-__all__ = ["ModelFailure", "Reply", "Request", "ScriptedModel", "call"]
+__all__ = [
+    "ModelFailure",
+    "Reply",
+    "Report",
+    "Request",
+    "ScriptedModel",
+    "Violation",
+    "call",
+    "simulate",
+]

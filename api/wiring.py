@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
@@ -63,7 +63,12 @@ async def real_ports(location: str | Path, access: Access) -> AsyncIterator[Port
 
 @asynccontextmanager
 async def boot(
-    ports: AbstractAsyncContextManager[Ports], options: Options, *, runs_agents: bool = True
+    ports: AbstractAsyncContextManager[Ports],
+    options: Options,
+    *,
+    runs_agents: bool = True,
+    catalog_type: Callable[..., Catalog] = Catalog,
+    runtime_type: Callable[..., Runtime] = Runtime,
 ) -> AsyncIterator[Engine]:
     """Checks every option before it touches the store, so that bad input creates nothing."""
     _check(options)
@@ -71,7 +76,7 @@ async def boot(
     inputs = Inputs(intake)
     model = None if (given := options.get("model")) is None else await inputs.model(given)
     tools = None if (listed := options.get("tools")) is None else as_tools(listed)
-    catalog = Catalog(reconnect, inputs.output_types, runs_agents=runs_agents)
+    catalog = catalog_type(reconnect, inputs.output_types, runs_agents=runs_agents)
     catalog.add(None, model, [*FILE_TOOLS.values(), *(tools or ())])
     workspace = options.get("workspace")
     if workspace is None and any(tool.spec.builtin for tool in tools or ()):
@@ -88,7 +93,7 @@ async def boot(
     defaults.applied_to(None)
 
     async with ports as opened:
-        runtime = Runtime(
+        runtime = runtime_type(
             opened,
             Means(catalog, intake, options.get("deps")),
             continuous=options.get("recover") == "continuous",

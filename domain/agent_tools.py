@@ -221,7 +221,9 @@ def perform(tree: Tree, agent: Agent, call: Call, builtin: str, preset: Preset) 
     except ValidationError as error:
         calls.finish(tree, agent, call, "error", f"Invalid arguments: {explain(error)}")
     except Refusal as refusal:
-        calls.finish(tree, agent, call, "error", f"Refused ({refusal.code}): {refusal}")
+        calls.finish(
+            tree, agent, call, "error", f"Refused ({refusal.code}): {refusal}", refusal=refusal.code
+        )
     else:
         if text is not None:
             calls.finish(tree, agent, call, "ok", text)

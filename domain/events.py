@@ -265,3 +265,4 @@ class ToolFinished(Event, name="tool.finished"):
     text: str
     run: str | None = None
     read: tuple[str, ...] = ()
+    refusal: str | None = None

@@ -85,6 +85,9 @@ class Catalog:
             missing.append(f"the model {preset.model} ({refusal})")
         return missing
 
+    def priced(self, root: str, model: str) -> bool:
+        return self.model(root, model).priced
+
     async def close(self) -> None:
         for shelf in (self._shared, *self._of_root.values()):
             for model in shelf.models.values():

@@ -22,8 +22,7 @@ from ..projections.directory import Directory
 from ..projections.entries import Entry
 from ..projections.resume import fold, load_agent, save_snapshot_if_due, stored_events
 from ..projections.tables import Selection, log_rows
-from .catalog import Catalog
-from .ports import Ports
+from .ports import Abilities, Ports
 
 T = TypeVar("T")
 
@@ -38,7 +37,7 @@ class Head:
     `release`.
     """
 
-    def __init__(self, ports: Ports, catalog: Catalog, engine: str, position: int) -> None:
+    def __init__(self, ports: Ports, abilities: Abilities, engine: str, position: int) -> None:
         self.engine, self.position = engine, position
         self.now, self.draining = 0.0, False
         self.providers = PROVIDERS
@@ -48,7 +47,7 @@ class Head:
         # Trees in which another engine left a run that may be for this one.
         self.orphaned: dict[str, None] = {}
         self.emitted = 0
-        self._ports, self.store, self._catalog = ports, ports.store, catalog
+        self._ports, self.store, self._abilities = ports, ports.store, abilities
         self._time = self._cause = ""
         self._writing = False
         self._woken: dict[str, None] = {}
@@ -213,10 +212,10 @@ class Head:
         return self.conversation(agent).fingerprint(offer), RENDERER
 
     def missing(self, root: str, preset: Preset) -> Sequence[str]:
-        return self._catalog.missing(root, preset)
+        return self._abilities.missing(root, preset)
 
     def priced(self, root: str, model: str) -> bool:
-        return self._catalog.model(root, model).priced
+        return self._abilities.priced(root, model)
 
     def emit(self, agent: Agent, event: e.Event) -> None:
         body = encode_body(event)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
-from ..domain.presets import ToolSpec
+from ..domain.presets import Preset, ToolSpec
 from ..domain.records import Row
 from ..domain.requests import Request, Response
 from ..domain.values import JsonObject
@@ -54,6 +54,14 @@ class Tool(Protocol):
 
     async def call(self, arguments: JsonObject, context: Context[Any]) -> str:
         """The text for the model. Any exception becomes an error result."""
+
+
+class Abilities(Protocol):
+    """What decisions may know of the models and tools at hand."""
+
+    def missing(self, root: str, preset: Preset) -> Sequence[str]: ...
+
+    def priced(self, root: str, model: str) -> bool: ...
 
 
 class OutputTypes(Protocol):

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from ..domain.errors import Damaged
-from ..domain.events import RunEnded
 from ..domain.records import Row, unseal
 from .directory import Directory
 from .resume import next_record
@@ -28,8 +27,6 @@ def rebuild(tables: Tables) -> Rebuilt:
         agents += row.version == 1
         if not refold(directory, row):
             damaged[row.stream] = None
-        if row.type == RunEnded.type:  # An entry must have its label before it is first saved.
-            directory.trim()
     directory.flush()
     return Rebuilt(events, agents, tuple(damaged))
 
@@ -48,4 +45,6 @@ def refold(directory: Directory, row: Row) -> bool:
         directory.mark_damaged(row.stream, str(damage))
         return False
     directory.apply(record)
+    if record.last:  # An entry must have its label before it is first saved.
+        directory.trim()
     return True

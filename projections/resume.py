@@ -5,9 +5,11 @@ from contextlib import suppress
 
 from pydantic import TypeAdapter, ValidationError
 
+from ..domain import bookmarks
 from ..domain.agent import Agent
 from ..domain.errors import Damaged, IllegalTransition
-from ..domain.events import Event
+from ..domain.events import Event, PresetStored
+from ..domain.presets import Preset
 from ..domain.records import Record, Row, unseal
 from .entries import Entry
 from .tables import Tables, stream_rows
@@ -19,10 +21,8 @@ _CODEC = TypeAdapter(Agent)
 
 def load_agent(tables: Tables, entry: Entry, *, writing: bool = False) -> Agent:
     """Raises `Damaged` unless the events are whole, in order, legal and as they were written."""
-    agent = Agent(entry.id, entry.root)
-    if entry.version >= SNAPSHOT_EVERY and (snapshot := tables.snapshot(entry.id)):
-        with suppress(ValidationError):
-            agent = _CODEC.validate_json(snapshot)
+    snapshot = read_snapshot(tables, entry.id) if entry.version >= SNAPSHOT_EVERY else None
+    agent = snapshot or Agent(entry.id, entry.root)
     snapshot_version = agent.version
     for row in stream_rows(tables, entry.id, snapshot_version):
         fold(agent, row)
@@ -61,9 +61,35 @@ def stored_events(tables: Tables, stream: str, until: int) -> Iterator[Event]:
         yield record.event
 
 
+def read_records(tables: Tables, entry: Entry) -> Iterator[tuple[Record, Agent]]:
+    """Each of an agent's events, with the one agent that they are being folded into."""
+    agent = Agent(entry.id, entry.root)
+    for row in stream_rows(tables, entry.id):
+        yield fold(agent, row), agent
+
+
+def read_preset(tables: Tables, root: str, preset_id: str) -> Preset:
+    if version := tables.bookmark(root, bookmarks.preset(preset_id)):
+        for row in tables.stream(root, version - 1, 1):
+            if isinstance(stored := unseal(row).event, PresetStored):
+                return stored.preset
+    raise Damaged(f"preset {preset_id} is missing from the events of root {root}")
+
+
 def save_snapshot_if_due(tables: Tables, agent: Agent, version_before: int) -> None:
     """The bigger the state, the rarer its snapshots, so that their cost per event stays flat."""
     calls = len(agent.turn.delegated) + len(agent.turn.pending) if agent.turn else 0
     interval = max(SNAPSHOT_EVERY, 4 << (len(agent.inbox) + calls).bit_length())
     if agent.version // interval > version_before // interval:
-        tables.save_snapshot(agent.id, _CODEC.dump_json(agent))
+        save_snapshot(tables, agent)
+
+
+def save_snapshot(tables: Tables, agent: Agent) -> None:
+    tables.save_snapshot(agent.id, _CODEC.dump_json(agent))
+
+
+def read_snapshot(tables: Tables, agent_id: str) -> Agent | None:
+    with suppress(ValidationError):
+        if snapshot := tables.snapshot(agent_id):
+            return _CODEC.validate_json(snapshot)
+    return None

@@ -10,8 +10,8 @@ from ..domain.messages import Message
 from ..domain.results import Result
 from .conversation import load_conversation
 from .entries import Entry
-from .resume import fold, stored_events
-from .tables import Tables, stream_rows
+from .resume import read_records, stored_events
+from .tables import Tables
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +25,8 @@ class Transcript:
 
 def read_transcript(tables: Tables, entry: Entry) -> Transcript:
     agent, results = Agent(entry.id, entry.root), []
-    for row in stream_rows(tables, entry.id):
-        if row.version > entry.version:
-            break
-        if isinstance(fold(agent, row).event, RunEnded) and agent.result:
+    for record, agent in read_records(tables, entry):
+        if isinstance(record.event, RunEnded) and agent.result:
             results.append(agent.result)
     conversation = load_conversation(partial(stored_events, tables), entry.id, entry.version)
     return Transcript(tuple(conversation.messages), tuple(results), len(agent.inbox))

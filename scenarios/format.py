@@ -133,6 +133,14 @@ class Scenario(_Section):
                 raise ValueError(f"the file {name!r} is not inside the workspace")
         return self
 
+    def longest_wait(self) -> float:
+        """All the seconds that it names, added up."""
+        steps = [step for steps in self.agents.values() for step in steps]
+        retries = [step.fail.retry_after or 0 for step in steps if step.fail]
+        timed: list[Step | FakeTool | Action] = [*steps, *self.tools.values(), *self.actions]
+        deadline = self.budget.max_seconds or 0 if self.budget else 0
+        return sum(each.seconds for each in timed) + sum(retries) + deadline
+
     def _labels(self) -> Iterator[str]:
         yield ROOT
         for step in (step for steps in self.agents.values() for step in steps):

@@ -7,6 +7,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ from ..projections.entries import Entry
 from ..projections.tables import Selection
 from .format import ANY_LABEL, ROOT, Action, Condition, FakeTool, Scenario
 
-POLL_SECONDS = 0.02
+FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.002, 0.25
 
 
 def write_files(scenario: Scenario, workspace: Path) -> None:
@@ -55,21 +56,26 @@ def labelled(directory: Directory, root_id: str, label: str) -> Entry | None:
 
 
 class Player:
-    def __init__(self, scenario: Scenario, runtime: Runtime, root_name: str = ROOT) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        runtime: Runtime,
+        root_name: str = ROOT,
+        hanging: Counter[str] | None = None,
+    ) -> None:
         self._scenario, self._runtime, self._root_name = scenario, runtime, root_name
-        self._hanging: Counter[str] = Counter()
+        self._hanging: Counter[str] = Counter() if hanging is None else hanging
 
-    async def play(self, workspace: Path | None) -> str:
+    async def play(self, workspace: Path) -> str:
         """Runs the scenario until its tree is quiet, and returns the root's id."""
         scenario, runtime = self._scenario, self._runtime
         tools: list[Tool] = [_Tool(name, fake, self._hang) for name, fake in scenario.tools.items()]
-        tools += FILE_TOOLS.values() if scenario.files else ()
+        tools += [_InWorkspace(tool, workspace) for tool in FILE_TOOLS.values() if scenario.files]
         model = ScriptedModel(self._respond)
         settings = Settings(
             model=model.name,
             instructions=scenario.instructions,
             tools=tuple(tool.spec for tool in tools),
-            workspace=str(workspace) if scenario.files else None,
             max_depth=scenario.max_depth,
             background_mode=scenario.background_mode,
             limits=scenario.limits,
@@ -170,8 +176,9 @@ class Player:
                 for label, state in condition.items()
             )
 
+        pause = FIRST_POLL_SECONDS
         while condition and not await self._runtime.query(holds):
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(pause := min(2 * pause, LONGEST_POLL_SECONDS))
 
     def _is(self, entry: Entry | None, state: str) -> bool:
         if entry is None:
@@ -220,3 +227,13 @@ class _Tool:
         if self._fake.raises is not None:
             raise RuntimeError(self._fake.raises)
         return self._fake.returns
+
+
+class _InWorkspace:
+    """Keeps the temporary folder's name out of the log, so that two runs can give the same one."""
+
+    def __init__(self, tool: Tool, workspace: Path) -> None:
+        self._tool, self._workspace, self.spec = tool, workspace, tool.spec
+
+    async def call(self, arguments: JsonObject, context: Context[Any]) -> str:
+        return await self._tool.call(arguments, replace(context, workspace=self._workspace))

@@ -10,7 +10,7 @@ from ...domain.errors import InvalidInput, MissingDependency
 from ...domain.records import Row
 from ...projections.tables import Bookmark, EntryRow, Selection
 from .database import PROJECTION_TABLES, PROJECTIONS, Access, Database, create_tables
-from .sqlite import Sqlite
+from .sqlite import TEMPORARY, Sqlite
 
 _ENTRY = ", ".join(EntryRow._fields)
 # Sorts after every character of an id or a path, which are hexadecimal.
@@ -147,6 +147,11 @@ def _conditions(selection: Selection) -> Iterator[tuple[str, Sequence[Any]]]:
         yield "continuable = 1", []
     if engines := sorted(selection.not_owned_by):
         yield f"owner NOT IN ({', '.join('?' * len(engines))})", engines
+
+
+def scratch_store() -> SqlStore:
+    """An empty store to refold or replay into, however large the log."""
+    return SqlStore(Sqlite(TEMPORARY, "create"))
 
 
 def open_store(location: str | Path, access: Access) -> SqlStore:

@@ -25,6 +25,8 @@ from .database import (
 )
 
 MEMORY = ":memory:"
+# A private database that spills to disk when it outgrows its cache, and is gone once closed.
+TEMPORARY = ""
 ROWS_PER_STATEMENT = 64
 
 _SETTINGS = (
@@ -73,7 +75,7 @@ class Sqlite:
     def __init__(self, location: str, access: Access) -> None:
         self.name = location
         self.types = {"text": "TEXT", "bytes": "BLOB"}
-        uri = MEMORY if location == MEMORY else _prepare_file(Path(location), access)
+        uri = location if location in (MEMORY, TEMPORARY) else _prepare_file(Path(location), access)
         try:
             self._connection = sqlite3.connect(
                 uri,

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from ..domain.errors import RetinueError
-from . import demo, inspecting, scenarios, starting, steering
+from . import auditing, demo, inspecting, scenarios, simulating, starting, steering
 from .shared import exit_status, print_error
 
 app = typer.Typer(
@@ -30,8 +30,10 @@ for command in (
     inspecting.events,
     inspecting.rebuild,
     scenarios.scenario,
+    simulating.simulate,
 ):
     app.command()(command)
+app.add_typer(auditing.audit, name="audit")
 
 
 def main() -> None:

@@ -17,6 +17,7 @@ from ..adapters.store.sql import open_store
 from ..domain.errors import EngineClosed, NotFound
 from ..reading import Reader, read
 from . import display
+from .auditing import describe_replay, describe_verification
 from .inspecting import console
 from .shared import FAILED, AsJson, print_json, until_signalled
 
@@ -28,7 +29,7 @@ PATIENCE_SECONDS = 60
 
 
 def demo(store: KeptStore = None, as_json: AsJson = False) -> None:
-    """Run a tree with no key, kill its process midway, and recover it."""
+    """Run a tree with no key, kill its process midway, recover it and audit it."""
     from . import demo_tree  # It is also run as a module, which must find it not yet imported.
 
     out = Console(stderr=True, highlight=False) if as_json else console()
@@ -60,15 +61,26 @@ def demo(store: KeptStore = None, as_json: AsJson = False) -> None:
             out.print(f"\n{result.output}\n", markup=False)
 
             events = [event for row in rows for event in reader.events(agent=row.id)]
+            verified, replayed = reader.verify(), reader.replay(name)
+            evidence = sum(citation.evidence for citation in reader.cite(name))
+    out.print("[bold]4. The audit checks the log, and replays it through the engine.")
+    out.print(
+        describe_verification(verified),
+        describe_replay(replayed),
+        sep="\n",
+        markup=False,
+        soft_wrap=True,
+    )
     counts = Counter(event.type for event in events)
     reads = sum(e.type == "tool.started" and (e.data or {})["name"] == "Read" for e in events)
     out.print(
-        f"{len(events)} events, {counts['run.abandoned']} runs resumed,"
-        f" {reads} reads of {len(demo_tree.PRICE_LISTS)} files."
+        f"The answer rests on {evidence} results. {counts['run.abandoned']} runs were resumed, and"
+        f" {len(demo_tree.PRICE_LISTS)} files took {reads} reads."
     )
     if as_json:
-        print_json({"result": result, "agents": rows})
-    if result.status != "completed" or reads != len(demo_tree.PRICE_LISTS):
+        print_json({"result": result, "agents": rows, "verify": verified, "replay": replayed})
+    whole = result.status == "completed" and reads == len(demo_tree.PRICE_LISTS)
+    if not (whole and verified.ok and replayed.ok):
         raise typer.Exit(FAILED)
 
 

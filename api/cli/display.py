@@ -8,7 +8,7 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
-from ..domain.messages import Part
+from ..domain.messages import Message, Part
 from ..domain.results import Result
 from ..domain.usage import Usage
 from ..projections.entries import AgentRow
@@ -83,9 +83,7 @@ def diagnostics(rows: Sequence[AgentRow]) -> list[str]:
 def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
     facts = [row.id, row.mode, row.activity, spent(row.usage)]
     yield Text.assemble((_one_line(row.label), "bold"), "  ", " · ".join(facts))
-    for message in record.messages:
-        yield Text(f"\n{message.role}", "bold cyan" if message.role == "assistant" else "bold")
-        yield from (Text(_indented(_part(part))) for part in message.parts)
+    yield from messages(record.messages)
     for result in record.results:
         yield Text.assemble(
             ("\nresult", "bold"),
@@ -95,6 +93,12 @@ def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
         yield Text(_indented(answer(result) or "(no output)"))
     if record.unread:
         yield Text(f"\nUnread messages: {record.unread}", "yellow")
+
+
+def messages(said: Sequence[Message]) -> Iterator[Text]:
+    for message in said:
+        yield Text(f"\n{message.role}", "bold cyan" if message.role == "assistant" else "bold")
+        yield from (Text(_indented(_part(part))) for part in message.parts)
 
 
 def answer(result: Result[Any]) -> str:

@@ -2,8 +2,8 @@
 
 import json
 import time
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from typing import Annotated
 
 import typer
@@ -15,7 +15,7 @@ from ..domain.events import EVENT_TYPES
 from ..projections import rebuild as projections
 from ..projections.entries import AgentRow
 from ..projections.feed import Event
-from ..reading import read
+from ..reading import Reader, read
 from . import display
 from .shared import FAILED, AgentName, AsJson, Store, locate, note, print_json
 
@@ -23,6 +23,21 @@ FOLLOW_SECONDS = 0.1
 DATA_WIDTH = 100
 # Where there is no terminal, no line is wrapped or cut to fit one.
 PIPE_WIDTH = 100_000
+
+
+At = Annotated[
+    str | None,
+    typer.Option("--at", metavar="POSITION", help="As of this position, or of a time in ISO 8601."),
+]
+
+
+@contextmanager
+def reading(store: str | None, at: str | None = None) -> Iterator[Reader]:
+    with (
+        read(locate(store)) as reader,
+        nullcontext(reader) if at is None else reader.at(at) as view,
+    ):
+        yield view
 
 
 def console() -> Console:
@@ -38,11 +53,12 @@ def print_tree(rows: Sequence[AgentRow]) -> None:
 
 def agents(
     agent: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this subtree.")] = None,
+    at: At = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
     """List the agents as a tree."""
-    with read(locate(store)) as reader:
+    with reading(store, at) as reader:
         rows = reader.agents(agent)
     if as_json:
         print_json(rows)
@@ -52,9 +68,9 @@ def agents(
         note("The store has no agents yet.")
 
 
-def show(agent: AgentName, store: Store = None, as_json: AsJson = False) -> None:
+def show(agent: AgentName, at: At = None, store: Store = None, as_json: AsJson = False) -> None:
     """Show an agent's transcript and results."""
-    with read(locate(store)) as reader:
+    with reading(store, at) as reader:
         row = reader.agent(agent)
         record = reader.transcript(row.id)
     if as_json:
@@ -81,6 +97,7 @@ def events(
         str | None, typer.Option("--type", metavar="TYPE", help="Only events such as run.ended.")
     ] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Keep printing new events.")] = False,
+    at: At = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -89,7 +106,7 @@ def events(
         raise InvalidInput(
             f"there is no event type {kind!r}; there are: {', '.join(sorted(EVENT_TYPES))}"
         )
-    with read(locate(store)) as reader:
+    with reading(store, at) as reader:
         agent_id = None if agent is None else reader.agent(agent).id
         while True:
             for event in reader.events(after, agent=agent_id, type=kind):
@@ -98,7 +115,7 @@ def events(
                     print_json(event, indent=None)
                 else:
                     print(_line(event), flush=follow)
-            if not follow:
+            if not follow or at is not None:
                 return
             time.sleep(FOLLOW_SECONDS)
 

@@ -1,0 +1,229 @@
+"""Runs a recorded log through today's decisions, with no effect, and finds where they part.
+
+What came from outside (prompts, responses, tool results, the clock, who took a run) is taken from
+the record. Every other event is decided afresh and must come out the same.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, TypeVar
+
+from ..domain import control, delegation, mail, outcomes, runs
+from ..domain import events as e
+from ..domain.agent import Agent
+from ..domain.errors import Damaged, IllegalTransition, MissingDependency, Refusal
+from ..domain.presets import Preset
+from ..domain.records import Record, Row, unseal
+from ..domain.requests import ModelFailure, Response
+from ..domain.turns import advance
+from ..domain.values import JsonObject
+from ..projections.past import commits
+from ..projections.tables import Tables
+from .head import Head
+from .ports import Ports
+
+E = TypeVar("E", bound=e.Event)
+
+
+@dataclass(frozen=True, slots=True)
+class Divergence:
+    """The recorded event at which the replay parted from the record, and what it made instead."""
+
+    position: int
+    stream: str
+    version: int
+    type: str
+    reason: str
+    recorded: JsonObject | None = None
+    replayed: JsonObject | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Replay:
+    """`events` were replayed alike. `altered` is the first that does not match its own hash."""
+
+    ok: bool
+    events: int
+    divergence: Divergence | None
+    altered: Divergence | None
+
+
+class _Diverged(Exception):
+    def __init__(self, reason: str, replayed: e.Event | None = None) -> None:
+        super().__init__(reason)
+        self.replayed = replayed
+
+
+def replay(tables: Tables, scratch: Ports, root: str | None = None) -> Replay:
+    """Of one tree, or of all. The replayed events go to `scratch`, which must be empty."""
+    player = _Replayer(scratch)
+    altered = None
+    for rows, _ in commits(tables):
+        records = []
+        for row in rows:
+            try:
+                records.append(unseal(row))
+            except Damaged as damage:
+                if root is None or player.find(row.stream):
+                    return Replay(False, player.position, _at(row, str(damage)), altered)
+        if not records or root not in (None, records[0].root):
+            continue
+        altered = altered or player.first_altered(tables, rows)
+        if divergence := player.play(records):
+            return Replay(False, player.position + player.emitted, divergence, altered)
+    return Replay(altered is None, player.position, altered, altered)
+
+
+def _at(row: Row, reason: str) -> Divergence:
+    return Divergence(row.position, row.stream, row.version, row.type, reason)
+
+
+class _Replayer(Head):
+    """A head that holds each event against the record, and takes its abilities from the record."""
+
+    def __init__(self, scratch: Ports) -> None:
+        self._ahead: list[Record] = []
+        self._recorded_time = 0.0
+        super().__init__(replace(scratch, now=lambda: self._recorded_time), self, "", 0)
+
+    def first_altered(self, tables: Tables, rows: Sequence[Row]) -> Divergence | None:
+        hashes: dict[str, str] = {}
+        for row in rows:
+            try:
+                if row.stream not in hashes:
+                    before = (
+                        tables.stream(row.stream, row.version - 2, 1) if row.version > 1 else []
+                    )
+                    hashes[row.stream] = unseal(before[0]).hash if before else ""
+                hashes[row.stream] = unseal(row, hashes[row.stream]).hash
+            except Damaged as damage:
+                return _at(row, str(damage))
+        return None
+
+    def play(self, records: list[Record]) -> Divergence | None:
+        self._ahead = records[::-1]
+        try:
+            self.engine = str(records[0].commit).partition("-")[0]
+            self._recorded_time = datetime.fromisoformat(records[0].time).timestamp()
+            self.begin(self.position)
+            while self._ahead:
+                remaining, record = len(self._ahead), self._ahead[-1]
+                self.decide(record.cause, self._command(record))
+                if len(self._ahead) == remaining:
+                    raise _Diverged("today's engine does nothing here")
+        except (_Diverged, Refusal, IllegalTransition, ValueError, LookupError) as error:
+            record = self._ahead[-1] if self._ahead else records[-1]
+            made = error.replayed if isinstance(error, _Diverged) else None
+            return Divergence(
+                record.position,
+                record.stream,
+                record.version,
+                record.event.type,
+                str(error)
+                if isinstance(error, _Diverged)
+                else f"today's engine refuses it: {error}",
+                record.event.model_dump(mode="json"),
+                made and made.model_dump(mode="json"),
+            )
+        self.write()
+        self.release()
+        self._woken.clear()
+        return None
+
+    def emit(self, agent: Agent, event: e.Event) -> None:
+        if not self._ahead:
+            raise _Diverged(f"today's engine goes on after it with {event.type}", event)
+        record = self._ahead[-1]
+        if (record.stream, record.event.type) != (agent.id, event.type):
+            raise _Diverged(f"today's engine makes {event.type} for agent {agent.id}", event)
+        if differing := [name for name, value in event if getattr(record.event, name) != value]:
+            raise _Diverged(f"today's engine gives it another {', '.join(differing)}", event)
+        super().emit(agent, event)
+        self._ahead.pop()
+
+    def missing(self, root: str, preset: Preset) -> Sequence[str]:
+        match self._ahead[-1].event if self._ahead else None:
+            case e.RunStarted(engine=None):
+                return ["whatever the recorded engine lacked"]
+            case e.ToolFinished(refusal=MissingDependency.code, text=text):
+                raise MissingDependency(text.partition(": ")[2])
+        return []
+
+    def priced(self, root: str, model: str) -> bool:
+        return True
+
+    def _command(self, record: Record) -> Callable[[Head], Any]:
+        """The command that this event is the first of."""
+        stream, event = record.stream, record.event
+        if record.cause in ("open", "budget"):
+            agent = Agent(stream, stream) if record.version == 1 else self.agent(stream)
+            return lambda head: head.emit(agent, event)
+        agent = self.agent(stream)
+        match record.cause, event:
+            case "advance", _:
+                return lambda head: advance(head, agent)
+            case "send", e.MessageAccepted() as sent:
+                return lambda head: mail.send(head, sent.sender, stream, _prompt(sent, sent.key))
+            case "delegate", _:
+                return self._delegation()
+            case "interrupt", e.RunHalted(by=str(by)):
+                return lambda head: control.interrupt(head, by, stream)
+            case "stop", _:
+                stopped = self._next(e.AgentStopped)
+                return lambda head: control.stop(head, stopped.by, stopped.subtree)
+            case "recover", _:
+                return lambda head: runs.take_over(head, agent)
+            case "suspend", _:
+                return lambda head: runs.suspend(head, agent)
+        return _outcome(agent, event)
+
+    def _delegation(self) -> Callable[[Head], Any]:
+        header, descriptor = self._next(e.AgentSpawned), self._next(e.AgentDescribed)
+        child, first = self._next(e.ChildAdded).child, self._ahead[-1]
+        stored = first.event if isinstance(first.event, e.PresetStored) else None
+        preset = stored.preset if stored else self.preset(first.root, header.preset)
+        # At most a preset, the parent's event, and five of the child's own.
+        own = [record.event for record in self._ahead[:-8:-1] if record.stream == child]
+        request = delegation.Delegation(
+            route=header.route,
+            prompt=_prompt(self._next(e.MessageAccepted), header.key),
+            label=descriptor.label,
+            provider=descriptor.provider or "",
+            model=preset.model,
+            persona=preset.persona,
+            tools=tuple(spec.name for spec in preset.tools),
+            max_depth=preset.max_depth,
+            budget=next((each.budget for each in own if isinstance(each, e.BudgetSet)), None),
+            retry_failed=header.retry_of is not None,
+        )
+        return lambda head: delegation.delegate(head, header.parent or "", request)
+
+    def _next(self, kind: type[E]) -> E:
+        for record in reversed(self._ahead):
+            if isinstance(record.event, kind):
+                return record.event
+        raise _Diverged(f"its commit lacks the {kind.type} that goes with it")
+
+
+def _prompt(message: e.MessageAccepted, key: str | None) -> mail.Prompt:
+    return mail.Prompt(
+        parts=message.parts, output_schema=message.output_schema, key=key, by=message.by
+    )
+
+
+def _outcome(agent: Agent, event: e.Event) -> Callable[[Head], None]:
+    call = event.call if isinstance(event, e.ToolFinished) else None
+    intents = [intent for intent in outcomes.open_intents(agent) if intent.call == call]
+    match intents, event:
+        case [intent], e.ModelResponded(parts=parts, usage=usage, finish=finish):
+            return lambda head: outcomes.record_response(
+                head, intent, Response(parts, usage, finish)
+            )
+        case [intent], e.ModelFailed(kind=kind, error=error, retry_after=after, text=text):
+            return lambda head: outcomes.record_failure(
+                head, intent, ModelFailure(kind, error, after), text
+            )
+        case [intent], e.ToolFinished(outcome=outcome, text=text):
+            return lambda head: outcomes.record_tool_result(head, intent, outcome, text)
+    raise _Diverged("today's engine has made no call that this could be the outcome of")

@@ -1,0 +1,1 @@
+"""Proving afterwards what happened: verify, request, explain and cite."""

@@ -1,0 +1,130 @@
+"""The evidence behind an agent's answer: what each agent below it returned, and who received it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from ...domain import events as e
+from ...domain.errors import Damaged
+from ...domain.records import Record
+from ...domain.results import Status
+from ...domain.usage import Usage
+from ..directory import Directory
+from ..entries import Entry
+from ..resume import read_preset, read_records
+from ..tables import Selection, Tables
+
+
+@dataclass(frozen=True, slots=True)
+class Authority:
+    """What the child was admitted with, in the commit at `position`."""
+
+    position: int
+    started_by: Literal["model", "program"]
+    preset: str
+    tools: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Citation:
+    """Only a result that its parent received is `evidence`, and a failure is evidence of failure.
+
+    A result is `stale` once a later run or a retry of the same child has ended. `position` and
+    `hash` are those of the event cited, and `note` says why something does not count.
+    """
+
+    kind: Literal["result", "report", "progress", "damage"]
+    agent_id: str
+    parent_id: str | None
+    label: str
+    evidence: bool
+    stale: bool = False
+    run_id: str | None = None
+    status: Status | None = None
+    position: int | None = None
+    hash: str | None = None
+    usage: Usage | None = None
+    authority: Authority | None = None
+    note: str | None = None
+
+
+def cite(tables: Tables, entry: Entry) -> Iterator[Citation]:
+    """In pre-order, each agent's citations in the order of its stream."""
+    if not entry.descendants:
+        return
+    received = _received_runs(tables, entry)
+    children = list(Directory(tables).select(Selection(parent=entry.id)))
+    cited: list[tuple[Entry, list[Record] | Damaged]] = [
+        (child, _cited(tables, child)) for child in children
+    ]
+    retried = {
+        header.retry_of
+        for _, records in cited
+        if isinstance(records, list) and isinstance(header := records[0].event, e.AgentSpawned)
+        if any(isinstance(record.event, e.RunEnded) for record in records)
+    }
+    for child, records in cited:
+        if isinstance(records, Damaged):
+            yield Citation("damage", child.id, entry.id, child.label, False, note=str(records))
+        else:
+            yield from _citations(tables, child, records, received, retried=child.id in retried)
+            yield from cite(tables, child)
+
+
+def _received_runs(tables: Tables, parent: Entry) -> set[str]:
+    """The runs whose results have entered the parent's transcript."""
+    notices, received = {}, set()
+    for record, _ in read_records(tables, parent):
+        if isinstance(event := record.event, e.MessageAccepted) and event.notice:
+            notices[event.id] = event.notice.run
+        elif isinstance(event, e.TurnStarted | e.MessageRead):
+            received |= {notices.pop(message) for message in event.read if message in notices}
+        elif isinstance(event, e.ToolFinished) and event.run:
+            received.add(event.run)
+    return received
+
+
+def _cited(tables: Tables, child: Entry) -> list[Record] | Damaged:
+    kinds = (e.AgentSpawned, e.ReportSent, e.RunEnded)
+    try:
+        records = [
+            record for record, _ in read_records(tables, child) if isinstance(record.event, kinds)
+        ]
+    except Damaged as damage:
+        return damage
+    return records or Damaged(f"agent {child.id} has no events")
+
+
+def _citations(
+    tables: Tables, child: Entry, records: list[Record], received: set[str], *, retried: bool
+) -> Iterator[Citation]:
+    header = records[0].event
+    assert isinstance(header, e.AgentSpawned)
+    tools = tuple(spec.name for spec in read_preset(tables, child.root, header.preset).tools)
+    by_program = header.call is None
+    authority = Authority(
+        records[0].position, "program" if by_program else "model", header.preset, tools
+    )
+    about = partial(
+        Citation, agent_id=child.id, parent_id=child.parent, label=child.label, authority=authority
+    )
+    ends = [record for record in records if isinstance(record.event, e.RunEnded)]
+    for record in records[1:]:
+        at = partial(about, position=record.position, hash=record.hash)
+        if isinstance(event := record.event, e.RunEnded):
+            # A program's foreground call gets its result directly, with no notice.
+            counts = event.run in received or (by_program and child.route == "foreground")
+            yield at(
+                "result",
+                evidence=counts,
+                stale=retried or record is not ends[-1],
+                run_id=event.run,
+                status=event.status,
+                usage=event.usage,
+                note=None if counts else "its parent has not read the notice",
+            )
+        else:
+            yield at("report", evidence=False, note="a report is not a result")
+    if child.run:
+        yield about("progress", evidence=False, run_id=child.run, note="this run has not ended")

@@ -1,0 +1,61 @@
+"""Rebuilds what a model was sent, and holds it against the fingerprint taken at the time."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from ...domain.errors import NotFound
+from ...domain.events import ModelRequested
+from ...domain.messages import Message
+from ...domain.offers import offer
+from ...domain.values import JsonObject
+from ..conversation import load_conversation
+from ..entries import Entry
+from ..resume import read_preset, read_records, stored_events
+from ..tables import Tables
+
+
+@dataclass(frozen=True, slots=True)
+class SentRequest:
+    """`ok` says that this is, to the byte, what the recorded `fingerprint` was taken of."""
+
+    ok: bool
+    agent_id: str
+    step: int
+    attempt: int
+    position: int
+    fingerprint: str
+    model: str | None
+    instructions: str
+    tools: tuple[JsonObject, ...]
+    messages: tuple[Message, ...]
+
+
+def sent_request(
+    tables: Tables, entry: Entry, step: int | None, attempt: int | None
+) -> SentRequest:
+    """With no `step` or no `attempt`, the last one."""
+    found, steps = None, 0
+    for record, agent in read_records(tables, entry):
+        if type(event := record.event) is ModelRequested:
+            steps = event.step + 1
+            if step in (None, event.step) and attempt in (None, event.attempt):
+                preset = read_preset(tables, entry.root, agent.open_turn.preset)
+                found = record, event, offer(agent, preset)
+    if found is None:
+        had = f"its steps are 0 to {steps - 1}" if steps else "it has made none"
+        raise NotFound(f"agent {entry.id} made no such model request; {had}")
+    record, event, offered = found
+    conversation = load_conversation(partial(stored_events, tables), entry.id, record.version)
+    shown = {"name", "description", "parameters"}
+    return SentRequest(
+        conversation.fingerprint(offered) == event.fingerprint,
+        entry.id,
+        event.step,
+        event.attempt,
+        record.position,
+        event.fingerprint,
+        offered.preset.model,
+        offered.preset.system_prompt,
+        tuple(spec.model_dump(include=shown) for spec in offered.tools.values()),
+        tuple(conversation.messages),
+    )

@@ -1,0 +1,182 @@
+"""Checks the whole log, and the projections against it, in one pass and bounded memory."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from hashlib import sha256
+
+from ...domain import bookmarks
+from ...domain import events as e
+from ...domain.agent import Agent
+from ...domain.errors import Damaged, InvalidInput
+from ...domain.records import Record, Row
+from ..directory import Directory
+from ..entries import Entry
+from ..rebuild import refold
+from ..resume import SNAPSHOT_EVERY, fold, load_agent, read_snapshot, save_snapshot
+from ..tables import Selection, Tables, log_rows
+
+AGENTS_IN_MEMORY = 5_000
+PROBLEMS_LISTED = 1_000
+_STALE = "; if the log is right, `retinue rebuild` mends this"
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """The first bad event of a stream. Neither is given for a fault of the log as a whole."""
+
+    stream: str | None
+    version: int | None
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Verification:
+    """Keep `digest` somewhere else, and pass it as `expect` later."""
+
+    ok: bool
+    events: int
+    digest: str
+    problems: tuple[Problem, ...]
+
+
+def verify(tables: Tables, scratch: Tables, expect: str | None = None) -> Verification:
+    expected_at = None if expect is None else _position_of(expect)
+    check = _Check(tables, scratch)
+    events, position, running = 0, 0, sha256()
+    earlier = f"0-{running.hexdigest()}"
+    for row in log_rows(tables):
+        events, position = events + 1, row.position
+        running.update(f"{position} {check.row(row)}\n".encode())
+        if position == expected_at:
+            earlier = f"{position}-{running.hexdigest()}"
+    check.finish()
+    problems = list(check.problems.values())
+    if expect is not None and earlier != expect.strip().lower():
+        reason = f"the log up to position {expected_at} is not the one that the digest was taken of"
+        problems.append(Problem(None, None, reason))
+    return Verification(not problems, events, f"{position}-{running.hexdigest()}", tuple(problems))
+
+
+def _position_of(digest: str) -> int:
+    if match := re.fullmatch(r"([0-9]{1,19})-[0-9a-f]{64}", digest.strip().lower()):
+        return int(match[1])
+    raise InvalidInput("a digest is a position, a hyphen and 64 hexadecimal digits")
+
+
+class _Check:
+    def __init__(self, tables: Tables, scratch: Tables) -> None:
+        self.problems: dict[str, Problem] = {}
+        self._tables, self._scratch = tables, scratch
+        self._directory = Directory(scratch)
+        self._agents: dict[str, Agent] = {}
+        self._commit: list[Record] = []
+        self._commit_has_gap = False
+
+    def row(self, row: Row) -> str:
+        """Checks one row, and returns what stands for it in the digest."""
+        agent = self._agent(row)
+        try:
+            record = fold(agent, row)
+        except Damaged as damage:
+            self._problem(row.stream, agent.version + 1, str(damage))
+            self._commit_has_gap = True
+            refold(self._directory, row)
+            return sha256(row.state).hexdigest()
+        if self._commit and record.commit != self._commit[-1].commit:
+            self._end_commit()
+        agent.root = self._directory.apply(record).root
+        if record.root != agent.root:
+            self._problem(row.stream, row.version, "it names another tree than its parent's")
+        self._commit.append(record)
+        if record.last:
+            self._end_commit()
+        return record.hash
+
+    def finish(self) -> None:
+        self._end_commit()
+        stored = Directory(self._tables)
+        for entry in self._directory.select(Selection()):
+            self._compare(entry, stored.find(entry.id))
+            stored.trim()
+        for entry in stored.select(Selection()):
+            if self._scratch.entry(entry.id) is None:
+                self._problem(entry.id, 1, "the directory lists this agent, but it has no events")
+
+    def _agent(self, row: Row) -> Agent:
+        agent = self._agents.pop(row.stream, None)
+        if agent is None and row.version != 1:
+            agent = read_snapshot(self._scratch, row.stream)
+        agent = self._agents[row.stream] = agent or Agent(row.stream, "")
+        if len(self._agents) > AGENTS_IN_MEMORY:
+            save_snapshot(self._scratch, self._agents.pop(next(iter(self._agents))))
+        return agent
+
+    def _end_commit(self) -> None:
+        records, self._commit = self._commit, []
+        # Beside an event that is already reported, its commit's other faults are only echoes.
+        if records and not self._commit_has_gap:
+            for record, reason in self._broken_links(records):
+                self._problem(record.stream, record.version, reason)
+            if not (final := records[-1]).last:
+                self._problem(final.stream, final.version, "its commit is cut short after it")
+        self._commit_has_gap = False
+        self._directory.trim()
+
+    def _broken_links(self, records: list[Record]) -> Iterator[tuple[Record, str]]:
+        """What one stream says of another is always said from both sides, in one commit."""
+        halves: dict[tuple[str, ...], tuple[Record, str]] = {}
+        for record in records:
+            for link, missing in self._links(record):
+                if halves.pop(link, None) is None:
+                    halves[link] = record, missing
+            for name in bookmarks.names(record.event):
+                if self._tables.bookmark(record.stream, name) != record.version:
+                    yield record, f"the bookmark {name} does not point to it{_STALE}"
+        yield from halves.values()
+
+    def _links(self, record: Record) -> Iterator[tuple[tuple[str, ...], str]]:
+        event, stream = record.event, record.stream
+        if type(event) is e.ChildAdded:
+            yield ("child", stream, event.child), f"its child {event.child} has no header"
+        elif type(event) is e.AgentSpawned and event.parent:
+            yield ("child", event.parent, stream), f"its parent {event.parent} did not add it"
+        elif type(event) is e.ReportSent:
+            yield ("report", stream, event.message), "its report is not in the parent's inbox"
+        elif type(event) is e.MessageAccepted and event.kind == "report":
+            yield ("report", event.sender, event.id), f"agent {event.sender} did not send it"
+        elif type(event) is e.MessageAccepted and event.notice:
+            yield ("notice", stream, event.notice.run), f"run {event.notice.run} did not end"
+        elif type(event) is e.RunEnded:
+            entry = self._directory.get(stream)
+            if entry.route in ("job", "continuable") and entry.parent not in self.problems:
+                yield ("notice", entry.parent or "", event.run), "its parent got no notice"
+
+    def _compare(self, refolded: Entry, stored: Entry | None) -> None:
+        stream, version = refolded.id, refolded.version
+        if stored is None:
+            self._problem(stream, version, f"the directory lacks this agent{_STALE}")
+        elif version == 0:
+            self._problem(stream, 1, "its parent added this agent, but it has no events")
+        elif stored.version > version:
+            self._problem(
+                stream, version + 1, f"it is missing: the stream had {stored.version} events"
+            )
+        elif stored != refolded:
+            # The totals of an ancestor are bound to differ when a descendant is damaged.
+            if stored.hash != refolded.hash or not (self.problems and refolded.descendants):
+                self._problem(stream, version, f"the directory disagrees with the log{_STALE}")
+        elif version >= SNAPSHOT_EVERY and stream not in self.problems:
+            agent = self._agents.get(stream) or read_snapshot(self._scratch, stream)
+            try:
+                if load_agent(self._tables, stored) != agent:
+                    raise Damaged("it gives another state")
+            except Damaged as damage:
+                self._problem(stream, version, f"its snapshot is wrong: {damage}{_STALE}")
+
+    def _problem(self, stream: str, version: int, reason: str) -> None:
+        known = self.problems.get(stream)
+        if known and known.version is not None and known.version <= version:
+            return
+        if known or len(self.problems) < PROBLEMS_LISTED:
+            self.problems[stream] = Problem(stream, version, reason)

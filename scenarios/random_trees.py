@@ -1,0 +1,68 @@
+"""Scenarios made up from a number, for the combinations that nobody thought to write down."""
+
+from random import Random
+from typing import Any
+
+from .format import ROOT, Scenario
+
+MAX_AGENTS = 5
+TOOLS = {
+    "look": {"effect": "read"},
+    "save": {"effect": "write", "idempotent": True},
+    "pay": {"effect": "execute", "seconds": 0.001},
+    "break": {"effect": "read", "raises": "It broke."},
+}
+ENDINGS: list[dict[str, Any]] = [
+    *[{}] * 8,
+    {"finish": "length"},
+    {"fail": {"kind": "permanent"}},
+    {"fail": {"kind": "passing", "times": 1}},
+]
+
+
+def random_tree(number: int) -> Scenario:
+    """It has no expectations of its own: the simulator's checker is what judges it."""
+    random = Random(f"tree {number}")
+    agents: dict[str, list[dict[str, Any]]] = {}
+
+    def script(label: str) -> None:
+        steps, children = agents.setdefault(label, []), list[str]()
+        for step in range(random.randint(1, 3) if label == ROOT else random.randint(0, 2)):
+            known = list(children)
+            opens = label == ROOT and step == 0
+            calls = [call(known, children, delegates=opens) for _ in range(random.randint(1, 2))]
+            steps.append({"calls": calls, "seconds": random.choice((0, 0, 0.002))})
+        steps.append({"say": f"{label} is done.", **random.choice(ENDINGS)})
+
+    def call(known: list[str], children: list[str], *, delegates: bool) -> dict[str, Any]:
+        roll = 0 if delegates else random.random()
+        if roll < 0.35 and len(agents) < MAX_AGENTS:
+            children.append(child := f"agent{len(agents)}")
+            script(child)
+            tool = random.choice(("subagent", "subagent", "subagent_fork"))
+            return {
+                tool: {
+                    "description": child,
+                    "prompt": "Go.",
+                    "run_in_background": random.random() < 0.7,
+                }
+            }
+        if roll < 0.75 and known:
+            tool = random.choice(("send_message", "wait_agent", "interrupt_agent", "stop_agent"))
+            message = {"message": "More."} if tool == "send_message" else {}
+            return {tool: {"agent_id": random.choice(known), **message}}
+        if roll < 0.55:
+            return {"report": {"message": "News.", "wake": random.random() < 0.5}}
+        return {random.choice(list(TOOLS)): {}}
+
+    script(ROOT)
+    return Scenario.model_validate(
+        {
+            "name": f"random tree {number}",
+            "prompt": "Go.",
+            "background_mode": random.choice(("continuable", "continuable", "one-shot")),
+            "budget": random.choice((None, None, None, {"max_running": 2}, {"max_tokens": 150})),
+            "tools": TOOLS,
+            "agents": agents,
+        }
+    )

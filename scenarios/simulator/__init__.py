@@ -1,0 +1,1 @@
+"""Runs the production engine on virtual time, and crashes it at every point."""

@@ -1,0 +1,193 @@
+"""Holds a finished log against the simulator's own notes.
+
+It reads events as plain JSON and shares no code with the engine's decisions, so that a mistake in
+those is not made here as well.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ...projections.feed import Event
+from .witness import Note
+
+
+class _Fact(NamedTuple):
+    position: int
+    agent: str
+    type: str
+    data: dict[str, Any]
+
+
+class _Log:
+    def __init__(self, events: Sequence[Event]) -> None:
+        self.facts = [_Fact(e.position, e.stream, e.type, e.data or {}) for e in events]
+        self.of: dict[str, list[_Fact]] = defaultdict(list)
+        for fact in self.facts:
+            self.of[fact.type].append(fact)
+        self.headers = {fact.agent: fact.data for fact in self.of["agent.spawned"]}
+        self._labels = {fact.agent: fact.data["label"] for fact in self.of["agent.described"]}
+
+    def name(self, agent: str) -> str:
+        return repr(self._labels.get(agent, agent))
+
+
+def violations(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
+    log = _Log(events)
+    yield from _nothing_acknowledged_is_lost(log, notes)
+    yield from _one_result_for_each_run(log)
+    yield from _each_result_is_delivered_once(log)
+    yield from _mail_is_read_once_and_in_order(log)
+    yield from _each_call_has_one_result_and_one_child(log)
+    yield from _effects_follow_their_intents(log, notes)
+    yield from _requests_are_well_formed(log, notes)
+
+
+def _nothing_acknowledged_is_lost(log: _Log, notes: Sequence[Note]) -> Iterator[str]:
+    stored = {
+        "message": {(f.data["id"], ""): f.position for f in log.of["message.accepted"]},
+        "child": {(f.agent, ""): f.position for f in log.of["agent.spawned"]},
+        "result": {(f.data["run"], f.data["status"]): f.position for f in log.of["run.ended"]},
+    }
+    for note in notes:
+        if note.what in stored:
+            position = stored[note.what].get((note.subject, note.detail))
+            if position is None or position > note.position:
+                yield f"the {note.what} {note.subject} was acknowledged without being in the log"
+
+
+def _one_result_for_each_run(log: _Log) -> Iterator[str]:
+    closed = Counter(f.data["run"] for f in log.of["run.ended"] + log.of["run.abandoned"])
+    continued = Counter(f.data["continues"] for f in log.of["run.started"])
+    for fact in log.of["run.started"]:
+        if (times := closed[fact.data["run"]]) != 1:
+            yield f"a run of {log.name(fact.agent)} was closed {times} times, not once"
+    for fact in log.of["run.abandoned"]:
+        if (times := continued[fact.data["run"]]) != 1:
+            yield f"an abandoned run of {log.name(fact.agent)} was continued {times} times"
+
+
+def _each_result_is_delivered_once(log: _Log) -> Iterator[str]:
+    notices = Counter(
+        (f.agent, f.data["notice"]["run"]) for f in log.of["message.accepted"] if f.data["notice"]
+    )
+    returned = Counter((f.agent, f.data["run"]) for f in log.of["tool.finished"])
+    for fact in log.of["run.ended"]:
+        header = log.headers[fact.agent]
+        delivery = header["parent"], fact.data["run"]
+        owed = int(header["route"] in ("job", "continuable"))
+        if (times := notices.pop(delivery, 0)) != owed:
+            yield f"a run of {log.name(fact.agent)} gave its parent {times} notices, not {owed}"
+        if (
+            header["route"] == "foreground"
+            and header["call"] is not None
+            and not returned[delivery]
+        ):
+            yield f"the result of {log.name(fact.agent)} never answered its call"
+    for agent, run in notices:
+        yield f"{log.name(agent)} got a notice of {run}, which is no ended run of its children"
+
+
+def _mail_is_read_once_and_in_order(log: _Log) -> Iterator[str]:
+    unread: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
+    awake: dict[str, bool] = {}
+    for _, agent, kind, data in log.facts:
+        inbox = unread[agent]
+        if kind == "message.accepted":
+            inbox[data["id"]] = data
+            awake[agent] = awake.get(agent, False) or _is_order(data)
+        elif kind in ("run.halted", "agent.stopped") or (
+            kind == "run.ended" and log.headers[agent]["route"] in ("foreground", "job")
+        ):
+            awake[agent] = False
+        for message in (*data.get("read", ()), *data.get("discarded", ())):
+            oldest = next((each for each, mail in inbox.items() if _is_order(mail)), None)
+            if message not in inbox:
+                yield f"{log.name(agent)} read {message} twice, or without having been sent it"
+            elif _is_order(inbox.pop(message)) and message != oldest:
+                yield f"{log.name(agent)} read {message} before {oldest}, which came first"
+    for agent, inbox in unread.items():
+        if awake.get(agent) and any(mail["wake"] for mail in inbox.values()):
+            yield f"{log.name(agent)} was left with waking mail unread"
+
+
+def _is_order(message: dict[str, Any]) -> bool:
+    return message["kind"] in ("prompt", "followup")
+
+
+def _each_call_has_one_result_and_one_child(log: _Log) -> Iterator[str]:
+    results = Counter((f.agent, f.data["step"], f.data["call"]) for f in log.of["tool.finished"])
+    children: Counter[tuple[str, int, int]] = Counter()
+    steps: dict[str, int] = {}
+    for _, agent, kind, data in log.facts:
+        if kind == "model.responded":
+            step = steps[agent] = steps.get(agent, -1) + 1
+            calls = sum(part["type"] == "tool_call" for part in data["parts"])
+            if wrong := [call for call in range(calls) if results[agent, step, call] != 1]:
+                yield f"call {wrong[0]} of step {step} of {log.name(agent)} does not have one result"
+        elif kind == "child.added" and data["call"] is not None:
+            children[call_place := (agent, steps[agent], data["call"])] += 1
+            if children[call_place] == 2:
+                yield f"one call of {log.name(agent)} started two children"
+    keys = Counter((h["parent"], h["key"], h["retry_of"]) for h in log.headers.values() if h["key"])
+    for (parent, _, _), times in keys.items():
+        if times > 1:
+            yield f"one key of {log.name(parent)} started {times} children"
+
+
+def _effects_follow_their_intents(log: _Log, notes: Sequence[Note]) -> Iterator[str]:
+    """Each effect has an intent of its own before it, and no recorded outcome yet."""
+    intents: dict[tuple[str, str], list[int]] = defaultdict(list)
+    outcomes: dict[tuple[str, str], int] = {}
+    for position, agent, kind, data in log.facts:
+        if kind in ("model.requested", "model.responded", "tool.started", "tool.finished"):
+            subject = (
+                f"{agent}-s{data['step']}-c{data['call']}" if "call" in data else str(data["step"])
+            )
+            if kind in ("model.requested", "tool.started"):
+                intents[agent, subject].append(position)
+            else:
+                outcomes[agent, subject] = position
+    done: Counter[tuple[str, str]] = Counter()
+    for note in sorted(notes, key=lambda note: note.position):
+        if note.what in ("model", "tool"):
+            done[place := (note.agent, note.subject)] += 1
+            what = f"step {note.subject}" if note.what == "model" else note.detail.split()[1]
+            if note.detail.startswith("unsafe") and done[place] > 1:
+                yield f"{what}, which is not safe to repeat, ran twice for {log.name(note.agent)}"
+            elif outcomes.get(place, note.position + 1) <= note.position:
+                yield f"{what} of {log.name(note.agent)} was asked for after it had been recorded"
+            elif done[place] > sum(position <= note.position for position in intents[place]):
+                yield f"{what} of {log.name(note.agent)} began before its intent was committed"
+
+
+def _requests_are_well_formed(log: _Log, notes: Sequence[Note]) -> Iterator[str]:
+    reads = log.of["turn.started"] + log.of["message.read"]
+    for note in notes:
+        if note.what != "model":
+            continue
+        messages = [word.split(",") for word in note.detail.split()]
+        calls = [
+            (at + 1, ids) for at, (role, *ids) in enumerate(messages) if role == "assistant" and ids
+        ]
+        results = [(at, ids) for at, (role, *ids) in enumerate(messages) if role == "tool"]
+        used = [each for _, ids in calls for each in ids]
+        whose = f"step {note.subject} of {log.name(note.agent)}"
+        if calls != results or len(used) != len(set(used)):
+            yield f"the request for {whose} does not pair each tool call with one result"
+        if not messages or messages[0][0] != "user" or messages[-1][0] == "assistant":
+            yield f"the request for {whose} does not begin and end with something to answer"
+        # A slow engine may note a call once the log has moved on, so count up to its intent.
+        asked = [
+            f.position
+            for f in log.of["model.requested"]
+            if (f.agent, str(f.data["step"])) == (note.agent, note.subject)
+            and f.position <= note.position
+        ]
+        read = {
+            sum(len(f.data["read"]) for f in reads if f.agent == note.agent and f.position < at)
+            for at in asked
+        }
+        told = sum(role == "user" for role, *_ in messages)
+        if asked and not log.headers[note.agent]["seed"] and told not in read:
+            yield f"the request for {whose} holds {told} messages, and {max(read)} were read"

@@ -1,0 +1,81 @@
+"""What a simulation found."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ...projections.feed import Event
+from .witness import KINDS, Note
+
+TIMELINE_LINES = 120
+_SHOWN = ("kind", "name", "outcome", "status", "reason", "step", "attempt")
+
+
+@dataclass(frozen=True, slots=True)
+class Violation:
+    """`at` lists the crash point of each life that was crashed. `command` repeats the run."""
+
+    name: str
+    seed: int
+    at: tuple[int, ...]
+    problems: tuple[str, ...]
+    timeline: tuple[str, ...]
+    command: str
+
+    def __str__(self) -> str:
+        lines = [f"{self.name}: {problem}" for problem in self.problems]
+        return "\n".join(
+            [*lines, *(f"  {line}" for line in self.timeline), f"Repeat it: {self.command}"]
+        )
+
+
+@dataclass(slots=True)
+class Report:
+    """`crash_points` counts the crashes made, so a run with a pair of them adds two."""
+
+    runs: int = 0
+    crash_points: int = 0
+    by_kind: dict[str, int] = field(default_factory=lambda: dict.fromkeys(KINDS, 0))
+    violations: list[Violation] = field(default_factory=list)
+
+    def add(self, other: "Report") -> None:
+        self.runs += other.runs
+        self.crash_points += other.crash_points
+        self.violations += other.violations
+        for kind, crashes in other.by_kind.items():
+            self.by_kind[kind] += crashes
+
+    def raise_for_violations(self) -> None:
+        """Raises `AssertionError` with the first violation's timeline, if there is one."""
+        if self.violations:
+            raise AssertionError(
+                f"{self.violations[0]}\n({len(self.violations)} in {self.runs} runs)"
+            )
+
+
+def timeline(events: Sequence[Event], notes: Sequence[Note]) -> tuple[str, ...]:
+    """The events, and between them the effects and faults. A long one loses its middle."""
+    lines = list(_lines(events, notes))
+    if (excess := len(lines) - TIMELINE_LINES) > 0:
+        lines[TIMELINE_LINES // 2 : TIMELINE_LINES // 2 + excess] = [f"... {excess} more lines"]
+    return tuple(lines)
+
+
+def _lines(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
+    labels = {
+        e.stream: (e.data or {}).get("label", "") for e in events if e.type == "agent.described"
+    }
+    merged: list[tuple[int, int, str, str]] = []
+    for event in events:
+        facts = " ".join(
+            f"{key}={value}" for key, value in (event.data or {}).items() if key in _SHOWN
+        )
+        merged.append((event.position, 0, event.stream, f"{event.type} {facts}"))
+    for note in notes:
+        text = {
+            "fault": f"*** {note.detail} ***",
+            "model": f"> the model is called for step {note.subject}",
+            "tool": f"> {note.detail.partition(' ')[2]} runs",
+        }.get(note.what, f"> the program is given the {note.what} {note.subject}")
+        merged.append((note.position, 1, note.agent, text))
+    for position, is_note, agent, text in sorted(merged, key=lambda line: line[:2]):
+        yield f"{'' if is_note else position:>4}  {labels.get(agent, '')[:16]:<16}  {text}".rstrip()

@@ -1,0 +1,231 @@
+"""One run on virtual time: processes that share a store in memory, and the faults they suffer."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from contextlib import closing, nullcontext
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+from ...adapters.store.sql import open_store, scratch_store
+from ...adapters.store.sqlite import MEMORY
+from ...domain.errors import StoreUnavailable
+from ...engine.ports import Ports
+from ...projections.audit.verify import verify
+from ...projections.feed import public_event
+from ...projections.tables import Selection, Tables, log_rows
+from . import checker
+from .clockwork import Clock, Halted, VirtualLoop
+from .explore import Plan, Trial
+from .witness import Note, Parts, Session, WatchedStore, watched
+
+EPOCH = 1_767_225_600.0
+MAX_EVENTS = 20_000
+MAX_CALLBACKS = 1_000_000
+TICK = 0.0001
+# For seeds other than 0: how often a commit fails, a failure lasts, and a crash is a freeze.
+STORE_FAULT, OUTAGE, FREEZE = 0.03, 0.1, 0.25
+OUTAGE_SECONDS = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """What is simulated. `judge` is given what the program returned, and whether it had faults."""
+
+    session: Session
+    prepare: Callable[[], object]
+    judge: Callable[[Any, Tables, bool], Iterable[str]]
+    horizon: float
+
+
+def run(subject: Subject, seed: int, plan: Plan) -> Trial:
+    subject.prepare()
+    world = _World(seed, plan)
+    with closing(world):
+        value = world.live(subject)
+        trial, store = world.trial, world.store
+        trial.events = [public_event(row) for row in log_rows(store)]
+        if not trial.problems:
+            trial.problems += checker.violations(trial.events, trial.notes)
+            with closing(scratch_store()) as scratch:
+                trial.problems += [
+                    f"verify: {each.reason}" for each in verify(store, scratch).problems
+                ]
+            trial.problems += subject.judge(value, store, bool(seed or plan))
+        return trial
+
+
+class _World:
+    def __init__(self, seed: int, plan: Plan) -> None:
+        self.clock, self.trial = Clock(), Trial()
+        self.store = open_store(MEMORY, "create")
+        self.random = Random(seed)
+        self.varies, self.plan = seed != 0, plan
+        self.processes: list[_Process] = []
+        self.position, self.outage_ends = 0, 0.0
+        self._callbacks = 0
+
+    def live(self, subject: Subject) -> Any:
+        """Starts the program again after each crash, until it returns."""
+        while not self.trial.problems:
+            process = _Process(self, subject.session)
+            self.processes.append(process)
+            self._run_until(lambda p=process: p.state != "alive" or p.main.done(), subject.horizon)
+            if process.state != "alive" or self.trial.problems:
+                continue
+            process.state = "exited"
+            error = (
+                asyncio.CancelledError() if process.main.cancelled() else process.main.exception()
+            )
+            if isinstance(error, StoreUnavailable) and self.outage_ends:
+                self.clock.now = max(self.clock.now, self.outage_ends)
+            elif error:
+                self.trial.problems.append(f"the program raised {error!r}")
+            else:
+                self._check_exit(process)
+                return process.main.result()
+        return None
+
+    def close(self) -> None:
+        for process in self.processes:
+            process.state = "exited"
+            process.loop.bury()
+            if process.main.done() and not process.main.cancelled():
+                process.main.exception()
+        self.store.close()
+
+    def latency(self) -> float:
+        return (
+            self.random.choice((1, 1, 5, 30)) * TICK * self.random.random() if self.varies else TICK
+        )
+
+    def _run_until(self, done: Callable[[], bool], horizon: float) -> None:
+        deadline = self.clock.now + horizon
+        while not done():
+            for process in self.processes:
+                process.thaw_if_replaced()
+            loops = [p.loop for p in self.processes if p.state in ("alive", "thawed")]
+            if ran := sum(loop.run_ready() for loop in loops):
+                self._callbacks += ran
+            else:
+                timers = [at for loop in loops if (at := loop.next_timer()) is not None]
+                self.clock.now = min(timers, default=deadline + 1)
+            if self.clock.now > deadline:
+                return self.trial.problems.append(f"the tree was not quiet after {horizon:g} s")
+            if self.position > MAX_EVENTS or self._callbacks > MAX_CALLBACKS:
+                return self.trial.problems.append("the tree never goes quiet: it is still busy")
+        return None
+
+    def _check_exit(self, process: "_Process") -> None:
+        while process.loop.run_ready():
+            pass
+        for task in process.loop.unfinished():
+            self.trial.problems.append(
+                f"a task outlived its engine: {task.get_coro()!r}".split(" at 0x")[0]
+            )
+        if process.on_change:
+            self.trial.problems.append("the engine's lease was never given up")
+        self.trial.problems += [error for each in self.processes for error in each.loop.errors]
+
+
+class _Process:
+    """The witnesses' `Process` and the engine's `Presence`.
+
+    A frozen one is taken for dead. It thaws once its runs have been taken over, and goes on beside
+    its successor, with all that it was about to do.
+    """
+
+    def __init__(self, world: _World, session: Session) -> None:
+        self.state, self.engine = "alive", ""
+        self.on_change: Callable[[int | None], None] | None = None
+        self.loop = VirtualLoop(world.clock, world.latency)
+        self._world, self._thaw_checked = world, -1
+        crashed = len(world.trial.crashed)
+        self._doom = world.plan[crashed] if crashed < len(world.plan) else None
+        store = WatchedStore(self, world.store.database)
+        ports = Ports(
+            store, self, Executor(), lambda: EPOCH + world.clock.now, world.random.randbytes
+        )
+        self.main = self.loop.create_task(_awaited(session, watched(self, nullcontext(ports))))
+
+    @property
+    def position(self) -> int:
+        return self._world.position
+
+    @position.setter
+    def position(self, position: int) -> None:
+        self._world.position = position
+        for other in self._world.processes:
+            if other is not self and other.on_change and other.state != "dead":
+                other.on_change(position)
+
+    def note(self, note: Note) -> None:
+        self._world.trial.notes.append(note)
+
+    def commit_point(self, kind: str, *, committed: bool) -> None:
+        world, what = self._world, "after a commit" if committed else "before a commit"
+        if world.clock.now < world.outage_ends and not committed:
+            raise StoreUnavailable("a simulated outage")
+        if self._crashes(kind, what):
+            if self.state == "dead":
+                raise Halted
+            if not committed:
+                raise StoreUnavailable("the store cut off a frozen client")
+        elif world.varies and world.random.random() < STORE_FAULT:
+            fault = "an acknowledgement is lost" if committed else "a commit fails"
+            if not world.outage_ends and world.random.random() < OUTAGE:
+                fault, world.outage_ends = (
+                    f"{fault}, and the store is down",
+                    world.clock.now + OUTAGE_SECONDS,
+                )
+            self.note(Note("fault", self.position, detail=fault))
+            raise StoreUnavailable(fault)
+
+    async def effect_point(self, kind: str, what: str) -> None:
+        if self._crashes(kind, what):
+            await asyncio.sleep(0)
+            if self.state == "exited":
+                raise asyncio.CancelledError
+        elif self._world.varies and kind == "output":
+            await asyncio.sleep(self._world.latency())
+
+    def thaw_if_replaced(self) -> None:
+        world = self._world
+        if self.state == "frozen" and self._thaw_checked != world.position:
+            self._thaw_checked = world.position
+            if all(row.owner != self.engine for row in world.store.entries(Selection(live=True))):
+                self.state, self.loop.halted = "thawed", False
+                self.note(Note("fault", self.position, detail="the frozen process thaws"))
+
+    def _crashes(self, kind: str, what: str) -> bool:
+        world, trial = self._world, self._world.trial
+        if self.state != "alive":
+            return False
+        if trial.points != self._doom:
+            trial.points += 1
+            return False
+        trial.crashed.append(kind)
+        trial.points = 0
+        freezes = world.varies and world.random.random() < FREEZE
+        self.state, self.loop.halted = "frozen" if freezes else "dead", True
+        self.note(
+            Note("fault", self.position, detail=f"{'frozen' if freezes else 'killed'} {what}")
+        )
+        return True
+
+    def join(self, engine: str, on_change: Callable[[int | None], None]) -> None:
+        self.engine, self.on_change = engine, on_change
+
+    def leave(self) -> None:
+        self.on_change = None
+
+    def alive(self) -> frozenset[str]:
+        processes = self._world.processes
+        return frozenset(
+            p.engine for p in processes if p.on_change and p.state in ("alive", "thawed")
+        )
+
+
+async def _awaited(session: Session, parts: Parts) -> Any:
+    return await session(parts)

@@ -1,0 +1,207 @@
+"""Stands at the engine's ports: notes each effect and acknowledgement, and marks crash points."""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+
+from ...adapters.store.database import Database
+from ...adapters.store.sql import SqlStore
+from ...domain import delegation, mail, waits
+from ...domain.presets import ToolSpec
+from ...domain.records import Row
+from ...domain.requests import Request, Response
+from ...domain.values import JsonObject
+from ...engine.catalog import Catalog
+from ...engine.ports import Context, Model, Ports, Tool
+from ...engine.runtime import Runtime
+
+KINDS = (
+    "registration",
+    "launch",
+    "transcript append",
+    "terminal status",
+    "output",
+    "cleanup",
+    "notification",
+)
+# A commit counts as the first kind that any of its events has.
+_KIND_OF_EVENT = {
+    "agent.spawned": "registration",
+    "notice": "notification",
+    "report.sent": "notification",
+    "run.halted": "cleanup",
+    "run.abandoned": "cleanup",
+    "run.ended": "terminal status",
+    "model.responded": "transcript append",
+    "tool.finished": "transcript append",
+    "message.accepted": "transcript append",
+}
+
+
+class Note(NamedTuple):
+    """Something that the simulator saw, when the log ended at `position`."""
+
+    what: Literal["model", "tool", "message", "child", "result", "fault"]
+    position: int
+    agent: str = ""
+    # A model call's step, a tool call's idempotency key, or the id that was acknowledged.
+    subject: str = ""
+    detail: str = ""
+
+
+class Process(Protocol):
+    """One life of the program, as its witnesses see it."""
+
+    position: int
+
+    def note(self, note: Note) -> None: ...
+
+    def commit_point(self, kind: str, *, committed: bool) -> None:
+        """May kill the process, or raise `StoreUnavailable`."""
+
+    async def effect_point(self, kind: str, what: str) -> None:
+        """May kill the process, or delay it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    """What to build an engine from, in place of the real things."""
+
+    ports: AbstractAsyncContextManager[Ports]
+    catalog_type: Callable[..., Catalog]
+    runtime_type: Callable[..., Runtime]
+
+
+# Opens an engine on the parts, runs the program on it until all is quiet, and closes it.
+Session: TypeAlias = Callable[[Parts], Awaitable[Any]]
+
+
+class WatchedStore(SqlStore):
+    def __init__(self, process: Process, database: Database) -> None:
+        super().__init__(database)
+        self._process = process
+        self._appended: Sequence[Row] = ()
+
+    @contextmanager
+    def writing(self) -> Iterator[int]:
+        with super().writing() as position:
+            self._appended = ()
+            self._process.position = position
+            yield position
+            if rows := self._appended:
+                self._process.commit_point(kind := _kind(rows), committed=False)
+        if rows:
+            self._process.position = rows[-1].position
+            self._process.commit_point(kind, committed=True)
+
+    def append(self, rows: Sequence[Row]) -> None:
+        super().append(rows)
+        self._appended = rows
+
+
+def _kind(rows: Sequence[Row]) -> str:
+    types = {"notice" if b'"kind":"notice"' in row.state else row.type for row in rows}
+    return next((kind for each, kind in _KIND_OF_EVENT.items() if each in types), "launch")
+
+
+class WatchedCatalog(Catalog):
+    def __init__(self, process: Process, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._process = process
+
+    def model(self, root: str | None, name: str) -> Model:
+        return _WatchedModel(self._process, super().model(root, name))
+
+    def tool(self, root: str, spec: ToolSpec) -> Tool | None:
+        tool = super().tool(root, spec)
+        return tool and _WatchedTool(self._process, tool)
+
+
+class _WatchedModel:
+    def __init__(self, process: Process, model: Model) -> None:
+        self._process, self._model = process, model
+        self.name, self.priced, self.close = model.name, model.priced, model.close
+
+    async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
+        process, position = self._process, self._process.position
+        await process.effect_point("launch", "before a model call")
+        process.note(Note("model", position, request.agent_id, str(request.step), _shape(request)))
+        return await _then_output(
+            process, self._model.respond(request, on_text), "after a model call"
+        )
+
+
+class _WatchedTool:
+    def __init__(self, process: Process, tool: Tool) -> None:
+        self._process, self._tool, self.spec = process, tool, tool.spec
+
+    async def call(self, arguments: JsonObject, context: Context[Any]) -> str:
+        process, position, spec = self._process, self._process.position, self.spec
+        await process.effect_point("launch", f"before {spec.name}")
+        safety = "safe" if spec.effect == "read" or spec.idempotent else "unsafe"
+        process.note(
+            Note(
+                "tool", position, context.agent_id, context.idempotency_key, f"{safety} {spec.name}"
+            )
+        )
+        return await _then_output(
+            process, self._tool.call(arguments, context), f"after {spec.name}"
+        )
+
+
+async def _then_output(process: Process, effect: Awaitable[Any], what: str) -> Any:
+    try:
+        value = await effect
+    except Exception:
+        await process.effect_point("output", what)
+        raise
+    await process.effect_point("output", what)
+    return value
+
+
+def _shape(request: Request) -> str:
+    """A word for each message: its role, and the ids of its tool calls or results."""
+    words = []
+    for message in request.messages:
+        ids = [
+            getattr(part, "id", None) or getattr(part, "call_id", None) for part in message.parts
+        ]
+        words.append(",".join([message.role, *filter(None, ids)]))
+    return " ".join(words)
+
+
+class WatchedRuntime(Runtime):
+    def __init__(self, process: Process, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._process = process
+
+    async def delegate(self, parent: str, request: delegation.Delegation) -> str:
+        child = await super().delegate(parent, request)
+        self._process.note(Note("child", self._process.position, parent, child))
+        return child
+
+    async def send(self, sender: str, recipient: str, prompt: mail.Prompt) -> str:
+        message = await super().send(sender, recipient, prompt)
+        self._process.note(Note("message", self._process.position, recipient, message))
+        return message
+
+    async def wait(self, root: str, agent_id: str, timeout: float | None = None) -> waits.Answer:
+        return self._noted(await super().wait(root, agent_id, timeout))
+
+    async def result(
+        self, root: str, message_id: str, timeout: float | None = None
+    ) -> waits.Answer:
+        return self._noted(await super().result(root, message_id, timeout))
+
+    def _noted(self, answer: waits.Answer) -> waits.Answer:
+        result = answer[0]
+        self._process.note(
+            Note("result", self._process.position, result.agent_id, result.run_id, result.status)
+        )
+        return answer
+
+
+def watched(process: Process, ports: AbstractAsyncContextManager[Ports]) -> Parts:
+    return Parts(ports, partial(WatchedCatalog, process), partial(WatchedRuntime, process))
