@@ -1,6 +1,7 @@
 """What a program holds: an open engine, a root in it, and that root's children."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, TypedDict, TypeVar, Unpack, overload
@@ -13,7 +14,7 @@ from .domain.results import Result
 from .domain.settings import Settings
 from .domain.tree import Scope
 from .domain.usage import Budget
-from .domain.waits import Answer
+from .domain.waits import Answer, last_result
 from .engine.head import Head
 from .engine.orphans import Orphan
 from .engine.runtime import Runtime
@@ -83,8 +84,7 @@ class Engine:
         nor `open` gives stays as it was stored.
         """
         intake = self._inputs.intake
-        if intake.name(name, "a root's name") != name:
-            raise InvalidInput("a root's name cannot hold a secret or a lone surrogate")
+        intake.verbatim(name, "a root's name")
         own_model = None if model is None else await self._inputs.model(model)
         own_tools = None if tools is None else as_tools(tools)
         given = {
@@ -103,12 +103,26 @@ class Engine:
 
     async def recover(self) -> Recovery:
         """Continues every run that has no live engine, and returns when that work is done."""
-        orphans = await self._runtime.recoverer.recover()
-        results = []
-        for root_id in dict.fromkeys(orphan.root_id for orphan in orphans if not orphan.reason):
-            if result := await self._runtime.see_through(root_id):
-                results.append(result)
-        return Recovery(tuple(results), tuple(orphan for orphan in orphans if orphan.reason))
+        runtime = self._runtime
+        found = await runtime.recoverer.survey()
+        trees = dict.fromkeys(orphan.root_id for orphan in found if not orphan.reason)
+        before = await runtime.query(lambda head: {root: last_result(head, root) for root in trees})
+        found = await runtime.recoverer.recover()
+        for root in trees:
+            await runtime.see_through(root)
+
+        def results(head: Head) -> Iterator[Result[Any] | None]:
+            for root in trees:
+                if (result := last_result(head, root)) != before[root]:
+                    yield result
+                else:  # A root that a program drives has no run, so its children stand for it.
+                    children = [
+                        o.agent_id for o in found if head.directory.get(o.agent_id).parent == root
+                    ]
+                    yield from (last_result(head, child) for child in children)
+
+        ended = await runtime.query(lambda head: tuple(filter(None, results(head))))
+        return Recovery(ended, tuple(orphan for orphan in found if orphan.reason))
 
 
 class Root:
@@ -149,7 +163,10 @@ class Root:
         request = self._inputs.prompt(prompt, output_type, key, by)
         await self._runtime.check_runnable(self.id)
         message_id = await self._runtime.send(OPERATOR, self.id, request)
-        return await self.result(message_id, output_type=output_type)
+        return await self._runtime.unless_stuck(
+            self.id,
+            lambda timeout: self.result(message_id, timeout=timeout, output_type=output_type),
+        )
 
     async def submit(
         self,
@@ -168,7 +185,7 @@ class Root:
         self, message_id: str, *, timeout: float | None = None, output_type: Any = None
     ) -> Result[Any]:
         """Waits, from any process, for the result of a prompt or a follow-up."""
-        answer = await self._runtime.result(self.id, _id(message_id), timeout)
+        answer = await self._runtime.result(self.id, _id(message_id), _seconds(timeout))
         return self._typed(answer, output_type)
 
     @overload
@@ -184,7 +201,9 @@ class Root:
     ) -> Result[Any]:
         """Runs a one-shot child and returns its result. The root's model hears nothing of it."""
         child = await self._start("foreground", prompt, output_type, options)
-        return await self.wait(child.id, output_type=output_type)
+        return await self._runtime.unless_stuck(
+            self.id, lambda timeout: self.wait(child.id, timeout, output_type=output_type)
+        )
 
     async def start_job(
         self, prompt: Prompt, *, output_type: Any = None, **options: Unpack[ChildOptions]
@@ -208,7 +227,9 @@ class Root:
         self, agent_id: str, timeout: float | None = None, *, output_type: Any = None
     ) -> Result[Any]:
         """The agent's result, once it has dealt with every message that it had before this call."""
-        return self._typed(await self._runtime.wait(self.id, _id(agent_id), timeout), output_type)
+        return self._typed(
+            await self._runtime.wait(self.id, _id(agent_id), _seconds(timeout)), output_type
+        )
 
     async def interrupt(self, agent_id: str | None = None) -> bool:
         """Ends the current turn of a descendant, or of the root. Says whether there was one."""
@@ -229,8 +250,9 @@ class Root:
         """Children in creation order, or descendants in pre-order. `after` is an agent's id."""
         if scope not in ("children", "descendants"):
             raise InvalidInput(f'scope is "children" or "descendants", not {scope!r}')
-        if limit is not None and limit < 1:
-            raise InvalidInput("limit must be at least 1")
+        if limit is not None and not (isinstance(limit, int) and limit >= 1):
+            raise InvalidInput("limit must be a whole number, at least 1")
+        after = None if after is None else _id(after)
 
         def rows(head: Head) -> list[AgentRow]:
             directory, alive = head.directory, head.alive()
@@ -261,27 +283,24 @@ class Root:
                 " ".join(text[: 4 * DEFAULT_LABEL_CHARACTERS].split())[:DEFAULT_LABEL_CHARACTERS]
                 or "child"
             )
+        connected = None if model is None else await self._inputs.model(model)
+        if connected and isinstance(model, str):
+            self._runtime.catalog.share(connected)
         with validating():
             delegation = Delegation(
                 route=route,
                 prompt=request,
                 label=intake.name(label, "label"),
                 provider=options.get("provider") or "spawn",
-                model=None if model is None else await self._model_name(model),
+                model=model if isinstance(model, str) else None,
                 persona=None if persona is None else intake.text(persona, "persona"),
                 tools=None if tools is None else tool_names(tools),
                 max_depth=options.get("max_depth"),
                 budget=options.get("budget"),
                 retry_failed=options.get("retry_failed", False),
             )
-        return Child(await self._runtime.delegate(self.id, delegation), delegation.label)
-
-    async def _model_name(self, model: ModelLike) -> str:
-        connected = await self._inputs.model(model)
-        if isinstance(model, str):
-            self._runtime.catalog.share(connected)
-            return model
-        return self._runtime.catalog.add_beside(self.id, connected)
+        own = None if isinstance(model, str) else connected
+        return Child(await self._runtime.delegate(self.id, delegation, own), delegation.label)
 
     def _typed(self, answer: Answer, output_type: Any) -> Result[Any]:
         result, schema = answer
@@ -297,6 +316,12 @@ def _id(value: object) -> str:
     if not isinstance(value, str):
         raise InvalidInput(f"an id is text, such as child.id, not {type(value).__name__}")
     return value
+
+
+def _seconds(timeout: object) -> float | None:
+    if timeout is None or (isinstance(timeout, int | float) and not math.isnan(timeout)):
+        return timeout
+    raise InvalidInput(f"a timeout is a number of seconds, not {timeout!r}")
 
 
 def _check_options(options: ChildOptions) -> None:

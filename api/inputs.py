@@ -65,7 +65,10 @@ class Inputs:
     async def model(self, model: ModelLike) -> Model:
         """The same name or object always gives the same `Model`."""
         if isinstance(model, ScriptedModel):
+            self.intake.verbatim(model.name, "a model's name")
             return model
+        if isinstance(model, str):
+            self.intake.verbatim(model, "a model's name")
         key = model if isinstance(model, str) else id(model)
         if key not in self._models:
             self._models.setdefault(key, (model, await in_thread(lambda: connect(model))))

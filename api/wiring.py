@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
@@ -33,7 +33,7 @@ class Options(TypedDict, total=False):
     model: ModelLike | None
     tools: Iterable[ToolLike] | None
     deps: Any
-    secrets: Iterable[str]
+    secrets: Collection[str] | None
     workspace: str | os.PathLike[str] | None
     limits: Limits | None
     tool_names: Mapping[str, str] | None
@@ -86,7 +86,9 @@ async def boot(
             {
                 "model": model and model.name,
                 "tools": None if tools is None else [intake.spec(tool.spec) for tool in tools],
-                "workspace": None if workspace is None else _folder(workspace),
+                "workspace": None
+                if workspace is None
+                else intake.verbatim(_folder(workspace), "the workspace"),
                 **{name: options.get(name) for name in ("tool_names", "background_mode", "limits")},
             }
         )
@@ -106,7 +108,12 @@ async def boot(
 def intake_for(options: Options) -> Intake:
     with validating():
         limits = Limits.model_validate(options.get("limits") or Limits())
-    return Intake(Redactor(options.get("secrets", ()), os.environ), limits)
+    secrets = options.get("secrets") or []
+    if not isinstance(secrets, list | tuple | set | frozenset) or not all(
+        isinstance(s, str) for s in secrets
+    ):
+        raise InvalidInput("secrets must be a list of the texts to redact")
+    return Intake(Redactor(secrets, os.environ), limits)
 
 
 def _check(options: Options) -> None:
@@ -114,8 +121,8 @@ def _check(options: Options) -> None:
         raise TypeError(f"open() got an unexpected keyword argument {min(unknown)!r}")
     if (recover := options.get("recover", "on-root")) not in ("on-root", "continuous"):
         raise InvalidInput(f'recover is "on-root" or "continuous", not {recover!r}')
-    if isinstance(options.get("secrets"), str | Mapping):
-        raise InvalidInput("secrets must be a list of the values to redact")
+    if not isinstance(options.get("drain_timeout", 0), int | float):
+        raise InvalidInput("drain_timeout must be a number of seconds")
 
 
 def _folder(workspace: str | os.PathLike[str]) -> str:

@@ -62,7 +62,7 @@ class Run:
     output_at: int | None = None
     output_is_partial: bool = False
     structured: JsonObject | None = None
-    prompts: list[str] = field(default_factory=list)
+    answers: list[str] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -98,7 +98,7 @@ class Agent:
     @property
     def takes_order(self) -> bool:
         """A root answers one prompt per run, so that each gets the result of its own work."""
-        return not (self.run and self.run.prompts)
+        return not (self.route == "root" and self.run and self.run.answers)
 
     @property
     def has_work(self) -> bool:
@@ -143,7 +143,7 @@ class Agent:
         self.label = event.label
 
     def _stopped(self, event: e.AgentStopped) -> None:
-        self._take_mail(event.discarded)
+        self._take_mail(event.discarded, read=False)
         self.parked = True
 
     def _child_added(self, event: e.ChildAdded) -> None:
@@ -255,16 +255,17 @@ class Agent:
         if valid and isinstance(call.arguments, dict):
             run.structured, turn.answered = call.arguments, True
 
-    def _take_mail(self, message_ids: tuple[str, ...]) -> None:
+    def _take_mail(self, message_ids: tuple[str, ...], *, read: bool = True) -> None:
         self._require(all(map(self.inbox.holds, message_ids)), "a message is not in the inbox")
         for message_id in message_ids:
             mail = self.inbox.take(message_id)
-            if mail.kind == "prompt":
+            if mail.kind == "prompt" and (read or self.route != "root"):
                 self.output_schema = mail.output_schema
             if self.run and mail.kind in ("prompt", "followup"):
                 self.run.structured = None
-                if self.route == "root":
-                    self.run.prompts.append(message_id)
+                # A child's first message has no caller that holds its id.
+                if self.route == "root" or mail.kind == "followup":
+                    self.run.answers.append(message_id)
 
     def _next_pending(self, index: int) -> Call:
         pending = self.open_turn.pending

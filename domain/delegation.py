@@ -1,6 +1,6 @@
 """Starting a child: every check comes before the first event."""
 
-from itertools import count
+from itertools import count, takewhile
 
 from pydantic import NonNegativeInt
 
@@ -57,18 +57,26 @@ def delegate(tree: Tree, parent_id: str, request: Delegation) -> Agent:
     parent = tree.agent(parent_id)
     if (key := request.prompt.key) is None:
         return spawn(tree, parent, ids.child_id(parent.id, parent.children + 1), request)
-    previous = None
-    for attempt in count(1):
-        if tree.find(child_id := ids.keyed_child_id(parent.id, key, attempt)) is None:
-            break
-        previous = child_id
-    if previous:
-        child = tree.agent(previous)
+    attempts = _attempts(tree, parent_id, key)
+    if attempts:
+        child = tree.agent(attempts[-1])
         _check_repeats(tree, child, request)
         failed = not child.run and child.result and child.result.status in ("failed", "lost")
         if not (failed and request.retry_failed):
             return child
-    return spawn(tree, parent, child_id, request, retry_of=previous)
+    child_id = ids.keyed_child_id(parent_id, key, len(attempts) + 1)
+    return spawn(tree, parent, child_id, request, retry_of=attempts[-1] if attempts else None)
+
+
+def own_model(tree: Tree, parent_id: str, key: str | None) -> str | None:
+    """The name of the model that the child with this key was started with, if there is one."""
+    for child in map(tree.agent, _attempts(tree, parent_id, key)[-1:] if key else ()):
+        return tree.preset(child.root, child.preset).model
+    return None
+
+
+def _attempts(tree: Tree, parent_id: str, key: str) -> list[str]:
+    return list(takewhile(tree.find, (ids.keyed_child_id(parent_id, key, n) for n in count(1))))
 
 
 def spawn(
@@ -89,7 +97,8 @@ def spawn(
     if preset is not inherited:
         store_preset(tree, tree.agent(parent.root), preset)
     route, prompt, ordinal = request.route, request.prompt, parent.children + 1
-    forks = request.provider == "fork"
+    # With no turn ended, the header still leads to what the parent itself was forked from.
+    seed = Seed(stream=parent.id, version=max(parent.turn_ended_at, 1))
     child = Agent(child_id, parent.root)
     tree.emit(parent, ChildAdded(child=child_id, ordinal=ordinal, route=route, call=call))
     header = AgentSpawned(
@@ -101,7 +110,7 @@ def spawn(
         call=call,
         key=prompt.key,
         retry_of=retry_of,
-        seed=Seed(stream=parent.id, version=parent.turn_ended_at) if forks else None,
+        seed=seed if request.provider == "fork" else None,
     )
     tree.emit(child, header)
     descriptor = AgentDescribed(label=request.label, mode=MODES[route], provider=request.provider)

@@ -176,7 +176,7 @@ class RunHalted(Event, name="run.halted"):
 class RunEnded(Event, name="run.ended"):
     """The result. `output_at` is the version of the event in this stream that holds its text.
 
-    `answers` lists the prompts of a root that get this result.
+    `answers` lists the follow-ups, or a root's prompts, that get this result.
     """
 
     run: str
@@ -256,7 +256,10 @@ class ToolStarted(Event, name="tool.started"):
 
 
 class ToolFinished(Event, name="tool.finished"):
-    """`run` names the child's run whose result this is, and `read` the notice that it consumed."""
+    """`run` names the child's run whose result this is, and `read` the notice that it consumed.
+
+    `refusal` is the code of the error with which a delegation or a message was turned down.
+    """
 
     step: int
     call: int

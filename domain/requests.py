@@ -1,7 +1,7 @@
 """One model call: what is sent, what comes back and how it can fail."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from .messages import Message, ResponsePart
 from .presets import ToolSpec
@@ -9,6 +9,8 @@ from .usage import Usage
 
 Finish: TypeAlias = Literal["stop", "length", "refusal"]
 FailureKind: TypeAlias = Literal["passing", "permanent", "context-full", "cancelled"]
+FINISHES = get_args(Finish)
+A_YEAR = 365 * 86_400.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,5 +40,7 @@ class ModelFailure(Exception):
 
     def __init__(self, kind: FailureKind, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
+        if kind not in get_args(FailureKind):
+            raise ValueError(f"there is no kind of failure {kind!r}")
         self.kind: FailureKind = kind
-        self.retry_after = retry_after
+        self.retry_after = None if retry_after is None else min(A_YEAR, retry_after)

@@ -38,7 +38,7 @@ def end_run(tree: Tree, agent: Agent, ending: Ending) -> None:
         output_at=run.output_at,
         structured=structured,
         usage=tree.lineage(agent.id)[0].run_usage,
-        answers=tuple(run.prompts),
+        answers=tuple(run.answers),
     )
     tree.emit(agent, ended)
     _deliver(tree, agent, ending)

@@ -1,6 +1,7 @@
 """When a program's wait is over. Each function returns None while it is not."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Literal
 
 from . import bookmarks, ids
@@ -14,6 +15,7 @@ from .values import JsonObject
 
 # A result, and the schema that its structured value was asked to fit.
 Answer = tuple[Result[Any], JsonObject | None]
+PARKED = "the message is unread: the run before it did not complete, and the next message wakes it"
 
 
 def in_tree(tree: Tree, root: str, agent_id: str) -> Agent:
@@ -53,15 +55,19 @@ def settled(tree: Tree, agent_id: str, since: int) -> Answer | None:
 
 
 def answered(tree: Tree, root: str, message_id: str) -> Answer | None:
-    """The result for a prompt or a follow-up. A parked one gets that of the run that parked it."""
+    """The result of the run that took this prompt or follow-up, or word that it is parked."""
     agent_id, version = ids.split_message_id(message_id)
     agent = in_tree(tree, root, agent_id)
-    if agent.run and (message_id in agent.inbox.orders or message_id in agent.run.prompts):
+    if agent.run and (message_id in agent.inbox.orders or message_id in agent.run.answers):
         return None
     message = tree.event(agent_id, version)
     if not isinstance(message, MessageAccepted) or message.kind not in ("prompt", "followup"):
         raise NotFound(f"there is no prompt or follow-up {message_id!r}")
     end = tree.bookmark(agent_id, bookmarks.answer(message_id))
+    if agent.inbox.holds(message_id) and agent.result:
+        return replace(
+            agent.result, output="", structured=None, error_code="parked", diagnostic=PARKED
+        ), None
     if not isinstance(end, RunEnded):
         return settled(tree, agent_id, version)
     match end.output_at and tree.event(agent_id, end.output_at):

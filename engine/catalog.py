@@ -46,14 +46,22 @@ class Catalog:
         """Adds a model that any engine could connect to by its name."""
         self._shared.models.setdefault(model.name, model)
 
-    def add_beside(self, root: str, model: Model) -> str:
-        """Adds a child's model without hiding another of the same name, and returns its name."""
-        name, serial = model.name, 1
-        while (known := self._known_model(root, name)) not in (None, model):
-            serial += 1
-            name = f"{model.name}#{serial}"
-        if known is None:
-            self._shelf(root).models[name] = model
+    def add_for_child(self, root: str, model: Model, stored_as: str | None, suffix: str) -> str:
+        """Adds a child's own model without hiding another, and returns its name in presets.
+
+        A name that is taken gets `suffix`, which no other engine uses. So after a restart, such a
+        child runs only once the call that started it has said again which object it means.
+        """
+        shelf = self._shelf(root)
+        if stored_as and self._known_model(root, stored_as) is None:
+            name = stored_as
+        elif self._known_model(root, model.name) in (None, model):
+            name = model.name
+        else:
+            unused = f"{model.name}#{suffix}.{len(shelf.models)}"
+            name = next((name for name, known in shelf.models.items() if known is model), unused)
+        if self._known_model(root, name) is None:
+            shelf.models[name] = model
             self.generation += 1
         return name
 

@@ -70,7 +70,7 @@ def _effect(head: Head, agent: Agent, intent: Intent) -> ModelCall | ToolRun:
     turn = agent.open_turn
     offered = offer(agent, head.preset(agent.root, turn.preset))
     if intent.call is None:
-        messages = head.conversation(agent).messages
+        messages = head.conversations.of(agent).messages
         return ModelCall(
             intent,
             agent.root,

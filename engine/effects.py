@@ -3,6 +3,7 @@ outcome."""
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -63,9 +64,12 @@ class ModelEffect:
                 return self._failed(
                     ModelFailure("passing", f"the model was silent for {silence:g} s")
                 )
-            return self._failed(ModelFailure("permanent", _describe(error)))
+            return self.raised(error)
         record = partial(outcomes.record_response, intent=call.intent, response=response)
         return Outcome("model", record)
+
+    def raised(self, error: BaseException) -> Outcome:
+        return self._failed(ModelFailure("permanent", _describe(error)))
 
     def cut_short(self, *, began: bool) -> Outcome:
         return self._failed(ModelFailure("cancelled", "the call was cancelled"))
@@ -87,10 +91,10 @@ class ToolEffect:
         self._run, self._means = run, means
 
     async def perform(self) -> Outcome:
-        try:
-            return self._finished("ok", await self._call())
-        except (Exception, SystemExit) as error:
-            return self._finished("error", _describe(error))
+        return self._finished("ok", await self._call())
+
+    def raised(self, error: BaseException) -> Outcome:
+        return self._finished("error", _describe(error))
 
     def cut_short(self, *, began: bool) -> Outcome:
         if began and self._run.spec.effect != "read":
@@ -128,4 +132,8 @@ class ToolEffect:
 
 
 def _describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, RetinueError) else f"{type(error).__name__}: {error}"
+    if isinstance(error, RetinueError):
+        return str(error)
+    with suppress(Exception):
+        return f"{type(error).__name__}: {error}"
+    return type(error).__name__

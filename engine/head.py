@@ -17,11 +17,12 @@ from ..domain.records import SALT_DIGITS, Record, Row, encode_body, seal, timest
 from ..domain.tree import Scope
 from ..domain.turns import advance
 from ..projections import listing
-from ..projections.conversation import RENDERER, Conversation, load_conversation
+from ..projections.conversation import RENDERER
 from ..projections.directory import Directory
 from ..projections.entries import Entry
 from ..projections.resume import fold, load_agent, save_snapshot_if_due, stored_events
 from ..projections.tables import Selection, log_rows
+from .conversations import Conversations
 from .ports import Abilities, Ports
 
 T = TypeVar("T")
@@ -54,7 +55,7 @@ class Head:
         self._drafts: dict[str, list[tuple[Record, bytes]]] = {}
         self._agents: dict[str, Agent] = {}
         self._idle: dict[str, None] = {}
-        self._conversations: dict[str, Conversation] = {}
+        self.conversations = Conversations(self.history)
         self._bookmarked: dict[tuple[str, str], e.Event] = {}
 
     def begin(self, last_position: int) -> None:
@@ -116,12 +117,13 @@ class Head:
             if agent and agent.is_run_by(self.engine):
                 self._idle.pop(agent_id, None)
                 continue
-            self._conversations.pop(agent_id, None)
             if agent and agent.phase.life == "done":
                 del self._agents[agent_id]
                 self.directory.release(agent_id)
+                self.conversations.drop(agent_id)
             elif agent:
                 self._idle[agent_id] = None
+                self.conversations.rest(agent_id)
         if len(self._idle) > IDLE_AGENTS_CACHED:
             for agent_id in self._idle:
                 self._agents.pop(agent_id, None)
@@ -142,12 +144,6 @@ class Head:
 
     def alive(self) -> frozenset[str]:
         return self._ports.presence.alive() | {self.engine}
-
-    def conversation(self, agent: Agent) -> Conversation:
-        if (conversation := self._conversations.get(agent.id)) is None:
-            conversation = load_conversation(self.history, agent.id, agent.version)
-            self._conversations[agent.id] = conversation
-        return conversation
 
     # The domain's `Tree`.
 
@@ -179,7 +175,7 @@ class Head:
         live = Selection(within=entry.path, after=entry.path, live=True)
         stored = Selection(within=entry.path, after=entry.path, continuable=True)
         found = {each.path: each for kind in (live, stored) for each in self.directory.select(kind)}
-        return [found[path] for path in sorted(found)]
+        return [entry for _, entry in sorted(found.items()) if entry.run or not entry.stopped]
 
     def continuables(
         self, agent_id: str, scope: Scope, after: str | None, limit: int
@@ -209,7 +205,7 @@ class Head:
         return stored.preset
 
     def fingerprint(self, agent: Agent, offer: Offer) -> tuple[str, int]:
-        return self.conversation(agent).fingerprint(offer), RENDERER
+        return self.conversations.of(agent).fingerprint(offer), RENDERER
 
     def missing(self, root: str, preset: Preset) -> Sequence[str]:
         return self._abilities.missing(root, preset)
@@ -229,8 +225,7 @@ class Head:
         self.directory.apply(record)
         if type(event) is e.AgentSpawned:
             self._agents[stream] = agent
-            if event.seed is None:
-                self._conversations[stream] = Conversation()
+            self.conversations.begin(stream, event.seed)
         self._follow(record)
 
     def wake(self, agent_id: str) -> None:
@@ -239,8 +234,7 @@ class Head:
     def _follow(self, record: Record) -> None:
         """What any event means for this engine, whoever wrote it."""
         event, stream = record.event, record.stream
-        if conversation := self._conversations.get(stream):
-            conversation.apply(event)
+        self.conversations.apply(stream, event)
         self._woken[stream] = self.touched[stream] = None
         if type(event) is e.RunEnded:
             for ancestor in self.lineage(stream)[1:]:
@@ -255,7 +249,7 @@ class Head:
             record = fold(agent, row) if agent else unseal(row)
         except Damaged:  # Whoever needs it next loads it afresh, and finds the same.
             self._agents.pop(row.stream, None)
-            self._conversations.pop(row.stream, None)
+            self.conversations.drop(row.stream)
             self.wake(row.stream)
             return
         self._follow(record)
@@ -266,6 +260,9 @@ class Head:
             self.orphaned[record.root] = None
 
     def _quarantine(self, agent_id: str, damage: Damaged) -> None:
+        if not self._writing:
+            return
+        self.conversations.drop(agent_id)
         self.directory.mark_damaged(agent_id, str(damage))
         for entry in self.lineage(agent_id):
             self.wake(entry.id)

@@ -12,7 +12,7 @@ from typing import Any
 from ..domain.errors import InvalidInput, LimitExceeded, Refusal
 from ..domain.messages import Media, Opaque, PromptPart, ResponsePart, Text, ToolCall, cut
 from ..domain.presets import Limits, ToolSpec
-from ..domain.requests import Response
+from ..domain.requests import FINISHES, Response
 from ..domain.values import JsonObject
 from .redaction import Redactor
 
@@ -36,6 +36,12 @@ class Intake:
         if not isinstance(name, str) or not name.strip() or len(name) > LONGEST_NAME:
             raise InvalidInput(f"{what} must be text of 1 to {LONGEST_NAME} characters")
         return self.redact(name)
+
+    def verbatim(self, name: str, what: str) -> str:
+        """For a name by which something is found again, and which therefore cannot be mended."""
+        if self.name(name, what) != name:
+            raise InvalidInput(f"{what} holds a secret, or bytes that are not text")
+        return name
 
     def prompt(self, pieces: Iterable[str | Media]) -> tuple[PromptPart, ...]:
         pieces = [piece for piece in pieces if isinstance(piece, Media) or piece.strip()]
@@ -66,6 +72,17 @@ class Intake:
         return cut(self.redact(text), limit)
 
     def response(self, response: Response, limits: Limits) -> Response:
+        usage = response.usage
+        counts = (
+            usage.input_tokens,
+            usage.cache_read_tokens,
+            usage.cache_write_tokens,
+            usage.output_tokens,
+        )
+        if not all(type(n) is int for n in counts) or not math.isfinite(usage.cost_usd or 0):
+            raise InvalidInput(f"the model reported an impossible {usage}")
+        if response.finish not in FINISHES:
+            raise InvalidInput(f"finish is one of {', '.join(FINISHES)}, not {response.finish!r}")
         parts = [self._mended(part, limits) for part in response.parts]
         return Response(tuple([part for part in parts if part]), response.usage, response.finish)
 

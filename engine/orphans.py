@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ..domain.errors import Damaged
+from ..domain.errors import Damaged, MissingDependency
 from ..domain.runs import lacks, take_over
 from ..projections.entries import Entry
 from ..projections.tables import Selection
@@ -64,3 +64,11 @@ def has_work_here(head: Head, root: str) -> bool:
         if owns and moves:
             return True
     return False
+
+
+def check_not_stuck(head: Head, root: str) -> None:
+    if head.alive() != {head.engine} or has_work_here(head, root):
+        return
+    found = [examine(head, entry) for entry in unowned(head, [root])]
+    if found and all(orphan.reason for orphan in found):
+        raise MissingDependency(f"cannot run {found[0].label!r}: {found[0].reason}")

@@ -9,11 +9,13 @@ MARK = "[REDACTED]"
 SHORTEST_FROM_ENVIRONMENT = 8
 
 _CREDENTIAL_NAME = re.compile(
-    r"(?:^|_)(?:KEY|APIKEY|TOKEN|PASS|PAT|CREDENTIALS?)$|_PWD$|SECRET|PASSWORD|PASSWD|PASSPHRASE",
+    r"(?:^|_)(?:KEY|PASS|SSHPASS|PAT|CREDENTIALS?)$|(?:APIKEY|TOKEN|_PWD)$|SECRET|PASSWORD|PASSWD|PASSPHRASE",
     re.IGNORECASE,
 )
-_NAMES_A_PLACE = re.compile(r"_(?:FILE|PATH|DIR|NAME|ID|APPLICATION_CREDENTIALS)$", re.IGNORECASE)
+_NAMES_A_PLACE = re.compile(r"_(?:FILE|PATH|DIR|NAME|APPLICATION_CREDENTIALS)$", re.IGNORECASE)
 _PEM = r"-----{} [A-Z ]{{0,20}}PRIVATE KEY-----"
+_TO_THE_END = "(?:(?!-----).)*" + _PEM.format("END")
+_BASE64_LINES = r"(?:.{0,120}?[A-Za-z0-9+/]{60,})+(?:.{0,12}?[A-Za-z0-9+/=]{16,})?"
 # A shape starts a word, which it also does right after an escape such as \n in JSON text.
 _START = r"(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt]))"
 
@@ -32,7 +34,8 @@ _SHAPES = [
         "AIza": _START + r"AIza[\w-]{35}",
         "xox": _START + r"xox[abprs]-[A-Za-z0-9-]{20,}",
         "eyJ": _START + r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",
-        "PRIVATE KEY": _PEM.format("BEGIN") + r"(?:(?!-----).)*" + _PEM.format("END"),
+        # A key that is cut off before its last line is known by the base64 after its first.
+        "PRIVATE KEY": f"{_PEM.format('BEGIN')}(?:{_TO_THE_END}|{_BASE64_LINES})",
     }.items()
 ]
 _URL_PASSWORD = re.compile(r"(://[^\s/:@\"']{0,256}:)[^\s/\"']{1,256}@")
@@ -41,7 +44,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 class Redactor:
     def __init__(self, secrets: Iterable[str], environment: Mapping[str, str]) -> None:
-        values = {*secrets, *_credentials(environment)}
+        values = {*(secret.strip() for secret in secrets), *_credentials(environment)}
         values |= {json.dumps(value, ensure_ascii=False)[1:-1] for value in values}
         self._secrets = sorted(filter(None, values), key=lambda value: (-len(value), value))
 

@@ -124,7 +124,7 @@ class _Replayer(Head):
                 if isinstance(error, _Diverged)
                 else f"today's engine refuses it: {error}",
                 record.event.model_dump(mode="json"),
-                made and made.model_dump(mode="json"),
+                made.model_dump(mode="json") if made else None,
             )
         self.write()
         self.release()

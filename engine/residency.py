@@ -46,9 +46,14 @@ class _Flight:
         self._began = True
         try:
             self._finish(await self.effect.perform())
-        except asyncio.CancelledError:  # Also when a tool raises it by itself.
-            self._cut_short()
+        except (KeyboardInterrupt, GeneratorExit):
             raise
+        except BaseException as error:
+            # A cancellation that we did not ask for is the effect's own error like any other.
+            if self._cancelled and isinstance(error, asyncio.CancelledError):
+                self._cut_short()
+            else:
+                self._finish(self.effect.raised(error))
 
     def _cut_short(self) -> None:
         if self._report:

@@ -1,14 +1,13 @@
 """One engine: a writer, the runs that it owns, and the commands that programs give it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ..domain import budgets, control, delegation, ids, mail, roots, runs, waits
 from ..domain.errors import EngineClosed, MissingDependency, StoreUnavailable, WaitTimeout
-from ..domain.results import Result
 from ..domain.settings import Settings
 from ..domain.usage import Budget
 from ..projections import listing
@@ -19,7 +18,7 @@ from .effects import Means
 from .head import Head
 from .intake import Intake
 from .ports import Model, Ports, Tool
-from .recovery import Recoverer
+from .recovery import SWEEP_SECONDS, Recoverer
 from .residency import Residency
 from .writer import Writer
 
@@ -114,12 +113,21 @@ class Runtime:
             await self.recoverer.recover([root_id])
         return root_id
 
-    async def delegate(self, parent: str, request: delegation.Delegation) -> str:
-        child = await self._writer.ask(
-            "delegate", lambda h: delegation.delegate(h, parent, request).id
-        )
-        if request.model:
-            self.recoverer.reconsider(parent)
+    async def delegate(
+        self, root: str, request: delegation.Delegation, model: Model | None = None
+    ) -> str:
+        """`model` is the child's own, when that is an object and not a name."""
+
+        def command(head: Head) -> str:
+            if model is None:
+                return delegation.delegate(head, root, request).id
+            stored_as = delegation.own_model(head, root, request.prompt.key)
+            name = self.catalog.add_for_child(root, model, stored_as, self.id)
+            return delegation.delegate(head, root, request.model_copy(update={"model": name})).id
+
+        child = await self._writer.ask("delegate", command)
+        if model:
+            self.recoverer.reconsider(root)
         return child
 
     async def send(self, sender: str, recipient: str, prompt: mail.Prompt) -> str:
@@ -176,14 +184,17 @@ class Runtime:
     async def query(self, question: Callable[[Head], T]) -> T:
         return await self._writer.read(question)
 
-    async def see_through(self, root: str) -> Result[Any] | None:
-        """Waits until this engine can do no more in the tree.
-
-        Gives the root's result, if it ended.
-        """
+    async def see_through(self, root: str) -> None:
+        """Waits until this engine can do no more in the tree."""
         while await self._writer.ask("wait", lambda head: orphans.has_work_here(head, root)):
             await asyncio.sleep(QUIET_POLL_SECONDS)
-        return await self._writer.ask("wait", lambda head: waits.last_result(head, root))
+
+    async def unless_stuck(self, root: str, wait: Callable[[float], Awaitable[T]]) -> T:
+        """Repeats a wait, until all that is left of the tree is what nobody alive can run."""
+        while True:
+            with suppress(WaitTimeout):
+                return await wait(SWEEP_SECONDS)
+            await self._writer.ask("wait", lambda head: orphans.check_not_stuck(head, root))
 
     async def check_runnable(self, agent_id: str) -> str | None:
         """Says what this engine lacks to run the agent, and raises it if there is no other."""

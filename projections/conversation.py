@@ -44,6 +44,13 @@ class Conversation:
         elif type(event) is e.AgentStopped:
             self._drop(event.discarded)
 
+    def forked(self) -> "Conversation":
+        """A copy of the messages, without the inbox."""
+        fork = Conversation()
+        fork.messages, fork._call_ids = self.messages.copy(), self._call_ids.copy()
+        fork._digest, fork._digested = self._digest.copy(), self._digested
+        return fork
+
     def fingerprint(self, offer: Offer) -> str:
         """Of the whole request, at the cost of the messages added since the last one."""
         for message in self.messages[self._digested :]:
@@ -111,7 +118,8 @@ def load_conversation(history: History, stream: str, until: int) -> Conversation
     conversation = Conversation()
     for event in history(stream, until):
         if type(event) is e.AgentSpawned and event.seed:
-            conversation = load_conversation(history, event.seed.stream, event.seed.version)
-            conversation.unread.clear()
+            conversation = load_conversation(
+                history, event.seed.stream, event.seed.version
+            ).forked()
         conversation.apply(event)
     return conversation

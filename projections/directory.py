@@ -148,6 +148,12 @@ class Directory:
         entry.label, entry.agent_type = event.label, event.agent_type
         entry.provider, entry.placement = event.provider, event.placement
 
+    def _stopped(self, entry: Entry, event: e.AgentStopped) -> None:
+        entry.stopped = True
+
+    def _message_accepted(self, entry: Entry, event: e.MessageAccepted) -> None:
+        entry.stopped = entry.stopped and event.kind == "notice"
+
     def _child_added(self, entry: Entry, event: e.ChildAdded) -> None:
         self._add_child(entry, event.child, event.ordinal, event.route)
         if event.route == "foreground" and event.call in entry.running_calls:
@@ -200,6 +206,8 @@ class Directory:
 
 _FOLDS: dict[type[e.Event], Callable[[Directory, Entry, Any], None]] = {
     e.AgentDescribed: Directory._described,
+    e.AgentStopped: Directory._stopped,
+    e.MessageAccepted: Directory._message_accepted,
     e.ChildAdded: Directory._child_added,
     e.BudgetSet: Directory._budget_set,
     e.RunStarted: Directory._run_started,

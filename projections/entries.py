@@ -71,6 +71,8 @@ class Entry:
     retrying: bool = False
     running_calls: list[int] = field(default_factory=list)
     closed: bool = False
+    # Stopped, and sent nothing since but notices: another stop has nothing to do here.
+    stopped: bool = False
     status: Status | None = None
     stop_reason: StopReason | None = None
     diagnostic: str | None = None

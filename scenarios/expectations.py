@@ -22,6 +22,8 @@ def unmet(expect: Expectations, tables: Tables, root_id: str) -> Iterator[str]:
             if (entry := labelled(directory, root_id, label)) is None:
                 yield f"expected an agent labelled {label!r}, found none"
                 continue
+            if aspect == "status" and entry.status == expected:
+                continue
             transcript = read_transcript(tables, entry)
             if aspect in ("hears", "never_hears"):
                 heard = "\n".join(

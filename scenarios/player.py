@@ -96,10 +96,11 @@ class Player:
 
     async def _act(self, root: str, index: int, action: Action) -> None:
         runtime, key = self._runtime, f"action {index}"
-        if await runtime.query(partial(self._is_done, root, index)):
-            return
-        await self._until(root, action.when)
+        done = partial(self._is_done, root, index)
+        await self._poll(lambda head: done(head) or self._holds(root, action.when, head))
         await asyncio.sleep(action.seconds)
+        if await runtime.query(done):
+            return
         target = await self._id(root, action.target)
         if action.message is not None:
             await runtime.send(e.OPERATOR, target, self._prompt(action.message, key))
@@ -138,7 +139,8 @@ class Player:
         if not (steps := self._scenario.agents.get(label) or self._scenario.agents.get(ANY_LABEL)):
             raise ModelFailure("permanent", f"the scenario has no script for {label!r}")
         step = steps[min(request.step, len(steps) - 1)]
-        await self._until(root, step.when)
+        if step.when:
+            await self._poll(partial(self._holds, root, step.when))
         await asyncio.sleep(step.seconds)
         heard = isinstance(step.hang, str) and any(
             step.hang in each.text for each in request.messages
@@ -168,17 +170,16 @@ class Player:
             return entry.id
         raise NotFound(f"no agent is labelled {label!r} yet; wait for it with `when`")
 
-    async def _until(self, root: str, condition: Condition) -> None:
-        def holds(head: Head) -> bool:
-            directory = head.directory
-            return all(
-                self._is(labelled(directory, root, label), state)
-                for label, state in condition.items()
-            )
-
+    async def _poll(self, question: Callable[[Head], bool]) -> None:
         pause = FIRST_POLL_SECONDS
-        while condition and not await self._runtime.query(holds):
+        while not await self._runtime.query(question):
             await asyncio.sleep(pause := min(2 * pause, LONGEST_POLL_SECONDS))
+
+    def _holds(self, root: str, condition: Condition, head: Head) -> bool:
+        return all(
+            self._is(labelled(head.directory, root, label), state)
+            for label, state in condition.items()
+        )
 
     def _is(self, entry: Entry | None, state: str) -> bool:
         if entry is None:

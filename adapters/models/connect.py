@@ -33,6 +33,6 @@ def connect(model: ModelLike) -> Model:
 
 def reconnect(name: str) -> Model:
     """The model that a stored preset names, unless that was an object in some program."""
-    if ":" not in name or name.startswith("object:"):
+    if ":" not in name or "#" in name or name.startswith("object:"):
         raise MissingDependency("it was given as an object, so pass that object again")
     return connect(name)

@@ -1,5 +1,6 @@
 """The engine's `Store`, in SQL that both databases speak."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -162,6 +163,8 @@ def open_store(location: str | Path, access: Access) -> SqlStore:
     if not isinstance(location, str | Path) or not str(location).strip():
         raise InvalidInput('a store is a path, ":memory:" or a postgresql:// URL')
     scheme, is_url, _ = str(location).partition("://")
+    if not is_url and re.search(r"(?:^|\s)(?:host|dbname|password)=", scheme):
+        raise InvalidInput("write a PostgreSQL store as a postgresql:// URL, not as key=value")
     if not is_url:
         return SqlStore(Sqlite(str(Path(location).expanduser()), access))
     if scheme not in ("postgresql", "postgres"):

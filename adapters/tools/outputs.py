@@ -44,7 +44,7 @@ class OutputTypes:
 
     def typed(self, value: Any, schema: JsonObject | None, output_type: Any = None) -> Any:
         """The value as `output_type`, else as the type that the schema came from, else as JSON."""
-        if value is None or schema is None or isinstance(output_type, Mapping):
+        if value is None or isinstance(output_type, Mapping):
             return value
         if output_type is not None:
             return _parse(self._known(output_type)[1], value)

@@ -17,7 +17,7 @@ from .shared import FAILED, AsJson, print_json
 if TYPE_CHECKING:
     from ..scenarios.simulator.report import Report
 
-RANDOM_TREES = 3
+RANDOM_TREES = 10
 
 
 def simulate(
@@ -63,6 +63,7 @@ def simulate(
     """Crash scenarios at every point, and check that nothing is lost or repeated."""
     from .. import simulation  # The other commands start faster without it.
     from ..scenarios.format import library
+    from ..scenarios.simulator.report import Report
 
     sources = files or [str(path) for path in library()]
     for source in sources:
@@ -78,9 +79,11 @@ def simulate(
         for each in range(seed, seed + seeds)
         for source in (*(f"{simulation.RANDOM}{each * trees + n}" for n in range(trees)), *sources)
     ]
-    report = simulation.Report()
+    report = Report()
     for part in _with_progress(jobs):
         report.add(part)
+        for violation in () if as_json else part.violations:
+            print(printable(str(violation)), end="\n\n", flush=True)
     if as_json:
         print_json(report)
     else:
@@ -118,8 +121,6 @@ def _with_progress(jobs: Sequence[Callable[[], "Report"]]) -> Iterator["Report"]
 
 
 def _print(report: "Report") -> None:
-    for violation in report.violations:
-        print(printable(str(violation)), end="\n\n")
     table = Table("crash point", box=None, pad_edge=False, header_style="bold")
     table.add_column("crashes", justify="right")
     for kind, crashes in report.by_kind.items():

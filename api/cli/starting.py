@@ -57,7 +57,7 @@ MaxAgents = Annotated[
     int | None, typer.Option(min=0, metavar="N", help="How many agents the root may have below it.")
 ]
 TokenBudget = Annotated[
-    int | None, typer.Option(min=0, metavar="N", help="Tokens for the whole tree.")
+    int | None, typer.Option(min=1, metavar="N", help="Tokens for the whole tree.")
 ]
 MaxCost = Annotated[
     float | None, typer.Option(min=0, metavar="USD", help="Money for the whole tree.")
@@ -105,12 +105,16 @@ def spawn(
     """Start one continuable child directly and see it through."""
     if provider not in PROVIDERS:
         raise InvalidInput(f"there is no provider {provider!r}; there are: {', '.join(PROVIDERS)}")
+    if 0 in (max_agents, max_depth):
+        raise InvalidInput("--max-agents and --max-depth must leave room for the child")
     start = _Start(store, app, model, root or _new_name("spawn", key), max_depth)
     text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost), label)
 
     async def work(lead: Root) -> Result[Any]:
         child = await lead.spawn(text, label=label, provider=provider, key=key)
-        return await lead.wait(child.id)
+        return await lead._runtime.unless_stuck(
+            lead.id, lambda timeout: lead.wait(child.id, timeout)
+        )
 
     report(until_signalled(start.see_through(work)), as_json)
 
@@ -141,7 +145,7 @@ class _Start:
         """The engine checks all this too, but only once it has created the store."""
         inputs, model = Inputs(intake_for(self._options)), self._options["model"]
         inputs.prompt(text := read_message(prompt, inputs.intake.limits), key=key)
-        inputs.intake.name(self._name, "a root's name")
+        inputs.intake.verbatim(self._name, "a root's name")
         if label is not None:
             inputs.intake.name(label, "label")
         if model is None and not self._root_exists():
@@ -171,6 +175,8 @@ class _Start:
 def _budget(
     max_agents: int | None, max_tokens: int | None, max_cost: float | None
 ) -> Budget | None:
+    if max_cost == 0:
+        raise InvalidInput("--max-cost must be more than 0")
     with validating():
         budget = Budget(max_agents=max_agents, max_tokens=max_tokens, max_cost_usd=max_cost)
     return None if budget == Budget() else budget

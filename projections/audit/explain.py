@@ -140,5 +140,11 @@ def _call(tables: Tables, entry: Entry, number: int) -> ExplainedCall:
     else:
         allowed, rule = started, f"preset {preset} has this tool" if started else "it has not begun"
     return ExplainedCall(
-        number, step, part.name, part.arguments, allowed, rule, finished and finished.outcome
+        number,
+        step,
+        part.name,
+        part.arguments,
+        allowed,
+        rule,
+        finished.outcome if finished else None,
     )

@@ -124,7 +124,7 @@ def _each_call_has_one_result_and_one_child(log: _Log) -> Iterator[str]:
             step = steps[agent] = steps.get(agent, -1) + 1
             calls = sum(part["type"] == "tool_call" for part in data["parts"])
             if wrong := [call for call in range(calls) if results[agent, step, call] != 1]:
-                yield f"call {wrong[0]} of step {step} of {log.name(agent)} does not have one result"
+                yield f"call {wrong[0]} of step {step} of {log.name(agent)} lacks its one result"
         elif kind == "child.added" and data["call"] is not None:
             children[call_place := (agent, steps[agent], data["call"])] += 1
             if children[call_place] == 2:

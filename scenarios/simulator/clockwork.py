@@ -9,6 +9,8 @@ from itertools import count
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+# To a type checker, a loop must implement all of sockets and subprocesses. asyncio asks for less.
+_Loop: Any = asyncio.AbstractEventLoop
 
 # Enough rounds of cancelling for the deepest nest of cleanup that awaits.
 BURIAL_ROUNDS = 200
@@ -23,7 +25,7 @@ class Clock:
         self.now = 0.0
 
 
-class VirtualLoop(asyncio.AbstractEventLoop):
+class VirtualLoop(_Loop):  # type: ignore[misc]
     """It has timers and tasks, and no sockets, subprocesses or signals.
 
     Work that is given to a thread runs right on the loop, after `latency()`.
@@ -79,28 +81,28 @@ class VirtualLoop(asyncio.AbstractEventLoop):
 
     def call_soon(
         self, callback: Any, *args: Any, context: Context | None = None
-    ) -> asyncio.Handle:  # type: ignore[override]
+    ) -> asyncio.Handle:
         self._ready.append(handle := asyncio.Handle(callback, args, self, context))
         return handle
 
-    call_soon_threadsafe = call_soon  # type: ignore[assignment]
+    call_soon_threadsafe = call_soon
 
     def call_at(
         self, when: float, callback: Any, *args: Any, context: Context | None = None
-    ) -> asyncio.TimerHandle:  # type: ignore[override]
+    ) -> asyncio.TimerHandle:
         timer = asyncio.TimerHandle(when, callback, args, self, context)
         heapq.heappush(self._timers, (when, next(self._serial), timer))
         return timer
 
     def call_later(
         self, delay: float, callback: Any, *args: Any, context: Context | None = None
-    ) -> asyncio.TimerHandle:  # type: ignore[override]
+    ) -> asyncio.TimerHandle:
         return self.call_at(self._clock.now + delay, callback, *args, context=context)
 
     def create_future(self) -> asyncio.Future[Any]:
         return asyncio.Future(loop=self)
 
-    def create_task(self, coro: Coroutine[Any, Any, T], **options: Any) -> asyncio.Task[T]:  # type: ignore[override]
+    def create_task(self, coro: Coroutine[Any, Any, T], **options: Any) -> asyncio.Task[T]:
         task = asyncio.Task(coro, loop=self, **options)
         self._tasks[task] = None
         task.add_done_callback(self._tasks.pop)
@@ -108,7 +110,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
 
     def run_in_executor(
         self, executor: Any, func: Callable[..., T], *args: Any
-    ) -> asyncio.Future[T]:  # type: ignore[override]
+    ) -> asyncio.Future[T]:
         future = self.create_future()
 
         def work() -> None:

@@ -66,6 +66,7 @@ class _Process:
 
     def __init__(self, journal: Path, doom: int | None) -> None:
         self.position, self._points, self._doom = 0, count(), doom
+        self.replaced = False
         self._journal = os.open(journal, os.O_WRONLY | os.O_APPEND)
 
     def live(self, session: Session, location: str) -> None:

@@ -71,7 +71,7 @@ class _World:
         while not self.trial.problems:
             process = _Process(self, subject.session)
             self.processes.append(process)
-            self._run_until(lambda p=process: p.state != "alive" or p.main.done(), subject.horizon)
+            self._run_until(process.is_over, subject.horizon)
             if process.state != "alive" or self.trial.problems:
                 continue
             process.state = "exited"
@@ -94,6 +94,12 @@ class _World:
             if process.main.done() and not process.main.cancelled():
                 process.main.exception()
         self.store.close()
+
+    def committed(self, writer: "_Process") -> None:
+        self.position = writer.position
+        for process in self.processes:
+            if process is not writer and process.on_change and process.state != "dead":
+                process.on_change(self.position)
 
     def latency(self) -> float:
         return (
@@ -132,12 +138,13 @@ class _World:
 class _Process:
     """The witnesses' `Process` and the engine's `Presence`.
 
-    A frozen one is taken for dead. It thaws once its runs have been taken over, and goes on beside
-    its successor, with all that it was about to do.
+    A frozen one is taken for dead. It thaws once its runs have been taken over, and goes on with
+    all that it was about to do.
     """
 
     def __init__(self, world: _World, session: Session) -> None:
         self.state, self.engine = "alive", ""
+        self.position, self.replaced = 0, False
         self.on_change: Callable[[int | None], None] | None = None
         self.loop = VirtualLoop(world.clock, world.latency)
         self._world, self._thaw_checked = world, -1
@@ -149,23 +156,17 @@ class _Process:
         )
         self.main = self.loop.create_task(_awaited(session, watched(self, nullcontext(ports))))
 
-    @property
-    def position(self) -> int:
-        return self._world.position
-
-    @position.setter
-    def position(self, position: int) -> None:
-        self._world.position = position
-        for other in self._world.processes:
-            if other is not self and other.on_change and other.state != "dead":
-                other.on_change(position)
+    def is_over(self) -> bool:
+        return self.state != "alive" or self.main.done()
 
     def note(self, note: Note) -> None:
         self._world.trial.notes.append(note)
 
     def commit_point(self, kind: str, *, committed: bool) -> None:
         world, what = self._world, "after a commit" if committed else "before a commit"
-        if world.clock.now < world.outage_ends and not committed:
+        if committed:
+            world.committed(self)
+        elif world.clock.now < world.outage_ends:
             raise StoreUnavailable("a simulated outage")
         if self._crashes(kind, what):
             if self.state == "dead":
@@ -179,7 +180,7 @@ class _Process:
                     f"{fault}, and the store is down",
                     world.clock.now + OUTAGE_SECONDS,
                 )
-            self.note(Note("fault", self.position, detail=fault))
+            self.note(Note("fault", world.position, detail=fault))
             raise StoreUnavailable(fault)
 
     async def effect_point(self, kind: str, what: str) -> None:
@@ -196,7 +197,7 @@ class _Process:
             self._thaw_checked = world.position
             if all(row.owner != self.engine for row in world.store.entries(Selection(live=True))):
                 self.state, self.loop.halted = "thawed", False
-                self.note(Note("fault", self.position, detail="the frozen process thaws"))
+                self.note(Note("fault", world.position, detail="the frozen process thaws"))
 
     def _crashes(self, kind: str, what: str) -> bool:
         world, trial = self._world, self._world.trial
@@ -207,10 +208,11 @@ class _Process:
             return False
         trial.crashed.append(kind)
         trial.points = 0
+        self.replaced = True
         freezes = world.varies and world.random.random() < FREEZE
         self.state, self.loop.halted = "frozen" if freezes else "dead", True
         self.note(
-            Note("fault", self.position, detail=f"{'frozen' if freezes else 'killed'} {what}")
+            Note("fault", world.position, detail=f"{'frozen' if freezes else 'killed'} {what}")
         )
         return True
 

@@ -1,10 +1,11 @@
 """Stands at the engine's ports: notes each effect and acknowledgement, and marks crash points."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from ...adapters.store.database import Database
 from ...adapters.store.sql import SqlStore
@@ -16,6 +17,8 @@ from ...domain.values import JsonObject
 from ...engine.catalog import Catalog
 from ...engine.ports import Context, Model, Ports, Tool
 from ...engine.runtime import Runtime
+
+T = TypeVar("T")
 
 KINDS = (
     "registration",
@@ -54,7 +57,10 @@ class Note(NamedTuple):
 class Process(Protocol):
     """One life of the program, as its witnesses see it."""
 
+    # The end of the log, as of its own last transaction.
     position: int
+    # It was frozen, and a successor has taken its program's place.
+    replaced: bool
 
     def note(self, note: Note) -> None: ...
 
@@ -151,7 +157,7 @@ class _WatchedTool:
         )
 
 
-async def _then_output(process: Process, effect: Awaitable[Any], what: str) -> Any:
+async def _then_output(process: Process, effect: Awaitable[T], what: str) -> T:
     try:
         value = await effect
     except Exception:
@@ -177,15 +183,27 @@ class WatchedRuntime(Runtime):
         super().__init__(*arguments, **options)
         self._process = process
 
-    async def delegate(self, parent: str, request: delegation.Delegation) -> str:
-        child = await super().delegate(parent, request)
-        self._process.note(Note("child", self._process.position, parent, child))
+    async def delegate(
+        self, root: str, request: delegation.Delegation, model: Model | None = None
+    ) -> str:
+        await self._in_turn()
+        child = await super().delegate(root, request, model)
+        self._process.note(Note("child", self._process.position, root, child))
         return child
 
     async def send(self, sender: str, recipient: str, prompt: mail.Prompt) -> str:
+        await self._in_turn()
         message = await super().send(sender, recipient, prompt)
         self._process.note(Note("message", self._process.position, recipient, message))
         return message
+
+    async def interrupt(self, root: str, by: str, agent_id: str) -> bool:
+        await self._in_turn()
+        return await super().interrupt(root, by, agent_id)
+
+    async def stop(self, root: str, by: str, agent_id: str) -> int:
+        await self._in_turn()
+        return await super().stop(root, by, agent_id)
 
     async def wait(self, root: str, agent_id: str, timeout: float | None = None) -> waits.Answer:
         return self._noted(await super().wait(root, agent_id, timeout))
@@ -194,6 +212,11 @@ class WatchedRuntime(Runtime):
         self, root: str, message_id: str, timeout: float | None = None
     ) -> waits.Answer:
         return self._noted(await super().result(root, message_id, timeout))
+
+    async def _in_turn(self) -> None:
+        """Only one life of a program gives new commands. A replaced one's engine goes on alone."""
+        if self._process.replaced:
+            await asyncio.Event().wait()
 
     def _noted(self, answer: waits.Answer) -> waits.Answer:
         result = answer[0]
