@@ -71,3 +71,29 @@ def test_the_guarantees_are_those_that_tests_hold():
     assert set(re.findall(r"^\| ([A-Z]+-\d+) ", page("docs/guarantees.md"), re.MULTILINE)) == set(
         re.findall(r"[A-Z]+-\d+", marks)
     )
+
+
+def test_the_simulation_sample_finds_its_bug_and_passes_once_mended():
+    def run(source):
+        exec(source, names := {})
+        names["test_a_refund_is_paid_at_most_once"]()
+
+    sample = samples("docs/simulation.md", "python")[0]
+    with pytest.raises(AssertionError) as found:
+        run(sample)
+    for line in samples("docs/simulation.md", "text")[0].splitlines():
+        assert line.strip() == "..." or line in str(found.value)
+    run(sample.replace(", idempotent=True", ""))
+    run(sample.replace("ctx.deps.append(amount)", "ctx.deps[:] = [amount]"))
+
+
+def test_the_audit_walk_through_runs(cli):
+    commands = [
+        line
+        for block in samples("docs/audit.md", "console")
+        for line in block.splitlines()
+        if line.startswith("$ retinue")
+    ]
+    cli.env["RETINUE_STORE"] = "shop.db"
+    cli("scenario", PROJECT / "scenarios/library/nested.yaml")
+    assert len([cli(*command.split()[2:]) for command in commands]) == 7

@@ -46,8 +46,9 @@ def run(subject: Subject, seed: int, plan: Plan) -> Trial:
         value = world.live(subject)
         trial, store = world.trial, world.store
         trial.events = [public_event(row) for row in log_rows(store)]
-        if not trial.problems:
-            trial.problems += checker.violations(trial.events, trial.notes)
+        finished = not trial.problems
+        trial.problems += checker.violations(trial.events, trial.notes)
+        if finished:
             with closing(scratch_store()) as scratch:
                 trial.problems += [
                     f"verify: {each.reason}" for each in verify(store, scratch).problems

@@ -4,6 +4,7 @@ import pytest
 
 import retinue
 from retinue.engine import residency
+from retinue.engine.effects import ToolEffect
 from retinue.testing import call
 from support.script import Gate, Script, background, eventually, foreground, reaches, rows
 from support.stores import agents, edit, events
@@ -212,3 +213,20 @@ async def test_a_stop_from_another_engine_keeps_the_text_streamed_so_far(store):
         lead = await other.root("lead")
         await lead.stop(child.id)
         assert (await lead.wait(child.id, timeout=0)).output == "so far"
+
+
+@pytest.mark.contract("MSG-9")
+async def test_a_discarded_prompt_does_not_change_the_tools_of_the_turn_being_stopped(
+    path, monkeypatch
+):
+    checking = Gate()
+    monkeypatch.setattr(ToolEffect, "_call", lambda self: checking.hold())
+    async with retinue.open(
+        path, model=Script(lead=[call("structured_output", value=1)])
+    ) as engine:
+        lead = await engine.root("lead")
+        message = await lead.submit("Typed.", output_type=int)
+        await lead.submit("Plain.")
+        await checking.reached.wait()
+        await lead.stop()
+        assert (await lead.result(message)).status == "killed"

@@ -354,3 +354,26 @@ async def test_retry_failed_starts_a_linked_attempt_only_after_a_failure(path):
         ]
     assert (first.status, same, second.status, kept) == ("failed", first, "completed", second)
     assert events(path, agent=second.agent_id)[0].data["retry_of"] == first.agent_id
+
+
+@pytest.mark.contract("RUN-5")
+async def test_a_fork_of_a_fork_in_its_first_turn_has_the_inherited_history(path):
+    model = Script(first=[foreground("second", tool="subagent_fork"), "Up."])
+    async with retinue.open(path, model=model) as engine:
+        lead = await engine.root("lead")
+        await lead.run("Remember 42.")
+        await lead.delegate("The first's task.", label="first", provider="fork")
+    assert model.heard("second") == "Remember 42.\nGo."
+
+
+async def test_a_prompt_or_a_fork_reads_no_history_that_the_engine_already_has(path, monkeypatch):
+    async with retinue.open(path, model=Script()) as engine:
+        lead = await engine.root("lead")
+        await lead.run("Go.")
+        await lead.delegate("Go.", provider="fork")
+        monkeypatch.setattr("retinue.engine.head.stored_events", None)
+        assert (
+            (await lead.delegate("Go.", provider="fork")).status
+            == (await lead.run("Go.")).status
+            == "completed"
+        )

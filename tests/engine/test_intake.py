@@ -231,3 +231,33 @@ def test_an_opaque_part_is_kept_whole_or_dropped_whole():
     intake = Intake(Redactor(["hunter22"], {}), retinue.Limits())
     response = Response((clean, tainted, Text(text="Hi.")), retinue.Usage())
     assert intake.response(response, intake.limits).parts == (clean, Text(text="Hi."))
+
+
+@pytest.mark.contract("LOG-9")
+def test_a_key_cut_short_and_a_secret_saved_with_its_newline_are_redacted():
+    redact = Redactor(["from-a-file\n"], {"SSHPASS": "ssh-value", "NPMTOKEN": "npm-value"})
+    head = (
+        "1\t-----BEGIN "
+        + "PRIVATE KEY-----"
+        + "".join(f"\n{n}\t{'MIIE' * 16}" for n in range(2, 9))
+    )
+    assert redact(f"{head}\n[more lines]") == f"1\t{MARK}\n[more lines]"
+    assert redact("from-a-file ssh-value npm-value") == " ".join([MARK] * 3)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"secrets": [None]},
+        {"secrets": "text"},
+        {"drain_timeout": None},
+        {"model": "openai:\udc80"},
+        {"recover": "never"},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+async def test_a_bad_option_is_refused_before_the_store_is_made(path, options):
+    with pytest.raises(retinue.InvalidInput):
+        async with retinue.open(path, **options):
+            pass
+    assert not Path(path).exists()

@@ -297,3 +297,32 @@ async def test_each_prompt_gets_the_output_of_its_own_quiet_point(store):
             with pytest.raises(retinue.NotFound):
                 await lead.result(unknown)
     assert len(model.requests["lead"]) == 4
+
+
+@pytest.mark.contract("MSG-10")
+async def test_a_follow_up_keeps_the_result_of_its_own_run(path):
+    async with retinue.open(path, model=Script(child=[echo])) as engine:
+        lead = await engine.root("lead")
+        child = await lead.spawn("Go.", label="child")
+        for text in ("one", "two", "one"):
+            assert (
+                await lead.result(await lead.send_message(child.id, text, key=text))
+            ).output == f"re: {text}"
+
+
+@pytest.mark.contract("MSG-10", "RUN-16")
+async def test_a_parked_prompt_is_never_given_another_prompts_output(path):
+    gate = Gate()
+    async with retinue.open(
+        path, model=Script(lead=[Reply("Half", "length", pause=gate.hold), echo])
+    ) as engine:
+        lead = await engine.root("lead")
+        first, second = await lead.submit("A"), await lead.submit("B")
+        gate.open()
+        parked = await lead.result(second)
+        assert (parked.status, parked.error_code, parked.output) == ("failed", "parked", "")
+        await lead.run("C")
+        assert [(await lead.result(message)).output for message in (first, second)] == [
+            "Half",
+            "re: B",
+        ]

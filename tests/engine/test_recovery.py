@@ -10,7 +10,7 @@ import pytest
 import retinue
 from retinue.adapters.store.sql import SqlStore
 from retinue.engine import writer
-from retinue.testing import call
+from retinue.testing import Reply, call
 from support import programs
 from support.postgres import Cluster
 from support.script import (
@@ -22,7 +22,7 @@ from support.script import (
     on_child,
     wait_for,
 )
-from support.stores import agents, assert_projections_equal_a_refold, events
+from support.stores import agents, assert_projections_equal_a_refold, edit, events
 
 
 def effects(cli):
@@ -367,3 +367,55 @@ async def test_a_commit_that_fails_or_goes_unacknowledged_happens_once(store, mo
     assert len(events(store, "agent.spawned")) == 7
     monkeypatch.undo()
     assert_projections_equal_a_refold(store)
+
+
+@pytest.mark.contract("REC-7")
+async def test_children_get_their_own_models_back_in_whatever_order_they_are_given(path):
+    gate = Gate()
+    async with retinue.open(path, model=Script()) as engine:
+        lead = await engine.root("lead")
+        for key in "ab":
+            await lead.start_job("Go.", label="job", key=key, model=Script(job=[gate]))
+    async with retinue.open(path, model=Script()) as engine:
+        lead = await engine.root("lead")
+        for key in "ba":
+            assert (await lead.delegate("Go.", model=Script())).output == "done"
+            job = await lead.start_job("Go.", label="job", key=key, model=Script(job=[key]))
+            assert (await lead.wait(job.id)).output == key
+
+
+@pytest.mark.contract("REC-7")
+async def test_a_run_that_nobody_alive_can_finish_raises_instead_of_waiting(path, monkeypatch):
+    monkeypatch.setattr("retinue.engine.runtime.SWEEP_SECONDS", 0.01)
+    model = Script(lead=[background("child"), "Idle."], child=[Gate()])
+    async with retinue.open(
+        path, model=model, tools=[retinue.tool(name="gone")(lambda: 0)]
+    ) as engine:
+        lead = await engine.root("lead")
+        await lead.submit("Go.", key="k")
+        await eventually(lambda: agents(path)["lead"].activity == "waiting")
+    async with retinue.open(path, model=model, tools=[]) as engine:
+        with pytest.raises(retinue.MissingDependency, match=r"'child'.*the tool gone"):
+            await (await engine.root("lead")).run("Go.", key="k")
+
+
+async def test_recover_gives_no_result_from_before_the_crash(path):
+    model = Script(lead=[Reply(finish="refusal")], job=[Gate()])
+    async with retinue.open(path, model=model) as engine:
+        lead = await engine.root("lead")
+        await lead.run("Go.")
+        job = await lead.start_job("Go.", label="job")
+    async with retinue.open(path, model=Script()) as engine:
+        assert [
+            (result.agent_id, result.status) for result in (await engine.recover()).results
+        ] == [(job.id, "completed")]
+
+
+@pytest.mark.contract("LIST-3")
+async def test_a_damaged_orphan_in_one_tree_does_not_block_the_next(store):
+    async with retinue.open(store, model=Script(job=[Gate()])) as engine:
+        jobs = [await (await engine.root(name)).start_job("Go.", label="job") for name in "ab"]
+    edit(store, jobs[0].id, 3, b"Go.", b"No.")
+    async with retinue.open(store, model=Script()) as engine:
+        found = await engine._runtime.recoverer.recover([agents(store)[name].id for name in "ab"])
+    assert [bool(orphan.reason) for orphan in found] == [True, False]

@@ -128,6 +128,10 @@ async def test_reads_overlap_and_a_write_runs_alone(path):
     assert order == ["a began", "b began", *ended, "write", "c began", "d began", *ended]
 
 
+def cancelled_by_itself(request):
+    raise asyncio.CancelledError
+
+
 def seconds(event):
     return datetime.fromisoformat(event.time).timestamp()
 
@@ -157,6 +161,12 @@ async def test_a_passing_error_is_retried_no_sooner_than_the_server_asked(path):
         (Reply(failure=ModelFailure("permanent", "bad request")), 1, "bad request"),
         (Reply(pause=lambda: asyncio.Event().wait()), 2, "silent"),
         (lambda request: 1 / 0, 1, "ZeroDivisionError"),
+        (lambda request: pytest.fail("not an Exception"), 1, "not an Exception"),
+        (cancelled_by_itself, 1, "CancelledError"),
+        (lambda request: ModelFailure("transient", ""), 1, "transient"),
+        (Reply(finish="max-tokens"), 1, "finish"),
+        (Reply(usage=retinue.Usage(cost_usd=float("nan"))), 1, "impossible"),
+        (Reply(failure=ModelFailure("passing", "for ever", float("inf"))), 1, "for ever"),
         (call("list_agents"), 5, "steps_per_turn"),
     ],
 )

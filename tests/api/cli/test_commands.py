@@ -37,6 +37,7 @@ def test_the_demo_kills_a_real_process_and_finishes_its_tree(tmp_path):
     _, after_the_kill, finished = re.split(r"\n[23]\. ", demo.stdout)
     assert (after_the_kill.count("stranded"), finished.count("completed")) == (3, 7)
     assert "stone-and-stream at 19.90" in finished and "hill-dairy at 74.00" in finished
+    assert "all verified" in finished and "no divergence" in finished
     assert (demo.stderr, list(tmp_path.iterdir())) == ("", [])
 
 
@@ -118,6 +119,8 @@ def test_rebuild_changes_nothing_and_names_what_is_damaged(cli, filled):
         (["run", "Go.", "--model", "openai-chat:home-made", "--max-cost", "1"], 2, "price"),
         (["spawn", "Go.", "--model", MODELS["chat"], "--provider", "nobody"], 2, "nobody"),
         (["spawn", "Go.", "--model", MODELS["chat"], "--label", ""], 2, "label"),
+        (["spawn", "Go.", "--model", MODELS["chat"], "--max-agents", "0"], 2, "room"),
+        (["run", "Go.", "--model", MODELS["chat"], "--store", "host=db password=x"], 2, "URL"),
         (["scenario", "absent.yaml"], 2, "absent.yaml"),
         *(([command], 3, "no store") for command in ("agents", "events", "rebuild", "recover")),
         *(([command, "x"], 3, "no store") for command in ("show", "stop", "interrupt")),

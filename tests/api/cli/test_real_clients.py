@@ -8,12 +8,16 @@ from itertools import count
 
 import pytest
 
+import retinue
 from support.model_server import MODELS, Call, Failure, ModelServer, Reply
 from support.script import wait_for
 from support.stores import agents, assert_projections_equal_a_refold, events
 
 # root: delegate, wait, answer. middle: delegate, answer. reader: read, answer. checker: answer.
 REQUESTS = 8
+REASONING = "It is in the note."
+# Chat completions have no place for reasoning, so it is sent back as text.
+THOUGHT = f"<think>\n{REASONING}\n</think>"
 
 
 def three_levels(seen):
@@ -40,7 +44,7 @@ def three_levels(seen):
         case "Organise.", _:
             return "The middle's answer."
         case "Read.", 0:
-            return Reply([Call("Read", {"file_path": "note.txt"})], reasoning="It is in the note.")
+            return Reply([Call("Read", {"file_path": "note.txt"})], reasoning=REASONING)
         case "Read.", _:
             return f"The reader's answer: {heard[-1].split()[-1]}"
     return "The checker's answer."
@@ -207,3 +211,48 @@ def test_a_model_error_is_status_one_and_shows_no_key(cli, server):
     failed = cli("run", "Survey.", "--model", MODELS["chat"], status=1)
     assert "Incorrect API key: [REDACTED]" in failed.err
     assert (failed.out, len(server.requests)) == ("", 1)
+
+
+@pytest.mark.contract("AUD-4")
+@pytest.mark.parametrize("protocol", MODELS)
+def test_the_audit_agrees_with_every_request_that_the_server_received(cli, server, path, protocol):
+    cli("run", "Survey.", "--model", MODELS[protocol], "--store", path)
+    received = {(seen.prompt, seen.step): seen for seen in server.requests}
+    with retinue.read(path) as reader:
+        for event in reader.events(type="model.requested"):
+            sent = reader.request(event.stream, event.data["step"])
+            seen = received.pop((sent.messages[0].text, sent.step))
+            assert (sent.ok, sent.instructions) == (True, seen.instructions)
+            schemas = [tool.get("function", tool) for tool in seen.body["tools"]]
+            assert [
+                (tool["name"], tool["description"], set(tool["parameters"]["properties"]))
+                for tool in sent.tools
+            ] == [
+                (
+                    tool["name"],
+                    tool["description"],
+                    set((tool.get("parameters") or tool["input_schema"])["properties"]),
+                )
+                for tool in schemas
+            ]
+            said = [
+                (
+                    item.role,
+                    item.text.removeprefix(THOUGHT),
+                    item.call_id,
+                    [(c.id, c.name, c.arguments) for c in item.calls],
+                )
+                for item in seen.messages
+            ]
+            assert said == [item for message in sent.messages for item in as_items(message)]
+            assert (REASONING in repr(sent.messages)) == (REASONING in json.dumps(seen.body))
+    assert received == {}
+
+
+def as_items(message):
+    if message.role == "tool":
+        return [("tool", part.text, part.call_id, []) for part in message.parts]
+    calls = [
+        (part.id, part.name, part.arguments) for part in message.parts if part.type == "tool_call"
+    ]
+    return [(message.role, message.text, None, calls)]
