@@ -163,9 +163,8 @@ class Root:
         request = self._inputs.prompt(prompt, output_type, key, by)
         await self._runtime.check_runnable(self.id)
         message_id = await self._runtime.send(OPERATOR, self.id, request)
-        return await self._runtime.unless_stuck(
-            self.id,
-            lambda timeout: self.result(message_id, timeout=timeout, output_type=output_type),
+        return self._typed(
+            await self._runtime.result(self.id, message_id, patient=False), output_type
         )
 
     async def submit(
@@ -201,9 +200,7 @@ class Root:
     ) -> Result[Any]:
         """Runs a one-shot child and returns its result. The root's model hears nothing of it."""
         child = await self._start("foreground", prompt, output_type, options)
-        return await self._runtime.unless_stuck(
-            self.id, lambda timeout: self.wait(child.id, timeout, output_type=output_type)
-        )
+        return self._typed(await self._runtime.wait(self.id, child.id, patient=False), output_type)
 
     async def start_job(
         self, prompt: Prompt, *, output_type: Any = None, **options: Unpack[ChildOptions]

@@ -47,6 +47,8 @@ class Head:
         self.touched: dict[str, None] = {}
         # Trees in which another engine left a run that may be for this one.
         self.orphaned: dict[str, None] = {}
+        # Trees found in this transaction to be going nowhere, and why.
+        self.stuck: dict[str, str] = {}
         self.emitted = 0
         self._ports, self.store, self._abilities = ports, ports.store, abilities
         self._time = self._cause = ""
@@ -61,7 +63,7 @@ class Head:
     def begin(self, last_position: int) -> None:
         self.now = round(self._ports.now(), 6)
         self._time, self._writing = timestamp(self.now), True
-        self.touched, self.orphaned = {}, {}
+        self.touched, self.orphaned, self.stuck = {}, {}, {}
         if last_position > self.position:
             self.directory = Directory(self.store)
             for row in log_rows(self.store, self.position):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ..domain.errors import Damaged, MissingDependency
+from ..domain.errors import Damaged
 from ..domain.runs import lacks, take_over
 from ..projections.entries import Entry
 from ..projections.tables import Selection
@@ -66,9 +66,11 @@ def has_work_here(head: Head, root: str) -> bool:
     return False
 
 
-def check_not_stuck(head: Head, root: str) -> None:
+def why_stuck(head: Head, root: str) -> str | None:
+    """Says why, if all that is left of the tree is what no live engine can run."""
     if head.alive() != {head.engine} or has_work_here(head, root):
-        return
+        return None
     found = [examine(head, entry) for entry in unowned(head, [root])]
     if found and all(orphan.reason for orphan in found):
-        raise MissingDependency(f"cannot run {found[0].label!r}: {found[0].reason}")
+        return f"cannot run {found[0].label!r}: {found[0].reason}"
+    return None

@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from ..domain.errors import EngineClosed, StoreUnavailable
 from . import orphans
@@ -32,7 +33,7 @@ class Recoverer:
         self._writer, self._catalog = writer, catalog
         self._working_in, self._continuous = working_in, continuous
         self._opened: set[str] = set()
-        self._awaited: Counter[str] = Counter()
+        self._awaited: dict[str, Counter[str]] = {}
         self._soon: dict[str, None] = {}
         self._due = asyncio.Event()
         # For each run that was beyond us: its agent's version and the catalog's generation then.
@@ -52,13 +53,16 @@ class Recoverer:
             self.look_soon(root)
 
     @contextmanager
-    def awaiting(self, root: str) -> Iterator[None]:
-        self._awaited[root] += 1
+    def awaiting(self, root: str, agent_id: str) -> Iterator[None]:
+        waits = self._awaited.setdefault(root, Counter())
+        waits[agent_id] += 1
         try:
             yield
         finally:
-            self._awaited[root] -= 1
-            if not self._awaited[root]:
+            waits[agent_id] -= 1
+            if not waits[agent_id]:
+                del waits[agent_id]
+            if not waits:
                 del self._awaited[root]
 
     async def survey(
@@ -103,3 +107,13 @@ class Recoverer:
             with suppress(StoreUnavailable, EngineClosed):
                 if self._continuous or trees:
                     await self.recover(None if self._continuous else trees, again=False)
+                for root in list(self._awaited) if self._skipped else ():
+                    waited_on = list(self._awaited.get(root, ()))
+                    await self._writer.ask("wait", partial(_tell_if_stuck, root, waited_on))
+
+
+def _tell_if_stuck(root: str, waited_on: list[str], head: Head) -> None:
+    if reason := orphans.why_stuck(head, root):
+        head.stuck[root] = reason
+        for agent_id in waited_on:
+            head.wake(agent_id)

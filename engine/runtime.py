@@ -1,7 +1,7 @@
 """One engine: a writer, the runs that it owns, and the commands that programs give it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import TypeVar
@@ -18,7 +18,7 @@ from .effects import Means
 from .head import Head
 from .intake import Intake
 from .ports import Model, Ports, Tool
-from .recovery import SWEEP_SECONDS, Recoverer
+from .recovery import Recoverer
 from .residency import Residency
 from .writer import Writer
 
@@ -159,23 +159,30 @@ class Runtime:
 
     # Waits and queries.
 
-    async def wait(self, root: str, agent_id: str, timeout: float | None = None) -> waits.Answer:
+    async def wait(
+        self, root: str, agent_id: str, timeout: float | None = None, *, patient: bool = True
+    ) -> waits.Answer:
+        """Unless `patient`, it does not wait for an engine that has yet to be started."""
         since: list[int] = []
 
         def probe(head: Head) -> waits.Answer | None:
             if not since:
                 since.append(waits.in_tree(head, root, agent_id).version)
-            return waits.settled(head, agent_id, since[0])
+            return _unless_stuck(
+                waits.settled(head, agent_id, since[0]), None if patient else head.stuck.get(root)
+            )
 
         return await self._until(root, agent_id, probe, timeout)
 
     async def result(
-        self, root: str, message_id: str, timeout: float | None = None
+        self, root: str, message_id: str, timeout: float | None = None, *, patient: bool = True
     ) -> waits.Answer:
-        agent_id, _ = ids.split_message_id(message_id)
-        return await self._until(
-            root, agent_id, lambda h: waits.answered(h, root, message_id), timeout
-        )
+        def probe(head: Head) -> waits.Answer | None:
+            return _unless_stuck(
+                waits.answered(head, root, message_id), None if patient else head.stuck.get(root)
+            )
+
+        return await self._until(root, ids.split_message_id(message_id)[0], probe, timeout)
 
     async def quiet(self, root: str) -> None:
         """Waits until no agent of the tree has a run."""
@@ -188,13 +195,6 @@ class Runtime:
         """Waits until this engine can do no more in the tree."""
         while await self._writer.ask("wait", lambda head: orphans.has_work_here(head, root)):
             await asyncio.sleep(QUIET_POLL_SECONDS)
-
-    async def unless_stuck(self, root: str, wait: Callable[[float], Awaitable[T]]) -> T:
-        """Repeats a wait, until all that is left of the tree is what nobody alive can run."""
-        while True:
-            with suppress(WaitTimeout):
-                return await wait(SWEEP_SECONDS)
-            await self._writer.ask("wait", lambda head: orphans.check_not_stuck(head, root))
 
     async def check_runnable(self, agent_id: str) -> str | None:
         """Says what this engine lacks to run the agent, and raises it if there is no other."""
@@ -228,7 +228,7 @@ class Runtime:
         probe: Callable[[Head], T | None],
         timeout: float | None = None,
     ) -> T:
-        with self.recoverer.awaiting(root):
+        with self.recoverer.awaiting(root, agent_id):
             if timeout is None:
                 return await self._writer.until(agent_id, probe)
             with suppress(TimeoutError):
@@ -244,3 +244,9 @@ def _suspend(agent_ids: list[str], head: Head) -> None:
     head.settle()
     for agent_id in agent_ids:
         head.if_resident(runs.suspend, agent_id)
+
+
+def _unless_stuck(answer: T | None, why_stuck: str | None) -> T | None:
+    if answer is None and why_stuck:
+        raise MissingDependency(why_stuck)
+    return answer

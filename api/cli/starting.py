@@ -112,9 +112,8 @@ def spawn(
 
     async def work(lead: Root) -> Result[Any]:
         child = await lead.spawn(text, label=label, provider=provider, key=key)
-        return await lead._runtime.unless_stuck(
-            lead.id, lambda timeout: lead.wait(child.id, timeout)
-        )
+        result, _ = await lead._runtime.wait(lead.id, child.id, patient=False)
+        return result
 
     report(until_signalled(start.see_through(work)), as_json)
 

@@ -1,7 +1,6 @@
 """The commands that act on agents which exist: recover, send, interrupt and stop."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -93,9 +92,7 @@ def send(
             message_id = await runtime.send(OPERATOR, entry.id, prompt)
             async with live_tree(runtime, [entry.root]):
                 await runtime.recoverer.recover([entry.root])
-                result, _ = await runtime.unless_stuck(
-                    entry.root, partial(runtime.result, entry.root, message_id)
-                )
+                result, _ = await runtime.result(entry.root, message_id, patient=False)
                 await runtime.see_through(entry.root)
             return result
 

@@ -205,13 +205,11 @@ class WatchedRuntime(Runtime):
         await self._in_turn()
         return await super().stop(root, by, agent_id)
 
-    async def wait(self, root: str, agent_id: str, timeout: float | None = None) -> waits.Answer:
-        return self._noted(await super().wait(root, agent_id, timeout))
+    async def wait(self, *arguments: Any, **options: Any) -> waits.Answer:
+        return self._noted(await super().wait(*arguments, **options))
 
-    async def result(
-        self, root: str, message_id: str, timeout: float | None = None
-    ) -> waits.Answer:
-        return self._noted(await super().result(root, message_id, timeout))
+    async def result(self, *arguments: Any, **options: Any) -> waits.Answer:
+        return self._noted(await super().result(*arguments, **options))
 
     async def _in_turn(self) -> None:
         """Only one life of a program gives new commands. A replaced one's engine goes on alone."""

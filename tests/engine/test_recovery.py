@@ -386,7 +386,7 @@ async def test_children_get_their_own_models_back_in_whatever_order_they_are_giv
 
 @pytest.mark.contract("REC-7")
 async def test_a_run_that_nobody_alive_can_finish_raises_instead_of_waiting(path, monkeypatch):
-    monkeypatch.setattr("retinue.engine.runtime.SWEEP_SECONDS", 0.01)
+    monkeypatch.setattr("retinue.engine.recovery.SWEEP_SECONDS", 0.01)
     model = Script(lead=[background("child"), "Idle."], child=[Gate()])
     async with retinue.open(
         path, model=model, tools=[retinue.tool(name="gone")(lambda: 0)]

@@ -135,7 +135,7 @@ def replaced(target, name, value):
 
 
 def deliver_twice(real, tree, child, ending):
-    for _ in range(1 if child.route == "foreground" else 2):
+    for _ in range(2 if child.route == "continuable" and tree.agent(child.parent).parked else 1):
         real(tree, child, ending)
 
 
@@ -185,7 +185,7 @@ def wake_only_for_orders(real, tree, agent):
 PLANTED = {
     "a notice is sent twice": (
         wrapped(runs, "_deliver", deliver_twice),
-        "background-child",
+        "interrupt-foreground",
         "2 notices",
     ),
     "a takeover loses the notice": (
