@@ -29,7 +29,7 @@ PATIENCE_SECONDS = 60
 
 
 def demo(store: KeptStore = None, as_json: AsJson = False) -> None:
-    """Run a tree with no key, kill its process midway, recover it and audit it."""
+    """Run, kill, recover and audit a tree. It needs no key."""
     from . import demo_tree  # It is also run as a module, which must find it not yet imported.
 
     out = Console(stderr=True, highlight=False) if as_json else console()

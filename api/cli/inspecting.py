@@ -108,9 +108,12 @@ def events(
         )
     with reading(store, at) as reader:
         agent_id = None if agent is None else reader.agent(agent).id
+        found = reader.events(after, agent=agent_id, type=kind)
         while True:
-            for event in reader.events(after, agent=agent_id, type=kind):
+            for event in found:
                 after = event.position
+                if agent_id not in (None, event.stream) or kind not in (None, event.type):
+                    continue
                 if as_json:
                     print_json(event, indent=None)
                 else:
@@ -118,6 +121,7 @@ def events(
             if not follow or at is not None:
                 return
             time.sleep(FOLLOW_SECONDS)
+            found = reader.events(after)  # Unfiltered, so that no event is looked at twice.
 
 
 def _line(event: Event) -> str:

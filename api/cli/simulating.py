@@ -60,7 +60,7 @@ def simulate(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Crash scenarios at every point, and check that nothing is lost or repeated."""
+    """Crash scenarios at every point. Checks that nothing is lost or repeated."""
     from .. import simulation  # The other commands start faster without it.
     from ..scenarios.format import library
     from ..scenarios.simulator.report import Report

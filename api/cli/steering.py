@@ -33,7 +33,7 @@ def recover(
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
-    """Finish stranded work and waiting mail, with the model and workspace in the log."""
+    """Finish stranded work and waiting mail. The model and workspace come from the log."""
 
     async def work() -> dict[str, Any]:
         async with boot(ports(store, "write"), load_app(app)) as engine:
@@ -77,7 +77,7 @@ def send(
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
-    """Give a root or a continuable child a message, and see it through."""
+    """Message a root or a continuable child, and see it through."""
     options = load_app(app)
     message = read_message(text, intake_for(options).limits)
 
@@ -117,7 +117,7 @@ def interrupt(agent: AgentName, store: Store = None, as_json: AsJson = False) ->
 
 
 def stop(agent: AgentName, store: Store = None, as_json: AsJson = False) -> None:
-    """Stop an agent and all below it, and wait until they have ended."""
+    """Stop an agent and all below it. Returns once they have ended."""
     entry, stopped = until_signalled(_steer(store, agent, Runtime.stop))
     if as_json:
         print_json({"agent_id": entry.id, "stopped": stopped})
