@@ -58,6 +58,10 @@ def simulate(
         raise InvalidInput("simulate needs at least one seed, and crashes cannot be negative")
     if isinstance(open_options.get("model"), str):
         raise InvalidInput("a simulation has no network, so its model must be a ScriptedModel")
+    if not callable(program) and (check or setup or open_options):
+        raise InvalidInput("a scenario brings its own model, tools and expectations")
+    if (tools := open_options.get("tools")) is not None and not isinstance(tools, str):
+        open_options["tools"] = list(tools)  # Every life of the program needs them again.
     only = None if at is None else tuple(at)
 
     def one_seed(seed: int) -> Report:
@@ -65,7 +69,7 @@ def simulate(
             return simulate_scenario(os.fspath(program), seed, crashes, only, horizon)
         subject = virtual.Subject(
             _session(program, open_options),
-            setup or (lambda: None),
+            partial(_called, setup or tuple),
             partial(_judged, check),
             horizon or PROGRAM_HORIZON,
         )
@@ -191,16 +195,21 @@ def _session(program: Program, options: Options) -> Session:
     return session
 
 
+def _called(function: Callable[..., object], *arguments: object) -> object:
+    value = function(*arguments)
+    return asyncio.run(value) if inspect.iscoroutine(value) else value
+
+
 def _judged(
     check: Callable[..., object] | None, value: Any, tables: Tables, faults: bool
 ) -> Iterator[str]:
     if check is None:
         return
     try:
-        verdict = check(value) if inspect.signature(check).parameters else check()
-        if inspect.iscoroutine(verdict):
-            verdict = asyncio.run(verdict)
-    except Exception as error:
+        verdict = _called(check, value) if inspect.signature(check).parameters else _called(check)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # What pytest raises for a failure is no Exception.
         yield f"the check failed: {type(error).__name__}: {error}"
     else:
         if verdict is False:

@@ -103,6 +103,8 @@ def _unseal(row: Row, previous: str | None) -> Record:
     claimed, body = rest[:_HASH_DIGITS].decode(), rest[_HASH_DIGITS + len(_DATA) : -1]
     if not rest.startswith(_DATA + _SALT, _HASH_DIGITS) or not rest.endswith(b"}"):
         raise Damaged("it is not a well-formed event")
+    if not type(header["root"]) is type(header["time"]) is type(header["commit"]) is str:
+        raise Damaged("it is not a well-formed event")
     event_type = EVENT_TYPES.get(kind)
     if event_type is None or header["schema"] > event_type.schema_version:
         raise Damaged(f"{kind} with schema {header['schema']} needs a newer version of Retinue")

@@ -20,7 +20,7 @@ from ..projections import listing
 from ..projections.conversation import RENDERER
 from ..projections.directory import Directory
 from ..projections.entries import Entry
-from ..projections.resume import fold, load_agent, save_snapshot_if_due, stored_events
+from ..projections.resume import fold, load_agent, read_event, save_snapshot_if_due, stored_events
 from ..projections.tables import Selection, log_rows
 from .conversations import Conversations
 from .ports import Abilities, Ports
@@ -188,9 +188,8 @@ class Head:
         )
 
     def event(self, stream: str, version: int) -> e.Event | None:
-        rows = self.store.stream(stream, version - 1, 1)
-        if rows and rows[0].version == version:
-            return unseal(rows[0]).event
+        if stored := read_event(self.store, stream, version):
+            return stored
         return next((r.event for r in self._drafted(stream) if r.version == version), None)
 
     def bookmark(self, stream: str, name: str) -> e.Event | None:

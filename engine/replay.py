@@ -19,6 +19,7 @@ from ..domain.requests import ModelFailure, Response
 from ..domain.turns import advance
 from ..domain.values import JsonObject
 from ..projections.past import commits
+from ..projections.resume import read_event
 from ..projections.tables import Tables
 from .head import Head
 from .ports import Ports
@@ -69,10 +70,19 @@ def replay(tables: Tables, scratch: Ports, root: str | None = None) -> Replay:
                     return Replay(False, player.position, _at(row, str(damage)), altered)
         if not records or root not in (None, records[0].root):
             continue
-        altered = altered or player.first_altered(tables, rows)
+        altered = altered or _first_altered(tables, rows)
         if divergence := player.play(records):
             return Replay(False, player.position + player.emitted, divergence, altered)
     return Replay(altered is None, player.position, altered, altered)
+
+
+def _first_altered(tables: Tables, rows: Sequence[Row]) -> Divergence | None:
+    for row in rows:
+        try:
+            read_event(tables, row.stream, row.version)
+        except Damaged as damage:
+            return _at(row, str(damage))
+    return None
 
 
 def _at(row: Row, reason: str) -> Divergence:
@@ -87,24 +97,10 @@ class _Replayer(Head):
         self._recorded_time = 0.0
         super().__init__(replace(scratch, now=lambda: self._recorded_time), self, "", 0)
 
-    def first_altered(self, tables: Tables, rows: Sequence[Row]) -> Divergence | None:
-        hashes: dict[str, str] = {}
-        for row in rows:
-            try:
-                if row.stream not in hashes:
-                    before = (
-                        tables.stream(row.stream, row.version - 2, 1) if row.version > 1 else []
-                    )
-                    hashes[row.stream] = unseal(before[0]).hash if before else ""
-                hashes[row.stream] = unseal(row, hashes[row.stream]).hash
-            except Damaged as damage:
-                return _at(row, str(damage))
-        return None
-
     def play(self, records: list[Record]) -> Divergence | None:
         self._ahead = records[::-1]
         try:
-            self.engine = str(records[0].commit).partition("-")[0]
+            self.engine = records[0].commit.partition("-")[0]
             self._recorded_time = datetime.fromisoformat(records[0].time).timestamp()
             self.begin(self.position)
             while self._ahead:

@@ -22,6 +22,7 @@ class Past:
         )
         self.bookmark, self.save_bookmarks = scratch.bookmark, scratch.save_bookmarks
         self.snapshot, self.save_snapshot = scratch.snapshot, scratch.save_snapshot
+        self.count_bookmarks = scratch.count_bookmarks
         self.reset_projections = scratch.reset_projections
 
         directory = Directory(scratch)
@@ -53,7 +54,7 @@ def commits(tables: Tables) -> Iterator[tuple[list[Row], str]]:
             record = unseal(row)
         except Damaged:
             continue
-        time = str(record.time)
+        time = record.time
         if record.last:
             yield rows, time
             rows = []

@@ -26,8 +26,7 @@ def load_agent(tables: Tables, entry: Entry, *, writing: bool = False) -> Agent:
     snapshot_version = agent.version
     for row in stream_rows(tables, entry.id, snapshot_version):
         fold(agent, row)
-    if agent.version != entry.version:
-        raise Damaged(f"agent {entry.id} has {agent.version} events, and had {entry.version}")
+    _check_end(agent, entry)
     if writing:
         save_snapshot_if_due(tables, agent, snapshot_version)
     return agent
@@ -66,13 +65,28 @@ def read_records(tables: Tables, entry: Entry) -> Iterator[tuple[Record, Agent]]
     agent = Agent(entry.id, entry.root)
     for row in stream_rows(tables, entry.id):
         yield fold(agent, row), agent
+    _check_end(agent, entry)
+
+
+def _check_end(agent: Agent, entry: Entry) -> None:
+    if agent.version != entry.version:
+        raise Damaged(f"agent {entry.id} has {agent.version} events, and had {entry.version}")
+
+
+def read_event(tables: Tables, stream: str, version: int) -> Event | None:
+    """One event, held against its hash without reading all that came before it."""
+    rows = {row.version: row for row in tables.stream(stream, version - 2, 2)}
+    if version not in rows:
+        return None
+    return unseal(
+        rows[version], unseal(rows[version - 1]).hash if version - 1 in rows else ""
+    ).event
 
 
 def read_preset(tables: Tables, root: str, preset_id: str) -> Preset:
-    if version := tables.bookmark(root, bookmarks.preset(preset_id)):
-        for row in tables.stream(root, version - 1, 1):
-            if isinstance(stored := unseal(row).event, PresetStored):
-                return stored.preset
+    version = tables.bookmark(root, bookmarks.preset(preset_id))
+    if version and isinstance(stored := read_event(tables, root, version), PresetStored):
+        return stored.preset
     raise Damaged(f"preset {preset_id} is missing from the events of root {root}")
 
 

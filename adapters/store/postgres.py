@@ -25,7 +25,7 @@ from .database import (
 _LOG = (
     """CREATE TABLE retinue_events (
         originator_id {text} NOT NULL, originator_version BIGINT NOT NULL, topic TEXT NOT NULL,
-        state BYTEA NOT NULL, notification_id BIGINT NOT NULL UNIQUE,
+        state BYTEA NOT NULL, notification_id BIGINT NOT NULL UNIQUE CHECK (notification_id > 0),
         PRIMARY KEY (originator_id, originator_version))""",
     """CREATE FUNCTION retinue_refuse() RETURNS trigger LANGUAGE plpgsql
         AS $$ BEGIN RAISE EXCEPTION 'events are append-only'; END $$""",

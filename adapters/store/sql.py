@@ -98,7 +98,10 @@ class SqlStore:
         rows = self.database.execute(
             "SELECT version FROM retinue_bookmarks WHERE stream = ? AND name = ?", (stream, name)
         )
-        return int(rows[0][0]) if rows else None
+        return next((version for (version,) in rows if isinstance(version, int)), None)
+
+    def count_bookmarks(self) -> int:
+        return int(self.database.execute("SELECT count(*) FROM retinue_bookmarks")[0][0])
 
     def save_bookmarks(self, rows: Sequence[Bookmark]) -> None:
         self.database.insert(

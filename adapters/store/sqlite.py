@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ _REFUSE = "BEGIN SELECT RAISE(ABORT, 'events are append-only'); END"
 _LOG = (
     """CREATE TABLE stored_events (
         originator_id TEXT NOT NULL, originator_version INTEGER NOT NULL, topic TEXT NOT NULL,
-        state BLOB NOT NULL, rowid INTEGER PRIMARY KEY AUTOINCREMENT,
+        state BLOB NOT NULL, rowid INTEGER PRIMARY KEY AUTOINCREMENT CHECK (rowid > 0),
         UNIQUE (originator_id, originator_version))""",
     f"CREATE TRIGGER retinue_no_update BEFORE UPDATE ON stored_events {_REFUSE}",
     f"CREATE TRIGGER retinue_no_delete BEFORE DELETE ON stored_events {_REFUSE}",
@@ -87,6 +88,8 @@ class Sqlite:
             )
         except sqlite3.Error as error:
             raise fault(location, error) from None
+        # A damaged row must still be readable, or it would hide all the others.
+        self._connection.text_factory = partial(str, errors="replace")
         self.recorder = SQLiteApplicationRecorder(_OurTransaction(self._connection))
         try:
             self._set_up(access)

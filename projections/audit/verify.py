@@ -18,6 +18,7 @@ from ..tables import Selection, Tables, log_rows
 
 AGENTS_IN_MEMORY = 5_000
 PROBLEMS_LISTED = 1_000
+BEFORE_ANY_POSITION = -(2**63) - 1
 _STALE = "; if the log is right, `retinue rebuild` mends this"
 
 
@@ -45,7 +46,7 @@ def verify(tables: Tables, scratch: Tables, expect: str | None = None) -> Verifi
     check = _Check(tables, scratch)
     events, position, running = 0, 0, sha256()
     earlier = f"0-{running.hexdigest()}"
-    for row in log_rows(tables):
+    for row in log_rows(tables, BEFORE_ANY_POSITION):
         events, position = events + 1, row.position
         running.update(f"{position} {check.row(row)}\n".encode())
         if position == expected_at:
@@ -72,11 +73,14 @@ class _Check:
         self._agents: dict[str, Agent] = {}
         self._commit: list[Record] = []
         self._commit_has_gap = False
+        self._commit_number = 0
 
     def row(self, row: Row) -> str:
         """Checks one row, and returns what stands for it in the digest."""
         agent = self._agent(row)
         try:
+            if row.position < 1:
+                raise Damaged(f"event {row.version} has the impossible position {row.position}")
             record = fold(agent, row)
         except Damaged as damage:
             self._problem(row.stream, agent.version + 1, str(damage))
@@ -102,6 +106,10 @@ class _Check:
         for entry in stored.select(Selection()):
             if self._scratch.entry(entry.id) is None:
                 self._problem(entry.id, 1, "the directory lists this agent, but it has no events")
+        if not self.problems and self._tables.count_bookmarks() != self._scratch.count_bookmarks():
+            self.problems[""] = Problem(
+                None, None, f"a bookmark points to no event of its name{_STALE}"
+            )
 
     def _agent(self, row: Row) -> Agent:
         agent = self._agents.pop(row.stream, None)
@@ -118,6 +126,13 @@ class _Check:
         if records and not self._commit_has_gap:
             for record, reason in self._broken_links(records):
                 self._problem(record.stream, record.version, reason)
+            first, number = records[0], records[0].commit.rpartition("-")[2]
+            earlier, self._commit_number = (
+                self._commit_number,
+                int(number) if number.isdecimal() else 0,
+            )
+            if self._commit_number <= earlier:
+                self._problem(first.stream, first.version, "its commit is out of order")
             if not (final := records[-1]).last:
                 self._problem(final.stream, final.version, "its commit is cut short after it")
         self._commit_has_gap = False
@@ -162,6 +177,10 @@ class _Check:
             self._problem(
                 stream, version + 1, f"it is missing: the stream had {stored.version} events"
             )
+        elif (
+            stored == refolded and (self._tables.entry(stream) or ())[:-1] != refolded.to_row()[:-1]
+        ):
+            self._problem(stream, version, f"the directory files it in the wrong place{_STALE}")
         elif stored != refolded:
             # The totals of an ancestor are bound to differ when a descendant is damaged.
             if stored.hash != refolded.hash or not (self.problems and refolded.descendants):

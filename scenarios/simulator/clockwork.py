@@ -114,16 +114,25 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
         future = self.create_future()
 
         def work() -> None:
+            value: T | None = None
+            failure: BaseException | None = None
+            asyncio._set_running_loop(None)  # As in a thread, which may start a loop of its own.
             try:
                 value = func(*args)
             except Halted:
                 return
-            except Exception as error:
-                if not future.done():
-                    future.set_exception(error)
+            except StopIteration as error:  # A future cannot carry this one.
+                failure = RuntimeError(repr(error))
+            except (Exception, SystemExit) as error:
+                failure = error
+            finally:
+                asyncio._set_running_loop(self)
+            if future.done():
+                return
+            if failure is None:
+                future.set_result(value)
             else:
-                if not future.done():
-                    future.set_result(value)
+                future.set_exception(failure)
 
         if not self._buried:
             self.call_later(self._latency(), work)

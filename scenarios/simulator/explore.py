@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from ...domain.errors import InvalidInput
 from ...projections.feed import Event
 from .report import Report, Violation, timeline
 from .witness import Note
@@ -43,6 +44,8 @@ def explore(
         report.crash_points += len(trial.crashed)
         for kind in trial.crashed:
             report.by_kind[kind] += 1
+        if only and not trial.problems and len(trial.crashed) < len(only):
+            raise InvalidInput(f"{name} ends before crash point {only[len(trial.crashed)]}")
         if trial.problems:
             lines = timeline(trial.events, trial.notes)
             problems = tuple(dict.fromkeys(trial.problems))

@@ -23,6 +23,7 @@ from .witness import Note, Parts, Session, WatchedStore, watched
 EPOCH = 1_767_225_600.0
 MAX_EVENTS = 20_000
 MAX_CALLBACKS = 1_000_000
+BUSY_ROUNDS = 500
 TICK = 0.0001
 # For seeds other than 0: how often a commit fails, a failure lasts, and a crash is a freeze.
 STORE_FAULT, OUTAGE, FREEZE = 0.03, 0.1, 0.25
@@ -79,7 +80,7 @@ class _World:
             error = (
                 asyncio.CancelledError() if process.main.cancelled() else process.main.exception()
             )
-            if isinstance(error, StoreUnavailable) and self.outage_ends:
+            if error and self.outage_ends and _is_outage(error):
                 self.clock.now = max(self.clock.now, self.outage_ends)
             elif error:
                 self.trial.problems.append(f"the program raised {error!r}")
@@ -108,16 +109,19 @@ class _World:
         )
 
     def _run_until(self, done: Callable[[], bool], horizon: float) -> None:
-        deadline = self.clock.now + horizon
+        deadline, busy_rounds = self.clock.now + horizon, 0
         while not done():
             for process in self.processes:
                 process.thaw_if_replaced()
             loops = [p.loop for p in self.processes if p.state in ("alive", "thawed")]
             if ran := sum(loop.run_ready() for loop in loops):
                 self._callbacks += ran
-            else:
+                busy_rounds += 1
+            # A task that spins on sleep(0) must not keep the clock from the others.
+            if not ran or busy_rounds > BUSY_ROUNDS:
+                busy_rounds = 0
                 timers = [at for loop in loops if (at := loop.next_timer()) is not None]
-                self.clock.now = min(timers, default=deadline + 1)
+                self.clock.now = max(self.clock.now, min(timers, default=deadline + 1))
             if self.clock.now > deadline:
                 return self.trial.problems.append(f"the tree was not quiet after {horizon:g} s")
             if self.position > MAX_EVENTS or self._callbacks > MAX_CALLBACKS:
@@ -228,6 +232,12 @@ class _Process:
         return frozenset(
             p.engine for p in processes if p.on_change and p.state in ("alive", "thawed")
         )
+
+
+def _is_outage(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_is_outage, error.exceptions))
+    return isinstance(error, StoreUnavailable)
 
 
 async def _awaited(session: Session, parts: Parts) -> Any:

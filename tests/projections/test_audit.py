@@ -1,6 +1,8 @@
 import asyncio
 import hashlib
 import json
+import sqlite3
+from contextlib import closing
 from datetime import datetime
 from random import Random
 
@@ -410,3 +412,51 @@ async def test_the_audit_commands_print_and_exit_by_what_they_find(cli, path):
     assert (problem["stream"], problem["version"]) == (child, 9)
     assert "was altered" in cli("audit", "replay", status=1).out
     assert "damage" in cli("audit", "cite", "lead").out
+
+
+@pytest.mark.contract("AUD-1")
+@pytest.mark.parametrize(
+    "statement",
+    [
+        *(
+            f"UPDATE retinue_agents SET {column} = '0' WHERE parent != ''"
+            for column in ("parent", "path", "name", "owner")
+        ),
+        "INSERT INTO retinue_bookmarks SELECT stream, 'key:forged', version FROM"
+        " retinue_bookmarks LIMIT 1",
+        "UPDATE retinue_bookmarks SET version = 'text'",
+        "UPDATE {log} SET state = CAST(x'ff' AS TEXT) WHERE rowid = 9",
+        'UPDATE {log} SET state = replace(state, \'"time":\', \'"time":5,"t":\') WHERE rowid = 1',
+    ],
+    ids=range(8),
+)
+async def test_verify_finds_a_tampered_index_or_envelope(path, statement):
+    unguard(await fill(path))
+    sql(path, statement)
+    found = verified(path)
+    assert (found.ok, found.events) == (False, len(events(path)))
+    assert replayed(path).ok == ("{log}" not in statement)
+
+
+@pytest.mark.contract("AUD-1")
+async def test_verify_finds_commits_that_changed_places_or_precede_the_log(path):
+    async with retinue.open(path) as engine:
+        first, second = await engine.root("first"), await engine.root("second")
+    unguard(path)
+    sql(path, "UPDATE {log} SET rowid = rowid + 100 WHERE originator_id = ?", first.id)
+    assert [(each.stream, each.reason) for each in verified(path).problems] == [
+        (first.id, "its commit is out of order")
+    ]
+    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        hide = "UPDATE stored_events SET rowid = rowid - 50 WHERE originator_id = ?"
+        with pytest.raises(sqlite3.IntegrityError):
+            connection.execute(hide, [second.id])
+        connection.execute("PRAGMA ignore_check_constraints = ON")
+        connection.execute(hide, [second.id])
+    assert "impossible position" in verified(path).problems[0].reason
+
+
+async def test_the_audit_does_not_trust_an_edited_preset(path):
+    edit(await fill(path), agents(path)["lead"].id, 3, b'"look"', b'"wave"')
+    with retinue.read(path) as reader, pytest.raises(retinue.Damaged):
+        reader.request("counter")

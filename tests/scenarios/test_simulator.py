@@ -313,3 +313,60 @@ def test_kill_crashes_real_processes_on_a_real_store(cli, store):
     assert report["violations"] == [] and report["crash_points"] >= 15
     assert len({event.root for event in events(store)}) == report["runs"]
     assert {event.data["reason"] for event in events(store, "run.abandoned")} == {"crashed"}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [lambda: asyncio.run(asyncio.sleep(0, "ran")), lambda: next(iter(())), sys.exit],
+    ids=range(3),
+)
+def test_a_plain_tool_ends_as_it_does_in_a_real_thread(body):
+    def options():
+        model = ScriptedModel(
+            lambda request: request.messages[-1].text if request.step else call("act")
+        )
+        return {
+            "model": model,
+            "tools": iter([retinue.tool(name="act", effect="read")(lambda: body())]),
+        }
+
+    async def really():
+        async with retinue.open(":memory:", **options()) as engine:
+            return (await ask(engine)).output
+
+    expected = asyncio.run(really())
+    simulate(
+        ask, check=lambda result: result.output == expected, **options()
+    ).raise_for_violations()
+
+
+def test_a_task_group_that_spins_survives_an_outage(monkeypatch):
+    monkeypatch.setattr(virtual, "STORE_FAULT", 0.5)
+    monkeypatch.setattr(virtual, "OUTAGE", 1)
+
+    async def program(engine):
+        async with asyncio.TaskGroup() as group:
+            asking = group.create_task(ask(engine))
+            while not asking.done():
+                await asyncio.sleep(0)
+
+    simulate(
+        program, model=ScriptedModel(lambda _: "Over."), seeds=[1], crashes=0
+    ).raise_for_violations()
+
+
+def test_nothing_that_simulate_is_given_is_silently_ignored():
+    model, prepared = ScriptedModel(lambda _: "Over."), []
+
+    async def setup():
+        prepared.append(True)
+
+    report = simulate(ask, model=model, setup=setup, check=lambda: pytest.fail("wrong"))
+    assert (prepared, report.violations[0].problems) == (
+        [True],
+        ("the check failed: Failed: wrong",),
+    )
+    with pytest.raises(retinue.InvalidInput, match="999"):
+        simulate(ask, model=model, at=[999])
+    with pytest.raises(retinue.InvalidInput, match="scenario"):
+        simulate(SHIPPED["stop"], check=lambda: False)
