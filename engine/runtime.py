@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from ..domain import budgets, control, delegation, ids, mail, roots, runs, waits
 from ..domain.errors import EngineClosed, MissingDependency, StoreUnavailable, WaitTimeout
@@ -24,7 +24,14 @@ from .writer import Writer
 
 T = TypeVar("T")
 
+# Asked in the same transaction as the command that it guards, so nothing comes between them.
+Guard: TypeAlias = Callable[[Head], bool]
+
 QUIET_POLL_SECONDS = 0.05
+
+
+def _never(head: Head) -> bool:
+    return False
 
 
 class Runtime:
@@ -138,17 +145,19 @@ class Runtime:
     async def set_budget(self, agent_id: str, budget: Budget) -> None:
         await self._writer.ask("budget", lambda h: budgets.change(h, agent_id, budget))
 
-    async def interrupt(self, root: str, by: str, agent_id: str) -> bool:
+    async def interrupt(self, root: str, by: str, agent_id: str, unless: Guard = _never) -> bool:
         interrupted = await self._writer.ask(
-            "interrupt", lambda h: control.interrupt(h, by, agent_id)
+            "interrupt", lambda head: not unless(head) and control.interrupt(head, by, agent_id)
         )
         if interrupted:
             await self.recoverer.recover([root])  # If its owner is gone, the turn is ended here.
         return interrupted
 
-    async def stop(self, root: str, by: str, agent_id: str) -> int:
+    async def stop(self, root: str, by: str, agent_id: str, unless: Guard = _never) -> int:
         """Returns how many runs were stopped, once they have all ended."""
-        halted = await self._writer.ask("stop", lambda head: control.stop(head, by, agent_id))
+        halted = await self._writer.ask(
+            "stop", lambda head: {} if unless(head) else control.stop(head, by, agent_id)
+        )
         await self.recoverer.recover([root])
         ends = [
             self._until(root, each, partial(waits.ended, agent_id=each, since=version))

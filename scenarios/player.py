@@ -105,9 +105,9 @@ class Player:
         if action.message is not None:
             await runtime.send(e.OPERATOR, target, self._prompt(action.message, key))
         elif action.interrupt:
-            await runtime.interrupt(root, e.OPERATOR, target)
+            await runtime.interrupt(root, e.OPERATOR, target, unless=done)
         else:
-            await runtime.stop(root, e.OPERATOR, target)
+            await runtime.stop(root, e.OPERATOR, target, unless=done)
 
     def _is_done(self, root: str, index: int, head: Head) -> bool:
         """Whether the log shows this action, or one after it."""

@@ -197,13 +197,13 @@ class WatchedRuntime(Runtime):
         self._process.note(Note("message", self._process.position, recipient, message))
         return message
 
-    async def interrupt(self, root: str, by: str, agent_id: str) -> bool:
+    async def interrupt(self, *arguments: Any, **options: Any) -> bool:
         await self._in_turn()
-        return await super().interrupt(root, by, agent_id)
+        return await super().interrupt(*arguments, **options)
 
-    async def stop(self, root: str, by: str, agent_id: str) -> int:
+    async def stop(self, *arguments: Any, **options: Any) -> int:
         await self._in_turn()
-        return await super().stop(root, by, agent_id)
+        return await super().stop(*arguments, **options)
 
     async def wait(self, *arguments: Any, **options: Any) -> waits.Answer:
         return self._noted(await super().wait(*arguments, **options))
