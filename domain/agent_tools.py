@@ -14,7 +14,8 @@ from .delegation import Delegation, spawn
 from .errors import Damaged, InvalidInput, NotAllowed, Refusal, explain
 from .events import Route, ToolStarted
 from .messages import Text
-from .presets import TOOL_NAME, Preset, ToolSpec
+from .presets import Preset
+from .tools import TOOL_NAME, ToolSpec
 from .tree import Scope, Tree
 from .values import Value
 

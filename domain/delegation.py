@@ -15,8 +15,9 @@ from .errors import (
     Unsupported,
 )
 from .events import MODES, AgentDescribed, AgentSpawned, ChildAdded, MessageAccepted, Route, Seed
-from .presets import Preset, ToolSpec
+from .presets import Preset
 from .roots import store_preset
+from .tools import ToolSpec
 from .tree import Tree
 from .usage import Budget
 from .values import Value

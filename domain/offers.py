@@ -8,7 +8,8 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from .agent import Agent
-from .presets import Preset, ToolSpec
+from .presets import Preset
+from .tools import ToolSpec
 from .values import JsonObject
 
 

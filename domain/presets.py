@@ -1,19 +1,16 @@
 """The frozen prompt, model, tools and rules that an agent runs under."""
 
-import re
 from functools import cached_property
 from hashlib import sha256
 from typing import Any, Literal, TypeAlias
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from .tools import ToolSpec
 from .values import JsonObject, Value
 
-Effect: TypeAlias = Literal["read", "write", "execute"]
 BackgroundMode: TypeAlias = Literal["continuable", "one-shot"]
 MIB = 1024 * 1024
-# What both OpenAI and Anthropic accept as a tool's name.
-TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 class Limits(Value):
@@ -29,25 +26,6 @@ class Limits(Value):
     model_attempts: PositiveInt = 4
     model_silence_seconds: float = Field(default=300, gt=0)
     recoveries: PositiveInt = 5
-
-
-class ToolSpec(Value):
-    """A tool as the model sees it, and what may be assumed about running it twice.
-
-    `builtin` names what Retinue itself does for the call, whatever the tool is called. It is None
-    for the user's own tools, which an engine finds by `name`.
-    """
-
-    name: str
-    description: str
-    parameters: JsonObject
-    effect: Effect
-    idempotent: bool = False
-    builtin: str | None = None
-
-    @property
-    def repeatable(self) -> bool:
-        return self.effect == "read" or self.idempotent
 
 
 class Preset(Value):

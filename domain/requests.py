@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
 from .messages import Message, ResponsePart
-from .presets import ToolSpec
+from .tools import ToolSpec
 from .usage import Usage
 
 Finish: TypeAlias = Literal["stop", "length", "refusal"]

@@ -6,7 +6,8 @@ from pydantic import NonNegativeInt
 
 from . import agent_tools
 from .errors import InvalidInput
-from .presets import BackgroundMode, Limits, Preset, ToolSpec
+from .presets import BackgroundMode, Limits, Preset
+from .tools import ToolSpec
 from .values import JsonObject, Value
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from ..domain.agent_tools import BUILTINS
 from ..domain.errors import Refusal
-from ..domain.presets import Preset, ToolSpec
+from ..domain.presets import Preset
+from ..domain.tools import ToolSpec
 from .ports import Model, OutputTypes, Tool
 
 

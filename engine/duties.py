@@ -6,8 +6,9 @@ from ..domain.agent import Agent
 from ..domain.messages import Message
 from ..domain.offers import Offer, offer
 from ..domain.outcomes import Intent, open_intents
-from ..domain.presets import Preset, ToolSpec
+from ..domain.presets import Preset
 from ..domain.requests import Request
+from ..domain.tools import ToolSpec
 from ..domain.turns import alarm
 from ..domain.values import JsonObject
 from .head import Head

@@ -11,8 +11,9 @@ from typing import Any
 
 from ..domain.errors import InvalidInput, LimitExceeded, Refusal
 from ..domain.messages import Media, Opaque, PromptPart, ResponsePart, Text, ToolCall, cut
-from ..domain.presets import Limits, ToolSpec
+from ..domain.presets import Limits
 from ..domain.requests import FINISHES, Response
+from ..domain.tools import ToolSpec
 from ..domain.values import JsonObject
 from .redaction import Redactor
 

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
-from ..domain.presets import Preset, ToolSpec
+from ..domain.definitions import Memory
+from ..domain.presets import Preset
 from ..domain.records import Row
 from ..domain.requests import Request, Response
+from ..domain.tools import ToolSpec
 from ..domain.values import JsonObject
 from ..projections.tables import Tables
 
@@ -36,6 +38,28 @@ class Model(Protocol):
         """Releases the connections that this adapter opened."""
 
 
+def _nothing(path: Path) -> bool:
+    return False
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """Where a built-in tool, a hook or an MCP server works, and what confines it.
+
+    `token` marks every process that is started, and `env` names the variables to pass on.
+    `protected` holds real paths: the store, and the files and folders that set policy.
+    A search skips the files that `conceals`.
+    """
+
+    workspace: Path | None = None
+    token: str = ""
+    env: tuple[str, ...] = ()
+    sandbox: bool = False
+    protected: tuple[Path, ...] = ()
+    memory: Memory | None = None
+    conceals: Callable[[Path], bool] = _nothing
+
+
 @dataclass(frozen=True, slots=True)
 class Context(Generic[Deps]):
     """What a tool may know about its call. `idempotency_key` stays the same if it is repeated."""
@@ -46,6 +70,7 @@ class Context(Generic[Deps]):
     agent_id: str
     idempotency_key: str
     workspace: Path | None
+    _site: Site = field(default=Site(), repr=False)
 
 
 class Tool(Protocol):

@@ -18,9 +18,10 @@ from pydantic import (
 )
 
 from ..domain.errors import InvalidInput, LimitExceeded, explain
-from ..domain.presets import MIB, BackgroundMode, Effect, Limits
+from ..domain.presets import MIB, BackgroundMode, Limits
 from ..domain.requests import Finish
 from ..domain.results import Status, StopReason
+from ..domain.tools import Effect
 from ..domain.usage import Budget
 from ..domain.values import JsonObject
 

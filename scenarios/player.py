@@ -19,9 +19,9 @@ from ..domain.errors import InvalidInput, NotFound
 from ..domain.ids import digest
 from ..domain.mail import Prompt
 from ..domain.messages import ToolCall
-from ..domain.presets import ToolSpec
 from ..domain.requests import ModelFailure, Request
 from ..domain.settings import Settings
+from ..domain.tools import ToolSpec
 from ..domain.usage import Usage
 from ..domain.values import JsonObject
 from ..engine.head import Head

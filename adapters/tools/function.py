@@ -22,7 +22,7 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, ValidationError, 
 from pydantic_core import to_json
 
 from ...domain.errors import InvalidInput, explain
-from ...domain.presets import TOOL_NAME, Effect, ToolSpec
+from ...domain.tools import TOOL_NAME, Effect, ToolSpec
 from ...domain.values import JsonObject
 from ...engine.ports import Context
 from .threads import in_thread
@@ -42,6 +42,7 @@ class FunctionTool(Generic[P, R]):
         *,
         effect: Effect = "execute",
         idempotent: bool = False,
+        needs_approval: bool = False,
         name: str | None = None,
         builtin: str | None = None,
     ) -> None:
@@ -57,6 +58,7 @@ class FunctionTool(Generic[P, R]):
                 parameters=self._arguments.model_json_schema(),
                 effect=effect,
                 idempotent=idempotent,
+                needs_approval=needs_approval,
                 builtin=builtin,
             )
         except ValidationError as error:
@@ -139,7 +141,11 @@ def _is_context(annotation: Any, namespace: dict[str, Any]) -> bool:
 def tool(function: Callable[P, R], /) -> FunctionTool[P, R]: ...
 @overload
 def tool(
-    *, effect: Effect = "execute", idempotent: bool = False, name: str | None = None
+    *,
+    effect: Effect = "execute",
+    idempotent: bool = False,
+    needs_approval: bool = False,
+    name: str | None = None,
 ) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -147,6 +153,7 @@ def tool(
     *,
     effect: Effect = "execute",
     idempotent: bool = False,
+    needs_approval: bool = False,
     name: str | None = None,
 ) -> Any:
     """Makes a function a tool. Its signature is the schema and its docstring the description.
@@ -154,5 +161,7 @@ def tool(
     After a crash, a call with no recorded result is repeated only if `effect` is "read" or the tool
     is `idempotent`. A plain function runs in a thread.
     """
-    wrap = partial(FunctionTool, effect=effect, idempotent=idempotent, name=name)
+    wrap = partial(
+        FunctionTool, effect=effect, idempotent=idempotent, needs_approval=needs_approval, name=name
+    )
     return wrap(function) if function else wrap

@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 from ...adapters.store.database import Database
 from ...adapters.store.sql import SqlStore
 from ...domain import delegation, mail, waits
-from ...domain.presets import ToolSpec
 from ...domain.records import Row
 from ...domain.requests import Request, Response
+from ...domain.tools import ToolSpec
 from ...domain.values import JsonObject
 from ...engine.catalog import Catalog
 from ...engine.ports import Context, Model, Ports, Tool

@@ -14,8 +14,8 @@ from pydantic_ai.models.test import TestModel as CannedModel
 from retinue.adapters.models.hosted import HostedModel
 from retinue.domain.errors import InvalidInput, MissingDependency
 from retinue.domain.messages import Media, Message, Opaque, Text, ToolCall, ToolResult
-from retinue.domain.presets import ToolSpec
 from retinue.domain.requests import ModelFailure, Request
+from retinue.domain.tools import ToolSpec
 from support.model_server import MODELS, PATHS, Call, Failure, Item, ModelServer, Reply, signature
 
 pytestmark = pytest.mark.filterwarnings("ignore::pydantic_ai.exceptions.DeprecatedModelWarning")

@@ -1,0 +1,1 @@
+"""Reads agent definitions and configuration from the files that people write."""

@@ -1,0 +1,1 @@
+"""What agents own on this machine: processes, worktrees and MCP clients."""

@@ -1,0 +1,50 @@
+"""What an agent can own outside the log."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from .results import Worktree
+from .values import Value
+
+ResourceKind: TypeAlias = Literal["worktree", "processes", "mcp"]
+Fate: TypeAlias = Literal["released", "kept", "failed", "unreachable"]
+
+
+class Checkout(Value):
+    """A git worktree. `workspace` is the folder in it that stands for the parent's workspace.
+
+    `base` is the commit that it began at.
+    """
+
+    path: str
+    workspace: str
+    branch: str
+    base: str
+
+    @property
+    def shown(self) -> Worktree:
+        return Worktree(self.path, self.branch)
+
+
+class Release(Value):
+    """What became of a resource. `checkout` is a worktree that is still there."""
+
+    fate: Fate
+    detail: str | None = None
+    checkout: Checkout | None = None
+
+
+@dataclass(slots=True)
+class Resource:
+    """`id` is also the launch token of every process that is started for it.
+
+    `at` is the version of the event that put it in its state. One with no `run` is a program's.
+    """
+
+    id: str
+    kind: ResourceKind
+    name: str
+    host: str
+    run: str | None
+    at: int
+    state: Literal["acquiring", "ready", "releasing"]

@@ -1,0 +1,94 @@
+"""A tool as a preset holds it, and the programs that a preset may name around its tools."""
+
+import re
+from typing import Annotated, Literal, Self, TypeAlias
+
+from pydantic import Field, field_validator, model_validator
+
+from .values import JsonObject, Value
+
+Effect: TypeAlias = Literal["read", "write", "execute"]
+HookPoint: TypeAlias = Literal["PreToolUse", "PostToolUse", "Stop"]
+# What both OpenAI and Anthropic accept as a tool's name.
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+Seconds: TypeAlias = Annotated[float, Field(gt=0, le=86_400)]
+
+
+class RemoteTool(Value):
+    server: str
+    name: str
+
+
+class ToolSpec(Value):
+    """A tool as the model sees it, and what may be assumed about running it twice.
+
+    `builtin` names what Retinue itself does for the call, whatever the tool is called, and `mcp`
+    the server that does. With neither it is the user's own, which an engine finds by `name`.
+    """
+
+    name: str
+    description: str
+    parameters: JsonObject
+    effect: Effect
+    idempotent: bool = False
+    needs_approval: bool = False
+    builtin: str | None = None
+    mcp: RemoteTool | None = None
+
+    @property
+    def repeatable(self) -> bool:
+        return self.effect == "read" or self.idempotent
+
+    @property
+    def kind(self) -> str:
+        return self.builtin or self.name
+
+    @property
+    def answers(self) -> bool:
+        """Whether a child answers its parent with it, so that no list of tools leaves it out."""
+        return self.builtin in ("report", "structured_output")
+
+
+class McpServer(Value):
+    """A program to start, or a URL. `${NAME}` in `env` and `headers` is filled in on connecting.
+
+    Within `timeout` it must have listed its tools, or a child that it is `required` for is refused.
+    """
+
+    name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")
+    command: tuple[str, ...] = ()
+    url: str | None = Field(None, pattern=r"^https?://")
+    env: dict[str, str] = Field(default_factory=dict)
+    headers: dict[str, str] = Field(default_factory=dict)
+    timeout: Seconds = 30
+    required: bool = False
+
+    @model_validator(mode="after")
+    def _is_one_or_the_other(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("an MCP server has either a command or a url")
+        return self
+
+
+class Hook(Value):
+    """A shell command. `matcher` is a regular expression for a tool's whole name."""
+
+    event: HookPoint
+    command: str = Field(pattern=r"\S")
+    matcher: str = Field("*", max_length=1000)
+    timeout: Seconds = 60
+
+    @field_validator("matcher")
+    @classmethod
+    def _compiles(cls, matcher: str) -> str:
+        try:
+            return "*" if matcher.strip() in ("", "*") else re.compile(matcher.strip()).pattern
+        except re.error as error:
+            raise ValueError(f"it is not a regular expression: {error}") from None
+
+    def applies(self, event: HookPoint, tool: ToolSpec | None = None) -> bool:
+        if event != self.event or tool is None or self.matcher == "*":
+            return event == self.event
+        elsewhere = ("Task", "Agent") if tool.kind in ("subagent", "subagent_fork") else ()
+        names = (tool.name, tool.kind, *elsewhere)
+        return any(re.fullmatch(self.matcher, name, re.IGNORECASE) for name in names)
