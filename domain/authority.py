@@ -63,7 +63,7 @@ class Authority(Value):
     @classmethod
     def of(cls, policy: Policy, source: str = "the policy") -> Self:
         layer = Layer(source=source, **policy.model_dump(exclude={"delegate"}))
-        below = policy.delegate and cls.of(policy.delegate, f"{source}'s delegate")
+        below = cls.of(policy.delegate, f"{source}'s delegate") if policy.delegate else None
         return cls(layers=(layer,), delegate=below)
 
     @property
@@ -199,7 +199,7 @@ def _touching(rules: Sequence[str], tool: ToolSpec, subjects: Sequence[Subject])
 
 def _covering(rules: Sequence[str], tool: ToolSpec, subjects: Sequence[Subject]) -> str | None:
     """The rules that between them cover every subject."""
-    candidates, used = _rules(rules, tool), {}
+    candidates, used = _rules(rules, tool), dict[str, None]()
     for subject in [subject for subject in subjects if not subject.alias] or [UNKNOWN]:
         rule = next((rule for rule in candidates if rule.covers(tool.kind, subject)), None)
         if rule is None:

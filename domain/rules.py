@@ -46,9 +46,9 @@ class Rule(NamedTuple):
 
     def names(self, tool: str) -> bool:
         """`mcp__server` names every tool of that server."""
-        if self.pattern is not None or self.tool == "subagent":
-            if tool in _FAMILIES.get(self.tool, ()):
-                return True
+        widely = self.pattern is not None or self.tool == "subagent"
+        if widely and tool in _FAMILIES.get(self.tool, ()):
+            return True
         if self.tool.startswith("mcp__") and tool.startswith(f"{self.tool}__"):
             return True
         return fnmatchcase(tool, self.tool) if "*" in self.tool else tool == self.tool
