@@ -103,7 +103,7 @@ def simulate_scenario(
 ) -> Report:
     with _staged(source) as stage, _silenced():
         subject = virtual.Subject(
-            stage.session, stage.hanging.clear, stage.judge, horizon or stage.horizon
+            stage.session, stage.hanging.clear, stage.judge, horizon or stage.horizon, stage.worktrees
         )
         command = partial(_command, source, f"--seed {seed}")
         return explore(
@@ -123,7 +123,7 @@ def kill_scenario(source: str, store: str | None, crashes: int, only: Plan | Non
 
         def run(plan: Plan) -> Trial:
             stage.root_name = f"{format.ROOT}-{os.urandom(6).hex()}"
-            return killing.run(stage.session, stage.judge, location, plan)
+            return killing.run(stage.session, stage.judge, location, plan, stage.worktrees)
 
         command = partial(_command, source, "--kill --store STORE" if store else "--kill")
         report = explore(stage.name, 0, run, command, crashes=crashes, only=only)
@@ -144,6 +144,7 @@ class _Stage:
     def __init__(self, scenario: format.Scenario, workspace: Path) -> None:
         self.name, self.root_name = scenario.name, format.ROOT
         self.horizon = SCENARIO_HORIZON + scenario.longest_wait()
+        self.worktrees = scenario.worktrees or "untouched"
         self.hanging: Counter[str] = Counter()
         self._scenario, self._workspace = scenario, workspace
 

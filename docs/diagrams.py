@@ -11,6 +11,7 @@ TABLES = {
     "The life of a continuable child or a root": lifecycle.RESUMABLE,
     "A turn, which outlasts a crash. A fork is cut where this was last `between`": lifecycle.TURN,
     "Stopping and cleaning up": lifecycle.HALT,
+    "A worktree, an MCP client, or the processes of a run": lifecycle.RESOURCE,
 }
 
 

@@ -3,66 +3,19 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import islice
+from typing import Any, get_args
 
 from . import events as e
 from .errors import IllegalTransition
 from .inbox import Inbox
 from .lifecycle import Phase, transition
 from .messages import text_of
+from .definitions import Isolation
+from .ledger import Ledger, ResourceEvent
+from .progress import Call, Run, Turn
 from .results import Ending, Result
 from .values import JsonObject
-
-
-@dataclass(slots=True)
-class Call:
-    """A tool call that has no result yet."""
-
-    index: int
-    name: str
-    arguments: JsonObject | str
-    builtin: str | None = None
-    attempt: int = 0
-    started_at: int = 0
-    awaits: str | None = None
-    deadline: float | None = None
-
-
-@dataclass(slots=True)
-class Turn:
-    """Each call of the current step is in one of four places until it is finished."""
-
-    preset: str
-    steps: int = 0
-    attempts: int = 0
-    requested_at: int = 0
-    failures: int = 0
-    retry_at: float | None = None
-    answered: bool = False
-    pending: deque[Call] = field(default_factory=deque)
-    running: dict[int, Call] = field(default_factory=dict)
-    delegated: dict[int, Call] = field(default_factory=dict)
-    watching: dict[int, Call] = field(default_factory=dict)
-
-    @property
-    def has_open_calls(self) -> bool:
-        return bool(self.pending or self.running or self.delegated or self.watching)
-
-
-@dataclass(slots=True)
-class Run:
-    """Everything but `id`, `engine` and `suspended` carries over to a run that continues it."""
-
-    id: str
-    engine: str | None
-    suspended: bool = False
-    crashes: int = 0
-    ending: Ending | None = None
-    output: str = ""
-    output_at: int | None = None
-    output_is_partial: bool = False
-    structured: JsonObject | None = None
-    answers: list[str] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -80,7 +33,12 @@ class Agent:
     label: str = ""
     preset: str = ""
     output_schema: JsonObject | None = None
+    agent_type: str | None = None
+    isolation: Isolation | None = None
+    # An ancestor's worktree, in place of the preset's workspace.
+    borrowed: str | None = None
 
+    ledger: Ledger = field(default_factory=Ledger)
     inbox: Inbox = field(default_factory=Inbox)
     # Parked mail wakes nobody. An agent is born parked, and a prompt or a follow-up unparks it.
     parked: bool = True
@@ -111,6 +69,26 @@ class Agent:
         return self.phase.turn == "asking"
 
     @property
+    def busy(self) -> bool:
+        """Whether a hook or a resource keeps the run from doing anything else."""
+        return bool(self.live_run.hook_at or (self.ledger.resources and self.ledger.unsettled()))
+
+    @property
+    def due_call(self) -> Call | None:
+        """The next call to begin, which is the only one that can be at the gate."""
+        return self.turn.pending[0] if self.turn and self.turn.pending else None
+
+    @property
+    def open_approval(self) -> e.ApprovalRequested | None:
+        call = self.due_call
+        return call.approval if call and call.answer is None else None
+
+    @property
+    def worktree(self) -> str | None:
+        """Where the agent works, if that is not its preset's workspace."""
+        return self.ledger.checkout.workspace if self.ledger.checkout else self.borrowed
+
+    @property
     def live_run(self) -> Run:
         if self.run is None:
             raise IllegalTransition(f"agent {self.id} has no run")
@@ -137,10 +115,10 @@ class Agent:
 
     def _spawned(self, event: e.AgentSpawned) -> None:
         self.parent, self.depth, self.route = event.parent, event.depth, event.route
-        self.call, self.preset = event.call, event.preset
+        self.call, self.preset, self.borrowed = event.call, event.preset, event.workspace
 
     def _described(self, event: e.AgentDescribed) -> None:
-        self.label = event.label
+        self.label, self.agent_type, self.isolation = event.label, event.agent_type, event.isolation
 
     def _stopped(self, event: e.AgentStopped) -> None:
         self._take_mail(event.discarded, read=False)
@@ -185,14 +163,22 @@ class Agent:
     def _run_abandoned(self, event: e.RunAbandoned) -> None:
         run = self._run(event.run)
         # A run that was only waiting cannot be what killed its engine.
-        if event.reason == "crashed" and (self.asking or (self.turn and self.turn.running)):
+        at_work = self.asking or run.hook_at or (self.turn and self.turn.running)
+        if event.reason == "crashed" and at_work:
             run.crashes += 1
+        run.hook_at = 0
+        if turn := self.turn:
+            turn.pending.extendleft(reversed(turn.running.values()))
+            for call in islice(turn.pending, len(turn.running) + 1):
+                call.judged = None
+            turn.running.clear()
 
     def _run_halted(self, event: e.RunHalted) -> None:
         self._run(event.run).ending = event.ending
         self.parked = True
 
     def _run_ended(self, event: e.RunEnded) -> None:
+        self._require(not self.ledger.held(), "it still holds a resource")
         self.result = event.result(self.id, self._run(event.run).output)
         self.run, self.run_ended_at = None, self.version + 1
         if self.route == "root":
@@ -202,7 +188,7 @@ class Agent:
 
     def _turn_started(self, event: e.TurnStarted) -> None:
         self._take_mail(event.read)
-        self.turn = Turn(self.preset)
+        self.turn, self.live_run.owes_hooks = Turn(self.preset), True
 
     def _turn_ended(self, event: e.TurnEnded) -> None:
         self._require(not self.open_turn.has_open_calls, "a tool call has no result")
@@ -234,7 +220,7 @@ class Agent:
 
     def _tool_started(self, event: e.ToolStarted) -> None:
         turn = self.open_turn
-        call = turn.running.pop(event.call, None) or self._next_pending(event.call)
+        call = self._next_pending(event.call)
         call.builtin, call.attempt, call.started_at = event.builtin, event.attempt, self.version + 1
         call.awaits, call.deadline = event.awaits, event.deadline
         (turn.watching if event.awaits else turn.running)[event.call] = call
@@ -255,6 +241,43 @@ class Agent:
         if valid and isinstance(call.arguments, dict):
             run.structured, turn.answered = call.arguments, True
 
+    def _tool_judged(self, event: e.ToolJudged) -> None:
+        self._due(event.call).judged = event
+
+    def _hook_started(self, event: e.HookStarted) -> None:
+        self._require(not self.live_run.hook_at, "a hook is running")
+        self.live_run.hook_at = self.version + 1
+
+    def _hook_finished(self, event: e.HookFinished) -> None:
+        run, answer = self.live_run, event.answer
+        self._require(bool(run.hook_at), "no hook is running")
+        if event.call is None:
+            run.owes_hooks = False
+        else:
+            call = self._due(event.call)
+            call.hooked = answer
+            if answer.arguments is not None:
+                call.arguments = answer.arguments
+            if answer.arguments is not None or answer.verdict != "pass":
+                call.judged = None
+        run.hook_at = 0
+
+    def _approval_requested(self, event: e.ApprovalRequested) -> None:
+        call = self._due(event.call)
+        self._require(call.approval is None, "approval was asked for before")
+        call.approval = event
+
+    def _approval_answered(self, event: e.ApprovalAnswered) -> None:
+        asked = self.open_approval
+        if asked is None or asked.id != event.id:
+            raise IllegalTransition(f"approval {event.id} is not open")
+        call = self._due(asked.call)
+        call.answer, call.judged = event, None
+
+    def _resource_moved(self, event: ResourceEvent) -> None:
+        if (probed := self.ledger.apply(event, self.version + 1)) and (call := self.due_call):
+            call.probed += (probed,)
+
     def _take_mail(self, message_ids: tuple[str, ...], *, read: bool = True) -> None:
         self._require(all(map(self.inbox.holds, message_ids)), "a message is not in the inbox")
         for message_id in message_ids:
@@ -267,10 +290,15 @@ class Agent:
                 if self.route == "root" or mail.kind == "followup":
                     self.run.answers.append(message_id)
 
-    def _next_pending(self, index: int) -> Call:
+    def _due(self, index: int) -> Call:
         pending = self.open_turn.pending
         self._require(bool(pending) and pending[0].index == index, f"call {index} is not due")
-        return pending.popleft()
+        return pending[0]
+
+    def _next_pending(self, index: int) -> Call:
+        asked = self._due(index).approval
+        self._require(not (asked and self.open_approval), "its approval has no answer")
+        return self.open_turn.pending.popleft()
 
     def _run(self, run_id: str) -> Run:
         self._require(self.live_run.id == run_id, f"{run_id} is not its run")
@@ -302,4 +330,10 @@ _FOLDS: dict[type[e.Event], Callable[[Agent, Any], None]] = {
     e.ModelFailed: Agent._model_failed,
     e.ToolStarted: Agent._tool_started,
     e.ToolFinished: Agent._tool_finished,
+    e.ToolJudged: Agent._tool_judged,
+    e.HookStarted: Agent._hook_started,
+    e.HookFinished: Agent._hook_finished,
+    e.ApprovalRequested: Agent._approval_requested,
+    e.ApprovalAnswered: Agent._approval_answered,
+    **dict.fromkeys(get_args(ResourceEvent), Agent._resource_moved),
 }

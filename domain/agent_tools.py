@@ -4,13 +4,15 @@ repeat: each commits together with the call that asked for it."""
 from collections.abc import Mapping
 from functools import cache
 from inspect import cleandoc
-from typing import ClassVar
+from typing import Any
 
 from pydantic import Field, ValidationError
 
 from . import calls, control, ids, mail
-from .agent import Agent, Call
-from .delegation import Delegation, spawn
+from .agent import Agent
+from .progress import Call
+from .definitions import Isolation
+from .delegation import Delegation, definition_for, spawn
 from .errors import Damaged, InvalidInput, NotAllowed, Refusal, explain
 from .events import Route, ToolStarted
 from .messages import Text
@@ -35,39 +37,54 @@ class AgentTool(Value):
         return None
 
 
-class Subagent(AgentTool):
+class Starter(AgentTool):
+    description: str = Field(description="A few words that name the task.")
+    prompt: str = Field(description="The task.", pattern=r"\S")
+    run_in_background: bool = False
+
+    def start(
+        self, tree: Tree, agent: Agent, call: Call, preset: Preset, **options: Any
+    ) -> str | None:
+        definition = definition_for(tree, agent, preset, options.get("agent_type"))
+        waits = not (self.run_in_background or (definition and definition.background))
+        background: Route = "job" if preset.background_mode == "one-shot" else "continuable"
+        request = Delegation(
+            route="foreground" if waits else background,
+            prompt=mail.Prompt(parts=(Text(text=self.prompt),)),
+            label=self.description[:LABEL_CHARACTERS],
+            **options,
+        )
+        child_id = ids.called_child_id(agent.id, agent.steps - 1, call.index)
+        spawn(tree, agent, child_id, request, call=call.index)
+        return None if waits else calls.as_text(agent_id=child_id, status="started")
+
+
+class Subagent(Starter):
     """Delegate a task to a new agent. It sees nothing of this conversation, so put everything it
     needs in the prompt. Several calls in one response run at the same time. A foreground call
     returns the agent's answer. A background call returns its id at once, and a notice with its
     answer reaches you later by itself: you may end your turn in the meantime."""
 
-    provider: ClassVar[str] = "spawn"
-    description: str = Field(description="A few words that name the task.")
-    prompt: str = Field(description="The task.", pattern=r"\S")
-    run_in_background: bool = False
+    agent_type: str | None = Field(None, description="Leave it out for an agent like yourself.")
+    isolation: Isolation | None = Field(
+        None, description="A git worktree of its own, from the last commit. Changes stay there."
+    )
 
     def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str | None:
-        background: Route = "job" if preset.background_mode == "one-shot" else "continuable"
-        request = Delegation(
-            route=background if self.run_in_background else "foreground",
-            prompt=mail.Prompt(parts=(Text(text=self.prompt),)),
-            label=self.description[:LABEL_CHARACTERS],
-            provider=self.provider,
-        )
-        child_id = ids.called_child_id(agent.id, agent.steps - 1, call.index)
-        spawn(tree, agent, child_id, request, call=call.index)
-        return (
-            calls.as_text(agent_id=child_id, status="started") if self.run_in_background else None
+        agent_type = self.agent_type or None
+        return self.start(
+            tree, agent, call, preset, agent_type=agent_type, isolation=self.isolation
         )
 
 
-class SubagentFork(Subagent):
+class SubagentFork(Starter):
     """Delegate a task to a new agent that starts with a copy of your completed turns. It does not
     see the current turn, so put whatever it needs from this turn in the prompt. A foreground call
     returns its answer. A background call returns its id at once, and a notice with its answer
     reaches you later by itself."""
 
-    provider: ClassVar[str] = "fork"
+    def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str | None:
+        return self.start(tree, agent, call, preset, provider="fork")
 
 
 class SendMessage(AgentTool):
@@ -222,9 +239,7 @@ def perform(tree: Tree, agent: Agent, call: Call, builtin: str, preset: Preset) 
     except ValidationError as error:
         calls.finish(tree, agent, call, "error", f"Invalid arguments: {explain(error)}")
     except Refusal as refusal:
-        calls.finish(
-            tree, agent, call, "error", f"Refused ({refusal.code}): {refusal}", refusal=refusal.code
-        )
+        calls.refuse(tree, agent, call, refusal)
     else:
         if text is not None:
             calls.finish(tree, agent, call, "ok", text)

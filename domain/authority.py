@@ -94,11 +94,17 @@ def _with(layers: tuple[Layer, ...], layer: Layer) -> tuple[Layer, ...]:
 
 
 class Ruling(NamedTuple):
+    """`asker` is the layer whose `ask` rule matched, if that is why the call needs approval."""
+
     verdict: Verdict
     rule: str
+    asker: Layer | None = None
 
 
-def judge(layers: Sequence[Layer], tool: ToolSpec, subjects: Sequence[Subject]) -> Ruling:
+def judge(
+    layers: Sequence[Layer], tool: ToolSpec, subjects: Sequence[Subject], doubt: str | None = None
+) -> Ruling:
+    """`doubt` is a hook's reason to ask about the call."""
     subjects = subjects or (UNKNOWN,)
     if rule := forbidding(layers, tool, subjects):
         return Ruling("deny", rule)
@@ -107,6 +113,8 @@ def judge(layers: Sequence[Layer], tool: ToolSpec, subjects: Sequence[Subject]) 
     if strictest.mode == "plan" and tool.effect != "read":
         return Ruling("deny", f"{mode} changes nothing")
     ruling = _asking(layers, tool, subjects) or _granted(layers, tool, subjects, mode)
+    if doubt is not None and ruling.asker is None:
+        ruling = Ruling("ask", doubt, Layer(source="a hook"))
     if ruling.verdict == "ask" and strictest.mode in ("plan", "dontAsk"):
         return Ruling("deny", f"it needs approval, and {mode} never asks")
     return ruling
@@ -156,7 +164,7 @@ def concealing(layers: Sequence[Layer], tool: ToolSpec, subjects: Sequence[Subje
 def _asking(layers: Sequence[Layer], tool: ToolSpec, subjects: Sequence[Subject]) -> Ruling | None:
     for layer in layers:
         if rule := _touching(layer.ask, tool, subjects):
-            return Ruling("ask", f"{layer.source} asks about {rule}")
+            return Ruling("ask", f"{layer.source} asks about {rule}", layer)
     return None
 
 

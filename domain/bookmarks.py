@@ -1,6 +1,6 @@
 """The names under which some events can be found again without reading their stream."""
 
-from .events import Event, MessageAccepted, PresetStored, RunEnded
+from .events import Event, MessageAccepted, GrantAdded, PresetStored, RosterStored, RunEnded
 
 
 def preset(preset_id: str) -> str:
@@ -15,9 +15,21 @@ def answer(message_id: str) -> str:
     return f"answer:{message_id}"
 
 
+def roster(roster_id: str) -> str:
+    return f"roster:{roster_id}"
+
+
+def grant(key: str) -> str:
+    return f"grant:{key}"
+
+
 def names(event: Event) -> list[str]:
     if type(event) is MessageAccepted:
         return [message(event.key)] if event.key else []
     if type(event) is RunEnded:
         return [answer(message_id) for message_id in event.answers]
+    if type(event) is RosterStored:
+        return [roster(event.id)]
+    if type(event) is GrantAdded:
+        return [grant(event.grant)]
     return [preset(event.id)] if type(event) is PresetStored else []

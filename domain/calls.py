@@ -4,7 +4,9 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from .agent import Agent, Call
+from .agent import Agent
+from .progress import Call
+from .errors import Refusal
 from .events import CallOutcome, ToolFinished
 from .messages import cut
 from .results import Result
@@ -27,6 +29,10 @@ def finish(
     tree.emit(agent, event)
 
 
+def refuse(tree: Tree, agent: Agent, call: Call, refusal: Refusal) -> None:
+    finish(tree, agent, call, "error", f"Refused ({refusal.code}): {refusal}", refusal=refusal.code)
+
+
 def finish_with_result(tree: Tree, agent: Agent, call: Call, result: Result[Any]) -> None:
     """Answers the call with a child's result, and consumes the notice of it if one is unread."""
     limit = tree.preset(agent.root, agent.open_turn.preset).limits.message_bytes
@@ -37,6 +43,7 @@ def finish_with_result(tree: Tree, agent: Agent, call: Call, result: Result[Any]
         output=cut(result.output, limit),
         structured=result.structured,
         diagnostic=result.diagnostic,
+        worktrees=result.worktrees or None,
     )
     notice = agent.inbox.notice_of_run.get(result.run_id)
     as_asked = result.status == "completed" or call.builtin == "stop_agent"

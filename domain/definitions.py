@@ -21,6 +21,10 @@ SOURCES: tuple[Source, ...] = get_args(Source)
 
 GENERAL_PURPOSE = "general-purpose"
 MEMORY_TOOLS = ("MemoryRead", "MemoryWrite")
+_REMEMBER = (
+    "You have a memory that lasts between tasks. Begin by calling MemoryRead, and keep what is"
+    " worth knowing next time with MemoryWrite, in MEMORY.md or in files that it names."
+)
 _STEERING = ("send_message", "interrupt_agent", "stop_agent", "wait_agent", "list_agents")
 
 
@@ -86,6 +90,11 @@ class Definition(Restrictions):
     @property
     def key(self) -> str:
         return self.name.casefold()
+
+    @property
+    def system_prompt(self) -> str:
+        skills = (f"# Skill: {skill.name}\n\n{skill.text}" for skill in self.skills)
+        return "\n\n".join(filter(None, (self.prompt, *skills, self.memory and _REMEMBER)))
 
 
 class Roster(Value):

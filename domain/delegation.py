@@ -1,10 +1,16 @@
 """Starting a child: every check comes before the first event."""
 
+from contextlib import suppress
 from itertools import count, takewhile
 
 from pydantic import NonNegativeInt
 
-from . import budgets, ids, mail
+from . import budgets, composition, ids, mail
+from .authority import forbidding
+from .definitions import Definition, Isolation
+from .errors import Refusal
+from .rules import RuleText, Subject
+from .tools import McpServer
 from .agent import Agent
 from .errors import (
     AgentStopping,
@@ -16,16 +22,19 @@ from .errors import (
 )
 from .events import MODES, AgentDescribed, AgentSpawned, ChildAdded, MessageAccepted, Route, Seed
 from .presets import Preset
-from .roots import store_preset
+from .roots import read_roster, store_preset
 from .tools import ToolSpec
 from .tree import Tree
 from .usage import Budget
 from .values import Value
 
-CAPABILITIES = frozenset({"output schema", "depth limit", "tool filter", "persona", "continuation"})
+CAPABILITIES = frozenset(
+    {"output schema", "depth limit", "tool filter", "persona", "continuation", "agent types"}
+)
 PROVIDERS = {"spawn": CAPABILITIES, "fork": CAPABILITIES}
 # A child's stream begins with its header, its descriptor and its first message.
 FIRST_MESSAGE = 3
+_STARTER = ToolSpec(name="subagent", description="", parameters={}, effect="read")
 
 
 class Delegation(Value):
@@ -35,9 +44,11 @@ class Delegation(Value):
     prompt: mail.Prompt
     label: str
     provider: str = "spawn"
+    agent_type: str | None = None
+    isolation: Isolation | None = None
     model: str | None = None
     persona: str | None = None
-    tools: tuple[str, ...] | None = None
+    tools: tuple[RuleText, ...] | None = None
     max_depth: NonNegativeInt | None = None
     budget: Budget | None = None
     retry_failed: bool = False
@@ -48,6 +59,7 @@ class Delegation(Value):
             "depth limit": self.max_depth is not None,
             "tool filter": self.tools is not None,
             "persona": self.persona is not None,
+            "agent types": self.agent_type is not None,
             "continuation": self.route == "continuable",
         }
         return {capability for capability, needed in wanted.items() if needed}
@@ -91,9 +103,19 @@ def spawn(
 ) -> Agent:
     """`call` is the index of the parent's tool call, when its model is the one delegating."""
     inherited = tree.preset(parent.root, parent.preset if call is None else parent.open_turn.preset)
-    preset = _narrowed(inherited, request)
     _check_provider(tree, request)
-    _check_admission(tree, parent, preset, request.budget)
+    definition = definition_for(tree, parent, inherited, request.agent_type)
+    _check_room(tree, parent, inherited, request.max_depth)
+    preset = composition.for_child(inherited, definition, request.tools, parent.ledger.listings)
+    preset = preset.but(
+        model=request.model,
+        persona=request.persona,
+        max_depth=None if request.max_depth is None else min(request.max_depth, preset.max_depth),
+    )
+    isolation = request.isolation or (definition.isolation if definition else None)
+    if isolation and preset.workspace is None:
+        raise Unsupported("a worktree is made from a workspace, and this tree has none")
+    _check_runnable(tree, parent, preset, request.budget)
 
     if preset is not inherited:
         store_preset(tree, tree.agent(parent.root), preset)
@@ -112,37 +134,47 @@ def spawn(
         key=prompt.key,
         retry_of=retry_of,
         seed=seed if request.provider == "fork" else None,
+        workspace=parent.worktree,
     )
     tree.emit(child, header)
-    descriptor = AgentDescribed(label=request.label, mode=MODES[route], provider=request.provider)
+    descriptor = AgentDescribed(label=request.label, mode=MODES[route], provider=request.provider, agent_type=definition.name if definition else None, isolation=isolation)
     tree.emit(child, descriptor)
     mail.accept(
-        tree, child, "prompt", parent.id, parts=prompt.parts, output_schema=prompt.output_schema
+        tree, child, "prompt", parent.id, parts=prompt.parts, output_schema=prompt.output_schema, preface=definition.initial_prompt if definition else None
     )
     if request.budget:
         budgets.set_budget(tree, child, request.budget)
     return child
 
 
-def _narrowed(preset: Preset, request: Delegation) -> Preset:
-    return preset.but(
-        model=request.model,
-        persona=request.persona,
-        tools=None if request.tools is None else _filtered(preset.tools, request.tools),
-        max_depth=None if request.max_depth is None else min(request.max_depth, preset.max_depth),
-    )
+def definition_for(
+    tree: Tree, parent: Agent, preset: Preset, agent_type: str | None
+) -> Definition | None:
+    """From the roster that the parent runs under. There is no substitute for an unknown type."""
+    if agent_type is None:
+        return None
+    definition = read_roster(tree, parent.root, preset).named(agent_type)
+    if rule := forbidding(preset.layers, _STARTER, [Subject(text=definition.name)]):
+        raise NotAllowed(f"the agent type {definition.name} is not allowed: {rule}")
+    return definition
 
 
-def _filtered(tools: tuple[ToolSpec, ...], names: tuple[str, ...]) -> tuple[ToolSpec, ...]:
-    """The named tools, and the two by which a child answers its parent."""
-    available = [spec.name for spec in tools]
-    if unknown := [name for name in names if name not in available]:
-        raise NotAllowed(
-            f"a child cannot have a tool that its parent lacks: {', '.join(unknown)}"
-            f" (the parent has {', '.join(available)})"
-        )
-    answering = ("report", "structured_output")
-    return tuple(spec for spec in tools if spec.name in names or spec.builtin in answering)
+def servers_to_probe(
+    tree: Tree, parent: Agent, preset: Preset, agent_type: str | None
+) -> tuple[McpServer, ...]:
+    """Those that must list their tools before the child is created: none, if it will not be."""
+    with suppress(Refusal):
+        if definition := definition_for(tree, parent, preset, agent_type):
+            _check_room(tree, parent, preset, None)
+            return composition.servers_of(definition, preset)
+    return ()
+
+
+def servers_for_program(tree: Tree, root: str, request: Delegation) -> tuple[McpServer, ...]:
+    key, parent = request.prompt.key, tree.agent(root)
+    if key and not request.retry_failed and _attempts(tree, root, key):
+        return ()
+    return servers_to_probe(tree, parent, tree.preset(root, parent.preset), request.agent_type)
 
 
 def _check_provider(tree: Tree, request: Delegation) -> None:
@@ -153,19 +185,22 @@ def _check_provider(tree: Tree, request: Delegation) -> None:
         raise Unsupported(f"provider {request.provider!r} has no {', '.join(sorted(lacking))}")
 
 
-def _check_admission(tree: Tree, parent: Agent, preset: Preset, budget: Budget | None) -> None:
-    if parent.depth >= preset.max_depth:
-        raise DepthExceeded(
-            f"a child would be at depth {parent.depth + 1}, and max_depth is {preset.max_depth}"
-        )
+def _check_room(tree: Tree, parent: Agent, inherited: Preset, max_depth: int | None) -> None:
+    cap = inherited.max_depth if max_depth is None else min(max_depth, inherited.max_depth)
+    if parent.depth >= cap:
+        raise DepthExceeded(f"a child would be at depth {parent.depth + 1}, and max_depth is {cap}")
     lineage = tree.lineage(parent.id)
     if any(holder.closed for holder in lineage):
         raise AgentStopping(f"agent {parent.id} is being stopped and starts no more children")
     budgets.check_spending(lineage, tree.now)
     budgets.check_room(lineage, new_agent=True)
+
+
+def _check_runnable(tree: Tree, parent: Agent, preset: Preset, budget: Budget | None) -> None:
     if missing := tree.missing(parent.root, preset):
         raise MissingDependency(f"this engine cannot run the child: it lacks {'; '.join(missing)}")
-    budgets.check_enforceable(tree, parent.root, preset, budget, *[each.budget for each in lineage])
+    above = [each.budget for each in tree.lineage(parent.id)]
+    budgets.check_enforceable(tree, parent.root, preset, budget, *above)
 
 
 def _check_repeats(tree: Tree, child: Agent, request: Delegation) -> None:

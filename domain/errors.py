@@ -69,6 +69,12 @@ class AgentStopping(Refusal):
     code = "agent_stopping"
 
 
+class ApprovalSettled(Refusal):
+    """The request for approval has been answered, or its deadline has passed."""
+
+    code = "approval_settled"
+
+
 class IllegalTransition(RetinueError):
     """The agent's state tables do not allow this event now."""
 

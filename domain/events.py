@@ -2,10 +2,15 @@
 
 from typing import Any, ClassVar, Literal, TypeAlias
 
+from .authority import Layer, Verdict
+from .definitions import Isolation, Roster
+from .resources import Checkout, Fate, ResourceKind
+from .rules import Subject
+from .tools import HookAnswer, McpServer, ToolSpec
 from .messages import PromptPart, ResponsePart
 from .presets import Preset
 from .requests import FailureKind, Finish
-from .results import Ending, Result, Status, StopReason
+from .results import Ending, Result, Status, StopReason, Worktree
 from .usage import Budget, Usage
 from .values import JsonObject, Value
 
@@ -43,7 +48,10 @@ class Seed(Value):
 
 
 class AgentSpawned(Event, name="agent.spawned"):
-    """The header. `call` is the index of the parent's tool call, and None for a program's call."""
+    """The header. `call` is the index of the parent's tool call, and None for a program's call.
+
+    `workspace` is an ancestor's worktree, which takes the place of the preset's workspace.
+    """
 
     parent: str | None
     depth: int
@@ -54,6 +62,7 @@ class AgentSpawned(Event, name="agent.spawned"):
     key: str | None = None
     retry_of: str | None = None
     seed: Seed | None = None
+    workspace: str | None = None
 
 
 class AgentDescribed(Event, name="agent.described"):
@@ -65,6 +74,7 @@ class AgentDescribed(Event, name="agent.described"):
     provider: str | None
     placement: str = "local"
     agent_type: str | None = None
+    isolation: Isolation | None = None
 
 
 class AgentStopped(Event, name="agent.stopped"):
@@ -91,6 +101,13 @@ class PresetStored(Event, name="preset.stored"):
     preset: Preset
 
 
+class RosterStored(Event, name="roster.stored"):
+    """In the root's stream, before the first preset that names these agent types."""
+
+    id: str
+    roster: Roster
+
+
 class PresetChanged(Event, name="preset.changed"):
     """The agent runs under another preset from its next turn."""
 
@@ -107,10 +124,14 @@ class BudgetSet(Event, name="budget.set"):
 class Notice(Value):
     run: str
     ending: Ending
+    worktrees: tuple[Worktree, ...] = ()
 
 
 class MessageAccepted(Event, name="message.accepted"):
-    """A message entered this agent's inbox. `by` is whatever the caller asserted."""
+    """A message entered this agent's inbox. `by` is whatever the caller asserted.
+
+    `preface` is what the agent's definition puts before its first prompt.
+    """
 
     id: str
     kind: MessageKind
@@ -122,6 +143,7 @@ class MessageAccepted(Event, name="message.accepted"):
     key: str | None = None
     output_schema: JsonObject | None = None
     notice: Notice | None = None
+    preface: str | None = None
 
 
 class MessageRead(Event, name="message.read"):
@@ -188,6 +210,7 @@ class RunEnded(Event, name="run.ended"):
     structured: Any
     usage: Usage
     answers: tuple[str, ...]
+    worktrees: tuple[Worktree, ...] = ()
 
     def result(self, agent_id: str, output: str) -> Result[Any]:
         return Result(
@@ -200,6 +223,7 @@ class RunEnded(Event, name="run.ended"):
             self.error_code,
             self.diagnostic,
             self.usage,
+            self.worktrees,
         )
 
 
@@ -240,6 +264,21 @@ class ModelFailed(Event, name="model.failed"):
     retry_at: float | None
 
 
+class ToolJudged(Event, name="tool.judged"):
+    """The gate's word on a call, unless the preset's mode alone lets it through.
+
+    `subjects` are there if a rule looked at them, and `managed` if it has changed since the preset.
+    """
+
+    step: int
+    call: int
+    verdict: Verdict
+    rule: str
+    subjects: tuple[Subject, ...] = ()
+    managed: tuple[Layer, ...] = ()
+    grant: str | None = None
+
+
 class ToolStarted(Event, name="tool.started"):
     """Committed before the tool runs. `call` is its index among the step's tool calls.
 
@@ -258,7 +297,7 @@ class ToolStarted(Event, name="tool.started"):
 class ToolFinished(Event, name="tool.finished"):
     """`run` names the child's run whose result this is, and `read` the notice that it consumed.
 
-    `refusal` is the code of the error with which a delegation or a message was turned down.
+    `refusal` is the code of the error with which the call was turned down.
     """
 
     step: int
@@ -269,3 +308,75 @@ class ToolFinished(Event, name="tool.finished"):
     run: str | None = None
     read: tuple[str, ...] = ()
     refusal: str | None = None
+
+
+class HookStarted(Event, name="hook.started"):
+    """Committed before the hooks run: those before this call, or with none, those at the end."""
+
+    call: int | None
+
+
+class HookFinished(Event, name="hook.finished"):
+    call: int | None
+    answer: HookAnswer
+
+
+class ApprovalRequested(Event, name="approval.requested"):
+    id: str
+    step: int
+    call: int
+    deadline: float | None
+
+
+class ApprovalAnswered(Event, name="approval.answered"):
+    id: str
+    approved: bool
+    by: str
+    reason: str | None = None
+    always: bool = False
+
+
+class GrantAdded(Event, name="grant.added"):
+    """In the root's stream: calls that are judged to need this `grant` are approved from now on."""
+
+    grant: str
+    approval: str
+    by: str
+
+
+class ResourceAcquired(Event, name="resource.acquired"):
+    """Committed before the resource exists. `id` is the launch token of its processes.
+
+    It belongs to the agent's run, or to `engine` if a program had a server list its tools.
+    """
+
+    id: str
+    kind: ResourceKind
+    host: str
+    server: McpServer | None = None
+    engine: str | None = None
+
+
+class ResourceReady(Event, name="resource.ready"):
+    """`note` is told to the agent with its next message."""
+
+    id: str
+    checkout: Checkout | None = None
+    tools: tuple[ToolSpec, ...] = ()
+    note: str | None = None
+
+
+class ResourceReleasing(Event, name="resource.releasing"):
+    """Committed before the release begins."""
+
+    id: str
+
+
+class ResourceReleased(Event, name="resource.released"):
+    """Also the end of a resource that could not be had. `checkout` is a worktree left in place."""
+
+    id: str
+    kind: ResourceKind
+    fate: Fate
+    detail: str | None = None
+    checkout: Checkout | None = None

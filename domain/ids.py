@@ -37,6 +37,21 @@ def message_id(agent: str, version: int) -> str:
     return f"{agent}-m{version}"
 
 
+def resource_id(agent: str, version: int) -> str:
+    return f"{agent}-x{version}"
+
+
+def approval_id(agent: str, version: int) -> str:
+    return f"{agent}-a{version}"
+
+
+def split_approval_id(approval: str) -> tuple[str, int]:
+    """The agent that asks, and the version of the `approval.requested` in its stream."""
+    if match := re.fullmatch(r"([0-9a-f]+)-a([0-9]{1,15})", approval):
+        return match[1], int(match[2])
+    raise NotFound(f"there is no approval {approval[:80]!r}")
+
+
 def split_message_id(message: str) -> tuple[str, int]:
     """The recipient, and the version of the `message.accepted` in its stream."""
     if match := re.fullmatch(r"([0-9a-f]+)-m([0-9]{1,15})", message):

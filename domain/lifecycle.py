@@ -14,8 +14,8 @@ Table: TypeAlias = dict[str, dict[str, str]]
 
 
 def _life(*, after_run: str) -> Table:
-    idle = ("agent.stopped", "budget.set", "message.accepted", "child.added")
-    working = ("run.claimed", "run.halted", "turn.started", "model.requested", "tool.started")
+    idle = ("agent.stopped", "budget.set", "message.accepted", "child.added", "resource.acquired")
+    working = ("run.claimed", "run.halted", "turn.started", "model.requested", "tool.started", "hook.started")
     table = {
         "new": {"agent.spawned": "spawned"},
         "spawned": {"agent.described": "ready"},
@@ -47,6 +47,9 @@ TURN: Table = {
     "acting": {
         "model.requested": "asking",
         "message.read": "acting",
+        "tool.judged": "acting",
+        "approval.requested": "acting",
+        "approval.answered": "acting",
         "tool.started": "acting",
         "tool.finished": "acting",
         "report.sent": "acting",
@@ -62,10 +65,27 @@ HALT: Table = {
         "run.halted": "halting",
         "turn.started": "working",
         "model.requested": "working",
+        "approval.requested": "working",
         "tool.started": "working",
         "run.ended": "working",
     },
     "halting": {"run.halted": "halting", "run.ended": "working"},
+}
+
+# Each resource moves by itself. After a takeover a worktree is acquired again, which checks it.
+RESOURCE: Table = {
+    "absent": {"resource.acquired": "acquiring"},
+    "acquiring": {
+        "resource.ready": "ready",
+        "resource.releasing": "releasing",
+        "resource.released": "absent",
+    },
+    "ready": {
+        "resource.acquired": "acquiring",
+        "resource.releasing": "releasing",
+        "resource.released": "absent",
+    },
+    "releasing": {"resource.released": "absent"},
 }
 
 

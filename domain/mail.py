@@ -1,5 +1,6 @@
 """Prompts, follow-ups and reports: what may enter an inbox, and the run that it starts."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from . import bookmarks, budgets, ids
@@ -14,6 +15,7 @@ from .errors import (
 )
 from .events import OPERATOR, MessageAccepted, MessageKind, ReportSent, RunStarted
 from .messages import PromptPart, Text
+from .presets import Preset
 from .results import KILLED
 from .tree import Tree
 from .values import JsonObject, Value
@@ -63,6 +65,7 @@ def send(tree: Tree, sender: str, recipient: str, prompt: Prompt) -> str:
         output_schema=prompt.output_schema,
         key=prompt.key,
         by=prompt.by,
+        preface=None if agent.runs or not preset.definition else preset.definition.initial_prompt,
     )
 
 
@@ -92,9 +95,19 @@ def accept(tree: Tree, agent: Agent, kind: MessageKind, sender: str, **fields: A
 
 def start_run(tree: Tree, agent: Agent) -> None:
     """The run is this engine's if it can run it, and queued for another if not."""
-    here = not tree.draining and not tree.missing(agent.root, tree.preset(agent.root, agent.preset))
+    here = not tree.draining and not missing(tree, agent, tree.preset(agent.root, agent.preset))
     run_id = ids.run_id(agent.id, agent.runs + 1)
     tree.emit(agent, RunStarted(run=run_id, engine=tree.engine if here else None))
+
+
+def missing(tree: Tree, agent: Agent, preset: Preset) -> Sequence[str]:
+    """What this engine lacks to run the agent."""
+    lacking, ledger = tree.missing(agent.root, preset), agent.ledger
+    if agent.borrowed and not ledger.checkout and not tree.reaches(agent.borrowed):
+        return [*lacking, f"its ancestor's worktree {agent.borrowed}"]
+    if ledger.checkout and ledger.host != tree.host and not tree.reaches(ledger.checkout.path):
+        return [*lacking, f"the worktree {ledger.checkout.path} on {ledger.host}"]
+    return lacking
 
 
 def _check_unread(unread: int, limit: int, agent: Agent) -> None:

@@ -8,6 +8,8 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from .agent import Agent
+from .authority import forbidding, hiding
+from .rules import Subject
 from .presets import Preset
 from .tools import ToolSpec
 from .values import JsonObject
@@ -31,7 +33,11 @@ def offer(agent: Agent, preset: Preset) -> Offer:
 def _offer(preset: Preset, reports: bool, schema: bytes | None) -> Offer:
     tools = {}
     for spec in preset.tools:
-        if spec.builtin == "structured_output":
+        if hiding(preset.layers, spec):
+            continue
+        if spec.builtin == "subagent":
+            tools[spec.name] = _with_agent_types(spec, preset)
+        elif spec.builtin == "structured_output":
             if schema is not None:
                 parameters = _as_parameters(from_json(schema))
                 tools[spec.name] = spec.model_copy(update={"parameters": parameters})
@@ -39,8 +45,18 @@ def _offer(preset: Preset, reports: bool, schema: bytes | None) -> Offer:
             tools[spec.name] = spec
     shown = [(spec.name, spec.description, spec.parameters) for spec in tools.values()]
     return Offer(
-        preset, tools, sha256(to_json([preset.model, preset.system_prompt, shown])).digest()
+        preset, tools, sha256(to_json([preset.model, preset.effort, preset.system_prompt, shown])).digest()
     )
+
+
+def _with_agent_types(spec: ToolSpec, preset: Preset) -> ToolSpec:
+    lines = [
+        f"- {name}: {description}"
+        for name, description in preset.agent_types.items()
+        if not forbidding(preset.layers, spec, [Subject(text=name)])
+    ]
+    listed = "\n".join(["\n\nAgent types:", *lines]) if lines else ""
+    return spec.model_copy(update={"description": spec.description + listed})
 
 
 def _as_parameters(schema: JsonObject) -> JsonObject:

@@ -1,8 +1,11 @@
 """Recording what a model or a tool did, behind the fence that keeps a replaced owner out."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from . import calls
+from . import approvals, calls, ids, provisions
+from .events import HookFinished
+from .resources import Checkout, Listing, Release
+from .tools import HookAnswer
 from .agent import Agent
 from .control import fail
 from .errors import Superseded
@@ -19,12 +22,13 @@ LONGEST_RETRY_AFTER_SECONDS = 600.0
 
 
 class Intent(NamedTuple):
-    """The `model.requested` or `tool.started` event that an effect carries out."""
+    """The event that an effect carries out. `chore` is set unless that is a model or tool call."""
 
     agent: str
     run: str
     version: int
     call: int | None = None
+    chore: Literal["resource", "hooks", "approval"] | None = None
 
 
 def record_response(tree: Tree, intent: Intent, response: Response) -> None:
@@ -68,22 +72,59 @@ def record_tool_result(tree: Tree, intent: Intent, outcome: CallOutcome, text: s
     calls.finish(tree, agent, agent.open_turn.running[intent.call], outcome, text)
 
 
+def record_hooks(tree: Tree, intent: Intent, answer: HookAnswer) -> None:
+    agent = _awaiting(tree, intent)
+    tree.emit(agent, HookFinished(call=intent.call, answer=answer))
+    if intent.call is None and answer.verdict == "deny":
+        fail(tree, agent, failure("hook_denied", answer.reason))
+
+
+def record_answer(tree: Tree, intent: Intent, answer: approvals.Answer) -> None:
+    _awaiting(tree, intent)
+    approvals.answer(tree, ids.approval_id(intent.agent, intent.version), answer)
+
+
+def record_resource(tree: Tree, intent: Intent, outcome: Checkout | Listing | Release) -> None:
+    agent = _awaiting(tree, intent)
+    resource = next(each for each in agent.ledger.held() if each.at == intent.version)
+    provisions.record(tree, agent, resource, outcome)
+
+
 def open_intents(agent: Agent) -> list[Intent]:
     """The effects that the agent's run is waiting for."""
-    if agent.run is None or agent.turn is None:
+    if agent.run is None:
         return []
-    if agent.asking:
-        return [Intent(agent.id, agent.run.id, agent.turn.requested_at)]
-    running = agent.turn.running.values()
-    return [Intent(agent.id, agent.run.id, call.started_at, call.index) for call in running]
+    intents = _chores(agent)
+    if agent.turn and agent.asking:
+        intents.append(Intent(agent.id, agent.run.id, agent.turn.requested_at))
+    elif agent.turn:
+        running = agent.turn.running.values()
+        intents += [Intent(agent.id, agent.run.id, call.started_at, call.index) for call in running]
+    return intents
+
+
+def _chores(agent: Agent) -> list[Intent]:
+    run, due = agent.live_run, agent.due_call
+    unsettled = agent.ledger.unsettled() if agent.ledger.resources else ()
+    intents = [Intent(agent.id, run.id, each.at, None, "resource") for each in unsettled]
+    if run.hook_at:
+        intents.append(Intent(agent.id, run.id, run.hook_at, due.index if due else None, "hooks"))
+    if due and (asked := agent.open_approval):
+        _, version = ids.split_approval_id(asked.id)
+        intents.append(Intent(agent.id, run.id, version, due.index, "approval"))
+    return intents
 
 
 def _awaiting(tree: Tree, intent: Intent) -> Agent:
     agent = tree.agent(intent.agent)
-    if agent.is_run_by(tree.engine) and agent.live_run.id == intent.run and (turn := agent.turn):
-        if intent.call is None:
-            if agent.asking and turn.requested_at == intent.version:
+    if agent.is_run_by(tree.engine) and agent.live_run.id == intent.run:
+        turn = agent.turn
+        if intent.chore:
+            if intent in _chores(agent):
                 return agent
-        elif (call := turn.running.get(intent.call)) and call.started_at == intent.version:
+        elif turn and intent.call is not None:
+            if (call := turn.running.get(intent.call)) and call.started_at == intent.version:
+                return agent
+        elif turn and agent.asking and turn.requested_at == intent.version:
             return agent
     raise Superseded(f"run {intent.run} no longer waits for this outcome")

@@ -4,12 +4,18 @@ from functools import cached_property
 from hashlib import sha256
 from typing import Any, Literal, TypeAlias
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from .tools import ToolSpec
+from .authority import Authority, Layer, Policy
+from .definitions import Definition, Effort
+from .tools import Hook, McpServer, ToolSpec
 from .values import JsonObject, Value
 
 BackgroundMode: TypeAlias = Literal["continuable", "one-shot"]
+# The stages of the tool filter, in order.
+Stage: TypeAlias = Literal[
+    "candidates", "children", "backend", "allow", "deny", "agent-type", "availability", "policy"
+]
 MIB = 1024 * 1024
 
 
@@ -28,14 +34,40 @@ class Limits(Value):
     recoveries: PositiveInt = 5
 
 
+class Decision(Value):
+    """Why an agent has a tool, or the first stage of the filter that took it away."""
+
+    tool: str
+    kept: bool
+    stage: Stage
+    rule: str
+
+
 class Preset(Value):
-    """Stored once per tree and named by its content. It holds no secret's value."""
+    """Stored once per tree and named by its content. It holds no secret's value.
+
+    `tools` are those that the agent may use or delegate, and `authority` says which is which.
+    `policy` is the root's, and `managed` what bound the machine when the root was opened.
+    """
 
     model: str | None = None
     instructions: str = ""
     persona: str = ""
+    definition: Definition | None = None
     tools: tuple[ToolSpec, ...] = ()
+    trace: tuple[Decision, ...] = ()
+    policy: Policy = Policy()
+    authority: Authority = Authority()
+    managed: tuple[Layer, ...] = ()
+    defer_approvals: bool = False
+    approval_timeout: PositiveFloat | None = None
+    hooks: tuple[Hook, ...] = ()
+    mcp_servers: tuple[McpServer, ...] = ()
+    roster: str | None = None
+    agent_types: dict[str, str] = Field(default_factory=dict)
     workspace: str | None = None
+    protected: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
     metadata: JsonObject = Field(default_factory=dict)
     max_depth: NonNegativeInt = 3
     background_mode: BackgroundMode = "continuable"
@@ -53,7 +85,24 @@ class Preset(Value):
 
     @cached_property
     def system_prompt(self) -> str:
-        return "\n\n".join(filter(None, (self.instructions, self.persona)))
+        role = self.definition.system_prompt if self.definition else ""
+        return "\n\n".join(filter(None, (self.instructions, role, self.persona)))
+
+    @cached_property
+    def layers(self) -> tuple[Layer, ...]:
+        """All that binds the agent's own calls."""
+        return self.managed + self.authority.layers
+
+    @cached_property
+    def all_hooks(self) -> tuple[Hook, ...]:
+        return self.hooks + (self.definition.hooks if self.definition else ())
+
+    @property
+    def effort(self) -> Effort | None:
+        return self.definition.effort if self.definition else None
+
+    def server(self, name: str) -> McpServer | None:
+        return next((server for server in self.mcp_servers if server.name == name), None)
 
     def but(self, **changes: Any) -> "Preset":
         """This preset with some fields changed. A change of None keeps the field as it is."""

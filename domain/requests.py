@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
+from .definitions import Effort
 from .messages import Message, ResponsePart
 from .tools import ToolSpec
 from .usage import Usage
@@ -26,6 +27,7 @@ class Request:
     instructions: str
     messages: tuple[Message, ...]
     tools: tuple[ToolSpec, ...]
+    effort: Effort | None = None
 
 
 @dataclass(frozen=True, slots=True)

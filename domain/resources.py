@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from .results import Worktree
+from .tools import ToolSpec
 from .values import Value
 
 ResourceKind: TypeAlias = Literal["worktree", "processes", "mcp"]
@@ -34,17 +35,8 @@ class Release(Value):
     checkout: Checkout | None = None
 
 
-@dataclass(slots=True)
-class Resource:
-    """`id` is also the launch token of every process that is started for it.
+class Listing(Value):
+    """The tools that an MCP server offered, or why it offered none."""
 
-    `at` is the version of the event that put it in its state. One with no `run` is a program's.
-    """
-
-    id: str
-    kind: ResourceKind
-    name: str
-    host: str
-    run: str | None
-    at: int
-    state: Literal["acquiring", "ready", "releasing"]
+    tools: tuple[ToolSpec, ...] = ()
+    error: str | None = None

@@ -4,22 +4,29 @@ from . import bookmarks
 from .agent import Agent
 from .budgets import set_budget
 from .events import AgentDescribed, AgentSpawned, PresetChanged, PresetStored
+from .definitions import Roster
+from .errors import Damaged
+from .events import RosterStored
 from .presets import Preset
 from .tree import Tree
 from .usage import Budget
 
 
-def create_root(tree: Tree, root_id: str, name: str, preset: Preset) -> Agent:
+def create_root(tree: Tree, root_id: str, name: str, preset: Preset, roster: Roster) -> Agent:
     root = Agent(root_id, root_id)
+    agent_type = preset.definition.name if preset.definition else None
     tree.emit(root, AgentSpawned(parent=None, depth=0, ordinal=0, route="root", preset=preset.id))
-    tree.emit(root, AgentDescribed(label=name, mode="root", provider=None))
+    tree.emit(root, AgentDescribed(label=name, mode="root", provider=None, agent_type=agent_type))
+    tree.emit(root, RosterStored(id=roster.id, roster=roster))
     tree.emit(root, PresetStored(id=preset.id, preset=preset))
     return root
 
 
-def configure(tree: Tree, root: Agent, preset: Preset, budget: Budget | None) -> None:
+def configure(tree: Tree, root: Agent, preset: Preset, roster: Roster, budget: Budget | None) -> None:
     """Records what differs. The same budget again does not restart its clock."""
     if preset.id != root.preset:
+        if tree.bookmark(root.id, bookmarks.roster(roster.id)) is None:
+            tree.emit(root, RosterStored(id=roster.id, roster=roster))
         store_preset(tree, root, preset)
         tree.emit(root, PresetChanged(preset=preset.id))
     if budget is not None and budget != tree.lineage(root.id)[0].budget:
@@ -29,3 +36,10 @@ def configure(tree: Tree, root: Agent, preset: Preset, budget: Budget | None) ->
 def store_preset(tree: Tree, root: Agent, preset: Preset) -> None:
     if tree.bookmark(root.id, bookmarks.preset(preset.id)) is None:
         tree.emit(root, PresetStored(id=preset.id, preset=preset))
+
+
+def read_roster(tree: Tree, root: str, preset: Preset) -> Roster:
+    stored = tree.bookmark(root, bookmarks.roster(preset.roster or ""))
+    if not isinstance(stored, RosterStored):
+        raise Damaged(f"roster {preset.roster} is missing from the events of root {root}")
+    return stored.roster

@@ -1,6 +1,6 @@
 """The end of a run, and its passage from one engine to another."""
 
-from . import calls, ids, mail
+from . import calls, ids, mail, provisions
 from .agent import Agent
 from .control import fail
 from .errors import Damaged
@@ -29,6 +29,7 @@ def end_run(tree: Tree, agent: Agent, ending: Ending) -> None:
             ending = failure("no_structured_output", "the run ended with no structured result")
         else:
             structured = structured_value(schema, run.structured)
+    standing = tree.lineage(agent.id)[0]
     ended = RunEnded(
         run=run.id,
         status=ending.status,
@@ -37,7 +38,8 @@ def end_run(tree: Tree, agent: Agent, ending: Ending) -> None:
         diagnostic=ending.diagnostic,
         output_at=run.output_at,
         structured=structured,
-        usage=tree.lineage(agent.id)[0].run_usage,
+        usage=standing.run_usage,
+        worktrees=standing.run_worktrees,
         answers=tuple(run.answers),
     )
     tree.emit(agent, ended)
@@ -67,7 +69,7 @@ def _deliver(tree: Tree, child: Agent, ending: Ending) -> None:
         child.id,
         parts=(Text(text=cut(text, limit)),),
         sender_label=child.label,
-        notice=Notice(run=result.run_id, ending=ending),
+        notice=Notice(run=result.run_id, ending=ending, worktrees=result.worktrees),
     )
 
 
@@ -83,7 +85,7 @@ def lacks(tree: Tree, agent: Agent) -> list[str]:
     """What keeps this engine from taking the agent's run."""
     if agent.live_run.ending:
         return []
-    return list(tree.missing(agent.root, preset_in_force(tree, agent)))
+    return list(mail.missing(tree, agent, preset_in_force(tree, agent)))
 
 
 def take_over(tree: Tree, agent: Agent) -> None:
@@ -98,17 +100,4 @@ def take_over(tree: Tree, agent: Agent) -> None:
     if run.crashes > preset.limits.recoveries:
         diagnostic = f"its engine died {run.crashes} times in a row while it made no progress"
         fail(tree, agent, failure("recovery_limit", diagnostic))
-
-    repeatable = {spec.name for spec in preset.tools if spec.repeatable}
-    for call in list(agent.turn.running.values()) if agent.turn else []:
-        if call.name in repeatable and not run.ending:
-            again = ToolStarted(
-                step=agent.steps - 1,
-                call=call.index,
-                name=call.name,
-                builtin=call.builtin,
-                attempt=call.attempt + 1,
-            )
-            tree.emit(agent, again)
-        else:
-            calls.finish(tree, agent, call, "unknown", calls.UNKNOWN)
+    provisions.inherit(tree, agent)

@@ -2,13 +2,18 @@
 
 from collections import Counter
 
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeInt, PositiveFloat
 
 from . import agent_tools
+from .authority import Layer, Policy
+from .definitions import BUILT_IN, MEMORY_TOOLS, Roster
 from .errors import InvalidInput
 from .presets import BackgroundMode, Limits, Preset
-from .tools import ToolSpec
+from .rules import misspelling
+from .tools import Hook, McpServer, ToolSpec
 from .values import JsonObject, Value
+
+_NOT_COPIED = ("tools", "tool_names", "roster", "agent_type")
 
 
 class Settings(Value):
@@ -16,15 +21,29 @@ class Settings(Value):
 
     model: str | None = None
     instructions: str | None = None
+    agent_type: str | None = None
+    roster: Roster | None = None
     tools: tuple[ToolSpec, ...] | None = None
     tool_names: dict[str, str] | None = None
+    policy: Policy | None = None
+    managed: tuple[Layer, ...] | None = None
+    defer_approvals: bool | None = None
+    approval_timeout: PositiveFloat | None = None
+    hooks: tuple[Hook, ...] | None = None
+    mcp_servers: tuple[McpServer, ...] | None = None
     workspace: str | None = None
+    protected: tuple[str, ...] | None = None
+    env: tuple[str, ...] | None = None
     metadata: JsonObject | None = None
     max_depth: NonNegativeInt | None = None
     background_mode: BackgroundMode | None = None
     limits: Limits | None = None
 
-    def applied_to(self, stored: Preset | None) -> Preset:
+    def roster_or(self, stored: Roster | None) -> Roster:
+        return self.roster or stored or Roster(definitions=BUILT_IN)
+
+    def applied_to(self, stored: Preset | None, roster: Roster) -> Preset:
+        """`composition.for_root` then derives the rest."""
         preset = stored or Preset(tools=agent_tools.specs({}))
         ours = tuple(spec for spec in preset.tools if spec.builtin in agent_tools.BUILTINS)
         theirs = tuple(spec for spec in preset.tools if spec.builtin not in agent_tools.BUILTINS)
@@ -32,9 +51,16 @@ class Settings(Value):
             *(theirs if self.tools is None else self.tools),
             *(ours if self.tool_names is None else agent_tools.specs(self.tool_names)),
         )
-        if twice := [name for name, n in Counter(spec.name for spec in tools).items() if n > 1]:
+        names = [spec.name for spec in tools]
+        if twice := [name for name, n in Counter(names).items() if n > 1]:
             raise InvalidInput(f"two tools are named {twice[0]}; rename one of them")
+        policy = self.policy
+        while policy:
+            if problem := misspelling((*policy.deny, *policy.ask), (*names, *MEMORY_TOOLS)):
+                raise InvalidInput(problem)
+            policy = policy.delegate
         return preset.but(
             tools=tools,
-            **{name: value for name, value in self if name not in ("tools", "tool_names")},
+            definition=None if self.agent_type is None else roster.named(self.agent_type),
+            **{name: value for name, value in self if name not in _NOT_COPIED},
         )

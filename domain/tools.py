@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import Field, field_validator, model_validator
 
+from .ids import digest
 from .values import JsonObject, Value
 
 Effect: TypeAlias = Literal["read", "write", "execute"]
@@ -69,6 +70,11 @@ class McpServer(Value):
             raise ValueError("an MCP server has either a command or a url")
         return self
 
+    @property
+    def key(self) -> str:
+        """Tells apart two servers that different definitions gave one name."""
+        return digest(self.model_dump_json())
+
 
 class Hook(Value):
     """A shell command. `matcher` is a regular expression for a tool's whole name."""
@@ -92,3 +98,11 @@ class Hook(Value):
         elsewhere = ("Task", "Agent") if tool.kind in ("subagent", "subagent_fork") else ()
         names = (tool.name, tool.kind, *elsewhere)
         return any(re.fullmatch(self.matcher, name, re.IGNORECASE) for name in names)
+
+
+class HookAnswer(Value):
+    """A hook can only stand in a call's way. With `arguments`, the call is judged anew on those."""
+
+    verdict: Literal["pass", "ask", "deny"]
+    reason: str = ""
+    arguments: JsonObject | None = None

@@ -11,6 +11,11 @@ from .agent import Agent
 from .events import Event
 from .offers import Offer
 from .presets import Preset
+from .authority import Layer
+from .results import Worktree
+from .rules import Subject
+from .tools import ToolSpec
+from .values import JsonObject
 from .usage import Budget, Usage
 
 Scope: TypeAlias = Literal["children", "descendants"]
@@ -29,6 +34,7 @@ class Standing(Protocol):
     live_descendants: int
     tree_usage: Usage
     run_usage: Usage
+    run_worktrees: tuple[Worktree, ...]
     closed: bool
     damage: str | None
 
@@ -75,6 +81,22 @@ class Tree(Protocol):
         """What this engine lacks to run the preset."""
 
     def priced(self, root: str, model: str) -> bool: ...
+
+    @property
+    def host(self) -> str: ...
+
+    def reaches(self, folder: str) -> bool: ...
+
+    def has_approver(self) -> bool:
+        """Whether this engine was given somebody to ask."""
+
+    def managed(self) -> Sequence[Layer]:
+        """Today's managed policy."""
+
+    def subjects(
+        self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
+    ) -> Sequence[Subject]:
+        """The paths or commands of a call, as the file system and the shell would take them."""
 
     def emit(self, agent: Agent, event: Event) -> None:
         """Applies the event and adds it to the commit."""

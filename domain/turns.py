@@ -4,8 +4,14 @@
 It does not know whether the state that it finds is a millisecond old or has just been recovered.
 """
 
-from . import agent_tools, budgets, calls
-from .agent import Agent, Call, Turn
+from . import agent_tools, approvals, budgets, calls, gate, provisions
+from .agent import Agent
+from .authority import hiding
+from .delegation import servers_to_probe
+from .errors import NotAllowed
+from .progress import Call, Turn
+from .tools import ToolSpec
+from .presets import Preset
 from .control import fail
 from .errors import Damaged
 from .events import MessageRead, ModelRequested, ToolStarted, TurnEnded, TurnStarted
@@ -28,8 +34,9 @@ def alarm(tree: Tree, agent: Agent) -> float | None:
     if agent.live_run.ending:
         return None
     times = [budgets.deadline(tree.lineage(agent.id))]
-    if turn := agent.turn:
+    if (turn := agent.turn) and not agent.busy:
         times += [turn.retry_at, *[call.deadline for call in turn.watching.values()]]
+        times += [asked.deadline] if (asked := agent.open_approval) else []
     return min([time for time in times if time is not None], default=None)
 
 
@@ -40,18 +47,22 @@ def _move(tree: Tree, agent: Agent) -> None:
     deadline = budgets.deadline(lineage)
     if turn and turn.delegated and quiet_below:
         _give_up_on_damaged_children(tree, agent, turn)
+    elif deadline is not None and tree.now >= deadline and not (run.ending or tree.draining):
+        fail(tree, agent, failure("budget_exceeded", budgets.exhausted(lineage, tree.now) or ""))
+    elif agent.busy:
+        return
     elif run.ending:
         _wind_down(tree, agent, run.ending, quiet_below)
     elif tree.draining:
         return
-    elif deadline is not None and tree.now >= deadline:
-        fail(tree, agent, failure("budget_exceeded", budgets.exhausted(lineage, tree.now) or ""))
+    elif agent.isolation and (turn or agent.has_work) and not agent.ledger.find("worktree"):
+        provisions.acquire(tree, agent, "worktree")
     elif turn is None:
         if agent.has_work:
             read = agent.inbox.next_turn(with_order=agent.takes_order)
             tree.emit(agent, TurnStarted(read=read))
         elif quiet_below:
-            end_run(tree, agent, COMPLETED)
+            _close(tree, agent, COMPLETED)
     elif turn.has_open_calls:
         _work_on_calls(tree, agent, turn)
     elif turn.answered:
@@ -66,6 +77,8 @@ def _request(tree: Tree, agent: Agent, turn: Turn, exhausted: str | None) -> Non
         return fail(tree, agent, failure("budget_exceeded", exhausted))
     if turn.steps >= (limit := preset.limits.steps_per_turn):
         return fail(tree, agent, failure("step_limit", f"the turn reached steps_per_turn, {limit}"))
+    if preset.definition and turn.steps >= (limit := preset.definition.max_turns or limit):
+        return fail(tree, agent, failure("step_limit", f"the turn reached maxTurns, {limit}"))
     if agent.inbox.news:
         tree.emit(agent, MessageRead(read=tuple(agent.inbox.news)))
     try:
@@ -84,36 +97,69 @@ def _request(tree: Tree, agent: Agent, turn: Turn, exhausted: str | None) -> Non
 def _work_on_calls(tree: Tree, agent: Agent, turn: Turn) -> None:
     """Calls begin in order and overlap, but a tool that writes or executes runs alone."""
     offered = offer(agent, tree.preset(agent.root, turn.preset))
-    while turn.pending:
-        pair = (next(iter(turn.running.values()), None), turn.pending[0])
+    while turn.pending and not agent.busy:
+        pair = (next(iter(turn.running.values()), None), due := turn.pending[0])
         specs = [offered.tools.get(call.name) for call in pair if call]
         if turn.running and any(spec and spec.effect != "read" for spec in specs):
             break
-        _begin(tree, agent, turn.pending[0], offered)
+        _begin(tree, agent, due, offered)
+        if agent.due_call is due:
+            break
     for call in list(turn.watching.values()):
         if call.awaits:
             agent_tools.settle_watch(tree, agent, call, call.awaits)
 
 
 def _begin(tree: Tree, agent: Agent, call: Call, offered: Offer) -> None:
-    spec = offered.tools.get(call.name)
+    """Begins the call, or finishes it, or takes one step towards either."""
+    spec, preset = offered.tools.get(call.name), offered.preset
     if spec is None:
-        text = f"There is no tool {call.name!r}. You have: {', '.join(offered.tools) or 'none'}."
-        calls.finish(tree, agent, call, "error", text)
+        _turn_away(tree, agent, call, offered)
+    elif call.attempt and not spec.repeatable:
+        calls.finish(tree, agent, call, "unknown", calls.UNKNOWN)
     elif isinstance(call.arguments, str):
-        limits = offered.preset.limits
+        limits = preset.limits
         text = (
             "Invalid arguments: they must be one JSON object, at most"
             f" {limits.json_depth} deep and {limits.message_bytes} bytes long."
         )
         calls.finish(tree, agent, call, "error", text)
+    elif not (gate.clears(tree, agent, call, spec, preset) and _ready(tree, agent, call, spec, preset)):
+        return
     elif spec.builtin in agent_tools.AGENT_TOOLS:
-        agent_tools.perform(tree, agent, call, spec.builtin, offered.preset)
+        agent_tools.perform(tree, agent, call, spec.builtin, preset)
+        provisions.release_probes(tree, agent, call)
     else:
-        step = agent.steps - 1
-        tree.emit(
-            agent, ToolStarted(step=step, call=call.index, name=call.name, builtin=spec.builtin)
+        started = ToolStarted(
+            step=agent.steps - 1,
+            call=call.index,
+            name=call.name,
+            builtin=spec.builtin,
+            attempt=call.attempt + 1,
         )
+        tree.emit(agent, started)
+
+
+def _turn_away(tree: Tree, agent: Agent, call: Call, offered: Offer) -> None:
+    preset = offered.preset
+    removed = [each.rule for each in preset.trace if each.tool == call.name and not each.kept]
+    text = f"There is no tool {call.name!r}. You have: {', '.join(offered.tools) or 'none'}."
+    if removed:
+        calls.refuse(tree, agent, call, NotAllowed(f"{removed[0]}. {text}"))
+    else:
+        calls.finish(tree, agent, call, "error", text)
+
+
+def _ready(tree: Tree, agent: Agent, call: Call, spec: ToolSpec, preset: Preset) -> bool:
+    """Whether the run holds what the call needs. If not, it is being acquired."""
+    if spec.builtin == "subagent" and (agent_type := gate.agent_type(call)):
+        return provisions.probe(tree, agent, call, servers_to_probe(tree, agent, preset, agent_type))
+    if spec.mcp and (server := preset.server(spec.mcp.server)):
+        if not provisions.connect(tree, agent, call, server):
+            return False
+    if spec.builtin == "Bash" or any(hook.applies("PostToolUse", spec) for hook in preset.all_hooks):
+        provisions.own_processes(tree, agent)
+    return True
 
 
 def _give_up_on_damaged_children(tree: Tree, agent: Agent, turn: Turn) -> None:
@@ -125,11 +171,27 @@ def _give_up_on_damaged_children(tree: Tree, agent: Agent, turn: Turn) -> None:
 def _wind_down(tree: Tree, agent: Agent, ending: Ending, quiet_below: bool) -> None:
     """Effects in flight and foreground children report back by themselves, so leaves end first."""
     if turn := agent.turn:
+        approvals.withdraw(tree, agent)
         for call in list(turn.pending):
-            calls.finish(tree, agent, call, "cancelled", calls.CANCELLED)
+            if call.attempt:
+                calls.finish(tree, agent, call, "unknown", calls.UNKNOWN)
+            else:
+                calls.finish(tree, agent, call, "cancelled", calls.CANCELLED)
         for call in list(turn.watching.values()):
             calls.finish(tree, agent, call, "cancelled", "The wait was cancelled.")
         if not agent.asking and not turn.has_open_calls:
             tree.emit(agent, TurnEnded(stop_reason=ending.stop_reason))
     elif quiet_below or not ending.takes_subtree:
+        _close(tree, agent, ending)
+
+
+def _close(tree: Tree, agent: Agent, ending: Ending) -> None:
+    """The hooks at the end, then the release of all that the run holds, and then its result."""
+    hooks = gate.hooks_at_the_end(agent, tree.preset(agent.root, agent.preset))
+    has_a_place = not agent.isolation or agent.ledger.find("worktree")
+    if hooks and agent.live_run.owes_hooks and has_a_place:
+        gate.start_hooks(tree, agent, None)
+    elif agent.ledger.resources and agent.ledger.held():
+        provisions.release_next(tree, agent)
+    else:
         end_run(tree, agent, ending)

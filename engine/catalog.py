@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..domain.agent_tools import BUILTINS
+from ..domain.approvals import Approval
 from ..domain.errors import Refusal
 from ..domain.presets import Preset
 from ..domain.tools import ToolSpec
-from .ports import Model, OutputTypes, Tool
+from .ports import Approver, Model, OutputTypes, Tool
 
 
 @dataclass(slots=True)
@@ -26,8 +27,9 @@ class Catalog:
         output_types: OutputTypes,
         *,
         runs_agents: bool = True,
+        approver: Approver | None = None,
     ) -> None:
-        self.output_types = output_types
+        self.output_types, self.approver = output_types, approver
         self._connect = connect
         self._runs_agents = runs_agents
         self._shared = _Shelf()
@@ -82,7 +84,7 @@ class Catalog:
         missing = [
             f"the tool {spec.name}"
             for spec in preset.tools
-            if spec.builtin not in BUILTINS and self.tool(root, spec) is None
+            if spec.builtin not in BUILTINS and not spec.mcp and self.tool(root, spec) is None
         ]
         if preset.workspace is not None and not Path(preset.workspace).is_dir():
             missing.append(f"the workspace {preset.workspace}")
@@ -96,6 +98,12 @@ class Catalog:
 
     def priced(self, root: str, model: str) -> bool:
         return self.model(root, model).priced
+
+    def has_approver(self) -> bool:
+        return self.approver is not None
+
+    async def ask(self, approval: Approval) -> object:
+        return await self.approver(approval) if self.approver else False
 
     async def close(self) -> None:
         for shelf in (self._shared, *self._of_root.values()):

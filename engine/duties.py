@@ -1,6 +1,9 @@
 """What this engine owes an agent after a commit, as values that can leave the store's thread."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeAlias
 
 from ..domain.agent import Agent
 from ..domain.messages import Message
@@ -12,6 +15,14 @@ from ..domain.tools import ToolSpec
 from ..domain.turns import alarm
 from ..domain.values import JsonObject
 from .head import Head
+from .ports import Host, Site
+from ..domain.approvals import Approval, pending
+from ..domain.gate import hooks_at_the_end
+from ..domain.ledger import Resource
+from ..domain.resources import Checkout
+from ..domain.rules import Subject
+from ..domain.runs import preset_in_force
+from ..domain.tools import Hook
 
 
 @dataclass(slots=True)
@@ -38,38 +49,110 @@ class ModelCall:
             preset.system_prompt,
             tuple(self.messages[: self.length]),
             tuple(self.offer.tools.values()),
+            preset.effort,
+        )
+
+
+@dataclass(slots=True)
+class Place:
+    """Where an effect happens. `token` is that of the resource that owns what it starts."""
+
+    root: str
+    agent_id: str
+    label: str
+    preset: Preset
+    workspace: str | None
+    token: str
+
+    def site(self, host: Host) -> Site:
+        preset = self.preset
+        return Site(
+            None if self.workspace is None else Path(self.workspace),
+            self.token,
+            preset.env,
+            any(layer.sandbox for layer in (*host.managed(), *preset.layers)),
+            (*host.protected, *map(Path, preset.protected)),
+            preset.definition.memory if preset.definition else None,
         )
 
 
 @dataclass(slots=True)
 class ToolRun:
+    """`subjects` are what the gate took the call to act on, and `client` a token for MCP."""
+
     intent: Intent
-    root: str
-    preset: Preset
+    place: Place
     spec: ToolSpec
     arguments: JsonObject
     idempotency_key: str
     output_schema: JsonObject | None
+    subjects: tuple[Subject, ...]
+    client: str | None
+
+
+@dataclass(slots=True)
+class HookRun:
+    """Before the call of `spec`, or with none, at the end of a run."""
+
+    intent: Intent
+    place: Place
+    hooks: list[Hook]
+    spec: ToolSpec | None
+    facts: JsonObject
+
+
+@dataclass(slots=True)
+class Question:
+    intent: Intent
+    approval: Approval
+
+
+@dataclass(slots=True)
+class Provision:
+    """A resource to acquire or release. `resource` is a copy, since the original moves on."""
+
+    intent: Intent
+    place: Place
+    resource: Resource
+    checkout: Checkout | None
+
+
+Wanted: TypeAlias = ModelCall | ToolRun | HookRun | Question | Provision
 
 
 @dataclass(slots=True)
 class Duty:
-    """While `halting`, the effects are to be cancelled instead of carried out."""
+    """While `halting`, the effects that can be are cancelled. `tokens` mark the run's programs."""
 
     root: str
     halting: bool
-    effects: list[ModelCall | ToolRun]
+    effects: list[Wanted]
     alarm: float | None
+    tokens: Sequence[str]
 
 
 def duty(head: Head, agent: Agent) -> Duty:
-    effects = [_effect(head, agent, intent) for intent in open_intents(agent)]
-    return Duty(agent.root, agent.live_run.ending is not None, effects, alarm(head, agent))
+    effects = [
+        _CHORES[intent.chore](head, agent, intent) if intent.chore else _step(head, agent, intent)
+        for intent in open_intents(agent)
+        if intent.chore != "approval" or head.has_approver()
+    ]
+    held = agent.ledger.held() if agent.ledger.resources else ()
+    tokens = [each.id for each in held if each.kind != "worktree" and each.state != "releasing"]
+    return Duty(agent.root, agent.live_run.ending is not None, effects, alarm(head, agent), tokens)
 
 
-def _effect(head: Head, agent: Agent, intent: Intent) -> ModelCall | ToolRun:
+def provision(head: Head, agent: Agent, resource: Resource, preset: Preset) -> Provision:
+    origin = agent.borrowed if resource.kind == "worktree" else agent.worktree
+    place = Place(agent.root, agent.id, agent.label, preset, origin or preset.workspace, resource.id)
+    run = agent.run.id if agent.run else ""
+    intent = Intent(agent.id, run, resource.at, None, "resource")
+    return Provision(intent, place, replace(resource), agent.ledger.checkout)
+
+
+def _step(head: Head, agent: Agent, intent: Intent) -> ModelCall | ToolRun:
     turn = agent.open_turn
-    offered = offer(agent, head.preset(agent.root, turn.preset))
+    offered = offer(agent, preset := head.preset(agent.root, turn.preset))
     if intent.call is None:
         messages = head.conversations.of(agent).messages
         return ModelCall(
@@ -84,12 +167,50 @@ def _effect(head: Head, agent: Agent, intent: Intent) -> ModelCall | ToolRun:
         )
     call = turn.running[intent.call]
     assert isinstance(call.arguments, dict)
+    spec = offered.tools[call.name]
+    client = agent.ledger.find("mcp", preset.server(spec.mcp.server)) if spec.mcp else None
     return ToolRun(
         intent,
-        agent.root,
-        offered.preset,
-        offered.tools[call.name],
+        _place(agent, preset),
+        spec,
         call.arguments,
         f"{agent.id}-s{agent.steps - 1}-c{call.index}",
         agent.output_schema,
+        call.judged.subjects if call.judged else (),
+        client.id if client else None,
     )
+
+
+def _place(agent: Agent, preset: Preset) -> Place:
+    processes = agent.ledger.find("processes") if agent.ledger.resources else None
+    workspace, token = agent.worktree or preset.workspace, processes.id if processes else ""
+    return Place(agent.root, agent.id, agent.label, preset, workspace, token)
+
+
+def _hooks(head: Head, agent: Agent, intent: Intent) -> HookRun:
+    preset, run = preset_in_force(head, agent), agent.live_run
+    if (call := agent.due_call) is None:
+        status = run.ending.status if run.ending else "completed"
+        facts = {"status": status, "last_assistant_message": run.output}
+        return HookRun(intent, _place(agent, preset), hooks_at_the_end(agent, preset), None, facts)
+    spec = offer(agent, preset).tools[call.name]
+    hooks = [hook for hook in preset.all_hooks if hook.applies("PreToolUse", spec)]
+    return HookRun(intent, _place(agent, preset), hooks, spec, {"tool_input": call.arguments})
+
+
+def _question(head: Head, agent: Agent, intent: Intent) -> Question:
+    approval = pending(agent)
+    assert approval is not None
+    return Question(intent, approval)
+
+
+def _resource(head: Head, agent: Agent, intent: Intent) -> Provision:
+    resource = next(each for each in agent.ledger.held() if each.at == intent.version)
+    return provision(head, agent, resource, preset_in_force(head, agent))
+
+
+_CHORES: dict[str, Callable[[Head, Agent, Intent], Wanted]] = {
+    "hooks": _hooks,
+    "approval": _question,
+    "resource": _resource,
+}

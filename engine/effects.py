@@ -5,10 +5,10 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ..domain import calls, outcomes
 from ..domain.errors import InvalidInput, MissingDependency, RetinueError
@@ -20,7 +20,10 @@ from .catalog import Catalog
 from .duties import ModelCall, ToolRun
 from .head import Head
 from .intake import Intake
-from .ports import Context
+from .ports import Claim, Context, Host, Site
+from .hooks import consult
+from ..domain.authority import concealing
+from ..domain.errors import NotAllowed
 
 
 class Outcome(NamedTuple):
@@ -33,9 +36,25 @@ class Means:
     catalog: Catalog
     intake: Intake
     deps: Any
+    host: Host
+
+
+class Effect(Protocol):
+    """One that does not `yield_to_halt` is cleanup, which a halted run still waits for."""
+
+    @property
+    def yields_to_halt(self) -> bool: ...
+
+    async def perform(self) -> Outcome: ...
+
+    def raised(self, error: BaseException) -> Outcome: ...
+
+    def cut_short(self, *, began: bool) -> Outcome: ...
 
 
 class ModelEffect:
+    yields_to_halt = True
+
     def __init__(self, call: ModelCall, means: Means) -> None:
         self._call, self._means = call, means
         self._limits = call.offer.preset.limits
@@ -69,7 +88,7 @@ class ModelEffect:
         return Outcome("model", record)
 
     def raised(self, error: BaseException) -> Outcome:
-        return self._failed(ModelFailure("permanent", _describe(error)))
+        return self._failed(ModelFailure("permanent", describe(error)))
 
     def cut_short(self, *, began: bool) -> Outcome:
         return self._failed(ModelFailure("cancelled", "the call was cancelled"))
@@ -87,14 +106,25 @@ class ModelEffect:
 
 
 class ToolEffect:
+    yields_to_halt = True
+
     def __init__(self, run: ToolRun, means: Means) -> None:
         self._run, self._means = run, means
+        self._preset = run.place.preset
 
     async def perform(self) -> Outcome:
-        return self._finished("ok", await self._call())
+        text, run = await self._call(), self._run
+        if hooks := [each for each in self._preset.all_hooks if each.applies("PostToolUse", run.spec)]:
+            text = self._means.intake.output(text, self._preset.limits.tool_output_bytes // 2)
+            facts = {"tool_input": run.arguments, "tool_response": text}
+            answer = await consult(self._means.host, hooks, run.place, run.spec, facts)
+            if answer.verdict == "deny":
+                return self._finished("error", f"{text}\n\nIt ran, and a hook objects: {answer.reason}")
+            text += f"\n\nA hook adds: {answer.reason}" if answer.reason else ""
+        return self._finished("ok", text)
 
     def raised(self, error: BaseException) -> Outcome:
-        return self._finished("error", _describe(error))
+        return self._finished("error", describe(error))
 
     def cut_short(self, *, began: bool) -> Outcome:
         if began and self._run.spec.effect != "read":
@@ -110,28 +140,50 @@ class ToolEffect:
                 raise InvalidInput("Invalid result: pass it as `value`.") from None
             catalog.output_types.check(run.output_schema, value)
             return "The result was accepted."
-        if (tool := catalog.tool(run.root, run.spec)) is None:
+        place, preset = run.place, self._preset
+        if run.spec.mcp and run.client:
+            site = replace(place.site(self._means.host), token=run.client)
+            claim = Claim("mcp", place.agent_id, site, preset.server(run.spec.mcp.server))
+            return await self._means.host.call(claim, run.spec.mcp.name, run.arguments)
+        if (tool := catalog.tool(place.root, run.spec)) is None:
             raise MissingDependency(f"The tool {run.spec.name} is not available in this process.")
-        preset = run.preset
         context = Context(
             self._means.deps,
             deepcopy(preset.metadata) if preset.metadata else {},
-            run.root,
-            run.intent.agent,
+            place.root,
+            place.agent_id,
             run.idempotency_key,
-            None if preset.workspace is None else Path(preset.workspace),
+            None if place.workspace is None else Path(place.workspace),
         )
+        if run.spec.builtin:
+            context = replace(context, _site=self._confinement())
         return await tool.call(run.arguments, context)
 
+    def _confinement(self) -> Site:
+        """A rule on paths holds for each file that a search meets, and against a link made late."""
+        run, host = self._run, self._means.host
+        site, workspace = run.place.site(host), run.place.workspace
+        if not run.subjects or run.spec.builtin == "Bash":
+            return site
+        if tuple(host.subjects(run.spec, run.arguments, workspace)) != run.subjects:
+            raise NotAllowed("The path leads elsewhere than when the call was allowed.")
+        layers = (*host.managed(), *self._preset.layers)
+
+        def conceals(path: Path) -> bool:
+            subjects = host.subjects(run.spec, {"path": str(path)}, workspace)
+            return concealing(layers, run.spec, subjects)
+
+        return replace(site, conceals=conceals)
+
     def _finished(self, outcome: CallOutcome, text: str) -> Outcome:
-        text = self._means.intake.output(text, self._run.preset.limits.tool_output_bytes)
+        text = self._means.intake.output(text, self._preset.limits.tool_output_bytes)
         record = partial(
             outcomes.record_tool_result, intent=self._run.intent, outcome=outcome, text=text
         )
         return Outcome("tool", record)
 
 
-def _describe(error: BaseException) -> str:
+def describe(error: BaseException) -> str:
     if isinstance(error, RetinueError):
         return str(error)
     with suppress(Exception):

@@ -14,6 +14,10 @@ from ..domain.errors import Damaged
 from ..domain.offers import Offer
 from ..domain.presets import Preset
 from ..domain.records import SALT_DIGITS, Record, Row, encode_body, seal, timestamp, unseal
+from ..domain.authority import Layer
+from ..domain.rules import Subject
+from ..domain.tools import ToolSpec
+from ..domain.values import JsonObject
 from ..domain.tree import Scope
 from ..domain.turns import advance
 from ..projections import listing
@@ -29,6 +33,7 @@ T = TypeVar("T")
 
 IDLE_AGENTS_CACHED = 2_000
 BOOKMARKS_CACHED = 1_000
+_KEPT = (e.PresetStored, e.RosterStored)
 
 
 class Head:
@@ -195,7 +200,7 @@ class Head:
     def bookmark(self, stream: str, name: str) -> e.Event | None:
         if (event := self._bookmarked.get((stream, name))) is None:
             version = self.directory.bookmark(stream, name)
-            if version and (event := self.event(stream, version)) and type(event) is e.PresetStored:
+            if version and (event := self.event(stream, version)) and type(event) in _KEPT:
                 self._bookmarked[stream, name] = event
         return event
 
@@ -213,6 +218,24 @@ class Head:
 
     def priced(self, root: str, model: str) -> bool:
         return self._abilities.priced(root, model)
+
+    @property
+    def host(self) -> str:
+        return self._ports.host.name
+
+    def has_approver(self) -> bool:
+        return self._abilities.has_approver()
+
+    def reaches(self, folder: str) -> bool:
+        return self._ports.host.reaches(folder)
+
+    def managed(self) -> Sequence[Layer]:
+        return self._ports.host.managed()
+
+    def subjects(
+        self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
+    ) -> Sequence[Subject]:
+        return self._ports.host.subjects(tool, arguments, workspace)
 
     def emit(self, agent: Agent, event: e.Event) -> None:
         body = encode_body(event)
@@ -255,7 +278,7 @@ class Head:
             return
         self._follow(record)
         event = record.event
-        if type(event) in (e.RunSuspended, e.RunHalted) or (
+        if type(event) in (e.RunSuspended, e.RunHalted, e.ApprovalAnswered) or (
             type(event) is e.RunStarted and event.engine is None
         ):
             self.orphaned[record.root] = None

@@ -60,7 +60,8 @@ def has_work_here(head: Head, root: str) -> bool:
     for entry in head.directory.select(Selection(within=head.directory.get(root).path, live=True)):
         owns = owns or (entry.engine == head.engine and not entry.suspended)
         if entry.engine in alive and not entry.suspended:
-            moves = moves or entry.activity == "running" or entry.engine != head.engine
+            asks = entry.activity == "awaiting-approval" and head.has_approver()
+            moves = moves or asks or entry.activity == "running" or entry.engine != head.engine
         if owns and moves:
             return True
     return False

@@ -1,12 +1,17 @@
 """Everything that the engine needs from the outside world."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
 
+from ..domain.approvals import Approval
+from ..domain.authority import Layer
+from ..domain.resources import Checkout, Listing, Release, ResourceKind
+from ..domain.rules import Subject
+from ..domain.tools import Hook, HookAnswer, McpServer
 from ..domain.definitions import Memory
 from ..domain.presets import Preset
 from ..domain.records import Row
@@ -88,6 +93,63 @@ class Abilities(Protocol):
 
     def priced(self, root: str, model: str) -> bool: ...
 
+    def has_approver(self) -> bool: ...
+
+
+# Only True approves, and "always", which also approves the like of it for the whole tree.
+Approver: TypeAlias = Callable[[Approval], Awaitable[bool | Literal["always"]]]
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """A resource as its host needs to know it. `site.token` is its id in the ledger.
+
+    For a worktree, `site.workspace` is where it is made from, and `checkout` the one that exists.
+    """
+
+    kind: ResourceKind
+    agent_id: str
+    site: Site
+    server: McpServer | None = None
+    checkout: Checkout | None = None
+
+
+class Host(Protocol):
+    """This machine: its files, its managed policy and the programs that agents own on it."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def protected(self) -> tuple[Path, ...]:
+        """The store, and the files that set policy for the whole machine."""
+
+    def reaches(self, folder: str) -> bool: ...
+
+    def managed(self) -> Sequence[Layer]: ...
+
+    def subjects(
+        self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
+    ) -> Sequence[Subject]:
+        """Never raises: what cannot be made out is `UNKNOWN`."""
+
+    async def acquire(self, claim: Claim) -> Checkout | Listing:
+        """Leaves nothing behind if it raises. Copes with an earlier attempt that was killed."""
+
+    async def release(self, claim: Claim) -> Release:
+        """Is safe to repeat, also in another process."""
+
+    async def call(self, claim: Claim, tool: str, arguments: JsonObject) -> str:
+        """Calls a tool of an MCP server that has been acquired."""
+
+    async def run_hook(self, hook: Hook, payload: JsonObject, site: Site) -> HookAnswer: ...
+
+    def abandon(self, tokens: Iterable[str]) -> None:
+        """Begins to end these programs, whose run is no longer this engine's."""
+
+    async def close(self) -> None:
+        """Waits until the abandoned programs have ended."""
+
 
 class OutputTypes(Protocol):
     def check(self, schema: JsonObject, value: Any) -> None:
@@ -131,3 +193,4 @@ class Ports:
     store_thread: Executor
     now: Callable[[], float]
     random_bytes: Callable[[int], bytes]
+    host: Host

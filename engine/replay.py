@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, TypeVar
 
-from ..domain import control, delegation, mail, outcomes, runs
+from ..domain import approvals, control, delegation, mail, outcomes, runs
 from ..domain import events as e
 from ..domain.agent import Agent
 from ..domain.errors import Damaged, IllegalTransition, MissingDependency, Refusal
@@ -21,6 +21,12 @@ from ..domain.values import JsonObject
 from ..projections.past import commits
 from ..projections.resume import read_event
 from ..projections.tables import Tables
+from ..domain.authority import Layer
+from ..domain.composition import REQUEST
+from ..domain.resources import Listing, Release
+from ..domain.rules import Subject
+from ..domain.tools import ToolSpec
+from ..projections.audit.what_if import Objection
 from .head import Head
 from .ports import Ports
 
@@ -42,12 +48,17 @@ class Divergence:
 
 @dataclass(frozen=True, slots=True)
 class Replay:
-    """`events` were replayed alike. `altered` is the first that does not match its own hash."""
+    """`events` were replayed alike. `altered` is the first that does not match its own hash.
+
+    Of the calls that were made, another policy would have `refused` some and `asked` about others.
+    """
 
     ok: bool
     events: int
     divergence: Divergence | None
     altered: Divergence | None
+    refused: tuple[Objection, ...] = ()
+    asked: tuple[Objection, ...] = ()
 
 
 class _Diverged(Exception):
@@ -139,7 +150,7 @@ class _Replayer(Head):
         self._ahead.pop()
 
     def missing(self, root: str, preset: Preset) -> Sequence[str]:
-        match self._ahead[-1].event if self._ahead else None:
+        match self._due():
             case e.RunStarted(engine=None):
                 return ["whatever the recorded engine lacked"]
             case e.ToolFinished(refusal=MissingDependency.code, text=text):
@@ -149,10 +160,32 @@ class _Replayer(Head):
     def priced(self, root: str, model: str) -> bool:
         return True
 
+    @property
+    def host(self) -> str:
+        return due.host if isinstance(due := self._due(), e.ResourceAcquired) else ""
+
+    def reaches(self, folder: str) -> bool:
+        return True
+
+    def has_approver(self) -> bool:
+        due = self._due()
+        return not (isinstance(due, e.ApprovalAnswered) and due.reason == approvals.NO_APPROVER)
+
+    def managed(self) -> Sequence[Layer]:
+        return due.managed if isinstance(due := self._due(), e.ToolJudged) else ()
+
+    def subjects(
+        self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
+    ) -> Sequence[Subject]:
+        return due.subjects if isinstance(due := self._due(), e.ToolJudged) else ()
+
+    def _due(self) -> e.Event | None:
+        return self._ahead[-1].event if self._ahead else None
+
     def _command(self, record: Record) -> Callable[[Head], Any]:
         """The command that this event is the first of."""
         stream, event = record.stream, record.event
-        if record.cause in ("open", "budget"):
+        if record.cause in ("open", "budget", "probe"):
             agent = Agent(stream, stream) if record.version == 1 else self.agent(stream)
             return lambda head: head.emit(agent, event)
         agent = self.agent(stream)
@@ -168,6 +201,9 @@ class _Replayer(Head):
             case "stop", _:
                 stopped = self._next(e.AgentStopped)
                 return lambda head: control.stop(head, stopped.by, stopped.subtree)
+            case "approval", e.ApprovalAnswered() as given:
+                answer = approvals.Answer(given.approved, given.by, given.reason, given.always)
+                return lambda head: approvals.answer(head, given.id, answer)
             case "recover", _:
                 return lambda head: runs.take_over(head, agent)
             case "suspend", _:
@@ -181,6 +217,8 @@ class _Replayer(Head):
         preset = stored.preset if stored else self.preset(first.root, header.preset)
         # At most a preset, the parent's event, and five of the child's own.
         own = [record.event for record in self._ahead[:-8:-1] if record.stream == child]
+        inherited = self.preset(first.root, self.agent(header.parent or "").preset).authority
+        added = preset.authority.layers[len(inherited.ceiling.layers) :]
         request = delegation.Delegation(
             route=header.route,
             prompt=_prompt(self._next(e.MessageAccepted), header.key),
@@ -188,7 +226,9 @@ class _Replayer(Head):
             provider=descriptor.provider or "",
             model=preset.model,
             persona=preset.persona,
-            tools=tuple(spec.name for spec in preset.tools),
+            agent_type=descriptor.agent_type,
+            isolation=descriptor.isolation,
+            tools=next((layer.tools for layer in added if layer.source == REQUEST), None),
             max_depth=preset.max_depth,
             budget=next((each.budget for each in own if isinstance(each, e.BudgetSet)), None),
             retry_failed=header.retry_of is not None,
@@ -209,8 +249,7 @@ def _prompt(message: e.MessageAccepted, key: str | None) -> mail.Prompt:
 
 
 def _outcome(agent: Agent, event: e.Event) -> Callable[[Head], None]:
-    call = event.call if isinstance(event, e.ToolFinished) else None
-    intents = [intent for intent in outcomes.open_intents(agent) if intent.call == call]
+    intents = [intent for intent in outcomes.open_intents(agent) if _answers(agent, event, intent)]
     match intents, event:
         case [intent], e.ModelResponded(parts=parts, usage=usage, finish=finish):
             return lambda head: outcomes.record_response(
@@ -222,4 +261,21 @@ def _outcome(agent: Agent, event: e.Event) -> Callable[[Head], None]:
             )
         case [intent], e.ToolFinished(outcome=outcome, text=text):
             return lambda head: outcomes.record_tool_result(head, intent, outcome, text)
+        case [intent], e.HookFinished(answer=answer):
+            return lambda head: outcomes.record_hooks(head, intent, answer)
+        case [intent], e.ResourceReady(checkout=checkout, tools=tools):
+            ready = checkout or Listing(tools=tools)
+            return lambda head: outcomes.record_resource(head, intent, ready)
+        case [intent], e.ResourceReleased(fate=fate, detail=detail, checkout=checkout):
+            release = Release(fate=fate, detail=detail, checkout=checkout)
+            return lambda head: outcomes.record_resource(head, intent, release)
     raise _Diverged("today's engine has made no call that this could be the outcome of")
+
+
+def _answers(agent: Agent, event: e.Event, intent: outcomes.Intent) -> bool:
+    if isinstance(event, e.ResourceReady | e.ResourceReleased):
+        resource = agent.ledger.resources.get(event.id)
+        return resource is not None and resource.at == intent.version
+    if isinstance(event, e.HookFinished):
+        return intent.chore == "hooks"
+    return not intent.chore and intent.call == getattr(event, "call", None)

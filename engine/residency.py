@@ -1,12 +1,14 @@
 """Keeps the effects in flight equal to those that the committed state calls for."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 from dataclasses import dataclass, field
 
 from ..domain.outcomes import Intent
-from .duties import Duty, ModelCall, ToolRun
-from .effects import Means, ModelEffect, Outcome, ToolEffect
+from .duties import Duty, HookRun, ModelCall, Provision, Question, ToolRun
+from .chores import ApprovalEffect, HookEffect, ResourceEffect
+from .effects import Effect, Means, ModelEffect, Outcome, ToolEffect
 
 # How long a cancelled call may take to clean up before its run ends without it.
 GRACE_SECONDS = 5.0
@@ -15,7 +17,7 @@ GRACE_SECONDS = 5.0
 class _Flight:
     """One effect. It reports at most one outcome, however it ends."""
 
-    def __init__(self, effect: ModelEffect | ToolEffect, report: Callable[[Outcome], None]) -> None:
+    def __init__(self, effect: Effect, report: Callable[[Outcome], None]) -> None:
         self.effect = effect
         self.task: asyncio.Task[None] | None = None
         self._report: Callable[[Outcome], None] | None = report
@@ -70,6 +72,7 @@ class _Resident:
     root: str
     flights: dict[Intent, _Flight] = field(default_factory=dict)
     alarm: tuple[float, asyncio.TimerHandle] | None = None
+    tokens: Sequence[str] = ()
 
 
 class Residency:
@@ -96,21 +99,20 @@ class Residency:
             if resident:
                 self._set_flights(resident, {})
                 self._set_alarm(agent_id, resident, None)
+                if resident.tokens:
+                    self._means.host.abandon(resident.tokens)
                 del self.residents[agent_id]
             return
         if resident is None:
             resident = self.residents[agent_id] = _Resident(duty.root)
-        flights = {}
+        flights, resident.tokens = {}, duty.tokens
         for wanted in duty.effects:
-            if (flight := resident.flights.get(wanted.intent)) is None:
-                is_model = isinstance(wanted, ModelCall)
-                flight = _Flight(_effect(wanted, self._means), self._report)
-                if duty.halting or (self._draining and is_model):
-                    flight.cancel()
-                else:
-                    flight.start()
-            elif duty.halting:
+            known = resident.flights.get(wanted.intent)
+            flight = known or _Flight(_EFFECTS[type(wanted)](wanted, self._means), self._report)
+            if duty.halting and flight.effect.yields_to_halt:
                 flight.cancel()
+            elif not known and not (self._draining and _cut_for_closing(flight)):
+                flight.start()
             flights[wanted.intent] = flight
         self._set_flights(resident, flights)
         self._set_alarm(agent_id, resident, None if self._draining else duty.alarm)
@@ -120,8 +122,7 @@ class Residency:
         self._draining = True
         flights = [flight for each in self.residents.values() for flight in each.flights.values()]
         for flight in flights:
-            if isinstance(flight.effect, ModelEffect):
-                flight.cancel()
+            _cut_for_closing(flight)
         await _finished(flights, timeout)
         for flight in flights:
             flight.drop()
@@ -148,10 +149,22 @@ class Residency:
         self._wake(agent_id)
 
 
-def _effect(wanted: ModelCall | ToolRun, means: Means) -> ModelEffect | ToolEffect:
-    return (
-        ModelEffect(wanted, means) if isinstance(wanted, ModelCall) else ToolEffect(wanted, means)
-    )
+_EFFECTS: dict[type, Callable[[Any, Means], Effect]] = {
+    ModelCall: ModelEffect,
+    ToolRun: ToolEffect,
+    HookRun: HookEffect,
+    Question: ApprovalEffect,
+    Provision: ResourceEffect,
+}
+
+
+def _cut_for_closing(flight: _Flight) -> bool:
+    """A closing engine waits for no model, and leaves its questions for the next one to ask."""
+    if isinstance(flight.effect, ModelEffect):
+        flight.cancel()
+    elif isinstance(flight.effect, ApprovalEffect):
+        flight.drop()
+    return isinstance(flight.effect, ModelEffect | ApprovalEffect)
 
 
 async def _finished(flights: list[_Flight], timeout: float) -> None:

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import TypeAlias, TypeVar
 
-from ..domain import budgets, control, delegation, ids, mail, roots, runs, waits
+from ..domain import approvals, budgets, composition, control, delegation, ids, mail, roots, runs, waits
 from ..domain.errors import EngineClosed, MissingDependency, StoreUnavailable, WaitTimeout
 from ..domain.settings import Settings
 from ..domain.usage import Budget
@@ -18,6 +18,8 @@ from .effects import Means
 from .head import Head
 from .intake import Intake
 from .ports import Model, Ports, Tool
+from .probes import Prober
+from ..domain.presets import Preset
 from .recovery import Recoverer
 from .residency import Residency
 from .writer import Writer
@@ -60,6 +62,7 @@ class Runtime:
         self._residency = Residency(
             self._means, ports.now, lambda outcome: writer.tell(*outcome), writer.touch
         )
+        self._prober = Prober(writer, self._means)
         self.recoverer = Recoverer(
             writer, self.catalog, self._residency.roots, continuous=self._continuous
         )
@@ -87,6 +90,7 @@ class Runtime:
         finally:
             self.committed(dict.fromkeys(self.residents()), ())
             await self._writer.close()
+            await self._ports.host.close()
             await self.catalog.close()
             loop = asyncio.get_running_loop()
             await loop.run_in_executor(self._ports.store_thread, self._ports.presence.leave)
@@ -104,17 +108,30 @@ class Runtime:
         """Creates or reopens a root, and recovers its tree. `model` and `tools` are its own."""
         new_id = self._ports.random_bytes(ids.ID_BYTES).hex()
 
-        def command(head: Head) -> str:
+        def command(head: Head, *, probed: bool) -> tuple[str, Preset | None]:
+            """Also returns the preset, as long as its MCP servers have yet to be asked."""
             entry = listing.root_named(head.directory, name)
-            stored = head.preset(entry.id, head.agent(entry.id).preset) if entry else None
-            root_id, preset = entry.id if entry else new_id, settings.applied_to(stored)
+            root_id, root = (entry.id, head.agent(entry.id)) if entry else (new_id, None)
+            stored = head.preset(root_id, root.preset) if root else None
+            roster = settings.roster_or(roots.read_roster(head, root_id, stored) if stored else None)
+            draft = settings.applied_to(stored, roster)
+            preset = composition.for_root(draft, roster, None)
+            waits_for_tools = bool(preset.mcp_servers) and not probed
+            if not waits_for_tools:
+                preset = composition.for_root(draft, roster, root.ledger.listings if root else {})
             self.catalog.add(root_id, model, tools)
             budgets.check_enforceable(head, root_id, preset, budget)
-            root = head.agent(root_id) if entry else roots.create_root(head, root_id, name, preset)
-            roots.configure(head, root, preset, budget)
-            return root_id
+            root = root or roots.create_root(head, root_id, name, preset, roster)
+            if not waits_for_tools:
+                roots.configure(head, root, preset, roster, budget)
+            return root_id, preset if waits_for_tools else None
 
-        root_id = await self._writer.ask("open", command)
+        root_id, unprobed = await self._writer.ask("open", partial(command, probed=False))
+        if root_id != new_id:
+            await self._prober.release_leftovers(root_id)
+        if unprobed:
+            await self._prober.probe(root_id, composition.servers_of_root(unprobed), unprobed)
+            await self._writer.ask("open", partial(command, probed=True))
         self.recoverer.opened(root_id)
         if root_id != new_id:
             await self.recoverer.recover([root_id])
@@ -132,6 +149,9 @@ class Runtime:
             name = self.catalog.add_for_child(root, model, stored_as, self.id)
             return delegation.delegate(head, root, request.model_copy(update={"model": name})).id
 
+        if request.agent_type is not None:
+            servers = await self.query(lambda head: delegation.servers_for_program(head, root, request))
+            await self._prober.probe(root, servers)
         child = await self._writer.ask("delegate", command)
         if model:
             self.recoverer.reconsider(root)
@@ -144,6 +164,12 @@ class Runtime:
 
     async def set_budget(self, agent_id: str, budget: Budget) -> None:
         await self._writer.ask("budget", lambda h: budgets.change(h, agent_id, budget))
+
+    async def answer(self, approval_id: str, answer: approvals.Answer) -> None:
+        def command(head: Head) -> str:
+            return approvals.answer(head, approval_id, answer)
+
+        self.recoverer.look_soon(await self._writer.ask("approval", command))
 
     async def interrupt(self, root: str, by: str, agent_id: str, unless: Guard = _never) -> bool:
         interrupted = await self._writer.ask(
@@ -210,7 +236,7 @@ class Runtime:
 
         def check(head: Head) -> str | None:
             agent = head.agent(agent_id)
-            if not (missing := head.missing(agent.root, runs.preset_in_force(head, agent))):
+            if not (missing := mail.missing(head, agent, runs.preset_in_force(head, agent))):
                 return None
             reason = f"cannot run {agent.label!r}: this engine lacks {'; '.join(missing)}"
             if head.alive() == {self.id}:

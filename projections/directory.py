@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from ..domain import bookmarks
 from ..domain import events as e
@@ -12,6 +12,8 @@ from ..domain.records import Record
 from ..domain.usage import NOTHING, UNANSWERED, Usage
 from .entries import Entry, child_path, root_path
 from .tables import Bookmark, Selection, Tables
+
+T = TypeVar("T")
 
 CACHED_ENTRIES = 20_000
 
@@ -133,7 +135,8 @@ class Directory:
                 holder.live_descendants += change
         entry.run = run
         if run is None:
-            entry.engine, entry.run_usage = None, NOTHING
+            entry.engine, entry.run_usage, entry.run_worktrees = None, NOTHING, ()
+            entry.approval, entry.chores = None, []
             entry.suspended = entry.retrying = entry.closed = False
 
     def _spend(self, entry: Entry, usage: Usage) -> None:
@@ -194,14 +197,42 @@ class Directory:
     def _run_abandoned(self, entry: Entry, event: e.RunAbandoned) -> None:
         if entry.asking:
             self._spend(entry, UNANSWERED)
+        _drop(entry.chores, "hooks")
+
+    def _hooks(self, entry: Entry, event: e.HookStarted | e.HookFinished) -> None:
+        _drop(entry.chores, "hooks")
+        entry.chores += ["hooks"] if isinstance(event, e.HookStarted) else []
+
+    def _approval(self, entry: Entry, event: e.ApprovalRequested | e.ApprovalAnswered) -> None:
+        entry.approval = event.id if isinstance(event, e.ApprovalRequested) else None
+
+    def _resource_moving(self, entry: Entry, event: e.ResourceAcquired | e.ResourceReleasing) -> None:
+        entry.chores += [event.id] if entry.run and event.id not in entry.chores else []
+
+    def _resource_ready(self, entry: Entry, event: e.ResourceReady) -> None:
+        _drop(entry.chores, event.id)
+        entry.worktree = event.checkout.shown if event.checkout else entry.worktree
+
+    def _resource_released(self, entry: Entry, event: e.ResourceReleased) -> None:
+        _drop(entry.chores, event.id)
+        if event.kind == "worktree":
+            before, entry.worktree = entry.worktree, event.checkout.shown if event.checkout else None
+            for holder in self._changing(entry.id):
+                others = [each for each in holder.run_worktrees if each != before]
+                if holder.run:
+                    holder.run_worktrees = tuple(filter(None, (*others, entry.worktree)))
 
     def _tool_started(self, entry: Entry, event: e.ToolStarted) -> None:
         if event.awaits is None and event.attempt == 1:
             entry.running_calls.append(event.call)
 
     def _tool_finished(self, entry: Entry, event: e.ToolFinished) -> None:
-        if event.call in entry.running_calls:
-            entry.running_calls.remove(event.call)
+        _drop(entry.running_calls, event.call)
+
+
+def _drop(items: list[T], item: T) -> None:
+    if item in items:
+        items.remove(item)
 
 
 _FOLDS: dict[type[e.Event], Callable[[Directory, Entry, Any], None]] = {
@@ -221,4 +252,12 @@ _FOLDS: dict[type[e.Event], Callable[[Directory, Entry, Any], None]] = {
     e.ModelFailed: Directory._model_failed,
     e.ToolStarted: Directory._tool_started,
     e.ToolFinished: Directory._tool_finished,
+    e.HookStarted: Directory._hooks,
+    e.HookFinished: Directory._hooks,
+    e.ApprovalRequested: Directory._approval,
+    e.ApprovalAnswered: Directory._approval,
+    e.ResourceAcquired: Directory._resource_moving,
+    e.ResourceReleasing: Directory._resource_moving,
+    e.ResourceReady: Directory._resource_ready,
+    e.ResourceReleased: Directory._resource_released,
 }

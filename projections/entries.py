@@ -70,6 +70,9 @@ class Entry:
     asking: bool = False
     retrying: bool = False
     running_calls: list[int] = field(default_factory=list)
+    # The hooks and the resources that the run waits for.
+    chores: list[str] = field(default_factory=list)
+    approval: str | None = None
     closed: bool = False
     # Stopped, and sent nothing since but notices: another stop has nothing to do here.
     stopped: bool = False
@@ -84,6 +87,9 @@ class Entry:
     usage: Usage = NOTHING
     tree_usage: Usage = NOTHING
     run_usage: Usage = NOTHING
+    worktree: Worktree | None = None
+    # Those that were kept in the subtree while the run has lasted.
+    run_worktrees: tuple[Worktree, ...] = ()
 
     @property
     def activity(self) -> Activity:
@@ -94,7 +100,10 @@ class Entry:
             return "queued"
         if self.suspended:
             return "stranded"
-        return "running" if self.asking or self.retrying or self.running_calls else "waiting"
+        if self.approval:
+            return "awaiting-approval"
+        at_work = self.asking or self.retrying or self.running_calls or self.chores
+        return "running" if at_work else "waiting"
 
     def shown(self, alive: Container[str] | None) -> AgentRow:
         """`alive` holds the engines that are, or is None for a view of the past."""
@@ -114,7 +123,7 @@ class Entry:
             stop_reason=self.stop_reason,
             has_children=self.descendants > 0,
             usage=self.usage,
-            worktree=None,
+            worktree=self.worktree,
             external_id=None,
             diagnostic=self.damage or self.diagnostic,
         )

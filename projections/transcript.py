@@ -10,6 +10,8 @@ from ..domain.messages import Message
 from ..domain.results import Result
 from .conversation import load_conversation
 from .entries import Entry
+from .holdings import Holding, Holdings
+from .operations import Operation, operations
 from .resume import read_records, stored_events
 from .tables import Tables
 
@@ -21,12 +23,17 @@ class Transcript:
     messages: tuple[Message, ...]
     results: tuple[Result[Any], ...]
     unread: int
+    resources: tuple[Holding, ...]
+    operations: tuple[Operation, ...]
 
 
 def read_transcript(tables: Tables, entry: Entry) -> Transcript:
-    agent, results = Agent(entry.id, entry.root), []
+    agent, results, holdings = Agent(entry.id, entry.root), [], Holdings()
     for record, agent in read_records(tables, entry):
+        holdings.apply(record)
         if isinstance(record.event, RunEnded) and agent.result:
             results.append(agent.result)
     conversation = load_conversation(partial(stored_events, tables), entry.id, entry.version)
-    return Transcript(tuple(conversation.messages), tuple(results), len(agent.inbox))
+    messages = tuple(conversation.messages)
+    resources = holdings.of(agent, len(messages))
+    return Transcript(messages, tuple(results), len(agent.inbox), resources, operations(messages))

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 
+from typing import Any
+
+from ..domain.results import Result
 from ..projections.directory import Directory
 from ..projections.tables import Tables
 from ..projections.transcript import read_transcript
@@ -35,5 +38,9 @@ def unmet(expect: Expectations, tables: Tables, root_id: str) -> Iterator[str]:
                         yield f"times that {label!r} heard {text!r}: {times}, not {wanted}"
             elif not transcript.results:
                 yield f"expected {aspect} {expected!r} of {label!r}, found no result"
-            elif (actual := getattr(transcript.results[-1], aspect)) != expected:
+            elif (actual := _aspect(transcript.results[-1], aspect)) != expected:
                 yield f"expected {aspect} {expected!r} of {label!r}, found {actual!r}"
+
+
+def _aspect(result: Result[Any], name: str) -> object:
+    return len(result.worktrees) if name == "worktrees" else getattr(result, name)

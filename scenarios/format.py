@@ -13,10 +13,15 @@ from pydantic import (
     Field,
     NonNegativeFloat,
     NonNegativeInt,
+    PositiveFloat,
     ValidationError,
     model_validator,
 )
 
+from ..domain.authority import PermissionMode, Policy
+from ..domain.definitions import Restrictions
+from ..domain.rules import RuleText
+from ..domain.tools import HookPoint
 from ..domain.errors import InvalidInput, LimitExceeded, explain
 from ..domain.presets import MIB, BackgroundMode, Limits
 from ..domain.requests import Finish
@@ -30,7 +35,7 @@ ANY_LABEL = "*"
 FILE_BYTES = MIB
 
 # By label: the status of an agent's last run once it has no other, or what the agent is doing.
-Condition: TypeAlias = dict[str, Status | Literal["hanging", "working", "waiting"]]
+Condition: TypeAlias = dict[str, Status | Literal["hanging", "working", "waiting", "awaiting-approval"]]
 
 
 class _Section(BaseModel):
@@ -66,10 +71,29 @@ class Step(_Section):
 class FakeTool(_Section):
     effect: Effect = "execute"
     idempotent: bool = False
+    needs_approval: bool = False
     returns: str = "ok"
     raises: str | None = None
     hang: bool = False
     seconds: NonNegativeFloat = 0
+
+
+class FakeHook(_Section):
+    event: HookPoint
+    matcher: str = "*"
+    says: Literal["pass", "ask", "deny"] = "pass"
+
+
+class AgentType(_Section):
+    """`mcp_servers` gives the tools of each server. One with none cannot be reached."""
+
+    prompt: str = ""
+    tools: tuple[RuleText, ...] | None = None
+    disallowed_tools: tuple[RuleText, ...] = ()
+    permission_mode: PermissionMode | None = None
+    delegate: Restrictions | None = None
+    mcp_servers: dict[str, list[str]] = {}
+    required_mcp_servers: tuple[str, ...] = ()
 
 
 class Action(_Section):
@@ -81,15 +105,17 @@ class Action(_Section):
     message: str | None = None
     interrupt: str | None = None
     stop: str | None = None
+    approve: str | None = None
+    deny: str | None = None
 
     @property
     def target(self) -> str:
-        return self.send or self.interrupt or self.stop or ""
+        return self.send or self.interrupt or self.stop or self.approve or self.deny or ""
 
     @model_validator(mode="after")
     def _does_one_thing(self) -> Self:
-        if [self.send, self.interrupt, self.stop].count(None) != 2:
-            raise ValueError("an action has exactly one of send, interrupt and stop")
+        if [self.send, self.interrupt, self.stop, self.approve, self.deny].count(None) != 4:
+            raise ValueError("an action has exactly one of send, interrupt, stop, approve and deny")
         if (self.send is None) != (self.message is None):
             raise ValueError("send and message go together")
         return self
@@ -103,6 +129,7 @@ class Expectations(_Section):
     error_code: dict[str, str | None] = {}
     output: dict[str, str] = {}
     structured: dict[str, Any] = {}
+    worktrees: dict[str, NonNegativeInt] = {}
     hears: dict[str, list[str]] = {}
     never_hears: dict[str, list[str]] = {}
     agents: NonNegativeInt | None = None
@@ -118,6 +145,13 @@ class Scenario(_Section):
     background_mode: BackgroundMode | None = None
     budget: Budget | None = None
     limits: Limits | None = None
+    policy: Policy | None = None
+    approver: Literal["approves", "denies", "always", "defer"] | None = None
+    approval_timeout: PositiveFloat | None = None
+    agent_types: dict[str, AgentType] = {}
+    hooks: list[FakeHook] = []
+    mcp_servers: dict[str, list[str]] = {}
+    worktrees: Literal["untouched", "changed", "impossible"] | None = None
     files: dict[str, str] = {}
     tools: dict[str, FakeTool] = {}
     agents: dict[str, Annotated[list[Step], Field(min_length=1)]]
@@ -140,7 +174,7 @@ class Scenario(_Section):
         retries = [step.fail.retry_after or 0 for step in steps if step.fail]
         timed: list[Step | FakeTool | Action] = [*steps, *self.tools.values(), *self.actions]
         deadline = self.budget.max_seconds or 0 if self.budget else 0
-        return sum(each.seconds for each in timed) + sum(retries) + deadline
+        return sum(each.seconds for each in timed) + sum(retries) + deadline + (self.approval_timeout or 0)
 
     def _labels(self) -> Iterator[str]:
         yield ROOT

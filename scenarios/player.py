@@ -10,12 +10,14 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..adapters.models.scripted import Reply, ScriptedModel
 from ..adapters.tools.files import FILE_TOOLS
 from ..domain import events as e
-from ..domain.errors import InvalidInput, NotFound
+from .stage import settings_of
+from ..domain.approvals import Answer, Approval
+from ..domain.errors import ApprovalSettled, InvalidInput, NotFound
 from ..domain.ids import digest
 from ..domain.mail import Prompt
 from ..domain.messages import ToolCall
@@ -72,14 +74,9 @@ class Player:
         tools: list[Tool] = [_Tool(name, fake, self._hang) for name, fake in scenario.tools.items()]
         tools += [_InWorkspace(tool, workspace) for tool in FILE_TOOLS.values() if scenario.files]
         model = ScriptedModel(self._respond)
-        settings = Settings(
-            model=model.name,
-            instructions=scenario.instructions,
-            tools=tuple(tool.spec for tool in tools),
-            max_depth=scenario.max_depth,
-            background_mode=scenario.background_mode,
-            limits=scenario.limits,
-        )
+        settings = settings_of(scenario, model.name, tuple(tool.spec for tool in tools))
+        if scenario.approver not in (None, "defer"):
+            runtime.catalog.approver = self.approver
         root = await runtime.open_root(self._root_name, settings, scenario.budget, model, tools)
         await runtime.send(
             e.OPERATOR, root, self._prompt(scenario.prompt, "prompt", scenario.output_schema)
@@ -88,6 +85,10 @@ class Player:
             await self._act(root, index, action)
         await runtime.quiet(root)
         return root
+
+    async def approver(self, approval: Approval) -> bool | Literal["always"]:
+        word = self._scenario.approver
+        return "always" if word == "always" else word == "approves"
 
     def _prompt(self, text: str, key: str, schema: JsonObject | None = None) -> Prompt:
         intake = self._runtime.intake
@@ -106,8 +107,13 @@ class Player:
             await runtime.send(e.OPERATOR, target, self._prompt(action.message, key))
         elif action.interrupt:
             await runtime.interrupt(root, e.OPERATOR, target, unless=done)
-        else:
+        elif action.stop:
             await runtime.stop(root, e.OPERATOR, target, unless=done)
+        else:
+            asked = await runtime.query(lambda head: None if done(head) else head.directory.get(target).approval or "")
+            if asked is not None:
+                with suppress(ApprovalSettled):
+                    await runtime.answer(asked, Answer(bool(action.approve), e.OPERATOR))
 
     def _is_done(self, root: str, index: int, head: Head) -> bool:
         """Whether the log shows this action, or one after it."""
@@ -121,13 +127,7 @@ class Player:
                 )
         wanted: Counter[tuple[str, str]] = Counter()
         for later, action in enumerate(actions):
-            trace = (
-                digest(f"action {later}")
-                if action.send
-                else "interrupt"
-                if action.interrupt
-                else "stop"
-            )
+            trace = digest(f"action {later}") if action.send else _verb(action)
             wanted[action.target, trace] += 1
             if later >= index and done[action.target, trace] >= wanted[action.target, trace]:
                 return True
@@ -198,6 +198,10 @@ class Player:
             self._hanging[agent_id] -= 1
 
 
+def _verb(action: Action) -> str:
+    return "interrupt" if action.interrupt else "stop" if action.stop else "answer"
+
+
 def _trace(event: e.Event, agent_id: str) -> str:
     """The mark that an operator's action on this agent leaves in its stream."""
     match event:
@@ -207,6 +211,8 @@ def _trace(event: e.Event, agent_id: str) -> str:
             return "interrupt"
         case e.AgentStopped(by=e.OPERATOR, subtree=subtree) if subtree == agent_id:
             return "stop"
+        case e.ApprovalAnswered(by=e.OPERATOR):
+            return "answer"
     return ""
 
 
@@ -219,6 +225,7 @@ class _Tool:
             parameters={"type": "object"},
             effect=fake.effect,
             idempotent=fake.idempotent,
+            needs_approval=fake.needs_approval,
         )
 
     async def call(self, arguments: JsonObject, context: Context[Any]) -> str:

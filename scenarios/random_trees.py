@@ -11,6 +11,7 @@ TOOLS = {
     "save": {"effect": "write", "idempotent": True},
     "pay": {"effect": "execute", "seconds": 0.001},
     "break": {"effect": "read", "raises": "It broke."},
+    "wipe": {"effect": "write", "needs_approval": True},
 }
 ENDINGS: list[dict[str, Any]] = [
     *[{}] * 8,
@@ -40,8 +41,10 @@ def random_tree(number: int) -> Scenario:
             children.append(child := f"agent{len(agents)}")
             script(child)
             tool = random.choice(("subagent", "subagent", "subagent_fork"))
+            own = tool == "subagent" and random.random() < 0.3
             return {
                 tool: {
+                    **({"isolation": "worktree"} if own else {}),
                     "description": child,
                     "prompt": "Go.",
                     "run_in_background": random.random() < 0.7,
@@ -62,6 +65,9 @@ def random_tree(number: int) -> Scenario:
             "prompt": "Go.",
             "background_mode": random.choice(("continuable", "continuable", "one-shot")),
             "budget": random.choice((None, None, None, {"max_running": 2}, {"max_tokens": 150})),
+            "approver": random.choice((None, "approves", "denies", "always")),
+            "worktrees": random.choice(("untouched", "changed")),
+            "hooks": random.choice(([], [], [], [{"event": "Stop"}], [{"event": "PreToolUse", "matcher": "pay|look", "says": "ask"}])),
             "tools": TOOLS,
             "agents": agents,
         }

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic_ai import exceptions
 from pydantic_ai import messages as ai
+from pydantic_ai.settings import ModelSettings
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.models import Model, StreamedResponse, infer_model
 from pydantic_ai.models.openai import OpenAIStreamedResponse
@@ -61,10 +62,13 @@ class HostedModel:
                 pass
 
     async def _stream(self, request: Request, on_text: Callable[[str], None]) -> ai.ModelResponse:
+        settings = ModelSettings(max_retries=0)
+        if request.effort:
+            settings["thinking"] = request.effort
         async with model_request_stream(
             self._model,
             to_history(request.messages, self._provider),
-            model_settings={"max_retries": 0},
+            model_settings=settings,
             model_request_parameters=to_parameters(request),
         ) as stream:
             on_text("")

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Literal
 
 from ...domain import events as e
+from ...domain.authority import PermissionMode, stricter
 from ...domain.errors import Damaged
 from ...domain.records import Record
 from ...domain.results import Status
@@ -24,6 +25,8 @@ class Authority:
     started_by: Literal["model", "program"]
     preset: str
     tools: tuple[str, ...]
+    agent_type: str | None
+    mode: PermissionMode
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,10 +104,11 @@ def _citations(
 ) -> Iterator[Citation]:
     header = records[0].event
     assert isinstance(header, e.AgentSpawned)
-    tools = tuple(spec.name for spec in read_preset(tables, child.root, header.preset).tools)
+    preset = read_preset(tables, child.root, header.preset)
+    tools = tuple(decision.tool for decision in preset.trace if decision.kept)
     by_program = header.call is None
     authority = Authority(
-        records[0].position, "program" if by_program else "model", header.preset, tools
+        records[0].position, "program" if by_program else "model", header.preset, tools, child.agent_type, stricter(*(layer.mode for layer in preset.layers))
     )
     about = partial(
         Citation, agent_id=child.id, parent_id=child.parent, label=child.label, authority=authority

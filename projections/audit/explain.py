@@ -8,6 +8,12 @@ from ...domain.errors import NotFound
 from ...domain.presets import Preset
 from ...domain.records import unseal
 from ...domain.values import JsonObject
+from ...domain.agent import Agent
+from ...domain.authority import Layer, PermissionMode, hiding, stricter
+from ...domain.definitions import Source
+from ...domain.offers import offer
+from ...domain.presets import Stage
+from .calls import recorded_calls
 from ..directory import Directory
 from ..entries import Entry
 from ..resume import load_agent, read_preset, read_records
@@ -31,6 +37,15 @@ class Capability:
     name: str
     kept: bool
     rule: str
+    stage: Stage
+    delegable: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    name: str
+    source: Source
+    path: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +59,7 @@ class ExplainedCall:
     allowed: bool
     rule: str
     outcome: e.CallOutcome | None
+    approval: e.ApprovalAnswered | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +71,9 @@ class Explanation:
     preset: str
     model: str | None
     max_depth: int
+    definition: Origin | None
+    mode: PermissionMode
+    layers: tuple[Layer, ...]
     capabilities: tuple[Capability, ...]
     call: ExplainedCall | None
 
@@ -63,39 +82,37 @@ def explain(tables: Tables, entry: Entry, call: int | None = None) -> Explanatio
     lineage = Directory(tables).lineage(entry.id)[::-1]
     agent = load_agent(tables, entry)
     preset = read_preset(tables, entry.root, agent.preset)
-    inherited = (
-        read_preset(tables, entry.root, _inherited(tables, lineage[-2], entry.id))
-        if entry.parent
-        else None
-    )
+    defined = preset.definition
     return Explanation(
         entry.id,
         tuple(_ancestor(tables, each) for each in lineage),
         preset.id,
         preset.model,
         preset.max_depth,
-        tuple(
-            capabilities(preset, inherited, entry.route, has_schema=agent.output_schema is not None)
-        ),
+        Origin(defined.name, defined.source, defined.path) if defined else None,
+        stricter(*(layer.mode for layer in preset.layers)),
+        preset.layers,
+        tuple(_capabilities(agent, preset)),
         None if call is None else _call(tables, entry, call),
     )
 
 
-def capabilities(
-    preset: Preset, inherited: Preset | None, route: e.Route, *, has_schema: bool
-) -> Iterator[Capability]:
-    own = {spec.name for spec in preset.tools}
-    for spec in (inherited or preset).tools:
-        if spec.name not in own:
-            yield Capability(spec.name, False, "the delegation's tool filter left it out")
-        elif spec.builtin == "report" and route != "continuable":
-            yield Capability(spec.name, False, "only a continuable child reports")
-        elif spec.builtin == "structured_output" and not has_schema:
-            yield Capability(spec.name, False, "no structured result is asked for")
+def _capabilities(agent: Agent, preset: Preset) -> Iterator[Capability]:
+    offered, ceiling = offer(agent, preset).tools, preset.managed + preset.authority.ceiling.layers
+    specs = {spec.name: spec for spec in preset.tools}
+    for each in preset.trace:
+        spec = specs.get(each.tool)
+        delegable = spec is not None and not hiding(ceiling, spec)
+        if spec and each.kept and spec.name not in offered:
+            yield Capability(spec.name, False, _NOT_OFFERED[spec.kind], "backend", delegable)
         else:
-            yield Capability(
-                spec.name, True, "its parent has it" if inherited else "the root was opened with it"
-            )
+            yield Capability(each.tool, each.kept, each.rule, each.stage, delegable)
+
+
+_NOT_OFFERED = {
+    "report": "only a continuable child reports",
+    "structured_output": "no structured result is asked for",
+}
 
 
 def _ancestor(tables: Tables, entry: Entry) -> Ancestor:
@@ -108,43 +125,23 @@ def _ancestor(tables: Tables, entry: Entry) -> Ancestor:
     raise NotFound(f"agent {entry.id} has no header; `retinue audit verify` says more")
 
 
-def _inherited(tables: Tables, parent: Entry, child_id: str) -> str:
-    """The preset that the parent was running when it added the child."""
-    for record, agent in read_records(tables, parent):
-        if isinstance(added := record.event, e.ChildAdded) and added.child == child_id:
-            return agent.preset if added.call is None else agent.open_turn.preset
-    raise NotFound(f"agent {parent.id} did not add {child_id}; `retinue audit verify` says more")
-
-
 def _call(tables: Tables, entry: Entry, number: int) -> ExplainedCall:
-    calls, found = 0, None
-    started, finished = False, None
-    for record, agent in read_records(tables, entry):
-        if isinstance(event := record.event, e.ModelResponded):
-            for index, part in enumerate(part for part in event.parts if part.type == "tool_call"):
-                if calls == number:
-                    found = event.step, index, part, agent.open_turn.preset
-                calls += 1
-        elif (
-            isinstance(event, e.ToolStarted | e.ToolFinished)
-            and found
-            and (event.step, event.call) == found[:2]
-        ):
-            started = started or isinstance(event, e.ToolStarted)
-            finished = event if isinstance(event, e.ToolFinished) else None
-    if found is None:
-        raise NotFound(f"agent {entry.id} made {calls} tool calls, which count from 0")
-    step, _, part, preset = found
-    if finished and (not started or finished.refusal):
-        allowed, rule = False, finished.text
-    else:
-        allowed, rule = started, f"preset {preset} has this tool" if started else "it has not begun"
-    return ExplainedCall(
-        number,
-        step,
-        part.name,
-        part.arguments,
-        allowed,
-        rule,
-        finished.outcome if finished else None,
-    )
+    made = 0
+    for call in recorded_calls(tables, entry):
+        made += 1
+        if call.number != number:
+            continue
+        finished = call.finished
+        if finished and (not call.started or finished.refusal):
+            allowed, rule = False, finished.text
+        elif call.judged:
+            allowed, rule = call.started, call.judged.rule
+        elif call.started:
+            allowed, rule = True, f"preset {call.preset} has it, and it needs no approval"
+        else:
+            allowed, rule = False, "it has not begun"
+        outcome = finished.outcome if finished else None
+        return ExplainedCall(
+            number, call.step, call.name, call.arguments, allowed, rule, outcome, call.answer
+        )
+    raise NotFound(f"agent {entry.id} made {made} tool calls, which count from 0")

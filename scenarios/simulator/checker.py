@@ -41,6 +41,9 @@ def violations(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
     yield from _each_call_has_one_result_and_one_child(log)
     yield from _effects_follow_their_intents(log, notes)
     yield from _requests_are_well_formed(log, notes)
+    yield from _a_run_ends_with_its_resources_released(log)
+    yield from _nothing_outlives_its_entry_in_the_ledger(log, notes)
+    yield from _no_call_begins_without_leave(log)
 
 
 def _nothing_acknowledged_is_lost(log: _Log, notes: Sequence[Note]) -> Iterator[str]:
@@ -191,3 +194,53 @@ def _requests_are_well_formed(log: _Log, notes: Sequence[Note]) -> Iterator[str]
         told = sum(role == "user" for role, *_ in messages)
         if asked and not log.headers[note.agent]["seed"] and told not in read:
             yield f"the request for {whose} holds {told} messages, and {max(read)} were read"
+
+
+def _a_run_ends_with_its_resources_released(log: _Log) -> Iterator[str]:
+    held: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
+    for _, agent, kind, data in log.facts:
+        if kind == "resource.acquired":
+            held[agent][data["id"]] = data
+        elif kind == "resource.released" and not held[agent].pop(data["id"], None):
+            yield f"{log.name(agent)} released {data['id']}, which it did not hold"
+        elif kind == "resource.releasing" and held[agent][data["id"]]["kind"] == "worktree":
+            if len(held[agent]) > 1:
+                yield f"{log.name(agent)} released its worktree before its programs"
+        elif kind == "run.ended" and any(not each["engine"] for each in held[agent].values()):
+            yield f"a run of {log.name(agent)} ended before its resources were released"
+    for agent, resources in held.items():
+        for token in resources:
+            yield f"the ledger of {log.name(agent)} never released {token}"
+
+
+def _nothing_outlives_its_entry_in_the_ledger(log: _Log, notes: Sequence[Note]) -> Iterator[str]:
+    recorded = {f.data["id"]: f.position for f in reversed(log.of["resource.acquired"])}
+    in_use = {f.data["id"] for f in log.of["resource.released"] if f.data["fate"] == "kept"}
+    existing: dict[str, Note] = {}
+    for note in notes:
+        if note.what in ("acquire", "hook"):
+            existing[note.subject] = note
+            if recorded.get(note.subject, note.position + 1) > note.position:
+                yield f"{log.name(note.agent)} started something that the ledger did not yet show"
+        elif note.what == "release":
+            existing.pop(note.subject, None)
+    for token, note in existing.items():
+        if token not in in_use:
+            yield f"{log.name(note.agent)} leaked {token} ({note.detail})"
+
+
+def _no_call_begins_without_leave(log: _Log) -> Iterator[str]:
+    answers = Counter(f.data["id"] for f in log.of["approval.answered"])
+    approved = {f.data["id"] for f in log.of["approval.answered"] if f.data["approved"]}
+    barred: dict[tuple[str, int, int], str] = {}
+    for _, agent, kind, data in log.facts:
+        place = agent, data.get("step", -1), data.get("call", -1)
+        if kind == "approval.requested":
+            if answers[data["id"]] != 1:
+                yield f"an approval for {log.name(agent)} was answered {answers[data['id']]} times"
+            if data["id"] not in approved:
+                barred[place] = "its approval was not given"
+        elif kind == "tool.judged" and data["verdict"] == "deny":
+            barred[place] = data["rule"]
+        elif kind == "tool.started" and place in barred:
+            yield f"{data['name']} began for {log.name(agent)} although {barred[place]}"

@@ -20,13 +20,14 @@ from ...projections.feed import public_event
 from ...projections.tables import Tables, log_rows
 from . import checker
 from .explore import Plan, Trial
-from .witness import Note, Session, WatchedStore, watched
+from ..stage import Worktrees
+from .witness import WatchedHost, Note, Session, WatchedStore, watched
 
 PATIENCE_SECONDS = 60
 
 
 def run(
-    session: Session, judge: Callable[[Any, Tables, bool], Iterable[str]], location: str, plan: Plan
+    session: Session, judge: Callable[[Any, Tables, bool], Iterable[str]], location: str, plan: Plan, worktrees: Worktrees
 ) -> Trial:
     """The session must return the id of its root, which no other run may share."""
     with closing(open_store(location, "create")) as store, store.reading():
@@ -37,7 +38,7 @@ def run(
         for doom in (*plan, None):
             journal.write_text("")
             if (pid := os.fork()) == 0:
-                _Process(journal, doom).live(session, location)
+                _Process(journal, doom, worktrees).live(session, location)
             status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
             trial.points = 0
             for kind, value in map(json.loads, journal.read_text().splitlines()):
@@ -64,7 +65,8 @@ def run(
 class _Process:
     """The witnesses' `Process`. Its journal is unbuffered, so it survives the kill."""
 
-    def __init__(self, journal: Path, doom: int | None) -> None:
+    def __init__(self, journal: Path, doom: int | None, worktrees: Worktrees) -> None:
+        self._host = WatchedHost(self, worktrees)
         self.position, self._points, self._doom = 0, count(), doom
         self.replaced = False
         self._journal = os.open(journal, os.O_WRONLY | os.O_APPEND)
@@ -106,4 +108,4 @@ class _Process:
     async def _ports(self, location: str) -> AsyncIterator[Ports]:
         store = WatchedStore(self, open_store(location, "write").database)
         with closing(store), ThreadPoolExecutor(1) as thread:
-            yield Ports(store, Leases(store), thread, time.time, os.urandom)
+            yield Ports(store, Leases(store), thread, time.time, os.urandom, self._host)

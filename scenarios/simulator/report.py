@@ -75,6 +75,10 @@ def _lines(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
             "fault": f"*** {note.detail} ***",
             "model": f"> the model is called for step {note.subject}",
             "tool": f"> {note.detail.partition(' ')[2]} runs",
+            "acquire": f"> {note.subject} is acquired: {note.detail}",
+            "release": f"> {note.subject} is released",
+            "hook": f"> a {note.detail} hook runs",
+            "question": f"> the approver is asked {note.subject}",
         }.get(note.what, f"> the program is given the {note.what} {note.subject}")
         merged.append((note.position, 1, note.agent, text))
     for position, is_note, agent, text in sorted(merged, key=lambda line: line[:2]):

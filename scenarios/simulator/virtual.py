@@ -18,7 +18,8 @@ from ...projections.tables import Selection, Tables, log_rows
 from . import checker
 from .clockwork import Clock, Halted, VirtualLoop
 from .explore import Plan, Trial
-from .witness import Note, Parts, Session, WatchedStore, watched
+from ..stage import Worktrees
+from .witness import WatchedHost, Note, Parts, Session, WatchedStore, watched
 
 EPOCH = 1_767_225_600.0
 MAX_EVENTS = 20_000
@@ -38,6 +39,7 @@ class Subject:
     prepare: Callable[[], object]
     judge: Callable[[Any, Tables, bool], Iterable[str]]
     horizon: float
+    worktrees: Worktrees = "untouched"
 
 
 def run(subject: Subject, seed: int, plan: Plan) -> Trial:
@@ -71,7 +73,7 @@ class _World:
     def live(self, subject: Subject) -> Any:
         """Starts the program again after each crash, until it returns."""
         while not self.trial.problems:
-            process = _Process(self, subject.session)
+            process = _Process(self, subject)
             self.processes.append(process)
             self._run_until(process.is_over, subject.horizon)
             if process.state != "alive" or self.trial.problems:
@@ -147,7 +149,7 @@ class _Process:
     all that it was about to do.
     """
 
-    def __init__(self, world: _World, session: Session) -> None:
+    def __init__(self, world: _World, subject: Subject) -> None:
         self.state, self.engine = "alive", ""
         self.position, self.replaced = 0, False
         self.on_change: Callable[[int | None], None] | None = None
@@ -157,9 +159,9 @@ class _Process:
         self._doom = world.plan[crashed] if crashed < len(world.plan) else None
         store = WatchedStore(self, world.store.database)
         ports = Ports(
-            store, self, Executor(), lambda: EPOCH + world.clock.now, world.random.randbytes
+            store, self, Executor(), lambda: EPOCH + world.clock.now, world.random.randbytes, WatchedHost(self, subject.worktrees)
         )
-        self.main = self.loop.create_task(_awaited(session, watched(self, nullcontext(ports))))
+        self.main = self.loop.create_task(_awaited(subject.session, watched(self, nullcontext(ports))))
 
     def is_over(self) -> bool:
         return self.state != "alive" or self.main.done()

@@ -1,7 +1,7 @@
 """Stands at the engine's ports: notes each effect and acknowledgement, and marks crash points."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +15,11 @@ from ...domain.requests import Request, Response
 from ...domain.tools import ToolSpec
 from ...domain.values import JsonObject
 from ...engine.catalog import Catalog
-from ...engine.ports import Context, Model, Ports, Tool
+from ..stage import PretendHost, Worktrees
+from ...domain.approvals import Answer, Approval
+from ...domain.resources import Checkout, Listing, Release
+from ...domain.tools import Hook, HookAnswer
+from ...engine.ports import Claim, Site, Context, Model, Ports, Tool
 from ...engine.runtime import Runtime
 
 T = TypeVar("T")
@@ -36,6 +40,8 @@ _KIND_OF_EVENT = {
     "report.sent": "notification",
     "run.halted": "cleanup",
     "run.abandoned": "cleanup",
+    "resource.releasing": "cleanup",
+    "resource.released": "cleanup",
     "run.ended": "terminal status",
     "model.responded": "transcript append",
     "tool.finished": "transcript append",
@@ -46,7 +52,7 @@ _KIND_OF_EVENT = {
 class Note(NamedTuple):
     """Something that the simulator saw, when the log ended at `position`."""
 
-    what: Literal["model", "tool", "message", "child", "result", "fault"]
+    what: Literal["model", "tool", "message", "child", "result", "fault", "acquire", "release", "hook", "question"]
     position: int
     agent: str = ""
     # A model call's step, a tool call's idempotency key, or the id that was acknowledged.
@@ -123,6 +129,51 @@ class WatchedCatalog(Catalog):
     def tool(self, root: str, spec: ToolSpec) -> Tool | None:
         tool = super().tool(root, spec)
         return tool and _WatchedTool(self._process, tool)
+
+    async def ask(self, approval: Approval) -> object:
+        process, position = self._process, self._process.position
+        await process.effect_point("launch", "before the approver is asked")
+        process.note(Note("question", position, approval.agent_id, approval.id))
+        return await _then_output(process, super().ask(approval), "after the approver answered")
+
+
+class WatchedHost(PretendHost):
+    """What a replaced process still acquires is beyond any engine, so it is not held against it."""
+
+    def __init__(self, process: Process, worktrees: Worktrees) -> None:
+        super().__init__(worktrees)
+        self._process = process
+
+    async def acquire(self, claim: Claim) -> Checkout | Listing:
+        process, position = self._process, self._process.position
+        await process.effect_point("launch", f"before acquiring {claim.kind}")
+        acquired = await super().acquire(claim)
+        if not process.replaced:
+            process.note(Note("acquire", position, claim.agent_id, claim.site.token, claim.kind))
+        await process.effect_point("output", f"after acquiring {claim.kind}")
+        return acquired
+
+    async def release(self, claim: Claim) -> Release:
+        process, position = self._process, self._process.position
+        await process.effect_point("cleanup", f"before releasing {claim.kind}")
+        process.note(Note("release", position, claim.agent_id, claim.site.token, claim.kind))
+        await process.effect_point("cleanup", f"after releasing {claim.kind}")
+        return await super().release(claim)
+
+    async def call(self, claim: Claim, tool: str, arguments: JsonObject) -> str:
+        await self._process.effect_point("launch", f"before {tool}")
+        return await _then_output(self._process, super().call(claim, tool, arguments), f"after {tool}")
+
+    async def run_hook(self, hook: Hook, payload: JsonObject, site: Site) -> HookAnswer:
+        process, position = self._process, self._process.position
+        await process.effect_point("launch", "before a hook")
+        if not process.replaced:
+            process.note(Note("hook", position, payload["agent_id"], site.token, hook.event))
+        return await _then_output(process, super().run_hook(hook, payload, site), "after a hook")
+
+    def abandon(self, tokens: Iterable[str]) -> None:
+        for token in tokens:
+            self._process.note(Note("release", self._process.position, subject=token))
 
 
 class _WatchedModel:
@@ -204,6 +255,10 @@ class WatchedRuntime(Runtime):
     async def stop(self, *arguments: Any, **options: Any) -> int:
         await self._in_turn()
         return await super().stop(*arguments, **options)
+
+    async def answer(self, approval_id: str, answer: Answer) -> None:
+        await self._in_turn()
+        await super().answer(approval_id, answer)
 
     async def wait(self, *arguments: Any, **options: Any) -> waits.Answer:
         return self._noted(await super().wait(*arguments, **options))

@@ -1,0 +1,115 @@
+"""The effects around a run's steps: hooks, questions to the approver, and resources."""
+
+from copy import deepcopy
+from functools import partial
+
+from ..domain import outcomes
+from ..domain.approvals import Answer
+from ..domain.resources import Checkout, Listing, Release
+from ..domain.results import DIAGNOSTIC_BYTES
+from ..domain.tools import HookAnswer
+from .duties import HookRun, Provision, Question
+from .effects import Means, Outcome, describe
+from .hooks import consult
+from .ports import Claim
+
+
+class HookEffect:
+    def __init__(self, run: HookRun, means: Means) -> None:
+        self._run, self._means = run, means
+        self.yields_to_halt = run.spec is not None
+
+    async def perform(self) -> Outcome:
+        run = self._run
+        return self._answered(await consult(self._means.host, run.hooks, run.place, run.spec, run.facts))
+
+    def raised(self, error: BaseException) -> Outcome:
+        return self._answered(HookAnswer(verdict="deny", reason=describe(error)))
+
+    def cut_short(self, *, began: bool) -> Outcome:
+        return self._answered(HookAnswer(verdict="deny", reason="it was cancelled"))
+
+    def _answered(self, answer: HookAnswer) -> Outcome:
+        intake, arguments = self._means.intake, answer.arguments
+        answer = HookAnswer(
+            verdict=answer.verdict,
+            reason=intake.output(answer.reason, DIAGNOSTIC_BYTES),
+            arguments=None if arguments is None else intake.json_object(arguments, "updatedInput"),
+        )
+        return Outcome("hook", partial(outcomes.record_hooks, intent=self._run.intent, answer=answer))
+
+
+class ApprovalEffect:
+    """Only a clear yes approves."""
+
+    yields_to_halt = True
+
+    def __init__(self, question: Question, means: Means) -> None:
+        self._question, self._intake = question, means.intake
+        self._catalog = means.catalog
+
+    async def perform(self) -> Outcome:
+        said = await self._catalog.ask(deepcopy(self._question.approval))
+        always = isinstance(said, str) and said == "always"
+        return self._answered(said is True or always, always=always)
+
+    def raised(self, error: BaseException) -> Outcome:
+        return self._answered(False, f"the approver failed: {describe(error)}")
+
+    def cut_short(self, *, began: bool) -> Outcome:
+        return self._answered(False, "the call was cancelled")
+
+    def _answered(self, approved: bool, reason: str = "", *, always: bool = False) -> Outcome:
+        approver = self._catalog.approver
+        name = getattr(approver, "name", None) or getattr(approver, "__name__", "approver")
+        by, reason = (self._intake.output(text, DIAGNOSTIC_BYTES) for text in (str(name), reason))
+        answer = Answer(approved, by, reason or None, always)
+        return Outcome(
+            "approval", partial(outcomes.record_answer, intent=self._question.intent, answer=answer)
+        )
+
+
+class ResourceEffect:
+    def __init__(self, provision: Provision, means: Means) -> None:
+        self._provision, self._means = provision, means
+        resource = self._resource = provision.resource
+        self.yields_to_halt = (resource.kind, resource.state) == ("mcp", "acquiring")
+
+    async def perform(self) -> Outcome:
+        return self._recorded(await self.carry_out())
+
+    def raised(self, error: BaseException) -> Outcome:
+        return self._recorded(self._failed(describe(error)))
+
+    def cut_short(self, *, began: bool) -> Outcome:
+        return self._recorded(self._failed("it was cancelled"))
+
+    async def carry_out(self) -> Checkout | Listing | Release:
+        host, resource, place = self._means.host, self._resource, self._provision.place
+        checkout = self._provision.checkout if resource.kind == "worktree" else None
+        if resource.host != host.name and not (checkout and host.reaches(checkout.path)):
+            return Release(fate="unreachable", detail=f"it is on {resource.host}", checkout=checkout)
+        claim = Claim(resource.kind, place.agent_id, place.site(host), resource.server, checkout)
+        try:
+            outcome = await (host.acquire if resource.state == "acquiring" else host.release)(claim)
+            return self._fit_to_store(outcome)
+        except Exception as error:
+            return self._failed(describe(error))
+
+    def _fit_to_store(self, outcome: Checkout | Listing | Release) -> Checkout | Listing | Release:
+        intake = self._means.intake
+        if isinstance(outcome, Listing):
+            return Listing(tools=tuple(map(intake.spec, outcome.tools)))
+        if isinstance(outcome, Release) and outcome.detail:
+            return outcome.model_copy(update={"detail": intake.output(outcome.detail, DIAGNOSTIC_BYTES)})
+        return outcome
+
+    def _failed(self, detail: str) -> Release:
+        """A worktree whose release failed is, for all we know, still there."""
+        left = (self._resource.kind, self._resource.state) == ("worktree", "releasing")
+        detail = self._means.intake.output(detail, DIAGNOSTIC_BYTES)
+        return Release(fate="failed", detail=detail, checkout=self._provision.checkout if left else None)
+
+    def _recorded(self, outcome: Checkout | Listing | Release) -> Outcome:
+        intent = self._provision.intent
+        return Outcome("resource", partial(outcomes.record_resource, intent=intent, outcome=outcome))

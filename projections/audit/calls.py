@@ -1,0 +1,54 @@
+"""Each tool call of an agent, with all that the log says of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...domain import events as e
+from ...domain.values import JsonObject
+from ..entries import Entry
+from ..resume import read_records
+from ..tables import Tables
+
+
+@dataclass(slots=True)
+class RecordedCall:
+    """`number` counts the agent's calls from 0. `arguments` are those that the hooks left."""
+
+    number: int
+    step: int
+    name: str
+    arguments: JsonObject | str
+    preset: str
+    worktree: str | None
+    judged: e.ToolJudged | None = None
+    answer: e.ApprovalAnswered | None = None
+    started: bool = False
+    finished: e.ToolFinished | None = None
+
+
+def recorded_calls(tables: Tables, entry: Entry) -> Iterator[RecordedCall]:
+    step: list[RecordedCall] = []
+    earlier = asked = 0
+    for record, agent in read_records(tables, entry):
+        match record.event:
+            case e.ModelResponded() as response:
+                yield from step
+                earlier, preset = earlier + len(step), agent.open_turn.preset
+                parts = [part for part in response.parts if part.type == "tool_call"]
+                step = [
+                    RecordedCall(at, response.step, p.name, p.arguments, preset, agent.worktree)
+                    for at, p in enumerate(parts, earlier)
+                ]
+            case e.HookFinished(call=int(call), answer=answer) if answer.arguments is not None:
+                step[call].arguments = answer.arguments
+            case e.ToolJudged() as judged:
+                step[judged.call].judged = judged
+            case e.ApprovalRequested(call=call):
+                asked = call
+            case e.ApprovalAnswered() as answered:
+                step[asked].answer = answered
+            case e.ToolStarted(call=call):
+                step[call].started = True
+            case e.ToolFinished() as finished:
+                step[finished.call].finished = finished
+    yield from step

@@ -1,0 +1,64 @@
+"""The recorded calls that another policy would not have let through."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+from ...domain.authority import Authority, Layer, Policy, Verdict, judge, looks_inside
+from ...domain.gate import subjects_of
+from ...domain.rules import Subject
+from ...domain.tools import ToolSpec
+from ...domain.values import JsonObject
+from ..directory import Directory
+from ..entries import Entry
+from ..resume import read_preset
+from ..tables import Selection, Tables
+from .calls import recorded_calls
+
+Inspect = Callable[[ToolSpec, JsonObject, str | None], Sequence[Subject]]
+
+
+@dataclass(frozen=True, slots=True)
+class Objection:
+    """`call` is the number that `explain` takes."""
+
+    agent_id: str
+    label: str
+    call: int
+    tool: str
+    arguments: JsonObject
+    verdict: Verdict
+    rule: str
+
+
+def objections(
+    tables: Tables, root: str | None, policy: Policy, managed: Sequence[Layer], inspect: Inspect
+) -> Iterator[Objection]:
+    """`policy` stands in for the root's, and `managed` for the machine's. Definitions still bind."""
+    directory = Directory(tables)
+    within = None if root is None else directory.get(root).path
+    for entry in directory.select(Selection(within=within)):
+        if not entry.damage:
+            authority = Authority.of(policy)
+            for _ in range(entry.depth):
+                authority = authority.inherited()
+            yield from _to_agent(tables, entry, (*managed, *authority.layers), inspect)
+
+
+def _to_agent(
+    tables: Tables, entry: Entry, granting: tuple[Layer, ...], inspect: Inspect
+) -> Iterator[Objection]:
+    preset_of = cache(partial(read_preset, tables, entry.root))
+    for call in recorded_calls(tables, entry):
+        if not call.started or isinstance(call.arguments, str):
+            continue
+        preset = preset_of(call.preset)
+        spec = next(spec for spec in preset.tools if spec.name == call.name)
+        layers = granting + tuple(each for each in preset.authority.layers if each.allow is None)
+        subjects = call.judged.subjects if call.judged else ()
+        if not subjects and looks_inside(layers, spec):
+            workspace = call.worktree or preset.workspace
+            subjects = subjects_of(spec, call.arguments, workspace, inspect)
+        verdict, rule, _ = judge(layers, spec, subjects)
+        if verdict == "deny" or (verdict == "ask" and not call.answer):
+            yield Objection(entry.id, entry.label, call.number, call.name, call.arguments, verdict, rule)
