@@ -1,0 +1,114 @@
+"""A program's standard streams, served from the event loop in bounded memory."""
+
+import asyncio
+import os
+import re
+
+_CHUNK = 1 << 20
+_KEY_BEGINS = re.compile(rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----")
+_KEY_ENDS = re.compile(rb"-----END [A-Z ]{0,20}PRIVATE KEY-----")
+# What redaction takes for the rest of a key that has no last line.
+_KEY_BODY = re.compile(rb"(?:.{0,120}?[A-Za-z0-9+/]{60,})+(?:.{0,12}?[A-Za-z0-9+/=]{16,})?", re.S)
+_SPACES = (b" ", b"\t", b"\r")
+
+
+class _Pipe:
+    """`theirs` is the program's end, which is closed here once it has been `handed_over`."""
+
+    def __init__(self, ours: int, theirs: int) -> None:
+        self.ours, self.theirs = ours, theirs
+        self._open = {ours, theirs}
+        self._loop = asyncio.get_running_loop()
+        os.set_blocking(ours, False)
+
+    def handed_over(self) -> None:
+        self._open.remove(self.theirs)
+        os.close(self.theirs)
+
+    def close(self) -> None:
+        if self.ours in self._open:
+            self._loop.remove_reader(self.ours)
+            self._loop.remove_writer(self.ours)
+        while self._open:
+            os.close(self._open.pop())
+
+
+class Input(_Pipe):
+    def __init__(self, data: bytes) -> None:
+        super().__init__(*reversed(os.pipe()))
+        self._rest = memoryview(data)
+
+    def handed_over(self) -> None:
+        super().handed_over()
+        self._loop.add_writer(self.ours, self._write)
+
+    def _write(self) -> None:
+        try:
+            self._rest = self._rest[os.write(self.ours, self._rest[:_CHUNK]) :]
+        except BlockingIOError:
+            return
+        except BrokenPipeError:
+            self._rest = self._rest[:0]
+        if not self._rest:
+            self.close()
+
+
+class Output(_Pipe):
+    """Keeps the first and the last bytes, `limit` in all."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(*os.pipe())
+        self.ended: asyncio.Future[None] = self._loop.create_future()
+        self._limit, self._size = limit, 0
+        self._kept = bytearray()
+        self._loop.add_reader(self.ours, self.read)
+
+    @property
+    def cut(self) -> bool:
+        return self._size > self._limit
+
+    def read(self) -> None:
+        try:
+            data = os.read(self.ours, _CHUNK)
+        except BlockingIOError:
+            return
+        if not data and self._loop.remove_reader(self.ours):
+            self.ended.set_result(None)
+        self._size += len(data)
+        self._kept += data
+        half = self._limit // 2
+        del self._kept[half : half + max(len(self._kept) - self._limit, 0)]
+
+    def text(self) -> str:
+        kept, half = bytes(self._kept), self._limit // 2
+        if self.cut:
+            head, tail = _head(kept[:half]), _tail(kept[half:])
+            gap = self._size - len(head) - len(tail)
+            kept = b"%s\n[... %d bytes left out ...]\n%s" % (head, gap, tail)
+        return kept.decode(errors="replace")
+
+
+def _head(data: bytes) -> bytes:
+    """Whole lines, or failing that whole words: redaction would not know half a secret."""
+    end = data.rfind(b"\n")
+    data = data[: end if end >= 0 else max(0, *map(data.rfind, _SPACES))]
+    keys = [key.start() for key in _KEY_BEGINS.finditer(data)]
+    return data[: keys[-1]] if keys and not _KEY_ENDS.search(data, keys[-1]) else data
+
+
+def _tail(data: bytes) -> bytes:
+    data = _after_a_break(data)
+    begins, ends = _KEY_BEGINS.search(data), _KEY_ENDS.search(data)
+    if ends and not (begins and begins.start() < ends.start()):
+        return data[ends.end() :]
+    stop = begins.start() if begins else len(data)
+    if body := _KEY_BODY.match(data, 0, stop):
+        return _after_a_break(data[body.end() : stop]) + data[stop:]
+    return data
+
+
+def _after_a_break(data: bytes) -> bytes:
+    start = data.find(b"\n", 0, -1)
+    if start < 0:
+        start = min((at for at in map(data.find, _SPACES) if at >= 0), default=len(data))
+    return data[start + 1 :]

@@ -1,0 +1,86 @@
+"""Finds processes by the launch token in their environment, and ends them."""
+
+import signal
+import time
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from ...domain.errors import RetinueError
+
+LAUNCH = "RETINUE_LAUNCH"
+KEEPER = Path(__file__).with_name("keeper.py")
+# After the grace, how long keepers have to finish by themselves, and how long anything has to die.
+KEEPER_SECONDS = 3.0
+KILL_SECONDS = 6.0
+
+
+def end_all(token: str, grace: float) -> int:
+    """Blocks. Keepers go last, since one leaves only when nothing at all is left below it."""
+    deadline = time.monotonic() + grace
+    living: set[psutil.Process] = set()
+    warned: set[psutil.Process] = set()
+    keepers: set[psutil.Process] = set()
+    ended: set[psutil.Process] = set()
+    while living := _find(token, living):
+        overdue = time.monotonic() - deadline
+        if overdue > KILL_SECONDS:
+            pids = ", ".join(str(pid) for pid in sorted(each.pid for each in living)[:20])
+            raise RetinueError(f"these processes could not be ended: {pids}")
+        keepers = {each for each in living if _is_keeper(each)} | (keepers & living & warned)
+        programs = living - keepers
+        ended |= programs
+        for process in living if overdue >= 0 or not programs else programs:
+            with suppress(psutil.Error):
+                if overdue >= (KEEPER_SECONDS if process in keepers else 0):
+                    process.kill()
+                elif process not in warned:
+                    warned.add(process)
+                    process.terminate()
+                    process.send_signal(signal.SIGCONT)
+        time.sleep(0.01)
+    return len(ended)
+
+
+def _find(token: str, known: set[psutil.Process]) -> set[psutil.Process]:
+    """Those that carry the token or are `known`, and their descendants."""
+    own = psutil.Process()
+    spared = {own.pid, *(parent.pid for parent in own.parents())}
+    children: defaultdict[int, list[psutil.Process]] = defaultdict(list)
+    pending = []
+    for pid in set(psutil.pids()) - spared:
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            children[process.ppid()].append(process)
+            if process in known or _carries(process, token):
+                pending.append(process)
+    found = set()
+    while pending:
+        found.add(process := pending.pop())
+        pending += children.pop(process.pid, ())
+    return set(filter(_is_alive, found))
+
+
+def _carries(process: psutil.Process, token: str) -> bool:
+    try:
+        return token in process.environ().get(LAUNCH, "").split()
+    except OSError:
+        return False
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        # A process whose first thread has exited looks dead while the others work on.
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.Error:
+        return False
+
+
+def _is_keeper(process: psutil.Process) -> bool:
+    try:
+        words = process.cmdline()[1:4]
+    except psutil.Error:
+        return False
+    return words[:2] == ["-I", "-S"] and words[-1].endswith(f"/{KEEPER.name}")
