@@ -1,0 +1,100 @@
+"""Runs a hook by Claude Code's protocol, as far as that narrows. A hook that fails denies."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from ...domain.messages import cut
+from ...domain.tools import Hook
+from ...domain.values import JsonObject
+from ...engine.ports import Site
+from .processes import environment, run
+
+REASON_BYTES = 4096
+OUTPUT_BYTES = 4 << 20
+# A bracket alone is more likely the start of a log line.
+_LIKE_JSON = re.compile(r'\{|\[\s*[{\["\]]')
+_DECISIONS = {"allow": "pass", "approve": "pass", "ask": "ask", "deny": "deny", "block": "deny"}
+
+
+@dataclass(frozen=True, slots=True)
+class HookAnswer:
+    verdict: Literal["pass", "ask", "deny"]
+    reason: str = ""
+    arguments: JsonObject | None = None
+
+
+async def run_hook(hook: Hook, payload: JsonObject, site: Site) -> HookAnswer:
+    try:
+        answer = await _consult(hook, payload, site)
+    except Exception as error:
+        answer = HookAnswer("deny", f"The hook failed: {error}")
+    reason = answer.reason.strip().encode(errors="replace").decode()
+    return HookAnswer(answer.verdict, cut(reason, REASON_BYTES), answer.arguments)
+
+
+async def _consult(hook: Hook, payload: JsonObject, site: Site) -> HookAnswer:
+    workspace = str(site.workspace or Path.cwd())
+    places = {"CLAUDE_PROJECT_DIR": workspace, "RETINUE_WORKSPACE": workspace}
+    finished = await run(
+        ["bash", "-c", hook.command],
+        cwd=workspace,
+        env=environment(site.env, site.token) | places,
+        # Unescaped, for a hook that greps. A lone surrogate becomes its JSON escape.
+        stdin=f"{json.dumps(payload, ensure_ascii=False)}\n".encode(errors="backslashreplace"),
+        timeout=hook.timeout,
+        limit=OUTPUT_BYTES,
+    )
+    if finished.status is None:
+        return HookAnswer("deny", f"The hook did not finish within {hook.timeout:g} s.")
+    if finished.status != 0:
+        silent = f"The hook exited with status {finished.status}."
+        return HookAnswer("deny", finished.stderr.strip() or silent)
+    if finished.cut:
+        raise ValueError(f"it wrote more than {OUTPUT_BYTES >> 20} MiB")
+    output = finished.stdout.removeprefix("\ufeff").strip()
+    return _read(_parse(output)) if _LIKE_JSON.match(output) else HookAnswer("pass")
+
+
+def _parse(output: str) -> JsonObject:
+    try:
+        said = json.loads(output)
+        json.dumps(said, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"its output is not valid JSON ({error})") from None
+    if not isinstance(said, dict):
+        raise ValueError("its output is not a JSON object")
+    return said
+
+
+def _read(said: JsonObject) -> HookAnswer:
+    specific = _field(said, "hookSpecificOutput", dict) or {}
+    # Of several verdicts the strictest holds.
+    reasons = {
+        _verdict(said, "decision"): _field(said, "reason", str),
+        _verdict(specific, "permissionDecision"): _field(specific, "permissionDecisionReason", str),
+    }
+    if _field(said, "continue", bool) is False:
+        reasons["deny"] = _field(said, "stopReason", str) or reasons.get("deny")
+    if "deny" in reasons:
+        return HookAnswer("deny", reasons["deny"] or "The hook gave no reason.")
+    arguments = _field(specific, "updatedInput", dict)
+    if "ask" in reasons:
+        return HookAnswer("ask", reasons["ask"] or "", arguments)
+    context = _field(specific, "additionalContext", str) or _field(said, "additionalContext", str)
+    return HookAnswer("pass", context or "", arguments)
+
+
+def _verdict(said: JsonObject, name: str) -> str:
+    decision = _field(said, name, str)
+    if decision is not None and decision not in _DECISIONS:
+        raise ValueError(f"its {name} {decision!r} is unknown")
+    return _DECISIONS.get(decision, "pass")
+
+
+def _field(said: JsonObject, name: str, kind: type) -> Any:
+    if not isinstance(value := said.get(name), kind | None):
+        raise ValueError(f"its {name} has the wrong type")
+    return value
