@@ -1,0 +1,41 @@
+"""Connects to MCP servers. The SDK is an extra, so only the modules behind this one import it."""
+
+from functools import partial
+from importlib import import_module
+from typing import Protocol
+
+from ...domain.errors import MissingDependency
+from ...domain.tools import McpServer, ToolSpec
+from ...domain.values import JsonObject
+from ...engine.ports import Site
+from ..tools.threads import in_thread
+
+
+class Connection(Protocol):
+    """Any task may use it and close it. It must be closed even when it is no longer `alive`."""
+
+    @property
+    def tools(self) -> tuple[ToolSpec, ...]: ...
+
+    @property
+    def alive(self) -> bool: ...
+
+    async def call(self, name: str, arguments: JsonObject) -> str:
+        """`name` is the server's own name for the tool, or the name of its spec."""
+
+    async def close(self) -> None: ...
+
+
+async def connect(server: McpServer, site: Site) -> Connection:
+    """A connection with its tools listed, or `MissingDependency` and nothing left running."""
+    try:
+        # The import takes a second, for which other agents should not have to stand still.
+        await in_thread(partial(import_module, "mcp"))
+        from .mcp_session import Session
+    except ImportError:
+        raise MissingDependency(
+            f"The MCP server {server.name} needs the MCP SDK: pip install 'retinue[mcp]'"
+        ) from None
+    session = Session(server, site)
+    await session.open()
+    return session

@@ -1,0 +1,130 @@
+"""One MCP client, held open by a task of its own: anyio contexts must end where they began."""
+
+import asyncio
+import logging
+from pathlib import Path
+
+import anyio
+import mcp
+from mcp import Client, MCPError, types
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from pydantic import ValidationError
+
+from ...domain.errors import MissingDependency, RetinueError, explain
+from ...domain.messages import cut
+from ...domain.tools import McpServer, ToolSpec
+from ...domain.values import JsonObject
+from ...engine.ports import Site
+from .mcp_http import HttpLink
+from .mcp_stdio import StdioLink
+from .mcp_tools import list_tools, result_text
+from .placeholders import Placeholders
+
+SILENCE_SECONDS = 600.0
+CAUSE_BYTES = 1024
+
+# The SDK logs what servers send. Its session's logger is plain "client", which others may use too.
+_SDK = str(Path(mcp.__file__).parent)
+logging.getLogger("client").addFilter(lambda record: not record.pathname.startswith(_SDK))
+for _name in ("mcp.client", "mcp.shared"):
+    logging.getLogger(_name).addHandler(logging.NullHandler())
+    logging.getLogger(_name).propagate = False
+
+
+class Session:
+    def __init__(self, server: McpServer, site: Site) -> None:
+        self.tools: tuple[ToolSpec, ...] = ()
+        self._server = server
+        self._placeholders = Placeholders()
+        self._link = (
+            HttpLink(server, self._placeholders)
+            if server.url
+            else StdioLink(server, site, self._placeholders)
+        )
+        self._client: Client | None = None
+        self._cause = ""
+        self._scope = anyio.CancelScope(deadline=anyio.current_time() + server.timeout)
+        self._settled = asyncio.Event()
+        self._holder = asyncio.create_task(self._hold(), name=f"retinue-mcp-{server.name}")
+
+    @property
+    def alive(self) -> bool:
+        return self._client is not None and not self._cause and not self._link.ended
+
+    async def open(self) -> None:
+        try:
+            await self._settled.wait()
+        except asyncio.CancelledError:
+            await self.close()
+            raise
+        if self._client is None:
+            raise MissingDependency(self._complaint("is not available", self._cause))
+
+    async def call(self, name: str, arguments: JsonObject) -> str:
+        if self._client is None or not self.alive:
+            raise RetinueError(self._complaint("is gone", self._cause))
+        own = {spec.name: spec.mcp.name for spec in self.tools if spec.mcp}
+        name = name if name in own.values() else own.get(name, name)
+        silence = asyncio.timeout(SILENCE_SECONDS)
+
+        async def heard(progress: float, total: float | None, message: str | None) -> None:
+            silence.reschedule(asyncio.get_running_loop().time() + SILENCE_SECONDS)
+
+        try:
+            async with silence:
+                result = await self._client.call_tool(name, arguments, progress_callback=heard)
+        except (ConnectionClosedError, SessionNotFoundError) as error:
+            self._cause = self._cause or _describe(error)
+            raise RetinueError(self._complaint("is gone", self._cause)) from None
+        except Exception as error:
+            silent = f"it was silent for {SILENCE_SECONDS:g} s"
+            cause = silent if silence.expired() else _describe(error)
+            raise RetinueError(self._complaint(f"failed at {name}", cause)) from None
+        text = self._placeholders.hide(result_text(result))
+        if result.is_error:
+            raise RetinueError(text or f"The tool {name} failed and gave no reason.")
+        return text
+
+    async def close(self) -> None:
+        self._cause = self._cause or "the connection was closed"
+        self._scope.cancel()
+        await asyncio.wait([self._holder])
+
+    async def _hold(self) -> None:
+        try:
+            async with self._link.open() as transport:
+                with self._scope:
+                    async with Client(transport, cache=None, validate_tool_results=False) as client:
+                        hide = self._placeholders.hide
+                        self.tools = await list_tools(client, self._server.name, hide)
+                        self._client, self._scope.deadline = client, float("inf")
+                        self._settled.set()
+                        await anyio.sleep_forever()
+            if self._client is None and not self._link.ended:
+                self._cause = f"it listed no tools within {self._server.timeout:g} s"
+        except Exception as error:
+            self._cause = self._cause or _describe(error)
+        finally:
+            self._cause = self._cause or "the connection was closed"
+            self._settled.set()
+
+    def _complaint(self, what: str, cause: str) -> str:
+        cause = cut(self._placeholders.hide(self._link.ended or cause), CAUSE_BYTES)
+        return f"The MCP server {self._server.name} {what}: {cause}{self._link.evidence()}"
+
+
+def _describe(error: BaseException) -> str:
+    """Never a parser's own words, which quote the input cut short, where a secret is not found."""
+    match error:
+        case BaseExceptionGroup():
+            return _describe(error.exceptions[0])
+        case ConnectionClosedError(__cause__=BaseException() as cause):
+            return _describe(cause)
+        case ValidationError():
+            return f"its answer is not valid MCP ({explain(error)})"
+        case MCPError(code=types.PARSE_ERROR):
+            return "its answer is not valid MCP"
+        case MCPError() | RetinueError():
+            return str(error)
+        case _:
+            return f"{type(error).__name__}: {error}".removesuffix(": ")

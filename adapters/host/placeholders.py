@@ -1,0 +1,44 @@
+"""Fills `${NAME}` in from the environment, and keeps what it filled in out of later text."""
+
+import json
+import os
+import re
+from urllib.parse import quote
+
+from ...domain.errors import MissingDependency
+from ...engine.redaction import MARK
+
+_PLACEHOLDER = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
+
+
+class Placeholders:
+    def __init__(self) -> None:
+        self._spellings: set[str] = set()
+
+    def fill(self, text: str) -> str:
+        return _PLACEHOLDER.sub(self._value, text)
+
+    def hide(self, text: str) -> str:
+        if not self._spellings:
+            return text
+        longest_first = sorted(self._spellings, key=len, reverse=True)
+        return re.sub("|".join(map(re.escape, longest_first)), MARK, text)
+
+    def _value(self, placeholder: re.Match[str]) -> str:
+        name, default = placeholder.group(1, 2)
+        value = os.environ.get(name)
+        if not value and default is not None:
+            return default
+        if value is None:
+            raise MissingDependency(f"the environment variable {name} is not set")
+        if bare := value.strip():
+            raw = os.fsencode(bare)
+            self._spellings |= {
+                bare,
+                json.dumps(bare)[1:-1],
+                json.dumps(bare, ensure_ascii=False)[1:-1],
+                repr(raw)[2:-1],
+                quote(raw, safe=""),
+                quote(raw, safe="/:@!$&'()*+,;=%"),
+            }
+        return value
