@@ -11,7 +11,7 @@ from typing import Annotated, Any, TextIO
 
 from pydantic import Field
 
-from ...domain.errors import InvalidInput, LimitExceeded, NotFound
+from ...domain.errors import InvalidInput, LimitExceeded, NotFound, Refusal
 from ...engine.ports import Context
 from .function import FunctionTool
 from .workspace import Workspace
@@ -40,7 +40,7 @@ def read(
 ) -> str:
     """Reads a text file. Each line comes after its number and a tab."""
     first = max(offset, 1)
-    with Workspace(ctx.workspace).open(file_path) as file:
+    with Workspace(ctx.workspace, ctx._site).open(file_path) as file:
         lines = islice(_lines(file, READ_WIDTH), first - 1, None)
         mark = " [line cut; Grep shows the text around a match]"
         text = _bounded(
@@ -59,7 +59,7 @@ def glob(
     path: Annotated[str, Field(description="The folder that the pattern starts from.")] = ".",
 ) -> str:
     """Lists the files whose paths match a pattern. `*` stays in one folder; `**/` spans any."""
-    workspace = Workspace(ctx.workspace)
+    workspace = Workspace(ctx.workspace, ctx._site)
     start = workspace.resolve(path)
     if not start.is_dir():
         raise InvalidInput(f"{path} is not a folder.")
@@ -72,7 +72,7 @@ def glob(
     if not start.is_dir():
         return NO_MATCHES
     matches = _Search().glob(rest)
-    files = workspace.walk(start, depth=None if "**" in rest else rest.count("/") + 1)
+    files = workspace.walk(Path(path, folder), None if "**" in rest else rest.count("/") + 1)
     names = (workspace.name(file) for file in files if matches(file.relative_to(start)))
     return _results(names, "pattern or path")
 
@@ -87,22 +87,24 @@ def grep(
     ignore_case: Annotated[bool, Field(alias="-i", description="Ignore case.")] = False,
 ) -> str:
     """Searches text files line by line, and gives each matching line as path:line:text."""
-    workspace = Workspace(ctx.workspace)
+    workspace = Workspace(ctx.workspace, ctx._site)
     start = workspace.resolve(path)
     search = _Search()
     find = search.expression(pattern, ignore_case=ignore_case)
     wanted = search.glob(glob.removeprefix("./") or "*", at_any_depth=True)
 
     def hits() -> Iterator[str]:
-        for candidate in workspace.walk(start):
+        for candidate in workspace.walk(path):
             name = workspace.name(candidate)
             if not wanted(Path(name)):
                 continue
-            with suppress(InvalidInput, NotFound), workspace.open(candidate) as file:
+            with suppress(Refusal), workspace.open(candidate) as file:
                 yield from _matching_lines(name, file, find)
 
     if start.is_dir():
         return _results(hits(), "pattern, path or glob")
+    if workspace.conceals(path):
+        return NO_MATCHES
     with workspace.open(path) as file:
         return _results(_matching_lines(workspace.name(start), file, find), "pattern")
 

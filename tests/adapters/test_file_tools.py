@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from retinue.adapters.tools import files
+from retinue.adapters.tools.editing import EDIT, WRITE
 from retinue.adapters.tools.files import FILE_TOOLS, NO_MATCHES
+from retinue.adapters.tools.workspace import Workspace, subjects
 from retinue.domain.errors import (
     InvalidInput,
     LimitExceeded,
@@ -19,12 +21,14 @@ from retinue.domain.errors import (
     NotFound,
 )
 from retinue.domain.presets import Limits
-from retinue.engine.ports import Context
+from retinue.domain.rules import UNKNOWN
+from retinue.engine.ports import Context, Site
 
 
 class Folder:
     def __init__(self, root: Path | None):
         self.root = root
+        self.site = Site()
 
     def write(self, name, content="needle\n"):
         path = self.root / name
@@ -33,8 +37,20 @@ class Folder:
         return path
 
     async def call(self, tool, **arguments):
-        context = Context(None, {}, "root", "agent", "key", self.root)
-        return (await FILE_TOOLS[tool].call(arguments, context)).split("\n")
+        context = Context(None, {}, "root", "agent", "key", self.root, self.site)
+        tools = FILE_TOOLS | {"Write": WRITE, "Edit": EDIT}
+        return (await tools[tool].call(arguments, context)).split("\n")
+
+    async def refuses(self, name, tools=("Read", "Grep", "Write", "Edit")):
+        calls = {
+            "Read": {"file_path": name},
+            "Grep": {"pattern": "needle", "path": name},
+            "Write": {"file_path": name, "content": "changed"},
+            "Edit": {"file_path": name, "old_string": "needle", "new_string": "changed"},
+        }
+        for tool in tools:
+            with pytest.raises(NotAllowed):
+                await self.call(tool, **calls[tool])
 
 
 @pytest.fixture
@@ -150,6 +166,7 @@ async def test_a_bad_path_is_an_error_for_the_model(folder, name, error):
 @pytest.mark.parametrize(
     "name", ["../work-outside/secret.txt", "../gone", "file-link", "folder-link/secret.txt", "{}"]
 )
+@pytest.mark.contract("AUTH-6")
 async def test_no_path_leads_out_of_the_workspace(folder, outside, name):
     name = name.format(outside)
     for tool, arguments in [
@@ -157,6 +174,8 @@ async def test_no_path_leads_out_of_the_workspace(folder, outside, name):
         ("Glob", {"pattern": "*", "path": name}),
         ("Glob", {"pattern": f"{name}/*"}),
         ("Grep", {"pattern": "needle", "path": name}),
+        ("Write", {"file_path": name, "content": "changed"}),
+        ("Edit", {"file_path": name, "old_string": "needle", "new_string": "changed"}),
     ]:
         with pytest.raises(NotAllowed, match="outside the workspace"):
             await folder.call(tool, **arguments)
@@ -224,9 +243,9 @@ async def test_searches_skip_git_the_store_and_unnamed_dependencies(folder):
     for name in (".git/config", ".retinue/store.db", ".retinue/store.db-wal", ".venv/a"):
         folder.write(name)
     folder.write("web/node_modules/b")
-    folder.write(".retinue/agents/c.md")
-    assert await folder.call("Glob", pattern="**") == [".retinue/agents/c.md"]
-    assert await folder.call("Grep", pattern="needle") == [".retinue/agents/c.md:1:needle"]
+    folder.write("c.md")
+    assert await folder.call("Glob", pattern="**") == ["c.md"]
+    assert await folder.call("Grep", pattern="needle") == ["c.md:1:needle"]
     assert await folder.call("Glob", pattern=".git/*") == [NO_MATCHES]
     assert await folder.call("Glob", pattern="web/node_modules/*") == ["web/node_modules/b"]
     with pytest.raises(NotAllowed):
@@ -271,3 +290,162 @@ async def test_a_catastrophic_pattern_times_out_while_the_event_loop_runs(folder
     with pytest.raises(LimitExceeded, match="too long"):
         await search
     assert turns > 20
+
+
+@pytest.mark.contract("AUTH-6")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "retinue.toml",
+        "a/Retinue.TOML",
+        ".mcp.json",
+        ".retinue/agents/a.md",
+        "a/.Claude/b",
+        ".codex/c",
+    ],
+)
+async def test_what_sets_policy_is_out_of_reach_at_any_depth_and_in_any_case(folder, name):
+    await folder.refuses(name)
+    assert list(folder.root.iterdir()) == []
+    (folder.root / "link").symlink_to(folder.write(name))
+    await folder.refuses(name)
+    await folder.refuses("link")
+    assert await folder.call("Glob", pattern="**") == [NO_MATCHES]
+
+
+@pytest.mark.contract("AUTH-6")
+async def test_a_policy_file_that_is_a_link_protects_its_target(folder):
+    (folder.root / "retinue.toml").symlink_to("settings.toml")
+    (folder.root / "sub").mkdir()
+    (folder.root / "sub/.mcp.json").symlink_to(folder.write("servers.json"))
+    await folder.refuses("settings.toml")
+    await folder.refuses("sub/.mcp.json")
+
+
+@pytest.mark.contract("AUTH-6")
+async def test_protected_files_and_folders_are_out_of_reach_even_by_hard_links(folder, tmp_path):
+    store, role = folder.write("log.db"), folder.write("roles/a.md")
+    policy = Folder(tmp_path).write("managed.toml")
+    folder.site = Site(protected=(store, role.parent, policy, folder.root, tmp_path))
+    for number, path in enumerate((store, role, policy, folder.write("log.db-journal"))):
+        os.link(path, folder.root / f"hard{number}")
+        await folder.refuses(f"hard{number}")
+    for name in ("log.db", "LOG.db", "log.db-wal", "log.db-shm", "roles/a.md", "roles/new.md"):
+        await folder.refuses(name)
+    os.link(folder.write("roles-journal"), folder.root / "twin")
+    assert await folder.call("Glob", pattern="**") == ["roles-journal", "twin"]
+
+
+@pytest.mark.contract("AUTH-6")
+async def test_a_hard_link_to_the_store_is_never_opened(folder, tmp_path):
+    path = tmp_path / "agents.db"
+    folder.site = Site(protected=(path,))
+    with closing(sqlite3.connect(path, isolation_level=None)) as store:
+        store.executescript("CREATE TABLE t(x); BEGIN IMMEDIATE")
+        os.link(path, folder.root / "notes.txt")
+        await folder.refuses("notes.txt")
+        await folder.call("Grep", pattern="needle")
+        write = "import sqlite3, sys; sqlite3.connect(sys.argv[1], 0).execute('BEGIN IMMEDIATE')"
+        other = subprocess.run([sys.executable, "-c", write, path], capture_output=True, text=True)
+    assert "database is locked" in other.stderr
+
+
+@pytest.mark.contract("AUTH-6")
+async def test_gits_files_can_be_read_and_not_written(folder):
+    folder.write(".git/config")
+    assert await folder.call("Read", file_path=".git/config") == ["     1\tneedle"]
+    for name in (".git/config", ".git/hooks/pre-commit", "sub/.git", "sub/.GIT/config"):
+        await folder.refuses(name, ("Write", "Edit"))
+    await folder.call("Write", file_path=".gitignore", content="")
+
+
+@pytest.mark.contract("AUTH-6", "ISO-4")
+async def test_a_parent_can_only_read_a_worktree_in_which_the_child_can_write(folder):
+    tree = ".retinue/worktrees/ab12"
+    child = Folder(folder.write(f"{tree}/retinue.toml").parent)
+    folder.site = child.site = Site(protected=(folder.root / ".retinue",))
+    await child.call("Write", file_path="a", content="needle")
+    assert await folder.call("Grep", pattern="needle") == [NO_MATCHES]
+    assert await folder.call("Grep", pattern="needle", path=tree) == [f"{tree}/a:1:needle"]
+    assert await folder.call("Glob", pattern=f"{tree}/**") == [f"{tree}/a"]
+    await folder.refuses(f"{tree}/a", ("Write", "Edit"))
+    for name in (f"{tree}/retinue.toml", f"{tree}/../.gitignore", f"{tree}/../../agents/a.md"):
+        await folder.refuses(name)
+    await child.refuses("retinue.toml")
+
+
+@pytest.mark.contract("AUTH-4")
+async def test_searches_skip_what_is_concealed_by_either_of_its_names(folder):
+    (folder.root / "to-secret").symlink_to(folder.write("secret"))
+    (folder.root / "secret-link").symlink_to(folder.write("open/a"))
+    (folder.root / "secret-folder").symlink_to("open")
+    folder.site = Site(conceals=lambda path: str(path).startswith(f"{folder.root}/secret"))
+    assert await folder.call("Glob", pattern="**") == ["open/a"]
+    assert await folder.call("Grep", pattern="needle") == ["open/a:1:needle"]
+    for path in ("secret", "to-secret", "secret-link", "secret-folder"):
+        assert await folder.call("Grep", pattern="needle", path=path) == [NO_MATCHES]
+
+
+@pytest.mark.contract("AUTH-6")
+@pytest.mark.parametrize(
+    ("tool", "arguments"), [("Read", {}), ("Write", {"content": "changed"})], ids=["Read", "Write"]
+)
+async def test_a_folder_swapped_for_a_link_after_the_check_is_not_followed(
+    folder, outside, monkeypatch, tool, arguments
+):
+    swapped, locate = folder.write("sub/secret.txt").parent, Workspace.locate
+
+    def locate_then_swap(*args, **kwargs):
+        swapped.unlink() if swapped.is_symlink() else swapped.rename(folder.root / "old")
+        path = locate(*args, **kwargs)
+        swapped.symlink_to(outside)
+        return path
+
+    monkeypatch.setattr(Workspace, "locate", locate_then_swap)
+    with pytest.raises((NotFound, InvalidInput)):
+        await folder.call(tool, file_path="sub/secret.txt", **arguments)
+    assert (outside / "secret.txt").read_text() == "needle\n"
+
+
+@pytest.mark.contract("AUTH-6")
+async def test_a_link_behind_a_loop_of_links_is_not_followed(folder, outside):
+    (folder.root / "loop").symlink_to("loop")
+    for name in ("loop/../file-link", "loop/../folder-link/secret.txt"):
+        with pytest.raises((NotAllowed, NotFound, InvalidInput)):
+            await folder.call("Read", file_path=name)
+
+
+def names(workspace, name):
+    own, *aliases = subjects(workspace, name)
+    assert not own.alias
+    assert all(each.alias for each in aliases)
+    return own if own.partial else own.text, {each.text for each in aliases}
+
+
+@pytest.mark.contract("AUTH-4")
+def test_a_paths_subject_is_its_real_path_and_its_other_names_are_aliases(folder, monkeypatch):
+    root = folder.root
+    monkeypatch.setenv("HOME", str(root.parent))
+    (root / "link").symlink_to("real")
+    assert names(root, "") == (".", {str(root), "~/work"})
+    assert names(root, "./x/../a") == ("a", {f"{root}/a", "~/work/a"})
+    for name in ("link/a", f"{root}/link/a"):
+        assert names(root, name) == (
+            "real/a",
+            {"link/a", f"{root}/link/a", "~/work/link/a", f"{root}/real/a", "~/work/real/a"},
+        )
+    assert names(root, "../a") == (UNKNOWN, {"../a", f"{root.parent}/a", "~/a"})
+
+
+@pytest.mark.contract("AUTH-4")
+def test_a_file_in_a_worktree_also_goes_by_its_names_in_the_main_checkout(folder):
+    root, tree = folder.root, ".retinue/worktrees/ab12"
+    assert names(root, f"{tree}/src/a")[1] >= {"src/a", f"{root}/src/a"}
+    own, aliases = names(root / tree / "src", "a")
+    assert own == "a"
+    assert aliases >= {"src/a", f"{root}/src/a"}
+
+
+@pytest.mark.parametrize("name", ["a\0", "\ud800", "a/" * 5000], ids=["null", "surrogate", "long"])
+def test_an_invalid_path_is_an_unknown_subject(folder, name):
+    assert subjects(folder.root, name) == (UNKNOWN,)

@@ -1,0 +1,130 @@
+"""The built-in tools that change the workspace: Write and Edit."""
+
+import re
+from itertools import islice
+from pathlib import Path
+from threading import Lock
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ...domain.errors import InvalidInput, LimitExceeded
+from ...engine.ports import Context
+from ...engine.redaction import MARK
+from .function import FunctionTool
+from .workspace import Workspace
+
+FILE_BYTES = 10_000_000
+BOM = "\ufeff"
+ENDING = re.compile(r"\r\n|\r|\n")
+
+_LOCKS = [Lock() for _ in range(64)]
+
+
+def write(
+    ctx: Context[Any],
+    file_path: Annotated[str, Field(description="A file in the workspace.")],
+    content: Annotated[str, Field(description="All of the file's text.")],
+) -> str:
+    """Creates a text file of up to 10 MB, or replaces all of one. Makes missing folders."""
+    workspace = Workspace(ctx.workspace, ctx._site)
+    path = workspace.locate(file_path, writing=True)
+    refuse_mark(content)
+    encoded = content.encode()
+    _check_size(len(encoded))
+    with _lock(path):
+        created = workspace.write(file_path, encoded)
+    return f"{'Created' if created else 'Replaced'} {workspace.name(path)}."
+
+
+def edit(
+    ctx: Context[Any],
+    file_path: Annotated[str, Field(description="A file in the workspace.")],
+    old_string: Annotated[
+        str, Field(min_length=1, description="The exact text, without Read's line numbers.")
+    ],
+    new_string: Annotated[str, Field(description="The text to put in its place.")],
+    replace_all: Annotated[bool, Field(description="Replace every occurrence.")] = False,
+) -> str:
+    """Replaces text in a file of up to 10 MB. It must occur exactly once, unless `replace_all`."""
+    workspace = Workspace(ctx.workspace, ctx._site)
+    path = workspace.locate(file_path, writing=True)
+    refuse_mark(new_string)
+    old, new = _as_read(old_string), _as_read(new_string)
+    if old == new:
+        raise InvalidInput("old_string and new_string are the same, so nothing would change.")
+    with _lock(path):
+        with workspace.open_bytes(path) as file:
+            before = file.read(FILE_BYTES + 1)
+        _check_size(len(before))
+        text = before.decode(errors="surrogateescape")
+        body = text.removeprefix(BOM)
+        between = _split(_as_read(body), old, replace_all)
+        count = len(between) - 1
+        _check_size(sum(map(len, between)) + count * len(new))
+        edited = BOM * text.startswith(BOM) + _join(between, old, new, body)
+        after = edited.encode(errors="surrogateescape")
+        _check_size(len(after))
+        if edited.count(MARK) > text.count(MARK):
+            refuse_mark(edited)
+        workspace.write(path, after)
+    return f"Replaced {count} occurrence{'s' * (count > 1)} in {workspace.name(path)}."
+
+
+def refuse_mark(text: str) -> None:
+    if MARK in text:
+        raise InvalidInput(
+            f"Nothing was written, because the text holds {MARK}. That mark stands for a secret"
+            " that was hidden from you, and would be saved in its place. Change only the text"
+            " around it."
+        )
+
+
+def _lock(path: Path) -> Lock:
+    return _LOCKS[hash(str(path).casefold()) % len(_LOCKS)]
+
+
+def _check_size(size: int) -> None:
+    if size > FILE_BYTES:
+        raise LimitExceeded(f"Write and Edit handle files of at most {FILE_BYTES:,} bytes.")
+
+
+def _as_read(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _split(text: str, old: str, replace_all: bool) -> list[str]:
+    """The text around the occurrences."""
+    first = text.find(old)
+    if first < 0:
+        advice = "Read the file again, and copy the text with its exact white space."
+        if MARK in old or "\ufffd" in old:
+            hidden = f"{MARK} stands for a secret" if MARK in old else "\ufffd stands for bad bytes"
+            advice = f"{hidden} in the file. Match only the text before or after it."
+        raise InvalidInput(f"old_string was not found. {advice}")
+    if not replace_all and text.find(old, first + 1) >= 0:
+        raise InvalidInput(
+            f"old_string occurs {max(text.count(old), 2)} times. Add the text around the one that"
+            " you mean, or set replace_all."
+        )
+    return text.split(old)
+
+
+def _join(between: list[str], old: str, new: str, original: str) -> str:
+    """Old lines keep their endings. New ones end as those they replace, else as most others do."""
+    if "\r" not in original:
+        return new.join(between)
+    pairs = original.count("\r\n")
+    tally = {"\r\n": pairs} | {each: original.count(each) - pairs for each in "\n\r"}
+    usual = max(tally, key=tally.__getitem__)
+    endings = (match[0] for match in ENDING.finditer(original))
+    pieces = []
+    for piece in between:
+        pieces.append(re.sub("\n", lambda _: next(endings), piece))
+        replaced = list(islice(endings, old.count("\n")))
+        pieces.append(new.replace("\n", replaced[0] if replaced else usual))
+    return "".join(pieces[:-1])
+
+
+WRITE = FunctionTool(write, effect="write", needs_approval=True, name="Write", builtin="Write")
+EDIT = FunctionTool(edit, effect="write", needs_approval=True, name="Edit", builtin="Edit")
