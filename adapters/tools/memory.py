@@ -1,0 +1,209 @@
+"""An agent type's memory: a folder of notes, which a project's snapshot may fill."""
+
+import errno
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ...domain.definitions import Memory
+from ...domain.errors import InvalidInput, LimitExceeded, MissingDependency, NotAllowed, NotFound
+from ...engine.ports import Context, Site
+from .editing import refuse_mark
+from .folders import descend, open_in, replace_in
+from .function import FunctionTool
+from .protection import POLICY
+from .workspace import Workspace
+
+INDEX = "MEMORY.md"
+IGNORE = ".gitignore"
+NOTE_CHARACTERS = 50_000
+LISTED = 200
+
+
+def memory_read(
+    ctx: Context[Any],
+    file_path: Annotated[str | None, Field(description="A file in your memory.")] = None,
+) -> str:
+    """Reads a file of your memory. With no argument, lists the files and shows MEMORY.md."""
+    memory = _memory(ctx)
+    with _explained():
+        _fill(memory)
+    notes = _notes(memory, ctx)
+    if file_path and file_path != ".":
+        return _text(notes, file_path)
+    listed = (name for name in map(notes.name, notes.walk(".")) if name != IGNORE)
+    names = list(islice(listed, LISTED + 1))
+    if not names:
+        return f"[Your memory is empty. Start it by writing {INDEX}.]"
+    lines = ["Files:", *names[:LISTED], *["[There are more.]"] * (len(names) > LISTED)]
+    with suppress(InvalidInput, NotAllowed, NotFound):
+        lines += ("", f"{INDEX}:", _text(notes, INDEX))
+    return "\n".join(lines)
+
+
+def memory_write(
+    ctx: Context[Any],
+    file_path: Annotated[str, Field(description="A file in your memory, such as MEMORY.md.")],
+    content: Annotated[str, Field(description="All of its text, up to 50,000 characters.")],
+) -> str:
+    """Creates or replaces a file of your memory, which later agents of your type can read."""
+    memory = _memory(ctx)
+    refuse_mark(content)
+    if len(content) > NOTE_CHARACTERS:
+        raise LimitExceeded(f"A file of memory has at most {NOTE_CHARACTERS:,} characters.")
+    with _explained():
+        folder = _folder(memory)
+        notes = _notes(memory, ctx)
+        name = notes.name(notes.locate(file_path, writing=True))
+        if name.casefold().partition("/")[0] == IGNORE:
+            raise NotAllowed(f"{IGNORE} is not part of your memory.")
+        _fill(memory)
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        _ignore_if_local(memory, folder)
+    notes.write(file_path, content.encode())
+    return f"Saved {name}."
+
+
+def restore(memory: Memory) -> Path | None:
+    """Fills the memory from its snapshot. Returns where what it held was moved to, if anything."""
+    with _explained():
+        folder = _folder(memory)
+        with _copy_of_snapshot(memory, folder) as copy:
+            if copy is None:
+                raise NotFound(f"there is no snapshot to fill {folder} from")
+            aside = None
+            if not _is_empty(folder):
+                # No agent type's name starts with a dot.
+                aside = Path(mkdtemp(prefix=f".{folder.name}.before-", dir=folder.parent))
+                folder.rename(aside)
+            if not _move_in(memory, copy, folder):
+                moved = f"; what it held before is in {aside}" if aside else ""
+                raise NotAllowed(f"an agent filled {folder} meanwhile, so try again{moved}")
+            return aside
+
+
+def _memory(ctx: Context[Any]) -> Memory:
+    if ctx._site.memory is None:
+        raise MissingDependency("This agent's type has no memory.")
+    return ctx._site.memory
+
+
+def _notes(memory: Memory, ctx: Context[Any]) -> Workspace:
+    return Workspace(Path(memory.folder), Site(protected=ctx._site.protected), "your memory")
+
+
+def _text(notes: Workspace, name: str) -> str:
+    with notes.open(name) as file:
+        text = file.read(NOTE_CHARACTERS)
+        if file.read(1):
+            text += f"\n[The file is cut after {NOTE_CHARACTERS:,} characters.]"
+    return text or "[The file is empty.]"
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise MissingDependency(f"The memory folder cannot be used: {error}.") from None
+
+
+def _folder(memory: Memory) -> Path:
+    """A user may link their own folders. A project's link could lead to any of the user's files."""
+    folder = Path(memory.folder)
+    if memory.scope == "user":
+        return Path(os.path.realpath(folder))
+    if _is_linked(folder):
+        raise NotAllowed(f"The memory folder {folder} is behind a link, so it is not used.")
+    return folder
+
+
+def _is_linked(folder: Path) -> bool:
+    """Whether there is a link between the folder and the project's `.retinue` or the like."""
+    steps = [folder, *folder.parents]
+    top = next((at for at, step in enumerate(steps) if step.name in POLICY), 0)
+    return any(step.is_symlink() for step in steps[: top + 1])
+
+
+def _is_empty(folder: Path) -> bool:
+    try:
+        return all(entry.name == IGNORE for entry in folder.iterdir())
+    except FileNotFoundError:
+        return True
+
+
+def _fill(memory: Memory) -> None:
+    folder = _folder(memory)
+    if _is_empty(folder):
+        with _copy_of_snapshot(memory, folder) as copy:
+            if copy:
+                _move_in(memory, copy, folder)
+
+
+def _move_in(memory: Memory, copy: Path, folder: Path) -> bool:
+    """The rename succeeds only onto nothing or an empty folder, so it never replaces memory."""
+    if _is_empty(folder):
+        (folder / IGNORE).unlink(missing_ok=True)
+    try:
+        copy.rename(folder)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+    _ignore_if_local(memory, folder)
+    return not copy.exists()
+
+
+@contextmanager
+def _copy_of_snapshot(memory: Memory, folder: Path) -> Iterator[Path | None]:
+    """A complete copy beside the folder, or None if there is no file to copy."""
+    snapshot = Path(memory.snapshot or "")
+    names = list(_regular_files(snapshot)) if memory.snapshot and not _is_linked(snapshot) else []
+    if not names:
+        yield None
+        return
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".filling-", dir=folder.parent) as staging:
+        Path(staging, IGNORE).write_text("*\n")
+        copy = Path(staging, "copy")
+        copy.mkdir(0o700)
+        _ignore_if_local(memory, copy)
+        for name in names:
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            with (
+                descend(snapshot, snapshot / name.parent) as above,
+                os.fdopen(open_in(above, name.name), "rb") as source,
+                (copy / name).open("wb") as target,
+            ):
+                shutil.copyfileobj(source, target)
+                target.flush()
+                os.fsync(target.fileno())
+        yield copy
+
+
+def _regular_files(snapshot: Path) -> Iterator[Path]:
+    for above, _, files in os.walk(snapshot):
+        for path in (Path(above, name) for name in files):
+            name = path.relative_to(snapshot)
+            wanted = name.parts[0] != IGNORE and ".git" not in name.parts
+            if wanted and stat.S_ISREG(path.lstat().st_mode):
+                yield name
+
+
+def _ignore_if_local(memory: Memory, folder: Path) -> None:
+    if memory.scope == "local" and not os.path.lexists(folder / IGNORE):
+        with descend(folder, folder) as opened:
+            replace_in(opened, IGNORE, b"*\n", None)
+
+
+MEMORY_READ = FunctionTool(memory_read, effect="read", name="MemoryRead", builtin="MemoryRead")
+MEMORY_WRITE = FunctionTool(
+    memory_write, effect="write", idempotent=True, name="MemoryWrite", builtin="MemoryWrite"
+)
