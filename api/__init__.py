@@ -3,6 +3,7 @@
 from .adapters.tools.function import tool
 from .domain.errors import (
     AgentStopping,
+    ApprovalSettled,
     BudgetExceeded,
     Damaged,
     DepthExceeded,
@@ -18,6 +19,8 @@ from .domain.errors import (
     Unsupported,
     WaitTimeout,
 )
+from .domain.approvals import Approval
+from .domain.authority import Policy
 from .domain.presets import Limits
 from .domain.results import Result
 from .domain.usage import Budget, Usage
@@ -32,6 +35,9 @@ from .wiring import open
 __all__ = [
     "AgentRow",
     "AgentStopping",
+    "Approval",
+    "ApprovalSettled",
+    "Policy",
     "Attachment",
     "Budget",
     "BudgetExceeded",

@@ -4,9 +4,18 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
 from .adapters.models.connect import ModelLike
+from .domain import approvals
+from .domain.approvals import Approval
+from .domain.authority import Policy
+from .domain.definitions import Isolation
+from .domain.errors import NotFound
+from .domain.messages import cut
+from .domain.results import DIAGNOSTIC_BYTES
+from .projections.holdings import pending_approvals
+from .surroundings import over
 from .domain.delegation import Delegation
 from .domain.errors import InvalidInput, Unsupported
 from .domain.events import OPERATOR, Route
@@ -64,8 +73,9 @@ class Recovery:
 class Engine:
     """Made by `retinue.open`."""
 
-    def __init__(self, runtime: Runtime, inputs: Inputs, defaults: Settings) -> None:
+    def __init__(self, runtime: Runtime, inputs: Inputs, defaults: Settings, configured: Policy | None) -> None:
         self._runtime, self._inputs, self._defaults = runtime, inputs, defaults
+        self._configured = configured
 
     async def root(
         self,
@@ -74,6 +84,8 @@ class Engine:
         instructions: str | None = None,
         model: ModelLike | None = None,
         tools: Iterable[ToolLike] | None = None,
+        policy: Policy | None = None,
+        agent_type: str | None = None,
         budget: Budget | None = None,
         metadata: Mapping[str, Any] | None = None,
         max_depth: int | None = None,
@@ -85,6 +97,9 @@ class Engine:
         """
         intake = self._inputs.intake
         intake.verbatim(name, "a root's name")
+        if agent_type is not None:
+            roster = self._defaults.roster_or(None)
+            model = model or roster.named(intake.name(agent_type, "agent_type")).model
         own_model = None if model is None else await self._inputs.model(model)
         own_tools = None if tools is None else as_tools(tools)
         given = {
@@ -93,6 +108,8 @@ class Engine:
             "tools": None if own_tools is None else [intake.spec(tool.spec) for tool in own_tools],
             "metadata": None if metadata is None else intake.json_object(metadata, "metadata"),
             "max_depth": max_depth,
+            "agent_type": agent_type,
+            "policy": policy and over(self._configured, self._inputs.policy(policy)),
         }
         with validating():
             changes = {key: value for key, value in given.items() if value is not None}
@@ -123,6 +140,35 @@ class Engine:
 
         ended = await runtime.query(lambda head: tuple(filter(None, results(head))))
         return Recovery(ended, tuple(orphan for orphan in found if orphan.reason))
+
+    async def approvals(self, root: "Root | str | None" = None) -> list[Approval]:
+        """The calls that wait for an answer: everywhere, or in the tree of a root, name or id."""
+        name = root.id if isinstance(root, Root) else root and _id(root)
+
+        def waiting(head: Head) -> list[Approval]:
+            entry = name and (head.directory.find(name) or listing.root_named(head.directory, name))
+            if name is not None and not entry:
+                raise NotFound(f"there is no root {name!r}")
+            return pending_approvals(head.store, entry.id if entry else None)
+
+        return await self._runtime.query(waiting)
+
+    async def approve(
+        self, approval_id: str, *, by: str = OPERATOR, reason: str | None = None, always: bool = False
+    ) -> None:
+        """With `always`, the like of the call needs no approval in its tree from now on."""
+        await self._answer(approval_id, by, reason, approved=True, always=always)
+
+    async def deny(self, approval_id: str, *, by: str = OPERATOR, reason: str | None = None) -> None:
+        await self._answer(approval_id, by, reason, approved=False)
+
+    async def _answer(
+        self, approval_id: str, by: str, reason: str | None, *, approved: bool, always: bool = False
+    ) -> None:
+        intake = self._inputs.intake
+        reason = None if reason is None else cut(intake.text(reason, "reason"), DIAGNOSTIC_BYTES)
+        answer = approvals.Answer(approved, intake.name(by, "by"), reason, bool(always))
+        await self._runtime.answer(_id(approval_id), answer)
 
 
 class Root:
@@ -289,6 +335,8 @@ class Root:
                 prompt=request,
                 label=intake.name(label, "label"),
                 provider=options.get("provider") or "spawn",
+                agent_type=options.get("agent_type"),
+                isolation=cast(Isolation | None, options.get("isolation")),
                 model=model if isinstance(model, str) else None,
                 persona=None if persona is None else intake.text(persona, "persona"),
                 tools=None if tools is None else tool_names(tools),
@@ -326,6 +374,5 @@ def _check_options(options: ChildOptions) -> None:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     if (placement := options.get("placement")) not in (None, "local"):
         raise Unsupported(f"there is no placement {placement!r}; children run in this process")
-    for option in ("agent_type", "isolation"):
-        if (value := options.get(option)) is not None:
-            raise Unsupported(f"there is no {option} {value!r}")
+    if (isolation := options.get("isolation")) not in (None, "worktree"):
+        raise Unsupported(f'there is no isolation {isolation!r}; there is "worktree"')

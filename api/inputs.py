@@ -10,6 +10,10 @@ from pydantic import ValidationError
 from .adapters.models.connect import ModelLike, connect
 from .adapters.models.scripted import ScriptedModel
 from .adapters.tools.files import FILE_TOOLS
+from .adapters.tools.editing import EDIT, WRITE
+from .adapters.tools.memory import MEMORY_READ, MEMORY_WRITE
+from .adapters.tools.shell import BASH
+from .domain.authority import Policy
 from .adapters.tools.function import FunctionTool
 from .adapters.tools.outputs import OutputTypes
 from .adapters.tools.threads import in_thread
@@ -32,6 +36,10 @@ class Attachment:
 Prompt: TypeAlias = str | Sequence[str | Attachment]
 # A function made a tool with `@tool`, a plain function, or the name of a built-in tool.
 ToolLike: TypeAlias = str | Callable[..., Any]
+
+BUILT_IN_TOOLS: dict[str, Tool] = {**FILE_TOOLS, "Write": WRITE, "Edit": EDIT, "Bash": BASH}
+# Only a definition's `memory` gives an agent these.
+MEMORY_TOOLS: tuple[Tool, ...] = (MEMORY_READ, MEMORY_WRITE)
 
 
 @contextmanager
@@ -61,6 +69,15 @@ class Inputs:
                 key=key and digest(key),
                 by=None if by is None else self.intake.name(by, "by"),
             )
+
+    def policy(self, policy: Policy | None) -> Policy | None:
+        if policy is None:
+            return None
+        with validating():
+            checked = Policy.model_validate(policy)
+        if self.intake.redact(text := checked.model_dump_json()) != text:
+            raise InvalidInput("a rule of the policy holds a secret, and rules are stored")
+        return checked
 
     async def model(self, model: ModelLike) -> Model:
         """The same name or object always gives the same `Model`."""
@@ -105,6 +122,6 @@ def _as_tool(tool: ToolLike) -> Tool:
         return tool
     if callable(tool):
         return FunctionTool(tool)
-    if not isinstance(tool, str) or tool not in FILE_TOOLS:
-        raise InvalidInput(f"{tool!r} is neither a function nor one of {', '.join(FILE_TOOLS)}")
-    return FILE_TOOLS[tool]
+    if not isinstance(tool, str) or tool not in BUILT_IN_TOOLS:
+        raise InvalidInput(f"{tool!r} is neither a function nor one of {', '.join(BUILT_IN_TOOLS)}")
+    return BUILT_IN_TOOLS[tool]

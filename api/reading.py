@@ -11,6 +11,12 @@ from typing import Self
 
 from .adapters.store.presence import Leases
 from .adapters.store.sql import SqlStore, open_store, scratch_store
+from dataclasses import replace
+from .adapters.host.local import LocalHost
+from .domain.approvals import Approval
+from .domain.authority import Policy
+from .projections.audit.what_if import objections
+from .projections.holdings import pending_approvals
 from .domain.errors import StoreUnavailable
 from .domain.records import Row
 from .engine.ports import Ports
@@ -93,15 +99,27 @@ class Reader:
         with self._reading(agent) as entry:
             return sent_request(self._tables, entry, step, attempt)
 
-    def replay(self, agent: str | None = None) -> Replay:
-        """Runs one agent's tree, or every tree, through this version's decisions."""
-        root = None if agent is None else self.agent(agent).root_id
+    def replay(self, agent: str | None = None, *, policy: Policy | None = None) -> Replay:
+        """Runs one agent's tree, or every tree, through this version's decisions.
+
+        With a `policy`, it also lists the calls that this would have stood in the way of.
+        """
+        root, host = None if agent is None else self.agent(agent).root_id, LocalHost()
         with closing(scratch_store()) as scratch, scratch.writing(), self._store.reading():
-            return replay(
-                self._tables,
-                Ports(scratch, Leases(scratch), Executor(), time.time, os.urandom),
-                root,
-            )
+            ports = Ports(scratch, Leases(scratch), Executor(), time.time, os.urandom, host)
+            replayed = replay(self._tables, ports, root)
+            if policy is None:
+                return replayed
+            found = list(objections(self._tables, root, policy, host.managed(), host.subjects))
+        refused = tuple(each for each in found if each.verdict == "deny")
+        asked = tuple(each for each in found if each.verdict == "ask")
+        return replace(replayed, refused=refused, asked=asked)
+
+    def approvals(self, agent: str | None = None) -> list[Approval]:
+        """The calls that wait for an answer, in one subtree or in every tree."""
+        within = None if agent is None else self.agent(agent).id
+        with self._store.reading():
+            return pending_approvals(self._tables, within)
 
     def explain(self, agent: str, call: int | None = None) -> Explanation:
         """The agent's lineage and tools, and the decision on one of its tool calls."""

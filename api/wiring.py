@@ -1,5 +1,6 @@
 """Where the engine is given its adapters."""
 
+import logging
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
@@ -12,7 +13,11 @@ from .adapters.models.connect import ModelLike, reconnect
 from .adapters.store.database import Access
 from .adapters.store.presence import Leases
 from .adapters.store.sql import open_store
-from .adapters.tools.files import FILE_TOOLS
+from .adapters.host.local import LocalHost
+from .adapters.managed import Managed
+from .domain.authority import Policy
+from .surroundings import ConfigLike, PathLike, Surroundings, over, survey
+from .inputs import BUILT_IN_TOOLS, MEMORY_TOOLS
 from .adapters.tools.threads import in_thread
 from .domain.errors import InvalidInput, NotFound
 from .domain.presets import BackgroundMode, Limits
@@ -20,11 +25,15 @@ from .domain.settings import Settings
 from .engine.catalog import Catalog
 from .engine.effects import Means
 from .engine.intake import Intake
-from .engine.ports import Ports
+from .engine.ports import Approver, Host, Ports, Tool
 from .engine.redaction import Redactor
 from .engine.runtime import Runtime
 from .handles import Engine
 from .inputs import Inputs, ToolLike, as_tools, validating
+
+log = logging.getLogger("retinue")
+
+_AS_THEY_ARE = ("tool_names", "background_mode", "limits", "approval_timeout")
 
 
 class Options(TypedDict, total=False):
@@ -33,6 +42,12 @@ class Options(TypedDict, total=False):
     model: ModelLike | None
     tools: Iterable[ToolLike] | None
     deps: Any
+    policy: Policy | None
+    approver: Approver | Literal["defer"] | None
+    approval_timeout: float | None
+    definitions: Iterable[PathLike] | None
+    config: ConfigLike | None
+    trust_project: bool
     secrets: Collection[str] | None
     workspace: str | os.PathLike[str] | None
     limits: Limits | None
@@ -51,11 +66,12 @@ def open(store: str | Path, **options: Unpack[Options]) -> AbstractAsyncContextM
 
 
 @asynccontextmanager
-async def real_ports(location: str | Path, access: Access) -> AsyncIterator[Ports]:
+async def real_ports(location: str | Path, access: Access, host: Host | None = None) -> AsyncIterator[Ports]:
     store = await in_thread(lambda: open_store(location, access))
     store_thread = ThreadPoolExecutor(1, thread_name_prefix="retinue-store")
     try:
-        yield Ports(store, Leases(store), store_thread, time.time, os.urandom)
+        host = host or LocalHost(Path(location).resolve() if Path(location).is_file() else None)
+        yield Ports(store, Leases(store), store_thread, time.time, os.urandom, host)
     finally:
         store_thread.submit(store.close)
         await in_thread(store_thread.shutdown)
@@ -66,6 +82,7 @@ async def boot(
     ports: AbstractAsyncContextManager[Ports],
     options: Options,
     *,
+    around: Surroundings | None = None,
     runs_agents: bool = True,
     catalog_type: Callable[..., Catalog] = Catalog,
     runtime_type: Callable[..., Runtime] = Runtime,
@@ -74,35 +91,55 @@ async def boot(
     _check(options)
     intake = intake_for(options)
     inputs = Inputs(intake)
-    model = None if (given := options.get("model")) is None else await inputs.model(given)
     tools = None if (listed := options.get("tools")) is None else as_tools(listed)
-    catalog = catalog_type(reconnect, inputs.output_types, runs_agents=runs_agents)
-    catalog.add(None, model, [*FILE_TOOLS.values(), *(tools or ())])
-    workspace = options.get("workspace")
-    if workspace is None and any(tool.spec.builtin for tool in tools or ()):
-        workspace = Path.cwd()
+    workspace = _workspace(options, tools)
+    around = around or surroundings(options, workspace)
+    for alarm in around.alarms() if around else ():
+        log.warning("%s", alarm)
+    given = options.get("model") or (around.config.model if around else None)
+    model = None if given is None else await inputs.model(given)
+    approver, configured = options.get("approver"), around.config.policy if around else None
+    catalog = catalog_type(
+        reconnect,
+        inputs.output_types,
+        runs_agents=runs_agents,
+        approver=approver if callable(approver) else None,
+    )
+    catalog.add(None, model, [*BUILT_IN_TOOLS.values(), *MEMORY_TOOLS, *(tools or ())])
+    asked = {
+        "model": model and model.name,
+        "tools": None if tools is None else [intake.spec(tool.spec) for tool in tools],
+        "workspace": workspace and intake.verbatim(str(workspace), "the workspace"),
+        "policy": over(configured, inputs.policy(options.get("policy"))),
+        "defer_approvals": approver == "defer" or None,
+        **{name: options.get(name) for name in _AS_THEY_ARE},
+    }
     with validating():
         defaults = Settings.model_validate(
-            {
-                "model": model and model.name,
-                "tools": None if tools is None else [intake.spec(tool.spec) for tool in tools],
-                "workspace": None
-                if workspace is None
-                else intake.verbatim(_folder(workspace), "the workspace"),
-                **{name: options.get(name) for name in ("tool_names", "background_mode", "limits")},
-            }
+            (around.settings() if around else {})
+            | {name: value for name, value in asked.items() if value is not None}
         )
-    defaults.applied_to(None)
+    defaults.applied_to(None, defaults.roster_or(None))
 
     async with ports as opened:
         runtime = runtime_type(
             opened,
-            Means(catalog, intake, options.get("deps")),
+            Means(catalog, intake, options.get("deps"), opened.host),
             continuous=options.get("recover") == "continuous",
             drain_timeout=options.get("drain_timeout", 10.0),
         )
         async with runtime.running():
-            yield Engine(runtime, inputs, defaults)
+            yield Engine(runtime, inputs, defaults, configured)
+
+
+def surroundings(options: Options, workspace: Path | None) -> Surroundings | None:
+    """None if nothing points at any file, so that a stored root keeps what it has."""
+    config, definitions = options.get("config"), options.get("definitions")
+    Managed().check()
+    if workspace is None and config is None and definitions is None:
+        return None
+    redact, trusted = intake_for(options).redact, options.get("trust_project", False)
+    return survey(workspace, config, definitions, redact, trust_project=trusted)
 
 
 def intake_for(options: Options) -> Intake:
@@ -121,11 +158,15 @@ def _check(options: Options) -> None:
         raise TypeError(f"open() got an unexpected keyword argument {min(unknown)!r}")
     if (recover := options.get("recover", "on-root")) not in ("on-root", "continuous"):
         raise InvalidInput(f'recover is "on-root" or "continuous", not {recover!r}')
+    if not callable(approver := options.get("approver")) and approver not in (None, "defer"):
+        raise InvalidInput('approver is an async function of an Approval, or "defer"')
     if not isinstance(options.get("drain_timeout", 0), int | float):
         raise InvalidInput("drain_timeout must be a number of seconds")
 
 
-def _folder(workspace: str | os.PathLike[str]) -> str:
-    if not (path := Path(workspace).expanduser().resolve()).is_dir():
+def _workspace(options: Options, tools: list[Tool] | None) -> Path | None:
+    if (given := options.get("workspace")) is None:
+        return Path.cwd() if any(tool.spec.builtin for tool in tools or ()) else None
+    if not (path := Path(given).expanduser().resolve()).is_dir():
         raise NotFound(f"the workspace {path} is not a folder")
-    return str(path)
+    return path

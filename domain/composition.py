@@ -131,7 +131,8 @@ def _offered(
     tools, absent = list[ToolSpec](), list[Decision]()
     for server in servers:
         listing = listings.get(server.key, Listing(error="it was not started"))
-        tools += listing.tools
+        taken = {spec.name for spec in tools}
+        tools += [spec for spec in listing.tools if spec.name not in taken]
         if not listing.tools:
             why = f"the MCP server {server.name} offers no tools: {listing.error or 'it has none'}"
             if server.required or server.name in required:

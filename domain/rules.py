@@ -120,6 +120,8 @@ def _glob(pattern: str, text: str) -> bool:
 
 def _path_matches(pattern: str, path: str) -> bool:
     """As in .gitignore: a name matches at any depth, and a folder matches all that is in it."""
+    if path.startswith(("/", "~/")) and pattern[0] != path[0]:
+        return False  # What the folders above the workspace are called is beside the point.
     steps = [step for step in pattern.split("/") if step not in ("", ".")]
     if "/" not in pattern.rstrip("/"):
         steps.insert(0, "**")

@@ -26,7 +26,6 @@ class Settings(Value):
     tools: tuple[ToolSpec, ...] | None = None
     tool_names: dict[str, str] | None = None
     policy: Policy | None = None
-    managed: tuple[Layer, ...] | None = None
     defer_approvals: bool | None = None
     approval_timeout: PositiveFloat | None = None
     hooks: tuple[Hook, ...] | None = None

@@ -1,6 +1,7 @@
 """A tool as a preset holds it, and the programs that a preset may name around its tools."""
 
 import re
+from dataclasses import dataclass
 from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import Field, field_validator, model_validator
@@ -100,7 +101,8 @@ class Hook(Value):
         return any(re.fullmatch(self.matcher, name, re.IGNORECASE) for name in names)
 
 
-class HookAnswer(Value):
+@dataclass(frozen=True, slots=True)
+class HookAnswer:
     """A hook can only stand in a call's way. With `arguments`, the call is judged anew on those."""
 
     verdict: Literal["pass", "ask", "deny"]

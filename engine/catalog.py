@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from inspect import isawaitable
 from pathlib import Path
 
 from ..domain.agent_tools import BUILTINS
@@ -103,7 +104,8 @@ class Catalog:
         return self.approver is not None
 
     async def ask(self, approval: Approval) -> object:
-        return await self.approver(approval) if self.approver else False
+        said = self.approver(approval) if self.approver else False
+        return await said if isawaitable(said) else said
 
     async def close(self) -> None:
         for shelf in (self._shared, *self._of_root.values()):

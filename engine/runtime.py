@@ -114,7 +114,7 @@ class Runtime:
             root_id, root = (entry.id, head.agent(entry.id)) if entry else (new_id, None)
             stored = head.preset(root_id, root.preset) if root else None
             roster = settings.roster_or(roots.read_roster(head, root_id, stored) if stored else None)
-            draft = settings.applied_to(stored, roster)
+            draft = settings.applied_to(stored, roster).but(managed=tuple(head.managed()))
             preset = composition.for_root(draft, roster, None)
             waits_for_tools = bool(preset.mcp_servers) and not probed
             if not waits_for_tools:

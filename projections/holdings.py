@@ -5,6 +5,12 @@ from dataclasses import dataclass, replace
 from ..domain import events as e
 from ..domain.agent import Agent
 from ..domain.records import Record
+from contextlib import suppress
+from ..domain.approvals import Approval, pending
+from ..domain.errors import Damaged
+from .directory import Directory
+from .resume import load_agent
+from .tables import Selection, Tables
 
 _STATES = {e.ResourceReady: "held", e.ResourceReleasing: "releasing"}
 
@@ -53,3 +59,14 @@ class Holdings:
         if run and agent.route in ("job", "continuable"):
             held.append(Holding("notice", run.id, "held", detail=f"owed to {agent.parent}"))
         return tuple(held)
+
+
+def pending_approvals(tables: Tables, agent_id: str | None) -> list[Approval]:
+    """In one subtree, or in every tree."""
+    directory = Directory(tables)
+    within = None if agent_id is None else directory.get(agent_id).path
+    found = []
+    for entry in directory.select(Selection(within=within, live=True)):
+        with suppress(Damaged):
+            found.append(pending(load_agent(tables, entry)) if entry.approval else None)
+    return list(filter(None, found))

@@ -44,9 +44,3 @@ def resolve(directory: Directory, name: str) -> Entry:
         ids = ", ".join(entry.id for entry in matches[:5]) + (", ..." if matches[5:] else "")
         raise InvalidInput(f"{name!r} names several agents; give one of their ids: {ids}")
     return matches[0]
-
-
-def awaiting_approval(directory: Directory, root: str | None) -> list[Entry]:
-    within = None if root is None else directory.get(root).path
-    live = directory.select(Selection(within=within, live=True))
-    return [entry for entry in live if entry.approval and not entry.damage]

@@ -20,6 +20,15 @@ def _lacking(what):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
 
 
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """No test reads or writes the files of whoever runs it."""
+    monkeypatch.setenv("HOME", str(folder := tmp_path_factory.mktemp("home")))
+    for name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "RETINUE_MANAGED_POLICY"):
+        monkeypatch.delenv(name, raising=False)
+    return folder
+
+
 @pytest.fixture
 def lacking():
     """Skips the test for want of something, or fails it in CI."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...domain.messages import cut
-from ...domain.tools import Hook
+from ...domain.tools import Hook, HookAnswer
 from ...domain.values import JsonObject
 from ...engine.ports import Site
 from .processes import environment, run
@@ -17,13 +17,6 @@ OUTPUT_BYTES = 4 << 20
 # A bracket alone is more likely the start of a log line.
 _LIKE_JSON = re.compile(r'\{|\[\s*[{\["\]]')
 _DECISIONS = {"allow": "pass", "approve": "pass", "ask": "ask", "deny": "deny", "block": "deny"}
-
-
-@dataclass(frozen=True, slots=True)
-class HookAnswer:
-    verdict: Literal["pass", "ask", "deny"]
-    reason: str = ""
-    arguments: JsonObject | None = None
 
 
 async def run_hook(hook: Hook, payload: JsonObject, site: Site) -> HookAnswer:

@@ -25,7 +25,7 @@ class LocalHost:
     def __init__(self, store: Path | None = None) -> None:
         self.name = socket.gethostname()
         self._managed = Managed()
-        self.protected = (*filter(None, [store]), *self._managed.paths)
+        self.protected = (*filter(None, [store]), *self._managed.files)
         self._clients: dict[str, mcp.Connection] = {}
         self._reconnecting = asyncio.Lock()
         self._ending: set[asyncio.Task[None]] = set()

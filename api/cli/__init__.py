@@ -6,7 +6,7 @@ import sys
 import typer
 
 from ..domain.errors import RetinueError
-from . import auditing, demo, inspecting, scenarios, simulating, starting, steering
+from . import auditing, defining, demo, inspecting, permissions, scenarios, simulating, starting, steering
 from .shared import exit_status, print_error
 
 app = typer.Typer(
@@ -27,6 +27,11 @@ for command in (
     steering.send,
     steering.interrupt,
     steering.stop,
+    permissions.approvals,
+    permissions.approve,
+    permissions.deny,
+    defining.definitions,
+    defining.trust,
     inspecting.events,
     inspecting.rebuild,
     scenarios.scenario,

@@ -9,6 +9,10 @@ from rich.text import Text
 
 from ..engine.replay import Replay
 from ..projections.audit.verify import Verification
+from ..adapters.configuration import load_config
+from ..domain.authority import Layer, Policy
+from ..surroundings import over
+from .permissions import Allow, ConfigFile, Deny, Mode, policy_from
 from . import display
 from .display import SHORT_ID, printable
 from .inspecting import At, console, reading
@@ -71,15 +75,28 @@ def replay(
     agent: Annotated[
         str | None, typer.Argument(metavar="[ID]", help="Only this agent's tree.")
     ] = None,
+    config: ConfigFile = None,
+    allow: Allow = None,
+    deny: Deny = None,
+    permission_mode: Mode = None,
     at: At = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run the record through today's engine, and name the first divergence."""
+    """Run the record through today's engine, and name the first divergence.
+
+    Given another policy, it also lists the calls that would now be refused.
+    """
+    configured = load_config(None, config, user=False).config.policy or Policy() if config else None
+    policy = over(configured, policy_from(allow, deny, permission_mode))
     with reading(store, at) as reader:
-        found = reader.replay(agent)
+        found = reader.replay(agent, policy=policy)
     (print_json if as_json else print)(found if as_json else describe_replay(found))
-    _exit(found.ok)
+    for each in () if as_json else (*found.refused, *found.asked):
+        verb = "refuse" if each.verdict == "deny" else "ask about"
+        call = f"call {each.call} of {each.label} ({each.agent_id[:SHORT_ID]})"
+        print(printable(f"Would {verb} {call}, {each.tool} {json.dumps(each.arguments)[:200]}: {each.rule}"))
+    _exit(found.ok and not found.refused)
 
 
 @audit.command()
@@ -102,9 +119,13 @@ def explain(
         f" started by the {each.started_by} at position {each.position}"
         for depth, each in enumerate(found.lineage)
     ]
-    lines += ["", f"Preset {found.preset}: model {found.model}, max_depth {found.max_depth}"]
+    lines += ["", f"Preset {found.preset}: model {found.model}, mode {found.mode}, max_depth {found.max_depth}"]
+    if origin := found.definition:
+        lines += [f"Definition {origin.name}: {origin.source}, {origin.path or 'no file'}"]
+    lines += [f"  {_layer(layer)}" for layer in found.layers] + [""]
     lines += [
         f"  {'kept   ' if each.kept else 'removed'}  {each.name}: {each.rule}"
+        + (", but its children may have it" if each.delegable and not each.kept and each.stage != "backend" else "")
         for each in found.capabilities
     ]
     if made := found.call:
@@ -171,6 +192,12 @@ def describe_replay(found: Replay) -> str:
             f"Before that, {found.altered.type} at position {found.altered.position} was altered."
         ]
     return printable("\n".join(lines))
+
+
+def _layer(layer: Layer) -> str:
+    says = layer.model_dump(exclude={"source"}, exclude_defaults=True)
+    shown = {name: ", ".join(v) if isinstance(v, tuple) else v for name, v in says.items()}
+    return f"{layer.source}: " + "; ".join(f"{name} {v or 'none'}" for name, v in shown.items())
 
 
 def _exit(ok: bool) -> None:

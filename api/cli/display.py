@@ -23,6 +23,7 @@ _STYLES = {
     "running": "cyan",
     "waiting": "blue",
     "queued": "yellow",
+    "awaiting-approval": "bold yellow",
     "stranded": "bold yellow",
     "completed": "green",
     "failed": "red",
@@ -30,6 +31,9 @@ _STYLES = {
     "killed": "magenta",
     "interrupted": "magenta",
 }
+# A definition's `color`, where the terminal has one like it.
+COLOURS = {name: name for name in ("red", "blue", "green", "yellow", "purple", "cyan", "magenta")}
+COLOURS |= {"orange": "dark_orange", "pink": "hot_pink"}
 
 
 def printable(text: str) -> str:
@@ -81,7 +85,7 @@ def diagnostics(rows: Sequence[AgentRow]) -> list[str]:
 
 
 def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
-    facts = [row.id, row.mode, row.activity, spent(row.usage)]
+    facts = [row.id, *filter(None, [row.agent_type]), row.mode, row.activity, spent(row.usage)]
     yield Text.assemble((_one_line(row.label), "bold"), "  ", " · ".join(facts))
     yield from messages(record.messages)
     for result in record.results:
@@ -91,6 +95,13 @@ def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
             (ending(result), _STYLES.get(result.status, "")),
         )
         yield Text(_indented(answer(result) or "(no output)"))
+        yield from (Text(_indented(f"Kept {each.path} on {each.branch}")) for each in result.worktrees)
+    if record.operations:
+        yield Text("\nsource operations", "bold")
+        yield from (Text(_indented(f"{each.kind} {each.summary}")) for each in record.operations)
+    yield Text("\nresources", "bold")
+    for held in record.resources:
+        yield Text(_indented(f"{held.kind:<10} {held.state:<9} {_one_line(held.detail or '')}".rstrip()))
     if record.unread:
         yield Text(f"\nUnread messages: {record.unread}", "yellow")
 

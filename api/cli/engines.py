@@ -3,8 +3,8 @@
 import asyncio
 import importlib
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Annotated, cast
 
@@ -25,6 +25,7 @@ from . import display
 from .shared import locate, make_default_folder
 
 REFRESH_SECONDS = 0.1
+_drawn: list[Live] = []
 
 App = Annotated[
     str | None,
@@ -95,9 +96,12 @@ async def live_tree(runtime: Runtime, roots: Sequence[str]) -> AsyncIterator[Non
         return [entry.shown(alive) for entry in found[:room]]
 
     with Live(console=console, auto_refresh=False, redirect_stdout=False) as live:
+        _drawn.append(live)
 
         async def draw() -> None:
-            live.update(display.tree(await runtime.query(rows)), refresh=True)
+            tree = display.tree(await runtime.query(rows))
+            if live.is_started:
+                live.update(tree, refresh=True)
 
         async def keep_drawing() -> None:
             while True:
@@ -109,5 +113,19 @@ async def live_tree(runtime: Runtime, roots: Sequence[str]) -> AsyncIterator[Non
             yield
             await draw()
         finally:
+            _drawn.remove(live)
             drawing.cancel()
             await asyncio.gather(drawing, return_exceptions=True)
+
+
+@contextmanager
+def undrawn() -> Iterator[None]:
+    """Takes the live tree off the terminal, so that a question can be asked there."""
+    for live in _drawn:
+        live.update("")
+        live.stop()
+    try:
+        yield
+    finally:
+        for live in _drawn:
+            live.start()

@@ -80,6 +80,8 @@ def show(agent: AgentName, at: At = None, store: Store = None, as_json: AsJson =
                 "messages": record.messages,
                 "results": record.results,
                 "unread": record.unread,
+                "resources": record.resources,
+                "operations": record.operations,
             }
         )
     else:

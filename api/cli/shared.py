@@ -34,7 +34,9 @@ Store = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON on stdout.")]
 AgentName = Annotated[str, typer.Argument(metavar="ID", help="An id, an id's prefix or a label.")]
 
-_GITIGNORE = "# Only agent definitions belong in git.\n*\n!agents/\n!agents/**\n"
+_GITIGNORE = "# Only definitions, skills and shared memory belong in git.\n*\n" + "".join(
+    f"!/{name}/\n!/{name}/**\n" for name in ("agents", "skills", "agent-memory", "agent-memory-snapshots")
+)
 
 
 def locate(store: str | None) -> str:
@@ -109,6 +111,8 @@ def print_result(result: Result[Any]) -> None:
         f"{result.agent_id[: display.SHORT_ID]} {display.ending(result)} ·"
         f" {display.spent(result.usage)}"
     )
+    for kept in result.worktrees:
+        note(f"Kept {kept.path}, on the branch {kept.branch}.")
 
 
 def report(result: Result[Any], as_json: bool) -> None:

@@ -9,7 +9,12 @@ from typing import Annotated, Any
 import typer
 
 from ..adapters.models.connect import connect
-from ..adapters.tools.files import FILE_TOOLS
+from ..domain.authority import Policy
+from ..inputs import BUILT_IN_TOOLS
+from ..surroundings import over
+from ..wiring import Options, surroundings
+from .permissions import Allow, ConfigFile, Deny, Mode, TrustProject, attended, policy_from
+from .shared import note
 from ..domain.delegation import PROVIDERS
 from ..domain.errors import InvalidInput, MissingDependency, NotFound, StoreUnavailable, Unsupported
 from ..domain.ids import digest
@@ -62,6 +67,12 @@ TokenBudget = Annotated[
 MaxCost = Annotated[
     float | None, typer.Option(min=0, metavar="USD", help="Money for the whole tree.")
 ]
+AgentType = Annotated[
+    str | None, typer.Option(metavar="NAME", help="One that `retinue definitions` lists.")
+]
+Defer = Annotated[
+    bool, typer.Option("--defer-approvals", help="Wait for `retinue approve`, and not deny.")
+]
 
 
 def run(
@@ -69,7 +80,14 @@ def run(
     model: ModelName = None,
     root: RootName = None,
     key: Key = None,
+    agent_type: AgentType = None,
     app: App = None,
+    config: ConfigFile = None,
+    trust_project: TrustProject = False,
+    allow: Allow = None,
+    deny: Deny = None,
+    permission_mode: Mode = None,
+    defer_approvals: Defer = False,
     max_depth: MaxDepth = None,
     max_agents: MaxAgents = None,
     token_budget: TokenBudget = None,
@@ -78,9 +96,11 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a root agent until its tree is quiet."""
-    start = _Start(store, app, model, root or _new_name("run", key), max_depth)
+    policy = policy_from(allow, deny, permission_mode)
+    options = _options(app, model, config, policy, trust=trust_project, defer=defer_approvals)
+    start = _Start(store, options, root or _new_name("run", key), max_depth, agent_type)
     text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost))
-    report(until_signalled(start.see_through(lambda lead: lead.run(text, key=key))), as_json)
+    report(until_signalled(start.see_through(lambda lead: lead.run(text, key=key), agent_type)), as_json)
 
 
 def spawn(
@@ -91,10 +111,20 @@ def spawn(
     provider: Annotated[
         str, typer.Option(metavar="NAME", help="spawn, or fork of --root.")
     ] = "spawn",
+    isolation: Annotated[
+        str | None, typer.Option(metavar="worktree", help="Give it a git worktree of its own.")
+    ] = None,
     model: ModelName = None,
     root: RootName = None,
     key: Key = None,
+    agent_type: AgentType = None,
     app: App = None,
+    config: ConfigFile = None,
+    trust_project: TrustProject = False,
+    allow: Allow = None,
+    deny: Deny = None,
+    permission_mode: Mode = None,
+    defer_approvals: Defer = False,
     max_depth: MaxDepth = None,
     max_agents: MaxAgents = None,
     token_budget: TokenBudget = None,
@@ -107,36 +137,57 @@ def spawn(
         raise InvalidInput(f"there is no provider {provider!r}; there are: {', '.join(PROVIDERS)}")
     if 0 in (max_agents, max_depth):
         raise InvalidInput("--max-agents and --max-depth must leave room for the child")
-    start = _Start(store, app, model, root or _new_name("spawn", key), max_depth)
+    if isolation not in (None, "worktree"):
+        raise InvalidInput(f"there is no isolation {isolation!r}; there is: worktree")
+    policy = policy_from(allow, deny, permission_mode)
+    options = _options(app, model, config, policy, trust=trust_project, defer=defer_approvals)
+    start = _Start(store, options, root or _new_name("spawn", key), max_depth, agent_type)
     text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost), label)
 
     async def work(lead: Root) -> Result[Any]:
-        child = await lead.spawn(text, label=label, provider=provider, key=key)
+        child = await lead.spawn(text, label=label, provider=provider, key=key, agent_type=agent_type, isolation=isolation)
         result, _ = await lead._runtime.wait(lead.id, child.id, patient=False)
         return result
 
     report(until_signalled(start.see_through(work)), as_json)
 
 
+def _options(
+    app: str | None,
+    model: str | None,
+    config: Path | None,
+    policy: Policy | None,
+    *,
+    trust: bool,
+    defer: bool,
+) -> Options:
+    """The app's, under the flags, with the built-in tools on this folder."""
+    options = load_app(app)
+    own = options.get("tools") or []
+    taken = tool_names(own)
+    options["tools"] = [*own, *(name for name in BUILT_IN_TOOLS if name not in taken)]
+    options["workspace"] = options.get("workspace") or Path.cwd()
+    options["model"] = model or options.get("model")
+    options["policy"] = over(options.get("policy"), policy)
+    options["trust_project"] = trust or options.get("trust_project", False)
+    options["approver"] = "defer" if defer else options.get("approver")
+    return attended(options, config)
+
+
 class _Start:
-    """A root to work under, with the app's tools and the file tools on this folder."""
+    """A root to work under. `agent_type` is that of the root, or of the child to be started."""
 
     def __init__(
-        self,
-        store: str | None,
-        app: str | None,
-        model: str | None,
-        name: str,
-        max_depth: int | None,
+        self, store: str | None, options: Options, name: str, max_depth: int | None, agent_type: str | None
     ) -> None:
-        self._store, self._name, self._max_depth = store, name, max_depth
+        self._store, self._options, self._name, self._max_depth = store, options, name, max_depth
         self._budget: Budget | None = None
-        options = self._options = load_app(app)
-        own = options.get("tools") or []
-        taken = tool_names(own)
-        options["tools"] = [*own, *(name for name in FILE_TOOLS if name not in taken)]
-        options["workspace"] = options.get("workspace") or Path.cwd()
-        options["model"] = model or options.get("model")
+        around = self._around = surroundings(options, Path(options["workspace"] or "").resolve())
+        assert around is not None
+        for alarm in around.alarms():
+            note(f"warning: {alarm}")
+        defined = None if agent_type is None else around.roster.named(agent_type).model
+        options["model"] = options["model"] or around.config.model or defined
 
     def check(
         self, prompt: str, key: str | None, budget: Budget | None, label: str | None = None
@@ -157,9 +208,9 @@ class _Start:
         self._budget = budget
         return text
 
-    async def see_through(self, work: Callable[[Root], Awaitable[Result[Any]]]) -> Result[Any]:
-        async with boot(ports(self._store, "create"), self._options) as engine:
-            lead = await engine.root(self._name, max_depth=self._max_depth, budget=self._budget)
+    async def see_through(self, work: Callable[[Root], Awaitable[Result[Any]]], agent_type: str | None = None) -> Result[Any]:
+        async with boot(ports(self._store, "create"), self._options, around=self._around) as engine:
+            lead = await engine.root(self._name, agent_type=agent_type, max_depth=self._max_depth, budget=self._budget)
             async with live_tree(engine._runtime, [lead.id]):
                 result = await work(lead)
                 await engine._runtime.see_through(lead.id)

@@ -12,6 +12,7 @@ from ..projections.entries import Entry
 from ..projections.listing import resolve
 from ..wiring import boot, intake_for
 from .engines import App, live_tree, load_app, ports, read_message
+from .permissions import ConfigFile, attended
 from .shared import (
     FAILED,
     AgentName,
@@ -30,13 +31,14 @@ def recover(
         bool, typer.Option("--dry-run", help="Only say what would be done.")
     ] = False,
     app: App = None,
+    config: ConfigFile = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
     """Finish stranded work and waiting mail. The model and workspace come from the log."""
 
     async def work() -> dict[str, Any]:
-        async with boot(ports(store, "write"), load_app(app)) as engine:
+        async with boot(ports(store, "write"), attended(load_app(app), config)) as engine:
             orphans = await engine._runtime.recoverer.survey()
             found = {
                 "results": (),
@@ -47,6 +49,8 @@ def recover(
                 return found
             async with live_tree(engine._runtime, list(dict.fromkeys(o.root_id for o in orphans))):
                 recovery = await engine.recover()
+            for approval in await engine.approvals():
+                note(f"Waiting for `retinue approve {approval.id}`, then `retinue recover`.")
             return found | {"results": recovery.results, "skipped": recovery.skipped}
 
     done = until_signalled(work())
@@ -74,11 +78,12 @@ def send(
         bool, typer.Option("--no-wait", help="Only commit it, for another engine or `recover`.")
     ] = False,
     app: App = None,
+    config: ConfigFile = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
     """Message a root or a continuable child, and see it through."""
-    options = load_app(app)
+    options = attended(load_app(app), config)
     message = read_message(text, intake_for(options).limits)
 
     async def work() -> Result[Any] | str:
