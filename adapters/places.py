@@ -1,0 +1,20 @@
+"""Where the user and a project keep their files."""
+
+from pathlib import Path
+
+from platformdirs import user_config_path
+
+CONFIG_FILE = "retinue.toml"
+
+
+def user_folder() -> Path:
+    return user_config_path("retinue")
+
+
+def user_roots() -> tuple[Path, ...]:
+    """The folders that hold `agents` and `skills`, in order of precedence."""
+    return user_folder(), Path.home() / ".claude", Path.home() / ".codex"
+
+
+def project_roots(project: Path | None) -> tuple[Path, ...]:
+    return tuple(project / name for name in (".retinue", ".claude", ".codex")) if project else ()
