@@ -1,0 +1,114 @@
+"""From the fields of a file to a `Definition`. A bad one raises `ValueError`."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import TypeAdapter, ValidationError
+
+from ...domain.definitions import Definition, Effort
+from ..literal_secrets import refuse_secrets
+from . import programs
+from .keys import Entry, by_key
+from .notes import Notes
+from .restrictions import check_names, delegated, restrictions
+from .surroundings import Surroundings
+
+_BOOLEAN = TypeAdapter(bool)
+
+
+def definition(
+    path: Path, entries: Iterable[Entry], around: Surroundings, notes: Notes
+) -> Definition:
+    values, config, redact = by_key(entries, notes), around.loaded.config, around.redact
+
+    def text(key: str) -> str:
+        if not isinstance(value := values.get(key), str | None):
+            raise ValueError(f"{key} must be text")
+        return redact((value or "").strip())
+
+    disabled = _switch(values, "disabled", False) or not _switch(values, "enabled", True)
+    for key, hint in (("description", ""), ("prompt", " (its body, or developer_instructions)")):
+        if not text(key) and not disabled:
+            raise ValueError(f"it has no {key}{hint}")
+
+    own = restrictions(values)
+    delegate = delegated(values["delegate"], notes) if "delegate" in values else None
+    for each in filter(None, (own, delegate)):
+        check_names(each, [f"subagent_{name}" for name in config.providers], redact, notes)
+
+    configured = [server.name for server in config.mcp_servers]
+    servers = programs.servers(values.get("mcpServers"), configured, notes)
+    hooks = programs.hooks(values.get("hooks"), notes)
+    if not around.trusted:
+        if dropped := [key for key, has in (("hooks", hooks), ("mcpServers", servers)) if has]:
+            notes.untrusted(" and ".join(dropped))
+        servers, hooks = (), ()
+    refuse_secrets(servers, hooks, redact)
+
+    required = programs.names("requiredMcpServers", values.get("requiredMcpServers"))
+    skills = [around.skill(name, notes) for name in _skill_names(values.get("skills"), notes)]
+    isolation = text("isolation").lower()
+    result = Definition.model_validate(
+        {
+            **dict(own),
+            "name": text("name") or redact(path.stem),
+            "description": text("description"),
+            "prompt": text("prompt"),
+            "source": around.folder.source,
+            "path": redact(str(path)),
+            "delegate": delegate,
+            "model": _model(text("model"), around, notes),
+            "effort": _effort(text("effort").lower(), notes),
+            "max_turns": values.get("maxTurns"),
+            "mcp_servers": servers,
+            "required_mcp_servers": [redact(name) for name in required],
+            "hooks": hooks,
+            "skills": [skill for skill in skills if skill],
+            "initial_prompt": text("initialPrompt") or None,
+            "background": _switch(values, "background", False),
+            "isolation": None if isolation in ("", "none") else isolation,
+            "color": text("color") or None,
+            "disabled": disabled,
+        }
+    )
+    if (scope := text("memory").lower()) in ("", "none"):
+        return result
+    return result.model_copy(update={"memory": around.memory(scope, result.name, notes)})
+
+
+def _switch(values: Mapping[str, Any], key: str, default: bool) -> bool:
+    try:
+        return default if values.get(key) is None else _BOOLEAN.validate_python(values[key])
+    except ValidationError:
+        raise ValueError(f"{key} is true or false") from None
+
+
+def _model(name: str, around: Surroundings, notes: Notes) -> str | None:
+    if name.casefold() in ("", "inherit"):
+        return None
+    if aliased := around.loaded.config.models.get(name.casefold()):
+        return around.redact(aliased)
+    provider, _, model = name.partition(":")
+    if not (provider and model):
+        notes.warn(f"the model {name[:100]} is not under [models] in retinue.toml; it inherits")
+    elif around.trusted:
+        return name
+    else:
+        notes.untrusted(f"model {name[:100]}")
+    return None
+
+
+def _effort(effort: str, notes: Notes) -> str | None:
+    if effort in get_args(Effort):
+        return effort
+    if effort not in ("", "inherit"):
+        notes.not_honoured(f"effort {effort[:60]}")
+    return None
+
+
+def _skill_names(given: object, notes: Notes) -> list[str]:
+    if isinstance(given, dict):
+        notes.not_honoured("skills as a table")
+        return []
+    return programs.names("skills", given)

@@ -1,0 +1,54 @@
+"""Lists the definition files under a folder, in a stable order and within bounds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from ..documents import real
+
+MOST_FILES = 1000
+MOST_ENTRIES = 20_000
+SUFFIXES = (".md", ".toml")
+
+
+class Failure(NamedTuple):
+    path: str
+    reason: str
+
+
+@dataclass
+class Listing:
+    files: list[Path] = field(default_factory=list)
+    barred: list[Path] = field(default_factory=list)
+    failed: list[Failure] = field(default_factory=list)
+
+
+def listing(top: Path, may_read: Callable[[Path], bool]) -> Listing:
+    found, pending, seen, room = Listing(), [top], set[Path](), MOST_ENTRIES
+    while pending:
+        path = pending.pop()
+        try:
+            is_folder = path.is_dir()
+            if not (is_folder or path == top or path.suffix.lower() in SUFFIXES):
+                continue
+            if not may_read(path):
+                found.barred.append(path)
+            elif not is_folder:
+                found.files.append(path)
+            elif real(path) not in seen:
+                seen.add(real(path))
+                inside = list(islice(path.iterdir(), room + 1))
+                room -= len(inside)
+                pending += sorted(
+                    (each for each in inside if not each.name.startswith(".")), reverse=True
+                )
+        except OSError as error:
+            found.failed.append(Failure(str(path), str(error.strerror)))
+        if room < 0 or len(found.files) > MOST_FILES:
+            excess = f"{MOST_ENTRIES} entries" if room < 0 else f"{MOST_FILES} definition files"
+            found.failed.append(Failure(str(top), f"it has over {excess}; the rest are not read"))
+            del found.files[MOST_FILES:]
+            break
+    return found

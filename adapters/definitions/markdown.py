@@ -1,0 +1,118 @@
+"""Front matter as people write it, which is often not YAML.
+
+It is cut into fields by line and each is read alone, so a loose description spoils no other field.
+"""
+
+import re
+from dataclasses import dataclass
+from textwrap import dedent
+
+from .keys import Entry, canonical, folded, restriction_like
+from .notes import Notes
+
+FRONT_MATTER_CHARACTERS = 65_536
+
+_OPENING = re.compile(r"\s*---[^\S\n]*\n")
+_CLOSING = re.compile(r"^---+[^\S\n]*$", re.MULTILINE)
+_FIELD = re.compile(r"""["']?(\w[\w .-]{0,59})["']?[^\S\n]{0,20}:(.*)""")
+# A field that is indented, or has lost its colon.
+_STRAY = re.compile(
+    r"""\s*["']?(\w[\w-]{0,59})["']?\s*(?:[:=\[\uff1a;]|$|(?<=\s)(?:\d+|true|plan|dontAsk|worktree)$"""
+    r"|(?<=\s)(?:Read|Write|Edit|Bash|Glob|Grep|Task|Agent|Web|mcp__))"
+)
+_PROSE = ("description", "prompt", "initialPrompt")
+_DIALOGUE = ("user", "assistant", "context", "example", "examples", "commentary")
+
+
+@dataclass
+class _Field:
+    key: str
+    line: int
+    lines: list[str]
+    runs_on: bool = False
+
+    @property
+    def is_prose(self) -> bool:
+        return canonical(self.key) in _PROSE
+
+
+def split(text: str) -> tuple[str | None, str]:
+    """The front matter, padded so that its lines keep their numbers, and the body."""
+    opening = _OPENING.match(text)
+    if opening is None:
+        return None, text.strip()
+    closing = _CLOSING.search(text, opening.end())
+    if closing is None:
+        raise ValueError("its front matter has no closing --- line")
+    front = "\n" * opening[0].count("\n") + text[opening.end() : closing.start()]
+    return front, text[closing.end() :].strip()
+
+
+def entries(text: str, notes: Notes) -> list[Entry] | None:
+    """None if the text is no definition at all."""
+    front, body = split(text)
+    if front is None:
+        if (first := _FIELD.match(body)) and canonical(first[1]):
+            raise ValueError("its front matter has no opening --- line")
+        return None
+    if len(front) > FRONT_MATTER_CHARACTERS:
+        raise ValueError(f"its front matter has more than {FRONT_MATTER_CHARACTERS} characters")
+    fields = [Entry(each.key, _value(each)) for each in _fields(dedent(front), notes)]
+    return [Entry("prompt", body), *fields] if body else fields
+
+
+def _fields(front: str, notes: Notes) -> list[_Field]:
+    fields: list[_Field] = []
+    for number, line in enumerate(front.split("\n"), 1):
+        last, start = fields[-1] if fields else None, _FIELD.match(line)
+        if line.startswith("#") and not (last and last.runs_on):
+            line = ""
+        if start and not (last and _goes_on(last, start[1])):
+            fields.append(_Field(start[1].strip(), number, [start[2].lstrip()]))
+        elif last:
+            last.lines.append(line)
+            last.runs_on |= last.is_prose and bool(line[:1].strip())
+            if start and folded(start[1]) not in _DIALOGUE:
+                notes.warn(f"line {number} ({start[1]}:) is read as part of {last.key}")
+        elif line.strip() and not line.lstrip().startswith("#"):
+            raise ValueError(f"line {number} is not a field; write key: value")
+    return fields
+
+
+def _goes_on(field: _Field, key: str) -> bool:
+    if not field.is_prose or canonical(key) or restriction_like(key):
+        return False
+    return field.runs_on or folded(key) in _DIALOGUE or " " in key.strip()
+
+
+def _value(field: _Field) -> object:
+    from .plain_yaml import NotYaml, parse
+
+    text = "\n".join(field.lines).strip()
+    if canonical(field.key) is None:
+        _refuse_strays(field)
+        return None
+    if canonical(field.key) == "color" and text.startswith("#"):
+        return text.split()[0]
+    if not field.is_prose or text.startswith(("'", '"', "|", ">")):
+        try:
+            return parse("\n".join(field.lines))
+        except NotYaml as error:
+            if not field.is_prose and "\n" in text:
+                line = field.line + error.line
+                raise ValueError(f"{field.key}, line {line}: not valid YAML: {error}") from None
+        except ValueError as error:
+            raise ValueError(f"{field.key}, line {field.line}: {error}") from None
+    _refuse_strays(field)
+    unfolded = re.sub(r"(?<=\S)[ \t]*\n[ \t]+(?=\S)", " ", text)
+    return re.sub(r"^[|>][+-]?\s", "", unfolded) if field.is_prose else text
+
+
+def _refuse_strays(field: _Field) -> None:
+    """Text that is taken as it stands, or not read at all, must not swallow a restriction."""
+    for number, line in enumerate(field.lines[1:], field.line + 1):
+        if (stray := _STRAY.match(line.strip())) and (meant := restriction_like(stray[1])):
+            raise ValueError(
+                f"line {number} would be read as part of {field.key}; if it sets {meant}, write"
+                " it unindented and with a colon"
+            )

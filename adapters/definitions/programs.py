@@ -1,0 +1,128 @@
+"""The MCP servers and hooks of a definition, in Claude Code's and Codex's layouts."""
+
+from collections.abc import Collection, Iterator
+from difflib import get_close_matches
+from typing import Any
+
+from ...domain.tools import Hook, McpServer
+from ..documents import cause
+from ..server_tables import ServerTable
+from .keys import folded, restriction_like
+from .notes import Notes
+
+_SERVER_KEYS = {folded(key): key for key in ServerTable.model_fields}
+_EVENTS = {
+    "pretooluse": "PreToolUse",
+    "posttooluse": "PostToolUse",
+    "stop": "Stop",
+    "subagentstop": "Stop",
+}
+
+
+def names(key: str, given: object) -> list[str]:
+    items = given.split(",") if isinstance(given, str) else [] if given is None else given
+    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+        raise ValueError(f"{key} is a list of names")
+    return list(dict.fromkeys(filter(None, map(str.strip, items))))
+
+
+def servers(given: object, configured: Collection[str], notes: Notes) -> tuple[McpServer, ...]:
+    found: dict[str, McpServer] = {}
+    for item in _listed(given):
+        if not isinstance(item, dict):
+            for name in names("mcpServers", item):
+                if name not in configured:
+                    notes.warn(f"no MCP server {name[:60]} is configured")
+            continue
+        for name, table in item.items():
+            try:
+                if name in found:
+                    raise ValueError("it is given twice")
+                if server := _server(name, table, notes):
+                    found[name] = server
+            except ValueError as error:
+                raise ValueError(f"the MCP server {name[:60]}: {cause(error)}") from None
+    return tuple(found.values())
+
+
+def hooks(given: object, notes: Notes) -> tuple[Hook, ...]:
+    try:
+        return tuple(dict.fromkeys(_hooks(given, notes)))
+    except ValueError as error:
+        raise ValueError(f"hooks: {cause(error)}") from None
+
+
+def _server(name: str, given: object, notes: Notes) -> McpServer | None:
+    table, unmet = _table(given, "it is a table with a command or a url"), []
+    if table.get("type") in ("sse", "ws", "sdk"):
+        unmet.append(f"type {table.pop('type')}")
+    # Starting the server without its filter would offer the tools that the filter hides.
+    unmet += [key for key in ("enabledtools", "disabledtools") if table.pop(key, None) is not None]
+    _leave(table, _SERVER_KEYS, f"of the MCP server {name[:60]}", notes)
+    if unmet:
+        what = ", ".join(unmet).replace("tools", "_tools")
+        notes.warn(f"the MCP server {name[:60]} is left out: {what} is not honoured")
+        return None
+    written = ServerTable.model_validate(
+        {key: table[each] for each, key in _SERVER_KEYS.items() if table.get(each) is not None}
+    )
+    return written.server(name) if written.enabled else None
+
+
+def _hooks(given: object, notes: Notes) -> Iterator[Hook]:
+    events = {} if given is None else given
+    if not isinstance(events, dict):
+        raise ValueError("write each under its event, such as PreToolUse")
+    for written, groups in events.items():
+        event = _EVENTS.get(folded(written))
+        if event is None:
+            for close in get_close_matches(folded(written)[:60], _EVENTS, n=1, cutoff=0.85):
+                raise ValueError(f"{written[:60]} is not an event; did you mean {_EVENTS[close]}?")
+            _leave({written: groups}, (), "among the hooks' events", notes)
+            continue
+        for each in _listed(groups):
+            group = _table(each, f"{written} is a list of matchers with their hooks")
+            inner = _listed(group.pop("hooks")) if "hooks" in group else None
+            matcher = group.pop("matcher", None) or "*"
+            if inner is not None:
+                _leave(group, (), f"of a {written} matcher", notes)
+            for item in [group] if inner is None else inner:
+                hook = _table(item, "a hook has a type and a command")
+                kind = str(hook.pop("type", "command")).lower()
+                if kind in ("prompt", "agent", "http", "mcp_tool"):
+                    notes.not_honoured(f"a {written} hook of type {kind}")
+                    continue
+                if kind != "command":
+                    raise ValueError(f"{kind[:60]} is not a type of hook; write type: command")
+                _leave(hook, ("command", "timeout"), f"of a {written} hook", notes)
+                kept = {key: hook[key] for key in ("command", "timeout") if key in hook}
+                yield Hook.model_validate({"event": event, "matcher": matcher, **kept})
+
+
+def _listed(given: object) -> list[Any]:
+    return [] if given is None else given if isinstance(given, list) else [given]
+
+
+class _Table(dict[str, Any]):
+    """By folded key, remembering how each was written."""
+
+    def __init__(self, given: dict[str, Any]) -> None:
+        super().__init__({folded(key): value for key, value in given.items()})
+        self.written = {folded(key): key for key in given}
+
+
+def _table(given: object, expected: str) -> _Table:
+    if not isinstance(given, dict):
+        raise ValueError(expected)
+    if len(table := _Table(given)) < len(given):
+        raise ValueError("a key is given twice")
+    return table
+
+
+def _leave(table: dict[str, Any], honoured: Collection[str], where: str, notes: Notes) -> None:
+    """In TOML, a key that is written below a table lands in it."""
+    spelt = table.written if isinstance(table, _Table) else {}
+    for key in (spelt.get(key, key)[:60] for key in table if key not in honoured):
+        if meant := restriction_like(key):
+            raise ValueError(f"{key} has no effect here; is {meant} misspelt or misplaced?")
+        notes.not_honoured(f"{key} {where}")

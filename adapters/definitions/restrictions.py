@@ -1,0 +1,92 @@
+"""The fields that restrict an agent. Whatever is doubtful in them raises `ValueError`."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from ...domain.agent_tools import AGENT_TOOLS
+from ...domain.definitions import MEMORY_TOOLS, Restrictions
+from ...domain.rules import READERS, WRITERS, misspelling, parse_rule
+from .keys import PERMISSION_KEYS, Entry, by_key, canonical, folded
+from .notes import Notes
+
+MOST_RULES = 1000
+BUILT_IN_TOOLS = (*READERS, *WRITERS, "Bash", *MEMORY_TOOLS, *AGENT_TOOLS, "structured_output")
+
+_DELEGATE_FIELDS = "tools, disallowedTools, permissionMode or sandbox"
+_SANDBOX_MODES: dict[str, dict[str, object]] = {
+    "readonly": {"permission_mode": "plan"},
+    "workspacewrite": {"sandbox": True},
+    "dangerfullaccess": {},
+}
+
+
+def restrictions(values: Mapping[str, Any]) -> Restrictions:
+    tools = _rules("tools", values["tools"]) if "tools" in values else None
+    if tools and "*" in tools and len(tools) > 1:
+        raise ValueError("tools: a * among other rules allows all; write a pattern as Bash(git *)")
+    written = Restrictions.model_validate(
+        {
+            "tools": None if tools == ["*"] else tools,
+            "disallowed_tools": _rules("disallowedTools", values.get("disallowedTools")),
+            "permission_mode": values.get("permissionMode"),
+            "sandbox": values.get("sandbox") or False,
+        }
+    )
+    codex = _SANDBOX_MODES.get(folded(str(values.get("sandbox_mode", "danger-full-access"))))
+    if codex is None:
+        raise ValueError("sandbox_mode is read-only, workspace-write or danger-full-access")
+    return written.model_copy(update=codex)
+
+
+def delegated(given: object, notes: Notes) -> Restrictions:
+    if not isinstance(given, dict):
+        raise ValueError(f"delegate holds {_DELEGATE_FIELDS}")
+    for key in given:
+        if canonical(key) not in PERMISSION_KEYS:
+            raise ValueError(f"delegate has no field {key[:60]}; it holds {_DELEGATE_FIELDS}")
+    return restrictions(by_key((Entry(*each) for each in given.items()), notes))
+
+
+def check_names(
+    given: Restrictions, others: Collection[str], redact: Callable[[str], str], notes: Notes
+) -> None:
+    """`others` are the tools that the configuration adds."""
+    known, rules = (*BUILT_IN_TOOLS, *others), (*(given.tools or ()), *given.disallowed_tools)
+    if problem := misspelling(given.disallowed_tools, (*known, "Task", "Agent")):
+        raise ValueError(f"disallowedTools: {problem}")
+    if any(redact(rule) != rule for rule in rules):
+        raise ValueError("a rule holds a secret")
+    lacking = dict.fromkeys(
+        rule.tool
+        for rule in map(parse_rule, rules)
+        if not rule.tool.startswith("mcp__") and not any(map(rule.names, known))
+    )
+    if lacking:
+        notes.warn(f"not built in, so of no effect unless you register it: {', '.join(lacking)}")
+
+
+def _rules(key: str, given: object) -> list[str]:
+    items: list[Any] = [] if given is None else given if isinstance(given, list) else [given]
+    if not all(isinstance(item, str) for item in items):
+        raise ValueError(f"{key} is a list of rules or one line of them; quote a rule with a colon")
+    # YAML's [a, b] also cuts at a comma inside parentheses, so a list is joined and cut again.
+    text, rules, depth, start = ", ".join(items) + ",", list[str](), 0, 0
+    for at, character in enumerate(text):
+        depth += (character == "(") - (character == ")")
+        if depth < 0:
+            break
+        if depth == 0 and (character == "," or character.isspace()):
+            word, start = text[start:at], at + 1
+            if word.startswith("(") and rules:
+                rules[-1] += word
+            elif word:
+                rules.append(word)
+        elif depth == 0 and character == ")" and not text[at + 1].isspace() and text[at + 1] != ",":
+            raise ValueError(f"{key}: a comma is missing after {text[start : at + 1][:80]!r}")
+    if depth:
+        raise ValueError(f"{key}: the parentheses of {text[start:-1][:80]!r} do not match")
+    if len(rules) > MOST_RULES:
+        raise ValueError(f"{key} has more than {MOST_RULES} rules")
+    if any(")(" in rule for rule in rules):
+        raise ValueError(f"{key}: a rule has one pattern; write Bash(a), Bash(b)")
+    return list(dict.fromkeys(str(parse_rule(rule)) for rule in rules))

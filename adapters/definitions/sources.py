@@ -1,0 +1,127 @@
+"""Finds every definition, reads each alone, and ranks those that are valid."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...domain.definitions import BUILT_IN, SOURCES, Definition, rank
+from ...domain.errors import NotFound
+from ..configuration import Folder, Loaded
+from ..documents import cause, is_absent, read_text, read_toml, real
+from ..places import project_roots, user_roots
+from . import markdown
+from .fields import definition
+from .folders import SUFFIXES, Failure, listing
+from .keys import Entry
+from .notes import Notes
+from .surroundings import Surroundings
+
+__all__ = ["Discovery", "Failure", "discover"]
+
+ENTRY_POINTS = "retinue.agents"
+
+
+@dataclass(frozen=True)
+class Discovery:
+    """A shadowed definition comes with its winner. `needs_trust` is a part of `warnings`."""
+
+    active: tuple[Definition, ...]
+    shadowed: tuple[tuple[Definition, Definition], ...]
+    disabled: tuple[Definition, ...]
+    failed: tuple[Failure, ...]
+    warnings: tuple[str, ...]
+    needs_trust: tuple[str, ...]
+
+
+def discover(
+    loaded: Loaded,
+    flag_paths: Sequence[Path] = (),
+    *,
+    user: bool = True,
+    redact: Callable[[str], str],
+) -> Discovery:
+    search = _Search(loaded, user, redact)
+    folders = [*_folders(loaded, flag_paths, user), *_plugins(search.failed)]
+    # A file that several sources reach counts once, for the highest.
+    for folder in sorted(folders, key=lambda each: -SOURCES.index(each.source)):
+        search.read_folder(folder)
+    settings = loaded.config.definitions
+    ranking = rank([*search.found, *(BUILT_IN if settings.builtins else ())], settings.disabled)
+    return Discovery(
+        *ranking,
+        failed=tuple(Failure(redact(path), redact(reason)) for path, reason in search.failed),
+        warnings=tuple(dict.fromkeys(map(redact, search.notes.warnings))),
+        needs_trust=tuple(dict.fromkeys(map(redact, search.notes.needs_trust))),
+    )
+
+
+def _folders(loaded: Loaded, flag_paths: Sequence[Path], user: bool) -> Iterator[Folder]:
+    for path in flag_paths:
+        if is_absent(path):
+            raise NotFound(f"{path}: there is no such file or folder of definitions")
+        yield Folder(real(path.parent) / path.name, "flag")
+    users = [root / "agents" for root in user_roots()] if user else []
+    yield from (Folder(path, "user", optional=True) for path in users)
+    for path in (root / "agents" for root in project_roots(loaded.project)):
+        if real(path) not in map(real, users):
+            yield Folder(path, "project", optional=True)
+    yield from loaded.folders
+
+
+def _plugins(failed: list[Failure]) -> Iterator[Folder]:
+    from importlib.metadata import entry_points
+
+    for point in sorted(entry_points(group=ENTRY_POINTS), key=lambda each: (each.name, each.value)):
+        try:
+            given = point.load()
+            path = Path(given() if callable(given) else given).absolute()
+            path.stat()
+        except (Exception, SystemExit) as error:
+            failed.append(Failure(f"plugin {point.name}", f"{type(error).__name__}: {error}"))
+        else:
+            yield Folder(path, "plugin")
+
+
+class _Search:
+    def __init__(self, loaded: Loaded, user: bool, redact: Callable[[str], str]) -> None:
+        self._loaded, self._user, self._redact = loaded, user, redact
+        self._seen: set[Path] = set()
+        self.found: list[Definition] = []
+        self.failed: list[Failure] = []
+        self.notes = Notes()
+
+    def read_folder(self, folder: Folder) -> None:
+        if is_absent(folder.path):
+            if not folder.optional:
+                self.notes.warn(f"{folder.path}: there is no such folder of definitions")
+            return
+        single = folder.path.suffix.lower() in SUFFIXES
+        root = folder.path.parent.parent if single else folder.path.parent
+        around = Surroundings(self._loaded, folder, root, self._user, self._redact)
+        found = listing(folder.path, lambda path: around.trusted or around.is_in_project(path))
+        self.failed += found.failed
+        for path in found.barred:
+            self.notes.untrusted(f"{path}: a link out of the project,")
+        for path in found.files:
+            if real(path) not in self._seen:
+                self._seen.add(real(path))
+                self._read_file(path, around)
+
+    def _read_file(self, path: Path, around: Surroundings) -> None:
+        notes = Notes()
+        try:
+            if path.suffix.lower() == ".toml":
+                entries: list[Entry] | None = [Entry(*each) for each in read_toml(path).items()]
+            else:
+                entries = markdown.entries(read_text(path), notes)
+            if entries is not None:
+                self.found.append(definition(path, entries, around, notes))
+            elif path == around.folder.path:
+                raise ValueError("it has no front matter")
+            else:
+                notes.warn("skipped, as it has no front matter")
+        except ValueError as error:
+            self.failed.append(Failure(str(path), cause(error)))
+        else:
+            self.notes.warnings += (f"{path}: {text}" for text in notes.warnings)
+            self.notes.needs_trust += (f"{path}: {text}" for text in notes.needs_trust)
