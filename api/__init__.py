@@ -1,6 +1,8 @@
 """Retinue runs trees of delegated AI agents on an append-only event log."""
 
 from .adapters.tools.function import tool
+from .domain.approvals import Approval
+from .domain.authority import Policy
 from .domain.errors import (
     AgentStopping,
     ApprovalSettled,
@@ -19,8 +21,6 @@ from .domain.errors import (
     Unsupported,
     WaitTimeout,
 )
-from .domain.approvals import Approval
-from .domain.authority import Policy
 from .domain.presets import Limits
 from .domain.results import Result
 from .domain.usage import Budget, Usage
@@ -37,7 +37,6 @@ __all__ = [
     "AgentStopping",
     "Approval",
     "ApprovalSettled",
-    "Policy",
     "Attachment",
     "Budget",
     "BudgetExceeded",
@@ -55,6 +54,7 @@ __all__ = [
     "MissingDependency",
     "NotAllowed",
     "NotFound",
+    "Policy",
     "Reader",
     "Recovery",
     "Result",

@@ -11,15 +11,11 @@ from .domain import approvals
 from .domain.approvals import Approval
 from .domain.authority import Policy
 from .domain.definitions import Isolation
-from .domain.errors import NotFound
-from .domain.messages import cut
-from .domain.results import DIAGNOSTIC_BYTES
-from .projections.holdings import pending_approvals
-from .surroundings import over
 from .domain.delegation import Delegation
-from .domain.errors import InvalidInput, Unsupported
+from .domain.errors import InvalidInput, NotFound, Unsupported
 from .domain.events import OPERATOR, Route
-from .domain.results import Result
+from .domain.messages import cut
+from .domain.results import DIAGNOSTIC_BYTES, Result
 from .domain.settings import Settings
 from .domain.tree import Scope
 from .domain.usage import Budget
@@ -30,7 +26,9 @@ from .engine.runtime import Runtime
 from .inputs import Inputs, Prompt, ToolLike, as_tools, tool_names, validating
 from .projections import listing
 from .projections.entries import AgentRow
+from .projections.holdings import pending_approvals
 from .projections.tables import PAGE
+from .surroundings import over
 
 T = TypeVar("T")
 
@@ -73,7 +71,9 @@ class Recovery:
 class Engine:
     """Made by `retinue.open`."""
 
-    def __init__(self, runtime: Runtime, inputs: Inputs, defaults: Settings, configured: Policy | None) -> None:
+    def __init__(
+        self, runtime: Runtime, inputs: Inputs, defaults: Settings, configured: Policy | None
+    ) -> None:
         self._runtime, self._inputs, self._defaults = runtime, inputs, defaults
         self._configured = configured
 
@@ -154,12 +154,19 @@ class Engine:
         return await self._runtime.query(waiting)
 
     async def approve(
-        self, approval_id: str, *, by: str = OPERATOR, reason: str | None = None, always: bool = False
+        self,
+        approval_id: str,
+        *,
+        by: str = OPERATOR,
+        reason: str | None = None,
+        always: bool = False,
     ) -> None:
         """With `always`, the like of the call needs no approval in its tree from now on."""
         await self._answer(approval_id, by, reason, approved=True, always=always)
 
-    async def deny(self, approval_id: str, *, by: str = OPERATOR, reason: str | None = None) -> None:
+    async def deny(
+        self, approval_id: str, *, by: str = OPERATOR, reason: str | None = None
+    ) -> None:
         await self._answer(approval_id, by, reason, approved=False)
 
     async def _answer(

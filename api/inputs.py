@@ -9,15 +9,15 @@ from pydantic import ValidationError
 
 from .adapters.models.connect import ModelLike, connect
 from .adapters.models.scripted import ScriptedModel
-from .adapters.tools.files import FILE_TOOLS
 from .adapters.tools.editing import EDIT, WRITE
-from .adapters.tools.memory import MEMORY_READ, MEMORY_WRITE
-from .adapters.tools.shell import BASH
-from .domain.authority import Policy
+from .adapters.tools.files import FILE_TOOLS
 from .adapters.tools.function import FunctionTool
+from .adapters.tools.memory import MEMORY_READ, MEMORY_WRITE
 from .adapters.tools.outputs import OutputTypes
+from .adapters.tools.shell import BASH
 from .adapters.tools.threads import in_thread
 from .domain import mail
+from .domain.authority import Policy
 from .domain.errors import InvalidInput, explain
 from .domain.ids import digest
 from .domain.messages import Media

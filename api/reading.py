@@ -5,18 +5,16 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Self
 
+from .adapters.host.local import LocalHost
 from .adapters.store.presence import Leases
 from .adapters.store.sql import SqlStore, open_store, scratch_store
-from dataclasses import replace
-from .adapters.host.local import LocalHost
 from .domain.approvals import Approval
 from .domain.authority import Policy
-from .projections.audit.what_if import objections
-from .projections.holdings import pending_approvals
 from .domain.errors import StoreUnavailable
 from .domain.records import Row
 from .engine.ports import Ports
@@ -25,9 +23,11 @@ from .projections.audit.cite import Citation, cite
 from .projections.audit.explain import Explanation, explain
 from .projections.audit.request import SentRequest, sent_request
 from .projections.audit.verify import Problem, Verification, verify
+from .projections.audit.what_if import objections
 from .projections.directory import Directory
 from .projections.entries import AgentRow, Entry
 from .projections.feed import Event, public_event
+from .projections.holdings import pending_approvals
 from .projections.listing import resolve
 from .projections.past import Past, as_moment
 from .projections.tables import PAGE, Selection, Tables

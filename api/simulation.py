@@ -103,7 +103,11 @@ def simulate_scenario(
 ) -> Report:
     with _staged(source) as stage, _silenced():
         subject = virtual.Subject(
-            stage.session, stage.hanging.clear, stage.judge, horizon or stage.horizon, stage.worktrees
+            stage.session,
+            stage.hanging.clear,
+            stage.judge,
+            horizon or stage.horizon,
+            stage.worktrees,
         )
         command = partial(_command, source, f"--seed {seed}")
         return explore(

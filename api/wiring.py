@@ -9,16 +9,14 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
+from .adapters.host.local import LocalHost
+from .adapters.managed import Managed
 from .adapters.models.connect import ModelLike, reconnect
 from .adapters.store.database import Access
 from .adapters.store.presence import Leases
 from .adapters.store.sql import open_store
-from .adapters.host.local import LocalHost
-from .adapters.managed import Managed
-from .domain.authority import Policy
-from .surroundings import ConfigLike, PathLike, Surroundings, over, survey
-from .inputs import BUILT_IN_TOOLS, MEMORY_TOOLS
 from .adapters.tools.threads import in_thread
+from .domain.authority import Policy
 from .domain.errors import InvalidInput, NotFound
 from .domain.presets import BackgroundMode, Limits
 from .domain.settings import Settings
@@ -29,7 +27,8 @@ from .engine.ports import Approver, Host, Ports, Tool
 from .engine.redaction import Redactor
 from .engine.runtime import Runtime
 from .handles import Engine
-from .inputs import Inputs, ToolLike, as_tools, validating
+from .inputs import BUILT_IN_TOOLS, MEMORY_TOOLS, Inputs, ToolLike, as_tools, validating
+from .surroundings import ConfigLike, PathLike, Surroundings, over, survey
 
 log = logging.getLogger("retinue")
 
@@ -66,7 +65,9 @@ def open(store: str | Path, **options: Unpack[Options]) -> AbstractAsyncContextM
 
 
 @asynccontextmanager
-async def real_ports(location: str | Path, access: Access, host: Host | None = None) -> AsyncIterator[Ports]:
+async def real_ports(
+    location: str | Path, access: Access, host: Host | None = None
+) -> AsyncIterator[Ports]:
     store = await in_thread(lambda: open_store(location, access))
     store_thread = ThreadPoolExecutor(1, thread_name_prefix="retinue-store")
     try:

@@ -1,20 +1,19 @@
 """The aggregate: one agent's state, folded from its stream. It holds no transcript."""
 
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, get_args
 
 from . import events as e
+from .definitions import Isolation
 from .errors import IllegalTransition
 from .inbox import Inbox
+from .ledger import Ledger, ResourceEvent
 from .lifecycle import Phase, transition
 from .messages import text_of
-from .definitions import Isolation
-from .ledger import Ledger, ResourceEvent
 from .progress import Call, Run, Turn
-from .results import Ending, Result
+from .results import Result
 from .values import JsonObject
 
 

@@ -10,13 +10,13 @@ from pydantic import Field, ValidationError
 
 from . import calls, control, ids, mail
 from .agent import Agent
-from .progress import Call
 from .definitions import Isolation
 from .delegation import Delegation, definition_for, spawn
 from .errors import Damaged, InvalidInput, NotAllowed, Refusal, explain
 from .events import Route, ToolStarted
 from .messages import Text
 from .presets import Preset
+from .progress import Call
 from .tools import TOOL_NAME, ToolSpec
 from .tree import Scope, Tree
 from .values import Value

@@ -85,7 +85,9 @@ def answer(tree: Tree, approval_id: str, given: Answer) -> str:
         raise ApprovalSettled(f"the deadline of approval {approval_id} has passed")
     root = tree.agent(agent.root)
     grant = call.judged.grant if call.judged and given.approved and given.always else None
-    tree.emit(agent, ApprovalAnswered(id=approval_id, **given._replace(always=bool(grant))._asdict()))
+    tree.emit(
+        agent, ApprovalAnswered(id=approval_id, **given._replace(always=bool(grant))._asdict())
+    )
     if grant and not tree.bookmark(root.id, bookmarks.grant(grant)):
         tree.emit(root, GrantAdded(grant=grant, approval=approval_id, by=given.by))
     return root.id

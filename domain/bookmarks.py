@@ -1,6 +1,6 @@
 """The names under which some events can be found again without reading their stream."""
 
-from .events import Event, MessageAccepted, GrantAdded, PresetStored, RosterStored, RunEnded
+from .events import Event, GrantAdded, MessageAccepted, PresetStored, RosterStored, RunEnded
 
 
 def preset(preset_id: str) -> str:

@@ -5,10 +5,10 @@ from typing import Any
 from pydantic_core import to_json
 
 from .agent import Agent
-from .progress import Call
 from .errors import Refusal
 from .events import CallOutcome, ToolFinished
 from .messages import cut
+from .progress import Call
 from .results import Result
 from .tree import Tree
 

@@ -105,7 +105,9 @@ def _as_type(
         instructions="",
         persona="",
         model=definition.model,
-        hooks=tuple(hook for hook in guards if hook not in definition.hooks or hook in parent.hooks),
+        hooks=tuple(
+            hook for hook in guards if hook not in definition.hooks or hook in parent.hooks
+        ),
         mcp_servers=_merged(parent.mcp_servers, servers),
         tools=(*inherited, *added, *_memory_tools(definition)),
     )

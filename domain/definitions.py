@@ -94,7 +94,7 @@ class Definition(Restrictions):
     @property
     def system_prompt(self) -> str:
         skills = (f"# Skill: {skill.name}\n\n{skill.text}" for skill in self.skills)
-        return "\n\n".join(filter(None, (self.prompt, *skills, self.memory and _REMEMBER)))
+        return "\n\n".join(filter(None, (self.prompt, *skills, _REMEMBER if self.memory else "")))
 
 
 class Roster(Value):

@@ -6,24 +6,23 @@ from itertools import count, takewhile
 from pydantic import NonNegativeInt
 
 from . import budgets, composition, ids, mail
+from .agent import Agent
 from .authority import forbidding
 from .definitions import Definition, Isolation
-from .errors import Refusal
-from .rules import RuleText, Subject
-from .tools import McpServer
-from .agent import Agent
 from .errors import (
     AgentStopping,
     DepthExceeded,
     KeyConflict,
     MissingDependency,
     NotAllowed,
+    Refusal,
     Unsupported,
 )
 from .events import MODES, AgentDescribed, AgentSpawned, ChildAdded, MessageAccepted, Route, Seed
 from .presets import Preset
 from .roots import read_roster, store_preset
-from .tools import ToolSpec
+from .rules import RuleText, Subject
+from .tools import McpServer, ToolSpec
 from .tree import Tree
 from .usage import Budget
 from .values import Value
@@ -137,10 +136,22 @@ def spawn(
         workspace=parent.worktree,
     )
     tree.emit(child, header)
-    descriptor = AgentDescribed(label=request.label, mode=MODES[route], provider=request.provider, agent_type=definition.name if definition else None, isolation=isolation)
+    descriptor = AgentDescribed(
+        label=request.label,
+        mode=MODES[route],
+        provider=request.provider,
+        agent_type=definition.name if definition else None,
+        isolation=isolation,
+    )
     tree.emit(child, descriptor)
     mail.accept(
-        tree, child, "prompt", parent.id, parts=prompt.parts, output_schema=prompt.output_schema, preface=definition.initial_prompt if definition else None
+        tree,
+        child,
+        "prompt",
+        parent.id,
+        parts=prompt.parts,
+        output_schema=prompt.output_schema,
+        preface=definition.initial_prompt if definition else None,
     )
     if request.budget:
         budgets.set_budget(tree, child, request.budget)

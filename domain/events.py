@@ -4,13 +4,13 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 from .authority import Layer, Verdict
 from .definitions import Isolation, Roster
-from .resources import Checkout, Fate, ResourceKind
-from .rules import Subject
-from .tools import HookAnswer, McpServer, ToolSpec
 from .messages import PromptPart, ResponsePart
 from .presets import Preset
 from .requests import FailureKind, Finish
+from .resources import Checkout, Fate, ResourceKind
 from .results import Ending, Result, Status, StopReason, Worktree
+from .rules import Subject
+from .tools import HookAnswer, McpServer, ToolSpec
 from .usage import Budget, Usage
 from .values import JsonObject, Value
 

@@ -1,7 +1,7 @@
 """The one gate that every tool call passes: the rules, then the hooks, then an approval."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from . import approvals, bookmarks, calls, provisions
 from .agent import Agent
@@ -74,7 +74,10 @@ def _verdict(
     if call.judged:
         return call.judged.verdict, call.judged.rule
     today = tuple([layer for layer in tree.managed() if layer not in preset.managed])
-    untroubled = call.hooked is None or (call.hooked.verdict, call.hooked.arguments) == ("pass", None)
+    untroubled = call.hooked is None or (call.hooked.verdict, call.hooked.arguments) == (
+        "pass",
+        None,
+    )
     if untroubled and not today and not call.approval and spec.name in _free(preset):
         return "allow", ""
     assert isinstance(call.arguments, dict)
@@ -124,7 +127,9 @@ def _with_hooks(
     return judge(layers, spec, subjects, f"a hook asks about it: {hooked.reason}")
 
 
-def _with_answers(tree: Tree, agent: Agent, call: Call, ruling: Ruling, grant: str | None) -> Ruling:
+def _with_answers(
+    tree: Tree, agent: Agent, call: Call, ruling: Ruling, grant: str | None
+) -> Ruling:
     """An approval settles a question. It never overrules a denial."""
     if (answer := call.answer) and ruling.verdict != "deny":
         word = "approved" if answer.approved else "denied"

@@ -15,7 +15,14 @@ Table: TypeAlias = dict[str, dict[str, str]]
 
 def _life(*, after_run: str) -> Table:
     idle = ("agent.stopped", "budget.set", "message.accepted", "child.added", "resource.acquired")
-    working = ("run.claimed", "run.halted", "turn.started", "model.requested", "tool.started", "hook.started")
+    working = (
+        "run.claimed",
+        "run.halted",
+        "turn.started",
+        "model.requested",
+        "tool.started",
+        "hook.started",
+    )
     table = {
         "new": {"agent.spawned": "spawned"},
         "spawned": {"agent.described": "ready"},

@@ -9,8 +9,8 @@ from pydantic_core import from_json, to_json
 
 from .agent import Agent
 from .authority import forbidding, hiding
-from .rules import Subject
 from .presets import Preset
+from .rules import Subject
 from .tools import ToolSpec
 from .values import JsonObject
 
@@ -45,7 +45,9 @@ def _offer(preset: Preset, reports: bool, schema: bytes | None) -> Offer:
             tools[spec.name] = spec
     shown = [(spec.name, spec.description, spec.parameters) for spec in tools.values()]
     return Offer(
-        preset, tools, sha256(to_json([preset.model, preset.effort, preset.system_prompt, shown])).digest()
+        preset,
+        tools,
+        sha256(to_json([preset.model, preset.effort, preset.system_prompt, shown])).digest(),
     )
 
 

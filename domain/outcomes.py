@@ -3,17 +3,16 @@
 from typing import Literal, NamedTuple
 
 from . import approvals, calls, ids, provisions
-from .events import HookFinished
-from .resources import Checkout, Listing, Release
-from .tools import HookAnswer
 from .agent import Agent
 from .control import fail
 from .errors import Superseded
-from .events import CallOutcome, ModelFailed, ModelResponded
+from .events import CallOutcome, HookFinished, ModelFailed, ModelResponded
 from .messages import cut
 from .requests import ModelFailure, Response
+from .resources import Checkout, Listing, Release
 from .results import DIAGNOSTIC_BYTES, failure
 from .runs import preset_in_force
+from .tools import HookAnswer
 from .tree import Tree
 
 FIRST_RETRY_SECONDS = 0.5

@@ -71,5 +71,3 @@ class Run:
     # the hooks at the end last ran.
     hook_at: int = 0
     owes_hooks: bool = False
-
-

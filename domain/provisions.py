@@ -78,7 +78,12 @@ def release_next(tree: Tree, agent: Agent) -> None:
             release(tree, agent, resource)
     elif tree.lineage(agent.id)[0].live_descendants:
         detail = "agents below it are still at work"
-        record(tree, agent, held[0], Release(fate="kept", detail=detail, checkout=agent.ledger.checkout))
+        record(
+            tree,
+            agent,
+            held[0],
+            Release(fate="kept", detail=detail, checkout=agent.ledger.checkout),
+        )
     else:
         release(tree, agent, held[0])
 

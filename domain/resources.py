@@ -1,6 +1,5 @@
 """What an agent can own outside the log."""
 
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from .results import Worktree

@@ -3,10 +3,9 @@
 from . import bookmarks
 from .agent import Agent
 from .budgets import set_budget
-from .events import AgentDescribed, AgentSpawned, PresetChanged, PresetStored
 from .definitions import Roster
 from .errors import Damaged
-from .events import RosterStored
+from .events import AgentDescribed, AgentSpawned, PresetChanged, PresetStored, RosterStored
 from .presets import Preset
 from .tree import Tree
 from .usage import Budget
@@ -22,7 +21,9 @@ def create_root(tree: Tree, root_id: str, name: str, preset: Preset, roster: Ros
     return root
 
 
-def configure(tree: Tree, root: Agent, preset: Preset, roster: Roster, budget: Budget | None) -> None:
+def configure(
+    tree: Tree, root: Agent, preset: Preset, roster: Roster, budget: Budget | None
+) -> None:
     """Records what differs. The same budget again does not restart its clock."""
     if preset.id != root.preset:
         if tree.bookmark(root.id, bookmarks.roster(roster.id)) is None:

@@ -11,7 +11,6 @@ from .events import (
     RunEnded,
     RunStarted,
     RunSuspended,
-    ToolStarted,
 )
 from .messages import Text, cut
 from .offers import structured_value

@@ -5,7 +5,7 @@ from collections import Counter
 from pydantic import NonNegativeInt, PositiveFloat
 
 from . import agent_tools
-from .authority import Layer, Policy
+from .authority import Policy
 from .definitions import BUILT_IN, MEMORY_TOOLS, Roster
 from .errors import InvalidInput
 from .presets import BackgroundMode, Limits, Preset

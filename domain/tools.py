@@ -59,7 +59,7 @@ class McpServer(Value):
 
     name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")
     command: tuple[str, ...] = ()
-    url: str | None = Field(None, pattern=r"^https?://")
+    url: str | None = Field(default=None, pattern=r"^https?://")
     env: dict[str, str] = Field(default_factory=dict)
     headers: dict[str, str] = Field(default_factory=dict)
     timeout: Seconds = 30
@@ -82,7 +82,7 @@ class Hook(Value):
 
     event: HookPoint
     command: str = Field(pattern=r"\S")
-    matcher: str = Field("*", max_length=1000)
+    matcher: str = Field(default="*", max_length=1000)
     timeout: Seconds = 60
 
     @field_validator("matcher")

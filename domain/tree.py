@@ -8,15 +8,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, Protocol, TypeAlias
 
 from .agent import Agent
+from .authority import Layer
 from .events import Event
 from .offers import Offer
 from .presets import Preset
-from .authority import Layer
 from .results import Worktree
 from .rules import Subject
 from .tools import ToolSpec
-from .values import JsonObject
 from .usage import Budget, Usage
+from .values import JsonObject
 
 Scope: TypeAlias = Literal["children", "descendants"]
 

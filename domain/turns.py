@@ -6,18 +6,16 @@ It does not know whether the state that it finds is a millisecond old or has jus
 
 from . import agent_tools, approvals, budgets, calls, gate, provisions
 from .agent import Agent
-from .authority import hiding
-from .delegation import servers_to_probe
-from .errors import NotAllowed
-from .progress import Call, Turn
-from .tools import ToolSpec
-from .presets import Preset
 from .control import fail
-from .errors import Damaged
+from .delegation import servers_to_probe
+from .errors import Damaged, NotAllowed
 from .events import MessageRead, ModelRequested, ToolStarted, TurnEnded, TurnStarted
 from .offers import Offer, offer
+from .presets import Preset
+from .progress import Call, Turn
 from .results import COMPLETED, Ending, failure
 from .runs import end_run
+from .tools import ToolSpec
 from .tree import Tree
 
 
@@ -124,7 +122,9 @@ def _begin(tree: Tree, agent: Agent, call: Call, offered: Offer) -> None:
             f" {limits.json_depth} deep and {limits.message_bytes} bytes long."
         )
         calls.finish(tree, agent, call, "error", text)
-    elif not (gate.clears(tree, agent, call, spec, preset) and _ready(tree, agent, call, spec, preset)):
+    elif not (
+        gate.clears(tree, agent, call, spec, preset) and _ready(tree, agent, call, spec, preset)
+    ):
         return
     elif spec.builtin in agent_tools.AGENT_TOOLS:
         agent_tools.perform(tree, agent, call, spec.builtin, preset)
@@ -153,11 +153,15 @@ def _turn_away(tree: Tree, agent: Agent, call: Call, offered: Offer) -> None:
 def _ready(tree: Tree, agent: Agent, call: Call, spec: ToolSpec, preset: Preset) -> bool:
     """Whether the run holds what the call needs. If not, it is being acquired."""
     if spec.builtin == "subagent" and (agent_type := gate.agent_type(call)):
-        return provisions.probe(tree, agent, call, servers_to_probe(tree, agent, preset, agent_type))
-    if spec.mcp and (server := preset.server(spec.mcp.server)):
-        if not provisions.connect(tree, agent, call, server):
-            return False
-    if spec.builtin == "Bash" or any(hook.applies("PostToolUse", spec) for hook in preset.all_hooks):
+        return provisions.probe(
+            tree, agent, call, servers_to_probe(tree, agent, preset, agent_type)
+        )
+    server = preset.server(spec.mcp.server) if spec.mcp else None
+    if server and not provisions.connect(tree, agent, call, server):
+        return False
+    if spec.builtin == "Bash" or any(
+        hook.applies("PostToolUse", spec) for hook in preset.all_hooks
+    ):
         provisions.own_processes(tree, agent)
     return True
 

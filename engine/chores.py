@@ -21,7 +21,9 @@ class HookEffect:
 
     async def perform(self) -> Outcome:
         run = self._run
-        return self._answered(await consult(self._means.host, run.hooks, run.place, run.spec, run.facts))
+        return self._answered(
+            await consult(self._means.host, run.hooks, run.place, run.spec, run.facts)
+        )
 
     def raised(self, error: BaseException) -> Outcome:
         return self._answered(HookAnswer(verdict="deny", reason=describe(error)))
@@ -36,7 +38,9 @@ class HookEffect:
             reason=intake.output(answer.reason, DIAGNOSTIC_BYTES),
             arguments=None if arguments is None else intake.json_object(arguments, "updatedInput"),
         )
-        return Outcome("hook", partial(outcomes.record_hooks, intent=self._run.intent, answer=answer))
+        return Outcome(
+            "hook", partial(outcomes.record_hooks, intent=self._run.intent, answer=answer)
+        )
 
 
 class ApprovalEffect:
@@ -88,7 +92,9 @@ class ResourceEffect:
         host, resource, place = self._means.host, self._resource, self._provision.place
         checkout = self._provision.checkout if resource.kind == "worktree" else None
         if resource.host != host.name and not (checkout and host.reaches(checkout.path)):
-            return Release(fate="unreachable", detail=f"it is on {resource.host}", checkout=checkout)
+            return Release(
+                fate="unreachable", detail=f"it is on {resource.host}", checkout=checkout
+            )
         claim = Claim(resource.kind, place.agent_id, place.site(host), resource.server, checkout)
         try:
             outcome = await (host.acquire if resource.state == "acquiring" else host.release)(claim)
@@ -101,15 +107,21 @@ class ResourceEffect:
         if isinstance(outcome, Listing):
             return Listing(tools=tuple(map(intake.spec, outcome.tools)))
         if isinstance(outcome, Release) and outcome.detail:
-            return outcome.model_copy(update={"detail": intake.output(outcome.detail, DIAGNOSTIC_BYTES)})
+            return outcome.model_copy(
+                update={"detail": intake.output(outcome.detail, DIAGNOSTIC_BYTES)}
+            )
         return outcome
 
     def _failed(self, detail: str) -> Release:
         """A worktree whose release failed is, for all we know, still there."""
         left = (self._resource.kind, self._resource.state) == ("worktree", "releasing")
         detail = self._means.intake.output(detail, DIAGNOSTIC_BYTES)
-        return Release(fate="failed", detail=detail, checkout=self._provision.checkout if left else None)
+        return Release(
+            fate="failed", detail=detail, checkout=self._provision.checkout if left else None
+        )
 
     def _recorded(self, outcome: Checkout | Listing | Release) -> Outcome:
         intent = self._provision.intent
-        return Outcome("resource", partial(outcomes.record_resource, intent=intent, outcome=outcome))
+        return Outcome(
+            "resource", partial(outcomes.record_resource, intent=intent, outcome=outcome)
+        )

@@ -6,23 +6,22 @@ from pathlib import Path
 from typing import TypeAlias
 
 from ..domain.agent import Agent
+from ..domain.approvals import Approval, pending
+from ..domain.gate import hooks_at_the_end
+from ..domain.ledger import Resource
 from ..domain.messages import Message
 from ..domain.offers import Offer, offer
 from ..domain.outcomes import Intent, open_intents
 from ..domain.presets import Preset
 from ..domain.requests import Request
-from ..domain.tools import ToolSpec
+from ..domain.resources import Checkout
+from ..domain.rules import Subject
+from ..domain.runs import preset_in_force
+from ..domain.tools import Hook, ToolSpec
 from ..domain.turns import alarm
 from ..domain.values import JsonObject
 from .head import Head
 from .ports import Host, Site
-from ..domain.approvals import Approval, pending
-from ..domain.gate import hooks_at_the_end
-from ..domain.ledger import Resource
-from ..domain.resources import Checkout
-from ..domain.rules import Subject
-from ..domain.runs import preset_in_force
-from ..domain.tools import Hook
 
 
 @dataclass(slots=True)
@@ -144,7 +143,9 @@ def duty(head: Head, agent: Agent) -> Duty:
 
 def provision(head: Head, agent: Agent, resource: Resource, preset: Preset) -> Provision:
     origin = agent.borrowed if resource.kind == "worktree" else agent.worktree
-    place = Place(agent.root, agent.id, agent.label, preset, origin or preset.workspace, resource.id)
+    place = Place(
+        agent.root, agent.id, agent.label, preset, origin or preset.workspace, resource.id
+    )
     run = agent.run.id if agent.run else ""
     intent = Intent(agent.id, run, resource.at, None, "resource")
     return Provision(intent, place, replace(resource), agent.ledger.checkout)

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from ..domain import calls, outcomes
-from ..domain.errors import InvalidInput, MissingDependency, RetinueError
+from ..domain.authority import concealing
+from ..domain.errors import InvalidInput, MissingDependency, NotAllowed, RetinueError
 from ..domain.events import CallOutcome
 from ..domain.offers import structured_value
 from ..domain.requests import ModelFailure
@@ -19,11 +20,9 @@ from ..domain.results import DIAGNOSTIC_BYTES
 from .catalog import Catalog
 from .duties import ModelCall, ToolRun
 from .head import Head
+from .hooks import consult
 from .intake import Intake
 from .ports import Claim, Context, Host, Site
-from .hooks import consult
-from ..domain.authority import concealing
-from ..domain.errors import NotAllowed
 
 
 class Outcome(NamedTuple):
@@ -114,12 +113,16 @@ class ToolEffect:
 
     async def perform(self) -> Outcome:
         text, run = await self._call(), self._run
-        if hooks := [each for each in self._preset.all_hooks if each.applies("PostToolUse", run.spec)]:
+        if hooks := [
+            each for each in self._preset.all_hooks if each.applies("PostToolUse", run.spec)
+        ]:
             text = self._means.intake.output(text, self._preset.limits.tool_output_bytes // 2)
             facts = {"tool_input": run.arguments, "tool_response": text}
             answer = await consult(self._means.host, hooks, run.place, run.spec, facts)
             if answer.verdict == "deny":
-                return self._finished("error", f"{text}\n\nIt ran, and a hook objects: {answer.reason}")
+                return self._finished(
+                    "error", f"{text}\n\nIt ran, and a hook objects: {answer.reason}"
+                )
             text += f"\n\nA hook adds: {answer.reason}" if answer.reason else ""
         return self._finished("ok", text)
 

@@ -9,17 +9,17 @@ from typing import TypeVar
 from ..domain import bookmarks
 from ..domain import events as e
 from ..domain.agent import Agent
+from ..domain.authority import Layer
 from ..domain.delegation import PROVIDERS
 from ..domain.errors import Damaged
 from ..domain.offers import Offer
 from ..domain.presets import Preset
 from ..domain.records import SALT_DIGITS, Record, Row, encode_body, seal, timestamp, unseal
-from ..domain.authority import Layer
 from ..domain.rules import Subject
 from ..domain.tools import ToolSpec
-from ..domain.values import JsonObject
 from ..domain.tree import Scope
 from ..domain.turns import advance
+from ..domain.values import JsonObject
 from ..projections import listing
 from ..projections.conversation import RENDERER
 from ..projections.directory import Directory

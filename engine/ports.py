@@ -9,14 +9,13 @@ from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
 
 from ..domain.approvals import Approval
 from ..domain.authority import Layer
-from ..domain.resources import Checkout, Listing, Release, ResourceKind
-from ..domain.rules import Subject
-from ..domain.tools import Hook, HookAnswer, McpServer
 from ..domain.definitions import Memory
 from ..domain.presets import Preset
 from ..domain.records import Row
 from ..domain.requests import Request, Response
-from ..domain.tools import ToolSpec
+from ..domain.resources import Checkout, Listing, Release, ResourceKind
+from ..domain.rules import Subject
+from ..domain.tools import Hook, HookAnswer, McpServer, ToolSpec
 from ..domain.values import JsonObject
 from ..projections.tables import Tables
 

@@ -49,7 +49,10 @@ class Prober:
 
     async def _see_through(self, due: Provision | None) -> None:
         while due:
-            effect, (root, token) = ResourceEffect(due, self._means), (due.place.root, due.place.token)
+            effect, (root, token) = (
+                ResourceEffect(due, self._means),
+                (due.place.root, due.place.token),
+            )
             try:
                 outcome = await effect.carry_out()
                 due = await self._writer.ask("probe", partial(_move, root, token, outcome))

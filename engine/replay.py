@@ -12,21 +12,21 @@ from typing import Any, TypeVar
 from ..domain import approvals, control, delegation, mail, outcomes, runs
 from ..domain import events as e
 from ..domain.agent import Agent
+from ..domain.authority import Layer
+from ..domain.composition import REQUEST
 from ..domain.errors import Damaged, IllegalTransition, MissingDependency, Refusal
 from ..domain.presets import Preset
 from ..domain.records import Record, Row, unseal
 from ..domain.requests import ModelFailure, Response
-from ..domain.turns import advance
-from ..domain.values import JsonObject
-from ..projections.past import commits
-from ..projections.resume import read_event
-from ..projections.tables import Tables
-from ..domain.authority import Layer
-from ..domain.composition import REQUEST
 from ..domain.resources import Listing, Release
 from ..domain.rules import Subject
 from ..domain.tools import ToolSpec
+from ..domain.turns import advance
+from ..domain.values import JsonObject
 from ..projections.audit.what_if import Objection
+from ..projections.past import commits
+from ..projections.resume import read_event
+from ..projections.tables import Tables
 from .head import Head
 from .ports import Ports
 

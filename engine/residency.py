@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Any
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..domain.outcomes import Intent
-from .duties import Duty, HookRun, ModelCall, Provision, Question, ToolRun
 from .chores import ApprovalEffect, HookEffect, ResourceEffect
+from .duties import Duty, HookRun, ModelCall, Provision, Question, ToolRun
 from .effects import Effect, Means, ModelEffect, Outcome, ToolEffect
 
 # How long a cancelled call may take to clean up before its run ends without it.

@@ -6,8 +6,20 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import TypeAlias, TypeVar
 
-from ..domain import approvals, budgets, composition, control, delegation, ids, mail, roots, runs, waits
+from ..domain import (
+    approvals,
+    budgets,
+    composition,
+    control,
+    delegation,
+    ids,
+    mail,
+    roots,
+    runs,
+    waits,
+)
 from ..domain.errors import EngineClosed, MissingDependency, StoreUnavailable, WaitTimeout
+from ..domain.presets import Preset
 from ..domain.settings import Settings
 from ..domain.usage import Budget
 from ..projections import listing
@@ -19,7 +31,6 @@ from .head import Head
 from .intake import Intake
 from .ports import Model, Ports, Tool
 from .probes import Prober
-from ..domain.presets import Preset
 from .recovery import Recoverer
 from .residency import Residency
 from .writer import Writer
@@ -113,7 +124,9 @@ class Runtime:
             entry = listing.root_named(head.directory, name)
             root_id, root = (entry.id, head.agent(entry.id)) if entry else (new_id, None)
             stored = head.preset(root_id, root.preset) if root else None
-            roster = settings.roster_or(roots.read_roster(head, root_id, stored) if stored else None)
+            roster = settings.roster_or(
+                roots.read_roster(head, root_id, stored) if stored else None
+            )
             draft = settings.applied_to(stored, roster).but(managed=tuple(head.managed()))
             preset = composition.for_root(draft, roster, None)
             waits_for_tools = bool(preset.mcp_servers) and not probed
@@ -150,7 +163,9 @@ class Runtime:
             return delegation.delegate(head, root, request.model_copy(update={"model": name})).id
 
         if request.agent_type is not None:
-            servers = await self.query(lambda head: delegation.servers_for_program(head, root, request))
+            servers = await self.query(
+                lambda head: delegation.servers_for_program(head, root, request)
+            )
             await self._prober.probe(root, servers)
         child = await self._writer.ask("delegate", command)
         if model:

@@ -206,7 +206,9 @@ class Directory:
     def _approval(self, entry: Entry, event: e.ApprovalRequested | e.ApprovalAnswered) -> None:
         entry.approval = event.id if isinstance(event, e.ApprovalRequested) else None
 
-    def _resource_moving(self, entry: Entry, event: e.ResourceAcquired | e.ResourceReleasing) -> None:
+    def _resource_moving(
+        self, entry: Entry, event: e.ResourceAcquired | e.ResourceReleasing
+    ) -> None:
         entry.chores += [event.id] if entry.run and event.id not in entry.chores else []
 
     def _resource_ready(self, entry: Entry, event: e.ResourceReady) -> None:
@@ -216,7 +218,10 @@ class Directory:
     def _resource_released(self, entry: Entry, event: e.ResourceReleased) -> None:
         _drop(entry.chores, event.id)
         if event.kind == "worktree":
-            before, entry.worktree = entry.worktree, event.checkout.shown if event.checkout else None
+            before, entry.worktree = (
+                entry.worktree,
+                event.checkout.shown if event.checkout else None,
+            )
             for holder in self._changing(entry.id):
                 others = [each for each in holder.run_worktrees if each != before]
                 if holder.run:

@@ -1,13 +1,13 @@
 """The resource ledger as people read it: all that one agent owns or has owned."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ..domain import events as e
 from ..domain.agent import Agent
-from ..domain.records import Record
-from contextlib import suppress
 from ..domain.approvals import Approval, pending
 from ..domain.errors import Damaged
+from ..domain.records import Record
 from .directory import Directory
 from .resume import load_agent
 from .tables import Selection, Tables

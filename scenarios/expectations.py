@@ -1,7 +1,6 @@
 """Holds a finished tree against what its scenario expects."""
 
 from collections.abc import Iterator
-
 from typing import Any
 
 from ..domain.results import Result

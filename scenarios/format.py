@@ -20,13 +20,12 @@ from pydantic import (
 
 from ..domain.authority import PermissionMode, Policy
 from ..domain.definitions import Restrictions
-from ..domain.rules import RuleText
-from ..domain.tools import HookPoint
 from ..domain.errors import InvalidInput, LimitExceeded, explain
 from ..domain.presets import MIB, BackgroundMode, Limits
 from ..domain.requests import Finish
 from ..domain.results import Status, StopReason
-from ..domain.tools import Effect
+from ..domain.rules import RuleText
+from ..domain.tools import Effect, HookPoint
 from ..domain.usage import Budget
 from ..domain.values import JsonObject
 
@@ -35,7 +34,9 @@ ANY_LABEL = "*"
 FILE_BYTES = MIB
 
 # By label: the status of an agent's last run once it has no other, or what the agent is doing.
-Condition: TypeAlias = dict[str, Status | Literal["hanging", "working", "waiting", "awaiting-approval"]]
+Condition: TypeAlias = dict[
+    str, Status | Literal["hanging", "working", "waiting", "awaiting-approval"]
+]
 
 
 class _Section(BaseModel):
@@ -174,7 +175,12 @@ class Scenario(_Section):
         retries = [step.fail.retry_after or 0 for step in steps if step.fail]
         timed: list[Step | FakeTool | Action] = [*steps, *self.tools.values(), *self.actions]
         deadline = self.budget.max_seconds or 0 if self.budget else 0
-        return sum(each.seconds for each in timed) + sum(retries) + deadline + (self.approval_timeout or 0)
+        return (
+            sum(each.seconds for each in timed)
+            + sum(retries)
+            + deadline
+            + (self.approval_timeout or 0)
+        )
 
     def _labels(self) -> Iterator[str]:
         yield ROOT

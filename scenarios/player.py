@@ -15,14 +15,12 @@ from typing import Any, Literal
 from ..adapters.models.scripted import Reply, ScriptedModel
 from ..adapters.tools.files import FILE_TOOLS
 from ..domain import events as e
-from .stage import settings_of
 from ..domain.approvals import Answer, Approval
 from ..domain.errors import ApprovalSettled, InvalidInput, NotFound
 from ..domain.ids import digest
 from ..domain.mail import Prompt
 from ..domain.messages import ToolCall
 from ..domain.requests import ModelFailure, Request
-from ..domain.settings import Settings
 from ..domain.tools import ToolSpec
 from ..domain.usage import Usage
 from ..domain.values import JsonObject
@@ -33,6 +31,7 @@ from ..projections.directory import Directory
 from ..projections.entries import Entry
 from ..projections.tables import Selection
 from .format import ANY_LABEL, ROOT, Action, Condition, FakeTool, Scenario
+from .stage import settings_of
 
 FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.002, 0.25
 
@@ -110,7 +109,9 @@ class Player:
         elif action.stop:
             await runtime.stop(root, e.OPERATOR, target, unless=done)
         else:
-            asked = await runtime.query(lambda head: None if done(head) else head.directory.get(target).approval or "")
+            asked = await runtime.query(
+                lambda head: None if done(head) else head.directory.get(target).approval or ""
+            )
             if asked is not None:
                 with suppress(ApprovalSettled):
                     await runtime.answer(asked, Answer(bool(action.approve), e.OPERATOR))

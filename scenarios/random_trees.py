@@ -67,7 +67,15 @@ def random_tree(number: int) -> Scenario:
             "budget": random.choice((None, None, None, {"max_running": 2}, {"max_tokens": 150})),
             "approver": random.choice((None, "approves", "denies", "always")),
             "worktrees": random.choice(("untouched", "changed")),
-            "hooks": random.choice(([], [], [], [{"event": "Stop"}], [{"event": "PreToolUse", "matcher": "pay|look", "says": "ask"}])),
+            "hooks": random.choice(
+                (
+                    [],
+                    [],
+                    [],
+                    [{"event": "Stop"}],
+                    [{"event": "PreToolUse", "matcher": "pay|look", "says": "ask"}],
+                )
+            ),
             "tools": TOOLS,
             "agents": agents,
         }

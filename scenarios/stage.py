@@ -19,7 +19,8 @@ from ..engine.ports import Claim, Site
 from .format import AgentType, Scenario
 
 Worktrees: TypeAlias = Literal["untouched", "changed", "impossible"]
-# What a pretended hook or server does is written in its command, so it is in the log like a real one.
+# What a pretended hook or server does is written in its command, so it is in the log like a
+# real one.
 PRETEND = "pretend"
 _VERDICTS: dict[str, Literal["ask", "deny"]] = {f"{PRETEND} ask": "ask", f"{PRETEND} deny": "deny"}
 
@@ -51,7 +52,7 @@ def settings_of(scenario: Scenario, model: str, tools: tuple[ToolSpec, ...]) -> 
 
 def _definition(name: str, written: AgentType) -> Definition:
     fields = dict(written) | {"mcp_servers": _servers(written.mcp_servers)}
-    return Definition(name=name, description=name, source="flag", **fields)
+    return Definition.model_validate(fields | {"name": name, "description": name, "source": "flag"})
 
 
 def _servers(tools: dict[str, list[str]]) -> tuple[McpServer, ...]:

@@ -6,7 +6,7 @@ import re
 from urllib.parse import quote
 
 from ...domain.errors import MissingDependency
-from ...engine.redaction import MARK
+from ...engine.redaction import MARK, SHORTEST_FROM_ENVIRONMENT
 
 _PLACEHOLDER = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
 
@@ -31,7 +31,7 @@ class Placeholders:
             return default
         if value is None:
             raise MissingDependency(f"the environment variable {name} is not set")
-        if bare := value.strip():
+        if len(bare := value.strip()) >= SHORTEST_FROM_ENVIRONMENT:
             raw = os.fsencode(bare)
             self._spellings |= {
                 bare,

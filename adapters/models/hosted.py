@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 
 from pydantic_ai import exceptions
 from pydantic_ai import messages as ai
-from pydantic_ai.settings import ModelSettings
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.models import Model, StreamedResponse, infer_model
 from pydantic_ai.models.openai import OpenAIStreamedResponse
 from pydantic_ai.providers import infer_provider_class
+from pydantic_ai.settings import ModelSettings
 
 from ...domain.errors import InvalidInput, MissingDependency
 from ...domain.requests import FailureKind, Finish, ModelFailure, Request, Response

@@ -6,7 +6,17 @@ import sys
 import typer
 
 from ..domain.errors import RetinueError
-from . import auditing, defining, demo, inspecting, permissions, scenarios, simulating, starting, steering
+from . import (
+    auditing,
+    defining,
+    demo,
+    inspecting,
+    permissions,
+    scenarios,
+    simulating,
+    starting,
+    steering,
+)
 from .shared import exit_status, print_error
 
 app = typer.Typer(

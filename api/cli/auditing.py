@@ -7,15 +7,15 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
-from ..engine.replay import Replay
-from ..projections.audit.verify import Verification
 from ..adapters.configuration import load_config
 from ..domain.authority import Layer, Policy
+from ..engine.replay import Replay
+from ..projections.audit.verify import Verification
 from ..surroundings import over
-from .permissions import Allow, ConfigFile, Deny, Mode, policy_from
 from . import display
 from .display import SHORT_ID, printable
 from .inspecting import At, console, reading
+from .permissions import Allow, ConfigFile, Deny, Mode, policy_from
 from .shared import FAILED, AgentName, AsJson, Store, print_json
 
 audit = typer.Typer(help="Prove what happened.", no_args_is_help=True, rich_markup_mode=None)
@@ -95,7 +95,11 @@ def replay(
     for each in () if as_json else (*found.refused, *found.asked):
         verb = "refuse" if each.verdict == "deny" else "ask about"
         call = f"call {each.call} of {each.label} ({each.agent_id[:SHORT_ID]})"
-        print(printable(f"Would {verb} {call}, {each.tool} {json.dumps(each.arguments)[:200]}: {each.rule}"))
+        print(
+            printable(
+                f"Would {verb} {call}, {each.tool} {json.dumps(each.arguments)[:200]}: {each.rule}"
+            )
+        )
     _exit(found.ok and not found.refused)
 
 
@@ -119,13 +123,21 @@ def explain(
         f" started by the {each.started_by} at position {each.position}"
         for depth, each in enumerate(found.lineage)
     ]
-    lines += ["", f"Preset {found.preset}: model {found.model}, mode {found.mode}, max_depth {found.max_depth}"]
+    lines += [
+        "",
+        f"Preset {found.preset}: model {found.model}, mode {found.mode}, max_depth"
+        f" {found.max_depth}",
+    ]
     if origin := found.definition:
         lines += [f"Definition {origin.name}: {origin.source}, {origin.path or 'no file'}"]
     lines += [f"  {_layer(layer)}" for layer in found.layers] + [""]
     lines += [
         f"  {'kept   ' if each.kept else 'removed'}  {each.name}: {each.rule}"
-        + (", but its children may have it" if each.delegable and not each.kept and each.stage != "backend" else "")
+        + (
+            ", but its children may have it"
+            if each.delegable and not each.kept and each.stage != "backend"
+            else ""
+        )
         for each in found.capabilities
     ]
     if made := found.call:

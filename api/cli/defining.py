@@ -17,13 +17,15 @@ from ..surroundings import Surroundings, project_of, survey
 from .display import COLOURS, printable
 from .inspecting import console
 from .permissions import ConfigFile, TrustProject
-from .shared import FAILED, AsJson, Store, note, print_json
+from .shared import AsJson, Store, note, print_json
 
 DESCRIPTION_WIDTH = 60
 
 
 def definitions(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Show this one whole.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="Show this one whole.")
+    ] = None,
     dirs: Annotated[
         list[Path] | None, typer.Option("--dir", metavar="DIR", help="More of them. Repeatable.")
     ] = None,

@@ -95,13 +95,17 @@ def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
             (ending(result), _STYLES.get(result.status, "")),
         )
         yield Text(_indented(answer(result) or "(no output)"))
-        yield from (Text(_indented(f"Kept {each.path} on {each.branch}")) for each in result.worktrees)
+        yield from (
+            Text(_indented(f"Kept {each.path} on {each.branch}")) for each in result.worktrees
+        )
     if record.operations:
         yield Text("\nsource operations", "bold")
         yield from (Text(_indented(f"{each.kind} {each.summary}")) for each in record.operations)
     yield Text("\nresources", "bold")
     for held in record.resources:
-        yield Text(_indented(f"{held.kind:<10} {held.state:<9} {_one_line(held.detail or '')}".rstrip()))
+        yield Text(
+            _indented(f"{held.kind:<10} {held.state:<9} {_one_line(held.detail or '')}".rstrip())
+        )
     if record.unread:
         yield Text(f"\nUnread messages: {record.unread}", "yellow")
 

@@ -26,7 +26,8 @@ Allow = Annotated[
     typer.Option("--allow", metavar="RULE", help="Such as Write or 'Bash(git *)'. Repeatable."),
 ]
 Deny = Annotated[
-    list[str] | None, typer.Option("--deny", metavar="RULE", help="Binds in every mode. Repeatable.")
+    list[str] | None,
+    typer.Option("--deny", metavar="RULE", help="Binds in every mode. Repeatable."),
 ]
 Mode = Annotated[
     str | None, typer.Option("--permission-mode", metavar="MODE", help=f"{', '.join(MODES)}.")
@@ -39,7 +40,9 @@ TrustProject = Annotated[
 ]
 ApprovalId = Annotated[str, typer.Argument(metavar="ID", help="As `retinue approvals` lists it.")]
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Who answers.  [default: you]")]
-Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Recorded, and told to the model.")]
+Reason = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Recorded, and told to the model.")
+]
 
 
 def policy_from(allow: list[str] | None, deny: list[str] | None, mode: str | None) -> Policy | None:
@@ -74,7 +77,9 @@ class Terminal:
                 termios.tcflush(sys.stdin, termios.TCIFLUSH)
                 note(f"\n{describe(approval)}")
                 while True:
-                    print("Allow it? [o]nce, [a]lways for this root, [n]o: ", end="", file=sys.stderr)
+                    print(
+                        "Allow it? [o]nce, [a]lways for this root, [n]o: ", end="", file=sys.stderr
+                    )
                     sys.stderr.flush()
                     word = (await _line()).strip().lower()
                     if word in ("a", "always"):
@@ -123,7 +128,9 @@ def approve(
     approval: ApprovalId,
     by: By = None,
     reason: Reason = None,
-    always: Annotated[bool, typer.Option("--always", help="And the like of it in this tree.")] = False,
+    always: Annotated[
+        bool, typer.Option("--always", help="And the like of it in this tree.")
+    ] = False,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:

@@ -46,7 +46,10 @@ def scenario(
         verdicts = []
         for each in scenarios:
             async with boot(
-                real_ports(store or ":memory:", "create", stage.PretendHost(each.worktrees or "untouched")), {"drain_timeout": 0}
+                real_ports(
+                    store or ":memory:", "create", stage.PretendHost(each.worktrees or "untouched")
+                ),
+                {"drain_timeout": 0},
             ) as engine:
                 runtime = engine._runtime
                 taken = await runtime.query(lambda head: root_named(head.directory, format.ROOT))

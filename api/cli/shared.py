@@ -35,7 +35,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON on stdout.")]
 AgentName = Annotated[str, typer.Argument(metavar="ID", help="An id, an id's prefix or a label.")]
 
 _GITIGNORE = "# Only definitions, skills and shared memory belong in git.\n*\n" + "".join(
-    f"!/{name}/\n!/{name}/**\n" for name in ("agents", "skills", "agent-memory", "agent-memory-snapshots")
+    f"!/{name}/\n!/{name}/**\n"
+    for name in ("agents", "skills", "agent-memory", "agent-memory-snapshots")
 )
 
 

@@ -10,25 +10,23 @@ import typer
 
 from ..adapters.models.connect import connect
 from ..domain.authority import Policy
-from ..inputs import BUILT_IN_TOOLS
-from ..surroundings import over
-from ..wiring import Options, surroundings
-from .permissions import Allow, ConfigFile, Deny, Mode, TrustProject, attended, policy_from
-from .shared import note
 from ..domain.delegation import PROVIDERS
 from ..domain.errors import InvalidInput, MissingDependency, NotFound, StoreUnavailable, Unsupported
 from ..domain.ids import digest
 from ..domain.results import Result
 from ..domain.usage import Budget
 from ..handles import Root
-from ..inputs import Inputs, tool_names, validating
+from ..inputs import BUILT_IN_TOOLS, Inputs, tool_names, validating
 from ..reading import read
-from ..wiring import boot, intake_for
+from ..surroundings import over
+from ..wiring import Options, boot, intake_for, surroundings
 from .engines import App, live_tree, load_app, ports, read_message
+from .permissions import Allow, ConfigFile, Deny, Mode, TrustProject, attended, policy_from
 from .shared import (
     AsJson,
     Store,
     locate,
+    note,
     report,
     until_signalled,
 )
@@ -100,7 +98,10 @@ def run(
     options = _options(app, model, config, policy, trust=trust_project, defer=defer_approvals)
     start = _Start(store, options, root or _new_name("run", key), max_depth, agent_type)
     text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost))
-    report(until_signalled(start.see_through(lambda lead: lead.run(text, key=key), agent_type)), as_json)
+    report(
+        until_signalled(start.see_through(lambda lead: lead.run(text, key=key), agent_type)),
+        as_json,
+    )
 
 
 def spawn(
@@ -145,7 +146,14 @@ def spawn(
     text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost), label)
 
     async def work(lead: Root) -> Result[Any]:
-        child = await lead.spawn(text, label=label, provider=provider, key=key, agent_type=agent_type, isolation=isolation)
+        child = await lead.spawn(
+            text,
+            label=label,
+            provider=provider,
+            key=key,
+            agent_type=agent_type,
+            isolation=isolation,
+        )
         result, _ = await lead._runtime.wait(lead.id, child.id, patient=False)
         return result
 
@@ -178,7 +186,12 @@ class _Start:
     """A root to work under. `agent_type` is that of the root, or of the child to be started."""
 
     def __init__(
-        self, store: str | None, options: Options, name: str, max_depth: int | None, agent_type: str | None
+        self,
+        store: str | None,
+        options: Options,
+        name: str,
+        max_depth: int | None,
+        agent_type: str | None,
     ) -> None:
         self._store, self._options, self._name, self._max_depth = store, options, name, max_depth
         self._budget: Budget | None = None
@@ -208,9 +221,13 @@ class _Start:
         self._budget = budget
         return text
 
-    async def see_through(self, work: Callable[[Root], Awaitable[Result[Any]]], agent_type: str | None = None) -> Result[Any]:
+    async def see_through(
+        self, work: Callable[[Root], Awaitable[Result[Any]]], agent_type: str | None = None
+    ) -> Result[Any]:
         async with boot(ports(self._store, "create"), self._options, around=self._around) as engine:
-            lead = await engine.root(self._name, agent_type=agent_type, max_depth=self._max_depth, budget=self._budget)
+            lead = await engine.root(
+                self._name, agent_type=agent_type, max_depth=self._max_depth, budget=self._budget
+            )
             async with live_tree(engine._runtime, [lead.id]):
                 result = await work(lead)
                 await engine._runtime.see_through(lead.id)

@@ -108,7 +108,12 @@ def _citations(
     tools = tuple(decision.tool for decision in preset.trace if decision.kept)
     by_program = header.call is None
     authority = Authority(
-        records[0].position, "program" if by_program else "model", header.preset, tools, child.agent_type, stricter(*(layer.mode for layer in preset.layers))
+        records[0].position,
+        "program" if by_program else "model",
+        header.preset,
+        tools,
+        child.agent_type,
+        stricter(*(layer.mode for layer in preset.layers)),
     )
     about = partial(
         Citation, agent_id=child.id, parent_id=child.parent, label=child.label, authority=authority

@@ -4,20 +4,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...domain import events as e
-from ...domain.errors import NotFound
-from ...domain.presets import Preset
-from ...domain.records import unseal
-from ...domain.values import JsonObject
 from ...domain.agent import Agent
 from ...domain.authority import Layer, PermissionMode, hiding, stricter
 from ...domain.definitions import Source
+from ...domain.errors import NotFound
 from ...domain.offers import offer
-from ...domain.presets import Stage
-from .calls import recorded_calls
+from ...domain.presets import Preset, Stage
+from ...domain.records import unseal
+from ...domain.values import JsonObject
 from ..directory import Directory
 from ..entries import Entry
-from ..resume import load_agent, read_preset, read_records
+from ..resume import load_agent, read_preset
 from ..tables import Tables
+from .calls import recorded_calls
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,7 +34,10 @@ class Objection:
 def objections(
     tables: Tables, root: str | None, policy: Policy, managed: Sequence[Layer], inspect: Inspect
 ) -> Iterator[Objection]:
-    """`policy` stands in for the root's, and `managed` for the machine's. Definitions still bind."""
+    """`policy` stands in for the root's, and `managed` for the machine's.
+
+    Definitions still bind.
+    """
     directory = Directory(tables)
     within = None if root is None else directory.get(root).path
     for entry in directory.select(Selection(within=within)):
@@ -61,4 +64,6 @@ def _to_agent(
             subjects = subjects_of(spec, call.arguments, workspace, inspect)
         verdict, rule, _ = judge(layers, spec, subjects)
         if verdict == "deny" or (verdict == "ask" and not call.answer):
-            yield Objection(entry.id, entry.label, call.number, call.name, call.arguments, verdict, rule)
+            yield Objection(
+                entry.id, entry.label, call.number, call.name, call.arguments, verdict, rule
+            )

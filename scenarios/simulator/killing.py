@@ -18,16 +18,20 @@ from ...adapters.store.sql import open_store
 from ...engine.ports import Ports
 from ...projections.feed import public_event
 from ...projections.tables import Tables, log_rows
+from ..stage import Worktrees
 from . import checker
 from .explore import Plan, Trial
-from ..stage import Worktrees
-from .witness import WatchedHost, Note, Session, WatchedStore, watched
+from .witness import Note, Session, WatchedHost, WatchedStore, watched
 
 PATIENCE_SECONDS = 60
 
 
 def run(
-    session: Session, judge: Callable[[Any, Tables, bool], Iterable[str]], location: str, plan: Plan, worktrees: Worktrees
+    session: Session,
+    judge: Callable[[Any, Tables, bool], Iterable[str]],
+    location: str,
+    plan: Plan,
+    worktrees: Worktrees,
 ) -> Trial:
     """The session must return the id of its root, which no other run may share."""
     with closing(open_store(location, "create")) as store, store.reading():

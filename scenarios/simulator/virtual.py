@@ -15,11 +15,11 @@ from ...engine.ports import Ports
 from ...projections.audit.verify import verify
 from ...projections.feed import public_event
 from ...projections.tables import Selection, Tables, log_rows
+from ..stage import Worktrees
 from . import checker
 from .clockwork import Clock, Halted, VirtualLoop
 from .explore import Plan, Trial
-from ..stage import Worktrees
-from .witness import WatchedHost, Note, Parts, Session, WatchedStore, watched
+from .witness import Note, Parts, Session, WatchedHost, WatchedStore, watched
 
 EPOCH = 1_767_225_600.0
 MAX_EVENTS = 20_000
@@ -159,9 +159,16 @@ class _Process:
         self._doom = world.plan[crashed] if crashed < len(world.plan) else None
         store = WatchedStore(self, world.store.database)
         ports = Ports(
-            store, self, Executor(), lambda: EPOCH + world.clock.now, world.random.randbytes, WatchedHost(self, subject.worktrees)
+            store,
+            self,
+            Executor(),
+            lambda: EPOCH + world.clock.now,
+            world.random.randbytes,
+            WatchedHost(self, subject.worktrees),
         )
-        self.main = self.loop.create_task(_awaited(subject.session, watched(self, nullcontext(ports))))
+        self.main = self.loop.create_task(
+            _awaited(subject.session, watched(self, nullcontext(ports)))
+        )
 
     def is_over(self) -> bool:
         return self.state != "alive" or self.main.done()

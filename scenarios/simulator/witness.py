@@ -10,17 +10,16 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 from ...adapters.store.database import Database
 from ...adapters.store.sql import SqlStore
 from ...domain import delegation, mail, waits
+from ...domain.approvals import Answer, Approval
 from ...domain.records import Row
 from ...domain.requests import Request, Response
-from ...domain.tools import ToolSpec
+from ...domain.resources import Checkout, Listing, Release
+from ...domain.tools import Hook, HookAnswer, ToolSpec
 from ...domain.values import JsonObject
 from ...engine.catalog import Catalog
-from ..stage import PretendHost, Worktrees
-from ...domain.approvals import Answer, Approval
-from ...domain.resources import Checkout, Listing, Release
-from ...domain.tools import Hook, HookAnswer
-from ...engine.ports import Claim, Site, Context, Model, Ports, Tool
+from ...engine.ports import Claim, Context, Model, Ports, Site, Tool
 from ...engine.runtime import Runtime
+from ..stage import PretendHost, Worktrees
 
 T = TypeVar("T")
 
@@ -52,7 +51,18 @@ _KIND_OF_EVENT = {
 class Note(NamedTuple):
     """Something that the simulator saw, when the log ended at `position`."""
 
-    what: Literal["model", "tool", "message", "child", "result", "fault", "acquire", "release", "hook", "question"]
+    what: Literal[
+        "model",
+        "tool",
+        "message",
+        "child",
+        "result",
+        "fault",
+        "acquire",
+        "release",
+        "hook",
+        "question",
+    ]
     position: int
     agent: str = ""
     # A model call's step, a tool call's idempotency key, or the id that was acknowledged.
@@ -162,7 +172,9 @@ class WatchedHost(PretendHost):
 
     async def call(self, claim: Claim, tool: str, arguments: JsonObject) -> str:
         await self._process.effect_point("launch", f"before {tool}")
-        return await _then_output(self._process, super().call(claim, tool, arguments), f"after {tool}")
+        return await _then_output(
+            self._process, super().call(claim, tool, arguments), f"after {tool}"
+        )
 
     async def run_hook(self, hook: Hook, payload: JsonObject, site: Site) -> HookAnswer:
         process, position = self._process, self._process.position

@@ -1,0 +1,17 @@
+name: a child's requests reach the root's approver, who is asked once for always
+prompt: Pay twice.
+approver: always
+tools:
+  pay: {needs_approval: true, returns: Paid.}
+agents:
+  root:
+    - calls:
+        - subagent: {description: payer, prompt: Pay.}
+    - calls: [pay: {}]
+    - say: Done.
+  payer:
+    - calls: [pay: {}]
+    - say: Done.
+expect:
+  status: {root: completed, payer: completed}
+  hears: {payer: [Paid.]}
