@@ -1,0 +1,177 @@
+"""The simple commands in a line of Bash.
+
+The parser is made for editors, and in corners it reads differently from Bash. So only the syntax
+named here is accepted, and every token and every gap between tokens is checked again.
+"""
+
+import re
+import shlex
+from collections.abc import Iterator
+from functools import cache
+from itertools import pairwise, takewhile
+from typing import NamedTuple
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+COMMAND_BYTES = 100_000
+NESTING = 60
+
+_GROUPS = frozenset(
+    {"program", "list", "pipeline", "subshell", "compound_statement", "negated_command"}
+    | {"redirected_statement", "variable_assignments", "command_substitution", "command_name"}
+    | {"if_statement", "elif_clause", "else_clause", "while_statement", "do_group"}
+    | {"process_substitution", "concatenation", "string", "herestring_redirect", "array"}
+)
+# These can change what a later command does, or run text as code, so each needs a rule of its own.
+_STATEMENTS = frozenset(
+    {"variable_assignment", "declaration_command", "unset_command", "test_command", "expansion"}
+    | {"arithmetic_expansion", "subscript"}
+)
+_INSIDE_STATEMENTS = frozenset({"unary_expression", "binary_expression"})
+_TOKENS = {
+    "word": r"""(?:\\[^\n]|[^\s\\`'"$;&|<>()])+""",
+    "number": r"-?\w+",
+    "string_content": r"""(?:\\[^\n]|[^\\`"$]|\$(?![\w({\[@*#?$!-]))*""",
+    "raw_string": r"'[^']*'",
+    "ansi_c_string": r"\$'(?:\\.|[^\\'])*'",
+    "simple_expansion": r"\$(?:[A-Za-z_]\w*|[0-9@*#?$!-])",
+    "brace_expression": r"\{\d+\.\.\d+\}",
+    "variable_name": r"\w+",
+    "file_descriptor": r"\d+",
+    "test_operator": r"-[a-zA-Z]+",
+    "comment": r"#[^\n]*",
+}
+_BLANKS = re.compile(r"(?:[ \t]+(?:\\\n[ \t]*)*)?")
+_HEREDOC = re.compile(r"""<<\s*(['"]?)(\w+)\1[ \t]*\n(.*?\n)??\2""", re.DOTALL)
+_HARMLESS_REDIRECT = re.compile(r"\d*(?:[<>]&(?:\d+|-)|(?:<|&?>>?) ?/dev/null)")
+
+
+class Unparsed(Exception):
+    """It is not certain what Bash would make of the text."""
+
+
+class Command(NamedTuple):
+    """With `more`, words follow that only the shell can work out."""
+
+    words: tuple[str, ...]
+    more: bool = False
+    assignments: tuple[str, ...] = ()
+
+
+def commands(script: str) -> list[Command]:
+    """Also each redirection to or from a file, and each statement such as an assignment."""
+    if len(script) > COMMAND_BYTES or not re.sub(r"[\t\n]", "", script).isprintable():
+        raise Unparsed
+    source = script.encode()
+    root = Parser(_bash()).parse(source).root_node
+    if root.has_error or (source[: root.start_byte] + source[root.end_byte :]).strip():
+        raise Unparsed
+    return list(_walk(root, 0))
+
+
+@cache
+def _bash() -> Language:
+    return Language(tree_sitter_bash.language())
+
+
+def _walk(node: Node, depth: int) -> Iterator[Command]:
+    kind, text, children = node.type, _text(node), node.children
+    if not node.is_named:
+        _require(text == kind and text not in ("``", "((", "$["))
+        return
+    if kind in _TOKENS:
+        _require(re.fullmatch(_TOKENS[kind], text, re.DOTALL))
+        return
+    if kind == "heredoc_redirect":
+        body = _HEREDOC.match(text)
+        _require(body and body.end() == len(text) and (body[1] or not re.search(r"[$`\\]", text)))
+        return
+    _require(depth < NESTING)
+    _check_gaps(node)
+    if kind == "command":
+        yield _command(node)
+        assigned = [each for each in children if each.type == "variable_assignment"]
+        for each in assigned:
+            _check_gaps(each)
+        children = [
+            part for each in children for part in (each.children if each in assigned else [each])
+        ]
+    elif kind == "file_redirect":
+        _require(len(node.children_by_field_name("destination")) <= 1)
+        if not _HARMLESS_REDIRECT.fullmatch(text):
+            operator = next(each.type for each in children if not each.is_named)
+            yield _spelt(node.children_by_field_name("destination"), operator)
+    elif kind == "for_statement":
+        name = _text(children[1])
+        yield from () if name.islower() else [Command((f"{name}=",), more=True)]
+    elif kind in _STATEMENTS:
+        yield from () if re.fullmatch(r"\$\{\w+\}", text) else [Command((text,))]
+    else:
+        _require(kind in _GROUPS | _INSIDE_STATEMENTS)
+        _require(not (text.startswith("`") and kind == "command_substitution" and _nests(text)))
+    for child in children:
+        yield from _walk(child, depth + 1)
+
+
+def _nests(backticks: str) -> bool:
+    """Bash finds the closing backtick before it looks at quotes or comments."""
+    return re.search(r"[\\`#]", backticks[1:-1]) is not None
+
+
+def _check_gaps(node: Node) -> None:
+    """Words are apart, parts of a word are not, and a new line or a comment ends a command."""
+    source, start = node.text or b"", node.start_byte
+    for before, after in pairwise(node.children):
+        gap = source[before.end_byte - start : after.start_byte - start].decode()
+        if node.type in ("concatenation", "variable_assignment"):
+            _require(not gap)
+        elif node.type == "string":
+            _require(not gap.strip())
+        elif node.type in ("command", "redirected_statement"):
+            _require(_BLANKS.fullmatch(gap) and (gap or _text(after)[0] in "<>&"))
+            _require(after.type not in ("comment", "subshell"))
+        elif node.type.endswith("_redirect"):
+            _require(_BLANKS.fullmatch(gap))
+        else:
+            _require(all(map(_BLANKS.fullmatch, gap.replace(" \\\n", " ").split("\n"))))
+            _require(gap or after.type != "comment")
+
+
+def _command(node: Node) -> Command:
+    name = node.child_by_field_name("name")
+    assigned = tuple(_text(each) for each in node.children if each.type == "variable_assignment")
+    words = [*(name.children if name else ()), *node.children_by_field_name("argument")]
+    return _spelt(words)._replace(assignments=assigned)
+
+
+def _spelt(words: list[Node], *before: str) -> Command:
+    known = [str(word) for word in takewhile(lambda w: w is not None, map(_literal, words))]
+    return Command((*before, *known), more=len(known) < len(words))
+
+
+def _literal(word: Node) -> str | None:
+    """The word without its quotes, unless Bash would expand some of it."""
+    text = _text(word)
+    for part in word.children if word.type == "concatenation" else [word]:
+        if part.type == "string":
+            plain = not re.search(r"[$`]", _text(part))
+        else:
+            expands = re.search(r"[$`*?\[]|^~|[<>]\(|\{.*(?:,|\.\.)", text)
+            plain = part.type == "raw_string" or not expands
+        if not plain:
+            return None
+    try:
+        (unquoted,) = shlex.split(text)
+    except ValueError:
+        raise Unparsed from None
+    return unquoted
+
+
+def _text(node: Node) -> str:
+    return (node.text or b"").decode()
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise Unparsed
