@@ -10,6 +10,7 @@ from ..engine.runtime import Runtime
 from .expectations import unmet
 from .format import Scenario
 from .player import Player, write_files
+from .stage import PretendHost
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +18,11 @@ class Verdict:
     name: str
     ok: bool
     failures: tuple[str, ...]
+
+
+def host_for(scenario: Scenario) -> PretendHost:
+    """The machine that an engine must be given to run the scenario."""
+    return PretendHost(scenario.worktrees or "untouched")
 
 
 async def run(scenario: Scenario, runtime: Runtime, root_name: str, timeout: float) -> Verdict:

@@ -38,19 +38,15 @@ def scenario(
     as_json: AsJson = False,
 ) -> None:
     """Run scripted scenarios and check their expectations."""
-    from ..scenarios import format, runner, stage  # Only this command needs YAML.
+    from ..scenarios import format, runner  # Only this command needs YAML.
 
     scenarios = [format.load(path) for path in files or format.library()]
 
     async def run_all() -> list["Verdict"]:
         verdicts = []
         for each in scenarios:
-            async with boot(
-                real_ports(
-                    store or ":memory:", "create", stage.PretendHost(each.worktrees or "untouched")
-                ),
-                {"drain_timeout": 0},
-            ) as engine:
+            ports = real_ports(store or ":memory:", "create", runner.host_for(each))
+            async with boot(ports, {"drain_timeout": 0}) as engine:
                 runtime = engine._runtime
                 taken = await runtime.query(lambda head: root_named(head.directory, format.ROOT))
                 name = f"{format.ROOT}-{os.urandom(4).hex()}" if taken else format.ROOT

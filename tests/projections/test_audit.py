@@ -12,9 +12,9 @@ import retinue
 from retinue.domain import outcomes
 from retinue.projections import conversation
 from retinue.projections.audit import verify as verifying
-from retinue.scenarios import format, runner
+from retinue.scenarios import format
 from retinue.testing import ModelFailure, Reply, call
-from support.script import Gate, Script, background, eventually, foreground, reaches
+from support.script import Gate, Script, background, eventually, foreground, play, reaches
 from support.stores import agents, edit, events, on_postgres, rebuild_store, sql, unguard
 
 WHERE = "WHERE originator_id = ? AND originator_version = ?"
@@ -249,8 +249,7 @@ async def test_each_request_is_rebuilt_under_the_preset_of_its_time(path, monkey
 @pytest.mark.contract("AUD-5")
 @pytest.mark.parametrize("file", format.library(), ids=lambda file: file.stem)
 async def test_every_shipped_scenario_replays_alike_until_a_result_is_changed(path, file):
-    async with retinue.open(path) as engine:
-        await runner.run(format.load(file), engine._runtime, "root", 30)
+    assert (await play(format.load(file), path)).ok
     found = replayed(path)
     assert (found.divergence, found.events) == (None, len(events(path)))
     end = events(path, "run.ended")[0]
@@ -328,7 +327,7 @@ async def test_explain_gives_the_lineage_each_tools_rule_and_the_decision_on_a_c
         await lead.delegate("Go.", label="child", tools=["subagent", "list_agents"])
     with retinue.read(path) as reader:
         rules = {each.name: (each.kept, each.rule) for each in reader.explain("child").capabilities}
-        assert rules["look"] == (False, "the delegation's tool filter left it out")
+        assert rules["look"] == (False, "the request does not list look")
         assert (rules["subagent"], rules["report"][0]) == ((True, "its parent has it"), False)
         assert {name for name, (kept, _) in rules.items() if kept} == {
             tool.name for tool in model.requests["child"][0].tools
@@ -457,6 +456,6 @@ async def test_verify_finds_commits_that_changed_places_or_precede_the_log(path)
 
 
 async def test_the_audit_does_not_trust_an_edited_preset(path):
-    edit(await fill(path), agents(path)["lead"].id, 3, b'"look"', b'"wave"')
+    edit(await fill(path), agents(path)["lead"].id, 4, b'"look"', b'"wave"')
     with retinue.read(path) as reader, pytest.raises(retinue.Damaged):
         reader.request("counter")

@@ -1,7 +1,8 @@
 import pytest
 
 import retinue
-from retinue.scenarios import format, runner
+from retinue.scenarios import format
+from support.script import play
 from support.stores import assert_projections_equal_a_refold
 
 GOOD = """\
@@ -14,11 +15,6 @@ agents:
     - say: Over.
   child: [say: 42]
 """
-
-
-async def play(scenario, store, timeout=30):
-    async with retinue.open(store) as engine:
-        return await runner.run(scenario, engine._runtime, "root", timeout)
 
 
 @pytest.fixture

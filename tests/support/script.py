@@ -6,7 +6,9 @@ import json
 import time
 from collections import defaultdict
 
+from retinue.scenarios import runner
 from retinue.testing import Reply, ScriptedModel, call
+from retinue.wiring import boot, real_ports
 
 PATIENCE = 30
 
@@ -117,3 +119,8 @@ async def reaches(lead, label, state):
         return row and (row.activity == state or (idle and row.status == state)) and row
 
     return await eventually(holds)
+
+
+async def play(scenario, store, timeout=PATIENCE):
+    async with boot(real_ports(store, "create", runner.host_for(scenario)), {}) as engine:
+        return await runner.run(scenario, engine._runtime, "root", timeout)
