@@ -102,13 +102,7 @@ def simulate_scenario(
     source: str, seed: int, crashes: int, only: Plan | None = None, horizon: float | None = None
 ) -> Report:
     with _staged(source) as stage, _silenced():
-        subject = virtual.Subject(
-            stage.session,
-            stage.hanging.clear,
-            stage.judge,
-            horizon or stage.horizon,
-            stage.worktrees,
-        )
+        subject = stage.subject(horizon)
         command = partial(_command, source, f"--seed {seed}")
         return explore(
             stage.name,
@@ -147,10 +141,15 @@ class _Stage:
 
     def __init__(self, scenario: format.Scenario, workspace: Path) -> None:
         self.name, self.root_name = scenario.name, format.ROOT
-        self.horizon = SCENARIO_HORIZON + scenario.longest_wait()
         self.worktrees = scenario.worktrees or "untouched"
         self.hanging: Counter[str] = Counter()
         self._scenario, self._workspace = scenario, workspace
+
+    def subject(self, horizon: float | None) -> virtual.Subject:
+        horizon = horizon or SCENARIO_HORIZON + self._scenario.longest_wait()
+        return virtual.Subject(
+            self.session, self.hanging.clear, self.judge, horizon, self.worktrees
+        )
 
     async def session(self, parts: Parts) -> str:
         async with boot(

@@ -402,8 +402,8 @@ async def test_the_audit_commands_print_and_exit_by_what_they_find(cli, path):
     assert "three loaves" in cli("audit", "request", "counter", "--step", "1").out
     assert "allowed" in cli("audit", "explain", "counter", "--call", "0").out
     assert "a report is not a result" in cli("audit", "cite", "lead").out
-    assert [row["label"] for row in cli("agents", "--at", "3", "--json").json] == ["lead"]
-    assert cli("events", "--at", "3").out.count("\n") == 3
+    assert [row["label"] for row in cli("agents", "--at", "4", "--json").json] == ["lead"]
+    assert cli("events", "--at", "4").out.count("\n") == 3
     assert "neither a position" in cli("show", "lead", "--at", "soon", status=2).err
 
     edit(path, child := agents(path)["counter"].id, 9, b"three", b"seven")

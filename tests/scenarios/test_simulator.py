@@ -9,11 +9,12 @@ import pytest
 
 import retinue
 from retinue import simulation
-from retinue.domain import calls, ids, inbox, mail, presets, runs
+from retinue.domain import calls, gate, ids, inbox, mail, presets, provisions, runs
 from retinue.engine import orphans, residency, runtime, writer
 from retinue.projections import conversation, directory
+from retinue.scenarios import stage
 from retinue.scenarios.format import library
-from retinue.scenarios.simulator import virtual
+from retinue.scenarios.simulator import virtual, witness
 from retinue.testing import ScriptedModel, call, simulate
 from support.stores import events
 
@@ -21,10 +22,8 @@ SHIPPED = {file.stem: str(file) for file in library()}
 
 
 def trial(name, seed, plan):
-    with simulation._staged(SHIPPED.get(name, name)) as stage:
-        return virtual.run(
-            virtual.Subject(stage.session, stage.hanging.clear, stage.judge, 120), seed, plan
-        )
+    with simulation._staged(SHIPPED.get(name, name)) as staged:
+        return virtual.run(staged.subject(120), seed, plan)
 
 
 @pytest.mark.contract("SIM-1")
@@ -35,8 +34,7 @@ def test_one_seed_gives_one_log_in_any_process():
         from retinue.scenarios.simulator import virtual
         for source in sys.argv[1:]:
             with simulation._staged(source) as stage:
-                subject = virtual.Subject(stage.session, stage.hanging.clear, stage.judge, 120)
-                log = virtual.run(subject, 7, (9, 4)).events
+                log = virtual.run(stage.subject(120), 7, (9, 4)).events
                 print(hashlib.sha256(repr(log).encode()).hexdigest())
     """
     names = ("nested", "foreground-child", "random:2")
@@ -182,6 +180,11 @@ def wake_only_for_orders(real, tree, agent):
         real(tree, agent)
 
 
+def approve_whatever_was_answered(real, tree, agent, call, *arguments):
+    ruling = real(tree, agent, call, *arguments)
+    return ruling._replace(verdict="allow") if call.answer else ruling
+
+
 PLANTED = {
     "a notice is sent twice": (
         wrapped(runs, "_deliver", deliver_twice),
@@ -237,6 +240,21 @@ PLANTED = {
         wrapped(writer.Writer, "close", never_close),
         "structured",
         "outlived",
+    ),
+    "a takeover forgets the last engine's programs": (
+        replaced(provisions, "inherit", lambda tree, agent: agent.ledger.resources.clear()),
+        "hooks",
+        "never released",
+    ),
+    "a release is recorded and not made": (
+        replaced(witness.WatchedHost, "release", stage.PretendHost.release),
+        "worktree-renewed",
+        "leaked",
+    ),
+    "a denial is taken for an approval": (
+        wrapped(gate, "_with_answers", approve_whatever_was_answered),
+        "approval-lapses",
+        "its approval was not given",
     ),
     "a notice wakes no stored parent": (
         wrapped(mail, "start_run", wake_only_for_orders),

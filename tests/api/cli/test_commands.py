@@ -79,7 +79,7 @@ async def test_events_can_be_filtered_and_followed(cli, filled):
     wait_for(lambda: following.out)
     async with retinue.open(filled) as engine:
         await engine.root("another")
-    wait_for(lambda: following.out.count("\n") == 4)
+    wait_for(lambda: following.out.count("\n") == 5)
     assert following.signal(2).wait().status == 130
 
 
