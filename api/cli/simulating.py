@@ -17,7 +17,7 @@ from .shared import FAILED, AsJson, print_json
 if TYPE_CHECKING:
     from ..scenarios.simulator.report import Report
 
-RANDOM_TREES = 12
+RANDOM_TREES = 2
 
 
 def simulate(
@@ -100,6 +100,7 @@ def _plan(text: str) -> tuple[int, ...]:
 
 def _with_progress(jobs: Sequence[Callable[[], "Report"]]) -> Iterator["Report"]:
     """Runs the jobs on every core, and gives their reports in order."""
+    import gc
     import multiprocessing
     import operator
     import signal
@@ -107,6 +108,7 @@ def _with_progress(jobs: Sequence[Callable[[], "Report"]]) -> Iterator["Report"]
     from rich.progress import Progress
 
     stderr, workers = Console(stderr=True), min(len(jobs), os.cpu_count() or 1)
+    gc.freeze()  # Or each worker would search all that was imported, again and again.
     with (
         multiprocessing.get_context("fork").Pool(
             workers, signal.signal, (signal.SIGINT, signal.SIG_IGN)
