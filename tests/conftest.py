@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from support.cli import Cli
 from support.postgres import Cluster
+from support.repositories import make_repository
 
 settings.register_profile(
     "seeded",
@@ -60,3 +61,9 @@ def cli(tmp_path):
     (tmp_path / "project").mkdir()
     with Cli(tmp_path / "project", tmp_path) as runner:
         yield runner
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """With one commit, of notes.txt."""
+    return make_repository(tmp_path / "repository")

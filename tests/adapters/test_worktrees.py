@@ -11,17 +11,12 @@ from retinue.adapters.host.processes import reap
 from retinue.adapters.host.worktrees import acquire, release
 from retinue.domain.errors import InvalidInput, NotFound, RetinueError
 from retinue.domain.resources import Release
+from support.repositories import sh
 
 pytestmark = pytest.mark.contract("ISO-4")
 
 RELEASED = Release(fate="released")
 TOKEN = f"worktrees-{os.getpid()}"
-
-
-def sh(folder, script):
-    done = subprocess.run(["sh", "-ec", script], cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
 
 
 def traces(main):

@@ -7,6 +7,8 @@ import signal
 from functools import partial, wraps
 from pathlib import Path
 
+from pydantic_core import to_json
+
 import retinue
 from retinue import wiring
 from retinue.adapters.store.presence import Leases
@@ -100,3 +102,32 @@ async def fill_the_disk(store, room):
             await lead.delegate("Go.", label="big", key="big")
         except retinue.RetinueError as error:
             print(error.code)
+
+
+@program
+async def edit_in_three_worktrees(store):
+    """Each child is in a command that outlasts the test, unless the engine is killed first."""
+    linger = call("Bash", command="setsid sleep 600 & touch $HOME/at-$$; sleep 600")
+    model = Script(
+        lead=[
+            [
+                call("subagent", description=label, prompt="Go.", isolation="worktree")
+                for label in ("editor", "committer", "reader")
+            ],
+            "Over.",
+        ],
+        editor=[
+            call("Edit", file_path="notes.txt", old_string="first", new_string="2"),
+            linger,
+            ".",
+        ],
+        committer=[call("Bash", command="date >new; git add new; git commit -m new"), linger, "."],
+        reader=[call("Read", file_path="notes.txt"), linger, "."],
+    )
+    options = {
+        "tools": ["Read", "Edit", "Bash"],
+        "policy": retinue.Policy(mode="bypassPermissions"),
+    }
+    async with retinue.open(store, model=model, **options) as engine:
+        result = await (await engine.root("lead")).run("Go.", key="once")
+        print(to_json(result).decode())
