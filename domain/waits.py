@@ -65,6 +65,8 @@ def answered(tree: Tree, root: str, message_id: str) -> Answer | None:
         raise NotFound(f"there is no prompt or follow-up {message_id!r}")
     end = tree.bookmark(agent_id, bookmarks.answer(message_id))
     if agent.inbox.holds(message_id) and agent.result:
+        if agent.result.status == "failed" and agent.turn_ended_at < version:
+            return agent.result, None  # Its own run failed before it could begin a turn.
         return replace(
             agent.result, output="", structured=None, error_code="parked", diagnostic=PARKED
         ), None

@@ -142,7 +142,9 @@ def _command(node: Node) -> Command:
     name = node.child_by_field_name("name")
     assigned = tuple(_text(each) for each in node.children if each.type == "variable_assignment")
     words = [*(name.children if name else ()), *node.children_by_field_name("argument")]
-    return _spelt(words)._replace(assignments=assigned)
+    command = _spelt(words)
+    _require(" " not in "".join(command.words[:1]))  # It would pass for a program and an argument.
+    return command._replace(assignments=assigned)
 
 
 def _spelt(words: list[Node], *before: str) -> Command:

@@ -1,7 +1,6 @@
 """What a shell command amounts to, for the rules: each command in it, and those behind them."""
 
 import re
-import shlex
 from collections.abc import Iterator
 
 from ...domain.rules import UNKNOWN, Subject
@@ -39,11 +38,7 @@ def _parsed(script: str) -> list[Command]:
 
 
 def _subject(command: Command) -> Subject:
-    """A program with a space in its name is not the program `git` with an argument."""
-    words = list(command.words)
-    if words and " " in words[0] and not re.match(r"[\[$]|\w+[ =]", words[0]):
-        words[0] = shlex.quote(words[0])
-    text = " ".join((*command.assignments, *words))
+    text = " ".join((*command.assignments, *command.words))
     return Subject(text=f"{text} " if command.more and text else text, partial=command.more)
 
 

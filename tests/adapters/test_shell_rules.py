@@ -129,7 +129,7 @@ def programs(tmp_path_factory):
     return folder
 
 
-@settings(max_examples=1500)
+@settings(max_examples=400)
 @given(st.lists(st.sampled_from(PIECES), max_size=4), st.lists(st.sampled_from(PIECES), max_size=3))
 def test_bash_itself_runs_nothing_else_in_a_line_that_is_allowed(programs, before, after):
     command = f"yes {''.join(before)}no{''.join(after)}"

@@ -95,7 +95,7 @@ async def test_the_log_says_which_rule_kept_or_removed_each_tool(opened, define,
     with retinue.read(path) as reader:
         explained = reader.explain("picky")
     assert str(file) in repr(explained)
-    stages = {each.tool: (each.kept, each.stage) for each in explained.tools}
+    stages = {each.name: (each.kept, each.stage) for each in explained.capabilities}
     assert [stages[name] for name in ("Read", "Bash", "Grep", "WebFetch", "Write")] == [
         (True, "allow"),
         (False, "allow"),
