@@ -26,6 +26,8 @@ GREP_LINE_CHARACTERS = 4_000_000
 SEARCH_SECONDS = 20.0
 QUICK_MATCH_SECONDS = 0.005
 REPETITIONS = 100_000
+LONGEST_WORD = 100
+_WORD = re.compile(r"""[^\s"'<>,;()\[\]{}]+""")
 
 NO_MATCHES = "No matches. Folders such as .venv and node_modules are searched only if named."
 WILDCARD = re.compile(r"[*?\[{\\]")
@@ -177,7 +179,13 @@ def _lines(file: TextIO, width: int) -> Iterator[tuple[int, str, bool]]:
         cut = len(line) > width
         while cut and piece and not piece.endswith("\n"):
             piece = file.readline(1 << 16)
-        yield number, line[:width], cut
+        yield number, _whole_words(line[:width]) if cut else line, cut
+
+
+def _whole_words(start: str) -> str:
+    """Without the word that was cut in two: redaction would not know half a secret."""
+    half = _WORD.match(start[::-1][:LONGEST_WORD])
+    return start[: -half.end()] if half and half.end() < min(len(start), LONGEST_WORD) else start
 
 
 def _matching_lines(name: str, file: TextIO, find: Callable[[str], int | None]) -> Iterator[str]:
@@ -185,7 +193,12 @@ def _matching_lines(name: str, file: TextIO, find: Callable[[str], int | None]) 
         if (position := find(line)) is not None:
             if len(line) > GREP_WIDTH:
                 left = max(position - GREP_WIDTH // 4, 0)
-                line = f"{line[left : left + GREP_WIDTH]} [line cut; shown from column {left + 1}]"
+                shown = line[left : left + GREP_WIDTH]
+                if left:
+                    shown = _whole_words((whole := shown)[::-1])[::-1]
+                    left += len(whole) - len(shown)
+                shown = _whole_words(shown) if line[left + len(shown) :] else shown
+                line = f"{shown} [line cut; shown from column {left + 1}]"
             yield f"{name}:{number}:{line}"
         elif cut:
             yield f"[Line {number} of {name} was searched only to column {len(line)}.]"

@@ -181,7 +181,8 @@ async def test_a_planted_secret_is_nowhere_in_the_store_the_requests_or_the_resu
     )
     looks = [
         call("Read", file_path="key.txt"),
-        call("Read", file_path="wide.txt", offset=250),
+        call("Read", file_path="wide.txt", offset=275),
+        call("Grep", pattern="^x"),
         call("Grep", pattern="plum"),
         call("Bash", command="cat key.txt; echo $SHOP_API_KEY; yes $SHOP_API_KEY | head -20000"),
         call("Bash", command="cat key.txt >&2; exit 1"),
