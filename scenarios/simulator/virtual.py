@@ -29,6 +29,7 @@ TICK = 0.0001
 # For seeds other than 0: how often a commit fails, a failure lasts, and a crash is a freeze.
 STORE_FAULT, OUTAGE, FREEZE = 0.03, 0.1, 0.25
 OUTAGE_SECONDS = 5.0
+LAST_WORDS_SECONDS = 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +89,7 @@ class _World:
                 self.trial.problems.append(f"the program raised {error!r}")
             else:
                 self._check_exit(process)
+                self._let_the_thawed_finish(subject.horizon)
                 return process.main.result()
         return None
 
@@ -129,6 +131,14 @@ class _World:
             if self.position > MAX_EVENTS or self._callbacks > MAX_CALLBACKS:
                 return self.trial.problems.append("the tree never goes quiet: it is still busy")
         return None
+
+    def _let_the_thawed_finish(self, horizon: float) -> None:
+        """One may still be waiting to repeat the commit that its freeze cut off."""
+        end = max(self.clock.now, self.outage_ends) + LAST_WORDS_SECONDS
+        thawed = [each for each in self.processes if each.state == "thawed"]
+        self._run_until(
+            lambda: self.clock.now > end or all(each.main.done() for each in thawed), horizon
+        )
 
     def _check_exit(self, process: "_Process") -> None:
         while process.loop.run_ready():
@@ -174,7 +184,8 @@ class _Process:
         return self.state != "alive" or self.main.done()
 
     def note(self, note: Note) -> None:
-        self._world.trial.notes.append(note)
+        if self.state != "exited":
+            self._world.trial.notes.append(note)
 
     def commit_point(self, kind: str, *, committed: bool) -> None:
         world, what = self._world, "after a commit" if committed else "before a commit"
