@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..domain.authority import Layer, PermissionMode, stricter
 from ..domain.errors import InvalidInput
-from ..domain.rules import RuleText
+from ..domain.rules import RuleText, misspelling
 from ..domain.values import Value
 from .documents import is_absent, read_toml, validated
 
@@ -71,6 +71,8 @@ class Managed:
                 return known[1]
             settled = abs(time.time() - status.st_ctime) > _TICK_SECONDS
             layer = validated(_Document, read_toml(path), {"policy": _Limits}).layer()
+            if problem := misspelling(layer.deny + layer.ask, ()):
+                raise ValueError(problem)
         except OSError as error:
             raise InvalidInput(f"{path}: {error.strerror}") from None
         except ValueError as error:

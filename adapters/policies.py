@@ -6,10 +6,16 @@ from typing import TypeVar
 from ..domain.authority import Policy, stricter
 
 _Item = TypeVar("_Item")
+from ..domain.values import JsonObject
 
 
 def joined(lower: tuple[_Item, ...], higher: tuple[_Item, ...]) -> tuple[_Item, ...]:
     return tuple(dict.fromkeys(lower + higher))
+
+
+def _chosen_mode(policy: Policy) -> JsonObject:
+    """A mode that nobody chose must not pass for a choice in the next merge."""
+    return policy.model_dump(include={"mode"}, exclude_unset=True)
 
 
 def overlaid(lower: Policy, higher: Policy) -> Policy:
@@ -21,7 +27,7 @@ def overlaid(lower: Policy, higher: Policy) -> Policy:
     else:
         delegate = lower.delegate and narrowed(lower.delegate, higher)
     return Policy(
-        mode=higher.mode if "mode" in higher.model_fields_set else lower.mode,
+        **_chosen_mode(lower) | _chosen_mode(higher),
         allow=joined(lower.allow, higher.allow),
         ask=joined(lower.ask, higher.ask),
         deny=joined(lower.deny, higher.deny),
@@ -34,7 +40,7 @@ def narrowed(policy: Policy, by: Policy) -> Policy:
     """Takes from `by` only what restricts, for the root and for everything below it."""
     own = by.model_copy(update={"delegate": None})
     result = Policy(
-        mode=stricter(policy.mode, by.mode) if "mode" in by.model_fields_set else policy.mode,
+        **({"mode": stricter(policy.mode, by.mode)} if _chosen_mode(by) else _chosen_mode(policy)),
         allow=policy.allow,
         ask=joined(policy.ask, by.ask),
         deny=joined(policy.deny, by.deny),

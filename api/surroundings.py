@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from .adapters.configuration import Config, Loaded, load_config
 from .adapters.definitions.sources import Discovery, discover
+from .adapters.host.layout import project_of
 from .adapters.policies import overlaid
 from .domain.authority import Policy
 from .domain.definitions import Roster
@@ -70,11 +71,6 @@ def survey(
     loaded = load_config(project, config, trust_project=trust_project, user=user)
     found = discover(loaded, paths, user=user, redact=redact)
     return Surroundings(loaded, found, tuple(path.resolve() for path in paths))
-
-
-def project_of(folder: Path) -> Path:
-    """The top of the checkout that the folder is in, or else the folder."""
-    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
 
 
 def over(configured: Policy | None, given: Policy | None) -> Policy | None:

@@ -264,7 +264,7 @@ class Agent:
     def _approval_requested(self, event: e.ApprovalRequested) -> None:
         call = self._due(event.call)
         self._require(call.approval is None, "approval was asked for before")
-        call.approval = event
+        call.approval, call.asked_because = event, call.judged
 
     def _approval_answered(self, event: e.ApprovalAnswered) -> None:
         asked = self.open_approval

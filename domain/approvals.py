@@ -42,7 +42,7 @@ def pending(agent: Agent) -> Approval | None:
     call, asked = agent.due_call, agent.open_approval
     if call is None or asked is None or isinstance(call.arguments, str):
         return None
-    rule = call.judged.rule if call.judged else ""
+    rule = call.asked_because.rule if call.asked_because else ""
     return Approval(
         asked.id, agent.root, agent.id, call.name, call.arguments, asked.deadline, agent.label, rule
     )
@@ -84,7 +84,8 @@ def answer(tree: Tree, approval_id: str, given: Answer) -> str:
     if asked.deadline is not None and tree.now >= asked.deadline:
         raise ApprovalSettled(f"the deadline of approval {approval_id} has passed")
     root = tree.agent(agent.root)
-    grant = call.judged.grant if call.judged and given.approved and given.always else None
+    judged = call.judged or call.asked_because
+    grant = judged.grant if judged and given.approved and given.always else None
     tree.emit(
         agent, ApprovalAnswered(id=approval_id, **given._replace(always=bool(grant))._asdict())
     )

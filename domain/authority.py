@@ -124,7 +124,10 @@ def forbidding(layers: Sequence[Layer], tool: ToolSpec, subjects: Sequence[Subje
     """The rule that forbids the call in every mode, if there is one."""
     for layer in layers:
         if rule := _touching(layer.deny, tool, subjects):
-            return f"{layer.source} denies {rule}"
+            sure = _touching(layer.deny, tool, [each for each in subjects if not each.partial])
+            doubt = ", and it is not certain what this call would do: write it more plainly"
+            covers = rule.pattern is None or any(rule.covers(tool.kind, each) for each in subjects)
+            return f"{layer.source} denies {sure or rule}{'' if sure or covers else doubt}"
         if layer.tools is not None and not (tool.answers or _covering(layer.tools, tool, subjects)):
             only = ", ".join(map(str, _rules(layer.tools, tool)))
             return f"{layer.source} allows only {only}" if only else unlisted(layer, tool)

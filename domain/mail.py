@@ -100,10 +100,18 @@ def start_run(tree: Tree, agent: Agent) -> None:
     tree.emit(agent, RunStarted(run=run_id, engine=tree.engine if here else None))
 
 
+def isolated(tree: Tree, agent: Agent) -> bool:
+    """Whether it needs a worktree of its own, as it also does once a borrowed one is removed."""
+    if agent.isolation or agent.ledger.host or agent.borrowed is None:
+        return bool(agent.isolation or agent.ledger.host)
+    lent = (each.worktree for each in tree.lineage(agent.id)[1:])
+    return not any(each and f"{agent.borrowed}/".startswith(f"{each.path}/") for each in lent)
+
+
 def missing(tree: Tree, agent: Agent, preset: Preset) -> Sequence[str]:
     """What this engine lacks to run the agent."""
     lacking, ledger = tree.missing(agent.root, preset), agent.ledger
-    if agent.borrowed and not ledger.checkout and not tree.reaches(agent.borrowed):
+    if agent.borrowed and not isolated(tree, agent) and not tree.reaches(agent.borrowed):
         return [*lacking, f"its ancestor's worktree {agent.borrowed}"]
     if ledger.checkout and ledger.host != tree.host and not tree.reaches(ledger.checkout.path):
         return [*lacking, f"the worktree {ledger.checkout.path} on {ledger.host}"]

@@ -28,6 +28,7 @@ class Call:
     judged: ToolJudged | None = None
     hooked: HookAnswer | None = None
     approval: ApprovalRequested | None = None
+    asked_because: ToolJudged | None = None
     answer: ApprovalAnswered | None = None
     probed: tuple[str, ...] = ()
 

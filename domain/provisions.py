@@ -104,7 +104,7 @@ def record(
     if isinstance(outcome, Listing):
         return tree.emit(agent, ResourceReady(id=resource.id, tools=outcome.tools))
     if isinstance(outcome, Checkout):
-        note = RENEWED if agent.ledger.host and not agent.ledger.checkout else None
+        note = RENEWED if agent.steps and not agent.ledger.checkout else None
         return tree.emit(agent, ResourceReady(id=resource.id, checkout=outcome, note=note))
     needed = (resource.kind, resource.state) == ("worktree", "acquiring")
     tree.emit(agent, ResourceReleased(id=resource.id, kind=resource.kind, **dict(outcome)))

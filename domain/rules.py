@@ -79,6 +79,8 @@ def parse_rule(text: str) -> Rule:
     match = _RULE.fullmatch(text.strip())
     if match is None or (match[2] is not None and not match[2].strip()):
         raise ValueError(f"{text[:80]!r} is not a rule; write a tool, as in Write or Bash(git *)")
+    if match[2] and re.search(r"\)[\s,]*[\w-]+\([^)]*$", match[2]):
+        raise ValueError(f"{text[:80]!r} is several rules; give each by itself")
     tool, pattern = _ALIASES.get(match[1].lower(), match[1]), match[2] and match[2].strip()
     if tool == "Bash" and pattern:
         pattern = " ".join(re.sub(r":\*$", " *", pattern).split())

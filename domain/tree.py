@@ -34,6 +34,7 @@ class Standing(Protocol):
     live_descendants: int
     tree_usage: Usage
     run_usage: Usage
+    worktree: Worktree | None
     run_worktrees: tuple[Worktree, ...]
     closed: bool
     damage: str | None

@@ -10,6 +10,7 @@ from .control import fail
 from .delegation import servers_to_probe
 from .errors import Damaged, NotAllowed
 from .events import MessageRead, ModelRequested, ToolStarted, TurnEnded, TurnStarted
+from .mail import isolated
 from .offers import Offer, offer
 from .presets import Preset
 from .progress import Call, Turn
@@ -53,7 +54,7 @@ def _move(tree: Tree, agent: Agent) -> None:
         _wind_down(tree, agent, run.ending, quiet_below)
     elif tree.draining:
         return
-    elif agent.isolation and (turn or agent.has_work) and not agent.ledger.find("worktree"):
+    elif (turn or agent.has_work) and _lacks_its_worktree(tree, agent):
         provisions.acquire(tree, agent, "worktree")
     elif turn is None:
         if agent.has_work:
@@ -67,6 +68,10 @@ def _move(tree: Tree, agent: Agent) -> None:
         tree.emit(agent, TurnEnded(stop_reason="completed"))
     elif not agent.asking and (turn.retry_at is None or tree.now >= turn.retry_at):
         _request(tree, agent, turn, budgets.exhausted(lineage, tree.now))
+
+
+def _lacks_its_worktree(tree: Tree, agent: Agent) -> bool:
+    return isolated(tree, agent) and not agent.ledger.find("worktree")
 
 
 def _request(tree: Tree, agent: Agent, turn: Turn, exhausted: str | None) -> None:
@@ -192,8 +197,7 @@ def _wind_down(tree: Tree, agent: Agent, ending: Ending, quiet_below: bool) -> N
 def _close(tree: Tree, agent: Agent, ending: Ending) -> None:
     """The hooks at the end, then the release of all that the run holds, and then its result."""
     hooks = gate.hooks_at_the_end(agent, tree.preset(agent.root, agent.preset))
-    has_a_place = not agent.isolation or agent.ledger.find("worktree")
-    if hooks and agent.live_run.owes_hooks and has_a_place:
+    if hooks and agent.live_run.owes_hooks and not _lacks_its_worktree(tree, agent):
         gate.start_hooks(tree, agent, None)
     elif agent.ledger.resources and agent.ledger.held():
         provisions.release_next(tree, agent)

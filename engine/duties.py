@@ -142,7 +142,8 @@ def duty(head: Head, agent: Agent) -> Duty:
 
 
 def provision(head: Head, agent: Agent, resource: Resource, preset: Preset) -> Provision:
-    origin = agent.borrowed if resource.kind == "worktree" else agent.worktree
+    lent = agent.borrowed if agent.borrowed and head.reaches(agent.borrowed) else None
+    origin = lent if resource.kind == "worktree" else agent.worktree
     place = Place(
         agent.root, agent.id, agent.label, preset, origin or preset.workspace, resource.id
     )

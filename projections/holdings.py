@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from ..domain import events as e
 from ..domain.agent import Agent
-from ..domain.approvals import Approval, pending
+from ..domain.approvals import NO_APPROVER, Approval, pending
 from ..domain.errors import Damaged
-from ..domain.records import Record
+from ..domain.records import Record, unseal
 from .directory import Directory
 from .resume import load_agent
-from .tables import Selection, Tables
+from .tables import PAGE, Selection, Tables
 
 _STATES = {e.ResourceReady: "held", e.ResourceReleasing: "releasing"}
 
@@ -70,3 +70,14 @@ def pending_approvals(tables: Tables, agent_id: str | None) -> list[Approval]:
         with suppress(Damaged):
             found.append(pending(load_agent(tables, entry)) if entry.approval else None)
     return list(filter(None, found))
+
+
+def unattended(tables: Tables, root: str, after: int) -> int:
+    """How many calls in the tree were denied, since a position, because there was nobody to ask."""
+    count = 0
+    while rows := tables.log(after, PAGE, [e.ApprovalAnswered.type]):
+        after = rows[-1].position
+        for record in map(unseal, rows):
+            if record.root == root and isinstance(record.event, e.ApprovalAnswered):
+                count += record.event.reason == NO_APPROVER
+    return count

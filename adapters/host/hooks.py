@@ -9,6 +9,7 @@ from ...domain.messages import cut
 from ...domain.tools import Hook, HookAnswer
 from ...domain.values import JsonObject
 from ...engine.ports import Site
+from .layout import main_checkout
 from .processes import environment, run
 
 REASON_BYTES = 4096
@@ -28,8 +29,9 @@ async def run_hook(hook: Hook, payload: JsonObject, site: Site) -> HookAnswer:
 
 
 async def _consult(hook: Hook, payload: JsonObject, site: Site) -> HookAnswer:
-    workspace = str(site.workspace or Path.cwd())
-    places = {"CLAUDE_PROJECT_DIR": workspace, "RETINUE_WORKSPACE": workspace}
+    workspace = site.workspace or Path.cwd()
+    project = main_checkout(workspace)
+    places = {"CLAUDE_PROJECT_DIR": str(project), "RETINUE_WORKSPACE": str(workspace)}
     finished = await run(
         ["bash", "-c", hook.command],
         cwd=workspace,

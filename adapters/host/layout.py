@@ -27,3 +27,13 @@ def in_worktree(path: Path) -> InWorktree | None:
         if parts[at : at + 2] == WORKTREES and WORKTREE_NAME.fullmatch(parts[at + 2]):
             return InWorktree(Path(*parts[:at]), parts[at + 2], Path(*parts[at + 3 :]))
     return None
+
+
+def project_of(folder: Path) -> Path:
+    """The top of the checkout that the folder is in, or else the folder."""
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+
+
+def main_checkout(folder: Path) -> Path:
+    """The project, or for a folder in an agent's worktree, the one that this was made from."""
+    return inside.main if (inside := in_worktree(folder)) else project_of(folder)

@@ -2,14 +2,22 @@
 
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from secrets import token_hex
 
-from ...domain.errors import MissingDependency
+from ...domain.errors import MissingDependency, NotAllowed
+from ..documents import is_absent
 from ..tools.protection import POLICY, SQLITE_SUFFIXES
-from .layout import InWorktree, in_worktree
+from .layout import InWorktree, in_worktree, main_checkout
 
 # Where services keep their sockets, which a read-only mount would leave usable.
 PRIVATE = ("/tmp", "/run")
+# Mounting over one of these would create it, so those that are absent are watched instead.
+_READ_AT_A_START = (
+    *("retinue.toml", ".mcp.json", ".codex", ".retinue/agents", ".claude/agents"),
+    *(".claude/settings.json", ".claude/settings.local.json"),
+)
 
 
 def confined(argv: Sequence[str], workspace: Path, protected: Iterable[Path]) -> list[str]:
@@ -20,18 +28,30 @@ def confined(argv: Sequence[str], workspace: Path, protected: Iterable[Path]) ->
         )
     workspace = workspace.resolve()
     inside = in_worktree(workspace)
-    checkouts = (each for each in (workspace, *workspace.parents) if (each / ".git").exists())
-    project = inside.main if inside else next(checkouts, workspace)
     return [
-        *(bwrap, "--unshare-all", "--cap-drop", "ALL", "--ro-bind", "/", "/"),
+        *(bwrap, "--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--ro-bind", "/", "/"),
         *("--dev", "/dev", "--proc", "/proc", "--setenv", "TMPDIR", "/tmp"),
         *(word for folder in PRIVATE if Path(folder).is_dir() for word in ("--tmpfs", folder)),
-        *_mounts("--ro-bind", [project]),
+        *_mounts("--ro-bind", [main_checkout(workspace)]),
         *_mounts("--bind", [workspace]),
         *(_for_committing(inside) if inside else ()),
         *_shielded(workspace, protected),
         *("--chdir", str(workspace), "--", *argv),
     ]
+
+
+@contextmanager
+def no_new_policy(workspace: Path) -> Iterator[None]:
+    """Sets aside the policy files that a confined command creates, and raises `NotAllowed`."""
+    absent = [name for name in _READ_AT_A_START if is_absent(workspace / name)]
+    try:
+        yield
+    finally:
+        made = [name for name in absent if not is_absent(workspace / name)]
+        for name in made:
+            (workspace / name).rename(workspace / f"{name}.refused-{token_hex(4)}")
+    if made:
+        raise NotAllowed(f"It ran, but {', '.join(made)} would set policy, and was set aside.")
 
 
 def _mounts(how: str, paths: Iterable[Path]) -> Iterator[str]:

@@ -22,11 +22,12 @@ _GROUPS = frozenset(
     | {"redirected_statement", "variable_assignments", "command_substitution", "command_name"}
     | {"if_statement", "elif_clause", "else_clause", "while_statement", "do_group"}
     | {"process_substitution", "concatenation", "string", "herestring_redirect", "array"}
+    | {"case_statement", "case_item"}
 )
 # These can change what a later command does, or run text as code, so each needs a rule of its own.
 _STATEMENTS = frozenset(
     {"variable_assignment", "declaration_command", "unset_command", "test_command", "expansion"}
-    | {"arithmetic_expansion", "subscript"}
+    | {"arithmetic_expansion", "subscript", "function_definition"}
 )
 _INSIDE_STATEMENTS = frozenset({"unary_expression", "binary_expression"})
 _TOKENS = {
@@ -40,10 +41,13 @@ _TOKENS = {
     "variable_name": r"\w+",
     "file_descriptor": r"\d+",
     "test_operator": r"-[a-zA-Z]+",
+    **dict.fromkeys(("regex", "extglob_pattern"), r"""(?:[^\s\\`'"$;&<>()]|\$$)+"""),
     "comment": r"#[^\n]*",
 }
 _BLANKS = re.compile(r"(?:[ \t]+(?:\\\n[ \t]*)*)?")
-_HEREDOC = re.compile(r"""<<\s*(['"]?)(\w+)\1[ \t]*\n(.*?\n)??\2""", re.DOTALL)
+_HEREDOC = re.compile(
+    r"""<<[ \t]*(['"]?)(\w+)\1[ \t]*(?:(>>?)[ \t]*([\w./-]+)[ \t]*)?\n(?:.*?\n)??\2""", re.DOTALL
+)
 _HARMLESS_REDIRECT = re.compile(r"\d*(?:[<>]&(?:\d+|-)|(?:<|&?>>?) ?/dev/null)")
 
 
@@ -84,8 +88,10 @@ def _walk(node: Node, depth: int) -> Iterator[Command]:
         _require(re.fullmatch(_TOKENS[kind], text, re.DOTALL))
         return
     if kind == "heredoc_redirect":
-        body = _HEREDOC.match(text)
-        _require(body and body.end() == len(text) and (body[1] or not re.search(r"[$`\\]", text)))
+        if not (body := _HEREDOC.fullmatch(text)) or f"\n{body[2]}\n" in text:
+            raise Unparsed
+        _require(body[1] or not re.search(r"\$[({\[]|[`\\]", text))
+        yield from [Command((body[3], body[4]))] if body[3] else ()
         return
     _require(depth < NESTING)
     _check_gaps(node)

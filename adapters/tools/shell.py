@@ -1,5 +1,6 @@
 """The built-in tool that runs commands: Bash."""
 
+from contextlib import nullcontext
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -7,7 +8,7 @@ from pydantic import Field
 from ...domain.errors import LimitExceeded, MissingDependency, RetinueError
 from ...engine.ports import Context
 from ..host.processes import environment, run
-from ..host.sandbox import confined
+from ..host.sandbox import confined, no_new_policy
 from .function import FunctionTool
 
 OUTPUT_BYTES = 100_000
@@ -23,22 +24,23 @@ async def bash(
     description: Annotated[str, Field(description="What it does, in a few words.")] = "",
 ) -> str:
     """Runs a command in a new shell in the workspace, with no input, and returns its output.
-    What it leaves running in the background is ended when you finish."""
+    What it leaves running in the background is ended when you finish, or in a sandbox, at once."""
     site = ctx._site
     if ctx.workspace is None:
         raise MissingDependency("This agent has no workspace, so it cannot run commands.")
     if len(script := command.encode()) > COMMAND_BYTES or b"\0" in script:
         raise LimitExceeded(f"A command has at most {COMMAND_BYTES:,} bytes, and no NUL.")
     shell = ["bash", "--noprofile", "--norc", "-c", _READ_AND_RUN]
-    finished = await run(
-        confined(shell, ctx.workspace, site.protected) if site.sandbox else shell,
-        cwd=ctx.workspace,
-        env=environment(site.env, site.token),
-        stdin=script,
-        timeout=timeout / 1000,
-        limit=OUTPUT_BYTES,
-        merge_stderr=True,
-    )
+    with no_new_policy(ctx.workspace) if site.sandbox else nullcontext():
+        finished = await run(
+            confined(shell, ctx.workspace, site.protected) if site.sandbox else shell,
+            cwd=ctx.workspace,
+            env=environment(site.env, site.token),
+            stdin=script,
+            timeout=timeout / 1000,
+            limit=OUTPUT_BYTES,
+            merge_stderr=True,
+        )
     output = finished.stdout.rstrip("\n")
     if finished.status is None:
         raise RetinueError(f"{output}\nIt was ended after {timeout / 1000:g} s.".lstrip("\n"))

@@ -11,7 +11,7 @@ from pathlib import Path
 from ...domain.errors import InvalidInput, MissingDependency, NotAllowed, NotFound, Refusal
 from ...domain.rules import UNKNOWN, Subject
 from ...engine.ports import Site
-from ..host.layout import in_worktree
+from ..host.layout import in_worktree, project_of
 from .folders import descend, open_in, replace_in
 from .protection import PROTECTED, Protection
 
@@ -176,8 +176,10 @@ def subjects(workspace: Path, name: str) -> tuple[Subject, ...]:
     except (InvalidInput, OSError, ValueError):
         return (UNKNOWN,)
     names = [Path(os.path.normpath(name))]
+    project = project_of(root)
     for path in (real, written):
         names += _spellings(path, root)
+        names += [path.relative_to(project)] if path.is_relative_to(project) else []
         if inside := in_worktree(path):
             names += (inside.rest, *_spellings(inside.main / inside.rest, root))
     own = Subject(text=_shown(real.relative_to(root))) if real.is_relative_to(root) else UNKNOWN

@@ -76,10 +76,10 @@ class Terminal:
                 # What was typed before the question was shown is no answer to it.
                 termios.tcflush(sys.stdin, termios.TCIFLUSH)
                 note(f"\n{describe(approval)}")
+                scope = "this command" if approval.tool == "Bash" else f"any {approval.tool}"
+                question = f"Allow it? [o]nce, [a]lways {scope} for this root, [n]o: "
                 while True:
-                    print(
-                        "Allow it? [o]nce, [a]lways for this root, [n]o: ", end="", file=sys.stderr
-                    )
+                    print(printable(question), end="", file=sys.stderr)
                     sys.stderr.flush()
                     word = (await _line()).strip().lower()
                     if word in ("a", "always"):

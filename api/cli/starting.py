@@ -15,8 +15,11 @@ from ..domain.errors import InvalidInput, MissingDependency, NotFound, StoreUnav
 from ..domain.ids import digest
 from ..domain.results import Result
 from ..domain.usage import Budget
+from ..engine.head import Head
 from ..handles import Root
 from ..inputs import BUILT_IN_TOOLS, Inputs, tool_names, validating
+from ..projections.holdings import unattended
+from ..projections.listing import root_named
 from ..reading import read
 from ..surroundings import over
 from ..wiring import Options, boot, intake_for, surroundings
@@ -30,6 +33,8 @@ from .shared import (
     report,
     until_signalled,
 )
+
+_HOW_TO_ALLOW = "See --allow, --permission-mode and --defer-approvals."
 
 PromptText = Annotated[
     str, typer.Argument(metavar="PROMPT", help="The task, or - to read it from stdin.")
@@ -225,13 +230,24 @@ class _Start:
         self, work: Callable[[Root], Awaitable[Result[Any]]], agent_type: str | None = None
     ) -> Result[Any]:
         async with boot(ports(self._store, "create"), self._options, around=self._around) as engine:
+            query = engine._runtime.query
+            denied, start = await query(lambda head: (self._denials(head), head.store.head()))
             lead = await engine.root(
                 self._name, agent_type=agent_type, max_depth=self._max_depth, budget=self._budget
             )
+            if lifted := denied - await query(self._denials):
+                note(f"warning: this root no longer denies {', '.join(sorted(lifted))}")
             async with live_tree(engine._runtime, [lead.id]):
                 result = await work(lead)
                 await engine._runtime.see_through(lead.id)
+            if unasked := await query(lambda head: unattended(head.store, lead.id, start)):
+                note(f"Calls denied for want of an approver: {unasked}. {_HOW_TO_ALLOW}")
             return result
+
+    def _denials(self, head: Head) -> set[str]:
+        if (root := root_named(head.directory, self._name)) is None:
+            return set()
+        return set(head.preset(root.id, head.agent(root.id).preset).policy.deny)
 
     def _root_exists(self) -> bool:
         with suppress(StoreUnavailable, NotFound), read(locate(self._store)) as reader:

@@ -137,3 +137,13 @@ async def test_without_bubblewrap_a_command_that_needs_a_sandbox_is_not_run(
     [refused], _ = await ran(repository, ": >made", sandbox=True)
     assert "bubblewrap is not installed" in refused.text
     assert not (repository / "made").exists()
+
+
+@pytest.mark.contract("AUTH-6")
+async def test_a_sandboxed_command_plants_no_policy_file_now_or_later(repository, bubblewrap):
+    later = "setsid sh -c 'until [ -e go ]; do :; done; : >retinue.toml' >/dev/null 2>&1 &"
+    (*_, now), _ = await ran(
+        repository, later, ": >go", "mkdir -p .claude/agents; : >.mcp.json", sandbox=True
+    )
+    assert ".mcp.json, .claude/agents would set policy" in now.text
+    assert not any((repository / each).exists() for each in (".mcp.json", "retinue.toml"))

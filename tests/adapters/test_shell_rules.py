@@ -27,6 +27,8 @@ def verdict(command, **policy):
         "git add *.py && git commit -m 'a; rm b' || git reset\ngit log | git stripspace &",
         "git log \\\n  --oneline 2>&1 >/dev/null",
         "git commit -m \"$(git stripspace <<'EOF'\nSay `what` and $(why).\nEOF\n)\"",
+        "case $1 in a*) git log;; *) git diff;; esac",
+        "git stripspace <<EOF\nFor $USER.\nEOF",
         "for name in a b; do git add $name ${name}; done",
         "if git diff --quiet; then (git tag été); fi",
     ],
@@ -46,6 +48,7 @@ def test_a_pattern_allows_a_line_whose_every_command_it_covers(command):
         "git log > notes.txt",
         "git log >&notes.txt",
         "git apply < patch",
+        "git stripspace <<EOF >notes.txt\nnew\nEOF",
         "PAGER=make git log",
         "PATH=.; git log",
         "for PATH in .; do git log; done",
@@ -106,7 +109,17 @@ def test_a_denial_holds_in_any_spelling_and_in_any_mode(command):
 
 @pytest.mark.parametrize(
     "command",
-    ["echo rm x", "timeout 5 pytest $files", "[ -f x ] && export A=1", "bash build.sh", "rmdir x"],
+    [
+        "echo rm x",
+        "timeout 5 pytest $files",
+        "[ -f x ] && export A=1",
+        "bash build.sh",
+        "rmdir x",
+        "cat <<EOF > a.txt\nrm x\nEOF",
+        "f() { ls; }; f",
+        'echo "${HOME%/*}"',
+        "[[ a =~ ^a$ ]]",
+    ],
 )
 def test_a_denial_leaves_other_commands_alone(command):
     assert verdict(command, mode="bypassPermissions", deny=["Bash(rm *)"]) == "allow"
@@ -115,7 +128,7 @@ def test_a_denial_leaves_other_commands_alone(command):
 PIECES = [
     *("yes", "yes ", "no", " no", " ", " ", "\n", "\\", "\\\n", ";", "&", "|", "&&", "#", "!"),
     *("'", '"', "`", "$", "$(", "(", ")", "{ ", "}", "${x", "$x", "<(", "=", "x", "$'"),
-    *("<<E\n", "<<'E'\n", "\nE", "<<<", "2>&1", ">x"),
+    *("<<E\n", "<<'E'\n", "\nE", "<<<", "2>&1", ">x", "case x in ", ";;", " esac", "*"),
 ]
 
 
@@ -137,3 +150,17 @@ def test_bash_itself_runs_nothing_else_in_a_line_that_is_allowed(programs, befor
         shell = [shutil.which("bash"), "-c", f"{command}\nwait"]
         subprocess.run(shell, cwd=programs, env={"PATH": programs}, input=b"", capture_output=True)
         assert sorted(os.listdir(programs)) == ["no", "yes"]  # noqa: PTH208
+
+
+def test_a_denial_out_of_doubt_says_so():
+    layers = Authority.of(Policy(deny=["Bash(git push *)"])).layers
+    doubts = [
+        "not certain" in judge(layers, BASH.spec, subjects(each)).rule
+        for each in ("git $verb", "git push $to")
+    ]
+    assert doubts == [True, False]
+
+
+def test_two_rules_in_one_are_refused():
+    with pytest.raises(ValueError, match="several rules"):
+        Policy(deny=["Bash(rm *), Bash(git push *)"])

@@ -104,6 +104,7 @@ async def test_a_deferred_request_outlasts_its_engine_and_is_answered_once_from_
     async with opened(store, model, paid) as engine:
         lead = await engine.root("lead")
         [waiting] = await eventually(lambda: engine.approvals(lead))
+        assert waiting.rule == listed["rule"] != ""
         await asyncio.to_thread(cli, "approve", waiting.id, "--by", "the night shift")
         assert (await lead.wait(child.id)).output == "Over."
         with pytest.raises(retinue.ApprovalSettled):

@@ -5,6 +5,7 @@ import pytest
 
 import retinue
 from retinue import Policy
+from retinue.surroundings import over
 from retinue.testing import call
 from support import mcp_server
 from support.repositories import working_in
@@ -273,3 +274,33 @@ async def test_what_one_agent_remembers_the_next_of_its_type_reads(opened, defin
         for label in ("first", "second"):
             await lead.delegate("Go.", label=label, agent_type="scribe")
     assert "Rye sells." in model.heard("second")
+
+
+@pytest.mark.contract("AUTH-4", "AUTH-7")
+async def test_a_projects_rules_and_hooks_hold_from_a_subfolder(opened, repository):
+    (repository / "app").mkdir()
+    hook = {"event": "Stop", "command": 'echo $PWD >"$CLAUDE_PROJECT_DIR/seen"'}
+    model, policy = Script(lead=[write, "."]), Policy(mode="acceptEdits", deny=["Write(app/*.txt)"])
+    async with opened(
+        model, policy=policy, workspace=repository / "app", config={"hooks": [hook]}
+    ) as engine:
+        await (await engine.root("lead")).run("Go.")
+    assert "denies Write(app/*.txt)" in model.heard("lead")
+    assert (repository / "seen").read_text() == f"{repository / 'app'}\n"
+
+
+@pytest.mark.contract("AUTH-4")
+async def test_a_misspelt_managed_rule_is_an_error(opened, tmp_path, monkeypatch):
+    (tmp_path / "managed.toml").write_text('deny = ["Wirte"]')
+    monkeypatch.setenv("RETINUE_MANAGED_POLICY", str(tmp_path / "managed.toml"))
+    with pytest.raises(retinue.InvalidInput, match="did you mean Write"):
+        async with opened(Script()):
+            pass
+
+
+@pytest.mark.contract("AUTH-3")
+def test_adding_rules_never_changes_a_files_mode():
+    assert (
+        over(Policy(mode="plan"), over(Policy(allow=["Write"]), Policy(deny=["Bash"]))).mode
+        == "plan"
+    )

@@ -7,7 +7,7 @@ import retinue
 from retinue.testing import call
 from support import programs
 from support.repositories import make_repository, sh, working_in
-from support.script import Script, wait_for
+from support.script import Script, background, wait_for
 from support.stores import agents
 
 pytestmark = pytest.mark.contract("ISO-4")
@@ -71,3 +71,14 @@ async def test_a_removed_worktree_is_made_anew_and_a_kept_one_must_still_be_ther
         shutil.rmtree(kept.path)
         result = await lead.result(await lead.send_message(child.id, "More."))
     assert result.error_code == "worktree_failed" and kept.path in result.diagnostic
+
+
+async def test_a_descendant_whose_shared_worktree_is_gone_gets_its_own(repository):
+    model = Script(child=[background("below"), "."], below=["Seen.", write, "Written."])
+    async with opened(repository, model) as engine:
+        lead = await engine.root("lead")
+        assert (await lead.delegate("Go.", label="child", isolation="worktree")).worktrees == ()
+        prompt = engine._inputs.prompt("Write.")
+        sent = await engine._runtime.send("operator", model.id_of("below"), prompt)
+        [kept] = (await lead.result(sent)).worktrees
+    assert Path(kept.path, "new.txt").exists() and "a new one" in model.heard("below")

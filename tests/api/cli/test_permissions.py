@@ -44,10 +44,12 @@ def test_a_terminal_asks_once_always_or_no(cli, writer):
 @pytest.mark.contract("AUTH-3", "DEF-7")
 def test_flags_allow_and_deny_and_a_project_allows_only_once_it_is_trusted(cli, writer):
     (cli.folder / "retinue.toml").write_text('[policy]\nallow = ["Write(0)"]\n')
-    assert "trust" in cli("run", "Go.").err and writer() == ""
+    said = cli("run", "Go.").err
+    assert "not trusted" in said and "want of an approver: 3" in said and writer() == ""
     cli("trust")
     cli("run", "Go.", "--allow", "Write(1)")
     assert writer() == "01"
-    cli("run", "Go.", "--permission-mode", "acceptEdits", "--deny", "Edit(2)")
+    cli("run", "Go.", "--permission-mode", "acceptEdits", "--deny", "Edit(2)", "--root", "r")
     assert writer() == "01"
+    assert "no longer denies Edit(2)" in cli("run", "Go.", "--root", "r").err
     assert "did you mean Write" in cli("run", "Go.", "--deny", "Wirte", status=2).err
