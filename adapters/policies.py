@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from ..domain.authority import Policy, stricter
+from ..domain.values import JsonObject
 
 _Item = TypeVar("_Item")
-from ..domain.values import JsonObject
 
 
 def joined(lower: tuple[_Item, ...], higher: tuple[_Item, ...]) -> tuple[_Item, ...]:

@@ -8,12 +8,13 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
+from ..adapters.host.layout import project_of
 from ..adapters.tools import memory
 from ..adapters.trust import remember_trust
 from ..domain.definitions import Definition
 from ..domain.errors import InvalidInput
 from ..engine.redaction import Redactor
-from ..surroundings import Surroundings, project_of, survey
+from ..surroundings import Surroundings, survey
 from .display import COLOURS, printable
 from .inspecting import console
 from .permissions import ConfigFile, TrustProject

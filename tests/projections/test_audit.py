@@ -328,7 +328,7 @@ async def test_explain_gives_the_lineage_each_tools_rule_and_the_decision_on_a_c
     with retinue.read(path) as reader:
         rules = {each.name: (each.kept, each.rule) for each in reader.explain("child").capabilities}
         assert rules["look"] == (False, "the request does not list look")
-        assert (rules["subagent"], rules["report"][0]) == ((True, "its parent has it"), False)
+        assert (rules["subagent"], rules["report"][0]) == ((True, "the request lists it"), False)
         assert {name for name, (kept, _) in rules.items() if kept} == {
             tool.name for tool in model.requests["child"][0].tools
         }
@@ -403,7 +403,7 @@ async def test_the_audit_commands_print_and_exit_by_what_they_find(cli, path):
     assert "allowed" in cli("audit", "explain", "counter", "--call", "0").out
     assert "a report is not a result" in cli("audit", "cite", "lead").out
     assert [row["label"] for row in cli("agents", "--at", "4", "--json").json] == ["lead"]
-    assert cli("events", "--at", "4").out.count("\n") == 3
+    assert cli("events", "--at", "4").out.count("\n") == 4
     assert "neither a position" in cli("show", "lead", "--at", "soon", status=2).err
 
     edit(path, child := agents(path)["counter"].id, 9, b"three", b"seven")
