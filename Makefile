@@ -1,16 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
+ACP_AGENT := @agentclientprotocol/codex-acp@2.13
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 EDITABLE := --config-settings editable_mode=strict --editable
 SOURCES := $(sort $(shell find api scenarios adapters engine projections domain -type f -not -name '*.pyc'))
 
-.PHONY: demo test lint bench install
+.PHONY: demo test test-outside lint bench install
 
 demo: install
 	@$(BIN)/retinue demo
 
 test: .venv/dev install
 	$(BIN)/pytest --quiet --numprocesses auto
+
+# The real agent programs get a network with only loopback, and none of the caller's environment.
+test-outside: .venv/outside .venv/npm install
+	unshare --net $$([ $$(id -u) = 0 ] || echo --map-root-user) \
+		env -i PATH="$$PATH" CI="$$CI" LANG=C.UTF-8 \
+		sh -c 'ip link set lo up && $(BIN)/pytest --quiet --numprocesses auto $(or $(ARGS),tests/outside)'
 
 lint: .venv/dev install
 	$(BIN)/ruff check .
@@ -32,6 +39,10 @@ install: .venv/core
 	@echo $(SOURCES) > .venv/sources
 	@touch $@
 
-.venv/dev .venv/bench: .venv/core
+.venv/dev .venv/bench .venv/outside: .venv/core
 	$(PIP) $(EDITABLE) '.[$(@F)]'
+	@touch $@
+
+.venv/npm: .venv/core
+	npm install --silent --no-audit --no-fund --prefix $@ $(ACP_AGENT)
 	@touch $@

@@ -11,8 +11,9 @@ from pydantic import BaseModel, Field, PositiveFloat, TypeAdapter, field_validat
 from ..domain.authority import Policy
 from ..domain.definitions import Source
 from ..domain.errors import InvalidInput
-from ..domain.tools import Hook, McpServer
-from ..domain.values import JsonObject, Value
+from ..domain.providers import ProviderSpec
+from ..domain.tools import Hook, McpServer, VariableName
+from ..domain.values import Value
 from ..engine.redaction import Redactor
 from .documents import is_absent, read_toml, real, validated
 from .literal_secrets import refuse_secrets
@@ -25,7 +26,6 @@ from .trust import HOW_TO_TRUST, is_trusted, remember_trust
 __all__ = ["Config", "Loaded", "Managed", "load_config", "remember_trust"]
 
 _Text = Annotated[str, Field(pattern=r"^[^\x00]+$")]
-_VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
 class DefinitionSettings(Value):
@@ -42,11 +42,11 @@ class Config(Value):
     policy: Policy | None = None
     defer_approvals: bool = False
     approval_timeout: PositiveFloat | None = None
-    env: tuple[_VariableName, ...] = ()
+    env: tuple[VariableName, ...] = ()
     hooks: tuple[Hook, ...] = ()
     mcp_servers: tuple[McpServer, ...] = ()
     definitions: DefinitionSettings = DefinitionSettings()
-    providers: dict[str, JsonObject] = Field(default_factory=dict)
+    providers: dict[str, ProviderSpec] = Field(default_factory=dict)
 
     @field_validator("models")
     @classmethod
@@ -61,12 +61,26 @@ class Config(Value):
         tables = TypeAdapter(dict[str, ServerTable]).validate_python(given)
         return [table.server(name) for name, table in tables.items() if table.enabled]
 
+    @field_validator("providers", mode="before")
+    @classmethod
+    def _named(cls, given: object) -> object:
+        """A command may be one string, which is not split, and a kind is in any letter case."""
+        tables = TypeAdapter(dict[str, dict[str, Any]]).validate_python(given)
+        for name, table in tables.items():
+            table["name"] = name
+            if isinstance(command := table.get("command"), str):
+                table["command"] = [command]
+            if isinstance(kind := table.get("kind"), str):
+                table["kind"] = kind.strip().lower()
+        return tables
+
 
 _TABLES: dict[str, type[BaseModel]] = {
     "policy": Policy,
     "hooks": Hook,
     "mcp_servers": ServerTable,
     "definitions": DefinitionSettings,
+    "providers": ProviderSpec,
 }
 
 
@@ -149,7 +163,7 @@ def _read(origin: Path | Mapping[str, Any]) -> Config:
     try:
         document = read_toml(origin) if isinstance(origin, Path) else dict(origin)
         config = validated(Config, document, _TABLES)
-        refuse_secrets(config.mcp_servers, config.hooks, redact)
+        refuse_secrets(config.mcp_servers, config.hooks, redact, config.providers.values())
         dirs = tuple(str(real(base / Path(each).expanduser())) for each in config.definitions.dirs)
     except (ValueError, RuntimeError) as error:
         raise InvalidInput(redact(f"{name}: {error}")) from None

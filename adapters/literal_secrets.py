@@ -1,8 +1,9 @@
-"""Servers and hooks are stored in the log and must run as written, so they hold no secret."""
+"""Servers, providers and hooks are stored in the log and run as written, so they hold no secret."""
 
 import re
 from collections.abc import Callable, Iterable
 
+from ..domain.providers import ProviderSpec
 from ..domain.tools import Hook, McpServer
 
 _REFERENCE = re.compile(r"\$\{\w+\}")
@@ -19,7 +20,10 @@ _ASSIGNMENT = re.compile(
 
 
 def refuse_secrets(
-    servers: Iterable[McpServer], hooks: Iterable[Hook], redact: Callable[[str], str]
+    servers: Iterable[McpServer],
+    hooks: Iterable[Hook],
+    redact: Callable[[str], str],
+    providers: Iterable[ProviderSpec] = (),
 ) -> None:
     """Raises `ValueError`, without repeating the secret."""
     for server in servers:
@@ -33,6 +37,9 @@ def refuse_secrets(
         for key, value in (("url", server.url or ""), ("command", " ".join(server.command))):
             if _holds_one(value, redact):
                 raise ValueError(f"{holds} its {key}; pass it as ${{NAME}} under env or headers")
+    for provider in providers:
+        if _holds_one(" ".join((*provider.command, provider.description)), redact):
+            raise ValueError(f"provider {provider.name} holds a secret; list its name under env")
     for hook in hooks:
         if _holds_one(hook.command, redact) or _holds_one(hook.matcher, redact):
             raise ValueError(

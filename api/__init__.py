@@ -22,9 +22,10 @@ from .domain.errors import (
     WaitTimeout,
 )
 from .domain.presets import Limits
+from .domain.providers import ProviderFailure
 from .domain.results import Result
 from .domain.usage import Budget, Usage
-from .engine.ports import Context
+from .engine.ports import Context, Provider, Task
 from .handles import Child, Engine, Recovery, Root
 from .inputs import Attachment
 from .projections.entries import AgentRow
@@ -55,12 +56,15 @@ __all__ = [
     "NotAllowed",
     "NotFound",
     "Policy",
+    "Provider",
+    "ProviderFailure",
     "Reader",
     "Recovery",
     "Result",
     "RetinueError",
     "Root",
     "StoreUnavailable",
+    "Task",
     "Unsupported",
     "Usage",
     "WaitTimeout",

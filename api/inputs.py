@@ -1,6 +1,6 @@
 """Turns a program's arguments into the domain's values, or says what is wrong with them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from .adapters.models.connect import ModelLike, connect
 from .adapters.models.scripted import ScriptedModel
+from .adapters.providers.connect import ProviderLike, own_provider
 from .adapters.tools.editing import EDIT, WRITE
 from .adapters.tools.files import FILE_TOOLS
 from .adapters.tools.function import FunctionTool
@@ -21,8 +22,9 @@ from .domain.authority import Policy
 from .domain.errors import InvalidInput, explain
 from .domain.ids import digest
 from .domain.messages import Media
+from .domain.providers import ProviderSpec
 from .engine.intake import Intake
-from .engine.ports import Model, Tool
+from .engine.ports import Model, Provider, Tool
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +80,16 @@ class Inputs:
         if self.intake.redact(text := checked.model_dump_json()) != text:
             raise InvalidInput("a rule of the policy holds a secret, and rules are stored")
         return checked
+
+    def providers(self, given: Mapping[str, ProviderLike]) -> list[tuple[ProviderSpec, Provider]]:
+        if not isinstance(given, Mapping):
+            raise InvalidInput("providers must be a dict of names to providers")
+        with validating():
+            own = [own_provider(name, each) for name, each in given.items()]
+        return [
+            (spec.model_copy(update={"description": self.intake.redact(spec.description)}), each)
+            for spec, each in own
+        ]
 
     async def model(self, model: ModelLike) -> Model:
         """The same name or object always gives the same `Model`."""

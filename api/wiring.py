@@ -12,6 +12,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from .adapters.host.local import LocalHost
 from .adapters.managed import Managed
 from .adapters.models.connect import ModelLike, reconnect
+from .adapters.providers.connect import ProviderLike, connect_provider
 from .adapters.store.database import Access
 from .adapters.store.presence import Leases
 from .adapters.store.sql import open_store
@@ -47,6 +48,7 @@ class Options(TypedDict, total=False):
     definitions: Iterable[PathLike] | None
     config: ConfigLike | None
     trust_project: bool
+    providers: Mapping[str, ProviderLike] | None
     secrets: Collection[str] | None
     workspace: str | os.PathLike[str] | None
     limits: Limits | None
@@ -102,12 +104,17 @@ async def boot(
     approver, configured = options.get("approver"), around.config.policy if around else None
     catalog = catalog_type(
         reconnect,
+        connect_provider,
         inputs.output_types,
         runs_agents=runs_agents,
         approver=approver if callable(approver) else None,
     )
     catalog.add(None, model, [*BUILT_IN_TOOLS.values(), *MEMORY_TOOLS, *(tools or ())])
+    own = inputs.providers(options.get("providers") or {})
+    catalog.providers |= {spec.name: provider for spec, provider in own}
+    providers = (around.config.providers if around else {}) | {spec.name: spec for spec, _ in own}
     asked = {
+        "providers": tuple(providers.values()) if around or own else None,
         "model": model and model.name,
         "tools": None if tools is None else [intake.spec(tool.spec) for tool in tools],
         "workspace": workspace and intake.verbatim(str(workspace), "the workspace"),

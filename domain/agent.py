@@ -43,6 +43,7 @@ class Agent:
     parked: bool = True
     run: Run | None = None
     turn: Turn | None = None
+    launched: bool = False
     runs: int = 0
     steps: int = 0
     children: int = 0
@@ -66,6 +67,11 @@ class Agent:
     @property
     def asking(self) -> bool:
         return self.phase.turn == "asking"
+
+    @property
+    def away(self) -> bool:
+        """Whether an outside provider is at work on it."""
+        return self.phase.turn == "away"
 
     @property
     def busy(self) -> bool:
@@ -207,15 +213,36 @@ class Agent:
         turn.attempts = turn.failures = run.crashes = 0
         turn.steps += 1
         self.steps += 1
-        if (text := text_of(event.parts)).strip():
-            run.output, run.output_at, run.output_is_partial = text, self.version + 1, False
+        self._said(text_of(event.parts))
 
     def _model_failed(self, event: e.ModelFailed) -> None:
-        run, turn = self.live_run, self.open_turn
+        turn = self.open_turn
         turn.failures += event.kind != "cancelled"
         turn.retry_at = event.retry_at
-        if event.text and (run.output_at is None or run.output_is_partial):
-            run.output, run.output_at, run.output_is_partial = event.text, self.version + 1, True
+        self._said(event.text, partly=True)
+
+    def _provider_started(self, event: e.ProviderStarted) -> None:
+        self._require(not self.launched, "its provider was started before")
+        self.launched, self.open_turn.requested_at = True, self.version + 1
+
+    def _provider_progressed(self, event: e.ProviderProgressed) -> None:
+        self.open_turn.progress = event.serial
+        self._said(event.part.text if event.part and event.part.type == "text" else "")
+
+    def _provider_asked(self, event: e.ProviderAsked) -> None:
+        self._require(not self.due_call, "its last request has no answer")
+        self.open_turn.pending.append(Call(0, event.name, event.arguments))
+        self.steps += 1
+
+    def _provider_finished(self, event: e.ProviderFinished) -> None:
+        self.open_turn.answered = True
+        self._said(event.text, partly=event.stop_reason != "completed")
+
+    def _said(self, text: str, *, partly: bool = False) -> None:
+        """What was cut short is the output only for want of anything whole."""
+        run = self.live_run
+        if text.strip() and (not partly or run.output_at is None or run.output_is_partial):
+            run.output, run.output_at, run.output_is_partial = text, self.version + 1, partly
 
     def _tool_started(self, event: e.ToolStarted) -> None:
         turn = self.open_turn
@@ -236,6 +263,7 @@ class Agent:
         self._take_mail(event.read)
         if event.outcome != "unknown":
             run.crashes = 0
+        turn.granted = event.outcome == "ok"
         valid = event.outcome == "ok" and call.builtin == "structured_output"
         if valid and isinstance(call.arguments, dict):
             run.structured, turn.answered = call.arguments, True
@@ -327,6 +355,10 @@ _FOLDS: dict[type[e.Event], Callable[[Agent, Any], None]] = {
     e.ModelRequested: Agent._model_requested,
     e.ModelResponded: Agent._model_responded,
     e.ModelFailed: Agent._model_failed,
+    e.ProviderStarted: Agent._provider_started,
+    e.ProviderProgressed: Agent._provider_progressed,
+    e.ProviderAsked: Agent._provider_asked,
+    e.ProviderFinished: Agent._provider_finished,
     e.ToolStarted: Agent._tool_started,
     e.ToolFinished: Agent._tool_finished,
     e.ToolJudged: Agent._tool_judged,

@@ -4,7 +4,7 @@ repeat: each commits together with the call that asked for it."""
 from collections.abc import Mapping
 from functools import cache
 from inspect import cleandoc
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
 from pydantic import Field, ValidationError
 
@@ -17,12 +17,19 @@ from .events import Route, ToolStarted
 from .messages import Text
 from .presets import Preset
 from .progress import Call
+from .providers import OWN, TOOL_PREFIX, ProviderSpec
 from .tools import TOOL_NAME, ToolSpec
 from .tree import Scope, Tree
 from .values import Value
 
 PAGE = 50
 LABEL_CHARACTERS = 200
+OUTSIDE = "subagent_outside"
+
+_Isolation: TypeAlias = Annotated[
+    Isolation | None,
+    Field(description="A git worktree of its own, from the last commit. Changes stay there."),
+]
 
 
 class AgentTool(Value):
@@ -47,7 +54,8 @@ class Starter(AgentTool):
     ) -> str | None:
         definition = definition_for(tree, agent, preset, options.get("agent_type"))
         waits = not (self.run_in_background or (definition and definition.background))
-        background: Route = "job" if preset.background_mode == "one-shot" else "continuable"
+        once = preset.background_mode == "one-shot" or options.get("provider", "spawn") not in OWN
+        background: Route = "job" if once else "continuable"
         request = Delegation(
             route="foreground" if waits else background,
             prompt=mail.Prompt(parts=(Text(text=self.prompt),)),
@@ -66,9 +74,7 @@ class Subagent(Starter):
     answer reaches you later by itself: you may end your turn in the meantime."""
 
     agent_type: str | None = Field(None, description="Leave it out for an agent like yourself.")
-    isolation: Isolation | None = Field(
-        None, description="A git worktree of its own, from the last commit. Changes stay there."
-    )
+    isolation: _Isolation = None
 
     def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str | None:
         agent_type = self.agent_type or None
@@ -85,6 +91,18 @@ class SubagentFork(Starter):
 
     def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str | None:
         return self.start(tree, agent, call, preset, provider="fork")
+
+
+class SubagentOutside(Starter):
+    """Delegate a task to an agent of another kind, with tools of its own. It gets only the prompt
+    and the workspace, and takes no follow-ups. A foreground call returns its answer. A background
+    call returns its id at once, and a notice with its answer reaches you later by itself."""
+
+    isolation: _Isolation = None
+
+    def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str | None:
+        provider = call.name.removeprefix(TOOL_PREFIX)
+        return self.start(tree, agent, call, preset, provider=provider, isolation=self.isolation)
 
 
 class SendMessage(AgentTool):
@@ -171,6 +189,7 @@ class Report(AgentTool):
 AGENT_TOOLS: dict[str, type[AgentTool]] = {
     "subagent": Subagent,
     "subagent_fork": SubagentFork,
+    OUTSIDE: SubagentOutside,
     "send_message": SendMessage,
     "interrupt_agent": InterruptAgent,
     "stop_agent": StopAgent,
@@ -194,7 +213,7 @@ BUILTINS = frozenset({*AGENT_TOOLS, _STRUCTURED_OUTPUT.name})
 
 def specs(names: Mapping[str, str]) -> tuple[ToolSpec, ...]:
     """Every tool of this module, under its default name unless `names` gives another."""
-    defaults = {spec.name: spec for spec in _default_specs()}
+    defaults = {spec.name: spec for spec in _default_specs() if spec.name != OUTSIDE}
     if unknown := names.keys() - defaults.keys():
         raise InvalidInput(f"tool_names: {', '.join(unknown)} is none of {', '.join(defaults)}")
     if bad := [name for name in names.values() if not TOOL_NAME.fullmatch(name)]:
@@ -203,6 +222,18 @@ def specs(names: Mapping[str, str]) -> tuple[ToolSpec, ...]:
         spec.model_copy(update={"name": names[name]}) if name in names else spec
         for name, spec in defaults.items()
     )
+
+
+def starter_of(provider: ProviderSpec) -> ToolSpec:
+    """Starting a program needs permission, like a command. An unconfined one starts in `plan`."""
+    spec = next(spec for spec in _default_specs() if spec.name == OUTSIDE)
+    changes = {
+        "name": provider.tool,
+        "description": f"{spec.description}\n\n{provider.description or provider.kind}",
+        "effect": "read" if provider.unconfined else "execute",
+        "needs_approval": provider.kind != "python",
+    }
+    return spec.model_copy(update=changes)
 
 
 @cache

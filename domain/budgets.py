@@ -23,6 +23,8 @@ def change(tree: Tree, agent_id: str, budget: Budget) -> None:
 
 def check_enforceable(tree: Tree, root: str, preset: Preset, *budgets: Budget | None) -> None:
     capped = any(budget and budget.max_cost_usd is not None for budget in budgets)
+    if capped and preset.outside:
+        raise Unsupported(f"max_cost_usd cannot be held: {preset.outside.name} spends by itself")
     if capped and preset.model and not tree.priced(root, preset.model):
         raise Unsupported(f"max_cost_usd cannot be held: the price of {preset.model} is not known")
 

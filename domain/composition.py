@@ -4,14 +4,19 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from .authority import Authority, Layer, denied, hiding, unlisted
 from .definitions import MEMORY_TOOLS, Definition, Roster
-from .errors import MissingDependency, NotAllowed
+from .errors import MissingDependency, NotAllowed, Unsupported
 from .presets import Decision, Preset, Stage
+from .providers import ProviderSpec, unenforceable
 from .resources import Listing
 from .rules import parse_rule
-from .tools import McpServer, ToolSpec
+from .tools import Hook, McpServer, ToolSpec
 
 REQUEST = "the request"
 DESCRIPTION_CHARACTERS = 600
+_KEPT_FOR_OUTSIDE = (
+    *("policy", "managed", "defer_approvals", "approval_timeout"),
+    *("workspace", "protected", "env", "max_depth", "limits"),
+)
 
 Listings = Mapping[str, Listing]
 
@@ -62,6 +67,26 @@ def for_child(
     )
 
 
+def for_outside(parent: Preset, provider: ProviderSpec, managed: Sequence[Layer]) -> Preset:
+    """It inherits only what binds it. `managed` is today's."""
+    name, ceiling = provider.name, parent.authority.inherited()
+    starters = [
+        spec for spec in parent.tools if spec.name == provider.tool or spec.kind == "subagent"
+    ]
+    for layer in (*managed, *parent.layers):
+        for rule in filter(None, (denied(layer, spec) for spec in starters)):
+            raise NotAllowed(f"provider {name!r} is not allowed: {rule}")
+    layers = (*managed, *parent.managed, *ceiling.layers)
+    for rule in () if provider.unconfined else unenforceable(layers, parent.tools):
+        raise NotAllowed(
+            f"provider {name!r} cannot be held to {rule}; mark it unconfined to accept that"
+        )
+    if provider.kind != "python" and parent.workspace is None:
+        raise Unsupported(f"provider {name!r} needs a workspace, and this tree has none")
+    kept = {field: getattr(parent, field) for field in _KEPT_FOR_OUTSIDE}
+    return Preset(outside=provider, authority=ceiling, hooks=_guards(parent), **kept)
+
+
 def servers_of(definition: Definition, parent: Preset) -> tuple[McpServer, ...]:
     """The definition's own and those that it requires, but none that the child would be denied."""
     required = [s for s in parent.mcp_servers if s.name in definition.required_mcp_servers]
@@ -99,19 +124,22 @@ def _as_type(
             for spec in parent.tools
             if spec.builtin in MEMORY_TOOLS
         ]
-    guards = [hook for hook in parent.all_hooks if hook in parent.hooks or hook.event != "Stop"]
     preset = parent.but(
         definition=definition,
         instructions="",
         persona="",
         model=definition.model,
         hooks=tuple(
-            hook for hook in guards if hook not in definition.hooks or hook in parent.hooks
+            hook for hook in _guards(parent) if hook not in definition.hooks or hook in parent.hooks
         ),
         mcp_servers=_merged(parent.mcp_servers, servers),
         tools=(*inherited, *added, *_memory_tools(definition)),
     )
     return preset, absent
+
+
+def _guards(parent: Preset) -> tuple[Hook, ...]:
+    return tuple(hook for hook in parent.all_hooks if hook in parent.hooks or hook.event != "Stop")
 
 
 def _under(authority: Authority, definition: Definition | None) -> Authority:

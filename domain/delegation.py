@@ -20,6 +20,7 @@ from .errors import (
 )
 from .events import MODES, AgentDescribed, AgentSpawned, ChildAdded, MessageAccepted, Route, Seed
 from .presets import Preset
+from .providers import OWN, ProviderSpec
 from .roots import read_roster, store_preset
 from .rules import RuleText, Subject
 from .tools import McpServer, ToolSpec
@@ -27,10 +28,6 @@ from .tree import Tree
 from .usage import Budget
 from .values import Value
 
-CAPABILITIES = frozenset(
-    {"output schema", "depth limit", "tool filter", "persona", "continuation", "agent types"}
-)
-PROVIDERS = {"spawn": CAPABILITIES, "fork": CAPABILITIES}
 # A child's stream begins with its header, its descriptor and its first message.
 FIRST_MESSAGE = 3
 _STARTER = ToolSpec(name="subagent", description="", parameters={}, effect="read")
@@ -53,12 +50,15 @@ class Delegation(Value):
     retry_failed: bool = False
 
     def needs(self) -> set[str]:
+        """What only Retinue's own loop can do."""
         wanted = {
             "output schema": self.prompt.output_schema is not None,
             "depth limit": self.max_depth is not None,
             "tool filter": self.tools is not None,
             "persona": self.persona is not None,
             "agent types": self.agent_type is not None,
+            "choice of model": self.model is not None,
+            "attachments": any(part.type == "media" for part in self.prompt.parts),
             "continuation": self.route == "continuable",
         }
         return {capability for capability, needed in wanted.items() if needed}
@@ -102,15 +102,15 @@ def spawn(
 ) -> Agent:
     """`call` is the index of the parent's tool call, when its model is the one delegating."""
     inherited = tree.preset(parent.root, parent.preset if call is None else parent.open_turn.preset)
-    _check_provider(tree, request)
+    outside = _outside(inherited, request)
     definition = definition_for(tree, parent, inherited, request.agent_type)
     _check_room(tree, parent, inherited, request.max_depth)
-    preset = composition.for_child(inherited, definition, request.tools, parent.ledger.listings)
-    preset = preset.but(
-        model=request.model,
-        persona=request.persona,
-        max_depth=None if request.max_depth is None else min(request.max_depth, preset.max_depth),
-    )
+    if outside:
+        preset = composition.for_outside(inherited, outside, tree.managed())
+    else:
+        preset = composition.for_child(inherited, definition, request.tools, parent.ledger.listings)
+        cap = None if request.max_depth is None else min(request.max_depth, preset.max_depth)
+        preset = preset.but(model=request.model, persona=request.persona, max_depth=cap)
     isolation = request.isolation or (definition.isolation if definition else None)
     if isolation and preset.workspace is None:
         raise Unsupported("a worktree is made from a workspace, and this tree has none")
@@ -188,12 +188,16 @@ def servers_for_program(tree: Tree, root: str, request: Delegation) -> tuple[Mcp
     return servers_to_probe(tree, parent, tree.preset(root, parent.preset), request.agent_type)
 
 
-def _check_provider(tree: Tree, request: Delegation) -> None:
-    if request.provider not in tree.providers:
-        known = ", ".join(tree.providers)
-        raise Unsupported(f"there is no provider {request.provider!r}; there are: {known}")
-    if lacking := request.needs() - tree.providers[request.provider]:
+def _outside(inherited: Preset, request: Delegation) -> ProviderSpec | None:
+    if request.provider in OWN:
+        return None
+    known = {spec.name: spec for spec in inherited.providers}
+    if request.provider not in known:
+        names = ", ".join((*OWN, *known))
+        raise Unsupported(f"there is no provider {request.provider!r}; there are: {names}")
+    if lacking := request.needs():
         raise Unsupported(f"provider {request.provider!r} has no {', '.join(sorted(lacking))}")
+    return known[request.provider]
 
 
 def _check_room(tree: Tree, parent: Agent, inherited: Preset, max_depth: int | None) -> None:

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 from .authority import Layer, Verdict
 from .definitions import Isolation, Roster
-from .messages import PromptPart, ResponsePart
+from .messages import PromptPart, ResponsePart, Text, ToolCall
 from .presets import Preset
 from .requests import FailureKind, Finish
 from .resources import Checkout, Fate, ResourceKind
@@ -147,7 +147,7 @@ class MessageAccepted(Event, name="message.accepted"):
 
 
 class MessageRead(Event, name="message.read"):
-    """Reports and notices joined the transcript in the middle of a turn."""
+    """Reports and notices joined the transcript within a turn, or a program acknowledged them."""
 
     read: tuple[str, ...]
 
@@ -262,6 +262,37 @@ class ModelFailed(Event, name="model.failed"):
     text: str
     retry_after: float | None
     retry_at: float | None
+
+
+class ProviderStarted(Event, name="provider.started"):
+    """Committed before an outside provider is given the prompt, which happens once at most."""
+
+
+class ProviderProgressed(Event, name="provider.progressed"):
+    """What it said, what it did or what it calls the run. `usage` is that since the last one."""
+
+    serial: int
+    external_id: str | None
+    part: Text | ToolCall | None
+    usage: Usage
+
+
+class ProviderAsked(Event, name="provider.asked"):
+    """A request for permission. It passes the gate as call 0 of a step of its own."""
+
+    step: int
+    name: str
+    arguments: JsonObject
+    objection: str | None
+
+
+class ProviderFinished(Event, name="provider.finished"):
+    """`text` is the answer, unless it had said so already, or else what had been streamed."""
+
+    stop_reason: StopReason
+    error: str | None
+    text: str
+    usage: Usage
 
 
 class ToolJudged(Event, name="tool.judged"):

@@ -20,6 +20,7 @@ def _life(*, after_run: str) -> Table:
         "run.halted",
         "turn.started",
         "model.requested",
+        "provider.started",
         "tool.started",
         "hook.started",
     )
@@ -47,22 +48,18 @@ LIFE: dict[Route, Table] = {
     "root": RESUMABLE,
 }
 
+_AT_THE_GATE = ("tool.judged", "approval.requested", "approval.answered", "tool.finished")
 # A turn survives `run.abandoned`: that is what resumes. A fork is cut where this was last
 # `between`.
 TURN: Table = {
-    "between": {"turn.started": "acting", "run.abandoned": "between", "run.ended": "between"},
-    "acting": {
-        "model.requested": "asking",
-        "message.read": "acting",
-        "tool.judged": "acting",
-        "approval.requested": "acting",
-        "approval.answered": "acting",
-        "tool.started": "acting",
-        "tool.finished": "acting",
-        "report.sent": "acting",
-        "run.abandoned": "acting",
-        "turn.ended": "between",
-    },
+    "between": {"turn.started": "acting"}
+    | dict.fromkeys(("message.read", "run.abandoned", "run.ended"), "between"),
+    "acting": {"model.requested": "asking", "provider.started": "away", "turn.ended": "between"}
+    | dict.fromkeys(
+        (*_AT_THE_GATE, "message.read", "tool.started", "report.sent", "run.abandoned"), "acting"
+    ),
+    "away": {"provider.finished": "acting", "run.abandoned": "acting"}
+    | dict.fromkeys((*_AT_THE_GATE, "provider.progressed", "provider.asked"), "away"),
     "asking": {"model.responded": "acting", "model.failed": "acting", "run.abandoned": "acting"},
 }
 
@@ -72,6 +69,8 @@ HALT: Table = {
         "run.halted": "halting",
         "turn.started": "working",
         "model.requested": "working",
+        "provider.started": "working",
+        "provider.asked": "working",
         "approval.requested": "working",
         "tool.started": "working",
         "run.ended": "working",

@@ -27,11 +27,11 @@ class Intent(NamedTuple):
     run: str
     version: int
     call: int | None = None
-    chore: Literal["resource", "hooks", "approval"] | None = None
+    chore: Literal["resource", "hooks", "approval", "provider"] | None = None
 
 
 def record_response(tree: Tree, intent: Intent, response: Response) -> None:
-    agent = _awaiting(tree, intent)
+    agent = awaiting(tree, intent)
     parts, finish, usage = response.parts, response.finish, response.usage
     tree.emit(agent, ModelResponded(step=agent.steps, parts=parts, finish=finish, usage=usage))
     if finish == "length":
@@ -41,7 +41,7 @@ def record_response(tree: Tree, intent: Intent, response: Response) -> None:
 
 
 def record_failure(tree: Tree, intent: Intent, error: ModelFailure, streamed: str) -> None:
-    agent = _awaiting(tree, intent)
+    agent = awaiting(tree, intent)
     earlier = agent.open_turn.failures
     backoff = min(FIRST_RETRY_SECONDS * 2 ** min(earlier, 16), LONGEST_BACKOFF_SECONDS)
     delay = max(error.retry_after or 0, backoff)
@@ -66,25 +66,25 @@ def record_failure(tree: Tree, intent: Intent, error: ModelFailure, streamed: st
 
 
 def record_tool_result(tree: Tree, intent: Intent, outcome: CallOutcome, text: str) -> None:
-    agent = _awaiting(tree, intent)
+    agent = awaiting(tree, intent)
     assert intent.call is not None
     calls.finish(tree, agent, agent.open_turn.running[intent.call], outcome, text)
 
 
 def record_hooks(tree: Tree, intent: Intent, answer: HookAnswer) -> None:
-    agent = _awaiting(tree, intent)
+    agent = awaiting(tree, intent)
     tree.emit(agent, HookFinished(call=intent.call, answer=answer))
     if intent.call is None and answer.verdict == "deny":
         fail(tree, agent, failure("hook_denied", answer.reason))
 
 
 def record_answer(tree: Tree, intent: Intent, answer: approvals.Answer) -> None:
-    _awaiting(tree, intent)
+    awaiting(tree, intent)
     approvals.answer(tree, ids.approval_id(intent.agent, intent.version), answer)
 
 
 def record_resource(tree: Tree, intent: Intent, outcome: Checkout | Listing | Release) -> None:
-    agent = _awaiting(tree, intent)
+    agent = awaiting(tree, intent)
     resource = next(each for each in agent.ledger.held() if each.at == intent.version)
     provisions.record(tree, agent, resource, outcome)
 
@@ -106,6 +106,8 @@ def _chores(agent: Agent) -> list[Intent]:
     run, due = agent.live_run, agent.due_call
     unsettled = agent.ledger.unsettled() if agent.ledger.resources else ()
     intents = [Intent(agent.id, run.id, each.at, None, "resource") for each in unsettled]
+    if agent.away:
+        intents.append(Intent(agent.id, run.id, agent.open_turn.requested_at, None, "provider"))
     if run.hook_at:
         intents.append(Intent(agent.id, run.id, run.hook_at, due.index if due else None, "hooks"))
     if due and (asked := agent.open_approval):
@@ -114,7 +116,7 @@ def _chores(agent: Agent) -> list[Intent]:
     return intents
 
 
-def _awaiting(tree: Tree, intent: Intent) -> Agent:
+def awaiting(tree: Tree, intent: Intent) -> Agent:
     agent = tree.agent(intent.agent)
     if agent.is_run_by(tree.engine) and agent.live_run.id == intent.run:
         turn = agent.turn

@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from .authority import Authority, Layer, Policy
 from .definitions import Definition, Effort
+from .providers import ProviderSpec
 from .tools import Hook, McpServer, ToolSpec
 from .values import JsonObject, Value
 
@@ -47,10 +48,12 @@ class Preset(Value):
     """Stored once per tree and named by its content. It holds no secret's value.
 
     `tools` are those that the agent may use or delegate, and `authority` says which is which.
-    `policy` is the root's, and `managed` what bound the machine when the root was opened.
+    `policy` is the root's, and `managed` what bound the machine when the root was opened. With
+    `outside`, that provider runs the agent, in place of a model and tools.
     """
 
     model: str | None = None
+    outside: ProviderSpec | None = None
     instructions: str = ""
     persona: str = ""
     definition: Definition | None = None
@@ -63,6 +66,7 @@ class Preset(Value):
     approval_timeout: PositiveFloat | None = None
     hooks: tuple[Hook, ...] = ()
     mcp_servers: tuple[McpServer, ...] = ()
+    providers: tuple[ProviderSpec, ...] = ()
     roster: str | None = None
     agent_types: dict[str, str] = Field(default_factory=dict)
     workspace: str | None = None

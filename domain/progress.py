@@ -44,6 +44,9 @@ class Turn:
     failures: int = 0
     retry_at: float | None = None
     answered: bool = False
+    # Of an outside provider: the serial of its last progress, and how its last request fared.
+    progress: int = 0
+    granted: bool = False
     pending: deque[Call] = field(default_factory=deque)
     running: dict[int, Call] = field(default_factory=dict)
     delegated: dict[int, Call] = field(default_factory=dict)

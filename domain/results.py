@@ -29,6 +29,12 @@ class Ending(Value):
 COMPLETED = Ending(status="completed", stop_reason="completed")
 KILLED = Ending(status="killed", stop_reason="aborted")
 INTERRUPTED = Ending(status="interrupted", stop_reason="aborted")
+LOST = Ending(
+    status="lost",
+    stop_reason="error",
+    error_code="lost",
+    diagnostic="its engine died while the provider ran, so what that did since is not known",
+)
 
 
 def failure(code: str, diagnostic: str, stop_reason: StopReason = "error") -> Ending:

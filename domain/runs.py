@@ -15,7 +15,7 @@ from .events import (
 from .messages import Text, cut
 from .offers import structured_value
 from .presets import Preset
-from .results import Ending, failure
+from .results import LOST, Ending, failure
 from .tree import Tree
 
 
@@ -82,21 +82,23 @@ def preset_in_force(tree: Tree, agent: Agent) -> Preset:
 
 def lacks(tree: Tree, agent: Agent) -> list[str]:
     """What keeps this engine from taking the agent's run."""
-    if agent.live_run.ending:
+    if agent.live_run.ending or agent.launched:
         return []
     return list(mail.missing(tree, agent, preset_in_force(tree, agent)))
 
 
 def take_over(tree: Tree, agent: Agent) -> None:
     """Makes this engine the owner of a run that is queued, suspended or has lost its owner."""
-    run, preset = agent.live_run, preset_in_force(tree, agent)
+    run, preset, lost = agent.live_run, preset_in_force(tree, agent), agent.away
     if run.engine is None:
         tree.emit(agent, RunClaimed(run=run.id, engine=tree.engine))
         return
     tree.emit(agent, RunAbandoned(run=run.id, reason="suspended" if run.suspended else "crashed"))
     successor = ids.run_id(agent.id, agent.runs + 1)
     tree.emit(agent, RunStarted(run=successor, engine=tree.engine, continues=run.id))
-    if run.crashes > preset.limits.recoveries:
+    if lost:
+        fail(tree, agent, LOST)
+    elif run.crashes > preset.limits.recoveries:
         diagnostic = f"its engine died {run.crashes} times in a row while it made no progress"
         fail(tree, agent, failure("recovery_limit", diagnostic))
     provisions.inherit(tree, agent)

@@ -9,10 +9,12 @@ from .authority import Policy
 from .definitions import BUILT_IN, MEMORY_TOOLS, Roster
 from .errors import InvalidInput
 from .presets import BackgroundMode, Limits, Preset
+from .providers import ProviderSpec
 from .rules import misspelling
 from .tools import Hook, McpServer, ToolSpec
 from .values import JsonObject, Value
 
+_ALWAYS_THERE = agent_tools.BUILTINS - {agent_tools.OUTSIDE}
 _NOT_COPIED = ("tools", "tool_names", "roster", "agent_type")
 
 
@@ -30,6 +32,7 @@ class Settings(Value):
     approval_timeout: PositiveFloat | None = None
     hooks: tuple[Hook, ...] | None = None
     mcp_servers: tuple[McpServer, ...] | None = None
+    providers: tuple[ProviderSpec, ...] | None = None
     workspace: str | None = None
     protected: tuple[str, ...] | None = None
     env: tuple[str, ...] | None = None
@@ -44,11 +47,13 @@ class Settings(Value):
     def applied_to(self, stored: Preset | None, roster: Roster) -> Preset:
         """`composition.for_root` then derives the rest."""
         preset = stored or Preset(tools=agent_tools.specs({}))
-        ours = tuple(spec for spec in preset.tools if spec.builtin in agent_tools.BUILTINS)
+        ours = tuple(spec for spec in preset.tools if spec.builtin in _ALWAYS_THERE)
         theirs = tuple(spec for spec in preset.tools if spec.builtin not in agent_tools.BUILTINS)
+        providers = preset.providers if self.providers is None else self.providers
         tools = (
             *(theirs if self.tools is None else self.tools),
             *(ours if self.tool_names is None else agent_tools.specs(self.tool_names)),
+            *map(agent_tools.starter_of, providers),
         )
         names = [spec.name for spec in tools]
         if twice := [name for name, n in Counter(names).items() if n > 1]:

@@ -14,6 +14,7 @@ HookPoint: TypeAlias = Literal["PreToolUse", "PostToolUse", "Stop"]
 # What both OpenAI and Anthropic accept as a tool's name.
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 Seconds: TypeAlias = Annotated[float, Field(gt=0, le=86_400)]
+VariableName: TypeAlias = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
 class RemoteTool(Value):

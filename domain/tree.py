@@ -4,7 +4,7 @@ A command is a function of a `Tree`. It checks first and emits afterwards, so a 
 event behind. The engine runs it at the head of the log, under the write lock.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, Protocol, TypeAlias
 
 from .agent import Agent
@@ -48,10 +48,6 @@ class Tree(Protocol):
     engine: str
     # An engine that is closing finishes what is halting and starts nothing.
     draining: bool
-
-    @property
-    def providers(self) -> Mapping[str, frozenset[str]]:
-        """The capabilities of each provider."""
 
     def agent(self, agent_id: str) -> Agent:
         """Raises `NotFound` or `Damaged`."""

@@ -4,7 +4,7 @@
 It does not know whether the state that it finds is a millisecond old or has just been recovered.
 """
 
-from . import agent_tools, approvals, budgets, calls, gate, provisions
+from . import agent_tools, approvals, budgets, calls, gate, outside, provisions
 from .agent import Agent
 from .control import fail
 from .delegation import servers_to_probe
@@ -62,6 +62,8 @@ def _move(tree: Tree, agent: Agent) -> None:
             tree.emit(agent, TurnStarted(read=read))
         elif quiet_below:
             _close(tree, agent, COMPLETED)
+    elif (preset := tree.preset(agent.root, turn.preset)).outside:
+        outside.move(tree, agent, turn, preset)
     elif turn.has_open_calls:
         _work_on_calls(tree, agent, turn)
     elif turn.answered:
@@ -188,7 +190,7 @@ def _wind_down(tree: Tree, agent: Agent, ending: Ending, quiet_below: bool) -> N
                 calls.finish(tree, agent, call, "cancelled", calls.CANCELLED)
         for call in list(turn.watching.values()):
             calls.finish(tree, agent, call, "cancelled", "The wait was cancelled.")
-        if not agent.asking and not turn.has_open_calls:
+        if not (agent.asking or agent.away or turn.has_open_calls):
             tree.emit(agent, TurnEnded(stop_reason=ending.stop_reason))
     elif quiet_below or not ending.takes_subtree:
         _close(tree, agent, ending)

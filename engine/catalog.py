@@ -9,8 +9,9 @@ from ..domain.agent_tools import BUILTINS
 from ..domain.approvals import Approval
 from ..domain.errors import Refusal
 from ..domain.presets import Preset
+from ..domain.providers import ProviderSpec
 from ..domain.tools import ToolSpec
-from .ports import Approver, Model, OutputTypes, Tool
+from .ports import Approver, Model, OutputTypes, Provider, Tool
 
 
 @dataclass(slots=True)
@@ -25,13 +26,15 @@ class Catalog:
     def __init__(
         self,
         connect: Callable[[str], Model],
+        connect_provider: Callable[[ProviderSpec], Provider],
         output_types: OutputTypes,
         *,
         runs_agents: bool = True,
         approver: Approver | None = None,
     ) -> None:
         self.output_types, self.approver = output_types, approver
-        self._connect = connect
+        self.providers: dict[str, Provider] = {}
+        self._connect, self._connect_provider = connect, connect_provider
         self._runs_agents = runs_agents
         self._shared = _Shelf()
         self._of_root: dict[str, _Shelf] = {}
@@ -79,6 +82,11 @@ class Catalog:
         key = (spec.builtin, spec.name)
         return self._of_root.get(root, self._shared).tools.get(key) or self._shared.tools.get(key)
 
+    def provider(self, spec: ProviderSpec) -> Provider:
+        """Raises a `Refusal` that says what is wrong if the provider cannot be had."""
+        own = self.providers.get(spec.name) if spec.kind == "python" else None
+        return own or self._connect_provider(spec)
+
     def missing(self, root: str, preset: Preset) -> list[str]:
         if not self._runs_agents:
             return ["the right to run agents"]
@@ -89,12 +97,13 @@ class Catalog:
         ]
         if preset.workspace is not None and not Path(preset.workspace).is_dir():
             missing.append(f"the workspace {preset.workspace}")
-        if preset.model is None:
+        if not (outside := preset.outside) and preset.model is None:
             return [*missing, "a model (pass model= to open(), root() or this call)"]
         try:
-            self.model(root, preset.model)
+            self.provider(outside) if outside else self.model(root, preset.model or "")
         except Refusal as refusal:
-            missing.append(f"the model {preset.model} ({refusal})")
+            what = f"provider {outside.name}" if outside else f"model {preset.model}"
+            missing.append(f"the {what} ({refusal})")
         return missing
 
     def priced(self, root: str, model: str) -> bool:

@@ -13,6 +13,7 @@ from ..domain.messages import Message
 from ..domain.offers import Offer, offer
 from ..domain.outcomes import Intent, open_intents
 from ..domain.presets import Preset
+from ..domain.providers import ProviderSpec, asked_about
 from ..domain.requests import Request
 from ..domain.resources import Checkout
 from ..domain.rules import Subject
@@ -116,7 +117,15 @@ class Provision:
     checkout: Checkout | None
 
 
-Wanted: TypeAlias = ModelCall | ToolRun | HookRun | Question | Provision
+@dataclass(slots=True)
+class OutsideRun:
+    intent: Intent
+    place: Place
+    spec: ProviderSpec
+    prompt: str
+
+
+Wanted: TypeAlias = ModelCall | OutsideRun | ToolRun | HookRun | Question | Provision
 
 
 @dataclass(slots=True)
@@ -195,7 +204,7 @@ def _hooks(head: Head, agent: Agent, intent: Intent) -> HookRun:
         status = run.ending.status if run.ending else "completed"
         facts = {"status": status, "last_assistant_message": run.output}
         return HookRun(intent, _place(agent, preset), hooks_at_the_end(agent, preset), None, facts)
-    spec = offer(agent, preset).tools[call.name]
+    spec = asked_about(call.name) if preset.outside else offer(agent, preset).tools[call.name]
     hooks = [hook for hook in preset.all_hooks if hook.applies("PreToolUse", spec)]
     return HookRun(intent, _place(agent, preset), hooks, spec, {"tool_input": call.arguments})
 
@@ -211,8 +220,15 @@ def _resource(head: Head, agent: Agent, intent: Intent) -> Provision:
     return provision(head, agent, resource, preset_in_force(head, agent))
 
 
+def _outside(head: Head, agent: Agent, intent: Intent) -> OutsideRun:
+    preset, prompt = preset_in_force(head, agent), head.conversations.of(agent).messages[0].text
+    assert preset.outside is not None
+    return OutsideRun(intent, _place(agent, preset), preset.outside, prompt)
+
+
 _CHORES: dict[str, Callable[[Head, Agent, Intent], Wanted]] = {
     "hooks": _hooks,
     "approval": _question,
     "resource": _resource,
+    "provider": _outside,
 }

@@ -10,7 +10,6 @@ from ..domain import bookmarks
 from ..domain import events as e
 from ..domain.agent import Agent
 from ..domain.authority import Layer
-from ..domain.delegation import PROVIDERS
 from ..domain.errors import Damaged
 from ..domain.offers import Offer
 from ..domain.presets import Preset
@@ -46,7 +45,6 @@ class Head:
     def __init__(self, ports: Ports, abilities: Abilities, engine: str, position: int) -> None:
         self.engine, self.position = engine, position
         self.now, self.draining = 0.0, False
-        self.providers = PROVIDERS
         self.directory = Directory(ports.store)
         # Agents that changed, or that somebody asked about, in this transaction.
         self.touched: dict[str, None] = {}

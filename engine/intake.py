@@ -14,6 +14,7 @@ from ..domain.messages import Media, Opaque, PromptPart, ResponsePart, Text, Too
 from ..domain.presets import Limits
 from ..domain.requests import FINISHES, Response
 from ..domain.tools import ToolSpec
+from ..domain.usage import Usage
 from ..domain.values import JsonObject
 from .redaction import Redactor
 
@@ -73,30 +74,25 @@ class Intake:
         return cut(self.redact(text), limit)
 
     def response(self, response: Response, limits: Limits) -> Response:
-        usage = response.usage
-        counts = (
-            usage.input_tokens,
-            usage.cache_read_tokens,
-            usage.cache_write_tokens,
-            usage.output_tokens,
-        )
-        if not all(type(n) is int for n in counts) or not math.isfinite(usage.cost_usd or 0):
-            raise InvalidInput(f"the model reported an impossible {usage}")
+        check_usage(response.usage)
         if response.finish not in FINISHES:
             raise InvalidInput(f"finish is one of {', '.join(FINISHES)}, not {response.finish!r}")
         parts = [self._mended(part, limits) for part in response.parts]
         return Response(tuple([part for part in parts if part]), response.usage, response.finish)
+
+    def call(self, call: ToolCall, limits: Limits) -> ToolCall:
+        return ToolCall(
+            id=self.output(call.id, LONGEST_NAME),
+            name=self.output(call.name, LONGEST_NAME),
+            arguments=self._arguments(call.arguments, limits),
+        )
 
     def _mended(self, part: ResponsePart, limits: Limits) -> ResponsePart | None:
         if part.type == "text":
             text = self.output(part.text, limits.message_bytes)
             return part if text is part.text else Text(text=text)
         if part.type == "tool_call":
-            return ToolCall(
-                id=self.output(part.id, LONGEST_NAME),
-                name=self.output(part.name, LONGEST_NAME),
-                arguments=self._arguments(part.arguments, limits),
-            )
+            return self.call(part, limits)
         return part if self._is_storable_whole(part, limits) else None
 
     def _arguments(self, arguments: JsonObject | str, limits: Limits) -> JsonObject | str:
@@ -140,6 +136,17 @@ class _Cleaner:
         if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
             return {self.clean(k, depth): self.clean(v, depth + 1) for k, v in value.items()}
         raise InvalidInput(f"{self._what} holds a {type(value).__name__} that JSON cannot carry")
+
+
+def check_usage(usage: Usage) -> None:
+    counts = (
+        usage.input_tokens,
+        usage.cache_read_tokens,
+        usage.cache_write_tokens,
+        usage.output_tokens,
+    )
+    if not all(type(n) is int and n >= 0 for n in counts) or not math.isfinite(usage.cost_usd or 0):
+        raise InvalidInput(f"an impossible {usage} was reported")
 
 
 def _utf8_length(text: str) -> int:

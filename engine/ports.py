@@ -16,6 +16,7 @@ from ..domain.requests import Request, Response
 from ..domain.resources import Checkout, Listing, Release, ResourceKind
 from ..domain.rules import Subject
 from ..domain.tools import Hook, HookAnswer, McpServer, ToolSpec
+from ..domain.usage import Usage
 from ..domain.values import JsonObject
 from ..projections.tables import Tables
 
@@ -85,6 +86,47 @@ class Tool(Protocol):
         """The text for the model. Any exception becomes an error result."""
 
 
+class Task(Protocol):
+    """What a provider is to do, and how it tells of its work. Use it on the event loop only."""
+
+    @property
+    def prompt(self) -> str: ...
+
+    @property
+    def workspace(self) -> Path | None: ...
+
+    @property
+    def agent_id(self) -> str: ...
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        """For the processes that it starts: scrubbed, and marked so that none is left behind."""
+
+    def identify(self, external_id: str) -> None:
+        """Records what the other side calls this run."""
+
+    def stream(self, text: str) -> None:
+        """A piece of a message. The pieces are the partial output of a run that is cut short."""
+
+    def say(self, text: str) -> None:
+        """Records a whole message, in place of the pieces so far."""
+
+    def did(self, tool: str, arguments: Mapping[str, Any]) -> None:
+        """Records something that it did."""
+
+    def spend(self, usage: Usage) -> None:
+        """Adds to what the run has used."""
+
+    async def ask(self, tool: str, arguments: Mapping[str, Any]) -> bool:
+        """Whether it may make a call, by the rules and the approver of its tree."""
+
+
+class Provider(Protocol):
+    @property
+    def run(self) -> Callable[[Task], Awaitable[str]]:
+        """Returns the answer, or raises `ProviderFailure`. Cancelling it stops the work."""
+
+
 class Abilities(Protocol):
     """What decisions may know of the models and tools at hand."""
 
@@ -131,6 +173,11 @@ class Host(Protocol):
         self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
     ) -> Sequence[Subject]:
         """Never raises: what cannot be made out is `UNKNOWN`."""
+
+    def objection(self, tool: str, arguments: JsonObject, site: Site) -> str | None:
+        """Why the file tool of this name would refuse the call's path, if it would."""
+
+    def environment(self, names: Iterable[str], token: str) -> Mapping[str, str]: ...
 
     async def acquire(self, claim: Claim) -> Checkout | Listing:
         """Leaves nothing behind if it raises. Copes with an earlier attempt that was killed."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, TypeVar
 
-from ..domain import approvals, control, delegation, mail, outcomes, runs
+from ..domain import approvals, control, delegation, mail, outcomes, outside, runs
 from ..domain import events as e
 from ..domain.agent import Agent
 from ..domain.authority import Layer
@@ -225,11 +225,11 @@ class _Replayer(Head):
             label=descriptor.label,
             provider=descriptor.provider or "",
             model=preset.model,
-            persona=preset.persona,
+            persona=None if preset.outside else preset.persona,
             agent_type=descriptor.agent_type,
             isolation=descriptor.isolation,
             tools=next((layer.tools for layer in added if layer.source == REQUEST), None),
-            max_depth=preset.max_depth,
+            max_depth=None if preset.outside else preset.max_depth,
             budget=next((each.budget for each in own if isinstance(each, e.BudgetSet)), None),
             retry_failed=header.retry_of is not None,
         )
@@ -261,6 +261,12 @@ def _outcome(agent: Agent, event: e.Event) -> Callable[[Head], None]:
             )
         case [intent], e.ToolFinished(outcome=outcome, text=text):
             return lambda head: outcomes.record_tool_result(head, intent, outcome, text)
+        case [intent], e.ProviderProgressed() as progress:
+            return lambda head: outside.record_progress(head, intent, progress)
+        case [intent], e.ProviderAsked(name=name, arguments=arguments, objection=objection):
+            return lambda head: outside.record_question(head, intent, name, arguments, objection)
+        case [intent], e.ProviderFinished() as finished:
+            return lambda head: outside.record_end(head, intent, finished)
         case [intent], e.HookFinished(answer=answer):
             return lambda head: outcomes.record_hooks(head, intent, answer)
         case [intent], e.ResourceReady(checkout=checkout, tools=tools):
@@ -278,4 +284,6 @@ def _answers(agent: Agent, event: e.Event, intent: outcomes.Intent) -> bool:
         return resource is not None and resource.at == intent.version
     if isinstance(event, e.HookFinished):
         return intent.chore == "hooks"
+    if event.type.startswith("provider."):
+        return intent.chore == "provider"
     return not intent.chore and intent.call == getattr(event, "call", None)

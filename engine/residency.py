@@ -7,8 +7,10 @@ from typing import Any
 
 from ..domain.outcomes import Intent
 from .chores import ApprovalEffect, HookEffect, ResourceEffect
-from .duties import Duty, HookRun, ModelCall, Provision, Question, ToolRun
+from .duties import Duty, HookRun, ModelCall, OutsideRun, Provision, Question, ToolRun, Wanted
 from .effects import Effect, Means, ModelEffect, Outcome, ToolEffect
+from .tasks import ProviderEffect
+from .writer import Writer
 
 # How long a cancelled call may take to clean up before its run ends without it.
 GRACE_SECONDS = 5.0
@@ -79,15 +81,9 @@ class Residency:
     """The runs that this engine owns. An effect is known here until its outcome is committed, so
     looking at the same state twice starts nothing twice."""
 
-    def __init__(
-        self,
-        means: Means,
-        now: Callable[[], float],
-        report: Callable[[Outcome], None],
-        wake: Callable[[str], None],
-    ) -> None:
+    def __init__(self, means: Means, now: Callable[[], float], writer: Writer) -> None:
         self.residents: dict[str, _Resident] = {}
-        self._means, self._now, self._report, self._wake = means, now, report, wake
+        self._means, self._now, self._writer = means, now, writer
         self._draining = False
 
     def roots(self) -> list[str]:
@@ -108,7 +104,7 @@ class Residency:
         flights, resident.tokens = {}, duty.tokens
         for wanted in duty.effects:
             known = resident.flights.get(wanted.intent)
-            flight = known or _Flight(_EFFECTS[type(wanted)](wanted, self._means), self._report)
+            flight = known or _Flight(self._effect(wanted), self._report)
             if duty.halting and flight.effect.yields_to_halt:
                 flight.cancel()
             elif not known and not (self._draining and _cut_for_closing(flight)):
@@ -128,6 +124,14 @@ class Residency:
             flight.drop()
         await _finished(flights, min(timeout, GRACE_SECONDS))
 
+    def _effect(self, wanted: Wanted) -> Effect:
+        if isinstance(wanted, OutsideRun):
+            return ProviderEffect(wanted, self._means, self._writer)
+        return _EFFECTS[type(wanted)](wanted, self._means)
+
+    def _report(self, outcome: Outcome) -> None:
+        self._writer.tell(*outcome)
+
     def _set_flights(self, resident: _Resident, flights: dict[Intent, _Flight]) -> None:
         for intent, flight in resident.flights.items():
             if intent not in flights:
@@ -146,7 +150,7 @@ class Residency:
 
     def _ring(self, agent_id: str) -> None:
         self.residents[agent_id].alarm = None
-        self._wake(agent_id)
+        self._writer.touch(agent_id)
 
 
 _EFFECTS: dict[type, Callable[[Any, Means], Effect]] = {
@@ -159,12 +163,12 @@ _EFFECTS: dict[type, Callable[[Any, Means], Effect]] = {
 
 
 def _cut_for_closing(flight: _Flight) -> bool:
-    """A closing engine waits for no model, and leaves its questions for the next one to ask."""
-    if isinstance(flight.effect, ModelEffect):
+    """A closing engine waits for no model or provider, and leaves its questions to the next."""
+    if isinstance(flight.effect, ModelEffect | ProviderEffect):
         flight.cancel()
     elif isinstance(flight.effect, ApprovalEffect):
         flight.drop()
-    return isinstance(flight.effect, ModelEffect | ApprovalEffect)
+    return isinstance(flight.effect, ModelEffect | ProviderEffect | ApprovalEffect)
 
 
 async def _finished(flights: list[_Flight], timeout: float) -> None:

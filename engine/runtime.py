@@ -70,9 +70,7 @@ class Runtime:
 
         position = await loop.run_in_executor(ports.store_thread, last_position)
         writer = self._writer = Writer(ports, self.catalog, self.id, position, self)
-        self._residency = Residency(
-            self._means, ports.now, lambda outcome: writer.tell(*outcome), writer.touch
-        )
+        self._residency = Residency(self._means, ports.now, writer)
         self._prober = Prober(writer, self._means)
         self.recoverer = Recoverer(
             writer, self.catalog, self._residency.roots, continuous=self._continuous

@@ -6,7 +6,16 @@ from hashlib import sha256
 from html import escape
 
 from ..domain import events as e
-from ..domain.messages import Message, Part, PromptPart, Text, ToolCall, ToolResult, text_of
+from ..domain.messages import (
+    Message,
+    Part,
+    PromptPart,
+    ResponsePart,
+    Text,
+    ToolCall,
+    ToolResult,
+    text_of,
+)
 from ..domain.offers import Offer
 
 # The events of a stream up to a version.
@@ -40,12 +49,19 @@ class Conversation:
         elif type(event) is e.ResourceReady and event.note:
             self._note = event.note
         elif type(event) is e.ModelResponded:
-            self._add_response(event)
+            self._add_response(event.parts)
         elif type(event) is e.ToolFinished:
             self._drop(event.read)
             self._add_result(event)
         elif type(event) is e.AgentStopped:
             self._drop(event.discarded)
+        elif type(event) is e.ProviderProgressed and event.part:
+            self.messages.append(Message(role="assistant", parts=(event.part,)))
+        elif type(event) is e.ProviderAsked:
+            self._add_response([ToolCall(id="", name=event.name, arguments=event.arguments)])
+        elif type(event) is e.ProviderFinished and event.stop_reason == "completed":
+            answer = Message(role="assistant", parts=(Text(text=event.text),))
+            self.messages += [answer] if event.text else []
 
     def forked(self) -> "Conversation":
         """A copy of the messages, without the inbox."""
@@ -70,10 +86,10 @@ class Conversation:
         for message_id in message_ids:
             del self.unread[message_id]
 
-    def _add_response(self, event: e.ModelResponded) -> None:
+    def _add_response(self, said: Iterable[ResponsePart]) -> None:
         parts: list[Part] = []
         self._calls, self._results = [], {}
-        for part in event.parts:
+        for part in said:
             if part.type == "tool_call":
                 self._calls.append(self._well_formed(part))
                 parts.append(self._calls[-1])

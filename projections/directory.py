@@ -140,7 +140,6 @@ class Directory:
             entry.suspended = entry.retrying = entry.closed = False
 
     def _spend(self, entry: Entry, usage: Usage) -> None:
-        entry.asking = False
         entry.usage += usage
         for holder in self._changing(entry.id):
             holder.tree_usage += usage
@@ -184,19 +183,25 @@ class Directory:
         entry.status, entry.stop_reason = event.status, event.stop_reason
         entry.diagnostic = event.diagnostic
 
-    def _model_requested(self, entry: Entry, event: e.ModelRequested) -> None:
+    def _model_requested(self, entry: Entry, event: e.ModelRequested | e.ProviderStarted) -> None:
         entry.asking, entry.retrying = True, False
 
-    def _model_responded(self, entry: Entry, event: e.ModelResponded) -> None:
+    def _model_responded(self, entry: Entry, event: e.ModelResponded | e.ProviderFinished) -> None:
         self._spend(entry, event.usage)
+        entry.asking = False
+
+    def _provider_progressed(self, entry: Entry, event: e.ProviderProgressed) -> None:
+        self._spend(entry, event.usage)
+        entry.external_id = event.external_id or entry.external_id
 
     def _model_failed(self, entry: Entry, event: e.ModelFailed) -> None:
         self._spend(entry, UNANSWERED)
-        entry.retrying = event.retry_at is not None
+        entry.asking, entry.retrying = False, event.retry_at is not None
 
     def _run_abandoned(self, entry: Entry, event: e.RunAbandoned) -> None:
         if entry.asking:
             self._spend(entry, UNANSWERED)
+        entry.asking = False
         _drop(entry.chores, "hooks")
 
     def _hooks(self, entry: Entry, event: e.HookStarted | e.HookFinished) -> None:
@@ -255,6 +260,9 @@ _FOLDS: dict[type[e.Event], Callable[[Directory, Entry, Any], None]] = {
     e.ModelRequested: Directory._model_requested,
     e.ModelResponded: Directory._model_responded,
     e.ModelFailed: Directory._model_failed,
+    e.ProviderStarted: Directory._model_requested,
+    e.ProviderProgressed: Directory._provider_progressed,
+    e.ProviderFinished: Directory._model_responded,
     e.ToolStarted: Directory._tool_started,
     e.ToolFinished: Directory._tool_finished,
     e.HookStarted: Directory._hooks,

@@ -60,6 +60,7 @@ class Entry:
     agent_type: str | None = None
     provider: str | None = None
     placement: str = "local"
+    external_id: str | None = None
     version: int = 0
     hash: str = ""
     damage: str | None = None
@@ -124,7 +125,7 @@ class Entry:
             has_children=self.descendants > 0,
             usage=self.usage,
             worktree=self.worktree,
-            external_id=None,
+            external_id=self.external_id,
             diagnostic=self.damage or self.diagnostic,
         )
 

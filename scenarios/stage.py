@@ -1,6 +1,6 @@
 """A scenario's surroundings: its root's settings, and a machine that only pretends."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -78,6 +78,12 @@ class PretendHost:
         self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
     ) -> Sequence[Subject]:
         return subjects(tool, arguments, workspace)
+
+    def objection(self, tool: str, arguments: JsonObject, site: Site) -> str | None:
+        return None
+
+    def environment(self, names: Iterable[str], token: str) -> Mapping[str, str]:
+        return {}
 
     async def acquire(self, claim: Claim) -> Checkout | Listing:
         if server := claim.server:

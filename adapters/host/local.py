@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ...domain.authority import Layer
@@ -16,7 +16,7 @@ from ...engine.ports import Claim, Site
 from ..managed import Managed
 from ..tools import inspection
 from . import hooks, mcp, worktrees
-from .processes import reap
+from .processes import environment, reap
 
 log = logging.getLogger("retinue")
 
@@ -40,6 +40,12 @@ class LocalHost:
         self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
     ) -> Sequence[Subject]:
         return inspection.subjects(tool, arguments, workspace)
+
+    def objection(self, tool: str, arguments: JsonObject, site: Site) -> str | None:
+        return inspection.objection(tool, arguments, site)
+
+    def environment(self, names: Iterable[str], token: str) -> Mapping[str, str]:
+        return environment(names, token)
 
     async def acquire(self, claim: Claim) -> Checkout | Listing:
         if claim.server:

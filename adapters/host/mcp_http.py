@@ -8,7 +8,7 @@ from mcp.client import Transport
 from mcp.client.streamable_http import streamable_http_client
 
 from ...domain.tools import McpServer
-from .mcp_stdio import MESSAGE_BYTES
+from .dialogue import MESSAGE_BYTES
 from .placeholders import Placeholders
 
 

@@ -40,7 +40,7 @@ def environment(names: Iterable[str], token: str) -> dict[str, str]:
         for name, value in os.environ.items()
         if name in allowed or name.startswith("LC_")
     }
-    return {"PATH": os.defpath, **passed, LAUNCH: _with_token(os.environ, token)}
+    return {"PATH": os.defpath, **passed, LAUNCH: with_token(os.environ, token)}
 
 
 def kept(argv: Sequence[str]) -> list[str]:
@@ -78,7 +78,7 @@ async def run(
             process = await asyncio.create_subprocess_exec(
                 *_kept(argv, descriptors),
                 cwd=cwd,
-                env={**env, LAUNCH: _with_token(env, call)},
+                env={**env, LAUNCH: with_token(env, call)},
                 stdin=feed.theirs,
                 stdout=outputs[0].theirs,
                 stderr=outputs[-1].theirs,
@@ -147,5 +147,5 @@ def _kept(argv: Sequence[str], descriptors: Iterable[int]) -> list[str]:
     return [sys.executable, "-I", "-S", str(KEEPER), str(os.getpid()), passed, *argv]
 
 
-def _with_token(env: Mapping[str, str], token: str) -> str:
+def with_token(env: Mapping[str, str], token: str) -> str:
     return " ".join(dict.fromkeys(f"{env.get(LAUNCH, '')} {token}".split()))

@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+from ...domain.errors import Refusal
 from ...domain.rules import READERS, UNKNOWN, WRITERS, Subject
 from ...domain.tools import ToolSpec
 from ...domain.values import JsonObject
+from ...engine.ports import Site
 from . import commands
 from . import workspace as paths
 
@@ -12,9 +14,23 @@ from . import workspace as paths
 def subjects(tool: ToolSpec, arguments: JsonObject, workspace: str | None) -> tuple[Subject, ...]:
     if tool.builtin == "Bash" and isinstance(command := arguments.get("command"), str):
         return commands.subjects(command) or (UNKNOWN,)
-    if tool.builtin in (*READERS, *WRITERS) and workspace is not None:
-        searches = tool.builtin in ("Glob", "Grep")
-        name = arguments.get("path", ".") if searches else arguments.get("file_path")
-        if isinstance(name, str):
-            return paths.subjects(Path(workspace), name)
+    name = _path(tool.kind, arguments)
+    if tool.builtin in (*READERS, *WRITERS) and workspace is not None and isinstance(name, str):
+        return paths.subjects(Path(workspace), name)
     return (UNKNOWN,)
+
+
+def objection(tool: str, arguments: JsonObject, site: Site) -> str | None:
+    if tool not in (*READERS, *WRITERS):
+        return None
+    if not isinstance(name := _path(tool, arguments), str):
+        return "The call names no file."
+    try:
+        paths.Workspace(site.workspace, site).locate(name, writing=tool in WRITERS)
+    except Refusal as refusal:
+        return str(refusal)
+    return None
+
+
+def _path(tool: str, arguments: JsonObject) -> object:
+    return arguments.get("path", ".") if tool in ("Glob", "Grep") else arguments.get("file_path")

@@ -10,9 +10,9 @@ import typer
 
 from ..adapters.models.connect import connect
 from ..domain.authority import Policy
-from ..domain.delegation import PROVIDERS
 from ..domain.errors import InvalidInput, MissingDependency, NotFound, StoreUnavailable, Unsupported
 from ..domain.ids import digest
+from ..domain.providers import OWN
 from ..domain.results import Result
 from ..domain.usage import Budget
 from ..engine.head import Head
@@ -115,7 +115,7 @@ def spawn(
         str | None, typer.Option("--label", metavar="LABEL", help="What to call the child.")
     ] = None,
     provider: Annotated[
-        str, typer.Option(metavar="NAME", help="spawn, or fork of --root.")
+        str, typer.Option(metavar="NAME", help="spawn, fork of --root, or one that is configured.")
     ] = "spawn",
     isolation: Annotated[
         str | None, typer.Option(metavar="worktree", help="Give it a git worktree of its own.")
@@ -138,9 +138,7 @@ def spawn(
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
-    """Start one continuable child directly and see it through."""
-    if provider not in PROVIDERS:
-        raise InvalidInput(f"there is no provider {provider!r}; there are: {', '.join(PROVIDERS)}")
+    """Start one child directly and see it through. It is continuable, unless an outside one."""
     if 0 in (max_agents, max_depth):
         raise InvalidInput("--max-agents and --max-depth must leave room for the child")
     if isolation not in (None, "worktree"):
@@ -148,10 +146,10 @@ def spawn(
     policy = policy_from(allow, deny, permission_mode)
     options = _options(app, model, config, policy, trust=trust_project, defer=defer_approvals)
     start = _Start(store, options, root or _new_name("spawn", key), max_depth, agent_type)
-    text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost), label)
+    text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost), label, provider)
 
     async def work(lead: Root) -> Result[Any]:
-        child = await lead.spawn(
+        child = await (lead.spawn if provider in OWN else lead.start_job)(
             text,
             label=label,
             provider=provider,
@@ -200,15 +198,21 @@ class _Start:
     ) -> None:
         self._store, self._options, self._name, self._max_depth = store, options, name, max_depth
         self._budget: Budget | None = None
-        around = self._around = surroundings(options, Path(options["workspace"] or "").resolve())
+        around = surroundings(options, Path(options["workspace"] or "").resolve())
         assert around is not None
+        self._around = around
         for alarm in around.alarms():
             note(f"warning: {alarm}")
         defined = None if agent_type is None else around.roster.named(agent_type).model
         options["model"] = options["model"] or around.config.model or defined
 
     def check(
-        self, prompt: str, key: str | None, budget: Budget | None, label: str | None = None
+        self,
+        prompt: str,
+        key: str | None,
+        budget: Budget | None,
+        label: str | None = None,
+        provider: str = "spawn",
     ) -> str:
         """The engine checks all this too, but only once it has created the store."""
         inputs, model = Inputs(intake_for(self._options)), self._options["model"]
@@ -216,7 +220,10 @@ class _Start:
         inputs.intake.verbatim(self._name, "a root's name")
         if label is not None:
             inputs.intake.name(label, "label")
-        if model is None and not self._root_exists():
+        outside = self._around.config.providers
+        if provider not in (known := (*OWN, *outside, *(self._options.get("providers") or ()))):
+            raise InvalidInput(f"there is no provider {provider!r}; there are: {', '.join(known)}")
+        if model is None and provider in OWN and not self._root_exists():
             raise MissingDependency(
                 "no model is set; pass --model or set RETINUE_MODEL, as in"
                 " anthropic:claude-sonnet-5-5"

@@ -39,6 +39,12 @@ def recorded_calls(tables: Tables, entry: Entry) -> Iterator[RecordedCall]:
                     RecordedCall(at, response.step, p.name, p.arguments, preset, agent.worktree)
                     for at, p in enumerate(parts, earlier)
                 ]
+            case e.ProviderAsked(name=name, arguments=arguments) as request:
+                yield from step
+                earlier, preset = earlier + len(step), agent.open_turn.preset
+                step = [
+                    RecordedCall(earlier, request.step, name, arguments, preset, agent.worktree)
+                ]
             case e.HookFinished(call=int(call), answer=answer) if answer.arguments is not None:
                 step[call].arguments = answer.arguments
             case e.ToolJudged() as judged:
@@ -51,4 +57,5 @@ def recorded_calls(tables: Tables, entry: Entry) -> Iterator[RecordedCall]:
                 step[call].started = True
             case e.ToolFinished() as finished:
                 step[finished.call].finished = finished
+                step[finished.call].started |= finished.outcome == "ok"  # As a provider's request.
     yield from step

@@ -6,6 +6,7 @@ from functools import cache, partial
 
 from ...domain.authority import Authority, Layer, Policy, Verdict, judge, looks_inside
 from ...domain.gate import subjects_of
+from ...domain.providers import asked_about
 from ...domain.rules import Subject
 from ...domain.tools import ToolSpec
 from ...domain.values import JsonObject
@@ -56,7 +57,9 @@ def _to_agent(
         if not call.started or isinstance(call.arguments, str):
             continue
         preset = preset_of(call.preset)
-        spec = next(spec for spec in preset.tools if spec.name == call.name)
+        spec = next(
+            (each for each in preset.tools if each.name == call.name), asked_about(call.name)
+        )
         layers = granting + tuple(each for each in preset.authority.layers if each.allow is None)
         subjects = call.judged.subjects if call.judged else ()
         if not subjects and looks_inside(layers, spec):

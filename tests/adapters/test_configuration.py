@@ -36,7 +36,8 @@ command = "docs-server"
 dirs = ["more"]
 disabled = ["plan"]
 [providers.helper]
-kind = "acp"
+kind = "ACP"
+command = "helper"
 """
 
 
@@ -157,7 +158,7 @@ def test_a_trusted_project_takes_effect_once(at, how):
         at.project, path if how == "explicit" else None, trust_project=how == "flag"
     )
     assert (loaded.trusted, loaded.warnings, len(loaded.config.hooks)) == (True, (), 1)
-    assert loaded.config.providers == {"helper": {"kind": "acp"}}
+    assert loaded.config.providers["helper"].command == ("helper",)
     assert loaded.config.definitions.dirs == (str(at.project / "more"),)
 
 

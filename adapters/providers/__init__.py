@@ -1,0 +1,1 @@
+"""Outside agents that can be children: one adapter for each protocol."""

@@ -1,0 +1,86 @@
+"""An outside agent's process: owned until it has gone, with each fault a `ProviderFailure`."""
+
+import asyncio
+import json
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from ...domain.providers import ProviderFailure, ProviderSpec
+from ...domain.values import JsonObject
+from ...engine.ports import Task
+from ...engine.redaction import SHORTEST_FROM_ENVIRONMENT, Redactor
+from ..host.dialogue import Dialogue
+
+FIRST_WORD_SECONDS = 60.0
+MOST_UNREAD = 1000
+
+
+class Program(Dialogue):
+    """Speaks one JSON object to a line. `farewell` is sent to it if its run is cancelled."""
+
+    def __init__(self, task: Task, spec: ProviderSpec) -> None:
+        passed = [task.env.get(name, "") for name in spec.env]
+        hidden = [value for value in passed if len(value) >= SHORTEST_FROM_ENVIRONMENT]
+        super().__init__("JSON", Redactor(hidden, os.environ))
+        self.farewell: JsonObject | None = None
+        self._task, self._silence = task, spec.silence_seconds
+        self._unread: asyncio.Queue[JsonObject | None] = asyncio.Queue()
+        self._gone: asyncio.Future[None] = self._loop.create_future()
+
+    def send(self, message: JsonObject) -> None:
+        self.write(json.dumps(message))
+
+    async def receive(self) -> JsonObject:
+        limit = self._silence if self._spoke else min(self._silence, FIRST_WORD_SECONDS)
+        if self._unread.empty():
+            self._stdout.resume_reading()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(limit):
+                if (message := await self._unread.get()) is not None:
+                    return message
+        raise self.failure(self.ended or f"it was silent for {limit:g} s")
+
+    async def ask(self, tool: str, arguments: Mapping[str, Any]) -> bool:
+        """`Task.ask`, given up if the program ends meanwhile. The wait is not its silence."""
+        question = asyncio.ensure_future(self._task.ask(tool, arguments))
+        try:
+            either: list[asyncio.Future[Any]] = [question, self._gone]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            return question.done() and question.result()
+        finally:
+            question.cancel()
+
+    def failure(self, cause: str) -> ProviderFailure:
+        """An error with what the program left on its standard error."""
+        return ProviderFailure(f"{self._hide(cause)}{self.evidence()}")
+
+    def heard(self, line: str) -> None:
+        if not isinstance(message := json.loads(line), dict):
+            raise ValueError
+        self._unread.put_nowait(message)
+        if self._unread.qsize() > MOST_UNREAD and not self._exited.done():
+            self._stdout.pause_reading()
+
+    def fell_silent(self) -> None:
+        self._unread.put_nowait(None)
+        self._gone.set_result(None)
+
+
+@asynccontextmanager
+async def launch(
+    task: Task, spec: ProviderSpec, argv: Sequence[str], env: Mapping[str, str] | None = None
+) -> AsyncIterator[Program]:
+    """`env` holds defaults, under what the task passes on."""
+    program = Program(task, spec)
+    async with program.running(argv, task.workspace, {**(env or {}), **task.env}):
+        try:
+            yield program
+        except asyncio.CancelledError:
+            if program.farewell:
+                program.send(program.farewell)
+            raise
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            cause = f"it sent a message that was not understood ({type(error).__name__}: {error})"
+            raise program.failure(cause[:1000]) from None
