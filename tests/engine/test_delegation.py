@@ -4,7 +4,6 @@ import json
 import pytest
 
 import retinue
-from retinue.domain.delegation import PROVIDERS
 from retinue.testing import ModelFailure, Reply, call
 from support.script import Gate, Script, background, foreground, reaches, rows
 from support.stores import agents, events
@@ -56,14 +55,15 @@ async def test_a_refused_delegation_names_its_cause_and_leaves_no_trace(
         ({}, "continuation"),
     ],
 )
-async def test_a_provider_that_lacks_a_capability_is_refused_by_name(
-    path, monkeypatch, options, capability
-):
-    monkeypatch.setitem(PROVIDERS, "plain", PROVIDERS["spawn"] - {capability})
-    async with retinue.open(path, model=Script()) as engine:
+async def test_a_provider_that_lacks_a_capability_is_refused_by_name(path, options, capability):
+    async def plain(task):
+        raise AssertionError
+
+    async with retinue.open(path, model=Script(), providers={"plain": plain}) as engine:
         lead = await engine.root("lead")
+        start = lead.start_job if options else lead.spawn
         with pytest.raises(retinue.Unsupported, match=f"'plain' has no {capability}"):
-            await lead.spawn("Go.", provider="plain", **options)
+            await start("Go.", provider="plain", **options)
         assert await lead.list_agents() == []
 
 
