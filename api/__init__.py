@@ -28,8 +28,10 @@ from .domain.usage import Budget, Usage
 from .engine.ports import Context, Provider, Task
 from .handles import Child, Engine, Recovery, Root
 from .inputs import Attachment
+from .lent_tools import ModelTool
 from .projections.entries import AgentRow
 from .projections.feed import Event
+from .projections.mailbox import Mail
 from .reading import Reader, read
 from .wiring import open
 
@@ -52,7 +54,9 @@ __all__ = [
     "KeyConflict",
     "LimitExceeded",
     "Limits",
+    "Mail",
     "MissingDependency",
+    "ModelTool",
     "NotAllowed",
     "NotFound",
     "Policy",

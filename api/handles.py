@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
 from .adapters.models.connect import ModelLike
-from .domain import approvals
+from .domain import approvals, driving
 from .domain.approvals import Approval
 from .domain.authority import Policy
 from .domain.definitions import Isolation
@@ -17,6 +17,7 @@ from .domain.events import OPERATOR, Route
 from .domain.messages import cut
 from .domain.results import DIAGNOSTIC_BYTES, Result
 from .domain.settings import Settings
+from .domain.tools import ToolSpec
 from .domain.tree import Scope
 from .domain.usage import Budget
 from .domain.waits import Answer, last_result
@@ -24,9 +25,11 @@ from .engine.head import Head
 from .engine.orphans import Orphan
 from .engine.runtime import Runtime
 from .inputs import Inputs, Prompt, ToolLike, as_tools, tool_names, validating
-from .projections import listing
+from .lent_tools import ModelTool
+from .projections import listing, mailbox
 from .projections.entries import AgentRow
 from .projections.holdings import pending_approvals
+from .projections.mailbox import Mail
 from .projections.tables import PAGE
 from .surroundings import over
 
@@ -116,7 +119,8 @@ class Engine:
             settings = Settings.model_validate(dict(self._defaults) | changes)
             budget = None if budget is None else Budget.model_validate(budget)
         root_id = await self._runtime.open_root(name, settings, budget, own_model, own_tools or ())
-        return Root(root_id, name, self._runtime, self._inputs)
+        specs = await self._runtime.query(lambda head: driving.tools(head, root_id))
+        return Root(root_id, name, self._runtime, self._inputs, specs.values())
 
     async def recover(self) -> Recovery:
         """Continues every run that has no live engine, and returns when that work is done."""
@@ -184,9 +188,11 @@ class Root:
     Every method returns once what it did is on disk. Cancelling one only stops the waiting.
     """
 
-    def __init__(self, root_id: str, name: str, runtime: Runtime, inputs: Inputs) -> None:
+    def __init__(
+        self, root_id: str, name: str, runtime: Runtime, inputs: Inputs, specs: Iterable[ToolSpec]
+    ) -> None:
         self.id, self.name = root_id, name
-        self._runtime, self._inputs = runtime, inputs
+        self._runtime, self._inputs, self._specs = runtime, inputs, tuple(specs)
 
     def __repr__(self) -> str:
         return f"Root(id={self.id!r}, name={self.name!r})"
@@ -300,8 +306,7 @@ class Root:
         """Children in creation order, or descendants in pre-order. `after` is an agent's id."""
         if scope not in ("children", "descendants"):
             raise InvalidInput(f'scope is "children" or "descendants", not {scope!r}')
-        if limit is not None and not (isinstance(limit, int) and limit >= 1):
-            raise InvalidInput("limit must be a whole number, at least 1")
+        _check_limit(limit)
         after = None if after is None else _id(after)
 
         def rows(head: Head) -> list[AgentRow]:
@@ -318,6 +323,18 @@ class Root:
         with validating():
             budget = Budget.model_validate({**dict(budget or ()), **bounds})
         await self._runtime.set_budget(self.id, budget)
+
+    def tools(self) -> list[ModelTool]:
+        """The tools that delegate and steer, for a loop of your own to offer its model."""
+        return [ModelTool(spec, self.id, self._runtime) for spec in self._specs]
+
+    async def inbox(self, *, limit: int | None = None) -> list[Mail]:
+        """The children's reports and notices, oldest first. Each stays until acknowledged."""
+        _check_limit(limit)
+        return await self._runtime.query(lambda head: mailbox.unread(head, self.id, limit))
+
+    async def acknowledge(self, *message_ids: str) -> None:
+        await self._runtime.acknowledge(self.id, [_id(each) for each in message_ids])
 
     async def _start(
         self, route: Route, prompt: Prompt, output_type: Any, options: ChildOptions
@@ -368,6 +385,11 @@ def _id(value: object) -> str:
     if not isinstance(value, str):
         raise InvalidInput(f"an id is text, such as child.id, not {type(value).__name__}")
     return value
+
+
+def _check_limit(limit: object) -> None:
+    if limit is not None and not (isinstance(limit, int) and limit >= 1):
+        raise InvalidInput("limit must be a whole number, at least 1")
 
 
 def _seconds(timeout: object) -> float | None:

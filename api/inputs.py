@@ -52,6 +52,12 @@ def validating() -> Iterator[None]:
         raise InvalidInput(explain(error)) from None
 
 
+def key_digest(key: str | None) -> str | None:
+    if key is not None and not (isinstance(key, str) and key):
+        raise InvalidInput("key must be text that is not empty")
+    return key and digest(key)
+
+
 class Inputs:
     def __init__(self, intake: Intake) -> None:
         self.intake = intake
@@ -62,13 +68,11 @@ class Inputs:
         self, prompt: Prompt, output_type: Any = None, key: str | None = None, by: str | None = None
     ) -> mail.Prompt:
         pieces = [prompt] if isinstance(prompt, str) or not isinstance(prompt, Sequence) else prompt
-        if key is not None and not (isinstance(key, str) and key):
-            raise InvalidInput("key must be text that is not empty")
         with validating():
             return mail.Prompt(
                 parts=self.intake.prompt([self._piece(piece) for piece in pieces]),
                 output_schema=self.output_types.schema(output_type),
-                key=key and digest(key),
+                key=key_digest(key),
                 by=None if by is None else self.intake.name(by, "by"),
             )
 

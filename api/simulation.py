@@ -18,10 +18,11 @@ from .adapters.store.sql import open_store, scratch_store
 from .domain.errors import InvalidInput
 from .handles import Engine
 from .projections.audit.verify import verify
+from .projections.directory import Directory
 from .projections.tables import Selection, Tables
 from .scenarios import format
 from .scenarios.expectations import unmet
-from .scenarios.player import Player, write_files
+from .scenarios.player import Player, labelled, write_files
 from .scenarios.random_trees import random_tree
 from .scenarios.simulator import killing, virtual
 from .scenarios.simulator.explore import Plan, Trial, explore
@@ -160,13 +161,14 @@ class _Stage:
             )
 
     def judge(self, root: str, tables: Tables, faults: bool) -> Iterable[str]:
-        """A crash may lose streamed text or a tool's outcome, but changes nobody's status."""
-        expect = self._scenario.expect
-        return unmet(
-            format.Expectations(status=expect.status, agents=expect.agents) if faults else expect,
-            tables,
-            root,
-        )
+        """A crash may lose streamed text, a tool's outcome or an outside run, and nothing else."""
+        expect, directory = self._scenario.expect, Directory(tables)
+        if faults:
+            found = {label: labelled(directory, root, label) for label in expect.status}
+            lost = [label for label, entry in found.items() if entry and entry.status == "lost"]
+            status = {label: each for label, each in expect.status.items() if label not in lost}
+            expect = format.Expectations(status=status, agents=expect.agents)
+        return unmet(expect, tables, root)
 
 
 @contextmanager

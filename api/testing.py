@@ -2,6 +2,7 @@
 
 from .adapters.models.scripted import Reply, ScriptedModel, call
 from .domain.requests import ModelFailure, Request
+from .provider_suite import check_provider
 from .scenarios.simulator.report import Report, Violation
 from .simulation import simulate
 
@@ -13,5 +14,6 @@ __all__ = [
     "ScriptedModel",
     "Violation",
     "call",
+    "check_provider",
     "simulate",
 ]

@@ -129,6 +129,9 @@ class Agent:
         self._take_mail(event.discarded, read=False)
         self.parked = True
 
+    def _call_made(self, event: e.CallMade) -> None:
+        self.parked = True
+
     def _child_added(self, event: e.ChildAdded) -> None:
         if event.call is not None and event.route == "foreground":
             turn = self.open_turn
@@ -340,6 +343,7 @@ _FOLDS: dict[type[e.Event], Callable[[Agent, Any], None]] = {
     e.AgentSpawned: Agent._spawned,
     e.AgentDescribed: Agent._described,
     e.AgentStopped: Agent._stopped,
+    e.CallMade: Agent._call_made,
     e.ChildAdded: Agent._child_added,
     e.PresetChanged: Agent._preset_changed,
     e.MessageAccepted: Agent._message_accepted,

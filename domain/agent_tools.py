@@ -39,7 +39,7 @@ class AgentTool(Value):
         """The agent that the call stays open for, and until when."""
         return None, None
 
-    def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str | None:
+    def perform(self, tree: Tree, agent: Agent) -> str | None:
         """The result, or None if the call stays open."""
         return None
 
@@ -49,22 +49,28 @@ class Starter(AgentTool):
     prompt: str = Field(description="The task.", pattern=r"\S")
     run_in_background: bool = False
 
-    def start(
-        self, tree: Tree, agent: Agent, call: Call, preset: Preset, **options: Any
-    ) -> str | None:
+    def options(self, name: str) -> dict[str, Any]:
+        """What the tool of this name asks of the `Delegation`."""
+        raise NotImplementedError
+
+    def request(self, tree: Tree, agent: Agent, name: str, preset: Preset) -> Delegation:
+        options = self.options(name)
         definition = definition_for(tree, agent, preset, options.get("agent_type"))
         waits = not (self.run_in_background or (definition and definition.background))
         once = preset.background_mode == "one-shot" or options.get("provider", "spawn") not in OWN
         background: Route = "job" if once else "continuable"
-        request = Delegation(
+        return Delegation(
             route="foreground" if waits else background,
             prompt=mail.Prompt(parts=(Text(text=self.prompt),)),
             label=self.description[:LABEL_CHARACTERS],
             **options,
         )
+
+    def start(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str | None:
+        request = self.request(tree, agent, call.name, preset)
         child_id = ids.called_child_id(agent.id, agent.steps - 1, call.index)
         spawn(tree, agent, child_id, request, call=call.index)
-        return None if waits else calls.as_text(agent_id=child_id, status="started")
+        return None if request.route == "foreground" else calls.started(child_id)
 
 
 class Subagent(Starter):
@@ -76,11 +82,8 @@ class Subagent(Starter):
     agent_type: str | None = Field(None, description="Leave it out for an agent like yourself.")
     isolation: _Isolation = None
 
-    def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str | None:
-        agent_type = self.agent_type or None
-        return self.start(
-            tree, agent, call, preset, agent_type=agent_type, isolation=self.isolation
-        )
+    def options(self, name: str) -> dict[str, Any]:
+        return {"agent_type": self.agent_type or None, "isolation": self.isolation}
 
 
 class SubagentFork(Starter):
@@ -89,8 +92,8 @@ class SubagentFork(Starter):
     returns its answer. A background call returns its id at once, and a notice with its answer
     reaches you later by itself."""
 
-    def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str | None:
-        return self.start(tree, agent, call, preset, provider="fork")
+    def options(self, name: str) -> dict[str, Any]:
+        return {"provider": "fork"}
 
 
 class SubagentOutside(Starter):
@@ -100,9 +103,8 @@ class SubagentOutside(Starter):
 
     isolation: _Isolation = None
 
-    def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str | None:
-        provider = call.name.removeprefix(TOOL_PREFIX)
-        return self.start(tree, agent, call, preset, provider=provider, isolation=self.isolation)
+    def options(self, name: str) -> dict[str, Any]:
+        return {"provider": name.removeprefix(TOOL_PREFIX), "isolation": self.isolation}
 
 
 class SendMessage(AgentTool):
@@ -112,7 +114,7 @@ class SendMessage(AgentTool):
     agent_id: str
     message: str = Field(pattern=r"\S")
 
-    def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str:
+    def perform(self, tree: Tree, agent: Agent) -> str:
         prompt = mail.Prompt(parts=(Text(text=self.message),))
         return calls.as_text(message_id=mail.send(tree, agent.id, self.agent_id, prompt))
 
@@ -123,7 +125,7 @@ class InterruptAgent(AgentTool):
 
     agent_id: str
 
-    def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str:
+    def perform(self, tree: Tree, agent: Agent) -> str:
         return calls.as_text(interrupted=control.interrupt(tree, agent.id, self.agent_id))
 
 
@@ -136,7 +138,7 @@ class StopAgent(AgentTool):
         control.check_ancestor(tree, agent.id, self.agent_id)
         return self.agent_id, None
 
-    def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> None:
+    def perform(self, tree: Tree, agent: Agent) -> None:
         control.stop(tree, agent.id, self.agent_id)
 
 
@@ -158,10 +160,13 @@ class ListAgents(AgentTool):
     scope: Scope = "children"
     after: str | None = Field(None, description="The `next` of the page before.")
 
-    def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str:
+    def perform(self, tree: Tree, agent: Agent) -> str:
+        return self.page(tree, agent, continuable=True)
+
+    def page(self, tree: Tree, agent: Agent, *, continuable: bool) -> str:
         if self.after is not None:
             control.check_ancestor(tree, agent.id, self.after)
-        page = tree.continuables(agent.id, self.scope, self.after, PAGE + 1)
+        page = tree.below(agent.id, self.scope, self.after, PAGE + 1, continuable=continuable)
         agents = [
             {
                 "agent_id": each.id,
@@ -182,7 +187,7 @@ class Report(AgentTool):
     message: str = Field(pattern=r"\S")
     wake: bool = Field(True, description="False if it can wait for that agent's next step.")
 
-    def perform(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str:
+    def perform(self, tree: Tree, agent: Agent) -> str:
         return calls.as_text(message_id=mail.report(tree, agent, self.message, wake=self.wake))
 
 
@@ -266,7 +271,10 @@ def perform(tree: Tree, agent: Agent, call: Call, builtin: str, preset: Preset) 
             deadline=deadline,
         )
         tree.emit(agent, started)
-        text = tool.perform(tree, agent, call, preset)
+        if isinstance(tool, Starter):
+            text = tool.start(tree, agent, call, preset)
+        else:
+            text = tool.perform(tree, agent)
     except ValidationError as error:
         calls.finish(tree, agent, call, "error", f"Invalid arguments: {explain(error)}")
     except Refusal as refusal:
@@ -283,8 +291,7 @@ def settle_watch(tree: Tree, agent: Agent, call: Call, target_id: str) -> None:
         calls.finish(tree, agent, call, "error", standing.damage)
     elif standing.activity not in ("ready", "done"):
         if call.deadline is not None and tree.now >= call.deadline:
-            text = calls.as_text(agent_id=target_id, status="running", timed_out=True)
-            calls.finish(tree, agent, call, "ok", text)
+            calls.finish(tree, agent, call, "ok", calls.still_running(target_id))
     elif call.builtin == "wait_agent" or not standing.live_descendants:
         try:
             result = tree.agent(target_id).result if standing.parent == agent.id else None

@@ -1,6 +1,14 @@
 """The names under which some events can be found again without reading their stream."""
 
-from .events import Event, GrantAdded, MessageAccepted, PresetStored, RosterStored, RunEnded
+from .events import (
+    CallMade,
+    Event,
+    GrantAdded,
+    MessageAccepted,
+    PresetStored,
+    RosterStored,
+    RunEnded,
+)
 
 
 def preset(preset_id: str) -> str:
@@ -9,6 +17,10 @@ def preset(preset_id: str) -> str:
 
 def message(key: str) -> str:
     return f"key:{key}"
+
+
+def call(key: str) -> str:
+    return f"call:{key}"
 
 
 def answer(message_id: str) -> str:
@@ -26,6 +38,8 @@ def grant(key: str) -> str:
 def names(event: Event) -> list[str]:
     if type(event) is MessageAccepted:
         return [message(event.key)] if event.key else []
+    if type(event) is CallMade:
+        return [call(event.key)] if event.key else []
     if type(event) is RunEnded:
         return [answer(message_id) for message_id in event.answers]
     if type(event) is RosterStored:

@@ -5,9 +5,10 @@ from typing import Any
 from pydantic_core import to_json
 
 from .agent import Agent
-from .errors import Refusal
+from .errors import Refusal, RetinueError
 from .events import CallOutcome, ToolFinished
 from .messages import cut
+from .presets import Preset
 from .progress import Call
 from .results import Result
 from .tree import Tree
@@ -30,25 +31,40 @@ def finish(
 
 
 def refuse(tree: Tree, agent: Agent, call: Call, refusal: Refusal) -> None:
-    finish(tree, agent, call, "error", f"Refused ({refusal.code}): {refusal}", refusal=refusal.code)
+    finish(tree, agent, call, "error", refusal_text(refusal), refusal=refusal.code)
 
 
 def finish_with_result(tree: Tree, agent: Agent, call: Call, result: Result[Any]) -> None:
     """Answers the call with a child's result, and consumes the notice of it if one is unread."""
-    limit = tree.preset(agent.root, agent.open_turn.preset).limits.message_bytes
-    text = as_text(
-        agent_id=result.agent_id,
-        status=result.status,
-        stop_reason=result.stop_reason,
-        output=cut(result.output, limit),
-        structured=result.structured,
-        diagnostic=result.diagnostic,
-        worktrees=result.worktrees or None,
-    )
+    text = result_text(result, tree.preset(agent.root, agent.open_turn.preset))
     notice = agent.inbox.notice_of_run.get(result.run_id)
     as_asked = result.status == "completed" or call.builtin == "stop_agent"
     outcome: CallOutcome = "ok" if as_asked else "error"
     finish(tree, agent, call, outcome, text, run=result.run_id, read=(notice,) if notice else ())
+
+
+def refusal_text(refusal: RetinueError) -> str:
+    return f"Refused ({refusal.code}): {refusal}"
+
+
+def result_text(result: Result[Any], preset: Preset) -> str:
+    return as_text(
+        agent_id=result.agent_id,
+        status=result.status,
+        stop_reason=result.stop_reason,
+        output=cut(result.output, preset.limits.message_bytes),
+        structured=result.structured,
+        diagnostic=result.diagnostic,
+        worktrees=result.worktrees or None,
+    )
+
+
+def started(agent_id: str) -> str:
+    return as_text(agent_id=agent_id, status="started")
+
+
+def still_running(agent_id: str) -> str:
+    return as_text(agent_id=agent_id, status="running", timed_out=True)
 
 
 def as_text(**fields: Any) -> str:

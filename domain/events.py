@@ -341,6 +341,21 @@ class ToolFinished(Event, name="tool.finished"):
     refusal: str | None = None
 
 
+class CallMade(Event, name="call.made"):
+    """A loop that is not Retinue's called one of this root's tools, which parks the root's model.
+
+    It was answered with `text`, or has an agent to wait for. The rest is as in the `tool` events.
+    """
+
+    name: str
+    arguments: JsonObject
+    key: str | None
+    managed: tuple[Layer, ...]
+    text: str | None = None
+    awaits: str | None = None
+    refusal: str | None = None
+
+
 class HookStarted(Event, name="hook.started"):
     """Committed before the hooks run: those before this call, or with none, those at the end."""
 

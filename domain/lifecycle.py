@@ -27,7 +27,7 @@ def _life(*, after_run: str) -> Table:
     table = {
         "new": {"agent.spawned": "spawned"},
         "spawned": {"agent.described": "ready"},
-        "ready": {"run.started": "running"} | dict.fromkeys(idle, "ready"),
+        "ready": {"run.started": "running"} | dict.fromkeys((*idle, "call.made"), "ready"),
         "running": {"run.ended": after_run, "run.abandoned": "abandoned"}
         | dict.fromkeys((*idle, *working, "run.suspended"), "running"),
         "abandoned": {"run.started": "running"},

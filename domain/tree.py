@@ -60,8 +60,8 @@ class Tree(Protocol):
     def wakeable(self, agent_id: str) -> Iterable[Standing]:
         """The descendants that have a run or could get one, in pre-order."""
 
-    def continuables(
-        self, agent_id: str, scope: Scope, after: str | None, limit: int
+    def below(
+        self, agent_id: str, scope: Scope, after: str | None, limit: int, *, continuable: bool
     ) -> Sequence[Standing]: ...
 
     def event(self, stream: str, version: int) -> Event | None: ...

@@ -182,12 +182,14 @@ class Head:
         found = {each.path: each for kind in (live, stored) for each in self.directory.select(kind)}
         return [entry for _, entry in sorted(found.items()) if entry.run or not entry.stopped]
 
-    def continuables(
-        self, agent_id: str, scope: Scope, after: str | None, limit: int
+    def below(
+        self, agent_id: str, scope: Scope, after: str | None, limit: int, *, continuable: bool
     ) -> list[Entry]:
         directory = self.directory
         return directory.page(
-            listing.below(directory, agent_id, scope, after=after, limit=limit, continuable=True)
+            listing.below(
+                directory, agent_id, scope, after=after, limit=limit, continuable=continuable
+            )
         )
 
     def event(self, stream: str, version: int) -> e.Event | None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, TypeVar
 
-from ..domain import approvals, control, delegation, mail, outcomes, outside, runs
+from ..domain import approvals, control, delegation, driving, mail, outcomes, outside, runs
 from ..domain import events as e
 from ..domain.agent import Agent
 from ..domain.authority import Layer
@@ -153,7 +153,10 @@ class _Replayer(Head):
         match self._due():
             case e.RunStarted(engine=None):
                 return ["whatever the recorded engine lacked"]
-            case e.ToolFinished(refusal=MissingDependency.code, text=text):
+            case (
+                e.ToolFinished(refusal=MissingDependency.code, text=text)
+                | e.CallMade(refusal=MissingDependency.code, text=str(text))
+            ):
                 raise MissingDependency(text.partition(": ")[2])
         return []
 
@@ -172,7 +175,14 @@ class _Replayer(Head):
         return not (isinstance(due, e.ApprovalAnswered) and due.reason == approvals.NO_APPROVER)
 
     def managed(self) -> Sequence[Layer]:
-        return due.managed if isinstance(due := self._due(), e.ToolJudged) else ()
+        """As the gate recorded it for the call that is being decided."""
+        due, record = self._due(), self._ahead[-1] if self._ahead else None
+        if record and record.cause == "call":
+            return self._next(e.CallMade).managed
+        if record and isinstance(due, e.ToolFinished):
+            call = self.agent(record.stream).open_turn.running.get(due.call)
+            due = call.judged if call else None
+        return due.managed if isinstance(due, e.ToolJudged) else ()
 
     def subjects(
         self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
@@ -196,6 +206,13 @@ class _Replayer(Head):
                 return lambda head: mail.send(head, sent.sender, stream, _prompt(sent, sent.key))
             case "delegate", _:
                 return self._delegation()
+            case "call", _:
+                made = self._next(e.CallMade)
+                return lambda head: driving.call(
+                    head, agent.root, made.name, made.arguments, made.key
+                )
+            case "acknowledge", e.MessageRead(read=read):
+                return lambda head: driving.acknowledge(head, stream, read)
             case "interrupt", e.RunHalted(by=str(by)):
                 return lambda head: control.interrupt(head, by, stream)
             case "stop", _:

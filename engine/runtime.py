@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from ..domain import (
     approvals,
@@ -12,6 +12,7 @@ from ..domain import (
     composition,
     control,
     delegation,
+    driving,
     ids,
     mail,
     roots,
@@ -19,9 +20,12 @@ from ..domain import (
     waits,
 )
 from ..domain.errors import EngineClosed, MissingDependency, StoreUnavailable, WaitTimeout
+from ..domain.events import CallMade
 from ..domain.presets import Preset
+from ..domain.results import Result
 from ..domain.settings import Settings
 from ..domain.usage import Budget
+from ..domain.values import JsonObject
 from ..projections import listing
 from . import orphans
 from .catalog import Catalog
@@ -205,7 +209,24 @@ class Runtime:
         await asyncio.gather(*ends)
         return len(halted)
 
+    async def call(self, root: str, name: str, arguments: JsonObject, key: str | None) -> CallMade:
+        if isinstance(agent_type := arguments.get("agent_type"), str):
+            servers = await self.query(lambda head: driving.servers_for(head, root, agent_type))
+            await self._prober.probe(root, servers)
+        made = await self._writer.ask("call", lambda h: driving.call(h, root, name, arguments, key))
+        self.recoverer.look_soon(root)  # What it halted may have no owner to wind it down.
+        return made
+
+    async def acknowledge(self, root: str, message_ids: Sequence[str]) -> None:
+        await self._writer.ask("acknowledge", lambda h: driving.acknowledge(h, root, message_ids))
+
+    async def collect(self, root: str, result: Result[Any]) -> str:
+        return await self._writer.ask("acknowledge", lambda h: driving.collect(h, root, result))
+
     # Waits and queries.
+
+    async def stopped(self, root: str, agent_id: str) -> None:
+        await self._until(root, agent_id, lambda head: driving.stopped(head, agent_id))
 
     async def wait(
         self, root: str, agent_id: str, timeout: float | None = None, *, patient: bool = True

@@ -80,7 +80,7 @@ class Conversation:
     def _as_read(self, message: e.MessageAccepted) -> Message:
         before = [Text(text=text) for text in (self._note, message.preface) if text]
         self._note = None
-        return Message(role="user", parts=(*before, *_said(message)))
+        return Message(role="user", parts=(*before, *as_told(message)))
 
     def _drop(self, message_ids: tuple[str, ...]) -> None:
         for message_id in message_ids:
@@ -120,7 +120,7 @@ class Conversation:
             self.messages.append(Message(role="tool", parts=results))
 
 
-def _said(message: e.MessageAccepted) -> tuple[PromptPart, ...]:
+def as_told(message: e.MessageAccepted) -> tuple[PromptPart, ...]:
     """An order as it was given. Anything else in a frame that its own text cannot close."""
     if message.kind in ("prompt", "followup"):
         return message.parts

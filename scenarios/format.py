@@ -150,6 +150,7 @@ class Scenario(_Section):
     approver: Literal["approves", "denies", "always", "defer"] | None = None
     approval_timeout: PositiveFloat | None = None
     agent_types: dict[str, AgentType] = {}
+    providers: list[str] = []
     hooks: list[FakeHook] = []
     mcp_servers: dict[str, list[str]] = {}
     worktrees: Literal["untouched", "changed", "impossible"] | None = None

@@ -1,4 +1,4 @@
-"""Plays a scenario: it is the model, the tools and the operator at once.
+"""Plays a scenario: it is the model, the providers, the tools and the operator at once.
 
 All that it decides comes from the log, so after a crash it can simply be played again.
 """
@@ -20,20 +20,23 @@ from ..domain.errors import ApprovalSettled, InvalidInput, NotFound
 from ..domain.ids import digest
 from ..domain.mail import Prompt
 from ..domain.messages import ToolCall
+from ..domain.providers import ProviderFailure
 from ..domain.requests import ModelFailure, Request
+from ..domain.results import StopReason
 from ..domain.tools import ToolSpec
 from ..domain.usage import Usage
 from ..domain.values import JsonObject
 from ..engine.head import Head
-from ..engine.ports import Context, Tool
+from ..engine.ports import Context, Task, Tool
 from ..engine.runtime import Runtime
 from ..projections.directory import Directory
 from ..projections.entries import Entry
 from ..projections.tables import Selection
-from .format import ANY_LABEL, ROOT, Action, Condition, FakeTool, Scenario
+from .format import ANY_LABEL, ROOT, Action, Condition, FakeTool, Scenario, Step
 from .stage import settings_of
 
 FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.002, 0.25
+_STOP_REASONS: dict[str, StopReason] = {"length": "max-tokens", "refusal": "refusal"}
 
 
 def write_files(scenario: Scenario, workspace: Path) -> None:
@@ -76,6 +79,7 @@ class Player:
         settings = settings_of(scenario, model.name, tuple(tool.spec for tool in tools))
         if scenario.approver not in (None, "defer"):
             runtime.catalog.approver = self.approver
+        runtime.catalog.providers |= dict.fromkeys(scenario.providers, self)
         root = await runtime.open_root(self._root_name, settings, scenario.budget, model, tools)
         await runtime.send(
             e.OPERATOR, root, self._prompt(scenario.prompt, "prompt", scenario.output_schema)
@@ -136,13 +140,8 @@ class Player:
 
     async def _respond(self, request: Request) -> Reply:
         root = await self._runtime.query(lambda head: head.directory.get(request.agent_id).root)
-        label = ROOT if request.agent_id == root else request.label
-        if not (steps := self._scenario.agents.get(label) or self._scenario.agents.get(ANY_LABEL)):
-            raise ModelFailure("permanent", f"the scenario has no script for {label!r}")
-        step = steps[min(request.step, len(steps) - 1)]
-        if step.when:
-            await self._poll(partial(self._holds, root, step.when))
-        await asyncio.sleep(step.seconds)
+        steps = self._script(ROOT if request.agent_id == root else request.label)
+        await self._await_turn(root, step := steps[min(request.step, len(steps) - 1)])
         heard = isinstance(step.hang, str) and any(
             step.hang in each.text for each in request.messages
         )
@@ -158,6 +157,34 @@ class Player:
         ]
         usage = None if step.tokens is None else Usage(output_tokens=step.tokens, cost_usd=None)
         return Reply([step.say, *calls] if step.say else calls, step.finish, usage)
+
+    async def run(self, task: Task) -> str:
+        """As an outside provider, it takes all of a script's steps and asks about each call."""
+        entry = await self._runtime.query(lambda head: head.directory.get(task.agent_id))
+        task.identify(f"outside-{entry.label}")
+        for step in (steps := self._script(entry.label)):
+            await self._await_turn(entry.root, step)
+            task.stream(step.say)
+            if step.hang:
+                await self._hang(entry.id)
+            if step.fail or step.finish != "stop":
+                raise ProviderFailure("a scripted fault", _STOP_REASONS.get(step.finish, "error"))
+            task.spend(Usage(output_tokens=step.tokens or 0, cost_usd=None))
+            task.say(step.say)
+            for name, arguments in (pair for call in step.calls for pair in call.items()):
+                if await task.ask(name, given := arguments if isinstance(arguments, dict) else {}):
+                    task.did(name, given)
+        return steps[-1].say
+
+    def _script(self, label: str) -> list[Step]:
+        if not (steps := self._scenario.agents.get(label) or self._scenario.agents.get(ANY_LABEL)):
+            raise ModelFailure("permanent", f"the scenario has no script for {label!r}")
+        return steps
+
+    async def _await_turn(self, root: str, step: Step) -> None:
+        if step.when:
+            await self._poll(partial(self._holds, root, step.when))
+        await asyncio.sleep(step.seconds)
 
     async def _with_ids(self, root: str, arguments: JsonObject | str) -> JsonObject | str:
         """An `agent_id` that is some agent's label becomes that agent's id."""
@@ -185,6 +212,8 @@ class Player:
     def _is(self, entry: Entry | None, state: str) -> bool:
         if entry is None:
             return False
+        if entry.status == "lost":  # Whatever was waited for, it will not come now.
+            return True
         if state == "hanging":
             return self._hanging[entry.id] > 0
         if state == "working":

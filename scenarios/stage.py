@@ -10,6 +10,7 @@ from ..adapters.tools.inspection import subjects
 from ..domain.authority import Layer
 from ..domain.definitions import BUILT_IN, Definition, Roster, rank
 from ..domain.errors import InvalidInput, MissingDependency, explain
+from ..domain.providers import ProviderSpec
 from ..domain.resources import Checkout, Listing, Release
 from ..domain.rules import Subject
 from ..domain.settings import Settings
@@ -41,6 +42,7 @@ def settings_of(scenario: Scenario, model: str, tools: tuple[ToolSpec, ...]) -> 
                 for hook in scenario.hooks
             ),
             mcp_servers=_servers(scenario.mcp_servers),
+            providers=tuple(ProviderSpec(name=name, kind="python") for name in scenario.providers),
             workspace="/" if scenario.worktrees else None,
             max_depth=scenario.max_depth,
             background_mode=scenario.background_mode,

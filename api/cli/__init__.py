@@ -31,6 +31,7 @@ for command in (
     demo.demo,
     starting.run,
     starting.spawn,
+    starting.mcp,
     steering.recover,
     inspecting.agents,
     inspecting.show,

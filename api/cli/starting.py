@@ -1,8 +1,8 @@
-"""The commands that start work: run and spawn."""
+"""The commands that start work: run, spawn and mcp."""
 
 import os
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -163,6 +163,36 @@ def spawn(
     report(until_signalled(start.see_through(work)), as_json)
 
 
+def mcp(
+    root: Annotated[
+        str, typer.Option("--root", metavar="NAME", help="The same name finds the same children.")
+    ] = "mcp",
+    model: ModelName = None,
+    app: App = None,
+    config: ConfigFile = None,
+    trust_project: TrustProject = False,
+    allow: Allow = None,
+    deny: Deny = None,
+    permission_mode: Mode = None,
+    defer_approvals: Defer = False,
+    max_depth: MaxDepth = None,
+    max_agents: MaxAgents = None,
+    token_budget: TokenBudget = None,
+    max_cost: MaxCost = None,
+    store: Store = None,
+) -> None:
+    """Serve the tools that delegate over stdio, with the client as one root."""
+    try:
+        from ..mcp.server import serve
+    except ImportError:
+        raise MissingDependency("this needs the MCP SDK: pip install 'retinue[mcp]'") from None
+    policy = policy_from(allow, deny, permission_mode)
+    options = _options(app, model, config, policy, trust=trust_project, defer=defer_approvals)
+    start = _Start(store, options, root, max_depth, None)
+    start.check_root(_budget(max_agents, token_budget, max_cost), needs_model=not start.outside)
+    until_signalled(serve(start.opened()))
+
+
 def _options(
     app: str | None,
     model: str | None,
@@ -201,6 +231,7 @@ class _Start:
         around = surroundings(options, Path(options["workspace"] or "").resolve())
         assert around is not None
         self._around = around
+        self.outside = (*around.config.providers, *(options.get("providers") or ()))
         for alarm in around.alarms():
             note(f"warning: {alarm}")
         defined = None if agent_type is None else around.roster.named(agent_type).model
@@ -215,15 +246,19 @@ class _Start:
         provider: str = "spawn",
     ) -> str:
         """The engine checks all this too, but only once it has created the store."""
-        inputs, model = Inputs(intake_for(self._options)), self._options["model"]
+        inputs = Inputs(intake_for(self._options))
         inputs.prompt(text := read_message(prompt, inputs.intake.limits), key=key)
-        inputs.intake.verbatim(self._name, "a root's name")
         if label is not None:
             inputs.intake.name(label, "label")
-        outside = self._around.config.providers
-        if provider not in (known := (*OWN, *outside, *(self._options.get("providers") or ()))):
+        if provider not in (known := (*OWN, *self.outside)):
             raise InvalidInput(f"there is no provider {provider!r}; there are: {', '.join(known)}")
-        if model is None and provider in OWN and not self._root_exists():
+        self.check_root(budget, needs_model=provider in OWN)
+        return text
+
+    def check_root(self, budget: Budget | None, *, needs_model: bool) -> None:
+        intake_for(self._options).verbatim(self._name, "a root's name")
+        model = self._options["model"]
+        if model is None and needs_model and not self._root_exists():
             raise MissingDependency(
                 "no model is set; pass --model or set RETINUE_MODEL, as in"
                 " anthropic:claude-sonnet-5-5"
@@ -231,11 +266,9 @@ class _Start:
         if model and budget and budget.max_cost_usd is not None and not connect(model).priced:
             raise Unsupported(f"--max-cost cannot be held: the price of {model} is not known")
         self._budget = budget
-        return text
 
-    async def see_through(
-        self, work: Callable[[Root], Awaitable[Result[Any]]], agent_type: str | None = None
-    ) -> Result[Any]:
+    @asynccontextmanager
+    async def opened(self, agent_type: str | None = None) -> AsyncIterator[Root]:
         async with boot(ports(self._store, "create"), self._options, around=self._around) as engine:
             query = engine._runtime.query
             denied, start = await query(lambda head: (self._denials(head), head.store.head()))
@@ -244,11 +277,16 @@ class _Start:
             )
             if lifted := denied - await query(self._denials):
                 note(f"warning: this root no longer denies {', '.join(sorted(lifted))}")
-            async with live_tree(engine._runtime, [lead.id]):
-                result = await work(lead)
-                await engine._runtime.see_through(lead.id)
+            yield lead
             if unasked := await query(lambda head: unattended(head.store, lead.id, start)):
                 note(f"Calls denied for want of an approver: {unasked}. {_HOW_TO_ALLOW}")
+
+    async def see_through(
+        self, work: Callable[[Root], Awaitable[Result[Any]]], agent_type: str | None = None
+    ) -> Result[Any]:
+        async with self.opened(agent_type) as lead, live_tree(lead._runtime, [lead.id]):
+            result = await work(lead)
+            await lead._runtime.see_through(lead.id)
             return result
 
     def _denials(self, head: Head) -> set[str]:

@@ -40,6 +40,7 @@ def violations(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
     yield from _mail_is_read_once_and_in_order(log)
     yield from _each_call_has_one_result_and_one_child(log)
     yield from _effects_follow_their_intents(log, notes)
+    yield from _a_provider_runs_once_at_most(log, notes)
     yield from _requests_are_well_formed(log, notes)
     yield from _a_run_ends_with_its_resources_released(log)
     yield from _nothing_outlives_its_entry_in_the_ledger(log, notes)
@@ -99,7 +100,7 @@ def _mail_is_read_once_and_in_order(log: _Log) -> Iterator[str]:
         if kind == "message.accepted":
             inbox[data["id"]] = data
             awake[agent] = awake.get(agent, False) or _is_order(data)
-        elif kind in ("run.halted", "agent.stopped") or (
+        elif kind in ("run.halted", "agent.stopped", "call.made") or (
             kind == "run.ended" and log.headers[agent]["route"] in ("foreground", "job")
         ):
             awake[agent] = False
@@ -128,6 +129,8 @@ def _each_call_has_one_result_and_one_child(log: _Log) -> Iterator[str]:
             calls = sum(part["type"] == "tool_call" for part in data["parts"])
             if wrong := [call for call in range(calls) if results[agent, step, call] != 1]:
                 yield f"call {wrong[0]} of step {step} of {log.name(agent)} lacks its one result"
+        elif kind == "provider.asked" and results[agent, data["step"], 0] != 1:
+            yield f"request {data['step']} of {log.name(agent)} lacks its one answer"
         elif kind == "child.added" and data["call"] is not None:
             children[call_place := (agent, steps[agent], data["call"])] += 1
             if children[call_place] == 2:
@@ -162,6 +165,22 @@ def _effects_follow_their_intents(log: _Log, notes: Sequence[Note]) -> Iterator[
                 yield f"{what} of {log.name(note.agent)} was asked for after it had been recorded"
             elif done[place] > sum(position <= note.position for position in intents[place]):
                 yield f"{what} of {log.name(note.agent)} began before its intent was committed"
+
+
+def _a_provider_runs_once_at_most(log: _Log, notes: Sequence[Note]) -> Iterator[str]:
+    """A run is lost if and only if its provider was started and never heard from again."""
+    started = {fact.agent: fact.position for fact in reversed(log.of["provider.started"])}
+    runs = [note for note in notes if note.what == "provider"]
+    for agent, times in Counter(note.agent for note in runs).items():
+        if times > 1:
+            yield f"the provider of {log.name(agent)} ran {times} times"
+    for note in runs:
+        if started.get(note.agent, note.position + 1) > note.position:
+            yield f"the provider of {log.name(note.agent)} began before its intent was committed"
+    unheard = started.keys() - {fact.agent for fact in log.of["provider.finished"]}
+    for _, agent, _, data in log.of["run.ended"]:
+        if data["status"] != "killed" and (data["status"] == "lost") != (agent in unheard):
+            yield f"{log.name(agent)} is {data['status']}, which belies what its provider did"
 
 
 def _requests_are_well_formed(log: _Log, notes: Sequence[Note]) -> Iterator[str]:
@@ -242,5 +261,5 @@ def _no_call_begins_without_leave(log: _Log) -> Iterator[str]:
                 barred[place] = "its approval was not given"
         elif kind == "tool.judged" and data["verdict"] == "deny":
             barred[place] = data["rule"]
-        elif kind == "tool.started" and place in barred:
+        elif place in barred and (kind == "tool.started" or data.get("outcome") == "ok"):
             yield f"{data['name']} began for {log.name(agent)} although {barred[place]}"

@@ -11,13 +11,16 @@ from ...adapters.store.database import Database
 from ...adapters.store.sql import SqlStore
 from ...domain import delegation, mail, waits
 from ...domain.approvals import Answer, Approval
+from ...domain.errors import MissingDependency
+from ...domain.events import CallMade
+from ...domain.providers import ProviderSpec
 from ...domain.records import Row
 from ...domain.requests import Request, Response
 from ...domain.resources import Checkout, Listing, Release
 from ...domain.tools import Hook, HookAnswer, ToolSpec
 from ...domain.values import JsonObject
 from ...engine.catalog import Catalog
-from ...engine.ports import Claim, Context, Model, Ports, Site, Tool
+from ...engine.ports import Claim, Context, Model, Ports, Provider, Site, Task, Tool
 from ...engine.runtime import Runtime
 from ..stage import PretendHost, Worktrees
 
@@ -43,6 +46,8 @@ _KIND_OF_EVENT = {
     "resource.released": "cleanup",
     "run.ended": "terminal status",
     "model.responded": "transcript append",
+    "provider.progressed": "transcript append",
+    "provider.finished": "transcript append",
     "tool.finished": "transcript append",
     "message.accepted": "transcript append",
 }
@@ -54,6 +59,7 @@ class Note(NamedTuple):
     what: Literal[
         "model",
         "tool",
+        "provider",
         "message",
         "child",
         "result",
@@ -140,6 +146,11 @@ class WatchedCatalog(Catalog):
         tool = super().tool(root, spec)
         return tool and _WatchedTool(self._process, tool)
 
+    def provider(self, spec: ProviderSpec) -> Provider:
+        if spec.kind != "python":
+            raise MissingDependency("a simulation starts no programs")
+        return _WatchedProvider(self._process, super().provider(spec))
+
     async def ask(self, approval: Approval) -> object:
         process, position = self._process, self._process.position
         await process.effect_point("launch", "before the approver is asked")
@@ -220,6 +231,17 @@ class _WatchedTool:
         )
 
 
+class _WatchedProvider:
+    def __init__(self, process: Process, provider: Provider) -> None:
+        self._process, self._provider = process, provider
+
+    async def run(self, task: Task) -> str:
+        process, position = self._process, self._process.position
+        await process.effect_point("launch", "before a provider")
+        process.note(Note("provider", position, task.agent_id))
+        return await _then_output(process, self._provider.run(task), "after a provider")
+
+
 async def _then_output(process: Process, effect: Awaitable[T], what: str) -> T:
     try:
         value = await effect
@@ -259,6 +281,10 @@ class WatchedRuntime(Runtime):
         message = await super().send(sender, recipient, prompt)
         self._process.note(Note("message", self._process.position, recipient, message))
         return message
+
+    async def call(self, *arguments: Any, **options: Any) -> CallMade:
+        await self._in_turn()
+        return await super().call(*arguments, **options)
 
     async def interrupt(self, *arguments: Any, **options: Any) -> bool:
         await self._in_turn()

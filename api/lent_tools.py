@@ -1,0 +1,56 @@
+"""The model tools, lent to a loop that is not Retinue's."""
+
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
+
+from .domain import calls
+from .domain.errors import InvalidInput, WaitTimeout
+from .domain.tools import ToolSpec
+from .engine.runtime import Runtime
+from .inputs import key_digest
+
+
+class ToolAnswer(NamedTuple):
+    text: str
+    is_error: bool
+
+
+class ModelTool:
+    """One of `Root.tools()`. `parameters` is a JSON Schema."""
+
+    def __init__(self, spec: ToolSpec, root_id: str, runtime: Runtime) -> None:
+        self.name, self.description = spec.name, spec.description
+        self.parameters: dict[str, Any] = deepcopy(spec.parameters)
+        self._kind, self._root, self._runtime = spec.kind, root_id, runtime
+
+    def __repr__(self) -> str:
+        return f"ModelTool({self.name!r})"
+
+    async def call(self, arguments: dict[str, Any] | str, *, key: str | None = None) -> str:
+        """The text for the model, which says so if the call was turned down.
+
+        With a key that was used before, the call is not made again.
+        """
+        return (await self._answer(arguments, key)).text
+
+    async def _answer(self, arguments: object, key: str | None) -> ToolAnswer:
+        runtime, root, digest = self._runtime, self._root, key_digest(key)
+        try:
+            given = from_json(arguments) if isinstance(arguments, str) else arguments
+            clean = runtime.intake.json_object(given, "the arguments")
+        except (ValueError, InvalidInput) as error:
+            return ToolAnswer(f"Invalid arguments: {error}", True)
+        made = await runtime.call(root, self.name, clean, digest)
+        if (child := made.awaits) is None:
+            return ToolAnswer(made.text or "", made.refusal is not None)
+        if self._kind == "stop_agent":
+            await runtime.stopped(root, child)
+            return ToolAnswer(calls.as_text(agent_id=child, stopped=True), False)
+        timeout = clean.get("timeout")
+        try:
+            result, _ = await runtime.wait(root, child, timeout and float(timeout), patient=False)
+        except WaitTimeout:
+            return ToolAnswer(calls.still_running(child), False)
+        return ToolAnswer(await runtime.collect(root, result), result.status != "completed")

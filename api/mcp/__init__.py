@@ -1,0 +1,1 @@
+"""The front door for MCP clients. Each is one root."""

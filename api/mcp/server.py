@@ -1,0 +1,97 @@
+"""Serves one root's model tools and its inbox over standard input and output."""
+
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from importlib.metadata import version
+from typing import Any, cast
+
+from mcp import types
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+from pydantic import Field, ValidationError
+
+from ..adapters.host.dialogue import MESSAGE_BYTES
+from ..adapters.tools.threads import in_thread
+from ..domain.calls import as_text, refusal_text
+from ..domain.errors import InvalidInput, RetinueError, explain
+from ..domain.values import Value
+from ..handles import Root
+from ..lent_tools import ToolAnswer
+
+INBOX, INBOX_PAGE = "inbox", 20
+INSTRUCTIONS = (
+    "These tools start agents that outlive this connection. Nothing reaches you by itself here:"
+    " collect a background agent's result with wait_agent or inbox. After a reconnect, or a call"
+    " that timed out, list_agents and inbox show what became of your agents."
+)
+_ONLY_READ = (INBOX, "list_agents", "wait_agent")
+
+
+class Inbox(Value):
+    """Your agents' unread reports and results, oldest first. Each stays until acknowledged."""
+
+    acknowledge: list[str] = Field([], description="The ids of messages that you are done with.")
+
+
+async def serve(opening: AbstractAsyncContextManager[Root]) -> None:
+    """Until the client closes its end. The root is opened once stray output cannot reach it."""
+    async with stdio_server(cast(Any, _lines())) as (read, write), write, opening as lead:
+        server: Server[Any] = Server(
+            "retinue",
+            version=version("retinue"),
+            instructions=INSTRUCTIONS,
+            on_list_tools=partial(_list_tools, lead),
+            on_call_tool=partial(_call_tool, lead),
+        )
+        await server.run(read, write, server.create_initialization_options())
+
+
+async def _lines() -> AsyncIterator[str]:
+    """The SDK's own reader has no limit on a line, and cannot be cancelled by a signal."""
+    wire = open(0, "rb", closefd=False)  # noqa: SIM115  A thread may be left reading it.
+    while line := await in_thread(partial(wire.readline, MESSAGE_BYTES)):
+        yield line.decode(errors="replace")
+
+
+async def _list_tools(lead: Root, context: object, page: object) -> types.ListToolsResult:
+    schema = Inbox.model_json_schema()
+    described = [
+        *((tool.name, tool.description, tool.parameters) for tool in lead.tools()),
+        (INBOX, schema.pop("description"), schema),
+    ]
+    return types.ListToolsResult(
+        tools=[
+            types.Tool(
+                name=name,
+                description=description,
+                input_schema=parameters,
+                annotations=types.ToolAnnotations(read_only_hint=name in _ONLY_READ),
+            )
+            for name, description, parameters in described
+        ]
+    )
+
+
+async def _call_tool(
+    lead: Root, context: object, request: types.CallToolRequestParams
+) -> types.CallToolResult:
+    try:
+        text, is_error = await _answer(lead, request.name, request.arguments or {})
+    except RetinueError as error:
+        text, is_error = refusal_text(error), True
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=is_error)
+
+
+async def _answer(lead: Root, name: str, arguments: dict[str, Any]) -> ToolAnswer:
+    if tool := next((each for each in lead.tools() if each.name == name), None):
+        return await tool._answer(arguments, None)
+    if name != INBOX:
+        raise InvalidInput(f"there is no tool {name[:80]!r}")
+    try:
+        await lead.acknowledge(*Inbox.model_validate(arguments).acknowledge)
+    except ValidationError as error:
+        raise InvalidInput(explain(error)) from None
+    mail = await lead.inbox(limit=INBOX_PAGE + 1)
+    messages = [{"id": each.id, "text": each.framed} for each in mail[:INBOX_PAGE]]
+    return ToolAnswer(as_text(messages=messages, more=len(mail) > INBOX_PAGE), False)
