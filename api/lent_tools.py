@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from .domain import calls
-from .domain.errors import InvalidInput, WaitTimeout
+from .domain.errors import Refusal, WaitTimeout
 from .domain.tools import ToolSpec
 from .engine.runtime import Runtime
 from .inputs import key_digest
@@ -40,7 +40,7 @@ class ModelTool:
         try:
             given = from_json(arguments) if isinstance(arguments, str) else arguments
             clean = runtime.intake.json_object(given, "the arguments")
-        except (ValueError, InvalidInput) as error:
+        except (ValueError, Refusal) as error:
             return ToolAnswer(f"Invalid arguments: {error}", True)
         made = await runtime.call(root, self.name, clean, digest)
         if (child := made.awaits) is None:

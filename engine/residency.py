@@ -25,6 +25,10 @@ class _Flight:
         self._report: Callable[[Outcome], None] | None = report
         self._began = self._cancelled = False
 
+    @property
+    def over(self) -> bool:
+        return self._report is None
+
     def start(self) -> None:
         self.task = asyncio.create_task(self._perform())
 
@@ -114,15 +118,23 @@ class Residency:
         self._set_alarm(agent_id, resident, None if self._draining else duty.alarm)
 
     async def drain(self, timeout: float) -> None:
-        """Cuts model calls short, and gives tool calls this long to finish."""
-        self._draining = True
-        flights = [flight for each in self.residents.values() for flight in each.flights.values()]
-        for flight in flights:
-            _cut_for_closing(flight)
-        await _finished(flights, timeout)
+        """Cuts model calls short, and gives tool calls and halting runs this long to finish."""
+        self._draining, clock = True, asyncio.get_running_loop().time
+        deadline = clock() + timeout
+        while flights := self._unreported():
+            for flight in flights:
+                _cut_for_closing(flight)
+            await _finished(flights, max(deadline - clock(), 0))
+            if clock() >= deadline:
+                break
+            await self._writer.ask("suspend", lambda head: None)  # A release may follow.
         for flight in flights:
             flight.drop()
         await _finished(flights, min(timeout, GRACE_SECONDS))
+
+    def _unreported(self) -> list[_Flight]:
+        flights = (flight for each in self.residents.values() for flight in each.flights.values())
+        return [flight for flight in flights if not flight.over]
 
     def _effect(self, wanted: Wanted) -> Effect:
         if isinstance(wanted, OutsideRun):

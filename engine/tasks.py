@@ -1,6 +1,7 @@
 """What an outside provider is given, and the effect that runs it."""
 
 import asyncio
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -8,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from ..domain import outside
-from ..domain.errors import InvalidInput, RetinueError
+from ..domain.errors import InvalidInput, Refusal, RetinueError
 from ..domain.events import ProviderFinished, ProviderProgressed
 from ..domain.messages import Text, ToolCall
 from ..domain.providers import ProviderFailure
 from ..domain.results import DIAGNOSTIC_BYTES, StopReason
 from ..domain.usage import NOTHING, UNANSWERED, Usage
+from ..domain.values import JsonObject
 from .duties import OutsideRun
 from .effects import Means, Outcome, describe
 from .intake import check_usage
@@ -56,23 +58,31 @@ class LiveTask:
         self._usage, self._counted = self._usage + usage, True
 
     async def ask(self, tool: str, arguments: Mapping[str, Any]) -> bool:
-        intent, intake = self._run.intent, self._intake
+        intent, name = self._run.intent, self._intake.name(tool, "a tool's name")
         async with self._one_question:
+            shown, objection = self._examine(name, arguments)
+            question = partial(
+                outside.record_question,
+                intent=intent,
+                name=name,
+                arguments=shown,
+                objection=objection and self._intake.output(objection, DIAGNOSTIC_BYTES),
+            )
             with suppress(RetinueError):
-                name = intake.name(tool, "a tool's name")
-                shown = intake.json_object(arguments, "the arguments", self._limits)
-                objection = self._host.objection(name, shown, self._site)
-                question = partial(
-                    outside.record_question,
-                    intent=intent,
-                    name=name,
-                    arguments=shown,
-                    objection=objection and intake.output(objection, DIAGNOSTIC_BYTES),
-                )
                 await self._writer.ask("provider", question)
                 answered = partial(outside.permission, intent=intent)
                 return await self._writer.until(self.agent_id, answered)
         return False
+
+    def _examine(self, tool: str, arguments: Mapping[str, Any]) -> tuple[JsonObject, str | None]:
+        """The provider goes on with its own copy, so only a true copy may be judged or approved."""
+        try:
+            shown = self._intake.json_object(arguments, "the request", self._limits)
+        except Refusal as refusal:
+            return {}, str(refusal)
+        if json.dumps(shown) != json.dumps(arguments, default=dict):
+            return shown, "it holds a secret, or bytes that are not text"
+        return shown, self._host.objection(tool, shown, self._site)
 
     def _progress(
         self, part: Text | ToolCall | None = None, external_id: str | None = None

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from ..adapters.configuration import load_config
 from ..domain.authority import Layer, Policy
+from ..domain.providers import OWN
 from ..engine.replay import Replay
 from ..projections.audit.verify import Verification
 from ..surroundings import over
@@ -123,10 +124,13 @@ def explain(
         f" started by the {each.started_by} at position {each.position}"
         for depth, each in enumerate(found.lineage)
     ]
+    provider = found.lineage[-1].provider
+    runner = (
+        f"model {found.model or 'none'}" if provider in (None, *OWN) else f"provider {provider}"
+    )
     lines += [
         "",
-        f"Preset {found.preset}: model {found.model}, mode {found.mode}, max_depth"
-        f" {found.max_depth}",
+        f"Preset {found.preset}: {runner}, mode {found.mode}, max_depth {found.max_depth}",
     ]
     if origin := found.definition:
         lines += [f"Definition {origin.name}: {origin.source}, {origin.path or 'no file'}"]

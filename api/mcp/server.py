@@ -36,15 +36,18 @@ class Inbox(Value):
 
 async def serve(opening: AbstractAsyncContextManager[Root]) -> None:
     """Until the client closes its end. The root is opened once stray output cannot reach it."""
-    async with stdio_server(cast(Any, _lines())) as (read, write), write, opening as lead:
-        server: Server[Any] = Server(
-            "retinue",
-            version=version("retinue"),
-            instructions=INSTRUCTIONS,
-            on_list_tools=partial(_list_tools, lead),
-            on_call_tool=partial(_call_tool, lead),
-        )
-        await server.run(read, write, server.create_initialization_options())
+    try:
+        async with stdio_server(cast(Any, _lines())) as (read, write), write, opening as lead:
+            server: Server[Any] = Server(
+                "retinue",
+                version=version("retinue"),
+                instructions=INSTRUCTIONS,
+                on_list_tools=partial(_list_tools, lead),
+                on_call_tool=partial(_call_tool, lead),
+            )
+            await server.run(read, write, server.create_initialization_options())
+    except* RetinueError as group:
+        raise group.exceptions[0] from None
 
 
 async def _lines() -> AsyncIterator[str]:
