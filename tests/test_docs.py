@@ -1,4 +1,6 @@
+import asyncio
 import re
+from importlib.util import find_spec
 import runpy
 import subprocess
 import sys
@@ -9,7 +11,8 @@ import pytest
 import retinue
 import retinue.testing
 from retinue.domain.events import EVENT_TYPES
-from support.model_server import Call, ModelServer
+from support.model_server import Call, Failure, ModelServer, Reply
+from retinue.testing import check_provider
 
 PROJECT = Path(__file__).parents[1]
 
@@ -40,6 +43,42 @@ def test_the_readmes_program_runs_and_can_be_run_again(cli):
 
 def test_the_api_sample_runs():
     subprocess.run([sys.executable, "-c", samples("docs/api.md", "python")[0]], check=True)
+
+
+def test_the_sample_of_a_loop_of_ones_own_runs(cli):
+    ran = cli.fork(exec, samples("docs/mcp.md", "python")[0], {}).wait()
+    assert ran.out == "taster completed Rye.\n"
+
+
+def sample_provider(number):
+    exec(samples("docs/providers.md", "python")[number], names := {})
+    return names
+
+
+@pytest.mark.contract("EXT-8")
+async def test_the_provider_that_wraps_a_pydantic_ai_agent_passes_the_suite(monkeypatch):
+    answers = {"Bread.": "Pain.", "Stall.": Reply("Du", then="hang"), "Fail.": Failure(400)}
+    with ModelServer(lambda seen: answers[seen.prompt]) as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        french = sample_provider(0)["french"]
+        await check_provider(french, "Bread.", slow_prompt="Stall.", failing_prompt="Fail.")
+        async with retinue.open(":memory:", providers={"french": french}) as engine:
+            result = await (await engine.root("lead")).delegate("Bread.", provider="french")
+    assert (result.output, result.usage.total_tokens) == ("Pain.", 15)
+
+
+@pytest.mark.contract("EXT-8")
+async def test_the_provider_that_wraps_a_graph_passes_the_suite(lacking):
+    async def answer(state):
+        if (prompt := state["messages"][-1].text) == "Stall.":
+            await asyncio.Event().wait()
+        return {"messages": ("ai", {"Bread.": "Pain."}[prompt])}
+
+    if not find_spec("langgraph"):
+        lacking("LangGraph")
+    graph = sample_provider(1)["build"](answer)
+    await check_provider(graph, "Bread.", slow_prompt="Stall.", failing_prompt="Fail.")
 
 
 def test_the_scenario_sample_holds(cli):

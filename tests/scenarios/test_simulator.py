@@ -15,6 +15,7 @@ from retinue.projections import conversation, directory
 from retinue.scenarios import stage
 from retinue.scenarios.format import library
 from retinue.scenarios.simulator import virtual, witness
+from retinue.engine.tasks import ProviderEffect
 from retinue.testing import ScriptedModel, call, simulate
 from support.stores import events
 
@@ -171,6 +172,14 @@ def finish_twice(real, tree, agent, call, *arguments, **fields):
     real(tree, agent, call, *arguments, **fields)
 
 
+def run_the_provider_twice(real, self):
+    async def twice():
+        await real(self)
+        return await real(self)
+
+    return twice()
+
+
 def never_close(real, self):
     return asyncio.sleep(0)
 
@@ -186,6 +195,11 @@ def approve_whatever_was_answered(real, tree, agent, call, *arguments):
 
 
 PLANTED = {
+    "a provider is run again": (
+        wrapped(ProviderEffect, "perform", run_the_provider_twice),
+        "outside",
+        "ran 2 times",
+    ),
     "a notice is sent twice": (
         wrapped(runs, "_deliver", deliver_twice),
         "interrupt-foreground",
