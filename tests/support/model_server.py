@@ -157,6 +157,8 @@ def read_chat(body: Json) -> Seen:
 def read_responses(body: Json) -> Seen:
     system, items = texts(body.get("instructions")), []
     for entry in body["input"]:
+        if entry.get("type") == "additional_tools":
+            continue
         kind = entry.get("role") or entry["type"]
         if kind in ("system", "developer"):
             system += texts(entry["content"])
@@ -286,6 +288,7 @@ def write_chat(reply: Reply, model: str, number: int) -> Stream:
 
 
 def write_responses(reply: Reply, model: str, number: int) -> Stream:
+    """A text may have a `phase`, and a call's name may be `namespace.name`."""
     head = {"id": f"resp_{number}", "object": "response", "created_at": 1, "model": model}
     opening = head | {"status": "in_progress", "output": []}
     events: list[Json] = [{"type": "response.created", "response": opening}]
@@ -308,11 +311,14 @@ def write_responses(reply: Reply, model: str, number: int) -> Stream:
         if isinstance(part, str):
             item = {"type": "message", "id": f"msg_{index}_{origin}", "role": "assistant"}
             item["content"] = [{"type": "output_text", "text": part, "annotations": []}]
+            item |= {"phase": part.phase} if hasattr(part, "phase") else {}
             add(item, {"content": []}, "output_text", part, content_index=0)
         else:
             arguments = "".join(pieces(part.arguments))
             item = {"type": "function_call", "id": f"fc_{index}_{origin}", "call_id": part.id}
-            item |= {"name": part.name, "arguments": arguments}
+            namespace, _, name = part.name.rpartition(".")
+            item |= {"name": name, "arguments": arguments}
+            item |= {"namespace": namespace} if namespace else {}
             add(item, {"arguments": ""}, "function_call_arguments", arguments)
     final = head | {"status": "completed", "output": output}
     if reason := {"length": "max_output_tokens", "refusal": "content_filter"}.get(reply.finish):
