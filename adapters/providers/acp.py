@@ -1,0 +1,200 @@
+"""An agent of the Agent Client Protocol, version 1, as a child: one prompt of one session."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ...domain.errors import MissingDependency
+from ...domain.providers import ProviderFailure, ProviderSpec
+from ...domain.results import StopReason
+from ...domain.usage import Usage
+from ...domain.values import JsonObject
+from ...engine.ports import Task
+from .program import Program, launch
+from .questions import all_allowed, bash_arguments
+from .rpc import Rpc, notification
+
+VERSION = 1
+# With `notices`, an agent's warnings do not come as the text of its answer.
+_CAPABILITIES = {
+    "fs": {"readTextFile": False, "writeTextFile": False},
+    "terminal": False,
+    "session": {"notices": {}},
+}
+# The protocol has no way to make an agent ask. These are agents' names for a mode in which they do.
+_ASKING_MODES = ("read-only", "ask_before_edits", "default")
+_FILE_TOOLS = {"read": "Read", "edit": "Edit", "delete": "Write", "move": "Write"}
+_STOP_REASONS: dict[str, StopReason] = {
+    "max_tokens": "max-tokens",
+    "refusal": "refusal",
+    "cancelled": "aborted",
+}
+
+
+def default_command() -> Sequence[str]:
+    raise MissingDependency("an ACP agent needs a command")
+
+
+async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:
+    async with launch(task, spec, command) as program:
+        turn = _Turn(program, task)
+        rpc = Rpc(program, turn.handle)
+        hello = {"protocolVersion": VERSION, "clientCapabilities": _CAPABILITIES}
+        if (version := (await rpc.call("initialize", hello))["protocolVersion"]) != VERSION:
+            raise program.failure(f"it speaks version {version} of ACP, not {VERSION}")
+        opened = await rpc.call("session/new", {"cwd": str(turn.workspace), "mcpServers": []})
+        task.identify(opened["sessionId"])
+        session = {"sessionId": opened["sessionId"]}
+        for method, params in _settings(opened, spec.model):
+            await rpc.call(f"session/{method}", session | params)
+        turn.session = opened["sessionId"]
+        program.farewell = notification("session/cancel", session)
+        # A prompt that begins with a slash would be taken as a command to the agent's program.
+        texts = ["Task:\n", task.prompt] if task.prompt.lstrip().startswith("/") else [task.prompt]
+        prompt = [{"type": "text", "text": text} for text in texts]
+        return turn.answer(await rpc.call("session/prompt", session | {"prompt": prompt}))
+
+
+def _settings(opened: JsonObject, model: str | None) -> list[tuple[str, JsonObject]]:
+    """Agents offer modes and models as options, or in an older way with a method for each."""
+    options = {each.get("category"): each for each in reversed(opened.get("configOptions") or ())}
+
+    def choose(category: str, value: str) -> tuple[str, JsonObject]:
+        if category in options:
+            return "set_config_option", {"configId": options[category]["id"], "value": value}
+        return f"set_{category}", {f"{category}Id": value}
+
+    if "mode" in options:
+        groups = options["mode"].get("options", ())
+        modes = [each["value"] for group in groups for each in group.get("options", [group])]
+    else:
+        modes = [each["id"] for each in (opened.get("modes") or {}).get("availableModes", ())]
+    asking = [choose("mode", mode) for mode in _ASKING_MODES if mode in modes]
+    return ([choose("model", model)] if model else []) + asking[:1]
+
+
+class _Turn:
+    """The answer is the last message. One ends at a tool call, or where `messageId` changes."""
+
+    def __init__(self, program: Program, task: Task) -> None:
+        self._program, self._task = program, task
+        self.workspace = task.workspace or Path.cwd()
+        self.session: str | None = None
+        self._pieces, self._message, self._said = list[str](), None, ""
+        self._open: dict[str, JsonObject] = {}
+        self._denied = set[str]()
+        self._cost: float | None = None
+        self._broken = False
+
+    async def handle(self, method: str, params: JsonObject) -> JsonObject | None:
+        if method == "session/request_permission":
+            return {"outcome": await self._decide(params["toolCall"], params["options"])}
+        if method == "session/update" and params["sessionId"] == self.session:
+            self._update(params["update"])
+        return None
+
+    def answer(self, end: JsonObject) -> str:
+        self._say()
+        for call in list(self._open):
+            self._record(call)
+        if usage := end.get("usage"):
+            self._task.spend(_tokens(usage, priced=self._cost is not None))
+        if (reason := end.get("stopReason")) != "end_turn":
+            cause = f"it stopped with the reason {reason}"
+            cause += ", after a request of its was denied" if self._denied else ""
+            if reason in _STOP_REASONS:
+                raise ProviderFailure(cause, _STOP_REASONS[reason])
+            raise self._program.failure(cause)
+        if self._broken:
+            raise self._program.failure(f"it failed: {self._said.strip()[:1000]}")
+        if not self._said:
+            raise self._program.failure("it ended without an answer")
+        return self._said
+
+    def _update(self, update: JsonObject) -> None:
+        match update["sessionUpdate"], update:
+            case "agent_message_chunk", {"content": {"type": "text", "text": str(text)}}:
+                if update.get("messageId") != self._message:
+                    self._say()
+                self._message = update.get("messageId")
+                self._pieces.append(text)
+                self._task.stream(text)
+            case "tool_call" | "tool_call_update" as kind, {"toolCallId": call}:
+                if kind == "tool_call":
+                    self._say()
+                if kind == "tool_call" or call in self._open:
+                    self._open[call] = self._open.get(call, {}) | _given(update)
+                    if update.get("status") in ("completed", "failed"):
+                        self._record(call)
+            case "usage_update", {"cost": {"currency": "USD", "amount": amount}}:
+                before = self._cost or 0.0
+                self._cost = max(before, amount)
+                self._task.spend(Usage(cost_usd=self._cost - before))
+            # The only sign that codex-acp gives of a failed model call, which it ends as a success.
+            case "session_info_update", {"_meta": {"codex": {"threadStatus": {"type": status}}}}:
+                self._broken = status == "systemError"
+
+    def _say(self) -> None:
+        text, self._pieces = "".join(self._pieces), []
+        self._task.say(text)
+        self._said = text if text.strip() else self._said
+
+    def _record(self, call_id: str) -> None:
+        call = self._open.pop(call_id)
+        if call_id not in self._denied:
+            for tool, arguments in self._as_ours(call):
+                self._task.did(tool, arguments)
+
+    async def _decide(self, asked: JsonObject, options: list[JsonObject]) -> JsonObject:
+        self._say()
+        call_id = asked["toolCallId"]
+        announced = self._open.get(call_id, {})
+        call = announced | _given(asked)
+        for files in ("locations", "content"):
+            call[files] = [*announced.get(files, ()), *(asked.get(files) or ())]
+        # codex-acp repeats a script with mixed quotes as one quoted word, which no rule matches.
+        with suppress(LookupError, TypeError, AttributeError, ValueError):
+            if shlex.split(asked["rawInput"]["command"] or "") == [
+                announced["rawInput"]["command"]
+            ]:
+                call["rawInput"] = asked["rawInput"] | {"command": announced["rawInput"]["command"]}
+        self._open[call_id] = call
+        offered = {option["kind"]: option["optionId"] for option in reversed(options)}
+        if "allow_once" in offered and await all_allowed(self._program, self._as_ours(call)):
+            return {"outcome": "selected", "optionId": offered["allow_once"]}
+        self._denied.add(call_id)
+        if "reject_once" in offered:
+            return {"outcome": "selected", "optionId": offered["reject_once"]}
+        return {"outcome": "cancelled"}
+
+    def _as_ours(self, call: JsonObject) -> list[tuple[str, JsonObject]]:
+        kind, raw = call.get("kind", "other"), call.get("rawInput")
+        given: JsonObject = raw if isinstance(raw, dict) else {}
+        # A tool of an MCP server can be of this kind too, and has no command.
+        if kind == "execute" and isinstance(command := given.get("command"), str | list):
+            return [("Bash", bash_arguments(command, given.get("cwd"), self.workspace))]
+        if kind in _FILE_TOOLS:
+            diffs = [each for each in call.get("content", ()) if each["type"] == "diff"]
+            paths = [each["path"] for each in (*call.get("locations", ()), *diffs)]
+            paths += [given[key] for key in ("file_path", "path") if not paths and key in given]
+            new = [each["path"] for each in diffs if each.get("oldText") is None]
+            # With no path it is still asked about as a file tool, and is refused for naming none.
+            return [
+                ("Write" if path in new else _FILE_TOOLS[kind], {"file_path": path})
+                for path in dict.fromkeys(paths or [None])
+            ]
+        return [(call.get("name") or kind, {"title": call.get("title"), "input": raw})]
+
+
+def _given(fields: JsonObject) -> JsonObject:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _tokens(usage: JsonObject, *, priced: bool) -> Usage:
+    """Agents differ on whether input includes the cache, and output thought. The total tells."""
+    given, out, total = usage["inputTokens"], usage["outputTokens"], usage["totalTokens"]
+    read, written = usage.get("cachedReadTokens") or 0, usage.get("cachedWriteTokens") or 0
+    if total >= given + read + written + out or given < read + written:
+        given += read + written
+    return Usage(given, read, written, max(out, total - given), 0.0 if priced else None)

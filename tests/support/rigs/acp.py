@@ -1,0 +1,29 @@
+"""A real ACP agent, codex-acp, with a scripted model. A denied request ends its turn."""
+
+import sys
+from pathlib import Path
+
+from support.model_server import Call, ModelServer, Seen
+from support.rigs import codex
+
+AGENT = Path(sys.prefix, "npm/node_modules/.bin/codex-acp")
+
+
+def set_up(home: Path, server: ModelServer) -> tuple[dict, dict[str, str]]:
+    table, env = codex.set_up(home, server)
+    return table | {"kind": "acp", "command": [str(AGENT)]}, env
+
+
+def write(path: Path, text: str) -> Call:
+    return codex.write(path, text)
+
+
+def shell(command: str) -> Call:
+    """It asks only about a command that is to leave its read-only sandbox."""
+    leave = {"sandbox_permissions": "require_escalated", "justification": "It writes."}
+    return Call("exec_command", codex.shell(command).arguments | leave)
+
+
+def is_the_task(seen: Seen) -> bool:
+    """It also asks a model for the session's title, as JSON."""
+    return "format" not in (seen.body.get("text") or {})
