@@ -191,7 +191,7 @@ def check_reasoning_items(entries: list[Json]) -> None:
 def read_anthropic(body: Json) -> Seen:
     require(body.get("max_tokens"), "max_tokens is required")
     items: list[Item] = []
-    for message in body["messages"]:
+    for message in (entry for entry in body["messages"] if entry.get("role") != "system"):
         require(message["content"], "a message has no content")
         for block in anthropic_blocks(message["content"]):
             kind = block["type"]
