@@ -1,0 +1,119 @@
+"""DeepSeek Harness, through the JSON-RPC of its `sdk` profile.
+
+That protocol has no request for permission, so whatever would need one is taken away.
+"""
+
+import json
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from uuid import uuid4
+
+from ...domain.errors import MissingDependency
+from ...domain.providers import ProviderSpec
+from ...domain.results import StopReason
+from ...domain.usage import UNANSWERED, Usage
+from ...domain.values import JsonObject
+from ...engine.ports import Task
+from .program import launch
+from .rpc import Rpc
+
+DEFAULT_MODEL = "deepseek-v4-flash"
+# `permission` holds presets, by which the user's settings would choose another sandbox mode.
+_DISABLED = ("permission", "tool-bash", "tool-pwsh", "tool-workflow", "tool-web")
+# Applied after the user's own patches.
+_PATCH = [
+    {"id": "sandbox-policy", "config": {"mode": "read-only"}},
+    {"id": "approval", "config": {"policy": "never"}},
+    *({"id": plugin, "disabled": True} for plugin in _DISABLED),
+]
+_STOP_REASONS: dict[str, StopReason] = {
+    "aborted": "aborted",
+    "interrupted": "aborted",
+    "blocked": "refusal",
+    "max-tokens": "max-tokens",
+    "CONTEXT_WINDOW_EXCEEDED": "max-tokens",
+}
+
+
+def default_command() -> Sequence[str]:
+    with suppress(ImportError, FileNotFoundError):
+        return [str(import_module("deepseek_harness_runtime").bundled_runtime_path())]
+    if shutil.which("dsh"):
+        return ["dsh"]
+    raise MissingDependency("DeepSeek Harness is not installed: pip install 'retinue[deepseek]'")
+
+
+async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:
+    with NamedTemporaryFile("w", prefix="retinue-", suffix=".yml") as patch:
+        print(json.dumps(_PATCH), file=patch, flush=True)
+        argv = [*command, "--profile", "sdk", "--patch", patch.name]
+        async with launch(task, spec, argv) as program:
+            session = _Session(task)
+            rpc = Rpc(program, session.handle)
+            program.farewell = rpc.request("shutdown", {})
+            route = {"provider": "deepseek-official", "model": spec.model or DEFAULT_MODEL}
+            await rpc.call("initialize", {"cwd": str(task.workspace or Path.cwd()), **route})
+            task.identify(session.id)
+            prompt = [{"type": "text", "text": task.prompt}]
+            await rpc.call("session/prompt", {"sessionId": session.id, "contentBlocks": prompt})
+            # It answers once the session is idle and its children owe it no further turn.
+            await rpc.call("session/wait", {"sessionId": session.id})
+            kind, error = session.ending.get("kind", ""), session.ending.get("error") or {}
+            if kind == "completed" and session.text.strip():
+                return session.text
+            if kind in ("completed", ""):
+                raise program.failure("it ended without an answer")
+            failure = program.failure(error.get("message") or f"its last turn ended as {kind}")
+            failure.stop_reason = _STOP_REASONS.get(error.get("code") or kind, "error")
+            raise failure
+
+
+class _Session:
+    """`text` and `ending` are those of its last turn. Other sessions are its children."""
+
+    def __init__(self, task: Task) -> None:
+        self._task, self.id = task, f"session-{uuid4().hex}"
+        self.text = ""
+        self.ending: JsonObject = {}
+
+    async def handle(self, method: str, params: JsonObject) -> None:
+        if method != "session.event":
+            return
+        own, data = params["sessionId"] == self.id, params["event"].get("data")
+        match params["event"]["type"]:
+            case "turn/start" if own:
+                self.text, self.ending = "", {}
+            case "turn/end" if own:
+                self.ending = data["reason"]
+            case "tool/call":
+                self._task.did(data["name"], _arguments(data["arguments"]))
+            case "llm/retry":
+                self._task.spend(UNANSWERED)
+            case "compaction/summary":
+                self._task.spend(_usage(data.get("usage")))
+            case "assistant/message":
+                self._task.spend(_usage(data.get("usage")))
+                if own:
+                    blocks = data["message"]["content"]
+                    self.text = "".join(part["text"] for part in blocks if part["type"] == "text")
+                    self._task.say(self.text)
+
+
+def _arguments(text: str) -> JsonObject:
+    """As the model wrote them, so they may be broken."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(arguments := json.loads(text), dict):
+            return arguments
+    return {"arguments": text}
+
+
+def _usage(counts: JsonObject | None) -> Usage:
+    if not counts:
+        return UNANSWERED
+    read, written = counts.get("cacheReadTokens", 0), counts.get("cacheWriteTokens", 0)
+    total = counts["inputTokens"] + read + written
+    return Usage(total, read, written, counts["outputTokens"], cost_usd=None)

@@ -1,0 +1,44 @@
+"""The real DeepSeek Harness, with a `ModelServer` for its model."""
+
+import json
+from pathlib import Path
+
+from deepseek_harness_runtime import bundled_runtime_path
+
+from support.model_server import Call, ModelServer, Seen
+
+# Its protocol has no requests for permission, so `write` and `shell` are always denied.
+ASKS = False
+# Nor has it pieces of messages, so only whole ones are partial output.
+STREAMS = False
+DISABLED = ("session-log-deepseek", "plugin-package-inventory-deepseek", "llm-retry")
+
+
+def configure(home: Path, *entries: dict, disabled: tuple[str, ...] = DISABLED) -> None:
+    patch = [*({"id": plugin, "disabled": True} for plugin in disabled), *entries]
+    (home / ".dsh").mkdir(exist_ok=True)
+    (home / ".dsh/cordis.patch.yml").write_text(json.dumps(patch))
+
+
+def set_up(home: Path, server: ModelServer) -> tuple[dict, dict[str, str]]:
+    configure(home)
+    env = {
+        "DSH_HOME": str(home / ".dsh"),
+        "DSH_TELEMETRY_DISABLED": "1",
+        "DEEPSEEK_BASE_URL": server.url,
+        "DEEPSEEK_API_KEY": "dummy-deepseek-key",
+    }
+    return {"kind": "deepseek", "command": [str(bundled_runtime_path())], "env": list(env)}, env
+
+
+def write(path: Path, text: str) -> Call:
+    wider = {"sandbox_permissions": "workspace-write", "justification": "The task needs it."}
+    return Call("write", {"file_path": str(path), "content": text, **wider})
+
+
+def shell(command: str) -> Call:
+    return Call("bash", {"command": command, "description": "Run it"})
+
+
+def is_the_task(seen: Seen) -> bool:
+    return bool(seen.tools)
