@@ -1,9 +1,9 @@
 import asyncio
 import re
-from importlib.util import find_spec
 import runpy
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -11,8 +11,8 @@ import pytest
 import retinue
 import retinue.testing
 from retinue.domain.events import EVENT_TYPES
-from support.model_server import Call, Failure, ModelServer, Reply
 from retinue.testing import check_provider
+from support.model_server import Call, Failure, ModelServer, Reply
 
 PROJECT = Path(__file__).parents[1]
 

@@ -1,6 +1,7 @@
 """DeepSeek Harness, through the JSON-RPC of its `sdk` profile.
 
-That protocol has no request for permission, so whatever would need one is taken away.
+That protocol has no request for permission, so one question is asked before it starts: whether it
+may write and run commands in its workspace. If not, it only reads.
 """
 
 import json
@@ -22,14 +23,9 @@ from .program import launch
 from .rpc import Rpc
 
 DEFAULT_MODEL = "deepseek-v4-flash"
+WORK_UNASKED = "work_unasked"
 # `permission` holds presets, by which the user's settings would choose another sandbox mode.
-_DISABLED = ("permission", "tool-bash", "tool-pwsh", "tool-workflow", "tool-web")
-# Applied after the user's own patches.
-_PATCH = [
-    {"id": "sandbox-policy", "config": {"mode": "read-only"}},
-    {"id": "approval", "config": {"policy": "never"}},
-    *({"id": plugin, "disabled": True} for plugin in _DISABLED),
-]
+_DISABLED = ("permission", "tool-pwsh", "tool-workflow", "tool-web")
 _STOP_REASONS: dict[str, StopReason] = {
     "aborted": "aborted",
     "interrupted": "aborted",
@@ -48,15 +44,17 @@ def default_command() -> Sequence[str]:
 
 
 async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:
+    workspace = str(task.workspace or Path.cwd())
+    writes = await task.ask(WORK_UNASKED, {"workspace": workspace, "to": "write, and run commands"})
     with NamedTemporaryFile("w", prefix="retinue-", suffix=".yml") as patch:
-        print(json.dumps(_PATCH), file=patch, flush=True)
+        print(json.dumps(_patch(writes=writes)), file=patch, flush=True)
         argv = [*command, "--profile", "sdk", "--patch", patch.name]
         async with launch(task, spec, argv) as program:
             session = _Session(task)
             rpc = Rpc(program, session.handle)
             program.farewell = rpc.request("shutdown", {})
             route = {"provider": "deepseek-official", "model": spec.model or DEFAULT_MODEL}
-            await rpc.call("initialize", {"cwd": str(task.workspace or Path.cwd()), **route})
+            await rpc.call("initialize", {"cwd": workspace, **route})
             task.identify(session.id)
             prompt = [{"type": "text", "text": task.prompt}]
             await rpc.call("session/prompt", {"sessionId": session.id, "contentBlocks": prompt})
@@ -70,6 +68,16 @@ async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:
             failure = program.failure(error.get("message") or f"its last turn ended as {kind}")
             failure.stop_reason = _STOP_REASONS.get(error.get("code") or kind, "error")
             raise failure
+
+
+def _patch(*, writes: bool) -> list[JsonObject]:
+    """It is applied after the user's own."""
+    disabled = _DISABLED if writes else (*_DISABLED, "tool-bash")
+    return [
+        {"id": "sandbox-policy", "config": {"mode": "workspace-write" if writes else "read-only"}},
+        {"id": "approval", "config": {"policy": "never"}},
+        *({"id": plugin, "disabled": True} for plugin in disabled),
+    ]
 
 
 class _Session:

@@ -8,7 +8,7 @@ import pytest
 import retinue
 from retinue.adapters.models.hosted import HostedModel
 from retinue.engine.tasks import LiveTask
-from support.model_server import Failure, ModelServer, Reply
+from support.model_server import Call, Failure, ModelServer, Reply
 from support.providers import OWN, Providers, rig
 from support.repositories import make_repository, working_in
 from support.script import eventually, wait_for
@@ -30,7 +30,7 @@ def scripted(kind, home, monkeypatch):
         def start(*answers):
             def respond(seen):
                 if not rig(kind).is_the_task(seen):
-                    return "An aside."
+                    return '{"title": "An aside"}'
                 asked.append(seen)
                 return answers[min(len(asked), len(answers)) - 1]
 
@@ -74,12 +74,15 @@ async def test_an_error_of_the_model_is_a_result(kind, scripted, path, repositor
 
 @pytest.mark.contract("EXT-2")
 async def test_a_stop_keeps_the_partial_output(kind, scripted, path, repository, monkeypatch):
-    providers, _ = scripted(Reply("Eleven so far", then="hang"))
+    answers = [Reply("Eleven so far", then="hang")]
+    if whole := kind == "deepseek":  # It streams nothing, so what is kept is its last message.
+        answers = [["Eleven so far", Call("glob", {"pattern": "*"})], Reply("", then="hang")]
+    providers, asked = scripted(*answers)
     streamed = overhear(monkeypatch)
     async with providers.open(path, repository) as engine:
         lead = await engine.root("lead")
         job = await lead.start_job(PROMPT, provider=kind)
-        await eventually(lambda: "".join(streamed) == "Eleven so far")
+        await eventually(lambda: asked[1:] if whole else "".join(streamed) == "Eleven so far")
         await lead.stop(job.id)
         result = await lead.wait(job.id)
         assert working_in(repository) == []
@@ -134,9 +137,11 @@ async def test_a_write_happens_only_if_it_is_approved(kind, scripted, path, repo
     options = {} if answer is None else {"approver": approver}
     async with providers.open(path, repository, **options) as engine:
         result = await (await engine.root("lead")).delegate(PROMPT, provider=kind)
-    assert (result.output, file.exists()) == ("Over.", answer is True)
+    # That ACP agent gives up at a denial.
+    assert result.stop_reason == ("aborted" if kind == "acp" and not answer else "completed")
+    assert file.exists() == (answer is True)
     assert [each.data["approved"] for each in events(path, "approval.answered")] == [bool(answer)]
-    assert all("count.txt" in repr(each.arguments) for each in requests)
+    assert len(requests) == (answer is not None)
 
 
 @pytest.mark.contract("EXT-7")

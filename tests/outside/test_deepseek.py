@@ -11,6 +11,8 @@ from support.script import eventually
 
 pytestmark = pytest.mark.contract("EXT-5")
 
+WIDER = {"sandbox_permissions": "workspace-write", "justification": "The task needs it."}
+
 
 @pytest.fixture
 def harness(path, home, repository, monkeypatch):
@@ -22,7 +24,7 @@ def results(seen):
 
 
 @pytest.mark.contract("EXT-6")
-async def test_it_only_reads_whatever_its_user_has_configured(harness, home, repository):
+async def test_without_leave_it_only_reads_whatever_its_user_has_configured(harness, home, repository):
     def open_everything():
         rig.configure(
             home,
@@ -35,11 +37,11 @@ async def test_it_only_reads_whatever_its_user_has_configured(harness, home, rep
         Call("read", {"file_path": "notes.txt"}),
         Call("edit", {"file_path": "notes.txt", "old_string": "first", "new_string": "second"}),
         Call("write", {"file_path": "plain", "content": "text"}),
-        rig.write(repository / "escalated", "text"),
+        Call("write", {"file_path": "escalated", "content": "text"} | WIDER),
         rig.shell("touch touched"),
     ]
-    run = await harness.delegate(steps(calls, "Done."), prepare=open_everything)
-    assert (run.result.status, run.result.output, run.asked) == ("completed", "Done.", [])
+    run = await harness.delegate(steps(calls, "Done."), prepare=open_everything, allows=False)
+    assert (run.result.output, [tool for tool, _ in run.asked]) == ("Done.", ["work_unasked"])
     read, *refused = results(seen := run.server.requests[-1])
     assert "first" in read
     assert [text.startswith("Error") for text in refused] == [True] * 4

@@ -11,11 +11,11 @@ import retinue
 from retinue import simulation
 from retinue.domain import calls, gate, ids, inbox, mail, presets, provisions, runs
 from retinue.engine import orphans, residency, runtime, writer
+from retinue.engine.tasks import ProviderEffect
 from retinue.projections import conversation, directory
 from retinue.scenarios import stage
 from retinue.scenarios.format import library
 from retinue.scenarios.simulator import virtual, witness
-from retinue.engine.tasks import ProviderEffect
 from retinue.testing import ScriptedModel, call, simulate
 from support.stores import events
 

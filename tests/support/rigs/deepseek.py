@@ -7,10 +7,6 @@ from deepseek_harness_runtime import bundled_runtime_path
 
 from support.model_server import Call, ModelServer, Seen
 
-# Its protocol has no requests for permission, so `write` and `shell` are always denied.
-ASKS = False
-# Nor has it pieces of messages, so only whole ones are partial output.
-STREAMS = False
 DISABLED = ("session-log-deepseek", "plugin-package-inventory-deepseek", "llm-retry")
 
 
@@ -32,8 +28,7 @@ def set_up(home: Path, server: ModelServer) -> tuple[dict, dict[str, str]]:
 
 
 def write(path: Path, text: str) -> Call:
-    wider = {"sandbox_permissions": "workspace-write", "justification": "The task needs it."}
-    return Call("write", {"file_path": str(path), "content": text, **wider})
+    return Call("write", {"file_path": str(path), "content": text})
 
 
 def shell(command: str) -> Call:
