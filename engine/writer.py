@@ -70,6 +70,9 @@ class Writer:
         self._closed: Exception | None = None
         self._batch = _Batch([], [])
         self._task = self._loop.create_task(self._run(), name="retinue-writer")
+        # A loop that is shutting down may cancel it before the engine is closed.
+        closed = EngineClosed("the engine was closed; unfinished work stays in the store")
+        self._task.add_done_callback(lambda _: self._shut(closed))
 
     async def ask(self, cause: str, command: Callable[[Head], T]) -> T:
         """The command's answer or refusal, once on disk. Cancelling this cancels no command."""
@@ -120,7 +123,6 @@ class Writer:
     async def close(self) -> None:
         self._task.cancel()
         await asyncio.wait([self._task])
-        self._shut(EngineClosed("the engine was closed; unfinished work stays in the store"))
 
     def _new_future(self) -> asyncio.Future[Any]:
         if self._closed:

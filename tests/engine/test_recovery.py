@@ -419,3 +419,17 @@ async def test_a_damaged_orphan_in_one_tree_does_not_block_the_next(store):
     async with retinue.open(store, model=Script()) as engine:
         found = await engine._runtime.recoverer.recover([agents(store)[name].id for name in "ab"])
     assert [bool(orphan.reason) for orphan in found] == [True, False]
+
+
+def test_a_loop_that_ends_with_an_engine_open_in_another_task_does_not_hang(path):
+    async def work(gate):
+        async with retinue.open(path, model=Script(lead=[gate])) as engine:
+            await (await engine.root("lead")).run("Go.")
+
+    async def main():
+        tasks.append(asyncio.create_task(work(gate := Gate())))
+        await gate.reached.wait()
+
+    tasks = []
+    asyncio.run(main())
+    assert agents(path)["lead"].activity == "stranded"

@@ -24,7 +24,9 @@ def results(seen):
 
 
 @pytest.mark.contract("EXT-6")
-async def test_without_leave_it_only_reads_whatever_its_user_has_configured(harness, home, repository):
+async def test_without_leave_it_only_reads_whatever_its_user_has_configured(
+    harness, home, repository
+):
     def open_everything():
         rig.configure(
             home,
@@ -73,7 +75,7 @@ async def test_the_last_turn_decides_once_its_children_are_quiet(harness, reposi
             return "Waiting."
         return Reply([Call(tool, {"description": "d", "prompt": "Help."})], cached_tokens=4)
 
-    run = await harness.delegate(respond)
+    run = await harness.delegate(respond, allows=False)
     usage, calls = run.result.usage, len(run.server.requests)
     assert (run.result.status, run.result.output) == ("completed", "Last.")
     assert (usage.input_tokens, usage.output_tokens) == (10 * calls, 5 * calls)
