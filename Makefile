@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-ACP_AGENT := @agentclientprotocol/codex-acp@2.13
+ACP_AGENT := @agentclientprotocol/codex-acp@2.13.0
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 EDITABLE := --config-settings editable_mode=strict --editable
 SOURCES := $(sort $(shell find api scenarios adapters engine projections domain -type f -not -name '*.pyc'))

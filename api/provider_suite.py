@@ -99,8 +99,13 @@ class _Suite:
     async def _stopping(self, prompt: str) -> str | None:
         self._watched.heard_from.clear()
         job = await self._lead.start_job(prompt, provider=_NAME)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._watched.heard_from.wait(), self._timeout)
+        signs = map(
+            asyncio.ensure_future, (self._watched.heard_from.wait(), self._lead.wait(job.id))
+        )
+        for sign in (
+            await asyncio.wait(signs, timeout=self._timeout, return_when="FIRST_COMPLETED")
+        )[1]:
+            sign.cancel()
         await self._lead.stop(job.id)
         if not self._watched.heard_from.is_set():
             return "at the slow prompt it must tell its task of something, and it did not"

@@ -22,7 +22,7 @@ from .projections.directory import Directory
 from .projections.tables import Selection, Tables
 from .scenarios import format
 from .scenarios.expectations import unmet
-from .scenarios.player import Player, labelled, write_files
+from .scenarios.player import Player, cut_off, labelled, write_files
 from .scenarios.random_trees import random_tree
 from .scenarios.simulator import killing, virtual
 from .scenarios.simulator.explore import Plan, Trial, explore
@@ -165,7 +165,7 @@ class _Stage:
         expect, directory = self._scenario.expect, Directory(tables)
         if faults:
             found = {label: labelled(directory, root, label) for label in expect.status}
-            lost = [label for label, entry in found.items() if entry and entry.status == "lost"]
+            lost = [label for label, entry in found.items() if entry and cut_off(entry)]
             status = {label: each for label, each in expect.status.items() if label not in lost}
             expect = format.Expectations(status=status, agents=expect.agents)
         return unmet(expect, tables, root)

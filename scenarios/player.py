@@ -20,7 +20,7 @@ from ..domain.errors import ApprovalSettled, InvalidInput, NotFound
 from ..domain.ids import digest
 from ..domain.mail import Prompt
 from ..domain.messages import ToolCall
-from ..domain.providers import ProviderFailure
+from ..domain.providers import OWN, ProviderFailure
 from ..domain.requests import ModelFailure, Request
 from ..domain.results import StopReason
 from ..domain.tools import ToolSpec
@@ -57,6 +57,11 @@ def labelled(directory: Directory, root_id: str, label: str) -> Entry | None:
     if label == ROOT:
         return root
     return next(directory.select(Selection(within=root.path, name=digest(label))), None)
+
+
+def cut_off(entry: Entry) -> bool:
+    """Whether it is an outside child that has ended as one does when its engine dies or closes."""
+    return entry.provider not in (None, *OWN) and entry.status in ("lost", "killed")
 
 
 class Player:
@@ -212,7 +217,7 @@ class Player:
     def _is(self, entry: Entry | None, state: str) -> bool:
         if entry is None:
             return False
-        if entry.status == "lost":  # Whatever was waited for, it will not come now.
+        if cut_off(entry):  # Whatever was waited for, it will not come now.
             return True
         if state == "hanging":
             return self._hanging[entry.id] > 0

@@ -29,9 +29,14 @@ def in_worktree(path: Path) -> InWorktree | None:
     return None
 
 
+def is_checkout(folder: Path) -> bool:
+    """Not for an empty `.git`, such as the mount point that a killed sandbox leaves behind."""
+    return (folder / ".git").is_file() or (folder / ".git" / "HEAD").exists()
+
+
 def project_of(folder: Path) -> Path:
     """The top of the checkout that the folder is in, or else the folder."""
-    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    return next(filter(is_checkout, (folder, *folder.parents)), folder)
 
 
 def main_checkout(folder: Path) -> Path:

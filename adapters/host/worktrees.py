@@ -9,7 +9,7 @@ from ...domain.errors import InvalidInput, MissingDependency, NotFound, RetinueE
 from ...domain.resources import Checkout, Release
 from ..tools.folders import descend, replace_in
 from .git import Git, Repository, find, pointer, repository_at
-from .layout import WORKTREE_NAME, WORKTREES, in_worktree
+from .layout import WORKTREE_NAME, WORKTREES, in_worktree, is_checkout
 from .slot import Slot, trash_of
 from .untouched import Inventory, sign_of_work
 
@@ -70,7 +70,7 @@ async def _seek(origin: Path, agent_id: str, token: str) -> Slot | None:
         top = step.joinpath(*WORKTREES, agent_id)
         if os.path.lexists(top) or os.path.lexists(trash_of(top)):
             return Slot(await repository_at(step, token), agent_id)
-    checkout = next((step for step in steps if (step / ".git").exists()), None)
+    checkout = next(filter(is_checkout, steps), None)
     if checkout is None:
         if not origin.exists():
             raise NotFound(f"{origin} has gone missing")

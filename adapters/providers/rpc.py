@@ -22,7 +22,8 @@ class Rpc:
     async def call(self, method: str, params: JsonObject) -> Any:
         """The result, with all that arrives before it handled in order."""
         self._program.send(request := self.request(method, params))
-        while (response := await self.step()) is None or response.get("id") != request["id"]:
+        ours = (request["id"], None)  # What could not be read at all is answered with a null id.
+        while (response := await self.step()) is None or response.get("id", 0) not in ours:
             pass
         if error := response.get("error"):
             detail = f" ({error['data']})" if error.get("data") else ""

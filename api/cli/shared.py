@@ -12,6 +12,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 from pydantic_core import to_jsonable_python
 
+from ..adapters.host.layout import project_of
 from ..domain.errors import Damaged, EngineClosed, RetinueError, StoreUnavailable, WaitTimeout
 from ..domain.results import Result
 from ..engine.redaction import Redactor
@@ -56,19 +57,15 @@ def make_default_folder() -> None:
 
 
 def _project() -> Path:
-    here = Path.cwd()
-    for folder in (here, *here.parents):
-        if (git := folder / ".git").is_dir():
-            return folder
-        if git.is_file():
-            # A linked worktree's `.git` names its own folder, whose `commondir` names the
-            # shared one.
-            own = folder / git.read_text().removeprefix("gitdir:").strip()
-            if not (own / "commondir").is_file():
-                return folder
-            common = (own / (own / "commondir").read_text().strip()).resolve()
-            return common.parent if common.name == ".git" else common
-    return here
+    folder = project_of(Path.cwd())
+    if not (git := folder / ".git").is_file():
+        return folder
+    # A linked worktree's `.git` names its own folder, whose `commondir` names the shared one.
+    own = folder / git.read_text().removeprefix("gitdir:").strip()
+    if not (own / "commondir").is_file():
+        return folder
+    common = (own / (own / "commondir").read_text().strip()).resolve()
+    return common.parent if common.name == ".git" else common
 
 
 def print_json(value: object, *, indent: int | None = 2) -> None:

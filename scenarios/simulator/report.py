@@ -75,6 +75,7 @@ def _lines(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
             "fault": f"*** {note.detail} ***",
             "model": f"> the model is called for step {note.subject}",
             "tool": f"> {note.detail.partition(' ')[2]} runs",
+            "provider": "> its provider runs",
             "acquire": f"> {note.subject} is acquired: {note.detail}",
             "release": f"> {note.subject} is released",
             "hook": f"> a {note.detail} hook runs",

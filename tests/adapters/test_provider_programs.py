@@ -14,11 +14,11 @@ KINDS = ["acp", "codex", "claude-code", "deepseek"]
 SECRET = "open-sesame-1234"
 LINGER = "setsid sleep 600 >/dev/null 2>&1 &"
 REFUSAL = (
-    '{"id": 1, "error": {"message": "no thanks"}, "type": "control_response",'
+    '{"id": null, "error": {"message": "no thanks"}, "type": "control_response",'
     ' "response": {"subtype": "error", "error": "no thanks"}}'
 )
 FAULTS = {
-    "a failed handshake": (f"echo '{REFUSAL}'; sleep 600", "no thanks"),
+    "a failed handshake": (f"read line; echo '{REFUSAL}'; sleep 600", "no thanks"),
     "junk": ("yes $PASSED is junk", "does not speak JSON"),
     "a huge line": ("cat /dev/zero", "more than 16 MiB"),
     "a flood on stderr": ("yes $PASSED | head -c 50000000 >&2; exit 3", "status 3"),

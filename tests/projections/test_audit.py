@@ -253,7 +253,7 @@ async def test_every_shipped_scenario_replays_alike_until_a_result_is_changed(pa
     found = replayed(path)
     assert (found.divergence, found.events) == (None, len(events(path)))
     end = events(path, "run.ended")[0]
-    edit(path, end.stream, end.version, b'"unanswered_calls":', b'"unanswered_calls":1')
+    edit(path, end.stream, end.version, b'"cache_read_tokens":0', b'"cache_read_tokens":1')
     rehash(path, end.stream)
     assert replayed(path).divergence.position == end.position
 

@@ -213,3 +213,8 @@ def test_run_shows_the_live_tree_on_a_terminal(cli):
     os.close(ours)
     assert run.stdout == b"The answer.\n"
     assert re.search(rb"lead.*running.*lead.*completed.*15", bytes(screen), re.DOTALL)
+
+
+def test_an_empty_git_folder_above_is_no_repository(cli):
+    (cli.folder.parent / ".git").mkdir()
+    assert f"{cli.folder}/.retinue/store.db" in cli("agents", status=3).err
