@@ -66,7 +66,7 @@ def encode_body(event: Event) -> bytes:
 def seal(record: Record, body: bytes, salt: str, previous: str) -> Row:
     """Gives the record its hash, which follows `previous` in its stream, and makes its row."""
     event = record.event
-    salted = b'{"salt":"%b",%b' % (salt.encode(), body[1:])
+    salted = b'{"salt":"%b"%b' % (salt.encode(), b"}" if body == b"{}" else b"," + body[1:])
     envelope = (
         f'{{"root":"{record.root}","schema":{event.schema_version},"time":"{record.time}",'
         f'"commit":"{record.commit}","last":{"true" if record.last else "false"},'
@@ -112,7 +112,7 @@ def _unseal(row: Row, previous: str | None) -> Record:
         previous, stream, version, kind, envelope.decode(), body
     ):
         raise Damaged("its hash does not match its content and the event before it")
-    fields = b"{" + body[len(_SALT) + SALT_DIGITS + len('",') :]
+    fields = b"{" + body[len(_SALT) + SALT_DIGITS + len('"') :].removeprefix(b",")
     return Record(
         position,
         header["root"],

@@ -17,7 +17,7 @@ from .shared import FAILED, AsJson, print_json
 if TYPE_CHECKING:
     from ..scenarios.simulator.report import Report
 
-RANDOM_TREES = 4
+RANDOM_TREES = 2
 
 
 def simulate(
