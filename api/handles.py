@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
+from typing import Any, TypedDict, TypeVar, Unpack, cast, get_args, overload
 
 from .adapters.models.connect import ModelLike
 from .domain import approvals, driving
@@ -15,6 +15,7 @@ from .domain.delegation import Delegation
 from .domain.errors import InvalidInput, NotFound, Unsupported
 from .domain.events import OPERATOR, Route
 from .domain.messages import cut
+from .domain.resources import Placement
 from .domain.results import DIAGNOSTIC_BYTES, Result
 from .domain.settings import Settings
 from .domain.tools import ToolSpec
@@ -44,7 +45,7 @@ class ChildOptions(TypedDict, total=False):
     label: str | None
     agent_type: str | None
     provider: str | None
-    placement: str | None
+    placement: Placement | None
     isolation: str | None
     model: ModelLike | None
     persona: str | None
@@ -92,6 +93,7 @@ class Engine:
         budget: Budget | None = None,
         metadata: Mapping[str, Any] | None = None,
         max_depth: int | None = None,
+        placement: Placement | None = None,
     ) -> "Root":
         """Creates the root of this name, or reopens it and recovers its tree.
 
@@ -111,6 +113,7 @@ class Engine:
             "tools": None if own_tools is None else [intake.spec(tool.spec) for tool in own_tools],
             "metadata": None if metadata is None else intake.json_object(metadata, "metadata"),
             "max_depth": max_depth,
+            "placement": placement,
             "agent_type": agent_type,
             "policy": policy and over(self._configured, self._inputs.policy(policy)),
         }
@@ -361,6 +364,7 @@ class Root:
                 provider=options.get("provider") or "spawn",
                 agent_type=options.get("agent_type"),
                 isolation=cast(Isolation | None, options.get("isolation")),
+                placement=options.get("placement"),
                 model=model if isinstance(model, str) else None,
                 persona=None if persona is None else intake.text(persona, "persona"),
                 tools=None if tools is None else tool_names(tools),
@@ -401,7 +405,7 @@ def _seconds(timeout: object) -> float | None:
 def _check_options(options: ChildOptions) -> None:
     if unknown := options.keys() - ChildOptions.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    if (placement := options.get("placement")) not in (None, "local"):
-        raise Unsupported(f"there is no placement {placement!r}; children run in this process")
+    if (placement := options.get("placement")) not in (None, *(known := get_args(Placement))):
+        raise Unsupported(f"there is no placement {placement!r}; there are: {', '.join(known)}")
     if (isolation := options.get("isolation")) not in (None, "worktree"):
         raise Unsupported(f'there is no isolation {isolation!r}; there is "worktree"')

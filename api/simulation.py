@@ -17,18 +17,20 @@ from typing import Any, TypeAlias, Unpack
 from .adapters.store.sql import open_store, scratch_store
 from .domain.errors import InvalidInput
 from .handles import Engine
+from .options import Options
 from .projections.audit.verify import verify
 from .projections.directory import Directory
 from .projections.tables import Selection, Tables
 from .scenarios import format
 from .scenarios.expectations import unmet
+from .scenarios.neighbours import Neighbours
 from .scenarios.player import Player, cut_off, labelled, write_files
 from .scenarios.random_trees import random_tree
 from .scenarios.simulator import killing, virtual
 from .scenarios.simulator.explore import Plan, Trial, explore
 from .scenarios.simulator.report import Report, Violation
 from .scenarios.simulator.witness import Parts, Session
-from .wiring import Options, boot
+from .wiring import boot
 
 Program: TypeAlias = Callable[[Engine], Awaitable[Any]]
 
@@ -154,7 +156,11 @@ class _Stage:
 
     async def session(self, parts: Parts) -> str:
         async with boot(
-            parts.ports, {}, catalog_type=parts.catalog_type, runtime_type=parts.runtime_type
+            parts.ports,
+            {},
+            catalog_type=parts.catalog_type,
+            runtime_type=parts.runtime_type,
+            launcher_type=Neighbours,
         ) as engine:
             return await Player(self._scenario, engine._runtime, self.root_name, self.hanging).play(
                 self._workspace
@@ -187,7 +193,11 @@ def _command(source: str, flags: str, plan: Plan | None) -> str:
 def _session(program: Program, options: Options) -> Session:
     async def session(parts: Parts) -> Any:
         async with boot(
-            parts.ports, options, catalog_type=parts.catalog_type, runtime_type=parts.runtime_type
+            parts.ports,
+            options,
+            catalog_type=parts.catalog_type,
+            runtime_type=parts.runtime_type,
+            launcher_type=Neighbours,
         ) as engine:
             value = await program(engine)
             runtime = engine._runtime

@@ -3,59 +3,39 @@
 import logging
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Unpack
 
 from .adapters.host.local import LocalHost
 from .adapters.managed import Managed
-from .adapters.models.connect import ModelLike, reconnect
-from .adapters.providers.connect import ProviderLike, connect_provider
+from .adapters.models.connect import reconnect
+from .adapters.placement.stations import Briefing, Portable, Stations
+from .adapters.providers.connect import connect_provider
 from .adapters.store.database import Access
-from .adapters.store.presence import Leases
+from .adapters.store.presence import LEASE_SECONDS, Leases
 from .adapters.store.sql import open_store
 from .adapters.tools.threads import in_thread
-from .domain.authority import Policy
 from .domain.errors import InvalidInput, NotFound
-from .domain.presets import BackgroundMode, Limits
+from .domain.presets import Limits
 from .domain.settings import Settings
 from .engine.catalog import Catalog
 from .engine.effects import Means
 from .engine.intake import Intake
-from .engine.ports import Approver, Host, Ports, Tool
+from .engine.ports import Host, Launcher, Ports, Tool
 from .engine.redaction import Redactor
-from .engine.runtime import Runtime
+from .engine.runtime import PROGRAM, Post, Runtime
 from .handles import Engine
-from .inputs import BUILT_IN_TOOLS, MEMORY_TOOLS, Inputs, ToolLike, as_tools, validating
-from .surroundings import ConfigLike, PathLike, Surroundings, over, survey
+from .inputs import BUILT_IN_TOOLS, MEMORY_TOOLS, Inputs, as_tools, tool_names, validating
+from .options import App, Options, with_app
+from .surroundings import Surroundings, over, survey
 
 log = logging.getLogger("retinue")
 
-_AS_THEY_ARE = ("tool_names", "background_mode", "limits", "approval_timeout")
-
-
-class Options(TypedDict, total=False):
-    """The keyword arguments of `open`: see docs/api.md."""
-
-    model: ModelLike | None
-    tools: Iterable[ToolLike] | None
-    deps: Any
-    policy: Policy | None
-    approver: Approver | Literal["defer"] | None
-    approval_timeout: float | None
-    definitions: Iterable[PathLike] | None
-    config: ConfigLike | None
-    trust_project: bool
-    providers: Mapping[str, ProviderLike] | None
-    secrets: Collection[str] | None
-    workspace: str | os.PathLike[str] | None
-    limits: Limits | None
-    tool_names: Mapping[str, str] | None
-    background_mode: BackgroundMode | None
-    recover: Literal["on-root", "continuous"]
-    drain_timeout: float
+_AS_THEY_ARE = ("tool_names", "background_mode", "limits", "approval_timeout", "placement")
+_STATION = "retinue.cli.station"
 
 
 def open(store: str | Path, **options: Unpack[Options]) -> AbstractAsyncContextManager[Engine]:
@@ -68,13 +48,21 @@ def open(store: str | Path, **options: Unpack[Options]) -> AbstractAsyncContextM
 
 @asynccontextmanager
 async def real_ports(
-    location: str | Path, access: Access, host: Host | None = None
+    location: str | Path, access: Access, host: Host | None = None, lease: float = LEASE_SECONDS
 ) -> AsyncIterator[Ports]:
     store = await in_thread(lambda: open_store(location, access))
     store_thread = ThreadPoolExecutor(1, thread_name_prefix="retinue-store")
     try:
         host = host or LocalHost(Path(location).resolve() if Path(location).is_file() else None)
-        yield Ports(store, Leases(store), store_thread, time.time, os.urandom, host)
+        yield Ports(
+            store,
+            Leases(store, lease),
+            store_thread,
+            time.time,
+            os.urandom,
+            host,
+            store.database.location,
+        )
     finally:
         store_thread.submit(store.close)
         await in_thread(store_thread.shutdown)
@@ -86,12 +74,14 @@ async def boot(
     options: Options,
     *,
     around: Surroundings | None = None,
+    post: Post = PROGRAM,
     runs_agents: bool = True,
     catalog_type: Callable[..., Catalog] = Catalog,
     runtime_type: Callable[..., Runtime] = Runtime,
+    launcher_type: Callable[[Callable[[Post], Runtime]], Launcher] | None = None,
 ) -> AsyncIterator[Engine]:
     """Checks every option before it touches the store, so that bad input creates nothing."""
-    _check(options)
+    _check(options := with_app(options))
     intake = intake_for(options)
     inputs = Inputs(intake)
     tools = None if (listed := options.get("tools")) is None else as_tools(listed)
@@ -102,16 +92,7 @@ async def boot(
     given = options.get("model") or (around.config.model if around else None)
     model = None if given is None else await inputs.model(given)
     approver, configured = options.get("approver"), around.config.policy if around else None
-    catalog = catalog_type(
-        reconnect,
-        connect_provider,
-        inputs.output_types,
-        runs_agents=runs_agents,
-        approver=approver if callable(approver) else None,
-    )
-    catalog.add(None, model, [*BUILT_IN_TOOLS.values(), *MEMORY_TOOLS, *(tools or ())])
     own = inputs.providers(options.get("providers") or {})
-    catalog.providers |= {spec.name: provider for spec, provider in own}
     providers = (around.config.providers if around else {}) | {spec.name: spec for spec, _ in own}
     asked = {
         "providers": tuple(providers.values()) if around or own else None,
@@ -119,6 +100,7 @@ async def boot(
         "tools": None if tools is None else [intake.spec(tool.spec) for tool in tools],
         "workspace": workspace and intake.verbatim(str(workspace), "the workspace"),
         "policy": over(configured, inputs.policy(options.get("policy"))),
+        "attended": callable(approver) if post is PROGRAM else None,
         "defer_approvals": approver == "defer" or None,
         **{name: options.get(name) for name in _AS_THEY_ARE},
     }
@@ -129,15 +111,47 @@ async def boot(
         )
     defaults.applied_to(None, defaults.roster_or(None))
 
+    portable, drain_timeout = await _portable(options, inputs), options.get("drain_timeout", 10.0)
+
     async with ports as opened:
-        runtime = runtime_type(
-            opened,
-            Means(catalog, intake, options.get("deps"), opened.host),
-            continuous=options.get("recover") == "continuous",
-            drain_timeout=options.get("drain_timeout", 10.0),
+
+        def new_runtime(post: Post, *, continuous: bool = False) -> Runtime:
+            means = Means(catalog, intake, options.get("deps"), opened.host)
+            return runtime_type(
+                opened, means, post, continuous=continuous, drain_timeout=drain_timeout
+            )
+
+        app, secrets = options.get("app"), list(options.get("secrets") or ())
+        reference = app.reference if isinstance(app, App) else None
+        briefing = (
+            Briefing(opened.location, reference, secrets, drain_timeout)
+            if opened.location
+            else None
         )
+        catalog = catalog_type(
+            reconnect,
+            connect_provider,
+            inputs.output_types,
+            launcher_type(new_runtime) if launcher_type else Stations(_STATION, briefing, portable),
+            runs_agents=runs_agents,
+            approver=approver if callable(approver) else None,
+        )
+        catalog.add(None, model, [*BUILT_IN_TOOLS.values(), *MEMORY_TOOLS, *(tools or ())])
+        catalog.providers |= {spec.name: provider for spec, provider in own}
+        runtime = new_runtime(post, continuous=options.get("recover") == "continuous")
         async with runtime.running():
             yield Engine(runtime, inputs, defaults, configured)
+
+
+async def _portable(options: Options, inputs: Inputs) -> Portable:
+    theirs = app.options if isinstance(app := options.get("app"), App) else Options()
+    model = theirs.get("model")
+    return Portable(
+        tool_names(theirs.get("tools") or ()),
+        list(theirs.get("providers") or ()),
+        None if model is None or isinstance(model, str) else (await inputs.model(model)).name,
+        deps=options.get("deps") is theirs.get("deps"),
+    )
 
 
 def surroundings(options: Options, workspace: Path | None) -> Surroundings | None:

@@ -13,6 +13,7 @@ from .ledger import Ledger, ResourceEvent
 from .lifecycle import Phase, transition
 from .messages import text_of
 from .progress import Call, Run, Turn
+from .resources import Placement
 from .results import Result
 from .values import JsonObject
 
@@ -34,6 +35,7 @@ class Agent:
     output_schema: JsonObject | None = None
     agent_type: str | None = None
     isolation: Isolation | None = None
+    placement: Placement = "local"
     # An ancestor's worktree, in place of the preset's workspace.
     borrowed: str | None = None
 
@@ -124,6 +126,7 @@ class Agent:
 
     def _described(self, event: e.AgentDescribed) -> None:
         self.label, self.agent_type, self.isolation = event.label, event.agent_type, event.isolation
+        self.placement = event.placement
 
     def _stopped(self, event: e.AgentStopped) -> None:
         self._take_mail(event.discarded, read=False)
@@ -165,6 +168,15 @@ class Agent:
         self._require(run.engine is None, "its run has an owner")
         run.engine = event.engine
 
+    def _run_moved(self, event: e.RunMoved) -> None:
+        run = self._run(event.run)
+        self._require(not (self.turn and self.turn.running), "a tool call is running")
+        run.lender = None if run.lender else run.engine
+        run.engine, run.moved_at = event.engine, self.version + 1
+
+    def _run_declined(self, event: e.RunDeclined) -> None:
+        self._run(event.run).declined.append(event.reason)
+
     def _run_suspended(self, event: e.RunSuspended) -> None:
         self._run(event.run).suspended = True
 
@@ -172,9 +184,10 @@ class Agent:
         run = self._run(event.run)
         # A run that was only waiting cannot be what killed its engine.
         at_work = self.asking or run.hook_at or (self.turn and self.turn.running)
-        if event.reason == "crashed" and at_work:
+        stillborn = run.lender and run.moved_at == self.version
+        if event.reason == "crashed" and (at_work or stillborn):
             run.crashes += 1
-        run.hook_at = 0
+        run.hook_at, run.lender, run.declined = 0, None, []
         if turn := self.turn:
             turn.pending.extendleft(reversed(turn.running.values()))
             for call in islice(turn.pending, len(turn.running) + 1):
@@ -350,6 +363,8 @@ _FOLDS: dict[type[e.Event], Callable[[Agent, Any], None]] = {
     e.MessageRead: Agent._message_read,
     e.RunStarted: Agent._run_started,
     e.RunClaimed: Agent._run_claimed,
+    e.RunMoved: Agent._run_moved,
+    e.RunDeclined: Agent._run_declined,
     e.RunSuspended: Agent._run_suspended,
     e.RunAbandoned: Agent._run_abandoned,
     e.RunHalted: Agent._run_halted,

@@ -55,6 +55,7 @@ def request(tree: Tree, agent: Agent, call: Call, preset: Preset) -> None:
         step=agent.steps - 1,
         call=call.index,
         deadline=None if timeout is None else tree.now + timeout,
+        relayed=tree.relays(preset),
     )
     tree.emit(agent, asked)
 
@@ -63,7 +64,7 @@ def lapse(tree: Tree, agent: Agent, asked: ApprovalRequested, preset: Preset) ->
     """Denies the request if its time is up, or if nobody is there to answer it."""
     if asked.deadline is not None and tree.now >= asked.deadline:
         _deny(tree, agent, asked, "its deadline passed")
-    elif not (preset.defer_approvals or tree.has_approver()):
+    elif not (preset.defer_approvals or asked.relayed or tree.has_approver()):
         _deny(tree, agent, asked, NO_APPROVER)
 
 

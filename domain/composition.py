@@ -14,8 +14,8 @@ from .tools import Hook, McpServer, ToolSpec
 REQUEST = "the request"
 DESCRIPTION_CHARACTERS = 600
 _KEPT_FOR_OUTSIDE = (
-    *("policy", "managed", "defer_approvals", "approval_timeout"),
-    *("workspace", "protected", "env", "max_depth", "limits"),
+    *("policy", "managed", "attended", "defer_approvals", "approval_timeout"),
+    *("placement", "workspace", "protected", "env", "max_depth", "limits"),
 )
 
 Listings = Mapping[str, Listing]

@@ -5,7 +5,7 @@ from itertools import count, takewhile
 
 from pydantic import NonNegativeInt
 
-from . import budgets, composition, ids, mail
+from . import budgets, composition, ids, mail, placing
 from .agent import Agent
 from .authority import forbidding
 from .definitions import Definition, Isolation
@@ -21,6 +21,7 @@ from .errors import (
 from .events import MODES, AgentDescribed, AgentSpawned, ChildAdded, MessageAccepted, Route, Seed
 from .presets import Preset
 from .providers import OWN, ProviderSpec
+from .resources import Placement
 from .roots import read_roster, store_preset
 from .rules import RuleText, Subject
 from .tools import McpServer, ToolSpec
@@ -42,6 +43,7 @@ class Delegation(Value):
     provider: str = "spawn"
     agent_type: str | None = None
     isolation: Isolation | None = None
+    placement: Placement | None = None
     model: str | None = None
     persona: str | None = None
     tools: tuple[RuleText, ...] | None = None
@@ -111,6 +113,7 @@ def spawn(
         preset = composition.for_child(inherited, definition, request.tools, parent.ledger.listings)
         cap = None if request.max_depth is None else min(request.max_depth, preset.max_depth)
         preset = preset.but(model=request.model, persona=request.persona, max_depth=cap)
+    preset = preset.but(placement=request.placement)
     isolation = request.isolation or (definition.isolation if definition else None)
     if isolation and preset.workspace is None:
         raise Unsupported("a worktree is made from a workspace, and this tree has none")
@@ -140,6 +143,7 @@ def spawn(
         label=request.label,
         mode=MODES[route],
         provider=request.provider,
+        placement=preset.placement,
         agent_type=definition.name if definition else None,
         isolation=isolation,
     )
@@ -212,8 +216,12 @@ def _check_room(tree: Tree, parent: Agent, inherited: Preset, max_depth: int | N
 
 
 def _check_runnable(tree: Tree, parent: Agent, preset: Preset, budget: Budget | None) -> None:
-    if missing := tree.missing(parent.root, preset):
+    if missing := placing.unplaceable(tree, parent.root, preset):
         raise MissingDependency(f"this engine cannot run the child: it lacks {'; '.join(missing)}")
+    if preset.model is None and preset.outside is None:
+        raise MissingDependency(
+            "the child has no model: pass model= to open(), root() or this call"
+        )
     above = [each.budget for each in tree.lineage(parent.id)]
     budgets.check_enforceable(tree, parent.root, preset, budget, *above)
 

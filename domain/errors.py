@@ -105,6 +105,10 @@ class StoreUnavailable(RetinueError):
     code = "store_unavailable"
 
 
+class Outdated(StoreUnavailable):
+    """The store's format is newer than this Retinue, so trying again will not help."""
+
+
 class WaitTimeout(RetinueError, TimeoutError):
     """The wait ran out. The work goes on."""
 

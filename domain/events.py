@@ -7,7 +7,7 @@ from .definitions import Isolation, Roster
 from .messages import PromptPart, ResponsePart, Text, ToolCall
 from .presets import Preset
 from .requests import FailureKind, Finish
-from .resources import Checkout, Fate, ResourceKind
+from .resources import Checkout, Fate, Placement, ResourceKind
 from .results import Ending, Result, Status, StopReason, Worktree
 from .rules import Subject
 from .tools import HookAnswer, McpServer, ToolSpec
@@ -72,7 +72,7 @@ class AgentDescribed(Event, name="agent.described"):
     label: str
     mode: Mode
     provider: str | None
-    placement: str = "local"
+    placement: Placement = "local"
     agent_type: str | None = None
     isolation: Isolation | None = None
 
@@ -172,6 +172,20 @@ class RunClaimed(Event, name="run.claimed"):
 
     run: str
     engine: str
+
+
+class RunMoved(Event, name="run.moved"):
+    """The owner lent the run to the station that it started, or that gave it back."""
+
+    run: str
+    engine: str
+
+
+class RunDeclined(Event, name="run.declined"):
+    """Why a worker did not take a run that has no live owner."""
+
+    run: str
+    reason: str
 
 
 class RunSuspended(Event, name="run.suspended"):
@@ -368,10 +382,13 @@ class HookFinished(Event, name="hook.finished"):
 
 
 class ApprovalRequested(Event, name="approval.requested"):
+    """One that is `relayed` is for the approver of the root's program, in another process."""
+
     id: str
     step: int
     call: int
     deadline: float | None
+    relayed: bool = False
 
 
 class ApprovalAnswered(Event, name="approval.answered"):

@@ -41,6 +41,10 @@ def resource_id(agent: str, version: int) -> str:
     return f"{agent}-x{version}"
 
 
+def station_engine(resource: str) -> str:
+    return digest(f"{resource} engine")[:12]
+
+
 def approval_id(agent: str, version: int) -> str:
     return f"{agent}-a{version}"
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 from . import events as e
 from .errors import IllegalTransition
 from .lifecycle import RESOURCE
-from .resources import Checkout, Listing, ResourceKind
+from .resources import STATIONS, Checkout, Listing, ResourceKind
 from .tools import McpServer
 
 ResourceEvent: TypeAlias = (
@@ -39,6 +39,10 @@ class Ledger:
     def held(self) -> list[Resource]:
         """Those of the agent's run."""
         return [each for each in self.resources.values() if each.engine is None]
+
+    @property
+    def station(self) -> Resource | None:
+        return next((each for each in self.resources.values() if each.kind in STATIONS), None)
 
     def unsettled(self) -> list[Resource]:
         return [each for each in self.held() if each.state != "ready"]

@@ -17,6 +17,8 @@ def _life(*, after_run: str) -> Table:
     idle = ("agent.stopped", "budget.set", "message.accepted", "child.added", "resource.acquired")
     working = (
         "run.claimed",
+        "run.moved",
+        "run.declined",
         "run.halted",
         "turn.started",
         "model.requested",
@@ -53,10 +55,18 @@ _AT_THE_GATE = ("tool.judged", "approval.requested", "approval.answered", "tool.
 # `between`.
 TURN: Table = {
     "between": {"turn.started": "acting"}
-    | dict.fromkeys(("message.read", "run.abandoned", "run.ended"), "between"),
+    | dict.fromkeys(("message.read", "run.moved", "run.abandoned", "run.ended"), "between"),
     "acting": {"model.requested": "asking", "provider.started": "away", "turn.ended": "between"}
     | dict.fromkeys(
-        (*_AT_THE_GATE, "message.read", "tool.started", "report.sent", "run.abandoned"), "acting"
+        (
+            *_AT_THE_GATE,
+            "message.read",
+            "tool.started",
+            "report.sent",
+            "run.moved",
+            "run.abandoned",
+        ),
+        "acting",
     ),
     "away": {"provider.finished": "acting", "run.abandoned": "acting"}
     | dict.fromkeys((*_AT_THE_GATE, "provider.progressed", "provider.asked"), "away"),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from . import bookmarks, budgets, ids
+from . import bookmarks, budgets, ids, placing
 from .agent import Agent
 from .errors import (
     AgentStopping,
@@ -94,8 +94,12 @@ def accept(tree: Tree, agent: Agent, kind: MessageKind, sender: str, **fields: A
 
 
 def start_run(tree: Tree, agent: Agent) -> None:
-    """The run is this engine's if it can run it, and queued for another if not."""
-    here = not tree.draining and not missing(tree, agent, tree.preset(agent.root, agent.preset))
+    """The run is this engine's if it is a program's and can run it, and queued if not."""
+    free, preset = (
+        tree.role == "program" and not tree.draining,
+        tree.preset(agent.root, agent.preset),
+    )
+    here = free and not missing(tree, agent, preset)
     run_id = ids.run_id(agent.id, agent.runs + 1)
     tree.emit(agent, RunStarted(run=run_id, engine=tree.engine if here else None))
 
@@ -110,7 +114,7 @@ def isolated(tree: Tree, agent: Agent) -> bool:
 
 def missing(tree: Tree, agent: Agent, preset: Preset) -> Sequence[str]:
     """What this engine lacks to run the agent."""
-    lacking, ledger = tree.missing(agent.root, preset), agent.ledger
+    lacking, ledger = placing.missing(tree, agent, preset), agent.ledger
     if agent.borrowed and not isolated(tree, agent) and not tree.reaches(agent.borrowed):
         return [*lacking, f"its ancestor's worktree {agent.borrowed}"]
     if ledger.checkout and ledger.host != tree.host and not tree.reaches(ledger.checkout.path):

@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from .authority import Authority, Layer, Policy
 from .definitions import Definition, Effort
 from .providers import ProviderSpec
+from .resources import Placement
 from .tools import Hook, McpServer, ToolSpec
 from .values import JsonObject, Value
 
@@ -49,7 +50,8 @@ class Preset(Value):
 
     `tools` are those that the agent may use or delegate, and `authority` says which is which.
     `policy` is the root's, and `managed` what bound the machine when the root was opened. With
-    `outside`, that provider runs the agent, in place of a model and tools.
+    `outside`, that provider runs the agent, in place of a model and tools. `placement` is that of
+    the agent's children. It is `attended` if the root's program had an approver.
     """
 
     model: str | None = None
@@ -62,6 +64,7 @@ class Preset(Value):
     policy: Policy = Policy()
     authority: Authority = Authority()
     managed: tuple[Layer, ...] = ()
+    attended: bool = False
     defer_approvals: bool = False
     approval_timeout: PositiveFloat | None = None
     hooks: tuple[Hook, ...] = ()
@@ -69,6 +72,7 @@ class Preset(Value):
     providers: tuple[ProviderSpec, ...] = ()
     roster: str | None = None
     agent_types: dict[str, str] = Field(default_factory=dict)
+    placement: Placement = "local"
     workspace: str | None = None
     protected: tuple[str, ...] = ()
     env: tuple[str, ...] = ()

@@ -59,11 +59,15 @@ class Turn:
 
 @dataclass(slots=True)
 class Run:
-    """Everything but `id`, `engine` and `suspended` carries over to a run that continues it."""
+    """Everything but who owns it carries over to a run that continues it."""
 
     id: str
     engine: str | None
     suspended: bool = False
+    # While it is at its station: the engine that lent it, and the version at which it did.
+    lender: str | None = None
+    moved_at: int = 0
+    declined: list[str] = field(default_factory=list)
     crashes: int = 0
     ending: Ending | None = None
     output: str = ""

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from . import calls, ids
+from . import calls, ids, placing
 from .agent import Agent
 from .control import fail
 from .events import ResourceAcquired, ResourceReady, ResourceReleased, ResourceReleasing
 from .ledger import Resource
 from .progress import Call
-from .resources import Checkout, Listing, Release, ResourceKind
+from .resources import STATIONS, Checkout, Listing, Release, ResourceKind
 from .results import failure
 from .tools import McpServer
 from .tree import Tree
@@ -17,6 +17,7 @@ RENEWED = (
     "Your earlier worktree had no changes and was removed. You now work in a new one, made from"
     " the latest commit."
 )
+_FAILURES = {"worktree": "worktree_failed", **dict.fromkeys(STATIONS, "placement_failed")}
 
 
 def acquire(
@@ -71,11 +72,15 @@ def release(tree: Tree, agent: Agent, resource: Resource) -> None:
 
 
 def release_next(tree: Tree, agent: Agent) -> None:
-    """The worktree goes last, once nothing is left that could write to it."""
-    held = agent.ledger.held()
-    if programs := [resource for resource in held if resource.kind != "worktree"]:
+    """Programs first, then the station that started them, and then the worktree that they used."""
+    held, station = agent.ledger.held(), agent.ledger.station
+    if programs := [each for each in held if each.kind != "worktree" and each is not station]:
         for resource in programs:
             release(tree, agent, resource)
+    elif placing.is_at_its_station(tree, agent):
+        placing.move(tree, agent)
+    elif station:
+        release(tree, agent, station)
     elif tree.lineage(agent.id)[0].live_descendants:
         detail = "agents below it are still at work"
         record(
@@ -100,14 +105,14 @@ def inherit(tree: Tree, agent: Agent) -> None:
 def record(
     tree: Tree, agent: Agent, resource: Resource, outcome: Checkout | Listing | Release
 ) -> None:
-    """A run whose worktree cannot be had fails: it never works in its parent's tree instead."""
+    """A run whose worktree or station cannot be had fails. It never uses its parent's instead."""
     if isinstance(outcome, Listing):
         return tree.emit(agent, ResourceReady(id=resource.id, tools=outcome.tools))
     if isinstance(outcome, Checkout):
         note = RENEWED if agent.steps and not agent.ledger.checkout else None
         return tree.emit(agent, ResourceReady(id=resource.id, checkout=outcome, note=note))
-    needed = (resource.kind, resource.state) == ("worktree", "acquiring")
+    needed = resource.state == "acquiring" and _FAILURES.get(resource.kind)
     tree.emit(agent, ResourceReleased(id=resource.id, kind=resource.kind, **dict(outcome)))
     if needed and outcome.fate == "failed":
-        fail(tree, agent, failure("worktree_failed", outcome.detail or ""))
+        fail(tree, agent, failure(needed, outcome.detail or ""))
     return None

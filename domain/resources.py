@@ -6,8 +6,11 @@ from .results import Worktree
 from .tools import ToolSpec
 from .values import Value
 
-ResourceKind: TypeAlias = Literal["worktree", "processes", "mcp"]
+Placement: TypeAlias = Literal["local", "process", "pane", "remote"]
+ResourceKind: TypeAlias = Literal["worktree", "processes", "mcp", "process", "pane"]
 Fate: TypeAlias = Literal["released", "kept", "failed", "unreachable"]
+# The placements for which an engine is started, each also the kind of that resource.
+STATIONS: dict[str, ResourceKind] = {"process": "process", "pane": "pane"}
 
 
 class Checkout(Value):

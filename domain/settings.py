@@ -10,6 +10,7 @@ from .definitions import BUILT_IN, MEMORY_TOOLS, Roster
 from .errors import InvalidInput
 from .presets import BackgroundMode, Limits, Preset
 from .providers import ProviderSpec
+from .resources import Placement
 from .rules import misspelling
 from .tools import Hook, McpServer, ToolSpec
 from .values import JsonObject, Value
@@ -28,11 +29,13 @@ class Settings(Value):
     tools: tuple[ToolSpec, ...] | None = None
     tool_names: dict[str, str] | None = None
     policy: Policy | None = None
+    attended: bool | None = None
     defer_approvals: bool | None = None
     approval_timeout: PositiveFloat | None = None
     hooks: tuple[Hook, ...] | None = None
     mcp_servers: tuple[McpServer, ...] | None = None
     providers: tuple[ProviderSpec, ...] | None = None
+    placement: Placement | None = None
     workspace: str | None = None
     protected: tuple[str, ...] | None = None
     env: tuple[str, ...] | None = None

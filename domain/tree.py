@@ -18,6 +18,7 @@ from .tools import ToolSpec
 from .usage import Budget, Usage
 from .values import JsonObject
 
+Role: TypeAlias = Literal["program", "station", "worker"]
 Scope: TypeAlias = Literal["children", "descendants"]
 
 
@@ -46,6 +47,7 @@ class Standing(Protocol):
 class Tree(Protocol):
     now: float
     engine: str
+    role: Role
     # An engine that is closing finishes what is halting and starts nothing.
     draining: bool
 
@@ -76,6 +78,12 @@ class Tree(Protocol):
 
     def missing(self, root: str, preset: Preset) -> Sequence[str]:
         """What this engine lacks to run the preset."""
+
+    def missing_elsewhere(self, preset: Preset) -> Sequence[str]:
+        """What more it takes to run the preset where that is placed."""
+
+    def relays(self, preset: Preset) -> bool:
+        """Whether a request for approval is for another process to put to its approver."""
 
     def priced(self, root: str, model: str) -> bool: ...
 

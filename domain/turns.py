@@ -4,7 +4,7 @@
 It does not know whether the state that it finds is a millisecond old or has just been recovered.
 """
 
-from . import agent_tools, approvals, budgets, calls, gate, outside, provisions
+from . import agent_tools, approvals, budgets, calls, gate, outside, placing, provisions
 from .agent import Agent
 from .control import fail
 from .delegation import servers_to_probe
@@ -14,6 +14,7 @@ from .mail import isolated
 from .offers import Offer, offer
 from .presets import Preset
 from .progress import Call, Turn
+from .resources import STATIONS
 from .results import COMPLETED, Ending, failure
 from .runs import end_run
 from .tools import ToolSpec
@@ -54,6 +55,8 @@ def _move(tree: Tree, agent: Agent) -> None:
         _wind_down(tree, agent, run.ending, quiet_below)
     elif tree.draining:
         return
+    elif (turn or agent.has_work) and placing.is_out_of_place(tree, agent):
+        _go_to_its_station(tree, agent)
     elif (turn or agent.has_work) and _lacks_its_worktree(tree, agent):
         provisions.acquire(tree, agent, "worktree")
     elif turn is None:
@@ -70,6 +73,13 @@ def _move(tree: Tree, agent: Agent) -> None:
         tree.emit(agent, TurnEnded(stop_reason="completed"))
     elif not agent.asking and (turn.retry_at is None or tree.now >= turn.retry_at):
         _request(tree, agent, turn, budgets.exhausted(lineage, tree.now))
+
+
+def _go_to_its_station(tree: Tree, agent: Agent) -> None:
+    if agent.ledger.station:
+        placing.move(tree, agent)
+    else:
+        provisions.acquire(tree, agent, STATIONS[agent.placement])
 
 
 def _lacks_its_worktree(tree: Tree, agent: Agent) -> bool:

@@ -1,6 +1,6 @@
 """The models and tools that this engine has. Presets name them; the log holds no code."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from inspect import isawaitable
 from pathlib import Path
@@ -11,7 +11,7 @@ from ..domain.errors import Refusal
 from ..domain.presets import Preset
 from ..domain.providers import ProviderSpec
 from ..domain.tools import ToolSpec
-from .ports import Approver, Model, OutputTypes, Provider, Tool
+from .ports import Approver, Launcher, Model, OutputTypes, Provider, Tool
 
 
 @dataclass(slots=True)
@@ -28,11 +28,12 @@ class Catalog:
         connect: Callable[[str], Model],
         connect_provider: Callable[[ProviderSpec], Provider],
         output_types: OutputTypes,
+        launcher: Launcher,
         *,
         runs_agents: bool = True,
         approver: Approver | None = None,
     ) -> None:
-        self.output_types, self.approver = output_types, approver
+        self.output_types, self.launcher, self.approver = output_types, launcher, approver
         self.providers: dict[str, Provider] = {}
         self._connect, self._connect_provider = connect, connect_provider
         self._runs_agents = runs_agents
@@ -105,6 +106,9 @@ class Catalog:
             what = f"provider {outside.name}" if outside else f"model {preset.model}"
             missing.append(f"the {what} ({refusal})")
         return missing
+
+    def missing_elsewhere(self, preset: Preset) -> Sequence[str]:
+        return self.launcher.missing(preset)
 
     def priced(self, root: str, model: str) -> bool:
         return self.model(root, model).priced

@@ -4,14 +4,14 @@ from copy import deepcopy
 from functools import partial
 
 from ..domain import outcomes
-from ..domain.approvals import Answer
-from ..domain.resources import Checkout, Listing, Release
+from ..domain.approvals import Answer, Approval
+from ..domain.resources import STATIONS, Checkout, Listing, Release
 from ..domain.results import DIAGNOSTIC_BYTES
 from ..domain.tools import HookAnswer
 from .duties import HookRun, Provision, Question
 from .effects import Means, Outcome, describe
 from .hooks import consult
-from .ports import Claim
+from .ports import Claim, Station
 
 
 class HookEffect:
@@ -43,31 +43,43 @@ class HookEffect:
         )
 
 
-class ApprovalEffect:
+class Asker:
     """Only a clear yes approves."""
 
-    yields_to_halt = True
+    def __init__(self, means: Means) -> None:
+        self._catalog, self._intake = means.catalog, means.intake
 
-    def __init__(self, question: Question, means: Means) -> None:
-        self._question, self._intake = question, means.intake
-        self._catalog = means.catalog
-
-    async def perform(self) -> Outcome:
-        said = await self._catalog.ask(deepcopy(self._question.approval))
+    async def ask(self, approval: Approval) -> Answer:
+        said = await self._catalog.ask(deepcopy(approval))
         always = isinstance(said, str) and said == "always"
-        return self._answered(said is True or always, always=always)
+        return self.answer(said is True or always, always=always)
 
-    def raised(self, error: BaseException) -> Outcome:
-        return self._answered(False, f"the approver failed: {describe(error)}")
+    def failed(self, error: BaseException) -> Answer:
+        return self.answer(False, f"the approver failed: {describe(error)}")
 
-    def cut_short(self, *, began: bool) -> Outcome:
-        return self._answered(False, "the call was cancelled")
-
-    def _answered(self, approved: bool, reason: str = "", *, always: bool = False) -> Outcome:
+    def answer(self, approved: bool, reason: str = "", *, always: bool = False) -> Answer:
         approver = self._catalog.approver
         name = getattr(approver, "name", None) or getattr(approver, "__name__", "approver")
         by, reason = (self._intake.output(text, DIAGNOSTIC_BYTES) for text in (str(name), reason))
-        answer = Answer(approved, by, reason or None, always)
+        return Answer(approved, by, reason or None, always)
+
+
+class ApprovalEffect:
+    yields_to_halt = True
+
+    def __init__(self, question: Question, means: Means) -> None:
+        self._question, self._asker = question, Asker(means)
+
+    async def perform(self) -> Outcome:
+        return self._answered(await self._asker.ask(self._question.approval))
+
+    def raised(self, error: BaseException) -> Outcome:
+        return self._answered(self._asker.failed(error))
+
+    def cut_short(self, *, began: bool) -> Outcome:
+        return self._answered(self._asker.answer(False, "the call was cancelled"))
+
+    def _answered(self, answer: Answer) -> Outcome:
         return Outcome(
             "approval", partial(outcomes.record_answer, intent=self._question.intent, answer=answer)
         )
@@ -77,7 +89,7 @@ class ResourceEffect:
     def __init__(self, provision: Provision, means: Means) -> None:
         self._provision, self._means = provision, means
         resource = self._resource = provision.resource
-        self.yields_to_halt = (resource.kind, resource.state) == ("mcp", "acquiring")
+        self.yields_to_halt = resource.state == "acquiring" and resource.kind != "worktree"
 
     async def perform(self) -> Outcome:
         return self._recorded(await self.carry_out())
@@ -97,10 +109,24 @@ class ResourceEffect:
             )
         claim = Claim(resource.kind, place.agent_id, place.site(host), resource.server, checkout)
         try:
+            if resource.kind in STATIONS:
+                return await self._start_or_end_station()
             outcome = await (host.acquire if resource.state == "acquiring" else host.release)(claim)
             return self._fit_to_store(outcome)
         except Exception as error:
             return self._failed(describe(error))
+
+    async def _start_or_end_station(self) -> Listing | Release:
+        launcher, resource, place = (
+            self._means.catalog.launcher,
+            self._resource,
+            self._provision.place,
+        )
+        if resource.state == "acquiring":
+            await launcher.start(Station(resource.kind, place.root, place.agent_id, resource.id))
+            return Listing()
+        await launcher.end(resource.id)
+        return Release(fate="released")
 
     def _fit_to_store(self, outcome: Checkout | Listing | Release) -> Checkout | Listing | Release:
         intake = self._means.intake

@@ -24,6 +24,8 @@ from ..domain.values import JsonObject
 from .head import Head
 from .ports import Host, Site
 
+_PROGRAMS = ("processes", "mcp")
+
 
 @dataclass(slots=True)
 class ModelCall:
@@ -143,11 +145,16 @@ def duty(head: Head, agent: Agent) -> Duty:
     effects = [
         _CHORES[intent.chore](head, agent, intent) if intent.chore else _step(head, agent, intent)
         for intent in open_intents(agent)
-        if intent.chore != "approval" or head.has_approver()
+        if intent.chore != "approval" or _asks_here(head, agent)
     ]
     held = agent.ledger.held() if agent.ledger.resources else ()
-    tokens = [each.id for each in held if each.kind != "worktree" and each.state != "releasing"]
+    tokens = [each.id for each in held if each.kind in _PROGRAMS and each.state != "releasing"]
     return Duty(agent.root, agent.live_run.ending is not None, effects, alarm(head, agent), tokens)
+
+
+def _asks_here(head: Head, agent: Agent) -> bool:
+    relayed = head.role != "program" and agent.open_approval and agent.open_approval.relayed
+    return head.has_approver() and not relayed
 
 
 def provision(head: Head, agent: Agent, resource: Resource, preset: Preset) -> Provision:

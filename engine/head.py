@@ -16,7 +16,7 @@ from ..domain.presets import Preset
 from ..domain.records import SALT_DIGITS, Record, Row, encode_body, seal, timestamp, unseal
 from ..domain.rules import Subject
 from ..domain.tools import ToolSpec
-from ..domain.tree import Scope
+from ..domain.tree import Role, Scope
 from ..domain.turns import advance
 from ..domain.values import JsonObject
 from ..projections import listing
@@ -24,7 +24,7 @@ from ..projections.conversation import RENDERER
 from ..projections.directory import Directory
 from ..projections.entries import Entry
 from ..projections.resume import fold, load_agent, read_event, save_snapshot_if_due, stored_events
-from ..projections.tables import Selection, log_rows
+from ..projections.tables import PAGE, Selection
 from .conversations import Conversations
 from .ports import Abilities, Ports
 
@@ -42,17 +42,20 @@ class Head:
     `release`.
     """
 
-    def __init__(self, ports: Ports, abilities: Abilities, engine: str, position: int) -> None:
-        self.engine, self.position = engine, position
+    def __init__(
+        self, ports: Ports, abilities: Abilities, engine: str, role: Role, position: int
+    ) -> None:
+        self.engine, self.role, self.position = engine, role, position
         self.now, self.draining = 0.0, False
         self.directory = Directory(ports.store)
         # Agents that changed, or that somebody asked about, in this transaction.
         self.touched: dict[str, None] = {}
-        # Trees in which another engine left a run that may be for this one.
+        # Trees in which a run or a request for approval was left that may be for this engine.
         self.orphaned: dict[str, None] = {}
         # Trees found in this transaction to be going nowhere, and why.
         self.stuck: dict[str, str] = {}
         self.emitted = 0
+        self.written: list[Record] = []
         self._ports, self.store, self._abilities = ports, ports.store, abilities
         self._time = self._cause = ""
         self._writing = False
@@ -69,8 +72,11 @@ class Head:
         self.touched, self.orphaned, self.stuck = {}, {}, {}
         if last_position > self.position:
             self.directory = Directory(self.store)
-            for row in log_rows(self.store, self.position):
-                self._catch_up(row)
+            while self.position < last_position and (rows := self.store.log(self.position, PAGE)):
+                self.directory.load({row.stream for row in rows})
+                for row in rows:
+                    self._catch_up(row)
+                self.position = rows[-1].position
         self.position = last_position
 
     def decide(self, cause: str, command: Callable[["Head"], T]) -> T:
@@ -112,6 +118,8 @@ class Head:
             self.directory.set_hash(agent_id, self._agents[agent_id].hash)
             save_snapshot_if_due(self.store, self._agents[agent_id], version - 1)
         self.directory.flush()
+        if self.role == "worker":
+            self.written = [record for drafts in self._drafts.values() for record, _ in drafts]
         self._drafts, self.emitted = {}, 0
         return rows[-1] if rows else None
 
@@ -216,6 +224,12 @@ class Head:
     def missing(self, root: str, preset: Preset) -> Sequence[str]:
         return self._abilities.missing(root, preset)
 
+    def missing_elsewhere(self, preset: Preset) -> Sequence[str]:
+        return self._abilities.missing_elsewhere(preset)
+
+    def relays(self, preset: Preset) -> bool:
+        return self.role != "program" and preset.attended
+
     def priced(self, root: str, model: str) -> bool:
         return self._abilities.priced(root, model)
 
@@ -263,6 +277,9 @@ class Head:
         if type(event) is e.RunEnded:
             for ancestor in self.lineage(stream)[1:]:
                 self.wake(ancestor.id)
+        elif type(event) is e.RunStarted and event.engine is None:
+            if self.role == "worker" or self.directory.get(stream).placement != "remote":
+                self.orphaned[record.root] = None
         elif type(event) is e.BudgetSet and self.directory.get(stream).live_descendants:
             for descendant in self.wakeable(stream):
                 self.wake(descendant.id)
@@ -279,7 +296,7 @@ class Head:
         self._follow(record)
         event = record.event
         if type(event) in (e.RunSuspended, e.RunHalted, e.ApprovalAnswered) or (
-            type(event) is e.RunStarted and event.engine is None
+            type(event) is e.ApprovalRequested and event.relayed
         ):
             self.orphaned[record.root] = None
 

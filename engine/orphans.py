@@ -1,14 +1,17 @@
 """Finding the runs that nobody is running, and taking those that this engine can."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
 from ..domain.errors import Damaged
+from ..domain.resources import STATIONS
 from ..domain.runs import lacks, take_over
 from ..projections.entries import Entry
 from ..projections.tables import Selection
 from .head import Head
+
+FOR_A_WORKER = "it waits for a worker"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +33,15 @@ def unowned(head: Head, roots: Collection[str] | None) -> Iterator[Entry]:
         yield from head.directory.select(Selection(within=path, live=True, not_owned_by=alive))
 
 
+def is_for_a_worker(entry: Entry) -> bool:
+    """Any engine can wind a run down."""
+    return entry.placement == "remote" and not entry.halting
+
+
 def examine(head: Head, entry: Entry) -> Orphan:
     run_id = entry.run or ""
+    if is_for_a_worker(entry):
+        return Orphan(entry.id, entry.root, entry.label, run_id, entry.declined or FOR_A_WORKER)
     try:
         missing = lacks(head, head.agent(entry.id))
         reason = f"this engine lacks {'; '.join(missing)}" if missing else None
@@ -40,7 +50,7 @@ def examine(head: Head, entry: Entry) -> Orphan:
     return Orphan(entry.id, entry.root, entry.label, run_id, reason)
 
 
-def adopt(head: Head, orphans: list[Orphan]) -> None:
+def adopt(head: Head, orphans: Iterable[Orphan]) -> None:
     """Looks again under the write lock, so that of two recoverers only the first finds a
     run free."""
     alive = head.alive()
@@ -58,20 +68,33 @@ def has_work_here(head: Head, root: str) -> bool:
     head.settle()
     alive, owns, moves = head.alive(), False, False
     for entry in head.directory.select(Selection(within=head.directory.get(root).path, live=True)):
-        owns = owns or (entry.engine == head.engine and not entry.suspended)
-        if entry.engine in alive and not entry.suspended:
-            asks = entry.activity == "awaiting-approval" and head.has_approver()
-            moves = moves or asks or entry.activity == "running" or entry.engine != head.engine
+        owns = (
+            owns
+            or entry.lender == head.engine
+            or (entry.engine == head.engine and not entry.suspended)
+        )
+        moves = moves or _moves(head, entry, alive)
         if owns and moves:
             return True
     return False
+
+
+def _moves(head: Head, entry: Entry, alive: Container[str]) -> bool:
+    if entry.engine not in alive or entry.suspended:
+        return entry.placement in STATIONS and not examine(head, entry).reason
+    if entry.activity == "awaiting-approval" and head.has_approver():
+        return True
+    if entry.lender == head.engine and entry.activity == "waiting":
+        return not entry.live_descendants  # Its station has yet to look at it.
+    return entry.activity == "running" or head.engine not in (entry.engine, entry.lender)
 
 
 def why_stuck(head: Head, root: str) -> str | None:
     """Says why, if all that is left of the tree is what no live engine can run."""
     if head.alive() != {head.engine} or has_work_here(head, root):
         return None
-    found = [examine(head, entry) for entry in unowned(head, [root])]
+    entries = list(unowned(head, [root]))
+    found = [] if any(map(is_for_a_worker, entries)) else [examine(head, each) for each in entries]
     if found and all(orphan.reason for orphan in found):
         return f"cannot run {found[0].label!r}: {found[0].reason}"
     return None

@@ -1,6 +1,6 @@
 """Everything that the engine needs from the outside world."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -136,6 +136,8 @@ class Abilities(Protocol):
 
     def has_approver(self) -> bool: ...
 
+    def missing_elsewhere(self, preset: Preset) -> Sequence[str]: ...
+
 
 # Only True approves, and "always", which also approves the like of it for the whole tree.
 Approver: TypeAlias = Callable[[Approval], Awaitable[bool | Literal["always"]]]
@@ -197,6 +199,36 @@ class Host(Protocol):
         """Waits until the abandoned programs have ended."""
 
 
+@dataclass(frozen=True, slots=True)
+class Station:
+    """An engine to start for one agent. `token` marks its processes, and gives it its id."""
+
+    kind: ResourceKind
+    root: str
+    agent_id: str
+    token: str
+
+
+class Launcher(Protocol):
+    def missing(self, preset: Preset) -> Sequence[str]:
+        """What it takes to run the preset where that is placed, beyond what it takes here."""
+
+    def roots(self) -> Collection[str]:
+        """Of the trees in which it has stations."""
+
+    def want_worker(self) -> None:
+        """A remote run has been found with no owner."""
+
+    async def start(self, station: Station) -> None:
+        """Returns once that engine is alive and able. Leaves nothing behind if it raises."""
+
+    async def end(self, token: str) -> None:
+        """Is safe to repeat, also in another process."""
+
+    async def close(self) -> None:
+        """Has each of its stations suspend its run and leave."""
+
+
 class OutputTypes(Protocol):
     def check(self, schema: JsonObject, value: Any) -> None:
         """Raises `InvalidInput`, with a reason for the model, unless the value fits."""
@@ -224,7 +256,7 @@ class Presence(Protocol):
         and with None when the store cannot be reached.
         """
 
-    def leave(self) -> None: ...
+    def leave(self, engine: str) -> None: ...
 
     def alive(self) -> frozenset[str]:
         """Called inside one of the store's transactions."""
@@ -232,7 +264,10 @@ class Presence(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Ports:
-    """The store and the machine. Sleeping and threads go through the running event loop."""
+    """The store and the machine. Sleeping and threads go through the running event loop.
+
+    `location` is where another process would find the store, if one can.
+    """
 
     store: Store
     presence: Presence
@@ -240,3 +275,4 @@ class Ports:
     now: Callable[[], float]
     random_bytes: Callable[[int], bytes]
     host: Host
+    location: str | None = None

@@ -12,6 +12,7 @@ from . import orphans
 from .catalog import Catalog
 from .head import Head
 from .orphans import Orphan
+from .relay import Relay
 from .writer import Writer
 
 log = logging.getLogger("retinue")
@@ -26,11 +27,12 @@ class Recoverer:
         self,
         writer: Writer,
         catalog: Catalog,
+        relay: Relay,
         working_in: Callable[[], Iterable[str]],
         *,
         continuous: bool,
     ) -> None:
-        self._writer, self._catalog = writer, catalog
+        self._writer, self._catalog, self._relay = writer, catalog, relay
         self._working_in, self._continuous = working_in, continuous
         self._opened: set[str] = set()
         self._awaited: dict[str, Counter[str]] = {}
@@ -43,7 +45,10 @@ class Recoverer:
         self._opened.add(root)
 
     def look_soon(self, root: str) -> None:
-        if self._continuous or root in self._opened:
+        ours = (
+            root in self._opened or root in self._awaited or root in self._catalog.launcher.roots()
+        )
+        if self._continuous or ours:
             self._soon[root] = None
             self._due.set()
 
@@ -71,10 +76,13 @@ class Recoverer:
         """The runs with no live engine. Unless `again`, not those known to be beyond us."""
 
         def look(head: Head) -> list[Orphan]:
-            found = []
+            found, seen_one = list[Orphan](), False
             for entry in orphans.unowned(head, trees):
                 run, state = entry.run or "", (entry.version, self._catalog.generation)
-                if again or self._skipped.get(run) != state:
+                if orphans.is_for_a_worker(entry):
+                    found += [orphans.examine(head, entry)] if again or not seen_one else []
+                    seen_one = True
+                elif again or self._skipped.get(run) != state:
                     found.append(orphan := orphans.examine(head, entry))
                     if not orphan.reason:
                         self._skipped.pop(run, None)
@@ -92,8 +100,12 @@ class Recoverer:
         self, trees: Collection[str] | None = None, *, again: bool = True
     ) -> list[Orphan]:
         """Takes over what it can in these trees, or in all, and returns every orphan found."""
-        if found := await self.survey(trees, again=again):
-            await self._writer.ask("recover", lambda head: orphans.adopt(head, found))
+        found = await self.survey(trees, again=again)
+        if ours := [orphan for orphan in found if not orphan.reason]:
+            await self._writer.ask("recover", lambda head: orphans.adopt(head, ours))
+        if any(orphan.reason == orphans.FOR_A_WORKER for orphan in found):
+            self._catalog.launcher.want_worker()
+        await self._relay.look(trees)
         return found
 
     async def keep_sweeping(self) -> None:
@@ -102,7 +114,8 @@ class Recoverer:
                 async with asyncio.timeout(SWEEP_SECONDS):
                     await self._due.wait()
             self._due.clear()
-            trees = dict.fromkeys((*self._soon, *self._awaited, *self._working_in()))
+            lent_in = self._catalog.launcher.roots()
+            trees = dict.fromkeys((*self._soon, *self._awaited, *self._working_in(), *lent_in))
             self._soon.clear()
             with suppress(StoreUnavailable, EngineClosed):
                 if self._continuous or trees:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, TypeVar
 
-from ..domain import approvals, control, delegation, driving, mail, outcomes, outside, runs
+from ..domain import approvals, control, delegation, driving, mail, outcomes, outside, placing, runs
 from ..domain import events as e
 from ..domain.agent import Agent
 from ..domain.authority import Layer
@@ -106,7 +106,7 @@ class _Replayer(Head):
     def __init__(self, scratch: Ports) -> None:
         self._ahead: list[Record] = []
         self._recorded_time = 0.0
-        super().__init__(replace(scratch, now=lambda: self._recorded_time), self, "", 0)
+        super().__init__(replace(scratch, now=lambda: self._recorded_time), self, "", "program", 0)
 
     def play(self, records: list[Record]) -> Divergence | None:
         self._ahead = records[::-1]
@@ -159,6 +159,12 @@ class _Replayer(Head):
             ):
                 raise MissingDependency(text.partition(": ")[2])
         return []
+
+    def missing_elsewhere(self, preset: Preset) -> Sequence[str]:
+        return self.missing("", preset)
+
+    def relays(self, preset: Preset) -> bool:
+        return isinstance(due := self._due(), e.ApprovalRequested) and due.relayed
 
     def priced(self, root: str, model: str) -> bool:
         return True
@@ -221,6 +227,8 @@ class _Replayer(Head):
             case "approval", e.ApprovalAnswered() as given:
                 answer = approvals.Answer(given.approved, given.by, given.reason, given.always)
                 return lambda head: approvals.answer(head, given.id, answer)
+            case "recover", e.RunDeclined(reason=reason):
+                return lambda head: placing.decline(head, agent, reason)
             case "recover", _:
                 return lambda head: runs.take_over(head, agent)
             case "suspend", _:
@@ -245,6 +253,7 @@ class _Replayer(Head):
             persona=None if preset.outside else preset.persona,
             agent_type=descriptor.agent_type,
             isolation=descriptor.isolation,
+            placement=descriptor.placement,
             tools=next((layer.tools for layer in added if layer.source == REQUEST), None),
             max_depth=None if preset.outside else preset.max_depth,
             budget=next((each.budget for each in own if isinstance(each, e.BudgetSet)), None),

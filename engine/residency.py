@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from ..domain.outcomes import Intent
 from .chores import ApprovalEffect, HookEffect, ResourceEffect
@@ -15,12 +16,15 @@ from .writer import Writer
 # How long a cancelled call may take to clean up before its run ends without it.
 GRACE_SECONDS = 5.0
 
+_Slot: TypeAlias = AbstractAsyncContextManager[object]
+_NO_SLOT: _Slot = nullcontext()
+
 
 class _Flight:
     """One effect. It reports at most one outcome, however it ends."""
 
-    def __init__(self, effect: Effect, report: Callable[[Outcome], None]) -> None:
-        self.effect = effect
+    def __init__(self, effect: Effect, report: Callable[[Outcome], None], slot: _Slot) -> None:
+        self.effect, self._slot = effect, slot
         self.task: asyncio.Task[None] | None = None
         self._report: Callable[[Outcome], None] | None = report
         self._began = self._cancelled = False
@@ -51,9 +55,10 @@ class _Flight:
         self._report = None
 
     async def _perform(self) -> None:
-        self._began = True
         try:
-            self._finish(await self.effect.perform())
+            async with self._slot:
+                self._began = True
+                self._finish(await self.effect.perform())
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:
@@ -85,7 +90,10 @@ class Residency:
     """The runs that this engine owns. An effect is known here until its outcome is committed, so
     looking at the same state twice starts nothing twice."""
 
-    def __init__(self, means: Means, now: Callable[[], float], writer: Writer) -> None:
+    def __init__(
+        self, means: Means, now: Callable[[], float], writer: Writer, concurrency: int | None
+    ) -> None:
+        self._slots = _NO_SLOT if concurrency is None else asyncio.Semaphore(concurrency)
         self.residents: dict[str, _Resident] = {}
         self._means, self._now, self._writer = means, now, writer
         self._draining = False
@@ -108,7 +116,7 @@ class Residency:
         flights, resident.tokens = {}, duty.tokens
         for wanted in duty.effects:
             known = resident.flights.get(wanted.intent)
-            flight = known or _Flight(self._effect(wanted), self._report)
+            flight = known or self._flight(wanted)
             if duty.halting and flight.effect.yields_to_halt:
                 flight.cancel()
             elif not known and not (self._draining and _cut_for_closing(flight)):
@@ -136,10 +144,13 @@ class Residency:
         flights = (flight for each in self.residents.values() for flight in each.flights.values())
         return [flight for flight in flights if not flight.over]
 
-    def _effect(self, wanted: Wanted) -> Effect:
+    def _flight(self, wanted: Wanted) -> _Flight:
         if isinstance(wanted, OutsideRun):
-            return ProviderEffect(wanted, self._means, self._writer)
-        return _EFFECTS[type(wanted)](wanted, self._means)
+            return _Flight(
+                ProviderEffect(wanted, self._means, self._writer), self._report, self._slots
+            )
+        slot = self._slots if isinstance(wanted, ModelCall | ToolRun) else _NO_SLOT
+        return _Flight(_EFFECTS[type(wanted)](wanted, self._means), self._report, slot)
 
     def _report(self, outcome: Outcome) -> None:
         self._writer.tell(*outcome)

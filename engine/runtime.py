@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
@@ -15,27 +16,31 @@ from ..domain import (
     driving,
     ids,
     mail,
+    placing,
     roots,
     runs,
     waits,
 )
-from ..domain.errors import EngineClosed, MissingDependency, StoreUnavailable, WaitTimeout
+from ..domain.errors import EngineClosed, MissingDependency, Outdated, StoreUnavailable, WaitTimeout
 from ..domain.events import CallMade
 from ..domain.presets import Preset
 from ..domain.results import Result
 from ..domain.settings import Settings
+from ..domain.tree import Role
 from ..domain.usage import Budget
 from ..domain.values import JsonObject
 from ..projections import listing
 from . import orphans
 from .catalog import Catalog
+from .claims import Claims
 from .duties import Duty
 from .effects import Means
 from .head import Head
 from .intake import Intake
 from .ports import Model, Ports, Tool
 from .probes import Prober
-from .recovery import Recoverer
+from .recovery import SWEEP_SECONDS, Recoverer
+from .relay import Relay
 from .residency import Residency
 from .writer import Writer
 
@@ -51,13 +56,32 @@ def _never(head: Head) -> bool:
     return False
 
 
+@dataclass(frozen=True, slots=True)
+class Post:
+    """What an engine is for. A station is given its id, and a worker its number of slots."""
+
+    role: Role = "program"
+    engine: str | None = None
+    concurrency: int | None = None
+
+
+PROGRAM = Post()
+
+
 class Runtime:
     """Takes text that has been through `intake`, and ids that the caller has a right to."""
 
     def __init__(
-        self, ports: Ports, means: Means, *, continuous: bool = False, drain_timeout: float = 10.0
+        self,
+        ports: Ports,
+        means: Means,
+        post: Post = PROGRAM,
+        *,
+        continuous: bool = False,
+        drain_timeout: float = 10.0,
     ) -> None:
-        self.id = ports.random_bytes(6).hex()
+        self.id, self._post = post.engine or ports.random_bytes(6).hex(), post
+        self._claims = Claims(post.concurrency, means.intake.redact) if post.concurrency else None
         self.catalog: Catalog = means.catalog
         self.intake: Intake = means.intake
         self._ports, self._means = ports, means
@@ -73,13 +97,14 @@ class Runtime:
                 return ports.store.head()
 
         position = await loop.run_in_executor(ports.store_thread, last_position)
-        writer = self._writer = Writer(ports, self.catalog, self.id, position, self)
-        self._residency = Residency(self._means, ports.now, writer)
-        self._prober = Prober(writer, self._means)
+        new_head = partial(Head, ports, self.catalog, self.id, self._post.role)
+        writer = self._writer = Writer(ports, new_head, position, self, self._claims)
+        self._residency = Residency(self._means, ports.now, writer, self._post.concurrency)
+        self._prober, self._relay = Prober(writer, self._means), Relay(writer, self._means)
         self.recoverer = Recoverer(
-            writer, self.catalog, self._residency.roots, continuous=self._continuous
+            writer, self.catalog, self._relay, self._residency.roots, continuous=self._continuous
         )
-        self._sweeper = loop.create_task(self.recoverer.keep_sweeping(), name="retinue-sweeper")
+        self._sweeper = loop.create_task(self._sweep(), name="retinue-sweeper")
 
         def on_change(position: int | None) -> None:
             loop.call_soon_threadsafe(writer.notice, position)
@@ -92,21 +117,47 @@ class Runtime:
         finally:
             await self._close()
 
+    async def serve(self) -> None:
+        """A worker's life. It outlasts the store's outages, but not an upgrade of its format."""
+        assert self._claims is not None
+        while True:
+            try:
+                await self._writer.ask("recover", self._claims.look_again)
+            except Outdated:
+                raise
+            except StoreUnavailable:
+                pass  # The writer has said so.
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    async def _sweep(self) -> None:
+        if self._post.role == "program":
+            await self.recoverer.keep_sweeping()
+
+    async def _dismiss_stations(self) -> None:
+        if self._post.role == "program":
+            await self.catalog.launcher.close()
+
     async def _close(self) -> None:
         self._sweeper.cancel()
         self._writer.draining = True
         try:
+            await self._relay.close()
             with suppress(StoreUnavailable, EngineClosed):
                 await self._writer.ask("suspend", lambda head: None)  # No new intent after this.
-                await self._residency.drain(self._drain_timeout)
+                await asyncio.gather(
+                    self._dismiss_stations(), self._residency.drain(self._drain_timeout)
+                )
                 await self._writer.ask("suspend", partial(_suspend, list(self.residents())))
         finally:
             self.committed(dict.fromkeys(self.residents()), ())
             await self._writer.close()
+            await self._dismiss_stations()
             await self._ports.host.close()
             await self.catalog.close()
             loop = asyncio.get_running_loop()
-            await loop.run_in_executor(self._ports.store_thread, self._ports.presence.leave)
+            await loop.run_in_executor(
+                self._ports.store_thread, self._ports.presence.leave, self.id
+            )
 
     # Commands. Each returns once it is on disk.
 
@@ -134,6 +185,8 @@ class Runtime:
             waits_for_tools = bool(preset.mcp_servers) and not probed
             if not waits_for_tools:
                 preset = composition.for_root(draft, roster, root.ledger.listings if root else {})
+            if settings.placement not in (None, "local"):
+                placing.check_possible(head, preset)
             self.catalog.add(root_id, model, tools)
             budgets.check_enforceable(head, root_id, preset, budget)
             root = root or roots.create_root(head, root_id, name, preset, roster)
@@ -257,6 +310,10 @@ class Runtime:
         """Waits until no agent of the tree has a run."""
         await self._until(root, root, lambda head: waits.quiet(head, root))
 
+    async def until(self, agent_id: str, probe: Callable[[Head], T | None]) -> T:
+        """The first answer of `probe`, which is asked whenever the agent has changed."""
+        return await self._writer.until(agent_id, probe)
+
     async def query(self, question: Callable[[Head], T]) -> T:
         return await self._writer.read(question)
 
@@ -270,6 +327,8 @@ class Runtime:
 
         def check(head: Head) -> str | None:
             agent = head.agent(agent_id)
+            if agent.placement == "remote":
+                return None if head.alive() - {self.id} else "no worker is running"
             if not (missing := mail.missing(head, agent, runs.preset_in_force(head, agent))):
                 return None
             reason = f"cannot run {agent.label!r}: this engine lacks {'; '.join(missing)}"

@@ -2,15 +2,15 @@
 
 import asyncio
 import logging
+import math
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from ..domain.errors import Damaged, EngineClosed, Refusal, StoreUnavailable
 from ..domain.records import Row
-from .catalog import Catalog
+from .claims import Claims, report
 from .duties import Duty, duty
 from .head import Head
 from .ports import Ports
@@ -55,12 +55,19 @@ class _Batch:
 
 class Writer:
     def __init__(
-        self, ports: Ports, catalog: Catalog, engine: str, position: int, audience: Audience
+        self,
+        ports: Ports,
+        new_head: Callable[[int], Head],
+        position: int,
+        audience: Audience,
+        claims: Claims | None,
     ) -> None:
         self.draining = False
         self.position = position
-        self._ports, self._audience = ports, audience
-        self._new_head = partial(Head, ports, catalog, engine)
+        self._ports, self._audience, self._claims = ports, audience, claims
+        self._new_head = new_head
+        # How far the log is said to have come, beyond what there are commands for.
+        self._noticed: float = 0
         self._head = self._new_head(position)
         self._loop = asyncio.get_running_loop()
         self._jobs: deque[_Job] = deque()
@@ -107,6 +114,7 @@ class Writer:
     def notice(self, position: int | None) -> None:
         """The log has reached this position, or the store has stopped answering."""
         if position is None or position > self.position:
+            self._noticed = max(self._noticed, math.inf if position is None else position)
             self._due.set()
 
     async def read(self, query: Callable[[Head], T]) -> T:
@@ -138,6 +146,9 @@ class Writer:
             self._touched.clear()
             if not self._jobs:
                 self._due.clear()
+            behind, self._noticed = self._noticed > self.position, 0
+            if not (jobs or batch.touched or behind):  # It was word of our own last commit.
+                continue
             try:
                 await self._commit(batch)
             except StoreUnavailable as error:
@@ -148,6 +159,7 @@ class Writer:
                 self._audience.committed(dict.fromkeys(self._audience.residents()), ())
                 return
             else:
+                report(self._head.written)
                 self._audience.committed(batch.duties, self._head.orphaned)
                 for job, answer in (*batch.answers, *batch.ended_waits):
                     _resolve(job, answer)
@@ -177,7 +189,7 @@ class Writer:
             _resolve(job, error)
         self._touched |= dict.fromkeys(batch.touched)
         if self._jobs or self._touched or batch.unconfirmed:
-            self._due.set()
+            self.notice(None)
 
     def _shut(self, error: EngineClosed) -> None:
         self._closed = self._closed or error
@@ -211,6 +223,8 @@ class Writer:
         for agent_id in batch.touched:
             head.wake(agent_id)
         head.settle()
+        if self._claims:
+            self._claims.take(head)
         batch.duties = {
             agent_id: head.if_resident(duty, agent_id) for agent_id in list(head.touched)
         }

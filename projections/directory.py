@@ -1,6 +1,6 @@
 """The directory: an entry per agent, with totals for its subtree. It commits with its events."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -37,6 +37,12 @@ class Directory:
         if (entry := self._cached.get(agent_id) or self.find(agent_id)) is None:
             raise NotFound(f"there is no agent {agent_id[:80]!r}")
         return entry
+
+    def load(self, agent_ids: Iterable[str]) -> None:
+        """In one query, which spares a round trip for each."""
+        if wanted := [each for each in agent_ids if each not in self._cached]:
+            for row in self._tables.entries(Selection(ids=wanted, limit=len(wanted))):
+                self._cached[row.id] = Entry.from_row(row)
 
     def lineage(self, agent_id: str) -> list[Entry]:
         lineage = [entry := self.get(agent_id)]
@@ -137,7 +143,7 @@ class Directory:
         if run is None:
             entry.engine, entry.run_usage, entry.run_worktrees = None, NOTHING, ()
             entry.approval, entry.chores = None, []
-            entry.suspended = entry.retrying = entry.closed = False
+            entry.suspended = entry.retrying = entry.closed = entry.halting = False
 
     def _spend(self, entry: Entry, usage: Usage) -> None:
         entry.usage += usage
@@ -168,15 +174,23 @@ class Directory:
         if not entry.damage:
             self._set_run(entry, event.run)
             entry.engine, entry.suspended = event.engine, False
+            entry.lender = entry.declined = None
 
     def _run_claimed(self, entry: Entry, event: e.RunClaimed) -> None:
-        entry.engine = event.engine
+        entry.engine, entry.declined = event.engine, None
+
+    def _run_moved(self, entry: Entry, event: e.RunMoved) -> None:
+        entry.lender, entry.engine = None if entry.lender else entry.engine, event.engine
+
+    def _run_declined(self, entry: Entry, event: e.RunDeclined) -> None:
+        entry.declined = event.reason
 
     def _run_suspended(self, entry: Entry, event: e.RunSuspended) -> None:
         entry.suspended = True
 
     def _run_halted(self, entry: Entry, event: e.RunHalted) -> None:
         entry.closed = event.ending.takes_subtree and not entry.damage
+        entry.halting = not entry.damage
 
     def _run_ended(self, entry: Entry, event: e.RunEnded) -> None:
         self._set_run(entry, None)
@@ -253,6 +267,8 @@ _FOLDS: dict[type[e.Event], Callable[[Directory, Entry, Any], None]] = {
     e.BudgetSet: Directory._budget_set,
     e.RunStarted: Directory._run_started,
     e.RunClaimed: Directory._run_claimed,
+    e.RunMoved: Directory._run_moved,
+    e.RunDeclined: Directory._run_declined,
     e.RunSuspended: Directory._run_suspended,
     e.RunAbandoned: Directory._run_abandoned,
     e.RunHalted: Directory._run_halted,

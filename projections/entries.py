@@ -26,7 +26,8 @@ STEP_LENGTH = 8
 class AgentRow:
     """`status`, `stop_reason` and `diagnostic` are those of the latest run that ended.
 
-    An agent whose record is damaged is `done`, and its `diagnostic` says what is wrong.
+    An agent whose record is damaged is `done`, and its `diagnostic` says what is wrong. While a
+    run waits that a worker has declined, it says why.
     """
 
     id: str
@@ -67,7 +68,10 @@ class Entry:
 
     run: str | None = None
     engine: str | None = None
+    lender: str | None = None
+    declined: str | None = None
     suspended: bool = False
+    halting: bool = False
     asking: bool = False
     retrying: bool = False
     running_calls: list[int] = field(default_factory=list)
@@ -126,7 +130,7 @@ class Entry:
             usage=self.usage,
             worktree=self.worktree,
             external_id=self.external_id,
-            diagnostic=self.damage or self.diagnostic,
+            diagnostic=self.damage or self.declined or self.diagnostic,
         )
 
     def to_row(self) -> EntryRow:

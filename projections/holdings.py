@@ -54,6 +54,11 @@ class Holdings:
         if (run := agent.run) and run.hook_at:
             processes = agent.ledger.find("processes")
             held.append(Holding("hook", run.id, "held", processes.host if processes else None))
+        if run and agent.placement == "remote":
+            where = f"on worker {run.engine}" if run.engine else "it waits for a worker"
+            held.append(
+                Holding("remote", run.id, "held" if run.engine else "acquiring", None, where)
+            )
         if (asked := agent.open_approval) and (call := agent.due_call):
             held.append(Holding("approval", asked.id, "held", detail=call.name))
         if run and agent.route in ("job", "continuable"):

@@ -40,6 +40,7 @@ class Selection:
     after: str = ""
     name: str | None = None
     id_prefix: str | None = None
+    ids: Sequence[str] = ()
     live: bool = False
     continuable: bool = False
     not_owned_by: Collection[str] = ()

@@ -23,6 +23,7 @@ from ..domain.definitions import Restrictions
 from ..domain.errors import InvalidInput, LimitExceeded, explain
 from ..domain.presets import MIB, BackgroundMode, Limits
 from ..domain.requests import Finish
+from ..domain.resources import Placement
 from ..domain.results import Status, StopReason
 from ..domain.rules import RuleText
 from ..domain.tools import Effect, HookPoint
@@ -144,6 +145,7 @@ class Scenario(_Section):
     instructions: str | None = None
     max_depth: NonNegativeInt | None = None
     background_mode: BackgroundMode | None = None
+    placement: Placement | None = None
     budget: Budget | None = None
     limits: Limits | None = None
     policy: Policy | None = None

@@ -36,6 +36,8 @@ def settings_of(scenario: Scenario, model: str, tools: tuple[ToolSpec, ...]) -> 
             roster=Roster(definitions=rank([*BUILT_IN, *own]).active),
             policy=scenario.policy,
             defer_approvals=scenario.approver == "defer",
+            attended=scenario.approver not in (None, "defer"),
+            placement=scenario.placement,
             approval_timeout=scenario.approval_timeout,
             hooks=tuple(
                 Hook(event=hook.event, matcher=hook.matcher, command=f"{PRETEND} {hook.says}")

@@ -31,8 +31,13 @@ def connect(model: ModelLike) -> Model:
     return HostedModel(model)
 
 
+def is_a_name(stored: str) -> bool:
+    """Whether any process can connect to the model that a preset calls this."""
+    return ":" in stored and "#" not in stored and not stored.startswith("object:")
+
+
 def reconnect(name: str) -> Model:
     """The model that a stored preset names, unless that was an object in some program."""
-    if ":" not in name or "#" in name or name.startswith("object:"):
+    if not is_a_name(name):
         raise MissingDependency("it was given as an object, so pass that object again")
     return connect(name)

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 from eventsourcing.persistence import ApplicationRecorder
 
-from ...domain.errors import StoreUnavailable
+from ...domain.errors import Outdated, StoreUnavailable
 from ...domain.records import FORMAT
 
 Access: TypeAlias = Literal["read", "write", "create"]
@@ -14,10 +14,22 @@ Access: TypeAlias = Literal["read", "write", "create"]
 LOCK_SECONDS = 15
 
 
+class Changes(Protocol):
+    def wait(self, unless: int) -> int | None:
+        """The log's last position, or None when it is time to look. Never raises.
+
+        It returns at once if the descriptor `unless` can be read.
+        """
+
+    def close(self) -> None: ...
+
+
 class Database(Protocol):
     """One connection. Statements use ? for parameters, and faults raise `StoreUnavailable`."""
 
     name: str
+    # Where another process finds the store, if one can.
+    location: str | None
     events_table: str
     position_column: str
     # SQL for the time on the database's own clock, in seconds since the Unix epoch.
@@ -36,6 +48,8 @@ class Database(Protocol):
 
     def insert(self, into: str, rows: Sequence[Sequence[Any]], on_conflict: str = "") -> None:
         """Many rows in few statements. `into` is a table with its list of columns."""
+
+    def changes(self) -> Changes: ...
 
     def close(self) -> None: ...
 
@@ -79,12 +93,16 @@ def is_store(database: Database, tables: set[str]) -> bool:
     versions = "retinue_format" in tables and database.execute("SELECT version FROM retinue_format")
     if not versions or not isinstance(version := versions[0][0], int):
         raise not_a_store(database.name)
+    check_format(database.name, version)
+    return True
+
+
+def check_format(name: str, version: int) -> None:
     if version > FORMAT:
-        raise StoreUnavailable(
-            f"{database.name} has format {version}, and this Retinue reads up to format {FORMAT};"
+        raise Outdated(
+            f"{name} has format {version}, and this Retinue reads up to format {FORMAT};"
             " upgrade Retinue"
         )
-    return True
 
 
 def not_a_store(name: str) -> StoreUnavailable:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -20,6 +21,9 @@ from .database import (
     is_store,
     no_store,
 )
+from .listening import CHANNEL, Listener
+
+FROZEN_SECONDS = LOCK_SECONDS - 5
 
 # The eventsourcing library's table for an application named Retinue.
 _LOG = (
@@ -31,6 +35,11 @@ _LOG = (
         AS $$ BEGIN RAISE EXCEPTION 'events are append-only'; END $$""",
     """CREATE TRIGGER retinue_append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON retinue_events
         FOR EACH STATEMENT EXECUTE FUNCTION retinue_refuse()""",
+    f"""CREATE FUNCTION retinue_announce() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        PERFORM pg_notify('{CHANNEL}', TG_TABLE_SCHEMA || ' ' || max(notification_id)) FROM added;
+        RETURN NULL; END $$""",
+    """CREATE TRIGGER retinue_announce AFTER INSERT ON retinue_events REFERENCING NEW TABLE AS added
+        FOR EACH STATEMENT EXECUTE FUNCTION retinue_announce()""",
 )
 # An advisory lock keeps positions in commit order as a table lock would, and lets vacuum run.
 _BEGIN_WRITE = (
@@ -42,8 +51,11 @@ _SESSION = f"""
     SET lock_timeout = '{LOCK_SECONDS}s';
     SELECT set_config('synchronous_commit', 'on', false)
         WHERE current_setting('synchronous_commit') = 'off'"""
-# A client that is frozen while it holds the write lock is cut off before the others give up.
-_WRITER_SESSION = f"SET idle_in_transaction_session_timeout = '{LOCK_SECONDS - 5}s'"
+# A client that is frozen while it holds the write lock is cut off before the others give up,
+# whether the server is waiting to hear from it or to send to it.
+_WRITER_SESSION = f"""
+    SET idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s';
+    SET tcp_user_timeout = '{FROZEN_SECONDS}s'"""
 _CONNECTION_DEFAULTS = {
     "application_name": "retinue",
     "connect_timeout": 5,
@@ -84,6 +96,7 @@ class Postgres:
             ) from None
         self._settings: dict[str, Any] = {**_CONNECTION_DEFAULTS, **settings}
         self._access = access
+        self.location: str | None = url
         host = str(settings.get("host", "")).rpartition("@")[
             2
         ]  # After an unescaped @ in a password.
@@ -92,12 +105,12 @@ class Postgres:
         self.types = {"text": 'TEXT COLLATE "C"', "bytes": "BYTEA"}
         self._connection: psycopg.Connection[DictRow] | None = None
         try:
-            schema = self._set_up()
+            self._schema = self._set_up()
         except BaseException:
             self.close()
             raise
         self.recorder = PostgresApplicationRecorder(
-            _OurTransaction(self, schema), events_table_name=self.events_table
+            _OurTransaction(self, self._schema), events_table_name=self.events_table
         )
 
     @property
@@ -128,6 +141,9 @@ class Postgres:
         arrays = ", ".join(f"%b::{_ARRAY_OF[type(value)]}" for value in rows[0])
         statement = f"INSERT INTO {into} SELECT * FROM unnest({arrays}) {on_conflict}"
         self.execute(statement, [list(column) for column in zip(*rows, strict=True)])
+
+    def changes(self) -> Listener:
+        return Listener(partial(psycopg.connect, autocommit=True, **self._settings), self._schema)
 
     def close(self) -> None:
         if self._connection:

@@ -1,11 +1,12 @@
 """Which engines are alive: a lease in a side table, and on this host, the process itself."""
 
+import math
 import os
 import socket
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
+from contextlib import closing, suppress
+from functools import cache, partial
 from pathlib import Path
 from threading import Event, Thread
 
@@ -15,7 +16,8 @@ from ...domain.errors import StoreUnavailable
 from .sql import SqlStore
 
 LEASE_SECONDS = 15.0
-POLL_SECONDS = 0.025
+RENEWALS_PER_LEASE = 5
+RETRY_SECONDS = 0.25
 
 
 class Leases:
@@ -23,38 +25,45 @@ class Leases:
 
     def __init__(self, store: SqlStore, lease_seconds: float = LEASE_SECONDS) -> None:
         self._store, self._database, self._lease = store, store.database, lease_seconds
-        self._left = Event()
-        self._attending: tuple[str, Thread] | None = None
+        self._attending: dict[str, tuple[Thread, socket.socket, Event]] = {}
+        self._renewed, self._patient_until = math.inf, 0.0
 
     def join(self, engine: str, on_change: Callable[[int | None], None]) -> None:
         self._renew(engine)
-        thread = Thread(
-            target=self._attend, args=(engine, on_change), name="retinue-lease", daemon=True
-        )
-        self._attending = engine, thread
-        thread.start()
+        (bell, ear), left = socket.socketpair(), Event()
+        work = partial(self._attend, engine, on_change, ear, left)
+        self._attending[engine] = Thread(target=work, name="retinue-lease", daemon=True), bell, left
+        self._attending[engine][0].start()
 
-    def leave(self) -> None:
-        self._left.set()
-        if self._attending:
-            engine, thread = self._attending
-            thread.join()
+    def leave(self, engine: str) -> None:
+        if attending := self._attending.pop(engine, None):
+            thread, bell, left = attending
+            left.set()
+            with bell:
+                bell.shutdown(socket.SHUT_WR)  # A forked child may hold it open too.
+                thread.join()
             with suppress(StoreUnavailable), self._store.writing():
+                # One that has only just run out may be renewed yet.
+                gone = f"expires < {self._database.clock} - {LEASE_SECONDS}"
                 self._database.execute(
-                    f"DELETE FROM retinue_engines WHERE id = ? OR expires < {self._database.clock}",
-                    (engine,),
+                    f"DELETE FROM retinue_engines WHERE id = ? OR {gone}", (engine,)
                 )
 
     def alive(self) -> frozenset[str]:
+        """What kept us from renewing may have kept the others too, so they get a turn to do so."""
+        patient = self._is_overdue() or time.monotonic() < self._patient_until
+        unexpired = "" if patient else f" WHERE expires > {self._database.clock}"
         leases = self._database.execute(
-            "SELECT id, host, pid, started FROM retinue_engines WHERE expires >"
-            f" {self._database.clock}"
+            f"SELECT id, host, pid, started FROM retinue_engines{unexpired}"
         )
         return frozenset(
             engine
             for engine, host, pid, started in leases
             if host != _this_host() or _is_running(pid, started)
         )
+
+    def _is_overdue(self) -> bool:
+        return time.monotonic() - self._renewed > self._lease / 2
 
     def _renew(self, engine: str) -> None:
         with self._store.writing():
@@ -63,21 +72,31 @@ class Leases:
                 " ON CONFLICT (id) DO UPDATE SET expires = excluded.expires",
                 (engine, _this_host(), os.getpid(), _started(psutil.Process()), self._lease),
             )
+        if self._is_overdue():
+            self._patient_until = time.monotonic() + self._lease / 2
+        self._renewed = time.monotonic()
 
-    def _attend(self, engine: str, on_change: Callable[[int | None], None]) -> None:
+    def _attend(
+        self, engine: str, on_change: Callable[[int | None], None], ear: socket.socket, left: Event
+    ) -> None:
         renewed, seen = time.monotonic(), None
-        while not self._left.wait(POLL_SECONDS):
-            try:
-                if time.monotonic() - renewed > self._lease / 5:
-                    self._renew(engine)
-                    renewed = time.monotonic()
-                with self._store.reading():
-                    position: int | None = self._store.head()
-            except StoreUnavailable:
-                position = None
-                self._left.wait(10 * POLL_SECONDS)
-            if position is None or position != seen:
-                on_change(seen := position)
+        with ear, closing(self._database.changes()) as changes:
+            while True:
+                position = changes.wait(unless=ear.fileno())
+                if left.is_set():
+                    return
+                try:
+                    if time.monotonic() - renewed > self._lease / RENEWALS_PER_LEASE:
+                        self._renew(engine)
+                        renewed = time.monotonic()
+                    if position is None:
+                        with self._store.reading():
+                            position = self._store.head()
+                except StoreUnavailable:
+                    position = None
+                    left.wait(RETRY_SECONDS)
+                if position is None or position != seen:
+                    on_change(seen := position)
 
 
 @cache

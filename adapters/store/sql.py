@@ -10,7 +10,7 @@ from typing import Any
 from ...domain.errors import InvalidInput, MissingDependency
 from ...domain.records import Row
 from ...projections.tables import Bookmark, EntryRow, Selection
-from .database import PROJECTION_TABLES, PROJECTIONS, Access, Database, create_tables
+from .database import PROJECTION_TABLES, PROJECTIONS, Access, Database, check_format, create_tables
 from .sqlite import TEMPORARY, Sqlite
 
 _ENTRY = ", ".join(EntryRow._fields)
@@ -27,6 +27,10 @@ class SqlStore:
         self._columns = (
             f"{database.position_column}, originator_id, originator_version, topic, state"
         )
+        self._head_and_format = (
+            f"SELECT (SELECT max({database.position_column}) FROM {database.events_table}),"
+            " (SELECT max(version) FROM retinue_format)"
+        )
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -36,7 +40,9 @@ class SqlStore:
     @contextmanager
     def writing(self) -> Iterator[int]:
         with self._turn, self.database.transaction(write=True):
-            yield self.head()
+            [(position, version)] = self.database.execute(self._head_and_format)
+            check_format(self.database.name, version or 0)  # It may have been upgraded meanwhile.
+            yield position or 0
 
     def close(self) -> None:
         with self._turn:
@@ -80,7 +86,7 @@ class SqlStore:
     def entries(self, selection: Selection) -> list[EntryRow]:
         conditions = dict(_conditions(selection))
         # A name or an id is rare enough to sort its matches; the || keeps the path index out of it.
-        order = "path || ''" if selection.name or selection.id_prefix else "path"
+        order = "path || ''" if selection.name or selection.id_prefix or selection.ids else "path"
         rows = self.database.execute(
             f"SELECT {_ENTRY} FROM retinue_agents WHERE {' AND '.join(conditions) or '1 = 1'}"
             f" ORDER BY {order} LIMIT ?",
@@ -145,6 +151,8 @@ def _conditions(selection: Selection) -> Iterator[tuple[str, Sequence[Any]]]:
         yield "name = ?", [selection.name]
     if selection.id_prefix is not None:
         yield "id >= ? AND id < ?", [selection.id_prefix, selection.id_prefix + _PAST_HEX]
+    if selection.ids:
+        yield f"id IN ({', '.join('?' * len(selection.ids))})", selection.ids
     if selection.live:
         yield "owner IS NOT NULL", []
     if selection.continuable:

@@ -1,6 +1,7 @@
 """A store in one SQLite file, in WAL mode and synced at every commit."""
 
 import os
+import select
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,7 @@ from .database import (
     PROJECTIONS,
     SIDE_TABLES,
     Access,
+    Changes,
     create_tables,
     fault,
     is_store,
@@ -28,6 +30,7 @@ from .database import (
 MEMORY = ":memory:"
 # A private database that spills to disk when it outgrows its cache, and is gone once closed.
 TEMPORARY = ""
+POLL_SECONDS = 0.025
 ROWS_PER_STATEMENT = 64
 
 _SETTINGS = (
@@ -68,6 +71,18 @@ class _OurTransaction(SQLiteDatastore):
         yield SQLiteCursor(cursor)
 
 
+class _Polling:
+    """SQLite tells nobody of a commit."""
+
+    def wait(self, unless: int) -> None:
+        poll = select.poll()
+        poll.register(unless, select.POLLIN)
+        poll.poll(POLL_SECONDS * 1000)
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+
 class Sqlite:
     events_table = "stored_events"
     position_column = "rowid"
@@ -75,6 +90,7 @@ class Sqlite:
 
     def __init__(self, location: str, access: Access) -> None:
         self.name = location
+        self.location = None if location in (MEMORY, TEMPORARY) else str(Path(location).resolve())
         self.types = {"text": "TEXT", "bytes": "BLOB"}
         uri = location if location in (MEMORY, TEMPORARY) else _prepare_file(Path(location), access)
         try:
@@ -120,6 +136,9 @@ class Sqlite:
             some = rows[start : start + ROWS_PER_STATEMENT]
             statement = f"INSERT INTO {into} VALUES {','.join([one_row] * len(some))} {on_conflict}"
             self._connection.execute(statement, list(chain.from_iterable(some)))
+
+    def changes(self) -> Changes:
+        return _Polling()
 
     def close(self) -> None:
         self._connection.close()

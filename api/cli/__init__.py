@@ -16,6 +16,7 @@ from . import (
     simulating,
     starting,
     steering,
+    working,
 )
 from .shared import exit_status, print_error
 
@@ -32,6 +33,7 @@ for command in (
     starting.run,
     starting.spawn,
     starting.mcp,
+    working.worker,
     steering.recover,
     inspecting.agents,
     inspecting.show,

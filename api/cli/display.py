@@ -53,12 +53,12 @@ def tree(rows: Sequence[AgentRow]) -> Table:
     for row, branches in zip(rows, _branches(rows), strict=True):
         label = Text(_one_line(row.label) or "?")
         label.truncate(LABEL_WIDTH, overflow="ellipsis")
-        damaged = row.diagnostic and row.status not in ("failed", "lost")
+        damaged = row.diagnostic and row.activity == "done" and row.status not in ("failed", "lost")
         status = "damaged" if damaged else row.status or ""
         table.add_row(
             Text.assemble((branches, "dim"), label),
             Text(row.id[:SHORT_ID], "dim"),
-            row.mode,
+            row.mode if row.placement == "local" else f"{row.mode}, {row.placement}",
             Text(row.activity, _STYLES.get(row.activity, "")),
             Text(status, _STYLES.get(status, "")),
             f"{row.usage.total_tokens:,}",

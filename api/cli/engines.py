@@ -1,26 +1,23 @@
 """Opening an engine for a command, and showing its tree while it works."""
 
 import asyncio
-import importlib
 import sys
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated
 
 import typer
 from rich.console import Console
 from rich.live import Live
 
 from ..adapters.store.database import Access
-from ..domain.errors import InvalidInput
 from ..domain.presets import Limits
 from ..engine.head import Head
 from ..engine.ports import Ports
 from ..engine.runtime import Runtime
 from ..projections.entries import AgentRow
 from ..projections.tables import Selection
-from ..wiring import Options, real_ports
+from ..wiring import real_ports
 from . import display
 from .shared import locate, make_default_folder
 
@@ -39,31 +36,6 @@ async def ports(store: str | None, access: Access) -> AsyncIterator[Ports]:
         make_default_folder()
     async with real_ports(locate(store), access) as opened:
         yield opened
-
-
-def load_app(reference: str | None) -> Options:
-    """`module:attr` is a list of tools, a mapping of options, or a function that returns either."""
-    if reference is None:
-        return {}
-    module, _, attribute = reference.partition(":")
-    if not (module and attribute):
-        raise InvalidInput(f"--app takes module:attribute, not {reference!r}")
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        found = getattr(importlib.import_module(module), attribute)
-        app = found() if callable(found) else found
-    except Exception as error:
-        raise InvalidInput(
-            f"cannot load --app {reference}: {type(error).__name__}: {error}"
-        ) from None
-    if isinstance(app, list | tuple):
-        return {"tools": app}
-    if not isinstance(app, Mapping):
-        raise InvalidInput(f"--app {reference} is neither a list of tools nor a dict of options")
-    if unknown := app.keys() - Options.__optional_keys__:
-        raise InvalidInput(f"--app {reference} has options that open() lacks: {sorted(unknown)}")
-    # What a command recovers is up to the command.
-    return cast(Options, {name: value for name, value in app.items() if name != "recover"})
 
 
 def read_message(argument: str, limits: Limits) -> str:

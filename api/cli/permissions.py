@@ -15,7 +15,8 @@ import typer
 from ..domain.approvals import Approval
 from ..domain.authority import MODES, Policy
 from ..inputs import validating
-from ..wiring import Options, boot
+from ..options import Options
+from ..wiring import boot
 from .display import SHORT_ID, printable
 from .engines import ports, undrawn
 from .inspecting import reading

@@ -39,6 +39,7 @@ def scenario(
 ) -> None:
     """Run scripted scenarios and check their expectations."""
     from ..scenarios import format, runner  # Only this command needs YAML.
+    from ..scenarios.neighbours import Neighbours
 
     scenarios = [format.load(path) for path in files or format.library()]
 
@@ -46,7 +47,7 @@ def scenario(
         verdicts = []
         for each in scenarios:
             ports = real_ports(store or ":memory:", "create", runner.host_for(each))
-            async with boot(ports, {"drain_timeout": 0}) as engine:
+            async with boot(ports, {"drain_timeout": 0}, launcher_type=Neighbours) as engine:
                 runtime = engine._runtime
                 taken = await runtime.query(lambda head: root_named(head.directory, format.ROOT))
                 name = f"{format.ROOT}-{os.urandom(4).hex()}" if taken else format.ROOT

@@ -86,7 +86,7 @@ def exit_status(error: RetinueError) -> int:
     return FAILED if isinstance(error, Damaged | EngineClosed | WaitTimeout) else BAD_INPUT
 
 
-def until_signalled(work: Coroutine[Any, Any, T]) -> T:
+def on_signals(work: Coroutine[Any, Any, T]) -> T:
     """Runs the work. Ctrl-C or SIGTERM cancels it, which closes its engine in good order."""
 
     async def main() -> T:
@@ -95,8 +95,12 @@ def until_signalled(work: Coroutine[Any, Any, T]) -> T:
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
         return await task
 
+    return asyncio.run(main())
+
+
+def until_signalled(work: Coroutine[Any, Any, T]) -> T:
     try:
-        return asyncio.run(main())
+        return on_signals(work)
     except asyncio.CancelledError:
         note("Interrupted. Unfinished work is in the store; `retinue recover` continues it.")
         raise typer.Exit(INTERRUPTED) from None

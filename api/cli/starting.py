@@ -9,21 +9,24 @@ from typing import Annotated, Any
 import typer
 
 from ..adapters.models.connect import connect
+from ..adapters.placement import panes
 from ..domain.authority import Policy
 from ..domain.errors import InvalidInput, MissingDependency, NotFound, StoreUnavailable, Unsupported
 from ..domain.ids import digest
 from ..domain.providers import OWN
+from ..domain.resources import Placement
 from ..domain.results import Result
 from ..domain.usage import Budget
 from ..engine.head import Head
 from ..handles import Root
 from ..inputs import BUILT_IN_TOOLS, Inputs, tool_names, validating
+from ..options import Options, load_app
 from ..projections.holdings import unattended
 from ..projections.listing import root_named
 from ..reading import read
 from ..surroundings import over
-from ..wiring import Options, boot, intake_for, surroundings
-from .engines import App, live_tree, load_app, ports, read_message
+from ..wiring import boot, intake_for, surroundings
+from .engines import App, live_tree, ports, read_message
 from .permissions import Allow, ConfigFile, Deny, Mode, TrustProject, attended, policy_from
 from .shared import (
     AsJson,
@@ -73,6 +76,9 @@ MaxCost = Annotated[
 AgentType = Annotated[
     str | None, typer.Option(metavar="NAME", help="One that `retinue definitions` lists.")
 ]
+Where = Annotated[
+    Placement | None, typer.Option("--placement", help="Where children run.  [default: local]")
+]
 Defer = Annotated[
     bool, typer.Option("--defer-approvals", help="Wait for `retinue approve`, and not deny.")
 ]
@@ -95,12 +101,14 @@ def run(
     max_agents: MaxAgents = None,
     token_budget: TokenBudget = None,
     max_cost: MaxCost = None,
+    placement: Where = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a root agent until its tree is quiet."""
     policy = policy_from(allow, deny, permission_mode)
     options = _options(app, model, config, policy, trust=trust_project, defer=defer_approvals)
+    options["placement"] = placement or options.get("placement")
     start = _Start(store, options, root or _new_name("run", key), max_depth, agent_type)
     text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost))
     report(
@@ -135,6 +143,7 @@ def spawn(
     max_agents: MaxAgents = None,
     token_budget: TokenBudget = None,
     max_cost: MaxCost = None,
+    placement: Where = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -145,6 +154,7 @@ def spawn(
         raise InvalidInput(f"there is no isolation {isolation!r}; there is: worktree")
     policy = policy_from(allow, deny, permission_mode)
     options = _options(app, model, config, policy, trust=trust_project, defer=defer_approvals)
+    options["placement"] = placement or options.get("placement")
     start = _Start(store, options, root or _new_name("spawn", key), max_depth, agent_type)
     text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost), label, provider)
 
@@ -179,6 +189,7 @@ def mcp(
     max_agents: MaxAgents = None,
     token_budget: TokenBudget = None,
     max_cost: MaxCost = None,
+    placement: Where = None,
     store: Store = None,
 ) -> None:
     """Serve the tools that delegate over stdio, with the client as one root."""
@@ -188,6 +199,7 @@ def mcp(
         raise MissingDependency("this needs the MCP SDK: pip install 'retinue[mcp]'") from None
     policy = policy_from(allow, deny, permission_mode)
     options = _options(app, model, config, policy, trust=trust_project, defer=defer_approvals)
+    options["placement"] = placement or options.get("placement")
     start = _Start(store, options, root, max_depth, None)
     start.check_root(_budget(max_agents, token_budget, max_cost), needs_model=not start.outside)
     until_signalled(serve(start.opened()))
@@ -258,6 +270,8 @@ class _Start:
     def check_root(self, budget: Budget | None, *, needs_model: bool) -> None:
         intake_for(self._options).verbatim(self._name, "a root's name")
         model = self._options["model"]
+        for lacking in panes.missing(self._options.get("placement")):
+            raise MissingDependency(f"this machine lacks {lacking}")
         if model is None and needs_model and not self._root_exists():
             raise MissingDependency(
                 "no model is set; pass --model or set RETINUE_MODEL, as in"
@@ -277,6 +291,7 @@ class _Start:
             )
             if lifted := denied - await query(self._denials):
                 note(f"warning: this root no longer denies {', '.join(sorted(lifted))}")
+            await self._say_where(lead)
             yield lead
             if unasked := await query(lambda head: unattended(head.store, lead.id, start)):
                 note(f"Calls denied for want of an approver: {unasked}. {_HOW_TO_ALLOW}")
@@ -288,6 +303,13 @@ class _Start:
             result = await work(lead)
             await lead._runtime.see_through(lead.id)
             return result
+
+    async def _say_where(self, lead: Root) -> None:
+        placement = self._options.get("placement")
+        if placement == "pane":
+            note(f"To see the panes: tmux -L {panes.server_of(lead.id)} attach")
+        elif placement == "remote" and len(await lead._runtime.query(Head.alive)) == 1:
+            note("No worker is running. Children stay queued until `retinue worker` takes them.")
 
     def _denials(self, head: Head) -> set[str]:
         if (root := root_named(head.directory, self._name)) is None:

@@ -8,10 +8,11 @@ import typer
 from ..domain.events import OPERATOR
 from ..domain.results import Result
 from ..engine.runtime import Runtime
+from ..options import load_app
 from ..projections.entries import Entry
 from ..projections.listing import resolve
 from ..wiring import boot, intake_for
-from .engines import App, live_tree, load_app, ports, read_message
+from .engines import App, live_tree, ports, read_message
 from .permissions import ConfigFile, attended
 from .shared import (
     FAILED,

@@ -104,8 +104,9 @@ class _World:
     def committed(self, writer: "_Process") -> None:
         self.position = writer.position
         for process in self.processes:
-            if process is not writer and process.on_change and process.state != "dead":
-                process.on_change(self.position)
+            alone = process is writer and len(process.engines) == 1
+            for on_change in () if alone or process.state == "dead" else process.engines.values():
+                on_change(self.position)
 
     def latency(self) -> float:
         return (
@@ -147,7 +148,7 @@ class _World:
             self.trial.problems.append(
                 f"a task outlived its engine: {task.get_coro()!r}".split(" at 0x")[0]
             )
-        if process.on_change:
+        if process.engines:
             self.trial.problems.append("the engine's lease was never given up")
         self.trial.problems += [error for each in self.processes for error in each.loop.errors]
 
@@ -160,9 +161,9 @@ class _Process:
     """
 
     def __init__(self, world: _World, subject: Subject) -> None:
-        self.state, self.engine = "alive", ""
+        self.state = "alive"
         self.position, self.replaced = 0, False
-        self.on_change: Callable[[int | None], None] | None = None
+        self.engines: dict[str, Callable[[int | None], None]] = {}
         self.loop = VirtualLoop(world.clock, world.latency)
         self._world, self._thaw_checked = world, -1
         crashed = len(world.trial.crashed)
@@ -220,7 +221,9 @@ class _Process:
         world = self._world
         if self.state == "frozen" and self._thaw_checked != world.position:
             self._thaw_checked = world.position
-            if all(row.owner != self.engine for row in world.store.entries(Selection(live=True))):
+            if all(
+                row.owner not in self.engines for row in world.store.entries(Selection(live=True))
+            ):
                 self.state, self.loop.halted = "thawed", False
                 self.note(Note("fault", world.position, detail="the frozen process thaws"))
 
@@ -242,16 +245,14 @@ class _Process:
         return True
 
     def join(self, engine: str, on_change: Callable[[int | None], None]) -> None:
-        self.engine, self.on_change = engine, on_change
+        self.engines[engine] = on_change
 
-    def leave(self) -> None:
-        self.on_change = None
+    def leave(self, engine: str) -> None:
+        self.engines.pop(engine, None)
 
     def alive(self) -> frozenset[str]:
-        processes = self._world.processes
-        return frozenset(
-            p.engine for p in processes if p.on_change and p.state in ("alive", "thawed")
-        )
+        living = (each for each in self._world.processes if each.state in ("alive", "thawed"))
+        return frozenset(engine for process in living for engine in process.engines)
 
 
 def _is_outage(error: BaseException) -> bool:

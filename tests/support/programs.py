@@ -4,7 +4,7 @@ import asyncio
 import os
 import resource
 import signal
-from functools import partial, wraps
+from functools import wraps
 from pathlib import Path
 
 from pydantic_core import to_json
@@ -73,7 +73,7 @@ async def die_in_a_tool(store, effect, idempotent, deaths):
 @program
 async def answer_when_told(store, name, lease):
     """Runs one job, whose model asks for a tool once the file `answer` exists."""
-    wiring.Leases = partial(Leases, lease_seconds=lease)
+    wiring.Leases = lambda store, _: Leases(store, lease)
 
     async def first_step(request):
         record(f"{name}-asked")

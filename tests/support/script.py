@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 
 from retinue.scenarios import runner
+from retinue.scenarios.neighbours import Neighbours
 from retinue.testing import Reply, ScriptedModel, call
 from retinue.wiring import boot, real_ports
 
@@ -122,5 +123,7 @@ async def reaches(lead, label, state):
 
 
 async def play(scenario, store, timeout=PATIENCE):
-    async with boot(real_ports(store, "create", runner.host_for(scenario)), {}) as engine:
+    async with boot(
+        real_ports(store, "create", runner.host_for(scenario)), {}, launcher_type=Neighbours
+    ) as engine:
         return await runner.run(scenario, engine._runtime, "root", timeout)

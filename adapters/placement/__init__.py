@@ -1,0 +1,1 @@
+"""Starting another engine for one agent: as a process, or in a tmux pane."""

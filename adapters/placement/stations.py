@@ -1,0 +1,162 @@
+"""The engine's `Launcher`. Each station hangs on a private socket, and closes when that does."""
+
+import asyncio
+import json
+import os
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeAlias
+
+import psutil
+
+from ...domain import ids
+from ...domain.errors import MissingDependency
+from ...domain.presets import Preset
+from ...engine.ports import Station
+from ..host.processes import environment, reap
+from ..models.connect import is_a_name
+from . import panes
+
+START_SECONDS = 60.0
+EXIT_SECONDS = 2.0
+# What Python needs before the station can be told the rest.
+_FOR_PYTHON = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
+_Line: TypeAlias = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+
+@dataclass(frozen=True, slots=True)
+class Briefing:
+    """All that a station is told. It travels by the socket, so no secret is in its arguments."""
+
+    store: str
+    app: str | None
+    secrets: list[str]
+    drain_timeout: float
+    engine: str = ""
+    agent_id: str = ""
+    shown: bool = False
+    folder: str = ""
+    import_path: list[str] = field(default_factory=list)
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Portable:
+    """The names of what another process gets by importing the app."""
+
+    tools: Collection[str] = ()
+    providers: Collection[str] = ()
+    model: str | None = None
+    deps: bool = True
+
+    def lacks(self, preset: Preset) -> Iterator[str]:
+        own = [spec.name for spec in preset.tools if not (spec.builtin or spec.mcp)]
+        yield from (f"the tool {name}" for name in own if name not in self.tools)
+        if own and not self.deps:
+            yield "the deps"
+        if preset.model and preset.model != self.model and not is_a_name(preset.model):
+            yield f"the model {preset.model}"
+        if (spec := preset.outside) and spec.kind == "python" and spec.name not in self.providers:
+            yield f"the provider {spec.name}"
+
+
+class Stations:
+    """`briefing` is None for a store that no other process can open."""
+
+    def __init__(self, module: str, briefing: Briefing | None, portable: Portable) -> None:
+        self._module, self._briefing, self._portable = module, briefing, portable
+        self._started: dict[str, tuple[str, _Line]] = {}
+        self._tmux = panes.Tmux()
+
+    def missing(self, preset: Preset) -> Sequence[str]:
+        if self._briefing is None:
+            return [f"a store on disk, for the placement {preset.placement}"]
+        if preset.placement == "remote":
+            return []
+        lacking = list(panes.missing(preset.placement))
+        if stay := ", ".join(self._portable.lacks(preset)):
+            lacking.append(f"an app (--app, or app=) that gives another process {stay}")
+        return lacking
+
+    def roots(self) -> Collection[str]:
+        return {root for root, _ in self._started.values()}
+
+    def want_worker(self) -> None:
+        """Workers are the operator's to start."""
+
+    async def start(self, station: Station) -> None:
+        try:
+            async with asyncio.timeout(START_SECONDS):
+                reader, writer = await self._connected(station)
+                self._started[station.token] = station.root, (reader, writer)
+                writer.write(self._brief(station))
+                answer = await reader.readline()
+            if problem := json.loads(answer) if answer else "it ended as it started":
+                raise MissingDependency(f"its {station.kind} cannot run it: {problem}")
+        except BaseException as error:
+            await self.end(station.token)
+            if isinstance(error, TimeoutError):
+                late = f"its {station.kind} did not start within {START_SECONDS:g} s"
+                raise MissingDependency(late) from None
+            raise
+
+    async def end(self, token: str) -> None:
+        """One of our own is given time to finish its tool calls."""
+        if self._briefing and (started := self._started.pop(token, None)):
+            reader, writer = started[1]
+            with suppress(OSError):  # Which a timeout is too.
+                writer.write_eof()
+                await asyncio.wait_for(reader.read(), self._briefing.drain_timeout + EXIT_SECONDS)
+            writer.close()
+        await reap(token)
+
+    async def close(self) -> None:
+        await asyncio.gather(*map(self.end, list(self._started)))
+
+    async def _connected(self, station: Station) -> _Line:
+        calls: asyncio.Queue[_Line] = asyncio.Queue()
+        with TemporaryDirectory(prefix="retinue-") as folder:
+            address = str(Path(folder, "station"))
+            server = await asyncio.start_unix_server(lambda *line: calls.put_nowait(line), address)
+            try:
+                pid = await self._launch(
+                    station, [sys.executable, "-P", "-m", self._module, address]
+                )
+                while calls.empty():
+                    if not _is_alive(pid):
+                        raise MissingDependency(f"its {station.kind} ended as it started")
+                    await asyncio.sleep(0.01)
+            finally:
+                server.close()
+        return calls.get_nowait()
+
+    async def _launch(self, station: Station, argv: list[str]) -> int:
+        env = environment(_FOR_PYTHON, station.token)
+        if station.kind == "pane":
+            return await self._tmux.open(station.root, argv, env)
+        process = await asyncio.create_subprocess_exec(
+            *argv, env=env, stdin=asyncio.subprocess.DEVNULL, start_new_session=True
+        )
+        return process.pid
+
+    def _brief(self, station: Station) -> bytes:
+        assert self._briefing is not None
+        told = asdict(self._briefing) | {
+            "engine": ids.station_engine(station.token),
+            "agent_id": station.agent_id,
+            "shown": station.kind == "pane",
+            "folder": str(Path.cwd()),
+            "import_path": [os.fspath(each) for each in sys.path],
+            "environment": dict(os.environ),
+        }
+        return f"{json.dumps(told)}\n".encode()
+
+
+def _is_alive(pid: int) -> bool:
+    with suppress(psutil.Error):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False

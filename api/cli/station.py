@@ -1,0 +1,90 @@
+"""The program in a `process` or a `pane`: an engine that runs the one run that it is lent."""
+
+import asyncio
+import json
+import logging
+import os
+import sys
+from contextlib import suppress
+from functools import partial
+from typing import cast
+
+from rich.console import Console
+from rich.text import Text
+
+from ..adapters.host.reaper import LAUNCH
+from ..adapters.placement.stations import Briefing
+from ..domain.errors import RetinueError
+from ..domain.messages import Message
+from ..domain.runs import preset_in_force
+from ..engine.head import Head
+from ..engine.runtime import Post, Runtime
+from ..options import Options, load_app
+from ..wiring import boot, real_ports
+from . import display
+from .shared import on_signals
+
+BRIEFING_BYTES = 16 << 20
+# Everything else about an agent is in its preset.
+_FROM_THE_APP = ("app", "model", "tools", "deps", "providers")
+_OF_THIS_PROCESS = (LAUNCH, "TERM")
+
+
+async def serve(address: str) -> None:
+    """Answers its briefing with what it lacks, if anything, and works until it is hung up on."""
+    reader, writer = await asyncio.open_unix_connection(address, limit=BRIEFING_BYTES)
+    told = Briefing(**json.loads(await reader.readline()))
+    try:
+        options, post = _settle_in(told), Post("station", engine=told.engine)
+        async with boot(real_ports(told.store, "write"), options, post=post) as engine:
+            lacking = await engine._runtime.query(partial(_lacking, told.agent_id))
+            writer.write(f"{json.dumps(lacking)}\n".encode())
+            showing = (
+                asyncio.create_task(_show(engine._runtime, told.agent_id)) if told.shown else None
+            )
+            with suppress(OSError):
+                await reader.read()
+            if showing:
+                showing.cancel()
+    except RetinueError as error:
+        writer.write(f"{json.dumps(str(error))}\n".encode())
+
+
+def _settle_in(told: Briefing) -> Options:
+    os.chdir(told.folder)
+    sys.path[:] = told.import_path
+    own = {name: os.environ[name] for name in _OF_THIS_PROCESS if name in os.environ}
+    os.environ.update(told.environment | own)
+    options = {name: value for name, value in load_app(told.app).items() if name in _FROM_THE_APP}
+    # A built-in tool is always there, and naming one would have the project's files read again.
+    tools = [tool for tool in cast(Options, options).get("tools") or () if callable(tool)]
+    ours = {"tools": tools, "secrets": told.secrets, "drain_timeout": told.drain_timeout}
+    return cast(Options, options | ours)
+
+
+def _lacking(agent_id: str, head: Head) -> str:
+    agent = head.agent(agent_id)
+    missing = head.missing(agent.root, preset_in_force(head, agent))
+    return f"it lacks {'; '.join(missing)}" if missing else ""
+
+
+async def _show(runtime: Runtime, agent_id: str) -> None:
+    def unshown(head: Head) -> list[Message] | None:
+        return head.conversations.of(head.agent(agent_id)).messages[shown:] or None
+
+    console, shown = Console(highlight=False), 0
+    label = await runtime.query(lambda head: head.directory.get(agent_id).label)
+    console.print(Text(display.printable(label), "bold"), Text(agent_id, "dim"))
+    while True:
+        with suppress(RetinueError):
+            messages = await runtime.until(agent_id, unshown)
+            shown += len(messages)
+            console.print(*display.messages(messages), sep="\n")
+            continue
+        await asyncio.sleep(1)
+
+
+if __name__ == "__main__":
+    logging.getLogger("retinue").setLevel(logging.ERROR)
+    with suppress(asyncio.CancelledError, OSError):
+        on_signals(serve(sys.argv[1]))

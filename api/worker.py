@@ -1,0 +1,64 @@
+"""A worker: an engine that takes whichever remote runs it can, and says what it does."""
+
+import json
+import logging
+import os
+import socket
+from dataclasses import dataclass
+
+from .domain.records import timestamp
+from .engine.redaction import Redactor
+from .engine.runtime import Post
+from .options import load_app
+from .wiring import boot, real_ports
+
+log = logging.getLogger("retinue.worker")
+
+CONCURRENCY = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Orders:
+    """Plain values, so that they can be sent to another machine."""
+
+    store: str
+    app: str | None
+    config: str | None
+    concurrency: int
+    lease: float
+
+
+async def work(orders: Orders) -> None:
+    """Until it is cancelled. Then it finishes its tool calls and leaves its runs to the others."""
+    options = load_app(orders.app)
+    if orders.config:
+        options["config"] = orders.config
+    ports = real_ports(orders.store, "create", lease=orders.lease)
+    async with boot(ports, options, post=Post("worker", concurrency=orders.concurrency)) as engine:
+        facts = {"engine": engine._runtime.id, "host": socket.gethostname()}
+        log.info("worker.started", extra={"facts": facts | {"concurrency": orders.concurrency}})
+        try:
+            await engine._runtime.serve()
+        finally:
+            log.info("worker.draining")
+
+
+class _JsonLines(logging.Formatter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._redact = Redactor((), os.environ)
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"time": timestamp(record.created), "level": record.levelname.lower()}
+        if record.name == log.name:
+            line |= {"event": record.getMessage(), **getattr(record, "facts", {})}
+        else:
+            line |= {"event": "engine.message", "text": self._redact(super().format(record))}
+        return json.dumps(line | {"pid": record.process})
+
+
+def log_as_json() -> None:
+    logger, handler = logging.getLogger("retinue"), logging.StreamHandler()
+    handler.setFormatter(_JsonLines())
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(logging.INFO)
