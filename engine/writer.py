@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
-from ..domain.errors import Damaged, EngineClosed, Refusal, StoreUnavailable
+from ..domain.errors import Damaged, EngineClosed, Outdated, Refusal, StoreUnavailable
 from ..domain.records import Row
 from .claims import Claims, report
 from .duties import Duty, duty
@@ -171,8 +171,8 @@ class Writer:
                 return await self._loop.run_in_executor(
                     self._ports.store_thread, self._transact, batch
                 )
-            except StoreUnavailable:
-                if self._loop.time() >= deadline:
+            except StoreUnavailable as error:
+                if self._loop.time() >= deadline or isinstance(error, Outdated):
                     raise
             await asyncio.sleep(RETRY_SECONDS)
 
@@ -188,7 +188,7 @@ class Writer:
         for job in (*jobs, *self._all_waits()):
             _resolve(job, error)
         self._touched |= dict.fromkeys(batch.touched)
-        if self._jobs or self._touched or batch.unconfirmed:
+        if (self._jobs or self._touched or batch.unconfirmed) and not isinstance(error, Outdated):
             self.notice(None)
 
     def _shut(self, error: EngineClosed) -> None:
