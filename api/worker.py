@@ -1,11 +1,13 @@
 """A worker: an engine that takes whichever remote runs it can, and says what it does."""
 
+import asyncio
 import json
 import logging
 import os
 import socket
 from dataclasses import dataclass
 
+from .domain.errors import Outdated, StoreUnavailable
 from .domain.records import timestamp
 from .engine.redaction import Redactor
 from .engine.runtime import Post
@@ -15,6 +17,7 @@ from .wiring import boot, real_ports
 log = logging.getLogger("retinue.worker")
 
 CONCURRENCY = 32
+RETRY_SECONDS = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +44,19 @@ async def work(orders: Orders) -> None:
             await engine._runtime.serve()
         finally:
             log.info("worker.draining")
+
+
+async def work_as_replica(orders: Orders) -> None:
+    """Ray may restart it while the database is down, so it waits for the database."""
+    log_as_json()
+    while True:
+        try:
+            return await work(orders)
+        except Outdated:
+            raise
+        except StoreUnavailable as error:
+            logging.getLogger("retinue").warning("%s", error)
+            await asyncio.sleep(RETRY_SECONDS)
 
 
 class _JsonLines(logging.Formatter):

@@ -20,10 +20,12 @@ def respond(request: Request) -> object:
     return workload.answer(heard) if request.step else call("look_up", query=workload.query(heard))
 
 
-async def delegate_all(store: str, children: int, concurrency: int) -> float:
+async def delegate_all(
+    store: str, children: int, concurrency: int, placement: str = "local"
+) -> float:
     answers, remaining = [""] * children, iter(range(children))
     async with retinue.open(store, model=ScriptedModel(respond), tools=[look_up]) as engine:
-        lead = await engine.root("lead")
+        lead = await engine.root("lead", placement=placement)
 
         async def delegate_some() -> None:
             for child in remaining:

@@ -2,12 +2,16 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import Annotated
 
 import typer
 
+from ..adapters.placement import cluster
 from ..adapters.store.presence import LEASE_SECONDS
-from ..worker import CONCURRENCY, Orders, log_as_json, work
+from ..adapters.store.sql import open_store
+from ..domain.errors import InvalidInput
+from ..worker import CONCURRENCY, Orders, log_as_json, work, work_as_replica
 from .engines import App
 from .permissions import ConfigFile
 from .shared import Store, locate, on_signals
@@ -23,10 +27,31 @@ def worker(
         float,
         typer.Option(min=1, max=3600, metavar="SECONDS", help="Until others take it for dead."),
     ] = LEASE_SECONDS,
+    ray: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Run the workers on this Ray cluster, or `auto`."),
+    ] = None,
+    replicas: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Workers on Ray.  [default: 1]")
+    ] = None,
     store: Store = None,
 ) -> None:
     """Serve remote runs until SIGTERM or Ctrl-C. It logs JSON lines on stderr."""
     orders = Orders(locate(store), app, str(config) if config else None, concurrency, lease)
+    if replicas and not ray:
+        raise InvalidInput("--replicas goes with --ray; without Ray, start a worker for each")
     log_as_json()
     with suppress(asyncio.CancelledError):
-        on_signals(work(orders))
+        if ray:
+            _work_on_ray(orders, ray, replicas or 1)
+        else:
+            on_signals(work(orders))
+
+
+def _work_on_ray(orders: Orders, address: str, replicas: int) -> None:
+    if "://" not in orders.store:
+        raise InvalidInput("--ray needs a store that every node reaches: --store postgresql://...")
+    # A replica would wait for a database that refuses it, so a wrong URL is found out here.
+    open_store(orders.store, "create").close()
+    with cluster.connected(address):
+        on_signals(cluster.replicate(partial(work_as_replica, orders), replicas))

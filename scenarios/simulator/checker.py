@@ -23,8 +23,10 @@ class _Log:
     def __init__(self, events: Sequence[Event]) -> None:
         self.facts = [_Fact(e.position, e.stream, e.type, e.data or {}) for e in events]
         self.of: dict[str, list[_Fact]] = defaultdict(list)
+        self.by: dict[tuple[str, str], list[_Fact]] = defaultdict(list)
         for fact in self.facts:
             self.of[fact.type].append(fact)
+            self.by[fact.agent, fact.type].append(fact)
         self.headers = {fact.agent: fact.data for fact in self.of["agent.spawned"]}
         self._labels = {fact.agent: fact.data["label"] for fact in self.of["agent.described"]}
 
@@ -184,7 +186,6 @@ def _a_provider_runs_once_at_most(log: _Log, notes: Sequence[Note]) -> Iterator[
 
 
 def _requests_are_well_formed(log: _Log, notes: Sequence[Note]) -> Iterator[str]:
-    reads = log.of["turn.started"] + log.of["message.read"]
     for note in notes:
         if note.what != "model":
             continue
@@ -202,14 +203,11 @@ def _requests_are_well_formed(log: _Log, notes: Sequence[Note]) -> Iterator[str]
         # A slow engine may note a call once the log has moved on, so count up to its intent.
         asked = [
             f.position
-            for f in log.of["model.requested"]
-            if (f.agent, str(f.data["step"])) == (note.agent, note.subject)
-            and f.position <= note.position
+            for f in log.by[note.agent, "model.requested"]
+            if str(f.data["step"]) == note.subject and f.position <= note.position
         ]
-        read = {
-            sum(len(f.data["read"]) for f in reads if f.agent == note.agent and f.position < at)
-            for at in asked
-        }
+        reads = log.by[note.agent, "turn.started"] + log.by[note.agent, "message.read"]
+        read = {sum(len(f.data["read"]) for f in reads if f.position < at) for at in asked}
         told = sum(role == "user" for role, *_ in messages)
         if asked and not log.headers[note.agent]["seed"] and told not in read:
             yield f"the request for {whose} holds {told} messages, and {max(read)} were read"

@@ -215,3 +215,8 @@ def test_a_wrong_url_or_password_is_one_clear_error(cluster, cli):
         said = cli.start("worker", "--store", wrong).wait()
         assert (said.status in (2, 3), told in said.err, said.err.count("\n")) == (True, True, 1)
         assert url.split(":")[2].split("@")[0] not in said.err
+
+
+def test_ray_needs_postgres_and_replicas_need_ray(cli, path):
+    assert "postgresql://" in cli("worker", "--ray", "auto", "--store", path, status=2).err
+    assert "goes with --ray" in cli("worker", "--replicas", 2, "--store", path, status=2).err

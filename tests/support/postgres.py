@@ -50,7 +50,7 @@ class Cluster:
         """Returns once the server accepts connections, always on the same port."""
         log = self._home / "server.log"
         try:
-            self._run("pg_ctl", "start", "--wait", f"--pgdata={self._data}", f"--log={log}")
+            self.run("pg_ctl", "start", "--wait", f"--pgdata={self._data}", f"--log={log}")
         except RuntimeError as error:
             error.add_note(log.read_text()[-2000:] if log.exists() else "The server left no log.")
             raise
@@ -58,12 +58,12 @@ class Cluster:
     def stop(self) -> None:
         """Stops as a crash would: connections are cut, and the next start replays the WAL."""
         if (self._data / "postmaster.pid").exists():
-            self._run("pg_ctl", "stop", "--wait", "--mode=immediate", f"--pgdata={self._data}")
+            self.run("pg_ctl", "stop", "--wait", "--mode=immediate", f"--pgdata={self._data}")
 
     def new_database(self) -> str:
         """The URL of an empty database."""
         name = f"store_{next(self._numbers)}"
-        self._run("createdb", "--host=127.0.0.1", f"--port={self.port}", f"--username={ROLE}", name)
+        self.run("createdb", "--host=127.0.0.1", f"--port={self.port}", f"--username={ROLE}", name)
         return f"postgresql://{ROLE}:{self._password}@127.0.0.1:{self.port}/{name}"
 
     def _initialise(self) -> None:
@@ -72,7 +72,7 @@ class Cluster:
         if owner := _unprivileged_user():
             for path in (self._home, password_file):
                 os.chown(path, owner["user"], owner["group"])
-        self._run(
+        self.run(
             "initdb",
             f"--pgdata={self._data}",
             f"--username={ROLE}",
@@ -92,7 +92,7 @@ class Cluster:
         with (self._data / "postgresql.conf").open("a") as file:
             file.writelines(f"{setting}\n" for setting in settings)
 
-    def _run(self, program: str, *arguments: str) -> None:
+    def run(self, program: str, *arguments: str) -> None:
         programs = _programs()
         if programs is None:
             raise RuntimeError("PostgreSQL is not installed: initdb was not found")

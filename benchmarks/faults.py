@@ -1,0 +1,224 @@
+"""Serves delegations on real workers while they and their database are abused, then checks the log.
+
+The workers and the program carry the simulator's witnesses, which note every model call, tool call
+and acknowledgement in a file. The simulator's checker holds the log against those notes.
+"""
+
+import argparse
+import asyncio
+import json
+import multiprocessing
+import os
+import random
+import signal
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing, suppress
+from itertools import cycle
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psycopg
+
+import retinue
+from retinue.adapters.host.local import LocalHost
+from retinue.adapters.store.presence import Leases
+from retinue.adapters.store.sql import open_store
+from retinue.engine.ports import Ports
+from retinue.engine.runtime import Post
+from retinue.scenarios.simulator import checker
+from retinue.scenarios.simulator.witness import Note, WatchedStore, watched
+from retinue.testing import ScriptedModel, call
+from retinue.wiring import boot
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from support.postgres import Cluster
+
+WORKERS = 3
+LEASE_SECONDS = 2
+JOBS_AT_ONCE = 12
+DELEGATIONS_IN_A_JOB = 3
+CUT = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND pid <> pg_backend_pid()"""
+
+
+@retinue.tool
+async def charge(order: str) -> str:
+    """Not safe to repeat, and slow enough for a fault to fall inside it."""
+    await asyncio.sleep(0.1)
+    return f"Charged {order}."
+
+
+def respond(request):
+    """A job has one cashier in the foreground and one in the background."""
+    if request.step:
+        return "Done."
+    order = request.messages[0].text
+    if request.label == "cashier":
+        return call("charge", order=order)
+    return [
+        call("subagent", description="cashier", prompt=order, run_in_background=background)
+        for background in (False, True)
+    ]
+
+
+class Journal:
+    """The witnesses' `Process`. Its faults come from outside, so it makes none at their points."""
+
+    position, replaced = 0, False
+
+    def __init__(self, file):
+        self._file = os.open(file, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+    def note(self, note):
+        os.write(self._file, f"{json.dumps(note)}\n".encode())
+
+    def commit_point(self, kind, *, committed):
+        pass
+
+    async def effect_point(self, kind, what):
+        pass
+
+
+def witnessed(url, file, **how):
+    journal = Journal(file)
+
+    @asynccontextmanager
+    async def ports():
+        store = WatchedStore(journal, open_store(url, "create").database)
+        with closing(store), ThreadPoolExecutor(1) as thread:
+            leases = Leases(store, LEASE_SECONDS)
+            yield Ports(store, leases, thread, time.time, os.urandom, LocalHost(None), url)
+
+    parts = watched(journal, ports())
+    options = {"model": ScriptedModel(respond), "tools": [charge]}
+    return boot(
+        parts.ports,
+        options,
+        catalog_type=parts.catalog_type,
+        runtime_type=parts.runtime_type,
+        **how,
+    )
+
+
+def work(url, file):
+    async def serve():
+        async with witnessed(url, file, post=Post("worker", concurrency=8)) as engine:
+            await engine._runtime.serve()
+
+    asyncio.run(serve())
+
+
+class Fleet:
+    """The workers and their database, with a method for each fault."""
+
+    def __init__(self, cluster, url, file, seed):
+        self._cluster, self._url, self._file = cluster, url, file
+        self._random, self._processes = random.Random(seed), multiprocessing.get_context("spawn")
+        self._workers = [self._start() for _ in range(WORKERS)]
+        self.faults = Counter()
+
+    def _start(self):
+        worker = self._processes.Process(target=work, args=(self._url, self._file), daemon=True)
+        worker.start()
+        return worker
+
+    async def abuse(self, progress, every):
+        """One fault for each `every` jobs, so that a slow machine gets no fewer."""
+        for fault in cycle([self.kill, self.freeze, self.cut, self.restart]):
+            for _ in range(every):
+                await progress.acquire()
+            self.faults[fault.__name__] += 1
+            await asyncio.to_thread(fault)
+            if dead := [worker.exitcode for worker in self._workers if not worker.is_alive()]:
+                raise RuntimeError(f"a worker ended by itself, with status {dead[0]}")
+
+    def kill(self):
+        victim = self._workers.pop(self._random.randrange(WORKERS))
+        victim.kill()
+        victim.join()
+        self._workers.append(self._start())
+        self.until_ready()
+
+    def freeze(self):
+        victim = self._random.choice(self._workers)
+        os.kill(victim.pid, signal.SIGSTOP)
+        time.sleep(LEASE_SECONDS * self._random.uniform(1.5, 2.5))
+        os.kill(victim.pid, signal.SIGCONT)
+
+    def cut(self):
+        with psycopg.connect(self._url, autocommit=True) as connection:
+            connection.execute(CUT)
+
+    def restart(self):
+        self._cluster.stop()
+        time.sleep(LEASE_SECONDS * self._random.uniform(0, 1.5))
+        self._cluster.start()
+
+    def until_ready(self):
+        """A worker that starts while the database is down rightly refuses to."""
+        with psycopg.connect(self._url, autocommit=True) as connection:
+            while {worker.pid for worker in self._workers if worker.is_alive()} - {
+                pid for (pid,) in connection.execute("SELECT pid FROM retinue_engines")
+            }:
+                time.sleep(0.05)
+
+    def close(self):
+        for worker in self._workers:
+            worker.kill()
+            worker.join()
+
+
+async def delegate_all(url, file, fleet, jobs, every):
+    orders, progress = iter(range(jobs)), asyncio.Semaphore(0)
+
+    async def place_orders(lead):
+        for order in orders:
+            await lead.wait((await start(lead, order)).id)
+            progress.release()
+
+    async def start(lead, order):
+        while True:
+            with suppress(retinue.StoreUnavailable):
+                return await lead.start_job(f"order {order}", key=str(order), placement="remote")
+            await asyncio.sleep(0.1)
+
+    async with witnessed(url, file) as engine, asyncio.TaskGroup() as group:
+        lead = await engine.root("lead")
+        await asyncio.to_thread(fleet.until_ready)
+        abuse = group.create_task(fleet.abuse(progress, every))
+        await asyncio.gather(*(place_orders(lead) for _ in range(JOBS_AT_ONCE)))
+        abuse.cancel()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=700, help="each is three delegations")
+    parser.add_argument("--every", type=int, default=17, help="jobs between faults")
+    parser.add_argument("--seed", type=int, default=0, help="picks victims and lengths of outages")
+    options = parser.parse_args()
+    with Cluster(durable=True) as cluster, TemporaryDirectory() as folder:
+        url, file = cluster.new_database(), Path(folder, "notes")
+        open_store(url, "create").close()
+        with closing(Fleet(cluster, url, file, options.seed)) as fleet:
+            asyncio.run(delegate_all(url, file, fleet, options.jobs, options.every))
+        notes = [Note(*json.loads(line)) for line in file.read_text().splitlines()]
+        with retinue.read(url) as reader:
+            events, audit = list(reader.events()), reader.verify()
+    problems = [*checker.violations(events, notes), *map(str, audit.problems)]
+    tally = Counter(
+        f"{event.type} {event.data.get('status') or event.data.get('outcome') or ''}".strip()
+        for event in events
+        if event.type in ("child.added", "run.abandoned", "run.ended", "tool.finished")
+    )
+    if tally["child.added"] != options.jobs * DELEGATIONS_IN_A_JOB:
+        problems.append(f"{options.jobs} jobs made {tally['child.added']} delegations")
+    print(json.dumps({"faults": fleet.faults, "events": tally, "problems": problems}, indent=2))
+    sys.exit(bool(problems))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,28 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+
+
+def run(script, options):
+    command = [sys.executable, BENCHMARKS / script, *options.split()]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+@pytest.mark.contract("PLC-4", "PLC-5")
+@pytest.mark.timeout(300)
+def test_a_short_fault_run_loses_and_repeats_nothing():
+    report = json.loads(run("faults.py", "--jobs 120 --every 12"))
+    assert report["faults"].keys() == {"kill", "freeze", "cut", "restart"}
+    assert (report["events"]["run.abandoned"] > 0, report["problems"]) == (True, [])
+
+
+def test_the_benchmark_measures_one_worker_and_two():
+    rows = run("workers.py", "--children 10 --rounds 1").strip().splitlines()[2:]
+    assert [row.split()[1] for row in rows] == ["1", "2"]
