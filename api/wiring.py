@@ -28,7 +28,7 @@ from .engine.ports import Host, Launcher, Ports, Tool
 from .engine.redaction import Redactor
 from .engine.runtime import PROGRAM, Post, Runtime
 from .handles import Engine
-from .inputs import BUILT_IN_TOOLS, MEMORY_TOOLS, Inputs, as_tools, tool_names, validating
+from .inputs import BUILT_IN_TOOLS, MEMORY_TOOLS, Inputs, as_tools, validating
 from .options import App, Options, with_app
 from .surroundings import Surroundings, over, survey
 
@@ -145,11 +145,15 @@ async def boot(
 
 async def _portable(options: Options, inputs: Inputs) -> Portable:
     theirs = app.options if isinstance(app := options.get("app"), App) else Options()
-    model = theirs.get("model")
+    model, providers = theirs.get("model"), options.get("providers") or {}
     return Portable(
-        tool_names(theirs.get("tools") or ()),
-        list(theirs.get("providers") or ()),
-        None if model is None or isinstance(model, str) else (await inputs.model(model)).name,
+        as_tools(theirs.get("tools") or ()),
+        [
+            name
+            for name, own in (theirs.get("providers") or {}).items()
+            if providers.get(name) is own
+        ],
+        None if model is None or isinstance(model, str) else await inputs.model(model),
         deps=options.get("deps") is theirs.get("deps"),
     )
 

@@ -177,14 +177,15 @@ async def delegate_all(url, file, fleet, jobs, every):
 
     async def place_orders(lead):
         for order in orders:
-            await lead.wait((await start(lead, order)).id)
+            await see_through(lead, order)
             progress.release()
 
-    async def start(lead, order):
+    async def see_through(lead, order):
+        """As a program should: a call that an outage has failed is repeated with its key."""
         while True:
             with suppress(retinue.StoreUnavailable):
-                return await lead.start_job(f"order {order}", key=str(order), placement="remote")
-            await asyncio.sleep(0.1)
+                job = await lead.start_job(f"order {order}", key=str(order), placement="remote")
+                return await lead.wait(job.id)
 
     async with witnessed(url, file) as engine, asyncio.TaskGroup() as group:
         lead = await engine.root("lead")

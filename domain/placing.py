@@ -36,12 +36,12 @@ def unplaceable(tree: Tree, root: str, preset: Preset) -> Sequence[str]:
     if preset.placement == "local":
         return tree.missing(root, preset)
     here = () if preset.placement == "remote" else tree.missing(root, preset)
-    return [*here, *tree.missing_elsewhere(preset)]
+    return [*here, *tree.missing_elsewhere(root, preset)]
 
 
-def check_possible(tree: Tree, preset: Preset) -> None:
+def check_possible(tree: Tree, root: str, preset: Preset) -> None:
     """Whether any child at all could be placed as the preset says."""
-    if lacking := tree.missing_elsewhere(Preset(placement=preset.placement)):
+    if lacking := tree.missing_elsewhere(root, Preset(placement=preset.placement)):
         raise MissingDependency(f"this engine lacks {'; '.join(lacking)}")
 
 

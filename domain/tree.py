@@ -79,7 +79,7 @@ class Tree(Protocol):
     def missing(self, root: str, preset: Preset) -> Sequence[str]:
         """What this engine lacks to run the preset."""
 
-    def missing_elsewhere(self, preset: Preset) -> Sequence[str]:
+    def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]:
         """What more it takes to run the preset where that is placed."""
 
     def relays(self, preset: Preset) -> bool:

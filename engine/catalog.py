@@ -99,7 +99,7 @@ class Catalog:
         if preset.workspace is not None and not Path(preset.workspace).is_dir():
             missing.append(f"the workspace {preset.workspace}")
         if not (outside := preset.outside) and preset.model is None:
-            return [*missing, "a model (pass model= to open(), root() or this call)"]
+            return [*missing, "a model (--model, or pass model= to open(), root() or this call)"]
         try:
             self.provider(outside) if outside else self.model(root, preset.model or "")
         except Refusal as refusal:
@@ -107,8 +107,9 @@ class Catalog:
             missing.append(f"the {what} ({refusal})")
         return missing
 
-    def missing_elsewhere(self, preset: Preset) -> Sequence[str]:
-        return self.launcher.missing(preset)
+    def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]:
+        tools = {spec.name: self.tool(root, spec) for spec in preset.tools}
+        return self.launcher.missing(preset, tools, self._known_model(root, preset.model or ""))
 
     def priced(self, root: str, model: str) -> bool:
         return self.model(root, model).priced

@@ -224,8 +224,8 @@ class Head:
     def missing(self, root: str, preset: Preset) -> Sequence[str]:
         return self._abilities.missing(root, preset)
 
-    def missing_elsewhere(self, preset: Preset) -> Sequence[str]:
-        return self._abilities.missing_elsewhere(preset)
+    def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]:
+        return self._abilities.missing_elsewhere(root, preset)
 
     def relays(self, preset: Preset) -> bool:
         return self.role != "program" and preset.attended

@@ -63,6 +63,19 @@ def adopt(head: Head, orphans: Iterable[Orphan]) -> None:
                 take_over(head, agent)
 
 
+def halting_stations(roots: Iterable[str], head: Head) -> list[str]:
+    """The tokens of those to which this engine has lent a run that is to end."""
+    return [
+        station.id
+        for root in roots
+        for entry in head.directory.select(
+            Selection(within=head.directory.get(root).path, live=True)
+        )
+        if entry.lender == head.engine and entry.halting
+        if (station := head.agent(entry.id).ledger.station)
+    ]
+
+
 def has_work_here(head: Head, root: str) -> bool:
     """Whether this engine owns a run in the tree, and something in the tree can still move."""
     head.settle()

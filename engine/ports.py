@@ -136,7 +136,7 @@ class Abilities(Protocol):
 
     def has_approver(self) -> bool: ...
 
-    def missing_elsewhere(self, preset: Preset) -> Sequence[str]: ...
+    def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]: ...
 
 
 # Only True approves, and "always", which also approves the like of it for the whole tree.
@@ -210,8 +210,10 @@ class Station:
 
 
 class Launcher(Protocol):
-    def missing(self, preset: Preset) -> Sequence[str]:
-        """What it takes to run the preset where that is placed, beyond what it takes here."""
+    def missing(
+        self, preset: Preset, tools: Mapping[str, Tool | None], model: Model | None
+    ) -> Sequence[str]:
+        """What it takes to run the preset where that is placed, with what runs it here."""
 
     def roots(self) -> Collection[str]:
         """Of the trees in which it has stations."""

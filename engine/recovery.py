@@ -17,6 +17,7 @@ from .writer import Writer
 
 log = logging.getLogger("retinue")
 
+DEAF_SECONDS = 10.0
 SWEEP_SECONDS = 1.0
 
 
@@ -40,6 +41,7 @@ class Recoverer:
         self._due = asyncio.Event()
         # For each run that was beyond us: its agent's version and the catalog's generation then.
         self._skipped: dict[str, tuple[int, int]] = {}
+        self._halting_since: dict[str, float] = {}
 
     def opened(self, root: str) -> None:
         self._opened.add(root)
@@ -120,9 +122,18 @@ class Recoverer:
             with suppress(StoreUnavailable, EngineClosed):
                 if self._continuous or trees:
                     await self.recover(None if self._continuous else trees, again=False)
+                await self._end_deaf_stations(list(lent_in))
                 for root in list(self._awaited) if self._skipped else ():
                     waited_on = list(self._awaited.get(root, ()))
                     await self._writer.ask("wait", partial(_tell_if_stuck, root, waited_on))
+
+    async def _end_deaf_stations(self, roots: list[str]) -> None:
+        """A station that a tool blocks obeys no stop. Once it is gone, its run is ours to end."""
+        halting = await self._writer.read(partial(orphans.halting_stations, roots)) if roots else []
+        now = asyncio.get_running_loop().time()
+        self._halting_since = {token: self._halting_since.get(token, now) for token in halting}
+        deaf = [token for token, since in self._halting_since.items() if now - since > DEAF_SECONDS]
+        await asyncio.gather(*map(self._catalog.launcher.end, deaf))
 
 
 def _tell_if_stuck(root: str, waited_on: list[str], head: Head) -> None:

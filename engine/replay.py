@@ -160,7 +160,7 @@ class _Replayer(Head):
                 raise MissingDependency(text.partition(": ")[2])
         return []
 
-    def missing_elsewhere(self, preset: Preset) -> Sequence[str]:
+    def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]:
         return self.missing("", preset)
 
     def relays(self, preset: Preset) -> bool:

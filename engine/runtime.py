@@ -186,7 +186,7 @@ class Runtime:
             if not waits_for_tools:
                 preset = composition.for_root(draft, roster, root.ledger.listings if root else {})
             if settings.placement not in (None, "local"):
-                placing.check_possible(head, preset)
+                placing.check_possible(head, root_id, preset)
             self.catalog.add(root_id, model, tools)
             budgets.check_enforceable(head, root_id, preset, budget)
             root = root or roots.create_root(head, root_id, name, preset, roster)

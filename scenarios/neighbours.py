@@ -1,11 +1,11 @@
 """Stations and workers for a scenario: real engines, but in the process of the one they serve."""
 
 import asyncio
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from ..domain import ids
 from ..domain.presets import Preset
-from ..engine.ports import Station
+from ..engine.ports import Model, Station, Tool
 from ..engine.runtime import Post, Runtime
 
 _WORKER = "worker"
@@ -19,7 +19,9 @@ class Neighbours:
         self._engines: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}
         self._roots: dict[str, str] = {}
 
-    def missing(self, preset: Preset) -> Sequence[str]:
+    def missing(
+        self, preset: Preset, tools: Mapping[str, Tool | None], model: Model | None
+    ) -> Sequence[str]:
         return []
 
     def roots(self) -> Collection[str]:

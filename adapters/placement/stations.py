@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -16,7 +16,7 @@ import psutil
 from ...domain import ids
 from ...domain.errors import MissingDependency
 from ...domain.presets import Preset
-from ...engine.ports import Station
+from ...engine.ports import Model, Station, Tool
 from ..host.processes import environment, reap
 from ..models.connect import is_a_name
 from . import panes
@@ -46,19 +46,21 @@ class Briefing:
 
 @dataclass(frozen=True, slots=True)
 class Portable:
-    """The names of what another process gets by importing the app."""
+    """What another process gets by importing the app. A namesake is not the same thing."""
 
-    tools: Collection[str] = ()
+    tools: Collection[Tool] = ()
     providers: Collection[str] = ()
-    model: str | None = None
+    model: Model | None = None
     deps: bool = True
 
-    def lacks(self, preset: Preset) -> Iterator[str]:
+    def lacks(
+        self, preset: Preset, tools: Mapping[str, Tool | None], model: Model | None
+    ) -> Iterator[str]:
         own = [spec.name for spec in preset.tools if not (spec.builtin or spec.mcp)]
-        yield from (f"the tool {name}" for name in own if name not in self.tools)
+        yield from (f"the tool {name}" for name in own if tools[name] not in self.tools)
         if own and not self.deps:
             yield "the deps"
-        if preset.model and preset.model != self.model and not is_a_name(preset.model):
+        if preset.model and not is_a_name(preset.model) and (not model or model is not self.model):
             yield f"the model {preset.model}"
         if (spec := preset.outside) and spec.kind == "python" and spec.name not in self.providers:
             yield f"the provider {spec.name}"
@@ -72,13 +74,15 @@ class Stations:
         self._started: dict[str, tuple[str, _Line]] = {}
         self._tmux = panes.Tmux()
 
-    def missing(self, preset: Preset) -> Sequence[str]:
+    def missing(
+        self, preset: Preset, tools: Mapping[str, Tool | None], model: Model | None
+    ) -> Sequence[str]:
         if self._briefing is None:
             return [f"a store on disk, for the placement {preset.placement}"]
         if preset.placement == "remote":
             return []
         lacking = list(panes.missing(preset.placement))
-        if stay := ", ".join(self._portable.lacks(preset)):
+        if stay := ", ".join(self._portable.lacks(preset, tools, model)):
             lacking.append(f"an app (--app, or app=) that gives another process {stay}")
         return lacking
 

@@ -176,6 +176,8 @@ def open_store(location: str | Path, access: Access) -> SqlStore:
     scheme, is_url, _ = str(location).partition("://")
     if not is_url and re.search(r"(?:^|\s)(?:host|dbname|password)=", scheme):
         raise InvalidInput("write a PostgreSQL store as a postgresql:// URL, not as key=value")
+    if re.match(r"(?i)\s*postgres(?:ql)?:(?!//)", str(location)):  # It may hold a password.
+        raise InvalidInput("the store's URL is malformed; it starts with postgresql://")
     if not is_url:
         return SqlStore(Sqlite(str(Path(location).expanduser()), access))
     if scheme not in ("postgresql", "postgres"):

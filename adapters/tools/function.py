@@ -69,6 +69,15 @@ class FunctionTool(Generic[P, R]):
             ) from None
         update_wrapper(self, function, updated=())
 
+    def __eq__(self, other: object) -> bool:
+        """A plain function is wrapped anew each time that it is given."""
+        if not isinstance(other, FunctionTool):
+            return NotImplemented
+        return (self._function, self.spec) == (other._function, other.spec)
+
+    def __hash__(self) -> int:
+        return hash(self._function)
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
 

@@ -4,16 +4,20 @@ import asyncio
 import json
 import logging
 import os
+import select
+import signal
 import sys
+import time
 from contextlib import suppress
 from functools import partial
+from threading import Thread
 from typing import cast
 
 from rich.console import Console
 from rich.text import Text
 
 from ..adapters.host.reaper import LAUNCH
-from ..adapters.placement.stations import Briefing
+from ..adapters.placement.stations import EXIT_SECONDS, Briefing
 from ..domain.errors import RetinueError
 from ..domain.messages import Message
 from ..domain.runs import preset_in_force
@@ -34,6 +38,8 @@ async def serve(address: str) -> None:
     """Answers its briefing with what it lacks, if anything, and works until it is hung up on."""
     reader, writer = await asyncio.open_unix_connection(address, limit=BRIEFING_BYTES)
     told = Briefing(**json.loads(await reader.readline()))
+    line = os.dup(writer.get_extra_info("socket").fileno())
+    Thread(target=_leave_even_if_blocked, args=(line, told.drain_timeout), daemon=True).start()
     try:
         options, post = _settle_in(told), Post("station", engine=told.engine)
         async with boot(real_ports(told.store, "write"), options, post=post) as engine:
@@ -48,6 +54,13 @@ async def serve(address: str) -> None:
                 showing.cancel()
     except RetinueError as error:
         writer.write(f"{json.dumps(str(error))}\n".encode())
+
+
+def _leave_even_if_blocked(line: int, drain_timeout: float) -> None:
+    """Nothing follows the briefing, so the line is readable only once it has been hung up."""
+    select.select([line], [], [])
+    time.sleep(drain_timeout + EXIT_SECONDS)
+    os._exit(1)
 
 
 def _settle_in(told: Briefing) -> Options:
@@ -74,17 +87,20 @@ async def _show(runtime: Runtime, agent_id: str) -> None:
 
     console, shown = Console(highlight=False), 0
     label = await runtime.query(lambda head: head.directory.get(agent_id).label)
-    console.print(Text(display.printable(label), "bold"), Text(agent_id, "dim"))
+    # In a thread, because Ctrl-S in the pane blocks a write.
+    title = Text(display.printable(label), "bold"), Text(agent_id, "dim")
+    await asyncio.to_thread(console.print, *title)
     while True:
         with suppress(RetinueError):
             messages = await runtime.until(agent_id, unshown)
             shown += len(messages)
-            console.print(*display.messages(messages), sep="\n")
+            await asyncio.to_thread(console.print, *display.messages(messages), sep="\n")
             continue
         await asyncio.sleep(1)
 
 
 if __name__ == "__main__":
     logging.getLogger("retinue").setLevel(logging.ERROR)
+    signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))  # A closed pane.
     with suppress(asyncio.CancelledError, OSError):
         on_signals(serve(sys.argv[1]))

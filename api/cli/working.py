@@ -13,13 +13,11 @@ from ..adapters.store.sql import open_store
 from ..domain.errors import InvalidInput
 from ..worker import CONCURRENCY, Orders, log_as_json, work, work_as_replica
 from .engines import App
-from .permissions import ConfigFile
 from .shared import Store, locate, on_signals
 
 
 def worker(
     app: App = None,
-    config: ConfigFile = None,
     concurrency: Annotated[
         int, typer.Option(min=1, metavar="N", help="Model and tool calls at once.")
     ] = CONCURRENCY,
@@ -37,7 +35,7 @@ def worker(
     store: Store = None,
 ) -> None:
     """Serve remote runs until SIGTERM or Ctrl-C. It logs JSON lines on stderr."""
-    orders = Orders(locate(store), app, str(config) if config else None, concurrency, lease)
+    orders = Orders(locate(store), app, concurrency, lease)
     if replicas and not ray:
         raise InvalidInput("--replicas goes with --ray; without Ray, start a worker for each")
     log_as_json()

@@ -175,6 +175,8 @@ async def test_a_pane_without_tmux_is_an_error(path, cli, monkeypatch):
         ({"tools": [os.getcwd]}, "the tool getcwd"),
         ({"deps": "another shop"}, "the deps"),
         ({"model": ScriptedModel(print, name="other")}, "the model other"),
+        ({"model": ScriptedModel(print)}, "the model scripted"),
+        ({"tools": [retinue.tool(name="pay")(os.getcwd)]}, "the tool pay"),
     ],
 )
 async def test_what_another_process_cannot_have_is_refused_before_the_spawn(path, options, named):
@@ -235,3 +237,38 @@ def test_a_process_finishes_its_tool_call_and_leaves_with_its_program(cli, path,
     cli("recover", "--app", APP)
     assert [event.data["outcome"] for event in events(path, "tool.finished")] == ["ok"]
     assert (agents(path)["holder"].status, working_in(cli.folder)) == ("completed", [])
+
+
+@pytest.mark.contract("PLC-5")
+async def test_a_process_that_its_tool_blocks_is_stopped_all_the_same(path, tmp_path, monkeypatch):
+    monkeypatch.setattr("retinue.engine.recovery.DEAF_SECONDS", 0)
+    (tmp_path / "block").touch()
+    async with retinue.open(path, app=APP, drain_timeout=0) as engine:
+        lead = await engine.root("lead")
+        child, pid = await holder(lead, tmp_path, placement="process")
+        await lead.stop(child.id)
+        assert ((await lead.wait(child.id)).status, psutil.pid_exists(pid)) == ("killed", False)
+
+
+@pytest.mark.contract("ISO-2")
+def test_a_process_that_its_tool_blocks_does_not_outlive_its_program(cli, path, tmp_path):
+    (tmp_path / "block").touch()
+    (cli.folder / "hasty.py").write_text(
+        "from support import placed\noptions = placed.options | {'drain_timeout': 0}"
+    )
+    flags = "--label", "holder", "--app", "hasty:options", "--placement", "process"
+    program = cli.start("spawn", tmp_path, *flags, "--store", path)
+    wait_for(lambda: (tmp_path / "held").exists() and (tmp_path / "held").read_text())
+    assert int((tmp_path / "held").read_text()) != program.pid
+    program.kill()
+    wait_for(lambda: working_in(cli.folder) == [])
+
+
+@pytest.mark.contract("PLC-2")
+async def test_a_pane_that_is_closed_finishes_its_tool_call_first(path, tmux, tmp_path):
+    async with retinue.open(path, app=APP, placement="pane") as engine:
+        lead = await engine.root("lead")
+        child, _ = await holder(lead, tmp_path)
+        tmux("-L", f"retinue-{lead.id[:8]}", "kill-pane")
+        (tmp_path / "go").touch()
+        assert (await lead.wait(child.id)).output == "Let go."

@@ -209,6 +209,7 @@ def test_a_wrong_url_or_password_is_one_clear_error(cluster, cli):
     url = cluster.new_database()
     for wrong, told in [
         (url.replace("retinue:", "retinue:not-the-word"), "password authentication failed"),
+        (url.replace("://", ":/"), "malformed"),
         (url + "_missing", "does not exist"),
         (url.replace("127.0.0.1:", "127.0.0.1:port"), "port"),
     ]:

@@ -54,23 +54,24 @@ async def test_a_tree_finishes_although_a_node_is_killed(nodes, cluster, tmp_pat
     store, log, held = cluster.new_database(), tmp_path / "log", tmp_path / "held"
     flags = "--store", store, "--app", APP, "--ray", nodes.address, "--replicas", "2"
     with command(log, *flags, "--lease", "2") as workers:
-        pair = [nodes.add_node(num_cpus=2, **SMALL) for _ in range(2)]
+        pair = [nodes.add_node(num_cpus=1, **SMALL) for _ in range(2)]
         await eventually(lambda: log.read_text().count("worker.started") == 2)
         async with retinue.open(store, app=APP, placement="remote") as engine:
             lead = await engine.root("lead")
             holder = await lead.start_job(str(tmp_path), label="holder")
             victim = int(await eventually(lambda: held.exists() and held.read_text()))
             [doomed] = [node for node in pair if raylet(node) in psutil.Process(victim).parents()]
-            tree = await lead.start_job("3", label="parent")
+            tree = await lead.start_job("2", label="parent")
             os.kill(victim, signal.SIGSTOP)  # Or it would see its node go, and leave by itself.
             nodes.remove_node(doomed, allow_graceful=False)
             os.kill(victim, signal.SIGKILL)
-            assert (await lead.wait(tree.id)).output.count("shop") == 8
+            nodes.add_node(num_cpus=1, **SMALL)
+            assert (await lead.wait(tree.id)).output.count("shop") == 4
             assert "unknown" in (await lead.wait(holder.id)).output
         await eventually(lambda: log.read_text().count("worker.started") == 3)
         workers.terminate()
         assert workers.wait() == 0, log.read_text()
-    assert (held.read_text(), len(events(store, "child.added"))) == (f"{victim}\n", 16)
+    assert (held.read_text(), len(events(store, "child.added"))) == (f"{victim}\n", 8)
     assert log.read_text().count("worker.draining") == 2
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import time
 from pathlib import Path
 
 import retinue
@@ -24,9 +25,11 @@ def pay(amount: int) -> str:
 
 @retinue.tool
 async def hold(signals: str) -> str:
-    """Says in which process it is, and returns once there is a file `go`."""
+    """Says in which process it is, and returns once there is a file `go`. With `block`, never."""
     with Path(signals, "held").open("a") as file:
         print(os.getpid(), file=file)
+    if Path(signals, "block").exists():
+        time.sleep(3600)
     await eventually(Path(signals, "go").exists)
     return "Let go."
 
