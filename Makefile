@@ -5,15 +5,21 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 EDITABLE := --config-settings editable_mode=strict --editable
 SOURCES := $(sort $(shell find api scenarios adapters engine projections domain -type f -not -name '*.pyc'))
 
-.PHONY: demo test test-outside lint bench install
+# Tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-slow test-outside lint bench install
 
 demo: install
 	@$(BIN)/retinue demo
 
 test: .venv/dev install
-	$(BIN)/pytest --quiet --numprocesses auto
+	$(BIN)/pytest --quiet --numprocesses auto -m 'not slow'
 
-# The real agent programs get a network with only loopback, and none of the caller's environment.
+test-slow: .venv/dev install
+	$(BIN)/pytest --quiet --numprocesses auto -m slow
+
+# Ray and the real agent programs get a network with only loopback, and none of the caller's environment.
 test-outside: .venv/outside .venv/npm install
 	unshare --net $$([ $$(id -u) = 0 ] || echo --map-root-user) \
 		env -i PATH="$$PATH" CI="$$CI" LANG=C.UTF-8 \

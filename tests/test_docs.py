@@ -126,6 +126,7 @@ def test_the_simulation_sample_finds_its_bug_and_passes_once_mended():
     run(sample.replace("ctx.deps.append(amount)", "ctx.deps[:] = [amount]"))
 
 
+@pytest.mark.slow
 def test_the_audit_walk_through_runs(cli):
     commands = [
         line

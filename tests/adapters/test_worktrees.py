@@ -246,6 +246,7 @@ asyncio.run(agents())
 """
 
 
+@pytest.mark.slow
 async def test_ten_agents_in_two_processes_come_and_go_at_once(main):
     processes = [
         subprocess.Popen([sys.executable, "-c", AGENTS, TOKEN, *names], cwd=main)

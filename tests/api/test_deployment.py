@@ -9,6 +9,7 @@ import pytest
 from support.placed import APP, start_worker
 from support.stores import events, sql
 
+pytestmark = pytest.mark.slow
 PAGE = (Path(__file__).parents[2] / "docs" / "deployment.md").read_text()
 
 

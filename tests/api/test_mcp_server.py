@@ -22,6 +22,7 @@ COMMAND = [sys.executable, "-m", "retinue.cli", "mcp"]
 APP = """
 import asyncio
 
+pytestmark = pytest.mark.slow
 async def echo(task):
     print("stray output", flush=True)
     return task.prompt

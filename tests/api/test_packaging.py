@@ -6,8 +6,10 @@ from pathlib import Path
 
 PROJECT = Path(__file__).parents[2]
 FOLDERS = ("api", "scenarios", "adapters", "engine", "projections", "domain")
+import pytest
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_source_file_and_runs_the_demo(tmp_path):
     source, installed = tmp_path / "source", tmp_path / "installed"
     for folder in FOLDERS:

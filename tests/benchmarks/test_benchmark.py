@@ -3,6 +3,10 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def test_the_benchmark_measures_retinue_beside_its_peers(lacking):
     if not (find_spec("dbos") and find_spec("langgraph")):

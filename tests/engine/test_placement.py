@@ -19,6 +19,7 @@ from support.repositories import working_in
 from support.script import eventually, wait_for
 from support.stores import agents, assert_projections_equal_a_refold, events
 
+pytestmark = pytest.mark.slow
 POLICY = retinue.Policy(allow=["Write", "Bash(echo *)"], deny=["Write(secret.txt)"])
 
 

@@ -223,6 +223,7 @@ def freeze_outside_a_transaction(process, store):
 
 
 @pytest.mark.contract("REC-5")
+@pytest.mark.slow
 def test_an_owner_that_was_frozen_and_replaced_commits_nothing_more(cli, store):
     frozen = cli.fork(programs.answer_when_told, store, "frozen", 1)
     wait_for(lambda: effects(cli))
@@ -301,6 +302,7 @@ async def test_closing_lets_a_tool_finish_within_a_bound_and_leaves_nothing_runn
 
 
 @pytest.mark.contract("REC-8")
+@pytest.mark.slow
 async def test_a_full_disk_is_a_typed_error_and_the_work_is_finished_later(cli, path):
     assert cli.fork(programs.fill_the_disk, path, 1_000_000).wait().out.split() == [
         "completed",

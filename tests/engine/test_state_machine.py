@@ -23,6 +23,7 @@ from retinue.testing import Reply, ScriptedModel
 from support.script import background, check_pairs, eventually
 from support.stores import agents, assert_projections_equal_a_refold, events
 
+pytestmark = pytest.mark.slow
 MAX_RUNNING = 4
 
 

@@ -10,6 +10,8 @@ from support.placed import APP, logged, start_worker
 from support.script import eventually, reaches, rows
 from support.stores import events, sql
 
+pytestmark = pytest.mark.slow
+
 
 def opened(store, **options):
     return retinue.open(store, app=APP, placement="remote", **options)

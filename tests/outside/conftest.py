@@ -1,4 +1,4 @@
-"""These tests run real agent programs. `make test-outside` installs them and fences them in."""
+"""These tests run Ray and real agent programs. `make test-outside` installs and fences them."""
 
 import socket
 

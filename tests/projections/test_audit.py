@@ -248,6 +248,7 @@ async def test_each_request_is_rebuilt_under_the_preset_of_its_time(path, monkey
 
 @pytest.mark.contract("AUD-5")
 @pytest.mark.parametrize("file", format.library(), ids=lambda file: file.stem)
+@pytest.mark.slow
 async def test_every_shipped_scenario_replays_alike_until_a_result_is_changed(path, file):
     assert (await play(format.load(file), path)).ok
     found = replayed(path)

@@ -61,7 +61,7 @@ async def test_a_page_a_cold_send_and_a_recovery_do_no_more_work_among_more_agen
         self._connection.set_progress_handler(lambda: work.__setitem__(0, work[0] + 1), 10)
 
     monkeypatch.setattr(Sqlite, "_set_up", counting)
-    monkeypatch.setattr("retinue.adapters.store.presence.POLL_SECONDS", 3600)
+    monkeypatch.setattr("retinue.adapters.store.sqlite.POLL_SECONDS", 3600)
     model, costs = Script(asker=[call("list_agents"), "Over."]), []
     for more in (300, 1024):
         async with retinue.open(path, model=model) as engine:
@@ -160,6 +160,7 @@ DAMAGE = {
 @pytest.mark.contract("LIST-3")
 @pytest.mark.parametrize("found_by", ["rebuild", "recovery"])
 @pytest.mark.parametrize("kind", DAMAGE)
+@pytest.mark.slow
 async def test_a_damaged_agent_is_one_row_and_holds_up_nobody(store, kind, found_by):
     gate = Gate()
     model = Script(lead=[[foreground("good"), foreground("bad")], "Over."], good=[gate], bad=[gate])
