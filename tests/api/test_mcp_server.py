@@ -19,10 +19,10 @@ from support.stores import agents
 pytestmark = pytest.mark.contract("EXT-9")
 
 COMMAND = [sys.executable, "-m", "retinue.cli", "mcp"]
+pytestmark = pytest.mark.slow
 APP = """
 import asyncio
 
-pytestmark = pytest.mark.slow
 async def echo(task):
     print("stray output", flush=True)
     return task.prompt

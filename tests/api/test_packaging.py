@@ -4,9 +4,10 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 PROJECT = Path(__file__).parents[2]
 FOLDERS = ("api", "scenarios", "adapters", "engine", "projections", "domain")
-import pytest
 
 
 @pytest.mark.slow
