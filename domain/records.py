@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from hashlib import sha256
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from pydantic import ValidationError
 from pydantic_core import from_json
@@ -123,5 +124,14 @@ def _unseal(row: Row, previous: str | None) -> Record:
         header["last"],
         header["cause"],
         claimed,
-        event_type.__pydantic_validator__.validate_json(fields),
+        (_remembered if kind in _READ_OFTEN else _decode)(event_type, fields),
     )
+
+
+def _decode(event_type: type[Event], fields: bytes) -> Event:
+    return cast(Event, event_type.__pydantic_validator__.validate_json(fields))
+
+
+# These are large, alike in most trees, and read whenever an agent is loaded.
+_READ_OFTEN = ("preset.stored", "roster.stored")
+_remembered = lru_cache(maxsize=32)(_decode)

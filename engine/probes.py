@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from ..domain import provisions
+from ..domain.ledger import Resource
 from ..domain.presets import Preset
 from ..domain.resources import Checkout, Listing, Release
 from ..domain.tools import McpServer
@@ -26,14 +27,22 @@ class Prober:
     ) -> None:
         """`preset` says where they run, if the root's stored one is about to be replaced."""
 
+        held: list[Resource] = []
+
         def acquire(head: Head) -> list[Provision]:
             agent = head.agent(root)
             under = preset or head.preset(root, agent.preset)
-            held = [provisions.acquire(head, agent, "mcp", each, head.engine) for each in servers]
+            held[:] = [
+                provisions.acquire(head, agent, "mcp", each, head.engine) for each in servers
+            ]
             return [provision(head, agent, resource, under) for resource in held]
 
-        if servers:
-            await asyncio.gather(*map(self._see_through, await self._writer.ask("probe", acquire)))
+        try:
+            due = await self._writer.ask("probe", acquire) if servers else []
+        except BaseException:
+            self._writer.tell("probe", lambda head: _give_up(root, [r.id for r in held], head))
+            raise
+        await asyncio.gather(*map(self._see_through, due))
 
     async def release_leftovers(self, root: str) -> None:
         """Those of engines that died while they asked."""
@@ -58,7 +67,17 @@ class Prober:
                 due = await self._writer.ask("probe", partial(_move, root, token, outcome))
             except BaseException:
                 self._means.host.abandon([token])
+                self._writer.tell("probe", partial(_give_up, root, [token]))
                 raise
+
+
+def _give_up(root: str, tokens: Sequence[str], head: Head) -> None:
+    """The call was cancelled or the store failed it, and this engine may live on for long."""
+    for token in tokens:
+        resource = head.agent(root).ledger.resources.get(token)
+        if resource and resource.engine == head.engine:
+            _move(root, token, None, head)
+            _move(root, token, Release(fate="released"), head)
 
 
 def _move(

@@ -15,6 +15,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
@@ -33,6 +34,7 @@ from ..domain.values import JsonObject
 ROOT = "root"
 ANY_LABEL = "*"
 FILE_BYTES = MIB
+_CHOICES = "approver", "background_mode", "effect", "kind", "placement", "says", "worktrees"
 
 # By label: the status of an agent's last run once it has no other, or what the agent is doing.
 Condition: TypeAlias = dict[
@@ -42,6 +44,11 @@ Condition: TypeAlias = dict[
 
 class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    @field_validator(*_CHOICES, mode="before", check_fields=False)
+    @classmethod
+    def _in_any_case(cls, choice: object) -> object:
+        return choice.lower() if isinstance(choice, str) else choice
 
 
 class Fault(_Section):

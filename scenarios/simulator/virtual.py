@@ -89,8 +89,9 @@ class _World:
                 self.trial.problems.append(f"the program raised {error!r}")
             else:
                 self._check_exit(process)
-                self._let_the_thawed_finish(subject.horizon)
-                return process.main.result()
+                if self._let_the_thawed_finish(subject.horizon):
+                    return process.main.result()
+                self.clock.now = max(self.clock.now, self.outage_ends)
         return None
 
     def close(self) -> None:
@@ -133,13 +134,22 @@ class _World:
                 return self.trial.problems.append("the tree never goes quiet: it is still busy")
         return None
 
-    def _let_the_thawed_finish(self, horizon: float) -> None:
-        """One may still be waiting to repeat the commit that its freeze cut off."""
-        end = max(self.clock.now, self.outage_ends) + LAST_WORDS_SECONDS
-        thawed = [each for each in self.processes if each.state == "thawed"]
-        self._run_until(
-            lambda: self.clock.now > end or all(each.main.done() for each in thawed), horizon
-        )
+    def _let_the_thawed_finish(self, horizon: float) -> bool:
+        """One may still be waiting to repeat the commit that its freeze cut off.
+
+        False if an outage ended one, which like a crash leaves work for the next life.
+        """
+        start, thawed = self.clock.now, [each for each in self.processes if each.state == "thawed"]
+
+        def over() -> bool:
+            late = self.clock.now > max(start, self.outage_ends) + LAST_WORDS_SECONDS
+            return late or all(each.main.done() for each in thawed)
+
+        self._run_until(over, horizon)
+        ended = [each for each in thawed if each.main.done() and not each.main.cancelled()]
+        for each in ended:
+            each.state = "exited"
+        return not any(_is_outage(error) for each in ended if (error := each.main.exception()))
 
     def _check_exit(self, process: "_Process") -> None:
         while process.loop.run_ready():

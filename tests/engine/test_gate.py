@@ -9,7 +9,7 @@ from retinue.surroundings import over
 from retinue.testing import call
 from support import mcp_server
 from support.repositories import working_in
-from support.script import Gate, Script, foreground
+from support.script import Gate, Script, eventually, foreground
 from support.stores import agents, events
 
 TOOLS = ["Read", "Grep", "Write", "Edit", "Bash"]
@@ -304,3 +304,14 @@ def test_adding_rules_never_changes_a_files_mode():
         over(Policy(mode="plan"), over(Policy(allow=["Write"]), Policy(deny=["Bash"]))).mode
         == "plan"
     )
+
+
+@pytest.mark.contract("ISO-1")
+async def test_a_server_whose_listing_is_given_up_leaves_the_ledger(opened, repository, path):
+    config = {"mcp_servers": {"mute": {"command": ["sleep", "600"]}}}
+    async with opened(Script(), config=config) as engine:
+        opening = asyncio.create_task(engine.root("lead"))
+        await eventually(lambda: working_in(repository))
+        opening.cancel()
+        await eventually(lambda: events(path, "resource.released"))
+        await eventually(lambda: working_in(repository) == [])

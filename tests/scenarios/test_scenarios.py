@@ -79,3 +79,10 @@ def test_a_bad_scenario_is_refused_with_its_path_and_cause(written, text, named)
     with pytest.raises(retinue.RetinueError, match=named) as error:
         format.load(written(text))
     assert "scenario.yaml" in str(error.value)
+
+
+def test_a_choice_may_be_written_in_any_case(tmp_path):
+    (file := tmp_path / "placed.yaml").write_text(
+        "name: Far\nprompt: Go.\nplacement: Remote\nagents: {root: [{say: Done.}]}"
+    )
+    assert format.load(file).placement == "remote"
