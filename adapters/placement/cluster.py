@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from ...domain.errors import InvalidInput, MissingDependency, RetinueError
 
@@ -66,7 +66,7 @@ async def replicate(work: Work, replicas: int) -> None:
     """Until it is cancelled or a replica fails. Then the rest are cancelled and waited for."""
     import ray
 
-    actor: Any = ray.remote(_Replica).options(
+    actor = ray.remote(_Replica).options(
         num_cpus=1, max_restarts=-1, max_task_retries=-1, scheduling_strategy="SPREAD"
     )
     actors = [actor.remote(work) for _ in range(replicas)]
