@@ -34,7 +34,9 @@ stream_max_retries = 0
 def set_up(home: Path, server: ModelServer) -> tuple[dict, dict[str, str]]:
     (home / ".codex").mkdir(exist_ok=True)
     (home / ".codex/config.toml").write_text(CONFIG.format(url=server.url))
-    env = {"OPENAI_API_KEY": server.env["OPENAI_API_KEY"]}
+    # Codex makes no helper for its sandbox if its home is inside its temporary folder.
+    (home / "tmp").mkdir(exist_ok=True)
+    env = {"OPENAI_API_KEY": server.env["OPENAI_API_KEY"], "TMPDIR": str(home / "tmp")}
     return {"kind": "codex", "env": list(env)}, env
 
 
