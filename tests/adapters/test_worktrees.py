@@ -13,7 +13,7 @@ from retinue.domain.errors import InvalidInput, NotFound, RetinueError
 from retinue.domain.resources import Release
 from support.repositories import sh
 
-pytestmark = pytest.mark.contract("ISO-4")
+pytestmark = [pytest.mark.contract("ISO-4"), pytest.mark.slow]
 
 RELEASED = Release(fate="released")
 TOKEN = f"worktrees-{os.getpid()}"
@@ -246,7 +246,6 @@ asyncio.run(agents())
 """
 
 
-@pytest.mark.slow
 async def test_ten_agents_in_two_processes_come_and_go_at_once(main):
     processes = [
         subprocess.Popen([sys.executable, "-c", AGENTS, TOKEN, *names], cwd=main)

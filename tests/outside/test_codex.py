@@ -2,6 +2,7 @@ import asyncio
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -177,3 +178,10 @@ async def test_a_cancel_keeps_the_partial_output(runs, server, table, monkeypatc
     result = await runs.stopped_after("Half of it", table, monkeypatch)
     assert (result.stop_reason, result.output) == ("aborted", "Half of it")
     await asyncio.to_thread(server.wait_until, lambda: not server.connections)
+
+
+async def test_an_allowed_command_runs_in_its_sandbox(runs, server, table):
+    server.steps = [[rig.shell("readlink /proc/self/ns/mnt > seen")], "Over."]
+    await runs.delegate(table)
+    seen = (runs.workspace / "seen").read_text().strip()
+    assert (seen[:4], seen == str(Path("/proc/self/ns/mnt").readlink())) == ("mnt:", False)

@@ -27,6 +27,7 @@ def written(tmp_path):
 
 
 @pytest.mark.parametrize("file", format.library(), ids=lambda file: file.stem)
+@pytest.mark.slow
 async def test_each_shipped_scenario_holds(file, store):
     assert (await play(format.load(file), store)).failures == ()
     assert_projections_equal_a_refold(store)

@@ -19,6 +19,7 @@ from retinue.scenarios.simulator import virtual, witness
 from retinue.testing import ScriptedModel, call, simulate
 from support.stores import events
 
+pytestmark = pytest.mark.slow
 SHIPPED = {file.stem: str(file) for file in library()}
 
 
@@ -65,7 +66,6 @@ async def test_an_hour_passes_at_once_also_inside_an_async_test():
 
 
 @pytest.mark.contract("SIM-2")
-@pytest.mark.slow
 def test_every_commit_and_effect_is_crashed_before_and_after_and_then_in_pairs():
     options = {"model": ScriptedModel(one_tool), "tools": [retinue.tool(name="act")(lambda: None)]}
     single = simulate(ask, **options)
@@ -292,7 +292,6 @@ def test_the_checker_finds_a_planted_bug(monkeypatch, bug):
 
 @pytest.mark.contract("SIM-4")
 @pytest.mark.parametrize("source", [*SHIPPED, "random:1", "random:3"])
-@pytest.mark.slow
 def test_every_shipped_scenario_survives_crashes_on_a_varied_schedule(source):
     for seed, plan in enumerate([(), (3,), (7, 2), (12,), (18, 5)]):
         assert trial(source, seed, plan).problems == []
@@ -342,7 +341,6 @@ def test_the_command_reports_crash_points_by_kind(cli):
 
 
 @pytest.mark.contract("SIM-7")
-@pytest.mark.slow
 def test_kill_crashes_real_processes_on_a_real_store(cli, store):
     report = cli("simulate", SHIPPED["background-child"], "--kill", "--store", store, "--json").json
     assert report["violations"] == [] and report["crash_points"] >= 15
@@ -355,7 +353,6 @@ def test_kill_crashes_real_processes_on_a_real_store(cli, store):
     [lambda: asyncio.run(asyncio.sleep(0, "ran")), lambda: next(iter(())), sys.exit],
     ids=range(3),
 )
-@pytest.mark.slow
 def test_a_plain_tool_ends_as_it_does_in_a_real_thread(body):
     def options():
         model = ScriptedModel(

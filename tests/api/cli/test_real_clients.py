@@ -13,6 +13,7 @@ from support.model_server import MODELS, Call, Failure, ModelServer, Reply
 from support.script import wait_for
 from support.stores import agents, assert_projections_equal_a_refold, events
 
+pytestmark = pytest.mark.slow
 # root: delegate, wait, answer. middle: delegate, answer. reader: read, answer. checker: answer.
 REQUESTS = 8
 REASONING = "It is in the note."
@@ -97,7 +98,6 @@ def test_a_three_level_tree_runs_and_a_new_process_continues_a_finished_child(
 
 @pytest.mark.contract("REC-1", "REC-2")
 @pytest.mark.parametrize("fatal", range(REQUESTS))
-@pytest.mark.slow
 def test_a_kill_at_any_model_request_loses_and_repeats_nothing(cli, server, store, fatal):
     numbers, reached, dead = count(), threading.Event(), threading.Event()
 
@@ -158,7 +158,6 @@ def test_a_signal_suspends_the_tree_for_recover(cli, server, path, number):
 
 @pytest.mark.contract("MSG-8", "MSG-9")
 @pytest.mark.parametrize(("command", "status"), [("interrupt", "interrupted"), ("stop", "killed")])
-@pytest.mark.slow
 def test_another_process_can_interrupt_or_stop_a_child(cli, server, store, command, status):
     cli.env |= {"RETINUE_STORE": store, "RETINUE_MODEL": MODELS["chat"]}
     server.respond = lambda seen: Reply("Hm", then="hang")
