@@ -16,10 +16,9 @@ from support.model_server import MODELS, ModelServer
 from support.script import PATIENCE, eventually, wait_for
 from support.stores import agents
 
-pytestmark = pytest.mark.contract("EXT-9")
+pytestmark = [pytest.mark.contract("EXT-9"), pytest.mark.slow]
 
 COMMAND = [sys.executable, "-m", "retinue.cli", "mcp"]
-pytestmark = pytest.mark.slow
 APP = """
 import asyncio
 
