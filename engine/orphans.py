@@ -25,12 +25,19 @@ class Orphan:
     reason: str | None
 
 
-def unowned(head: Head, roots: Collection[str] | None) -> Iterator[Entry]:
+def live_in(
+    head: Head, roots: Iterable[str] | None, not_owned_by: frozenset[str] = frozenset()
+) -> Iterator[Entry]:
     """In the given trees, or in all. Parents come before their children."""
-    alive = head.alive()
     paths = [None] if roots is None else [head.directory.get(root).path for root in roots]
     for path in paths:
-        yield from head.directory.select(Selection(within=path, live=True, not_owned_by=alive))
+        yield from head.directory.select(
+            Selection(within=path, live=True, not_owned_by=not_owned_by)
+        )
+
+
+def unowned(head: Head, roots: Collection[str] | None) -> Iterator[Entry]:
+    return live_in(head, roots, head.alive())
 
 
 def is_for_a_worker(entry: Entry) -> bool:
@@ -67,10 +74,7 @@ def halting_stations(roots: Iterable[str], head: Head) -> list[str]:
     """The tokens of those to which this engine has lent a run that is to end."""
     return [
         station.id
-        for root in roots
-        for entry in head.directory.select(
-            Selection(within=head.directory.get(root).path, live=True)
-        )
+        for entry in live_in(head, roots)
         if entry.lender == head.engine and entry.halting
         if (station := head.agent(entry.id).ledger.station)
     ]
@@ -80,7 +84,7 @@ def has_work_here(head: Head, root: str) -> bool:
     """Whether this engine owns a run in the tree, and something in the tree can still move."""
     head.settle()
     alive, owns, moves = head.alive(), False, False
-    for entry in head.directory.select(Selection(within=head.directory.get(root).path, live=True)):
+    for entry in live_in(head, [root]):
         owns = (
             owns
             or entry.lender == head.engine

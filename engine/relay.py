@@ -8,10 +8,10 @@ from functools import partial
 from ..domain import approvals
 from ..domain.approvals import Approval
 from ..domain.errors import Damaged, RetinueError
-from ..projections.tables import Selection
 from .chores import Asker
 from .effects import Means
 from .head import Head
+from .orphans import live_in
 from .writer import Writer
 
 
@@ -56,13 +56,12 @@ class Relay:
 
 
 def _relayed(head: Head, roots: Collection[str] | None) -> Iterator[Approval]:
-    for path in [None] if roots is None else [head.directory.get(root).path for root in roots]:
-        for entry in head.directory.select(Selection(within=path, live=True)):
-            with suppress(Damaged):
-                if entry.approval and entry.engine != head.engine:
-                    agent = head.agent(entry.id)
-                    if agent.open_approval and agent.open_approval.relayed:
-                        yield from filter(None, [approvals.pending(agent)])
+    for entry in live_in(head, roots):
+        with suppress(Damaged):
+            if entry.approval and entry.engine != head.engine:
+                agent = head.agent(entry.id)
+                if agent.open_approval and agent.open_approval.relayed:
+                    yield from filter(None, [approvals.pending(agent)])
 
 
 def _settled(approval: Approval, head: Head) -> bool | None:
