@@ -1,8 +1,10 @@
 """Retinue runs trees of delegated AI agents on an append-only event log."""
 
 from .adapters.tools.function import tool
+from .children import Child
 from .domain.approvals import Approval
 from .domain.authority import Policy
+from .domain.board import TeamTask
 from .domain.errors import (
     AgentStopping,
     ApprovalSettled,
@@ -17,7 +19,9 @@ from .domain.errors import (
     NotAllowed,
     NotFound,
     RetinueError,
+    StaleRevision,
     StoreUnavailable,
+    TaskUnavailable,
     Unsupported,
     WaitTimeout,
 )
@@ -26,13 +30,15 @@ from .domain.providers import ProviderFailure
 from .domain.results import Result
 from .domain.usage import Budget, Usage
 from .engine.ports import Context, Provider, Task
-from .handles import Child, Engine, Recovery, Root
+from .handles import Engine, Recovery, Root
 from .inputs import Attachment
 from .lent_tools import ModelTool
 from .projections.entries import AgentRow
 from .projections.feed import Event
 from .projections.mailbox import Mail
+from .projections.teams import Teammate, TeamStatus
 from .reading import Reader, read
+from .teams import Team
 from .wiring import open
 
 __all__ = [
@@ -67,8 +73,14 @@ __all__ = [
     "Result",
     "RetinueError",
     "Root",
+    "StaleRevision",
     "StoreUnavailable",
     "Task",
+    "TaskUnavailable",
+    "Team",
+    "TeamStatus",
+    "TeamTask",
+    "Teammate",
     "Unsupported",
     "Usage",
     "WaitTimeout",

@@ -1,19 +1,17 @@
 """What a program holds: an open engine, a root in it, and that root's children."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, TypedDict, TypeVar, Unpack, cast, get_args, overload
+from typing import Any, TypeVar, Unpack, overload
 
 from .adapters.models.connect import ModelLike
+from .children import Child, ChildOptions, Children
 from .domain import approvals, driving
 from .domain.approvals import Approval
 from .domain.authority import Policy
-from .domain.definitions import Isolation
-from .domain.delegation import Delegation
-from .domain.errors import InvalidInput, NotFound, Unsupported
-from .domain.events import OPERATOR, Route
+from .domain.errors import InvalidInput, NotFound
+from .domain.events import OPERATOR
 from .domain.messages import cut
 from .domain.resources import Placement
 from .domain.results import DIAGNOSTIC_BYTES, Result
@@ -25,7 +23,7 @@ from .domain.waits import Answer, last_result
 from .engine.head import Head
 from .engine.orphans import Orphan
 from .engine.runtime import Runtime
-from .inputs import Inputs, Prompt, ToolLike, as_tools, tool_names, validating
+from .inputs import Inputs, Prompt, ToolLike, as_tools, seconds, validating
 from .lent_tools import ModelTool
 from .projections import listing, mailbox
 from .projections.entries import AgentRow
@@ -33,35 +31,9 @@ from .projections.holdings import pending_approvals
 from .projections.mailbox import Mail
 from .projections.tables import PAGE
 from .surroundings import over
+from .teams import Team
 
 T = TypeVar("T")
-
-DEFAULT_LABEL_CHARACTERS = 40
-
-
-class ChildOptions(TypedDict, total=False):
-    """What is left out, or None, is inherited from the parent."""
-
-    label: str | None
-    agent_type: str | None
-    provider: str | None
-    placement: Placement | None
-    isolation: str | None
-    model: ModelLike | None
-    persona: str | None
-    tools: Iterable[ToolLike] | None
-    max_depth: int | None
-    budget: Budget | None
-    key: str | None
-    retry_failed: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Child:
-    """A job or a continuable child. Its root's methods take its `id`."""
-
-    id: str
-    label: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +66,8 @@ class Engine:
         metadata: Mapping[str, Any] | None = None,
         max_depth: int | None = None,
         placement: Placement | None = None,
+        team: bool | None = None,
+        coordinator: bool | None = None,
     ) -> "Root":
         """Creates the root of this name, or reopens it and recovers its tree.
 
@@ -114,6 +88,8 @@ class Engine:
             "metadata": None if metadata is None else intake.json_object(metadata, "metadata"),
             "max_depth": max_depth,
             "placement": placement,
+            "team": team,
+            "coordinator": coordinator,
             "agent_type": agent_type,
             "policy": policy and over(self._configured, self._inputs.policy(policy)),
         }
@@ -149,7 +125,7 @@ class Engine:
         return Recovery(ended, tuple(orphan for orphan in found if orphan.reason))
 
     async def approvals(self, root: "Root | str | None" = None) -> list[Approval]:
-        """The calls that wait for an answer: everywhere, or in the tree of a root, name or id."""
+        """The calls and plans that wait for an answer: all, or those of a root, name or id."""
         name = root.id if isinstance(root, Root) else root and _id(root)
 
         def waiting(head: Head) -> list[Approval]:
@@ -196,6 +172,8 @@ class Root:
     ) -> None:
         self.id, self.name = root_id, name
         self._runtime, self._inputs, self._specs = runtime, inputs, tuple(specs)
+        self._children = Children(root_id, runtime, inputs)
+        self.team = Team(self._children)
 
     def __repr__(self) -> str:
         return f"Root(id={self.id!r}, name={self.name!r})"
@@ -246,7 +224,7 @@ class Root:
         self, message_id: str, *, timeout: float | None = None, output_type: Any = None
     ) -> Result[Any]:
         """Waits, from any process, for the result of a prompt or a follow-up."""
-        answer = await self._runtime.result(self.id, _id(message_id), _seconds(timeout))
+        answer = await self._runtime.result(self.id, _id(message_id), seconds(timeout))
         return self._typed(answer, output_type)
 
     @overload
@@ -261,20 +239,20 @@ class Root:
         self, prompt: Prompt, *, output_type: Any = None, **options: Unpack[ChildOptions]
     ) -> Result[Any]:
         """Runs a one-shot child and returns its result. The root's model hears nothing of it."""
-        child = await self._start("foreground", prompt, output_type, options)
+        child = await self._children.start("foreground", prompt, output_type, options)
         return self._typed(await self._runtime.wait(self.id, child.id, patient=False), output_type)
 
     async def start_job(
         self, prompt: Prompt, *, output_type: Any = None, **options: Unpack[ChildOptions]
     ) -> Child:
         """Starts a one-shot child in the background."""
-        return await self._start("job", prompt, output_type, options)
+        return await self._children.start("job", prompt, output_type, options)
 
     async def spawn(
         self, prompt: Prompt, *, output_type: Any = None, **options: Unpack[ChildOptions]
     ) -> Child:
         """Starts a child in the background that can be messaged again."""
-        return await self._start("continuable", prompt, output_type, options)
+        return await self._children.start("continuable", prompt, output_type, options)
 
     async def send_message(self, agent_id: str, message: Prompt, *, key: str | None = None) -> str:
         """Gives a continuable child a follow-up, and returns the message's id."""
@@ -287,7 +265,7 @@ class Root:
     ) -> Result[Any]:
         """The agent's result, once it has dealt with every message that it had before this call."""
         return self._typed(
-            await self._runtime.wait(self.id, _id(agent_id), _seconds(timeout)), output_type
+            await self._runtime.wait(self.id, _id(agent_id), seconds(timeout)), output_type
         )
 
     async def interrupt(self, agent_id: str | None = None) -> bool:
@@ -332,48 +310,14 @@ class Root:
         return [ModelTool(spec, self.id, self._runtime) for spec in self._specs]
 
     async def inbox(self, *, limit: int | None = None) -> list[Mail]:
-        """The children's reports and notices, oldest first. Each stays until acknowledged."""
+        """Reports, notices and a team's messages, oldest first. Each stays until acknowledged."""
         _check_limit(limit)
-        return await self._runtime.query(lambda head: mailbox.unread(head, self.id, limit))
+        return await self._runtime.query(
+            lambda head: mailbox.unread(head.store, head.agent(self.id), limit)
+        )
 
     async def acknowledge(self, *message_ids: str) -> None:
         await self._runtime.acknowledge(self.id, [_id(each) for each in message_ids])
-
-    async def _start(
-        self, route: Route, prompt: Prompt, output_type: Any, options: ChildOptions
-    ) -> Child:
-        _check_options(options)
-        intake = self._inputs.intake
-        request = self._inputs.prompt(prompt, output_type, options.get("key"))
-        label, model = options.get("label"), options.get("model")
-        persona, tools = options.get("persona"), options.get("tools")
-        if label is None:
-            text = next((part.text for part in request.parts if part.type == "text"), "attachment")
-            label = (
-                " ".join(text[: 4 * DEFAULT_LABEL_CHARACTERS].split())[:DEFAULT_LABEL_CHARACTERS]
-                or "child"
-            )
-        connected = None if model is None else await self._inputs.model(model)
-        if connected and isinstance(model, str):
-            self._runtime.catalog.share(connected)
-        with validating():
-            delegation = Delegation(
-                route=route,
-                prompt=request,
-                label=intake.name(label, "label"),
-                provider=options.get("provider") or "spawn",
-                agent_type=options.get("agent_type"),
-                isolation=cast(Isolation | None, options.get("isolation")),
-                placement=options.get("placement"),
-                model=model if isinstance(model, str) else None,
-                persona=None if persona is None else intake.text(persona, "persona"),
-                tools=None if tools is None else tool_names(tools),
-                max_depth=options.get("max_depth"),
-                budget=options.get("budget"),
-                retry_failed=options.get("retry_failed", False),
-            )
-        own = None if isinstance(model, str) else connected
-        return Child(await self._runtime.delegate(self.id, delegation, own), delegation.label)
 
     def _typed(self, answer: Answer, output_type: Any) -> Result[Any]:
         result, schema = answer
@@ -394,18 +338,3 @@ def _id(value: object) -> str:
 def _check_limit(limit: object) -> None:
     if limit is not None and not (isinstance(limit, int) and limit >= 1):
         raise InvalidInput("limit must be a whole number, at least 1")
-
-
-def _seconds(timeout: object) -> float | None:
-    if timeout is None or (isinstance(timeout, int | float) and not math.isnan(timeout)):
-        return timeout
-    raise InvalidInput(f"a timeout is a number of seconds, not {timeout!r}")
-
-
-def _check_options(options: ChildOptions) -> None:
-    if unknown := options.keys() - ChildOptions.__optional_keys__:
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    if (placement := options.get("placement")) not in (None, *(known := get_args(Placement))):
-        raise Unsupported(f"there is no placement {placement!r}; there are: {', '.join(known)}")
-    if (isolation := options.get("isolation")) not in (None, "worktree"):
-        raise Unsupported(f'there is no isolation {isolation!r}; there is "worktree"')

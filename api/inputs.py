@@ -1,5 +1,6 @@
 """Turns a program's arguments into the domain's values, or says what is wrong with them."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -56,6 +57,12 @@ def key_digest(key: str | None) -> str | None:
     if key is not None and not (isinstance(key, str) and key):
         raise InvalidInput("key must be text that is not empty")
     return key and digest(key)
+
+
+def seconds(timeout: object) -> float | None:
+    if timeout is None or (isinstance(timeout, int | float) and not math.isnan(timeout)):
+        return timeout
+    raise InvalidInput(f"a timeout is a number of seconds, not {timeout!r}")
 
 
 class Inputs:

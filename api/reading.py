@@ -15,7 +15,7 @@ from .adapters.store.presence import Leases
 from .adapters.store.sql import SqlStore, open_store, scratch_store
 from .domain.approvals import Approval
 from .domain.authority import Policy
-from .domain.errors import StoreUnavailable
+from .domain.errors import NotFound, StoreUnavailable
 from .domain.records import Row
 from .engine.ports import Ports
 from .engine.replay import Replay, replay
@@ -30,7 +30,9 @@ from .projections.feed import Event, public_event
 from .projections.holdings import pending_approvals
 from .projections.listing import resolve
 from .projections.past import Past, as_moment
+from .projections.resume import load_agent
 from .projections.tables import PAGE, Selection, Tables
+from .projections.teams import TeamStatus, read_team
 from .projections.transcript import Transcript, read_transcript
 
 
@@ -116,10 +118,18 @@ class Reader:
         return replace(replayed, refused=refused, asked=asked)
 
     def approvals(self, agent: str | None = None) -> list[Approval]:
-        """The calls that wait for an answer, in one subtree or in every tree."""
+        """The calls and plans that wait for an answer, in one subtree or in every tree."""
         within = None if agent is None else self.agent(agent).id
         with self._store.reading():
             return pending_approvals(self._tables, within)
+
+    def team(self, agent: str) -> TeamStatus:
+        """The latest team of this agent's tree."""
+        with self._reading(agent) as entry:
+            lead = load_agent(self._tables, Directory(self._tables).get(entry.root))
+            if lead.team is None:
+                raise NotFound(f"{lead.label!r} has led no team")
+            return read_team(self._tables, lead)
 
     def explain(self, agent: str, call: int | None = None) -> Explanation:
         """The agent's lineage and tools, and the decision on one of its tool calls."""

@@ -11,6 +11,9 @@ TABLES = {
     "The life of a continuable child or a root": lifecycle.RESUMABLE,
     "A turn, which outlasts a crash. A fork is cut where this was last `between`": lifecycle.TURN,
     "Stopping and cleaning up": lifecycle.HALT,
+    "A teammate's place in its team": lifecycle.TEAMMATE,
+    "A teammate's plan": lifecycle.PLAN,
+    "A task on a team's board": lifecycle.TASK,
     "A worktree, an MCP client, or the processes of a run": lifecycle.RESOURCE,
 }
 

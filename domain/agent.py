@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, get_args
+from typing import Any, TypeAlias, get_args
 
 from . import events as e
+from . import ids
 from .definitions import Isolation
+from .envelopes import PlanRequest, TeammateState
 from .errors import IllegalTransition
 from .inbox import Inbox
 from .ledger import Ledger, ResourceEvent
@@ -15,7 +17,10 @@ from .messages import text_of
 from .progress import Call, Run, Turn
 from .resources import Placement
 from .results import Result
+from .team import Team, TeamEvent
 from .values import JsonObject
+
+_RequestAnswer: TypeAlias = e.PlanApproved | e.PlanRefused | e.ShutdownApproved | e.ShutdownRefused
 
 
 @dataclass(slots=True)
@@ -55,6 +60,12 @@ class Agent:
     settled_at: int = 0
     result: Result[Any] | None = None
 
+    # A lead's latest team. A teammate's count of requests, and the message with its latest plan.
+    team: Team | None = None
+    plans: int = 0
+    shutdowns: int = 0
+    plan_message: str = ""
+
     @property
     def takes_order(self) -> bool:
         """A root answers one prompt per run, so that each gets the result of its own work."""
@@ -89,6 +100,38 @@ class Agent:
     def open_approval(self) -> e.ApprovalRequested | None:
         call = self.due_call
         return call.approval if call and call.answer is None else None
+
+    @property
+    def is_teammate(self) -> bool:
+        return self.phase.team not in ("outsider", "left")
+
+    @property
+    def in_a_team(self) -> bool:
+        return self.is_teammate or bool(self.team and not self.team.closed)
+
+    @property
+    def open_plan(self) -> str | None:
+        waits = self.phase.plan == "submitted"
+        return ids.request_id(self.id, "plan", self.plans) if waits else None
+
+    @property
+    def open_shutdown(self) -> str | None:
+        waits = self.phase.team == "asked"
+        return ids.request_id(self.id, "shutdown", self.shutdowns) if waits else None
+
+    @property
+    def open_requests(self) -> list[str]:
+        return [request for request in (self.open_plan, self.open_shutdown) if request]
+
+    @property
+    def teammate_state(self) -> TeammateState:
+        if not self.is_teammate:
+            return "left"
+        if self.parked:
+            return "stopped"
+        if self.open_requests:
+            return "asked-to-shut-down" if self.open_shutdown else "awaiting-plan-approval"
+        return "working" if self.run or self.has_work else "idle"
 
     @property
     def worktree(self) -> str | None:
@@ -128,12 +171,18 @@ class Agent:
         self.label, self.agent_type, self.isolation = event.label, event.agent_type, event.isolation
         self.placement = event.placement
 
-    def _stopped(self, event: e.AgentStopped) -> None:
+    def _stopped(self, event: e.AgentStopped | e.TeammateLeft) -> None:
         self._take_mail(event.discarded, read=False)
         self.parked = True
 
     def _call_made(self, event: e.CallMade) -> None:
         self.parked = True
+        self._steered(event)
+
+    def _steered(self, event: e.Event) -> None:
+        """A word from outside the team lets its members send mail again."""
+        if self.team:
+            self.team.sent.clear()
 
     def _child_added(self, event: e.ChildAdded) -> None:
         if event.call is not None and event.route == "foreground":
@@ -149,7 +198,11 @@ class Agent:
     def _message_accepted(self, event: e.MessageAccepted) -> None:
         if event.kind in ("prompt", "followup"):
             self._require(self.phase.life != "done", "it has ended for good")
+            self._require(self.phase.team != "left", "it has left its team")
             self.parked = False
+            self._steered(event)
+        elif self.team and type(event.envelope) is PlanRequest:
+            self.team.count_message(event.sender)
         self.inbox.add(self.version + 1, event)
 
     def _message_read(self, event: e.MessageRead) -> None:
@@ -321,6 +374,25 @@ class Agent:
         if (probed := self.ledger.apply(event, self.version + 1)) and (call := self.due_call):
             call.probed += (probed,)
 
+    def _team_opened(self, event: e.TeamOpened) -> None:
+        self._require(self.parent is None, "only a root leads a team")
+        self._require(self.team is None or self.team.closed, "its team is open")
+        self.team = Team()
+
+    def _team_changed(self, event: TeamEvent) -> None:
+        if self.team is None:
+            raise IllegalTransition(f"agent {self.id} leads no team")
+        self.team.apply(event, self.version + 1)
+
+    def _plan_submitted(self, event: e.PlanSubmitted) -> None:
+        self.plans, self.plan_message = self.plans + 1, event.message
+
+    def _shutdown_requested(self, event: e.ShutdownRequested) -> None:
+        self.shutdowns += 1
+
+    def _request_answered(self, event: _RequestAnswer) -> None:
+        self._require(event.id in self.open_requests, f"request {event.id} is not open")
+
     def _take_mail(self, message_ids: tuple[str, ...], *, read: bool = True) -> None:
         self._require(all(map(self.inbox.holds, message_ids)), "a message is not in the inbox")
         for message_id in message_ids:
@@ -386,4 +458,11 @@ _FOLDS: dict[type[e.Event], Callable[[Agent, Any], None]] = {
     e.ApprovalRequested: Agent._approval_requested,
     e.ApprovalAnswered: Agent._approval_answered,
     **dict.fromkeys(get_args(ResourceEvent), Agent._resource_moved),
+    e.TeamOpened: Agent._team_opened,
+    e.TeamCommanded: Agent._steered,
+    **dict.fromkeys(get_args(TeamEvent), Agent._team_changed),
+    e.TeammateLeft: Agent._stopped,
+    e.PlanSubmitted: Agent._plan_submitted,
+    e.ShutdownRequested: Agent._shutdown_requested,
+    **dict.fromkeys(get_args(_RequestAnswer), Agent._request_answered),
 }

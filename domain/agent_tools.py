@@ -1,24 +1,20 @@
 """The tools by which a model delegates and steers. They are decisions, so they have no effect to
 repeat: each commits together with the call that asked for it."""
 
-from collections.abc import Mapping
-from functools import cache
-from inspect import cleandoc
 from typing import Annotated, Any, TypeAlias
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from . import calls, control, ids, mail
 from .agent import Agent
 from .definitions import Isolation
 from .delegation import Delegation, definition_for, spawn
-from .errors import Damaged, InvalidInput, NotAllowed, Refusal, explain
-from .events import Route, ToolStarted
+from .errors import NotAllowed
+from .events import Route
 from .messages import Text
 from .presets import Preset
 from .progress import Call
-from .providers import OWN, TOOL_PREFIX, ProviderSpec
-from .tools import TOOL_NAME, ToolSpec
+from .providers import OWN, TOOL_PREFIX
 from .tree import Scope, Tree
 from .values import Value
 
@@ -26,9 +22,12 @@ PAGE = 50
 LABEL_CHARACTERS = 200
 OUTSIDE = "subagent_outside"
 
-_Isolation: TypeAlias = Annotated[
+OwnWorktree: TypeAlias = Annotated[
     Isolation | None,
     Field(description="A git worktree of its own, from the last commit. Changes stay there."),
+]
+TypeName: TypeAlias = Annotated[
+    str | None, Field(description="Leave it out for an agent like yourself.")
 ]
 
 
@@ -45,6 +44,17 @@ class AgentTool(Value):
 
 
 class Starter(AgentTool):
+    def request(self, tree: Tree, agent: Agent, name: str, preset: Preset) -> Delegation:
+        raise NotImplementedError
+
+    def start(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str | None:
+        request = self.request(tree, agent, call.name, preset)
+        child_id = ids.called_child_id(agent.id, agent.steps - 1, call.index)
+        spawn(tree, agent, child_id, request, call=call.index)
+        return None if request.route == "foreground" else calls.started(child_id)
+
+
+class _Delegate(Starter):
     description: str = Field(description="A few words that name the task.")
     prompt: str = Field(description="The task.", pattern=r"\S")
     run_in_background: bool = False
@@ -56,7 +66,8 @@ class Starter(AgentTool):
     def request(self, tree: Tree, agent: Agent, name: str, preset: Preset) -> Delegation:
         options = self.options(name)
         definition = definition_for(tree, agent, preset, options.get("agent_type"))
-        waits = not (self.run_in_background or (definition and definition.background))
+        never_waits = preset.coordinator or (definition and definition.background)
+        waits = not (self.run_in_background or never_waits)
         once = preset.background_mode == "one-shot" or options.get("provider", "spawn") not in OWN
         background: Route = "job" if once else "continuable"
         return Delegation(
@@ -66,27 +77,21 @@ class Starter(AgentTool):
             **options,
         )
 
-    def start(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str | None:
-        request = self.request(tree, agent, call.name, preset)
-        child_id = ids.called_child_id(agent.id, agent.steps - 1, call.index)
-        spawn(tree, agent, child_id, request, call=call.index)
-        return None if request.route == "foreground" else calls.started(child_id)
 
-
-class Subagent(Starter):
+class Subagent(_Delegate):
     """Delegate a task to a new agent. It sees nothing of this conversation, so put everything it
     needs in the prompt. Several calls in one response run at the same time. A foreground call
     returns the agent's answer. A background call returns its id at once, and a notice with its
     answer reaches you later by itself: you may end your turn in the meantime."""
 
-    agent_type: str | None = Field(None, description="Leave it out for an agent like yourself.")
-    isolation: _Isolation = None
+    agent_type: TypeName = None
+    isolation: OwnWorktree = None
 
     def options(self, name: str) -> dict[str, Any]:
         return {"agent_type": self.agent_type or None, "isolation": self.isolation}
 
 
-class SubagentFork(Starter):
+class SubagentFork(_Delegate):
     """Delegate a task to a new agent that starts with a copy of your completed turns. It does not
     see the current turn, so put whatever it needs from this turn in the prompt. A foreground call
     returns its answer. A background call returns its id at once, and a notice with its answer
@@ -96,12 +101,12 @@ class SubagentFork(Starter):
         return {"provider": "fork"}
 
 
-class SubagentOutside(Starter):
+class SubagentOutside(_Delegate):
     """Delegate a task to an agent of another kind, with tools of its own. It gets only the prompt
     and the workspace, and takes no follow-ups. A foreground call returns its answer. A background
     call returns its id at once, and a notice with its answer reaches you later by itself."""
 
-    isolation: _Isolation = None
+    isolation: OwnWorktree = None
 
     def options(self, name: str) -> dict[str, Any]:
         return {"provider": name.removeprefix(TOOL_PREFIX), "isolation": self.isolation}
@@ -191,7 +196,7 @@ class Report(AgentTool):
         return calls.as_text(message_id=mail.report(tree, agent, self.message, wake=self.wake))
 
 
-AGENT_TOOLS: dict[str, type[AgentTool]] = {
+TREE_TOOLS: dict[str, type[AgentTool]] = {
     "subagent": Subagent,
     "subagent_fork": SubagentFork,
     OUTSIDE: SubagentOutside,
@@ -202,103 +207,3 @@ AGENT_TOOLS: dict[str, type[AgentTool]] = {
     "list_agents": ListAgents,
     "report": Report,
 }
-
-# Checking a result may run the user's validators, so the engine runs this one like any other tool.
-_STRUCTURED_OUTPUT = ToolSpec(
-    name="structured_output",
-    description="Give your final result. You must call this once; doing so ends your turn.",
-    parameters={},
-    effect="read",
-    builtin="structured_output",
-)
-
-# The tools that every engine has.
-BUILTINS = frozenset({*AGENT_TOOLS, _STRUCTURED_OUTPUT.name})
-
-
-def specs(names: Mapping[str, str]) -> tuple[ToolSpec, ...]:
-    """Every tool of this module, under its default name unless `names` gives another."""
-    defaults = {spec.name: spec for spec in _default_specs() if spec.name != OUTSIDE}
-    if unknown := names.keys() - defaults.keys():
-        raise InvalidInput(f"tool_names: {', '.join(unknown)} is none of {', '.join(defaults)}")
-    if bad := [name for name in names.values() if not TOOL_NAME.fullmatch(name)]:
-        raise InvalidInput(f"{bad[0]!r} cannot name a tool: use 1 to 64 letters, digits, _ or -")
-    return tuple(
-        spec.model_copy(update={"name": names[name]}) if name in names else spec
-        for name, spec in defaults.items()
-    )
-
-
-def starter_of(provider: ProviderSpec) -> ToolSpec:
-    """Starting a program needs permission, like a command. An unconfined one starts in `plan`."""
-    spec = next(spec for spec in _default_specs() if spec.name == OUTSIDE)
-    changes = {
-        "name": provider.tool,
-        "description": f"{spec.description}\n\n{provider.description or provider.kind}",
-        "effect": "read" if provider.unconfined else "execute",
-        "needs_approval": provider.kind != "python",
-    }
-    return spec.model_copy(update=changes)
-
-
-@cache
-def _default_specs() -> tuple[ToolSpec, ...]:
-    described = []
-    for name, tool in AGENT_TOOLS.items():
-        schema = tool.model_json_schema()
-        for part in (schema, *schema["properties"].values()):
-            del part["title"]
-        description = " ".join(cleandoc(schema.pop("description")).split())
-        described.append(
-            ToolSpec(
-                name=name, description=description, parameters=schema, effect="read", builtin=name
-            )
-        )
-    return (*described, _STRUCTURED_OUTPUT)
-
-
-def perform(tree: Tree, agent: Agent, call: Call, builtin: str, preset: Preset) -> None:
-    """Starts the call and, unless it has another agent to wait for, finishes it."""
-    try:
-        tool = AGENT_TOOLS[builtin].model_validate(call.arguments)
-        awaits, deadline = tool.awaits(tree, agent)
-        started = ToolStarted(
-            step=agent.steps - 1,
-            call=call.index,
-            name=call.name,
-            builtin=builtin,
-            awaits=awaits,
-            deadline=deadline,
-        )
-        tree.emit(agent, started)
-        if isinstance(tool, Starter):
-            text = tool.start(tree, agent, call, preset)
-        else:
-            text = tool.perform(tree, agent)
-    except ValidationError as error:
-        calls.finish(tree, agent, call, "error", f"Invalid arguments: {explain(error)}")
-    except Refusal as refusal:
-        calls.refuse(tree, agent, call, refusal)
-    else:
-        if text is not None:
-            calls.finish(tree, agent, call, "ok", text)
-
-
-def settle_watch(tree: Tree, agent: Agent, call: Call, target_id: str) -> None:
-    """Finishes a `wait_agent` or `stop_agent` call if what it waits for has happened."""
-    standing = tree.lineage(target_id)[0]
-    if standing.damage:
-        calls.finish(tree, agent, call, "error", standing.damage)
-    elif standing.activity not in ("ready", "done"):
-        if call.deadline is not None and tree.now >= call.deadline:
-            calls.finish(tree, agent, call, "ok", calls.still_running(target_id))
-    elif call.builtin == "wait_agent" or not standing.live_descendants:
-        try:
-            result = tree.agent(target_id).result if standing.parent == agent.id else None
-        except Damaged as damage:
-            calls.finish(tree, agent, call, "error", str(damage))
-            return
-        if result:
-            calls.finish_with_result(tree, agent, call, result)
-        else:
-            calls.finish(tree, agent, call, "ok", calls.as_text(agent_id=target_id, stopped=True))

@@ -8,6 +8,7 @@ from .events import (
     PresetStored,
     RosterStored,
     RunEnded,
+    TeamCommanded,
 )
 
 
@@ -21,6 +22,10 @@ def message(key: str) -> str:
 
 def call(key: str) -> str:
     return f"call:{key}"
+
+
+def command(key: str) -> str:
+    return f"team:{key}"
 
 
 def answer(message_id: str) -> str:
@@ -40,6 +45,8 @@ def names(event: Event) -> list[str]:
         return [message(event.key)] if event.key else []
     if type(event) is CallMade:
         return [call(event.key)] if event.key else []
+    if type(event) is TeamCommanded:
+        return [command(event.key)] if event.key else []
     if type(event) is RunEnded:
         return [answer(message_id) for message_id in event.answers]
     if type(event) is RosterStored:

@@ -56,14 +56,14 @@ def check_spending(lineage: Sequence[Standing], now: float) -> None:
         raise BudgetExceeded(reason)
 
 
-def check_room(ancestors: Sequence[Standing], *, new_agent: bool) -> None:
-    """Refuses one more run below these ancestors if it would be one too many."""
+def check_room(ancestors: Sequence[Standing], *, new_agent: bool, runs: int = 1) -> None:
+    """Refuses more runs below these ancestors if they would be too many."""
     for holder in ancestors:
         if (budget := holder.budget) is None:
             continue
         if new_agent and budget.max_agents is not None and holder.descendants >= budget.max_agents:
             raise BudgetExceeded(_used_up(holder, "max_agents", budget.max_agents))
-        if budget.max_running is not None and holder.live_descendants >= budget.max_running:
+        if budget.max_running is not None and holder.live_descendants + runs > budget.max_running:
             raise BudgetExceeded(_used_up(holder, "max_running", budget.max_running))
 
 

@@ -8,7 +8,7 @@ from .errors import MissingDependency, NotAllowed, Unsupported
 from .presets import Decision, Preset, Stage
 from .providers import ProviderSpec, unenforceable
 from .resources import Listing
-from .rules import parse_rule
+from .rules import STARTERS, parse_rule
 from .tools import Hook, McpServer, ToolSpec
 
 REQUEST = "the request"
@@ -16,6 +16,15 @@ DESCRIPTION_CHARACTERS = 600
 _KEPT_FOR_OUTSIDE = (
     *("policy", "managed", "attended", "defer_approvals", "approval_timeout"),
     *("placement", "workspace", "protected", "env", "max_depth", "limits"),
+)
+
+_COORDINATOR = Layer(
+    source="coordinator mode",
+    tools=(
+        *("subagent", "subagent_outside", "send_message", "list_agents"),
+        *("wait_agent", "interrupt_agent", "stop_agent"),
+    ),
+    deny=("task_claim", "task_complete"),
 )
 
 Listings = Mapping[str, Listing]
@@ -30,8 +39,9 @@ def for_root(preset: Preset, roster: Roster, listings: Listings | None) -> Prese
     servers = _merged(preset.mcp_servers, definition.mcp_servers if definition else ())
     own = [spec for spec in preset.tools if not spec.mcp and spec.builtin not in MEMORY_TOOLS]
     added, absent = ([], []) if listings is None else _offered(servers, listings, definition)
+    authority = _under(base, definition)
     preset = preset.but(
-        authority=_under(base, definition),
+        authority=_coordinating(authority) if preset.coordinator else authority,
         tools=(*own, *added, *_memory_tools(definition)),
         mcp_servers=servers,
         roster=roster.id,
@@ -59,7 +69,7 @@ def for_child(
         authority = authority.narrowed(Layer(source=REQUEST, tools=tuple(names)))
     if definition is None and authority == parent.authority:
         return parent
-    preset = preset.but(authority=authority)
+    preset = preset.but(authority=authority, coordinator=False)
     uses, delegates = preset.layers, preset.managed + authority.ceiling.layers
     return preset.but(
         trace=tuple(_trace(preset, ceiling, absent)),
@@ -151,6 +161,11 @@ def _under(authority: Authority, definition: Definition | None) -> Authority:
     return authority.narrowed(own, below)
 
 
+def _coordinating(authority: Authority) -> Authority:
+    """Its workers keep all that it gives up."""
+    return authority.narrowed(_COORDINATOR, Layer(source="coordinator mode's delegate"))
+
+
 def _offered(
     servers: Sequence[McpServer], listings: Listings, definition: Definition | None
 ) -> tuple[list[ToolSpec], list[Decision]]:
@@ -196,7 +211,7 @@ def _why_kept(spec: ToolSpec, own: Sequence[Layer]) -> tuple[Stage, str]:
     for layer in own:
         rules = map(parse_rule, (*(layer.tools or ()), *layer.deny))
         limits = [str(rule) for rule in rules if rule.pattern and rule.names(spec.kind)]
-        if limits and spec.kind in ("subagent", "subagent_fork"):
+        if limits and spec.kind in STARTERS:
             return "agent-type", f"{layer.source} limits its agent types by {', '.join(limits)}"
     for layer in own:
         if layer.tools is not None and not spec.answers:

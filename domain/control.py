@@ -6,6 +6,7 @@ Each halts runs from the top; `turns.advance` then winds them down.
 from collections.abc import Iterator
 from contextlib import suppress
 
+from . import membership
 from .agent import Agent
 from .errors import Damaged, NotAllowed
 from .events import OPERATOR, AgentStopped, RunClaimed, RunHalted
@@ -67,7 +68,8 @@ def _stop_all(tree: Tree, agents: list[Agent], subtree: str, by: str) -> None:
         # Notices stay: they are the only word that the agent gets of how its children ended.
         discarded = agent.inbox.all_but_notices()
         working = agent.run and not (agent.run.ending and agent.run.ending.takes_subtree)
-        if agent.phase.life == "done" or (agent.parked and not discarded and not working):
+        at_rest = agent.parked and not (discarded or working or agent.in_a_team)
+        if at_rest or agent.phase.life == "done":
             continue
         if agent.route == "root" and agent.run is None and agent.inbox.orders:
             start_run(tree, agent)  # Only a run can give the discarded prompts their result.
@@ -75,6 +77,7 @@ def _stop_all(tree: Tree, agents: list[Agent], subtree: str, by: str) -> None:
         tree.emit(agent, AgentStopped(subtree=subtree, by=by, discarded=discarded))
         if working:
             _halt(tree, agent, KILLED, by)
+    membership.stand_down(tree, agents)
 
 
 def _halt(tree: Tree, agent: Agent, ending: Ending, by: str | None) -> None:

@@ -5,7 +5,7 @@ from itertools import count, takewhile
 
 from pydantic import NonNegativeInt
 
-from . import budgets, composition, ids, mail, placing
+from . import budgets, composition, ids, mail, membership, placing
 from .agent import Agent
 from .authority import forbidding
 from .definitions import Definition, Isolation
@@ -19,6 +19,7 @@ from .errors import (
     Unsupported,
 )
 from .events import MODES, AgentDescribed, AgentSpawned, ChildAdded, MessageAccepted, Route, Seed
+from .membership import Membership
 from .presets import Preset
 from .providers import OWN, ProviderSpec
 from .resources import Placement
@@ -29,8 +30,8 @@ from .tree import Tree
 from .usage import Budget
 from .values import Value
 
-# A child's stream begins with its header, its descriptor and its first message.
-FIRST_MESSAGE = 3
+# A child's header and descriptor come before its first message, and for a teammate up to two more.
+_FIRST_MESSAGE = range(3, 6)
 _STARTER = ToolSpec(name="subagent", description="", parameters={}, effect="read")
 
 
@@ -50,6 +51,7 @@ class Delegation(Value):
     max_depth: NonNegativeInt | None = None
     budget: Budget | None = None
     retry_failed: bool = False
+    membership: Membership | None = None
 
     def needs(self) -> set[str]:
         """What only Retinue's own loop can do."""
@@ -104,6 +106,8 @@ def spawn(
 ) -> Agent:
     """`call` is the index of the parent's tool call, when its model is the one delegating."""
     inherited = tree.preset(parent.root, parent.preset if call is None else parent.open_turn.preset)
+    if request.membership:
+        membership.check_admission(tree, parent, request.label)
     outside = _outside(inherited, request)
     definition = definition_for(tree, parent, inherited, request.agent_type)
     _check_room(tree, parent, inherited, request.max_depth)
@@ -148,6 +152,10 @@ def spawn(
         isolation=isolation,
     )
     tree.emit(child, descriptor)
+    prefaces = [definition.initial_prompt if definition else None]
+    if request.membership:
+        membership.enrol(tree, parent, child, request.membership)
+        prefaces.append(request.membership.welcome(child.label))
     mail.accept(
         tree,
         child,
@@ -155,7 +163,7 @@ def spawn(
         parent.id,
         parts=prompt.parts,
         output_schema=prompt.output_schema,
-        preface=definition.initial_prompt if definition else None,
+        preface="\n\n".join(filter(None, prefaces)) or None,
     )
     if request.budget:
         budgets.set_budget(tree, child, request.budget)
@@ -229,5 +237,9 @@ def _check_runnable(tree: Tree, parent: Agent, preset: Preset, budget: Budget | 
 def _check_repeats(tree: Tree, child: Agent, request: Delegation) -> None:
     if child.route != request.route:
         raise KeyConflict(f"this key was used before for a {child.route} child")
-    if isinstance(first := tree.event(child.id, FIRST_MESSAGE), MessageAccepted):
+    teammate = child.label if child.phase.team != "outsider" else None
+    if teammate != (request.label if request.membership else None):
+        raise KeyConflict(f"this key was used before for {teammate or 'a child outside the team'}")
+    events = (tree.event(child.id, version) for version in _FIRST_MESSAGE)
+    if first := next((event for event in events if isinstance(event, MessageAccepted)), None):
         request.prompt.check_repeats(first)

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from . import bookmarks, calls, gate, waits
 from .agent import Agent
-from .agent_tools import AGENT_TOOLS, ListAgents, Starter
+from .agent_tools import ListAgents, Starter
 from .authority import Layer, judge, looks_inside
 from .delegation import delegate, servers_to_probe
 from .errors import InvalidInput, KeyConflict, NotAllowed, Refusal, Unsupported, explain
@@ -18,6 +18,7 @@ from .events import CallMade, MessageRead
 from .offers import offer
 from .presets import Preset
 from .results import Result
+from .toolbox import AGENT_TOOLS
 from .tools import McpServer, ToolSpec
 from .tree import Tree
 from .values import JsonObject

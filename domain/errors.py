@@ -70,9 +70,21 @@ class AgentStopping(Refusal):
 
 
 class ApprovalSettled(Refusal):
-    """The request for approval has been answered, or its deadline has passed."""
+    """The request has been answered, or its deadline has passed."""
 
     code = "approval_settled"
+
+
+class StaleRevision(Refusal):
+    """The task has changed since the caller read it."""
+
+    code = "stale_revision"
+
+
+class TaskUnavailable(Refusal):
+    """The task is somebody else's, waits for another, or is completed."""
+
+    code = "task_unavailable"
 
 
 class IllegalTransition(RetinueError):

@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 from .authority import Layer, Verdict
 from .definitions import Isolation, Roster
+from .envelopes import Envelope
 from .messages import PromptPart, ResponsePart, Text, ToolCall
 from .presets import Preset
 from .requests import FailureKind, Finish
@@ -16,7 +17,8 @@ from .values import JsonObject, Value
 
 Route: TypeAlias = Literal["root", "foreground", "job", "continuable"]
 Mode: TypeAlias = Literal["root", "one-shot", "continuable"]
-MessageKind: TypeAlias = Literal["prompt", "followup", "report", "notice"]
+MessageKind: TypeAlias = Literal["prompt", "followup", "report", "notice", "peer", "control"]
+ReleaseReason: TypeAlias = Literal["given-up", "stopped", "failed", "left", "closed"]
 CallOutcome: TypeAlias = Literal["ok", "error", "cancelled", "unknown"]
 
 MODES: dict[Route, Mode] = {
@@ -130,7 +132,7 @@ class Notice(Value):
 class MessageAccepted(Event, name="message.accepted"):
     """A message entered this agent's inbox. `by` is whatever the caller asserted.
 
-    `preface` is what the agent's definition puts before its first prompt.
+    `preface` is what its definition and its team put before its first prompt.
     """
 
     id: str
@@ -144,10 +146,11 @@ class MessageAccepted(Event, name="message.accepted"):
     output_schema: JsonObject | None = None
     notice: Notice | None = None
     preface: str | None = None
+    envelope: Envelope | None = None
 
 
 class MessageRead(Event, name="message.read"):
-    """Reports and notices joined the transcript within a turn, or a program acknowledged them."""
+    """Messages joined the transcript within a turn, or a program acknowledged them."""
 
     read: tuple[str, ...]
 
@@ -443,3 +446,140 @@ class ResourceReleased(Event, name="resource.released"):
     fate: Fate
     detail: str | None = None
     checkout: Checkout | None = None
+
+
+# The team, in the lead's stream. Members are named by their agent ids.
+
+
+class TeamOpened(Event, name="team.opened"):
+    """With an empty roster and an empty board."""
+
+
+class TeamClosed(Event, name="team.closed"):
+    pass
+
+
+class TeamCommanded(Event, name="team.commanded"):
+    """A program acted as `member`. The events before this one in its commit are what it did."""
+
+    member: str
+    name: str
+    arguments: JsonObject
+    key: str | None
+    by: str
+    answer: JsonObject
+
+
+class TeammateAdded(Event, name="teammate.added"):
+    agent: str
+    name: str
+
+
+class MailSent(Event, name="mail.sent"):
+    """The sender's side of mail. Its text is in each recipient's `message.accepted`."""
+
+    sender: str
+    messages: tuple[str, ...]
+
+
+class TaskCreated(Event, name="task.created"):
+    """Tasks count from 1 in each team, and so do the revisions of each."""
+
+    task: int
+    subject: str
+    description: str
+    blocked_by: tuple[int, ...]
+    owner: str | None
+    by: str
+
+
+class TaskUpdated(Event, name="task.updated"):
+    """`description` is None if it stays as it was."""
+
+    task: int
+    revision: int
+    subject: str
+    description: str | None
+    blocked_by: tuple[int, ...]
+    owner: str | None
+    by: str
+
+
+class TaskOffered(Event, name="task.offered"):
+    to: str
+    tasks: tuple[int, ...]
+
+
+class TaskClaimed(Event, name="task.claimed"):
+    task: int
+    revision: int
+    owner: str
+
+
+class TaskCompleted(Event, name="task.completed"):
+    task: int
+    revision: int
+    owner: str
+    result: str
+
+
+class TaskReleased(Event, name="task.released"):
+    """`by` is None unless a member asked for it."""
+
+    task: int
+    revision: int
+    owner: str
+    reason: ReleaseReason
+    by: str | None
+
+
+# One teammate, in its own stream.
+
+
+class TeammateJoined(Event, name="teammate.joined"):
+    pass
+
+
+class TeammateLeft(Event, name="teammate.left"):
+    """It starts no more turns."""
+
+    discarded: tuple[str, ...]
+
+
+class PlanRequired(Event, name="plan.required"):
+    """It and its descendants only read until a plan is approved."""
+
+
+class PlanSubmitted(Event, name="plan.submitted"):
+    """The plan is the text of `message`, in the lead's inbox."""
+
+    id: str
+    message: str
+
+
+class PlanApproved(Event, name="plan.approved"):
+    id: str
+    by: str
+    reason: str
+
+
+class PlanRefused(Event, name="plan.refused"):
+    id: str
+    by: str
+    reason: str
+
+
+class ShutdownRequested(Event, name="shutdown.requested"):
+    id: str
+
+
+class ShutdownApproved(Event, name="shutdown.approved"):
+    id: str
+    by: str
+    reason: str
+
+
+class ShutdownRefused(Event, name="shutdown.refused"):
+    id: str
+    by: str
+    reason: str

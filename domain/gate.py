@@ -17,6 +17,11 @@ from .tools import Hook, ToolSpec
 from .tree import Tree
 from .values import JsonObject
 
+# No outside program can be held to it, not even one that is marked unconfined.
+_PLANNING = Layer(
+    source="a teammate with no approved plan", mode="plan", deny=("subagent_outside",)
+)
+
 
 def clears(tree: Tree, agent: Agent, call: Call, spec: ToolSpec, preset: Preset) -> bool:
     """Whether the call may begin. If not, it has been refused or it waits for an answer."""
@@ -78,10 +83,14 @@ def _verdict(
         "pass",
         None,
     )
-    if untroubled and not today and not call.approval and spec.name in _free(preset):
+    planning = preset.team and any(each.planning for each in tree.lineage(agent.id))
+    if untroubled and not (today or planning or call.approval) and spec.name in _free(preset):
         return "allow", ""
     assert isinstance(call.arguments, dict)
-    layers, subjects = today + preset.layers, tuple[Subject, ...]()
+    layers, subjects = (
+        today + preset.layers + ((_PLANNING,) if planning else ()),
+        tuple[Subject, ...](),
+    )
     if looks_inside(layers, spec):
         workspace = agent.worktree or preset.workspace
         subjects = subjects_of(spec, call.arguments, workspace, tree.subjects)

@@ -2,10 +2,12 @@
 
 import re
 from hashlib import sha256
+from typing import Literal, TypeAlias
 
 from .errors import NotFound
 
 ID_BYTES = 10
+RequestKind: TypeAlias = Literal["plan", "shutdown"]
 
 
 def could_be_id(text: str) -> bool:
@@ -47,6 +49,20 @@ def station_engine(resource: str) -> str:
 
 def approval_id(agent: str, version: int) -> str:
     return f"{agent}-a{version}"
+
+
+def request_id(teammate: str, kind: RequestKind, ordinal: int) -> str:
+    return f"{teammate}-{kind}{ordinal}"
+
+
+def is_request_id(text: str, kind: RequestKind) -> bool:
+    return f"-{kind}" in text
+
+
+def split_request_id(request: str, kind: RequestKind) -> tuple[str, int]:
+    if match := re.fullmatch(rf"([0-9a-f]+)-{kind}([1-9][0-9]{{0,14}})", request):
+        return match[1], int(match[2])
+    raise NotFound(f"there is no {kind} request {request[:80]!r}")
 
 
 def split_approval_id(approval: str) -> tuple[str, int]:

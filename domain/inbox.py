@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from .events import MessageAccepted, MessageKind
 from .values import JsonObject
 
+_UNASKED = ("report", "peer")
+
 
 @dataclass(frozen=True, slots=True)
 class Mail:
@@ -18,7 +20,8 @@ class Mail:
 class Inbox:
     """Orders (prompts, follow-ups) take a turn each.
 
-    News (reports, notices) is read all at once.
+    News, which is all the rest, is read at once. `reports` counts those of it that a model wrote
+    unasked, and so includes a team's mail.
     """
 
     orders: dict[str, Mail] = field(default_factory=dict)
@@ -38,7 +41,7 @@ class Inbox:
             return
         self.news[message.id] = mail
         self.waking_news += mail.wake
-        self.reports += mail.kind == "report"
+        self.reports += mail.kind in _UNASKED
         if message.notice:
             self.notice_of_run[message.notice.run] = message.id
             self.run_of_notice[message.id] = message.notice.run
@@ -51,7 +54,7 @@ class Inbox:
             return self.orders.pop(message_id)
         mail = self.news.pop(message_id)
         self.waking_news -= mail.wake
-        self.reports -= mail.kind == "report"
+        self.reports -= mail.kind in _UNASKED
         if mail.kind == "notice":
             del self.notice_of_run[self.run_of_notice.pop(message_id)]
         return mail
@@ -65,5 +68,4 @@ class Inbox:
         return tuple([message_id for message_id, _ in mail])
 
     def all_but_notices(self) -> tuple[str, ...]:
-        reports = (message_id for message_id, mail in self.news.items() if mail.kind == "report")
-        return (*self.orders, *reports)
+        return (*self.orders, *(each for each in self.news if each not in self.run_of_notice))

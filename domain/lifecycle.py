@@ -1,4 +1,4 @@
-"""The legal transitions of an agent, as three tables that move together.
+"""The legal transitions of an agent, as tables that move together.
 
 An event must be allowed by every table that mentions it anywhere. A table that never mentions it
 has no say. The diagrams in docs/architecture.md are drawn from these.
@@ -88,6 +88,39 @@ HALT: Table = {
     "halting": {"run.halted": "halting", "run.ended": "working"},
 }
 
+# Whether a teammate is working, idle or stopped is in the tables above, as for any child.
+_TAKING_PART = ("turn.started", "plan.submitted")
+TEAMMATE: Table = {
+    "outsider": {"teammate.joined": "member", "turn.started": "outsider"},
+    "member": {"shutdown.requested": "asked", "teammate.left": "left"}
+    | dict.fromkeys((*_TAKING_PART, "plan.required"), "member"),
+    "asked": {"shutdown.approved": "leaving", "shutdown.refused": "member"}
+    | dict.fromkeys(_TAKING_PART, "asked"),
+    "leaving": {"teammate.left": "left"},
+    "left": {},
+}
+
+PLAN: Table = {
+    "free": {"plan.required": "planning"},
+    "planning": {"plan.submitted": "submitted"},
+    "submitted": {"plan.approved": "free", "plan.refused": "planning"},
+}
+
+# Each task of a team moves by itself. Releasing a pending one ends its reservation.
+TASK: Table = {
+    "pending": {
+        "task.claimed": "in_progress",
+        "task.updated": "pending",
+        "task.released": "pending",
+    },
+    "in_progress": {
+        "task.completed": "completed",
+        "task.released": "pending",
+        "task.updated": "in_progress",
+    },
+    "completed": {},
+}
+
 # Each resource moves by itself. After a takeover a worktree is acquired again, which checks it.
 RESOURCE: Table = {
     "absent": {"resource.acquired": "acquiring"},
@@ -109,12 +142,14 @@ class Phase(NamedTuple):
     life: str = "new"
     turn: str = "between"
     halt: str = "working"
+    team: str = "outsider"
+    plan: str = "free"
 
 
 @cache
 def transition(route: Route, phase: Phase, event_type: str) -> Phase:
     states = []
-    for table, state in zip((LIFE[route], TURN, HALT), phase, strict=True):
+    for table, state in zip((LIFE[route], TURN, HALT, TEAMMATE, PLAN), phase, strict=True):
         has_a_say = state == "new" or any(event_type in moves for moves in table.values())
         if has_a_say and event_type not in table[state]:
             raise IllegalTransition(f"{event_type} cannot happen to an agent that is {state}")

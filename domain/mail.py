@@ -45,6 +45,8 @@ def send(tree: Tree, sender: str, recipient: str, prompt: Prompt) -> str:
     if isinstance(first, MessageAccepted):
         prompt.check_repeats(first)
         return first.id
+    if agent.phase.team == "left":
+        raise Unsupported(f"{agent.label!r} has left its team and takes no further messages")
 
     preset = tree.preset(agent.root, agent.preset)
     if preset.model is None:
@@ -52,7 +54,7 @@ def send(tree: Tree, sender: str, recipient: str, prompt: Prompt) -> str:
     lineage = tree.lineage(agent.id)
     if (agent.run and agent.run.ending == KILLED) or any(above.closed for above in lineage[1:]):
         raise AgentStopping(f"agent {agent.id} is being stopped; send again once it has ended")
-    _check_unread(len(agent.inbox.orders), preset.limits.unread_messages, agent)
+    check_unread(tree, agent, len(agent.inbox.orders))
     budgets.check_spending(lineage, tree.now)
     if agent.run is None:
         budgets.check_room(lineage[1:], new_agent=False)
@@ -73,8 +75,7 @@ def report(tree: Tree, child: Agent, text: str, *, wake: bool) -> str:
     if child.parent is None:
         raise NotAllowed("a root has no parent to report to")
     parent = tree.agent(child.parent)
-    limit = tree.preset(parent.root, parent.preset).limits.unread_messages
-    _check_unread(parent.inbox.reports, limit, parent)
+    check_unread(tree, parent, parent.inbox.reports)
     tree.emit(
         child, ReportSent(to=parent.id, message=ids.message_id(parent.id, parent.version + 1))
     )
@@ -122,6 +123,6 @@ def missing(tree: Tree, agent: Agent, preset: Preset) -> Sequence[str]:
     return lacking
 
 
-def _check_unread(unread: int, limit: int, agent: Agent) -> None:
-    if unread >= limit:
+def check_unread(tree: Tree, agent: Agent, unread: int) -> None:
+    if unread >= (limit := tree.preset(agent.root, agent.preset).limits.unread_messages):
         raise LimitExceeded(f"agent {agent.id} has too much mail: unread_messages is {limit}")

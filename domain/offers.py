@@ -9,44 +9,67 @@ from pydantic_core import from_json, to_json
 
 from .agent import Agent
 from .authority import forbidding, hiding
+from .errors import NotAllowed
 from .presets import Preset
 from .rules import Subject
-from .tools import ToolSpec
+from .tools import MEMBERS_WITH, Member, ToolSpec
 from .values import JsonObject
 
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    """`digest` covers everything in a request but its messages."""
+    """`withheld` says why the others are not. `digest` covers a request but for its messages."""
 
     preset: Preset
     tools: dict[str, ToolSpec]
+    withheld: dict[str, str]
     digest: bytes
 
 
 def offer(agent: Agent, preset: Preset) -> Offer:
     schema = None if agent.output_schema is None else to_json(agent.output_schema)
-    return _offer(preset, agent.route == "continuable", schema)
+    return _offer(preset, agent.route == "continuable", _member(agent), schema)
+
+
+def check_role(agent: Agent, builtin: str) -> None:
+    if rule := _withheld(_member(agent), builtin):
+        raise NotAllowed(rule)
+
+
+def _withheld(member: Member | None, builtin: str | None) -> str | None:
+    """Why a team's tool is not for this member, or not for one who is none."""
+    members = MEMBERS_WITH.get(builtin or "")
+    if members is None or member in members:
+        return None
+    return f"only a team's {' or '.join(members)} may call {builtin}"
+
+
+def _member(agent: Agent) -> Member | None:
+    return "lead" if not agent.parent else None if agent.phase.team == "outsider" else "teammate"
 
 
 @lru_cache(maxsize=256)
-def _offer(preset: Preset, reports: bool, schema: bytes | None) -> Offer:
-    tools = {}
+def _offer(preset: Preset, reports: bool, member: Member | None, schema: bytes | None) -> Offer:
+    tools, held_back = {}, {}
     for spec in preset.tools:
         if hiding(preset.layers, spec):
             continue
-        if spec.builtin == "subagent":
-            tools[spec.name] = _with_agent_types(spec, preset)
-        elif spec.builtin == "structured_output":
-            if schema is not None:
-                parameters = _as_parameters(from_json(schema))
-                tools[spec.name] = spec.model_copy(update={"parameters": parameters})
-        elif spec.builtin != "report" or reports:
-            tools[spec.name] = spec
+        if rule := _withheld(member, spec.builtin):
+            held_back[spec.name] = rule
+        elif spec.builtin == "report" and not reports:
+            held_back[spec.name] = "only a continuable child reports"
+        elif spec.builtin != "structured_output":
+            tools[spec.name] = _with_agent_types(spec, preset) if spec.takes_agent_type else spec
+        elif schema is None:
+            held_back[spec.name] = "no structured result is asked for"
+        else:
+            parameters = _as_parameters(from_json(schema))
+            tools[spec.name] = spec.model_copy(update={"parameters": parameters})
     shown = [(spec.name, spec.description, spec.parameters) for spec in tools.values()]
     return Offer(
         preset,
         tools,
+        held_back,
         sha256(to_json([preset.model, preset.effort, preset.system_prompt, shown])).digest(),
     )
 

@@ -19,6 +19,11 @@ Stage: TypeAlias = Literal[
     "candidates", "children", "backend", "allow", "deny", "agent-type", "availability", "policy"
 ]
 MIB = 1024 * 1024
+COORDINATING = (
+    "You are a coordinator: you do no work yourself. Give it to workers, which have tools that you"
+    " lack and always run in the background. End your turn while they work; a notice brings each"
+    " result. Base your answer on those results alone, and say which workers failed."
+)
 
 
 class Limits(Value):
@@ -34,6 +39,9 @@ class Limits(Value):
     model_attempts: PositiveInt = 4
     model_silence_seconds: float = Field(default=300, gt=0)
     recoveries: PositiveInt = 5
+    teammates: PositiveInt = 100
+    team_tasks: PositiveInt = 1_000
+    team_messages: PositiveInt = 50
 
 
 class Decision(Value):
@@ -79,6 +87,8 @@ class Preset(Value):
     metadata: JsonObject = Field(default_factory=dict)
     max_depth: NonNegativeInt = 3
     background_mode: BackgroundMode = "continuable"
+    team: bool = False
+    coordinator: bool = False
     limits: Limits = Limits()
 
     @cached_property
@@ -94,7 +104,8 @@ class Preset(Value):
     @cached_property
     def system_prompt(self) -> str:
         role = self.definition.system_prompt if self.definition else ""
-        return "\n\n".join(filter(None, (self.instructions, role, self.persona)))
+        mode = COORDINATING if self.coordinator else ""
+        return "\n\n".join(filter(None, (self.instructions, role, self.persona, mode)))
 
     @cached_property
     def layers(self) -> tuple[Layer, ...]:

@@ -12,7 +12,7 @@ from pydantic import AfterValidator
 from .values import Value
 
 READERS, WRITERS = ("Read", "Glob", "Grep"), ("Write", "Edit")
-STARTERS = ("subagent", "subagent_fork")
+STARTERS = ("subagent", "subagent_fork", "spawn_teammate")
 _ALIASES = {name.lower(): name for name in (*READERS, *WRITERS, "Bash")} | dict.fromkeys(
     ("task", "agent"), "subagent"
 )

@@ -1,8 +1,9 @@
 """The end of a run, and its passage from one engine to another."""
 
-from . import calls, ids, mail, provisions
+from . import calls, ids, mail, membership, provisions
 from .agent import Agent
 from .control import fail
+from .envelopes import Idle
 from .errors import Damaged
 from .events import (
     Notice,
@@ -42,12 +43,13 @@ def end_run(tree: Tree, agent: Agent, ending: Ending) -> None:
         answers=tuple(run.answers),
     )
     tree.emit(agent, ended)
-    _deliver(tree, agent, ending)
+    _deliver(tree, agent, ending, membership.after_run(tree, agent, ending))
     if agent.has_work:
         mail.start_run(tree, agent)
+    membership.offer_work(tree, agent)
 
 
-def _deliver(tree: Tree, child: Agent, ending: Ending) -> None:
+def _deliver(tree: Tree, child: Agent, ending: Ending, idle: Idle | None) -> None:
     awaited_by_program = child.route == "foreground" and child.call is None
     if child.parent is None or child.result is None or awaited_by_program:
         return
@@ -69,6 +71,7 @@ def _deliver(tree: Tree, child: Agent, ending: Ending) -> None:
         parts=(Text(text=cut(text, limit)),),
         sender_label=child.label,
         notice=Notice(run=result.run_id, ending=ending, worktrees=result.worktrees),
+        envelope=idle,
     )
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 from pydantic import NonNegativeInt, PositiveFloat
 
-from . import agent_tools
+from . import toolbox
 from .authority import Policy
 from .definitions import BUILT_IN, MEMORY_TOOLS, Roster
 from .errors import InvalidInput
@@ -15,7 +15,6 @@ from .rules import misspelling
 from .tools import Hook, McpServer, ToolSpec
 from .values import JsonObject, Value
 
-_ALWAYS_THERE = agent_tools.BUILTINS - {agent_tools.OUTSIDE}
 _NOT_COPIED = ("tools", "tool_names", "roster", "agent_type")
 
 
@@ -42,6 +41,8 @@ class Settings(Value):
     metadata: JsonObject | None = None
     max_depth: NonNegativeInt | None = None
     background_mode: BackgroundMode | None = None
+    team: bool | None = None
+    coordinator: bool | None = None
     limits: Limits | None = None
 
     def roster_or(self, stored: Roster | None) -> Roster:
@@ -49,14 +50,19 @@ class Settings(Value):
 
     def applied_to(self, stored: Preset | None, roster: Roster) -> Preset:
         """`composition.for_root` then derives the rest."""
-        preset = stored or Preset(tools=agent_tools.specs({}))
-        ours = tuple(spec for spec in preset.tools if spec.builtin in _ALWAYS_THERE)
-        theirs = tuple(spec for spec in preset.tools if spec.builtin not in agent_tools.BUILTINS)
+        preset = stored or Preset()
+        ours = toolbox.specs(
+            self.tool_names or {}, team=preset.team if self.team is None else self.team
+        )
+        if self.tool_names is None:
+            named = {spec.builtin: spec for spec in preset.tools}
+            ours = tuple(named.get(spec.builtin, spec) for spec in ours)
+        theirs = tuple(spec for spec in preset.tools if spec.builtin not in toolbox.BUILTINS)
         providers = preset.providers if self.providers is None else self.providers
         tools = (
             *(theirs if self.tools is None else self.tools),
-            *(ours if self.tool_names is None else agent_tools.specs(self.tool_names)),
-            *map(agent_tools.starter_of, providers),
+            *ours,
+            *map(toolbox.starter_of, providers),
         )
         names = [spec.name for spec in tools]
         if twice := [name for name, n in Counter(names).items() if n > 1]:

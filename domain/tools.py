@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 from pydantic import Field, field_validator, model_validator
 
 from .ids import digest
+from .rules import STARTERS
 from .values import JsonObject, Value
 
 Effect: TypeAlias = Literal["read", "write", "execute"]
@@ -15,6 +16,16 @@ HookPoint: TypeAlias = Literal["PreToolUse", "PostToolUse", "Stop"]
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 Seconds: TypeAlias = Annotated[float, Field(gt=0, le=86_400)]
 VariableName: TypeAlias = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+Member: TypeAlias = Literal["lead", "teammate"]
+_SHARED = ("team_message", "team_status", "task_create", "task_get", "task_update", "task_claim")
+# Who is offered each of a team's tools.
+MEMBERS_WITH: dict[str, tuple[Member, ...]] = {
+    **dict.fromkeys(("spawn_teammate", "answer_plan", "request_shutdown", "close_team"), ("lead",)),
+    **dict.fromkeys(("submit_plan", "answer_shutdown"), ("teammate",)),
+    **dict.fromkeys((*_SHARED, "task_complete", "task_release"), ("lead", "teammate")),
+}
+_ANSWERING = {"report", "structured_output", *MEMBERS_WITH} - set(STARTERS)
 
 
 class RemoteTool(Value):
@@ -48,8 +59,12 @@ class ToolSpec(Value):
 
     @property
     def answers(self) -> bool:
-        """Whether a child answers its parent with it, so that no list of tools leaves it out."""
-        return self.builtin in ("report", "structured_output")
+        """Whether an agent answers its parent or its team with it: no list leaves that out."""
+        return self.builtin in _ANSWERING
+
+    @property
+    def takes_agent_type(self) -> bool:
+        return self.builtin in ("subagent", "spawn_teammate")
 
 
 class McpServer(Value):
@@ -97,7 +112,7 @@ class Hook(Value):
     def applies(self, event: HookPoint, tool: ToolSpec | None = None) -> bool:
         if event != self.event or tool is None or self.matcher == "*":
             return event == self.event
-        elsewhere = ("Task", "Agent") if tool.kind in ("subagent", "subagent_fork") else ()
+        elsewhere = ("Task", "Agent") if tool.kind in STARTERS else ()
         names = (tool.name, tool.kind, *elsewhere)
         return any(re.fullmatch(self.matcher, name, re.IGNORECASE) for name in names)
 

@@ -38,6 +38,9 @@ class Standing(Protocol):
     worktree: Worktree | None
     run_worktrees: tuple[Worktree, ...]
     closed: bool
+    # Whether it leads an open team, and whether it is a teammate whose plan is not approved yet.
+    leads: bool
+    planning: bool
     damage: str | None
 
     @property

@@ -4,7 +4,7 @@
 It does not know whether the state that it finds is a millisecond old or has just been recovered.
 """
 
-from . import agent_tools, approvals, budgets, calls, gate, outside, placing, provisions
+from . import approvals, budgets, calls, gate, outside, placing, provisions, toolbox
 from .agent import Agent
 from .control import fail
 from .delegation import servers_to_probe
@@ -69,7 +69,7 @@ def _move(tree: Tree, agent: Agent) -> None:
         outside.move(tree, agent, turn, preset)
     elif turn.has_open_calls:
         _work_on_calls(tree, agent, turn)
-    elif turn.answered:
+    elif turn.answered or (agent.phase.team == "left" and not agent.asking):
         tree.emit(agent, TurnEnded(stop_reason="completed"))
     elif not agent.asking and (turn.retry_at is None or tree.now >= turn.retry_at):
         _request(tree, agent, turn, budgets.exhausted(lineage, tree.now))
@@ -122,7 +122,7 @@ def _work_on_calls(tree: Tree, agent: Agent, turn: Turn) -> None:
             break
     for call in list(turn.watching.values()):
         if call.awaits:
-            agent_tools.settle_watch(tree, agent, call, call.awaits)
+            toolbox.settle_watch(tree, agent, call, call.awaits)
 
 
 def _begin(tree: Tree, agent: Agent, call: Call, offered: Offer) -> None:
@@ -143,8 +143,8 @@ def _begin(tree: Tree, agent: Agent, call: Call, offered: Offer) -> None:
         gate.clears(tree, agent, call, spec, preset) and _ready(tree, agent, call, spec, preset)
     ):
         return
-    elif spec.builtin in agent_tools.AGENT_TOOLS:
-        agent_tools.perform(tree, agent, call, spec.builtin, preset)
+    elif spec.builtin in toolbox.AGENT_TOOLS:
+        toolbox.perform(tree, agent, call, spec.builtin, preset)
         provisions.release_probes(tree, agent, call)
     else:
         started = ToolStarted(
@@ -161,15 +161,15 @@ def _turn_away(tree: Tree, agent: Agent, call: Call, offered: Offer) -> None:
     preset = offered.preset
     removed = [each.rule for each in preset.trace if each.tool == call.name and not each.kept]
     text = f"There is no tool {call.name!r}. You have: {', '.join(offered.tools) or 'none'}."
-    if removed:
-        calls.refuse(tree, agent, call, NotAllowed(f"{removed[0]}. {text}"))
+    if rule := next(iter(removed), offered.withheld.get(call.name)):
+        calls.refuse(tree, agent, call, NotAllowed(f"{rule}. {text}"))
     else:
         calls.finish(tree, agent, call, "error", text)
 
 
 def _ready(tree: Tree, agent: Agent, call: Call, spec: ToolSpec, preset: Preset) -> bool:
     """Whether the run holds what the call needs. If not, it is being acquired."""
-    if spec.builtin == "subagent" and (agent_type := gate.agent_type(call)):
+    if spec.takes_agent_type and (agent_type := gate.agent_type(call)):
         return provisions.probe(
             tree, agent, call, servers_to_probe(tree, agent, preset, agent_type)
         )

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from inspect import isawaitable
 from pathlib import Path
 
-from ..domain.agent_tools import BUILTINS
 from ..domain.approvals import Approval
 from ..domain.errors import Refusal
 from ..domain.presets import Preset
 from ..domain.providers import ProviderSpec
+from ..domain.toolbox import BUILTINS
 from ..domain.tools import ToolSpec
 from .ports import Approver, Launcher, Model, OutputTypes, Provider, Tool
 

@@ -9,12 +9,24 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, TypeVar
 
-from ..domain import approvals, control, delegation, driving, mail, outcomes, outside, placing, runs
+from ..domain import (
+    approvals,
+    control,
+    delegation,
+    driving,
+    mail,
+    outcomes,
+    outside,
+    placing,
+    runs,
+    team_tools,
+)
 from ..domain import events as e
 from ..domain.agent import Agent
 from ..domain.authority import Layer
 from ..domain.composition import REQUEST
 from ..domain.errors import Damaged, IllegalTransition, MissingDependency, Refusal
+from ..domain.membership import Membership
 from ..domain.presets import Preset
 from ..domain.records import Record, Row, unseal
 from ..domain.requests import ModelFailure, Response
@@ -217,6 +229,11 @@ class _Replayer(Head):
                 return lambda head: driving.call(
                     head, agent.root, made.name, made.arguments, made.key
                 )
+            case "team", _:
+                done = self._next(e.TeamCommanded)
+                return lambda head: team_tools.command(
+                    head, agent.root, done.member, done.name, done.arguments, done.key, done.by
+                )
             case "acknowledge", e.MessageRead(read=read):
                 return lambda head: driving.acknowledge(head, stream, read)
             case "interrupt", e.RunHalted(by=str(by)):
@@ -240,8 +257,9 @@ class _Replayer(Head):
         child, first = self._next(e.ChildAdded).child, self._ahead[-1]
         stored = first.event if isinstance(first.event, e.PresetStored) else None
         preset = stored.preset if stored else self.preset(first.root, header.preset)
-        # At most a preset, the parent's event, and five of the child's own.
-        own = [record.event for record in self._ahead[:-8:-1] if record.stream == child]
+        # At most a preset, three events of the parent's, and seven of the child's own.
+        own = [record.event for record in self._ahead[:-12:-1] if record.stream == child]
+        planning = e.PlanRequired() in own
         inherited = self.preset(first.root, self.agent(header.parent or "").preset).authority
         added = preset.authority.layers[len(inherited.ceiling.layers) :]
         request = delegation.Delegation(
@@ -257,6 +275,7 @@ class _Replayer(Head):
             tools=next((layer.tools for layer in added if layer.source == REQUEST), None),
             max_depth=None if preset.outside else preset.max_depth,
             budget=next((each.budget for each in own if isinstance(each, e.BudgetSet)), None),
+            membership=Membership(plan_required=planning) if e.TeammateJoined() in own else None,
             retry_failed=header.retry_of is not None,
         )
         return lambda head: delegation.delegate(head, header.parent or "", request)

@@ -19,6 +19,7 @@ from ..domain import (
     placing,
     roots,
     runs,
+    team_tools,
     waits,
 )
 from ..domain.errors import EngineClosed, MissingDependency, Outdated, StoreUnavailable, WaitTimeout
@@ -236,10 +237,24 @@ class Runtime:
         await self._writer.ask("budget", lambda h: budgets.change(h, agent_id, budget))
 
     async def answer(self, approval_id: str, answer: approvals.Answer) -> None:
-        def command(head: Head) -> str:
-            return approvals.answer(head, approval_id, answer)
+        """For a call, or for a teammate's plan."""
+        if ids.is_request_id(approval_id, "plan"):
+            root = await self._writer.ask(
+                "team", lambda head: team_tools.answer_as_operator(head, approval_id, answer)
+            )
+        else:
+            root = await self._writer.ask(
+                "approval", lambda head: approvals.answer(head, approval_id, answer)
+            )
+        self.recoverer.look_soon(root)
 
-        self.recoverer.look_soon(await self._writer.ask("approval", command))
+    async def command(
+        self, root: str, member: str, name: str, arguments: JsonObject, key: str | None
+    ) -> JsonObject:
+        """Calls one of a team's tools in a member's name."""
+        return await self._writer.ask(
+            "team", lambda head: team_tools.command(head, root, member, name, arguments, key)
+        )
 
     async def interrupt(self, root: str, by: str, agent_id: str, unless: Guard = _never) -> bool:
         interrupted = await self._writer.ask(
@@ -306,9 +321,9 @@ class Runtime:
 
         return await self._until(root, ids.split_message_id(message_id)[0], probe, timeout)
 
-    async def quiet(self, root: str) -> None:
+    async def quiet(self, root: str, timeout: float | None = None) -> None:
         """Waits until no agent of the tree has a run."""
-        await self._until(root, root, lambda head: waits.quiet(head, root))
+        await self._until(root, root, lambda head: waits.quiet(head, root), timeout)
 
     async def until(self, agent_id: str, probe: Callable[[Head], T | None]) -> T:
         """The first answer of `probe`, which is asked whenever the agent has changed."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar, get_args
 
 from ..domain import bookmarks
 from ..domain import events as e
@@ -14,6 +14,7 @@ from .entries import Entry, child_path, root_path
 from .tables import Bookmark, Selection, Tables
 
 T = TypeVar("T")
+_PlanEvent: TypeAlias = e.PlanRequired | e.PlanSubmitted | e.PlanApproved | e.PlanRefused
 
 CACHED_ENTRIES = 20_000
 
@@ -225,6 +226,13 @@ class Directory:
     def _approval(self, entry: Entry, event: e.ApprovalRequested | e.ApprovalAnswered) -> None:
         entry.approval = event.id if isinstance(event, e.ApprovalRequested) else None
 
+    def _team(self, entry: Entry, event: e.TeamOpened | e.TeamClosed) -> None:
+        entry.leads = isinstance(event, e.TeamOpened)
+
+    def _plan(self, entry: Entry, event: _PlanEvent) -> None:
+        entry.planning = not isinstance(event, e.PlanApproved)
+        entry.plan_request = event.id if isinstance(event, e.PlanSubmitted) else None
+
     def _resource_moving(
         self, entry: Entry, event: e.ResourceAcquired | e.ResourceReleasing
     ) -> None:
@@ -285,6 +293,9 @@ _FOLDS: dict[type[e.Event], Callable[[Directory, Entry, Any], None]] = {
     e.HookFinished: Directory._hooks,
     e.ApprovalRequested: Directory._approval,
     e.ApprovalAnswered: Directory._approval,
+    e.TeamOpened: Directory._team,
+    e.TeamClosed: Directory._team,
+    **dict.fromkeys(get_args(_PlanEvent), Directory._plan),
     e.ResourceAcquired: Directory._resource_moving,
     e.ResourceReleasing: Directory._resource_moving,
     e.ResourceReady: Directory._resource_ready,

@@ -78,6 +78,9 @@ class Entry:
     # The hooks and the resources that the run waits for.
     chores: list[str] = field(default_factory=list)
     approval: str | None = None
+    leads: bool = False
+    planning: bool = False
+    plan_request: str | None = None
     closed: bool = False
     # Stopped, and sent nothing since but notices: another stop has nothing to do here.
     stopped: bool = False
@@ -143,6 +146,7 @@ class Entry:
             digest(self.label),
             owner,
             int(self.route == "continuable"),
+            int(bool(self.approval or self.plan_request)),
             _CODEC.serializer.to_json(self, exclude_defaults=True),
         )
 

@@ -11,6 +11,7 @@ from ..domain.records import Record, unseal
 from .directory import Directory
 from .resume import load_agent
 from .tables import PAGE, Selection, Tables
+from .teams import pending_plan
 
 _STATES = {e.ResourceReady: "held", e.ResourceReleasing: "releasing"}
 
@@ -61,6 +62,7 @@ class Holdings:
             )
         if (asked := agent.open_approval) and (call := agent.due_call):
             held.append(Holding("approval", asked.id, "held", detail=call.name))
+        held += [Holding("approval", request, "held") for request in agent.open_requests]
         if run and agent.route in ("job", "continuable"):
             held.append(Holding("notice", run.id, "held", detail=f"owed to {agent.parent}"))
         return tuple(held)
@@ -71,9 +73,10 @@ def pending_approvals(tables: Tables, agent_id: str | None) -> list[Approval]:
     directory = Directory(tables)
     within = None if agent_id is None else directory.get(agent_id).path
     found = []
-    for entry in directory.select(Selection(within=within, live=True)):
+    for entry in directory.select(Selection(within=within, asking=True)):
         with suppress(Damaged):
-            found.append(pending(load_agent(tables, entry)) if entry.approval else None)
+            agent = load_agent(tables, entry)
+            found += [pending(agent), pending_plan(tables, agent)]
     return list(filter(None, found))
 
 

@@ -1,46 +1,59 @@
-"""A root's unread reports and notices, as a program is shown them."""
+"""An agent's unread messages, but for its orders, as a program is shown them."""
 
 from dataclasses import dataclass
 from itertools import islice
-from typing import Literal
 
-from ..domain.events import MessageAccepted
+from ..domain.agent import Agent
+from ..domain.events import MessageAccepted, MessageKind
 from ..domain.messages import text_of
+from ..domain.records import Record
 from ..domain.results import Status, Worktree
-from ..domain.tree import Tree
-from .conversation import as_told
+from ..domain.values import JsonObject
+from .framing import as_told
+from .resume import read_record
+from .tables import Tables
 
 
 @dataclass(frozen=True, slots=True)
 class Mail:
-    """`status` and `worktrees` are a notice's. `framed` is all of it, safe to give to a model."""
+    """`agent_id` and `label` are the sender's, and `status` and `worktrees` a notice's.
+
+    In a team, `envelope` says what it is, under "type". `framed` is safe to give to a model.
+    """
 
     id: str
-    kind: Literal["report", "notice"]
+    kind: MessageKind
     agent_id: str
     label: str
+    time: str
     text: str
     status: Status | None
     worktrees: tuple[Worktree, ...]
+    envelope: JsonObject | None
     framed: str
 
 
-def unread(tree: Tree, root: str, limit: int | None) -> list[Mail]:
+def unread(tables: Tables, agent: Agent, limit: int | None) -> list[Mail]:
     """The oldest first."""
-    news = islice(tree.agent(root).inbox.news.values(), limit)
-    messages = (tree.event(root, mail.version) for mail in news)
-    return [_shown(message) for message in messages if isinstance(message, MessageAccepted)]
+    news = islice(agent.inbox.news.values(), limit)
+    return [
+        _shown(record) for mail in news if (record := read_record(tables, agent.id, mail.version))
+    ]
 
 
-def _shown(message: MessageAccepted) -> Mail:
+def _shown(record: Record) -> Mail:
+    message = record.event
+    assert isinstance(message, MessageAccepted)
     notice = message.notice
     return Mail(
         message.id,
-        "notice" if notice else "report",
+        message.kind,
         message.sender,
         message.sender_label or "",
+        record.time,
         text_of(message.parts),
         notice.ending.status if notice else None,
         notice.worktrees if notice else (),
+        message.envelope.model_dump(mode="json") if message.envelope else None,
         text_of(as_told(message)),
     )

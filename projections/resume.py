@@ -73,14 +73,16 @@ def _check_end(agent: Agent, entry: Entry) -> None:
         raise Damaged(f"agent {entry.id} has {agent.version} events, and had {entry.version}")
 
 
-def read_event(tables: Tables, stream: str, version: int) -> Event | None:
+def read_record(tables: Tables, stream: str, version: int) -> Record | None:
     """One event, held against its hash without reading all that came before it."""
     rows = {row.version: row for row in tables.stream(stream, version - 2, 2)}
     if version not in rows:
         return None
-    return unseal(
-        rows[version], unseal(rows[version - 1]).hash if version - 1 in rows else ""
-    ).event
+    return unseal(rows[version], unseal(rows[version - 1]).hash if version - 1 in rows else "")
+
+
+def read_event(tables: Tables, stream: str, version: int) -> Event | None:
+    return record.event if (record := read_record(tables, stream, version)) else None
 
 
 def read_preset(tables: Tables, root: str, preset_id: str) -> Preset:
@@ -93,7 +95,8 @@ def read_preset(tables: Tables, root: str, preset_id: str) -> Preset:
 def save_snapshot_if_due(tables: Tables, agent: Agent, version_before: int) -> None:
     """The bigger the state, the rarer its snapshots, so that their cost per event stays flat."""
     calls = len(agent.turn.delegated) + len(agent.turn.pending) if agent.turn else 0
-    interval = max(SNAPSHOT_EVERY, 4 << (len(agent.inbox) + calls).bit_length())
+    tasks = len(agent.team.tasks) if agent.team else 0
+    interval = max(SNAPSHOT_EVERY, 4 << (len(agent.inbox) + calls + tasks).bit_length())
     if agent.version // interval > version_before // interval:
         save_snapshot(tables, agent)
 

@@ -12,7 +12,8 @@ PAGE = 500
 class EntryRow(NamedTuple):
     """A directory entry, with the few things that it is looked up by.
 
-    `parent` is "" for a root. `owner` is None with no run, and "" when the run has no engine.
+    `parent` is "" for a root. `owner` is None with no run, and "" when the run has no engine. An
+    agent `asks` while a call or a plan of its waits for approval.
     """
 
     id: str
@@ -22,6 +23,7 @@ class EntryRow(NamedTuple):
     name: str
     owner: str | None
     continuable: int
+    asks: int
     state: bytes
 
 
@@ -43,6 +45,7 @@ class Selection:
     ids: Sequence[str] = ()
     live: bool = False
     continuable: bool = False
+    asking: bool = False
     not_owned_by: Collection[str] = ()
     limit: int = PAGE
 

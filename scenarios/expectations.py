@@ -5,6 +5,7 @@ from typing import Any
 
 from ..domain.results import Result
 from ..projections.directory import Directory
+from ..projections.resume import load_agent
 from ..projections.tables import Tables
 from ..projections.transcript import read_transcript
 from .format import Expectations
@@ -19,12 +20,21 @@ def unmet(expect: Expectations, tables: Tables, root_id: str) -> Iterator[str]:
         and (found := directory.get(root_id).descendants + 1) != expect.agents
     ):
         yield f"expected {expect.agents} agents, found {found}"
+    if expect.tasks is not None:
+        team = load_agent(tables, directory.get(root_id)).team
+        board = [task.status for task in team.tasks.values()] if team else []
+        if board != expect.tasks:
+            yield f"expected the tasks to be {expect.tasks}, found {board}"
     for aspect, by_label in expect:
         for label, expected in by_label.items() if isinstance(by_label, dict) else ():
             if (entry := labelled(directory, root_id, label)) is None:
                 yield f"expected an agent labelled {label!r}, found none"
                 continue
             if aspect == "status" and entry.status == expected:
+                continue
+            if aspect == "teammates":
+                if (state := load_agent(tables, entry).teammate_state) != expected:
+                    yield f"expected the teammate {label!r} to be {expected}, found {state}"
                 continue
             transcript = read_transcript(tables, entry)
             if aspect in ("hears", "never_hears"):

@@ -21,12 +21,14 @@ from pydantic import (
 
 from ..domain.authority import PermissionMode, Policy
 from ..domain.definitions import Restrictions
+from ..domain.envelopes import TeammateState
 from ..domain.errors import InvalidInput, LimitExceeded, explain
 from ..domain.presets import MIB, BackgroundMode, Limits
 from ..domain.requests import Finish
 from ..domain.resources import Placement
 from ..domain.results import Status, StopReason
 from ..domain.rules import RuleText
+from ..domain.team import TaskStatus
 from ..domain.tools import Effect, HookPoint
 from ..domain.usage import Budget
 from ..domain.values import JsonObject
@@ -62,9 +64,11 @@ class Fault(_Section):
 class Step(_Section):
     """One reply.
 
-    With `hang` it streams `say` and never ends, or not until it has heard that text.
+    With `hang` it streams `say` and never ends, or not until it has heard that text. One with
+    `upon` is out of the sequence: it is the reply whenever that text has just been heard.
     """
 
+    upon: str | None = Field(None, min_length=1)
     say: str = ""
     calls: list[
         Annotated[dict[str, JsonObject | str | None], Field(min_length=1, max_length=1)]
@@ -142,6 +146,8 @@ class Expectations(_Section):
     hears: dict[str, list[str]] = {}
     never_hears: dict[str, list[str]] = {}
     agents: NonNegativeInt | None = None
+    teammates: dict[str, TeammateState] = {}
+    tasks: list[TaskStatus] | None = None
 
 
 class Scenario(_Section):
@@ -153,6 +159,8 @@ class Scenario(_Section):
     max_depth: NonNegativeInt | None = None
     background_mode: BackgroundMode | None = None
     placement: Placement | None = None
+    team: bool | None = None
+    coordinator: bool | None = None
     budget: Budget | None = None
     limits: Limits | None = None
     policy: Policy | None = None
@@ -174,6 +182,9 @@ class Scenario(_Section):
         for label in self._labels():
             if label not in self.agents and ANY_LABEL not in self.agents:
                 raise ValueError(f"{label!r} has no script under agents")
+        for label, steps in self.agents.items():
+            if all(step.upon for step in steps):
+                raise ValueError(f"{label!r} needs a step without upon")
         for name in self.files:
             if (path := PurePosixPath(name)).is_absolute() or ".." in path.parts or not path.parts:
                 raise ValueError(f"the file {name!r} is not inside the workspace")

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -146,7 +147,7 @@ class Player:
     async def _respond(self, request: Request) -> Reply:
         root = await self._runtime.query(lambda head: head.directory.get(request.agent_id).root)
         steps = self._script(ROOT if request.agent_id == root else request.label)
-        await self._await_turn(root, step := steps[min(request.step, len(steps) - 1)])
+        await self._await_turn(root, step := _step_for(request, steps))
         heard = isinstance(step.hang, str) and any(
             step.hang in each.text for each in request.messages
         )
@@ -192,10 +193,15 @@ class Player:
         await asyncio.sleep(step.seconds)
 
     async def _with_ids(self, root: str, arguments: JsonObject | str) -> JsonObject | str:
-        """An `agent_id` that is some agent's label becomes that agent's id."""
-        if isinstance(arguments, dict) and isinstance(label := arguments.get("agent_id"), str):
-            with suppress(NotFound):
+        """A label becomes its agent's id: as `agent_id`, or in a `request_id` like ada-plan1."""
+        if isinstance(arguments, str):
+            return arguments
+        with suppress(NotFound):
+            if isinstance(label := arguments.get("agent_id"), str):
                 return arguments | {"agent_id": await self._id(root, label)}
+            if isinstance(request := arguments.get("request_id"), str):
+                label, _, which = request.rpartition("-")
+                return arguments | {"request_id": f"{await self._id(root, label)}-{which}"}
         return arguments
 
     async def _id(self, root: str, label: str) -> str:
@@ -231,6 +237,17 @@ class Player:
             await asyncio.Event().wait()
         finally:
             self._hanging[agent_id] -= 1
+
+
+def _step_for(request: Request, steps: list[Step]) -> Step:
+    """Of several reactions, the first makes the calls of them all."""
+    news = takewhile(lambda message: message.role != "assistant", reversed(request.messages))
+    heard = "\n".join(message.text for message in news)
+    if reactions := [step for step in steps if step.upon and step.upon in heard]:
+        calls = [call for step in reactions for call in step.calls]
+        return reactions[0].model_copy(update={"calls": calls})
+    sequence = [step for step in steps if not step.upon]
+    return sequence[min(request.step, len(sequence) - 1)]
 
 
 def _verb(action: Action) -> str:

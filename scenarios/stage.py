@@ -48,6 +48,8 @@ def settings_of(scenario: Scenario, model: str, tools: tuple[ToolSpec, ...]) -> 
             workspace="/" if scenario.worktrees else None,
             max_depth=scenario.max_depth,
             background_mode=scenario.background_mode,
+            team=scenario.team,
+            coordinator=scenario.coordinator,
             limits=scenario.limits,
         )
     except ValidationError as error:

@@ -1,5 +1,7 @@
 import gc
 import os
+import shutil
+import subprocess
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -72,3 +74,11 @@ def cli(tmp_path):
 def repository(tmp_path):
     """With one commit, of notes.txt."""
     return make_repository(tmp_path / "repository")
+
+
+@pytest.fixture
+def tmux(lacking, monkeypatch, tmp_path_factory):
+    if not shutil.which("tmux"):
+        lacking("tmux")
+    monkeypatch.setenv("TMUX_TMPDIR", str(tmp_path_factory.mktemp("t")))
+    return lambda *words: subprocess.run(["tmux", *words], capture_output=True, text=True).stdout

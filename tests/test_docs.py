@@ -50,6 +50,10 @@ def test_the_sample_of_a_loop_of_ones_own_runs(cli):
     assert ran.out == "taster completed Rye.\n"
 
 
+def test_the_sample_of_a_team_runs(cli):
+    assert cli.fork(exec, samples("docs/teams.md", "python")[0], {}).wait().out == "Rye.\n"
+
+
 def sample_provider(number):
     exec(samples("docs/providers.md", "python")[number], names := {})
     return names

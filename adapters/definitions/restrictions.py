@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from ...domain.agent_tools import AGENT_TOOLS
 from ...domain.definitions import MEMORY_TOOLS, Restrictions
 from ...domain.rules import READERS, WRITERS, misspelling, parse_rule
+from ...domain.toolbox import AGENT_TOOLS
 from .keys import PERMISSION_KEYS, Entry, by_key, canonical, folded
 from .notes import Notes
 

@@ -67,11 +67,12 @@ PROJECTIONS = (
     """CREATE TABLE retinue_agents (
         id {text} PRIMARY KEY, root {text} NOT NULL, parent {text} NOT NULL, path {text} NOT NULL,
         name {text} NOT NULL, owner {text}, continuable INTEGER NOT NULL,
-        state {bytes} NOT NULL)""",
+        asks INTEGER NOT NULL, state {bytes} NOT NULL)""",
     "CREATE INDEX retinue_agents_path ON retinue_agents (path)",
     "CREATE INDEX retinue_agents_children ON retinue_agents (parent, path)",
     "CREATE INDEX retinue_agents_name ON retinue_agents (name, parent)",
     "CREATE INDEX retinue_agents_live ON retinue_agents (path) WHERE owner IS NOT NULL",
+    "CREATE INDEX retinue_agents_asking ON retinue_agents (path) WHERE asks = 1",
     "CREATE INDEX retinue_agents_continuable ON retinue_agents (path) WHERE continuable = 1",
     """CREATE INDEX retinue_agents_continuable_children ON retinue_agents (parent, path)
         WHERE continuable = 1""",

@@ -95,7 +95,7 @@ class SqlStore:
         return [EntryRow(*row) for row in rows]
 
     def save_entries(self, rows: Sequence[EntryRow]) -> None:
-        update = "owner = excluded.owner, state = excluded.state"
+        update = "owner = excluded.owner, asks = excluded.asks, state = excluded.state"
         self.database.insert(
             f"retinue_agents ({_ENTRY})", rows, f"ON CONFLICT (id) DO UPDATE SET {update}"
         )
@@ -157,6 +157,8 @@ def _conditions(selection: Selection) -> Iterator[tuple[str, Sequence[Any]]]:
         yield "owner IS NOT NULL", []
     if selection.continuable:
         yield "continuable = 1", []
+    if selection.asking:
+        yield "asks = 1", []
     if engines := sorted(selection.not_owned_by):
         yield f"owner NOT IN ({', '.join('?' * len(engines))})", engines
 

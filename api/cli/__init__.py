@@ -16,6 +16,7 @@ from . import (
     simulating,
     starting,
     steering,
+    teams,
     working,
 )
 from .shared import exit_status, print_error
@@ -37,6 +38,7 @@ for command in (
     steering.recover,
     inspecting.agents,
     inspecting.show,
+    teams.team,
     steering.send,
     steering.interrupt,
     steering.stop,

@@ -19,8 +19,11 @@ LABEL_WIDTH = 48
 
 # Control characters but tab and newline, and the marks that reorder text.
 _NOT_TEXT = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_STYLES = {
+STYLES = {
     "running": "cyan",
+    "working": "cyan",
+    "in_progress": "cyan",
+    "stopped": "magenta",
     "waiting": "blue",
     "queued": "yellow",
     "awaiting-approval": "bold yellow",
@@ -51,7 +54,7 @@ def tree(rows: Sequence[AgentRow]) -> Table:
     if priced:
         table.add_column("cost", justify="right", no_wrap=True)
     for row, branches in zip(rows, _branches(rows), strict=True):
-        label = Text(_one_line(row.label) or "?")
+        label = Text(one_line(row.label) or "?")
         label.truncate(LABEL_WIDTH, overflow="ellipsis")
         damaged = row.diagnostic and row.activity == "done" and row.status not in ("failed", "lost")
         status = "damaged" if damaged else row.status or ""
@@ -59,8 +62,8 @@ def tree(rows: Sequence[AgentRow]) -> Table:
             Text.assemble((branches, "dim"), label),
             Text(row.id[:SHORT_ID], "dim"),
             row.mode if row.placement == "local" else f"{row.mode}, {row.placement}",
-            Text(row.activity, _STYLES.get(row.activity, "")),
-            Text(status, _STYLES.get(status, "")),
+            Text(row.activity, STYLES.get(row.activity, "")),
+            Text(status, STYLES.get(status, "")),
             f"{row.usage.total_tokens:,}",
             *([_cost(row.usage)] if priced else []),
         )
@@ -81,18 +84,18 @@ def _branches(rows: Sequence[AgentRow]) -> Iterator[str]:
 
 
 def diagnostics(rows: Sequence[AgentRow]) -> list[str]:
-    return [f"{row.id[:SHORT_ID]}: {_one_line(row.diagnostic)}" for row in rows if row.diagnostic]
+    return [f"{row.id[:SHORT_ID]}: {one_line(row.diagnostic)}" for row in rows if row.diagnostic]
 
 
 def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
     facts = [row.id, *filter(None, [row.agent_type]), row.mode, row.activity, spent(row.usage)]
-    yield Text.assemble((_one_line(row.label), "bold"), "  ", " · ".join(facts))
+    yield Text.assemble((one_line(row.label), "bold"), "  ", " · ".join(facts))
     yield from messages(record.messages)
     for result in record.results:
         yield Text.assemble(
             ("\nresult", "bold"),
             f" of {result.run_id}: ",
-            (ending(result), _STYLES.get(result.status, "")),
+            (ending(result), STYLES.get(result.status, "")),
         )
         yield Text(_indented(answer(result) or "(no output)"))
         yield from (
@@ -104,7 +107,7 @@ def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
     yield Text("\nresources", "bold")
     for held in record.resources:
         yield Text(
-            _indented(f"{held.kind:<10} {held.state:<9} {_one_line(held.detail or '')}".rstrip())
+            _indented(f"{held.kind:<10} {held.state:<9} {one_line(held.detail or '')}".rstrip())
         )
     if record.unread:
         yield Text(f"\nUnread messages: {record.unread}", "yellow")
@@ -124,7 +127,7 @@ def answer(result: Result[Any]) -> str:
 
 def ending(result: Result[Any]) -> str:
     if result.diagnostic:
-        return f"{result.status} ({result.error_code}): {_one_line(result.diagnostic)}"
+        return f"{result.status} ({result.error_code}): {one_line(result.diagnostic)}"
     return result.status
 
 
@@ -153,5 +156,5 @@ def _indented(text: str) -> str:
     return "\n".join(f"  {line}" for line in printable(text).split("\n"))
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return printable(" ".join(text.split()))

@@ -14,6 +14,7 @@ import typer
 
 from ..domain.approvals import Approval
 from ..domain.authority import MODES, Policy
+from ..domain.ids import is_request_id
 from ..inputs import validating
 from ..options import Options
 from ..wiring import boot
@@ -102,7 +103,8 @@ async def _line() -> str:
 def describe(approval: Approval) -> str:
     """Every argument in full, each line behind a bar so that none can pass for ours."""
     who = json.dumps(approval.label, ensure_ascii=False)
-    lines = [f"{approval.id}: {who} ({approval.agent_id[:SHORT_ID]}) asks to call {approval.tool}"]
+    what = "has a plan" if is_request_id(approval.id, "plan") else f"asks to call {approval.tool}"
+    lines = [f"{approval.id}: {who} ({approval.agent_id[:SHORT_ID]}) {what}"]
     for name, value in approval.arguments.items():
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         lines += [f"  | {line}" for line in printable(f"{name}: {text}").split("\n")]
@@ -114,7 +116,7 @@ def describe(approval: Approval) -> str:
 
 
 def approvals(store: Store = None, as_json: AsJson = False) -> None:
-    """List the calls that wait for approval."""
+    """List the calls and plans that wait for approval."""
     with reading(store) as reader:
         waiting = reader.approvals()
     if as_json:
@@ -122,7 +124,7 @@ def approvals(store: Store = None, as_json: AsJson = False) -> None:
     elif waiting:
         print("\n\n".join(map(describe, waiting)))
     else:
-        note("No call waits for approval.")
+        note("Nothing waits for approval.")
 
 
 def approve(
@@ -135,7 +137,7 @@ def approve(
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
-    """Let one waiting call be made."""
+    """Approve one waiting call or plan."""
     _answer(store, approval, by or _user(), reason, as_json, approved=True, always=always)
 
 
@@ -146,7 +148,7 @@ def deny(
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
-    """Refuse one waiting call."""
+    """Refuse one waiting call or plan."""
     _answer(store, approval, by or _user(), reason, as_json, approved=False)
 
 

@@ -102,6 +102,13 @@ def run(
     token_budget: TokenBudget = None,
     max_cost: MaxCost = None,
     placement: Where = None,
+    team: Annotated[
+        bool | None, typer.Option("--team/--no-team", help="Let the root lead a team.")
+    ] = None,
+    coordinator: Annotated[
+        bool | None,
+        typer.Option("--coordinator/--no-coordinator", help="Let the root only delegate."),
+    ] = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -111,10 +118,13 @@ def run(
     options["placement"] = placement or options.get("placement")
     start = _Start(store, options, root or _new_name("run", key), max_depth, agent_type)
     text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost))
-    report(
-        until_signalled(start.see_through(lambda lead: lead.run(text, key=key), agent_type)),
-        as_json,
+    work = start.see_through(
+        lambda lead: lead.run(text, key=key),
+        agent_type=agent_type,
+        team=team,
+        coordinator=coordinator,
     )
+    report(until_signalled(work), as_json)
 
 
 def spawn(
@@ -282,12 +292,12 @@ class _Start:
         self._budget = budget
 
     @asynccontextmanager
-    async def opened(self, agent_type: str | None = None) -> AsyncIterator[Root]:
+    async def opened(self, **settings: Any) -> AsyncIterator[Root]:
         async with boot(ports(self._store, "create"), self._options, around=self._around) as engine:
             query = engine._runtime.query
             denied, start = await query(lambda head: (self._denials(head), head.store.head()))
             lead = await engine.root(
-                self._name, agent_type=agent_type, max_depth=self._max_depth, budget=self._budget
+                self._name, max_depth=self._max_depth, budget=self._budget, **settings
             )
             if lifted := denied - await query(self._denials):
                 note(f"warning: this root no longer denies {', '.join(sorted(lifted))}")
@@ -297,9 +307,9 @@ class _Start:
                 note(f"Calls denied for want of an approver: {unasked}. {_HOW_TO_ALLOW}")
 
     async def see_through(
-        self, work: Callable[[Root], Awaitable[Result[Any]]], agent_type: str | None = None
+        self, work: Callable[[Root], Awaitable[Result[Any]]], **settings: Any
     ) -> Result[Any]:
-        async with self.opened(agent_type) as lead, live_tree(lead._runtime, [lead.id]):
+        async with self.opened(**settings) as lead, live_tree(lead._runtime, [lead.id]):
             result = await work(lead)
             await lead._runtime.see_through(lead.id)
             return result

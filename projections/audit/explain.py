@@ -97,21 +97,16 @@ def explain(tables: Tables, entry: Entry, call: int | None = None) -> Explanatio
 
 
 def _capabilities(agent: Agent, preset: Preset) -> Iterator[Capability]:
-    offered, ceiling = offer(agent, preset).tools, preset.managed + preset.authority.ceiling.layers
+    withheld = offer(agent, preset).withheld
+    ceiling = preset.managed + preset.authority.ceiling.layers
     specs = {spec.name: spec for spec in preset.tools}
     for each in preset.trace:
         spec = specs.get(each.tool)
         delegable = spec is not None and not hiding(ceiling, spec)
-        if spec and each.kept and spec.name not in offered:
-            yield Capability(spec.name, False, _NOT_OFFERED[spec.kind], "backend", delegable)
+        if each.kept and each.tool in withheld:
+            yield Capability(each.tool, False, withheld[each.tool], "backend", delegable)
         else:
             yield Capability(each.tool, each.kept, each.rule, each.stage, delegable)
-
-
-_NOT_OFFERED = {
-    "report": "only a continuable child reports",
-    "structured_output": "no structured result is asked for",
-}
 
 
 def _ancestor(tables: Tables, entry: Entry) -> Ancestor:

@@ -160,6 +160,15 @@ class _Check:
             yield ("report", stream, event.message), "its report is not in the parent's inbox"
         elif type(event) is e.MessageAccepted and event.kind == "report":
             yield ("report", event.sender, event.id), f"agent {event.sender} did not send it"
+        elif type(event) is e.MailSent:
+            for message in event.messages:
+                yield ("mail", event.sender, message), f"its message {message} is in no inbox"
+        elif type(event) is e.MessageAccepted and event.kind == "peer":
+            yield ("mail", event.sender, event.id), f"agent {event.sender} did not send it"
+        elif type(event) is e.TeammateAdded:
+            yield ("teammate", stream, event.agent), f"its teammate {event.agent} did not join"
+        elif type(event) is e.TeammateJoined:
+            yield ("teammate", record.root, stream), "its lead did not add it"
         elif type(event) is e.MessageAccepted and event.notice:
             yield ("notice", stream, event.notice.run), f"run {event.notice.run} did not end"
         elif type(event) is e.RunEnded:

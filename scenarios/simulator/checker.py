@@ -6,36 +6,16 @@ those is not made here as well.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...projections.feed import Event
+from . import team_checker
+from .facts import Log
 from .witness import Note
 
 
-class _Fact(NamedTuple):
-    position: int
-    agent: str
-    type: str
-    data: dict[str, Any]
-
-
-class _Log:
-    def __init__(self, events: Sequence[Event]) -> None:
-        self.facts = [_Fact(e.position, e.stream, e.type, e.data or {}) for e in events]
-        self.of: dict[str, list[_Fact]] = defaultdict(list)
-        self.by: dict[tuple[str, str], list[_Fact]] = defaultdict(list)
-        for fact in self.facts:
-            self.of[fact.type].append(fact)
-            self.by[fact.agent, fact.type].append(fact)
-        self.headers = {fact.agent: fact.data for fact in self.of["agent.spawned"]}
-        self._labels = {fact.agent: fact.data["label"] for fact in self.of["agent.described"]}
-
-    def name(self, agent: str) -> str:
-        return repr(self._labels.get(agent, agent))
-
-
 def violations(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
-    log = _Log(events)
+    log = Log(events)
     yield from _nothing_acknowledged_is_lost(log, notes)
     yield from _one_result_for_each_run(log)
     yield from _each_result_is_delivered_once(log)
@@ -47,9 +27,10 @@ def violations(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
     yield from _a_run_ends_with_its_resources_released(log)
     yield from _nothing_outlives_its_entry_in_the_ledger(log, notes)
     yield from _no_call_begins_without_leave(log)
+    yield from team_checker.violations(log, notes)
 
 
-def _nothing_acknowledged_is_lost(log: _Log, notes: Sequence[Note]) -> Iterator[str]:
+def _nothing_acknowledged_is_lost(log: Log, notes: Sequence[Note]) -> Iterator[str]:
     stored = {
         "message": {(f.data["id"], ""): f.position for f in log.of["message.accepted"]},
         "child": {(f.agent, ""): f.position for f in log.of["agent.spawned"]},
@@ -62,7 +43,7 @@ def _nothing_acknowledged_is_lost(log: _Log, notes: Sequence[Note]) -> Iterator[
                 yield f"the {note.what} {note.subject} was acknowledged without being in the log"
 
 
-def _one_result_for_each_run(log: _Log) -> Iterator[str]:
+def _one_result_for_each_run(log: Log) -> Iterator[str]:
     closed = Counter(f.data["run"] for f in log.of["run.ended"] + log.of["run.abandoned"])
     continued = Counter(f.data["continues"] for f in log.of["run.started"])
     for fact in log.of["run.started"]:
@@ -73,7 +54,7 @@ def _one_result_for_each_run(log: _Log) -> Iterator[str]:
             yield f"an abandoned run of {log.name(fact.agent)} was continued {times} times"
 
 
-def _each_result_is_delivered_once(log: _Log) -> Iterator[str]:
+def _each_result_is_delivered_once(log: Log) -> Iterator[str]:
     notices = Counter(
         (f.agent, f.data["notice"]["run"]) for f in log.of["message.accepted"] if f.data["notice"]
     )
@@ -94,7 +75,7 @@ def _each_result_is_delivered_once(log: _Log) -> Iterator[str]:
         yield f"{log.name(agent)} got a notice of {run}, which is no ended run of its children"
 
 
-def _mail_is_read_once_and_in_order(log: _Log) -> Iterator[str]:
+def _mail_is_read_once_and_in_order(log: Log) -> Iterator[str]:
     unread: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
     awake: dict[str, bool] = {}
     for _, agent, kind, data in log.facts:
@@ -102,7 +83,7 @@ def _mail_is_read_once_and_in_order(log: _Log) -> Iterator[str]:
         if kind == "message.accepted":
             inbox[data["id"]] = data
             awake[agent] = awake.get(agent, False) or _is_order(data)
-        elif kind in ("run.halted", "agent.stopped", "call.made") or (
+        elif kind in ("run.halted", "agent.stopped", "call.made", "teammate.left") or (
             kind == "run.ended" and log.headers[agent]["route"] in ("foreground", "job")
         ):
             awake[agent] = False
@@ -121,7 +102,7 @@ def _is_order(message: dict[str, Any]) -> bool:
     return message["kind"] in ("prompt", "followup")
 
 
-def _each_call_has_one_result_and_one_child(log: _Log) -> Iterator[str]:
+def _each_call_has_one_result_and_one_child(log: Log) -> Iterator[str]:
     results = Counter((f.agent, f.data["step"], f.data["call"]) for f in log.of["tool.finished"])
     children: Counter[tuple[str, int, int]] = Counter()
     steps: dict[str, int] = {}
@@ -143,7 +124,7 @@ def _each_call_has_one_result_and_one_child(log: _Log) -> Iterator[str]:
             yield f"one key of {log.name(parent)} started {times} children"
 
 
-def _effects_follow_their_intents(log: _Log, notes: Sequence[Note]) -> Iterator[str]:
+def _effects_follow_their_intents(log: Log, notes: Sequence[Note]) -> Iterator[str]:
     """Each effect has an intent of its own before it, and no recorded outcome yet."""
     intents: dict[tuple[str, str], list[int]] = defaultdict(list)
     outcomes: dict[tuple[str, str], int] = {}
@@ -169,7 +150,7 @@ def _effects_follow_their_intents(log: _Log, notes: Sequence[Note]) -> Iterator[
                 yield f"{what} of {log.name(note.agent)} began before its intent was committed"
 
 
-def _a_provider_runs_once_at_most(log: _Log, notes: Sequence[Note]) -> Iterator[str]:
+def _a_provider_runs_once_at_most(log: Log, notes: Sequence[Note]) -> Iterator[str]:
     """A run is lost if and only if its provider was started and never heard from again."""
     started = {fact.agent: fact.position for fact in reversed(log.of["provider.started"])}
     runs = [note for note in notes if note.what == "provider"]
@@ -185,7 +166,7 @@ def _a_provider_runs_once_at_most(log: _Log, notes: Sequence[Note]) -> Iterator[
             yield f"{log.name(agent)} is {data['status']}, which belies what its provider did"
 
 
-def _requests_are_well_formed(log: _Log, notes: Sequence[Note]) -> Iterator[str]:
+def _requests_are_well_formed(log: Log, notes: Sequence[Note]) -> Iterator[str]:
     for note in notes:
         if note.what != "model":
             continue
@@ -213,7 +194,7 @@ def _requests_are_well_formed(log: _Log, notes: Sequence[Note]) -> Iterator[str]
             yield f"the request for {whose} holds {told} messages, and {max(read)} were read"
 
 
-def _a_run_ends_with_its_resources_released(log: _Log) -> Iterator[str]:
+def _a_run_ends_with_its_resources_released(log: Log) -> Iterator[str]:
     held: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
     for _, agent, kind, data in log.facts:
         if kind == "resource.acquired":
@@ -230,7 +211,7 @@ def _a_run_ends_with_its_resources_released(log: _Log) -> Iterator[str]:
             yield f"the ledger of {log.name(agent)} never released {token}"
 
 
-def _nothing_outlives_its_entry_in_the_ledger(log: _Log, notes: Sequence[Note]) -> Iterator[str]:
+def _nothing_outlives_its_entry_in_the_ledger(log: Log, notes: Sequence[Note]) -> Iterator[str]:
     recorded = {f.data["id"]: f.position for f in reversed(log.of["resource.acquired"])}
     in_use = {f.data["id"] for f in log.of["resource.released"] if f.data["fate"] == "kept"}
     existing: dict[str, Note] = {}
@@ -246,7 +227,7 @@ def _nothing_outlives_its_entry_in_the_ledger(log: _Log, notes: Sequence[Note]) 
             yield f"{log.name(note.agent)} leaked {token} ({note.detail})"
 
 
-def _no_call_begins_without_leave(log: _Log) -> Iterator[str]:
+def _no_call_begins_without_leave(log: Log) -> Iterator[str]:
     answers = Counter(f.data["id"] for f in log.of["approval.answered"])
     approved = {f.data["id"] for f in log.of["approval.answered"] if f.data["approved"]}
     barred: dict[tuple[str, int, int], str] = {}

@@ -2,9 +2,7 @@
 
 import asyncio
 import os
-import shutil
 import signal
-import subprocess
 from itertools import product
 from pathlib import Path
 
@@ -26,14 +24,6 @@ POLICY = retinue.Policy(allow=["Write", "Bash(echo *)"], deny=["Write(secret.txt
 @pytest.fixture(autouse=True)
 def in_the_repository(repository, monkeypatch):
     monkeypatch.chdir(repository)
-
-
-@pytest.fixture
-def tmux(lacking, monkeypatch, tmp_path_factory):
-    if not shutil.which("tmux"):
-        lacking("tmux")
-    monkeypatch.setenv("TMUX_TMPDIR", str(tmp_path_factory.mktemp("t")))
-    return lambda *words: subprocess.run(["tmux", *words], capture_output=True, text=True).stdout
 
 
 @pytest.fixture(params=["local", "process", "pane", "remote"])

@@ -1,4 +1,4 @@
-name: a read-only coordinator has a worker that writes, within the delegated rules
+name: a read-only root has a worker that writes, within the delegated rules
 prompt: Get it saved.
 policy:
   mode: plan
