@@ -4,6 +4,7 @@ Such a root has no run. Each call is decided and recorded in one commit, and may
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Literal
 
 from pydantic import ValidationError
@@ -13,7 +14,7 @@ from .agent import Agent
 from .agent_tools import ListAgents, Starter
 from .authority import Layer, judge, looks_inside
 from .delegation import delegate, servers_to_probe
-from .errors import InvalidInput, KeyConflict, NotAllowed, Refusal, Unsupported, explain
+from .errors import Damaged, InvalidInput, KeyConflict, NotAllowed, Refusal, Unsupported, explain
 from .events import CallMade, MessageRead
 from .offers import offer
 from .presets import Preset
@@ -60,8 +61,10 @@ def call(tree: Tree, root_id: str, name: str, arguments: JsonObject, key: str | 
 
 def stopped(tree: Tree, agent_id: str) -> Literal[True] | None:
     """Whether a stop has done its work. The agent may have been given new work since."""
-    run = tree.agent(agent_id).run
-    return True if run and not run.ending else waits.quiet(tree, agent_id)
+    with suppress(Damaged):
+        if (run := tree.agent(agent_id).run) and not run.ending:
+            return True
+    return waits.quiet(tree, agent_id)
 
 
 def acknowledge(tree: Tree, root_id: str, message_ids: Iterable[str]) -> None:

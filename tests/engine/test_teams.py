@@ -1,13 +1,17 @@
 import json
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
+from random import Random
 
 import pytest
+from pydantic import ValidationError
 
 import retinue
 from retinue import Budget, Limits, Policy
+from retinue.domain.errors import Refusal
+from retinue.domain.events import MessageAccepted
 from retinue.scenarios.simulator.checker import violations
-from retinue.testing import call
+from retinue.testing import ModelFailure, Reply, ScriptedModel, call
 from support import crew
 from support.script import Gate, Script, background, eventually, foreground, reaches, rows
 from support.stores import agents, assert_projections_equal_a_refold, edit, events
@@ -267,14 +271,23 @@ async def test_control_is_typed_and_framed_and_is_never_a_prompt(path):
 
 
 @pytest.mark.contract("TEAM-3")
-async def test_a_stored_envelope_of_an_unknown_type_is_named_and_not_acted_on(path):
+def test_an_envelope_of_an_unknown_type_is_refused_by_name():
+    with pytest.raises(ValidationError, match="coup"):
+        MessageAccepted(id="m", kind="control", sender="a", parts=(), envelope={"type": "coup"})
+
+
+@pytest.mark.contract("LIST-3")
+async def test_a_damaged_teammate_is_shown_as_such_and_can_be_closed_with_the_rest(path):
     async with leading(path, None, "ada") as (_, _, team):
         [message] = await team.message("ada", "Hello.")
     stream, version = message.split("-m")
     edit(path, stream, int(version), b'"type":"mail"', b'"type":"coup"')
-    with retinue.read(path) as reader:
-        assert states(reader.team("lead")) == {"ada": None}
-        assert [each.stream for each in reader.verify().problems] == [stream]
+    async with retinue.open(path, model=Script(), tools=[save]) as engine:
+        team = (await engine.root("lead")).team
+        await team.spawn_teammate("bob", "Go.")
+        await team.message("*", "Hello."), await team.create_task("Draft"), await team.wait()
+        await team.close()
+        assert states(await team.status()) == {"ada": None, "bob": "left"}
 
 
 @pytest.mark.contract("TEAM-4")
@@ -533,6 +546,70 @@ async def test_a_loop_of_ones_own_leads_a_team_through_its_tools(path):
         await team.wait()
         status = json.loads(await tools["team_status"].call({}))
     assert (status["teammates"][0]["state"], status["tasks"][0]["subject"]) == ("idle", "Draft")
+
+
+def any_team_call(random, ids):
+    name, task = random.choice((*crew.NAMES, "lead")), random.randint(1, 3)
+    agent_id, approve = ids.get(name, "0"), random.random() < 0.6
+    answer = {"approve": approve, "reason": "Because."}
+    return random.choice(
+        [
+            ("spawn_teammate", {"name": name, "prompt": "Go.", "plan_required": approve}),
+            ("team_message", {"to": random.choice((name, "*")), "message": "Hello."}),
+            ("task_create", {"subject": "Step", "blocked_by": [task][:approve], "owner": name}),
+            ("task_create", {"subject": "Step"}),
+            ("task_update", {"task_id": task, "revision": task, "blocked_by": [1], "owner": name}),
+            *[("task_claim", {"task_id": task})] * 3,
+            *[("task_complete", {"task_id": task})] * 2,
+            ("task_release", {"task_id": task}),
+            *[("submit_plan", {"plan": "This."})] * 2,
+            ("answer_plan", {"request_id": f"{agent_id}-plan1", **answer}),
+            ("request_shutdown", {"name": name}),
+            *[("answer_shutdown", {"request_id": f"{agent_id}-shutdown1", **answer})] * 3,
+            ("send_message", {"agent_id": agent_id, "message": "Go on."}),
+            (random.choice(("stop_agent", "interrupt_agent")), {"agent_id": agent_id}),
+            ("subagent", {"description": "helper", "prompt": "Go.", "run_in_background": approve}),
+            ("close_team" if random.random() < 0.2 else "team_status", {}),
+        ]
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.contract("TEAM-2", "TEAM-4", "TEAM-6")
+@pytest.mark.parametrize("seed", range(4))
+async def test_whatever_its_members_and_its_program_do_a_team_stays_sound(path, seed):
+    ids, random = {}, Random(seed)
+
+    def respond(request):
+        ids[request.label], dice = (
+            request.agent_id,
+            Random(f"{seed} {request.label} {request.step}"),
+        )
+        if dice.random() < 0.02:
+            return Reply("", failure=ModelFailure("permanent", "broken"))
+        if request.step > 25 or request.label == "helper" or dice.random() < 0.4:
+            return "Idle."
+        chosen = [any_team_call(dice, ids) for _ in range(3)]
+        return [call(tool, **arguments) for tool, arguments in chosen]
+
+    root = {"budget": random.choice((None, Budget(max_running=3)))}
+    async with leading(path, ScriptedModel(respond), root=root) as (_, lead, team):
+        for _ in range(200):
+            name, (tool, arguments) = random.choice(crew.NAMES), any_team_call(random, ids)
+            with suppress(Refusal):
+                if tool == "send_message":
+                    await lead.send_message(ids.get(name, "0"), "Go on.")
+                elif "agent_id" in arguments:
+                    await random.choice((lead.stop, lead.interrupt))(
+                        ids.get(name if random.random() < 0.8 else "")
+                    )
+                elif tool in ("spawn_teammate", "team_status"):
+                    await team.spawn_teammate(name, "Go.", plan_required=random.random() < 0.3)
+                elif tool == "subagent":
+                    await lead.submit("Go on.")
+                else:
+                    await team.acting_as(random.choice((name, "lead")))._do(tool, None, **arguments)
+    assert len(events(path, "team.commanded")) > 5
 
 
 @pytest.mark.contract("TEAM-7")

@@ -10,7 +10,7 @@ import pytest
 
 import retinue
 from retinue.domain import outcomes
-from retinue.projections import conversation
+from retinue.projections import framing
 from retinue.projections.audit import verify as verifying
 from retinue.scenarios import format
 from retinue.testing import ModelFailure, Reply, call
@@ -242,7 +242,7 @@ async def test_each_request_is_rebuilt_under_the_preset_of_its_time(path, monkey
         assert reader.request("fork").messages[-1].text == "The task."
         with pytest.raises(retinue.NotFound, match="0 to 0"):
             reader.request("fork", 5)
-        monkeypatch.setattr(conversation, "escape", lambda text, **options: text.upper())
+        monkeypatch.setattr(framing, "escape", lambda text, **options: text.upper())
         assert not reader.request("lead").ok
 
 

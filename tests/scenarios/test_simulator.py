@@ -9,7 +9,8 @@ import pytest
 
 import retinue
 from retinue import simulation
-from retinue.domain import calls, gate, ids, inbox, mail, presets, provisions, runs
+from retinue.domain import board, calls, gate, ids, inbox, mail, peers, presets, provisions, runs
+from retinue.domain.authority import Layer
 from retinue.engine import orphans, residency, runtime, writer
 from retinue.engine.tasks import ProviderEffect
 from retinue.projections import conversation, directory
@@ -134,14 +135,14 @@ def replaced(target, name, value):
     return lambda patch: patch.setattr(target, name, value)
 
 
-def deliver_twice(real, tree, child, ending):
+def deliver_twice(real, tree, child, *rest):
     for _ in range(2 if child.route == "continuable" and tree.agent(child.parent).parked else 1):
-        real(tree, child, ending)
+        real(tree, child, *rest)
 
 
-def forget_the_notice_after_a_takeover(real, tree, child, ending):
+def forget_the_notice_after_a_takeover(real, tree, child, *rest):
     if child.route == "foreground" or child.runs == 1:
-        real(tree, child, ending)
+        real(tree, child, *rest)
 
 
 def newest_first(self, *, with_order):
@@ -196,6 +197,21 @@ def approve_whatever_was_answered(real, tree, agent, call, *arguments):
 
 
 PLANTED = {
+    "a failed teammate keeps its task": (
+        replaced(board, "release_all", lambda seat, owner, reason: ()),
+        "team-owner-fails",
+        "who is gone",
+    ),
+    "a letter is delivered twice": (
+        wrapped(peers.Seat, "tell", lambda real, *told: [real(*told), real(*told)][1]),
+        "team-chatter",
+        "not sent exactly once",
+    ),
+    "a teammate writes before its plan is approved": (
+        replaced(gate, "_PLANNING", Layer(source="nobody")),
+        "team-board",
+        "with no plan approved",
+    ),
     "a provider is run again": (
         wrapped(ProviderEffect, "perform", run_the_provider_twice),
         "outside",
