@@ -15,7 +15,7 @@ from .adapters.store.presence import Leases
 from .adapters.store.sql import SqlStore, open_store, scratch_store
 from .domain.approvals import Approval
 from .domain.authority import Policy
-from .domain.errors import NotFound, StoreUnavailable
+from .domain.errors import NotFound, StoreUnavailable, Unsupported
 from .domain.records import Row
 from .engine.ports import Ports
 from .engine.replay import Replay, replay
@@ -98,7 +98,7 @@ class Reader:
         self, agent: str, step: int | None = None, attempt: int | None = None
     ) -> SentRequest:
         """What the agent's model was sent at a step, by default the last."""
-        with self._reading(agent) as entry:
+        with self._auditing(agent) as entry:
             return sent_request(self._tables, entry, step, attempt)
 
     def replay(self, agent: str | None = None, *, policy: Policy | None = None) -> Replay:
@@ -133,18 +133,27 @@ class Reader:
 
     def explain(self, agent: str, call: int | None = None) -> Explanation:
         """The agent's lineage and tools, and the decision on one of its tool calls."""
-        with self._reading(agent) as entry:
+        with self._auditing(agent) as entry:
             return explain(self._tables, entry, call)
 
     def cite(self, agent: str) -> list[Citation]:
         """What each agent below this one returned, and whether that counts as evidence."""
-        with self._reading(agent) as entry:
+        with self._auditing(agent) as entry:
             return list(cite(self._tables, entry))
 
     @contextmanager
     def _reading(self, agent: str) -> Iterator[Entry]:
         with self._store.reading():
             yield resolve(Directory(self._tables), agent)
+
+    @contextmanager
+    def _auditing(self, agent: str) -> Iterator[Entry]:
+        with self._reading(agent) as entry:
+            if entry.imported:
+                raise Unsupported(
+                    f"agent {entry.id} was imported, and its log does not record requests or rules"
+                )
+            yield entry
 
     def _alive(self) -> frozenset[str] | None:
         return Leases(self._store).alive() if self._tables is self._store else None

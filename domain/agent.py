@@ -9,7 +9,7 @@ from . import events as e
 from . import ids
 from .definitions import Isolation
 from .envelopes import PlanRequest, TeammateState
-from .errors import IllegalTransition
+from .errors import IllegalTransition, Unsupported
 from .inbox import Inbox
 from .ledger import Ledger, ResourceEvent
 from .lifecycle import Phase, transition
@@ -59,6 +59,9 @@ class Agent:
     # The version at which a run last ended and left no work behind.
     settled_at: int = 0
     result: Result[Any] | None = None
+
+    imported: bool = False
+    reached: e.ImportReached | None = None
 
     # A lead's latest team. A teammate's count of requests, and the message with its latest plan.
     team: Team | None = None
@@ -152,6 +155,12 @@ class Agent:
 
     def is_run_by(self, engine: str) -> bool:
         return self.run is not None and self.run.engine == engine and not self.run.suspended
+
+    def check_own(self) -> None:
+        if self.imported:
+            raise Unsupported(
+                f"agent {self.id} was imported: it can be read, and not run or steered"
+            )
 
     def apply(self, event: e.Event) -> None:
         """Folds the next event, or raises `IllegalTransition` and changes nothing."""
@@ -374,6 +383,13 @@ class Agent:
         if (probed := self.ledger.apply(event, self.version + 1)) and (call := self.due_call):
             call.probed += (probed,)
 
+    def _imported(self, event: e.AgentImported) -> None:
+        self.imported = True
+
+    def _import_reached(self, event: e.ImportReached) -> None:
+        self._require(self.imported, "it was not imported")
+        self.reached = event
+
     def _team_opened(self, event: e.TeamOpened) -> None:
         self._require(self.parent is None, "only a root leads a team")
         self._require(self.team is None or self.team.closed, "its team is open")
@@ -458,6 +474,8 @@ _FOLDS: dict[type[e.Event], Callable[[Agent, Any], None]] = {
     e.ApprovalRequested: Agent._approval_requested,
     e.ApprovalAnswered: Agent._approval_answered,
     **dict.fromkeys(get_args(ResourceEvent), Agent._resource_moved),
+    e.AgentImported: Agent._imported,
+    e.ImportReached: Agent._import_reached,
     e.TeamOpened: Agent._team_opened,
     e.TeamCommanded: Agent._steered,
     **dict.fromkeys(get_args(TeamEvent), Agent._team_changed),

@@ -21,6 +21,7 @@ def interrupt(tree: Tree, by: str, agent_id: str) -> bool:
         return False
     check_ancestor(tree, by, agent_id)
     agent = tree.agent(agent_id)
+    agent.check_own()
     busy = agent.run and not agent.run.ending and (agent.turn or agent.has_work)
     if not busy or agent.route in ("foreground", "job"):
         return False
@@ -35,6 +36,8 @@ def stop(tree: Tree, by: str, agent_id: str) -> dict[str, int]:
     """Stops a subtree. Returns the agents whose runs have yet to end, each with its version."""
     check_ancestor(tree, by, agent_id)
     agents = _subtree(tree, agent_id)
+    for agent in agents[:1]:
+        agent.check_own()
     _stop_all(tree, agents, agent_id, by)
     return {agent.id: agent.version for agent in agents if agent.run}
 

@@ -136,6 +136,7 @@ def spawn(
         ordinal=ordinal,
         route=route,
         preset=preset.id,
+        step=None if call is None else parent.steps - 1,
         call=call,
         key=prompt.key,
         retry_of=retry_of,

@@ -15,7 +15,8 @@ from .tools import HookAnswer, McpServer, ToolSpec
 from .usage import Budget, Usage
 from .values import JsonObject, Value
 
-Route: TypeAlias = Literal["root", "foreground", "job", "continuable"]
+Route: TypeAlias = Literal["root", "foreground", "job", "continuable", "imported"]
+Source: TypeAlias = Literal["claude-code", "codex", "deepseek"]
 Mode: TypeAlias = Literal["root", "one-shot", "continuable"]
 MessageKind: TypeAlias = Literal["prompt", "followup", "report", "notice", "peer", "control"]
 ReleaseReason: TypeAlias = Literal["given-up", "stopped", "failed", "left", "closed"]
@@ -26,9 +27,12 @@ MODES: dict[Route, Mode] = {
     "foreground": "one-shot",
     "job": "one-shot",
     "continuable": "continuable",
+    "imported": "one-shot",
 }
 # The sender or requester when it is no agent: a program's own call, or the command line.
 OPERATOR = "operator"
+# The cause of every imported event, and the engine of every imported run.
+IMPORT = "import"
 
 EVENT_TYPES: dict[str, type["Event"]] = {}
 
@@ -50,7 +54,7 @@ class Seed(Value):
 
 
 class AgentSpawned(Event, name="agent.spawned"):
-    """The header. `call` is the index of the parent's tool call, and None for a program's call.
+    """The header. `step` and `call` place the parent's tool call, and are None for a program's.
 
     `workspace` is an ancestor's worktree, which takes the place of the preset's workspace.
     """
@@ -60,6 +64,7 @@ class AgentSpawned(Event, name="agent.spawned"):
     ordinal: int
     route: Route
     preset: str
+    step: int | None = None
     call: int | None = None
     key: str | None = None
     retry_of: str | None = None
@@ -446,6 +451,37 @@ class ResourceReleased(Event, name="resource.released"):
     fate: Fate
     detail: str | None = None
     checkout: Checkout | None = None
+
+
+# Agents that another harness ran.
+
+
+class AgentImported(Event, name="agent.imported"):
+    source: Source
+    external_id: str
+
+
+class UsageAdded(Event, name="usage.added"):
+    """What a log said of a response only after that had been imported."""
+
+    usage: Usage
+
+
+class ImportReached(Event, name="import.reached"):
+    """How far the agent's file has been copied, and whether that was the `whole` of `size` bytes.
+
+    Responses and their usage are copied up to the line `said`, and all else up to `heard`. `calls`
+    are the ids of the last response's calls, `usage` that of the last run, and `time` the latest.
+    """
+
+    file: str
+    size: int
+    whole: bool
+    said: int
+    heard: int
+    calls: tuple[str, ...]
+    usage: Usage
+    time: float
 
 
 # The team, in the lead's stream. Members are named by their agent ids.

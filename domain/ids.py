@@ -39,6 +39,10 @@ def message_id(agent: str, version: int) -> str:
     return f"{agent}-m{version}"
 
 
+def call_id(agent: str, step: int, call: int) -> str:
+    return f"{agent}-s{step}-c{call}"
+
+
 def resource_id(agent: str, version: int) -> str:
     return f"{agent}-x{version}"
 

@@ -55,7 +55,7 @@ class Inbox:
         mail = self.news.pop(message_id)
         self.waking_news -= mail.wake
         self.reports -= mail.kind in _UNASKED
-        if mail.kind == "notice":
+        if message_id in self.run_of_notice:
             del self.notice_of_run[self.run_of_notice.pop(message_id)]
         return mail
 

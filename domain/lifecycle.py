@@ -48,6 +48,7 @@ LIFE: dict[Route, Table] = {
     "job": ONE_SHOT,
     "continuable": RESUMABLE,
     "root": RESUMABLE,
+    "imported": RESUMABLE,
 }
 
 _AT_THE_GATE = ("tool.judged", "approval.requested", "approval.answered", "tool.finished")

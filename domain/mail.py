@@ -37,6 +37,7 @@ class Prompt(Value):
 def send(tree: Tree, sender: str, recipient: str, prompt: Prompt) -> str:
     """Accepts a root's prompt or a child's follow-up, and returns the message's id."""
     agent = tree.agent(recipient)
+    agent.check_own()
     if sender not in (OPERATOR, agent.parent):
         raise NotAllowed(f"only its direct parent may message agent {agent.id}")
     if agent.route in ("foreground", "job"):

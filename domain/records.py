@@ -91,6 +91,15 @@ def unseal(row: Row, previous: str | None = None) -> Record:
     raise Damaged(f"event {row.version} of agent {row.stream} cannot be read: {reason}")
 
 
+def body_of(row: Row) -> bytes:
+    """The JSON of a well-formed row's event."""
+    return _unsalted(row.state.partition(_HASH)[2][_HASH_DIGITS + len(_DATA) : -1])
+
+
+def _unsalted(body: bytes) -> bytes:
+    return b"{" + body[len(_SALT) + SALT_DIGITS + len('"') :].removeprefix(b",")
+
+
 def _link(previous: str, stream: str, version: int, kind: str, envelope: str, body: bytes) -> str:
     digest = sha256(body).hexdigest()
     text = f"{previous}\n{stream}\n{version}\n{kind}\n{envelope}\n{digest}"
@@ -113,7 +122,6 @@ def _unseal(row: Row, previous: str | None) -> Record:
         previous, stream, version, kind, envelope.decode(), body
     ):
         raise Damaged("its hash does not match its content and the event before it")
-    fields = b"{" + body[len(_SALT) + SALT_DIGITS + len('"') :].removeprefix(b",")
     return Record(
         position,
         header["root"],
@@ -124,7 +132,7 @@ def _unseal(row: Row, previous: str | None) -> Record:
         header["last"],
         header["cause"],
         claimed,
-        (_remembered if kind in _READ_OFTEN else _decode)(event_type, fields),
+        (_remembered if kind in _READ_OFTEN else _decode)(event_type, _unsalted(body)),
     )
 
 

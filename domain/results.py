@@ -35,6 +35,7 @@ LOST = Ending(
     error_code="lost",
     diagnostic="its engine died while the provider ran, so what that did since is not known",
 )
+UNFINISHED = LOST.model_copy(update={"diagnostic": "its log ends before its run does"})
 
 
 def failure(code: str, diagnostic: str, stop_reason: StopReason = "error") -> Ending:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from ..domain.agent import Agent
 from ..domain.approvals import Approval, pending
 from ..domain.gate import hooks_at_the_end
+from ..domain.ids import call_id
 from ..domain.ledger import Resource
 from ..domain.messages import Message
 from ..domain.offers import Offer, offer
@@ -192,7 +193,7 @@ def _step(head: Head, agent: Agent, intent: Intent) -> ModelCall | ToolRun:
         _place(agent, preset),
         spec,
         call.arguments,
-        f"{agent.id}-s{agent.steps - 1}-c{call.index}",
+        call_id(agent.id, agent.steps - 1, call.index),
         agent.output_schema,
         call.judged.subjects if call.judged else (),
         client.id if client else None,

@@ -91,7 +91,7 @@ def replay(tables: Tables, scratch: Ports, root: str | None = None) -> Replay:
             except Damaged as damage:
                 if root is None or player.find(row.stream):
                     return Replay(False, player.position, _at(row, str(damage)), altered)
-        if not records or root not in (None, records[0].root):
+        if not records or records[0].cause == e.IMPORT or root not in (None, records[0].root):
             continue
         altered = altered or _first_altered(tables, rows)
         if divergence := player.play(records):

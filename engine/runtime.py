@@ -342,6 +342,7 @@ class Runtime:
 
         def check(head: Head) -> str | None:
             agent = head.agent(agent_id)
+            agent.check_own()
             if agent.placement == "remote":
                 return None if head.alive() - {self.id} else "no worker is running"
             if not (missing := mail.missing(head, agent, runs.preset_in_force(head, agent))):

@@ -9,6 +9,7 @@ from ..domain import events as e
 from ..domain.errors import NotFound
 from ..domain.ids import could_be_id
 from ..domain.records import Record
+from ..domain.results import UNFINISHED, Ending
 from ..domain.usage import NOTHING, UNANSWERED, Usage
 from .entries import Entry, child_path, root_path
 from .tables import Bookmark, Selection, Tables
@@ -172,7 +173,9 @@ class Directory:
         entry.budget, entry.deadline = event.budget, event.deadline
 
     def _run_started(self, entry: Entry, event: e.RunStarted) -> None:
-        if not entry.damage:
+        if entry.imported:  # No engine ever has it, and it is lost unless its end is imported too.
+            self._show_ending(entry, UNFINISHED)
+        elif not entry.damage:
             self._set_run(entry, event.run)
             entry.engine, entry.suspended = event.engine, False
             entry.lender = entry.declined = None
@@ -195,8 +198,17 @@ class Directory:
 
     def _run_ended(self, entry: Entry, event: e.RunEnded) -> None:
         self._set_run(entry, None)
-        entry.status, entry.stop_reason = event.status, event.stop_reason
-        entry.diagnostic = event.diagnostic
+        self._show_ending(entry, event)
+
+    def _show_ending(self, entry: Entry, ending: Ending | e.RunEnded) -> None:
+        entry.status, entry.stop_reason = ending.status, ending.stop_reason
+        entry.diagnostic = ending.diagnostic
+
+    def _imported(self, entry: Entry, event: e.AgentImported) -> None:
+        entry.imported, entry.external_id = True, event.external_id
+
+    def _usage_added(self, entry: Entry, event: e.UsageAdded) -> None:
+        self._spend(entry, event.usage)
 
     def _model_requested(self, entry: Entry, event: e.ModelRequested | e.ProviderStarted) -> None:
         entry.asking, entry.retrying = True, False
@@ -293,6 +305,8 @@ _FOLDS: dict[type[e.Event], Callable[[Directory, Entry, Any], None]] = {
     e.HookFinished: Directory._hooks,
     e.ApprovalRequested: Directory._approval,
     e.ApprovalAnswered: Directory._approval,
+    e.AgentImported: Directory._imported,
+    e.UsageAdded: Directory._usage_added,
     e.TeamOpened: Directory._team,
     e.TeamClosed: Directory._team,
     **dict.fromkeys(get_args(_PlanEvent), Directory._plan),

@@ -62,6 +62,7 @@ class Entry:
     provider: str | None = None
     placement: str = "local"
     external_id: str | None = None
+    imported: bool = False
     version: int = 0
     hash: str = ""
     damage: str | None = None
@@ -103,7 +104,11 @@ class Entry:
     def activity(self) -> Activity:
         """As far as the log can tell. Whether the owner is still alive is not in it."""
         if self.run is None:
-            return "done" if self.damage or MODES[self.route] == "one-shot" else "ready"
+            return (
+                "done"
+                if self.damage or self.imported or MODES[self.route] == "one-shot"
+                else "ready"
+            )
         if self.engine is None:
             return "queued"
         if self.suspended:

@@ -28,7 +28,8 @@ def below(
 
 
 def root_named(directory: Directory, name: str) -> Entry | None:
-    return next(iter(directory.page(Selection(name=digest(name), parent="", limit=1))), None)
+    named = directory.select(Selection(name=digest(name), parent=""))
+    return next((entry for entry in named if not entry.imported), None)
 
 
 def resolve(directory: Directory, name: str) -> Entry:

@@ -7,7 +7,7 @@ from typing import Any
 from ..domain.agent import Agent
 from ..domain.events import RunEnded
 from ..domain.messages import Message
-from ..domain.results import Result
+from ..domain.results import UNFINISHED, Result
 from .conversation import load_conversation
 from .entries import Entry
 from .holdings import Holding, Holdings
@@ -33,6 +33,11 @@ def read_transcript(tables: Tables, entry: Entry) -> Transcript:
         holdings.apply(record)
         if isinstance(record.event, RunEnded) and agent.result:
             results.append(agent.result)
+    if agent.imported and (run := agent.run) and agent.reached:
+        lost, usage = UNFINISHED.model_dump(), agent.reached.usage
+        results.append(
+            Result(agent.id, run.id, output=run.output, structured=None, usage=usage, **lost)
+        )
     conversation = load_conversation(partial(stored_events, tables), entry.id, entry.version)
     messages = tuple(conversation.messages)
     resources = holdings.of(agent, len(messages))

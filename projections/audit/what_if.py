@@ -42,7 +42,7 @@ def objections(
     directory = Directory(tables)
     within = None if root is None else directory.get(root).path
     for entry in directory.select(Selection(within=within)):
-        if not entry.damage:
+        if not (entry.damage or entry.imported):
             authority = Authority.of(policy)
             for _ in range(entry.depth):
                 authority = authority.inherited()

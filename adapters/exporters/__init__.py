@@ -1,0 +1,1 @@
+"""Writers of the analytics tables and of traces."""

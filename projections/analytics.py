@@ -1,0 +1,160 @@
+"""The rows of the tables that are exported. Their names, columns and types are public.
+
+A `Text` column holds what a user, a model or a tool wrote, and is null in an export without text.
+"""
+
+from typing import Annotated, NamedTuple, TypeAlias
+
+# ISO 8601 in UTC, with microseconds.
+Time: TypeAlias = Annotated[str, "time"]
+Text: TypeAlias = Annotated[str | None, "text"]
+
+
+class EventRow(NamedTuple):
+    position: int
+    root: str | None
+    stream: str
+    version: int
+    type: str
+    schema: int | None
+    time: Time | None
+    commit: str | None
+    cause: str | None
+    hash: str | None
+    data: Text
+
+
+class AgentRow(NamedTuple):
+    id: str
+    parent_id: str | None
+    root_id: str
+    depth: int
+    label: Text
+    agent_type: str | None
+    mode: str
+    provider: str | None
+    placement: str
+    activity: str
+    status: str | None
+    stop_reason: str | None
+    external_id: str | None
+    diagnostic: Text
+    input_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    cost_usd: float | None
+    unanswered_calls: int
+
+
+class RunRow(NamedTuple):
+    """`status` is also `abandoned` for one that another continues, and null while it lasts.
+
+    `parent_call_id` is the tool call that started the agent, if one did.
+    """
+
+    id: str
+    agent_id: str
+    root_id: str
+    parent_id: str | None
+    parent_call_id: str | None
+    continues: str | None
+    started_at: Time
+    ended_at: Time | None = None
+    seconds: float | None = None
+    status: str | None = None
+    stop_reason: str | None = None
+    error_code: str | None = None
+    diagnostic: Text = None
+    output: Text = None
+
+
+class ModelCallRow(NamedTuple):
+    """`outcome` is `stop`, `length`, `refusal`, `failed` or `unanswered`, or null while it lasts.
+
+    It is `usage` for tokens that were reported apart from any one call, as an outside provider's
+    are. So the tokens of an agent's rows add up to its own.
+    """
+
+    id: str
+    agent_id: str
+    root_id: str
+    run_id: str | None
+    step: int | None
+    attempt: int | None
+    model: str | None
+    started_at: Time
+    ended_at: Time | None = None
+    seconds: float | None = None
+    outcome: str | None = None
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = 0.0
+    output: Text = None
+    error: Text = None
+
+
+class ToolCallRow(NamedTuple):
+    """`started_at` is when it began or, if it never did, when it was asked for."""
+
+    id: str
+    agent_id: str
+    root_id: str
+    run_id: str | None
+    step: int | None
+    name: str
+    started_at: Time
+    ended_at: Time | None = None
+    seconds: float | None = None
+    outcome: str | None = None
+    refusal: str | None = None
+    arguments: Text = None
+    result: Text = None
+
+
+class MessageRow(NamedTuple):
+    """`agent_id` is the recipient, and `envelope` the type of a team's message."""
+
+    id: str
+    agent_id: str
+    root_id: str
+    time: Time
+    kind: str
+    envelope: str | None
+    sender: str
+    asked_by: str | None
+    text: Text
+
+
+class DecisionRow(NamedTuple):
+    """`kind` is `gate`, `hook`, `approval`, `plan` or `shutdown`, and `agent_id` whom it is about.
+
+    `verdict` is `allow`, `ask` or `deny`.
+    """
+
+    position: int
+    agent_id: str
+    root_id: str
+    time: Time
+    kind: str
+    verdict: str
+    tool_call_id: str | None
+    tool: str | None
+    decided_by: str | None
+    reason: Text
+
+
+AnyRow: TypeAlias = (
+    EventRow | AgentRow | RunRow | ModelCallRow | ToolCallRow | MessageRow | DecisionRow
+)
+TABLES: dict[str, type[AnyRow]] = {
+    "events": EventRow,
+    "agents": AgentRow,
+    "runs": RunRow,
+    "model_calls": ModelCallRow,
+    "tool_calls": ToolCallRow,
+    "messages": MessageRow,
+    "decisions": DecisionRow,
+}
