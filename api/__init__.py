@@ -1,5 +1,6 @@
 """Retinue runs trees of delegated AI agents on an append-only event log."""
 
+from .adapters.store.mapper import EventMapper
 from .adapters.tools.function import tool
 from .children import Child
 from .domain.approvals import Approval
@@ -56,6 +57,7 @@ __all__ = [
     "Engine",
     "EngineClosed",
     "Event",
+    "EventMapper",
     "InvalidInput",
     "KeyConflict",
     "LimitExceeded",

@@ -35,6 +35,8 @@ from .projections.tables import PAGE, Selection, Tables
 from .projections.teams import TeamStatus, read_team
 from .projections.transcript import Transcript, read_transcript
 
+FOLLOW_SECONDS = 0.1
+
 
 class Reader:
     """Synchronous and read-only. An agent is named by its id, a unique label or an id's prefix."""
@@ -85,6 +87,30 @@ class Reader:
         for row in rows:
             if row.position > after and type in (None, row.type):
                 yield public_event(row)
+
+    def follow(
+        self,
+        after: int = 0,
+        *,
+        agent: str | None = None,
+        type: str | None = None,
+        timeout: float | None = None,
+    ) -> Iterator[Event]:
+        """Like `events`, and then each new one, until none has come for `timeout` seconds."""
+        agent_id = None if agent is None else self.agent(agent).id
+        found, last_seen = self.events(after, agent=agent_id, type=type), time.monotonic()
+        while True:
+            with self._store.reading():
+                head = self._tables.head()
+            for event in found:
+                after = event.position
+                if agent_id in (None, event.stream):
+                    yield event
+                    last_seen = time.monotonic()
+            if timeout is not None and time.monotonic() - last_seen >= timeout:
+                return
+            time.sleep(FOLLOW_SECONDS)
+            found = self.events(after := max(after, head), type=type)
 
     def verify(self, expect: str | None = None) -> Verification:
         """Checks the log and the projections. `expect` is the digest of an earlier verification."""

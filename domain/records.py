@@ -46,15 +46,6 @@ class Record:
     hash: str
     event: Event
 
-    @property
-    def originator_id(self) -> str:
-        """With `originator_version`, the event protocol of the eventsourcing library."""
-        return self.stream
-
-    @property
-    def originator_version(self) -> int:
-        return self.version
-
 
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

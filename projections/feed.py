@@ -25,6 +25,15 @@ class Event:
     hash: str
     data: JsonObject | None
 
+    @property
+    def originator_id(self) -> str:
+        """With `originator_version`, the event protocol of the eventsourcing library."""
+        return self.stream
+
+    @property
+    def originator_version(self) -> int:
+        return self.version
+
 
 def public_event(row: Row) -> Event:
     with suppress(ValueError, KeyError, TypeError):

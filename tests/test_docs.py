@@ -4,7 +4,6 @@ import runpy
 import subprocess
 import sys
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
@@ -12,17 +11,8 @@ import retinue
 import retinue.testing
 from retinue.domain.events import EVENT_TYPES
 from retinue.testing import check_provider
+from support.docs import PROJECT, page, samples
 from support.model_server import Call, Failure, ModelServer, Reply
-
-PROJECT = Path(__file__).parents[1]
-
-
-def page(name):
-    return (PROJECT / name).read_text()
-
-
-def samples(name, language):
-    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
 
 
 def test_the_readmes_program_runs_and_can_be_run_again(cli):

@@ -5,19 +5,20 @@ from typing import Any
 from eventsourcing.persistence import JSONTranscoder, Mapper, Notification, StoredEvent
 
 from ...domain.errors import Unsupported
-from ...domain.records import Record, Row, unseal
+from ...domain.records import Row
+from ...projections.feed import Event, public_event
 
 
-class RecordMapper(Mapper[str]):
-    """Return it from `Application.construct_mapper`. A record's `event` is the typed body."""
+class EventMapper(Mapper[str]):
+    """Return it from `Application.construct_mapper`. Only a notification has a `position`."""
 
     def __init__(self) -> None:
         super().__init__(JSONTranscoder())
 
-    def to_domain_event(self, stored_event: StoredEvent) -> Record:
+    def to_domain_event(self, stored_event: StoredEvent) -> Event:
         position = stored_event.id if isinstance(stored_event, Notification) else 0
         stream, version = str(stored_event.originator_id), stored_event.originator_version
-        return unseal(Row(position, stream, version, stored_event.topic, stored_event.state))
+        return public_event(Row(position, stream, version, stored_event.topic, stored_event.state))
 
     def to_stored_event(self, domain_event: Any) -> StoredEvent:
         raise Unsupported("only a Retinue engine may append to its log")

@@ -1,7 +1,6 @@
 """The commands that need no engine: agents, show, events and rebuild."""
 
 import json
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from typing import Annotated
@@ -15,11 +14,11 @@ from ..domain.events import EVENT_TYPES
 from ..projections import rebuild as projections
 from ..projections.entries import AgentRow
 from ..projections.feed import Event
+from ..projections.schema import event_schema
 from ..reading import Reader, read
 from . import display
 from .shared import FAILED, AgentName, AsJson, Store, locate, note, print_json
 
-FOLLOW_SECONDS = 0.1
 DATA_WIDTH = 100
 # Where there is no terminal, no line is wrapped or cut to fit one.
 PIPE_WIDTH = 100_000
@@ -99,31 +98,26 @@ def events(
         str | None, typer.Option("--type", metavar="TYPE", help="Only events such as run.ended.")
     ] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Keep printing new events.")] = False,
+    schema: Annotated[bool, typer.Option("--schema", help="Print their JSON Schema.")] = False,
     at: At = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
     """Print the log. With --json, one event to a line."""
+    if schema:
+        print_json(event_schema())
+        return
     if kind is not None and kind not in EVENT_TYPES:
         raise InvalidInput(
             f"there is no event type {kind!r}; there are: {', '.join(sorted(EVENT_TYPES))}"
         )
     with reading(store, at) as reader:
-        agent_id = None if agent is None else reader.agent(agent).id
-        found = reader.events(after, agent=agent_id, type=kind)
-        while True:
-            for event in found:
-                after = event.position
-                if agent_id not in (None, event.stream) or kind not in (None, event.type):
-                    continue
-                if as_json:
-                    print_json(event, indent=None)
-                else:
-                    print(_line(event), flush=follow)
-            if not follow or at is not None:
-                return
-            time.sleep(FOLLOW_SECONDS)
-            found = reader.events(after)  # Unfiltered, so that no event is looked at twice.
+        waits = follow and at is None
+        for event in (reader.follow if waits else reader.events)(after, agent=agent, type=kind):
+            if as_json:
+                print_json(event, indent=None)
+            else:
+                print(_line(event), flush=follow)
 
 
 def _line(event: Event) -> str:

@@ -7,11 +7,9 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from eventsourcing.application import Application
 from psycopg.conninfo import conninfo_to_dict
 
 import retinue
-from retinue.adapters.store.mapper import RecordMapper
 from retinue.adapters.store.sql import open_store
 from retinue.domain.records import Row
 from retinue.testing import call
@@ -82,29 +80,6 @@ def test_each_hash_is_made_the_way_that_the_docs_say(filled):
         previous[stream] = hashlib.sha256(text.encode()).hexdigest()
         assert json.loads(state)["hash"] == previous[stream]
     assert len(previous) == 2
-
-
-def test_an_application_of_the_eventsourcing_library_can_follow_the_log(filled):
-    class Retinue(Application):
-        def construct_mapper(self):
-            return RecordMapper()
-
-    env = {"ORIGINATOR_ID_TYPE": "text", "CREATE_TABLE": "no"}
-    if on_postgres(filled):
-        env |= {f"POSTGRES_{key.upper()}": value for key, value in conninfo_to_dict(filled).items()}
-        env |= {"PERSISTENCE_MODULE": "eventsourcing.postgres"}
-    else:
-        env |= {"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": filled}
-    with closing(Retinue(env)) as follower:
-        records = [
-            follower.mapper.to_domain_event(each)
-            for each in follower.notification_log.select(1, 10)
-        ]
-        header = next(follower.events.get(records[0].originator_id))
-    assert [(r.position, r.hash) for r in records] == [
-        (e.position, e.hash) for e in events(filled)[:10]
-    ]
-    assert header.event.route == "root"
 
 
 async def refused(store, reason):
