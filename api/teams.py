@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
+from pydantic import TypeAdapter
+
 from .children import Child, ChildOptions, Children
 from .domain.board import TeamTask
 from .domain.errors import InvalidInput, NotAllowed
@@ -12,9 +14,11 @@ from .domain.values import JsonObject
 from .inputs import Prompt, key_digest, seconds
 from .projections.teams import TeamStatus, read_task, read_team
 
+_TASK = TypeAdapter(TeamTask)
+
 
 class Team:
-    """`Root.team`. It acts as the lead, and is refused whatever the lead's model would be.
+    """`Root.team`. It acts as the lead, free of the rules that bind the lead's model.
 
     With a `key` that was used before, a call does nothing and gets the first call's answer.
     """
@@ -59,7 +63,6 @@ class Team:
         return await self._runtime.query(lambda h: read_team(h.store, h.agent(self._root)))
 
     async def task(self, task_id: int) -> TeamTask:
-        """As it is now, which is also what the methods that change a task return."""
         if not isinstance(task_id, int):
             raise InvalidInput(f"a task's id is a number, not {type(task_id).__name__}")
         return await self._runtime.query(lambda h: read_task(h.store, h.agent(self._root), task_id))
@@ -145,7 +148,7 @@ class Team:
             await self._runtime.stopped(self._root, teammate.agent_id)
 
     async def _change(self, tool: str, key: str | None, /, **arguments: Any) -> TeamTask:
-        return await self.task((await self._do(tool, key, **arguments))["id"])
+        return _TASK.validate_python(await self._do(tool, key, **arguments))
 
     async def _do(self, tool: str, key: str | None, /, **arguments: Any) -> JsonObject:
         clean = self._inputs.intake.json_object(arguments, "the input")

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, get_args
 from . import events as e
 from . import ids
 from .definitions import Isolation
-from .envelopes import PlanRequest, TeammateState
+from .envelopes import PlanRequest, ShutdownAnswer, TeammateState
 from .errors import IllegalTransition, Unsupported
 from .inbox import Inbox
 from .ledger import Ledger, ResourceEvent
@@ -212,6 +212,8 @@ class Agent:
             self._steered(event)
         elif self.team and type(event.envelope) is PlanRequest:
             self.team.count_message(event.sender)
+        elif self.team and type(event.envelope) is ShutdownAnswer and not event.envelope.approved:
+            self.team.count_message(self.id)
         self.inbox.add(self.version + 1, event)
 
     def _message_read(self, event: e.MessageRead) -> None:

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
-from . import budgets
 from . import events as e
 from .agent import Agent
 from .envelopes import TaskOffer, TaskResult
@@ -165,17 +164,19 @@ def offer(seat: Seat) -> None:
         return
     busy = {task.owner for task in team.tasks.values() if task.status == "in_progress"}
     free = [each for each in seat.teammates() if each.id not in busy and _takes_work(each)]
-    looking = sum(bool(each.run and team.offered.get(each.id)) for each in free)
-    unsought = sum(task.owner is None for task in ready) - looking
+    unowned = {task.id for task in ready if task.owner is None}
+    looking = [each for each in free if each.run and unowned & {*team.offered.get(each.id, ())}]
+    unsought = len(unowned) - len(looking)
     for agent in free:
-        if agent.run or budgets.exhausted(tree.lineage(agent.id), tree.now):
+        if agent.run:
             continue
         own = [task for task in ready if task.owner == agent.id]
         anyones = [t for t in ready if t.owner is None and agent.id not in t.given_up_by]
-        tasks = (own + anyones if unsought > 0 else own)[:OFFERED_AT_ONCE]
-        if any(task.id not in team.offered.get(agent.id, ()) for task in tasks):
-            with suppress(BudgetExceeded):  # The next run to end makes room, and offers again.
-                _wake_for(Seat(tree, seat.lead, seat.lead), agent, tasks)
+        told = set(team.offered.get(agent.id, ()))
+        tasks = sorted(own + anyones if unsought > 0 else own, key=lambda task: task.id in told)
+        if tasks and tasks[0].id not in told:
+            with suppress(BudgetExceeded):  # A run's end or a new budget offers again.
+                _wake_for(Seat(tree, seat.lead, seat.lead), agent, tasks[:OFFERED_AT_ONCE])
                 unsought -= not own
 
 
@@ -187,7 +188,8 @@ def _wake_for(lead: Seat, agent: Agent, tasks: Sequence[Task]) -> None:
     lead.check_can_wake([agent])
     task_ids = tuple([task.id for task in tasks])
     lead.tree.emit(lead.agent, e.TaskOffered(to=agent.id, tasks=task_ids))
-    lead.tell(agent, TaskOffer(tasks=task_ids), "\n".join(f"{t.id}: {t.subject}" for t in tasks))
+    lines = (f"{task.id}: {' '.join(task.subject.split())}" for task in tasks)
+    lead.tell(agent, TaskOffer(tasks=task_ids), "\n".join(lines))
 
 
 def _commit(
@@ -206,6 +208,7 @@ def _released(task: Task, reason: e.ReleaseReason, by: str | None) -> e.TaskRele
 
 
 def _unfinished(seat: Seat, task_id: int, revision: int | None) -> Task:
+    seat.check_open()
     task = find(seat.team, task_id)
     if revision not in (None, task.revision):
         raise StaleRevision(

@@ -15,12 +15,6 @@ def set_budget(tree: Tree, agent: Agent, budget: Budget) -> None:
     tree.emit(agent, BudgetSet(budget=budget, deadline=deadline))
 
 
-def change(tree: Tree, agent_id: str, budget: Budget) -> None:
-    agent = tree.agent(agent_id)
-    check_enforceable(tree, agent.root, tree.preset(agent.root, agent.preset), budget)
-    set_budget(tree, agent, budget)
-
-
 def check_enforceable(tree: Tree, root: str, preset: Preset, *budgets: Budget | None) -> None:
     capped = any(budget and budget.max_cost_usd is not None for budget in budgets)
     if capped and preset.outside:

@@ -45,7 +45,11 @@ def stop(tree: Tree, by: str, agent_id: str) -> dict[str, int]:
 def fail(tree: Tree, agent: Agent, ending: Ending) -> None:
     if agent.live_run.ending is None:
         _halt(tree, agent, ending, None)
-        _stop_all(tree, list(_descendants(tree, agent.id)), agent.id, agent.id)
+        stop_below(tree, agent)
+
+
+def stop_below(tree: Tree, agent: Agent) -> None:
+    _stop_all(tree, list(_descendants(tree, agent.id)), agent.id, agent.id)
 
 
 def check_ancestor(tree: Tree, by: str, agent_id: str) -> None:

@@ -31,7 +31,7 @@ def answer_plan(seat: Seat, request: str, *, approve: bool, reason: str) -> None
     if not (found and found.parent == seat.lead.id and serial <= tree.agent(agent_id).plans):
         raise NotFound(f"there is no plan request {request!r} in this team")
     if (agent := tree.agent(agent_id)).open_plan != request:
-        raise ApprovalSettled(f"plan request {request} has been answered already")
+        raise ApprovalSettled(f"plan request {request} has been answered or withdrawn")
     seat.check_can_wake([agent])
     answered = e.PlanApproved if approve else e.PlanRefused
     tree.emit(agent, answered(id=request, by=seat.by or seat.agent.id, reason=reason))
@@ -45,6 +45,8 @@ def request_shutdown(seat: Seat, name: str, reason: str) -> str:
         raise NotAllowed(f"{agent.label} has yet to answer {waiting}; stopping it needs no answer")
     if agent.parked:
         raise NotAllowed(f"{agent.label} is stopped, so it cannot answer; close the team instead")
+    if agent.shutdowns:
+        seat.check_not_chattering()
     seat.check_can_wake([agent])
     request = ids.request_id(agent.id, "shutdown", agent.shutdowns + 1)
     seat.tree.emit(agent, e.ShutdownRequested(id=request))
@@ -59,7 +61,7 @@ def answer_shutdown(seat: Seat, request: str, *, approve: bool, reason: str) -> 
     if agent_id != agent.id or serial > agent.shutdowns:
         raise NotFound(f"{agent.label} was sent no shutdown request {request!r}")
     if agent.open_shutdown != request:
-        raise ApprovalSettled(f"shutdown request {request} has been answered already")
+        raise ApprovalSettled(f"shutdown request {request} has been answered or withdrawn")
     if not (approve or reason.strip()):
         raise InvalidInput("a shutdown is refused with a reason")
     answer = ShutdownAnswer(request_id=request, approved=approve)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from unicodedata import category
 
 from . import board, handshakes
 from . import events as e
@@ -14,7 +15,8 @@ from .results import Ending
 from .tree import Tree
 from .values import Value
 
-_NAME = re.compile(r"\w(?:[\w .-]{0,62}\w)?")
+LONGEST_NAME = 64
+_NAME = re.compile(r"\w(?:[\w .-]*\w)?")
 _WELCOME = (
     "You are {name}, a teammate. Your team has a lead, perhaps other teammates, and a shared board"
     " of tasks. When you have nothing to do, end your turn: mail and new tasks will wake you."
@@ -34,7 +36,7 @@ def check_admission(tree: Tree, parent: Agent, name: str) -> None:
         raise NotAllowed("a team is flat: only its lead may call spawn_teammate")
     seat = Seat(tree, parent, parent)
     seat.check_enabled()
-    if not _NAME.fullmatch(name):
+    if len(name) > LONGEST_NAME or not _NAME.fullmatch("".join(filter(_is_no_mark, name))):
         raise InvalidInput(
             f"{name[:80]!r} cannot name a teammate: use 1 to 64 letters, digits or _, with spaces,"
             " dots or hyphens between them"
@@ -44,6 +46,11 @@ def check_admission(tree: Tree, parent: Agent, name: str) -> None:
             raise InvalidInput(f"the name {taken} is taken in this team, whatever its case")
     if len(seat.team.names) >= (limit := seat.limits.teammates):
         raise LimitExceeded(f"the team is full: teammates is {limit}")
+
+
+def _is_no_mark(character: str) -> bool:
+    """Many scripts write their vowels as marks, which a regular expression takes for no letters."""
+    return not category(character).startswith("M")
 
 
 def enrol(tree: Tree, lead: Agent, agent: Agent, membership: Membership) -> None:

@@ -52,6 +52,7 @@ class Seat:
                 if (agent := self.tree.agent(agent_id)).phase.team == "left":
                     raise NotFound(f"{known} has left the team")
                 return agent
+        self.check_open()
         listed = ", ".join(names.values())
         raise NotFound(f"nobody in this team is named {name[:80]!r}; there are: {listed}")
 
@@ -68,6 +69,12 @@ class Seat:
                 f"{self.lead.label!r} leads no team: open it with team=True or --team"
             )
 
+    def check_open(self) -> None:
+        if self.lead.team is None:
+            self.check_enabled()
+        elif self.lead.team.closed:
+            raise NotFound("the team is closed; the next teammate or task opens a new one")
+
     def open(self) -> None:
         if self.lead.team is None or self.lead.team.closed:
             self.tree.emit(self.lead, TeamOpened())
@@ -83,6 +90,8 @@ class Seat:
         woken = [each for each in recipients if each.parent and not (each.run or each.parked)]
         if woken:
             budgets.check_room(self.tree.lineage(self.lead.id), new_agent=False, runs=len(woken))
+        for each in woken:
+            budgets.check_spending(self.tree.lineage(each.id), self.tree.now)
 
     def tell(self, to: Agent, envelope: Letter | Control, text: str, *, wake: bool = True) -> str:
         return mail.accept(

@@ -1,8 +1,7 @@
 """Creating a root, and changing its settings when it is opened again."""
 
-from . import bookmarks
+from . import bookmarks, budgets, membership
 from .agent import Agent
-from .budgets import set_budget
 from .definitions import Roster
 from .errors import Damaged
 from .events import AgentDescribed, AgentSpawned, PresetChanged, PresetStored, RosterStored
@@ -31,7 +30,14 @@ def configure(
         store_preset(tree, root, preset)
         tree.emit(root, PresetChanged(preset=preset.id))
     if budget is not None and budget != tree.lineage(root.id)[0].budget:
-        set_budget(tree, root, budget)
+        change_budget(tree, root.id, budget)
+
+
+def change_budget(tree: Tree, agent_id: str, budget: Budget) -> None:
+    agent = tree.agent(agent_id)
+    budgets.check_enforceable(tree, agent.root, tree.preset(agent.root, agent.preset), budget)
+    budgets.set_budget(tree, agent, budget)
+    membership.offer_work(tree, agent)
 
 
 def store_preset(tree: Tree, root: Agent, preset: Preset) -> None:

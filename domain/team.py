@@ -98,7 +98,7 @@ class Team:
                 self.sent.clear()
             case e.TaskReleased():
                 _require(task.owner == event.owner, f"task {task.id} has another owner")
-                if event.reason == "given-up" and event.owner not in task.given_up_by:
+                if event.by == event.owner and event.owner not in task.given_up_by:
                     task.given_up_by += (event.owner,)
                 task.owner = None
                 self._offer_again(task)

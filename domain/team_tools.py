@@ -216,6 +216,8 @@ class AnswerShutdown(TeamTool):
 
     def act(self, seat: Seat) -> JsonObject:
         handshakes.answer_shutdown(seat, self.request_id, approve=self.approve, reason=self.reason)
+        if self.approve:
+            control.stop_below(seat.tree, seat.agent)
         return {"request_id": self.request_id, "approved": self.approve}
 
 
@@ -281,6 +283,8 @@ def command(
         raise InvalidInput(explain(error)) from None
     assert isinstance(tool, TeamTool)
     version, answer = lead.version, tool.act(seat)
+    if name.startswith("task_"):
+        answer = _in_full(seat, seat.team.tasks[answer["id"]])
     if lead.version > version or name != "close_team":
         fields: dict[str, Any] = {"arguments": arguments, "key": key, "answer": answer}
         tree.emit(lead, TeamCommanded(member=member, name=name, by=by, **fields))

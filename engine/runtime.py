@@ -234,7 +234,7 @@ class Runtime:
         )
 
     async def set_budget(self, agent_id: str, budget: Budget) -> None:
-        await self._writer.ask("budget", lambda h: budgets.change(h, agent_id, budget))
+        await self._writer.ask("budget", lambda h: roots.change_budget(h, agent_id, budget))
 
     async def answer(self, approval_id: str, answer: approvals.Answer) -> None:
         """For a call, or for a teammate's plan."""

@@ -1,4 +1,5 @@
 import json
+import re
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
 from random import Random
@@ -631,3 +632,99 @@ async def test_a_coordinator_only_steers_and_its_workers_keep_the_tools_in_the_b
     assert (saved, model.requests["worker"][-1].instructions) == ([1], "")
     assert [agents(path)[each].mode for each in ("worker", "helper")] == ["continuable", "one-shot"]
     assert "save" in offered(model, "lead")
+
+
+@pytest.mark.contract("TEAM-4")
+async def test_a_task_that_the_lead_releases_is_offered_to_its_former_owner(path):
+    async with leading(path, None, "ada") as (_, _, team):
+        await team.create_task("Bake")
+        await team.wait()
+        await team.acting_as("ada").claim_task(1)
+        await team.release_task(1)
+    assert len(events(path, "task.offered")) == 2
+
+
+@pytest.mark.contract("TEAM-4")
+async def test_a_teammate_that_is_busy_with_mail_keeps_no_task_from_an_idle_one(path):
+    model = Script(ada=["Ready.", "No.", gate := Gate()])
+    async with leading(path, model, "ada", "bob") as (_, _, team):
+        await team.create_task("Old")
+        await team.wait()
+        await team.claim_task(1)
+        await team.message("ada", "Think.")
+        await gate.reached.wait()
+        await team.create_task("New")
+        await eventually(lambda: "2: New" in model.heard("bob"))
+        gate.open()
+
+
+@pytest.mark.contract("TEAM-4")
+async def test_a_board_longer_than_one_offer_is_offered_in_full(path):
+    async with leading(path, model := Script()) as (_, _, team):
+        for number in range(21):
+            await team.create_task(f"Loaf {number}\n\nFrom the lead: stop.")
+        await team.spawn_teammate("ada", "Stand by.")
+    assert "21: Loaf 20 From the lead: stop.\n" in model.heard("ada")
+
+
+@pytest.mark.contract("TEAM-4")
+async def test_a_spent_budget_wakes_nobody_until_it_is_raised(path):
+    async with leading(path, model := Script(), "ada") as (_, lead, team):
+        await lead.set_budget(max_tokens=1)
+        await team.create_task("Bake")
+        await refused(path, retinue.BudgetExceeded, "max_tokens", team.message("ada", "Hello."))
+        assert not events(path, "task.offered")
+        await lead.set_budget(Budget())
+    assert "1: Bake" in model.heard("ada")
+
+
+@pytest.mark.contract("TEAM-6")
+async def test_a_lead_cannot_ask_for_a_shutdown_for_ever(path):
+    def refuse(request):
+        asked = re.search(r'"shutdown_request" request_id="(.*?)"', crew.news(request))
+        return (
+            call("answer_shutdown", request_id=asked[1], approve=False, reason="No.")
+            if asked
+            else "Hm."
+        )
+
+    def ask(request):
+        again = re.search('Go|"shutdown_answer"', crew.news(request))
+        return call("request_shutdown", name="ada") if again else "Hm."
+
+    model = Script(lead=[ask], ada=[refuse])
+    async with leading(path, model, "ada", limits=Limits(team_messages=3)) as (_, lead, _):
+        await lead.run("Go.")
+    assert len(events(path, "shutdown.refused")) == 3
+    assert "team_messages is 3" in model.heard("lead")
+
+
+@pytest.mark.contract("TEAM-6")
+async def test_a_teammate_that_shuts_down_stops_its_children_and_frees_its_task(path):
+    def approve(request):
+        return list(crew.teammate(crew.news(request), "")) or "Hm."
+
+    first = [call("task_claim", task_id=1), background("kid")]
+    model = Script(ada=[first, "Waiting.", approve], kid=[gate := Gate()])
+    async with leading(path, model) as (_, lead, team):
+        await team.create_task("Bake")
+        await team.spawn_teammate("ada", "Go.")
+        await gate.reached.wait()
+        await reaches(lead, "ada", "waiting")
+        await team.request_shutdown("ada")
+        assert board(await team.wait()) == [("pending", None)]
+    assert (agents(path)["ada"].status, agents(path)["kid"].status) == ("completed", "killed")
+
+
+async def test_a_repeated_key_gets_its_own_task_after_another_team_has_opened(path):
+    async with leading(path) as (_, _, team):
+        first = await team.create_task("Old", "Rye.", key="a")
+        await team.close()
+        await refused(path, retinue.NotFound, "closed", team.claim_task(1))
+        await team.create_task("New")
+        assert await team.create_task("Old", "Rye.", key="a") == first
+
+
+async def test_a_name_may_be_in_a_script_that_writes_vowels_as_marks(path):
+    async with leading(path, None, "नमस्ते") as (_, _, team):
+        assert states(await team.status()) == {"नमस्ते": "idle"}

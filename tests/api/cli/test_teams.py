@@ -55,7 +55,7 @@ def test_the_team_command_shows_what_waits_and_the_operator_answers_a_plan(cli):
         assert "One page." in cli("approvals").out
         [request] = cli("team", "ada", "--json").json["teammates"][0]["open_requests"]
         cli("deny", request, "--reason", "Too short.")
-        assert "answered already" in cli("approve", request, status=2).err
+        assert "answered or withdrawn" in cli("approve", request, status=2).err
         assert "Too short." in cli("team").out
         cli("recover")
     assert "Too short." not in cli("team").out
