@@ -17,6 +17,7 @@ from . import (
     starting,
     steering,
     teams,
+    viewing,
     working,
 )
 from .shared import exit_status, print_error
@@ -48,6 +49,7 @@ for command in (
     defining.definitions,
     defining.trust,
     inspecting.events,
+    viewing.ui,
     inspecting.rebuild,
     scenarios.scenario,
     simulating.simulate,

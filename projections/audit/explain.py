@@ -91,12 +91,12 @@ def explain(tables: Tables, entry: Entry, call: int | None = None) -> Explanatio
         Origin(defined.name, defined.source, defined.path) if defined else None,
         stricter(*(layer.mode for layer in preset.layers)),
         preset.layers,
-        tuple(_capabilities(agent, preset)),
+        tuple(capabilities(agent, preset)),
         None if call is None else _call(tables, entry, call),
     )
 
 
-def _capabilities(agent: Agent, preset: Preset) -> Iterator[Capability]:
+def capabilities(agent: Agent, preset: Preset) -> Iterator[Capability]:
     withheld = offer(agent, preset).withheld
     ceiling = preset.managed + preset.authority.ceiling.layers
     specs = {spec.name: spec for spec in preset.tools}

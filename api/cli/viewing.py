@@ -1,0 +1,46 @@
+"""The viewer's commands: `ui` and `export html`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..domain.errors import MissingDependency
+from .shared import AsJson, Store, locate, note, print_json
+
+Port = Annotated[
+    int,
+    typer.Option(min=0, max=65535, metavar="N", help="[default: a free one]", show_default=False),
+]
+
+
+def ui(port: Port = 0, store: Store = None, as_json: AsJson = False) -> None:
+    """Watch the agents in a browser, live or at any earlier point."""
+    try:
+        from ..web.server import serve
+    except ImportError:
+        raise MissingDependency("the viewer needs an extra: pip install 'retinue[ui]'") from None
+
+    def announce(url: str) -> None:
+        if as_json:
+            print_json({"url": url}, indent=None)
+        else:
+            print(url, flush=True)
+            note("Open this address in a browser. Ctrl-C ends the viewer.")
+
+    serve(locate(store), port, announce)
+
+
+def html(
+    target: Annotated[Path, typer.Argument(metavar="TARGET", help="The file to write.")],
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write the viewer and the whole store as one file, which needs no server."""
+    from ..web.standalone import write_html
+
+    written = write_html(locate(store), target)
+    if as_json:
+        print_json(written)
+    else:
+        print(f"Wrote {written.agents:,} agents to {written.path} ({written.bytes:,} bytes).")

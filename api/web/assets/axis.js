@@ -1,0 +1,52 @@
+// Time as a line on which long silences are folded up, so that a week of logs stays legible.
+
+import { lastUpTo } from "./log.js";
+
+const SHORTEST_SILENCE = 10;
+const TICK_SECONDS = [
+  0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600,
+  10800, 21600, 86400,
+];
+
+export class Axis {
+  /** Spans of time with no silence in them. `at` is where each begins, in seconds along the line. */
+  stretches = [];
+
+  constructor(times) {
+    const sorted = Float64Array.from(times).sort();
+    const gaps = sorted.subarray(1).map((time, index) => time - sorted[index]).filter(Boolean).sort();
+    const silence = Math.max(SHORTEST_SILENCE, 10 * (gaps[Math.floor((gaps.length - 1) * 0.9)] ?? 0));
+    for (const time of sorted) {
+      const last = this.stretches.at(-1);
+      if (last && time - last.to <= silence) last.to = time;
+      else this.stretches.push({ from: time, to: time });
+    }
+    const busy = Math.max(0.001, this.stretches.reduce((sum, { from, to }) => sum + to - from, 0));
+    this.fold = Math.min(silence, busy * 0.05, (busy * 0.3) / this.stretches.length);
+    let at = 0;
+    for (const stretch of this.stretches) {
+      stretch.at = at;
+      at += stretch.to - stretch.from + this.fold;
+    }
+    this.length = Math.max(0.001, at - this.fold);
+  }
+
+  place(time) {
+    const stretch = this.stretches[lastUpTo(this.stretches, time, ({ from }) => from)];
+    return stretch ? stretch.at + Math.min(time, stretch.to) - stretch.from : 0;
+  }
+
+  /** Round times between two places, at least `apart` from each other. */
+  *ticks(left, right, apart) {
+    const step = TICK_SECONDS.find((seconds) => seconds >= apart) ?? apart;
+    let free = left;
+    for (const { from, to, at } of this.stretches) {
+      for (let n = Math.ceil((from + Math.max(0, free - at)) / step); n * step <= to; n++) {
+        const place = at + n * step - from;
+        if (place > right) return;
+        free = place + apart;
+        yield { place, time: n * step + 1e-5, exact: step < 1 };
+      }
+    }
+  }
+}

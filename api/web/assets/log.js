@@ -1,0 +1,131 @@
+// The commits that the page has received, indexed so that any moment can be looked up.
+// A moment is the index of a commit.
+
+const AT_WORK = new Set(["queued", "running", "waiting", "awaiting-approval"]);
+
+/** The index of the last item whose key is at most `limit`, or -1. The keys must rise. */
+export function lastUpTo(items, limit, key = (item) => item) {
+  let [low, high] = [0, items.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (key(items[middle]) <= limit) low = middle + 1;
+    else high = middle;
+  }
+  return low - 1;
+}
+
+export const atWork = (row) => AT_WORK.has(row?.activity);
+
+class Agent {
+  moments = [];
+  rows = [];
+  runs = [];
+  marks = [];
+  children = [];
+
+  constructor(id, parent) {
+    this.id = id;
+    this.parent = parent;
+    this.siblingsBefore = parent ? parent.children.push(this) - 1 : null;
+  }
+
+  get latest() {
+    return this.rows.at(-1);
+  }
+
+  get lineage() {
+    return [...(this.parent?.lineage ?? []), this];
+  }
+
+  *subtree() {
+    yield this;
+    for (const child of this.children) yield* child.subtree();
+  }
+}
+
+export class Log {
+  store = "";
+  commits = [];
+  agents = new Map();
+  /** The agents in pre-order. */
+  order = [];
+  /** Every time at which something happened, in no order. */
+  times = [];
+  /** The moments at which a run was found to have crashed. */
+  crashes = [];
+  #stranded = new Set();
+  #working = 0;
+
+  constructor(edition = "") {
+    this.edition = edition;
+  }
+
+  get end() {
+    return this.commits.length - 1;
+  }
+
+  /** Whether the instalment changed anything. */
+  take({ store, commits, stranded }) {
+    const same = stranded.length === this.#stranded.size && stranded.every((id) => this.#stranded.has(id));
+    const known = this.order.length;
+    this.store = store;
+    this.#stranded = new Set(stranded);
+    for (const commit of commits) this.#commit(commit);
+    if (this.order.length > known) this.order.sort((a, b) => (a.latest.path < b.latest.path ? -1 : 1));
+    return commits.length > 0 || !same;
+  }
+
+  /** The agent's row at a moment, if it existed. Only the present knows whose engine is gone. */
+  row(agent, moment) {
+    const row = agent.rows[lastUpTo(agent.moments, moment)];
+    return moment === this.end && this.#stranded.has(agent.id) ? { ...row, activity: "stranded" } : row;
+  }
+
+  spending(agents, moment) {
+    const sum = { input: 0, read: 0, written: 0, output: 0, unanswered: 0, cost: 0, unpriced: false };
+    for (const agent of agents) {
+      const usage = this.row(agent, moment)?.usage;
+      if (!usage) continue;
+      sum.input += usage.input_tokens;
+      sum.read += usage.cache_read_tokens;
+      sum.written += usage.cache_write_tokens;
+      sum.output += usage.output_tokens;
+      sum.unanswered += usage.unanswered_calls;
+      sum.cost += usage.cost_usd ?? 0;
+      sum.unpriced ||= usage.cost_usd === null;
+    }
+    return { ...sum, tokens: sum.input + sum.output };
+  }
+
+  #commit({ position, time, agents, marks }) {
+    const moment = this.commits.length;
+    // A parent that is born in the same commit as its child must be there first.
+    const changes = Object.entries(agents).sort(([, a], [, b]) => (a.depth ?? 0) - (b.depth ?? 0));
+    for (const [id, change] of changes) {
+      const agent = this.agents.get(id) ?? this.#add(id, change.parent_id);
+      const row = { ...agent.latest, ...change };
+      this.#working += atWork(row) - atWork(agent.latest);
+      agent.moments.push(moment);
+      agent.rows.push(row);
+    }
+    for (const mark of marks) this.#mark(this.agents.get(mark.agent), { ...mark, moment });
+    if (time) this.times.push(time);
+    this.commits.push({ position, time, working: this.#working });
+  }
+
+  #add(id, parentId) {
+    const agent = new Agent(id, this.agents.get(parentId));
+    this.agents.set(id, agent);
+    this.order.push(agent);
+    return agent;
+  }
+
+  #mark(agent, mark) {
+    const run = agent.runs.at(-1);
+    this.times.push(mark.time);
+    if (mark.kind === "start") agent.runs.push({ start: mark, end: null });
+    else if (mark.kind !== "end") agent.marks.push(mark);
+    else if (run) run.end = mark;
+    if (mark.kind === "end" && mark.detail === "crashed") this.crashes.push(mark.moment);
+  }
+}

@@ -1,0 +1,180 @@
+// One frame of the timeline, for the rows in view. What lies after the chosen moment is faint.
+
+import { blank, colour } from "./palette.js";
+import { clock, duration, nameOf, stateOf } from "./words.js";
+
+export const RULER_HEIGHT = 28;
+const BAR = 12;
+const FAINT = 0.2;
+
+const SHAPES = {
+  dot: (pen, x, y) => pen.arc(x, y, 3.5, 0, 2 * Math.PI),
+  diamond: (pen, x, y) => polygon(pen, [x, y - 5], [x + 5, y], [x, y + 5], [x - 5, y]),
+  triangle: (pen, x, y) => polygon(pen, [x, y - 5], [x + 5, y + 4], [x - 5, y + 4]),
+};
+const MESSAGE = { shape: "dot", tone: "message", words: "Message" };
+const LOOKS = {
+  prompt: { ...MESSAGE, words: "Prompt" },
+  report: { ...MESSAGE, words: "Report" },
+  notice: { shape: "diamond", tone: "notice", words: "Notice" },
+  result: { shape: "diamond", tone: "notice", words: "Result" },
+  approval: { shape: "triangle", tone: "awaiting-approval", words: "Asked for approval" },
+  fault: { shape: "triangle", tone: "failed", words: "A model call failed" },
+};
+
+function polygon(pen, ...corners) {
+  for (const corner of corners) pen.lineTo(...corner);
+  pen.closePath();
+}
+
+export class Painting {
+  /** What was drawn where, for the pointer: `{left, right, y, moment, words}`, the topmost last. */
+  spots = [];
+
+  /** `lanes` maps each agent in view to the height of its row's middle. `x` gives a place's pixel. */
+  constructor(canvas, view, axis, lanes, x) {
+    Object.assign(this, { axis, lanes, x, log: view.log, moment: view.moment, chosen: view.chosen });
+    this.pen = blank(canvas);
+    this.width = canvas.clientWidth;
+    this.height = canvas.clientHeight;
+    this.now = this.#at(this.log.commits[this.moment].time);
+  }
+
+  paint(left, right) {
+    this.#silences();
+    this.#ruler(left, right);
+    this.pen.beginPath();
+    this.pen.rect(0, RULER_HEIGHT, this.width, this.height);
+    this.pen.clip();
+    const marks = [...this.lanes].map(([agent, y]) => [agent, y, this.#distinct(agent.marks)]);
+    for (const [agent, y, shown] of marks) for (const mark of shown) this.#link(agent, y, mark);
+    for (const [agent, y] of this.lanes) agent.runs.forEach((_, index) => this.#run(agent, y, index));
+    for (const [, y, shown] of marks) for (const mark of shown) this.#mark(y, mark);
+    if (this.moment < this.log.end) this.#line("accent", 1, 1.5, [this.now, 0], [this.now, this.height]);
+    return this;
+  }
+
+  #at(time) {
+    return this.x(this.axis.place(time));
+  }
+
+  #ink(tone, alpha = 1) {
+    this.pen.fillStyle = this.pen.strokeStyle = colour(tone);
+    this.pen.globalAlpha = alpha;
+    this.pen.beginPath();
+  }
+
+  #line(tone, alpha, width, from, to) {
+    this.#ink(tone, alpha);
+    this.pen.lineWidth = width;
+    this.pen.moveTo(...from);
+    this.pen.lineTo(...to);
+    this.pen.stroke();
+  }
+
+  #strength(mark) {
+    return mark.moment <= this.moment ? 1 : FAINT;
+  }
+
+  #silences() {
+    const { stretches, fold } = this.axis;
+    for (let index = 1; index < stretches.length; index++) {
+      const { at, from } = stretches[index];
+      const [left, right] = [this.x(at - fold), this.x(at)];
+      if (right < 0 || left > this.width || right - left < 2) continue;
+      this.#ink("muted", 0.09);
+      this.pen.fillRect(left, RULER_HEIGHT, right - left, this.height);
+      const words = `${duration(from - stretches[index - 1].to)} with no events`;
+      for (const y of this.lanes.values()) this.spots.push({ left, right, y, words });
+    }
+  }
+
+  #ruler(left, right) {
+    for (const { place, time, exact } of this.axis.ticks(left, right, ((right - left) * 90) / this.width)) {
+      const x = Math.round(this.x(place)) + 0.5;
+      this.#line("muted", 0.14, 1, [x, 8], [x, this.height]);
+      this.#ink("muted");
+      const label = clock(time, exact);
+      if (x + 5 + this.pen.measureText(label).width < this.width) this.pen.fillText(label, x + 5, RULER_HEIGHT / 2);
+    }
+  }
+
+  /** The marks in view, with one of each kind to a few pixels. */
+  #distinct(marks) {
+    const found = new Map();
+    for (const mark of marks) {
+      const x = this.#at(mark.time);
+      const key = `${mark.kind} ${Math.round(x / 4)}`;
+      if (x > -6 && x < this.width + 6 && !found.has(key)) found.set(key, mark);
+    }
+    return [...found.values()];
+  }
+
+  #link(agent, y, mark) {
+    const sender = this.log.agents.get(mark.detail);
+    if (!this.lanes.has(sender)) return;
+    const x = this.#at(mark.time);
+    const alpha = this.#strength(mark) * (agent === this.chosen || sender === this.chosen ? 0.9 : 0.3);
+    this.#line((LOOKS[mark.kind] ?? MESSAGE).tone, alpha, 1, [x, this.lanes.get(sender)], [x, y]);
+  }
+
+  #run(agent, y, index) {
+    const { start, end } = agent.runs[index];
+    const next = agent.runs[index + 1];
+    // No end will come for these, so they stop at the last thing that is known of them.
+    const cutOff = next || agent.latest.imported || agent.latest.damaged;
+    const until = end?.time ?? (cutOff ? (next?.start ?? agent.marks.at(-1) ?? start).time : Infinity);
+    const left = this.#at(start.time);
+    const right = Math.max(left + 3, until === Infinity ? this.x(this.axis.length) + 10 : this.#at(until));
+    const ended = end && end.moment <= this.moment;
+    const state = ended ? end.detail : stateOf(this.log.row(agent, this.moment));
+    const abandoned = end?.detail === "crashed" || end?.detail === "suspended";
+
+    if (start.moment > this.moment) this.#bar("muted", FAINT, left, right, y);
+    else if (ended || this.moment === this.log.end) this.#bar(abandoned ? "cut-short" : state, 1, left, right, y);
+    else {
+      this.#bar("muted", FAINT, left, right, y);
+      this.#bar(state, 1, left, Math.max(left + 3, Math.min(right, this.now)), y);
+    }
+    const words = end ? `Run ${end.detail} after ${duration(Math.max(0, until - start.time))}` : "Run with no end yet";
+    this.spots.push({ left, right, y, words });
+    if (abandoned && next) this.#outage(end, right, this.#at(next.start.time), y);
+  }
+
+  #bar(tone, alpha, left, right, y) {
+    if (right < 0 || left > this.width) return;
+    const [from, to] = [Math.max(left, -BAR), Math.min(right, this.width + BAR)];
+    this.#ink(tone, alpha * 0.8);
+    this.pen.roundRect(from, y - BAR / 2, to - from, BAR, 4);
+    this.pen.fill();
+  }
+
+  #outage(end, left, right, y) {
+    const [tone, alpha] = [end.detail === "crashed" ? "crashed" : "stranded", this.#strength(end)];
+    this.pen.setLineDash([3, 3]);
+    this.#line(tone, alpha, 1.5, [Math.max(left, 0), y], [Math.min(right, this.width), y]);
+    this.pen.setLineDash([]);
+    if (tone === "crashed") {
+      for (const [ink, width] of [["panel", 5.5], [tone, 2.5]]) {
+        for (const slant of [-5, 5]) this.#line(ink, alpha, width, [left - 5, y - slant], [left + 5, y + slant]);
+      }
+    }
+    const words = `Its engine ${tone === "crashed" ? "crashed" : "closed"}, and another resumed the run`;
+    this.spots.push({ left: left - 6, right, y, moment: end.moment, words });
+  }
+
+  #mark(y, mark) {
+    const x = this.#at(mark.time);
+    if (mark.kind === "step") return this.#line("panel", 0.75, 1, [x, y - BAR / 2], [x, y + BAR / 2]);
+    const { shape, tone, words } = LOOKS[mark.kind] ?? MESSAGE;
+    this.#ink(tone, this.#strength(mark));
+    SHAPES[shape](this.pen, x, y);
+    this.pen.strokeStyle = colour("panel");
+    this.pen.lineWidth = 3;
+    this.pen.stroke();
+    this.pen.fill();
+    const sender = this.log.agents.get(mark.detail);
+    const from = mark.detail ? ` from ${sender ? nameOf(sender) : mark.detail}` : "";
+    this.spots.push({ left: x - 6, right: x + 6, y, moment: mark.moment, words: `${words}${from}, ${clock(mark.time)}` });
+  }
+}

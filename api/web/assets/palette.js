@@ -1,0 +1,27 @@
+// The style sheet's colours and the screen's sharpness, for a canvas.
+
+import { el } from "./dom.js";
+
+const colours = new Map();
+
+export const forgetColours = () => colours.clear();
+
+export function colour(tone) {
+  if (!colours.has(tone)) {
+    const probe = document.body.appendChild(el("i.probe", { "data-tone": tone }));
+    colours.set(tone, getComputedStyle(probe).color);
+    probe.remove();
+  }
+  return colours.get(tone);
+}
+
+/** A cleared context that draws in CSS pixels. */
+export function blank(canvas) {
+  canvas.width = canvas.clientWidth * devicePixelRatio;
+  canvas.height = canvas.clientHeight * devicePixelRatio;
+  const pen = canvas.getContext("2d");
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  pen.font = `11px ${getComputedStyle(canvas).fontFamily}`;
+  pen.textBaseline = "middle";
+  return pen;
+}

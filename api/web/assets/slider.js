@@ -1,0 +1,77 @@
+// The slider through the log's commits, over a graph of how many agents were at work.
+
+import { byId } from "./dom.js";
+import { blank, colour } from "./palette.js";
+import { clock, count, day } from "./words.js";
+
+const PLAY_SECONDS = 15;
+const SLOWEST_COMMITS_A_SECOND = 5;
+
+export class Slider {
+  #view;
+  #timer = null;
+  #input = byId("slider");
+
+  constructor(view) {
+    this.#view = view;
+    this.#input.addEventListener("input", () => view.seek(this.#input.valueAsNumber));
+    byId("play").addEventListener("click", () => this.playOrPause());
+    byId("latest").addEventListener("click", () => view.seek(Infinity));
+  }
+
+  playOrPause() {
+    const view = this.#view;
+    if (this.#timer) return this.pause();
+    const from = view.moment === view.log.end ? 0 : view.moment;
+    const rate = Math.max(SLOWEST_COMMITS_A_SECOND, view.log.end / PLAY_SECONDS);
+    const began = performance.now();
+    this.#timer = setInterval(() => {
+      view.move(from + Math.floor(((performance.now() - began) / 1000) * rate));
+      if (view.moment === view.log.end) this.pause();
+    }, 40);
+    view.move(from);
+  }
+
+  pause() {
+    clearInterval(this.#timer);
+    this.#timer = null;
+    this.#view.redraw();
+  }
+
+  draw() {
+    const { log, moment, source, trouble } = this.#view;
+    const commit = log.commits[moment];
+    const position = `Position ${count(commit?.position ?? 0)}`;
+    const time = commit?.time ? `${day(commit.time)}, ${clock(commit.time)}` : "";
+    Object.assign(this.#input, { max: Math.max(0, log.end), value: moment, ariaValueText: `${position}, ${time}` });
+    byId("position").textContent = position;
+    byId("time").textContent = time;
+    byId("play").ariaPressed = this.#timer !== null;
+    const latest = byId("latest");
+    latest.textContent = !source.live ? "End" : trouble ? "Offline" : "Live";
+    latest.ariaPressed = moment === log.end;
+    latest.dataset.tone = trouble ? "failed" : source.live ? "completed" : "accent";
+    this.#graph(log, moment);
+  }
+
+  #graph({ commits, crashes, end }, moment) {
+    const canvas = byId("load");
+    const [pen, width, height] = [blank(canvas), canvas.clientWidth, canvas.clientHeight];
+    const x = (index) => (index / Math.max(1, end)) * width;
+    const columns = new Uint32Array(Math.max(1, Math.min(commits.length, Math.floor(width / 4))));
+    commits.forEach(({ working }, index) => {
+      const column = Math.floor((index / commits.length) * columns.length);
+      columns[column] = Math.max(columns[column], working);
+    });
+    const [most, each] = [Math.max(1, ...columns), width / columns.length];
+    columns.forEach((working, column) => {
+      const [tall, past] = [2 + (working / most) * (height - 8), column * each <= x(moment)];
+      pen.fillStyle = colour(past ? "accent" : "muted");
+      pen.globalAlpha = past ? 0.5 : 0.22;
+      pen.fillRect(column * each, height - tall, each - 1, tall);
+    });
+    pen.fillStyle = colour("crashed");
+    pen.globalAlpha = 1;
+    for (const crash of new Set(crashes)) pen.fillRect(x(crash) - 1, 0, 2, height);
+  }
+}

@@ -1,0 +1,62 @@
+// Where the data comes from: the server that sent the page, or the page itself.
+
+const POLL_MILLISECONDS = 500;
+
+export class Server {
+  live = true;
+  #token = new URLSearchParams(location.search).get("token");
+
+  /** Hands over every instalment of the log, for good. `report` gets a reason, or null once all is well. */
+  async follow(take, report) {
+    let [edition, start] = ["", 0];
+    for (;;) {
+      const instalment = await this.#get("log", { edition, start }).catch((error) => report(error.message));
+      if (instalment) {
+        [edition, start] = [instalment.edition, instalment.start + instalment.commits.length];
+        report(null);
+        take(instalment);
+      }
+      if (!instalment?.more) await new Promise((wake) => setTimeout(wake, POLL_MILLISECONDS));
+    }
+  }
+
+  dossier(id) {
+    return this.#get(`agents/${encodeURIComponent(id)}`);
+  }
+
+  async #get(path, query) {
+    const response = await fetch(`${path}?${new URLSearchParams({ ...query, token: this.#token })}`).catch(() => {
+      throw new Error("`retinue ui` does not answer. This is the log as it last was.");
+    });
+    if (!response.ok) throw new Error(await response.text());
+    return response.json();
+  }
+}
+
+/** Gzipped lines in base64, each a name, a space and JSON. */
+export class Packed {
+  live = false;
+  #base64;
+  #dossiers = new Map();
+
+  constructor(base64) {
+    this.#base64 = base64;
+  }
+
+  async follow(take) {
+    const binary = atob(this.#base64);
+    const bytes = new Uint8Array(binary.length).map((_, index) => binary.charCodeAt(index));
+    const unpacked = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+    for (const line of (await new Response(unpacked).text()).split("\n")) {
+      const space = line.indexOf(" ");
+      const [name, json] = [line.slice(0, space), line.slice(space + 1)];
+      if (name === "log") take(JSON.parse(json));
+      else this.#dossiers.set(name, json);
+    }
+  }
+
+  async dossier(id) {
+    if (!this.#dossiers.has(id)) throw new Error("The export holds nothing more on this agent.");
+    return JSON.parse(this.#dossiers.get(id));
+  }
+}

@@ -1,0 +1,125 @@
+// The timeline beside the tree: which part of it is in view, and what the pointer does there.
+
+import { Axis } from "./axis.js";
+import { byId, clamp, printable } from "./dom.js";
+import { Painting, RULER_HEIGHT } from "./painting.js";
+import { blank } from "./palette.js";
+import { ROW_HEIGHT } from "./tree.js";
+
+const MARGIN = 18;
+
+export class Timeline {
+  #view;
+  #axis = new Axis([]);
+  /** The places at the two edges, or null for the whole log, however it grows. */
+  #window = null;
+  #spots = [];
+  #dragged = 0;
+  #canvas = byId("timeline");
+
+  constructor(view) {
+    this.#view = view;
+    byId("board").style.setProperty("--ruler", `${RULER_HEIGHT}px`);
+    byId("zoom-in").addEventListener("click", () => this.zoom(2));
+    byId("zoom-out").addEventListener("click", () => this.zoom(0.5));
+    byId("fit").addEventListener("click", () => this.fit(this.#window ? null : view.chosen));
+    // The canvas lets the pointer through to the rows, so that they scroll and can be chosen.
+    const rows = byId("tree");
+    rows.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
+    rows.addEventListener("pointerdown", () => (this.#dragged = 0));
+    rows.addEventListener("pointermove", (event) => this.#point(event));
+    rows.addEventListener("pointerleave", () => (byId("tip").hidden = true));
+    rows.addEventListener("click", (event) => {
+      const moment = this.#spotAt(event)?.moment;
+      if (moment !== undefined && this.#dragged < 4) view.seek(moment);
+    });
+  }
+
+  measure() {
+    this.#axis = new Axis(this.#view.log.times);
+  }
+
+  draw(lanes) {
+    byId("fit").textContent = this.#window ? "All" : "Fit";
+    this.#spots = [];
+    if (!lanes.size) return void blank(this.#canvas);
+    const [left, right] = this.#edges;
+    const scale = this.#pixels / (right - left);
+    const below = new Map([...lanes].map(([agent, y]) => [agent, y + RULER_HEIGHT]));
+    const x = (place) => MARGIN + (place - left) * scale;
+    this.#spots = new Painting(this.#canvas, this.#view, this.#axis, below, x).paint(left, right).spots;
+  }
+
+  /** `anchor` is the share of the width that stays where it is: by default, the chosen moment's. */
+  zoom(factor, anchor) {
+    const [left, right] = this.#edges;
+    const now = this.#axis.place(this.#view.log.commits[this.#view.moment]?.time);
+    anchor ??= now >= left && now <= right ? (now - left) / (right - left) : 0.5;
+    const span = Math.max(0.001, (right - left) / factor);
+    this.#show(left + (right - left - span) * anchor, span);
+  }
+
+  pan(share) {
+    const [left, right] = this.#edges;
+    this.#show(left + (right - left) * share, right - left);
+  }
+
+  /** To the runs of an agent and of those below it, or with no agent to everything. */
+  fit(agent) {
+    let [left, right] = [Infinity, 0];
+    for (const each of agent?.subtree() ?? []) {
+      for (const { start, end } of each.runs) {
+        const last = end ?? (each.latest.imported ? each.marks.at(-1) : null);
+        left = Math.min(left, this.#axis.place(start.time));
+        right = Math.max(right, this.#axis.place(last?.time ?? Infinity));
+      }
+    }
+    this.#show(left, left > right ? Infinity : Math.max(0.001, right - left));
+  }
+
+  get #edges() {
+    return this.#window ?? [0, this.#axis.length];
+  }
+
+  get #pixels() {
+    return Math.max(1, this.#canvas.clientWidth - 2 * MARGIN);
+  }
+
+  #show(left, span) {
+    const start = clamp(left, 0, this.#axis.length - span);
+    this.#window = span < this.#axis.length ? [start, start + span] : null;
+    this.#view.redraw();
+  }
+
+  #local({ clientX, clientY }) {
+    const { left, top } = this.#canvas.getBoundingClientRect();
+    return [clientX - left, clientY - top];
+  }
+
+  #spotAt(event) {
+    const [x, y] = this.#local(event);
+    const under = (spot) => x >= Math.max(0, spot.left) && x <= spot.right && Math.abs(y - spot.y) < ROW_HEIGHT / 2;
+    return this.#spots.findLast(under);
+  }
+
+  #wheel(event) {
+    const anchor = clamp((this.#local(event)[0] - MARGIN) / this.#pixels, 0, 1);
+    if (event.ctrlKey || event.metaKey) this.zoom(Math.exp(-clamp(event.deltaY, -40, 40) / 100), anchor);
+    else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.pan(event.deltaX / this.#pixels);
+    else return;
+    event.preventDefault();
+  }
+
+  #point(event) {
+    if (event.buttons === 1) {
+      this.#dragged += Math.abs(event.movementX);
+      this.pan(-event.movementX / this.#pixels);
+    }
+    const [tip, spot] = [byId("tip"), event.buttons ? null : this.#spotAt(event)];
+    tip.hidden = !spot;
+    if (!spot) return;
+    tip.textContent = printable(spot.words);
+    tip.style.left = `${clamp(event.clientX - tip.offsetWidth / 2, 4, innerWidth - tip.offsetWidth - 4)}px`;
+    tip.style.top = `${event.clientY + 18}px`;
+  }
+}

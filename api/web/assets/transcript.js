@@ -1,0 +1,91 @@
+// What an agent was told, said and did, up to a position.
+
+import { el, facts } from "./dom.js";
+import { lastUpTo } from "./log.js";
+import { badge, clock, count, mention } from "./words.js";
+
+export const LINES_AT_ONCE = 200;
+const FOLD_CHARACTERS = 1200;
+const TONES = {
+  ok: "completed",
+  allow: "completed",
+  approved: "completed",
+  error: "failed",
+  refused: "failed",
+  deny: "failed",
+  denied: "failed",
+  cancelled: "killed",
+  unknown: "lost",
+  ask: "awaiting-approval",
+  open: "running",
+};
+
+/** Keyed nodes for the last `limit` lines. */
+export function transcriptPage({ log, dossier, position, limit }) {
+  const end = lastUpTo(dossier.lines, position, (line) => line.position) + 1;
+  const start = Math.max(0, end - limit);
+  const lines = dossier.lines.slice(start, end).map(({ time, body }, index) => {
+    const { stage, make } = BODIES[body.type](body, position, log);
+    return [`${start + index} ${stage}`, () => make(el("time", {}, time && clock(time)))];
+  });
+  const earlier = () => el("button.earlier", {}, `Show earlier lines (${count(start)})`);
+  if (start) lines.unshift([`earlier ${start}`, earlier]);
+  return end ? lines : [["empty", () => el("p.note", {}, "Nothing has been said.")]];
+}
+
+function prose(text, selector = "div.prose") {
+  if (text.length <= FOLD_CHARACTERS) return el(selector, {}, text);
+  const more = el("summary", {}, `Show all ${count(text.length)} characters`);
+  return el("div.long", {}, el(selector, {}, text), el("details", {}, more));
+}
+
+// Each gives the `stage` that a line has reached at a position, and a way to `make` its node.
+const BODIES = {
+  heard({ kind, sender, text, attachments, about, read, dropped }, position, log) {
+    const reached = (at) => at !== null && at <= position;
+    const stage = reached(read) ? null : reached(dropped) ? "discarded" : "unread";
+    const tags = [about && badge(about), stage && badge(stage, "queued")];
+    const make = (time) =>
+      el(
+        "article.heard",
+        { "data-tone": kind === "notice" ? "notice" : "message" },
+        el("div.byline", {}, el("span.kind", {}, kind), "from", mention(log, sender), tags, time),
+        prose(text),
+        attachments.map((each) => el("span.tag", {}, each)),
+      );
+    return { stage, make };
+  },
+
+  said: ({ text }) => ({ stage: null, make: () => el("article.said", {}, prose(text)) }),
+
+  call({ name, arguments: given, child, rulings, result }, position, log) {
+    const ruled = rulings.filter((ruling) => ruling.position <= position);
+    const ended = result && result.position <= position ? result : null;
+    const outcome = ended?.outcome ?? "open";
+    const values = typeof given === "string" ? { arguments: given } : given;
+    const shown = () => Object.fromEntries(Object.entries(values).map(([key, text]) => [key, prose(text, "pre")]));
+    const gist = (Object.values(values)[0] ?? "").slice(0, 200);
+    const ruling = ({ outcome, text }) => el("p.ruling", {}, badge(outcome, TONES[outcome]), text);
+    const make = () =>
+      el(
+        "article.call",
+        {},
+        el(
+          "details",
+          {},
+          el("summary", {}, el("b", {}, name), el("span.gist", {}, gist), badge(outcome, TONES[outcome])),
+          facts(shown()),
+          ended?.text && prose(ended.text, "pre.result"),
+        ),
+        ruled.map(ruling),
+        child && el("p.ruling", {}, "↳", mention(log, child)),
+      );
+    return { stage: [outcome, ruled.length, child], make };
+  },
+
+  remark({ title, text, agent, tone }, _, log) {
+    const byline = (time) => el("div.byline", {}, title, agent && mention(log, agent), time);
+    const make = (time) => el("article.remark", { "data-tone": tone ?? "muted" }, byline(time), text && prose(text));
+    return { stage: null, make };
+  },
+};

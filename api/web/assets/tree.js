@@ -1,0 +1,141 @@
+// The agents as an outline. Only the rows in view exist in the document.
+
+import { byId, clamp, el, patch } from "./dom.js";
+import { nameOf, stateOf } from "./words.js";
+
+export const ROW_HEIGHT = 30;
+
+export class Tree {
+  /** Each agent in view, with the distance from the top of the view to the middle of its row. */
+  lanes = new Map();
+  #view;
+  #listed = [];
+  #folded = new Set();
+  #box = byId("tree");
+  #filter = byId("filter");
+
+  constructor(view) {
+    this.#view = view;
+    this.#box.style.setProperty("--row", `${ROW_HEIGHT}px`);
+    this.#box.addEventListener("scroll", () => view.redraw());
+    this.#box.addEventListener("keydown", (event) => this.#press(event));
+    this.#box.addEventListener("click", ({ target }) => {
+      const agent = view.log.agents.get(target.closest("[data-id]")?.dataset.id);
+      if (agent && target.matches(".twisty")) this.#fold(agent, !this.#folded.has(agent.id));
+      else if (agent) view.choose(agent);
+    });
+    this.#filter.addEventListener("input", () => view.redraw());
+    this.#filter.addEventListener("keydown", (event) => {
+      if (event.key !== "Enter" && event.key !== "ArrowDown") return;
+      event.preventDefault();
+      view.choose(view.log.order.find((agent) => this.#matches(agent)));
+      this.#box.focus();
+    });
+  }
+
+  reveal(agent) {
+    for (const above of agent.lineage.slice(0, -1)) this.#folded.delete(above.id);
+    this.#list();
+    const top = this.#listed.indexOf(agent) * ROW_HEIGHT;
+    if (top < 0) return;
+    this.#box.scrollTop = clamp(this.#box.scrollTop, top + ROW_HEIGHT - this.#box.clientHeight, top);
+  }
+
+  draw() {
+    this.#list();
+    const { scrollTop, clientHeight } = this.#box;
+    const first = Math.floor(scrollTop / ROW_HEIGHT);
+    const shown = this.#listed.slice(first, Math.ceil((scrollTop + clientHeight) / ROW_HEIGHT));
+    this.lanes = new Map(shown.map((agent, index) => [agent, (first + index + 0.5) * ROW_HEIGHT - scrollTop]));
+    patch(byId("rows"), shown.map((agent, index) => this.#row(agent, first + index)));
+
+    const { chosen, log } = this.#view;
+    if (this.lanes.has(chosen)) this.#box.setAttribute("aria-activedescendant", `agent-${chosen.id}`);
+    else this.#box.removeAttribute("aria-activedescendant");
+    byId("nothing").hidden = shown.length > 0;
+    if (log.edition) byId("nothing").textContent = log.order.length ? "No agent matches." : "This store has no agents yet.";
+  }
+
+  #matches(agent) {
+    const wanted = this.#filter.value.trim().toLowerCase();
+    const { label, agent_type, imported } = agent.latest;
+    const state = stateOf(this.#view.log.row(agent, this.#view.moment));
+    const words = [label, agent_type, imported && "imported", state];
+    return agent.id.startsWith(wanted) || words.some((word) => word && word.toLowerCase().includes(wanted));
+  }
+
+  #list() {
+    const { order } = this.#view.log;
+    const kept = new Set();
+    if (this.#filter.value.trim()) {
+      for (const agent of order) if (this.#matches(agent)) agent.lineage.forEach((each) => kept.add(each));
+    } else {
+      for (const agent of order) {
+        if (!agent.parent || (kept.has(agent.parent) && !this.#folded.has(agent.parent.id))) kept.add(agent);
+      }
+    }
+    this.#listed = [...kept];
+    byId("rows").style.height = `${kept.size * ROW_HEIGHT}px`;
+  }
+
+  #row(agent, index) {
+    const { log, moment, chosen } = this.#view;
+    const { depth, imported, agent_type } = agent.latest;
+    const state = stateOf(log.row(agent, moment));
+    const name = nameOf(agent);
+    const open = agent.children.length ? this.#listed[index + 1]?.parent === agent : null;
+    const attributes = {
+      id: `agent-${agent.id}`,
+      role: "treeitem",
+      "data-id": agent.id,
+      "data-tone": state,
+      "aria-level": depth + 1,
+      "aria-posinset": agent.parent && agent.siblingsBefore + 1,
+      "aria-setsize": agent.parent?.children.length,
+      "aria-expanded": open,
+      "aria-selected": agent === chosen,
+      "--index": index,
+      "--depth": Math.min(depth, 8),
+    };
+    const tag = imported ? "imported" : agent_type;
+    const parts = () => [
+      el("span.twisty", {}),
+      el("span.name", { title: name }, name),
+      open === false && el("span.tag", {}, `+${agent.children.length}`),
+      tag && el("span.tag", {}, tag),
+      el("span.state", {}, state === "awaiting-approval" ? "needs approval" : state),
+    ];
+    const key = JSON.stringify([attributes, name, tag, agent.children.length]);
+    return [key, () => el("div.row", attributes, el("div.cell", {}, parts()))];
+  }
+
+  #fold(agent, folded) {
+    this.#folded[folded ? "add" : "delete"](agent.id);
+    if (folded && this.#view.chosen?.lineage.includes(agent)) this.#view.choose(agent);
+    this.#view.redraw();
+  }
+
+  #press(event) {
+    const { chosen } = this.#view;
+    if (!chosen || event.altKey || event.ctrlKey || event.metaKey) return;
+    const at = this.#listed.indexOf(chosen);
+    const open = this.#listed[at + 1]?.parent === chosen;
+    const page = Math.floor(this.#box.clientHeight / ROW_HEIGHT);
+    const go = (index) => this.#view.choose(this.#listed[clamp(index, 0, this.#listed.length - 1)]);
+    const action = {
+      ArrowUp: () => go(at - 1),
+      ArrowDown: () => go(at + 1),
+      PageUp: () => go(at - page),
+      PageDown: () => go(at + page),
+      Home: () => go(0),
+      End: () => go(Infinity),
+      ArrowRight: () => (open ? go(at + 1) : this.#fold(chosen, false)),
+      ArrowLeft: () => (open && !this.#filter.value ? this.#fold(chosen, true) : this.#view.choose(chosen.parent)),
+      Enter: () => byId("page").focus(),
+    }[event.key];
+    if (!action) return;
+    event.preventDefault();
+    action();
+    this.#list();
+  }
+}

@@ -1,0 +1,45 @@
+// Figures, times and states as people read them.
+
+import { el } from "./dom.js";
+
+const WHOLE = new Intl.NumberFormat("en");
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const CLOCK = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
+const SECONDS = new Intl.DateTimeFormat("en", CLOCK);
+const MILLISECONDS = new Intl.DateTimeFormat("en", { ...CLOCK, fractionalSecondDigits: 3 });
+const DAY = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", year: "numeric" });
+
+export const count = (number) => WHOLE.format(number);
+export const roughly = (number) => COMPACT.format(number);
+export const clock = (time, exact) => (exact ? MILLISECONDS : SECONDS).format(time * 1000);
+export const day = (time) => DAY.format(time * 1000);
+
+export function duration(seconds) {
+  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 90) return `${seconds.toFixed(1)} s`;
+  if (seconds < 5400) return `${Math.round(seconds / 60)} min`;
+  return seconds < 172800 ? `${(seconds / 3600).toFixed(1)} h` : `${Math.round(seconds / 86400)} days`;
+}
+
+/** Of a total from `spending`. One that leaves out unpriced agents is a lower bound. */
+export function money({ cost, unpriced }) {
+  if (unpriced && !cost) return "unpriced";
+  return `${unpriced ? "≥ " : ""}$${cost.toFixed(cost && cost < 0.1 ? 4 : 2)}`;
+}
+
+/** What an agent is doing, or else how it last ended. */
+export function stateOf(row) {
+  if (!row) return "not yet";
+  if (row.damaged) return "unreadable";
+  return row.activity === "ready" || row.activity === "done" ? (row.status ?? row.activity) : row.activity;
+}
+
+export const nameOf = (agent) => agent.latest.label || agent.id.slice(0, 8);
+
+/** A button that opens the agent, or plain text for a sender such as the operator. */
+export function mention(log, id) {
+  const agent = log.agents.get(id);
+  return agent ? el("button.link", { "data-agent": id }, nameOf(agent)) : el("b", {}, id);
+}
+
+export const badge = (text, tone = text) => el("span.badge", { "data-tone": tone }, text);

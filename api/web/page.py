@@ -1,0 +1,67 @@
+"""The viewer as one document, whose policy lets it run its own script and style and no others."""
+
+import re
+from base64 import b64encode
+from dataclasses import dataclass
+from hashlib import sha256
+from importlib.resources import files
+from string import Template
+
+# Each comes after those that it imports.
+_MODULES = (
+    "dom",
+    "words",
+    "log",
+    "sources",
+    "axis",
+    "palette",
+    "painting",
+    "tree",
+    "timeline",
+    "slider",
+    "summary",
+    "transcript",
+    "authority",
+    "cost",
+    "inspector",
+    "viewer",
+)
+_STYLES = ("theme", "frame", "board", "inspector")
+_IMPORT = re.compile(r'^import [^;]* from "\./\w+\.js";\n', re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    html: str
+    policy: str
+
+
+def page(packed: bytes | None = None) -> Page:
+    """With `packed` data it stands alone. With none, it asks the server that it came from."""
+    # A file:// page cannot import modules, so they are joined, and their top-level names are shared.
+    script = "\n".join(_IMPORT.sub("", _asset(f"{name}.js")) for name in _MODULES)
+    style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
+    policy = "; ".join(
+        (
+            "default-src 'none'",
+            f"script-src {_hash(script)}",
+            f"style-src {_hash(style)}",
+            "img-src data:",
+            "connect-src " + ("'self'" if packed is None else "'none'"),
+            "base-uri 'none'",
+            "form-action 'none'",
+            "require-trusted-types-for 'script'",
+        )
+    )
+    html = Template(_asset("viewer.html")).substitute(
+        policy=policy, style=style, script=script, data=b64encode(packed or b"").decode()
+    )
+    return Page(html, policy)
+
+
+def _asset(name: str) -> str:
+    return (files(__package__) / "assets" / name).read_text(encoding="utf-8")
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'"

@@ -1,0 +1,103 @@
+"""The live viewer: three read-only routes on loopback, behind a token."""
+
+import os
+import secrets
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+
+import uvicorn
+from pydantic_core import to_json
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from ..adapters.store.sql import SqlStore, open_store
+from ..domain.errors import InvalidInput, NotFound, RetinueError
+from ..engine.redaction import Redactor
+from ..projections.directory import Directory
+from .chronicle import Chronicle
+from .dossier import Dossiers
+from .page import page
+
+LOOPBACK = "127.0.0.1"
+# With any port, since a tunnel may bring the page to another.
+_HOSTS = (LOOPBACK, "localhost")
+
+
+class Viewer:
+    def __init__(self, location: str, chronicle: Chronicle) -> None:
+        self.token = secrets.token_urlsafe(24)
+        self._location, self._chronicle, self._page = location, chronicle, page()
+        self._headers = {
+            "Content-Security-Policy": f"{self._page.policy}; frame-ancestors 'none'",
+            "Cache-Control": "no-store",
+            "Cross-Origin-Resource-Policy": "same-origin",
+            "Referrer-Policy": "no-referrer",
+            "X-Content-Type-Options": "nosniff",
+        }
+        self.app = Starlette(
+            routes=[
+                self._route("/", "text/html", lambda request: self._page.html.encode()),
+                self._route("/log", "application/json", self._log),
+                self._route("/agents/{agent}", "application/json", self._dossier),
+            ]
+        )
+        self.app.router.redirect_slashes = False
+
+    def _route(self, path: str, media_type: str, answer: Callable[[Request], bytes]) -> Route:
+        def respond(request: Request) -> Response:
+            if refusal := self._refusal(request):
+                return Response(refusal, 403, self._headers, "text/plain")
+            try:
+                return Response(answer(request), 200, self._headers, media_type)
+            except RetinueError as error:
+                status = {NotFound: 404, InvalidInput: 400}.get(type(error), 503)
+                reason = Redactor((), os.environ)(str(error))
+                return Response(reason, status, self._headers, "text/plain")
+
+        return Route(path, respond)
+
+    def _refusal(self, request: Request) -> str | None:
+        if request.headers.get("host", "").partition(":")[0] not in _HOSTS:
+            return f"the viewer answers only at {LOOPBACK} and localhost"
+        given = request.query_params.get("token", "")
+        if not secrets.compare_digest(given.encode(), self.token.encode()):
+            return "this needs the token; open the address that `retinue ui` printed"
+        return None
+
+    def _log(self, request: Request) -> bytes:
+        edition, start = request.query_params.get("edition", ""), request.query_params.get("start")
+        if not (start and start.isdecimal() and len(start) < 20):
+            raise InvalidInput("start must be a number of commits")
+        with self._reading() as store:
+            return self._chronicle.since(store, edition, int(start)).encoded()
+
+    def _dossier(self, request: Request) -> bytes:
+        with self._reading() as store:
+            return to_json(Dossiers(store).of(Directory(store).get(request.path_params["agent"])))
+
+    @contextmanager
+    def _reading(self) -> Iterator[SqlStore]:
+        """Opened each time: a connection that was kept would go on reading a deleted file."""
+        with closing(open_store(self._location, "read")) as store, store.reading():
+            yield store
+
+
+def serve(location: str, port: int, announce: Callable[[str], None]) -> None:
+    """Until a signal ends it. `announce` gets the address once that takes connections."""
+    open_store(location, "read").close()
+    try:
+        listener = socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        raise InvalidInput(
+            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; leave out --port"
+        ) from None
+    with listener, closing(Chronicle()) as chronicle:
+        viewer = Viewer(location, chronicle)
+        config = uvicorn.Config(
+            viewer.app, log_level="error", lifespan="off", ws="none", proxy_headers=False
+        )
+        announce(f"http://{LOOPBACK}:{listener.getsockname()[1]}/?token={viewer.token}")
+        uvicorn.Server(config).run([listener])

@@ -1,0 +1,86 @@
+"""The viewer and a whole store in one file."""
+
+import gzip
+import os
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from tempfile import mkstemp
+
+from pydantic_core import to_json
+
+from ..adapters.store.sql import SqlStore, open_store
+from ..domain.errors import InvalidInput, LimitExceeded
+from ..projections.directory import Directory
+from ..projections.tables import Selection
+from .chronicle import Chronicle
+from .dossier import Dossiers
+from .page import page
+
+# Before compression: the browser holds all of it in memory.
+DATA_BYTES = 200_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    path: str
+    agents: int
+    position: int
+    bytes: int
+
+
+def write_html(location: str, target: Path) -> Written:
+    """The target is replaced whole, or left as it was."""
+    packed, size = BytesIO(), 0
+    with closing(open_store(location, "read")) as store, store.reading():
+        _check_target(target, store)
+        with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=6, mtime=0) as packing:
+            for line in _lines(store):
+                if (size := size + packing.write(line + b"\n")) > DATA_BYTES:
+                    raise LimitExceeded(
+                        f"the store holds more than the {DATA_BYTES // 10**6} MB that one page"
+                        " can; look at it with `retinue ui`"
+                    )
+        agents, position = sum(1 for _ in Directory(store).select(Selection())), store.head()
+    html = page(packed.getvalue()).html.encode()
+    try:
+        _replace(target, html)
+    except OSError as error:
+        raise InvalidInput(f"cannot write {target}: {error.strerror}") from None
+    return Written(str(target), agents, position, len(html))
+
+
+def _check_target(target: Path, store: SqlStore) -> None:
+    with suppress(OSError):  # Writing will say what is wrong.
+        if target.exists() and not target.is_file():
+            raise InvalidInput(f"{target} is not a file; name one such as agents.html")
+    own = [f"{store.database.location}{suffix}" for suffix in ("", "-wal", "-shm")]
+    if os.path.realpath(target) in own:
+        raise InvalidInput(f"{target} is the store itself; name another file")
+
+
+def _lines(store: SqlStore) -> Iterator[bytes]:
+    """Each is a name, a space and JSON: the instalments of the `log`, then a dossier for each id."""
+    with closing(Chronicle()) as chronicle:
+        edition, start, more = "", 0, True
+        while more:
+            part = chronicle.since(store, edition, start)
+            edition, start, more = part.edition, start + len(part.commits), part.more
+            yield b"log " + part.encoded()
+    dossiers = Dossiers(store)
+    for entry in Directory(store).select(Selection()):
+        yield b"%b %b" % (to_json(entry.id)[1:-1], to_json(dossiers.of(entry)))
+
+
+def _replace(target: Path, content: bytes) -> None:
+    descriptor, draft = mkstemp(prefix=".retinue-", suffix=".part", dir=target.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+        Path(draft).replace(target)
+    finally:
+        Path(draft).unlink(missing_ok=True)
