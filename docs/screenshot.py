@@ -1,7 +1,7 @@
 """Makes viewer.png: `python docs/screenshot.py`. It needs the `dev` extra and Chromium.
 
-The model is scripted, prices included. The rest is real: the tree runs in a process, which is killed
-midway, and a second process finishes the work.
+The model is scripted, prices included. The rest is real: the tree runs in a process, which is
+killed midway, and a second process finishes the work.
 """
 
 import asyncio
@@ -133,10 +133,10 @@ async def respond(request: Request, *, doomed: bool) -> Reply:
     heard, written = 5_200 + 3_100 * request.step, int(900 * seconds)
     usage = retinue.Usage(heard, heard * 2 // 3, 0, written, heard * 1.2e-6 + written * 15e-6)
     cut = (request.label, request.step) == ("licences", 1)
-    return Reply(said, "max-tokens" if cut else "stop", usage)
+    return Reply(said, "length" if cut else "stop", usage)
 
 
-async def approve(approval: retinue.Approval) -> bool:
+async def on_call(approval: retinue.Approval) -> bool:
     await asyncio.sleep(0.5)
     return True
 
@@ -147,7 +147,7 @@ async def release(store: Path, doomed: bool) -> None:
         model=ScriptedModel(partial(respond, doomed=doomed), priced=True),
         tools=[search, run_tests, apply_patch],
         policy=retinue.Policy(allow=("run_tests",)),
-        approver=approve,
+        approver=on_call,
     ) as engine:
         lead = await engine.root("release 4.2")
         await lead.run("Is 4.2 ready to ship?", key="4.2")
@@ -169,11 +169,13 @@ def photograph(store: Path, target: Path) -> None:
     with subprocess.Popen(command, stdout=subprocess.PIPE) as viewer, sync_playwright() as driver:
         try:
             browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
-            size = {"width": 1280, "height": 720}
+            size = {"width": 1280, "height": 740}
             page = browser.new_page(viewport=size, device_scale_factor=1.5, color_scheme="dark")
             page.goto(json.loads(viewer.stdout.readline())["url"])
             page.get_by_title("refunds", exact=True).click()
             page.get_by_text("Its engine crashed").wait_for()
+            page.keyboard.press("[")
+            page.locator("#latest[aria-pressed=false]").wait_for()
             page.screenshot(path=target)
         finally:
             viewer.terminate()

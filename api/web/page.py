@@ -38,7 +38,7 @@ class Page:
 
 def page(packed: bytes | None = None) -> Page:
     """With `packed` data it stands alone. With none, it asks the server that it came from."""
-    # A file:// page cannot import modules, so they are joined, and their top-level names are shared.
+    # A file:// page cannot import modules, so they are joined and share their top-level names.
     script = "\n".join(_IMPORT.sub("", _asset(f"{name}.js")) for name in _MODULES)
     style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
     policy = "; ".join(

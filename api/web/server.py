@@ -24,6 +24,7 @@ from .page import page
 LOOPBACK = "127.0.0.1"
 # With any port, since a tunnel may bring the page to another.
 _HOSTS = (LOOPBACK, "localhost")
+_STATUSES: dict[type[RetinueError], int] = {InvalidInput: 400, NotFound: 404}
 
 
 class Viewer:
@@ -53,7 +54,7 @@ class Viewer:
             try:
                 return Response(answer(request), 200, self._headers, media_type)
             except RetinueError as error:
-                status = {NotFound: 404, InvalidInput: 400}.get(type(error), 503)
+                status = _STATUSES.get(type(error), 503)
                 reason = Redactor((), os.environ)(str(error))
                 return Response(reason, status, self._headers, "text/plain")
 

@@ -62,7 +62,7 @@ def _check_target(target: Path, store: SqlStore) -> None:
 
 
 def _lines(store: SqlStore) -> Iterator[bytes]:
-    """Each is a name, a space and JSON: the instalments of the `log`, then a dossier for each id."""
+    """Each is a name, a space and JSON: the `log` in instalments, then each id's dossier."""
     with closing(Chronicle()) as chronicle:
         edition, start, more = "", 0, True
         while more:

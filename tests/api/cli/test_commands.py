@@ -60,8 +60,19 @@ def test_the_json_has_the_promised_keys(cli, filled):
     assert [row["id"] for row in cli("agents", rows[1]["id"][:6], "--json").json] == [rows[1]["id"]]
 
 
+@pytest.mark.contract("DATA-6")
 @pytest.mark.parametrize(
-    "command", [["agents"], ["show", "lead"], ["show", HOSTILE], ["events"]], ids=range(4)
+    "command",
+    [
+        ["agents"],
+        ["show", "lead"],
+        ["show", HOSTILE],
+        ["events"],
+        ["audit", "request", HOSTILE],
+        ["audit", "explain", HOSTILE],
+        ["audit", "cite", "lead"],
+    ],
+    ids=range(7),
 )
 def test_what_agents_wrote_is_shown_and_never_obeyed(cli, filled, command):
     out = cli(*command).out

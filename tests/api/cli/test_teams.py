@@ -35,7 +35,7 @@ def test_a_coordinator_is_refused_a_file_and_its_answer_cites_all_three_workers(
 
 
 @pytest.mark.slow
-@pytest.mark.contract("TEAM-5")
+@pytest.mark.contract("TEAM-5", "DATA-6")
 def test_the_team_command_shows_what_waits_and_the_operator_answers_a_plan(cli):
     def respond(seen):
         if seen.step:

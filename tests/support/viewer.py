@@ -1,0 +1,51 @@
+"""Starting the viewer, and asking it for things as a program other than its page would."""
+
+import asyncio
+import json
+import sys
+from contextlib import closing
+from http.client import HTTPConnection
+from urllib.parse import parse_qs, urlsplit
+
+import retinue
+from retinue.cli import main
+from support.script import PATIENCE, Script, wait_for
+
+
+class Served:
+    def __init__(self, cli, store):
+        self.process = process = cli.start("ui", "--json", "--store", store)
+        wait_for(lambda: process.out.endswith("\n") or process.status is not None)
+        assert process.status is None, process.err
+        self.url = process.json["url"]
+        address = urlsplit(self.url)
+        self.port, [self.token] = address.port, parse_qs(address.query)["token"]
+        self.origin = f"http://{address.netloc}/"
+
+    def ask(self, target, method="GET", **headers):
+        with closing(HTTPConnection("127.0.0.1", self.port, PATIENCE)) as connection:
+            connection.request(method, target, headers=headers)
+            response = connection.getresponse()
+            return response.status, response.headers, response.read().decode()
+
+    def log(self, start=0, edition=""):
+        return json.loads(self.ask(f"/log?token={self.token}&start={start}&edition={edition}")[2])
+
+
+def ui_without_its_extra():
+    sys.modules["uvicorn"], sys.argv = None, ["retinue", "ui"]
+    main()
+
+
+def stall(store):
+    """Runs a root whose model never answers, and prints once it has been asked."""
+
+    async def respond(request):
+        print("asked", flush=True)
+        await asyncio.Event().wait()
+
+    async def run():
+        async with retinue.open(store, model=Script(lead=[respond])) as engine:
+            await (await engine.root("lead")).run("Bake.", key="once")
+
+    asyncio.run(run())
