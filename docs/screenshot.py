@@ -170,10 +170,11 @@ def photograph(store: Path, target: Path) -> None:
         try:
             browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
             size = {"width": 1280, "height": 740}
-            page = browser.new_page(viewport=size, device_scale_factor=1.5, color_scheme="dark")
+            page = browser.new_page(viewport=size, device_scale_factor=1.25, color_scheme="dark")
             page.goto(json.loads(viewer.stdout.readline())["url"])
             page.get_by_title("refunds", exact=True).click()
             page.get_by_text("Its engine crashed").wait_for()
+            page.get_by_role("tree").blur()
             page.keyboard.press("[")
             page.locator("#latest[aria-pressed=false]").wait_for()
             page.screenshot(path=target)

@@ -36,11 +36,15 @@ export class Axis {
     return stretch ? stretch.at + Math.min(time, stretch.to) - stretch.from : 0;
   }
 
-  /** Round times between two places, at least `apart` from each other. */
+  /** Round times and the ends of silences between two places, at least `apart` from each other. */
   *ticks(left, right, apart) {
     const step = TICK_SECONDS.find((seconds) => seconds >= apart) ?? apart;
     let free = left;
     for (const { from, to, at } of this.stretches) {
+      if (this.stretches.length > 1 && at >= free && at <= right) {
+        free = at + apart;
+        yield { place: at, time: from, dated: true };
+      }
       for (let n = Math.ceil((from + Math.max(0, free - at)) / step); n * step <= to; n++) {
         const place = at + n * step - from;
         if (place > right) return;

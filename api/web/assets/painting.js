@@ -1,7 +1,7 @@
 // One frame of the timeline, for the rows in view. What lies after the chosen moment is faint.
 
 import { blank, colour } from "./palette.js";
-import { clock, duration, nameOf, stateOf } from "./words.js";
+import { clock, dayAndMinute, duration, nameOf, stateOf } from "./words.js";
 
 export const RULER_HEIGHT = 28;
 const BAR = 12;
@@ -90,11 +90,11 @@ export class Painting {
   }
 
   #ruler(left, right) {
-    for (const { place, time, exact } of this.axis.ticks(left, right, ((right - left) * 90) / this.width)) {
+    for (const { place, time, exact, dated } of this.axis.ticks(left, right, ((right - left) * 90) / this.width)) {
       const x = Math.round(this.x(place)) + 0.5;
       this.#line("muted", 0.14, 1, [x, 8], [x, this.height]);
       this.#ink("muted");
-      const label = clock(time, exact);
+      const label = dated ? dayAndMinute(time) : clock(time, exact);
       if (x + 5 + this.pen.measureText(label).width < this.width) this.pen.fillText(label, x + 5, RULER_HEIGHT / 2);
     }
   }

@@ -13,9 +13,9 @@ export function drawSummary({ log, moment }) {
     ...some("at work", rows.filter(atWork).length, "running"),
     ...some("stranded", rows.filter((row) => row.activity === "stranded").length, "stranded"),
     ...some("failed", rows.filter((row) => row.status === "failed").length, "failed"),
-    ...some("runs recovered", lastUpTo(log.crashes, moment) + 1, "stranded"),
+    ...some("recovered", lastUpTo(log.crashes, moment) + 1, "stranded"),
     ["tokens", roughly(spent.tokens)],
-    ["cost", money(spent)],
+    ["cost", spent.unpriced && !spent.cost ? "unknown" : money(spent)],
   ];
   const figure = (term, value, tone) => el("div", { "data-tone": tone }, el("dt", {}, term), el("dd", {}, value));
   patch(byId("summary"), figures.map((each) => [each.join(), () => figure(...each)]));

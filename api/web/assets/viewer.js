@@ -95,7 +95,8 @@ class View {
   }
 
   #press(event) {
-    if (event.target === byId("filter") || event.metaKey || event.ctrlKey !== event.altKey) return;
+    // Some layouts need Alt, or Ctrl with Alt, to type a bracket.
+    if (event.target === byId("filter") || event.metaKey || (event.ctrlKey && !event.altKey)) return;
     const own = this.chosen?.moments ?? [];
     const action = {
       "/": () => byId("filter").select(),

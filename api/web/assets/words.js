@@ -8,11 +8,13 @@ const CLOCK = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle
 const SECONDS = new Intl.DateTimeFormat("en", CLOCK);
 const MILLISECONDS = new Intl.DateTimeFormat("en", { ...CLOCK, fractionalSecondDigits: 3 });
 const DAY = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", year: "numeric" });
+const MINUTE = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
 
 export const count = (number) => WHOLE.format(number);
 export const roughly = (number) => COMPACT.format(number);
 export const clock = (time, exact) => (exact ? MILLISECONDS : SECONDS).format(time * 1000);
 export const day = (time) => DAY.format(time * 1000);
+export const dayAndMinute = (time) => MINUTE.format(time * 1000);
 
 export function duration(seconds) {
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;

@@ -151,7 +151,7 @@ async def test_everything_is_reached_by_keyboard(page, path):
     await expect(page.get_by_role("tab", selected=True)).to_have_text("Authority")
     await press("3")
     await expect(page.get_by_role("tabpanel")).to_contain_text("$0.50")
-    await press("Tab", "Tab", "Tab", "Home")
+    await press(*["Tab"] * 4, "Home")
     await expect(row(page, "buyer")).to_contain_text("not yet")
 
 
@@ -187,6 +187,12 @@ async def test_the_page_follows_a_run_through_a_crash_and_says_when_it_is_cut_of
         await page.mouse.move(canvas["x"] + x, lane["y"] + lane["height"] / 2)
         tips.add(await page.locator("#tip").text_content())
     assert "Its engine crashed, and another resumed the run" in tips
+
+    await row(page, "late").click()
+    await page.keyboard.press("f")
+    await expect(page.locator("#fit")).to_have_text("All")
+    await page.mouse.move(canvas["x"] + canvas["width"] / 2, lane["y"] + lane["height"] * 1.5)
+    await expect(page.locator("#tip:visible")).to_contain_text("Run completed after")
 
     served.process.kill()
     await expect(page.get_by_role("alert")).to_contain_text("does not answer")
@@ -229,8 +235,8 @@ async def test_imported_unknown_and_bodiless_events_leave_the_rest_in_view(page,
 async def test_five_thousand_agents_make_a_small_document(page, cli, path):
     async with retinue.open(path, model=Script()) as engine:
         lead = await engine.root("lead", budget=retinue.Budget(max_agents=5000))
-        prompts = {f"item {n}": f"Count to {n}." for n in range(5000)}
-        assert len([key async for key, _ in lead.delegate_many(prompts, concurrency=200)]) == 5000
+        for first in range(0, 5000, 100):
+            await asyncio.gather(*(lead.delegate(f"Count to {first + n}.") for n in range(100)))
     with retinue.read(path) as reader:
         last = reader.agents()[-1]
         prompt = reader.transcript(last.id).messages[0].text

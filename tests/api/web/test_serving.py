@@ -115,3 +115,17 @@ async def test_an_export_replaces_its_target_whole_or_leaves_it(
     with pytest.raises(LimitExceeded, match="retinue ui"):
         html(target, path)
     assert (list(folder.iterdir()), target.read_bytes()) == ([target], written)
+
+
+@pytest.mark.slow
+async def test_a_store_that_was_replaced_is_sent_again_from_its_start(cli, path):
+    await fill(path)
+    served = Served(cli, path)
+    old = served.log()
+    for file in Path(path).parent.glob("store.db*"):
+        file.unlink()
+    assert served.ask(f"/log?start=0&token={served.token}")[0] == 503
+    await fill(path, "another")
+    new = served.log(len(old["commits"]), old["edition"])
+    assert new["start"] == 0 and new["edition"] != old["edition"]
+    assert [row["label"] for row in new["commits"][0]["agents"].values()] == ["another"]
