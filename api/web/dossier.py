@@ -100,6 +100,8 @@ class Dossiers:
         story = _Story(dossier.lines)
         try:
             for record, agent in read_records(self._tables, entry):
+                if entry.imported and isinstance(record.event, e.PresetChanged):
+                    continue  # It is how an import notes the model.
                 story.apply(record)
                 if isinstance(record.event, e.AgentSpawned):
                     dossier.started_by = "program" if record.event.call is None else "model"

@@ -40,7 +40,8 @@ export class Axis {
   *ticks(left, right, apart) {
     const step = TICK_SECONDS.find((seconds) => seconds >= apart) ?? apart;
     let free = left;
-    for (const { from, to, at } of this.stretches) {
+    for (const [index, { from, to, at }] of this.stretches.entries()) {
+      const next = this.stretches[index + 1]?.at ?? Infinity;
       if (this.stretches.length > 1 && at >= free && at <= right) {
         free = at + apart;
         yield { place: at, time: from, dated: true };
@@ -48,6 +49,7 @@ export class Axis {
       for (let n = Math.ceil((from + Math.max(0, free - at)) / step); n * step <= to; n++) {
         const place = at + n * step - from;
         if (place > right) return;
+        if (place + apart > next) break;
         free = place + apart;
         yield { place, time: n * step + 1e-5, exact: step < 1 };
       }

@@ -86,7 +86,7 @@ export class Inspector {
       `${roughly(spent.tokens)} tokens`,
       money(spent),
     ];
-    const origin = imported && badge(`imported from ${provider}`, "accent");
+    const origin = imported && badge(provider?.replace(":", " from ") ?? "imported", "accent");
     return el(
       "div",
       {},

@@ -49,7 +49,10 @@ export class Painting {
     const marks = [...this.lanes].map(([agent, y]) => [agent, y, this.#distinct(agent.marks)]);
     for (const [agent, y, shown] of marks) for (const mark of shown) this.#link(agent, y, mark);
     for (const [agent, y] of this.lanes) agent.runs.forEach((_, index) => this.#run(agent, y, index));
-    for (const [, y, shown] of marks) for (const mark of shown) this.#mark(y, mark);
+    for (const [, y, shown] of marks) {
+      for (const mark of shown) if (mark.kind === "step") this.#notch(y, this.#at(mark.time));
+      for (const mark of shown) if (mark.kind !== "step") this.#mark(y, mark);
+    }
     if (this.moment < this.log.end) this.#line("accent", 1, 1.5, [this.now, 0], [this.now, this.height]);
     return this;
   }
@@ -163,9 +166,12 @@ export class Painting {
     this.spots.push({ left: left - 6, right, y, moment: end.moment, words });
   }
 
+  #notch(y, x) {
+    this.#line("panel", 0.75, 1, [x, y - BAR / 2], [x, y + BAR / 2]);
+  }
+
   #mark(y, mark) {
     const x = this.#at(mark.time);
-    if (mark.kind === "step") return this.#line("panel", 0.75, 1, [x, y - BAR / 2], [x, y + BAR / 2]);
     const { shape, tone, words } = LOOKS[mark.kind] ?? MESSAGE;
     this.#ink(tone, this.#strength(mark));
     SHAPES[shape](this.pen, x, y);

@@ -93,7 +93,7 @@ async def test_a_child_is_opened_at_any_moment_and_its_text_is_only_text(page, c
 
     await expect(row(page, MARKUP)).to_contain_text(MARKUP)
     await panel.get_by_role("button", name="buyer").click()
-    await panel.locator("summary").click()
+    await panel.locator("summary", has_text="weigh").click()
     for text in (".heard .prose", ".said", ".result"):
         await expect(panel.locator(text)).to_contain_text(MARKUP)
     assert await page.locator("img, u").count() == 0
@@ -217,6 +217,7 @@ async def test_imported_unknown_and_bodiless_events_leave_the_rest_in_view(page,
     for url in (Served(cli, path).url, exported(path)):
         await page.goto(url)
         await expect(row(page, "guest")).to_contain_text("imported")
+        await expect(page.locator("#agent")).to_contain_text("imported from codex")
         await expect(panel).to_contain_text("From \\u202eelsewhere.")
         await expect(row(page, "lead")).to_contain_text("completed")
         for label, said in (("buyer", "Bought.*newer version"), ("Find flour.", "Nothing.*formed")):
