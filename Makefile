@@ -34,6 +34,7 @@ lint: .venv/dev install
 bench: .venv/bench install
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/workers.py
+	$(BIN)/python benchmarks/analytics.py
 
 # A strict editable install links file by file, so it is repeated when the list of files changes.
 install: .venv/core
