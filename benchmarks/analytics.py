@@ -45,7 +45,13 @@ def main():
     print_table(
         ["Command", "Events", "Seconds", "Events a second", "Peak memory"],
         (
-            [f"`{name}`", f"{events:,}", f"{seconds:.1f}", f"{events / seconds:,.0f}", f"{peak:.0f} MB"]
+            [
+                f"`{name}`",
+                f"{events:,}",
+                f"{seconds:.1f}",
+                f"{events / seconds:,.0f}",
+                f"{peak:.0f} MB",
+            ]
             for name, events, seconds, peak in sorted(rows, key=lambda row: row[0], reverse=True)
         ),
     )
