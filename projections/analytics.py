@@ -3,7 +3,8 @@
 A `Text` column holds what a user, a model or a tool wrote, and is null in an export without text.
 """
 
-from typing import Annotated, NamedTuple, TypeAlias
+from functools import cache
+from typing import Annotated, NamedTuple, TypeAlias, get_args, get_type_hints
 
 # ISO 8601 in UTC, with microseconds.
 Time: TypeAlias = Annotated[str, "time"]
@@ -158,3 +159,22 @@ TABLES: dict[str, type[AnyRow]] = {
     "messages": MessageRow,
     "decisions": DecisionRow,
 }
+
+
+class Column(NamedTuple):
+    """`type` is its name in SQL."""
+
+    name: str
+    type: str
+    is_text: bool
+
+
+_SQL_TYPES = {Time: "TIMESTAMP", Text: "VARCHAR", str: "VARCHAR", int: "BIGINT", float: "DOUBLE"}
+
+
+@cache
+def columns(table: str) -> tuple[Column, ...]:
+    return tuple(
+        Column(name, _SQL_TYPES.get(hint) or _SQL_TYPES[get_args(hint)[0]], hint == Text)
+        for name, hint in get_type_hints(TABLES[table], include_extras=True).items()
+    )

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any, TypeVar
 
 from pydantic_core import to_json
@@ -35,6 +35,8 @@ from .resume import read_preset
 from .tables import Selection, Tables, stream_rows
 
 STREAMS_IN_MEMORY = 50_000
+# The log takes any integer, and a column does not.
+MOST_TOKENS = 2**63 - 1
 
 _Lasting = TypeVar("_Lasting", RunRow, ModelCallRow, ToolCallRow)
 _ANSWERS: dict[type[e.Event], tuple[str, str]] = {
@@ -51,7 +53,7 @@ class Tabulation:
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
         self._streams: dict[str, _Stream] = {}
-        self._model_of = lru_cache(1024)(self._read_model)
+        self.model_of = lru_cache(1024)(self._read_model)
 
     def settled(self, row: Row) -> Iterator[AnyRow]:
         """The event's own row and those that it completes. None of these ever changes.
@@ -82,18 +84,29 @@ class Tabulation:
         """The rows that may yet change: every agent, and the runs and calls that have not ended."""
         for entry in Directory(self._tables).select(Selection()):
             yield _agent_row(entry, alive)
-            if entry.run or (entry.imported and entry.status == "lost"):
-                stream = self._stream(entry.id, entry.root, entry.version)
-                if stream.run:
-                    lost = UNFINISHED.model_dump() if entry.imported else {}
-                    yield stream.run._replace(**lost)
-                yield from filter(None, (stream.asking, *stream.calls.values()))
+            yield from self.unfinished(entry)
+
+    def unfinished(self, entry: Entry) -> Iterator[AnyRow]:
+        if entry.run or entry.damage or (entry.imported and entry.status == "lost"):
+            stream = self._stream(entry.id, entry.root, entry.version)
+            if stream.run:
+                yield stream.run._replace(**UNFINISHED.model_dump() if entry.imported else {})
+            yield from filter(None, (stream.asking, *stream.calls.values()))
+
+    def call_behind(self, record: Record) -> str | None:
+        """Another loop's call is recorded after what it did, in the same commit."""
+        for row in self._tables.log(record.position, 1, [e.CallMade.type]):
+            with suppress(Damaged):
+                if (made := unseal(row)).commit == record.commit:
+                    return _id_of(made)
+        return None
 
     def _stream(self, agent_id: str, root: str, version: int) -> "_Stream":
         """As it was at this version. One that is not in memory is folded again."""
         if (stream := self._streams.pop(agent_id, None)) is None:
-            stream = _Stream(agent_id, root, self._model_of)
-            for row in islice(stream_rows(self._tables, agent_id), version):
+            stream = _Stream(agent_id, root, self)
+            rows = stream_rows(self._tables, agent_id) if version else ()
+            for row in takewhile(lambda row: row.version <= version, rows):
                 with suppress(Damaged):
                     deque(stream.fold(unseal(row)), maxlen=0)
         self._streams[agent_id] = stream
@@ -114,12 +127,13 @@ class _Stream:
 
     id: str
     root: str
-    model_of: Callable[[str, str], str | None]
+    log: Tabulation
     parent: str | None = None
     parent_call: str | None = None
     preset: str = ""
     model: str | None = None
     run: RunRow | None = None
+    output_is_whole: bool = False
     asking: ModelCallRow | None = None
     calls: dict[int, ToolCallRow] = field(default_factory=dict)
     at_the_gate: int = 0
@@ -135,10 +149,12 @@ class _Stream:
                 self.parent, self.preset = parent, event.preset
                 if parent and step is not None and call is not None:
                     self.parent_call = ids.call_id(parent, step, call)
+                elif record.cause == "call":
+                    self.parent_call = self.log.call_behind(record)
             case e.PresetChanged():
                 self.preset = event.preset
             case e.TurnStarted():
-                self.model = self.model_of(self.root, self.preset)
+                self.model = self.log.model_of(self.root, self.preset)
             case e.MessageAccepted(envelope=envelope):
                 yield MessageRow(
                     event.id,
@@ -160,6 +176,8 @@ class _Stream:
                 self.run = RunRow(*started, event.continues, record.time)
                 if run and event.continues:
                     self.run = self.run._replace(output=run.output)
+                else:
+                    self.output_is_whole = False
             case e.RunAbandoned() if run:
                 yield from self._answered(record, "unanswered")
                 yield _ended(run, record, status="abandoned", error_code=event.reason, output=None)
@@ -200,7 +218,7 @@ class _Stream:
                 ending = {"outcome": event.outcome, "refusal": event.refusal, "result": event.text}
                 yield _ended(call, record, run_id=self.run and self.run.id, **ending)
             case e.CallMade(refusal=refusal):
-                call_id, arguments = f"{self.id}-v{record.version}", _json(event.arguments)
+                call_id, arguments = _id_of(record), _json(event.arguments)
                 call = ToolCallRow(call_id, self.id, self.root, None, None, event.name, record.time)
                 ending = {"outcome": "error" if refusal else "ok", "refusal": refusal}
                 yield _ended(call, record, arguments=arguments, result=event.text, **ending)
@@ -218,7 +236,7 @@ class _Stream:
                 yield self._decided(record, *_ANSWERS[type(event)], None, event.by, event.reason)
 
     def _model_call(self, record: Record, step: int | None, attempt: int | None) -> ModelCallRow:
-        where = (f"{self.id}-v{record.version}", self.id, self.root, self.run and self.run.id)
+        where = (_id_of(record), self.id, self.root, self.run and self.run.id)
         return ModelCallRow(*where, step, attempt, self.model, record.time)
 
     def _answered(
@@ -237,8 +255,8 @@ class _Stream:
             )
 
     def _said(self, text: str, *, partly: bool = False) -> None:
-        if self.run and text.strip() and not (partly and self.run.output):
-            self.run = self.run._replace(output=text)
+        if self.run and text.strip() and not (partly and self.output_is_whole):
+            self.run, self.output_is_whole = self.run._replace(output=text), not partly
 
     def _ask(
         self, record: Record, step: int, index: int, name: str, arguments: JsonObject | str
@@ -271,6 +289,10 @@ _FOLDERS: dict[str, Callable[[_Stream, Record, e.Event], Iterator[AnyRow]]] = {
 }
 
 
+def _id_of(record: Record) -> str:
+    return f"{record.stream}-v{record.version}"
+
+
 def _ended(row: _Lasting, record: Record, **ending: Any) -> _Lasting:
     lasted = datetime.fromisoformat(record.time) - datetime.fromisoformat(row.started_at)
     return row._replace(ended_at=record.time, seconds=lasted.total_seconds(), **ending)
@@ -278,10 +300,10 @@ def _ended(row: _Lasting, record: Record, **ending: Any) -> _Lasting:
 
 def _tokens(usage: Usage) -> dict[str, Any]:
     return {
-        "input_tokens": usage.input_tokens,
-        "cache_read_tokens": usage.cache_read_tokens,
-        "cache_write_tokens": usage.cache_write_tokens,
-        "output_tokens": usage.output_tokens,
+        "input_tokens": min(usage.input_tokens, MOST_TOKENS),
+        "cache_read_tokens": min(usage.cache_read_tokens, MOST_TOKENS),
+        "cache_write_tokens": min(usage.cache_write_tokens, MOST_TOKENS),
+        "output_tokens": min(usage.output_tokens, MOST_TOKENS),
         "cost_usd": usage.cost_usd,
     }
 

@@ -10,6 +10,7 @@ from . import (
     auditing,
     defining,
     demo,
+    exporting,
     inspecting,
     permissions,
     scenarios,
@@ -48,12 +49,15 @@ for command in (
     defining.definitions,
     defining.trust,
     inspecting.events,
+    exporting.stats,
+    exporting.sql,
     inspecting.rebuild,
     scenarios.scenario,
     simulating.simulate,
 ):
     app.command()(command)
 app.add_typer(auditing.audit, name="audit")
+app.add_typer(exporting.export, name="export")
 
 
 def main() -> None:

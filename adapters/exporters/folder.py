@@ -1,0 +1,202 @@
+"""Keeps a folder of tables up to date with a store.
+
+Rows that cannot change go into numbered parts, which are never rewritten. The rest go into each
+table's `current` file, which every export replaces. The manifest says how far the parts reach, so
+a part that it does not count is from an export that was killed.
+"""
+
+import fcntl
+import os
+import shutil
+from collections import Counter
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from pydantic import ValidationError
+
+from ...domain.errors import InvalidInput
+from ...domain.records import Row
+from ...domain.values import Value
+from ...projections.feed import public_event
+from ...projections.tables import Tables
+from ...projections.tabulation import Tabulation
+from .files import publish, writing_to
+from .sheets import Contents, Sheet, Sheets
+
+# A part is finished when the tables together have this much JSON.
+PART_BYTES = 64 * 1024 * 1024
+# An event may be megabytes long.
+EVENTS_AT_A_TIME = 50
+MANIFEST, SCRATCH, CURRENT = "export.json", ".retinue-scratch", "current"
+
+
+class Format(NamedTuple):
+    """`convert` returns the file that holds a sheet's rows in this format."""
+
+    name: str
+    convert: Callable[[Sheet], Path]
+
+
+JSON_LINES = Format("jsonl", lambda sheet: sheet.path)
+
+
+@dataclass(frozen=True, slots=True)
+class Exported:
+    """`added` counts the rows that are new and final, and `current` those that may yet change."""
+
+    position: int
+    added: dict[str, int]
+    current: dict[str, int]
+
+
+class _Manifest(Value):
+    """`hash` is that of the event at `position`, by which the store is known again."""
+
+    layout: Literal[1] = 1
+    format: str
+    text: dict[str, bool]
+    position: int = 0
+    hash: str = ""
+    parts: dict[str, int] = {}
+
+
+def export_tables(
+    tables: Tables,
+    alive: Container[str],
+    target: Path,
+    form: Format,
+    contents: Contents,
+    progress: Callable[[int], None] = lambda position: None,
+) -> Exported:
+    """Call it within one read transaction."""
+    with writing_to(target), _alone_in(target):
+        folder = _Folder(target, form, contents)
+        folder.check(tables)
+        try:
+            folder.prepare()
+            tabulation, added = Tabulation(tables), Counter(dict.fromkeys(contents, 0))
+            while part := _next_part(tables, tabulation, folder, progress):
+                added.update(folder.add(*part))
+            with folder.sheets() as sheets:
+                sheets.add(tabulation.current(alive))
+            return Exported(folder.position, dict(added), folder.set_current(sheets))
+        finally:
+            shutil.rmtree(target / SCRATCH, ignore_errors=True)
+
+
+def _next_part(
+    tables: Tables, tabulation: Tabulation, folder: "_Folder", progress: Callable[[int], None]
+) -> tuple[Sheets, Row] | None:
+    position, last = folder.position, None
+    with folder.sheets() as sheets:
+        while sheets.size < PART_BYTES and (rows := tables.log(position, EVENTS_AT_A_TIME)):
+            for last in rows:
+                sheets.add(tabulation.settled(last))
+            progress(position := rows[-1].position)
+    return (sheets, last) if last else None
+
+
+@contextmanager
+def _alone_in(target: Path) -> Iterator[None]:
+    if target.exists() and not target.is_dir():
+        raise InvalidInput(f"{target} is a file; the tables go into a folder")
+    target.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor = os.open(target, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InvalidInput(f"another export is writing to {target}; let it finish") from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+class _Folder:
+    def __init__(self, target: Path, form: Format, contents: Contents) -> None:
+        self._target, self._form, self._contents = target, form, contents
+        self._scratch = target / SCRATCH
+        self._manifest = self._read_manifest()
+        self._has_current = True
+
+    @property
+    def position(self) -> int:
+        return self._manifest.position
+
+    def check(self, tables: Tables) -> None:
+        manifest = self._manifest
+        if manifest.format != self._form.name:
+            raise self._refusal(f"holds a {manifest.format} export")
+        if manifest.text != self._contents:
+            had = "with" if any(manifest.text.values()) else "without"
+            raise self._refusal(f"was exported {had} text")
+        if manifest.position:
+            found = [public_event(row).hash for row in tables.log(manifest.position - 1, 1)]
+            if found != [manifest.hash]:
+                raise self._refusal("was exported from another store, or a later state of this one")
+        for table, count in manifest.parts.items():
+            for number in range(1, count + 1):
+                if not (part := self._part(table, number)).is_file():
+                    raise self._refusal(f"has lost {table}/{part.name}")
+
+    def prepare(self) -> None:
+        """Claims the folder, and removes what a killed export left in it."""
+        self._scratch.mkdir(exist_ok=True)
+        self._save(self._manifest)
+        for table in self._contents:
+            (self._target / table).mkdir(exist_ok=True)
+            self._part(table, self._manifest.parts.get(table, 0) + 1).unlink(missing_ok=True)
+
+    def sheets(self) -> Sheets:
+        return Sheets(self._scratch, self._contents)
+
+    def add(self, sheets: Sheets, last: Row) -> dict[str, int]:
+        drafts = {sheet.table: self._form.convert(sheet) for sheet in sheets if sheet.rows}
+        if self._has_current:  # A row that has ended must not be there twice, even for a moment.
+            for table in self._contents.keys() - {"agents"}:
+                self._empty_current(table)
+            self._has_current = False
+        parts = Counter(self._manifest.parts) + Counter(drafts.keys())
+        for table, draft in drafts.items():
+            publish(draft, self._part(table, parts[table]))
+        reached = {"position": last.position, "hash": public_event(last).hash, "parts": dict(parts)}
+        self._save(self._manifest.model_copy(update=reached))
+        return {sheet.table: sheet.rows for sheet in sheets}
+
+    def set_current(self, sheets: Sheets) -> dict[str, int]:
+        for sheet in sheets:
+            publish(self._form.convert(sheet), self._file(sheet.table, CURRENT))
+        return {sheet.table: sheet.rows for sheet in sheets}
+
+    def _empty_current(self, table: str) -> None:
+        if (current := self._file(table, CURRENT)).exists():
+            (nothing := self._scratch / "nothing.lines").write_bytes(b"")
+            publish(self._form.convert(Sheet(table, nothing)), current)
+
+    def _read_manifest(self) -> _Manifest:
+        try:
+            return _Manifest.model_validate_json((self._target / MANIFEST).read_bytes())
+        except ValidationError:
+            raise self._refusal(f"has an {MANIFEST} that this version did not write") from None
+        except FileNotFoundError:
+            for name in self._contents:
+                if (self._target / name).exists():
+                    raise self._refusal(f"has {name} in it, and no {MANIFEST}") from None
+            return _Manifest(format=self._form.name, text=dict(self._contents))
+
+    def _save(self, manifest: _Manifest) -> None:
+        (draft := self._scratch / "manifest").write_text(manifest.model_dump_json(indent=2) + "\n")
+        publish(draft, self._target / MANIFEST)
+        self._manifest = manifest
+
+    def _part(self, table: str, number: int) -> Path:
+        return self._file(table, f"{number:08}")
+
+    def _file(self, table: str, name: str) -> Path:
+        return self._target / table / f"{name}.{self._form.name}"
+
+    def _refusal(self, reason: str) -> InvalidInput:
+        return InvalidInput(f"{self._target} {reason}; export to a new folder")

@@ -1,0 +1,55 @@
+"""Parquet, written by DuckDB."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import duckdb
+
+from ...projections.analytics import columns
+from .folder import Format
+from .sheets import Sheet
+
+_SMALLEST_BUFFER = 1024 * 1024
+
+
+def connect(**settings: str | int | bool) -> duckdb.DuckDBPyConnection:
+    """To a database in memory, which fetches no extension and keeps no copy of what it reads."""
+    connection = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "python_enable_replacements": False,
+            "enable_external_file_cache": False,
+            **settings,
+        }
+    )
+    connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    return connection
+
+
+@contextmanager
+def parquet() -> Iterator[Format]:
+    with connect(threads=1, preserve_insertion_order=False) as connection:
+        yield Format("parquet", partial(_convert, connection))
+
+
+def _convert(connection: duckdb.DuckDBPyConnection, sheet: Sheet) -> Path:
+    types = ", ".join(f"'{each.name}': '{each.type}'" for each in columns(sheet.table))
+    draft = sheet.path.with_suffix(".draft")
+    # DuckDB takes a path for a pattern or a URL, so it is given descriptors.
+    with sheet.path.open("rb") as source, draft.open("wb") as sink:
+        try:
+            connection.execute(
+                f"""COPY (
+                    FROM read_json(
+                        '/dev/fd/{source.fileno()}', format = 'newline_delimited',
+                        columns = {{{types}}},
+                        maximum_object_size = {max(sheet.longest, _SMALLEST_BUFFER)})
+                ) TO '/dev/fd/{sink.fileno()}' (
+                    FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE_BYTES '16MB',
+                    USE_TMP_FILE false)"""
+            )
+        except duckdb.IOException as error:
+            raise OSError(str(error).rpartition(": ")[2]) from None
+    return draft

@@ -1,0 +1,114 @@
+"""SQL over the tables of a store, by way of an export that lasts as long as the queries."""
+
+import json
+import re
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import duckdb
+
+from ...domain.errors import InvalidInput
+from ...projections.analytics import TABLES, columns
+from ...projections.tables import Tables
+from .folder import export_tables
+from .parquet import connect, parquet
+from .sheets import Contents
+
+# Past this, DuckDB spills to the temporary folder.
+MEMORY = "1GB"
+ROWS_AT_A_TIME = 1_000
+
+_READING = (duckdb.StatementType.SELECT, duckdb.StatementType.MULTI)
+_AS_TIME = "strftime(#{}, '%Y-%m-%dT%H:%M:%S.%fZ')"
+
+
+class Answer(NamedTuple):
+    """Each row is plain JSON, by the names of the columns."""
+
+    columns: list[str]
+    rows: Iterator[dict[str, Any]]
+
+
+class Database:
+    """Its queries can read no other file, and change nothing."""
+
+    def __init__(self, folder: Path, contents: Contents) -> None:
+        self._folder, self._contents = folder, contents
+        self._connection = connect(memory_limit=MEMORY, temp_directory=str(folder / "spill"))
+
+    def load(self, tables: Tables, alive: Container[str], progress: Callable[[int], None]) -> None:
+        with parquet() as form:
+            export_tables(tables, alive, self._folder, form, self._contents, progress)
+        for table in self._contents:
+            files = str(self._folder / table / "*.parquet")
+            self._connection.read_parquet(files, hive_partitioning=False).create_view(table)
+        self._connection.execute("SET allowed_directories = [?]", [str(self._folder)])
+        self._connection.execute("SET enable_external_access = false")
+
+    def ask(self, query: str) -> Answer:
+        with _as_bad_input():
+            found = self._connection.sql(query)
+            names = _distinct(found.columns)
+            cells = ", ".join(
+                f"to_json({(_AS_TIME if kind.id.startswith('timestamp') else '#{}').format(place)})"
+                for place, kind in enumerate(found.types, 1)
+            )
+            return Answer(names, _rows(names, found.project(cells)))
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+@contextmanager
+def database(contents: Contents) -> Iterator[Database]:
+    with TemporaryDirectory(prefix="retinue-sql-") as folder:
+        opened = Database(Path(folder), contents)
+        try:
+            yield opened
+        finally:
+            opened.close()
+
+
+def contents_for(query: str) -> Contents:
+    """The tables that the query names, or else all. Most mistakes are found here, with no data."""
+    with _as_bad_input(), connect(enable_external_access=False) as connection:
+        statements = connection.extract_statements(query.encode(errors="replace").decode())
+        if len(statements) != 1 or statements[0].type not in _READING:
+            raise InvalidInput("give one query that only reads, such as: SELECT * FROM agents")
+        for table in TABLES:
+            typed = ", ".join(f'"{each.name}" {each.type}' for each in columns(table))
+            connection.execute(f"CREATE TABLE {table} ({typed})")
+        if statements[0].type == duckdb.StatementType.SELECT:
+            connection.sql(statements[0].query)
+    return dict.fromkeys(TABLES.keys() & re.findall(r"\w+", query.lower()) or TABLES, True)
+
+
+def _rows(names: list[str], cells: duckdb.DuckDBPyRelation) -> Iterator[dict[str, Any]]:
+    with _as_bad_input():
+        while rows := cells.fetchmany(ROWS_AT_A_TIME):
+            for row in rows:
+                # JSON has no NaN and no infinity.
+                values = (cell and json.loads(cell, parse_constant=lambda _: None) for cell in row)
+                yield dict(zip(names, values, strict=True))
+
+
+def _distinct(names: list[str]) -> list[str]:
+    taken: list[str] = []
+    for name in names:
+        free, number = name, 0
+        while free in taken:
+            free = f"{name}_{(number := number + 1)}"
+        taken.append(free)
+    return taken
+
+
+@contextmanager
+def _as_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        known = f"\nThe tables are {', '.join(TABLES)}." if "Table with name" in str(error) else ""
+        raise InvalidInput(f"{error}{known}") from None

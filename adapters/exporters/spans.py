@@ -1,0 +1,231 @@
+"""The log as OpenTelemetry spans: a trace for each tree, named as the GenAI conventions say."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from hashlib import sha256
+from typing import Literal, TypeAlias
+
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
+from pydantic_core import to_json
+
+from ...domain import ids
+from ...projections.analytics import AnyRow, ModelCallRow, RunRow, ToolCallRow
+from ...projections.directory import Directory
+from ...projections.entries import Entry
+from ...projections.feed import Event, public_event
+from ...projections.tables import Selection, Tables
+from ...projections.tabulation import Tabulation
+from .folder import EVENTS_AT_A_TIME
+
+CONVENTIONS = "1.41.0"
+
+# How much of what users, models and tools wrote goes into the spans.
+Wording: TypeAlias = Literal["nothing", "labels", "content"]
+Attributes: TypeAlias = Mapping[str, str | int | float | list[str] | None]
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_LATEST_NANOSECOND = 2**63 - 1
+# By pydantic-ai's name for a provider, or the harness that a log was imported from.
+_PROVIDERS = {
+    "openai-chat": "openai",
+    "openai-responses": "openai",
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "google-gla": "gcp.gemini",
+    "google-vertex": "gcp.vertex_ai",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+    "imported:claude-code": "anthropic",
+    "imported:codex": "openai",
+    "imported:deepseek": "deepseek",
+}
+
+
+class Tracer:
+    """Use it within one read transaction."""
+
+    def __init__(self, tables: Tables, wording: Wording) -> None:
+        self._tables, self._wording = tables, wording
+        self._tabulation, self._directory = Tabulation(tables), Directory(tables)
+        self._entry = lru_cache(4096)(self._read_entry)
+        self.position = 0
+
+    def spans(self, after: int) -> Iterator[Span]:
+        """What ended past a position, and what is unfinished in the trees that changed since."""
+        self.position = after
+        while rows := self._tables.log(self.position, EVENTS_AT_A_TIME):
+            for row in rows:
+                for settled in self._tabulation.settled(row):
+                    yield from self._spans_of(settled, None)
+            self.position = rows[-1].position
+        for root in self._directory.select(Selection(parent="")):
+            yield from self._tree(root, after)
+
+    def _tree(self, root: Entry, after: int) -> Iterator[Span]:
+        tree, position, latest = Selection(within=root.path), 0, ""
+        for entry in self._directory.select(tree):
+            if last := self._event(entry.id, entry.version):
+                position, latest = max(position, last.position), max(latest, last.time)
+        if position <= after or not latest:
+            return
+        label, first = self._label(root), self._event(root.id, 1)
+        span = _span(root.id, root.id, None, (first and first.time) or latest, latest)
+        yield _as(span, "invoke_workflow", label, {"gen_ai.workflow.name": label})
+        for entry in self._directory.select(tree):
+            for row in self._tabulation.unfinished(entry):
+                yield from self._spans_of(row, latest)
+
+    def _spans_of(self, row: AnyRow, latest: str | None) -> Iterator[Span]:
+        if not isinstance(row, RunRow | ModelCallRow | ToolCallRow):
+            return
+        parent = self._above(row) if isinstance(row, RunRow) else row.run_id or row.root_id
+        end = row.ended_at or latest or row.started_at
+        span = _span(row.root_id, row.id, parent, row.started_at, end)
+        _set(span, {"gen_ai.conversation.id": row.agent_id})
+        _set(span, {"retinue.unfinished": row.ended_at is None or None})
+        if isinstance(row, RunRow):
+            yield self._run(span, row)
+        elif isinstance(row, ModelCallRow):
+            yield self._model_call(span, row)
+        else:
+            yield self._tool_call(span, row)
+
+    def _above(self, run: RunRow) -> str:
+        """With no call, the first run of the nearest ancestor that has one, or else the tree."""
+        if run.parent_call_id:
+            return run.parent_call_id
+        ancestor = run.parent_id
+        while ancestor and ancestor != run.root_id:
+            if (entry := self._entry(ancestor)).run or entry.status:
+                return ids.run_id(ancestor, 1)
+            ancestor = entry.parent
+        return run.root_id
+
+    def _run(self, span: Span, run: RunRow) -> Span:
+        entry = self._entry(run.agent_id)
+        name = self._label(entry) or entry.agent_type
+        if run.status in ("failed", "lost", "abandoned"):
+            self._fail(span, run.error_code or run.status, run.diagnostic)
+        attributes = {
+            "gen_ai.provider.name": _PROVIDERS.get(entry.provider or "", "retinue"),
+            "gen_ai.agent.id": run.agent_id,
+            "gen_ai.agent.name": name,
+            "gen_ai.output.messages": self._said(run.output, run.stop_reason),
+            "retinue.run.id": run.id,
+            "retinue.agent_type": entry.agent_type,
+            "retinue.outcome": run.status,
+        }
+        return _as(span, "invoke_agent", name, attributes)
+
+    def _model_call(self, span: Span, call: ModelCallRow) -> Span:
+        provider = self._entry(call.agent_id).provider or ""
+        model = call.model
+        if model and ":" in model and provider not in _PROVIDERS:
+            provider, _, model = model.removeprefix("object:").partition("#")[0].partition(":")
+        elif provider not in _PROVIDERS:
+            provider = "unknown"
+        span.kind = Span.SPAN_KIND_CLIENT
+        if call.outcome in ("failed", "unanswered"):
+            self._fail(span, call.outcome, call.error)
+        answered = call.outcome in ("stop", "length", "refusal")
+        attributes: Attributes = {
+            "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
+            "gen_ai.request.model": model,
+            "gen_ai.response.finish_reasons": [call.outcome] if answered and call.outcome else None,
+            "gen_ai.output.messages": self._said(call.output, call.outcome),
+            "retinue.outcome": call.outcome,
+        }
+        if answered or call.outcome == "usage":
+            usage = {
+                "gen_ai.usage.input_tokens": call.input_tokens,
+                "gen_ai.usage.cache_read.input_tokens": call.cache_read_tokens,
+                "gen_ai.usage.cache_creation.input_tokens": call.cache_write_tokens,
+                "gen_ai.usage.output_tokens": call.output_tokens,
+                "retinue.cost_usd": call.cost_usd,
+            }
+            _set(span, usage)
+        return _as(span, "chat", model, attributes)
+
+    def _tool_call(self, span: Span, call: ToolCallRow) -> Span:
+        if call.outcome == "error":
+            self._fail(span, call.refusal or "tool_error", None)
+        attributes = {
+            "gen_ai.tool.name": call.name,
+            "gen_ai.tool.call.id": call.id,
+            "gen_ai.tool.call.arguments": self._content(call.arguments),
+            "gen_ai.tool.call.result": self._content(call.result),
+            "retinue.outcome": call.outcome,
+        }
+        return _as(span, "execute_tool", call.name, attributes)
+
+    def _fail(self, span: Span, kind: str, message: str | None) -> None:
+        span.status.code = Status.STATUS_CODE_ERROR
+        span.status.message = self._content(message) or ""
+        _set(span, {"error.type": kind})
+
+    def _label(self, entry: Entry) -> str | None:
+        return None if self._wording == "nothing" else entry.label
+
+    def _content(self, text: str | None) -> str | None:
+        return text if self._wording == "content" else None
+
+    def _said(self, text: str | None, reason: str | None) -> str | None:
+        if not self._content(text):
+            return None
+        parts = [{"type": "text", "content": text}]
+        message = {"role": "assistant", "parts": parts, "finish_reason": reason or "unfinished"}
+        return to_json([message]).decode()
+
+    def _event(self, stream: str, version: int) -> Event | None:
+        return next(map(public_event, self._tables.stream(stream, version - 1, 1)), None)
+
+    def _read_entry(self, agent_id: str) -> Entry:
+        row = self._tables.entry(agent_id)
+        return Entry.from_row(row) if row else Entry(agent_id, agent_id, "")
+
+
+def _span(root: str, own: str, parent: str | None, start: str, end: str) -> Span:
+    """Its ids are digests of the log's, so they are the same in every export."""
+    return Span(
+        trace_id=_digest("trace", root)[:16],
+        span_id=_digest("span", own)[:8],
+        parent_span_id=_digest("span", parent)[:8] if parent else b"",
+        kind=Span.SPAN_KIND_INTERNAL,
+        start_time_unix_nano=_nanoseconds(start),
+        end_time_unix_nano=_nanoseconds(max(start, end)),
+    )
+
+
+def _as(span: Span, operation: str, subject: str | None, attributes: Attributes) -> Span:
+    span.name = f"{operation} {subject}" if subject else operation
+    _set(span, {"gen_ai.operation.name": operation, **attributes})
+    return span
+
+
+def _set(span: Span, attributes: Attributes) -> None:
+    for key, value in attributes.items():
+        if value is None:
+            continue
+        holder = span.attributes.add(key=key).value
+        match value:
+            case str():
+                holder.string_value = value
+            case bool():
+                holder.bool_value = value
+            case int():
+                holder.int_value = value
+            case float():
+                holder.double_value = value
+            case list():
+                for each in value:
+                    holder.array_value.values.add(string_value=each)
+
+
+def _digest(kind: str, name: str) -> bytes:
+    return sha256(f"{kind} {name}".encode()).digest()
+
+
+def _nanoseconds(time: str) -> int:
+    microseconds = (datetime.fromisoformat(time) - _EPOCH) // timedelta(microseconds=1)
+    return min(microseconds * 1000, _LATEST_NANOSECOND)

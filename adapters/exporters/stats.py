@@ -1,0 +1,70 @@
+"""The summaries of `retinue stats`, as queries over the exported tables."""
+
+from typing import get_args
+
+from ...domain.results import Status
+from .sheets import Contents
+
+# The agents keep their text for the sake of their labels.
+CONTENTS: Contents = {"agents": True, "runs": False, "model_calls": False, "tool_calls": False}
+
+_TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+_COUNTS = ("runs", *get_args(Status), "model_calls", "tool_calls", *_TOKENS, "unpriced_calls")
+
+
+def _outcomes(column: str, *outcomes: str) -> str:
+    return ", ".join(f"count(*) FILTER ({column} = '{each}') AS \"{each}\"" for each in outcomes)
+
+
+def _sums(*names: str) -> str:
+    return ", ".join(f"coalesce(sum({name}), 0) AS {name}" for name in names)
+
+
+def _cost(unpriced: str) -> str:
+    """That of the calls that have a price. Unknown if only the others cost anything."""
+    return f"""CASE WHEN sum(cost_usd) > 0 OR coalesce({unpriced}, 0) = 0
+        THEN round(coalesce(sum(cost_usd), 0), 9) END AS cost_usd"""
+
+
+_UNPRICED = "count(*) FILTER (cost_usd IS NULL)"
+_TIMES = "round(sum(seconds), 6) AS seconds, round(median(seconds), 6) AS median_seconds"
+_COSTLIEST = "ORDER BY cost_usd DESC NULLS LAST, sum(input_tokens) + sum(output_tokens) DESC, 1"
+
+# A run that was abandoned and the one that continues it count as one.
+_EACH_AGENT = f"""
+    (SELECT id AS agent_id, root_id, parent_id, label, agent_type FROM agents)
+    LEFT JOIN (
+        SELECT agent_id, count(*) FILTER (continues IS NULL) AS runs,
+            {_outcomes("status", *get_args(Status))}, sum(seconds) AS seconds,
+            min(started_at) AS started_at, max(coalesce(ended_at, started_at)) AS ended_at
+        FROM runs GROUP BY agent_id) USING (agent_id)
+    LEFT JOIN (
+        SELECT agent_id, count(step) AS model_calls, {_sums(*_TOKENS)},
+            sum(cost_usd) AS cost_usd, {_UNPRICED} AS unpriced_calls
+        FROM model_calls GROUP BY agent_id) USING (agent_id)
+    LEFT JOIN (
+        SELECT agent_id, count(*) AS tool_calls FROM tool_calls GROUP BY agent_id
+    ) USING (agent_id)"""
+_OF_AGENTS = f"count(*) AS agents, {_sums(*_COUNTS)}, {_cost('sum(unpriced_calls)')}"
+
+TOTAL = f"SELECT count(DISTINCT root_id) AS roots, {_OF_AGENTS} FROM {_EACH_AGENT}"
+BY = {
+    "root": f"""
+        SELECT root_id, any_value(label) FILTER (parent_id IS NULL) AS label, {_OF_AGENTS},
+            epoch(max(ended_at) - min(started_at)) AS seconds
+        FROM {_EACH_AGENT} GROUP BY root_id {_COSTLIEST}""",
+    "agent-type": f"""
+        SELECT agent_type, {_OF_AGENTS}, {_TIMES}
+        FROM {_EACH_AGENT} GROUP BY agent_type {_COSTLIEST}""",
+    "model": f"""
+        SELECT model, count(step) AS calls,
+            {_outcomes("outcome", "stop", "length", "refusal", "failed", "unanswered")},
+            {_sums(*_TOKENS)}, {_UNPRICED} AS unpriced_calls, {_cost(_UNPRICED)}, {_TIMES}
+        FROM (SELECT * REPLACE (if(step IS NULL, NULL, seconds) AS seconds) FROM model_calls)
+        GROUP BY model {_COSTLIEST}""",
+    "tool": f"""
+        SELECT name AS tool, count(*) AS calls,
+            {_outcomes("outcome", "ok", "error", "cancelled", "unknown")},
+            count(refusal) AS refused, {_TIMES}
+        FROM tool_calls GROUP BY name ORDER BY calls DESC, name""",
+}

@@ -1,0 +1,125 @@
+"""Rows of figures as text for a terminal."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from rich.cells import cell_len, set_cell_size
+
+from .display import LABEL_WIDTH, SHORT_ID, one_line
+
+Figures: TypeAlias = Mapping[str, Any]
+
+CELL_WIDTH = 80
+_OUTCOMES = (
+    *("completed", "failed", "killed", "interrupted", "lost"),
+    *("length", "refusal", "unanswered"),
+    *("error", "cancelled", "unknown"),
+)
+
+
+def grid(headings: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[bool]) -> str:
+    """No column is squeezed to fit the terminal, since half a number misleads."""
+    lines = [headings, *rows]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+
+    def padded(cell: str, width: int, to_the_right: bool) -> str:
+        gap = " " * (width - cell_len(cell))
+        return gap + cell if to_the_right else cell + gap
+
+    return "\n".join("  ".join(map(padded, line, widths, right)).rstrip() for line in lines)
+
+
+def answer(columns: Sequence[str], rows: Sequence[Figures]) -> str:
+    """A query's rows."""
+    numeric = [all(type(row[name]) not in (str, list, dict) for row in rows) for name in columns]
+    cells = [[_cell(row[name]) for name in columns] for row in rows]
+    return grid([_cut(name, CELL_WIDTH) for name in columns], cells, numeric)
+
+
+def summary(rows: Sequence[Figures]) -> str:
+    """One grouping of `retinue stats`, which has at least one row."""
+    shown = [each for each in _SUMMARY if each[1] in rows[0]]
+    return grid(
+        [heading for heading, _, _ in shown],
+        [[show(row, key) for _, key, show in shown] for row in rows],
+        [show not in (_name, _id, _outcomes) for _, _, show in shown],
+    )
+
+
+def totals(row: Figures) -> str:
+    counts = ("roots", "agents", "runs", "model_calls", "tool_calls")
+    lines = {
+        "Work": ", ".join(counted(row[key], key[:-1].replace("_", " ")) for key in counts),
+        "Runs": _outcomes(row, "runs") or "none has ended",
+        "Tokens": f"{row['input_tokens']:,} in ({row['cache_read_tokens']:,} from the cache),"
+        f" {row['output_tokens']:,} out",
+        "Cost": _cost(row, "cost_usd"),
+    }
+    if unpriced := row["unpriced_calls"]:
+        lines["Cost"] += f" ({counted(unpriced, 'call')} with no price)"
+    return "\n".join(f"{name:<8}{text}" for name, text in lines.items())
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "NULL"
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return _cut(text, CELL_WIDTH)
+
+
+def _cut(text: str, width: int) -> str:
+    line = one_line(text)
+    return line if cell_len(line) <= width else set_cell_size(line, width - 1) + "…"
+
+
+def _name(row: Figures, key: str) -> str:
+    return _cut(row[key] or "(none)", LABEL_WIDTH)
+
+
+def _id(row: Figures, key: str) -> str:
+    return one_line(row[key][:SHORT_ID])
+
+
+def _count(row: Figures, key: str) -> str:
+    return f"{row[key]:,}"
+
+
+def _cost(row: Figures, key: str) -> str:
+    return "?" if row[key] is None else f"{'≥' if row['unpriced_calls'] else ''}${row[key]:,.4f}"
+
+
+def _duration(row: Figures, key: str) -> str:
+    if (seconds := row[key]) is None:
+        return "-"
+    for unit, size in (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1)):
+        if seconds >= size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds * 1000:.0f} ms"
+
+
+def _outcomes(row: Figures, key: str) -> str:
+    return ", ".join(f"{row[name]:,} {name}" for name in _OUTCOMES if row.get(name))
+
+
+# A heading, the figure that a grouping must have to get it, and how that is shown.
+_SUMMARY: list[tuple[str, str, Callable[[Figures, str], str]]] = [
+    ("root", "label", _name),
+    ("id", "root_id", _id),
+    ("agent type", "agent_type", _name),
+    ("model", "model", _name),
+    ("tool", "tool", _name),
+    ("agents", "agents", _count),
+    ("calls", "calls", _count),
+    ("tokens in", "input_tokens", _count),
+    ("out", "output_tokens", _count),
+    ("cost", "cost_usd", _cost),
+    ("time", "seconds", _duration),
+    ("median", "median_seconds", _duration),
+    ("runs", "runs", _outcomes),
+    ("problems", "calls", _outcomes),
+]
