@@ -29,8 +29,19 @@ def connect(**settings: str | int | bool) -> duckdb.DuckDBPyConnection:
 
 
 @contextmanager
+def interruptible() -> Iterator[None]:
+    """DuckDB turns Ctrl-C into another error."""
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error.__cause__, KeyboardInterrupt):
+            raise error.__cause__ from None
+        raise
+
+
+@contextmanager
 def parquet() -> Iterator[Format]:
-    with connect(threads=1, preserve_insertion_order=False) as connection:
+    with interruptible(), connect(threads=1, preserve_insertion_order=False) as connection:
         yield Format("parquet", partial(_convert, connection))
 
 

@@ -14,11 +14,11 @@ from ...domain.errors import InvalidInput
 from ...projections.analytics import TABLES, columns
 from ...projections.tables import Tables
 from .folder import export_tables
-from .parquet import connect, parquet
+from .parquet import connect, interruptible, parquet
 from .sheets import Contents
 
 # Past this, DuckDB spills to the temporary folder.
-MEMORY = "1GB"
+MEMORY = "256MB"
 ROWS_AT_A_TIME = 1_000
 
 _READING = (duckdb.StatementType.SELECT, duckdb.StatementType.MULTI)
@@ -26,7 +26,7 @@ _AS_TIME = "strftime(#{}, '%Y-%m-%dT%H:%M:%S.%fZ')"
 
 
 class Answer(NamedTuple):
-    """Each row is plain JSON, by the names of the columns."""
+    """Each row is plain JSON, by the names of the columns. Read them before the next query."""
 
     columns: list[str]
     rows: Iterator[dict[str, Any]]
@@ -56,7 +56,7 @@ class Database:
                 f"to_json({(_AS_TIME if kind.id.startswith('timestamp') else '#{}').format(place)})"
                 for place, kind in enumerate(found.types, 1)
             )
-            return Answer(names, _rows(names, found.project(cells)))
+            return Answer(names, _rows(names, self._connection.execute(found.project(cells).sql_query())))
 
     def close(self) -> None:
         self._connection.close()
@@ -64,7 +64,7 @@ class Database:
 
 @contextmanager
 def database(contents: Contents) -> Iterator[Database]:
-    with TemporaryDirectory(prefix="retinue-sql-") as folder:
+    with TemporaryDirectory(prefix="retinue-sql-") as folder, interruptible():
         opened = Database(Path(folder), contents)
         try:
             yield opened
@@ -72,21 +72,43 @@ def database(contents: Contents) -> Iterator[Database]:
             opened.close()
 
 
-def contents_for(query: str) -> Contents:
-    """The tables that the query names, or else all. Most mistakes are found here, with no data."""
+def checked(query: str) -> tuple[str, Contents]:
+    """The query as `ask` takes it, and the tables that it names, or else all.
+
+    Most mistakes are found here, before any of the log is read.
+    """
+    query = _unterminated(query.encode(errors="replace").decode())
     with _as_bad_input(), connect(enable_external_access=False) as connection:
-        statements = connection.extract_statements(query.encode(errors="replace").decode())
-        if len(statements) != 1 or statements[0].type not in _READING:
+        if not _only_reads(connection, query):
             raise InvalidInput("give one query that only reads, such as: SELECT * FROM agents")
         for table in TABLES:
             typed = ", ".join(f'"{each.name}" {each.type}' for each in columns(table))
             connection.execute(f"CREATE TABLE {table} ({typed})")
-        if statements[0].type == duckdb.StatementType.SELECT:
-            connection.sql(statements[0].query)
-    return dict.fromkeys(TABLES.keys() & re.findall(r"\w+", query.lower()) or TABLES, True)
+        if connection.extract_statements(query)[0].type == duckdb.StatementType.SELECT:
+            connection.sql(query)
+    return query, dict.fromkeys(TABLES.keys() & re.findall(r"\w+", query.lower()) or TABLES, True)
 
 
-def _rows(names: list[str], cells: duckdb.DuckDBPyRelation) -> Iterator[dict[str, Any]]:
+def _unterminated(query: str) -> str:
+    for offset, _ in reversed(duckdb.tokenize(query)):
+        if not query.startswith(";", offset):
+            break
+        query = query[:offset]
+    return query
+
+
+def _only_reads(connection: duckdb.DuckDBPyConnection, query: str) -> bool:
+    """Whatever has a PIVOT in it is of one type, but only a query can be a subquery."""
+    if len(connection.extract_statements(query)) != 1:
+        return False
+    try:
+        connection.extract_statements(f"FROM ({query}\n)")
+    except duckdb.ParserException:
+        return False
+    return connection.extract_statements(query)[0].type in _READING
+
+
+def _rows(names: list[str], cells: duckdb.DuckDBPyConnection) -> Iterator[dict[str, Any]]:
     with _as_bad_input():
         while rows := cells.fetchmany(ROWS_AT_A_TIME):
             for row in rows:

@@ -130,8 +130,9 @@ def sql(
 ) -> None:
     """Query the store's tables."""
     with _needing("analytics", "SQL"):
-        from ..adapters.exporters.queries import contents_for
-    with _database(store, contents_for(query)) as database:
+        from ..adapters.exporters.queries import checked
+    query, contents = checked(query)
+    with _database(store, contents) as database:
         columns, rows = database.ask(query)
         if as_json:
             before = "["
@@ -193,7 +194,7 @@ def _source(store: str | None) -> Iterator[_Source]:
 
 @contextmanager
 def _database(store: str | None, contents: Contents) -> Iterator["Database"]:
-    with _needing("analytics", "this"):
+    with _needing("analytics", "this command"):
         from ..adapters.exporters.queries import database
     with database(contents) as opened:
         with _source(store) as source:

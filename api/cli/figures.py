@@ -32,7 +32,7 @@ def grid(headings: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence
 
 def answer(columns: Sequence[str], rows: Sequence[Figures]) -> str:
     """A query's rows."""
-    numeric = [all(type(row[name]) not in (str, list, dict) for row in rows) for name in columns]
+    numeric = [any(type(row[name]) in (int, float) for row in rows) for name in columns]
     cells = [[_cell(row[name]) for name in columns] for row in rows]
     return grid([_cut(name, CELL_WIDTH) for name in columns], cells, numeric)
 
