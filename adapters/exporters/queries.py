@@ -56,7 +56,9 @@ class Database:
                 f"to_json({(_AS_TIME if kind.id.startswith('timestamp') else '#{}').format(place)})"
                 for place, kind in enumerate(found.types, 1)
             )
-            return Answer(names, _rows(names, self._connection.execute(found.project(cells).sql_query())))
+            return Answer(
+                names, _rows(names, self._connection.execute(found.project(cells).sql_query()))
+            )
 
     def close(self) -> None:
         self._connection.close()
@@ -90,11 +92,12 @@ def checked(query: str) -> tuple[str, Contents]:
 
 
 def _unterminated(query: str) -> str:
-    for offset, _ in reversed(duckdb.tokenize(query)):
-        if not query.startswith(";", offset):
+    encoded = query.encode()
+    for offset, kind in reversed(duckdb.tokenize(query)):
+        if kind != duckdb.token_type.comment and not encoded.startswith(b";", offset):
             break
-        query = query[:offset]
-    return query
+        encoded = encoded[:offset]
+    return encoded.decode()
 
 
 def _only_reads(connection: duckdb.DuckDBPyConnection, query: str) -> bool:

@@ -1,0 +1,123 @@
+"""A store with something in every table, ways to run an export, and a receiver of traces."""
+
+import asyncio
+import os
+import signal
+import sys
+import threading
+from contextlib import asynccontextmanager, closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import count
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+import retinue
+from retinue import Usage
+from retinue.adapters.exporters import folder
+from retinue.adapters.store.sql import open_store
+from retinue.cli import main
+from retinue.projections.analytics import TABLES
+from retinue.testing import ModelFailure, Reply, call
+from support.script import Gate, Script, foreground
+
+PHRASE = "marzipan"
+# An escape sequence, a terminal library's markup and the end of an SQL string.
+ODD_TEXT = "\x1b[2J[bold]x'); DROP TABLE runs; --é"
+
+
+@retinue.tool(effect="read", needs_approval=True)
+async def weigh(what: str) -> str:
+    """Weigh something."""
+    return f"2 kg of {what}"
+
+
+async def _refuse(approval):
+    return False
+
+
+def _priced(said):
+    return Reply(said, usage=Usage(100, 20, 10, 7, 0.25))
+
+
+@asynccontextmanager
+async def bakery(store):
+    """Within it, lead > buyer > scout wait for the scout's model. Then they finish."""
+    gate = Gate(f"Found {PHRASE}.")
+    model = Script(
+        lead=[
+            _priced([foreground(f"broken {PHRASE}"), call("weigh", what=PHRASE)]),
+            _priced(foreground("buyer", f"Buy {PHRASE}.")),
+            _priced(ODD_TEXT),
+        ],
+        buyer=[_priced(foreground("scout")), _priced(f"Bought {PHRASE}.")],
+        scout=[gate],
+        **{f"broken {PHRASE}": [Reply(failure=ModelFailure("permanent", f"no {PHRASE}"))]},
+    )
+    async with retinue.open(store, model=model, tools=[weigh], approver=_refuse) as engine:
+        running = asyncio.ensure_future((await engine.root("lead")).run(f"Get {PHRASE}."))
+        await gate.reached.wait()
+        yield
+        gate.open()
+        await running
+
+
+async def baked(store):
+    async with bakery(store):
+        return store
+
+
+def export(store, target, form=folder.JSON_LINES, text=True):
+    with closing(open_store(store, "read")) as opened, opened.reading():
+        return folder.export_tables(opened, (), target, form, dict.fromkeys(TABLES, text))
+
+
+def killed_at(sync, *arguments):
+    """The command, with small parts, and a SIGKILL in place of its nth sync to disk."""
+    syncs = count(1)
+    os.fsync = lambda _: next(syncs) == sync and os.kill(os.getpid(), signal.SIGKILL)
+    folder.PART_BYTES, folder.EVENTS_AT_A_TIME = 1, 10
+    sys.argv = ["retinue", *arguments]
+    main()
+
+
+def without(package, *arguments):
+    """The command, as if the package were not installed."""
+    for name in [name for name in sys.modules if name.startswith(f"{package}.")]:
+        del sys.modules[name]
+    sys.modules[package] = None
+    sys.argv = ["retinue", *arguments]
+    main()
+
+
+class Receiver(HTTPServer):
+    """OTLP/HTTP on loopback. It gives the `answers`, each a status and a body, and then accepts."""
+
+    def __init__(self, *answers):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.answers, self.requests, self.spans = list(answers), [], []
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body, receiver = self.rfile.read(int(self.headers["content-length"])), self.server
+        receiver.requests.append((self.path, self.headers))
+        status, answer = receiver.answers.pop(0) if receiver.answers else (200, b"")
+        if status == 200:
+            [service] = ExportTraceServiceRequest.FromString(body).resource_spans
+            receiver.spans += service.scope_spans[0].spans
+        self.send_response(status)
+        self.send_header("retry-after", "0")
+        self.end_headers()
+        self.wfile.write(answer)
+
+    def log_message(self, *arguments):
+        pass
