@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from ...domain.errors import InvalidInput
 from ...domain.records import Row
@@ -60,7 +60,7 @@ class _Manifest(Value):
     text: dict[str, bool]
     position: int = 0
     hash: str = ""
-    parts: dict[str, int] = {}
+    parts: dict[str, int] = Field(default_factory=dict)
 
 
 def export_tables(

@@ -45,8 +45,11 @@ async def test_each_table_says_what_happened(store):
     assert Counter(call.outcome for call in tables["model_calls"]) == {"stop": 6, "failed": 1}
     [refused] = [call for call in tables["tool_calls"] if call.name == "weigh"]
     assert (refused.outcome, refused.arguments) == ("error", f'{{"what":"{PHRASE}"}}')
-    [denial] = [row for row in tables["decisions"] if row.verdict == "deny"]
-    assert (denial.kind, denial.tool, denial.tool_call_id) == ("approval", "weigh", refused.id)
+    assert [(row.kind, row.verdict, row.tool_call_id) for row in tables["decisions"]] == [
+        ("gate", "ask", refused.id),
+        ("approval", "deny", refused.id),
+        ("gate", "deny", refused.id),
+    ]
     told = {label[row.agent_id]: (row.kind, row.text) for row in tables["messages"]}
     assert told["buyer"] == ("prompt", f"Buy {PHRASE}.")
     assert [row.hash for row in tables["events"]] == [event.hash for event in events(store)]
@@ -68,7 +71,7 @@ async def test_streams_that_do_not_fit_in_memory_are_folded_again(path, monkeypa
         first = await lead.spawn("Go.")
         for _ in range(12):
             await lead.delegate("Go.")
-        await lead.followup(first.id, "More.")
+        await lead.send_message(first.id, "More.")
         await lead.wait(first.id)
     roomy = tabulated(path)
     monkeypatch.setattr(tabulation, "STREAMS_IN_MEMORY", 10)
