@@ -61,6 +61,7 @@ class Database:
             )
 
     def close(self) -> None:
+        self._connection.interrupt()  # Or it would wait for a query that Ctrl-C has left running.
         self._connection.close()
 
 

@@ -1,8 +1,10 @@
 """`stats`, `sql`, and what `export` prints."""
 
 import shlex
+import signal
 from contextlib import closing, contextmanager
 
+import psutil
 import pytest
 
 import retinue
@@ -12,7 +14,7 @@ from retinue.adapters.store.sql import open_store
 from retinue.domain.errors import InvalidInput
 from support.docs import samples
 from support.exports import ODD_TEXT, Receiver, baked, without
-from support.script import Script
+from support.script import Script, wait_for
 from support.stores import agents
 
 pytestmark = pytest.mark.contract("DATA-2")
@@ -73,6 +75,18 @@ async def test_a_query_gives_plain_json_and_reads_no_other_file(path, cli):
             ask(f"FROM read_text('{notes}')")
     assert cli("sql", "FROM runs WHERE false", "--json", "--store", path).json == []
     assert "first 1,000 rows" in cli("sql", "FROM runs, range(600)", "--store", path).err
+
+
+@pytest.mark.slow
+async def test_ctrl_c_ends_a_long_query_and_leaves_no_copy_of_the_log(path, cli):
+    cli.env["TMPDIR"] = str(cli.folder)
+    query = "SELECT sum(hash(range)) FROM range(100_000_000_000), runs"
+    running = cli.start("sql", query, "--store", await baked(path))
+    wait_for(lambda: list(cli.folder.glob("*/runs/current.parquet")))
+    worked = (spent := psutil.Process(running.pid).cpu_times)().user
+    wait_for(lambda: spent().user > worked + 0.2)
+    assert running.signal(signal.SIGINT).wait().status == 130
+    assert list(cli.folder.iterdir()) == []
 
 
 @pytest.mark.parametrize(
