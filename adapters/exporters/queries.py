@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Callable, Container, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import duckdb
 
@@ -16,6 +17,9 @@ from ...projections.tables import Tables
 from .folder import export_tables
 from .parquet import connect, interruptible, parquet
 from .sheets import Contents
+
+A = TypeVar("A")
+T = TypeVar("T")
 
 # Past this, DuckDB spills to the temporary folder.
 MEMORY = "256MB"
@@ -38,6 +42,7 @@ class Database:
     def __init__(self, folder: Path, contents: Contents) -> None:
         self._folder, self._contents = folder, contents
         self._connection = connect(memory_limit=MEMORY, temp_directory=str(folder / "spill"))
+        self._thread = ThreadPoolExecutor(1)
 
     def load(self, tables: Tables, alive: Container[str], progress: Callable[[int], None]) -> None:
         with parquet() as form:
@@ -50,19 +55,34 @@ class Database:
 
     def ask(self, query: str) -> Answer:
         with _as_bad_input():
-            found = self._connection.sql(query)
+            found = self._apart(self._connection.sql, query)
             names = _distinct(found.columns)
             cells = ", ".join(
                 f"to_json({(_AS_TIME if kind.id.startswith('timestamp') else '#{}').format(place)})"
                 for place, kind in enumerate(found.types, 1)
             )
-            return Answer(
-                names, _rows(names, self._connection.execute(found.project(cells).sql_query()))
-            )
+            self._apart(self._connection.execute, found.project(cells).sql_query())
+            return Answer(names, self._rows(names))
 
     def close(self) -> None:
-        self._connection.interrupt()  # Or it would wait for a query that Ctrl-C has left running.
+        self._thread.shutdown()
         self._connection.close()
+
+    def _rows(self, names: list[str]) -> Iterator[dict[str, Any]]:
+        with _as_bad_input():
+            while rows := self._apart(self._connection.fetchmany, ROWS_AT_A_TIME):
+                for row in rows:
+                    yield dict(zip(names, map(_plain, row), strict=True))
+
+    def _apart(self, work: Callable[[A], T], argument: A) -> T:
+        """A thread that is inside DuckDB may not hear Ctrl-C until the query ends."""
+        pending = self._thread.submit(work, argument)
+        try:
+            return pending.result()
+        finally:
+            while not pending.done():
+                self._connection.interrupt()
+                wait([pending], timeout=0.05)
 
 
 @contextmanager
@@ -112,13 +132,9 @@ def _only_reads(connection: duckdb.DuckDBPyConnection, query: str) -> bool:
     return connection.extract_statements(query)[0].type in _READING
 
 
-def _rows(names: list[str], cells: duckdb.DuckDBPyConnection) -> Iterator[dict[str, Any]]:
-    with _as_bad_input():
-        while rows := cells.fetchmany(ROWS_AT_A_TIME):
-            for row in rows:
-                # JSON has no NaN and no infinity.
-                values = (cell and json.loads(cell, parse_constant=lambda _: None) for cell in row)
-                yield dict(zip(names, values, strict=True))
+def _plain(cell: str | None) -> Any:
+    """JSON has no NaN and no infinity."""
+    return cell and json.loads(cell, parse_constant=lambda _: None)
 
 
 def _distinct(names: list[str]) -> list[str]:
