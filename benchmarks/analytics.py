@@ -33,7 +33,7 @@ def measure(size):
         imported, *cost = timed("import", logs, *store)
         assert not imported["skipped"], imported["skipped"]
         yield "import", imported["events"], *cost
-        for form in ("parquet", "jsonl"):
+        for form in ("parquet", "jsonl", "otlp"):
             _, *cost = timed("export", form, Path(temporary, form), *store)
             yield f"export {form}", imported["events"], *cost
 

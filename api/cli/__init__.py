@@ -10,6 +10,7 @@ from . import (
     auditing,
     defining,
     demo,
+    exporting,
     inspecting,
     permissions,
     scenarios,
@@ -49,6 +50,8 @@ for command in (
     defining.definitions,
     defining.trust,
     inspecting.events,
+    exporting.stats,
+    exporting.sql,
     viewing.ui,
     inspecting.rebuild,
     scenarios.scenario,
@@ -56,6 +59,8 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(auditing.audit, name="audit")
+exporting.export.command()(viewing.html)
+app.add_typer(exporting.export, name="export")
 
 
 def main() -> None:

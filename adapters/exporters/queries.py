@@ -1,0 +1,156 @@
+"""SQL over the tables of a store, by way of an export that lasts as long as the queries."""
+
+import json
+import re
+from collections.abc import Callable, Container, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple, TypeVar
+
+import duckdb
+
+from ...domain.errors import InvalidInput
+from ...projections.analytics import TABLES, columns
+from ...projections.tables import Tables
+from .folder import export_tables
+from .parquet import connect, interruptible, parquet
+from .sheets import Contents
+
+A = TypeVar("A")
+T = TypeVar("T")
+
+# Past this, DuckDB spills to the temporary folder.
+MEMORY = "256MB"
+ROWS_AT_A_TIME = 1_000
+
+_READING = (duckdb.StatementType.SELECT, duckdb.StatementType.MULTI)
+_AS_TIME = "strftime(#{}, '%Y-%m-%dT%H:%M:%S.%fZ')"
+
+
+class Answer(NamedTuple):
+    """Each row is plain JSON, by the names of the columns. Read them before the next query."""
+
+    columns: list[str]
+    rows: Iterator[dict[str, Any]]
+
+
+class Database:
+    """Its queries can read no other file, and change nothing."""
+
+    def __init__(self, folder: Path, contents: Contents) -> None:
+        self._folder, self._contents = folder, contents
+        self._connection = connect(memory_limit=MEMORY, temp_directory=str(folder / "spill"))
+        self._thread = ThreadPoolExecutor(1)
+
+    def load(self, tables: Tables, alive: Container[str], progress: Callable[[int], None]) -> None:
+        with parquet() as form:
+            export_tables(tables, alive, self._folder, form, self._contents, progress)
+        for table in self._contents:
+            files = str(self._folder / table / "*.parquet")
+            self._connection.read_parquet(files, hive_partitioning=False).create_view(table)
+        self._connection.execute("SET allowed_directories = [?]", [str(self._folder)])
+        self._connection.execute("SET enable_external_access = false")
+
+    def ask(self, query: str) -> Answer:
+        with _as_bad_input():
+            found = self._apart(self._connection.sql, query)
+            names = _distinct(found.columns)
+            cells = ", ".join(
+                f"to_json({(_AS_TIME if kind.id.startswith('timestamp') else '#{}').format(place)})"
+                for place, kind in enumerate(found.types, 1)
+            )
+            self._apart(self._connection.execute, found.project(cells).sql_query())
+            return Answer(names, self._rows(names))
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._connection.close()
+
+    def _rows(self, names: list[str]) -> Iterator[dict[str, Any]]:
+        with _as_bad_input():
+            while rows := self._apart(self._connection.fetchmany, ROWS_AT_A_TIME):
+                for row in rows:
+                    yield dict(zip(names, map(_plain, row), strict=True))
+
+    def _apart(self, work: Callable[[A], T], argument: A) -> T:
+        """A thread that is inside DuckDB may not hear Ctrl-C until the query ends."""
+        pending = self._thread.submit(work, argument)
+        try:
+            return pending.result()
+        finally:
+            while not pending.done():
+                self._connection.interrupt()
+                wait([pending], timeout=0.05)
+
+
+@contextmanager
+def database(contents: Contents) -> Iterator[Database]:
+    with TemporaryDirectory(prefix="retinue-sql-") as folder, interruptible():
+        opened = Database(Path(folder), contents)
+        try:
+            yield opened
+        finally:
+            opened.close()
+
+
+def checked(query: str) -> tuple[str, Contents]:
+    """The query as `ask` takes it, and the tables that it names, or else all.
+
+    Most mistakes are found here, before any of the log is read.
+    """
+    query = _unterminated(query.encode(errors="replace").decode())
+    with _as_bad_input(), connect(enable_external_access=False) as connection:
+        if not _only_reads(connection, query):
+            raise InvalidInput("give one query that only reads, such as: SELECT * FROM agents")
+        for table in TABLES:
+            typed = ", ".join(f'"{each.name}" {each.type}' for each in columns(table))
+            connection.execute(f"CREATE TABLE {table} ({typed})")
+        if connection.extract_statements(query)[0].type == duckdb.StatementType.SELECT:
+            connection.sql(query)
+    return query, dict.fromkeys(TABLES.keys() & re.findall(r"\w+", query.lower()) or TABLES, True)
+
+
+def _unterminated(query: str) -> str:
+    encoded = query.encode()
+    for offset, kind in reversed(duckdb.tokenize(query)):
+        if kind != duckdb.token_type.comment and not encoded.startswith(b";", offset):
+            break
+        encoded = encoded[:offset]
+    return encoded.decode()
+
+
+def _only_reads(connection: duckdb.DuckDBPyConnection, query: str) -> bool:
+    """Whatever has a PIVOT in it is of one type, but only a query can be a subquery."""
+    if len(connection.extract_statements(query)) != 1:
+        return False
+    try:
+        connection.extract_statements(f"FROM ({query}\n)")
+    except duckdb.ParserException:
+        return False
+    return connection.extract_statements(query)[0].type in _READING
+
+
+def _plain(cell: str | None) -> Any:
+    """JSON has no NaN and no infinity."""
+    return cell and json.loads(cell, parse_constant=lambda _: None)
+
+
+def _distinct(names: list[str]) -> list[str]:
+    taken: list[str] = []
+    for name in names:
+        free, number = name, 0
+        while free in taken:
+            free = f"{name}_{(number := number + 1)}"
+        taken.append(free)
+    return taken
+
+
+@contextmanager
+def _as_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        known = f"\nThe tables are {', '.join(TABLES)}." if "Table with name" in str(error) else ""
+        raise InvalidInput(f"{error}{known}") from None
