@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
 from typing import TypeAlias
 
 from ..domain.errors import Damaged, Refusal
@@ -13,7 +12,7 @@ from ..domain.foreign import Ended, ForeignLog, Item, Returned, Said, Spent, Tol
 from ..projections.directory import Directory
 from ..projections.resume import load_agent
 from .intake import Intake, check_usage
-from .ports import Ports
+from .ports import Ports, Store
 from .scribe import Passage, Scribe, Step, agent_id
 
 # A commit is made after this many passages, or this many characters of text.
@@ -49,10 +48,15 @@ def import_logs(
     ports: Ports,
     intake: Intake,
     logs: Iterable[ForeignLog],
-    progress: Callable[[ForeignLog], None] = lambda log: None,
+    progress: Callable[[int, int], None] = lambda logs, events: None,
 ) -> Imported:
-    """It can be killed and run again. `progress` is told of each log once that is read."""
+    """It can be killed and run again. `progress` is told the logs and events so far."""
     return _Import(ports, intake, logs, progress).run()
+
+
+def is_imported(store: Store, log: ForeignLog) -> bool:
+    with store.reading():
+        return Directory(store).find(agent_id(log.source, log.name)) is not None
 
 
 class _Import:
@@ -61,13 +65,16 @@ class _Import:
         ports: Ports,
         intake: Intake,
         logs: Iterable[ForeignLog],
-        progress: Callable[[ForeignLog], None],
+        progress: Callable[[int, int], None],
     ) -> None:
         self._store, self._scribe = ports.store, Scribe(ports, intake)
         self._redact, self._progress = intake.redact, progress
         self._skipped: dict[tuple[str, str], Skipped] = {}
         self._logs: dict[str, ForeignLog] = {}
         self._roots: dict[str, None] = {}
+        self._read = 0
+        # Files that could not be read to their end, which the next import tries again.
+        self._broken: set[str] = set()
         # Of two copies of one log, the longer counts.
         for log in sorted(logs, key=lambda log: log.size):
             if 0 <= log.started <= LATEST_TIME:
@@ -84,6 +91,7 @@ class _Import:
                     write()
                 events += self._scribe.commit()
             self._scribe.release()
+            self._progress(self._read, events)
         skipped = tuple(self._skipped.values())
         return Imported(self._scribe.introduced, events, skipped, tuple(self._roots))
 
@@ -115,16 +123,15 @@ class _Import:
     def _work(self, log: ForeignLog) -> Iterator[_Work]:
         yield log.started, 0, partial(self._guarded, log, self._introduce, log)
         if (seen := self._lines_seen(log)) is not None:
-            passages = _passages(self._items(log, seen))
-            for _, of_a_line in groupby(passages, key=lambda each: getattr(each, "line", each)):
-                together = list(of_a_line)
+            for together in _indivisible(_passages(self._items(log, max(seen))), seen[0]):
                 size = sum(map(_size, together))
                 yield together[0].time, size, partial(self._guarded, log, self._copy, log, together)
-            yield 0, 0, partial(self._guarded, log, self._scribe.finish, log)
-        self._progress(log)
+            if log.path not in self._broken:
+                yield 0, 0, partial(self._guarded, log, self._scribe.finish, log)
+        self._read += 1
 
-    def _lines_seen(self, log: ForeignLog) -> int | None:
-        """None if the file is not to be read."""
+    def _lines_seen(self, log: ForeignLog) -> tuple[int, int] | None:
+        """The last that was `said` and the last `heard`. None if the file is not to be read."""
         with self._store.reading():
             entry = Directory(self._store).find(agent_id(log.source, log.name))
             try:
@@ -133,12 +140,12 @@ class _Import:
                 self._skip(log, None, str(damage))
                 return None
         if agent is None or (reached := agent.reached) is None:
-            return 0
+            return 0, 0
         if reached.file != self._scribe.file_of(log) or log.size < reached.size:
             self._skip(log, None, f"it was imported from a longer or another file, {reached.file}")
             return None
         unchanged = reached.whole and log.size == reached.size and not agent.run
-        return None if unchanged else max(reached.said, reached.heard)
+        return None if unchanged else (reached.said, reached.heard)
 
     def _items(
         self, log: ForeignLog, seen: int
@@ -151,6 +158,7 @@ class _Import:
                 elif item.line is None or item.line > seen:
                     self._skip(log, item.line, fault)
         except Exception as error:  # Whatever is in one file, the others are still imported.
+            self._broken.add(log.path)
             self._skip(log, None, f"the rest cannot be read: {error}")
 
     def _guarded(self, log: ForeignLog, write: Callable[..., None], *arguments: object) -> None:
@@ -188,13 +196,13 @@ def _fault(item: Item) -> str | None:
     return None if 0 <= item.time <= LATEST_TIME else "its time is impossible"
 
 
-def _passages(items: Iterator[Told | Said | Spent | Returned | Ended]) -> Iterator[Passage]:
+def _passages(items: Iterator[Told | Said | Spent | Returned | Ended]) -> Iterator[list[Passage]]:
     """Joins the pieces of each response, and puts them before the results that came between."""
     held: list[Passage] = []
     step = response = None
     for item in items:
         if isinstance(item, Told | Ended) or (isinstance(item, Said) and item.response != response):
-            yield from held
+            yield held
             held, step, response = [], None, item.response if isinstance(item, Said) else None
         if not isinstance(item, Said | Spent):
             held.append(item)
@@ -202,7 +210,41 @@ def _passages(items: Iterator[Told | Said | Spent | Returned | Ended]) -> Iterat
             held.append(step := Step(item.time, [item]))
         else:
             step.pieces.append(item)
-    yield from held
+    yield held
+
+
+def _indivisible(stretches: Iterator[list[Passage]], said: int) -> Iterator[list[Passage]]:
+    """What must share a commit: the passages of one line, or the rest of a response."""
+    together: list[Passage] = []
+    for held in stretches:
+        if (step := next((each for each in held if isinstance(each, Step)), None)) and (
+            step.pieces[0].line <= said < step.pieces[-1].line
+        ):
+            yield from (together,) if together else ()
+            together = _resumed(held, step, said)
+            continue
+        for passage in held:
+            if together and not _share_a_line(together[-1], passage):
+                yield together
+                together = []
+            together.append(passage)
+    yield from (together,) if together else ()
+
+
+def _share_a_line(one: Passage, other: Passage) -> bool:
+    return not isinstance(one, Step) and not isinstance(other, Step) and one.line == other.line
+
+
+def _resumed(held: list[Passage], step: Step, said: int) -> list[Passage]:
+    """The rest of a response is a step of its own, so the stored part gets its results first."""
+    stored = (each for each in step.pieces if isinstance(each, Said) and each.line <= said)
+    calls = {part.id for each in stored for part in each.parts if part.type == "tool_call"}
+    return sorted(
+        held,
+        key=lambda each: (
+            isinstance(each, Step) or (isinstance(each, Returned) and each.call_id not in calls)
+        ),
+    )
 
 
 def _size(passage: Passage) -> int:

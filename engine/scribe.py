@@ -93,14 +93,14 @@ class Scribe(Head):
         store_preset(self, self.agent(agent.root), preset)
 
     def copy(self, log: ForeignLog, passages: list[Passage]) -> list[Returned]:
-        """Those of one line, unless they are stored already. Returns results that fit no call."""
+        """Passes over what is stored already. Returns the results that fit no call."""
         place, strays = self._place(log), []
         heard = place.heard
         for passage in passages:
             if isinstance(passage, Step):
                 self._step(place, [piece for piece in passage.pieces if piece.line > place.said])
             elif passage.line is None or passage.line > heard:
-                place.heard = passage.line or place.heard
+                place.heard = max(place.heard, passage.line or 0)
                 self._at(place, passage.time)
                 if isinstance(passage, Told):
                     self._told(place, passage)

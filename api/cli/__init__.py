@@ -10,6 +10,7 @@ from . import (
     auditing,
     defining,
     demo,
+    importing,
     inspecting,
     permissions,
     scenarios,
@@ -53,6 +54,7 @@ for command in (
     simulating.simulate,
 ):
     app.command()(command)
+app.command("import")(importing.import_)
 app.add_typer(auditing.audit, name="audit")
 
 

@@ -1,0 +1,288 @@
+"""Finds the agents in Claude Code's files, and how they belong together."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from ...domain.foreign import ForeignLog, Item, Name, Unreadable
+from ...domain.results import COMPLETED, INTERRUPTED, KILLED
+from ...domain.values import JsonObject
+from .claude_items import (
+    NOTIFICATION,
+    Translation,
+    Verdict,
+    blocks_of,
+    is_command,
+    prompt_of,
+    was_cancelled,
+)
+from .lines import MIB, Line, read_lines
+from .records import LABEL_SOURCE, Recent, failed, optional, plain, seconds, string, survey
+
+_MESSAGES = ("user", "assistant")
+_NOTIFIED = re.compile(r"<task-id>([^<]*)</task-id>.*?<status>(\w+)</status>", re.DOTALL)
+_NOTIFIED_ENDINGS = {
+    "completed": COMPLETED,
+    "killed": KILLED,
+    "stopped": KILLED,
+    "failed": failed("its parent was told that it failed"),
+}
+
+
+@dataclass(slots=True)
+class _Thread:
+    """One agent's lines. `key` is its id, or "" for a session's own agent."""
+
+    path: Path
+    size: int
+    key: str
+    session: str
+    started: float
+    uuid: str | None
+    first: tuple[int, int]
+    last: int = 0
+    label: str | None = None
+    prompt_hash: int | None = None
+    # The last line of the history that it copied from another file.
+    copied: int = 0
+    # The first agent of a file reads all of it, to report what is wrong there.
+    leads: bool = False
+
+    @property
+    def name(self) -> Name:
+        return Name(self.key, self.session) if self.key else Name(self.session)
+
+
+@dataclass(slots=True)
+class _Call:
+    id: str
+    caller: _Thread
+    label: str | None
+    agent_type: str | None
+    verdict: Verdict | None = None
+    taken: bool = False
+
+
+@dataclass(slots=True)
+class _Session:
+    """What its agents' records say of their children."""
+
+    calls: dict[str, _Call] = field(default_factory=dict)
+    by_child: dict[str, _Call] = field(default_factory=dict)
+    by_prompt: dict[int, list[_Call]] = field(default_factory=dict)
+    notified: dict[str, Verdict] = field(default_factory=dict)
+
+
+class _Keys:
+    """Tells whose a record is. The oldest children have no id, and go by their first record's."""
+
+    def __init__(self) -> None:
+        self._chains: Recent[str, str] = Recent()
+
+    def of(self, record: JsonObject) -> str:
+        if not record.get("isSidechain"):
+            return ""
+        if key := optional(record.get("agentId")):
+            return key
+        uuid, parent = optional(record.get("uuid")), optional(record.get("parentUuid"))
+        key = self._chains.get(parent or "") or uuid or ""
+        self._chains[uuid or ""] = key if uuid else ""
+        return key
+
+
+class ClaudeCode:
+    def __init__(self) -> None:
+        self._threads: list[_Thread] = []
+        self._sessions: dict[str, _Session] = defaultdict(_Session)
+
+    def recognises(self, record: JsonObject) -> bool:
+        return "sessionId" in record or "leafUuid" in record
+
+    def add(self, path: Path, size: int) -> bool:
+        file = _File(path, size, self._sessions)
+        survey(read_lines(path), file.note)
+        self._threads += (threads := file.finish())
+        return bool(threads)
+
+    def logs(self, is_imported: Callable[[ForeignLog], bool]) -> list[ForeignLog]:
+        self._threads.sort(key=lambda thread: thread.started)
+        logs = [self._log(thread) for thread in self._threads]
+        alike = defaultdict(list)
+        for thread, log in zip(self._threads, logs, strict=True):
+            if thread.uuid and thread.leads and not thread.copied:
+                alike[thread.uuid].append((thread, log))
+        for group in alike.values():
+            if len({log.name for _, log in group}) > 1:
+                group.sort(key=lambda each: (not is_imported(each[1]), each[0].key, each[0].last))
+                _mark_copies(thread for thread, _ in group)
+        return logs
+
+    def _log(self, thread: _Thread) -> ForeignLog:
+        session, meta = self._sessions[thread.session], _meta(thread)
+        call = self._call_of(thread, meta.get("toolUseId")) if thread.key else None
+        ancestors = [Name(thread.session)] if thread.key else []
+        if parent := meta.get("parentAgentId") or (call and call.caller.key):
+            ancestors.insert(0, Name(parent, thread.session))
+        verdicts = filter(None, (call and call.verdict, session.notified.get(thread.key)))
+        verdict = max(verdicts, key=lambda each: each.time, default=None)
+        call_id = call.id if call else meta.get("toolUseId")
+        return ForeignLog(
+            source="claude-code",
+            name=thread.name,
+            ancestors=tuple(ancestors),
+            label=meta.get("description") or (call and call.label) or thread.label or "(no prompt)",
+            started=thread.started,
+            path=str(thread.path),
+            size=thread.size,
+            items=partial(_items, thread, verdict, awaited=call is not None),
+            agent_type=meta.get("agentType") or (call.agent_type if call else None),
+            call_id=call_id,
+        )
+
+    def _call_of(self, thread: _Thread, call_id: str | None) -> _Call | None:
+        """A call that failed or is still open does not name its child, but has the same prompt."""
+        session = self._sessions[thread.session]
+        call = session.calls.get(call_id) if call_id else session.by_child.get(thread.key)
+        if call is None and call_id is None:
+            candidates = session.by_prompt.get(thread.prompt_hash or 0, ())
+            call = next((each for each in candidates if not each.taken), None)
+        if call:
+            call.taken = True
+        return call
+
+
+class _File:
+    """The first pass over one file."""
+
+    def __init__(self, path: Path, size: int, sessions: dict[str, _Session]) -> None:
+        self._path, self._size, self._sessions = path, size, sessions
+        self._threads: dict[str, _Thread] = {}
+        self._keys = _Keys()
+        self._opened: float | None = None
+
+    def note(self, line: Line) -> None:
+        record = line.record
+        key, kind = self._keys.of(record), record["type"]
+        if kind == "queue-operation" and not self._threads:
+            self._opened = self._opened or seconds(record["timestamp"])
+        if thread := self._threads.get(key):
+            thread.last = line.number
+        if kind == "attachment" and thread:
+            self._note_notice(thread, record, plain(record["attachment"].get("prompt")))
+        if kind not in _MESSAGES:
+            return
+        time, session = seconds(record["timestamp"]), string(record["sessionId"])
+        if thread is None:
+            uuid, first = optional(record.get("uuid")), (line.number, line.offset)
+            thread = _Thread(self._path, self._size, key, session, time, uuid, first, line.number)
+            self._threads[key] = thread
+        if not key and session != thread.session:
+            thread.session, thread.copied, thread.label = session, line.number - 1, None
+        if not key and self._is_copy(thread, record, time):
+            thread.copied, thread.label = line.number, None
+            return
+        if kind == "assistant":
+            thread.label = thread.label or ""
+            self._note_calls(thread, record)
+            return
+        self._note_results(thread, record, time)
+        if (prompt := prompt_of(record)) is not None:
+            self._note_notice(thread, record, prompt)
+            if thread.label is None and thread.copied:
+                thread.started = time
+            if not thread.label and not is_command(prompt):
+                thread.label, thread.prompt_hash = prompt[:LABEL_SOURCE], hash(prompt)
+
+    def finish(self) -> list[_Thread]:
+        copied = own.copied if (own := self._threads.get("")) else 0
+        threads = [
+            thread
+            for thread in self._threads.values()
+            if thread.label is not None and (thread is own or thread.first[0] > copied)
+        ]
+        if threads:
+            threads[0].leads = True
+        return threads
+
+    def _is_copy(self, thread: _Thread, record: JsonObject, time: float) -> bool:
+        """A fork's first records are marked as another session's, or are older than the file."""
+        if record.get("forkedFrom") or record.get("requestSessionId") not in (None, thread.session):
+            return True
+        return thread.label is None and self._opened is not None and time < self._opened
+
+    def _note_calls(self, thread: _Thread, record: JsonObject) -> None:
+        session = self._sessions[thread.session]
+        for block in blocks_of(record):
+            if block["type"] == "tool_use" and block["name"] in ("Agent", "Task"):
+                order, call_id = block["input"], string(block["id"])
+                label, agent_type = map(optional, map(order.get, ("description", "subagent_type")))
+                if call_id not in session.calls:
+                    call = session.calls[call_id] = _Call(call_id, thread, label, agent_type)
+                    session.by_prompt.setdefault(hash(order["prompt"]), []).append(call)
+
+    def _note_results(self, thread: _Thread, record: JsonObject, time: float) -> None:
+        session, result = self._sessions[thread.session], record.get("toolUseResult")
+        details = result if isinstance(result, dict) else {}
+        for block in blocks_of(record):
+            if call := session.calls.get(block.get("tool_use_id", "")):
+                if child := optional(details.get("agentId")):
+                    session.by_child.setdefault(child, call)
+                    call.taken = True
+                if was_cancelled(block):
+                    call.verdict = Verdict(time, INTERRUPTED)
+                elif block.get("is_error"):
+                    call.verdict = Verdict(time, failed(plain(block.get("content"))))
+                elif details.get("status", "completed") == "completed":
+                    call.verdict = Verdict(time, COMPLETED)
+
+    def _note_notice(self, thread: _Thread, record: JsonObject, text: str) -> None:
+        found = text.startswith(NOTIFICATION) and _NOTIFIED.search(text, endpos=LABEL_SOURCE)
+        if found and (ending := _NOTIFIED_ENDINGS.get(found[2])):
+            verdict = Verdict(seconds(record["timestamp"]), ending)
+            self._sessions[thread.session].notified[found[1]] = verdict
+
+
+def _meta(thread: _Thread) -> dict[str, str]:
+    """It is bare or missing in older versions."""
+    if thread.key and thread.leads:
+        beside = thread.path.with_name(f"{thread.path.name.partition('.')[0]}.meta.json")
+        with suppress(OSError, ValueError, AttributeError, RecursionError):
+            if beside.is_file() and beside.stat().st_size <= MIB:
+                fields = json.loads(beside.read_bytes()).items()
+                return {name: value for name, value in fields if optional(value)}
+    return {}
+
+
+def _mark_copies(threads: Iterable[_Thread]) -> None:
+    """These begin with the same record and bear no mark. What they share goes to the first."""
+    owners: Recent[str, Name] = Recent()
+    for thread in threads:
+        with suppress(OSError):  # It is reported when the file is imported.
+            for line in _lines(thread):
+                if isinstance(line, Line) and (uuid := optional(line.record.get("uuid"))):
+                    if owners.get(uuid, thread.name) != thread.name:
+                        thread.copied = line.number
+                    else:
+                        owners[uuid] = thread.name
+
+
+def _lines(thread: _Thread) -> Iterator[Line | Unreadable]:
+    keys = _Keys()
+    for line in read_lines(thread.path) if thread.leads else read_lines(thread.path, *thread.first):
+        if isinstance(line, Unreadable):
+            yield from (line,) if thread.leads else ()
+        elif not thread.leads and line.number > thread.last:
+            return
+        elif keys.of(line.record) == thread.key:
+            yield from (line,) if line.number > thread.copied else ()
+        elif thread.leads and "uuid" not in line.record:
+            yield line
+
+
+def _items(thread: _Thread, verdict: Verdict | None, *, awaited: bool) -> Iterator[Item]:
+    return Translation(verdict, awaited=awaited).items(_lines(thread))

@@ -1,0 +1,199 @@
+"""The records of one Claude Code agent, as items."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ...domain.foreign import Ended, Item, Returned, Said, Spent, Told, Unreadable
+from ...domain.messages import Text, ToolCall
+from ...domain.results import COMPLETED, INTERRUPTED, KILLED, Ending
+from ...domain.usage import NOTHING, Usage
+from ...domain.values import JsonObject
+from .lines import Line
+from .prices import priced
+from .records import Recent, failed, optional, plain, seconds, string, tokens, translated, unknown
+
+INTERRUPTION = "[Request interrupted by user"
+NOTIFICATION = "<task-notification>"
+# Records that say nothing of what an agent was told, did or spent.
+BOOKKEEPING = frozenset(
+    """
+    agent-color agent-name agent-setting ai-title api-request api-request-blob api-request-route
+    api-request-shape atis-latch attribution-snapshot bridge-session call-started
+    content-replacement cost-state custom-title file-history-delta file-history-snapshot
+    fork-context-ref last-prompt mode permission-mode pr-link progress queue-operation summary
+    system tag tools-used worktree-state
+    """.split()  # noqa: SIM905
+)
+
+_COMMAND = ("<command-name>", "<command-message>")
+_LOCAL = ("<local-command-", "<bash-input>", "<bash-stdout>", "<bash-stderr>")
+_ENDINGS = {
+    "end_turn": COMPLETED,
+    "stop_sequence": COMPLETED,
+    "refusal": failed("the model refused", "refusal"),
+}
+_OUT_OF_TOKENS = failed("the model ran out of output tokens", "max-tokens")
+
+
+class Verdict(NamedTuple):
+    """How a parent saw its child end."""
+
+    time: float
+    ending: Ending
+
+
+def blocks_of(record: JsonObject) -> list[JsonObject]:
+    content = record["message"]["content"]
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def prompt_of(record: JsonObject) -> str | None:
+    """What a `user` record says to the model, unless it is only the harness's own remark."""
+    blocks = blocks_of(record)
+    if record.get("isCompactSummary") or (record.get("isMeta") and not record.get("origin")):
+        return None
+    if any(block["type"] == "tool_result" for block in blocks):
+        return None
+    text = plain(blocks)
+    return None if text.startswith(_LOCAL) else text
+
+
+def is_command(prompt: str) -> bool:
+    return prompt.startswith(_COMMAND)
+
+
+class Translation:
+    """`awaited` is whether a parent's log will tell of the end, and `verdict` what it has told."""
+
+    def __init__(self, verdict: Verdict | None, *, awaited: bool) -> None:
+        self._verdict, self._awaited = verdict, awaited
+        self._seen: Recent[str, None] = Recent()
+        self._billed: Recent[str, tuple[tuple[int, ...], Usage]] = Recent()
+        self._told_at = 0.0
+        # A slash command is a prompt only if the model answers it.
+        self._command: Told | None = None
+        self._response: str | None = None
+        self._calls = self._speaks = self._stated = False
+        # The run ends here, unless more of the response follows.
+        self._end: Ended | None = None
+
+    def items(self, lines: Iterable[Line | Unreadable]) -> Iterator[Item]:
+        yield from translated(lines, self._translate)
+        verdict = self._verdict if self._verdict and self._verdict.time >= self._told_at else None
+        answered = self._end if self._speaks else None
+        if answered and self._stated:
+            yield answered
+        elif verdict and verdict.ending is not COMPLETED:
+            yield Ended(None, *verdict)
+        elif answered and (verdict or not self._awaited):
+            yield answered
+
+    def _translate(self, line: Line) -> Iterator[Item]:
+        record = line.record
+        if (kind := record["type"]) not in ("user", "assistant", "attachment"):
+            yield from () if kind in BOOKKEEPING else (unknown(line),)
+            return
+        if uuid := record.get("uuid"):
+            if uuid in self._seen:
+                return
+            self._seen[uuid] = None
+        if kind == "assistant":
+            yield from self._assistant(line.number, seconds(record["timestamp"]), record)
+        elif kind == "user":
+            yield from self._user(line.number, seconds(record["timestamp"]), record)
+        elif (attached := record["attachment"])["type"] == "queued_command":
+            yield from self._told(
+                line.number, seconds(record["timestamp"]), plain(attached["prompt"])
+            )
+
+    def _user(self, number: int, time: float, record: JsonObject) -> Iterator[Item]:
+        for block in blocks_of(record):
+            if block["type"] == "tool_result":
+                call_id, text = string(block["tool_use_id"]), plain(block.get("content"))
+                if was_cancelled(block):
+                    yield Returned(number, time, call_id, text, "cancelled")
+                else:
+                    outcome = block.get("is_error")
+                    yield Returned(number, time, call_id, text, "error" if outcome else "ok")
+        if (prompt := prompt_of(record)) is None:
+            return
+        if prompt.startswith(INTERRUPTION):
+            yield from self._close() if self._stated else ()
+            self._end = self._command = None
+            yield Ended(number, time, KILLED if record.get("interruptedBySystem") else INTERRUPTED)
+        elif is_command(prompt):
+            self._command = Told(number, time, prompt)
+        else:
+            yield from self._told(number, time, prompt)
+
+    def _told(self, number: int, time: float, text: str) -> Iterator[Item]:
+        yield from self._close()
+        self._told_at, self._command = time, None
+        yield Told(number, time, text, notice=text.startswith(NOTIFICATION))
+
+    def _close(self) -> Iterator[Ended]:
+        end, self._end = self._end, None
+        yield from (end,) if end else ()
+
+    def _assistant(self, number: int, time: float, record: JsonObject) -> Iterator[Item]:
+        message, blocks = record["message"], blocks_of(record)
+        response, model = string(message.get("id") or record["uuid"]), optional(message["model"])
+        is_error = record.get("isApiErrorMessage")
+        if model == "<synthetic>" and not is_error:
+            return
+        parts = tuple(_parts(blocks))
+        if response != self._response:
+            if self._command or (self._stated and self._end and self._end.ending is COMPLETED):
+                yield from self._close()
+            yield from (self._command,) if self._command else ()
+            self._response, self._command, self._end = response, None, None
+            self._calls = self._speaks = False
+        if is_error:
+            self._end = None
+            yield Ended(number, time, failed(plain(blocks)))
+            return
+        yield Said(number, time, response, model, parts)
+        self._calls |= any(part.type == "tool_call" for part in parts)
+        self._speaks |= bool(parts) or not blocks
+        # Older versions leave the reason out. A response that calls no tool then ends the run.
+        self._stated = (reason := message.get("stop_reason")) is not None
+        ending = _OUT_OF_TOKENS if reason == "max_tokens" else _ENDINGS.get(reason or "end_turn")
+        self._end = Ended(number, time, ending) if ending and not self._calls else None
+        if (usage := self._added(response, model, time, message.get("usage") or {})) != NOTHING:
+            yield Spent(number, time, usage)
+
+    def _added(self, response: str, model: str | None, time: float, used: JsonObject) -> Usage:
+        """Each line of a response repeats its counts, which may have grown."""
+        reported = (
+            used.get("input_tokens"),
+            used.get("cache_read_input_tokens"),
+            used.get("cache_creation_input_tokens"),
+            used.get("output_tokens"),
+            (used.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"),
+        )
+        known, before = self._billed.get(response, ((0,) * len(reported), NOTHING))
+        if (counts := tuple(map(max, known, map(tokens, reported)))) == known:
+            return NOTHING
+        fresh, read, written, output, for_an_hour = counts
+        now = priced(Usage(fresh + read + written, read, written, output), model, time, for_an_hour)
+        self._billed[response] = counts, now
+        return Usage(
+            now.input_tokens - before.input_tokens,
+            read - before.cache_read_tokens,
+            written - before.cache_write_tokens,
+            output - before.output_tokens,
+            now.cost_usd and round(now.cost_usd - (before.cost_usd or 0), 12),
+        )
+
+
+def was_cancelled(result: JsonObject) -> bool:
+    refusals = (INTERRUPTION, "The user doesn't want to")
+    return bool(result.get("is_error")) and plain(result.get("content")).startswith(refusals)
+
+
+def _parts(blocks: list[JsonObject]) -> Iterator[Text | ToolCall]:
+    for block in blocks:
+        if block["type"] == "text":
+            yield Text(text=block["text"])
+        elif block["type"] == "tool_use":
+            yield ToolCall(id=block["id"], name=block["name"], arguments=block["input"])

@@ -1,0 +1,166 @@
+"""The records of one Codex thread, as items."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+
+from ...domain.foreign import Ended, Item, Returned, Said, Spent, Told, Unreadable
+from ...domain.messages import Text, ToolCall
+from ...domain.results import COMPLETED, INTERRUPTED, KILLED, UNFINISHED
+from ...domain.usage import Usage
+from ...domain.values import JsonObject
+from .lines import Line
+from .prices import priced
+from .records import Recent, failed, optional, plain, seconds, string, tokens, translated, unknown
+
+_COUNTS = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
+_CALLS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_call")
+_RESULTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
+_BOOKKEEPING = ("session_meta", "world_state", "compacted", "inter_agent_communication_metadata")
+_UNREAD_ITEMS = (
+    "additional_tools",
+    "compaction",
+    "ghost_snapshot",
+    "image_generation_call",
+    "reasoning",
+    "web_search_call",
+)
+
+
+def prompt_of(record: JsonObject) -> str | None:
+    """A prompt is taken from its event, since the harness's own context also has the role user."""
+    payload = record["payload"]
+    if record["type"] != "event_msg":
+        return None
+    if payload["type"] == "user_message":
+        return string(payload["message"])
+    if payload["type"] == "item_completed" and payload["item"]["type"] == "UserMessage":
+        return plain(payload["item"]["content"])
+    return None
+
+
+class Translation:
+    """`closed` has the times at which the parent closed this agent."""
+
+    def __init__(self, closed: Sequence[float]) -> None:
+        self._closed = closed
+        self._model: str | None = None
+        # When the open turn began. Older versions mark neither its start nor its end.
+        self._turn: float | None = None
+        self._marks_turns = False
+        self._answer: Ended | None = None
+        self._error: str | None = None
+        # What comes between turns is read in the next.
+        self._waiting: list[Told] = []
+        self._response: str | None = None
+        self._has_responded = False
+        self._billed: Recent[str, None] = Recent()
+        self._total: tuple[int, ...] | None = None
+
+    def items(self, lines: Iterable[Line | Unreadable]) -> Iterator[Item]:
+        yield from translated(lines, self._translate)
+        if self._answer:
+            yield self._answer._replace(line=None)
+        elif (time := self._closed_since_the_turn_began()) is not None:
+            yield Ended(None, time, KILLED)
+
+    def _translate(self, line: Line) -> Iterator[Item]:
+        kind = line.record["type"]
+        if kind not in ("event_msg", "response_item", "token_usage_record", "turn_context"):
+            yield from () if kind in _BOOKKEEPING else (unknown(line),)
+            return
+        payload, time = line.record["payload"], seconds(line.record["timestamp"])
+        if kind == "turn_context":
+            self._model = optional(payload.get("model")) or self._model
+        elif kind == "token_usage_record":
+            if (key := payload.get("response_id") or str(line.number)) not in self._billed:
+                counts, self._billed[key] = _counts(payload["usage"]), None
+                yield self._spent(line.number, time, counts)
+        elif kind == "response_item":
+            yield from self._item(line, time, payload)
+        elif (prompt := prompt_of(line.record)) is not None:
+            yield from (self._answer._replace(line=line.number),) if self._answer else ()
+            self._answer = self._response = None
+            yield Told(line.number, time, prompt)
+        else:
+            yield from self._event(line.number, time, payload)
+
+    def _event(self, number: int, time: float, event: JsonObject) -> Iterator[Item]:
+        match event["type"]:
+            case "task_started" | "turn_started":
+                if self._turn is not None or self._answer:
+                    yield Ended(number, time, COMPLETED if self._answer else UNFINISHED)
+                yield from (told._replace(line=number, time=time) for told in self._waiting)
+                self._turn, self._marks_turns, self._waiting = time, True, []
+                self._answer = self._error = self._response = None
+            case "error":
+                self._error = string(event["message"])
+            case "task_complete" | "turn_complete":
+                error = event["error"]["message"] if event.get("error") else None
+                error = error or (None if event.get("last_agent_message") else self._error)
+                self._turn = self._answer = None
+                yield Ended(number, time, failed(error) if error else COMPLETED)
+            case "turn_aborted":
+                closed = self._closed_since_the_turn_began()
+                self._turn = self._answer = None
+                yield Ended(number, time, KILLED if closed and closed <= time else INTERRUPTED)
+            case "token_count" if event.get("info") and not self._billed:
+                yield from self._counted(number, time, event["info"])
+
+    def _item(self, line: Line, time: float, item: JsonObject) -> Iterator[Item]:
+        number, kind = line.number, string(item["type"])
+        if kind == "message" and item["role"] == "assistant":
+            yield self._said(number, time, Text(text=plain(item["content"])))
+            self._answer = None if self._marks_turns else Ended(number, time, COMPLETED)
+        elif kind in _CALLS:
+            arguments = item.get("arguments") or item.get("input") or item.get("action") or {}
+            name = item.get("name") or kind.removesuffix("_call")
+            self._answer = None
+            yield self._said(
+                number, time, ToolCall(id=item["call_id"], name=name, arguments=arguments)
+            )
+        elif kind in _RESULTS:
+            output, self._response = item.get("output", ""), None
+            text = json.dumps(output) if isinstance(output, dict) else plain(output)
+            yield Returned(number, time, string(item["call_id"]), text, "ok")
+        elif kind == "agent_message":
+            is_order = item["recipient"].startswith(f"{item['author']}/")
+            yield from self._mail(Told(number, time, plain(item["content"]), notice=not is_order))
+        elif kind == "message":
+            if (text := plain(item["content"])).startswith("<subagent_notification>"):
+                yield from self._mail(Told(number, time, text, notice=True))
+        elif kind not in _UNREAD_ITEMS:
+            yield unknown(line, kind)
+
+    def _mail(self, told: Told) -> Iterator[Told]:
+        self._response = None
+        if self._turn is None:
+            self._waiting.append(told)
+        else:
+            yield told
+
+    def _said(self, number: int, time: float, part: Text | ToolCall) -> Said:
+        self._response, self._has_responded = self._response or str(number), True
+        return Said(number, time, self._response, self._model, (part,))
+
+    def _counted(self, number: int, time: float, info: JsonObject) -> Iterator[Spent]:
+        """The total is repeated, may begin with that of a forked thread, and may start afresh."""
+        before, total = self._total, _counts(info["total_token_usage"])
+        self._total = total
+        if total == before or not self._has_responded:
+            return
+        added = before and tuple(now - then for now, then in zip(total, before, strict=True))
+        if not added or min(added) < 0:
+            added = _counts(info.get("last_token_usage") or info["total_token_usage"])
+        yield self._spent(number, time, added)
+
+    def _spent(self, number: int, time: float, counts: tuple[int, ...]) -> Spent:
+        self._response = None
+        return Spent(number, time, priced(Usage(*counts), self._model, time))
+
+    def _closed_since_the_turn_began(self) -> float | None:
+        began = self._turn
+        return None if began is None else min((t for t in self._closed if t >= began), default=None)
+
+
+def _counts(usage: JsonObject) -> tuple[int, ...]:
+    return tuple(tokens(usage.get(name)) for name in _COUNTS)

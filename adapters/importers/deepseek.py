@@ -1,0 +1,214 @@
+"""Reads the sessions of DeepSeek Harness."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from ...domain.foreign import Ended, ForeignLog, Item, Name, Returned, Said, Spent, Told
+from ...domain.messages import Text, ToolCall
+from ...domain.results import COMPLETED, INTERRUPTED, KILLED, UNFINISHED, Ending, StopReason
+from ...domain.usage import Usage
+from ...domain.values import JsonObject
+from .lines import Line, read_lines
+from .prices import priced
+from .records import (
+    LABEL_SOURCE,
+    failed,
+    optional,
+    plain,
+    string,
+    survey,
+    tokens,
+    translated,
+    unknown,
+)
+
+# What comes before the slash in the types that the harness writes.
+_FAMILIES = frozenset(
+    """
+    agent agent-preset approval assistant command compaction deliverables developer feedback goal
+    hook image job llm model permission plan reasoning-chunks request sandbox schedule session
+    session-log-deepseek step subagent system team text-chunks todo tool tool-call-chunks
+    tool-workflow turn user web working-directory workspace
+    """.split()  # noqa: SIM905
+)
+_COUNTS = ("inputTokens", "cacheReadTokens", "cacheWriteTokens", "outputTokens")
+_STOP_REASONS: dict[str, StopReason] = {"blocked": "refusal", "max-tokens": "max-tokens"}
+
+
+@dataclass(slots=True)
+class _Session:
+    """`calls` has its delegations by their description, and `interrupts` is by the child's id."""
+
+    path: Path
+    size: int
+    id: str = ""
+    version: int = 0
+    parent: str | None = None
+    started: float = 0.0
+    label: str | None = None
+    # The last line of the header and of the history that it copied from another session.
+    copied: int = 0
+    calls: dict[str, list[tuple[float, str]]] = field(default_factory=dict)
+    interrupts: dict[str, list[float]] = field(default_factory=dict)
+
+
+class DeepSeek:
+    def __init__(self) -> None:
+        self._sessions: list[_Session] = []
+
+    def recognises(self, record: JsonObject) -> bool:
+        return record["type"] == "session" and "createdAt" in record
+
+    def add(self, path: Path, size: int) -> bool:
+        survey(read_lines(path), _File(session := _Session(path, size)).note)
+        if session.label is not None:
+            self._sessions.append(session)
+        return session.label is not None
+
+    def logs(self, is_imported: Callable[[ForeignLog], bool]) -> list[ForeignLog]:
+        """A session that was converted to a newer format may have its old file beside it."""
+        by_id = {s.id: s for s in sorted(self._sessions, key=lambda s: (s.version, s.size))}
+        in_order = sorted(by_id.values(), key=lambda session: session.started)
+        return [_log(session, by_id.get(session.parent or "")) for session in in_order]
+
+
+class _File:
+    """The first pass over one file."""
+
+    def __init__(self, session: _Session) -> None:
+        self._session = session
+        self._is_seeded, self._seed_length = False, 0
+
+    def note(self, line: Line) -> None:
+        session, record, kind = self._session, line.record, line.record["type"]
+        if not session.id:
+            session.copied = line.number
+            if kind == "session":
+                self._header(record)
+        elif kind == "session/end-seed" and record["data"].get("inherited"):
+            # The copy of a fork holds that fork's own mark, so the last one counts.
+            session.copied, session.label, self._is_seeded = line.number, None, False
+            session.calls.clear()
+        elif self._is_seeded or record["seq"] < self._seed_length:
+            session.copied = line.number
+        elif kind == "subagent/descriptor":
+            session.label = optional(record["data"].get("label")) or session.label
+        elif kind == "user/message" and not session.label and _is_told(record["data"]):
+            session.label = plain(record["data"]["content"])[:LABEL_SOURCE]
+        elif kind == "tool/call":
+            self._call(record["data"], record["time"] / 1000)
+
+    def _header(self, header: JsonObject) -> None:
+        session = self._session
+        session.started, session.version = header["createdAt"] / 1000, int(header.get("version", 0))
+        self._seed_length = int(header.get("seedLength") or 0)
+        self._is_seeded = bool(header.get("isSeeded"))
+        # A user's fork names the session that it came from, but is nobody's child.
+        is_fork = self._is_seeded or self._seed_length
+        if header.get("origin") == "subagent" or header.get("delegationDepth") or not is_fork:
+            session.parent = optional(header.get("parentSession"))
+        session.id = string(header["id"])
+
+    def _call(self, call: JsonObject, time: float) -> None:
+        if call["name"].startswith("subagent"):
+            label = json.loads(call["arguments"])["description"]
+            self._session.calls.setdefault(label, []).append((time, string(call["callId"])))
+        elif call["name"] == "interrupt_agent":
+            child = json.loads(call["arguments"])["agent_id"]
+            self._session.interrupts.setdefault(child, []).append(time)
+
+
+class _Translation:
+    """`interrupts` has the times at which the parent interrupted this agent."""
+
+    def __init__(self, copied: int, interrupts: Sequence[float]) -> None:
+        self._copied, self._interrupts = copied, interrupts
+        self._model: str | None = None
+        self._turn: float | None = None
+
+    def translate(self, line: Line) -> Iterator[Item]:
+        number, record = line.number, line.record
+        # A replacement rewrites what the model is sent, and is nothing that happened.
+        if number <= self._copied or record.get("surfaceOp", "append") != "append":
+            return
+        match record["type"]:
+            case "turn/start":
+                began, self._turn = self._turn, record["time"] / 1000
+                yield from () if began is None else (Ended(number, self._turn, UNFINISHED),)
+            case "turn/end":
+                time = record["time"] / 1000
+                ending, self._turn = self._ending(record["data"]["reason"], time), None
+                yield Ended(number, time, ending)
+            case "user/message" if _is_told(data := record["data"]):
+                is_notice = data["source"]["kind"].startswith("subagent")
+                yield Told(number, record["time"] / 1000, plain(data["content"]), is_notice)
+            case "assistant/message":
+                time, message = record["time"] / 1000, record["data"]["message"]
+                self._model = optional(message["source"].get("model"))
+                yield Said(number, time, str(number), self._model, tuple(_parts(message)))
+                yield self._spent(number, time, record["data"])
+            case "compaction/summary" if record["data"].get("usage"):
+                yield self._spent(number, record["time"] / 1000, record["data"])
+            case "tool/result":
+                yield _returned(number, record["time"] / 1000, record["data"]["message"])
+            case kind if kind.partition("/")[0] not in _FAMILIES:
+                yield unknown(line)
+
+    def _spent(self, number: int, time: float, data: JsonObject) -> Spent:
+        used = data.get("usage") or {}
+        fresh, read, written, output = (tokens(used.get(name)) for name in _COUNTS)
+        usage = Usage(fresh + read + written, read, written, output)
+        return Spent(number, time, priced(usage, optional(data.get("model")) or self._model, time))
+
+    def _ending(self, reason: JsonObject, time: float) -> Ending:
+        if (kind := string(reason["kind"])) == "completed":
+            return COMPLETED
+        if kind in ("aborted", "interrupted", "disposed"):
+            by = (reason.get("reason") or {}).get("kind", kind)
+            was_asked = any((self._turn or 0) <= asked <= time for asked in self._interrupts)
+            return KILLED if by == "disposed" or (by == "parent" and not was_asked) else INTERRUPTED
+        message = (reason.get("error") or {}).get("message") or f"its turn ended as {kind}"
+        return failed(message, _STOP_REASONS.get(kind, "error"))
+
+
+def _is_told(message: JsonObject) -> bool:
+    """Other messages with the role user are context that the harness adds."""
+    source = message["source"]
+    return source["kind"] == "user" or "senderSessionId" in source
+
+
+def _parts(message: JsonObject) -> Iterator[Text | ToolCall]:
+    for block in message["content"]:
+        if block["type"] == "text":
+            yield Text(text=block["text"])
+        elif block["type"] == "tool-call":
+            yield ToolCall(id=block["id"], name=block["name"], arguments=block["arguments"])
+
+
+def _returned(number: int, time: float, message: JsonObject) -> Returned:
+    result = message if "toolCallId" in message else message["content"][0]
+    call_id, text = string(result["toolCallId"]), plain(result["content"])
+    return Returned(number, time, call_id, text, "error" if result.get("isError") else "ok")
+
+
+def _log(session: _Session, parent: _Session | None) -> ForeignLog:
+    calls = parent.calls.get(session.label or "", []) if parent else []
+    interrupts = parent.interrupts.get(session.id, []) if parent else []
+    return ForeignLog(
+        source="deepseek",
+        name=Name(session.id),
+        ancestors=(Name(session.parent),) if session.parent else (),
+        label=session.label or "(no prompt)",
+        started=session.started,
+        path=str(session.path),
+        size=session.size,
+        items=partial(_items, session, interrupts),
+        call_id=calls.pop(0)[1] if calls and calls[0][0] <= session.started else None,
+    )
+
+
+def _items(session: _Session, interrupts: Sequence[float]) -> Iterator[Item]:
+    return translated(read_lines(session.path), _Translation(session.copied, interrupts).translate)

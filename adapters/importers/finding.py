@@ -1,0 +1,89 @@
+"""Finds logs in files and folders, and tells by their content which harness wrote them."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Protocol
+
+from ...domain.errors import NotFound
+from ...domain.foreign import ForeignLog
+from ...domain.values import JsonObject
+from ...engine.importing import Skipped
+from .claude_code import ClaudeCode
+from .codex import Codex
+from .deepseek import DeepSeek
+from .lines import Line, Refused, read_lines
+
+SUFFIXES = (".jsonl", ".jsonl.zst", ".jsonl.zstd")
+# A file is no log if none of this many first lines is a harness's.
+TELLING_LINES = 100
+
+
+class Format(Protocol):
+    """A parent's file says things of its children, so all are added before any is translated."""
+
+    def recognises(self, record: JsonObject) -> bool: ...
+
+    def add(self, path: Path, size: int) -> bool:
+        """Returns whether the file holds a conversation."""
+
+    def logs(self, is_imported: Callable[[ForeignLog], bool]) -> list[ForeignLog]:
+        """History that two logs share, with nothing to say whose it is, stays the imported one's."""
+
+
+class Search:
+    """It lists the `files` at once. Each is then given to `look_into`."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self.found = 0
+        self.skipped: list[Skipped] = []
+        self._formats: tuple[Format, ...] = (Codex(), DeepSeek(), ClaudeCode())
+        files = (file for path in paths for file in self._files(path))
+        self.files = list({os.path.realpath(file): file for file in files}.values())
+
+    def look_into(self, file: Path) -> None:
+        try:
+            self._add(file)
+        except Refused as refusal:
+            self.skipped.append(Skipped(str(file), None, str(refusal)))
+        except OSError as error:
+            self._skip(error)
+
+    def logs(self, is_imported: Callable[[ForeignLog], bool]) -> list[ForeignLog]:
+        return [log for each in self._formats for log in each.logs(is_imported)]
+
+    def _files(self, path: Path) -> Iterator[Path]:
+        if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for some paths)
+            raise NotFound(f"there is no file or folder {path}")
+        if not path.is_dir():
+            yield path
+            # A Claude Code session has its children in a folder of its own name.
+            if not (path := path.with_suffix("") / "subagents").is_dir():
+                return
+        for folder, folders, names in os.walk(path, onerror=self._skip):
+            folders.sort()
+            yield from (Path(folder, name) for name in sorted(names) if name.endswith(SUFFIXES))
+
+    def _add(self, file: Path) -> None:
+        size = file.stat().st_size
+        if not file.is_file():
+            raise Refused("it is not a regular file")
+        if not self._format_of(file).add(file, size):
+            raise Refused("it holds no conversation of its own")
+        self.found += 1
+
+    def _format_of(self, file: Path) -> Format:
+        reasons = []
+        for line in islice(read_lines(file), TELLING_LINES):
+            for each in self._formats:
+                if isinstance(line, Line) and each.recognises(line.record):
+                    return each
+            reasons.append(None if isinstance(line, Line) else line.reason)
+        if not reasons:
+            raise Refused("it is empty")
+        fault = f" ({reasons[0]})" if reasons[0] else ""
+        raise Refused(f"it is no log of Claude Code, Codex or DeepSeek Harness{fault}")
+
+    def _skip(self, error: OSError) -> None:
+        self.skipped.append(Skipped(str(error.filename), None, f"cannot be read: {error.strerror}"))

@@ -1,0 +1,105 @@
+"""The records of a JSON Lines file, plain or compressed with zstd, in bounded memory."""
+
+import io
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from ...domain.foreign import Unreadable
+from ...domain.values import JsonObject
+
+MIB = 2**20
+LONGEST_LINE = 32 * MIB
+# A compressed file may expand to this size, or to this many times its own if that is more.
+EXPANSION_BYTES, EXPANSION_TIMES = 64 * MIB, 200
+
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+# Four bytes can stand for 128 KiB, so this much never expands past 16 MiB at once.
+_ZSTD_SIP = 512
+_CUT = "its last line is cut off"
+
+
+class Refused(Exception):
+    """Nothing of the file is to be imported."""
+
+
+class Line(NamedTuple):
+    number: int
+    offset: int
+    record: JsonObject
+
+
+def read_lines(path: Path, number: int = 1, offset: int = 0) -> Iterator[Line | Unreadable]:
+    """Starts at the line that has this number and offset. Blank lines only count."""
+    with path.open("rb") as file:
+        expanding = _Expanding(file) if file.peek(4).startswith(_ZSTD_MAGIC) else None
+        stream = io.BufferedReader(expanding) if expanding else file
+        if expanding:
+            for position in range(0, offset, MIB):
+                stream.read(min(MIB, offset - position))
+        else:
+            file.seek(offset)
+        ends_a_line = True
+        while text := stream.readline(LONGEST_LINE + 1):
+            start, offset = offset, offset + len(text)
+            if len(text) > LONGEST_LINE:
+                while text and not text.endswith(b"\n"):
+                    offset += len(text := stream.readline(MIB))
+                yield Unreadable(number, f"a line is longer than {LONGEST_LINE // MIB} MiB")
+            elif text.removeprefix(b"\xef\xbb\xbf").strip():
+                yield _parsed(number, start, text)
+            number, ends_a_line = number + 1, text.endswith(b"\n")
+        if expanding and expanding.damage and ends_a_line:
+            yield Unreadable(number, expanding.damage)
+
+
+def _parsed(number: int, offset: int, text: bytes) -> Line | Unreadable:
+    try:
+        record = json.loads(text)
+    except (ValueError, RecursionError):
+        return Unreadable(number, "a line is not JSON" if text.endswith(b"\n") else _CUT)
+    if isinstance(record, dict) and isinstance(record.get("type"), str):
+        return Line(number, offset, record)
+    return Unreadable(number, "a line is not a record with a type")
+
+
+class _Expanding(io.RawIOBase):
+    """All the frames of a file. zstandard's own reader does not tell that the last is cut off."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.damage: str | None = None
+        self._chunks, self._rest = self._expand(file), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        room = memoryview(buffer)
+        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        taken, self._rest = self._rest[: len(room)], self._rest[len(room) :]
+        room[: len(taken)] = taken
+        return len(taken)
+
+    def _expand(self, file: BinaryIO) -> Iterator[bytes]:
+        try:
+            import zstandard
+        except ImportError:
+            raise Refused("zstd needs an extra: pip install 'retinue[analytics]'") from None
+        room = limit = max(EXPANSION_BYTES, EXPANSION_TIMES * os.fstat(file.fileno()).st_size)
+        decompressor, unused = zstandard.ZstdDecompressor(), b""
+        frame = None
+        while sip := unused or file.read(_ZSTD_SIP):
+            frame = frame or decompressor.decompressobj()
+            try:
+                chunk = frame.decompress(sip)
+            except zstandard.ZstdError:
+                self.damage = "the compressed data is damaged from here on"
+                return
+            if (room := room - len(chunk)) < 0:
+                raise Refused(f"it expands to more than its limit of {limit // MIB:,} MiB")
+            frame, unused = (None, frame.unused_data) if frame.eof else (frame, b"")
+            if chunk:
+                yield chunk
+        self.damage = _CUT if frame else None

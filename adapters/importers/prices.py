@@ -1,0 +1,39 @@
+"""What a response cost, by the price list of its day."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import lru_cache
+
+import genai_prices
+
+from ...domain.usage import NOTHING, Usage
+
+
+def priced(usage: Usage, model: str | None, time: float, cached_for_an_hour: int = 0) -> Usage:
+    """`cached_for_an_hour` is the part of the cache writes that has the higher price."""
+    if not usage.total_tokens:
+        return NOTHING
+    if model is None or not _is_listed(model):
+        return replace(usage, cost_usd=None)
+    counts = genai_prices.Usage(
+        input_tokens=usage.input_tokens,
+        cache_read_tokens=usage.cache_read_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
+        cache_write_1h_tokens=cached_for_an_hour or None,
+        output_tokens=usage.output_tokens,
+    )
+    try:
+        when = datetime.fromtimestamp(time, UTC)
+        price = genai_prices.calc_price(counts, model, genai_request_timestamp=when)
+    except ValueError:  # The counts contradict each other.
+        return replace(usage, cost_usd=None)
+    return replace(usage, cost_usd=float(price.total_price))
+
+
+@lru_cache(256)
+def _is_listed(model: str) -> bool:
+    try:
+        genai_prices.calc_price(genai_prices.Usage(), model)
+    except LookupError:
+        return False
+    return True

@@ -1,0 +1,78 @@
+"""What an import found, in a screenful."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rich.text import Text
+
+from ..engine.importing import Imported, Skipped
+from ..projections.entries import AgentRow
+from ..reading import read
+from . import display
+from .inspecting import console
+from .shared import note
+
+SHOWN_AGENTS, SHOWN_OF_A_TREE, SHOWN_REASONS = 24, 12, 8
+# What the other columns take, and what each level of the tree does.
+COLUMNS_WIDTH, LEVEL_WIDTH = 48, 3
+
+
+def print_imported(done: Imported, store: str) -> None:
+    """The latest trees, and the totals of all that were read."""
+    shown: list[AgentRow] = []
+    statuses: Counter[str] = Counter()
+    tokens, cost, unpriced = 0, 0.0, 0
+    with read(store) as reader:
+        for root in reversed(done.roots):
+            rows = reader.agents(root)
+            if len(shown) < SHOWN_AGENTS:
+                shown[:0] = rows[: SHOWN_OF_A_TREE if done.roots[1:] else SHOWN_AGENTS]
+            statuses.update(row.status or "without a run" for row in rows)
+            tokens += sum(row.usage.total_tokens for row in rows)
+            cost += sum(row.usage.cost_usd or 0 for row in rows)
+            unpriced += sum(row.usage.cost_usd is None for row in rows)
+    if shown:
+        _print_trees(shown)
+        if hidden := statuses.total() - len(shown):
+            print(f"… and {hidden:,} more, which `retinue agents` lists.")
+        endings = ", ".join(f"{number:,} {status}" for status, number in statuses.most_common())
+        print(
+            f"\n{_some(statuses.total(), 'agent')} in {_some(len(done.roots), 'tree')}: {endings}"
+        )
+        facts = [f"{tokens:,} tokens"]
+        facts += [f"${cost:,.{2 if cost >= 1 else 4}f} at list prices"] if cost else []
+        facts += [f"no price for {_some(unpriced, 'agent')}"] if unpriced else []
+        print(" · ".join(facts))
+    new = f"Added {_some(done.agents, 'agent')} and {_some(done.events, 'event')}."
+    print(new if done.events else "Nothing is new.", "`retinue show ID` prints a transcript.")
+
+
+def _print_trees(rows: Sequence[AgentRow]) -> None:
+    terminal, fitted = console(), []
+    for row in rows:
+        label, room = Text(row.label), terminal.width - COLUMNS_WIDTH - LEVEL_WIDTH * row.depth
+        label.truncate(max(room, display.SHORT_ID), overflow="ellipsis")
+        fitted.append(replace(row, label=label.plain))
+    table = display.tree(fitted)
+    table.columns = [each for each in table.columns if each.header not in ("mode", "activity")]
+    terminal.print(table)
+
+
+def print_skipped(skipped: Sequence[Skipped]) -> None:
+    """One line for each reason, which names the first place that has it."""
+    by_reason = defaultdict(list)
+    for each in skipped:
+        by_reason[each.reason].append(each)
+    for reason, alike in list(by_reason.items())[:SHOWN_REASONS]:
+        first, others = alike[0], sum(each.count for each in alike) - 1
+        place = first.path if first.line is None else f"{first.path}:{first.line}"
+        more = f" and {others:,} more" if others else ""
+        note(display.one_line(f"Skipped {place}{more}: {reason}"))
+    if len(skipped) > min(len(by_reason), SHOWN_REASONS):
+        total = sum(each.count for each in skipped)
+        note(f"{total:,} files or lines were skipped in all. --json names every file.")
+
+
+def _some(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
