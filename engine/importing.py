@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, pairwise
 from typing import TypeAlias
 
 from ..domain.errors import Damaged, Refusal
@@ -216,12 +217,13 @@ def _passages(items: Iterator[Told | Said | Spent | Returned | Ended]) -> Iterat
 def _indivisible(stretches: Iterator[list[Passage]], said: int) -> Iterator[list[Passage]]:
     """What must share a commit: the passages of one line, or the rest of a response."""
     together: list[Passage] = []
-    for held in stretches:
+    for held, following in pairwise(chain(stretches, [None])):
+        assert held is not None
         if (step := next((each for each in held if isinstance(each, Step)), None)) and (
             step.pieces[0].line <= said < step.pieces[-1].line
         ):
             yield from (together,) if together else ()
-            together = _resumed(held, step, said)
+            together = _resumed(held, step, said, is_last=following is None)
             continue
         for passage in held:
             if together and not _share_a_line(together[-1], passage):
@@ -235,10 +237,16 @@ def _share_a_line(one: Passage, other: Passage) -> bool:
     return not isinstance(one, Step) and not isinstance(other, Step) and one.line == other.line
 
 
-def _resumed(held: list[Passage], step: Step, said: int) -> list[Passage]:
-    """The rest of a response is a step of its own, so the stored part gets its results first."""
+def _resumed(held: list[Passage], step: Step, said: int, *, is_last: bool) -> list[Passage]:
+    """The rest of a response is a step of its own, so the stored part gets its results first.
+
+    If the file ends before those, the rest is left for a later import.
+    """
     stored = (each for each in step.pieces if isinstance(each, Said) and each.line <= said)
     calls = {part.id for each in stored for part in each.parts if part.type == "tool_call"}
+    awaited = calls - {each.call_id for each in held if isinstance(each, Returned)}
+    if is_last and awaited and any(isinstance(p, Said) and p.line > said for p in step.pieces):
+        return []
     return sorted(
         held,
         key=lambda each: (

@@ -46,6 +46,7 @@ class _Thread:
     uuid: str | None
     first: tuple[int, int]
     last: int = 0
+    last_time: float = 0.0
     label: str | None = None
     prompt_hash: int | None = None
     # The last line of the history that it copied from another file.
@@ -118,7 +119,9 @@ class ClaudeCode:
                 alike[thread.uuid].append((thread, log))
         for group in alike.values():
             if len({log.name for _, log in group}) > 1:
-                group.sort(key=lambda each: (not is_imported(each[1]), each[0].key, each[0].last))
+                group.sort(
+                    key=lambda each: (not is_imported(each[1]), each[0].key, each[0].last_time)
+                )
                 _mark_copies(thread for thread, _ in group)
         return logs
 
@@ -181,6 +184,7 @@ class _File:
             uuid, first = optional(record.get("uuid")), (line.number, line.offset)
             thread = _Thread(self._path, self._size, key, session, time, uuid, first, line.number)
             self._threads[key] = thread
+        thread.last_time = time
         if not key and session != thread.session:
             thread.session, thread.copied, thread.label = session, line.number - 1, None
         if not key and self._is_copy(thread, record, time):

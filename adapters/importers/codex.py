@@ -69,6 +69,7 @@ class _File:
         self._is_copying = self._has_timed_turns = False
         self._written = 0.0
         self._spawning: dict[str, float] = {}
+        self._closing: dict[str, tuple[set[str], float]] = {}
 
     def note(self, line: Line) -> None:
         thread, record = self._thread, line.record
@@ -117,12 +118,19 @@ class _File:
         if item["type"] == "agent_message" or item.get("role") == "assistant" or "call_id" in item:
             thread.label = thread.label or ""
         if item.get("name") == "spawn_agent":
-            self._spawning[item["call_id"]] = time
+            self._spawning[string(item["call_id"])] = time
         elif item.get("name") == "close_agent":
             arguments = json.loads(item["arguments"])
             target = arguments.get("target") or arguments["id"]
-            for key in {target, posixpath.join(thread.agent_path, target)}:
+            keys = {target, posixpath.join(thread.agent_path, target)}
+            self._closing[item["call_id"]] = keys, time
+            for key in keys:
                 thread.closed.setdefault(key, []).append(time)
+        elif closing := self._closing.pop(item.get("call_id", ""), None):
+            # To close a child that had already ended stops nothing.
+            if {"completed", "errored"} & json.loads(item["output"])["previous_status"].keys():
+                for key in closing[0]:
+                    thread.closed[key].remove(closing[1])
         elif (asked := self._spawning.pop(item.get("call_id", ""), None)) is not None:
             answer = json.loads(item["output"])
             thread.spawned[answer.get("agent_id") or answer["task_name"]] = item["call_id"], asked

@@ -29,7 +29,7 @@ class Format(Protocol):
         """Returns whether the file holds a conversation."""
 
     def logs(self, is_imported: Callable[[ForeignLog], bool]) -> list[ForeignLog]:
-        """History that two logs share, with nothing to say whose it is, stays the imported one's."""
+        """Unmarked history that two logs share stays with the one that is imported already."""
 
 
 class Search:

@@ -40,7 +40,7 @@ def import_(
 ) -> None:
     """Import logs of Claude Code, Codex or DeepSeek Harness."""
     try:
-        done = _import(paths, store)
+        done = import_paths(paths, store)
     except KeyboardInterrupt:
         note("Interrupted. The same command goes on from here.")
         raise typer.Exit(INTERRUPTED) from None
@@ -51,7 +51,7 @@ def import_(
         print_skipped(done.skipped)
 
 
-def _import(paths: Sequence[Path], store: str | None) -> Imported:
+def import_paths(paths: Sequence[Path], store: str | None) -> Imported:
     from ..adapters.importers.finding import Search
 
     search, intake = Search(path.expanduser() for path in paths), intake_for({})

@@ -1,0 +1,75 @@
+"""The sample logs of other harnesses, and ways to rewrite and import them."""
+
+import io
+import json
+import shutil
+from pathlib import Path
+
+import zstandard
+
+import retinue
+from retinue.cli.importing import import_paths
+
+SAMPLES = Path(__file__).parents[1] / "data/logs"
+CASES = sorted(str(file.parent.relative_to(SAMPLES)) for file in SAMPLES.glob("*/*/expected.json"))
+
+
+def expected(case):
+    agents = json.loads((SAMPLES / case / "expected.json").read_text())["agents"]
+    return {agent["external_id"]: agent for agent in agents}
+
+
+def found(store):
+    """In the terms of `expected`."""
+    with retinue.read(store) as reader:
+        assert reader.verify().problems == ()
+        rows = reader.agents()
+    names = {row.id: row.external_id for row in rows}
+    assert len(set(names.values())) == len(rows)
+    counts = ("input_tokens", "cache_read_tokens", "output_tokens")
+    return {
+        row.external_id: {
+            "external_id": row.external_id,
+            "parent_external_id": names.get(row.parent_id),
+            "status": row.status,
+            "usage": {name: getattr(row.usage, name) for name in counts},
+        }
+        for row in rows
+    }
+
+
+def imported(store, *paths):
+    return import_paths(paths, store)
+
+
+def copy_of(case, folder):
+    """Returns its logs, in the order of `expected`, which has the root first."""
+    shutil.copytree(SAMPLES / case, folder, dirs_exist_ok=True)
+    files = list(folder.rglob("*.jsonl*"))
+    return [
+        next(file for file in files if name in file.name or name == file.parent.name)
+        for name in expected(case)
+    ]
+
+
+def lines_of(file):
+    data = file.read_bytes()
+    if file.suffix == ".zstd":
+        reader = zstandard.ZstdDecompressor().stream_reader(
+            io.BytesIO(data), read_across_frames=True
+        )
+        data = reader.read()
+    return data.splitlines(keepends=True)
+
+
+def write_lines(file, lines):
+    """A compressed file gets a frame for each."""
+    file.write_bytes(b"".join(map(zstandard.compress, lines) if file.suffix == ".zstd" else lines))
+
+
+def records_of(file):
+    return [json.loads(line) for line in lines_of(file)]
+
+
+def write_records(file, records):
+    write_lines(file, [json.dumps(record).encode() + b"\n" for record in records])
