@@ -131,7 +131,7 @@ class ClaudeCode:
         ancestors = [Name(thread.session)] if thread.key else []
         if parent := meta.get("parentAgentId") or (call and call.caller.key):
             ancestors.insert(0, Name(parent, thread.session))
-        verdicts = filter(None, (call and call.verdict, session.notified.get(thread.key)))
+        verdicts = filter(None, (call.verdict if call else None, session.notified.get(thread.key)))
         verdict = max(verdicts, key=lambda each: each.time, default=None)
         call_id = call.id if call else meta.get("toolUseId")
         return ForeignLog(
