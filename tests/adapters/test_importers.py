@@ -69,14 +69,14 @@ def test_a_sample_gives_what_it_expects_and_a_second_import_adds_nothing(path, c
 
 
 @pytest.mark.slow
-def test_the_command_imports_all_the_samples_at_once(cli, store):
+def test_the_command_imports_all_the_samples_at_once(cli, path):
     everything = {name: agent for case in CASES for name, agent in expected(case).items()}
-    ran = cli("import", SAMPLES, "--store", store, "--json")
-    assert ran.json == {"agents": len(everything), "events": len(events(store)), "skipped": []}
+    ran = cli("import", SAMPLES, "--store", path, "--json")
+    assert ran.json == {"agents": len(everything), "events": len(events(path)), "skipped": []}
     assert f"Importing agents: {len(everything)} of {len(everything)}" in ran.err
-    assert (len(CASES), found(store)) == (13, everything)
-    cli("audit", "verify", "--store", store)
-    assert "Nothing is new." in cli("import", SAMPLES, "--store", store).out
+    assert (len(CASES), found(path)) == (13, everything)
+    cli("audit", "verify", "--store", path)
+    assert "Nothing is new." in cli("import", SAMPLES, "--store", path).out
 
 
 @pytest.mark.parametrize("case", ONE_OF_EACH)
