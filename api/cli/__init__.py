@@ -11,6 +11,7 @@ from . import (
     defining,
     demo,
     exporting,
+    importing,
     inspecting,
     permissions,
     scenarios,
@@ -58,6 +59,7 @@ for command in (
     simulating.simulate,
 ):
     app.command()(command)
+app.command("import")(importing.import_)
 app.add_typer(auditing.audit, name="audit")
 exporting.export.command()(viewing.html)
 app.add_typer(exporting.export, name="export")

@@ -27,3 +27,9 @@ def test_a_short_fault_run_loses_and_repeats_nothing():
 def test_the_benchmark_measures_one_worker_and_two():
     rows = run("workers.py", "--children 10 --rounds 1").strip().splitlines()[2:]
     assert [row.split()[1] for row in rows] == ["1", "2"]
+
+
+def test_the_benchmark_measures_an_import_and_each_export():
+    rows = run("analytics.py", "--events 300").strip().splitlines()[2:]
+    commands = {row.split("`")[1] for row in rows}
+    assert commands == {"import", "export parquet", "export jsonl", "export otlp"}
