@@ -10,6 +10,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from pydantic_core import to_json
 
 from ...domain import ids
+from ...domain.events import ImportReached, RunStarted
 from ...projections.analytics import AnyRow, ModelCallRow, RunRow, ToolCallRow
 from ...projections.directory import Directory
 from ...projections.entries import Entry
@@ -70,11 +71,27 @@ class Tracer:
         if position <= after or not latest:
             return
         label, first = self._label(root), self._event(root.id, 1)
-        span = _span(root.id, root.id, None, (first and first.time) or latest, latest)
+        earliest = first.time if first else latest
+        for entry in self._directory.select(tree) if root.imported else ():
+            for time in self._logged_times(entry):
+                earliest, latest = min(earliest, time), max(latest, time)
+        span = _span(root.id, root.id, None, earliest, latest)
         yield _as(span, "invoke_workflow", label, {"gen_ai.workflow.name": label})
         for entry in self._directory.select(tree):
             for row in self._tabulation.unfinished(entry):
                 yield from self._spans_of(row, latest)
+
+    def _logged_times(self, entry: Entry) -> Iterator[str]:
+        """Where an imported agent's own log begins and ends.
+
+        Its first and last events may be dated by a child's log, if that was imported apart.
+        """
+        versions = range(1, entry.version + 1)
+        for kind, order in ((RunStarted.type, versions), (ImportReached.type, versions[::-1])):
+            rows = (row for each in order for row in self._tables.stream(entry.id, each - 1, 1))
+            found = next((row for row in rows if row.type == kind), None)
+            if found and (time := public_event(found).time):
+                yield time
 
     def _spans_of(self, row: AnyRow, latest: str | None) -> Iterator[Span]:
         if not isinstance(row, RunRow | ModelCallRow | ToolCallRow):

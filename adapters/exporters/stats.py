@@ -28,6 +28,8 @@ def _cost(unpriced: str) -> str:
 
 _UNPRICED = "count(*) FILTER (cost_usd IS NULL)"
 _TIMES = "round(sum(seconds), 6) AS seconds, round(median(seconds), 6) AS median_seconds"
+# A run with no end has lasted at least until its last call.
+_LAST_CALL = "max(ended_at) FILTER (run_id IS NOT NULL)"
 _COSTLIEST = "ORDER BY cost_usd DESC NULLS LAST, sum(input_tokens) + sum(output_tokens) DESC, 1"
 
 # A run that was abandoned and the one that continues it count as one.
@@ -40,18 +42,18 @@ _EACH_AGENT = f"""
         FROM runs GROUP BY agent_id) USING (agent_id)
     LEFT JOIN (
         SELECT agent_id, count(step) AS model_calls, {_sums(*_TOKENS)},
-            sum(cost_usd) AS cost_usd, {_UNPRICED} AS unpriced_calls
+            sum(cost_usd) AS cost_usd, {_UNPRICED} AS unpriced_calls, {_LAST_CALL} AS answered_at
         FROM model_calls GROUP BY agent_id) USING (agent_id)
     LEFT JOIN (
-        SELECT agent_id, count(*) AS tool_calls FROM tool_calls GROUP BY agent_id
-    ) USING (agent_id)"""
+        SELECT agent_id, count(*) AS tool_calls, {_LAST_CALL} AS returned_at
+        FROM tool_calls GROUP BY agent_id) USING (agent_id)"""
 _OF_AGENTS = f"count(*) AS agents, {_sums(*_COUNTS)}, {_cost('sum(unpriced_calls)')}"
 
 TOTAL = f"SELECT count(DISTINCT root_id) AS roots, {_OF_AGENTS} FROM {_EACH_AGENT}"
 BY = {
     "root": f"""
         SELECT root_id, any_value(label) FILTER (parent_id IS NULL) AS label, {_OF_AGENTS},
-            epoch(max(ended_at) - min(started_at)) AS seconds
+            epoch(max(greatest(ended_at, answered_at, returned_at)) - min(started_at)) AS seconds
         FROM {_EACH_AGENT} GROUP BY root_id {_COSTLIEST}""",
     "agent-type": f"""
         SELECT agent_type, {_OF_AGENTS}, {_TIMES}

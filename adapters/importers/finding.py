@@ -6,7 +6,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
-from ...domain.errors import NotFound
 from ...domain.foreign import ForeignLog
 from ...domain.values import JsonObject
 from ...engine.importing import Skipped
@@ -55,7 +54,8 @@ class Search:
 
     def _files(self, path: Path) -> Iterator[Path]:
         if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for some paths)
-            raise NotFound(f"there is no file or folder {path}")
+            self.skipped.append(Skipped(str(path), None, "there is no file or folder of this name"))
+            return
         if not path.is_dir():
             yield path
             # A Claude Code session has its children in a folder of its own name.

@@ -11,7 +11,7 @@ import typer
 from rich.console import Console
 
 from ..adapters.exporters import stats as summaries
-from ..adapters.exporters.files import ExportFailed
+from ..adapters.exporters.files import ExportFailed, expanded
 from ..adapters.exporters.folder import JSON_LINES, Format, export_tables
 from ..adapters.exporters.sheets import Contents
 from ..adapters.store.presence import Leases
@@ -158,7 +158,7 @@ def _print_leaders(database: "Database") -> None:
 def _export(form: Format, target: Path, no_text: bool, store: str | None, as_json: bool) -> None:
     contents = dict.fromkeys(TABLES, not no_text)
     with _source(store) as (tables, alive, progress):
-        done = export_tables(tables, alive, target.expanduser(), form, contents, progress)
+        done = export_tables(tables, alive, expanded(target), form, contents, progress)
     if as_json:
         print_json(done)
         return

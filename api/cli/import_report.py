@@ -4,12 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from rich.table import Table
 from rich.text import Text
 
 from ..engine.importing import Imported, Skipped
 from ..projections.entries import AgentRow
 from ..reading import read
 from . import display
+from .figures import counted
 from .inspecting import console
 from .shared import note
 
@@ -37,14 +39,13 @@ def print_imported(done: Imported, store: str) -> None:
         if hidden := statuses.total() - len(shown):
             print(f"… and {hidden:,} more, which `retinue agents` lists.")
         endings = ", ".join(f"{number:,} {status}" for status, number in statuses.most_common())
-        print(
-            f"\n{_some(statuses.total(), 'agent')} in {_some(len(done.roots), 'tree')}: {endings}"
-        )
+        agents, trees = counted(statuses.total(), "agent"), counted(len(done.roots), "tree")
+        print(f"\n{agents} in {trees}: {endings}")
         facts = [f"{tokens:,} tokens"]
         facts += [f"${cost:,.{2 if cost >= 1 else 4}f} at list prices"] if cost else []
-        facts += [f"no price for {_some(unpriced, 'agent')}"] if unpriced else []
+        facts += [f"no price for {counted(unpriced, 'agent')}"] if unpriced else []
         print(" · ".join(facts))
-    new = f"Added {_some(done.agents, 'agent')} and {_some(done.events, 'event')}."
+    new = f"Added {counted(done.agents, 'agent')} and {counted(done.events, 'event')}."
     print(new if done.events else "Nothing is new.", "`retinue show ID` prints a transcript.")
 
 
@@ -54,8 +55,10 @@ def _print_trees(rows: Sequence[AgentRow]) -> None:
         label, room = Text(row.label), terminal.width - COLUMNS_WIDTH - LEVEL_WIDTH * row.depth
         label.truncate(max(room, display.SHORT_ID), overflow="ellipsis")
         fitted.append(replace(row, label=label.plain))
-    table = display.tree(fitted)
-    table.columns = [each for each in table.columns if each.header not in ("mode", "activity")]
+    whole = display.tree(fitted)
+    kept = [each for each in whole.columns if each.header not in ("mode", "activity")]
+    table = Table(*kept, box=None, pad_edge=False, header_style="bold")
+    table.rows = whole.rows
     terminal.print(table)
 
 
@@ -72,7 +75,3 @@ def print_skipped(skipped: Sequence[Skipped]) -> None:
     if len(skipped) > min(len(by_reason), SHOWN_REASONS):
         total = sum(each.count for each in skipped)
         note(f"{total:,} files or lines were skipped in all. --json names every file.")
-
-
-def _some(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+from ..adapters.exporters.files import expanded
 from ..adapters.host.local import LocalHost
 from ..adapters.store.presence import Leases
 from ..adapters.store.sql import open_store
@@ -54,7 +55,7 @@ def import_(
 def import_paths(paths: Sequence[Path], store: str | None) -> Imported:
     from ..adapters.importers.finding import Search
 
-    search, intake = Search(path.expanduser() for path in paths), intake_for({})
+    search, intake = Search(map(expanded, paths)), intake_for({})
     with _progress("Reading files", len(search.files)) as advance:
         for number, file in enumerate(search.files, 1):
             search.look_into(file)

@@ -5,7 +5,10 @@ from typing import Annotated
 
 import typer
 
+from ..adapters.exporters.files import expanded
 from ..domain.errors import MissingDependency
+from .display import printable
+from .figures import counted
 from .shared import AsJson, Store, locate, note, print_json
 
 Port = Annotated[
@@ -39,8 +42,9 @@ def html(
     """Write the viewer and the whole store as one file, which needs no server."""
     from ..web.standalone import write_html
 
-    written = write_html(locate(store), target)
+    written = write_html(locate(store), expanded(target))
     if as_json:
         print_json(written)
     else:
-        print(f"Wrote {written.agents:,} agents to {written.path} ({written.bytes:,} bytes).")
+        agents = counted(written.agents, "agent")
+        print(printable(f"Wrote {agents} to {written.path} ({written.bytes:,} bytes)."))

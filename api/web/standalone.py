@@ -11,6 +11,7 @@ from tempfile import mkstemp
 
 from pydantic_core import to_json
 
+from ..adapters.exporters.files import publish
 from ..adapters.store.sql import SqlStore, open_store
 from ..domain.errors import InvalidInput, LimitExceeded
 from ..projections.directory import Directory
@@ -53,12 +54,14 @@ def write_html(location: str, target: Path) -> Written:
 
 
 def _check_target(target: Path, store: SqlStore) -> None:
-    with suppress(OSError):  # Writing will say what is wrong.
-        if target.exists() and not target.is_file():
-            raise InvalidInput(f"{target} is not a file; name one such as agents.html")
     own = [f"{store.database.location}{suffix}" for suffix in ("", "-wal", "-shm")]
     if os.path.realpath(target) in own:
         raise InvalidInput(f"{target} is the store itself; name another file")
+    with suppress(OSError):  # Writing will say what is wrong.
+        if target.exists() and not target.is_file():
+            raise InvalidInput(f"{target} is not a file; name one such as agents.html")
+        if target.stat().st_size and target.suffix.lower() not in (".html", ".htm"):
+            raise InvalidInput(f"{target} exists and is not named *.html; name a new file")
 
 
 def _lines(store: SqlStore) -> Iterator[bytes]:
@@ -79,8 +82,6 @@ def _replace(target: Path, content: bytes) -> None:
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(content)
-            file.flush()
-            os.fsync(descriptor)
-        Path(draft).replace(target)
+        publish(Path(draft), target)
     finally:
         Path(draft).unlink(missing_ok=True)

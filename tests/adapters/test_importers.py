@@ -4,12 +4,14 @@ import json
 import runpy
 from collections import Counter
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import pytest
 import zstandard
 
 import retinue
 from retinue.adapters.importers import lines
+from retinue.cli.import_report import print_imported
 from support.docs import PROJECT
 from support.logs import (
     CASES,
@@ -379,6 +381,20 @@ def test_a_compressed_file_that_expands_past_the_limit_is_refused_whole(path, lo
     done = imported(path, logs)
     assert faults(done) == [(None, 1, "it expands to more than its limit of 64 MiB")]
     assert (done.skipped[0].path, list(found(path))) == (str(child), [root.parent.name])
+
+
+@pytest.mark.parametrize("absent", ["~/.codex/sessions", "~no-such-user/logs"])
+def test_a_path_that_does_not_exist_is_named_and_does_not_stop_the_rest(path, absent):
+    done = imported(path, Path(absent), SAMPLES / SINGLE)
+    assert faults(done) == [(None, 1, "there is no file or folder of this name")]
+    assert found(path) == expected(SINGLE)
+
+
+def test_the_report_cuts_no_column_short(path, capsys):
+    print_imported(imported(path, SAMPLES / CLAUDE), path)
+    heading, _, child, *_ = capsys.readouterr().out.splitlines()
+    assert heading.split() == ["agent", "id", "last", "result", "tokens", "cost"]
+    assert "task a" in child and "completed" in child
 
 
 @pytest.mark.slow

@@ -104,7 +104,9 @@ async def test_an_export_replaces_its_target_whole_or_leaves_it(
         "position": events(path)[-1].position,
         "bytes": len(written),
     }
+    (other := tmp_path / "other.db").write_text("Another store.")
     for bad, reason in (
+        (other, "exists and is not named"),
         (folder, "is not a file"),
         (folder / "missing" / "agents.html", "cannot write"),
         (Path(path), "the store itself"),
