@@ -35,6 +35,7 @@ bench: .venv/bench install
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/analytics.py
+	$(BIN)/python benchmarks/batch.py
 
 # A strict editable install links file by file, so it is repeated when the list of files changes.
 install: .venv/core

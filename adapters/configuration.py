@@ -18,7 +18,7 @@ from ..engine.redaction import Redactor
 from .documents import is_absent, read_toml, real, validated
 from .literal_secrets import refuse_secrets
 from .managed import Managed
-from .places import CONFIG_FILE, project_roots, user_folder, user_roots
+from .places import CONFIG_FILE, expanded, project_roots, user_folder, user_roots
 from .policies import joined, narrowed, overlaid, widening
 from .server_tables import ServerTable
 from .trust import HOW_TO_TRUST, is_trusted, remember_trust
@@ -164,7 +164,7 @@ def _read(origin: Path | Mapping[str, Any]) -> Config:
         document = read_toml(origin) if isinstance(origin, Path) else dict(origin)
         config = validated(Config, document, _TABLES)
         refuse_secrets(config.mcp_servers, config.hooks, redact, config.providers.values())
-        dirs = tuple(str(real(base / Path(each).expanduser())) for each in config.definitions.dirs)
+        dirs = tuple(str(real(base / expanded(each))) for each in config.definitions.dirs)
     except (ValueError, RuntimeError) as error:
         raise InvalidInput(redact(f"{name}: {error}")) from None
     definitions = config.definitions.model_copy(update={"dirs": dirs})

@@ -1,10 +1,19 @@
 """Where the user and a project keep their files."""
 
+from os import PathLike
 from pathlib import Path
 
 from platformdirs import user_config_path
 
 CONFIG_FILE = "retinue.toml"
+
+
+def expanded(path: str | PathLike[str]) -> Path:
+    """As a shell would: `~name` stays as it is if there is no such user."""
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        return Path(path)
 
 
 def user_folder() -> Path:

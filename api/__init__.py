@@ -19,8 +19,10 @@ from .domain.errors import (
     MissingDependency,
     NotAllowed,
     NotFound,
+    OutcomeUnknown,
     RetinueError,
     StaleRevision,
+    StillRunning,
     StoreUnavailable,
     TaskUnavailable,
     Unsupported,
@@ -31,10 +33,12 @@ from .domain.providers import ProviderFailure
 from .domain.results import Result
 from .domain.usage import Budget, Usage
 from .engine.ports import Context, Provider, Task
+from .engine.watching import TextDelta
 from .handles import Engine, Recovery, Root
 from .inputs import Attachment
 from .lent_tools import ModelTool
 from .projections.entries import AgentRow
+from .projections.erasures import Erasure
 from .projections.feed import Event
 from .projections.mailbox import Mail
 from .projections.teams import Teammate, TeamStatus
@@ -56,6 +60,7 @@ __all__ = [
     "DepthExceeded",
     "Engine",
     "EngineClosed",
+    "Erasure",
     "Event",
     "EventMapper",
     "InvalidInput",
@@ -67,6 +72,7 @@ __all__ = [
     "ModelTool",
     "NotAllowed",
     "NotFound",
+    "OutcomeUnknown",
     "Policy",
     "Provider",
     "ProviderFailure",
@@ -76,6 +82,7 @@ __all__ = [
     "RetinueError",
     "Root",
     "StaleRevision",
+    "StillRunning",
     "StoreUnavailable",
     "Task",
     "TaskUnavailable",
@@ -83,6 +90,7 @@ __all__ = [
     "TeamStatus",
     "TeamTask",
     "Teammate",
+    "TextDelta",
     "Unsupported",
     "Usage",
     "WaitTimeout",

@@ -1,10 +1,13 @@
 """What a program holds: an open engine, a root in it, and that root's children."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import aclosing
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar, Unpack, overload
 
+from . import batches
 from .adapters.models.connect import ModelLike
 from .children import Child, ChildOptions, Children
 from .domain import approvals, driving
@@ -16,20 +19,25 @@ from .domain.messages import cut
 from .domain.resources import Placement
 from .domain.results import DIAGNOSTIC_BYTES, Result
 from .domain.settings import Settings
-from .domain.tools import ToolSpec
+from .domain.tools import Effect, ToolSpec
 from .domain.tree import Scope
 from .domain.usage import Budget
 from .domain.waits import Answer, last_result
 from .engine.head import Head
-from .engine.orphans import Orphan
+from .engine.intake import LONGEST_NAME
+from .engine.orphans import Orphan, resumed_for_a_program
 from .engine.runtime import Runtime
+from .engine.watching import TextDelta
 from .inputs import Inputs, Prompt, ToolLike, as_tools, seconds, validating
 from .lent_tools import ModelTool
 from .projections import listing, mailbox
 from .projections.entries import AgentRow
+from .projections.erasures import Erasure
+from .projections.feed import Event
 from .projections.holdings import pending_approvals
 from .projections.mailbox import Mail
 from .projections.tables import PAGE
+from .recording import Recorder
 from .surroundings import over
 from .teams import Team
 
@@ -51,7 +59,7 @@ class Engine:
         self, runtime: Runtime, inputs: Inputs, defaults: Settings, configured: Policy | None
     ) -> None:
         self._runtime, self._inputs, self._defaults = runtime, inputs, defaults
-        self._configured = configured
+        self._configured, self._recorder = configured, Recorder(runtime)
 
     async def root(
         self,
@@ -99,7 +107,7 @@ class Engine:
             budget = None if budget is None else Budget.model_validate(budget)
         root_id = await self._runtime.open_root(name, settings, budget, own_model, own_tools or ())
         specs = await self._runtime.query(lambda head: driving.tools(head, root_id))
-        return Root(root_id, name, self._runtime, self._inputs, specs.values())
+        return Root(root_id, name, self._runtime, self._inputs, specs.values(), self._recorder)
 
     async def recover(self) -> Recovery:
         """Continues every run that has no live engine, and returns when that work is done."""
@@ -126,15 +134,9 @@ class Engine:
 
     async def approvals(self, root: "Root | str | None" = None) -> list[Approval]:
         """The calls and plans that wait for an answer: all, or those of a root, name or id."""
-        name = root.id if isinstance(root, Root) else root and _id(root)
-
-        def waiting(head: Head) -> list[Approval]:
-            entry = name and (head.directory.find(name) or listing.root_named(head.directory, name))
-            if name is not None and not entry:
-                raise NotFound(f"there is no root {name!r}")
-            return pending_approvals(head.store, entry.id if entry else None)
-
-        return await self._runtime.query(waiting)
+        return await self._runtime.query(
+            lambda head: pending_approvals(head.store, None if root is None else _found(root, head))
+        )
 
     async def approve(
         self,
@@ -152,13 +154,22 @@ class Engine:
     ) -> None:
         await self._answer(approval_id, by, reason, approved=False)
 
+    async def erase(
+        self, root: "Root | str", *, by: str = OPERATOR, reason: str | None = None
+    ) -> Erasure:
+        """Removes for good the content of a tree that has no run. `by` and `reason` stay."""
+        return await self._runtime.erase(partial(_found, root), *self._who_and_why(by, reason))
+
     async def _answer(
         self, approval_id: str, by: str, reason: str | None, *, approved: bool, always: bool = False
     ) -> None:
+        answer = approvals.Answer(approved, *self._who_and_why(by, reason), bool(always))
+        await self._runtime.answer(_id(approval_id), answer)
+
+    def _who_and_why(self, by: str, reason: str | None) -> tuple[str, str | None]:
         intake = self._inputs.intake
         reason = None if reason is None else cut(intake.text(reason, "reason"), DIAGNOSTIC_BYTES)
-        answer = approvals.Answer(approved, intake.name(by, "by"), reason, bool(always))
-        await self._runtime.answer(_id(approval_id), answer)
+        return intake.name(by, "by"), reason
 
 
 class Root:
@@ -168,11 +179,17 @@ class Root:
     """
 
     def __init__(
-        self, root_id: str, name: str, runtime: Runtime, inputs: Inputs, specs: Iterable[ToolSpec]
+        self,
+        root_id: str,
+        name: str,
+        runtime: Runtime,
+        inputs: Inputs,
+        specs: Iterable[ToolSpec],
+        recorder: Recorder,
     ) -> None:
         self.id, self.name = root_id, name
         self._runtime, self._inputs, self._specs = runtime, inputs, tuple(specs)
-        self._children = Children(root_id, runtime, inputs)
+        self._children, self._recorder = Children(root_id, runtime, inputs), recorder
         self.team = Team(self._children)
 
     def __repr__(self) -> str:
@@ -242,6 +259,31 @@ class Root:
         child = await self._children.start("foreground", prompt, output_type, options)
         return self._typed(await self._runtime.wait(self.id, child.id, patient=False), output_type)
 
+    async def delegate_many(
+        self,
+        prompts: batches.Prompts,
+        concurrency: int = 10,
+        *,
+        output_type: Any = None,
+        **options: Unpack[ChildOptions],
+    ) -> AsyncGenerator[tuple[str, Result[Any]], None]:
+        """Delegates each prompt under its key, and yields the key and the result as each ends."""
+        _check_count(concurrency, "concurrency", 1)
+        if options.get("key") is not None:
+            raise InvalidInput("each prompt has its own key, so delegate_many takes none")
+
+        async def run(key: str, prompt: Prompt) -> Result[Any]:
+            label = options.get("label") or key.strip()[:LONGEST_NAME] or None
+            own: ChildOptions = {**options, "key": key, "label": label}
+            return await self.delegate(prompt, output_type=output_type, **own)
+
+        resumed = await self._runtime.query(lambda head: resumed_for_a_program(head, self.id))
+        under_way = (self._runtime.wait(self.id, child) for child in resumed)
+        items = batches.paced(batches.pairs(prompts), run, concurrency, under_way)
+        async with aclosing(items):
+            async for item in items:
+                yield item
+
     async def start_job(
         self, prompt: Prompt, *, output_type: Any = None, **options: Unpack[ChildOptions]
     ) -> Child:
@@ -305,6 +347,53 @@ class Root:
             budget = Budget.model_validate({**dict(budget or ()), **bounds})
         await self._runtime.set_budget(self.id, budget)
 
+    async def set_model(self, model: ModelLike, agent_id: str | None = None) -> None:
+        """Gives the root, or a continuable descendant, another model from its next turn."""
+        agent, connected = _id(agent_id or self.id), await self._inputs.model(model)
+        await self._runtime.set_model(self.id, agent, connected, by_name=isinstance(model, str))
+
+    def watch(self, after: int = 0) -> AsyncGenerator[Event | TextDelta, None]:
+        """The tree's events past a position, and then new ones as they come, with streamed text."""
+        _check_count(after, "after", 0)
+        return self._runtime.watch(self.id, after)
+
+    @overload
+    async def record(
+        self,
+        key: str,
+        function: Callable[..., Awaitable[T]],
+        *arguments: Any,
+        effect: Effect = "execute",
+        idempotent: bool = False,
+        output_type: Any = None,
+    ) -> T: ...
+    @overload
+    async def record(
+        self,
+        key: str,
+        function: Callable[..., T],
+        *arguments: Any,
+        effect: Effect = "execute",
+        idempotent: bool = False,
+        output_type: Any = None,
+    ) -> T: ...
+    async def record(
+        self,
+        key: str,
+        function: Callable[..., Any],
+        *arguments: Any,
+        effect: Effect = "execute",
+        idempotent: bool = False,
+        output_type: Any = None,
+    ) -> Any:
+        """Calls the function unless the key has a result, and returns the result as stored.
+
+        Raises `OutcomeUnknown` if it was begun before and is not safe to repeat.
+        """
+        return await self._recorder.record(
+            self.id, key, function, arguments, effect, idempotent, output_type
+        )
+
     def tools(self) -> list[ModelTool]:
         """The tools that delegate and steer, for a loop of your own to offer its model."""
         return [ModelTool(spec, self.id, self._runtime) for spec in self._specs]
@@ -329,6 +418,14 @@ class Root:
         )
 
 
+def _found(root: Root | str, head: Head) -> str:
+    """The id of a root that is given as itself, by its id or by its name."""
+    name = root.id if isinstance(root, Root) else _id(root)
+    if entry := head.directory.find(name) or listing.root_named(head.directory, name):
+        return entry.id
+    raise NotFound(f"there is no root {name[:80]!r}")
+
+
 def _id(value: object) -> str:
     if not isinstance(value, str):
         raise InvalidInput(f"an id is text, such as child.id, not {type(value).__name__}")
@@ -336,5 +433,10 @@ def _id(value: object) -> str:
 
 
 def _check_limit(limit: object) -> None:
-    if limit is not None and not (isinstance(limit, int) and limit >= 1):
-        raise InvalidInput("limit must be a whole number, at least 1")
+    if limit is not None:
+        _check_count(limit, "limit", 1)
+
+
+def _check_count(number: object, what: str, least: int) -> None:
+    if not (isinstance(number, int) and least <= number < 2**63):
+        raise InvalidInput(f"{what} must be a whole number, at least {least}")

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from .adapters.configuration import Config, Loaded, load_config
 from .adapters.definitions.sources import Discovery, discover
 from .adapters.host.layout import project_of
+from .adapters.places import expanded
 from .adapters.policies import overlaid
 from .domain.authority import Policy
 from .domain.definitions import Roster
@@ -64,7 +65,7 @@ def survey(
     if not isinstance(config, str | os.PathLike | Mapping | None):
         raise InvalidInput("config must be the path of a file, or a dict of the same keys")
     try:
-        paths = [Path(each).expanduser() for each in definitions or ()]
+        paths = [expanded(each) for each in definitions or ()]
     except TypeError:
         raise InvalidInput("definitions must be a list of folders or files") from None
     project, user = workspace and project_of(workspace), workspace is not None

@@ -13,6 +13,7 @@ from .adapters.host.local import LocalHost
 from .adapters.managed import Managed
 from .adapters.models.connect import reconnect
 from .adapters.placement.stations import Briefing, Portable, Stations
+from .adapters.places import expanded
 from .adapters.providers.connect import connect_provider
 from .adapters.store.database import Access
 from .adapters.store.presence import LEASE_SECONDS, Leases
@@ -62,6 +63,7 @@ async def real_ports(
             os.urandom,
             host,
             store.database.location,
+            store.database.wire(),
         )
     finally:
         store_thread.submit(store.close)
@@ -193,6 +195,6 @@ def _check(options: Options) -> None:
 def _workspace(options: Options, tools: list[Tool] | None) -> Path | None:
     if (given := options.get("workspace")) is None:
         return Path.cwd() if any(tool.spec.builtin for tool in tools or ()) else None
-    if not (path := Path(given).expanduser().resolve()).is_dir():
+    if not (path := expanded(given).resolve()).is_dir():
         raise NotFound(f"the workspace {path} is not a folder")
     return path

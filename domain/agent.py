@@ -59,6 +59,11 @@ class Agent:
     # The version at which a run last ended and left no work behind.
     settled_at: int = 0
     result: Result[Any] | None = None
+    # The version of the latest `context.replaced`: now, and when the last turn ended.
+    replaced_at: int = 0
+    replaced_by_turn_end: int = 0
+    # The size of the last request that its model found too long.
+    window: int | None = None
 
     imported: bool = False
     reached: e.ImportReached | None = None
@@ -83,6 +88,11 @@ class Agent:
     @property
     def asking(self) -> bool:
         return self.phase.turn == "asking"
+
+    @property
+    def at_work(self) -> bool:
+        """Whether a model, a provider or a tool is, as against other agents or an approver."""
+        return self.asking or self.away or bool(self.turn and self.turn.running)
 
     @property
     def away(self) -> bool:
@@ -184,7 +194,7 @@ class Agent:
         self._take_mail(event.discarded, read=False)
         self.parked = True
 
-    def _call_made(self, event: e.CallMade) -> None:
+    def _driven(self, event: e.CallMade | e.RecordStarted) -> None:
         self.parked = True
         self._steered(event)
 
@@ -202,7 +212,7 @@ class Agent:
         self.children = event.ordinal
 
     def _preset_changed(self, event: e.PresetChanged) -> None:
-        self.preset = event.preset
+        self.preset, self.window = event.preset, None
 
     def _message_accepted(self, event: e.MessageAccepted) -> None:
         if event.kind in ("prompt", "followup"):
@@ -261,6 +271,8 @@ class Agent:
     def _run_halted(self, event: e.RunHalted) -> None:
         self._run(event.run).ending = event.ending
         self.parked = True
+        if event.ending.error_code == "context_full":  # One message was to blame, not the window.
+            self.window = None
 
     def _run_ended(self, event: e.RunEnded) -> None:
         self._require(not self.ledger.held(), "it still holds a resource")
@@ -278,15 +290,19 @@ class Agent:
     def _turn_ended(self, event: e.TurnEnded) -> None:
         self._require(not self.open_turn.has_open_calls, "a tool call has no result")
         self.turn = None
-        self.turn_ended_at = self.version + 1
+        self.turn_ended_at, self.replaced_by_turn_end = self.version + 1, self.replaced_at
 
     def _model_requested(self, event: e.ModelRequested) -> None:
         turn = self.open_turn
         self._require(not turn.has_open_calls, "a tool call has no result")
         turn.attempts, turn.requested_at, turn.retry_at = event.attempt, self.version + 1, None
+        turn.cut, turn.overflow = event.cut, None
 
     def _model_responded(self, event: e.ModelResponded) -> None:
         run, turn = self.live_run, self.open_turn
+        self._require(turn.cut is None, "a summary was asked for")
+        if self.window and event.usage.input_tokens > self.window:
+            self.window = None
         calls = [part for part in event.parts if part.type == "tool_call"]
         turn.pending.extend([Call(i, call.name, call.arguments) for i, call in enumerate(calls)])
         turn.answered = not calls
@@ -297,9 +313,17 @@ class Agent:
 
     def _model_failed(self, event: e.ModelFailed) -> None:
         turn = self.open_turn
-        turn.failures += event.kind != "cancelled"
+        turn.failures += event.kind == "passing"
         turn.retry_at = event.retry_at
+        if event.kind == "context-full":
+            turn.overflow, self.window = event.error, event.tokens
         self._said(event.text, partly=True)
+
+    def _context_replaced(self, event: e.ContextReplaced) -> None:
+        run, turn = self.live_run, self.open_turn
+        self._require(bool(turn.cut and turn.cut.upto == event.upto), "it was not asked for")
+        turn.failures = run.crashes = 0
+        self.replaced_at = self.version + 1
 
     def _provider_started(self, event: e.ProviderStarted) -> None:
         self._require(not self.launched, "its provider was started before")
@@ -446,7 +470,8 @@ _FOLDS: dict[type[e.Event], Callable[[Agent, Any], None]] = {
     e.AgentSpawned: Agent._spawned,
     e.AgentDescribed: Agent._described,
     e.AgentStopped: Agent._stopped,
-    e.CallMade: Agent._call_made,
+    e.CallMade: Agent._driven,
+    e.RecordStarted: Agent._driven,
     e.ChildAdded: Agent._child_added,
     e.PresetChanged: Agent._preset_changed,
     e.MessageAccepted: Agent._message_accepted,
@@ -464,6 +489,7 @@ _FOLDS: dict[type[e.Event], Callable[[Agent, Any], None]] = {
     e.ModelRequested: Agent._model_requested,
     e.ModelResponded: Agent._model_responded,
     e.ModelFailed: Agent._model_failed,
+    e.ContextReplaced: Agent._context_replaced,
     e.ProviderStarted: Agent._provider_started,
     e.ProviderProgressed: Agent._provider_progressed,
     e.ProviderAsked: Agent._provider_asked,

@@ -6,6 +6,8 @@ from .events import (
     GrantAdded,
     MessageAccepted,
     PresetStored,
+    RecordFinished,
+    RecordStarted,
     RosterStored,
     RunEnded,
     TeamCommanded,
@@ -22,6 +24,14 @@ def message(key: str) -> str:
 
 def call(key: str) -> str:
     return f"call:{key}"
+
+
+def record_begun(key: str) -> str:
+    return f"begun:{key}"
+
+
+def record(key: str) -> str:
+    return f"record:{key}"
 
 
 def command(key: str) -> str:
@@ -45,6 +55,10 @@ def names(event: Event) -> list[str]:
         return [message(event.key)] if event.key else []
     if type(event) is CallMade:
         return [call(event.key)] if event.key else []
+    if type(event) is RecordStarted:
+        return [record_begun(event.key)] if event.first else []
+    if type(event) is RecordFinished:
+        return [record(event.key)] if event.error is None else []
     if type(event) is TeamCommanded:
         return [command(event.key)] if event.key else []
     if type(event) is RunEnded:

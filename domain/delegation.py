@@ -127,7 +127,11 @@ def spawn(
         store_preset(tree, tree.agent(parent.root), preset)
     route, prompt, ordinal = request.route, request.prompt, parent.children + 1
     # With no turn ended, the header still leads to what the parent itself was forked from.
-    seed = Seed(stream=parent.id, version=max(parent.turn_ended_at, 1))
+    seed = Seed(
+        stream=parent.id,
+        version=max(parent.turn_ended_at, 1),
+        replaced_at=parent.replaced_by_turn_end,
+    )
     child = Agent(child_id, parent.root)
     tree.emit(parent, ChildAdded(child=child_id, ordinal=ordinal, route=route, call=call))
     header = AgentSpawned(

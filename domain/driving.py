@@ -46,7 +46,7 @@ def call(tree: Tree, root_id: str, name: str, arguments: JsonObject, key: str | 
         if (first.name, first.arguments) != (name, arguments):
             raise KeyConflict("this key was used before for another call")
         return first
-    _check_driven(root)
+    check_driven(root)
     preset = tree.preset(root_id, root.preset)
     today = tuple(layer for layer in tree.managed() if layer not in preset.managed)
     try:
@@ -69,7 +69,7 @@ def stopped(tree: Tree, agent_id: str) -> Literal[True] | None:
 
 def acknowledge(tree: Tree, root_id: str, message_ids: Iterable[str]) -> None:
     """What is not in the inbox any more is passed over, so this can be repeated."""
-    _check_driven(root := tree.agent(root_id))
+    check_driven(root := tree.agent(root_id))
     if read := tuple(each for each in dict.fromkeys(message_ids) if each in root.inbox.news):
         tree.emit(root, MessageRead(read=read))
 
@@ -82,7 +82,7 @@ def collect(tree: Tree, root_id: str, result: Result[Any]) -> str:
     return calls.result_text(result, tree.preset(root_id, root.preset))
 
 
-def _check_driven(root: Agent) -> None:
+def check_driven(root: Agent) -> None:
     if root.run:
         raise Unsupported(f"the model of {root.label!r} is at work; use another root, or wait")
 

@@ -75,6 +75,18 @@ class ApprovalSettled(Refusal):
     code = "approval_settled"
 
 
+class OutcomeUnknown(Refusal):
+    """A function that is not safe to repeat was begun under this key, and gave no result."""
+
+    code = "outcome_unknown"
+
+
+class StillRunning(Refusal):
+    """An agent of the tree has a run."""
+
+    code = "still_running"
+
+
 class StaleRevision(Refusal):
     """The task has changed since the caller read it."""
 

@@ -47,10 +47,14 @@ class Event(Value):
 
 
 class Seed(Value):
-    """A fork's history: the conversation of `stream` up to `version`, where a turn ended."""
+    """A fork's history: the conversation of `stream` up to `version`, where a turn ended.
+
+    `replaced_at` is the version of the `context.replaced` that was in force there, or 0.
+    """
 
     stream: str
     version: int
+    replaced_at: int = 0
 
 
 class AgentSpawned(Event, name="agent.spawned"):
@@ -259,13 +263,24 @@ class TurnEnded(Event, name="turn.ended"):
     stop_reason: StopReason
 
 
+class Cut(Value):
+    """The messages up to the version `upto`, in a context with `room` for this many tokens."""
+
+    upto: int
+    room: int
+
+
 class ModelRequested(Event, name="model.requested"):
-    """Committed before the call is made. `renderer` is the version of the code that built it."""
+    """Committed before the call is made. `renderer` is the version of the code that built it.
+
+    With a `cut`, it asks for a summary, and the step itself is yet to be asked for.
+    """
 
     step: int
     attempt: int
     fingerprint: str
     renderer: int
+    cut: Cut | None = None
 
 
 class ModelResponded(Event, name="model.responded"):
@@ -276,7 +291,10 @@ class ModelResponded(Event, name="model.responded"):
 
 
 class ModelFailed(Event, name="model.failed"):
-    """The call got no complete answer. `text` is what had been streamed by then."""
+    """The call got no complete answer. `text` is what had been streamed by then.
+
+    `tokens` is the estimated size of a request that was too long.
+    """
 
     step: int
     kind: FailureKind
@@ -284,6 +302,15 @@ class ModelFailed(Event, name="model.failed"):
     text: str
     retry_after: float | None
     retry_at: float | None
+    tokens: int | None = None
+
+
+class ContextReplaced(Event, name="context.replaced"):
+    """In later requests, `summary` stands for the messages up to the version `upto`."""
+
+    upto: int
+    summary: str
+    usage: Usage
 
 
 class ProviderStarted(Event, name="provider.started"):
@@ -378,6 +405,23 @@ class CallMade(Event, name="call.made"):
     refusal: str | None = None
 
 
+class RecordStarted(Event, name="record.started"):
+    """Committed before a function of somebody else's loop runs. It parks the root's model."""
+
+    key: str
+    name: str
+    repeatable: bool
+    first: bool = True
+
+
+class RecordFinished(Event, name="record.finished"):
+    """What the function returned, which is the answer to its key from now on, or its `error`."""
+
+    key: str
+    value: Any
+    error: str | None
+
+
 class HookStarted(Event, name="hook.started"):
     """Committed before the hooks run: those before this call, or with none, those at the end."""
 
@@ -451,6 +495,15 @@ class ResourceReleased(Event, name="resource.released"):
     fate: Fate
     detail: str | None = None
     checkout: Checkout | None = None
+
+
+class TreeErased(Event, name="tree.erased"):
+    """The last event of a root. All the other `events` of its tree's `agents` have no body now."""
+
+    by: str
+    reason: str | None
+    agents: int
+    events: int
 
 
 # Agents that another harness ran.

@@ -29,7 +29,8 @@ def _life(*, after_run: str) -> Table:
     table = {
         "new": {"agent.spawned": "spawned"},
         "spawned": {"agent.described": "ready"},
-        "ready": {"run.started": "running"} | dict.fromkeys((*idle, "call.made"), "ready"),
+        "ready": {"run.started": "running"}
+        | dict.fromkeys((*idle, "call.made", "record.started"), "ready"),
         "running": {"run.ended": after_run, "run.abandoned": "abandoned"}
         | dict.fromkeys((*idle, *working, "run.suspended"), "running"),
         "abandoned": {"run.started": "running"},
@@ -71,7 +72,9 @@ TURN: Table = {
     ),
     "away": {"provider.finished": "acting", "run.abandoned": "acting"}
     | dict.fromkeys((*_AT_THE_GATE, "provider.progressed", "provider.asked"), "away"),
-    "asking": {"model.responded": "acting", "model.failed": "acting", "run.abandoned": "acting"},
+    "asking": dict.fromkeys(
+        ("model.responded", "model.failed", "context.replaced", "run.abandoned"), "acting"
+    ),
 }
 
 # A stop, an interrupt or a failure halts a run. From then on it only cleans up.

@@ -6,6 +6,9 @@ from pydantic import Field
 
 from .values import JsonObject, Value
 
+# For estimates. It holds for English and for code, and errs low for other scripts.
+BYTES_PER_TOKEN = 4
+
 
 class Text(Value):
     type: Literal["text"] = "text"

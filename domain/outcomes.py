@@ -6,14 +6,16 @@ from . import approvals, calls, ids, provisions
 from .agent import Agent
 from .control import fail
 from .errors import Superseded
-from .events import CallOutcome, HookFinished, ModelFailed, ModelResponded
+from .events import CallOutcome, ContextReplaced, HookFinished, ModelFailed, ModelResponded
 from .messages import cut
+from .offers import for_request
 from .requests import ModelFailure, Response
 from .resources import Checkout, Listing, Release
 from .results import DIAGNOSTIC_BYTES, failure
 from .runs import preset_in_force
 from .tools import HookAnswer
 from .tree import Tree
+from .usage import Usage
 
 FIRST_RETRY_SECONDS = 0.5
 LONGEST_BACKOFF_SECONDS = 60.0
@@ -40,14 +42,27 @@ def record_response(tree: Tree, intent: Intent, response: Response) -> None:
         fail(tree, agent, failure("refusal", "the model refused", "refusal"))
 
 
-def record_failure(tree: Tree, intent: Intent, error: ModelFailure, streamed: str) -> None:
+def record_summary(tree: Tree, intent: Intent, summary: str, usage: Usage) -> None:
     agent = awaiting(tree, intent)
-    earlier = agent.open_turn.failures
+    at = agent.open_turn.cut
+    assert at is not None
+    tree.emit(agent, ContextReplaced(upto=at.upto, summary=summary, usage=usage))
+
+
+def record_failure(tree: Tree, intent: Intent, error: ModelFailure, streamed: str) -> None:
+    """A request that was too long is left to the loop, which summarises if it can."""
+    agent = awaiting(tree, intent)
+    preset, earlier, at = (
+        preset_in_force(tree, agent),
+        agent.open_turn.failures,
+        agent.open_turn.cut,
+    )
+    too_long = error.kind == "context-full"
     backoff = min(FIRST_RETRY_SECONDS * 2 ** min(earlier, 16), LONGEST_BACKOFF_SECONDS)
     delay = max(error.retry_after or 0, backoff)
     retries = (
         error.kind == "passing"
-        and earlier + 1 < preset_in_force(tree, agent).limits.model_attempts
+        and earlier + 1 < preset.limits.model_attempts
         and delay <= LONGEST_RETRY_AFTER_SECONDS
     )
     failed = ModelFailed(
@@ -57,11 +72,10 @@ def record_failure(tree: Tree, intent: Intent, error: ModelFailure, streamed: st
         text=streamed,
         retry_after=error.retry_after,
         retry_at=tree.now + delay if retries else None,
+        tokens=tree.request_size(agent, for_request(agent, preset, at), at) if too_long else None,
     )
     tree.emit(agent, failed)
-    if error.kind == "context-full":
-        fail(tree, agent, failure("context_full", failed.error, "max-tokens"))
-    elif error.kind != "cancelled" and not retries:
+    if not (too_long or retries or error.kind == "cancelled"):
         fail(tree, agent, failure("model_error", failed.error))
 
 

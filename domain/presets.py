@@ -36,6 +36,7 @@ class Limits(Value):
     json_depth: int = Field(default=64, ge=1, le=180)
     unread_messages: PositiveInt = 10_000
     steps_per_turn: PositiveInt = 200
+    context_tokens: PositiveInt | None = None
     model_attempts: PositiveInt = 4
     model_silence_seconds: float = Field(default=300, gt=0)
     recoveries: PositiveInt = 5

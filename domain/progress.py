@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from .events import ApprovalAnswered, ApprovalRequested, ToolJudged
+from .events import ApprovalAnswered, ApprovalRequested, Cut, ToolJudged
 from .results import Ending
 from .tools import HookAnswer
 from .values import JsonObject
@@ -44,6 +44,9 @@ class Turn:
     failures: int = 0
     retry_at: float | None = None
     answered: bool = False
+    # What the last request asked to have summarised, and the error if it was too long.
+    cut: Cut | None = None
+    overflow: str | None = None
     # Of an outside provider: the serial of its last progress, and how its last request fared.
     progress: int = 0
     granted: bool = False

@@ -1,5 +1,6 @@
 """An event as bytes: its envelope, its salted body and its link in the stream's hash chain."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -10,7 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from .errors import Damaged, explain
-from .events import EVENT_TYPES, Event
+from .events import EVENT_TYPES, Event, TreeErased
 
 FORMAT = 1
 SALT_DIGITS = 32
@@ -19,6 +20,13 @@ _HASH = b',"hash":"'
 _DATA = b'","data":'
 _SALT = b'{"salt":"'
 _HASH_DIGITS = 64
+# In an erased event, the body's digest takes the place of the body.
+ERASED = b'","erased":"'
+BLANK_END = len(ERASED) + _HASH_DIGITS + len('"}')
+_ENVELOPE = re.compile(
+    rb'(\{"root":"([0-9a-f]+)","schema":\d+,"time":"[-:.\dTZ]+","commit":"[-\w]+",'
+    rb'"last":\w+,"cause":"\w+"),"hash":"([0-9a-f]{64})'
+)
 
 
 class Row(NamedTuple):
@@ -64,7 +72,8 @@ def seal(record: Record, body: bytes, salt: str, previous: str) -> Row:
         f'"commit":"{record.commit}","last":{"true" if record.last else "false"},'
         f'"cause":"{record.cause}"'
     )
-    record.hash = _link(previous, record.stream, record.version, event.type, envelope, salted)
+    digest = sha256(salted).hexdigest()
+    record.hash = _link(previous, record.stream, record.version, event.type, envelope, digest)
     state = b"".join((envelope.encode(), _HASH, record.hash.encode(), _DATA, salted, b"}"))
     return Row(record.position, record.stream, record.version, event.type, state)
 
@@ -87,12 +96,46 @@ def body_of(row: Row) -> bytes:
     return _unsalted(row.state.partition(_HASH)[2][_HASH_DIGITS + len(_DATA) : -1])
 
 
+def hash_of(row: Row) -> str:
+    """The one that it claims, which erasure leaves as it is."""
+    return match[3].decode() if (match := _ENVELOPE.match(row.state)) else ""
+
+
+def blanked(row: Row) -> Row:
+    """Without its body. Of a malformed row, nothing is kept."""
+    if is_blank(row):
+        return row
+    kept = match[0] if (match := _ENVELOPE.match(row.state)) else b""
+    digest = sha256(row.state[len(kept) + len(_DATA) : -1]).hexdigest()
+    return row._replace(state=b'%b%b%b"}' % (kept, ERASED, digest.encode()))
+
+
+def is_blank(row: Row) -> bool:
+    return row.state.endswith(b'"}') and row.state.startswith(ERASED, -BLANK_END)
+
+
+def is_erased(row: Row) -> bool:
+    """Whether it is one of those that an erased tree leaves."""
+    return is_blank(row) or row.type == TreeErased.type
+
+
+def unseal_blank(row: Row, previous: str) -> tuple[str, str]:
+    """Checks its link in the chain, and returns its root and its hash."""
+    if match := _ENVELOPE.fullmatch(row.state[:-BLANK_END]):
+        envelope, root, claimed = (group.decode() for group in match.groups())
+        digest = row.state[len(ERASED) - BLANK_END : -len('"}')].decode(errors="replace")
+        if claimed == _link(previous, row.stream, row.version, row.type, envelope, digest):
+            return root, claimed
+    raise Damaged(
+        f"event {row.version} of agent {row.stream} is blank, and its hash does not match"
+    )
+
+
 def _unsalted(body: bytes) -> bytes:
     return b"{" + body[len(_SALT) + SALT_DIGITS + len('"') :].removeprefix(b",")
 
 
-def _link(previous: str, stream: str, version: int, kind: str, envelope: str, body: bytes) -> str:
-    digest = sha256(body).hexdigest()
+def _link(previous: str, stream: str, version: int, kind: str, envelope: str, digest: str) -> str:
     text = f"{previous}\n{stream}\n{version}\n{kind}\n{envelope}\n{digest}"
     return sha256(text.encode()).hexdigest()
 
@@ -103,14 +146,14 @@ def _unseal(row: Row, previous: str | None) -> Record:
     header = from_json(envelope + b"}")
     claimed, body = rest[:_HASH_DIGITS].decode(), rest[_HASH_DIGITS + len(_DATA) : -1]
     if not rest.startswith(_DATA + _SALT, _HASH_DIGITS) or not rest.endswith(b"}"):
-        raise Damaged("it is not a well-formed event")
+        raise Damaged("it was erased" if is_blank(row) else "it is not a well-formed event")
     if not type(header["root"]) is type(header["time"]) is type(header["commit"]) is str:
         raise Damaged("it is not a well-formed event")
     event_type = EVENT_TYPES.get(kind)
     if event_type is None or header["schema"] > event_type.schema_version:
         raise Damaged(f"{kind} with schema {header['schema']} needs a newer version of Retinue")
     if previous is not None and claimed != _link(
-        previous, stream, version, kind, envelope.decode(), body
+        previous, stream, version, kind, envelope.decode(), sha256(body).hexdigest()
     ):
         raise Damaged("its hash does not match its content and the event before it")
     return Record(

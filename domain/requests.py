@@ -17,7 +17,8 @@ A_YEAR = 365 * 86_400.0
 @dataclass(frozen=True, slots=True)
 class Request:
     """`step` is the number of responses that this agent has committed so far, and `attempt`
-    counts the requests for this step from 1."""
+    counts the requests for this step from 1. One that is `summarising` asks for text to stand for
+    older messages, and is no step."""
 
     agent_id: str
     label: str
@@ -28,6 +29,7 @@ class Request:
     messages: tuple[Message, ...]
     tools: tuple[ToolSpec, ...]
     effort: Effort | None = None
+    summarising: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,9 @@
-"""Creating a root, and changing its settings when it is opened again."""
+"""Creating a root, and changing the settings of a stored agent."""
 
 from . import bookmarks, budgets, membership
 from .agent import Agent
 from .definitions import Roster
-from .errors import Damaged
+from .errors import Damaged, MissingDependency, Unsupported
 from .events import AgentDescribed, AgentSpawned, PresetChanged, PresetStored, RosterStored
 from .presets import Preset
 from .tree import Tree
@@ -38,6 +38,22 @@ def change_budget(tree: Tree, agent_id: str, budget: Budget) -> None:
     budgets.check_enforceable(tree, agent.root, tree.preset(agent.root, agent.preset), budget)
     budgets.set_budget(tree, agent, budget)
     membership.offer_work(tree, agent)
+
+
+def change_model(tree: Tree, agent_id: str, model: str) -> None:
+    agent = tree.agent(agent_id)
+    agent.check_own()
+    preset = tree.preset(agent.root, agent.preset)
+    if preset.outside or agent.route in ("foreground", "job"):
+        raise Unsupported(f"agent {agent.id} is one-shot, so it has no next turn for another model")
+    changed = preset.but(model=model)
+    above = [each.budget for each in tree.lineage(agent_id)]
+    budgets.check_enforceable(tree, agent.root, changed, *above)
+    if agent.placement != "local" and (missing := tree.missing_elsewhere(agent.root, changed)):
+        raise MissingDependency(f"where the agent runs, it would lack {'; '.join(missing)}")
+    if changed is not preset:
+        store_preset(tree, tree.agent(agent.root), changed)
+        tree.emit(agent, PresetChanged(preset=changed.id))
 
 
 def store_preset(tree: Tree, root: Agent, preset: Preset) -> None:

@@ -9,7 +9,7 @@ from typing import Literal, Protocol, TypeAlias
 
 from .agent import Agent
 from .authority import Layer
-from .events import Event
+from .events import Cut, Event
 from .offers import Offer
 from .presets import Preset
 from .results import Worktree
@@ -76,8 +76,14 @@ class Tree(Protocol):
 
     def preset(self, root: str, preset_id: str) -> Preset: ...
 
-    def fingerprint(self, agent: Agent, offer: Offer) -> tuple[str, int]:
+    def cut(self, agent: Agent, offer: Offer) -> Cut | None:
+        """What must be summarised before the agent's next step, if anything."""
+
+    def fingerprint(self, agent: Agent, offer: Offer, cut: Cut | None) -> tuple[str, int]:
         """Of the request that the agent would make now, and the version of the renderer."""
+
+    def request_size(self, agent: Agent, offer: Offer, cut: Cut | None) -> int:
+        """An estimate, in tokens."""
 
     def missing(self, root: str, preset: Preset) -> Sequence[str]:
         """What this engine lacks to run the preset."""

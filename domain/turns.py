@@ -11,7 +11,7 @@ from .delegation import servers_to_probe
 from .errors import Damaged, NotAllowed
 from .events import MessageRead, ModelRequested, ToolStarted, TurnEnded, TurnStarted
 from .mail import isolated
-from .offers import Offer, offer
+from .offers import Offer, for_request, offer
 from .presets import Preset
 from .progress import Call, Turn
 from .resources import STATIONS
@@ -97,16 +97,20 @@ def _request(tree: Tree, agent: Agent, turn: Turn, exhausted: str | None) -> Non
     if agent.inbox.news:
         tree.emit(agent, MessageRead(read=tuple(agent.inbox.news)))
     try:
-        fingerprint, renderer = tree.fingerprint(agent, offer(agent, preset))
+        cut = tree.cut(agent, offer(agent, preset))
+        fingerprint, renderer = tree.fingerprint(agent, for_request(agent, preset, cut), cut)
     except Damaged as damage:
         return fail(tree, agent, failure(damage.code, str(damage)))
-    attempt = turn.attempts + 1
-    return tree.emit(
-        agent,
-        ModelRequested(
-            step=agent.steps, attempt=attempt, fingerprint=fingerprint, renderer=renderer
-        ),
+    if turn.overflow is not None and cut is None:
+        return fail(tree, agent, failure("context_full", turn.overflow, "max-tokens"))
+    requested = ModelRequested(
+        step=agent.steps,
+        attempt=turn.attempts + 1,
+        fingerprint=fingerprint,
+        renderer=renderer,
+        cut=cut,
     )
+    return tree.emit(agent, requested)
 
 
 def _work_on_calls(tree: Tree, agent: Agent, turn: Turn) -> None:

@@ -114,6 +114,13 @@ class Catalog:
     def priced(self, root: str, model: str) -> bool:
         return self.model(root, model).priced
 
+    def context_tokens(self, root: str, model: str) -> int | None:
+        """A model that cannot be had is left to fail at its call."""
+        try:
+            return self.model(root, model).context_tokens
+        except Refusal:
+            return None
+
     def has_approver(self) -> bool:
         return self.approver is not None
 

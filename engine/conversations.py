@@ -1,46 +1,49 @@
 """The transcripts that an engine keeps in memory, so that a request costs only what is new."""
 
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from ..domain import events as e
 from ..domain.agent import Agent
 from ..domain.errors import Damaged
-from ..projections.conversation import Conversation, History, load_conversation
+from ..projections.conversation import Conversation, History, load_conversation, load_seed
 
 IDLE_KEPT = 64
 SEEDS_KEPT = 8
 
 
 class Conversations:
-    """Those of the agents that it runs, and of the last few that it ran."""
+    """Those of the agents that are at work here, and of the last few that were."""
 
     def __init__(self, history: History) -> None:
         self._history = history
         self._loaded: dict[str, Conversation] = {}
         self._idle: dict[str, None] = {}
-        self._seed = lru_cache(SEEDS_KEPT)(lambda *place: load_conversation(history, *place))
+        self._seed = lru_cache(SEEDS_KEPT)(partial(load_seed, history))
 
     def of(self, agent: Agent) -> Conversation:
         self._idle.pop(agent.id, None)
         if (conversation := self._loaded.get(agent.id)) is None:
             conversation = self._loaded[agent.id] = load_conversation(
-                self._history, agent.id, agent.version
+                self._history, agent.id, agent.version, agent.replaced_at
             )
         return conversation
 
     def begin(self, agent_id: str, seed: e.Seed | None) -> None:
         with suppress(Damaged):  # It is found again, and reported, at the agent's first request.
-            self._loaded[agent_id] = (
-                self._seed(seed.stream, seed.version).forked() if seed else Conversation()
-            )
+            self._loaded[agent_id] = self._seed(seed).forked() if seed else Conversation()
 
     def apply(self, agent_id: str, event: e.Event) -> None:
-        if conversation := self._loaded.get(agent_id):
-            conversation.apply(event)
+        if type(event) is e.ContextReplaced:
+            self.drop(agent_id)
+        elif conversation := self._loaded.get(agent_id):
+            try:
+                conversation.apply(event)
+            except Damaged:  # As in `begin`.
+                self.drop(agent_id)
 
     def rest(self, agent_id: str) -> None:
-        """The agent has no run here, and may well be spoken to again."""
+        """The agent is not at work here, and may well be again."""
         conversation = self._loaded.get(agent_id)
         if conversation is None or not conversation.messages:
             return self.drop(agent_id)

@@ -7,11 +7,12 @@ from typing import TypeAlias
 
 from ..domain.agent import Agent
 from ..domain.approvals import Approval, pending
+from ..domain.events import Cut
 from ..domain.gate import hooks_at_the_end
 from ..domain.ids import call_id
 from ..domain.ledger import Resource
 from ..domain.messages import Message
-from ..domain.offers import Offer, offer
+from ..domain.offers import Offer, for_request, offer
 from ..domain.outcomes import Intent, open_intents
 from ..domain.presets import Preset
 from ..domain.providers import ProviderSpec, asked_about
@@ -22,6 +23,7 @@ from ..domain.runs import preset_in_force
 from ..domain.tools import Hook, ToolSpec
 from ..domain.turns import alarm
 from ..domain.values import JsonObject
+from ..projections.summaries import asked
 from .head import Head
 from .ports import Host, Site
 
@@ -40,6 +42,7 @@ class ModelCall:
     offer: Offer
     messages: list[Message]
     length: int
+    cut: Cut | None
 
     def request(self) -> Request:
         preset = self.offer.preset
@@ -49,10 +52,11 @@ class ModelCall:
             self.step,
             self.attempt,
             preset.model or "",
-            preset.system_prompt,
+            self.offer.instructions,
             tuple(self.messages[: self.length]),
             tuple(self.offer.tools.values()),
             preset.effort,
+            self.cut is not None,
         )
 
 
@@ -171,22 +175,23 @@ def provision(head: Head, agent: Agent, resource: Resource, preset: Preset) -> P
 
 def _step(head: Head, agent: Agent, intent: Intent) -> ModelCall | ToolRun:
     turn = agent.open_turn
-    offered = offer(agent, preset := head.preset(agent.root, turn.preset))
+    preset = head.preset(agent.root, turn.preset)
     if intent.call is None:
-        messages = head.conversations.of(agent).messages
+        messages = asked(head.conversations.of(agent), turn.cut).messages
         return ModelCall(
             intent,
             agent.root,
             agent.label,
             agent.steps,
             turn.attempts,
-            offered,
+            for_request(agent, preset, turn.cut),
             messages,
             len(messages),
+            turn.cut,
         )
     call = turn.running[intent.call]
     assert isinstance(call.arguments, dict)
-    spec = offered.tools[call.name]
+    spec = offer(agent, preset).tools[call.name]
     client = agent.ledger.find("mcp", preset.server(spec.mcp.server)) if spec.mcp else None
     return ToolRun(
         intent,

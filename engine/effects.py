@@ -13,16 +13,19 @@ from typing import Any, NamedTuple, Protocol
 from ..domain import calls, outcomes
 from ..domain.authority import concealing
 from ..domain.errors import InvalidInput, MissingDependency, NotAllowed, RetinueError
-from ..domain.events import CallOutcome
+from ..domain.events import CallOutcome, Cut
+from ..domain.messages import BYTES_PER_TOKEN, cut, text_of
 from ..domain.offers import structured_value
-from ..domain.requests import ModelFailure
+from ..domain.requests import ModelFailure, Response
 from ..domain.results import DIAGNOSTIC_BYTES
+from ..projections.summaries import KEPT
 from .catalog import Catalog
 from .duties import ModelCall, ToolRun
 from .head import Head
 from .hooks import consult
 from .intake import Intake
 from .ports import Claim, Context, Host, Site
+from .streaming import Speech
 
 
 class Outcome(NamedTuple):
@@ -54,8 +57,8 @@ class Effect(Protocol):
 class ModelEffect:
     yields_to_halt = True
 
-    def __init__(self, call: ModelCall, means: Means) -> None:
-        self._call, self._means = call, means
+    def __init__(self, call: ModelCall, means: Means, speech: Speech) -> None:
+        self._call, self._means, self._speech = call, means, speech
         self._limits = call.offer.preset.limits
         self._streamed: list[str] = []
 
@@ -65,6 +68,7 @@ class ModelEffect:
 
         def on_text(text: str) -> None:
             self._streamed.append(text)
+            self._speech.add(text)
             if not timeout.expired():
                 timeout.reschedule(loop.time() + silence)
 
@@ -83,6 +87,9 @@ class ModelEffect:
                     ModelFailure("passing", f"the model was silent for {silence:g} s")
                 )
             return self.raised(error)
+        self._speech.end(whole=True)
+        if call.cut:
+            return self._summarised(response, call.cut)
         record = partial(outcomes.record_response, intent=call.intent, response=response)
         return Outcome("model", record)
 
@@ -92,12 +99,21 @@ class ModelEffect:
     def cut_short(self, *, began: bool) -> Outcome:
         return self._failed(ModelFailure("cancelled", "the call was cancelled"))
 
+    def _summarised(self, response: Response, at: Cut) -> Outcome:
+        summary = cut(text_of(response.parts).strip(), int(KEPT * at.room) * BYTES_PER_TOKEN)
+        if not summary or response.finish == "refusal":
+            return self._failed(ModelFailure("passing", "the model gave no summary"))
+        intent, usage = self._call.intent, response.usage
+        return Outcome("model", lambda head: outcomes.record_summary(head, intent, summary, usage))
+
     def _failed(self, failure: ModelFailure) -> Outcome:
         intake = self._means.intake
+        self._speech.end(whole=False)
         error = ModelFailure(
             failure.kind, intake.output(str(failure), DIAGNOSTIC_BYTES), failure.retry_after
         )
-        streamed = intake.output("".join(self._streamed), self._limits.message_bytes)
+        said = "" if self._call.cut else "".join(self._streamed)
+        streamed = intake.output(said, self._limits.message_bytes)
         record = partial(
             outcomes.record_failure, intent=self._call.intent, error=error, streamed=streamed
         )

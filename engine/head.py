@@ -3,7 +3,7 @@
 It lives in the store's thread.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import TypeVar
 
 from ..domain import bookmarks
@@ -19,7 +19,7 @@ from ..domain.tools import ToolSpec
 from ..domain.tree import Role, Scope
 from ..domain.turns import advance
 from ..domain.values import JsonObject
-from ..projections import listing
+from ..projections import listing, summaries
 from ..projections.conversation import RENDERER
 from ..projections.directory import Directory
 from ..projections.entries import Entry
@@ -56,6 +56,10 @@ class Head:
         self.stuck: dict[str, str] = {}
         self.emitted = 0
         self.written: list[Record] = []
+        # The roots that somebody watches, and their rows that this transaction read or wrote.
+        self.watched: Container[str] = ()
+        self.passed: list[tuple[str, Row]] = []
+        self._last_row: Row | None = None
         self._ports, self.store, self._abilities = ports, ports.store, abilities
         self._time = self._cause = ""
         self._writing = False
@@ -70,6 +74,7 @@ class Head:
         self.now = round(self._ports.now(), 6)
         self._time, self._writing = timestamp(self.now), True
         self.touched, self.orphaned, self.stuck = {}, {}, {}
+        self.passed, self._last_row = [], None
         if last_position > self.position:
             self.directory = Directory(self.store)
             while self.position < last_position and (rows := self.store.log(self.position, PAGE)):
@@ -96,13 +101,13 @@ class Head:
         self._cause = cause
 
     def write(self) -> Row | None:
-        """Appends what was emitted, one commit per tree. Returns the last row."""
+        """Appends what was emitted, one commit per tree. Returns the transaction's last row."""
         digits = (
             self._ports.random_bytes(self.emitted * SALT_DIGITS // 2).hex() if self.emitted else ""
         )
         rows: list[Row] = []
         first_versions: dict[str, int] = {}
-        for drafts in self._drafts.values():
+        for root, drafts in self._drafts.items():
             commit = f"{self.engine}-{self.position + 1}"
             drafts[-1][0].last = True
             for record, body in drafts:
@@ -112,8 +117,11 @@ class Head:
                 rows.append(seal(record, body, digits[salt : salt + SALT_DIGITS], agent.hash))
                 agent.hash = record.hash
                 first_versions.setdefault(agent.id, record.version)
+            if root in self.watched:
+                self.passed += [(root, row) for row in rows[-len(drafts) :]]
         if rows:
             self.store.append(rows)
+            self._last_row = rows[-1]
         for agent_id, version in first_versions.items():
             self.directory.set_hash(agent_id, self._agents[agent_id].hash)
             save_snapshot_if_due(self.store, self._agents[agent_id], version - 1)
@@ -121,13 +129,22 @@ class Head:
         if self.role == "worker":
             self.written = [record for drafts in self._drafts.values() for record, _ in drafts]
         self._drafts, self.emitted = {}, 0
-        return rows[-1] if rows else None
+        return self._last_row
+
+    def end_tree(self, remains: Agent, erased: e.TreeErased) -> Row:
+        """Writes a tree's last event, and lets go of all that was known of it."""
+        self._agents[remains.id] = remains
+        self.emit(remains, erased)
+        row = self.write()
+        assert row is not None
+        self._forget(remains.id)
+        return row
 
     def release(self) -> None:
-        """Keeps the agents that this engine runs, and a bounded number of others."""
+        """Keeps the agents that are at work here, and a bounded number of others."""
         for agent_id in self.touched:
             agent = self._agents.get(agent_id)
-            if agent and agent.is_run_by(self.engine):
+            if agent and agent.is_run_by(self.engine) and agent.at_work:
                 self._idle.pop(agent_id, None)
                 continue
             if agent and agent.phase.life == "done":
@@ -218,8 +235,20 @@ class Head:
             raise Damaged(f"preset {preset_id} is missing from the events of root {root}")
         return stored.preset
 
-    def fingerprint(self, agent: Agent, offer: Offer) -> tuple[str, int]:
-        return self.conversations.of(agent).fingerprint(offer), RENDERER
+    def cut(self, agent: Agent, offer: Offer) -> e.Cut | None:
+        preset = offer.preset
+        known = preset.limits.context_tokens or self.context_tokens(agent.root, preset.model or "")
+        window = min(filter(None, (known, agent.window)), default=None)
+        return summaries.plan(self.conversations.of(agent), offer, window) if window else None
+
+    def fingerprint(self, agent: Agent, offer: Offer, cut: e.Cut | None) -> tuple[str, int]:
+        return summaries.asked(self.conversations.of(agent), cut).fingerprint(offer), RENDERER
+
+    def request_size(self, agent: Agent, offer: Offer, cut: e.Cut | None) -> int:
+        return summaries.size(summaries.asked(self.conversations.of(agent), cut), offer)
+
+    def context_tokens(self, root: str, model: str) -> int | None:
+        return self._abilities.context_tokens(root, model)
 
     def missing(self, root: str, preset: Preset) -> Sequence[str]:
         return self._abilities.missing(root, preset)
@@ -292,13 +321,25 @@ class Head:
             self._agents.pop(row.stream, None)
             self.conversations.drop(row.stream)
             self.wake(row.stream)
+            if (entry := self.find(row.stream)) and entry.root in self.watched:
+                self.passed.append((entry.root, row))
             return
+        if record.root in self.watched:
+            self.passed.append((record.root, row))
         self._follow(record)
         event = record.event
+        if type(event) is e.TreeErased:
+            self._forget(record.root)
         if type(event) in (e.RunSuspended, e.RunHalted, e.ApprovalAnswered) or (
             type(event) is e.ApprovalRequested and event.relayed
         ):
             self.orphaned[record.root] = None
+
+    def _forget(self, root: str) -> None:
+        self._agents = {each.id: each for each in self._agents.values() if each.root != root}
+        self._bookmarked.clear()
+        self.conversations = Conversations(self.history)
+        self.directory = Directory(self.store)
 
     def _quarantine(self, agent_id: str, damage: Damaged) -> None:
         if not self._writing:
@@ -312,7 +353,7 @@ class Head:
         drafts = self._drafts.get(self.directory.get(stream).root, [])
         return [record for record, _ in drafts if record.stream == stream]
 
-    def history(self, stream: str, until: int) -> Iterator[e.Event]:
-        drafted = [record.event for record in self._drafted(stream) if record.version <= until]
-        yield from stored_events(self.store, stream, until - len(drafted))
-        yield from drafted
+    def history(self, stream: str, after: int, until: int) -> Iterator[e.Event]:
+        drafted = [record for record in self._drafted(stream) if record.version <= until]
+        yield from stored_events(self.store, stream, after, until - len(drafted))
+        yield from (record.event for record in drafted if record.version > after)

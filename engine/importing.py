@@ -8,13 +8,13 @@ from functools import partial
 from itertools import chain, pairwise
 from typing import TypeAlias
 
-from ..domain.errors import Damaged, Refusal
+from ..domain.errors import Damaged, NotFound, Refusal
 from ..domain.foreign import Ended, ForeignLog, Item, Returned, Said, Spent, Told, Unreadable
 from ..projections.directory import Directory
 from ..projections.resume import load_agent
 from .intake import Intake, check_usage
 from .ports import Ports, Store
-from .scribe import Passage, Scribe, Step, agent_id
+from .scribe import ERASED, Passage, Scribe, Step, agent_id
 
 # A commit is made after this many passages, or this many characters of text.
 BATCH_PASSAGES, BATCH_CHARACTERS = 1_000, 8_000_000
@@ -167,6 +167,8 @@ class _Import:
             write(*arguments)
         except Damaged as damage:
             self._skip(log, None, str(damage))
+        except NotFound:
+            self._skipped[log.path, ERASED] = Skipped(log.path, None, ERASED)
 
     def _introduce(self, log: ForeignLog) -> None:
         parent_id = None

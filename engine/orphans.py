@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Container, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ..domain.errors import Damaged
+from ..domain.errors import Damaged, NotFound
 from ..domain.resources import STATIONS
 from ..domain.runs import lacks, take_over
 from ..projections.entries import Entry
@@ -12,6 +12,7 @@ from ..projections.tables import Selection
 from .head import Head
 
 FOR_A_WORKER = "it waits for a worker"
+TREES_ASKED_SINGLY = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +30,13 @@ def live_in(
     head: Head, roots: Iterable[str] | None, not_owned_by: frozenset[str] = frozenset()
 ) -> Iterator[Entry]:
     """In the given trees, or in all. Parents come before their children."""
-    paths = [None] if roots is None else [head.directory.get(root).path for root in roots]
-    for path in paths:
-        yield from head.directory.select(
-            Selection(within=path, live=True, not_owned_by=not_owned_by)
-        )
+    directory, live = head.directory, Selection(live=True, not_owned_by=not_owned_by)
+    trees = None if roots is None else dict.fromkeys(roots)
+    if trees is None or len(trees) > TREES_ASKED_SINGLY:
+        yield from (each for each in directory.select(live) if trees is None or each.root in trees)
+    else:
+        for root in filter(None, map(directory.find, trees)):  # One may have been erased.
+            yield from directory.select(replace(live, within=root.path))
 
 
 def unowned(head: Head, roots: Collection[str] | None) -> Iterator[Entry]:
@@ -62,12 +65,23 @@ def adopt(head: Head, orphans: Iterable[Orphan]) -> None:
     run free."""
     alive = head.alive()
     for orphan in orphans:
-        with suppress(Damaged):
+        with suppress(Damaged, NotFound):
             agent = head.agent(orphan.agent_id)
             run = agent.run
             free = run and (run.suspended or run.engine not in alive)
             if free and not head.draining and not lacks(head, agent):
                 take_over(head, agent)
+
+
+def resumed_for_a_program(head: Head, root: str) -> list[str]:
+    """The foreground children that a program started before a crash, and that run here again."""
+    found = []
+    for entry in head.directory.select(Selection(parent=root, live=True)):
+        with suppress(Damaged):
+            if entry.route == "foreground" and head.engine in (entry.engine, entry.lender):
+                agent = head.agent(entry.id)
+                found += [agent.id] if agent.call is None and agent.runs > 1 else []
+    return found
 
 
 def halting_stations(roots: Iterable[str], head: Head) -> list[str]:

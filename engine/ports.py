@@ -1,6 +1,6 @@
 """Everything that the engine needs from the outside world."""
 
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence, Set
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -31,6 +31,10 @@ class Model(Protocol):
     @property
     def priced(self) -> bool:
         """Whether its responses say what they cost."""
+
+    @property
+    def context_tokens(self) -> int | None:
+        """The size of its context, if that is known."""
 
     async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
         """Makes exactly one call, or raises `ModelFailure`. The engine does the retrying.
@@ -133,6 +137,8 @@ class Abilities(Protocol):
     def missing(self, root: str, preset: Preset) -> Sequence[str]: ...
 
     def priced(self, root: str, model: str) -> bool: ...
+
+    def context_tokens(self, root: str, model: str) -> int | None: ...
 
     def has_approver(self) -> bool: ...
 
@@ -247,6 +253,31 @@ class Store(Tables, Protocol):
 
     def append(self, rows: Sequence[Row]) -> None: ...
 
+    def positions(self, within: str, after: int, limit: int) -> list[int]:
+        """Of the events of the subtree with this path, in order."""
+
+    def rows_at(self, positions: Sequence[int]) -> list[Row]: ...
+
+    def blank(self, rows: Sequence[Row]) -> None:
+        """Puts these in the place of the rows that they were `blanked` from."""
+
+    def forget(self, within: str) -> None:
+        """Removes the subtree with this path from every projection."""
+
+    def scrub(self) -> None:
+        """Outside any transaction: clears the store's files of what blanked rows held."""
+
+
+class Wire(Protocol):
+    """Text between engines, with no promise that it arrives."""
+
+    async def exchange(
+        self, sent: Sequence[tuple[str, str]], roots: Set[str], seconds: float
+    ) -> list[str]:
+        """Sends each text to its root's watchers, and waits a while for others' about `roots`."""
+
+    async def close(self) -> None: ...
+
 
 class Presence(Protocol):
     """Which engines are alive. It says when a takeover may be tried; the run id is the fence."""
@@ -278,3 +309,4 @@ class Ports:
     random_bytes: Callable[[int], bytes]
     host: Host
     location: str | None = None
+    wire: Wire | None = None

@@ -39,6 +39,12 @@ _SHAPES = [
     }.items()
 ]
 _URL_PASSWORD = re.compile(r"(://[^\s/:@\"']{0,256}:)[^\s/\"']{1,256}@")
+_PEM_BEGINS = "-----BEGIN"
+# How each shape begins. All but a PEM key end with their word.
+_OPENINGS = (
+    *(literal for literal, _ in _SHAPES if literal not in ("k_live_", "PRIVATE KEY")),
+    *("sk_live_", "rk_live_", "://", _PEM_BEGINS),
+)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -47,6 +53,7 @@ class Redactor:
         values = {*(secret.strip() for secret in secrets), *_credentials(environment)}
         values |= {json.dumps(value, ensure_ascii=False)[1:-1] for value in values}
         self._secrets = sorted(filter(None, values), key=lambda value: (-len(value), value))
+        self._starts = (*self._secrets, *_OPENINGS)
 
     def __call__(self, text: str) -> str:
         """The text without secrets, and without the lone surrogates that UTF-8 cannot carry."""
@@ -58,6 +65,24 @@ class Redactor:
         if "://" in text:
             text = _URL_PASSWORD.sub(rf"\1{MARK}@", text)
         return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+    def settled(self, text: str) -> int:
+        """How much of a text that is still growing is redacted alike, whatever comes next."""
+        word = max(map(text.rfind, " \n\t")) + 1
+        begun = [text.find(opening, word) for opening in _OPENINGS] + [text.find(_PEM_BEGINS)]
+        end = min((at for at in begun if at >= 0), default=len(text))
+        while (earlier := min(_across(text, end, each) for each in self._starts)) < end:
+            end = earlier
+        return end
+
+
+def _across(text: str, end: int, wanted: str) -> int:
+    """Where `wanted` begins, or may yet turn out to, if it then reaches past `end`. Else `end`."""
+    at = max(end - len(wanted), -1)
+    while (at := text.find(wanted[0], at + 1, end)) >= 0:
+        if wanted.startswith(text[at : at + len(wanted)]):
+            return at
+    return end
 
 
 def _credentials(environment: Mapping[str, str]) -> list[str]:

@@ -27,6 +27,7 @@ from ..domain.authority import Layer
 from ..domain.composition import REQUEST
 from ..domain.errors import Damaged, IllegalTransition, MissingDependency, Refusal
 from ..domain.membership import Membership
+from ..domain.offers import Offer
 from ..domain.presets import Preset
 from ..domain.records import Record, Row, unseal
 from ..domain.requests import ModelFailure, Response
@@ -172,6 +173,10 @@ class _Replayer(Head):
                 raise MissingDependency(text.partition(": ")[2])
         return []
 
+    def cut(self, agent: Agent, offer: Offer) -> e.Cut | None:
+        """It follows from the size of a model's context, which the log does not hold."""
+        return due.cut if isinstance(due := self._due(), e.ModelRequested) else None
+
     def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]:
         return self.missing("", preset)
 
@@ -213,7 +218,7 @@ class _Replayer(Head):
     def _command(self, record: Record) -> Callable[[Head], Any]:
         """The command that this event is the first of."""
         stream, event = record.stream, record.event
-        if record.cause in ("open", "budget", "probe"):
+        if record.cause in ("open", "budget", "preset", "probe", "record"):
             agent = Agent(stream, stream) if record.version == 1 else self.agent(stream)
             return lambda head: head.emit(agent, event)
         agent = self.agent(stream)
@@ -300,6 +305,8 @@ def _outcome(agent: Agent, event: e.Event) -> Callable[[Head], None]:
             return lambda head: outcomes.record_response(
                 head, intent, Response(parts, usage, finish)
             )
+        case [intent], e.ContextReplaced(summary=summary, usage=usage) if agent.open_turn.cut:
+            return lambda head: outcomes.record_summary(head, intent, summary, usage)
         case [intent], e.ModelFailed(kind=kind, error=error, retry_after=after, text=text):
             return lambda head: outcomes.record_failure(
                 head, intent, ModelFailure(kind, error, after), text

@@ -10,6 +10,7 @@ from ..domain.outcomes import Intent
 from .chores import ApprovalEffect, HookEffect, ResourceEffect
 from .duties import Duty, HookRun, ModelCall, OutsideRun, Provision, Question, ToolRun, Wanted
 from .effects import Effect, Means, ModelEffect, Outcome, ToolEffect
+from .streaming import Speech, Streams
 from .tasks import ProviderEffect
 from .writer import Writer
 
@@ -91,12 +92,17 @@ class Residency:
     looking at the same state twice starts nothing twice."""
 
     def __init__(
-        self, means: Means, now: Callable[[], float], writer: Writer, concurrency: int | None
+        self,
+        means: Means,
+        now: Callable[[], float],
+        writer: Writer,
+        streams: Streams,
+        concurrency: int | None,
     ) -> None:
         self._slots = _NO_SLOT if concurrency is None else asyncio.Semaphore(concurrency)
         self.residents: dict[str, _Resident] = {}
         self._means, self._now, self._writer = means, now, writer
-        self._draining = False
+        self._streams, self._draining = streams, False
 
     def roots(self) -> list[str]:
         return [resident.root for resident in self.residents.values()]
@@ -145,12 +151,15 @@ class Residency:
         return [flight for flight in flights if not flight.over]
 
     def _flight(self, wanted: Wanted) -> _Flight:
-        if isinstance(wanted, OutsideRun):
-            return _Flight(
-                ProviderEffect(wanted, self._means, self._writer), self._report, self._slots
-            )
-        slot = self._slots if isinstance(wanted, ModelCall | ToolRun) else _NO_SLOT
-        return _Flight(_EFFECTS[type(wanted)](wanted, self._means), self._report, slot)
+        effect: Effect
+        if isinstance(wanted, ModelCall):
+            effect = ModelEffect(wanted, self._means, Speech(wanted, self._streams))
+        elif isinstance(wanted, OutsideRun):
+            effect = ProviderEffect(wanted, self._means, self._writer)
+        else:
+            effect = _EFFECTS[type(wanted)](wanted, self._means)
+        works = isinstance(wanted, ModelCall | OutsideRun | ToolRun)
+        return _Flight(effect, self._report, self._slots if works else _NO_SLOT)
 
     def _report(self, outcome: Outcome) -> None:
         self._writer.tell(*outcome)
@@ -177,7 +186,6 @@ class Residency:
 
 
 _EFFECTS: dict[type, Callable[[Any, Means], Effect]] = {
-    ModelCall: ModelEffect,
     ToolRun: ToolEffect,
     HookRun: HookEffect,
     Question: ApprovalEffect,

@@ -1,7 +1,7 @@
 """One engine: a writer, the runs that it owns, and the commands that programs give it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,25 +17,36 @@ from ..domain import (
     ids,
     mail,
     placing,
+    recording,
     roots,
     runs,
     team_tools,
     waits,
 )
-from ..domain.errors import EngineClosed, MissingDependency, Outdated, StoreUnavailable, WaitTimeout
-from ..domain.events import CallMade
+from ..domain.errors import (
+    EngineClosed,
+    MissingDependency,
+    Outdated,
+    RetinueError,
+    StoreUnavailable,
+    WaitTimeout,
+)
+from ..domain.events import CallMade, RecordStarted
 from ..domain.presets import Preset
-from ..domain.results import Result
+from ..domain.results import DIAGNOSTIC_BYTES, Result
 from ..domain.settings import Settings
 from ..domain.tree import Role
 from ..domain.usage import Budget
 from ..domain.values import JsonObject
 from ..projections import listing
+from ..projections.erasures import Erasure
+from ..projections.feed import Event
 from . import orphans
 from .catalog import Catalog
 from .claims import Claims
 from .duties import Duty
-from .effects import Means
+from .effects import Means, describe
+from .erasure import erase
 from .head import Head
 from .intake import Intake
 from .ports import Model, Ports, Tool
@@ -43,6 +54,8 @@ from .probes import Prober
 from .recovery import SWEEP_SECONDS, Recoverer
 from .relay import Relay
 from .residency import Residency
+from .streaming import Streams
+from .watching import TextDelta
 from .writer import Writer
 
 T = TypeVar("T")
@@ -100,18 +113,22 @@ class Runtime:
         position = await loop.run_in_executor(ports.store_thread, last_position)
         new_head = partial(Head, ports, self.catalog, self.id, self._post.role)
         writer = self._writer = Writer(ports, new_head, position, self, self._claims)
-        self._residency = Residency(self._means, ports.now, writer, self._post.concurrency)
+        streams = self._streams = Streams(writer.watchers, self.intake.redact, ports.wire)
+        self._residency = Residency(self._means, ports.now, writer, streams, self._post.concurrency)
         self._prober, self._relay = Prober(writer, self._means), Relay(writer, self._means)
         self.recoverer = Recoverer(
             writer, self.catalog, self._relay, self._residency.roots, continuous=self._continuous
         )
         self._sweeper = loop.create_task(self._sweep(), name="retinue-sweeper")
+        self._carrier = loop.create_task(streams.carry(), name="retinue-streams")
 
         def on_change(position: int | None) -> None:
             loop.call_soon_threadsafe(writer.notice, position)
 
         try:
             await loop.run_in_executor(ports.store_thread, ports.presence.join, self.id, on_change)
+            with suppress(StoreUnavailable):  # An erasure may have been killed before this.
+                await self.scrub()
             if self._continuous:
                 await self.recoverer.recover()
             yield
@@ -151,7 +168,9 @@ class Runtime:
                 await self._writer.ask("suspend", partial(_suspend, list(self.residents())))
         finally:
             self.committed(dict.fromkeys(self.residents()), ())
+            self._carrier.cancel()
             await self._writer.close()
+            await asyncio.wait([self._carrier])
             await self._dismiss_stations()
             await self._ports.host.close()
             await self.catalog.close()
@@ -236,6 +255,29 @@ class Runtime:
     async def set_budget(self, agent_id: str, budget: Budget) -> None:
         await self._writer.ask("budget", lambda h: roots.change_budget(h, agent_id, budget))
 
+    async def set_model(self, root: str, agent_id: str, model: Model, *, by_name: bool) -> None:
+        """Any engine can connect to a model `by_name`. An object is known to this one alone."""
+
+        def command(head: Head) -> None:
+            waits.in_tree(head, root, agent_id)
+            name = model.name if by_name else self.catalog.add_for_child(root, model, None, self.id)
+            roots.change_model(head, agent_id, name)
+
+        if by_name:
+            self.catalog.share(model)
+        await self._writer.ask("preset", command)
+        self.recoverer.look_soon(root)
+
+    async def erase(self, find: Callable[[Head], str], by: str, reason: str | None) -> Erasure:
+        try:
+            return await self._writer.ask("erase", lambda h: erase(h, find(h), by, reason))
+        finally:
+            await self.scrub()
+
+    async def scrub(self) -> None:
+        ports = self._ports
+        await asyncio.get_running_loop().run_in_executor(ports.store_thread, ports.store.scrub)
+
     async def answer(self, approval_id: str, answer: approvals.Answer) -> None:
         """For a call, or for a teammate's plan."""
         if ids.is_request_id(approval_id, "plan"):
@@ -285,6 +327,22 @@ class Runtime:
         self.recoverer.look_soon(root)  # What it halted may have no owner to wind it down.
         return made
 
+    async def record(
+        self, root: str, intent: RecordStarted, perform: Callable[[], Awaitable[Any]]
+    ) -> Any:
+        """The value that the key has, which `perform` gives it if it has none."""
+        ask, key = partial(self._writer.ask, "record"), intent.key
+        if recorded := await ask(lambda head: recording.begin(head, root, intent)):
+            return recorded.value
+        try:
+            value = await perform()
+        except Exception as error:
+            said = self.intake.output(describe(error), DIAGNOSTIC_BYTES)
+            with suppress(RetinueError):
+                await ask(lambda head: recording.finish(head, root, key, None, said))
+            raise
+        return (await ask(lambda head: recording.finish(head, root, key, value, None))).value
+
     async def acknowledge(self, root: str, message_ids: Sequence[str]) -> None:
         await self._writer.ask("acknowledge", lambda h: driving.acknowledge(h, root, message_ids))
 
@@ -324,6 +382,9 @@ class Runtime:
     async def quiet(self, root: str, timeout: float | None = None) -> None:
         """Waits until no agent of the tree has a run."""
         await self._until(root, root, lambda head: waits.quiet(head, root), timeout)
+
+    def watch(self, root: str, after: int) -> AsyncGenerator[Event | TextDelta, None]:
+        return self._writer.watchers.watch(root, after, self.query, self._streams.listen)
 
     async def until(self, agent_id: str, probe: Callable[[Head], T | None]) -> T:
         """The first answer of `probe`, which is asked whenever the agent has changed."""

@@ -8,6 +8,7 @@ from ..domain import calls, ids
 from ..domain import events as e
 from ..domain.agent import Agent
 from ..domain.agent_tools import LABEL_CHARACTERS
+from ..domain.errors import NotFound
 from ..domain.foreign import Ended, ForeignLog, Name, Returned, Said, Spent, Told
 from ..domain.messages import Text
 from ..domain.presets import Preset
@@ -19,6 +20,8 @@ from ..domain.usage import NOTHING, Usage
 from .head import Head
 from .intake import LONGEST_NAME, Intake
 from .ports import Ports
+
+ERASED = "its tree has been erased from this store"
 
 
 class Step(NamedTuple):
@@ -63,6 +66,8 @@ class Scribe(Head):
     def introduce(self, log: ForeignLog, parent_id: str | None) -> None:
         if self.find(own_id := agent_id(log.source, log.name)):
             return
+        if self.store.stream(own_id, 0, 1):
+            raise NotFound(ERASED)
         self._time, self.introduced = timestamp(log.started), self.introduced + 1
         parent = self.agent(parent_id) if parent_id else None
         agent, preset = Agent(own_id, parent.root if parent else own_id), self._preset(None)

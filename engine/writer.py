@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from ..domain.errors import Damaged, EngineClosed, Outdated, Refusal, StoreUnavailable
-from ..domain.records import Row
+from ..domain.records import Row, hash_of
 from .claims import Claims, report
 from .duties import Duty, duty
 from .head import Head
 from .ports import Ports
+from .watching import Watchers
 
 T = TypeVar("T")
 log = logging.getLogger("retinue")
@@ -63,7 +64,7 @@ class Writer:
         claims: Claims | None,
     ) -> None:
         self.draining = False
-        self.position = position
+        self.position, self.watchers = position, Watchers(position)
         self._ports, self._audience, self._claims = ports, audience, claims
         self._new_head = new_head
         # How far the log is said to have come, beyond what there are commands for.
@@ -160,6 +161,7 @@ class Writer:
                 return
             else:
                 report(self._head.written)
+                self.watchers.publish(self._head.passed, self.position)
                 self._audience.committed(batch.duties, self._head.orphaned)
                 for job, answer in (*batch.answers, *batch.ended_waits):
                     _resolve(job, answer)
@@ -193,6 +195,7 @@ class Writer:
 
     def _shut(self, error: EngineClosed) -> None:
         self._closed = self._closed or error
+        self.watchers.close()
         for job in (*self._batch.jobs, *self._jobs, *self._all_waits()):
             _resolve(job, self._closed)
 
@@ -206,8 +209,10 @@ class Writer:
         try:
             with store.writing() as last_position:
                 if row := batch.unconfirmed:
-                    batch.stored = batch.stored or store.log(row.position - 1, 1) == [row]
-                head.draining = self.draining
+                    batch.stored = batch.stored or [hash_of(row)] == [
+                        hash_of(found) for found in store.log(row.position - 1, 1)
+                    ]
+                head.draining, head.watched = self.draining, self.watchers.of_root
                 head.begin(last_position)
                 if not batch.stored:
                     batch.answers = [(job, _answer(head, job)) for job in batch.jobs]

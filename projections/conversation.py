@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterable
 from hashlib import sha256
 
 from ..domain import events as e
+from ..domain.errors import Damaged
+from ..domain.ids import split_message_id
 from ..domain.messages import (
+    BYTES_PER_TOKEN,
     Message,
     Part,
     ResponsePart,
@@ -14,59 +17,86 @@ from ..domain.messages import (
     ToolResult,
 )
 from ..domain.offers import Offer
-from .framing import as_told
+from .framing import as_summary, as_told
 
-# The events of a stream up to a version.
-History = Callable[[str, int], Iterable[e.Event]]
+# The events of a stream after one version, up to another.
+History = Callable[[str, int, int], Iterable[e.Event]]
 
 # Raised whenever the same events would give another request, so that old ones can still be checked.
 RENDERER = 1
+# What an image or a document is taken to cost, until the model has counted it.
+MEDIA_TOKENS = 1_500
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
 class Conversation:
-    """`messages` only ever grows, so a request can be held as its length."""
+    """`messages` only ever grows, so a request can be held as its length.
 
-    def __init__(self) -> None:
+    A replacement is therefore not folded: the conversation is loaded anew, from its summary on.
+    """
+
+    def __init__(self, version: int = 0, history: History | None = None) -> None:
         self.messages: list[Message] = []
-        self.unread: dict[str, e.MessageAccepted] = {}
+        # For each message, the version that completed it. A summary has that which it goes up to.
+        self.origins: list[int] = []
+        self.version = self.replaced = version
+        # The tokens that the model last counted, and how many messages those were of.
+        self.counted = 0, 0
+        self._history = history
+        self._unread: dict[str, e.MessageAccepted] = {}
         self._calls: list[ToolCall] = []
         self._results: dict[int, ToolResult] = {}
         self._call_ids: set[str] = set()
         self._note: str | None = None
         self._digest = sha256()
         self._digested = 0
+        self._ends = [0]
 
     def apply(self, event: e.Event) -> None:
+        self.version += 1
         if type(event) is e.MessageAccepted:
-            self.unread[event.id] = event
+            self._unread[event.id] = event
         elif type(event) is e.TurnStarted or type(event) is e.MessageRead:
-            self.messages += [self._as_read(self.unread.pop(message)) for message in event.read]
+            for message in event.read:
+                self.add(self._as_read(self._take(message)))
         elif type(event) is e.ResourceReady and event.note:
             self._note = event.note
         elif type(event) is e.ModelResponded:
             self._add_response(event.parts)
+            self.counted = event.usage.total_tokens, len(self.messages)
+        elif type(event) is e.ContextReplaced or type(event) is e.PresetChanged:
+            self.counted = 0, 0
         elif type(event) is e.ToolFinished:
             self._drop(event.read)
             self._add_result(event)
         elif type(event) is e.AgentStopped or type(event) is e.TeammateLeft:
             self._drop(event.discarded)
         elif type(event) is e.ProviderProgressed and event.part:
-            self.messages.append(Message(role="assistant", parts=(event.part,)))
+            self.add(Message(role="assistant", parts=(event.part,)))
         elif type(event) is e.ProviderAsked:
             self._add_response([ToolCall(id="", name=event.name, arguments=event.arguments)])
-        elif type(event) is e.ProviderFinished and event.stop_reason == "completed":
-            answer = Message(role="assistant", parts=(Text(text=event.text),))
-            self.messages += [answer] if event.text else []
+        elif type(event) is e.ProviderFinished and event.stop_reason == "completed" and event.text:
+            self.add(Message(role="assistant", parts=(Text(text=event.text),)))
+
+    def add(self, message: Message) -> None:
+        self.messages.append(message)
+        self.origins.append(self.version)
 
     def forked(self) -> "Conversation":
-        """A copy of the messages, without the inbox."""
+        """A copy of the messages, without the inbox, as if a header had brought them all."""
         fork = Conversation()
         fork.messages, fork._call_ids = self.messages.copy(), self._call_ids.copy()
         fork._digest, fork._digested = self._digest.copy(), self._digested
+        fork.origins, fork.counted = [1] * len(self.messages), self.counted
         return fork
+
+    def ends(self) -> list[int]:
+        """An estimate of the tokens in the first 0, 1, 2 and more messages."""
+        for message in self.messages[len(self._ends) - 1 :]:
+            self._ends.append(self._ends[-1] + sum(map(_tokens, message.parts)))
+        return self._ends
 
     def fingerprint(self, offer: Offer) -> str:
         """Of the whole request, at the cost of the messages added since the last one."""
@@ -80,9 +110,19 @@ class Conversation:
         self._note = None
         return Message(role="user", parts=(*before, *as_told(message)))
 
+    def _take(self, message_id: str) -> e.MessageAccepted:
+        if message_id in self._unread:
+            return self._unread.pop(message_id)
+        # It was already waiting in the inbox at the point where the summary ends.
+        stream, version = split_message_id(message_id)
+        for event in self._history(stream, version - 1, version) if self._history else ():
+            if isinstance(event, e.MessageAccepted):
+                return event
+        raise Damaged(f"message {message_id} was read without having been accepted")
+
     def _drop(self, message_ids: tuple[str, ...]) -> None:
         for message_id in message_ids:
-            del self.unread[message_id]
+            self._unread.pop(message_id, None)
 
     def _add_response(self, said: Iterable[ResponsePart]) -> None:
         parts: list[Part] = []
@@ -95,7 +135,7 @@ class Conversation:
                 parts.append(part)
         # Vendors refuse an assistant message with nothing in it, or with nothing but reasoning.
         if any(part.type != "opaque" for part in parts):
-            self.messages.append(Message(role="assistant", parts=tuple(parts)))
+            self.add(Message(role="assistant", parts=tuple(parts)))
 
     def _well_formed(self, call: ToolCall) -> ToolCall:
         """The call under an id that is used once, and a name that every vendor takes back."""
@@ -115,16 +155,38 @@ class Conversation:
         )
         if len(self._results) == len(self._calls):
             results = tuple([self._results[index] for index in range(len(self._calls))])
-            self.messages.append(Message(role="tool", parts=results))
+            self.add(Message(role="tool", parts=results))
 
 
-def load_conversation(history: History, stream: str, until: int) -> Conversation:
-    """Folds an agent's events up to a version, after those of the agent it was forked from."""
-    conversation = Conversation()
-    for event in history(stream, until):
+def load_conversation(
+    history: History, stream: str, until: int, replaced_at: int = 0
+) -> Conversation:
+    """Folds an agent's events up to a version, after those of the agent it was forked from.
+
+    Given the version of a `context.replaced`, it begins with that summary instead.
+    """
+    conversation = _summarised(history, stream, replaced_at) if replaced_at else Conversation()
+    for event in history(stream, conversation.version, until):
         if type(event) is e.AgentSpawned and event.seed:
-            conversation = load_conversation(
-                history, event.seed.stream, event.seed.version
-            ).forked()
+            conversation = load_seed(history, event.seed).forked()
         conversation.apply(event)
     return conversation
+
+
+def load_seed(history: History, seed: e.Seed) -> Conversation:
+    return load_conversation(history, seed.stream, seed.version, seed.replaced_at)
+
+
+def _summarised(history: History, stream: str, version: int) -> Conversation:
+    [replaced] = history(stream, version - 1, version)
+    if not isinstance(replaced, e.ContextReplaced):
+        raise Damaged(f"event {version} of agent {stream} is not the summary that it should be")
+    conversation = Conversation(replaced.upto, history)
+    conversation.add(Message(role="user", parts=(as_summary(replaced.summary),)))
+    return conversation
+
+
+def _tokens(part: Part) -> int:
+    if part.type == "media":
+        return MEDIA_TOKENS
+    return len(part.__pydantic_serializer__.to_json(part)) // BYTES_PER_TOKEN

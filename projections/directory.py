@@ -16,6 +16,7 @@ from .tables import Bookmark, Selection, Tables
 
 T = TypeVar("T")
 _PlanEvent: TypeAlias = e.PlanRequired | e.PlanSubmitted | e.PlanApproved | e.PlanRefused
+_Answer: TypeAlias = e.ModelResponded | e.ContextReplaced | e.ProviderFinished
 
 CACHED_ENTRIES = 20_000
 
@@ -213,7 +214,7 @@ class Directory:
     def _model_requested(self, entry: Entry, event: e.ModelRequested | e.ProviderStarted) -> None:
         entry.asking, entry.retrying = True, False
 
-    def _model_responded(self, entry: Entry, event: e.ModelResponded | e.ProviderFinished) -> None:
+    def _model_responded(self, entry: Entry, event: _Answer) -> None:
         self._spend(entry, event.usage)
         entry.asking = False
 
@@ -295,6 +296,7 @@ _FOLDS: dict[type[e.Event], Callable[[Directory, Entry, Any], None]] = {
     e.RunEnded: Directory._run_ended,
     e.ModelRequested: Directory._model_requested,
     e.ModelResponded: Directory._model_responded,
+    e.ContextReplaced: Directory._model_responded,
     e.ModelFailed: Directory._model_failed,
     e.ProviderStarted: Directory._model_requested,
     e.ProviderProgressed: Directory._provider_progressed,

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from pydantic_core import from_json
 
-from ..domain.records import Row
+from ..domain.records import Row, is_blank
 from ..domain.values import JsonObject
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """One event of the log. `data` is None if its stored bytes cannot be read."""
+    """One event of the log. `data` is None if it was erased, or cannot be read."""
 
     position: int
     root: str
@@ -38,7 +38,11 @@ class Event:
 def public_event(row: Row) -> Event:
     with suppress(ValueError, KeyError, TypeError):
         state = from_json(row.state)
-        del state["data"]["salt"], state["last"]
+        if is_blank(row):
+            del state["erased"], state["last"]
+            state["data"] = None
+        else:
+            del state["data"]["salt"], state["last"]
         return Event(
             position=row.position, stream=row.stream, version=row.version, type=row.type, **state
         )

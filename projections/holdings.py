@@ -2,12 +2,13 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 
 from ..domain import events as e
 from ..domain.agent import Agent
 from ..domain.approvals import NO_APPROVER, Approval, pending
 from ..domain.errors import Damaged
-from ..domain.records import Record, unseal
+from ..domain.records import Record, is_blank, unseal
 from .directory import Directory
 from .resume import load_agent
 from .tables import PAGE, Selection, Tables
@@ -85,7 +86,7 @@ def unattended(tables: Tables, root: str, after: int) -> int:
     count = 0
     while rows := tables.log(after, PAGE, [e.ApprovalAnswered.type]):
         after = rows[-1].position
-        for record in map(unseal, rows):
+        for record in map(unseal, filterfalse(is_blank, rows)):
             if record.root == root and isinstance(record.event, e.ApprovalAnswered):
                 count += record.event.reason == NO_APPROVER
     return count

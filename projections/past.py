@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import filterfalse
 
 from ..domain.errors import Damaged, InvalidInput
-from ..domain.records import Row, timestamp, unseal
+from ..domain.records import Row, is_erased, timestamp, unseal
 from .directory import Directory
 from .rebuild import refold
 from .tables import Tables, log_rows
@@ -46,9 +47,12 @@ class Past:
 
 
 def commits(tables: Tables) -> Iterator[tuple[list[Row], str]]:
-    """The rows of each commit, and its time. An unreadable row goes with those after it."""
+    """The rows of each commit, and its time. An unreadable row goes with those after it.
+
+    An erased tree has no past either.
+    """
     rows, time = [], ""
-    for row in log_rows(tables):
+    for row in filterfalse(is_erased, log_rows(tables)):
         rows.append(row)
         try:
             record = unseal(row)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..domain.errors import Damaged
-from ..domain.records import Row, unseal
+from ..domain.records import Row, is_blank, is_erased, unseal
 from .directory import Directory
 from .resume import next_record
 from .tables import Tables, log_rows
@@ -24,7 +24,7 @@ def rebuild(tables: Tables) -> Rebuilt:
     damaged: dict[str, None] = {}
     for row in log_rows(tables):
         events += 1
-        agents += row.version == 1
+        agents += row.version == 1 and not is_blank(row)
         if not refold(directory, row):
             damaged[row.stream] = None
     directory.flush()
@@ -34,6 +34,8 @@ def rebuild(tables: Tables) -> Rebuilt:
 def refold(directory: Directory, row: Row) -> bool:
     """Folds one row, or marks its agent as damaged and returns False."""
     entry = directory.find(row.stream)
+    if entry is None and is_erased(row):
+        return True
     try:
         if entry is None:
             record = next_record(row, 0, "")

@@ -44,14 +44,20 @@ def fold(agent: Agent, row: Row) -> Record:
 
 def next_record(row: Row, version: int, previous: str) -> Record:
     """Decodes the row that should follow the given version and hash of its stream."""
-    if row.version != version + 1:
-        raise Damaged(f"event {version + 1} of agent {row.stream} is missing or out of order")
+    check_order(row, version)
     return unseal(row, previous)
 
 
-def stored_events(tables: Tables, stream: str, until: int) -> Iterator[Event]:
-    version, previous = 0, ""
-    rows = stream_rows(tables, stream)
+def check_order(row: Row, version: int) -> None:
+    if row.version != version + 1:
+        raise Damaged(f"event {version + 1} of agent {row.stream} is missing or out of order")
+
+
+def stored_events(tables: Tables, stream: str, after: int, until: int) -> Iterator[Event]:
+    rows = stream_rows(tables, stream, max(after - 1, 0), until)
+    version, previous = after, ""
+    if 0 < after < until and (before := next(rows, None)):
+        previous = unseal(before).hash
     while version < until:
         if (row := next(rows, None)) is None:
             raise Damaged(f"the events of agent {stream} end before version {until}")

@@ -35,7 +35,7 @@ def event_schema() -> JsonObject:
                 "properties": {
                     "type": {"const": name},
                     "schema": {"const": kind.schema_version},
-                    "data": {"$ref": f"#/$defs/{name}"},
+                    "data": {"anyOf": [{"$ref": f"#/$defs/{name}"}, {"type": "null"}]},
                 }
             }
             for name, kind in sorted(EVENT_TYPES.items())

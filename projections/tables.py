@@ -1,5 +1,6 @@
 """What the projections need from a database: the log to read, and tables of their own."""
 
+import sys
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -85,9 +86,11 @@ def log_rows(tables: Tables, after: int = 0) -> Iterator[Row]:
         after = rows[-1].position
 
 
-def stream_rows(tables: Tables, stream: str, after: int = 0) -> Iterator[Row]:
-    while True:
-        rows = tables.stream(stream, after, PAGE)
+def stream_rows(
+    tables: Tables, stream: str, after: int = 0, until: int = sys.maxsize
+) -> Iterator[Row]:
+    while after < until:
+        rows = tables.stream(stream, after, min(PAGE, until - after))
         yield from rows
         if len(rows) < PAGE:
             return

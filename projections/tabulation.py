@@ -15,7 +15,7 @@ from ..domain import events as e
 from ..domain import ids
 from ..domain.errors import Damaged
 from ..domain.messages import text_of
-from ..domain.records import Record, Row, body_of, unseal
+from ..domain.records import Record, Row, body_of, is_blank, unseal
 from ..domain.results import UNFINISHED
 from ..domain.usage import NOTHING, Usage
 from ..domain.values import JsonObject
@@ -31,6 +31,7 @@ from .analytics import (
 )
 from .directory import Directory
 from .entries import Entry
+from .feed import public_event
 from .resume import read_preset
 from .tables import Selection, Tables, stream_rows
 
@@ -63,7 +64,10 @@ class Tabulation:
         try:
             record = unseal(row)
         except Damaged:
-            yield EventRow(row.position, None, row.stream, row.version, row.type, *(None,) * 6)
+            if is_blank(row) and (event := public_event(row)).hash:
+                yield EventRow(*(getattr(event, column) for column in EventRow._fields))
+            else:
+                yield EventRow(row.position, None, row.stream, row.version, row.type, *(None,) * 6)
             return
         yield EventRow(
             row.position,
@@ -136,6 +140,7 @@ class _Stream:
     output_is_whole: bool = False
     asking: ModelCallRow | None = None
     calls: dict[int, ToolCallRow] = field(default_factory=dict)
+    recording: dict[str, ToolCallRow] = field(default_factory=dict)
     at_the_gate: int = 0
 
     def fold(self, record: Record) -> Iterator[AnyRow]:
@@ -195,6 +200,9 @@ class _Stream:
                 made = (part for part in event.parts if part.type == "tool_call")
                 for index, call in enumerate(made):
                     self._ask(record, event.step, index, call.name, call.arguments)
+            case e.ContextReplaced():
+                for row in self._answered(record, "summary", event.usage):
+                    yield row._replace(output=event.summary)
             case e.ModelFailed():
                 yield from self._answered(record, "failed", text=event.text, error=event.error)
             case e.ProviderAsked():
@@ -222,6 +230,14 @@ class _Stream:
                 call = ToolCallRow(call_id, self.id, self.root, None, None, event.name, record.time)
                 ending = {"outcome": "error" if refusal else "ok", "refusal": refusal}
                 yield _ended(call, record, arguments=arguments, result=event.text, **ending)
+            case e.RecordStarted(key=key, name=name):
+                if call := self.recording.get(key):
+                    yield _ended(call, record, outcome="unknown")
+                where = (_id_of(record), self.id, self.root, None, None)
+                self.recording[key] = ToolCallRow(*where, name, record.time)
+            case e.RecordFinished(error=error) if call := self.recording.pop(event.key, None):
+                result = error or to_json(event.value).decode()
+                yield _ended(call, record, outcome="error" if error else "ok", result=result)
 
     def _decision(self, record: Record, event: e.Event) -> Iterator[AnyRow]:
         match event:
@@ -246,7 +262,7 @@ class _Stream:
         usage: Usage = NOTHING,
         text: str = "",
         error: str | None = None,
-    ) -> Iterator[AnyRow]:
+    ) -> Iterator[ModelCallRow]:
         asking, self.asking = self.asking, None
         self._said(text, partly=outcome == "failed")
         if asking:
@@ -283,8 +299,8 @@ class _Stream:
 _FOLDERS: dict[str, Callable[[_Stream, Record, e.Event], Iterator[AnyRow]]] = {
     **dict.fromkeys(("agent", "preset", "turn", "message"), _Stream._agent),
     "run": _Stream._run,
-    **dict.fromkeys(("model", "provider", "usage"), _Stream._model),
-    **dict.fromkeys(("tool", "call"), _Stream._tool),
+    **dict.fromkeys(("model", "context", "provider", "usage"), _Stream._model),
+    **dict.fromkeys(("tool", "call", "record"), _Stream._tool),
     **dict.fromkeys(("hook", "approval", "plan", "shutdown"), _Stream._decision),
 }
 

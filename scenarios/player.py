@@ -36,6 +36,7 @@ from ..projections.tables import Selection
 from .format import ANY_LABEL, ROOT, Action, Condition, FakeTool, Scenario, Step
 from .stage import settings_of
 
+SUMMARY = "A scripted summary."
 FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.002, 0.25
 _STOP_REASONS: dict[str, StopReason] = {"length": "max-tokens", "refusal": "refusal"}
 
@@ -134,7 +135,7 @@ class Player:
             if entry := labelled(head.directory, root, label):
                 done.update(
                     (label, _trace(event, entry.id))
-                    for event in head.history(entry.id, entry.version)
+                    for event in head.history(entry.id, 0, entry.version)
                 )
         wanted: Counter[tuple[str, str]] = Counter()
         for later, action in enumerate(actions):
@@ -145,6 +146,8 @@ class Player:
         return False
 
     async def _respond(self, request: Request) -> Reply:
+        if request.summarising:
+            return Reply(SUMMARY)
         root = await self._runtime.query(lambda head: head.directory.get(request.agent_id).root)
         steps = self._script(ROOT if request.agent_id == root else request.label)
         await self._await_turn(root, step := _step_for(request, steps))

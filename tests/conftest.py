@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,6 +10,9 @@ from hypothesis import HealthCheck, settings
 from support.cli import Cli
 from support.postgres import Cluster
 from support.repositories import make_repository
+from support.script import PATIENCE
+
+CHROMIUM = Path("/usr/bin/chromium")
 
 settings.register_profile(
     "seeded",
@@ -82,3 +86,21 @@ def tmux(lacking, monkeypatch, tmp_path_factory):
         lacking("tmux")
     monkeypatch.setenv("TMUX_TMPDIR", str(tmp_path_factory.mktemp("t")))
     return lambda *words: subprocess.run(["tmux", *words], capture_output=True, text=True).stdout
+
+
+@pytest.fixture
+async def page(lacking):
+    """The test fails if the page throws, or breaks its own policy."""
+    from playwright.async_api import async_playwright, expect
+
+    expect.set_options(timeout=PATIENCE * 1000)
+    if not CHROMIUM.exists():
+        lacking("Chromium")
+    async with async_playwright() as driver:
+        browser = await driver.chromium.launch(executable_path=CHROMIUM)
+        page, errors = await browser.new_page(), []
+        page.on("pageerror", errors.append)
+        page.on("console", lambda said: "Policy" in said.text and errors.append(said.text))
+        yield page
+        await browser.close()
+    assert errors == []

@@ -14,14 +14,6 @@ class ExportFailed(RetinueError):
     code = "export_failed"
 
 
-def expanded(path: Path) -> Path:
-    """As a shell would: `~name` stays as it is if there is no such user."""
-    try:
-        return path.expanduser()
-    except RuntimeError:
-        return path
-
-
 @contextmanager
 def writing_to(target: Path) -> Iterator[None]:
     try:

@@ -24,7 +24,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from ...domain.errors import InvalidInput
 from ...projections.tables import Tables
-from .files import ExportFailed, expanded, publish, writing_to
+from ..places import expanded
+from .files import ExportFailed, publish, writing_to
 from .spans import CONVENTIONS, Tracer, Wording
 
 REQUEST_BYTES = 1024 * 1024
@@ -88,7 +89,7 @@ def _destination(target: str) -> AbstractContextManager[Send]:
     host, colon, port = target.partition("/")[0].rpartition(":")
     if "://" in target or (host and colon and port.isdigit()):
         return _endpoint(_url(target))
-    return _file(expanded(Path(target)))
+    return _file(expanded(target))
 
 
 def _url(target: str) -> httpx2.URL:

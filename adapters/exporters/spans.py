@@ -145,7 +145,7 @@ class Tracer:
         span.kind = Span.SPAN_KIND_CLIENT
         if call.outcome in ("failed", "unanswered"):
             self._fail(span, call.outcome, call.error)
-        answered = call.outcome in ("stop", "length", "refusal")
+        answered = call.outcome in ("stop", "length", "refusal", "summary")
         attributes: Attributes = {
             "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
             "gen_ai.request.model": model,

@@ -60,7 +60,7 @@ BY = {
         FROM {_EACH_AGENT} GROUP BY agent_type {_COSTLIEST}""",
     "model": f"""
         SELECT model, count(step) AS calls,
-            {_outcomes("outcome", "stop", "length", "refusal", "failed", "unanswered")},
+            {_outcomes("outcome", "stop", "length", "refusal", "summary", "failed", "unanswered")},
             {_sums(*_TOKENS)}, {_UNPRICED} AS unpriced_calls, {_cost(_UNPRICED)}, {_TIMES}
         FROM (SELECT * REPLACE (if(step IS NULL, NULL, seconds) AS seconds) FROM model_calls)
         GROUP BY model {_COSTLIEST}""",

@@ -45,6 +45,7 @@ class HostedModel:
         self._provider = f"{model.system}@{urlsplit(model.base_url or '').hostname or ''}"
         nothing = ai.ModelResponse([], provider_name=model.system, provider_url=model.base_url)
         self.priced = self._cost(nothing) is not None
+        self.context_tokens = model.context_window
 
     async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
         try:

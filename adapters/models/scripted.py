@@ -47,6 +47,7 @@ class ScriptedModel:
     ) -> None:
         self._respond = respond
         self.name, self.priced = name, priced
+        self.context_tokens: int | None = None
 
     async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
         answer = self._respond(request)
@@ -56,8 +57,7 @@ class ScriptedModel:
         said = [reply.said] if isinstance(reply.said, str | ToolCall) else reply.said
         parts: list[ResponsePart] = [Text(text=s) if isinstance(s, str) else s for s in said]
         text = "".join([each for each in said if isinstance(each, str)])
-        if reply.pause or reply.failure:
-            on_text(text)
+        on_text(text)
         if reply.pause:
             await reply.pause()
         if reply.failure:

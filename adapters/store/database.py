@@ -8,6 +8,7 @@ from eventsourcing.persistence import ApplicationRecorder
 
 from ...domain.errors import Outdated, StoreUnavailable
 from ...domain.records import FORMAT
+from ...engine.ports import Wire
 
 Access: TypeAlias = Literal["read", "write", "create"]
 
@@ -36,6 +37,8 @@ class Database(Protocol):
     clock: str
     # The column types that `SIDE_TABLES` and `PROJECTIONS` leave open.
     types: dict[str, str]
+    # Statements to run once the projections have been made.
+    tuning: tuple[str, ...]
 
     @property
     def recorder(self) -> ApplicationRecorder:
@@ -50,6 +53,11 @@ class Database(Protocol):
         """Many rows in few statements. `into` is a table with its list of columns."""
 
     def changes(self) -> Changes: ...
+
+    def wire(self) -> Wire | None: ...
+
+    def scrub(self) -> None:
+        """As the engine's `Store` asks."""
 
     def close(self) -> None: ...
 
@@ -83,7 +91,7 @@ PROJECTIONS = (
 
 
 def create_tables(database: Database, statements: Sequence[str]) -> None:
-    for statement in statements:
+    for statement in (*statements, *database.tuning):
         database.execute(statement.format(**database.types))
 
 
@@ -112,7 +120,8 @@ def not_a_store(name: str) -> StoreUnavailable:
 
 def no_store(name: str) -> StoreUnavailable:
     return StoreUnavailable(
-        f"there is no store at {name}; name one with --store, or create one with `retinue run`"
+        f"there is no store at {name}; name one with --store, or create one with"
+        " `retinue run` or `retinue import`"
     )
 
 

@@ -11,6 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import DictRow, dict_row, tuple_row
 
 from ...domain.errors import InvalidInput
+from ...domain.records import BLANK_END, ERASED
 from .database import (
     LOCK_SECONDS,
     PROJECTIONS,
@@ -22,6 +23,7 @@ from .database import (
     no_store,
 )
 from .listening import CHANNEL, Listener
+from .wire import Notifications
 
 FROZEN_SECONDS = LOCK_SECONDS - 5
 
@@ -33,8 +35,14 @@ _LOG = (
         PRIMARY KEY (originator_id, originator_version))""",
     """CREATE FUNCTION retinue_refuse() RETURNS trigger LANGUAGE plpgsql
         AS $$ BEGIN RAISE EXCEPTION 'events are append-only'; END $$""",
-    """CREATE TRIGGER retinue_append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON retinue_events
+    """CREATE TRIGGER retinue_append_only BEFORE DELETE OR TRUNCATE ON retinue_events
         FOR EACH STATEMENT EXECUTE FUNCTION retinue_refuse()""",
+    f"""CREATE TRIGGER retinue_no_update BEFORE UPDATE ON retinue_events FOR EACH ROW WHEN (NOT (
+        (NEW.notification_id, NEW.originator_id, NEW.originator_version, NEW.topic)
+            = (OLD.notification_id, OLD.originator_id, OLD.originator_version, OLD.topic)
+        AND substr(NEW.state, 1, greatest(length(NEW.state) - {BLANK_END - len(ERASED)}, 0))
+            = substr(OLD.state, 1, greatest(length(NEW.state) - {BLANK_END}, 0))
+            || decode('{ERASED.hex()}', 'hex'))) EXECUTE FUNCTION retinue_refuse()""",
     f"""CREATE FUNCTION retinue_announce() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
         PERFORM pg_notify('{CHANNEL}', TG_TABLE_SCHEMA || ' ' || max(notification_id)) FROM added;
         RETURN NULL; END $$""",
@@ -86,6 +94,11 @@ class Postgres:
     events_table = "retinue_events"
     position_column = "notification_id"
     clock = "extract(epoch FROM clock_timestamp())"
+    # The planner's statistics would keep samples of what has been erased.
+    tuning: tuple[str, ...] = tuple(
+        f"ALTER TABLE {table} ALTER state SET STATISTICS 0"
+        for table in (events_table, "retinue_agents", "retinue_snapshots")
+    )
 
     def __init__(self, url: str, access: Access) -> None:
         try:
@@ -144,6 +157,12 @@ class Postgres:
 
     def changes(self) -> Listener:
         return Listener(partial(psycopg.connect, autocommit=True, **self._settings), self._schema)
+
+    def wire(self) -> Notifications:
+        return Notifications(self._settings)
+
+    def scrub(self) -> None:
+        """Old rows and the write-ahead log are the server's to remove."""
 
     def close(self) -> None:
         if self._connection:

@@ -10,12 +10,14 @@ from typing import Any
 from ...domain.errors import InvalidInput, MissingDependency
 from ...domain.records import Row
 from ...projections.tables import Bookmark, EntryRow, Selection
+from ..places import expanded
 from .database import PROJECTION_TABLES, PROJECTIONS, Access, Database, check_format, create_tables
 from .sqlite import TEMPORARY, Sqlite
 
 _ENTRY = ", ".join(EntryRow._fields)
 # Sorts after every character of an id or a path, which are hexadecimal.
 _PAST_HEX = "g"
+_WITHIN = "path >= ? AND path < ?"
 
 
 class SqlStore:
@@ -75,7 +77,42 @@ class SqlStore:
             " originator_version LIMIT ?",
             (stream, after, limit),
         )
-        return [Row(row[0], row[1], row[2], row[3], _bytes(row[4])) for row in rows]
+        return _as_rows(rows)
+
+    def positions(self, within: str, after: int, limit: int) -> list[int]:
+        # CROSS has SQLite begin with the tree's agents, and not read the whole log.
+        position = f"events.{self.database.position_column}"
+        rows = self.database.execute(
+            f"SELECT {position} FROM retinue_agents CROSS JOIN {self.database.events_table} events"
+            f" WHERE {_WITHIN} AND originator_id = id AND {position} > ? ORDER BY 1 LIMIT ?",
+            (within, within + _PAST_HEX, after, limit),
+        )
+        return [position for (position,) in rows]
+
+    def rows_at(self, positions: Sequence[int]) -> list[Row]:
+        table, position = self.database.events_table, self.database.position_column
+        wanted = f"{position} IN ({', '.join('?' * len(positions))})"
+        query = f"SELECT {self._columns} FROM {table} WHERE {wanted} ORDER BY 1"
+        return _as_rows(self.database.execute(query, positions))
+
+    def blank(self, rows: Sequence[Row]) -> None:
+        table, position = self.database.events_table, self.database.position_column
+        self.database.execute(
+            f"WITH blanks (place, blank) AS (VALUES {', '.join(['(?, ?)'] * len(rows))})"
+            f" UPDATE {table} SET state = blank FROM blanks WHERE {table}.{position} = place",
+            [value for row in rows for value in (row.position, row.state)],
+        )
+
+    def forget(self, within: str) -> None:
+        agents, bounds = f"retinue_agents WHERE {_WITHIN}", (within, within + _PAST_HEX)
+        for table in ("retinue_bookmarks", "retinue_snapshots"):
+            statement = f"DELETE FROM {table} WHERE stream IN (SELECT id FROM {agents})"
+            self.database.execute(statement, bounds)
+        self.database.execute(f"DELETE FROM {agents}", bounds)
+
+    def scrub(self) -> None:
+        with self._turn:
+            self.database.scrub()
 
     def entry(self, agent_id: str) -> EntryRow | None:
         rows = self.database.execute(
@@ -133,6 +170,10 @@ class SqlStore:
         create_tables(self.database, PROJECTIONS)
 
 
+def _as_rows(rows: list[Any]) -> list[Row]:
+    return [Row(row[0], row[1], row[2], row[3], _bytes(row[4])) for row in rows]
+
+
 def _bytes(state: object) -> bytes:
     """SQLite lets a hand edit leave any type in any column."""
     return state if type(state) is bytes else str(state).encode()
@@ -181,7 +222,7 @@ def open_store(location: str | Path, access: Access) -> SqlStore:
     if re.match(r"(?i)\s*postgres(?:ql)?:(?!//)", str(location)):  # It may hold a password.
         raise InvalidInput("the store's URL is malformed; it starts with postgresql://")
     if not is_url:
-        return SqlStore(Sqlite(str(Path(location).expanduser()), access))
+        return SqlStore(Sqlite(str(expanded(location)), access))
     if scheme not in ("postgresql", "postgres"):
         raise InvalidInput(
             f"a store cannot be a {scheme}:// URL; give a path or a postgresql:// URL"

@@ -14,6 +14,7 @@ from typing import Any
 from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteCursor, SQLiteDatastore
 
 from ...domain.errors import StoreUnavailable
+from ...domain.records import BLANK_END, ERASED
 from .database import (
     LOCK_SECONDS,
     PROJECTIONS,
@@ -47,7 +48,17 @@ _LOG = (
         originator_id TEXT NOT NULL, originator_version INTEGER NOT NULL, topic TEXT NOT NULL,
         state BLOB NOT NULL, rowid INTEGER PRIMARY KEY AUTOINCREMENT CHECK (rowid > 0),
         UNIQUE (originator_id, originator_version))""",
-    f"CREATE TRIGGER retinue_no_update BEFORE UPDATE ON stored_events {_REFUSE}",
+    f"""CREATE TRIGGER retinue_no_update BEFORE UPDATE ON stored_events WHEN NOT (
+        (NEW.rowid, NEW.originator_id, NEW.originator_version, NEW.topic)
+            = (OLD.rowid, OLD.originator_id, OLD.originator_version, OLD.topic)
+        AND substr(NEW.state, -{BLANK_END}, {len(ERASED)}) IS x'{ERASED.hex()}'
+        AND hex(substr(NEW.state, 1, length(NEW.state) - {BLANK_END})) = hex(substr(
+            CAST(OLD.state AS BLOB), 1, length(NEW.state) - {BLANK_END}))) {_REFUSE}""",
+    # How many rows have been blanked, and how many of those are gone from the files as well.
+    "CREATE TABLE retinue_scrubbing (blanked INTEGER NOT NULL, scrubbed INTEGER NOT NULL)",
+    "INSERT INTO retinue_scrubbing VALUES (0, 0)",
+    """CREATE TRIGGER retinue_blanked AFTER UPDATE ON stored_events
+        BEGIN UPDATE retinue_scrubbing SET blanked = blanked + 1; END""",
     f"CREATE TRIGGER retinue_no_delete BEFORE DELETE ON stored_events {_REFUSE}",
     # INSERT OR REPLACE removes a row without running the trigger above.
     f"""CREATE TRIGGER retinue_no_replace BEFORE INSERT ON stored_events
@@ -87,6 +98,7 @@ class Sqlite:
     events_table = "stored_events"
     position_column = "rowid"
     clock = "((julianday('now') - 2440587.5) * 86400)"
+    tuning: tuple[str, ...] = ()
 
     def __init__(self, location: str, access: Access) -> None:
         self.name = location
@@ -139,6 +151,29 @@ class Sqlite:
 
     def changes(self) -> Changes:
         return _Polling()
+
+    def wire(self) -> None:
+        """Engines on one file share no channel."""
+
+    def scrub(self) -> None:
+        """Free pages and the write-ahead log keep old bytes, so both are written anew."""
+        try:
+            [(blanked, scrubbed)] = self.execute("SELECT blanked, scrubbed FROM retinue_scrubbing")
+            if blanked == scrubbed:
+                return
+            self.execute("PRAGMA temp_store = FILE")  # It takes a copy of the whole store.
+            try:
+                self.execute("VACUUM")
+            finally:
+                self.execute("PRAGMA temp_store = MEMORY")
+            [(busy, _, _)] = self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            if busy:
+                raise sqlite3.OperationalError("a long read is in the way")
+            self.execute("UPDATE retinue_scrubbing SET scrubbed = max(scrubbed, ?)", (blanked,))
+        except sqlite3.Error as error:
+            raise StoreUnavailable(
+                f"the files of {self.name} still hold what was erased ({error}); erase again"
+            ) from None
 
     def close(self) -> None:
         self._connection.close()

@@ -89,13 +89,22 @@ class FunctionTool(Generic[P, R]):
         keywords = {field.removeprefix("arg_"): value for field, value in parsed.__dict__.items()}
         if self._context_parameter:
             keywords[self._context_parameter] = context
-        bound: Callable[[], Any] = partial(self._function, **keywords)
-        value = bound() if inspect.iscoroutinefunction(self._function) else await in_thread(bound)
-        if inspect.isawaitable(value):
-            value = await value
+        value = await call_anything(partial(self._function, **keywords))
         if isinstance(value, str):
             return value
         return to_json(value, fallback=str, bytes_mode="base64", inf_nan_mode="strings").decode()
+
+
+async def call_anything(bound: Callable[..., Any]) -> Any:
+    """A plain function runs in a thread."""
+    value = bound() if inspect.iscoroutinefunction(bound) else await in_thread(bound)
+    return await value if inspect.isawaitable(value) else value
+
+
+def return_type(function: Callable[..., Any]) -> Any:
+    definition = _definition(function)
+    annotation = getattr(definition, "__annotations__", {}).get("return", Any)
+    return _evaluate(annotation, getattr(definition, "__globals__", {}))
 
 
 def _read_signature(name: str, function: Callable[..., Any]) -> tuple[str | None, type[BaseModel]]:

@@ -10,6 +10,7 @@ from . import (
     auditing,
     defining,
     demo,
+    erasing,
     exporting,
     importing,
     inspecting,
@@ -45,6 +46,7 @@ for command in (
     steering.send,
     steering.interrupt,
     steering.stop,
+    steering.set_model,
     permissions.approvals,
     permissions.approve,
     permissions.deny,
@@ -55,6 +57,7 @@ for command in (
     exporting.sql,
     viewing.ui,
     inspecting.rebuild,
+    erasing.erase,
     scenarios.scenario,
     simulating.simulate,
 ):

@@ -13,7 +13,7 @@ from ..domain.providers import OWN
 from ..engine.replay import Replay
 from ..projections.audit.verify import Verification
 from ..surroundings import over
-from . import display
+from . import display, erasing
 from .display import SHORT_ID, printable
 from .inspecting import At, console, reading
 from .permissions import Allow, ConfigFile, Deny, Mode, policy_from
@@ -189,6 +189,7 @@ def describe_verification(found: Verification) -> str:
         f"{each.stream} v{each.version}: {each.reason}" if each.stream else each.reason
         for each in found.problems
     ]
+    lines += map(erasing.describe, found.erased)
     verdict = "all verified" if found.ok else f"problems: {len(found.problems)}"
     return printable(
         "\n".join([*lines, f"{found.events:,} events, {verdict}. Digest: {found.digest}"])

@@ -11,9 +11,10 @@ import typer
 from rich.console import Console
 
 from ..adapters.exporters import stats as summaries
-from ..adapters.exporters.files import ExportFailed, expanded
+from ..adapters.exporters.files import ExportFailed
 from ..adapters.exporters.folder import JSON_LINES, Format, export_tables
 from ..adapters.exporters.sheets import Contents
+from ..adapters.places import expanded
 from ..adapters.store.presence import Leases
 from ..adapters.store.sql import open_store
 from ..domain.errors import InvalidInput, MissingDependency

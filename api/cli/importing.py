@@ -12,8 +12,8 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from ..adapters.exporters.files import expanded
 from ..adapters.host.local import LocalHost
+from ..adapters.places import expanded
 from ..adapters.store.presence import Leases
 from ..adapters.store.sql import open_store
 from ..domain.errors import NotFound

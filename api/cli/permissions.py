@@ -67,7 +67,7 @@ class Terminal:
     """Asks one question at a time. A question that is answered elsewhere is withdrawn."""
 
     def __init__(self) -> None:
-        self.name = _user()
+        self.name = user_name()
         self._turn = asyncio.Lock()
 
     async def __call__(self, approval: Approval) -> bool | Literal["always"]:
@@ -138,7 +138,7 @@ def approve(
     as_json: AsJson = False,
 ) -> None:
     """Approve one waiting call or plan."""
-    _answer(store, approval, by or _user(), reason, as_json, approved=True, always=always)
+    _answer(store, approval, by or user_name(), reason, as_json, approved=True, always=always)
 
 
 def deny(
@@ -149,7 +149,7 @@ def deny(
     as_json: AsJson = False,
 ) -> None:
     """Refuse one waiting call or plan."""
-    _answer(store, approval, by or _user(), reason, as_json, approved=False)
+    _answer(store, approval, by or user_name(), reason, as_json, approved=False)
 
 
 def _answer(
@@ -166,7 +166,7 @@ def _answer(
         print(f"{'Approved' if answer['approved'] else 'Denied'} {approval}.")
 
 
-def _user() -> str:
+def user_name() -> str:
     with suppress(KeyError, OSError):
         return getpass.getuser()
     return "operator"

@@ -1,4 +1,4 @@
-"""The commands that act on agents which exist: recover, send, interrupt and stop."""
+"""The commands that act on agents which exist: recover, send, interrupt, stop and set-model."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
@@ -12,6 +12,7 @@ from ..options import load_app
 from ..projections.entries import Entry
 from ..projections.listing import resolve
 from ..wiring import boot, intake_for
+from .display import printable
 from .engines import App, live_tree, ports, read_message
 from .permissions import ConfigFile, attended
 from .shared import (
@@ -129,6 +130,30 @@ def stop(agent: AgentName, store: Store = None, as_json: AsJson = False) -> None
         print_json({"agent_id": entry.id, "stopped": stopped})
     else:
         print(f"Stopped {entry.id}. Runs ended: {stopped}.")
+
+
+def set_model(
+    agent: AgentName,
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="Such as openai:gpt-4o.")],
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give a root or a continuable child another model, from its next turn."""
+
+    async def work() -> str:
+        async with boot(ports(store, "write"), {}, runs_agents=False) as engine:
+            entry, connected = (
+                await _find(engine._runtime, agent),
+                await engine._inputs.model(model),
+            )
+            await engine._runtime.set_model(entry.root, entry.id, connected, by_name=True)
+            return entry.id
+
+    agent_id = until_signalled(work())
+    if as_json:
+        print_json({"agent_id": agent_id, "model": model})
+    else:
+        print(printable(f"{agent_id} runs on {model} from its next turn."))
 
 
 async def _steer(

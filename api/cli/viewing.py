@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..adapters.exporters.files import expanded
+from ..adapters.places import expanded
 from ..domain.errors import MissingDependency
 from .display import printable
 from .figures import counted

@@ -19,7 +19,7 @@ from ..adapters.store.sql import SqlStore, scratch_store
 from ..domain import events as e
 from ..domain.errors import Damaged
 from ..domain.messages import ToolCall
-from ..domain.records import Record, Row, unseal
+from ..domain.records import Record, Row, is_erased, unseal
 from ..projections.directory import Directory
 from ..projections.entries import AgentRow, Entry
 from ..projections.rebuild import refold
@@ -82,7 +82,7 @@ class Chronicle:
     def since(self, store: SqlStore, edition: str, start: int) -> Instalment:
         """What a page lacks that has `start` commits of `edition`. Call it while reading."""
         with self._turn:
-            if (last := self._fold.last) and store.log(last.position - 1, 1) != [last]:
+            if self._fold.is_outdated(store):
                 self._fold.scratch.close()
                 self._fold = _Fold()
             fold = self._fold
@@ -115,6 +115,15 @@ class _Fold:
     def position(self) -> int:
         return self.last.position if self.last else 0
 
+    def is_outdated(self, store: SqlStore) -> bool:
+        """Whether the store is another now, or a tree that is shown has been erased."""
+        if self.last is None:
+            return False
+        erased = store.log(self.position, EVENTS_AT_ONCE, [e.TreeErased.type])
+        with self.scratch.reading():
+            shown = any(self._directory.find(row.stream) for row in erased)
+        return shown or store.log(self.position - 1, 1) != [self.last]
+
     def read_on(self, store: SqlStore) -> None:
         rows, head = store.log(self.position, EVENTS_AT_ONCE), store.head()
         with self.scratch.writing():
@@ -125,8 +134,11 @@ class _Fold:
 
     def _take(self, row: Row) -> bool:
         """Whether the row ends its commit."""
+        self.last = row
+        if is_erased(row) and not self._directory.find(row.stream):
+            return False
         refold(self._directory, row)
-        self.last, self._touched[row.stream] = row, None
+        self._touched[row.stream] = None
         if (entry := self._directory.find(row.stream)) and entry.parent and row.version == 1:
             self._touched[entry.parent] = None
         try:

@@ -6,6 +6,8 @@ from typing import Literal
 from pydantic_core import to_json
 
 from ..domain import events as e
+from ..domain.messages import cut
+from ..domain.results import DIAGNOSTIC_BYTES
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +47,14 @@ def _on_a_run(event: e.Event) -> Remark | None:
         case e.ModelFailed():
             again = ", and is tried again" if event.retry_at else ""
             return Remark(f"The model call failed{again}", event.error, tone="failed")
+        case e.ContextReplaced():
+            return Remark("A summary replaced its older messages", event.summary)
+        case e.RecordStarted():
+            return Remark(f"Its program ran {event.name}")
+        case e.RecordFinished(error=str(error)):
+            return Remark("That failed", error, tone="failed")
+        case e.RecordFinished():
+            return Remark("That returned", cut(to_json(event.value).decode(), DIAGNOSTIC_BYTES))
         case e.AgentStopped():
             return Remark("Stopped by", agent=event.by, tone="killed")
         case e.PresetChanged():

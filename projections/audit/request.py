@@ -6,11 +6,12 @@ from functools import partial
 from ...domain.errors import NotFound
 from ...domain.events import ModelRequested
 from ...domain.messages import Message
-from ...domain.offers import offer
+from ...domain.offers import for_request
 from ...domain.values import JsonObject
 from ..conversation import load_conversation
 from ..entries import Entry
 from ..resume import read_preset, read_records, stored_events
+from ..summaries import asked
 from ..tables import Tables
 
 
@@ -40,12 +41,15 @@ def sent_request(
             steps = event.step + 1
             if step in (None, event.step) and attempt in (None, event.attempt):
                 preset = read_preset(tables, entry.root, agent.open_turn.preset)
-                found = record, event, offer(agent, preset)
+                found = record, event, for_request(agent, preset, event.cut), agent.replaced_at
     if found is None:
         had = f"its steps are 0 to {steps - 1}" if steps else "it has made none"
         raise NotFound(f"agent {entry.id} made no such model request; {had}")
-    record, event, offered = found
-    conversation = load_conversation(partial(stored_events, tables), entry.id, record.version)
+    record, event, offered, replaced_at = found
+    history = partial(stored_events, tables)
+    conversation = asked(
+        load_conversation(history, entry.id, record.version, replaced_at), event.cut
+    )
     shown = {"name", "description", "parameters"}
     return SentRequest(
         conversation.fingerprint(offered) == event.fingerprint,
@@ -55,7 +59,7 @@ def sent_request(
         record.position,
         event.fingerprint,
         offered.preset.model,
-        offered.preset.system_prompt,
+        offered.instructions,
         tuple(spec.model_dump(include=shown) for spec in offered.tools.values()),
         tuple(conversation.messages),
     )

@@ -12,9 +12,11 @@ from ...domain.errors import Damaged, InvalidInput
 from ...domain.records import Record, Row
 from ..directory import Directory
 from ..entries import Entry
+from ..erasures import Erasure
 from ..rebuild import refold
 from ..resume import SNAPSHOT_EVERY, fold, load_agent, read_snapshot, save_snapshot
 from ..tables import Selection, Tables, log_rows
+from .blanks import Blanks
 
 AGENTS_IN_MEMORY = 5_000
 PROBLEMS_LISTED = 1_000
@@ -39,6 +41,7 @@ class Verification:
     events: int
     digest: str
     problems: tuple[Problem, ...]
+    erased: tuple[Erasure, ...] = ()
 
 
 def verify(tables: Tables, scratch: Tables, expect: str | None = None) -> Verification:
@@ -56,7 +59,8 @@ def verify(tables: Tables, scratch: Tables, expect: str | None = None) -> Verifi
     if expect is not None and earlier != expect.strip().lower():
         reason = f"the log up to position {expected_at} is not the one that the digest was taken of"
         problems.append(Problem(None, None, reason))
-    return Verification(not problems, events, f"{position}-{running.hexdigest()}", tuple(problems))
+    digest, erased = f"{position}-{running.hexdigest()}", tuple(check.blanks.erasures)
+    return Verification(not problems, events, digest, tuple(problems), erased)
 
 
 def _position_of(digest: str) -> int:
@@ -68,6 +72,7 @@ def _position_of(digest: str) -> int:
 class _Check:
     def __init__(self, tables: Tables, scratch: Tables) -> None:
         self.problems: dict[str, Problem] = {}
+        self.blanks = Blanks()
         self._tables, self._scratch = tables, scratch
         self._directory = Directory(scratch)
         self._agents: dict[str, Agent] = {}
@@ -81,6 +86,9 @@ class _Check:
         try:
             if row.position < 1:
                 raise Damaged(f"event {row.version} has the impossible position {row.position}")
+            if self.blanks.concern(agent, row):
+                self.blanks.fold(agent, row)
+                return agent.hash
             record = fold(agent, row)
         except Damaged as damage:
             self._problem(row.stream, agent.version + 1, str(damage))
@@ -99,6 +107,8 @@ class _Check:
 
     def finish(self) -> None:
         self._end_commit()
+        for stream, reason in self.blanks.unexplained():
+            self._problem(stream, 1, reason)
         stored = Directory(self._tables)
         for entry in self._directory.select(Selection()):
             self._compare(entry, stored.find(entry.id))

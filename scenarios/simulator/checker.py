@@ -13,9 +13,16 @@ from . import team_checker
 from .facts import Log
 from .witness import Note
 
+_OUTCOMES = ("model.responded", "tool.finished", "record.finished")
+_PARKING = ("run.halted", "agent.stopped", "call.made", "record.started", "teammate.left")
+
 
 def violations(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
-    log = Log(events)
+    erased = {event.root for event in events if event.type == "tree.erased"}
+    gone = {event.stream for event in events if event.root in erased}
+    yield from _an_erasure_leaves_no_body(events, erased)
+    log = Log([event for event in events if event.stream not in gone])
+    notes = [note for note in notes if note.agent not in gone]
     yield from _nothing_acknowledged_is_lost(log, notes)
     yield from _one_result_for_each_run(log)
     yield from _each_result_is_delivered_once(log)
@@ -28,6 +35,12 @@ def violations(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
     yield from _nothing_outlives_its_entry_in_the_ledger(log, notes)
     yield from _no_call_begins_without_leave(log)
     yield from team_checker.violations(log, notes)
+
+
+def _an_erasure_leaves_no_body(events: Sequence[Event], erased: set[str]) -> Iterator[str]:
+    for event in events:
+        if event.root in erased and event.type != "tree.erased" and event.data is not None:
+            yield f"event {event.position} outlived the erasure of its tree"
 
 
 def _nothing_acknowledged_is_lost(log: Log, notes: Sequence[Note]) -> Iterator[str]:
@@ -83,7 +96,7 @@ def _mail_is_read_once_and_in_order(log: Log) -> Iterator[str]:
         if kind == "message.accepted":
             inbox[data["id"]] = data
             awake[agent] = awake.get(agent, False) or _is_order(data)
-        elif kind in ("run.halted", "agent.stopped", "call.made", "teammate.left") or (
+        elif kind in _PARKING or (
             kind == "run.ended" and log.headers[agent]["route"] in ("foreground", "job")
         ):
             awake[agent] = False
@@ -129,17 +142,13 @@ def _effects_follow_their_intents(log: Log, notes: Sequence[Note]) -> Iterator[s
     intents: dict[tuple[str, str], list[int]] = defaultdict(list)
     outcomes: dict[tuple[str, str], int] = {}
     for position, agent, kind, data in log.facts:
-        if kind in ("model.requested", "model.responded", "tool.started", "tool.finished"):
-            subject = (
-                f"{agent}-s{data['step']}-c{data['call']}" if "call" in data else str(data["step"])
-            )
-            if kind in ("model.requested", "tool.started"):
-                intents[agent, subject].append(position)
-            else:
-                outcomes[agent, subject] = position
+        if kind in ("model.requested", "tool.started", "record.started"):
+            intents[agent, _subject(agent, data)].append(position)
+        elif kind in _OUTCOMES and not data.get("error"):
+            outcomes[agent, _subject(agent, data)] = position
     done: Counter[tuple[str, str]] = Counter()
     for note in sorted(notes, key=lambda note: note.position):
-        if note.what in ("model", "tool"):
+        if note.what in ("model", "tool", "record"):
             done[place := (note.agent, note.subject)] += 1
             what = f"step {note.subject}" if note.what == "model" else note.detail.split()[1]
             if note.detail.startswith("unsafe") and done[place] > 1:
@@ -148,6 +157,12 @@ def _effects_follow_their_intents(log: Log, notes: Sequence[Note]) -> Iterator[s
                 yield f"{what} of {log.name(note.agent)} was asked for after it had been recorded"
             elif done[place] > sum(position <= note.position for position in intents[place]):
                 yield f"{what} of {log.name(note.agent)} began before its intent was committed"
+
+
+def _subject(agent: str, data: dict[str, Any]) -> str:
+    if "call" in data:
+        return f"{agent}-s{data['step']}-c{data['call']}"
+    return str(data["step"] if "step" in data else data["key"])
 
 
 def _a_provider_runs_once_at_most(log: Log, notes: Sequence[Note]) -> Iterator[str]:
@@ -190,7 +205,11 @@ def _requests_are_well_formed(log: Log, notes: Sequence[Note]) -> Iterator[str]:
         reads = log.by[note.agent, "turn.started"] + log.by[note.agent, "message.read"]
         read = {sum(len(f.data["read"]) for f in reads if f.position < at) for at in asked}
         told = sum(role == "user" for role, *_ in messages)
-        if asked and not log.headers[note.agent]["seed"] and told not in read:
+        summarised = any(
+            f.data["cut"] and f.position <= note.position
+            for f in log.by[note.agent, "model.requested"]
+        )
+        if asked and not (log.headers[note.agent]["seed"] or summarised) and told not in read:
             yield f"the request for {whose} holds {told} messages, and {max(read)} were read"
 
 

@@ -12,7 +12,7 @@ from ...adapters.store.sql import SqlStore
 from ...domain import delegation, mail, waits
 from ...domain.approvals import Answer, Approval
 from ...domain.errors import MissingDependency
-from ...domain.events import CallMade
+from ...domain.events import CallMade, RecordStarted
 from ...domain.providers import ProviderSpec
 from ...domain.records import Row
 from ...domain.requests import Request, Response
@@ -22,6 +22,7 @@ from ...domain.values import JsonObject
 from ...engine.catalog import Catalog
 from ...engine.ports import Claim, Context, Model, Ports, Provider, Site, Task, Tool
 from ...engine.runtime import Runtime
+from ...projections.erasures import Erasure
 from ..stage import PretendHost, Worktrees
 
 T = TypeVar("T")
@@ -46,6 +47,8 @@ _KIND_OF_EVENT = {
     "resource.released": "cleanup",
     "run.ended": "terminal status",
     "model.responded": "transcript append",
+    "context.replaced": "transcript append",
+    "record.finished": "transcript append",
     "provider.progressed": "transcript append",
     "provider.finished": "transcript append",
     "tool.finished": "transcript append",
@@ -68,6 +71,7 @@ class Note(NamedTuple):
         "release",
         "hook",
         "question",
+        "record",
     ]
     position: int
     agent: str = ""
@@ -203,6 +207,7 @@ class _WatchedModel:
     def __init__(self, process: Process, model: Model) -> None:
         self._process, self._model = process, model
         self.name, self.priced, self.close = model.name, model.priced, model.close
+        self.context_tokens = model.context_tokens
 
     async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
         process, position = self._process, self._process.position
@@ -285,6 +290,25 @@ class WatchedRuntime(Runtime):
     async def call(self, *arguments: Any, **options: Any) -> CallMade:
         await self._in_turn()
         return await super().call(*arguments, **options)
+
+    async def record(
+        self, root: str, intent: RecordStarted, perform: Callable[[], Awaitable[Any]]
+    ) -> Any:
+        process, name = self._process, intent.name
+
+        async def witnessed() -> Any:
+            position = process.position
+            await process.effect_point("launch", f"before {name}")
+            safety = "safe" if intent.repeatable else "unsafe"
+            process.note(Note("record", position, root, intent.key, f"{safety} {name}"))
+            return await _then_output(process, perform(), f"after {name}")
+
+        await self._in_turn()
+        return await super().record(root, intent, witnessed)
+
+    async def erase(self, *arguments: Any, **options: Any) -> Erasure:
+        await self._in_turn()
+        return await super().erase(*arguments, **options)
 
     async def interrupt(self, *arguments: Any, **options: Any) -> bool:
         await self._in_turn()

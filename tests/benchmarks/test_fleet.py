@@ -33,3 +33,10 @@ def test_the_benchmark_measures_an_import_and_each_export():
     rows = run("analytics.py", "--events 300").strip().splitlines()[2:]
     commands = {row.split("`")[1] for row in rows}
     assert commands == {"import", "export parquet", "export jsonl", "export otlp"}
+
+
+@pytest.mark.contract("APP-5", "APP-9")
+def test_the_batch_example_is_killed_and_repeats_nothing():
+    [row] = run("batch.py", "--documents 150").strip().splitlines()[2:]
+    documents, _, repeated, *_ = row.strip("| ").split(" | ")
+    assert (documents, repeated) == ("150", "0")

@@ -1,9 +1,12 @@
 """The manual's pages and their samples."""
 
 import re
+import runpy
+import sys
 from pathlib import Path
 
 PROJECT = Path(__file__).parents[2]
+EXAMPLES = PROJECT / "docs/examples"
 
 
 def page(name):
@@ -12,3 +15,16 @@ def page(name):
 
 def samples(name, language):
     return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
+
+
+def run_example(name, *arguments):
+    sys.argv = [f"{name}.py", *arguments]
+    runpy.run_path(str(EXAMPLES / sys.argv[0]), run_name="__main__")
+
+
+def serve_example(name, listener):
+    import uvicorn
+
+    sys.path.insert(0, str(EXAMPLES))
+    config = uvicorn.Config(f"{name}:app", timeout_graceful_shutdown=1, access_log=False)
+    uvicorn.Server(config).run([listener])

@@ -39,7 +39,8 @@ def sql(store, statement, *parameters):
 
 def unguard(store):
     if on_postgres(store):
-        sql(store, "DROP TRIGGER IF EXISTS retinue_append_only ON {log}")
+        for trigger in ("append_only", "no_update"):
+            sql(store, f"DROP TRIGGER IF EXISTS retinue_{trigger} ON {{log}}")
         return
     for action in ("update", "delete", "replace"):
         sql(store, f"DROP TRIGGER IF EXISTS retinue_no_{action}")

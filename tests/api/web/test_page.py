@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 import retinue
 from retinue.adapters.host.local import LocalHost
@@ -22,30 +22,13 @@ from retinue.engine.importing import import_logs
 from retinue.engine.ports import Ports
 from retinue.testing import Reply, call
 from retinue.wiring import intake_for
-from support.script import PATIENCE, Gate, Script, foreground, wait_for
+from support.script import Gate, Script, foreground, wait_for
 from support.stores import agents, events, sql, unguard
 from support.viewer import Served, stall
 
 pytestmark = [pytest.mark.slow, pytest.mark.contract("DATA-6")]
-expect.set_options(timeout=PATIENCE * 1000)
 
-CHROMIUM = Path("/usr/bin/chromium")
 MARKUP = '</script><img src="picture.png" onerror="document.title=1"><u>bold</u>'
-
-
-@pytest.fixture
-async def page(lacking):
-    """The test fails if the page throws, or breaks its own policy."""
-    if not CHROMIUM.exists():
-        lacking("Chromium")
-    async with async_playwright() as driver:
-        browser = await driver.chromium.launch(executable_path=CHROMIUM)
-        page, errors = await browser.new_page(), []
-        page.on("pageerror", errors.append)
-        page.on("console", lambda said: "Policy" in said.text and errors.append(said.text))
-        yield page
-        await browser.close()
-    assert errors == []
 
 
 def row(page, label):

@@ -1,0 +1,64 @@
+"""Streamed text between the engines of a PostgreSQL store, as notifications. It is never stored."""
+
+import asyncio
+from collections.abc import Sequence, Set
+from typing import Any
+
+import psycopg
+from psycopg import sql
+
+RETRY_SECONDS = 1.0
+_SEND = (
+    "SELECT pg_notify(channel, text) FROM unnest(%s::text[], %s::text[]) AS sent (channel, text)"
+)
+
+
+class Notifications:
+    """The engine's `Wire`. It connects once there is something to say or to listen for.
+
+    Any role can listen on any channel, so each tree has its own, named by its root's random id.
+    """
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._settings = settings
+        self._connection: psycopg.AsyncConnection[Any] | None = None
+        self._listening: Set[str] = frozenset()
+
+    async def exchange(
+        self, sent: Sequence[tuple[str, str]], roots: Set[str], seconds: float
+    ) -> list[str]:
+        if not (sent or roots or self._listening):
+            await asyncio.sleep(seconds)
+            return []
+        try:
+            return await self._exchange(sent, roots, seconds)
+        except psycopg.Error:
+            await self.close()
+            await asyncio.sleep(RETRY_SECONDS)
+            return []
+
+    async def close(self) -> None:
+        connection, self._connection, self._listening = self._connection, None, frozenset()
+        if connection:
+            await connection.close()
+
+    async def _exchange(
+        self, sent: Sequence[tuple[str, str]], roots: Set[str], seconds: float
+    ) -> list[str]:
+        connection = self._connection = self._connection or await psycopg.AsyncConnection.connect(
+            autocommit=True, **self._settings
+        )
+        for root in roots ^ self._listening:
+            verb = sql.SQL("LISTEN {}" if root in roots else "UNLISTEN {}")
+            await connection.execute(verb.format(sql.Identifier(_channel(root))), prepare=False)
+        self._listening = roots
+        if sent:
+            channels, texts = [_channel(root) for root, _ in sent], [text for _, text in sent]
+            await connection.execute(_SEND, (channels, texts))
+        ours = connection.info.backend_pid
+        heard = connection.notifies(timeout=seconds, stop_after=None if sent else 1)
+        return [each.payload async for each in heard if each.pid != ours]
+
+
+def _channel(root: str) -> str:
+    return f"retinue_{root}"

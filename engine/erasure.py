@@ -1,0 +1,32 @@
+"""The one exception to append-only: removing the content of a whole tree, on record."""
+
+from ..domain.agent import Agent
+from ..domain.errors import InvalidInput, StillRunning
+from ..domain.events import TreeErased
+from ..domain.lifecycle import Phase
+from ..domain.records import Row, blanked, hash_of, unseal
+from ..projections.erasures import Erasure, erasure_of
+from ..projections.tables import PAGE, Selection
+from .head import Head
+
+
+def erase(head: Head, root_id: str, by: str, reason: str | None) -> Erasure:
+    """It loads no agent, so a damaged tree can be erased too."""
+    root, store = head.directory.get(root_id), head.store
+    if root.parent:
+        raise InvalidInput(f"agent {root_id} is no root, and only a whole tree can be erased")
+    if runs := bool(root.run) + root.live_descendants:
+        raise StillRunning(f"the tree of root {root_id} has {runs} runs; stop it first")
+    head.write()  # This transaction may have added to the tree.
+    agents = events = 0
+    last = Row(0, root_id, 0, "", b"")
+    for entry in head.directory.select(Selection(within=root.path)):
+        agents, version = agents + 1, 0
+        while rows := store.stream(entry.id, version, PAGE):
+            store.blank([blanked(row) for row in rows])
+            events, version = events + len(rows), rows[-1].version
+            last = rows[-1] if entry.id == root_id else last
+    remains = Agent(root_id, root_id, last.version, hash_of(last), Phase(life="ready"))
+    row = head.end_tree(remains, TreeErased(by=by, reason=reason, agents=agents, events=events))
+    store.forget(root.path)
+    return erasure_of(unseal(row))

@@ -1,0 +1,63 @@
+"""Holds the events that have no body against the erasures that are on record."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...domain.agent import Agent
+from ...domain.errors import Damaged
+from ...domain.events import TreeErased
+from ...domain.lifecycle import Phase
+from ...domain.records import Row, is_blank, is_erased, unseal_blank
+from ..erasures import Erasure, erasure_of
+from ..resume import check_order, next_record
+
+_BLANK, _ERASED = Phase(life="blank"), Phase(life="erased")
+
+
+@dataclass(slots=True)
+class _Remains:
+    stream: str
+    agents: int = 0
+    events: int = 0
+
+
+class Blanks:
+    def __init__(self) -> None:
+        self.erasures: list[Erasure] = []
+        self._unexplained: dict[str, _Remains] = {}
+
+    def concern(self, agent: Agent, row: Row) -> bool:
+        return is_erased(row) or agent.phase in (_BLANK, _ERASED)
+
+    def fold(self, agent: Agent, row: Row) -> None:
+        """Of the agent, only the version and the hash are kept up. Raises `Damaged`."""
+        where = f"event {row.version} of agent {row.stream}"
+        if is_blank(row) and (agent.version == 0 or agent.phase == _BLANK):
+            check_order(row, agent.version)
+            root, agent.hash = unseal_blank(row, agent.hash)
+            remains = self._unexplained.setdefault(root, _Remains(row.stream))
+            remains.agents += row.version == 1
+            remains.events += 1
+            agent.phase = _BLANK
+        elif is_blank(row):
+            raise Damaged(f"{where} has been blanked, and no erasure is on record")
+        elif row.type != TreeErased.type or agent.phase == _ERASED:
+            raise Damaged(f"{where} has a body, and those before it have been blanked")
+        else:
+            record = next_record(row, agent.version, agent.hash)
+            erasure, left = erasure_of(record), self._unexplained.pop(row.stream, _Remains(""))
+            if (left.agents, left.events) != (erasure.agents, erasure.events) or not left.events:
+                raise Damaged(
+                    f"{where} erased {erasure.events} events, and {left.events} are blank"
+                )
+            self.erasures.append(erasure)
+            agent.phase, agent.hash = _ERASED, record.hash
+        agent.version = row.version
+
+    def unexplained(self) -> Iterator[tuple[str, str]]:
+        for root, remains in self._unexplained.items():
+            yield (
+                remains.stream,
+                f"{remains.events} events of the tree {root} have been blanked,"
+                " and no erasure is on record",
+            )

@@ -1,0 +1,88 @@
+"""When a conversation has grown too long, where to cut it, and the request for its summary.
+
+Sizes are in tokens. `room` is what a window leaves for messages beside instructions and tools.
+"""
+
+from bisect import bisect_left, bisect_right
+from html import escape
+
+from pydantic_core import to_json
+
+from ..domain.events import Cut
+from ..domain.messages import BYTES_PER_TOKEN, Message, Part, Text, cut
+from ..domain.offers import SUMMARISING, Offer
+from .conversation import Conversation
+
+# As shares of the room: when to summarise, and how much of the end stays as it is.
+FULL, KEPT = 0.75, 0.25
+SMALLEST_ROOM = 400
+LONGEST_SUMMARY_WORDS = 2_000
+
+_ASKING = "<transcript>\n{}\n</transcript>\nSummarise this in at most {} words."
+_OVERHEAD = len(SUMMARISING) + len(_ASKING) + 100
+
+
+def size(conversation: Conversation, offer: Offer) -> int:
+    """Of the request: our estimate, or if that is more, the model's last count and what is new."""
+    ends, (counted, length) = conversation.ends(), conversation.counted
+    return max(offer.tokens + ends[-1], counted + ends[-1] - ends[length])
+
+
+def plan(conversation: Conversation, offer: Offer, window: int) -> Cut | None:
+    """None while the request fits well, or if there is nothing that a summary could replace."""
+    room = window - offer.tokens
+    if room < SMALLEST_ROOM or size(conversation, offer) < offer.tokens + FULL * room:
+        return None
+    messages, origins, ends = conversation.messages, conversation.origins, conversation.ends()
+    # A cut parts no call from its results, and no two messages that one event brought.
+    cuts = [
+        at
+        for at in range(1, len(messages))
+        if messages[at].role != "tool" and conversation.replaced < origins[at - 1] < origins[at]
+    ]
+    if not cuts:
+        return None
+    kept_from = ends[-1] - min(KEPT * room, ends[-1] / 3)
+    enough = bisect_left(cuts, kept_from, key=ends.__getitem__)
+    # More than one request can hold is summarised in instalments.
+    most = bisect_right(cuts, FULL * room, key=ends.__getitem__) - 1
+    return Cut(upto=origins[cuts[max(min(enough, most), 0)] - 1], room=room)
+
+
+def asked(conversation: Conversation, at: Cut | None) -> Conversation:
+    """What a request holds. For a summary that is text alone, which needs no tool to be known."""
+    if at is None:
+        return conversation
+    older = conversation.messages[: bisect_right(conversation.origins, at.upto)]
+    allowed = int(FULL * at.room) * BYTES_PER_TOKEN - _OVERHEAD
+    pieces = [_written(message) for message in older]
+    longest = _fair_share([len(piece.encode()) + 1 for piece in pieces], allowed)
+    transcript = cut("\n".join([cut(piece, longest) for piece in pieces]), allowed)
+    request = Conversation()
+    text = _ASKING.format(transcript, min(at.room // 8, LONGEST_SUMMARY_WORDS))
+    request.add(Message(role="user", parts=(Text(text=text),)))
+    return request
+
+
+def _written(message: Message) -> str:
+    said = escape("\n".join(filter(None, map(_as_text, message.parts))), quote=False)
+    return f"<{message.role}>{said}</{message.role}>"
+
+
+def _as_text(part: Part) -> str:
+    if part.type == "tool_call":
+        return f"Calls {part.name}: {to_json(part.arguments).decode()}"
+    if part.type == "tool_result":
+        return f"{part.name} {'failed' if part.is_error else 'returned'}: {part.text}"
+    if part.type == "media":
+        return f"(an attachment of type {part.media_type})"
+    return part.text if part.type == "text" else ""
+
+
+def _fair_share(lengths: list[int], total: int) -> int:
+    """The length to which the longest must be cut so that all of them fit."""
+    for taken, length in enumerate(sorted(lengths)):
+        if length > (share := total // (len(lengths) - taken)):
+            return share - 1
+        total -= length
+    return max(lengths)
