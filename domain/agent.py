@@ -53,6 +53,8 @@ class Agent:
     launched: bool = False
     runs: int = 0
     steps: int = 0
+    # The requests that have been made for the next step, in this turn or in earlier ones.
+    attempts: int = 0
     children: int = 0
     turn_ended_at: int = 0
     run_ended_at: int = 0
@@ -295,7 +297,7 @@ class Agent:
     def _model_requested(self, event: e.ModelRequested) -> None:
         turn = self.open_turn
         self._require(not turn.has_open_calls, "a tool call has no result")
-        turn.attempts, turn.requested_at, turn.retry_at = event.attempt, self.version + 1, None
+        self.attempts, turn.requested_at, turn.retry_at = event.attempt, self.version + 1, None
         turn.cut, turn.overflow = event.cut, None
 
     def _model_responded(self, event: e.ModelResponded) -> None:
@@ -306,7 +308,7 @@ class Agent:
         calls = [part for part in event.parts if part.type == "tool_call"]
         turn.pending.extend([Call(i, call.name, call.arguments) for i, call in enumerate(calls)])
         turn.answered = not calls
-        turn.attempts = turn.failures = run.crashes = 0
+        self.attempts = turn.failures = run.crashes = 0
         turn.steps += 1
         self.steps += 1
         self._said(text_of(event.parts))

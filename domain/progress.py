@@ -39,7 +39,6 @@ class Turn:
 
     preset: str
     steps: int = 0
-    attempts: int = 0
     requested_at: int = 0
     failures: int = 0
     retry_at: float | None = None

@@ -105,7 +105,7 @@ def _request(tree: Tree, agent: Agent, turn: Turn, exhausted: str | None) -> Non
         return fail(tree, agent, failure("context_full", turn.overflow, "max-tokens"))
     requested = ModelRequested(
         step=agent.steps,
-        attempt=turn.attempts + 1,
+        attempt=agent.attempts + 1,
         fingerprint=fingerprint,
         renderer=renderer,
         cut=cut,

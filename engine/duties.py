@@ -183,7 +183,7 @@ def _step(head: Head, agent: Agent, intent: Intent) -> ModelCall | ToolRun:
             agent.root,
             agent.label,
             agent.steps,
-            turn.attempts,
+            agent.attempts,
             for_request(agent, preset, turn.cut),
             messages,
             len(messages),

@@ -8,9 +8,9 @@ import psycopg
 from psycopg import sql
 
 RETRY_SECONDS = 1.0
-_SEND = (
-    "SELECT pg_notify(channel, text) FROM unnest(%s::text[], %s::text[]) AS sent (channel, text)"
-)
+# Each is numbered, because PostgreSQL delivers only one of those in a transaction that are alike.
+_SEND = """SELECT pg_notify(channel, number || ' ' || text)
+    FROM unnest(%s::text[], %s::text[]) WITH ORDINALITY AS sent (channel, text, number)"""
 
 
 class Notifications:
@@ -57,7 +57,7 @@ class Notifications:
             await connection.execute(_SEND, (channels, texts))
         ours = connection.info.backend_pid
         heard = connection.notifies(timeout=seconds, stop_after=None if sent else 1)
-        return [each.payload async for each in heard if each.pid != ours]
+        return [each.payload.partition(" ")[2] async for each in heard if each.pid != ours]
 
 
 def _channel(root: str) -> str:

@@ -108,7 +108,7 @@ class _Check:
     def finish(self) -> None:
         self._end_commit()
         for stream, reason in self.blanks.unexplained():
-            self._problem(stream, 1, reason)
+            self.problems.setdefault(stream, Problem(stream, 1, reason))
         stored = Directory(self._tables)
         for entry in self._directory.select(Selection()):
             self._compare(entry, stored.find(entry.id))

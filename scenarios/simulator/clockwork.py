@@ -142,6 +142,9 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
         if not self._buried:
             self.errors.append(f"{context['message']}: {context.get('exception')!r}")
 
+    def get_task_factory(self) -> None:
+        """anyio asks, and pydantic-ai runs on that."""
+
     def get_debug(self) -> bool:
         return False
 

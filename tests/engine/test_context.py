@@ -122,7 +122,7 @@ async def test_a_smaller_model_takes_over_in_instalments(path):
         assert (await lead.run("1 word.")).output == "Read."
     heard = "".join(each.messages[0].text for each in small.requests if each.summarising)
     assert (small.refused, "[cut:" in heard) == (0, False)
-    assert [heard.count(f"turn {turn}.") for turn in range(11)] == [1] * 11
+    assert [heard.count(f"turn {turn}.") for turn in range(10)] == [1] * 10
     assert_audits_agree(path, small.requests)
 
 

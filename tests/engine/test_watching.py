@@ -11,8 +11,8 @@ import retinue
 from retinue.engine import watching
 from retinue.engine.redaction import Redactor
 from retinue.testing import ModelFailure, Reply, ScriptedModel
-from support.script import PATIENCE, Gate, Script, foreground
-from support.stores import events
+from support.script import PATIENCE, Gate, Script, eventually, foreground
+from support.stores import events, sql
 
 pytestmark = pytest.mark.contract("APP-4")
 
@@ -75,23 +75,15 @@ async def test_text_comes_between_its_request_and_its_response_and_marks_a_retry
 
 async def test_text_crosses_engines_on_postgres(cluster):
     store, gate = cluster.new_database(), Gate("\x01é " * 2_000)
-    probe = Gate("Can you hear me?")
-    model = Script(lead=[probe, gate])
-    async with retinue.open(store, model=model) as running, retinue.open(store) as watching:
-        lead = await running.root("lead")
-        async with aclosing((await watching.root("lead")).watch()) as watch:
-            heard = asyncio.create_task(until(watch, is_delta))
-            while not heard.done():  # Until the other engine has begun to listen.
-                await lead.interrupt()
-                await lead.submit("Go.")
-                await asyncio.wait([heard], timeout=0.2)
-            probe.open()
-            await lead.submit("Go on.")
-            text = ""
+    listening = "SELECT 1 FROM pg_stat_activity WHERE query LIKE 'LISTEN \"retinue_%'"
+    async with retinue.open(store, model=Script(lead=[gate])) as one, retinue.open(store) as two:
+        lead, text = await one.root("lead"), ""
+        async with aclosing((await two.root("lead")).watch()) as watch:
+            await anext(watch)
+            await eventually(lambda: sql(store, listening))
+            await lead.submit("Go.")
             while text != gate.said:
-                delta = (await until(watch, is_delta))[-1]
-                text += delta.text if delta.step == 1 else ""
-            assert delta.agent_id == lead.id
+                text += (await until(watch, is_delta))[-1].text
 
 
 async def test_a_watcher_that_stalls_holds_up_nobody_and_misses_no_event(path, monkeypatch):

@@ -81,6 +81,9 @@ async def test_restarts_under_load_answer_each_prompt_once_and_repeat_no_refund(
             if not restarting:
                 return
 
+    async def more_answers(wanted):
+        await eventually(lambda: len(answers) >= wanted)
+
     async def approver():
         while True:
             for approval in await service.insist("GET", "/approvals"):
@@ -91,7 +94,7 @@ async def test_restarts_under_load_answer_each_prompt_once_and_repeat_no_refund(
         approving = group.create_task(approver())
         customers = asyncio.gather(*(customer(f"c{number}") for number in range(8)))
         for how in (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL, signal.SIGTERM):
-            await eventually(lambda wanted=len(answers) + 16: len(answers) >= wanted)
+            await more_answers(len(answers) + 16)
             await service.replace_the_oldest(how)
         restarting = False
         await customers

@@ -224,7 +224,7 @@ def anthropic_blocks(content: str | list[Json] | None) -> list[Json]:
 
 def check_conversation(seen: Seen) -> None:
     """The strictest of the vendors' rules, held on every protocol."""
-    require(seen.body.get("stream"), "this server only streams")
+    require(seen.body.get("stream") or seen.protocol == "chat", "this server only streams")
     require(seen.body.get("messages") or seen.body.get("input"), "there are no messages")
     require(len(set(seen.tools)) == len(seen.tools), "tool names must be unique")
     calls = [call for item in seen.messages for call in item.calls]
@@ -285,6 +285,25 @@ def write_chat(reply: Reply, model: str, number: int) -> Stream:
         }
         ending.append(head | {"choices": [], "usage": usage})
     return [chunk(delta) for delta in deltas], ending
+
+
+def whole_chat(reply: Reply, model: str) -> Json:
+    calls = [
+        {"id": call.id, "type": "function"}
+        | {"function": {"name": call.name, "arguments": json.dumps(call.arguments)}}
+        for call in reply.content
+        if isinstance(call, Call)
+    ]
+    text = "".join(part for part in reply.content if isinstance(part, str))
+    message = {"role": "assistant", "content": text, "tool_calls": calls or None}
+    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
+    return {
+        "id": "chat",
+        "object": "chat.completion",
+        "created": 1,
+        "model": model,
+        "choices": [choice],
+    }
 
 
 def write_responses(reply: Reply, model: str, number: int) -> Stream:
@@ -433,13 +452,19 @@ class Handler(BaseHTTPRequestHandler):
         answer = self.server.answer(seen)
         if isinstance(answer, Failure):
             self.fail(protocol, answer)
-        else:
+        elif seen.body.get("stream"):
             self.stream(seen, as_reply(answer, number), number)
+        else:
+            self.send_json(200, whole_chat(as_reply(answer, number), seen.body["model"]))
 
     def fail(self, protocol: str, failure: Failure) -> None:
-        body = json.dumps(error_body(protocol, failure.status, failure.message)).encode()
+        body = error_body(protocol, failure.status, failure.message)
+        self.send_json(failure.status, body, **failure.headers)
+
+    def send_json(self, status: int, value: Json, **more: str) -> None:
+        body = json.dumps(value).encode()
         headers = {"Content-Type": "application/json", "Content-Length": str(len(body))}
-        self.begin(failure.status, {**headers, **failure.headers})
+        self.begin(status, headers | more)
         self.wfile.write(body)
 
     def stream(self, seen: Seen, reply: Reply, number: int) -> None:
