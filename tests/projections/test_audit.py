@@ -398,6 +398,7 @@ async def test_the_audit_commands_print_and_exit_by_what_they_find(cli, path):
         "events": len(events(path)),
         "digest": found["digest"],
         "problems": [],
+        "erased": [],
     }
     assert "no divergence" in cli("audit", "replay", "scout").out
     assert "three loaves" in cli("audit", "request", "counter", "--step", "1").out
