@@ -25,7 +25,7 @@ from .domain.usage import Budget
 from .domain.waits import Answer, last_result
 from .engine.head import Head
 from .engine.intake import LONGEST_NAME
-from .engine.orphans import Orphan, resumed_for_a_program
+from .engine.orphans import Orphan
 from .engine.runtime import Runtime
 from .engine.watching import TextDelta
 from .inputs import Inputs, Prompt, ToolLike, as_tools, seconds, validating
@@ -76,6 +76,7 @@ class Engine:
         placement: Placement | None = None,
         team: bool | None = None,
         coordinator: bool | None = None,
+        create: bool = True,
     ) -> "Root":
         """Creates the root of this name, or reopens it and recovers its tree.
 
@@ -105,7 +106,9 @@ class Engine:
             changes = {key: value for key, value in given.items() if value is not None}
             settings = Settings.model_validate(dict(self._defaults) | changes)
             budget = None if budget is None else Budget.model_validate(budget)
-        root_id = await self._runtime.open_root(name, settings, budget, own_model, own_tools or ())
+        root_id = await self._runtime.open_root(
+            name, settings, budget, own_model, own_tools or (), create=create
+        )
         specs = await self._runtime.query(lambda head: driving.tools(head, root_id))
         return Root(root_id, name, self._runtime, self._inputs, specs.values(), self._recorder)
 
@@ -277,8 +280,9 @@ class Root:
             own: ChildOptions = {**options, "key": key, "label": label}
             return await self.delegate(prompt, output_type=output_type, **own)
 
-        resumed = await self._runtime.query(lambda head: resumed_for_a_program(head, self.id))
-        under_way = (self._runtime.wait(self.id, child) for child in resumed)
+        left, most = await self._runtime.batch_room(self.id)
+        under_way = (self._runtime.wait(self.id, child) for child in left)
+        concurrency = min(concurrency, most or concurrency)
         items = batches.paced(batches.pairs(prompts), run, concurrency, under_way)
         async with aclosing(items):
             async for item in items:

@@ -53,7 +53,9 @@ class Recorder:
         async def perform() -> Any:
             returned = await call_anything(partial(function, *arguments))
             try:
-                plain = codec.dump_python([returned], mode="json", warnings="error")
+                plain = codec.dump_python(
+                    [returned], mode="json", by_alias=False, round_trip=True, warnings="error"
+                )
             except ValueError:
                 raise InvalidInput(f"{name} returned what does not fit its type, or JSON") from None
             return intake.json_object({"value": plain[0]}, f"the result of {name}")["value"]
@@ -62,7 +64,7 @@ class Recorder:
         async with self._turns.setdefault((root, intent.key), asyncio.Lock()):
             value = await self._runtime.record(root, intent, perform)
         try:
-            return codec.validate_json(to_json([value]))[0]
+            return codec.validate_json(to_json([value]), by_alias=False, by_name=True)[0]
         except ValidationError as error:
             raise InvalidInput(f"the recorded result of {name}: {explain(error)}") from None
 

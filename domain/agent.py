@@ -319,11 +319,14 @@ class Agent:
         turn.retry_at = event.retry_at
         if event.kind == "context-full":
             turn.overflow, self.window = event.error, event.tokens
+        elif turn.cut and event.kind != "cancelled" and event.retry_at is None:
+            turn.summary_failed, turn.failures = True, 0
         self._said(event.text, partly=True)
 
     def _context_replaced(self, event: e.ContextReplaced) -> None:
         run, turn = self.live_run, self.open_turn
-        self._require(bool(turn.cut and turn.cut.upto == event.upto), "it was not asked for")
+        asked = turn.cut and (turn.cut.upto, turn.cut.plus)
+        self._require(asked == (event.upto, event.plus), "it was not asked for")
         turn.failures = run.crashes = 0
         self.replaced_at = self.version + 1
 

@@ -264,9 +264,13 @@ class TurnEnded(Event, name="turn.ended"):
 
 
 class Cut(Value):
-    """The messages up to the version `upto`, in a context with `room` for this many tokens."""
+    """The messages up to the version `upto`, and `plus` more, since one event can bring many.
+
+    `room` is how many tokens the context has for messages.
+    """
 
     upto: int
+    plus: int
     room: int
 
 
@@ -306,9 +310,10 @@ class ModelFailed(Event, name="model.failed"):
 
 
 class ContextReplaced(Event, name="context.replaced"):
-    """In later requests, `summary` stands for the messages up to the version `upto`."""
+    """In later requests, `summary` stands for the messages before the `Cut` that was asked for."""
 
     upto: int
+    plus: int
     summary: str
     usage: Usage
 

@@ -46,11 +46,11 @@ def record_summary(tree: Tree, intent: Intent, summary: str, usage: Usage) -> No
     agent = awaiting(tree, intent)
     at = agent.open_turn.cut
     assert at is not None
-    tree.emit(agent, ContextReplaced(upto=at.upto, summary=summary, usage=usage))
+    tree.emit(agent, ContextReplaced(upto=at.upto, plus=at.plus, summary=summary, usage=usage))
 
 
 def record_failure(tree: Tree, intent: Intent, error: ModelFailure, streamed: str) -> None:
-    """A request that was too long is left to the loop, which summarises if it can."""
+    """A request that was too long is left to the loop, and so is a summary that cannot be had."""
     agent = awaiting(tree, intent)
     preset, earlier, at = (
         preset_in_force(tree, agent),
@@ -75,7 +75,7 @@ def record_failure(tree: Tree, intent: Intent, error: ModelFailure, streamed: st
         tokens=tree.request_size(agent, for_request(agent, preset, at), at) if too_long else None,
     )
     tree.emit(agent, failed)
-    if not (too_long or retries or error.kind == "cancelled"):
+    if not (too_long or at or retries or error.kind == "cancelled"):
         fail(tree, agent, failure("model_error", failed.error))
 
 

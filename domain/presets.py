@@ -60,10 +60,12 @@ class Preset(Value):
     `tools` are those that the agent may use or delegate, and `authority` says which is which.
     `policy` is the root's, and `managed` what bound the machine when the root was opened. With
     `outside`, that provider runs the agent, in place of a model and tools. `placement` is that of
-    the agent's children. It is `attended` if the root's program had an approver.
+    the agent's children. It is `attended` if the root's program had an approver. `overruled` is
+    the model that this program gives, if the operator has set another.
     """
 
     model: str | None = None
+    overruled: str = ""
     outside: ProviderSpec | None = None
     instructions: str = ""
     persona: str = ""

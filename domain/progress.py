@@ -46,6 +46,7 @@ class Turn:
     # What the last request asked to have summarised, and the error if it was too long.
     cut: Cut | None = None
     overflow: str | None = None
+    summary_failed: bool = False
     # Of an outside provider: the serial of its last progress, and how its last request fared.
     progress: int = 0
     granted: bool = False

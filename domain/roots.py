@@ -40,13 +40,16 @@ def change_budget(tree: Tree, agent_id: str, budget: Budget) -> None:
     membership.offer_work(tree, agent)
 
 
-def change_model(tree: Tree, agent_id: str, model: str) -> None:
+def change_model(tree: Tree, agent_id: str, model: str, *, lasting: bool) -> None:
+    """One that is `lasting` stays when the root is opened again as it was before."""
     agent = tree.agent(agent_id)
     agent.check_own()
     preset = tree.preset(agent.root, agent.preset)
     if preset.outside or agent.route in ("foreground", "job"):
         raise Unsupported(f"agent {agent.id} is one-shot, so it has no next turn for another model")
-    changed = preset.but(model=model)
+    given = preset.overruled or preset.model
+    overrules = lasting and agent.parent is None and model != given
+    changed = preset.but(model=model, overruled=given if overrules else "")
     above = [each.budget for each in tree.lineage(agent_id)]
     budgets.check_enforceable(tree, agent.root, changed, *above)
     if agent.placement != "local" and (missing := tree.missing_elsewhere(agent.root, changed)):

@@ -15,7 +15,7 @@ from .rules import misspelling
 from .tools import Hook, McpServer, ToolSpec
 from .values import JsonObject, Value
 
-_NOT_COPIED = ("tools", "tool_names", "roster", "agent_type")
+_NOT_COPIED = ("model", "tools", "tool_names", "roster", "agent_type")
 
 
 class Settings(Value):
@@ -72,6 +72,8 @@ class Settings(Value):
             if problem := misspelling((*policy.deny, *policy.ask), (*names, *MEMORY_TOOLS)):
                 raise InvalidInput(problem)
             policy = policy.delegate
+        if self.model not in (None, preset.overruled):
+            preset = preset.but(model=self.model, overruled="")
         return preset.but(
             tools=tools,
             definition=None if self.agent_type is None else roster.named(self.agent_type),

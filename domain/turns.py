@@ -97,7 +97,7 @@ def _request(tree: Tree, agent: Agent, turn: Turn, exhausted: str | None) -> Non
     if agent.inbox.news:
         tree.emit(agent, MessageRead(read=tuple(agent.inbox.news)))
     try:
-        cut = tree.cut(agent, offer(agent, preset))
+        cut = None if turn.summary_failed else tree.cut(agent, offer(agent, preset))
         fingerprint, renderer = tree.fingerprint(agent, for_request(agent, preset, cut), cut)
     except Damaged as damage:
         return fail(tree, agent, failure(damage.code, str(damage)))

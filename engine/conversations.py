@@ -31,7 +31,10 @@ class Conversations:
 
     def begin(self, agent_id: str, seed: e.Seed | None) -> None:
         with suppress(Damaged):  # It is found again, and reported, at the agent's first request.
-            self._loaded[agent_id] = self._seed(seed).forked() if seed else Conversation()
+            conversation = Conversation()
+            if seed:
+                conversation.inherit(self._seed(seed))
+            self._loaded[agent_id] = conversation
 
     def apply(self, agent_id: str, event: e.Event) -> None:
         if type(event) is e.ContextReplaced:

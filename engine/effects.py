@@ -102,7 +102,7 @@ class ModelEffect:
     def _summarised(self, response: Response, at: Cut) -> Outcome:
         summary = cut(text_of(response.parts).strip(), int(KEPT * at.room) * BYTES_PER_TOKEN)
         if not summary or response.finish == "refusal":
-            return self._failed(ModelFailure("passing", "the model gave no summary"))
+            return self._failed(ModelFailure("permanent", "the model gave no summary"))
         intent, usage = self._call.intent, response.usage
         return Outcome("model", lambda head: outcomes.record_summary(head, intent, summary, usage))
 

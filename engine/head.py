@@ -239,7 +239,10 @@ class Head:
         preset = offer.preset
         known = preset.limits.context_tokens or self.context_tokens(agent.root, preset.model or "")
         window = min(filter(None, (known, agent.window)), default=None)
-        return summaries.plan(self.conversations.of(agent), offer, window) if window else None
+        if window is None:
+            return None
+        refused = agent.open_turn.overflow is not None
+        return summaries.plan(self.conversations.of(agent), offer, window, refused=refused)
 
     def fingerprint(self, agent: Agent, offer: Offer, cut: e.Cut | None) -> tuple[str, int]:
         return summaries.asked(self.conversations.of(agent), cut).fingerprint(offer), RENDERER

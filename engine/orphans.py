@@ -73,14 +73,13 @@ def adopt(head: Head, orphans: Iterable[Orphan]) -> None:
                 take_over(head, agent)
 
 
-def resumed_for_a_program(head: Head, root: str) -> list[str]:
-    """The foreground children that a program started before a crash, and that run here again."""
+def delegated_here(head: Head, root: str) -> list[str]:
+    """The foreground children that a program started, and that this engine runs."""
     found = []
     for entry in head.directory.select(Selection(parent=root, live=True)):
         with suppress(Damaged):
             if entry.route == "foreground" and head.engine in (entry.engine, entry.lender):
-                agent = head.agent(entry.id)
-                found += [agent.id] if agent.call is None and agent.runs > 1 else []
+                found += [entry.id] if head.agent(entry.id).call is None else []
     return found
 
 

@@ -59,6 +59,9 @@ class Recoverer:
         if self._skipped:
             self.look_soon(root)
 
+    def is_awaited(self, root: str, agent_id: str) -> bool:
+        return agent_id in self._awaited.get(root, ())
+
     @contextmanager
     def awaiting(self, root: str, agent_id: str) -> Iterator[None]:
         waits = self._awaited.setdefault(root, Counter())

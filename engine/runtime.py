@@ -26,6 +26,7 @@ from ..domain import (
 from ..domain.errors import (
     EngineClosed,
     MissingDependency,
+    NotFound,
     Outdated,
     RetinueError,
     StoreUnavailable,
@@ -188,6 +189,8 @@ class Runtime:
         budget: Budget | None = None,
         model: Model | None = None,
         tools: Sequence[Tool] = (),
+        *,
+        create: bool = True,
     ) -> str:
         """Creates or reopens a root, and recovers its tree. `model` and `tools` are its own."""
         new_id = self._ports.random_bytes(ids.ID_BYTES).hex()
@@ -195,6 +198,8 @@ class Runtime:
         def command(head: Head, *, probed: bool) -> tuple[str, Preset | None]:
             """Also returns the preset, as long as its MCP servers have yet to be asked."""
             entry = listing.root_named(head.directory, name)
+            if not (entry or create):
+                raise NotFound(f"there is no root {name[:80]!r}")
             root_id, root = (entry.id, head.agent(entry.id)) if entry else (new_id, None)
             stored = head.preset(root_id, root.preset) if root else None
             roster = settings.roster_or(
@@ -261,7 +266,7 @@ class Runtime:
         def command(head: Head) -> None:
             waits.in_tree(head, root, agent_id)
             name = model.name if by_name else self.catalog.add_for_child(root, model, None, self.id)
-            roots.change_model(head, agent_id, name)
+            roots.change_model(head, agent_id, name, lasting=by_name)
 
         if by_name:
             self.catalog.share(model)
@@ -382,6 +387,16 @@ class Runtime:
     async def quiet(self, root: str, timeout: float | None = None) -> None:
         """Waits until no agent of the tree has a run."""
         await self._until(root, root, lambda head: waits.quiet(head, root), timeout)
+
+    async def batch_room(self, root: str) -> tuple[list[str], int | None]:
+        """The program's foreground children that nobody waits for now, and `max_running`."""
+
+        def look(head: Head) -> tuple[list[str], int | None]:
+            budget = head.directory.get(root).budget
+            return orphans.delegated_here(head, root), budget.max_running if budget else None
+
+        children, most = await self.query(look)
+        return [each for each in children if not self.recoverer.is_awaited(root, each)], most
 
     def watch(self, root: str, after: int) -> AsyncGenerator[Event | TextDelta, None]:
         return self._writer.watchers.watch(root, after, self.query, self._streams.listen)

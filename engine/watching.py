@@ -12,9 +12,10 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from ..domain import events as e
-from ..domain.errors import EngineClosed
+from ..domain.errors import EngineClosed, NotFound
 from ..domain.records import Row
 from ..projections.feed import Event, public_event
+from ..projections.tables import stream_rows
 from .head import Head
 
 QUEUE_ITEMS, QUEUE_BYTES = 2_000, 4 * 1024 * 1024
@@ -153,7 +154,12 @@ async def _stored(root: str, after: int, read: Read) -> AsyncGenerator[Row | Pie
 
 
 def _positions(root: str, after: int, head: Head) -> list[int]:
-    return head.store.positions(head.directory.get(root).path, after, POSITIONS_AT_ONCE)
+    if entry := head.directory.find(root):
+        return head.store.positions(entry.path, after, POSITIONS_AT_ONCE)
+    for row in stream_rows(head.store, root):
+        if row.type == e.TreeErased.type and row.position > after:
+            return [row.position]
+    raise NotFound(f"the tree of root {root} has been erased")
 
 
 def _rows(positions: list[int], head: Head) -> list[Row]:

@@ -37,11 +37,17 @@ class Conversation:
     A replacement is therefore not folded: the conversation is loaded anew, from its summary on.
     """
 
-    def __init__(self, version: int = 0, history: History | None = None) -> None:
+    def __init__(
+        self, replaced: e.ContextReplaced | None = None, history: History | None = None
+    ) -> None:
         self.messages: list[Message] = []
-        # For each message, the version that completed it. A summary has that which it goes up to.
+        # For each message, the version that completed it.
         self.origins: list[int] = []
-        self.version = self.replaced = version
+        self.replaced, self.version, self.turn_began = replaced, 0, 0
+        self._summarised = 0
+        if replaced:
+            self.add(Message(role="user", parts=(as_summary(replaced.summary),)))
+            self.version, self._summarised = replaced.upto, replaced.plus
         # The tokens that the model last counted, and how many messages those were of.
         self.counted = 0, 0
         self._history = history
@@ -59,6 +65,7 @@ class Conversation:
         if type(event) is e.MessageAccepted:
             self._unread[event.id] = event
         elif type(event) is e.TurnStarted or type(event) is e.MessageRead:
+            self.turn_began = self.version if type(event) is e.TurnStarted else self.turn_began
             for message in event.read:
                 self.add(self._as_read(self._take(message)))
         elif type(event) is e.ResourceReady and event.note:
@@ -81,16 +88,22 @@ class Conversation:
             self.add(Message(role="assistant", parts=(Text(text=event.text),)))
 
     def add(self, message: Message) -> None:
-        self.messages.append(message)
-        self.origins.append(self.version)
+        if self._summarised:
+            self._summarised -= 1
+        else:
+            self.messages.append(message)
+            self.origins.append(self.version)
 
-    def forked(self) -> "Conversation":
-        """A copy of the messages, without the inbox, as if a header had brought them all."""
-        fork = Conversation()
-        fork.messages, fork._call_ids = self.messages.copy(), self._call_ids.copy()
-        fork._digest, fork._digested = self._digest.copy(), self._digested
-        fork.origins, fork.counted = [1] * len(self.messages), self.counted
-        return fork
+    def inherit(self, seed: "Conversation") -> None:
+        """A fork's header brings its parent's messages, and not its inbox."""
+        if self.replaced is None:
+            self._digest, self._digested = seed._digest.copy(), seed._digested
+            self.counted = seed.counted
+        taken = seed.messages[self._summarised :]
+        self._summarised -= len(seed.messages) - len(taken)
+        self.messages += taken
+        self.origins += [1] * len(taken)
+        self._call_ids = seed._call_ids.copy()
 
     def ends(self) -> list[int]:
         """An estimate of the tokens in the first 0, 1, 2 and more messages."""
@@ -168,7 +181,7 @@ def load_conversation(
     conversation = _summarised(history, stream, replaced_at) if replaced_at else Conversation()
     for event in history(stream, conversation.version, until):
         if type(event) is e.AgentSpawned and event.seed:
-            conversation = load_seed(history, event.seed).forked()
+            conversation.inherit(load_seed(history, event.seed))
         conversation.apply(event)
     return conversation
 
@@ -181,9 +194,7 @@ def _summarised(history: History, stream: str, version: int) -> Conversation:
     [replaced] = history(stream, version - 1, version)
     if not isinstance(replaced, e.ContextReplaced):
         raise Damaged(f"event {version} of agent {stream} is not the summary that it should be")
-    conversation = Conversation(replaced.upto, history)
-    conversation.add(Message(role="user", parts=(as_summary(replaced.summary),)))
-    return conversation
+    return Conversation(replaced, history)
 
 
 def _tokens(part: Part) -> int:

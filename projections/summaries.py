@@ -13,8 +13,8 @@ from ..domain.messages import BYTES_PER_TOKEN, Message, Part, Text, cut
 from ..domain.offers import SUMMARISING, Offer
 from .conversation import Conversation
 
-# As shares of the room: when to summarise, and how much of the end stays as it is.
-FULL, KEPT = 0.75, 0.25
+# As shares of the room: when to summarise, how much at a time, and how much stays as it is.
+FULL, INSTALMENT, KEPT = 0.75, 0.6, 0.25
 SMALLEST_ROOM = 400
 LONGEST_SUMMARY_WORDS = 2_000
 
@@ -28,32 +28,29 @@ def size(conversation: Conversation, offer: Offer) -> int:
     return max(offer.tokens + ends[-1], counted + ends[-1] - ends[length])
 
 
-def plan(conversation: Conversation, offer: Offer, window: int) -> Cut | None:
+def plan(conversation: Conversation, offer: Offer, window: int, *, refused: bool) -> Cut | None:
     """None while the request fits well, or if there is nothing that a summary could replace."""
     room = window - offer.tokens
     if room < SMALLEST_ROOM or size(conversation, offer) < offer.tokens + FULL * room:
         return None
-    messages, origins, ends = conversation.messages, conversation.origins, conversation.ends()
-    # A cut parts no call from its results, and no two messages that one event brought.
-    cuts = [
-        at
-        for at in range(1, len(messages))
-        if messages[at].role != "tool" and conversation.replaced < origins[at - 1] < origins[at]
-    ]
+    messages, ends = conversation.messages, conversation.ends()
+    last = len(messages) - 1 if refused else _first_needed(conversation)
+    cuts = [at for at in range(_first(conversation) + 1, last + 1) if messages[at].role != "tool"]
     if not cuts:
         return None
     kept_from = ends[-1] - min(KEPT * room, ends[-1] / 3)
     enough = bisect_left(cuts, kept_from, key=ends.__getitem__)
     # More than one request can hold is summarised in instalments.
-    most = bisect_right(cuts, FULL * room, key=ends.__getitem__) - 1
-    return Cut(upto=origins[cuts[max(min(enough, most), 0)] - 1], room=room)
+    most = bisect_right(cuts, INSTALMENT * room, key=ends.__getitem__) - 1
+    upto, plus = _place(conversation, cuts[max(min(enough, most), 0)])
+    return Cut(upto=upto, plus=plus, room=room)
 
 
 def asked(conversation: Conversation, at: Cut | None) -> Conversation:
     """What a request holds. For a summary that is text alone, which needs no tool to be known."""
     if at is None:
         return conversation
-    older = conversation.messages[: bisect_right(conversation.origins, at.upto)]
+    older = conversation.messages[: _index(conversation, at)]
     allowed = int(FULL * at.room) * BYTES_PER_TOKEN - _OVERHEAD
     pieces = [_written(message) for message in older]
     longest = _fair_share([len(piece.encode()) + 1 for piece in pieces], allowed)
@@ -62,6 +59,35 @@ def asked(conversation: Conversation, at: Cut | None) -> Conversation:
     text = _ASKING.format(transcript, min(at.room // 8, LONGEST_SUMMARY_WORDS))
     request.add(Message(role="user", parts=(Text(text=text),)))
     return request
+
+
+def _first(conversation: Conversation) -> int:
+    """The index of the first message that is no summary."""
+    return int(conversation.replaced is not None)
+
+
+def _first_needed(conversation: Conversation) -> int:
+    """No summary can stand for an attachment of the open turn. Failing that, the last message."""
+    messages = conversation.messages
+    for at in range(bisect_left(conversation.origins, conversation.turn_began), len(messages)):
+        if any(part.type == "media" for part in messages[at].parts):
+            return at
+    return len(messages) - 1
+
+
+def _place(conversation: Conversation, index: int) -> tuple[int, int]:
+    """The `upto` and `plus` of a cut before this message."""
+    origins, before = conversation.origins, conversation.replaced
+    start = bisect_left(origins, origins[index])
+    if start > _first(conversation):
+        return origins[start - 1], index - start
+    return (before.upto, before.plus + index - start) if before else (0, index)
+
+
+def _index(conversation: Conversation, at: Cut) -> int:
+    before = conversation.replaced
+    earlier = before.plus if before and before.upto == at.upto else 0
+    return bisect_right(conversation.origins, at.upto) + at.plus - earlier
 
 
 def _written(message: Message) -> str:

@@ -56,9 +56,8 @@ def refuse(request, error):
 
 
 async def desk_of(customer: str) -> retinue.Root:
-    return await app.state.engine.root(
-        customer, instructions="You help a shop's customer.", metadata={"customer": customer}
-    )
+    """It creates none, or a page that is left open would bring an erased customer back."""
+    return await app.state.engine.root(customer, create=False)
 
 
 Desk = Annotated[retinue.Root, Depends(desk_of)]
@@ -66,7 +65,10 @@ Field = Annotated[str, Body(embed=True)]
 
 
 @app.get("/customers/{customer}/")
-def page():
+async def page(customer: str):
+    await app.state.engine.root(
+        customer, instructions="You help a shop's customer.", metadata={"customer": customer}
+    )
     return FileResponse(Path(__file__).with_suffix(".html"))
 
 

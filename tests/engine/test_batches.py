@@ -121,6 +121,15 @@ async def test_a_caller_that_leaves_starts_no_more(path):
     assert len(agents(path)) == 1 + 3
 
 
+async def test_it_keeps_within_max_running_beside_what_an_earlier_batch_left(path):
+    model = ScriptedModel(lambda request: asyncio.sleep(0.05 * (request.label != "item 0"), "done"))
+    async with retinue.open(path, model=model) as engine:
+        lead = await engine.root("lead", budget=retinue.Budget(max_running=3))
+        async with aclosing(lead.delegate_many(items(9), 5)) as results:
+            await anext(results)
+        assert len(await statuses(lead.delegate_many(reversed(items(9).items()), 5))) == 9
+
+
 def test_a_batch_survives_every_crash():
     async def program(engine):
         lead = await engine.root("lead")

@@ -98,17 +98,52 @@ async def test_one_message_that_cannot_fit_fails_its_run_and_not_the_next(path):
     assert_audits_agree(path, model.requests)
 
 
-async def test_a_summary_that_never_comes_replaces_nothing(path):
+async def test_a_summary_that_is_refused_replaces_nothing_and_the_turn_goes_on(path):
     def respond(request):
         return Reply("No.", finish="refusal") if request.summarising else "word " * 1_000
 
-    limits = retinue.Limits(context_tokens=2_000, model_attempts=1)
+    limits = retinue.Limits(context_tokens=2_000)
     async with retinue.open(path, model=ScriptedModel(respond), limits=limits) as engine:
         lead = await engine.root("lead")
-        await lead.run("Talk.")
-        result = await lead.run("Again.")
-    assert (result.error_code, result.output) == ("model_error", "")
-    assert events(path, "context.replaced") == []
+        assert [(await lead.run("Talk.")).status for _ in range(3)] == ["completed"] * 3
+    assert (len(events(path, "model.failed")), events(path, "context.replaced")) == (2, [])
+    assert_audits_agree(path, [])
+
+
+async def test_the_attachment_of_an_open_turn_outlasts_a_summary():
+    heavy = retinue.Usage(input_tokens=9_000)
+    model = Script(lead=["Hello.", Reply(call("page", length=1), usage=heavy), "Read."])
+    limits = retinue.Limits(context_tokens=10_000)
+    async with retinue.open(":memory:", model=model, tools=[page], limits=limits) as engine:
+        lead = await engine.root("lead")
+        await lead.run("Hello.")
+        await lead.run(["Read this.", retinue.Attachment(b"%PDF", "application/pdf")])
+    summary, prompt, *_ = model.requests["lead"][-1].messages
+    assert ("<summary>" in summary.text, prompt.parts[-1].data) == (True, b"%PDF")
+
+
+def times_heard(model, label, facts):
+    """By a summary, or else by the last request."""
+    *earlier, last = [each for each in model.requests if each.label == label]
+    requests = [each for each in earlier if each.summarising] + [last]
+    heard = "".join(message.text for each in requests for message in each.messages)
+    return {heard.count(fact) for fact in facts}
+
+
+async def test_what_one_event_brings_is_summarised_in_instalments(path):
+    small, facts = Small(3_000), [f"fact {number}." for number in range(12)]
+    small.name, small.context_tokens = "small", 2_800
+    talker = ScriptedModel(lambda request: "word " * 300 + request.messages[-1].text)
+    async with retinue.open(path, model=talker, tools=[page]) as engine:
+        parent, lead = await engine.root("parent"), await engine.root("lead", model=small)
+        for fact in facts:
+            await parent.run(fact)
+            await lead.wait((await lead.start_job(fact, label="job", model=talker)).id)
+        forked = await parent.delegate("1 word.", label="fork", provider="fork", model=small)
+        assert (forked.output, (await lead.run("1 word.")).output) == ("Read.", "Read.")
+    assert times_heard(small, "fork", [f"word {fact}" for fact in facts]) == {1}
+    assert (times_heard(small, "lead", facts), small.refused) == ({1}, 0)
+    assert_audits_agree(path, small.requests)
 
 
 async def test_a_smaller_model_takes_over_in_instalments(path):
@@ -155,7 +190,9 @@ def test_the_command_changes_the_model_of_a_stored_root(cli):
         cli("run", "Hello.", "--root", "lead", "--model", MODELS["chat"])
         assert "provider" in cli("set-model", "lead", "nobody:x", status=2).err
         cli("set-model", "lead", MODELS["anthropic"])
-        assert cli("send", "lead", "Again.").out == "anthropic\n"
+        again = "run", "Again.", "--root", "lead", "--model"
+        assert cli(*again, MODELS["chat"]).out == "anthropic\n"
+        assert cli(*again, MODELS["responses"]).out == "responses\n"
 
 
 @pytest.mark.slow

@@ -97,6 +97,8 @@ async def test_nothing_of_the_tree_is_left_and_the_rest_is_whole(store):
             with pytest.raises(retinue.NotFound):
                 await handle.submit("Hello?")
         assert (await kept.run("Go on.")).status == "completed"
+        with pytest.raises(retinue.NotFound):
+            await other.root(NAME, create=False)
         assert (await other.root(NAME)).id != lead.id
 
     assert (erasure.by, erasure.reason, erasure.agents) == ("officer", "ticket 7", 2)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 
 import pytest
+from pydantic import BaseModel, Field, computed_field
 
 import retinue
 from retinue.testing import simulate
@@ -45,6 +46,22 @@ async def test_the_first_caller_gets_what_every_later_one_will(path):
         assert await lead.record("a", lambda: (1, "hunter2")) == [1, "[REDACTED]"]
         assert await lead.record("b", lambda: (1, 2), output_type=tuple[int, int]) == (1, 2)
         assert await lead.record("c", lambda: None) is await lead.record("c", lambda: 1) is None
+
+
+class Page(BaseModel, extra="forbid"):
+    following: int = Field(alias="nextPage")
+
+    @computed_field
+    def own(self) -> int:
+        return self.following - 1
+
+
+async def test_aliases_and_computed_fields_survive(path):
+    async with retinue.open(path) as engine:
+        lead = await engine.root("lead")
+        assert await lead.record("a", lambda: Page(nextPage=2), output_type=Page) == Page(
+            nextPage=2
+        )
 
 
 @pytest.mark.parametrize("safety", [{}, {"effect": "read"}, {"idempotent": True}])

@@ -109,6 +109,7 @@ async def test_a_watch_ends_with_an_erasure_and_is_cut_by_a_close(path):
         cut = asyncio.create_task(types(kept))
         await other.erase("gone")
         assert [event.type async for event in erased][-1] == "tree.erased"
+        assert await types(gone) == ["tree.erased"]
         with pytest.raises(retinue.InvalidInput):
             kept.watch("7")
     with pytest.raises(retinue.EngineClosed):

@@ -54,7 +54,7 @@ class Service:
             with suppress(httpx2.TransportError):
                 response = await self.client.request(method, path, json=body or None)
                 if response.status_code < 500:
-                    return response.json()
+                    return response.text if path.endswith("/") else response.json()
 
 
 @pytest.fixture
@@ -73,6 +73,7 @@ async def test_restarts_under_load_answer_each_prompt_once_and_repeat_no_refund(
     answers, restarting = {}, True
 
     async def customer(name):
+        await service.insist("GET", f"/customers/{name}/")
         for number in count():
             text = f"Refund order {number}." if number % 2 else f"Hello {number}."
             prompts = f"/customers/{name}/prompts"
@@ -151,9 +152,9 @@ async def test_a_browser_follows_a_refund_across_restarts_and_the_customer_is_er
     await expect(said).to_have_text(["You said: Hello.", "", "Refund: Paid."])
     assert sql(service.store, "SELECT * FROM refunds") == [("Zebedee", 17, 500)]
 
-    await page.goto("about:blank")
     request = cli.fork(run_example, "compliance", "Zebedee", "0", "officer", "ticket 7").wait()
     shown, erased = request.out.splitlines()
     assert shown == "refund {'order_id': 17, 'cents': 500} was approved by 'desk'."
     assert erased.endswith("The log verifies: True.")
+    assert (await service.insist("GET", "/customers/Zebedee/events"))["code"] == "not_found"
     assert "Zebedee" not in repr(events(service.store))
