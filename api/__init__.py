@@ -1,100 +1,18 @@
 """Retinue runs trees of delegated AI agents on an append-only event log."""
 
-from .adapters.store.mapper import EventMapper
-from .adapters.tools.function import tool
-from .children import Child
-from .domain.approvals import Approval
-from .domain.authority import Policy
-from .domain.board import TeamTask
-from .domain.errors import (
-    AgentStopping,
-    ApprovalSettled,
-    BudgetExceeded,
-    Damaged,
-    DepthExceeded,
-    EngineClosed,
-    InvalidInput,
-    KeyConflict,
-    LimitExceeded,
-    MissingDependency,
-    NotAllowed,
-    NotFound,
-    OutcomeUnknown,
-    RetinueError,
-    StaleRevision,
-    StillRunning,
-    StoreUnavailable,
-    TaskUnavailable,
-    Unsupported,
-    WaitTimeout,
-)
-from .domain.presets import Limits
-from .domain.providers import ProviderFailure
-from .domain.results import Result
-from .domain.usage import Budget, Usage
-from .engine.ports import Context, Provider, Task
-from .engine.watching import TextDelta
-from .handles import Engine, Recovery, Root
-from .inputs import Attachment
-from .lent_tools import ModelTool
-from .projections.entries import AgentRow
-from .projections.erasures import Erasure
-from .projections.feed import Event
-from .projections.mailbox import Mail
-from .projections.teams import Teammate, TeamStatus
-from .reading import Reader, read
-from .teams import Team
-from .wiring import open
+from importlib import import_module as _import
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "AgentRow",
-    "AgentStopping",
-    "Approval",
-    "ApprovalSettled",
-    "Attachment",
-    "Budget",
-    "BudgetExceeded",
-    "Child",
-    "Context",
-    "Damaged",
-    "DepthExceeded",
-    "Engine",
-    "EngineClosed",
-    "Erasure",
-    "Event",
-    "EventMapper",
-    "InvalidInput",
-    "KeyConflict",
-    "LimitExceeded",
-    "Limits",
-    "Mail",
-    "MissingDependency",
-    "ModelTool",
-    "NotAllowed",
-    "NotFound",
-    "OutcomeUnknown",
-    "Policy",
-    "Provider",
-    "ProviderFailure",
-    "Reader",
-    "Recovery",
-    "Result",
-    "RetinueError",
-    "Root",
-    "StaleRevision",
-    "StillRunning",
-    "StoreUnavailable",
-    "Task",
-    "TaskUnavailable",
-    "Team",
-    "TeamStatus",
-    "TeamTask",
-    "Teammate",
-    "TextDelta",
-    "Unsupported",
-    "Usage",
-    "WaitTimeout",
-    "open",
-    "read",
-    "tool",
-]
+if TYPE_CHECKING:
+    from ._public import *  # noqa: F403
+else:
+    # The names load at their first use, so a command that only reads never imports the engine.
+
+    def __getattr__(name: str) -> object:
+        public = _import("retinue._public")
+        if name != "__all__" and name not in public.__all__:
+            raise AttributeError(f"module 'retinue' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(public, name))
+
+    def __dir__() -> list[str]:
+        return list(_import("retinue._public").__all__)

@@ -8,17 +8,14 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from .adapters.host.local import LocalHost
 from .adapters.store.presence import Leases
 from .adapters.store.sql import SqlStore, open_store, scratch_store
 from .domain.approvals import Approval
 from .domain.authority import Policy
 from .domain.errors import NotFound, StoreUnavailable, Unsupported
 from .domain.records import Row
-from .engine.ports import Ports
-from .engine.replay import Replay, replay
 from .projections.audit.cite import Citation, cite
 from .projections.audit.explain import Explanation, explain
 from .projections.audit.request import SentRequest, sent_request
@@ -34,6 +31,9 @@ from .projections.resume import load_agent
 from .projections.tables import PAGE, Selection, Tables
 from .projections.teams import TeamStatus, read_team
 from .projections.transcript import Transcript, read_transcript
+
+if TYPE_CHECKING:
+    from .engine.replay import Replay
 
 FOLLOW_SECONDS = 0.1
 
@@ -127,11 +127,15 @@ class Reader:
         with self._auditing(agent) as entry:
             return sent_request(self._tables, entry, step, attempt)
 
-    def replay(self, agent: str | None = None, *, policy: Policy | None = None) -> Replay:
+    def replay(self, agent: str | None = None, *, policy: Policy | None = None) -> "Replay":
         """Runs one agent's tree, or every tree, through this version's decisions.
 
         With a `policy`, it also lists the calls that this would have stood in the way of.
         """
+        from .adapters.host.local import LocalHost
+        from .engine.ports import Ports
+        from .engine.replay import replay
+
         root, host = None if agent is None else self.agent(agent).root_id, LocalHost()
         with closing(scratch_store()) as scratch, scratch.writing(), self._store.reading():
             ports = Ports(scratch, Leases(scratch), Executor(), time.time, os.urandom, host)

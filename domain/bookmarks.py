@@ -1,5 +1,8 @@
 """The names under which some events can be found again without reading their stream."""
 
+from collections.abc import Callable
+from typing import Any
+
 from .events import (
     CallMade,
     Event,
@@ -51,20 +54,19 @@ def grant(key: str) -> str:
 
 
 def names(event: Event) -> list[str]:
-    if type(event) is MessageAccepted:
-        return [message(event.key)] if event.key else []
-    if type(event) is CallMade:
-        return [call(event.key)] if event.key else []
-    if type(event) is RecordStarted:
-        return [record_begun(event.key)] if event.first else []
-    if type(event) is RecordFinished:
-        return [record(event.key)] if event.error is None else []
-    if type(event) is TeamCommanded:
-        return [command(event.key)] if event.key else []
-    if type(event) is RunEnded:
-        return [answer(message_id) for message_id in event.answers]
-    if type(event) is RosterStored:
-        return [roster(event.id)]
-    if type(event) is GrantAdded:
-        return [grant(event.grant)]
-    return [preset(event.id)] if type(event) is PresetStored else []
+    of = _NAMES.get(type(event))
+    return of(event) if of else []
+
+
+_NAMES: dict[type[Event], Callable[[Any], list[str]]] = {
+    MessageAccepted: lambda event: [message(event.key)] if event.key else [],
+    CallMade: lambda event: [call(event.key)] if event.key else [],
+    RecordStarted: lambda event: [record_begun(event.key)] if event.first else [],
+    RecordFinished: lambda event: [record(event.key)] if event.error is None else [],
+    TeamCommanded: lambda event: [command(event.key)] if event.key else [],
+    RunEnded: lambda event: [answer(message_id) for message_id in event.answers],
+    RosterStored: lambda event: [roster(event.id)],
+    GrantAdded: lambda event: [grant(event.grant)],
+    PresetStored: lambda event: [preset(event.id)],
+}
+MARKED = frozenset(_NAMES)

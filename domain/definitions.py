@@ -67,7 +67,7 @@ class Definition(Restrictions):
     `delegate` restricts its children in place of its own restrictions.
     """
 
-    name: str = Field(pattern=r"^\w[\w .:-]{0,99}$")
+    name: str = Field(pattern=r"^\w[\w .:-]*$", max_length=100)
     description: str
     prompt: str
     source: Source

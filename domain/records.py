@@ -1,17 +1,19 @@
 """An event as bytes: its envelope, its salted body and its link in the stream's hash chain."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from hashlib import sha256
-from typing import NamedTuple, cast
+from operator import itemgetter
+from typing import NamedTuple
 
 from pydantic import ValidationError
 from pydantic_core import from_json
 
 from .errors import Damaged, explain
-from .events import EVENT_TYPES, Event, TreeErased
+from .events import EVENT_TYPES, Event, PresetStored, RosterStored, TreeErased
 
 FORMAT = 1
 SALT_DIGITS = 32
@@ -20,6 +22,9 @@ _HASH = b',"hash":"'
 _DATA = b'","data":'
 _SALT = b'{"salt":"'
 _HASH_DIGITS = 64
+_SALTED_DATA, _CLOSING_BRACE = _DATA + _SALT, ord("}")
+_BODY_AT, _FIELDS_AT = _HASH_DIGITS + len(_DATA), len(_SALT) + SALT_DIGITS + len('",')
+_ENVELOPE_VALUES = itemgetter("root", "schema", "time", "commit", "last", "cause")
 # In an erased event, the body's digest takes the place of the body.
 ERASED = b'","erased":"'
 BLANK_END = len(ERASED) + _HASH_DIGITS + len('"}')
@@ -93,7 +98,7 @@ def unseal(row: Row, previous: str | None = None) -> Record:
 
 def body_of(row: Row) -> bytes:
     """The JSON of a well-formed row's event."""
-    return _unsalted(row.state.partition(_HASH)[2][_HASH_DIGITS + len(_DATA) : -1])
+    return _unsalted(row.state.partition(_HASH)[2][_BODY_AT:-1])
 
 
 def hash_of(row: Row) -> str:
@@ -132,7 +137,7 @@ def unseal_blank(row: Row, previous: str) -> tuple[str, str]:
 
 
 def _unsalted(body: bytes) -> bytes:
-    return b"{" + body[len(_SALT) + SALT_DIGITS + len('"') :].removeprefix(b",")
+    return b"{" + (body[_FIELDS_AT:] or b"}")
 
 
 def _link(previous: str, stream: str, version: int, kind: str, envelope: str, digest: str) -> str:
@@ -142,38 +147,35 @@ def _link(previous: str, stream: str, version: int, kind: str, envelope: str, di
 
 def _unseal(row: Row, previous: str | None) -> Record:
     position, stream, version, kind, state = row
-    envelope, _, rest = state.partition(_HASH)
-    header = from_json(envelope + b"}")
-    claimed, body = rest[:_HASH_DIGITS].decode(), rest[_HASH_DIGITS + len(_DATA) : -1]
-    if not rest.startswith(_DATA + _SALT, _HASH_DIGITS) or not rest.endswith(b"}"):
+    before, _, rest = state.partition(_HASH)
+    envelope, schema, root, time, commit, last, cause = _envelope(before)
+    if not rest.startswith(_SALTED_DATA, _HASH_DIGITS) or rest[-1] != _CLOSING_BRACE:
         raise Damaged("it was erased" if is_blank(row) else "it is not a well-formed event")
-    if not type(header["root"]) is type(header["time"]) is type(header["commit"]) is str:
-        raise Damaged("it is not a well-formed event")
-    event_type = EVENT_TYPES.get(kind)
-    if event_type is None or header["schema"] > event_type.schema_version:
-        raise Damaged(f"{kind} with schema {header['schema']} needs a newer version of Retinue")
+    newest, decode = _DECODERS.get(kind, (0, None))
+    if decode is None or schema > newest:
+        raise Damaged(f"{kind} with schema {schema} needs a newer version of Retinue")
+    claimed, body = rest[:_HASH_DIGITS].decode(), rest[_BODY_AT:-1]
     if previous is not None and claimed != _link(
-        previous, stream, version, kind, envelope.decode(), sha256(body).hexdigest()
+        previous, stream, version, kind, envelope, sha256(body).hexdigest()
     ):
         raise Damaged("its hash does not match its content and the event before it")
-    return Record(
-        position,
-        header["root"],
-        stream,
-        version,
-        header["time"],
-        header["commit"],
-        header["last"],
-        header["cause"],
-        claimed,
-        (_remembered if kind in _READ_OFTEN else _decode)(event_type, _unsalted(body)),
-    )
+    event = decode(_unsalted(body))
+    return Record(position, root, stream, version, time, commit, last, cause, claimed, event)
 
 
-def _decode(event_type: type[Event], fields: bytes) -> Event:
-    return cast(Event, event_type.__pydantic_validator__.validate_json(fields))
+@lru_cache(maxsize=16)
+def _envelope(before_hash: bytes) -> tuple[str, int, str, str, str, bool, str]:
+    """Its text and its values. Most events of a commit have the same."""
+    root, schema, time, commit, last, cause = _ENVELOPE_VALUES(from_json(before_hash + b"}"))
+    if not type(root) is type(time) is type(commit) is str:
+        raise Damaged("it is not a well-formed event")
+    return before_hash.decode(), schema, root, time, commit, last, cause
 
 
-# These are large, alike in most trees, and read whenever an agent is loaded.
-_READ_OFTEN = ("preset.stored", "roster.stored")
-_remembered = lru_cache(maxsize=32)(_decode)
+def _decoder(event_type: type[Event]) -> Callable[[bytes], Event]:
+    decode: Callable[[bytes], Event] = event_type.__pydantic_validator__.validate_json
+    # These are large, alike in most trees, and read whenever an agent is loaded.
+    return lru_cache(maxsize=16)(decode) if event_type in (PresetStored, RosterStored) else decode
+
+
+_DECODERS = {name: (kind.schema_version, _decoder(kind)) for name, kind in EVENT_TYPES.items()}

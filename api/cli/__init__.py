@@ -1,71 +1,67 @@
 """The `retinue` command."""
 
+import gc
 import logging
 import sys
+from collections.abc import Iterable
+from importlib import import_module
 
 import typer
 
 from ..domain.errors import RetinueError
-from . import (
-    auditing,
-    defining,
-    demo,
-    erasing,
-    exporting,
-    importing,
-    inspecting,
-    permissions,
-    scenarios,
-    simulating,
-    starting,
-    steering,
-    teams,
-    viewing,
-    working,
-)
 from .shared import exit_status, print_error
 
-app = typer.Typer(
-    help="Run trees of delegated AI agents on an append-only event log.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
+# Each command and its module, in the order of the help. Only the one that is run is imported.
+COMMANDS = {
+    "demo": "demo",
+    "run": "starting",
+    "spawn": "starting",
+    "mcp": "starting",
+    "worker": "working",
+    "recover": "steering",
+    "agents": "inspecting",
+    "show": "inspecting",
+    "team": "teams",
+    "send": "steering",
+    "interrupt": "steering",
+    "stop": "steering",
+    "set-model": "steering",
+    "approvals": "permissions",
+    "approve": "permissions",
+    "deny": "permissions",
+    "definitions": "defining",
+    "trust": "defining",
+    "events": "inspecting",
+    "import": "importing",
+    "stats": "exporting",
+    "sql": "exporting",
+    "ui": "viewing",
+    "rebuild": "inspecting",
+    "erase": "erasing",
+    "scenario": "scenarios",
+    "simulate": "simulating",
+    "audit": "auditing",
+    "export": "exporting",
+}
 
-for command in (
-    demo.demo,
-    starting.run,
-    starting.spawn,
-    starting.mcp,
-    working.worker,
-    steering.recover,
-    inspecting.agents,
-    inspecting.show,
-    teams.team,
-    steering.send,
-    steering.interrupt,
-    steering.stop,
-    steering.set_model,
-    permissions.approvals,
-    permissions.approve,
-    permissions.deny,
-    defining.definitions,
-    defining.trust,
-    inspecting.events,
-    exporting.stats,
-    exporting.sql,
-    viewing.ui,
-    inspecting.rebuild,
-    erasing.erase,
-    scenarios.scenario,
-    simulating.simulate,
-):
-    app.command()(command)
-app.command("import")(importing.import_)
-app.add_typer(auditing.audit, name="audit")
-exporting.export.command()(viewing.html)
-app.add_typer(exporting.export, name="export")
+
+def application(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        help="Run trees of delegated AI agents on an append-only event log.",
+        callback=lambda: None,  # Or a lone command would stand for the whole application.
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for name in names:
+        module = import_module(f"{__name__}.{COMMANDS[name]}")
+        command = getattr(module, "import_" if name == "import" else name.replace("-", "_"))
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
 
 
 def main() -> None:
@@ -73,6 +69,8 @@ def main() -> None:
     logging.getLogger("retinue").setLevel(logging.ERROR)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    app = application(COMMANDS.keys() & sys.argv[1:2] or COMMANDS)
+    gc.freeze()  # What was imported stays, so no collection need search it, nor the one at exit.
     try:
         app(prog_name="retinue")
     except RetinueError as error:

@@ -24,6 +24,7 @@ from . import figures
 from .display import printable
 from .figures import counted
 from .shared import FAILED, AsJson, Store, locate, note, print_error, print_json
+from .viewing import html
 
 if TYPE_CHECKING:
     from ..adapters.exporters.queries import Database
@@ -98,6 +99,9 @@ def otlp(
             f"Exported {counted(done.spans, 'span')} in {counted(done.traces, 'trace')},"
             f" up to position {done.position}."
         )
+
+
+export.command()(html)
 
 
 def stats(

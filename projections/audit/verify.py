@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import islice
 
 from ...domain import bookmarks
 from ...domain import events as e
@@ -15,13 +17,17 @@ from ..entries import Entry
 from ..erasures import Erasure
 from ..rebuild import refold
 from ..resume import SNAPSHOT_EVERY, fold, load_agent, read_snapshot, save_snapshot
-from ..tables import Selection, Tables, log_rows
+from ..tables import PAGE, EntryRow, Selection, Tables, log_rows, stream_rows
 from .blanks import Blanks
 
 AGENTS_IN_MEMORY = 5_000
 PROBLEMS_LISTED = 1_000
 BEFORE_ANY_POSITION = -(2**63) - 1
 _STALE = "; if the log is right, `retinue rebuild` mends this"
+_LINKING = bookmarks.MARKED | {
+    *(e.ChildAdded, e.AgentSpawned, e.ReportSent, e.MailSent, e.TeammateAdded, e.TeammateJoined),
+    *(e.MessageAccepted, e.RunEnded),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +75,13 @@ def _position_of(digest: str) -> int:
     raise InvalidInput("a digest is a position, a hyphen and 64 hexadecimal digits")
 
 
+def _pages(tables: Tables) -> Iterator[list[EntryRow]]:
+    after = ""
+    while rows := tables.entries(Selection(after=after)):
+        yield rows
+        after = rows[-1].path
+
+
 class _Check:
     def __init__(self, tables: Tables, scratch: Tables) -> None:
         self.problems: dict[str, Problem] = {}
@@ -101,6 +114,8 @@ class _Check:
         if record.root != agent.root:
             self._problem(row.stream, row.version, "it names another tree than its parent's")
         self._commit.append(record)
+        if agent.phase.life == "done" and agent.version < SNAPSHOT_EVERY:
+            del self._agents[agent.id]
         if record.last:
             self._end_commit()
         return record.hash
@@ -109,25 +124,42 @@ class _Check:
         self._end_commit()
         for stream, reason in self.blanks.unexplained():
             self.problems.setdefault(stream, Problem(stream, 1, reason))
-        stored = Directory(self._tables)
-        for entry in self._directory.select(Selection()):
-            self._compare(entry, stored.find(entry.id))
-            stored.trim()
-        for entry in stored.select(Selection()):
-            if self._scratch.entry(entry.id) is None:
-                self._problem(entry.id, 1, "the directory lists this agent, but it has no events")
+        self._directory.flush()
+        listed = 0
+        for rows in _pages(self._scratch):
+            ids = [row.id for row in rows]
+            stored = {row.id: row for row in self._tables.entries(Selection(ids=ids, limit=PAGE))}
+            listed += len(stored)
+            for row in rows:
+                self._compare(row, stored.get(row.id))
+        if listed != sum(map(len, _pages(self._tables))):
+            for row in (row for rows in _pages(self._tables) for row in rows):
+                if self._scratch.entry(row.id) is None:
+                    self._problem(row.id, 1, "the directory lists this agent, but it has no events")
         if not self.problems and self._tables.count_bookmarks() != self._scratch.count_bookmarks():
             self.problems[""] = Problem(
                 None, None, f"a bookmark points to no event of its name{_STALE}"
             )
 
     def _agent(self, row: Row) -> Agent:
-        agent = self._agents.pop(row.stream, None)
-        if agent is None and row.version != 1:
-            agent = read_snapshot(self._scratch, row.stream)
-        agent = self._agents[row.stream] = agent or Agent(row.stream, "")
+        if agent := self._agents.get(row.stream):
+            return agent
+        agent = self._agents[row.stream] = self._set_aside(row) or Agent(row.stream, "")
         if len(self._agents) > AGENTS_IN_MEMORY:
-            save_snapshot(self._scratch, self._agents.pop(next(iter(self._agents))))
+            for oldest in list(islice(self._agents.values(), AGENTS_IN_MEMORY // 10)):
+                save_snapshot(self._scratch, self._agents.pop(oldest.id))
+        return agent
+
+    def _set_aside(self, row: Row) -> Agent | None:
+        """Almost nothing follows the end of a one-shot, so that is folded again and not saved."""
+        if row.version == 1:
+            return None
+        agent = read_snapshot(self._scratch, row.stream) or Agent(row.stream, "")
+        if entry := self._directory.find(row.stream):
+            agent.root = entry.root
+            with suppress(Damaged):  # It has been reported.
+                for earlier in stream_rows(self._tables, row.stream, agent.version, entry.version):
+                    fold(agent, earlier)
         return agent
 
     def _end_commit(self) -> None:
@@ -151,7 +183,7 @@ class _Check:
     def _broken_links(self, records: list[Record]) -> Iterator[tuple[Record, str]]:
         """What one stream says of another is always said from both sides, in one commit."""
         halves: dict[tuple[str, ...], tuple[Record, str]] = {}
-        for record in records:
+        for record in (each for each in records if type(each.event) in _LINKING):
             for link, missing in self._links(record):
                 if halves.pop(link, None) is None:
                     halves[link] = record, missing
@@ -186,7 +218,9 @@ class _Check:
             if entry.route in ("job", "continuable") and entry.parent not in self.problems:
                 yield ("notice", entry.parent or "", event.run), "its parent got no notice"
 
-    def _compare(self, refolded: Entry, stored: Entry | None) -> None:
+    def _compare(self, row: EntryRow, found: EntryRow | None) -> None:
+        refolded = Entry.from_row(row)
+        stored = refolded if found == row else found and Entry.from_row(found)
         stream, version = refolded.id, refolded.version
         if stored is None:
             self._problem(stream, version, f"the directory lacks this agent{_STALE}")
@@ -196,11 +230,9 @@ class _Check:
             self._problem(
                 stream, version + 1, f"it is missing: the stream had {stored.version} events"
             )
-        elif (
-            stored == refolded and (self._tables.entry(stream) or ())[:-1] != refolded.to_row()[:-1]
-        ):
+        elif found and found[:-1] != row[:-1] and stored == refolded:
             self._problem(stream, version, f"the directory files it in the wrong place{_STALE}")
-        elif stored != refolded:
+        elif found != row and stored != refolded:
             # The totals of an ancestor are bound to differ when a descendant is damaged.
             if stored.hash != refolded.hash or not (self.problems and refolded.descendants):
                 self._problem(stream, version, f"the directory disagrees with the log{_STALE}")

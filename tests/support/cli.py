@@ -15,7 +15,7 @@ from support.script import PATIENCE
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
-        "retinue.cli",
+        "support.preloaded",
         "retinue.adapters.models.hosted",
         "retinue.adapters.store.postgres",
         "pydantic_ai.models.anthropic",
