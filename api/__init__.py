@@ -1,6 +1,7 @@
 """Retinue runs trees of delegated AI agents on an append-only event log."""
 
 from importlib import import_module as _import
+from importlib.util import find_spec as _find
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -9,10 +10,10 @@ else:
     # The names load at their first use, so a command that only reads never imports the engine.
 
     def __getattr__(name: str) -> object:
-        public = _import("retinue._public")
-        if name != "__all__" and name not in public.__all__:
+        # `from . import x` asks here before it imports a module.
+        if _find(f"retinue.{name}") or name not in (*__dir__(), "__all__"):
             raise AttributeError(f"module 'retinue' has no attribute {name!r}")
-        return globals().setdefault(name, getattr(public, name))
+        return globals().setdefault(name, getattr(_import("retinue._public"), name))
 
     def __dir__() -> list[str]:
         return list(_import("retinue._public").__all__)
