@@ -33,6 +33,7 @@ lint: .venv/dev install
 
 bench: .venv/bench install
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/analytics.py
 	$(BIN)/python benchmarks/batch.py

@@ -38,6 +38,7 @@ class Case:
     store: str
     children: int
     concurrency: int
+    jitter: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,13 @@ class Figures:
 
 def main() -> None:
     options = parse_options()
+    columns = [(each, False) for each in options.concurrency] + [(max(options.concurrency), True)]
     compared = [
-        Case(system, store, options.children, concurrency)
-        for store, concurrency, system in product(
-            options.stores, options.concurrency, options.systems
+        Case(system, store, options.children, concurrency, jitter)
+        for store, (concurrency, jitter), system in product(
+            options.stores, columns, options.systems
         )
-        if (system, store) != ("sqlite", "postgres")
+        if system != "sqlite" or (store, jitter) == ("sqlite", False)
     ]
     scaled = [
         Case("retinue", "sqlite", options.children * factor, max(options.concurrency))
@@ -130,6 +132,7 @@ def measure(case: Case, store: str) -> Figures:
     done = subprocess.run(
         [sys.executable, "-c", MEASURE.format(case.system), *arguments],
         cwd=HERE,
+        env=os.environ | {"JITTER": str(int(case.jitter))},
         stdout=subprocess.PIPE,
         text=True,
     )
@@ -158,14 +161,17 @@ def print_comparison(figures: dict[Case, Figures], concurrencies: Sequence[int])
             row = [f for case, f in figures.items() if (case.system, case.store) == (system, store)]
             if row:
                 rates[system] = [1 / f.seconds for f in row]
-                numbers = [*rates[system], median(f.stored_bytes for f in row)]
-                rows.append([name, store_name, *(f"{number:,.0f}" for number in numbers)])
+                cells = [f"{rate:,.0f}" for rate in rates[system]] + [""] * (system == "sqlite")
+                rows.append(
+                    [name, store_name, *cells, f"{median(f.stored_bytes for f in row):,.0f}"]
+                )
         peers = [rates[peer] for peer in PEERS if peer in rates]
         if peers and "retinue" in rates:
             columns = zip(rates["retinue"], *peers, strict=True)
             ratios = (f"**{ours / max(theirs):.1f}x**" for ours, *theirs in columns)
             rows.append(["**Retinue / faster peer**", store_name, *ratios, ""])
-    print_table(["System", "Store", *(f"{n} at a time" for n in concurrencies), "Bytes each"], rows)
+    heading = [*(f"{n} at a time" for n in concurrencies), f"{max(concurrencies)}, with jitter"]
+    print_table(["System", "Store", *heading, "Bytes each"], rows)
 
 
 def print_table(heading: list[str], rows: Iterable[list[str]]) -> None:

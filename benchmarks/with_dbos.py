@@ -12,9 +12,9 @@ from time import perf_counter
 import workload
 from dbos import DBOS, WorkflowHandle
 
-query = DBOS.step()(workload.query)
+query = DBOS.step()(workload.as_model(workload.query))
 look_up = DBOS.step()(workload.look_up)
-answer = DBOS.step()(workload.answer)
+answer = DBOS.step()(workload.as_model(workload.answer))
 
 
 @DBOS.workflow()

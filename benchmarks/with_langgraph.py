@@ -42,7 +42,8 @@ def checkpointer(store: str) -> Iterator[PostgresSaver | SqliteSaver]:
 
 def measure(store: str, children: int, concurrency: int) -> float:
     langsmith.configure(enabled=False)
-    nodes = [node(step) for step in (workload.query, workload.look_up, workload.answer)]
+    query, answer = map(workload.as_model, (workload.query, workload.answer))
+    nodes = [node(step) for step in (query, workload.look_up, answer)]
     with checkpointer(store) as saver, ThreadPoolExecutor(concurrency) as threads:
         graph = StateGraph(State).add_sequence(nodes).add_edge(START, "query").compile(saver)
 

@@ -20,11 +20,17 @@ def respond(request: Request) -> object:
     return workload.answer(heard) if request.step else call("look_up", query=workload.query(heard))
 
 
+async def respond_slowly(request: Request) -> object:
+    await asyncio.sleep(workload.latency(request.messages[-1].text))
+    return respond(request)
+
+
 async def delegate_all(
     store: str, children: int, concurrency: int, placement: str = "local"
 ) -> float:
     answers, remaining = [""] * children, iter(range(children))
-    async with retinue.open(store, model=ScriptedModel(respond), tools=[look_up]) as engine:
+    model = ScriptedModel(respond_slowly if workload.jitters() else respond)
+    async with retinue.open(store, model=model, tools=[look_up]) as engine:
         lead = await engine.root("lead", placement=placement)
 
         async def delegate_some() -> None:

@@ -4,13 +4,18 @@ A parent delegates to its children. Each child makes a model step, one tool call
 step. The model and the tool answer at once, and every step is synced to disk.
 """
 
+import os
 import sqlite3
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
+from functools import wraps
 from hashlib import shake_128
 
 CHILDREN = 500
 SCALE = 10  # Retinue is also measured with this many times as many children.
 CONCURRENCIES = (1, 50)
+# In one case, each model step takes from no time to this many milliseconds.
+JITTER_MS = 10
 
 # 1,100 bytes of text a child.
 PROMPT_BYTES = 200
@@ -36,6 +41,26 @@ def look_up(query: str) -> str:
 def answer(tool_result: str) -> str:
     """The second model step."""
     return _text(tool_result, ANSWER_BYTES)
+
+
+def latency(heard: str) -> float:
+    """The seconds that a model step takes, which are the same in every system."""
+    return int(heard[:4], 16) / 0xFFFF * JITTER_MS / 1000
+
+
+def jitters() -> bool:
+    return os.environ.get("JITTER") == "1"
+
+
+def as_model(step: Callable[[str], str]) -> Callable[[str], str]:
+    """For the systems that run a step in a thread."""
+
+    @wraps(step)
+    def slowly(heard: str) -> str:
+        time.sleep(latency(heard))
+        return step(heard)
+
+    return slowly if jitters() else step
 
 
 def check(answers: Iterable[str], children: int) -> None:

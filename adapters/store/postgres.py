@@ -109,6 +109,7 @@ class Postgres:
             ) from None
         self._settings: dict[str, Any] = {**_CONNECTION_DEFAULTS, **settings}
         self._access = access
+        self._held: dict[str, tuple[str, list[list[Any]]]] = {}
         self.location: str | None = url
         host = str(settings.get("host", "")).rpartition("@")[
             2
@@ -129,10 +130,12 @@ class Postgres:
     @property
     def connection(self) -> psycopg.Connection[DictRow]:
         assert self._connection, "statements run inside a transaction"
+        self._send_held()
         return self._connection
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[None]:
+        self._held.clear()
         try:
             self._begin(_BEGIN_WRITE if write else _BEGIN_READ)
             yield
@@ -141,6 +144,7 @@ class Postgres:
             self.close()
             raise fault(self.name, error) from None
         except BaseException:
+            self._held.clear()
             with suppress(psycopg.Error):
                 self.connection.rollback()
             raise
@@ -151,9 +155,18 @@ class Postgres:
         return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
     def insert(self, into: str, rows: Sequence[Sequence[Any]], on_conflict: str = "") -> None:
+        """Holds the rows back until something is read or committed, to spare round trips."""
+        if into in self._held:
+            self._send_held()
         arrays = ", ".join(f"%b::{_ARRAY_OF[type(value)]}" for value in rows[0])
         statement = f"INSERT INTO {into} SELECT * FROM unnest({arrays}) {on_conflict}"
-        self.execute(statement, [list(column) for column in zip(*rows, strict=True)])
+        self._held[into] = statement, [list(column) for column in zip(*rows, strict=True)]
+
+    def _send_held(self) -> None:
+        if held := list(self._held.values()):
+            self._held.clear()
+            parts = ", ".join(f"part{at} AS ({insert})" for at, (insert, _) in enumerate(held))
+            self.execute(f"WITH {parts} SELECT", [each for _, columns in held for each in columns])
 
     def changes(self) -> Listener:
         return Listener(partial(psycopg.connect, autocommit=True, **self._settings), self._schema)

@@ -40,3 +40,9 @@ def test_the_batch_example_is_killed_and_repeats_nothing():
     [row] = run("batch.py", "--documents 150").strip().splitlines()[2:]
     documents, _, repeated, *_ = row.strip("| ").split(" | ")
     assert (documents, repeated) == ("150", "0")
+
+
+def test_the_benchmark_measures_growth():
+    printed = run("scale.py", "--agents 400")
+    for row in ("`audit verify`", "Recovering 10 runs", "Bytes a fork", "children waiting"):
+        assert row in printed
