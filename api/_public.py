@@ -34,7 +34,7 @@ from .domain.results import Result
 from .domain.usage import Budget, Usage
 from .engine.ports import Context, Provider, Task
 from .engine.watching import TextDelta
-from .handles import Engine, Recovery, Root
+from .handles import Engine, Recovery
 from .inputs import Attachment
 from .lent_tools import ModelTool
 from .projections.entries import AgentRow
@@ -43,6 +43,7 @@ from .projections.feed import Event
 from .projections.mailbox import Mail
 from .projections.teams import Teammate, TeamStatus
 from .reading import Reader, read
+from .roots import Root
 from .teams import Team
 from .wiring import open
 

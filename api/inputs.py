@@ -59,6 +59,12 @@ def key_digest(key: str | None) -> str | None:
     return key and digest(key)
 
 
+def as_id(value: object) -> str:
+    if not isinstance(value, str):
+        raise InvalidInput(f"an id is text, such as child.id, not {type(value).__name__}")
+    return value
+
+
 def seconds(timeout: object) -> float | None:
     if timeout is None or (isinstance(timeout, int | float) and not math.isnan(timeout)):
         return timeout

@@ -10,7 +10,7 @@ from typing import Any
 from .adapters.providers.connect import ProviderLike, own_provider
 from .domain.results import Result
 from .engine.ports import Task
-from .handles import Root
+from .roots import Root
 from .wiring import open as open_engine
 
 _NAME = "checked"

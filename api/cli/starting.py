@@ -18,12 +18,12 @@ from ..domain.resources import Placement
 from ..domain.results import Result
 from ..domain.usage import Budget
 from ..engine.head import Head
-from ..handles import Root
 from ..inputs import BUILT_IN_TOOLS, Inputs, tool_names, validating
 from ..options import Options, load_app
 from ..projections.holdings import unattended
 from ..projections.listing import root_named
 from ..reading import read
+from ..roots import Root
 from ..surroundings import over
 from ..wiring import boot, intake_for, surroundings
 from .engines import App, live_tree, ports, read_message

@@ -16,8 +16,8 @@ from ..adapters.tools.threads import in_thread
 from ..domain.calls import as_text, refusal_text
 from ..domain.errors import InvalidInput, RetinueError, explain
 from ..domain.values import Value
-from ..handles import Root
 from ..lent_tools import ToolAnswer
+from ..roots import Root
 
 INBOX, INBOX_PAGE = "inbox", 20
 INSTRUCTIONS = (

@@ -122,8 +122,8 @@ async def reaches(lead, label, state):
     return await eventually(holds)
 
 
-async def play(scenario, store, timeout=PATIENCE):
+async def play(scenario, store, timeout=PATIENCE, name="root"):
     async with boot(
         real_ports(store, "create", runner.host_for(scenario)), {}, launcher_type=Neighbours
     ) as engine:
-        return await runner.run(scenario, engine._runtime, "root", timeout)
+        return await runner.run(scenario, engine._runtime, name, timeout)

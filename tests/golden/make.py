@@ -1,0 +1,116 @@
+"""Writes the golden store of the present format: `PYTHONPATH=tests python tests/golden/make.py`.
+
+Run it once for each new format. The folder of a format that has been released never changes.
+"""
+
+import asyncio
+import os
+import re
+import time
+from concurrent.futures import Executor
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pydantic_core import to_json
+
+import retinue
+from retinue.adapters.host.local import LocalHost
+from retinue.adapters.store.presence import Leases
+from retinue.adapters.store.sql import open_store
+from retinue.domain import placing
+from retinue.domain.foreign import ForeignLog, Name, Said, Spent, Told
+from retinue.domain.messages import Text
+from retinue.domain.records import FORMAT
+from retinue.engine.importing import import_logs
+from retinue.engine.ports import Ports
+from retinue.scenarios import format
+from retinue.wiring import intake_for
+from support.golden import GOLDEN, OPTIONS, dump
+from support.postgres import Cluster
+from support.script import Gate, Script, eventually, play
+
+SCENARIOS = [
+    *("approvals", "budget-tokens", "hooks", "long-conversation", "mcp-servers", "outside-asks"),
+    *("placed-remotely", "reports", "team-board", "team-chatter", "team-closed"),
+    *("team-owner-fails", "retries"),
+]
+
+
+async def finished_work(store):
+    async with retinue.open(store, **OPTIONS) as engine:
+        talker = await engine.root("talker")
+        await talker.run(["Look.", retinue.Attachment(bytes(range(256)), "image/png")])
+        for turn in range(36):  # Enough for a snapshot.
+            await talker.run(f"Turn {turn}.", key=str(turn))
+
+        loop = await engine.root("loop")
+        await loop.record("lot", lambda: 17)
+        await loop.tools()[0].call({"description": "lent", "prompt": "Go."}, key="call")
+        await loop.wait((await loop.spawn("Sleep.", label="sleeper")).id)
+
+        team = (await engine.root("crew", team=True)).team
+        await team.spawn_teammate("ada", "Wait.")
+        request = await team.request_shutdown("ada")
+        await team.acting_as("ada").answer_shutdown(request, approve=False, reason="Not yet.")
+        await team.wait()
+
+        erased = await engine.root("erased")
+        await erased.delegate("Go.")
+        await engine.erase(erased, by="officer", reason="a request")
+
+
+async def unfinished_work(store):
+    for _ in range(2):
+        async with retinue.open(store, model=Script(suspended=[gate := Gate()])) as engine:
+            await (await engine.root("suspended")).submit("Go on.", key="once")
+            await gate.reached.wait()
+    async with retinue.open(store, **OPTIONS) as engine:
+        await engine.root("queued")
+        await (await engine.root("asking", metadata={"customer": "c1"})).submit("Refund me.")
+        await eventually(engine.approvals)
+    async with retinue.open(store) as engine:
+        queued = await engine.root("queued")
+        await queued.submit("When you can.")
+        await engine._runtime._writer.ask(
+            "recover", lambda head: placing.decline(head, head.agent(queued.id), "it lacks a model")
+        )
+
+
+def import_in_two_parts(store):
+    said = Said(2, 102, "a", "small", (Text(text="Hello."),))
+    items = [Told(1, 101, "Hello."), said, Spent(3, 103, retinue.Usage(10, 0, 0, 1))]
+    with closing(open_store(store, "write")) as opened:
+        ports = Ports(opened, Leases(opened), Executor(), time.time, os.urandom, LocalHost())
+        for lines in (2, 3):
+            read = items[:lines].__iter__
+            log = ForeignLog("codex", Name("session"), (), "imported", 100, "a.jsonl", lines, read)
+            import_logs(ports, intake_for({}), [log])
+
+
+def postgres_schema(file):
+    with Cluster() as cluster:
+        open_store(url := cluster.new_database(), "create").close()
+        cluster.run("pg_dump", "--schema-only", "--no-owner", "--file=schema.sql", url)
+        lines = (cluster._home / "schema.sql").read_text().splitlines(keepends=True)
+    file.write_text("".join(line for line in lines if not re.match(r"--|\\|SET |SELECT |\n", line)))
+
+
+def main():
+    (folder := GOLDEN / f"format-{FORMAT}").mkdir()
+    with TemporaryDirectory() as temporary:
+        store = str(Path(temporary, "store.db"))
+        for file in (each for each in format.library() if each.stem in SCENARIOS):
+            assert asyncio.run(play(format.load(file), store, name=file.stem)).ok
+        asyncio.run(finished_work(store))
+        asyncio.run(unfinished_work(store))
+        import_in_two_parts(store)
+        dump(store, folder)
+        with retinue.read(store) as reader:
+            expected = {"digest": reader.verify().digest, "agents": reader.agents()}
+    (folder / "expected.json").write_bytes(to_json(expected, indent=1) + b"\n")
+    postgres_schema(folder / "postgres.sql")
+
+
+if __name__ == "__main__":
+    main()
