@@ -91,7 +91,9 @@ class Children:
                 membership=membership,
             )
         own = None if isinstance(model, str) else connected
-        return Child(await self.runtime.delegate(self.root_id, delegation, own), delegation.label)
+        return Child(
+            await self.runtime.commands.delegate(self.root_id, delegation, own), delegation.label
+        )
 
 
 def _check_options(options: ChildOptions) -> None:

@@ -91,7 +91,7 @@ class Engine:
             changes = {key: value for key, value in given.items() if value is not None}
             settings = Settings.model_validate(dict(self._defaults) | changes)
             budget = None if budget is None else Budget.model_validate(budget)
-        root_id = await self._runtime.open_root(
+        root_id = await self._runtime.commands.open_root(
             name, settings, budget, own_model, own_tools or (), create=create
         )
         specs = await self._runtime.query(lambda head: driving.tools(head, root_id))
@@ -105,7 +105,7 @@ class Engine:
         before = await runtime.query(lambda head: {root: last_result(head, root) for root in trees})
         found = await runtime.recoverer.recover()
         for root in trees:
-            await runtime.see_through(root)
+            await runtime.waits.see_through(root)
 
         def results(head: Head) -> Iterator[Result[Any] | None]:
             for root in trees:
@@ -146,13 +146,15 @@ class Engine:
         self, root: Root | str, *, by: str = OPERATOR, reason: str | None = None
     ) -> Erasure:
         """Removes for good the content of a tree that has no run. `by` and `reason` stay."""
-        return await self._runtime.erase(partial(_found, root), *self._who_and_why(by, reason))
+        return await self._runtime.commands.erase(
+            partial(_found, root), *self._who_and_why(by, reason)
+        )
 
     async def _answer(
         self, approval_id: str, by: str, reason: str | None, *, approved: bool, always: bool = False
     ) -> None:
         answer = approvals.Answer(approved, *self._who_and_why(by, reason), bool(always))
-        await self._runtime.answer(as_id(approval_id), answer)
+        await self._runtime.commands.answer(as_id(approval_id), answer)
 
     def _who_and_why(self, by: str, reason: str | None) -> tuple[str, str | None]:
         intake = self._inputs.intake

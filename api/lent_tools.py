@@ -42,15 +42,19 @@ class ModelTool:
             clean = runtime.intake.json_object(given, "the arguments")
         except (ValueError, Refusal) as error:
             return ToolAnswer(f"Invalid arguments: {error}", True)
-        made = await runtime.call(root, self.name, clean, digest)
+        made = await runtime.commands.call(root, self.name, clean, digest)
         if (child := made.awaits) is None:
             return ToolAnswer(made.text or "", made.refusal is not None)
         if self._kind == "stop_agent":
-            await runtime.stopped(root, child)
+            await runtime.waits.stopped(root, child)
             return ToolAnswer(calls.as_text(agent_id=child, stopped=True), False)
         timeout = clean.get("timeout")
         try:
-            result, _ = await runtime.wait(root, child, timeout and float(timeout), patient=False)
+            result, _ = await runtime.waits.wait(
+                root, child, timeout and float(timeout), patient=False
+            )
         except WaitTimeout:
             return ToolAnswer(calls.still_running(child), False)
-        return ToolAnswer(await runtime.collect(root, result), result.status != "completed")
+        return ToolAnswer(
+            await runtime.commands.collect(root, result), result.status != "completed"
+        )

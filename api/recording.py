@@ -62,7 +62,7 @@ class Recorder:
 
         # A second call with the key waits for the first, whose outcome is not unknown.
         async with self._turns.setdefault((root, intent.key), asyncio.Lock()):
-            value = await self._runtime.record(root, intent, perform)
+            value = await self._runtime.commands.record(root, intent, perform)
         try:
             return codec.validate_json(to_json([value]), by_alias=False, by_name=True)[0]
         except ValidationError as error:

@@ -79,10 +79,10 @@ class Root:
     ) -> Result[Any]:
         """Has the root's model answer the prompt, and returns once the whole tree is quiet."""
         request = self._inputs.prompt(prompt, output_type, key, by)
-        await self._runtime.check_runnable(self.id)
-        message_id = await self._runtime.send(OPERATOR, self.id, request)
+        await self._runtime.waits.check_runnable(self.id)
+        message_id = await self._runtime.commands.send(OPERATOR, self.id, request)
         return self._typed(
-            await self._runtime.result(self.id, message_id, patient=False), output_type
+            await self._runtime.waits.result(self.id, message_id, patient=False), output_type
         )
 
     async def submit(
@@ -94,7 +94,7 @@ class Root:
         by: str | None = None,
     ) -> str:
         """Commits a prompt for any engine to answer, and returns its message id."""
-        return await self._runtime.send(
+        return await self._runtime.commands.send(
             OPERATOR, self.id, self._inputs.prompt(prompt, output_type, key, by)
         )
 
@@ -102,7 +102,7 @@ class Root:
         self, message_id: str, *, timeout: float | None = None, output_type: Any = None
     ) -> Result[Any]:
         """Waits, from any process, for the result of a prompt or a follow-up."""
-        answer = await self._runtime.result(self.id, as_id(message_id), seconds(timeout))
+        answer = await self._runtime.waits.result(self.id, as_id(message_id), seconds(timeout))
         return self._typed(answer, output_type)
 
     @overload
@@ -118,7 +118,9 @@ class Root:
     ) -> Result[Any]:
         """Runs a one-shot child and returns its result. The root's model hears nothing of it."""
         child = await self._children.start("foreground", prompt, output_type, options)
-        return self._typed(await self._runtime.wait(self.id, child.id, patient=False), output_type)
+        return self._typed(
+            await self._runtime.waits.wait(self.id, child.id, patient=False), output_type
+        )
 
     async def delegate_many(
         self,
@@ -138,8 +140,8 @@ class Root:
             own: ChildOptions = {**options, "key": key, "label": label}
             return await self.delegate(prompt, output_type=output_type, **own)
 
-        left, most = await self._runtime.batch_room(self.id)
-        under_way = (self._runtime.wait(self.id, child) for child in left)
+        left, most = await self._runtime.waits.batch_room(self.id)
+        under_way = (self._runtime.waits.wait(self.id, child) for child in left)
         concurrency = min(concurrency, most or concurrency)
         items = batches.paced(batches.pairs(prompts), run, concurrency, under_way)
         async with aclosing(items):
@@ -160,7 +162,7 @@ class Root:
 
     async def send_message(self, agent_id: str, message: Prompt, *, key: str | None = None) -> str:
         """Gives a continuable child a follow-up, and returns the message's id."""
-        return await self._runtime.send(
+        return await self._runtime.commands.send(
             self.id, as_id(agent_id), self._inputs.prompt(message, key=key)
         )
 
@@ -169,21 +171,21 @@ class Root:
     ) -> Result[Any]:
         """The agent's result, once it has dealt with every message that it had before this call."""
         return self._typed(
-            await self._runtime.wait(self.id, as_id(agent_id), seconds(timeout)), output_type
+            await self._runtime.waits.wait(self.id, as_id(agent_id), seconds(timeout)), output_type
         )
 
     async def interrupt(self, agent_id: str | None = None) -> bool:
         """Ends the current turn of a descendant, or of the root. Says whether there was one."""
         if agent_id is None:
-            return await self._runtime.interrupt(self.id, OPERATOR, self.id)
-        return await self._runtime.interrupt(self.id, self.id, as_id(agent_id))
+            return await self._runtime.commands.interrupt(self.id, OPERATOR, self.id)
+        return await self._runtime.commands.interrupt(self.id, self.id, as_id(agent_id))
 
     async def stop(self, agent_id: str | None = None) -> None:
         """Stops a descendant and all below it, or the whole tree. Returns once they have ended."""
         if agent_id in (None, self.id):
-            await self._runtime.stop(self.id, OPERATOR, self.id)
+            await self._runtime.commands.stop(self.id, OPERATOR, self.id)
         else:
-            await self._runtime.stop(self.id, self.id, as_id(agent_id))
+            await self._runtime.commands.stop(self.id, self.id, as_id(agent_id))
 
     async def list_agents(
         self, scope: Scope = "children", *, after: str | None = None, limit: int | None = None
@@ -207,12 +209,14 @@ class Root:
         """Replaces the tree's budget with a `Budget`, or with one made of the keywords."""
         with validating():
             budget = Budget.model_validate({**dict(budget or ()), **bounds})
-        await self._runtime.set_budget(self.id, budget)
+        await self._runtime.commands.set_budget(self.id, budget)
 
     async def set_model(self, model: ModelLike, agent_id: str | None = None) -> None:
         """Gives the root, or a continuable descendant, another model from its next turn."""
         agent, connected = as_id(agent_id or self.id), await self._inputs.model(model)
-        await self._runtime.set_model(self.id, agent, connected, by_name=isinstance(model, str))
+        await self._runtime.commands.set_model(
+            self.id, agent, connected, by_name=isinstance(model, str)
+        )
 
     def watch(self, after: int = 0) -> AsyncGenerator[Event | TextDelta, None]:
         """The tree's events past a position, and then new ones as they come, with streamed text."""
@@ -268,7 +272,7 @@ class Root:
         )
 
     async def acknowledge(self, *message_ids: str) -> None:
-        await self._runtime.acknowledge(self.id, [as_id(each) for each in message_ids])
+        await self._runtime.commands.acknowledge(self.id, [as_id(each) for each in message_ids])
 
     def _typed(self, answer: Answer, output_type: Any) -> Result[Any]:
         result, schema = answer

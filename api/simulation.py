@@ -205,7 +205,7 @@ def _session(program: Program, options: Options) -> Session:
             for root in await runtime.query(
                 lambda head: list(head.directory.select(Selection(parent="")))
             ):
-                await runtime.quiet(root.id)
+                await runtime.waits.quiet(root.id)
             return value
 
     return session

@@ -137,7 +137,7 @@ class Team:
 
     async def wait(self, timeout: float | None = None) -> TeamStatus:
         """Until no agent of the tree has a run."""
-        await self._runtime.quiet(self._root, seconds(timeout))
+        await self._runtime.waits.quiet(self._root, seconds(timeout))
         return await self.status()
 
     async def close(self) -> None:
@@ -145,11 +145,13 @@ class Team:
         await self._do("close_team", None)
         await self._runtime.recoverer.recover([self._root])
         for teammate in (await self.status()).teammates:
-            await self._runtime.stopped(self._root, teammate.agent_id)
+            await self._runtime.waits.stopped(self._root, teammate.agent_id)
 
     async def _change(self, tool: str, key: str | None, /, **arguments: Any) -> TeamTask:
         return _TASK.validate_python(await self._do(tool, key, **arguments))
 
     async def _do(self, tool: str, key: str | None, /, **arguments: Any) -> JsonObject:
         clean = self._inputs.intake.json_object(arguments, "the input")
-        return await self._runtime.command(self._root, self._member, tool, clean, key_digest(key))
+        return await self._runtime.commands.command(
+            self._root, self._member, tool, clean, key_digest(key)
+        )

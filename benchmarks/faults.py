@@ -119,6 +119,7 @@ class Fleet:
         self._cluster, self._url, self._file = cluster, url, file
         self._random, self._processes = random.Random(seed), multiprocessing.get_context("spawn")
         self._workers = [self._start() for _ in range(WORKERS)]
+        self._turns = cycle([self.kill, self.freeze, self.cut, self.restart])
         self.faults = Counter()
 
     def _start(self):
@@ -126,15 +127,13 @@ class Fleet:
         worker.start()
         return worker
 
-    async def abuse(self, progress, every):
-        """One fault for each `every` jobs, so that a slow machine gets no fewer."""
-        for fault in cycle([self.kill, self.freeze, self.cut, self.restart]):
-            for _ in range(every):
-                await progress.acquire()
-            self.faults[fault.__name__] += 1
-            await asyncio.to_thread(fault)
-            if dead := [worker.exitcode for worker in self._workers if not worker.is_alive()]:
-                raise RuntimeError(f"a worker ended by itself, with status {dead[0]}")
+    async def suffer(self):
+        """The next fault in turn."""
+        fault = next(self._turns)
+        self.faults[fault.__name__] += 1
+        await asyncio.to_thread(fault)
+        if dead := [worker.exitcode for worker in self._workers if not worker.is_alive()]:
+            raise RuntimeError(f"a worker ended by itself, with status {dead[0]}")
 
     def kill(self):
         victim = self._workers.pop(self._random.randrange(WORKERS))
@@ -173,12 +172,23 @@ class Fleet:
 
 
 async def delegate_all(url, file, fleet, jobs, every):
-    orders, progress = iter(range(jobs)), asyncio.Semaphore(0)
+    """One fault falls on each `every` jobs, however fast or slow the machine is."""
+    orders, finished = iter(range(jobs)), asyncio.Semaphore(0)
+    admitted = asyncio.Semaphore(every + JOBS_AT_ONCE)
 
     async def place_orders(lead):
         for order in orders:
+            await admitted.acquire()
             await see_through(lead, order)
-            progress.release()
+            finished.release()
+
+    async def abuse():
+        for _ in range(jobs // every):
+            for _ in range(every):
+                await finished.acquire()
+            await fleet.suffer()
+            for _ in range(every):
+                admitted.release()
 
     async def see_through(lead, order):
         """As a program should: a call that an outage has failed is repeated with its key."""
@@ -190,9 +200,9 @@ async def delegate_all(url, file, fleet, jobs, every):
     async with witnessed(url, file) as engine, asyncio.TaskGroup() as group:
         lead = await engine.root("lead")
         await asyncio.to_thread(fleet.until_ready)
-        abuse = group.create_task(fleet.abuse(progress, every))
-        await asyncio.gather(*(place_orders(lead) for _ in range(JOBS_AT_ONCE)))
-        abuse.cancel()
+        group.create_task(abuse())
+        for _ in range(JOBS_AT_ONCE):
+            group.create_task(place_orders(lead))
 
 
 def main():

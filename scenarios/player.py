@@ -87,13 +87,15 @@ class Player:
         if scenario.approver not in (None, "defer"):
             runtime.catalog.approver = self.approver
         runtime.catalog.providers |= dict.fromkeys(scenario.providers, self)
-        root = await runtime.open_root(self._root_name, settings, scenario.budget, model, tools)
-        await runtime.send(
+        root = await runtime.commands.open_root(
+            self._root_name, settings, scenario.budget, model, tools
+        )
+        await runtime.commands.send(
             e.OPERATOR, root, self._prompt(scenario.prompt, "prompt", scenario.output_schema)
         )
         for index, action in enumerate(scenario.actions):
             await self._act(root, index, action)
-        await runtime.quiet(root)
+        await runtime.waits.quiet(root)
         return root
 
     async def approver(self, approval: Approval) -> bool | Literal["always"]:
@@ -114,18 +116,18 @@ class Player:
             return
         target = await self._id(root, action.target)
         if action.message is not None:
-            await runtime.send(e.OPERATOR, target, self._prompt(action.message, key))
+            await runtime.commands.send(e.OPERATOR, target, self._prompt(action.message, key))
         elif action.interrupt:
-            await runtime.interrupt(root, e.OPERATOR, target, unless=done)
+            await runtime.commands.interrupt(root, e.OPERATOR, target, unless=done)
         elif action.stop:
-            await runtime.stop(root, e.OPERATOR, target, unless=done)
+            await runtime.commands.stop(root, e.OPERATOR, target, unless=done)
         else:
             asked = await runtime.query(
                 lambda head: None if done(head) else head.directory.get(target).approval or ""
             )
             if asked is not None:
                 with suppress(ApprovalSettled):
-                    await runtime.answer(asked, Answer(bool(action.approve), e.OPERATOR))
+                    await runtime.commands.answer(asked, Answer(bool(action.approve), e.OPERATOR))
 
     def _is_done(self, root: str, index: int, head: Head) -> bool:
         """Whether the log shows this action, or one after it."""

@@ -42,7 +42,7 @@ def erase(
     async def work() -> Erasure:
         async with boot(ports(store, "write"), {}, runs_agents=False) as engine:
             if found is None:
-                await engine._runtime.scrub()
+                await engine._runtime.commands.scrub()
                 raise NotFound(f"there is no root {root[:80]!r}; it may have been erased already")
             return await engine.erase(found.id, by=by or user_name(), reason=reason)
 

@@ -177,7 +177,7 @@ def spawn(
             agent_type=agent_type,
             isolation=isolation,
         )
-        result, _ = await lead._runtime.wait(lead.id, child.id, patient=False)
+        result, _ = await lead._runtime.waits.wait(lead.id, child.id, patient=False)
         return result
 
     report(until_signalled(start.see_through(work)), as_json)
@@ -311,7 +311,7 @@ class _Start:
     ) -> Result[Any]:
         async with self.opened(**settings) as lead, live_tree(lead._runtime, [lead.id]):
             result = await work(lead)
-            await lead._runtime.see_through(lead.id)
+            await lead._runtime.waits.see_through(lead.id)
             return result
 
     async def _say_where(self, lead: Root) -> None:

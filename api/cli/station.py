@@ -92,7 +92,7 @@ async def _show(runtime: Runtime, agent_id: str) -> None:
     await asyncio.to_thread(console.print, *title)
     while True:
         with suppress(RetinueError):
-            messages = await runtime.until(agent_id, unshown)
+            messages = await runtime.waits.until(agent_id, unshown)
             shown += len(messages)
             await asyncio.to_thread(console.print, *display.messages(messages), sep="\n")
             continue

@@ -7,6 +7,7 @@ import typer
 
 from ..domain.events import OPERATOR
 from ..domain.results import Result
+from ..engine.commands import Commands
 from ..engine.runtime import Runtime
 from ..options import load_app
 from ..projections.entries import Entry
@@ -93,14 +94,14 @@ def send(
             runtime, prompt = engine._runtime, engine._inputs.prompt(message)
             entry = await _find(runtime, agent)
             if no_wait:
-                return await runtime.send(OPERATOR, entry.id, prompt)
-            if lack := await runtime.check_runnable(entry.id):
+                return await runtime.commands.send(OPERATOR, entry.id, prompt)
+            if lack := await runtime.waits.check_runnable(entry.id):
                 note(f"Waiting for another engine: {lack}.")
-            message_id = await runtime.send(OPERATOR, entry.id, prompt)
+            message_id = await runtime.commands.send(OPERATOR, entry.id, prompt)
             async with live_tree(runtime, [entry.root]):
                 await runtime.recoverer.recover([entry.root])
-                result, _ = await runtime.result(entry.root, message_id, patient=False)
-                await runtime.see_through(entry.root)
+                result, _ = await runtime.waits.result(entry.root, message_id, patient=False)
+                await runtime.waits.see_through(entry.root)
             return result
 
     outcome = until_signalled(work())
@@ -114,7 +115,7 @@ def send(
 
 def interrupt(agent: AgentName, store: Store = None, as_json: AsJson = False) -> None:
     """End an agent's current turn. Its background children go on."""
-    entry, interrupted = until_signalled(_steer(store, agent, Runtime.interrupt))
+    entry, interrupted = until_signalled(_steer(store, agent, Commands.interrupt))
     if as_json:
         print_json({"agent_id": entry.id, "interrupted": interrupted})
     else:
@@ -125,7 +126,7 @@ def interrupt(agent: AgentName, store: Store = None, as_json: AsJson = False) ->
 
 def stop(agent: AgentName, store: Store = None, as_json: AsJson = False) -> None:
     """Stop an agent and all below it. Returns once they have ended."""
-    entry, stopped = until_signalled(_steer(store, agent, Runtime.stop))
+    entry, stopped = until_signalled(_steer(store, agent, Commands.stop))
     if as_json:
         print_json({"agent_id": entry.id, "stopped": stopped})
     else:
@@ -142,11 +143,9 @@ def set_model(
 
     async def work() -> str:
         async with boot(ports(store, "write"), {}, runs_agents=False) as engine:
-            entry, connected = (
-                await _find(engine._runtime, agent),
-                await engine._inputs.model(model),
-            )
-            await engine._runtime.set_model(entry.root, entry.id, connected, by_name=True)
+            entry = await _find(engine._runtime, agent)
+            connected = await engine._inputs.model(model)
+            await engine._runtime.commands.set_model(entry.root, entry.id, connected, by_name=True)
             return entry.id
 
     agent_id = until_signalled(work())
@@ -157,11 +156,11 @@ def set_model(
 
 
 async def _steer(
-    store: str | None, agent: str, command: Callable[[Runtime, str, str, str], Awaitable[int]]
+    store: str | None, agent: str, command: Callable[[Commands, str, str, str], Awaitable[int]]
 ) -> tuple[Entry, int]:
     async with boot(ports(store, "write"), {}, runs_agents=False) as engine:
         entry = await _find(engine._runtime, agent)
-        return entry, await command(engine._runtime, entry.root, OPERATOR, entry.id)
+        return entry, await command(engine._runtime.commands, entry.root, OPERATOR, entry.id)
 
 
 async def _find(runtime: Runtime, name: str) -> Entry:

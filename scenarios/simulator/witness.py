@@ -20,8 +20,10 @@ from ...domain.resources import Checkout, Listing, Release
 from ...domain.tools import Hook, HookAnswer, ToolSpec
 from ...domain.values import JsonObject
 from ...engine.catalog import Catalog
+from ...engine.commands import Commands
 from ...engine.ports import Claim, Context, Model, Ports, Provider, Site, Task, Tool
 from ...engine.runtime import Runtime
+from ...engine.waiting import Waits
 from ...projections.erasures import Erasure
 from ..stage import PretendHost, Worktrees
 
@@ -268,7 +270,7 @@ def _shape(request: Request) -> str:
     return " ".join(words)
 
 
-class WatchedRuntime(Runtime):
+class WatchedCommands(Commands):
     def __init__(self, process: Process, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._process = process
@@ -322,16 +324,22 @@ class WatchedRuntime(Runtime):
         await self._in_turn()
         await super().answer(approval_id, answer)
 
+    async def _in_turn(self) -> None:
+        """Only one life of a program gives new commands. A replaced one's engine goes on alone."""
+        if self._process.replaced:
+            await asyncio.Event().wait()
+
+
+class WatchedWaits(Waits):
+    def __init__(self, process: Process, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._process = process
+
     async def wait(self, *arguments: Any, **options: Any) -> waits.Answer:
         return self._noted(await super().wait(*arguments, **options))
 
     async def result(self, *arguments: Any, **options: Any) -> waits.Answer:
         return self._noted(await super().result(*arguments, **options))
-
-    async def _in_turn(self) -> None:
-        """Only one life of a program gives new commands. A replaced one's engine goes on alone."""
-        if self._process.replaced:
-            await asyncio.Event().wait()
 
     def _noted(self, answer: waits.Answer) -> waits.Answer:
         result = answer[0]
@@ -342,4 +350,9 @@ class WatchedRuntime(Runtime):
 
 
 def watched(process: Process, ports: AbstractAsyncContextManager[Ports]) -> Parts:
-    return Parts(ports, partial(WatchedCatalog, process), partial(WatchedRuntime, process))
+    runtime_type = partial(
+        Runtime,
+        commands_type=partial(WatchedCommands, process),
+        waits_type=partial(WatchedWaits, process),
+    )
+    return Parts(ports, partial(WatchedCatalog, process), runtime_type)

@@ -59,7 +59,9 @@ async def test_a_limit_refuses_neither_a_notice_nor_a_recovery(path):
         lead = await engine.root("lead")
         parent = await lead.spawn("Go.", label="parent")
         await lead.wait(parent.id)
-        await engine._runtime.send("operator", model.id_of("leaf"), engine._inputs.prompt("More."))
+        await engine._runtime.commands.send(
+            "operator", model.id_of("leaf"), engine._inputs.prompt("More.")
+        )
         await gate.reached.wait()
         await lead.set_budget(retinue.Budget(max_running=0, max_agents=0))
     gate.open()

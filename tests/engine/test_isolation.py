@@ -79,6 +79,6 @@ async def test_a_descendant_whose_shared_worktree_is_gone_gets_its_own(repositor
         lead = await engine.root("lead")
         assert (await lead.delegate("Go.", label="child", isolation="worktree")).worktrees == ()
         prompt = engine._inputs.prompt("Write.")
-        sent = await engine._runtime.send("operator", model.id_of("below"), prompt)
+        sent = await engine._runtime.commands.send("operator", model.id_of("below"), prompt)
         [kept] = (await lead.result(sent)).worktrees
     assert Path(kept.path, "new.txt").exists() and "a new one" in model.heard("below")

@@ -212,8 +212,10 @@ async def test_a_notice_reaches_a_parent_with_no_run_and_wakes_only_a_stored_one
         await lead.wait(parent.id)
         if state == "stopped":
             await lead.stop(parent.id)
-        await engine._runtime.send("operator", model.id_of("leaf"), engine._inputs.prompt("Late."))
-        await engine._runtime.quiet(lead.id)
+        await engine._runtime.commands.send(
+            "operator", model.id_of("leaf"), engine._inputs.prompt("Late.")
+        )
+        await engine._runtime.waits.quiet(lead.id)
     assert len(notices(path, "parent")) == 2
     assert ("re: Late." in model.heard("parent")) == (state == "stored")
     assert {notice.data["sender"] for notice in notices(path, "lead")} == {parent.id}

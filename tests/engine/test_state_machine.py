@@ -140,7 +140,7 @@ class Machine(RuleBasedStateMachine):
     def send(self, data):
         agent, text = self.pick(data), f"Message {self.new_label()}."
         refusal = None if agent.live or self.has_room() else retinue.BudgetExceeded
-        sending = self.engine._runtime.send(
+        sending = self.engine._runtime.commands.send(
             "operator", self.id_of(agent), self.engine._inputs.prompt(text)
         )
         if self.accepts(sending, retinue.Unsupported if agent.one_shot else refusal):

@@ -11,7 +11,7 @@ import retinue
 from retinue import simulation
 from retinue.domain import board, calls, gate, ids, inbox, mail, peers, presets, provisions, runs
 from retinue.domain.authority import Layer
-from retinue.engine import orphans, residency, runtime, writer
+from retinue.engine import commands, orphans, residency, writer
 from retinue.engine.tasks import ProviderEffect
 from retinue.projections import conversation, directory
 from retinue.scenarios import stage
@@ -238,7 +238,7 @@ PLANTED = {
         "came first",
     ),
     "a prompt is acknowledged early": (
-        wrapped(runtime.Runtime, "send", acknowledge_at_once),
+        wrapped(commands.Commands, "send", acknowledge_at_once),
         "background-child",
         "acknowledged",
     ),
