@@ -15,15 +15,13 @@ from ..domain.providers import ProviderSpec
 from ..domain.tools import Hook, McpServer, VariableName
 from ..domain.values import Value
 from ..engine.redaction import Redactor
-from .documents import is_absent, read_toml, real, validated
+from .documents import is_absent, read_toml, validated
 from .literal_secrets import refuse_secrets
 from .managed import Managed
-from .places import CONFIG_FILE, expanded, project_roots, user_folder, user_roots
-from .policies import joined, narrowed, overlaid, widening
+from .places import CONFIG_FILE, expanded, project_roots, real, user_folder, user_roots
+from .policies import joined, narrowed, over, widening
 from .server_tables import ServerTable
-from .trust import HOW_TO_TRUST, is_trusted, remember_trust
-
-__all__ = ["Config", "Loaded", "Managed", "load_config", "remember_trust"]
+from .trust import HOW_TO_TRUST, is_trusted
 
 _Text = Annotated[str, Field(pattern=r"^[^\x00]+$")]
 
@@ -178,9 +176,7 @@ def _overlaid(lower: Config, higher: Config) -> Config:
         update={key: getattr(higher, key) for key in higher.model_fields_set}
         | {
             "models": lower.models | higher.models,
-            "policy": overlaid(lower.policy, higher.policy)
-            if lower.policy and higher.policy
-            else lower.policy or higher.policy,
+            "policy": over(lower.policy, higher.policy),
             "env": joined(lower.env, higher.env),
             "hooks": joined(lower.hooks, higher.hooks),
             "mcp_servers": tuple(servers.values()),

@@ -22,11 +22,6 @@ FILE_BYTES = MIB
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
-def real(path: Path) -> Path:
-    """Unlike `Path.resolve`, this does not raise at a loop of links."""
-    return Path(os.path.realpath(path))
-
-
 def is_absent(path: Path) -> bool:
     """A broken link or a closed folder is not absence: reading it tells the cause."""
     try:

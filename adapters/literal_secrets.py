@@ -7,6 +7,8 @@ from ..domain.providers import ProviderSpec
 from ..domain.tools import Hook, McpServer
 
 _REFERENCE = re.compile(r"\$\{\w+\}")
+# Not redaction's list of variables: it also names headers and flags, and only a name's end counts,
+# because a match here refuses the file.
 _CREDENTIAL = re.compile(
     r"(?:^|[_-])(?:key|pass|pat|auth|credentials?)$"
     r"|(?:apikey|token|secret|password|passwd|passphrase|authorization|cookie)$",

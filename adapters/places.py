@@ -1,5 +1,6 @@
 """Where the user and a project keep their files."""
 
+import os
 from os import PathLike
 from pathlib import Path
 
@@ -14,6 +15,11 @@ def expanded(path: str | PathLike[str]) -> Path:
         return Path(path).expanduser()
     except RuntimeError:
         return Path(path)
+
+
+def real(path: str | PathLike[str]) -> Path:
+    """Unlike `Path.resolve`, this does not raise at a loop of links."""
+    return Path(os.path.realpath(path))
 
 
 def user_folder() -> Path:

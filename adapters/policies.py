@@ -62,3 +62,8 @@ def widening(policy: Policy, by: Policy, table: str = "policy") -> Iterator[str]
     if by.delegate:
         own = narrowed(policy, by.model_copy(update={"delegate": None}))
         yield from widening(own.delegate or own, by.delegate, f"{table}.delegate")
+
+
+def over(configured: Policy | None, given: Policy | None) -> Policy | None:
+    """Rules add up, so that nothing that is given lifts a denial in a file."""
+    return overlaid(configured, given) if configured and given else given or configured

@@ -5,14 +5,12 @@ from hashlib import sha256
 from pathlib import Path
 
 from ..domain.errors import InvalidInput, NotFound
-from .documents import real
-from .places import user_folder
+from .places import real, user_folder
 
 HOW_TO_TRUST = "pass --trust-project, or run `retinue trust`"
 
 
-def remember_trust(project: Path, trusted: bool = True) -> Path:
-    """Returns the file whose existence is the record."""
+def remember_trust(project: Path, trusted: bool = True) -> None:
     record = _record(project)
     try:
         if not trusted:
@@ -24,7 +22,6 @@ def remember_trust(project: Path, trusted: bool = True) -> Path:
             raise NotFound(f"{project} is not a folder")
     except OSError as error:
         raise InvalidInput(f"{record}: {error.strerror}") from None
-    return record
 
 
 def is_trusted(project: Path) -> bool:

@@ -10,6 +10,8 @@ else:
     # The names load at their first use, so a command that only reads never imports the engine.
 
     def __getattr__(name: str) -> object:
+        if name == "testing":
+            return _import("retinue.testing")
         # `from . import x` asks here before it imports a module.
         if _find(f"retinue.{name}") or name not in (*__dir__(), "__all__"):
             raise AttributeError(f"module 'retinue' has no attribute {name!r}")

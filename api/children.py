@@ -7,13 +7,13 @@ from typing import Any, TypedDict, cast, get_args
 from .adapters.models.connect import ModelLike
 from .domain.definitions import Isolation
 from .domain.delegation import Delegation
-from .domain.errors import Unsupported
+from .domain.errors import Unsupported, validating
 from .domain.events import Route
 from .domain.membership import Membership
 from .domain.resources import Placement
 from .domain.usage import Budget
 from .engine.runtime import Runtime
-from .inputs import Inputs, Prompt, ToolLike, tool_names, validating
+from .inputs import Inputs, Prompt, ToolLike, tool_names
 
 DEFAULT_LABEL_CHARACTERS = 40
 

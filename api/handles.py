@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any
 
 from .adapters.models.connect import ModelLike
+from .adapters.policies import over
 from .domain import approvals, driving
 from .domain.approvals import Approval
 from .domain.authority import Policy
-from .domain.errors import NotFound
+from .domain.errors import NotFound, validating
 from .domain.events import OPERATOR
 from .domain.messages import cut
 from .domain.resources import Placement
@@ -20,13 +21,12 @@ from .domain.waits import last_result
 from .engine.head import Head
 from .engine.orphans import Orphan
 from .engine.runtime import Runtime
-from .inputs import Inputs, ToolLike, as_id, as_tools, validating
+from .inputs import Inputs, ToolLike, as_id, as_tools
 from .projections import listing
+from .projections.approvals import pending_approvals
 from .projections.erasures import Erasure
-from .projections.holdings import pending_approvals
 from .recording import Recorder
 from .roots import Root
-from .surroundings import over
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,19 +128,17 @@ class Engine:
 
     async def approve(
         self,
-        approval_id: str,
+        id: str,
         *,
         by: str = OPERATOR,
         reason: str | None = None,
         always: bool = False,
     ) -> None:
         """With `always`, the like of the call needs no approval in its tree from now on."""
-        await self._answer(approval_id, by, reason, approved=True, always=always)
+        await self._answer(id, by, reason, approved=True, always=always)
 
-    async def deny(
-        self, approval_id: str, *, by: str = OPERATOR, reason: str | None = None
-    ) -> None:
-        await self._answer(approval_id, by, reason, approved=False)
+    async def deny(self, id: str, *, by: str = OPERATOR, reason: str | None = None) -> None:
+        await self._answer(id, by, reason, approved=False)
 
     async def erase(
         self, root: Root | str, *, by: str = OPERATOR, reason: str | None = None

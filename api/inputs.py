@@ -1,26 +1,23 @@
 """Turns a program's arguments into the domain's values, or says what is wrong with them."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
-
-from pydantic import ValidationError
 
 from .adapters.models.connect import ModelLike, connect
 from .adapters.models.scripted import ScriptedModel
 from .adapters.providers.connect import ProviderLike, own_provider
+from .adapters.threads import in_thread
 from .adapters.tools.editing import EDIT, WRITE
 from .adapters.tools.files import FILE_TOOLS
 from .adapters.tools.function import FunctionTool
 from .adapters.tools.memory import MEMORY_READ, MEMORY_WRITE
 from .adapters.tools.outputs import OutputTypes
 from .adapters.tools.shell import BASH
-from .adapters.tools.threads import in_thread
 from .domain import mail
 from .domain.authority import Policy
-from .domain.errors import InvalidInput, explain
+from .domain.errors import InvalidInput, validating
 from .domain.ids import digest
 from .domain.messages import Media
 from .domain.providers import ProviderSpec
@@ -43,14 +40,6 @@ ToolLike: TypeAlias = str | Callable[..., Any]
 BUILT_IN_TOOLS: dict[str, Tool] = {**FILE_TOOLS, "Write": WRITE, "Edit": EDIT, "Bash": BASH}
 # Only a definition's `memory` gives an agent these.
 MEMORY_TOOLS: tuple[Tool, ...] = (MEMORY_READ, MEMORY_WRITE)
-
-
-@contextmanager
-def validating() -> Iterator[None]:
-    try:
-        yield
-    except ValidationError as error:
-        raise InvalidInput(explain(error)) from None
 
 
 def key_digest(key: str | None) -> str | None:

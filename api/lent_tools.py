@@ -1,7 +1,7 @@
 """The model tools, lent to a loop that is not Retinue's."""
 
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 from pydantic_core import from_json
 
@@ -12,9 +12,15 @@ from .engine.runtime import Runtime
 from .inputs import key_digest
 
 
-class ToolAnswer(NamedTuple):
-    text: str
+class ToolAnswer(str):
+    """The text for the model, and whether the call was turned down or its child failed."""
+
     is_error: bool
+
+    def __new__(cls, text: str, is_error: bool = False) -> Self:
+        answer = super().__new__(cls, text)
+        answer.is_error = is_error
+        return answer
 
 
 class ModelTool:
@@ -28,14 +34,8 @@ class ModelTool:
     def __repr__(self) -> str:
         return f"ModelTool({self.name!r})"
 
-    async def call(self, arguments: dict[str, Any] | str, *, key: str | None = None) -> str:
-        """The text for the model, which says so if the call was turned down.
-
-        With a key that was used before, the call is not made again.
-        """
-        return (await self._answer(arguments, key)).text
-
-    async def _answer(self, arguments: object, key: str | None) -> ToolAnswer:
+    async def call(self, arguments: dict[str, Any] | str, *, key: str | None = None) -> ToolAnswer:
+        """With a key that was used before, the call is not made again."""
         runtime, root, digest = self._runtime, self._root, key_digest(key)
         try:
             given = from_json(arguments) if isinstance(arguments, str) else arguments

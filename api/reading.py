@@ -16,6 +16,7 @@ from .domain.approvals import Approval
 from .domain.authority import Policy
 from .domain.errors import NotFound, StoreUnavailable, Unsupported
 from .domain.records import Row
+from .projections.approvals import pending_approvals
 from .projections.audit.cite import Citation, cite
 from .projections.audit.explain import Explanation, explain
 from .projections.audit.request import SentRequest, sent_request
@@ -24,7 +25,6 @@ from .projections.audit.what_if import objections
 from .projections.directory import Directory
 from .projections.entries import AgentRow, Entry
 from .projections.feed import Event, public_event
-from .projections.holdings import pending_approvals
 from .projections.listing import resolve
 from .projections.past import Past, as_moment
 from .projections.resume import load_agent
@@ -55,12 +55,12 @@ class Reader:
     def close(self) -> None:
         self._own.close()
 
-    def at(self, moment: int | datetime | str) -> "Reader":
+    def at(self, position: int | datetime | str) -> "Reader":
         """The store as of the last whole commit at or before a position or a time.
 
         It folds the log up to there, and can be used for as long as this reader is open.
         """
-        moment, scratch = as_moment(moment), scratch_store()
+        moment, scratch = as_moment(position), scratch_store()
         with self._store.reading(), scratch.writing():
             return Reader(self._store, (Past(self._tables, scratch, moment), scratch))
 
@@ -75,8 +75,8 @@ class Reader:
             within = None if agent is None else resolve(directory, agent).path
             return [entry.shown(alive) for entry in directory.select(Selection(within=within))]
 
-    def transcript(self, agent: str) -> Transcript:
-        with self._reading(agent) as entry:
+    def transcript(self, id: str) -> Transcript:
+        with self._reading(id) as entry:
             return read_transcript(self._tables, entry)
 
     def events(

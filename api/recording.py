@@ -7,11 +7,11 @@ from functools import lru_cache, partial
 from typing import Any, get_args
 from weakref import WeakValueDictionary
 
-from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 from pydantic_core import to_json
 
 from .adapters.tools.function import call_anything, return_type
-from .domain.errors import InvalidInput, explain
+from .domain.errors import InvalidInput, validating
 from .domain.events import RecordStarted
 from .domain.tools import Effect
 from .engine.runtime import Runtime
@@ -63,10 +63,8 @@ class Recorder:
         # A second call with the key waits for the first, whose outcome is not unknown.
         async with self._turns.setdefault((root, intent.key), asyncio.Lock()):
             value = await self._runtime.commands.record(root, intent, perform)
-        try:
+        with validating(f"the recorded result of {name}"):
             return codec.validate_json(to_json([value]), by_alias=False, by_name=True)[0]
-        except ValidationError as error:
-            raise InvalidInput(f"the recorded result of {name}: {explain(error)}") from None
 
 
 def _check_arguments(function: Callable[..., Any], name: str, arguments: tuple[Any, ...]) -> None:

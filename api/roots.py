@@ -4,12 +4,13 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing
 from dataclasses import replace
 from itertools import islice
+from types import EllipsisType
 from typing import Any, TypeVar, Unpack, overload
 
 from . import batches
 from .adapters.models.connect import ModelLike
 from .children import Child, ChildOptions, Children
-from .domain.errors import InvalidInput
+from .domain.errors import InvalidInput, validating
 from .domain.events import OPERATOR
 from .domain.results import Result
 from .domain.tools import Effect, ToolSpec
@@ -20,7 +21,7 @@ from .engine.head import Head
 from .engine.intake import LONGEST_NAME
 from .engine.runtime import Runtime
 from .engine.watching import TextDelta
-from .inputs import Inputs, Prompt, as_id, seconds, validating
+from .inputs import Inputs, Prompt, as_id, seconds
 from .lent_tools import ModelTool
 from .projections import listing, mailbox
 from .projections.entries import AgentRow
@@ -174,15 +175,15 @@ class Root:
             await self._runtime.waits.wait(self.id, as_id(agent_id), seconds(timeout)), output_type
         )
 
-    async def interrupt(self, agent_id: str | None = None) -> bool:
+    async def interrupt(self, agent_id: str | EllipsisType = ...) -> bool:
         """Ends the current turn of a descendant, or of the root. Says whether there was one."""
-        if agent_id is None:
+        if agent_id is ...:
             return await self._runtime.commands.interrupt(self.id, OPERATOR, self.id)
         return await self._runtime.commands.interrupt(self.id, self.id, as_id(agent_id))
 
-    async def stop(self, agent_id: str | None = None) -> None:
+    async def stop(self, agent_id: str | EllipsisType = ...) -> None:
         """Stops a descendant and all below it, or the whole tree. Returns once they have ended."""
-        if agent_id in (None, self.id):
+        if agent_id in (..., self.id):
             await self._runtime.commands.stop(self.id, OPERATOR, self.id)
         else:
             await self._runtime.commands.stop(self.id, self.id, as_id(agent_id))
@@ -206,10 +207,13 @@ class Root:
         return await self._runtime.query(rows)
 
     async def set_budget(self, budget: Budget | None = None, **bounds: float | None) -> None:
-        """Replaces the tree's budget with a `Budget`, or with one made of the keywords."""
+        """A `Budget` replaces the tree's. A keyword changes only its bound, which None lifts."""
+        if budget is None and not bounds:
+            raise InvalidInput("set_budget needs a Budget or a bound; Budget() lifts them all")
         with validating():
-            budget = Budget.model_validate({**dict(budget or ()), **bounds})
-        await self._runtime.commands.set_budget(self.id, budget)
+            whole = {} if budget is None else dict(Budget.model_validate(budget))
+            given = Budget.model_validate(whole | bounds)
+        await self._runtime.commands.set_budget(self.id, given.model_dump(exclude_unset=True))
 
     async def set_model(self, model: ModelLike, agent_id: str | None = None) -> None:
         """Gives the root, or a continuable descendant, another model from its next turn."""

@@ -10,8 +10,6 @@ from .adapters.configuration import Config, Loaded, load_config
 from .adapters.definitions.sources import Discovery, discover
 from .adapters.host.layout import project_of
 from .adapters.places import expanded
-from .adapters.policies import overlaid
-from .domain.authority import Policy
 from .domain.definitions import Roster
 from .domain.errors import InvalidInput
 
@@ -72,8 +70,3 @@ def survey(
     loaded = load_config(project, config, trust_project=trust_project, user=user)
     found = discover(loaded, paths, user=user, redact=redact)
     return Surroundings(loaded, found, tuple(path.resolve() for path in paths))
-
-
-def over(configured: Policy | None, given: Policy | None) -> Policy | None:
-    """Rules add up, so that nothing that is given lifts a denial in a file."""
-    return overlaid(configured, given) if configured and given else given or configured

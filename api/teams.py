@@ -25,11 +25,9 @@ class Team:
 
     def __init__(self, children: Children, member: str = LEAD) -> None:
         self._children, self._member = children, member
-        self._root, self._runtime, self._inputs = (
-            children.root_id,
-            children.runtime,
-            children.inputs,
-        )
+        self._root = children.root_id
+        self._runtime = children.runtime
+        self._inputs = children.inputs
 
     def __repr__(self) -> str:
         return f"Team(root_id={self._root!r}, member={self._member!r})"

@@ -14,24 +14,25 @@ from .adapters.managed import Managed
 from .adapters.models.connect import reconnect
 from .adapters.placement.stations import Briefing, Portable, Stations
 from .adapters.places import expanded
+from .adapters.policies import over
 from .adapters.providers.connect import connect_provider
 from .adapters.store.database import Access
 from .adapters.store.presence import LEASE_SECONDS, Leases
 from .adapters.store.sql import open_store
-from .adapters.tools.threads import in_thread
-from .domain.errors import InvalidInput, NotFound
+from .adapters.threads import in_thread
+from .domain.errors import InvalidInput, NotFound, validating
 from .domain.presets import Limits
 from .domain.settings import Settings
 from .engine.catalog import Catalog
-from .engine.effects import Means
 from .engine.intake import Intake
+from .engine.means import Means
 from .engine.ports import Host, Launcher, Ports, Tool
 from .engine.redaction import Redactor
 from .engine.runtime import PROGRAM, Post, Runtime
 from .handles import Engine
-from .inputs import BUILT_IN_TOOLS, MEMORY_TOOLS, Inputs, as_tools, validating
+from .inputs import BUILT_IN_TOOLS, MEMORY_TOOLS, Inputs, as_tools
 from .options import App, Options, with_app
-from .surroundings import Surroundings, over, survey
+from .surroundings import Surroundings, survey
 
 log = logging.getLogger("retinue")
 

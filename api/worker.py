@@ -6,6 +6,7 @@ import logging
 import os
 import socket
 from dataclasses import dataclass
+from pathlib import Path
 
 from .domain.errors import Outdated, StoreUnavailable
 from .domain.records import timestamp
@@ -26,6 +27,7 @@ class Orders:
 
     store: str
     app: str | None
+    config: Path | None
     concurrency: int
     lease: float
 
@@ -33,6 +35,8 @@ class Orders:
 async def work(orders: Orders) -> None:
     """Until it is cancelled. Then it finishes its tool calls and leaves its runs to the others."""
     options = load_app(orders.app)
+    if orders.config:
+        options["config"] = orders.config
     ports = real_ports(orders.store, "create", lease=orders.lease)
     async with boot(ports, options, post=Post("worker", concurrency=orders.concurrency)) as engine:
         facts = {"engine": engine._runtime.id, "host": socket.gethostname()}

@@ -217,7 +217,7 @@ class Agent:
         self.preset, self.window = event.preset, None
 
     def _message_accepted(self, event: e.MessageAccepted) -> None:
-        if event.kind in ("prompt", "followup"):
+        if event.kind in e.REQUESTS:
             self._require(self.phase.life != "done", "it has ended for good")
             self._require(self.phase.team != "left", "it has left its team")
             self.parked = False
@@ -446,7 +446,7 @@ class Agent:
             mail = self.inbox.take(message_id)
             if mail.kind == "prompt" and (read or self.route != "root"):
                 self.output_schema = mail.output_schema
-            if self.run and mail.kind in ("prompt", "followup"):
+            if self.run and mail.kind in e.REQUESTS:
                 self.run.structured = None
                 # A child's first message has no caller that holds its id.
                 if self.route == "root" or mail.kind == "followup":

@@ -8,11 +8,21 @@ from .events import BudgetSet
 from .presets import Preset
 from .tree import Standing, Tree
 from .usage import Budget
+from .values import JsonObject
 
 
 def set_budget(tree: Tree, agent: Agent, budget: Budget) -> None:
     deadline = None if budget.max_seconds is None else tree.now + budget.max_seconds
     tree.emit(agent, BudgetSet(budget=budget, deadline=deadline))
+
+
+def amended(holder: Standing, bounds: JsonObject, now: float) -> Budget:
+    """Its budget with these bounds changed. A clock that is not among them keeps its deadline."""
+    before = holder.budget or Budget()
+    after = before.model_copy(update=bounds)
+    if holder.deadline is None or "max_seconds" in bounds or after == before:
+        return after
+    return after.model_copy(update={"max_seconds": max(holder.deadline - now, 0.0)})
 
 
 def check_enforceable(tree: Tree, root: str, preset: Preset, *budgets: Budget | None) -> None:

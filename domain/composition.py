@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from . import memory
 from .authority import Authority, Layer, denied, hiding, unlisted
 from .definitions import MEMORY_TOOLS, Definition, Roster
 from .errors import MissingDependency, NotAllowed, Unsupported
@@ -236,28 +237,4 @@ def _merged(servers: Sequence[McpServer], more: Sequence[McpServer]) -> tuple[Mc
 
 
 def _memory_tools(definition: Definition | None) -> tuple[ToolSpec, ...]:
-    return _MEMORY if definition and definition.memory else ()
-
-
-_FILE = {"type": "string", "description": "A file in your memory, such as MEMORY.md."}
-_MEMORY = (
-    ToolSpec(
-        name="MemoryRead",
-        builtin="MemoryRead",
-        description="Reads a file of your memory. With none, lists them and shows MEMORY.md.",
-        parameters={"type": "object", "properties": {"file_path": _FILE}},
-        effect="read",
-    ),
-    ToolSpec(
-        name="MemoryWrite",
-        builtin="MemoryWrite",
-        description="Writes a whole file of your memory.",
-        parameters={
-            "type": "object",
-            "properties": {"file_path": _FILE, "content": {"type": "string"}},
-            "required": ["file_path", "content"],
-        },
-        effect="write",
-        idempotent=True,
-    ),
-)
+    return (memory.READ, memory.WRITE) if definition and definition.memory else ()

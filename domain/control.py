@@ -9,7 +9,7 @@ from contextlib import suppress
 from . import membership
 from .agent import Agent
 from .errors import Damaged, NotAllowed
-from .events import OPERATOR, AgentStopped, RunClaimed, RunHalted
+from .events import ONE_SHOT, OPERATOR, AgentStopped, RunClaimed, RunHalted
 from .mail import start_run
 from .results import INTERRUPTED, KILLED, Ending
 from .tree import Tree
@@ -23,7 +23,7 @@ def interrupt(tree: Tree, by: str, agent_id: str) -> bool:
     agent = tree.agent(agent_id)
     agent.check_own()
     busy = agent.run and not agent.run.ending and (agent.turn or agent.has_work)
-    if not busy or agent.route in ("foreground", "job"):
+    if not busy or agent.route in ONE_SHOT:
         return False
     _halt(tree, agent, INTERRUPTED, by)
     for call in list(agent.turn.delegated.values()) if agent.turn else []:

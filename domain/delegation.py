@@ -222,7 +222,7 @@ def _check_room(tree: Tree, parent: Agent, inherited: Preset, max_depth: int | N
     if parent.depth >= cap:
         raise DepthExceeded(f"a child would be at depth {parent.depth + 1}, and max_depth is {cap}")
     lineage = tree.lineage(parent.id)
-    if any(holder.closed for holder in lineage):
+    if any(holder.stopping for holder in lineage):
         raise AgentStopping(f"agent {parent.id} is being stopped and starts no more children")
     budgets.check_spending(lineage, tree.now)
     budgets.check_room(lineage, new_agent=True)

@@ -7,14 +7,19 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Literal
 
-from pydantic import ValidationError
-
 from . import bookmarks, calls, gate, waits
 from .agent import Agent
 from .agent_tools import ListAgents, Starter
 from .authority import Layer, judge, looks_inside
 from .delegation import delegate, servers_to_probe
-from .errors import Damaged, InvalidInput, KeyConflict, NotAllowed, Refusal, Unsupported, explain
+from .errors import (
+    Damaged,
+    KeyConflict,
+    NotAllowed,
+    Refusal,
+    Unsupported,
+    validating,
+)
 from .events import CallMade, MessageRead
 from .offers import offer
 from .presets import Preset
@@ -106,10 +111,8 @@ def _cleared(
 def _perform(
     tree: Tree, root: Agent, spec: ToolSpec, arguments: JsonObject, preset: Preset
 ) -> dict[str, Any]:
-    try:
+    with validating():
         tool = AGENT_TOOLS[spec.kind].model_validate(arguments)
-    except ValidationError as error:
-        raise InvalidInput(explain(error)) from None
     if isinstance(tool, Starter):
         # As a job, its result is kept in the inbox for a caller that dies while it waits.
         request = tool.request(tree, root, spec.name, preset)

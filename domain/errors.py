@@ -1,5 +1,7 @@
 """Every refusal and failure that Retinue raises, each with a stable code."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import ClassVar
 
 from pydantic import ValidationError
@@ -143,6 +145,15 @@ class EngineClosed(RetinueError):
     """The engine has been closed. Unfinished work stays in the log."""
 
     code = "engine_closed"
+
+
+@contextmanager
+def validating(what: str = "") -> Iterator[None]:
+    """Turns pydantic's error into `InvalidInput`, which names `what` was being read."""
+    try:
+        yield
+    except ValidationError as error:
+        raise InvalidInput(f"{what}: {explain(error)}" if what else explain(error)) from None
 
 
 def explain(error: ValidationError) -> str:

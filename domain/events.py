@@ -29,6 +29,10 @@ MODES: dict[Route, Mode] = {
     "continuable": "continuable",
     "imported": "one-shot",
 }
+# The routes whose agents have one run and no next turn.
+ONE_SHOT: tuple[Route, ...] = ("foreground", "job")
+# The kinds of message that ask for an answer, and so get a turn of their own.
+REQUESTS: tuple[MessageKind, ...] = ("prompt", "followup")
 # The sender or requester when it is no agent: a program's own call, or the command line.
 OPERATOR = "operator"
 # The cause of every imported event, and the engine of every imported run.

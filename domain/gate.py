@@ -87,10 +87,8 @@ def _verdict(
     if untroubled and not (today or planning or call.approval) and spec.name in _free(preset):
         return "allow", ""
     assert isinstance(call.arguments, dict)
-    layers, subjects = (
-        today + preset.layers + ((_PLANNING,) if planning else ()),
-        tuple[Subject, ...](),
-    )
+    layers = today + preset.layers + ((_PLANNING,) if planning else ())
+    subjects: tuple[Subject, ...] = ()
     if looks_inside(layers, spec):
         workspace = agent.worktree or preset.workspace
         subjects = subjects_of(spec, call.arguments, workspace, tree.subjects)

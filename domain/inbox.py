@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from .events import MessageAccepted, MessageKind
+from .events import REQUESTS, MessageAccepted, MessageKind
 from .values import JsonObject
 
 _UNASKED = ("report", "peer")
@@ -36,7 +36,7 @@ class Inbox:
 
     def add(self, version: int, message: MessageAccepted) -> None:
         mail = Mail(version, message.kind, message.wake, message.output_schema)
-        if message.kind in ("prompt", "followup"):
+        if message.kind in REQUESTS:
             self.orders[message.id] = mail
             return
         self.news[message.id] = mail

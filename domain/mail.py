@@ -1,6 +1,5 @@
 """Prompts, follow-ups and reports: what may enter an inbox, and the run that it starts."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from . import bookmarks, budgets, ids, placing
@@ -13,9 +12,8 @@ from .errors import (
     NotAllowed,
     Unsupported,
 )
-from .events import OPERATOR, MessageAccepted, MessageKind, ReportSent, RunStarted
+from .events import ONE_SHOT, OPERATOR, MessageAccepted, MessageKind, ReportSent, RunStarted
 from .messages import PromptPart, Text
-from .presets import Preset
 from .results import KILLED
 from .tree import Tree
 from .values import JsonObject, Value
@@ -40,7 +38,7 @@ def send(tree: Tree, sender: str, recipient: str, prompt: Prompt) -> str:
     agent.check_own()
     if sender not in (OPERATOR, agent.parent):
         raise NotAllowed(f"only its direct parent may message agent {agent.id}")
-    if agent.route in ("foreground", "job"):
+    if agent.route in ONE_SHOT:
         raise Unsupported(f"agent {agent.id} is one-shot and takes no further messages")
     first = prompt.key and tree.bookmark(agent.id, bookmarks.message(prompt.key))
     if isinstance(first, MessageAccepted):
@@ -53,7 +51,7 @@ def send(tree: Tree, sender: str, recipient: str, prompt: Prompt) -> str:
     if preset.model is None:
         raise MissingDependency(f"{agent.label!r} has no model: pass model= to open() or root()")
     lineage = tree.lineage(agent.id)
-    if (agent.run and agent.run.ending == KILLED) or any(above.closed for above in lineage[1:]):
+    if (agent.run and agent.run.ending == KILLED) or any(above.stopping for above in lineage[1:]):
         raise AgentStopping(f"agent {agent.id} is being stopped; send again once it has ended")
     check_unread(tree, agent, len(agent.inbox.orders))
     budgets.check_spending(lineage, tree.now)
@@ -97,31 +95,11 @@ def accept(tree: Tree, agent: Agent, kind: MessageKind, sender: str, **fields: A
 
 def start_run(tree: Tree, agent: Agent) -> None:
     """The run is this engine's if it is a program's and can run it, and queued if not."""
-    free, preset = (
-        tree.role == "program" and not tree.draining,
-        tree.preset(agent.root, agent.preset),
-    )
-    here = free and not missing(tree, agent, preset)
+    free = tree.role == "program" and not tree.draining
+    preset = tree.preset(agent.root, agent.preset)
+    here = free and not placing.missing(tree, agent, preset)
     run_id = ids.run_id(agent.id, agent.runs + 1)
     tree.emit(agent, RunStarted(run=run_id, engine=tree.engine if here else None))
-
-
-def isolated(tree: Tree, agent: Agent) -> bool:
-    """Whether it needs a worktree of its own, as it also does once a borrowed one is removed."""
-    if agent.isolation or agent.ledger.host or agent.borrowed is None:
-        return bool(agent.isolation or agent.ledger.host)
-    lent = (each.worktree for each in tree.lineage(agent.id)[1:])
-    return not any(each and f"{agent.borrowed}/".startswith(f"{each.path}/") for each in lent)
-
-
-def missing(tree: Tree, agent: Agent, preset: Preset) -> Sequence[str]:
-    """What this engine lacks to run the agent."""
-    lacking, ledger = placing.missing(tree, agent, preset), agent.ledger
-    if agent.borrowed and not isolated(tree, agent) and not tree.reaches(agent.borrowed):
-        return [*lacking, f"its ancestor's worktree {agent.borrowed}"]
-    if ledger.checkout and ledger.host != tree.host and not tree.reaches(ledger.checkout.path):
-        return [*lacking, f"the worktree {ledger.checkout.path} on {ledger.host}"]
-    return lacking
 
 
 def check_unread(tree: Tree, agent: Agent, unread: int) -> None:

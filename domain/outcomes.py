@@ -52,11 +52,9 @@ def record_summary(tree: Tree, intent: Intent, summary: str, usage: Usage) -> No
 def record_failure(tree: Tree, intent: Intent, error: ModelFailure, streamed: str) -> None:
     """A request that was too long is left to the loop, and so is a summary that cannot be had."""
     agent = awaiting(tree, intent)
-    preset, earlier, at = (
-        preset_in_force(tree, agent),
-        agent.open_turn.failures,
-        agent.open_turn.cut,
-    )
+    preset = preset_in_force(tree, agent)
+    earlier = agent.open_turn.failures
+    at = agent.open_turn.cut
     too_long = error.kind == "context-full"
     backoff = min(FIRST_RETRY_SECONDS * 2 ** min(earlier, 16), LONGEST_BACKOFF_SECONDS)
     delay = max(error.retry_after or 0, backoff)

@@ -17,7 +17,25 @@ from .tree import Tree
 A_WORKER = "the post of a worker: start `retinue worker`"
 
 
+def isolated(tree: Tree, agent: Agent) -> bool:
+    """Whether it needs a worktree of its own, as it also does once a borrowed one is removed."""
+    if agent.isolation or agent.ledger.host or agent.borrowed is None:
+        return bool(agent.isolation or agent.ledger.host)
+    lent = (each.worktree for each in tree.lineage(agent.id)[1:])
+    return not any(each and f"{agent.borrowed}/".startswith(f"{each.path}/") for each in lent)
+
+
 def missing(tree: Tree, agent: Agent, preset: Preset) -> Sequence[str]:
+    """What this engine lacks to run the agent."""
+    lacking, ledger = _out_of_place(tree, agent, preset), agent.ledger
+    if agent.borrowed and not isolated(tree, agent) and not tree.reaches(agent.borrowed):
+        return [*lacking, f"its ancestor's worktree {agent.borrowed}"]
+    if ledger.checkout and ledger.host != tree.host and not tree.reaches(ledger.checkout.path):
+        return [*lacking, f"the worktree {ledger.checkout.path} on {ledger.host}"]
+    return lacking
+
+
+def _out_of_place(tree: Tree, agent: Agent, preset: Preset) -> Sequence[str]:
     """What keeps this engine from taking a run of the agent.
 
     A worker also takes a root whose children are remote, so that its tree outlives its program.

@@ -4,7 +4,14 @@ from . import bookmarks, budgets, membership
 from .agent import Agent
 from .definitions import Roster
 from .errors import Damaged, MissingDependency, Unsupported
-from .events import AgentDescribed, AgentSpawned, PresetChanged, PresetStored, RosterStored
+from .events import (
+    ONE_SHOT,
+    AgentDescribed,
+    AgentSpawned,
+    PresetChanged,
+    PresetStored,
+    RosterStored,
+)
 from .presets import Preset
 from .tree import Tree
 from .usage import Budget
@@ -45,7 +52,7 @@ def change_model(tree: Tree, agent_id: str, model: str, *, lasting: bool) -> Non
     agent = tree.agent(agent_id)
     agent.check_own()
     preset = tree.preset(agent.root, agent.preset)
-    if preset.outside or agent.route in ("foreground", "job"):
+    if preset.outside or agent.route in ONE_SHOT:
         raise Unsupported(f"agent {agent.id} is one-shot, so it has no next turn for another model")
     given = preset.overruled or preset.model
     overrules = lasting and agent.parent is None and model != given

@@ -1,6 +1,6 @@
 """The end of a run, and its passage from one engine to another."""
 
-from . import calls, ids, mail, membership, provisions
+from . import calls, ids, mail, membership, placing, provisions
 from .agent import Agent
 from .control import fail
 from .envelopes import Idle
@@ -87,7 +87,7 @@ def lacks(tree: Tree, agent: Agent) -> list[str]:
     """What keeps this engine from taking the agent's run."""
     if agent.live_run.ending or agent.launched:
         return []
-    return list(mail.missing(tree, agent, preset_in_force(tree, agent)))
+    return list(placing.missing(tree, agent, preset_in_force(tree, agent)))
 
 
 def take_over(tree: Tree, agent: Agent) -> None:

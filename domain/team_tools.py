@@ -5,14 +5,14 @@ from functools import partial
 from itertools import islice
 from typing import Annotated, Any, TypeAlias
 
-from pydantic import Field, StringConstraints, ValidationError, field_validator
+from pydantic import Field, StringConstraints, field_validator
 
 from . import board, bookmarks, calls, control, handshakes, ids, mail, peers
 from .agent import Agent
 from .agent_tools import PAGE, AgentTool, OwnWorktree, Starter, TypeName
 from .approvals import Answer
 from .delegation import Delegation
-from .errors import InvalidInput, KeyConflict, NotFound, explain
+from .errors import KeyConflict, NotFound, validating
 from .events import OPERATOR, TeamClosed, TeamCommanded
 from .membership import Membership
 from .messages import Text
@@ -277,10 +277,8 @@ def command(
         return first.answer
     seat = peers.seat_of(tree, Seat(tree, lead, lead).member(member), by)
     check_role(seat.agent, name)
-    try:
+    with validating():
         tool = TEAM_TOOLS[name].model_validate(arguments)
-    except ValidationError as error:
-        raise InvalidInput(explain(error)) from None
     assert isinstance(tool, TeamTool)
     version, answer = lead.version, tool.act(seat)
     if name.startswith("task_"):

@@ -37,7 +37,7 @@ class Standing(Protocol):
     run_usage: Usage
     worktree: Worktree | None
     run_worktrees: tuple[Worktree, ...]
-    closed: bool
+    stopping: bool
     # Whether it leads an open team, and whether it is a teammate whose plan is not approved yet.
     leads: bool
     planning: bool

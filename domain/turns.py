@@ -10,8 +10,8 @@ from .control import fail
 from .delegation import servers_to_probe
 from .errors import Damaged, NotAllowed
 from .events import MessageRead, ModelRequested, ToolStarted, TurnEnded, TurnStarted
-from .mail import isolated
 from .offers import Offer, for_request, offer
+from .placing import isolated
 from .presets import Preset
 from .progress import Call, Turn
 from .resources import STATIONS

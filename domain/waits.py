@@ -7,7 +7,7 @@ from typing import Any, Literal
 from . import bookmarks, ids
 from .agent import Agent
 from .errors import Damaged, NotFound
-from .events import MessageAccepted, ModelFailed, ModelResponded, RunEnded
+from .events import REQUESTS, MessageAccepted, ModelFailed, ModelResponded, RunEnded
 from .messages import text_of
 from .results import Result
 from .tree import Tree
@@ -61,7 +61,7 @@ def answered(tree: Tree, root: str, message_id: str) -> Answer | None:
     if agent.run and (message_id in agent.inbox.orders or message_id in agent.run.answers):
         return None
     message = tree.event(agent_id, version)
-    if not isinstance(message, MessageAccepted) or message.kind not in ("prompt", "followup"):
+    if not isinstance(message, MessageAccepted) or message.kind not in REQUESTS:
         raise NotFound(f"there is no prompt or follow-up {message_id!r}")
     end = tree.bookmark(agent_id, bookmarks.answer(message_id))
     if agent.inbox.holds(message_id) and agent.result:

@@ -9,8 +9,9 @@ from ..domain.resources import STATIONS, Checkout, Listing, Release
 from ..domain.results import DIAGNOSTIC_BYTES
 from ..domain.tools import HookAnswer
 from .duties import HookRun, Provision, Question
-from .effects import Means, Outcome, describe
+from .effects import describe
 from .hooks import consult
+from .means import Means, Outcome
 from .ports import Claim, Station
 
 
@@ -117,11 +118,9 @@ class ResourceEffect:
             return self._failed(describe(error))
 
     async def _start_or_end_station(self) -> Listing | Release:
-        launcher, resource, place = (
-            self._means.catalog.launcher,
-            self._resource,
-            self._provision.place,
-        )
+        launcher = self._means.catalog.launcher
+        resource = self._resource
+        place = self._provision.place
         if resource.state == "acquiring":
             await launcher.start(Station(resource.kind, place.root, place.agent_id, resource.id))
             return Listing()

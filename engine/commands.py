@@ -33,9 +33,10 @@ from ..domain.usage import Budget
 from ..domain.values import JsonObject
 from ..projections import listing
 from ..projections.erasures import Erasure
-from .effects import Means, describe
+from .effects import describe
 from .erasure import erase
 from .head import Head
+from .means import Means
 from .ports import Model, Ports, Tool
 from .probes import Prober
 from .recovery import Recoverer
@@ -142,8 +143,16 @@ class Commands:
             "send", lambda head: mail.send(head, sender, recipient, prompt)
         )
 
-    async def set_budget(self, agent_id: str, budget: Budget) -> None:
-        await self._writer.ask("budget", lambda h: roots.change_budget(h, agent_id, budget))
+    async def set_budget(self, agent_id: str, bounds: JsonObject) -> None:
+        """The bounds that are not named stay as they are."""
+
+        def command(head: Head) -> None:
+            holder = head.lineage(agent_id)[0]
+            budget = budgets.amended(holder, bounds, head.now)
+            if budget != holder.budget or bounds.get("max_seconds") is not None:
+                roots.change_budget(head, agent_id, budget)
+
+        await self._writer.ask("budget", command)
 
     async def set_model(self, root: str, agent_id: str, model: Model, *, by_name: bool) -> None:
         """Any engine can connect to a model `by_name`. An object is known to this one alone."""

@@ -2,13 +2,11 @@
 outcome."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
 
 from ..domain import calls, outcomes
 from ..domain.authority import concealing
@@ -19,39 +17,11 @@ from ..domain.offers import structured_value
 from ..domain.requests import ModelFailure, Response
 from ..domain.results import DIAGNOSTIC_BYTES
 from ..projections.summaries import KEPT
-from .catalog import Catalog
 from .duties import ModelCall, ToolRun
-from .head import Head
 from .hooks import consult
-from .intake import Intake
-from .ports import Claim, Context, Host, Site
+from .means import Means, Outcome
+from .ports import Claim, Context, Site
 from .streaming import Speech
-
-
-class Outcome(NamedTuple):
-    cause: str
-    command: Callable[[Head], None]
-
-
-@dataclass(frozen=True, slots=True)
-class Means:
-    catalog: Catalog
-    intake: Intake
-    deps: Any
-    host: Host
-
-
-class Effect(Protocol):
-    """One that does not `yield_to_halt` is cleanup, which a halted run still waits for."""
-
-    @property
-    def yields_to_halt(self) -> bool: ...
-
-    async def perform(self) -> Outcome: ...
-
-    def raised(self, error: BaseException) -> Outcome: ...
-
-    def cut_short(self, *, began: bool) -> Outcome: ...
 
 
 class ModelEffect:

@@ -145,6 +145,24 @@ class Abilities(Protocol):
     def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]: ...
 
 
+class Unable:
+    """The abilities of a head that has no engine behind it."""
+
+    def missing(self, root: str, preset: Preset) -> Sequence[str]:
+        return ["an engine"]
+
+    missing_elsewhere = missing
+
+    def priced(self, root: str, model: str) -> bool:
+        return False
+
+    def context_tokens(self, root: str, model: str) -> int | None:
+        return None
+
+    def has_approver(self) -> bool:
+        return False
+
+
 # Only True approves, and "always", which also approves the like of it for the whole tree.
 Approver: TypeAlias = Callable[[Approval], Awaitable[bool | Literal["always"]]]
 

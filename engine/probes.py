@@ -11,8 +11,8 @@ from ..domain.resources import Checkout, Listing, Release
 from ..domain.tools import McpServer
 from .chores import ResourceEffect
 from .duties import Provision, provision
-from .effects import Means
 from .head import Head
+from .means import Means
 from .writer import Writer
 
 

@@ -13,9 +13,10 @@ _CREDENTIAL_NAME = re.compile(
     re.IGNORECASE,
 )
 _NAMES_A_PLACE = re.compile(r"_(?:FILE|PATH|DIR|NAME|APPLICATION_CREDENTIALS)$", re.IGNORECASE)
-_PEM = r"-----{} [A-Z ]{{0,20}}PRIVATE KEY-----"
-_TO_THE_END = "(?:(?!-----).)*" + _PEM.format("END")
-_BASE64_LINES = r"(?:.{0,120}?[A-Za-z0-9+/]{60,})+(?:.{0,12}?[A-Za-z0-9+/=]{16,})?"
+PEM_FIRST_LINE = "-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----"
+PEM_LAST_LINE = "-----END [A-Z ]{0,20}PRIVATE KEY-----"
+_TO_THE_END = f"(?:(?!-----).)*{PEM_LAST_LINE}"
+BASE64_LINES = r"(?:.{0,120}?[A-Za-z0-9+/]{60,})+(?:.{0,12}?[A-Za-z0-9+/=]{16,})?"
 # A shape starts a word, which it also does right after an escape such as \n in JSON text.
 _START = r"(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt]))"
 
@@ -35,7 +36,7 @@ _SHAPES = [
         "xox": _START + r"xox[abprs]-[A-Za-z0-9-]{20,}",
         "eyJ": _START + r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",
         # A key that is cut off before its last line is known by the base64 after its first.
-        "PRIVATE KEY": f"{_PEM.format('BEGIN')}(?:{_TO_THE_END}|{_BASE64_LINES})",
+        "PRIVATE KEY": f"{PEM_FIRST_LINE}(?:{_TO_THE_END}|{BASE64_LINES})",
     }.items()
 ]
 _URL_PASSWORD = re.compile(r"(://[^\s/:@\"']{0,256}:)[^\s/\"']{1,256}@")

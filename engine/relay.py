@@ -9,8 +9,8 @@ from ..domain import approvals
 from ..domain.approvals import Approval
 from ..domain.errors import Damaged, RetinueError
 from .chores import Asker
-from .effects import Means
 from .head import Head
+from .means import Means
 from .orphans import live_in
 from .writer import Writer
 

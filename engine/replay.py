@@ -41,7 +41,7 @@ from ..projections.past import commits
 from ..projections.resume import read_event
 from ..projections.tables import Tables
 from .head import Head
-from .ports import Ports
+from .ports import Ports, Unable
 
 E = TypeVar("E", bound=e.Event)
 
@@ -119,7 +119,9 @@ class _Replayer(Head):
     def __init__(self, scratch: Ports) -> None:
         self._ahead: list[Record] = []
         self._recorded_time = 0.0
-        super().__init__(replace(scratch, now=lambda: self._recorded_time), self, "", "program", 0)
+        super().__init__(
+            replace(scratch, now=lambda: self._recorded_time), Unable(), "", "program", 0
+        )
 
     def play(self, records: list[Record]) -> Divergence | None:
         self._ahead = records[::-1]

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 from ..domain.outcomes import Intent
 from .chores import ApprovalEffect, HookEffect, ResourceEffect
 from .duties import Duty, HookRun, ModelCall, OutsideRun, Provision, Question, ToolRun, Wanted
-from .effects import Effect, Means, ModelEffect, Outcome, ToolEffect
+from .effects import ModelEffect, ToolEffect
+from .means import Effect, Means, Outcome
 from .streaming import Speech, Streams
 from .tasks import ProviderEffect
 from .writer import Writer

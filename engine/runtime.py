@@ -21,9 +21,9 @@ from .catalog import Catalog
 from .claims import Claims
 from .commands import Commands
 from .duties import Duty
-from .effects import Means
 from .head import Head
 from .intake import Intake
+from .means import Means
 from .ports import Ports
 from .recovery import SWEEP_SECONDS, Recoverer
 from .relay import Relay

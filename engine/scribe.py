@@ -19,7 +19,7 @@ from ..domain.roots import store_preset
 from ..domain.usage import NOTHING, Usage
 from .head import Head
 from .intake import LONGEST_NAME, Intake
-from .ports import Ports
+from .ports import Ports, Unable
 
 ERASED = "its tree has been erased from this store"
 
@@ -57,7 +57,7 @@ class Scribe(Head):
     def __init__(self, ports: Ports, intake: Intake) -> None:
         with ports.store.reading():
             position = ports.store.head()
-        super().__init__(ports, self, ports.random_bytes(6).hex(), "program", position)
+        super().__init__(ports, Unable(), ports.random_bytes(6).hex(), "program", position)
         self.introduced = 0
         self._intake, self._cause = intake, e.IMPORT
         self._places: dict[str, _Place] = {}
@@ -218,10 +218,8 @@ class Scribe(Head):
             self.emit(agent, e.ToolStarted(step=step, call=index, name=call.name))
 
     def _returned(self, place: _Place, result: Returned) -> bool:
-        running, call_id = (
-            place.agent.turn and place.agent.turn.running,
-            self._short(result.call_id),
-        )
+        running = place.agent.turn and place.agent.turn.running
+        call_id = self._short(result.call_id)
         for call in running.values() if running else ():
             if place.calls[call.index] == call_id:
                 text = self._intake.output(result.text, self._intake.limits.tool_output_bytes)

@@ -17,8 +17,9 @@ from ..domain.results import DIAGNOSTIC_BYTES, StopReason
 from ..domain.usage import NOTHING, UNANSWERED, Usage
 from ..domain.values import JsonObject
 from .duties import OutsideRun
-from .effects import Means, Outcome, describe
+from .effects import describe
 from .intake import check_usage
+from .means import Means, Outcome
 from .writer import Writer
 
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 from ..domain import (
     driving,
     ids,
-    mail,
+    placing,
     runs,
     waits,
 )
@@ -101,7 +101,7 @@ class Waits:
             agent.check_own()
             if agent.placement == "remote":
                 return None if head.alive() - {self._engine} else "no worker is running"
-            if not (missing := mail.missing(head, agent, runs.preset_in_force(head, agent))):
+            if not (missing := placing.missing(head, agent, runs.preset_in_force(head, agent))):
                 return None
             reason = f"cannot run {agent.label!r}: this engine lacks {'; '.join(missing)}"
             if head.alive() == {self._engine}:

@@ -22,7 +22,8 @@ from .framing import as_summary, as_told
 # The events of a stream after one version, up to another.
 History = Callable[[str, int, int], Iterable[e.Event]]
 
-# Raised whenever the same events would give another request, so that old ones can still be checked.
+# Stored with each request. A change to what the same events give must raise it, and go on rendering
+# older requests in the old way, or their fingerprints would no longer match.
 RENDERER = 1
 # What an image or a document is taken to cost, until the model has counted it.
 MEDIA_TOKENS = 1_500

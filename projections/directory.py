@@ -146,7 +146,7 @@ class Directory:
         if run is None:
             entry.engine, entry.run_usage, entry.run_worktrees = None, NOTHING, ()
             entry.approval, entry.chores = None, []
-            entry.suspended = entry.retrying = entry.closed = entry.halting = False
+            entry.suspended = entry.retrying = entry.stopping = entry.halting = False
 
     def _spend(self, entry: Entry, usage: Usage) -> None:
         entry.usage += usage
@@ -194,7 +194,7 @@ class Directory:
         entry.suspended = True
 
     def _run_halted(self, entry: Entry, event: e.RunHalted) -> None:
-        entry.closed = event.ending.takes_subtree and not entry.damage
+        entry.stopping = event.ending.takes_subtree and not entry.damage
         entry.halting = not entry.damage
 
     def _run_ended(self, entry: Entry, event: e.RunEnded) -> None:
@@ -258,10 +258,8 @@ class Directory:
     def _resource_released(self, entry: Entry, event: e.ResourceReleased) -> None:
         _drop(entry.chores, event.id)
         if event.kind == "worktree":
-            before, entry.worktree = (
-                entry.worktree,
-                event.checkout.shown if event.checkout else None,
-            )
+            before = entry.worktree
+            entry.worktree = event.checkout.shown if event.checkout else None
             for holder in self._changing(entry.id):
                 others = [each for each in holder.run_worktrees if each != before]
                 if holder.run:

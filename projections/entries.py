@@ -82,7 +82,7 @@ class Entry:
     leads: bool = False
     planning: bool = False
     plan_request: str | None = None
-    closed: bool = False
+    stopping: bool = False
     # Stopped, and sent nothing since but notices: another stop has nothing to do here.
     stopped: bool = False
     status: Status | None = None

@@ -16,11 +16,9 @@ class Past:
 
     def __init__(self, tables: Tables, scratch: Tables, moment: int | datetime) -> None:
         self._tables, self.position = tables, 0
-        self.entry, self.entries, self.save_entries = (
-            scratch.entry,
-            scratch.entries,
-            scratch.save_entries,
-        )
+        self.entry = scratch.entry
+        self.entries = scratch.entries
+        self.save_entries = scratch.save_entries
         self.bookmark, self.save_bookmarks = scratch.bookmark, scratch.save_bookmarks
         self.snapshot, self.save_snapshot = scratch.snapshot, scratch.save_snapshot
         self.count_bookmarks = scratch.count_bookmarks

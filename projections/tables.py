@@ -46,7 +46,7 @@ class Selection:
     ids: Sequence[str] = ()
     live: bool = False
     continuable: bool = False
-    asking: bool = False
+    awaiting_approval: bool = False
     not_owned_by: Collection[str] = ()
     limit: int = PAGE
 

@@ -4,12 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from pydantic import ValidationError
-
 from ..adapters.tools.inspection import subjects
 from ..domain.authority import Layer
 from ..domain.definitions import BUILT_IN, Definition, Roster, rank
-from ..domain.errors import InvalidInput, MissingDependency, explain
+from ..domain.errors import MissingDependency, validating
 from ..domain.providers import ProviderSpec
 from ..domain.resources import Checkout, Listing, Release
 from ..domain.rules import Subject
@@ -27,7 +25,7 @@ _VERDICTS: dict[str, Literal["ask", "deny"]] = {f"{PRETEND} ask": "ask", f"{PRET
 
 
 def settings_of(scenario: Scenario, model: str, tools: tuple[ToolSpec, ...]) -> Settings:
-    try:
+    with validating(scenario.name):
         own = [_definition(name, each) for name, each in scenario.agent_types.items()]
         return Settings(
             model=model,
@@ -52,8 +50,6 @@ def settings_of(scenario: Scenario, model: str, tools: tuple[ToolSpec, ...]) -> 
             coordinator=scenario.coordinator,
             limits=scenario.limits,
         )
-    except ValidationError as error:
-        raise InvalidInput(f"{scenario.name}: {explain(error)}") from None
 
 
 def _definition(name: str, written: AgentType) -> Definition:

@@ -1,1 +1,1 @@
-"""Reads agent definitions and configuration from the files that people write."""
+"""Reads agent definitions from the files that people write."""

@@ -7,16 +7,14 @@ from pathlib import Path
 from ...domain.definitions import BUILT_IN, SOURCES, Definition, rank
 from ...domain.errors import NotFound
 from ..configuration import Folder, Loaded
-from ..documents import cause, is_absent, read_text, read_toml, real
-from ..places import project_roots, user_roots
+from ..documents import cause, is_absent, read_text, read_toml
+from ..places import project_roots, real, user_roots
 from . import markdown
 from .fields import definition
 from .folders import SUFFIXES, Failure, listing
 from .keys import Entry
 from .notes import Notes
 from .surroundings import Surroundings
-
-__all__ = ["Discovery", "Failure", "discover"]
 
 ENTRY_POINTS = "retinue.agents"
 

@@ -9,8 +9,8 @@ from platformdirs import user_data_path
 
 from ...domain.definitions import Memory, Skill
 from ..configuration import Folder, Loaded
-from ..documents import is_absent, read_text, real
-from ..places import project_roots, user_roots
+from ..documents import is_absent, read_text
+from ..places import project_roots, real, user_roots
 from .markdown import split
 from .notes import Notes
 

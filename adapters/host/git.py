@@ -11,6 +11,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from ...domain.errors import MissingDependency
+from ..places import real
 from .layout import in_worktree
 from .processes import environment, run
 
@@ -109,7 +110,7 @@ async def find(folder: Path, token: str) -> Found:
         git = Git(inside.top, token, admin)
     questions = ("--show-toplevel", "--git-dir", "--git-common-dir", "--revs-only", "HEAD^{commit}")
     answers = await git("rev-parse", "--path-format=absolute", *questions)
-    top, admin, common = (Path(os.path.realpath(answer)) for answer in answers[:3])
+    top, admin, common = (real(answer) for answer in answers[:3])
     main = top
     if inside and git.admin:
         main = inside.main
@@ -135,7 +136,7 @@ def pointer(file: Path, prefix: str = "") -> Path:
     target = file.parent / text.removeprefix(prefix)
     if target.name == ".git":
         return Path(os.path.realpath(target.parent), ".git")
-    return Path(os.path.realpath(target))
+    return real(target)
 
 
 async def _main_checkout(common: Path, token: str) -> Path | None:
@@ -143,7 +144,7 @@ async def _main_checkout(common: Path, token: str) -> Path | None:
     lines = await Git(common, token)("config", "--file", common / "config", "--list")
     settings = dict(line.partition("=")[::2] for line in lines)
     if "core.worktree" in settings:
-        return Path(os.path.realpath(common / settings["core.worktree"]))
+        return real(common / settings["core.worktree"])
     return common.parent if common.name == ".git" and settings.get("core.bare") != "true" else None
 
 

@@ -8,7 +8,7 @@ from ...domain.errors import MissingDependency
 from ...domain.tools import McpServer, ToolSpec
 from ...domain.values import JsonObject
 from ...engine.ports import Site
-from ..tools.threads import in_thread
+from ..threads import in_thread
 
 
 class Connection(Protocol):

@@ -63,8 +63,6 @@ class Session:
     async def call(self, name: str, arguments: JsonObject) -> str:
         if self._client is None or not self.alive:
             raise RetinueError(self._complaint("is gone", self._cause))
-        own = {spec.name: spec.mcp.name for spec in self.tools if spec.mcp}
-        name = name if name in own.values() else own.get(name, name)
         silence = asyncio.timeout(SILENCE_SECONDS)
 
         async def heard(progress: float, total: float | None, message: str | None) -> None:

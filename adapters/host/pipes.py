@@ -4,11 +4,13 @@ import asyncio
 import os
 import re
 
+from ...engine.redaction import BASE64_LINES, PEM_FIRST_LINE, PEM_LAST_LINE
+
 _CHUNK = 1 << 20
-_KEY_BEGINS = re.compile(rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----")
-_KEY_ENDS = re.compile(rb"-----END [A-Z ]{0,20}PRIVATE KEY-----")
+_KEY_BEGINS = re.compile(PEM_FIRST_LINE.encode())
+_KEY_ENDS = re.compile(PEM_LAST_LINE.encode())
 # What redaction takes for the rest of a key that has no last line.
-_KEY_BODY = re.compile(rb"(?:.{0,120}?[A-Za-z0-9+/]{60,})+(?:.{0,12}?[A-Za-z0-9+/=]{16,})?", re.S)
+_KEY_BODY = re.compile(BASE64_LINES.encode(), re.DOTALL)
 _SPACES = (b" ", b"\t", b"\r")
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...domain.errors import MissingDependency
-from ..tools.threads import in_thread
+from ..threads import in_thread
 from .pipes import Input, Output
 from .reaper import KEEPER, LAUNCH, end_all
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..tools.threads import in_thread
+from ..threads import in_thread
 from .git import AUTHOR, Repository, pointer
 from .layout import WORKTREES
 from .untouched import reflog

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ...domain.resources import Checkout
 from ...domain.values import Value
-from ..tools.threads import in_thread
+from ..threads import in_thread
 from .git import Git
 
 INVENTORY = "retinue-inventory.json"

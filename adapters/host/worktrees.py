@@ -7,6 +7,7 @@ from secrets import token_hex
 
 from ...domain.errors import InvalidInput, MissingDependency, NotFound, RetinueError
 from ...domain.resources import Checkout, Release
+from ..places import real
 from ..tools.folders import descend, replace_in
 from .git import Git, Repository, find, pointer, repository_at
 from .layout import WORKTREE_NAME, WORKTREES, in_worktree, is_checkout
@@ -23,7 +24,7 @@ async def acquire(origin: Path, agent_id: str, known: Checkout | None, token: st
     try:
         if known:
             return await _verify(known, agent_id, token)
-        return await _make(Path(os.path.realpath(origin)), agent_id, token)
+        return await _make(real(origin), agent_id, token)
     except (MissingDependency, OSError, ValueError) as error:
         raise MissingDependency(f"a worktree of {origin} cannot be provided: {error}") from None
 
@@ -64,7 +65,7 @@ async def _known(known: Checkout, agent_id: str, token: str) -> Slot:
 
 async def _seek(origin: Path, agent_id: str, token: str) -> Slot | None:
     """Where an attempt would have put the worktree. None if it can have left nothing."""
-    origin = Path(os.path.realpath(origin))
+    origin = real(origin)
     steps = (origin, *origin.parents)
     for step in steps:
         top = step.joinpath(*WORKTREES, agent_id)
@@ -133,7 +134,7 @@ async def _make(origin: Path, agent_id: str, token: str) -> Checkout:
     if head is None:
         raise MissingDependency("its repository has no commit yet")
     slot = Slot(repository, agent_id)
-    if Path(os.path.realpath(slot.top.parent)) != slot.top.parent:
+    if real(slot.top.parent) != slot.top.parent:
         raise MissingDependency(f"{slot.top.parent} is behind a link")
     inventory = _inventory(slot)
     if inventory and slot.top.exists() and await _reason_to_keep(slot, inventory, None):

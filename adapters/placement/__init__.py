@@ -1,1 +1,1 @@
-"""Starting another engine for one agent: as a process, or in a tmux pane."""
+"""Starting other engines: for one agent as a process or in a tmux pane, and as workers on Ray."""

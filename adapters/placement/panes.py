@@ -32,7 +32,7 @@ class Tmux:
     """It reads no configuration, and never hears of the server that it may be running under."""
 
     def __init__(self) -> None:
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def open(self, root: str, argv: Sequence[str], env: Mapping[str, str]) -> int:
         """The process id of the new pane. Only the pane gets `env`, since the server is shared."""
@@ -42,7 +42,7 @@ class Tmux:
         command = [
             word.removesuffix(";") + r"\;" * word.endswith(";") for word in ("env", *own, *argv)
         ]
-        async with self._turn:
+        async with self._lock:
             for opening, then in _WAYS_TO_OPEN * ATTEMPTS:
                 client = await asyncio.create_subprocess_exec(
                     *("tmux", "-L", server_of(root), "-f", os.devnull),

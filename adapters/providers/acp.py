@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ...domain.errors import MissingDependency
 from ...domain.providers import ProviderFailure, ProviderSpec
 from ...domain.results import StopReason
 from ...domain.usage import Usage
@@ -30,10 +29,6 @@ _STOP_REASONS: dict[str, StopReason] = {
     "refusal": "refusal",
     "cancelled": "aborted",
 }
-
-
-def default_command() -> Sequence[str]:
-    raise MissingDependency("an ACP agent needs a command")
 
 
 async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:

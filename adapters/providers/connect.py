@@ -22,7 +22,7 @@ class _Function:
 
 
 def connect_provider(spec: ProviderSpec) -> Provider:
-    """Each kind has a module with `default_command()` and `run(spec, command, task)`."""
+    """A kind's module has `run(spec, command, task)`, and but for ACP a `default_command()`."""
     if spec.kind == "python":
         raise MissingDependency("it was given as an object, so pass that object again")
     adapter = import_module(f".{spec.kind.replace('-', '_')}", __package__)

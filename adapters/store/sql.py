@@ -25,7 +25,7 @@ class SqlStore:
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._turn = Lock()
+        self._lock = Lock()
         self._columns = (
             f"{database.position_column}, originator_id, originator_version, topic, state"
         )
@@ -36,18 +36,18 @@ class SqlStore:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        with self._turn, self.database.transaction(write=False):
+        with self._lock, self.database.transaction(write=False):
             yield
 
     @contextmanager
     def writing(self) -> Iterator[int]:
-        with self._turn, self.database.transaction(write=True):
+        with self._lock, self.database.transaction(write=True):
             [(position, version)] = self.database.execute(self._head_and_format)
             check_format(self.database.name, version or 0)  # It may have been upgraded meanwhile.
             yield position or 0
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             self.database.close()
 
     def head(self) -> int:
@@ -111,7 +111,7 @@ class SqlStore:
         self.database.execute(f"DELETE FROM {agents}", bounds)
 
     def scrub(self) -> None:
-        with self._turn:
+        with self._lock:
             self.database.scrub()
 
     def entry(self, agent_id: str) -> EntryRow | None:
@@ -198,7 +198,7 @@ def _conditions(selection: Selection) -> Iterator[tuple[str, Sequence[Any]]]:
         yield "owner IS NOT NULL", []
     if selection.continuable:
         yield "continuable = 1", []
-    if selection.asking:
+    if selection.awaiting_approval:
         yield "asks = 1", []
     if engines := sorted(selection.not_owned_by):
         yield f"owner NOT IN ({', '.join('?' * len(engines))})", engines

@@ -1,1 +1,1 @@
-"""Tools: typed Python functions, and the built-in file tools."""
+"""Tools: typed Python functions, and the built-in ones for files, commands and memory."""

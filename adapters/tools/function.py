@@ -21,11 +21,11 @@ from typing import (
 from pydantic import BaseModel, ConfigDict, PydanticUserError, ValidationError, create_model
 from pydantic_core import to_json
 
-from ...domain.errors import InvalidInput, explain
+from ...domain.errors import InvalidInput, explain, validating
 from ...domain.tools import TOOL_NAME, Effect, ToolSpec
 from ...domain.values import JsonObject
 from ...engine.ports import Context
-from .threads import in_thread
+from ..threads import in_thread
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -82,10 +82,8 @@ class FunctionTool(Generic[P, R]):
         return self._function(*args, **kwargs)
 
     async def call(self, arguments: JsonObject, context: Context[Any]) -> str:
-        try:
+        with validating("Invalid arguments"):
             parsed = self._arguments.model_validate_json(to_json(arguments))
-        except ValidationError as error:
-            raise InvalidInput(f"Invalid arguments: {explain(error)}") from None
         keywords = {field.removeprefix("arg_"): value for field, value in parsed.__dict__.items()}
         if self._context_parameter:
             keywords[self._context_parameter] = context

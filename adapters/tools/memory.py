@@ -4,18 +4,19 @@ import errno
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
-from typing import Annotated, Any
-
-from pydantic import Field
+from typing import Any
 
 from ...domain.definitions import Memory
 from ...domain.errors import InvalidInput, LimitExceeded, MissingDependency, NotAllowed, NotFound
+from ...domain.memory import NOTE_CHARACTERS, READ, WRITE
+from ...domain.tools import ToolSpec
 from ...engine.ports import Context, Site
+from ..places import real
 from .editing import refuse_mark
 from .folders import descend, open_in, replace_in
 from .function import FunctionTool
@@ -24,15 +25,10 @@ from .workspace import Workspace
 
 INDEX = "MEMORY.md"
 IGNORE = ".gitignore"
-NOTE_CHARACTERS = 50_000
 LISTED = 200
 
 
-def memory_read(
-    ctx: Context[Any],
-    file_path: Annotated[str | None, Field(description="A file in your memory.")] = None,
-) -> str:
-    """Reads a file of your memory. With no argument, lists the files and shows MEMORY.md."""
+def memory_read(ctx: Context[Any], file_path: str | None = None) -> str:
     memory = _memory(ctx)
     with _explained():
         _fill(memory)
@@ -49,12 +45,7 @@ def memory_read(
     return "\n".join(lines)
 
 
-def memory_write(
-    ctx: Context[Any],
-    file_path: Annotated[str, Field(description="A file in your memory, such as MEMORY.md.")],
-    content: Annotated[str, Field(description="All of its text, up to 50,000 characters.")],
-) -> str:
-    """Creates or replaces a file of your memory, which later agents of your type can read."""
+def memory_write(ctx: Context[Any], file_path: str, content: str) -> str:
     memory = _memory(ctx)
     refuse_mark(content)
     if len(content) > NOTE_CHARACTERS:
@@ -120,7 +111,7 @@ def _folder(memory: Memory) -> Path:
     """A user may link their own folders. A project's link could lead to any of the user's files."""
     folder = Path(memory.folder)
     if memory.scope == "user":
-        return Path(os.path.realpath(folder))
+        return real(folder)
     if _is_linked(folder):
         raise NotAllowed(f"The memory folder {folder} is behind a link, so it is not used.")
     return folder
@@ -203,7 +194,10 @@ def _ignore_if_local(memory: Memory, folder: Path) -> None:
             replace_in(opened, IGNORE, b"*\n", None)
 
 
-MEMORY_READ = FunctionTool(memory_read, effect="read", name="MemoryRead", builtin="MemoryRead")
-MEMORY_WRITE = FunctionTool(
-    memory_write, effect="write", idempotent=True, name="MemoryWrite", builtin="MemoryWrite"
-)
+def _serving(spec: ToolSpec, function: Callable[..., str]) -> FunctionTool[..., str]:
+    tool = FunctionTool(function, name=spec.name)
+    tool.spec = spec
+    return tool
+
+
+MEMORY_READ, MEMORY_WRITE = _serving(READ, memory_read), _serving(WRITE, memory_write)

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticUserError, TypeAdapter
 from pydantic_core import to_json
 
-from ...domain.errors import InvalidInput, explain
+from ...domain.errors import InvalidInput, validating
 from ...domain.values import JsonObject
 from ...engine.intake import Intake
 
@@ -63,10 +63,8 @@ class OutputTypes:
 
 
 def _parse(adapter: TypeAdapter[Any], value: Any) -> Any:
-    try:
+    with validating("Invalid result"):
         return adapter.validate_json(to_json(value))
-    except ValidationError as error:
-        raise InvalidInput(f"Invalid result: {explain(error)}") from None
 
 
 def _check_schema(schema: JsonObject) -> None:

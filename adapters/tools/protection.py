@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..host.layout import WORKTREES, in_worktree
+from ..places import real
 
 POLICY = frozenset({"retinue.toml", ".mcp.json", ".retinue", ".claude", ".codex"})
 SQLITE_SUFFIXES = ("-wal", "-shm", "-journal")
@@ -22,7 +23,7 @@ class Protection:
 
     def __init__(self, root: Path, protected: Iterable[Path]) -> None:
         self._root = root
-        files_and_folders = [*protected, *(Path(os.path.realpath(root / name)) for name in POLICY)]
+        files_and_folders = [*protected, *(real(root / name) for name in POLICY)]
         self._places = {
             Path(f"{place}{suffix}")
             for place in files_and_folders
@@ -54,7 +55,7 @@ class Protection:
 
     @cached_property
     def _git(self) -> Path:
-        return Path(os.path.realpath(self._root / ".git"))
+        return real(self._root / ".git")
 
     @cached_property
     def _inodes(self) -> set[tuple[int, int]]:

@@ -5,6 +5,7 @@ import logging
 import sys
 from collections.abc import Iterable
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -45,10 +46,29 @@ COMMANDS = {
 }
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version  # It is slow to import.
+
+        print(f"retinue {version('retinue')}")
+        raise typer.Exit
+
+
+def _before_any_command(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Show the version and exit."
+        ),
+    ] = False,
+) -> None:
+    """It also keeps a lone command from standing for the whole application."""
+
+
 def application(names: Iterable[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
         help="Run trees of delegated AI agents on an append-only event log.",
-        callback=lambda: None,  # Or a lone command would stand for the whole application.
+        callback=_before_any_command,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,

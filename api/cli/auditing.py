@@ -8,15 +8,15 @@ from rich.table import Table
 from rich.text import Text
 
 from ..adapters.configuration import load_config
+from ..adapters.policies import over
 from ..domain.authority import Layer, Policy
 from ..domain.providers import OWN
 from ..engine.replay import Replay
 from ..projections.audit.verify import Verification
-from ..surroundings import over
 from . import display, erasing
 from .display import SHORT_ID, printable
-from .inspecting import At, console, reading
-from .permissions import Allow, ConfigFile, Deny, Mode, policy_from
+from .policies import Allow, ConfigFile, Deny, Mode, policy_from
+from .readers import At, console, reading
 from .shared import FAILED, AgentName, AsJson, Store, print_json
 
 audit = typer.Typer(help="Prove what happened.", no_args_is_help=True, rich_markup_mode=None)

@@ -16,8 +16,8 @@ from ..domain.errors import InvalidInput
 from ..engine.redaction import Redactor
 from ..surroundings import Surroundings, survey
 from .display import COLOURS, printable
-from .inspecting import console
-from .permissions import ConfigFile, TrustProject
+from .policies import ConfigFile, TrustProject
+from .readers import console
 from .shared import AsJson, Store, note, print_json
 
 DESCRIPTION_WIDTH = 60

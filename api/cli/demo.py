@@ -18,7 +18,7 @@ from ..domain.errors import EngineClosed, NotFound
 from ..reading import Reader, read
 from . import display
 from .auditing import describe_replay, describe_verification
-from .inspecting import console
+from .readers import console
 from .shared import FAILED, AsJson, print_json, until_signalled
 
 KeptStore = Annotated[

@@ -11,9 +11,9 @@ from ..wiring import boot
 from .display import printable
 from .engines import ports
 from .figures import counted
-from .inspecting import reading
-from .permissions import user_name
+from .readers import reading
 from .shared import FAILED, AsJson, Store, note, print_json, until_signalled
+from .terminal import user_name
 
 
 def erase(

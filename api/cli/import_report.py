@@ -12,7 +12,7 @@ from ..projections.entries import AgentRow
 from ..reading import read
 from . import display
 from .figures import counted
-from .inspecting import console
+from .readers import console
 from .shared import note
 
 SHOWN_AGENTS, SHOWN_OF_A_TREE, SHOWN_REASONS = 24, 12, 8

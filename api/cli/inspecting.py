@@ -1,53 +1,22 @@
 """The commands that need no engine: agents, show, events and rebuild."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
 from ..adapters.store.sql import open_store
 from ..domain.errors import InvalidInput
 from ..domain.events import EVENT_TYPES
 from ..projections import rebuild as projections
-from ..projections.entries import AgentRow
 from ..projections.feed import Event
 from ..projections.schema import event_schema
-from ..reading import Reader, read
 from . import display
+from .readers import At, console, print_tree, reading
 from .shared import FAILED, AgentName, AsJson, Store, locate, note, print_json
 
 DATA_WIDTH = 100
-# Where there is no terminal, no line is wrapped or cut to fit one.
-PIPE_WIDTH = 100_000
-
-
-At = Annotated[
-    str | None,
-    typer.Option("--at", metavar="POSITION", help="As of this position, or of a time in ISO 8601."),
-]
-
-
-@contextmanager
-def reading(store: str | None, at: str | None = None) -> Iterator[Reader]:
-    with (
-        read(locate(store)) as reader,
-        nullcontext(reader) if at is None else reader.at(at) as view,
-    ):
-        yield view
-
-
-def console() -> Console:
-    terminal = Console(highlight=False)
-    return terminal if terminal.is_terminal else Console(highlight=False, width=PIPE_WIDTH)
-
-
-def print_tree(rows: Sequence[AgentRow]) -> None:
-    console().print(display.tree(rows))
-    for line in display.diagnostics(rows):
-        print(line)
 
 
 def agents(

@@ -33,6 +33,7 @@ Store = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON on stdout.")]
+AlwaysJson = Annotated[bool, typer.Option("--json", help="No effect: it writes only JSON.")]
 AgentName = Annotated[str, typer.Argument(metavar="ID", help="An id, an id's prefix or a label.")]
 
 _GITIGNORE = "# Only definitions, skills and shared memory belong in git.\n*\n" + "".join(

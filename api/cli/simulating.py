@@ -11,7 +11,7 @@ from rich.table import Table
 
 from ..domain.errors import InvalidInput
 from .display import printable
-from .inspecting import console
+from .readers import console
 from .shared import FAILED, AsJson, print_json
 
 if TYPE_CHECKING:

@@ -1,6 +1,7 @@
 """The commands that start work: run, spawn and mcp."""
 
 import os
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -10,25 +11,34 @@ import typer
 
 from ..adapters.models.connect import connect
 from ..adapters.placement import panes
+from ..adapters.policies import over
+from ..domain import budgets
 from ..domain.authority import Policy
-from ..domain.errors import InvalidInput, MissingDependency, NotFound, StoreUnavailable, Unsupported
+from ..domain.errors import (
+    InvalidInput,
+    MissingDependency,
+    NotFound,
+    StoreUnavailable,
+    Unsupported,
+    validating,
+)
 from ..domain.ids import digest
 from ..domain.providers import OWN
 from ..domain.resources import Placement
 from ..domain.results import Result
 from ..domain.usage import Budget
 from ..engine.head import Head
-from ..inputs import BUILT_IN_TOOLS, Inputs, tool_names, validating
+from ..inputs import BUILT_IN_TOOLS, Inputs, tool_names
 from ..options import Options, load_app
-from ..projections.holdings import unattended
+from ..projections.approvals import unattended
 from ..projections.listing import root_named
 from ..reading import read
 from ..roots import Root
-from ..surroundings import over
 from ..wiring import boot, intake_for, surroundings
 from .engines import App, live_tree, ports, read_message
-from .permissions import Allow, ConfigFile, Deny, Mode, TrustProject, attended, policy_from
+from .policies import Allow, ConfigFile, Deny, Mode, TrustProject, policy_from
 from .shared import (
+    AlwaysJson,
     AsJson,
     Store,
     locate,
@@ -36,6 +46,7 @@ from .shared import (
     report,
     until_signalled,
 )
+from .terminal import attended
 
 _HOW_TO_ALLOW = "See --allow, --permission-mode and --defer-approvals."
 
@@ -79,6 +90,10 @@ AgentType = Annotated[
 Where = Annotated[
     Placement | None, typer.Option("--placement", help="Where children run.  [default: local]")
 ]
+Team = Annotated[bool | None, typer.Option("--team/--no-team", help="Let the root lead a team.")]
+Coordinator = Annotated[
+    bool | None, typer.Option("--coordinator/--no-coordinator", help="Let the root only delegate.")
+]
 Defer = Annotated[
     bool, typer.Option("--defer-approvals", help="Wait for `retinue approve`, and not deny.")
 ]
@@ -102,20 +117,16 @@ def run(
     token_budget: TokenBudget = None,
     max_cost: MaxCost = None,
     placement: Where = None,
-    team: Annotated[
-        bool | None, typer.Option("--team/--no-team", help="Let the root lead a team.")
-    ] = None,
-    coordinator: Annotated[
-        bool | None,
-        typer.Option("--coordinator/--no-coordinator", help="Let the root only delegate."),
-    ] = None,
+    team: Team = None,
+    coordinator: Coordinator = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a root agent until its tree is quiet."""
     policy = policy_from(allow, deny, permission_mode)
-    options = _options(app, model, config, policy, trust=trust_project, defer=defer_approvals)
-    options["placement"] = placement or options.get("placement")
+    options = _options(
+        app, model, config, policy, placement, trust=trust_project, defer=defer_approvals
+    )
     start = _Start(store, options, root or _new_name("run", key), max_depth, agent_type)
     text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost))
     work = start.see_through(
@@ -154,6 +165,8 @@ def spawn(
     token_budget: TokenBudget = None,
     max_cost: MaxCost = None,
     placement: Where = None,
+    team: Team = None,
+    coordinator: Coordinator = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -163,8 +176,9 @@ def spawn(
     if isolation not in (None, "worktree"):
         raise InvalidInput(f"there is no isolation {isolation!r}; there is: worktree")
     policy = policy_from(allow, deny, permission_mode)
-    options = _options(app, model, config, policy, trust=trust_project, defer=defer_approvals)
-    options["placement"] = placement or options.get("placement")
+    options = _options(
+        app, model, config, policy, placement, trust=trust_project, defer=defer_approvals
+    )
     start = _Start(store, options, root or _new_name("spawn", key), max_depth, agent_type)
     text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost), label, provider)
 
@@ -180,7 +194,7 @@ def spawn(
         result, _ = await lead._runtime.waits.wait(lead.id, child.id, patient=False)
         return result
 
-    report(until_signalled(start.see_through(work)), as_json)
+    report(until_signalled(start.see_through(work, team=team, coordinator=coordinator)), as_json)
 
 
 def mcp(
@@ -201,6 +215,7 @@ def mcp(
     max_cost: MaxCost = None,
     placement: Where = None,
     store: Store = None,
+    as_json: AlwaysJson = False,
 ) -> None:
     """Serve the tools that delegate over stdio, with the client as one root."""
     try:
@@ -208,8 +223,9 @@ def mcp(
     except ImportError:
         raise MissingDependency("this needs the MCP SDK: pip install 'retinue[mcp]'") from None
     policy = policy_from(allow, deny, permission_mode)
-    options = _options(app, model, config, policy, trust=trust_project, defer=defer_approvals)
-    options["placement"] = placement or options.get("placement")
+    options = _options(
+        app, model, config, policy, placement, trust=trust_project, defer=defer_approvals
+    )
     start = _Start(store, options, root, max_depth, None)
     start.check_root(_budget(max_agents, token_budget, max_cost), needs_model=not start.outside)
     until_signalled(serve(start.opened()))
@@ -220,6 +236,7 @@ def _options(
     model: str | None,
     config: Path | None,
     policy: Policy | None,
+    placement: Placement | None,
     *,
     trust: bool,
     defer: bool,
@@ -231,6 +248,7 @@ def _options(
     options["tools"] = [*own, *(name for name in BUILT_IN_TOOLS if name not in taken)]
     options["workspace"] = options.get("workspace") or Path.cwd()
     options["model"] = model or options.get("model")
+    options["placement"] = placement or options.get("placement")
     options["policy"] = over(options.get("policy"), policy)
     options["trust_project"] = trust or options.get("trust_project", False)
     options["approver"] = "defer" if defer else options.get("approver")
@@ -296,8 +314,9 @@ class _Start:
         async with boot(ports(self._store, "create"), self._options, around=self._around) as engine:
             query = engine._runtime.query
             denied, start = await query(lambda head: (self._denials(head), head.store.head()))
+            budget = await query(self._amended_budget)
             lead = await engine.root(
-                self._name, max_depth=self._max_depth, budget=self._budget, **settings
+                self._name, max_depth=self._max_depth, budget=budget, **settings
             )
             if lifted := denied - await query(self._denials):
                 note(f"warning: this root no longer denies {', '.join(sorted(lifted))}")
@@ -320,6 +339,13 @@ class _Start:
             note(f"To see the panes: tmux -L {panes.server_of(lead.id)} attach")
         elif placement == "remote" and len(await lead._runtime.query(Head.alive)) == 1:
             note("No worker is running. Children stay queued until `retinue worker` takes them.")
+
+    def _amended_budget(self, head: Head) -> Budget | None:
+        """A flag changes its own bound, and lifts none that a continued root has."""
+        if self._budget is None or (root := root_named(head.directory, self._name)) is None:
+            return self._budget
+        bounds = self._budget.model_dump(exclude_none=True)
+        return budgets.amended(head.lineage(root.id)[0], bounds, time.time())
 
     def _denials(self, head: Head) -> set[str]:
         if (root := root_named(head.directory, self._name)) is None:

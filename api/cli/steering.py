@@ -15,7 +15,7 @@ from ..projections.listing import resolve
 from ..wiring import boot, intake_for
 from .display import printable
 from .engines import App, live_tree, ports, read_message
-from .permissions import ConfigFile, attended
+from .policies import ConfigFile
 from .shared import (
     FAILED,
     AgentName,
@@ -27,6 +27,7 @@ from .shared import (
     report,
     until_signalled,
 )
+from .terminal import attended
 
 
 def recover(

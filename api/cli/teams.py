@@ -13,7 +13,7 @@ from ..projections.mailbox import Mail
 from ..projections.teams import TeamStatus
 from ..reading import Reader
 from .display import SHORT_ID, STYLES, one_line
-from .inspecting import At, console, reading
+from .readers import At, console, reading
 from .shared import AsJson, Store, print_json
 
 TEXT_WIDTH = 60

@@ -13,11 +13,13 @@ from ..adapters.store.sql import open_store
 from ..domain.errors import InvalidInput
 from ..worker import CONCURRENCY, Orders, log_as_json, work, work_as_replica
 from .engines import App
-from .shared import Store, locate, on_signals
+from .policies import ConfigFile
+from .shared import AlwaysJson, Store, locate, on_signals
 
 
 def worker(
     app: App = None,
+    config: ConfigFile = None,
     concurrency: Annotated[
         int, typer.Option(min=1, metavar="N", help="Model and tool calls at once.")
     ] = CONCURRENCY,
@@ -33,9 +35,10 @@ def worker(
         int | None, typer.Option(min=1, metavar="N", help="Workers on Ray.  [default: 1]")
     ] = None,
     store: Store = None,
+    as_json: AlwaysJson = False,
 ) -> None:
     """Serve remote runs until SIGTERM or Ctrl-C. It logs JSON lines on stderr."""
-    orders = Orders(locate(store), app, concurrency, lease)
+    orders = Orders(locate(store), app, config.absolute() if config else None, concurrency, lease)
     if replicas and not ray:
         raise InvalidInput("--replicas goes with --ray; without Ray, start a worker for each")
     log_as_json()

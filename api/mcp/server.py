@@ -9,12 +9,12 @@ from typing import Any, cast
 from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from ..adapters.host.dialogue import MESSAGE_BYTES
-from ..adapters.tools.threads import in_thread
+from ..adapters.threads import in_thread
 from ..domain.calls import as_text, refusal_text
-from ..domain.errors import InvalidInput, RetinueError, explain
+from ..domain.errors import InvalidInput, RetinueError, validating
 from ..domain.values import Value
 from ..lent_tools import ToolAnswer
 from ..roots import Root
@@ -80,21 +80,19 @@ async def _call_tool(
     lead: Root, context: object, request: types.CallToolRequestParams
 ) -> types.CallToolResult:
     try:
-        text, is_error = await _answer(lead, request.name, request.arguments or {})
+        answer = await _answer(lead, request.name, request.arguments or {})
     except RetinueError as error:
-        text, is_error = refusal_text(error), True
-    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=is_error)
+        answer = ToolAnswer(refusal_text(error), True)
+    return types.CallToolResult(content=[types.TextContent(text=answer)], is_error=answer.is_error)
 
 
 async def _answer(lead: Root, name: str, arguments: dict[str, Any]) -> ToolAnswer:
     if tool := next((each for each in lead.tools() if each.name == name), None):
-        return await tool._answer(arguments, None)
+        return await tool.call(arguments)
     if name != INBOX:
         raise InvalidInput(f"there is no tool {name[:80]!r}")
-    try:
+    with validating():
         await lead.acknowledge(*Inbox.model_validate(arguments).acknowledge)
-    except ValidationError as error:
-        raise InvalidInput(explain(error)) from None
     mail = await lead.inbox(limit=INBOX_PAGE + 1)
     messages = [{"id": each.id, "text": each.framed} for each in mail[:INBOX_PAGE]]
     return ToolAnswer(as_text(messages=messages, more=len(mail) > INBOX_PAGE), False)

@@ -72,16 +72,16 @@ class Instalment:
 
 class Chronicle:
     def __init__(self) -> None:
-        self._turn = Lock()
+        self._lock = Lock()
         self._fold = _Fold()
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             self._fold.scratch.close()
 
     def since(self, store: SqlStore, edition: str, start: int) -> Instalment:
         """What a page lacks that has `start` commits of `edition`. Call it while reading."""
-        with self._turn:
+        with self._lock:
             if self._fold.is_outdated(store):
                 self._fold.scratch.close()
                 self._fold = _Fold()

@@ -169,10 +169,8 @@ class _Check:
             for record, reason in self._broken_links(records):
                 self._problem(record.stream, record.version, reason)
             first, number = records[0], records[0].commit.rpartition("-")[2]
-            earlier, self._commit_number = (
-                self._commit_number,
-                int(number) if number.isdecimal() else 0,
-            )
+            earlier = self._commit_number
+            self._commit_number = int(number) if number.isdecimal() else 0
             if self._commit_number <= earlier:
                 self._problem(first.stream, first.version, "its commit is out of order")
             if not (final := records[-1]).last:

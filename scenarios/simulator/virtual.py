@@ -212,10 +212,8 @@ class _Process:
         elif world.varies and world.random.random() < STORE_FAULT:
             fault = "an acknowledgement is lost" if committed else "a commit fails"
             if not world.outage_ends and world.random.random() < OUTAGE:
-                fault, world.outage_ends = (
-                    f"{fault}, and the store is down",
-                    world.clock.now + OUTAGE_SECONDS,
-                )
+                fault = f"{fault}, and the store is down"
+                world.outage_ends = world.clock.now + OUTAGE_SECONDS
             self.note(Note("fault", world.position, detail=fault))
             raise StoreUnavailable(fault)
 

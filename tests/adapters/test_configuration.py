@@ -8,8 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retinue.adapters.configuration import Config, Managed, load_config, remember_trust
+from retinue.adapters.configuration import Config, load_config
+from retinue.adapters.managed import Managed
 from retinue.adapters.policies import narrowed
+from retinue.adapters.trust import remember_trust
 from retinue.domain.authority import MODES, Layer, Policy
 from retinue.domain.errors import InvalidInput
 from support.homes import Home

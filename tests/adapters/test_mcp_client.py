@@ -91,7 +91,7 @@ async def works(connection, site):
     await eventually(lambda: not (site.workspace / "hanging").exists())
     with pytest.raises(RetinueError, match="it broke"):
         await connection.call("fail", {})
-    await connection.call("mcp__calc__note", {"text": "hello"})
+    await connection.call("note", {"text": "hello"})
     assert (site.workspace / "notes.txt").read_text() == "hello\n"
     assert connection.alive
 

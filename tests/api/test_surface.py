@@ -1,9 +1,11 @@
 """What programs may depend on. `surface.txt` may gain lines, and never change or lose one."""
 
+import asyncio
 import dataclasses
 import inspect
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
 import pytest
@@ -14,7 +16,12 @@ import retinue
 import retinue.testing
 from retinue.children import ChildOptions
 from retinue.cli import application
+from retinue.engine.replay import Replay
 from retinue.options import Options
+
+# The classes that programs construct. They are given all the others.
+CONSTRUCTED = {"Attachment", "ModelFailure", "ProviderFailure", "Reply", "ScriptedModel", "Usage"}
+HIDDEN = {"Report.add", "ScriptedModel.close", "ScriptedModel.respond"}
 
 
 def parameters(name, function):
@@ -30,16 +37,59 @@ def members(name, value):
         yield from parameters(name, value)
         return
     yield f"{name} has the code {value.code}" if issubclass(value, retinue.RetinueError) else name
+    if value.__name__ in CONSTRUCTED:
+        yield from parameters(name, value)
     if issubclass(value, BaseModel):
-        yield from (f"{name}.{field}" for field in value.model_fields)
+        yield from (f"{name}.{key} = {each.default}" for key, each in value.model_fields.items())
     elif dataclasses.is_dataclass(value):
-        fields = (field.name for field in dataclasses.fields(value))
-        yield from (f"{name}.{field}" for field in fields if not field.startswith("_"))
+        yield from fields(name, value)
     for attribute, member in vars(value).items():
-        if inspect.isfunction(member) and not attribute.startswith("_"):
+        if attribute.startswith("_") or f"{value.__name__}.{attribute}" in HIDDEN:
+            continue
+        if inspect.isfunction(member):
             yield from parameters(f"{name}.{attribute}", member)
-        elif isinstance(member, property) and not attribute.startswith("_"):
+            yield from fields(f"{name}.{attribute}()", returned(member))
+        elif isinstance(member, property):
             yield f"{name}.{attribute}"
+
+
+def returned(function):
+    kind = function.__annotations__.get("return")
+    return Replay if kind == "Replay" else kind
+
+
+def fields(name, kind):
+    """Of a dataclass, and of the unexported ones in it. These are also its keys in JSON."""
+    exported = getattr(kind, "__name__", None) in retinue.__all__
+    if dataclasses.is_dataclass(kind) and (not exported or name.endswith(f".{kind.__name__}")):
+        for field, inner in typing.get_type_hints(kind).items():
+            if not field.startswith("_"):
+                yield f"{name}.{field}"
+                yield from fields(f"{name}.{field}", inner)
+    for inner in typing.get_args(kind):
+        yield from fields(name, inner)
+
+
+def model_tools():
+    offered = {}
+
+    def respond(request):
+        offered.update({tool.name: tool.parameters for tool in request.tools})
+        return "Done."
+
+    async def look():
+        tools = ["Read", "Glob", "Grep", "Write", "Edit", "Bash"]
+        model = retinue.testing.ScriptedModel(respond)
+        async with retinue.open(":memory:", model=model, tools=tools) as engine:
+            lead = await engine.root("lead", team=True)
+            await lead.wait((await lead.spawn("Look.")).id)
+            await lead.team.spawn_teammate("mate", "Look.", plan_required=True)
+            await lead.run("Look.")
+
+    asyncio.run(look())
+    for name, schema in offered.items():
+        yield f"the tool {name} needs {sorted(schema.get('required', ()))}"
+        yield from (f"the tool {name} takes {argument}" for argument in schema["properties"])
 
 
 def commands(name, command):
@@ -55,11 +105,14 @@ def surface():
             yield from members(f"{module.__name__}.{name}", getattr(module, name))
     yield from (f"an option of open: {name}" for name in Options.__annotations__)
     yield from (f"an option of a child: {name}" for name in ChildOptions.__annotations__)
+    yield from model_tools()
     yield from commands("$ retinue", typer.main.get_command(application()))
 
 
 def test_the_public_surface_is_the_one_on_file():
-    assert sorted(surface()) == Path(__file__).with_name("surface.txt").read_text().splitlines()
+    assert (
+        sorted(set(surface())) == Path(__file__).with_name("surface.txt").read_text().splitlines()
+    )
 
 
 @pytest.mark.parametrize(

@@ -115,3 +115,19 @@ async def test_time_runs_out_for_calls_in_flight_and_is_not_reset_by_a_restart(p
         lead = await engine.root("lead", budget=budget)
         with pytest.raises(retinue.BudgetExceeded, match="max_seconds"):
             await lead.delegate("Go.")
+
+
+async def test_a_keyword_changes_its_own_bound_and_lifts_no_other(path, cli):
+    async with retinue.open(path, model=Script()) as engine:
+        lead = await engine.root("lead", budget=retinue.Budget(max_agents=0, max_seconds=600))
+        await lead.set_budget(max_tokens=1_000)
+        with pytest.raises(retinue.BudgetExceeded, match="max_agents"):
+            await lead.delegate("Go.")
+        with pytest.raises(retinue.InvalidInput, match="needs a Budget or a bound"):
+            await lead.set_budget()
+        await lead.set_budget(max_agents=None)
+        assert (await lead.delegate("Go.")).status == "completed"
+    first, *later = (event.data for event in events(path, "budget.set"))
+    assert [each["budget"]["max_tokens"] for each in later] == [1_000, 1_000]
+    assert [each["deadline"] for each in later] == [pytest.approx(first["deadline"], abs=1e-4)] * 2
+    assert cli("audit", "replay", "--json", "--store", path).json["ok"]

@@ -230,3 +230,14 @@ async def test_a_discarded_prompt_does_not_change_the_tools_of_the_turn_being_st
         await checking.reached.wait()
         await lead.stop()
         assert (await lead.result(message)).status == "killed"
+
+
+async def test_none_for_an_id_does_not_mean_the_whole_tree(path):
+    async with retinue.open(path, model=Script(child=[gate := Gate()])) as engine:
+        lead = await engine.root("lead")
+        child = await lead.spawn("Go.", label="child")
+        for command in (lead.stop, lead.interrupt):
+            with pytest.raises(retinue.InvalidInput, match="an id is text"):
+                await command(None)
+        gate.open()
+        assert (await lead.wait(child.id)).status == "completed"

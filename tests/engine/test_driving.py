@@ -130,7 +130,8 @@ async def test_a_call_that_is_turned_down_says_why_and_starts_nothing(
     async with retinue.open(path, model=Script(), policy=retinue.Policy(**policy)) as engine:
         lead = await engine.root("lead")
         given = {"description": "child", "prompt": "Go."} | arguments
-        assert told in await use(lead, "subagent", **given)
+        answer = await use(lead, "subagent", **given)
+        assert (told in answer, answer.is_error) == (True, True)
         assert await lead.list_agents() == []
     assert cli("audit", "replay", "--json", "--store", path).json["ok"]
 

@@ -5,7 +5,7 @@ import pytest
 
 import retinue
 from retinue import Policy
-from retinue.surroundings import over
+from retinue.adapters.policies import over
 from retinue.testing import call
 from support import mcp_server
 from support.repositories import working_in

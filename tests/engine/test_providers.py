@@ -206,7 +206,7 @@ async def test_a_provider_is_one_leaf_within_its_parents_budget(path):
         await lead.delegate("Go.", provider="x")
         with pytest.raises(retinue.BudgetExceeded):
             await lead.delegate("Go.", provider="x")
-        await lead.set_budget(max_cost_usd=1)
+        await lead.set_budget(retinue.Budget(max_cost_usd=1))
         with pytest.raises(retinue.Unsupported, match="max_cost_usd"):
             await lead.delegate("Go.", provider="x")
 

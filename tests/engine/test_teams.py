@@ -371,7 +371,7 @@ async def test_a_stopped_owners_task_is_released_and_never_marked_done(path, how
         elif how == "interrupted":
             await lead.interrupt(model.id_of("ada"))
             assert board(await team.wait()) == [("in_progress", "ada")]
-        await lead.stop(None if how == "whole tree" else model.id_of("ada"))
+        await lead.stop(lead.id if how == "whole tree" else model.id_of("ada"))
         assert board(await team.wait()) == [("pending", None)]
     assert ("1: Draft" in model.heard("bob")) == (how != "whole tree")
 

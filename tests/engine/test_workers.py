@@ -223,3 +223,8 @@ def test_a_wrong_url_or_password_is_one_clear_error(cluster, cli):
 def test_ray_needs_postgres_and_replicas_need_ray(cli, path):
     assert "postgresql://" in cli("worker", "--ray", "auto", "--store", path, status=2).err
     assert "goes with --ray" in cli("worker", "--replicas", 2, "--store", path, status=2).err
+
+
+def test_a_worker_reads_its_configuration_before_it_starts(cli, path, tmp_path):
+    (config := tmp_path / "worker.toml").write_text("modle = 'x'")
+    assert "modle" in cli("worker", "--store", path, "--config", config, "--json", status=2).err

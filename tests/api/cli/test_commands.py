@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -229,3 +230,7 @@ def test_run_shows_the_live_tree_on_a_terminal(cli):
 def test_an_empty_git_folder_above_is_no_repository(cli):
     (cli.folder.parent / ".git").mkdir()
     assert f"{cli.folder}/.retinue/store.db" in cli("agents", status=3).err
+
+
+def test_the_version_is_the_installed_one(cli):
+    assert cli("--version").out == f"retinue {version('retinue')}\n"

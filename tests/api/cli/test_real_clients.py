@@ -257,3 +257,12 @@ def as_items(message):
         (part.id, part.name, part.arguments) for part in message.parts if part.type == "tool_call"
     ]
     return [(message.role, message.text, None, calls)]
+
+
+def test_a_flag_changes_its_own_bound_of_a_continued_root(cli, server):
+    server.respond = lambda seen: "Done."
+    run = ("run", "Go.", "--model", MODELS["chat"], "--root", "desk")
+    cli(*run, "--max-agents", "2")
+    cli(*run, "--token-budget", "9000")
+    last = json.loads(cli("events", "--type", "budget.set", "--json").out.splitlines()[-1])
+    assert {"max_agents": 2, "max_tokens": 9000}.items() <= last["data"]["budget"].items()

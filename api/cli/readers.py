@@ -1,0 +1,42 @@
+"""Opening a reader for a command, and printing what it finds."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from ..projections.entries import AgentRow
+from ..reading import Reader, read
+from . import display
+from .shared import locate
+
+# Where there is no terminal, no line is wrapped or cut to fit one.
+PIPE_WIDTH = 100_000
+
+
+At = Annotated[
+    str | None,
+    typer.Option("--at", metavar="POSITION", help="As of this position, or of a time in ISO 8601."),
+]
+
+
+@contextmanager
+def reading(store: str | None, at: str | None = None) -> Iterator[Reader]:
+    with (
+        read(locate(store)) as reader,
+        nullcontext(reader) if at is None else reader.at(at) as view,
+    ):
+        yield view
+
+
+def console() -> Console:
+    terminal = Console(highlight=False)
+    return terminal if terminal.is_terminal else Console(highlight=False, width=PIPE_WIDTH)
+
+
+def print_tree(rows: Sequence[AgentRow]) -> None:
+    console().print(display.tree(rows))
+    for line in display.diagnostics(rows):
+        print(line)
