@@ -52,7 +52,7 @@ def measure(count):
             first.kill()
             peaks = [peak_megabytes(first)]
         with retinue.read(store := Path(temporary, "batch.db")) as reader:
-            finished = {row.label for row in reader.agents() if row.status}
+            answered = {event.stream for event in reader.events(type="model.responded")}
         before = len(server.requests)
         with subprocess.Popen(command, **options) as second:
             filings = [json.loads(line) for line in second.stdout]
@@ -60,13 +60,13 @@ def measure(count):
         seconds = time.perf_counter() - began
         with retinue.read(store) as reader:
             children = Counter(row.label for row in reader.agents() if row.parent_id)
-    assert printed <= len(finished) < count
+    assert printed <= len(answered) < count
     assert sorted(each["name"] for each in filings if each["filing"]) == sorted(children)
     assert (len(children), max(children.values())) == (count, 1)
-    repeated = len(server.requests) - before - (count - len(finished))
+    repeated = len(server.requests) - before - (count - len(answered))
     return [
         f"{count:,}",
-        f"{len(finished):,}",
+        f"{len(answered):,}",
         str(repeated),
         f"{seconds:.0f}",
         f"{max(peaks):.0f} MB",
@@ -77,7 +77,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--documents", type=positive, nargs="+", default=SIZES)
     print_table(
-        ["Documents", "Finished at the kill", "Of those, repeated", "Seconds", "Peak memory"],
+        ["Documents", "Answered at the kill", "Of those, repeated", "Seconds", "Peak memory"],
         [measure(count) for count in parser.parse_args().documents],
     )
 

@@ -39,7 +39,6 @@ from support.postgres import Cluster
 
 WORKERS = 3
 LEASE_SECONDS = 2
-JOBS_AT_ONCE = 12
 DELEGATIONS_IN_A_JOB = 3
 CUT = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE datname = current_database() AND pid <> pg_backend_pid()"""
@@ -74,7 +73,7 @@ class Journal:
         self._file = os.open(file, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
     def note(self, note):
-        os.write(self._file, f"{json.dumps(note)}\n".encode())
+        os.write(self._file, f"{json.dumps([os.getpid(), *note])}\n".encode())
 
     def commit_point(self, kind, *, committed):
         pass
@@ -127,32 +126,39 @@ class Fleet:
         worker.start()
         return worker
 
-    async def suffer(self):
-        """The next fault in turn."""
-        fault = next(self._turns)
+    def suffer(self, since, jobs):
+        """The next fault in turn, in the middle of a tool call that is noted past this offset."""
+        fault, victim = next(self._turns), self._busy(since, self._random.randrange(jobs))
         self.faults[fault.__name__] += 1
-        await asyncio.to_thread(fault)
+        fault(victim)
         if dead := [worker.exitcode for worker in self._workers if not worker.is_alive()]:
             raise RuntimeError(f"a worker ended by itself, with status {dead[0]}")
 
-    def kill(self):
-        victim = self._workers.pop(self._random.randrange(WORKERS))
+    def _busy(self, since, nth):
+        while True:
+            with self._file.open() as notes:
+                notes.seek(since)
+                lines = [json.loads(line) for line in notes if line.endswith("\n")]
+            if pids := [pid for pid, what, *_ in lines if what == "tool"][nth:]:
+                return next(worker for worker in self._workers if worker.pid == pids[-1])
+            time.sleep(0.005)
+
+    def kill(self, victim):
         victim.kill()
         victim.join()
-        self._workers.append(self._start())
+        self._workers[self._workers.index(victim)] = self._start()
         self.until_ready()
 
-    def freeze(self):
-        victim = self._random.choice(self._workers)
+    def freeze(self, victim):
         os.kill(victim.pid, signal.SIGSTOP)
         time.sleep(LEASE_SECONDS * self._random.uniform(1.5, 2.5))
         os.kill(victim.pid, signal.SIGCONT)
 
-    def cut(self):
+    def cut(self, victim):
         with psycopg.connect(self._url, autocommit=True) as connection:
             connection.execute(CUT)
 
-    def restart(self):
+    def restart(self, victim):
         self._cluster.stop()
         time.sleep(LEASE_SECONDS * self._random.uniform(0, 1.5))
         self._cluster.start()
@@ -173,22 +179,6 @@ class Fleet:
 
 async def delegate_all(url, file, fleet, jobs, every):
     """One fault falls on each `every` jobs, however fast or slow the machine is."""
-    orders, finished = iter(range(jobs)), asyncio.Semaphore(0)
-    admitted = asyncio.Semaphore(every + JOBS_AT_ONCE)
-
-    async def place_orders(lead):
-        for order in orders:
-            await admitted.acquire()
-            await see_through(lead, order)
-            finished.release()
-
-    async def abuse():
-        for _ in range(jobs // every):
-            for _ in range(every):
-                await finished.acquire()
-            await fleet.suffer()
-            for _ in range(every):
-                admitted.release()
 
     async def see_through(lead, order):
         """As a program should: a call that an outage has failed is repeated with its key."""
@@ -197,26 +187,31 @@ async def delegate_all(url, file, fleet, jobs, every):
                 job = await lead.start_job(f"order {order}", key=str(order), placement="remote")
                 return await lead.wait(job.id)
 
-    async with witnessed(url, file) as engine, asyncio.TaskGroup() as group:
+    async with witnessed(url, file) as engine:
         lead = await engine.root("lead")
         await asyncio.to_thread(fleet.until_ready)
-        group.create_task(abuse())
-        for _ in range(JOBS_AT_ONCE):
-            group.create_task(place_orders(lead))
+        for first in range(0, jobs, every):
+            orders = range(first, min(first + every, jobs))
+            await asyncio.gather(
+                asyncio.to_thread(fleet.suffer, file.stat().st_size, len(orders)),
+                *(see_through(lead, order) for order in orders),
+            )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=700, help="each is three delegations")
-    parser.add_argument("--every", type=int, default=17, help="jobs between faults")
-    parser.add_argument("--seed", type=int, default=0, help="picks victims and lengths of outages")
+    parser.add_argument("--every", type=int, default=17, help="jobs at once, for each fault")
+    parser.add_argument(
+        "--seed", type=int, default=0, help="picks the moments and lengths of faults"
+    )
     options = parser.parse_args()
     with Cluster(durable=True) as cluster, TemporaryDirectory() as folder:
         url, file = cluster.new_database(), Path(folder, "notes")
         open_store(url, "create").close()
         with closing(Fleet(cluster, url, file, options.seed)) as fleet:
             asyncio.run(delegate_all(url, file, fleet, options.jobs, options.every))
-        notes = [Note(*json.loads(line)) for line in file.read_text().splitlines()]
+        notes = [Note(*json.loads(line)[1:]) for line in file.read_text().splitlines()]
         with retinue.read(url) as reader:
             events, audit = list(reader.events()), reader.verify()
     problems = [*checker.violations(events, notes), *map(str, audit.problems)]

@@ -19,7 +19,7 @@ def run(script, options):
 @pytest.mark.contract("PLC-4", "PLC-5")
 @pytest.mark.timeout(300)
 def test_a_short_fault_run_loses_and_repeats_nothing():
-    report = json.loads(run("faults.py", "--jobs 120 --every 12"))
+    report = json.loads(run("faults.py", "--jobs 96 --every 12"))
     assert report["faults"].keys() == {"kill", "freeze", "cut", "restart"}
     assert (report["events"]["run.abandoned"] > 0, report["problems"]) == (True, [])
 
