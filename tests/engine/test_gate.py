@@ -6,6 +6,7 @@ import pytest
 import retinue
 from retinue import Policy
 from retinue.adapters.policies import over
+from retinue.domain import provisions
 from retinue.testing import call
 from support import mcp_server
 from support.repositories import working_in
@@ -315,3 +316,19 @@ async def test_a_server_whose_listing_is_given_up_leaves_the_ledger(opened, repo
         opening.cancel()
         await eventually(lambda: events(path, "resource.released"))
         await eventually(lambda: working_in(repository) == [])
+
+
+@pytest.mark.contract("ISO-1")
+async def test_so_does_one_given_up_while_its_entry_is_committed(opened, path, monkeypatch):
+    loop, acquire = asyncio.get_running_loop(), provisions.acquire
+
+    def acquire_and_cancel(*arguments):
+        loop.call_soon_threadsafe(opening.cancel)
+        return acquire(*arguments)
+
+    monkeypatch.setattr(provisions, "acquire", acquire_and_cancel)
+    config = {"mcp_servers": {"mute": {"command": ["sleep", "600"]}}}
+    async with opened(Script(), config=config) as engine:
+        opening = asyncio.create_task(engine.root("lead"))
+        await eventually(lambda: events(path, "resource.released"))
+        assert opening.cancelled()

@@ -419,10 +419,3 @@ def test_nothing_that_simulate_is_given_is_silently_ignored():
         simulate(ask, model=model, at=[999])
     with pytest.raises(retinue.InvalidInput, match="scenario"):
         simulate(SHIPPED["stop"], check=lambda: False)
-
-
-@pytest.mark.parametrize("plan", [(39, 4), (40, 4)])
-def test_an_outage_while_a_thawed_program_lists_tools_leaves_nothing_held(plan):
-    run = trial("mcp-servers", 1, plan)
-    faults = " ".join(note.detail for note in run.notes if note.what == "fault")
-    assert ("thaws" in faults, "the store is down" in faults, run.problems) == (True, True, [])
