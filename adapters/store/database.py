@@ -44,8 +44,14 @@ class Database(Protocol):
     def recorder(self) -> ApplicationRecorder:
         """The eventsourcing library's view of the log, inside the current transaction."""
 
-    def transaction(self, *, write: bool) -> AbstractContextManager[None]:
-        """With `write`, holds the store's one write lock from the start."""
+    def transaction(self, *, write: bool, first: str = "") -> AbstractContextManager[list[Any]]:
+        """With `write`, holds the store's one write lock from the start.
+
+        It gives the rows of the query `first`, which costs no round trip of its own.
+        """
+
+    def spilling(self) -> AbstractContextManager[None]:
+        """Around transactions whose scratch space grows with the store, keeps that on disk."""
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
 

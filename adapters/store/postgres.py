@@ -1,7 +1,7 @@
 """A store in a PostgreSQL database, in the first schema of the connection's search path."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -134,11 +134,11 @@ class Postgres:
         return self._connection
 
     @contextmanager
-    def transaction(self, *, write: bool) -> Iterator[None]:
+    def transaction(self, *, write: bool, first: str = "") -> Iterator[list[Any]]:
         self._held.clear()
         try:
-            self._begin(_BEGIN_WRITE if write else _BEGIN_READ)
-            yield
+            cursor = self._begin(f"{_BEGIN_WRITE if write else _BEGIN_READ}; {first}")
+            yield cursor.set_result(-1).fetchall() if first else []
             self.connection.commit()
         except psycopg.Error as error:
             self.close()
@@ -148,6 +148,9 @@ class Postgres:
             with suppress(psycopg.Error):
                 self.connection.rollback()
             raise
+
+    def spilling(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
         cursor = self.connection.cursor(row_factory=tuple_row, binary=True)
@@ -182,19 +185,18 @@ class Postgres:
             self._connection.close()
             self._connection = None
 
-    def _begin(self, statement: str) -> None:
+    def _begin(self, statements: str) -> psycopg.Cursor[Any]:
         """A connection that the server dropped while it was idle is replaced at once."""
         if self._connection:
             try:
-                self._connection.execute(statement.encode(), prepare=False)
-                return
+                return _run(self._connection, statements)
             except psycopg.OperationalError:
                 if not self._connection.closed:
                     raise
         self._connection = psycopg.connect(autocommit=True, row_factory=dict_row, **self._settings)
         session = _SESSION if self._access == "read" else f"{_SESSION}; {_WRITER_SESSION}"
-        self._connection.execute(session.encode(), prepare=False)
-        self._connection.execute(statement.encode(), prepare=False)
+        _run(self._connection, session)
+        return _run(self._connection, statements)
 
     def _set_up(self) -> str:
         with self.transaction(write=False):
@@ -214,3 +216,8 @@ class Postgres:
             " WHERE schemaname = current_schema() AND starts_with(tablename, 'retinue_')"
         )
         return is_store(self, {name for (name,) in tables})
+
+
+def _run(connection: psycopg.Connection[Any], statements: str) -> psycopg.Cursor[Any]:
+    """In one round trip. Under READ COMMITTED, each sees what was committed before it began."""
+    return connection.cursor(row_factory=tuple_row).execute(statements.encode(), prepare=False)

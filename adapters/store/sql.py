@@ -41,8 +41,8 @@ class SqlStore:
 
     @contextmanager
     def writing(self) -> Iterator[int]:
-        with self._lock, self.database.transaction(write=True):
-            [(position, version)] = self.database.execute(self._head_and_format)
+        with self._lock, self.database.transaction(write=True, first=self._head_and_format) as rows:
+            [(position, version)] = rows
             check_format(self.database.name, version or 0)  # It may have been upgraded meanwhile.
             yield position or 0
 

@@ -126,10 +126,10 @@ class Sqlite:
             raise
 
     @contextmanager
-    def transaction(self, *, write: bool) -> Iterator[None]:
+    def transaction(self, *, write: bool, first: str = "") -> Iterator[list[Any]]:
         try:
             self._connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            yield
+            yield self.execute(first) if first else []
             self._connection.execute("COMMIT")
         except BaseException as error:
             with suppress(sqlite3.Error):
@@ -137,6 +137,14 @@ class Sqlite:
             if isinstance(error, sqlite3.Error):
                 raise self._fault(error) from error
             raise
+
+    @contextmanager
+    def spilling(self) -> Iterator[None]:
+        self.execute("PRAGMA temp_store = FILE")
+        try:
+            yield
+        finally:
+            self.execute("PRAGMA temp_store = MEMORY")
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
         return self._connection.execute(statement, parameters).fetchall()
@@ -161,11 +169,8 @@ class Sqlite:
             [(blanked, scrubbed)] = self.execute("SELECT blanked, scrubbed FROM retinue_scrubbing")
             if blanked == scrubbed:
                 return
-            self.execute("PRAGMA temp_store = FILE")  # It takes a copy of the whole store.
-            try:
+            with self.spilling():  # It takes a copy of the whole store.
                 self.execute("VACUUM")
-            finally:
-                self.execute("PRAGMA temp_store = MEMORY")
             [(busy, _, _)] = self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             if busy:
                 raise sqlite3.OperationalError("a long read is in the way")

@@ -101,7 +101,11 @@ def _line(event: Event) -> str:
 
 def rebuild(store: Store = None, as_json: AsJson = False) -> None:
     """Drop the projections and fold them again from the log."""
-    with closing(open_store(locate(store), "write")) as opened, opened.writing():
+    with (
+        closing(open_store(locate(store), "write")) as opened,
+        opened.database.spilling(),
+        opened.writing(),
+    ):
         rebuilt = projections.rebuild(opened)
     if as_json:
         print_json(rebuilt)
