@@ -3,7 +3,7 @@
 from copy import deepcopy
 from typing import Any, Self
 
-from pydantic_core import from_json
+from pydantic_core import CoreSchema, core_schema, from_json
 
 from .domain import calls
 from .domain.errors import Refusal, WaitTimeout
@@ -21,6 +21,16 @@ class ToolAnswer(str):
         answer = super().__new__(cls, text)
         answer.is_error = is_error
         return answer
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> CoreSchema:
+        """So that `Root.record` can store one, and give back the same."""
+        return core_schema.no_info_plain_validator_function(
+            lambda stored: cls(**stored),
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                lambda answer: {"text": str(answer), "is_error": answer.is_error}
+            ),
+        )
 
 
 class ModelTool:

@@ -19,6 +19,10 @@ log = logging.getLogger("retinue.worker")
 
 CONCURRENCY = 32
 RETRY_SECONDS = 1
+POLICY_IGNORED = (
+    "a configuration's policy does not bind a worker, whose runs have theirs from the log;"
+    " put this machine's limits in the managed policy"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +45,8 @@ async def work(orders: Orders) -> None:
     async with boot(ports, options, post=Post("worker", concurrency=orders.concurrency)) as engine:
         facts = {"engine": engine._runtime.id, "host": socket.gethostname()}
         log.info("worker.started", extra={"facts": facts | {"concurrency": orders.concurrency}})
+        if orders.config and engine._configured:
+            logging.getLogger("retinue").warning("%s", POLICY_IGNORED)
         try:
             await engine._runtime.serve()
         finally:

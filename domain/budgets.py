@@ -11,18 +11,15 @@ from .usage import Budget
 from .values import JsonObject
 
 
-def set_budget(tree: Tree, agent: Agent, budget: Budget) -> None:
-    deadline = None if budget.max_seconds is None else tree.now + budget.max_seconds
+def set_budget(tree: Tree, agent: Agent, budget: Budget, deadline: float | None = None) -> None:
+    """Its clock starts now, unless there is a `deadline` to keep."""
+    if deadline is None and budget.max_seconds is not None:
+        deadline = tree.now + budget.max_seconds
     tree.emit(agent, BudgetSet(budget=budget, deadline=deadline))
 
 
-def amended(holder: Standing, bounds: JsonObject, now: float) -> Budget:
-    """Its budget with these bounds changed. A clock that is not among them keeps its deadline."""
-    before = holder.budget or Budget()
-    after = before.model_copy(update=bounds)
-    if holder.deadline is None or "max_seconds" in bounds or after == before:
-        return after
-    return after.model_copy(update={"max_seconds": max(holder.deadline - now, 0.0)})
+def amended(holder: Standing, bounds: JsonObject) -> Budget:
+    return (holder.budget or Budget()).model_copy(update=bounds)
 
 
 def check_enforceable(tree: Tree, root: str, preset: Preset, *budgets: Budget | None) -> None:

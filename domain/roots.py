@@ -30,20 +30,22 @@ def create_root(tree: Tree, root_id: str, name: str, preset: Preset, roster: Ros
 def configure(
     tree: Tree, root: Agent, preset: Preset, roster: Roster, budget: Budget | None
 ) -> None:
-    """Records what differs. The same budget again does not restart its clock."""
+    """Records what differs. The same `max_seconds` again does not restart its clock."""
     if preset.id != root.preset:
         if tree.bookmark(root.id, bookmarks.roster(roster.id)) is None:
             tree.emit(root, RosterStored(id=roster.id, roster=roster))
         store_preset(tree, root, preset)
         tree.emit(root, PresetChanged(preset=preset.id))
     if budget is not None and budget != tree.lineage(root.id)[0].budget:
-        change_budget(tree, root.id, budget)
+        change_budget(tree, root.id, budget, restart=False)
 
 
-def change_budget(tree: Tree, agent_id: str, budget: Budget) -> None:
-    agent = tree.agent(agent_id)
+def change_budget(tree: Tree, agent_id: str, budget: Budget, *, restart: bool) -> None:
+    """Unless told to `restart` it, a clock runs on for as long as `max_seconds` stays the same."""
+    agent, holder = tree.agent(agent_id), tree.lineage(agent_id)[0]
+    runs_on = not restart and holder.budget and holder.budget.max_seconds == budget.max_seconds
     budgets.check_enforceable(tree, agent.root, tree.preset(agent.root, agent.preset), budget)
-    budgets.set_budget(tree, agent, budget)
+    budgets.set_budget(tree, agent, budget, holder.deadline if runs_on else None)
     membership.offer_work(tree, agent)
 
 

@@ -147,10 +147,8 @@ class Commands:
         """The bounds that are not named stay as they are."""
 
         def command(head: Head) -> None:
-            holder = head.lineage(agent_id)[0]
-            budget = budgets.amended(holder, bounds, head.now)
-            if budget != holder.budget or bounds.get("max_seconds") is not None:
-                roots.change_budget(head, agent_id, budget)
+            budget = budgets.amended(head.lineage(agent_id)[0], bounds)
+            roots.change_budget(head, agent_id, budget, restart="max_seconds" in bounds)
 
         await self._writer.ask("budget", command)
 

@@ -21,7 +21,7 @@ class Connection(Protocol):
     def alive(self) -> bool: ...
 
     async def call(self, name: str, arguments: JsonObject) -> str:
-        """`name` is the server's own name for the tool, or the name of its spec."""
+        """`name` is the server's own name for the tool."""
 
     async def close(self) -> None: ...
 

@@ -1,7 +1,6 @@
 """The commands that start work: run, spawn and mcp."""
 
 import os
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -345,7 +344,7 @@ class _Start:
         if self._budget is None or (root := root_named(head.directory, self._name)) is None:
             return self._budget
         bounds = self._budget.model_dump(exclude_none=True)
-        return budgets.amended(head.lineage(root.id)[0], bounds, time.time())
+        return budgets.amended(head.lineage(root.id)[0], bounds)
 
     def _denials(self, head: Head) -> set[str]:
         if (root := root_named(head.directory, self._name)) is None:

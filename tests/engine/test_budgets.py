@@ -127,7 +127,10 @@ async def test_a_keyword_changes_its_own_bound_and_lifts_no_other(path, cli):
             await lead.set_budget()
         await lead.set_budget(max_agents=None)
         assert (await lead.delegate("Go.")).status == "completed"
-    first, *later = (event.data for event in events(path, "budget.set"))
-    assert [each["budget"]["max_tokens"] for each in later] == [1_000, 1_000]
-    assert [each["deadline"] for each in later] == [pytest.approx(first["deadline"], abs=1e-4)] * 2
+        await engine.root("lead", budget=retinue.Budget(max_tokens=2_000, max_seconds=600))
+        await lead.set_budget(max_seconds=600)
+    first, *later, restarted = (event.data for event in events(path, "budget.set"))
+    assert [each["budget"]["max_tokens"] for each in later] == [1_000, 1_000, 2_000]
+    clocks = {(each["budget"]["max_seconds"], each["deadline"]) for each in later}
+    assert (clocks, restarted["deadline"] > first["deadline"]) == ({(600, first["deadline"])}, True)
     assert cli("audit", "replay", "--json", "--store", path).json["ok"]

@@ -148,3 +148,13 @@ def test_a_loop_with_keys_survives_a_crash_at_any_point():
     expected = ("done", ["far", "near"])
     report = simulate(program, check=lambda found: found == expected, model=Script())
     report.raise_for_violations()
+
+
+async def test_a_tools_answer_can_be_recorded(path):
+    async with retinue.open(path, model=Script()) as engine:
+        lead = await engine.root("lead")
+        tool = next(tool for tool in lead.tools() if tool.name == "stop_agent")
+        direct = await tool.call({"agent_id": "nobody"})
+        for _ in range(2):
+            recorded = await lead.record("stop", tool.call, {"agent_id": "nobody"})
+            assert (recorded, recorded.is_error) == (direct, True)

@@ -228,3 +228,9 @@ def test_ray_needs_postgres_and_replicas_need_ray(cli, path):
 def test_a_worker_reads_its_configuration_before_it_starts(cli, path, tmp_path):
     (config := tmp_path / "worker.toml").write_text("modle = 'x'")
     assert "modle" in cli("worker", "--store", path, "--config", config, "--json", status=2).err
+
+
+async def test_a_worker_says_that_its_configurations_policy_binds_nothing(cli, path, tmp_path):
+    (config := tmp_path / "worker.toml").write_text("policy.deny = ['Bash']")
+    worker = start_worker(cli, path, "--config", config)
+    await eventually(lambda: "managed policy" in str(logged(worker, "engine.message")))
