@@ -84,6 +84,11 @@ def test_the_diagrams_are_those_of_the_state_tables():
     assert runpy.run_path(PROJECT / "docs/diagrams.py")["page"]() == page("docs/architecture.md")
 
 
+def test_the_chart_is_that_of_the_published_table():
+    script = runpy.run_path(PROJECT / "docs/chart.py")
+    assert (len(script["rates"]()), script["chart"]()) == (6, page("docs/benchmarks.svg"))
+
+
 def test_the_format_page_lists_every_event_with_its_fields():
     rows = re.findall(r"^\| `(\w+\.\w+)` \| (.*?) \|", page("docs/format.md"), re.MULTILINE)
     assert {name: re.findall(r"\w+", fields) for name, fields in rows} == {
