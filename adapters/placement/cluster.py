@@ -12,6 +12,9 @@ from ...domain.errors import InvalidInput, MissingDependency, RetinueError
 Work: TypeAlias = Callable[[], Awaitable[None]]
 
 DRAIN_SECONDS = 30
+# Ray looks for the replicas' new lines ten times a second, has no call to flush them, and drops
+# those that are on their way when it shuts down.
+LAST_LINES_SECONDS = 2
 # Ray reads these when it is imported. The first two pass on the replicas' lines as they were
 # written, and the others give up on a wrong address in seconds instead of minutes.
 _SETTINGS = {
@@ -78,3 +81,4 @@ async def replicate(work: Work, replicas: int) -> None:
         # One that still waits for a place never answers.
         draining = [asyncio.ensure_future(each.drain.remote()) for each in actors]
         await asyncio.wait(draining, timeout=DRAIN_SECONDS)
+        await asyncio.sleep(LAST_LINES_SECONDS)
