@@ -13,6 +13,7 @@ The socket is told why the program could not start. Once it closes, the keeper d
 import os
 import select
 import signal
+import subprocess
 import sys
 import time
 
@@ -39,9 +40,10 @@ class _Keeper:
         try:
             os.setsid()
             _adopt_orphans()
-            self._program = os.posix_spawnp(
-                argv[0], argv, os.environ, setsid=True, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ)
-            )
+            # Not `posix_spawn`, which lacks `setsid` in a Python built for an old libc, as conda's.
+            # The object is held to the end, because its finalizer would take the program's status.
+            program = subprocess.Popen(argv, start_new_session=True, close_fds=False)
+            self._program = program.pid
         except (OSError, ValueError) as error:
             reason = f"{argv[0]} cannot be started: {getattr(error, 'strerror', error)}\n"
             os.write(self._caller or 2, os.fsencode(reason))
