@@ -6,6 +6,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from ..domain.errors import Damaged, EngineClosed, Outdated, Refusal, StoreUnavailable
@@ -40,6 +41,7 @@ class _Job:
     cause: str
     command: Callable[[Head], Any]
     future: asyncio.Future[Any] | None
+    since: float
 
 
 @dataclass(slots=True)
@@ -52,6 +54,7 @@ class _Batch:
     # The last row of an attempt whose acknowledgement never came, and whether it turned out stored.
     unconfirmed: Row | None = None
     stored: bool = False
+    last_tried: float = 0
 
 
 class Writer:
@@ -85,19 +88,19 @@ class Writer:
     async def ask(self, cause: str, command: Callable[[Head], T]) -> T:
         """The command's answer or refusal, once on disk. Cancelling this cancels no command."""
         future: asyncio.Future[T] = self._new_future()
-        self._jobs.append(_Job(cause, command, future))
+        self._jobs.append(_Job(cause, command, future, self._loop.time()))
         self._due.set()
         return await future
 
     def tell(self, cause: str, command: Callable[[Head], None]) -> None:
         """For the outcome of an effect, which must be safe to decide twice."""
-        self._jobs.append(_Job(cause, command, None))
+        self._jobs.append(_Job(cause, command, None, self._loop.time()))
         self._due.set()
 
     async def until(self, agent_id: str, probe: Callable[[Head], T | None]) -> T:
         """The first answer of `probe`, which is asked now and whenever the agent has changed."""
         future: asyncio.Future[T] = self._new_future()
-        wait = _Job("wait", probe, future)
+        wait = _Job("wait", probe, future, self._loop.time())
         waits = self._waits.setdefault(agent_id, {})
         waits[wait] = None
         self.touch(agent_id)
@@ -120,14 +123,12 @@ class Writer:
 
     async def read(self, query: Callable[[Head], T]) -> T:
         """Asks of the store as it is now, without the write lock. It must emit nothing."""
-        if self._closed:
-            raise self._closed
 
         def reading() -> T:
             with self._ports.store.reading():
                 return query(self._new_head(0))
 
-        return await self._loop.run_in_executor(self._ports.store_thread, reading)
+        return await self._patiently(reading)
 
     async def close(self) -> None:
         self._task.cancel()
@@ -151,7 +152,7 @@ class Writer:
             if not (jobs or batch.touched or behind):  # It was word of our own last commit.
                 continue
             try:
-                await self._commit(batch)
+                await self._patiently(partial(self._transact, batch))
             except StoreUnavailable as error:
                 self._give_up(batch, error)
             except Exception as error:
@@ -166,19 +167,21 @@ class Writer:
                 for job, answer in (*batch.answers, *batch.ended_waits):
                     _resolve(job, answer)
 
-    async def _commit(self, batch: _Batch) -> None:
-        deadline = self._loop.time() + PATIENCE_SECONDS
-        while True:
+    async def _patiently(self, transaction: Callable[[], T]) -> T:
+        """Patience runs from the first failure: the time before it may be our own freeze."""
+        deadline = math.inf
+        while not self._closed:
             try:
-                return await self._loop.run_in_executor(
-                    self._ports.store_thread, self._transact, batch
-                )
+                return await self._loop.run_in_executor(self._ports.store_thread, transaction)
             except StoreUnavailable as error:
                 if self._loop.time() >= deadline or isinstance(error, Outdated):
                     raise
+                deadline = min(deadline, self._loop.time() + PATIENCE_SECONDS)
             await asyncio.sleep(RETRY_SECONDS)
+        raise self._closed
 
     def _give_up(self, batch: _Batch, error: StoreUnavailable) -> None:
+        """Whoever came after the last attempt began gets another: the store may be back."""
         log.warning("the store is unavailable: %s", error)
         if batch.stored:
             for job, answer in batch.answers:
@@ -186,9 +189,12 @@ class Writer:
         elif batch.unconfirmed:
             error = StoreUnavailable(f"{error} (the last commit may or may not have been stored)")
         jobs = [*batch.jobs, *self._jobs]
-        self._jobs = deque(job for job in jobs if job.future is None)
+        self._jobs = deque(
+            job for job in jobs if job.future is None or job.since > batch.last_tried
+        )
         for job in (*jobs, *self._all_waits()):
-            _resolve(job, error)
+            if job.since <= batch.last_tried:
+                _resolve(job, error)
         self._touched |= dict.fromkeys(batch.touched)
         if (self._jobs or self._touched or batch.unconfirmed) and not isinstance(error, Outdated):
             self.notice(None)
@@ -206,6 +212,7 @@ class Writer:
 
     def _transact(self, batch: _Batch) -> None:
         head, store = self._head, self._ports.store
+        batch.last_tried = self._loop.time()
         try:
             with store.writing() as last_position:
                 if row := batch.unconfirmed:

@@ -5,6 +5,7 @@ import sqlite3
 import threading
 from contextlib import contextmanager
 
+import psutil
 import pytest
 
 import retinue
@@ -14,6 +15,7 @@ from retinue.testing import Reply, call
 from support import programs
 from support.postgres import Cluster
 from support.script import (
+    PATIENCE,
     Gate,
     Script,
     background,
@@ -22,7 +24,7 @@ from support.script import (
     on_child,
     wait_for,
 )
-from support.stores import agents, assert_projections_equal_a_refold, edit, events
+from support.stores import agents, assert_projections_equal_a_refold, edit, events, sql
 
 
 def effects(cli):
@@ -244,6 +246,18 @@ def test_an_owner_that_was_frozen_and_replaced_commits_nothing_more(cli, store):
     )
 
 
+@pytest.mark.contract("REC-8")
+@pytest.mark.slow
+@pytest.mark.parametrize("doing", ["reading", "writing"])
+def test_a_process_that_was_cut_off_while_frozen_goes_on_when_it_thaws(cli, cluster, doing):
+    frozen = cli.fork(programs.freeze_while, store := cluster.new_database(), doing)
+    [backend] = wait_for(lambda: effects(cli))
+    wait_for(lambda: psutil.Process(frozen.pid).status() == psutil.STATUS_STOPPED)
+    wait_for(lambda: not sql(store, "SELECT 1 FROM pg_stat_activity WHERE pid = ?", int(backend)))
+    assert frozen.signal(signal.SIGCONT).wait().out == "[] completed\n"
+    assert len(events(store, "model.responded")) == 1
+
+
 @pytest.mark.contract("REC-5")
 async def test_the_outcome_of_a_replaced_run_is_refused(path, monkeypatch):
     late, heir_gate = Gate("From the old owner."), Gate("From the heir.")
@@ -339,6 +353,34 @@ async def test_waiters_hear_of_a_lost_database_and_the_engine_goes_on_once_it_is
             own.start()
             assert (await lead.wait(job.id)).output == "through"
         assert (list(agents(url)), len(model.requests["job"])) == (["lead", "job"], 1)
+
+
+@pytest.mark.contract("REC-8")
+async def test_callers_are_not_told_of_a_failure_from_before_they_came(path, monkeypatch):
+    monkeypatch.setattr(writer, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("retinue.engine.recovery.SWEEP_SECONDS", 3600)
+    writing, came, tries = SqlStore.writing, threading.Event(), []
+
+    def failing_twice(self):
+        if len(tries) == 2 or not threading.current_thread().name.startswith("retinue-store"):
+            return writing(self)
+        tries.append(self)
+        assert len(tries) == 1 or came.wait(PATIENCE)
+        raise retinue.StoreUnavailable("injected")
+
+    async with retinue.open(path, model=Script()) as engine:
+        lead = await engine.root("lead")
+        done = await lead.delegate("Go.", label="done")
+        monkeypatch.setattr(SqlStore, "writing", failing_twice)
+        early = asyncio.create_task(lead.start_job("Go.", label="early"))
+        await eventually(lambda: len(tries) == 2)
+        late = asyncio.gather(lead.wait(done.agent_id), lead.start_job("Go.", label="late"))
+        await eventually(lambda: engine._runtime._writer._jobs and engine._runtime._writer._waits)
+        came.set()
+        with pytest.raises(retinue.StoreUnavailable):
+            await early
+        assert (await late)[0] == done
+    assert list(agents(path)) == ["lead", "done", "late"]
 
 
 @pytest.mark.contract("REC-8", "LOG-2")

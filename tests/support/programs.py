@@ -4,6 +4,8 @@ import asyncio
 import os
 import resource
 import signal
+import threading
+from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 
@@ -12,6 +14,8 @@ from pydantic_core import to_json
 import retinue
 from retinue import wiring
 from retinue.adapters.store.presence import Leases
+from retinue.adapters.store.sql import SqlStore
+from retinue.engine import writer
 from retinue.testing import ScriptedModel, call
 from support.script import Script, background, eventually
 
@@ -89,6 +93,29 @@ async def answer_when_told(store, name, lease):
     async with retinue.open(store, model=model, tools=[act]) as engine:
         lead = await engine.root("lead")
         print((await lead.delegate("Go.", label="job", key="job")).output)
+
+
+@program
+async def freeze_while(store, doing):
+    """Stops itself in one transaction, which PostgreSQL ends after the engine's patience has."""
+    writer.PATIENCE_SECONDS = 0.2
+    transaction = getattr(SqlStore, doing)
+
+    @contextmanager
+    def freezing(self):
+        with transaction(self) as position:
+            if threading.current_thread().name.startswith("retinue-store"):
+                setattr(SqlStore, doing, transaction)
+                [(backend,)] = self.database.execute("SELECT pg_backend_pid()")
+                self.database.execute("SET LOCAL idle_in_transaction_session_timeout = '500ms'")
+                record(str(backend))
+                signal.raise_signal(signal.SIGSTOP)
+            yield position
+
+    async with retinue.open(store, model=Script()) as engine:
+        lead = await engine.root("lead")
+        setattr(SqlStore, doing, freezing)
+        print(await lead.list_agents(), (await lead.delegate("Go.")).status)
 
 
 @program
