@@ -1,6 +1,6 @@
-"""Writes the golden store of the present format: `PYTHONPATH=tests python tests/golden/make.py`.
+"""Writes the golden stores of the present format: `PYTHONPATH=tests python tests/golden/make.py`.
 
-Run it once for each new format. The folder of a format that has been released never changes.
+It writes only the folders that are absent. The folders of a released format never change.
 """
 
 import asyncio
@@ -26,9 +26,11 @@ from retinue.engine.importing import import_logs
 from retinue.engine.ports import Ports
 from retinue.scenarios import format
 from retinue.wiring import intake_for
+from support import unfinished
 from support.golden import GOLDEN, OPTIONS, dump
 from support.postgres import Cluster
 from support.script import Gate, Script, eventually, play
+from support.stores import sql
 
 SCENARIOS = [
     *("approvals", "budget-tokens", "hooks", "long-conversation", "mcp-servers", "outside-asks"),
@@ -96,20 +98,49 @@ def postgres_schema(file):
     file.write_text("".join(line for line in lines if not re.match(r"--|\\|SET |SELECT |\n", line)))
 
 
-def main():
-    (folder := GOLDEN / f"format-{FORMAT}").mkdir()
+def write_every_event(store):
+    for file in (each for each in format.library() if each.stem in SCENARIOS):
+        assert asyncio.run(play(format.load(file), store, name=file.stem)).ok
+    asyncio.run(finished_work(store))
+    asyncio.run(unfinished_work(store))
+    import_in_two_parts(store)
+
+
+def write_crashed(store):
+    """A copy that is taken while the engine runs is what SIGKILL would have left."""
+
+    async def copy_while_running():
+        async with unfinished.begin(running := f"{store}.running"):
+            sql(running, "VACUUM INTO ?", store)
+
+    asyncio.run(copy_while_running())
+    sql(store, "DELETE FROM retinue_engines")  # A lease names the machine.
+
+
+def write_suspended(store):
+    async def begin_and_close():
+        async with unfinished.begin(store):
+            pass
+
+    asyncio.run(begin_and_close())
+
+
+def save(write, folder):
     with TemporaryDirectory() as temporary:
-        store = str(Path(temporary, "store.db"))
-        for file in (each for each in format.library() if each.stem in SCENARIOS):
-            assert asyncio.run(play(format.load(file), store, name=file.stem)).ok
-        asyncio.run(finished_work(store))
-        asyncio.run(unfinished_work(store))
-        import_in_two_parts(store)
+        write(store := str(Path(temporary, "store.db")))
+        folder.mkdir()
         dump(store, folder)
         with retinue.read(store) as reader:
             expected = {"digest": reader.verify().digest, "agents": reader.agents()}
     (folder / "expected.json").write_bytes(to_json(expected, indent=1) + b"\n")
     postgres_schema(folder / "postgres.sql")
+
+
+def main():
+    writers = {"": write_every_event, "-crashed": write_crashed, "-suspended": write_suspended}
+    for suffix, write in writers.items():
+        if not (folder := GOLDEN / f"format-{FORMAT}{suffix}").exists():
+            save(write, folder)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What was stored in each format still opens, verifies and goes on."""
+"""What was stored in each format still opens, verifies, replays and goes on."""
 
 import json
 
@@ -10,29 +10,53 @@ from retinue.domain.events import EVENT_TYPES
 from retinue.domain.records import FORMAT
 from support.golden import GOLDEN, OPTIONS, load
 from support.stores import agents, assert_projections_equal_a_refold, events
+from support.unfinished import Program
+
+FORMATS = [f"format-{number}" for number in range(1, FORMAT + 1)]
+UNFINISHED = [f"{name}-{how}" for name in FORMATS for how in ("crashed", "suspended")]
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
-def expected(request, store):
-    load(folder := GOLDEN / f"format-{request.param}", store)
-    return json.loads((folder / "expected.json").read_text())
+def restore(name, store):
+    """Loads a golden store, and returns what was recorded about it when it was written."""
+    load(GOLDEN / name, store)
+    return json.loads((GOLDEN / name / "expected.json").read_text())
+
+
+def requests_that_differ(reader):
+    made = [each for each in reader.events(type="model.requested") if each.cause != "import"]
+    made = [(each.stream, each.data["step"], each.data["attempt"]) for each in made if each.data]
+    assert made
+    return [request for request in made if not reader.request(*request).ok]
+
+
+def assert_it_passes_every_audit(store, digest):
+    with retinue.read(store) as reader:
+        assert reader.verify(digest).problems == ()
+        replayed = reader.replay()
+        assert (replayed.divergence, replayed.ok) == (None, True)
+        assert requests_that_differ(reader) == []
 
 
 def test_the_latest_holds_every_type_of_event(path):
-    load(GOLDEN / f"format-{FORMAT}", path)
-    assert (
-        EVENT_TYPES.keys() - {event.type for event in events(path) if event.data is not None}
-        == set()
-    )
+    restore(FORMATS[-1], path)
+    stored = {event.type for event in events(path) if event.data is not None}
+    assert EVENT_TYPES.keys() - stored == set()
 
 
-async def test_it_reads_as_it_did_and_its_work_goes_on(store, expected):
+@pytest.mark.parametrize("name", FORMATS + UNFINISHED)
+def test_it_reads_as_it_did_and_passes_every_audit(store, name):
+    expected = restore(name, store)
     with retinue.read(store) as reader:
         rows = to_jsonable_python(reader.agents())
-        for was, now in zip(expected["agents"], rows, strict=True):
-            assert was.items() <= now.items()
-        assert all(reader.request(name).ok for name in ("talker", "long-conversation", "checker"))
+    for was, now in zip(expected["agents"], rows, strict=True):
+        assert was.pop("usage").items() <= now["usage"].items()
+        assert was.items() <= now.items()
+    assert_it_passes_every_audit(store, expected["digest"])
 
+
+@pytest.mark.parametrize("name", FORMATS)
+async def test_its_roots_go_on(store, name):
+    expected = restore(name, store)
     async with retinue.open(store, **OPTIONS) as engine:
         [approval] = await engine.approvals()
         await engine.approve(approval.id)
@@ -51,4 +75,46 @@ async def test_it_reads_as_it_did_and_its_work_goes_on(store, expected):
     with retinue.read(store) as reader:
         found = reader.verify(expected["digest"])
     assert (found.problems, len(found.erased)) == ((), 1)
+    assert_projections_equal_a_refold(store)
+
+
+@pytest.mark.parametrize("name", UNFINISHED)
+async def test_its_unfinished_trees_finish_with_nothing_repeated(store, name):
+    expected, program = restore(name, store), Program(holding=False)
+    unfinished = {label for label, row in agents(store).items() if row.activity == "stranded"}
+    answered = {(each.stream, each.data["step"]) for each in events(store, "model.responded")}
+
+    async with program.open(store) as engine:
+        for approval in await engine.approvals():
+            await engine.approve(approval.id)
+        recovery = await engine.recover()
+        assert (recovery.skipped, await engine.approvals()) == ((), [])
+        team = await (await engine.root("crew")).team.status()
+
+    rows = agents(store)
+    labels = {row.id: label for label, row in rows.items()}
+    results = {labels[result.agent_id]: result for result in recovery.results}
+    newcomers = {"grandchild", "helper of clerk", "third clerk"}
+    assert len(unfinished) == 24
+    assert {label: rows[label].status for label in unfinished | newcomers} == {
+        **dict.fromkeys(unfinished | newcomers, "completed"),
+        "hook to come": "failed",
+    }
+    assert results["hook to come"].error_code == "hook_denied"
+    assert results["retrying"].output == "Whole."
+    assert [each.branch for each in results["isolated"].worktrees] == [
+        f"retinue/{rows['editor'].id}"
+    ]
+    assert [task.status for task in team.tasks] == ["completed", "completed"]
+    assert [each for each in events(store, "tool.finished") if "damaged" in each.data["text"]] == []
+
+    steps = {(each.agent_id, each.step) for each in program.requests if not each.summarising}
+    assert steps & answered == set()
+    # "grant" was told to always allow its call. Neither call of `carry` is safe to repeat.
+    assert sorted((tool, labels[agent_id]) for tool, agent_id in program.ran) == [
+        ("publish", "counting"),
+        ("publish", "grant"),
+        ("refund", "asking"),
+    ]
+    assert_it_passes_every_audit(store, expected["digest"])
     assert_projections_equal_a_refold(store)
