@@ -9,6 +9,9 @@ import multiprocessing
 import os
 import sys
 from itertools import count
+from multiprocessing import forkserver
+from pathlib import Path
+from unittest import mock
 
 from support.script import PATIENCE
 
@@ -25,6 +28,13 @@ _CONTEXT.set_forkserver_preload(
         "support.stores",
     ]
 )
+
+
+def _start_the_fork_server():
+    """It ignores this process's import path, and passes over a preload that it cannot find."""
+    paths = filter(None, (str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")))
+    with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(paths)):
+        forkserver.ensure_running()
 
 
 def _enter(function, arguments, environment, folder, files):
@@ -99,6 +109,7 @@ class Cli:
         process = _CONTEXT.Process(
             target=_enter, args=(function, arguments, self.env, self.folder, files)
         )
+        _start_the_fork_server()
         process.start()
         self._started.append(Process(process, files))
         return self._started[-1]
