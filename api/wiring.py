@@ -79,11 +79,15 @@ async def boot(
     around: Surroundings | None = None,
     post: Post = PROGRAM,
     runs_agents: bool = True,
+    started: bool = True,
     catalog_type: Callable[..., Catalog] = Catalog,
     runtime_type: Callable[..., Runtime] = Runtime,
     launcher_type: Callable[[Callable[[Post], Runtime]], Launcher] | None = None,
 ) -> AsyncIterator[Engine]:
-    """Checks every option before it touches the store, so that bad input creates nothing."""
+    """Checks every option before it touches the store, so that bad input creates nothing.
+
+    An engine that is not `started` takes no lease and writes nothing. It can only find orphans.
+    """
     _check(options := with_app(options))
     intake = intake_for(options)
     inputs = Inputs(intake)
@@ -142,7 +146,7 @@ async def boot(
         catalog.add(None, model, [*BUILT_IN_TOOLS.values(), *MEMORY_TOOLS, *(tools or ())])
         catalog.providers |= {spec.name: provider for spec, provider in own}
         runtime = new_runtime(post, continuous=options.get("recover") == "continuous")
-        async with runtime.running():
+        async with runtime.running() if started else runtime.unstarted():
             yield Engine(runtime, inputs, defaults, configured)
 
 

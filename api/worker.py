@@ -1,7 +1,6 @@
 """A worker: an engine that takes whichever remote runs it can, and says what it does."""
 
 import asyncio
-import json
 import logging
 import os
 import socket
@@ -12,6 +11,7 @@ from .domain.errors import Outdated, StoreUnavailable
 from .domain.records import timestamp
 from .engine.redaction import Redactor
 from .engine.runtime import Post
+from .json_lines import json_line
 from .options import load_app
 from .wiring import boot, real_ports
 
@@ -77,7 +77,7 @@ class _JsonLines(logging.Formatter):
             line |= {"event": record.getMessage(), **getattr(record, "facts", {})}
         else:
             line |= {"event": "engine.message", "text": self._redact(super().format(record))}
-        return json.dumps(line | {"pid": record.process})
+        return json_line(line | {"pid": record.process})
 
 
 def log_as_json() -> None:

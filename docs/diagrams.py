@@ -3,29 +3,34 @@
 from pathlib import Path
 
 from retinue.domain import lifecycle
+from retinue.domain.state_tables import StateTable, describe
 
 PAGE = Path(__file__).with_name("architecture.md")
 MARK = "<!-- diagrams -->\n"
 TABLES = {
     "The life of a foreground child or a job": lifecycle.ONE_SHOT,
-    "The life of a continuable child or a root": lifecycle.RESUMABLE,
+    "The life of a root. A continuable child has the same, but cannot be erased": lifecycle.ROOT,
+    "Who owns the run. A run is `lent` to its station": lifecycle.OWNER,
     "A turn, which outlasts a crash. A fork is cut where this was last `between`": lifecycle.TURN,
-    "Stopping and cleaning up": lifecycle.HALT,
+    "A halted run, which only cleans up": lifecycle.HALT,
+    "Whether a hook is running": lifecycle.HOOK,
+    "Whether mail wakes the agent": lifecycle.MAIL,
     "A teammate's place in its team": lifecycle.TEAMMATE,
     "A teammate's plan": lifecycle.PLAN,
+    "A tool call. A `held` call needs a verdict of `allow` before it starts": lifecycle.TOOL_CALL,
     "A task on a team's board": lifecycle.TASK,
     "A worktree, an MCP client, or the processes of a run": lifecycle.RESOURCE,
 }
 
 
-def diagram(table: lifecycle.Table) -> str:
+def diagram(table: StateTable) -> str:
     arrows = [
-        f"    {state} --> {target}: {event}\n"
-        for state, moves in table.items()
-        for event, target in moves.items()
+        f"    {state} --> {target}: {describe(trigger)}\n"
+        for state, moves in table.moves.items()
+        for trigger, target in moves.items()
         if target != state
     ]
-    start = f"    [*] --> {next(iter(table))}\n"
+    start = f"    [*] --> {next(iter(table.moves))}\n"
     return f"```mermaid\nstateDiagram-v2\n    direction LR\n{start}{''.join(arrows)}```\n"
 
 

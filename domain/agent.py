@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any, TypeAlias, get_args
 
 from . import events as e
@@ -12,11 +11,13 @@ from .envelopes import PlanRequest, ShutdownAnswer, TeammateState
 from .errors import IllegalTransition, Unsupported
 from .inbox import Inbox
 from .ledger import Ledger, ResourceEvent
-from .lifecycle import Phase, transition
+from .lifecycle import CallState, Phase, transition
 from .messages import text_of
-from .progress import Call, Run, Turn
+from .open_calls import Call
+from .progress import Run, Turn
 from .resources import Placement
 from .results import Result
+from .state_tables import variant_of
 from .team import Team, TeamEvent
 from .values import JsonObject
 
@@ -46,8 +47,6 @@ class Agent:
 
     ledger: Ledger = field(default_factory=Ledger)
     inbox: Inbox = field(default_factory=Inbox)
-    # Parked mail wakes nobody. An agent is born parked, and a prompt or a follow-up unparks it.
-    parked: bool = True
     run: Run | None = None
     turn: Turn | None = None
     launched: bool = False
@@ -75,6 +74,15 @@ class Agent:
     plans: int = 0
     shutdowns: int = 0
     plan_message: str = ""
+
+    @property
+    def parked(self) -> bool:
+        """Whether its mail wakes nobody until the next prompt or follow-up."""
+        return self.phase.mail == "parked"
+
+    @property
+    def suspended(self) -> bool:
+        return self.phase.owner == "suspended"
 
     @property
     def takes_order(self) -> bool:
@@ -114,7 +122,7 @@ class Agent:
     @property
     def open_approval(self) -> e.ApprovalRequested | None:
         call = self.due_call
-        return call.approval if call and call.answer is None else None
+        return call.approval if call and call.state == "awaiting_approval" else None
 
     @property
     def is_teammate(self) -> bool:
@@ -166,7 +174,7 @@ class Agent:
         return self.turn
 
     def is_run_by(self, engine: str) -> bool:
-        return self.run is not None and self.run.engine == engine and not self.run.suspended
+        return self.run is not None and self.run.engine == engine and not self.suspended
 
     def check_own(self) -> None:
         if self.imported:
@@ -176,7 +184,7 @@ class Agent:
 
     def apply(self, event: e.Event) -> None:
         """Folds the next event, or raises `IllegalTransition` and changes nothing."""
-        phase = transition(self.route, self.phase, event.type)
+        phase = transition(self.route, self.phase, type(event), variant_of(event))
         if fold := _FOLDS.get(type(event)):
             fold(self, event)
         self.phase = phase
@@ -194,11 +202,6 @@ class Agent:
 
     def _stopped(self, event: e.AgentStopped | e.TeammateLeft) -> None:
         self._take_mail(event.discarded, read=False)
-        self.parked = True
-
-    def _driven(self, event: e.CallMade | e.RecordStarted) -> None:
-        self.parked = True
-        self._steered(event)
 
     def _steered(self, event: e.Event) -> None:
         """A word from outside the team lets its members send mail again."""
@@ -207,10 +210,7 @@ class Agent:
 
     def _child_added(self, event: e.ChildAdded) -> None:
         if event.call is not None and event.route == "foreground":
-            turn = self.open_turn
-            self._require(event.call in turn.running, f"call {event.call} is not running")
-            call = turn.delegated[event.call] = turn.running.pop(event.call)
-            call.awaits = event.child
+            self.open_turn.delegate(event.call, event)
         self.children = event.ordinal
 
     def _preset_changed(self, event: e.PresetChanged) -> None:
@@ -218,9 +218,6 @@ class Agent:
 
     def _message_accepted(self, event: e.MessageAccepted) -> None:
         if event.kind in e.REQUESTS:
-            self._require(self.phase.life != "done", "it has ended for good")
-            self._require(self.phase.team != "left", "it has left its team")
-            self.parked = False
             self._steered(event)
         elif self.team and type(event.envelope) is PlanRequest:
             self.team.count_message(event.sender)
@@ -234,15 +231,13 @@ class Agent:
     def _run_started(self, event: e.RunStarted) -> None:
         self._require(event.continues == (self.run and self.run.id), "it continues the wrong run")
         if self.run:
-            self.run.id, self.run.engine, self.run.suspended = event.run, event.engine, False
+            self.run.id, self.run.engine = event.run, event.engine
         else:
             self.run = Run(event.run, event.engine)
         self.runs += 1
 
     def _run_claimed(self, event: e.RunClaimed) -> None:
-        run = self._run(event.run)
-        self._require(run.engine is None, "its run has an owner")
-        run.engine = event.engine
+        self._run(event.run).engine = event.engine
 
     def _run_moved(self, event: e.RunMoved) -> None:
         run = self._run(event.run)
@@ -254,7 +249,7 @@ class Agent:
         self._run(event.run).declined.append(event.reason)
 
     def _run_suspended(self, event: e.RunSuspended) -> None:
-        self._run(event.run).suspended = True
+        self._run(event.run)
 
     def _run_abandoned(self, event: e.RunAbandoned) -> None:
         run = self._run(event.run)
@@ -264,15 +259,11 @@ class Agent:
         if event.reason == "crashed" and (at_work or stillborn):
             run.crashes += 1
         run.hook_at, run.lender, run.declined = 0, None, []
-        if turn := self.turn:
-            turn.pending.extendleft(reversed(turn.running.values()))
-            for call in islice(turn.pending, len(turn.running) + 1):
-                call.judged = None
-            turn.running.clear()
+        if self.turn:
+            self.turn.abandon(event)
 
     def _run_halted(self, event: e.RunHalted) -> None:
         self._run(event.run).ending = event.ending
-        self.parked = True
         if event.ending.error_code == "context_full":  # One message was to blame, not the window.
             self.window = None
 
@@ -287,7 +278,7 @@ class Agent:
 
     def _turn_started(self, event: e.TurnStarted) -> None:
         self._take_mail(event.read)
-        self.turn, self.live_run.owes_hooks = Turn(self.preset), True
+        self.turn, self.live_run.owes_hooks = Turn(preset=self.preset), True
 
     def _turn_ended(self, event: e.TurnEnded) -> None:
         self._require(not self.open_turn.has_open_calls, "a tool call has no result")
@@ -297,12 +288,14 @@ class Agent:
     def _model_requested(self, event: e.ModelRequested) -> None:
         turn = self.open_turn
         self._require(not turn.has_open_calls, "a tool call has no result")
+        self._require_step(event.step, self.steps)
         self.attempts, turn.requested_at, turn.retry_at = event.attempt, self.version + 1, None
         turn.cut, turn.overflow = event.cut, None
 
     def _model_responded(self, event: e.ModelResponded) -> None:
         run, turn = self.live_run, self.open_turn
         self._require(turn.cut is None, "a summary was asked for")
+        self._require_step(event.step, self.steps)
         if self.window and event.usage.input_tokens > self.window:
             self.window = None
         calls = [part for part in event.parts if part.type == "tool_call"]
@@ -315,6 +308,7 @@ class Agent:
 
     def _model_failed(self, event: e.ModelFailed) -> None:
         turn = self.open_turn
+        self._require_step(event.step, self.steps)
         turn.failures += event.kind == "passing"
         turn.retry_at = event.retry_at
         if event.kind == "context-full":
@@ -340,7 +334,10 @@ class Agent:
 
     def _provider_asked(self, event: e.ProviderAsked) -> None:
         self._require(not self.due_call, "its last request has no answer")
-        self.open_turn.pending.append(Call(0, event.name, event.arguments))
+        self._require_step(event.step, self.steps)
+        state: CallState = "denied" if event.objection else "pending"
+        request = Call(0, event.name, event.arguments, state, from_provider=True)
+        self.open_turn.pending.append(request)
         self.steps += 1
 
     def _provider_finished(self, event: e.ProviderFinished) -> None:
@@ -354,21 +351,14 @@ class Agent:
             run.output, run.output_at, run.output_is_partial = text, self.version + 1, partly
 
     def _tool_started(self, event: e.ToolStarted) -> None:
-        turn = self.open_turn
-        call = self._next_pending(event.call)
-        call.builtin, call.attempt, call.started_at = event.builtin, event.attempt, self.version + 1
-        call.awaits, call.deadline = event.awaits, event.deadline
-        (turn.watching if event.awaits else turn.running)[event.call] = call
+        self._require_step(event.step, self.steps - 1)
+        self.open_turn.start(event, self.version + 1)
 
     def _tool_finished(self, event: e.ToolFinished) -> None:
         run, turn = self.live_run, self.open_turn
+        self._require_step(event.step, self.steps - 1)
         self._require(all(map(self.inbox.holds, event.read)), "its notice is not in the inbox")
-        call = (
-            turn.running.pop(event.call, None)
-            or turn.delegated.pop(event.call, None)
-            or turn.watching.pop(event.call, None)
-            or self._next_pending(event.call)
-        )
+        call = turn.finish(event)
         self._take_mail(event.read)
         if event.outcome != "unknown":
             run.crashes = 0
@@ -377,38 +367,31 @@ class Agent:
         if valid and isinstance(call.arguments, dict):
             run.structured, turn.answered = call.arguments, True
 
-    def _tool_judged(self, event: e.ToolJudged) -> None:
-        self._due(event.call).judged = event
+    def _gate_spoke(self, event: e.ToolJudged | e.ApprovalRequested) -> None:
+        self._require_step(event.step, self.steps - 1)
+        self.open_turn.pass_gate(event.call, event)
 
     def _hook_started(self, event: e.HookStarted) -> None:
-        self._require(not self.live_run.hook_at, "a hook is running")
+        if event.call is None:
+            self._require(self.turn is None, "the hooks at the end must wait for the turn to end")
+        else:
+            self.open_turn.pass_gate(event.call, event)
         self.live_run.hook_at = self.version + 1
 
     def _hook_finished(self, event: e.HookFinished) -> None:
-        run, answer = self.live_run, event.answer
-        self._require(bool(run.hook_at), "no hook is running")
+        run = self.live_run
         if event.call is None:
+            self._require(self.turn is None, "the hooks that run are those of a call")
             run.owes_hooks = False
         else:
-            call = self._due(event.call)
-            call.hooked = answer
-            if answer.arguments is not None:
-                call.arguments = answer.arguments
-            if answer.arguments is not None or answer.verdict != "pass":
-                call.judged = None
+            self.open_turn.pass_gate(event.call, event)
         run.hook_at = 0
-
-    def _approval_requested(self, event: e.ApprovalRequested) -> None:
-        call = self._due(event.call)
-        self._require(call.approval is None, "approval was asked for before")
-        call.approval, call.asked_because = event, call.judged
 
     def _approval_answered(self, event: e.ApprovalAnswered) -> None:
         asked = self.open_approval
         if asked is None or asked.id != event.id:
             raise IllegalTransition(f"approval {event.id} is not open")
-        call = self._due(asked.call)
-        call.answer, call.judged = event, None
+        self.open_turn.pass_gate(asked.call, event)
 
     def _resource_moved(self, event: ResourceEvent) -> None:
         if (probed := self.ledger.apply(event, self.version + 1)) and (call := self.due_call):
@@ -452,19 +435,13 @@ class Agent:
                 if self.route == "root" or mail.kind == "followup":
                     self.run.answers.append(message_id)
 
-    def _due(self, index: int) -> Call:
-        pending = self.open_turn.pending
-        self._require(bool(pending) and pending[0].index == index, f"call {index} is not due")
-        return pending[0]
-
-    def _next_pending(self, index: int) -> Call:
-        asked = self._due(index).approval
-        self._require(not (asked and self.open_approval), "its approval has no answer")
-        return self.open_turn.pending.popleft()
-
     def _run(self, run_id: str) -> Run:
         self._require(self.live_run.id == run_id, f"{run_id} is not its run")
         return self.live_run
+
+    def _require_step(self, step: int, expected: int) -> None:
+        if step != expected:
+            raise IllegalTransition(f"agent {self.id} is at step {expected}, and not at {step}")
 
     def _require(self, condition: bool, otherwise: str) -> None:
         if not condition:
@@ -475,8 +452,8 @@ _FOLDS: dict[type[e.Event], Callable[[Agent, Any], None]] = {
     e.AgentSpawned: Agent._spawned,
     e.AgentDescribed: Agent._described,
     e.AgentStopped: Agent._stopped,
-    e.CallMade: Agent._driven,
-    e.RecordStarted: Agent._driven,
+    e.CallMade: Agent._steered,
+    e.RecordStarted: Agent._steered,
     e.ChildAdded: Agent._child_added,
     e.PresetChanged: Agent._preset_changed,
     e.MessageAccepted: Agent._message_accepted,
@@ -501,10 +478,10 @@ _FOLDS: dict[type[e.Event], Callable[[Agent, Any], None]] = {
     e.ProviderFinished: Agent._provider_finished,
     e.ToolStarted: Agent._tool_started,
     e.ToolFinished: Agent._tool_finished,
-    e.ToolJudged: Agent._tool_judged,
+    e.ToolJudged: Agent._gate_spoke,
     e.HookStarted: Agent._hook_started,
     e.HookFinished: Agent._hook_finished,
-    e.ApprovalRequested: Agent._approval_requested,
+    e.ApprovalRequested: Agent._gate_spoke,
     e.ApprovalAnswered: Agent._approval_answered,
     **dict.fromkeys(get_args(ResourceEvent), Agent._resource_moved),
     e.AgentImported: Agent._imported,

@@ -12,8 +12,8 @@ from .delegation import Delegation, definition_for, spawn
 from .errors import NotAllowed
 from .events import Route
 from .messages import Text
+from .open_calls import Call
 from .presets import Preset
-from .progress import Call
 from .providers import OWN, TOOL_PREFIX
 from .tree import Scope, Tree
 from .values import Value

@@ -7,8 +7,8 @@ from . import bookmarks, ids
 from .agent import Agent
 from .errors import ApprovalSettled, NotFound
 from .events import ApprovalAnswered, ApprovalRequested, GrantAdded
+from .open_calls import Call
 from .presets import Preset
-from .progress import Call
 from .tree import Tree
 from .values import JsonObject
 

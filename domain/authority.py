@@ -94,11 +94,16 @@ def _with(layers: tuple[Layer, ...], layer: Layer) -> tuple[Layer, ...]:
 
 
 class Ruling(NamedTuple):
-    """`asker` is the layer whose `ask` rule matched, if that is why the call needs approval."""
+    """A verdict on a call. `rule` is a sentence that explains it.
+
+    If an `ask` rule or a hook is why the call needs approval, `asker` is the layer that asks, and
+    `asked_about` is that rule.
+    """
 
     verdict: Verdict
     rule: str
     asker: Layer | None = None
+    asked_about: Rule | None = None
 
 
 def judge(
@@ -167,7 +172,7 @@ def concealing(layers: Sequence[Layer], tool: ToolSpec, subjects: Sequence[Subje
 def _asking(layers: Sequence[Layer], tool: ToolSpec, subjects: Sequence[Subject]) -> Ruling | None:
     for layer in layers:
         if rule := _touching(layer.ask, tool, subjects):
-            return Ruling("ask", f"{layer.source} asks about {rule}", layer)
+            return Ruling("ask", f"{layer.source} asks about {rule}", layer, rule)
     return None
 
 

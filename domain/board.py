@@ -17,8 +17,9 @@ from .errors import (
     StaleRevision,
     TaskUnavailable,
 )
+from .lifecycle import TaskStatus
 from .peers import LEAD, Seat
-from .team import Task, TaskStatus, Team
+from .team import Task, Team
 
 OFFERED_AT_ONCE = 20
 

@@ -8,12 +8,13 @@ from .agent import Agent
 from .errors import Refusal, RetinueError
 from .events import CallOutcome, ToolFinished
 from .messages import cut
+from .open_calls import Call
 from .presets import Preset
-from .progress import Call
 from .results import Result
 from .tree import Tree
 
 CANCELLED = "The call was cancelled and had no effect."
+AFTER_THE_RESULT = "The call was cancelled, because your structured result had ended the turn."
 UNKNOWN = (
     "The outcome of this call is unknown: it was cut short and may or may not have taken effect."
     " Check before you try it again."

@@ -1,8 +1,6 @@
 """Agent definitions, and which of several with one name is the one that counts."""
 
 from collections.abc import Collection, Iterable
-from functools import cached_property
-from hashlib import sha256
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from pydantic import Field, PositiveInt
@@ -11,7 +9,8 @@ from .authority import Layer, PermissionMode
 from .errors import NotFound
 from .rules import RuleText, parse_rule
 from .tools import Hook, McpServer
-from .values import Value
+from .values import Named, Value
+from .wording import WORDING, Wording
 
 Source: TypeAlias = Literal["built-in", "plugin", "user", "project", "flag", "policy"]
 Effort: TypeAlias = Literal["minimal", "low", "medium", "high", "xhigh", "max"]
@@ -21,10 +20,6 @@ SOURCES: tuple[Source, ...] = get_args(Source)
 
 GENERAL_PURPOSE = "general-purpose"
 MEMORY_TOOLS = ("MemoryRead", "MemoryWrite")
-_REMEMBER = (
-    "You have a memory that lasts between tasks. Begin by calling MemoryRead, and keep what is"
-    " worth knowing next time with MemoryWrite, in MEMORY.md or in files that it names."
-)
 _STEERING = ("send_message", "interrupt_agent", "stop_agent", "wait_agent", "list_agents")
 
 
@@ -91,20 +86,16 @@ class Definition(Restrictions):
     def key(self) -> str:
         return self.name.casefold()
 
-    @property
-    def system_prompt(self) -> str:
-        skills = (f"# Skill: {skill.name}\n\n{skill.text}" for skill in self.skills)
-        return "\n\n".join(filter(None, (self.prompt, *skills, _REMEMBER if self.memory else "")))
+    def system_prompt(self, wording: Wording = WORDING) -> str:
+        skills = (wording.skill.format(name=each.name, text=each.text) for each in self.skills)
+        memory = wording.memory if self.memory else ""
+        return "\n\n".join(filter(None, (self.prompt, *skills, memory)))
 
 
-class Roster(Value):
+class Roster(Named):
     """The agent types of a tree, frozen when its root is opened."""
 
     definitions: tuple[Definition, ...]
-
-    @cached_property
-    def id(self) -> str:
-        return sha256(self.model_dump_json().encode()).hexdigest()[:20]
 
     def named(self, name: str) -> Definition:
         for definition in self.definitions:

@@ -124,6 +124,7 @@ def spawn(
     _check_runnable(tree, parent, preset, request.budget)
 
     if preset is not inherited:
+        preset = tree.as_recorded(parent.root, preset)
         store_preset(tree, tree.agent(parent.root), preset)
     route, prompt, ordinal = request.route, request.prompt, parent.children + 1
     # With no turn ended, the header still leads to what the parent itself was forked from.

@@ -100,7 +100,7 @@ def _cleared(
     spec = offered[name]
     inside = looks_inside(layers, spec)
     subjects = gate.subjects_of(spec, arguments, None, tree.subjects) if inside else ()
-    verdict, rule, _ = judge(layers, spec, subjects)
+    verdict, rule, *_ = judge(layers, spec, subjects)
     if verdict == "ask":
         rule += f", and this caller cannot wait for an approval: allow {name} in the policy"
     if verdict != "allow":

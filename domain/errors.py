@@ -119,6 +119,10 @@ class Damaged(Refusal):
     code = "damaged"
 
 
+class TooNew(Damaged):
+    """An event is just as it was written, and only a newer version of Retinue can read it."""
+
+
 class MissingDependency(Refusal):
     """This engine lacks a model, a key, a tool, a workspace or a package."""
 
@@ -132,7 +136,11 @@ class StoreUnavailable(RetinueError):
 
 
 class Outdated(StoreUnavailable):
-    """The store's format is newer than this Retinue, so trying again will not help."""
+    """Another version of Retinue has changed the store, so trying again will not help."""
+
+
+class Forbidden(StoreUnavailable):
+    """The database does not let this role do what was tried."""
 
 
 class WaitTimeout(RetinueError, TimeoutError):

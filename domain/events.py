@@ -115,12 +115,18 @@ class PresetStored(Event, name="preset.stored"):
     id: str
     preset: Preset
 
+    def model_post_init(self, context: Any) -> None:
+        self.preset.keep_id(self.id)
+
 
 class RosterStored(Event, name="roster.stored"):
     """In the root's stream, before the first preset that names these agent types."""
 
     id: str
     roster: Roster
+
+    def model_post_init(self, context: Any) -> None:
+        self.roster.keep_id(self.id)
 
 
 class PresetChanged(Event, name="preset.changed"):
@@ -279,7 +285,7 @@ class Cut(Value):
 
 
 class ModelRequested(Event, name="model.requested"):
-    """Committed before the call is made. `renderer` is the version of the code that built it.
+    """Committed before the call is made. `renderer` is the version of the rules that worded it.
 
     With a `cut`, it asks for a summary, and the step itself is yet to be asked for.
     """

@@ -10,10 +10,10 @@ from .definitions import GENERAL_PURPOSE
 from .errors import NotAllowed
 from .events import GrantAdded, HookStarted, ToolJudged
 from .ids import digest
+from .open_calls import Call
 from .presets import Preset
-from .progress import Call
 from .rules import STARTERS, Subject
-from .tools import Hook, ToolSpec
+from .tools import Hook, HookAnswer, ToolSpec
 from .tree import Tree
 from .values import JsonObject
 
@@ -95,8 +95,7 @@ def _verdict(
     ruling = _with_hooks(layers, spec, subjects, call)
     grant = None
     if ruling.verdict == "ask" and ruling.asker not in (*today, *preset.managed):
-        command = call.arguments.get("command") if spec.builtin == "Bash" else None
-        grant = digest(repr((spec.name, command, ruling.asker and ruling.rule)))
+        grant = _grant_id(spec, call.arguments, call.hooked, ruling)
     ruling = _with_answers(tree, agent, call, ruling, grant)
     judged = ToolJudged(
         step=agent.steps - 1,
@@ -109,6 +108,22 @@ def _verdict(
     )
     tree.emit(agent, judged)
     return ruling.verdict, ruling.rule
+
+
+def _grant_id(
+    spec: ToolSpec, arguments: JsonObject, hooked: HookAnswer | None, ruling: Ruling
+) -> str:
+    """The id that the calls share which one "always" allows.
+
+    Stored grants are found by this id, so nothing that goes into it may ever change.
+    """
+    question = None
+    if ruling.asker and ruling.asked_about:
+        question = f"{ruling.asker.source} asks about {ruling.asked_about}"
+    elif hooked and hooked.verdict == "ask":
+        question = f"a hook asks about it: {hooked.reason}"
+    command = arguments.get("command") if spec.builtin == "Bash" else None
+    return digest(repr((spec.name, command, question)))
 
 
 @lru_cache(maxsize=256)

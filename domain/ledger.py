@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from . import events as e
-from .errors import IllegalTransition
-from .lifecycle import RESOURCE
+from .lifecycle import RESOURCE, ResourceState
 from .resources import STATIONS, Checkout, Listing, ResourceKind
 from .tools import McpServer
 
@@ -23,7 +22,7 @@ class Resource:
     host: str
     server: McpServer | None
     engine: str | None
-    state: str = "absent"
+    state: ResourceState = "absent"
     at: int = 0
 
 
@@ -53,9 +52,8 @@ class Ledger:
     def apply(self, event: ResourceEvent, version: int) -> str | None:
         """Returns the key of the MCP server that has just answered or failed to, if one has."""
         resource = self.resources.get(event.id)
-        before = resource.state if resource else "absent"
-        if (after := RESOURCE[before].get(event.type)) is None:
-            raise IllegalTransition(f"{event.type} cannot happen to a resource that is {before}")
+        before: ResourceState = resource.state if resource else "absent"
+        after = RESOURCE.after(before, type(event))
         if isinstance(event, e.ResourceAcquired):
             resource = Resource(event.id, event.kind, event.host, event.server, event.engine)
         assert resource is not None
@@ -65,7 +63,7 @@ class Ledger:
             del self.resources[resource.id]
         return self._learn(resource, event, before)
 
-    def _learn(self, resource: Resource, event: ResourceEvent, before: str) -> str | None:
+    def _learn(self, resource: Resource, event: ResourceEvent, before: ResourceState) -> str | None:
         match event, resource.server:
             case e.ResourceReady(tools=tools), McpServer(key=key):
                 self.listings[key] = Listing(tools=tools)

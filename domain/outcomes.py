@@ -17,10 +17,6 @@ from .tools import HookAnswer
 from .tree import Tree
 from .usage import Usage
 
-FIRST_RETRY_SECONDS = 0.5
-LONGEST_BACKOFF_SECONDS = 60.0
-LONGEST_RETRY_AFTER_SECONDS = 600.0
-
 
 class Intent(NamedTuple):
     """The event that an effect carries out. `chore` is set unless that is a model or tool call."""
@@ -52,17 +48,18 @@ def record_summary(tree: Tree, intent: Intent, summary: str, usage: Usage) -> No
 def record_failure(tree: Tree, intent: Intent, error: ModelFailure, streamed: str) -> None:
     """A request that was too long is left to the loop, and so is a summary that cannot be had."""
     agent = awaiting(tree, intent)
-    preset = preset_in_force(tree, agent)
+    preset, rules = preset_in_force(tree, agent), tree.rules
     earlier = agent.open_turn.failures
     at = agent.open_turn.cut
     too_long = error.kind == "context-full"
-    backoff = min(FIRST_RETRY_SECONDS * 2 ** min(earlier, 16), LONGEST_BACKOFF_SECONDS)
+    backoff = min(rules.first_retry_seconds * 2 ** min(earlier, 16), rules.longest_backoff_seconds)
     delay = max(error.retry_after or 0, backoff)
     retries = (
         error.kind == "passing"
         and earlier + 1 < preset.limits.model_attempts
-        and delay <= LONGEST_RETRY_AFTER_SECONDS
+        and delay <= rules.longest_retry_after_seconds
     )
+    offered = for_request(agent, preset, at, rules.wording)
     failed = ModelFailed(
         step=agent.steps,
         kind=error.kind,
@@ -70,7 +67,7 @@ def record_failure(tree: Tree, intent: Intent, error: ModelFailure, streamed: st
         text=streamed,
         retry_after=error.retry_after,
         retry_at=tree.now + delay if retries else None,
-        tokens=tree.request_size(agent, for_request(agent, preset, at), at) if too_long else None,
+        tokens=tree.request_size(agent, offered, at) if too_long else None,
     )
     tree.emit(agent, failed)
     if not (too_long or at or retries or error.kind == "cancelled"):

@@ -5,9 +5,10 @@ from .agent import Agent
 from .control import fail
 from .errors import NotAllowed, Superseded
 from .events import ProviderAsked, ProviderFinished, ProviderProgressed, ProviderStarted, TurnEnded
+from .open_calls import Call
 from .outcomes import Intent, awaiting
 from .presets import Preset
-from .progress import Call, Turn
+from .progress import Turn
 from .providers import asked_about
 from .results import KILLED, failure
 from .tree import Tree

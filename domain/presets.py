@@ -1,7 +1,6 @@
 """The frozen prompt, model, tools and rules that an agent runs under."""
 
 from functools import cached_property
-from hashlib import sha256
 from typing import Any, Literal, TypeAlias
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -11,7 +10,8 @@ from .definitions import Definition, Effort
 from .providers import ProviderSpec
 from .resources import Placement
 from .tools import Hook, McpServer, ToolSpec
-from .values import JsonObject, Value
+from .values import JsonObject, Named, Value
+from .wording import Wording
 
 BackgroundMode: TypeAlias = Literal["continuable", "one-shot"]
 # The stages of the tool filter, in order.
@@ -19,11 +19,6 @@ Stage: TypeAlias = Literal[
     "candidates", "children", "backend", "allow", "deny", "agent-type", "availability", "policy"
 ]
 MIB = 1024 * 1024
-COORDINATING = (
-    "You are a coordinator: you do no work yourself. Give it to workers, which have tools that you"
-    " lack and always run in the background. End your turn while they work; a notice brings each"
-    " result. Base your answer on those results alone, and say which workers failed."
-)
 
 
 class Limits(Value):
@@ -54,7 +49,7 @@ class Decision(Value):
     rule: str
 
 
-class Preset(Value):
+class Preset(Named):
     """Stored once per tree and named by its content. It holds no secret's value.
 
     `tools` are those that the agent may use or delegate, and `authority` says which is which.
@@ -94,20 +89,15 @@ class Preset(Value):
     coordinator: bool = False
     limits: Limits = Limits()
 
-    @cached_property
-    def id(self) -> str:
-        return sha256(self.model_dump_json().encode()).hexdigest()[:20]
-
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Preset) and other.id == self.id
+        return isinstance(other, Preset) and other.digest == self.digest
 
     def __hash__(self) -> int:
-        return hash(self.id)
+        return hash(self.digest)
 
-    @cached_property
-    def system_prompt(self) -> str:
-        role = self.definition.system_prompt if self.definition else ""
-        mode = COORDINATING if self.coordinator else ""
+    def system_prompt(self, wording: Wording) -> str:
+        role = self.definition.system_prompt(wording) if self.definition else ""
+        mode = wording.coordinator if self.coordinator else ""
         return "\n\n".join(filter(None, (self.instructions, role, self.persona, mode)))
 
     @cached_property

@@ -1,41 +1,16 @@
-"""How far an agent has come in its run, its turn and each tool call."""
+"""How far an agent has come in its run and in its turn."""
 
-from collections import deque
 from dataclasses import dataclass, field
 
-from .events import ApprovalAnswered, ApprovalRequested, Cut, ToolJudged
+from .events import Cut
+from .open_calls import OpenCalls
 from .results import Ending
-from .tools import HookAnswer
 from .values import JsonObject
 
 
-@dataclass(slots=True)
-class Call:
-    """A tool call that has no result yet.
-
-    A pending one with an `attempt` was running when its engine went. `probed` holds the keys of the
-    MCP servers that have answered, or failed to, on its behalf.
-    """
-
-    index: int
-    name: str
-    arguments: JsonObject | str
-    builtin: str | None = None
-    attempt: int = 0
-    started_at: int = 0
-    awaits: str | None = None
-    deadline: float | None = None
-    judged: ToolJudged | None = None
-    hooked: HookAnswer | None = None
-    approval: ApprovalRequested | None = None
-    asked_because: ToolJudged | None = None
-    answer: ApprovalAnswered | None = None
-    probed: tuple[str, ...] = ()
-
-
-@dataclass(slots=True)
-class Turn:
-    """Each call of the current step is in one of four places until it is finished."""
+@dataclass(slots=True, kw_only=True)
+class Turn(OpenCalls):
+    """An open turn, with the open calls of its current step."""
 
     preset: str
     steps: int = 0
@@ -50,14 +25,6 @@ class Turn:
     # Of an outside provider: the serial of its last progress, and how its last request fared.
     progress: int = 0
     granted: bool = False
-    pending: deque[Call] = field(default_factory=deque)
-    running: dict[int, Call] = field(default_factory=dict)
-    delegated: dict[int, Call] = field(default_factory=dict)
-    watching: dict[int, Call] = field(default_factory=dict)
-
-    @property
-    def has_open_calls(self) -> bool:
-        return bool(self.pending or self.running or self.delegated or self.watching)
 
 
 @dataclass(slots=True)
@@ -66,7 +33,6 @@ class Run:
 
     id: str
     engine: str | None
-    suspended: bool = False
     # While it is at its station: the engine that lent it, and the version at which it did.
     lender: str | None = None
     moved_at: int = 0

@@ -7,7 +7,7 @@ from .agent import Agent
 from .control import fail
 from .events import ResourceAcquired, ResourceReady, ResourceReleased, ResourceReleasing
 from .ledger import Resource
-from .progress import Call
+from .open_calls import Call
 from .resources import STATIONS, Checkout, Listing, Release, ResourceKind
 from .results import failure
 from .tools import McpServer

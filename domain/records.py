@@ -10,12 +10,14 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from pydantic import ValidationError
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
-from .errors import Damaged, explain
+from .errors import Damaged, TooNew, explain
 from .events import EVENT_TYPES, Event, PresetStored, RosterStored, TreeErased
+from .old_versions import UPCASTERS
+from .values import content_id
 
-FORMAT = 1
+FORMAT = 2
 SALT_DIGITS = 32
 
 _HASH = b',"hash":"'
@@ -32,6 +34,16 @@ _ENVELOPE = re.compile(
     rb'(\{"root":"([0-9a-f]+)","schema":\d+,"time":"[-:.\dTZ]+","commit":"[-\w]+",'
     rb'"last":\w+,"cause":"\w+"),"hash":"([0-9a-f]{64})'
 )
+# The version of the rules is stored inside `commit`. A follower that runs on a release of format 1
+# would take every event for unreadable if the envelope had another key.
+_RULES_IN_COMMIT = re.compile(r"([^-]*)-r([0-9]{1,9})(-.*)")
+# How pydantic rejects a field, a choice or a kind of part that it has never heard of.
+_UNKNOWN_TO_US = {
+    "extra_forbidden",
+    "unexpected_keyword_argument",
+    "literal_error",
+    "union_tag_invalid",
+}
 
 
 class Row(NamedTuple):
@@ -46,7 +58,11 @@ class Row(NamedTuple):
 
 @dataclass(slots=True)
 class Record:
-    """A decoded row. `last` marks the final event of its commit."""
+    """A decoded row.
+
+    `last` marks the final event of its commit, and `rules` is the version of the rules that decided
+    that commit. `schema` is the version of the stored body. `event` is always of today's version.
+    """
 
     position: int
     root: str
@@ -58,10 +74,18 @@ class Record:
     cause: str
     hash: str
     event: Event
+    schema: int
+    rules: int
 
 
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def split_commit(stored: str) -> tuple[str, int]:
+    """A commit's id, and the version of the rules that decided it. Format 1 named no version."""
+    match = _RULES_IN_COMMIT.fullmatch(stored)
+    return (match[1] + match[3], int(match[2])) if match else (stored, 1)
 
 
 def encode_body(event: Event) -> bytes:
@@ -72,9 +96,10 @@ def seal(record: Record, body: bytes, salt: str, previous: str) -> Row:
     """Gives the record its hash, which follows `previous` in its stream, and makes its row."""
     event = record.event
     salted = b'{"salt":"%b"%b' % (salt.encode(), b"}" if body == b"{}" else b"," + body[1:])
+    commit = record.commit.replace("-", f"-r{record.rules}-", 1)
     envelope = (
-        f'{{"root":"{record.root}","schema":{event.schema_version},"time":"{record.time}",'
-        f'"commit":"{record.commit}","last":{"true" if record.last else "false"},'
+        f'{{"root":"{record.root}","schema":{record.schema},"time":"{record.time}",'
+        f'"commit":"{commit}","last":{"true" if record.last else "false"},'
         f'"cause":"{record.cause}"'
     )
     digest = sha256(salted).hexdigest()
@@ -84,16 +109,33 @@ def seal(record: Record, body: bytes, salt: str, previous: str) -> Row:
 
 
 def unseal(row: Row, previous: str | None = None) -> Record:
-    """Decodes a row. Given the hash before it, also checks its link in the chain."""
+    """Decodes a row. Given the hash before it, also checks its link in the chain.
+
+    Raises `TooNew` for an event that is linked rightly and is beyond this version, else `Damaged`.
+    """
     try:
         return _unseal(row, previous)
     except ValidationError as error:
         reason = explain(error)
+        is_newer = previous is not None and any(
+            each["type"] in _UNKNOWN_TO_US for each in error.errors()
+        )
+        damage = (
+            TooNew(f"it needs a newer version of Retinue ({reason})")
+            if is_newer
+            else Damaged(reason)
+        )
     except (ValueError, KeyError, TypeError):
-        reason = "it is not a well-formed event"
+        damage = Damaged("it is not a well-formed event")
     except Damaged as error:
-        reason = str(error)
-    raise Damaged(f"event {row.version} of agent {row.stream} cannot be read: {reason}")
+        damage = error
+    raise type(damage)(f"event {row.version} of agent {row.stream} cannot be read: {damage}")
+
+
+def is_named_by_its_content(row: Row, stored_id: str) -> bool:
+    """Whether the preset or the roster in the row, in its stored bytes, has this id."""
+    _id_field, _, value_field = body_of(row).partition(b",")
+    return content_id(value_field.partition(b":")[2][:-1]) == stored_id
 
 
 def body_of(row: Row) -> bytes:
@@ -148,28 +190,42 @@ def _link(previous: str, stream: str, version: int, kind: str, envelope: str, di
 def _unseal(row: Row, previous: str | None) -> Record:
     position, stream, version, kind, state = row
     before, _, rest = state.partition(_HASH)
-    envelope, schema, root, time, commit, last, cause = _envelope(before)
+    envelope, schema, root, time, commit, last, cause, rules = _envelope(before)
     if not rest.startswith(_SALTED_DATA, _HASH_DIGITS) or rest[-1] != _CLOSING_BRACE:
         raise Damaged("it was erased" if is_blank(row) else "it is not a well-formed event")
+    claimed, body = rest[:_HASH_DIGITS].decode(), rest[_BODY_AT:-1]
+    is_linked = previous is not None and claimed == _link(
+        previous, stream, version, kind, envelope, sha256(body).hexdigest()
+    )
     newest, decode = _DECODERS.get(kind, (0, None))
     if decode is None or schema > newest:
-        raise Damaged(f"{kind} with schema {schema} needs a newer version of Retinue")
-    claimed, body = rest[:_HASH_DIGITS].decode(), rest[_BODY_AT:-1]
-    if previous is not None and claimed != _link(
-        previous, stream, version, kind, envelope, sha256(body).hexdigest()
-    ):
+        reason = f"{kind} with schema {schema} needs a newer version of Retinue"
+        raise TooNew(reason) if is_linked else Damaged(reason)
+    if previous is not None and not is_linked:
         raise Damaged("its hash does not match its content and the event before it")
-    event = decode(_unsalted(body))
-    return Record(position, root, stream, version, time, commit, last, cause, claimed, event)
+    body = _unsalted(body)
+    event = decode(body if schema == newest else _upcast(body, kind, range(schema, newest)))
+    return Record(
+        position, root, stream, version, time, commit, last, cause, claimed, event, schema, rules
+    )
+
+
+def _upcast(body: bytes, kind: str, schemas: range) -> bytes:
+    """The body in today's schema. The stored bytes, and so the hash, stay as they are."""
+    fields = from_json(body)
+    for schema in schemas:
+        fields = UPCASTERS[kind, schema](fields)
+    return to_json(fields)
 
 
 @lru_cache(maxsize=16)
-def _envelope(before_hash: bytes) -> tuple[str, int, str, str, str, bool, str]:
+def _envelope(before_hash: bytes) -> tuple[str, int, str, str, str, bool, str, int]:
     """Its text and its values. Most events of a commit have the same."""
-    root, schema, time, commit, last, cause = _ENVELOPE_VALUES(from_json(before_hash + b"}"))
-    if not type(root) is type(time) is type(commit) is str:
+    root, schema, time, stored, last, cause = _ENVELOPE_VALUES(from_json(before_hash + b"}"))
+    if not type(root) is type(time) is type(stored) is str:
         raise Damaged("it is not a well-formed event")
-    return before_hash.decode(), schema, root, time, commit, last, cause
+    commit, rules = split_commit(stored)
+    return before_hash.decode(), schema, root, time, commit, last, cause, rules
 
 
 def _decoder(event_type: type[Event]) -> Callable[[bytes], Event]:

@@ -96,7 +96,7 @@ def take_over(tree: Tree, agent: Agent) -> None:
     if run.engine is None:
         tree.emit(agent, RunClaimed(run=run.id, engine=tree.engine))
         return
-    tree.emit(agent, RunAbandoned(run=run.id, reason="suspended" if run.suspended else "crashed"))
+    tree.emit(agent, RunAbandoned(run=run.id, reason="suspended" if agent.suspended else "crashed"))
     successor = ids.run_id(agent.id, agent.runs + 1)
     tree.emit(agent, RunStarted(run=successor, engine=tree.engine, continues=run.id))
     if lost:

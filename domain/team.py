@@ -1,13 +1,12 @@
 """The team aggregate: a roster and a board of tasks, folded from the lead's stream."""
 
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias, cast
+from typing import TypeAlias
 
 from . import events as e
 from .errors import IllegalTransition
-from .lifecycle import TASK
+from .lifecycle import TASK, TaskStatus
 
-TaskStatus: TypeAlias = Literal["pending", "in_progress", "completed"]
 _TaskEvent: TypeAlias = e.TaskUpdated | e.TaskClaimed | e.TaskCompleted | e.TaskReleased
 TeamEvent: TypeAlias = (
     e.TeammateAdded | e.MailSent | e.TaskCreated | e.TaskOffered | e.TeamClosed | _TaskEvent
@@ -77,7 +76,7 @@ class Team:
     def _change(self, event: _TaskEvent, version: int) -> None:
         self._require_tasks(event.task)
         task = self.tasks[event.task]
-        _require(event.type in TASK[task.status], f"task {task.id} is {task.status}")
+        status = TASK.after(task.status, type(event))
         _require(event.revision == task.revision + 1, f"task {task.id} has another revision")
         match event:
             case e.TaskUpdated():
@@ -102,8 +101,7 @@ class Team:
                     task.given_up_by += (event.owner,)
                 task.owner = None
                 self._offer_again(task)
-        task.status = cast(TaskStatus, TASK[task.status][event.type])
-        task.revision = event.revision
+        task.status, task.revision = status, event.revision
 
     def _offer_again(self, task: Task) -> None:
         for told in self.offered.values():

@@ -11,8 +11,8 @@ from .agent import Agent
 from .agent_tools import OUTSIDE, TREE_TOOLS, Starter
 from .errors import Damaged, InvalidInput, Refusal, explain
 from .events import ToolStarted
+from .open_calls import Call
 from .presets import Preset
-from .progress import Call
 from .providers import ProviderSpec
 from .team_tools import TEAM_TOOLS
 from .tools import TOOL_NAME, ToolSpec

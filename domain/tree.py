@@ -9,6 +9,7 @@ from typing import Literal, Protocol, TypeAlias
 
 from .agent import Agent
 from .authority import Layer
+from .decision_rules import DecisionRules
 from .events import Cut, Event
 from .offers import Offer
 from .presets import Preset
@@ -51,6 +52,7 @@ class Tree(Protocol):
     now: float
     engine: str
     role: Role
+    rules: DecisionRules
     # An engine that is closing finishes what is halting and starts nothing.
     draining: bool
 
@@ -76,11 +78,14 @@ class Tree(Protocol):
 
     def preset(self, root: str, preset_id: str) -> Preset: ...
 
+    def as_recorded(self, root: str, preset: Preset) -> Preset:
+        """The preset itself. Only a replay gives another: the record's form of the same."""
+
     def cut(self, agent: Agent, offer: Offer) -> Cut | None:
         """What must be summarised before the agent's next step, if anything."""
 
-    def fingerprint(self, agent: Agent, offer: Offer, cut: Cut | None) -> tuple[str, int]:
-        """Of the request that the agent would make now, and the version of the renderer."""
+    def fingerprint(self, agent: Agent, offer: Offer, cut: Cut | None) -> str:
+        """A digest of the request that the agent would make now."""
 
     def request_size(self, agent: Agent, offer: Offer, cut: Cut | None) -> int:
         """An estimate, in tokens."""

@@ -11,9 +11,10 @@ from .delegation import servers_to_probe
 from .errors import Damaged, NotAllowed
 from .events import MessageRead, ModelRequested, ToolStarted, TurnEnded, TurnStarted
 from .offers import Offer, for_request, offer
+from .open_calls import Call
 from .placing import isolated
 from .presets import Preset
-from .progress import Call, Turn
+from .progress import Turn
 from .resources import STATIONS
 from .results import COMPLETED, Ending, failure
 from .runs import end_run
@@ -41,7 +42,13 @@ def alarm(tree: Tree, agent: Agent) -> float | None:
 
 
 def _move(tree: Tree, agent: Agent) -> None:
-    """Takes the next step, if there is one that needs nothing from outside."""
+    """Takes the next step, if there is one that needs nothing from outside.
+
+    The order of the branches matters. A call whose child is damaged is closed first, since even a
+    halted run would wait for it. A deadline halts a run that is busy with a hook or a resource, and
+    nothing else may happen to a busy run. A closing engine still winds runs down, but starts no
+    work. Work needs its station first, and then its worktree, which the station makes.
+    """
     run, turn, lineage = agent.live_run, agent.turn, tree.lineage(agent.id)
     quiet_below = not lineage[0].live_descendants
     deadline = budgets.deadline(lineage)
@@ -96,9 +103,10 @@ def _request(tree: Tree, agent: Agent, turn: Turn, exhausted: str | None) -> Non
         return fail(tree, agent, failure("step_limit", f"the turn reached maxTurns, {limit}"))
     if agent.inbox.news:
         tree.emit(agent, MessageRead(read=tuple(agent.inbox.news)))
+    wording = tree.rules.wording
     try:
-        cut = None if turn.summary_failed else tree.cut(agent, offer(agent, preset))
-        fingerprint, renderer = tree.fingerprint(agent, for_request(agent, preset, cut), cut)
+        cut = None if turn.summary_failed else tree.cut(agent, offer(agent, preset, wording))
+        fingerprint = tree.fingerprint(agent, for_request(agent, preset, cut, wording), cut)
     except Damaged as damage:
         return fail(tree, agent, failure(damage.code, str(damage)))
     if turn.overflow is not None and cut is None:
@@ -107,26 +115,47 @@ def _request(tree: Tree, agent: Agent, turn: Turn, exhausted: str | None) -> Non
         step=agent.steps,
         attempt=agent.attempts + 1,
         fingerprint=fingerprint,
-        renderer=renderer,
+        renderer=tree.rules.version,
         cut=cut,
     )
     return tree.emit(agent, requested)
 
 
 def _work_on_calls(tree: Tree, agent: Agent, turn: Turn) -> None:
-    """Calls begin in order and overlap, but a tool that writes or executes runs alone."""
+    """Begins the calls of the step in order, until a valid structured result has ended it."""
     offered = offer(agent, tree.preset(agent.root, turn.preset))
-    while turn.pending and not agent.busy:
-        pair = (next(iter(turn.running.values()), None), due := turn.pending[0])
-        specs = [offered.tools.get(call.name) for call in pair if call]
-        if turn.running and any(spec and spec.effect != "read" for spec in specs):
-            break
-        _begin(tree, agent, due, offered)
+    if turn.answered and tree.rules.result_cancels_later_calls:
+        _cancel_pending(tree, agent, turn, calls.AFTER_THE_RESULT)
+    while turn.pending and not agent.busy and _may_overlap(tree, turn, offered):
+        _begin(tree, agent, due := turn.pending[0], offered)
         if agent.due_call is due:
             break
     for call in list(turn.watching.values()):
         if call.awaits:
             toolbox.settle_watch(tree, agent, call, call.awaits)
+
+
+def _may_overlap(tree: Tree, turn: Turn, offered: Offer) -> bool:
+    """Whether the call that is due may begin beside those that are running.
+
+    A tool that writes or executes runs alone. No call overtakes a structured result that is being
+    checked, because a valid result cancels the calls after it.
+    """
+    if (latest := next(reversed(turn.running.values()), None)) is None:
+        return True
+    if latest.builtin == "structured_output" and tree.rules.result_cancels_later_calls:
+        return False
+    specs = [offered.tools.get(call.name) for call in (latest, turn.pending[0])]
+    return all(spec.effect == "read" for spec in specs if spec)
+
+
+def _cancel_pending(tree: Tree, agent: Agent, turn: Turn, text: str) -> None:
+    approvals.withdraw(tree, agent)
+    for call in list(turn.pending):
+        if call.attempt:
+            calls.finish(tree, agent, call, "unknown", calls.UNKNOWN)
+        else:
+            calls.finish(tree, agent, call, "cancelled", text)
 
 
 def _begin(tree: Tree, agent: Agent, call: Call, offered: Offer) -> None:
@@ -196,12 +225,7 @@ def _give_up_on_damaged_children(tree: Tree, agent: Agent, turn: Turn) -> None:
 def _wind_down(tree: Tree, agent: Agent, ending: Ending, quiet_below: bool) -> None:
     """Effects in flight and foreground children report back by themselves, so leaves end first."""
     if turn := agent.turn:
-        approvals.withdraw(tree, agent)
-        for call in list(turn.pending):
-            if call.attempt:
-                calls.finish(tree, agent, call, "unknown", calls.UNKNOWN)
-            else:
-                calls.finish(tree, agent, call, "cancelled", calls.CANCELLED)
+        _cancel_pending(tree, agent, turn, calls.CANCELLED)
         for call in list(turn.watching.values()):
             calls.finish(tree, agent, call, "cancelled", "The wait was cancelled.")
         if not (agent.asking or agent.away or turn.has_open_calls):

@@ -1,10 +1,14 @@
 """The base of everything that is stored."""
 
-from typing import Any, TypeAlias
+from dataclasses import field
+from functools import cached_property
+from hashlib import sha256
+from typing import Any, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 JsonObject: TypeAlias = dict[str, Any]
+T = TypeVar("T")
 
 
 class Value(BaseModel):
@@ -17,3 +21,33 @@ class Value(BaseModel):
         ser_json_bytes="base64",
         val_json_bytes="base64",
     )
+
+
+class Named(Value):
+    """A value that is stored once in a tree, under an id that is a digest of its JSON."""
+
+    @cached_property
+    def digest(self) -> str:
+        """Of its JSON today, which need not be the JSON that it was stored as."""
+        return content_id(self.model_dump_json().encode())
+
+    @cached_property
+    def id(self) -> str:
+        return self.digest
+
+    def keep_id(self, stored_id: str) -> None:
+        """Gives the value the id that it was stored under, whatever its class has become since."""
+        vars(self)["id"] = stored_id
+
+
+def content_id(json: bytes) -> str:
+    return sha256(json).hexdigest()[:20]
+
+
+def added(default: T) -> T:
+    """Declares a field that a `Value` or a stored dataclass has gained since format 1.
+
+    The field is left out of the bytes while it has its default. So what was stored without the
+    field keeps its preset ids and its fingerprints. The default must never change afterwards.
+    """
+    return field(default=default, metadata={"exclude_if": lambda value: value == default})

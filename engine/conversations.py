@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from ..domain import events as e
 from ..domain.agent import Agent
 from ..domain.errors import Damaged
+from ..domain.wording import Wording
 from ..projections.conversation import Conversation, History, load_conversation, load_seed
 
 IDLE_KEPT = 64
@@ -15,23 +16,23 @@ SEEDS_KEPT = 8
 class Conversations:
     """Those of the agents that are at work here, and of the last few that were."""
 
-    def __init__(self, history: History) -> None:
-        self._history = history
+    def __init__(self, history: History, wording: Wording) -> None:
+        self._history, self._wording = history, wording
         self._loaded: dict[str, Conversation] = {}
         self._idle: dict[str, None] = {}
-        self._seed = lru_cache(SEEDS_KEPT)(partial(load_seed, history))
+        self._seed = lru_cache(SEEDS_KEPT)(partial(load_seed, history, wording))
 
     def of(self, agent: Agent) -> Conversation:
         self._idle.pop(agent.id, None)
         if (conversation := self._loaded.get(agent.id)) is None:
             conversation = self._loaded[agent.id] = load_conversation(
-                self._history, agent.id, agent.version, agent.replaced_at
+                self._history, self._wording, agent.id, agent.version, agent.replaced_at
             )
         return conversation
 
     def begin(self, agent_id: str, seed: e.Seed | None) -> None:
         with suppress(Damaged):  # It is found again, and reported, at the agent's first request.
-            conversation = Conversation()
+            conversation = Conversation(self._wording)
             if seed:
                 conversation.inherit(self._seed(seed))
             self._loaded[agent_id] = conversation

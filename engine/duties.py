@@ -184,7 +184,7 @@ def _step(head: Head, agent: Agent, intent: Intent) -> ModelCall | ToolRun:
             agent.label,
             agent.steps,
             agent.attempts,
-            for_request(agent, preset, turn.cut),
+            for_request(agent, preset, turn.cut, head.rules.wording),
             messages,
             len(messages),
             turn.cut,

@@ -4,13 +4,15 @@ It lives in the store's thread.
 """
 
 from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 from ..domain import bookmarks
 from ..domain import events as e
 from ..domain.agent import Agent
 from ..domain.authority import Layer
-from ..domain.errors import Damaged
+from ..domain.decision_rules import RULES
+from ..domain.errors import Damaged, Outdated, TooNew
 from ..domain.offers import Offer
 from ..domain.presets import Preset
 from ..domain.records import SALT_DIGITS, Record, Row, encode_body, seal, timestamp, unseal
@@ -20,7 +22,6 @@ from ..domain.tree import Role, Scope
 from ..domain.turns import advance
 from ..domain.values import JsonObject
 from ..projections import listing, summaries
-from ..projections.conversation import RENDERER
 from ..projections.directory import Directory
 from ..projections.entries import Entry
 from ..projections.resume import fold, load_agent, read_event, save_snapshot_if_due, stored_events
@@ -46,7 +47,7 @@ class Head:
         self, ports: Ports, abilities: Abilities, engine: str, role: Role, position: int
     ) -> None:
         self.engine, self.role, self.position = engine, role, position
-        self.now, self.draining = 0.0, False
+        self.now, self.draining, self.rules = 0.0, False, RULES
         self.directory = Directory(ports.store)
         # Agents that changed, or that somebody asked about, in this transaction.
         self.touched: dict[str, None] = {}
@@ -67,7 +68,7 @@ class Head:
         self._drafts: dict[str, list[tuple[Record, bytes]]] = {}
         self._agents: dict[str, Agent] = {}
         self._idle: dict[str, None] = {}
-        self.conversations = Conversations(self.history)
+        self.conversations = Conversations(self.history, self.rules.wording)
         self._bookmarked: dict[tuple[str, str], e.Event] = {}
 
     def begin(self, last_position: int) -> None:
@@ -183,13 +184,12 @@ class Head:
             if entry.damage:
                 raise Damaged(entry.damage)
             try:
-                agent = self._agents[agent_id] = load_agent(
-                    self.store, entry, writing=self._writing
-                )
+                with self._reading_events():
+                    agent = load_agent(self.store, entry, writing=self._writing)
             except Damaged as damage:
                 self._quarantine(agent_id, damage)
                 raise
-            self.touched[agent_id] = None
+            self._agents[agent_id], self.touched[agent_id] = agent, None
         return agent
 
     def find(self, agent_id: str) -> Entry | None:
@@ -218,8 +218,9 @@ class Head:
         )
 
     def event(self, stream: str, version: int) -> e.Event | None:
-        if stored := read_event(self.store, stream, version):
-            return stored
+        with self._reading_events():
+            if stored := read_event(self.store, stream, version):
+                return stored
         return next((r.event for r in self._drafted(stream) if r.version == version), None)
 
     def bookmark(self, stream: str, name: str) -> e.Event | None:
@@ -235,6 +236,9 @@ class Head:
             raise Damaged(f"preset {preset_id} is missing from the events of root {root}")
         return stored.preset
 
+    def as_recorded(self, root: str, preset: Preset) -> Preset:
+        return preset
+
     def cut(self, agent: Agent, offer: Offer) -> e.Cut | None:
         preset = offer.preset
         known = preset.limits.context_tokens or self.context_tokens(agent.root, preset.model or "")
@@ -244,8 +248,8 @@ class Head:
         refused = agent.open_turn.overflow is not None
         return summaries.plan(self.conversations.of(agent), offer, window, refused=refused)
 
-    def fingerprint(self, agent: Agent, offer: Offer, cut: e.Cut | None) -> tuple[str, int]:
-        return summaries.asked(self.conversations.of(agent), cut).fingerprint(offer), RENDERER
+    def fingerprint(self, agent: Agent, offer: Offer, cut: e.Cut | None) -> str:
+        return summaries.asked(self.conversations.of(agent), cut).fingerprint(offer)
 
     def request_size(self, agent: Agent, offer: Offer, cut: e.Cut | None) -> int:
         return summaries.size(summaries.asked(self.conversations.of(agent), cut), offer)
@@ -289,7 +293,18 @@ class Head:
         self.emitted += 1
         root, stream = agent.root, agent.id
         record = Record(
-            0, root, stream, agent.version, self._time, "", False, self._cause, "", event
+            position=0,
+            root=root,
+            stream=stream,
+            version=agent.version,
+            time=self._time,
+            commit="",
+            last=False,
+            cause=self._cause,
+            hash="",
+            event=event,
+            schema=event.schema_version,
+            rules=self.rules.version,
         )
         self._drafts.setdefault(root, []).append((record, body))
         self.directory.apply(record)
@@ -341,8 +356,18 @@ class Head:
     def _forget(self, root: str) -> None:
         self._agents = {each.id: each for each in self._agents.values() if each.root != root}
         self._bookmarked.clear()
-        self.conversations = Conversations(self.history)
+        self.conversations = Conversations(self.history, self.rules.wording)
         self.directory = Directory(self.store)
+
+    @contextmanager
+    def _reading_events(self) -> Iterator[None]:
+        """Stops a decision that would take a newer version's agent for a damaged one."""
+        try:
+            yield
+        except TooNew as error:
+            if self._writing:
+                raise Outdated(str(error)) from None
+            raise
 
     def _quarantine(self, agent_id: str, damage: Damaged) -> None:
         if not self._writing:
@@ -358,5 +383,6 @@ class Head:
 
     def history(self, stream: str, after: int, until: int) -> Iterator[e.Event]:
         drafted = [record for record in self._drafted(stream) if record.version <= until]
-        yield from stored_events(self.store, stream, after, until - len(drafted))
+        with self._reading_events():
+            yield from stored_events(self.store, stream, after, until - len(drafted))
         yield from (record.event for record in drafted if record.version > after)

@@ -68,7 +68,7 @@ def adopt(head: Head, orphans: Iterable[Orphan]) -> None:
         with suppress(Damaged, NotFound):
             agent = head.agent(orphan.agent_id)
             run = agent.run
-            free = run and (run.suspended or run.engine not in alive)
+            free = run and (agent.suspended or run.engine not in alive)
             if free and not head.draining and not lacks(head, agent):
                 take_over(head, agent)
 

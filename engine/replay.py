@@ -1,7 +1,8 @@
 """Runs a recorded log through today's decisions, with no effect, and finds where they part.
 
 What came from outside (prompts, responses, tool results, the clock, who took a run) is taken from
-the record. Every other event is decided afresh and must come out the same.
+the record. Every other event is decided afresh, by the version of the rules that its commit names,
+and must come out the same. Only the prose in an older version's events may differ from today's.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,21 +26,25 @@ from ..domain import events as e
 from ..domain.agent import Agent
 from ..domain.authority import Layer
 from ..domain.composition import REQUEST
-from ..domain.errors import Damaged, IllegalTransition, MissingDependency, Refusal
+from ..domain.decision_rules import RULES
+from ..domain.errors import Damaged, IllegalTransition, MissingDependency, Refusal, Unsupported
 from ..domain.membership import Membership
 from ..domain.offers import Offer
+from ..domain.old_versions import rules_of
 from ..domain.presets import Preset
-from ..domain.records import Record, Row, unseal
+from ..domain.prose import without_prose
+from ..domain.records import Record, Row, is_named_by_its_content, unseal
 from ..domain.requests import ModelFailure, Response
 from ..domain.resources import Listing, Release
 from ..domain.rules import Subject
 from ..domain.tools import ToolSpec
 from ..domain.turns import advance
-from ..domain.values import JsonObject
+from ..domain.values import JsonObject, Value
 from ..projections.audit.what_if import Objection
 from ..projections.past import commits
 from ..projections.resume import read_event
 from ..projections.tables import Tables
+from .conversations import Conversations
 from .head import Head
 from .ports import Ports, Unable
 
@@ -64,6 +69,7 @@ class Replay:
     """`events` were replayed alike. `altered` is the first that does not match its own hash.
 
     Of the calls that were made, another policy would have `refused` some and `asked` about others.
+    `reworded` counts the events that an older version wrote and that differ only in their prose.
     """
 
     ok: bool
@@ -72,6 +78,7 @@ class Replay:
     altered: Divergence | None
     refused: tuple[Objection, ...] = ()
     asked: tuple[Objection, ...] = ()
+    reworded: int = 0
 
 
 class _Diverged(Exception):
@@ -91,21 +98,25 @@ def replay(tables: Tables, scratch: Ports, root: str | None = None) -> Replay:
                 records.append(unseal(row))
             except Damaged as damage:
                 if root is None or player.find(row.stream):
-                    return Replay(False, player.position, _at(row, str(damage)), altered)
+                    return player.outcome(_at(row, str(damage)), altered)
         if not records or records[0].cause == e.IMPORT or root not in (None, records[0].root):
             continue
         altered = altered or _first_altered(tables, rows)
         if divergence := player.play(records):
-            return Replay(False, player.position + player.emitted, divergence, altered)
-    return Replay(altered is None, player.position, altered, altered)
+            return player.outcome(divergence, altered)
+    return player.outcome(altered, altered)
 
 
 def _first_altered(tables: Tables, rows: Sequence[Row]) -> Divergence | None:
     for row in rows:
         try:
-            read_event(tables, row.stream, row.version)
+            event = read_event(tables, row.stream, row.version)
         except Damaged as damage:
             return _at(row, str(damage))
+        if isinstance(event, e.PresetStored | e.RosterStored) and not is_named_by_its_content(
+            row, event.id
+        ):
+            return _at(row, "its id is not the digest of its content")
     return None
 
 
@@ -118,19 +129,27 @@ class _Replayer(Head):
 
     def __init__(self, scratch: Ports) -> None:
         self._ahead: list[Record] = []
-        self._recorded_time = 0.0
+        # The stream of the first event of the command that is being decided.
+        self._stream = ""
+        self._recorded_time, self._reworded = 0.0, 0
         super().__init__(
             replace(scratch, now=lambda: self._recorded_time), Unable(), "", "program", 0
         )
 
+    def outcome(self, divergence: Divergence | None, altered: Divergence | None) -> Replay:
+        events = self.position + self.emitted
+        return Replay(divergence is None, events, divergence, altered, reworded=self._reworded)
+
     def play(self, records: list[Record]) -> Divergence | None:
         self._ahead = records[::-1]
         try:
+            self._follow_rules(records[0].rules)
             self.engine = records[0].commit.partition("-")[0]
             self._recorded_time = datetime.fromisoformat(records[0].time).timestamp()
             self.begin(self.position)
             while self._ahead:
                 remaining, record = len(self._ahead), self._ahead[-1]
+                self._stream = record.stream
                 self.decide(record.cause, self._command(record))
                 if len(self._ahead) == remaining:
                     raise _Diverged("today's engine does nothing here")
@@ -160,9 +179,30 @@ class _Replayer(Head):
         if (record.stream, record.event.type) != (agent.id, event.type):
             raise _Diverged(f"today's engine makes {event.type} for agent {agent.id}", event)
         if differing := [name for name, value in event if getattr(record.event, name) != value]:
-            raise _Diverged(f"today's engine gives it another {', '.join(differing)}", event)
-        super().emit(agent, event)
+            if not self._is_reworded(record.event, event):
+                raise _Diverged(f"today's engine gives it another {', '.join(differing)}", event)
+            self._reworded += 1
+        super().emit(agent, record.event)
         self._ahead.pop()
+
+    def as_recorded(self, root: str, preset: Preset) -> Preset:
+        """A preset's id changes with its wording and its class, and other events repeat that id."""
+        if isinstance(due := self._due(), e.PresetStored):
+            recorded = due.preset
+        else:
+            recorded = self.preset(root, self._next(e.AgentSpawned).preset)
+        return recorded if recorded == preset or self._is_reworded(recorded, preset) else preset
+
+    def _is_reworded(self, recorded: Value, replayed: Value) -> bool:
+        return self.rules is not RULES and without_prose(recorded) == without_prose(replayed)
+
+    def _follow_rules(self, version: int) -> None:
+        if version != self.rules.version:
+            try:
+                self.rules = rules_of(version)
+            except Unsupported as error:
+                raise _Diverged(str(error)) from None
+            self.conversations = Conversations(self.history, self.rules.wording)
 
     def missing(self, root: str, preset: Preset) -> Sequence[str]:
         match self._due():
@@ -196,8 +236,10 @@ class _Replayer(Head):
         return True
 
     def has_approver(self) -> bool:
-        due = self._due()
-        return not (isinstance(due, e.ApprovalAnswered) and due.reason == approvals.NO_APPROVER)
+        """There was none if the loop itself went on to answer the agent's request."""
+        if not isinstance(self._due(), e.ApprovalAnswered):
+            return True
+        return (self._ahead[-1].stream, self._ahead[-1].cause) != (self._stream, "advance")
 
     def managed(self) -> Sequence[Layer]:
         """As the gate recorded it for the call that is being decided."""

@@ -24,6 +24,7 @@ from .duties import Duty
 from .head import Head
 from .intake import Intake
 from .means import Means
+from .orphans import Orphan, examine, unowned
 from .ports import Ports
 from .recovery import SWEEP_SECONDS, Recoverer
 from .relay import Relay
@@ -107,6 +108,25 @@ class Runtime:
             yield
         finally:
             await self._close()
+
+    @asynccontextmanager
+    async def unstarted(self) -> AsyncIterator[None]:
+        """In place of `running`, for an engine that only calls `find_orphans`."""
+        try:
+            yield
+        finally:
+            await self.catalog.close()
+
+    async def find_orphans(self) -> list[Orphan]:
+        """Every run that has no live engine. It only reads, so it works on an older store too."""
+        ports = self._ports
+
+        def look() -> list[Orphan]:
+            with ports.store.reading():
+                head = Head(ports, self.catalog, self.id, self._post.role, 0)
+                return [examine(head, entry) for entry in unowned(head, None)]
+
+        return await asyncio.get_running_loop().run_in_executor(ports.store_thread, look)
 
     async def serve(self) -> None:
         """A worker's life. It outlasts the store's outages, but not an upgrade of its format."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from ..domain.errors import Damaged, EngineClosed, Outdated, Refusal, StoreUnavailable
+from ..domain.errors import Damaged, EngineClosed, Outdated, Refusal, RetinueError, StoreUnavailable
 from ..domain.records import Row, hash_of
 from .claims import Claims, report
 from .duties import Duty, duty
@@ -153,13 +153,17 @@ class Writer:
                 continue
             try:
                 await self._patiently(partial(self._transact, batch))
+            except Outdated as error:
+                self._give_up(batch, error)
+                self._stop_working(error)
+                # Only another version can go on with these runs, and it needs the lease gone.
+                leave = partial(self._ports.presence.leave, self._head.engine)
+                return await self._loop.run_in_executor(self._ports.store_thread, leave)
             except StoreUnavailable as error:
                 self._give_up(batch, error)
             except Exception as error:
                 log.exception("the engine has failed and takes no more commands")
-                self._shut(EngineClosed(f"the engine has failed: {error!r}"))
-                self._audience.committed(dict.fromkeys(self._audience.residents()), ())
-                return
+                return self._stop_working(EngineClosed(f"the engine has failed: {error!r}"))
             else:
                 report(self._head.written)
                 self.watchers.publish(self._head.passed, self.position)
@@ -196,10 +200,14 @@ class Writer:
             if job.since <= batch.last_tried:
                 _resolve(job, error)
         self._touched |= dict.fromkeys(batch.touched)
-        if (self._jobs or self._touched or batch.unconfirmed) and not isinstance(error, Outdated):
+        if self._jobs or self._touched or batch.unconfirmed:
             self.notice(None)
 
-    def _shut(self, error: EngineClosed) -> None:
+    def _stop_working(self, error: RetinueError) -> None:
+        self._shut(error)
+        self._audience.committed(dict.fromkeys(self._audience.residents()), ())
+
+    def _shut(self, error: RetinueError) -> None:
         self._closed = self._closed or error
         self.watchers.close()
         for job in (*self._batch.jobs, *self._jobs, *self._all_waits()):
@@ -257,6 +265,10 @@ def _answer(head: Head, job: _Job) -> Any:
         if head.emitted > emitted and not isinstance(refusal, Damaged):
             raise RuntimeError(f"{job.cause} was refused after it had begun") from refusal
         return refusal
+    except Outdated as error:  # It met a newer version's agent, which need not stop the others.
+        if head.emitted > emitted or job.future is None:
+            raise
+        return error
 
 
 def _resolve(job: _Job, answer: Any) -> None:

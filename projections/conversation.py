@@ -17,14 +17,12 @@ from ..domain.messages import (
     ToolResult,
 )
 from ..domain.offers import Offer
+from ..domain.wording import Wording
 from .framing import as_summary, as_told
 
 # The events of a stream after one version, up to another.
 History = Callable[[str, int, int], Iterable[e.Event]]
 
-# Stored with each request. A change to what the same events give must raise it, and go on rendering
-# older requests in the old way, or their fingerprints would no longer match.
-RENDERER = 1
 # What an image or a document is taken to cost, until the model has counted it.
 MEDIA_TOKENS = 1_500
 
@@ -39,15 +37,19 @@ class Conversation:
     """
 
     def __init__(
-        self, replaced: e.ContextReplaced | None = None, history: History | None = None
+        self,
+        wording: Wording,
+        replaced: e.ContextReplaced | None = None,
+        history: History | None = None,
     ) -> None:
+        self.wording = wording
         self.messages: list[Message] = []
         # For each message, the version that completed it.
         self.origins: list[int] = []
         self.replaced, self.version, self.turn_began = replaced, 0, 0
         self._summarised = 0
         if replaced:
-            self.add(Message(role="user", parts=(as_summary(replaced.summary),)))
+            self.add(Message(role="user", parts=(as_summary(replaced.summary, wording),)))
             self.version, self._summarised = replaced.upto, replaced.plus
         # The tokens that the model last counted, and how many messages those were of.
         self.counted = 0, 0
@@ -122,7 +124,7 @@ class Conversation:
     def _as_read(self, message: e.MessageAccepted) -> Message:
         before = [Text(text=text) for text in (self._note, message.preface) if text]
         self._note = None
-        return Message(role="user", parts=(*before, *as_told(message)))
+        return Message(role="user", parts=(*before, *as_told(message, self.wording)))
 
     def _take(self, message_id: str) -> e.MessageAccepted:
         if message_id in self._unread:
@@ -173,29 +175,30 @@ class Conversation:
 
 
 def load_conversation(
-    history: History, stream: str, until: int, replaced_at: int = 0
+    history: History, wording: Wording, stream: str, until: int, replaced_at: int = 0
 ) -> Conversation:
     """Folds an agent's events up to a version, after those of the agent it was forked from.
 
     Given the version of a `context.replaced`, it begins with that summary instead.
     """
-    conversation = _summarised(history, stream, replaced_at) if replaced_at else Conversation()
+    replaced = _summary_at(history, stream, replaced_at) if replaced_at else None
+    conversation = Conversation(wording, replaced, history)
     for event in history(stream, conversation.version, until):
         if type(event) is e.AgentSpawned and event.seed:
-            conversation.inherit(load_seed(history, event.seed))
+            conversation.inherit(load_seed(history, wording, event.seed))
         conversation.apply(event)
     return conversation
 
 
-def load_seed(history: History, seed: e.Seed) -> Conversation:
-    return load_conversation(history, seed.stream, seed.version, seed.replaced_at)
+def load_seed(history: History, wording: Wording, seed: e.Seed) -> Conversation:
+    return load_conversation(history, wording, seed.stream, seed.version, seed.replaced_at)
 
 
-def _summarised(history: History, stream: str, version: int) -> Conversation:
+def _summary_at(history: History, stream: str, version: int) -> e.ContextReplaced:
     [replaced] = history(stream, version - 1, version)
     if not isinstance(replaced, e.ContextReplaced):
         raise Damaged(f"event {version} of agent {stream} is not the summary that it should be")
-    return Conversation(replaced, history)
+    return replaced
 
 
 def _tokens(part: Part) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic_core import from_json
 
-from ..domain.records import Row, is_blank
+from ..domain.records import Row, is_blank, split_commit
 from ..domain.values import JsonObject
 
 
@@ -36,14 +36,23 @@ class Event:
 
 
 def public_event(row: Row) -> Event:
+    """Passes over any key of the envelope that a later format has added."""
     with suppress(ValueError, KeyError, TypeError):
         state = from_json(row.state)
-        if is_blank(row):
-            del state["erased"], state["last"]
-            state["data"] = None
-        else:
-            del state["data"]["salt"], state["last"]
+        if (data := None if is_blank(row) else state["data"]) is not None:
+            del data["salt"]
+        commit, _rules = split_commit(state["commit"])
         return Event(
-            position=row.position, stream=row.stream, version=row.version, type=row.type, **state
+            row.position,
+            state["root"],
+            row.stream,
+            row.version,
+            row.type,
+            state["schema"],
+            state["time"],
+            commit,
+            state["cause"],
+            state["hash"],
+            data,
         )
     return Event(row.position, "", row.stream, row.version, row.type, 0, "", "", "", "", None)

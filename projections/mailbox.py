@@ -9,6 +9,7 @@ from ..domain.messages import text_of
 from ..domain.records import Record
 from ..domain.results import Status, Worktree
 from ..domain.values import JsonObject
+from ..domain.wording import WORDING
 from .framing import as_told
 from .resume import read_record
 from .tables import Tables
@@ -55,5 +56,5 @@ def _shown(record: Record) -> Mail:
         notice.ending.status if notice else None,
         notice.worktrees if notice else (),
         message.envelope.model_dump(mode="json") if message.envelope else None,
-        text_of(as_told(message)),
+        text_of(as_told(message, WORDING)),
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..domain.errors import Damaged
+from ..domain.errors import Damaged, Outdated, TooNew
 from ..domain.records import Row, is_blank, is_erased, unseal
 from .directory import Directory
 from .resume import next_record
@@ -16,8 +16,11 @@ class Rebuilt:
     damaged: tuple[str, ...]
 
 
-def rebuild(tables: Tables) -> Rebuilt:
-    """Call it under the write lock. Snapshots come back by themselves as agents are used."""
+def rebuild(tables: Tables, *, refuse_newer: bool = False) -> Rebuilt:
+    """Call it under the write lock. Snapshots come back by themselves as agents are used.
+
+    An agent with a newer version's events is marked as damaged, unless `refuse_newer` is set.
+    """
     tables.reset_projections()
     directory = Directory(tables)
     events = agents = 0
@@ -25,13 +28,13 @@ def rebuild(tables: Tables) -> Rebuilt:
     for row in log_rows(tables):
         events += 1
         agents += row.version == 1 and not is_blank(row)
-        if not refold(directory, row):
+        if not refold(directory, row, refuse_newer=refuse_newer):
             damaged[row.stream] = None
     directory.flush()
     return Rebuilt(events, agents, tuple(damaged))
 
 
-def refold(directory: Directory, row: Row) -> bool:
+def refold(directory: Directory, row: Row, *, refuse_newer: bool = False) -> bool:
     """Folds one row, or marks its agent as damaged and returns False."""
     entry = directory.find(row.stream)
     if entry is None and is_erased(row):
@@ -44,6 +47,8 @@ def refold(directory: Directory, row: Row) -> bool:
         else:
             record = next_record(row, entry.version, entry.hash)
     except Damaged as damage:
+        if refuse_newer and isinstance(damage, TooNew):
+            raise Outdated(str(damage)) from None
         directory.mark_damaged(row.stream, str(damage))
         return False
     directory.apply(record)

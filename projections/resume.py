@@ -10,8 +10,9 @@ from ..domain.agent import Agent
 from ..domain.errors import Damaged, IllegalTransition
 from ..domain.events import Event, PresetStored
 from ..domain.presets import Preset
-from ..domain.records import Record, Row, unseal
+from ..domain.records import Record, Row, hash_of, unseal
 from .entries import Entry
+from .layouts import snapshot_version
 from .tables import Tables, stream_rows
 
 SNAPSHOT_EVERY = 256
@@ -23,12 +24,12 @@ def load_agent(tables: Tables, entry: Entry, *, writing: bool = False) -> Agent:
     """Raises `Damaged` unless the events are whole, in order, legal and as they were written."""
     snapshot = read_snapshot(tables, entry.id) if entry.version >= SNAPSHOT_EVERY else None
     agent = snapshot or Agent(entry.id, entry.root)
-    snapshot_version = agent.version
-    for row in stream_rows(tables, entry.id, snapshot_version):
+    loaded_at = agent.version
+    for row in stream_rows(tables, entry.id, loaded_at):
         fold(agent, row)
     _check_end(agent, entry)
     if writing:
-        save_snapshot_if_due(tables, agent, snapshot_version)
+        save_snapshot_if_due(tables, agent, loaded_at)
     return agent
 
 
@@ -57,7 +58,7 @@ def stored_events(tables: Tables, stream: str, after: int, until: int) -> Iterat
     rows = stream_rows(tables, stream, max(after - 1, 0), until)
     version, previous = after, ""
     if 0 < after < until and (before := next(rows, None)):
-        previous = unseal(before).hash
+        previous = hash_of(before)
     while version < until:
         if (row := next(rows, None)) is None:
             raise Damaged(f"the events of agent {stream} end before version {until}")
@@ -84,7 +85,7 @@ def read_record(tables: Tables, stream: str, version: int) -> Record | None:
     rows = {row.version: row for row in tables.stream(stream, version - 2, 2)}
     if version not in rows:
         return None
-    return unseal(rows[version], unseal(rows[version - 1]).hash if version - 1 in rows else "")
+    return unseal(rows[version], hash_of(rows[version - 1]) if version - 1 in rows else "")
 
 
 def read_event(tables: Tables, stream: str, version: int) -> Event | None:
@@ -108,11 +109,17 @@ def save_snapshot_if_due(tables: Tables, agent: Agent, version_before: int) -> N
 
 
 def save_snapshot(tables: Tables, agent: Agent) -> None:
-    tables.save_snapshot(agent.id, _CODEC.dump_json(agent))
+    tables.save_snapshot(agent.id, _heading() + _CODEC.dump_json(agent))
 
 
 def read_snapshot(tables: Tables, agent_id: str) -> Agent | None:
+    """None unless there is a snapshot of today's version. The events then give the state."""
+    snapshot, heading = tables.snapshot(agent_id), _heading()
     with suppress(ValidationError):
-        if snapshot := tables.snapshot(agent_id):
-            return _CODEC.validate_json(snapshot)
+        if snapshot and snapshot.startswith(heading):
+            return _CODEC.validate_json(snapshot.removeprefix(heading))
     return None
+
+
+def _heading() -> bytes:
+    return f"{snapshot_version()}\n".encode()

@@ -14,7 +14,8 @@ _PROSE = ("title", "description", "default")
 
 class _Plain(GenerateJsonSchema):
     def field_is_required(self, field: Any, total: bool) -> bool:
-        return True  # Every field is always written.
+        """Every field is always written, unless it was declared with `values.added`."""
+        return field.get("serialization_exclude_if") is None
 
 
 def event_schema() -> JsonObject:

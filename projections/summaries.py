@@ -10,16 +10,14 @@ from pydantic_core import to_json
 
 from ..domain.events import Cut
 from ..domain.messages import BYTES_PER_TOKEN, Message, Part, Text, cut
-from ..domain.offers import SUMMARISING, Offer
+from ..domain.offers import Offer
+from ..domain.wording import Wording
 from .conversation import Conversation
 
 # As shares of the room: when to summarise, how much at a time, and how much stays as it is.
 FULL, INSTALMENT, KEPT = 0.75, 0.6, 0.25
 SMALLEST_ROOM = 400
 LONGEST_SUMMARY_WORDS = 2_000
-
-_ASKING = "<transcript>\n{}\n</transcript>\nSummarise this in at most {} words."
-_OVERHEAD = len(SUMMARISING) + len(_ASKING) + 100
 
 
 def size(conversation: Conversation, offer: Offer) -> int:
@@ -51,12 +49,14 @@ def asked(conversation: Conversation, at: Cut | None) -> Conversation:
     if at is None:
         return conversation
     older = conversation.messages[: _index(conversation, at)]
-    allowed = int(FULL * at.room) * BYTES_PER_TOKEN - _OVERHEAD
-    pieces = [_written(message) for message in older]
+    wording = conversation.wording
+    overhead = len(wording.summariser) + len(wording.summary_request) + 100
+    allowed = int(FULL * at.room) * BYTES_PER_TOKEN - overhead
+    pieces = [_written(message, wording) for message in older]
     longest = _fair_share([len(piece.encode()) + 1 for piece in pieces], allowed)
     transcript = cut("\n".join([cut(piece, longest) for piece in pieces]), allowed)
-    request = Conversation()
-    text = _ASKING.format(transcript, min(at.room // 8, LONGEST_SUMMARY_WORDS))
+    request = Conversation(wording)
+    text = wording.summary_request.format(transcript, min(at.room // 8, LONGEST_SUMMARY_WORDS))
     request.add(Message(role="user", parts=(Text(text=text),)))
     return request
 
@@ -90,18 +90,22 @@ def _index(conversation: Conversation, at: Cut) -> int:
     return bisect_right(conversation.origins, at.upto) + at.plus - earlier
 
 
-def _written(message: Message) -> str:
-    said = escape("\n".join(filter(None, map(_as_text, message.parts))), quote=False)
+def _written(message: Message, wording: Wording) -> str:
+    lines = (_as_text(part, wording) for part in message.parts)
+    said = escape("\n".join(filter(None, lines)), quote=False)
     return f"<{message.role}>{said}</{message.role}>"
 
 
-def _as_text(part: Part) -> str:
+def _as_text(part: Part, wording: Wording) -> str:
     if part.type == "tool_call":
-        return f"Calls {part.name}: {to_json(part.arguments).decode()}"
+        return wording.tool_called.format(
+            name=part.name, arguments=to_json(part.arguments).decode()
+        )
     if part.type == "tool_result":
-        return f"{part.name} {'failed' if part.is_error else 'returned'}: {part.text}"
+        line = wording.tool_failed if part.is_error else wording.tool_returned
+        return line.format(name=part.name, text=part.text)
     if part.type == "media":
-        return f"(an attachment of type {part.media_type})"
+        return wording.attachment.format(media_type=part.media_type)
     return part.text if part.type == "text" else ""
 
 

@@ -75,7 +75,7 @@ class Tabulation:
             row.stream,
             row.version,
             row.type,
-            record.event.schema_version,
+            record.schema,
             record.time,
             record.commit,
             record.cause,

@@ -8,6 +8,7 @@ from ..domain.agent import Agent
 from ..domain.events import RunEnded
 from ..domain.messages import Message
 from ..domain.results import UNFINISHED, Result
+from ..domain.wording import WORDING
 from .conversation import load_conversation
 from .entries import Entry
 from .holdings import Holding, Holdings
@@ -38,7 +39,8 @@ def read_transcript(tables: Tables, entry: Entry) -> Transcript:
         results.append(
             Result(agent.id, run.id, output=run.output, structured=None, usage=usage, **lost)
         )
-    conversation = load_conversation(partial(stored_events, tables), entry.id, entry.version)
+    history = partial(stored_events, tables)
+    conversation = load_conversation(history, WORDING, entry.id, entry.version)
     messages = tuple(conversation.messages)
     resources = holdings.of(agent, len(messages))
     return Transcript(messages, tuple(results), len(agent.inbox), resources, operations(messages))

@@ -23,12 +23,12 @@ from ..domain.authority import PermissionMode, Policy
 from ..domain.definitions import Restrictions
 from ..domain.envelopes import TeammateState
 from ..domain.errors import InvalidInput, LimitExceeded, explain
+from ..domain.lifecycle import TaskStatus
 from ..domain.presets import MIB, BackgroundMode, Limits
 from ..domain.requests import Finish
 from ..domain.resources import Placement
 from ..domain.results import Status, StopReason
 from ..domain.rules import RuleText
-from ..domain.team import TaskStatus
 from ..domain.tools import Effect, HookPoint
 from ..domain.usage import Budget
 from ..domain.values import JsonObject

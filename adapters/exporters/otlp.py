@@ -1,6 +1,5 @@
 """Sends spans to an OTLP/HTTP endpoint, or writes them to a file."""
 
-import json
 import os
 import time
 from base64 import b64decode
@@ -14,6 +13,7 @@ from typing import TypeAlias
 from urllib.parse import unquote
 
 import httpx2
+import orjson
 from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped]
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
@@ -167,4 +167,4 @@ def _as_json(request: ExportTraceServiceRequest) -> bytes:
     for span in document["resourceSpans"][0]["scopeSpans"][0]["spans"]:
         for key in span.keys() & {"traceId", "spanId", "parentSpanId"}:
             span[key] = b64decode(span[key]).hex()
-    return json.dumps(document, separators=(",", ":")).encode()
+    return orjson.dumps(document)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from pydantic_core import to_json
+import orjson
 
 from ...projections.analytics import TABLES, AnyRow, columns
 
@@ -43,7 +43,7 @@ class Sheets(ExitStack):
         for row in rows:
             if wanted := self._by_type.get(type(row)):
                 sheet, blanks, file = wanted
-                line = to_json(row._asdict() | blanks, inf_nan_mode="null")
-                self.size += (size := file.write(line + b"\n"))
+                line = orjson.dumps(row._asdict() | blanks, option=orjson.OPT_APPEND_NEWLINE)
+                self.size += (size := file.write(line))
                 sheet.rows += 1
                 sheet.longest = max(sheet.longest, size)

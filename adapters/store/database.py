@@ -9,6 +9,7 @@ from eventsourcing.persistence import ApplicationRecorder
 from ...domain.errors import Outdated, StoreUnavailable
 from ...domain.records import FORMAT
 from ...engine.ports import Wire
+from ...projections.layouts import projections_version
 
 Access: TypeAlias = Literal["read", "write", "create"]
 
@@ -29,6 +30,7 @@ class Database(Protocol):
     """One connection. Statements use ? for parameters, and faults raise `StoreUnavailable`."""
 
     name: str
+    access: Access
     # Where another process finds the store, if one can.
     location: str | None
     events_table: str
@@ -39,6 +41,8 @@ class Database(Protocol):
     types: dict[str, str]
     # Statements to run once the projections have been made.
     tuning: tuple[str, ...]
+    # Statements that have the database tell its listeners of each commit. They can be repeated.
+    announcing: tuple[str, ...]
 
     @property
     def recorder(self) -> ApplicationRecorder:
@@ -58,6 +62,17 @@ class Database(Protocol):
     def insert(self, into: str, rows: Sequence[Sequence[Any]], on_conflict: str = "") -> None:
         """Many rows in few statements. `into` is a table with its list of columns."""
 
+    def tables(self) -> set[str]:
+        """The names of the tables that could belong to a store."""
+
+    def keeping_privileges(
+        self, tables: Sequence[str], *, like: str
+    ) -> AbstractContextManager[None]:
+        """Around statements that make these tables anew, keeps who may use each of them.
+
+        A table that did not exist gets the privileges of the table `like`.
+        """
+
     def changes(self) -> Changes: ...
 
     def wire(self) -> Wire | None: ...
@@ -68,9 +83,11 @@ class Database(Protocol):
     def close(self) -> None: ...
 
 
+VERSION_TABLE = "CREATE TABLE retinue_projections (version TEXT NOT NULL)"
 SIDE_TABLES = (
     "CREATE TABLE retinue_format (version INTEGER NOT NULL)",
     f"INSERT INTO retinue_format VALUES ({FORMAT})",
+    VERSION_TABLE,
     """CREATE TABLE retinue_engines (
         id {text} PRIMARY KEY, host {text} NOT NULL, pid BIGINT NOT NULL,
         started DOUBLE PRECISION NOT NULL, expires DOUBLE PRECISION NOT NULL)""",
@@ -97,19 +114,30 @@ PROJECTIONS = (
 
 
 def create_tables(database: Database, statements: Sequence[str]) -> None:
-    for statement in (*statements, *database.tuning):
+    for statement in statements:
         database.execute(statement.format(**database.types))
 
 
-def is_store(database: Database, tables: set[str]) -> bool:
-    """Whether these tables make a store that we may use. False if there are none at all."""
-    if not tables:
-        return False
+def create_store(database: Database, log: Sequence[str]) -> None:
+    """`log` holds the statements that make the table of events and guard it."""
+    create_tables(database, (*log, *SIDE_TABLES, *PROJECTIONS, *database.tuning))
+    database.execute("INSERT INTO retinue_projections VALUES (?)", (projections_version(),))
+
+
+def is_store(database: Database) -> bool:
+    """Whether its tables make a store that we may use. False if there are none at all."""
+    if tables := database.tables():
+        stored_format(database, tables)
+    return bool(tables)
+
+
+def stored_format(database: Database, tables: set[str]) -> int:
+    """Raises `StoreUnavailable` unless these tables make a store that this Retinue can read."""
     versions = "retinue_format" in tables and database.execute("SELECT version FROM retinue_format")
-    if not versions or not isinstance(version := versions[0][0], int):
+    if not versions or not isinstance(version := versions[0][0], int) or version < 1:
         raise not_a_store(database.name)
     check_format(database.name, version)
-    return True
+    return version
 
 
 def check_format(name: str, version: int) -> None:
@@ -131,8 +159,10 @@ def no_store(name: str) -> StoreUnavailable:
     )
 
 
-def fault(name: str, error: Exception) -> StoreUnavailable:
+def fault(
+    name: str, error: Exception, kind: type[StoreUnavailable] = StoreUnavailable
+) -> StoreUnavailable:
     reason = " ".join(str(error).split())
-    if any(table in reason for table in PROJECTION_TABLES):
+    if kind is StoreUnavailable and any(table in reason for table in PROJECTION_TABLES):
         reason += "; `retinue rebuild` makes the projections anew"
-    return StoreUnavailable(f"the store at {name} is unavailable: {reason}")
+    return kind(f"the store at {name} is unavailable: {reason}")

@@ -10,23 +10,28 @@ from eventsourcing.postgres import PostgresApplicationRecorder, PostgresDatastor
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import DictRow, dict_row, tuple_row
 
-from ...domain.errors import InvalidInput
+from ...domain.errors import Forbidden, InvalidInput, StoreUnavailable
 from ...domain.records import BLANK_END, ERASED
 from .database import (
     LOCK_SECONDS,
-    PROJECTIONS,
-    SIDE_TABLES,
     Access,
-    create_tables,
+    create_store,
     fault,
     is_store,
     no_store,
 )
 from .listening import CHANNEL, Listener
+from .privileges import keeping_privileges
 from .wire import Notifications
 
 FROZEN_SECONDS = LOCK_SECONDS - 5
 
+# Engines listen on the first channel. The eventsourcing library listens on the table's name.
+_ANNOUNCE = f"""
+    CREATE OR REPLACE FUNCTION retinue_announce() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        PERFORM pg_notify('{CHANNEL}', TG_TABLE_SCHEMA || ' ' || max(notification_id)) FROM added;
+        PERFORM pg_notify(TG_TABLE_NAME, '');
+        RETURN NULL; END $$"""
 # The eventsourcing library's table for an application named Retinue.
 _LOG = (
     """CREATE TABLE retinue_events (
@@ -43,9 +48,7 @@ _LOG = (
         AND substr(NEW.state, 1, greatest(length(NEW.state) - {BLANK_END - len(ERASED)}, 0))
             = substr(OLD.state, 1, greatest(length(NEW.state) - {BLANK_END}, 0))
             || decode('{ERASED.hex()}', 'hex'))) EXECUTE FUNCTION retinue_refuse()""",
-    f"""CREATE FUNCTION retinue_announce() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-        PERFORM pg_notify('{CHANNEL}', TG_TABLE_SCHEMA || ' ' || max(notification_id)) FROM added;
-        RETURN NULL; END $$""",
+    _ANNOUNCE,
     """CREATE TRIGGER retinue_announce AFTER INSERT ON retinue_events REFERENCING NEW TABLE AS added
         FOR EACH STATEMENT EXECUTE FUNCTION retinue_announce()""",
 )
@@ -99,6 +102,7 @@ class Postgres:
         f"ALTER TABLE {table} ALTER state SET STATISTICS 0"
         for table in (events_table, "retinue_agents", "retinue_snapshots")
     )
+    announcing: tuple[str, ...] = (_ANNOUNCE,)
 
     def __init__(self, url: str, access: Access) -> None:
         try:
@@ -108,7 +112,7 @@ class Postgres:
                 "the store's URL is malformed; write postgresql://USER@HOST:PORT/DATABASE"
             ) from None
         self._settings: dict[str, Any] = {**_CONNECTION_DEFAULTS, **settings}
-        self._access = access
+        self.access = access
         self._held: dict[str, tuple[str, list[list[Any]]]] = {}
         self.location: str | None = url
         host = str(settings.get("host", "")).rpartition("@")[
@@ -142,7 +146,8 @@ class Postgres:
             self.connection.commit()
         except psycopg.Error as error:
             self.close()
-            raise fault(self.name, error) from None
+            denied = isinstance(error, psycopg.errors.InsufficientPrivilege)
+            raise fault(self.name, error, Forbidden if denied else StoreUnavailable) from None
         except BaseException:
             self._held.clear()
             with suppress(psycopg.Error):
@@ -154,7 +159,8 @@ class Postgres:
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
         cursor = self.connection.cursor(row_factory=tuple_row, binary=True)
-        cursor.execute(statement.replace("?", "%s").encode(), parameters or None)
+        query = statement.replace("?", "%s") if parameters else statement
+        cursor.execute(query.encode(), parameters or None)
         return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
     def insert(self, into: str, rows: Sequence[Sequence[Any]], on_conflict: str = "") -> None:
@@ -170,6 +176,18 @@ class Postgres:
             self._held.clear()
             parts = ", ".join(f"part{at} AS ({insert})" for at, (insert, _) in enumerate(held))
             self.execute(f"WITH {parts} SELECT", [each for _, columns in held for each in columns])
+
+    def tables(self) -> set[str]:
+        tables = self.execute(
+            "SELECT tablename::text FROM pg_tables"
+            " WHERE schemaname = current_schema() AND starts_with(tablename, 'retinue_')"
+        )
+        return {name for (name,) in tables}
+
+    def keeping_privileges(
+        self, tables: Sequence[str], *, like: str
+    ) -> AbstractContextManager[None]:
+        return keeping_privileges(self.execute, tables, like)
 
     def changes(self) -> Listener:
         return Listener(partial(psycopg.connect, autocommit=True, **self._settings), self._schema)
@@ -194,28 +212,21 @@ class Postgres:
                 if not self._connection.closed:
                     raise
         self._connection = psycopg.connect(autocommit=True, row_factory=dict_row, **self._settings)
-        session = _SESSION if self._access == "read" else f"{_SESSION}; {_WRITER_SESSION}"
+        session = _SESSION if self.access == "read" else f"{_SESSION}; {_WRITER_SESSION}"
         _run(self._connection, session)
         return _run(self._connection, statements)
 
     def _set_up(self) -> str:
         with self.transaction(write=False):
-            exists = self._is_store()
+            exists = is_store(self)
             [(schema,)] = self.execute("SELECT current_schema()::text")
         if not exists:
-            if self._access != "create":
+            if self.access != "create":
                 raise no_store(self.name)
             with self.transaction(write=True):
-                if not self._is_store():
-                    create_tables(self, (*_LOG, *SIDE_TABLES, *PROJECTIONS))
+                if not is_store(self):
+                    create_store(self, _LOG)
         return str(schema)
-
-    def _is_store(self) -> bool:
-        tables = self.execute(
-            "SELECT tablename::text FROM pg_tables"
-            " WHERE schemaname = current_schema() AND starts_with(tablename, 'retinue_')"
-        )
-        return is_store(self, {name for (name,) in tables})
 
 
 def _run(connection: psycopg.Connection[Any], statements: str) -> psycopg.Cursor[Any]:

@@ -1,23 +1,33 @@
 """The engine's `Store`, in SQL that both databases speak."""
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from ...domain.errors import InvalidInput, MissingDependency
-from ...domain.records import Row
+from ...domain.errors import Forbidden, InvalidInput, MissingDependency
+from ...domain.records import FORMAT, Row
+from ...projections.layouts import projections_version
+from ...projections.rebuild import rebuild
 from ...projections.tables import Bookmark, EntryRow, Selection
 from ..places import expanded
-from .database import PROJECTION_TABLES, PROJECTIONS, Access, Database, check_format, create_tables
+from .database import PROJECTION_TABLES, PROJECTIONS, Access, Database, create_tables
+from .migrations import Upgrade, Versions, changed_meanwhile, migrate, our_versions, read_versions
 from .sqlite import TEMPORARY, Sqlite
+from .stand_in import catch_up
+
+log = logging.getLogger("retinue.store")
 
 _ENTRY = ", ".join(EntryRow._fields)
 # Sorts after every character of an id or a path, which are hexadecimal.
 _PAST_HEX = "g"
 _WITHIN = "path >= ? AND path < ?"
+_VERSIONS = (
+    "(SELECT max(version) FROM retinue_format), (SELECT max(version) FROM retinue_projections)"
+)
 
 
 class SqlStore:
@@ -29,26 +39,77 @@ class SqlStore:
         self._columns = (
             f"{database.position_column}, originator_id, originator_version, topic, state"
         )
-        self._head_and_format = (
-            f"SELECT (SELECT max({database.position_column}) FROM {database.events_table}),"
-            " (SELECT max(version) FROM retinue_format)"
-        )
+        self._position = f"(SELECT max({database.position_column}) FROM {database.events_table})"
+        # As the latest transaction found them.
+        self._versions: Versions | None = None
+        self._stand_in: SqlStore | None = None
+        self._stand_in_position, self._stand_in_is_behind = 0, True
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        with self._lock, self.database.transaction(write=False):
+        with self._transaction(write=False):
             yield
 
     @contextmanager
     def writing(self) -> Iterator[int]:
-        with self._lock, self.database.transaction(write=True, first=self._head_and_format) as rows:
-            [(position, version)] = rows
-            check_format(self.database.name, version or 0)  # It may have been upgraded meanwhile.
-            yield position or 0
+        with self._transaction(write=True) as position:
+            yield position
+
+    def upgrade(self) -> Upgrade:
+        """Brings the format and the projections to today's versions, in one transaction."""
+        database, ours = self.database, our_versions()
+        with self._lock:
+            with database.transaction(write=False):
+                self._versions = read_versions(database)
+            if self._versions != ours:
+                with database.spilling(), database.transaction(write=True):
+                    if (found := read_versions(database)) != ours:  # Nobody else was quicker.
+                        return self._upgrade_from(found)
+        return Upgrade(FORMAT, FORMAT, rebuilt=False, engines=0)
 
     def close(self) -> None:
         with self._lock:
             self.database.close()
+            if self._stand_in:
+                self._stand_in.close()
+
+    @contextmanager
+    def _transaction(self, *, write: bool) -> Iterator[int]:
+        """Gives a writer the last position. Another version may have changed the store."""
+        database, ours = self.database, our_versions()
+        with self._lock:
+            # An older store may lack a table that the quick check of its versions needs.
+            versions = _VERSIONS if self._versions == ours else "NULL, NULL"
+            first = f"SELECT {self._position if write else 0}, {versions}"
+            with database.transaction(write=write, first=first) as [(position, *found)]:
+                if tuple(found) != ours:
+                    self._versions = read_versions(database)
+                if self._versions != ours and database.access != "read":
+                    raise changed_meanwhile(database.name)
+                self._stand_in_is_behind = True
+                yield position or 0
+
+    def _projections(self) -> Database:
+        """The database to read projections from, which is the store's own if they are today's."""
+        if self._versions is None or self._versions.projections == projections_version():
+            return self.database
+        stand_in = self._stand_in = self._stand_in or scratch_store()
+        if self._stand_in_is_behind:
+            self._stand_in_position = catch_up(stand_in, self, self._stand_in_position)
+            self._stand_in_is_behind = False
+        return stand_in.database
+
+    def _upgrade_from(self, found: Versions) -> Upgrade:
+        """The engines that were running can commit nothing more, so their runs are set free."""
+        database, self._versions = self.database, our_versions()
+        migrate(database, found.format)
+        if rebuilt := found.projections != projections_version():
+            rebuild(self, refuse_newer=True)
+        [(engines,)] = database.execute(
+            f"SELECT count(*) FROM retinue_engines WHERE expires > {database.clock}"
+        )
+        database.execute("DELETE FROM retinue_engines")
+        return Upgrade(found.format, FORMAT, rebuilt, engines)
 
     def head(self) -> int:
         return self.database.recorder.max_notification_id() or 0
@@ -115,7 +176,7 @@ class SqlStore:
             self.database.scrub()
 
     def entry(self, agent_id: str) -> EntryRow | None:
-        rows = self.database.execute(
+        rows = self._projections().execute(
             f"SELECT {_ENTRY} FROM retinue_agents WHERE id = ?", (agent_id,)
         )
         return EntryRow(*rows[0]) if rows else None
@@ -124,7 +185,7 @@ class SqlStore:
         conditions = dict(_conditions(selection))
         # A name or an id is rare enough to sort its matches; the || keeps the path index out of it.
         order = "path || ''" if selection.name or selection.id_prefix or selection.ids else "path"
-        rows = self.database.execute(
+        rows = self._projections().execute(
             f"SELECT {_ENTRY} FROM retinue_agents WHERE {' AND '.join(conditions) or '1 = 1'}"
             f" ORDER BY {order} LIMIT ?",
             [value for values in conditions.values() for value in values] + [selection.limit],
@@ -138,13 +199,13 @@ class SqlStore:
         )
 
     def bookmark(self, stream: str, name: str) -> int | None:
-        rows = self.database.execute(
+        rows = self._projections().execute(
             "SELECT version FROM retinue_bookmarks WHERE stream = ? AND name = ?", (stream, name)
         )
         return next((version for (version,) in rows if isinstance(version, int)), None)
 
     def count_bookmarks(self) -> int:
-        return int(self.database.execute("SELECT count(*) FROM retinue_bookmarks")[0][0])
+        return int(self._projections().execute("SELECT count(*) FROM retinue_bookmarks")[0][0])
 
     def save_bookmarks(self, rows: Sequence[Bookmark]) -> None:
         self.database.insert(
@@ -152,7 +213,7 @@ class SqlStore:
         )
 
     def snapshot(self, stream: str) -> bytes | None:
-        rows = self.database.execute(
+        rows = self._projections().execute(
             "SELECT state FROM retinue_snapshots WHERE stream = ?", (stream,)
         )
         return _bytes(rows[0][0]) if rows else None
@@ -165,9 +226,10 @@ class SqlStore:
         )
 
     def reset_projections(self) -> None:
-        for table in PROJECTION_TABLES:
-            self.database.execute(f"DROP TABLE IF EXISTS {table}")
-        create_tables(self.database, PROJECTIONS)
+        with self.database.keeping_privileges(PROJECTION_TABLES, like="retinue_engines"):
+            for table in PROJECTION_TABLES:
+                self.database.execute(f"DROP TABLE IF EXISTS {table}")
+            create_tables(self.database, (*PROJECTIONS, *self.database.tuning))
 
 
 def _as_rows(rows: list[Any]) -> list[Row]:
@@ -212,8 +274,36 @@ def scratch_store() -> SqlStore:
 def open_store(location: str | Path, access: Access) -> SqlStore:
     """Opens a path, ":memory:" or a postgresql:// URL.
 
-    Only "create" makes a store that is absent.
+    Only "create" makes a store that is absent. A store that is opened to be written is upgraded
+    first, and one that is opened to be read stays as it is.
     """
+    store = SqlStore(_connect(location, access))
+    try:
+        if access != "read" and (upgrade := _upgrade(store)).changed:
+            log.warning("%s", upgrade.describe(store.database.name))
+    except BaseException:
+        store.close()
+        raise
+    return store
+
+
+def migrate_store(location: str | Path) -> tuple[str, Upgrade]:
+    """Upgrades a store. Returns its name, which holds no password, and what was done."""
+    with closing(SqlStore(_connect(location, "write"))) as store:
+        return store.database.name, _upgrade(store)
+
+
+def _upgrade(store: SqlStore) -> Upgrade:
+    try:
+        return store.upgrade()
+    except Forbidden as error:
+        raise Forbidden(
+            f"{error}. This Retinue must upgrade the store before it writes, and this role may not;"
+            " run `retinue migrate` as the owner of the tables"
+        ) from None
+
+
+def _connect(location: str | Path, access: Access) -> Database:
     if not isinstance(location, str | Path) or not str(location).strip():
         raise InvalidInput('a store is a path, ":memory:" or a postgresql:// URL')
     scheme, is_url, _ = str(location).partition("://")
@@ -222,7 +312,7 @@ def open_store(location: str | Path, access: Access) -> SqlStore:
     if re.match(r"(?i)\s*postgres(?:ql)?:(?!//)", str(location)):  # It may hold a password.
         raise InvalidInput("the store's URL is malformed; it starts with postgresql://")
     if not is_url:
-        return SqlStore(Sqlite(str(expanded(location)), access))
+        return Sqlite(str(expanded(location)), access)
     if scheme not in ("postgresql", "postgres"):
         raise InvalidInput(
             f"a store cannot be a {scheme}:// URL; give a path or a postgresql:// URL"
@@ -233,4 +323,4 @@ def open_store(location: str | Path, access: Access) -> SqlStore:
         raise MissingDependency(
             "PostgreSQL needs an extra: pip install 'retinue[postgres]'"
         ) from None
-    return SqlStore(Postgres(str(location), access))
+    return Postgres(str(location), access)

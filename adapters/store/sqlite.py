@@ -5,7 +5,7 @@ import select
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -17,11 +17,9 @@ from ...domain.errors import StoreUnavailable
 from ...domain.records import BLANK_END, ERASED
 from .database import (
     LOCK_SECONDS,
-    PROJECTIONS,
-    SIDE_TABLES,
     Access,
     Changes,
-    create_tables,
+    create_store,
     fault,
     is_store,
     no_store,
@@ -99,9 +97,10 @@ class Sqlite:
     position_column = "rowid"
     clock = "((julianday('now') - 2440587.5) * 86400)"
     tuning: tuple[str, ...] = ()
+    announcing: tuple[str, ...] = ()
 
     def __init__(self, location: str, access: Access) -> None:
-        self.name = location
+        self.name, self.access = location, access
         self.location = None if location in (MEMORY, TEMPORARY) else str(Path(location).resolve())
         self.types = {"text": "TEXT", "bytes": "BLOB"}
         uri = location if location in (MEMORY, TEMPORARY) else _prepare_file(Path(location), access)
@@ -157,6 +156,15 @@ class Sqlite:
             statement = f"INSERT INTO {into} VALUES {','.join([one_row] * len(some))} {on_conflict}"
             self._connection.execute(statement, list(chain.from_iterable(some)))
 
+    def tables(self) -> set[str]:
+        return {name for (name,) in self.execute("SELECT name FROM sqlite_master")}
+
+    def keeping_privileges(
+        self, tables: Sequence[str], *, like: str
+    ) -> AbstractContextManager[None]:
+        """SQLite has no roles."""
+        return nullcontext()
+
     def changes(self) -> Changes:
         return _Polling()
 
@@ -185,7 +193,7 @@ class Sqlite:
 
     def _set_up(self, access: Access) -> None:
         with self.transaction(write=False):
-            exists = self._is_store()
+            exists = is_store(self)
         if not exists and access != "create":
             raise no_store(self.name)
         try:
@@ -199,11 +207,8 @@ class Sqlite:
             raise self._fault(error) from None
         if not exists:
             with self.transaction(write=True):
-                if not self._is_store():
-                    create_tables(self, (*_LOG, *SIDE_TABLES, *PROJECTIONS))
-
-    def _is_store(self) -> bool:
-        return is_store(self, {name for (name,) in self.execute("SELECT name FROM sqlite_master")})
+                if not is_store(self):
+                    create_store(self, _LOG)
 
     def _use_wal(self) -> None:
         """SQLite does not wait for a lock when it changes the journal, so we do."""

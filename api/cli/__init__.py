@@ -38,6 +38,7 @@ COMMANDS = {
     "sql": "exporting",
     "ui": "viewing",
     "rebuild": "inspecting",
+    "migrate": "inspecting",
     "erase": "erasing",
     "scenario": "scenarios",
     "simulate": "simulating",
@@ -87,6 +88,7 @@ def application(names: Iterable[str] = COMMANDS) -> typer.Typer:
 def main() -> None:
     # Every warning of the engine's reaches a command as an error or in its output.
     logging.getLogger("retinue").setLevel(logging.ERROR)
+    logging.getLogger("retinue.store").setLevel(logging.WARNING)  # It tells of an upgrade.
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app = application(COMMANDS.keys() & sys.argv[1:2] or COMMANDS)

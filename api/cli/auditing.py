@@ -198,7 +198,8 @@ def describe_verification(found: Verification) -> str:
 
 def describe_replay(found: Replay) -> str:
     if (at := found.divergence) is None:
-        return f"{found.events:,} events replayed with no divergence."
+        reworded = f" Today's words differ in {found.reworded:,} of them." if found.reworded else ""
+        return f"{found.events:,} events replayed with no divergence.{reworded}"
     lines = [
         f"Diverged at position {at.position}, {at.type} ({at.stream} v{at.version}): {at.reason}"
     ]

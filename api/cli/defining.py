@@ -133,4 +133,4 @@ def _print_whole(chosen: Definition) -> None:
         f"{name}: {', '.join(map(str, value)) or 'none' if isinstance(value, list) else value}"
         for name, value in sorted(fields.items(), key=lambda field: field[0] != "name")
     ]
-    print(printable("\n".join([*lines, "", chosen.system_prompt])))
+    print(printable("\n".join([*lines, "", chosen.system_prompt()])))

@@ -1,4 +1,4 @@
-"""The commands that need no engine: agents, show, events and rebuild."""
+"""The commands that need no engine: agents, show, events, rebuild and migrate."""
 
 import json
 from contextlib import closing
@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from ..adapters.store.sql import open_store
+from ..adapters.store.sql import migrate_store, open_store
 from ..domain.errors import InvalidInput
 from ..domain.events import EVENT_TYPES
+from ..json_lines import event_line
 from ..projections import rebuild as projections
 from ..projections.feed import Event
 from ..projections.schema import event_schema
@@ -84,7 +85,7 @@ def events(
         waits = follow and at is None
         for event in (reader.follow if waits else reader.events)(after, agent=agent, type=kind):
             if as_json:
-                print_json(event, indent=None)
+                print(event_line(event), flush=True)
             else:
                 print(_line(event), flush=follow)
 
@@ -114,3 +115,15 @@ def rebuild(store: Store = None, as_json: AsJson = False) -> None:
     if rebuilt.damaged:
         note(f"Damaged: {', '.join(rebuilt.damaged)}. `retinue agents` says what is wrong.")
         raise typer.Exit(FAILED)
+
+
+def migrate(store: Store = None, as_json: AsJson = False) -> None:
+    """Upgrade a store to the newest format. Engines of an older version then stop.
+
+    An engine does this by itself if its role owns the tables. It is safe to kill and to repeat.
+    """
+    name, upgrade = migrate_store(locate(store))
+    if as_json:
+        print_json(upgrade)
+    else:
+        print(display.printable(upgrade.describe(name)))

@@ -69,8 +69,9 @@ def _project() -> Path:
     return common.parent if common.name == ".git" else common
 
 
-def print_json(value: object, *, indent: int | None = 2) -> None:
-    print(json.dumps(to_jsonable_python(value, bytes_mode="base64"), indent=indent), flush=True)
+def print_json(value: object) -> None:
+    """A result or a tool's arguments can hold integers that are beyond orjson."""
+    print(json.dumps(to_jsonable_python(value, bytes_mode="base64"), indent=2), flush=True)
 
 
 def note(text: str) -> None:

@@ -42,8 +42,9 @@ def recover(
     """Finish stranded work and waiting mail. The model and workspace come from the log."""
 
     async def work() -> dict[str, Any]:
-        async with boot(ports(store, "write"), attended(load_app(app), config)) as engine:
-            orphans = await engine._runtime.recoverer.survey()
+        opened = ports(store, "read" if dry_run else "write")
+        async with boot(opened, attended(load_app(app), config), started=not dry_run) as engine:
+            orphans = await engine._runtime.find_orphans()
             found = {
                 "results": (),
                 "recovered": [orphan for orphan in orphans if not orphan.reason],

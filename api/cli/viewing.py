@@ -7,6 +7,7 @@ import typer
 
 from ..adapters.places import expanded
 from ..domain.errors import MissingDependency
+from ..json_lines import json_line
 from .display import printable
 from .figures import counted
 from .shared import AsJson, Store, locate, note, print_json
@@ -26,7 +27,7 @@ def ui(port: Port = 0, store: Store = None, as_json: AsJson = False) -> None:
 
     def announce(url: str) -> None:
         if as_json:
-            print_json({"url": url}, indent=None)
+            print(json_line({"url": url}), flush=True)
         else:
             print(url, flush=True)
             note("Open this address in a browser. Ctrl-C ends the viewer.")

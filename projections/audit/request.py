@@ -1,5 +1,6 @@
 """Rebuilds what a model was sent, and holds it against the fingerprint taken at the time."""
 
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 
@@ -7,6 +8,7 @@ from ...domain.errors import NotFound
 from ...domain.events import ModelRequested
 from ...domain.messages import Message
 from ...domain.offers import for_request
+from ...domain.old_versions import rules_of
 from ...domain.values import JsonObject
 from ..conversation import load_conversation
 from ..entries import Entry
@@ -41,14 +43,16 @@ def sent_request(
             steps = event.step + 1
             if step in (None, event.step) and attempt in (None, event.attempt):
                 preset = read_preset(tables, entry.root, agent.open_turn.preset)
-                found = record, event, for_request(agent, preset, event.cut), agent.replaced_at
+                found = record, event, preset, copy(agent)
     if found is None:
         had = f"its steps are 0 to {steps - 1}" if steps else "it has made none"
         raise NotFound(f"agent {entry.id} made no such model request; {had}")
-    record, event, offered, replaced_at = found
+    record, event, preset, agent = found
+    wording = rules_of(event.renderer).wording
+    offered = for_request(agent, preset, event.cut, wording)
     history = partial(stored_events, tables)
     conversation = asked(
-        load_conversation(history, entry.id, record.version, replaced_at), event.cut
+        load_conversation(history, wording, entry.id, record.version, agent.replaced_at), event.cut
     )
     shown = {"name", "description", "parameters"}
     return SentRequest(

@@ -65,7 +65,7 @@ def _to_agent(
         if not subjects and looks_inside(layers, spec):
             workspace = call.worktree or preset.workspace
             subjects = subjects_of(spec, call.arguments, workspace, inspect)
-        verdict, rule, _ = judge(layers, spec, subjects)
+        verdict, rule, *_ = judge(layers, spec, subjects)
         if verdict == "deny" or (verdict == "ask" and not call.answer):
             yield Objection(
                 entry.id, entry.label, call.number, call.name, call.arguments, verdict, rule

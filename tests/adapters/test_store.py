@@ -11,7 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 import retinue
 from retinue.adapters.store.sql import open_store
-from retinue.domain.records import Row
+from retinue.domain.records import FORMAT, Row
 from retinue.testing import call
 from support.script import Script, background
 from support.stores import events, on_postgres, sql
@@ -92,7 +92,7 @@ async def refused(store, reason):
 
 @pytest.mark.contract("LOG-6")
 async def test_a_store_of_a_newer_format_is_refused_untouched(filled):
-    sql(filled, "UPDATE retinue_format SET version = 2")
+    sql(filled, "UPDATE retinue_format SET version = ?", FORMAT + 1)
 
     def content():
         return (
@@ -100,7 +100,7 @@ async def test_a_store_of_a_newer_format_is_refused_untouched(filled):
         )
 
     before = content()
-    await refused(filled, "format 2")
+    await refused(filled, f"format {FORMAT + 1}")
     assert content() == before
 
 

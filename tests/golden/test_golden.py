@@ -101,6 +101,7 @@ async def test_its_unfinished_trees_finish_with_nothing_repeated(store, name):
         "hook to come": "failed",
     }
     assert results["hook to come"].error_code == "hook_denied"
+    assert results["counting"].structured == {"n": 1}
     assert results["retrying"].output == "Whole."
     assert [each.branch for each in results["isolated"].worktrees] == [
         f"retinue/{rows['editor'].id}"
@@ -112,7 +113,6 @@ async def test_its_unfinished_trees_finish_with_nothing_repeated(store, name):
     assert steps & answered == set()
     # "grant" was told to always allow its call. Neither call of `carry` is safe to repeat.
     assert sorted((tool, labels[agent_id]) for tool, agent_id in program.ran) == [
-        ("publish", "counting"),
         ("publish", "grant"),
         ("refund", "asking"),
     ]

@@ -9,7 +9,6 @@ from random import Random
 import pytest
 
 import retinue
-from retinue.domain import outcomes
 from retinue.projections import framing
 from retinue.projections.audit import verify as verifying
 from retinue.scenarios import format
@@ -141,9 +140,7 @@ async def test_verify_passes_beside_a_writer_with_few_agents_in_memory(store, mo
     sql(
         store,
         "UPDATE retinue_snapshots SET state = ?",
-        sql(store, "SELECT state FROM retinue_snapshots")[0][0].replace(
-            b'"parked":true', b'"parked":false'
-        ),
+        sql(store, "SELECT state FROM retinue_snapshots")[0][0].replace(b'"parked"', b'"awake"'),
     )
     assert "snapshot" in verified(store).problems[0].reason
 
@@ -223,7 +220,6 @@ async def test_each_request_is_rebuilt_under_the_preset_of_its_time(path, monkey
     def flaky(request):
         return Reply(failure=ModelFailure("passing", "busy")) if request.attempt == 1 else "Forked."
 
-    monkeypatch.setattr(outcomes, "FIRST_RETRY_SECONDS", 0)
     model = Script(
         lead=["One.", background("fork", "The task.", "subagent_fork"), "Two."], fork=[flaky]
     )

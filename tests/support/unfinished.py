@@ -106,7 +106,8 @@ STEPS = {
     ],
     "editor": [foreground("helper"), "Done."],
     "retrying": [fails("passing", 1, retry_after=5)],
-    "counting": [[result(1), call("carry"), call("publish"), result(2)]],
+    # In format 1 the result came first, and the call after it was still begun.
+    "counting": [[call("carry"), result(1), call("publish"), result(2)]],
     "ada": [
         [call("task_create", subject="Choose a flour"), call("task_claim", task_id=2)],
         call("task_complete", task_id=2, result="Rye."),

@@ -1,0 +1,65 @@
+"""The versions of the projections and of the snapshots.
+
+Both are stored as JSON, by the names of private fields, and a missing key takes its default. State
+that was stored under other names would therefore be misread without any error. So each version
+holds a digest of the names, types and defaults, and changes by itself when one of those does.
+"""
+
+from dataclasses import fields, is_dataclass
+from functools import cache
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from pydantic import BaseModel
+
+from ..domain.agent import Agent
+from ..domain.ids import digest
+from .entries import Entry
+from .tables import Bookmark, EntryRow
+
+# Raise one of these by hand when a fold changes, and its fields do not.
+PROJECTIONS_REVISION = 1
+SNAPSHOT_REVISION = 1
+
+
+@cache
+def projections_version() -> str:
+    """The version of the directory and the bookmarks."""
+    return f"{PROJECTIONS_REVISION}-{digest(shape_of(tuple[Entry, EntryRow, Bookmark]))}"
+
+
+@cache
+def snapshot_version() -> str:
+    return f"{SNAPSHOT_REVISION}-{digest(shape_of(Agent))}"
+
+
+def shape_of(kind: Any) -> str:
+    """A text that says how values of the type are stored. It leaves out the names of classes."""
+    origin, arguments = get_origin(kind) or kind, get_args(kind)
+    if origin is Annotated:
+        return shape_of(arguments[0])
+    if origin is Literal:
+        return "|".join(sorted(map(repr, arguments)))
+    if origin in (Union, UnionType):
+        return "|".join(sorted(map(shape_of, arguments)))
+    if own := _fields_of(origin):
+        described = (f"{name}:{shape_of(hint)}={_plain(default)}" for name, hint, default in own)
+        return f"{{{','.join(described)}}}"
+    return f"{getattr(origin, '__name__', origin)}[{','.join(map(shape_of, arguments))}]"
+
+
+def _fields_of(kind: Any) -> list[tuple[str, Any, object]]:
+    """The name, the type and the default of each field of a model, a dataclass or a named tuple."""
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        return [(name, each.annotation, each.default) for name, each in kind.model_fields.items()]
+    if is_dataclass(kind):
+        hints = get_type_hints(kind)
+        return [(each.name, hints[each.name], each.default) for each in fields(kind)]
+    if hasattr(kind, "_field_defaults"):
+        hints = get_type_hints(kind)
+        return [(name, hint, kind._field_defaults.get(name)) for name, hint in hints.items()]
+    return []
+
+
+def _plain(default: object) -> str:
+    return repr(default) if isinstance(default, str | int | float | None) else ""

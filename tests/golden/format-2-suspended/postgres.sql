@@ -1,0 +1,75 @@
+CREATE FUNCTION public.retinue_announce() RETURNS trigger
+    LANGUAGE plpgsql
+    AS $$ BEGIN
+        PERFORM pg_notify('retinue', TG_TABLE_SCHEMA || ' ' || max(notification_id)) FROM added;
+        PERFORM pg_notify(TG_TABLE_NAME, '');
+        RETURN NULL; END $$;
+CREATE FUNCTION public.retinue_refuse() RETURNS trigger
+    LANGUAGE plpgsql
+    AS $$ BEGIN RAISE EXCEPTION 'events are append-only'; END $$;
+CREATE TABLE public.retinue_agents (
+    id text NOT NULL COLLATE pg_catalog."C",
+    root text NOT NULL COLLATE pg_catalog."C",
+    parent text NOT NULL COLLATE pg_catalog."C",
+    path text NOT NULL COLLATE pg_catalog."C",
+    name text NOT NULL COLLATE pg_catalog."C",
+    owner text COLLATE pg_catalog."C",
+    continuable integer NOT NULL,
+    asks integer NOT NULL,
+    state bytea NOT NULL
+);
+ALTER TABLE ONLY public.retinue_agents ALTER COLUMN state SET STATISTICS 0;
+CREATE TABLE public.retinue_bookmarks (
+    stream text NOT NULL COLLATE pg_catalog."C",
+    name text NOT NULL COLLATE pg_catalog."C",
+    version bigint NOT NULL
+);
+CREATE TABLE public.retinue_engines (
+    id text NOT NULL COLLATE pg_catalog."C",
+    host text NOT NULL COLLATE pg_catalog."C",
+    pid bigint NOT NULL,
+    started double precision NOT NULL,
+    expires double precision NOT NULL
+);
+CREATE TABLE public.retinue_events (
+    originator_id text NOT NULL COLLATE pg_catalog."C",
+    originator_version bigint NOT NULL,
+    topic text NOT NULL,
+    state bytea NOT NULL,
+    notification_id bigint NOT NULL,
+    CONSTRAINT retinue_events_notification_id_check CHECK ((notification_id > 0))
+);
+ALTER TABLE ONLY public.retinue_events ALTER COLUMN state SET STATISTICS 0;
+CREATE TABLE public.retinue_format (
+    version integer NOT NULL
+);
+CREATE TABLE public.retinue_projections (
+    version text NOT NULL
+);
+CREATE TABLE public.retinue_snapshots (
+    stream text NOT NULL COLLATE pg_catalog."C",
+    state bytea NOT NULL
+);
+ALTER TABLE ONLY public.retinue_snapshots ALTER COLUMN state SET STATISTICS 0;
+ALTER TABLE ONLY public.retinue_agents
+    ADD CONSTRAINT retinue_agents_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY public.retinue_bookmarks
+    ADD CONSTRAINT retinue_bookmarks_pkey PRIMARY KEY (stream, name);
+ALTER TABLE ONLY public.retinue_engines
+    ADD CONSTRAINT retinue_engines_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY public.retinue_events
+    ADD CONSTRAINT retinue_events_notification_id_key UNIQUE (notification_id);
+ALTER TABLE ONLY public.retinue_events
+    ADD CONSTRAINT retinue_events_pkey PRIMARY KEY (originator_id, originator_version);
+ALTER TABLE ONLY public.retinue_snapshots
+    ADD CONSTRAINT retinue_snapshots_pkey PRIMARY KEY (stream);
+CREATE INDEX retinue_agents_asking ON public.retinue_agents USING btree (path) WHERE (asks = 1);
+CREATE INDEX retinue_agents_children ON public.retinue_agents USING btree (parent, path);
+CREATE INDEX retinue_agents_continuable ON public.retinue_agents USING btree (path) WHERE (continuable = 1);
+CREATE INDEX retinue_agents_continuable_children ON public.retinue_agents USING btree (parent, path) WHERE (continuable = 1);
+CREATE INDEX retinue_agents_live ON public.retinue_agents USING btree (path) WHERE (owner IS NOT NULL);
+CREATE INDEX retinue_agents_name ON public.retinue_agents USING btree (name, parent);
+CREATE INDEX retinue_agents_path ON public.retinue_agents USING btree (path);
+CREATE TRIGGER retinue_announce AFTER INSERT ON public.retinue_events REFERENCING NEW TABLE AS added FOR EACH STATEMENT EXECUTE FUNCTION public.retinue_announce();
+CREATE TRIGGER retinue_append_only BEFORE DELETE OR TRUNCATE ON public.retinue_events FOR EACH STATEMENT EXECUTE FUNCTION public.retinue_refuse();
+CREATE TRIGGER retinue_no_update BEFORE UPDATE ON public.retinue_events FOR EACH ROW WHEN ((NOT (((new.notification_id = old.notification_id) AND (new.originator_id = old.originator_id) AND (new.originator_version = old.originator_version) AND (new.topic = old.topic)) AND (substr(new.state, 1, GREATEST((length(new.state) - 66), 0)) = (substr(old.state, 1, GREATEST((length(new.state) - 78), 0)) || decode('222c22657261736564223a22'::text, 'hex'::text)))))) EXECUTE FUNCTION public.retinue_refuse();
