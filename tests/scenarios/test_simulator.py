@@ -9,8 +9,21 @@ import pytest
 
 import retinue
 from retinue import simulation
-from retinue.domain import board, calls, gate, ids, inbox, mail, peers, presets, provisions, runs
+from retinue.domain import (
+    board,
+    calls,
+    gate,
+    ids,
+    inbox,
+    lifecycle,
+    mail,
+    peers,
+    presets,
+    provisions,
+    runs,
+)
 from retinue.domain.authority import Layer
+from retinue.domain.events import ToolJudged
 from retinue.engine import commands, orphans, residency, writer
 from retinue.engine.tasks import ProviderEffect
 from retinue.projections import conversation, directory
@@ -196,6 +209,12 @@ def approve_whatever_was_answered(real, tree, agent, call, *arguments):
     return ruling._replace(verdict="allow") if call.answer else ruling
 
 
+def take_a_denial_for_an_approval(patch):
+    """The table of a call would stop this bug before the checker saw it, so that is broken too."""
+    wrapped(gate, "_with_answers", approve_whatever_was_answered)(patch)
+    patch.setitem(lifecycle.TOOL_CALL.moves["denied"], (ToolJudged, "allow"), "pending")
+
+
 PLANTED = {
     "a failed teammate keeps its task": (
         replaced(board, "release_all", lambda seat, owner, reason: ()),
@@ -283,7 +302,7 @@ PLANTED = {
         "leaked",
     ),
     "a denial is taken for an approval": (
-        wrapped(gate, "_with_answers", approve_whatever_was_answered),
+        take_a_denial_for_an_approval,
         "approval-lapses",
         "its approval was not given",
     ),

@@ -1,0 +1,86 @@
+"""Has mutmut change `domain/` in thousands of small ways, and counts what `tests/domain` notices.
+
+`make mutation` runs it. Arguments, such as `retinue.domain.gate.*`, choose the mutants to try.
+Afterwards `mutmut results` and `mutmut show NAME`, run in build/mutation, show the survivors.
+"""
+
+import ast
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import retinue
+
+PROJECT = Path(__file__).parents[1]
+STAGE = PROJECT / "build" / "mutation"
+LEAST_KILLED = 0.9
+SETTINGS = """
+[tool.mutmut]
+source_paths = ["retinue"]
+only_mutate = ["retinue/domain/*"]
+also_copy = ["tests"]
+pytest_add_cli_args_test_selection = ["tests/domain", "--ignore=tests/domain/test_authority.py"]
+use_git_change_detection = false
+timeout_multiplier = 4.0
+
+[tool.pytest.ini_options]
+pythonpath = [".", "tests"]
+addopts = "--import-mode=importlib --disable-plugin-autoload --assert=plain --tb=no"
+markers = ["contract"]
+"""
+CACHES = ("cache", "lru_cache")
+
+
+class Undecorated(ast.NodeTransformer):
+    """Rewrites decorators as assignments, because mutmut passes over decorated functions.
+
+    Caches are dropped, since a cached answer would hide a mutant.
+    """
+
+    def visit_FunctionDef(self, function):
+        names = [ast.unparse(each) for each in function.decorator_list]
+        if "classmethod" in names:
+            return function
+        function.decorator_list = []
+        kept = [name for name in reversed(names) if not name.startswith(CACHES)]
+        return [function, *(ast.parse(f"{function.name} = {name}({function.name})") for name in kept)]
+
+
+def stage():
+    """mutmut names a module by its path, so it gets the package as that is installed."""
+    shutil.rmtree(STAGE, ignore_errors=True)
+    ignored = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(retinue.__file__).parent, STAGE / "retinue", ignore=ignored)
+    for folder in ("domain", "support"):
+        shutil.copytree(PROJECT / "tests" / folder, STAGE / "tests" / folder, ignore=ignored)
+    for file in (STAGE / "retinue" / "domain").rglob("*.py"):
+        file.write_text(ast.unparse(Undecorated().visit(ast.parse(file.read_text()))))
+    (STAGE / "pyproject.toml").write_text(SETTINGS)
+
+
+def outcomes():
+    """How many mutants ended each way, by mutmut's word for it."""
+    from mutmut.stats import status_by_exit_code
+
+    files = (STAGE / "mutants").rglob("*.meta")
+    codes = (code for file in files for code in json.loads(file.read_text())["exit_code_by_key"].values())
+    return Counter(status_by_exit_code[code] for code in codes if code is not None)
+
+
+def main():
+    stage()
+    command = [Path(sys.executable).with_name("mutmut"), "run", *sys.argv[1:]]
+    subprocess.run(command, cwd=STAGE, check=True)
+    os.chdir(STAGE)
+    counts = outcomes()
+    share = (counts["killed"] + counts["timeout"]) / counts.total()
+    print(f"\n{share:.1%} of {counts.total():,} mutants were killed: {dict(counts)}")
+    sys.exit(share < LEAST_KILLED)
+
+
+if __name__ == "__main__":
+    main()

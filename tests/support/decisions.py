@@ -1,0 +1,327 @@
+"""An in-memory `Tree`, for tests of the form "given this, when that command, then these events".
+
+    tree = Given().prompt().respond("lead", call("look"))
+    tree.finish("lead", 0).then("lead: tool.finished ...")
+
+Each step decides one command, and then advances every agent as the writer would. `then` compares
+the events of the latest step, one to a line. A line leaves out fields that are empty or have their
+default, shows an agent's id as its label, and numbers the presets P1, P2 and so on.
+"""
+
+import json
+import re
+from functools import cache
+from types import SimpleNamespace
+
+from pydantic_core import to_jsonable_python
+
+from retinue.domain import bookmarks, composition, delegation, mail, outcomes, roots, runs, turns
+from retinue.domain import events as e
+from retinue.domain.decision_rules import RULES
+from retinue.domain.errors import Damaged, Refusal
+from retinue.domain.messages import Text, ToolCall
+from retinue.domain.offers import Offer
+from retinue.domain.presets import Preset
+from retinue.domain.records import Record
+from retinue.domain.requests import ModelFailure, Response
+from retinue.domain.rules import Subject
+from retinue.domain.settings import Settings
+from retinue.domain.tools import HookAnswer, ToolSpec
+from retinue.domain.usage import Usage
+from retinue.projections.directory import Directory
+
+ROOT = "a" * 20
+NO_USAGE = Usage()
+# What is bulky, or only repeats what the test gave.
+_NOT_SHOWN = {
+    e.PresetStored: ["preset"],
+    e.RosterStored: ["roster"],
+    e.ModelRequested: ["fingerprint", "renderer"],
+    e.ModelResponded: ["parts"],
+}
+
+
+def spec(name, effect="read", **flags):
+    return ToolSpec(name=name, description=name, parameters={}, effect=effect, **flags)
+
+
+TOOLS = (
+    spec("look"),
+    spec("publish", "write"),
+    spec("upsert", "write", idempotent=True),
+    spec("pay", "write", needs_approval=True),
+    spec("Read", builtin="Read"),
+    spec("Bash", "execute", builtin="Bash", needs_approval=True),
+)
+
+
+def call(name, /, **arguments):
+    return ToolCall(id="", name=name, arguments=arguments)
+
+
+def subagent(label, tool="subagent", **arguments):
+    return call(tool, description=label, prompt="Go.", **arguments)
+
+
+def in_background(label, **arguments):
+    return subagent(label, run_in_background=True, **arguments)
+
+
+def prompt_of(text="Go.", **fields):
+    return mail.Prompt(parts=(Text(text=text),), **fields)
+
+
+@cache
+def _root_preset(settings_json):
+    settings = Settings.model_validate_json(settings_json)
+    roster = settings.roster_or(None)
+    return composition.for_root(settings.applied_to(None, roster), roster, None), roster
+
+
+class InMemoryTree:
+    """The domain's `Tree`. A test sets its attributes to say what the machine is like."""
+
+    def __init__(self):
+        self.now, self.engine, self.role, self.draining = 1000.0, "E1", "program", False
+        self.rules, self.host = RULES, "here"
+        self.managed_layers, self.lacking, self.lacking_elsewhere = (), [], []
+        self.approver, self.relaying, self.prices_known = True, False, True
+        self.unreachable, self.damaged, self.next_cut = set(), set(), None
+        self.agents, self.streams, self.emitted = {}, {}, []
+        nothing_stored = SimpleNamespace(entry=lambda _: None, bookmark=lambda *_: None)
+        self.directory = Directory(nothing_stored)
+
+    def emit(self, agent, event):
+        type(event).model_validate(event.model_dump())
+        agent.apply(event)
+        self.agents[agent.id] = agent
+        self.streams.setdefault(agent.id, []).append(event)
+        self.emitted.append((agent.id, event))
+        where = (0, agent.root, agent.id, agent.version)
+        self.directory.apply(Record(*where, "", "", False, "", "", event, 1, self.rules.version))
+
+    def agent(self, agent_id):
+        if self.directory.get(agent_id).id in self.damaged:
+            raise Damaged(f"agent {agent_id} is damaged")
+        return self.agents[agent_id]
+
+    def find(self, agent_id):
+        return self.directory.find(agent_id)
+
+    def lineage(self, agent_id):
+        return self.directory.lineage(agent_id)
+
+    def wakeable(self, agent_id):
+        return [
+            entry
+            for entry in self._descendants(agent_id)
+            if entry.run or (entry.route == "continuable" and not entry.stopped)
+        ]
+
+    def below(self, agent_id, scope, after, limit, *, continuable):
+        start = self.directory.get(after).path if after else ""
+        return [
+            entry
+            for entry in self._descendants(agent_id)
+            if entry.path > start and (entry.route == "continuable" or not continuable)
+            if {"children": entry.parent == agent_id, "descendants": True}[scope]
+        ][:limit]
+
+    def _descendants(self, agent_id):
+        path = self.directory.get(agent_id).path
+        entries = sorted(map(self.directory.get, self.agents), key=lambda entry: entry.path)
+        return [entry for entry in entries if entry.path.startswith(path) and entry.path != path]
+
+    def event(self, stream, version):
+        events = self.streams[stream]
+        return events[version - 1] if 0 < version <= len(events) else None
+
+    def bookmark(self, stream, name):
+        assert stream in self.agents and name
+        return (version := self.directory.bookmark(stream, name)) and self.event(stream, version)
+
+    def preset(self, root, preset_id):
+        return self.bookmark(root, bookmarks.preset(preset_id)).preset
+
+    def as_recorded(self, root, preset):
+        self._check(root, preset)
+        return preset
+
+    def cut(self, agent, offer):
+        self._check(agent.root, offer.preset)
+        return self.next_cut
+
+    def fingerprint(self, agent, offer, cut):
+        assert isinstance(offer, Offer) and agent.turn
+        assert (offer.instructions == self.rules.wording.summariser) == bool(cut)
+        return "summary" if cut else "step"
+
+    def request_size(self, agent, offer, cut):
+        return {"summary": 500, "step": 9000}[self.fingerprint(agent, offer, cut)]
+
+    def missing(self, root, preset):
+        self._check(root, preset)
+        return self.lacking
+
+    def missing_elsewhere(self, root, preset):
+        self._check(root, preset)
+        return self.lacking_elsewhere if preset.placement != "local" else []
+
+    def relays(self, preset):
+        self._check(ROOT, preset)
+        return self.relaying
+
+    def priced(self, root, model):
+        assert root == ROOT and model
+        return self.prices_known
+
+    def reaches(self, folder):
+        assert folder
+        return folder not in self.unreachable
+
+    def has_approver(self):
+        return self.approver
+
+    def managed(self):
+        return self.managed_layers
+
+    def subjects(self, tool, arguments, workspace):
+        """A path is taken to lie in the workspace."""
+        if tool.builtin == "Bash":
+            return [Subject(text=arguments["command"])]
+        return [Subject(text=f"{workspace or '.'}/{arguments['file_path']}")]
+
+    def _check(self, root, preset):
+        assert root == ROOT and isinstance(preset, Preset)
+
+
+class Given(InMemoryTree):
+    """A tree whose root, "lead", has these settings. Agents are named by their labels."""
+
+    def __init__(self, budget=None, **settings):
+        super().__init__()
+        settings = Settings(**{"model": "small", "tools": TOOLS} | settings)
+        preset, roster = _root_preset(settings.model_dump_json())
+        roots.configure(
+            self, roots.create_root(self, ROOT, "lead", preset, roster), preset, roster, budget
+        )
+        self.answer = self._refusal = None
+
+    def __getitem__(self, label):
+        return [agent for agent in self.agents.values() if agent.label == label][-1]
+
+    def preset_of(self, label):
+        return self.preset(ROOT, self[label].preset)
+
+    def set(self, **attributes):
+        assert attributes.keys() <= vars(self).keys()
+        vars(self).update(attributes)
+        return self
+
+    def when(self, command, *arguments, **options):
+        """Decides the command. What it returns is then `answer`."""
+        if self._refusal:
+            raise self._refusal  # No `then` expected it.
+        self.emitted, self.answer = [], None
+        try:
+            self.answer = command(self, *arguments, **options)
+        except Refusal as refusal:
+            assert self.emitted == [], "a refusal must leave no event behind"
+            self._refusal = refusal
+        for _ in range(20):
+            before = len(self.emitted)
+            for agent in [each for each in self.agents.values() if each.id not in self.damaged]:
+                turns.advance(self, agent)
+            if len(self.emitted) == before:
+                return self
+        raise AssertionError("the agents never came to rest")
+
+    def then(self, expected):
+        """A refusal is shown as its code and its message. Line breaks count as spaces."""
+        lines = [f"{stream}: {_shown(event, self.rules.version)}" for stream, event in self.emitted]
+        if refusal := self._refusal:
+            lines, self._refusal = [f"refused ({refusal.code}): {refusal}", *lines], None
+        compare(self.named("\n".join(lines)) or "nothing", expected)
+        return self
+
+    def named(self, text):
+        stored = [each.id for each in self.streams[ROOT] if isinstance(each, e.PresetStored)]
+        names = {preset_id: f"P{number}" for number, preset_id in enumerate(stored, 1)}
+        names |= {agent.id: agent.label for agent in self.agents.values()}
+        return re.sub("[0-9a-f]{20}", lambda found: names.get(found[0], found[0]), text)
+
+    # The commands that most tests need.
+
+    def prompt(self, label="lead", text="Go.", **fields):
+        return self.when(mail.send, e.OPERATOR, self[label].id, prompt_of(text, **fields))
+
+    def start(self, label, route="continuable", prompt=None, **options):
+        """The program starts a child of the root."""
+        prompt = prompt or prompt_of()
+        request = delegation.Delegation(route=route, prompt=prompt, label=label, **options)
+        return self.when(delegation.delegate, ROOT, request)
+
+    def intent(self, label, chore=None, index=None):
+        intents = outcomes.open_intents(self[label])
+        return next(each for each in intents if each.chore == chore and index in (None, each.call))
+
+    def respond(self, label, *said, finish="stop", usage=NO_USAGE):
+        parts = tuple(Text(text=part) if isinstance(part, str) else part for part in said)
+        response = Response(parts, usage, finish)
+        return self.when(outcomes.record_response, self.intent(label), response)
+
+    def fail(self, label, kind="passing", retry_after=None, streamed=""):
+        failure = ModelFailure(kind, "Busy.", retry_after)
+        return self.when(outcomes.record_failure, self.intent(label), failure, streamed)
+
+    def finish(self, label, index, outcome="ok", text="Did it."):
+        intent = self.intent(label, index=index)
+        return self.when(outcomes.record_tool_result, intent, outcome, text)
+
+    def hooks_say(self, label, verdict="pass", reason="", arguments=None):
+        answer = HookAnswer(verdict, reason, arguments)
+        return self.when(outcomes.record_hooks, self.intent(label, "hooks"), answer)
+
+    def resource_is(self, label, outcome):
+        return self.when(outcomes.record_resource, self.intent(label, "resource"), outcome)
+
+    def wait(self, seconds):
+        self.now += seconds
+        return self.when(lambda tree: None)
+
+    def take_over(self, label, engine="E2"):
+        return self.set(engine=engine).when(runs.take_over, self[label])
+
+    def damage(self, label):
+        """As when the engine finds that the agent's events cannot be read."""
+        self.damaged.add(agent_id := self[label].id)
+        self.directory.mark_damaged(agent_id, f"agent {agent_id} is damaged")
+        return self.wait(0)
+
+
+def compare(actual, expected):
+    assert actual.split() == expected.split(), f"the events were:\n{actual}"
+
+
+def _shown(event, rules):
+    fields = to_jsonable_python(event.model_dump(exclude_defaults=True))
+    if isinstance(event, e.ModelRequested):
+        assert (event.fingerprint, event.renderer) == ("summary" if event.cut else "step", rules)
+    for name in _NOT_SHOWN.get(type(event), ()):
+        fields.pop(name, None)
+    return " ".join([event.type, *_pairs(fields)])
+
+
+def _pairs(fields):
+    empty = (None, "", [], {})
+    return [f"{name}={_plain(value)}" for name, value in fields.items() if value not in empty]
+
+
+def _plain(value):
+    if isinstance(value, dict):
+        return f"({' '.join(_pairs(value))})"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_plain, value))}]"
+    if isinstance(value, str):
+        return f"'{value}'" if re.search(r"\s", value) else value
+    return json.dumps(value)
