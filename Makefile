@@ -8,7 +8,7 @@ SOURCES := $(sort $(shell find api scenarios adapters engine projections domain 
 # Tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-outside lint bench install
+.PHONY: demo test test-slow test-outside mutation lint bench install
 
 demo: install
 	@$(BIN)/retinue demo
@@ -24,6 +24,9 @@ test-outside: .venv/outside .venv/npm install
 	unshare --net $$([ $$(id -u) = 0 ] || echo --map-root-user) \
 		env -i PATH="$$PATH" CI="$$CI" LANG=C.UTF-8 \
 		sh -c 'ip link set lo up && $(BIN)/pytest --quiet --numprocesses auto $(or $(ARGS),tests/outside)'
+
+mutation: .venv/mutation install
+	$(BIN)/python tests/mutation.py $(ARGS)
 
 lint: .venv/dev install
 	$(BIN)/ruff check .
@@ -49,7 +52,7 @@ install: .venv/core
 	@echo $(SOURCES) > .venv/sources
 	@touch $@
 
-.venv/dev .venv/bench .venv/outside: .venv/core
+.venv/dev .venv/bench .venv/mutation .venv/outside: .venv/core
 	$(PIP) $(EDITABLE) '.[$(@F)]'
 	@touch $@
 

@@ -41,7 +41,7 @@ def home(tmp_path_factory, monkeypatch):
     return folder
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def lacking():
     """Skips the test for want of something, or fails it in CI."""
     return _lacking

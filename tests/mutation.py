@@ -46,8 +46,9 @@ class Undecorated(ast.NodeTransformer):
         if "classmethod" in names:
             return function
         function.decorator_list = []
-        kept = [name for name in reversed(names) if not name.startswith(CACHES)]
-        return [function, *(ast.parse(f"{function.name} = {name}({function.name})") for name in kept)]
+        kept = [name for name in reversed(names) if name.partition("(")[0] not in CACHES]
+        assignments = [f"{function.name} = {name}({function.name})" for name in kept]
+        return [function, *map(ast.parse, assignments)]
 
 
 def stage():
@@ -66,8 +67,8 @@ def outcomes():
     """How many mutants ended each way, by mutmut's word for it."""
     from mutmut.stats import status_by_exit_code
 
-    files = (STAGE / "mutants").rglob("*.meta")
-    codes = (code for file in files for code in json.loads(file.read_text())["exit_code_by_key"].values())
+    files = [json.loads(file.read_text()) for file in (STAGE / "mutants").rglob("*.meta")]
+    codes = [code for file in files for code in file["exit_code_by_key"].values()]
     return Counter(status_by_exit_code[code] for code in codes if code is not None)
 
 

@@ -11,7 +11,7 @@ from retinue.domain.providers import ProviderSpec
 from retinue.domain.resources import Release
 from retinue.domain.tools import Hook, McpServer
 from retinue.domain.usage import Budget, Usage
-from support.decisions import ROOT, Given, call, prompt_of, subagent
+from support.decisions import ROOT, Given, call, subagent
 
 BAKER = ProviderSpec(name="baker", kind="python")
 RELEASED = Release(fate="released")
@@ -439,8 +439,8 @@ def test_a_model_cannot_be_changed_where_the_change_could_not_hold():
     assert change(tree, "lead").preset_of("lead").model == "large"
 
 
-def test_a_job_takes_one_prompt():
-    tree = Given().start("job", "job", prompt_of(by="ann"))
+def test_a_job_cannot_report():
+    tree = Given().start("job", "job")
     tree.respond("job", call("report", message="Hello.")).then("""
         job: model.responded step=0 finish=stop
         job: tool.finished step=0 call=0 name=report outcome=error text='Refused (not_allowed): only

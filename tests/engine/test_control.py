@@ -241,3 +241,25 @@ async def test_none_for_an_id_does_not_mean_the_whole_tree(path):
                 await command(None)
         gate.open()
         assert (await lead.wait(child.id)).status == "completed"
+
+
+@pytest.mark.contract("MSG-8", "REC-3")
+@pytest.mark.parametrize(
+    ("effect", "outcome"), [("read", "cancelled"), ("write", "unknown"), ("execute", "unknown")]
+)
+async def test_only_a_tool_that_reads_is_said_to_have_had_no_effect_when_cut_short(
+    path, effect, outcome
+):
+    gate = Gate()
+
+    @retinue.tool(effect=effect)
+    async def work() -> str:
+        await gate.hold()
+
+    async with retinue.open(path, model=Script(lead=[call("work")]), tools=[work]) as engine:
+        lead = await engine.root("lead")
+        message = await lead.submit("Go.")
+        await gate.reached.wait()
+        await lead.interrupt()
+        await lead.result(message)
+    assert [event.data["outcome"] for event in events(path, "tool.finished")] == [outcome]

@@ -4,13 +4,14 @@ import signal
 import sqlite3
 import threading
 from contextlib import contextmanager
+from functools import partial
 
 import psutil
 import pytest
 
 import retinue
 from retinue.adapters.store.sql import SqlStore
-from retinue.engine import writer
+from retinue.engine import orphans, writer
 from retinue.testing import Reply, call
 from support import programs
 from support.postgres import Cluster
@@ -201,6 +202,20 @@ async def test_a_live_engine_keeps_its_run_and_of_two_recoverers_one_wins(store)
 
 
 @pytest.mark.contract("REC-4")
+async def test_a_recoverer_looks_again_before_it_takes_a_run_that_it_found_free(path):
+    async with retinue.open(path, model=Script(job=[gate := Gate()])) as owner:
+        await (await owner.root("lead")).start_job("Go.", label="job")
+        await gate.reached.wait()
+    model = Script(job=[Gate()])
+    async with retinue.open(path, model=model) as one, retinue.open(path, model=model) as other:
+        found = [await engine._runtime.recoverer.survey() for engine in (one, other)]
+        assert [len(each) for each in found] == [1, 1]
+        for engine, free in zip((one, other), found, strict=True):
+            await engine._runtime._writer.ask("recover", partial(orphans.adopt, orphans=free))
+        assert len(events(path, "run.abandoned")) == 1
+
+
+@pytest.mark.contract("REC-4")
 def test_a_waiter_takes_over_as_soon_as_the_owner_on_this_host_has_died(cli, store):
     owner = cli.fork(programs.answer_when_told, store, "owner", 3600)
     wait_for(lambda: effects(cli))
@@ -385,7 +400,10 @@ async def test_callers_are_not_told_of_a_failure_from_before_they_came(path, mon
 
 @pytest.mark.contract("REC-8", "LOG-2")
 @pytest.mark.parametrize("fault", ["before the commit", "after the commit"])
-async def test_a_commit_that_fails_or_goes_unacknowledged_happens_once(store, monkeypatch, fault):
+@pytest.mark.parametrize("parity", [0, 1])
+async def test_a_commit_that_fails_or_goes_unacknowledged_happens_once(
+    store, monkeypatch, fault, parity
+):
     monkeypatch.setattr(writer, "RETRY_SECONDS", 0)
     writing, appends = SqlStore.writing, []
 
@@ -395,7 +413,7 @@ async def test_a_commit_that_fails_or_goes_unacknowledged_happens_once(store, mo
             yield position
             if fails := self.head() > position:
                 appends.append(position)
-                fails = len(appends) % 2
+                fails = len(appends) % 2 == parity
             if fails and fault == "before the commit":
                 raise retinue.StoreUnavailable("injected")
         if fails:

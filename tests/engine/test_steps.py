@@ -259,3 +259,20 @@ async def test_an_attachment_reaches_the_model_as_it_was_given(path):
             await (await engine.root("lead")).run(prompt)
     _, media = model.requests["lead"][-1].messages[0].parts
     assert (media.data, media.media_type) == (image.data, "image/png")
+
+
+@pytest.mark.contract("FMT-5")
+async def test_nothing_runs_after_a_valid_structured_result(store):
+    published = []
+
+    @retinue.tool(effect="write")
+    def publish() -> str:
+        published.append(True)
+        return "Published."
+
+    results = [call("structured_output", n=n) for n in (1, 2)]
+    model = Script(child=[[results[0], call("publish"), results[1]]])
+    async with retinue.open(store, model=model, tools=[publish]) as engine:
+        lead = await engine.root("lead")
+        result = await lead.delegate("Count.", label="child", output_type={"type": "object"})
+    assert (result.structured, published, len(model.requests["child"])) == ({"n": 1}, [], 1)

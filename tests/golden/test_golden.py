@@ -1,40 +1,18 @@
 """What was stored in each format still opens, verifies, replays and goes on."""
 
-import json
-
 import pytest
 from pydantic_core import to_jsonable_python
 
 import retinue
 from retinue.domain.events import EVENT_TYPES
 from retinue.domain.records import FORMAT
-from support.golden import GOLDEN, OPTIONS, load
+from support.golden import OPTIONS, assert_it_passes_every_audit, restore
 from support.stores import agents, assert_projections_equal_a_refold, events
 from support.unfinished import Program
 
+pytestmark = pytest.mark.contract("FMT-1", "FMT-4")
 FORMATS = [f"format-{number}" for number in range(1, FORMAT + 1)]
 UNFINISHED = [f"{name}-{how}" for name in FORMATS for how in ("crashed", "suspended")]
-
-
-def restore(name, store):
-    """Loads a golden store, and returns what was recorded about it when it was written."""
-    load(GOLDEN / name, store)
-    return json.loads((GOLDEN / name / "expected.json").read_text())
-
-
-def requests_that_differ(reader):
-    made = [each for each in reader.events(type="model.requested") if each.cause != "import"]
-    made = [(each.stream, each.data["step"], each.data["attempt"]) for each in made if each.data]
-    assert made
-    return [request for request in made if not reader.request(*request).ok]
-
-
-def assert_it_passes_every_audit(store, digest):
-    with retinue.read(store) as reader:
-        assert reader.verify(digest).problems == ()
-        replayed = reader.replay()
-        assert (replayed.divergence, replayed.ok) == (None, True)
-        assert requests_that_differ(reader) == []
 
 
 def test_the_latest_holds_every_type_of_event(path):

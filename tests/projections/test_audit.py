@@ -1,6 +1,4 @@
 import asyncio
-import hashlib
-import json
 import sqlite3
 from contextlib import closing
 from datetime import datetime
@@ -14,7 +12,7 @@ from retinue.projections.audit import verify as verifying
 from retinue.scenarios import format
 from retinue.testing import ModelFailure, Reply, call
 from support.script import Gate, Script, background, eventually, foreground, play, reaches
-from support.stores import agents, edit, events, on_postgres, rebuild_store, sql, unguard
+from support.stores import agents, edit, events, on_postgres, rebuild_store, rehash, sql, unguard
 
 WHERE = "WHERE originator_id = ? AND originator_version = ?"
 
@@ -56,25 +54,6 @@ def places(verification):
 
 def position_column(store):
     return "notification_id" if on_postgres(store) else "rowid"
-
-
-def rehash(store, stream):
-    """What a careful forger would do after an edit."""
-    previous = ""
-    query = "SELECT originator_version, topic, state FROM {log} WHERE originator_id = ? ORDER BY 1"
-    for version, topic, state in sql(store, query, stream):
-        envelope, body = state[: state.index(b',"hash":')], state[state.index(b'"data":') + 7 : -1]
-        lines = [
-            previous,
-            stream,
-            str(version),
-            topic,
-            envelope.decode(),
-            hashlib.sha256(body).hexdigest(),
-        ]
-        previous = hashlib.sha256("\n".join(lines).encode()).hexdigest()
-        edit(store, stream, version, json.loads(state)["hash"].encode(), previous.encode())
-    rebuild_store(store)
 
 
 @pytest.mark.contract("AUD-1")
@@ -125,6 +104,49 @@ async def test_verify_finds_an_illegal_transition_a_broken_link_and_a_stale_proj
     assert {"retinue rebuild" in problem.reason for problem in verified(stale).problems} == {True}
     rebuild_store(stale)
     assert verified(stale).ok
+
+
+@pytest.mark.contract("FMT-4")
+async def test_verify_finds_a_call_that_started_after_its_denial(path):
+    model, policy = (
+        Script(lead=[call("Read", file_path="a"), "Over."]),
+        retinue.Policy(deny=["Read(b)"]),
+    )
+    async with retinue.open(path, model=model, tools=["Read"], policy=policy) as engine:
+        await (await engine.root("lead")).run("Go.")
+    [judged] = events(path, "tool.judged")
+    edit(path, judged.stream, judged.version, b'"verdict":"allow"', b'"verdict":"deny"')
+    rehash(path, judged.stream)
+    [problem] = verified(path).problems
+    assert (problem.version, "while the call is denied" in problem.reason) == (
+        judged.version + 1,
+        True,
+    )
+
+
+@pytest.mark.contract("FMT-1", "AUD-5")
+@pytest.mark.parametrize(
+    ("rules", "old", "new", "reason"),
+    [
+        (b"-r1-", b"says so", b"said so", None),
+        (b"-r2-", b"says so", b"said so", "today's engine gives it another ending"),
+        (b"-r1-", b'"hook_denied"', b'"refusal"', "today's engine gives it another ending"),
+        (b"-r9-", b"says so", b"says so", "version 9 of the rules decided this"),
+    ],
+)
+async def test_replay_lets_only_the_prose_of_older_rules_differ(path, rules, old, new, reason):
+    [file] = [each for each in format.library() if each.stem == "hooks"]
+    await play(format.load(file), path)
+    [halted] = events(path, "run.halted")
+    edit(path, halted.stream, halted.version, old, new)
+    for event in events(path):
+        if event.commit == halted.commit:
+            edit(path, event.stream, event.version, b"-r2-", rules)
+    rehash(path, halted.stream)
+    with retinue.read(path) as reader:
+        found = reader.at(halted.position + 1).replay()
+    assert (found.ok, found.reworded) == (reason is None, reason is None)
+    assert found.ok or reason in found.divergence.reason
 
 
 @pytest.mark.contract("AUD-1")

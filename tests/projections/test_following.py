@@ -1,10 +1,12 @@
 import asyncio
 import json
+import runpy
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict
 from itertools import islice
 
+import psycopg
 import pytest
 from jsonschema import Draft202012Validator
 from psycopg.conninfo import conninfo_to_dict
@@ -14,9 +16,10 @@ from retinue.domain.events import EVENT_TYPES
 from retinue.projections.schema import event_schema
 from retinue.scenarios.format import library, load
 from support import programs
-from support.docs import page, samples
-from support.script import Script, play
-from support.stores import agents, events, on_postgres
+from support.docs import EXAMPLES, page, run_example, samples
+from support.golden import restore
+from support.script import PATIENCE, Script, eventually, play
+from support.stores import agents, events, on_postgres, sql
 
 pytestmark = pytest.mark.contract("DATA-1")
 
@@ -54,7 +57,7 @@ async def test_a_follower_of_one_agent_waits_for_what_that_does_next(path):
 
 
 def test_the_published_schema_is_that_of_the_events(cli):
-    """If a type was meant to change: raise its schema_version, upcast, and publish this again."""
+    """docs/architecture.md says how a type may change. Then publish the schema again."""
     published = json.loads(page("docs/event.schema.json"))
     assert published == event_schema() == cli("events", "--schema").json
     Draft202012Validator.check_schema(published)
@@ -102,3 +105,47 @@ async def test_the_sample_projection_counts_each_response_once(store, tmp_path):
     with closing(names["Retinue"](env)) as log:
         header = next(log.events.get(children[0].id))
     assert (header.originator_id, header.originator_version) == (children[0].id, 1)
+
+
+@pytest.mark.contract("FMT-6")
+@pytest.mark.parametrize("store_made_by", ["today's code", "format 1"])
+async def test_a_projection_runner_receives_each_event_as_it_is_committed(cluster, store_made_by):
+    example, url = runpy.run_path(str(EXAMPLES / "projection.py")), cluster.new_database()
+    if store_made_by == "format 1":
+        restore("format-1-suspended", url)
+    await delegate(url, "before")
+    listeners = "SELECT 1 FROM pg_stat_activity WHERE query = ? AND state = 'idle'"
+    with example["runner"](url) as runner:
+        for name in ("before", "one", "two"):
+            if name != "before":
+                await eventually(lambda: sql(url, listeners, 'LISTEN "retinue_events"'))
+                await delegate(url, name)
+            runner.wait(events(url, "model.responded")[-1].position, timeout=PATIENCE)
+            child = agents(url)[f"{name}'s child"]
+            counted = sql(url, "SELECT output FROM tokens WHERE root = ?", child.root_id)
+            assert counted == [(child.usage.output_tokens,)] != [(0,)]
+
+
+@pytest.mark.contract("FMT-6")
+async def test_the_example_projection_can_be_killed_and_run_again(cluster, cli):
+    def total():
+        with suppress(psycopg.errors.UndefinedTable):
+            return sql(url, "SELECT count(*), sum(output) FROM tokens")
+
+    tokens = (await delegate(url := cluster.new_database(), "0")).usage.output_tokens
+    for trees in (2, 3):
+        running = cli.fork(run_example, "projection", url)
+        await delegate(url, str(trees))
+        await eventually(lambda trees=trees: total() == [(trees, trees * tokens)])
+        running.kill()
+
+
+async def test_the_json_lines_of_events_are_exact_and_ascii(cli, path):
+    odd = {"huge": 10**400, "text": "\x00\x1b\x7f\x9b\u202e é \U0001f35e", "tiny": 1e-320}
+    async with retinue.open(path) as engine:
+        await engine.root("lead", metadata=odd)
+        await engine.root("\x7f")
+    lines = cli("events", "--json", "--store", path).out.splitlines()
+    assert all(line.isascii() and line.isprintable() for line in lines)
+    assert [json.loads(line) for line in lines] == [asdict(event) for event in events(path)]
+    assert json.loads(lines[3])["data"]["preset"]["metadata"] == odd

@@ -59,3 +59,24 @@ def dump(path, folder):
             for row in map(dict, connection.execute(f"SELECT * FROM {table}")):
                 row |= {"state": row["state"].decode()} if "state" in row else {}
                 print(json.dumps([table, row]), file=file)
+
+
+def restore(name, store):
+    """Loads a golden store, and returns what was recorded about it when it was written."""
+    load(GOLDEN / name, store)
+    return json.loads((GOLDEN / name / "expected.json").read_text())
+
+
+def _requests_that_differ(reader):
+    made = [each for each in reader.events(type="model.requested") if each.cause != "import"]
+    made = [(each.stream, each.data["step"], each.data["attempt"]) for each in made if each.data]
+    assert made
+    return [request for request in made if not reader.request(*request).ok]
+
+
+def assert_it_passes_every_audit(store, digest):
+    with retinue.read(store) as reader:
+        assert reader.verify(digest).problems == ()
+        replayed = reader.replay()
+        assert (replayed.divergence, replayed.ok) == (None, True)
+        assert _requests_that_differ(reader) == []

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 import retinue
 from retinue import wiring
 from retinue.adapters.store.presence import Leases
-from retinue.adapters.store.sql import SqlStore
+from retinue.adapters.store.sql import SqlStore, migrate_store
 from retinue.engine import writer
 from retinue.testing import ScriptedModel, call
 from support.script import Script, background, eventually
@@ -158,3 +158,14 @@ async def edit_in_three_worktrees(store):
     async with retinue.open(store, model=model, **options) as engine:
         result = await (await engine.root("lead")).run("Go.", key="once")
         print(to_json(result).decode())
+
+
+def die_before_an_upgrade_commits(store):
+    upgrade = SqlStore._upgrade_from
+
+    def upgrade_and_die(self, found):
+        upgrade(self, found)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    SqlStore._upgrade_from = upgrade_and_die
+    migrate_store(store)

@@ -1,5 +1,7 @@
 """Looking into a store, and tampering with it, behind the engine's back."""
 
+import hashlib
+import json
 import sqlite3
 from contextlib import closing, suppress
 
@@ -57,6 +59,25 @@ def edit(store, stream, version, old, new):
 def rebuild_store(store):
     with closing(open_store(store, "write")) as opened, opened.writing():
         return rebuild(opened)
+
+
+def rehash(store, stream):
+    """What a careful forger would do after an edit."""
+    previous = ""
+    query = "SELECT originator_version, topic, state FROM {log} WHERE originator_id = ? ORDER BY 1"
+    for version, topic, state in sql(store, query, stream):
+        envelope, body = state[: state.index(b',"hash":')], state[state.index(b'"data":') + 7 : -1]
+        lines = [
+            previous,
+            stream,
+            str(version),
+            topic,
+            envelope.decode(),
+            hashlib.sha256(body).hexdigest(),
+        ]
+        previous = hashlib.sha256("\n".join(lines).encode()).hexdigest()
+        edit(store, stream, version, json.loads(state)["hash"].encode(), previous.encode())
+    rebuild_store(store)
 
 
 class _RolledBack(Exception):

@@ -1,0 +1,164 @@
+"""The keys of every command's JSON. `json_keys.txt` may gain lines, and never lose one."""
+
+import json
+import signal
+from pathlib import Path
+
+import pytest
+import typer
+
+from retinue.cli import application
+from retinue.scenarios.format import library
+from support.docs import PROJECT
+from support.golden import restore
+from support.model_server import MODELS, ModelServer
+from support.placed import start_worker
+from support.script import wait_for
+from support.stores import edit, events
+from support.viewer import Served
+
+pytestmark = pytest.mark.slow
+
+# Under these keys is a user's own JSON, or an event's body, which has a schema of its own.
+NOT_OURS = {"arguments", "data", "parameters", "recorded", "replayed", "structured"}
+NO_JSON_OF_ITS_OWN = {"mcp", "sql"}
+CLERK = "---\nname: clerk\ndescription: Counts.\n---\nCount.\n"
+FULL_CLERK = """---
+name: clerk
+description: Counts.
+memory: project
+mcpServers: [{books: {command: serve}}]
+hooks: {Stop: [{hooks: [{type: command, command: check}]}]}
+---
+Count.
+"""
+
+
+def keys(value, path=""):
+    if isinstance(value, list):
+        for item in value:
+            yield from keys(item, f"{path}[]")
+    elif isinstance(value, dict):
+        for key, inner in value.items():
+            yield f"{path}.{key}"
+            yield from () if key in NOT_OURS else keys(inner, f"{path}.{key}")
+
+
+def commands(command, *words):
+    below = getattr(command, "commands", {})
+    found = [each for word, inner in below.items() for each in commands(inner, *words, word)]
+    return found or [" ".join(words)]
+
+
+class Collected:
+    """Runs commands with --json, and keeps a line for each key that they print."""
+
+    def __init__(self, cli):
+        self.cli, self.lines = cli, set()
+
+    def __call__(self, command, *arguments, status=0):
+        out = self.cli(*command.split(), *arguments, "--json", status=status).out
+        values = map(json.loads, out.splitlines() if command == "events" else [out])
+        self.add(command, *(values := list(values)))
+        return values[0]
+
+    def add(self, command, *values):
+        self.lines |= {f"{command}: {key}" for value in values for key in keys(value)}
+
+
+def read_a_store(run):
+    for agent in ("talker", "hooks", "stopper", "isolated", "long-conversation"):
+        store = "unfinished.db" if agent in ("stopper", "isolated") else "finished.db"
+        run("show", agent, "--store", store)
+        run("audit request", agent, "--store", store)
+    for store in ("unfinished.db", "finished.db"):
+        run.cli.env["RETINUE_STORE"] = store
+        for command in ("agents", "events", "approvals", "audit verify", "stats"):
+            run(command)
+        run("team", "crew")
+    for by in ("root", "agent-type", "model", "tool"):
+        run("stats", "--by", by)
+    for form in ("jsonl", "parquet", "otlp", "html"):
+        run(f"export {form}", form)
+    run("audit explain", "held clerk", "--store", "unfinished.db")
+    run("audit explain", "grant", "--call", "0", "--store", "unfinished.db")
+    run("audit cite", "types", "--store", "unfinished.db")
+    run(
+        "audit replay",
+        "--deny",
+        "refund",
+        "--deny",
+        "publish",
+        "--store",
+        "unfinished.db",
+        status=1,
+    )
+    served = Served(run.cli, "finished.db")
+    run.add("ui", served.process.json)
+
+
+def change_a_store(run):
+    run.cli.env["RETINUE_STORE"] = "unfinished.db"
+    run("migrate")
+    run("recover", "--dry-run", status=1)
+    first, second = run("approvals")
+    run("approve", first["id"])
+    run("deny", second["id"])
+    run("interrupt", "reader")
+    run("stop", "waiting")
+    run("erase", "retried", "--yes")
+    run("rebuild")
+    (empty := run.cli.folder / "empty.jsonl").touch()
+    run("import", PROJECT / "tests/data/logs/claude-code/single", empty)
+
+
+def run_agents(run):
+    run.cli.env["RETINUE_STORE"] = "new.db"
+    with ModelServer(lambda seen: "Done.") as server:
+        run.cli.env |= server.env | {"RETINUE_MODEL": MODELS["chat"]}
+        run("run", "Go.", "--root", "lead")
+        run("spawn", "Go.", "--label", "child")
+        run("send", "child", "More.")
+        run("send", "child", "Later.", "--no-wait")
+        run("recover")
+        run("set-model", "lead", MODELS["chat"])
+        worker = start_worker(run.cli, "new.db")
+        run("spawn", "Go.", "--placement", "remote")
+        wait_for(lambda: "run.ended" in worker.err)
+        run.add("worker", *map(json.loads, worker.signal(signal.SIGTERM).wait().err.splitlines()))
+
+    answer = events(store := str(run.cli.folder / "new.db"), "run.ended")[0]
+    edit(store, answer.stream, answer.version, b'"completed"', b'"failed"')
+    run("audit verify", status=1)
+    run("audit replay", status=1)
+
+
+def use_no_store(run):
+    del run.cli.env["RETINUE_STORE"]
+    (folder := run.cli.folder / ".claude" / "agents").mkdir(parents=True)
+    (folder / "clerk.md").write_text(FULL_CLERK)
+    (folder / "twin.md").write_text(CLERK)
+    (folder / "off.md").write_text(CLERK.replace("clerk", "off\ndisabled: true"))
+    (folder / "broken.md").write_text("---\nname: broken\n")
+    run("trust")
+    run("definitions")
+    run("definitions", "clerk")
+    run("demo")
+    [scenario] = [each for each in library() if each.stem == "structured-missing"]
+    run("scenario", scenario)
+    (wrong := run.cli.folder / "wrong.yaml").write_text(
+        "{name: wrong, prompt: Go., agents: {root: [say: Done.]}, expect: {status: {root: failed}}}"
+    )
+    run("simulate", wrong, status=1)
+
+
+def test_every_command_prints_the_keys_that_are_on_file(cli):
+    restore("format-1", str(cli.folder / "finished.db"))
+    restore("format-1-crashed", str(cli.folder / "unfinished.db"))
+    run = Collected(cli)
+    for use in (read_a_store, change_a_store, run_agents, use_no_store):
+        use(run)
+    on_file = Path(__file__).with_name("json_keys.txt").read_text().splitlines()
+    assert sorted(run.lines) == on_file
+    every_command = set(commands(typer.main.get_command(application())))
+    assert {line.partition(":")[0] for line in on_file} == every_command - NO_JSON_OF_ITS_OWN
