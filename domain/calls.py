@@ -37,7 +37,7 @@ def refuse(tree: Tree, agent: Agent, call: Call, refusal: Refusal) -> None:
 
 def finish_with_result(tree: Tree, agent: Agent, call: Call, result: Result[Any]) -> None:
     """Answers the call with a child's result, and consumes the notice of it if one is unread."""
-    text = result_text(result, tree.preset(agent.root, agent.open_turn.preset))
+    text = result_text(tree, result, tree.preset(agent.root, agent.open_turn.preset))
     notice = agent.inbox.notice_of_run.get(result.run_id)
     as_asked = result.status == "completed" or call.builtin == "stop_agent"
     outcome: CallOutcome = "ok" if as_asked else "error"
@@ -48,12 +48,12 @@ def refusal_text(refusal: RetinueError) -> str:
     return f"Refused ({refusal.code}): {refusal}"
 
 
-def result_text(result: Result[Any], preset: Preset) -> str:
+def result_text(tree: Tree, result: Result[Any], preset: Preset) -> str:
     return as_text(
         agent_id=result.agent_id,
         status=result.status,
         stop_reason=result.stop_reason,
-        output=cut(result.output, preset.limits.message_bytes),
+        output=cut(result.output, preset.limits.message_bytes, tree.rules.wording),
         structured=result.structured,
         diagnostic=result.diagnostic,
         worktrees=result.worktrees or None,

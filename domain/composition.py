@@ -12,7 +12,7 @@ from .resources import Listing
 from .rules import STARTERS, parse_rule
 from .tools import Hook, McpServer, ToolSpec
 
-# The `source` of a layer is a name that presets store and that replay looks for, so it stays.
+# The `source` of every layer is a name and not prose. Grants and replay look for it, so it stays.
 REQUEST = "the request"
 DESCRIPTION_CHARACTERS = 600
 _KEPT_FOR_OUTSIDE = (

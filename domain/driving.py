@@ -84,7 +84,7 @@ def collect(tree: Tree, root_id: str, result: Result[Any]) -> str:
     root = tree.agent(root_id)
     if root.run is None and (notice := root.inbox.notice_of_run.get(result.run_id)):
         acknowledge(tree, root_id, [notice])
-    return calls.result_text(result, tree.preset(root_id, root.preset))
+    return calls.result_text(tree, result, tree.preset(root_id, root.preset))
 
 
 def check_driven(root: Agent) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import Field
 
 from .values import JsonObject, Value
+from .wording import WORDING, Wording
 
 # For estimates. It holds for English and for code, and errs low for other scripts.
 BYTES_PER_TOKEN = 4
@@ -69,9 +70,9 @@ def text_of(parts: tuple[Part, ...]) -> str:
     return "".join([part.text for part in parts if part.type == "text"])
 
 
-def cut(text: str, limit: int) -> str:
+def cut(text: str, limit: int, wording: Wording = WORDING) -> str:
     """`text` in at most `limit` bytes of UTF-8, with a visible mark if some had to go."""
     if len(text) * 4 <= limit or len(encoded := text.encode()) <= limit:
         return text
-    mark = f"\n[cut: {len(encoded)} bytes in all]"
+    mark = wording.cut_mark.format(bytes=len(encoded))
     return encoded[: max(0, limit - len(mark))].decode(errors="ignore") + mark

@@ -68,7 +68,7 @@ def _deliver(tree: Tree, child: Agent, ending: Ending, idle: Idle | None) -> Non
         parent,
         "notice",
         child.id,
-        parts=(Text(text=cut(text, limit)),),
+        parts=(Text(text=cut(text, limit, tree.rules.wording)),),
         sender_label=child.label,
         notice=Notice(run=result.run_id, ending=ending, worktrees=result.worktrees),
         envelope=idle,

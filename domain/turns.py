@@ -124,10 +124,12 @@ def _request(tree: Tree, agent: Agent, turn: Turn, exhausted: str | None) -> Non
 def _work_on_calls(tree: Tree, agent: Agent, turn: Turn) -> None:
     """Begins the calls of the step in order, until a valid structured result has ended it."""
     offered = offer(agent, tree.preset(agent.root, turn.preset))
-    if turn.answered and tree.rules.result_cancels_later_calls:
-        _cancel_pending(tree, agent, turn, calls.AFTER_THE_RESULT)
-    while turn.pending and not agent.busy and _may_overlap(tree, turn, offered):
-        _begin(tree, agent, due := turn.pending[0], offered)
+    ended = turn.answered and tree.rules.result_cancels_later_calls
+    while (due := agent.due_call) and not agent.busy:
+        if ended and not due.attempt:  # A call with an attempt began before the result.
+            _cancel(tree, agent, due, calls.AFTER_THE_RESULT)
+        elif _may_overlap(tree, turn, offered):
+            _begin(tree, agent, due, offered)
         if agent.due_call is due:
             break
     for call in list(turn.watching.values()):
@@ -149,13 +151,13 @@ def _may_overlap(tree: Tree, turn: Turn, offered: Offer) -> bool:
     return all(spec.effect == "read" for spec in specs if spec)
 
 
-def _cancel_pending(tree: Tree, agent: Agent, turn: Turn, text: str) -> None:
+def _cancel(tree: Tree, agent: Agent, due: Call, text: str) -> None:
+    """Finishes the call that is due without making it, and withdraws its request for approval."""
     approvals.withdraw(tree, agent)
-    for call in list(turn.pending):
-        if call.attempt:
-            calls.finish(tree, agent, call, "unknown", calls.UNKNOWN)
-        else:
-            calls.finish(tree, agent, call, "cancelled", text)
+    if due.attempt:
+        calls.finish(tree, agent, due, "unknown", calls.UNKNOWN)
+    else:
+        calls.finish(tree, agent, due, "cancelled", text)
 
 
 def _begin(tree: Tree, agent: Agent, call: Call, offered: Offer) -> None:
@@ -225,7 +227,8 @@ def _give_up_on_damaged_children(tree: Tree, agent: Agent, turn: Turn) -> None:
 def _wind_down(tree: Tree, agent: Agent, ending: Ending, quiet_below: bool) -> None:
     """Effects in flight and foreground children report back by themselves, so leaves end first."""
     if turn := agent.turn:
-        _cancel_pending(tree, agent, turn, calls.CANCELLED)
+        for call in list(turn.pending):
+            _cancel(tree, agent, call, calls.CANCELLED)
         for call in list(turn.watching.values()):
             calls.finish(tree, agent, call, "cancelled", "The wait was cancelled.")
         if not (agent.asking or agent.away or turn.has_open_calls):

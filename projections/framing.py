@@ -14,18 +14,20 @@ def as_told(message: MessageAccepted, wording: Wording) -> tuple[PromptPart, ...
     facts: dict[str, Any] = {"from": message.sender, "label": message.sender_label}
     if message.notice:
         facts |= message.notice.ending.model_dump()
-        kept = (f"{each.path} on {each.branch}" for each in message.notice.worktrees)
-        facts["worktrees"] = "; ".join(kept)
+        facts["worktrees"] = "; ".join(
+            wording.kept_worktree.format(path=each.path, branch=each.branch)
+            for each in message.notice.worktrees
+        )
     if message.envelope:
         facts |= message.envelope.model_dump()
     written = ((name, _written(fact)) for name, fact in facts.items())
     attributes = " ".join(f'{name}="{escape(fact)}"' for name, fact in written if fact)
     envelope = message.envelope
-    framed = (
-        f"{wording.from_the_team[envelope.type] if envelope else wording.from_a_child}\n"
-        f"<{message.kind} {attributes}>\n"
-        f"{escape(text_of(message.parts), quote=False)}\n"
-        f"</{message.kind}>"
+    framed = wording.frame.format(
+        lead_in=wording.from_the_team[envelope.type] if envelope else wording.from_a_child,
+        kind=message.kind,
+        attributes=attributes,
+        text=escape(text_of(message.parts), quote=False),
     )
     return (Text(text=framed),)
 

@@ -54,7 +54,8 @@ def asked(conversation: Conversation, at: Cut | None) -> Conversation:
     allowed = int(FULL * at.room) * BYTES_PER_TOKEN - overhead
     pieces = [_written(message, wording) for message in older]
     longest = _fair_share([len(piece.encode()) + 1 for piece in pieces], allowed)
-    transcript = cut("\n".join([cut(piece, longest) for piece in pieces]), allowed)
+    shortened = [cut(piece, longest, wording) for piece in pieces]
+    transcript = cut("\n".join(shortened), allowed, wording)
     request = Conversation(wording)
     text = wording.summary_request.format(transcript, min(at.room // 8, LONGEST_SUMMARY_WORDS))
     request.add(Message(role="user", parts=(Text(text=text),)))
@@ -93,7 +94,7 @@ def _index(conversation: Conversation, at: Cut) -> int:
 def _written(message: Message, wording: Wording) -> str:
     lines = (_as_text(part, wording) for part in message.parts)
     said = escape("\n".join(filter(None, lines)), quote=False)
-    return f"<{message.role}>{said}</{message.role}>"
+    return wording.said.format(role=message.role, text=said)
 
 
 def _as_text(part: Part, wording: Wording) -> str:

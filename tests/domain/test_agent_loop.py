@@ -12,7 +12,7 @@ from retinue.domain.messages import ToolCall
 from retinue.domain.old_versions import rules_of
 from retinue.domain.presets import Limits
 from retinue.domain.usage import Usage
-from support.decisions import ROOT, Given, call, in_background, subagent
+from support.decisions import ROOT, Given, call, in_background, spec, subagent
 
 COUNT = {"type": "object"}
 CUT = Cut(upto=5, plus=1, room=800)
@@ -455,6 +455,59 @@ def test_a_step_that_older_rules_began_is_ended_by_todays():
         lead: run.ended run=lead-r2 status=completed stop_reason=completed structured=(n=1)
             answers=[lead-m5]
     """)
+
+
+@pytest.mark.contract("FMT-5")
+def test_a_call_before_a_valid_result_is_made_again_after_a_takeover():
+    tree = Given().prompt(output_schema=COUNT).respond("lead", call("look"), result(1))
+    tree.finish("lead", 1).take_over("lead").then("""
+        lead: run.abandoned run=lead-r1 reason=crashed
+        lead: run.started run=lead-r2 engine=E2 continues=lead-r1
+        lead: tool.started step=0 call=0 name=look attempt=2
+    """)
+
+
+@pytest.mark.contract("FMT-1", "FMT-5")
+def test_an_approval_after_the_result_is_withdrawn_behind_a_call_that_is_made_again():
+    tools = (spec("look"), spec("peek", needs_approval=True))
+    tree = Given(tools=tools).set(rules=rules_of(1)).prompt(output_schema=COUNT)
+    tree.respond("lead", call("look"), result(1), call("peek")).finish("lead", 1)
+    tree.set(rules=rules_of(2)).take_over("lead").then("""
+        lead: run.abandoned run=lead-r1 reason=crashed
+        lead: run.started run=lead-r2 engine=E2 continues=lead-r1
+        lead: tool.started step=0 call=0 name=look attempt=2
+        lead: approval.answered id=lead-a13 approved=false by=retinue reason='the call was
+            cancelled'
+        lead: tool.finished step=0 call=2 name=peek outcome=cancelled text='The call was cancelled,
+            because your structured result had ended the turn.'
+    """)
+
+
+def test_a_stop_withdraws_an_approval_behind_a_call_whose_engine_died():
+    tools = (spec("look"), spec("peek", needs_approval=True))
+    tree = Given(tools=tools).prompt().respond("lead", call("look"), call("peek"))
+    tree.set(engine="E2").when(control.stop, OPERATOR, ROOT).take_over("lead").then("""
+        lead: run.abandoned run=lead-r1 reason=crashed
+        lead: run.started run=lead-r2 engine=E2 continues=lead-r1
+        lead: tool.finished step=0 call=0 name=look outcome=unknown text='The outcome of this call
+            is unknown: it was cut short and may or may not have taken effect. Check before you try
+            it again.'
+        lead: approval.answered id=lead-a12 approved=false by=retinue reason='the call was
+            cancelled'
+        lead: tool.finished step=0 call=1 name=peek outcome=cancelled text='The call was cancelled
+            and had no effect.'
+        lead: turn.ended stop_reason=aborted
+        lead: run.ended run=lead-r2 status=killed stop_reason=aborted answers=[lead-m5]
+    """)
+
+
+@pytest.mark.contract("FMT-1")
+@pytest.mark.parametrize("start", [subagent, in_background])
+def test_a_childs_output_is_cut_with_the_mark_of_the_rules_in_force(start):
+    tree = Given(limits=Limits(message_bytes=100))
+    tree.set(rules=replace(tree.rules, wording=replace(tree.rules.wording, cut_mark="({bytes})")))
+    tree.prompt().respond("lead", start("child")).respond("child", "x" * 101)
+    assert f"{'x' * 95}(101)" in str(tree.streams[ROOT])
 
 
 @pytest.mark.contract("FMT-1")

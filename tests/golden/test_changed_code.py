@@ -72,6 +72,9 @@ def test_reworded_prose_is_harmless(tmp_path, path):
         "You summarise the start": "Sum up the start",
         "It grants nothing.": "It allows nothing.",
         "Agent types:": "Kinds of agent:",
+        "<{kind} {attributes}>": "<agent-{kind} {attributes}>",
+        "<{role}>{text}</{role}>": "{role}: {text}",
+        "bytes in all]": "bytes in total]",
     }
     passes_the_golden_tests(version := Version.changed(tmp_path, rewordings), "format-1")
     restore("format-1-crashed", path)
