@@ -26,7 +26,7 @@ class Versions(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Upgrade:
-    """What an upgrade did. `engines` counts those that were running, and now stop."""
+    """What an upgrade did. `engines` counts those with a lease, which now stop."""
 
     from_format: int
     format: int

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ..domain.errors import InvalidInput, NotFound
+from ..domain.events import TreeErased
 from ..projections.erasures import Erasure
 from ..wiring import boot
 from .display import printable
@@ -29,11 +30,14 @@ def erase(
     as_json: AsJson = False,
 ) -> None:
     """Remove for good the content of a tree that has ended or been stopped."""
-    try:
-        with reading(store) as reader:
+    absent = NotFound(f"there is no root {root[:80]!r}; it may have been erased already")
+    with reading(store) as reader:
+        try:
             found = reader.agent(root)
-    except NotFound:
-        found = None  # An erasure that was killed may still have the store's files to clear.
+        except NotFound:
+            found = None  # An erasure that was killed may still have the store's files to clear.
+            if not any(reader.events(type=TreeErased.type)):
+                raise absent from None
     if found and found.parent_id:
         raise InvalidInput(f"{root!r} is no root; its whole tree is that of {found.root_id}")
     if found and not yes:
@@ -43,7 +47,7 @@ def erase(
         async with boot(ports(store, "write"), {}, runs_agents=False) as engine:
             if found is None:
                 await engine._runtime.commands.scrub()
-                raise NotFound(f"there is no root {root[:80]!r}; it may have been erased already")
+                raise absent
             return await engine.erase(found.id, by=by or user_name(), reason=reason)
 
     erasure = until_signalled(work())

@@ -8,14 +8,13 @@ import typer
 from ..domain.events import OPERATOR
 from ..domain.results import Result
 from ..engine.commands import Commands
-from ..engine.runtime import Runtime
 from ..options import load_app
-from ..projections.entries import Entry
-from ..projections.listing import resolve
+from ..projections.entries import AgentRow
 from ..wiring import boot, intake_for
 from .display import printable
 from .engines import App, live_tree, ports, read_message
 from .policies import ConfigFile
+from .readers import reading
 from .shared import (
     FAILED,
     AgentName,
@@ -90,20 +89,20 @@ def send(
     """Message a root or a continuable child, and see it through."""
     options = attended(load_app(app), config)
     message = read_message(text, intake_for(options).limits)
+    found = _find(store, agent)
 
     async def work() -> Result[Any] | str:
         async with boot(ports(store, "write"), options, runs_agents=not no_wait) as engine:
             runtime, prompt = engine._runtime, engine._inputs.prompt(message)
-            entry = await _find(runtime, agent)
             if no_wait:
-                return await runtime.commands.send(OPERATOR, entry.id, prompt)
-            if lack := await runtime.waits.check_runnable(entry.id):
+                return await runtime.commands.send(OPERATOR, found.id, prompt)
+            if lack := await runtime.waits.check_runnable(found.id):
                 note(f"Waiting for another engine: {lack}.")
-            message_id = await runtime.commands.send(OPERATOR, entry.id, prompt)
-            async with live_tree(runtime, [entry.root]):
-                await runtime.recoverer.recover([entry.root])
-                result, _ = await runtime.waits.result(entry.root, message_id, patient=False)
-                await runtime.waits.see_through(entry.root)
+            message_id = await runtime.commands.send(OPERATOR, found.id, prompt)
+            async with live_tree(runtime, [found.root_id]):
+                await runtime.recoverer.recover([found.root_id])
+                result, _ = await runtime.waits.result(found.root_id, message_id, patient=False)
+                await runtime.waits.see_through(found.root_id)
             return result
 
     outcome = until_signalled(work())
@@ -117,22 +116,22 @@ def send(
 
 def interrupt(agent: AgentName, store: Store = None, as_json: AsJson = False) -> None:
     """End an agent's current turn. Its background children go on."""
-    entry, interrupted = until_signalled(_steer(store, agent, Commands.interrupt))
+    found, interrupted = until_signalled(_steer(store, agent, Commands.interrupt))
     if as_json:
-        print_json({"agent_id": entry.id, "interrupted": interrupted})
+        print_json({"agent_id": found.id, "interrupted": interrupted})
     else:
         print(
-            f"Interrupted {entry.id}." if interrupted else f"{entry.id} has no turn to interrupt."
+            f"Interrupted {found.id}." if interrupted else f"{found.id} has no turn to interrupt."
         )
 
 
 def stop(agent: AgentName, store: Store = None, as_json: AsJson = False) -> None:
     """Stop an agent and all below it. Returns once they have ended."""
-    entry, stopped = until_signalled(_steer(store, agent, Commands.stop))
+    found, stopped = until_signalled(_steer(store, agent, Commands.stop))
     if as_json:
-        print_json({"agent_id": entry.id, "stopped": stopped})
+        print_json({"agent_id": found.id, "stopped": stopped})
     else:
-        print(f"Stopped {entry.id}. Runs ended: {stopped}.")
+        print(f"Stopped {found.id}. Runs ended: {stopped}.")
 
 
 def set_model(
@@ -142,28 +141,31 @@ def set_model(
     as_json: AsJson = False,
 ) -> None:
     """Give a root or a continuable child another model, from its next turn."""
+    found = _find(store, agent)
 
-    async def work() -> str:
+    async def work() -> None:
         async with boot(ports(store, "write"), {}, runs_agents=False) as engine:
-            entry = await _find(engine._runtime, agent)
             connected = await engine._inputs.model(model)
-            await engine._runtime.commands.set_model(entry.root, entry.id, connected, by_name=True)
-            return entry.id
+            await engine._runtime.commands.set_model(
+                found.root_id, found.id, connected, by_name=True
+            )
 
-    agent_id = until_signalled(work())
+    until_signalled(work())
     if as_json:
-        print_json({"agent_id": agent_id, "model": model})
+        print_json({"agent_id": found.id, "model": model})
     else:
-        print(printable(f"{agent_id} runs on {model} from its next turn."))
+        print(printable(f"{found.id} runs on {model} from its next turn."))
 
 
 async def _steer(
     store: str | None, agent: str, command: Callable[[Commands, str, str, str], Awaitable[int]]
-) -> tuple[Entry, int]:
+) -> tuple[AgentRow, int]:
+    found = _find(store, agent)
     async with boot(ports(store, "write"), {}, runs_agents=False) as engine:
-        entry = await _find(engine._runtime, agent)
-        return entry, await command(engine._runtime.commands, entry.root, OPERATOR, entry.id)
+        return found, await command(engine._runtime.commands, found.root_id, OPERATOR, found.id)
 
 
-async def _find(runtime: Runtime, name: str) -> Entry:
-    return await runtime.query(lambda head: resolve(head.directory, name))
+def _find(store: str | None, name: str) -> AgentRow:
+    """Only reads, so that a mistyped name does not upgrade an older store."""
+    with reading(store) as reader:
+        return reader.agent(name)

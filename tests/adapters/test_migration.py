@@ -61,6 +61,15 @@ def test_commands_that_only_read_leave_an_older_store_as_it_is(cli, store, name)
 
 
 @pytest.mark.contract("FMT-2")
+@pytest.mark.slow
+def test_a_mistyped_name_does_not_upgrade_a_store(cli, path):
+    restore("format-1-crashed", path)
+    for command in ("stop X", "interrupt X", "erase X", "send X Go.", "set-model X openai:gpt-4o"):
+        assert "'X'" in cli(*command.split(), "--store", path, status=2).err
+    assert format_of(path) == [(1,)]
+
+
+@pytest.mark.contract("FMT-2")
 async def test_the_first_engine_upgrades_a_store_and_rewrites_no_event(store, caplog):
     restore("format-1-suspended", store)
     before = content(store)
