@@ -10,6 +10,7 @@ import pytest
 import retinue
 from retinue.domain.decision_rules import RULES
 from retinue.domain.records import FORMAT
+from retinue.projections.layouts import projections_version
 from retinue.projections.schema import event_schema
 from support import bakery
 from support.golden import assert_it_passes_every_audit
@@ -129,6 +130,8 @@ def test_the_versions_were_raised_for_what_has_changed_since_a_release(release):
         assert RULES.version > release.rules
     if json.loads(git("show", f"{release.commit}:docs/event.schema.json").stdout) != event_schema():
         assert release.format < FORMAT
+    # Two releases of one format share a store, and each would rebuild the other's projections.
+    assert projections_version() == release.projections or release.format < FORMAT
 
 
 @pytest.mark.contract("FMT-1")

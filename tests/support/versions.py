@@ -16,9 +16,17 @@ class Release(NamedTuple):
     commit: str
     format: int
     rules: int
+    projections: str
 
 
-RELEASES = [Release("d3c46d5d48f4eba49ece126fff9ca8c5efaf8b9d", format=1, rules=1)]
+RELEASES = [
+    Release(
+        "d3c46d5d48f4eba49ece126fff9ca8c5efaf8b9d",
+        format=1,
+        rules=1,
+        projections="1-367f7a0b0a41ed404460",
+    )
+]
 
 
 def git(*arguments):
