@@ -8,9 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
-from hypothesis import Phase, settings
+from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 import retinue
 from retinue.adapters.store.sql import open_store
@@ -246,7 +253,11 @@ class Machine(RuleBasedStateMachine):
         return not refusal
 
 
-Machine.TestCase.settings = settings(
-    phases=[Phase.generate], max_examples=20, stateful_step_count=30
-)
-TestRandomCommandsAndRestarts = pytest.mark.contract("LOG-4", "REC-1", "MSG-5")(Machine.TestCase)
+@pytest.mark.contract("LOG-4", "REC-1", "MSG-5")
+@pytest.mark.parametrize("number", range(8))
+def test_random_commands_and_restarts(number):
+    """Each seed is a test of its own, so that the 200 examples spread over the cores."""
+    machine = seed(number)(lambda: Machine())
+    run_state_machine_as_test(
+        machine, settings=settings(phases=[Phase.generate], max_examples=25, stateful_step_count=30)
+    )
