@@ -61,7 +61,7 @@ def path(tmp_path):
     return str(tmp_path / "store.db")
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def store(request, path):
     """A store of each kind that does not exist yet."""
     return path if request.param == "sqlite" else request.getfixturevalue("cluster").new_database()
