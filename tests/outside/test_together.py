@@ -96,6 +96,9 @@ async def test_claude_code_collects_a_result_after_the_server_was_killed(
         Providers(["claude-code"], server, home, monkeypatch)
         monkeypatch.setenv("RETINUE_STORE", path)
         monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+        # Otherwise Claude Code begins its turn without a server that is slow to start.
+        monkeypatch.setenv("MCP_CONNECTION_NONBLOCKING", "false")
+        monkeypatch.setenv("MCP_CONNECT_TIMEOUT_MS", str(PATIENCE * 1000))
         await claude("mcp", "add", "retinue", "--", "retinue", "mcp")
         first = asyncio.create_task(claude(*session))
         await eventually(lambda: any(seen.protocol == "chat" for seen in server.requests))
