@@ -20,7 +20,7 @@ from .surroundings import ConfigLike, PathLike
 
 
 class Options(TypedDict, total=False):
-    """The keyword arguments of `open`: see docs/api.md."""
+    """The keyword arguments of `open`: see docs/reference/api.md."""
 
     app: "str | App | None"
     model: ModelLike | None

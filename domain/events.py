@@ -1,4 +1,4 @@
-"""The bodies of all events. Their names and fields are the stored format: see docs/format.md."""
+"""The bodies of all events. Their names and fields are the stored format: see docs/reference/format.md."""
 
 from typing import Any, ClassVar, Literal, TypeAlias
 

@@ -17,7 +17,7 @@ The tables know nothing of ids, names and counts. The aggregates check those as 
 The same tables are consulted when an event is written, when an agent is loaded and by
 `audit verify`. A table that is too strict therefore turns good history into damage: every table
 must accept all that any released engine or importer has written. The golden stores test that.
-The diagrams in docs/architecture.md are drawn from this file.
+The diagrams in docs/internals/architecture.md are drawn from this file.
 """
 
 from collections.abc import Mapping

@@ -32,20 +32,22 @@ def test_the_readmes_program_runs_and_can_be_run_again(cli):
 
 
 def test_the_api_sample_runs():
-    subprocess.run([sys.executable, "-c", samples("docs/api.md", "python")[0]], check=True)
+    subprocess.run(
+        [sys.executable, "-c", samples("docs/reference/api.md", "python")[0]], check=True
+    )
 
 
 def test_the_sample_of_a_loop_of_ones_own_runs(cli):
-    ran = cli.fork(exec, samples("docs/mcp.md", "python")[0], {}).wait()
+    ran = cli.fork(exec, samples("docs/guides/mcp.md", "python")[0], {}).wait()
     assert ran.out == "taster completed Rye.\n"
 
 
 def test_the_sample_of_a_team_runs(cli):
-    assert cli.fork(exec, samples("docs/teams.md", "python")[0], {}).wait().out == "Rye.\n"
+    assert cli.fork(exec, samples("docs/guides/teams.md", "python")[0], {}).wait().out == "Rye.\n"
 
 
 def sample_provider(number):
-    exec(samples("docs/providers.md", "python")[number], names := {})
+    exec(samples("docs/guides/providers.md", "python")[number], names := {})
     return names
 
 
@@ -76,21 +78,25 @@ async def test_the_provider_that_wraps_a_graph_passes_the_suite(lacking):
 
 
 def test_the_scenario_sample_holds(cli):
-    (cli.folder / "sample.yaml").write_text(samples("docs/scenarios.md", "yaml")[0])
+    (cli.folder / "sample.yaml").write_text(samples("docs/reference/scenarios.md", "yaml")[0])
     assert cli("scenario", "sample.yaml", "--json").json["ok"]
 
 
 def test_the_diagrams_are_those_of_the_state_tables():
-    assert runpy.run_path(PROJECT / "docs/diagrams.py")["page"]() == page("docs/architecture.md")
+    assert runpy.run_path(PROJECT / "docs/scripts/diagrams.py")["page"]() == page(
+        "docs/internals/architecture.md"
+    )
 
 
 def test_the_chart_is_that_of_the_published_table():
-    script = runpy.run_path(PROJECT / "docs/chart.py")
-    assert (len(script["rates"]()), script["chart"]()) == (6, page("docs/benchmarks.svg"))
+    script = runpy.run_path(PROJECT / "docs/scripts/chart.py")
+    assert (len(script["rates"]()), script["chart"]()) == (6, page("docs/images/benchmarks.svg"))
 
 
 def test_the_format_page_lists_every_event_with_its_fields():
-    rows = re.findall(r"^\| `(\w+\.\w+)` \| (.*?) \|", page("docs/format.md"), re.MULTILINE)
+    rows = re.findall(
+        r"^\| `(\w+\.\w+)` \| (.*?) \|", page("docs/reference/format.md"), re.MULTILINE
+    )
     assert {name: re.findall(r"\w+", fields) for name, fields in rows} == {
         name: list(event.model_fields) for name, event in EVENT_TYPES.items()
     }
@@ -99,16 +105,18 @@ def test_the_format_page_lists_every_event_with_its_fields():
 @pytest.mark.parametrize("module", [retinue, retinue.testing], ids=lambda module: module.__name__)
 def test_every_public_name_is_documented(module):
     assert [
-        name for name in module.__all__ if not re.search(rf"\b{name}\b", page("docs/api.md"))
+        name
+        for name in module.__all__
+        if not re.search(rf"\b{name}\b", page("docs/reference/api.md"))
     ] == []
 
 
 def test_the_guarantees_are_those_that_tests_hold():
     tests = "".join(file.read_text() for file in (PROJECT / "tests").rglob("test_*.py"))
     marks = " ".join(re.findall(r"mark\.contract\((.*?)\)", tests))
-    assert set(re.findall(r"^\| ([A-Z]+-\d+) ", page("docs/guarantees.md"), re.MULTILINE)) == set(
-        re.findall(r"[A-Z]+-\d+", marks)
-    )
+    assert set(
+        re.findall(r"^\| ([A-Z]+-\d+) ", page("docs/reference/guarantees.md"), re.MULTILINE)
+    ) == set(re.findall(r"[A-Z]+-\d+", marks))
 
 
 def test_the_simulation_sample_finds_its_bug_and_passes_once_mended():
@@ -116,10 +124,10 @@ def test_the_simulation_sample_finds_its_bug_and_passes_once_mended():
         exec(source, names := {})
         names["test_a_refund_is_paid_at_most_once"]()
 
-    sample = samples("docs/simulation.md", "python")[0]
+    sample = samples("docs/guides/simulation.md", "python")[0]
     with pytest.raises(AssertionError) as found:
         run(sample)
-    for line in samples("docs/simulation.md", "text")[0].splitlines():
+    for line in samples("docs/guides/simulation.md", "text")[0].splitlines():
         assert line.strip() == "..." or line in str(found.value)
     run(sample.replace(", idempotent=True", ""))
     run(sample.replace("ctx.deps.append(amount)", "ctx.deps[:] = [amount]"))
@@ -129,7 +137,7 @@ def test_the_simulation_sample_finds_its_bug_and_passes_once_mended():
 def test_the_audit_walk_through_runs(cli):
     commands = [
         line
-        for block in samples("docs/audit.md", "console")
+        for block in samples("docs/guides/audit.md", "console")
         for line in block.splitlines()
         if line.startswith("$ retinue")
     ]

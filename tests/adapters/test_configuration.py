@@ -54,7 +54,7 @@ def test_without_files_everything_has_its_default(at):
 
 
 def test_the_documented_sample_loads(at):
-    page = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/configuration.md").read_text()
     config, managed = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
     assert load_config(None, at.write("sample.toml", config)).config.mcp_servers
     assert Managed(at.write("policy.toml", managed)).layers()[0].sandbox

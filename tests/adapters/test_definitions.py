@@ -480,7 +480,7 @@ def test_secrets_are_redacted_from_text_and_refused_in_programs(at):
 
 
 def test_the_documented_samples_load_without_a_warning(at):
-    page = (REPOSITORY / "docs/definitions.md").read_text()
+    page = (REPOSITORY / "docs/guides/definitions.md").read_text()
     for number, (kind, text) in enumerate(re.findall(r"```(md|toml)\n(.*?)```", page, re.DOTALL)):
         at.write(f"{AGENTS}/{number}.{kind}", text)
     found = at.find()

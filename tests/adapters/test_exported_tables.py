@@ -180,7 +180,9 @@ async def test_a_folder_that_would_end_up_mixed_is_refused_and_left_alone(path, 
 
 
 def test_the_manual_lists_every_column_with_its_type():
-    sections = re.findall(r"^### `(\w+)`\n(.*?)(?=^#)", page("docs/analytics.md"), re.M | re.S)
+    sections = re.findall(
+        r"^### `(\w+)`\n(.*?)(?=^#)", page("docs/guides/analytics.md"), re.M | re.S
+    )
     assert {
         table: [
             (name, kind, bool(is_text))

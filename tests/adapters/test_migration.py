@@ -104,7 +104,7 @@ async def test_migrate_keeps_the_documented_roles_working(cli, cluster):
     def as_role(name):
         return re.sub("//.*@", f"//{name}:of-the-test@", superuser)
 
-    superuser, [grants] = cluster.new_database(), samples("docs/deployment.md", "sql")
+    superuser, [grants] = cluster.new_database(), samples("docs/guides/deployment.md", "sql")
     sql(superuser, "CREATE ROLE migration_owner LOGIN PASSWORD 'of-the-test'")
     sql(superuser, "GRANT CREATE ON SCHEMA public TO migration_owner")
     restore("format-1-suspended", owner := as_role("migration_owner"))

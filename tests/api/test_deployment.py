@@ -1,4 +1,4 @@
-"""The steps of docs/deployment.md, on a real PostgreSQL."""
+"""The steps of docs/guides/deployment.md, on a real PostgreSQL."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ from support.placed import APP, start_worker
 from support.stores import events, sql
 
 pytestmark = pytest.mark.slow
-PAGE = (Path(__file__).parents[2] / "docs" / "deployment.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/guides/deployment.md").read_text()
 
 
 def run_tree(cli, store, *flags):

@@ -57,7 +57,7 @@ async def test_a_follower_of_one_agent_waits_for_what_that_does_next(path):
 
 
 def test_the_published_schema_is_that_of_the_events(cli):
-    """docs/architecture.md says how a type may change. Then publish the schema again."""
+    """docs/internals/architecture.md says how a type may change. Then publish the schema again."""
     published = json.loads(page("docs/event.schema.json"))
     assert published == event_schema() == cli("events", "--schema").json
     Draft202012Validator.check_schema(published)
@@ -79,7 +79,7 @@ async def test_the_events_of_every_scenario_fit_the_schema_and_an_altered_one_do
 
 
 async def test_the_sample_follower_resumes(path, capsys):
-    exec(samples("docs/following.md", "python")[0], names := {})
+    exec(samples("docs/guides/following.md", "python")[0], names := {})
     failed = await delegate(path, model=Script(**{"lead's child": [lambda request: 1 / 0]}))
     after = names["print_failures"](path, 0)
     assert names["print_failures"](path, after) == after
@@ -87,7 +87,7 @@ async def test_the_sample_follower_resumes(path, capsys):
 
 
 async def test_the_sample_projection_counts_each_response_once(store, tmp_path):
-    exec(samples("docs/following.md", "python")[1], names := {})
+    exec(samples("docs/guides/following.md", "python")[1], names := {})
     if on_postgres(store):
         settings = {f"POSTGRES_{k.upper()}": value for k, value in conninfo_to_dict(store).items()}
         connection = {"PERSISTENCE_MODULE": "eventsourcing.postgres", **settings}

@@ -127,6 +127,6 @@ async def test_an_empty_store_a_refusal_and_a_missing_extra_are_said_plainly(pat
 @pytest.mark.slow
 async def test_the_manuals_commands_run(path, cli):
     cli.env["RETINUE_STORE"] = await baked(path)
-    blocks = "".join(samples("docs/analytics.md", "console")).splitlines()
+    blocks = "".join(samples("docs/guides/analytics.md", "console")).splitlines()
     printed = [cli(*shlex.split(line)[2:]).out for line in blocks if line.startswith("$ retinue")]
     assert len(printed) == 4 and all(printed)

@@ -1,4 +1,4 @@
-"""Makes viewer.png: `python docs/screenshot.py`. It needs the `dev` extra and Chromium.
+"""Makes viewer.png: `python docs/scripts/screenshot.py`. It needs the `dev` extra and Chromium.
 
 The model is scripted, prices included. The rest is real: the tree runs in a process, which is
 killed midway, and a second process finishes the work.
@@ -185,4 +185,4 @@ def photograph(store: Path, target: Path) -> None:
 if __name__ == "__main__":
     with TemporaryDirectory() as folder:
         crash_and_recover(Path(folder, "agents.db"))
-        photograph(Path(folder, "agents.db"), Path(__file__).with_name("viewer.png"))
+        photograph(Path(folder, "agents.db"), Path(__file__).parents[1] / "images/viewer.png")

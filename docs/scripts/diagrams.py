@@ -5,7 +5,7 @@ from pathlib import Path
 from retinue.domain import lifecycle
 from retinue.domain.state_tables import StateTable, describe
 
-PAGE = Path(__file__).with_name("architecture.md")
+PAGE = Path(__file__).parents[1] / "internals/architecture.md"
 MARK = "<!-- diagrams -->\n"
 TABLES = {
     "The life of a foreground child or a job": lifecycle.ONE_SHOT,
