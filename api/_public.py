@@ -2,10 +2,9 @@
 
 from .adapters.store.mapper import EventMapper
 from .adapters.tools.function import tool
-from .children import Child
-from .domain.approvals import Approval
-from .domain.authority import Policy
-from .domain.board import TeamTask
+from .bootstrap.wiring import open
+from .domain.decisions.teams.board import TeamTask
+from .domain.decisions.tool_calls.approvals import Approval
 from .domain.errors import (
     AgentStopping,
     ApprovalSettled,
@@ -28,24 +27,25 @@ from .domain.errors import (
     Unsupported,
     WaitTimeout,
 )
-from .domain.presets import Limits
-from .domain.providers import ProviderFailure
-from .domain.results import Result
-from .domain.usage import Budget, Usage
+from .domain.presets.preset import Limits
+from .domain.presets.providers import ProviderFailure
+from .domain.values.authority import Policy
+from .domain.values.results import Result
+from .domain.values.usage import Budget, Usage
+from .engine.commit.watchers import TextDelta
 from .engine.ports import Context, Provider, Task
-from .engine.watching import TextDelta
-from .handles import Engine, Recovery
-from .inputs import Attachment
-from .lent_tools import ModelTool
-from .projections.entries import AgentRow
-from .projections.erasures import Erasure
-from .projections.feed import Event
-from .projections.mailbox import Mail
-from .projections.teams import Teammate, TeamStatus
-from .reading import Reader, read
-from .roots import Root
-from .teams import Team
-from .wiring import open
+from .handles.arguments import Attachment
+from .handles.children import Child
+from .handles.engine import Engine, Recovery
+from .handles.model_tools import ModelTool
+from .handles.reader import Reader, read
+from .handles.root import Root
+from .handles.team import Team
+from .projections.directory.entries import AgentRow
+from .projections.views.erasures import Erasure
+from .projections.views.events import Event
+from .projections.views.mailbox import Mail
+from .projections.views.teams import Teammate, TeamStatus
 
 __all__ = [
     "AgentRow",

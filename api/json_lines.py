@@ -7,7 +7,7 @@ from dataclasses import fields
 import orjson
 from pydantic_core import to_json
 
-from .projections.feed import Event
+from .projections.views.events import Event
 
 _EVENT_KEYS = [each.name for each in fields(Event)]
 _BEYOND_PRINTABLE_ASCII = re.compile(r"[^ -~]+")

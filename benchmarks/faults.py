@@ -24,14 +24,14 @@ import psycopg
 
 import retinue
 from retinue.adapters.host.local import LocalHost
-from retinue.adapters.store.presence import Leases
+from retinue.adapters.store.leases import Leases
 from retinue.adapters.store.sql import open_store
+from retinue.bootstrap.wiring import boot
 from retinue.engine.ports import Ports
 from retinue.engine.runtime import Post
 from retinue.scenarios.simulator import checker
-from retinue.scenarios.simulator.witness import Note, WatchedStore, watched
+from retinue.scenarios.simulator.instrumentation import Note, WatchedStore, watched
 from retinue.testing import ScriptedModel, call
-from retinue.wiring import boot
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 

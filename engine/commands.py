@@ -6,42 +6,41 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
-from ..domain import (
-    approvals,
+from ..domain import ids
+from ..domain.decisions import (
     budgets,
-    composition,
     control,
     delegation,
-    driving,
-    ids,
+    external_loop,
     mail,
-    placing,
-    recording,
+    placement,
+    recorded_steps,
     roots,
-    team_tools,
     waits,
 )
+from ..domain.decisions.root_settings import Settings
+from ..domain.decisions.tool_calls import approvals, team_tools
 from ..domain.errors import (
     NotFound,
     RetinueError,
 )
 from ..domain.events import CallMade, RecordStarted
-from ..domain.presets import Preset
-from ..domain.results import DIAGNOSTIC_BYTES, Result
-from ..domain.settings import Settings
-from ..domain.usage import Budget
-from ..domain.values import JsonObject
-from ..projections import listing
-from ..projections.erasures import Erasure
-from .effects import describe
+from ..domain.presets import composition
+from ..domain.presets.preset import Preset
+from ..domain.values.base import JsonObject
+from ..domain.values.results import DIAGNOSTIC_BYTES, Result
+from ..domain.values.usage import Budget
+from ..projections.directory import listing
+from ..projections.views.erasures import Erasure
+from .commit.unit_of_work import Head
+from .commit.writer import Writer
+from .effects.base import Means
+from .effects.mcp_discovery import Prober
+from .effects.model_and_tool import describe
 from .erasure import erase
-from .head import Head
-from .means import Means
 from .ports import Model, Ports, Tool
-from .probes import Prober
-from .recovery import Recoverer
-from .waiting import Waits
-from .writer import Writer
+from .recovery.recoverer import Recoverer
+from .waits import Waits
 
 # Asked in the same transaction as the command that it guards, so nothing comes between them.
 Guard: TypeAlias = Callable[[Head], bool]
@@ -97,7 +96,7 @@ class Commands:
             if not waits_for_tools:
                 preset = composition.for_root(draft, roster, root.ledger.listings if root else {})
             if settings.placement not in (None, "local"):
-                placing.check_possible(head, root_id, preset)
+                placement.check_possible(head, root_id, preset)
             self._catalog.add(root_id, model, tools)
             budgets.check_enforceable(head, root_id, preset, budget)
             root = root or roots.create_root(head, root_id, name, preset, roster)
@@ -219,10 +218,12 @@ class Commands:
     async def call(self, root: str, name: str, arguments: JsonObject, key: str | None) -> CallMade:
         if isinstance(agent_type := arguments.get("agent_type"), str):
             servers = await self._writer.read(
-                lambda head: driving.servers_for(head, root, agent_type)
+                lambda head: external_loop.servers_for(head, root, agent_type)
             )
             await self._prober.probe(root, servers)
-        made = await self._writer.ask("call", lambda h: driving.call(h, root, name, arguments, key))
+        made = await self._writer.ask(
+            "call", lambda h: external_loop.call(h, root, name, arguments, key)
+        )
         self._recoverer.look_soon(root)  # What it halted may have no owner to wind it down.
         return made
 
@@ -231,19 +232,23 @@ class Commands:
     ) -> Any:
         """The value that the key has, which `perform` gives it if it has none."""
         ask, key = partial(self._writer.ask, "record"), intent.key
-        if recorded := await ask(lambda head: recording.begin(head, root, intent)):
+        if recorded := await ask(lambda head: recorded_steps.begin(head, root, intent)):
             return recorded.value
         try:
             value = await perform()
         except Exception as error:
             said = self._intake.output(describe(error), DIAGNOSTIC_BYTES)
             with suppress(RetinueError):
-                await ask(lambda head: recording.finish(head, root, key, None, said))
+                await ask(lambda head: recorded_steps.finish(head, root, key, None, said))
             raise
-        return (await ask(lambda head: recording.finish(head, root, key, value, None))).value
+        return (await ask(lambda head: recorded_steps.finish(head, root, key, value, None))).value
 
     async def acknowledge(self, root: str, message_ids: Sequence[str]) -> None:
-        await self._writer.ask("acknowledge", lambda h: driving.acknowledge(h, root, message_ids))
+        await self._writer.ask(
+            "acknowledge", lambda h: external_loop.acknowledge(h, root, message_ids)
+        )
 
     async def collect(self, root: str, result: Result[Any]) -> str:
-        return await self._writer.ask("acknowledge", lambda h: driving.collect(h, root, result))
+        return await self._writer.ask(
+            "acknowledge", lambda h: external_loop.collect(h, root, result)
+        )

@@ -1,13 +1,13 @@
 """The one exception to append-only: removing the content of a whole tree, on record."""
 
-from ..domain.agent import Agent
+from ..domain.aggregates.agent import Agent
+from ..domain.aggregates.lifecycle import Phase
 from ..domain.errors import InvalidInput, StillRunning
 from ..domain.events import TreeErased
-from ..domain.lifecycle import Phase
-from ..domain.records import Row, blanked, hash_of, unseal
-from ..projections.erasures import Erasure, erasure_of
+from ..domain.events.codec import Row, blanked, hash_of, unseal
 from ..projections.tables import PAGE, Selection
-from .head import Head
+from ..projections.views.erasures import Erasure, erasure_of
+from .commit.unit_of_work import Head
 
 
 def erase(head: Head, root_id: str, by: str, reason: str | None) -> Erasure:

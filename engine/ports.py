@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
 
-from ..domain.approvals import Approval
-from ..domain.authority import Layer
-from ..domain.definitions import Memory
-from ..domain.presets import Preset
-from ..domain.records import Row
-from ..domain.requests import Request, Response
-from ..domain.resources import Checkout, Listing, Release, ResourceKind
-from ..domain.rules import Subject
-from ..domain.tools import Hook, HookAnswer, McpServer, ToolSpec
-from ..domain.usage import Usage
-from ..domain.values import JsonObject
+from ..domain.decisions.tool_calls.approvals import Approval
+from ..domain.events.codec import Row
+from ..domain.presets.preset import Preset
+from ..domain.values.authority import Layer
+from ..domain.values.base import JsonObject
+from ..domain.values.definitions import Memory
+from ..domain.values.model_calls import Request, Response
+from ..domain.values.permission_rules import Subject
+from ..domain.values.resources import Checkout, Listing, Release, ResourceKind
+from ..domain.values.tools import Hook, HookAnswer, McpServer, ToolSpec
+from ..domain.values.usage import Usage
 from ..projections.tables import Tables
 
 Deps = TypeVar("Deps", covariant=True)

@@ -7,32 +7,30 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from ..domain import (
-    runs,
-)
+from ..domain.decisions import runs
+from ..domain.decisions.context import Role
 from ..domain.errors import (
     EngineClosed,
     Outdated,
     StoreUnavailable,
 )
-from ..domain.tree import Role
-from ..projections.feed import Event
-from .catalog import Catalog
-from .claims import Claims
+from ..projections.views.events import Event
 from .commands import Commands
-from .duties import Duty
-from .head import Head
-from .intake import Intake
-from .means import Means
-from .orphans import Orphan, examine, unowned
+from .commit.pending_effects import Duty
+from .commit.unit_of_work import Head
+from .commit.watchers import TextDelta
+from .commit.worker_claims import Claims
+from .commit.writer import Writer
+from .effects.base import Means
+from .effects.runner import Residency
+from .effects.streaming import Streams
+from .inputs.catalog import Catalog
+from .inputs.sanitizer import Intake
 from .ports import Ports
-from .recovery import SWEEP_SECONDS, Recoverer
-from .relay import Relay
-from .residency import Residency
-from .streaming import Streams
-from .waiting import Waits
-from .watching import TextDelta
-from .writer import Writer
+from .recovery.approval_relay import Relay
+from .recovery.orphans import Orphan, examine, unowned
+from .recovery.recoverer import SWEEP_SECONDS, Recoverer
+from .waits import Waits
 
 T = TypeVar("T")
 

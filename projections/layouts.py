@@ -12,9 +12,9 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 
 from pydantic import BaseModel
 
-from ..domain.agent import Agent
+from ..domain.aggregates.agent import Agent
 from ..domain.ids import digest
-from .entries import Entry
+from .directory.entries import Entry
 from .tables import Bookmark, EntryRow
 
 # Raise one of these by hand when a fold changes, and its fields do not.

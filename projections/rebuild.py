@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from ..domain.errors import Damaged, Outdated, TooNew
-from ..domain.records import Row, is_blank, is_erased, unseal
-from .directory import Directory
+from ..domain.events.codec import Row, is_blank, is_erased, unseal
+from .directory.fold import Directory
 from .resume import next_record
 from .tables import Tables, log_rows
 

@@ -5,13 +5,12 @@ from contextlib import suppress
 
 from pydantic import TypeAdapter, ValidationError
 
-from ..domain import bookmarks
-from ..domain.agent import Agent
+from ..domain.aggregates.agent import Agent
 from ..domain.errors import Damaged, IllegalTransition
-from ..domain.events import Event, PresetStored
-from ..domain.presets import Preset
-from ..domain.records import Record, Row, hash_of, unseal
-from .entries import Entry
+from ..domain.events import Event, PresetStored, index_keys
+from ..domain.events.codec import Record, Row, hash_of, unseal
+from ..domain.presets.preset import Preset
+from .directory.entries import Entry
 from .layouts import snapshot_version
 from .tables import Tables, stream_rows
 
@@ -93,7 +92,7 @@ def read_event(tables: Tables, stream: str, version: int) -> Event | None:
 
 
 def read_preset(tables: Tables, root: str, preset_id: str) -> Preset:
-    version = tables.bookmark(root, bookmarks.preset(preset_id))
+    version = tables.bookmark(root, index_keys.preset(preset_id))
     if version and isinstance(stored := read_event(tables, root, version), PresetStored):
         return stored.preset
     raise Damaged(f"preset {preset_id} is missing from the events of root {root}")

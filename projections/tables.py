@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from ..domain.records import Row
+from ..domain.events.codec import Row
 
 PAGE = 500
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..domain.results import Result
-from ..projections.directory import Directory
+from ..domain.values.results import Result
+from ..projections.directory.fold import Directory
 from ..projections.resume import load_agent
 from ..projections.tables import Tables
-from ..projections.transcript import read_transcript
+from ..projections.views.transcript import read_transcript
 from .format import Expectations
 from .player import labelled
 

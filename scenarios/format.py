@@ -19,19 +19,19 @@ from pydantic import (
     model_validator,
 )
 
-from ..domain.authority import PermissionMode, Policy
-from ..domain.definitions import Restrictions
-from ..domain.envelopes import TeammateState
+from ..domain.aggregates.lifecycle import TaskStatus
 from ..domain.errors import InvalidInput, LimitExceeded, explain
-from ..domain.lifecycle import TaskStatus
-from ..domain.presets import MIB, BackgroundMode, Limits
-from ..domain.requests import Finish
-from ..domain.resources import Placement
-from ..domain.results import Status, StopReason
-from ..domain.rules import RuleText
-from ..domain.tools import Effect, HookPoint
-from ..domain.usage import Budget
-from ..domain.values import JsonObject
+from ..domain.presets.preset import MIB, BackgroundMode, Limits
+from ..domain.values.authority import PermissionMode, Policy
+from ..domain.values.base import JsonObject
+from ..domain.values.definitions import Restrictions
+from ..domain.values.model_calls import Finish
+from ..domain.values.permission_rules import RuleText
+from ..domain.values.resources import Placement
+from ..domain.values.results import Status, StopReason
+from ..domain.values.team_messages import TeammateState
+from ..domain.values.tools import Effect, HookPoint
+from ..domain.values.usage import Budget
 
 ROOT = "root"
 ANY_LABEL = "*"

@@ -16,25 +16,25 @@ from typing import Any, Literal
 from ..adapters.models.scripted import Reply, ScriptedModel
 from ..adapters.tools.files import FILE_TOOLS
 from ..domain import events as e
-from ..domain.approvals import Answer, Approval
+from ..domain.decisions.mail import Prompt
+from ..domain.decisions.tool_calls.approvals import Answer, Approval
 from ..domain.errors import ApprovalSettled, InvalidInput, NotFound
 from ..domain.ids import digest
-from ..domain.mail import Prompt
-from ..domain.messages import ToolCall
-from ..domain.providers import OWN, ProviderFailure
-from ..domain.requests import ModelFailure, Request
-from ..domain.results import StopReason
-from ..domain.tools import ToolSpec
-from ..domain.usage import Usage
-from ..domain.values import JsonObject
-from ..engine.head import Head
+from ..domain.presets.providers import OWN, ProviderFailure
+from ..domain.values.base import JsonObject
+from ..domain.values.messages import ToolCall
+from ..domain.values.model_calls import ModelFailure, Request
+from ..domain.values.results import StopReason
+from ..domain.values.tools import ToolSpec
+from ..domain.values.usage import Usage
+from ..engine.commit.unit_of_work import Head
 from ..engine.ports import Context, Task, Tool
 from ..engine.runtime import Runtime
-from ..projections.directory import Directory
-from ..projections.entries import Entry
+from ..projections.directory.entries import Entry
+from ..projections.directory.fold import Directory
 from ..projections.tables import Selection
+from .fake_host import settings_of
 from .format import ANY_LABEL, ROOT, Action, Condition, FakeTool, Scenario, Step
-from .stage import settings_of
 
 SUMMARY = "A scripted summary."
 FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.002, 0.25

@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 from ..domain.errors import Refusal
 from ..engine.runtime import Runtime
 from .expectations import unmet
+from .fake_host import PretendHost
 from .format import Scenario
 from .player import Player, write_files
-from .stage import PretendHost
 
 
 @dataclass(frozen=True, slots=True)

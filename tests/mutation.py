@@ -1,6 +1,6 @@
 """Has mutmut change `domain/` in thousands of small ways, and counts what `tests/domain` notices.
 
-`make mutation` runs it. Arguments, such as `retinue.domain.gate.*`, choose the mutants to try.
+`make mutation` runs it. Arguments, such as `retinue.domain.ids.*`, choose the mutants to try.
 Afterwards `mutmut results` and `mutmut show NAME`, run in build/mutation, show the survivors.
 """
 
@@ -23,7 +23,9 @@ SETTINGS = """
 source_paths = ["retinue"]
 only_mutate = ["retinue/domain/*"]
 also_copy = ["tests"]
-pytest_add_cli_args_test_selection = ["tests/domain", "--ignore=tests/domain/test_authority.py"]
+pytest_add_cli_args_test_selection = [
+    "tests/domain", "--ignore=tests/domain/values/test_authority.py"
+]
 use_git_change_detection = false
 timeout_multiplier = 4.0
 

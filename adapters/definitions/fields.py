@@ -6,13 +6,13 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
-from ...domain.definitions import Definition, Effort
-from ..literal_secrets import refuse_secrets
+from ...domain.values.definitions import Definition, Effort
+from ..config.literal_secrets import refuse_secrets
 from . import programs
 from .keys import Entry, by_key
 from .notes import Notes
 from .restrictions import check_names, delegated, restrictions
-from .surroundings import Surroundings
+from .skills_and_memory import Surroundings
 
 _BOOLEAN = TypeAdapter(bool)
 

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ..places import real
+from ..config.paths import real
 
 MOST_FILES = 1000
 MOST_ENTRIES = 20_000

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ..trust import HOW_TO_TRUST
+from ..config.trust import HOW_TO_TRUST
 
 
 @dataclass

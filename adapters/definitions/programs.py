@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from typing import Any
 
-from ...domain.tools import Hook, McpServer
-from ..documents import cause
-from ..server_tables import ServerTable
+from ...domain.values.tools import Hook, McpServer
+from ..config.documents import cause
+from ..config.mcp_servers import ServerTable
 from .keys import folded, restriction_like
 from .notes import Notes
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from ...domain.definitions import MEMORY_TOOLS, Restrictions
-from ...domain.rules import READERS, WRITERS, misspelling, parse_rule
-from ...domain.toolbox import AGENT_TOOLS
+from ...domain.decisions.tool_calls.dispatch import AGENT_TOOLS
+from ...domain.values.definitions import MEMORY_TOOLS, Restrictions
+from ...domain.values.permission_rules import READERS, WRITERS, misspelling, parse_rule
 from .keys import PERMISSION_KEYS, Entry, by_key, canonical, folded
 from .notes import Notes
 

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...domain.definitions import BUILT_IN, SOURCES, Definition, rank
 from ...domain.errors import NotFound
-from ..configuration import Folder, Loaded
-from ..documents import cause, is_absent, read_text, read_toml
-from ..places import project_roots, real, user_roots
+from ...domain.values.definitions import BUILT_IN, SOURCES, Definition, rank
+from ..config.documents import cause, is_absent, read_text, read_toml
+from ..config.loader import Folder, Loaded
+from ..config.paths import project_roots, real, user_roots
 from . import markdown
 from .fields import definition
 from .folders import SUFFIXES, Failure, listing
 from .keys import Entry
 from .notes import Notes
-from .surroundings import Surroundings
+from .skills_and_memory import Surroundings
 
 ENTRY_POINTS = "retinue.agents"
 

@@ -18,13 +18,13 @@ from typing import Literal, NamedTuple
 from pydantic import Field, ValidationError
 
 from ...domain.errors import InvalidInput
-from ...domain.records import Row
-from ...domain.values import Value
-from ...projections.feed import public_event
+from ...domain.events.codec import Row
+from ...domain.values.base import Value
+from ...projections.analytics.fold import Tabulation
 from ...projections.tables import Tables
-from ...projections.tabulation import Tabulation
+from ...projections.views.events import public_event
 from .files import publish, writing_to
-from .sheets import Contents, Sheet, Sheets
+from .staging import Contents, Sheet, Sheets
 
 # A part is finished when the tables together have this much JSON.
 PART_BYTES = 64 * 1024 * 1024

@@ -24,7 +24,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from ...domain.errors import InvalidInput
 from ...projections.tables import Tables
-from ..places import expanded
+from ..config.paths import expanded
 from .files import ExportFailed, publish, writing_to
 from .spans import CONVENTIONS, Tracer, Wording
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import duckdb
 
-from ...projections.analytics import columns
+from ...projections.analytics.rows import columns
 from .folder import Format
-from .sheets import Sheet
+from .staging import Sheet
 
 _SMALLEST_BUFFER = 1024 * 1024
 

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, TypeVar
 import duckdb
 
 from ...domain.errors import InvalidInput
-from ...projections.analytics import TABLES, columns
+from ...projections.analytics.rows import TABLES, columns
 from ...projections.tables import Tables
 from .folder import export_tables
 from .parquet import connect, interruptible, parquet
-from .sheets import Contents
+from .staging import Contents
 
 A = TypeVar("A")
 T = TypeVar("T")

@@ -11,12 +11,12 @@ from pydantic_core import to_json
 
 from ...domain import ids
 from ...domain.events import ImportReached, RunStarted
-from ...projections.analytics import AnyRow, ModelCallRow, RunRow, ToolCallRow
-from ...projections.directory import Directory
-from ...projections.entries import Entry
-from ...projections.feed import Event, public_event
+from ...projections.analytics.fold import Tabulation
+from ...projections.analytics.rows import AnyRow, ModelCallRow, RunRow, ToolCallRow
+from ...projections.directory.entries import Entry
+from ...projections.directory.fold import Directory
 from ...projections.tables import Selection, Tables
-from ...projections.tabulation import Tabulation
+from ...projections.views.events import Event, public_event
 from .folder import EVENTS_AT_A_TIME
 
 CONVENTIONS = "1.41.0"

@@ -2,8 +2,8 @@
 
 from typing import get_args
 
-from ...domain.results import Status
-from .sheets import Contents
+from ...domain.values.results import Status
+from .staging import Contents
 
 # The agents keep their text for the sake of their labels.
 CONTENTS: Contents = {"agents": True, "runs": False, "model_calls": False, "tool_calls": False}

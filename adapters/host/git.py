@@ -11,8 +11,8 @@ from time import monotonic
 from typing import NamedTuple
 
 from ...domain.errors import MissingDependency
-from ..places import real
-from .layout import in_worktree
+from ..config.paths import real
+from ..workspace.worktree_paths import in_worktree
 from .processes import environment, run
 
 SECONDS = 600.0

@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ...domain.messages import cut
-from ...domain.tools import Hook, HookAnswer
-from ...domain.values import JsonObject
+from ...domain.values.base import JsonObject
+from ...domain.values.messages import cut
+from ...domain.values.tools import Hook, HookAnswer
 from ...engine.ports import Site
-from .layout import main_checkout
+from ..workspace.worktree_paths import main_checkout
 from .processes import environment, run
 
 REASON_BYTES = 4096

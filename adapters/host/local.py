@@ -6,15 +6,15 @@ import socket
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from ...domain.authority import Layer
 from ...domain.errors import MissingDependency, RetinueError
-from ...domain.resources import Checkout, Listing, Release
-from ...domain.rules import Subject
-from ...domain.tools import Hook, HookAnswer, ToolSpec
-from ...domain.values import JsonObject
+from ...domain.values.authority import Layer
+from ...domain.values.base import JsonObject
+from ...domain.values.permission_rules import Subject
+from ...domain.values.resources import Checkout, Listing, Release
+from ...domain.values.tools import Hook, HookAnswer, ToolSpec
 from ...engine.ports import Claim, Site
-from ..managed import Managed
-from ..tools import inspection
+from ..config.managed_policy import Managed
+from ..workspace import call_subjects
 from . import hooks, mcp, worktrees
 from .processes import environment, reap
 
@@ -39,10 +39,10 @@ class LocalHost:
     def subjects(
         self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
     ) -> Sequence[Subject]:
-        return inspection.subjects(tool, arguments, workspace)
+        return call_subjects.subjects(tool, arguments, workspace)
 
     def objection(self, tool: str, arguments: JsonObject, site: Site) -> str | None:
-        return inspection.objection(tool, arguments, site)
+        return call_subjects.objection(tool, arguments, site)
 
     def environment(self, names: Iterable[str], token: str) -> Mapping[str, str]:
         return environment(names, token)

@@ -5,8 +5,8 @@ from importlib import import_module
 from typing import Protocol
 
 from ...domain.errors import MissingDependency
-from ...domain.tools import McpServer, ToolSpec
-from ...domain.values import JsonObject
+from ...domain.values.base import JsonObject
+from ...domain.values.tools import McpServer, ToolSpec
 from ...engine.ports import Site
 from ..threads import in_thread
 

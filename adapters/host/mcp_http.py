@@ -7,8 +7,8 @@ import httpx2
 from mcp.client import Transport
 from mcp.client.streamable_http import streamable_http_client
 
-from ...domain.tools import McpServer
-from .dialogue import MESSAGE_BYTES
+from ...domain.values.tools import McpServer
+from .line_process import MESSAGE_BYTES
 from .placeholders import Placeholders
 
 

@@ -11,9 +11,9 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from pydantic import ValidationError
 
 from ...domain.errors import MissingDependency, RetinueError, explain
-from ...domain.messages import cut
-from ...domain.tools import McpServer, ToolSpec
-from ...domain.values import JsonObject
+from ...domain.values.base import JsonObject
+from ...domain.values.messages import cut
+from ...domain.values.tools import McpServer, ToolSpec
 from ...engine.ports import Site
 from .mcp_http import HttpLink
 from .mcp_stdio import StdioLink

@@ -10,9 +10,9 @@ from mcp import types
 from mcp.client import Transport
 from mcp.shared.message import SessionMessage
 
-from ...domain.tools import McpServer
+from ...domain.values.tools import McpServer
 from ...engine.ports import Site
-from .dialogue import Dialogue
+from .line_process import Dialogue
 from .placeholders import Placeholders
 from .processes import environment
 from .reaper import LAUNCH

@@ -9,8 +9,8 @@ from hashlib import sha256
 from mcp import Client, types
 
 from ...domain.errors import MissingDependency
-from ...domain.messages import cut
-from ...domain.tools import TOOL_NAME, RemoteTool, ToolSpec
+from ...domain.values.messages import cut
+from ...domain.values.tools import TOOL_NAME, RemoteTool, ToolSpec
 
 MOST_TOOLS = 500
 DESCRIPTION_BYTES = 4096

@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 
-from ...engine.redaction import BASE64_LINES, PEM_FIRST_LINE, PEM_LAST_LINE
+from ...engine.inputs.redaction import BASE64_LINES, PEM_FIRST_LINE, PEM_LAST_LINE
 
 _CHUNK = 1 << 20
 _KEY_BEGINS = re.compile(PEM_FIRST_LINE.encode())

@@ -6,7 +6,7 @@ import re
 from urllib.parse import quote
 
 from ...domain.errors import MissingDependency
-from ...engine.redaction import MARK, SHORTEST_FROM_ENVIRONMENT
+from ...engine.inputs.redaction import MARK, SHORTEST_FROM_ENVIRONMENT
 
 _PLACEHOLDER = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
 

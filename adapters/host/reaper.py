@@ -11,7 +11,7 @@ import psutil
 from ...domain.errors import RetinueError
 
 LAUNCH = "RETINUE_LAUNCH"
-KEEPER = Path(__file__).with_name("keeper.py")
+KEEPER = Path(__file__).with_name("supervisor.py")
 # After the grace, how long keepers have to finish by themselves, and how long anything has to die.
 KEEPER_SECONDS = 3.0
 KILL_SECONDS = 6.0
@@ -83,4 +83,5 @@ def _is_keeper(process: psutil.Process) -> bool:
         words = process.cmdline()[1:4]
     except psutil.Error:
         return False
-    return words[:2] == ["-I", "-S"] and words[-1].endswith(f"/{KEEPER.name}")
+    # An engine of an earlier release, whose processes may be left over, calls the script keeper.py.
+    return words[:2] == ["-I", "-S"] and words[-1].endswith((f"/{KEEPER.name}", "/keeper.py"))

@@ -7,9 +7,9 @@ from pathlib import Path
 from secrets import token_hex
 
 from ...domain.errors import MissingDependency, NotAllowed
-from ..documents import is_absent
-from ..tools.protection import POLICY, SQLITE_SUFFIXES
-from .layout import InWorktree, in_worktree, main_checkout
+from ..config.documents import is_absent
+from ..workspace.protection import POLICY, SQLITE_SUFFIXES
+from ..workspace.worktree_paths import InWorktree, in_worktree, main_checkout
 
 # Where services keep their sockets, which a read-only mount would leave usable.
 PRIVATE = ("/tmp", "/run")

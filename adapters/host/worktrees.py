@@ -6,13 +6,13 @@ from pathlib import Path
 from secrets import token_hex
 
 from ...domain.errors import InvalidInput, MissingDependency, NotFound, RetinueError
-from ...domain.resources import Checkout, Release
-from ..places import real
-from ..tools.folders import descend, replace_in
+from ...domain.values.resources import Checkout, Release
+from ..config.paths import real
+from ..workspace.no_follow import descend, replace_in
+from ..workspace.worktree_paths import WORKTREE_NAME, WORKTREES, in_worktree, is_checkout
 from .git import Git, Repository, find, pointer, repository_at
-from .layout import WORKTREE_NAME, WORKTREES, in_worktree, is_checkout
-from .slot import Slot, trash_of
-from .untouched import Inventory, sign_of_work
+from .worktree_changes import Inventory, sign_of_work
+from .worktree_files import Slot, trash_of
 
 _IGNORE = ".gitignore"
 _DETAIL_CHARACTERS = 400

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from ...domain.foreign import ForeignLog, Item, Name, Unreadable
-from ...domain.results import COMPLETED, INTERRUPTED, KILLED
-from ...domain.values import JsonObject
+from ...domain.events.imported_items import ForeignLog, Item, Name, Unreadable
+from ...domain.values.base import JsonObject
+from ...domain.values.results import COMPLETED, INTERRUPTED, KILLED
 from .claude_items import (
     NOTIFICATION,
     Translation,

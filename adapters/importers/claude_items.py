@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ...domain.foreign import Ended, Item, Returned, Said, Spent, Told, Unreadable
-from ...domain.messages import Text, ToolCall
-from ...domain.results import COMPLETED, INTERRUPTED, KILLED, Ending
-from ...domain.usage import NOTHING, Usage
-from ...domain.values import JsonObject
+from ...domain.events.imported_items import Ended, Item, Returned, Said, Spent, Told, Unreadable
+from ...domain.values.base import JsonObject
+from ...domain.values.messages import Text, ToolCall
+from ...domain.values.results import COMPLETED, INTERRUPTED, KILLED, Ending
+from ...domain.values.usage import NOTHING, Usage
 from .lines import Line
 from .prices import priced
 from .records import Recent, failed, optional, plain, seconds, string, tokens, translated, unknown

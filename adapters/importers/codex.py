@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from ...domain.foreign import ForeignLog, Item, Name, Unreadable
-from ...domain.values import JsonObject
+from ...domain.events.imported_items import ForeignLog, Item, Name, Unreadable
+from ...domain.values.base import JsonObject
 from .codex_items import Translation, prompt_of
 from .lines import Line, read_lines
 from .records import LABEL_SOURCE, MALFORMED, optional, seconds, string, survey

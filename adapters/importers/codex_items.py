@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 
-from ...domain.foreign import Ended, Item, Returned, Said, Spent, Told, Unreadable
-from ...domain.messages import Text, ToolCall
-from ...domain.results import COMPLETED, INTERRUPTED, KILLED, UNFINISHED
-from ...domain.usage import Usage
-from ...domain.values import JsonObject
+from ...domain.events.imported_items import Ended, Item, Returned, Said, Spent, Told, Unreadable
+from ...domain.values.base import JsonObject
+from ...domain.values.messages import Text, ToolCall
+from ...domain.values.results import COMPLETED, INTERRUPTED, KILLED, UNFINISHED
+from ...domain.values.usage import Usage
 from .lines import Line
 from .prices import priced
 from .records import Recent, failed, optional, plain, seconds, string, tokens, translated, unknown

@@ -6,11 +6,20 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from ...domain.foreign import Ended, ForeignLog, Item, Name, Returned, Said, Spent, Told
-from ...domain.messages import Text, ToolCall
-from ...domain.results import COMPLETED, INTERRUPTED, KILLED, UNFINISHED, Ending, StopReason
-from ...domain.usage import Usage
-from ...domain.values import JsonObject
+from ...domain.events.imported_items import (
+    Ended,
+    ForeignLog,
+    Item,
+    Name,
+    Returned,
+    Said,
+    Spent,
+    Told,
+)
+from ...domain.values.base import JsonObject
+from ...domain.values.messages import Text, ToolCall
+from ...domain.values.results import COMPLETED, INTERRUPTED, KILLED, UNFINISHED, Ending, StopReason
+from ...domain.values.usage import Usage
 from .lines import Line, read_lines
 from .prices import priced
 from .records import (

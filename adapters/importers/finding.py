@@ -6,9 +6,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
-from ...domain.foreign import ForeignLog
-from ...domain.values import JsonObject
-from ...engine.importing import Skipped
+from ...domain.events.imported_items import ForeignLog
+from ...domain.values.base import JsonObject
+from ...engine.importing.importer import Skipped
 from .claude_code import ClaudeCode
 from .codex import Codex
 from .deepseek import DeepSeek

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from ...domain.foreign import Unreadable
-from ...domain.values import JsonObject
+from ...domain.events.imported_items import Unreadable
+from ...domain.values.base import JsonObject
 
 MIB = 2**20
 LONGEST_LINE = 32 * MIB

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import genai_prices
 
-from ...domain.usage import NOTHING, Usage
+from ...domain.values.usage import NOTHING, Usage
 
 
 def priced(usage: Usage, model: str | None, time: float, cached_for_an_hour: int = 0) -> Usage:

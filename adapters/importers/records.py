@@ -5,8 +5,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from ...domain.foreign import Item, Unreadable
-from ...domain.results import Ending, StopReason
+from ...domain.events.imported_items import Item, Unreadable
+from ...domain.values.results import Ending, StopReason
 from .lines import Line
 
 K = TypeVar("K")

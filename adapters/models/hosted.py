@@ -15,8 +15,8 @@ from pydantic_ai.providers import infer_provider_class
 from pydantic_ai.settings import ModelSettings
 
 from ...domain.errors import InvalidInput, MissingDependency
-from ...domain.requests import FailureKind, Finish, ModelFailure, Request, Response
-from ...domain.usage import Usage
+from ...domain.values.model_calls import FailureKind, Finish, ModelFailure, Request, Response
+from ...domain.values.usage import Usage
 from .translation import from_response, to_history, to_parameters
 
 _FINISHES: dict[str | None, Finish] = {"length": "length", "content_filter": "refusal"}

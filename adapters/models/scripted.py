@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from ...domain.messages import ResponsePart, Text, ToolCall
-from ...domain.requests import Finish, ModelFailure, Request, Response
-from ...domain.usage import Usage
+from ...domain.values.messages import ResponsePart, Text, ToolCall
+from ...domain.values.model_calls import Finish, ModelFailure, Request, Response
+from ...domain.values.usage import Usage
 
 Said: TypeAlias = str | ToolCall | Sequence[str | ToolCall]
 

@@ -14,8 +14,16 @@ from pydantic_ai import messages as ai
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 
-from ...domain.messages import Media, Message, Opaque, ResponsePart, Text, ToolCall, ToolResult
-from ...domain.requests import Request
+from ...domain.values.messages import (
+    Media,
+    Message,
+    Opaque,
+    ResponsePart,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from ...domain.values.model_calls import Request
 
 _RESPONSE = TypeAdapter(ai.ModelResponse)
 _KEPT = {"parts", "model_name", "provider_name", "canonical_system"}

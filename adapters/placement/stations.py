@@ -15,7 +15,7 @@ import psutil
 
 from ...domain import ids
 from ...domain.errors import MissingDependency
-from ...domain.presets import Preset
+from ...domain.presets.preset import Preset
 from ...engine.ports import Model, Station, Tool
 from ..host.processes import environment, reap
 from ..models.connect import is_a_name

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ...domain.providers import ProviderFailure, ProviderSpec
-from ...domain.results import StopReason
-from ...domain.usage import Usage
-from ...domain.values import JsonObject
+from ...domain.presets.providers import ProviderFailure, ProviderSpec
+from ...domain.values.base import JsonObject
+from ...domain.values.results import StopReason
+from ...domain.values.usage import Usage
 from ...engine.ports import Task
 from .program import Program, launch
 from .questions import all_allowed, bash_arguments

@@ -8,10 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ...domain.errors import MissingDependency
-from ...domain.providers import ProviderSpec
-from ...domain.results import StopReason
-from ...domain.usage import UNANSWERED, Usage
-from ...domain.values import JsonObject
+from ...domain.presets.providers import ProviderSpec
+from ...domain.values.base import JsonObject
+from ...domain.values.results import StopReason
+from ...domain.values.usage import UNANSWERED, Usage
 from ...engine.ports import Task
 from .program import Program, launch
 

@@ -8,10 +8,10 @@ from importlib import import_module, metadata
 from pathlib import Path
 
 from ...domain.errors import MissingDependency
-from ...domain.providers import ProviderFailure, ProviderSpec
-from ...domain.results import StopReason
-from ...domain.usage import Usage
-from ...domain.values import JsonObject
+from ...domain.presets.providers import ProviderFailure, ProviderSpec
+from ...domain.values.base import JsonObject
+from ...domain.values.results import StopReason
+from ...domain.values.usage import Usage
 from ...engine.ports import Task
 from .program import Program, launch
 from .questions import all_allowed, bash_arguments

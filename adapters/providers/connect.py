@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import TypeAlias
 
 from ...domain.errors import InvalidInput, MissingDependency
-from ...domain.providers import ProviderSpec
+from ...domain.presets.providers import ProviderSpec
 from ...engine.ports import Provider, Task
 
 ProviderLike: TypeAlias = Provider | Callable[[Task], Awaitable[str]]

@@ -14,10 +14,10 @@ from tempfile import NamedTemporaryFile
 from uuid import uuid4
 
 from ...domain.errors import MissingDependency
-from ...domain.providers import ProviderSpec
-from ...domain.results import StopReason
-from ...domain.usage import UNANSWERED, Usage
-from ...domain.values import JsonObject
+from ...domain.presets.providers import ProviderSpec
+from ...domain.values.base import JsonObject
+from ...domain.values.results import StopReason
+from ...domain.values.usage import UNANSWERED, Usage
 from ...engine.ports import Task
 from .program import launch
 from .rpc import Rpc

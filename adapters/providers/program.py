@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from ...domain.providers import ProviderFailure, ProviderSpec
-from ...domain.values import JsonObject
+from ...domain.presets.providers import ProviderFailure, ProviderSpec
+from ...domain.values.base import JsonObject
+from ...engine.inputs.redaction import SHORTEST_FROM_ENVIRONMENT, Redactor
 from ...engine.ports import Task
-from ...engine.redaction import SHORTEST_FROM_ENVIRONMENT, Redactor
-from ..host.dialogue import Dialogue
+from ..host.line_process import Dialogue
 
 FIRST_WORD_SECONDS = 60.0
 MOST_UNREAD = 1000

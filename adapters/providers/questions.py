@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ...domain.values import JsonObject
+from ...domain.values.base import JsonObject
 from .program import Program
 
 # A program of that name elsewhere could be anything, so the question shows it.

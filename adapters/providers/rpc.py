@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 from typing import Any, TypeAlias
 
-from ...domain.values import JsonObject
+from ...domain.values.base import JsonObject
 from .program import Program
 
 # Is given the method and the parameters of each notification and request. None refuses a request.

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 from eventsourcing.persistence import ApplicationRecorder
 
 from ...domain.errors import Outdated, StoreUnavailable
-from ...domain.records import FORMAT
+from ...domain.events.codec import FORMAT
 from ...engine.ports import Wire
 from ...projections.layouts import projections_version
 

@@ -5,8 +5,8 @@ from typing import Any
 from eventsourcing.persistence import JSONTranscoder, Mapper, Notification, StoredEvent
 
 from ...domain.errors import Unsupported
-from ...domain.records import Row
-from ...projections.feed import Event, public_event
+from ...domain.events.codec import Row
+from ...projections.views.events import Event, public_event
 
 
 class EventMapper(Mapper[str]):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...domain.errors import Outdated
-from ...domain.records import FORMAT
+from ...domain.events.codec import FORMAT
 from ...projections.layouts import projections_version
 from .database import VERSION_TABLE, Database, create_tables, stored_format
 

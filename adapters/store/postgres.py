@@ -11,7 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import DictRow, dict_row, tuple_row
 
 from ...domain.errors import Forbidden, InvalidInput, StoreUnavailable
-from ...domain.records import BLANK_END, ERASED
+from ...domain.events.codec import BLANK_END, ERASED
 from .database import (
     LOCK_SECONDS,
     Access,
@@ -22,7 +22,7 @@ from .database import (
 )
 from .listening import CHANNEL, Listener
 from .privileges import keeping_privileges
-from .wire import Notifications
+from .text_channel import Notifications
 
 FROZEN_SECONDS = LOCK_SECONDS - 5
 

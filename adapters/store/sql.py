@@ -9,15 +9,15 @@ from threading import Lock
 from typing import Any
 
 from ...domain.errors import Forbidden, InvalidInput, MissingDependency
-from ...domain.records import FORMAT, Row
+from ...domain.events.codec import FORMAT, Row
 from ...projections.layouts import projections_version
 from ...projections.rebuild import rebuild
 from ...projections.tables import Bookmark, EntryRow, Selection
-from ..places import expanded
+from ..config.paths import expanded
 from .database import PROJECTION_TABLES, PROJECTIONS, Access, Database, create_tables
 from .migrations import Upgrade, Versions, changed_meanwhile, migrate, our_versions, read_versions
 from .sqlite import TEMPORARY, Sqlite
-from .stand_in import catch_up
+from .temporary_projections import catch_up
 
 log = logging.getLogger("retinue.store")
 

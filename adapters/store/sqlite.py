@@ -14,7 +14,7 @@ from typing import Any
 from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteCursor, SQLiteDatastore
 
 from ...domain.errors import StoreUnavailable
-from ...domain.records import BLANK_END, ERASED
+from ...domain.events.codec import BLANK_END, ERASED
 from .database import (
     LOCK_SECONDS,
     Access,

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ...domain.errors import InvalidInput, LimitExceeded
+from ...engine.inputs.redaction import MARK
 from ...engine.ports import Context
-from ...engine.redaction import MARK
+from ..workspace.file_access import Workspace
 from .function import FunctionTool
-from .workspace import Workspace
 
 FILE_BYTES = 10_000_000
 BOM = "\ufeff"

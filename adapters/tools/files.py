@@ -13,8 +13,8 @@ from pydantic import Field
 
 from ...domain.errors import InvalidInput, LimitExceeded, NotFound, Refusal
 from ...engine.ports import Context
+from ..workspace.file_access import Workspace
 from .function import FunctionTool
-from .workspace import Workspace
 
 READ_LINES = 2000
 SEARCH_RESULTS = 500

@@ -22,8 +22,8 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, ValidationError, 
 from pydantic_core import to_json
 
 from ...domain.errors import InvalidInput, explain, validating
-from ...domain.tools import TOOL_NAME, Effect, ToolSpec
-from ...domain.values import JsonObject
+from ...domain.values.base import JsonObject
+from ...domain.values.tools import TOOL_NAME, Effect, ToolSpec
 from ...engine.ports import Context
 from ..threads import in_thread
 

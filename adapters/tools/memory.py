@@ -11,17 +11,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
-from ...domain.definitions import Memory
 from ...domain.errors import InvalidInput, LimitExceeded, MissingDependency, NotAllowed, NotFound
-from ...domain.memory import NOTE_CHARACTERS, READ, WRITE
-from ...domain.tools import ToolSpec
+from ...domain.presets.memory_tools import NOTE_CHARACTERS, READ, WRITE
+from ...domain.values.definitions import Memory
+from ...domain.values.tools import ToolSpec
 from ...engine.ports import Context, Site
-from ..places import real
+from ..config.paths import real
+from ..workspace.file_access import Workspace
+from ..workspace.no_follow import descend, open_in, replace_in
+from ..workspace.protection import POLICY
 from .editing import refuse_mark
-from .folders import descend, open_in, replace_in
 from .function import FunctionTool
-from .protection import POLICY
-from .workspace import Workspace
 
 INDEX = "MEMORY.md"
 IGNORE = ".gitignore"

@@ -7,8 +7,8 @@ from pydantic import PydanticUserError, TypeAdapter
 from pydantic_core import to_json
 
 from ...domain.errors import InvalidInput, validating
-from ...domain.values import JsonObject
-from ...engine.intake import Intake
+from ...domain.values.base import JsonObject
+from ...engine.inputs.sanitizer import Intake
 
 
 class OutputTypes:

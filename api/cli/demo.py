@@ -15,9 +15,9 @@ from rich.console import Console
 
 from ..adapters.store.sql import open_store
 from ..domain.errors import EngineClosed, NotFound
-from ..reading import Reader, read
+from ..handles.reader import Reader, read
 from . import display
-from .auditing import describe_replay, describe_verification
+from .audit import describe_replay, describe_verification
 from .readers import console
 from .shared import FAILED, AsJson, print_json, until_signalled
 

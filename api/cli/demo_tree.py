@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ..adapters.models.scripted import Said, ScriptedModel, call
-from ..domain.requests import Request
-from ..domain.results import Result
-from ..wiring import open
+from ..bootstrap.wiring import open
+from ..domain.values.model_calls import Request
+from ..domain.values.results import Result
 
 ROOT = "bakery"
 PRICE_LISTS = {

@@ -8,11 +8,11 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
-from ..domain.messages import Message, Part
-from ..domain.results import Result
-from ..domain.usage import Usage
-from ..projections.entries import AgentRow
-from ..projections.transcript import Transcript
+from ..domain.values.messages import Message, Part
+from ..domain.values.results import Result
+from ..domain.values.usage import Usage
+from ..projections.directory.entries import AgentRow
+from ..projections.views.transcript import Transcript
 
 SHORT_ID = 8
 LABEL_WIDTH = 48

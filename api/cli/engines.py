@@ -11,13 +11,13 @@ from rich.console import Console
 from rich.live import Live
 
 from ..adapters.store.database import Access
-from ..domain.presets import Limits
-from ..engine.head import Head
+from ..bootstrap.wiring import real_ports
+from ..domain.presets.preset import Limits
+from ..engine.commit.unit_of_work import Head
 from ..engine.ports import Ports
 from ..engine.runtime import Runtime
-from ..projections.entries import AgentRow
+from ..projections.directory.entries import AgentRow
 from ..projections.tables import Selection
-from ..wiring import real_ports
 from . import display
 from .shared import locate, make_default_folder
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 from rich.table import Table
 from rich.text import Text
 
-from ..engine.importing import Imported, Skipped
-from ..projections.entries import AgentRow
-from ..reading import read
+from ..engine.importing.importer import Imported, Skipped
+from ..handles.reader import read
+from ..projections.directory.entries import AgentRow
 from . import display
-from .figures import counted
 from .readers import console
 from .shared import note
+from .text_tables import counted
 
 SHOWN_AGENTS, SHOWN_OF_A_TREE, SHOWN_REASONS = 24, 12, 8
 # What the other columns take, and what each level of the tree does.

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from ..domain.authority import MODES, Policy
 from ..domain.errors import validating
+from ..domain.values.authority import MODES, Policy
 
 Allow = Annotated[
     list[str] | None,

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from ..projections.entries import AgentRow
-from ..reading import Reader, read
+from ..handles.reader import Reader, read
+from ..projections.directory.entries import AgentRow
 from . import display
 from .shared import locate
 

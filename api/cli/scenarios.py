@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..projections.listing import root_named
-from ..wiring import boot, real_ports
+from ..bootstrap.wiring import boot, real_ports
+from ..projections.directory.listing import root_named
 from .display import printable
 from .shared import FAILED, AsJson, print_json, until_signalled
 
@@ -39,7 +39,7 @@ def scenario(
 ) -> None:
     """Run scripted scenarios and check their expectations."""
     from ..scenarios import format, runner  # Only this command needs YAML.
-    from ..scenarios.neighbours import Neighbours
+    from ..scenarios.in_process_engines import Neighbours
 
     scenarios = [format.load(path) for path in files or format.library()]
 

@@ -12,10 +12,10 @@ from typing import Annotated, Any, TypeVar
 import typer
 from pydantic_core import to_jsonable_python
 
-from ..adapters.host.layout import project_of
+from ..adapters.workspace.worktree_paths import project_of
 from ..domain.errors import Damaged, EngineClosed, RetinueError, StoreUnavailable, WaitTimeout
-from ..domain.results import Result
-from ..engine.redaction import Redactor
+from ..domain.values.results import Result
+from ..engine.inputs.redaction import Redactor
 from . import display
 from .display import printable
 

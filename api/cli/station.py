@@ -18,13 +18,13 @@ from rich.text import Text
 
 from ..adapters.host.reaper import LAUNCH
 from ..adapters.placement.stations import EXIT_SECONDS, Briefing
+from ..bootstrap.options import Options, load_app
+from ..bootstrap.wiring import boot, real_ports
+from ..domain.decisions.runs import preset_in_force
 from ..domain.errors import RetinueError
-from ..domain.messages import Message
-from ..domain.runs import preset_in_force
-from ..engine.head import Head
+from ..domain.values.messages import Message
+from ..engine.commit.unit_of_work import Head
 from ..engine.runtime import Post, Runtime
-from ..options import Options, load_app
-from ..wiring import boot, real_ports
 from . import display
 from .shared import on_signals
 

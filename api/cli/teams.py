@@ -9,9 +9,9 @@ from rich.table import Table
 from rich.text import Text
 
 from ..domain.errors import InvalidInput, NotFound
-from ..projections.mailbox import Mail
-from ..projections.teams import TeamStatus
-from ..reading import Reader
+from ..handles.reader import Reader
+from ..projections.views.mailbox import Mail
+from ..projections.views.teams import TeamStatus
 from .display import SHORT_ID, STYLES, one_line
 from .readers import At, console, reading
 from .shared import AsJson, Store, print_json

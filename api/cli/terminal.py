@@ -10,9 +10,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-from ..domain.approvals import Approval
+from ..bootstrap.options import Options
+from ..domain.decisions.tool_calls.approvals import Approval
 from ..domain.ids import is_request_id
-from ..options import Options
 from .display import SHORT_ID, printable
 from .engines import undrawn
 from .shared import note

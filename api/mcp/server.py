@@ -11,13 +11,13 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from pydantic import Field
 
-from ..adapters.host.dialogue import MESSAGE_BYTES
+from ..adapters.host.line_process import MESSAGE_BYTES
 from ..adapters.threads import in_thread
-from ..domain.calls import as_text, refusal_text
+from ..domain.decisions.call_results import as_text, refusal_text
 from ..domain.errors import InvalidInput, RetinueError, validating
-from ..domain.values import Value
-from ..lent_tools import ToolAnswer
-from ..roots import Root
+from ..domain.values.base import Value
+from ..handles.model_tools import ToolAnswer
+from ..handles.root import Root
 
 INBOX, INBOX_PAGE = "inbox", 20
 INSTRUCTIONS = (

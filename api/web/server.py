@@ -15,11 +15,11 @@ from starlette.routing import Route
 
 from ..adapters.store.sql import SqlStore, open_store
 from ..domain.errors import InvalidInput, NotFound, RetinueError
-from ..engine.redaction import Redactor
-from ..projections.directory import Directory
-from .chronicle import Chronicle
-from .dossier import Dossiers
+from ..engine.inputs.redaction import Redactor
+from ..projections.directory.fold import Directory
+from .agent_details import Dossiers
 from .page import page
+from .timeline import Chronicle
 
 LOOPBACK = "127.0.0.1"
 # With any port, since a tunnel may bring the page to another.

@@ -14,11 +14,11 @@ from pydantic_core import to_json
 from ..adapters.exporters.files import publish
 from ..adapters.store.sql import SqlStore, open_store
 from ..domain.errors import InvalidInput, LimitExceeded
-from ..projections.directory import Directory
+from ..projections.directory.fold import Directory
 from ..projections.tables import Selection
-from .chronicle import Chronicle
-from .dossier import Dossiers
+from .agent_details import Dossiers
 from .page import page
+from .timeline import Chronicle
 
 # Before compression: the browser holds all of it in memory.
 DATA_BYTES = 200_000_000

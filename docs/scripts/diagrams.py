@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from retinue.domain import lifecycle
-from retinue.domain.state_tables import StateTable, describe
+from retinue.domain.aggregates import lifecycle
+from retinue.domain.aggregates.state_tables import StateTable, describe
 
 PAGE = Path(__file__).parents[1] / "internals/architecture.md"
 MARK = "<!-- diagrams -->\n"

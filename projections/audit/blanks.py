@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...domain.agent import Agent
+from ...domain.aggregates.agent import Agent
+from ...domain.aggregates.lifecycle import Phase
 from ...domain.errors import Damaged
 from ...domain.events import TreeErased
-from ...domain.lifecycle import Phase
-from ...domain.records import Row, is_blank, is_erased, unseal_blank
-from ..erasures import Erasure, erasure_of
+from ...domain.events.codec import Row, is_blank, is_erased, unseal_blank
 from ..resume import check_order, next_record
+from ..views.erasures import Erasure, erasure_of
 
 _BLANK, _ERASED = Phase(life="blank"), Phase(life="erased")
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...domain import events as e
-from ...domain.values import JsonObject
-from ..entries import Entry
+from ...domain.values.base import JsonObject
+from ..directory.entries import Entry
 from ..resume import read_records
 from ..tables import Tables
 

@@ -6,13 +6,13 @@ from functools import partial
 from typing import Literal
 
 from ...domain import events as e
-from ...domain.authority import PermissionMode, stricter
 from ...domain.errors import Damaged
-from ...domain.records import Record
-from ...domain.results import Status
-from ...domain.usage import Usage
-from ..directory import Directory
-from ..entries import Entry
+from ...domain.events.codec import Record
+from ...domain.values.authority import PermissionMode, stricter
+from ...domain.values.results import Status
+from ...domain.values.usage import Usage
+from ..directory.entries import Entry
+from ..directory.fold import Directory
 from ..resume import read_preset, read_records
 from ..tables import Selection, Tables
 

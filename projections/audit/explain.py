@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...domain import events as e
-from ...domain.agent import Agent
-from ...domain.authority import Layer, PermissionMode, hiding, stricter
-from ...domain.definitions import Source
+from ...domain.aggregates.agent import Agent
+from ...domain.decisions.toolsets import offer
 from ...domain.errors import NotFound
-from ...domain.offers import offer
-from ...domain.presets import Preset, Stage
-from ...domain.records import unseal
-from ...domain.values import JsonObject
-from ..directory import Directory
-from ..entries import Entry
+from ...domain.events.codec import unseal
+from ...domain.presets.preset import Preset, Stage
+from ...domain.values.authority import Layer, PermissionMode, hiding, stricter
+from ...domain.values.base import JsonObject
+from ...domain.values.definitions import Source
+from ..directory.entries import Entry
+from ..directory.fold import Directory
 from ..resume import load_agent, read_preset
 from ..tables import Tables
 from .calls import recorded_calls

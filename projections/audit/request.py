@@ -4,16 +4,16 @@ from copy import copy
 from dataclasses import dataclass
 from functools import partial
 
+from ...domain.decisions.toolsets import for_request
 from ...domain.errors import NotFound
 from ...domain.events import ModelRequested
-from ...domain.messages import Message
-from ...domain.offers import for_request
-from ...domain.old_versions import rules_of
-from ...domain.values import JsonObject
-from ..conversation import load_conversation
-from ..entries import Entry
+from ...domain.values.base import JsonObject
+from ...domain.values.messages import Message
+from ...domain.versions.old_versions import rules_of
+from ..conversation.fold import load_conversation
+from ..conversation.summaries import asked
+from ..directory.entries import Entry
 from ..resume import read_preset, read_records, stored_events
-from ..summaries import asked
 from ..tables import Tables
 
 

@@ -7,24 +7,24 @@ from dataclasses import dataclass
 from hashlib import sha256
 from itertools import islice
 
-from ...domain import bookmarks
 from ...domain import events as e
-from ...domain.agent import Agent
+from ...domain.aggregates.agent import Agent
 from ...domain.errors import Damaged, InvalidInput
-from ...domain.records import Record, Row
-from ..directory import Directory
-from ..entries import Entry
-from ..erasures import Erasure
+from ...domain.events import index_keys
+from ...domain.events.codec import Record, Row
+from ..directory.entries import Entry
+from ..directory.fold import Directory
 from ..rebuild import refold
 from ..resume import SNAPSHOT_EVERY, fold, load_agent, read_snapshot, save_snapshot
 from ..tables import PAGE, EntryRow, Selection, Tables, log_rows, stream_rows
+from ..views.erasures import Erasure
 from .blanks import Blanks
 
 AGENTS_IN_MEMORY = 5_000
 PROBLEMS_LISTED = 1_000
 BEFORE_ANY_POSITION = -(2**63) - 1
 _STALE = "; if the log is right, `retinue rebuild` mends this"
-_LINKING = bookmarks.MARKED | {
+_LINKING = index_keys.MARKED | {
     *(e.ChildAdded, e.AgentSpawned, e.ReportSent, e.MailSent, e.TeammateAdded, e.TeammateJoined),
     *(e.MessageAccepted, e.RunEnded),
 }
@@ -185,7 +185,7 @@ class _Check:
             for link, missing in self._links(record):
                 if halves.pop(link, None) is None:
                     halves[link] = record, missing
-            for name in bookmarks.names(record.event):
+            for name in index_keys.names(record.event):
                 if self._tables.bookmark(record.stream, name) != record.version:
                     yield record, f"the bookmark {name} does not point to it{_STALE}"
         yield from halves.values()

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
-from ...domain.authority import Authority, Layer, Policy, Verdict, judge, looks_inside
-from ...domain.gate import subjects_of
-from ...domain.providers import asked_about
-from ...domain.rules import Subject
-from ...domain.tools import ToolSpec
-from ...domain.values import JsonObject
-from ..directory import Directory
-from ..entries import Entry
+from ...domain.decisions.tool_calls.permissions import subjects_of
+from ...domain.presets.providers import asked_about
+from ...domain.values.authority import Authority, Layer, Policy, Verdict, judge, looks_inside
+from ...domain.values.base import JsonObject
+from ...domain.values.permission_rules import Subject
+from ...domain.values.tools import ToolSpec
+from ..directory.entries import Entry
+from ..directory.fold import Directory
 from ..resume import read_preset
 from ..tables import Selection, Tables
 from .calls import recorded_calls

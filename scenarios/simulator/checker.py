@@ -8,10 +8,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...projections.feed import Event
+from ...projections.views.events import Event
 from . import team_checker
-from .facts import Log
-from .witness import Note
+from .instrumentation import Note
+from .log_index import Log
 
 _OUTCOMES = ("model.responded", "tool.finished", "record.finished")
 _PARKING = ("run.halted", "agent.stopped", "call.made", "record.started", "teammate.left")

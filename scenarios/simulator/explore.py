@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ...domain.errors import InvalidInput
-from ...projections.feed import Event
+from ...projections.views.events import Event
+from .instrumentation import Note
 from .report import Report, Violation, timeline
-from .witness import Note
 
 # For each life of the program but the last, the number of the point at which it is crashed.
 Plan: TypeAlias = tuple[int, ...]

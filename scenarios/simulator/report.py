@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ...projections.feed import Event
-from .witness import KINDS, Note
+from ...projections.views.events import Event
+from .instrumentation import KINDS, Note
 
 TIMELINE_LINES = 120
 _SHOWN = ("kind", "name", "outcome", "status", "reason", "step", "attempt")

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .facts import Log
-from .witness import Note
+from .instrumentation import Note
+from .log_index import Log
 
 
 def violations(log: Log, notes: Sequence[Note]) -> Iterator[str]:

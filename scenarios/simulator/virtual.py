@@ -13,13 +13,13 @@ from ...adapters.store.sqlite import MEMORY
 from ...domain.errors import StoreUnavailable
 from ...engine.ports import Ports
 from ...projections.audit.verify import verify
-from ...projections.feed import public_event
 from ...projections.tables import Selection, Tables, log_rows
-from ..stage import Worktrees
+from ...projections.views.events import public_event
+from ..fake_host import Worktrees
 from . import checker
-from .clockwork import Clock, Halted, VirtualLoop
 from .explore import Plan, Trial
-from .witness import Note, Parts, Session, WatchedHost, WatchedStore, watched
+from .instrumentation import Note, Parts, Session, WatchedHost, WatchedStore, watched
+from .virtual_loop import Clock, Halted, VirtualLoop
 
 EPOCH = 1_767_225_600.0
 MAX_EVENTS = 20_000

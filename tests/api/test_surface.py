@@ -14,10 +14,10 @@ from pydantic import BaseModel
 
 import retinue
 import retinue.testing
-from retinue.children import ChildOptions
+from retinue.bootstrap.options import Options
 from retinue.cli import application
-from retinue.engine.replay import Replay
-from retinue.options import Options
+from retinue.engine.replay.replayer import Replay
+from retinue.handles.children import ChildOptions
 
 # The classes that programs construct. They are given all the others.
 CONSTRUCTED = {"Attachment", "ModelFailure", "ProviderFailure", "Reply", "ScriptedModel", "Usage"}

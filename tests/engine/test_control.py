@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 import retinue
-from retinue.engine import residency
-from retinue.engine.effects import ToolEffect
+from retinue.engine.effects import runner
+from retinue.engine.effects.model_and_tool import ToolEffect
 from retinue.testing import call
 from support.script import Gate, Script, background, eventually, foreground, reaches, rows
 from support.stores import agents, edit, events
@@ -155,7 +155,7 @@ async def test_a_spawn_that_races_a_stop_is_refused_or_stopped(path):
 async def test_a_subtree_admits_nothing_while_it_stops_and_no_tool_can_hold_it_up(
     path, monkeypatch
 ):
-    monkeypatch.setattr(residency, "GRACE_SECONDS", 1.0)
+    monkeypatch.setattr(runner, "GRACE_SECONDS", 1.0)
     stubborn = Gate()
 
     @retinue.tool

@@ -13,9 +13,9 @@ import pytest
 import retinue
 from retinue.adapters.store import sqlite
 from retinue.adapters.store.sql import open_store
-from retinue.domain.records import blanked
+from retinue.domain.events.codec import blanked
 from retinue.testing import ScriptedModel, call, simulate
-from retinue.web.chronicle import Chronicle
+from retinue.web.timeline import Chronicle
 from support.docs import PROJECT
 from support.script import Gate, Script, background
 from support.stores import (

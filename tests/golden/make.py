@@ -16,16 +16,16 @@ from pydantic_core import to_json
 
 import retinue
 from retinue.adapters.host.local import LocalHost
-from retinue.adapters.store.presence import Leases
+from retinue.adapters.store.leases import Leases
 from retinue.adapters.store.sql import open_store
-from retinue.domain import placing
-from retinue.domain.foreign import ForeignLog, Name, Said, Spent, Told
-from retinue.domain.messages import Text
-from retinue.domain.records import FORMAT
-from retinue.engine.importing import import_logs
+from retinue.bootstrap.wiring import intake_for
+from retinue.domain.decisions import placement
+from retinue.domain.events.codec import FORMAT
+from retinue.domain.events.imported_items import ForeignLog, Name, Said, Spent, Told
+from retinue.domain.values.messages import Text
+from retinue.engine.importing.importer import import_logs
 from retinue.engine.ports import Ports
 from retinue.scenarios import format
-from retinue.wiring import intake_for
 from support import unfinished
 from support.golden import GOLDEN, OPTIONS, dump
 from support.postgres import Cluster
@@ -75,7 +75,8 @@ async def unfinished_work(store):
         queued = await engine.root("queued")
         await queued.submit("When you can.")
         await engine._runtime._writer.ask(
-            "recover", lambda head: placing.decline(head, head.agent(queued.id), "it lacks a model")
+            "recover",
+            lambda head: placement.decline(head, head.agent(queued.id), "it lacks a model"),
         )
 
 

@@ -12,7 +12,10 @@ from support.versions import Version
 
 pytestmark = [pytest.mark.slow, pytest.mark.contract("FMT-1")]
 
-IMPORT_ADDED = "from .values import added\nfrom .values import "
+IMPORT_ADDED = {
+    "from ..values.base import JsonObject": "from ..values.base import added, JsonObject",
+    "from .base import JsonObject": "from .base import added, JsonObject",
+}
 NEW_EVENT = {
     "class TurnEnded(": 'class Noted(Event, name="agent.noted"):\n    pass\n\n\nclass TurnEnded(',
     "_OF_ANY_AGENT = (": "_OF_ANY_AGENT = (e.Noted,",
@@ -35,13 +38,13 @@ def as_json(version, store, *command):
 def test_a_new_field_of_limits_is_harmless(tmp_path, default):
     """A preset keeps its stored id, so this holds even if `added` is forgotten."""
     field = "    team_messages: PositiveInt = 50\n"
-    changes = {field: f"{field}    ovens: int = {default}\n", "from .values import ": IMPORT_ADDED}
+    changes = {field: f"{field}    ovens: int = {default}\n", **IMPORT_ADDED}
     passes_the_golden_tests(Version.changed(tmp_path, changes))
 
 
 def test_a_new_field_of_a_tool_result_is_harmless(tmp_path):
     line = "class ToolResult(Value):\n"
-    changes = {line: f"{line}    slow: bool = added(False)\n", "from .values import ": IMPORT_ADDED}
+    changes = {line: f"{line}    slow: bool = added(False)\n", **IMPORT_ADDED}
     passes_the_golden_tests(Version.changed(tmp_path, changes))
 
 

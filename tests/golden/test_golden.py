@@ -5,7 +5,7 @@ from pydantic_core import to_jsonable_python
 
 import retinue
 from retinue.domain.events import EVENT_TYPES
-from retinue.domain.records import FORMAT
+from retinue.domain.events.codec import FORMAT
 from support.golden import OPTIONS, assert_it_passes_every_audit, restore
 from support.stores import agents, assert_projections_equal_a_refold, events
 from support.unfinished import Program

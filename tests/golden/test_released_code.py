@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import retinue
-from retinue.domain.decision_rules import RULES
-from retinue.domain.records import FORMAT
+from retinue.domain.events.codec import FORMAT
+from retinue.domain.versions.decision_rules import RULES
 from retinue.projections.layouts import projections_version
-from retinue.projections.schema import event_schema
+from retinue.projections.views.event_schema import event_schema
 from support import bakery
 from support.golden import assert_it_passes_every_audit
 from support.script import PATIENCE, wait_for

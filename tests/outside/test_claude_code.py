@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from retinue.engine.tasks import LiveTask
+from retinue.engine.effects.provider import LiveTask
 from support.delegation import Real, steps
 from support.model_server import Call, Failure, Reply
 from support.rigs import claude_code as rig

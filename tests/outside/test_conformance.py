@@ -7,7 +7,7 @@ import pytest
 
 import retinue
 from retinue.adapters.models.hosted import HostedModel
-from retinue.engine.tasks import LiveTask
+from retinue.engine.effects.provider import LiveTask
 from support.model_server import Call, Failure, ModelServer, Reply
 from support.providers import OWN, Providers, rig
 from support.repositories import make_repository, working_in

@@ -15,20 +15,22 @@ from types import SimpleNamespace
 
 from pydantic_core import to_jsonable_python
 
-from retinue.domain import bookmarks, composition, delegation, mail, outcomes, roots, runs, turns
 from retinue.domain import events as e
-from retinue.domain.decision_rules import RULES
+from retinue.domain.decisions import agent_loop, delegation, mail, outcomes, roots, runs
+from retinue.domain.decisions.root_settings import Settings
+from retinue.domain.decisions.toolsets import Offer
 from retinue.domain.errors import Damaged, Refusal
-from retinue.domain.messages import Text, ToolCall
-from retinue.domain.offers import Offer
-from retinue.domain.presets import Preset
-from retinue.domain.records import Record
-from retinue.domain.requests import ModelFailure, Response
-from retinue.domain.rules import Subject
-from retinue.domain.settings import Settings
-from retinue.domain.tools import HookAnswer, ToolSpec
-from retinue.domain.usage import Usage
-from retinue.projections.directory import Directory
+from retinue.domain.events import index_keys
+from retinue.domain.events.codec import Record
+from retinue.domain.presets import composition
+from retinue.domain.presets.preset import Preset
+from retinue.domain.values.messages import Text, ToolCall
+from retinue.domain.values.model_calls import ModelFailure, Response
+from retinue.domain.values.permission_rules import Subject
+from retinue.domain.values.tools import HookAnswer, ToolSpec
+from retinue.domain.values.usage import Usage
+from retinue.domain.versions.decision_rules import RULES
+from retinue.projections.directory.fold import Directory
 
 ROOT = "a" * 20
 NO_USAGE = Usage()
@@ -141,7 +143,7 @@ class InMemoryTree:
         return (version := self.directory.bookmark(stream, name)) and self.event(stream, version)
 
     def preset(self, root, preset_id):
-        return self.bookmark(root, bookmarks.preset(preset_id)).preset
+        return self.bookmark(root, index_keys.preset(preset_id)).preset
 
     def as_recorded(self, root, preset):
         self._check(root, preset)
@@ -231,7 +233,7 @@ class Given(InMemoryTree):
         for _ in range(20):
             before = len(self.emitted)
             for agent in [each for each in self.agents.values() if each.id not in self.damaged]:
-                turns.advance(self, agent)
+                agent_loop.advance(self, agent)
             if len(self.emitted) == before:
                 return self
         raise AssertionError("the agents never came to rest")

@@ -16,7 +16,7 @@ from retinue import Usage
 from retinue.adapters.exporters import folder
 from retinue.adapters.store.sql import open_store
 from retinue.cli import main
-from retinue.projections.analytics import TABLES
+from retinue.projections.analytics.rows import TABLES
 from retinue.testing import ModelFailure, Reply, call
 from support.script import Gate, Script, foreground
 

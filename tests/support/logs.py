@@ -8,7 +8,7 @@ from pathlib import Path
 import zstandard
 
 import retinue
-from retinue.cli.importing import import_paths
+from retinue.cli.import_logs import import_paths
 
 SAMPLES = Path(__file__).parents[1] / "data/logs"
 CASES = sorted(str(file.parent.relative_to(SAMPLES)) for file in SAMPLES.glob("*/*/expected.json"))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 def stdio_server(name="calc", **fields):
-    from retinue.domain.tools import McpServer
+    from retinue.domain.values.tools import McpServer
 
     return McpServer(name=name, command=(sys.executable, __file__), **fields)
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from pydantic_core import to_json
 
 import retinue
-from retinue import wiring
-from retinue.adapters.store.presence import Leases
+from retinue.adapters.store.leases import Leases
 from retinue.adapters.store.sql import SqlStore, migrate_store
-from retinue.engine import writer
+from retinue.bootstrap import wiring
+from retinue.engine.commit import writer
 from retinue.testing import ScriptedModel, call
 from support.script import Script, background, eventually
 

@@ -6,10 +6,10 @@ import json
 import time
 from collections import defaultdict
 
+from retinue.bootstrap.wiring import boot, real_ports
 from retinue.scenarios import runner
-from retinue.scenarios.neighbours import Neighbours
+from retinue.scenarios.in_process_engines import Neighbours
 from retinue.testing import Reply, ScriptedModel, call
-from retinue.wiring import boot, real_ports
 
 PATIENCE = 30
 

@@ -9,7 +9,7 @@ import psycopg
 
 import retinue
 from retinue.adapters.store.sql import open_store
-from retinue.projections.directory import Directory
+from retinue.projections.directory.fold import Directory
 from retinue.projections.rebuild import rebuild
 from retinue.projections.tables import Selection
 

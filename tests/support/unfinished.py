@@ -9,12 +9,12 @@ import asyncio
 from contextlib import asynccontextmanager
 
 import retinue
-from retinue.domain.definitions import BUILT_IN, Definition, Memory, Roster, Skill
-from retinue.domain.settings import Settings
-from retinue.domain.tools import Hook
-from retinue.scenarios.stage import PretendHost
+from retinue.bootstrap.wiring import boot, real_ports
+from retinue.domain.decisions.root_settings import Settings
+from retinue.domain.values.definitions import BUILT_IN, Definition, Memory, Roster, Skill
+from retinue.domain.values.tools import Hook
+from retinue.scenarios.fake_host import PretendHost
 from retinue.testing import ModelFailure, Reply, ScriptedModel, call
-from retinue.wiring import boot, real_ports
 from support.script import background, eventually, foreground, on_child, reaches
 
 COUNT = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}

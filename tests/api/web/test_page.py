@@ -14,14 +14,14 @@ from playwright.async_api import expect
 
 import retinue
 from retinue.adapters.host.local import LocalHost
-from retinue.adapters.store.presence import Leases
+from retinue.adapters.store.leases import Leases
 from retinue.adapters.store.sql import open_store
-from retinue.cli.viewing import html
-from retinue.domain.foreign import ForeignLog, Name, Told
-from retinue.engine.importing import import_logs
+from retinue.bootstrap.wiring import intake_for
+from retinue.cli.ui import html
+from retinue.domain.events.imported_items import ForeignLog, Name, Told
+from retinue.engine.importing.importer import import_logs
 from retinue.engine.ports import Ports
 from retinue.testing import Reply, call
-from retinue.wiring import intake_for
 from support.script import Gate, Script, foreground, wait_for
 from support.stores import agents, events, sql, unguard
 from support.viewer import Served, stall

@@ -8,9 +8,9 @@ import pytest
 from pydantic_core import to_jsonable_python
 
 import retinue
-from retinue.cli.viewing import html
+from retinue.cli.ui import html
 from retinue.domain.errors import InvalidInput, LimitExceeded
-from retinue.web import chronicle, standalone
+from retinue.web import standalone, timeline
 from support.script import Script, background, foreground
 from support.stores import agents, events
 from support.viewer import Served, ui_without_its_extra
@@ -85,8 +85,8 @@ async def test_the_export_is_the_same_however_the_log_is_cut_into_instalments(pa
 
     await fill(path)
     [whole] = commits()
-    monkeypatch.setattr(chronicle, "EVENTS_AT_ONCE", 7)
-    monkeypatch.setattr(chronicle, "COMMITS_AT_ONCE", 2)
+    monkeypatch.setattr(timeline, "EVENTS_AT_ONCE", 7)
+    monkeypatch.setattr(timeline, "COMMITS_AT_ONCE", 2)
     parts = commits()
     assert len(parts) > 3 and [commit for part in parts for commit in part] == whole
 

@@ -3,7 +3,7 @@
 from contextlib import asynccontextmanager
 
 import retinue
-from retinue.engine.tasks import LiveTask
+from retinue.engine.effects.provider import LiveTask
 from support.script import eventually
 from support.stores import events
 

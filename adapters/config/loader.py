@@ -1,0 +1,214 @@
+"""`retinue.toml`: the user's, the project's and an explicit one, read into one `Config`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BaseModel, Field, PositiveFloat, TypeAdapter, field_validator
+
+from ...domain.errors import InvalidInput
+from ...domain.presets.providers import ProviderSpec
+from ...domain.values.authority import Policy
+from ...domain.values.base import Value
+from ...domain.values.definitions import Source
+from ...domain.values.tools import Hook, McpServer, VariableName
+from ...engine.inputs.redaction import Redactor
+from .documents import is_absent, read_toml, validated
+from .literal_secrets import refuse_secrets
+from .managed_policy import Managed
+from .mcp_servers import ServerTable
+from .merge_policies import joined, narrowed, over, widening
+from .paths import CONFIG_FILE, expanded, project_roots, real, user_folder, user_roots
+from .trust import HOW_TO_TRUST, is_trusted
+
+_Text = Annotated[str, Field(pattern=r"^[^\x00]+$")]
+
+
+class DefinitionSettings(Value):
+    builtins: bool = True
+    disabled: tuple[str, ...] = ()
+    dirs: tuple[_Text, ...] = ()
+
+
+class Config(Value):
+    """The keys of `models` are case-folded."""
+
+    model: _Text | None = None
+    models: dict[str, _Text] = Field(default_factory=dict)
+    policy: Policy | None = None
+    defer_approvals: bool = False
+    approval_timeout: PositiveFloat | None = None
+    env: tuple[VariableName, ...] = ()
+    hooks: tuple[Hook, ...] = ()
+    mcp_servers: tuple[McpServer, ...] = ()
+    definitions: DefinitionSettings = DefinitionSettings()
+    providers: dict[str, ProviderSpec] = Field(default_factory=dict)
+
+    @field_validator("models")
+    @classmethod
+    def _in_any_case(cls, models: dict[str, str]) -> dict[str, str]:
+        return {alias.casefold(): model for alias, model in models.items()}
+
+    @field_validator("mcp_servers", mode="before")
+    @classmethod
+    def _from_tables(cls, given: object) -> object:
+        if not isinstance(given, Mapping):
+            return given
+        tables = TypeAdapter(dict[str, ServerTable]).validate_python(given)
+        return [table.server(name) for name, table in tables.items() if table.enabled]
+
+    @field_validator("providers", mode="before")
+    @classmethod
+    def _named(cls, given: object) -> object:
+        """A command may be one string, which is not split, and a kind is in any letter case."""
+        tables = TypeAdapter(dict[str, dict[str, Any]]).validate_python(given)
+        for name, table in tables.items():
+            table["name"] = name
+            if isinstance(command := table.get("command"), str):
+                table["command"] = [command]
+            if isinstance(kind := table.get("kind"), str):
+                table["kind"] = kind.strip().lower()
+        return tables
+
+
+_TABLES: dict[str, type[BaseModel]] = {
+    "policy": Policy,
+    "hooks": Hook,
+    "mcp_servers": ServerTable,
+    "definitions": DefinitionSettings,
+    "providers": ProviderSpec,
+}
+
+
+class Folder(NamedTuple):
+    """A folder of definitions, or a single one."""
+
+    path: Path
+    source: Source
+    optional: bool = False
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """`files` are the real paths of all that sets policy, whether or not it exists.
+
+    `folders` are the configured and the managed folders of definitions.
+    """
+
+    config: Config
+    trusted: bool
+    project: Path | None
+    warnings: tuple[str, ...] = ()
+    files: tuple[Path, ...] = ()
+    folders: tuple[Folder, ...] = ()
+
+
+def load_config(
+    project: Path | None,
+    explicit: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    *,
+    trust_project: bool = False,
+    user: bool = True,
+) -> Loaded:
+    project = project and real(project)
+    named = None if explicit is None or isinstance(explicit, Mapping) else _located(Path(explicit))
+    users, projects = _located(user_folder() / CONFIG_FILE), project and project / CONFIG_FILE
+    trusted = trust_project or bool(
+        project and (named == projects or (user and is_trusted(project)))
+    )
+    given: list[tuple[Source, Path | Mapping[str, Any]]] = []
+    if user and users != named and not is_absent(users):
+        given.append(("user", users))
+    if projects and projects not in (named, user and users) and not is_absent(projects):
+        given.append(("project", projects))
+    if chosen := (explicit if isinstance(explicit, Mapping) else named):
+        given.append(("flag", chosen))
+
+    config, warnings, managed = Config(), [], Managed()
+    folders = [Folder(path, "policy", optional=True) for path in managed.agent_folders]
+    for source, origin in given:
+        higher = _read(origin)
+        if source != "project" or trusted:
+            config = _overlaid(config, higher)
+            folders += [Folder(Path(path), source) for path in higher.definitions.dirs]
+            continue
+        if ignored := _needing_trust(config, higher):
+            warnings.append(
+                f"{origin}: {', '.join(ignored)} ignored, as the project is not trusted;"
+                f" {HOW_TO_TRUST}"
+            )
+        config = _narrowed(config, higher)
+    if config.model and (aliased := config.models.get(config.model.casefold())):
+        config = config.model_copy(update={"model": aliased})
+
+    agents = [root / "agents" for root in (*user_roots(), *project_roots(project))]
+    files = [user_folder(), users, projects, named, *agents, *managed.files]
+    files += [folder.path for folder in folders]
+    protected = dict.fromkeys(real(path) for path in files if path)
+    return Loaded(config, trusted, project, tuple(warnings), tuple(protected), tuple(folders))
+
+
+def _located(file: Path) -> Path:
+    """The last link is not followed: a project cannot make another file its own by linking it."""
+    return real(file.parent) / file.name
+
+
+def _read(origin: Path | Mapping[str, Any]) -> Config:
+    redact = Redactor((), os.environ)
+    name, base = (origin, origin.parent) if isinstance(origin, Path) else ("config", Path.cwd())
+    try:
+        document = read_toml(origin) if isinstance(origin, Path) else dict(origin)
+        config = validated(Config, document, _TABLES)
+        refuse_secrets(config.mcp_servers, config.hooks, redact, config.providers.values())
+        dirs = tuple(str(real(base / expanded(each))) for each in config.definitions.dirs)
+    except (ValueError, RuntimeError) as error:
+        raise InvalidInput(redact(f"{name}: {error}")) from None
+    definitions = config.definitions.model_copy(update={"dirs": dirs})
+    return config.model_copy(update={"definitions": definitions})
+
+
+def _overlaid(lower: Config, higher: Config) -> Config:
+    below, above = lower.definitions, higher.definitions
+    servers = {server.name: server for server in lower.mcp_servers + higher.mcp_servers}
+    return lower.model_copy(
+        update={key: getattr(higher, key) for key in higher.model_fields_set}
+        | {
+            "models": lower.models | higher.models,
+            "policy": over(lower.policy, higher.policy),
+            "env": joined(lower.env, higher.env),
+            "hooks": joined(lower.hooks, higher.hooks),
+            "mcp_servers": tuple(servers.values()),
+            "providers": lower.providers | higher.providers,
+            "definitions": DefinitionSettings(
+                builtins=(above if "builtins" in above.model_fields_set else below).builtins,
+                disabled=joined(below.disabled, above.disabled),
+                dirs=joined(below.dirs, above.dirs),
+            ),
+        }
+    )
+
+
+def _narrowed(config: Config, by: Config) -> Config:
+    before = config.policy or Policy()
+    policy = narrowed(before, by.policy or Policy())
+    definitions = DefinitionSettings(
+        builtins=config.definitions.builtins and by.definitions.builtins,
+        disabled=joined(config.definitions.disabled, by.definitions.disabled),
+        dirs=config.definitions.dirs,
+    )
+    return config.model_copy(
+        update={"policy": config.policy if policy == before else policy, "definitions": definitions}
+    )
+
+
+def _needing_trust(config: Config, by: Config) -> list[str]:
+    keys = sorted(by.model_fields_set - {"policy", "definitions"})
+    keys += widening(config.policy or Policy(), by.policy or Policy())
+    if by.definitions.dirs:
+        keys.append("definitions.dirs")
+    wants_builtins = "builtins" in by.definitions.model_fields_set and by.definitions.builtins
+    if wants_builtins and not config.definitions.builtins:
+        keys.append("definitions.builtins")
+    return keys

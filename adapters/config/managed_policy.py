@@ -1,0 +1,82 @@
+"""The administrator's policy, as it is now. It binds every call, and it fails closed."""
+
+import os
+import time
+from pathlib import Path
+
+from ...domain.errors import InvalidInput
+from ...domain.values.authority import Layer, PermissionMode, stricter
+from ...domain.values.base import Value
+from ...domain.values.permission_rules import RuleText, misspelling
+from .documents import is_absent, read_toml, validated
+
+SYSTEM_POLICY = Path("/etc/retinue/policy.toml")
+VARIABLE = "RETINUE_MANAGED_POLICY"
+SOURCE = "the managed policy"
+# Two writes within one tick of the file system's clock can leave the same times and size.
+_TICK_SECONDS = 0.05
+
+
+class _Limits(Value):
+    mode: PermissionMode = "bypassPermissions"
+    ask: tuple[RuleText, ...] = ()
+    deny: tuple[RuleText, ...] = ()
+    sandbox: bool = False
+
+
+class _Document(_Limits):
+    policy: _Limits = _Limits()
+
+    def layer(self) -> Layer:
+        return Layer(
+            source=SOURCE,
+            mode=stricter(self.mode, self.policy.mode),
+            ask=self.ask + self.policy.ask,
+            deny=self.deny + self.policy.deny,
+            sandbox=self.sandbox or self.policy.sandbox,
+        )
+
+
+class Managed:
+    """`system` may be absent. `named`, which defaults to the variable's file, may not."""
+
+    def __init__(self, system: Path = SYSTEM_POLICY, named: Path | None = None) -> None:
+        given = named or os.environ.get(VARIABLE)
+        self._named = Path(given).absolute() if given else None
+        self._known: dict[Path, tuple[tuple[int, ...], Layer]] = {}
+        self.files = tuple(dict.fromkeys(filter(None, (system, self._named))))
+        self.agent_folders = tuple(dict.fromkeys(file.parent / "agents" for file in self.files))
+
+    def layers(self) -> tuple[Layer, ...]:
+        layers = []
+        for path in self._in_force():
+            try:
+                layers.append(self._layer(path))
+            except InvalidInput as error:
+                layers.append(Layer(source=f"{SOURCE} (unusable: {error})", deny=("*",)))
+        return tuple(layers)
+
+    def check(self) -> None:
+        for path in self._in_force():
+            self._layer(path)
+
+    def _in_force(self) -> list[Path]:
+        return [path for path in self.files if path == self._named or not is_absent(path)]
+
+    def _layer(self, path: Path) -> Layer:
+        try:
+            status = path.stat()
+            stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            if (known := self._known.get(path)) and known[0] == stamp:
+                return known[1]
+            settled = abs(time.time() - status.st_ctime) > _TICK_SECONDS
+            layer = validated(_Document, read_toml(path), {"policy": _Limits}).layer()
+            if problem := misspelling(layer.deny + layer.ask, ()):
+                raise ValueError(problem)
+        except OSError as error:
+            raise InvalidInput(f"{path}: {error.strerror}") from None
+        except ValueError as error:
+            raise InvalidInput(f"{path}: {error}") from None
+        if settled:
+            self._known[path] = stamp, layer
+        return layer

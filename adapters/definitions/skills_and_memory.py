@@ -1,0 +1,89 @@
+"""What a definition refers to outside its own file: skills and memory."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+from ...domain.values.definitions import Memory, Skill
+from ..config.documents import is_absent, read_text
+from ..config.loader import Folder, Loaded
+from ..config.paths import project_roots, real, user_roots
+from .markdown import split
+from .notes import Notes
+
+_SKILL_NAME = re.compile(r"\w[\w .:-]{0,99}")
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """`root` is the folder that holds the definition's agents folder."""
+
+    loaded: Loaded
+    folder: Folder
+    root: Path
+    user: bool
+    redact: Callable[[str], str]
+
+    @property
+    def trusted(self) -> bool:
+        return self.folder.source != "project" or self.loaded.trusted
+
+    def is_in_project(self, path: Path) -> bool:
+        return self.loaded.project is not None and real(path).is_relative_to(self.loaded.project)
+
+    def skill(self, name: str, notes: Notes) -> Skill | None:
+        for root, trusted in self._skill_roots() if _SKILL_NAME.fullmatch(name) else ():
+            if is_absent(path := root / "skills" / name / "SKILL.md"):
+                continue
+            # A link to the project's own .env would put that file into a prompt.
+            if not trusted and not (self.is_in_project(path) and real(path).suffix == ".md"):
+                notes.untrusted(f"the link to the skill {name}")
+                continue
+            try:
+                return Skill(name=self.redact(name), text=self.redact(split(read_text(path))[1]))
+            except ValueError as error:
+                notes.warn(f"the skill {name} is left out: {path}: {error}")
+                return None
+        notes.warn(f"the skill {name[:100]} was not found")
+        return None
+
+    def memory(self, scope: str, name: str, notes: Notes) -> Memory | None:
+        """`name` is a valid definition's, and so one step of a path."""
+        project, claude = self.loaded.project, self.root.name == ".claude"
+        own = project and project / (".claude" if claude else ".retinue")
+        snapshot = own and own / "agent-memory-snapshots" / name
+        if scope == "user":
+            if not self.trusted:
+                notes.untrusted("memory: user")
+                return None
+            base = Path.home() / ".claude" if claude else user_data_path("retinue")
+            folder = real(base / "agent-memory" / name)
+            if snapshot and not self.loaded.trusted:
+                if not is_absent(snapshot):
+                    notes.untrusted(f"the snapshot {snapshot} for the user's memory")
+                snapshot = None
+        elif scope not in ("project", "local"):
+            notes.warn(f"memory {scope[:60]} is not honoured; it is user, project or local")
+            return None
+        elif own is None:
+            notes.warn(f"memory {scope} is not honoured without a project")
+            return None
+        else:
+            folder = own / ("agent-memory" if scope == "project" else "agent-memory-local") / name
+            if real(folder) != folder:
+                notes.warn(f"memory is not honoured: a link leads {folder} elsewhere")
+                return None
+        if snapshot and real(snapshot) != snapshot:
+            notes.warn(f"the snapshot is not honoured: a link leads {snapshot} elsewhere")
+            snapshot = None
+        return Memory.model_validate(
+            {"scope": scope, "folder": str(folder), "snapshot": snapshot and str(snapshot)}
+        )
+
+    def _skill_roots(self) -> Iterator[tuple[Path, bool]]:
+        yield self.root, self.trusted
+        yield from ((root, self.loaded.trusted) for root in project_roots(self.loaded.project))
+        yield from ((root, True) for root in (user_roots() if self.user else ()))

@@ -1,0 +1,140 @@
+"""The proof that a worktree holds no work.
+
+Files are compared with an inventory taken at the start. `git status` would not do: ignore rules,
+filters, index flags and settings can each hide a change from it.
+"""
+
+import os
+import stat
+from collections.abc import Iterator
+from hashlib import file_digest
+from pathlib import Path
+
+from ...domain.values.base import Value
+from ...domain.values.resources import Checkout
+from ..threads import in_thread
+from .git import Git
+
+INVENTORY = "retinue-inventory.json"
+# What git may keep for a worktree in which nothing is going on.
+_AT_REST = frozenset(
+    {"HEAD", "ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "commondir", "gitdir"}
+    | {"index", "logs", "info", "reftable", "config.worktree", INVENTORY}
+)
+_SWITCH = "checkout: moving from "
+
+
+class Inventory(Value):
+    """A worktree as it was made: each file's kind, size and digest. Saving it completes one."""
+
+    checkout: Checkout
+    files: dict[str, str]
+
+    @classmethod
+    async def take(cls, checkout: Checkout) -> "Inventory":
+        def files() -> dict[str, str]:
+            found = _files(Path(checkout.path))
+            return {name: f"{shape} {_content(path)}" for name, shape, path in found}
+
+        return cls(checkout=checkout, files=await in_thread(files))
+
+    @classmethod
+    def load(cls, admin: Path) -> "Inventory | None":
+        file = admin / INVENTORY
+        return cls.model_validate_json(file.read_bytes()) if file.exists() else None
+
+    def save(self, admin: Path) -> None:
+        draft = admin / f"{INVENTORY}.new"
+        with draft.open("wb") as file:
+            file.write(self.model_dump_json().encode())
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(admin / INVENTORY)
+
+    def difference(self, top: Path) -> str | None:
+        """Opens no file that is new or has changed its size, such as a store in use."""
+        unseen = dict(self.files)
+        for name, shape, path in _files(top):
+            before = unseen.pop(name, None)
+            if before is None:
+                return f"{name} is new"
+            if not before.startswith(f"{shape} ") or before != f"{shape} {_content(path)}":
+                return f"{name} has changed"
+        return f"{min(unseen)} was deleted" if unseen else None
+
+
+async def sign_of_work(inventory: Inventory, top: Path, admin: Path, token: str) -> str | None:
+    """The first reason to keep the worktree, if there is any."""
+    git = Git(top, token, admin)
+    return (
+        _in_progress(admin)
+        or await _in_history(git, inventory.checkout)
+        or await in_thread(lambda: inventory.difference(top))
+        or await _in_index(git, inventory.checkout.base)
+    )
+
+
+def _in_progress(admin: Path) -> str | None:
+    reftable = (admin / "reftable").is_dir()
+    for entry in sorted(admin.iterdir()):
+        if entry.name == "refs":
+            if not reftable and any(path.is_file() for path in entry.rglob("*")):
+                return "it has refs of its own"
+        elif entry.name not in _AT_REST and not entry.name.startswith("sharedindex."):
+            return f"git is holding state for it ({entry.name})"
+    log = admin / "logs/HEAD"
+    return None if reftable or (log.is_file() and log.stat().st_size) else "its reflog is gone"
+
+
+async def _in_history(git: Git, checkout: Checkout) -> str | None:
+    branch, ref = checkout.branch, f"refs/heads/{checkout.branch}"
+    tips = await git("for-each-ref", "--format=%(HEAD)%(refname) %(objectname)", ref, "refs/stash")
+    if not any(tip.startswith(f"*{ref} ") for tip in tips):
+        return f"it is no longer on {branch}"
+    if f"*{ref} {checkout.base}" not in tips:
+        return "it has new commits"
+    moves = await reflog(git, "%H %gs", "HEAD", ref)
+    if {move.partition(" ")[0] for move in moves} != {checkout.base}:
+        return "its reflog holds other commits" if moves else "its reflog is gone"
+    if any(_SWITCH in move and not move.endswith(f" {branch} to {branch}") for move in moves):
+        return f"it has been off {branch}"
+    if any(tip.startswith(" refs/stash ") for tip in tips):
+        stashes = await reflog(git, "%s", "refs/stash")
+        if any(stash.startswith((f"WIP on {branch}:", f"On {branch}:")) for stash in stashes):
+            return "a stash was made in it"
+    return None
+
+
+async def _in_index(git: Git, base: str) -> str | None:
+    staged = await git(
+        "diff-index", "--cached", "--name-only", "--ignore-submodules=none", base, "--"
+    )
+    return f"a change to {staged[0]} is staged" if staged else None
+
+
+async def reflog(git: Git, fields: str, *refs: str) -> list[str]:
+    return await git("log", "-g", "--no-show-signature", f"--format={fields}", *refs, "--")
+
+
+def _files(top: Path) -> Iterator[tuple[str, str, Path]]:
+    """Everything but ordinary folders: its name, what `lstat` says of it, and its path."""
+    pending = [top]
+    while pending:
+        for path in sorted(pending.pop().iterdir()):
+            status = path.lstat()
+            if stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_IRWXU == stat.S_IRWXU:
+                pending.append(path)
+            else:
+                shape = f"{stat.filemode(status.st_mode)[:4]} {status.st_size}"
+                yield _text(path.relative_to(top)), shape, path
+
+
+def _content(path: Path) -> str:
+    if path.is_symlink():
+        return _text(path.readlink())
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
+
+
+def _text(path: Path) -> str:
+    return os.fsencode(path).replace(b"\\", b"\\\\").decode(errors="backslashreplace")

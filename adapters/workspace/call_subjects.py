@@ -1,0 +1,36 @@
+"""What a call of a built-in tool acts on, for the rules to judge."""
+
+from pathlib import Path
+
+from ...domain.errors import Refusal
+from ...domain.values.base import JsonObject
+from ...domain.values.permission_rules import READERS, UNKNOWN, WRITERS, Subject
+from ...domain.values.tools import ToolSpec
+from ...engine.ports import Site
+from . import command_subjects
+from . import file_access as paths
+
+
+def subjects(tool: ToolSpec, arguments: JsonObject, workspace: str | None) -> tuple[Subject, ...]:
+    if tool.builtin == "Bash" and isinstance(command := arguments.get("command"), str):
+        return command_subjects.subjects(command) or (UNKNOWN,)
+    name = _path(tool.kind, arguments)
+    if tool.builtin in (*READERS, *WRITERS) and workspace is not None and isinstance(name, str):
+        return paths.subjects(Path(workspace), name)
+    return (UNKNOWN,)
+
+
+def objection(tool: str, arguments: JsonObject, site: Site) -> str | None:
+    if tool not in (*READERS, *WRITERS):
+        return None
+    if not isinstance(name := _path(tool, arguments), str):
+        return "The call names no file."
+    try:
+        paths.Workspace(site.workspace, site).locate(name, writing=tool in WRITERS)
+    except Refusal as refusal:
+        return str(refusal)
+    return None
+
+
+def _path(tool: str, arguments: JsonObject) -> object:
+    return arguments.get("path", ".") if tool in ("Glob", "Grep") else arguments.get("file_path")

@@ -1,0 +1,88 @@
+"""What a shell command amounts to, for the rules: each command in it, and those behind them."""
+
+import re
+from collections.abc import Iterator
+
+from ...domain.values.permission_rules import UNKNOWN, Subject
+from .bash_syntax import Command, Unparsed, commands
+
+# Programs that run the rest of their arguments as a command.
+WRAPPERS = frozenset(
+    {"sudo", "doas", "env", "nohup", "setsid", "timeout", "time", "nice", "ionice", "stdbuf"}
+    | {"command", "builtin", "exec", "coproc", "xargs", "busybox", "!"}
+)
+SHELLS = frozenset({"bash", "sh", "dash", "zsh", "ksh"})
+READINGS = 200
+_GIT_OPTIONS_WITH_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env")
+_UNKNOWN = Command((), more=True)
+
+
+def subjects(script: str) -> tuple[Subject, ...]:
+    found = []
+    for command in _parsed(script):
+        found.append(_subject(command))
+        readings = [command]
+        for reading in readings:
+            readings += _behind(reading)
+            if len(readings) > READINGS:
+                return (UNKNOWN,)
+        found += [_subject(each).model_copy(update={"alias": True}) for each in readings[1:]]
+    return tuple(dict.fromkeys(found))
+
+
+def _parsed(script: str) -> list[Command]:
+    try:
+        return commands(script)
+    except Unparsed:
+        return [_UNKNOWN]
+
+
+def _subject(command: Command) -> Subject:
+    text = " ".join((*command.assignments, *command.words))
+    return Subject(text=f"{text} " if command.more and text else text, partial=command.more)
+
+
+def _behind(command: Command) -> Iterator[Command]:
+    """The commands that this one is another way to run."""
+    program, *arguments = command.words or ("",)
+    if command.assignments:
+        yield command._replace(assignments=())
+    elif "/" in program:
+        yield command._replace(words=(program.rpartition("/")[2], *arguments))
+    elif program in WRAPPERS:
+        yield from _wrapped(arguments, more=command.more or program == "xargs")
+    elif program in ("eval", "watch", "trap"):
+        script = " ".join(arguments[:1] if program == "trap" else arguments)
+        yield from [_UNKNOWN] if command.more or script.startswith("-") else _parsed(script)
+    elif program in SHELLS:
+        yield from _scripts(arguments, more=command.more)
+    elif program == "find":
+        for at, word in enumerate(arguments):
+            if word in ("-exec", "-execdir", "-ok", "-okdir"):
+                yield Command(tuple(arguments[at + 1 : at + 2]), more=True)
+        yield from [_UNKNOWN] if command.more else ()
+    elif program == "git" and arguments and arguments[0].startswith("-"):
+        skipped = 2 if arguments[0] in _GIT_OPTIONS_WITH_VALUE else 1
+        yield command._replace(words=(program, *arguments[skipped:]))
+
+
+def _wrapped(arguments: list[str], *, more: bool) -> Iterator[Command]:
+    """Any word may be the program, up to the first that cannot be an option or its value."""
+    for at, word in enumerate(arguments):
+        if re.match(r"-\w*S|--split-string", word):
+            yield _UNKNOWN
+        elif not re.match(r"[-.\d]|\w+=", word) or "/" in word:
+            yield Command(tuple(arguments[at:]), more)
+            if not (word.startswith("-") or "=" in word or (at and arguments[at - 1][:1] == "-")):
+                return
+    yield from [_UNKNOWN] if more else ()
+
+
+def _scripts(arguments: list[str], *, more: bool) -> Iterator[Command]:
+    """What a shell reads from a file is beyond the rules. What it is handed is not."""
+    operands = [word for word in arguments if not word.startswith(("-", "+"))]
+    options = "".join(word for word in arguments if re.fullmatch(r"-[a-zA-Z]+", word))
+    if not operands or "s" in options or (more and "c" in options):
+        yield _UNKNOWN
+    for operand in operands if "c" in options else ():
+        yield from _parsed(operand)

@@ -1,0 +1,221 @@
+"""The folder that file tools are confined to."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BufferedReader, TextIOWrapper
+from pathlib import Path
+
+from ...domain.errors import InvalidInput, MissingDependency, NotAllowed, NotFound, Refusal
+from ...domain.values.permission_rules import UNKNOWN, Subject
+from ...engine.ports import Site
+from .no_follow import descend, open_in, replace_in
+from .protection import PROTECTED, Protection
+from .worktree_paths import in_worktree, project_of
+
+# A search enters these only when it starts inside one.
+GENERATED = frozenset(
+    {".venv", "venv", "node_modules", "__pycache__", ".tox", ".nox"}
+    | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
+)
+PATH_CHARACTERS = 4096
+
+
+class Workspace:
+    """Turns a model's paths into files, and refuses any that are protected or lead outside."""
+
+    def __init__(self, root: Path | None, site: Site, called: str = "the workspace") -> None:
+        if root is None:
+            raise MissingDependency("This agent has no workspace, so it cannot use file tools.")
+        self._given, self._root = root, Path(os.path.realpath(root))
+        self._protection = Protection(self._root, site.protected)
+        self._conceals = site.conceals
+        self._called = called
+
+    def locate(self, name: str | Path, *, writing: bool = False) -> Path:
+        """The real path, which need not exist. A refusal does not tell what exists outside."""
+        written, real = _readings(self._given, self._root, name)
+        if not real.is_relative_to(self._root):
+            raise NotAllowed(f"{name} is outside {self._called}.")
+        for path in dict.fromkeys((real, written)):
+            if path.is_relative_to(self._root) and (
+                objection := self._protection.objection(path, writing=writing)
+            ):
+                raise NotAllowed(f"{name} {objection}.")
+        return real
+
+    def resolve(self, name: str | Path) -> Path:
+        """The real path of something that exists."""
+        path = self.locate(name)
+        with self._reading(name), self._beside(path) as (folder, leaf):
+            self._status(name, folder, leaf)
+        return path
+
+    def name(self, path: Path) -> str:
+        """How a path is shown: relative, and valid Unicode whatever its bytes are."""
+        return _shown(path.relative_to(self._root))
+
+    def open(self, name: str | Path) -> TextIOWrapper:
+        """A regular text file, with its BOM and its style of line ending out of sight."""
+        return TextIOWrapper(self.open_bytes(name), encoding="utf-8-sig", errors="replace")
+
+    def open_bytes(self, name: str | Path) -> BufferedReader:
+        """A regular text file as it is."""
+        path = self.locate(name)
+        with self._reading(name), self._beside(path) as (folder, leaf):
+            _require_file(name, self._status(name, folder, leaf))
+            descriptor = open_in(folder, leaf)
+            opened = os.fstat(descriptor)
+            if self._protection.is_linked(opened):
+                # It came since the check. Closing it would drop the store's locks.
+                raise NotAllowed(f"{name} {PROTECTED}.")
+            try:
+                _require_file(name, opened)
+                if b"\0" in os.pread(descriptor, 8192, 0):
+                    raise InvalidInput(f"{name} is a binary file, not UTF-8 text.")
+            except BaseException:
+                os.close(descriptor)
+                raise
+        return os.fdopen(descriptor, "rb")
+
+    def write(self, name: str | Path, content: bytes) -> bool:
+        """Replaces a file in one step, making the folders on its way. Says whether it is new."""
+        path = self.locate(name, writing=True)
+        if str(name).startswith("~/") or str(name).endswith("/"):
+            raise InvalidInput(f"{name} does not name a file relative to {self._called}.")
+        try:
+            with self._beside(path, make=True) as (folder, leaf):
+                old = None
+                with suppress(FileNotFoundError):
+                    old = self._status(name, folder, leaf)
+                    _require_file(name, old)
+                    if not os.access(leaf, os.W_OK, dir_fd=folder):
+                        raise InvalidInput(f"{name} is read-only.")
+                replace_in(folder, leaf, content, old)
+        except OSError as error:
+            if not os.path.lexists(self._root):
+                raise MissingDependency(
+                    f"{name} cannot be written: {self._called} is gone."
+                ) from None
+            raise InvalidInput(f"{name} cannot be written: {error.strerror}.") from None
+        return old is None
+
+    def walk(self, name: str | Path, depth: int | None = None) -> Iterator[Path]:
+        """The regular files that a search may see under a folder, in order. Enters no link."""
+        written, start = _readings(self._given, self._root, name)
+        if ".git" in self.locate(name).relative_to(self._root).parts:
+            return
+        pending = [(start, stat.S_IFDIR, 0)]
+        while pending:
+            path, kind, level = pending.pop()
+            if kind == stat.S_IFDIR:
+                if level != depth:
+                    pending += ((*entry, level + 1) for entry in reversed(self._entries(path)))
+            elif (kind == stat.S_IFREG or self._leads_to_file(path)) and not any(
+                map(self._conceals, {path, written / path.relative_to(start)})
+            ):
+                yield path
+
+    def conceals(self, name: str | Path) -> bool:
+        """Whether a search must skip a file, by this name or by its real one."""
+        return any(map(self._conceals, set(_readings(self._given, self._root, name))))
+
+    def _leads_to_file(self, link: Path) -> bool:
+        try:
+            target = self.resolve(link)
+            return target.is_file() and not self._conceals(target)
+        except (OSError, Refusal):
+            return False
+
+    def _entries(self, folder: Path) -> list[tuple[Path, int]]:
+        """What a search looks at in a folder, ordered so that whole paths come out sorted."""
+        kept = []
+        with suppress(OSError), descend(self._root, folder) as opened, os.scandir(opened) as found:
+            for entry in found:
+                path = folder / entry.name
+                if entry.name == ".git" or entry.name in GENERATED:
+                    continue
+                with suppress(OSError):
+                    status = entry.stat(follow_symlinks=False)
+                    if not (self._protection.objection(path) or self._protection.is_linked(status)):
+                        kept.append((path, stat.S_IFMT(status.st_mode)))
+        return sorted(kept, key=lambda entry: entry[0].name + "/" * (entry[1] == stat.S_IFDIR))
+
+    @contextmanager
+    def _beside(self, path: Path, *, make: bool = False) -> Iterator[tuple[int, str]]:
+        """The open folder that holds a real path, and the path's name in it."""
+        folder, leaf = (path, ".") if path == self._root else (path.parent, path.name)
+        with descend(self._root, folder, make=make) as descriptor:
+            yield descriptor, leaf
+
+    def _status(self, name: str | Path, folder: int, leaf: str) -> os.stat_result:
+        status = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
+        if stat.S_ISLNK(status.st_mode):
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+        if stat.S_ISREG(status.st_mode) and self._protection.is_linked(status):
+            raise NotAllowed(f"{name} {PROTECTED}.")
+        return status
+
+    @contextmanager
+    def _reading(self, name: str | Path) -> Iterator[None]:
+        try:
+            yield
+        except (FileNotFoundError, NotADirectoryError):
+            raise NotFound(f"{name} does not exist in {self._called}.") from None
+        except OSError as error:
+            raise InvalidInput(f"{name} cannot be read: {error.strerror}.") from None
+
+
+def subjects(workspace: Path, name: str) -> tuple[Subject, ...]:
+    """What rules are matched against: the real path in the workspace, then its other names."""
+    try:
+        root = Path(os.path.realpath(workspace))
+        written, real = _readings(workspace, root, name)
+    except (InvalidInput, OSError, ValueError):
+        return (UNKNOWN,)
+    names = [Path(os.path.normpath(name))]
+    project = project_of(root)
+    for path in (real, written):
+        names += _spellings(path, root)
+        names += [path.relative_to(project)] if path.is_relative_to(project) else []
+        if inside := in_worktree(path):
+            names += (inside.rest, *_spellings(inside.main / inside.rest, root))
+    own = Subject(text=_shown(real.relative_to(root))) if real.is_relative_to(root) else UNKNOWN
+    aliases = dict.fromkeys(text for text in map(_shown, names) if text != own.text)
+    return (own, *(Subject(text=text, alias=True) for text in aliases))
+
+
+def _readings(given: Path, root: Path, name: str | Path) -> tuple[Path, Path]:
+    """A path as written, and with its links followed. Both are absolute and free of `..`."""
+    if len(str(name)) > PATH_CHARACTERS:
+        raise InvalidInput(f"A path has at most {PATH_CHARACTERS} characters.")
+    try:
+        written, real = Path(os.path.normpath(root / name)), Path(os.path.realpath(root / name))
+        if b"\0" in os.fsencode(name):
+            raise ValueError
+    except (OSError, RecursionError, ValueError):
+        raise InvalidInput(f"{str(name)!r} is not a valid path.") from None
+    if written.is_relative_to(given) and not written.is_relative_to(root):
+        written = root / written.relative_to(given)
+    return written, real
+
+
+def _spellings(path: Path, root: Path) -> Iterator[Path]:
+    with suppress(ValueError):
+        yield path.relative_to(root)
+    yield path
+    with suppress(OSError, RuntimeError, ValueError):
+        yield "~" / path.relative_to(os.path.realpath(Path.home()))
+
+
+def _shown(path: Path) -> str:
+    return os.fsencode(path.as_posix()).decode(errors="replace")
+
+
+def _require_file(name: str | Path, status: os.stat_result) -> None:
+    if stat.S_ISDIR(status.st_mode):
+        raise InvalidInput(f"{name} is a folder. List it with Glob.")
+    if not stat.S_ISREG(status.st_mode):
+        raise InvalidInput(f"{name} is not a regular file.")

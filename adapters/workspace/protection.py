@@ -1,0 +1,89 @@
+"""What file tools leave alone inside a workspace: the store, policy and git's own files."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from ..config.paths import real
+from .worktree_paths import WORKTREES, in_worktree
+
+POLICY = frozenset({"retinue.toml", ".mcp.json", ".retinue", ".claude", ".codex"})
+SQLITE_SUFFIXES = ("-wal", "-shm", "-journal")
+PROTECTED = "holds the store or sets policy, so file tools leave it alone"
+
+
+class Protection:
+    """Judges by names, in any letter case, and by inodes. It opens no file.
+
+    Closing a file drops every lock that the process holds on it: one look inside the store would
+    let other processes corrupt it.
+    """
+
+    def __init__(self, root: Path, protected: Iterable[Path]) -> None:
+        self._root = root
+        files_and_folders = [*protected, *(real(root / name) for name in POLICY)]
+        self._places = {
+            Path(f"{place}{suffix}")
+            for place in files_and_folders
+            if not _key(root).startswith(_key(place))
+            for suffix in ("", *(() if os.path.isdir(place) else SQLITE_SUFFIXES))  # noqa: PTH112
+        }
+        self._keys = {_key(place) for place in self._places}
+
+    def objection(self, path: Path, *, writing: bool = False) -> str | None:
+        """Why a path under the root is out of bounds, if it is."""
+        relative, keys = path.relative_to(self._root), self._keys
+        if inside := in_worktree(relative):
+            if writing:
+                return "is in another agent's worktree, which can only be read"
+            home = self._root.joinpath(inside.main, *WORKTREES)
+            relative, keys = inside.main / inside.rest, keys - {_key(home), _key(home.parent)}
+        names = {part.casefold() for part in relative.parts}
+        if names & POLICY or _key(path).startswith(tuple(keys)):
+            return PROTECTED
+        if _is_database(path):
+            return "is part of a live database, which file tools leave alone"
+        if writing and (".git" in names or path.is_relative_to(self._git)):
+            return "belongs to git, so file tools do not change it"
+        return None
+
+    def is_linked(self, file: os.stat_result) -> bool:
+        """Whether a file is a protected one under another name."""
+        return file.st_nlink > 1 and (file.st_dev, file.st_ino) in self._inodes
+
+    @cached_property
+    def _git(self) -> Path:
+        return real(self._root / ".git")
+
+    @cached_property
+    def _inodes(self) -> set[tuple[int, int]]:
+        inodes = set()
+        for place in self._places:
+            for path in _files(place):
+                with suppress(OSError):
+                    file = path.stat()
+                    inodes.add((file.st_dev, file.st_ino))
+        return inodes
+
+
+def _key(path: Path) -> str:
+    return f"{str(path).casefold().rstrip('/')}/"
+
+
+def _files(place: Path) -> Iterator[Path]:
+    if not os.path.isdir(place):  # noqa: PTH112
+        yield place
+    for folder, folders, files in os.walk(place):
+        if Path(folder).parts[-2:] == WORKTREES:
+            folders.clear()
+        yield from (Path(folder, name) for name in files)
+
+
+def _is_database(path: Path) -> bool:
+    """Whether this is the default store, or any SQLite database that is open in WAL mode."""
+    if path.parent.name.lower() == ".retinue" and path.name.lower().startswith("store.db"):
+        return True
+    database = str(path).rpartition("-")[0] if path.name.endswith(SQLITE_SUFFIXES) else path
+    return os.path.lexists(f"{database}-wal")

@@ -1,0 +1,84 @@
+"""What an engine is opened with, and the app from which any process can get the same."""
+
+import importlib
+import os
+import sys
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypedDict, cast
+
+from ..adapters.models.connect import ModelLike
+from ..adapters.providers.connect import ProviderLike
+from ..domain.errors import InvalidInput
+from ..domain.presets.preset import BackgroundMode, Limits
+from ..domain.values.authority import Policy
+from ..domain.values.resources import Placement
+from ..engine.ports import Approver
+from ..handles.arguments import ToolLike
+from .project_files import ConfigLike, PathLike
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `open`: see docs/reference/api.md."""
+
+    app: "str | App | None"
+    model: ModelLike | None
+    tools: Iterable[ToolLike] | None
+    deps: Any
+    policy: Policy | None
+    approver: Approver | Literal["defer"] | None
+    approval_timeout: float | None
+    definitions: Iterable[PathLike] | None
+    config: ConfigLike | None
+    trust_project: bool
+    providers: Mapping[str, ProviderLike] | None
+    secrets: Collection[str] | None
+    workspace: str | os.PathLike[str] | None
+    placement: Placement | None
+    limits: Limits | None
+    tool_names: Mapping[str, str] | None
+    background_mode: BackgroundMode | None
+    recover: Literal["on-root", "continuous"]
+    drain_timeout: float
+
+
+@dataclass(frozen=True, slots=True)
+class App:
+    """One that has been imported."""
+
+    reference: str
+    options: Options
+
+
+def with_app(options: Options) -> Options:
+    """The options, over those of the app that they name."""
+    if (app := options.get("app")) is None or isinstance(app, App):
+        return options
+    given = {name: value for name, value in options.items() if value is not None and name != "app"}
+    return cast(Options, load_app(app) | given)
+
+
+def load_app(reference: str | None) -> Options:
+    """`module:attr` is a list of tools, a mapping of options, or a function that returns either."""
+    if reference is None:
+        return {}
+    module, _, attribute = str(reference).partition(":")
+    if not (module and attribute) or module == "__main__":
+        raise InvalidInput(f"an app is module:attribute, in a module to import, not {reference!r}")
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.insert(0, here)
+    try:
+        found = getattr(importlib.import_module(module), attribute)
+        app = found() if callable(found) else found
+    except Exception as error:
+        reason = f"{type(error).__name__}: {error}"
+        raise InvalidInput(f"cannot load the app {reference}: {reason}") from None
+    app = {"tools": app} if isinstance(app, list | tuple) else app
+    if not isinstance(app, Mapping):
+        raise InvalidInput(f"the app {reference} is neither a list of tools nor a dict of options")
+    if unknown := app.keys() - (Options.__optional_keys__ - {"app"}):
+        raise InvalidInput(f"the app {reference} has options that open() lacks: {sorted(unknown)}")
+    # What an engine recovers is up to whoever opens it.
+    options = cast(Options, {name: value for name, value in app.items() if name != "recover"})
+    return options | {"app": App(reference, options)}

@@ -1,0 +1,205 @@
+"""Where the engine is given its adapters."""
+
+import logging
+import os
+import time
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from pathlib import Path
+from typing import Unpack
+
+from ..adapters.config.managed_policy import Managed
+from ..adapters.config.merge_policies import over
+from ..adapters.config.paths import expanded
+from ..adapters.host.local import LocalHost
+from ..adapters.models.connect import reconnect
+from ..adapters.placement.stations import Briefing, Portable, Stations
+from ..adapters.providers.connect import connect_provider
+from ..adapters.store.database import Access
+from ..adapters.store.leases import LEASE_SECONDS, Leases
+from ..adapters.store.sql import open_store
+from ..adapters.threads import in_thread
+from ..domain.decisions.root_settings import Settings
+from ..domain.errors import InvalidInput, NotFound, validating
+from ..domain.presets.preset import Limits
+from ..engine.effects.base import Means
+from ..engine.inputs.catalog import Catalog
+from ..engine.inputs.redaction import Redactor
+from ..engine.inputs.sanitizer import Intake
+from ..engine.ports import Host, Launcher, Ports, Tool
+from ..engine.runtime import PROGRAM, Post, Runtime
+from ..handles.arguments import BUILT_IN_TOOLS, MEMORY_TOOLS, Inputs, as_tools
+from ..handles.engine import Engine
+from .options import App, Options, with_app
+from .project_files import Surroundings, survey
+
+log = logging.getLogger("retinue")
+
+_AS_THEY_ARE = ("tool_names", "background_mode", "limits", "approval_timeout", "placement")
+_STATION = "retinue.cli.station"
+
+
+def open(store: str | Path, **options: Unpack[Options]) -> AbstractAsyncContextManager[Engine]:
+    """Opens an engine on a path, ":memory:" or a postgresql:// URL, creating the store if needed.
+
+    Leaving the block lets tool calls finish, then suspends unfinished runs for a later engine.
+    """
+    return boot(real_ports(store, "create"), options)
+
+
+@asynccontextmanager
+async def real_ports(
+    location: str | Path, access: Access, host: Host | None = None, lease: float = LEASE_SECONDS
+) -> AsyncIterator[Ports]:
+    store = await in_thread(lambda: open_store(location, access))
+    store_thread = ThreadPoolExecutor(1, thread_name_prefix="retinue-store")
+    try:
+        host = host or LocalHost(Path(location).resolve() if Path(location).is_file() else None)
+        yield Ports(
+            store,
+            Leases(store, lease),
+            store_thread,
+            time.time,
+            os.urandom,
+            host,
+            store.database.location,
+            store.database.wire(),
+        )
+    finally:
+        store_thread.submit(store.close)
+        await in_thread(store_thread.shutdown)
+
+
+@asynccontextmanager
+async def boot(
+    ports: AbstractAsyncContextManager[Ports],
+    options: Options,
+    *,
+    around: Surroundings | None = None,
+    post: Post = PROGRAM,
+    runs_agents: bool = True,
+    started: bool = True,
+    catalog_type: Callable[..., Catalog] = Catalog,
+    runtime_type: Callable[..., Runtime] = Runtime,
+    launcher_type: Callable[[Callable[[Post], Runtime]], Launcher] | None = None,
+) -> AsyncIterator[Engine]:
+    """Checks every option before it touches the store, so that bad input creates nothing.
+
+    An engine that is not `started` takes no lease and writes nothing. It can only find orphans.
+    """
+    _check(options := with_app(options))
+    intake = intake_for(options)
+    inputs = Inputs(intake)
+    tools = None if (listed := options.get("tools")) is None else as_tools(listed)
+    workspace = _workspace(options, tools)
+    around = around or surroundings(options, workspace)
+    for alarm in around.alarms() if around else ():
+        log.warning("%s", alarm)
+    given = options.get("model") or (around.config.model if around else None)
+    model = None if given is None else await inputs.model(given)
+    approver, configured = options.get("approver"), around.config.policy if around else None
+    own = inputs.providers(options.get("providers") or {})
+    providers = (around.config.providers if around else {}) | {spec.name: spec for spec, _ in own}
+    asked = {
+        "providers": tuple(providers.values()) if around or own else None,
+        "model": model and model.name,
+        "tools": None if tools is None else [intake.spec(tool.spec) for tool in tools],
+        "workspace": workspace and intake.verbatim(str(workspace), "the workspace"),
+        "policy": over(configured, inputs.policy(options.get("policy"))),
+        "attended": callable(approver) if post is PROGRAM else None,
+        "defer_approvals": approver == "defer" or None,
+        **{name: options.get(name) for name in _AS_THEY_ARE},
+    }
+    with validating():
+        defaults = Settings.model_validate(
+            (around.settings() if around else {})
+            | {name: value for name, value in asked.items() if value is not None}
+        )
+    defaults.applied_to(None, defaults.roster_or(None))
+
+    portable, drain_timeout = await _portable(options, inputs), options.get("drain_timeout", 10.0)
+
+    async with ports as opened:
+
+        def new_runtime(post: Post, *, continuous: bool = False) -> Runtime:
+            means = Means(catalog, intake, options.get("deps"), opened.host)
+            return runtime_type(
+                opened, means, post, continuous=continuous, drain_timeout=drain_timeout
+            )
+
+        app, secrets = options.get("app"), list(options.get("secrets") or ())
+        reference = app.reference if isinstance(app, App) else None
+        briefing = (
+            Briefing(opened.location, reference, secrets, drain_timeout)
+            if opened.location
+            else None
+        )
+        catalog = catalog_type(
+            reconnect,
+            connect_provider,
+            inputs.output_types,
+            launcher_type(new_runtime) if launcher_type else Stations(_STATION, briefing, portable),
+            runs_agents=runs_agents,
+            approver=approver if callable(approver) else None,
+        )
+        catalog.add(None, model, [*BUILT_IN_TOOLS.values(), *MEMORY_TOOLS, *(tools or ())])
+        catalog.providers |= {spec.name: provider for spec, provider in own}
+        runtime = new_runtime(post, continuous=options.get("recover") == "continuous")
+        async with runtime.running() if started else runtime.unstarted():
+            yield Engine(runtime, inputs, defaults, configured)
+
+
+async def _portable(options: Options, inputs: Inputs) -> Portable:
+    theirs = app.options if isinstance(app := options.get("app"), App) else Options()
+    model, providers = theirs.get("model"), options.get("providers") or {}
+    return Portable(
+        as_tools(theirs.get("tools") or ()),
+        [
+            name
+            for name, own in (theirs.get("providers") or {}).items()
+            if providers.get(name) is own
+        ],
+        None if model is None or isinstance(model, str) else await inputs.model(model),
+        deps=options.get("deps") is theirs.get("deps"),
+    )
+
+
+def surroundings(options: Options, workspace: Path | None) -> Surroundings | None:
+    """None if nothing points at any file, so that a stored root keeps what it has."""
+    config, definitions = options.get("config"), options.get("definitions")
+    Managed().check()
+    if workspace is None and config is None and definitions is None:
+        return None
+    redact, trusted = intake_for(options).redact, options.get("trust_project", False)
+    return survey(workspace, config, definitions, redact, trust_project=trusted)
+
+
+def intake_for(options: Options) -> Intake:
+    with validating():
+        limits = Limits.model_validate(options.get("limits") or Limits())
+    secrets = options.get("secrets") or []
+    if not isinstance(secrets, list | tuple | set | frozenset) or not all(
+        isinstance(s, str) for s in secrets
+    ):
+        raise InvalidInput("secrets must be a list of the texts to redact")
+    return Intake(Redactor(secrets, os.environ), limits)
+
+
+def _check(options: Options) -> None:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"open() got an unexpected keyword argument {min(unknown)!r}")
+    if (recover := options.get("recover", "on-root")) not in ("on-root", "continuous"):
+        raise InvalidInput(f'recover is "on-root" or "continuous", not {recover!r}')
+    if not callable(approver := options.get("approver")) and approver not in (None, "defer"):
+        raise InvalidInput('approver is an async function of an Approval, or "defer"')
+    if not isinstance(options.get("drain_timeout", 0), int | float):
+        raise InvalidInput("drain_timeout must be a number of seconds")
+
+
+def _workspace(options: Options, tools: list[Tool] | None) -> Path | None:
+    if (given := options.get("workspace")) is None:
+        return Path.cwd() if any(tool.spec.builtin for tool in tools or ()) else None
+    if not (path := expanded(given).resolve()).is_dir():
+        raise NotFound(f"the workspace {path} is not a folder")
+    return path

@@ -1,0 +1,223 @@
+"""The `audit` commands."""
+
+import json
+from typing import Annotated
+
+import typer
+from rich.table import Table
+from rich.text import Text
+
+from ..adapters.config.loader import load_config
+from ..adapters.config.merge_policies import over
+from ..domain.presets.providers import OWN
+from ..domain.values.authority import Layer, Policy
+from ..engine.replay.replayer import Replay
+from ..projections.audit.verify import Verification
+from . import display, erase
+from .display import SHORT_ID, printable
+from .policies import Allow, ConfigFile, Deny, Mode, policy_from
+from .readers import At, console, reading
+from .shared import FAILED, AgentName, AsJson, Store, print_json
+
+audit = typer.Typer(help="Prove what happened.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@audit.command()
+def verify(
+    expect: Annotated[
+        str | None, typer.Option(metavar="DIGEST", help="One that an earlier verify printed.")
+    ] = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check every hash, transition, link and projection."""
+    with reading(store) as reader:
+        found = reader.verify(expect)
+    (print_json if as_json else print)(found if as_json else describe_verification(found))
+    _exit(found.ok)
+
+
+@audit.command()
+def request(
+    agent: AgentName,
+    step: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="From 0.  [default: the last]")
+    ] = None,
+    attempt: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="From 1.  [default: the last]")
+    ] = None,
+    at: At = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show exactly what an agent's model was sent."""
+    with reading(store, at) as reader:
+        sent = reader.request(agent, step, attempt)
+    if as_json:
+        print_json(sent)
+    else:
+        verdict = "matches" if sent.ok else "DOES NOT MATCH"
+        print(
+            f"Step {sent.step}, attempt {sent.attempt}, position {sent.position}:"
+            f" {verdict} its fingerprint."
+        )
+        print(
+            printable(
+                f"Model: {sent.model}\nTools: {', '.join(tool['name'] for tool in sent.tools)}"
+            )
+        )
+        print(printable(f"Instructions: {sent.instructions or '(none)'}"))
+        console().print(*display.messages(sent.messages), sep="\n", soft_wrap=True)
+    _exit(sent.ok)
+
+
+@audit.command()
+def replay(
+    agent: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="Only this agent's tree.")
+    ] = None,
+    config: ConfigFile = None,
+    allow: Allow = None,
+    deny: Deny = None,
+    permission_mode: Mode = None,
+    at: At = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the record through today's engine, and name the first divergence.
+
+    Given another policy, it also lists the calls that would now be refused.
+    """
+    configured = load_config(None, config, user=False).config.policy or Policy() if config else None
+    policy = over(configured, policy_from(allow, deny, permission_mode))
+    with reading(store, at) as reader:
+        found = reader.replay(agent, policy=policy)
+    (print_json if as_json else print)(found if as_json else describe_replay(found))
+    for each in () if as_json else (*found.refused, *found.asked):
+        verb = "refuse" if each.verdict == "deny" else "ask about"
+        call = f"call {each.call} of {each.label} ({each.agent_id[:SHORT_ID]})"
+        print(
+            printable(
+                f"Would {verb} {call}, {each.tool} {json.dumps(each.arguments)[:200]}: {each.rule}"
+            )
+        )
+    _exit(found.ok and not found.refused)
+
+
+@audit.command()
+def explain(
+    agent: AgentName,
+    call: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Also one of its tool calls, from 0.")
+    ] = None,
+    at: At = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show an agent's lineage, and why it has or lacks each tool."""
+    with reading(store, at) as reader:
+        found = reader.explain(agent, call)
+    if as_json:
+        return print_json(found)
+    lines = [
+        f"{'  ' * depth}{each.label} ({each.agent_id[:SHORT_ID]}): {each.route},"
+        f" started by the {each.started_by} at position {each.position}"
+        for depth, each in enumerate(found.lineage)
+    ]
+    provider = found.lineage[-1].provider
+    runner = (
+        f"model {found.model or 'none'}" if provider in (None, *OWN) else f"provider {provider}"
+    )
+    lines += [
+        "",
+        f"Preset {found.preset}: {runner}, mode {found.mode}, max_depth {found.max_depth}",
+    ]
+    if origin := found.definition:
+        lines += [f"Definition {origin.name}: {origin.source}, {origin.path or 'no file'}"]
+    lines += [f"  {_layer(layer)}" for layer in found.layers] + [""]
+    lines += [
+        f"  {'kept   ' if each.kept else 'removed'}  {each.name}: {each.rule}"
+        + (
+            ", but its children may have it"
+            if each.delegable and not each.kept and each.stage != "backend"
+            else ""
+        )
+        for each in found.capabilities
+    ]
+    if made := found.call:
+        lines += [
+            "",
+            f"Call {made.number}, in step {made.step}: {made.name} {json.dumps(made.arguments)}",
+        ]
+        lines += [
+            f"  {'allowed' if made.allowed else 'not run'}: {made.rule}",
+            f"  outcome: {made.outcome or 'none yet'}",
+        ]
+    return print(printable("\n".join(lines)))
+
+
+@audit.command()
+def cite(agent: AgentName, at: At = None, store: Store = None, as_json: AsJson = False) -> None:
+    """List the evidence behind an agent's answer."""
+    with reading(store, at) as reader:
+        citations = reader.cite(agent)
+    if as_json:
+        return print_json(citations)
+    table = Table(
+        "agent", "id", "what", "position", "hash", "tokens", "counts", box=None, pad_edge=False
+    )
+    for each in citations:
+        counts = ("evidence" if each.evidence else f"no: {each.note}") + (
+            ", stale" if each.stale else ""
+        )
+        tokens = f"{each.usage.total_tokens:,}" if each.usage else ""
+        cells = (
+            each.label,
+            each.agent_id[:SHORT_ID],
+            each.status or each.kind,
+            each.position,
+            (each.hash or "")[:12],
+            tokens,
+            counts,
+        )
+        table.add_row(*(Text(printable(str(cell or ""))) for cell in cells))
+    return console().print(table if citations else "It delegated nothing.")
+
+
+def describe_verification(found: Verification) -> str:
+    lines = [
+        f"{each.stream} v{each.version}: {each.reason}" if each.stream else each.reason
+        for each in found.problems
+    ]
+    lines += map(erase.describe, found.erased)
+    verdict = "all verified" if found.ok else f"problems: {len(found.problems)}"
+    return printable(
+        "\n".join([*lines, f"{found.events:,} events, {verdict}. Digest: {found.digest}"])
+    )
+
+
+def describe_replay(found: Replay) -> str:
+    if (at := found.divergence) is None:
+        reworded = f" Today's words differ in {found.reworded:,} of them." if found.reworded else ""
+        return f"{found.events:,} events replayed with no divergence.{reworded}"
+    lines = [
+        f"Diverged at position {at.position}, {at.type} ({at.stream} v{at.version}): {at.reason}"
+    ]
+    for name, data in (("recorded", at.recorded), ("replayed", at.replayed)):
+        lines += [f"  {name}: {json.dumps(data)[:400]}"] if data else []
+    if found.altered and found.altered != at:
+        lines += [
+            f"Before that, {found.altered.type} at position {found.altered.position} was altered."
+        ]
+    return printable("\n".join(lines))
+
+
+def _layer(layer: Layer) -> str:
+    says = layer.model_dump(exclude={"source"}, exclude_defaults=True)
+    shown = {name: ", ".join(v) if isinstance(v, tuple) else v for name, v in says.items()}
+    return f"{layer.source}: " + "; ".join(f"{name} {v or 'none'}" for name, v in shown.items())
+
+
+def _exit(ok: bool) -> None:
+    if not ok:
+        raise typer.Exit(FAILED)

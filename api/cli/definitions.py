@@ -1,0 +1,136 @@
+"""The commands about a project's own files: definitions and trust."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.table import Table
+from rich.text import Text
+
+from ..adapters.config.trust import remember_trust
+from ..adapters.tools import memory
+from ..adapters.workspace.worktree_paths import project_of
+from ..bootstrap.project_files import Surroundings, survey
+from ..domain.errors import InvalidInput
+from ..domain.values.definitions import Definition
+from ..engine.inputs.redaction import Redactor
+from .display import COLOURS, printable
+from .policies import ConfigFile, TrustProject
+from .readers import console
+from .shared import AsJson, Store, note, print_json
+
+DESCRIPTION_WIDTH = 60
+
+
+def definitions(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="Show this one whole.")
+    ] = None,
+    dirs: Annotated[
+        list[Path] | None, typer.Option("--dir", metavar="DIR", help="More of them. Repeatable.")
+    ] = None,
+    restore_memory: Annotated[
+        bool, typer.Option("--restore-memory", help="Put the snapshot in place of NAME's memory.")
+    ] = False,
+    config: ConfigFile = None,
+    trust_project: TrustProject = False,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the agent types here, and the files that could not be used."""
+    redact = Redactor((), os.environ)
+    around = survey(Path.cwd(), config, dirs, redact, trust_project=trust_project)
+    report = _report(around, name)
+    chosen = _named(around, name) if name else None
+    if restore_memory:
+        _restore(chosen)
+    if as_json:
+        return print_json(report)
+    if chosen:
+        _print_whole(chosen)
+    else:
+        _print_table(around.found.active)
+    for each in report["shadowed"]:
+        note(f"shadowed: {each['name']} from {each['path'] or each['source']}, by {each['by']}")
+    for each in report["disabled"]:
+        note(f"disabled: {each['name']} from {each['path'] or each['source']}")
+    for warning in report["warnings"]:
+        note(f"warning: {warning}")
+    for each in report["failed"]:
+        note(f"failed: {each['path']}: {each['reason']}")
+    return None
+
+
+def trust(
+    revoke: Annotated[bool, typer.Option("--revoke", help="Stop trusting it.")] = False,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Remember that this project's files may start programs and widen permissions."""
+    remember_trust(project := project_of(Path.cwd()), trusted=not revoke)
+    if as_json:
+        print_json({"project": str(project), "trusted": not revoke})
+    else:
+        print(printable(f"{project} is {'no longer' if revoke else 'now'} trusted."))
+
+
+def _named(around: Surroundings, name: str) -> Definition:
+    for each in around.found.failed:
+        if Path(each.path).stem.casefold() == name.casefold():
+            note(f"failed: {each.path}: {each.reason}")
+    return around.roster.named(name)
+
+
+def _report(around: Surroundings, name: str | None) -> dict[str, list[Any]]:
+    found = around.found
+
+    def row(each: Definition) -> dict[str, Any]:
+        brief = {"name", "source", "path", "description", "tools"}
+        return each.model_dump(include=None if name else brief)
+
+    def wanted(each: Definition) -> bool:
+        return name is None or each.key == name.casefold()
+
+    paths = [each.path for each in found.active if wanted(each) and each.path]
+    return {
+        "active": [row(each) for each in found.active if wanted(each)],
+        "shadowed": [
+            row(loser) | {"by": winner.path or winner.source}
+            for loser, winner in found.shadowed
+            if wanted(loser)
+        ],
+        "disabled": [row(each) for each in found.disabled if wanted(each)],
+        "failed": [] if name else [each._asdict() for each in found.failed],
+        "warnings": [
+            *around.loaded.warnings,
+            *(each for each in found.warnings if not name or any(p in each for p in paths)),
+        ],
+    }
+
+
+def _restore(chosen: Definition | None) -> None:
+    if chosen is None or chosen.memory is None:
+        raise InvalidInput("--restore-memory needs the NAME of a definition that has memory")
+    aside = memory.restore(chosen.memory)
+    note(f"Restored {chosen.memory.folder}." + (f" What it held is in {aside}." if aside else ""))
+
+
+def _print_table(active: tuple[Definition, ...]) -> None:
+    table = Table("name", "source", "tools", "description", box=None, pad_edge=False)
+    for each in active:
+        description = Text(printable(" ".join(each.description.split())))
+        description.truncate(DESCRIPTION_WIDTH, overflow="ellipsis")
+        tools = "all" if each.tools is None else ", ".join(each.tools) or "none"
+        name = Text(each.name, COLOURS.get(each.color or "", ""))
+        table.add_row(name, each.source, Text(printable(tools)), description)
+    console().print(table)
+
+
+def _print_whole(chosen: Definition) -> None:
+    fields = chosen.model_dump(mode="json", exclude_defaults=True, exclude={"prompt", "skills"})
+    lines = [
+        f"{name}: {', '.join(map(str, value)) or 'none' if isinstance(value, list) else value}"
+        for name, value in sorted(fields.items(), key=lambda field: field[0] != "name")
+    ]
+    print(printable("\n".join([*lines, "", chosen.system_prompt()])))

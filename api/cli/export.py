@@ -1,0 +1,215 @@
+"""The commands for analytics: export, stats and sql."""
+
+import json
+from collections.abc import Callable, Container, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
+
+import typer
+from rich.console import Console
+
+from ..adapters.config.paths import expanded
+from ..adapters.exporters import stats as summaries
+from ..adapters.exporters.files import ExportFailed
+from ..adapters.exporters.folder import JSON_LINES, Format, export_tables
+from ..adapters.exporters.staging import Contents
+from ..adapters.store.leases import Leases
+from ..adapters.store.sql import open_store
+from ..domain.errors import InvalidInput, MissingDependency
+from ..projections.analytics.rows import TABLES
+from ..projections.tables import Tables
+from . import text_tables
+from .display import printable
+from .shared import FAILED, AsJson, Store, locate, note, print_error, print_json
+from .text_tables import counted
+from .ui import html
+
+if TYPE_CHECKING:
+    from ..adapters.exporters.queries import Database
+
+ROWS_IN_OVERVIEW = 10
+ROWS_IN_TABLE = 1_000
+
+export = typer.Typer(
+    help="Write the log for other programs to read.", no_args_is_help=True, rich_markup_mode=None
+)
+
+Folder = Annotated[
+    Path, typer.Argument(metavar="TARGET", help="A new folder, or one to bring up to date.")
+]
+NoText = Annotated[
+    bool, typer.Option("--no-text", help="Leave out all that users, models and tools wrote.")
+]
+
+
+@export.command()
+def parquet(
+    target: Folder, no_text: NoText = False, store: Store = None, as_json: AsJson = False
+) -> None:
+    """Write the tables as TARGET/<table>/*.parquet."""
+    with _needing("analytics", "Parquet"):
+        from ..adapters.exporters.parquet import parquet
+    with parquet() as form:
+        _export(form, target, no_text, store, as_json)
+
+
+@export.command()
+def jsonl(
+    target: Folder, no_text: NoText = False, store: Store = None, as_json: AsJson = False
+) -> None:
+    """Write the tables as TARGET/<table>/*.jsonl."""
+    _export(JSON_LINES, target, no_text, store, as_json)
+
+
+@export.command()
+def otlp(
+    target: Annotated[
+        str, typer.Argument(metavar="TARGET", help="An http:// or https:// endpoint, or a file.")
+    ],
+    after: Annotated[
+        int,
+        typer.Option(min=0, max=2**62, metavar="POSITION", help="Only what has changed since."),
+    ] = 0,
+    content: Annotated[
+        bool, typer.Option("--content", help="Add answers, errors, tool arguments and results.")
+    ] = False,
+    no_text: Annotated[bool, typer.Option("--no-text", help="Leave out labels too.")] = False,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send each tree as an OpenTelemetry trace."""
+    if content and no_text:
+        raise InvalidInput("give --content or --no-text, not both")
+    with _needing("otel", "OTLP"):
+        from ..adapters.exporters.otlp import export_traces
+    with _source(store) as (tables, _, progress):
+        done = export_traces(
+            tables,
+            target,
+            "content" if content else "nothing" if no_text else "labels",
+            after,
+            progress,
+        )
+    if as_json:
+        print_json(done)
+    else:
+        print(
+            f"Exported {counted(done.spans, 'span')} in {counted(done.traces, 'trace')},"
+            f" up to position {done.position}."
+        )
+
+
+export.command()(html)
+
+
+def stats(
+    by: Annotated[
+        Literal["root", "agent-type", "model", "tool"] | None,
+        typer.Option(help="A row for each of these.  [default: an overview]"),
+    ] = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Sum up tokens, cost, time and outcomes."""
+    with _database(store, summaries.CONTENTS) as database:
+        rows = list(database.ask(summaries.BY[by] if by else summaries.TOTAL).rows)
+        if as_json:
+            print_json(rows)
+        elif not rows or rows[0].get("agents") == 0:
+            note(f"The store has no {f'{by} calls' if by in ('model', 'tool') else 'agents'} yet.")
+        elif by:
+            print(text_tables.summary(rows))
+        else:
+            print(text_tables.totals(rows[0]))
+            _print_leaders(database)
+
+
+def sql(
+    query: Annotated[
+        str, typer.Argument(metavar="QUERY", help=f"DuckDB's SQL, over {', '.join(TABLES)}.")
+    ],
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Query the store's tables."""
+    with _needing("analytics", "SQL"):
+        from ..adapters.exporters.queries import checked
+    query, contents = checked(query)
+    with _database(store, contents) as database:
+        columns, rows = database.ask(query)
+        if as_json:
+            before = "["
+            for row in rows:
+                print(f"{before}\n  {json.dumps(row)}", end="")
+                before = ","
+            print("[]" if before == "[" else "\n]")
+        else:
+            print(text_tables.answer(columns, list(islice(rows, ROWS_IN_TABLE))))
+            if next(rows, None):
+                note(f"These are the first {ROWS_IN_TABLE:,} rows; --json prints all.")
+
+
+def _print_leaders(database: "Database") -> None:
+    for by, query in summaries.BY.items():
+        rows = database.ask(query).rows
+        if leaders := list(islice(rows, ROWS_IN_OVERVIEW)):
+            print(f"\n{text_tables.summary(leaders)}")
+        if more := sum(1 for _ in rows):
+            print(f"and {more:,} more: retinue stats --by {by}")
+
+
+def _export(form: Format, target: Path, no_text: bool, store: str | None, as_json: bool) -> None:
+    contents = dict.fromkeys(TABLES, not no_text)
+    with _source(store) as (tables, alive, progress):
+        done = export_tables(tables, alive, expanded(target), form, contents, progress)
+    if as_json:
+        print_json(done)
+        return
+    rows = [[name, f"{done.added[name]:,}", f"{done.current[name]:,}"] for name in TABLES]
+    print(text_tables.grid(["table", "rows added", "refreshed"], rows, [False, True, True]))
+    print(printable(f"{target} is up to date at position {done.position}."))
+
+
+class _Source(NamedTuple):
+    tables: Tables
+    alive: Container[str]
+    progress: Callable[[int], None]
+
+
+@contextmanager
+def _source(store: str | None) -> Iterator[_Source]:
+    """The store as it is at one moment, and a bar on the terminal for how much has been read."""
+    from rich.progress import Progress
+
+    terminal = Console(stderr=True)
+    try:
+        with (
+            closing(open_store(locate(store), "read")) as opened,
+            opened.reading(),
+            Progress(console=terminal, transient=True, disable=not terminal.is_terminal) as bar,
+        ):
+            task = bar.add_task("Reading the log", total=opened.head())
+            yield _Source(opened, Leases(opened).alive(), lambda at: bar.update(task, completed=at))
+    except ExportFailed as error:
+        print_error(error)
+        raise typer.Exit(FAILED) from None
+
+
+@contextmanager
+def _database(store: str | None, contents: Contents) -> Iterator["Database"]:
+    with _needing("analytics", "this command"):
+        from ..adapters.exporters.queries import database
+    with database(contents) as opened:
+        with _source(store) as source:
+            opened.load(*source)
+        yield opened
+
+
+@contextmanager
+def _needing(extra: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError:
+        raise MissingDependency(f"{what} needs an extra: pip install 'retinue[{extra}]'") from None

@@ -1,0 +1,97 @@
+"""The command that imports other harnesses' logs."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from ..adapters.config.paths import expanded
+from ..adapters.host.local import LocalHost
+from ..adapters.store.leases import Leases
+from ..adapters.store.sql import open_store
+from ..bootstrap.wiring import intake_for
+from ..domain.errors import NotFound
+from ..engine.importing.importer import Imported, import_logs, is_imported
+from ..engine.ports import Ports
+from .import_report import print_imported, print_skipped
+from .shared import INTERRUPTED, AsJson, Store, locate, make_default_folder, note, print_json
+
+# Where stderr is no terminal, progress is a line this often.
+PROGRESS_SECONDS = 5.0
+
+
+def import_(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="PATH...",
+            help="Files or folders, such as ~/.claude/projects or ~/.codex/sessions.",
+            readable=False,
+        ),
+    ],
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Import logs of Claude Code, Codex or DeepSeek Harness."""
+    try:
+        done = import_paths(paths, store)
+    except KeyboardInterrupt:
+        note("Interrupted. The same command goes on from here.")
+        raise typer.Exit(INTERRUPTED) from None
+    if as_json:
+        print_json({"agents": done.agents, "events": done.events, "skipped": done.skipped})
+    else:
+        print_imported(done, locate(store))
+        print_skipped(done.skipped)
+
+
+def import_paths(paths: Sequence[Path], store: str | None) -> Imported:
+    from ..adapters.importers.finding import Search
+
+    search, intake = Search(map(expanded, paths)), intake_for({})
+    with _progress("Reading files", len(search.files)) as advance:
+        for number, file in enumerate(search.files, 1):
+            search.look_into(file)
+            advance(number, 0)
+    if not search.found:
+        print_skipped(search.skipped)
+        places = ", ".join(map(str, paths))
+        raise NotFound(f"found no logs of Claude Code, Codex or DeepSeek Harness in {places}")
+    if store is None:
+        make_default_folder()
+    with closing(open_store(locate(store), "create")) as opened:
+        ports = Ports(opened, Leases(opened), Executor(), time.time, os.urandom, LocalHost())
+        logs = search.logs(lambda log: is_imported(opened, log))
+        with _progress("Importing agents", len(logs)) as advance:
+            done = import_logs(ports, intake, logs, advance)
+    skipped = (*search.skipped, *done.skipped)
+    return replace(done, skipped=tuple(replace(s, path=intake.redact(s.path)) for s in skipped))
+
+
+@contextmanager
+def _progress(work: str, total: int) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function to be told how many of the total are done, and the events written."""
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+    terminal, due = Console(stderr=True), time.monotonic() + PROGRESS_SECONDS
+    columns = (work, BarColumn(), "{task.description}", TimeElapsedColumn())
+    bar = Progress(*columns, console=terminal, transient=True)
+    task = bar.add_task("", total=total)
+
+    def advance(done: int, events: int) -> None:
+        nonlocal due
+        state = f"{done:,} of {total:,}" + (f", {events:,} events" if events else "")
+        bar.update(task, completed=done, description=state)
+        if not terminal.is_terminal and (time.monotonic() >= due or done == total):
+            note(f"{work}: {state}")
+            due = time.monotonic() + PROGRESS_SECONDS
+
+    with bar if terminal.is_terminal else nullcontext():
+        yield advance

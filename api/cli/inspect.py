@@ -1,0 +1,129 @@
+"""The commands that need no engine: agents, show, events, rebuild and migrate."""
+
+import json
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from ..adapters.store.sql import migrate_store, open_store
+from ..domain.errors import InvalidInput
+from ..domain.events import EVENT_TYPES
+from ..json_lines import event_line
+from ..projections import rebuild as projections
+from ..projections.views.event_schema import event_schema
+from ..projections.views.events import Event
+from . import display
+from .readers import At, console, print_tree, reading
+from .shared import FAILED, AgentName, AsJson, Store, locate, note, print_json
+
+DATA_WIDTH = 100
+
+
+def agents(
+    agent: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this subtree.")] = None,
+    at: At = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the agents as a tree."""
+    with reading(store, at) as reader:
+        rows = reader.agents(agent)
+    if as_json:
+        print_json(rows)
+    elif rows:
+        print_tree(rows)
+    else:
+        note("The store has no agents yet.")
+
+
+def show(agent: AgentName, at: At = None, store: Store = None, as_json: AsJson = False) -> None:
+    """Show an agent's transcript and results."""
+    with reading(store, at) as reader:
+        row = reader.agent(agent)
+        record = reader.transcript(row.id)
+    if as_json:
+        print_json(
+            {
+                "agent": row,
+                "messages": record.messages,
+                "results": record.results,
+                "unread": record.unread,
+                "resources": record.resources,
+                "operations": record.operations,
+            }
+        )
+    else:
+        console().print(*display.transcript(row, record), sep="\n", soft_wrap=True)
+
+
+def events(
+    after: Annotated[
+        int, typer.Option(min=0, max=2**62, metavar="POSITION", help="Start past this position.")
+    ] = 0,
+    agent: Annotated[
+        str | None, typer.Option(metavar="ID", help="Only this agent's events.")
+    ] = None,
+    kind: Annotated[
+        str | None, typer.Option("--type", metavar="TYPE", help="Only events such as run.ended.")
+    ] = None,
+    follow: Annotated[bool, typer.Option("--follow", help="Keep printing new events.")] = False,
+    schema: Annotated[bool, typer.Option("--schema", help="Print their JSON Schema.")] = False,
+    at: At = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the log. With --json, one event to a line."""
+    if schema:
+        print_json(event_schema())
+        return
+    if kind is not None and kind not in EVENT_TYPES:
+        raise InvalidInput(
+            f"there is no event type {kind!r}; there are: {', '.join(sorted(EVENT_TYPES))}"
+        )
+    with reading(store, at) as reader:
+        waits = follow and at is None
+        for event in (reader.follow if waits else reader.events)(after, agent=agent, type=kind):
+            if as_json:
+                print(event_line(event), flush=True)
+            else:
+                print(_line(event), flush=follow)
+
+
+def _line(event: Event) -> str:
+    shown = {key: value for key, value in (event.data or {}).items() if value not in (None, [])}
+    data = json.dumps(shown, ensure_ascii=False) if event.data else "(unreadable)"
+    data = data if len(data) <= DATA_WIDTH else data[: DATA_WIDTH - 1] + "…"
+    place = f"{event.stream[: display.SHORT_ID]} v{event.version:<3}"
+    return display.printable(
+        f"{event.position:>6}  {event.time[:23]}  {place} {event.type:<16} {data}"
+    )
+
+
+def rebuild(store: Store = None, as_json: AsJson = False) -> None:
+    """Drop the projections and fold them again from the log."""
+    with (
+        closing(open_store(locate(store), "write")) as opened,
+        opened.database.spilling(),
+        opened.writing(),
+    ):
+        rebuilt = projections.rebuild(opened)
+    if as_json:
+        print_json(rebuilt)
+    else:
+        print(f"Rebuilt {rebuilt.agents:,} agents from {rebuilt.events:,} events.")
+    if rebuilt.damaged:
+        note(f"Damaged: {', '.join(rebuilt.damaged)}. `retinue agents` says what is wrong.")
+        raise typer.Exit(FAILED)
+
+
+def migrate(store: Store = None, as_json: AsJson = False) -> None:
+    """Upgrade a store to the newest format. Engines of an older version then stop.
+
+    An engine does this by itself if its role owns the tables. It is safe to kill and to repeat.
+    """
+    name, upgrade = migrate_store(locate(store))
+    if as_json:
+        print_json(upgrade)
+    else:
+        print(display.printable(upgrade.describe(name)))

@@ -1,0 +1,372 @@
+"""The commands that start work: run, spawn and mcp."""
+
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..adapters.config.merge_policies import over
+from ..adapters.models.connect import connect
+from ..adapters.placement import panes
+from ..bootstrap.options import Options, load_app
+from ..bootstrap.wiring import boot, intake_for, surroundings
+from ..domain.decisions import budgets
+from ..domain.errors import (
+    InvalidInput,
+    MissingDependency,
+    NotFound,
+    StoreUnavailable,
+    Unsupported,
+    validating,
+)
+from ..domain.ids import digest
+from ..domain.presets.providers import OWN
+from ..domain.values.authority import Policy
+from ..domain.values.resources import Placement
+from ..domain.values.results import Result
+from ..domain.values.usage import Budget
+from ..engine.commit.unit_of_work import Head
+from ..handles.arguments import BUILT_IN_TOOLS, Inputs, tool_names
+from ..handles.reader import read
+from ..handles.root import Root
+from ..projections.directory.listing import root_named
+from ..projections.views.approvals import unattended
+from .engines import App, live_tree, ports, read_message
+from .policies import Allow, ConfigFile, Deny, Mode, TrustProject, policy_from
+from .shared import (
+    AlwaysJson,
+    AsJson,
+    Store,
+    locate,
+    note,
+    report,
+    until_signalled,
+)
+from .terminal import attended
+
+_HOW_TO_ALLOW = "See --allow, --permission-mode and --defer-approvals."
+
+PromptText = Annotated[
+    str, typer.Argument(metavar="PROMPT", help="The task, or - to read it from stdin.")
+]
+ModelName = Annotated[
+    str | None,
+    typer.Option(
+        "--model",
+        envvar="RETINUE_MODEL",
+        metavar="MODEL",
+        help="Such as anthropic:claude-sonnet-5-5.",
+    ),
+]
+RootName = Annotated[
+    str | None,
+    typer.Option("--root", metavar="NAME", help="Create or continue this root, not a new one."),
+]
+Key = Annotated[
+    str | None,
+    typer.Option(
+        "--key", metavar="KEY", help="Run again with the same key to get the first result."
+    ),
+]
+MaxDepth = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="How deep the tree may grow.  [default: 3]")
+]
+MaxAgents = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="How many agents the root may have below it.")
+]
+TokenBudget = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Tokens for the whole tree.")
+]
+MaxCost = Annotated[
+    float | None, typer.Option(min=0, metavar="USD", help="Money for the whole tree.")
+]
+AgentType = Annotated[
+    str | None, typer.Option(metavar="NAME", help="One that `retinue definitions` lists.")
+]
+Where = Annotated[
+    Placement | None, typer.Option("--placement", help="Where children run.  [default: local]")
+]
+Team = Annotated[bool | None, typer.Option("--team/--no-team", help="Let the root lead a team.")]
+Coordinator = Annotated[
+    bool | None, typer.Option("--coordinator/--no-coordinator", help="Let the root only delegate.")
+]
+Defer = Annotated[
+    bool, typer.Option("--defer-approvals", help="Wait for `retinue approve`, and not deny.")
+]
+
+
+def run(
+    prompt: PromptText,
+    model: ModelName = None,
+    root: RootName = None,
+    key: Key = None,
+    agent_type: AgentType = None,
+    app: App = None,
+    config: ConfigFile = None,
+    trust_project: TrustProject = False,
+    allow: Allow = None,
+    deny: Deny = None,
+    permission_mode: Mode = None,
+    defer_approvals: Defer = False,
+    max_depth: MaxDepth = None,
+    max_agents: MaxAgents = None,
+    token_budget: TokenBudget = None,
+    max_cost: MaxCost = None,
+    placement: Where = None,
+    team: Team = None,
+    coordinator: Coordinator = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a root agent until its tree is quiet."""
+    policy = policy_from(allow, deny, permission_mode)
+    options = _options(
+        app, model, config, policy, placement, trust=trust_project, defer=defer_approvals
+    )
+    start = _Start(store, options, root or _new_name("run", key), max_depth, agent_type)
+    text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost))
+    work = start.see_through(
+        lambda lead: lead.run(text, key=key),
+        agent_type=agent_type,
+        team=team,
+        coordinator=coordinator,
+    )
+    report(until_signalled(work), as_json)
+
+
+def spawn(
+    prompt: PromptText,
+    label: Annotated[
+        str | None, typer.Option("--label", metavar="LABEL", help="What to call the child.")
+    ] = None,
+    provider: Annotated[
+        str, typer.Option(metavar="NAME", help="spawn, fork of --root, or one that is configured.")
+    ] = "spawn",
+    isolation: Annotated[
+        str | None, typer.Option(metavar="worktree", help="Give it a git worktree of its own.")
+    ] = None,
+    model: ModelName = None,
+    root: RootName = None,
+    key: Key = None,
+    agent_type: AgentType = None,
+    app: App = None,
+    config: ConfigFile = None,
+    trust_project: TrustProject = False,
+    allow: Allow = None,
+    deny: Deny = None,
+    permission_mode: Mode = None,
+    defer_approvals: Defer = False,
+    max_depth: MaxDepth = None,
+    max_agents: MaxAgents = None,
+    token_budget: TokenBudget = None,
+    max_cost: MaxCost = None,
+    placement: Where = None,
+    team: Team = None,
+    coordinator: Coordinator = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start one child directly and see it through. It is continuable, unless an outside one."""
+    if 0 in (max_agents, max_depth):
+        raise InvalidInput("--max-agents and --max-depth must leave room for the child")
+    if isolation not in (None, "worktree"):
+        raise InvalidInput(f"there is no isolation {isolation!r}; there is: worktree")
+    policy = policy_from(allow, deny, permission_mode)
+    options = _options(
+        app, model, config, policy, placement, trust=trust_project, defer=defer_approvals
+    )
+    start = _Start(store, options, root or _new_name("spawn", key), max_depth, agent_type)
+    text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost), label, provider)
+
+    async def work(lead: Root) -> Result[Any]:
+        child = await (lead.spawn if provider in OWN else lead.start_job)(
+            text,
+            label=label,
+            provider=provider,
+            key=key,
+            agent_type=agent_type,
+            isolation=isolation,
+        )
+        result, _ = await lead._runtime.waits.wait(lead.id, child.id, patient=False)
+        return result
+
+    report(until_signalled(start.see_through(work, team=team, coordinator=coordinator)), as_json)
+
+
+def mcp(
+    root: Annotated[
+        str, typer.Option("--root", metavar="NAME", help="The same name finds the same children.")
+    ] = "mcp",
+    model: ModelName = None,
+    app: App = None,
+    config: ConfigFile = None,
+    trust_project: TrustProject = False,
+    allow: Allow = None,
+    deny: Deny = None,
+    permission_mode: Mode = None,
+    defer_approvals: Defer = False,
+    max_depth: MaxDepth = None,
+    max_agents: MaxAgents = None,
+    token_budget: TokenBudget = None,
+    max_cost: MaxCost = None,
+    placement: Where = None,
+    store: Store = None,
+    as_json: AlwaysJson = False,
+) -> None:
+    """Serve the tools that delegate over stdio, with the client as one root."""
+    try:
+        from ..mcp.server import serve
+    except ImportError:
+        raise MissingDependency("this needs the MCP SDK: pip install 'retinue[mcp]'") from None
+    policy = policy_from(allow, deny, permission_mode)
+    options = _options(
+        app, model, config, policy, placement, trust=trust_project, defer=defer_approvals
+    )
+    start = _Start(store, options, root, max_depth, None)
+    start.check_root(_budget(max_agents, token_budget, max_cost), needs_model=not start.outside)
+    until_signalled(serve(start.opened()))
+
+
+def _options(
+    app: str | None,
+    model: str | None,
+    config: Path | None,
+    policy: Policy | None,
+    placement: Placement | None,
+    *,
+    trust: bool,
+    defer: bool,
+) -> Options:
+    """The app's, under the flags, with the built-in tools on this folder."""
+    options = load_app(app)
+    own = options.get("tools") or []
+    taken = tool_names(own)
+    options["tools"] = [*own, *(name for name in BUILT_IN_TOOLS if name not in taken)]
+    options["workspace"] = options.get("workspace") or Path.cwd()
+    options["model"] = model or options.get("model")
+    options["placement"] = placement or options.get("placement")
+    options["policy"] = over(options.get("policy"), policy)
+    options["trust_project"] = trust or options.get("trust_project", False)
+    options["approver"] = "defer" if defer else options.get("approver")
+    return attended(options, config)
+
+
+class _Start:
+    """A root to work under. `agent_type` is that of the root, or of the child to be started."""
+
+    def __init__(
+        self,
+        store: str | None,
+        options: Options,
+        name: str,
+        max_depth: int | None,
+        agent_type: str | None,
+    ) -> None:
+        self._store, self._options, self._name, self._max_depth = store, options, name, max_depth
+        self._budget: Budget | None = None
+        around = surroundings(options, Path(options["workspace"] or "").resolve())
+        assert around is not None
+        self._around = around
+        self.outside = (*around.config.providers, *(options.get("providers") or ()))
+        for alarm in around.alarms():
+            note(f"warning: {alarm}")
+        defined = None if agent_type is None else around.roster.named(agent_type).model
+        options["model"] = options["model"] or around.config.model or defined
+
+    def check(
+        self,
+        prompt: str,
+        key: str | None,
+        budget: Budget | None,
+        label: str | None = None,
+        provider: str = "spawn",
+    ) -> str:
+        """The engine checks all this too, but only once it has created the store."""
+        inputs = Inputs(intake_for(self._options))
+        inputs.prompt(text := read_message(prompt, inputs.intake.limits), key=key)
+        if label is not None:
+            inputs.intake.name(label, "label")
+        if provider not in (known := (*OWN, *self.outside)):
+            raise InvalidInput(f"there is no provider {provider!r}; there are: {', '.join(known)}")
+        self.check_root(budget, needs_model=provider in OWN)
+        return text
+
+    def check_root(self, budget: Budget | None, *, needs_model: bool) -> None:
+        intake_for(self._options).verbatim(self._name, "a root's name")
+        model = self._options["model"]
+        for lacking in panes.missing(self._options.get("placement")):
+            raise MissingDependency(f"this machine lacks {lacking}")
+        if model is None and needs_model and not self._root_exists():
+            raise MissingDependency(
+                "no model is set; pass --model or set RETINUE_MODEL, as in"
+                " anthropic:claude-sonnet-5-5"
+            )
+        if model and budget and budget.max_cost_usd is not None and not connect(model).priced:
+            raise Unsupported(f"--max-cost cannot be held: the price of {model} is not known")
+        self._budget = budget
+
+    @asynccontextmanager
+    async def opened(self, **settings: Any) -> AsyncIterator[Root]:
+        async with boot(ports(self._store, "create"), self._options, around=self._around) as engine:
+            query = engine._runtime.query
+            denied, start = await query(lambda head: (self._denials(head), head.store.head()))
+            budget = await query(self._amended_budget)
+            lead = await engine.root(
+                self._name, max_depth=self._max_depth, budget=budget, **settings
+            )
+            if lifted := denied - await query(self._denials):
+                note(f"warning: this root no longer denies {', '.join(sorted(lifted))}")
+            await self._say_where(lead)
+            yield lead
+            if unasked := await query(lambda head: unattended(head.store, lead.id, start)):
+                note(f"Calls denied for want of an approver: {unasked}. {_HOW_TO_ALLOW}")
+
+    async def see_through(
+        self, work: Callable[[Root], Awaitable[Result[Any]]], **settings: Any
+    ) -> Result[Any]:
+        async with self.opened(**settings) as lead, live_tree(lead._runtime, [lead.id]):
+            result = await work(lead)
+            await lead._runtime.waits.see_through(lead.id)
+            return result
+
+    async def _say_where(self, lead: Root) -> None:
+        placement = self._options.get("placement")
+        if placement == "pane":
+            note(f"To see the panes: tmux -L {panes.server_of(lead.id)} attach")
+        elif placement == "remote" and len(await lead._runtime.query(Head.alive)) == 1:
+            note("No worker is running. Children stay queued until `retinue worker` takes them.")
+
+    def _amended_budget(self, head: Head) -> Budget | None:
+        """A flag changes its own bound, and lifts none that a continued root has."""
+        if self._budget is None or (root := root_named(head.directory, self._name)) is None:
+            return self._budget
+        bounds = self._budget.model_dump(exclude_none=True)
+        return budgets.amended(head.lineage(root.id)[0], bounds)
+
+    def _denials(self, head: Head) -> set[str]:
+        if (root := root_named(head.directory, self._name)) is None:
+            return set()
+        return set(head.preset(root.id, head.agent(root.id).preset).policy.deny)
+
+    def _root_exists(self) -> bool:
+        with suppress(StoreUnavailable, NotFound), read(locate(self._store)) as reader:
+            return reader.agent(self._name).mode == "root"
+        return False
+
+
+def _budget(
+    max_agents: int | None, max_tokens: int | None, max_cost: float | None
+) -> Budget | None:
+    if max_cost == 0:
+        raise InvalidInput("--max-cost must be more than 0")
+    with validating():
+        budget = Budget(max_agents=max_agents, max_tokens=max_tokens, max_cost_usd=max_cost)
+    return None if budget == Budget() else budget
+
+
+def _new_name(command: str, key: str | None) -> str:
+    """The same key must find the same root."""
+    return f"{command}-{os.urandom(4).hex() if key is None else digest(key)[:12]}"

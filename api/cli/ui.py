@@ -1,0 +1,51 @@
+"""The viewer's commands: `ui` and `export html`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..adapters.config.paths import expanded
+from ..domain.errors import MissingDependency
+from ..json_lines import json_line
+from .display import printable
+from .shared import AsJson, Store, locate, note, print_json
+from .text_tables import counted
+
+Port = Annotated[
+    int,
+    typer.Option(min=0, max=65535, metavar="N", help="[default: a free one]", show_default=False),
+]
+
+
+def ui(port: Port = 0, store: Store = None, as_json: AsJson = False) -> None:
+    """Watch the agents in a browser, live or at any earlier point."""
+    try:
+        from ..web.server import serve
+    except ImportError:
+        raise MissingDependency("the viewer needs an extra: pip install 'retinue[ui]'") from None
+
+    def announce(url: str) -> None:
+        if as_json:
+            print(json_line({"url": url}), flush=True)
+        else:
+            print(url, flush=True)
+            note("Open this address in a browser. Ctrl-C ends the viewer.")
+
+    serve(locate(store), port, announce)
+
+
+def html(
+    target: Annotated[Path, typer.Argument(metavar="TARGET", help="The file to write.")],
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write the viewer and the whole store as one file, which needs no server."""
+    from ..web.standalone import write_html
+
+    written = write_html(locate(store), expanded(target))
+    if as_json:
+        print_json(written)
+    else:
+        agents = counted(written.agents, "agent")
+        print(printable(f"Wrote {agents} to {written.path} ({written.bytes:,} bytes)."))

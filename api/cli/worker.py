@@ -1,0 +1,58 @@
+"""The command that serves remote runs."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from ..adapters.placement import cluster
+from ..adapters.store.leases import LEASE_SECONDS
+from ..adapters.store.sql import open_store
+from ..bootstrap.worker import CONCURRENCY, Orders, log_as_json, work, work_as_replica
+from ..domain.errors import InvalidInput
+from .engines import App
+from .policies import ConfigFile
+from .shared import AlwaysJson, Store, locate, on_signals
+
+
+def worker(
+    app: App = None,
+    config: ConfigFile = None,
+    concurrency: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Model and tool calls at once.")
+    ] = CONCURRENCY,
+    lease: Annotated[
+        float,
+        typer.Option(min=1, max=3600, metavar="SECONDS", help="Until others take it for dead."),
+    ] = LEASE_SECONDS,
+    ray: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Run the workers on this Ray cluster, or `auto`."),
+    ] = None,
+    replicas: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Workers on Ray.  [default: 1]")
+    ] = None,
+    store: Store = None,
+    as_json: AlwaysJson = False,
+) -> None:
+    """Serve remote runs until SIGTERM or Ctrl-C. It logs JSON lines on stderr."""
+    orders = Orders(locate(store), app, config.absolute() if config else None, concurrency, lease)
+    if replicas and not ray:
+        raise InvalidInput("--replicas goes with --ray; without Ray, start a worker for each")
+    log_as_json()
+    with suppress(asyncio.CancelledError):
+        if ray:
+            _work_on_ray(orders, ray, replicas or 1)
+        else:
+            on_signals(work(orders))
+
+
+def _work_on_ray(orders: Orders, address: str, replicas: int) -> None:
+    if "://" not in orders.store:
+        raise InvalidInput("--ray needs a store that every node reaches: --store postgresql://...")
+    # A replica would wait for a database that refuses it, so a wrong URL is found out here.
+    open_store(orders.store, "create").close()
+    with cluster.connected(address):
+        on_signals(cluster.replicate(partial(work_as_replica, orders), replicas))

@@ -1,0 +1,145 @@
+"""Turns a program's arguments into the domain's values, or says what is wrong with them."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from ..adapters.models.connect import ModelLike, connect
+from ..adapters.models.scripted import ScriptedModel
+from ..adapters.providers.connect import ProviderLike, own_provider
+from ..adapters.threads import in_thread
+from ..adapters.tools.editing import EDIT, WRITE
+from ..adapters.tools.files import FILE_TOOLS
+from ..adapters.tools.function import FunctionTool
+from ..adapters.tools.memory import MEMORY_READ, MEMORY_WRITE
+from ..adapters.tools.outputs import OutputTypes
+from ..adapters.tools.shell import BASH
+from ..domain.decisions import mail
+from ..domain.errors import InvalidInput, validating
+from ..domain.ids import digest
+from ..domain.presets.providers import ProviderSpec
+from ..domain.values.authority import Policy
+from ..domain.values.messages import Media
+from ..engine.inputs.sanitizer import Intake
+from ..engine.ports import Model, Provider, Tool
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """An image or a document in a prompt."""
+
+    data: bytes
+    media_type: str
+
+
+Prompt: TypeAlias = str | Sequence[str | Attachment]
+# A function made a tool with `@tool`, a plain function, or the name of a built-in tool.
+ToolLike: TypeAlias = str | Callable[..., Any]
+
+BUILT_IN_TOOLS: dict[str, Tool] = {**FILE_TOOLS, "Write": WRITE, "Edit": EDIT, "Bash": BASH}
+# Only a definition's `memory` gives an agent these.
+MEMORY_TOOLS: tuple[Tool, ...] = (MEMORY_READ, MEMORY_WRITE)
+
+
+def key_digest(key: str | None) -> str | None:
+    if key is not None and not (isinstance(key, str) and key):
+        raise InvalidInput("key must be text that is not empty")
+    return key and digest(key)
+
+
+def as_id(value: object) -> str:
+    if not isinstance(value, str):
+        raise InvalidInput(f"an id is text, such as child.id, not {type(value).__name__}")
+    return value
+
+
+def seconds(timeout: object) -> float | None:
+    if timeout is None or (isinstance(timeout, int | float) and not math.isnan(timeout)):
+        return timeout
+    raise InvalidInput(f"a timeout is a number of seconds, not {timeout!r}")
+
+
+class Inputs:
+    def __init__(self, intake: Intake) -> None:
+        self.intake = intake
+        self.output_types = OutputTypes(intake)
+        self._models: dict[str | int, tuple[ModelLike, Model]] = {}
+
+    def prompt(
+        self, prompt: Prompt, output_type: Any = None, key: str | None = None, by: str | None = None
+    ) -> mail.Prompt:
+        pieces = [prompt] if isinstance(prompt, str) or not isinstance(prompt, Sequence) else prompt
+        with validating():
+            return mail.Prompt(
+                parts=self.intake.prompt([self._piece(piece) for piece in pieces]),
+                output_schema=self.output_types.schema(output_type),
+                key=key_digest(key),
+                by=None if by is None else self.intake.name(by, "by"),
+            )
+
+    def policy(self, policy: Policy | None) -> Policy | None:
+        if policy is None:
+            return None
+        with validating():
+            checked = Policy.model_validate(policy)
+        if self.intake.redact(text := checked.model_dump_json()) != text:
+            raise InvalidInput("a rule of the policy holds a secret, and rules are stored")
+        return checked
+
+    def providers(self, given: Mapping[str, ProviderLike]) -> list[tuple[ProviderSpec, Provider]]:
+        if not isinstance(given, Mapping):
+            raise InvalidInput("providers must be a dict of names to providers")
+        with validating():
+            own = [own_provider(name, each) for name, each in given.items()]
+        return [
+            (spec.model_copy(update={"description": self.intake.redact(spec.description)}), each)
+            for spec, each in own
+        ]
+
+    async def model(self, model: ModelLike) -> Model:
+        """The same name or object always gives the same `Model`."""
+        if isinstance(model, ScriptedModel):
+            self.intake.verbatim(model.name, "a model's name")
+            return model
+        if isinstance(model, str):
+            self.intake.verbatim(model, "a model's name")
+        key = model if isinstance(model, str) else id(model)
+        if key not in self._models:
+            self._models.setdefault(key, (model, await in_thread(lambda: connect(model))))
+        return self._models[key][1]
+
+    def _piece(self, piece: object) -> str | Media:
+        if isinstance(piece, Attachment) and isinstance(piece.data, bytes):
+            return Media(
+                media_type=self.intake.name(piece.media_type, "media_type"), data=piece.data
+            )
+        if isinstance(piece, str):
+            return piece
+        raise InvalidInput(f"a prompt is text and Attachments of bytes, not {type(piece).__name__}")
+
+
+def as_tools(tools: Iterable[ToolLike]) -> list[Tool]:
+    return [_as_tool(each) for each in _listed(tools)]
+
+
+def tool_names(tools: Iterable[ToolLike]) -> tuple[str, ...]:
+    return tuple(
+        each if isinstance(each, str) else _as_tool(each).spec.name for each in _listed(tools)
+    )
+
+
+def _listed(tools: Iterable[ToolLike]) -> Iterable[ToolLike]:
+    if isinstance(tools, str) or not isinstance(tools, Iterable):
+        raise InvalidInput("tools must be a list")
+    return tools
+
+
+def _as_tool(tool: ToolLike) -> Tool:
+    if isinstance(tool, FunctionTool):
+        return tool
+    if callable(tool):
+        return FunctionTool(tool)
+    if not isinstance(tool, str) or tool not in BUILT_IN_TOOLS:
+        raise InvalidInput(f"{tool!r} is neither a function nor one of {', '.join(BUILT_IN_TOOLS)}")
+    return BUILT_IN_TOOLS[tool]

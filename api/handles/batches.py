@@ -1,0 +1,71 @@
+"""`Root.delegate_many`: paces foreground children on the caller's side."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+from ..domain.errors import InvalidInput
+from ..domain.values.results import Result
+from .arguments import Prompt
+
+Prompts: TypeAlias = Mapping[str, Prompt] | Iterable[tuple[str, Prompt]]
+Item: TypeAlias = tuple[str, Result[Any]]
+
+
+def pairs(prompts: Prompts) -> Iterator[tuple[str, Prompt]]:
+    """One at a time, so that a prompt need not exist before its turn."""
+    if isinstance(prompts, str) or not isinstance(prompts, Iterable):
+        raise InvalidInput("prompts is a mapping of keys to prompts, or pairs of the two")
+    for pair in prompts.items() if isinstance(prompts, Mapping) else prompts:
+        if not (
+            isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[0], str) and pair[0]
+        ):
+            raise InvalidInput("each prompt needs a key, which is text that is not empty")
+        yield pair
+
+
+async def paced(
+    items: Iterator[tuple[str, Prompt]],
+    run: Callable[[str, Prompt], Awaitable[Result[Any]]],
+    concurrency: int,
+    under_way: Iterable[Awaitable[object]],
+) -> AsyncGenerator[Item, None]:
+    """What is `under_way` from before takes up places too.
+
+    After an error nothing more is started, and it is raised once the rest have been yielded.
+    """
+    ended: asyncio.Queue[asyncio.Future[Any]] = asyncio.Queue()
+    keys: dict[asyncio.Future[Any], str | None] = {}
+    errors: list[BaseException] = []
+
+    def start(key: str | None, work: Awaitable[object]) -> None:
+        keys[task := asyncio.ensure_future(work)] = key
+        task.add_done_callback(ended.put_nowait)
+
+    try:
+        for work in under_way:
+            start(None, work)
+        more = True
+        while True:
+            try:
+                while more and not errors and len(keys) < concurrency:
+                    item = next(items)
+                    start(item[0], run(*item))
+            except StopIteration:
+                more = False
+            except Exception as error:
+                errors.append(error)
+            if (errors or not more) and not any(keys.values()):
+                break
+            key = keys.pop(task := await ended.get())
+            if failure := task.exception():
+                failure.add_note(f"It was raised for the key {key!r}.")
+                errors += [failure] if key else []
+            elif key:
+                yield key, task.result()
+        if errors:
+            raise errors[0]
+    finally:
+        for task in keys:
+            task.cancel()
+        await asyncio.gather(*keys, return_exceptions=True)

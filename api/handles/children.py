@@ -1,0 +1,105 @@
+"""A program's request for a child, checked and put to the engine."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypedDict, cast, get_args
+
+from ..adapters.models.connect import ModelLike
+from ..domain.decisions.delegation import Delegation
+from ..domain.decisions.teams.membership import Membership
+from ..domain.errors import Unsupported, validating
+from ..domain.events import Route
+from ..domain.values.definitions import Isolation
+from ..domain.values.resources import Placement
+from ..domain.values.usage import Budget
+from ..engine.runtime import Runtime
+from .arguments import Inputs, Prompt, ToolLike, tool_names
+
+DEFAULT_LABEL_CHARACTERS = 40
+
+
+class ChildOptions(TypedDict, total=False):
+    """What is left out, or None, is inherited from the parent."""
+
+    label: str | None
+    agent_type: str | None
+    provider: str | None
+    placement: Placement | None
+    isolation: str | None
+    model: ModelLike | None
+    persona: str | None
+    tools: Iterable[ToolLike] | None
+    max_depth: int | None
+    budget: Budget | None
+    key: str | None
+    retry_failed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Child:
+    """A job or a continuable child. Its root's methods take its `id`."""
+
+    id: str
+    label: str
+
+
+@dataclass(frozen=True, slots=True)
+class Children:
+    """Those of one root."""
+
+    root_id: str
+    runtime: Runtime
+    inputs: Inputs
+
+    async def start(
+        self,
+        route: Route,
+        prompt: Prompt,
+        output_type: Any,
+        options: ChildOptions,
+        membership: Membership | None = None,
+    ) -> Child:
+        _check_options(options)
+        intake = self.inputs.intake
+        request = self.inputs.prompt(prompt, output_type, options.get("key"))
+        label, model = options.get("label"), options.get("model")
+        persona, tools = options.get("persona"), options.get("tools")
+        if label is None:
+            text = next((part.text for part in request.parts if part.type == "text"), "attachment")
+            label = (
+                " ".join(text[: 4 * DEFAULT_LABEL_CHARACTERS].split())[:DEFAULT_LABEL_CHARACTERS]
+                or "child"
+            )
+        connected = None if model is None else await self.inputs.model(model)
+        if connected and isinstance(model, str):
+            self.runtime.catalog.share(connected)
+        with validating():
+            delegation = Delegation(
+                route=route,
+                prompt=request,
+                label=intake.name(label, "label"),
+                provider=options.get("provider") or "spawn",
+                agent_type=options.get("agent_type"),
+                isolation=cast(Isolation | None, options.get("isolation")),
+                placement=options.get("placement"),
+                model=model if isinstance(model, str) else None,
+                persona=None if persona is None else intake.text(persona, "persona"),
+                tools=None if tools is None else tool_names(tools),
+                max_depth=options.get("max_depth"),
+                budget=options.get("budget"),
+                retry_failed=options.get("retry_failed", False),
+                membership=membership,
+            )
+        own = None if isinstance(model, str) else connected
+        return Child(
+            await self.runtime.commands.delegate(self.root_id, delegation, own), delegation.label
+        )
+
+
+def _check_options(options: ChildOptions) -> None:
+    if unknown := options.keys() - ChildOptions.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    if (placement := options.get("placement")) not in (None, *(known := get_args(Placement))):
+        raise Unsupported(f"there is no placement {placement!r}; there are: {', '.join(known)}")
+    if (isolation := options.get("isolation")) not in (None, "worktree"):
+        raise Unsupported(f'there is no isolation {isolation!r}; there is "worktree"')

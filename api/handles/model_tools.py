@@ -1,0 +1,70 @@
+"""The model tools, lent to a loop that is not Retinue's."""
+
+from copy import deepcopy
+from typing import Any, Self
+
+from pydantic_core import CoreSchema, core_schema, from_json
+
+from ..domain.decisions import call_results
+from ..domain.errors import Refusal, WaitTimeout
+from ..domain.values.tools import ToolSpec
+from ..engine.runtime import Runtime
+from .arguments import key_digest
+
+
+class ToolAnswer(str):
+    """The text for the model, and whether the call was turned down or its child failed."""
+
+    is_error: bool
+
+    def __new__(cls, text: str, is_error: bool = False) -> Self:
+        answer = super().__new__(cls, text)
+        answer.is_error = is_error
+        return answer
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> CoreSchema:
+        """So that `Root.record` can store one, and give back the same."""
+        return core_schema.no_info_plain_validator_function(
+            lambda stored: cls(**stored),
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                lambda answer: {"text": str(answer), "is_error": answer.is_error}
+            ),
+        )
+
+
+class ModelTool:
+    """One of `Root.tools()`. `parameters` is a JSON Schema."""
+
+    def __init__(self, spec: ToolSpec, root_id: str, runtime: Runtime) -> None:
+        self.name, self.description = spec.name, spec.description
+        self.parameters: dict[str, Any] = deepcopy(spec.parameters)
+        self._kind, self._root, self._runtime = spec.kind, root_id, runtime
+
+    def __repr__(self) -> str:
+        return f"ModelTool({self.name!r})"
+
+    async def call(self, arguments: dict[str, Any] | str, *, key: str | None = None) -> ToolAnswer:
+        """With a key that was used before, the call is not made again."""
+        runtime, root, digest = self._runtime, self._root, key_digest(key)
+        try:
+            given = from_json(arguments) if isinstance(arguments, str) else arguments
+            clean = runtime.intake.json_object(given, "the arguments")
+        except (ValueError, Refusal) as error:
+            return ToolAnswer(f"Invalid arguments: {error}", True)
+        made = await runtime.commands.call(root, self.name, clean, digest)
+        if (child := made.awaits) is None:
+            return ToolAnswer(made.text or "", made.refusal is not None)
+        if self._kind == "stop_agent":
+            await runtime.waits.stopped(root, child)
+            return ToolAnswer(call_results.as_text(agent_id=child, stopped=True), False)
+        timeout = clean.get("timeout")
+        try:
+            result, _ = await runtime.waits.wait(
+                root, child, timeout and float(timeout), patient=False
+            )
+        except WaitTimeout:
+            return ToolAnswer(call_results.still_running(child), False)
+        return ToolAnswer(
+            await runtime.commands.collect(root, result), result.status != "completed"
+        )

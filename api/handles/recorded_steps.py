@@ -1,0 +1,92 @@
+"""`Root.record`: runs a program's own function once for each key, and keeps what it returned."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, get_args
+from weakref import WeakValueDictionary
+
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter
+from pydantic_core import to_json
+
+from ..adapters.tools.function import call_anything, return_type
+from ..domain.errors import InvalidInput, validating
+from ..domain.events import RecordStarted
+from ..domain.values.tools import Effect
+from ..engine.runtime import Runtime
+from .arguments import key_digest
+
+_BYTES_AS_TEXT = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Recorder:
+    """One for each engine."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+
+    async def record(
+        self,
+        root: str,
+        key: str,
+        function: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        effect: Effect,
+        idempotent: bool,
+        output_type: Any,
+    ) -> Any:
+        if effect not in (effects := get_args(Effect)):
+            raise InvalidInput(f"effect is one of {', '.join(effects)}, not {effect!r}")
+        if not callable(function):
+            raise InvalidInput("record takes a function and its arguments, not what it returned")
+        intake, name = self._runtime.intake, getattr(function, "__name__", type(function).__name__)
+        intent = RecordStarted(
+            key=key_digest(key or "") or "",
+            name=intake.name(name, "the function's name"),
+            repeatable=effect == "read" or bool(idempotent),
+        )
+        codec = _codec_for(function, name, output_type)
+        _check_arguments(function, name, arguments)
+
+        async def perform() -> Any:
+            returned = await call_anything(partial(function, *arguments))
+            try:
+                plain = codec.dump_python(
+                    [returned], mode="json", by_alias=False, round_trip=True, warnings="error"
+                )
+            except ValueError:
+                raise InvalidInput(f"{name} returned what does not fit its type, or JSON") from None
+            return intake.json_object({"value": plain[0]}, f"the result of {name}")["value"]
+
+        # A second call with the key waits for the first, whose outcome is not unknown.
+        async with self._turns.setdefault((root, intent.key), asyncio.Lock()):
+            value = await self._runtime.commands.record(root, intent, perform)
+        with validating(f"the recorded result of {name}"):
+            return codec.validate_json(to_json([value]), by_alias=False, by_name=True)[0]
+
+
+def _check_arguments(function: Callable[..., Any], name: str, arguments: tuple[Any, ...]) -> None:
+    """A call that cannot begin must not leave its outcome unknown."""
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError as error:
+        raise InvalidInput(f"{name} cannot take these arguments: {error}") from None
+    except ValueError:
+        pass  # Some built-in functions have no signature.
+
+
+def _codec_for(function: Callable[..., Any], name: str, output_type: Any) -> TypeAdapter[list[Any]]:
+    try:
+        return _codec(return_type(function) if output_type is None else output_type)
+    except (NameError, PydanticUserError, TypeError):
+        raise InvalidInput(
+            f"what {name} returns cannot be stored; give an output_type that pydantic knows"
+        ) from None
+
+
+@lru_cache(maxsize=256)
+def _codec(output_type: Any) -> TypeAdapter[list[Any]]:
+    """In a list, since a model or a dataclass by itself takes no configuration."""
+    return TypeAdapter(list[output_type], config=_BYTES_AS_TEXT)

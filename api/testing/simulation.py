@@ -1,0 +1,251 @@
+"""Gives the simulator a program or a scenario to crash."""
+
+import asyncio
+import inspect
+import logging
+import os
+import shlex
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeAlias, Unpack
+
+from ..adapters.store.sql import open_store, scratch_store
+from ..bootstrap.options import Options
+from ..bootstrap.wiring import boot
+from ..domain.errors import InvalidInput
+from ..handles.engine import Engine
+from ..projections.audit.verify import verify
+from ..projections.directory.fold import Directory
+from ..projections.tables import Selection, Tables
+from ..scenarios import format
+from ..scenarios.expectations import unmet
+from ..scenarios.in_process_engines import Neighbours
+from ..scenarios.player import Player, cut_off, labelled, write_files
+from ..scenarios.random_trees import random_tree
+from ..scenarios.simulator import real_kill, virtual
+from ..scenarios.simulator.explore import Plan, Trial, explore
+from ..scenarios.simulator.instrumentation import Parts, Session
+from ..scenarios.simulator.report import Report, Violation
+
+Program: TypeAlias = Callable[[Engine], Awaitable[Any]]
+
+RANDOM = "random:"
+# Virtual seconds within which each life of a program, or of a scenario, must be over.
+PROGRAM_HORIZON = 7200.0
+SCENARIO_HORIZON = 120.0
+
+
+def simulate(
+    program: Program | str | os.PathLike[str],
+    *,
+    check: Callable[..., object] | None = None,
+    setup: Callable[[], object] | None = None,
+    seeds: int | Iterable[int] = 1,
+    crashes: int = 1,
+    at: Sequence[int] | None = None,
+    horizon: float | None = None,
+    **open_options: Unpack[Options],
+) -> Report:
+    """Crashes a program at every point, runs it again each time, and checks what came of it.
+
+    `program` is an async function of an engine, or the path of a scenario. `setup()` is called
+    before each run, and `check` after it, with what the program returned if it takes an argument.
+    """
+    numbers = range(seeds) if isinstance(seeds, int) else list(seeds)
+    if not numbers or crashes < 0:
+        raise InvalidInput("simulate needs at least one seed, and crashes cannot be negative")
+    if isinstance(open_options.get("model"), str):
+        raise InvalidInput("a simulation has no network, so its model must be a ScriptedModel")
+    if not callable(program) and (check or setup or open_options):
+        raise InvalidInput("a scenario brings its own model, tools and expectations")
+    if (tools := open_options.get("tools")) is not None and not isinstance(tools, str):
+        open_options["tools"] = list(tools)  # Every life of the program needs them again.
+    only = None if at is None else tuple(at)
+
+    def one_seed(seed: int) -> Report:
+        if not callable(program):
+            return simulate_scenario(os.fspath(program), seed, crashes, only, horizon)
+        subject = virtual.Subject(
+            _session(program, open_options),
+            partial(_called, setup or tuple),
+            partial(_judged, check),
+            horizon or PROGRAM_HORIZON,
+        )
+        name = getattr(program, "__name__", "program")
+        command = f"simulate({name}, ..., seeds=[{seed}], at={{}})".format
+        with _silenced():
+            return explore(
+                name,
+                seed,
+                partial(virtual.run, subject, seed),
+                lambda plan: command(list(plan)),
+                crashes=crashes,
+                only=only,
+            )
+
+    report = Report()
+    for seed in numbers:
+        report.add(_outside_any_loop(partial(one_seed, seed)))
+    return report
+
+
+def load_scenario(source: str) -> format.Scenario:
+    """A file, or `random:N` for the tree that this number makes."""
+    if source.startswith(RANDOM) and (number := source.removeprefix(RANDOM)).isdecimal():
+        return random_tree(int(number))
+    return format.load(Path(source))
+
+
+def simulate_scenario(
+    source: str, seed: int, crashes: int, only: Plan | None = None, horizon: float | None = None
+) -> Report:
+    with _staged(source) as stage, _silenced():
+        subject = stage.subject(horizon)
+        command = partial(_command, source, f"--seed {seed}")
+        return explore(
+            stage.name,
+            seed,
+            partial(virtual.run, subject, seed),
+            command,
+            crashes=crashes,
+            only=only,
+        )
+
+
+def kill_scenario(source: str, store: str | None, crashes: int, only: Plan | None = None) -> Report:
+    """With real processes. Each run has a root of its own in `store`, or in a temporary file."""
+    with _staged(source) as stage, _silenced(), TemporaryDirectory(prefix="retinue-") as folder:
+        location = store or str(Path(folder, "store.db"))
+
+        def run(plan: Plan) -> Trial:
+            stage.root_name = f"{format.ROOT}-{os.urandom(6).hex()}"
+            return real_kill.run(stage.session, stage.judge, location, plan, stage.worktrees)
+
+        command = partial(_command, source, "--kill --store STORE" if store else "--kill")
+        report = explore(stage.name, 0, run, command, crashes=crashes, only=only)
+        with (
+            closing(open_store(location, "read")) as opened,
+            closing(scratch_store()) as scratch,
+            opened.reading(),
+        ):
+            problems = tuple(f"verify: {each.reason}" for each in verify(opened, scratch).problems)
+    if problems:
+        report.violations.append(Violation(stage.name, 0, (), problems, (), command(None)))
+    return report
+
+
+class _Stage:
+    """A scenario, as something to simulate."""
+
+    def __init__(self, scenario: format.Scenario, workspace: Path) -> None:
+        self.name, self.root_name = scenario.name, format.ROOT
+        self.worktrees = scenario.worktrees or "untouched"
+        self.hanging: Counter[str] = Counter()
+        self._scenario, self._workspace = scenario, workspace
+
+    def subject(self, horizon: float | None) -> virtual.Subject:
+        horizon = horizon or SCENARIO_HORIZON + self._scenario.longest_wait()
+        return virtual.Subject(
+            self.session, self.hanging.clear, self.judge, horizon, self.worktrees
+        )
+
+    async def session(self, parts: Parts) -> str:
+        async with boot(
+            parts.ports,
+            {},
+            catalog_type=parts.catalog_type,
+            runtime_type=parts.runtime_type,
+            launcher_type=Neighbours,
+        ) as engine:
+            return await Player(self._scenario, engine._runtime, self.root_name, self.hanging).play(
+                self._workspace
+            )
+
+    def judge(self, root: str, tables: Tables, faults: bool) -> Iterable[str]:
+        """A crash may lose streamed text, a tool's outcome or an outside run, and nothing else."""
+        expect, directory = self._scenario.expect, Directory(tables)
+        if faults:
+            found = {label: labelled(directory, root, label) for label in expect.status}
+            lost = [label for label, entry in found.items() if entry and cut_off(entry)]
+            status = {label: each for label, each in expect.status.items() if label not in lost}
+            expect = format.Expectations(status=status, agents=expect.agents)
+        return unmet(expect, tables, root)
+
+
+@contextmanager
+def _staged(source: str) -> Iterator[_Stage]:
+    scenario = load_scenario(source)
+    with TemporaryDirectory(prefix="retinue-scenario-") as folder:
+        write_files(scenario, workspace := Path(folder).resolve())
+        yield _Stage(scenario, workspace)
+
+
+def _command(source: str, flags: str, plan: Plan | None) -> str:
+    where = "" if plan is None else f" --at {','.join(map(str, plan))}" if plan else " --crashes 0"
+    return f"retinue simulate {shlex.quote(source)} {flags}{where}"
+
+
+def _session(program: Program, options: Options) -> Session:
+    async def session(parts: Parts) -> Any:
+        async with boot(
+            parts.ports,
+            options,
+            catalog_type=parts.catalog_type,
+            runtime_type=parts.runtime_type,
+            launcher_type=Neighbours,
+        ) as engine:
+            value = await program(engine)
+            runtime = engine._runtime
+            await runtime.recoverer.recover()
+            for root in await runtime.query(
+                lambda head: list(head.directory.select(Selection(parent="")))
+            ):
+                await runtime.waits.quiet(root.id)
+            return value
+
+    return session
+
+
+def _called(function: Callable[..., object], *arguments: object) -> object:
+    value = function(*arguments)
+    return asyncio.run(value) if inspect.iscoroutine(value) else value
+
+
+def _judged(
+    check: Callable[..., object] | None, value: Any, tables: Tables, faults: bool
+) -> Iterator[str]:
+    if check is None:
+        return
+    try:
+        verdict = _called(check, value) if inspect.signature(check).parameters else _called(check)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # What pytest raises for a failure is no Exception.
+        yield f"the check failed: {type(error).__name__}: {error}"
+    else:
+        if verdict is False:
+            yield "the check returned False"
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """The engine's warnings about faults that were put there on purpose are only noise."""
+    logger = logging.getLogger("retinue")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _outside_any_loop(work: Callable[[], Report]) -> Report:
+    if asyncio._get_running_loop() is None:
+        return work()
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(work).result()

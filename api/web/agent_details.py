@@ -1,0 +1,243 @@
+"""All that the page shows of one agent, each piece with the position from which it is true."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic_core import to_json
+
+from ..domain import events as e
+from ..domain.aggregates.agent import Agent
+from ..domain.errors import Damaged
+from ..domain.events.codec import Record
+from ..domain.presets.preset import Preset
+from ..domain.values.authority import Layer, PermissionMode, stricter
+from ..domain.values.base import JsonObject
+from ..domain.values.messages import Part, ToolCall, cut, text_of
+from ..projections.audit.explain import Capability, Origin, capabilities
+from ..projections.directory.entries import Entry
+from ..projections.resume import read_preset, read_records
+from ..projections.tables import Tables
+from .event_text import Remark, remark_on
+from .timeline import seconds
+
+TEXT_BYTES = 100_000
+
+
+@dataclass(slots=True)
+class Heard:
+    """`read` and `dropped` are the positions at which it left the inbox, one way or the other."""
+
+    kind: e.MessageKind
+    sender: str
+    text: str
+    attachments: list[str]
+    about: str | None
+    read: int | None = None
+    dropped: int | None = None
+    type: Literal["heard"] = "heard"
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    text: str
+    type: Literal["said"] = "said"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    position: int
+    outcome: str
+    text: str
+
+
+@dataclass(slots=True)
+class Call:
+    """`rulings` are the words of the gate, of hooks and of approvers."""
+
+    name: str
+    arguments: dict[str, str] | str
+    child: str | None = None
+    rulings: list[Outcome] = field(default_factory=list)
+    result: Outcome | None = None
+    type: Literal["call"] = "call"
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    position: int
+    time: float | None
+    body: Heard | Said | Call | Remark
+
+
+@dataclass(frozen=True, slots=True)
+class Powers:
+    preset: str
+    model: str | None
+    mode: PermissionMode
+    max_depth: int
+    definition: Origin | None
+    layers: tuple[Layer, ...]
+    capabilities: tuple[Capability, ...]
+
+
+@dataclass(slots=True)
+class Dossier:
+    """With `damage`, it holds what came before that. An imported agent has no `powers`."""
+
+    started_by: str | None = None
+    lines: list[Line] = field(default_factory=list)
+    powers: list[tuple[int, Powers]] = field(default_factory=list)
+    damage: str | None = None
+
+
+class Dossiers:
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self._presets: dict[str, Preset] = {}
+
+    def of(self, entry: Entry) -> Dossier:
+        dossier = Dossier()
+        story = _Story(dossier.lines)
+        try:
+            for record, agent in read_records(self._tables, entry):
+                if entry.imported and isinstance(record.event, e.PresetChanged):
+                    continue  # It is how an import notes the model.
+                story.apply(record)
+                if isinstance(record.event, e.AgentSpawned):
+                    dossier.started_by = "program" if record.event.call is None else "model"
+                if isinstance(record.event, _CHANGING_POWERS) and not entry.imported:
+                    powers = self._powers(agent)
+                    if not dossier.powers or dossier.powers[-1][1] != powers:
+                        dossier.powers.append((record.position, powers))
+        except Damaged as damage:
+            dossier.damage = str(damage)
+        return dossier
+
+    def _powers(self, agent: Agent) -> Powers:
+        if agent.preset not in self._presets:
+            self._presets[agent.preset] = read_preset(self._tables, agent.root, agent.preset)
+        preset = self._presets[agent.preset]
+        defined = preset.definition
+        return Powers(
+            preset.id,
+            preset.model,
+            stricter(*(layer.mode for layer in preset.layers)),
+            preset.max_depth,
+            Origin(defined.name, defined.source, defined.path) if defined else None,
+            preset.layers,
+            tuple(capabilities(agent, preset)),
+        )
+
+
+_CHANGING_POWERS = (
+    e.AgentSpawned,
+    e.PresetChanged,
+    e.TeammateJoined,
+    e.MessageAccepted,
+    e.TurnStarted,
+    e.RunEnded,
+)
+
+
+class _Story:
+    """Lines in the order of the log, where a message stands at the point at which it arrived."""
+
+    def __init__(self, lines: list[Line]) -> None:
+        self._lines = lines
+        self._inbox: dict[str, Heard] = {}
+        self._calls: list[Call] = []
+        self._asked = 0
+
+    def apply(self, record: Record) -> None:
+        self._amend(record.event, record.position)
+        bodies = [*self._bodies(record.event), *filter(None, [remark_on(record.event)])]
+        self._lines += [Line(record.position, seconds(record), body) for body in bodies]
+
+    def _bodies(self, event: e.Event) -> list[Heard | Said | Call | Remark]:
+        match event:
+            case e.MessageAccepted():
+                heard = self._inbox[event.id] = _heard(event)
+                return [heard]
+            case e.ModelResponded():
+                spoken = [body for part in event.parts if (body := _spoken(part))]
+                self._calls = [body for body in spoken if isinstance(body, Call)]
+                return [*spoken]
+            case e.ProviderProgressed(part=part) if part and (body := _spoken(part)):
+                if isinstance(body, Call):
+                    body.result = Outcome(0, "reported", "")
+                return [body]
+            case e.ProviderAsked():
+                self._calls = [Call(event.name, _arguments(event.arguments))]
+                return [*self._calls]
+            case e.ProviderFinished(text=text) | e.ModelFailed(text=text) if text:
+                return [Said(_short(text))]
+            case e.CallMade():
+                outcome = "refused" if event.refusal else "ok"
+                result = Outcome(0, outcome, _short(event.text or ""))
+                return [Call(event.name, _arguments(event.arguments), event.awaits, result=result)]
+        return []
+
+    def _amend(self, event: e.Event, position: int) -> None:
+        match event:
+            case e.TurnStarted() | e.MessageRead():
+                for heard in self._leave_inbox(event.read):
+                    heard.read = position
+            case e.AgentStopped() | e.TeammateLeft():
+                for heard in self._leave_inbox(event.discarded):
+                    heard.dropped = position
+            case e.ToolFinished():
+                for heard in self._leave_inbox(event.read):
+                    heard.read = position
+                outcome = "refused" if event.refusal else event.outcome
+                self._call(event.call).result = Outcome(position, outcome, _short(event.text))
+            case e.ChildAdded(call=int(call)):
+                self._call(call).child = event.child
+            case e.ToolJudged():
+                self._call(event.call).rulings.append(Outcome(position, event.verdict, event.rule))
+            case e.HookFinished(call=int(call), answer=answer):
+                words = [answer.reason]
+                if answer.arguments is not None:
+                    words += [f"The arguments became {to_json(answer.arguments).decode()}"]
+                said = _short(" ".join(filter(None, words)))
+                self._call(call).rulings.append(Outcome(position, f"hook: {answer.verdict}", said))
+            case e.ApprovalRequested():
+                self._asked = event.call
+            case e.ApprovalAnswered():
+                verdict = "approved" if event.approved else "denied"
+                why = ": ".join(filter(None, (f"by {event.by}", event.reason)))
+                self._call(self._asked).rulings.append(Outcome(position, verdict, why))
+
+    def _leave_inbox(self, messages: tuple[str, ...]) -> list[Heard]:
+        return [self._inbox.pop(message) for message in messages if message in self._inbox]
+
+    def _call(self, index: int) -> Call:
+        """An import can name a call of an earlier step, which is then left as it is."""
+        return self._calls[index] if index < len(self._calls) else Call("", "")
+
+
+def _heard(message: e.MessageAccepted) -> Heard:
+    text = "\n\n".join(filter(None, (message.preface, text_of(message.parts))))
+    media = [f"{p.media_type}, {len(p.data):,} bytes" for p in message.parts if p.type == "media"]
+    about: str | None = message.envelope.type.replace("_", " ") if message.envelope else None
+    if message.notice:
+        about = message.notice.ending.status
+    return Heard(message.kind, message.sender, _short(text), media, about)
+
+
+def _spoken(part: Part) -> Said | Call | None:
+    if isinstance(part, ToolCall):
+        return Call(part.name, _arguments(part.arguments))
+    return Said(_short(part.text)) if part.type == "text" and part.text.strip() else None
+
+
+def _arguments(arguments: JsonObject | str) -> dict[str, str] | str:
+    if isinstance(arguments, str):
+        return _short(arguments)
+    return {
+        name: _short(value if isinstance(value, str) else to_json(value).decode())
+        for name, value in arguments.items()
+    }
+
+
+def _short(text: str) -> str:
+    return cut(text, TEXT_BYTES)

@@ -1,0 +1,496 @@
+"""The aggregate: one agent's state, folded from its stream. It holds no transcript."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, get_args
+
+from .. import events as e
+from .. import ids
+from ..errors import IllegalTransition, Unsupported
+from ..values.base import JsonObject
+from ..values.definitions import Isolation
+from ..values.messages import text_of
+from ..values.resources import Placement
+from ..values.results import Result
+from ..values.team_messages import PlanRequest, ShutdownAnswer, TeammateState
+from .inbox import Inbox
+from .lifecycle import CallState, Phase, transition
+from .open_calls import Call
+from .resources import Ledger, ResourceEvent
+from .run_state import Run, Turn
+from .state_tables import variant_of
+from .team import Team, TeamEvent
+
+_RequestAnswer: TypeAlias = e.PlanApproved | e.PlanRefused | e.ShutdownApproved | e.ShutdownRefused
+
+
+@dataclass(slots=True)
+class Agent:
+    id: str
+    root: str
+    version: int = 0
+    hash: str = ""
+    phase: Phase = field(default_factory=Phase)
+
+    parent: str | None = None
+    depth: int = 0
+    route: e.Route = "root"
+    call: int | None = None
+    label: str = ""
+    preset: str = ""
+    output_schema: JsonObject | None = None
+    agent_type: str | None = None
+    isolation: Isolation | None = None
+    placement: Placement = "local"
+    # An ancestor's worktree, in place of the preset's workspace.
+    borrowed: str | None = None
+
+    ledger: Ledger = field(default_factory=Ledger)
+    inbox: Inbox = field(default_factory=Inbox)
+    run: Run | None = None
+    turn: Turn | None = None
+    launched: bool = False
+    runs: int = 0
+    steps: int = 0
+    # The requests that have been made for the next step, in this turn or in earlier ones.
+    attempts: int = 0
+    children: int = 0
+    turn_ended_at: int = 0
+    run_ended_at: int = 0
+    # The version at which a run last ended and left no work behind.
+    settled_at: int = 0
+    result: Result[Any] | None = None
+    # The version of the latest `context.replaced`: now, and when the last turn ended.
+    replaced_at: int = 0
+    replaced_by_turn_end: int = 0
+    # The size of the last request that its model found too long.
+    window: int | None = None
+
+    imported: bool = False
+    reached: e.ImportReached | None = None
+
+    # A lead's latest team. A teammate's count of requests, and the message with its latest plan.
+    team: Team | None = None
+    plans: int = 0
+    shutdowns: int = 0
+    plan_message: str = ""
+
+    @property
+    def parked(self) -> bool:
+        """Whether its mail wakes nobody until the next prompt or follow-up."""
+        return self.phase.mail == "parked"
+
+    @property
+    def suspended(self) -> bool:
+        return self.phase.owner == "suspended"
+
+    @property
+    def takes_order(self) -> bool:
+        """A root answers one prompt per run, so that each gets the result of its own work."""
+        return not (self.route == "root" and self.run and self.run.answers)
+
+    @property
+    def has_work(self) -> bool:
+        if self.parked or self.phase.life == "done":
+            return False
+        return bool(self.inbox.waking_news or (self.inbox.orders and self.takes_order))
+
+    @property
+    def asking(self) -> bool:
+        return self.phase.turn == "asking"
+
+    @property
+    def at_work(self) -> bool:
+        """Whether a model, a provider or a tool is, as against other agents or an approver."""
+        return self.asking or self.away or bool(self.turn and self.turn.running)
+
+    @property
+    def away(self) -> bool:
+        """Whether an outside provider is at work on it."""
+        return self.phase.turn == "away"
+
+    @property
+    def busy(self) -> bool:
+        """Whether a hook or a resource keeps the run from doing anything else."""
+        return bool(self.live_run.hook_at or (self.ledger.resources and self.ledger.unsettled()))
+
+    @property
+    def due_call(self) -> Call | None:
+        """The next call to begin, which is the only one that can be at the gate."""
+        return self.turn.pending[0] if self.turn and self.turn.pending else None
+
+    @property
+    def open_approval(self) -> e.ApprovalRequested | None:
+        call = self.due_call
+        return call.approval if call and call.state == "awaiting_approval" else None
+
+    @property
+    def is_teammate(self) -> bool:
+        return self.phase.team not in ("outsider", "left")
+
+    @property
+    def in_a_team(self) -> bool:
+        return self.is_teammate or bool(self.team and not self.team.closed)
+
+    @property
+    def open_plan(self) -> str | None:
+        waits = self.phase.plan == "submitted"
+        return ids.request_id(self.id, "plan", self.plans) if waits else None
+
+    @property
+    def open_shutdown(self) -> str | None:
+        waits = self.phase.team == "asked"
+        return ids.request_id(self.id, "shutdown", self.shutdowns) if waits else None
+
+    @property
+    def open_requests(self) -> list[str]:
+        return [request for request in (self.open_plan, self.open_shutdown) if request]
+
+    @property
+    def teammate_state(self) -> TeammateState:
+        if not self.is_teammate:
+            return "left"
+        if self.parked:
+            return "stopped"
+        if self.open_requests:
+            return "asked-to-shut-down" if self.open_shutdown else "awaiting-plan-approval"
+        return "working" if self.run or self.has_work else "idle"
+
+    @property
+    def worktree(self) -> str | None:
+        """Where the agent works, if that is not its preset's workspace."""
+        return self.ledger.checkout.workspace if self.ledger.checkout else self.borrowed
+
+    @property
+    def live_run(self) -> Run:
+        if self.run is None:
+            raise IllegalTransition(f"agent {self.id} has no run")
+        return self.run
+
+    @property
+    def open_turn(self) -> Turn:
+        if self.turn is None:
+            raise IllegalTransition(f"agent {self.id} has no open turn")
+        return self.turn
+
+    def is_run_by(self, engine: str) -> bool:
+        return self.run is not None and self.run.engine == engine and not self.suspended
+
+    def check_own(self) -> None:
+        if self.imported:
+            raise Unsupported(
+                f"agent {self.id} was imported: it can be read, and not run or steered"
+            )
+
+    def apply(self, event: e.Event) -> None:
+        """Folds the next event, or raises `IllegalTransition` and changes nothing."""
+        phase = transition(self.route, self.phase, type(event), variant_of(event))
+        if fold := _FOLDS.get(type(event)):
+            fold(self, event)
+        self.phase = phase
+        self.version += 1
+
+    # Each fold checks before it changes anything, and sees the version before its own event.
+
+    def _spawned(self, event: e.AgentSpawned) -> None:
+        self.parent, self.depth, self.route = event.parent, event.depth, event.route
+        self.call, self.preset, self.borrowed = event.call, event.preset, event.workspace
+
+    def _described(self, event: e.AgentDescribed) -> None:
+        self.label, self.agent_type, self.isolation = event.label, event.agent_type, event.isolation
+        self.placement = event.placement
+
+    def _stopped(self, event: e.AgentStopped | e.TeammateLeft) -> None:
+        self._take_mail(event.discarded, read=False)
+
+    def _steered(self, event: e.Event) -> None:
+        """A word from outside the team lets its members send mail again."""
+        if self.team:
+            self.team.sent.clear()
+
+    def _child_added(self, event: e.ChildAdded) -> None:
+        if event.call is not None and event.route == "foreground":
+            self.open_turn.delegate(event.call, event)
+        self.children = event.ordinal
+
+    def _preset_changed(self, event: e.PresetChanged) -> None:
+        self.preset, self.window = event.preset, None
+
+    def _message_accepted(self, event: e.MessageAccepted) -> None:
+        if event.kind in e.REQUESTS:
+            self._steered(event)
+        elif self.team and type(event.envelope) is PlanRequest:
+            self.team.count_message(event.sender)
+        elif self.team and type(event.envelope) is ShutdownAnswer and not event.envelope.approved:
+            self.team.count_message(self.id)
+        self.inbox.add(self.version + 1, event)
+
+    def _message_read(self, event: e.MessageRead) -> None:
+        self._take_mail(event.read)
+
+    def _run_started(self, event: e.RunStarted) -> None:
+        self._require(event.continues == (self.run and self.run.id), "it continues the wrong run")
+        if self.run:
+            self.run.id, self.run.engine = event.run, event.engine
+        else:
+            self.run = Run(event.run, event.engine)
+        self.runs += 1
+
+    def _run_claimed(self, event: e.RunClaimed) -> None:
+        self._run(event.run).engine = event.engine
+
+    def _run_moved(self, event: e.RunMoved) -> None:
+        run = self._run(event.run)
+        self._require(not (self.turn and self.turn.running), "a tool call is running")
+        run.lender = None if run.lender else run.engine
+        run.engine, run.moved_at = event.engine, self.version + 1
+
+    def _run_declined(self, event: e.RunDeclined) -> None:
+        self._run(event.run).declined.append(event.reason)
+
+    def _run_suspended(self, event: e.RunSuspended) -> None:
+        self._run(event.run)
+
+    def _run_abandoned(self, event: e.RunAbandoned) -> None:
+        run = self._run(event.run)
+        # A run that was only waiting cannot be what killed its engine.
+        at_work = self.asking or run.hook_at or (self.turn and self.turn.running)
+        stillborn = run.lender and run.moved_at == self.version
+        if event.reason == "crashed" and (at_work or stillborn):
+            run.crashes += 1
+        run.hook_at, run.lender, run.declined = 0, None, []
+        if self.turn:
+            self.turn.abandon(event)
+
+    def _run_halted(self, event: e.RunHalted) -> None:
+        self._run(event.run).ending = event.ending
+        if event.ending.error_code == "context_full":  # One message was to blame, not the window.
+            self.window = None
+
+    def _run_ended(self, event: e.RunEnded) -> None:
+        self._require(not self.ledger.held(), "it still holds a resource")
+        self.result = event.result(self.id, self._run(event.run).output)
+        self.run, self.run_ended_at = None, self.version + 1
+        if self.route == "root":
+            self.output_schema = None
+        if not self.has_work:
+            self.settled_at = self.version + 1
+
+    def _turn_started(self, event: e.TurnStarted) -> None:
+        self._take_mail(event.read)
+        self.turn, self.live_run.owes_hooks = Turn(preset=self.preset), True
+
+    def _turn_ended(self, event: e.TurnEnded) -> None:
+        self._require(not self.open_turn.has_open_calls, "a tool call has no result")
+        self.turn = None
+        self.turn_ended_at, self.replaced_by_turn_end = self.version + 1, self.replaced_at
+
+    def _model_requested(self, event: e.ModelRequested) -> None:
+        turn = self.open_turn
+        self._require(not turn.has_open_calls, "a tool call has no result")
+        self._require_step(event.step, self.steps)
+        self.attempts, turn.requested_at, turn.retry_at = event.attempt, self.version + 1, None
+        turn.cut, turn.overflow = event.cut, None
+
+    def _model_responded(self, event: e.ModelResponded) -> None:
+        run, turn = self.live_run, self.open_turn
+        self._require(turn.cut is None, "a summary was asked for")
+        self._require_step(event.step, self.steps)
+        if self.window and event.usage.input_tokens > self.window:
+            self.window = None
+        calls = [part for part in event.parts if part.type == "tool_call"]
+        turn.pending.extend([Call(i, call.name, call.arguments) for i, call in enumerate(calls)])
+        turn.answered = not calls
+        self.attempts = turn.failures = run.crashes = 0
+        turn.steps += 1
+        self.steps += 1
+        self._said(text_of(event.parts))
+
+    def _model_failed(self, event: e.ModelFailed) -> None:
+        turn = self.open_turn
+        self._require_step(event.step, self.steps)
+        turn.failures += event.kind == "passing"
+        turn.retry_at = event.retry_at
+        if event.kind == "context-full":
+            turn.overflow, self.window = event.error, event.tokens
+        elif turn.cut and event.kind != "cancelled" and event.retry_at is None:
+            turn.summary_failed, turn.failures = True, 0
+        self._said(event.text, partly=True)
+
+    def _context_replaced(self, event: e.ContextReplaced) -> None:
+        run, turn = self.live_run, self.open_turn
+        asked = turn.cut and (turn.cut.upto, turn.cut.plus)
+        self._require(asked == (event.upto, event.plus), "it was not asked for")
+        turn.failures = run.crashes = 0
+        self.replaced_at = self.version + 1
+
+    def _provider_started(self, event: e.ProviderStarted) -> None:
+        self._require(not self.launched, "its provider was started before")
+        self.launched, self.open_turn.requested_at = True, self.version + 1
+
+    def _provider_progressed(self, event: e.ProviderProgressed) -> None:
+        self.open_turn.progress = event.serial
+        self._said(event.part.text if event.part and event.part.type == "text" else "")
+
+    def _provider_asked(self, event: e.ProviderAsked) -> None:
+        self._require(not self.due_call, "its last request has no answer")
+        self._require_step(event.step, self.steps)
+        state: CallState = "denied" if event.objection else "pending"
+        request = Call(0, event.name, event.arguments, state, from_provider=True)
+        self.open_turn.pending.append(request)
+        self.steps += 1
+
+    def _provider_finished(self, event: e.ProviderFinished) -> None:
+        self.open_turn.answered = True
+        self._said(event.text, partly=event.stop_reason != "completed")
+
+    def _said(self, text: str, *, partly: bool = False) -> None:
+        """What was cut short is the output only for want of anything whole."""
+        run = self.live_run
+        if text.strip() and (not partly or run.output_at is None or run.output_is_partial):
+            run.output, run.output_at, run.output_is_partial = text, self.version + 1, partly
+
+    def _tool_started(self, event: e.ToolStarted) -> None:
+        self._require_step(event.step, self.steps - 1)
+        self.open_turn.start(event, self.version + 1)
+
+    def _tool_finished(self, event: e.ToolFinished) -> None:
+        run, turn = self.live_run, self.open_turn
+        self._require_step(event.step, self.steps - 1)
+        self._require(all(map(self.inbox.holds, event.read)), "its notice is not in the inbox")
+        call = turn.finish(event)
+        self._take_mail(event.read)
+        if event.outcome != "unknown":
+            run.crashes = 0
+        turn.granted = event.outcome == "ok"
+        valid = event.outcome == "ok" and call.builtin == "structured_output"
+        if valid and isinstance(call.arguments, dict):
+            run.structured, turn.answered = call.arguments, True
+
+    def _gate_spoke(self, event: e.ToolJudged | e.ApprovalRequested) -> None:
+        self._require_step(event.step, self.steps - 1)
+        self.open_turn.pass_gate(event.call, event)
+
+    def _hook_started(self, event: e.HookStarted) -> None:
+        if event.call is None:
+            self._require(self.turn is None, "the hooks at the end must wait for the turn to end")
+        else:
+            self.open_turn.pass_gate(event.call, event)
+        self.live_run.hook_at = self.version + 1
+
+    def _hook_finished(self, event: e.HookFinished) -> None:
+        run = self.live_run
+        if event.call is None:
+            self._require(self.turn is None, "the hooks that run are those of a call")
+            run.owes_hooks = False
+        else:
+            self.open_turn.pass_gate(event.call, event)
+        run.hook_at = 0
+
+    def _approval_answered(self, event: e.ApprovalAnswered) -> None:
+        asked = self.open_approval
+        if asked is None or asked.id != event.id:
+            raise IllegalTransition(f"approval {event.id} is not open")
+        self.open_turn.pass_gate(asked.call, event)
+
+    def _resource_moved(self, event: ResourceEvent) -> None:
+        if (probed := self.ledger.apply(event, self.version + 1)) and (call := self.due_call):
+            call.probed += (probed,)
+
+    def _imported(self, event: e.AgentImported) -> None:
+        self.imported = True
+
+    def _import_reached(self, event: e.ImportReached) -> None:
+        self._require(self.imported, "it was not imported")
+        self.reached = event
+
+    def _team_opened(self, event: e.TeamOpened) -> None:
+        self._require(self.parent is None, "only a root leads a team")
+        self._require(self.team is None or self.team.closed, "its team is open")
+        self.team = Team()
+
+    def _team_changed(self, event: TeamEvent) -> None:
+        if self.team is None:
+            raise IllegalTransition(f"agent {self.id} leads no team")
+        self.team.apply(event, self.version + 1)
+
+    def _plan_submitted(self, event: e.PlanSubmitted) -> None:
+        self.plans, self.plan_message = self.plans + 1, event.message
+
+    def _shutdown_requested(self, event: e.ShutdownRequested) -> None:
+        self.shutdowns += 1
+
+    def _request_answered(self, event: _RequestAnswer) -> None:
+        self._require(event.id in self.open_requests, f"request {event.id} is not open")
+
+    def _take_mail(self, message_ids: tuple[str, ...], *, read: bool = True) -> None:
+        self._require(all(map(self.inbox.holds, message_ids)), "a message is not in the inbox")
+        for message_id in message_ids:
+            mail = self.inbox.take(message_id)
+            if mail.kind == "prompt" and (read or self.route != "root"):
+                self.output_schema = mail.output_schema
+            if self.run and mail.kind in e.REQUESTS:
+                self.run.structured = None
+                # A child's first message has no caller that holds its id.
+                if self.route == "root" or mail.kind == "followup":
+                    self.run.answers.append(message_id)
+
+    def _run(self, run_id: str) -> Run:
+        self._require(self.live_run.id == run_id, f"{run_id} is not its run")
+        return self.live_run
+
+    def _require_step(self, step: int, expected: int) -> None:
+        if step != expected:
+            raise IllegalTransition(f"agent {self.id} is at step {expected}, and not at {step}")
+
+    def _require(self, condition: bool, otherwise: str) -> None:
+        if not condition:
+            raise IllegalTransition(f"agent {self.id} refuses the event: {otherwise}")
+
+
+_FOLDS: dict[type[e.Event], Callable[[Agent, Any], None]] = {
+    e.AgentSpawned: Agent._spawned,
+    e.AgentDescribed: Agent._described,
+    e.AgentStopped: Agent._stopped,
+    e.CallMade: Agent._steered,
+    e.RecordStarted: Agent._steered,
+    e.ChildAdded: Agent._child_added,
+    e.PresetChanged: Agent._preset_changed,
+    e.MessageAccepted: Agent._message_accepted,
+    e.MessageRead: Agent._message_read,
+    e.RunStarted: Agent._run_started,
+    e.RunClaimed: Agent._run_claimed,
+    e.RunMoved: Agent._run_moved,
+    e.RunDeclined: Agent._run_declined,
+    e.RunSuspended: Agent._run_suspended,
+    e.RunAbandoned: Agent._run_abandoned,
+    e.RunHalted: Agent._run_halted,
+    e.RunEnded: Agent._run_ended,
+    e.TurnStarted: Agent._turn_started,
+    e.TurnEnded: Agent._turn_ended,
+    e.ModelRequested: Agent._model_requested,
+    e.ModelResponded: Agent._model_responded,
+    e.ModelFailed: Agent._model_failed,
+    e.ContextReplaced: Agent._context_replaced,
+    e.ProviderStarted: Agent._provider_started,
+    e.ProviderProgressed: Agent._provider_progressed,
+    e.ProviderAsked: Agent._provider_asked,
+    e.ProviderFinished: Agent._provider_finished,
+    e.ToolStarted: Agent._tool_started,
+    e.ToolFinished: Agent._tool_finished,
+    e.ToolJudged: Agent._gate_spoke,
+    e.HookStarted: Agent._hook_started,
+    e.HookFinished: Agent._hook_finished,
+    e.ApprovalRequested: Agent._gate_spoke,
+    e.ApprovalAnswered: Agent._approval_answered,
+    **dict.fromkeys(get_args(ResourceEvent), Agent._resource_moved),
+    e.AgentImported: Agent._imported,
+    e.ImportReached: Agent._import_reached,
+    e.TeamOpened: Agent._team_opened,
+    e.TeamCommanded: Agent._steered,
+    **dict.fromkeys(get_args(TeamEvent), Agent._team_changed),
+    e.TeammateLeft: Agent._stopped,
+    e.PlanSubmitted: Agent._plan_submitted,
+    e.ShutdownRequested: Agent._shutdown_requested,
+    **dict.fromkeys(get_args(_RequestAnswer), Agent._request_answered),
+}

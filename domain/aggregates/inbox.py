@@ -1,0 +1,71 @@
+"""An agent's unread messages. Their text stays in the log."""
+
+from dataclasses import dataclass, field
+
+from ..events import REQUESTS, MessageAccepted, MessageKind
+from ..values.base import JsonObject
+
+_UNASKED = ("report", "peer")
+
+
+@dataclass(frozen=True, slots=True)
+class Mail:
+    version: int
+    kind: MessageKind
+    wake: bool
+    output_schema: JsonObject | None
+
+
+@dataclass(slots=True)
+class Inbox:
+    """Orders (prompts, follow-ups) take a turn each.
+
+    News, which is all the rest, is read at once. `reports` counts those of it that a model wrote
+    unasked, and so includes a team's mail.
+    """
+
+    orders: dict[str, Mail] = field(default_factory=dict)
+    news: dict[str, Mail] = field(default_factory=dict)
+    reports: int = 0
+    waking_news: int = 0
+    notice_of_run: dict[str, str] = field(default_factory=dict)
+    run_of_notice: dict[str, str] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.orders) + len(self.news)
+
+    def add(self, version: int, message: MessageAccepted) -> None:
+        mail = Mail(version, message.kind, message.wake, message.output_schema)
+        if message.kind in REQUESTS:
+            self.orders[message.id] = mail
+            return
+        self.news[message.id] = mail
+        self.waking_news += mail.wake
+        self.reports += mail.kind in _UNASKED
+        if message.notice:
+            self.notice_of_run[message.notice.run] = message.id
+            self.run_of_notice[message.id] = message.notice.run
+
+    def holds(self, message_id: str) -> bool:
+        return message_id in self.orders or message_id in self.news
+
+    def take(self, message_id: str) -> Mail:
+        if message_id in self.orders:
+            return self.orders.pop(message_id)
+        mail = self.news.pop(message_id)
+        self.waking_news -= mail.wake
+        self.reports -= mail.kind in _UNASKED
+        if message_id in self.run_of_notice:
+            del self.notice_of_run[self.run_of_notice.pop(message_id)]
+        return mail
+
+    def next_turn(self, *, with_order: bool) -> tuple[str, ...]:
+        """All the news, and the oldest order if one is wanted, as they arrived."""
+        if not (with_order and self.orders):
+            return tuple(self.news)
+        order = next(iter(self.orders.items()))
+        mail = sorted([order, *self.news.items()], key=lambda item: item[1].version)
+        return tuple([message_id for message_id, _ in mail])
+
+    def all_but_notices(self) -> tuple[str, ...]:
+        return (*self.orders, *(each for each in self.news if each not in self.run_of_notice))

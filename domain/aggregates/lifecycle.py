@@ -1,0 +1,390 @@
+"""The legal histories of an agent, as state tables that move together.
+
+An agent is in one state of each of eight tables at once, and `Phase` holds those states. The first
+table is the agent's life. It must allow every event, so an event that no life table names is
+illegal everywhere. Each of the other seven looks at one aspect, such as who owns the run, and has a
+say only about the events that it names somewhere. An event is legal if every table with a say
+allows it, and then all those tables move at once.
+
+A tool call, a resource and a task each have a table too. An agent can have many of them, so each
+carries its own state.
+
+Some moves depend on what an event says. `(ToolJudged, "deny")` stands for only those events that
+`variant_of` calls "deny".
+
+The tables know nothing of ids, names and counts. The aggregates check those as they fold an event.
+
+The same tables are consulted when an event is written, when an agent is loaded and by
+`audit verify`. A table that is too strict therefore turns good history into damage: every table
+must accept all that any released engine or importer has written. The golden stores test that.
+The diagrams in docs/internals/architecture.md are drawn from this file.
+"""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from .. import events as e
+from .state_tables import StateTable, Trigger, all_to
+
+# "blank" is the state of a stream whose bodies have been erased. Only `audit verify` meets one.
+LifeState: TypeAlias = Literal[
+    "new", "spawned", "ready", "running", "abandoned", "done", "blank", "erased"
+]
+OwnerState: TypeAlias = Literal["absent", "queued", "owned", "lent", "suspended"]
+TurnState: TypeAlias = Literal["between", "acting", "away", "asking"]
+HaltState: TypeAlias = Literal["working", "interrupted", "lost", "failed", "killed"]
+HookState: TypeAlias = Literal["idle", "running"]
+MailState: TypeAlias = Literal["parked", "awake"]
+TeammateRole: TypeAlias = Literal["outsider", "member", "asked", "leaving", "left"]
+PlanState: TypeAlias = Literal["free", "planning", "submitted"]
+CallState: TypeAlias = Literal[
+    "pending",
+    "held",
+    "in_hooks",
+    "held_in_hooks",
+    "awaiting_approval",
+    "denied",
+    "running",
+    "delegated",
+    "watching",
+    "finished",
+]
+ResourceState: TypeAlias = Literal["absent", "acquiring", "ready", "releasing"]
+TaskStatus: TypeAlias = Literal["pending", "in_progress", "completed"]
+
+# What only the engine that owns a run may write.
+_WORK = (
+    *(e.TurnStarted, e.TurnEnded, e.ReportSent),
+    *(e.ModelRequested, e.ModelResponded, e.ModelFailed, e.ContextReplaced),
+    *(e.ProviderStarted, e.ProviderProgressed, e.ProviderAsked, e.ProviderFinished),
+    *(e.ToolJudged, e.HookStarted, e.HookFinished, e.ApprovalRequested, e.ToolStarted),
+)
+_DURING_A_RUN = (
+    *_WORK,
+    *(e.ApprovalAnswered, e.ToolFinished),
+    *(e.RunClaimed, e.RunMoved, e.RunDeclined, e.RunSuspended, e.RunHalted),
+)
+_OF_ANY_AGENT = (
+    *(e.AgentStopped, e.BudgetSet, e.ChildAdded, e.MessageAccepted, e.MessageRead),
+    *(e.ResourceAcquired, e.ResourceReady, e.ResourceReleasing, e.ResourceReleased),
+)
+_OF_AN_IMPORT = (e.AgentImported, e.UsageAdded, e.ImportReached)
+_OF_A_TEAMMATE = (
+    *(e.TeammateJoined, e.TeammateLeft),
+    *(e.PlanRequired, e.PlanSubmitted, e.PlanApproved, e.PlanRefused),
+    *(e.ShutdownRequested, e.ShutdownApproved, e.ShutdownRefused),
+)
+_OF_A_ROOT = (
+    *(e.PresetStored, e.RosterStored, e.GrantAdded, e.RecordFinished),
+    *(e.TeamOpened, e.TeamClosed, e.TeamCommanded, e.TeammateAdded, e.MailSent),
+    *(e.TaskCreated, e.TaskUpdated, e.TaskOffered, e.TaskClaimed, e.TaskCompleted, e.TaskReleased),
+)
+
+
+def _life(
+    *also: Trigger, after_run: LifeState = "ready"
+) -> dict[LifeState, dict[Trigger, LifeState]]:
+    """The moves that all agents share. `also` are further events that may come at any time."""
+    return {
+        "new": {e.AgentSpawned: "spawned"},
+        "spawned": {e.AgentDescribed: "ready"},
+        "ready": {e.RunStarted: "running", **all_to("ready", *_OF_ANY_AGENT, *also)},
+        "running": {
+            e.RunEnded: after_run,
+            e.RunAbandoned: "abandoned",
+            **all_to("running", *_OF_ANY_AGENT, *_DURING_A_RUN, *also),
+        },
+        "abandoned": {e.RunStarted: "running"},
+    }
+
+
+def _life_of_a_root() -> dict[LifeState, dict[Trigger, LifeState]]:
+    moves = _life(e.PresetChanged, *_OF_A_ROOT, *_OF_AN_IMPORT)
+    moves["ready"] |= {e.CallMade: "ready", e.RecordStarted: "ready", e.TreeErased: "erased"}
+    return {**moves, "erased": {}}
+
+
+ONE_SHOT = StateTable[LifeState](
+    "a one-shot child",
+    {**_life(after_run="done"), "done": {(e.MessageAccepted, "news"): "done"}},
+)
+CONTINUABLE = StateTable("a continuable child", _life(e.PresetChanged, *_OF_A_TEAMMATE))
+IMPORTED = StateTable("an imported child", _life(e.PresetChanged, *_OF_AN_IMPORT))
+ROOT = StateTable("a root", _life_of_a_root())
+
+# Foreground children and jobs differ in who gets the result, not in their states.
+LIFE: dict[e.Route, StateTable[LifeState]] = {
+    "foreground": ONE_SHOT,
+    "job": ONE_SHOT,
+    "continuable": CONTINUABLE,
+    "imported": IMPORTED,
+    "root": ROOT,
+}
+
+# A run is "lent" while its owner has passed it to a station. A foreground child finishes its
+# parent's call as it ends, so that can happen while the parent's run is suspended.
+OWNER = StateTable[OwnerState](
+    "its run",
+    {
+        "absent": {
+            (e.RunStarted, "queued"): "queued",
+            (e.RunStarted, "owned"): "owned",
+            e.MessageRead: "absent",
+        },
+        "queued": {e.RunClaimed: "owned"},
+        "owned": {
+            e.RunMoved: "lent",
+            e.RunSuspended: "suspended",
+            e.RunAbandoned: "absent",
+            e.RunEnded: "absent",
+            **all_to("owned", *_WORK, e.MessageRead, e.ToolFinished),
+        },
+        "lent": {
+            e.RunMoved: "owned",
+            e.RunSuspended: "suspended",
+            e.RunAbandoned: "absent",
+            **all_to("lent", *_WORK, e.MessageRead, e.ToolFinished),
+        },
+        "suspended": {e.RunAbandoned: "absent", e.ToolFinished: "suspended"},
+    },
+)
+
+_AT_THE_GATE = (e.ToolJudged, e.ApprovalRequested, e.ApprovalAnswered, e.ToolFinished)
+# A turn survives `run.abandoned`, so the next run continues it. A fork is cut where its parent's
+# turn was last "between". A turn is "away" while an outside provider works on it.
+TURN = StateTable[TurnState](
+    "its turn",
+    {
+        "between": {
+            e.TurnStarted: "acting",
+            **all_to("between", e.MessageRead, e.RunMoved, e.RunAbandoned, e.RunEnded),
+        },
+        "acting": {
+            e.ModelRequested: "asking",
+            e.ProviderStarted: "away",
+            e.TurnEnded: "between",
+            **all_to("acting", *_AT_THE_GATE, e.ToolStarted, e.MessageRead, e.ReportSent),
+            **all_to("acting", e.RunMoved, e.RunAbandoned),
+        },
+        "away": {
+            **all_to("acting", e.ProviderFinished, e.RunAbandoned),
+            **all_to("away", *_AT_THE_GATE, e.ProviderProgressed, e.ProviderAsked),
+        },
+        "asking": all_to(
+            "acting", e.ModelResponded, e.ModelFailed, e.ContextReplaced, e.RunAbandoned
+        ),
+    },
+)
+
+# A stop, an interrupt or a failure halts a run. From then on the run only cleans up, and it ends
+# with the status that halted it. A stop overrides a halt that would have spared the descendants.
+HALT = StateTable[HaltState](
+    "its run",
+    {
+        "working": {
+            (e.RunHalted, "interrupted"): "interrupted",
+            (e.RunHalted, "lost"): "lost",
+            (e.RunHalted, "failed"): "failed",
+            (e.RunHalted, "killed"): "killed",
+            **all_to("working", e.TurnStarted, e.ModelRequested, e.RunEnded),
+            **all_to("working", e.ProviderStarted, e.ProviderAsked),
+            **all_to("working", e.ApprovalRequested, e.ToolStarted),
+        },
+        "interrupted": {(e.RunHalted, "killed"): "killed", (e.RunEnded, "interrupted"): "working"},
+        "lost": {(e.RunHalted, "killed"): "killed", (e.RunEnded, "lost"): "working"},
+        "failed": {(e.RunEnded, "failed"): "working"},
+        "killed": {(e.RunEnded, "killed"): "working"},
+    },
+)
+
+# While a hook runs, its run begins nothing else and does not end.
+HOOK = StateTable[HookState](
+    "a hook",
+    {
+        "idle": {
+            e.HookStarted: "running",
+            **all_to("idle", e.TurnStarted, e.TurnEnded, e.ModelRequested, e.ToolStarted),
+            **all_to("idle", e.RunMoved, e.RunAbandoned, e.RunEnded),
+        },
+        "running": all_to("idle", e.HookFinished, e.RunAbandoned),
+    },
+)
+
+_PARKING = (e.AgentStopped, e.RunHalted, e.TeammateLeft, e.CallMade, e.RecordStarted)
+# Parked mail wakes nobody. An agent is born parked, and a prompt or a follow-up wakes it. The log
+# of an imported agent may begin with any kind of message, so that agent is awake from the start.
+MAIL = StateTable[MailState](
+    "the agent",
+    {
+        "parked": {
+            **all_to("awake", (e.MessageAccepted, "order"), e.AgentImported),
+            **all_to("parked", (e.MessageAccepted, "news"), *_PARKING),
+        },
+        "awake": {
+            **all_to("parked", *_PARKING),
+            **all_to("awake", e.MessageAccepted, e.TurnStarted),
+        },
+    },
+)
+
+# Whether a teammate is working, idle or stopped is in the tables above, as for any child.
+_TAKING_PART = (e.TurnStarted, e.MessageAccepted, e.PlanSubmitted)
+TEAMMATE = StateTable[TeammateRole](
+    "its place in a team",
+    {
+        "outsider": {
+            e.TeammateJoined: "member",
+            **all_to("outsider", e.TurnStarted, e.MessageAccepted),
+        },
+        "member": {
+            e.ShutdownRequested: "asked",
+            e.TeammateLeft: "left",
+            **all_to("member", *_TAKING_PART, e.PlanRequired),
+        },
+        "asked": {
+            e.ShutdownApproved: "leaving",
+            e.ShutdownRefused: "member",
+            **all_to("asked", *_TAKING_PART),
+        },
+        "leaving": {e.TeammateLeft: "left"},
+        "left": {(e.MessageAccepted, "news"): "left"},
+    },
+)
+
+PLAN = StateTable[PlanState](
+    "its plan",
+    {
+        "free": {e.PlanRequired: "planning"},
+        "planning": {e.PlanSubmitted: "submitted"},
+        "submitted": {e.PlanApproved: "free", e.PlanRefused: "planning"},
+    },
+)
+
+
+def _at_the_gate(
+    cleared: Mapping[Trigger, CallState],
+) -> dict[CallState, Mapping[Trigger, CallState]]:
+    """The states of a call before it begins. `cleared` are the moves by which it passes the gate.
+
+    A call is "held" until a verdict of "allow" releases it: after a verdict of "ask", after a hook
+    has asked about it or rewritten it, and after an approval, since a rule may have denied the
+    call while that was open. After a takeover the new owner may let the call through with no
+    verdict, if the policy that held it has gone. A denial is final.
+    """
+    undecided: dict[Trigger, CallState] = {
+        (e.ToolJudged, "allow"): "pending",
+        (e.ToolJudged, "ask"): "held",
+        (e.ToolJudged, "deny"): "denied",
+        (e.ToolFinished, "not ok"): "finished",
+        e.RunAbandoned: "pending",
+    }
+    objected: dict[Trigger, CallState] = {
+        (e.HookFinished, "ask"): "held",
+        (e.HookFinished, "deny"): "denied",
+        e.RunAbandoned: "pending",
+    }
+    return {
+        "pending": {**cleared, e.HookStarted: "in_hooks", **undecided},
+        "held": {
+            e.HookStarted: "held_in_hooks",
+            e.ApprovalRequested: "awaiting_approval",
+            **undecided,
+        },
+        "in_hooks": {(e.HookFinished, "pass"): "pending", **objected},
+        "held_in_hooks": {(e.HookFinished, "pass"): "held", **objected},
+        "awaiting_approval": {
+            (e.ApprovalAnswered, "approved"): "held",
+            (e.ApprovalAnswered, "refused"): "denied",
+            **all_to("awaiting_approval", e.ToolJudged, e.RunAbandoned),
+        },
+        "denied": {
+            (e.ToolFinished, "not ok"): "finished",
+            **all_to("denied", (e.ToolJudged, "deny"), e.RunAbandoned),
+        },
+    }
+
+
+# A call is "delegated" while a foreground child works on it, and "watching" while it waits for
+# another agent. Neither has an effect in flight, so a takeover leaves both as they are.
+TOOL_CALL = StateTable[CallState](
+    "the call",
+    {
+        **_at_the_gate({(e.ToolStarted, "runs"): "running", (e.ToolStarted, "waits"): "watching"}),
+        "running": {
+            e.ToolFinished: "finished",
+            e.ChildAdded: "delegated",
+            e.RunAbandoned: "pending",
+        },
+        "delegated": {e.ToolFinished: "finished"},
+        "watching": {e.ToolFinished: "finished"},
+    },
+)
+
+# An outside provider asks for permission, and then makes the call itself. So its request passes
+# the same gate, and finishes with no `tool.started`.
+PROVIDER_REQUEST = StateTable("the request", _at_the_gate({(e.ToolFinished, "ok"): "finished"}))
+
+# Releasing a pending task ends its reservation.
+TASK = StateTable[TaskStatus](
+    "the task",
+    {
+        "pending": {
+            e.TaskClaimed: "in_progress",
+            **all_to("pending", e.TaskUpdated, e.TaskReleased),
+        },
+        "in_progress": {
+            e.TaskCompleted: "completed",
+            e.TaskReleased: "pending",
+            e.TaskUpdated: "in_progress",
+        },
+        "completed": {},
+    },
+)
+
+# After a takeover a worktree is acquired again, which checks it.
+RESOURCE = StateTable[ResourceState](
+    "the resource",
+    {
+        "absent": {e.ResourceAcquired: "acquiring"},
+        "acquiring": {
+            e.ResourceReady: "ready",
+            e.ResourceReleasing: "releasing",
+            e.ResourceReleased: "absent",
+        },
+        "ready": {
+            e.ResourceAcquired: "acquiring",
+            e.ResourceReleasing: "releasing",
+            e.ResourceReleased: "absent",
+        },
+        "releasing": {e.ResourceReleased: "absent"},
+    },
+)
+
+
+class Phase(NamedTuple):
+    """An agent's state in each of its tables."""
+
+    life: LifeState = "new"
+    owner: OwnerState = "absent"
+    turn: TurnState = "between"
+    halt: HaltState = "working"
+    hook: HookState = "idle"
+    mail: MailState = "parked"
+    team: TeammateRole = "outsider"
+    plan: PlanState = "free"
+
+
+# The tables of the fields of `Phase` after `life`, in their order.
+ASPECTS: tuple[StateTable[Any], ...] = (OWNER, TURN, HALT, HOOK, MAIL, TEAMMATE, PLAN)
+
+
+@cache
+def transition(route: e.Route, phase: Phase, kind: type[e.Event], variant: str) -> Phase:
+    """The phase that follows the event. Raises `IllegalTransition` if any table forbids it."""
+    life = LIFE[route].after(phase.life, kind, variant)
+    aspects: list[Any] = [
+        table.after(state, kind, variant) if kind in table.events else state
+        for table, state in zip(ASPECTS, phase[1:], strict=True)
+    ]
+    return Phase(life, *aspects)

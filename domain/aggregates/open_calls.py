@@ -1,0 +1,126 @@
+"""The tool calls of one step that have no result yet, folded from their agent's events."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import TypeAlias
+
+from .. import events as e
+from ..errors import IllegalTransition
+from ..values.base import JsonObject
+from ..values.tools import HookAnswer
+from .lifecycle import PROVIDER_REQUEST, TOOL_CALL, CallState
+from .state_tables import variant_of
+
+GateEvent: TypeAlias = (
+    e.ToolJudged | e.HookStarted | e.HookFinished | e.ApprovalRequested | e.ApprovalAnswered
+)
+
+
+@dataclass(slots=True)
+class Call:
+    """A tool call that has no result yet.
+
+    A call at the gate that has an `attempt` was running when its engine went. `probed` holds the
+    keys of the MCP servers that have answered, or failed to, on the call's behalf.
+    """
+
+    index: int
+    name: str
+    arguments: JsonObject | str
+    state: CallState = "pending"
+    from_provider: bool = False
+    builtin: str | None = None
+    attempt: int = 0
+    started_at: int = 0
+    awaits: str | None = None
+    deadline: float | None = None
+    judged: e.ToolJudged | None = None
+    hooked: HookAnswer | None = None
+    approval: e.ApprovalRequested | None = None
+    asked_because: e.ToolJudged | None = None
+    answer: e.ApprovalAnswered | None = None
+    probed: tuple[str, ...] = ()
+
+    def move(self, event: e.Event) -> None:
+        table = PROVIDER_REQUEST if self.from_provider else TOOL_CALL
+        self.state = table.after(self.state, type(event), variant_of(event))
+
+
+@dataclass(slots=True)
+class OpenCalls:
+    """The calls of a step, filed by their state.
+
+    `pending` holds the calls that have not begun, in order, and only its first can be at the gate.
+    Each method checks its event before it changes anything.
+    """
+
+    pending: deque[Call] = field(default_factory=deque)
+    running: dict[int, Call] = field(default_factory=dict)
+    delegated: dict[int, Call] = field(default_factory=dict)
+    watching: dict[int, Call] = field(default_factory=dict)
+
+    @property
+    def has_open_calls(self) -> bool:
+        return bool(self.pending or self.running or self.delegated or self.watching)
+
+    def pass_gate(self, index: int, event: GateEvent) -> None:
+        """Folds what the rules, a hook or an approver said about the call that is due."""
+        call = self._due(index)
+        if isinstance(event, e.ApprovalRequested) and call.approval:
+            raise IllegalTransition(f"approval for call {index} was asked for before")
+        call.move(event)
+        match event:
+            case e.ToolJudged():
+                call.judged = event
+            case e.HookFinished(answer=answer):
+                call.hooked = answer
+                if answer.arguments is not None:
+                    call.arguments = answer.arguments
+                if variant_of(event) != "pass":
+                    call.judged = None
+            case e.ApprovalRequested():
+                call.approval, call.asked_because = event, call.judged
+            case e.ApprovalAnswered():
+                call.answer, call.judged = event, None
+
+    def start(self, event: e.ToolStarted, version: int) -> None:
+        call = _named(self._due(event.call), event.name)
+        call.move(event)
+        call.builtin, call.attempt, call.started_at = event.builtin, event.attempt, version
+        call.awaits, call.deadline = event.awaits, event.deadline
+        (self.watching if event.awaits else self.running)[call.index] = self.pending.popleft()
+
+    def delegate(self, index: int, event: e.ChildAdded) -> None:
+        if (call := self.running.get(index)) is None:
+            raise IllegalTransition(f"call {index} is not running")
+        call.move(event)
+        call.awaits = event.child
+        self.delegated[index] = self.running.pop(index)
+
+    def finish(self, event: e.ToolFinished) -> Call:
+        for begun in (self.running, self.delegated, self.watching):
+            if call := begun.get(event.call):
+                _named(call, event.name).move(event)
+                return begun.pop(event.call)
+        _named(self._due(event.call), event.name).move(event)
+        return self.pending.popleft()
+
+    def abandon(self, event: e.RunAbandoned) -> None:
+        """Sends the running calls back to the gate. The new owner judges each call afresh."""
+        self.pending.extendleft(reversed(self.running.values()))
+        for call in islice(self.pending, len(self.running) + 1):
+            call.move(event)
+            call.judged = None
+        self.running.clear()
+
+    def _due(self, index: int) -> Call:
+        if not self.pending or self.pending[0].index != index:
+            raise IllegalTransition(f"call {index} is not due")
+        return self.pending[0]
+
+
+def _named(call: Call, name: str) -> Call:
+    if call.name != name:
+        raise IllegalTransition(f"call {call.index} is of {call.name!r}, and not of {name!r}")
+    return call

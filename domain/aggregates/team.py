@@ -1,0 +1,117 @@
+"""The team aggregate: a roster and a board of tasks, folded from the lead's stream."""
+
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from .. import events as e
+from ..errors import IllegalTransition
+from .lifecycle import TASK, TaskStatus
+
+_TaskEvent: TypeAlias = e.TaskUpdated | e.TaskClaimed | e.TaskCompleted | e.TaskReleased
+TeamEvent: TypeAlias = (
+    e.TeammateAdded | e.MailSent | e.TaskCreated | e.TaskOffered | e.TeamClosed | _TaskEvent
+)
+
+
+@dataclass(slots=True)
+class Task:
+    """A pending task with an `owner` is reserved. Its texts are in the log, at two versions."""
+
+    id: int
+    subject: str
+    blocked_by: tuple[int, ...]
+    owner: str | None
+    described_at: int
+    completed_at: int = 0
+    status: TaskStatus = "pending"
+    revision: int = 1
+    given_up_by: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class Team:
+    closed: bool = False
+    # By agent id: each teammate's name, the tasks that it has been told of since it last completed
+    # one, and how many messages it has sent since the team last got anywhere.
+    names: dict[str, str] = field(default_factory=dict)
+    offered: dict[str, list[int]] = field(default_factory=dict)
+    sent: dict[str, int] = field(default_factory=dict)
+    tasks: dict[int, Task] = field(default_factory=dict)
+
+    def blockers(self, task: Task) -> list[int]:
+        return [each for each in task.blocked_by if self.tasks[each].status != "completed"]
+
+    def ready(self) -> list[Task]:
+        pending = (task for task in self.tasks.values() if task.status == "pending")
+        return [task for task in pending if not self.blockers(task)]
+
+    def held_by(self, agent_id: str) -> list[Task]:
+        tasks = self.tasks.values()
+        return [task for task in tasks if task.owner == agent_id and task.status != "completed"]
+
+    def count_message(self, sender: str) -> None:
+        self.sent[sender] = self.sent.get(sender, 0) + 1
+
+    def apply(self, event: TeamEvent, version: int) -> None:
+        """Folds the event at this version, or raises `IllegalTransition` and changes nothing."""
+        _require(not self.closed, "it is closed")
+        match event:
+            case e.TeammateAdded():
+                self.names[event.agent] = event.name
+            case e.MailSent():
+                self.count_message(event.sender)
+            case e.TaskCreated():
+                _require(event.task == len(self.tasks) + 1, f"task {event.task} is out of order")
+                self._require_tasks(*event.blocked_by)
+                task = Task(event.task, event.subject, event.blocked_by, event.owner, version)
+                self.tasks[task.id] = task
+            case e.TaskOffered():
+                told = self.offered.setdefault(event.to, [])
+                told += [each for each in event.tasks if each not in told]
+            case e.TeamClosed():
+                self.closed = True
+            case _:
+                self._change(event, version)
+
+    def _change(self, event: _TaskEvent, version: int) -> None:
+        self._require_tasks(event.task)
+        task = self.tasks[event.task]
+        status = TASK.after(task.status, type(event))
+        _require(event.revision == task.revision + 1, f"task {task.id} has another revision")
+        match event:
+            case e.TaskUpdated():
+                self._require_tasks(*event.blocked_by)
+                if event.owner != task.owner:
+                    self._offer_again(task)
+                task.subject, task.blocked_by = event.subject, event.blocked_by
+                task.owner = event.owner
+                task.described_at = task.described_at if event.description is None else version
+            case e.TaskClaimed():
+                _require(task.owner in (None, event.owner), f"task {task.id} is reserved")
+                _require(not self.blockers(task), f"task {task.id} is blocked")
+                task.owner = event.owner
+            case e.TaskCompleted():
+                _require(task.owner == event.owner, f"task {task.id} has another owner")
+                task.completed_at = version
+                self.offered.pop(event.owner, None)
+                self.sent.clear()
+            case e.TaskReleased():
+                _require(task.owner == event.owner, f"task {task.id} has another owner")
+                if event.by == event.owner and event.owner not in task.given_up_by:
+                    task.given_up_by += (event.owner,)
+                task.owner = None
+                self._offer_again(task)
+        task.status, task.revision = status, event.revision
+
+    def _offer_again(self, task: Task) -> None:
+        for told in self.offered.values():
+            if task.id in told:
+                told.remove(task.id)
+
+    def _require_tasks(self, *task_ids: int) -> None:
+        _require(all(each in self.tasks for each in task_ids), "there is no such task")
+
+
+def _require(condition: bool, otherwise: str) -> None:
+    if not condition:
+        raise IllegalTransition(f"the team refuses the event: {otherwise}")

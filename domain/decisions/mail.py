@@ -1,0 +1,116 @@
+"""Prompts, follow-ups and reports: what may enter an inbox, and the run that it starts."""
+
+from typing import Any
+
+from .. import ids
+from ..aggregates.agent import Agent
+from ..errors import (
+    AgentStopping,
+    KeyConflict,
+    LimitExceeded,
+    MissingDependency,
+    NotAllowed,
+    Unsupported,
+)
+from ..events import (
+    ONE_SHOT,
+    OPERATOR,
+    MessageAccepted,
+    MessageKind,
+    ReportSent,
+    RunStarted,
+    index_keys,
+)
+from ..values.base import JsonObject, Value
+from ..values.messages import PromptPart, Text
+from ..values.results import KILLED
+from . import budgets, placement
+from .context import Tree
+
+
+class Prompt(Value):
+    """What an agent is asked. `key` is the digest of the caller's idempotency key."""
+
+    parts: tuple[PromptPart, ...]
+    output_schema: JsonObject | None = None
+    key: str | None = None
+    by: str | None = None
+
+    def check_repeats(self, first: MessageAccepted) -> None:
+        if (self.parts, self.output_schema) != (first.parts, first.output_schema):
+            raise KeyConflict("this key was used before with another prompt or output type")
+
+
+def send(tree: Tree, sender: str, recipient: str, prompt: Prompt) -> str:
+    """Accepts a root's prompt or a child's follow-up, and returns the message's id."""
+    agent = tree.agent(recipient)
+    agent.check_own()
+    if sender not in (OPERATOR, agent.parent):
+        raise NotAllowed(f"only its direct parent may message agent {agent.id}")
+    if agent.route in ONE_SHOT:
+        raise Unsupported(f"agent {agent.id} is one-shot and takes no further messages")
+    first = prompt.key and tree.bookmark(agent.id, index_keys.message(prompt.key))
+    if isinstance(first, MessageAccepted):
+        prompt.check_repeats(first)
+        return first.id
+    if agent.phase.team == "left":
+        raise Unsupported(f"{agent.label!r} has left its team and takes no further messages")
+
+    preset = tree.preset(agent.root, agent.preset)
+    if preset.model is None:
+        raise MissingDependency(f"{agent.label!r} has no model: pass model= to open() or root()")
+    lineage = tree.lineage(agent.id)
+    if (agent.run and agent.run.ending == KILLED) or any(above.stopping for above in lineage[1:]):
+        raise AgentStopping(f"agent {agent.id} is being stopped; send again once it has ended")
+    check_unread(tree, agent, len(agent.inbox.orders))
+    budgets.check_spending(lineage, tree.now)
+    if agent.run is None:
+        budgets.check_room(lineage[1:], new_agent=False)
+    return accept(
+        tree,
+        agent,
+        "prompt" if agent.route == "root" else "followup",
+        sender,
+        parts=prompt.parts,
+        output_schema=prompt.output_schema,
+        key=prompt.key,
+        by=prompt.by,
+        preface=None if agent.runs or not preset.definition else preset.definition.initial_prompt,
+    )
+
+
+def report(tree: Tree, child: Agent, text: str, *, wake: bool) -> str:
+    if child.parent is None:
+        raise NotAllowed("a root has no parent to report to")
+    parent = tree.agent(child.parent)
+    check_unread(tree, parent, parent.inbox.reports)
+    tree.emit(
+        child, ReportSent(to=parent.id, message=ids.message_id(parent.id, parent.version + 1))
+    )
+    parts = (Text(text=text),)
+    return accept(
+        tree, parent, "report", child.id, parts=parts, sender_label=child.label, wake=wake
+    )
+
+
+def accept(tree: Tree, agent: Agent, kind: MessageKind, sender: str, **fields: Any) -> str:
+    """Puts a message in the inbox, and gives the agent a run if that leaves it with work."""
+    message_id = ids.message_id(agent.id, agent.version + 1)
+    tree.emit(agent, MessageAccepted(id=message_id, kind=kind, sender=sender, **fields))
+    if agent.run is None and agent.has_work:
+        start_run(tree, agent)
+    return message_id
+
+
+def start_run(tree: Tree, agent: Agent) -> None:
+    """The run is this engine's if it is a program's and can run it, and queued if not."""
+    free = tree.role == "program" and not tree.draining
+    preset = tree.preset(agent.root, agent.preset)
+    here = free and not placement.missing(tree, agent, preset)
+    run_id = ids.run_id(agent.id, agent.runs + 1)
+    tree.emit(agent, RunStarted(run=run_id, engine=tree.engine if here else None))
+
+
+def check_unread(tree: Tree, agent: Agent, unread: int) -> None:
+    if unread >= (limit := tree.preset(agent.root, agent.preset).limits.unread_messages):
+        raise LimitExceeded(f"agent {agent.id} has too much mail: unread_messages is {limit}")

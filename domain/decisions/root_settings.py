@@ -1,0 +1,81 @@
+"""What a program says about a root when it opens it."""
+
+from collections import Counter
+
+from pydantic import NonNegativeInt, PositiveFloat
+
+from ..errors import InvalidInput
+from ..presets.preset import BackgroundMode, Limits, Preset
+from ..presets.providers import ProviderSpec
+from ..values.authority import Policy
+from ..values.base import JsonObject, Value
+from ..values.definitions import BUILT_IN, MEMORY_TOOLS, Roster
+from ..values.permission_rules import misspelling
+from ..values.resources import Placement
+from ..values.tools import Hook, McpServer, ToolSpec
+from .tool_calls import dispatch
+
+_NOT_COPIED = ("model", "tools", "tool_names", "roster", "agent_type")
+
+
+class Settings(Value):
+    """Whatever is None stays as it was stored, or takes its default in a new root."""
+
+    model: str | None = None
+    instructions: str | None = None
+    agent_type: str | None = None
+    roster: Roster | None = None
+    tools: tuple[ToolSpec, ...] | None = None
+    tool_names: dict[str, str] | None = None
+    policy: Policy | None = None
+    attended: bool | None = None
+    defer_approvals: bool | None = None
+    approval_timeout: PositiveFloat | None = None
+    hooks: tuple[Hook, ...] | None = None
+    mcp_servers: tuple[McpServer, ...] | None = None
+    providers: tuple[ProviderSpec, ...] | None = None
+    placement: Placement | None = None
+    workspace: str | None = None
+    protected: tuple[str, ...] | None = None
+    env: tuple[str, ...] | None = None
+    metadata: JsonObject | None = None
+    max_depth: NonNegativeInt | None = None
+    background_mode: BackgroundMode | None = None
+    team: bool | None = None
+    coordinator: bool | None = None
+    limits: Limits | None = None
+
+    def roster_or(self, stored: Roster | None) -> Roster:
+        return self.roster or stored or Roster(definitions=BUILT_IN)
+
+    def applied_to(self, stored: Preset | None, roster: Roster) -> Preset:
+        """`composition.for_root` then derives the rest."""
+        preset = stored or Preset()
+        ours = dispatch.specs(
+            self.tool_names or {}, team=preset.team if self.team is None else self.team
+        )
+        if self.tool_names is None:
+            named = {spec.builtin: spec for spec in preset.tools}
+            ours = tuple(named.get(spec.builtin, spec) for spec in ours)
+        theirs = tuple(spec for spec in preset.tools if spec.builtin not in dispatch.BUILTINS)
+        providers = preset.providers if self.providers is None else self.providers
+        tools = (
+            *(theirs if self.tools is None else self.tools),
+            *ours,
+            *map(dispatch.starter_of, providers),
+        )
+        names = [spec.name for spec in tools]
+        if twice := [name for name, n in Counter(names).items() if n > 1]:
+            raise InvalidInput(f"two tools are named {twice[0]}; rename one of them")
+        policy = self.policy
+        while policy:
+            if problem := misspelling((*policy.deny, *policy.ask), (*names, *MEMORY_TOOLS)):
+                raise InvalidInput(problem)
+            policy = policy.delegate
+        if self.model not in (None, preset.overruled):
+            preset = preset.but(model=self.model, overruled="")
+        return preset.but(
+            tools=tools,
+            definition=None if self.agent_type is None else roster.named(self.agent_type),
+            **{name: value for name, value in self if name not in _NOT_COPIED},
+        )

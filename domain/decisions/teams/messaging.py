@@ -1,0 +1,136 @@
+"""Who is who in a team, and the mail between its members."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from unicodedata import normalize
+
+from ...aggregates.agent import Agent
+from ...aggregates.team import Team
+from ...errors import Damaged, InvalidInput, LimitExceeded, NotAllowed, NotFound, Unsupported
+from ...events import MailSent, TeamOpened
+from ...presets.preset import Limits
+from ...values.messages import Text
+from ...values.team_messages import Control, Letter
+from .. import budgets, mail
+from ..context import Tree
+
+LEAD, EVERYONE = "lead", "*"
+
+
+@dataclass(frozen=True, slots=True)
+class Seat:
+    """One member's place in its team. `by` is set when a program acts in that member's name."""
+
+    tree: Tree
+    agent: Agent
+    lead: Agent
+    by: str | None = None
+
+    @property
+    def team(self) -> Team:
+        """The open one. Until its first teammate or task, that is an empty one."""
+        team = self.lead.team
+        return team if team and not team.closed else Team()
+
+    @property
+    def leads(self) -> bool:
+        return self.agent is self.lead
+
+    @property
+    def limits(self) -> Limits:
+        return self.tree.preset(self.lead.id, self.lead.preset).limits
+
+    def name_of(self, agent_id: str) -> str:
+        return self.team.names.get(agent_id, LEAD)
+
+    def member(self, name: str) -> Agent:
+        """By name in any case, or by id. One that has left is no member."""
+        names = {self.lead.id: LEAD} | self.team.names
+        for agent_id, known in names.items():
+            if same_name(name, known) or name == agent_id:
+                if (agent := self.tree.agent(agent_id)).phase.team == "left":
+                    raise NotFound(f"{known} has left the team")
+                return agent
+        self.check_open()
+        listed = ", ".join(names.values())
+        raise NotFound(f"nobody in this team is named {name[:80]!r}; there are: {listed}")
+
+    def teammates(self) -> Iterator[Agent]:
+        """Those that have not left, in the order in which they joined."""
+        for agent_id in self.team.names:
+            with suppress(Damaged):
+                if (agent := self.tree.agent(agent_id)).is_teammate:
+                    yield agent
+
+    def check_enabled(self) -> None:
+        if not self.tree.preset(self.lead.id, self.lead.preset).team:
+            raise Unsupported(
+                f"{self.lead.label!r} leads no team: open it with team=True or --team"
+            )
+
+    def check_open(self) -> None:
+        if self.lead.team is None:
+            self.check_enabled()
+        elif self.lead.team.closed:
+            raise NotFound("the team is closed; the next teammate or task opens a new one")
+
+    def open(self) -> None:
+        if self.lead.team is None or self.lead.team.closed:
+            self.tree.emit(self.lead, TeamOpened())
+
+    def check_not_chattering(self) -> None:
+        if self.team.sent.get(self.agent.id, 0) >= (limit := self.limits.team_messages):
+            raise LimitExceeded(
+                f"team_messages is {limit}: that many were sent with no task completed and no"
+                " word from outside the team; end your turn"
+            )
+
+    def check_can_wake(self, recipients: Sequence[Agent]) -> None:
+        woken = [each for each in recipients if each.parent and not (each.run or each.parked)]
+        if woken:
+            budgets.check_room(self.tree.lineage(self.lead.id), new_agent=False, runs=len(woken))
+        for each in woken:
+            budgets.check_spending(self.tree.lineage(each.id), self.tree.now)
+
+    def tell(self, to: Agent, envelope: Letter | Control, text: str, *, wake: bool = True) -> str:
+        return mail.accept(
+            self.tree,
+            to,
+            "peer" if isinstance(envelope, Letter) else "control",
+            self.agent.id,
+            parts=(Text(text=text),),
+            sender_label=self.name_of(self.agent.id),
+            envelope=envelope,
+            wake=wake,
+            by=self.by,
+        )
+
+
+def seat_of(tree: Tree, agent: Agent, by: str | None = None) -> Seat:
+    if agent.parent and not agent.is_teammate:
+        raise NotAllowed(f"{agent.label!r} is not in a team, or has left it")
+    return Seat(tree, agent, tree.agent(agent.root), by)
+
+
+def same_name(one: str, other: str) -> bool:
+    return len({normalize("NFKC", name).strip().casefold() for name in (one, other)}) == 1
+
+
+def send(seat: Seat, to: str, text: str) -> list[tuple[Agent, str]]:
+    """To all of its recipients or to none. Returns each with the id of its message."""
+    if to.strip() == EVERYONE:
+        to, members = EVERYONE, [seat.lead, *seat.teammates()]
+    else:
+        members = [seat.member(to)]
+        to = seat.name_of(members[0].id)
+    if not (recipients := [each for each in members if each is not seat.agent]):
+        raise InvalidInput("this message would reach nobody but its sender")
+    seat.check_not_chattering()
+    for recipient in recipients:
+        mail.check_unread(seat.tree, recipient, recipient.inbox.reports)
+    seat.check_can_wake(recipients)
+    sent = [(recipient, seat.tell(recipient, Letter(to=to), text)) for recipient in recipients]
+    messages = tuple([message_id for _, message_id in sent])
+    seat.tree.emit(seat.lead, MailSent(sender=seat.agent.id, messages=messages))
+    return sent

@@ -1,0 +1,91 @@
+"""A team's two requests, each answered once by its id: to approve a plan, and to shut down."""
+
+from ... import events as e
+from ... import ids
+from ...aggregates.agent import Agent
+from ...errors import ApprovalSettled, InvalidInput, NotAllowed, NotFound
+from ...values.team_messages import PlanAnswer, PlanRequest, ShutdownAnswer, ShutdownRequest
+from ..context import Tree
+from ..tool_calls.approvals import ENGINE
+from . import board
+from .messaging import Seat
+
+
+def submit_plan(seat: Seat, plan: str) -> str:
+    agent = seat.agent
+    if agent.phase.plan == "free":
+        raise NotAllowed(f"{agent.label} needs no plan approved")
+    if waiting := agent.open_plan:
+        raise NotAllowed(f"plan {waiting} has no answer yet; end your turn, and it will wake you")
+    seat.check_not_chattering()
+    request = ids.request_id(agent.id, "plan", agent.plans + 1)
+    message = seat.tell(seat.lead, PlanRequest(request_id=request), plan)
+    seat.tree.emit(agent, e.PlanSubmitted(id=request, message=message))
+    return request
+
+
+def answer_plan(seat: Seat, request: str, *, approve: bool, reason: str) -> None:
+    """An approval lifts the teammate's own restraint. All that it inherited still binds it."""
+    agent_id, serial = ids.split_request_id(request, "plan")
+    tree = seat.tree
+    found = tree.find(agent_id)
+    if not (found and found.parent == seat.lead.id and serial <= tree.agent(agent_id).plans):
+        raise NotFound(f"there is no plan request {request!r} in this team")
+    if (agent := tree.agent(agent_id)).open_plan != request:
+        raise ApprovalSettled(f"plan request {request} has been answered or withdrawn")
+    seat.check_can_wake([agent])
+    answered = e.PlanApproved if approve else e.PlanRefused
+    tree.emit(agent, answered(id=request, by=seat.by or seat.agent.id, reason=reason))
+    seat.tell(agent, PlanAnswer(request_id=request, approved=approve), reason)
+
+
+def request_shutdown(seat: Seat, name: str, reason: str) -> str:
+    if (agent := seat.member(name)) is seat.lead:
+        raise InvalidInput("the lead does not shut down; it closes the team")
+    if waiting := agent.open_shutdown:
+        raise NotAllowed(f"{agent.label} has yet to answer {waiting}; stopping it needs no answer")
+    if agent.parked:
+        raise NotAllowed(f"{agent.label} is stopped, so it cannot answer; close the team instead")
+    if agent.shutdowns:
+        seat.check_not_chattering()
+    seat.check_can_wake([agent])
+    request = ids.request_id(agent.id, "shutdown", agent.shutdowns + 1)
+    seat.tree.emit(agent, e.ShutdownRequested(id=request))
+    seat.tell(agent, ShutdownRequest(request_id=request), reason)
+    return request
+
+
+def answer_shutdown(seat: Seat, request: str, *, approve: bool, reason: str) -> None:
+    """One that approves leaves at once. Its turn ends when its calls have."""
+    agent, tree = seat.agent, seat.tree
+    agent_id, serial = ids.split_request_id(request, "shutdown")
+    if agent_id != agent.id or serial > agent.shutdowns:
+        raise NotFound(f"{agent.label} was sent no shutdown request {request!r}")
+    if agent.open_shutdown != request:
+        raise ApprovalSettled(f"shutdown request {request} has been answered or withdrawn")
+    if not (approve or reason.strip()):
+        raise InvalidInput("a shutdown is refused with a reason")
+    answer = ShutdownAnswer(request_id=request, approved=approve)
+    # The notice of its run is about to wake the lead anyway.
+    seat.tell(seat.lead, answer, reason, wake=not (approve and agent.run))
+    answered = e.ShutdownApproved if approve else e.ShutdownRefused
+    tree.emit(agent, answered(id=request, by=seat.by or agent.id, reason=reason))
+    if approve:
+        leave(tree, agent, "it has shut down")
+    if agent.run is None:
+        if approve:
+            board.release_all(seat, agent.id, "left")
+        board.offer(seat)
+
+
+def leave(tree: Tree, agent: Agent, why: str) -> None:
+    withdraw(tree, agent, why)
+    tree.emit(agent, e.TeammateLeft(discarded=agent.inbox.all_but_notices()))
+
+
+def withdraw(tree: Tree, agent: Agent, why: str) -> None:
+    """Settles the teammate's open requests, as refused."""
+    if request := agent.open_plan:
+        tree.emit(agent, e.PlanRefused(id=request, by=ENGINE, reason=why))
+    if request := agent.open_shutdown:
+        tree.emit(agent, e.ShutdownRefused(id=request, by=ENGINE, reason=why))

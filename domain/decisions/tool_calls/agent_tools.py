@@ -1,0 +1,212 @@
+"""The tools by which a model delegates and steers. They are decisions, so they have no effect to
+repeat: each commits together with the call that asked for it."""
+
+from typing import Annotated, Any, TypeAlias
+
+from pydantic import Field
+
+from ... import ids
+from ...aggregates.agent import Agent
+from ...aggregates.open_calls import Call
+from ...errors import NotAllowed
+from ...events import Route
+from ...presets.preset import Preset
+from ...presets.providers import OWN, TOOL_PREFIX
+from ...values.base import Value
+from ...values.definitions import Isolation
+from ...values.messages import Text
+from .. import call_results, control, mail
+from ..context import Scope, Tree
+from ..delegation import Delegation, definition_for, spawn
+
+PAGE = 50
+LABEL_CHARACTERS = 200
+OUTSIDE = "subagent_outside"
+
+OwnWorktree: TypeAlias = Annotated[
+    Isolation | None,
+    Field(description="A git worktree of its own, from the last commit. Changes stay there."),
+]
+TypeName: TypeAlias = Annotated[
+    str | None, Field(description="Leave it out for an agent like yourself.")
+]
+
+
+class AgentTool(Value):
+    """The fields are the arguments, and the docstring is what the model is told."""
+
+    def awaits(self, tree: Tree, agent: Agent) -> tuple[str | None, float | None]:
+        """The agent that the call stays open for, and until when."""
+        return None, None
+
+    def perform(self, tree: Tree, agent: Agent) -> str | None:
+        """The result, or None if the call stays open."""
+        return None
+
+
+class Starter(AgentTool):
+    def request(self, tree: Tree, agent: Agent, name: str, preset: Preset) -> Delegation:
+        raise NotImplementedError
+
+    def start(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str | None:
+        request = self.request(tree, agent, call.name, preset)
+        child_id = ids.called_child_id(agent.id, agent.steps - 1, call.index)
+        spawn(tree, agent, child_id, request, call=call.index)
+        return None if request.route == "foreground" else call_results.started(child_id)
+
+
+class _Delegate(Starter):
+    description: str = Field(description="A few words that name the task.")
+    prompt: str = Field(description="The task.", pattern=r"\S")
+    run_in_background: bool = False
+
+    def options(self, name: str) -> dict[str, Any]:
+        """What the tool of this name asks of the `Delegation`."""
+        raise NotImplementedError
+
+    def request(self, tree: Tree, agent: Agent, name: str, preset: Preset) -> Delegation:
+        options = self.options(name)
+        definition = definition_for(tree, agent, preset, options.get("agent_type"))
+        never_waits = preset.coordinator or (definition and definition.background)
+        waits = not (self.run_in_background or never_waits)
+        once = preset.background_mode == "one-shot" or options.get("provider", "spawn") not in OWN
+        background: Route = "job" if once else "continuable"
+        return Delegation(
+            route="foreground" if waits else background,
+            prompt=mail.Prompt(parts=(Text(text=self.prompt),)),
+            label=self.description[:LABEL_CHARACTERS],
+            **options,
+        )
+
+
+class Subagent(_Delegate):
+    """Delegate a task to a new agent. It sees nothing of this conversation, so put everything it
+    needs in the prompt. Several calls in one response run at the same time. A foreground call
+    returns the agent's answer. A background call returns its id at once, and a notice with its
+    answer reaches you later by itself: you may end your turn in the meantime."""
+
+    agent_type: TypeName = None
+    isolation: OwnWorktree = None
+
+    def options(self, name: str) -> dict[str, Any]:
+        return {"agent_type": self.agent_type or None, "isolation": self.isolation}
+
+
+class SubagentFork(_Delegate):
+    """Delegate a task to a new agent that starts with a copy of your completed turns. It does not
+    see the current turn, so put whatever it needs from this turn in the prompt. A foreground call
+    returns its answer. A background call returns its id at once, and a notice with its answer
+    reaches you later by itself."""
+
+    def options(self, name: str) -> dict[str, Any]:
+        return {"provider": "fork"}
+
+
+class SubagentOutside(_Delegate):
+    """Delegate a task to an agent of another kind, with tools of its own. It gets only the prompt
+    and the workspace, and takes no follow-ups. A foreground call returns its answer. A background
+    call returns its id at once, and a notice with its answer reaches you later by itself."""
+
+    isolation: OwnWorktree = None
+
+    def options(self, name: str) -> dict[str, Any]:
+        return {"provider": name.removeprefix(TOOL_PREFIX), "isolation": self.isolation}
+
+
+class SendMessage(AgentTool):
+    """Give one of your own background agents a follow-up. It keeps its history. This returns a
+    message id, not the answer: that arrives as a notice."""
+
+    agent_id: str
+    message: str = Field(pattern=r"\S")
+
+    def perform(self, tree: Tree, agent: Agent) -> str:
+        prompt = mail.Prompt(parts=(Text(text=self.message),))
+        return call_results.as_text(message_id=mail.send(tree, agent.id, self.agent_id, prompt))
+
+
+class InterruptAgent(AgentTool):
+    """End the current turn of one of your descendants. Its own background agents go on, and a
+    follow-up continues it."""
+
+    agent_id: str
+
+    def perform(self, tree: Tree, agent: Agent) -> str:
+        return call_results.as_text(interrupted=control.interrupt(tree, agent.id, self.agent_id))
+
+
+class StopAgent(AgentTool):
+    """Stop one of your descendants and every agent below it. Returns once they have ended."""
+
+    agent_id: str
+
+    def awaits(self, tree: Tree, agent: Agent) -> tuple[str, None]:
+        control.check_ancestor(tree, agent.id, self.agent_id)
+        return self.agent_id, None
+
+    def perform(self, tree: Tree, agent: Agent) -> None:
+        control.stop(tree, agent.id, self.agent_id)
+
+
+class WaitAgent(AgentTool):
+    """Wait for one of your own background agents and return its result, in place of the notice."""
+
+    agent_id: str
+    timeout: float | None = Field(None, ge=0, le=1e9, description="Seconds. The agent goes on.")
+
+    def awaits(self, tree: Tree, agent: Agent) -> tuple[str, float | None]:
+        if tree.lineage(self.agent_id)[0].parent != agent.id:
+            raise NotAllowed(f"agent {self.agent_id} is not one of your own children")
+        return self.agent_id, None if self.timeout is None else tree.now + self.timeout
+
+
+class ListAgents(AgentTool):
+    """List your background agents that can be messaged or interrupted. It returns no results."""
+
+    scope: Scope = "children"
+    after: str | None = Field(None, description="The `next` of the page before.")
+
+    def perform(self, tree: Tree, agent: Agent) -> str:
+        return self.page(tree, agent, continuable=True)
+
+    def page(self, tree: Tree, agent: Agent, *, continuable: bool) -> str:
+        if self.after is not None:
+            control.check_ancestor(tree, agent.id, self.after)
+        page = tree.below(agent.id, self.scope, self.after, PAGE + 1, continuable=continuable)
+        agents = [
+            {
+                "agent_id": each.id,
+                "parent_id": each.parent,
+                "label": each.label,
+                "depth": each.depth,
+                "activity": "damaged" if each.damage else each.activity,
+            }
+            for each in page[:PAGE]
+        ]
+        return call_results.as_text(agents=agents, next=page[PAGE - 1].id if page[PAGE:] else None)
+
+
+class Report(AgentTool):
+    """Tell the agent that started you something now, and go on working. Your final answer reaches
+    it by itself."""
+
+    message: str = Field(pattern=r"\S")
+    wake: bool = Field(True, description="False if it can wait for that agent's next step.")
+
+    def perform(self, tree: Tree, agent: Agent) -> str:
+        return call_results.as_text(
+            message_id=mail.report(tree, agent, self.message, wake=self.wake)
+        )
+
+
+TREE_TOOLS: dict[str, type[AgentTool]] = {
+    "subagent": Subagent,
+    "subagent_fork": SubagentFork,
+    OUTSIDE: SubagentOutside,
+    "send_message": SendMessage,
+    "interrupt_agent": InterruptAgent,
+    "stop_agent": StopAgent,
+    "wait_agent": WaitAgent,
+    "list_agents": ListAgents,
+    "report": Report,
+}

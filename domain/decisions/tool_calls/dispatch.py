@@ -1,0 +1,124 @@
+"""The tools that Retinue itself offers: how each is described, and how a call of one is decided."""
+
+from collections.abc import Mapping
+from functools import cache
+from inspect import cleandoc
+
+from pydantic import ValidationError
+
+from ...aggregates.agent import Agent
+from ...aggregates.open_calls import Call
+from ...errors import Damaged, InvalidInput, Refusal, explain
+from ...events import ToolStarted
+from ...presets.preset import Preset
+from ...presets.providers import ProviderSpec
+from ...values.tools import TOOL_NAME, ToolSpec
+from .. import call_results
+from ..context import Tree
+from .agent_tools import OUTSIDE, TREE_TOOLS, Starter
+from .team_tools import TEAM_TOOLS
+
+AGENT_TOOLS = TREE_TOOLS | TEAM_TOOLS
+
+# Checking a result may run the user's validators, so the engine runs this one like any other tool.
+_STRUCTURED_OUTPUT = ToolSpec(
+    name="structured_output",
+    description="Give your final result. You must call this once; doing so ends your turn.",
+    parameters={},
+    effect="read",
+    builtin="structured_output",
+)
+
+# The tools that every engine has.
+BUILTINS = frozenset({*AGENT_TOOLS, _STRUCTURED_OUTPUT.name})
+
+
+def specs(names: Mapping[str, str], *, team: bool) -> tuple[ToolSpec, ...]:
+    """Each under its default name unless `names` gives another."""
+    defaults = {spec.name: spec for spec in _default_specs() if spec.name != OUTSIDE}
+    if unknown := names.keys() - defaults.keys():
+        raise InvalidInput(f"tool_names: {', '.join(unknown)} is none of {', '.join(defaults)}")
+    if bad := [name for name in names.values() if not TOOL_NAME.fullmatch(name)]:
+        raise InvalidInput(f"{bad[0]!r} cannot name a tool: use 1 to 64 letters, digits, _ or -")
+    return tuple(
+        spec.model_copy(update={"name": names[name]}) if name in names else spec
+        for name, spec in defaults.items()
+        if team or name not in TEAM_TOOLS
+    )
+
+
+def starter_of(provider: ProviderSpec) -> ToolSpec:
+    """Starting a program needs permission, like a command. An unconfined one starts in `plan`."""
+    spec = next(spec for spec in _default_specs() if spec.name == OUTSIDE)
+    changes = {
+        "name": provider.tool,
+        "description": f"{spec.description}\n\n{provider.description or provider.kind}",
+        "effect": "read" if provider.unconfined else "execute",
+        "needs_approval": provider.kind != "python",
+    }
+    return spec.model_copy(update=changes)
+
+
+@cache
+def _default_specs() -> tuple[ToolSpec, ...]:
+    described = []
+    for name, tool in AGENT_TOOLS.items():
+        schema = tool.model_json_schema()
+        for part in (schema, *schema["properties"].values()):
+            del part["title"]
+        description = " ".join(cleandoc(schema.pop("description")).split())
+        described.append(
+            ToolSpec(
+                name=name, description=description, parameters=schema, effect="read", builtin=name
+            )
+        )
+    return (*described, _STRUCTURED_OUTPUT)
+
+
+def perform(tree: Tree, agent: Agent, call: Call, builtin: str, preset: Preset) -> None:
+    """Starts the call and, unless it has another agent to wait for, finishes it."""
+    try:
+        tool = AGENT_TOOLS[builtin].model_validate(call.arguments)
+        awaits, deadline = tool.awaits(tree, agent)
+        started = ToolStarted(
+            step=agent.steps - 1,
+            call=call.index,
+            name=call.name,
+            builtin=builtin,
+            awaits=awaits,
+            deadline=deadline,
+        )
+        tree.emit(agent, started)
+        if isinstance(tool, Starter):
+            text = tool.start(tree, agent, call, preset)
+        else:
+            text = tool.perform(tree, agent)
+    except ValidationError as error:
+        call_results.finish(tree, agent, call, "error", f"Invalid arguments: {explain(error)}")
+    except Refusal as refusal:
+        call_results.refuse(tree, agent, call, refusal)
+    else:
+        if text is not None:
+            call_results.finish(tree, agent, call, "ok", text)
+
+
+def settle_watch(tree: Tree, agent: Agent, call: Call, target_id: str) -> None:
+    """Finishes a `wait_agent` or `stop_agent` call if what it waits for has happened."""
+    standing = tree.lineage(target_id)[0]
+    if standing.damage:
+        call_results.finish(tree, agent, call, "error", standing.damage)
+    elif standing.activity not in ("ready", "done"):
+        if call.deadline is not None and tree.now >= call.deadline:
+            call_results.finish(tree, agent, call, "ok", call_results.still_running(target_id))
+    elif call.builtin == "wait_agent" or not standing.live_descendants:
+        try:
+            result = tree.agent(target_id).result if standing.parent == agent.id else None
+        except Damaged as damage:
+            call_results.finish(tree, agent, call, "error", str(damage))
+            return
+        if result:
+            call_results.finish_with_result(tree, agent, call, result)
+        else:
+            call_results.finish(
+                tree, agent, call, "ok", call_results.as_text(agent_id=target_id, stopped=True)
+            )

@@ -1,0 +1,165 @@
+"""The one gate that every tool call passes: the rules, then the hooks, then an approval."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from ...aggregates.agent import Agent
+from ...aggregates.open_calls import Call
+from ...errors import NotAllowed
+from ...events import GrantAdded, HookStarted, ToolJudged, index_keys
+from ...ids import digest
+from ...presets.preset import Preset
+from ...values.authority import Layer, Ruling, Verdict, judge, looks_inside
+from ...values.base import JsonObject
+from ...values.definitions import GENERAL_PURPOSE
+from ...values.permission_rules import STARTERS, Subject
+from ...values.tools import Hook, HookAnswer, ToolSpec
+from .. import call_results, resources
+from ..context import Tree
+from . import approvals
+
+# No outside program can be held to it, not even one that is marked unconfined.
+_PLANNING = Layer(
+    source="a teammate with no approved plan", mode="plan", deny=("subagent_outside",)
+)
+
+
+def clears(tree: Tree, agent: Agent, call: Call, spec: ToolSpec, preset: Preset) -> bool:
+    """Whether the call may begin. If not, it has been refused or it waits for an answer."""
+    verdict, rule = _verdict(tree, agent, call, spec, preset)
+    if verdict != "allow" and call.attempt:
+        call_results.finish(tree, agent, call, "unknown", call_results.UNKNOWN)
+    elif asked := agent.open_approval:
+        approvals.lapse(tree, agent, asked, preset)
+    elif verdict == "deny":
+        call_results.refuse(tree, agent, call, NotAllowed(rule))
+    elif call.hooked is None and any(h.applies("PreToolUse", spec) for h in preset.all_hooks):
+        start_hooks(tree, agent, call.index)
+    elif verdict == "ask":
+        approvals.request(tree, agent, call, preset)
+    else:
+        return True
+    return False
+
+
+def start_hooks(tree: Tree, agent: Agent, call: int | None) -> None:
+    resources.own_processes(tree, agent)
+    tree.emit(agent, HookStarted(call=call))
+
+
+def hooks_at_the_end(agent: Agent, preset: Preset) -> list[Hook]:
+    """A definition's own are for agents of that type, and not for the helpers that they start."""
+    hooks = preset.all_hooks if agent.agent_type or not agent.parent else preset.hooks
+    return [hook for hook in hooks if hook.applies("Stop")]
+
+
+def agent_type(call: Call) -> str | None:
+    return _agent_type(call.arguments) if isinstance(call.arguments, dict) else None
+
+
+def subjects_of(
+    spec: ToolSpec,
+    arguments: JsonObject,
+    workspace: str | None,
+    inspect: Callable[[ToolSpec, JsonObject, str | None], Sequence[Subject]],
+) -> tuple[Subject, ...]:
+    if spec.builtin in STARTERS:
+        return (Subject(text=_agent_type(arguments) or GENERAL_PURPOSE),)
+    return tuple(inspect(spec, arguments, workspace))
+
+
+def _agent_type(arguments: JsonObject) -> str | None:
+    name = arguments.get("agent_type")
+    return name if name and isinstance(name, str) else None
+
+
+def _verdict(
+    tree: Tree, agent: Agent, call: Call, spec: ToolSpec, preset: Preset
+) -> tuple[Verdict, str]:
+    """A call is judged again whenever a hook, an answer or a takeover has come between."""
+    if call.judged:
+        return call.judged.verdict, call.judged.rule
+    today = tuple([layer for layer in tree.managed() if layer not in preset.managed])
+    untroubled = call.hooked is None or (call.hooked.verdict, call.hooked.arguments) == (
+        "pass",
+        None,
+    )
+    planning = preset.team and any(each.planning for each in tree.lineage(agent.id))
+    if untroubled and not (today or planning or call.approval) and spec.name in _free(preset):
+        return "allow", ""
+    assert isinstance(call.arguments, dict)
+    layers = today + preset.layers + ((_PLANNING,) if planning else ())
+    subjects: tuple[Subject, ...] = ()
+    if looks_inside(layers, spec):
+        workspace = agent.worktree or preset.workspace
+        subjects = subjects_of(spec, call.arguments, workspace, tree.subjects)
+    ruling = _with_hooks(layers, spec, subjects, call)
+    grant = None
+    if ruling.verdict == "ask" and ruling.asker not in (*today, *preset.managed):
+        grant = _grant_id(spec, call.arguments, call.hooked, ruling)
+    ruling = _with_answers(tree, agent, call, ruling, grant)
+    judged = ToolJudged(
+        step=agent.steps - 1,
+        call=call.index,
+        verdict=ruling.verdict,
+        rule=ruling.rule,
+        subjects=subjects,
+        managed=today,
+        grant=grant,
+    )
+    tree.emit(agent, judged)
+    return ruling.verdict, ruling.rule
+
+
+def _grant_id(
+    spec: ToolSpec, arguments: JsonObject, hooked: HookAnswer | None, ruling: Ruling
+) -> str:
+    """The id that the calls share which one "always" allows.
+
+    Stored grants are found by this id, so nothing that goes into it may ever change.
+    """
+    question = None
+    if ruling.asker and ruling.asked_about:
+        question = f"{ruling.asker.source} asks about {ruling.asked_about}"
+    elif hooked and hooked.verdict == "ask":
+        question = f"a hook asks about it: {hooked.reason}"
+    command = arguments.get("command") if spec.builtin == "Bash" else None
+    return digest(repr((spec.name, command, question)))
+
+
+@lru_cache(maxsize=256)
+def _free(preset: Preset) -> frozenset[str]:
+    """The tools that need no approval and that no rule looks into. Most calls are of these."""
+    layers = preset.layers
+    return frozenset(
+        spec.name
+        for spec in preset.tools
+        if not spec.needs_approval and not looks_inside(layers, spec)
+        if judge(layers, spec, ()).verdict == "allow"
+    )
+
+
+def _with_hooks(
+    layers: Sequence[Layer], spec: ToolSpec, subjects: Sequence[Subject], call: Call
+) -> Ruling:
+    hooked = call.hooked
+    if hooked is None or hooked.verdict == "pass":
+        return judge(layers, spec, subjects)
+    if hooked.verdict == "deny":
+        return Ruling("deny", f"a hook denies it: {hooked.reason}")
+    return judge(layers, spec, subjects, f"a hook asks about it: {hooked.reason}")
+
+
+def _with_answers(
+    tree: Tree, agent: Agent, call: Call, ruling: Ruling, grant: str | None
+) -> Ruling:
+    """An approval settles a question. It never overrules a denial."""
+    if (answer := call.answer) and ruling.verdict != "deny":
+        word = "approved" if answer.approved else "denied"
+        because = f": {answer.reason}" if answer.reason else ""
+        rule = f"approval {answer.id} was {word} by {answer.by}{because}"
+        return Ruling("allow" if answer.approved else "deny", rule)
+    added = grant and not call.approval and tree.bookmark(agent.root, index_keys.grant(grant))
+    if isinstance(added, GrantAdded):
+        return Ruling("allow", f"{added.by} always allows it, since approval {added.approval}")
+    return ruling

@@ -1,0 +1,112 @@
+"""The tools that one agent's model is offered, out of those in its preset."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from ..aggregates.agent import Agent
+from ..errors import NotAllowed
+from ..events import Cut
+from ..presets.preset import Preset
+from ..values.authority import forbidding, hiding
+from ..values.base import JsonObject
+from ..values.messages import BYTES_PER_TOKEN
+from ..values.permission_rules import Subject
+from ..values.tools import MEMBERS_WITH, Member, ToolSpec
+from ..values.wording import WORDING, Wording
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """`withheld` says why the others are not. `digest` and `tokens` cover all but the messages."""
+
+    preset: Preset
+    instructions: str
+    tools: dict[str, ToolSpec]
+    withheld: dict[str, str]
+    digest: bytes
+    tokens: int
+
+
+def offer(agent: Agent, preset: Preset, wording: Wording = WORDING) -> Offer:
+    schema = None if agent.output_schema is None else to_json(agent.output_schema)
+    return _offer(preset, agent.route == "continuable", _member(agent), schema, wording)
+
+
+def for_request(agent: Agent, preset: Preset, cut: Cut | None, wording: Wording) -> Offer:
+    return _made(preset, wording.summariser, {}, {}) if cut else offer(agent, preset, wording)
+
+
+def check_role(agent: Agent, builtin: str) -> None:
+    if rule := _withheld(_member(agent), builtin):
+        raise NotAllowed(rule)
+
+
+def _withheld(member: Member | None, builtin: str | None) -> str | None:
+    """Why a team's tool is not for this member, or not for one who is none."""
+    members = MEMBERS_WITH.get(builtin or "")
+    if members is None or member in members:
+        return None
+    return f"only a team's {' or '.join(members)} may call {builtin}"
+
+
+def _member(agent: Agent) -> Member | None:
+    return "lead" if not agent.parent else None if agent.phase.team == "outsider" else "teammate"
+
+
+@lru_cache(maxsize=256)
+def _offer(
+    preset: Preset, reports: bool, member: Member | None, schema: bytes | None, wording: Wording
+) -> Offer:
+    tools, held_back = {}, {}
+    for spec in preset.tools:
+        if hiding(preset.layers, spec):
+            continue
+        if rule := _withheld(member, spec.builtin):
+            held_back[spec.name] = rule
+        elif spec.builtin == "report" and not reports:
+            held_back[spec.name] = "only a continuable child reports"
+        elif spec.takes_agent_type:
+            tools[spec.name] = _with_agent_types(spec, preset, wording)
+        elif spec.builtin != "structured_output":
+            tools[spec.name] = spec
+        elif schema is None:
+            held_back[spec.name] = "no structured result is asked for"
+        else:
+            parameters = _as_parameters(from_json(schema))
+            tools[spec.name] = spec.model_copy(update={"parameters": parameters})
+    return _made(preset, preset.system_prompt(wording), tools, held_back)
+
+
+def _made(
+    preset: Preset, instructions: str, tools: dict[str, ToolSpec], withheld: dict[str, str]
+) -> Offer:
+    shown = [(spec.name, spec.description, spec.parameters) for spec in tools.values()]
+    fixed = to_json([preset.model, preset.effort, instructions, shown])
+    digest, tokens = sha256(fixed).digest(), len(fixed) // BYTES_PER_TOKEN
+    return Offer(preset, instructions, tools, withheld, digest, tokens)
+
+
+def _with_agent_types(spec: ToolSpec, preset: Preset, wording: Wording) -> ToolSpec:
+    lines = [
+        wording.agent_type.format(name=name, description=description)
+        for name, description in preset.agent_types.items()
+        if not forbidding(preset.layers, spec, [Subject(text=name)])
+    ]
+    listed = wording.agent_types.format(lines="\n".join(lines)) if lines else ""
+    return spec.model_copy(update={"description": spec.description + listed})
+
+
+def _as_parameters(schema: JsonObject) -> JsonObject:
+    """A tool takes an object, so any other result is passed as its one argument, `value`."""
+    if schema.get("type") == "object":
+        return schema
+    definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+    return {"type": "object", "properties": {"value": schema}, "required": ["value"], **definitions}
+
+
+def structured_value(schema: JsonObject, arguments: JsonObject) -> Any:
+    return arguments if schema.get("type") == "object" else arguments["value"]

@@ -1,0 +1,237 @@
+"""An event as bytes: its envelope, its salted body and its link in the stream's hash chain."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+from hashlib import sha256
+from operator import itemgetter
+from typing import NamedTuple
+
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
+
+from ..errors import Damaged, TooNew, explain
+from ..values.base import content_id
+from ..versions.old_versions import UPCASTERS
+from . import EVENT_TYPES, Event, PresetStored, RosterStored, TreeErased
+
+FORMAT = 2
+SALT_DIGITS = 32
+
+_HASH = b',"hash":"'
+_DATA = b'","data":'
+_SALT = b'{"salt":"'
+_HASH_DIGITS = 64
+_SALTED_DATA, _CLOSING_BRACE = _DATA + _SALT, ord("}")
+_BODY_AT, _FIELDS_AT = _HASH_DIGITS + len(_DATA), len(_SALT) + SALT_DIGITS + len('",')
+_ENVELOPE_VALUES = itemgetter("root", "schema", "time", "commit", "last", "cause")
+# In an erased event, the body's digest takes the place of the body.
+ERASED = b'","erased":"'
+BLANK_END = len(ERASED) + _HASH_DIGITS + len('"}')
+_ENVELOPE = re.compile(
+    rb'(\{"root":"([0-9a-f]+)","schema":\d+,"time":"[-:.\dTZ]+","commit":"[-\w]+",'
+    rb'"last":\w+,"cause":"\w+"),"hash":"([0-9a-f]{64})'
+)
+# The version of the rules is stored inside `commit`. A follower that runs on a release of format 1
+# would take every event for unreadable if the envelope had another key.
+_RULES_IN_COMMIT = re.compile(r"([^-]*)-r([0-9]{1,9})(-.*)")
+# How pydantic rejects a field, a choice or a kind of part that it has never heard of.
+_UNKNOWN_TO_US = {
+    "extra_forbidden",
+    "unexpected_keyword_argument",
+    "literal_error",
+    "union_tag_invalid",
+}
+
+
+class Row(NamedTuple):
+    """One row of the log. `state` is a JSON object: the envelope, then the body under "data"."""
+
+    position: int
+    stream: str
+    version: int
+    type: str
+    state: bytes
+
+
+@dataclass(slots=True)
+class Record:
+    """A decoded row.
+
+    `last` marks the final event of its commit, and `rules` is the version of the rules that decided
+    that commit. `schema` is the version of the stored body. `event` is always of today's version.
+    """
+
+    position: int
+    root: str
+    stream: str
+    version: int
+    time: str
+    commit: str
+    last: bool
+    cause: str
+    hash: str
+    event: Event
+    schema: int
+    rules: int
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def split_commit(stored: str) -> tuple[str, int]:
+    """A commit's id, and the version of the rules that decided it. Format 1 named no version."""
+    match = _RULES_IN_COMMIT.fullmatch(stored)
+    return (match[1] + match[3], int(match[2])) if match else (stored, 1)
+
+
+def encode_body(event: Event) -> bytes:
+    return event.__pydantic_serializer__.to_json(event)
+
+
+def seal(record: Record, body: bytes, salt: str, previous: str) -> Row:
+    """Gives the record its hash, which follows `previous` in its stream, and makes its row."""
+    event = record.event
+    salted = b'{"salt":"%b"%b' % (salt.encode(), b"}" if body == b"{}" else b"," + body[1:])
+    commit = record.commit.replace("-", f"-r{record.rules}-", 1)
+    envelope = (
+        f'{{"root":"{record.root}","schema":{record.schema},"time":"{record.time}",'
+        f'"commit":"{commit}","last":{"true" if record.last else "false"},'
+        f'"cause":"{record.cause}"'
+    )
+    digest = sha256(salted).hexdigest()
+    record.hash = _link(previous, record.stream, record.version, event.type, envelope, digest)
+    state = b"".join((envelope.encode(), _HASH, record.hash.encode(), _DATA, salted, b"}"))
+    return Row(record.position, record.stream, record.version, event.type, state)
+
+
+def unseal(row: Row, previous: str | None = None) -> Record:
+    """Decodes a row. Given the hash before it, also checks its link in the chain.
+
+    Raises `TooNew` for an event that is linked rightly and is beyond this version, else `Damaged`.
+    """
+    try:
+        return _unseal(row, previous)
+    except ValidationError as error:
+        reason = explain(error)
+        is_newer = previous is not None and any(
+            each["type"] in _UNKNOWN_TO_US for each in error.errors()
+        )
+        damage = (
+            TooNew(f"it needs a newer version of Retinue ({reason})")
+            if is_newer
+            else Damaged(reason)
+        )
+    except (ValueError, KeyError, TypeError):
+        damage = Damaged("it is not a well-formed event")
+    except Damaged as error:
+        damage = error
+    raise type(damage)(f"event {row.version} of agent {row.stream} cannot be read: {damage}")
+
+
+def is_named_by_its_content(row: Row, stored_id: str) -> bool:
+    """Whether the preset or the roster in the row, in its stored bytes, has this id."""
+    _id_field, _, value_field = body_of(row).partition(b",")
+    return content_id(value_field.partition(b":")[2][:-1]) == stored_id
+
+
+def body_of(row: Row) -> bytes:
+    """The JSON of a well-formed row's event."""
+    return _unsalted(row.state.partition(_HASH)[2][_BODY_AT:-1])
+
+
+def hash_of(row: Row) -> str:
+    """The one that it claims, which erasure leaves as it is."""
+    return match[3].decode() if (match := _ENVELOPE.match(row.state)) else ""
+
+
+def blanked(row: Row) -> Row:
+    """Without its body. Of a malformed row, nothing is kept."""
+    if is_blank(row):
+        return row
+    kept = match[0] if (match := _ENVELOPE.match(row.state)) else b""
+    digest = sha256(row.state[len(kept) + len(_DATA) : -1]).hexdigest()
+    return row._replace(state=b'%b%b%b"}' % (kept, ERASED, digest.encode()))
+
+
+def is_blank(row: Row) -> bool:
+    return row.state.endswith(b'"}') and row.state.startswith(ERASED, -BLANK_END)
+
+
+def is_erased(row: Row) -> bool:
+    """Whether it is one of those that an erased tree leaves."""
+    return is_blank(row) or row.type == TreeErased.type
+
+
+def unseal_blank(row: Row, previous: str) -> tuple[str, str]:
+    """Checks its link in the chain, and returns its root and its hash."""
+    if match := _ENVELOPE.fullmatch(row.state[:-BLANK_END]):
+        envelope, root, claimed = (group.decode() for group in match.groups())
+        digest = row.state[len(ERASED) - BLANK_END : -len('"}')].decode(errors="replace")
+        if claimed == _link(previous, row.stream, row.version, row.type, envelope, digest):
+            return root, claimed
+    raise Damaged(
+        f"event {row.version} of agent {row.stream} is blank, and its hash does not match"
+    )
+
+
+def _unsalted(body: bytes) -> bytes:
+    return b"{" + (body[_FIELDS_AT:] or b"}")
+
+
+def _link(previous: str, stream: str, version: int, kind: str, envelope: str, digest: str) -> str:
+    text = f"{previous}\n{stream}\n{version}\n{kind}\n{envelope}\n{digest}"
+    return sha256(text.encode()).hexdigest()
+
+
+def _unseal(row: Row, previous: str | None) -> Record:
+    position, stream, version, kind, state = row
+    before, _, rest = state.partition(_HASH)
+    envelope, schema, root, time, commit, last, cause, rules = _envelope(before)
+    if not rest.startswith(_SALTED_DATA, _HASH_DIGITS) or rest[-1] != _CLOSING_BRACE:
+        raise Damaged("it was erased" if is_blank(row) else "it is not a well-formed event")
+    claimed, body = rest[:_HASH_DIGITS].decode(), rest[_BODY_AT:-1]
+    is_linked = previous is not None and claimed == _link(
+        previous, stream, version, kind, envelope, sha256(body).hexdigest()
+    )
+    newest, decode = _DECODERS.get(kind, (0, None))
+    if decode is None or schema > newest:
+        reason = f"{kind} with schema {schema} needs a newer version of Retinue"
+        raise TooNew(reason) if is_linked else Damaged(reason)
+    if previous is not None and not is_linked:
+        raise Damaged("its hash does not match its content and the event before it")
+    body = _unsalted(body)
+    event = decode(body if schema == newest else _upcast(body, kind, range(schema, newest)))
+    return Record(
+        position, root, stream, version, time, commit, last, cause, claimed, event, schema, rules
+    )
+
+
+def _upcast(body: bytes, kind: str, schemas: range) -> bytes:
+    """The body in today's schema. The stored bytes, and so the hash, stay as they are."""
+    fields = from_json(body)
+    for schema in schemas:
+        fields = UPCASTERS[kind, schema](fields)
+    return to_json(fields)
+
+
+@lru_cache(maxsize=16)
+def _envelope(before_hash: bytes) -> tuple[str, int, str, str, str, bool, str, int]:
+    """Its text and its values. Most events of a commit have the same."""
+    root, schema, time, stored, last, cause = _ENVELOPE_VALUES(from_json(before_hash + b"}"))
+    if not type(root) is type(time) is type(stored) is str:
+        raise Damaged("it is not a well-formed event")
+    commit, rules = split_commit(stored)
+    return before_hash.decode(), schema, root, time, commit, last, cause, rules
+
+
+def _decoder(event_type: type[Event]) -> Callable[[bytes], Event]:
+    decode: Callable[[bytes], Event] = event_type.__pydantic_validator__.validate_json
+    # These are large, alike in most trees, and read whenever an agent is loaded.
+    return lru_cache(maxsize=16)(decode) if event_type in (PresetStored, RosterStored) else decode
+
+
+_DECODERS = {name: (kind.schema_version, _decoder(kind)) for name, kind in EVENT_TYPES.items()}

@@ -1,0 +1,72 @@
+"""The names under which some events can be found again without reading their stream."""
+
+from collections.abc import Callable
+from typing import Any
+
+from . import (
+    CallMade,
+    Event,
+    GrantAdded,
+    MessageAccepted,
+    PresetStored,
+    RecordFinished,
+    RecordStarted,
+    RosterStored,
+    RunEnded,
+    TeamCommanded,
+)
+
+
+def preset(preset_id: str) -> str:
+    return f"preset:{preset_id}"
+
+
+def message(key: str) -> str:
+    return f"key:{key}"
+
+
+def call(key: str) -> str:
+    return f"call:{key}"
+
+
+def record_begun(key: str) -> str:
+    return f"begun:{key}"
+
+
+def record(key: str) -> str:
+    return f"record:{key}"
+
+
+def command(key: str) -> str:
+    return f"team:{key}"
+
+
+def answer(message_id: str) -> str:
+    return f"answer:{message_id}"
+
+
+def roster(roster_id: str) -> str:
+    return f"roster:{roster_id}"
+
+
+def grant(key: str) -> str:
+    return f"grant:{key}"
+
+
+def names(event: Event) -> list[str]:
+    of = _NAMES.get(type(event))
+    return of(event) if of else []
+
+
+_NAMES: dict[type[Event], Callable[[Any], list[str]]] = {
+    MessageAccepted: lambda event: [message(event.key)] if event.key else [],
+    CallMade: lambda event: [call(event.key)] if event.key else [],
+    RecordStarted: lambda event: [record_begun(event.key)] if event.first else [],
+    RecordFinished: lambda event: [record(event.key)] if event.error is None else [],
+    TeamCommanded: lambda event: [command(event.key)] if event.key else [],
+    RunEnded: lambda event: [answer(message_id) for message_id in event.answers],
+    RosterStored: lambda event: [roster(event.id)],
+    GrantAdded: lambda event: [grant(event.grant)],
+    PresetStored: lambda event: [preset(event.id)],
+}
+MARKED = frozenset(_NAMES)

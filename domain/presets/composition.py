@@ -1,0 +1,241 @@
+"""Composes a preset from what is inherited, a definition and a request, and traces each tool."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from ..errors import MissingDependency, NotAllowed, Unsupported
+from ..values.authority import Authority, Layer, denied, hiding, unlisted
+from ..values.definitions import MEMORY_TOOLS, Definition, Roster
+from ..values.permission_rules import STARTERS, parse_rule
+from ..values.resources import Listing
+from ..values.tools import Hook, McpServer, ToolSpec
+from . import memory_tools
+from .preset import Decision, Preset, Stage
+from .providers import ProviderSpec, unenforceable
+
+# The `source` of every layer is a name and not prose. Grants and replay look for it, so it stays.
+REQUEST = "the request"
+DESCRIPTION_CHARACTERS = 600
+_KEPT_FOR_OUTSIDE = (
+    *("policy", "managed", "attended", "defer_approvals", "approval_timeout"),
+    *("placement", "workspace", "protected", "env", "max_depth", "limits"),
+)
+
+_COORDINATOR = Layer(
+    source="coordinator mode",
+    tools=(
+        *("subagent", "subagent_outside", "send_message", "list_agents"),
+        *("wait_agent", "interrupt_agent", "stop_agent"),
+    ),
+    deny=("task_claim", "task_complete"),
+)
+
+Listings = Mapping[str, Listing]
+
+
+def for_root(preset: Preset, roster: Roster, listings: Listings | None) -> Preset:
+    """A root keeps even the tools that it is denied, since it may be reopened with other rules.
+
+    `listings` is None while its MCP servers have yet to be asked.
+    """
+    definition, base = preset.definition, Authority.of(preset.policy)
+    servers = _merged(preset.mcp_servers, definition.mcp_servers if definition else ())
+    own = [spec for spec in preset.tools if not spec.mcp and spec.builtin not in MEMORY_TOOLS]
+    added, absent = ([], []) if listings is None else _offered(servers, listings, definition)
+    authority = _under(base, definition)
+    preset = preset.but(
+        authority=_coordinating(authority) if preset.coordinator else authority,
+        tools=(*own, *added, *_memory_tools(definition)),
+        mcp_servers=servers,
+        roster=roster.id,
+        agent_types={
+            each.name: " ".join(each.description.split())[:DESCRIPTION_CHARACTERS]
+            for each in roster.definitions
+        },
+    )
+    return preset.but(trace=tuple(_trace(preset, base, absent)))
+
+
+def for_child(
+    parent: Preset, definition: Definition | None, names: Sequence[str] | None, listings: Listings
+) -> Preset:
+    """`names` is the request's own list of tools. With nothing to change, it is the parent's."""
+    if definition is None and names is None and parent.authority.delegate is None:
+        return parent
+    ceiling = parent.authority.inherited()
+    preset, authority = parent, _under(ceiling, definition)
+    absent: list[Decision] = []
+    if definition:
+        preset, absent = _as_type(parent, definition, listings)
+    if names is not None:
+        _check_delegable(names, preset.tools, parent.managed + ceiling.layers)
+        authority = authority.narrowed(Layer(source=REQUEST, tools=tuple(names)))
+    if definition is None and authority == parent.authority:
+        return parent
+    preset = preset.but(authority=authority, coordinator=False)
+    uses, delegates = preset.layers, preset.managed + authority.ceiling.layers
+    return preset.but(
+        trace=tuple(_trace(preset, ceiling, absent)),
+        tools=tuple(t for t in preset.tools if not (hiding(uses, t) and hiding(delegates, t))),
+    )
+
+
+def for_outside(parent: Preset, provider: ProviderSpec, managed: Sequence[Layer]) -> Preset:
+    """It inherits only what binds it. `managed` is today's."""
+    name, ceiling = provider.name, parent.authority.inherited()
+    starters = [
+        spec for spec in parent.tools if spec.name == provider.tool or spec.kind == "subagent"
+    ]
+    for layer in (*managed, *parent.layers):
+        for rule in filter(None, (denied(layer, spec) for spec in starters)):
+            raise NotAllowed(f"provider {name!r} is not allowed: {rule}")
+    layers = (*managed, *parent.managed, *ceiling.layers)
+    for rule in () if provider.unconfined else unenforceable(layers, parent.tools):
+        raise NotAllowed(
+            f"provider {name!r} cannot be held to {rule}; mark it unconfined to accept that"
+        )
+    if provider.kind != "python" and parent.workspace is None:
+        raise Unsupported(f"provider {name!r} needs a workspace, and this tree has none")
+    kept = {field: getattr(parent, field) for field in _KEPT_FOR_OUTSIDE}
+    return Preset(outside=provider, authority=ceiling, hooks=_guards(parent), **kept)
+
+
+def servers_of(definition: Definition, parent: Preset) -> tuple[McpServer, ...]:
+    """The definition's own and those that it requires, but none that the child would be denied."""
+    required = [s for s in parent.mcp_servers if s.name in definition.required_mcp_servers]
+    layers = parent.managed + parent.authority.ceiling.layers
+    servers = _merged(required, definition.mcp_servers)
+    return tuple(server for server in servers if not _is_denied(server, layers))
+
+
+def servers_of_root(root: Preset) -> tuple[McpServer, ...]:
+    """Those whose tools the root might use or delegate."""
+    both = (root.layers, root.managed + root.authority.ceiling.layers)
+    return tuple(s for s in root.mcp_servers if not all(_is_denied(s, layers) for layers in both))
+
+
+def _is_denied(server: McpServer, layers: Sequence[Layer]) -> bool:
+    whole = ToolSpec(name=f"mcp__{server.name}__", description="", parameters={}, effect="read")
+    return any(denied(layer, whole) for layer in layers)
+
+
+def _as_type(
+    parent: Preset, definition: Definition, listings: Listings
+) -> tuple[Preset, list[Decision]]:
+    """The parent's prompt and memory stay behind. Its hooks around tool calls bind the child."""
+    servers = servers_of(definition, parent)
+    added, absent = _offered(servers, listings, definition)
+    fresh = {server.name for server in servers}
+    inherited = [
+        spec
+        for spec in parent.tools
+        if spec.builtin not in MEMORY_TOOLS and not (spec.mcp and spec.mcp.server in fresh)
+    ]
+    if not definition.memory:
+        absent += [
+            Decision(tool=spec.name, kept=False, stage="children", rule="memory is not inherited")
+            for spec in parent.tools
+            if spec.builtin in MEMORY_TOOLS
+        ]
+    preset = parent.but(
+        definition=definition,
+        instructions="",
+        persona="",
+        model=definition.model,
+        hooks=tuple(
+            hook for hook in _guards(parent) if hook not in definition.hooks or hook in parent.hooks
+        ),
+        mcp_servers=_merged(parent.mcp_servers, servers),
+        tools=(*inherited, *added, *_memory_tools(definition)),
+    )
+    return preset, absent
+
+
+def _guards(parent: Preset) -> tuple[Hook, ...]:
+    return tuple(hook for hook in parent.all_hooks if hook in parent.hooks or hook.event != "Stop")
+
+
+def _under(authority: Authority, definition: Definition | None) -> Authority:
+    if definition is None:
+        return authority
+    source = f"the definition {definition.name}"
+    own = definition.layer(source, *(MEMORY_TOOLS if definition.memory else ()))
+    below = definition.delegate.layer(f"{source}'s delegate") if definition.delegate else None
+    return authority.narrowed(own, below)
+
+
+def _coordinating(authority: Authority) -> Authority:
+    """Its workers keep all that it gives up."""
+    return authority.narrowed(_COORDINATOR, Layer(source="coordinator mode's delegate"))
+
+
+def _offered(
+    servers: Sequence[McpServer], listings: Listings, definition: Definition | None
+) -> tuple[list[ToolSpec], list[Decision]]:
+    """The tools of the servers that answered, and a line for each of the others."""
+    required = set(definition.required_mcp_servers if definition else ())
+    if unknown := required - {server.name for server in servers}:
+        raise MissingDependency(f"the required MCP server {min(unknown)} is unknown or denied")
+    tools, absent = list[ToolSpec](), list[Decision]()
+    for server in servers:
+        listing = listings.get(server.key, Listing(error="it was not started"))
+        taken = {spec.name for spec in tools}
+        tools += [spec for spec in listing.tools if spec.name not in taken]
+        if not listing.tools:
+            why = f"the MCP server {server.name} offers no tools: {listing.error or 'it has none'}"
+            if server.required or server.name in required:
+                raise MissingDependency(f"{why}, and it is required")
+            name = f"mcp__{server.name}"
+            absent.append(Decision(tool=name, kept=False, stage="availability", rule=why))
+    return tools, absent
+
+
+def _trace(preset: Preset, above: Authority, absent: Sequence[Decision]) -> Iterator[Decision]:
+    """`above` is what bound the agent before its definition and its request had their say."""
+    own = preset.authority.layers[len(above.layers) :]
+    for spec in preset.tools:
+        stages: tuple[tuple[Stage, Iterator[str | None]], ...] = (
+            ("allow", (unlisted(layer, spec) for layer in own)),
+            ("deny", (denied(layer, spec) for layer in own)),
+            ("policy", iter([hiding(preset.managed + above.layers, spec)])),
+        )
+        removals = [(stage, rule) for stage, rules in stages for rule in rules if rule]
+        stage, rule = removals[0] if removals else _why_kept(spec, own)
+        yield Decision(tool=spec.name, kept=not removals, stage=stage, rule=rule)
+    yield from absent
+    accounted = [spec.kind for spec in preset.tools] + [each.tool for each in absent]
+    for wanted in map(parse_rule, preset.definition.tools or () if preset.definition else ()):
+        if not any(map(wanted.names, accounted)):
+            rule = "its definition lists it, and there is no such tool to inherit"
+            yield Decision(tool=wanted.tool, kept=False, stage="availability", rule=rule)
+
+
+def _why_kept(spec: ToolSpec, own: Sequence[Layer]) -> tuple[Stage, str]:
+    for layer in own:
+        rules = map(parse_rule, (*(layer.tools or ()), *layer.deny))
+        limits = [str(rule) for rule in rules if rule.pattern and rule.names(spec.kind)]
+        if limits and spec.kind in STARTERS:
+            return "agent-type", f"{layer.source} limits its agent types by {', '.join(limits)}"
+    for layer in own:
+        if layer.tools is not None and not spec.answers:
+            return "allow", f"{layer.source} lists it"
+    return "candidates", "no rule removes it"
+
+
+def _check_delegable(
+    names: Sequence[str], tools: Sequence[ToolSpec], layers: Sequence[Layer]
+) -> None:
+    available = [spec.name for spec in tools if not hiding(layers, spec)]
+    for name in names:
+        if not any(map(parse_rule(name).names, available)):
+            raise NotAllowed(
+                f"a child cannot have a tool that its parent lacks: {name}"
+                f" (the parent may delegate {', '.join(available)})"
+            )
+
+
+def _merged(servers: Sequence[McpServer], more: Sequence[McpServer]) -> tuple[McpServer, ...]:
+    return tuple({server.name: server for server in (*servers, *more)}.values())
+
+
+def _memory_tools(definition: Definition | None) -> tuple[ToolSpec, ...]:
+    return (memory_tools.READ, memory_tools.WRITE) if definition and definition.memory else ()

@@ -1,0 +1,128 @@
+"""The frozen prompt, model, tools and rules that an agent runs under."""
+
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from ..values.authority import Authority, Layer, Policy
+from ..values.base import JsonObject, Named, Value
+from ..values.definitions import Definition, Effort
+from ..values.resources import Placement
+from ..values.tools import Hook, McpServer, ToolSpec
+from ..values.wording import Wording
+from .providers import ProviderSpec
+
+BackgroundMode: TypeAlias = Literal["continuable", "one-shot"]
+# The stages of the tool filter, in order.
+Stage: TypeAlias = Literal[
+    "candidates", "children", "backend", "allow", "deny", "agent-type", "availability", "policy"
+]
+MIB = 1024 * 1024
+
+
+class Limits(Value):
+    """Bounds on input and on effort. Input past one is refused by that limit's name."""
+
+    message_bytes: PositiveInt = 4 * MIB
+    attachment_bytes: PositiveInt = 20 * MIB
+    tool_output_bytes: int = Field(default=MIB // 4, ge=256)
+    # pydantic reads JSON at most 200 deep, and an event wraps the value in a few more levels.
+    json_depth: int = Field(default=64, ge=1, le=180)
+    unread_messages: PositiveInt = 10_000
+    steps_per_turn: PositiveInt = 200
+    context_tokens: PositiveInt | None = None
+    model_attempts: PositiveInt = 4
+    model_silence_seconds: float = Field(default=300, gt=0)
+    recoveries: PositiveInt = 5
+    teammates: PositiveInt = 100
+    team_tasks: PositiveInt = 1_000
+    team_messages: PositiveInt = 50
+
+
+class Decision(Value):
+    """Why an agent has a tool, or the first stage of the filter that took it away."""
+
+    tool: str
+    kept: bool
+    stage: Stage
+    rule: str
+
+
+class Preset(Named):
+    """Stored once per tree and named by its content. It holds no secret's value.
+
+    `tools` are those that the agent may use or delegate, and `authority` says which is which.
+    `policy` is the root's, and `managed` what bound the machine when the root was opened. With
+    `outside`, that provider runs the agent, in place of a model and tools. `placement` is that of
+    the agent's children. It is `attended` if the root's program had an approver. `overruled` is
+    the model that this program gives, if the operator has set another.
+    """
+
+    model: str | None = None
+    overruled: str = ""
+    outside: ProviderSpec | None = None
+    instructions: str = ""
+    persona: str = ""
+    definition: Definition | None = None
+    tools: tuple[ToolSpec, ...] = ()
+    trace: tuple[Decision, ...] = ()
+    policy: Policy = Policy()
+    authority: Authority = Authority()
+    managed: tuple[Layer, ...] = ()
+    attended: bool = False
+    defer_approvals: bool = False
+    approval_timeout: PositiveFloat | None = None
+    hooks: tuple[Hook, ...] = ()
+    mcp_servers: tuple[McpServer, ...] = ()
+    providers: tuple[ProviderSpec, ...] = ()
+    roster: str | None = None
+    agent_types: dict[str, str] = Field(default_factory=dict)
+    placement: Placement = "local"
+    workspace: str | None = None
+    protected: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    metadata: JsonObject = Field(default_factory=dict)
+    max_depth: NonNegativeInt = 3
+    background_mode: BackgroundMode = "continuable"
+    team: bool = False
+    coordinator: bool = False
+    limits: Limits = Limits()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Preset) and other.digest == self.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def system_prompt(self, wording: Wording) -> str:
+        role = self.definition.system_prompt(wording) if self.definition else ""
+        mode = wording.coordinator if self.coordinator else ""
+        return "\n\n".join(filter(None, (self.instructions, role, self.persona, mode)))
+
+    @cached_property
+    def layers(self) -> tuple[Layer, ...]:
+        """All that binds the agent's own calls."""
+        return self.managed + self.authority.layers
+
+    @cached_property
+    def all_hooks(self) -> tuple[Hook, ...]:
+        return self.hooks + (self.definition.hooks if self.definition else ())
+
+    @property
+    def effort(self) -> Effort | None:
+        return self.definition.effort if self.definition else None
+
+    def server(self, name: str) -> McpServer | None:
+        return next((server for server in self.mcp_servers if server.name == name), None)
+
+    def but(self, **changes: Any) -> "Preset":
+        """This preset with some fields changed. A change of None keeps the field as it is."""
+        changes = {
+            name: value
+            for name, value in changes.items()
+            if value is not None and value != getattr(self, name)
+        }
+        if not changes:
+            return self
+        return Preset(**{name: getattr(self, name) for name in Preset.model_fields} | changes)

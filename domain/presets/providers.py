@@ -1,0 +1,91 @@
+"""Providers: whose loop runs a child, and what may be asked of one that is not ours."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Literal, Self, TypeAlias, get_args
+
+from pydantic import Field, model_validator
+
+from ..values.authority import Layer
+from ..values.base import Value
+from ..values.permission_rules import READERS, WRITERS, naming, parse_rule
+from ..values.results import StopReason
+from ..values.tools import Effect, Seconds, ToolSpec, VariableName
+
+ProviderKind: TypeAlias = Literal["acp", "codex", "claude-code", "deepseek", "python"]
+OWN = ("spawn", "fork")
+TOOL_PREFIX = "subagent_"
+_WORKSPACE_TOOLS: dict[str, Effect] = {
+    **dict.fromkeys(READERS, "read"),
+    **dict.fromkeys(WRITERS, "write"),
+    "Bash": "execute",
+}
+
+
+class ProviderSpec(Value):
+    """An outside provider as a preset holds it. One of kind `python` is found by its name.
+
+    `unconfined` accepts that it cannot be held to `plan`, to denials or to a sandbox.
+    """
+
+    name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")
+    kind: ProviderKind
+    command: tuple[Annotated[str, Field(pattern=r"^[^\x00]*$")], ...] = ()
+    env: tuple[VariableName, ...] = ()
+    model: str | None = None
+    description: str = Field(default="", max_length=2000)
+    silence_seconds: Seconds = 600
+    unconfined: bool = False
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.name in OWN:
+            raise ValueError(f"{self.name} is one of Retinue's own providers")
+        if self.kind == "acp" and not self.command:
+            raise ValueError("an ACP agent needs a command")
+        return self
+
+    @property
+    def tool(self) -> str:
+        return f"{TOOL_PREFIX}{self.name}"
+
+
+class ProviderFailure(Exception):
+    """A provider's run ended in another way than with an answer."""
+
+    def __init__(self, message: str, stop_reason: StopReason = "error") -> None:
+        super().__init__(message)
+        if stop_reason == "completed" or stop_reason not in get_args(StopReason):
+            raise ValueError(f"{stop_reason!r} is no stop reason of a failure")
+        self.stop_reason: StopReason = stop_reason
+
+
+def asked_about(name: str) -> ToolSpec:
+    """What a request for permission is judged as. The provider asked, so it is never routine."""
+    return ToolSpec(
+        name=name,
+        description="",
+        parameters={},
+        effect=_WORKSPACE_TOOLS.get(name, "execute"),
+        needs_approval=True,
+        builtin=name if name in _WORKSPACE_TOOLS else None,
+    )
+
+
+def unenforceable(layers: Sequence[Layer], ours: Sequence[ToolSpec]) -> Iterator[str]:
+    """What an outside agent cannot be held to, since it does not ask about all that it does.
+
+    A denial of one of `ours` that is no workspace tool holds by itself: it has no such tool.
+    """
+    beyond_it = [spec.name for spec in ours if spec.kind not in _WORKSPACE_TOOLS]
+    for layer in layers:
+        if layer.mode == "plan":
+            yield f"mode plan of {layer.source}"
+        if layer.sandbox:
+            yield f"the sandbox that {layer.source} requires"
+        for rule in map(parse_rule, layer.deny):
+            if any(map(rule.names, _WORKSPACE_TOOLS)) or not any(map(rule.names, beyond_it)):
+                yield f"{layer.source}'s denial of {rule}"
+        listed = (naming(layer.tools or (), tool) for tool in _WORKSPACE_TOOLS)
+        whole = (any(rule.pattern is None for rule in rules) for rules in listed)
+        if layer.tools is not None and not all(whole):
+            yield f"{layer.source}'s list of tools"

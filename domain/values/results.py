@@ -1,0 +1,70 @@
+"""How a run ends."""
+
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeAlias, TypeVar
+
+from .base import Value
+from .messages import cut
+from .usage import Usage
+
+T = TypeVar("T", covariant=True)
+
+Status: TypeAlias = Literal["completed", "failed", "killed", "interrupted", "lost"]
+StopReason: TypeAlias = Literal["completed", "aborted", "error", "max-tokens", "refusal"]
+DIAGNOSTIC_BYTES = 4096
+
+
+class Ending(Value):
+    status: Status
+    stop_reason: StopReason
+    error_code: str | None = None
+    diagnostic: str | None = None
+
+    @property
+    def takes_subtree(self) -> bool:
+        """Whether a run that is ending this way stops its descendants and admits no new ones."""
+        return self.status in ("failed", "killed")
+
+
+COMPLETED = Ending(status="completed", stop_reason="completed")
+KILLED = Ending(status="killed", stop_reason="aborted")
+INTERRUPTED = Ending(status="interrupted", stop_reason="aborted")
+LOST = Ending(
+    status="lost",
+    stop_reason="error",
+    error_code="lost",
+    diagnostic="its engine died while the provider ran, so what that did since is not known",
+)
+UNFINISHED = LOST.model_copy(update={"diagnostic": "its log ends before its run does"})
+
+
+def failure(code: str, diagnostic: str, stop_reason: StopReason = "error") -> Ending:
+    diagnostic = cut(diagnostic, DIAGNOSTIC_BYTES)
+    return Ending(status="failed", stop_reason=stop_reason, error_code=code, diagnostic=diagnostic)
+
+
+@dataclass(frozen=True, slots=True)
+class Worktree:
+    """A git worktree that a run left changes in."""
+
+    path: str
+    branch: str
+
+
+@dataclass(frozen=True, slots=True)
+class Result(Generic[T]):
+    """How one run ended. `usage` covers the agent and its descendants while the run lasted.
+
+    `output` may be partial: only `status` says whether the work was completed.
+    """
+
+    agent_id: str
+    run_id: str
+    status: Status
+    stop_reason: StopReason
+    output: str
+    structured: T | None
+    error_code: str | None
+    diagnostic: str | None
+    usage: Usage
+    worktrees: tuple[Worktree, ...] = ()

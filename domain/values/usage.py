@@ -1,0 +1,58 @@
+"""Tokens and money spent, and the budgets that bound them."""
+
+from dataclasses import dataclass
+
+from pydantic import NonNegativeFloat, NonNegativeInt
+
+from .base import Value
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """`input_tokens` includes both cache counts. `cost_usd` is None once a call was unpriced.
+
+    `unanswered_calls` counts model calls that failed or were cut short. What they cost is unknown,
+    so it is in none of the other figures.
+    """
+
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = 0.0
+    unanswered_calls: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        if self is NOTHING:
+            return other
+        mine, theirs = self.cost_usd, other.cost_usd
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.output_tokens + other.output_tokens,
+            None if mine is None or theirs is None else round(mine + theirs, 12),
+            self.unanswered_calls + other.unanswered_calls,
+        )
+
+
+NOTHING = Usage()
+UNANSWERED = Usage(unanswered_calls=1)
+
+
+class Budget(Value):
+    """Bounds on an agent's whole subtree. None means no bound.
+
+    `max_agents` and `max_running` count descendants. Tokens and cost include the agent's own, over
+    its whole life. `max_seconds` runs on the wall clock from the moment the budget is set.
+    """
+
+    max_agents: NonNegativeInt | None = None
+    max_running: NonNegativeInt | None = None
+    max_tokens: NonNegativeInt | None = None
+    max_seconds: NonNegativeFloat | None = None
+    max_cost_usd: NonNegativeFloat | None = None

@@ -1,0 +1,38 @@
+"""The decisions that differ between versions of Retinue.
+
+Each commit records the version of the rules that decided it. An engine always decides by `RULES`,
+and replay decides by the recorded version. So, to change a decision, add a field here, read it from
+`tree.rules` where the decision is made, and give its earlier value in `old_versions`.
+
+A decision may use no randomness. Whoever calls the command draws the number, and the command stores
+that number in its first event, from which replay takes it.
+"""
+
+from dataclasses import dataclass
+
+from ..values.wording import WORDING, Wording
+
+
+@dataclass(frozen=True, slots=True)
+class DecisionRules:
+    """One version of the rules. After a release, any change in `domain` raises `version`."""
+
+    version: int
+    wording: Wording
+    # The wait before a model call is tried again doubles from the first, up to the longest. A
+    # call whose vendor asks for a wait beyond `longest_retry_after_seconds` is not tried again.
+    first_retry_seconds: float
+    longest_backoff_seconds: float
+    longest_retry_after_seconds: float
+    # Whether a valid `structured_output` call cancels the later calls of its step.
+    result_cancels_later_calls: bool
+
+
+RULES = DecisionRules(
+    version=2,
+    wording=WORDING,
+    first_retry_seconds=0.5,
+    longest_backoff_seconds=60.0,
+    longest_retry_after_seconds=600.0,
+    result_cancels_later_calls=True,
+)

@@ -1,0 +1,178 @@
+"""Hands a tree's events, and its text as that is streamed, to whoever watches it.
+
+Nothing here waits for a watcher. One that falls behind loses its text, and reads the store.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from contextlib import aclosing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+from ...domain import events as e
+from ...domain.errors import EngineClosed, NotFound
+from ...domain.events.codec import Row
+from ...projections.tables import stream_rows
+from ...projections.views.events import Event, public_event
+from .unit_of_work import Head
+
+QUEUE_ITEMS, QUEUE_BYTES = 2_000, 4 * 1024 * 1024
+POSITIONS_AT_ONCE, ROWS_AT_ONCE = 50_000, 100
+CALLS_REMEMBERED = 1_000
+_ENDS_A_CALL = (e.ModelResponded.type, e.ModelFailed.type, e.RunAbandoned.type)
+
+Read: TypeAlias = Callable[[Callable[[Head], Any]], Awaitable[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class TextDelta:
+    """More of what a model is saying. The text of a later `attempt` replaces that of the step."""
+
+    agent_id: str
+    step: int
+    attempt: int
+    text: str
+
+
+class Piece(NamedTuple):
+    """`position` is where the log ended when the call was made."""
+
+    root: str
+    position: int
+    delta: TextDelta
+
+
+class _Queue:
+    def __init__(self) -> None:
+        self.items: deque[Row | Piece] = deque()
+        self.behind = True
+        self.changed = asyncio.Event()
+        self._bytes = 0
+
+    def put(self, item: Row | Piece) -> None:
+        if len(self.items) >= QUEUE_ITEMS or self._bytes >= QUEUE_BYTES:
+            self.items.clear()
+            self.behind, self._bytes = True, 0
+        self.items.append(item)
+        self._bytes += _size(item)
+        self.changed.set()
+
+    def take(self) -> Row | Piece:
+        self._bytes -= _size(item := self.items.popleft())
+        return item
+
+
+class Watchers:
+    def __init__(self, position: int) -> None:
+        self.position = position
+        # The store's thread looks roots up in this, and nothing more.
+        self.of_root: dict[str, set[_Queue]] = {}
+        # Text from an engine whose commits this one has yet to read.
+        self._early: deque[Piece] = deque(maxlen=QUEUE_ITEMS)
+        self._closed = False
+
+    def publish(self, rows: Iterable[tuple[str, Row]], position: int) -> None:
+        for root, row in rows:
+            self._reach(row.position - 1)
+            self._put(root, row)
+        self._reach(position)
+
+    def say(self, piece: Piece) -> None:
+        if piece.position > self.position:
+            self._early.append(piece)
+        else:
+            self._put(piece.root, piece)
+
+    def close(self) -> None:
+        self._closed = True
+        for queues in self.of_root.values():
+            for queue in queues:
+                queue.changed.set()
+
+    async def watch(
+        self, root: str, after: int, read: Read, began: Callable[[], None]
+    ) -> AsyncGenerator[Event | TextDelta, None]:
+        queues = self.of_root.setdefault(root, set())
+        queues.add(queue := _Queue())
+        # For each agent, the position at which its latest model call ended.
+        answered: dict[str, int] = {}
+        try:
+            began()
+            while not self._closed:
+                if queue.behind:
+                    queue.behind = False
+                    source = _stored(root, after, read)
+                else:
+                    source = _queued(queue)
+                async with aclosing(source):
+                    async for item in source:
+                        if isinstance(item, Piece):
+                            if answered.get(item.delta.agent_id, 0) <= item.position:
+                                yield item.delta
+                        elif item.position > after:
+                            after = item.position
+                            _note_answer(answered, item)
+                            yield public_event(item)
+                            if item.type == e.TreeErased.type:
+                                return
+            raise EngineClosed(f"the engine was closed; watch on with after={after}")
+        finally:
+            queues.remove(queue)
+            if not queues:
+                del self.of_root[root]
+
+    def _reach(self, position: int) -> None:
+        self.position = max(self.position, position)
+        for _ in range(len(self._early)):
+            self.say(self._early.popleft())
+
+    def _put(self, root: str, item: Row | Piece) -> None:
+        for queue in self.of_root.get(root, ()):
+            queue.put(item)
+
+
+async def _queued(queue: _Queue) -> AsyncGenerator[Row | Piece, None]:
+    await queue.changed.wait()
+    queue.changed.clear()
+    while queue.items and not queue.behind:
+        yield queue.take()
+    if queue.items:
+        queue.changed.set()
+
+
+async def _stored(root: str, after: int, read: Read) -> AsyncGenerator[Row | Piece, None]:
+    """In small reads, since they take turns with the commits."""
+    while positions := await read(partial(_positions, root, after)):
+        for start in range(0, len(positions), ROWS_AT_ONCE):
+            for row in await read(partial(_rows, positions[start : start + ROWS_AT_ONCE])):
+                yield row
+        if len(positions) < POSITIONS_AT_ONCE:
+            return
+        after = positions[-1]
+
+
+def _positions(root: str, after: int, head: Head) -> list[int]:
+    if entry := head.directory.find(root):
+        return head.store.positions(entry.path, after, POSITIONS_AT_ONCE)
+    for row in stream_rows(head.store, root):
+        if row.type == e.TreeErased.type and row.position > after:
+            return [row.position]
+    raise NotFound(f"the tree of root {root} has been erased")
+
+
+def _rows(positions: list[int], head: Head) -> list[Row]:
+    return head.store.rows_at(positions)
+
+
+def _note_answer(answered: dict[str, int], row: Row) -> None:
+    if row.type in _ENDS_A_CALL:
+        answered.pop(row.stream, None)
+        answered[row.stream] = row.position
+        if len(answered) > CALLS_REMEMBERED:
+            del answered[next(iter(answered))]
+
+
+def _size(item: Row | Piece) -> int:
+    return len(item.delta.text if isinstance(item, Piece) else item.state)

@@ -1,0 +1,287 @@
+"""Group commit: every command that is waiting is decided at the head and synced together."""
+
+import asyncio
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from ...domain.errors import (
+    Damaged,
+    EngineClosed,
+    Outdated,
+    Refusal,
+    RetinueError,
+    StoreUnavailable,
+)
+from ...domain.events.codec import Row, hash_of
+from ..ports import Ports
+from .pending_effects import Duty, duty
+from .unit_of_work import Head
+from .watchers import Watchers
+from .worker_claims import Claims, report
+
+T = TypeVar("T")
+log = logging.getLogger("retinue")
+
+BATCH = 500
+# How long a failing store is tried before callers are told. Outcomes are kept until it is back.
+PATIENCE_SECONDS = 3.0
+RETRY_SECONDS = 0.2
+
+
+class Audience(Protocol):
+    """Told of each commit, on the event loop."""
+
+    def committed(self, duties: dict[str, Duty | None], orphaned: Iterable[str]) -> None: ...
+
+    def residents(self) -> Iterable[str]: ...
+
+
+@dataclass(slots=True, eq=False)
+class _Job:
+    """A command or a wait. Without a future, nobody waits for its answer."""
+
+    cause: str
+    command: Callable[[Head], Any]
+    future: asyncio.Future[Any] | None
+    since: float
+
+
+@dataclass(slots=True)
+class _Batch:
+    jobs: list[_Job]
+    touched: list[str]
+    answers: list[tuple[_Job, Any]] = field(default_factory=list)
+    ended_waits: list[tuple[_Job, Any]] = field(default_factory=list)
+    duties: dict[str, Duty | None] = field(default_factory=dict)
+    # The last row of an attempt whose acknowledgement never came, and whether it turned out stored.
+    unconfirmed: Row | None = None
+    stored: bool = False
+    last_tried: float = 0
+
+
+class Writer:
+    def __init__(
+        self,
+        ports: Ports,
+        new_head: Callable[[int], Head],
+        position: int,
+        audience: Audience,
+        claims: Claims | None,
+    ) -> None:
+        self.draining = False
+        self.position, self.watchers = position, Watchers(position)
+        self._ports, self._audience, self._claims = ports, audience, claims
+        self._new_head = new_head
+        # How far the log is said to have come, beyond what there are commands for.
+        self._noticed: float = 0
+        self._head = self._new_head(position)
+        self._loop = asyncio.get_running_loop()
+        self._jobs: deque[_Job] = deque()
+        self._touched: dict[str, None] = {}
+        self._waits: dict[str, dict[_Job, None]] = {}
+        self._due = asyncio.Event()
+        self._closed: Exception | None = None
+        self._batch = _Batch([], [])
+        self._task = self._loop.create_task(self._run(), name="retinue-writer")
+        # A loop that is shutting down may cancel it before the engine is closed.
+        closed = EngineClosed("the engine was closed; unfinished work stays in the store")
+        self._task.add_done_callback(lambda _: self._shut(closed))
+
+    async def ask(self, cause: str, command: Callable[[Head], T]) -> T:
+        """The command's answer or refusal, once on disk. Cancelling this cancels no command."""
+        future: asyncio.Future[T] = self._new_future()
+        self._jobs.append(_Job(cause, command, future, self._loop.time()))
+        self._due.set()
+        return await future
+
+    def tell(self, cause: str, command: Callable[[Head], None]) -> None:
+        """For the outcome of an effect, which must be safe to decide twice."""
+        self._jobs.append(_Job(cause, command, None, self._loop.time()))
+        self._due.set()
+
+    async def until(self, agent_id: str, probe: Callable[[Head], T | None]) -> T:
+        """The first answer of `probe`, which is asked now and whenever the agent has changed."""
+        future: asyncio.Future[T] = self._new_future()
+        wait = _Job("wait", probe, future, self._loop.time())
+        waits = self._waits.setdefault(agent_id, {})
+        waits[wait] = None
+        self.touch(agent_id)
+        try:
+            return await future
+        finally:
+            del waits[wait]
+            if not waits:
+                del self._waits[agent_id]
+
+    def touch(self, agent_id: str) -> None:
+        self._touched[agent_id] = None
+        self._due.set()
+
+    def notice(self, position: int | None) -> None:
+        """The log has reached this position, or the store has stopped answering."""
+        if position is None or position > self.position:
+            self._noticed = max(self._noticed, math.inf if position is None else position)
+            self._due.set()
+
+    async def read(self, query: Callable[[Head], T]) -> T:
+        """Asks of the store as it is now, without the write lock. It must emit nothing."""
+
+        def reading() -> T:
+            with self._ports.store.reading():
+                return query(self._new_head(0))
+
+        return await self._patiently(reading)
+
+    async def close(self) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+
+    def _new_future(self) -> asyncio.Future[Any]:
+        if self._closed:
+            raise self._closed
+        return self._loop.create_future()
+
+    async def _run(self) -> None:
+        while True:
+            await self._due.wait()
+            await asyncio.sleep(0)  # Effects that the last commit started may have answers ready.
+            jobs = [self._jobs.popleft() for _ in range(min(BATCH, len(self._jobs)))]
+            batch = self._batch = _Batch(jobs, list(self._touched))
+            self._touched.clear()
+            if not self._jobs:
+                self._due.clear()
+            behind, self._noticed = self._noticed > self.position, 0
+            if not (jobs or batch.touched or behind):  # It was word of our own last commit.
+                continue
+            try:
+                await self._patiently(partial(self._transact, batch))
+            except Outdated as error:
+                self._give_up(batch, error)
+                self._stop_working(error)
+                # Only another version can go on with these runs, and it needs the lease gone.
+                leave = partial(self._ports.presence.leave, self._head.engine)
+                return await self._loop.run_in_executor(self._ports.store_thread, leave)
+            except StoreUnavailable as error:
+                self._give_up(batch, error)
+            except Exception as error:
+                log.exception("the engine has failed and takes no more commands")
+                return self._stop_working(EngineClosed(f"the engine has failed: {error!r}"))
+            else:
+                report(self._head.written)
+                self.watchers.publish(self._head.passed, self.position)
+                self._audience.committed(batch.duties, self._head.orphaned)
+                for job, answer in (*batch.answers, *batch.ended_waits):
+                    _resolve(job, answer)
+
+    async def _patiently(self, transaction: Callable[[], T]) -> T:
+        """Patience runs from the first failure: the time before it may be our own freeze."""
+        deadline = math.inf
+        while not self._closed:
+            try:
+                return await self._loop.run_in_executor(self._ports.store_thread, transaction)
+            except StoreUnavailable as error:
+                if self._loop.time() >= deadline or isinstance(error, Outdated):
+                    raise
+                deadline = min(deadline, self._loop.time() + PATIENCE_SECONDS)
+            await asyncio.sleep(RETRY_SECONDS)
+        raise self._closed
+
+    def _give_up(self, batch: _Batch, error: StoreUnavailable) -> None:
+        """Whoever came after the last attempt began gets another: the store may be back."""
+        log.warning("the store is unavailable: %s", error)
+        if batch.stored:
+            for job, answer in batch.answers:
+                _resolve(job, answer)
+        elif batch.unconfirmed:
+            error = StoreUnavailable(f"{error} (the last commit may or may not have been stored)")
+        jobs = [*batch.jobs, *self._jobs]
+        self._jobs = deque(
+            job for job in jobs if job.future is None or job.since > batch.last_tried
+        )
+        for job in (*jobs, *self._all_waits()):
+            if job.since <= batch.last_tried:
+                _resolve(job, error)
+        self._touched |= dict.fromkeys(batch.touched)
+        if self._jobs or self._touched or batch.unconfirmed:
+            self.notice(None)
+
+    def _stop_working(self, error: RetinueError) -> None:
+        self._shut(error)
+        self._audience.committed(dict.fromkeys(self._audience.residents()), ())
+
+    def _shut(self, error: RetinueError) -> None:
+        self._closed = self._closed or error
+        self.watchers.close()
+        for job in (*self._batch.jobs, *self._jobs, *self._all_waits()):
+            _resolve(job, self._closed)
+
+    def _all_waits(self) -> list[_Job]:
+        return [wait for waits in self._waits.values() for wait in waits]
+
+    # The rest runs in the store's thread.
+
+    def _transact(self, batch: _Batch) -> None:
+        head, store = self._head, self._ports.store
+        batch.last_tried = self._loop.time()
+        try:
+            with store.writing() as last_position:
+                if row := batch.unconfirmed:
+                    batch.stored = batch.stored or [hash_of(row)] == [
+                        hash_of(found) for found in store.log(row.position - 1, 1)
+                    ]
+                head.draining, head.watched = self.draining, self.watchers.of_root
+                head.begin(last_position)
+                if not batch.stored:
+                    batch.answers = [(job, _answer(head, job)) for job in batch.jobs]
+                self._conclude(head, batch)
+                batch.unconfirmed = head.write()
+            self.position = head.position
+            head.release()
+        except BaseException:
+            self._head = self._new_head(self.position)
+            raise
+
+    def _conclude(self, head: Head, batch: _Batch) -> None:
+        for agent_id in batch.touched:
+            head.wake(agent_id)
+        head.settle()
+        if self._claims:
+            self._claims.take(head)
+        batch.duties = {
+            agent_id: head.if_resident(duty, agent_id) for agent_id in list(head.touched)
+        }
+        batch.ended_waits = [
+            (wait, answer)
+            for agent_id in batch.duties
+            for wait in tuple(self._waits.get(agent_id, ()))
+            if (answer := _answer(head, wait)) is not None
+        ]
+
+
+def _answer(head: Head, job: _Job) -> Any:
+    """What the command returned, or the refusal that it raised."""
+    emitted = head.emitted
+    try:
+        return head.decide(job.cause, job.command)
+    except Refusal as refusal:
+        if head.emitted > emitted and not isinstance(refusal, Damaged):
+            raise RuntimeError(f"{job.cause} was refused after it had begun") from refusal
+        return refusal
+    except Outdated as error:  # It met a newer version's agent, which need not stop the others.
+        if head.emitted > emitted or job.future is None:
+            raise
+        return error
+
+
+def _resolve(job: _Job, answer: Any) -> None:
+    if job.future is None or job.future.done():
+        return
+    if isinstance(answer, Exception):
+        job.future.set_exception(answer)
+    else:
+        job.future.set_result(answer)

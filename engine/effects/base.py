@@ -1,0 +1,36 @@
+"""What every effect has to work with, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from ..commit.unit_of_work import Head
+from ..inputs.catalog import Catalog
+from ..inputs.sanitizer import Intake
+from ..ports import Host
+
+
+class Outcome(NamedTuple):
+    cause: str
+    command: Callable[[Head], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Means:
+    catalog: Catalog
+    intake: Intake
+    deps: Any
+    host: Host
+
+
+class Effect(Protocol):
+    """One that does not `yield_to_halt` is cleanup, which a halted run still waits for."""
+
+    @property
+    def yields_to_halt(self) -> bool: ...
+
+    async def perform(self) -> Outcome: ...
+
+    def raised(self, error: BaseException) -> Outcome: ...
+
+    def cut_short(self, *, began: bool) -> Outcome: ...

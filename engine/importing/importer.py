@@ -1,0 +1,287 @@
+"""Imports other harnesses' logs: a tree at a time, in the order of time, in bounded commits."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, pairwise
+from typing import TypeAlias
+
+from ...domain.errors import Damaged, NotFound, Refusal
+from ...domain.events.imported_items import (
+    Ended,
+    ForeignLog,
+    Item,
+    Returned,
+    Said,
+    Spent,
+    Told,
+    Unreadable,
+)
+from ...projections.directory.fold import Directory
+from ...projections.resume import load_agent
+from ..inputs.sanitizer import Intake, check_usage
+from ..ports import Ports, Store
+from .event_writer import ERASED, Passage, Scribe, Step, agent_id
+
+# A commit is made after this many passages, or this many characters of text.
+BATCH_PASSAGES, BATCH_CHARACTERS = 1_000, 8_000_000
+LATEST_TIME = 253_402_300_799  # The end of the year 9999.
+MISSING = "(its log is missing)"
+
+# When it happened, how much text it holds, and how it is written.
+_Work: TypeAlias = tuple[float, int, Callable[[], None]]
+
+
+@dataclass(slots=True)
+class Skipped:
+    """`count` lines of one file had this fault, and `line` is the first. None is the whole file."""
+
+    path: str
+    line: int | None
+    reason: str
+    count: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Imported:
+    """What is new, and the ids of the roots whose trees were read."""
+
+    agents: int
+    events: int
+    skipped: tuple[Skipped, ...]
+    roots: tuple[str, ...]
+
+
+def import_logs(
+    ports: Ports,
+    intake: Intake,
+    logs: Iterable[ForeignLog],
+    progress: Callable[[int, int], None] = lambda logs, events: None,
+) -> Imported:
+    """It can be killed and run again. `progress` is told the logs and events so far."""
+    return _Import(ports, intake, logs, progress).run()
+
+
+def is_imported(store: Store, log: ForeignLog) -> bool:
+    with store.reading():
+        return Directory(store).find(agent_id(log.source, log.name)) is not None
+
+
+class _Import:
+    def __init__(
+        self,
+        ports: Ports,
+        intake: Intake,
+        logs: Iterable[ForeignLog],
+        progress: Callable[[int, int], None],
+    ) -> None:
+        self._store, self._scribe = ports.store, Scribe(ports, intake)
+        self._redact, self._progress = intake.redact, progress
+        self._skipped: dict[tuple[str, str], Skipped] = {}
+        self._logs: dict[str, ForeignLog] = {}
+        self._roots: dict[str, None] = {}
+        self._read = 0
+        # Files that could not be read to their end, which the next import tries again.
+        self._broken: set[str] = set()
+        # Of two copies of one log, the longer counts.
+        for log in sorted(logs, key=lambda log: log.size):
+            if 0 <= log.started <= LATEST_TIME:
+                self._logs[agent_id(log.source, log.name)] = log
+            else:
+                self._skip(log, None, "its time is impossible")
+
+    def run(self) -> Imported:
+        events = 0
+        for batch in _batches(work for tree in self._trees() for work in self._merged(tree)):
+            with self._store.writing() as position:
+                self._scribe.begin(position)
+                for write in batch:
+                    write()
+                events += self._scribe.commit()
+            self._scribe.release()
+            self._progress(self._read, events)
+        skipped = tuple(self._skipped.values())
+        return Imported(self._scribe.introduced, events, skipped, tuple(self._roots))
+
+    def _trees(self) -> Iterable[list[ForeignLog]]:
+        trees = defaultdict(list)
+        for log in sorted(self._logs.values(), key=lambda log: log.started):
+            top = self._lineage(log)[-1]
+            trees[top.source, top.name].append(log)
+        return trees.values()
+
+    def _lineage(self, log: ForeignLog) -> list[ForeignLog]:
+        """An ancestor that has no log gets a stand-in, which its log fills in if it turns up."""
+        lineage = {log.name: log}
+        while log.ancestors and (parent := log.ancestors[0]) not in lineage:
+            log = lineage[parent] = self._logs.get(agent_id(log.source, parent)) or replace(
+                log,
+                name=parent,
+                ancestors=log.ancestors[1:],
+                label=MISSING,
+                agent_type=None,
+                call_id=None,
+            )
+        return list(lineage.values())
+
+    def _merged(self, tree: list[ForeignLog]) -> Iterator[_Work]:
+        """A file is opened only when its agent's time has come."""
+        return heapq.merge(*map(self._work, tree), key=lambda work: work[0])
+
+    def _work(self, log: ForeignLog) -> Iterator[_Work]:
+        yield log.started, 0, partial(self._guarded, log, self._introduce, log)
+        if (seen := self._lines_seen(log)) is not None:
+            for together in _indivisible(_passages(self._items(log, max(seen))), seen[0]):
+                size = sum(map(_size, together))
+                yield together[0].time, size, partial(self._guarded, log, self._copy, log, together)
+            if log.path not in self._broken:
+                yield 0, 0, partial(self._guarded, log, self._scribe.finish, log)
+        self._read += 1
+
+    def _lines_seen(self, log: ForeignLog) -> tuple[int, int] | None:
+        """The last that was `said` and the last `heard`. None if the file is not to be read."""
+        with self._store.reading():
+            entry = Directory(self._store).find(agent_id(log.source, log.name))
+            try:
+                agent = load_agent(self._store, entry) if entry else None
+            except Damaged as damage:
+                self._skip(log, None, str(damage))
+                return None
+        if agent is None or (reached := agent.reached) is None:
+            return 0, 0
+        if reached.file != self._scribe.file_of(log) or log.size < reached.size:
+            self._skip(log, None, f"it was imported from a longer or another file, {reached.file}")
+            return None
+        unchanged = reached.whole and log.size == reached.size and not agent.run
+        return None if unchanged else (reached.said, reached.heard)
+
+    def _items(
+        self, log: ForeignLog, seen: int
+    ) -> Iterator[Told | Said | Spent | Returned | Ended]:
+        try:
+            for item in log.items():
+                if (fault := _fault(item)) is None:
+                    assert not isinstance(item, Unreadable)
+                    yield item
+                elif item.line is None or item.line > seen:
+                    self._skip(log, item.line, fault)
+        except Exception as error:  # Whatever is in one file, the others are still imported.
+            self._broken.add(log.path)
+            self._skip(log, None, f"the rest cannot be read: {error}")
+
+    def _guarded(self, log: ForeignLog, write: Callable[..., None], *arguments: object) -> None:
+        try:
+            write(*arguments)
+        except Damaged as damage:
+            self._skip(log, None, str(damage))
+        except NotFound:
+            self._skipped[log.path, ERASED] = Skipped(log.path, None, ERASED)
+
+    def _introduce(self, log: ForeignLog) -> None:
+        parent_id = None
+        for each in reversed(self._lineage(log)):
+            self._scribe.introduce(each, parent_id)
+            parent_id = agent_id(each.source, each.name)
+        self._roots[self._scribe.agent(agent_id(log.source, log.name)).root] = None
+
+    def _copy(self, log: ForeignLog, passages: list[Passage]) -> None:
+        for stray in self._scribe.copy(log, passages):
+            self._skip(log, stray.line, "a tool's result fits no open call")
+
+    def _skip(self, log: ForeignLog, line: int | None, reason: str) -> None:
+        if known := self._skipped.get((log.path, reason)):
+            known.count += 1
+        else:
+            self._skipped[log.path, reason] = Skipped(log.path, line, self._redact(reason))
+
+
+def _fault(item: Item) -> str | None:
+    if isinstance(item, Unreadable):
+        return item.reason
+    try:
+        if isinstance(item, Spent):
+            check_usage(item.usage)
+    except Refusal:
+        return "its usage is impossible"
+    return None if 0 <= item.time <= LATEST_TIME else "its time is impossible"
+
+
+def _passages(items: Iterator[Told | Said | Spent | Returned | Ended]) -> Iterator[list[Passage]]:
+    """Joins the pieces of each response, and puts them before the results that came between."""
+    held: list[Passage] = []
+    step = response = None
+    for item in items:
+        if isinstance(item, Told | Ended) or (isinstance(item, Said) and item.response != response):
+            yield held
+            held, step, response = [], None, item.response if isinstance(item, Said) else None
+        if not isinstance(item, Said | Spent):
+            held.append(item)
+        elif step is None:
+            held.append(step := Step(item.time, [item]))
+        else:
+            step.pieces.append(item)
+    yield held
+
+
+def _indivisible(stretches: Iterator[list[Passage]], said: int) -> Iterator[list[Passage]]:
+    """What must share a commit: the passages of one line, or the rest of a response."""
+    together: list[Passage] = []
+    for held, following in pairwise(chain(stretches, [None])):
+        assert held is not None
+        if (step := next((each for each in held if isinstance(each, Step)), None)) and (
+            step.pieces[0].line <= said < step.pieces[-1].line
+        ):
+            yield from (together,) if together else ()
+            together = _resumed(held, step, said, is_last=following is None)
+            continue
+        for passage in held:
+            if together and not _share_a_line(together[-1], passage):
+                yield together
+                together = []
+            together.append(passage)
+    yield from (together,) if together else ()
+
+
+def _share_a_line(one: Passage, other: Passage) -> bool:
+    return not isinstance(one, Step) and not isinstance(other, Step) and one.line == other.line
+
+
+def _resumed(held: list[Passage], step: Step, said: int, *, is_last: bool) -> list[Passage]:
+    """The rest of a response is a step of its own, so the stored part gets its results first.
+
+    If the file ends before those, the rest is left for a later import.
+    """
+    stored = (each for each in step.pieces if isinstance(each, Said) and each.line <= said)
+    calls = {part.id for each in stored for part in each.parts if part.type == "tool_call"}
+    awaited = calls - {each.call_id for each in held if isinstance(each, Returned)}
+    if is_last and awaited and any(isinstance(p, Said) and p.line > said for p in step.pieces):
+        return []
+    return sorted(
+        held,
+        key=lambda each: (
+            isinstance(each, Step) or (isinstance(each, Returned) and each.call_id not in calls)
+        ),
+    )
+
+
+def _size(passage: Passage) -> int:
+    if isinstance(passage, Step):
+        said = (piece for piece in passage.pieces if isinstance(piece, Said))
+        parts = (part for piece in said for part in piece.parts)
+        return sum(len(part.text if part.type == "text" else str(part.arguments)) for part in parts)
+    return len(passage.text) if isinstance(passage, Told | Returned) else 0
+
+
+def _batches(work: Iterable[_Work]) -> Iterator[list[Callable[[], None]]]:
+    """Files are read between the commits, so that other writers are not kept waiting."""
+    batch, characters = [], 0
+    for _, size, write in work:
+        batch.append(write)
+        characters += size
+        if len(batch) >= BATCH_PASSAGES or characters >= BATCH_CHARACTERS:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,141 @@
+"""The models and tools that this engine has. Presets name them; the log holds no code."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from inspect import isawaitable
+from pathlib import Path
+
+from ...domain.decisions.tool_calls.approvals import Approval
+from ...domain.decisions.tool_calls.dispatch import BUILTINS
+from ...domain.errors import Refusal
+from ...domain.presets.preset import Preset
+from ...domain.presets.providers import ProviderSpec
+from ...domain.values.tools import ToolSpec
+from ..ports import Approver, Launcher, Model, OutputTypes, Provider, Tool
+
+
+@dataclass(slots=True)
+class _Shelf:
+    models: dict[str, Model] = field(default_factory=dict)
+    tools: dict[tuple[str | None, str], Tool] = field(default_factory=dict)
+
+
+class Catalog:
+    """What was given for one root hides what was given for the whole engine, within that tree."""
+
+    def __init__(
+        self,
+        connect: Callable[[str], Model],
+        connect_provider: Callable[[ProviderSpec], Provider],
+        output_types: OutputTypes,
+        launcher: Launcher,
+        *,
+        runs_agents: bool = True,
+        approver: Approver | None = None,
+    ) -> None:
+        self.output_types, self.launcher, self.approver = output_types, launcher, approver
+        self.providers: dict[str, Provider] = {}
+        self._connect, self._connect_provider = connect, connect_provider
+        self._runs_agents = runs_agents
+        self._shared = _Shelf()
+        self._of_root: dict[str, _Shelf] = {}
+        # Counts additions, so that recovery knows when a run it had to skip is worth another look.
+        self.generation = 0
+
+    def add(self, root: str | None, model: Model | None = None, tools: Iterable[Tool] = ()) -> None:
+        new_tools = {(tool.spec.builtin, tool.spec.name): tool for tool in tools}
+        if model or new_tools:
+            shelf = self._shelf(root)
+            shelf.tools |= new_tools
+            shelf.models |= {model.name: model} if model else {}
+            self.generation += 1
+
+    def share(self, model: Model) -> None:
+        """Adds a model that any engine could connect to by its name."""
+        self._shared.models.setdefault(model.name, model)
+
+    def add_for_child(self, root: str, model: Model, stored_as: str | None, suffix: str) -> str:
+        """Adds a child's own model without hiding another, and returns its name in presets.
+
+        A name that is taken gets `suffix`, which no other engine uses. So after a restart, such a
+        child runs only once the call that started it has said again which object it means.
+        """
+        shelf = self._shelf(root)
+        if stored_as and self._known_model(root, stored_as) is None:
+            name = stored_as
+        elif self._known_model(root, model.name) in (None, model):
+            name = model.name
+        else:
+            unused = f"{model.name}#{suffix}.{len(shelf.models)}"
+            name = next((name for name, known in shelf.models.items() if known is model), unused)
+        if self._known_model(root, name) is None:
+            shelf.models[name] = model
+            self.generation += 1
+        return name
+
+    def model(self, root: str | None, name: str) -> Model:
+        """Raises a `Refusal` that says what is wrong if the model cannot be had."""
+        if (model := self._known_model(root, name)) is None:
+            model = self._shared.models[name] = self._connect(name)
+        return model
+
+    def tool(self, root: str, spec: ToolSpec) -> Tool | None:
+        key = (spec.builtin, spec.name)
+        return self._of_root.get(root, self._shared).tools.get(key) or self._shared.tools.get(key)
+
+    def provider(self, spec: ProviderSpec) -> Provider:
+        """Raises a `Refusal` that says what is wrong if the provider cannot be had."""
+        own = self.providers.get(spec.name) if spec.kind == "python" else None
+        return own or self._connect_provider(spec)
+
+    def missing(self, root: str, preset: Preset) -> list[str]:
+        if not self._runs_agents:
+            return ["the right to run agents"]
+        missing = [
+            f"the tool {spec.name}"
+            for spec in preset.tools
+            if spec.builtin not in BUILTINS and not spec.mcp and self.tool(root, spec) is None
+        ]
+        if preset.workspace is not None and not Path(preset.workspace).is_dir():
+            missing.append(f"the workspace {preset.workspace}")
+        if not (outside := preset.outside) and preset.model is None:
+            return [*missing, "a model (--model, or pass model= to open(), root() or this call)"]
+        try:
+            self.provider(outside) if outside else self.model(root, preset.model or "")
+        except Refusal as refusal:
+            what = f"provider {outside.name}" if outside else f"model {preset.model}"
+            missing.append(f"the {what} ({refusal})")
+        return missing
+
+    def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]:
+        tools = {spec.name: self.tool(root, spec) for spec in preset.tools}
+        return self.launcher.missing(preset, tools, self._known_model(root, preset.model or ""))
+
+    def priced(self, root: str, model: str) -> bool:
+        return self.model(root, model).priced
+
+    def context_tokens(self, root: str, model: str) -> int | None:
+        """A model that cannot be had is left to fail at its call."""
+        try:
+            return self.model(root, model).context_tokens
+        except Refusal:
+            return None
+
+    def has_approver(self) -> bool:
+        return self.approver is not None
+
+    async def ask(self, approval: Approval) -> object:
+        said = self.approver(approval) if self.approver else False
+        return await said if isawaitable(said) else said
+
+    async def close(self) -> None:
+        for shelf in (self._shared, *self._of_root.values()):
+            for model in shelf.models.values():
+                await model.close()
+
+    def _shelf(self, root: str | None) -> _Shelf:
+        return self._shared if root is None else self._of_root.setdefault(root, _Shelf())
+
+    def _known_model(self, root: str | None, name: str) -> Model | None:
+        shelf = self._of_root.get(root or "", self._shared)
+        return shelf.models.get(name) or self._shared.models.get(name)

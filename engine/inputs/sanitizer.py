@@ -1,0 +1,158 @@
+"""The one way in: everything from a user, a model or a tool is made fit to store here.
+
+A user's input is refused if it cannot be stored as it is. A model's or a tool's is mended, since
+there is nobody to refuse.
+"""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ...domain.errors import InvalidInput, LimitExceeded, Refusal
+from ...domain.presets.preset import Limits
+from ...domain.values.base import JsonObject
+from ...domain.values.messages import Media, Opaque, PromptPart, ResponsePart, Text, ToolCall, cut
+from ...domain.values.model_calls import FINISHES, Response
+from ...domain.values.tools import ToolSpec
+from ...domain.values.usage import Usage
+from .redaction import Redactor
+
+# Python and pydantic both refuse to read an integer of more than 4,300 digits.
+LARGEST_INTEGER = 10**4000
+LONGEST_NAME = 1000
+
+
+class Intake:
+    def __init__(self, redact: Redactor, limits: Limits) -> None:
+        self.redact = redact
+        self.limits = limits
+
+    def text(self, text: object, what: str) -> str:
+        if not isinstance(text, str):
+            raise InvalidInput(f"{what} must be text, not {type(text).__name__}")
+        _check_size(text, what, self.limits.message_bytes)
+        return self.redact(text)
+
+    def name(self, name: object, what: str) -> str:
+        if not isinstance(name, str) or not name.strip() or len(name) > LONGEST_NAME:
+            raise InvalidInput(f"{what} must be text of 1 to {LONGEST_NAME} characters")
+        return self.redact(name)
+
+    def verbatim(self, name: str, what: str) -> str:
+        """For a name by which something is found again, and which therefore cannot be mended."""
+        if self.name(name, what) != name:
+            raise InvalidInput(f"{what} holds a secret, or bytes that are not text")
+        return name
+
+    def prompt(self, pieces: Iterable[str | Media]) -> tuple[PromptPart, ...]:
+        pieces = [piece for piece in pieces if isinstance(piece, Media) or piece.strip()]
+        if not pieces:
+            raise InvalidInput("the message is empty")
+        texts = [piece for piece in pieces if isinstance(piece, str)]
+        _check_size("".join(texts), "the message", self.limits.message_bytes)
+        attached = sum(len(piece.data) for piece in pieces if isinstance(piece, Media))
+        if attached > (limit := self.limits.attachment_bytes):
+            raise LimitExceeded(f"the attachments are too large: attachment_bytes is {limit}")
+        return tuple([Text(text=self.redact(p)) if isinstance(p, str) else p for p in pieces])
+
+    def json_object(self, value: object, what: str, limits: Limits | None = None) -> JsonObject:
+        limits = limits or self.limits
+        if not isinstance(value, Mapping):
+            raise InvalidInput(f"{what} must be a JSON object")
+        cleaned: JsonObject = _Cleaner(self.redact, what, limits).clean(value, 1)
+        return cleaned
+
+    def spec(self, spec: ToolSpec) -> ToolSpec:
+        """A docstring or a parameter's default may hold a secret too."""
+        description = self.redact(spec.description)
+        parameters = self.json_object(spec.parameters, f"the schema of {spec.name}", Limits())
+        return spec.model_copy(update={"description": description, "parameters": parameters})
+
+    def output(self, text: str, limit: int) -> str:
+        # Redact first: a cut could leave half of a secret that no longer matches.
+        return cut(self.redact(text), limit)
+
+    def response(self, response: Response, limits: Limits) -> Response:
+        check_usage(response.usage)
+        if response.finish not in FINISHES:
+            raise InvalidInput(f"finish is one of {', '.join(FINISHES)}, not {response.finish!r}")
+        parts = [self._mended(part, limits) for part in response.parts]
+        return Response(tuple([part for part in parts if part]), response.usage, response.finish)
+
+    def call(self, call: ToolCall, limits: Limits) -> ToolCall:
+        return ToolCall(
+            id=self.output(call.id, LONGEST_NAME),
+            name=self.output(call.name, LONGEST_NAME),
+            arguments=self._arguments(call.arguments, limits),
+        )
+
+    def _mended(self, part: ResponsePart, limits: Limits) -> ResponsePart | None:
+        if part.type == "text":
+            text = self.output(part.text, limits.message_bytes)
+            return part if text is part.text else Text(text=text)
+        if part.type == "tool_call":
+            return self.call(part, limits)
+        return part if self._is_storable_whole(part, limits) else None
+
+    def _arguments(self, arguments: JsonObject | str, limits: Limits) -> JsonObject | str:
+        try:
+            parsed = (
+                json.loads(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
+            )
+            return self.json_object(parsed, "the arguments", limits)
+        except (Refusal, ValueError, RecursionError) as error:
+            raw = arguments if isinstance(arguments, str) else f"({error})"
+            return self.output(raw, limits.tool_output_bytes)
+
+    def _is_storable_whole(self, part: Opaque, limits: Limits) -> bool:
+        try:
+            return self.json_object(part.data, "an opaque part", limits) == part.data
+        except Refusal:
+            return False
+
+
+class _Cleaner:
+    """One pass over one JSON value, which stops as soon as the value is past a limit."""
+
+    def __init__(self, redact: Redactor, what: str, limits: Limits) -> None:
+        self._redact, self._what, self._limits = redact, what, limits
+        self._size = 0
+
+    def clean(self, value: object, depth: int) -> Any:
+        self._size += _utf8_length(value) if isinstance(value, str) else 1
+        if self._size > (limit := self._limits.message_bytes):
+            raise LimitExceeded(f"{self._what} is too large: message_bytes is {limit}")
+        if isinstance(value, str):
+            return self._redact(value)
+        if value is None or (isinstance(value, int) and abs(value) < LARGEST_INTEGER):
+            return value
+        if isinstance(value, float) and math.isfinite(value):
+            return value
+        if depth > (limit := self._limits.json_depth):
+            raise LimitExceeded(f"{self._what} is nested too deeply: json_depth is {limit}")
+        if isinstance(value, list | tuple):
+            return [self.clean(item, depth + 1) for item in value]
+        if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+            return {self.clean(k, depth): self.clean(v, depth + 1) for k, v in value.items()}
+        raise InvalidInput(f"{self._what} holds a {type(value).__name__} that JSON cannot carry")
+
+
+def check_usage(usage: Usage) -> None:
+    counts = (
+        usage.input_tokens,
+        usage.cache_read_tokens,
+        usage.cache_write_tokens,
+        usage.output_tokens,
+    )
+    if not all(type(n) is int and n >= 0 for n in counts) or not math.isfinite(usage.cost_usd or 0):
+        raise InvalidInput(f"an impossible {usage} was reported")
+
+
+def _utf8_length(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
+
+
+def _check_size(text: str, what: str, limit: int) -> None:
+    if len(text) > limit or _utf8_length(text) > limit:
+        raise LimitExceeded(f"{what} is too large: message_bytes is {limit}")

@@ -1,0 +1,130 @@
+"""Finding the runs that nobody is running, and taking those that this engine can."""
+
+from collections.abc import Collection, Container, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from ...domain.decisions.runs import lacks, take_over
+from ...domain.errors import Damaged, NotFound
+from ...domain.values.resources import STATIONS
+from ...projections.directory.entries import Entry
+from ...projections.tables import Selection
+from ..commit.unit_of_work import Head
+
+FOR_A_WORKER = "it waits for a worker"
+TREES_ASKED_SINGLY = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Orphan:
+    """A run with no live engine. `reason` says why this engine cannot take it, if it cannot."""
+
+    agent_id: str
+    root_id: str
+    label: str
+    run_id: str
+    reason: str | None
+
+
+def live_in(
+    head: Head, roots: Iterable[str] | None, not_owned_by: frozenset[str] = frozenset()
+) -> Iterator[Entry]:
+    """In the given trees, or in all. Parents come before their children."""
+    directory, live = head.directory, Selection(live=True, not_owned_by=not_owned_by)
+    trees = None if roots is None else dict.fromkeys(roots)
+    if trees is None or len(trees) > TREES_ASKED_SINGLY:
+        yield from (each for each in directory.select(live) if trees is None or each.root in trees)
+    else:
+        for root in filter(None, map(directory.find, trees)):  # One may have been erased.
+            yield from directory.select(replace(live, within=root.path))
+
+
+def unowned(head: Head, roots: Collection[str] | None) -> Iterator[Entry]:
+    return live_in(head, roots, head.alive())
+
+
+def is_for_a_worker(entry: Entry) -> bool:
+    """Any engine can wind a run down."""
+    return entry.placement == "remote" and not entry.halting
+
+
+def examine(head: Head, entry: Entry) -> Orphan:
+    run_id = entry.run or ""
+    if is_for_a_worker(entry):
+        return Orphan(entry.id, entry.root, entry.label, run_id, entry.declined or FOR_A_WORKER)
+    try:
+        missing = lacks(head, head.agent(entry.id))
+        reason = f"this engine lacks {'; '.join(missing)}" if missing else None
+    except Damaged as damage:
+        reason = str(damage)
+    return Orphan(entry.id, entry.root, entry.label, run_id, reason)
+
+
+def adopt(head: Head, orphans: Iterable[Orphan]) -> None:
+    """Looks again under the write lock, so that of two recoverers only the first finds a
+    run free."""
+    alive = head.alive()
+    for orphan in orphans:
+        with suppress(Damaged, NotFound):
+            agent = head.agent(orphan.agent_id)
+            run = agent.run
+            free = run and (agent.suspended or run.engine not in alive)
+            if free and not head.draining and not lacks(head, agent):
+                take_over(head, agent)
+
+
+def delegated_here(head: Head, root: str) -> list[str]:
+    """The foreground children that a program started, and that this engine runs."""
+    found = []
+    for entry in head.directory.select(Selection(parent=root, live=True)):
+        with suppress(Damaged):
+            if entry.route == "foreground" and head.engine in (entry.engine, entry.lender):
+                found += [entry.id] if head.agent(entry.id).call is None else []
+    return found
+
+
+def halting_stations(roots: Iterable[str], head: Head) -> list[str]:
+    """The tokens of those to which this engine has lent a run that is to end."""
+    return [
+        station.id
+        for entry in live_in(head, roots)
+        if entry.lender == head.engine and entry.halting
+        if (station := head.agent(entry.id).ledger.station)
+    ]
+
+
+def has_work_here(head: Head, root: str) -> bool:
+    """Whether this engine owns a run in the tree, and something in the tree can still move."""
+    head.settle()
+    alive, owns, moves = head.alive(), False, False
+    for entry in live_in(head, [root]):
+        owns = (
+            owns
+            or entry.lender == head.engine
+            or (entry.engine == head.engine and not entry.suspended)
+        )
+        moves = moves or _moves(head, entry, alive)
+        if owns and moves:
+            return True
+    return False
+
+
+def _moves(head: Head, entry: Entry, alive: Container[str]) -> bool:
+    if entry.engine not in alive or entry.suspended:
+        return entry.placement in STATIONS and not examine(head, entry).reason
+    if entry.activity == "awaiting-approval" and head.has_approver():
+        return True
+    if entry.lender == head.engine and entry.activity == "waiting":
+        return not entry.live_descendants  # Its station has yet to look at it.
+    return entry.activity == "running" or head.engine not in (entry.engine, entry.lender)
+
+
+def why_stuck(head: Head, root: str) -> str | None:
+    """Says why, if all that is left of the tree is what no live engine can run."""
+    if head.alive() != {head.engine} or has_work_here(head, root):
+        return None
+    entries = list(unowned(head, [root]))
+    found = [] if any(map(is_for_a_worker, entries)) else [examine(head, each) for each in entries]
+    if found and all(orphan.reason for orphan in found):
+        return f"cannot run {found[0].label!r}: {found[0].reason}"
+    return None

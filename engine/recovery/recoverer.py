@@ -1,0 +1,146 @@
+"""When an engine looks for orphaned runs: on opening a root, on request, and every second."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from ...domain.errors import EngineClosed, StoreUnavailable
+from ..commit.unit_of_work import Head
+from ..commit.writer import Writer
+from ..inputs.catalog import Catalog
+from . import orphans
+from .approval_relay import Relay
+from .orphans import Orphan
+
+log = logging.getLogger("retinue")
+
+DEAF_SECONDS = 10.0
+SWEEP_SECONDS = 1.0
+
+
+class Recoverer:
+    """Unless `continuous`, it sweeps only the trees that this engine works in or waits on."""
+
+    def __init__(
+        self,
+        writer: Writer,
+        catalog: Catalog,
+        relay: Relay,
+        working_in: Callable[[], Iterable[str]],
+        *,
+        continuous: bool,
+    ) -> None:
+        self._writer, self._catalog, self._relay = writer, catalog, relay
+        self._working_in, self._continuous = working_in, continuous
+        self._opened: set[str] = set()
+        self._awaited: dict[str, Counter[str]] = {}
+        self._soon: dict[str, None] = {}
+        self._due = asyncio.Event()
+        # For each run that was beyond us: its agent's version and the catalog's generation then.
+        self._skipped: dict[str, tuple[int, int]] = {}
+        self._halting_since: dict[str, float] = {}
+
+    def opened(self, root: str) -> None:
+        self._opened.add(root)
+
+    def look_soon(self, root: str) -> None:
+        ours = (
+            root in self._opened or root in self._awaited or root in self._catalog.launcher.roots()
+        )
+        if self._continuous or ours:
+            self._soon[root] = None
+            self._due.set()
+
+    def reconsider(self, root: str) -> None:
+        """The program may just have supplied what a skipped run lacked."""
+        if self._skipped:
+            self.look_soon(root)
+
+    def is_awaited(self, root: str, agent_id: str) -> bool:
+        return agent_id in self._awaited.get(root, ())
+
+    @contextmanager
+    def awaiting(self, root: str, agent_id: str) -> Iterator[None]:
+        waits = self._awaited.setdefault(root, Counter())
+        waits[agent_id] += 1
+        try:
+            yield
+        finally:
+            waits[agent_id] -= 1
+            if not waits[agent_id]:
+                del waits[agent_id]
+            if not waits:
+                del self._awaited[root]
+
+    async def survey(
+        self, trees: Collection[str] | None = None, *, again: bool = True
+    ) -> list[Orphan]:
+        """The runs with no live engine. Unless `again`, not those known to be beyond us."""
+
+        def look(head: Head) -> list[Orphan]:
+            found, seen_one = list[Orphan](), False
+            for entry in orphans.unowned(head, trees):
+                run, state = entry.run or "", (entry.version, self._catalog.generation)
+                if orphans.is_for_a_worker(entry):
+                    found += [orphans.examine(head, entry)] if again or not seen_one else []
+                    seen_one = True
+                elif again or self._skipped.get(run) != state:
+                    found.append(orphan := orphans.examine(head, entry))
+                    if not orphan.reason:
+                        self._skipped.pop(run, None)
+                        continue
+                    if run not in self._skipped:
+                        log.warning(
+                            "%r (%s) is not resumed: %s", entry.label, entry.id, orphan.reason
+                        )
+                    self._skipped[run] = state
+            return found
+
+        return await self._writer.read(look)
+
+    async def recover(
+        self, trees: Collection[str] | None = None, *, again: bool = True
+    ) -> list[Orphan]:
+        """Takes over what it can in these trees, or in all, and returns every orphan found."""
+        found = await self.survey(trees, again=again)
+        if ours := [orphan for orphan in found if not orphan.reason]:
+            await self._writer.ask("recover", lambda head: orphans.adopt(head, ours))
+        if any(orphan.reason == orphans.FOR_A_WORKER for orphan in found):
+            self._catalog.launcher.want_worker()
+        await self._relay.look(trees)
+        return found
+
+    async def keep_sweeping(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(SWEEP_SECONDS):
+                    await self._due.wait()
+            self._due.clear()
+            lent_in = self._catalog.launcher.roots()
+            trees = dict.fromkeys((*self._soon, *self._awaited, *self._working_in(), *lent_in))
+            self._soon.clear()
+            with suppress(StoreUnavailable, EngineClosed):
+                if self._continuous or trees:
+                    await self.recover(None if self._continuous else trees, again=False)
+                await self._end_deaf_stations(list(lent_in))
+                for root in list(self._awaited) if self._skipped else ():
+                    waited_on = list(self._awaited.get(root, ()))
+                    await self._writer.ask("wait", partial(_tell_if_stuck, root, waited_on))
+
+    async def _end_deaf_stations(self, roots: list[str]) -> None:
+        """A station that a tool blocks obeys no stop. Once it is gone, its run is ours to end."""
+        halting = await self._writer.read(partial(orphans.halting_stations, roots)) if roots else []
+        now = asyncio.get_running_loop().time()
+        self._halting_since = {token: self._halting_since.get(token, now) for token in halting}
+        deaf = [token for token, since in self._halting_since.items() if now - since > DEAF_SECONDS]
+        await asyncio.gather(*map(self._catalog.launcher.end, deaf))
+
+
+def _tell_if_stuck(root: str, waited_on: list[str], head: Head) -> None:
+    if reason := orphans.why_stuck(head, root):
+        head.stuck[root] = reason
+        for agent_id in waited_on:
+            head.wake(agent_id)

@@ -1,0 +1,130 @@
+"""What a program can wait for. While it waits, its engine watches that tree for orphans."""
+
+import asyncio
+from collections.abc import (
+    Callable,
+    Mapping,
+)
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from ..domain import ids
+from ..domain.decisions import external_loop, placement, runs, waits
+from ..domain.errors import (
+    MissingDependency,
+    WaitTimeout,
+)
+from .commit.unit_of_work import Head
+from .commit.writer import Writer
+from .recovery import orphans
+from .recovery.recoverer import Recoverer
+
+T = TypeVar("T")
+
+QUIET_POLL_SECONDS = 0.05
+
+
+class Waits:
+    def __init__(self, engine: str, writer: Writer, recoverer: Recoverer) -> None:
+        self._engine, self._writer, self._recoverer = engine, writer, recoverer
+
+    async def ended(self, root: str, since: Mapping[str, int]) -> None:
+        """Waits until each agent has ended the run that it had at that version."""
+        ends = [
+            self._until(root, each, partial(waits.ended, agent_id=each, since=version))
+            for each, version in since.items()
+        ]
+        await asyncio.gather(*ends)
+
+    async def stopped(self, root: str, agent_id: str) -> None:
+        await self._until(root, agent_id, lambda head: external_loop.stopped(head, agent_id))
+
+    async def wait(
+        self, root: str, agent_id: str, timeout: float | None = None, *, patient: bool = True
+    ) -> waits.Answer:
+        """Unless `patient`, it does not wait for an engine that has yet to be started."""
+        since: list[int] = []
+
+        def probe(head: Head) -> waits.Answer | None:
+            if not since:
+                since.append(waits.in_tree(head, root, agent_id).version)
+            return _unless_stuck(
+                waits.settled(head, agent_id, since[0]), None if patient else head.stuck.get(root)
+            )
+
+        return await self._until(root, agent_id, probe, timeout)
+
+    async def result(
+        self, root: str, message_id: str, timeout: float | None = None, *, patient: bool = True
+    ) -> waits.Answer:
+        def probe(head: Head) -> waits.Answer | None:
+            return _unless_stuck(
+                waits.answered(head, root, message_id), None if patient else head.stuck.get(root)
+            )
+
+        return await self._until(root, ids.split_message_id(message_id)[0], probe, timeout)
+
+    async def quiet(self, root: str, timeout: float | None = None) -> None:
+        """Waits until no agent of the tree has a run."""
+        await self._until(root, root, lambda head: waits.quiet(head, root), timeout)
+
+    async def batch_room(self, root: str) -> tuple[list[str], int | None]:
+        """The program's foreground children that nobody waits for now, and `max_running`."""
+
+        def look(head: Head) -> tuple[list[str], int | None]:
+            budget = head.directory.get(root).budget
+            return orphans.delegated_here(head, root), budget.max_running if budget else None
+
+        children, most = await self._writer.read(look)
+        return [each for each in children if not self._recoverer.is_awaited(root, each)], most
+
+    async def until(self, agent_id: str, probe: Callable[[Head], T | None]) -> T:
+        """The first answer of `probe`, which is asked whenever the agent has changed."""
+        return await self._writer.until(agent_id, probe)
+
+    async def see_through(self, root: str) -> None:
+        """Waits until this engine can do no more in the tree."""
+        while await self._writer.ask("wait", lambda head: orphans.has_work_here(head, root)):
+            await asyncio.sleep(QUIET_POLL_SECONDS)
+
+    async def check_runnable(self, agent_id: str) -> str | None:
+        """Says what this engine lacks to run the agent, and raises it if there is no other."""
+
+        def check(head: Head) -> str | None:
+            agent = head.agent(agent_id)
+            agent.check_own()
+            if agent.placement == "remote":
+                return None if head.alive() - {self._engine} else "no worker is running"
+            if not (missing := placement.missing(head, agent, runs.preset_in_force(head, agent))):
+                return None
+            reason = f"cannot run {agent.label!r}: this engine lacks {'; '.join(missing)}"
+            if head.alive() == {self._engine}:
+                raise MissingDependency(reason)
+            return reason
+
+        return await self._writer.read(check)
+
+    async def _until(
+        self,
+        root: str,
+        agent_id: str,
+        probe: Callable[[Head], T | None],
+        timeout: float | None = None,
+    ) -> T:
+        with self._recoverer.awaiting(root, agent_id):
+            if timeout is None:
+                return await self._writer.until(agent_id, probe)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    return await self._writer.until(agent_id, probe)
+            # One last look, so that a timeout shorter than a commit still finds what is there.
+            if (answer := await self._writer.ask("wait", probe)) is None:
+                raise WaitTimeout(f"agent {agent_id} is still at work after {timeout:g} s")
+            return answer
+
+
+def _unless_stuck(answer: T | None, why_stuck: str | None) -> T | None:
+    if answer is None and why_stuck:
+        raise MissingDependency(why_stuck)
+    return answer

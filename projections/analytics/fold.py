@@ -1,0 +1,334 @@
+"""Folds the log into the rows of `analytics`, from any position and in bounded memory."""
+
+from collections import deque
+from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import lru_cache
+from itertools import islice, takewhile
+from typing import Any, TypeVar
+
+from pydantic_core import to_json
+
+from ...domain import events as e
+from ...domain import ids
+from ...domain.errors import Damaged
+from ...domain.events.codec import Record, Row, body_of, is_blank, unseal
+from ...domain.values.base import JsonObject
+from ...domain.values.messages import text_of
+from ...domain.values.results import UNFINISHED
+from ...domain.values.usage import NOTHING, Usage
+from ..directory.entries import Entry
+from ..directory.fold import Directory
+from ..resume import read_preset
+from ..tables import Selection, Tables, stream_rows
+from ..views.events import public_event
+from .rows import (
+    AgentRow,
+    AnyRow,
+    DecisionRow,
+    EventRow,
+    MessageRow,
+    ModelCallRow,
+    RunRow,
+    ToolCallRow,
+)
+
+STREAMS_IN_MEMORY = 50_000
+# The log takes any integer, and a column does not.
+MOST_TOKENS = 2**63 - 1
+
+_Lasting = TypeVar("_Lasting", RunRow, ModelCallRow, ToolCallRow)
+_ANSWERS: dict[type[e.Event], tuple[str, str]] = {
+    e.PlanApproved: ("plan", "allow"),
+    e.PlanRefused: ("plan", "deny"),
+    e.ShutdownApproved: ("shutdown", "allow"),
+    e.ShutdownRefused: ("shutdown", "deny"),
+}
+
+
+class Tabulation:
+    """Use it within one read transaction."""
+
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self._streams: dict[str, _Stream] = {}
+        self.model_of = lru_cache(1024)(self._read_model)
+
+    def settled(self, row: Row) -> Iterator[AnyRow]:
+        """The event's own row and those that it completes. None of these ever changes.
+
+        Give it the rows of the log in order, from wherever the last export stopped.
+        """
+        try:
+            record = unseal(row)
+        except Damaged:
+            if is_blank(row) and (event := public_event(row)).hash:
+                yield EventRow(*(getattr(event, column) for column in EventRow._fields))
+            else:
+                yield EventRow(row.position, None, row.stream, row.version, row.type, *(None,) * 6)
+            return
+        yield EventRow(
+            row.position,
+            record.root,
+            row.stream,
+            row.version,
+            row.type,
+            record.schema,
+            record.time,
+            record.commit,
+            record.cause,
+            record.hash,
+            body_of(row).decode(),
+        )
+        yield from self._stream(row.stream, record.root, row.version - 1).fold(record)
+
+    def current(self, alive: Container[str]) -> Iterator[AnyRow]:
+        """The rows that may yet change: every agent, and the runs and calls that have not ended."""
+        for entry in Directory(self._tables).select(Selection()):
+            yield _agent_row(entry, alive)
+            yield from self.unfinished(entry)
+
+    def unfinished(self, entry: Entry) -> Iterator[AnyRow]:
+        if entry.run or entry.damage or (entry.imported and entry.status == "lost"):
+            stream = self._stream(entry.id, entry.root, entry.version)
+            if stream.run:
+                yield stream.run._replace(**UNFINISHED.model_dump() if entry.imported else {})
+            yield from filter(None, (stream.asking, *stream.calls.values()))
+
+    def call_behind(self, record: Record) -> str | None:
+        """Another loop's call is recorded after what it did, in the same commit."""
+        for row in self._tables.log(record.position, 1, [e.CallMade.type]):
+            with suppress(Damaged):
+                if (made := unseal(row)).commit == record.commit:
+                    return _id_of(made)
+        return None
+
+    def _stream(self, agent_id: str, root: str, version: int) -> "_Stream":
+        """As it was at this version. One that is not in memory is folded again."""
+        if (stream := self._streams.pop(agent_id, None)) is None:
+            stream = _Stream(agent_id, root, self)
+            rows = stream_rows(self._tables, agent_id) if version else ()
+            for row in takewhile(lambda row: row.version <= version, rows):
+                with suppress(Damaged):
+                    deque(stream.fold(unseal(row)), maxlen=0)
+        self._streams[agent_id] = stream
+        if len(self._streams) > STREAMS_IN_MEMORY:
+            for oldest in list(islice(self._streams, STREAMS_IN_MEMORY // 10)):
+                del self._streams[oldest]
+        return stream
+
+    def _read_model(self, root: str, preset: str) -> str | None:
+        with suppress(Damaged):
+            return read_preset(self._tables, root, preset).model
+        return None
+
+
+@dataclass(slots=True)
+class _Stream:
+    """What is under way in one agent, as rows that lack their endings."""
+
+    id: str
+    root: str
+    log: Tabulation
+    parent: str | None = None
+    parent_call: str | None = None
+    preset: str = ""
+    model: str | None = None
+    run: RunRow | None = None
+    output_is_whole: bool = False
+    asking: ModelCallRow | None = None
+    calls: dict[int, ToolCallRow] = field(default_factory=dict)
+    recording: dict[str, ToolCallRow] = field(default_factory=dict)
+    at_the_gate: int = 0
+
+    def fold(self, record: Record) -> Iterator[AnyRow]:
+        event = record.event
+        if folder := _FOLDERS.get(event.type.partition(".")[0]):
+            yield from folder(self, record, event)
+
+    def _agent(self, record: Record, event: e.Event) -> Iterator[AnyRow]:
+        match event:
+            case e.AgentSpawned(parent=parent, step=step, call=call):
+                self.parent, self.preset = parent, event.preset
+                if parent and step is not None and call is not None:
+                    self.parent_call = ids.call_id(parent, step, call)
+                elif record.cause == "call":
+                    self.parent_call = self.log.call_behind(record)
+            case e.PresetChanged():
+                self.preset = event.preset
+            case e.TurnStarted():
+                self.model = self.log.model_of(self.root, self.preset)
+            case e.MessageAccepted(envelope=envelope):
+                yield MessageRow(
+                    event.id,
+                    self.id,
+                    self.root,
+                    record.time,
+                    event.kind,
+                    envelope.type if envelope else None,
+                    event.sender,
+                    event.by,
+                    text_of(event.parts),
+                )
+
+    def _run(self, record: Record, event: e.Event) -> Iterator[AnyRow]:
+        run = self.run
+        match event:
+            case e.RunStarted():
+                started = (event.run, self.id, self.root, self.parent, self.parent_call)
+                self.run = RunRow(*started, event.continues, record.time)
+                if run and event.continues:
+                    self.run = self.run._replace(output=run.output)
+                else:
+                    self.output_is_whole = False
+            case e.RunAbandoned() if run:
+                yield from self._answered(record, "unanswered")
+                yield _ended(run, record, status="abandoned", error_code=event.reason, output=None)
+            case e.RunEnded() if run:
+                self.run = None
+                ending = event.model_dump(include={"status", "stop_reason", "error_code"})
+                yield _ended(run, record, diagnostic=event.diagnostic, **ending)
+
+    def _model(self, record: Record, event: e.Event) -> Iterator[AnyRow]:
+        match event:
+            case e.ModelRequested():
+                self.asking = self._model_call(record, event.step, event.attempt)
+            case e.ModelResponded():
+                yield from self._answered(record, event.finish, event.usage, text_of(event.parts))
+                made = (part for part in event.parts if part.type == "tool_call")
+                for index, call in enumerate(made):
+                    self._ask(record, event.step, index, call.name, call.arguments)
+            case e.ContextReplaced():
+                for row in self._answered(record, "summary", event.usage):
+                    yield row._replace(output=event.summary)
+            case e.ModelFailed():
+                yield from self._answered(record, "failed", text=event.text, error=event.error)
+            case e.ProviderAsked():
+                self._ask(record, event.step, 0, event.name, event.arguments)
+            case e.ProviderProgressed(part=part):
+                self._said(part.text if part and part.type == "text" else "")
+            case e.ProviderFinished():
+                self._said(event.text, partly=event.stop_reason != "completed")
+        apart = e.ProviderProgressed | e.ProviderFinished | e.UsageAdded
+        if isinstance(event, apart) and event.usage != NOTHING:
+            row = self._model_call(record, None, None)
+            yield _ended(row, record, outcome="usage", **_tokens(event.usage))
+
+    def _tool(self, record: Record, event: e.Event) -> Iterator[AnyRow]:
+        match event:
+            case e.ToolJudged():
+                yield self._decided(record, "gate", event.verdict, event.call, None, event.rule)
+            case e.ToolStarted(call=index, attempt=1) if index in self.calls:
+                self.calls[index] = self.calls[index]._replace(started_at=record.time)
+            case e.ToolFinished() if call := self.calls.pop(event.call, None):
+                ending = {"outcome": event.outcome, "refusal": event.refusal, "result": event.text}
+                yield _ended(call, record, run_id=self.run and self.run.id, **ending)
+            case e.CallMade(refusal=refusal):
+                call_id, arguments = _id_of(record), _json(event.arguments)
+                call = ToolCallRow(call_id, self.id, self.root, None, None, event.name, record.time)
+                ending = {"outcome": "error" if refusal else "ok", "refusal": refusal}
+                yield _ended(call, record, arguments=arguments, result=event.text, **ending)
+            case e.RecordStarted(key=key, name=name):
+                if call := self.recording.get(key):
+                    yield _ended(call, record, outcome="unknown")
+                where = (_id_of(record), self.id, self.root, None, None)
+                self.recording[key] = ToolCallRow(*where, name, record.time)
+            case e.RecordFinished(error=error) if call := self.recording.pop(event.key, None):
+                result = error or to_json(event.value).decode()
+                yield _ended(call, record, outcome="error" if error else "ok", result=result)
+
+    def _decision(self, record: Record, event: e.Event) -> Iterator[AnyRow]:
+        match event:
+            case e.HookFinished(answer=answer) if answer.verdict != "pass":
+                yield self._decided(record, "hook", answer.verdict, event.call, None, answer.reason)
+            case e.ApprovalRequested():
+                self.at_the_gate = event.call
+            case e.ApprovalAnswered(by=by, reason=reason):
+                verdict = "allow" if event.approved else "deny"
+                yield self._decided(record, "approval", verdict, self.at_the_gate, by, reason)
+            case e.PlanApproved() | e.PlanRefused() | e.ShutdownApproved() | e.ShutdownRefused():
+                yield self._decided(record, *_ANSWERS[type(event)], None, event.by, event.reason)
+
+    def _model_call(self, record: Record, step: int | None, attempt: int | None) -> ModelCallRow:
+        where = (_id_of(record), self.id, self.root, self.run and self.run.id)
+        return ModelCallRow(*where, step, attempt, self.model, record.time)
+
+    def _answered(
+        self,
+        record: Record,
+        outcome: str,
+        usage: Usage = NOTHING,
+        text: str = "",
+        error: str | None = None,
+    ) -> Iterator[ModelCallRow]:
+        asking, self.asking = self.asking, None
+        self._said(text, partly=outcome == "failed")
+        if asking:
+            yield _ended(
+                asking, record, outcome=outcome, output=text, error=error, **_tokens(usage)
+            )
+
+    def _said(self, text: str, *, partly: bool = False) -> None:
+        if self.run and text.strip() and not (partly and self.output_is_whole):
+            self.run, self.output_is_whole = self.run._replace(output=text), not partly
+
+    def _ask(
+        self, record: Record, step: int, index: int, name: str, arguments: JsonObject | str
+    ) -> None:
+        where = (ids.call_id(self.id, step, index), self.id, self.root, self.run and self.run.id)
+        self.calls[index] = ToolCallRow(*where, step, name, record.time, arguments=_json(arguments))
+
+    def _decided(
+        self,
+        record: Record,
+        kind: str,
+        verdict: str,
+        index: int | None,
+        by: str | None,
+        reason: str | None,
+    ) -> DecisionRow:
+        call = None if index is None else self.calls.get(index)
+        call_id, tool = (call.id, call.name) if call else (None, None)
+        where = (record.position, self.id, self.root, record.time)
+        return DecisionRow(*where, kind, verdict, call_id, tool, by, reason)
+
+
+# By the noun of an event's type.
+_FOLDERS: dict[str, Callable[[_Stream, Record, e.Event], Iterator[AnyRow]]] = {
+    **dict.fromkeys(("agent", "preset", "turn", "message"), _Stream._agent),
+    "run": _Stream._run,
+    **dict.fromkeys(("model", "context", "provider", "usage"), _Stream._model),
+    **dict.fromkeys(("tool", "call", "record"), _Stream._tool),
+    **dict.fromkeys(("hook", "approval", "plan", "shutdown"), _Stream._decision),
+}
+
+
+def _id_of(record: Record) -> str:
+    return f"{record.stream}-v{record.version}"
+
+
+def _ended(row: _Lasting, record: Record, **ending: Any) -> _Lasting:
+    lasted = datetime.fromisoformat(record.time) - datetime.fromisoformat(row.started_at)
+    return row._replace(ended_at=record.time, seconds=lasted.total_seconds(), **ending)
+
+
+def _tokens(usage: Usage) -> dict[str, Any]:
+    return {
+        "input_tokens": min(usage.input_tokens, MOST_TOKENS),
+        "cache_read_tokens": min(usage.cache_read_tokens, MOST_TOKENS),
+        "cache_write_tokens": min(usage.cache_write_tokens, MOST_TOKENS),
+        "output_tokens": min(usage.output_tokens, MOST_TOKENS),
+        "cost_usd": usage.cost_usd,
+    }
+
+
+def _json(arguments: JsonObject | str) -> str:
+    return to_json(arguments).decode()
+
+
+def _agent_row(entry: Entry, alive: Container[str]) -> AgentRow:
+    shown = entry.shown(alive)
+    same = {name: getattr(shown, name) for name in AgentRow._fields if hasattr(shown, name)}
+    return AgentRow(**same, **_tokens(shown.usage), unanswered_calls=shown.usage.unanswered_calls)

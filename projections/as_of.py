@@ -1,0 +1,80 @@
+"""The store as it was at an earlier commit."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import filterfalse
+
+from ..domain.errors import Damaged, InvalidInput
+from ..domain.events.codec import Row, is_erased, timestamp, unseal
+from .directory.fold import Directory
+from .rebuild import refold
+from .tables import Tables, log_rows
+
+
+class Past:
+    """`Tables` that show the log up to `position`, beside projections refolded into `scratch`."""
+
+    def __init__(self, tables: Tables, scratch: Tables, moment: int | datetime) -> None:
+        self._tables, self.position = tables, 0
+        self.entry = scratch.entry
+        self.entries = scratch.entries
+        self.save_entries = scratch.save_entries
+        self.bookmark, self.save_bookmarks = scratch.bookmark, scratch.save_bookmarks
+        self.snapshot, self.save_snapshot = scratch.snapshot, scratch.save_snapshot
+        self.count_bookmarks = scratch.count_bookmarks
+        self.reset_projections = scratch.reset_projections
+
+        directory = Directory(scratch)
+        limit = timestamp(moment.timestamp()) if isinstance(moment, datetime) else moment
+        for rows, time in commits(tables):
+            if time > limit if isinstance(limit, str) else rows[-1].position > limit:
+                break
+            for row in rows:
+                refold(directory, row)
+            self.position = rows[-1].position
+        directory.flush()
+
+    def head(self) -> int:
+        return self.position
+
+    def log(self, after: int, limit: int, types: Sequence[str] = ()) -> list[Row]:
+        return [r for r in self._tables.log(after, limit, types) if r.position <= self.position]
+
+    def stream(self, stream: str, after: int, limit: int) -> list[Row]:
+        return [r for r in self._tables.stream(stream, after, limit) if r.position <= self.position]
+
+
+def commits(tables: Tables) -> Iterator[tuple[list[Row], str]]:
+    """The rows of each commit, and its time. An unreadable row goes with those after it.
+
+    An erased tree has no past either.
+    """
+    rows, time = [], ""
+    for row in filterfalse(is_erased, log_rows(tables)):
+        rows.append(row)
+        try:
+            record = unseal(row)
+        except Damaged:
+            continue
+        time = record.time
+        if record.last:
+            yield rows, time
+            rows = []
+    if rows:
+        yield rows, time
+
+
+def as_moment(moment: int | datetime | str) -> int | datetime:
+    """A position, or a time. One that names no zone is in UTC, as the log's times are."""
+    try:
+        if isinstance(moment, str):
+            moment = int(moment) if moment.strip().isdecimal() else datetime.fromisoformat(moment)
+        if isinstance(moment, datetime):
+            moment = moment.replace(tzinfo=moment.tzinfo or UTC)
+            timestamp(moment.timestamp())
+            return moment
+        if moment >= 0:
+            return moment
+    except (ValueError, TypeError, OverflowError):
+        pass
+    raise InvalidInput(f"{moment!r} is neither a position nor a time such as 2026-03-01T09:30:00Z")

@@ -1,0 +1,42 @@
+"""How a model is shown a message that is not an order: in a frame that its text cannot close."""
+
+from html import escape
+from typing import Any
+
+from ...domain.events import REQUESTS, MessageAccepted
+from ...domain.values.messages import PromptPart, Text, text_of
+from ...domain.values.wording import Wording
+
+
+def as_told(message: MessageAccepted, wording: Wording) -> tuple[PromptPart, ...]:
+    if message.kind in REQUESTS:
+        return message.parts
+    facts: dict[str, Any] = {"from": message.sender, "label": message.sender_label}
+    if message.notice:
+        facts |= message.notice.ending.model_dump()
+        facts["worktrees"] = "; ".join(
+            wording.kept_worktree.format(path=each.path, branch=each.branch)
+            for each in message.notice.worktrees
+        )
+    if message.envelope:
+        facts |= message.envelope.model_dump()
+    written = ((name, _written(fact)) for name, fact in facts.items())
+    attributes = " ".join(f'{name}="{escape(fact)}"' for name, fact in written if fact)
+    envelope = message.envelope
+    framed = wording.frame.format(
+        lead_in=wording.from_the_team[envelope.type] if envelope else wording.from_a_child,
+        kind=message.kind,
+        attributes=attributes,
+        text=escape(text_of(message.parts), quote=False),
+    )
+    return (Text(text=framed),)
+
+
+def as_summary(summary: str, wording: Wording) -> Text:
+    return Text(text=wording.summary.format(text=escape(summary, quote=False)))
+
+
+def _written(fact: object) -> str:
+    if isinstance(fact, tuple):
+        return ", ".join(map(str, fact))
+    return str(fact).lower() if isinstance(fact, bool) else str(fact or "")

@@ -1,0 +1,119 @@
+"""When a conversation has grown too long, where to cut it, and the request for its summary.
+
+Sizes are in tokens. `room` is what a window leaves for messages beside instructions and tools.
+"""
+
+from bisect import bisect_left, bisect_right
+from html import escape
+
+from pydantic_core import to_json
+
+from ...domain.decisions.toolsets import Offer
+from ...domain.events import Cut
+from ...domain.values.messages import BYTES_PER_TOKEN, Message, Part, Text, cut
+from ...domain.values.wording import Wording
+from .fold import Conversation
+
+# As shares of the room: when to summarise, how much at a time, and how much stays as it is.
+FULL, INSTALMENT, KEPT = 0.75, 0.6, 0.25
+SMALLEST_ROOM = 400
+LONGEST_SUMMARY_WORDS = 2_000
+
+
+def size(conversation: Conversation, offer: Offer) -> int:
+    """Of the request: our estimate, or if that is more, the model's last count and what is new."""
+    ends, (counted, length) = conversation.ends(), conversation.counted
+    return max(offer.tokens + ends[-1], counted + ends[-1] - ends[length])
+
+
+def plan(conversation: Conversation, offer: Offer, window: int, *, refused: bool) -> Cut | None:
+    """None while the request fits well, or if there is nothing that a summary could replace."""
+    room = window - offer.tokens
+    if room < SMALLEST_ROOM or size(conversation, offer) < offer.tokens + FULL * room:
+        return None
+    messages, ends = conversation.messages, conversation.ends()
+    last = len(messages) - 1 if refused else _first_needed(conversation)
+    cuts = [at for at in range(_first(conversation) + 1, last + 1) if messages[at].role != "tool"]
+    if not cuts:
+        return None
+    kept_from = ends[-1] - min(KEPT * room, ends[-1] / 3)
+    enough = bisect_left(cuts, kept_from, key=ends.__getitem__)
+    # More than one request can hold is summarised in instalments.
+    most = bisect_right(cuts, INSTALMENT * room, key=ends.__getitem__) - 1
+    upto, plus = _place(conversation, cuts[max(min(enough, most), 0)])
+    return Cut(upto=upto, plus=plus, room=room)
+
+
+def asked(conversation: Conversation, at: Cut | None) -> Conversation:
+    """What a request holds. For a summary that is text alone, which needs no tool to be known."""
+    if at is None:
+        return conversation
+    older = conversation.messages[: _index(conversation, at)]
+    wording = conversation.wording
+    overhead = len(wording.summariser) + len(wording.summary_request) + 100
+    allowed = int(FULL * at.room) * BYTES_PER_TOKEN - overhead
+    pieces = [_written(message, wording) for message in older]
+    longest = _fair_share([len(piece.encode()) + 1 for piece in pieces], allowed)
+    shortened = [cut(piece, longest, wording) for piece in pieces]
+    transcript = cut("\n".join(shortened), allowed, wording)
+    request = Conversation(wording)
+    text = wording.summary_request.format(transcript, min(at.room // 8, LONGEST_SUMMARY_WORDS))
+    request.add(Message(role="user", parts=(Text(text=text),)))
+    return request
+
+
+def _first(conversation: Conversation) -> int:
+    """The index of the first message that is no summary."""
+    return int(conversation.replaced is not None)
+
+
+def _first_needed(conversation: Conversation) -> int:
+    """No summary can stand for an attachment of the open turn. Failing that, the last message."""
+    messages = conversation.messages
+    for at in range(bisect_left(conversation.origins, conversation.turn_began), len(messages)):
+        if any(part.type == "media" for part in messages[at].parts):
+            return at
+    return len(messages) - 1
+
+
+def _place(conversation: Conversation, index: int) -> tuple[int, int]:
+    """The `upto` and `plus` of a cut before this message."""
+    origins, before = conversation.origins, conversation.replaced
+    start = bisect_left(origins, origins[index])
+    if start > _first(conversation):
+        return origins[start - 1], index - start
+    return (before.upto, before.plus + index - start) if before else (0, index)
+
+
+def _index(conversation: Conversation, at: Cut) -> int:
+    before = conversation.replaced
+    earlier = before.plus if before and before.upto == at.upto else 0
+    return bisect_right(conversation.origins, at.upto) + at.plus - earlier
+
+
+def _written(message: Message, wording: Wording) -> str:
+    lines = (_as_text(part, wording) for part in message.parts)
+    said = escape("\n".join(filter(None, lines)), quote=False)
+    return wording.said.format(role=message.role, text=said)
+
+
+def _as_text(part: Part, wording: Wording) -> str:
+    if part.type == "tool_call":
+        return wording.tool_called.format(
+            name=part.name, arguments=to_json(part.arguments).decode()
+        )
+    if part.type == "tool_result":
+        line = wording.tool_failed if part.is_error else wording.tool_returned
+        return line.format(name=part.name, text=part.text)
+    if part.type == "media":
+        return wording.attachment.format(media_type=part.media_type)
+    return part.text if part.type == "text" else ""
+
+
+def _fair_share(lengths: list[int], total: int) -> int:
+    """The length to which the longest must be cut so that all of them fit."""
+    for taken, length in enumerate(sorted(lengths)):
+        if length > (share := total // (len(lengths) - taken)):
+            return share - 1
+        total -= length
+    return max(lengths)

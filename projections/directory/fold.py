@@ -1,0 +1,317 @@
+"""The directory: an entry per agent, with totals for its subtree. It commits with its events."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TypeAlias, TypeVar, get_args
+
+from ...domain import events as e
+from ...domain.errors import NotFound
+from ...domain.events import index_keys
+from ...domain.events.codec import Record
+from ...domain.ids import could_be_id
+from ...domain.values.results import UNFINISHED, Ending
+from ...domain.values.usage import NOTHING, UNANSWERED, Usage
+from ..tables import Bookmark, Selection, Tables
+from .entries import Entry, child_path, root_path
+
+T = TypeVar("T")
+_PlanEvent: TypeAlias = e.PlanRequired | e.PlanSubmitted | e.PlanApproved | e.PlanRefused
+_Answer: TypeAlias = e.ModelResponded | e.ContextReplaced | e.ProviderFinished
+
+CACHED_ENTRIES = 20_000
+
+
+class Directory:
+    """Folds events into entries and bookmarks, and holds the changes until `flush`."""
+
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self._cached: dict[str, Entry] = {}
+        self._changed: dict[str, Entry] = {}
+        self._bookmarks: dict[tuple[str, str], int] = {}
+
+    def find(self, agent_id: str) -> Entry | None:
+        entry = self._cached.get(agent_id)
+        if entry is None and could_be_id(agent_id) and (row := self._tables.entry(agent_id)):
+            entry = self._cached[agent_id] = Entry.from_row(row)
+        return entry
+
+    def get(self, agent_id: str) -> Entry:
+        if (entry := self._cached.get(agent_id) or self.find(agent_id)) is None:
+            raise NotFound(f"there is no agent {agent_id[:80]!r}")
+        return entry
+
+    def load(self, agent_ids: Iterable[str]) -> None:
+        """In one query, which spares a round trip for each."""
+        if wanted := [each for each in agent_ids if each not in self._cached]:
+            for row in self._tables.entries(Selection(ids=wanted, limit=len(wanted))):
+                self._cached[row.id] = Entry.from_row(row)
+
+    def lineage(self, agent_id: str) -> list[Entry]:
+        lineage = [entry := self.get(agent_id)]
+        while entry.parent:
+            lineage.append(entry := self.get(entry.parent))
+        return lineage
+
+    def page(self, selection: Selection) -> list[Entry]:
+        self.flush()
+        rows = self._tables.entries(selection)
+        return [self._cached.get(row.id) or Entry.from_row(row) for row in rows]
+
+    def select(self, selection: Selection) -> Iterator[Entry]:
+        """Every match, a page at a time."""
+        while True:
+            yield from (page := self.page(selection))
+            if len(page) < selection.limit:
+                return
+            selection = replace(selection, after=page[-1].path)
+
+    def bookmark(self, stream: str, name: str) -> int | None:
+        return self._bookmarks.get((stream, name)) or self._tables.bookmark(stream, name)
+
+    def apply(self, record: Record) -> Entry:
+        event = record.event
+        entry = self._cached.get(record.stream) or self._entry_for(record)
+        entry.version, entry.hash = record.version, record.hash
+        self._changed[entry.id] = entry
+        if fold := _FOLDS.get(type(event)):
+            fold(self, entry, event)
+        for name in index_keys.names(event):
+            self._bookmarks[entry.id, name] = record.version
+        return entry
+
+    def set_hash(self, agent_id: str, hash_: str) -> None:
+        """For the writer, which folds an event before it has sealed it."""
+        entry = self._changed[agent_id] = self.get(agent_id)
+        entry.hash = hash_
+
+    def mark_damaged(self, agent_id: str, reason: str) -> None:
+        """The agent is never run again, and holds up nobody else."""
+        entry = self.find(agent_id) or self._add(Entry(agent_id, agent_id, root_path(agent_id, "")))
+        self._set_run(entry, None)
+        entry.damage = entry.damage or reason
+        self._changed[agent_id] = entry
+
+    def flush(self) -> None:
+        if self._changed:
+            self._tables.save_entries([entry.to_row() for entry in self._changed.values()])
+            self._changed.clear()
+        if self._bookmarks:
+            self._tables.save_bookmarks([Bookmark(*key, at) for key, at in self._bookmarks.items()])
+            self._bookmarks.clear()
+
+    def release(self, agent_id: str) -> None:
+        """Lets go of an entry that has been flushed."""
+        self._cached.pop(agent_id, None)
+
+    def trim(self) -> None:
+        if len(self._cached) > CACHED_ENTRIES:
+            self.flush()
+            self._cached.clear()
+
+    def _entry_for(self, record: Record) -> Entry:
+        if entry := self.find(record.stream):
+            return entry
+        header = record.event
+        if (
+            isinstance(header, e.AgentSpawned)
+            and header.parent
+            and (parent := self.find(header.parent))
+        ):
+            return self._add_child(parent, record.stream, header.ordinal, header.route)
+        return self._add(Entry(record.stream, record.root, root_path(record.stream, record.time)))
+
+    def _add(self, entry: Entry) -> Entry:
+        self._cached[entry.id] = self._changed[entry.id] = entry
+        return entry
+
+    def _add_child(self, parent: Entry, child: str, ordinal: int, route: e.Route) -> Entry:
+        for holder in self._changing(parent.id):
+            holder.descendants += 1
+        path = child_path(parent, ordinal)
+        return self._add(Entry(child, parent.root, path, parent.id, parent.depth + 1, route))
+
+    def _changing(self, agent_id: str) -> list[Entry]:
+        lineage = self.lineage(agent_id)
+        for entry in lineage:
+            self._changed[entry.id] = entry
+        return lineage
+
+    def _set_run(self, entry: Entry, run: str | None) -> None:
+        change = (run is not None) - (entry.run is not None)
+        if change and entry.parent:
+            for holder in self._changing(entry.parent):
+                holder.live_descendants += change
+        entry.run = run
+        if run is None:
+            entry.engine, entry.run_usage, entry.run_worktrees = None, NOTHING, ()
+            entry.approval, entry.chores = None, []
+            entry.suspended = entry.retrying = entry.stopping = entry.halting = False
+
+    def _spend(self, entry: Entry, usage: Usage) -> None:
+        entry.usage += usage
+        for holder in self._changing(entry.id):
+            holder.tree_usage += usage
+            if holder.run:
+                holder.run_usage += usage
+
+    def _described(self, entry: Entry, event: e.AgentDescribed) -> None:
+        entry.label, entry.agent_type = event.label, event.agent_type
+        entry.provider, entry.placement = event.provider, event.placement
+
+    def _stopped(self, entry: Entry, event: e.AgentStopped) -> None:
+        entry.stopped = True
+
+    def _message_accepted(self, entry: Entry, event: e.MessageAccepted) -> None:
+        entry.stopped = entry.stopped and event.kind == "notice"
+
+    def _child_added(self, entry: Entry, event: e.ChildAdded) -> None:
+        self._add_child(entry, event.child, event.ordinal, event.route)
+        if event.route == "foreground" and event.call in entry.running_calls:
+            entry.running_calls.remove(event.call)
+
+    def _budget_set(self, entry: Entry, event: e.BudgetSet) -> None:
+        entry.budget, entry.deadline = event.budget, event.deadline
+
+    def _run_started(self, entry: Entry, event: e.RunStarted) -> None:
+        if entry.imported:  # No engine ever has it, and it is lost unless its end is imported too.
+            self._show_ending(entry, UNFINISHED)
+        elif not entry.damage:
+            self._set_run(entry, event.run)
+            entry.engine, entry.suspended = event.engine, False
+            entry.lender = entry.declined = None
+
+    def _run_claimed(self, entry: Entry, event: e.RunClaimed) -> None:
+        entry.engine, entry.declined = event.engine, None
+
+    def _run_moved(self, entry: Entry, event: e.RunMoved) -> None:
+        entry.lender, entry.engine = None if entry.lender else entry.engine, event.engine
+
+    def _run_declined(self, entry: Entry, event: e.RunDeclined) -> None:
+        entry.declined = event.reason
+
+    def _run_suspended(self, entry: Entry, event: e.RunSuspended) -> None:
+        entry.suspended = True
+
+    def _run_halted(self, entry: Entry, event: e.RunHalted) -> None:
+        entry.stopping = event.ending.takes_subtree and not entry.damage
+        entry.halting = not entry.damage
+
+    def _run_ended(self, entry: Entry, event: e.RunEnded) -> None:
+        self._set_run(entry, None)
+        self._show_ending(entry, event)
+
+    def _show_ending(self, entry: Entry, ending: Ending | e.RunEnded) -> None:
+        entry.status, entry.stop_reason = ending.status, ending.stop_reason
+        entry.diagnostic = ending.diagnostic
+
+    def _imported(self, entry: Entry, event: e.AgentImported) -> None:
+        entry.imported, entry.external_id = True, event.external_id
+
+    def _usage_added(self, entry: Entry, event: e.UsageAdded) -> None:
+        self._spend(entry, event.usage)
+
+    def _model_requested(self, entry: Entry, event: e.ModelRequested | e.ProviderStarted) -> None:
+        entry.asking, entry.retrying = True, False
+
+    def _model_responded(self, entry: Entry, event: _Answer) -> None:
+        self._spend(entry, event.usage)
+        entry.asking = False
+
+    def _provider_progressed(self, entry: Entry, event: e.ProviderProgressed) -> None:
+        self._spend(entry, event.usage)
+        entry.external_id = event.external_id or entry.external_id
+
+    def _model_failed(self, entry: Entry, event: e.ModelFailed) -> None:
+        self._spend(entry, UNANSWERED)
+        entry.asking, entry.retrying = False, event.retry_at is not None
+
+    def _run_abandoned(self, entry: Entry, event: e.RunAbandoned) -> None:
+        if entry.asking:
+            self._spend(entry, UNANSWERED)
+        entry.asking = False
+        _drop(entry.chores, "hooks")
+
+    def _hooks(self, entry: Entry, event: e.HookStarted | e.HookFinished) -> None:
+        _drop(entry.chores, "hooks")
+        entry.chores += ["hooks"] if isinstance(event, e.HookStarted) else []
+
+    def _approval(self, entry: Entry, event: e.ApprovalRequested | e.ApprovalAnswered) -> None:
+        entry.approval = event.id if isinstance(event, e.ApprovalRequested) else None
+
+    def _team(self, entry: Entry, event: e.TeamOpened | e.TeamClosed) -> None:
+        entry.leads = isinstance(event, e.TeamOpened)
+
+    def _plan(self, entry: Entry, event: _PlanEvent) -> None:
+        entry.planning = not isinstance(event, e.PlanApproved)
+        entry.plan_request = event.id if isinstance(event, e.PlanSubmitted) else None
+
+    def _resource_moving(
+        self, entry: Entry, event: e.ResourceAcquired | e.ResourceReleasing
+    ) -> None:
+        entry.chores += [event.id] if entry.run and event.id not in entry.chores else []
+
+    def _resource_ready(self, entry: Entry, event: e.ResourceReady) -> None:
+        _drop(entry.chores, event.id)
+        entry.worktree = event.checkout.shown if event.checkout else entry.worktree
+
+    def _resource_released(self, entry: Entry, event: e.ResourceReleased) -> None:
+        _drop(entry.chores, event.id)
+        if event.kind == "worktree":
+            before = entry.worktree
+            entry.worktree = event.checkout.shown if event.checkout else None
+            for holder in self._changing(entry.id):
+                others = [each for each in holder.run_worktrees if each != before]
+                if holder.run:
+                    holder.run_worktrees = tuple(filter(None, (*others, entry.worktree)))
+
+    def _tool_started(self, entry: Entry, event: e.ToolStarted) -> None:
+        if event.awaits is None and event.attempt == 1:
+            entry.running_calls.append(event.call)
+
+    def _tool_finished(self, entry: Entry, event: e.ToolFinished) -> None:
+        _drop(entry.running_calls, event.call)
+
+
+def _drop(items: list[T], item: T) -> None:
+    if item in items:
+        items.remove(item)
+
+
+_FOLDS: dict[type[e.Event], Callable[[Directory, Entry, Any], None]] = {
+    e.AgentDescribed: Directory._described,
+    e.AgentStopped: Directory._stopped,
+    e.MessageAccepted: Directory._message_accepted,
+    e.ChildAdded: Directory._child_added,
+    e.BudgetSet: Directory._budget_set,
+    e.RunStarted: Directory._run_started,
+    e.RunClaimed: Directory._run_claimed,
+    e.RunMoved: Directory._run_moved,
+    e.RunDeclined: Directory._run_declined,
+    e.RunSuspended: Directory._run_suspended,
+    e.RunAbandoned: Directory._run_abandoned,
+    e.RunHalted: Directory._run_halted,
+    e.RunEnded: Directory._run_ended,
+    e.ModelRequested: Directory._model_requested,
+    e.ModelResponded: Directory._model_responded,
+    e.ContextReplaced: Directory._model_responded,
+    e.ModelFailed: Directory._model_failed,
+    e.ProviderStarted: Directory._model_requested,
+    e.ProviderProgressed: Directory._provider_progressed,
+    e.ProviderFinished: Directory._model_responded,
+    e.ToolStarted: Directory._tool_started,
+    e.ToolFinished: Directory._tool_finished,
+    e.HookStarted: Directory._hooks,
+    e.HookFinished: Directory._hooks,
+    e.ApprovalRequested: Directory._approval,
+    e.ApprovalAnswered: Directory._approval,
+    e.AgentImported: Directory._imported,
+    e.UsageAdded: Directory._usage_added,
+    e.TeamOpened: Directory._team,
+    e.TeamClosed: Directory._team,
+    **dict.fromkeys(get_args(_PlanEvent), Directory._plan),
+    e.ResourceAcquired: Directory._resource_moving,
+    e.ResourceReleasing: Directory._resource_moving,
+    e.ResourceReady: Directory._resource_ready,
+    e.ResourceReleased: Directory._resource_released,
+}

@@ -1,0 +1,47 @@
+"""Finding agents in the directory. Nothing here loads an agent's events."""
+
+from ...domain.decisions.context import Scope
+from ...domain.errors import InvalidInput, NotFound
+from ...domain.ids import could_be_id, digest
+from ..tables import PAGE, Selection
+from .entries import Entry
+from .fold import Directory
+
+
+def below(
+    directory: Directory,
+    agent_id: str,
+    scope: Scope,
+    *,
+    after: str | None = None,
+    limit: int = PAGE,
+    continuable: bool = False,
+) -> Selection:
+    """Selects an agent's children or descendants, from just after the agent `after`."""
+    path = directory.get(agent_id).path
+    start = directory.get(after).path if after else path
+    if not start.startswith(path):
+        raise NotFound(f"agent {after} is not below agent {agent_id}")
+    if scope == "children":
+        return Selection(parent=agent_id, after=start, limit=limit, continuable=continuable)
+    return Selection(within=path, after=start, limit=limit, continuable=continuable)
+
+
+def root_named(directory: Directory, name: str) -> Entry | None:
+    named = directory.select(Selection(name=digest(name), parent=""))
+    return next((entry for entry in named if not entry.imported), None)
+
+
+def resolve(directory: Directory, name: str) -> Entry:
+    """The agent with this id, else with this label, else whose id starts this way."""
+    if entry := directory.find(name):
+        return entry
+    matches = directory.page(Selection(name=digest(name), limit=6))
+    if not matches and could_be_id(name):
+        matches = directory.page(Selection(id_prefix=name, limit=6))
+    if not matches:
+        raise NotFound(f"no agent has the id or label {name[:80]!r}; `retinue agents` lists them")
+    if matches[1:]:
+        ids = ", ".join(entry.id for entry in matches[:5]) + (", ..." if matches[5:] else "")
+        raise InvalidInput(f"{name!r} names several agents; give one of their ids: {ids}")
+    return matches[0]

@@ -1,0 +1,36 @@
+"""The approvals that wait for an answer, and those that nobody was there to give."""
+
+from contextlib import suppress
+from itertools import filterfalse
+
+from ...domain import events as e
+from ...domain.decisions.tool_calls.approvals import NO_APPROVER, Approval, pending
+from ...domain.errors import Damaged
+from ...domain.events.codec import is_blank, unseal
+from ..directory.fold import Directory
+from ..resume import load_agent
+from ..tables import PAGE, Selection, Tables
+from .teams import pending_plan
+
+
+def pending_approvals(tables: Tables, agent_id: str | None) -> list[Approval]:
+    """In one subtree, or in every tree."""
+    directory = Directory(tables)
+    within = None if agent_id is None else directory.get(agent_id).path
+    found = []
+    for entry in directory.select(Selection(within=within, awaiting_approval=True)):
+        with suppress(Damaged):
+            agent = load_agent(tables, entry)
+            found += [pending(agent), pending_plan(tables, agent)]
+    return list(filter(None, found))
+
+
+def unattended(tables: Tables, root: str, after: int) -> int:
+    """How many calls in the tree were denied, since a position, because there was nobody to ask."""
+    count = 0
+    while rows := tables.log(after, PAGE, [e.ApprovalAnswered.type]):
+        after = rows[-1].position
+        for record in map(unseal, filterfalse(is_blank, rows)):
+            if record.root == root and isinstance(record.event, e.ApprovalAnswered):
+                count += record.event.reason == NO_APPROVER
+    return count

@@ -1,0 +1,25 @@
+"""What is left on record of a tree that was erased."""
+
+from dataclasses import dataclass
+
+from ...domain.events import TreeErased
+from ...domain.events.codec import Record
+
+
+@dataclass(frozen=True, slots=True)
+class Erasure:
+    """`agents` and `events` count those whose content was removed."""
+
+    root_id: str
+    position: int
+    time: str
+    by: str
+    reason: str | None
+    agents: int
+    events: int
+
+
+def erasure_of(record: Record) -> Erasure:
+    event = record.event
+    assert isinstance(event, TreeErased)
+    return Erasure(record.root, record.position, record.time, **dict(event))

@@ -1,0 +1,53 @@
+"""The JSON Schema of an event as followers see it, drawn from the types that write them."""
+
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
+
+from ...domain.events import EVENT_TYPES
+from ...domain.values.base import JsonObject
+from .events import Event
+
+_PROSE = ("title", "description", "default")
+
+
+class _Plain(GenerateJsonSchema):
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        """Every field is always written, unless it was declared with `values.added`."""
+        return field.get("serialization_exclude_if") is None
+
+
+def event_schema() -> JsonObject:
+    """The schema of each type's `data` is under `$defs`, by the name of the type."""
+    adapters: list[tuple[str, JsonSchemaMode, TypeAdapter[Any]]] = [
+        (name, "serialization", TypeAdapter(kind)) for name, kind in EVENT_TYPES.items()
+    ]
+    references, shared = TypeAdapter.json_schemas(adapters, schema_generator=_Plain)
+    definitions = shared["$defs"]
+    for (name, _), reference in references.items():
+        definitions[name] = definitions.pop(reference["$ref"].rpartition("/")[2])
+    envelope = TypeAdapter(Event).json_schema(mode="serialization")
+    return {
+        "$schema": GenerateJsonSchema.schema_dialect,
+        **_without_prose(envelope),
+        "oneOf": [
+            {
+                "properties": {
+                    "type": {"const": name},
+                    "schema": {"const": kind.schema_version},
+                    "data": {"anyOf": [{"$ref": f"#/$defs/{name}"}, {"type": "null"}]},
+                }
+            }
+            for name, kind in sorted(EVENT_TYPES.items())
+        ],
+        "$defs": {name: _without_prose(definitions[name]) for name in sorted(definitions)},
+    }
+
+
+def _without_prose(schema: JsonSchemaValue) -> JsonSchemaValue:
+    """So that rewording a docstring is no change to the schema."""
+    plain = {key: value for key, value in schema.items() if key not in _PROSE}
+    if "properties" in plain:
+        plain["properties"] = {k: _without_prose(v) for k, v in plain["properties"].items()}
+    return plain

@@ -1,0 +1,138 @@
+"""The commits, pushes and pull requests that a transcript gives evidence of. For display only."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from ...domain.values.messages import Message, ToolCall, ToolResult
+
+Kind: TypeAlias = Literal["commit", "push", "pull-request"]
+SUMMARY_CHARACTERS = 200
+_LINE_CHARACTERS = 1000
+
+# An unclosed quotation runs to the end, so that nothing is scanned twice.
+_TOKEN = re.compile(
+    r"""
+      \#.* | \\\n | <<< | [<>]&
+    | <<-?[ \t]*+['"\\]?(?P<delimiter>[\w.-]++)['"]?
+    | (?P<separator>[;&|()`\n])
+    | (?P<word>(?: [^\s;&|()`<>'"\\] | \\. | '[^']*+'? | "(?:[^"\\]|\\[\s\S])*+"? )++)
+    """,
+    re.VERBOSE,
+)
+_BEFORE_A_COMMAND = re.compile(
+    r"\w+=.*|[{!]|if|then|elif|else|do|while|until|time|env|command|exec|timeout|\d+[smh]?",
+    re.DOTALL,
+)
+_TAKES_A_VALUE = {"-C", "-c", "--git-dir", "--work-tree", "--namespace"}
+_SHORT_N = re.compile(r"-[fuvqd]*n[fuvqd]*")
+
+_COMMITTED = re.compile(r"\[(detached HEAD|\S+) (?:\(root-commit\) )?([0-9a-f]{4,64})\] (.*)")
+_PUSHED = re.compile(
+    r" ?(?:[ +] )?(?:[0-9a-f]{4,64}\.\.\.?[0-9a-f]{4,64}|\* \[new (?:branch|tag|reference)\])"
+    r" ++\S+ -> (\S+)(?: \(forced update\))?"
+)
+_PUSHED_PORCELAIN = re.compile(r"[ +*]\t[^\s:]+:(?:refs/(?:heads|tags)/)?(\S+)\t.+")
+_CREDENTIALS = re.compile(r"(?<=://)[^/]*@")
+_PULL_REQUEST = re.compile(r"https?://[\w.:-]+/[\w.-]+/[\w.-]+/pull/\d+")
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    kind: Kind
+    summary: str
+
+
+def operations(messages: Sequence[Message]) -> tuple[Operation, ...]:
+    """Each needs both a command that does it and the output which says that it was done."""
+    commands: dict[str, object] = {}
+    found: list[Operation] = []
+    for part in (part for message in messages for part in message.parts):
+        if isinstance(part, ToolCall) and part.name == "Bash" and isinstance(part.arguments, dict):
+            commands[part.id] = part.arguments.get("command")
+        elif isinstance(part, ToolResult) and isinstance(
+            command := commands.pop(part.call_id, None), str
+        ):
+            found += (
+                Operation(kind, summary[:SUMMARY_CHARACTERS])
+                for kind, summary in _reported(part.text, _attempted(command))
+            )
+    return tuple(found)
+
+
+def _simple_commands(script: str) -> Iterator[list[str]]:
+    words: list[str] = []
+    delimiters: list[str] = []
+    position = 0
+    while token := _TOKEN.search(script, position):
+        position = token.end()
+        if token["delimiter"]:
+            delimiters.append(token["delimiter"])
+        elif word := token["word"]:
+            if words or not _BEFORE_A_COMMAND.fullmatch(word):
+                words.append(word.strip("'\""))
+        elif token["separator"]:
+            yield words
+            words = []
+            if token["separator"] == "\n":
+                for delimiter in delimiters:
+                    position = _after_line(delimiter, script, position)
+                delimiters = []
+    yield words
+
+
+def _after_line(delimiter: str, script: str, position: int) -> int:
+    while (end := script.find("\n", position)) >= 0:
+        line, position = script[position:end], end + 1
+        if line.lstrip("\t") == delimiter:
+            return position
+    return len(script)
+
+
+def _attempted(script: str) -> set[Kind]:
+    kinds: set[Kind] = set()
+    rehearsed: set[Kind] = set()
+    for words in _simple_commands(script):
+        if kind := _kind(words):
+            dry = "--dry-run" in words or (kind == "push" and any(map(_SHORT_N.fullmatch, words)))
+            (rehearsed if dry else kinds).add(kind)
+    # A rehearsed push prints what a real one does, so beside one no output is evidence.
+    return kinds - (rehearsed & {"push"})
+
+
+def _kind(words: list[str]) -> Kind | None:
+    rest = iter(words)
+    program = next(rest, "").rpartition("/")[2]
+    if program == "gh" and words[1:3] in (["pr", "create"], ["pr", "new"]):
+        return "pull-request"
+    for word in rest if program == "git" else ():
+        if word in _TAKES_A_VALUE:
+            next(rest, None)
+        elif not word.startswith("-"):
+            return "commit" if word == "commit" else "push" if word == "push" else None
+    return None
+
+
+def _reported(output: str, kinds: set[Kind]) -> Iterator[tuple[Kind, str]]:
+    remote = previous = ""
+    for whole in output.splitlines() if kinds else ():
+        line = whole[:_LINE_CHARACTERS].rstrip()
+        if line.startswith("To "):
+            remote = _CREDENTIALS.sub("", line[3:])
+        elif line.startswith("From "):  # A fetch lists its references just as a push does.
+            remote = ""
+        elif "commit" in kinds and (match := _COMMITTED.fullmatch(line)):
+            yield "commit", f"{match[2]} on {match[1]}: {match[3]}"
+        elif "push" in kinds and (
+            match := _PUSHED.fullmatch(line) or _PUSHED_PORCELAIN.fullmatch(line)
+        ):
+            if remote:
+                yield "push", f"{match[1]} to {remote}"
+        elif (
+            "pull-request" in kinds
+            and _PULL_REQUEST.fullmatch(line)
+            and not previous.endswith("already exists:")
+        ):
+            yield "pull-request", line
+        previous = line

@@ -1,0 +1,84 @@
+"""A team as people and programs see it: its roster, its board and its unread mail."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from ...domain import ids
+from ...domain.aggregates.agent import Agent
+from ...domain.aggregates.team import Team
+from ...domain.decisions.teams import board
+from ...domain.decisions.teams.board import TeamTask
+from ...domain.decisions.tool_calls.approvals import Approval
+from ...domain.errors import Damaged
+from ...domain.events import MessageAccepted
+from ...domain.values.messages import text_of
+from ...domain.values.team_messages import TeammateState
+from ..directory.fold import Directory
+from ..resume import load_agent, read_event
+from ..tables import Tables
+from .mailbox import Mail, unread
+
+UNREAD_SHOWN = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Teammate:
+    """It is `planning` until its plan is approved. `state` is None if its record is damaged."""
+
+    name: str
+    agent_id: str
+    state: TeammateState | None
+    planning: bool
+    open_requests: tuple[str, ...]
+    unread: tuple[Mail, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class TeamStatus:
+    """A root's latest team. `unread` is the lead's. Each inbox shows its oldest 100 messages."""
+
+    lead_id: str
+    closed: bool
+    teammates: tuple[Teammate, ...]
+    tasks: tuple[TeamTask, ...]
+    unread: tuple[Mail, ...]
+
+
+def read_team(tables: Tables, lead: Agent) -> TeamStatus:
+    team = lead.team or Team()
+    return TeamStatus(
+        lead.id,
+        team.closed,
+        tuple([_teammate(tables, agent_id, name) for agent_id, name in team.names.items()]),
+        tuple([read_task(tables, lead, task_id) for task_id in team.tasks]),
+        tuple(unread(tables, lead, UNREAD_SHOWN)),
+    )
+
+
+def read_task(tables: Tables, lead: Agent, task_id: int) -> TeamTask:
+    team = lead.team or Team()
+    return board.shown(team, board.find(team, task_id), partial(read_event, tables, lead.id))
+
+
+def pending_plan(tables: Tables, agent: Agent) -> Approval | None:
+    if (request := agent.open_plan) is None:
+        return None
+    message = read_event(tables, *ids.split_message_id(agent.plan_message))
+    plan = {"plan": text_of(message.parts) if isinstance(message, MessageAccepted) else ""}
+    rule = "it changes nothing until a plan is approved"
+    return Approval(request, agent.root, agent.id, "submit_plan", plan, None, agent.label, rule)
+
+
+def _teammate(tables: Tables, agent_id: str, name: str) -> Teammate:
+    try:
+        agent = load_agent(tables, Directory(tables).get(agent_id))
+    except Damaged:
+        return Teammate(name, agent_id, None, False, (), ())
+    return Teammate(
+        name,
+        agent_id,
+        agent.teammate_state,
+        agent.phase.plan != "free",
+        tuple(agent.open_requests),
+        tuple(unread(tables, agent, UNREAD_SHOWN)),
+    )

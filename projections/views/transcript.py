@@ -1,0 +1,46 @@
+"""All that one agent was told, said and returned, for people to read."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ...domain.aggregates.agent import Agent
+from ...domain.events import RunEnded
+from ...domain.values.messages import Message
+from ...domain.values.results import UNFINISHED, Result
+from ...domain.values.wording import WORDING
+from ..conversation.fold import load_conversation
+from ..directory.entries import Entry
+from ..resume import read_records, stored_events
+from ..tables import Tables
+from .git_activity import Operation, operations
+from .resources import Holding, Holdings
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    """`messages` begins with a fork's inherited history. `unread` counts what is in the inbox."""
+
+    messages: tuple[Message, ...]
+    results: tuple[Result[Any], ...]
+    unread: int
+    resources: tuple[Holding, ...]
+    operations: tuple[Operation, ...]
+
+
+def read_transcript(tables: Tables, entry: Entry) -> Transcript:
+    agent, results, holdings = Agent(entry.id, entry.root), [], Holdings()
+    for record, agent in read_records(tables, entry):
+        holdings.apply(record)
+        if isinstance(record.event, RunEnded) and agent.result:
+            results.append(agent.result)
+    if agent.imported and (run := agent.run) and agent.reached:
+        lost, usage = UNFINISHED.model_dump(), agent.reached.usage
+        results.append(
+            Result(agent.id, run.id, output=run.output, structured=None, usage=usage, **lost)
+        )
+    history = partial(stored_events, tables)
+    conversation = load_conversation(history, WORDING, entry.id, entry.version)
+    messages = tuple(conversation.messages)
+    resources = holdings.of(agent, len(messages))
+    return Transcript(messages, tuple(results), len(agent.inbox), resources, operations(messages))

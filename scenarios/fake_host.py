@@ -1,0 +1,128 @@
+"""A scenario's surroundings: its root's settings, and a machine that only pretends."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from ..adapters.workspace.call_subjects import subjects
+from ..domain.decisions.root_settings import Settings
+from ..domain.errors import MissingDependency, validating
+from ..domain.presets.providers import ProviderSpec
+from ..domain.values.authority import Layer
+from ..domain.values.base import JsonObject
+from ..domain.values.definitions import BUILT_IN, Definition, Roster, rank
+from ..domain.values.permission_rules import Subject
+from ..domain.values.resources import Checkout, Listing, Release
+from ..domain.values.tools import Hook, HookAnswer, McpServer, RemoteTool, ToolSpec
+from ..engine.ports import Claim, Site
+from .format import AgentType, Scenario
+
+Worktrees: TypeAlias = Literal["untouched", "changed", "impossible"]
+# What a pretended hook or server does is written in its command, so it is in the log like a
+# real one.
+PRETEND = "pretend"
+_VERDICTS: dict[str, Literal["ask", "deny"]] = {f"{PRETEND} ask": "ask", f"{PRETEND} deny": "deny"}
+
+
+def settings_of(scenario: Scenario, model: str, tools: tuple[ToolSpec, ...]) -> Settings:
+    with validating(scenario.name):
+        own = [_definition(name, each) for name, each in scenario.agent_types.items()]
+        return Settings(
+            model=model,
+            instructions=scenario.instructions,
+            tools=tools,
+            roster=Roster(definitions=rank([*BUILT_IN, *own]).active),
+            policy=scenario.policy,
+            defer_approvals=scenario.approver == "defer",
+            attended=scenario.approver not in (None, "defer"),
+            placement=scenario.placement,
+            approval_timeout=scenario.approval_timeout,
+            hooks=tuple(
+                Hook(event=hook.event, matcher=hook.matcher, command=f"{PRETEND} {hook.says}")
+                for hook in scenario.hooks
+            ),
+            mcp_servers=_servers(scenario.mcp_servers),
+            providers=tuple(ProviderSpec(name=name, kind="python") for name in scenario.providers),
+            workspace="/" if scenario.worktrees else None,
+            max_depth=scenario.max_depth,
+            background_mode=scenario.background_mode,
+            team=scenario.team,
+            coordinator=scenario.coordinator,
+            limits=scenario.limits,
+        )
+
+
+def _definition(name: str, written: AgentType) -> Definition:
+    fields = dict(written) | {"mcp_servers": _servers(written.mcp_servers)}
+    return Definition.model_validate(fields | {"name": name, "description": name, "source": "flag"})
+
+
+def _servers(tools: dict[str, list[str]]) -> tuple[McpServer, ...]:
+    return tuple(McpServer(name=name, command=(PRETEND, *names)) for name, names in tools.items())
+
+
+class PretendHost:
+    """The engine's `Host`, with no program started and no folder made."""
+
+    name = "pretend"
+    protected: tuple[Path, ...] = ()
+
+    def __init__(self, worktrees: Worktrees) -> None:
+        self._worktrees = worktrees
+
+    def reaches(self, folder: str) -> bool:
+        return True
+
+    def managed(self) -> Sequence[Layer]:
+        return ()
+
+    def subjects(
+        self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
+    ) -> Sequence[Subject]:
+        return subjects(tool, arguments, workspace)
+
+    def objection(self, tool: str, arguments: JsonObject, site: Site) -> str | None:
+        return None
+
+    def environment(self, names: Iterable[str], token: str) -> Mapping[str, str]:
+        return {}
+
+    async def acquire(self, claim: Claim) -> Checkout | Listing:
+        if server := claim.server:
+            if server.command[:1] != (PRETEND,) or not server.command[1:]:
+                raise MissingDependency("it cannot be reached from a scenario or a simulation")
+            return Listing(tools=tuple(_remote(server.name, name) for name in server.command[1:]))
+        if self._worktrees == "impossible":
+            raise MissingDependency("the workspace is not a git repository")
+        path, branch = f"/{PRETEND}/{claim.agent_id}", f"retinue/{claim.agent_id}"
+        return Checkout(path=path, workspace=path, branch=branch, base="0" * 40)
+
+    async def release(self, claim: Claim) -> Release:
+        if claim.checkout and self._worktrees == "changed":
+            return Release(fate="kept", detail="it has changes", checkout=claim.checkout)
+        return Release(fate="released")
+
+    async def call(self, claim: Claim, tool: str, arguments: JsonObject) -> str:
+        return f"{tool} answered."
+
+    async def run_hook(self, hook: Hook, payload: JsonObject, site: Site) -> HookAnswer:
+        if verdict := _VERDICTS.get(hook.command):
+            return HookAnswer(verdict=verdict, reason="the scenario says so")
+        return HookAnswer(verdict="pass")
+
+    def abandon(self, tokens: Iterable[str]) -> None:
+        """It has started nothing."""
+
+    async def close(self) -> None:
+        """It has started nothing."""
+
+
+def _remote(server: str, name: str) -> ToolSpec:
+    return ToolSpec(
+        name=f"mcp__{server}__{name}",
+        description="A scripted tool.",
+        parameters={"type": "object"},
+        effect="read",
+        needs_approval=True,
+        mcp=RemoteTool(server=server, name=name),
+    )

@@ -1,0 +1,59 @@
+"""Stations and workers for a scenario: real engines, but in the process of the one they serve."""
+
+import asyncio
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from ..domain import ids
+from ..domain.presets.preset import Preset
+from ..engine.ports import Model, Station, Tool
+from ..engine.runtime import Post, Runtime
+
+_WORKER = "worker"
+
+
+class Neighbours:
+    """The engine's `Launcher`. Its one worker, with one slot, starts when it is first wanted."""
+
+    def __init__(self, new_runtime: Callable[[Post], Runtime]) -> None:
+        self._new_runtime = new_runtime
+        self._engines: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}
+        self._roots: dict[str, str] = {}
+
+    def missing(
+        self, preset: Preset, tools: Mapping[str, Tool | None], model: Model | None
+    ) -> Sequence[str]:
+        return []
+
+    def roots(self) -> Collection[str]:
+        return self._roots.values()
+
+    def want_worker(self) -> None:
+        if _WORKER not in self._engines:
+            self._begin(_WORKER, Post("worker", concurrency=1))
+
+    async def start(self, station: Station) -> None:
+        self._roots[station.token] = station.root
+        post = Post("station", engine=ids.station_engine(station.token))
+        await self._begin(station.token, post).wait()
+
+    async def end(self, token: str) -> None:
+        self._roots.pop(token, None)
+        if engine := self._engines.pop(token, None):
+            engine[1].set()
+            await asyncio.wait([engine[0]])
+
+    async def close(self) -> None:
+        await asyncio.gather(*map(self.end, list(self._engines)))
+
+    def _begin(self, token: str, post: Post) -> asyncio.Event:
+        async def live() -> None:
+            async with (runtime := self._new_runtime(post)).running():
+                ready.set()
+                serving = asyncio.create_task(runtime.serve()) if post.role == "worker" else None
+                await dismissed.wait()
+                if serving:
+                    serving.cancel()
+
+        ready, dismissed = asyncio.Event(), asyncio.Event()
+        self._engines[token] = asyncio.create_task(live()), dismissed
+        return ready

@@ -1,0 +1,358 @@
+"""Stands at the engine's ports: notes each effect and acknowledgement, and marks crash points."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+
+from ...adapters.store.database import Database
+from ...adapters.store.sql import SqlStore
+from ...domain.decisions import delegation, mail, waits
+from ...domain.decisions.tool_calls.approvals import Answer, Approval
+from ...domain.errors import MissingDependency
+from ...domain.events import CallMade, RecordStarted
+from ...domain.events.codec import Row
+from ...domain.presets.providers import ProviderSpec
+from ...domain.values.base import JsonObject
+from ...domain.values.model_calls import Request, Response
+from ...domain.values.resources import Checkout, Listing, Release
+from ...domain.values.tools import Hook, HookAnswer, ToolSpec
+from ...engine.commands import Commands
+from ...engine.inputs.catalog import Catalog
+from ...engine.ports import Claim, Context, Model, Ports, Provider, Site, Task, Tool
+from ...engine.runtime import Runtime
+from ...engine.waits import Waits
+from ...projections.views.erasures import Erasure
+from ..fake_host import PretendHost, Worktrees
+
+T = TypeVar("T")
+
+KINDS = (
+    "registration",
+    "launch",
+    "transcript append",
+    "terminal status",
+    "output",
+    "cleanup",
+    "notification",
+)
+# A commit counts as the first kind that any of its events has.
+_KIND_OF_EVENT = {
+    "agent.spawned": "registration",
+    "notice": "notification",
+    "report.sent": "notification",
+    "run.halted": "cleanup",
+    "run.abandoned": "cleanup",
+    "resource.releasing": "cleanup",
+    "resource.released": "cleanup",
+    "run.ended": "terminal status",
+    "model.responded": "transcript append",
+    "context.replaced": "transcript append",
+    "record.finished": "transcript append",
+    "provider.progressed": "transcript append",
+    "provider.finished": "transcript append",
+    "tool.finished": "transcript append",
+    "message.accepted": "transcript append",
+}
+
+
+class Note(NamedTuple):
+    """Something that the simulator saw, when the log ended at `position`."""
+
+    what: Literal[
+        "model",
+        "tool",
+        "provider",
+        "message",
+        "child",
+        "result",
+        "fault",
+        "acquire",
+        "release",
+        "hook",
+        "question",
+        "record",
+    ]
+    position: int
+    agent: str = ""
+    # A model call's step, a tool call's idempotency key, or the id that was acknowledged.
+    subject: str = ""
+    detail: str = ""
+
+
+class Process(Protocol):
+    """One life of the program, as its witnesses see it."""
+
+    # The end of the log, as of its own last transaction.
+    position: int
+    # It was frozen, and a successor has taken its program's place.
+    replaced: bool
+
+    def note(self, note: Note) -> None: ...
+
+    def commit_point(self, kind: str, *, committed: bool) -> None:
+        """May kill the process, or raise `StoreUnavailable`."""
+
+    async def effect_point(self, kind: str, what: str) -> None:
+        """May kill the process, or delay it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    """What to build an engine from, in place of the real things."""
+
+    ports: AbstractAsyncContextManager[Ports]
+    catalog_type: Callable[..., Catalog]
+    runtime_type: Callable[..., Runtime]
+
+
+# Opens an engine on the parts, runs the program on it until all is quiet, and closes it.
+Session: TypeAlias = Callable[[Parts], Awaitable[Any]]
+
+
+class WatchedStore(SqlStore):
+    def __init__(self, process: Process, database: Database) -> None:
+        super().__init__(database)
+        self._process = process
+        self._appended: Sequence[Row] = ()
+
+    @contextmanager
+    def writing(self) -> Iterator[int]:
+        with super().writing() as position:
+            self._appended = ()
+            self._process.position = position
+            yield position
+            if rows := self._appended:
+                self._process.commit_point(kind := _kind(rows), committed=False)
+        if rows:
+            self._process.position = rows[-1].position
+            self._process.commit_point(kind, committed=True)
+
+    def append(self, rows: Sequence[Row]) -> None:
+        super().append(rows)
+        self._appended = rows
+
+
+def _kind(rows: Sequence[Row]) -> str:
+    types = {"notice" if b'"kind":"notice"' in row.state else row.type for row in rows}
+    return next((kind for each, kind in _KIND_OF_EVENT.items() if each in types), "launch")
+
+
+class WatchedCatalog(Catalog):
+    def __init__(self, process: Process, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._process = process
+
+    def model(self, root: str | None, name: str) -> Model:
+        return _WatchedModel(self._process, super().model(root, name))
+
+    def tool(self, root: str, spec: ToolSpec) -> Tool | None:
+        tool = super().tool(root, spec)
+        return tool and _WatchedTool(self._process, tool)
+
+    def provider(self, spec: ProviderSpec) -> Provider:
+        if spec.kind != "python":
+            raise MissingDependency("a simulation starts no programs")
+        return _WatchedProvider(self._process, super().provider(spec))
+
+    async def ask(self, approval: Approval) -> object:
+        process, position = self._process, self._process.position
+        await process.effect_point("launch", "before the approver is asked")
+        process.note(Note("question", position, approval.agent_id, approval.id))
+        return await _then_output(process, super().ask(approval), "after the approver answered")
+
+
+class WatchedHost(PretendHost):
+    """What a replaced process still acquires is beyond any engine, so it is not held against it."""
+
+    def __init__(self, process: Process, worktrees: Worktrees) -> None:
+        super().__init__(worktrees)
+        self._process = process
+
+    async def acquire(self, claim: Claim) -> Checkout | Listing:
+        process, position = self._process, self._process.position
+        await process.effect_point("launch", f"before acquiring {claim.kind}")
+        acquired = await super().acquire(claim)
+        if not process.replaced:
+            process.note(Note("acquire", position, claim.agent_id, claim.site.token, claim.kind))
+        await process.effect_point("output", f"after acquiring {claim.kind}")
+        return acquired
+
+    async def release(self, claim: Claim) -> Release:
+        process, position = self._process, self._process.position
+        await process.effect_point("cleanup", f"before releasing {claim.kind}")
+        process.note(Note("release", position, claim.agent_id, claim.site.token, claim.kind))
+        await process.effect_point("cleanup", f"after releasing {claim.kind}")
+        return await super().release(claim)
+
+    async def call(self, claim: Claim, tool: str, arguments: JsonObject) -> str:
+        await self._process.effect_point("launch", f"before {tool}")
+        return await _then_output(
+            self._process, super().call(claim, tool, arguments), f"after {tool}"
+        )
+
+    async def run_hook(self, hook: Hook, payload: JsonObject, site: Site) -> HookAnswer:
+        process, position = self._process, self._process.position
+        await process.effect_point("launch", "before a hook")
+        if not process.replaced:
+            process.note(Note("hook", position, payload["agent_id"], site.token, hook.event))
+        return await _then_output(process, super().run_hook(hook, payload, site), "after a hook")
+
+    def abandon(self, tokens: Iterable[str]) -> None:
+        for token in tokens:
+            self._process.note(Note("release", self._process.position, subject=token))
+
+
+class _WatchedModel:
+    def __init__(self, process: Process, model: Model) -> None:
+        self._process, self._model = process, model
+        self.name, self.priced, self.close = model.name, model.priced, model.close
+        self.context_tokens = model.context_tokens
+
+    async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
+        process, position = self._process, self._process.position
+        await process.effect_point("launch", "before a model call")
+        process.note(Note("model", position, request.agent_id, str(request.step), _shape(request)))
+        return await _then_output(
+            process, self._model.respond(request, on_text), "after a model call"
+        )
+
+
+class _WatchedTool:
+    def __init__(self, process: Process, tool: Tool) -> None:
+        self._process, self._tool, self.spec = process, tool, tool.spec
+
+    async def call(self, arguments: JsonObject, context: Context[Any]) -> str:
+        process, position, spec = self._process, self._process.position, self.spec
+        await process.effect_point("launch", f"before {spec.name}")
+        safety = "safe" if spec.effect == "read" or spec.idempotent else "unsafe"
+        process.note(
+            Note(
+                "tool", position, context.agent_id, context.idempotency_key, f"{safety} {spec.name}"
+            )
+        )
+        return await _then_output(
+            process, self._tool.call(arguments, context), f"after {spec.name}"
+        )
+
+
+class _WatchedProvider:
+    def __init__(self, process: Process, provider: Provider) -> None:
+        self._process, self._provider = process, provider
+
+    async def run(self, task: Task) -> str:
+        process, position = self._process, self._process.position
+        await process.effect_point("launch", "before a provider")
+        process.note(Note("provider", position, task.agent_id))
+        return await _then_output(process, self._provider.run(task), "after a provider")
+
+
+async def _then_output(process: Process, effect: Awaitable[T], what: str) -> T:
+    try:
+        value = await effect
+    except Exception:
+        await process.effect_point("output", what)
+        raise
+    await process.effect_point("output", what)
+    return value
+
+
+def _shape(request: Request) -> str:
+    """A word for each message: its role, and the ids of its tool calls or results."""
+    words = []
+    for message in request.messages:
+        ids = [
+            getattr(part, "id", None) or getattr(part, "call_id", None) for part in message.parts
+        ]
+        words.append(",".join([message.role, *filter(None, ids)]))
+    return " ".join(words)
+
+
+class WatchedCommands(Commands):
+    def __init__(self, process: Process, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._process = process
+
+    async def delegate(
+        self, root: str, request: delegation.Delegation, model: Model | None = None
+    ) -> str:
+        await self._in_turn()
+        child = await super().delegate(root, request, model)
+        self._process.note(Note("child", self._process.position, root, child))
+        return child
+
+    async def send(self, sender: str, recipient: str, prompt: mail.Prompt) -> str:
+        await self._in_turn()
+        message = await super().send(sender, recipient, prompt)
+        self._process.note(Note("message", self._process.position, recipient, message))
+        return message
+
+    async def call(self, *arguments: Any, **options: Any) -> CallMade:
+        await self._in_turn()
+        return await super().call(*arguments, **options)
+
+    async def record(
+        self, root: str, intent: RecordStarted, perform: Callable[[], Awaitable[Any]]
+    ) -> Any:
+        process, name = self._process, intent.name
+
+        async def witnessed() -> Any:
+            position = process.position
+            await process.effect_point("launch", f"before {name}")
+            safety = "safe" if intent.repeatable else "unsafe"
+            process.note(Note("record", position, root, intent.key, f"{safety} {name}"))
+            return await _then_output(process, perform(), f"after {name}")
+
+        await self._in_turn()
+        return await super().record(root, intent, witnessed)
+
+    async def erase(self, *arguments: Any, **options: Any) -> Erasure:
+        await self._in_turn()
+        return await super().erase(*arguments, **options)
+
+    async def interrupt(self, *arguments: Any, **options: Any) -> bool:
+        await self._in_turn()
+        return await super().interrupt(*arguments, **options)
+
+    async def stop(self, *arguments: Any, **options: Any) -> int:
+        await self._in_turn()
+        return await super().stop(*arguments, **options)
+
+    async def answer(self, approval_id: str, answer: Answer) -> None:
+        await self._in_turn()
+        await super().answer(approval_id, answer)
+
+    async def _in_turn(self) -> None:
+        """Only one life of a program gives new commands. A replaced one's engine goes on alone."""
+        if self._process.replaced:
+            await asyncio.Event().wait()
+
+
+class WatchedWaits(Waits):
+    def __init__(self, process: Process, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._process = process
+
+    async def wait(self, *arguments: Any, **options: Any) -> waits.Answer:
+        return self._noted(await super().wait(*arguments, **options))
+
+    async def result(self, *arguments: Any, **options: Any) -> waits.Answer:
+        return self._noted(await super().result(*arguments, **options))
+
+    def _noted(self, answer: waits.Answer) -> waits.Answer:
+        result = answer[0]
+        self._process.note(
+            Note("result", self._process.position, result.agent_id, result.run_id, result.status)
+        )
+        return answer
+
+
+def watched(process: Process, ports: AbstractAsyncContextManager[Ports]) -> Parts:
+    runtime_type = partial(
+        Runtime,
+        commands_type=partial(WatchedCommands, process),
+        waits_type=partial(WatchedWaits, process),
+    )
+    return Parts(ports, partial(WatchedCatalog, process), runtime_type)

@@ -1,0 +1,115 @@
+"""One run with real processes, a real store and SIGKILL."""
+
+import asyncio
+import json
+import os
+import signal
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from ...adapters.store.leases import Leases
+from ...adapters.store.sql import open_store
+from ...engine.ports import Ports
+from ...projections.tables import Tables, log_rows
+from ...projections.views.events import public_event
+from ..fake_host import Worktrees
+from . import checker
+from .explore import Plan, Trial
+from .instrumentation import Note, Session, WatchedHost, WatchedStore, watched
+
+PATIENCE_SECONDS = 60
+
+
+def run(
+    session: Session,
+    judge: Callable[[Any, Tables, bool], Iterable[str]],
+    location: str,
+    plan: Plan,
+    worktrees: Worktrees,
+) -> Trial:
+    """The session must return the id of its root, which no other run may share."""
+    with closing(open_store(location, "create")) as store, store.reading():
+        start = store.head()
+    trial, root = Trial(), None
+    with TemporaryDirectory(prefix="retinue-kill-") as folder:
+        journal = Path(folder, "journal")
+        for doom in (*plan, None):
+            journal.write_text("")
+            if (pid := os.fork()) == 0:
+                _Process(journal, doom, worktrees).live(session, location)
+            status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            trial.points = 0
+            for kind, value in map(json.loads, journal.read_text().splitlines()):
+                trial.points += kind == "point"
+                trial.notes += [Note(*value)] if kind == "note" else []
+                trial.crashed += [value] if kind == "crash" else []
+                trial.problems += [value] if kind == "problem" else []
+                root = value if kind == "returned" else root
+            if status != -signal.SIGKILL:
+                break
+    with closing(open_store(location, "read")) as store, store.reading():
+        events = map(public_event, log_rows(store, start))
+        trial.events = [event for event in events if root in (None, event.root)]
+        if root is None:
+            trial.problems = trial.problems or [f"the process ended with status {status}"]
+        else:
+            trial.problems += [
+                *checker.violations(trial.events, trial.notes),
+                *judge(root, store, bool(plan)),
+            ]
+    return trial
+
+
+class _Process:
+    """The witnesses' `Process`. Its journal is unbuffered, so it survives the kill."""
+
+    def __init__(self, journal: Path, doom: int | None, worktrees: Worktrees) -> None:
+        self._host = WatchedHost(self, worktrees)
+        self.position, self._points, self._doom = 0, count(), doom
+        self.replaced = False
+        self._journal = os.open(journal, os.O_WRONLY | os.O_APPEND)
+
+    def live(self, session: Session, location: str) -> None:
+        async def main() -> Any:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                return await session(watched(self, self._ports(location)))
+
+        try:
+            self._write("returned", asyncio.run(main()))
+        except TimeoutError:
+            self._write("problem", f"the tree was not quiet after {PATIENCE_SECONDS} s")
+        except Exception as error:
+            self._write("problem", f"the program raised {error!r}")
+        finally:
+            os._exit(0)
+
+    def note(self, note: Note) -> None:
+        self._write("note", note)
+
+    def commit_point(self, kind: str, *, committed: bool) -> None:
+        self._point(kind, "after a commit" if committed else "before a commit")
+
+    async def effect_point(self, kind: str, what: str) -> None:
+        self._point(kind, what)
+
+    def _point(self, kind: str, what: str) -> None:
+        self._write("point", kind)
+        if next(self._points) == self._doom:
+            self._write("crash", kind)
+            self.note(Note("fault", self.position, detail=f"killed {what}"))
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def _write(self, kind: str, value: object) -> None:
+        os.write(self._journal, f"{json.dumps([kind, value])}\n".encode())
+
+    @asynccontextmanager
+    async def _ports(self, location: str) -> AsyncIterator[Ports]:
+        store = WatchedStore(self, open_store(location, "write").database)
+        with closing(store), ThreadPoolExecutor(1) as thread:
+            yield Ports(store, Leases(store), thread, time.time, os.urandom, self._host)

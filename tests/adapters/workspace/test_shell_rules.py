@@ -1,0 +1,166 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from retinue import Policy
+from retinue.adapters.tools.shell import BASH
+from retinue.adapters.workspace.command_subjects import subjects
+from retinue.domain.values.authority import Authority, judge
+
+pytestmark = pytest.mark.contract("AUTH-4")
+
+
+def verdict(command, **policy):
+    return judge(Authority.of(Policy(**policy)).layers, BASH.spec, subjects(command)).verdict
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git",
+        "git status",
+        "  'git'   \"status\" # look",
+        "git add *.py && git commit -m 'a; rm b' || git reset\ngit log | git stripspace &",
+        "git log \\\n  --oneline 2>&1 >/dev/null",
+        "git commit -m \"$(git stripspace <<'EOF'\nSay `what` and $(why).\nEOF\n)\"",
+        "case $1 in a*) git log;; *) git diff;; esac",
+        "git stripspace <<EOF\nFor $USER.\nEOF",
+        "for name in a b; do git add $name ${name}; done",
+        "if git diff --quiet; then (git tag été); fi",
+    ],
+)
+def test_a_pattern_allows_a_line_whose_every_command_it_covers(command):
+    assert verdict(command, allow=["Bash(git:*)"], deny=["Bash(rm *)"]) == "allow"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git status; make",
+        "git log | make",
+        "git log $(make)",
+        "git log <(make)",
+        'git log "`make`"',
+        "git log > notes.txt",
+        "git log >&notes.txt",
+        "git apply < patch",
+        "git stripspace <<EOF >notes.txt\nnew\nEOF",
+        "PAGER=make git log",
+        "PATH=.; git log",
+        "for PATH in .; do git log; done",
+        "git log $((x))",
+        "git log ${x@P}",
+        "./git status",
+        "gitk",
+        "'git status'",
+        "'git status=x'",
+        "sudo git status",
+        "$git status",
+        "git() { make; }; git",
+        "git status\n\\make",
+        "git stat\\\nus",
+        "git log 'unclosed",
+        "git log <<EOF\n`make`\nEOF",
+        "git status\rmake",
+        "git " + "x" * 200_000,
+        "(" * 200 + " git" + " )" * 200,
+        "# nothing",
+    ],
+    ids=lambda command: command[:40],
+)
+def test_a_pattern_does_not_allow_what_it_does_not_surely_cover(command):
+    assert verdict(command, allow=["Bash(git *)"]) == "ask"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "ls && rm x",
+        "ls $(rm x)",
+        "r'm' x",
+        "\\rm x",
+        "/bin/rm x",
+        "RM x",
+        "A=1 rm x",
+        "sudo -u root env A=1 timeout 5 rm x",
+        "ls | xargs -n 1 rm",
+        "find . -exec rm {} +",
+        "bash -ec 'ls; rm x'",
+        "echo rm x | sh",
+        "eval 'rm x'",
+        "trap 'rm x' EXIT",
+        "r${empty}m x",
+        "{rm,x}",
+        "r? x",
+        "git -C .. -c a=b push origin",
+        "git $verb",
+        "git >/dev/null push",
+        "rm x 'unclosed",
+    ],
+)
+def test_a_denial_holds_in_any_spelling_and_in_any_mode(command):
+    rules = ["Bash(rm *)", "Bash(git push *)"]
+    assert verdict(command, mode="bypassPermissions", deny=rules) == "deny"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo rm x",
+        "timeout 5 pytest $files",
+        "[ -f x ] && export A=1",
+        "bash build.sh",
+        "rmdir x",
+        "cat <<EOF > a.txt\nrm x\nEOF",
+        "f() { ls; }; f",
+        'echo "${HOME%/*}"',
+        "[[ a =~ ^a$ ]]",
+    ],
+)
+def test_a_denial_leaves_other_commands_alone(command):
+    assert verdict(command, mode="bypassPermissions", deny=["Bash(rm *)"]) == "allow"
+
+
+PIECES = [
+    *("yes", "yes ", "no", " no", " ", " ", "\n", "\\", "\\\n", ";", "&", "|", "&&", "#", "!"),
+    *("'", '"', "`", "$", "$(", "(", ")", "{ ", "}", "${x", "$x", "<(", "=", "x", "$'"),
+    *("<<E\n", "<<'E'\n", "\nE", "<<<", "2>&1", ">x", "case x in ", ";;", " esac", "*"),
+]
+
+
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    """The only two that the shell can find. `no` leaves a mark."""
+    folder = tmp_path_factory.mktemp("programs")
+    for name, body in (("yes", ""), ("no", ": >ran")):
+        (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (folder / name).chmod(0o755)
+    return folder
+
+
+@settings(max_examples=400)
+@given(st.lists(st.sampled_from(PIECES), max_size=4), st.lists(st.sampled_from(PIECES), max_size=3))
+def test_bash_itself_runs_nothing_else_in_a_line_that_is_allowed(programs, before, after):
+    command = f"yes {''.join(before)}no{''.join(after)}"
+    if verdict(command, allow=["Bash(yes *)"]) == "allow":
+        shell = [shutil.which("bash"), "-c", f"{command}\nwait"]
+        subprocess.run(shell, cwd=programs, env={"PATH": programs}, input=b"", capture_output=True)
+        assert sorted(os.listdir(programs)) == ["no", "yes"]  # noqa: PTH208
+
+
+def test_a_denial_out_of_doubt_says_so():
+    layers = Authority.of(Policy(deny=["Bash(git push *)"])).layers
+    doubts = [
+        "not certain" in judge(layers, BASH.spec, subjects(each)).rule
+        for each in ("git $verb", "git push $to")
+    ]
+    assert doubts == [True, False]
+
+
+def test_two_rules_in_one_are_refused():
+    with pytest.raises(ValueError, match="several rules"):
+        Policy(deny=["Bash(rm *), Bash(git push *)"])
