@@ -28,7 +28,7 @@ from retinue.adapters.store.leases import Leases
 from retinue.adapters.store.sql import open_store
 from retinue.bootstrap.wiring import boot
 from retinue.engine.ports import Ports
-from retinue.engine.runtime import Post
+from retinue.engine.runtime import EngineRole
 from retinue.scenarios.simulator import checker
 from retinue.scenarios.simulator.instrumentation import Note, WatchedStore, watched
 from retinue.testing import ScriptedModel, call
@@ -105,7 +105,7 @@ def witnessed(url, file, **how):
 
 def work(url, file):
     async def serve():
-        async with witnessed(url, file, post=Post("worker", concurrency=8)) as engine:
+        async with witnessed(url, file, role=EngineRole("worker", concurrency=8)) as engine:
             await engine._runtime.serve()
 
     asyncio.run(serve())

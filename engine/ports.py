@@ -15,10 +15,10 @@ from ..domain.values.base import JsonObject
 from ..domain.values.definitions import Memory
 from ..domain.values.model_calls import Request, Response
 from ..domain.values.permission_rules import Subject
-from ..domain.values.resources import Checkout, Listing, Release, ResourceKind
+from ..domain.values.resources import Checkout, McpToolListing, ReleaseOutcome, ResourceKind
 from ..domain.values.tools import Hook, HookAnswer, McpServer, ToolSpec
 from ..domain.values.usage import Usage
-from ..projections.tables import Tables
+from ..projections.tables import ProjectionStore
 
 Deps = TypeVar("Deps", covariant=True)
 
@@ -52,7 +52,7 @@ def _nothing(path: Path) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class Site:
+class Confinement:
     """Where a built-in tool, a hook or an MCP server works, and what confines it.
 
     `token` marks every process that is started, and `env` names the variables to pass on.
@@ -79,7 +79,7 @@ class Context(Generic[Deps]):
     agent_id: str
     idempotency_key: str
     workspace: Path | None
-    _site: Site = field(default=Site(), repr=False)
+    _confinement: Confinement = field(default=Confinement(), repr=False)
 
 
 class Tool(Protocol):
@@ -131,7 +131,7 @@ class Provider(Protocol):
         """Returns the answer, or raises `ProviderFailure`. Cancelling it stops the work."""
 
 
-class Abilities(Protocol):
+class Capabilities(Protocol):
     """What decisions may know of the models and tools at hand."""
 
     def missing(self, root: str, preset: Preset) -> Sequence[str]: ...
@@ -145,7 +145,7 @@ class Abilities(Protocol):
     def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]: ...
 
 
-class Unable:
+class NoCapabilities:
     """The abilities of a head that has no engine behind it."""
 
     def missing(self, root: str, preset: Preset) -> Sequence[str]:
@@ -168,7 +168,7 @@ Approver: TypeAlias = Callable[[Approval], Awaitable[bool | Literal["always"]]]
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
+class ResourceRequest:
     """A resource as its host needs to know it. `site.token` is its id in the ledger.
 
     For a worktree, `site.workspace` is where it is made from, and `checkout` the one that exists.
@@ -176,7 +176,7 @@ class Claim:
 
     kind: ResourceKind
     agent_id: str
-    site: Site
+    confinement: Confinement
     server: McpServer | None = None
     checkout: Checkout | None = None
 
@@ -200,21 +200,23 @@ class Host(Protocol):
     ) -> Sequence[Subject]:
         """Never raises: what cannot be made out is `UNKNOWN`."""
 
-    def objection(self, tool: str, arguments: JsonObject, site: Site) -> str | None:
+    def objection(self, tool: str, arguments: JsonObject, confinement: Confinement) -> str | None:
         """Why the file tool of this name would refuse the call's path, if it would."""
 
     def environment(self, names: Iterable[str], token: str) -> Mapping[str, str]: ...
 
-    async def acquire(self, claim: Claim) -> Checkout | Listing:
+    async def acquire(self, request: ResourceRequest) -> Checkout | McpToolListing:
         """Leaves nothing behind if it raises. Copes with an earlier attempt that was killed."""
 
-    async def release(self, claim: Claim) -> Release:
+    async def release(self, request: ResourceRequest) -> ReleaseOutcome:
         """Is safe to repeat, also in another process."""
 
-    async def call(self, claim: Claim, tool: str, arguments: JsonObject) -> str:
+    async def call(self, request: ResourceRequest, tool: str, arguments: JsonObject) -> str:
         """Calls a tool of an MCP server that has been acquired."""
 
-    async def run_hook(self, hook: Hook, payload: JsonObject, site: Site) -> HookAnswer: ...
+    async def run_hook(
+        self, hook: Hook, payload: JsonObject, confinement: Confinement
+    ) -> HookAnswer: ...
 
     def abandon(self, tokens: Iterable[str]) -> None:
         """Begins to end these programs, whose run is no longer this engine's."""
@@ -255,12 +257,12 @@ class Launcher(Protocol):
         """Has each of its stations suspend its run and leave."""
 
 
-class OutputTypes(Protocol):
+class OutputChecker(Protocol):
     def check(self, schema: JsonObject, value: Any) -> None:
         """Raises `InvalidInput`, with a reason for the model, unless the value fits."""
 
 
-class Store(Tables, Protocol):
+class Store(ProjectionStore, Protocol):
     """Blocking. Every method raises `StoreUnavailable` if the database fails."""
 
     def reading(self) -> AbstractContextManager[None]:
@@ -286,7 +288,7 @@ class Store(Tables, Protocol):
         """Outside any transaction: clears the store's files of what blanked rows held."""
 
 
-class Wire(Protocol):
+class TextChannel(Protocol):
     """Text between engines, with no promise that it arrives."""
 
     async def exchange(
@@ -297,7 +299,7 @@ class Wire(Protocol):
     async def close(self) -> None: ...
 
 
-class Presence(Protocol):
+class Liveness(Protocol):
     """Which engines are alive. It says when a takeover may be tried; the run id is the fence."""
 
     def join(self, engine: str, on_change: Callable[[int | None], None]) -> None:
@@ -321,10 +323,10 @@ class Ports:
     """
 
     store: Store
-    presence: Presence
+    liveness: Liveness
     store_thread: Executor
     now: Callable[[], float]
     random_bytes: Callable[[int], bytes]
     host: Host
     location: str | None = None
-    wire: Wire | None = None
+    text_channel: TextChannel | None = None

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from ..domain.decisions import runs
-from ..domain.decisions.context import Role
+from ..domain.decisions.context import EngineKind
 from ..domain.errors import (
     EngineClosed,
     Outdated,
@@ -16,18 +16,18 @@ from ..domain.errors import (
 )
 from ..projections.views.events import Event
 from .commands import Commands
-from .commit.pending_effects import Duty
-from .commit.unit_of_work import Head
+from .commit.pending_effects import PendingEffects
+from .commit.unit_of_work import UnitOfWork
 from .commit.watchers import TextDelta
-from .commit.worker_claims import Claims
+from .commit.worker_claims import RunClaimer
 from .commit.writer import Writer
-from .effects.base import Means
-from .effects.runner import Residency
-from .effects.streaming import Streams
+from .effects.base import EffectServices
+from .effects.runner import EffectRunner
+from .effects.streaming import TextStreamHub
 from .inputs.catalog import Catalog
-from .inputs.sanitizer import Intake
+from .inputs.sanitizer import Sanitizer
 from .ports import Ports
-from .recovery.approval_relay import Relay
+from .recovery.approval_relay import ApprovalRelay
 from .recovery.orphans import Orphan, examine, unowned
 from .recovery.recoverer import SWEEP_SECONDS, Recoverer
 from .waits import Waits
@@ -36,15 +36,15 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
-class Post:
+class EngineRole:
     """What an engine is for. A station is given its id, and a worker its number of slots."""
 
-    role: Role = "program"
+    kind: EngineKind = "program"
     engine: str | None = None
     concurrency: int | None = None
 
 
-PROGRAM = Post()
+PROGRAM = EngineRole()
 
 
 class Runtime:
@@ -53,19 +53,21 @@ class Runtime:
     def __init__(
         self,
         ports: Ports,
-        means: Means,
-        post: Post = PROGRAM,
+        services: EffectServices,
+        role: EngineRole = PROGRAM,
         *,
         continuous: bool = False,
         drain_timeout: float = 10.0,
         commands_type: Callable[..., Commands] = Commands,
         waits_type: Callable[..., Waits] = Waits,
     ) -> None:
-        self.id, self._post = post.engine or ports.random_bytes(6).hex(), post
-        self._claims = Claims(post.concurrency, means.intake.redact) if post.concurrency else None
-        self.catalog: Catalog = means.catalog
-        self.intake: Intake = means.intake
-        self._ports, self._means = ports, means
+        self.id, self._role = role.engine or ports.random_bytes(6).hex(), role
+        self._claimer = (
+            RunClaimer(role.concurrency, services.sanitizer.redact) if role.concurrency else None
+        )
+        self.catalog: Catalog = services.catalog
+        self.sanitizer: Sanitizer = services.sanitizer
+        self._ports, self._services = ports, services
         self._continuous, self._drain_timeout = continuous, drain_timeout
         self._commands_type, self._waits_type = commands_type, waits_type
 
@@ -79,26 +81,30 @@ class Runtime:
                 return ports.store.head()
 
         position = await loop.run_in_executor(ports.store_thread, last_position)
-        new_head = partial(Head, ports, self.catalog, self.id, self._post.role)
-        writer = self._writer = Writer(ports, new_head, position, self, self._claims)
-        streams = self._streams = Streams(writer.watchers, self.intake.redact, ports.wire)
-        self._residency = Residency(self._means, ports.now, writer, streams, self._post.concurrency)
-        self._relay = Relay(writer, self._means)
+        new_unit = partial(UnitOfWork, ports, self.catalog, self.id, self._role.kind)
+        writer = self._writer = Writer(ports, new_unit, position, self, self._claimer)
+        streams = self._streams = TextStreamHub(
+            writer.watchers, self.sanitizer.redact, ports.text_channel
+        )
+        self._runner = EffectRunner(
+            self._services, ports.now, writer, streams, self._role.concurrency
+        )
+        self._relay = ApprovalRelay(writer, self._services)
         self.recoverer = Recoverer(
-            writer, self.catalog, self._relay, self._residency.roots, continuous=self._continuous
+            writer, self.catalog, self._relay, self._runner.roots, continuous=self._continuous
         )
         self.waits = self._waits_type(self.id, writer, self.recoverer)
         self.commands = self._commands_type(
-            self.id, ports, self._means, writer, self.recoverer, self.waits
+            self.id, ports, self._services, writer, self.recoverer, self.waits
         )
         self._sweeper = loop.create_task(self._sweep(), name="retinue-sweeper")
-        self._carrier = loop.create_task(streams.carry(), name="retinue-streams")
+        self._stream_task = loop.create_task(streams.exchange_forever(), name="retinue-streams")
 
         def on_change(position: int | None) -> None:
-            loop.call_soon_threadsafe(writer.notice, position)
+            loop.call_soon_threadsafe(writer.log_advanced, position)
 
         try:
-            await loop.run_in_executor(ports.store_thread, ports.presence.join, self.id, on_change)
+            await loop.run_in_executor(ports.store_thread, ports.liveness.join, self.id, on_change)
             with suppress(StoreUnavailable):  # An erasure may have been killed before this.
                 await self.commands.scrub()
             if self._continuous:
@@ -121,17 +127,17 @@ class Runtime:
 
         def look() -> list[Orphan]:
             with ports.store.reading():
-                head = Head(ports, self.catalog, self.id, self._post.role, 0)
-                return [examine(head, entry) for entry in unowned(head, None)]
+                unit = UnitOfWork(ports, self.catalog, self.id, self._role.kind, 0)
+                return [examine(unit, entry) for entry in unowned(unit, None)]
 
         return await asyncio.get_running_loop().run_in_executor(ports.store_thread, look)
 
     async def serve(self) -> None:
         """A worker's life. It outlasts the store's outages, but not an upgrade of its format."""
-        assert self._claims is not None
+        assert self._claimer is not None
         while True:
             try:
-                await self._writer.ask("recover", self._claims.look_again)
+                await self._writer.execute("recover", self._claimer.look_again)
             except Outdated:
                 raise
             except StoreUnavailable:
@@ -139,11 +145,11 @@ class Runtime:
             await asyncio.sleep(SWEEP_SECONDS)
 
     async def _sweep(self) -> None:
-        if self._post.role == "program":
+        if self._role.kind == "program":
             await self.recoverer.keep_sweeping()
 
     async def _dismiss_stations(self) -> None:
-        if self._post.role == "program":
+        if self._role.kind == "program":
             await self.catalog.launcher.close()
 
     async def _close(self) -> None:
@@ -152,43 +158,47 @@ class Runtime:
         try:
             await self._relay.close()
             with suppress(StoreUnavailable, EngineClosed):
-                await self._writer.ask("suspend", lambda head: None)  # No new intent after this.
+                await self._writer.execute(
+                    "suspend", lambda unit: None
+                )  # No new intent after this.
                 await asyncio.gather(
-                    self._dismiss_stations(), self._residency.drain(self._drain_timeout)
+                    self._dismiss_stations(), self._runner.drain(self._drain_timeout)
                 )
-                await self._writer.ask("suspend", partial(_suspend, list(self.residents())))
+                await self._writer.execute("suspend", partial(_suspend, list(self.owned_runs())))
         finally:
-            self.committed(dict.fromkeys(self.residents()), ())
-            self._carrier.cancel()
+            self.committed(dict.fromkeys(self.owned_runs()), ())
+            self._stream_task.cancel()
             await self._writer.close()
-            await asyncio.wait([self._carrier])
+            await asyncio.wait([self._stream_task])
             await self._dismiss_stations()
             await self._ports.host.close()
             await self.catalog.close()
             loop = asyncio.get_running_loop()
             await loop.run_in_executor(
-                self._ports.store_thread, self._ports.presence.leave, self.id
+                self._ports.store_thread, self._ports.liveness.leave, self.id
             )
 
     def watch(self, root: str, after: int) -> AsyncGenerator[Event | TextDelta, None]:
         return self._writer.watchers.watch(root, after, self.query, self._streams.listen)
 
-    async def query(self, question: Callable[[Head], T]) -> T:
+    async def query(self, question: Callable[[UnitOfWork], T]) -> T:
         return await self._writer.read(question)
 
     # The writer's `Audience`.
 
-    def committed(self, duties: dict[str, Duty | None], orphaned: Iterable[str]) -> None:
-        for agent_id, duty in duties.items():
-            self._residency.reconcile(agent_id, duty)
+    def committed(
+        self, all_pending: dict[str, PendingEffects | None], orphaned: Iterable[str]
+    ) -> None:
+        for agent_id, pending in all_pending.items():
+            self._runner.reconcile(agent_id, pending)
         for root in orphaned:
             self.recoverer.look_soon(root)
 
-    def residents(self) -> Iterable[str]:
-        return self._residency.residents
+    def owned_runs(self) -> Iterable[str]:
+        return self._runner.owned_runs
 
 
-def _suspend(agent_ids: list[str], head: Head) -> None:
-    head.settle()
+def _suspend(agent_ids: list[str], unit: UnitOfWork) -> None:
+    unit.advance_woken()
     for agent_id in agent_ids:
-        head.if_resident(runs.suspend, agent_id)
+        unit.if_owned(runs.suspend, agent_id)

@@ -15,7 +15,7 @@ from ..domain.errors import (
     MissingDependency,
     WaitTimeout,
 )
-from .commit.unit_of_work import Head
+from .commit.unit_of_work import UnitOfWork
 from .commit.writer import Writer
 from .recovery import orphans
 from .recovery.recoverer import Recoverer
@@ -38,68 +38,70 @@ class Waits:
         await asyncio.gather(*ends)
 
     async def stopped(self, root: str, agent_id: str) -> None:
-        await self._until(root, agent_id, lambda head: external_loop.stopped(head, agent_id))
+        await self._until(root, agent_id, lambda unit: external_loop.stopped(unit, agent_id))
 
     async def wait(
         self, root: str, agent_id: str, timeout: float | None = None, *, patient: bool = True
-    ) -> waits.Answer:
+    ) -> waits.ResultWithSchema:
         """Unless `patient`, it does not wait for an engine that has yet to be started."""
         since: list[int] = []
 
-        def probe(head: Head) -> waits.Answer | None:
+        def probe(unit: UnitOfWork) -> waits.ResultWithSchema | None:
             if not since:
-                since.append(waits.in_tree(head, root, agent_id).version)
+                since.append(waits.in_tree(unit, root, agent_id).version)
             return _unless_stuck(
-                waits.settled(head, agent_id, since[0]), None if patient else head.stuck.get(root)
+                waits.settled(unit, agent_id, since[0]), None if patient else unit.stuck.get(root)
             )
 
         return await self._until(root, agent_id, probe, timeout)
 
     async def result(
         self, root: str, message_id: str, timeout: float | None = None, *, patient: bool = True
-    ) -> waits.Answer:
-        def probe(head: Head) -> waits.Answer | None:
+    ) -> waits.ResultWithSchema:
+        def probe(unit: UnitOfWork) -> waits.ResultWithSchema | None:
             return _unless_stuck(
-                waits.answered(head, root, message_id), None if patient else head.stuck.get(root)
+                waits.answered(unit, root, message_id), None if patient else unit.stuck.get(root)
             )
 
         return await self._until(root, ids.split_message_id(message_id)[0], probe, timeout)
 
     async def quiet(self, root: str, timeout: float | None = None) -> None:
         """Waits until no agent of the tree has a run."""
-        await self._until(root, root, lambda head: waits.quiet(head, root), timeout)
+        await self._until(root, root, lambda unit: waits.quiet(unit, root), timeout)
 
     async def batch_room(self, root: str) -> tuple[list[str], int | None]:
         """The program's foreground children that nobody waits for now, and `max_running`."""
 
-        def look(head: Head) -> tuple[list[str], int | None]:
-            budget = head.directory.get(root).budget
-            return orphans.delegated_here(head, root), budget.max_running if budget else None
+        def look(unit: UnitOfWork) -> tuple[list[str], int | None]:
+            budget = unit.directory.get(root).budget
+            return orphans.delegated_here(unit, root), budget.max_running if budget else None
 
         children, most = await self._writer.read(look)
         return [each for each in children if not self._recoverer.is_awaited(root, each)], most
 
-    async def until(self, agent_id: str, probe: Callable[[Head], T | None]) -> T:
+    async def until(self, agent_id: str, probe: Callable[[UnitOfWork], T | None]) -> T:
         """The first answer of `probe`, which is asked whenever the agent has changed."""
-        return await self._writer.until(agent_id, probe)
+        return await self._writer.wait_for(agent_id, probe)
 
-    async def see_through(self, root: str) -> None:
+    async def until_idle(self, root: str) -> None:
         """Waits until this engine can do no more in the tree."""
-        while await self._writer.ask("wait", lambda head: orphans.has_work_here(head, root)):
+        while await self._writer.execute("wait", lambda unit: orphans.has_work_here(unit, root)):
             await asyncio.sleep(QUIET_POLL_SECONDS)
 
     async def check_runnable(self, agent_id: str) -> str | None:
         """Says what this engine lacks to run the agent, and raises it if there is no other."""
 
-        def check(head: Head) -> str | None:
-            agent = head.agent(agent_id)
-            agent.check_own()
+        def check(unit: UnitOfWork) -> str | None:
+            agent = unit.agent(agent_id)
+            agent.check_not_imported()
             if agent.placement == "remote":
-                return None if head.alive() - {self._engine} else "no worker is running"
-            if not (missing := placement.missing(head, agent, runs.preset_in_force(head, agent))):
+                return None if unit.alive() - {self._engine} else "no worker is running"
+            if not (
+                missing := placement.missing_to_run(unit, agent, runs.preset_in_force(unit, agent))
+            ):
                 return None
             reason = f"cannot run {agent.label!r}: this engine lacks {'; '.join(missing)}"
-            if head.alive() == {self._engine}:
+            if unit.alive() == {self._engine}:
                 raise MissingDependency(reason)
             return reason
 
@@ -109,17 +111,17 @@ class Waits:
         self,
         root: str,
         agent_id: str,
-        probe: Callable[[Head], T | None],
+        probe: Callable[[UnitOfWork], T | None],
         timeout: float | None = None,
     ) -> T:
         with self._recoverer.awaiting(root, agent_id):
             if timeout is None:
-                return await self._writer.until(agent_id, probe)
+                return await self._writer.wait_for(agent_id, probe)
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
-                    return await self._writer.until(agent_id, probe)
+                    return await self._writer.wait_for(agent_id, probe)
             # One last look, so that a timeout shorter than a commit still finds what is there.
-            if (answer := await self._writer.ask("wait", probe)) is None:
+            if (answer := await self._writer.execute("wait", probe)) is None:
                 raise WaitTimeout(f"agent {agent_id} is still at work after {timeout:g} s")
             return answer
 

@@ -5,16 +5,18 @@ from datetime import UTC, datetime
 from itertools import filterfalse
 
 from ..domain.errors import Damaged, InvalidInput
-from ..domain.events.codec import Row, is_erased, timestamp, unseal
+from ..domain.events.codec import Row, decode_row, is_erased, timestamp
 from .directory.fold import Directory
 from .rebuild import refold
-from .tables import Tables, log_rows
+from .tables import ProjectionStore, log_rows
 
 
-class Past:
-    """`Tables` that show the log up to `position`, beside projections refolded into `scratch`."""
+class StoreAsOf:
+    """A store that shows the log up to `position`, beside projections refolded into `scratch`."""
 
-    def __init__(self, tables: Tables, scratch: Tables, moment: int | datetime) -> None:
+    def __init__(
+        self, tables: ProjectionStore, scratch: ProjectionStore, moment: int | datetime
+    ) -> None:
         self._tables, self.position = tables, 0
         self.entry = scratch.entry
         self.entries = scratch.entries
@@ -44,7 +46,7 @@ class Past:
         return [r for r in self._tables.stream(stream, after, limit) if r.position <= self.position]
 
 
-def commits(tables: Tables) -> Iterator[tuple[list[Row], str]]:
+def commits(tables: ProjectionStore) -> Iterator[tuple[list[Row], str]]:
     """The rows of each commit, and its time. An unreadable row goes with those after it.
 
     An erased tree has no past either.
@@ -53,7 +55,7 @@ def commits(tables: Tables) -> Iterator[tuple[list[Row], str]]:
     for row in filterfalse(is_erased, log_rows(tables)):
         rows.append(row)
         try:
-            record = unseal(row)
+            record = decode_row(row)
         except Damaged:
             continue
         time = record.time

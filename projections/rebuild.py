@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from ..domain.errors import Damaged, Outdated, TooNew
-from ..domain.events.codec import Row, is_blank, is_erased, unseal
+from ..domain.events.codec import Row, decode_row, is_blank, is_erased
 from .directory.fold import Directory
 from .resume import next_record
-from .tables import Tables, log_rows
+from .tables import ProjectionStore, log_rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +16,7 @@ class Rebuilt:
     damaged: tuple[str, ...]
 
 
-def rebuild(tables: Tables, *, refuse_newer: bool = False) -> Rebuilt:
+def rebuild(tables: ProjectionStore, *, refuse_newer: bool = False) -> Rebuilt:
     """Call it under the write lock. Snapshots come back by themselves as agents are used.
 
     An agent with a newer version's events is marked as damaged, unless `refuse_newer` is set.
@@ -43,7 +43,7 @@ def refold(directory: Directory, row: Row, *, refuse_newer: bool = False) -> boo
         if entry is None:
             record = next_record(row, 0, "")
         elif entry.damage:  # What can still be read of it keeps its children in their place.
-            record = unseal(row)
+            record = decode_row(row)
         else:
             record = next_record(row, entry.version, entry.hash)
     except Damaged as damage:

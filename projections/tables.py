@@ -51,7 +51,7 @@ class Selection:
     limit: int = PAGE
 
 
-class Tables(Protocol):
+class ProjectionStore(Protocol):
     def head(self) -> int:
         """The last position, or 0."""
 
@@ -80,14 +80,14 @@ class Tables(Protocol):
         """Drops the directory, the bookmarks and the snapshots, and makes them anew, empty."""
 
 
-def log_rows(tables: Tables, after: int = 0) -> Iterator[Row]:
+def log_rows(tables: ProjectionStore, after: int = 0) -> Iterator[Row]:
     while rows := tables.log(after, PAGE):
         yield from rows
         after = rows[-1].position
 
 
 def stream_rows(
-    tables: Tables, stream: str, after: int = 0, until: int = sys.maxsize
+    tables: ProjectionStore, stream: str, after: int = 0, until: int = sys.maxsize
 ) -> Iterator[Row]:
     while after < until:
         rows = tables.stream(stream, after, min(PAGE, until - after))

@@ -6,13 +6,13 @@ from typing import Any
 from ..domain.values.results import Result
 from ..projections.directory.fold import Directory
 from ..projections.resume import load_agent
-from ..projections.tables import Tables
+from ..projections.tables import ProjectionStore
 from ..projections.views.transcript import read_transcript
 from .format import Expectations
 from .player import labelled
 
 
-def unmet(expect: Expectations, tables: Tables, root_id: str) -> Iterator[str]:
+def unmet(expect: Expectations, tables: ProjectionStore, root_id: str) -> Iterator[str]:
     """A sentence for each expectation that does not hold."""
     directory = Directory(tables)
     if (

@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from ..adapters.workspace.call_subjects import subjects
-from ..domain.decisions.root_settings import Settings
+from ..domain.decisions.root_settings import RootSettings
 from ..domain.errors import MissingDependency, validating
 from ..domain.presets.providers import ProviderSpec
 from ..domain.values.authority import Layer
 from ..domain.values.base import JsonObject
 from ..domain.values.definitions import BUILT_IN, Definition, Roster, rank
 from ..domain.values.permission_rules import Subject
-from ..domain.values.resources import Checkout, Listing, Release
+from ..domain.values.resources import Checkout, McpToolListing, ReleaseOutcome
 from ..domain.values.tools import Hook, HookAnswer, McpServer, RemoteTool, ToolSpec
-from ..engine.ports import Claim, Site
+from ..engine.ports import Confinement, ResourceRequest
 from .format import AgentType, Scenario
 
 Worktrees: TypeAlias = Literal["untouched", "changed", "impossible"]
@@ -24,10 +24,10 @@ PRETEND = "pretend"
 _VERDICTS: dict[str, Literal["ask", "deny"]] = {f"{PRETEND} ask": "ask", f"{PRETEND} deny": "deny"}
 
 
-def settings_of(scenario: Scenario, model: str, tools: tuple[ToolSpec, ...]) -> Settings:
+def settings_of(scenario: Scenario, model: str, tools: tuple[ToolSpec, ...]) -> RootSettings:
     with validating(scenario.name):
         own = [_definition(name, each) for name, each in scenario.agent_types.items()]
-        return Settings(
+        return RootSettings(
             model=model,
             instructions=scenario.instructions,
             tools=tools,
@@ -61,7 +61,7 @@ def _servers(tools: dict[str, list[str]]) -> tuple[McpServer, ...]:
     return tuple(McpServer(name=name, command=(PRETEND, *names)) for name, names in tools.items())
 
 
-class PretendHost:
+class FakeHost:
     """The engine's `Host`, with no program started and no folder made."""
 
     name = "pretend"
@@ -81,31 +81,35 @@ class PretendHost:
     ) -> Sequence[Subject]:
         return subjects(tool, arguments, workspace)
 
-    def objection(self, tool: str, arguments: JsonObject, site: Site) -> str | None:
+    def objection(self, tool: str, arguments: JsonObject, confinement: Confinement) -> str | None:
         return None
 
     def environment(self, names: Iterable[str], token: str) -> Mapping[str, str]:
         return {}
 
-    async def acquire(self, claim: Claim) -> Checkout | Listing:
+    async def acquire(self, claim: ResourceRequest) -> Checkout | McpToolListing:
         if server := claim.server:
             if server.command[:1] != (PRETEND,) or not server.command[1:]:
                 raise MissingDependency("it cannot be reached from a scenario or a simulation")
-            return Listing(tools=tuple(_remote(server.name, name) for name in server.command[1:]))
+            return McpToolListing(
+                tools=tuple(_remote(server.name, name) for name in server.command[1:])
+            )
         if self._worktrees == "impossible":
             raise MissingDependency("the workspace is not a git repository")
         path, branch = f"/{PRETEND}/{claim.agent_id}", f"retinue/{claim.agent_id}"
         return Checkout(path=path, workspace=path, branch=branch, base="0" * 40)
 
-    async def release(self, claim: Claim) -> Release:
+    async def release(self, claim: ResourceRequest) -> ReleaseOutcome:
         if claim.checkout and self._worktrees == "changed":
-            return Release(fate="kept", detail="it has changes", checkout=claim.checkout)
-        return Release(fate="released")
+            return ReleaseOutcome(fate="kept", detail="it has changes", checkout=claim.checkout)
+        return ReleaseOutcome(fate="released")
 
-    async def call(self, claim: Claim, tool: str, arguments: JsonObject) -> str:
+    async def call(self, claim: ResourceRequest, tool: str, arguments: JsonObject) -> str:
         return f"{tool} answered."
 
-    async def run_hook(self, hook: Hook, payload: JsonObject, site: Site) -> HookAnswer:
+    async def run_hook(
+        self, hook: Hook, payload: JsonObject, confinement: Confinement
+    ) -> HookAnswer:
         if verdict := _VERDICTS.get(hook.command):
             return HookAnswer(verdict=verdict, reason="the scenario says so")
         return HookAnswer(verdict="pass")

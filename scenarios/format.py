@@ -25,12 +25,12 @@ from ..domain.presets.preset import MIB, BackgroundMode, Limits
 from ..domain.values.authority import PermissionMode, Policy
 from ..domain.values.base import JsonObject
 from ..domain.values.definitions import Restrictions
-from ..domain.values.model_calls import Finish
+from ..domain.values.model_calls import FinishReason
 from ..domain.values.permission_rules import RuleText
 from ..domain.values.resources import Placement
 from ..domain.values.results import Status, StopReason
 from ..domain.values.team_messages import TeammateState
-from ..domain.values.tools import Effect, HookPoint
+from ..domain.values.tools import HookPoint, ToolEffectKind
 from ..domain.values.usage import Budget
 
 ROOT = "root"
@@ -73,7 +73,7 @@ class Step(_Section):
     calls: list[
         Annotated[dict[str, JsonObject | str | None], Field(min_length=1, max_length=1)]
     ] = []
-    finish: Finish = "stop"
+    finish: FinishReason = "stop"
     fail: Fault | None = None
     hang: bool | str = False
     when: Condition = {}
@@ -82,7 +82,7 @@ class Step(_Section):
 
 
 class FakeTool(_Section):
-    effect: Effect = "execute"
+    effect: ToolEffectKind = "execute"
     idempotent: bool = False
     needs_approval: bool = False
     returns: str = "ok"

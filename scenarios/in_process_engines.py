@@ -6,15 +6,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from ..domain import ids
 from ..domain.presets.preset import Preset
 from ..engine.ports import Model, Station, Tool
-from ..engine.runtime import Post, Runtime
+from ..engine.runtime import EngineRole, Runtime
 
 _WORKER = "worker"
 
 
-class Neighbours:
+class InProcessEngines:
     """The engine's `Launcher`. Its one worker, with one slot, starts when it is first wanted."""
 
-    def __init__(self, new_runtime: Callable[[Post], Runtime]) -> None:
+    def __init__(self, new_runtime: Callable[[EngineRole], Runtime]) -> None:
         self._new_runtime = new_runtime
         self._engines: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}
         self._roots: dict[str, str] = {}
@@ -29,12 +29,12 @@ class Neighbours:
 
     def want_worker(self) -> None:
         if _WORKER not in self._engines:
-            self._begin(_WORKER, Post("worker", concurrency=1))
+            self._begin(_WORKER, EngineRole("worker", concurrency=1))
 
     async def start(self, station: Station) -> None:
         self._roots[station.token] = station.root
-        post = Post("station", engine=ids.station_engine(station.token))
-        await self._begin(station.token, post).wait()
+        role = EngineRole("station", engine=ids.station_engine(station.token))
+        await self._begin(station.token, role).wait()
 
     async def end(self, token: str) -> None:
         self._roots.pop(token, None)
@@ -45,11 +45,11 @@ class Neighbours:
     async def close(self) -> None:
         await asyncio.gather(*map(self.end, list(self._engines)))
 
-    def _begin(self, token: str, post: Post) -> asyncio.Event:
+    def _begin(self, token: str, role: EngineRole) -> asyncio.Event:
         async def live() -> None:
-            async with (runtime := self._new_runtime(post)).running():
+            async with (runtime := self._new_runtime(role)).running():
                 ready.set()
-                serving = asyncio.create_task(runtime.serve()) if post.role == "worker" else None
+                serving = asyncio.create_task(runtime.serve()) if role.kind == "worker" else None
                 await dismissed.wait()
                 if serving:
                     serving.cancel()

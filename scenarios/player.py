@@ -17,17 +17,17 @@ from ..adapters.models.scripted import Reply, ScriptedModel
 from ..adapters.tools.files import FILE_TOOLS
 from ..domain import events as e
 from ..domain.decisions.mail import Prompt
-from ..domain.decisions.tool_calls.approvals import Answer, Approval
+from ..domain.decisions.tool_calls.approvals import Approval, ApprovalAnswer
 from ..domain.errors import ApprovalSettled, InvalidInput, NotFound
 from ..domain.ids import digest
-from ..domain.presets.providers import OWN, ProviderFailure
+from ..domain.presets.providers import OWN_PROVIDERS, ProviderFailure
 from ..domain.values.base import JsonObject
 from ..domain.values.messages import ToolCall
 from ..domain.values.model_calls import ModelFailure, Request
 from ..domain.values.results import StopReason
 from ..domain.values.tools import ToolSpec
 from ..domain.values.usage import Usage
-from ..engine.commit.unit_of_work import Head
+from ..engine.commit.unit_of_work import UnitOfWork
 from ..engine.ports import Context, Task, Tool
 from ..engine.runtime import Runtime
 from ..projections.directory.entries import Entry
@@ -63,7 +63,7 @@ def labelled(directory: Directory, root_id: str, label: str) -> Entry | None:
 
 def cut_off(entry: Entry) -> bool:
     """Whether it is an outside child that has ended as one does when its engine dies or closes."""
-    return entry.provider not in (None, *OWN) and entry.status in ("lost", "killed")
+    return entry.provider not in (None, *OWN_PROVIDERS) and entry.status in ("lost", "killed")
 
 
 class Player:
@@ -80,7 +80,9 @@ class Player:
     async def play(self, workspace: Path) -> str:
         """Runs the scenario until its tree is quiet, and returns the root's id."""
         scenario, runtime = self._scenario, self._runtime
-        tools: list[Tool] = [_Tool(name, fake, self._hang) for name, fake in scenario.tools.items()]
+        tools: list[Tool] = [
+            _ScriptedTool(name, fake, self._hang) for name, fake in scenario.tools.items()
+        ]
         tools += [_InWorkspace(tool, workspace) for tool in FILE_TOOLS.values() if scenario.files]
         model = ScriptedModel(self._respond)
         settings = settings_of(scenario, model.name, tuple(tool.spec for tool in tools))
@@ -103,14 +105,14 @@ class Player:
         return "always" if word == "always" else word == "approves"
 
     def _prompt(self, text: str, key: str, schema: JsonObject | None = None) -> Prompt:
-        intake = self._runtime.intake
-        schema = None if schema is None else intake.json_object(schema, "output_schema")
-        return Prompt(parts=intake.prompt([text]), output_schema=schema, key=digest(key))
+        sanitizer = self._runtime.sanitizer
+        schema = None if schema is None else sanitizer.json_object(schema, "output_schema")
+        return Prompt(parts=sanitizer.prompt([text]), output_schema=schema, key=digest(key))
 
     async def _act(self, root: str, index: int, action: Action) -> None:
         runtime, key = self._runtime, f"action {index}"
         done = partial(self._is_done, root, index)
-        await self._poll(lambda head: done(head) or self._holds(root, action.when, head))
+        await self._poll(lambda unit: done(unit) or self._holds(root, action.when, unit))
         await asyncio.sleep(action.seconds)
         if await runtime.query(done):
             return
@@ -123,21 +125,23 @@ class Player:
             await runtime.commands.stop(root, e.OPERATOR, target, unless=done)
         else:
             asked = await runtime.query(
-                lambda head: None if done(head) else head.directory.get(target).approval or ""
+                lambda unit: None if done(unit) else unit.directory.get(target).approval or ""
             )
             if asked is not None:
                 with suppress(ApprovalSettled):
-                    await runtime.commands.answer(asked, Answer(bool(action.approve), e.OPERATOR))
+                    await runtime.commands.answer(
+                        asked, ApprovalAnswer(bool(action.approve), e.OPERATOR)
+                    )
 
-    def _is_done(self, root: str, index: int, head: Head) -> bool:
+    def _is_done(self, root: str, index: int, unit: UnitOfWork) -> bool:
         """Whether the log shows this action, or one after it."""
         actions = self._scenario.actions
         done: Counter[tuple[str, str]] = Counter()
         for label in dict.fromkeys(action.target for action in actions):
-            if entry := labelled(head.directory, root, label):
+            if entry := labelled(unit.directory, root, label):
                 done.update(
                     (label, _trace(event, entry.id))
-                    for event in head.history(entry.id, 0, entry.version)
+                    for event in unit.history(entry.id, 0, entry.version)
                 )
         wanted: Counter[tuple[str, str]] = Counter()
         for later, action in enumerate(actions):
@@ -150,7 +154,7 @@ class Player:
     async def _respond(self, request: Request) -> Reply:
         if request.summarising:
             return Reply(SUMMARY)
-        root = await self._runtime.query(lambda head: head.directory.get(request.agent_id).root)
+        root = await self._runtime.query(lambda unit: unit.directory.get(request.agent_id).root)
         steps = self._script(ROOT if request.agent_id == root else request.label)
         await self._await_turn(root, step := _step_for(request, steps))
         heard = isinstance(step.hang, str) and any(
@@ -171,7 +175,7 @@ class Player:
 
     async def run(self, task: Task) -> str:
         """As an outside provider, it takes all of a script's steps and asks about each call."""
-        entry = await self._runtime.query(lambda head: head.directory.get(task.agent_id))
+        entry = await self._runtime.query(lambda unit: unit.directory.get(task.agent_id))
         task.identify(f"outside-{entry.label}")
         for step in (steps := self._script(entry.label)):
             await self._await_turn(entry.root, step)
@@ -210,18 +214,18 @@ class Player:
         return arguments
 
     async def _id(self, root: str, label: str) -> str:
-        if entry := await self._runtime.query(lambda head: labelled(head.directory, root, label)):
+        if entry := await self._runtime.query(lambda unit: labelled(unit.directory, root, label)):
             return entry.id
         raise NotFound(f"no agent is labelled {label!r} yet; wait for it with `when`")
 
-    async def _poll(self, question: Callable[[Head], bool]) -> None:
+    async def _poll(self, question: Callable[[UnitOfWork], bool]) -> None:
         pause = FIRST_POLL_SECONDS
         while not await self._runtime.query(question):
             await asyncio.sleep(pause := min(2 * pause, LONGEST_POLL_SECONDS))
 
-    def _holds(self, root: str, condition: Condition, head: Head) -> bool:
+    def _holds(self, root: str, condition: Condition, unit: UnitOfWork) -> bool:
         return all(
-            self._is(labelled(head.directory, root, label), state)
+            self._is(labelled(unit.directory, root, label), state)
             for label, state in condition.items()
         )
 
@@ -259,7 +263,7 @@ def _verb(action: Action) -> str:
     return "interrupt" if action.interrupt else "stop" if action.stop else "answer"
 
 
-def _trace(event: e.Event, agent_id: str) -> str:
+def _trace(event: e.DomainEvent, agent_id: str) -> str:
     """The mark that an operator's action on this agent leaves in its stream."""
     match event:
         case e.MessageAccepted(key=str(key)):
@@ -273,7 +277,7 @@ def _trace(event: e.Event, agent_id: str) -> str:
     return ""
 
 
-class _Tool:
+class _ScriptedTool:
     def __init__(self, name: str, fake: FakeTool, hang: Callable[[str], Any]) -> None:
         self._fake, self._hang = fake, hang
         self.spec = ToolSpec(

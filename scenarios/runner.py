@@ -8,24 +8,26 @@ from tempfile import TemporaryDirectory
 from ..domain.errors import Refusal
 from ..engine.runtime import Runtime
 from .expectations import unmet
-from .fake_host import PretendHost
+from .fake_host import FakeHost
 from .format import Scenario
 from .player import Player, write_files
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class ScenarioResult:
     name: str
     ok: bool
     failures: tuple[str, ...]
 
 
-def host_for(scenario: Scenario) -> PretendHost:
+def host_for(scenario: Scenario) -> FakeHost:
     """The machine that an engine must be given to run the scenario."""
-    return PretendHost(scenario.worktrees or "untouched")
+    return FakeHost(scenario.worktrees or "untouched")
 
 
-async def run(scenario: Scenario, runtime: Runtime, root_name: str, timeout: float) -> Verdict:
+async def run(
+    scenario: Scenario, runtime: Runtime, root_name: str, timeout: float
+) -> ScenarioResult:
     with TemporaryDirectory(prefix="retinue-scenario-") as folder:
         workspace = Path(folder).resolve()
         write_files(scenario, workspace)
@@ -33,8 +35,10 @@ async def run(scenario: Scenario, runtime: Runtime, root_name: str, timeout: flo
             async with asyncio.timeout(timeout):
                 root = await Player(scenario, runtime, root_name).play(workspace)
         except TimeoutError:
-            return Verdict(scenario.name, False, (f"the tree was not quiet after {timeout:g} s",))
+            return ScenarioResult(
+                scenario.name, False, (f"the tree was not quiet after {timeout:g} s",)
+            )
         except Refusal as refusal:
-            return Verdict(scenario.name, False, (f"the operator was refused: {refusal}",))
-    failures = await runtime.query(lambda head: tuple(unmet(scenario.expect, head.store, root)))
-    return Verdict(scenario.name, not failures, failures)
+            return ScenarioResult(scenario.name, False, (f"the operator was refused: {refusal}",))
+    failures = await runtime.query(lambda unit: tuple(unmet(scenario.expect, unit.store, root)))
+    return ScenarioResult(scenario.name, not failures, failures)

@@ -12,31 +12,31 @@ from ...domain.errors import InvalidInput
 from ...domain.presets.providers import ProviderSpec
 from ...domain.values.authority import Policy
 from ...domain.values.base import Value
-from ...domain.values.definitions import Source
+from ...domain.values.definitions import DefinitionSource
 from ...domain.values.tools import Hook, McpServer, VariableName
 from ...engine.inputs.redaction import Redactor
 from .documents import is_absent, read_toml, validated
 from .literal_secrets import refuse_secrets
-from .managed_policy import Managed
+from .managed_policy import ManagedPolicy
 from .mcp_servers import ServerTable
 from .merge_policies import joined, narrowed, over, widening
 from .paths import CONFIG_FILE, expanded, project_roots, real, user_folder, user_roots
 from .trust import HOW_TO_TRUST, is_trusted
 
-_Text = Annotated[str, Field(pattern=r"^[^\x00]+$")]
+_NonEmptyText = Annotated[str, Field(pattern=r"^[^\x00]+$")]
 
 
 class DefinitionSettings(Value):
     builtins: bool = True
     disabled: tuple[str, ...] = ()
-    dirs: tuple[_Text, ...] = ()
+    dirs: tuple[_NonEmptyText, ...] = ()
 
 
 class Config(Value):
     """The keys of `models` are case-folded."""
 
-    model: _Text | None = None
-    models: dict[str, _Text] = Field(default_factory=dict)
+    model: _NonEmptyText | None = None
+    models: dict[str, _NonEmptyText] = Field(default_factory=dict)
     policy: Policy | None = None
     defer_approvals: bool = False
     approval_timeout: PositiveFloat | None = None
@@ -82,16 +82,16 @@ _TABLES: dict[str, type[BaseModel]] = {
 }
 
 
-class Folder(NamedTuple):
+class DefinitionFolder(NamedTuple):
     """A folder of definitions, or a single one."""
 
     path: Path
-    source: Source
+    source: DefinitionSource
     optional: bool = False
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedConfig:
     """`files` are the real paths of all that sets policy, whether or not it exists.
 
     `folders` are the configured and the managed folders of definitions.
@@ -102,7 +102,7 @@ class Loaded:
     project: Path | None
     warnings: tuple[str, ...] = ()
     files: tuple[Path, ...] = ()
-    folders: tuple[Folder, ...] = ()
+    folders: tuple[DefinitionFolder, ...] = ()
 
 
 def load_config(
@@ -111,14 +111,14 @@ def load_config(
     *,
     trust_project: bool = False,
     user: bool = True,
-) -> Loaded:
+) -> LoadedConfig:
     project = project and real(project)
     named = None if explicit is None or isinstance(explicit, Mapping) else _located(Path(explicit))
     users, projects = _located(user_folder() / CONFIG_FILE), project and project / CONFIG_FILE
     trusted = trust_project or bool(
         project and (named == projects or (user and is_trusted(project)))
     )
-    given: list[tuple[Source, Path | Mapping[str, Any]]] = []
+    given: list[tuple[DefinitionSource, Path | Mapping[str, Any]]] = []
     if user and users != named and not is_absent(users):
         given.append(("user", users))
     if projects and projects not in (named, user and users) and not is_absent(projects):
@@ -126,13 +126,13 @@ def load_config(
     if chosen := (explicit if isinstance(explicit, Mapping) else named):
         given.append(("flag", chosen))
 
-    config, warnings, managed = Config(), [], Managed()
-    folders = [Folder(path, "policy", optional=True) for path in managed.agent_folders]
+    config, warnings, managed = Config(), [], ManagedPolicy()
+    folders = [DefinitionFolder(path, "policy", optional=True) for path in managed.agent_folders]
     for source, origin in given:
         higher = _read(origin)
         if source != "project" or trusted:
             config = _overlaid(config, higher)
-            folders += [Folder(Path(path), source) for path in higher.definitions.dirs]
+            folders += [DefinitionFolder(Path(path), source) for path in higher.definitions.dirs]
             continue
         if ignored := _needing_trust(config, higher):
             warnings.append(
@@ -147,7 +147,7 @@ def load_config(
     files = [user_folder(), users, projects, named, *agents, *managed.files]
     files += [folder.path for folder in folders]
     protected = dict.fromkeys(real(path) for path in files if path)
-    return Loaded(config, trusted, project, tuple(warnings), tuple(protected), tuple(folders))
+    return LoadedConfig(config, trusted, project, tuple(warnings), tuple(protected), tuple(folders))
 
 
 def _located(file: Path) -> Path:

@@ -17,15 +17,15 @@ SOURCE = "the managed policy"
 _TICK_SECONDS = 0.05
 
 
-class _Limits(Value):
+class _ManagedRules(Value):
     mode: PermissionMode = "bypassPermissions"
     ask: tuple[RuleText, ...] = ()
     deny: tuple[RuleText, ...] = ()
     sandbox: bool = False
 
 
-class _Document(_Limits):
-    policy: _Limits = _Limits()
+class _Document(_ManagedRules):
+    policy: _ManagedRules = _ManagedRules()
 
     def layer(self) -> Layer:
         return Layer(
@@ -37,7 +37,7 @@ class _Document(_Limits):
         )
 
 
-class Managed:
+class ManagedPolicy:
     """`system` may be absent. `named`, which defaults to the variable's file, may not."""
 
     def __init__(self, system: Path = SYSTEM_POLICY, named: Path | None = None) -> None:
@@ -70,7 +70,7 @@ class Managed:
             if (known := self._known.get(path)) and known[0] == stamp:
                 return known[1]
             settled = abs(time.time() - status.st_ctime) > _TICK_SECONDS
-            layer = validated(_Document, read_toml(path), {"policy": _Limits}).layer()
+            layer = validated(_Document, read_toml(path), {"policy": _ManagedRules}).layer()
             if problem := misspelling(layer.deny + layer.ask, ()):
                 raise ValueError(problem)
         except OSError as error:

@@ -9,16 +9,16 @@ from pydantic import TypeAdapter, ValidationError
 from ...domain.values.definitions import Definition, Effort
 from ..config.literal_secrets import refuse_secrets
 from . import programs
-from .keys import Entry, by_key
+from .keys import KeyAndValue, by_key
 from .notes import Notes
 from .restrictions import check_names, delegated, restrictions
-from .skills_and_memory import Surroundings
+from .skills_and_memory import SkillsAndMemory
 
 _BOOLEAN = TypeAdapter(bool)
 
 
 def definition(
-    path: Path, entries: Iterable[Entry], around: Surroundings, notes: Notes
+    path: Path, entries: Iterable[KeyAndValue], around: SkillsAndMemory, notes: Notes
 ) -> Definition:
     values, config, redact = by_key(entries, notes), around.loaded.config, around.redact
 
@@ -84,7 +84,7 @@ def _switch(values: Mapping[str, Any], key: str, default: bool) -> bool:
         raise ValueError(f"{key} is true or false") from None
 
 
-def _model(name: str, around: Surroundings, notes: Notes) -> str | None:
+def _model(name: str, around: SkillsAndMemory, notes: Notes) -> str | None:
     if name.casefold() in ("", "inherit"):
         return None
     if aliased := around.loaded.config.models.get(name.casefold()):

@@ -19,14 +19,14 @@ class Failure(NamedTuple):
 
 
 @dataclass
-class Listing:
+class FolderListing:
     files: list[Path] = field(default_factory=list)
     barred: list[Path] = field(default_factory=list)
     failed: list[Failure] = field(default_factory=list)
 
 
-def listing(top: Path, may_read: Callable[[Path], bool]) -> Listing:
-    found, pending, seen, room = Listing(), [top], set[Path](), MOST_ENTRIES
+def listing(top: Path, may_read: Callable[[Path], bool]) -> FolderListing:
+    found, pending, seen, room = FolderListing(), [top], set[Path](), MOST_ENTRIES
     while pending:
         path = pending.pop()
         try:

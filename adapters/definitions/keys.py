@@ -26,7 +26,7 @@ _SYNONYMS = {
 _MISTAKEN = {"mode": "permissionMode", "readonly": "permissionMode", "deny": "disallowedTools"}
 
 
-class Entry(NamedTuple):
+class KeyAndValue(NamedTuple):
     key: str
     value: Any
 
@@ -52,7 +52,7 @@ def restriction_like(key: str) -> str | None:
     return "tools or disallowedTools" if spelling.endswith("tools") else _MISTAKEN.get(spelling)
 
 
-def by_key(entries: Iterable[Entry], notes: Notes) -> dict[str, Any]:
+def by_key(entries: Iterable[KeyAndValue], notes: Notes) -> dict[str, Any]:
     """The values under their canonical keys. Raises `ValueError` rather than lose a restriction."""
     values: dict[str, Any] = {}
     for written, value in entries:

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from textwrap import dedent
 
-from .keys import Entry, canonical, folded, restriction_like
+from .keys import KeyAndValue, canonical, folded, restriction_like
 from .notes import Notes
 
 FRONT_MATTER_CHARACTERS = 65_536
@@ -48,7 +48,7 @@ def split(text: str) -> tuple[str | None, str]:
     return front, text[closing.end() :].strip()
 
 
-def entries(text: str, notes: Notes) -> list[Entry] | None:
+def entries(text: str, notes: Notes) -> list[KeyAndValue] | None:
     """None if the text is no definition at all."""
     front, body = split(text)
     if front is None:
@@ -57,8 +57,8 @@ def entries(text: str, notes: Notes) -> list[Entry] | None:
         return None
     if len(front) > FRONT_MATTER_CHARACTERS:
         raise ValueError(f"its front matter has more than {FRONT_MATTER_CHARACTERS} characters")
-    fields = [Entry(each.key, _value(each)) for each in _fields(dedent(front), notes)]
-    return [Entry("prompt", body), *fields] if body else fields
+    fields = [KeyAndValue(each.key, _value(each)) for each in _fields(dedent(front), notes)]
+    return [KeyAndValue("prompt", body), *fields] if body else fields
 
 
 def _fields(front: str, notes: Notes) -> list[_Field]:

@@ -6,7 +6,7 @@ from typing import Any
 from ...domain.decisions.tool_calls.dispatch import AGENT_TOOLS
 from ...domain.values.definitions import MEMORY_TOOLS, Restrictions
 from ...domain.values.permission_rules import READERS, WRITERS, misspelling, parse_rule
-from .keys import PERMISSION_KEYS, Entry, by_key, canonical, folded
+from .keys import PERMISSION_KEYS, KeyAndValue, by_key, canonical, folded
 from .notes import Notes
 
 MOST_RULES = 1000
@@ -44,7 +44,7 @@ def delegated(given: object, notes: Notes) -> Restrictions:
     for key in given:
         if canonical(key) not in PERMISSION_KEYS:
             raise ValueError(f"delegate has no field {key[:60]}; it holds {_DELEGATE_FIELDS}")
-    return restrictions(by_key((Entry(*each) for each in given.items()), notes))
+    return restrictions(by_key((KeyAndValue(*each) for each in given.items()), notes))
 
 
 def check_names(

@@ -9,7 +9,7 @@ from platformdirs import user_data_path
 
 from ...domain.values.definitions import Memory, Skill
 from ..config.documents import is_absent, read_text
-from ..config.loader import Folder, Loaded
+from ..config.loader import DefinitionFolder, LoadedConfig
 from ..config.paths import project_roots, real, user_roots
 from .markdown import split
 from .notes import Notes
@@ -18,11 +18,11 @@ _SKILL_NAME = re.compile(r"\w[\w .:-]{0,99}")
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class SkillsAndMemory:
     """`root` is the folder that holds the definition's agents folder."""
 
-    loaded: Loaded
-    folder: Folder
+    loaded: LoadedConfig
+    folder: DefinitionFolder
     root: Path
     user: bool
     redact: Callable[[str], str]

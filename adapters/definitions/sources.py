@@ -7,14 +7,14 @@ from pathlib import Path
 from ...domain.errors import NotFound
 from ...domain.values.definitions import BUILT_IN, SOURCES, Definition, rank
 from ..config.documents import cause, is_absent, read_text, read_toml
-from ..config.loader import Folder, Loaded
+from ..config.loader import DefinitionFolder, LoadedConfig
 from ..config.paths import project_roots, real, user_roots
 from . import markdown
 from .fields import definition
 from .folders import SUFFIXES, Failure, listing
-from .keys import Entry
+from .keys import KeyAndValue
 from .notes import Notes
-from .skills_and_memory import Surroundings
+from .skills_and_memory import SkillsAndMemory
 
 ENTRY_POINTS = "retinue.agents"
 
@@ -32,13 +32,13 @@ class Discovery:
 
 
 def discover(
-    loaded: Loaded,
+    loaded: LoadedConfig,
     flag_paths: Sequence[Path] = (),
     *,
     user: bool = True,
     redact: Callable[[str], str],
 ) -> Discovery:
-    search = _Search(loaded, user, redact)
+    search = _DefinitionSearch(loaded, user, redact)
     folders = [*_folders(loaded, flag_paths, user), *_plugins(search.failed)]
     # A file that several sources reach counts once, for the highest.
     for folder in sorted(folders, key=lambda each: -SOURCES.index(each.source)):
@@ -53,20 +53,22 @@ def discover(
     )
 
 
-def _folders(loaded: Loaded, flag_paths: Sequence[Path], user: bool) -> Iterator[Folder]:
+def _folders(
+    loaded: LoadedConfig, flag_paths: Sequence[Path], user: bool
+) -> Iterator[DefinitionFolder]:
     for path in flag_paths:
         if is_absent(path):
             raise NotFound(f"{path}: there is no such file or folder of definitions")
-        yield Folder(real(path.parent) / path.name, "flag")
+        yield DefinitionFolder(real(path.parent) / path.name, "flag")
     users = [root / "agents" for root in user_roots()] if user else []
-    yield from (Folder(path, "user", optional=True) for path in users)
+    yield from (DefinitionFolder(path, "user", optional=True) for path in users)
     for path in (root / "agents" for root in project_roots(loaded.project)):
         if real(path) not in map(real, users):
-            yield Folder(path, "project", optional=True)
+            yield DefinitionFolder(path, "project", optional=True)
     yield from loaded.folders
 
 
-def _plugins(failed: list[Failure]) -> Iterator[Folder]:
+def _plugins(failed: list[Failure]) -> Iterator[DefinitionFolder]:
     from importlib.metadata import entry_points
 
     for point in sorted(entry_points(group=ENTRY_POINTS), key=lambda each: (each.name, each.value)):
@@ -77,25 +79,25 @@ def _plugins(failed: list[Failure]) -> Iterator[Folder]:
         except (Exception, SystemExit) as error:
             failed.append(Failure(f"plugin {point.name}", f"{type(error).__name__}: {error}"))
         else:
-            yield Folder(path, "plugin")
+            yield DefinitionFolder(path, "plugin")
 
 
-class _Search:
-    def __init__(self, loaded: Loaded, user: bool, redact: Callable[[str], str]) -> None:
+class _DefinitionSearch:
+    def __init__(self, loaded: LoadedConfig, user: bool, redact: Callable[[str], str]) -> None:
         self._loaded, self._user, self._redact = loaded, user, redact
         self._seen: set[Path] = set()
         self.found: list[Definition] = []
         self.failed: list[Failure] = []
         self.notes = Notes()
 
-    def read_folder(self, folder: Folder) -> None:
+    def read_folder(self, folder: DefinitionFolder) -> None:
         if is_absent(folder.path):
             if not folder.optional:
                 self.notes.warn(f"{folder.path}: there is no such folder of definitions")
             return
         single = folder.path.suffix.lower() in SUFFIXES
         root = folder.path.parent.parent if single else folder.path.parent
-        around = Surroundings(self._loaded, folder, root, self._user, self._redact)
+        around = SkillsAndMemory(self._loaded, folder, root, self._user, self._redact)
         found = listing(folder.path, lambda path: around.trusted or around.is_in_project(path))
         self.failed += found.failed
         for path in found.barred:
@@ -105,11 +107,13 @@ class _Search:
                 self._seen.add(real(path))
                 self._read_file(path, around)
 
-    def _read_file(self, path: Path, around: Surroundings) -> None:
+    def _read_file(self, path: Path, around: SkillsAndMemory) -> None:
         notes = Notes()
         try:
             if path.suffix.lower() == ".toml":
-                entries: list[Entry] | None = [Entry(*each) for each in read_toml(path).items()]
+                entries: list[KeyAndValue] | None = [
+                    KeyAndValue(*each) for each in read_toml(path).items()
+                ]
             else:
                 entries = markdown.entries(read_text(path), notes)
             if entries is not None:

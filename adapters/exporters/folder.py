@@ -21,10 +21,10 @@ from ...domain.errors import InvalidInput
 from ...domain.events.codec import Row
 from ...domain.values.base import Value
 from ...projections.analytics.fold import Tabulation
-from ...projections.tables import Tables
+from ...projections.tables import ProjectionStore
 from ...projections.views.events import public_event
 from .files import publish, writing_to
-from .staging import Contents, Sheet, Sheets
+from .staging import Contents, StagedTable, StagedTables
 
 # A part is finished when the tables together have this much JSON.
 PART_BYTES = 64 * 1024 * 1024
@@ -33,14 +33,14 @@ EVENTS_AT_A_TIME = 50
 MANIFEST, SCRATCH, CURRENT = "export.json", ".retinue-scratch", "current"
 
 
-class Format(NamedTuple):
+class TableFormat(NamedTuple):
     """`convert` returns the file that holds a sheet's rows in this format."""
 
     name: str
-    convert: Callable[[Sheet], Path]
+    convert: Callable[[StagedTable], Path]
 
 
-JSON_LINES = Format("jsonl", lambda sheet: sheet.path)
+JSON_LINES = TableFormat("jsonl", lambda sheet: sheet.path)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,16 +64,16 @@ class _Manifest(Value):
 
 
 def export_tables(
-    tables: Tables,
+    tables: ProjectionStore,
     alive: Container[str],
     target: Path,
-    form: Format,
+    form: TableFormat,
     contents: Contents,
     progress: Callable[[int], None] = lambda position: None,
 ) -> Exported:
     """Call it within one read transaction."""
     with writing_to(target), _alone_in(target):
-        folder = _Folder(target, form, contents)
+        folder = _ExportFolder(target, form, contents)
         folder.check(tables)
         try:
             folder.prepare()
@@ -88,8 +88,11 @@ def export_tables(
 
 
 def _next_part(
-    tables: Tables, tabulation: Tabulation, folder: "_Folder", progress: Callable[[int], None]
-) -> tuple[Sheets, Row] | None:
+    tables: ProjectionStore,
+    tabulation: Tabulation,
+    folder: "_ExportFolder",
+    progress: Callable[[int], None],
+) -> tuple[StagedTables, Row] | None:
     position, last = folder.position, None
     with folder.sheets() as sheets:
         while sheets.size < PART_BYTES and (rows := tables.log(position, EVENTS_AT_A_TIME)):
@@ -115,8 +118,8 @@ def _alone_in(target: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-class _Folder:
-    def __init__(self, target: Path, form: Format, contents: Contents) -> None:
+class _ExportFolder:
+    def __init__(self, target: Path, form: TableFormat, contents: Contents) -> None:
         self._target, self._form, self._contents = target, form, contents
         self._scratch = target / SCRATCH
         self._manifest = self._read_manifest()
@@ -126,7 +129,7 @@ class _Folder:
     def position(self) -> int:
         return self._manifest.position
 
-    def check(self, tables: Tables) -> None:
+    def check(self, tables: ProjectionStore) -> None:
         manifest = self._manifest
         if manifest.format != self._form.name:
             raise self._refusal(f"holds a {manifest.format} export")
@@ -150,10 +153,10 @@ class _Folder:
             (self._target / table).mkdir(exist_ok=True)
             self._part(table, self._manifest.parts.get(table, 0) + 1).unlink(missing_ok=True)
 
-    def sheets(self) -> Sheets:
-        return Sheets(self._scratch, self._contents)
+    def sheets(self) -> StagedTables:
+        return StagedTables(self._scratch, self._contents)
 
-    def add(self, sheets: Sheets, last: Row) -> dict[str, int]:
+    def add(self, sheets: StagedTables, last: Row) -> dict[str, int]:
         drafts = {sheet.table: self._form.convert(sheet) for sheet in sheets if sheet.rows}
         if self._has_current:  # A row that has ended must not be there twice, even for a moment.
             for table in self._contents.keys() - {"agents"}:
@@ -166,7 +169,7 @@ class _Folder:
         self._save(self._manifest.model_copy(update=reached))
         return {sheet.table: sheet.rows for sheet in sheets}
 
-    def set_current(self, sheets: Sheets) -> dict[str, int]:
+    def set_current(self, sheets: StagedTables) -> dict[str, int]:
         for sheet in sheets:
             publish(self._form.convert(sheet), self._file(sheet.table, CURRENT))
         return {sheet.table: sheet.rows for sheet in sheets}
@@ -174,7 +177,7 @@ class _Folder:
     def _empty_current(self, table: str) -> None:
         if (current := self._file(table, CURRENT)).exists():
             (nothing := self._scratch / "nothing.lines").write_bytes(b"")
-            publish(self._form.convert(Sheet(table, nothing)), current)
+            publish(self._form.convert(StagedTable(table, nothing)), current)
 
     def _read_manifest(self) -> _Manifest:
         try:

@@ -23,10 +23,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from ...domain.errors import InvalidInput
-from ...projections.tables import Tables
+from ...projections.tables import ProjectionStore
 from ..config.paths import expanded
 from .files import ExportFailed, publish, writing_to
-from .spans import CONVENTIONS, Tracer, Wording
+from .spans import CONVENTIONS, TextDetail, Tracer
 
 REQUEST_BYTES = 1024 * 1024
 TIMEOUT_SECONDS = 30
@@ -50,7 +50,11 @@ class Traced:
 
 
 def export_traces(
-    tables: Tables, target: str, wording: Wording, after: int, progress: Callable[[int], None]
+    tables: ProjectionStore,
+    target: str,
+    wording: TextDetail,
+    after: int,
+    progress: Callable[[int], None],
 ) -> Traced:
     """`target` is a URL or a path. Call it within one read transaction."""
     tracer, traces, spans = Tracer(tables, wording), 0, 0

@@ -8,8 +8,8 @@ from pathlib import Path
 import duckdb
 
 from ...projections.analytics.rows import columns
-from .folder import Format
-from .staging import Sheet
+from .folder import TableFormat
+from .staging import StagedTable
 
 _SMALLEST_BUFFER = 1024 * 1024
 
@@ -40,12 +40,12 @@ def interruptible() -> Iterator[None]:
 
 
 @contextmanager
-def parquet() -> Iterator[Format]:
+def parquet() -> Iterator[TableFormat]:
     with interruptible(), connect(threads=1, preserve_insertion_order=False) as connection:
-        yield Format("parquet", partial(_convert, connection))
+        yield TableFormat("parquet", partial(_convert, connection))
 
 
-def _convert(connection: duckdb.DuckDBPyConnection, sheet: Sheet) -> Path:
+def _convert(connection: duckdb.DuckDBPyConnection, sheet: StagedTable) -> Path:
     types = ", ".join(f"'{each.name}': '{each.type}'" for each in columns(sheet.table))
     draft = sheet.path.with_suffix(".draft")
     # DuckDB takes a path for a pattern or a URL, so it is given descriptors.

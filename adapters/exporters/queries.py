@@ -13,7 +13,7 @@ import duckdb
 
 from ...domain.errors import InvalidInput
 from ...projections.analytics.rows import TABLES, columns
-from ...projections.tables import Tables
+from ...projections.tables import ProjectionStore
 from .folder import export_tables
 from .parquet import connect, interruptible, parquet
 from .staging import Contents
@@ -29,14 +29,14 @@ _READING = (duckdb.StatementType.SELECT, duckdb.StatementType.MULTI)
 _AS_TIME = "strftime(#{}, '%Y-%m-%dT%H:%M:%S.%fZ')"
 
 
-class Answer(NamedTuple):
+class QueryResult(NamedTuple):
     """Each row is plain JSON, by the names of the columns. Read them before the next query."""
 
     columns: list[str]
     rows: Iterator[dict[str, Any]]
 
 
-class Database:
+class QueryDatabase:
     """Its queries can read no other file, and change nothing."""
 
     def __init__(self, folder: Path, contents: Contents) -> None:
@@ -44,7 +44,9 @@ class Database:
         self._connection = connect(memory_limit=MEMORY, temp_directory=str(folder / "spill"))
         self._thread = ThreadPoolExecutor(1)
 
-    def load(self, tables: Tables, alive: Container[str], progress: Callable[[int], None]) -> None:
+    def load(
+        self, tables: ProjectionStore, alive: Container[str], progress: Callable[[int], None]
+    ) -> None:
         with parquet() as form:
             export_tables(tables, alive, self._folder, form, self._contents, progress)
         for table in self._contents:
@@ -53,7 +55,7 @@ class Database:
         self._connection.execute("SET allowed_directories = [?]", [str(self._folder)])
         self._connection.execute("SET enable_external_access = false")
 
-    def ask(self, query: str) -> Answer:
+    def ask(self, query: str) -> QueryResult:
         with _as_bad_input():
             found = self._apart(self._connection.sql, query)
             names = _distinct(found.columns)
@@ -62,7 +64,7 @@ class Database:
                 for place, kind in enumerate(found.types, 1)
             )
             self._apart(self._connection.execute, found.project(cells).sql_query())
-            return Answer(names, self._rows(names))
+            return QueryResult(names, self._rows(names))
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -86,9 +88,9 @@ class Database:
 
 
 @contextmanager
-def database(contents: Contents) -> Iterator[Database]:
+def database(contents: Contents) -> Iterator[QueryDatabase]:
     with TemporaryDirectory(prefix="retinue-sql-") as folder, interruptible():
-        opened = Database(Path(folder), contents)
+        opened = QueryDatabase(Path(folder), contents)
         try:
             yield opened
         finally:

@@ -15,14 +15,14 @@ from ...projections.analytics.fold import Tabulation
 from ...projections.analytics.rows import AnyRow, ModelCallRow, RunRow, ToolCallRow
 from ...projections.directory.entries import Entry
 from ...projections.directory.fold import Directory
-from ...projections.tables import Selection, Tables
+from ...projections.tables import ProjectionStore, Selection
 from ...projections.views.events import Event, public_event
 from .folder import EVENTS_AT_A_TIME
 
 CONVENTIONS = "1.41.0"
 
 # How much of what users, models and tools wrote goes into the spans.
-Wording: TypeAlias = Literal["nothing", "labels", "content"]
+TextDetail: TypeAlias = Literal["nothing", "labels", "content"]
 Attributes: TypeAlias = Mapping[str, str | int | float | list[str] | None]
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -46,7 +46,7 @@ _PROVIDERS = {
 class Tracer:
     """Use it within one read transaction."""
 
-    def __init__(self, tables: Tables, wording: Wording) -> None:
+    def __init__(self, tables: ProjectionStore, wording: TextDetail) -> None:
         self._tables, self._wording = tables, wording
         self._tabulation, self._directory = Tabulation(tables), Directory(tables)
         self._entry = lru_cache(4096)(self._read_entry)

@@ -15,7 +15,7 @@ Contents: TypeAlias = Mapping[str, bool]
 
 
 @dataclass(slots=True)
-class Sheet:
+class StagedTable:
     """Some rows of one table. `longest` is the size of the longest line."""
 
     table: str
@@ -24,7 +24,7 @@ class Sheet:
     longest: int = 0
 
 
-class Sheets(ExitStack):
+class StagedTables(ExitStack):
     """One for each table. They are complete once this is closed."""
 
     def __init__(self, scratch: Path, contents: Contents) -> None:
@@ -32,11 +32,11 @@ class Sheets(ExitStack):
         self.size = 0
         self._by_type = {}
         for table, with_text in contents.items():
-            sheet = Sheet(table, scratch / f"{table}.lines")
+            sheet = StagedTable(table, scratch / f"{table}.lines")
             blanks = {each.name: None for each in columns(table) if each.is_text and not with_text}
             self._by_type[TABLES[table]] = sheet, blanks, self.enter_context(sheet.path.open("wb"))
 
-    def __iter__(self) -> Iterator[Sheet]:
+    def __iter__(self) -> Iterator[StagedTable]:
         return (sheet for sheet, _, _ in self._by_type.values())
 
     def add(self, rows: Iterable[AnyRow]) -> None:

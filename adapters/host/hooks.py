@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ...domain.values.base import JsonObject
-from ...domain.values.messages import cut
+from ...domain.values.messages import truncate
 from ...domain.values.tools import Hook, HookAnswer
-from ...engine.ports import Site
+from ...engine.ports import Confinement
 from ..workspace.worktree_paths import main_checkout
 from .processes import environment, run
 
@@ -19,23 +19,23 @@ _LIKE_JSON = re.compile(r'\{|\[\s*[{\["\]]')
 _DECISIONS = {"allow": "pass", "approve": "pass", "ask": "ask", "deny": "deny", "block": "deny"}
 
 
-async def run_hook(hook: Hook, payload: JsonObject, site: Site) -> HookAnswer:
+async def run_hook(hook: Hook, payload: JsonObject, confinement: Confinement) -> HookAnswer:
     try:
-        answer = await _consult(hook, payload, site)
+        answer = await _consult(hook, payload, confinement)
     except Exception as error:
         answer = HookAnswer("deny", f"The hook failed: {error}")
     reason = answer.reason.strip().encode(errors="replace").decode()
-    return HookAnswer(answer.verdict, cut(reason, REASON_BYTES), answer.arguments)
+    return HookAnswer(answer.verdict, truncate(reason, REASON_BYTES), answer.arguments)
 
 
-async def _consult(hook: Hook, payload: JsonObject, site: Site) -> HookAnswer:
-    workspace = site.workspace or Path.cwd()
+async def _consult(hook: Hook, payload: JsonObject, confinement: Confinement) -> HookAnswer:
+    workspace = confinement.workspace or Path.cwd()
     project = main_checkout(workspace)
     places = {"CLAUDE_PROJECT_DIR": str(project), "RETINUE_WORKSPACE": str(workspace)}
     finished = await run(
         ["bash", "-c", hook.command],
         cwd=workspace,
-        env=environment(site.env, site.token) | places,
+        env=environment(confinement.env, confinement.token) | places,
         # Unescaped, for a hook that greps. A lone surrogate becomes its JSON escape.
         stdin=f"{json.dumps(payload, ensure_ascii=False)}\n".encode(errors="backslashreplace"),
         timeout=hook.timeout,

@@ -22,7 +22,7 @@ _KEPT_BYTES = 64 << 10
 _LAST_WORDS_SECONDS = 0.5
 
 
-class Dialogue(asyncio.SubprocessProtocol, ABC):
+class LineProcess(asyncio.SubprocessProtocol, ABC):
     """`ended` says why no more will be heard. `hide` takes the secrets out of the evidence."""
 
     def __init__(self, protocol: str, hide: Callable[[str], str]) -> None:

@@ -10,10 +10,10 @@ from ...domain.errors import MissingDependency, RetinueError
 from ...domain.values.authority import Layer
 from ...domain.values.base import JsonObject
 from ...domain.values.permission_rules import Subject
-from ...domain.values.resources import Checkout, Listing, Release
+from ...domain.values.resources import Checkout, McpToolListing, ReleaseOutcome
 from ...domain.values.tools import Hook, HookAnswer, ToolSpec
-from ...engine.ports import Claim, Site
-from ..config.managed_policy import Managed
+from ...engine.ports import Confinement, ResourceRequest
+from ..config.managed_policy import ManagedPolicy
 from ..workspace import call_subjects
 from . import hooks, mcp, worktrees
 from .processes import environment, reap
@@ -24,7 +24,7 @@ log = logging.getLogger("retinue")
 class LocalHost:
     def __init__(self, store: Path | None = None) -> None:
         self.name = socket.gethostname()
-        self._managed = Managed()
+        self._managed = ManagedPolicy()
         self.protected = (*filter(None, [store]), *self._managed.files)
         self._clients: dict[str, mcp.Connection] = {}
         self._reconnecting = asyncio.Lock()
@@ -41,35 +41,41 @@ class LocalHost:
     ) -> Sequence[Subject]:
         return call_subjects.subjects(tool, arguments, workspace)
 
-    def objection(self, tool: str, arguments: JsonObject, site: Site) -> str | None:
-        return call_subjects.objection(tool, arguments, site)
+    def objection(self, tool: str, arguments: JsonObject, confinement: Confinement) -> str | None:
+        return call_subjects.objection(tool, arguments, confinement)
 
     def environment(self, names: Iterable[str], token: str) -> Mapping[str, str]:
         return environment(names, token)
 
-    async def acquire(self, claim: Claim) -> Checkout | Listing:
-        if claim.server:
-            return Listing(tools=(await self._connect(claim)).tools)
-        await reap(token := claim.site.token)  # The git of an attempt that was killed.
-        return await worktrees.acquire(_origin(claim), claim.agent_id, claim.checkout, token)
+    async def acquire(self, request: ResourceRequest) -> Checkout | McpToolListing:
+        if request.server:
+            return McpToolListing(tools=(await self._connect(request)).tools)
+        await reap(token := request.confinement.token)  # The git of an attempt that was killed.
+        return await worktrees.acquire(_origin(request), request.agent_id, request.checkout, token)
 
-    async def release(self, claim: Claim) -> Release:
-        ended = await self._end(token := claim.site.token)
-        if claim.kind == "worktree":
-            return await worktrees.release(_origin(claim), claim.agent_id, claim.checkout, token)
-        return Release(fate="released", detail=f"processes ended: {ended}" if ended else None)
+    async def release(self, request: ResourceRequest) -> ReleaseOutcome:
+        ended = await self._end(token := request.confinement.token)
+        if request.kind == "worktree":
+            return await worktrees.release(
+                _origin(request), request.agent_id, request.checkout, token
+            )
+        return ReleaseOutcome(
+            fate="released", detail=f"processes ended: {ended}" if ended else None
+        )
 
-    async def call(self, claim: Claim, tool: str, arguments: JsonObject) -> str:
+    async def call(self, request: ResourceRequest, tool: str, arguments: JsonObject) -> str:
         """A server that has died since the last call is started again."""
-        if not (client := self._clients[claim.site.token]).alive:
+        if not (client := self._clients[request.confinement.token]).alive:
             async with self._reconnecting:
-                if not (client := self._clients[claim.site.token]).alive:
+                if not (client := self._clients[request.confinement.token]).alive:
                     await client.close()
-                    client = await self._connect(claim)
+                    client = await self._connect(request)
         return await client.call(tool, arguments)
 
-    async def run_hook(self, hook: Hook, payload: JsonObject, site: Site) -> HookAnswer:
-        return await hooks.run_hook(hook, payload, site)
+    async def run_hook(
+        self, hook: Hook, payload: JsonObject, confinement: Confinement
+    ) -> HookAnswer:
+        return await hooks.run_hook(hook, payload, confinement)
 
     def abandon(self, tokens: Iterable[str]) -> None:
         async def end(token: str) -> None:
@@ -86,9 +92,11 @@ class LocalHost:
         self.abandon(list(self._clients))
         await asyncio.gather(*self._ending)
 
-    async def _connect(self, claim: Claim) -> mcp.Connection:
-        assert claim.server is not None
-        client = self._clients[claim.site.token] = await mcp.connect(claim.server, claim.site)
+    async def _connect(self, request: ResourceRequest) -> mcp.Connection:
+        assert request.server is not None
+        client = self._clients[request.confinement.token] = await mcp.connect(
+            request.server, request.confinement
+        )
         return client
 
     async def _end(self, token: str) -> int:
@@ -97,7 +105,7 @@ class LocalHost:
         return await reap(token)
 
 
-def _origin(claim: Claim) -> Path:
-    if claim.site.workspace is None:
+def _origin(request: ResourceRequest) -> Path:
+    if request.confinement.workspace is None:
         raise MissingDependency("a worktree is made from a workspace, and this agent has none")
-    return claim.site.workspace
+    return request.confinement.workspace

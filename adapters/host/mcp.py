@@ -7,7 +7,7 @@ from typing import Protocol
 from ...domain.errors import MissingDependency
 from ...domain.values.base import JsonObject
 from ...domain.values.tools import McpServer, ToolSpec
-from ...engine.ports import Site
+from ...engine.ports import Confinement
 from ..threads import in_thread
 
 
@@ -26,16 +26,16 @@ class Connection(Protocol):
     async def close(self) -> None: ...
 
 
-async def connect(server: McpServer, site: Site) -> Connection:
+async def connect(server: McpServer, confinement: Confinement) -> Connection:
     """A connection with its tools listed, or `MissingDependency` and nothing left running."""
     try:
         # The import takes a second, for which other agents should not have to stand still.
         await in_thread(partial(import_module, "mcp"))
-        from .mcp_session import Session
+        from .mcp_session import McpSession
     except ImportError:
         raise MissingDependency(
             f"The MCP server {server.name} needs the MCP SDK: pip install 'retinue[mcp]'"
         ) from None
-    session = Session(server, site)
+    session = McpSession(server, confinement)
     await session.open()
     return session

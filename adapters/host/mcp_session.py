@@ -12,9 +12,9 @@ from pydantic import ValidationError
 
 from ...domain.errors import MissingDependency, RetinueError, explain
 from ...domain.values.base import JsonObject
-from ...domain.values.messages import cut
+from ...domain.values.messages import truncate
 from ...domain.values.tools import McpServer, ToolSpec
-from ...engine.ports import Site
+from ...engine.ports import Confinement
 from .mcp_http import HttpLink
 from .mcp_stdio import StdioLink
 from .mcp_tools import list_tools, result_text
@@ -31,15 +31,15 @@ for _name in ("mcp.client", "mcp.shared"):
     logging.getLogger(_name).propagate = False
 
 
-class Session:
-    def __init__(self, server: McpServer, site: Site) -> None:
+class McpSession:
+    def __init__(self, server: McpServer, confinement: Confinement) -> None:
         self.tools: tuple[ToolSpec, ...] = ()
         self._server = server
         self._placeholders = Placeholders()
         self._link = (
             HttpLink(server, self._placeholders)
             if server.url
-            else StdioLink(server, site, self._placeholders)
+            else StdioLink(server, confinement, self._placeholders)
         )
         self._client: Client | None = None
         self._cause = ""
@@ -107,7 +107,7 @@ class Session:
             self._settled.set()
 
     def _complaint(self, what: str, cause: str) -> str:
-        cause = cut(self._placeholders.hide(self._link.ended or cause), CAUSE_BYTES)
+        cause = truncate(self._placeholders.hide(self._link.ended or cause), CAUSE_BYTES)
         return f"The MCP server {self._server.name} {what}: {cause}{self._link.evidence()}"
 
 

@@ -11,30 +11,32 @@ from mcp.client import Transport
 from mcp.shared.message import SessionMessage
 
 from ...domain.values.tools import McpServer
-from ...engine.ports import Site
-from .line_process import Dialogue
+from ...engine.ports import Confinement
+from .line_process import LineProcess
 from .placeholders import Placeholders
 from .processes import environment
 from .reaper import LAUNCH
 
 
-class StdioLink(Dialogue):
+class StdioLink(LineProcess):
     """In place of the SDK's own, which hides the exit status and buffers a line without limit."""
 
-    def __init__(self, server: McpServer, site: Site, placeholders: Placeholders) -> None:
+    def __init__(
+        self, server: McpServer, confinement: Confinement, placeholders: Placeholders
+    ) -> None:
         super().__init__("MCP", placeholders.hide)
-        self._server, self._site, self._placeholders = server, site, placeholders
+        self._server, self._confinement, self._placeholders = server, confinement, placeholders
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Transport]:
-        env = environment(self._site.env, self._site.token)
+        env = environment(self._confinement.env, self._confinement.token)
         given = {name: self._placeholders.fill(value) for name, value in self._server.env.items()}
         self._heard, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](
             math.inf
         )
         with self._heard, incoming:
             env |= given | {LAUNCH: env[LAUNCH]}
-            async with self.running(self._server.command, self._site.workspace, env):
+            async with self.running(self._server.command, self._confinement.workspace, env):
                 yield nullcontext((incoming, _Outgoing(self)))
 
     def heard(self, line: str) -> None:

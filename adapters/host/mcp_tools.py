@@ -9,7 +9,7 @@ from hashlib import sha256
 from mcp import Client, types
 
 from ...domain.errors import MissingDependency
-from ...domain.values.messages import cut
+from ...domain.values.messages import truncate
 from ...domain.values.tools import TOOL_NAME, RemoteTool, ToolSpec
 
 MOST_TOOLS = 500
@@ -35,7 +35,7 @@ async def list_tools(
         specs.append(
             ToolSpec(
                 name=name,
-                description=cut(hide(tool.description or tool.title or ""), DESCRIPTION_BYTES),
+                description=truncate(hide(tool.description or tool.title or ""), DESCRIPTION_BYTES),
                 parameters=tool.input_schema,
                 effect="read" if hints.read_only_hint else "execute",
                 idempotent=bool(hints.idempotent_hint),

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ...domain.errors import MissingDependency
 from ..threads import in_thread
 from .pipes import Input, Output
-from .reaper import KEEPER, LAUNCH, end_all
+from .reaper import LAUNCH, SUPERVISOR, end_all
 
 HARMLESS = frozenset(
     {"PATH", "HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "TERM", "TZ", "TMPDIR", "SHELL"}
@@ -144,7 +144,7 @@ async def _end(call: str, process: asyncio.subprocess.Process | None) -> None:
 
 def _kept(argv: Sequence[str], descriptors: Iterable[int]) -> list[str]:
     passed = ",".join(map(str, descriptors))
-    return [sys.executable, "-I", "-S", str(KEEPER), str(os.getpid()), passed, *argv]
+    return [sys.executable, "-I", "-S", str(SUPERVISOR), str(os.getpid()), passed, *argv]
 
 
 def with_token(env: Mapping[str, str], token: str) -> str:

@@ -11,9 +11,9 @@ import psutil
 from ...domain.errors import RetinueError
 
 LAUNCH = "RETINUE_LAUNCH"
-KEEPER = Path(__file__).with_name("supervisor.py")
+SUPERVISOR = Path(__file__).with_name("supervisor.py")
 # After the grace, how long keepers have to finish by themselves, and how long anything has to die.
-KEEPER_SECONDS = 3.0
+SUPERVISOR_SECONDS = 3.0
 KILL_SECONDS = 6.0
 
 
@@ -22,19 +22,21 @@ def end_all(token: str, grace: float) -> int:
     deadline = time.monotonic() + grace
     living: set[psutil.Process] = set()
     warned: set[psutil.Process] = set()
-    keepers: set[psutil.Process] = set()
+    supervisors: set[psutil.Process] = set()
     ended: set[psutil.Process] = set()
     while living := _find(token, living):
         overdue = time.monotonic() - deadline
         if overdue > KILL_SECONDS:
             pids = ", ".join(str(pid) for pid in sorted(each.pid for each in living)[:20])
             raise RetinueError(f"these processes could not be ended: {pids}")
-        keepers = {each for each in living if _is_keeper(each)} | (keepers & living & warned)
-        programs = living - keepers
+        supervisors = {each for each in living if _is_supervisor(each)} | (
+            supervisors & living & warned
+        )
+        programs = living - supervisors
         ended |= programs
         for process in living if overdue >= 0 or not programs else programs:
             with suppress(psutil.Error):
-                if overdue >= (KEEPER_SECONDS if process in keepers else 0):
+                if overdue >= (SUPERVISOR_SECONDS if process in supervisors else 0):
                     process.kill()
                 elif process not in warned:
                     warned.add(process)
@@ -78,10 +80,10 @@ def _is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def _is_keeper(process: psutil.Process) -> bool:
+def _is_supervisor(process: psutil.Process) -> bool:
     try:
         words = process.cmdline()[1:4]
     except psutil.Error:
         return False
     # An engine of an earlier release, whose processes may be left over, calls the script keeper.py.
-    return words[:2] == ["-I", "-S"] and words[-1].endswith((f"/{KEEPER.name}", "/keeper.py"))
+    return words[:2] == ["-I", "-S"] and words[-1].endswith((f"/{SUPERVISOR.name}", "/keeper.py"))

@@ -23,7 +23,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
-class _Keeper:
+class _Supervisor:
     def __init__(self, engine: int, front: int, descriptors: list[int]) -> None:
         self._engine, self._front = engine, front
         self._caller = descriptors[0] if descriptors else None
@@ -180,7 +180,7 @@ def main(engine: str, passed: str, *argv: str) -> None:
     status, front = os.pipe()
     if os.fork() == 0:
         os.close(status)
-        _Keeper(int(engine), front, descriptors).keep(list(argv))
+        _Supervisor(int(engine), front, descriptors).keep(list(argv))
         os._exit(0)
     os.close(front)
     _let_go()

@@ -18,7 +18,7 @@ from .worktree_changes import reflog
 
 
 @dataclass(frozen=True, slots=True)
-class Slot:
+class WorktreeFiles:
     repository: Repository
     name: str
 

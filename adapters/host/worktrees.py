@@ -6,13 +6,13 @@ from pathlib import Path
 from secrets import token_hex
 
 from ...domain.errors import InvalidInput, MissingDependency, NotFound, RetinueError
-from ...domain.values.resources import Checkout, Release
+from ...domain.values.resources import Checkout, ReleaseOutcome
 from ..config.paths import real
 from ..workspace.no_follow import descend, replace_in
 from ..workspace.worktree_paths import WORKTREE_NAME, WORKTREES, in_worktree, is_checkout
 from .git import Git, Repository, find, pointer, repository_at
 from .worktree_changes import Inventory, sign_of_work
-from .worktree_files import Slot, trash_of
+from .worktree_files import WorktreeFiles, trash_of
 
 _IGNORE = ".gitignore"
 _DETAIL_CHARACTERS = 400
@@ -29,14 +29,16 @@ async def acquire(origin: Path, agent_id: str, known: Checkout | None, token: st
         raise MissingDependency(f"a worktree of {origin} cannot be provided: {error}") from None
 
 
-async def release(origin: Path, agent_id: str, known: Checkout | None, token: str) -> Release:
+async def release(
+    origin: Path, agent_id: str, known: Checkout | None, token: str
+) -> ReleaseOutcome:
     """Never raises, and may be repeated: whatever goes wrong keeps the worktree."""
     checkout = known
     try:
         _check_name(agent_id)
         slot = await (_known(known, agent_id, token) if known else _seek(origin, agent_id, token))
         if slot is None:
-            return Release(fate="released")
+            return ReleaseOutcome(fate="released")
         inventory = _inventory(slot)
         checkout = known or (inventory.checkout if inventory else None)
         reason = await _reason_to_keep(slot, inventory, known)
@@ -44,9 +46,9 @@ async def release(origin: Path, agent_id: str, known: Checkout | None, token: st
     except Exception as error:
         reason = f"it could not be checked or removed: {error}"
     if reason is None:
-        return Release(fate="released")
+        return ReleaseOutcome(fate="released")
     detail = reason[:_DETAIL_CHARACTERS].encode(errors="replace").decode()
-    return Release(fate="kept", detail=detail, checkout=checkout)
+    return ReleaseOutcome(fate="kept", detail=detail, checkout=checkout)
 
 
 def _check_name(agent_id: str) -> None:
@@ -54,30 +56,30 @@ def _check_name(agent_id: str) -> None:
         raise InvalidInput(f"{agent_id[:100]!r} cannot name a worktree")
 
 
-async def _known(known: Checkout, agent_id: str, token: str) -> Slot:
+async def _known(known: Checkout, agent_id: str, token: str) -> WorktreeFiles:
     inside = in_worktree(Path(known.path))
     if inside is None or (inside.name, inside.top) != (agent_id, Path(known.path)):
         raise NotFound(f"{known.path} is not this agent's worktree")
     if not (inside.main / ".git").exists():
         raise NotFound(f"the repository at {inside.main} has gone missing")
-    return Slot(await repository_at(inside.main, token), agent_id)
+    return WorktreeFiles(await repository_at(inside.main, token), agent_id)
 
 
-async def _seek(origin: Path, agent_id: str, token: str) -> Slot | None:
+async def _seek(origin: Path, agent_id: str, token: str) -> WorktreeFiles | None:
     """Where an attempt would have put the worktree. None if it can have left nothing."""
     origin = real(origin)
     steps = (origin, *origin.parents)
     for step in steps:
         top = step.joinpath(*WORKTREES, agent_id)
         if os.path.lexists(top) or os.path.lexists(trash_of(top)):
-            return Slot(await repository_at(step, token), agent_id)
+            return WorktreeFiles(await repository_at(step, token), agent_id)
     checkout = next(filter(is_checkout, steps), None)
     if checkout is None:
         if not origin.exists():
             raise NotFound(f"{origin} has gone missing")
         return None
     try:
-        return Slot((await find(checkout, token)).repository, agent_id)
+        return WorktreeFiles((await find(checkout, token)).repository, agent_id)
     except MissingDependency:
         # Only a linked worktree has its main checkout somewhere that was not looked at above.
         if (checkout / ".git").is_dir() or in_worktree(checkout):
@@ -95,7 +97,7 @@ async def _verify(known: Checkout, agent_id: str, token: str) -> Checkout:
     return known
 
 
-def _is_attached(slot: Slot) -> bool:
+def _is_attached(slot: WorktreeFiles) -> bool:
     """Whether the folder and the repository still lead to each other."""
     admin = slot.admin
     return (
@@ -106,13 +108,13 @@ def _is_attached(slot: Slot) -> bool:
     )
 
 
-def _inventory(slot: Slot) -> Inventory | None:
+def _inventory(slot: WorktreeFiles) -> Inventory | None:
     admin = slot.admin
     return Inventory.load(admin) if admin else None
 
 
 async def _reason_to_keep(
-    slot: Slot, inventory: Inventory | None, known: Checkout | None
+    slot: WorktreeFiles, inventory: Inventory | None, known: Checkout | None
 ) -> str | None:
     admin = slot.admin
     if not os.path.lexists(slot.top):
@@ -133,7 +135,7 @@ async def _make(origin: Path, agent_id: str, token: str) -> Checkout:
     repository, git, head = await find(origin, token)
     if head is None:
         raise MissingDependency("its repository has no commit yet")
-    slot = Slot(repository, agent_id)
+    slot = WorktreeFiles(repository, agent_id)
     if real(slot.top.parent) != slot.top.parent:
         raise MissingDependency(f"{slot.top.parent} is behind a link")
     inventory = _inventory(slot)
@@ -159,7 +161,9 @@ async def _make(origin: Path, agent_id: str, token: str) -> Checkout:
     return checkout
 
 
-async def _check_out(slot: Slot, origin: Git, checkout: Checkout, *, has_work: bool) -> None:
+async def _check_out(
+    slot: WorktreeFiles, origin: Git, checkout: Checkout, *, has_work: bool
+) -> None:
     """A branch that has work is carried on with. Only the quick part holds the lock."""
     start = (slot.branch,) if has_work else ("--no-track", "-b", slot.branch, checkout.base)
     async with slot.repository.locked():

@@ -9,19 +9,19 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from ...domain.events.imported_items import ForeignLog, Item, Name, Unreadable
+from ...domain.events.imported_items import ExternalName, ForeignLog, ImportedItem, UnreadableLine
 from ...domain.values.base import JsonObject
 from ...domain.values.results import COMPLETED, INTERRUPTED, KILLED
 from .claude_items import (
     NOTIFICATION,
-    Translation,
-    Verdict,
+    ChildEnding,
+    ClaudeTranslator,
     blocks_of,
     is_command,
     prompt_of,
     was_cancelled,
 )
-from .lines import MIB, Line, read_lines
+from .lines import MIB, JsonLine, read_lines
 from .records import LABEL_SOURCE, Recent, failed, optional, plain, seconds, string, survey
 
 _MESSAGES = ("user", "assistant")
@@ -35,7 +35,7 @@ _NOTIFIED_ENDINGS = {
 
 
 @dataclass(slots=True)
-class _Thread:
+class _ClaudeThread:
     """One agent's lines. `key` is its id, or "" for a session's own agent."""
 
     path: Path
@@ -55,28 +55,28 @@ class _Thread:
     leads: bool = False
 
     @property
-    def name(self) -> Name:
-        return Name(self.key, self.session) if self.key else Name(self.session)
+    def name(self) -> ExternalName:
+        return ExternalName(self.key, self.session) if self.key else ExternalName(self.session)
 
 
 @dataclass(slots=True)
-class _Call:
+class _DelegationCall:
     id: str
-    caller: _Thread
+    caller: _ClaudeThread
     label: str | None
     agent_type: str | None
-    verdict: Verdict | None = None
+    verdict: ChildEnding | None = None
     taken: bool = False
 
 
 @dataclass(slots=True)
-class _Session:
+class _ClaudeSessionIndex:
     """What its agents' records say of their children."""
 
-    calls: dict[str, _Call] = field(default_factory=dict)
-    by_child: dict[str, _Call] = field(default_factory=dict)
-    by_prompt: dict[int, list[_Call]] = field(default_factory=dict)
-    notified: dict[str, Verdict] = field(default_factory=dict)
+    calls: dict[str, _DelegationCall] = field(default_factory=dict)
+    by_child: dict[str, _DelegationCall] = field(default_factory=dict)
+    by_prompt: dict[int, list[_DelegationCall]] = field(default_factory=dict)
+    notified: dict[str, ChildEnding] = field(default_factory=dict)
 
 
 class _Keys:
@@ -98,14 +98,14 @@ class _Keys:
 
 class ClaudeCode:
     def __init__(self) -> None:
-        self._threads: list[_Thread] = []
-        self._sessions: dict[str, _Session] = defaultdict(_Session)
+        self._threads: list[_ClaudeThread] = []
+        self._sessions: dict[str, _ClaudeSessionIndex] = defaultdict(_ClaudeSessionIndex)
 
     def recognises(self, record: JsonObject) -> bool:
         return "sessionId" in record or "leafUuid" in record
 
     def add(self, path: Path, size: int) -> bool:
-        file = _File(path, size, self._sessions)
+        file = _ClaudeFileScan(path, size, self._sessions)
         survey(read_lines(path), file.note)
         self._threads += (threads := file.finish())
         return bool(threads)
@@ -125,12 +125,12 @@ class ClaudeCode:
                 _mark_copies(thread for thread, _ in group)
         return logs
 
-    def _log(self, thread: _Thread) -> ForeignLog:
+    def _log(self, thread: _ClaudeThread) -> ForeignLog:
         session, meta = self._sessions[thread.session], _meta(thread)
         call = self._call_of(thread, meta.get("toolUseId")) if thread.key else None
-        ancestors = [Name(thread.session)] if thread.key else []
+        ancestors = [ExternalName(thread.session)] if thread.key else []
         if parent := meta.get("parentAgentId") or (call and call.caller.key):
-            ancestors.insert(0, Name(parent, thread.session))
+            ancestors.insert(0, ExternalName(parent, thread.session))
         verdicts = filter(None, (call.verdict if call else None, session.notified.get(thread.key)))
         verdict = max(verdicts, key=lambda each: each.time, default=None)
         call_id = call.id if call else meta.get("toolUseId")
@@ -147,7 +147,7 @@ class ClaudeCode:
             call_id=call_id,
         )
 
-    def _call_of(self, thread: _Thread, call_id: str | None) -> _Call | None:
+    def _call_of(self, thread: _ClaudeThread, call_id: str | None) -> _DelegationCall | None:
         """A call that failed or is still open does not name its child, but has the same prompt."""
         session = self._sessions[thread.session]
         call = session.calls.get(call_id) if call_id else session.by_child.get(thread.key)
@@ -159,16 +159,16 @@ class ClaudeCode:
         return call
 
 
-class _File:
+class _ClaudeFileScan:
     """The first pass over one file."""
 
-    def __init__(self, path: Path, size: int, sessions: dict[str, _Session]) -> None:
+    def __init__(self, path: Path, size: int, sessions: dict[str, _ClaudeSessionIndex]) -> None:
         self._path, self._size, self._sessions = path, size, sessions
-        self._threads: dict[str, _Thread] = {}
+        self._threads: dict[str, _ClaudeThread] = {}
         self._keys = _Keys()
         self._opened: float | None = None
 
-    def note(self, line: Line) -> None:
+    def note(self, line: JsonLine) -> None:
         record = line.record
         key, kind = self._keys.of(record), record["type"]
         if kind == "queue-operation" and not self._threads:
@@ -182,7 +182,9 @@ class _File:
         time, session = seconds(record["timestamp"]), string(record["sessionId"])
         if thread is None:
             uuid, first = optional(record.get("uuid")), (line.number, line.offset)
-            thread = _Thread(self._path, self._size, key, session, time, uuid, first, line.number)
+            thread = _ClaudeThread(
+                self._path, self._size, key, session, time, uuid, first, line.number
+            )
             self._threads[key] = thread
         thread.last_time = time
         if not key and session != thread.session:
@@ -202,7 +204,7 @@ class _File:
             if not thread.label and not is_command(prompt):
                 thread.label, thread.prompt_hash = prompt[:LABEL_SOURCE], hash(prompt)
 
-    def finish(self) -> list[_Thread]:
+    def finish(self) -> list[_ClaudeThread]:
         copied = own.copied if (own := self._threads.get("")) else 0
         threads = [
             thread
@@ -213,23 +215,25 @@ class _File:
             threads[0].leads = True
         return threads
 
-    def _is_copy(self, thread: _Thread, record: JsonObject, time: float) -> bool:
+    def _is_copy(self, thread: _ClaudeThread, record: JsonObject, time: float) -> bool:
         """A fork's first records are marked as another session's, or are older than the file."""
         if record.get("forkedFrom") or record.get("requestSessionId") not in (None, thread.session):
             return True
         return thread.label is None and self._opened is not None and time < self._opened
 
-    def _note_calls(self, thread: _Thread, record: JsonObject) -> None:
+    def _note_calls(self, thread: _ClaudeThread, record: JsonObject) -> None:
         session = self._sessions[thread.session]
         for block in blocks_of(record):
             if block["type"] == "tool_use" and block["name"] in ("Agent", "Task"):
                 order, call_id = block["input"], string(block["id"])
                 label, agent_type = map(optional, map(order.get, ("description", "subagent_type")))
                 if call_id not in session.calls:
-                    call = session.calls[call_id] = _Call(call_id, thread, label, agent_type)
+                    call = session.calls[call_id] = _DelegationCall(
+                        call_id, thread, label, agent_type
+                    )
                     session.by_prompt.setdefault(hash(order["prompt"]), []).append(call)
 
-    def _note_results(self, thread: _Thread, record: JsonObject, time: float) -> None:
+    def _note_results(self, thread: _ClaudeThread, record: JsonObject, time: float) -> None:
         session, result = self._sessions[thread.session], record.get("toolUseResult")
         details = result if isinstance(result, dict) else {}
         for block in blocks_of(record):
@@ -238,20 +242,20 @@ class _File:
                     session.by_child.setdefault(child, call)
                     call.taken = True
                 if was_cancelled(block):
-                    call.verdict = Verdict(time, INTERRUPTED)
+                    call.verdict = ChildEnding(time, INTERRUPTED)
                 elif block.get("is_error"):
-                    call.verdict = Verdict(time, failed(plain(block.get("content"))))
+                    call.verdict = ChildEnding(time, failed(plain(block.get("content"))))
                 elif details.get("status", "completed") == "completed":
-                    call.verdict = Verdict(time, COMPLETED)
+                    call.verdict = ChildEnding(time, COMPLETED)
 
-    def _note_notice(self, thread: _Thread, record: JsonObject, text: str) -> None:
+    def _note_notice(self, thread: _ClaudeThread, record: JsonObject, text: str) -> None:
         found = text.startswith(NOTIFICATION) and _NOTIFIED.search(text, endpos=LABEL_SOURCE)
         if found and (ending := _NOTIFIED_ENDINGS.get(found[2])):
-            verdict = Verdict(seconds(record["timestamp"]), ending)
+            verdict = ChildEnding(seconds(record["timestamp"]), ending)
             self._sessions[thread.session].notified[found[1]] = verdict
 
 
-def _meta(thread: _Thread) -> dict[str, str]:
+def _meta(thread: _ClaudeThread) -> dict[str, str]:
     """It is bare or missing in older versions."""
     if thread.key and thread.leads:
         beside = thread.path.with_name(f"{thread.path.name.partition('.')[0]}.meta.json")
@@ -262,23 +266,23 @@ def _meta(thread: _Thread) -> dict[str, str]:
     return {}
 
 
-def _mark_copies(threads: Iterable[_Thread]) -> None:
+def _mark_copies(threads: Iterable[_ClaudeThread]) -> None:
     """These begin with the same record and bear no mark. What they share goes to the first."""
-    owners: Recent[str, Name] = Recent()
+    owners: Recent[str, ExternalName] = Recent()
     for thread in threads:
         with suppress(OSError):  # It is reported when the file is imported.
             for line in _lines(thread):
-                if isinstance(line, Line) and (uuid := optional(line.record.get("uuid"))):
+                if isinstance(line, JsonLine) and (uuid := optional(line.record.get("uuid"))):
                     if owners.get(uuid, thread.name) != thread.name:
                         thread.copied = line.number
                     else:
                         owners[uuid] = thread.name
 
 
-def _lines(thread: _Thread) -> Iterator[Line | Unreadable]:
+def _lines(thread: _ClaudeThread) -> Iterator[JsonLine | UnreadableLine]:
     keys = _Keys()
     for line in read_lines(thread.path) if thread.leads else read_lines(thread.path, *thread.first):
-        if isinstance(line, Unreadable):
+        if isinstance(line, UnreadableLine):
             yield from (line,) if thread.leads else ()
         elif not thread.leads and line.number > thread.last:
             return
@@ -288,5 +292,7 @@ def _lines(thread: _Thread) -> Iterator[Line | Unreadable]:
             yield line
 
 
-def _items(thread: _Thread, verdict: Verdict | None, *, awaited: bool) -> Iterator[Item]:
-    return Translation(verdict, awaited=awaited).items(_lines(thread))
+def _items(
+    thread: _ClaudeThread, verdict: ChildEnding | None, *, awaited: bool
+) -> Iterator[ImportedItem]:
+    return ClaudeTranslator(verdict, awaited=awaited).items(_lines(thread))

@@ -3,12 +3,20 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ...domain.events.imported_items import Ended, Item, Returned, Said, Spent, Told, Unreadable
+from ...domain.events.imported_items import (
+    ImportedItem,
+    ImportedPrompt,
+    ImportedResponse,
+    ImportedRunEnd,
+    ImportedToolResult,
+    ImportedUsage,
+    UnreadableLine,
+)
 from ...domain.values.base import JsonObject
 from ...domain.values.messages import Text, ToolCall
 from ...domain.values.results import COMPLETED, INTERRUPTED, KILLED, Ending
-from ...domain.values.usage import NOTHING, Usage
-from .lines import Line
+from ...domain.values.usage import NO_USAGE, Usage
+from .lines import JsonLine
 from .prices import priced
 from .records import Recent, failed, optional, plain, seconds, string, tokens, translated, unknown
 
@@ -35,7 +43,7 @@ _ENDINGS = {
 _OUT_OF_TOKENS = failed("the model ran out of output tokens", "max-tokens")
 
 
-class Verdict(NamedTuple):
+class ChildEnding(NamedTuple):
     """How a parent saw its child end."""
 
     time: float
@@ -62,33 +70,33 @@ def is_command(prompt: str) -> bool:
     return prompt.startswith(_COMMAND)
 
 
-class Translation:
+class ClaudeTranslator:
     """`awaited` is whether a parent's log will tell of the end, and `verdict` what it has told."""
 
-    def __init__(self, verdict: Verdict | None, *, awaited: bool) -> None:
+    def __init__(self, verdict: ChildEnding | None, *, awaited: bool) -> None:
         self._verdict, self._awaited = verdict, awaited
         self._seen: Recent[str, None] = Recent()
         self._billed: Recent[str, tuple[tuple[int, ...], Usage]] = Recent()
         self._told_at = 0.0
         # A slash command is a prompt only if the model answers it.
-        self._command: Told | None = None
+        self._command: ImportedPrompt | None = None
         self._response: str | None = None
         self._calls = self._speaks = self._stated = False
         # The run ends here, unless more of the response follows.
-        self._end: Ended | None = None
+        self._end: ImportedRunEnd | None = None
 
-    def items(self, lines: Iterable[Line | Unreadable]) -> Iterator[Item]:
+    def items(self, lines: Iterable[JsonLine | UnreadableLine]) -> Iterator[ImportedItem]:
         yield from translated(lines, self._translate)
         verdict = self._verdict if self._verdict and self._verdict.time >= self._told_at else None
         answered = self._end if self._speaks else None
         if answered and self._stated:
             yield answered
         elif verdict and verdict.ending is not COMPLETED:
-            yield Ended(None, *verdict)
+            yield ImportedRunEnd(None, *verdict)
         elif answered and (verdict or not self._awaited):
             yield answered
 
-    def _translate(self, line: Line) -> Iterator[Item]:
+    def _translate(self, line: JsonLine) -> Iterator[ImportedItem]:
         record = line.record
         if (kind := record["type"]) not in ("user", "assistant", "attachment"):
             yield from () if kind in BOOKKEEPING else (unknown(line),)
@@ -106,36 +114,40 @@ class Translation:
                 line.number, seconds(record["timestamp"]), plain(attached["prompt"])
             )
 
-    def _user(self, number: int, time: float, record: JsonObject) -> Iterator[Item]:
+    def _user(self, number: int, time: float, record: JsonObject) -> Iterator[ImportedItem]:
         for block in blocks_of(record):
             if block["type"] == "tool_result":
                 call_id, text = string(block["tool_use_id"]), plain(block.get("content"))
                 if was_cancelled(block):
-                    yield Returned(number, time, call_id, text, "cancelled")
+                    yield ImportedToolResult(number, time, call_id, text, "cancelled")
                 else:
                     outcome = block.get("is_error")
-                    yield Returned(number, time, call_id, text, "error" if outcome else "ok")
+                    yield ImportedToolResult(
+                        number, time, call_id, text, "error" if outcome else "ok"
+                    )
         if (prompt := prompt_of(record)) is None:
             return
         if prompt.startswith(INTERRUPTION):
             yield from self._close() if self._stated else ()
             self._end = self._command = None
-            yield Ended(number, time, KILLED if record.get("interruptedBySystem") else INTERRUPTED)
+            yield ImportedRunEnd(
+                number, time, KILLED if record.get("interruptedBySystem") else INTERRUPTED
+            )
         elif is_command(prompt):
-            self._command = Told(number, time, prompt)
+            self._command = ImportedPrompt(number, time, prompt)
         else:
             yield from self._told(number, time, prompt)
 
-    def _told(self, number: int, time: float, text: str) -> Iterator[Item]:
+    def _told(self, number: int, time: float, text: str) -> Iterator[ImportedItem]:
         yield from self._close()
         self._told_at, self._command = time, None
-        yield Told(number, time, text, notice=text.startswith(NOTIFICATION))
+        yield ImportedPrompt(number, time, text, notice=text.startswith(NOTIFICATION))
 
-    def _close(self) -> Iterator[Ended]:
+    def _close(self) -> Iterator[ImportedRunEnd]:
         end, self._end = self._end, None
         yield from (end,) if end else ()
 
-    def _assistant(self, number: int, time: float, record: JsonObject) -> Iterator[Item]:
+    def _assistant(self, number: int, time: float, record: JsonObject) -> Iterator[ImportedItem]:
         message, blocks = record["message"], blocks_of(record)
         response, model = string(message.get("id") or record["uuid"]), optional(message["model"])
         is_error = record.get("isApiErrorMessage")
@@ -150,17 +162,17 @@ class Translation:
             self._calls = self._speaks = False
         if is_error:
             self._end = None
-            yield Ended(number, time, failed(plain(blocks)))
+            yield ImportedRunEnd(number, time, failed(plain(blocks)))
             return
-        yield Said(number, time, response, model, parts)
+        yield ImportedResponse(number, time, response, model, parts)
         self._calls |= any(part.type == "tool_call" for part in parts)
         self._speaks |= bool(parts) or not blocks
         # Older versions leave the reason out. A response that calls no tool then ends the run.
         self._stated = (reason := message.get("stop_reason")) is not None
         ending = _OUT_OF_TOKENS if reason == "max_tokens" else _ENDINGS.get(reason or "end_turn")
-        self._end = Ended(number, time, ending) if ending and not self._calls else None
-        if (usage := self._added(response, model, time, message.get("usage") or {})) != NOTHING:
-            yield Spent(number, time, usage)
+        self._end = ImportedRunEnd(number, time, ending) if ending and not self._calls else None
+        if (usage := self._added(response, model, time, message.get("usage") or {})) != NO_USAGE:
+            yield ImportedUsage(number, time, usage)
 
     def _added(self, response: str, model: str | None, time: float, used: JsonObject) -> Usage:
         """Each line of a response repeats its counts, which may have grown."""
@@ -171,9 +183,9 @@ class Translation:
             used.get("output_tokens"),
             (used.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"),
         )
-        known, before = self._billed.get(response, ((0,) * len(reported), NOTHING))
+        known, before = self._billed.get(response, ((0,) * len(reported), NO_USAGE))
         if (counts := tuple(map(max, known, map(tokens, reported)))) == known:
-            return NOTHING
+            return NO_USAGE
         fresh, read, written, output, for_an_hour = counts
         now = priced(Usage(fresh + read + written, read, written, output), model, time, for_an_hour)
         self._billed[response] = counts, now

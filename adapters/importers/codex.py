@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from ...domain.events.imported_items import ForeignLog, Item, Name, Unreadable
+from ...domain.events.imported_items import ExternalName, ForeignLog, ImportedItem, UnreadableLine
 from ...domain.values.base import JsonObject
-from .codex_items import Translation, prompt_of
-from .lines import Line, read_lines
+from .codex_items import CodexTranslator, prompt_of
+from .lines import JsonLine, read_lines
 from .records import LABEL_SOURCE, MALFORMED, optional, seconds, string, survey
 
 # The first 13 characters of a UUID of version 7 are its time.
@@ -22,7 +22,7 @@ COPY_SECONDS = 1.0
 
 
 @dataclass(slots=True)
-class _Thread:
+class _CodexThread:
     """`spawned` and `closed` know a child by its id or by its path, such as /root/tests."""
 
     path: Path
@@ -41,13 +41,13 @@ class _Thread:
 
 class Codex:
     def __init__(self) -> None:
-        self._threads: list[_Thread] = []
+        self._threads: list[_CodexThread] = []
 
     def recognises(self, record: JsonObject) -> bool:
         return bool(record["type"] == "session_meta")
 
     def add(self, path: Path, size: int) -> bool:
-        survey(read_lines(path), _File(thread := _Thread(path, size)).note)
+        survey(read_lines(path), _CodexFileScan(thread := _CodexThread(path, size)).note)
         if thread.label is not None:
             self._threads.append(thread)
         return thread.label is not None
@@ -60,10 +60,10 @@ class Codex:
         ]
 
 
-class _File:
+class _CodexFileScan:
     """The first pass over one file."""
 
-    def __init__(self, thread: _Thread) -> None:
+    def __init__(self, thread: _CodexThread) -> None:
         self._thread = thread
         self._own_ordinal: int | None = None
         self._is_copying = self._has_timed_turns = False
@@ -71,7 +71,7 @@ class _File:
         self._spawning: dict[str, float] = {}
         self._closing: dict[str, tuple[set[str], float]] = {}
 
-    def note(self, line: Line) -> None:
+    def note(self, line: JsonLine) -> None:
         thread, record = self._thread, line.record
         if not thread.id:
             if record["type"] == "session_meta":
@@ -136,14 +136,14 @@ class _File:
             thread.spawned[answer.get("agent_id") or answer["task_name"]] = item["call_id"], asked
 
 
-def _log(thread: _Thread, parent: _Thread | None) -> ForeignLog:
+def _log(thread: _CodexThread, parent: _CodexThread | None) -> ForeignLog:
     spawned, closed = (parent.spawned, parent.closed) if parent else ({}, {})
     call_id, asked = spawned.get(thread.id) or spawned.get(thread.agent_path) or (None, 0.0)
     task = thread.agent_path.removeprefix("/root").rpartition("/")[2]
     return ForeignLog(
         source="codex",
-        name=Name(thread.id),
-        ancestors=tuple(map(Name, thread.ancestors)),
+        name=ExternalName(thread.id),
+        ancestors=tuple(map(ExternalName, thread.ancestors)),
         label=task or thread.label or "(no prompt)",
         started=max(thread.started, asked),
         path=str(thread.path),
@@ -154,9 +154,9 @@ def _log(thread: _Thread, parent: _Thread | None) -> ForeignLog:
     )
 
 
-def _items(thread: _Thread, closed: list[float]) -> Iterator[Item]:
-    return Translation(closed).items(
+def _items(thread: _CodexThread, closed: list[float]) -> Iterator[ImportedItem]:
+    return CodexTranslator(closed).items(
         line
         for line in read_lines(thread.path)
-        if isinstance(line, Unreadable) or line.number > thread.copied
+        if isinstance(line, UnreadableLine) or line.number > thread.copied
     )

@@ -3,12 +3,20 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 
-from ...domain.events.imported_items import Ended, Item, Returned, Said, Spent, Told, Unreadable
+from ...domain.events.imported_items import (
+    ImportedItem,
+    ImportedPrompt,
+    ImportedResponse,
+    ImportedRunEnd,
+    ImportedToolResult,
+    ImportedUsage,
+    UnreadableLine,
+)
 from ...domain.values.base import JsonObject
 from ...domain.values.messages import Text, ToolCall
 from ...domain.values.results import COMPLETED, INTERRUPTED, KILLED, UNFINISHED
 from ...domain.values.usage import Usage
-from .lines import Line
+from .lines import JsonLine
 from .prices import priced
 from .records import Recent, failed, optional, plain, seconds, string, tokens, translated, unknown
 
@@ -38,7 +46,7 @@ def prompt_of(record: JsonObject) -> str | None:
     return None
 
 
-class Translation:
+class CodexTranslator:
     """`closed` has the times at which the parent closed this agent."""
 
     def __init__(self, closed: Sequence[float]) -> None:
@@ -47,23 +55,23 @@ class Translation:
         # When the open turn began. Older versions mark neither its start nor its end.
         self._turn: float | None = None
         self._marks_turns = False
-        self._answer: Ended | None = None
+        self._answer: ImportedRunEnd | None = None
         self._error: str | None = None
         # What comes between turns is read in the next.
-        self._waiting: list[Told] = []
+        self._waiting: list[ImportedPrompt] = []
         self._response: str | None = None
         self._has_responded = False
         self._billed: Recent[str, None] = Recent()
         self._total: tuple[int, ...] | None = None
 
-    def items(self, lines: Iterable[Line | Unreadable]) -> Iterator[Item]:
+    def items(self, lines: Iterable[JsonLine | UnreadableLine]) -> Iterator[ImportedItem]:
         yield from translated(lines, self._translate)
         if self._answer:
             yield self._answer._replace(line=None)
         elif (time := self._closed_since_the_turn_began()) is not None:
-            yield Ended(None, time, KILLED)
+            yield ImportedRunEnd(None, time, KILLED)
 
-    def _translate(self, line: Line) -> Iterator[Item]:
+    def _translate(self, line: JsonLine) -> Iterator[ImportedItem]:
         kind = line.record["type"]
         if kind not in ("event_msg", "response_item", "token_usage_record", "turn_context"):
             yield from () if kind in _BOOKKEEPING else (unknown(line),)
@@ -80,15 +88,15 @@ class Translation:
         elif (prompt := prompt_of(line.record)) is not None:
             yield from (self._answer._replace(line=line.number),) if self._answer else ()
             self._answer = self._response = None
-            yield Told(line.number, time, prompt)
+            yield ImportedPrompt(line.number, time, prompt)
         else:
             yield from self._event(line.number, time, payload)
 
-    def _event(self, number: int, time: float, event: JsonObject) -> Iterator[Item]:
+    def _event(self, number: int, time: float, event: JsonObject) -> Iterator[ImportedItem]:
         match event["type"]:
             case "task_started" | "turn_started":
                 if self._turn is not None or self._answer:
-                    yield Ended(number, time, COMPLETED if self._answer else UNFINISHED)
+                    yield ImportedRunEnd(number, time, COMPLETED if self._answer else UNFINISHED)
                 yield from (told._replace(line=number, time=time) for told in self._waiting)
                 self._turn, self._marks_turns, self._waiting = time, True, []
                 self._answer = self._error = self._response = None
@@ -98,19 +106,21 @@ class Translation:
                 error = event["error"]["message"] if event.get("error") else None
                 error = error or (None if event.get("last_agent_message") else self._error)
                 self._turn = self._answer = None
-                yield Ended(number, time, failed(error) if error else COMPLETED)
+                yield ImportedRunEnd(number, time, failed(error) if error else COMPLETED)
             case "turn_aborted":
                 closed = self._closed_since_the_turn_began()
                 self._turn = self._answer = None
-                yield Ended(number, time, KILLED if closed and closed <= time else INTERRUPTED)
+                yield ImportedRunEnd(
+                    number, time, KILLED if closed and closed <= time else INTERRUPTED
+                )
             case "token_count" if event.get("info") and not self._billed:
                 yield from self._counted(number, time, event["info"])
 
-    def _item(self, line: Line, time: float, item: JsonObject) -> Iterator[Item]:
+    def _item(self, line: JsonLine, time: float, item: JsonObject) -> Iterator[ImportedItem]:
         number, kind = line.number, string(item["type"])
         if kind == "message" and item["role"] == "assistant":
             yield self._said(number, time, Text(text=plain(item["content"])))
-            self._answer = None if self._marks_turns else Ended(number, time, COMPLETED)
+            self._answer = None if self._marks_turns else ImportedRunEnd(number, time, COMPLETED)
         elif kind in _CALLS:
             arguments = item.get("arguments") or item.get("input") or item.get("action") or {}
             name = item.get("name") or kind.removesuffix("_call")
@@ -121,28 +131,30 @@ class Translation:
         elif kind in _RESULTS:
             output, self._response = item.get("output", ""), None
             text = json.dumps(output) if isinstance(output, dict) else plain(output)
-            yield Returned(number, time, string(item["call_id"]), text, "ok")
+            yield ImportedToolResult(number, time, string(item["call_id"]), text, "ok")
         elif kind == "agent_message":
             is_order = item["recipient"].startswith(f"{item['author']}/")
-            yield from self._mail(Told(number, time, plain(item["content"]), notice=not is_order))
+            yield from self._mail(
+                ImportedPrompt(number, time, plain(item["content"]), notice=not is_order)
+            )
         elif kind == "message":
             if (text := plain(item["content"])).startswith("<subagent_notification>"):
-                yield from self._mail(Told(number, time, text, notice=True))
+                yield from self._mail(ImportedPrompt(number, time, text, notice=True))
         elif kind not in _UNREAD_ITEMS:
             yield unknown(line, kind)
 
-    def _mail(self, told: Told) -> Iterator[Told]:
+    def _mail(self, told: ImportedPrompt) -> Iterator[ImportedPrompt]:
         self._response = None
         if self._turn is None:
             self._waiting.append(told)
         else:
             yield told
 
-    def _said(self, number: int, time: float, part: Text | ToolCall) -> Said:
+    def _said(self, number: int, time: float, part: Text | ToolCall) -> ImportedResponse:
         self._response, self._has_responded = self._response or str(number), True
-        return Said(number, time, self._response, self._model, (part,))
+        return ImportedResponse(number, time, self._response, self._model, (part,))
 
-    def _counted(self, number: int, time: float, info: JsonObject) -> Iterator[Spent]:
+    def _counted(self, number: int, time: float, info: JsonObject) -> Iterator[ImportedUsage]:
         """The total is repeated, may begin with that of a forked thread, and may start afresh."""
         before, total = self._total, _counts(info["total_token_usage"])
         self._total = total
@@ -153,9 +165,9 @@ class Translation:
             added = _counts(info.get("last_token_usage") or info["total_token_usage"])
         yield self._spent(number, time, added)
 
-    def _spent(self, number: int, time: float, counts: tuple[int, ...]) -> Spent:
+    def _spent(self, number: int, time: float, counts: tuple[int, ...]) -> ImportedUsage:
         self._response = None
-        return Spent(number, time, priced(Usage(*counts), self._model, time))
+        return ImportedUsage(number, time, priced(Usage(*counts), self._model, time))
 
     def _closed_since_the_turn_began(self) -> float | None:
         began = self._turn

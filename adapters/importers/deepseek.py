@@ -7,20 +7,20 @@ from functools import partial
 from pathlib import Path
 
 from ...domain.events.imported_items import (
-    Ended,
+    ExternalName,
     ForeignLog,
-    Item,
-    Name,
-    Returned,
-    Said,
-    Spent,
-    Told,
+    ImportedItem,
+    ImportedPrompt,
+    ImportedResponse,
+    ImportedRunEnd,
+    ImportedToolResult,
+    ImportedUsage,
 )
 from ...domain.values.base import JsonObject
 from ...domain.values.messages import Text, ToolCall
 from ...domain.values.results import COMPLETED, INTERRUPTED, KILLED, UNFINISHED, Ending, StopReason
 from ...domain.values.usage import Usage
-from .lines import Line, read_lines
+from .lines import JsonLine, read_lines
 from .prices import priced
 from .records import (
     LABEL_SOURCE,
@@ -48,7 +48,7 @@ _STOP_REASONS: dict[str, StopReason] = {"blocked": "refusal", "max-tokens": "max
 
 
 @dataclass(slots=True)
-class _Session:
+class _DeepSeekLog:
     """`calls` has its delegations by their description, and `interrupts` is by the child's id."""
 
     path: Path
@@ -66,13 +66,13 @@ class _Session:
 
 class DeepSeek:
     def __init__(self) -> None:
-        self._sessions: list[_Session] = []
+        self._sessions: list[_DeepSeekLog] = []
 
     def recognises(self, record: JsonObject) -> bool:
         return record["type"] == "session" and "createdAt" in record
 
     def add(self, path: Path, size: int) -> bool:
-        survey(read_lines(path), _File(session := _Session(path, size)).note)
+        survey(read_lines(path), _DeepSeekFileScan(session := _DeepSeekLog(path, size)).note)
         if session.label is not None:
             self._sessions.append(session)
         return session.label is not None
@@ -84,14 +84,14 @@ class DeepSeek:
         return [_log(session, by_id.get(session.parent or "")) for session in in_order]
 
 
-class _File:
+class _DeepSeekFileScan:
     """The first pass over one file."""
 
-    def __init__(self, session: _Session) -> None:
+    def __init__(self, session: _DeepSeekLog) -> None:
         self._session = session
         self._is_seeded, self._seed_length = False, 0
 
-    def note(self, line: Line) -> None:
+    def note(self, line: JsonLine) -> None:
         session, record, kind = self._session, line.record, line.record["type"]
         if not session.id:
             session.copied = line.number
@@ -130,7 +130,7 @@ class _File:
             self._session.interrupts.setdefault(child, []).append(time)
 
 
-class _Translation:
+class _DeepSeekTranslator:
     """`interrupts` has the times at which the parent interrupted this agent."""
 
     def __init__(self, copied: int, interrupts: Sequence[float]) -> None:
@@ -138,7 +138,7 @@ class _Translation:
         self._model: str | None = None
         self._turn: float | None = None
 
-    def translate(self, line: Line) -> Iterator[Item]:
+    def translate(self, line: JsonLine) -> Iterator[ImportedItem]:
         number, record = line.number, line.record
         # A replacement rewrites what the model is sent, and is nothing that happened.
         if number <= self._copied or record.get("surfaceOp", "append") != "append":
@@ -146,18 +146,24 @@ class _Translation:
         match record["type"]:
             case "turn/start":
                 began, self._turn = self._turn, record["time"] / 1000
-                yield from () if began is None else (Ended(number, self._turn, UNFINISHED),)
+                yield from (
+                    () if began is None else (ImportedRunEnd(number, self._turn, UNFINISHED),)
+                )
             case "turn/end":
                 time = record["time"] / 1000
                 ending, self._turn = self._ending(record["data"]["reason"], time), None
-                yield Ended(number, time, ending)
+                yield ImportedRunEnd(number, time, ending)
             case "user/message" if _is_told(data := record["data"]):
                 is_notice = data["source"]["kind"].startswith("subagent")
-                yield Told(number, record["time"] / 1000, plain(data["content"]), is_notice)
+                yield ImportedPrompt(
+                    number, record["time"] / 1000, plain(data["content"]), is_notice
+                )
             case "assistant/message":
                 time, message = record["time"] / 1000, record["data"]["message"]
                 self._model = optional(message["source"].get("model"))
-                yield Said(number, time, str(number), self._model, tuple(_parts(message)))
+                yield ImportedResponse(
+                    number, time, str(number), self._model, tuple(_parts(message))
+                )
                 yield self._spent(number, time, record["data"])
             case "compaction/summary" if record["data"].get("usage"):
                 yield self._spent(number, record["time"] / 1000, record["data"])
@@ -166,11 +172,13 @@ class _Translation:
             case kind if kind.partition("/")[0] not in _FAMILIES:
                 yield unknown(line)
 
-    def _spent(self, number: int, time: float, data: JsonObject) -> Spent:
+    def _spent(self, number: int, time: float, data: JsonObject) -> ImportedUsage:
         used = data.get("usage") or {}
         fresh, read, written, output = (tokens(used.get(name)) for name in _COUNTS)
         usage = Usage(fresh + read + written, read, written, output)
-        return Spent(number, time, priced(usage, optional(data.get("model")) or self._model, time))
+        return ImportedUsage(
+            number, time, priced(usage, optional(data.get("model")) or self._model, time)
+        )
 
     def _ending(self, reason: JsonObject, time: float) -> Ending:
         if (kind := string(reason["kind"])) == "completed":
@@ -197,19 +205,21 @@ def _parts(message: JsonObject) -> Iterator[Text | ToolCall]:
             yield ToolCall(id=block["id"], name=block["name"], arguments=block["arguments"])
 
 
-def _returned(number: int, time: float, message: JsonObject) -> Returned:
+def _returned(number: int, time: float, message: JsonObject) -> ImportedToolResult:
     result = message if "toolCallId" in message else message["content"][0]
     call_id, text = string(result["toolCallId"]), plain(result["content"])
-    return Returned(number, time, call_id, text, "error" if result.get("isError") else "ok")
+    return ImportedToolResult(
+        number, time, call_id, text, "error" if result.get("isError") else "ok"
+    )
 
 
-def _log(session: _Session, parent: _Session | None) -> ForeignLog:
+def _log(session: _DeepSeekLog, parent: _DeepSeekLog | None) -> ForeignLog:
     calls = parent.calls.get(session.label or "", []) if parent else []
     interrupts = parent.interrupts.get(session.id, []) if parent else []
     return ForeignLog(
         source="deepseek",
-        name=Name(session.id),
-        ancestors=(Name(session.parent),) if session.parent else (),
+        name=ExternalName(session.id),
+        ancestors=(ExternalName(session.parent),) if session.parent else (),
         label=session.label or "(no prompt)",
         started=session.started,
         path=str(session.path),
@@ -219,5 +229,7 @@ def _log(session: _Session, parent: _Session | None) -> ForeignLog:
     )
 
 
-def _items(session: _Session, interrupts: Sequence[float]) -> Iterator[Item]:
-    return translated(read_lines(session.path), _Translation(session.copied, interrupts).translate)
+def _items(session: _DeepSeekLog, interrupts: Sequence[float]) -> Iterator[ImportedItem]:
+    return translated(
+        read_lines(session.path), _DeepSeekTranslator(session.copied, interrupts).translate
+    )

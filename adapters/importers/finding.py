@@ -12,14 +12,14 @@ from ...engine.importing.importer import Skipped
 from .claude_code import ClaudeCode
 from .codex import Codex
 from .deepseek import DeepSeek
-from .lines import Line, Refused, read_lines
+from .lines import JsonLine, Refused, read_lines
 
 SUFFIXES = (".jsonl", ".jsonl.zst", ".jsonl.zstd")
 # A file is no log if none of this many first lines is a harness's.
 TELLING_LINES = 100
 
 
-class Format(Protocol):
+class LogFormat(Protocol):
     """A parent's file says things of its children, so all are added before any is translated."""
 
     def recognises(self, record: JsonObject) -> bool: ...
@@ -31,13 +31,13 @@ class Format(Protocol):
         """Unmarked history that two logs share stays with the one that is imported already."""
 
 
-class Search:
+class LogSearch:
     """It lists the `files` at once. Each is then given to `look_into`."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
         self.found = 0
         self.skipped: list[Skipped] = []
-        self._formats: tuple[Format, ...] = (Codex(), DeepSeek(), ClaudeCode())
+        self._formats: tuple[LogFormat, ...] = (Codex(), DeepSeek(), ClaudeCode())
         files = (file for path in paths for file in self._files(path))
         self.files = list({os.path.realpath(file): file for file in files}.values())
 
@@ -73,13 +73,13 @@ class Search:
             raise Refused("it holds no conversation of its own")
         self.found += 1
 
-    def _format_of(self, file: Path) -> Format:
+    def _format_of(self, file: Path) -> LogFormat:
         reasons = []
         for line in islice(read_lines(file), TELLING_LINES):
             for each in self._formats:
-                if isinstance(line, Line) and each.recognises(line.record):
+                if isinstance(line, JsonLine) and each.recognises(line.record):
                     return each
-            reasons.append(None if isinstance(line, Line) else line.reason)
+            reasons.append(None if isinstance(line, JsonLine) else line.reason)
         if not reasons:
             raise Refused("it is empty")
         fault = f" ({reasons[0]})" if reasons[0] else ""

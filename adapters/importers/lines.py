@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from ...domain.events.imported_items import Unreadable
+from ...domain.events.imported_items import UnreadableLine
 from ...domain.values.base import JsonObject
 
 MIB = 2**20
@@ -25,13 +25,13 @@ class Refused(Exception):
     """Nothing of the file is to be imported."""
 
 
-class Line(NamedTuple):
+class JsonLine(NamedTuple):
     number: int
     offset: int
     record: JsonObject
 
 
-def read_lines(path: Path, number: int = 1, offset: int = 0) -> Iterator[Line | Unreadable]:
+def read_lines(path: Path, number: int = 1, offset: int = 0) -> Iterator[JsonLine | UnreadableLine]:
     """Starts at the line that has this number and offset. Blank lines only count."""
     with path.open("rb") as file:
         expanding = _Expanding(file) if file.peek(4).startswith(_ZSTD_MAGIC) else None
@@ -47,22 +47,22 @@ def read_lines(path: Path, number: int = 1, offset: int = 0) -> Iterator[Line | 
             if len(text) > LONGEST_LINE:
                 while text and not text.endswith(b"\n"):
                     offset += len(text := stream.readline(MIB))
-                yield Unreadable(number, f"a line is longer than {LONGEST_LINE // MIB} MiB")
+                yield UnreadableLine(number, f"a line is longer than {LONGEST_LINE // MIB} MiB")
             elif text.removeprefix(b"\xef\xbb\xbf").strip():
                 yield _parsed(number, start, text)
             number, ends_a_line = number + 1, text.endswith(b"\n")
         if expanding and expanding.damage and ends_a_line:
-            yield Unreadable(number, expanding.damage)
+            yield UnreadableLine(number, expanding.damage)
 
 
-def _parsed(number: int, offset: int, text: bytes) -> Line | Unreadable:
+def _parsed(number: int, offset: int, text: bytes) -> JsonLine | UnreadableLine:
     try:
         record = json.loads(text)
     except (ValueError, RecursionError):
-        return Unreadable(number, "a line is not JSON" if text.endswith(b"\n") else _CUT)
+        return UnreadableLine(number, "a line is not JSON" if text.endswith(b"\n") else _CUT)
     if isinstance(record, dict) and isinstance(record.get("type"), str):
-        return Line(number, offset, record)
-    return Unreadable(number, "a line is not a record with a type")
+        return JsonLine(number, offset, record)
+    return UnreadableLine(number, "a line is not a record with a type")
 
 
 class _Expanding(io.RawIOBase):

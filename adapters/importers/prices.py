@@ -6,13 +6,13 @@ from functools import lru_cache
 
 import genai_prices
 
-from ...domain.values.usage import NOTHING, Usage
+from ...domain.values.usage import NO_USAGE, Usage
 
 
 def priced(usage: Usage, model: str | None, time: float, cached_for_an_hour: int = 0) -> Usage:
     """`cached_for_an_hour` is the part of the cache writes that has the higher price."""
     if not usage.total_tokens:
-        return NOTHING
+        return NO_USAGE
     if model is None or not _is_listed(model):
         return replace(usage, cost_usd=None)
     counts = genai_prices.Usage(

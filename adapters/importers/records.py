@@ -5,9 +5,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from ...domain.events.imported_items import Item, Unreadable
+from ...domain.events.imported_items import ImportedItem, UnreadableLine
 from ...domain.values.results import Ending, StopReason
-from .lines import Line
+from .lines import JsonLine
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -33,31 +33,32 @@ class Recent(dict[K, V]):
 
 
 def translated(
-    lines: Iterable[Line | Unreadable], translate: Callable[[Line], Iterable[Item]]
-) -> Iterator[Item]:
+    lines: Iterable[JsonLine | UnreadableLine],
+    translate: Callable[[JsonLine], Iterable[ImportedItem]],
+) -> Iterator[ImportedItem]:
     for line in lines:
-        if isinstance(line, Unreadable):
+        if isinstance(line, UnreadableLine):
             yield line
             continue
         try:
             yield from translate(line)
         except MALFORMED:
-            yield Unreadable(line.number, f"a record of type {_named(line)} is malformed")
+            yield UnreadableLine(line.number, f"a record of type {_named(line)} is malformed")
 
 
-def survey(lines: Iterable[Line | Unreadable], note: Callable[[Line], None]) -> None:
+def survey(lines: Iterable[JsonLine | UnreadableLine], note: Callable[[JsonLine], None]) -> None:
     """A first pass over a file. What is wrong with a line is reported when it is translated."""
     for line in lines:
-        if isinstance(line, Line):
+        if isinstance(line, JsonLine):
             with suppress(*MALFORMED):
                 note(line)
 
 
-def unknown(line: Line, kind: str | None = None) -> Unreadable:
-    return Unreadable(line.number, f"unknown record type {_named(line, kind)}")
+def unknown(line: JsonLine, kind: str | None = None) -> UnreadableLine:
+    return UnreadableLine(line.number, f"unknown record type {_named(line, kind)}")
 
 
-def _named(line: Line, kind: str | None = None) -> str:
+def _named(line: JsonLine, kind: str | None = None) -> str:
     kind = kind or line.record["type"]
     return repr(kind) if len(kind) <= 60 else "(too long to show)"
 

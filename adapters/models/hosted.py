@@ -15,11 +15,11 @@ from pydantic_ai.providers import infer_provider_class
 from pydantic_ai.settings import ModelSettings
 
 from ...domain.errors import InvalidInput, MissingDependency
-from ...domain.values.model_calls import FailureKind, Finish, ModelFailure, Request, Response
+from ...domain.values.model_calls import FailureKind, FinishReason, ModelFailure, Request, Response
 from ...domain.values.usage import Usage
 from .translation import from_response, to_history, to_parameters
 
-_FINISHES: dict[str | None, Finish] = {"length": "length", "content_filter": "refusal"}
+_FINISHES: dict[str | None, FinishReason] = {"length": "length", "content_filter": "refusal"}
 
 # pydantic-ai knows some of these wordings, each on one protocol only.
 _CONTEXT_FULL = re.compile(

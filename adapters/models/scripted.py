@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ...domain.values.messages import ResponsePart, Text, ToolCall
-from ...domain.values.model_calls import Finish, ModelFailure, Request, Response
+from ...domain.values.model_calls import FinishReason, ModelFailure, Request, Response
 from ...domain.values.usage import Usage
 
-Said: TypeAlias = str | ToolCall | Sequence[str | ToolCall]
+ReplyContent: TypeAlias = str | ToolCall | Sequence[str | ToolCall]
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,8 +19,8 @@ class Reply:
     The text of `said` is streamed first. Then `pause` is awaited and `failure` raised, if given.
     """
 
-    said: Said = ""
-    finish: Finish = "stop"
+    said: ReplyContent = ""
+    finish: FinishReason = "stop"
     usage: Usage | None = None
     pause: Callable[[], Awaitable[object]] | None = None
     failure: ModelFailure | None = None
@@ -40,7 +40,7 @@ class ScriptedModel:
 
     def __init__(
         self,
-        respond: Callable[[Request], Said | Reply | Awaitable[Said | Reply]],
+        respond: Callable[[Request], ReplyContent | Reply | Awaitable[ReplyContent | Reply]],
         *,
         name: str = "scripted",
         priced: bool = False,

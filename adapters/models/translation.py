@@ -27,7 +27,7 @@ from ...domain.values.model_calls import Request
 
 _RESPONSE = TypeAdapter(ai.ModelResponse)
 _KEPT = {"parts", "model_name", "provider_name", "canonical_system"}
-_Portable = ai.TextPart | ai.ToolCallPart
+_VendorNeutralPart = ai.TextPart | ai.ToolCallPart
 
 
 def to_parameters(request: Request) -> ModelRequestParameters:
@@ -76,7 +76,7 @@ def from_response(response: ai.ModelResponse, provider: str) -> tuple[ResponsePa
         elif part.content:
             parts.append(Text(text=part.content))
             outline.append(replace(part, content="", citations=None))
-    if any(not isinstance(part, _Portable) or part.provider_details for part in outline):
+    if any(not isinstance(part, _VendorNeutralPart) or part.provider_details for part in outline):
         data = _RESPONSE.dump_python(replace(response, parts=outline), mode="json", include=_KEPT)
         parts.insert(0, Opaque(provider=provider, data=data))
     return tuple(parts)
@@ -123,7 +123,7 @@ def _to_response(message: Message, provider: str) -> ai.ModelResponse:
     return replace(response, parts=parts)
 
 
-def _to_portable(part: Text | ToolCall) -> _Portable:
+def _to_portable(part: Text | ToolCall) -> _VendorNeutralPart:
     if isinstance(part, Text):
         return ai.TextPart(part.text)
     arguments = part.arguments
@@ -132,13 +132,13 @@ def _to_portable(part: Text | ToolCall) -> _Portable:
     return ai.ToolCallPart(_legal_name(part.name), arguments, part.id)
 
 
-def _fill(opaque: Opaque, said: list[_Portable]) -> ai.ModelResponse | None:
+def _fill(opaque: Opaque, said: list[_VendorNeutralPart]) -> ai.ModelResponse | None:
     """The vendor's outline with the logged text and calls in its blanks, if they still fit."""
     try:
         outline = _RESPONSE.validate_python(opaque.data)
     except ValidationError:
         return None
-    blanks = [part for part in outline.parts if isinstance(part, _Portable)]
+    blanks = [part for part in outline.parts if isinstance(part, _VendorNeutralPart)]
     if [blank.part_kind for blank in blanks] != [part.part_kind for part in said]:
         return None
     for blank, part in zip(blanks, said, strict=True):

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from ...domain.errors import InvalidInput, MissingDependency, RetinueError
 
-Work: TypeAlias = Callable[[], Awaitable[None]]
+ReplicaMain: TypeAlias = Callable[[], Awaitable[None]]
 
 DRAIN_SECONDS = 30
 # Ray looks for the replicas' new lines ten times a second, has no call to flush them, and drops
@@ -26,7 +26,7 @@ _SETTINGS = {
 
 
 class _Replica:
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: ReplicaMain) -> None:
         self._work = work
         self._task: asyncio.Future[None] | None = None
 
@@ -65,7 +65,7 @@ def connected(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
-async def replicate(work: Work, replicas: int) -> None:
+async def replicate(work: ReplicaMain, replicas: int) -> None:
     """Until it is cancelled or a replica fails. Then the rest are cancelled and waited for."""
     import ray
 

@@ -25,11 +25,11 @@ START_SECONDS = 60.0
 EXIT_SECONDS = 2.0
 # What Python needs before the station can be told the rest.
 _FOR_PYTHON = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
-_Line: TypeAlias = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+_SocketStreams: TypeAlias = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 @dataclass(frozen=True, slots=True)
-class Briefing:
+class StationSetup:
     """All that a station is told. It travels by the socket, so no secret is in its arguments."""
 
     store: str
@@ -45,7 +45,7 @@ class Briefing:
 
 
 @dataclass(frozen=True, slots=True)
-class Portable:
+class AppProvided:
     """What another process gets by importing the app. A namesake is not the same thing."""
 
     tools: Collection[Tool] = ()
@@ -69,9 +69,9 @@ class Portable:
 class Stations:
     """`briefing` is None for a store that no other process can open."""
 
-    def __init__(self, module: str, briefing: Briefing | None, portable: Portable) -> None:
+    def __init__(self, module: str, briefing: StationSetup | None, portable: AppProvided) -> None:
         self._module, self._briefing, self._portable = module, briefing, portable
-        self._started: dict[str, tuple[str, _Line]] = {}
+        self._started: dict[str, tuple[str, _SocketStreams]] = {}
         self._tmux = panes.Tmux()
 
     def missing(
@@ -121,8 +121,8 @@ class Stations:
     async def close(self) -> None:
         await asyncio.gather(*map(self.end, list(self._started)))
 
-    async def _connected(self, station: Station) -> _Line:
-        calls: asyncio.Queue[_Line] = asyncio.Queue()
+    async def _connected(self, station: Station) -> _SocketStreams:
+        calls: asyncio.Queue[_SocketStreams] = asyncio.Queue()
         with TemporaryDirectory(prefix="retinue-") as folder:
             address = str(Path(folder, "station"))
             server = await asyncio.start_unix_server(lambda *line: calls.put_nowait(line), address)

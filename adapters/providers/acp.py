@@ -10,7 +10,7 @@ from ...domain.values.base import JsonObject
 from ...domain.values.results import StopReason
 from ...domain.values.usage import Usage
 from ...engine.ports import Task
-from .program import Program, launch
+from .program import AgentProcess, launch
 from .questions import all_allowed, bash_arguments
 from .rpc import Rpc, notification
 
@@ -33,7 +33,7 @@ _STOP_REASONS: dict[str, StopReason] = {
 
 async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:
     async with launch(task, spec, command) as program:
-        turn = _Turn(program, task)
+        turn = _AcpTurn(program, task)
         rpc = Rpc(program, turn.handle)
         hello = {"protocolVersion": VERSION, "clientCapabilities": _CAPABILITIES}
         if (version := (await rpc.call("initialize", hello))["protocolVersion"]) != VERSION:
@@ -69,10 +69,10 @@ def _settings(opened: JsonObject, model: str | None) -> list[tuple[str, JsonObje
     return ([choose("model", model)] if model else []) + asking[:1]
 
 
-class _Turn:
+class _AcpTurn:
     """The answer is the last message. One ends at a tool call, or where `messageId` changes."""
 
-    def __init__(self, program: Program, task: Task) -> None:
+    def __init__(self, program: AgentProcess, task: Task) -> None:
         self._program, self._task = program, task
         self.workspace = task.workspace or Path.cwd()
         self.session: str | None = None

@@ -13,7 +13,7 @@ from ...domain.values.base import JsonObject
 from ...domain.values.results import StopReason
 from ...domain.values.usage import UNANSWERED, Usage
 from ...engine.ports import Task
-from .program import Program, launch
+from .program import AgentProcess, launch
 
 # Without a rule it would run the commands and fetch the pages that it thinks harmless.
 _ASKING = ("Bash", "Write", "Edit", "NotebookEdit", "WebFetch", "WebSearch")
@@ -68,7 +68,7 @@ async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:
         # `client_composed` keeps it from running a slash command or attaching an @file.
         prompt = {"role": "user", "content": task.prompt}
         program.send({"type": "user", "message": prompt, "client_composed": True})
-        session = _Session(program, task)
+        session = _ClaudeCodeSession(program, task)
         try:
             # A result ends one turn. An agent of its own in the background may cause another.
             while session.result is None or not session.idle:
@@ -82,8 +82,8 @@ def _request(subtype: str) -> JsonObject:
     return {"type": "control_request", "request_id": subtype, "request": {"subtype": subtype}}
 
 
-class _Session:
-    def __init__(self, program: Program, task: Task) -> None:
+class _ClaudeCodeSession:
+    def __init__(self, program: AgentProcess, task: Task) -> None:
         self._program, self._task, self.meter = program, task, _Meter(task)
         self.result: JsonObject | None = None
         self.idle = True

@@ -13,7 +13,7 @@ from ...domain.values.base import JsonObject
 from ...domain.values.results import StopReason
 from ...domain.values.usage import Usage
 from ...engine.ports import Task
-from .program import Program, launch
+from .program import AgentProcess, launch
 from .questions import all_allowed, bash_arguments
 from .rpc import Rpc, notification
 
@@ -48,7 +48,7 @@ def default_command() -> Sequence[str]:
 
 async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:
     async with launch(task, spec, [*command, "app-server"]) as program:
-        turn = _Turn(program, task)
+        turn = _CodexTurn(program, task)
         rpc = Rpc(program, turn.handle)
         client = {"name": "retinue", "version": metadata.version("retinue")}
         await rpc.call("initialize", {"clientInfo": client})
@@ -67,10 +67,10 @@ async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:
         return turn.answer(turn.end)
 
 
-class _Turn:
+class _CodexTurn:
     """Codex's own sub-agents share the pipe. They ask and spend, but never speak for the thread."""
 
-    def __init__(self, program: Program, task: Task) -> None:
+    def __init__(self, program: AgentProcess, task: Task) -> None:
         self._program, self._task = program, task
         self.workspace, self.thread = task.workspace or Path.cwd(), ""
         self.end: JsonObject | None = None

@@ -50,7 +50,7 @@ async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:
         print(json.dumps(_patch(writes=writes)), file=patch, flush=True)
         argv = [*command, "--profile", "sdk", "--patch", patch.name]
         async with launch(task, spec, argv) as program:
-            session = _Session(task)
+            session = _DeepSeekSession(task)
             rpc = Rpc(program, session.handle)
             program.farewell = rpc.request("shutdown", {})
             route = {"provider": "deepseek-official", "model": spec.model or DEFAULT_MODEL}
@@ -80,7 +80,7 @@ def _patch(*, writes: bool) -> list[JsonObject]:
     ]
 
 
-class _Session:
+class _DeepSeekSession:
     """`text` and `ending` are those of its last turn. Other sessions are its children."""
 
     def __init__(self, task: Task) -> None:

@@ -11,13 +11,13 @@ from ...domain.presets.providers import ProviderFailure, ProviderSpec
 from ...domain.values.base import JsonObject
 from ...engine.inputs.redaction import SHORTEST_FROM_ENVIRONMENT, Redactor
 from ...engine.ports import Task
-from ..host.line_process import Dialogue
+from ..host.line_process import LineProcess
 
 FIRST_WORD_SECONDS = 60.0
 MOST_UNREAD = 1000
 
 
-class Program(Dialogue):
+class AgentProcess(LineProcess):
     """Speaks one JSON object to a line. `farewell` is sent to it if its run is cancelled."""
 
     def __init__(self, task: Task, spec: ProviderSpec) -> None:
@@ -71,9 +71,9 @@ class Program(Dialogue):
 @asynccontextmanager
 async def launch(
     task: Task, spec: ProviderSpec, argv: Sequence[str], env: Mapping[str, str] | None = None
-) -> AsyncIterator[Program]:
+) -> AsyncIterator[AgentProcess]:
     """`env` holds defaults, under what the task passes on."""
-    program = Program(task, spec)
+    program = AgentProcess(task, spec)
     async with program.running(argv, task.workspace, {**(env or {}), **task.env}):
         try:
             yield program

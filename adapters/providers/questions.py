@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...domain.values.base import JsonObject
-from .program import Program
+from .program import AgentProcess
 
 # A program of that name elsewhere could be anything, so the question shows it.
 _SHELL = re.compile(r"((/usr|/usr/local|/opt/homebrew)?/bin/)?(ba|z)?sh")
@@ -30,7 +30,7 @@ def bash_arguments(command: str | Sequence[str], cwd: object, workspace: Path) -
     return {"command": script, **({"cwd": cwd} if elsewhere else {})}
 
 
-async def all_allowed(program: Program, calls: Sequence[tuple[str, JsonObject]]) -> bool:
+async def all_allowed(program: AgentProcess, calls: Sequence[tuple[str, JsonObject]]) -> bool:
     """Stops at the first no. A request that names no call is denied."""
     for tool, arguments in calls:
         if not await program.ask(tool, arguments):

@@ -5,7 +5,7 @@ from itertools import count
 from typing import Any, TypeAlias
 
 from ...domain.values.base import JsonObject
-from .program import Program
+from .program import AgentProcess
 
 # Is given the method and the parameters of each notification and request. None refuses a request.
 Handler: TypeAlias = Callable[[str, JsonObject], Awaitable[JsonObject | None]]
@@ -13,7 +13,7 @@ METHOD_NOT_FOUND = -32601
 
 
 class Rpc:
-    def __init__(self, program: Program, handle: Handler) -> None:
+    def __init__(self, program: AgentProcess, handle: Handler) -> None:
         self._program, self._handle, self._ids = program, handle, count(1)
 
     def request(self, method: str, params: JsonObject) -> JsonObject:

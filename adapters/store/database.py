@@ -8,7 +8,7 @@ from eventsourcing.persistence import ApplicationRecorder
 
 from ...domain.errors import Outdated, StoreUnavailable
 from ...domain.events.codec import FORMAT
-from ...engine.ports import Wire
+from ...engine.ports import TextChannel
 from ...projections.layouts import projections_version
 
 Access: TypeAlias = Literal["read", "write", "create"]
@@ -75,7 +75,7 @@ class Database(Protocol):
 
     def changes(self) -> Changes: ...
 
-    def wire(self) -> Wire | None: ...
+    def text_channel(self) -> TextChannel | None: ...
 
     def scrub(self) -> None:
         """As the engine's `Store` asks."""

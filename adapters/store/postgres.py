@@ -78,7 +78,7 @@ _CONNECTION_DEFAULTS = {
 _ARRAY_OF = {str: "text[]", type(None): "text[]", int: "bigint[]", bytes: "bytea[]"}
 
 
-class _OurTransaction(PostgresDatastore):
+class _PostgresInOurTransaction(PostgresDatastore):
     """Has the library's recorder read in our transaction instead of on its pool."""
 
     def __init__(self, database: "Postgres", schema: str) -> None:
@@ -128,7 +128,7 @@ class Postgres:
             self.close()
             raise
         self.recorder = PostgresApplicationRecorder(
-            _OurTransaction(self, self._schema), events_table_name=self.events_table
+            _PostgresInOurTransaction(self, self._schema), events_table_name=self.events_table
         )
 
     @property
@@ -192,7 +192,7 @@ class Postgres:
     def changes(self) -> Listener:
         return Listener(partial(psycopg.connect, autocommit=True, **self._settings), self._schema)
 
-    def wire(self) -> Notifications:
+    def text_channel(self) -> Notifications:
         return Notifications(self._settings)
 
     def scrub(self) -> None:

@@ -66,7 +66,7 @@ _LOG = (
 )
 
 
-class _OurTransaction(SQLiteDatastore):
+class _SqliteInOurTransaction(SQLiteDatastore):
     """Has the library's recorder read in our transaction instead of opening one of its own."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
@@ -117,7 +117,7 @@ class Sqlite:
             raise fault(location, error) from None
         # A damaged row must still be readable, or it would hide all the others.
         self._connection.text_factory = partial(str, errors="replace")
-        self.recorder = SQLiteApplicationRecorder(_OurTransaction(self._connection))
+        self.recorder = SQLiteApplicationRecorder(_SqliteInOurTransaction(self._connection))
         try:
             self._set_up(access)
         except BaseException:
@@ -168,7 +168,7 @@ class Sqlite:
     def changes(self) -> Changes:
         return _Polling()
 
-    def wire(self) -> None:
+    def text_channel(self) -> None:
         """Engines on one file share no channel."""
 
     def scrub(self) -> None:

@@ -7,10 +7,10 @@ from ...domain.events import TreeErased
 from ...engine.ports import Store
 from ...projections.directory.fold import Directory
 from ...projections.rebuild import refold
-from ...projections.tables import Tables, log_rows
+from ...projections.tables import ProjectionStore, log_rows
 
 
-def catch_up(scratch: Store, log: Tables, position: int) -> int:
+def catch_up(scratch: Store, log: ProjectionStore, position: int) -> int:
     """Folds the events after this position into `scratch`, and returns the position reached."""
     with scratch.writing():
         directory = Directory(scratch)

@@ -27,7 +27,7 @@ def write(
     content: Annotated[str, Field(description="All of the file's text.")],
 ) -> str:
     """Creates a text file of up to 10 MB, or replaces all of one. Makes missing folders."""
-    workspace = Workspace(ctx.workspace, ctx._site)
+    workspace = Workspace(ctx.workspace, ctx._confinement)
     path = workspace.locate(file_path, writing=True)
     refuse_mark(content)
     encoded = content.encode()
@@ -47,7 +47,7 @@ def edit(
     replace_all: Annotated[bool, Field(description="Replace every occurrence.")] = False,
 ) -> str:
     """Replaces text in a file of up to 10 MB. It must occur exactly once, unless `replace_all`."""
-    workspace = Workspace(ctx.workspace, ctx._site)
+    workspace = Workspace(ctx.workspace, ctx._confinement)
     path = workspace.locate(file_path, writing=True)
     refuse_mark(new_string)
     old, new = _as_read(old_string), _as_read(new_string)

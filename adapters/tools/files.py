@@ -42,7 +42,7 @@ def read(
 ) -> str:
     """Reads a text file. Each line comes after its number and a tab."""
     first = max(offset, 1)
-    with Workspace(ctx.workspace, ctx._site).open(file_path) as file:
+    with Workspace(ctx.workspace, ctx._confinement).open(file_path) as file:
         lines = islice(_lines(file, READ_WIDTH), first - 1, None)
         mark = " [line cut; Grep shows the text around a match]"
         text = _bounded(
@@ -61,7 +61,7 @@ def glob(
     path: Annotated[str, Field(description="The folder that the pattern starts from.")] = ".",
 ) -> str:
     """Lists the files whose paths match a pattern. `*` stays in one folder; `**/` spans any."""
-    workspace = Workspace(ctx.workspace, ctx._site)
+    workspace = Workspace(ctx.workspace, ctx._confinement)
     start = workspace.resolve(path)
     if not start.is_dir():
         raise InvalidInput(f"{path} is not a folder.")
@@ -73,7 +73,7 @@ def glob(
         return NO_MATCHES
     if not start.is_dir():
         return NO_MATCHES
-    matches = _Search().glob(rest)
+    matches = _PatternSearch().glob(rest)
     files = workspace.walk(Path(path, folder), None if "**" in rest else rest.count("/") + 1)
     names = (workspace.name(file) for file in files if matches(file.relative_to(start)))
     return _results(names, "pattern or path")
@@ -89,9 +89,9 @@ def grep(
     ignore_case: Annotated[bool, Field(alias="-i", description="Ignore case.")] = False,
 ) -> str:
     """Searches text files line by line, and gives each matching line as path:line:text."""
-    workspace = Workspace(ctx.workspace, ctx._site)
+    workspace = Workspace(ctx.workspace, ctx._confinement)
     start = workspace.resolve(path)
-    search = _Search()
+    search = _PatternSearch()
     find = search.expression(pattern, ignore_case=ignore_case)
     wanted = search.glob(glob.removeprefix("./") or "*", at_any_depth=True)
 
@@ -111,7 +111,7 @@ def grep(
         return _results(_matching_lines(workspace.name(start), file, find), "pattern")
 
 
-class _Search:
+class _PatternSearch:
     """Compiles a model's patterns, which then share one allowance of time.
 
     The libraries are imported on first use, to keep them out of every command's start-up.

@@ -23,7 +23,7 @@ from pydantic_core import to_json
 
 from ...domain.errors import InvalidInput, explain, validating
 from ...domain.values.base import JsonObject
-from ...domain.values.tools import TOOL_NAME, Effect, ToolSpec
+from ...domain.values.tools import TOOL_NAME, ToolEffectKind, ToolSpec
 from ...engine.ports import Context
 from ..threads import in_thread
 
@@ -40,7 +40,7 @@ class FunctionTool(Generic[P, R]):
         self,
         function: Callable[P, R],
         *,
-        effect: Effect = "execute",
+        effect: ToolEffectKind = "execute",
         idempotent: bool = False,
         needs_approval: bool = False,
         name: str | None = None,
@@ -158,7 +158,7 @@ def tool(function: Callable[P, R], /) -> FunctionTool[P, R]: ...
 @overload
 def tool(
     *,
-    effect: Effect = "execute",
+    effect: ToolEffectKind = "execute",
     idempotent: bool = False,
     needs_approval: bool = False,
     name: str | None = None,
@@ -167,7 +167,7 @@ def tool(
     function: Callable[..., Any] | None = None,
     /,
     *,
-    effect: Effect = "execute",
+    effect: ToolEffectKind = "execute",
     idempotent: bool = False,
     needs_approval: bool = False,
     name: str | None = None,

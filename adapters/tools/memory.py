@@ -15,7 +15,7 @@ from ...domain.errors import InvalidInput, LimitExceeded, MissingDependency, Not
 from ...domain.presets.memory_tools import NOTE_CHARACTERS, READ, WRITE
 from ...domain.values.definitions import Memory
 from ...domain.values.tools import ToolSpec
-from ...engine.ports import Context, Site
+from ...engine.ports import Confinement, Context
 from ..config.paths import real
 from ..workspace.file_access import Workspace
 from ..workspace.no_follow import descend, open_in, replace_in
@@ -82,13 +82,15 @@ def restore(memory: Memory) -> Path | None:
 
 
 def _memory(ctx: Context[Any]) -> Memory:
-    if ctx._site.memory is None:
+    if ctx._confinement.memory is None:
         raise MissingDependency("This agent's type has no memory.")
-    return ctx._site.memory
+    return ctx._confinement.memory
 
 
 def _notes(memory: Memory, ctx: Context[Any]) -> Workspace:
-    return Workspace(Path(memory.folder), Site(protected=ctx._site.protected), "your memory")
+    return Workspace(
+        Path(memory.folder), Confinement(protected=ctx._confinement.protected), "your memory"
+    )
 
 
 def _text(notes: Workspace, name: str) -> str:

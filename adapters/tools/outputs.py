@@ -8,14 +8,14 @@ from pydantic_core import to_json
 
 from ...domain.errors import InvalidInput, validating
 from ...domain.values.base import JsonObject
-from ...engine.inputs.sanitizer import Intake
+from ...engine.inputs.sanitizer import Sanitizer
 
 
 class OutputTypes:
     """The log holds only the schema. A process that has seen the type also runs its validators."""
 
-    def __init__(self, intake: Intake) -> None:
-        self._intake = intake
+    def __init__(self, sanitizer: Sanitizer) -> None:
+        self._sanitizer = sanitizer
         self._of_type: dict[Any, tuple[JsonObject, TypeAdapter[Any]]] = {}
         self._of_schema: dict[bytes, TypeAdapter[Any]] = {}
 
@@ -23,7 +23,7 @@ class OutputTypes:
         if output_type is None:
             return None
         if isinstance(output_type, Mapping):
-            schema = self._intake.json_object(output_type, "output_type")
+            schema = self._sanitizer.json_object(output_type, "output_type")
             _check_schema(schema)
             return schema
         schema, adapter = self._known(output_type)
@@ -55,7 +55,7 @@ class OutputTypes:
         try:
             if output_type not in self._of_type:
                 adapter: TypeAdapter[Any] = TypeAdapter(output_type)
-                schema = self._intake.json_object(adapter.json_schema(), "output_type")
+                schema = self._sanitizer.json_object(adapter.json_schema(), "output_type")
                 self._of_type[output_type] = schema, adapter
         except (PydanticUserError, TypeError):
             raise InvalidInput(f"output_type {output_type!r} has no JSON schema") from None

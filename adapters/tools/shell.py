@@ -25,17 +25,17 @@ async def bash(
 ) -> str:
     """Runs a command in a new shell in the workspace, with no input, and returns its output.
     What it leaves running in the background is ended when you finish, or in a sandbox, at once."""
-    site = ctx._site
+    confinement = ctx._confinement
     if ctx.workspace is None:
         raise MissingDependency("This agent has no workspace, so it cannot run commands.")
     if len(script := command.encode()) > COMMAND_BYTES or b"\0" in script:
         raise LimitExceeded(f"A command has at most {COMMAND_BYTES:,} bytes, and no NUL.")
     shell = ["bash", "--noprofile", "--norc", "-c", _READ_AND_RUN]
-    with no_new_policy(ctx.workspace) if site.sandbox else nullcontext():
+    with no_new_policy(ctx.workspace) if confinement.sandbox else nullcontext():
         finished = await run(
-            confined(shell, ctx.workspace, site.protected) if site.sandbox else shell,
+            confined(shell, ctx.workspace, confinement.protected) if confinement.sandbox else shell,
             cwd=ctx.workspace,
-            env=environment(site.env, site.token),
+            env=environment(confinement.env, confinement.token),
             stdin=script,
             timeout=timeout / 1000,
             limit=OUTPUT_BYTES,

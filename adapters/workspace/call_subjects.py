@@ -6,7 +6,7 @@ from ...domain.errors import Refusal
 from ...domain.values.base import JsonObject
 from ...domain.values.permission_rules import READERS, UNKNOWN, WRITERS, Subject
 from ...domain.values.tools import ToolSpec
-from ...engine.ports import Site
+from ...engine.ports import Confinement
 from . import command_subjects
 from . import file_access as paths
 
@@ -20,13 +20,13 @@ def subjects(tool: ToolSpec, arguments: JsonObject, workspace: str | None) -> tu
     return (UNKNOWN,)
 
 
-def objection(tool: str, arguments: JsonObject, site: Site) -> str | None:
+def objection(tool: str, arguments: JsonObject, confinement: Confinement) -> str | None:
     if tool not in (*READERS, *WRITERS):
         return None
     if not isinstance(name := _path(tool, arguments), str):
         return "The call names no file."
     try:
-        paths.Workspace(site.workspace, site).locate(name, writing=tool in WRITERS)
+        paths.Workspace(confinement.workspace, confinement).locate(name, writing=tool in WRITERS)
     except Refusal as refusal:
         return str(refusal)
     return None

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...domain.errors import InvalidInput, MissingDependency, NotAllowed, NotFound, Refusal
 from ...domain.values.permission_rules import UNKNOWN, Subject
-from ...engine.ports import Site
+from ...engine.ports import Confinement
 from .no_follow import descend, open_in, replace_in
 from .protection import PROTECTED, Protection
 from .worktree_paths import in_worktree, project_of
@@ -26,12 +26,14 @@ PATH_CHARACTERS = 4096
 class Workspace:
     """Turns a model's paths into files, and refuses any that are protected or lead outside."""
 
-    def __init__(self, root: Path | None, site: Site, called: str = "the workspace") -> None:
+    def __init__(
+        self, root: Path | None, confinement: Confinement, called: str = "the workspace"
+    ) -> None:
         if root is None:
             raise MissingDependency("This agent has no workspace, so it cannot use file tools.")
         self._given, self._root = root, Path(os.path.realpath(root))
-        self._protection = Protection(self._root, site.protected)
-        self._conceals = site.conceals
+        self._protection = Protection(self._root, confinement.protected)
+        self._conceals = confinement.conceals
         self._called = called
 
     def locate(self, name: str | Path, *, writing: bool = False) -> Path:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ..adapters.config.loader import Config, Loaded, load_config
+from ..adapters.config.loader import Config, LoadedConfig, load_config
 from ..adapters.config.paths import expanded
 from ..adapters.definitions.sources import Discovery, discover
 from ..adapters.workspace.worktree_paths import project_of
@@ -18,8 +18,8 @@ ConfigLike: TypeAlias = PathLike | Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
-    loaded: Loaded
+class ProjectFiles:
+    loaded: LoadedConfig
     found: Discovery
     folders: tuple[Path, ...]
 
@@ -49,14 +49,14 @@ class Surroundings:
         return [*self.loaded.warnings, *failed, *self.found.needs_trust]
 
 
-def survey(
+def read_project_files(
     workspace: Path | None,
     config: ConfigLike | None,
     definitions: Iterable[PathLike] | None,
     redact: Callable[[str], str],
     *,
     trust_project: bool = False,
-) -> Surroundings:
+) -> ProjectFiles:
     """Without a workspace, nothing is read but what is named and what is managed."""
     if isinstance(definitions, str | os.PathLike):
         definitions = [definitions]
@@ -69,4 +69,4 @@ def survey(
     project, user = workspace and project_of(workspace), workspace is not None
     loaded = load_config(project, config, trust_project=trust_project, user=user)
     found = discover(loaded, paths, user=user, redact=redact)
-    return Surroundings(loaded, found, tuple(path.resolve() for path in paths))
+    return ProjectFiles(loaded, found, tuple(path.resolve() for path in paths))

@@ -9,30 +9,30 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import Unpack
 
-from ..adapters.config.managed_policy import Managed
+from ..adapters.config.managed_policy import ManagedPolicy
 from ..adapters.config.merge_policies import over
 from ..adapters.config.paths import expanded
 from ..adapters.host.local import LocalHost
 from ..adapters.models.connect import reconnect
-from ..adapters.placement.stations import Briefing, Portable, Stations
+from ..adapters.placement.stations import AppProvided, Stations, StationSetup
 from ..adapters.providers.connect import connect_provider
 from ..adapters.store.database import Access
 from ..adapters.store.leases import LEASE_SECONDS, Leases
 from ..adapters.store.sql import open_store
 from ..adapters.threads import in_thread
-from ..domain.decisions.root_settings import Settings
+from ..domain.decisions.root_settings import RootSettings
 from ..domain.errors import InvalidInput, NotFound, validating
 from ..domain.presets.preset import Limits
-from ..engine.effects.base import Means
+from ..engine.effects.base import EffectServices
 from ..engine.inputs.catalog import Catalog
 from ..engine.inputs.redaction import Redactor
-from ..engine.inputs.sanitizer import Intake
+from ..engine.inputs.sanitizer import Sanitizer
 from ..engine.ports import Host, Launcher, Ports, Tool
-from ..engine.runtime import PROGRAM, Post, Runtime
+from ..engine.runtime import PROGRAM, EngineRole, Runtime
 from ..handles.arguments import BUILT_IN_TOOLS, MEMORY_TOOLS, Inputs, as_tools
 from ..handles.engine import Engine
 from .options import App, Options, with_app
-from .project_files import Surroundings, survey
+from .project_files import ProjectFiles, read_project_files
 
 log = logging.getLogger("retinue")
 
@@ -64,7 +64,7 @@ async def real_ports(
             os.urandom,
             host,
             store.database.location,
-            store.database.wire(),
+            store.database.text_channel(),
         )
     finally:
         store_thread.submit(store.close)
@@ -76,44 +76,44 @@ async def boot(
     ports: AbstractAsyncContextManager[Ports],
     options: Options,
     *,
-    around: Surroundings | None = None,
-    post: Post = PROGRAM,
+    project: ProjectFiles | None = None,
+    role: EngineRole = PROGRAM,
     runs_agents: bool = True,
     started: bool = True,
     catalog_type: Callable[..., Catalog] = Catalog,
     runtime_type: Callable[..., Runtime] = Runtime,
-    launcher_type: Callable[[Callable[[Post], Runtime]], Launcher] | None = None,
+    launcher_type: Callable[[Callable[[EngineRole], Runtime]], Launcher] | None = None,
 ) -> AsyncIterator[Engine]:
     """Checks every option before it touches the store, so that bad input creates nothing.
 
     An engine that is not `started` takes no lease and writes nothing. It can only find orphans.
     """
     _check(options := with_app(options))
-    intake = intake_for(options)
-    inputs = Inputs(intake)
+    sanitizer = sanitizer_for(options)
+    inputs = Inputs(sanitizer)
     tools = None if (listed := options.get("tools")) is None else as_tools(listed)
     workspace = _workspace(options, tools)
-    around = around or surroundings(options, workspace)
-    for alarm in around.alarms() if around else ():
+    project = project or project_files_for(options, workspace)
+    for alarm in project.alarms() if project else ():
         log.warning("%s", alarm)
-    given = options.get("model") or (around.config.model if around else None)
+    given = options.get("model") or (project.config.model if project else None)
     model = None if given is None else await inputs.model(given)
-    approver, configured = options.get("approver"), around.config.policy if around else None
+    approver, configured = options.get("approver"), project.config.policy if project else None
     own = inputs.providers(options.get("providers") or {})
-    providers = (around.config.providers if around else {}) | {spec.name: spec for spec, _ in own}
+    providers = (project.config.providers if project else {}) | {spec.name: spec for spec, _ in own}
     asked = {
-        "providers": tuple(providers.values()) if around or own else None,
+        "providers": tuple(providers.values()) if project or own else None,
         "model": model and model.name,
-        "tools": None if tools is None else [intake.spec(tool.spec) for tool in tools],
-        "workspace": workspace and intake.verbatim(str(workspace), "the workspace"),
+        "tools": None if tools is None else [sanitizer.spec(tool.spec) for tool in tools],
+        "workspace": workspace and sanitizer.verbatim(str(workspace), "the workspace"),
         "policy": over(configured, inputs.policy(options.get("policy"))),
-        "attended": callable(approver) if post is PROGRAM else None,
+        "attended": callable(approver) if role is PROGRAM else None,
         "defer_approvals": approver == "defer" or None,
         **{name: options.get(name) for name in _AS_THEY_ARE},
     }
     with validating():
-        defaults = Settings.model_validate(
-            (around.settings() if around else {})
+        defaults = RootSettings.model_validate(
+            (project.settings() if project else {})
             | {name: value for name, value in asked.items() if value is not None}
         )
     defaults.applied_to(None, defaults.roster_or(None))
@@ -122,16 +122,16 @@ async def boot(
 
     async with ports as opened:
 
-        def new_runtime(post: Post, *, continuous: bool = False) -> Runtime:
-            means = Means(catalog, intake, options.get("deps"), opened.host)
+        def new_runtime(role: EngineRole, *, continuous: bool = False) -> Runtime:
+            services = EffectServices(catalog, sanitizer, options.get("deps"), opened.host)
             return runtime_type(
-                opened, means, post, continuous=continuous, drain_timeout=drain_timeout
+                opened, services, role, continuous=continuous, drain_timeout=drain_timeout
             )
 
         app, secrets = options.get("app"), list(options.get("secrets") or ())
         reference = app.reference if isinstance(app, App) else None
         briefing = (
-            Briefing(opened.location, reference, secrets, drain_timeout)
+            StationSetup(opened.location, reference, secrets, drain_timeout)
             if opened.location
             else None
         )
@@ -145,15 +145,15 @@ async def boot(
         )
         catalog.add(None, model, [*BUILT_IN_TOOLS.values(), *MEMORY_TOOLS, *(tools or ())])
         catalog.providers |= {spec.name: provider for spec, provider in own}
-        runtime = new_runtime(post, continuous=options.get("recover") == "continuous")
+        runtime = new_runtime(role, continuous=options.get("recover") == "continuous")
         async with runtime.running() if started else runtime.unstarted():
             yield Engine(runtime, inputs, defaults, configured)
 
 
-async def _portable(options: Options, inputs: Inputs) -> Portable:
+async def _portable(options: Options, inputs: Inputs) -> AppProvided:
     theirs = app.options if isinstance(app := options.get("app"), App) else Options()
     model, providers = theirs.get("model"), options.get("providers") or {}
-    return Portable(
+    return AppProvided(
         as_tools(theirs.get("tools") or ()),
         [
             name
@@ -165,17 +165,17 @@ async def _portable(options: Options, inputs: Inputs) -> Portable:
     )
 
 
-def surroundings(options: Options, workspace: Path | None) -> Surroundings | None:
+def project_files_for(options: Options, workspace: Path | None) -> ProjectFiles | None:
     """None if nothing points at any file, so that a stored root keeps what it has."""
     config, definitions = options.get("config"), options.get("definitions")
-    Managed().check()
+    ManagedPolicy().check()
     if workspace is None and config is None and definitions is None:
         return None
-    redact, trusted = intake_for(options).redact, options.get("trust_project", False)
-    return survey(workspace, config, definitions, redact, trust_project=trusted)
+    redact, trusted = sanitizer_for(options).redact, options.get("trust_project", False)
+    return read_project_files(workspace, config, definitions, redact, trust_project=trusted)
 
 
-def intake_for(options: Options) -> Intake:
+def sanitizer_for(options: Options) -> Sanitizer:
     with validating():
         limits = Limits.model_validate(options.get("limits") or Limits())
     secrets = options.get("secrets") or []
@@ -183,7 +183,7 @@ def intake_for(options: Options) -> Intake:
         isinstance(s, str) for s in secrets
     ):
         raise InvalidInput("secrets must be a list of the texts to redact")
-    return Intake(Redactor(secrets, os.environ), limits)
+    return Sanitizer(Redactor(secrets, os.environ), limits)
 
 
 def _check(options: Options) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from ..domain.errors import Outdated, StoreUnavailable
 from ..domain.events.codec import timestamp
 from ..engine.inputs.redaction import Redactor
-from ..engine.runtime import Post
+from ..engine.runtime import EngineRole
 from ..json_lines import json_line
 from .options import load_app
 from .wiring import boot, real_ports
@@ -26,7 +26,7 @@ POLICY_IGNORED = (
 
 
 @dataclass(frozen=True, slots=True)
-class Orders:
+class WorkerSettings:
     """Plain values, so that they can be sent to another machine."""
 
     store: str
@@ -36,13 +36,15 @@ class Orders:
     lease: float
 
 
-async def work(orders: Orders) -> None:
+async def work(orders: WorkerSettings) -> None:
     """Until it is cancelled. Then it finishes its tool calls and leaves its runs to the others."""
     options = load_app(orders.app)
     if orders.config:
         options["config"] = orders.config
     ports = real_ports(orders.store, "create", lease=orders.lease)
-    async with boot(ports, options, post=Post("worker", concurrency=orders.concurrency)) as engine:
+    async with boot(
+        ports, options, role=EngineRole("worker", concurrency=orders.concurrency)
+    ) as engine:
         facts = {"engine": engine._runtime.id, "host": socket.gethostname()}
         log.info("worker.started", extra={"facts": facts | {"concurrency": orders.concurrency}})
         if orders.config and engine._configured:
@@ -53,7 +55,7 @@ async def work(orders: Orders) -> None:
             log.info("worker.draining")
 
 
-async def work_as_replica(orders: Orders) -> None:
+async def work_as_replica(orders: WorkerSettings) -> None:
     """Ray may restart it while the database is down, so it waits for the database."""
     log_as_json()
     while True:

@@ -7,7 +7,7 @@ import typer
 from ..bootstrap.wiring import boot
 from .engines import ports
 from .readers import reading
-from .shared import AsJson, Store, note, print_json, until_signalled
+from .shared import AsJson, StoreOption, note, print_json, until_signalled
 from .terminal import describe, user_name
 
 ApprovalId = Annotated[str, typer.Argument(metavar="ID", help="As `retinue approvals` lists it.")]
@@ -17,7 +17,7 @@ Reason = Annotated[
 ]
 
 
-def approvals(store: Store = None, as_json: AsJson = False) -> None:
+def approvals(store: StoreOption = None, as_json: AsJson = False) -> None:
     """List the calls and plans that wait for approval."""
     with reading(store) as reader:
         waiting = reader.approvals()
@@ -36,7 +36,7 @@ def approve(
     always: Annotated[
         bool, typer.Option("--always", help="And the like of it in this tree.")
     ] = False,
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Approve one waiting call or plan."""
@@ -47,7 +47,7 @@ def deny(
     approval: ApprovalId,
     by: By = None,
     reason: Reason = None,
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Refuse one waiting call or plan."""

@@ -9,15 +9,15 @@ from rich.text import Text
 
 from ..adapters.config.loader import load_config
 from ..adapters.config.merge_policies import over
-from ..domain.presets.providers import OWN
+from ..domain.presets.providers import OWN_PROVIDERS
 from ..domain.values.authority import Layer, Policy
 from ..engine.replay.replayer import Replay
 from ..projections.audit.verify import Verification
 from . import display, erase
 from .display import SHORT_ID, printable
-from .policies import Allow, ConfigFile, Deny, Mode, policy_from
+from .policies import Allow, ConfigFile, Deny, ModeOption, policy_from
 from .readers import At, console, reading
-from .shared import FAILED, AgentName, AsJson, Store, print_json
+from .shared import FAILED, AgentName, AsJson, StoreOption, print_json
 
 audit = typer.Typer(help="Prove what happened.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -27,7 +27,7 @@ def verify(
     expect: Annotated[
         str | None, typer.Option(metavar="DIGEST", help="One that an earlier verify printed.")
     ] = None,
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Check every hash, transition, link and projection."""
@@ -47,7 +47,7 @@ def request(
         int | None, typer.Option(min=1, metavar="N", help="From 1.  [default: the last]")
     ] = None,
     at: At = None,
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Show exactly what an agent's model was sent."""
@@ -79,9 +79,9 @@ def replay(
     config: ConfigFile = None,
     allow: Allow = None,
     deny: Deny = None,
-    permission_mode: Mode = None,
+    permission_mode: ModeOption = None,
     at: At = None,
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Run the record through today's engine, and name the first divergence.
@@ -111,7 +111,7 @@ def explain(
         int | None, typer.Option(min=0, metavar="N", help="Also one of its tool calls, from 0.")
     ] = None,
     at: At = None,
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Show an agent's lineage, and why it has or lacks each tool."""
@@ -126,7 +126,9 @@ def explain(
     ]
     provider = found.lineage[-1].provider
     runner = (
-        f"model {found.model or 'none'}" if provider in (None, *OWN) else f"provider {provider}"
+        f"model {found.model or 'none'}"
+        if provider in (None, *OWN_PROVIDERS)
+        else f"provider {provider}"
     )
     lines += [
         "",
@@ -157,7 +159,9 @@ def explain(
 
 
 @audit.command()
-def cite(agent: AgentName, at: At = None, store: Store = None, as_json: AsJson = False) -> None:
+def cite(
+    agent: AgentName, at: At = None, store: StoreOption = None, as_json: AsJson = False
+) -> None:
     """List the evidence behind an agent's answer."""
     with reading(store, at) as reader:
         citations = reader.cite(agent)

@@ -6,20 +6,20 @@ from typing import Annotated, Any
 import typer
 
 from ..bootstrap.options import load_app
-from ..bootstrap.wiring import boot, intake_for
+from ..bootstrap.wiring import boot, sanitizer_for
 from ..domain.events import OPERATOR
 from ..domain.values.results import Result
 from ..engine.commands import Commands
 from ..projections.directory.entries import AgentRow
 from .display import printable
-from .engines import App, live_tree, ports, read_message
+from .engines import AppOption, live_tree, ports, read_message
 from .policies import ConfigFile
 from .readers import reading
 from .shared import (
     FAILED,
     AgentName,
     AsJson,
-    Store,
+    StoreOption,
     note,
     print_json,
     print_result,
@@ -33,9 +33,9 @@ def recover(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only say what would be done.")
     ] = False,
-    app: App = None,
+    app: AppOption = None,
     config: ConfigFile = None,
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Finish stranded work and waiting mail. The model and workspace come from the log."""
@@ -81,14 +81,14 @@ def send(
     no_wait: Annotated[
         bool, typer.Option("--no-wait", help="Only commit it, for another engine or `recover`.")
     ] = False,
-    app: App = None,
+    app: AppOption = None,
     config: ConfigFile = None,
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Message a root or a continuable child, and see it through."""
     options = attended(load_app(app), config)
-    message = read_message(text, intake_for(options).limits)
+    message = read_message(text, sanitizer_for(options).limits)
     found = _find(store, agent)
 
     async def work() -> Result[Any] | str:
@@ -102,7 +102,7 @@ def send(
             async with live_tree(runtime, [found.root_id]):
                 await runtime.recoverer.recover([found.root_id])
                 result, _ = await runtime.waits.result(found.root_id, message_id, patient=False)
-                await runtime.waits.see_through(found.root_id)
+                await runtime.waits.until_idle(found.root_id)
             return result
 
     outcome = until_signalled(work())
@@ -114,7 +114,7 @@ def send(
         print(outcome)
 
 
-def interrupt(agent: AgentName, store: Store = None, as_json: AsJson = False) -> None:
+def interrupt(agent: AgentName, store: StoreOption = None, as_json: AsJson = False) -> None:
     """End an agent's current turn. Its background children go on."""
     found, interrupted = until_signalled(_steer(store, agent, Commands.interrupt))
     if as_json:
@@ -125,7 +125,7 @@ def interrupt(agent: AgentName, store: Store = None, as_json: AsJson = False) ->
         )
 
 
-def stop(agent: AgentName, store: Store = None, as_json: AsJson = False) -> None:
+def stop(agent: AgentName, store: StoreOption = None, as_json: AsJson = False) -> None:
     """Stop an agent and all below it. Returns once they have ended."""
     found, stopped = until_signalled(_steer(store, agent, Commands.stop))
     if as_json:
@@ -137,7 +137,7 @@ def stop(agent: AgentName, store: Store = None, as_json: AsJson = False) -> None
 def set_model(
     agent: AgentName,
     model: Annotated[str, typer.Argument(metavar="MODEL", help="Such as openai:gpt-4o.")],
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Give a root or a continuable child another model, from its next turn."""

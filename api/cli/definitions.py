@@ -11,14 +11,14 @@ from rich.text import Text
 from ..adapters.config.trust import remember_trust
 from ..adapters.tools import memory
 from ..adapters.workspace.worktree_paths import project_of
-from ..bootstrap.project_files import Surroundings, survey
+from ..bootstrap.project_files import ProjectFiles, read_project_files
 from ..domain.errors import InvalidInput
 from ..domain.values.definitions import Definition
 from ..engine.inputs.redaction import Redactor
 from .display import COLOURS, printable
 from .policies import ConfigFile, TrustProject
 from .readers import console
-from .shared import AsJson, Store, note, print_json
+from .shared import AsJson, StoreOption, note, print_json
 
 DESCRIPTION_WIDTH = 60
 
@@ -35,12 +35,12 @@ def definitions(
     ] = False,
     config: ConfigFile = None,
     trust_project: TrustProject = False,
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """List the agent types here, and the files that could not be used."""
     redact = Redactor((), os.environ)
-    around = survey(Path.cwd(), config, dirs, redact, trust_project=trust_project)
+    around = read_project_files(Path.cwd(), config, dirs, redact, trust_project=trust_project)
     report = _report(around, name)
     chosen = _named(around, name) if name else None
     if restore_memory:
@@ -64,7 +64,7 @@ def definitions(
 
 def trust(
     revoke: Annotated[bool, typer.Option("--revoke", help="Stop trusting it.")] = False,
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Remember that this project's files may start programs and widen permissions."""
@@ -75,14 +75,14 @@ def trust(
         print(printable(f"{project} is {'no longer' if revoke else 'now'} trusted."))
 
 
-def _named(around: Surroundings, name: str) -> Definition:
+def _named(around: ProjectFiles, name: str) -> Definition:
     for each in around.found.failed:
         if Path(each.path).stem.casefold() == name.casefold():
             note(f"failed: {each.path}: {each.reason}")
     return around.roster.named(name)
 
 
-def _report(around: Surroundings, name: str | None) -> dict[str, list[Any]]:
+def _report(around: ProjectFiles, name: str | None) -> dict[str, list[Any]]:
     found = around.found
 
     def row(each: Definition) -> dict[str, Any]:

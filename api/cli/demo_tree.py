@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..adapters.models.scripted import Said, ScriptedModel, call
+from ..adapters.models.scripted import ReplyContent, ScriptedModel, call
 from ..bootstrap.wiring import open
 from ..domain.values.model_calls import Request
 from ..domain.values.results import Result
@@ -24,7 +24,7 @@ PRICE_LISTS = {
 SLOW_READER = "hill-dairy"
 
 
-async def respond(request: Request, *, stall: bool) -> Said:
+async def respond(request: Request, *, stall: bool) -> ReplyContent:
     """Stands in for a model. Every price that it gives comes from a file that a tool has read."""
     task, last = request.messages[0].text, request.messages[-1]
     if task.startswith("Read "):

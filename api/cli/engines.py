@@ -13,7 +13,7 @@ from rich.live import Live
 from ..adapters.store.database import Access
 from ..bootstrap.wiring import real_ports
 from ..domain.presets.preset import Limits
-from ..engine.commit.unit_of_work import Head
+from ..engine.commit.unit_of_work import UnitOfWork
 from ..engine.ports import Ports
 from ..engine.runtime import Runtime
 from ..projections.directory.entries import AgentRow
@@ -24,7 +24,7 @@ from .shared import locate, make_default_folder
 REFRESH_SECONDS = 0.1
 _drawn: list[Live] = []
 
-App = Annotated[
+AppOption = Annotated[
     str | None,
     typer.Option(metavar="MODULE:ATTR", help="Your tools: a list, or a dict of open()'s options."),
 ]
@@ -53,9 +53,9 @@ async def live_tree(runtime: Runtime, roots: Sequence[str]) -> AsyncIterator[Non
         yield
         return
 
-    def rows(head: Head) -> list[AgentRow]:
+    def rows(unit: UnitOfWork) -> list[AgentRow]:
         """As many as fit: all of a small tree, and of a large one those that are at work."""
-        directory, alive = head.directory, head.alive()
+        directory, alive = unit.directory, unit.alive()
         room, found = max(console.height - 3, 2), []
         for root in map(directory.get, roots[:room]):
             crowded = root.descendants >= room

@@ -12,7 +12,7 @@ from ..projections.views.erasures import Erasure
 from .display import printable
 from .engines import ports
 from .readers import reading
-from .shared import FAILED, AsJson, Store, note, print_json, until_signalled
+from .shared import FAILED, AsJson, StoreOption, note, print_json, until_signalled
 from .terminal import user_name
 from .text_tables import counted
 
@@ -26,7 +26,7 @@ def erase(
         str | None, typer.Option(metavar="TEXT", help="It stays on record, so name nobody in it.")
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Remove for good the content of a tree that has ended or been stopped."""

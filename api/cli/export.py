@@ -13,21 +13,21 @@ from rich.console import Console
 from ..adapters.config.paths import expanded
 from ..adapters.exporters import stats as summaries
 from ..adapters.exporters.files import ExportFailed
-from ..adapters.exporters.folder import JSON_LINES, Format, export_tables
+from ..adapters.exporters.folder import JSON_LINES, TableFormat, export_tables
 from ..adapters.exporters.staging import Contents
 from ..adapters.store.leases import Leases
 from ..adapters.store.sql import open_store
 from ..domain.errors import InvalidInput, MissingDependency
 from ..projections.analytics.rows import TABLES
-from ..projections.tables import Tables
+from ..projections.tables import ProjectionStore
 from . import text_tables
 from .display import printable
-from .shared import FAILED, AsJson, Store, locate, note, print_error, print_json
+from .shared import FAILED, AsJson, StoreOption, locate, note, print_error, print_json
 from .text_tables import counted
 from .ui import html
 
 if TYPE_CHECKING:
-    from ..adapters.exporters.queries import Database
+    from ..adapters.exporters.queries import QueryDatabase
 
 ROWS_IN_OVERVIEW = 10
 ROWS_IN_TABLE = 1_000
@@ -36,7 +36,7 @@ export = typer.Typer(
     help="Write the log for other programs to read.", no_args_is_help=True, rich_markup_mode=None
 )
 
-Folder = Annotated[
+TargetArgument = Annotated[
     Path, typer.Argument(metavar="TARGET", help="A new folder, or one to bring up to date.")
 ]
 NoText = Annotated[
@@ -46,7 +46,10 @@ NoText = Annotated[
 
 @export.command()
 def parquet(
-    target: Folder, no_text: NoText = False, store: Store = None, as_json: AsJson = False
+    target: TargetArgument,
+    no_text: NoText = False,
+    store: StoreOption = None,
+    as_json: AsJson = False,
 ) -> None:
     """Write the tables as TARGET/<table>/*.parquet."""
     with _needing("analytics", "Parquet"):
@@ -57,7 +60,10 @@ def parquet(
 
 @export.command()
 def jsonl(
-    target: Folder, no_text: NoText = False, store: Store = None, as_json: AsJson = False
+    target: TargetArgument,
+    no_text: NoText = False,
+    store: StoreOption = None,
+    as_json: AsJson = False,
 ) -> None:
     """Write the tables as TARGET/<table>/*.jsonl."""
     _export(JSON_LINES, target, no_text, store, as_json)
@@ -76,7 +82,7 @@ def otlp(
         bool, typer.Option("--content", help="Add answers, errors, tool arguments and results.")
     ] = False,
     no_text: Annotated[bool, typer.Option("--no-text", help="Leave out labels too.")] = False,
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Send each tree as an OpenTelemetry trace."""
@@ -109,7 +115,7 @@ def stats(
         Literal["root", "agent-type", "model", "tool"] | None,
         typer.Option(help="A row for each of these.  [default: an overview]"),
     ] = None,
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Sum up tokens, cost, time and outcomes."""
@@ -130,7 +136,7 @@ def sql(
     query: Annotated[
         str, typer.Argument(metavar="QUERY", help=f"DuckDB's SQL, over {', '.join(TABLES)}.")
     ],
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Query the store's tables."""
@@ -151,7 +157,7 @@ def sql(
                 note(f"These are the first {ROWS_IN_TABLE:,} rows; --json prints all.")
 
 
-def _print_leaders(database: "Database") -> None:
+def _print_leaders(database: "QueryDatabase") -> None:
     for by, query in summaries.BY.items():
         rows = database.ask(query).rows
         if leaders := list(islice(rows, ROWS_IN_OVERVIEW)):
@@ -160,7 +166,9 @@ def _print_leaders(database: "Database") -> None:
             print(f"and {more:,} more: retinue stats --by {by}")
 
 
-def _export(form: Format, target: Path, no_text: bool, store: str | None, as_json: bool) -> None:
+def _export(
+    form: TableFormat, target: Path, no_text: bool, store: str | None, as_json: bool
+) -> None:
     contents = dict.fromkeys(TABLES, not no_text)
     with _source(store) as (tables, alive, progress):
         done = export_tables(tables, alive, expanded(target), form, contents, progress)
@@ -172,14 +180,14 @@ def _export(form: Format, target: Path, no_text: bool, store: str | None, as_jso
     print(printable(f"{target} is up to date at position {done.position}."))
 
 
-class _Source(NamedTuple):
-    tables: Tables
+class _ExportSource(NamedTuple):
+    tables: ProjectionStore
     alive: Container[str]
     progress: Callable[[int], None]
 
 
 @contextmanager
-def _source(store: str | None) -> Iterator[_Source]:
+def _source(store: str | None) -> Iterator[_ExportSource]:
     """The store as it is at one moment, and a bar on the terminal for how much has been read."""
     from rich.progress import Progress
 
@@ -191,14 +199,16 @@ def _source(store: str | None) -> Iterator[_Source]:
             Progress(console=terminal, transient=True, disable=not terminal.is_terminal) as bar,
         ):
             task = bar.add_task("Reading the log", total=opened.head())
-            yield _Source(opened, Leases(opened).alive(), lambda at: bar.update(task, completed=at))
+            yield _ExportSource(
+                opened, Leases(opened).alive(), lambda at: bar.update(task, completed=at)
+            )
     except ExportFailed as error:
         print_error(error)
         raise typer.Exit(FAILED) from None
 
 
 @contextmanager
-def _database(store: str | None, contents: Contents) -> Iterator["Database"]:
+def _database(store: str | None, contents: Contents) -> Iterator["QueryDatabase"]:
     with _needing("analytics", "this command"):
         from ..adapters.exporters.queries import database
     with database(contents) as opened:

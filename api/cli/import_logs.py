@@ -16,12 +16,12 @@ from ..adapters.config.paths import expanded
 from ..adapters.host.local import LocalHost
 from ..adapters.store.leases import Leases
 from ..adapters.store.sql import open_store
-from ..bootstrap.wiring import intake_for
+from ..bootstrap.wiring import sanitizer_for
 from ..domain.errors import NotFound
 from ..engine.importing.importer import Imported, import_logs, is_imported
 from ..engine.ports import Ports
 from .import_report import print_imported, print_skipped
-from .shared import INTERRUPTED, AsJson, Store, locate, make_default_folder, note, print_json
+from .shared import INTERRUPTED, AsJson, StoreOption, locate, make_default_folder, note, print_json
 
 # Where stderr is no terminal, progress is a line this often.
 PROGRESS_SECONDS = 5.0
@@ -36,7 +36,7 @@ def import_(
             readable=False,
         ),
     ],
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Import logs of Claude Code, Codex or DeepSeek Harness."""
@@ -53,9 +53,9 @@ def import_(
 
 
 def import_paths(paths: Sequence[Path], store: str | None) -> Imported:
-    from ..adapters.importers.finding import Search
+    from ..adapters.importers.finding import LogSearch
 
-    search, intake = Search(map(expanded, paths)), intake_for({})
+    search, sanitizer = LogSearch(map(expanded, paths)), sanitizer_for({})
     with _progress("Reading files", len(search.files)) as advance:
         for number, file in enumerate(search.files, 1):
             search.look_into(file)
@@ -70,9 +70,9 @@ def import_paths(paths: Sequence[Path], store: str | None) -> Imported:
         ports = Ports(opened, Leases(opened), Executor(), time.time, os.urandom, LocalHost())
         logs = search.logs(lambda log: is_imported(opened, log))
         with _progress("Importing agents", len(logs)) as advance:
-            done = import_logs(ports, intake, logs, advance)
+            done = import_logs(ports, sanitizer, logs, advance)
     skipped = (*search.skipped, *done.skipped)
-    return replace(done, skipped=tuple(replace(s, path=intake.redact(s.path)) for s in skipped))
+    return replace(done, skipped=tuple(replace(s, path=sanitizer.redact(s.path)) for s in skipped))
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from ..projections.views.event_schema import event_schema
 from ..projections.views.events import Event
 from . import display
 from .readers import At, console, print_tree, reading
-from .shared import FAILED, AgentName, AsJson, Store, locate, note, print_json
+from .shared import FAILED, AgentName, AsJson, StoreOption, locate, note, print_json
 
 DATA_WIDTH = 100
 
@@ -23,7 +23,7 @@ DATA_WIDTH = 100
 def agents(
     agent: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this subtree.")] = None,
     at: At = None,
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """List the agents as a tree."""
@@ -37,7 +37,9 @@ def agents(
         note("The store has no agents yet.")
 
 
-def show(agent: AgentName, at: At = None, store: Store = None, as_json: AsJson = False) -> None:
+def show(
+    agent: AgentName, at: At = None, store: StoreOption = None, as_json: AsJson = False
+) -> None:
     """Show an agent's transcript and results."""
     with reading(store, at) as reader:
         row = reader.agent(agent)
@@ -70,7 +72,7 @@ def events(
     follow: Annotated[bool, typer.Option("--follow", help="Keep printing new events.")] = False,
     schema: Annotated[bool, typer.Option("--schema", help="Print their JSON Schema.")] = False,
     at: At = None,
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Print the log. With --json, one event to a line."""
@@ -100,7 +102,7 @@ def _line(event: Event) -> str:
     )
 
 
-def rebuild(store: Store = None, as_json: AsJson = False) -> None:
+def rebuild(store: StoreOption = None, as_json: AsJson = False) -> None:
     """Drop the projections and fold them again from the log."""
     with (
         closing(open_store(locate(store), "write")) as opened,
@@ -117,7 +119,7 @@ def rebuild(store: Store = None, as_json: AsJson = False) -> None:
         raise typer.Exit(FAILED)
 
 
-def migrate(store: Store = None, as_json: AsJson = False) -> None:
+def migrate(store: StoreOption = None, as_json: AsJson = False) -> None:
     """Upgrade a store to the newest format. Engines of an older version then stop.
 
     An engine does this by itself if its role owns the tables. It is safe to kill and to repeat.

@@ -16,7 +16,7 @@ Deny = Annotated[
     list[str] | None,
     typer.Option("--deny", metavar="RULE", help="Binds in every mode. Repeatable."),
 ]
-Mode = Annotated[
+ModeOption = Annotated[
     str | None, typer.Option("--permission-mode", metavar="MODE", help=f"{', '.join(MODES)}.")
 ]
 ConfigFile = Annotated[

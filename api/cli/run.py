@@ -12,7 +12,7 @@ from ..adapters.config.merge_policies import over
 from ..adapters.models.connect import connect
 from ..adapters.placement import panes
 from ..bootstrap.options import Options, load_app
-from ..bootstrap.wiring import boot, intake_for, surroundings
+from ..bootstrap.wiring import boot, project_files_for, sanitizer_for
 from ..domain.decisions import budgets
 from ..domain.errors import (
     InvalidInput,
@@ -23,23 +23,23 @@ from ..domain.errors import (
     validating,
 )
 from ..domain.ids import digest
-from ..domain.presets.providers import OWN
+from ..domain.presets.providers import OWN_PROVIDERS
 from ..domain.values.authority import Policy
 from ..domain.values.resources import Placement
 from ..domain.values.results import Result
 from ..domain.values.usage import Budget
-from ..engine.commit.unit_of_work import Head
+from ..engine.commit.unit_of_work import UnitOfWork
 from ..handles.arguments import BUILT_IN_TOOLS, Inputs, tool_names
 from ..handles.reader import read
 from ..handles.root import Root
 from ..projections.directory.listing import root_named
 from ..projections.views.approvals import unattended
-from .engines import App, live_tree, ports, read_message
-from .policies import Allow, ConfigFile, Deny, Mode, TrustProject, policy_from
+from .engines import AppOption, live_tree, ports, read_message
+from .policies import Allow, ConfigFile, Deny, ModeOption, TrustProject, policy_from
 from .shared import (
     AlwaysJson,
     AsJson,
-    Store,
+    StoreOption,
     locate,
     note,
     report,
@@ -83,13 +83,15 @@ TokenBudget = Annotated[
 MaxCost = Annotated[
     float | None, typer.Option(min=0, metavar="USD", help="Money for the whole tree.")
 ]
-AgentType = Annotated[
+AgentTypeOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="One that `retinue definitions` lists.")
 ]
-Where = Annotated[
+PlacementOption = Annotated[
     Placement | None, typer.Option("--placement", help="Where children run.  [default: local]")
 ]
-Team = Annotated[bool | None, typer.Option("--team/--no-team", help="Let the root lead a team.")]
+TeamOption = Annotated[
+    bool | None, typer.Option("--team/--no-team", help="Let the root lead a team.")
+]
 Coordinator = Annotated[
     bool | None, typer.Option("--coordinator/--no-coordinator", help="Let the root only delegate.")
 ]
@@ -103,22 +105,22 @@ def run(
     model: ModelName = None,
     root: RootName = None,
     key: Key = None,
-    agent_type: AgentType = None,
-    app: App = None,
+    agent_type: AgentTypeOption = None,
+    app: AppOption = None,
     config: ConfigFile = None,
     trust_project: TrustProject = False,
     allow: Allow = None,
     deny: Deny = None,
-    permission_mode: Mode = None,
+    permission_mode: ModeOption = None,
     defer_approvals: Defer = False,
     max_depth: MaxDepth = None,
     max_agents: MaxAgents = None,
     token_budget: TokenBudget = None,
     max_cost: MaxCost = None,
-    placement: Where = None,
-    team: Team = None,
+    placement: PlacementOption = None,
+    team: TeamOption = None,
     coordinator: Coordinator = None,
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a root agent until its tree is quiet."""
@@ -151,22 +153,22 @@ def spawn(
     model: ModelName = None,
     root: RootName = None,
     key: Key = None,
-    agent_type: AgentType = None,
-    app: App = None,
+    agent_type: AgentTypeOption = None,
+    app: AppOption = None,
     config: ConfigFile = None,
     trust_project: TrustProject = False,
     allow: Allow = None,
     deny: Deny = None,
-    permission_mode: Mode = None,
+    permission_mode: ModeOption = None,
     defer_approvals: Defer = False,
     max_depth: MaxDepth = None,
     max_agents: MaxAgents = None,
     token_budget: TokenBudget = None,
     max_cost: MaxCost = None,
-    placement: Where = None,
-    team: Team = None,
+    placement: PlacementOption = None,
+    team: TeamOption = None,
     coordinator: Coordinator = None,
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Start one child directly and see it through. It is continuable, unless an outside one."""
@@ -182,7 +184,7 @@ def spawn(
     text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost), label, provider)
 
     async def work(lead: Root) -> Result[Any]:
-        child = await (lead.spawn if provider in OWN else lead.start_job)(
+        child = await (lead.spawn if provider in OWN_PROVIDERS else lead.start_job)(
             text,
             label=label,
             provider=provider,
@@ -201,19 +203,19 @@ def mcp(
         str, typer.Option("--root", metavar="NAME", help="The same name finds the same children.")
     ] = "mcp",
     model: ModelName = None,
-    app: App = None,
+    app: AppOption = None,
     config: ConfigFile = None,
     trust_project: TrustProject = False,
     allow: Allow = None,
     deny: Deny = None,
-    permission_mode: Mode = None,
+    permission_mode: ModeOption = None,
     defer_approvals: Defer = False,
     max_depth: MaxDepth = None,
     max_agents: MaxAgents = None,
     token_budget: TokenBudget = None,
     max_cost: MaxCost = None,
-    placement: Where = None,
-    store: Store = None,
+    placement: PlacementOption = None,
+    store: StoreOption = None,
     as_json: AlwaysJson = False,
 ) -> None:
     """Serve the tools that delegate over stdio, with the client as one root."""
@@ -267,14 +269,14 @@ class _Start:
     ) -> None:
         self._store, self._options, self._name, self._max_depth = store, options, name, max_depth
         self._budget: Budget | None = None
-        around = surroundings(options, Path(options["workspace"] or "").resolve())
-        assert around is not None
-        self._around = around
-        self.outside = (*around.config.providers, *(options.get("providers") or ()))
-        for alarm in around.alarms():
+        project = project_files_for(options, Path(options["workspace"] or "").resolve())
+        assert project is not None
+        self._project = project
+        self.outside = (*project.config.providers, *(options.get("providers") or ()))
+        for alarm in project.alarms():
             note(f"warning: {alarm}")
-        defined = None if agent_type is None else around.roster.named(agent_type).model
-        options["model"] = options["model"] or around.config.model or defined
+        defined = None if agent_type is None else project.roster.named(agent_type).model
+        options["model"] = options["model"] or project.config.model or defined
 
     def check(
         self,
@@ -285,17 +287,17 @@ class _Start:
         provider: str = "spawn",
     ) -> str:
         """The engine checks all this too, but only once it has created the store."""
-        inputs = Inputs(intake_for(self._options))
-        inputs.prompt(text := read_message(prompt, inputs.intake.limits), key=key)
+        inputs = Inputs(sanitizer_for(self._options))
+        inputs.prompt(text := read_message(prompt, inputs.sanitizer.limits), key=key)
         if label is not None:
-            inputs.intake.name(label, "label")
-        if provider not in (known := (*OWN, *self.outside)):
+            inputs.sanitizer.name(label, "label")
+        if provider not in (known := (*OWN_PROVIDERS, *self.outside)):
             raise InvalidInput(f"there is no provider {provider!r}; there are: {', '.join(known)}")
-        self.check_root(budget, needs_model=provider in OWN)
+        self.check_root(budget, needs_model=provider in OWN_PROVIDERS)
         return text
 
     def check_root(self, budget: Budget | None, *, needs_model: bool) -> None:
-        intake_for(self._options).verbatim(self._name, "a root's name")
+        sanitizer_for(self._options).verbatim(self._name, "a root's name")
         model = self._options["model"]
         for lacking in panes.missing(self._options.get("placement")):
             raise MissingDependency(f"this machine lacks {lacking}")
@@ -310,9 +312,11 @@ class _Start:
 
     @asynccontextmanager
     async def opened(self, **settings: Any) -> AsyncIterator[Root]:
-        async with boot(ports(self._store, "create"), self._options, around=self._around) as engine:
+        async with boot(
+            ports(self._store, "create"), self._options, project=self._project
+        ) as engine:
             query = engine._runtime.query
-            denied, start = await query(lambda head: (self._denials(head), head.store.head()))
+            denied, start = await query(lambda unit: (self._denials(unit), unit.store.head()))
             budget = await query(self._amended_budget)
             lead = await engine.root(
                 self._name, max_depth=self._max_depth, budget=budget, **settings
@@ -321,7 +325,7 @@ class _Start:
                 note(f"warning: this root no longer denies {', '.join(sorted(lifted))}")
             await self._say_where(lead)
             yield lead
-            if unasked := await query(lambda head: unattended(head.store, lead.id, start)):
+            if unasked := await query(lambda unit: unattended(unit.store, lead.id, start)):
                 note(f"Calls denied for want of an approver: {unasked}. {_HOW_TO_ALLOW}")
 
     async def see_through(
@@ -329,27 +333,27 @@ class _Start:
     ) -> Result[Any]:
         async with self.opened(**settings) as lead, live_tree(lead._runtime, [lead.id]):
             result = await work(lead)
-            await lead._runtime.waits.see_through(lead.id)
+            await lead._runtime.waits.until_idle(lead.id)
             return result
 
     async def _say_where(self, lead: Root) -> None:
         placement = self._options.get("placement")
         if placement == "pane":
             note(f"To see the panes: tmux -L {panes.server_of(lead.id)} attach")
-        elif placement == "remote" and len(await lead._runtime.query(Head.alive)) == 1:
+        elif placement == "remote" and len(await lead._runtime.query(UnitOfWork.alive)) == 1:
             note("No worker is running. Children stay queued until `retinue worker` takes them.")
 
-    def _amended_budget(self, head: Head) -> Budget | None:
+    def _amended_budget(self, unit: UnitOfWork) -> Budget | None:
         """A flag changes its own bound, and lifts none that a continued root has."""
-        if self._budget is None or (root := root_named(head.directory, self._name)) is None:
+        if self._budget is None or (root := root_named(unit.directory, self._name)) is None:
             return self._budget
         bounds = self._budget.model_dump(exclude_none=True)
-        return budgets.amended(head.lineage(root.id)[0], bounds)
+        return budgets.amended(unit.lineage(root.id)[0], bounds)
 
-    def _denials(self, head: Head) -> set[str]:
-        if (root := root_named(head.directory, self._name)) is None:
+    def _denials(self, unit: UnitOfWork) -> set[str]:
+        if (root := root_named(unit.directory, self._name)) is None:
             return set()
-        return set(head.preset(root.id, head.agent(root.id).preset).policy.deny)
+        return set(unit.preset(root.id, unit.agent(root.id).preset).policy.deny)
 
     def _root_exists(self) -> bool:
         with suppress(StoreUnavailable, NotFound), read(locate(self._store)) as reader:

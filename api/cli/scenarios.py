@@ -12,7 +12,7 @@ from .display import printable
 from .shared import FAILED, AsJson, print_json, until_signalled
 
 if TYPE_CHECKING:
-    from ..scenarios.runner import Verdict
+    from ..scenarios.runner import ScenarioResult
 
 Files = Annotated[
     list[Path] | None,
@@ -39,17 +39,17 @@ def scenario(
 ) -> None:
     """Run scripted scenarios and check their expectations."""
     from ..scenarios import format, runner  # Only this command needs YAML.
-    from ..scenarios.in_process_engines import Neighbours
+    from ..scenarios.in_process_engines import InProcessEngines
 
     scenarios = [format.load(path) for path in files or format.library()]
 
-    async def run_all() -> list["Verdict"]:
+    async def run_all() -> list["ScenarioResult"]:
         verdicts = []
         for each in scenarios:
             ports = real_ports(store or ":memory:", "create", runner.host_for(each))
-            async with boot(ports, {"drain_timeout": 0}, launcher_type=Neighbours) as engine:
+            async with boot(ports, {"drain_timeout": 0}, launcher_type=InProcessEngines) as engine:
                 runtime = engine._runtime
-                taken = await runtime.query(lambda head: root_named(head.directory, format.ROOT))
+                taken = await runtime.query(lambda unit: root_named(unit.directory, format.ROOT))
                 name = f"{format.ROOT}-{os.urandom(4).hex()}" if taken else format.ROOT
                 verdicts.append(verdict := await runner.run(each, runtime, name, timeout))
             if not as_json:

@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 FAILED, BAD_INPUT, STORE_UNAVAILABLE, INTERRUPTED = 1, 2, 3, 130
 
-Store = Annotated[
+StoreOption = Annotated[
     str | None,
     typer.Option(
         "--store",

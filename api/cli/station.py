@@ -17,14 +17,14 @@ from rich.console import Console
 from rich.text import Text
 
 from ..adapters.host.reaper import LAUNCH
-from ..adapters.placement.stations import EXIT_SECONDS, Briefing
+from ..adapters.placement.stations import EXIT_SECONDS, StationSetup
 from ..bootstrap.options import Options, load_app
 from ..bootstrap.wiring import boot, real_ports
 from ..domain.decisions.runs import preset_in_force
 from ..domain.errors import RetinueError
 from ..domain.values.messages import Message
-from ..engine.commit.unit_of_work import Head
-from ..engine.runtime import Post, Runtime
+from ..engine.commit.unit_of_work import UnitOfWork
+from ..engine.runtime import EngineRole, Runtime
 from . import display
 from .shared import on_signals
 
@@ -37,12 +37,12 @@ _OF_THIS_PROCESS = (LAUNCH, "TERM")
 async def serve(address: str) -> None:
     """Answers its briefing with what it lacks, if anything, and works until it is hung up on."""
     reader, writer = await asyncio.open_unix_connection(address, limit=BRIEFING_BYTES)
-    told = Briefing(**json.loads(await reader.readline()))
+    told = StationSetup(**json.loads(await reader.readline()))
     line = os.dup(writer.get_extra_info("socket").fileno())
     Thread(target=_leave_even_if_blocked, args=(line, told.drain_timeout), daemon=True).start()
     try:
-        options, post = _settle_in(told), Post("station", engine=told.engine)
-        async with boot(real_ports(told.store, "write"), options, post=post) as engine:
+        options, role = _settle_in(told), EngineRole("station", engine=told.engine)
+        async with boot(real_ports(told.store, "write"), options, role=role) as engine:
             lacking = await engine._runtime.query(partial(_lacking, told.agent_id))
             writer.write(f"{json.dumps(lacking)}\n".encode())
             showing = (
@@ -63,7 +63,7 @@ def _leave_even_if_blocked(line: int, drain_timeout: float) -> None:
     os._exit(1)
 
 
-def _settle_in(told: Briefing) -> Options:
+def _settle_in(told: StationSetup) -> Options:
     os.chdir(told.folder)
     sys.path[:] = told.import_path
     own = {name: os.environ[name] for name in _OF_THIS_PROCESS if name in os.environ}
@@ -75,18 +75,18 @@ def _settle_in(told: Briefing) -> Options:
     return cast(Options, options | ours)
 
 
-def _lacking(agent_id: str, head: Head) -> str:
-    agent = head.agent(agent_id)
-    missing = head.missing(agent.root, preset_in_force(head, agent))
+def _lacking(agent_id: str, unit: UnitOfWork) -> str:
+    agent = unit.agent(agent_id)
+    missing = unit.missing(agent.root, preset_in_force(unit, agent))
     return f"it lacks {'; '.join(missing)}" if missing else ""
 
 
 async def _show(runtime: Runtime, agent_id: str) -> None:
-    def unshown(head: Head) -> list[Message] | None:
-        return head.conversations.of(head.agent(agent_id)).messages[shown:] or None
+    def unshown(unit: UnitOfWork) -> list[Message] | None:
+        return unit.conversations.of(unit.agent(agent_id)).messages[shown:] or None
 
     console, shown = Console(highlight=False), 0
-    label = await runtime.query(lambda head: head.directory.get(agent_id).label)
+    label = await runtime.query(lambda unit: unit.directory.get(agent_id).label)
     # In a thread, because Ctrl-S in the pane blocks a write.
     title = Text(display.printable(label), "bold"), Text(agent_id, "dim")
     await asyncio.to_thread(console.print, *title)

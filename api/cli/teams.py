@@ -14,7 +14,7 @@ from ..projections.views.mailbox import Mail
 from ..projections.views.teams import TeamStatus
 from .display import SHORT_ID, STYLES, one_line
 from .readers import At, console, reading
-from .shared import AsJson, Store, print_json
+from .shared import AsJson, StoreOption, print_json
 
 TEXT_WIDTH = 60
 
@@ -25,7 +25,7 @@ def team(
         typer.Argument(metavar="[ID]", help="The lead or a teammate, if there are several teams."),
     ] = None,
     at: At = None,
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a team's roster, its board and its unread mail."""

@@ -9,7 +9,7 @@ from ..adapters.config.paths import expanded
 from ..domain.errors import MissingDependency
 from ..json_lines import json_line
 from .display import printable
-from .shared import AsJson, Store, locate, note, print_json
+from .shared import AsJson, StoreOption, locate, note, print_json
 from .text_tables import counted
 
 Port = Annotated[
@@ -18,7 +18,7 @@ Port = Annotated[
 ]
 
 
-def ui(port: Port = 0, store: Store = None, as_json: AsJson = False) -> None:
+def ui(port: Port = 0, store: StoreOption = None, as_json: AsJson = False) -> None:
     """Watch the agents in a browser, live or at any earlier point."""
     try:
         from ..web.server import serve
@@ -37,7 +37,7 @@ def ui(port: Port = 0, store: Store = None, as_json: AsJson = False) -> None:
 
 def html(
     target: Annotated[Path, typer.Argument(metavar="TARGET", help="The file to write.")],
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Write the viewer and the whole store as one file, which needs no server."""

@@ -10,15 +10,15 @@ import typer
 from ..adapters.placement import cluster
 from ..adapters.store.leases import LEASE_SECONDS
 from ..adapters.store.sql import open_store
-from ..bootstrap.worker import CONCURRENCY, Orders, log_as_json, work, work_as_replica
+from ..bootstrap.worker import CONCURRENCY, WorkerSettings, log_as_json, work, work_as_replica
 from ..domain.errors import InvalidInput
-from .engines import App
+from .engines import AppOption
 from .policies import ConfigFile
-from .shared import AlwaysJson, Store, locate, on_signals
+from .shared import AlwaysJson, StoreOption, locate, on_signals
 
 
 def worker(
-    app: App = None,
+    app: AppOption = None,
     config: ConfigFile = None,
     concurrency: Annotated[
         int, typer.Option(min=1, metavar="N", help="Model and tool calls at once.")
@@ -34,11 +34,13 @@ def worker(
     replicas: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Workers on Ray.  [default: 1]")
     ] = None,
-    store: Store = None,
+    store: StoreOption = None,
     as_json: AlwaysJson = False,
 ) -> None:
     """Serve remote runs until SIGTERM or Ctrl-C. It logs JSON lines on stderr."""
-    orders = Orders(locate(store), app, config.absolute() if config else None, concurrency, lease)
+    orders = WorkerSettings(
+        locate(store), app, config.absolute() if config else None, concurrency, lease
+    )
     if replicas and not ray:
         raise InvalidInput("--replicas goes with --ray; without Ray, start a worker for each")
     log_as_json()
@@ -49,7 +51,7 @@ def worker(
             on_signals(work(orders))
 
 
-def _work_on_ray(orders: Orders, address: str, replicas: int) -> None:
+def _work_on_ray(orders: WorkerSettings, address: str, replicas: int) -> None:
     if "://" not in orders.store:
         raise InvalidInput("--ray needs a store that every node reaches: --store postgresql://...")
     # A replica would wait for a database that refuses it, so a wrong URL is found out here.

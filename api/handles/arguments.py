@@ -21,7 +21,7 @@ from ..domain.ids import digest
 from ..domain.presets.providers import ProviderSpec
 from ..domain.values.authority import Policy
 from ..domain.values.messages import Media
-from ..engine.inputs.sanitizer import Intake
+from ..engine.inputs.sanitizer import Sanitizer
 from ..engine.ports import Model, Provider, Tool
 
 
@@ -33,7 +33,7 @@ class Attachment:
     media_type: str
 
 
-Prompt: TypeAlias = str | Sequence[str | Attachment]
+PromptLike: TypeAlias = str | Sequence[str | Attachment]
 # A function made a tool with `@tool`, a plain function, or the name of a built-in tool.
 ToolLike: TypeAlias = str | Callable[..., Any]
 
@@ -61,21 +61,25 @@ def seconds(timeout: object) -> float | None:
 
 
 class Inputs:
-    def __init__(self, intake: Intake) -> None:
-        self.intake = intake
-        self.output_types = OutputTypes(intake)
+    def __init__(self, sanitizer: Sanitizer) -> None:
+        self.sanitizer = sanitizer
+        self.output_types = OutputTypes(sanitizer)
         self._models: dict[str | int, tuple[ModelLike, Model]] = {}
 
     def prompt(
-        self, prompt: Prompt, output_type: Any = None, key: str | None = None, by: str | None = None
+        self,
+        prompt: PromptLike,
+        output_type: Any = None,
+        key: str | None = None,
+        by: str | None = None,
     ) -> mail.Prompt:
         pieces = [prompt] if isinstance(prompt, str) or not isinstance(prompt, Sequence) else prompt
         with validating():
             return mail.Prompt(
-                parts=self.intake.prompt([self._piece(piece) for piece in pieces]),
+                parts=self.sanitizer.prompt([self._piece(piece) for piece in pieces]),
                 output_schema=self.output_types.schema(output_type),
                 key=key_digest(key),
-                by=None if by is None else self.intake.name(by, "by"),
+                by=None if by is None else self.sanitizer.name(by, "by"),
             )
 
     def policy(self, policy: Policy | None) -> Policy | None:
@@ -83,7 +87,7 @@ class Inputs:
             return None
         with validating():
             checked = Policy.model_validate(policy)
-        if self.intake.redact(text := checked.model_dump_json()) != text:
+        if self.sanitizer.redact(text := checked.model_dump_json()) != text:
             raise InvalidInput("a rule of the policy holds a secret, and rules are stored")
         return checked
 
@@ -93,17 +97,17 @@ class Inputs:
         with validating():
             own = [own_provider(name, each) for name, each in given.items()]
         return [
-            (spec.model_copy(update={"description": self.intake.redact(spec.description)}), each)
+            (spec.model_copy(update={"description": self.sanitizer.redact(spec.description)}), each)
             for spec, each in own
         ]
 
     async def model(self, model: ModelLike) -> Model:
         """The same name or object always gives the same `Model`."""
         if isinstance(model, ScriptedModel):
-            self.intake.verbatim(model.name, "a model's name")
+            self.sanitizer.verbatim(model.name, "a model's name")
             return model
         if isinstance(model, str):
-            self.intake.verbatim(model, "a model's name")
+            self.sanitizer.verbatim(model, "a model's name")
         key = model if isinstance(model, str) else id(model)
         if key not in self._models:
             self._models.setdefault(key, (model, await in_thread(lambda: connect(model))))
@@ -112,7 +116,7 @@ class Inputs:
     def _piece(self, piece: object) -> str | Media:
         if isinstance(piece, Attachment) and isinstance(piece.data, bytes):
             return Media(
-                media_type=self.intake.name(piece.media_type, "media_type"), data=piece.data
+                media_type=self.sanitizer.name(piece.media_type, "media_type"), data=piece.data
             )
         if isinstance(piece, str):
             return piece

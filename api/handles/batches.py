@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 
 from ..domain.errors import InvalidInput
 from ..domain.values.results import Result
-from .arguments import Prompt
+from .arguments import PromptLike
 
-Prompts: TypeAlias = Mapping[str, Prompt] | Iterable[tuple[str, Prompt]]
-Item: TypeAlias = tuple[str, Result[Any]]
+Prompts: TypeAlias = Mapping[str, PromptLike] | Iterable[tuple[str, PromptLike]]
+KeyedResult: TypeAlias = tuple[str, Result[Any]]
 
 
-def pairs(prompts: Prompts) -> Iterator[tuple[str, Prompt]]:
+def pairs(prompts: Prompts) -> Iterator[tuple[str, PromptLike]]:
     """One at a time, so that a prompt need not exist before its turn."""
     if isinstance(prompts, str) or not isinstance(prompts, Iterable):
         raise InvalidInput("prompts is a mapping of keys to prompts, or pairs of the two")
@@ -25,11 +25,11 @@ def pairs(prompts: Prompts) -> Iterator[tuple[str, Prompt]]:
 
 
 async def paced(
-    items: Iterator[tuple[str, Prompt]],
-    run: Callable[[str, Prompt], Awaitable[Result[Any]]],
+    items: Iterator[tuple[str, PromptLike]],
+    run: Callable[[str, PromptLike], Awaitable[Result[Any]]],
     concurrency: int,
     under_way: Iterable[Awaitable[object]],
-) -> AsyncGenerator[Item, None]:
+) -> AsyncGenerator[KeyedResult, None]:
     """What is `under_way` from before takes up places too.
 
     After an error nothing more is started, and it is raised once the rest have been yielded.

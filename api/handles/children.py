@@ -13,7 +13,7 @@ from ..domain.values.definitions import Isolation
 from ..domain.values.resources import Placement
 from ..domain.values.usage import Budget
 from ..engine.runtime import Runtime
-from .arguments import Inputs, Prompt, ToolLike, tool_names
+from .arguments import Inputs, PromptLike, ToolLike, tool_names
 
 DEFAULT_LABEL_CHARACTERS = 40
 
@@ -54,13 +54,13 @@ class Children:
     async def start(
         self,
         route: Route,
-        prompt: Prompt,
+        prompt: PromptLike,
         output_type: Any,
         options: ChildOptions,
         membership: Membership | None = None,
     ) -> Child:
         _check_options(options)
-        intake = self.inputs.intake
+        sanitizer = self.inputs.sanitizer
         request = self.inputs.prompt(prompt, output_type, options.get("key"))
         label, model = options.get("label"), options.get("model")
         persona, tools = options.get("persona"), options.get("tools")
@@ -77,13 +77,13 @@ class Children:
             delegation = Delegation(
                 route=route,
                 prompt=request,
-                label=intake.name(label, "label"),
+                label=sanitizer.name(label, "label"),
                 provider=options.get("provider") or "spawn",
                 agent_type=options.get("agent_type"),
                 isolation=cast(Isolation | None, options.get("isolation")),
                 placement=options.get("placement"),
                 model=model if isinstance(model, str) else None,
-                persona=None if persona is None else intake.text(persona, "persona"),
+                persona=None if persona is None else sanitizer.text(persona, "persona"),
                 tools=None if tools is None else tool_names(tools),
                 max_depth=options.get("max_depth"),
                 budget=options.get("budget"),

@@ -8,18 +8,18 @@ from typing import Any
 from ..adapters.config.merge_policies import over
 from ..adapters.models.connect import ModelLike
 from ..domain.decisions import external_loop
-from ..domain.decisions.root_settings import Settings
+from ..domain.decisions.root_settings import RootSettings
 from ..domain.decisions.tool_calls import approvals
 from ..domain.decisions.tool_calls.approvals import Approval
 from ..domain.decisions.waits import last_result
 from ..domain.errors import NotFound, validating
 from ..domain.events import OPERATOR
 from ..domain.values.authority import Policy
-from ..domain.values.messages import cut
+from ..domain.values.messages import truncate
 from ..domain.values.resources import Placement
 from ..domain.values.results import DIAGNOSTIC_BYTES, Result
 from ..domain.values.usage import Budget
-from ..engine.commit.unit_of_work import Head
+from ..engine.commit.unit_of_work import UnitOfWork
 from ..engine.recovery.orphans import Orphan
 from ..engine.runtime import Runtime
 from ..projections.directory import listing
@@ -42,7 +42,7 @@ class Engine:
     """Made by `retinue.open`."""
 
     def __init__(
-        self, runtime: Runtime, inputs: Inputs, defaults: Settings, configured: Policy | None
+        self, runtime: Runtime, inputs: Inputs, defaults: RootSettings, configured: Policy | None
     ) -> None:
         self._runtime, self._inputs, self._defaults = runtime, inputs, defaults
         self._configured, self._recorder = configured, Recorder(runtime)
@@ -69,18 +69,20 @@ class Engine:
         A setting that is given takes effect from the root's next turn. One that neither this call
         nor `open` gives stays as it was stored.
         """
-        intake = self._inputs.intake
-        intake.verbatim(name, "a root's name")
+        sanitizer = self._inputs.sanitizer
+        sanitizer.verbatim(name, "a root's name")
         if agent_type is not None:
             roster = self._defaults.roster_or(None)
-            model = model or roster.named(intake.name(agent_type, "agent_type")).model
+            model = model or roster.named(sanitizer.name(agent_type, "agent_type")).model
         own_model = None if model is None else await self._inputs.model(model)
         own_tools = None if tools is None else as_tools(tools)
         given = {
-            "instructions": instructions and intake.text(instructions, "instructions"),
+            "instructions": instructions and sanitizer.text(instructions, "instructions"),
             "model": own_model and own_model.name,
-            "tools": None if own_tools is None else [intake.spec(tool.spec) for tool in own_tools],
-            "metadata": None if metadata is None else intake.json_object(metadata, "metadata"),
+            "tools": None
+            if own_tools is None
+            else [sanitizer.spec(tool.spec) for tool in own_tools],
+            "metadata": None if metadata is None else sanitizer.json_object(metadata, "metadata"),
             "max_depth": max_depth,
             "placement": placement,
             "team": team,
@@ -90,12 +92,12 @@ class Engine:
         }
         with validating():
             changes = {key: value for key, value in given.items() if value is not None}
-            settings = Settings.model_validate(dict(self._defaults) | changes)
+            settings = RootSettings.model_validate(dict(self._defaults) | changes)
             budget = None if budget is None else Budget.model_validate(budget)
         root_id = await self._runtime.commands.open_root(
             name, settings, budget, own_model, own_tools or (), create=create
         )
-        specs = await self._runtime.query(lambda head: external_loop.tools(head, root_id))
+        specs = await self._runtime.query(lambda unit: external_loop.tools(unit, root_id))
         return Root(root_id, name, self._runtime, self._inputs, specs.values(), self._recorder)
 
     async def recover(self) -> Recovery:
@@ -103,28 +105,28 @@ class Engine:
         runtime = self._runtime
         found = await runtime.recoverer.survey()
         trees = dict.fromkeys(orphan.root_id for orphan in found if not orphan.reason)
-        before = await runtime.query(lambda head: {root: last_result(head, root) for root in trees})
+        before = await runtime.query(lambda unit: {root: last_result(unit, root) for root in trees})
         found = await runtime.recoverer.recover()
         for root in trees:
-            await runtime.waits.see_through(root)
+            await runtime.waits.until_idle(root)
 
-        def results(head: Head) -> Iterator[Result[Any] | None]:
+        def results(unit: UnitOfWork) -> Iterator[Result[Any] | None]:
             for root in trees:
-                if (result := last_result(head, root)) != before[root]:
+                if (result := last_result(unit, root)) != before[root]:
                     yield result
                 else:  # A root that a program drives has no run, so its children stand for it.
                     children = [
-                        o.agent_id for o in found if head.directory.get(o.agent_id).parent == root
+                        o.agent_id for o in found if unit.directory.get(o.agent_id).parent == root
                     ]
-                    yield from (last_result(head, child) for child in children)
+                    yield from (last_result(unit, child) for child in children)
 
-        ended = await runtime.query(lambda head: tuple(filter(None, results(head))))
+        ended = await runtime.query(lambda unit: tuple(filter(None, results(unit))))
         return Recovery(ended, tuple(orphan for orphan in found if orphan.reason))
 
     async def approvals(self, root: Root | str | None = None) -> list[Approval]:
         """The calls and plans that wait for an answer: all, or those of a root, name or id."""
         return await self._runtime.query(
-            lambda head: pending_approvals(head.store, None if root is None else _found(root, head))
+            lambda unit: pending_approvals(unit.store, None if root is None else _found(root, unit))
         )
 
     async def approve(
@@ -152,18 +154,20 @@ class Engine:
     async def _answer(
         self, approval_id: str, by: str, reason: str | None, *, approved: bool, always: bool = False
     ) -> None:
-        answer = approvals.Answer(approved, *self._who_and_why(by, reason), bool(always))
+        answer = approvals.ApprovalAnswer(approved, *self._who_and_why(by, reason), bool(always))
         await self._runtime.commands.answer(as_id(approval_id), answer)
 
     def _who_and_why(self, by: str, reason: str | None) -> tuple[str, str | None]:
-        intake = self._inputs.intake
-        reason = None if reason is None else cut(intake.text(reason, "reason"), DIAGNOSTIC_BYTES)
-        return intake.name(by, "by"), reason
+        sanitizer = self._inputs.sanitizer
+        reason = (
+            None if reason is None else truncate(sanitizer.text(reason, "reason"), DIAGNOSTIC_BYTES)
+        )
+        return sanitizer.name(by, "by"), reason
 
 
-def _found(root: Root | str, head: Head) -> str:
+def _found(root: Root | str, unit: UnitOfWork) -> str:
     """The id of a root that is given as itself, by its id or by its name."""
     name = root.id if isinstance(root, Root) else as_id(root)
-    if entry := head.directory.find(name) or listing.root_named(head.directory, name):
+    if entry := unit.directory.find(name) or listing.root_named(unit.directory, name):
         return entry.id
     raise NotFound(f"there is no root {name[:80]!r}")

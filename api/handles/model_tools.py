@@ -49,7 +49,7 @@ class ModelTool:
         runtime, root, digest = self._runtime, self._root, key_digest(key)
         try:
             given = from_json(arguments) if isinstance(arguments, str) else arguments
-            clean = runtime.intake.json_object(given, "the arguments")
+            clean = runtime.sanitizer.json_object(given, "the arguments")
         except (ValueError, Refusal) as error:
             return ToolAnswer(f"Invalid arguments: {error}", True)
         made = await runtime.commands.call(root, self.name, clean, digest)

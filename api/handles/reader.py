@@ -16,7 +16,7 @@ from ..domain.decisions.tool_calls.approvals import Approval
 from ..domain.errors import NotFound, StoreUnavailable, Unsupported
 from ..domain.events.codec import Row
 from ..domain.values.authority import Policy
-from ..projections.as_of import Past, as_moment
+from ..projections.as_of import StoreAsOf, as_moment
 from ..projections.audit.cite import Citation, cite
 from ..projections.audit.explain import Explanation, explain
 from ..projections.audit.request import SentRequest, sent_request
@@ -26,7 +26,7 @@ from ..projections.directory.entries import AgentRow, Entry
 from ..projections.directory.fold import Directory
 from ..projections.directory.listing import resolve
 from ..projections.resume import load_agent
-from ..projections.tables import PAGE, Selection, Tables
+from ..projections.tables import PAGE, ProjectionStore, Selection
 from ..projections.views.approvals import pending_approvals
 from ..projections.views.events import Event, public_event
 from ..projections.views.teams import TeamStatus, read_team
@@ -41,9 +41,9 @@ FOLLOW_SECONDS = 0.1
 class Reader:
     """Synchronous and read-only. An agent is named by its id, a unique label or an id's prefix."""
 
-    def __init__(self, store: SqlStore, past: tuple[Past, SqlStore] | None = None) -> None:
+    def __init__(self, store: SqlStore, past: tuple[StoreAsOf, SqlStore] | None = None) -> None:
         self._store = store
-        self._tables: Tables = past[0] if past else store
+        self._tables: ProjectionStore = past[0] if past else store
         self._own = past[1] if past else store
 
     def __enter__(self) -> Self:
@@ -62,7 +62,7 @@ class Reader:
         """
         moment, scratch = as_moment(position), scratch_store()
         with self._store.reading(), scratch.writing():
-            return Reader(self._store, (Past(self._tables, scratch, moment), scratch))
+            return Reader(self._store, (StoreAsOf(self._tables, scratch, moment), scratch))
 
     def agent(self, agent: str) -> AgentRow:
         with self._reading(agent) as entry:

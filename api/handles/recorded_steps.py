@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from ..adapters.tools.function import call_anything, return_type
 from ..domain.errors import InvalidInput, validating
 from ..domain.events import RecordStarted
-from ..domain.values.tools import Effect
+from ..domain.values.tools import ToolEffectKind
 from ..engine.runtime import Runtime
 from .arguments import key_digest
 
@@ -33,18 +33,21 @@ class Recorder:
         key: str,
         function: Callable[..., Any],
         arguments: tuple[Any, ...],
-        effect: Effect,
+        effect: ToolEffectKind,
         idempotent: bool,
         output_type: Any,
     ) -> Any:
-        if effect not in (effects := get_args(Effect)):
+        if effect not in (effects := get_args(ToolEffectKind)):
             raise InvalidInput(f"effect is one of {', '.join(effects)}, not {effect!r}")
         if not callable(function):
             raise InvalidInput("record takes a function and its arguments, not what it returned")
-        intake, name = self._runtime.intake, getattr(function, "__name__", type(function).__name__)
+        sanitizer, name = (
+            self._runtime.sanitizer,
+            getattr(function, "__name__", type(function).__name__),
+        )
         intent = RecordStarted(
             key=key_digest(key or "") or "",
-            name=intake.name(name, "the function's name"),
+            name=sanitizer.name(name, "the function's name"),
             repeatable=effect == "read" or bool(idempotent),
         )
         codec = _codec_for(function, name, output_type)
@@ -58,7 +61,7 @@ class Recorder:
                 )
             except ValueError:
                 raise InvalidInput(f"{name} returned what does not fit its type, or JSON") from None
-            return intake.json_object({"value": plain[0]}, f"the result of {name}")["value"]
+            return sanitizer.json_object({"value": plain[0]}, f"the result of {name}")["value"]
 
         # A second call with the key waits for the first, whose outcome is not unknown.
         async with self._turns.setdefault((root, intent.key), asyncio.Lock()):

@@ -9,13 +9,13 @@ from typing import Any, TypeVar, Unpack, overload
 
 from ..adapters.models.connect import ModelLike
 from ..domain.decisions.context import Scope
-from ..domain.decisions.waits import Answer
+from ..domain.decisions.waits import ResultWithSchema
 from ..domain.errors import InvalidInput, validating
 from ..domain.events import OPERATOR
 from ..domain.values.results import Result
-from ..domain.values.tools import Effect, ToolSpec
+from ..domain.values.tools import ToolEffectKind, ToolSpec
 from ..domain.values.usage import Budget
-from ..engine.commit.unit_of_work import Head
+from ..engine.commit.unit_of_work import UnitOfWork
 from ..engine.commit.watchers import TextDelta
 from ..engine.inputs.sanitizer import LONGEST_NAME
 from ..engine.runtime import Runtime
@@ -26,7 +26,7 @@ from ..projections.views import mailbox
 from ..projections.views.events import Event
 from ..projections.views.mailbox import Mail
 from . import batches
-from .arguments import Inputs, Prompt, as_id, seconds
+from .arguments import Inputs, PromptLike, as_id, seconds
 from .children import Child, ChildOptions, Children
 from .model_tools import ModelTool
 from .recorded_steps import Recorder
@@ -60,12 +60,17 @@ class Root:
 
     @overload
     async def run(
-        self, prompt: Prompt, *, output_type: type[T], key: str | None = None, by: str | None = None
+        self,
+        prompt: PromptLike,
+        *,
+        output_type: type[T],
+        key: str | None = None,
+        by: str | None = None,
     ) -> Result[T]: ...
     @overload
     async def run(
         self,
-        prompt: Prompt,
+        prompt: PromptLike,
         *,
         output_type: Any = None,
         key: str | None = None,
@@ -73,7 +78,7 @@ class Root:
     ) -> Result[Any]: ...
     async def run(
         self,
-        prompt: Prompt,
+        prompt: PromptLike,
         *,
         output_type: Any = None,
         key: str | None = None,
@@ -89,7 +94,7 @@ class Root:
 
     async def submit(
         self,
-        prompt: Prompt,
+        prompt: PromptLike,
         *,
         output_type: Any = None,
         key: str | None = None,
@@ -109,14 +114,14 @@ class Root:
 
     @overload
     async def delegate(
-        self, prompt: Prompt, *, output_type: type[T], **options: Unpack[ChildOptions]
+        self, prompt: PromptLike, *, output_type: type[T], **options: Unpack[ChildOptions]
     ) -> Result[T]: ...
     @overload
     async def delegate(
-        self, prompt: Prompt, *, output_type: Any = None, **options: Unpack[ChildOptions]
+        self, prompt: PromptLike, *, output_type: Any = None, **options: Unpack[ChildOptions]
     ) -> Result[Any]: ...
     async def delegate(
-        self, prompt: Prompt, *, output_type: Any = None, **options: Unpack[ChildOptions]
+        self, prompt: PromptLike, *, output_type: Any = None, **options: Unpack[ChildOptions]
     ) -> Result[Any]:
         """Runs a one-shot child and returns its result. The root's model hears nothing of it."""
         child = await self._children.start("foreground", prompt, output_type, options)
@@ -137,7 +142,7 @@ class Root:
         if options.get("key") is not None:
             raise InvalidInput("each prompt has its own key, so delegate_many takes none")
 
-        async def run(key: str, prompt: Prompt) -> Result[Any]:
+        async def run(key: str, prompt: PromptLike) -> Result[Any]:
             label = options.get("label") or key.strip()[:LONGEST_NAME] or None
             own: ChildOptions = {**options, "key": key, "label": label}
             return await self.delegate(prompt, output_type=output_type, **own)
@@ -151,18 +156,20 @@ class Root:
                 yield item
 
     async def start_job(
-        self, prompt: Prompt, *, output_type: Any = None, **options: Unpack[ChildOptions]
+        self, prompt: PromptLike, *, output_type: Any = None, **options: Unpack[ChildOptions]
     ) -> Child:
         """Starts a one-shot child in the background."""
         return await self._children.start("job", prompt, output_type, options)
 
     async def spawn(
-        self, prompt: Prompt, *, output_type: Any = None, **options: Unpack[ChildOptions]
+        self, prompt: PromptLike, *, output_type: Any = None, **options: Unpack[ChildOptions]
     ) -> Child:
         """Starts a child in the background that can be messaged again."""
         return await self._children.start("continuable", prompt, output_type, options)
 
-    async def send_message(self, agent_id: str, message: Prompt, *, key: str | None = None) -> str:
+    async def send_message(
+        self, agent_id: str, message: PromptLike, *, key: str | None = None
+    ) -> str:
         """Gives a continuable child a follow-up, and returns the message's id."""
         return await self._runtime.commands.send(
             self.id, as_id(agent_id), self._inputs.prompt(message, key=key)
@@ -198,8 +205,8 @@ class Root:
         _check_limit(limit)
         after = None if after is None else as_id(after)
 
-        def rows(head: Head) -> list[AgentRow]:
-            directory, alive = head.directory, head.alive()
+        def rows(unit: UnitOfWork) -> list[AgentRow]:
+            directory, alive = unit.directory, unit.alive()
             selection = listing.below(
                 directory, self.id, scope, after=after, limit=min(limit or PAGE, PAGE)
             )
@@ -234,7 +241,7 @@ class Root:
         key: str,
         function: Callable[..., Awaitable[T]],
         *arguments: Any,
-        effect: Effect = "execute",
+        effect: ToolEffectKind = "execute",
         idempotent: bool = False,
         output_type: Any = None,
     ) -> T: ...
@@ -244,7 +251,7 @@ class Root:
         key: str,
         function: Callable[..., T],
         *arguments: Any,
-        effect: Effect = "execute",
+        effect: ToolEffectKind = "execute",
         idempotent: bool = False,
         output_type: Any = None,
     ) -> T: ...
@@ -253,7 +260,7 @@ class Root:
         key: str,
         function: Callable[..., Any],
         *arguments: Any,
-        effect: Effect = "execute",
+        effect: ToolEffectKind = "execute",
         idempotent: bool = False,
         output_type: Any = None,
     ) -> Any:
@@ -273,13 +280,13 @@ class Root:
         """Reports, notices and a team's messages, oldest first. Each stays until acknowledged."""
         _check_limit(limit)
         return await self._runtime.query(
-            lambda head: mailbox.unread(head.store, head.agent(self.id), limit)
+            lambda unit: mailbox.unread(unit.store, unit.agent(self.id), limit)
         )
 
     async def acknowledge(self, *message_ids: str) -> None:
         await self._runtime.commands.acknowledge(self.id, [as_id(each) for each in message_ids])
 
-    def _typed(self, answer: Answer, output_type: Any) -> Result[Any]:
+    def _typed(self, answer: ResultWithSchema, output_type: Any) -> Result[Any]:
         result, schema = answer
         if result.structured is None:
             return result

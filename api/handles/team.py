@@ -11,7 +11,7 @@ from ..domain.decisions.teams.messaging import LEAD, same_name
 from ..domain.errors import InvalidInput, NotAllowed
 from ..domain.values.base import JsonObject
 from ..projections.views.teams import TeamStatus, read_task, read_team
-from .arguments import Prompt, key_digest, seconds
+from .arguments import PromptLike, key_digest, seconds
 from .children import Child, ChildOptions, Children
 
 _TASK = TypeAdapter(TeamTask)
@@ -34,12 +34,12 @@ class Team:
 
     def acting_as(self, name: str) -> "Team":
         """The same team, with the rights of one teammate."""
-        return Team(self._children, self._inputs.intake.name(name, "name"))
+        return Team(self._children, self._inputs.sanitizer.name(name, "name"))
 
     async def spawn_teammate(
         self,
         name: str,
-        prompt: Prompt,
+        prompt: PromptLike,
         *,
         plan_required: bool = False,
         **options: Unpack[ChildOptions],
@@ -49,7 +49,7 @@ class Team:
             raise NotAllowed("only a team's lead may call spawn_teammate")
         if options.get("label") is not None:
             raise TypeError("a teammate's label is its name")
-        options["label"] = self._inputs.intake.name(name, "name").strip()
+        options["label"] = self._inputs.sanitizer.name(name, "name").strip()
         membership = Membership(plan_required=bool(plan_required))
         return await self._children.start("continuable", prompt, None, options, membership)
 
@@ -58,12 +58,14 @@ class Team:
         return list((await self._do("team_message", key, to=to, message=message))["message_ids"])
 
     async def status(self) -> TeamStatus:
-        return await self._runtime.query(lambda h: read_team(h.store, h.agent(self._root)))
+        return await self._runtime.query(lambda unit: read_team(unit.store, unit.agent(self._root)))
 
     async def task(self, task_id: int) -> TeamTask:
         if not isinstance(task_id, int):
             raise InvalidInput(f"a task's id is a number, not {type(task_id).__name__}")
-        return await self._runtime.query(lambda h: read_task(h.store, h.agent(self._root), task_id))
+        return await self._runtime.query(
+            lambda unit: read_task(unit.store, unit.agent(self._root), task_id)
+        )
 
     async def create_task(
         self,
@@ -149,7 +151,7 @@ class Team:
         return _TASK.validate_python(await self._do(tool, key, **arguments))
 
     async def _do(self, tool: str, key: str | None, /, **arguments: Any) -> JsonObject:
-        clean = self._inputs.intake.json_object(arguments, "the input")
+        clean = self._inputs.sanitizer.json_object(arguments, "the input")
         return await self._runtime.commands.command(
             self._root, self._member, tool, clean, key_digest(key)
         )

@@ -9,7 +9,7 @@ from typing import Any, cast
 from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from ..adapters.host.line_process import MESSAGE_BYTES
 from ..adapters.threads import in_thread
@@ -28,8 +28,10 @@ INSTRUCTIONS = (
 _ONLY_READ = (INBOX, "list_agents", "wait_agent")
 
 
-class Inbox(Value):
+class InboxArguments(Value):
     """Your agents' unread reports and results, oldest first. Each stays until acknowledged."""
+
+    model_config = ConfigDict(title="Inbox")  # Clients see the title in the tool's schema.
 
     acknowledge: list[str] = Field([], description="The ids of messages that you are done with.")
 
@@ -52,13 +54,13 @@ async def serve(opening: AbstractAsyncContextManager[Root]) -> None:
 
 async def _lines() -> AsyncIterator[str]:
     """The SDK's own reader has no limit on a line, and cannot be cancelled by a signal."""
-    wire = open(0, "rb", closefd=False)  # noqa: SIM115  A thread may be left reading it.
-    while line := await in_thread(partial(wire.readline, MESSAGE_BYTES)):
+    channel = open(0, "rb", closefd=False)  # noqa: SIM115  A thread may be left reading it.
+    while line := await in_thread(partial(channel.readline, MESSAGE_BYTES)):
         yield line.decode(errors="replace")
 
 
 async def _list_tools(lead: Root, context: object, page: object) -> types.ListToolsResult:
-    schema = Inbox.model_json_schema()
+    schema = InboxArguments.model_json_schema()
     described = [
         *((tool.name, tool.description, tool.parameters) for tool in lead.tools()),
         (INBOX, schema.pop("description"), schema),
@@ -92,7 +94,7 @@ async def _answer(lead: Root, name: str, arguments: dict[str, Any]) -> ToolAnswe
     if name != INBOX:
         raise InvalidInput(f"there is no tool {name[:80]!r}")
     with validating():
-        await lead.acknowledge(*Inbox.model_validate(arguments).acknowledge)
+        await lead.acknowledge(*InboxArguments.model_validate(arguments).acknowledge)
     mail = await lead.inbox(limit=INBOX_PAGE + 1)
     messages = [{"id": each.id, "text": each.framed} for each in mail[:INBOX_PAGE]]
     return ToolAnswer(as_text(messages=messages, more=len(mail) > INBOX_PAGE), False)

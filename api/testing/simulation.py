@@ -21,15 +21,15 @@ from ..domain.errors import InvalidInput
 from ..handles.engine import Engine
 from ..projections.audit.verify import verify
 from ..projections.directory.fold import Directory
-from ..projections.tables import Selection, Tables
+from ..projections.tables import ProjectionStore, Selection
 from ..scenarios import format
 from ..scenarios.expectations import unmet
-from ..scenarios.in_process_engines import Neighbours
+from ..scenarios.in_process_engines import InProcessEngines
 from ..scenarios.player import Player, cut_off, labelled, write_files
 from ..scenarios.random_trees import random_tree
 from ..scenarios.simulator import real_kill, virtual
 from ..scenarios.simulator.explore import Plan, Trial, explore
-from ..scenarios.simulator.instrumentation import Parts, Session
+from ..scenarios.simulator.instrumentation import Parts, ProgramSession
 from ..scenarios.simulator.report import Report, Violation
 
 Program: TypeAlias = Callable[[Engine], Awaitable[Any]]
@@ -70,7 +70,7 @@ def simulate(
     def one_seed(seed: int) -> Report:
         if not callable(program):
             return simulate_scenario(os.fspath(program), seed, crashes, only, horizon)
-        subject = virtual.Subject(
+        subject = virtual.SimulatedProgram(
             _session(program, open_options),
             partial(_called, setup or tuple),
             partial(_judged, check),
@@ -139,7 +139,7 @@ def kill_scenario(source: str, store: str | None, crashes: int, only: Plan | Non
     return report
 
 
-class _Stage:
+class _ScenarioProgram:
     """A scenario, as something to simulate."""
 
     def __init__(self, scenario: format.Scenario, workspace: Path) -> None:
@@ -148,9 +148,9 @@ class _Stage:
         self.hanging: Counter[str] = Counter()
         self._scenario, self._workspace = scenario, workspace
 
-    def subject(self, horizon: float | None) -> virtual.Subject:
+    def subject(self, horizon: float | None) -> virtual.SimulatedProgram:
         horizon = horizon or SCENARIO_HORIZON + self._scenario.longest_wait()
-        return virtual.Subject(
+        return virtual.SimulatedProgram(
             self.session, self.hanging.clear, self.judge, horizon, self.worktrees
         )
 
@@ -160,13 +160,13 @@ class _Stage:
             {},
             catalog_type=parts.catalog_type,
             runtime_type=parts.runtime_type,
-            launcher_type=Neighbours,
+            launcher_type=InProcessEngines,
         ) as engine:
             return await Player(self._scenario, engine._runtime, self.root_name, self.hanging).play(
                 self._workspace
             )
 
-    def judge(self, root: str, tables: Tables, faults: bool) -> Iterable[str]:
+    def judge(self, root: str, tables: ProjectionStore, faults: bool) -> Iterable[str]:
         """A crash may lose streamed text, a tool's outcome or an outside run, and nothing else."""
         expect, directory = self._scenario.expect, Directory(tables)
         if faults:
@@ -178,11 +178,11 @@ class _Stage:
 
 
 @contextmanager
-def _staged(source: str) -> Iterator[_Stage]:
+def _staged(source: str) -> Iterator[_ScenarioProgram]:
     scenario = load_scenario(source)
     with TemporaryDirectory(prefix="retinue-scenario-") as folder:
         write_files(scenario, workspace := Path(folder).resolve())
-        yield _Stage(scenario, workspace)
+        yield _ScenarioProgram(scenario, workspace)
 
 
 def _command(source: str, flags: str, plan: Plan | None) -> str:
@@ -190,20 +190,20 @@ def _command(source: str, flags: str, plan: Plan | None) -> str:
     return f"retinue simulate {shlex.quote(source)} {flags}{where}"
 
 
-def _session(program: Program, options: Options) -> Session:
+def _session(program: Program, options: Options) -> ProgramSession:
     async def session(parts: Parts) -> Any:
         async with boot(
             parts.ports,
             options,
             catalog_type=parts.catalog_type,
             runtime_type=parts.runtime_type,
-            launcher_type=Neighbours,
+            launcher_type=InProcessEngines,
         ) as engine:
             value = await program(engine)
             runtime = engine._runtime
             await runtime.recoverer.recover()
             for root in await runtime.query(
-                lambda head: list(head.directory.select(Selection(parent="")))
+                lambda unit: list(unit.directory.select(Selection(parent="")))
             ):
                 await runtime.waits.quiet(root.id)
             return value
@@ -217,7 +217,7 @@ def _called(function: Callable[..., object], *arguments: object) -> object:
 
 
 def _judged(
-    check: Callable[..., object] | None, value: Any, tables: Tables, faults: bool
+    check: Callable[..., object] | None, value: Any, tables: ProjectionStore, faults: bool
 ) -> Iterator[str]:
     if check is None:
         return

@@ -12,19 +12,19 @@ from ..domain.events.codec import Record
 from ..domain.presets.preset import Preset
 from ..domain.values.authority import Layer, PermissionMode, stricter
 from ..domain.values.base import JsonObject
-from ..domain.values.messages import Part, ToolCall, cut, text_of
+from ..domain.values.messages import Part, ToolCall, text_of, truncate
 from ..projections.audit.explain import Capability, Origin, capabilities
 from ..projections.directory.entries import Entry
 from ..projections.resume import read_preset, read_records
-from ..projections.tables import Tables
-from .event_text import Remark, remark_on
+from ..projections.tables import ProjectionStore
+from .event_text import EventText, remark_on
 from .timeline import seconds
 
 TEXT_BYTES = 100_000
 
 
 @dataclass(slots=True)
-class Heard:
+class ReceivedMessage:
     """`read` and `dropped` are the positions at which it left the inbox, one way or the other."""
 
     kind: e.MessageKind
@@ -38,39 +38,39 @@ class Heard:
 
 
 @dataclass(frozen=True, slots=True)
-class Said:
+class ModelText:
     text: str
     type: Literal["said"] = "said"
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class CallResult:
     position: int
     outcome: str
     text: str
 
 
 @dataclass(slots=True)
-class Call:
+class TranscriptCall:
     """`rulings` are the words of the gate, of hooks and of approvers."""
 
     name: str
     arguments: dict[str, str] | str
     child: str | None = None
-    rulings: list[Outcome] = field(default_factory=list)
-    result: Outcome | None = None
+    rulings: list[CallResult] = field(default_factory=list)
+    result: CallResult | None = None
     type: Literal["call"] = "call"
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
+class TranscriptLine:
     position: int
     time: float | None
-    body: Heard | Said | Call | Remark
+    body: ReceivedMessage | ModelText | TranscriptCall | EventText
 
 
 @dataclass(frozen=True, slots=True)
-class Powers:
+class Permissions:
     preset: str
     model: str | None
     mode: PermissionMode
@@ -81,23 +81,23 @@ class Powers:
 
 
 @dataclass(slots=True)
-class Dossier:
+class AgentDetails:
     """With `damage`, it holds what came before that. An imported agent has no `powers`."""
 
     started_by: str | None = None
-    lines: list[Line] = field(default_factory=list)
-    powers: list[tuple[int, Powers]] = field(default_factory=list)
+    lines: list[TranscriptLine] = field(default_factory=list)
+    powers: list[tuple[int, Permissions]] = field(default_factory=list)
     damage: str | None = None
 
 
-class Dossiers:
-    def __init__(self, tables: Tables) -> None:
+class AgentDetailsReader:
+    def __init__(self, tables: ProjectionStore) -> None:
         self._tables = tables
         self._presets: dict[str, Preset] = {}
 
-    def of(self, entry: Entry) -> Dossier:
-        dossier = Dossier()
-        story = _Story(dossier.lines)
+    def of(self, entry: Entry) -> AgentDetails:
+        dossier = AgentDetails()
+        story = _TranscriptBuilder(dossier.lines)
         try:
             for record, agent in read_records(self._tables, entry):
                 if entry.imported and isinstance(record.event, e.PresetChanged):
@@ -113,12 +113,12 @@ class Dossiers:
             dossier.damage = str(damage)
         return dossier
 
-    def _powers(self, agent: Agent) -> Powers:
+    def _powers(self, agent: Agent) -> Permissions:
         if agent.preset not in self._presets:
             self._presets[agent.preset] = read_preset(self._tables, agent.root, agent.preset)
         preset = self._presets[agent.preset]
         defined = preset.definition
-        return Powers(
+        return Permissions(
             preset.id,
             preset.model,
             stricter(*(layer.mode for layer in preset.layers)),
@@ -139,45 +139,51 @@ _CHANGING_POWERS = (
 )
 
 
-class _Story:
+class _TranscriptBuilder:
     """Lines in the order of the log, where a message stands at the point at which it arrived."""
 
-    def __init__(self, lines: list[Line]) -> None:
+    def __init__(self, lines: list[TranscriptLine]) -> None:
         self._lines = lines
-        self._inbox: dict[str, Heard] = {}
-        self._calls: list[Call] = []
+        self._inbox: dict[str, ReceivedMessage] = {}
+        self._calls: list[TranscriptCall] = []
         self._asked = 0
 
     def apply(self, record: Record) -> None:
         self._amend(record.event, record.position)
         bodies = [*self._bodies(record.event), *filter(None, [remark_on(record.event)])]
-        self._lines += [Line(record.position, seconds(record), body) for body in bodies]
+        self._lines += [TranscriptLine(record.position, seconds(record), body) for body in bodies]
 
-    def _bodies(self, event: e.Event) -> list[Heard | Said | Call | Remark]:
+    def _bodies(
+        self, event: e.DomainEvent
+    ) -> list[ReceivedMessage | ModelText | TranscriptCall | EventText]:
         match event:
             case e.MessageAccepted():
                 heard = self._inbox[event.id] = _heard(event)
                 return [heard]
             case e.ModelResponded():
                 spoken = [body for part in event.parts if (body := _spoken(part))]
-                self._calls = [body for body in spoken if isinstance(body, Call)]
+                self._calls = [body for body in spoken if isinstance(body, TranscriptCall)]
                 return [*spoken]
             case e.ProviderProgressed(part=part) if part and (body := _spoken(part)):
-                if isinstance(body, Call):
-                    body.result = Outcome(0, "reported", "")
+                if isinstance(body, TranscriptCall):
+                    body.result = CallResult(0, "reported", "")
                 return [body]
             case e.ProviderAsked():
-                self._calls = [Call(event.name, _arguments(event.arguments))]
+                self._calls = [TranscriptCall(event.name, _arguments(event.arguments))]
                 return [*self._calls]
             case e.ProviderFinished(text=text) | e.ModelFailed(text=text) if text:
-                return [Said(_short(text))]
+                return [ModelText(_short(text))]
             case e.CallMade():
                 outcome = "refused" if event.refusal else "ok"
-                result = Outcome(0, outcome, _short(event.text or ""))
-                return [Call(event.name, _arguments(event.arguments), event.awaits, result=result)]
+                result = CallResult(0, outcome, _short(event.text or ""))
+                return [
+                    TranscriptCall(
+                        event.name, _arguments(event.arguments), event.awaits, result=result
+                    )
+                ]
         return []
 
-    def _amend(self, event: e.Event, position: int) -> None:
+    def _amend(self, event: e.DomainEvent, position: int) -> None:
         match event:
             case e.TurnStarted() | e.MessageRead():
                 for heard in self._leave_inbox(event.read):
@@ -189,45 +195,49 @@ class _Story:
                 for heard in self._leave_inbox(event.read):
                     heard.read = position
                 outcome = "refused" if event.refusal else event.outcome
-                self._call(event.call).result = Outcome(position, outcome, _short(event.text))
+                self._call(event.call).result = CallResult(position, outcome, _short(event.text))
             case e.ChildAdded(call=int(call)):
                 self._call(call).child = event.child
             case e.ToolJudged():
-                self._call(event.call).rulings.append(Outcome(position, event.verdict, event.rule))
+                self._call(event.call).rulings.append(
+                    CallResult(position, event.verdict, event.rule)
+                )
             case e.HookFinished(call=int(call), answer=answer):
                 words = [answer.reason]
                 if answer.arguments is not None:
                     words += [f"The arguments became {to_json(answer.arguments).decode()}"]
                 said = _short(" ".join(filter(None, words)))
-                self._call(call).rulings.append(Outcome(position, f"hook: {answer.verdict}", said))
+                self._call(call).rulings.append(
+                    CallResult(position, f"hook: {answer.verdict}", said)
+                )
             case e.ApprovalRequested():
                 self._asked = event.call
             case e.ApprovalAnswered():
                 verdict = "approved" if event.approved else "denied"
                 why = ": ".join(filter(None, (f"by {event.by}", event.reason)))
-                self._call(self._asked).rulings.append(Outcome(position, verdict, why))
+                self._call(self._asked).rulings.append(CallResult(position, verdict, why))
 
-    def _leave_inbox(self, messages: tuple[str, ...]) -> list[Heard]:
+    def _leave_inbox(self, messages: tuple[str, ...]) -> list[ReceivedMessage]:
         return [self._inbox.pop(message) for message in messages if message in self._inbox]
 
-    def _call(self, index: int) -> Call:
+    def _call(self, index: int) -> TranscriptCall:
         """An import can name a call of an earlier step, which is then left as it is."""
-        return self._calls[index] if index < len(self._calls) else Call("", "")
+        return self._calls[index] if index < len(self._calls) else TranscriptCall("", "")
 
 
-def _heard(message: e.MessageAccepted) -> Heard:
+def _heard(message: e.MessageAccepted) -> ReceivedMessage:
     text = "\n\n".join(filter(None, (message.preface, text_of(message.parts))))
     media = [f"{p.media_type}, {len(p.data):,} bytes" for p in message.parts if p.type == "media"]
     about: str | None = message.envelope.type.replace("_", " ") if message.envelope else None
     if message.notice:
         about = message.notice.ending.status
-    return Heard(message.kind, message.sender, _short(text), media, about)
+    return ReceivedMessage(message.kind, message.sender, _short(text), media, about)
 
 
-def _spoken(part: Part) -> Said | Call | None:
+def _spoken(part: Part) -> ModelText | TranscriptCall | None:
     if isinstance(part, ToolCall):
-        return Call(part.name, _arguments(part.arguments))
-    return Said(_short(part.text)) if part.type == "text" and part.text.strip() else None
+        return TranscriptCall(part.name, _arguments(part.arguments))
+    return ModelText(_short(part.text)) if part.type == "text" and part.text.strip() else None
 
 
 def _arguments(arguments: JsonObject | str) -> dict[str, str] | str:
@@ -240,4 +250,4 @@ def _arguments(arguments: JsonObject | str) -> dict[str, str] | str:
 
 
 def _short(text: str) -> str:
-    return cut(text, TEXT_BYTES)
+    return truncate(text, TEXT_BYTES)

@@ -17,9 +17,9 @@ from ..adapters.store.sql import SqlStore, open_store
 from ..domain.errors import InvalidInput, NotFound, RetinueError
 from ..engine.inputs.redaction import Redactor
 from ..projections.directory.fold import Directory
-from .agent_details import Dossiers
+from .agent_details import AgentDetailsReader
 from .page import page
-from .timeline import Chronicle
+from .timeline import Timeline
 
 LOOPBACK = "127.0.0.1"
 # With any port, since a tunnel may bring the page to another.
@@ -28,7 +28,7 @@ _STATUSES: dict[type[RetinueError], int] = {InvalidInput: 400, NotFound: 404}
 
 
 class Viewer:
-    def __init__(self, location: str, chronicle: Chronicle) -> None:
+    def __init__(self, location: str, chronicle: Timeline) -> None:
         self.token = secrets.token_urlsafe(24)
         self._location, self._chronicle, self._page = location, chronicle, page()
         self._headers = {
@@ -77,7 +77,9 @@ class Viewer:
 
     def _dossier(self, request: Request) -> bytes:
         with self._reading() as store:
-            return to_json(Dossiers(store).of(Directory(store).get(request.path_params["agent"])))
+            return to_json(
+                AgentDetailsReader(store).of(Directory(store).get(request.path_params["agent"]))
+            )
 
     @contextmanager
     def _reading(self) -> Iterator[SqlStore]:
@@ -95,7 +97,7 @@ def serve(location: str, port: int, announce: Callable[[str], None]) -> None:
         raise InvalidInput(
             f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; leave out --port"
         ) from None
-    with listener, closing(Chronicle()) as chronicle:
+    with listener, closing(Timeline()) as chronicle:
         viewer = Viewer(location, chronicle)
         config = uvicorn.Config(
             viewer.app, log_level="error", lifespan="off", ws="none", proxy_headers=False

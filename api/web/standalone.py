@@ -16,9 +16,9 @@ from ..adapters.store.sql import SqlStore, open_store
 from ..domain.errors import InvalidInput, LimitExceeded
 from ..projections.directory.fold import Directory
 from ..projections.tables import Selection
-from .agent_details import Dossiers
+from .agent_details import AgentDetailsReader
 from .page import page
-from .timeline import Chronicle
+from .timeline import Timeline
 
 # Before compression: the browser holds all of it in memory.
 DATA_BYTES = 200_000_000
@@ -66,13 +66,13 @@ def _check_target(target: Path, store: SqlStore) -> None:
 
 def _lines(store: SqlStore) -> Iterator[bytes]:
     """Each is a name, a space and JSON: the `log` in instalments, then each id's dossier."""
-    with closing(Chronicle()) as chronicle:
+    with closing(Timeline()) as chronicle:
         edition, start, more = "", 0, True
         while more:
             part = chronicle.since(store, edition, start)
             edition, start, more = part.edition, start + len(part.commits), part.more
             yield b"log " + part.encoded()
-    dossiers = Dossiers(store)
+    dossiers = AgentDetailsReader(store)
     for entry in Directory(store).select(Selection()):
         yield b"%b %b" % (to_json(entry.id)[1:-1], to_json(dossiers.of(entry)))
 

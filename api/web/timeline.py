@@ -18,7 +18,7 @@ from ..adapters.store.leases import Leases
 from ..adapters.store.sql import SqlStore, scratch_store
 from ..domain import events as e
 from ..domain.errors import Damaged
-from ..domain.events.codec import Record, Row, is_erased, unseal
+from ..domain.events.codec import Record, Row, decode_row, is_erased
 from ..domain.values.messages import ToolCall
 from ..projections.directory.entries import AgentRow, Entry
 from ..projections.directory.fold import Directory
@@ -52,7 +52,7 @@ class Commit:
 
 
 @dataclass(frozen=True, slots=True)
-class Instalment:
+class TimelinePage:
     """Commits as JSON, from the one numbered `start`. With `more`, the log goes on past them.
 
     A new `edition` means another log. `stranded` names the agents whose engine is gone now.
@@ -70,7 +70,7 @@ class Instalment:
         return b'%b,"commits":[%b]}' % (to_json(facts)[:-1], b",".join(self.commits))
 
 
-class Chronicle:
+class Timeline:
     def __init__(self) -> None:
         self._lock = Lock()
         self._fold = _Fold()
@@ -79,7 +79,7 @@ class Chronicle:
         with self._lock:
             self._fold.scratch.close()
 
-    def since(self, store: SqlStore, edition: str, start: int) -> Instalment:
+    def since(self, store: SqlStore, edition: str, start: int) -> TimelinePage:
         """What a page lacks that has `start` commits of `edition`. Call it while reading."""
         with self._lock:
             if self._fold.is_outdated(store):
@@ -94,7 +94,7 @@ class Chronicle:
             alive = Leases(store).alive()
             stranded = [agent for agent, engine in fold.owners.items() if engine not in alive]
         name = PurePath(store.database.name).name
-        return Instalment(name, fold.edition, start, more, [] if more else stranded, commits)
+        return TimelinePage(name, fold.edition, start, more, [] if more else stranded, commits)
 
 
 class _Fold:
@@ -142,7 +142,7 @@ class _Fold:
         if (entry := self._directory.find(row.stream)) and entry.parent and row.version == 1:
             self._touched[entry.parent] = None
         try:
-            record = unseal(row)
+            record = decode_row(row)
         except Damaged:
             return False
         if isinstance(record.event, e.ChildAdded):
@@ -181,7 +181,7 @@ def seconds(record: Record) -> float | None:
     return None
 
 
-def _marks(entry: Entry, event: e.Event, time: float) -> Iterator[Mark]:
+def _marks(entry: Entry, event: e.DomainEvent, time: float) -> Iterator[Mark]:
     match event:
         case e.RunStarted():
             yield Mark(entry.id, time, "start")

@@ -15,11 +15,11 @@ from ..values.results import Result
 from ..values.team_messages import PlanRequest, ShutdownAnswer, TeammateState
 from .inbox import Inbox
 from .lifecycle import CallState, Phase, transition
-from .open_calls import Call
-from .resources import Ledger, ResourceEvent
+from .open_calls import OpenCall
+from .resources import OwnedResources, ResourceEvent
 from .run_state import Run, Turn
 from .state_tables import variant_of
-from .team import Team, TeamEvent
+from .team import TeamEvent, TeamState
 
 _RequestAnswer: TypeAlias = e.PlanApproved | e.PlanRefused | e.ShutdownApproved | e.ShutdownRefused
 
@@ -45,7 +45,7 @@ class Agent:
     # An ancestor's worktree, in place of the preset's workspace.
     borrowed: str | None = None
 
-    ledger: Ledger = field(default_factory=Ledger)
+    ledger: OwnedResources = field(default_factory=OwnedResources)
     inbox: Inbox = field(default_factory=Inbox)
     run: Run | None = None
     turn: Turn | None = None
@@ -70,7 +70,7 @@ class Agent:
     reached: e.ImportReached | None = None
 
     # A lead's latest team. A teammate's count of requests, and the message with its latest plan.
-    team: Team | None = None
+    team: TeamState | None = None
     plans: int = 0
     shutdowns: int = 0
     plan_message: str = ""
@@ -115,7 +115,7 @@ class Agent:
         return bool(self.live_run.hook_at or (self.ledger.resources and self.ledger.unsettled()))
 
     @property
-    def due_call(self) -> Call | None:
+    def due_call(self) -> OpenCall | None:
         """The next call to begin, which is the only one that can be at the gate."""
         return self.turn.pending[0] if self.turn and self.turn.pending else None
 
@@ -176,13 +176,13 @@ class Agent:
     def is_run_by(self, engine: str) -> bool:
         return self.run is not None and self.run.engine == engine and not self.suspended
 
-    def check_own(self) -> None:
+    def check_not_imported(self) -> None:
         if self.imported:
             raise Unsupported(
                 f"agent {self.id} was imported: it can be read, and not run or steered"
             )
 
-    def apply(self, event: e.Event) -> None:
+    def apply(self, event: e.DomainEvent) -> None:
         """Folds the next event, or raises `IllegalTransition` and changes nothing."""
         phase = transition(self.route, self.phase, type(event), variant_of(event))
         if fold := _FOLDS.get(type(event)):
@@ -203,7 +203,7 @@ class Agent:
     def _stopped(self, event: e.AgentStopped | e.TeammateLeft) -> None:
         self._take_mail(event.discarded, read=False)
 
-    def _steered(self, event: e.Event) -> None:
+    def _steered(self, event: e.DomainEvent) -> None:
         """A word from outside the team lets its members send mail again."""
         if self.team:
             self.team.sent.clear()
@@ -299,7 +299,9 @@ class Agent:
         if self.window and event.usage.input_tokens > self.window:
             self.window = None
         calls = [part for part in event.parts if part.type == "tool_call"]
-        turn.pending.extend([Call(i, call.name, call.arguments) for i, call in enumerate(calls)])
+        turn.pending.extend(
+            [OpenCall(i, call.name, call.arguments) for i, call in enumerate(calls)]
+        )
         turn.answered = not calls
         self.attempts = turn.failures = run.crashes = 0
         turn.steps += 1
@@ -336,7 +338,7 @@ class Agent:
         self._require(not self.due_call, "its last request has no answer")
         self._require_step(event.step, self.steps)
         state: CallState = "denied" if event.objection else "pending"
-        request = Call(0, event.name, event.arguments, state, from_provider=True)
+        request = OpenCall(0, event.name, event.arguments, state, from_provider=True)
         self.open_turn.pending.append(request)
         self.steps += 1
 
@@ -407,7 +409,7 @@ class Agent:
     def _team_opened(self, event: e.TeamOpened) -> None:
         self._require(self.parent is None, "only a root leads a team")
         self._require(self.team is None or self.team.closed, "its team is open")
-        self.team = Team()
+        self.team = TeamState()
 
     def _team_changed(self, event: TeamEvent) -> None:
         if self.team is None:
@@ -448,7 +450,7 @@ class Agent:
             raise IllegalTransition(f"agent {self.id} refuses the event: {otherwise}")
 
 
-_FOLDS: dict[type[e.Event], Callable[[Agent, Any], None]] = {
+_FOLDS: dict[type[e.DomainEvent], Callable[[Agent, Any], None]] = {
     e.AgentSpawned: Agent._spawned,
     e.AgentDescribed: Agent._described,
     e.AgentStopped: Agent._stopped,

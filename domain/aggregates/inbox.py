@@ -9,7 +9,7 @@ _UNASKED = ("report", "peer")
 
 
 @dataclass(frozen=True, slots=True)
-class Mail:
+class InboxItem:
     version: int
     kind: MessageKind
     wake: bool
@@ -24,8 +24,8 @@ class Inbox:
     unasked, and so includes a team's mail.
     """
 
-    orders: dict[str, Mail] = field(default_factory=dict)
-    news: dict[str, Mail] = field(default_factory=dict)
+    orders: dict[str, InboxItem] = field(default_factory=dict)
+    news: dict[str, InboxItem] = field(default_factory=dict)
     reports: int = 0
     waking_news: int = 0
     notice_of_run: dict[str, str] = field(default_factory=dict)
@@ -35,7 +35,7 @@ class Inbox:
         return len(self.orders) + len(self.news)
 
     def add(self, version: int, message: MessageAccepted) -> None:
-        mail = Mail(version, message.kind, message.wake, message.output_schema)
+        mail = InboxItem(version, message.kind, message.wake, message.output_schema)
         if message.kind in REQUESTS:
             self.orders[message.id] = mail
             return
@@ -49,7 +49,7 @@ class Inbox:
     def holds(self, message_id: str) -> bool:
         return message_id in self.orders or message_id in self.news
 
-    def take(self, message_id: str) -> Mail:
+    def take(self, message_id: str) -> InboxItem:
         if message_id in self.orders:
             return self.orders.pop(message_id)
         mail = self.news.pop(message_id)

@@ -380,7 +380,7 @@ ASPECTS: tuple[StateTable[Any], ...] = (OWNER, TURN, HALT, HOOK, MAIL, TEAMMATE,
 
 
 @cache
-def transition(route: e.Route, phase: Phase, kind: type[e.Event], variant: str) -> Phase:
+def transition(route: e.Route, phase: Phase, kind: type[e.DomainEvent], variant: str) -> Phase:
     """The phase that follows the event. Raises `IllegalTransition` if any table forbids it."""
     life = LIFE[route].after(phase.life, kind, variant)
     aspects: list[Any] = [

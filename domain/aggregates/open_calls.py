@@ -18,7 +18,7 @@ GateEvent: TypeAlias = (
 
 
 @dataclass(slots=True)
-class Call:
+class OpenCall:
     """A tool call that has no result yet.
 
     A call at the gate that has an `attempt` was running when its engine went. `probed` holds the
@@ -42,7 +42,7 @@ class Call:
     answer: e.ApprovalAnswered | None = None
     probed: tuple[str, ...] = ()
 
-    def move(self, event: e.Event) -> None:
+    def move(self, event: e.DomainEvent) -> None:
         table = PROVIDER_REQUEST if self.from_provider else TOOL_CALL
         self.state = table.after(self.state, type(event), variant_of(event))
 
@@ -55,10 +55,10 @@ class OpenCalls:
     Each method checks its event before it changes anything.
     """
 
-    pending: deque[Call] = field(default_factory=deque)
-    running: dict[int, Call] = field(default_factory=dict)
-    delegated: dict[int, Call] = field(default_factory=dict)
-    watching: dict[int, Call] = field(default_factory=dict)
+    pending: deque[OpenCall] = field(default_factory=deque)
+    running: dict[int, OpenCall] = field(default_factory=dict)
+    delegated: dict[int, OpenCall] = field(default_factory=dict)
+    watching: dict[int, OpenCall] = field(default_factory=dict)
 
     @property
     def has_open_calls(self) -> bool:
@@ -98,7 +98,7 @@ class OpenCalls:
         call.awaits = event.child
         self.delegated[index] = self.running.pop(index)
 
-    def finish(self, event: e.ToolFinished) -> Call:
+    def finish(self, event: e.ToolFinished) -> OpenCall:
         for begun in (self.running, self.delegated, self.watching):
             if call := begun.get(event.call):
                 _named(call, event.name).move(event)
@@ -114,13 +114,13 @@ class OpenCalls:
             call.judged = None
         self.running.clear()
 
-    def _due(self, index: int) -> Call:
+    def _due(self, index: int) -> OpenCall:
         if not self.pending or self.pending[0].index != index:
             raise IllegalTransition(f"call {index} is not due")
         return self.pending[0]
 
 
-def _named(call: Call, name: str) -> Call:
+def _named(call: OpenCall, name: str) -> OpenCall:
     if call.name != name:
         raise IllegalTransition(f"call {call.index} is of {call.name!r}, and not of {name!r}")
     return call

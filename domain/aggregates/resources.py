@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from .. import events as e
-from ..values.resources import STATIONS, Checkout, Listing, ResourceKind
+from ..values.resources import STATIONS, Checkout, McpToolListing, ResourceKind
 from ..values.tools import McpServer
 from .lifecycle import RESOURCE, ResourceState
 
@@ -27,13 +27,13 @@ class Resource:
 
 
 @dataclass(slots=True)
-class Ledger:
+class OwnedResources:
     resources: dict[str, Resource] = field(default_factory=dict)
     # The agent's worktree while that exists, also between runs, and the host of its last one.
     checkout: Checkout | None = None
     host: str | None = None
     # By `McpServer.key`: what each said when it was last connected to.
-    listings: dict[str, Listing] = field(default_factory=dict)
+    listings: dict[str, McpToolListing] = field(default_factory=dict)
 
     def held(self) -> list[Resource]:
         """Those of the agent's run."""
@@ -66,10 +66,10 @@ class Ledger:
     def _learn(self, resource: Resource, event: ResourceEvent, before: ResourceState) -> str | None:
         match event, resource.server:
             case e.ResourceReady(tools=tools), McpServer(key=key):
-                self.listings[key] = Listing(tools=tools)
+                self.listings[key] = McpToolListing(tools=tools)
                 return key
             case e.ResourceReleased(fate="failed"), McpServer(key=key) if before == "acquiring":
-                self.listings[key] = Listing(error=event.detail)
+                self.listings[key] = McpToolListing(error=event.detail)
                 return key
             case e.ResourceReady(checkout=Checkout() as checkout), _:
                 self.checkout, self.host = checkout, resource.host

@@ -8,7 +8,7 @@ from ..errors import IllegalTransition
 
 State = TypeVar("State", bound=str)
 # What moves a state: every event of a class, or only those of one variant.
-Trigger: TypeAlias = type[e.Event] | tuple[type[e.Event], str]
+Trigger: TypeAlias = type[e.DomainEvent] | tuple[type[e.DomainEvent], str]
 
 
 class StateTable(Generic[State]):
@@ -25,7 +25,7 @@ class StateTable(Generic[State]):
             for trigger in allowed
         )
 
-    def after(self, state: State, kind: type[e.Event], variant: str = "") -> State:
+    def after(self, state: State, kind: type[e.DomainEvent], variant: str = "") -> State:
         """The state that follows the event. Raises `IllegalTransition` if the table has none."""
         allowed = self.moves[state]
         if following := allowed.get((kind, variant)) or allowed.get(kind):
@@ -43,7 +43,7 @@ def describe(trigger: Trigger) -> str:
     return f"{trigger[0].type} ({trigger[1]})" if isinstance(trigger, tuple) else trigger.type
 
 
-def variant_of(event: e.Event) -> str:
+def variant_of(event: e.DomainEvent) -> str:
     """The part of an event's content that the tables tell apart, or "" if they tell none."""
     variant = _VARIANTS.get(type(event))
     return variant(event) if variant else ""
@@ -55,7 +55,7 @@ def _hook_variant(event: e.HookFinished) -> str:
     return "ask" if rewritten else event.answer.verdict
 
 
-_VARIANTS: dict[type[e.Event], Callable[[Any], str]] = {
+_VARIANTS: dict[type[e.DomainEvent], Callable[[Any], str]] = {
     e.MessageAccepted: lambda event: "order" if event.kind in e.REQUESTS else "news",
     e.RunStarted: lambda event: "queued" if event.engine is None else "owned",
     e.RunHalted: lambda event: event.ending.status,

@@ -14,7 +14,7 @@ TeamEvent: TypeAlias = (
 
 
 @dataclass(slots=True)
-class Task:
+class TaskState:
     """A pending task with an `owner` is reserved. Its texts are in the log, at two versions."""
 
     id: int
@@ -29,23 +29,23 @@ class Task:
 
 
 @dataclass(slots=True)
-class Team:
+class TeamState:
     closed: bool = False
     # By agent id: each teammate's name, the tasks that it has been told of since it last completed
     # one, and how many messages it has sent since the team last got anywhere.
     names: dict[str, str] = field(default_factory=dict)
     offered: dict[str, list[int]] = field(default_factory=dict)
     sent: dict[str, int] = field(default_factory=dict)
-    tasks: dict[int, Task] = field(default_factory=dict)
+    tasks: dict[int, TaskState] = field(default_factory=dict)
 
-    def blockers(self, task: Task) -> list[int]:
+    def blockers(self, task: TaskState) -> list[int]:
         return [each for each in task.blocked_by if self.tasks[each].status != "completed"]
 
-    def ready(self) -> list[Task]:
+    def ready(self) -> list[TaskState]:
         pending = (task for task in self.tasks.values() if task.status == "pending")
         return [task for task in pending if not self.blockers(task)]
 
-    def held_by(self, agent_id: str) -> list[Task]:
+    def held_by(self, agent_id: str) -> list[TaskState]:
         tasks = self.tasks.values()
         return [task for task in tasks if task.owner == agent_id and task.status != "completed"]
 
@@ -63,7 +63,7 @@ class Team:
             case e.TaskCreated():
                 _require(event.task == len(self.tasks) + 1, f"task {event.task} is out of order")
                 self._require_tasks(*event.blocked_by)
-                task = Task(event.task, event.subject, event.blocked_by, event.owner, version)
+                task = TaskState(event.task, event.subject, event.blocked_by, event.owner, version)
                 self.tasks[task.id] = task
             case e.TaskOffered():
                 told = self.offered.setdefault(event.to, [])
@@ -103,7 +103,7 @@ class Team:
                 self._offer_again(task)
         task.status, task.revision = status, event.revision
 
-    def _offer_again(self, task: Task) -> None:
+    def _offer_again(self, task: TaskState) -> None:
         for told in self.offered.values():
             if task.id in told:
                 told.remove(task.id)

@@ -8,33 +8,37 @@ from ..events import BudgetSet
 from ..presets.preset import Preset
 from ..values.base import JsonObject
 from ..values.usage import Budget
-from .context import Standing, Tree
+from .context import AgentSummary, DecisionContext
 
 
-def set_budget(tree: Tree, agent: Agent, budget: Budget, deadline: float | None = None) -> None:
+def set_budget(
+    context: DecisionContext, agent: Agent, budget: Budget, deadline: float | None = None
+) -> None:
     """Its clock starts now, unless there is a `deadline` to keep."""
     if deadline is None and budget.max_seconds is not None:
-        deadline = tree.now + budget.max_seconds
-    tree.emit(agent, BudgetSet(budget=budget, deadline=deadline))
+        deadline = context.now + budget.max_seconds
+    context.emit(agent, BudgetSet(budget=budget, deadline=deadline))
 
 
-def amended(holder: Standing, bounds: JsonObject) -> Budget:
+def amended(holder: AgentSummary, bounds: JsonObject) -> Budget:
     return (holder.budget or Budget()).model_copy(update=bounds)
 
 
-def check_enforceable(tree: Tree, root: str, preset: Preset, *budgets: Budget | None) -> None:
+def check_enforceable(
+    context: DecisionContext, root: str, preset: Preset, *budgets: Budget | None
+) -> None:
     capped = any(budget and budget.max_cost_usd is not None for budget in budgets)
     if capped and preset.outside:
         raise Unsupported(f"max_cost_usd cannot be held: {preset.outside.name} spends by itself")
-    if capped and preset.model and not tree.priced(root, preset.model):
+    if capped and preset.model and not context.priced(root, preset.model):
         raise Unsupported(f"max_cost_usd cannot be held: the price of {preset.model} is not known")
 
 
-def deadline(lineage: Sequence[Standing]) -> float | None:
+def deadline(lineage: Sequence[AgentSummary]) -> float | None:
     return min([holder.deadline for holder in lineage if holder.deadline], default=None)
 
 
-def exhausted(lineage: Sequence[Standing], now: float) -> str | None:
+def exhausted(lineage: Sequence[AgentSummary], now: float) -> str | None:
     """Says which budget allows no further model call, if one is used up."""
     for holder in lineage:
         if (budget := holder.budget) is None:
@@ -52,12 +56,12 @@ def exhausted(lineage: Sequence[Standing], now: float) -> str | None:
     return None
 
 
-def check_spending(lineage: Sequence[Standing], now: float) -> None:
+def check_spending(lineage: Sequence[AgentSummary], now: float) -> None:
     if reason := exhausted(lineage, now):
         raise BudgetExceeded(reason)
 
 
-def check_room(ancestors: Sequence[Standing], *, new_agent: bool, runs: int = 1) -> None:
+def check_room(ancestors: Sequence[AgentSummary], *, new_agent: bool, runs: int = 1) -> None:
     """Refuses more runs below these ancestors if they would be too many."""
     for holder in ancestors:
         if (budget := holder.budget) is None:
@@ -68,5 +72,5 @@ def check_room(ancestors: Sequence[Standing], *, new_agent: bool, runs: int = 1)
             raise BudgetExceeded(_used_up(holder, "max_running", budget.max_running))
 
 
-def _used_up(holder: Standing, name: str, bound: float | None) -> str:
+def _used_up(holder: AgentSummary, name: str, bound: float | None) -> str:
     return f"the budget of {holder.label!r} is used up: {name} is {bound}"

@@ -5,13 +5,13 @@ from typing import Any
 from pydantic_core import to_json
 
 from ..aggregates.agent import Agent
-from ..aggregates.open_calls import Call
+from ..aggregates.open_calls import OpenCall
 from ..errors import Refusal, RetinueError
 from ..events import CallOutcome, ToolFinished
 from ..presets.preset import Preset
-from ..values.messages import cut
+from ..values.messages import truncate
 from ..values.results import Result
-from .context import Tree
+from .context import DecisionContext
 
 CANCELLED = "The call was cancelled and had no effect."
 AFTER_THE_RESULT = "The call was cancelled, because your structured result had ended the turn."
@@ -22,38 +22,45 @@ UNKNOWN = (
 
 
 def finish(
-    tree: Tree, agent: Agent, call: Call, outcome: CallOutcome, text: str, **fields: Any
+    context: DecisionContext,
+    agent: Agent,
+    call: OpenCall,
+    outcome: CallOutcome,
+    text: str,
+    **fields: Any,
 ) -> None:
     step = agent.steps - 1
     event = ToolFinished(
         step=step, call=call.index, name=call.name, outcome=outcome, text=text, **fields
     )
-    tree.emit(agent, event)
+    context.emit(agent, event)
 
 
-def refuse(tree: Tree, agent: Agent, call: Call, refusal: Refusal) -> None:
-    finish(tree, agent, call, "error", refusal_text(refusal), refusal=refusal.code)
+def refuse(context: DecisionContext, agent: Agent, call: OpenCall, refusal: Refusal) -> None:
+    finish(context, agent, call, "error", refusal_text(refusal), refusal=refusal.code)
 
 
-def finish_with_result(tree: Tree, agent: Agent, call: Call, result: Result[Any]) -> None:
+def finish_with_result(
+    context: DecisionContext, agent: Agent, call: OpenCall, result: Result[Any]
+) -> None:
     """Answers the call with a child's result, and consumes the notice of it if one is unread."""
-    text = result_text(tree, result, tree.preset(agent.root, agent.open_turn.preset))
+    text = result_text(context, result, context.preset(agent.root, agent.open_turn.preset))
     notice = agent.inbox.notice_of_run.get(result.run_id)
     as_asked = result.status == "completed" or call.builtin == "stop_agent"
     outcome: CallOutcome = "ok" if as_asked else "error"
-    finish(tree, agent, call, outcome, text, run=result.run_id, read=(notice,) if notice else ())
+    finish(context, agent, call, outcome, text, run=result.run_id, read=(notice,) if notice else ())
 
 
 def refusal_text(refusal: RetinueError) -> str:
     return f"Refused ({refusal.code}): {refusal}"
 
 
-def result_text(tree: Tree, result: Result[Any], preset: Preset) -> str:
+def result_text(context: DecisionContext, result: Result[Any], preset: Preset) -> str:
     return as_text(
         agent_id=result.agent_id,
         status=result.status,
         stop_reason=result.stop_reason,
-        output=cut(result.output, preset.limits.message_bytes, tree.rules.wording),
+        output=truncate(result.output, preset.limits.message_bytes, context.rules.wording),
         structured=result.structured,
         diagnostic=result.diagnostic,
         worktrees=result.worktrees or None,

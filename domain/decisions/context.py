@@ -1,14 +1,14 @@
 """What a decision may look at and do.
 
-A command is a function of a `Tree`. It checks first and emits afterwards, so a refusal leaves no
-event behind. The engine runs it at the head of the log, under the write lock.
+A command is a function of a `DecisionContext`. It checks first and emits afterwards, so a refusal
+leaves no event behind. The engine runs it at the head of the log, under the write lock.
 """
 
 from collections.abc import Iterable, Sequence
 from typing import Literal, Protocol, TypeAlias
 
 from ..aggregates.agent import Agent
-from ..events import Cut, Event
+from ..events import Cut, DomainEvent
 from ..presets.preset import Preset
 from ..values.authority import Layer
 from ..values.base import JsonObject
@@ -17,13 +17,13 @@ from ..values.results import Worktree
 from ..values.tools import ToolSpec
 from ..values.usage import Budget, Usage
 from ..versions.decision_rules import DecisionRules
-from .toolsets import Offer
+from .toolsets import Toolset
 
-Role: TypeAlias = Literal["program", "station", "worker"]
+EngineKind: TypeAlias = Literal["program", "station", "worker"]
 Scope: TypeAlias = Literal["children", "descendants"]
 
 
-class Standing(Protocol):
+class AgentSummary(Protocol):
     """What is known of an agent without loading it, including the totals of its subtree."""
 
     id: str
@@ -48,10 +48,10 @@ class Standing(Protocol):
     def activity(self) -> str: ...
 
 
-class Tree(Protocol):
+class DecisionContext(Protocol):
     now: float
     engine: str
-    role: Role
+    engine_kind: EngineKind
     rules: DecisionRules
     # An engine that is closing finishes what is halting and starts nothing.
     draining: bool
@@ -59,21 +59,21 @@ class Tree(Protocol):
     def agent(self, agent_id: str) -> Agent:
         """Raises `NotFound` or `Damaged`."""
 
-    def find(self, agent_id: str) -> Standing | None: ...
+    def find(self, agent_id: str) -> AgentSummary | None: ...
 
-    def lineage(self, agent_id: str) -> Sequence[Standing]:
+    def lineage(self, agent_id: str) -> Sequence[AgentSummary]:
         """The agent, then its ancestors up to the root."""
 
-    def wakeable(self, agent_id: str) -> Iterable[Standing]:
+    def wakeable(self, agent_id: str) -> Iterable[AgentSummary]:
         """The descendants that have a run or could get one, in pre-order."""
 
     def below(
         self, agent_id: str, scope: Scope, after: str | None, limit: int, *, continuable: bool
-    ) -> Sequence[Standing]: ...
+    ) -> Sequence[AgentSummary]: ...
 
-    def event(self, stream: str, version: int) -> Event | None: ...
+    def event(self, stream: str, version: int) -> DomainEvent | None: ...
 
-    def bookmark(self, stream: str, name: str) -> Event | None:
+    def indexed_event(self, stream: str, name: str) -> DomainEvent | None:
         """The event that `bookmarks.names` filed under this name."""
 
     def preset(self, root: str, preset_id: str) -> Preset: ...
@@ -81,13 +81,13 @@ class Tree(Protocol):
     def as_recorded(self, root: str, preset: Preset) -> Preset:
         """The preset itself. Only a replay gives another: the record's form of the same."""
 
-    def cut(self, agent: Agent, offer: Offer) -> Cut | None:
+    def summary_boundary(self, agent: Agent, toolset: Toolset) -> Cut | None:
         """What must be summarised before the agent's next step, if anything."""
 
-    def fingerprint(self, agent: Agent, offer: Offer, cut: Cut | None) -> str:
+    def fingerprint(self, agent: Agent, toolset: Toolset, cut: Cut | None) -> str:
         """A digest of the request that the agent would make now."""
 
-    def request_size(self, agent: Agent, offer: Offer, cut: Cut | None) -> int:
+    def request_size(self, agent: Agent, toolset: Toolset, cut: Cut | None) -> int:
         """An estimate, in tokens."""
 
     def missing(self, root: str, preset: Preset) -> Sequence[str]:
@@ -117,5 +117,5 @@ class Tree(Protocol):
     ) -> Sequence[Subject]:
         """The paths or commands of a call, as the file system and the shell would take them."""
 
-    def emit(self, agent: Agent, event: Event) -> None:
+    def emit(self, agent: Agent, event: DomainEvent) -> None:
         """Applies the event and adds it to the commit."""

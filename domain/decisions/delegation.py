@@ -19,8 +19,8 @@ from ..errors import (
 from ..events import MODES, AgentDescribed, AgentSpawned, ChildAdded, MessageAccepted, Route, Seed
 from ..presets import composition
 from ..presets.preset import Preset
-from ..presets.providers import OWN, ProviderSpec
-from ..values.authority import forbidding
+from ..presets.providers import OWN_PROVIDERS, ProviderSpec
+from ..values.authority import forbidding_rule
 from ..values.base import Value
 from ..values.definitions import Definition, Isolation
 from ..values.permission_rules import RuleText, Subject
@@ -28,14 +28,14 @@ from ..values.resources import Placement
 from ..values.tools import McpServer, ToolSpec
 from ..values.usage import Budget
 from . import budgets, mail, placement
-from .context import Tree
+from .context import DecisionContext
 from .roots import read_roster, store_preset
 from .teams import membership
 from .teams.membership import Membership
 
 # A child's header and descriptor come before its first message, and for a teammate up to two more.
 _FIRST_MESSAGE = range(3, 6)
-_STARTER = ToolSpec(name="subagent", description="", parameters={}, effect="read")
+_SUBAGENT_TOOL = ToolSpec(name="subagent", description="", parameters={}, effect="read")
 
 
 class Delegation(Value):
@@ -71,35 +71,35 @@ class Delegation(Value):
         return {capability for capability, needed in wanted.items() if needed}
 
 
-def delegate(tree: Tree, parent_id: str, request: Delegation) -> Agent:
+def delegate(context: DecisionContext, parent_id: str, request: Delegation) -> Agent:
     """A program's own delegation. A repeated key finds the child that it made before."""
-    parent = tree.agent(parent_id)
+    parent = context.agent(parent_id)
     if (key := request.prompt.key) is None:
-        return spawn(tree, parent, ids.child_id(parent.id, parent.children + 1), request)
-    attempts = _attempts(tree, parent_id, key)
+        return spawn(context, parent, ids.child_id(parent.id, parent.children + 1), request)
+    attempts = _attempts(context, parent_id, key)
     if attempts:
-        child = tree.agent(attempts[-1])
-        _check_repeats(tree, child, request)
+        child = context.agent(attempts[-1])
+        _check_repeats(context, child, request)
         failed = not child.run and child.result and child.result.status in ("failed", "lost")
         if not (failed and request.retry_failed):
             return child
     child_id = ids.keyed_child_id(parent_id, key, len(attempts) + 1)
-    return spawn(tree, parent, child_id, request, retry_of=attempts[-1] if attempts else None)
+    return spawn(context, parent, child_id, request, retry_of=attempts[-1] if attempts else None)
 
 
-def own_model(tree: Tree, parent_id: str, key: str | None) -> str | None:
+def own_model(context: DecisionContext, parent_id: str, key: str | None) -> str | None:
     """The name of the model that the child with this key was started with, if there is one."""
-    for child in map(tree.agent, _attempts(tree, parent_id, key)[-1:] if key else ()):
-        return tree.preset(child.root, child.preset).model
+    for child in map(context.agent, _attempts(context, parent_id, key)[-1:] if key else ()):
+        return context.preset(child.root, child.preset).model
     return None
 
 
-def _attempts(tree: Tree, parent_id: str, key: str) -> list[str]:
-    return list(takewhile(tree.find, (ids.keyed_child_id(parent_id, key, n) for n in count(1))))
+def _attempts(context: DecisionContext, parent_id: str, key: str) -> list[str]:
+    return list(takewhile(context.find, (ids.keyed_child_id(parent_id, key, n) for n in count(1))))
 
 
 def spawn(
-    tree: Tree,
+    context: DecisionContext,
     parent: Agent,
     child_id: str,
     request: Delegation,
@@ -108,27 +108,29 @@ def spawn(
     retry_of: str | None = None,
 ) -> Agent:
     """`call` is the index of the parent's tool call, when its model is the one delegating."""
-    inherited = tree.preset(parent.root, parent.preset if call is None else parent.open_turn.preset)
+    inherited = context.preset(
+        parent.root, parent.preset if call is None else parent.open_turn.preset
+    )
     if request.membership:
-        membership.check_admission(tree, parent, request.label)
-    outside = _outside(inherited, request)
-    definition = definition_for(tree, parent, inherited, request.agent_type)
-    _check_room(tree, parent, inherited, request.max_depth)
+        membership.check_admission(context, parent, request.label)
+    outside = _outside_provider(inherited, request)
+    definition = definition_for(context, parent, inherited, request.agent_type)
+    _check_room(context, parent, inherited, request.max_depth)
     if outside:
-        preset = composition.for_outside(inherited, outside, tree.managed())
+        preset = composition.for_outside(inherited, outside, context.managed())
     else:
         preset = composition.for_child(inherited, definition, request.tools, parent.ledger.listings)
         cap = None if request.max_depth is None else min(request.max_depth, preset.max_depth)
-        preset = preset.but(model=request.model, persona=request.persona, max_depth=cap)
-    preset = preset.but(placement=request.placement)
+        preset = preset.with_changes(model=request.model, persona=request.persona, max_depth=cap)
+    preset = preset.with_changes(placement=request.placement)
     isolation = request.isolation or (definition.isolation if definition else None)
     if isolation and preset.workspace is None:
         raise Unsupported("a worktree is made from a workspace, and this tree has none")
-    _check_runnable(tree, parent, preset, request.budget)
+    _check_runnable(context, parent, preset, request.budget)
 
     if preset is not inherited:
-        preset = tree.as_recorded(parent.root, preset)
-        store_preset(tree, tree.agent(parent.root), preset)
+        preset = context.as_recorded(parent.root, preset)
+        store_preset(context, context.agent(parent.root), preset)
     route, prompt, ordinal = request.route, request.prompt, parent.children + 1
     # With no turn ended, the header still leads to what the parent itself was forked from.
     seed = Seed(
@@ -137,7 +139,7 @@ def spawn(
         replaced_at=parent.replaced_by_turn_end,
     )
     child = Agent(child_id, parent.root)
-    tree.emit(parent, ChildAdded(child=child_id, ordinal=ordinal, route=route, call=call))
+    context.emit(parent, ChildAdded(child=child_id, ordinal=ordinal, route=route, call=call))
     header = AgentSpawned(
         parent=parent.id,
         depth=parent.depth + 1,
@@ -151,7 +153,7 @@ def spawn(
         seed=seed if request.provider == "fork" else None,
         workspace=parent.worktree,
     )
-    tree.emit(child, header)
+    context.emit(child, header)
     descriptor = AgentDescribed(
         label=request.label,
         mode=MODES[route],
@@ -160,13 +162,13 @@ def spawn(
         agent_type=definition.name if definition else None,
         isolation=isolation,
     )
-    tree.emit(child, descriptor)
+    context.emit(child, descriptor)
     prefaces = [definition.initial_prompt if definition else None]
     if request.membership:
-        membership.enrol(tree, parent, child, request.membership)
+        membership.enrol(context, parent, child, request.membership)
         prefaces.append(request.membership.welcome(child.label))
     mail.accept(
-        tree,
+        context,
         child,
         "prompt",
         parent.id,
@@ -175,80 +177,88 @@ def spawn(
         preface="\n\n".join(filter(None, prefaces)) or None,
     )
     if request.budget:
-        budgets.set_budget(tree, child, request.budget)
+        budgets.set_budget(context, child, request.budget)
     return child
 
 
 def definition_for(
-    tree: Tree, parent: Agent, preset: Preset, agent_type: str | None
+    context: DecisionContext, parent: Agent, preset: Preset, agent_type: str | None
 ) -> Definition | None:
     """From the roster that the parent runs under. There is no substitute for an unknown type."""
     if agent_type is None:
         return None
-    definition = read_roster(tree, parent.root, preset).named(agent_type)
-    if rule := forbidding(preset.layers, _STARTER, [Subject(text=definition.name)]):
+    definition = read_roster(context, parent.root, preset).named(agent_type)
+    if rule := forbidding_rule(preset.layers, _SUBAGENT_TOOL, [Subject(text=definition.name)]):
         raise NotAllowed(f"the agent type {definition.name} is not allowed: {rule}")
     return definition
 
 
-def servers_to_probe(
-    tree: Tree, parent: Agent, preset: Preset, agent_type: str | None
+def servers_to_discover(
+    context: DecisionContext, parent: Agent, preset: Preset, agent_type: str | None
 ) -> tuple[McpServer, ...]:
     """Those that must list their tools before the child is created: none, if it will not be."""
     with suppress(Refusal):
-        if definition := definition_for(tree, parent, preset, agent_type):
-            _check_room(tree, parent, preset, None)
+        if definition := definition_for(context, parent, preset, agent_type):
+            _check_room(context, parent, preset, None)
             return composition.servers_of(definition, preset)
     return ()
 
 
-def servers_for_program(tree: Tree, root: str, request: Delegation) -> tuple[McpServer, ...]:
-    key, parent = request.prompt.key, tree.agent(root)
-    if key and not request.retry_failed and _attempts(tree, root, key):
+def servers_for_program(
+    context: DecisionContext, root: str, request: Delegation
+) -> tuple[McpServer, ...]:
+    key, parent = request.prompt.key, context.agent(root)
+    if key and not request.retry_failed and _attempts(context, root, key):
         return ()
-    return servers_to_probe(tree, parent, tree.preset(root, parent.preset), request.agent_type)
+    return servers_to_discover(
+        context, parent, context.preset(root, parent.preset), request.agent_type
+    )
 
 
-def _outside(inherited: Preset, request: Delegation) -> ProviderSpec | None:
-    if request.provider in OWN:
+def _outside_provider(inherited: Preset, request: Delegation) -> ProviderSpec | None:
+    if request.provider in OWN_PROVIDERS:
         return None
     known = {spec.name: spec for spec in inherited.providers}
     if request.provider not in known:
-        names = ", ".join((*OWN, *known))
+        names = ", ".join((*OWN_PROVIDERS, *known))
         raise Unsupported(f"there is no provider {request.provider!r}; there are: {names}")
     if lacking := request.needs():
         raise Unsupported(f"provider {request.provider!r} has no {', '.join(sorted(lacking))}")
     return known[request.provider]
 
 
-def _check_room(tree: Tree, parent: Agent, inherited: Preset, max_depth: int | None) -> None:
+def _check_room(
+    context: DecisionContext, parent: Agent, inherited: Preset, max_depth: int | None
+) -> None:
     cap = inherited.max_depth if max_depth is None else min(max_depth, inherited.max_depth)
     if parent.depth >= cap:
         raise DepthExceeded(f"a child would be at depth {parent.depth + 1}, and max_depth is {cap}")
-    lineage = tree.lineage(parent.id)
+    lineage = context.lineage(parent.id)
     if any(holder.stopping for holder in lineage):
         raise AgentStopping(f"agent {parent.id} is being stopped and starts no more children")
-    budgets.check_spending(lineage, tree.now)
+    budgets.check_spending(lineage, context.now)
     budgets.check_room(lineage, new_agent=True)
 
 
-def _check_runnable(tree: Tree, parent: Agent, preset: Preset, budget: Budget | None) -> None:
-    if missing := placement.unplaceable(tree, parent.root, preset):
+def _check_runnable(
+    context: DecisionContext, parent: Agent, preset: Preset, budget: Budget | None
+) -> None:
+    if missing := placement.missing_to_place(context, parent.root, preset):
         raise MissingDependency(f"this engine cannot run the child: it lacks {'; '.join(missing)}")
     if preset.model is None and preset.outside is None:
         raise MissingDependency(
             "the child has no model: pass model= to open(), root() or this call"
         )
-    above = [each.budget for each in tree.lineage(parent.id)]
-    budgets.check_enforceable(tree, parent.root, preset, budget, *above)
+    above = [each.budget for each in context.lineage(parent.id)]
+    budgets.check_enforceable(context, parent.root, preset, budget, *above)
 
 
-def _check_repeats(tree: Tree, child: Agent, request: Delegation) -> None:
+def _check_repeats(context: DecisionContext, child: Agent, request: Delegation) -> None:
     if child.route != request.route:
         raise KeyConflict(f"this key was used before for a {child.route} child")
     teammate = child.label if child.phase.team != "outsider" else None
     if teammate != (request.label if request.membership else None):
         raise KeyConflict(f"this key was used before for {teammate or 'a child outside the team'}")
-    events = (tree.event(child.id, version) for version in _FIRST_MESSAGE)
+    events = (context.event(child.id, version) for version in _FIRST_MESSAGE)
     if first := next((event for event in events if isinstance(event, MessageAccepted)), None):
         request.prompt.check_repeats(first)

@@ -25,7 +25,7 @@ from ..values.base import JsonObject, Value
 from ..values.messages import PromptPart, Text
 from ..values.results import KILLED
 from . import budgets, placement
-from .context import Tree
+from .context import DecisionContext
 
 
 class Prompt(Value):
@@ -41,33 +41,33 @@ class Prompt(Value):
             raise KeyConflict("this key was used before with another prompt or output type")
 
 
-def send(tree: Tree, sender: str, recipient: str, prompt: Prompt) -> str:
+def send(context: DecisionContext, sender: str, recipient: str, prompt: Prompt) -> str:
     """Accepts a root's prompt or a child's follow-up, and returns the message's id."""
-    agent = tree.agent(recipient)
-    agent.check_own()
+    agent = context.agent(recipient)
+    agent.check_not_imported()
     if sender not in (OPERATOR, agent.parent):
         raise NotAllowed(f"only its direct parent may message agent {agent.id}")
     if agent.route in ONE_SHOT:
         raise Unsupported(f"agent {agent.id} is one-shot and takes no further messages")
-    first = prompt.key and tree.bookmark(agent.id, index_keys.message(prompt.key))
+    first = prompt.key and context.indexed_event(agent.id, index_keys.message(prompt.key))
     if isinstance(first, MessageAccepted):
         prompt.check_repeats(first)
         return first.id
     if agent.phase.team == "left":
         raise Unsupported(f"{agent.label!r} has left its team and takes no further messages")
 
-    preset = tree.preset(agent.root, agent.preset)
+    preset = context.preset(agent.root, agent.preset)
     if preset.model is None:
         raise MissingDependency(f"{agent.label!r} has no model: pass model= to open() or root()")
-    lineage = tree.lineage(agent.id)
+    lineage = context.lineage(agent.id)
     if (agent.run and agent.run.ending == KILLED) or any(above.stopping for above in lineage[1:]):
         raise AgentStopping(f"agent {agent.id} is being stopped; send again once it has ended")
-    check_unread(tree, agent, len(agent.inbox.orders))
-    budgets.check_spending(lineage, tree.now)
+    check_unread(context, agent, len(agent.inbox.orders))
+    budgets.check_spending(lineage, context.now)
     if agent.run is None:
         budgets.check_room(lineage[1:], new_agent=False)
     return accept(
-        tree,
+        context,
         agent,
         "prompt" if agent.route == "root" else "followup",
         sender,
@@ -79,38 +79,40 @@ def send(tree: Tree, sender: str, recipient: str, prompt: Prompt) -> str:
     )
 
 
-def report(tree: Tree, child: Agent, text: str, *, wake: bool) -> str:
+def report(context: DecisionContext, child: Agent, text: str, *, wake: bool) -> str:
     if child.parent is None:
         raise NotAllowed("a root has no parent to report to")
-    parent = tree.agent(child.parent)
-    check_unread(tree, parent, parent.inbox.reports)
-    tree.emit(
+    parent = context.agent(child.parent)
+    check_unread(context, parent, parent.inbox.reports)
+    context.emit(
         child, ReportSent(to=parent.id, message=ids.message_id(parent.id, parent.version + 1))
     )
     parts = (Text(text=text),)
     return accept(
-        tree, parent, "report", child.id, parts=parts, sender_label=child.label, wake=wake
+        context, parent, "report", child.id, parts=parts, sender_label=child.label, wake=wake
     )
 
 
-def accept(tree: Tree, agent: Agent, kind: MessageKind, sender: str, **fields: Any) -> str:
+def accept(
+    context: DecisionContext, agent: Agent, kind: MessageKind, sender: str, **fields: Any
+) -> str:
     """Puts a message in the inbox, and gives the agent a run if that leaves it with work."""
     message_id = ids.message_id(agent.id, agent.version + 1)
-    tree.emit(agent, MessageAccepted(id=message_id, kind=kind, sender=sender, **fields))
+    context.emit(agent, MessageAccepted(id=message_id, kind=kind, sender=sender, **fields))
     if agent.run is None and agent.has_work:
-        start_run(tree, agent)
+        start_run(context, agent)
     return message_id
 
 
-def start_run(tree: Tree, agent: Agent) -> None:
+def start_run(context: DecisionContext, agent: Agent) -> None:
     """The run is this engine's if it is a program's and can run it, and queued if not."""
-    free = tree.role == "program" and not tree.draining
-    preset = tree.preset(agent.root, agent.preset)
-    here = free and not placement.missing(tree, agent, preset)
+    free = context.engine_kind == "program" and not context.draining
+    preset = context.preset(agent.root, agent.preset)
+    here = free and not placement.missing_to_run(context, agent, preset)
     run_id = ids.run_id(agent.id, agent.runs + 1)
-    tree.emit(agent, RunStarted(run=run_id, engine=tree.engine if here else None))
+    context.emit(agent, RunStarted(run=run_id, engine=context.engine if here else None))
 
 
-def check_unread(tree: Tree, agent: Agent, unread: int) -> None:
-    if unread >= (limit := tree.preset(agent.root, agent.preset).limits.unread_messages):
+def check_unread(context: DecisionContext, agent: Agent, unread: int) -> None:
+    if unread >= (limit := context.preset(agent.root, agent.preset).limits.unread_messages):
         raise LimitExceeded(f"agent {agent.id} has too much mail: unread_messages is {limit}")

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 from .. import ids
 from ..aggregates.agent import Agent
-from ..aggregates.open_calls import Call
+from ..aggregates.open_calls import OpenCall
 from ..aggregates.resources import Resource
 from ..events import ResourceAcquired, ResourceReady, ResourceReleased, ResourceReleasing
-from ..values.resources import STATIONS, Checkout, Listing, Release, ResourceKind
+from ..values.resources import STATIONS, Checkout, McpToolListing, ReleaseOutcome, ResourceKind
 from ..values.results import failure
 from ..values.tools import McpServer
 from . import call_results, placement
-from .context import Tree
+from .context import DecisionContext
 from .control import fail
 
 RENEWED = (
@@ -22,98 +22,106 @@ _FAILURES = {"worktree": "worktree_failed", **dict.fromkeys(STATIONS, "placement
 
 
 def acquire(
-    tree: Tree,
+    context: DecisionContext,
     agent: Agent,
     kind: ResourceKind,
     server: McpServer | None = None,
     engine: str | None = None,
 ) -> Resource:
     token = ids.resource_id(agent.id, agent.version + 1)
-    tree.emit(
-        agent, ResourceAcquired(id=token, kind=kind, host=tree.host, server=server, engine=engine)
+    context.emit(
+        agent,
+        ResourceAcquired(id=token, kind=kind, host=context.host, server=server, engine=engine),
     )
     return agent.ledger.resources[token]
 
 
-def own_processes(tree: Tree, agent: Agent) -> None:
+def own_processes(context: DecisionContext, agent: Agent) -> None:
     """One launch token covers all the commands and hooks of a run, and is ready at once."""
     if agent.ledger.find("processes") is None:
-        tree.emit(agent, ResourceReady(id=acquire(tree, agent, "processes").id))
+        context.emit(agent, ResourceReady(id=acquire(context, agent, "processes").id))
 
 
-def probe(tree: Tree, agent: Agent, call: Call, servers: Iterable[McpServer]) -> bool:
+def discover_tools(
+    context: DecisionContext, agent: Agent, call: OpenCall, servers: Iterable[McpServer]
+) -> bool:
     """Whether each server has listed its tools for this call, or failed to."""
     due = [s for s in servers if s.key not in call.probed and not agent.ledger.find("mcp", s)]
     for server in due:
-        acquire(tree, agent, "mcp", server)
+        acquire(context, agent, "mcp", server)
     return not due
 
 
-def connect(tree: Tree, agent: Agent, call: Call, server: McpServer) -> bool:
+def connect(context: DecisionContext, agent: Agent, call: OpenCall, server: McpServer) -> bool:
     """Whether the run has a client for the server. A call for which none can be had fails."""
     if agent.ledger.find("mcp", server):
         return True
     if server.key in call.probed and (error := agent.ledger.listings[server.key].error):
-        call_results.finish(tree, agent, call, "error", error)
+        call_results.finish(context, agent, call, "error", error)
     else:
-        acquire(tree, agent, "mcp", server)
+        acquire(context, agent, "mcp", server)
     return False
 
 
-def release_probes(tree: Tree, agent: Agent, call: Call) -> None:
+def release_discovery_clients(context: DecisionContext, agent: Agent, call: OpenCall) -> None:
     """A child has clients of its own, so those that were opened to admit it are done with."""
     for resource in agent.ledger.held() if call.probed else ():
         if resource.server and resource.server.key in call.probed:
-            release(tree, agent, resource)
+            release(context, agent, resource)
 
 
-def release(tree: Tree, agent: Agent, resource: Resource) -> None:
+def release(context: DecisionContext, agent: Agent, resource: Resource) -> None:
     if resource.state != "releasing":
-        tree.emit(agent, ResourceReleasing(id=resource.id))
+        context.emit(agent, ResourceReleasing(id=resource.id))
 
 
-def release_next(tree: Tree, agent: Agent) -> None:
+def release_next(context: DecisionContext, agent: Agent) -> None:
     """Programs first, then the station that started them, and then the worktree that they used."""
     held, station = agent.ledger.held(), agent.ledger.station
     if programs := [each for each in held if each.kind != "worktree" and each is not station]:
         for resource in programs:
-            release(tree, agent, resource)
-    elif placement.is_at_its_station(tree, agent):
-        placement.move(tree, agent)
+            release(context, agent, resource)
+    elif placement.is_at_its_station(context, agent):
+        placement.move(context, agent)
     elif station:
-        release(tree, agent, station)
-    elif tree.lineage(agent.id)[0].live_descendants:
+        release(context, agent, station)
+    elif context.lineage(agent.id)[0].live_descendants:
         detail = "agents below it are still at work"
         record(
-            tree,
+            context,
             agent,
             held[0],
-            Release(fate="kept", detail=detail, checkout=agent.ledger.checkout),
+            ReleaseOutcome(fate="kept", detail=detail, checkout=agent.ledger.checkout),
         )
     else:
-        release(tree, agent, held[0])
+        release(context, agent, held[0])
 
 
-def inherit(tree: Tree, agent: Agent) -> None:
+def clean_up_after_takeover(context: DecisionContext, agent: Agent) -> None:
     """After a takeover: ends the last engine's programs, and checks that the worktree is there."""
     for resource in agent.ledger.held():
         if resource.kind != "worktree":
-            release(tree, agent, resource)
+            release(context, agent, resource)
         elif resource.state == "ready":
-            tree.emit(agent, ResourceAcquired(id=resource.id, kind="worktree", host=resource.host))
+            context.emit(
+                agent, ResourceAcquired(id=resource.id, kind="worktree", host=resource.host)
+            )
 
 
 def record(
-    tree: Tree, agent: Agent, resource: Resource, outcome: Checkout | Listing | Release
+    context: DecisionContext,
+    agent: Agent,
+    resource: Resource,
+    outcome: Checkout | McpToolListing | ReleaseOutcome,
 ) -> None:
     """A run whose worktree or station cannot be had fails. It never uses its parent's instead."""
-    if isinstance(outcome, Listing):
-        return tree.emit(agent, ResourceReady(id=resource.id, tools=outcome.tools))
+    if isinstance(outcome, McpToolListing):
+        return context.emit(agent, ResourceReady(id=resource.id, tools=outcome.tools))
     if isinstance(outcome, Checkout):
         note = RENEWED if agent.steps and not agent.ledger.checkout else None
-        return tree.emit(agent, ResourceReady(id=resource.id, checkout=outcome, note=note))
+        return context.emit(agent, ResourceReady(id=resource.id, checkout=outcome, note=note))
     needed = resource.state == "acquiring" and _FAILURES.get(resource.kind)
-    tree.emit(agent, ResourceReleased(id=resource.id, kind=resource.kind, **dict(outcome)))
+    context.emit(agent, ResourceReleased(id=resource.id, kind=resource.kind, **dict(outcome)))
     if needed and outcome.fate == "failed":
-        fail(tree, agent, failure(needed, outcome.detail or ""))
+        fail(context, agent, failure(needed, outcome.detail or ""))
     return None

@@ -18,7 +18,7 @@ from .tool_calls import dispatch
 _NOT_COPIED = ("model", "tools", "tool_names", "roster", "agent_type")
 
 
-class Settings(Value):
+class RootSettings(Value):
     """Whatever is None stays as it was stored, or takes its default in a new root."""
 
     model: str | None = None
@@ -62,7 +62,7 @@ class Settings(Value):
         tools = (
             *(theirs if self.tools is None else self.tools),
             *ours,
-            *map(dispatch.starter_of, providers),
+            *map(dispatch.delegating_tool_for, providers),
         )
         names = [spec.name for spec in tools]
         if twice := [name for name, n in Counter(names).items() if n > 1]:
@@ -73,8 +73,8 @@ class Settings(Value):
                 raise InvalidInput(problem)
             policy = policy.delegate
         if self.model not in (None, preset.overruled):
-            preset = preset.but(model=self.model, overruled="")
-        return preset.but(
+            preset = preset.with_changes(model=self.model, overruled="")
+        return preset.with_changes(
             tools=tools,
             definition=None if self.agent_type is None else roster.named(self.agent_type),
             **{name: value for name, value in self if name not in _NOT_COPIED},

@@ -5,17 +5,17 @@ from ..aggregates.agent import Agent
 from ..errors import Damaged
 from ..events import Notice, RunAbandoned, RunClaimed, RunEnded, RunStarted, RunSuspended
 from ..presets.preset import Preset
-from ..values.messages import Text, cut
+from ..values.messages import Text, truncate
 from ..values.results import LOST, Ending, failure
 from ..values.team_messages import Idle
 from . import call_results, mail, placement, resources
-from .context import Tree
+from .context import DecisionContext
 from .control import fail
 from .teams import membership
 from .toolsets import structured_value
 
 
-def end_run(tree: Tree, agent: Agent, ending: Ending) -> None:
+def end_run(context: DecisionContext, agent: Agent, ending: Ending) -> None:
     """Commits the result together with its delivery: that is what makes it exactly once."""
     run, schema = agent.live_run, agent.output_schema
     structured = None
@@ -24,7 +24,7 @@ def end_run(tree: Tree, agent: Agent, ending: Ending) -> None:
             ending = failure("no_structured_output", "the run ended with no structured result")
         else:
             structured = structured_value(schema, run.structured)
-    standing = tree.lineage(agent.id)[0]
+    summary = context.lineage(agent.id)[0]
     ended = RunEnded(
         run=run.id,
         status=ending.status,
@@ -33,29 +33,29 @@ def end_run(tree: Tree, agent: Agent, ending: Ending) -> None:
         diagnostic=ending.diagnostic,
         output_at=run.output_at,
         structured=structured,
-        usage=standing.run_usage,
-        worktrees=standing.run_worktrees,
+        usage=summary.run_usage,
+        worktrees=summary.run_worktrees,
         answers=tuple(run.answers),
     )
-    tree.emit(agent, ended)
-    _deliver(tree, agent, ending, membership.after_run(tree, agent, ending))
+    context.emit(agent, ended)
+    _deliver(context, agent, ending, membership.after_run(context, agent, ending))
     if agent.has_work:
-        mail.start_run(tree, agent)
-    membership.offer_work(tree, agent)
+        mail.start_run(context, agent)
+    membership.offer_work(context, agent)
 
 
-def _deliver(tree: Tree, child: Agent, ending: Ending, idle: Idle | None) -> None:
+def _deliver(context: DecisionContext, child: Agent, ending: Ending, idle: Idle | None) -> None:
     awaited_by_program = child.route == "foreground" and child.call is None
     if child.parent is None or child.result is None or awaited_by_program:
         return
     try:
-        parent = tree.agent(child.parent)
+        parent = context.agent(child.parent)
     except Damaged:
         return
     result = child.result
     if child.route == "foreground" and child.call is not None:
         call_results.finish_with_result(
-            tree, parent, parent.open_turn.delegated[child.call], result
+            context, parent, parent.open_turn.delegated[child.call], result
         )
         return
     text = (
@@ -63,46 +63,48 @@ def _deliver(tree: Tree, child: Agent, ending: Ending, idle: Idle | None) -> Non
         if result.structured is None
         else call_results.as_text(result=result.structured)
     )
-    limit = tree.preset(parent.root, parent.preset).limits.message_bytes
+    limit = context.preset(parent.root, parent.preset).limits.message_bytes
     mail.accept(
-        tree,
+        context,
         parent,
         "notice",
         child.id,
-        parts=(Text(text=cut(text, limit, tree.rules.wording)),),
+        parts=(Text(text=truncate(text, limit, context.rules.wording)),),
         sender_label=child.label,
         notice=Notice(run=result.run_id, ending=ending, worktrees=result.worktrees),
         envelope=idle,
     )
 
 
-def suspend(tree: Tree, agent: Agent) -> None:
-    tree.emit(agent, RunSuspended(run=agent.live_run.id))
+def suspend(context: DecisionContext, agent: Agent) -> None:
+    context.emit(agent, RunSuspended(run=agent.live_run.id))
 
 
-def preset_in_force(tree: Tree, agent: Agent) -> Preset:
-    return tree.preset(agent.root, agent.turn.preset if agent.turn else agent.preset)
+def preset_in_force(context: DecisionContext, agent: Agent) -> Preset:
+    return context.preset(agent.root, agent.turn.preset if agent.turn else agent.preset)
 
 
-def lacks(tree: Tree, agent: Agent) -> list[str]:
+def missing_for_takeover(context: DecisionContext, agent: Agent) -> list[str]:
     """What keeps this engine from taking the agent's run."""
     if agent.live_run.ending or agent.launched:
         return []
-    return list(placement.missing(tree, agent, preset_in_force(tree, agent)))
+    return list(placement.missing_to_run(context, agent, preset_in_force(context, agent)))
 
 
-def take_over(tree: Tree, agent: Agent) -> None:
+def take_over(context: DecisionContext, agent: Agent) -> None:
     """Makes this engine the owner of a run that is queued, suspended or has lost its owner."""
-    run, preset, lost = agent.live_run, preset_in_force(tree, agent), agent.away
+    run, preset, lost = agent.live_run, preset_in_force(context, agent), agent.away
     if run.engine is None:
-        tree.emit(agent, RunClaimed(run=run.id, engine=tree.engine))
+        context.emit(agent, RunClaimed(run=run.id, engine=context.engine))
         return
-    tree.emit(agent, RunAbandoned(run=run.id, reason="suspended" if agent.suspended else "crashed"))
+    context.emit(
+        agent, RunAbandoned(run=run.id, reason="suspended" if agent.suspended else "crashed")
+    )
     successor = ids.run_id(agent.id, agent.runs + 1)
-    tree.emit(agent, RunStarted(run=successor, engine=tree.engine, continues=run.id))
+    context.emit(agent, RunStarted(run=successor, engine=context.engine, continues=run.id))
     if lost:
-        fail(tree, agent, LOST)
+        fail(context, agent, LOST)
     elif run.crashes > preset.limits.recoveries:
         diagnostic = f"its engine died {run.crashes} times in a row while it made no progress"
-        fail(tree, agent, failure("recovery_limit", diagnostic))
-    resources.inherit(tree, agent)
+        fail(context, agent, failure("recovery_limit", diagnostic))
+    resources.clean_up_after_takeover(context, agent)

@@ -11,16 +11,16 @@ from ..aggregates.agent import Agent
 from ..errors import NotAllowed
 from ..events import Cut
 from ..presets.preset import Preset
-from ..values.authority import forbidding, hiding
+from ..values.authority import forbidding_rule, hiding_rule
 from ..values.base import JsonObject
 from ..values.messages import BYTES_PER_TOKEN
 from ..values.permission_rules import Subject
-from ..values.tools import MEMBERS_WITH, Member, ToolSpec
+from ..values.tools import TEAM_TOOL_USERS, MemberKind, ToolSpec
 from ..values.wording import WORDING, Wording
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class Toolset:
     """`withheld` says why the others are not. `digest` and `tokens` cover all but the messages."""
 
     preset: Preset
@@ -31,13 +31,17 @@ class Offer:
     tokens: int
 
 
-def offer(agent: Agent, preset: Preset, wording: Wording = WORDING) -> Offer:
+def toolset_for(agent: Agent, preset: Preset, wording: Wording = WORDING) -> Toolset:
     schema = None if agent.output_schema is None else to_json(agent.output_schema)
-    return _offer(preset, agent.route == "continuable", _member(agent), schema, wording)
+    return _build(preset, agent.route == "continuable", _member(agent), schema, wording)
 
 
-def for_request(agent: Agent, preset: Preset, cut: Cut | None, wording: Wording) -> Offer:
-    return _made(preset, wording.summariser, {}, {}) if cut else offer(agent, preset, wording)
+def toolset_for_request(agent: Agent, preset: Preset, cut: Cut | None, wording: Wording) -> Toolset:
+    return (
+        _with_digest(preset, wording.summariser, {}, {})
+        if cut
+        else toolset_for(agent, preset, wording)
+    )
 
 
 def check_role(agent: Agent, builtin: str) -> None:
@@ -45,25 +49,25 @@ def check_role(agent: Agent, builtin: str) -> None:
         raise NotAllowed(rule)
 
 
-def _withheld(member: Member | None, builtin: str | None) -> str | None:
+def _withheld(member: MemberKind | None, builtin: str | None) -> str | None:
     """Why a team's tool is not for this member, or not for one who is none."""
-    members = MEMBERS_WITH.get(builtin or "")
+    members = TEAM_TOOL_USERS.get(builtin or "")
     if members is None or member in members:
         return None
     return f"only a team's {' or '.join(members)} may call {builtin}"
 
 
-def _member(agent: Agent) -> Member | None:
+def _member(agent: Agent) -> MemberKind | None:
     return "lead" if not agent.parent else None if agent.phase.team == "outsider" else "teammate"
 
 
 @lru_cache(maxsize=256)
-def _offer(
-    preset: Preset, reports: bool, member: Member | None, schema: bytes | None, wording: Wording
-) -> Offer:
+def _build(
+    preset: Preset, reports: bool, member: MemberKind | None, schema: bytes | None, wording: Wording
+) -> Toolset:
     tools, held_back = {}, {}
     for spec in preset.tools:
-        if hiding(preset.layers, spec):
+        if hiding_rule(preset.layers, spec):
             continue
         if rule := _withheld(member, spec.builtin):
             held_back[spec.name] = rule
@@ -78,23 +82,23 @@ def _offer(
         else:
             parameters = _as_parameters(from_json(schema))
             tools[spec.name] = spec.model_copy(update={"parameters": parameters})
-    return _made(preset, preset.system_prompt(wording), tools, held_back)
+    return _with_digest(preset, preset.system_prompt(wording), tools, held_back)
 
 
-def _made(
+def _with_digest(
     preset: Preset, instructions: str, tools: dict[str, ToolSpec], withheld: dict[str, str]
-) -> Offer:
+) -> Toolset:
     shown = [(spec.name, spec.description, spec.parameters) for spec in tools.values()]
     fixed = to_json([preset.model, preset.effort, instructions, shown])
     digest, tokens = sha256(fixed).digest(), len(fixed) // BYTES_PER_TOKEN
-    return Offer(preset, instructions, tools, withheld, digest, tokens)
+    return Toolset(preset, instructions, tools, withheld, digest, tokens)
 
 
 def _with_agent_types(spec: ToolSpec, preset: Preset, wording: Wording) -> ToolSpec:
     lines = [
         wording.agent_type.format(name=name, description=description)
         for name, description in preset.agent_types.items()
-        if not forbidding(preset.layers, spec, [Subject(text=name)])
+        if not forbidding_rule(preset.layers, spec, [Subject(text=name)])
     ]
     listed = wording.agent_types.format(lines="\n".join(lines)) if lines else ""
     return spec.model_copy(update={"description": spec.description + listed})

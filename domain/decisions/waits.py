@@ -11,42 +11,40 @@ from ..events import REQUESTS, MessageAccepted, ModelFailed, ModelResponded, Run
 from ..values.base import JsonObject
 from ..values.messages import text_of
 from ..values.results import Result
-from .context import Tree
+from .context import DecisionContext
 
 # A result, and the schema that its structured value was asked to fit.
-Answer = tuple[Result[Any], JsonObject | None]
+ResultWithSchema = tuple[Result[Any], JsonObject | None]
 PARKED = "the message is unread: the run before it did not complete, and the next message wakes it"
 
 
-def in_tree(tree: Tree, root: str, agent_id: str) -> Agent:
-    if tree.lineage(agent_id)[-1].id != root:
+def in_tree(context: DecisionContext, root: str, agent_id: str) -> Agent:
+    if context.lineage(agent_id)[-1].id != root:
         raise NotFound(f"there is no agent {agent_id} in this tree")
-    return tree.agent(agent_id)
+    return context.agent(agent_id)
 
 
-def last_result(tree: Tree, agent_id: str) -> Result[Any] | None:
+def last_result(context: DecisionContext, agent_id: str) -> Result[Any] | None:
     with suppress(Damaged):
-        agent = tree.agent(agent_id)
+        agent = context.agent(agent_id)
         return None if agent.run else agent.result
     return None
 
 
-def quiet(tree: Tree, agent_id: str) -> Literal[True] | None:
-    standing = tree.lineage(agent_id)[0]
-    return (
-        True if standing.activity in ("ready", "done") and not standing.live_descendants else None
-    )
+def quiet(context: DecisionContext, agent_id: str) -> Literal[True] | None:
+    summary = context.lineage(agent_id)[0]
+    return True if summary.activity in ("ready", "done") and not summary.live_descendants else None
 
 
-def ended(tree: Tree, agent_id: str, since: int) -> Literal[True] | None:
+def ended(context: DecisionContext, agent_id: str, since: int) -> Literal[True] | None:
     """Whether the run that the agent had at version `since` is over."""
-    agent = tree.agent(agent_id)
+    agent = context.agent(agent_id)
     return True if agent.run is None or agent.run_ended_at > since else None
 
 
-def settled(tree: Tree, agent_id: str, since: int) -> Answer | None:
+def settled(context: DecisionContext, agent_id: str, since: int) -> ResultWithSchema | None:
     """The agent's result once it has dealt with all the mail that it had at version `since`."""
-    agent = tree.agent(agent_id)
+    agent = context.agent(agent_id)
     if agent.run and agent.settled_at <= since:
         return None
     if agent.result is None:
@@ -54,16 +52,16 @@ def settled(tree: Tree, agent_id: str, since: int) -> Answer | None:
     return agent.result, agent.output_schema
 
 
-def answered(tree: Tree, root: str, message_id: str) -> Answer | None:
+def answered(context: DecisionContext, root: str, message_id: str) -> ResultWithSchema | None:
     """The result of the run that took this prompt or follow-up, or word that it is parked."""
     agent_id, version = ids.split_message_id(message_id)
-    agent = in_tree(tree, root, agent_id)
+    agent = in_tree(context, root, agent_id)
     if agent.run and (message_id in agent.inbox.orders or message_id in agent.run.answers):
         return None
-    message = tree.event(agent_id, version)
+    message = context.event(agent_id, version)
     if not isinstance(message, MessageAccepted) or message.kind not in REQUESTS:
         raise NotFound(f"there is no prompt or follow-up {message_id!r}")
-    end = tree.bookmark(agent_id, index_keys.answer(message_id))
+    end = context.indexed_event(agent_id, index_keys.answer(message_id))
     if agent.inbox.holds(message_id) and agent.result:
         if agent.result.status == "failed" and agent.turn_ended_at < version:
             return agent.result, None  # Its own run failed before it could begin a turn.
@@ -71,8 +69,8 @@ def answered(tree: Tree, root: str, message_id: str) -> Answer | None:
             agent.result, output="", structured=None, error_code="parked", diagnostic=PARKED
         ), None
     if not isinstance(end, RunEnded):
-        return settled(tree, agent_id, version)
-    match end.output_at and tree.event(agent_id, end.output_at):
+        return settled(context, agent_id, version)
+    match end.output_at and context.event(agent_id, end.output_at):
         case ModelResponded(parts=parts):
             output = text_of(parts)
         case ModelFailed(text=text):

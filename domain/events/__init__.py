@@ -7,22 +7,22 @@ from ..values.authority import Layer, Verdict
 from ..values.base import JsonObject, Value
 from ..values.definitions import Isolation, Roster
 from ..values.messages import PromptPart, ResponsePart, Text, ToolCall
-from ..values.model_calls import FailureKind, Finish
+from ..values.model_calls import FailureKind, FinishReason
 from ..values.permission_rules import Subject
-from ..values.resources import Checkout, Fate, Placement, ResourceKind
+from ..values.resources import Checkout, Placement, ResourceFate, ResourceKind
 from ..values.results import Ending, Result, Status, StopReason, Worktree
 from ..values.team_messages import Envelope
 from ..values.tools import HookAnswer, McpServer, ToolSpec
 from ..values.usage import Budget, Usage
 
 Route: TypeAlias = Literal["root", "foreground", "job", "continuable", "imported"]
-Source: TypeAlias = Literal["claude-code", "codex", "deepseek"]
-Mode: TypeAlias = Literal["root", "one-shot", "continuable"]
+ImportSource: TypeAlias = Literal["claude-code", "codex", "deepseek"]
+AgentMode: TypeAlias = Literal["root", "one-shot", "continuable"]
 MessageKind: TypeAlias = Literal["prompt", "followup", "report", "notice", "peer", "control"]
 ReleaseReason: TypeAlias = Literal["given-up", "stopped", "failed", "left", "closed"]
 CallOutcome: TypeAlias = Literal["ok", "error", "cancelled", "unknown"]
 
-MODES: dict[Route, Mode] = {
+MODES: dict[Route, AgentMode] = {
     "root": "root",
     "foreground": "one-shot",
     "job": "one-shot",
@@ -38,10 +38,10 @@ OPERATOR = "operator"
 # The cause of every imported event, and the engine of every imported run.
 IMPORT = "import"
 
-EVENT_TYPES: dict[str, type["Event"]] = {}
+EVENT_TYPES: dict[str, type["DomainEvent"]] = {}
 
 
-class Event(Value):
+class DomainEvent(Value):
     type: ClassVar[str]
     schema_version: ClassVar[int] = 1
 
@@ -61,7 +61,7 @@ class Seed(Value):
     replaced_at: int = 0
 
 
-class AgentSpawned(Event, name="agent.spawned"):
+class AgentSpawned(DomainEvent, name="agent.spawned"):
     """The header. `step` and `call` place the parent's tool call, and are None for a program's.
 
     `workspace` is an ancestor's worktree, which takes the place of the preset's workspace.
@@ -80,19 +80,19 @@ class AgentSpawned(Event, name="agent.spawned"):
     workspace: str | None = None
 
 
-class AgentDescribed(Event, name="agent.described"):
+class AgentDescribed(DomainEvent, name="agent.described"):
     """The descriptor. It is never shown to the agent's model."""
 
     version: Literal[1] = 1
     label: str
-    mode: Mode
+    mode: AgentMode
     provider: str | None
     placement: Placement = "local"
     agent_type: str | None = None
     isolation: Isolation | None = None
 
 
-class AgentStopped(Event, name="agent.stopped"):
+class AgentStopped(DomainEvent, name="agent.stopped"):
     """A stop of `subtree` reached this agent. It sleeps until it is next spoken to."""
 
     subtree: str
@@ -100,7 +100,7 @@ class AgentStopped(Event, name="agent.stopped"):
     discarded: tuple[str, ...]
 
 
-class ChildAdded(Event, name="child.added"):
+class ChildAdded(DomainEvent, name="child.added"):
     """The parent's side of a spawn. `ordinal` counts its children from 1."""
 
     child: str
@@ -109,7 +109,7 @@ class ChildAdded(Event, name="child.added"):
     call: int | None
 
 
-class PresetStored(Event, name="preset.stored"):
+class PresetStored(DomainEvent, name="preset.stored"):
     """In the root's stream, before the first use of a preset anywhere in the tree."""
 
     id: str
@@ -119,7 +119,7 @@ class PresetStored(Event, name="preset.stored"):
         self.preset.keep_id(self.id)
 
 
-class RosterStored(Event, name="roster.stored"):
+class RosterStored(DomainEvent, name="roster.stored"):
     """In the root's stream, before the first preset that names these agent types."""
 
     id: str
@@ -129,13 +129,13 @@ class RosterStored(Event, name="roster.stored"):
         self.roster.keep_id(self.id)
 
 
-class PresetChanged(Event, name="preset.changed"):
+class PresetChanged(DomainEvent, name="preset.changed"):
     """The agent runs under another preset from its next turn."""
 
     preset: str
 
 
-class BudgetSet(Event, name="budget.set"):
+class BudgetSet(DomainEvent, name="budget.set"):
     """`deadline` is when `max_seconds` runs out, in seconds since the Unix epoch."""
 
     budget: Budget
@@ -148,7 +148,7 @@ class Notice(Value):
     worktrees: tuple[Worktree, ...] = ()
 
 
-class MessageAccepted(Event, name="message.accepted"):
+class MessageAccepted(DomainEvent, name="message.accepted"):
     """A message entered this agent's inbox. `by` is whatever the caller asserted.
 
     `preface` is what its definition and its team put before its first prompt.
@@ -168,20 +168,20 @@ class MessageAccepted(Event, name="message.accepted"):
     envelope: Envelope | None = None
 
 
-class MessageRead(Event, name="message.read"):
+class MessageRead(DomainEvent, name="message.read"):
     """Messages joined the transcript within a turn, or a program acknowledged them."""
 
     read: tuple[str, ...]
 
 
-class ReportSent(Event, name="report.sent"):
+class ReportSent(DomainEvent, name="report.sent"):
     """The child's side of a report. Its text is in the parent's `message.accepted`."""
 
     to: str
     message: str
 
 
-class RunStarted(Event, name="run.started"):
+class RunStarted(DomainEvent, name="run.started"):
     """With no `engine` the run is queued for any engine that can run it."""
 
     run: str
@@ -189,41 +189,41 @@ class RunStarted(Event, name="run.started"):
     continues: str | None = None
 
 
-class RunClaimed(Event, name="run.claimed"):
+class RunClaimed(DomainEvent, name="run.claimed"):
     """An engine took a queued run."""
 
     run: str
     engine: str
 
 
-class RunMoved(Event, name="run.moved"):
+class RunMoved(DomainEvent, name="run.moved"):
     """The owner lent the run to the station that it started, or that gave it back."""
 
     run: str
     engine: str
 
 
-class RunDeclined(Event, name="run.declined"):
+class RunDeclined(DomainEvent, name="run.declined"):
     """Why a worker did not take a run that has no live owner."""
 
     run: str
     reason: str
 
 
-class RunSuspended(Event, name="run.suspended"):
+class RunSuspended(DomainEvent, name="run.suspended"):
     """The owner closed in good order and left the run for recovery."""
 
     run: str
 
 
-class RunAbandoned(Event, name="run.abandoned"):
+class RunAbandoned(DomainEvent, name="run.abandoned"):
     """The owner is gone. The `run.started` that follows continues the work."""
 
     run: str
     reason: Literal["crashed", "suspended"]
 
 
-class RunHalted(Event, name="run.halted"):
+class RunHalted(DomainEvent, name="run.halted"):
     """The run starts nothing more, and ends this way once its calls are closed."""
 
     run: str
@@ -231,7 +231,7 @@ class RunHalted(Event, name="run.halted"):
     by: str | None = None
 
 
-class RunEnded(Event, name="run.ended"):
+class RunEnded(DomainEvent, name="run.ended"):
     """The result. `output_at` is the version of the event in this stream that holds its text.
 
     `answers` lists the follow-ups, or a root's prompts, that get this result.
@@ -263,13 +263,13 @@ class RunEnded(Event, name="run.ended"):
         )
 
 
-class TurnStarted(Event, name="turn.started"):
+class TurnStarted(DomainEvent, name="turn.started"):
     """The messages in `read` leave the inbox and enter the transcript."""
 
     read: tuple[str, ...]
 
 
-class TurnEnded(Event, name="turn.ended"):
+class TurnEnded(DomainEvent, name="turn.ended"):
     stop_reason: StopReason
 
 
@@ -284,7 +284,7 @@ class Cut(Value):
     room: int
 
 
-class ModelRequested(Event, name="model.requested"):
+class ModelRequested(DomainEvent, name="model.requested"):
     """Committed before the call is made. `renderer` is the version of the rules that worded it.
 
     With a `cut`, it asks for a summary, and the step itself is yet to be asked for.
@@ -297,14 +297,14 @@ class ModelRequested(Event, name="model.requested"):
     cut: Cut | None = None
 
 
-class ModelResponded(Event, name="model.responded"):
+class ModelResponded(DomainEvent, name="model.responded"):
     step: int
     parts: tuple[ResponsePart, ...]
-    finish: Finish
+    finish: FinishReason
     usage: Usage
 
 
-class ModelFailed(Event, name="model.failed"):
+class ModelFailed(DomainEvent, name="model.failed"):
     """The call got no complete answer. `text` is what had been streamed by then.
 
     `tokens` is the estimated size of a request that was too long.
@@ -319,7 +319,7 @@ class ModelFailed(Event, name="model.failed"):
     tokens: int | None = None
 
 
-class ContextReplaced(Event, name="context.replaced"):
+class ContextReplaced(DomainEvent, name="context.replaced"):
     """In later requests, `summary` stands for the messages before the `Cut` that was asked for."""
 
     upto: int
@@ -328,11 +328,11 @@ class ContextReplaced(Event, name="context.replaced"):
     usage: Usage
 
 
-class ProviderStarted(Event, name="provider.started"):
+class ProviderStarted(DomainEvent, name="provider.started"):
     """Committed before an outside provider is given the prompt, which happens once at most."""
 
 
-class ProviderProgressed(Event, name="provider.progressed"):
+class ProviderProgressed(DomainEvent, name="provider.progressed"):
     """What it said, what it did or what it calls the run. `usage` is that since the last one."""
 
     serial: int
@@ -341,7 +341,7 @@ class ProviderProgressed(Event, name="provider.progressed"):
     usage: Usage
 
 
-class ProviderAsked(Event, name="provider.asked"):
+class ProviderAsked(DomainEvent, name="provider.asked"):
     """A request for permission. It passes the gate as call 0 of a step of its own."""
 
     step: int
@@ -350,7 +350,7 @@ class ProviderAsked(Event, name="provider.asked"):
     objection: str | None
 
 
-class ProviderFinished(Event, name="provider.finished"):
+class ProviderFinished(DomainEvent, name="provider.finished"):
     """`text` is the answer, unless it had said so already, or else what had been streamed."""
 
     stop_reason: StopReason
@@ -359,7 +359,7 @@ class ProviderFinished(Event, name="provider.finished"):
     usage: Usage
 
 
-class ToolJudged(Event, name="tool.judged"):
+class ToolJudged(DomainEvent, name="tool.judged"):
     """The gate's word on a call, unless the preset's mode alone lets it through.
 
     `subjects` are there if a rule looked at them, and `managed` if it has changed since the preset.
@@ -374,7 +374,7 @@ class ToolJudged(Event, name="tool.judged"):
     grant: str | None = None
 
 
-class ToolStarted(Event, name="tool.started"):
+class ToolStarted(DomainEvent, name="tool.started"):
     """Committed before the tool runs. `call` is its index among the step's tool calls.
 
     A call that waits for another agent names it in `awaits`.
@@ -389,7 +389,7 @@ class ToolStarted(Event, name="tool.started"):
     deadline: float | None = None
 
 
-class ToolFinished(Event, name="tool.finished"):
+class ToolFinished(DomainEvent, name="tool.finished"):
     """`run` names the child's run whose result this is, and `read` the notice that it consumed.
 
     `refusal` is the code of the error with which the call was turned down.
@@ -405,7 +405,7 @@ class ToolFinished(Event, name="tool.finished"):
     refusal: str | None = None
 
 
-class CallMade(Event, name="call.made"):
+class CallMade(DomainEvent, name="call.made"):
     """A loop that is not Retinue's called one of this root's tools, which parks the root's model.
 
     It was answered with `text`, or has an agent to wait for. The rest is as in the `tool` events.
@@ -420,7 +420,7 @@ class CallMade(Event, name="call.made"):
     refusal: str | None = None
 
 
-class RecordStarted(Event, name="record.started"):
+class RecordStarted(DomainEvent, name="record.started"):
     """Committed before a function of somebody else's loop runs. It parks the root's model."""
 
     key: str
@@ -429,7 +429,7 @@ class RecordStarted(Event, name="record.started"):
     first: bool = True
 
 
-class RecordFinished(Event, name="record.finished"):
+class RecordFinished(DomainEvent, name="record.finished"):
     """What the function returned, which is the answer to its key from now on, or its `error`."""
 
     key: str
@@ -437,18 +437,18 @@ class RecordFinished(Event, name="record.finished"):
     error: str | None
 
 
-class HookStarted(Event, name="hook.started"):
+class HookStarted(DomainEvent, name="hook.started"):
     """Committed before the hooks run: those before this call, or with none, those at the end."""
 
     call: int | None
 
 
-class HookFinished(Event, name="hook.finished"):
+class HookFinished(DomainEvent, name="hook.finished"):
     call: int | None
     answer: HookAnswer
 
 
-class ApprovalRequested(Event, name="approval.requested"):
+class ApprovalRequested(DomainEvent, name="approval.requested"):
     """One that is `relayed` is for the approver of the root's program, in another process."""
 
     id: str
@@ -458,7 +458,7 @@ class ApprovalRequested(Event, name="approval.requested"):
     relayed: bool = False
 
 
-class ApprovalAnswered(Event, name="approval.answered"):
+class ApprovalAnswered(DomainEvent, name="approval.answered"):
     id: str
     approved: bool
     by: str
@@ -466,7 +466,7 @@ class ApprovalAnswered(Event, name="approval.answered"):
     always: bool = False
 
 
-class GrantAdded(Event, name="grant.added"):
+class GrantAdded(DomainEvent, name="grant.added"):
     """In the root's stream: calls that are judged to need this `grant` are approved from now on."""
 
     grant: str
@@ -474,7 +474,7 @@ class GrantAdded(Event, name="grant.added"):
     by: str
 
 
-class ResourceAcquired(Event, name="resource.acquired"):
+class ResourceAcquired(DomainEvent, name="resource.acquired"):
     """Committed before the resource exists. `id` is the launch token of its processes.
 
     It belongs to the agent's run, or to `engine` if a program had a server list its tools.
@@ -487,7 +487,7 @@ class ResourceAcquired(Event, name="resource.acquired"):
     engine: str | None = None
 
 
-class ResourceReady(Event, name="resource.ready"):
+class ResourceReady(DomainEvent, name="resource.ready"):
     """`note` is told to the agent with its next message."""
 
     id: str
@@ -496,23 +496,23 @@ class ResourceReady(Event, name="resource.ready"):
     note: str | None = None
 
 
-class ResourceReleasing(Event, name="resource.releasing"):
+class ResourceReleasing(DomainEvent, name="resource.releasing"):
     """Committed before the release begins."""
 
     id: str
 
 
-class ResourceReleased(Event, name="resource.released"):
+class ResourceReleased(DomainEvent, name="resource.released"):
     """Also the end of a resource that could not be had. `checkout` is a worktree left in place."""
 
     id: str
     kind: ResourceKind
-    fate: Fate
+    fate: ResourceFate
     detail: str | None = None
     checkout: Checkout | None = None
 
 
-class TreeErased(Event, name="tree.erased"):
+class TreeErased(DomainEvent, name="tree.erased"):
     """The last event of a root. All the other `events` of its tree's `agents` have no body now."""
 
     by: str
@@ -524,18 +524,18 @@ class TreeErased(Event, name="tree.erased"):
 # Agents that another harness ran.
 
 
-class AgentImported(Event, name="agent.imported"):
-    source: Source
+class AgentImported(DomainEvent, name="agent.imported"):
+    source: ImportSource
     external_id: str
 
 
-class UsageAdded(Event, name="usage.added"):
+class UsageAdded(DomainEvent, name="usage.added"):
     """What a log said of a response only after that had been imported."""
 
     usage: Usage
 
 
-class ImportReached(Event, name="import.reached"):
+class ImportReached(DomainEvent, name="import.reached"):
     """How far the agent's file has been copied, and whether that was the `whole` of `size` bytes.
 
     Responses and their usage are copied up to the line `said`, and all else up to `heard`. `calls`
@@ -555,15 +555,15 @@ class ImportReached(Event, name="import.reached"):
 # The team, in the lead's stream. Members are named by their agent ids.
 
 
-class TeamOpened(Event, name="team.opened"):
+class TeamOpened(DomainEvent, name="team.opened"):
     """With an empty roster and an empty board."""
 
 
-class TeamClosed(Event, name="team.closed"):
+class TeamClosed(DomainEvent, name="team.closed"):
     pass
 
 
-class TeamCommanded(Event, name="team.commanded"):
+class TeamCommanded(DomainEvent, name="team.commanded"):
     """A program acted as `member`. The events before this one in its commit are what it did."""
 
     member: str
@@ -574,19 +574,19 @@ class TeamCommanded(Event, name="team.commanded"):
     answer: JsonObject
 
 
-class TeammateAdded(Event, name="teammate.added"):
+class TeammateAdded(DomainEvent, name="teammate.added"):
     agent: str
     name: str
 
 
-class MailSent(Event, name="mail.sent"):
+class MailSent(DomainEvent, name="mail.sent"):
     """The sender's side of mail. Its text is in each recipient's `message.accepted`."""
 
     sender: str
     messages: tuple[str, ...]
 
 
-class TaskCreated(Event, name="task.created"):
+class TaskCreated(DomainEvent, name="task.created"):
     """Tasks count from 1 in each team, and so do the revisions of each."""
 
     task: int
@@ -597,7 +597,7 @@ class TaskCreated(Event, name="task.created"):
     by: str
 
 
-class TaskUpdated(Event, name="task.updated"):
+class TaskUpdated(DomainEvent, name="task.updated"):
     """`description` is None if it stays as it was."""
 
     task: int
@@ -609,25 +609,25 @@ class TaskUpdated(Event, name="task.updated"):
     by: str
 
 
-class TaskOffered(Event, name="task.offered"):
+class TaskOffered(DomainEvent, name="task.offered"):
     to: str
     tasks: tuple[int, ...]
 
 
-class TaskClaimed(Event, name="task.claimed"):
+class TaskClaimed(DomainEvent, name="task.claimed"):
     task: int
     revision: int
     owner: str
 
 
-class TaskCompleted(Event, name="task.completed"):
+class TaskCompleted(DomainEvent, name="task.completed"):
     task: int
     revision: int
     owner: str
     result: str
 
 
-class TaskReleased(Event, name="task.released"):
+class TaskReleased(DomainEvent, name="task.released"):
     """`by` is None unless a member asked for it."""
 
     task: int
@@ -640,50 +640,50 @@ class TaskReleased(Event, name="task.released"):
 # One teammate, in its own stream.
 
 
-class TeammateJoined(Event, name="teammate.joined"):
+class TeammateJoined(DomainEvent, name="teammate.joined"):
     pass
 
 
-class TeammateLeft(Event, name="teammate.left"):
+class TeammateLeft(DomainEvent, name="teammate.left"):
     """It starts no more turns."""
 
     discarded: tuple[str, ...]
 
 
-class PlanRequired(Event, name="plan.required"):
+class PlanRequired(DomainEvent, name="plan.required"):
     """It and its descendants only read until a plan is approved."""
 
 
-class PlanSubmitted(Event, name="plan.submitted"):
+class PlanSubmitted(DomainEvent, name="plan.submitted"):
     """The plan is the text of `message`, in the lead's inbox."""
 
     id: str
     message: str
 
 
-class PlanApproved(Event, name="plan.approved"):
+class PlanApproved(DomainEvent, name="plan.approved"):
     id: str
     by: str
     reason: str
 
 
-class PlanRefused(Event, name="plan.refused"):
+class PlanRefused(DomainEvent, name="plan.refused"):
     id: str
     by: str
     reason: str
 
 
-class ShutdownRequested(Event, name="shutdown.requested"):
+class ShutdownRequested(DomainEvent, name="shutdown.requested"):
     id: str
 
 
-class ShutdownApproved(Event, name="shutdown.approved"):
+class ShutdownApproved(DomainEvent, name="shutdown.approved"):
     id: str
     by: str
     reason: str
 
 
-class ShutdownRefused(Event, name="shutdown.refused"):
+class ShutdownRefused(DomainEvent, name="shutdown.refused"):
     id: str
     by: str
     reason: str

@@ -15,7 +15,7 @@ from pydantic_core import from_json, to_json
 from ..errors import Damaged, TooNew, explain
 from ..values.base import content_id
 from ..versions.old_versions import UPCASTERS
-from . import EVENT_TYPES, Event, PresetStored, RosterStored, TreeErased
+from . import EVENT_TYPES, DomainEvent, PresetStored, RosterStored, TreeErased
 
 FORMAT = 2
 SALT_DIGITS = 32
@@ -38,7 +38,7 @@ _ENVELOPE = re.compile(
 # would take every event for unreadable if the envelope had another key.
 _RULES_IN_COMMIT = re.compile(r"([^-]*)-r([0-9]{1,9})(-.*)")
 # How pydantic rejects a field, a choice or a kind of part that it has never heard of.
-_UNKNOWN_TO_US = {
+_UNKNOWN_TO_THIS_VERSION = {
     "extra_forbidden",
     "unexpected_keyword_argument",
     "literal_error",
@@ -73,7 +73,7 @@ class Record:
     last: bool
     cause: str
     hash: str
-    event: Event
+    event: DomainEvent
     schema: int
     rules: int
 
@@ -88,11 +88,11 @@ def split_commit(stored: str) -> tuple[str, int]:
     return (match[1] + match[3], int(match[2])) if match else (stored, 1)
 
 
-def encode_body(event: Event) -> bytes:
+def encode_body(event: DomainEvent) -> bytes:
     return event.__pydantic_serializer__.to_json(event)
 
 
-def seal(record: Record, body: bytes, salt: str, previous: str) -> Row:
+def encode_row(record: Record, body: bytes, salt: str, previous: str) -> Row:
     """Gives the record its hash, which follows `previous` in its stream, and makes its row."""
     event = record.event
     salted = b'{"salt":"%b"%b' % (salt.encode(), b"}" if body == b"{}" else b"," + body[1:])
@@ -108,17 +108,17 @@ def seal(record: Record, body: bytes, salt: str, previous: str) -> Row:
     return Row(record.position, record.stream, record.version, event.type, state)
 
 
-def unseal(row: Row, previous: str | None = None) -> Record:
+def decode_row(row: Row, previous: str | None = None) -> Record:
     """Decodes a row. Given the hash before it, also checks its link in the chain.
 
     Raises `TooNew` for an event that is linked rightly and is beyond this version, else `Damaged`.
     """
     try:
-        return _unseal(row, previous)
+        return _decode_row(row, previous)
     except ValidationError as error:
         reason = explain(error)
         is_newer = previous is not None and any(
-            each["type"] in _UNKNOWN_TO_US for each in error.errors()
+            each["type"] in _UNKNOWN_TO_THIS_VERSION for each in error.errors()
         )
         damage = (
             TooNew(f"it needs a newer version of Retinue ({reason})")
@@ -148,7 +148,7 @@ def hash_of(row: Row) -> str:
     return match[3].decode() if (match := _ENVELOPE.match(row.state)) else ""
 
 
-def blanked(row: Row) -> Row:
+def erase_body(row: Row) -> Row:
     """Without its body. Of a malformed row, nothing is kept."""
     if is_blank(row):
         return row
@@ -166,7 +166,7 @@ def is_erased(row: Row) -> bool:
     return is_blank(row) or row.type == TreeErased.type
 
 
-def unseal_blank(row: Row, previous: str) -> tuple[str, str]:
+def check_blank_row(row: Row, previous: str) -> tuple[str, str]:
     """Checks its link in the chain, and returns its root and its hash."""
     if match := _ENVELOPE.fullmatch(row.state[:-BLANK_END]):
         envelope, root, claimed = (group.decode() for group in match.groups())
@@ -187,7 +187,7 @@ def _link(previous: str, stream: str, version: int, kind: str, envelope: str, di
     return sha256(text.encode()).hexdigest()
 
 
-def _unseal(row: Row, previous: str | None) -> Record:
+def _decode_row(row: Row, previous: str | None) -> Record:
     position, stream, version, kind, state = row
     before, _, rest = state.partition(_HASH)
     envelope, schema, root, time, commit, last, cause, rules = _envelope(before)
@@ -228,8 +228,8 @@ def _envelope(before_hash: bytes) -> tuple[str, int, str, str, str, bool, str, i
     return before_hash.decode(), schema, root, time, commit, last, cause, rules
 
 
-def _decoder(event_type: type[Event]) -> Callable[[bytes], Event]:
-    decode: Callable[[bytes], Event] = event_type.__pydantic_validator__.validate_json
+def _decoder(event_type: type[DomainEvent]) -> Callable[[bytes], DomainEvent]:
+    decode: Callable[[bytes], DomainEvent] = event_type.__pydantic_validator__.validate_json
     # These are large, alike in most trees, and read whenever an agent is loaded.
     return lru_cache(maxsize=16)(decode) if event_type in (PresetStored, RosterStored) else decode
 

@@ -12,10 +12,10 @@ from typing import Literal, NamedTuple, TypeAlias
 from ..values.messages import Text, ToolCall
 from ..values.results import Ending
 from ..values.usage import Usage
-from . import Source
+from . import ImportSource
 
 
-class Told(NamedTuple):
+class ImportedPrompt(NamedTuple):
     """A prompt, or with `notice`, word from one of the agent's children. It starts a run."""
 
     line: int
@@ -24,7 +24,7 @@ class Told(NamedTuple):
     notice: bool = False
 
 
-class Said(NamedTuple):
+class ImportedResponse(NamedTuple):
     """Part of a response. Parts with the same `response` make one, whatever comes between them."""
 
     line: int
@@ -34,7 +34,7 @@ class Said(NamedTuple):
     parts: tuple[Text | ToolCall, ...]
 
 
-class Spent(NamedTuple):
+class ImportedUsage(NamedTuple):
     """What the latest response cost, beyond what earlier items said."""
 
     line: int
@@ -42,7 +42,7 @@ class Spent(NamedTuple):
     usage: Usage
 
 
-class Returned(NamedTuple):
+class ImportedToolResult(NamedTuple):
     line: int
     time: float
     call_id: str
@@ -50,7 +50,7 @@ class Returned(NamedTuple):
     outcome: Literal["ok", "error", "cancelled"]
 
 
-class Ended(NamedTuple):
+class ImportedRunEnd(NamedTuple):
     """It ends the open run, if there is one.
 
     With no `line` it is the last item, and rests on how the file stops or on another file.
@@ -61,15 +61,22 @@ class Ended(NamedTuple):
     ending: Ending
 
 
-class Unreadable(NamedTuple):
+class UnreadableLine(NamedTuple):
     line: int | None
     reason: str
 
 
-Item: TypeAlias = Told | Said | Spent | Returned | Ended | Unreadable
+ImportedItem: TypeAlias = (
+    ImportedPrompt
+    | ImportedResponse
+    | ImportedUsage
+    | ImportedToolResult
+    | ImportedRunEnd
+    | UnreadableLine
+)
 
 
-class Name(NamedTuple):
+class ExternalName(NamedTuple):
     """`within` is the session, for an id that is unique only there."""
 
     external_id: str
@@ -83,13 +90,13 @@ class ForeignLog:
     `call_id` is that of the parent's tool call that started it, and `size` that of its file.
     """
 
-    source: Source
-    name: Name
-    ancestors: tuple[Name, ...]
+    source: ImportSource
+    name: ExternalName
+    ancestors: tuple[ExternalName, ...]
     label: str
     started: float
     path: str
     size: int
-    items: Callable[[], Iterator[Item]]
+    items: Callable[[], Iterator[ImportedItem]]
     agent_type: str | None = None
     call_id: str | None = None

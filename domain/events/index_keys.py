@@ -5,7 +5,7 @@ from typing import Any
 
 from . import (
     CallMade,
-    Event,
+    DomainEvent,
     GrantAdded,
     MessageAccepted,
     PresetStored,
@@ -53,12 +53,12 @@ def grant(key: str) -> str:
     return f"grant:{key}"
 
 
-def names(event: Event) -> list[str]:
-    of = _NAMES.get(type(event))
+def keys_of(event: DomainEvent) -> list[str]:
+    of = _KEYS.get(type(event))
     return of(event) if of else []
 
 
-_NAMES: dict[type[Event], Callable[[Any], list[str]]] = {
+_KEYS: dict[type[DomainEvent], Callable[[Any], list[str]]] = {
     MessageAccepted: lambda event: [message(event.key)] if event.key else [],
     CallMade: lambda event: [call(event.key)] if event.key else [],
     RecordStarted: lambda event: [record_begun(event.key)] if event.first else [],
@@ -69,4 +69,4 @@ _NAMES: dict[type[Event], Callable[[Any], list[str]]] = {
     GrantAdded: lambda event: [grant(event.grant)],
     PresetStored: lambda event: [preset(event.id)],
 }
-MARKED = frozenset(_NAMES)
+INDEXED = frozenset(_KEYS)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..errors import MissingDependency, NotAllowed, Unsupported
-from ..values.authority import Authority, Layer, denied, hiding, unlisted
+from ..values.authority import Authority, Layer, denied, hiding_rule, unlisted
 from ..values.definitions import MEMORY_TOOLS, Definition, Roster
-from ..values.permission_rules import STARTERS, parse_rule
-from ..values.resources import Listing
+from ..values.permission_rules import DELEGATING_TOOLS, parse_rule
+from ..values.resources import McpToolListing
 from ..values.tools import Hook, McpServer, ToolSpec
 from . import memory_tools
-from .preset import Decision, Preset, Stage
+from .preset import Decision, FilterStage, Preset
 from .providers import ProviderSpec, unenforceable
 
 # The `source` of every layer is a name and not prose. Grants and replay look for it, so it stays.
@@ -29,7 +29,7 @@ _COORDINATOR = Layer(
     deny=("task_claim", "task_complete"),
 )
 
-Listings = Mapping[str, Listing]
+Listings = Mapping[str, McpToolListing]
 
 
 def for_root(preset: Preset, roster: Roster, listings: Listings | None) -> Preset:
@@ -42,7 +42,7 @@ def for_root(preset: Preset, roster: Roster, listings: Listings | None) -> Prese
     own = [spec for spec in preset.tools if not spec.mcp and spec.builtin not in MEMORY_TOOLS]
     added, absent = ([], []) if listings is None else _offered(servers, listings, definition)
     authority = _under(base, definition)
-    preset = preset.but(
+    preset = preset.with_changes(
         authority=_coordinating(authority) if preset.coordinator else authority,
         tools=(*own, *added, *_memory_tools(definition)),
         mcp_servers=servers,
@@ -52,7 +52,7 @@ def for_root(preset: Preset, roster: Roster, listings: Listings | None) -> Prese
             for each in roster.definitions
         },
     )
-    return preset.but(trace=tuple(_trace(preset, base, absent)))
+    return preset.with_changes(trace=tuple(_trace(preset, base, absent)))
 
 
 def for_child(
@@ -71,11 +71,13 @@ def for_child(
         authority = authority.narrowed(Layer(source=REQUEST, tools=tuple(names)))
     if definition is None and authority == parent.authority:
         return parent
-    preset = preset.but(authority=authority, coordinator=False)
+    preset = preset.with_changes(authority=authority, coordinator=False)
     uses, delegates = preset.layers, preset.managed + authority.ceiling.layers
-    return preset.but(
+    return preset.with_changes(
         trace=tuple(_trace(preset, ceiling, absent)),
-        tools=tuple(t for t in preset.tools if not (hiding(uses, t) and hiding(delegates, t))),
+        tools=tuple(
+            t for t in preset.tools if not (hiding_rule(uses, t) and hiding_rule(delegates, t))
+        ),
     )
 
 
@@ -136,7 +138,7 @@ def _as_type(
             for spec in parent.tools
             if spec.builtin in MEMORY_TOOLS
         ]
-    preset = parent.but(
+    preset = parent.with_changes(
         definition=definition,
         instructions="",
         persona="",
@@ -177,7 +179,7 @@ def _offered(
         raise MissingDependency(f"the required MCP server {min(unknown)} is unknown or denied")
     tools, absent = list[ToolSpec](), list[Decision]()
     for server in servers:
-        listing = listings.get(server.key, Listing(error="it was not started"))
+        listing = listings.get(server.key, McpToolListing(error="it was not started"))
         taken = {spec.name for spec in tools}
         tools += [spec for spec in listing.tools if spec.name not in taken]
         if not listing.tools:
@@ -193,10 +195,10 @@ def _trace(preset: Preset, above: Authority, absent: Sequence[Decision]) -> Iter
     """`above` is what bound the agent before its definition and its request had their say."""
     own = preset.authority.layers[len(above.layers) :]
     for spec in preset.tools:
-        stages: tuple[tuple[Stage, Iterator[str | None]], ...] = (
+        stages: tuple[tuple[FilterStage, Iterator[str | None]], ...] = (
             ("allow", (unlisted(layer, spec) for layer in own)),
             ("deny", (denied(layer, spec) for layer in own)),
-            ("policy", iter([hiding(preset.managed + above.layers, spec)])),
+            ("policy", iter([hiding_rule(preset.managed + above.layers, spec)])),
         )
         removals = [(stage, rule) for stage, rules in stages for rule in rules if rule]
         stage, rule = removals[0] if removals else _why_kept(spec, own)
@@ -209,11 +211,11 @@ def _trace(preset: Preset, above: Authority, absent: Sequence[Decision]) -> Iter
             yield Decision(tool=wanted.tool, kept=False, stage="availability", rule=rule)
 
 
-def _why_kept(spec: ToolSpec, own: Sequence[Layer]) -> tuple[Stage, str]:
+def _why_kept(spec: ToolSpec, own: Sequence[Layer]) -> tuple[FilterStage, str]:
     for layer in own:
         rules = map(parse_rule, (*(layer.tools or ()), *layer.deny))
         limits = [str(rule) for rule in rules if rule.pattern and rule.names(spec.kind)]
-        if limits and spec.kind in STARTERS:
+        if limits and spec.kind in DELEGATING_TOOLS:
             return "agent-type", f"{layer.source} limits its agent types by {', '.join(limits)}"
     for layer in own:
         if layer.tools is not None and not spec.answers:
@@ -224,7 +226,7 @@ def _why_kept(spec: ToolSpec, own: Sequence[Layer]) -> tuple[Stage, str]:
 def _check_delegable(
     names: Sequence[str], tools: Sequence[ToolSpec], layers: Sequence[Layer]
 ) -> None:
-    available = [spec.name for spec in tools if not hiding(layers, spec)]
+    available = [spec.name for spec in tools if not hiding_rule(layers, spec)]
     for name in names:
         if not any(map(parse_rule(name).names, available)):
             raise NotAllowed(

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ..values.authority import Authority, Layer, Policy
-from ..values.base import JsonObject, Named, Value
+from ..values.base import ContentAddressed, JsonObject, Value
 from ..values.definitions import Definition, Effort
 from ..values.resources import Placement
 from ..values.tools import Hook, McpServer, ToolSpec
@@ -15,7 +15,7 @@ from .providers import ProviderSpec
 
 BackgroundMode: TypeAlias = Literal["continuable", "one-shot"]
 # The stages of the tool filter, in order.
-Stage: TypeAlias = Literal[
+FilterStage: TypeAlias = Literal[
     "candidates", "children", "backend", "allow", "deny", "agent-type", "availability", "policy"
 ]
 MIB = 1024 * 1024
@@ -45,11 +45,11 @@ class Decision(Value):
 
     tool: str
     kept: bool
-    stage: Stage
+    stage: FilterStage
     rule: str
 
 
-class Preset(Named):
+class Preset(ContentAddressed):
     """Stored once per tree and named by its content. It holds no secret's value.
 
     `tools` are those that the agent may use or delegate, and `authority` says which is which.
@@ -116,7 +116,7 @@ class Preset(Named):
     def server(self, name: str) -> McpServer | None:
         return next((server for server in self.mcp_servers if server.name == name), None)
 
-    def but(self, **changes: Any) -> "Preset":
+    def with_changes(self, **changes: Any) -> "Preset":
         """This preset with some fields changed. A change of None keeps the field as it is."""
         changes = {
             name: value

@@ -7,14 +7,14 @@ from pydantic import Field, model_validator
 
 from ..values.authority import Layer
 from ..values.base import Value
-from ..values.permission_rules import READERS, WRITERS, naming, parse_rule
+from ..values.permission_rules import READERS, WRITERS, parse_rule, rules_for
 from ..values.results import StopReason
-from ..values.tools import Effect, Seconds, ToolSpec, VariableName
+from ..values.tools import Seconds, ToolEffectKind, ToolSpec, VariableName
 
 ProviderKind: TypeAlias = Literal["acp", "codex", "claude-code", "deepseek", "python"]
-OWN = ("spawn", "fork")
+OWN_PROVIDERS = ("spawn", "fork")
 TOOL_PREFIX = "subagent_"
-_WORKSPACE_TOOLS: dict[str, Effect] = {
+_WORKSPACE_TOOLS: dict[str, ToolEffectKind] = {
     **dict.fromkeys(READERS, "read"),
     **dict.fromkeys(WRITERS, "write"),
     "Bash": "execute",
@@ -38,7 +38,7 @@ class ProviderSpec(Value):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if self.name in OWN:
+        if self.name in OWN_PROVIDERS:
             raise ValueError(f"{self.name} is one of Retinue's own providers")
         if self.kind == "acp" and not self.command:
             raise ValueError("an ACP agent needs a command")
@@ -59,7 +59,7 @@ class ProviderFailure(Exception):
         self.stop_reason: StopReason = stop_reason
 
 
-def asked_about(name: str) -> ToolSpec:
+def spec_for_request(name: str) -> ToolSpec:
     """What a request for permission is judged as. The provider asked, so it is never routine."""
     return ToolSpec(
         name=name,
@@ -85,7 +85,7 @@ def unenforceable(layers: Sequence[Layer], ours: Sequence[ToolSpec]) -> Iterator
         for rule in map(parse_rule, layer.deny):
             if any(map(rule.names, _WORKSPACE_TOOLS)) or not any(map(rule.names, beyond_it)):
                 yield f"{layer.source}'s denial of {rule}"
-        listed = (naming(layer.tools or (), tool) for tool in _WORKSPACE_TOOLS)
+        listed = (rules_for(layer.tools or (), tool) for tool in _WORKSPACE_TOOLS)
         whole = (any(rule.pattern is None for rule in rules) for rules in listed)
         if layer.tools is not None and not all(whole):
             yield f"{layer.source}'s list of tools"

@@ -6,20 +6,20 @@ from typing import Annotated, Literal, NamedTuple, Self, TypeAlias, get_args
 from pydantic import BeforeValidator
 
 from .base import Value
-from .permission_rules import UNKNOWN, WRITERS, Rule, RuleText, Subject, naming
+from .permission_rules import UNKNOWN, WRITERS, Rule, RuleText, Subject, rules_for
 from .tools import ToolSpec
 
-_Mode: TypeAlias = Literal["plan", "dontAsk", "default", "acceptEdits", "bypassPermissions"]
+_ModeName: TypeAlias = Literal["plan", "dontAsk", "default", "acceptEdits", "bypassPermissions"]
 # From strict to loose.
-MODES: tuple[_Mode, ...] = get_args(_Mode)
+MODES: tuple[_ModeName, ...] = get_args(_ModeName)
 _SPELLINGS = {mode.lower(): mode for mode in MODES}
 
 
-def _spelt_right(mode: object) -> object:
+def _normalise_mode(mode: object) -> object:
     return _SPELLINGS.get(mode.strip().lower(), mode) if isinstance(mode, str) else mode
 
 
-PermissionMode: TypeAlias = Annotated[_Mode, BeforeValidator(_spelt_right)]
+PermissionMode: TypeAlias = Annotated[_ModeName, BeforeValidator(_normalise_mode)]
 Verdict: TypeAlias = Literal["allow", "ask", "deny"]
 
 
@@ -111,7 +111,7 @@ def judge(
 ) -> Ruling:
     """`doubt` is a hook's reason to ask about the call."""
     subjects = subjects or (UNKNOWN,)
-    if rule := forbidding(layers, tool, subjects):
+    if rule := forbidding_rule(layers, tool, subjects):
         return Ruling("deny", rule)
     strictest = min(layers, key=lambda layer: MODES.index(layer.mode))
     mode = f"mode {strictest.mode} of {strictest.source}"
@@ -125,7 +125,9 @@ def judge(
     return ruling
 
 
-def forbidding(layers: Sequence[Layer], tool: ToolSpec, subjects: Sequence[Subject]) -> str | None:
+def forbidding_rule(
+    layers: Sequence[Layer], tool: ToolSpec, subjects: Sequence[Subject]
+) -> str | None:
     """The rule that forbids the call in every mode, if there is one."""
     for layer in layers:
         if rule := _touching(layer.deny, tool, subjects):
@@ -151,22 +153,22 @@ def denied(layer: Layer, tool: ToolSpec) -> str | None:
     return f"{layer.source} denies {whole[0]}" if whole else None
 
 
-def hiding(layers: Sequence[Layer], tool: ToolSpec) -> str | None:
+def hiding_rule(layers: Sequence[Layer], tool: ToolSpec) -> str | None:
     """The rule that leaves no call of the tool possible, so that the model is not shown it."""
     reasons = (unlisted(layer, tool) or denied(layer, tool) for layer in layers)
     return next(filter(None, reasons), None)
 
 
-def looks_inside(layers: Sequence[Layer], tool: ToolSpec) -> bool:
+def depends_on_arguments(layers: Sequence[Layer], tool: ToolSpec) -> bool:
     """Whether any rule depends on the call's arguments."""
     return any(rule.pattern is not None for rule in _rules(list(_all_rules(layers)), tool))
 
 
-def concealing(layers: Sequence[Layer], tool: ToolSpec, subjects: Sequence[Subject]) -> bool:
+def must_skip_file(layers: Sequence[Layer], tool: ToolSpec, subjects: Sequence[Subject]) -> bool:
     """Whether a search must skip this file, since it could not be read without more ado."""
     patterns = [rule for layer in layers for rule in _rules(layer.ask, tool) if rule.pattern]
     asked = any(rule.touches(tool.kind, each) for rule in patterns for each in subjects)
-    return asked or forbidding(layers, tool, subjects) is not None
+    return asked or forbidding_rule(layers, tool, subjects) is not None
 
 
 def _asking(layers: Sequence[Layer], tool: ToolSpec, subjects: Sequence[Subject]) -> Ruling | None:
@@ -203,7 +205,11 @@ def _all_rules(layers: Sequence[Layer]) -> Iterator[str]:
 
 def _rules(rules: Sequence[str], tool: ToolSpec) -> list[Rule]:
     """A built-in tool answers to its usual name as well as to the one that it was given."""
-    return list(dict.fromkeys(naming(rules, tool.name) + naming(rules, tool.kind))) if rules else []
+    return (
+        list(dict.fromkeys(rules_for(rules, tool.name) + rules_for(rules, tool.kind)))
+        if rules
+        else []
+    )
 
 
 def _touching(rules: Sequence[str], tool: ToolSpec, subjects: Sequence[Subject]) -> Rule | None:

@@ -23,7 +23,7 @@ class Value(BaseModel):
     )
 
 
-class Named(Value):
+class ContentAddressed(Value):
     """A value that is stored once in a tree, under an id that is a digest of its JSON."""
 
     @cached_property

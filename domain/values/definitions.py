@@ -7,16 +7,16 @@ from pydantic import Field, PositiveInt
 
 from ..errors import NotFound
 from .authority import Layer, PermissionMode
-from .base import Named, Value
+from .base import ContentAddressed, Value
 from .permission_rules import RuleText, parse_rule
 from .tools import Hook, McpServer
 from .wording import WORDING, Wording
 
-Source: TypeAlias = Literal["built-in", "plugin", "user", "project", "flag", "policy"]
+DefinitionSource: TypeAlias = Literal["built-in", "plugin", "user", "project", "flag", "policy"]
 Effort: TypeAlias = Literal["minimal", "low", "medium", "high", "xhigh", "max"]
 Isolation: TypeAlias = Literal["worktree"]
 # From the lowest rank to the highest.
-SOURCES: tuple[Source, ...] = get_args(Source)
+SOURCES: tuple[DefinitionSource, ...] = get_args(DefinitionSource)
 
 GENERAL_PURPOSE = "general-purpose"
 MEMORY_TOOLS = ("MemoryRead", "MemoryWrite")
@@ -65,7 +65,7 @@ class Definition(Restrictions):
     name: str = Field(pattern=r"^\w[\w .:-]*$", max_length=100)
     description: str
     prompt: str
-    source: Source
+    source: DefinitionSource
     path: str | None = None
     delegate: Restrictions | None = None
     model: str | None = None
@@ -92,7 +92,7 @@ class Definition(Restrictions):
         return "\n\n".join(filter(None, (self.prompt, *skills, memory)))
 
 
-class Roster(Named):
+class Roster(ContentAddressed):
     """The agent types of a tree, frozen when its root is opened."""
 
     definitions: tuple[Definition, ...]

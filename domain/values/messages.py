@@ -70,7 +70,7 @@ def text_of(parts: tuple[Part, ...]) -> str:
     return "".join([part.text for part in parts if part.type == "text"])
 
 
-def cut(text: str, limit: int, wording: Wording = WORDING) -> str:
+def truncate(text: str, limit: int, wording: Wording = WORDING) -> str:
     """`text` in at most `limit` bytes of UTF-8, with a visible mark if some had to go."""
     if len(text) * 4 <= limit or len(encoded := text.encode()) <= limit:
         return text

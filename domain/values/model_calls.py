@@ -8,9 +8,9 @@ from .messages import Message, ResponsePart
 from .tools import ToolSpec
 from .usage import Usage
 
-Finish: TypeAlias = Literal["stop", "length", "refusal"]
+FinishReason: TypeAlias = Literal["stop", "length", "refusal"]
 FailureKind: TypeAlias = Literal["passing", "permanent", "context-full", "cancelled"]
-FINISHES = get_args(Finish)
+FINISH_REASONS = get_args(FinishReason)
 A_YEAR = 365 * 86_400.0
 
 
@@ -36,7 +36,7 @@ class Request:
 class Response:
     parts: tuple[ResponsePart, ...]
     usage: Usage
-    finish: Finish = "stop"
+    finish: FinishReason = "stop"
 
 
 class ModelFailure(Exception):

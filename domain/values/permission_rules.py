@@ -12,12 +12,12 @@ from pydantic import AfterValidator
 from .base import Value
 
 READERS, WRITERS = ("Read", "Glob", "Grep"), ("Write", "Edit")
-STARTERS = ("subagent", "subagent_fork", "spawn_teammate")
+DELEGATING_TOOLS = ("subagent", "subagent_fork", "spawn_teammate")
 _ALIASES = {name.lower(): name for name in (*READERS, *WRITERS, "Bash")} | dict.fromkeys(
     ("task", "agent"), "subagent"
 )
 # A pattern on one of these tools also holds for the others that reach the same things.
-_FAMILIES = {"Read": READERS, "Write": WRITERS, "Edit": WRITERS, "subagent": STARTERS}
+_FAMILIES = {"Read": READERS, "Write": WRITERS, "Edit": WRITERS, "subagent": DELEGATING_TOOLS}
 _RULE = re.compile(r"([A-Za-z0-9_.*-]{1,200})\s*(?:\((.{1,2000})\))?", re.DOTALL)
 _GLOB_ONLY = re.compile(r"[?[]")
 
@@ -90,7 +90,7 @@ def parse_rule(text: str) -> Rule:
 RuleText: TypeAlias = Annotated[str, AfterValidator(lambda text: str(parse_rule(text)))]
 
 
-def naming(rules: Iterable[str], tool: str) -> list[Rule]:
+def rules_for(rules: Iterable[str], tool: str) -> list[Rule]:
     return [rule for rule in map(parse_rule, rules) if rule.names(tool)]
 
 
@@ -110,7 +110,7 @@ def misspelling(rules: Iterable[str], tools: Collection[str]) -> str | None:
 def _matches(tool: str, pattern: str, text: str) -> bool:
     if tool in READERS or tool in WRITERS:
         return _path_matches(pattern, text)
-    if tool in STARTERS:
+    if tool in DELEGATING_TOOLS:
         return any(_glob(each.strip().lower(), text.lower()) for each in pattern.split(","))
     return _glob(pattern, text) or pattern == f"{text} *"
 

@@ -8,7 +8,7 @@ from .tools import ToolSpec
 
 Placement: TypeAlias = Literal["local", "process", "pane", "remote"]
 ResourceKind: TypeAlias = Literal["worktree", "processes", "mcp", "process", "pane"]
-Fate: TypeAlias = Literal["released", "kept", "failed", "unreachable"]
+ResourceFate: TypeAlias = Literal["released", "kept", "failed", "unreachable"]
 # The placements for which an engine is started, each also the kind of that resource.
 STATIONS: dict[str, ResourceKind] = {"process": "process", "pane": "pane"}
 
@@ -29,15 +29,15 @@ class Checkout(Value):
         return Worktree(self.path, self.branch)
 
 
-class Release(Value):
+class ReleaseOutcome(Value):
     """What became of a resource. `checkout` is a worktree that is still there."""
 
-    fate: Fate
+    fate: ResourceFate
     detail: str | None = None
     checkout: Checkout | None = None
 
 
-class Listing(Value):
+class McpToolListing(Value):
     """The tools that an MCP server offered, or why it offered none."""
 
     tools: tuple[ToolSpec, ...] = ()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Generic, Literal, TypeAlias, TypeVar
 
 from .base import Value
-from .messages import cut
+from .messages import truncate
 from .usage import Usage
 
 T = TypeVar("T", covariant=True)
@@ -39,7 +39,7 @@ UNFINISHED = LOST.model_copy(update={"diagnostic": "its log ends before its run 
 
 
 def failure(code: str, diagnostic: str, stop_reason: StopReason = "error") -> Ending:
-    diagnostic = cut(diagnostic, DIAGNOSTIC_BYTES)
+    diagnostic = truncate(diagnostic, DIAGNOSTIC_BYTES)
     return Ending(status="failed", stop_reason=stop_reason, error_code=code, diagnostic=diagnostic)
 
 

@@ -59,7 +59,7 @@ class Idle(Value):
     released: tuple[int, ...]
 
 
-Control: TypeAlias = (
+ControlEnvelope: TypeAlias = (
     PlanRequest | PlanAnswer | ShutdownRequest | ShutdownAnswer | TaskOffer | TaskResult
 )
-Envelope: TypeAlias = Annotated[Letter | Control | Idle, Field(discriminator="type")]
+Envelope: TypeAlias = Annotated[Letter | ControlEnvelope | Idle, Field(discriminator="type")]

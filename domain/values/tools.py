@@ -8,24 +8,24 @@ from pydantic import Field, field_validator, model_validator
 
 from ..ids import digest
 from .base import JsonObject, Value
-from .permission_rules import STARTERS
+from .permission_rules import DELEGATING_TOOLS
 
-Effect: TypeAlias = Literal["read", "write", "execute"]
+ToolEffectKind: TypeAlias = Literal["read", "write", "execute"]
 HookPoint: TypeAlias = Literal["PreToolUse", "PostToolUse", "Stop"]
 # What both OpenAI and Anthropic accept as a tool's name.
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 Seconds: TypeAlias = Annotated[float, Field(gt=0, le=86_400)]
 VariableName: TypeAlias = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
-Member: TypeAlias = Literal["lead", "teammate"]
+MemberKind: TypeAlias = Literal["lead", "teammate"]
 _SHARED = ("team_message", "team_status", "task_create", "task_get", "task_update", "task_claim")
 # Who is offered each of a team's tools.
-MEMBERS_WITH: dict[str, tuple[Member, ...]] = {
+TEAM_TOOL_USERS: dict[str, tuple[MemberKind, ...]] = {
     **dict.fromkeys(("spawn_teammate", "answer_plan", "request_shutdown", "close_team"), ("lead",)),
     **dict.fromkeys(("submit_plan", "answer_shutdown"), ("teammate",)),
     **dict.fromkeys((*_SHARED, "task_complete", "task_release"), ("lead", "teammate")),
 }
-_ANSWERING = {"report", "structured_output", *MEMBERS_WITH} - set(STARTERS)
+_ANSWERING = {"report", "structured_output", *TEAM_TOOL_USERS} - set(DELEGATING_TOOLS)
 
 
 class RemoteTool(Value):
@@ -43,7 +43,7 @@ class ToolSpec(Value):
     name: str
     description: str
     parameters: JsonObject
-    effect: Effect
+    effect: ToolEffectKind
     idempotent: bool = False
     needs_approval: bool = False
     builtin: str | None = None
@@ -112,7 +112,7 @@ class Hook(Value):
     def applies(self, event: HookPoint, tool: ToolSpec | None = None) -> bool:
         if event != self.event or tool is None or self.matcher == "*":
             return event == self.event
-        elsewhere = ("Task", "Agent") if tool.kind in STARTERS else ()
+        elsewhere = ("Task", "Agent") if tool.kind in DELEGATING_TOOLS else ()
         names = (tool.name, tool.kind, *elsewhere)
         return any(re.fullmatch(self.matcher, name, re.IGNORECASE) for name in names)
 

@@ -27,7 +27,7 @@ class Usage:
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        if self is NOTHING:
+        if self is NO_USAGE:
             return other
         mine, theirs = self.cost_usd, other.cost_usd
         return Usage(
@@ -40,7 +40,7 @@ class Usage:
         )
 
 
-NOTHING = Usage()
+NO_USAGE = Usage()
 UNANSWERED = Usage(unanswered_calls=1)
 
 

@@ -13,7 +13,7 @@ IDLE_KEPT = 64
 SEEDS_KEPT = 8
 
 
-class Conversations:
+class ConversationCache:
     """Those of the agents that are at work here, and of the last few that were."""
 
     def __init__(self, history: History, wording: Wording) -> None:
@@ -37,7 +37,7 @@ class Conversations:
                 conversation.inherit(self._seed(seed))
             self._loaded[agent_id] = conversation
 
-    def apply(self, agent_id: str, event: e.Event) -> None:
+    def apply(self, agent_id: str, event: e.DomainEvent) -> None:
         if type(event) is e.ContextReplaced:
             self.drop(agent_id)
         elif conversation := self._loaded.get(agent_id):

@@ -7,16 +7,16 @@ from typing import TypeAlias
 
 from ...domain.aggregates.agent import Agent
 from ...domain.aggregates.resources import Resource
-from ...domain.decisions.agent_loop import alarm
+from ...domain.decisions.agent_loop import next_wake_time
 from ...domain.decisions.outcomes import Intent, open_intents
 from ...domain.decisions.runs import preset_in_force
 from ...domain.decisions.tool_calls.approvals import Approval, pending
 from ...domain.decisions.tool_calls.permissions import hooks_at_the_end
-from ...domain.decisions.toolsets import Offer, for_request, offer
+from ...domain.decisions.toolsets import Toolset, toolset_for, toolset_for_request
 from ...domain.events import Cut
 from ...domain.ids import call_id
 from ...domain.presets.preset import Preset
-from ...domain.presets.providers import ProviderSpec, asked_about
+from ...domain.presets.providers import ProviderSpec, spec_for_request
 from ...domain.values.base import JsonObject
 from ...domain.values.messages import Message
 from ...domain.values.model_calls import Request
@@ -24,14 +24,14 @@ from ...domain.values.permission_rules import Subject
 from ...domain.values.resources import Checkout
 from ...domain.values.tools import Hook, ToolSpec
 from ...projections.conversation.summaries import asked
-from ..ports import Host, Site
-from .unit_of_work import Head
+from ..ports import Confinement, Host
+from .unit_of_work import UnitOfWork
 
 _PROGRAMS = ("processes", "mcp")
 
 
 @dataclass(slots=True)
-class ModelCall:
+class ModelCallSpec:
     """The request is the first `length` of `messages`, which may grow before it is built."""
 
     intent: Intent
@@ -39,29 +39,29 @@ class ModelCall:
     label: str
     step: int
     attempt: int
-    offer: Offer
+    toolset: Toolset
     messages: list[Message]
     length: int
     cut: Cut | None
 
     def request(self) -> Request:
-        preset = self.offer.preset
+        preset = self.toolset.preset
         return Request(
             self.intent.agent,
             self.label,
             self.step,
             self.attempt,
             preset.model or "",
-            self.offer.instructions,
+            self.toolset.instructions,
             tuple(self.messages[: self.length]),
-            tuple(self.offer.tools.values()),
+            tuple(self.toolset.tools.values()),
             preset.effort,
             self.cut is not None,
         )
 
 
 @dataclass(slots=True)
-class Place:
+class EffectLocation:
     """Where an effect happens. `token` is that of the resource that owns what it starts."""
 
     root: str
@@ -71,9 +71,9 @@ class Place:
     workspace: str | None
     token: str
 
-    def site(self, host: Host) -> Site:
+    def confinement(self, host: Host) -> Confinement:
         preset = self.preset
-        return Site(
+        return Confinement(
             None if self.workspace is None else Path(self.workspace),
             self.token,
             preset.env,
@@ -84,11 +84,11 @@ class Place:
 
 
 @dataclass(slots=True)
-class ToolRun:
+class ToolCallSpec:
     """`subjects` are what the gate took the call to act on, and `client` a token for MCP."""
 
     intent: Intent
-    place: Place
+    location: EffectLocation
     spec: ToolSpec
     arguments: JsonObject
     idempotency_key: str
@@ -98,104 +98,114 @@ class ToolRun:
 
 
 @dataclass(slots=True)
-class HookRun:
+class HookRunSpec:
     """Before the call of `spec`, or with none, at the end of a run."""
 
     intent: Intent
-    place: Place
+    location: EffectLocation
     hooks: list[Hook]
     spec: ToolSpec | None
     facts: JsonObject
 
 
 @dataclass(slots=True)
-class Question:
+class ApprovalSpec:
     intent: Intent
     approval: Approval
 
 
 @dataclass(slots=True)
-class Provision:
+class ResourceSpec:
     """A resource to acquire or release. `resource` is a copy, since the original moves on."""
 
     intent: Intent
-    place: Place
+    location: EffectLocation
     resource: Resource
     checkout: Checkout | None
 
 
 @dataclass(slots=True)
-class OutsideRun:
+class ProviderRunSpec:
     intent: Intent
-    place: Place
+    location: EffectLocation
     spec: ProviderSpec
     prompt: str
 
 
-Wanted: TypeAlias = ModelCall | OutsideRun | ToolRun | HookRun | Question | Provision
+EffectSpec: TypeAlias = (
+    ModelCallSpec | ProviderRunSpec | ToolCallSpec | HookRunSpec | ApprovalSpec | ResourceSpec
+)
 
 
 @dataclass(slots=True)
-class Duty:
+class PendingEffects:
     """While `halting`, the effects that can be are cancelled. `tokens` mark the run's programs."""
 
     root: str
     halting: bool
-    effects: list[Wanted]
-    alarm: float | None
+    effects: list[EffectSpec]
+    wake_time: float | None
     tokens: Sequence[str]
 
 
-def duty(head: Head, agent: Agent) -> Duty:
+def pending_effects(unit: UnitOfWork, agent: Agent) -> PendingEffects:
     effects = [
-        _CHORES[intent.chore](head, agent, intent) if intent.chore else _step(head, agent, intent)
+        _SPEC_BUILDERS[intent.kind](unit, agent, intent)
+        if intent.kind
+        else _model_or_tool_call(unit, agent, intent)
         for intent in open_intents(agent)
-        if intent.chore != "approval" or _asks_here(head, agent)
+        if intent.kind != "approval" or _asks_here(unit, agent)
     ]
     held = agent.ledger.held() if agent.ledger.resources else ()
     tokens = [each.id for each in held if each.kind in _PROGRAMS and each.state != "releasing"]
-    return Duty(agent.root, agent.live_run.ending is not None, effects, alarm(head, agent), tokens)
+    return PendingEffects(
+        agent.root, agent.live_run.ending is not None, effects, next_wake_time(unit, agent), tokens
+    )
 
 
-def _asks_here(head: Head, agent: Agent) -> bool:
-    relayed = head.role != "program" and agent.open_approval and agent.open_approval.relayed
-    return head.has_approver() and not relayed
+def _asks_here(unit: UnitOfWork, agent: Agent) -> bool:
+    relayed = unit.engine_kind != "program" and agent.open_approval and agent.open_approval.relayed
+    return unit.has_approver() and not relayed
 
 
-def provision(head: Head, agent: Agent, resource: Resource, preset: Preset) -> Provision:
-    lent = agent.borrowed if agent.borrowed and head.reaches(agent.borrowed) else None
+def resource_spec(
+    unit: UnitOfWork, agent: Agent, resource: Resource, preset: Preset
+) -> ResourceSpec:
+    lent = agent.borrowed if agent.borrowed and unit.reaches(agent.borrowed) else None
     origin = lent if resource.kind == "worktree" else agent.worktree
-    place = Place(
+    location = EffectLocation(
         agent.root, agent.id, agent.label, preset, origin or preset.workspace, resource.id
     )
     run = agent.run.id if agent.run else ""
     intent = Intent(agent.id, run, resource.at, None, "resource")
-    return Provision(intent, place, replace(resource), agent.ledger.checkout)
+    return ResourceSpec(intent, location, replace(resource), agent.ledger.checkout)
 
 
-def _step(head: Head, agent: Agent, intent: Intent) -> ModelCall | ToolRun:
+def _model_or_tool_call(
+    unit: UnitOfWork, agent: Agent, intent: Intent
+) -> ModelCallSpec | ToolCallSpec:
     turn = agent.open_turn
-    preset = head.preset(agent.root, turn.preset)
+    preset = unit.preset(agent.root, turn.preset)
     if intent.call is None:
-        messages = asked(head.conversations.of(agent), turn.cut).messages
-        return ModelCall(
+        messages = asked(unit.conversations.of(agent), turn.cut).messages
+        return ModelCallSpec(
             intent,
             agent.root,
             agent.label,
             agent.steps,
             agent.attempts,
-            for_request(agent, preset, turn.cut, head.rules.wording),
+            toolset_for_request(agent, preset, turn.cut, unit.rules.wording),
             messages,
             len(messages),
             turn.cut,
         )
     call = turn.running[intent.call]
     assert isinstance(call.arguments, dict)
-    spec = offer(agent, preset).tools[call.name]
+    spec = toolset_for(agent, preset).tools[call.name]
     client = agent.ledger.find("mcp", preset.server(spec.mcp.server)) if spec.mcp else None
-    return ToolRun(
+    return ToolCallSpec(
         intent,
-        _place(agent, preset),
+        _location(agent, preset),
         spec,
         call.arguments,
         call_id(agent.id, agent.steps - 1, call.index),
@@ -205,43 +215,51 @@ def _step(head: Head, agent: Agent, intent: Intent) -> ModelCall | ToolRun:
     )
 
 
-def _place(agent: Agent, preset: Preset) -> Place:
+def _location(agent: Agent, preset: Preset) -> EffectLocation:
     processes = agent.ledger.find("processes") if agent.ledger.resources else None
     workspace, token = agent.worktree or preset.workspace, processes.id if processes else ""
-    return Place(agent.root, agent.id, agent.label, preset, workspace, token)
+    return EffectLocation(agent.root, agent.id, agent.label, preset, workspace, token)
 
 
-def _hooks(head: Head, agent: Agent, intent: Intent) -> HookRun:
-    preset, run = preset_in_force(head, agent), agent.live_run
+def _hooks(unit: UnitOfWork, agent: Agent, intent: Intent) -> HookRunSpec:
+    preset, run = preset_in_force(unit, agent), agent.live_run
     if (call := agent.due_call) is None:
         status = run.ending.status if run.ending else "completed"
         facts = {"status": status, "last_assistant_message": run.output}
-        return HookRun(intent, _place(agent, preset), hooks_at_the_end(agent, preset), None, facts)
-    spec = asked_about(call.name) if preset.outside else offer(agent, preset).tools[call.name]
+        return HookRunSpec(
+            intent, _location(agent, preset), hooks_at_the_end(agent, preset), None, facts
+        )
+    spec = (
+        spec_for_request(call.name)
+        if preset.outside
+        else toolset_for(agent, preset).tools[call.name]
+    )
     hooks = [hook for hook in preset.all_hooks if hook.applies("PreToolUse", spec)]
-    return HookRun(intent, _place(agent, preset), hooks, spec, {"tool_input": call.arguments})
+    return HookRunSpec(
+        intent, _location(agent, preset), hooks, spec, {"tool_input": call.arguments}
+    )
 
 
-def _question(head: Head, agent: Agent, intent: Intent) -> Question:
+def _approval(unit: UnitOfWork, agent: Agent, intent: Intent) -> ApprovalSpec:
     approval = pending(agent)
     assert approval is not None
-    return Question(intent, approval)
+    return ApprovalSpec(intent, approval)
 
 
-def _resource(head: Head, agent: Agent, intent: Intent) -> Provision:
+def _resource(unit: UnitOfWork, agent: Agent, intent: Intent) -> ResourceSpec:
     resource = next(each for each in agent.ledger.held() if each.at == intent.version)
-    return provision(head, agent, resource, preset_in_force(head, agent))
+    return resource_spec(unit, agent, resource, preset_in_force(unit, agent))
 
 
-def _outside(head: Head, agent: Agent, intent: Intent) -> OutsideRun:
-    preset, prompt = preset_in_force(head, agent), head.conversations.of(agent).messages[0].text
+def _provider_run(unit: UnitOfWork, agent: Agent, intent: Intent) -> ProviderRunSpec:
+    preset, prompt = preset_in_force(unit, agent), unit.conversations.of(agent).messages[0].text
     assert preset.outside is not None
-    return OutsideRun(intent, _place(agent, preset), preset.outside, prompt)
+    return ProviderRunSpec(intent, _location(agent, preset), preset.outside, prompt)
 
 
-_CHORES: dict[str, Callable[[Head, Agent, Intent], Wanted]] = {
+_SPEC_BUILDERS: dict[str, Callable[[UnitOfWork, Agent, Intent], EffectSpec]] = {
     "hooks": _hooks,
-    "approval": _question,
+    "approval": _approval,
     "resource": _resource,
-    "provider": _outside,
+    "provider": _provider_run,
 }

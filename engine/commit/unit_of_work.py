@@ -10,11 +10,19 @@ from typing import TypeVar
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
 from ...domain.decisions.agent_loop import advance
-from ...domain.decisions.context import Role, Scope
-from ...domain.decisions.toolsets import Offer
+from ...domain.decisions.context import EngineKind, Scope
+from ...domain.decisions.toolsets import Toolset
 from ...domain.errors import Damaged, Outdated, TooNew
 from ...domain.events import index_keys
-from ...domain.events.codec import SALT_DIGITS, Record, Row, encode_body, seal, timestamp, unseal
+from ...domain.events.codec import (
+    SALT_DIGITS,
+    Record,
+    Row,
+    decode_row,
+    encode_body,
+    encode_row,
+    timestamp,
+)
 from ...domain.presets.preset import Preset
 from ...domain.values.authority import Layer
 from ...domain.values.base import JsonObject
@@ -27,8 +35,8 @@ from ...projections.directory.entries import Entry
 from ...projections.directory.fold import Directory
 from ...projections.resume import fold, load_agent, read_event, save_snapshot_if_due, stored_events
 from ...projections.tables import PAGE, Selection
-from ..ports import Abilities, Ports
-from .conversation_cache import Conversations
+from ..ports import Capabilities, Ports
+from .conversation_cache import ConversationCache
 
 T = TypeVar("T")
 
@@ -37,7 +45,7 @@ BOOKMARKS_CACHED = 1_000
 _KEPT = (e.PresetStored, e.RosterStored)
 
 
-class Head:
+class UnitOfWork:
     """The domain's `Tree`. After a transaction that failed, throw it away: it ran ahead of the log.
 
     Each transaction is `begin`, any number of `decide`, `settle`, `write` and, once it is on disk,
@@ -45,9 +53,9 @@ class Head:
     """
 
     def __init__(
-        self, ports: Ports, abilities: Abilities, engine: str, role: Role, position: int
+        self, ports: Ports, abilities: Capabilities, engine: str, role: EngineKind, position: int
     ) -> None:
-        self.engine, self.role, self.position = engine, role, position
+        self.engine, self.engine_kind, self.position = engine, role, position
         self.now, self.draining, self.rules = 0.0, False, RULES
         self.directory = Directory(ports.store)
         # Agents that changed, or that somebody asked about, in this transaction.
@@ -69,8 +77,8 @@ class Head:
         self._drafts: dict[str, list[tuple[Record, bytes]]] = {}
         self._agents: dict[str, Agent] = {}
         self._idle: dict[str, None] = {}
-        self.conversations = Conversations(self.history, self.rules.wording)
-        self._bookmarked: dict[tuple[str, str], e.Event] = {}
+        self.conversations = ConversationCache(self.history, self.rules.wording)
+        self._indexed: dict[tuple[str, str], e.DomainEvent] = {}
 
     def begin(self, last_position: int) -> None:
         self.now = round(self._ports.now(), 6)
@@ -86,11 +94,11 @@ class Head:
                 self.position = rows[-1].position
         self.position = last_position
 
-    def decide(self, cause: str, command: Callable[["Head"], T]) -> T:
+    def decide(self, cause: str, command: Callable[["UnitOfWork"], T]) -> T:
         self._cause = cause
         return command(self)
 
-    def settle(self) -> None:
+    def advance_woken(self) -> None:
         """Advances every woken agent that this engine runs, and those that they wake in turn.
 
         Doing this once, after all the commands, is why notices that arrive together cost one step.
@@ -99,7 +107,7 @@ class Head:
         while self._woken:
             woken, self._woken = self._woken, {}
             for agent_id in woken:
-                self.if_resident(advance, agent_id)
+                self.if_owned(advance, agent_id)
         self._cause = cause
 
     def write(self) -> Row | None:
@@ -116,7 +124,7 @@ class Head:
                 agent, salt = self._agents[record.stream], len(rows) * SALT_DIGITS
                 self.position += 1
                 record.position, record.commit = self.position, commit
-                rows.append(seal(record, body, digits[salt : salt + SALT_DIGITS], agent.hash))
+                rows.append(encode_row(record, body, digits[salt : salt + SALT_DIGITS], agent.hash))
                 agent.hash = record.hash
                 first_versions.setdefault(agent.id, record.version)
             if root in self.watched:
@@ -128,7 +136,7 @@ class Head:
             self.directory.set_hash(agent_id, self._agents[agent_id].hash)
             save_snapshot_if_due(self.store, self._agents[agent_id], version - 1)
         self.directory.flush()
-        if self.role == "worker":
+        if self.engine_kind == "worker":
             self.written = [record for drafts in self._drafts.values() for record, _ in drafts]
         self._drafts, self.emitted = {}, 0
         return self._last_row
@@ -142,7 +150,7 @@ class Head:
         self._forget(remains.id)
         return row
 
-    def release(self) -> None:
+    def evict(self) -> None:
         """Keeps the agents that are at work here, and a bounded number of others."""
         for agent_id in self.touched:
             agent = self._agents.get(agent_id)
@@ -160,11 +168,11 @@ class Head:
             for agent_id in self._idle:
                 self._agents.pop(agent_id, None)
             self._idle.clear()
-        if len(self._bookmarked) > BOOKMARKS_CACHED:
-            self._bookmarked.clear()
+        if len(self._indexed) > BOOKMARKS_CACHED:
+            self._indexed.clear()
         self.directory.trim()
 
-    def if_resident(self, action: Callable[["Head", Agent], T], agent_id: str) -> T | None:
+    def if_owned(self, action: Callable[["UnitOfWork", Agent], T], agent_id: str) -> T | None:
         """Acts on the agent if this engine runs it. No other is loaded to find that out."""
         entry = self.directory.find(agent_id)
         if entry and entry.run and entry.engine == self.engine and not entry.suspended:
@@ -175,7 +183,7 @@ class Head:
         return None
 
     def alive(self) -> frozenset[str]:
-        return self._ports.presence.alive() | {self.engine}
+        return self._ports.liveness.alive() | {self.engine}
 
     # The domain's `Tree`.
 
@@ -218,21 +226,21 @@ class Head:
             )
         )
 
-    def event(self, stream: str, version: int) -> e.Event | None:
+    def event(self, stream: str, version: int) -> e.DomainEvent | None:
         with self._reading_events():
             if stored := read_event(self.store, stream, version):
                 return stored
         return next((r.event for r in self._drafted(stream) if r.version == version), None)
 
-    def bookmark(self, stream: str, name: str) -> e.Event | None:
-        if (event := self._bookmarked.get((stream, name))) is None:
+    def indexed_event(self, stream: str, name: str) -> e.DomainEvent | None:
+        if (event := self._indexed.get((stream, name))) is None:
             version = self.directory.bookmark(stream, name)
             if version and (event := self.event(stream, version)) and type(event) in _KEPT:
-                self._bookmarked[stream, name] = event
+                self._indexed[stream, name] = event
         return event
 
     def preset(self, root: str, preset_id: str) -> Preset:
-        stored = self.bookmark(root, index_keys.preset(preset_id))
+        stored = self.indexed_event(root, index_keys.preset(preset_id))
         if type(stored) is not e.PresetStored:
             raise Damaged(f"preset {preset_id} is missing from the events of root {root}")
         return stored.preset
@@ -240,20 +248,20 @@ class Head:
     def as_recorded(self, root: str, preset: Preset) -> Preset:
         return preset
 
-    def cut(self, agent: Agent, offer: Offer) -> e.Cut | None:
-        preset = offer.preset
+    def summary_boundary(self, agent: Agent, toolset: Toolset) -> e.Cut | None:
+        preset = toolset.preset
         known = preset.limits.context_tokens or self.context_tokens(agent.root, preset.model or "")
         window = min(filter(None, (known, agent.window)), default=None)
         if window is None:
             return None
         refused = agent.open_turn.overflow is not None
-        return summaries.plan(self.conversations.of(agent), offer, window, refused=refused)
+        return summaries.plan(self.conversations.of(agent), toolset, window, refused=refused)
 
-    def fingerprint(self, agent: Agent, offer: Offer, cut: e.Cut | None) -> str:
-        return summaries.asked(self.conversations.of(agent), cut).fingerprint(offer)
+    def fingerprint(self, agent: Agent, toolset: Toolset, cut: e.Cut | None) -> str:
+        return summaries.asked(self.conversations.of(agent), cut).fingerprint(toolset)
 
-    def request_size(self, agent: Agent, offer: Offer, cut: e.Cut | None) -> int:
-        return summaries.size(summaries.asked(self.conversations.of(agent), cut), offer)
+    def request_size(self, agent: Agent, toolset: Toolset, cut: e.Cut | None) -> int:
+        return summaries.size(summaries.asked(self.conversations.of(agent), cut), toolset)
 
     def context_tokens(self, root: str, model: str) -> int | None:
         return self._abilities.context_tokens(root, model)
@@ -265,7 +273,7 @@ class Head:
         return self._abilities.missing_elsewhere(root, preset)
 
     def relays(self, preset: Preset) -> bool:
-        return self.role != "program" and preset.attended
+        return self.engine_kind != "program" and preset.attended
 
     def priced(self, root: str, model: str) -> bool:
         return self._abilities.priced(root, model)
@@ -288,7 +296,7 @@ class Head:
     ) -> Sequence[Subject]:
         return self._ports.host.subjects(tool, arguments, workspace)
 
-    def emit(self, agent: Agent, event: e.Event) -> None:
+    def emit(self, agent: Agent, event: e.DomainEvent) -> None:
         body = encode_body(event)
         agent.apply(event)
         self.emitted += 1
@@ -326,7 +334,7 @@ class Head:
             for ancestor in self.lineage(stream)[1:]:
                 self.wake(ancestor.id)
         elif type(event) is e.RunStarted and event.engine is None:
-            if self.role == "worker" or self.directory.get(stream).placement != "remote":
+            if self.engine_kind == "worker" or self.directory.get(stream).placement != "remote":
                 self.orphaned[record.root] = None
         elif type(event) is e.BudgetSet and self.directory.get(stream).live_descendants:
             for descendant in self.wakeable(stream):
@@ -335,7 +343,7 @@ class Head:
     def _catch_up(self, row: Row) -> None:
         try:
             agent = self._agents.get(row.stream)
-            record = fold(agent, row) if agent else unseal(row)
+            record = fold(agent, row) if agent else decode_row(row)
         except Damaged:  # Whoever needs it next loads it afresh, and finds the same.
             self._agents.pop(row.stream, None)
             self.conversations.drop(row.stream)
@@ -356,8 +364,8 @@ class Head:
 
     def _forget(self, root: str) -> None:
         self._agents = {each.id: each for each in self._agents.values() if each.root != root}
-        self._bookmarked.clear()
-        self.conversations = Conversations(self.history, self.rules.wording)
+        self._indexed.clear()
+        self.conversations = ConversationCache(self.history, self.rules.wording)
         self.directory = Directory(self.store)
 
     @contextmanager
@@ -382,7 +390,7 @@ class Head:
         drafts = self._drafts.get(self.directory.get(stream).root, [])
         return [record for record, _ in drafts if record.stream == stream]
 
-    def history(self, stream: str, after: int, until: int) -> Iterator[e.Event]:
+    def history(self, stream: str, after: int, until: int) -> Iterator[e.DomainEvent]:
         drafted = [record for record in self._drafted(stream) if record.version <= until]
         with self._reading_events():
             yield from stored_events(self.store, stream, after, until - len(drafted))

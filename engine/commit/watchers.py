@@ -16,14 +16,14 @@ from ...domain.errors import EngineClosed, NotFound
 from ...domain.events.codec import Row
 from ...projections.tables import stream_rows
 from ...projections.views.events import Event, public_event
-from .unit_of_work import Head
+from .unit_of_work import UnitOfWork
 
 QUEUE_ITEMS, QUEUE_BYTES = 2_000, 4 * 1024 * 1024
 POSITIONS_AT_ONCE, ROWS_AT_ONCE = 50_000, 100
 CALLS_REMEMBERED = 1_000
 _ENDS_A_CALL = (e.ModelResponded.type, e.ModelFailed.type, e.RunAbandoned.type)
 
-Read: TypeAlias = Callable[[Callable[[Head], Any]], Awaitable[Any]]
+Read: TypeAlias = Callable[[Callable[[UnitOfWork], Any]], Awaitable[Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,7 @@ class TextDelta:
     text: str
 
 
-class Piece(NamedTuple):
+class TextChunk(NamedTuple):
     """`position` is where the log ended when the call was made."""
 
     root: str
@@ -46,12 +46,12 @@ class Piece(NamedTuple):
 
 class _Queue:
     def __init__(self) -> None:
-        self.items: deque[Row | Piece] = deque()
+        self.items: deque[Row | TextChunk] = deque()
         self.behind = True
         self.changed = asyncio.Event()
         self._bytes = 0
 
-    def put(self, item: Row | Piece) -> None:
+    def put(self, item: Row | TextChunk) -> None:
         if len(self.items) >= QUEUE_ITEMS or self._bytes >= QUEUE_BYTES:
             self.items.clear()
             self.behind, self._bytes = True, 0
@@ -59,7 +59,7 @@ class _Queue:
         self._bytes += _size(item)
         self.changed.set()
 
-    def take(self) -> Row | Piece:
+    def take(self) -> Row | TextChunk:
         self._bytes -= _size(item := self.items.popleft())
         return item
 
@@ -70,7 +70,7 @@ class Watchers:
         # The store's thread looks roots up in this, and nothing more.
         self.of_root: dict[str, set[_Queue]] = {}
         # Text from an engine whose commits this one has yet to read.
-        self._early: deque[Piece] = deque(maxlen=QUEUE_ITEMS)
+        self._early: deque[TextChunk] = deque(maxlen=QUEUE_ITEMS)
         self._closed = False
 
     def publish(self, rows: Iterable[tuple[str, Row]], position: int) -> None:
@@ -79,11 +79,11 @@ class Watchers:
             self._put(root, row)
         self._reach(position)
 
-    def say(self, piece: Piece) -> None:
-        if piece.position > self.position:
-            self._early.append(piece)
+    def say(self, chunk: TextChunk) -> None:
+        if chunk.position > self.position:
+            self._early.append(chunk)
         else:
-            self._put(piece.root, piece)
+            self._put(chunk.root, chunk)
 
     def close(self) -> None:
         self._closed = True
@@ -108,7 +108,7 @@ class Watchers:
                     source = _queued(queue)
                 async with aclosing(source):
                     async for item in source:
-                        if isinstance(item, Piece):
+                        if isinstance(item, TextChunk):
                             if answered.get(item.delta.agent_id, 0) <= item.position:
                                 yield item.delta
                         elif item.position > after:
@@ -128,12 +128,12 @@ class Watchers:
         for _ in range(len(self._early)):
             self.say(self._early.popleft())
 
-    def _put(self, root: str, item: Row | Piece) -> None:
+    def _put(self, root: str, item: Row | TextChunk) -> None:
         for queue in self.of_root.get(root, ()):
             queue.put(item)
 
 
-async def _queued(queue: _Queue) -> AsyncGenerator[Row | Piece, None]:
+async def _queued(queue: _Queue) -> AsyncGenerator[Row | TextChunk, None]:
     await queue.changed.wait()
     queue.changed.clear()
     while queue.items and not queue.behind:
@@ -142,7 +142,7 @@ async def _queued(queue: _Queue) -> AsyncGenerator[Row | Piece, None]:
         queue.changed.set()
 
 
-async def _stored(root: str, after: int, read: Read) -> AsyncGenerator[Row | Piece, None]:
+async def _stored(root: str, after: int, read: Read) -> AsyncGenerator[Row | TextChunk, None]:
     """In small reads, since they take turns with the commits."""
     while positions := await read(partial(_positions, root, after)):
         for start in range(0, len(positions), ROWS_AT_ONCE):
@@ -153,17 +153,17 @@ async def _stored(root: str, after: int, read: Read) -> AsyncGenerator[Row | Pie
         after = positions[-1]
 
 
-def _positions(root: str, after: int, head: Head) -> list[int]:
-    if entry := head.directory.find(root):
-        return head.store.positions(entry.path, after, POSITIONS_AT_ONCE)
-    for row in stream_rows(head.store, root):
+def _positions(root: str, after: int, unit: UnitOfWork) -> list[int]:
+    if entry := unit.directory.find(root):
+        return unit.store.positions(entry.path, after, POSITIONS_AT_ONCE)
+    for row in stream_rows(unit.store, root):
         if row.type == e.TreeErased.type and row.position > after:
             return [row.position]
     raise NotFound(f"the tree of root {root} has been erased")
 
 
-def _rows(positions: list[int], head: Head) -> list[Row]:
-    return head.store.rows_at(positions)
+def _rows(positions: list[int], unit: UnitOfWork) -> list[Row]:
+    return unit.store.rows_at(positions)
 
 
 def _note_answer(answered: dict[str, int], row: Row) -> None:
@@ -174,5 +174,5 @@ def _note_answer(answered: dict[str, int], row: Row) -> None:
             del answered[next(iter(answered))]
 
 
-def _size(item: Row | Piece) -> int:
-    return len(item.delta.text if isinstance(item, Piece) else item.state)
+def _size(item: Row | TextChunk) -> int:
+    return len(item.delta.text if isinstance(item, TextChunk) else item.state)

@@ -6,12 +6,12 @@ from contextlib import suppress
 
 from ...domain import events as e
 from ...domain.decisions import placement
-from ...domain.decisions.runs import lacks, preset_in_force, take_over
+from ...domain.decisions.runs import missing_for_takeover, preset_in_force, take_over
 from ...domain.errors import Damaged
 from ...domain.events.codec import Record
 from ...projections.directory.entries import Entry
 from ...projections.tables import Selection
-from .unit_of_work import Head
+from .unit_of_work import UnitOfWork
 
 log = logging.getLogger("retinue.worker")
 
@@ -22,62 +22,62 @@ _LOGGED = (e.RunClaimed, e.RunAbandoned, e.RunDeclined, e.RunSuspended, e.RunEnd
 _FACTS = {"run", "reason", "status", "error_code"}
 
 
-class Claims:
+class RunClaimer:
     """Only runs that are at work take up room, so no parent keeps its children from running."""
 
     def __init__(self, concurrency: int, redact: Callable[[str], str]) -> None:
         self._concurrency, self._redact = concurrency, redact
         self._at_work: set[str] = set()
-        self._beyond_us: set[str | None] = set()
+        self._cannot_run: set[str | None] = set()
         self._due, self._retry_at = True, 0.0
 
-    def look_again(self, head: Head) -> None:
+    def look_again(self, unit: UnitOfWork) -> None:
         """For runs whose owner has died, which no event tells of."""
         self._due = True
-        self._count(head, list(self._at_work))
-        if head.now >= self._retry_at:
-            self._beyond_us, self._retry_at = set(), head.now + RETRY_SECONDS
+        self._count(unit, list(self._at_work))
+        if unit.now >= self._retry_at:
+            self._cannot_run, self._retry_at = set(), unit.now + RETRY_SECONDS
 
-    def take(self, head: Head) -> None:
+    def take(self, unit: UnitOfWork) -> None:
         """A run that is taken may at once come to wait, or queue others, so it goes round."""
-        while not head.draining:
-            self._due = self._due or bool(head.orphaned)
-            head.orphaned.clear()
-            self._count(head, head.touched)
+        while not unit.draining:
+            self._due = self._due or bool(unit.orphaned)
+            unit.orphaned.clear()
+            self._count(unit, unit.touched)
             if not self._due or (room := self._concurrency - len(self._at_work)) <= 0:
                 return
             page = max(room, SMALLEST_PAGE)
-            free = Selection(live=True, not_owned_by=head.alive(), limit=page)
-            for entry in head.directory.select(free):
-                if not (room := room - self._took(head, entry)):
+            free = Selection(live=True, not_owned_by=unit.alive(), limit=page)
+            for entry in unit.directory.select(free):
+                if not (room := room - self._took(unit, entry)):
                     break
             self._due = not room
-            head.settle()
+            unit.advance_woken()
 
-    def _count(self, head: Head, agent_ids: Iterable[str]) -> None:
+    def _count(self, unit: UnitOfWork, agent_ids: Iterable[str]) -> None:
         for agent_id in agent_ids:
-            entry = head.directory.find(agent_id)
-            if entry and entry.engine == head.engine and entry.activity == "running":
+            entry = unit.directory.find(agent_id)
+            if entry and entry.engine == unit.engine and entry.activity == "running":
                 self._at_work.add(agent_id)
             else:
                 self._at_work.discard(agent_id)
 
-    def _took(self, head: Head, entry: Entry) -> bool:
-        if entry.run in self._beyond_us or (entry.parent and entry.placement != "remote"):
+    def _took(self, unit: UnitOfWork, entry: Entry) -> bool:
+        if entry.run in self._cannot_run or (entry.parent and entry.placement != "remote"):
             return False
         with suppress(Damaged):
-            agent = head.agent(entry.id)
-            if preset_in_force(head, agent).placement == "remote":
-                if not (missing := lacks(head, agent)):
-                    head.decide("recover", lambda _: take_over(head, agent))
+            agent = unit.agent(entry.id)
+            if preset_in_force(unit, agent).placement == "remote":
+                if not (missing := missing_for_takeover(unit, agent)):
+                    unit.decide("recover", lambda _: take_over(unit, agent))
                     return True
-                reason = self._redact(f"a worker on {head.host} lacks {'; '.join(missing)}")
-                head.decide("recover", lambda _: placement.decline(head, agent, reason))
-        self._beyond_us.add(entry.run)
+                reason = self._redact(f"a worker on {unit.host} lacks {'; '.join(missing)}")
+                unit.decide("recover", lambda _: placement.decline(unit, agent, reason))
+        self._cannot_run.add(entry.run)
         return False
 
 
-def report(written: Iterable[Record]) -> None:
+def log_run_events(written: Iterable[Record]) -> None:
     for record in written:
         if isinstance(record.event, _LOGGED):
             facts = record.event.model_dump(include=_FACTS, exclude_none=True)

@@ -19,26 +19,28 @@ from ...domain.errors import (
 )
 from ...domain.events.codec import Row, hash_of
 from ..ports import Ports
-from .pending_effects import Duty, duty
-from .unit_of_work import Head
+from .pending_effects import PendingEffects, pending_effects
+from .unit_of_work import UnitOfWork
 from .watchers import Watchers
-from .worker_claims import Claims, report
+from .worker_claims import RunClaimer, log_run_events
 
 T = TypeVar("T")
 log = logging.getLogger("retinue")
 
 BATCH = 500
 # How long a failing store is tried before callers are told. Outcomes are kept until it is back.
-PATIENCE_SECONDS = 3.0
+RETRY_LIMIT_SECONDS = 3.0
 RETRY_SECONDS = 0.2
 
 
-class Audience(Protocol):
+class CommitListener(Protocol):
     """Told of each commit, on the event loop."""
 
-    def committed(self, duties: dict[str, Duty | None], orphaned: Iterable[str]) -> None: ...
+    def committed(
+        self, all_pending: dict[str, PendingEffects | None], orphaned: Iterable[str]
+    ) -> None: ...
 
-    def residents(self) -> Iterable[str]: ...
+    def owned_runs(self) -> Iterable[str]: ...
 
 
 @dataclass(slots=True, eq=False)
@@ -46,7 +48,7 @@ class _Job:
     """A command or a wait. Without a future, nobody waits for its answer."""
 
     cause: str
-    command: Callable[[Head], Any]
+    command: Callable[[UnitOfWork], Any]
     future: asyncio.Future[Any] | None
     since: float
 
@@ -57,7 +59,7 @@ class _Batch:
     touched: list[str]
     answers: list[tuple[_Job, Any]] = field(default_factory=list)
     ended_waits: list[tuple[_Job, Any]] = field(default_factory=list)
-    duties: dict[str, Duty | None] = field(default_factory=dict)
+    pending: dict[str, PendingEffects | None] = field(default_factory=dict)
     # The last row of an attempt whose acknowledgement never came, and whether it turned out stored.
     unconfirmed: Row | None = None
     stored: bool = False
@@ -68,15 +70,15 @@ class Writer:
     def __init__(
         self,
         ports: Ports,
-        new_head: Callable[[int], Head],
+        new_unit: Callable[[int], UnitOfWork],
         position: int,
-        audience: Audience,
-        claims: Claims | None,
+        listener: CommitListener,
+        claimer: RunClaimer | None,
     ) -> None:
         self.draining = False
         self.position, self.watchers = position, Watchers(position)
-        self._ports, self._audience, self._claims = ports, audience, claims
-        self._new_head = new_head
+        self._ports, self._listener, self._claimer = ports, listener, claimer
+        self._new_head = new_unit
         # How far the log is said to have come, beyond what there are commands for.
         self._noticed: float = 0
         self._head = self._new_head(position)
@@ -92,19 +94,19 @@ class Writer:
         closed = EngineClosed("the engine was closed; unfinished work stays in the store")
         self._task.add_done_callback(lambda _: self._shut(closed))
 
-    async def ask(self, cause: str, command: Callable[[Head], T]) -> T:
+    async def execute(self, cause: str, command: Callable[[UnitOfWork], T]) -> T:
         """The command's answer or refusal, once on disk. Cancelling this cancels no command."""
         future: asyncio.Future[T] = self._new_future()
         self._jobs.append(_Job(cause, command, future, self._loop.time()))
         self._due.set()
         return await future
 
-    def tell(self, cause: str, command: Callable[[Head], None]) -> None:
+    def enqueue(self, cause: str, command: Callable[[UnitOfWork], None]) -> None:
         """For the outcome of an effect, which must be safe to decide twice."""
         self._jobs.append(_Job(cause, command, None, self._loop.time()))
         self._due.set()
 
-    async def until(self, agent_id: str, probe: Callable[[Head], T | None]) -> T:
+    async def wait_for(self, agent_id: str, probe: Callable[[UnitOfWork], T | None]) -> T:
         """The first answer of `probe`, which is asked now and whenever the agent has changed."""
         future: asyncio.Future[T] = self._new_future()
         wait = _Job("wait", probe, future, self._loop.time())
@@ -122,20 +124,20 @@ class Writer:
         self._touched[agent_id] = None
         self._due.set()
 
-    def notice(self, position: int | None) -> None:
+    def log_advanced(self, position: int | None) -> None:
         """The log has reached this position, or the store has stopped answering."""
         if position is None or position > self.position:
             self._noticed = max(self._noticed, math.inf if position is None else position)
             self._due.set()
 
-    async def read(self, query: Callable[[Head], T]) -> T:
+    async def read(self, query: Callable[[UnitOfWork], T]) -> T:
         """Asks of the store as it is now, without the write lock. It must emit nothing."""
 
         def reading() -> T:
             with self._ports.store.reading():
                 return query(self._new_head(0))
 
-        return await self._patiently(reading)
+        return await self._with_retries(reading)
 
     async def close(self) -> None:
         self._task.cancel()
@@ -159,12 +161,12 @@ class Writer:
             if not (jobs or batch.touched or behind):  # It was word of our own last commit.
                 continue
             try:
-                await self._patiently(partial(self._transact, batch))
+                await self._with_retries(partial(self._transact, batch))
             except Outdated as error:
                 self._give_up(batch, error)
                 self._stop_working(error)
                 # Only another version can go on with these runs, and it needs the lease gone.
-                leave = partial(self._ports.presence.leave, self._head.engine)
+                leave = partial(self._ports.liveness.leave, self._head.engine)
                 return await self._loop.run_in_executor(self._ports.store_thread, leave)
             except StoreUnavailable as error:
                 self._give_up(batch, error)
@@ -172,13 +174,13 @@ class Writer:
                 log.exception("the engine has failed and takes no more commands")
                 return self._stop_working(EngineClosed(f"the engine has failed: {error!r}"))
             else:
-                report(self._head.written)
+                log_run_events(self._head.written)
                 self.watchers.publish(self._head.passed, self.position)
-                self._audience.committed(batch.duties, self._head.orphaned)
+                self._listener.committed(batch.pending, self._head.orphaned)
                 for job, answer in (*batch.answers, *batch.ended_waits):
                     _resolve(job, answer)
 
-    async def _patiently(self, transaction: Callable[[], T]) -> T:
+    async def _with_retries(self, transaction: Callable[[], T]) -> T:
         """Patience runs from the first failure: the time before it may be our own freeze."""
         deadline = math.inf
         while not self._closed:
@@ -187,7 +189,7 @@ class Writer:
             except StoreUnavailable as error:
                 if self._loop.time() >= deadline or isinstance(error, Outdated):
                     raise
-                deadline = min(deadline, self._loop.time() + PATIENCE_SECONDS)
+                deadline = min(deadline, self._loop.time() + RETRY_LIMIT_SECONDS)
             await asyncio.sleep(RETRY_SECONDS)
         raise self._closed
 
@@ -208,11 +210,11 @@ class Writer:
                 _resolve(job, error)
         self._touched |= dict.fromkeys(batch.touched)
         if self._jobs or self._touched or batch.unconfirmed:
-            self.notice(None)
+            self.log_advanced(None)
 
     def _stop_working(self, error: RetinueError) -> None:
         self._shut(error)
-        self._audience.committed(dict.fromkeys(self._audience.residents()), ())
+        self._listener.committed(dict.fromkeys(self._listener.owned_runs()), ())
 
     def _shut(self, error: RetinueError) -> None:
         self._closed = self._closed or error
@@ -226,7 +228,7 @@ class Writer:
     # The rest runs in the store's thread.
 
     def _transact(self, batch: _Batch) -> None:
-        head, store = self._head, self._ports.store
+        unit, store = self._head, self._ports.store
         batch.last_tried = self._loop.time()
         try:
             with store.writing() as last_position:
@@ -234,46 +236,46 @@ class Writer:
                     batch.stored = batch.stored or [hash_of(row)] == [
                         hash_of(found) for found in store.log(row.position - 1, 1)
                     ]
-                head.draining, head.watched = self.draining, self.watchers.of_root
-                head.begin(last_position)
+                unit.draining, unit.watched = self.draining, self.watchers.of_root
+                unit.begin(last_position)
                 if not batch.stored:
-                    batch.answers = [(job, _answer(head, job)) for job in batch.jobs]
-                self._conclude(head, batch)
-                batch.unconfirmed = head.write()
-            self.position = head.position
-            head.release()
+                    batch.answers = [(job, _answer(unit, job)) for job in batch.jobs]
+                self._conclude(unit, batch)
+                batch.unconfirmed = unit.write()
+            self.position = unit.position
+            unit.evict()
         except BaseException:
             self._head = self._new_head(self.position)
             raise
 
-    def _conclude(self, head: Head, batch: _Batch) -> None:
+    def _conclude(self, unit: UnitOfWork, batch: _Batch) -> None:
         for agent_id in batch.touched:
-            head.wake(agent_id)
-        head.settle()
-        if self._claims:
-            self._claims.take(head)
-        batch.duties = {
-            agent_id: head.if_resident(duty, agent_id) for agent_id in list(head.touched)
+            unit.wake(agent_id)
+        unit.advance_woken()
+        if self._claimer:
+            self._claimer.take(unit)
+        batch.pending = {
+            agent_id: unit.if_owned(pending_effects, agent_id) for agent_id in list(unit.touched)
         }
         batch.ended_waits = [
             (wait, answer)
-            for agent_id in batch.duties
+            for agent_id in batch.pending
             for wait in tuple(self._waits.get(agent_id, ()))
-            if (answer := _answer(head, wait)) is not None
+            if (answer := _answer(unit, wait)) is not None
         ]
 
 
-def _answer(head: Head, job: _Job) -> Any:
+def _answer(unit: UnitOfWork, job: _Job) -> Any:
     """What the command returned, or the refusal that it raised."""
-    emitted = head.emitted
+    emitted = unit.emitted
     try:
-        return head.decide(job.cause, job.command)
+        return unit.decide(job.cause, job.command)
     except Refusal as refusal:
-        if head.emitted > emitted and not isinstance(refusal, Damaged):
+        if unit.emitted > emitted and not isinstance(refusal, Damaged):
             raise RuntimeError(f"{job.cause} was refused after it had begun") from refusal
         return refusal
     except Outdated as error:  # It met a newer version's agent, which need not stop the others.
-        if head.emitted > emitted or job.future is None:
+        if unit.emitted > emitted or job.future is None:
             raise
         return error
 

@@ -4,21 +4,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from ..commit.unit_of_work import Head
+from ..commit.unit_of_work import UnitOfWork
 from ..inputs.catalog import Catalog
-from ..inputs.sanitizer import Intake
+from ..inputs.sanitizer import Sanitizer
 from ..ports import Host
 
 
 class Outcome(NamedTuple):
     cause: str
-    command: Callable[[Head], None]
+    command: Callable[[UnitOfWork], None]
 
 
 @dataclass(frozen=True, slots=True)
-class Means:
+class EffectServices:
     catalog: Catalog
-    intake: Intake
+    sanitizer: Sanitizer
     deps: Any
     host: Host
 

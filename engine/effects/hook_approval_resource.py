@@ -4,26 +4,26 @@ from copy import deepcopy
 from functools import partial
 
 from ...domain.decisions import outcomes
-from ...domain.decisions.tool_calls.approvals import Answer, Approval
-from ...domain.values.resources import STATIONS, Checkout, Listing, Release
+from ...domain.decisions.tool_calls.approvals import Approval, ApprovalAnswer
+from ...domain.values.resources import STATIONS, Checkout, McpToolListing, ReleaseOutcome
 from ...domain.values.results import DIAGNOSTIC_BYTES
 from ...domain.values.tools import HookAnswer
-from ..commit.pending_effects import HookRun, Provision, Question
-from ..ports import Claim, Station
-from .base import Means, Outcome
+from ..commit.pending_effects import ApprovalSpec, HookRunSpec, ResourceSpec
+from ..ports import ResourceRequest, Station
+from .base import EffectServices, Outcome
 from .model_and_tool import describe
-from .run_hooks import consult
+from .run_hooks import run_hooks
 
 
 class HookEffect:
-    def __init__(self, run: HookRun, means: Means) -> None:
-        self._run, self._means = run, means
+    def __init__(self, run: HookRunSpec, services: EffectServices) -> None:
+        self._run, self._services = run, services
         self.yields_to_halt = run.spec is not None
 
     async def perform(self) -> Outcome:
         run = self._run
         return self._answered(
-            await consult(self._means.host, run.hooks, run.place, run.spec, run.facts)
+            await run_hooks(self._services.host, run.hooks, run.location, run.spec, run.facts)
         )
 
     def raised(self, error: BaseException) -> Outcome:
@@ -33,63 +33,67 @@ class HookEffect:
         return self._answered(HookAnswer(verdict="deny", reason="it was cancelled"))
 
     def _answered(self, answer: HookAnswer) -> Outcome:
-        intake, arguments = self._means.intake, answer.arguments
+        sanitizer, arguments = self._services.sanitizer, answer.arguments
         answer = HookAnswer(
             verdict=answer.verdict,
-            reason=intake.output(answer.reason, DIAGNOSTIC_BYTES),
-            arguments=None if arguments is None else intake.json_object(arguments, "updatedInput"),
+            reason=sanitizer.output(answer.reason, DIAGNOSTIC_BYTES),
+            arguments=None
+            if arguments is None
+            else sanitizer.json_object(arguments, "updatedInput"),
         )
         return Outcome(
             "hook", partial(outcomes.record_hooks, intent=self._run.intent, answer=answer)
         )
 
 
-class Asker:
+class ApproverClient:
     """Only a clear yes approves."""
 
-    def __init__(self, means: Means) -> None:
-        self._catalog, self._intake = means.catalog, means.intake
+    def __init__(self, services: EffectServices) -> None:
+        self._catalog, self._sanitizer = services.catalog, services.sanitizer
 
-    async def ask(self, approval: Approval) -> Answer:
+    async def ask(self, approval: Approval) -> ApprovalAnswer:
         said = await self._catalog.ask(deepcopy(approval))
         always = isinstance(said, str) and said == "always"
         return self.answer(said is True or always, always=always)
 
-    def failed(self, error: BaseException) -> Answer:
+    def failed(self, error: BaseException) -> ApprovalAnswer:
         return self.answer(False, f"the approver failed: {describe(error)}")
 
-    def answer(self, approved: bool, reason: str = "", *, always: bool = False) -> Answer:
+    def answer(self, approved: bool, reason: str = "", *, always: bool = False) -> ApprovalAnswer:
         approver = self._catalog.approver
         name = getattr(approver, "name", None) or getattr(approver, "__name__", "approver")
-        by, reason = (self._intake.output(text, DIAGNOSTIC_BYTES) for text in (str(name), reason))
-        return Answer(approved, by, reason or None, always)
+        by, reason = (
+            self._sanitizer.output(text, DIAGNOSTIC_BYTES) for text in (str(name), reason)
+        )
+        return ApprovalAnswer(approved, by, reason or None, always)
 
 
 class ApprovalEffect:
     yields_to_halt = True
 
-    def __init__(self, question: Question, means: Means) -> None:
-        self._question, self._asker = question, Asker(means)
+    def __init__(self, spec: ApprovalSpec, services: EffectServices) -> None:
+        self._spec, self._approver = spec, ApproverClient(services)
 
     async def perform(self) -> Outcome:
-        return self._answered(await self._asker.ask(self._question.approval))
+        return self._answered(await self._approver.ask(self._spec.approval))
 
     def raised(self, error: BaseException) -> Outcome:
-        return self._answered(self._asker.failed(error))
+        return self._answered(self._approver.failed(error))
 
     def cut_short(self, *, began: bool) -> Outcome:
-        return self._answered(self._asker.answer(False, "the call was cancelled"))
+        return self._answered(self._approver.answer(False, "the call was cancelled"))
 
-    def _answered(self, answer: Answer) -> Outcome:
+    def _answered(self, answer: ApprovalAnswer) -> Outcome:
         return Outcome(
-            "approval", partial(outcomes.record_answer, intent=self._question.intent, answer=answer)
+            "approval", partial(outcomes.record_answer, intent=self._spec.intent, answer=answer)
         )
 
 
 class ResourceEffect:
-    def __init__(self, provision: Provision, means: Means) -> None:
-        self._provision, self._means = provision, means
-        resource = self._resource = provision.resource
+    def __init__(self, spec: ResourceSpec, services: EffectServices) -> None:
+        self._spec, self._services = spec, services
+        resource = self._resource = spec.resource
         self.yields_to_halt = resource.state == "acquiring" and resource.kind != "worktree"
 
     async def perform(self) -> Outcome:
@@ -101,52 +105,60 @@ class ResourceEffect:
     def cut_short(self, *, began: bool) -> Outcome:
         return self._recorded(self._failed("it was cancelled"))
 
-    async def carry_out(self) -> Checkout | Listing | Release:
-        host, resource, place = self._means.host, self._resource, self._provision.place
-        checkout = self._provision.checkout if resource.kind == "worktree" else None
+    async def carry_out(self) -> Checkout | McpToolListing | ReleaseOutcome:
+        host, resource, location = self._services.host, self._resource, self._spec.location
+        checkout = self._spec.checkout if resource.kind == "worktree" else None
         if resource.host != host.name and not (checkout and host.reaches(checkout.path)):
-            return Release(
+            return ReleaseOutcome(
                 fate="unreachable", detail=f"it is on {resource.host}", checkout=checkout
             )
-        claim = Claim(resource.kind, place.agent_id, place.site(host), resource.server, checkout)
+        request = ResourceRequest(
+            resource.kind, location.agent_id, location.confinement(host), resource.server, checkout
+        )
         try:
             if resource.kind in STATIONS:
                 return await self._start_or_end_station()
-            outcome = await (host.acquire if resource.state == "acquiring" else host.release)(claim)
+            outcome = await (host.acquire if resource.state == "acquiring" else host.release)(
+                request
+            )
             return self._fit_to_store(outcome)
         except Exception as error:
             return self._failed(describe(error))
 
-    async def _start_or_end_station(self) -> Listing | Release:
-        launcher = self._means.catalog.launcher
+    async def _start_or_end_station(self) -> McpToolListing | ReleaseOutcome:
+        launcher = self._services.catalog.launcher
         resource = self._resource
-        place = self._provision.place
+        location = self._spec.location
         if resource.state == "acquiring":
-            await launcher.start(Station(resource.kind, place.root, place.agent_id, resource.id))
-            return Listing()
+            await launcher.start(
+                Station(resource.kind, location.root, location.agent_id, resource.id)
+            )
+            return McpToolListing()
         await launcher.end(resource.id)
-        return Release(fate="released")
+        return ReleaseOutcome(fate="released")
 
-    def _fit_to_store(self, outcome: Checkout | Listing | Release) -> Checkout | Listing | Release:
-        intake = self._means.intake
-        if isinstance(outcome, Listing):
-            return Listing(tools=tuple(map(intake.spec, outcome.tools)))
-        if isinstance(outcome, Release) and outcome.detail:
+    def _fit_to_store(
+        self, outcome: Checkout | McpToolListing | ReleaseOutcome
+    ) -> Checkout | McpToolListing | ReleaseOutcome:
+        sanitizer = self._services.sanitizer
+        if isinstance(outcome, McpToolListing):
+            return McpToolListing(tools=tuple(map(sanitizer.spec, outcome.tools)))
+        if isinstance(outcome, ReleaseOutcome) and outcome.detail:
             return outcome.model_copy(
-                update={"detail": intake.output(outcome.detail, DIAGNOSTIC_BYTES)}
+                update={"detail": sanitizer.output(outcome.detail, DIAGNOSTIC_BYTES)}
             )
         return outcome
 
-    def _failed(self, detail: str) -> Release:
+    def _failed(self, detail: str) -> ReleaseOutcome:
         """A worktree whose release failed is, for all we know, still there."""
         left = (self._resource.kind, self._resource.state) == ("worktree", "releasing")
-        detail = self._means.intake.output(detail, DIAGNOSTIC_BYTES)
-        return Release(
-            fate="failed", detail=detail, checkout=self._provision.checkout if left else None
+        detail = self._services.sanitizer.output(detail, DIAGNOSTIC_BYTES)
+        return ReleaseOutcome(
+            fate="failed", detail=detail, checkout=self._spec.checkout if left else None
         )
 
-    def _recorded(self, outcome: Checkout | Listing | Release) -> Outcome:
-        intent = self._provision.intent
+    def _recorded(self, outcome: Checkout | McpToolListing | ReleaseOutcome) -> Outcome:
+        intent = self._spec.intent
         return Outcome(
             "resource", partial(outcomes.record_resource, intent=intent, outcome=outcome)
         )

@@ -7,87 +7,92 @@ from functools import partial
 from ...domain.aggregates.resources import Resource
 from ...domain.decisions import resources
 from ...domain.presets.preset import Preset
-from ...domain.values.resources import Checkout, Listing, Release
+from ...domain.values.resources import Checkout, McpToolListing, ReleaseOutcome
 from ...domain.values.tools import McpServer
-from ..commit.pending_effects import Provision, provision
-from ..commit.unit_of_work import Head
+from ..commit.pending_effects import ResourceSpec, resource_spec
+from ..commit.unit_of_work import UnitOfWork
 from ..commit.writer import Writer
-from .base import Means
+from .base import EffectServices
 from .hook_approval_resource import ResourceEffect
 
 
-class Prober:
+class McpToolDiscovery:
     """The root owns each client in the ledger, for as long as it takes to ask."""
 
-    def __init__(self, writer: Writer, means: Means) -> None:
-        self._writer, self._means = writer, means
+    def __init__(self, writer: Writer, services: EffectServices) -> None:
+        self._writer, self._services = writer, services
 
-    async def probe(
+    async def discover(
         self, root: str, servers: Sequence[McpServer], preset: Preset | None = None
     ) -> None:
         """`preset` says where they run, if the root's stored one is about to be replaced."""
 
         held: list[Resource] = []
 
-        def acquire(head: Head) -> list[Provision]:
-            agent = head.agent(root)
-            under = preset or head.preset(root, agent.preset)
-            held[:] = [resources.acquire(head, agent, "mcp", each, head.engine) for each in servers]
-            return [provision(head, agent, resource, under) for resource in held]
+        def acquire(unit: UnitOfWork) -> list[ResourceSpec]:
+            agent = unit.agent(root)
+            under = preset or unit.preset(root, agent.preset)
+            held[:] = [resources.acquire(unit, agent, "mcp", each, unit.engine) for each in servers]
+            return [resource_spec(unit, agent, resource, under) for resource in held]
 
         try:
-            due = await self._writer.ask("probe", acquire) if servers else []
+            due = await self._writer.execute("probe", acquire) if servers else []
         except BaseException:
-            self._writer.tell("probe", lambda head: _give_up(root, [r.id for r in held], head))
+            self._writer.enqueue("probe", lambda unit: _give_up(root, [r.id for r in held], unit))
             raise
-        await asyncio.gather(*map(self._see_through, due))
+        await asyncio.gather(*map(self._carry_out, due))
 
     async def release_leftovers(self, root: str) -> None:
         """Those of engines that died while they asked."""
 
-        def left(head: Head) -> list[str]:
-            probes = [each for each in head.agent(root).ledger.resources.values() if each.engine]
-            alive = head.alive() if probes else ()
+        def left(unit: UnitOfWork) -> list[str]:
+            probes = [each for each in unit.agent(root).ledger.resources.values() if each.engine]
+            alive = unit.alive() if probes else ()
             return [each.id for each in probes if each.engine not in alive]
 
-        for resource_id in await self._writer.ask("probe", left):
+        for resource_id in await self._writer.execute("probe", left):
             step = partial(_move, root, resource_id, None)
-            await self._see_through(await self._writer.ask("probe", step))
+            await self._carry_out(await self._writer.execute("probe", step))
 
-    async def _see_through(self, due: Provision | None) -> None:
+    async def _carry_out(self, due: ResourceSpec | None) -> None:
         while due:
             effect, (root, token) = (
-                ResourceEffect(due, self._means),
-                (due.place.root, due.place.token),
+                ResourceEffect(due, self._services),
+                (due.location.root, due.location.token),
             )
             try:
                 outcome = await effect.carry_out()
-                due = await self._writer.ask("probe", partial(_move, root, token, outcome))
+                due = await self._writer.execute("probe", partial(_move, root, token, outcome))
             except BaseException:
-                self._means.host.abandon([token])
-                self._writer.tell("probe", partial(_give_up, root, [token]))
+                self._services.host.abandon([token])
+                self._writer.enqueue("probe", partial(_give_up, root, [token]))
                 raise
 
 
-def _give_up(root: str, tokens: Sequence[str], head: Head) -> None:
+def _give_up(root: str, tokens: Sequence[str], unit: UnitOfWork) -> None:
     """The call was cancelled or the store failed it, and this engine may live on for long."""
     for token in tokens:
-        resource = head.agent(root).ledger.resources.get(token)
-        if resource and resource.engine == head.engine:
-            _move(root, token, None, head)
-            _move(root, token, Release(fate="released"), head)
+        resource = unit.agent(root).ledger.resources.get(token)
+        if resource and resource.engine == unit.engine:
+            _move(root, token, None, unit)
+            _move(root, token, ReleaseOutcome(fate="released"), unit)
 
 
 def _move(
-    root: str, resource_id: str, outcome: Checkout | Listing | Release | None, head: Head
-) -> Provision | None:
+    root: str,
+    resource_id: str,
+    outcome: Checkout | McpToolListing | ReleaseOutcome | None,
+    unit: UnitOfWork,
+) -> ResourceSpec | None:
     """Records the outcome, and returns the release if that is still to be done."""
-    agent = head.agent(root)
+    agent = unit.agent(root)
     if (resource := agent.ledger.resources.get(resource_id)) is None:
         return None
-    if outcome is not None and (resource.state == "acquiring" or isinstance(outcome, Release)):
-        resources.record(head, agent, resource, outcome)
+    if outcome is not None and (
+        resource.state == "acquiring" or isinstance(outcome, ReleaseOutcome)
+    ):
+        resources.record(unit, agent, resource, outcome)
     if resource_id not in agent.ledger.resources:
         return None
-    resources.release(head, agent, resource)
-    return provision(head, agent, resource, head.preset(root, agent.preset))
+    resources.release(unit, agent, resource)
+    return resource_spec(unit, agent, resource, unit.preset(root, agent.preset))

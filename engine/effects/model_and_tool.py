@@ -12,24 +12,24 @@ from ...domain.decisions import call_results, outcomes
 from ...domain.decisions.toolsets import structured_value
 from ...domain.errors import InvalidInput, MissingDependency, NotAllowed, RetinueError
 from ...domain.events import CallOutcome, Cut
-from ...domain.values.authority import concealing
-from ...domain.values.messages import BYTES_PER_TOKEN, cut, text_of
+from ...domain.values.authority import must_skip_file
+from ...domain.values.messages import BYTES_PER_TOKEN, text_of, truncate
 from ...domain.values.model_calls import ModelFailure, Response
 from ...domain.values.results import DIAGNOSTIC_BYTES
 from ...projections.conversation.summaries import KEPT
-from ..commit.pending_effects import ModelCall, ToolRun
-from ..ports import Claim, Context, Site
-from .base import Means, Outcome
-from .run_hooks import consult
-from .streaming import Speech
+from ..commit.pending_effects import ModelCallSpec, ToolCallSpec
+from ..ports import Confinement, Context, ResourceRequest
+from .base import EffectServices, Outcome
+from .run_hooks import run_hooks
+from .streaming import TextStream
 
 
 class ModelEffect:
     yields_to_halt = True
 
-    def __init__(self, call: ModelCall, means: Means, speech: Speech) -> None:
-        self._call, self._means, self._speech = call, means, speech
-        self._limits = call.offer.preset.limits
+    def __init__(self, call: ModelCallSpec, services: EffectServices, stream: TextStream) -> None:
+        self._call, self._services, self._stream = call, services, stream
+        self._limits = call.toolset.preset.limits
         self._streamed: list[str] = []
 
     async def perform(self) -> Outcome:
@@ -38,17 +38,17 @@ class ModelEffect:
 
         def on_text(text: str) -> None:
             self._streamed.append(text)
-            self._speech.add(text)
+            self._stream.add(text)
             if not timeout.expired():
                 timeout.reschedule(loop.time() + silence)
 
         try:
             request = call.request()
             async with timeout:
-                answer = await self._means.catalog.model(call.root, request.model).respond(
+                answer = await self._services.catalog.model(call.root, request.model).respond(
                     request, on_text
                 )
-            response = self._means.intake.response(answer, self._limits)
+            response = self._services.sanitizer.response(answer, self._limits)
         except ModelFailure as failure:
             return self._failed(failure)
         except Exception as error:
@@ -57,7 +57,7 @@ class ModelEffect:
                     ModelFailure("passing", f"the model was silent for {silence:g} s")
                 )
             return self.raised(error)
-        self._speech.end(whole=True)
+        self._stream.end(whole=True)
         if call.cut:
             return self._summarised(response, call.cut)
         record = partial(outcomes.record_response, intent=call.intent, response=response)
@@ -70,20 +70,20 @@ class ModelEffect:
         return self._failed(ModelFailure("cancelled", "the call was cancelled"))
 
     def _summarised(self, response: Response, at: Cut) -> Outcome:
-        summary = cut(text_of(response.parts).strip(), int(KEPT * at.room) * BYTES_PER_TOKEN)
+        summary = truncate(text_of(response.parts).strip(), int(KEPT * at.room) * BYTES_PER_TOKEN)
         if not summary or response.finish == "refusal":
             return self._failed(ModelFailure("permanent", "the model gave no summary"))
         intent, usage = self._call.intent, response.usage
-        return Outcome("model", lambda head: outcomes.record_summary(head, intent, summary, usage))
+        return Outcome("model", lambda unit: outcomes.record_summary(unit, intent, summary, usage))
 
     def _failed(self, failure: ModelFailure) -> Outcome:
-        intake = self._means.intake
-        self._speech.end(whole=False)
+        sanitizer = self._services.sanitizer
+        self._stream.end(whole=False)
         error = ModelFailure(
-            failure.kind, intake.output(str(failure), DIAGNOSTIC_BYTES), failure.retry_after
+            failure.kind, sanitizer.output(str(failure), DIAGNOSTIC_BYTES), failure.retry_after
         )
         said = "" if self._call.cut else "".join(self._streamed)
-        streamed = intake.output(said, self._limits.message_bytes)
+        streamed = sanitizer.output(said, self._limits.message_bytes)
         record = partial(
             outcomes.record_failure, intent=self._call.intent, error=error, streamed=streamed
         )
@@ -93,18 +93,18 @@ class ModelEffect:
 class ToolEffect:
     yields_to_halt = True
 
-    def __init__(self, run: ToolRun, means: Means) -> None:
-        self._run, self._means = run, means
-        self._preset = run.place.preset
+    def __init__(self, run: ToolCallSpec, services: EffectServices) -> None:
+        self._run, self._services = run, services
+        self._preset = run.location.preset
 
     async def perform(self) -> Outcome:
         text, run = await self._call(), self._run
         if hooks := [
             each for each in self._preset.all_hooks if each.applies("PostToolUse", run.spec)
         ]:
-            text = self._means.intake.output(text, self._preset.limits.tool_output_bytes // 2)
+            text = self._services.sanitizer.output(text, self._preset.limits.tool_output_bytes // 2)
             facts = {"tool_input": run.arguments, "tool_response": text}
-            answer = await consult(self._means.host, hooks, run.place, run.spec, facts)
+            answer = await run_hooks(self._services.host, hooks, run.location, run.spec, facts)
             if answer.verdict == "deny":
                 return self._finished(
                     "error", f"{text}\n\nIt ran, and a hook objects: {answer.reason}"
@@ -121,7 +121,7 @@ class ToolEffect:
         return self._finished("cancelled", call_results.CANCELLED)
 
     async def _call(self) -> str:
-        run, catalog = self._run, self._means.catalog
+        run, catalog = self._run, self._services.catalog
         if run.spec.builtin == "structured_output" and run.output_schema is not None:
             try:
                 value = structured_value(run.output_schema, run.arguments)
@@ -129,43 +129,45 @@ class ToolEffect:
                 raise InvalidInput("Invalid result: pass it as `value`.") from None
             catalog.output_types.check(run.output_schema, value)
             return "The result was accepted."
-        place, preset = run.place, self._preset
+        location, preset = run.location, self._preset
         if run.spec.mcp and run.client:
-            site = replace(place.site(self._means.host), token=run.client)
-            claim = Claim("mcp", place.agent_id, site, preset.server(run.spec.mcp.server))
-            return await self._means.host.call(claim, run.spec.mcp.name, run.arguments)
-        if (tool := catalog.tool(place.root, run.spec)) is None:
+            confinement = replace(location.confinement(self._services.host), token=run.client)
+            request = ResourceRequest(
+                "mcp", location.agent_id, confinement, preset.server(run.spec.mcp.server)
+            )
+            return await self._services.host.call(request, run.spec.mcp.name, run.arguments)
+        if (tool := catalog.tool(location.root, run.spec)) is None:
             raise MissingDependency(f"The tool {run.spec.name} is not available in this process.")
         context = Context(
-            self._means.deps,
+            self._services.deps,
             deepcopy(preset.metadata) if preset.metadata else {},
-            place.root,
-            place.agent_id,
+            location.root,
+            location.agent_id,
             run.idempotency_key,
-            None if place.workspace is None else Path(place.workspace),
+            None if location.workspace is None else Path(location.workspace),
         )
         if run.spec.builtin:
-            context = replace(context, _site=self._confinement())
+            context = replace(context, _confinement=self._confinement())
         return await tool.call(run.arguments, context)
 
-    def _confinement(self) -> Site:
+    def _confinement(self) -> Confinement:
         """A rule on paths holds for each file that a search meets, and against a link made late."""
-        run, host = self._run, self._means.host
-        site, workspace = run.place.site(host), run.place.workspace
+        run, host = self._run, self._services.host
+        confinement, workspace = run.location.confinement(host), run.location.workspace
         if not run.subjects or run.spec.builtin == "Bash":
-            return site
+            return confinement
         if tuple(host.subjects(run.spec, run.arguments, workspace)) != run.subjects:
             raise NotAllowed("The path leads elsewhere than when the call was allowed.")
         layers = (*host.managed(), *self._preset.layers)
 
         def conceals(path: Path) -> bool:
             subjects = host.subjects(run.spec, {"path": str(path)}, workspace)
-            return concealing(layers, run.spec, subjects)
+            return must_skip_file(layers, run.spec, subjects)
 
-        return replace(site, conceals=conceals)
+        return replace(confinement, conceals=conceals)
 
     def _finished(self, outcome: CallOutcome, text: str) -> Outcome:
-        text = self._means.intake.output(text, self._preset.limits.tool_output_bytes)
+        text = self._services.sanitizer.output(text, self._preset.limits.tool_output_bytes)
         record = partial(
             outcomes.record_tool_result, intent=self._run.intent, outcome=outcome, text=text
         )

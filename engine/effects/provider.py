@@ -15,29 +15,39 @@ from ...domain.presets.providers import ProviderFailure
 from ...domain.values.base import JsonObject
 from ...domain.values.messages import Text, ToolCall
 from ...domain.values.results import DIAGNOSTIC_BYTES, StopReason
-from ...domain.values.usage import NOTHING, UNANSWERED, Usage
-from ..commit.pending_effects import OutsideRun
+from ...domain.values.usage import NO_USAGE, UNANSWERED, Usage
+from ..commit.pending_effects import ProviderRunSpec
 from ..commit.writer import Writer
 from ..inputs.sanitizer import check_usage
-from .base import Means, Outcome
+from .base import EffectServices, Outcome
 from .model_and_tool import describe
 
 
 class LiveTask:
     """The `Task` of one run. Usage is stored with the next progress, or at the end."""
 
-    def __init__(self, run: OutsideRun, means: Means, writer: Writer) -> None:
-        self._run, self._host, self._intake, self._writer = run, means.host, means.intake, writer
-        self._site, self._limits = run.place.site(means.host), run.place.preset.limits
-        self.prompt, self.agent_id = run.prompt, run.place.agent_id
-        self.workspace: Path | None = self._site.workspace
-        self.env: Mapping[str, str] = means.host.environment(run.spec.env, self._site.token)
+    def __init__(self, run: ProviderRunSpec, services: EffectServices, writer: Writer) -> None:
+        self._run, self._host, self._sanitizer, self._writer = (
+            run,
+            services.host,
+            services.sanitizer,
+            writer,
+        )
+        self._confinement, self._limits = (
+            run.location.confinement(services.host),
+            run.location.preset.limits,
+        )
+        self.prompt, self.agent_id = run.prompt, run.location.agent_id
+        self.workspace: Path | None = self._confinement.workspace
+        self.env: Mapping[str, str] = services.host.environment(
+            run.spec.env, self._confinement.token
+        )
         self._streamed, self._streamed_size, self._said = list[str](), 0, ""
-        self._usage, self._counted, self._serial = NOTHING, False, 0
+        self._usage, self._counted, self._serial = NO_USAGE, False, 0
         self._one_question = asyncio.Lock()
 
     def identify(self, external_id: str) -> None:
-        self._progress(external_id=self._intake.name(external_id, "an outside id"))
+        self._progress(external_id=self._sanitizer.name(external_id, "an outside id"))
 
     def stream(self, text: str) -> None:
         if self._streamed_size <= self._limits.message_bytes:
@@ -52,14 +62,14 @@ class LiveTask:
 
     def did(self, tool: str, arguments: Mapping[str, Any]) -> None:
         call = ToolCall(id="", name=tool, arguments=dict(arguments))
-        self._progress(part=self._intake.call(call, self._limits))
+        self._progress(part=self._sanitizer.call(call, self._limits))
 
     def spend(self, usage: Usage) -> None:
         check_usage(usage)
         self._usage, self._counted = self._usage + usage, True
 
     async def ask(self, tool: str, arguments: Mapping[str, Any]) -> bool:
-        intent, name = self._run.intent, self._intake.name(tool, "a tool's name")
+        intent, name = self._run.intent, self._sanitizer.name(tool, "a tool's name")
         async with self._one_question:
             shown, objection = self._examine(name, arguments)
             question = partial(
@@ -67,23 +77,23 @@ class LiveTask:
                 intent=intent,
                 name=name,
                 arguments=shown,
-                objection=objection and self._intake.output(objection, DIAGNOSTIC_BYTES),
+                objection=objection and self._sanitizer.output(objection, DIAGNOSTIC_BYTES),
             )
             with suppress(RetinueError):
-                await self._writer.ask("provider", question)
+                await self._writer.execute("provider", question)
                 answered = partial(provider_turn.permission, intent=intent)
-                return await self._writer.until(self.agent_id, answered)
+                return await self._writer.wait_for(self.agent_id, answered)
         return False
 
     def _examine(self, tool: str, arguments: Mapping[str, Any]) -> tuple[JsonObject, str | None]:
         """The provider goes on with its own copy, so only a true copy may be judged or approved."""
         try:
-            shown = self._intake.json_object(arguments, "the request", self._limits)
+            shown = self._sanitizer.json_object(arguments, "the request", self._limits)
         except Refusal as refusal:
             return {}, str(refusal)
         if json.dumps(shown) != json.dumps(arguments, default=dict):
             return shown, "it holds a secret, or bytes that are not text"
-        return shown, self._host.objection(tool, shown, self._site)
+        return shown, self._host.objection(tool, shown, self._confinement)
 
     def _progress(
         self, part: Text | ToolCall | None = None, external_id: str | None = None
@@ -92,14 +102,14 @@ class LiveTask:
         progress = ProviderProgressed(
             serial=self._serial, external_id=external_id, part=part, usage=self._usage
         )
-        self._usage = NOTHING
-        self._writer.tell(
+        self._usage = NO_USAGE
+        self._writer.enqueue(
             "provider",
             partial(provider_turn.record_progress, intent=self._run.intent, progress=progress),
         )
 
     def _stored(self, text: str) -> str:
-        return self._intake.output(text, self._limits.message_bytes)
+        return self._sanitizer.output(text, self._limits.message_bytes)
 
     def ended(self, stop_reason: StopReason, answer: str = "", error: str | None = None) -> Outcome:
         """What a run spent that reported nothing, or was cut short, is not known to be all."""
@@ -107,7 +117,7 @@ class LiveTask:
         whole = self._counted and stop_reason not in ("aborted", "error")
         finished = ProviderFinished(
             stop_reason=stop_reason,
-            error=error and self._intake.output(error, DIAGNOSTIC_BYTES),
+            error=error and self._sanitizer.output(error, DIAGNOSTIC_BYTES),
             text="" if text == self._said else self._stored(text),
             usage=self._usage if whole else self._usage + UNANSWERED,
         )
@@ -118,9 +128,9 @@ class LiveTask:
 class ProviderEffect:
     yields_to_halt = True
 
-    def __init__(self, run: OutsideRun, means: Means, writer: Writer) -> None:
-        self._spec, self._catalog = run.spec, means.catalog
-        self._task = LiveTask(run, means, writer)
+    def __init__(self, run: ProviderRunSpec, services: EffectServices, writer: Writer) -> None:
+        self._spec, self._catalog = run.spec, services.catalog
+        self._task = LiveTask(run, services, writer)
 
     async def perform(self) -> Outcome:
         answer = await self._catalog.provider(self._spec).run(self._task)

@@ -4,20 +4,24 @@ from collections.abc import Sequence
 
 from ...domain.values.base import JsonObject
 from ...domain.values.tools import Hook, HookAnswer, ToolSpec
-from ..commit.pending_effects import Place
+from ..commit.pending_effects import EffectLocation
 from ..ports import Host
 
 
-async def consult(
-    host: Host, hooks: Sequence[Hook], place: Place, spec: ToolSpec | None, facts: JsonObject
+async def run_hooks(
+    host: Host,
+    hooks: Sequence[Hook],
+    location: EffectLocation,
+    spec: ToolSpec | None,
+    facts: JsonObject,
 ) -> HookAnswer:
     """The strictest answer. Arguments that one hook rewrites are shown to every other."""
-    site, definition = place.site(host), place.preset.definition
+    confinement, definition = location.confinement(host), location.preset.definition
     about = {
-        "session_id": place.root,
-        "agent_id": place.agent_id,
+        "session_id": location.root,
+        "agent_id": location.agent_id,
         "agent_type": definition.name if definition else None,
-        "cwd": place.workspace,
+        "cwd": location.workspace,
         **({"tool_name": spec.name} if spec else {}),
         **facts,
     }
@@ -25,7 +29,7 @@ async def consult(
     rewritten: JsonObject | None = None
     queue = list(hooks)
     for at, hook in enumerate(queue):
-        answer = await host.run_hook(hook, about | {"hook_event_name": hook.event}, site)
+        answer = await host.run_hook(hook, about | {"hook_event_name": hook.event}, confinement)
         if answer.verdict == "deny":
             return HookAnswer(verdict="deny", reason=answer.reason)
         answers.append(answer)

@@ -8,33 +8,35 @@ from typing import Any, TypeAlias
 
 from ...domain.decisions.outcomes import Intent
 from ..commit.pending_effects import (
-    Duty,
-    HookRun,
-    ModelCall,
-    OutsideRun,
-    Provision,
-    Question,
-    ToolRun,
-    Wanted,
+    ApprovalSpec,
+    EffectSpec,
+    HookRunSpec,
+    ModelCallSpec,
+    PendingEffects,
+    ProviderRunSpec,
+    ResourceSpec,
+    ToolCallSpec,
 )
 from ..commit.writer import Writer
-from .base import Effect, Means, Outcome
+from .base import Effect, EffectServices, Outcome
 from .hook_approval_resource import ApprovalEffect, HookEffect, ResourceEffect
 from .model_and_tool import ModelEffect, ToolEffect
 from .provider import ProviderEffect
-from .streaming import Speech, Streams
+from .streaming import TextStream, TextStreamHub
 
 # How long a cancelled call may take to clean up before its run ends without it.
 GRACE_SECONDS = 5.0
 
-_Slot: TypeAlias = AbstractAsyncContextManager[object]
-_NO_SLOT: _Slot = nullcontext()
+_ConcurrencySlot: TypeAlias = AbstractAsyncContextManager[object]
+_NO_SLOT: _ConcurrencySlot = nullcontext()
 
 
-class _Flight:
+class _RunningEffect:
     """One effect. It reports at most one outcome, however it ends."""
 
-    def __init__(self, effect: Effect, report: Callable[[Outcome], None], slot: _Slot) -> None:
+    def __init__(
+        self, effect: Effect, report: Callable[[Outcome], None], slot: _ConcurrencySlot
+    ) -> None:
         self.effect, self._slot = effect, slot
         self.task: asyncio.Task[None] | None = None
         self._report: Callable[[Outcome], None] | None = report
@@ -90,128 +92,130 @@ class _Flight:
 
 
 @dataclass(slots=True)
-class _Resident:
+class _OwnedRun:
     root: str
-    flights: dict[Intent, _Flight] = field(default_factory=dict)
-    alarm: tuple[float, asyncio.TimerHandle] | None = None
+    effects: dict[Intent, _RunningEffect] = field(default_factory=dict)
+    timer: tuple[float, asyncio.TimerHandle] | None = None
     tokens: Sequence[str] = ()
 
 
-class Residency:
+class EffectRunner:
     """The runs that this engine owns. An effect is known here until its outcome is committed, so
     looking at the same state twice starts nothing twice."""
 
     def __init__(
         self,
-        means: Means,
+        services: EffectServices,
         now: Callable[[], float],
         writer: Writer,
-        streams: Streams,
+        streams: TextStreamHub,
         concurrency: int | None,
     ) -> None:
         self._slots = _NO_SLOT if concurrency is None else asyncio.Semaphore(concurrency)
-        self.residents: dict[str, _Resident] = {}
-        self._means, self._now, self._writer = means, now, writer
+        self.owned_runs: dict[str, _OwnedRun] = {}
+        self._services, self._now, self._writer = services, now, writer
         self._streams, self._draining = streams, False
 
     def roots(self) -> list[str]:
-        return [resident.root for resident in self.residents.values()]
+        return [owned.root for owned in self.owned_runs.values()]
 
-    def reconcile(self, agent_id: str, duty: Duty | None) -> None:
-        resident = self.residents.get(agent_id)
-        if duty is None:
-            if resident:
-                self._set_flights(resident, {})
-                self._set_alarm(agent_id, resident, None)
-                if resident.tokens:
-                    self._means.host.abandon(resident.tokens)
-                del self.residents[agent_id]
+    def reconcile(self, agent_id: str, pending: PendingEffects | None) -> None:
+        owned = self.owned_runs.get(agent_id)
+        if pending is None:
+            if owned:
+                self._set_effects(owned, {})
+                self._set_timer(agent_id, owned, None)
+                if owned.tokens:
+                    self._services.host.abandon(owned.tokens)
+                del self.owned_runs[agent_id]
             return
-        if resident is None:
-            resident = self.residents[agent_id] = _Resident(duty.root)
-        flights, resident.tokens = {}, duty.tokens
-        for wanted in duty.effects:
-            known = resident.flights.get(wanted.intent)
-            flight = known or self._flight(wanted)
-            if duty.halting and flight.effect.yields_to_halt:
-                flight.cancel()
-            elif not known and not (self._draining and _cut_for_closing(flight)):
-                flight.start()
-            flights[wanted.intent] = flight
-        self._set_flights(resident, flights)
-        self._set_alarm(agent_id, resident, None if self._draining else duty.alarm)
+        if owned is None:
+            owned = self.owned_runs[agent_id] = _OwnedRun(pending.root)
+        effects, owned.tokens = {}, pending.tokens
+        for spec in pending.effects:
+            known = owned.effects.get(spec.intent)
+            running = known or self._create(spec)
+            if pending.halting and running.effect.yields_to_halt:
+                running.cancel()
+            elif not known and not (self._draining and _stop_for_closing(running)):
+                running.start()
+            effects[spec.intent] = running
+        self._set_effects(owned, effects)
+        self._set_timer(agent_id, owned, None if self._draining else pending.wake_time)
 
     async def drain(self, timeout: float) -> None:
         """Cuts model calls short, and gives tool calls and halting runs this long to finish."""
         self._draining, clock = True, asyncio.get_running_loop().time
         deadline = clock() + timeout
-        while flights := self._unreported():
-            for flight in flights:
-                _cut_for_closing(flight)
-            await _finished(flights, max(deadline - clock(), 0))
+        while effects := self._unreported():
+            for running in effects:
+                _stop_for_closing(running)
+            await _finished(effects, max(deadline - clock(), 0))
             if clock() >= deadline:
                 break
-            await self._writer.ask("suspend", lambda head: None)  # A release may follow.
-        for flight in flights:
-            flight.drop()
-        await _finished(flights, min(timeout, GRACE_SECONDS))
+            await self._writer.execute("suspend", lambda unit: None)  # A release may follow.
+        for running in effects:
+            running.drop()
+        await _finished(effects, min(timeout, GRACE_SECONDS))
 
-    def _unreported(self) -> list[_Flight]:
-        flights = (flight for each in self.residents.values() for flight in each.flights.values())
-        return [flight for flight in flights if not flight.over]
+    def _unreported(self) -> list[_RunningEffect]:
+        effects = (
+            running for each in self.owned_runs.values() for running in each.effects.values()
+        )
+        return [running for running in effects if not running.over]
 
-    def _flight(self, wanted: Wanted) -> _Flight:
+    def _create(self, spec: EffectSpec) -> _RunningEffect:
         effect: Effect
-        if isinstance(wanted, ModelCall):
-            effect = ModelEffect(wanted, self._means, Speech(wanted, self._streams))
-        elif isinstance(wanted, OutsideRun):
-            effect = ProviderEffect(wanted, self._means, self._writer)
+        if isinstance(spec, ModelCallSpec):
+            effect = ModelEffect(spec, self._services, TextStream(spec, self._streams))
+        elif isinstance(spec, ProviderRunSpec):
+            effect = ProviderEffect(spec, self._services, self._writer)
         else:
-            effect = _EFFECTS[type(wanted)](wanted, self._means)
-        works = isinstance(wanted, ModelCall | OutsideRun | ToolRun)
-        return _Flight(effect, self._report, self._slots if works else _NO_SLOT)
+            effect = _EFFECTS[type(spec)](spec, self._services)
+        works = isinstance(spec, ModelCallSpec | ProviderRunSpec | ToolCallSpec)
+        return _RunningEffect(effect, self._report, self._slots if works else _NO_SLOT)
 
     def _report(self, outcome: Outcome) -> None:
-        self._writer.tell(*outcome)
+        self._writer.enqueue(*outcome)
 
-    def _set_flights(self, resident: _Resident, flights: dict[Intent, _Flight]) -> None:
-        for intent, flight in resident.flights.items():
-            if intent not in flights:
-                flight.drop()
-        resident.flights = flights
+    def _set_effects(self, owned: _OwnedRun, effects: dict[Intent, _RunningEffect]) -> None:
+        for intent, running in owned.effects.items():
+            if intent not in effects:
+                running.drop()
+        owned.effects = effects
 
-    def _set_alarm(self, agent_id: str, resident: _Resident, at: float | None) -> None:
-        if resident.alarm:
-            if resident.alarm[0] == at:
+    def _set_timer(self, agent_id: str, owned: _OwnedRun, at: float | None) -> None:
+        if owned.timer:
+            if owned.timer[0] == at:
                 return
-            resident.alarm[1].cancel()
-        resident.alarm = None
+            owned.timer[1].cancel()
+        owned.timer = None
         if at is not None:
             delay = max(at - self._now(), 0.001)
-            resident.alarm = at, asyncio.get_running_loop().call_later(delay, self._ring, agent_id)
+            owned.timer = at, asyncio.get_running_loop().call_later(delay, self._on_timer, agent_id)
 
-    def _ring(self, agent_id: str) -> None:
-        self.residents[agent_id].alarm = None
+    def _on_timer(self, agent_id: str) -> None:
+        self.owned_runs[agent_id].timer = None
         self._writer.touch(agent_id)
 
 
-_EFFECTS: dict[type, Callable[[Any, Means], Effect]] = {
-    ToolRun: ToolEffect,
-    HookRun: HookEffect,
-    Question: ApprovalEffect,
-    Provision: ResourceEffect,
+_EFFECTS: dict[type, Callable[[Any, EffectServices], Effect]] = {
+    ToolCallSpec: ToolEffect,
+    HookRunSpec: HookEffect,
+    ApprovalSpec: ApprovalEffect,
+    ResourceSpec: ResourceEffect,
 }
 
 
-def _cut_for_closing(flight: _Flight) -> bool:
+def _stop_for_closing(running: _RunningEffect) -> bool:
     """A closing engine waits for no model or provider, and leaves its questions to the next."""
-    if isinstance(flight.effect, ModelEffect | ProviderEffect):
-        flight.cancel()
-    elif isinstance(flight.effect, ApprovalEffect):
-        flight.drop()
-    return isinstance(flight.effect, ModelEffect | ProviderEffect | ApprovalEffect)
+    if isinstance(running.effect, ModelEffect | ProviderEffect):
+        running.cancel()
+    elif isinstance(running.effect, ApprovalEffect):
+        running.drop()
+    return isinstance(running.effect, ModelEffect | ProviderEffect | ApprovalEffect)
 
 
-async def _finished(flights: list[_Flight], timeout: float) -> None:
-    if tasks := [flight.task for flight in flights if flight.task and not flight.task.done()]:
+async def _finished(effects: list[_RunningEffect], timeout: float) -> None:
+    if tasks := [running.task for running in effects if running.task and not running.task.done()]:
         await asyncio.wait(tasks, timeout=timeout)

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from pydantic import TypeAdapter, ValidationError
 
-from ..commit.pending_effects import ModelCall
-from ..commit.watchers import Piece, TextDelta, Watchers
+from ..commit.pending_effects import ModelCallSpec
+from ..commit.watchers import TextChunk, TextDelta, Watchers
 from ..inputs.redaction import Redactor
-from ..ports import Wire
+from ..ports import TextChannel
 
 # A call whose text might be the start of a secret for longer than this is not streamed further.
 HELD_BACK = 16_000
@@ -17,13 +17,13 @@ HELD_BACK = 16_000
 CHARACTERS_SENT = 1_200
 SEND_SECONDS = 0.025
 
-_CODEC = TypeAdapter(Piece)
+_CODEC = TypeAdapter(TextChunk)
 
 
-class Speech:
+class TextStream:
     """The text of one model call. What could yet become a secret is held back until it is not."""
 
-    def __init__(self, call: ModelCall, streams: "Streams") -> None:
+    def __init__(self, call: ModelCallSpec, streams: "TextStreamHub") -> None:
         self._call, self._streams, self._position = call, streams, streams.watchers.position
         self._held: list[str] = []
         self._unsent: list[str] = []
@@ -32,16 +32,16 @@ class Speech:
     def add(self, text: str) -> None:
         if text and not self._muted:
             self._held.append(text)
-            self._streams.speaking(self)
+            self._streams.mark_active(self)
             if self._call.root in self._streams.watchers.of_root:
                 self._release()
 
     def end(self, *, whole: bool) -> None:
         if whole and self._call.root in self._streams.watchers.of_root:
             self._release(all_of_it=True)
-        self._streams.silent(self)
+        self._streams.mark_finished(self)
 
-    def unsent(self) -> Iterator[Piece]:
+    def unsent(self) -> Iterator[TextChunk]:
         self._release()
         text, self._unsent = "".join(self._unsent), []
         for start in range(0, len(text), CHARACTERS_SENT):
@@ -56,42 +56,42 @@ class Speech:
             self._unsent.append(clean := redact(text[:end]))
             self._streams.watchers.say(self._piece(clean))
 
-    def _piece(self, text: str) -> Piece:
+    def _piece(self, text: str) -> TextChunk:
         call = self._call
         delta = TextDelta(call.intent.agent, call.step, call.attempt, text)
-        return Piece(call.root, self._position, delta)
+        return TextChunk(call.root, self._position, delta)
 
 
-class Streams:
-    def __init__(self, watchers: Watchers, redact: Redactor, wire: Wire | None) -> None:
-        self.watchers, self.redact, self._wire = watchers, redact, wire
-        self._speaking: dict[Speech, None] = {}
+class TextStreamHub:
+    def __init__(self, watchers: Watchers, redact: Redactor, channel: TextChannel | None) -> None:
+        self.watchers, self.redact, self._channel = watchers, redact, channel
+        self._active: dict[TextStream, None] = {}
         self._wanted = asyncio.Event()
 
-    def speaking(self, speech: Speech) -> None:
-        if self._wire:
-            self._speaking[speech] = None
+    def mark_active(self, stream: TextStream) -> None:
+        if self._channel:
+            self._active[stream] = None
             self._wanted.set()
 
-    def silent(self, speech: Speech) -> None:
+    def mark_finished(self, stream: TextStream) -> None:
         """What has not been sent by now would arrive after the event that holds it all."""
-        self._speaking.pop(speech, None)
+        self._active.pop(stream, None)
 
     def listen(self) -> None:
         self._wanted.set()
 
-    async def carry(self) -> None:
-        if self._wire is None:
+    async def exchange_forever(self) -> None:
+        if self._channel is None:
             return
         try:
             while await self._wanted.wait():
-                speaking, self._speaking = self._speaking, {}
-                pieces = [piece for speech in speaking for piece in speech.unsent()]
-                sent = [(piece.root, _CODEC.dump_json(piece).decode()) for piece in pieces]
+                speaking, self._active = self._active, {}
+                chunks = [chunk for stream in speaking for chunk in stream.unsent()]
+                sent = [(chunk.root, _CODEC.dump_json(chunk).decode()) for chunk in chunks]
                 if not (roots := set(self.watchers.of_root)):
                     self._wanted.clear()
-                for heard in await self._wire.exchange(sent, roots, SEND_SECONDS):
+                for heard in await self._channel.exchange(sent, roots, SEND_SECONDS):
                     with suppress(ValidationError):
                         self.watchers.say(_CODEC.validate_json(heard))
         finally:
-            await self._wire.close()
+            await self._channel.close()

@@ -12,31 +12,39 @@ from ...domain.decisions.roots import store_preset
 from ...domain.decisions.tool_calls.agent_tools import LABEL_CHARACTERS
 from ...domain.errors import NotFound
 from ...domain.events.codec import Record, timestamp
-from ...domain.events.imported_items import Ended, ForeignLog, Name, Returned, Said, Spent, Told
+from ...domain.events.imported_items import (
+    ExternalName,
+    ForeignLog,
+    ImportedPrompt,
+    ImportedResponse,
+    ImportedRunEnd,
+    ImportedToolResult,
+    ImportedUsage,
+)
 from ...domain.presets.preset import Preset
 from ...domain.values.messages import Text
 from ...domain.values.model_calls import Response
 from ...domain.values.results import DIAGNOSTIC_BYTES
-from ...domain.values.usage import NOTHING, Usage
-from ..commit.unit_of_work import Head
-from ..inputs.sanitizer import LONGEST_NAME, Intake
-from ..ports import Ports, Unable
+from ...domain.values.usage import NO_USAGE, Usage
+from ..commit.unit_of_work import UnitOfWork
+from ..inputs.sanitizer import LONGEST_NAME, Sanitizer
+from ..ports import NoCapabilities, Ports
 
 ERASED = "its tree has been erased from this store"
 
 
-class Step(NamedTuple):
+class ImportedStep(NamedTuple):
     """All that the file has of one response."""
 
     time: float
-    pieces: list[Said | Spent]
+    pieces: list[ImportedResponse | ImportedUsage]
 
 
-Passage: TypeAlias = Told | Step | Returned | Ended
+ImportUnit: TypeAlias = ImportedPrompt | ImportedStep | ImportedToolResult | ImportedRunEnd
 
 
 @dataclass(slots=True)
-class _Place:
+class _ImportProgress:
     """An `import.reached` in the making."""
 
     log: ForeignLog
@@ -45,23 +53,23 @@ class _Place:
     said: int = 0
     heard: int = 0
     calls: list[str] = field(default_factory=list)
-    usage: Usage = NOTHING
+    usage: Usage = NO_USAGE
 
 
-def agent_id(source: e.Source, name: Name) -> str:
+def agent_id(source: e.ImportSource, name: ExternalName) -> str:
     return ids.digest(repr(("import", source, *name)))
 
 
-class Scribe(Head):
+class ImportWriter(UnitOfWork):
     """A head that runs nobody, and dates each event as its log does."""
 
-    def __init__(self, ports: Ports, intake: Intake) -> None:
+    def __init__(self, ports: Ports, sanitizer: Sanitizer) -> None:
         with ports.store.reading():
             position = ports.store.head()
-        super().__init__(ports, Unable(), ports.random_bytes(6).hex(), "program", position)
+        super().__init__(ports, NoCapabilities(), ports.random_bytes(6).hex(), "program", position)
         self.introduced = 0
-        self._intake, self._cause = intake, e.IMPORT
-        self._places: dict[str, _Place] = {}
+        self._sanitizer, self._cause = sanitizer, e.IMPORT
+        self._progress: dict[str, _ImportProgress] = {}
         self._presets: dict[str | None, Preset] = {}
 
     def introduce(self, log: ForeignLog, parent_id: str | None) -> None:
@@ -88,7 +96,7 @@ class Scribe(Head):
         )
         self.emit(agent, header)
         descriptor = e.AgentDescribed(
-            label=" ".join(self._intake.redact(log.label).split())[:LABEL_CHARACTERS],
+            label=" ".join(self._sanitizer.redact(log.label).split())[:LABEL_CHARACTERS],
             mode=e.MODES[route],
             provider=f"imported:{log.source}",
             agent_type=log.agent_type and self._short(log.agent_type),
@@ -98,31 +106,33 @@ class Scribe(Head):
         self.emit(agent, e.AgentImported(source=log.source, external_id=external_id))
         store_preset(self, self.agent(agent.root), preset)
 
-    def copy(self, log: ForeignLog, passages: list[Passage]) -> list[Returned]:
+    def copy(self, log: ForeignLog, units: list[ImportUnit]) -> list[ImportedToolResult]:
         """Passes over what is stored already. Returns the results that fit no call."""
-        place, strays = self._place(log), []
-        heard = place.heard
-        for passage in passages:
-            if isinstance(passage, Step):
-                self._step(place, [piece for piece in passage.pieces if piece.line > place.said])
-            elif passage.line is None or passage.line > heard:
-                place.heard = max(place.heard, passage.line or 0)
-                self._at(place, passage.time)
-                if isinstance(passage, Told):
-                    self._told(place, passage)
-                elif isinstance(passage, Ended):
-                    self._ended(place, passage)
-                elif not self._returned(place, passage):
-                    strays.append(passage)
+        progress, strays = self._progress_of(log), []
+        heard = progress.heard
+        for imported in units:
+            if isinstance(imported, ImportedStep):
+                self._write_step(
+                    progress, [piece for piece in imported.pieces if piece.line > progress.said]
+                )
+            elif imported.line is None or imported.line > heard:
+                progress.heard = max(progress.heard, imported.line or 0)
+                self._set_time(progress, imported.time)
+                if isinstance(imported, ImportedPrompt):
+                    self._write_prompt(progress, imported)
+                elif isinstance(imported, ImportedRunEnd):
+                    self._write_run_end(progress, imported)
+                elif not self._write_tool_result(progress, imported):
+                    strays.append(imported)
         return strays
 
     def finish(self, log: ForeignLog) -> None:
-        self._mark(log, whole=True)
+        self._record_progress(log, whole=True)
 
     def commit(self) -> int:
         """Returns the number of events."""
-        for place in list(self._places.values()):
-            self._mark(place.log, whole=False)
+        for progress in list(self._progress.values()):
+            self._record_progress(progress.log, whole=False)
         emitted = self.emitted
         self.write()
         return emitted
@@ -130,112 +140,122 @@ class Scribe(Head):
     def file_of(self, log: ForeignLog) -> str:
         return self._short(PurePath(log.path).name)
 
-    def _mark(self, log: ForeignLog, *, whole: bool) -> None:
+    def _record_progress(self, log: ForeignLog, *, whole: bool) -> None:
         """Records how far the file has been copied, if that is news."""
-        place = self._place(log)
-        agent = self._places.pop(place.agent.id).agent
+        progress = self._progress_of(log)
+        agent = self._progress.pop(progress.agent.id).agent
         before = agent.reached
         reached = e.ImportReached(
             file=self.file_of(log),
             size=log.size,
             whole=whole,
-            said=place.said,
-            heard=place.heard,
-            calls=tuple(place.calls),
-            usage=place.usage,
-            time=place.time,
+            said=progress.said,
+            heard=progress.heard,
+            calls=tuple(progress.calls),
+            usage=progress.usage,
+            time=progress.time,
         )
         if (
             before is None
             or (reached.said, reached.heard) != (before.said, before.heard)
             or (whole and (not before.whole or reached.size > before.size))
         ):
-            self._at(place, place.time)
+            self._set_time(progress, progress.time)
             self.emit(agent, reached)
 
     def _follow(self, record: Record) -> None:
         self.touched[record.stream] = None
 
-    def _place(self, log: ForeignLog) -> _Place:
-        if (place := self._places.get(own_id := agent_id(log.source, log.name))) is None:
-            place = self._places[own_id] = self._load(log)
-        return place
+    def _progress_of(self, log: ForeignLog) -> _ImportProgress:
+        if (progress := self._progress.get(own_id := agent_id(log.source, log.name))) is None:
+            progress = self._progress[own_id] = self._load(log)
+        return progress
 
-    def _load(self, log: ForeignLog) -> _Place:
+    def _load(self, log: ForeignLog) -> _ImportProgress:
         agent = self.agent(agent_id(log.source, log.name))
         if (at := agent.reached) is None:
-            return _Place(log, agent, log.started)
-        return _Place(log, agent, at.time, at.said, at.heard, list(at.calls), at.usage)
+            return _ImportProgress(log, agent, log.started)
+        return _ImportProgress(log, agent, at.time, at.said, at.heard, list(at.calls), at.usage)
 
-    def _at(self, place: _Place, time: float) -> None:
-        place.time, self._time = time, timestamp(time)
+    def _set_time(self, progress: _ImportProgress, time: float) -> None:
+        progress.time, self._time = time, timestamp(time)
 
     def _call_of(self, parent: Agent, call_id: str | None) -> tuple[int | None, int | None]:
-        at = self._places.get(parent.id) or parent.reached
+        at = self._progress.get(parent.id) or parent.reached
         if call_id and at and (call_id := self._short(call_id)) in at.calls:
             return parent.steps - 1, at.calls.index(call_id)
         return None, None
 
-    def _told(self, place: _Place, told: Told) -> None:
-        agent = place.agent
+    def _write_prompt(self, progress: _ImportProgress, prompt: ImportedPrompt) -> None:
+        agent = progress.agent
         order: e.MessageKind = "followup" if agent.parent and agent.runs else "prompt"
         message = e.MessageAccepted(
             id=ids.message_id(agent.id, agent.version + 1),
-            kind="notice" if told.notice else order,
-            sender="" if told.notice else agent.parent or e.OPERATOR,
-            parts=(Text(text=self._intake.output(told.text, self._intake.limits.message_bytes)),),
+            kind="notice" if prompt.notice else order,
+            sender="" if prompt.notice else agent.parent or e.OPERATOR,
+            parts=(
+                Text(
+                    text=self._sanitizer.output(prompt.text, self._sanitizer.limits.message_bytes)
+                ),
+            ),
         )
         self.emit(agent, message)
-        self._open_run(place)
+        self._open_run(progress)
 
-    def _step(self, place: _Place, pieces: list[Said | Spent]) -> None:
+    def _write_step(
+        self, progress: _ImportProgress, pieces: list[ImportedResponse | ImportedUsage]
+    ) -> None:
         if not pieces:
             return
-        agent, place.said = place.agent, pieces[-1].line
-        usage = sum((piece.usage for piece in pieces if isinstance(piece, Spent)), NOTHING)
-        if said := [piece for piece in pieces if isinstance(piece, Said)]:
+        agent, progress.said = progress.agent, pieces[-1].line
+        usage = sum((piece.usage for piece in pieces if isinstance(piece, ImportedUsage)), NO_USAGE)
+        if said := [piece for piece in pieces if isinstance(piece, ImportedResponse)]:
             # The request was made when the last thing that it answers had come in.
-            self._at(place, min(place.time, said[0].time))
-            self._open_turn(place, said[0].model)
+            self._set_time(progress, min(progress.time, said[0].time))
+            self._open_turn(progress, said[0].model)
             self.emit(
                 agent, e.ModelRequested(step=agent.steps, attempt=1, fingerprint="", renderer=0)
             )
-            self._at(place, said[-1].time)
-            self._respond(place, Response(tuple(p for each in said for p in each.parts), usage))
+            self._set_time(progress, said[-1].time)
+            self._write_response(
+                progress, Response(tuple(p for each in said for p in each.parts), usage)
+            )
         else:
-            self._at(place, pieces[-1].time)
+            self._set_time(progress, pieces[-1].time)
             self.emit(agent, e.UsageAdded(usage=usage))
-        place.usage += usage
+        progress.usage += usage
 
-    def _respond(self, place: _Place, response: Response) -> None:
-        agent, step = place.agent, place.agent.steps
-        parts = self._intake.response(response, self._intake.limits).parts
+    def _write_response(self, progress: _ImportProgress, response: Response) -> None:
+        agent, step = progress.agent, progress.agent.steps
+        parts = self._sanitizer.response(response, self._sanitizer.limits).parts
         self.emit(
             agent, e.ModelResponded(step=step, parts=parts, finish="stop", usage=response.usage)
         )
         made = [part for part in parts if part.type == "tool_call"]
-        place.calls = [call.id for call in made]
+        progress.calls = [call.id for call in made]
         for index, call in enumerate(made):
             self.emit(agent, e.ToolStarted(step=step, call=index, name=call.name))
 
-    def _returned(self, place: _Place, result: Returned) -> bool:
-        running = place.agent.turn and place.agent.turn.running
+    def _write_tool_result(self, progress: _ImportProgress, result: ImportedToolResult) -> bool:
+        running = progress.agent.turn and progress.agent.turn.running
         call_id = self._short(result.call_id)
         for call in running.values() if running else ():
-            if place.calls[call.index] == call_id:
-                text = self._intake.output(result.text, self._intake.limits.tool_output_bytes)
-                call_results.finish(self, place.agent, call, result.outcome, text)
+            if progress.calls[call.index] == call_id:
+                text = self._sanitizer.output(result.text, self._sanitizer.limits.tool_output_bytes)
+                call_results.finish(self, progress.agent, call, result.outcome, text)
                 return True
         return False
 
-    def _ended(self, place: _Place, ended: Ended) -> None:
-        agent, ending = place.agent, ended.ending
+    def _write_run_end(self, progress: _ImportProgress, ended: ImportedRunEnd) -> None:
+        agent, ending = progress.agent, ended.ending
         if (run := agent.run) is None:
             return
         if agent.turn or len(agent.inbox):
-            self._open_turn(place, None)
+            self._open_turn(progress, None)
             self.emit(agent, e.TurnEnded(stop_reason=ending.stop_reason))
-        diagnostic = ending.diagnostic and self._intake.output(ending.diagnostic, DIAGNOSTIC_BYTES)
+        diagnostic = ending.diagnostic and self._sanitizer.output(
+            ending.diagnostic, DIAGNOSTIC_BYTES
+        )
         result = e.RunEnded(
             run=run.id,
             status=ending.status,
@@ -244,21 +264,21 @@ class Scribe(Head):
             diagnostic=diagnostic,
             output_at=run.output_at,
             structured=None,
-            usage=place.usage,
+            usage=progress.usage,
             answers=(),
         )
         self.emit(agent, result)
 
-    def _open_run(self, place: _Place) -> None:
-        if (agent := place.agent).run is None:
-            place.usage = NOTHING
+    def _open_run(self, progress: _ImportProgress) -> None:
+        if (agent := progress.agent).run is None:
+            progress.usage = NO_USAGE
             run_id = ids.run_id(agent.id, agent.runs + 1)
             self.emit(agent, e.RunStarted(run=run_id, engine=e.IMPORT))
 
-    def _open_turn(self, place: _Place, model: str | None) -> None:
+    def _open_turn(self, progress: _ImportProgress, model: str | None) -> None:
         """One with no open call and no unread mail. Another model takes another turn."""
-        self._open_run(place)
-        agent = place.agent
+        self._open_run(progress)
+        agent = progress.agent
         for call in list(agent.turn.running.values()) if agent.turn else ():
             call_results.finish(
                 self, agent, call, "unknown", "The log has no result for this call."
@@ -281,4 +301,4 @@ class Scribe(Head):
         return self._presets[model]
 
     def _short(self, name: str) -> str:
-        return self._intake.output(name, LONGEST_NAME)
+        return self._sanitizer.output(name, LONGEST_NAME)

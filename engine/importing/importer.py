@@ -10,28 +10,28 @@ from typing import TypeAlias
 
 from ...domain.errors import Damaged, NotFound, Refusal
 from ...domain.events.imported_items import (
-    Ended,
     ForeignLog,
-    Item,
-    Returned,
-    Said,
-    Spent,
-    Told,
-    Unreadable,
+    ImportedItem,
+    ImportedPrompt,
+    ImportedResponse,
+    ImportedRunEnd,
+    ImportedToolResult,
+    ImportedUsage,
+    UnreadableLine,
 )
 from ...projections.directory.fold import Directory
 from ...projections.resume import load_agent
-from ..inputs.sanitizer import Intake, check_usage
+from ..inputs.sanitizer import Sanitizer, check_usage
 from ..ports import Ports, Store
-from .event_writer import ERASED, Passage, Scribe, Step, agent_id
+from .event_writer import ERASED, ImportedStep, ImportUnit, ImportWriter, agent_id
 
 # A commit is made after this many passages, or this many characters of text.
-BATCH_PASSAGES, BATCH_CHARACTERS = 1_000, 8_000_000
+BATCH_UNITS, BATCH_CHARACTERS = 1_000, 8_000_000
 LATEST_TIME = 253_402_300_799  # The end of the year 9999.
 MISSING = "(its log is missing)"
 
 # When it happened, how much text it holds, and how it is written.
-_Work: TypeAlias = tuple[float, int, Callable[[], None]]
+_PendingWrite: TypeAlias = tuple[float, int, Callable[[], None]]
 
 
 @dataclass(slots=True)
@@ -56,12 +56,12 @@ class Imported:
 
 def import_logs(
     ports: Ports,
-    intake: Intake,
+    sanitizer: Sanitizer,
     logs: Iterable[ForeignLog],
     progress: Callable[[int, int], None] = lambda logs, events: None,
 ) -> Imported:
     """It can be killed and run again. `progress` is told the logs and events so far."""
-    return _Import(ports, intake, logs, progress).run()
+    return _Import(ports, sanitizer, logs, progress).run()
 
 
 def is_imported(store: Store, log: ForeignLog) -> bool:
@@ -73,12 +73,12 @@ class _Import:
     def __init__(
         self,
         ports: Ports,
-        intake: Intake,
+        sanitizer: Sanitizer,
         logs: Iterable[ForeignLog],
         progress: Callable[[int, int], None],
     ) -> None:
-        self._store, self._scribe = ports.store, Scribe(ports, intake)
-        self._redact, self._progress = intake.redact, progress
+        self._store, self._writer = ports.store, ImportWriter(ports, sanitizer)
+        self._redact, self._progress = sanitizer.redact, progress
         self._skipped: dict[tuple[str, str], Skipped] = {}
         self._logs: dict[str, ForeignLog] = {}
         self._roots: dict[str, None] = {}
@@ -96,14 +96,14 @@ class _Import:
         events = 0
         for batch in _batches(work for tree in self._trees() for work in self._merged(tree)):
             with self._store.writing() as position:
-                self._scribe.begin(position)
+                self._writer.begin(position)
                 for write in batch:
                     write()
-                events += self._scribe.commit()
-            self._scribe.release()
+                events += self._writer.commit()
+            self._writer.evict()
             self._progress(self._read, events)
         skipped = tuple(self._skipped.values())
-        return Imported(self._scribe.introduced, events, skipped, tuple(self._roots))
+        return Imported(self._writer.introduced, events, skipped, tuple(self._roots))
 
     def _trees(self) -> Iterable[list[ForeignLog]]:
         trees = defaultdict(list)
@@ -126,18 +126,18 @@ class _Import:
             )
         return list(lineage.values())
 
-    def _merged(self, tree: list[ForeignLog]) -> Iterator[_Work]:
+    def _merged(self, tree: list[ForeignLog]) -> Iterator[_PendingWrite]:
         """A file is opened only when its agent's time has come."""
         return heapq.merge(*map(self._work, tree), key=lambda work: work[0])
 
-    def _work(self, log: ForeignLog) -> Iterator[_Work]:
+    def _work(self, log: ForeignLog) -> Iterator[_PendingWrite]:
         yield log.started, 0, partial(self._guarded, log, self._introduce, log)
         if (seen := self._lines_seen(log)) is not None:
-            for together in _indivisible(_passages(self._items(log, max(seen))), seen[0]):
+            for together in _indivisible(_units(self._items(log, max(seen))), seen[0]):
                 size = sum(map(_size, together))
                 yield together[0].time, size, partial(self._guarded, log, self._copy, log, together)
             if log.path not in self._broken:
-                yield 0, 0, partial(self._guarded, log, self._scribe.finish, log)
+                yield 0, 0, partial(self._guarded, log, self._writer.finish, log)
         self._read += 1
 
     def _lines_seen(self, log: ForeignLog) -> tuple[int, int] | None:
@@ -151,7 +151,7 @@ class _Import:
                 return None
         if agent is None or (reached := agent.reached) is None:
             return 0, 0
-        if reached.file != self._scribe.file_of(log) or log.size < reached.size:
+        if reached.file != self._writer.file_of(log) or log.size < reached.size:
             self._skip(log, None, f"it was imported from a longer or another file, {reached.file}")
             return None
         unchanged = reached.whole and log.size == reached.size and not agent.run
@@ -159,11 +159,13 @@ class _Import:
 
     def _items(
         self, log: ForeignLog, seen: int
-    ) -> Iterator[Told | Said | Spent | Returned | Ended]:
+    ) -> Iterator[
+        ImportedPrompt | ImportedResponse | ImportedUsage | ImportedToolResult | ImportedRunEnd
+    ]:
         try:
             for item in log.items():
                 if (fault := _fault(item)) is None:
-                    assert not isinstance(item, Unreadable)
+                    assert not isinstance(item, UnreadableLine)
                     yield item
                 elif item.line is None or item.line > seen:
                     self._skip(log, item.line, fault)
@@ -182,12 +184,12 @@ class _Import:
     def _introduce(self, log: ForeignLog) -> None:
         parent_id = None
         for each in reversed(self._lineage(log)):
-            self._scribe.introduce(each, parent_id)
+            self._writer.introduce(each, parent_id)
             parent_id = agent_id(each.source, each.name)
-        self._roots[self._scribe.agent(agent_id(log.source, log.name)).root] = None
+        self._roots[self._writer.agent(agent_id(log.source, log.name)).root] = None
 
-    def _copy(self, log: ForeignLog, passages: list[Passage]) -> None:
-        for stray in self._scribe.copy(log, passages):
+    def _copy(self, log: ForeignLog, units: list[ImportUnit]) -> None:
+        for stray in self._writer.copy(log, units):
             self._skip(log, stray.line, "a tool's result fits no open call")
 
     def _skip(self, log: ForeignLog, line: int | None, reason: str) -> None:
@@ -197,90 +199,113 @@ class _Import:
             self._skipped[log.path, reason] = Skipped(log.path, line, self._redact(reason))
 
 
-def _fault(item: Item) -> str | None:
-    if isinstance(item, Unreadable):
+def _fault(item: ImportedItem) -> str | None:
+    if isinstance(item, UnreadableLine):
         return item.reason
     try:
-        if isinstance(item, Spent):
+        if isinstance(item, ImportedUsage):
             check_usage(item.usage)
     except Refusal:
         return "its usage is impossible"
     return None if 0 <= item.time <= LATEST_TIME else "its time is impossible"
 
 
-def _passages(items: Iterator[Told | Said | Spent | Returned | Ended]) -> Iterator[list[Passage]]:
+def _units(
+    items: Iterator[
+        ImportedPrompt | ImportedResponse | ImportedUsage | ImportedToolResult | ImportedRunEnd
+    ],
+) -> Iterator[list[ImportUnit]]:
     """Joins the pieces of each response, and puts them before the results that came between."""
-    held: list[Passage] = []
+    held: list[ImportUnit] = []
     step = response = None
     for item in items:
-        if isinstance(item, Told | Ended) or (isinstance(item, Said) and item.response != response):
+        if isinstance(item, ImportedPrompt | ImportedRunEnd) or (
+            isinstance(item, ImportedResponse) and item.response != response
+        ):
             yield held
-            held, step, response = [], None, item.response if isinstance(item, Said) else None
-        if not isinstance(item, Said | Spent):
+            held, step, response = (
+                [],
+                None,
+                item.response if isinstance(item, ImportedResponse) else None,
+            )
+        if not isinstance(item, ImportedResponse | ImportedUsage):
             held.append(item)
         elif step is None:
-            held.append(step := Step(item.time, [item]))
+            held.append(step := ImportedStep(item.time, [item]))
         else:
             step.pieces.append(item)
     yield held
 
 
-def _indivisible(stretches: Iterator[list[Passage]], said: int) -> Iterator[list[Passage]]:
+def _indivisible(stretches: Iterator[list[ImportUnit]], said: int) -> Iterator[list[ImportUnit]]:
     """What must share a commit: the passages of one line, or the rest of a response."""
-    together: list[Passage] = []
+    together: list[ImportUnit] = []
     for held, following in pairwise(chain(stretches, [None])):
         assert held is not None
-        if (step := next((each for each in held if isinstance(each, Step)), None)) and (
+        if (step := next((each for each in held if isinstance(each, ImportedStep)), None)) and (
             step.pieces[0].line <= said < step.pieces[-1].line
         ):
             yield from (together,) if together else ()
             together = _resumed(held, step, said, is_last=following is None)
             continue
-        for passage in held:
-            if together and not _share_a_line(together[-1], passage):
+        for imported in held:
+            if together and not _share_a_line(together[-1], imported):
                 yield together
                 together = []
-            together.append(passage)
+            together.append(imported)
     yield from (together,) if together else ()
 
 
-def _share_a_line(one: Passage, other: Passage) -> bool:
-    return not isinstance(one, Step) and not isinstance(other, Step) and one.line == other.line
+def _share_a_line(one: ImportUnit, other: ImportUnit) -> bool:
+    return (
+        not isinstance(one, ImportedStep)
+        and not isinstance(other, ImportedStep)
+        and one.line == other.line
+    )
 
 
-def _resumed(held: list[Passage], step: Step, said: int, *, is_last: bool) -> list[Passage]:
+def _resumed(
+    held: list[ImportUnit], step: ImportedStep, said: int, *, is_last: bool
+) -> list[ImportUnit]:
     """The rest of a response is a step of its own, so the stored part gets its results first.
 
     If the file ends before those, the rest is left for a later import.
     """
-    stored = (each for each in step.pieces if isinstance(each, Said) and each.line <= said)
+    stored = (
+        each for each in step.pieces if isinstance(each, ImportedResponse) and each.line <= said
+    )
     calls = {part.id for each in stored for part in each.parts if part.type == "tool_call"}
-    awaited = calls - {each.call_id for each in held if isinstance(each, Returned)}
-    if is_last and awaited and any(isinstance(p, Said) and p.line > said for p in step.pieces):
+    awaited = calls - {each.call_id for each in held if isinstance(each, ImportedToolResult)}
+    if (
+        is_last
+        and awaited
+        and any(isinstance(p, ImportedResponse) and p.line > said for p in step.pieces)
+    ):
         return []
     return sorted(
         held,
         key=lambda each: (
-            isinstance(each, Step) or (isinstance(each, Returned) and each.call_id not in calls)
+            isinstance(each, ImportedStep)
+            or (isinstance(each, ImportedToolResult) and each.call_id not in calls)
         ),
     )
 
 
-def _size(passage: Passage) -> int:
-    if isinstance(passage, Step):
-        said = (piece for piece in passage.pieces if isinstance(piece, Said))
+def _size(imported: ImportUnit) -> int:
+    if isinstance(imported, ImportedStep):
+        said = (piece for piece in imported.pieces if isinstance(piece, ImportedResponse))
         parts = (part for piece in said for part in piece.parts)
         return sum(len(part.text if part.type == "text" else str(part.arguments)) for part in parts)
-    return len(passage.text) if isinstance(passage, Told | Returned) else 0
+    return len(imported.text) if isinstance(imported, ImportedPrompt | ImportedToolResult) else 0
 
 
-def _batches(work: Iterable[_Work]) -> Iterator[list[Callable[[], None]]]:
+def _batches(work: Iterable[_PendingWrite]) -> Iterator[list[Callable[[], None]]]:
     """Files are read between the commits, so that other writers are not kept waiting."""
     batch, characters = [], 0
     for _, size, write in work:
         batch.append(write)
         characters += size
-        if len(batch) >= BATCH_PASSAGES or characters >= BATCH_CHARACTERS:
+        if len(batch) >= BATCH_UNITS or characters >= BATCH_CHARACTERS:
             yield batch
             batch, characters = [], 0
     if batch:

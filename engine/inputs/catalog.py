@@ -11,11 +11,11 @@ from ...domain.errors import Refusal
 from ...domain.presets.preset import Preset
 from ...domain.presets.providers import ProviderSpec
 from ...domain.values.tools import ToolSpec
-from ..ports import Approver, Launcher, Model, OutputTypes, Provider, Tool
+from ..ports import Approver, Launcher, Model, OutputChecker, Provider, Tool
 
 
 @dataclass(slots=True)
-class _Shelf:
+class _Registry:
     models: dict[str, Model] = field(default_factory=dict)
     tools: dict[tuple[str | None, str], Tool] = field(default_factory=dict)
 
@@ -27,7 +27,7 @@ class Catalog:
         self,
         connect: Callable[[str], Model],
         connect_provider: Callable[[ProviderSpec], Provider],
-        output_types: OutputTypes,
+        output_types: OutputChecker,
         launcher: Launcher,
         *,
         runs_agents: bool = True,
@@ -37,17 +37,17 @@ class Catalog:
         self.providers: dict[str, Provider] = {}
         self._connect, self._connect_provider = connect, connect_provider
         self._runs_agents = runs_agents
-        self._shared = _Shelf()
-        self._of_root: dict[str, _Shelf] = {}
+        self._shared = _Registry()
+        self._of_root: dict[str, _Registry] = {}
         # Counts additions, so that recovery knows when a run it had to skip is worth another look.
         self.generation = 0
 
     def add(self, root: str | None, model: Model | None = None, tools: Iterable[Tool] = ()) -> None:
         new_tools = {(tool.spec.builtin, tool.spec.name): tool for tool in tools}
         if model or new_tools:
-            shelf = self._shelf(root)
-            shelf.tools |= new_tools
-            shelf.models |= {model.name: model} if model else {}
+            registry = self._registry(root)
+            registry.tools |= new_tools
+            registry.models |= {model.name: model} if model else {}
             self.generation += 1
 
     def share(self, model: Model) -> None:
@@ -60,16 +60,16 @@ class Catalog:
         A name that is taken gets `suffix`, which no other engine uses. So after a restart, such a
         child runs only once the call that started it has said again which object it means.
         """
-        shelf = self._shelf(root)
+        registry = self._registry(root)
         if stored_as and self._known_model(root, stored_as) is None:
             name = stored_as
         elif self._known_model(root, model.name) in (None, model):
             name = model.name
         else:
-            unused = f"{model.name}#{suffix}.{len(shelf.models)}"
-            name = next((name for name, known in shelf.models.items() if known is model), unused)
+            unused = f"{model.name}#{suffix}.{len(registry.models)}"
+            name = next((name for name, known in registry.models.items() if known is model), unused)
         if self._known_model(root, name) is None:
-            shelf.models[name] = model
+            registry.models[name] = model
             self.generation += 1
         return name
 
@@ -129,13 +129,13 @@ class Catalog:
         return await said if isawaitable(said) else said
 
     async def close(self) -> None:
-        for shelf in (self._shared, *self._of_root.values()):
-            for model in shelf.models.values():
+        for registry in (self._shared, *self._of_root.values()):
+            for model in registry.models.values():
                 await model.close()
 
-    def _shelf(self, root: str | None) -> _Shelf:
-        return self._shared if root is None else self._of_root.setdefault(root, _Shelf())
+    def _registry(self, root: str | None) -> _Registry:
+        return self._shared if root is None else self._of_root.setdefault(root, _Registry())
 
     def _known_model(self, root: str | None, name: str) -> Model | None:
-        shelf = self._of_root.get(root or "", self._shared)
-        return shelf.models.get(name) or self._shared.models.get(name)
+        registry = self._of_root.get(root or "", self._shared)
+        return registry.models.get(name) or self._shared.models.get(name)

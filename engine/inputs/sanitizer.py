@@ -12,8 +12,16 @@ from typing import Any
 from ...domain.errors import InvalidInput, LimitExceeded, Refusal
 from ...domain.presets.preset import Limits
 from ...domain.values.base import JsonObject
-from ...domain.values.messages import Media, Opaque, PromptPart, ResponsePart, Text, ToolCall, cut
-from ...domain.values.model_calls import FINISHES, Response
+from ...domain.values.messages import (
+    Media,
+    Opaque,
+    PromptPart,
+    ResponsePart,
+    Text,
+    ToolCall,
+    truncate,
+)
+from ...domain.values.model_calls import FINISH_REASONS, Response
 from ...domain.values.tools import ToolSpec
 from ...domain.values.usage import Usage
 from .redaction import Redactor
@@ -23,7 +31,7 @@ LARGEST_INTEGER = 10**4000
 LONGEST_NAME = 1000
 
 
-class Intake:
+class Sanitizer:
     def __init__(self, redact: Redactor, limits: Limits) -> None:
         self.redact = redact
         self.limits = limits
@@ -71,13 +79,15 @@ class Intake:
 
     def output(self, text: str, limit: int) -> str:
         # Redact first: a cut could leave half of a secret that no longer matches.
-        return cut(self.redact(text), limit)
+        return truncate(self.redact(text), limit)
 
     def response(self, response: Response, limits: Limits) -> Response:
         check_usage(response.usage)
-        if response.finish not in FINISHES:
-            raise InvalidInput(f"finish is one of {', '.join(FINISHES)}, not {response.finish!r}")
-        parts = [self._mended(part, limits) for part in response.parts]
+        if response.finish not in FINISH_REASONS:
+            raise InvalidInput(
+                f"finish is one of {', '.join(FINISH_REASONS)}, not {response.finish!r}"
+            )
+        parts = [self._cleaned(part, limits) for part in response.parts]
         return Response(tuple([part for part in parts if part]), response.usage, response.finish)
 
     def call(self, call: ToolCall, limits: Limits) -> ToolCall:
@@ -87,7 +97,7 @@ class Intake:
             arguments=self._arguments(call.arguments, limits),
         )
 
-    def _mended(self, part: ResponsePart, limits: Limits) -> ResponsePart | None:
+    def _cleaned(self, part: ResponsePart, limits: Limits) -> ResponsePart | None:
         if part.type == "text":
             text = self.output(part.text, limits.message_bytes)
             return part if text is part.text else Text(text=text)

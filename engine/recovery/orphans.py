@@ -4,12 +4,12 @@ from collections.abc import Collection, Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from ...domain.decisions.runs import lacks, take_over
+from ...domain.decisions.runs import missing_for_takeover, take_over
 from ...domain.errors import Damaged, NotFound
 from ...domain.values.resources import STATIONS
 from ...projections.directory.entries import Entry
 from ...projections.tables import Selection
-from ..commit.unit_of_work import Head
+from ..commit.unit_of_work import UnitOfWork
 
 FOR_A_WORKER = "it waits for a worker"
 TREES_ASKED_SINGLY = 20
@@ -27,10 +27,10 @@ class Orphan:
 
 
 def live_in(
-    head: Head, roots: Iterable[str] | None, not_owned_by: frozenset[str] = frozenset()
+    unit: UnitOfWork, roots: Iterable[str] | None, not_owned_by: frozenset[str] = frozenset()
 ) -> Iterator[Entry]:
     """In the given trees, or in all. Parents come before their children."""
-    directory, live = head.directory, Selection(live=True, not_owned_by=not_owned_by)
+    directory, live = unit.directory, Selection(live=True, not_owned_by=not_owned_by)
     trees = None if roots is None else dict.fromkeys(roots)
     if trees is None or len(trees) > TREES_ASKED_SINGLY:
         yield from (each for each in directory.select(live) if trees is None or each.root in trees)
@@ -39,8 +39,8 @@ def live_in(
             yield from directory.select(replace(live, within=root.path))
 
 
-def unowned(head: Head, roots: Collection[str] | None) -> Iterator[Entry]:
-    return live_in(head, roots, head.alive())
+def unowned(unit: UnitOfWork, roots: Collection[str] | None) -> Iterator[Entry]:
+    return live_in(unit, roots, unit.alive())
 
 
 def is_for_a_worker(entry: Entry) -> bool:
@@ -48,83 +48,83 @@ def is_for_a_worker(entry: Entry) -> bool:
     return entry.placement == "remote" and not entry.halting
 
 
-def examine(head: Head, entry: Entry) -> Orphan:
+def examine(unit: UnitOfWork, entry: Entry) -> Orphan:
     run_id = entry.run or ""
     if is_for_a_worker(entry):
         return Orphan(entry.id, entry.root, entry.label, run_id, entry.declined or FOR_A_WORKER)
     try:
-        missing = lacks(head, head.agent(entry.id))
+        missing = missing_for_takeover(unit, unit.agent(entry.id))
         reason = f"this engine lacks {'; '.join(missing)}" if missing else None
     except Damaged as damage:
         reason = str(damage)
     return Orphan(entry.id, entry.root, entry.label, run_id, reason)
 
 
-def adopt(head: Head, orphans: Iterable[Orphan]) -> None:
+def adopt(unit: UnitOfWork, orphans: Iterable[Orphan]) -> None:
     """Looks again under the write lock, so that of two recoverers only the first finds a
     run free."""
-    alive = head.alive()
+    alive = unit.alive()
     for orphan in orphans:
         with suppress(Damaged, NotFound):
-            agent = head.agent(orphan.agent_id)
+            agent = unit.agent(orphan.agent_id)
             run = agent.run
             free = run and (agent.suspended or run.engine not in alive)
-            if free and not head.draining and not lacks(head, agent):
-                take_over(head, agent)
+            if free and not unit.draining and not missing_for_takeover(unit, agent):
+                take_over(unit, agent)
 
 
-def delegated_here(head: Head, root: str) -> list[str]:
+def delegated_here(unit: UnitOfWork, root: str) -> list[str]:
     """The foreground children that a program started, and that this engine runs."""
     found = []
-    for entry in head.directory.select(Selection(parent=root, live=True)):
+    for entry in unit.directory.select(Selection(parent=root, live=True)):
         with suppress(Damaged):
-            if entry.route == "foreground" and head.engine in (entry.engine, entry.lender):
-                found += [entry.id] if head.agent(entry.id).call is None else []
+            if entry.route == "foreground" and unit.engine in (entry.engine, entry.lender):
+                found += [entry.id] if unit.agent(entry.id).call is None else []
     return found
 
 
-def halting_stations(roots: Iterable[str], head: Head) -> list[str]:
+def halting_stations(roots: Iterable[str], unit: UnitOfWork) -> list[str]:
     """The tokens of those to which this engine has lent a run that is to end."""
     return [
         station.id
-        for entry in live_in(head, roots)
-        if entry.lender == head.engine and entry.halting
-        if (station := head.agent(entry.id).ledger.station)
+        for entry in live_in(unit, roots)
+        if entry.lender == unit.engine and entry.halting
+        if (station := unit.agent(entry.id).ledger.station)
     ]
 
 
-def has_work_here(head: Head, root: str) -> bool:
+def has_work_here(unit: UnitOfWork, root: str) -> bool:
     """Whether this engine owns a run in the tree, and something in the tree can still move."""
-    head.settle()
-    alive, owns, moves = head.alive(), False, False
-    for entry in live_in(head, [root]):
+    unit.advance_woken()
+    alive, owns, moves = unit.alive(), False, False
+    for entry in live_in(unit, [root]):
         owns = (
             owns
-            or entry.lender == head.engine
-            or (entry.engine == head.engine and not entry.suspended)
+            or entry.lender == unit.engine
+            or (entry.engine == unit.engine and not entry.suspended)
         )
-        moves = moves or _moves(head, entry, alive)
+        moves = moves or _moves(unit, entry, alive)
         if owns and moves:
             return True
     return False
 
 
-def _moves(head: Head, entry: Entry, alive: Container[str]) -> bool:
+def _moves(unit: UnitOfWork, entry: Entry, alive: Container[str]) -> bool:
     if entry.engine not in alive or entry.suspended:
-        return entry.placement in STATIONS and not examine(head, entry).reason
-    if entry.activity == "awaiting-approval" and head.has_approver():
+        return entry.placement in STATIONS and not examine(unit, entry).reason
+    if entry.activity == "awaiting-approval" and unit.has_approver():
         return True
-    if entry.lender == head.engine and entry.activity == "waiting":
+    if entry.lender == unit.engine and entry.activity == "waiting":
         return not entry.live_descendants  # Its station has yet to look at it.
-    return entry.activity == "running" or head.engine not in (entry.engine, entry.lender)
+    return entry.activity == "running" or unit.engine not in (entry.engine, entry.lender)
 
 
-def why_stuck(head: Head, root: str) -> str | None:
+def why_stuck(unit: UnitOfWork, root: str) -> str | None:
     """Says why, if all that is left of the tree is what no live engine can run."""
-    if head.alive() != {head.engine} or has_work_here(head, root):
+    if unit.alive() != {unit.engine} or has_work_here(unit, root):
         return None
-    entries = list(unowned(head, [root]))
-    found = [] if any(map(is_for_a_worker, entries)) else [examine(head, each) for each in entries]
+    entries = list(unowned(unit, [root]))
+    found = [] if any(map(is_for_a_worker, entries)) else [examine(unit, each) for each in entries]
     if found and all(orphan.reason for orphan in found):
         return f"cannot run {found[0].label!r}: {found[0].reason}"
     return None

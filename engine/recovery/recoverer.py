@@ -8,16 +8,16 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from ...domain.errors import EngineClosed, StoreUnavailable
-from ..commit.unit_of_work import Head
+from ..commit.unit_of_work import UnitOfWork
 from ..commit.writer import Writer
 from ..inputs.catalog import Catalog
 from . import orphans
-from .approval_relay import Relay
+from .approval_relay import ApprovalRelay
 from .orphans import Orphan
 
 log = logging.getLogger("retinue")
 
-DEAF_SECONDS = 10.0
+UNRESPONSIVE_SECONDS = 10.0
 SWEEP_SECONDS = 1.0
 
 
@@ -28,7 +28,7 @@ class Recoverer:
         self,
         writer: Writer,
         catalog: Catalog,
-        relay: Relay,
+        relay: ApprovalRelay,
         working_in: Callable[[], Iterable[str]],
         *,
         continuous: bool,
@@ -80,15 +80,15 @@ class Recoverer:
     ) -> list[Orphan]:
         """The runs with no live engine. Unless `again`, not those known to be beyond us."""
 
-        def look(head: Head) -> list[Orphan]:
+        def look(unit: UnitOfWork) -> list[Orphan]:
             found, seen_one = list[Orphan](), False
-            for entry in orphans.unowned(head, trees):
+            for entry in orphans.unowned(unit, trees):
                 run, state = entry.run or "", (entry.version, self._catalog.generation)
                 if orphans.is_for_a_worker(entry):
-                    found += [orphans.examine(head, entry)] if again or not seen_one else []
+                    found += [orphans.examine(unit, entry)] if again or not seen_one else []
                     seen_one = True
                 elif again or self._skipped.get(run) != state:
-                    found.append(orphan := orphans.examine(head, entry))
+                    found.append(orphan := orphans.examine(unit, entry))
                     if not orphan.reason:
                         self._skipped.pop(run, None)
                         continue
@@ -107,7 +107,7 @@ class Recoverer:
         """Takes over what it can in these trees, or in all, and returns every orphan found."""
         found = await self.survey(trees, again=again)
         if ours := [orphan for orphan in found if not orphan.reason]:
-            await self._writer.ask("recover", lambda head: orphans.adopt(head, ours))
+            await self._writer.execute("recover", lambda unit: orphans.adopt(unit, ours))
         if any(orphan.reason == orphans.FOR_A_WORKER for orphan in found):
             self._catalog.launcher.want_worker()
         await self._relay.look(trees)
@@ -125,22 +125,26 @@ class Recoverer:
             with suppress(StoreUnavailable, EngineClosed):
                 if self._continuous or trees:
                     await self.recover(None if self._continuous else trees, again=False)
-                await self._end_deaf_stations(list(lent_in))
+                await self._end_unresponsive_stations(list(lent_in))
                 for root in list(self._awaited) if self._skipped else ():
                     waited_on = list(self._awaited.get(root, ()))
-                    await self._writer.ask("wait", partial(_tell_if_stuck, root, waited_on))
+                    await self._writer.execute("wait", partial(_tell_if_stuck, root, waited_on))
 
-    async def _end_deaf_stations(self, roots: list[str]) -> None:
+    async def _end_unresponsive_stations(self, roots: list[str]) -> None:
         """A station that a tool blocks obeys no stop. Once it is gone, its run is ours to end."""
         halting = await self._writer.read(partial(orphans.halting_stations, roots)) if roots else []
         now = asyncio.get_running_loop().time()
         self._halting_since = {token: self._halting_since.get(token, now) for token in halting}
-        deaf = [token for token, since in self._halting_since.items() if now - since > DEAF_SECONDS]
+        deaf = [
+            token
+            for token, since in self._halting_since.items()
+            if now - since > UNRESPONSIVE_SECONDS
+        ]
         await asyncio.gather(*map(self._catalog.launcher.end, deaf))
 
 
-def _tell_if_stuck(root: str, waited_on: list[str], head: Head) -> None:
-    if reason := orphans.why_stuck(head, root):
-        head.stuck[root] = reason
+def _tell_if_stuck(root: str, waited_on: list[str], unit: UnitOfWork) -> None:
+    if reason := orphans.why_stuck(unit, root):
+        unit.stuck[root] = reason
         for agent_id in waited_on:
-            head.wake(agent_id)
+            unit.wake(agent_id)

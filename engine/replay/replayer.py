@@ -25,9 +25,9 @@ from ...domain.decisions import (
 from ...domain.decisions.agent_loop import advance
 from ...domain.decisions.teams.membership import Membership
 from ...domain.decisions.tool_calls import approvals, team_tools
-from ...domain.decisions.toolsets import Offer
+from ...domain.decisions.toolsets import Toolset
 from ...domain.errors import Damaged, IllegalTransition, MissingDependency, Refusal, Unsupported
-from ...domain.events.codec import Record, Row, is_named_by_its_content, unseal
+from ...domain.events.codec import Record, Row, decode_row, is_named_by_its_content
 from ...domain.events.prose import without_prose
 from ...domain.presets.composition import REQUEST
 from ...domain.presets.preset import Preset
@@ -35,19 +35,19 @@ from ...domain.values.authority import Layer
 from ...domain.values.base import JsonObject, Value
 from ...domain.values.model_calls import ModelFailure, Response
 from ...domain.values.permission_rules import Subject
-from ...domain.values.resources import Listing, Release
+from ...domain.values.resources import McpToolListing, ReleaseOutcome
 from ...domain.values.tools import ToolSpec
 from ...domain.versions.decision_rules import RULES
 from ...domain.versions.old_versions import rules_of
 from ...projections.as_of import commits
 from ...projections.audit.what_if import Objection
 from ...projections.resume import read_event
-from ...projections.tables import Tables
-from ..commit.conversation_cache import Conversations
-from ..commit.unit_of_work import Head
-from ..ports import Ports, Unable
+from ...projections.tables import ProjectionStore
+from ..commit.conversation_cache import ConversationCache
+from ..commit.unit_of_work import UnitOfWork
+from ..ports import NoCapabilities, Ports
 
-E = TypeVar("E", bound=e.Event)
+E = TypeVar("E", bound=e.DomainEvent)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,12 +81,12 @@ class Replay:
 
 
 class _Diverged(Exception):
-    def __init__(self, reason: str, replayed: e.Event | None = None) -> None:
+    def __init__(self, reason: str, replayed: e.DomainEvent | None = None) -> None:
         super().__init__(reason)
         self.replayed = replayed
 
 
-def replay(tables: Tables, scratch: Ports, root: str | None = None) -> Replay:
+def replay(tables: ProjectionStore, scratch: Ports, root: str | None = None) -> Replay:
     """Of one tree, or of all. The replayed events go to `scratch`, which must be empty."""
     player = _Replayer(scratch)
     altered = None
@@ -94,7 +94,7 @@ def replay(tables: Tables, scratch: Ports, root: str | None = None) -> Replay:
         records = []
         for row in rows:
             try:
-                records.append(unseal(row))
+                records.append(decode_row(row))
             except Damaged as damage:
                 if root is None or player.find(row.stream):
                     return player.outcome(_at(row, str(damage)), altered)
@@ -106,7 +106,7 @@ def replay(tables: Tables, scratch: Ports, root: str | None = None) -> Replay:
     return player.outcome(altered, altered)
 
 
-def _first_altered(tables: Tables, rows: Sequence[Row]) -> Divergence | None:
+def _first_altered(tables: ProjectionStore, rows: Sequence[Row]) -> Divergence | None:
     for row in rows:
         try:
             event = read_event(tables, row.stream, row.version)
@@ -123,7 +123,7 @@ def _at(row: Row, reason: str) -> Divergence:
     return Divergence(row.position, row.stream, row.version, row.type, reason)
 
 
-class _Replayer(Head):
+class _Replayer(UnitOfWork):
     """A head that holds each event against the record, and takes its abilities from the record."""
 
     def __init__(self, scratch: Ports) -> None:
@@ -132,7 +132,7 @@ class _Replayer(Head):
         self._stream = ""
         self._recorded_time, self._reworded = 0.0, 0
         super().__init__(
-            replace(scratch, now=lambda: self._recorded_time), Unable(), "", "program", 0
+            replace(scratch, now=lambda: self._recorded_time), NoCapabilities(), "", "program", 0
         )
 
     def outcome(self, divergence: Divergence | None, altered: Divergence | None) -> Replay:
@@ -167,11 +167,11 @@ class _Replayer(Head):
                 made.model_dump(mode="json") if made else None,
             )
         self.write()
-        self.release()
+        self.evict()
         self._woken.clear()
         return None
 
-    def emit(self, agent: Agent, event: e.Event) -> None:
+    def emit(self, agent: Agent, event: e.DomainEvent) -> None:
         if not self._ahead:
             raise _Diverged(f"today's engine goes on after it with {event.type}", event)
         record = self._ahead[-1]
@@ -201,7 +201,7 @@ class _Replayer(Head):
                 self.rules = rules_of(version)
             except Unsupported as error:
                 raise _Diverged(str(error)) from None
-            self.conversations = Conversations(self.history, self.rules.wording)
+            self.conversations = ConversationCache(self.history, self.rules.wording)
 
     def missing(self, root: str, preset: Preset) -> Sequence[str]:
         match self._due():
@@ -214,7 +214,7 @@ class _Replayer(Head):
                 raise MissingDependency(text.partition(": ")[2])
         return []
 
-    def cut(self, agent: Agent, offer: Offer) -> e.Cut | None:
+    def summary_boundary(self, agent: Agent, toolset: Toolset) -> e.Cut | None:
         """It follows from the size of a model's context, which the log does not hold."""
         return due.cut if isinstance(due := self._due(), e.ModelRequested) else None
 
@@ -255,52 +255,54 @@ class _Replayer(Head):
     ) -> Sequence[Subject]:
         return due.subjects if isinstance(due := self._due(), e.ToolJudged) else ()
 
-    def _due(self) -> e.Event | None:
+    def _due(self) -> e.DomainEvent | None:
         return self._ahead[-1].event if self._ahead else None
 
-    def _command(self, record: Record) -> Callable[[Head], Any]:
+    def _command(self, record: Record) -> Callable[[UnitOfWork], Any]:
         """The command that this event is the first of."""
         stream, event = record.stream, record.event
         if record.cause in ("open", "budget", "preset", "probe", "record"):
             agent = Agent(stream, stream) if record.version == 1 else self.agent(stream)
-            return lambda head: head.emit(agent, event)
+            return lambda unit: unit.emit(agent, event)
         agent = self.agent(stream)
         match record.cause, event:
             case "advance", _:
-                return lambda head: advance(head, agent)
+                return lambda unit: advance(unit, agent)
             case "send", e.MessageAccepted() as sent:
-                return lambda head: mail.send(head, sent.sender, stream, _prompt(sent, sent.key))
+                return lambda unit: mail.send(unit, sent.sender, stream, _prompt(sent, sent.key))
             case "delegate", _:
                 return self._delegation()
             case "call", _:
                 made = self._next(e.CallMade)
-                return lambda head: external_loop.call(
-                    head, agent.root, made.name, made.arguments, made.key
+                return lambda unit: external_loop.call(
+                    unit, agent.root, made.name, made.arguments, made.key
                 )
             case "team", _:
                 done = self._next(e.TeamCommanded)
-                return lambda head: team_tools.command(
-                    head, agent.root, done.member, done.name, done.arguments, done.key, done.by
+                return lambda unit: team_tools.command(
+                    unit, agent.root, done.member, done.name, done.arguments, done.key, done.by
                 )
             case "acknowledge", e.MessageRead(read=read):
-                return lambda head: external_loop.acknowledge(head, stream, read)
+                return lambda unit: external_loop.acknowledge(unit, stream, read)
             case "interrupt", e.RunHalted(by=str(by)):
-                return lambda head: control.interrupt(head, by, stream)
+                return lambda unit: control.interrupt(unit, by, stream)
             case "stop", _:
                 stopped = self._next(e.AgentStopped)
-                return lambda head: control.stop(head, stopped.by, stopped.subtree)
+                return lambda unit: control.stop(unit, stopped.by, stopped.subtree)
             case "approval", e.ApprovalAnswered() as given:
-                answer = approvals.Answer(given.approved, given.by, given.reason, given.always)
-                return lambda head: approvals.answer(head, given.id, answer)
+                answer = approvals.ApprovalAnswer(
+                    given.approved, given.by, given.reason, given.always
+                )
+                return lambda unit: approvals.answer(unit, given.id, answer)
             case "recover", e.RunDeclined(reason=reason):
-                return lambda head: placement.decline(head, agent, reason)
+                return lambda unit: placement.decline(unit, agent, reason)
             case "recover", _:
-                return lambda head: runs.take_over(head, agent)
+                return lambda unit: runs.take_over(unit, agent)
             case "suspend", _:
-                return lambda head: runs.suspend(head, agent)
+                return lambda unit: runs.suspend(unit, agent)
         return _outcome(agent, event)
 
-    def _delegation(self) -> Callable[[Head], Any]:
+    def _delegation(self) -> Callable[[UnitOfWork], Any]:
         header, descriptor = self._next(e.AgentSpawned), self._next(e.AgentDescribed)
         child, first = self._next(e.ChildAdded).child, self._ahead[-1]
         stored = first.event if isinstance(first.event, e.PresetStored) else None
@@ -326,7 +328,7 @@ class _Replayer(Head):
             membership=Membership(plan_required=planning) if e.TeammateJoined() in own else None,
             retry_failed=header.retry_of is not None,
         )
-        return lambda head: delegation.delegate(head, header.parent or "", request)
+        return lambda unit: delegation.delegate(unit, header.parent or "", request)
 
     def _next(self, kind: type[E]) -> E:
         for record in reversed(self._ahead):
@@ -341,46 +343,46 @@ def _prompt(message: e.MessageAccepted, key: str | None) -> mail.Prompt:
     )
 
 
-def _outcome(agent: Agent, event: e.Event) -> Callable[[Head], None]:
+def _outcome(agent: Agent, event: e.DomainEvent) -> Callable[[UnitOfWork], None]:
     intents = [intent for intent in outcomes.open_intents(agent) if _answers(agent, event, intent)]
     match intents, event:
         case [intent], e.ModelResponded(parts=parts, usage=usage, finish=finish):
-            return lambda head: outcomes.record_response(
-                head, intent, Response(parts, usage, finish)
+            return lambda unit: outcomes.record_response(
+                unit, intent, Response(parts, usage, finish)
             )
         case [intent], e.ContextReplaced(summary=summary, usage=usage) if agent.open_turn.cut:
-            return lambda head: outcomes.record_summary(head, intent, summary, usage)
+            return lambda unit: outcomes.record_summary(unit, intent, summary, usage)
         case [intent], e.ModelFailed(kind=kind, error=error, retry_after=after, text=text):
-            return lambda head: outcomes.record_failure(
-                head, intent, ModelFailure(kind, error, after), text
+            return lambda unit: outcomes.record_failure(
+                unit, intent, ModelFailure(kind, error, after), text
             )
         case [intent], e.ToolFinished(outcome=outcome, text=text):
-            return lambda head: outcomes.record_tool_result(head, intent, outcome, text)
+            return lambda unit: outcomes.record_tool_result(unit, intent, outcome, text)
         case [intent], e.ProviderProgressed() as progress:
-            return lambda head: provider_turn.record_progress(head, intent, progress)
+            return lambda unit: provider_turn.record_progress(unit, intent, progress)
         case [intent], e.ProviderAsked(name=name, arguments=arguments, objection=objection):
-            return lambda head: provider_turn.record_question(
-                head, intent, name, arguments, objection
+            return lambda unit: provider_turn.record_question(
+                unit, intent, name, arguments, objection
             )
         case [intent], e.ProviderFinished() as finished:
-            return lambda head: provider_turn.record_end(head, intent, finished)
+            return lambda unit: provider_turn.record_end(unit, intent, finished)
         case [intent], e.HookFinished(answer=answer):
-            return lambda head: outcomes.record_hooks(head, intent, answer)
+            return lambda unit: outcomes.record_hooks(unit, intent, answer)
         case [intent], e.ResourceReady(checkout=checkout, tools=tools):
-            ready = checkout or Listing(tools=tools)
-            return lambda head: outcomes.record_resource(head, intent, ready)
+            ready = checkout or McpToolListing(tools=tools)
+            return lambda unit: outcomes.record_resource(unit, intent, ready)
         case [intent], e.ResourceReleased(fate=fate, detail=detail, checkout=checkout):
-            release = Release(fate=fate, detail=detail, checkout=checkout)
-            return lambda head: outcomes.record_resource(head, intent, release)
+            release = ReleaseOutcome(fate=fate, detail=detail, checkout=checkout)
+            return lambda unit: outcomes.record_resource(unit, intent, release)
     raise _Diverged("today's engine has made no call that this could be the outcome of")
 
 
-def _answers(agent: Agent, event: e.Event, intent: outcomes.Intent) -> bool:
+def _answers(agent: Agent, event: e.DomainEvent, intent: outcomes.Intent) -> bool:
     if isinstance(event, e.ResourceReady | e.ResourceReleased):
         resource = agent.ledger.resources.get(event.id)
         return resource is not None and resource.at == intent.version
     if isinstance(event, e.HookFinished):
-        return intent.chore == "hooks"
+        return intent.kind == "hooks"
     if event.type.startswith("provider."):
-        return intent.chore == "provider"
-    return not intent.chore and intent.call == getattr(event, "call", None)
+        return intent.kind == "provider"
+    return not intent.kind and intent.call == getattr(event, "call", None)

@@ -14,18 +14,18 @@ from pydantic_core import to_json
 from ...domain import events as e
 from ...domain import ids
 from ...domain.errors import Damaged
-from ...domain.events.codec import Record, Row, body_of, is_blank, unseal
+from ...domain.events.codec import Record, Row, body_of, decode_row, is_blank
 from ...domain.values.base import JsonObject
 from ...domain.values.messages import text_of
 from ...domain.values.results import UNFINISHED
-from ...domain.values.usage import NOTHING, Usage
+from ...domain.values.usage import NO_USAGE, Usage
 from ..directory.entries import Entry
 from ..directory.fold import Directory
 from ..resume import read_preset
-from ..tables import Selection, Tables, stream_rows
+from ..tables import ProjectionStore, Selection, stream_rows
 from ..views.events import public_event
 from .rows import (
-    AgentRow,
+    AgentTableRow,
     AnyRow,
     DecisionRow,
     EventRow,
@@ -40,7 +40,7 @@ STREAMS_IN_MEMORY = 50_000
 MOST_TOKENS = 2**63 - 1
 
 _Lasting = TypeVar("_Lasting", RunRow, ModelCallRow, ToolCallRow)
-_ANSWERS: dict[type[e.Event], tuple[str, str]] = {
+_ANSWERS: dict[type[e.DomainEvent], tuple[str, str]] = {
     e.PlanApproved: ("plan", "allow"),
     e.PlanRefused: ("plan", "deny"),
     e.ShutdownApproved: ("shutdown", "allow"),
@@ -51,7 +51,7 @@ _ANSWERS: dict[type[e.Event], tuple[str, str]] = {
 class Tabulation:
     """Use it within one read transaction."""
 
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, tables: ProjectionStore) -> None:
         self._tables = tables
         self._streams: dict[str, _Stream] = {}
         self.model_of = lru_cache(1024)(self._read_model)
@@ -62,7 +62,7 @@ class Tabulation:
         Give it the rows of the log in order, from wherever the last export stopped.
         """
         try:
-            record = unseal(row)
+            record = decode_row(row)
         except Damaged:
             if is_blank(row) and (event := public_event(row)).hash:
                 yield EventRow(*(getattr(event, column) for column in EventRow._fields))
@@ -101,7 +101,7 @@ class Tabulation:
         """Another loop's call is recorded after what it did, in the same commit."""
         for row in self._tables.log(record.position, 1, [e.CallMade.type]):
             with suppress(Damaged):
-                if (made := unseal(row)).commit == record.commit:
+                if (made := decode_row(row)).commit == record.commit:
                     return _id_of(made)
         return None
 
@@ -112,7 +112,7 @@ class Tabulation:
             rows = stream_rows(self._tables, agent_id) if version else ()
             for row in takewhile(lambda row: row.version <= version, rows):
                 with suppress(Damaged):
-                    deque(stream.fold(unseal(row)), maxlen=0)
+                    deque(stream.fold(decode_row(row)), maxlen=0)
         self._streams[agent_id] = stream
         if len(self._streams) > STREAMS_IN_MEMORY:
             for oldest in list(islice(self._streams, STREAMS_IN_MEMORY // 10)):
@@ -148,7 +148,7 @@ class _Stream:
         if folder := _FOLDERS.get(event.type.partition(".")[0]):
             yield from folder(self, record, event)
 
-    def _agent(self, record: Record, event: e.Event) -> Iterator[AnyRow]:
+    def _agent(self, record: Record, event: e.DomainEvent) -> Iterator[AnyRow]:
         match event:
             case e.AgentSpawned(parent=parent, step=step, call=call):
                 self.parent, self.preset = parent, event.preset
@@ -173,7 +173,7 @@ class _Stream:
                     text_of(event.parts),
                 )
 
-    def _run(self, record: Record, event: e.Event) -> Iterator[AnyRow]:
+    def _run(self, record: Record, event: e.DomainEvent) -> Iterator[AnyRow]:
         run = self.run
         match event:
             case e.RunStarted():
@@ -191,7 +191,7 @@ class _Stream:
                 ending = event.model_dump(include={"status", "stop_reason", "error_code"})
                 yield _ended(run, record, diagnostic=event.diagnostic, **ending)
 
-    def _model(self, record: Record, event: e.Event) -> Iterator[AnyRow]:
+    def _model(self, record: Record, event: e.DomainEvent) -> Iterator[AnyRow]:
         match event:
             case e.ModelRequested():
                 self.asking = self._model_call(record, event.step, event.attempt)
@@ -212,11 +212,11 @@ class _Stream:
             case e.ProviderFinished():
                 self._said(event.text, partly=event.stop_reason != "completed")
         apart = e.ProviderProgressed | e.ProviderFinished | e.UsageAdded
-        if isinstance(event, apart) and event.usage != NOTHING:
+        if isinstance(event, apart) and event.usage != NO_USAGE:
             row = self._model_call(record, None, None)
             yield _ended(row, record, outcome="usage", **_tokens(event.usage))
 
-    def _tool(self, record: Record, event: e.Event) -> Iterator[AnyRow]:
+    def _tool(self, record: Record, event: e.DomainEvent) -> Iterator[AnyRow]:
         match event:
             case e.ToolJudged():
                 yield self._decided(record, "gate", event.verdict, event.call, None, event.rule)
@@ -239,7 +239,7 @@ class _Stream:
                 result = error or to_json(event.value).decode()
                 yield _ended(call, record, outcome="error" if error else "ok", result=result)
 
-    def _decision(self, record: Record, event: e.Event) -> Iterator[AnyRow]:
+    def _decision(self, record: Record, event: e.DomainEvent) -> Iterator[AnyRow]:
         match event:
             case e.HookFinished(answer=answer) if answer.verdict != "pass":
                 yield self._decided(record, "hook", answer.verdict, event.call, None, answer.reason)
@@ -259,7 +259,7 @@ class _Stream:
         self,
         record: Record,
         outcome: str,
-        usage: Usage = NOTHING,
+        usage: Usage = NO_USAGE,
         text: str = "",
         error: str | None = None,
     ) -> Iterator[ModelCallRow]:
@@ -296,7 +296,7 @@ class _Stream:
 
 
 # By the noun of an event's type.
-_FOLDERS: dict[str, Callable[[_Stream, Record, e.Event], Iterator[AnyRow]]] = {
+_FOLDERS: dict[str, Callable[[_Stream, Record, e.DomainEvent], Iterator[AnyRow]]] = {
     **dict.fromkeys(("agent", "preset", "turn", "message"), _Stream._agent),
     "run": _Stream._run,
     **dict.fromkeys(("model", "context", "provider", "usage"), _Stream._model),
@@ -328,7 +328,9 @@ def _json(arguments: JsonObject | str) -> str:
     return to_json(arguments).decode()
 
 
-def _agent_row(entry: Entry, alive: Container[str]) -> AgentRow:
+def _agent_row(entry: Entry, alive: Container[str]) -> AgentTableRow:
     shown = entry.shown(alive)
-    same = {name: getattr(shown, name) for name in AgentRow._fields if hasattr(shown, name)}
-    return AgentRow(**same, **_tokens(shown.usage), unanswered_calls=shown.usage.unanswered_calls)
+    same = {name: getattr(shown, name) for name in AgentTableRow._fields if hasattr(shown, name)}
+    return AgentTableRow(
+        **same, **_tokens(shown.usage), unanswered_calls=shown.usage.unanswered_calls
+    )

@@ -1,14 +1,14 @@
 """The rows of the tables that are exported. Their names, columns and types are public.
 
-A `Text` column holds what a user, a model or a tool wrote, and is null in an export without text.
+A `TextColumn` holds what a user, a model or a tool wrote, and is null in an export without text.
 """
 
 from functools import cache
 from typing import Annotated, NamedTuple, TypeAlias, get_args, get_type_hints
 
 # ISO 8601 in UTC, with microseconds.
-Time: TypeAlias = Annotated[str, "time"]
-Text: TypeAlias = Annotated[str | None, "text"]
+TimeColumn: TypeAlias = Annotated[str, "time"]
+TextColumn: TypeAlias = Annotated[str | None, "text"]
 
 
 class EventRow(NamedTuple):
@@ -18,19 +18,19 @@ class EventRow(NamedTuple):
     version: int
     type: str
     schema: int | None
-    time: Time | None
+    time: TimeColumn | None
     commit: str | None
     cause: str | None
     hash: str | None
-    data: Text
+    data: TextColumn
 
 
-class AgentRow(NamedTuple):
+class AgentTableRow(NamedTuple):
     id: str
     parent_id: str | None
     root_id: str
     depth: int
-    label: Text
+    label: TextColumn
     agent_type: str | None
     mode: str
     provider: str | None
@@ -39,7 +39,7 @@ class AgentRow(NamedTuple):
     status: str | None
     stop_reason: str | None
     external_id: str | None
-    diagnostic: Text
+    diagnostic: TextColumn
     input_tokens: int
     cache_read_tokens: int
     cache_write_tokens: int
@@ -60,14 +60,14 @@ class RunRow(NamedTuple):
     parent_id: str | None
     parent_call_id: str | None
     continues: str | None
-    started_at: Time
-    ended_at: Time | None = None
+    started_at: TimeColumn
+    ended_at: TimeColumn | None = None
     seconds: float | None = None
     status: str | None = None
     stop_reason: str | None = None
     error_code: str | None = None
-    diagnostic: Text = None
-    output: Text = None
+    diagnostic: TextColumn = None
+    output: TextColumn = None
 
 
 class ModelCallRow(NamedTuple):
@@ -84,8 +84,8 @@ class ModelCallRow(NamedTuple):
     step: int | None
     attempt: int | None
     model: str | None
-    started_at: Time
-    ended_at: Time | None = None
+    started_at: TimeColumn
+    ended_at: TimeColumn | None = None
     seconds: float | None = None
     outcome: str | None = None
     input_tokens: int = 0
@@ -93,8 +93,8 @@ class ModelCallRow(NamedTuple):
     cache_write_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = 0.0
-    output: Text = None
-    error: Text = None
+    output: TextColumn = None
+    error: TextColumn = None
 
 
 class ToolCallRow(NamedTuple):
@@ -106,13 +106,13 @@ class ToolCallRow(NamedTuple):
     run_id: str | None
     step: int | None
     name: str
-    started_at: Time
-    ended_at: Time | None = None
+    started_at: TimeColumn
+    ended_at: TimeColumn | None = None
     seconds: float | None = None
     outcome: str | None = None
     refusal: str | None = None
-    arguments: Text = None
-    result: Text = None
+    arguments: TextColumn = None
+    result: TextColumn = None
 
 
 class MessageRow(NamedTuple):
@@ -121,12 +121,12 @@ class MessageRow(NamedTuple):
     id: str
     agent_id: str
     root_id: str
-    time: Time
+    time: TimeColumn
     kind: str
     envelope: str | None
     sender: str
     asked_by: str | None
-    text: Text
+    text: TextColumn
 
 
 class DecisionRow(NamedTuple):
@@ -138,21 +138,21 @@ class DecisionRow(NamedTuple):
     position: int
     agent_id: str
     root_id: str
-    time: Time
+    time: TimeColumn
     kind: str
     verdict: str
     tool_call_id: str | None
     tool: str | None
     decided_by: str | None
-    reason: Text
+    reason: TextColumn
 
 
 AnyRow: TypeAlias = (
-    EventRow | AgentRow | RunRow | ModelCallRow | ToolCallRow | MessageRow | DecisionRow
+    EventRow | AgentTableRow | RunRow | ModelCallRow | ToolCallRow | MessageRow | DecisionRow
 )
 TABLES: dict[str, type[AnyRow]] = {
     "events": EventRow,
-    "agents": AgentRow,
+    "agents": AgentTableRow,
     "runs": RunRow,
     "model_calls": ModelCallRow,
     "tool_calls": ToolCallRow,
@@ -169,12 +169,18 @@ class Column(NamedTuple):
     is_text: bool
 
 
-_SQL_TYPES = {Time: "TIMESTAMP", Text: "VARCHAR", str: "VARCHAR", int: "BIGINT", float: "DOUBLE"}
+_SQL_TYPES = {
+    TimeColumn: "TIMESTAMP",
+    TextColumn: "VARCHAR",
+    str: "VARCHAR",
+    int: "BIGINT",
+    float: "DOUBLE",
+}
 
 
 @cache
 def columns(table: str) -> tuple[Column, ...]:
     return tuple(
-        Column(name, _SQL_TYPES.get(hint) or _SQL_TYPES[get_args(hint)[0]], hint == Text)
+        Column(name, _SQL_TYPES.get(hint) or _SQL_TYPES[get_args(hint)[0]], hint == TextColumn)
         for name, hint in get_type_hints(TABLES[table], include_extras=True).items()
     )

@@ -7,7 +7,7 @@ from ...domain.aggregates.agent import Agent
 from ...domain.aggregates.lifecycle import Phase
 from ...domain.errors import Damaged
 from ...domain.events import TreeErased
-from ...domain.events.codec import Row, is_blank, is_erased, unseal_blank
+from ...domain.events.codec import Row, check_blank_row, is_blank, is_erased
 from ..resume import check_order, next_record
 from ..views.erasures import Erasure, erasure_of
 
@@ -15,16 +15,16 @@ _BLANK, _ERASED = Phase(life="blank"), Phase(life="erased")
 
 
 @dataclass(slots=True)
-class _Remains:
+class _ErasedTree:
     stream: str
     agents: int = 0
     events: int = 0
 
 
-class Blanks:
+class BlankEventCheck:
     def __init__(self) -> None:
         self.erasures: list[Erasure] = []
-        self._unexplained: dict[str, _Remains] = {}
+        self._unexplained: dict[str, _ErasedTree] = {}
 
     def concern(self, agent: Agent, row: Row) -> bool:
         return is_erased(row) or agent.phase in (_BLANK, _ERASED)
@@ -34,8 +34,8 @@ class Blanks:
         where = f"event {row.version} of agent {row.stream}"
         if is_blank(row) and (agent.version == 0 or agent.phase == _BLANK):
             check_order(row, agent.version)
-            root, agent.hash = unseal_blank(row, agent.hash)
-            remains = self._unexplained.setdefault(root, _Remains(row.stream))
+            root, agent.hash = check_blank_row(row, agent.hash)
+            remains = self._unexplained.setdefault(root, _ErasedTree(row.stream))
             remains.agents += row.version == 1
             remains.events += 1
             agent.phase = _BLANK
@@ -45,7 +45,7 @@ class Blanks:
             raise Damaged(f"{where} has a body, and those before it have been blanked")
         else:
             record = next_record(row, agent.version, agent.hash)
-            erasure, left = erasure_of(record), self._unexplained.pop(row.stream, _Remains(""))
+            erasure, left = erasure_of(record), self._unexplained.pop(row.stream, _ErasedTree(""))
             if (left.agents, left.events) != (erasure.agents, erasure.events) or not left.events:
                 raise Damaged(
                     f"{where} erased {erasure.events} events, and {left.events} are blank"

@@ -7,7 +7,7 @@ from ...domain import events as e
 from ...domain.values.base import JsonObject
 from ..directory.entries import Entry
 from ..resume import read_records
-from ..tables import Tables
+from ..tables import ProjectionStore
 
 
 @dataclass(slots=True)
@@ -26,7 +26,7 @@ class RecordedCall:
     finished: e.ToolFinished | None = None
 
 
-def recorded_calls(tables: Tables, entry: Entry) -> Iterator[RecordedCall]:
+def recorded_calls(tables: ProjectionStore, entry: Entry) -> Iterator[RecordedCall]:
     step: list[RecordedCall] = []
     earlier = asked = 0
     for record, agent in read_records(tables, entry):

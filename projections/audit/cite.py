@@ -14,11 +14,11 @@ from ...domain.values.usage import Usage
 from ..directory.entries import Entry
 from ..directory.fold import Directory
 from ..resume import read_preset, read_records
-from ..tables import Selection, Tables
+from ..tables import ProjectionStore, Selection
 
 
 @dataclass(frozen=True, slots=True)
-class Authority:
+class Admission:
     """What the child was admitted with, in the commit at `position`."""
 
     position: int
@@ -48,11 +48,11 @@ class Citation:
     position: int | None = None
     hash: str | None = None
     usage: Usage | None = None
-    authority: Authority | None = None
+    authority: Admission | None = None
     note: str | None = None
 
 
-def cite(tables: Tables, entry: Entry) -> Iterator[Citation]:
+def cite(tables: ProjectionStore, entry: Entry) -> Iterator[Citation]:
     """In pre-order, each agent's citations in the order of its stream."""
     if not entry.descendants:
         return
@@ -75,7 +75,7 @@ def cite(tables: Tables, entry: Entry) -> Iterator[Citation]:
             yield from cite(tables, child)
 
 
-def _received_runs(tables: Tables, parent: Entry) -> set[str]:
+def _received_runs(tables: ProjectionStore, parent: Entry) -> set[str]:
     """The runs whose results have entered the parent's transcript."""
     notices, received = {}, set()
     for record, _ in read_records(tables, parent):
@@ -88,7 +88,7 @@ def _received_runs(tables: Tables, parent: Entry) -> set[str]:
     return received
 
 
-def _cited(tables: Tables, child: Entry) -> list[Record] | Damaged:
+def _cited(tables: ProjectionStore, child: Entry) -> list[Record] | Damaged:
     kinds = (e.AgentSpawned, e.ReportSent, e.RunEnded)
     try:
         records = [
@@ -100,14 +100,19 @@ def _cited(tables: Tables, child: Entry) -> list[Record] | Damaged:
 
 
 def _citations(
-    tables: Tables, child: Entry, records: list[Record], received: set[str], *, retried: bool
+    tables: ProjectionStore,
+    child: Entry,
+    records: list[Record],
+    received: set[str],
+    *,
+    retried: bool,
 ) -> Iterator[Citation]:
     header = records[0].event
     assert isinstance(header, e.AgentSpawned)
     preset = read_preset(tables, child.root, header.preset)
     tools = tuple(decision.tool for decision in preset.trace if decision.kept)
     by_program = header.call is None
-    authority = Authority(
+    authority = Admission(
         records[0].position,
         "program" if by_program else "model",
         header.preset,

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
-from ...domain.decisions.toolsets import offer
+from ...domain.decisions.toolsets import toolset_for
 from ...domain.errors import NotFound
-from ...domain.events.codec import unseal
-from ...domain.presets.preset import Preset, Stage
-from ...domain.values.authority import Layer, PermissionMode, hiding, stricter
+from ...domain.events.codec import decode_row
+from ...domain.presets.preset import FilterStage, Preset
+from ...domain.values.authority import Layer, PermissionMode, hiding_rule, stricter
 from ...domain.values.base import JsonObject
-from ...domain.values.definitions import Source
+from ...domain.values.definitions import DefinitionSource
 from ..directory.entries import Entry
 from ..directory.fold import Directory
 from ..resume import load_agent, read_preset
-from ..tables import Tables
+from ..tables import ProjectionStore
 from .calls import recorded_calls
 
 
@@ -36,14 +36,14 @@ class Capability:
     name: str
     kept: bool
     rule: str
-    stage: Stage
+    stage: FilterStage
     delegable: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Origin:
     name: str
-    source: Source
+    source: DefinitionSource
     path: str | None
 
 
@@ -77,7 +77,7 @@ class Explanation:
     call: ExplainedCall | None
 
 
-def explain(tables: Tables, entry: Entry, call: int | None = None) -> Explanation:
+def explain(tables: ProjectionStore, entry: Entry, call: int | None = None) -> Explanation:
     lineage = Directory(tables).lineage(entry.id)[::-1]
     agent = load_agent(tables, entry)
     preset = read_preset(tables, entry.root, agent.preset)
@@ -97,21 +97,21 @@ def explain(tables: Tables, entry: Entry, call: int | None = None) -> Explanatio
 
 
 def capabilities(agent: Agent, preset: Preset) -> Iterator[Capability]:
-    withheld = offer(agent, preset).withheld
+    withheld = toolset_for(agent, preset).withheld
     ceiling = preset.managed + preset.authority.ceiling.layers
     specs = {spec.name: spec for spec in preset.tools}
     for each in preset.trace:
         spec = specs.get(each.tool)
-        delegable = spec is not None and not hiding(ceiling, spec)
+        delegable = spec is not None and not hiding_rule(ceiling, spec)
         if each.kept and each.tool in withheld:
             yield Capability(each.tool, False, withheld[each.tool], "backend", delegable)
         else:
             yield Capability(each.tool, each.kept, each.rule, each.stage, delegable)
 
 
-def _ancestor(tables: Tables, entry: Entry) -> Ancestor:
+def _ancestor(tables: ProjectionStore, entry: Entry) -> Ancestor:
     for row in tables.stream(entry.id, 0, 1):
-        if isinstance(header := unseal(row).event, e.AgentSpawned):
+        if isinstance(header := decode_row(row).event, e.AgentSpawned):
             started_by = "program" if header.call is None else "model"
             return Ancestor(
                 entry.id, entry.label, entry.route, entry.provider, started_by, row.position
@@ -119,7 +119,7 @@ def _ancestor(tables: Tables, entry: Entry) -> Ancestor:
     raise NotFound(f"agent {entry.id} has no header; `retinue audit verify` says more")
 
 
-def _call(tables: Tables, entry: Entry, number: int) -> ExplainedCall:
+def _call(tables: ProjectionStore, entry: Entry, number: int) -> ExplainedCall:
     made = 0
     for call in recorded_calls(tables, entry):
         made += 1

@@ -4,7 +4,7 @@ from copy import copy
 from dataclasses import dataclass
 from functools import partial
 
-from ...domain.decisions.toolsets import for_request
+from ...domain.decisions.toolsets import toolset_for_request
 from ...domain.errors import NotFound
 from ...domain.events import ModelRequested
 from ...domain.values.base import JsonObject
@@ -14,7 +14,7 @@ from ..conversation.fold import load_conversation
 from ..conversation.summaries import asked
 from ..directory.entries import Entry
 from ..resume import read_preset, read_records, stored_events
-from ..tables import Tables
+from ..tables import ProjectionStore
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ class SentRequest:
 
 
 def sent_request(
-    tables: Tables, entry: Entry, step: int | None, attempt: int | None
+    tables: ProjectionStore, entry: Entry, step: int | None, attempt: int | None
 ) -> SentRequest:
     """With no `step` or no `attempt`, the last one."""
     found, steps = None, 0
@@ -49,7 +49,7 @@ def sent_request(
         raise NotFound(f"agent {entry.id} made no such model request; {had}")
     record, event, preset, agent = found
     wording = rules_of(event.renderer).wording
-    offered = for_request(agent, preset, event.cut, wording)
+    offered = toolset_for_request(agent, preset, event.cut, wording)
     history = partial(stored_events, tables)
     conversation = asked(
         load_conversation(history, wording, entry.id, record.version, agent.replaced_at), event.cut

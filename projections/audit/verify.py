@@ -16,15 +16,15 @@ from ..directory.entries import Entry
 from ..directory.fold import Directory
 from ..rebuild import refold
 from ..resume import SNAPSHOT_EVERY, fold, load_agent, read_snapshot, save_snapshot
-from ..tables import PAGE, EntryRow, Selection, Tables, log_rows, stream_rows
+from ..tables import PAGE, EntryRow, ProjectionStore, Selection, log_rows, stream_rows
 from ..views.erasures import Erasure
-from .blanks import Blanks
+from .blanks import BlankEventCheck
 
 AGENTS_IN_MEMORY = 5_000
 PROBLEMS_LISTED = 1_000
 BEFORE_ANY_POSITION = -(2**63) - 1
 _STALE = "; if the log is right, `retinue rebuild` mends this"
-_LINKING = index_keys.MARKED | {
+_LINKING = index_keys.INDEXED | {
     *(e.ChildAdded, e.AgentSpawned, e.ReportSent, e.MailSent, e.TeammateAdded, e.TeammateJoined),
     *(e.MessageAccepted, e.RunEnded),
 }
@@ -50,7 +50,9 @@ class Verification:
     erased: tuple[Erasure, ...] = ()
 
 
-def verify(tables: Tables, scratch: Tables, expect: str | None = None) -> Verification:
+def verify(
+    tables: ProjectionStore, scratch: ProjectionStore, expect: str | None = None
+) -> Verification:
     expected_at = None if expect is None else _position_of(expect)
     check = _Check(tables, scratch)
     events, position, running = 0, 0, sha256()
@@ -75,7 +77,7 @@ def _position_of(digest: str) -> int:
     raise InvalidInput("a digest is a position, a hyphen and 64 hexadecimal digits")
 
 
-def _pages(tables: Tables) -> Iterator[list[EntryRow]]:
+def _pages(tables: ProjectionStore) -> Iterator[list[EntryRow]]:
     after = ""
     while rows := tables.entries(Selection(after=after)):
         yield rows
@@ -83,9 +85,9 @@ def _pages(tables: Tables) -> Iterator[list[EntryRow]]:
 
 
 class _Check:
-    def __init__(self, tables: Tables, scratch: Tables) -> None:
+    def __init__(self, tables: ProjectionStore, scratch: ProjectionStore) -> None:
         self.problems: dict[str, Problem] = {}
-        self.blanks = Blanks()
+        self.blanks = BlankEventCheck()
         self._tables, self._scratch = tables, scratch
         self._directory = Directory(scratch)
         self._agents: dict[str, Agent] = {}
@@ -185,7 +187,7 @@ class _Check:
             for link, missing in self._links(record):
                 if halves.pop(link, None) is None:
                     halves[link] = record, missing
-            for name in index_keys.names(record.event):
+            for name in index_keys.keys_of(record.event):
                 if self._tables.bookmark(record.stream, name) != record.version:
                     yield record, f"the bookmark {name} does not point to it{_STALE}"
         yield from halves.values()

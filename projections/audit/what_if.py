@@ -5,15 +5,22 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from ...domain.decisions.tool_calls.permissions import subjects_of
-from ...domain.presets.providers import asked_about
-from ...domain.values.authority import Authority, Layer, Policy, Verdict, judge, looks_inside
+from ...domain.presets.providers import spec_for_request
+from ...domain.values.authority import (
+    Authority,
+    Layer,
+    Policy,
+    Verdict,
+    depends_on_arguments,
+    judge,
+)
 from ...domain.values.base import JsonObject
 from ...domain.values.permission_rules import Subject
 from ...domain.values.tools import ToolSpec
 from ..directory.entries import Entry
 from ..directory.fold import Directory
 from ..resume import read_preset
-from ..tables import Selection, Tables
+from ..tables import ProjectionStore, Selection
 from .calls import recorded_calls
 
 Inspect = Callable[[ToolSpec, JsonObject, str | None], Sequence[Subject]]
@@ -33,7 +40,11 @@ class Objection:
 
 
 def objections(
-    tables: Tables, root: str | None, policy: Policy, managed: Sequence[Layer], inspect: Inspect
+    tables: ProjectionStore,
+    root: str | None,
+    policy: Policy,
+    managed: Sequence[Layer],
+    inspect: Inspect,
 ) -> Iterator[Objection]:
     """`policy` stands in for the root's, and `managed` for the machine's.
 
@@ -50,7 +61,7 @@ def objections(
 
 
 def _to_agent(
-    tables: Tables, entry: Entry, granting: tuple[Layer, ...], inspect: Inspect
+    tables: ProjectionStore, entry: Entry, granting: tuple[Layer, ...], inspect: Inspect
 ) -> Iterator[Objection]:
     preset_of = cache(partial(read_preset, tables, entry.root))
     for call in recorded_calls(tables, entry):
@@ -58,11 +69,11 @@ def _to_agent(
             continue
         preset = preset_of(call.preset)
         spec = next(
-            (each for each in preset.tools if each.name == call.name), asked_about(call.name)
+            (each for each in preset.tools if each.name == call.name), spec_for_request(call.name)
         )
         layers = granting + tuple(each for each in preset.authority.layers if each.allow is None)
         subjects = call.judged.subjects if call.judged else ()
-        if not subjects and looks_inside(layers, spec):
+        if not subjects and depends_on_arguments(layers, spec):
             workspace = call.worktree or preset.workspace
             subjects = subjects_of(spec, call.arguments, workspace, inspect)
         verdict, rule, *_ = judge(layers, spec, subjects)

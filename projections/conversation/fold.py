@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from hashlib import sha256
 
 from ...domain import events as e
-from ...domain.decisions.toolsets import Offer
+from ...domain.decisions.toolsets import Toolset
 from ...domain.errors import Damaged
 from ...domain.ids import split_message_id
 from ...domain.values.messages import (
@@ -21,7 +21,7 @@ from ...domain.values.wording import Wording
 from .framing import as_summary, as_told
 
 # The events of a stream after one version, up to another.
-History = Callable[[str, int, int], Iterable[e.Event]]
+History = Callable[[str, int, int], Iterable[e.DomainEvent]]
 
 # What an image or a document is taken to cost, until the model has counted it.
 MEDIA_TOKENS = 1_500
@@ -63,7 +63,7 @@ class Conversation:
         self._digested = 0
         self._ends = [0]
 
-    def apply(self, event: e.Event) -> None:
+    def apply(self, event: e.DomainEvent) -> None:
         self.version += 1
         if type(event) is e.MessageAccepted:
             self._unread[event.id] = event
@@ -114,12 +114,12 @@ class Conversation:
             self._ends.append(self._ends[-1] + sum(map(_tokens, message.parts)))
         return self._ends
 
-    def fingerprint(self, offer: Offer) -> str:
+    def fingerprint(self, toolset: Toolset) -> str:
         """Of the whole request, at the cost of the messages added since the last one."""
         for message in self.messages[self._digested :]:
             self._digest.update(message.__pydantic_serializer__.to_json(message))
         self._digested = len(self.messages)
-        return sha256(offer.digest + self._digest.digest()).hexdigest()[:32]
+        return sha256(toolset.digest + self._digest.digest()).hexdigest()[:32]
 
     def _as_read(self, message: e.MessageAccepted) -> Message:
         before = [Text(text=text) for text in (self._note, message.preface) if text]

@@ -8,9 +8,9 @@ from html import escape
 
 from pydantic_core import to_json
 
-from ...domain.decisions.toolsets import Offer
+from ...domain.decisions.toolsets import Toolset
 from ...domain.events import Cut
-from ...domain.values.messages import BYTES_PER_TOKEN, Message, Part, Text, cut
+from ...domain.values.messages import BYTES_PER_TOKEN, Message, Part, Text, truncate
 from ...domain.values.wording import Wording
 from .fold import Conversation
 
@@ -20,16 +20,16 @@ SMALLEST_ROOM = 400
 LONGEST_SUMMARY_WORDS = 2_000
 
 
-def size(conversation: Conversation, offer: Offer) -> int:
+def size(conversation: Conversation, toolset: Toolset) -> int:
     """Of the request: our estimate, or if that is more, the model's last count and what is new."""
     ends, (counted, length) = conversation.ends(), conversation.counted
-    return max(offer.tokens + ends[-1], counted + ends[-1] - ends[length])
+    return max(toolset.tokens + ends[-1], counted + ends[-1] - ends[length])
 
 
-def plan(conversation: Conversation, offer: Offer, window: int, *, refused: bool) -> Cut | None:
+def plan(conversation: Conversation, toolset: Toolset, window: int, *, refused: bool) -> Cut | None:
     """None while the request fits well, or if there is nothing that a summary could replace."""
-    room = window - offer.tokens
-    if room < SMALLEST_ROOM or size(conversation, offer) < offer.tokens + FULL * room:
+    room = window - toolset.tokens
+    if room < SMALLEST_ROOM or size(conversation, toolset) < toolset.tokens + FULL * room:
         return None
     messages, ends = conversation.messages, conversation.ends()
     last = len(messages) - 1 if refused else _first_needed(conversation)
@@ -54,8 +54,8 @@ def asked(conversation: Conversation, at: Cut | None) -> Conversation:
     allowed = int(FULL * at.room) * BYTES_PER_TOKEN - overhead
     pieces = [_written(message, wording) for message in older]
     longest = _fair_share([len(piece.encode()) + 1 for piece in pieces], allowed)
-    shortened = [cut(piece, longest, wording) for piece in pieces]
-    transcript = cut("\n".join(shortened), allowed, wording)
+    shortened = [truncate(piece, longest, wording) for piece in pieces]
+    transcript = truncate("\n".join(shortened), allowed, wording)
     request = Conversation(wording)
     text = wording.summary_request.format(transcript, min(at.room // 8, LONGEST_SUMMARY_WORDS))
     request.add(Message(role="user", parts=(Text(text=text),)))

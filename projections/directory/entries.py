@@ -6,10 +6,10 @@ from typing import Literal, TypeAlias
 
 from pydantic import TypeAdapter, ValidationError
 
-from ...domain.events import MODES, Mode, Route
+from ...domain.events import MODES, AgentMode, Route
 from ...domain.ids import digest
 from ...domain.values.results import Status, StopReason, Worktree
-from ...domain.values.usage import NOTHING, Budget, Usage
+from ...domain.values.usage import NO_USAGE, Budget, Usage
 from ..tables import EntryRow
 
 Activity: TypeAlias = Literal[
@@ -36,7 +36,7 @@ class AgentRow:
     depth: int
     label: str
     agent_type: str | None
-    mode: Mode
+    mode: AgentMode
     provider: str | None
     placement: str
     activity: Activity
@@ -93,9 +93,9 @@ class Entry:
     deadline: float | None = None
     descendants: int = 0
     live_descendants: int = 0
-    usage: Usage = NOTHING
-    tree_usage: Usage = NOTHING
-    run_usage: Usage = NOTHING
+    usage: Usage = NO_USAGE
+    tree_usage: Usage = NO_USAGE
+    run_usage: Usage = NO_USAGE
     worktree: Worktree | None = None
     # Those that were kept in the subtree while the run has lasted.
     run_worktrees: tuple[Worktree, ...] = ()

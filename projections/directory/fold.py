@@ -10,13 +10,13 @@ from ...domain.events import index_keys
 from ...domain.events.codec import Record
 from ...domain.ids import could_be_id
 from ...domain.values.results import UNFINISHED, Ending
-from ...domain.values.usage import NOTHING, UNANSWERED, Usage
-from ..tables import Bookmark, Selection, Tables
+from ...domain.values.usage import NO_USAGE, UNANSWERED, Usage
+from ..tables import Bookmark, ProjectionStore, Selection
 from .entries import Entry, child_path, root_path
 
 T = TypeVar("T")
 _PlanEvent: TypeAlias = e.PlanRequired | e.PlanSubmitted | e.PlanApproved | e.PlanRefused
-_Answer: TypeAlias = e.ModelResponded | e.ContextReplaced | e.ProviderFinished
+_ResponseEvent: TypeAlias = e.ModelResponded | e.ContextReplaced | e.ProviderFinished
 
 CACHED_ENTRIES = 20_000
 
@@ -24,7 +24,7 @@ CACHED_ENTRIES = 20_000
 class Directory:
     """Folds events into entries and bookmarks, and holds the changes until `flush`."""
 
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, tables: ProjectionStore) -> None:
         self._tables = tables
         self._cached: dict[str, Entry] = {}
         self._changed: dict[str, Entry] = {}
@@ -76,7 +76,7 @@ class Directory:
         self._changed[entry.id] = entry
         if fold := _FOLDS.get(type(event)):
             fold(self, entry, event)
-        for name in index_keys.names(event):
+        for name in index_keys.keys_of(event):
             self._bookmarks[entry.id, name] = record.version
         return entry
 
@@ -144,7 +144,7 @@ class Directory:
                 holder.live_descendants += change
         entry.run = run
         if run is None:
-            entry.engine, entry.run_usage, entry.run_worktrees = None, NOTHING, ()
+            entry.engine, entry.run_usage, entry.run_worktrees = None, NO_USAGE, ()
             entry.approval, entry.chores = None, []
             entry.suspended = entry.retrying = entry.stopping = entry.halting = False
 
@@ -214,7 +214,7 @@ class Directory:
     def _model_requested(self, entry: Entry, event: e.ModelRequested | e.ProviderStarted) -> None:
         entry.asking, entry.retrying = True, False
 
-    def _model_responded(self, entry: Entry, event: _Answer) -> None:
+    def _model_responded(self, entry: Entry, event: _ResponseEvent) -> None:
         self._spend(entry, event.usage)
         entry.asking = False
 
@@ -278,7 +278,7 @@ def _drop(items: list[T], item: T) -> None:
         items.remove(item)
 
 
-_FOLDS: dict[type[e.Event], Callable[[Directory, Entry, Any], None]] = {
+_FOLDS: dict[type[e.DomainEvent], Callable[[Directory, Entry, Any], None]] = {
     e.AgentDescribed: Directory._described,
     e.AgentStopped: Directory._stopped,
     e.MessageAccepted: Directory._message_accepted,

@@ -6,14 +6,14 @@ from itertools import filterfalse
 from ...domain import events as e
 from ...domain.decisions.tool_calls.approvals import NO_APPROVER, Approval, pending
 from ...domain.errors import Damaged
-from ...domain.events.codec import is_blank, unseal
+from ...domain.events.codec import decode_row, is_blank
 from ..directory.fold import Directory
 from ..resume import load_agent
-from ..tables import PAGE, Selection, Tables
+from ..tables import PAGE, ProjectionStore, Selection
 from .teams import pending_plan
 
 
-def pending_approvals(tables: Tables, agent_id: str | None) -> list[Approval]:
+def pending_approvals(tables: ProjectionStore, agent_id: str | None) -> list[Approval]:
     """In one subtree, or in every tree."""
     directory = Directory(tables)
     within = None if agent_id is None else directory.get(agent_id).path
@@ -25,12 +25,12 @@ def pending_approvals(tables: Tables, agent_id: str | None) -> list[Approval]:
     return list(filter(None, found))
 
 
-def unattended(tables: Tables, root: str, after: int) -> int:
+def unattended(tables: ProjectionStore, root: str, after: int) -> int:
     """How many calls in the tree were denied, since a position, because there was nobody to ask."""
     count = 0
     while rows := tables.log(after, PAGE, [e.ApprovalAnswered.type]):
         after = rows[-1].position
-        for record in map(unseal, filterfalse(is_blank, rows)):
+        for record in map(decode_row, filterfalse(is_blank, rows)):
             if record.root == root and isinstance(record.event, e.ApprovalAnswered):
                 count += record.event.reason == NO_APPROVER
     return count

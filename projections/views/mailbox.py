@@ -12,7 +12,7 @@ from ...domain.values.results import Status, Worktree
 from ...domain.values.wording import WORDING
 from ..conversation.framing import as_told
 from ..resume import read_record
-from ..tables import Tables
+from ..tables import ProjectionStore
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ class Mail:
     framed: str
 
 
-def unread(tables: Tables, agent: Agent, limit: int | None) -> list[Mail]:
+def unread(tables: ProjectionStore, agent: Agent, limit: int | None) -> list[Mail]:
     """The oldest first."""
     news = islice(agent.inbox.news.values(), limit)
     return [

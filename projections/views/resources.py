@@ -10,7 +10,7 @@ _STATES = {e.ResourceReady: "held", e.ResourceReleasing: "releasing"}
 
 
 @dataclass(frozen=True, slots=True)
-class Holding:
+class ResourceUse:
     """`state` is `acquiring`, `held` or `releasing`, or what became of it."""
 
     kind: str
@@ -20,15 +20,17 @@ class Holding:
     detail: str | None = None
 
 
-class Holdings:
+class ResourceHistory:
     def __init__(self) -> None:
-        self._by_id: dict[str, Holding] = {}
+        self._by_id: dict[str, ResourceUse] = {}
 
     def apply(self, record: Record) -> None:
         event, known = record.event, self._by_id
         if isinstance(event, e.ResourceAcquired):
             name = event.server.name if event.server else None
-            known.setdefault(event.id, Holding(event.kind, event.id, "acquiring", event.host, name))
+            known.setdefault(
+                event.id, ResourceUse(event.kind, event.id, "acquiring", event.host, name)
+            )
         elif isinstance(event, e.ResourceReady | e.ResourceReleasing):
             known[event.id] = replace(known[event.id], state=_STATES[type(event)])
             if isinstance(event, e.ResourceReady) and (checkout := event.checkout):
@@ -38,24 +40,24 @@ class Holdings:
             detail = ": ".join(filter(None, (known[event.id].detail, event.detail))) or None
             known[event.id] = replace(known[event.id], state=event.fate, detail=detail)
 
-    def of(self, agent: Agent, messages: int) -> tuple[Holding, ...]:
+    def of(self, agent: Agent, messages: int) -> tuple[ResourceUse, ...]:
         """With what the agent holds in the log itself."""
         held = [
-            Holding("transcript", agent.id, "held", detail=f"messages: {messages}"),
-            Holding("inbox", agent.id, "held", detail=f"unread: {len(agent.inbox)}"),
+            ResourceUse("transcript", agent.id, "held", detail=f"messages: {messages}"),
+            ResourceUse("inbox", agent.id, "held", detail=f"unread: {len(agent.inbox)}"),
             *self._by_id.values(),
         ]
         if (run := agent.run) and run.hook_at:
             processes = agent.ledger.find("processes")
-            held.append(Holding("hook", run.id, "held", processes.host if processes else None))
+            held.append(ResourceUse("hook", run.id, "held", processes.host if processes else None))
         if run and agent.placement == "remote":
             where = f"on worker {run.engine}" if run.engine else "it waits for a worker"
             held.append(
-                Holding("remote", run.id, "held" if run.engine else "acquiring", None, where)
+                ResourceUse("remote", run.id, "held" if run.engine else "acquiring", None, where)
             )
         if (asked := agent.open_approval) and (call := agent.due_call):
-            held.append(Holding("approval", asked.id, "held", detail=call.name))
-        held += [Holding("approval", request, "held") for request in agent.open_requests]
+            held.append(ResourceUse("approval", asked.id, "held", detail=call.name))
+        held += [ResourceUse("approval", request, "held") for request in agent.open_requests]
         if run and agent.route in ("job", "continuable"):
-            held.append(Holding("notice", run.id, "held", detail=f"owed to {agent.parent}"))
+            held.append(ResourceUse("notice", run.id, "held", detail=f"owed to {agent.parent}"))
         return tuple(held)

@@ -5,7 +5,7 @@ from functools import partial
 
 from ...domain import ids
 from ...domain.aggregates.agent import Agent
-from ...domain.aggregates.team import Team
+from ...domain.aggregates.team import TeamState
 from ...domain.decisions.teams import board
 from ...domain.decisions.teams.board import TeamTask
 from ...domain.decisions.tool_calls.approvals import Approval
@@ -15,7 +15,7 @@ from ...domain.values.messages import text_of
 from ...domain.values.team_messages import TeammateState
 from ..directory.fold import Directory
 from ..resume import load_agent, read_event
-from ..tables import Tables
+from ..tables import ProjectionStore
 from .mailbox import Mail, unread
 
 UNREAD_SHOWN = 100
@@ -44,8 +44,8 @@ class TeamStatus:
     unread: tuple[Mail, ...]
 
 
-def read_team(tables: Tables, lead: Agent) -> TeamStatus:
-    team = lead.team or Team()
+def read_team(tables: ProjectionStore, lead: Agent) -> TeamStatus:
+    team = lead.team or TeamState()
     return TeamStatus(
         lead.id,
         team.closed,
@@ -55,12 +55,12 @@ def read_team(tables: Tables, lead: Agent) -> TeamStatus:
     )
 
 
-def read_task(tables: Tables, lead: Agent, task_id: int) -> TeamTask:
-    team = lead.team or Team()
+def read_task(tables: ProjectionStore, lead: Agent, task_id: int) -> TeamTask:
+    team = lead.team or TeamState()
     return board.shown(team, board.find(team, task_id), partial(read_event, tables, lead.id))
 
 
-def pending_plan(tables: Tables, agent: Agent) -> Approval | None:
+def pending_plan(tables: ProjectionStore, agent: Agent) -> Approval | None:
     if (request := agent.open_plan) is None:
         return None
     message = read_event(tables, *ids.split_message_id(agent.plan_message))
@@ -69,7 +69,7 @@ def pending_plan(tables: Tables, agent: Agent) -> Approval | None:
     return Approval(request, agent.root, agent.id, "submit_plan", plan, None, agent.label, rule)
 
 
-def _teammate(tables: Tables, agent_id: str, name: str) -> Teammate:
+def _teammate(tables: ProjectionStore, agent_id: str, name: str) -> Teammate:
     try:
         agent = load_agent(tables, Directory(tables).get(agent_id))
     except Damaged:

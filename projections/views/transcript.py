@@ -12,9 +12,9 @@ from ...domain.values.wording import WORDING
 from ..conversation.fold import load_conversation
 from ..directory.entries import Entry
 from ..resume import read_records, stored_events
-from ..tables import Tables
+from ..tables import ProjectionStore
 from .git_activity import Operation, operations
-from .resources import Holding, Holdings
+from .resources import ResourceHistory, ResourceUse
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,12 +24,12 @@ class Transcript:
     messages: tuple[Message, ...]
     results: tuple[Result[Any], ...]
     unread: int
-    resources: tuple[Holding, ...]
+    resources: tuple[ResourceUse, ...]
     operations: tuple[Operation, ...]
 
 
-def read_transcript(tables: Tables, entry: Entry) -> Transcript:
-    agent, results, holdings = Agent(entry.id, entry.root), [], Holdings()
+def read_transcript(tables: ProjectionStore, entry: Entry) -> Transcript:
+    agent, results, holdings = Agent(entry.id, entry.root), [], ResourceHistory()
     for record, agent in read_records(tables, entry):
         holdings.apply(record)
         if isinstance(record.event, RunEnded) and agent.result:

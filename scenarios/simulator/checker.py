@@ -11,7 +11,7 @@ from typing import Any
 from ...projections.views.events import Event
 from . import team_checker
 from .instrumentation import Note
-from .log_index import Log
+from .log_index import LogIndex
 
 _OUTCOMES = ("model.responded", "tool.finished", "record.finished")
 _PARKING = ("run.halted", "agent.stopped", "call.made", "record.started", "teammate.left")
@@ -21,7 +21,7 @@ def violations(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
     erased = {event.root for event in events if event.type == "tree.erased"}
     gone = {event.stream for event in events if event.root in erased}
     yield from _an_erasure_leaves_no_body(events, erased)
-    log = Log([event for event in events if event.stream not in gone])
+    log = LogIndex([event for event in events if event.stream not in gone])
     notes = [note for note in notes if note.agent not in gone]
     yield from _nothing_acknowledged_is_lost(log, notes)
     yield from _one_result_for_each_run(log)
@@ -43,7 +43,7 @@ def _an_erasure_leaves_no_body(events: Sequence[Event], erased: set[str]) -> Ite
             yield f"event {event.position} outlived the erasure of its tree"
 
 
-def _nothing_acknowledged_is_lost(log: Log, notes: Sequence[Note]) -> Iterator[str]:
+def _nothing_acknowledged_is_lost(log: LogIndex, notes: Sequence[Note]) -> Iterator[str]:
     stored = {
         "message": {(f.data["id"], ""): f.position for f in log.of["message.accepted"]},
         "child": {(f.agent, ""): f.position for f in log.of["agent.spawned"]},
@@ -56,7 +56,7 @@ def _nothing_acknowledged_is_lost(log: Log, notes: Sequence[Note]) -> Iterator[s
                 yield f"the {note.what} {note.subject} was acknowledged without being in the log"
 
 
-def _one_result_for_each_run(log: Log) -> Iterator[str]:
+def _one_result_for_each_run(log: LogIndex) -> Iterator[str]:
     closed = Counter(f.data["run"] for f in log.of["run.ended"] + log.of["run.abandoned"])
     continued = Counter(f.data["continues"] for f in log.of["run.started"])
     for fact in log.of["run.started"]:
@@ -67,7 +67,7 @@ def _one_result_for_each_run(log: Log) -> Iterator[str]:
             yield f"an abandoned run of {log.name(fact.agent)} was continued {times} times"
 
 
-def _each_result_is_delivered_once(log: Log) -> Iterator[str]:
+def _each_result_is_delivered_once(log: LogIndex) -> Iterator[str]:
     notices = Counter(
         (f.agent, f.data["notice"]["run"]) for f in log.of["message.accepted"] if f.data["notice"]
     )
@@ -88,7 +88,7 @@ def _each_result_is_delivered_once(log: Log) -> Iterator[str]:
         yield f"{log.name(agent)} got a notice of {run}, which is no ended run of its children"
 
 
-def _mail_is_read_once_and_in_order(log: Log) -> Iterator[str]:
+def _mail_is_read_once_and_in_order(log: LogIndex) -> Iterator[str]:
     unread: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
     awake: dict[str, bool] = {}
     for _, agent, kind, data in log.facts:
@@ -115,7 +115,7 @@ def _is_order(message: dict[str, Any]) -> bool:
     return message["kind"] in ("prompt", "followup")
 
 
-def _each_call_has_one_result_and_one_child(log: Log) -> Iterator[str]:
+def _each_call_has_one_result_and_one_child(log: LogIndex) -> Iterator[str]:
     results = Counter((f.agent, f.data["step"], f.data["call"]) for f in log.of["tool.finished"])
     children: Counter[tuple[str, int, int]] = Counter()
     steps: dict[str, int] = {}
@@ -137,7 +137,7 @@ def _each_call_has_one_result_and_one_child(log: Log) -> Iterator[str]:
             yield f"one key of {log.name(parent)} started {times} children"
 
 
-def _effects_follow_their_intents(log: Log, notes: Sequence[Note]) -> Iterator[str]:
+def _effects_follow_their_intents(log: LogIndex, notes: Sequence[Note]) -> Iterator[str]:
     """Each effect has an intent of its own before it, and no recorded outcome yet."""
     intents: dict[tuple[str, str], list[int]] = defaultdict(list)
     outcomes: dict[tuple[str, str], int] = {}
@@ -165,7 +165,7 @@ def _subject(agent: str, data: dict[str, Any]) -> str:
     return str(data["step"] if "step" in data else data["key"])
 
 
-def _a_provider_runs_once_at_most(log: Log, notes: Sequence[Note]) -> Iterator[str]:
+def _a_provider_runs_once_at_most(log: LogIndex, notes: Sequence[Note]) -> Iterator[str]:
     """A run is lost if and only if its provider was started and never heard from again."""
     started = {fact.agent: fact.position for fact in reversed(log.of["provider.started"])}
     runs = [note for note in notes if note.what == "provider"]
@@ -181,7 +181,7 @@ def _a_provider_runs_once_at_most(log: Log, notes: Sequence[Note]) -> Iterator[s
             yield f"{log.name(agent)} is {data['status']}, which belies what its provider did"
 
 
-def _requests_are_well_formed(log: Log, notes: Sequence[Note]) -> Iterator[str]:
+def _requests_are_well_formed(log: LogIndex, notes: Sequence[Note]) -> Iterator[str]:
     for note in notes:
         if note.what != "model":
             continue
@@ -213,7 +213,7 @@ def _requests_are_well_formed(log: Log, notes: Sequence[Note]) -> Iterator[str]:
             yield f"the request for {whose} holds {told} messages, and {max(read)} were read"
 
 
-def _a_run_ends_with_its_resources_released(log: Log) -> Iterator[str]:
+def _a_run_ends_with_its_resources_released(log: LogIndex) -> Iterator[str]:
     held: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
     for _, agent, kind, data in log.facts:
         if kind == "resource.acquired":
@@ -230,7 +230,9 @@ def _a_run_ends_with_its_resources_released(log: Log) -> Iterator[str]:
             yield f"the ledger of {log.name(agent)} never released {token}"
 
 
-def _nothing_outlives_its_entry_in_the_ledger(log: Log, notes: Sequence[Note]) -> Iterator[str]:
+def _nothing_outlives_its_entry_in_the_ledger(
+    log: LogIndex, notes: Sequence[Note]
+) -> Iterator[str]:
     recorded = {f.data["id"]: f.position for f in reversed(log.of["resource.acquired"])}
     in_use = {f.data["id"] for f in log.of["resource.released"] if f.data["fate"] == "kept"}
     existing: dict[str, Note] = {}
@@ -246,7 +248,7 @@ def _nothing_outlives_its_entry_in_the_ledger(log: Log, notes: Sequence[Note]) -
             yield f"{log.name(note.agent)} leaked {token} ({note.detail})"
 
 
-def _no_call_begins_without_leave(log: Log) -> Iterator[str]:
+def _no_call_begins_without_leave(log: LogIndex) -> Iterator[str]:
     answers = Counter(f.data["id"] for f in log.of["approval.answered"])
     approved = {f.data["id"] for f in log.of["approval.answered"] if f.data["approved"]}
     barred: dict[tuple[str, int, int], str] = {}

@@ -10,22 +10,31 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 from ...adapters.store.database import Database
 from ...adapters.store.sql import SqlStore
 from ...domain.decisions import delegation, mail, waits
-from ...domain.decisions.tool_calls.approvals import Answer, Approval
+from ...domain.decisions.tool_calls.approvals import Approval, ApprovalAnswer
 from ...domain.errors import MissingDependency
 from ...domain.events import CallMade, RecordStarted
 from ...domain.events.codec import Row
 from ...domain.presets.providers import ProviderSpec
 from ...domain.values.base import JsonObject
 from ...domain.values.model_calls import Request, Response
-from ...domain.values.resources import Checkout, Listing, Release
+from ...domain.values.resources import Checkout, McpToolListing, ReleaseOutcome
 from ...domain.values.tools import Hook, HookAnswer, ToolSpec
 from ...engine.commands import Commands
 from ...engine.inputs.catalog import Catalog
-from ...engine.ports import Claim, Context, Model, Ports, Provider, Site, Task, Tool
+from ...engine.ports import (
+    Confinement,
+    Context,
+    Model,
+    Ports,
+    Provider,
+    ResourceRequest,
+    Task,
+    Tool,
+)
 from ...engine.runtime import Runtime
 from ...engine.waits import Waits
 from ...projections.views.erasures import Erasure
-from ..fake_host import PretendHost, Worktrees
+from ..fake_host import FakeHost, Worktrees
 
 T = TypeVar("T")
 
@@ -82,7 +91,7 @@ class Note(NamedTuple):
     detail: str = ""
 
 
-class Process(Protocol):
+class SimulatedProcess(Protocol):
     """One life of the program, as its witnesses see it."""
 
     # The end of the log, as of its own last transaction.
@@ -109,11 +118,11 @@ class Parts:
 
 
 # Opens an engine on the parts, runs the program on it until all is quiet, and closes it.
-Session: TypeAlias = Callable[[Parts], Awaitable[Any]]
+ProgramSession: TypeAlias = Callable[[Parts], Awaitable[Any]]
 
 
 class WatchedStore(SqlStore):
-    def __init__(self, process: Process, database: Database) -> None:
+    def __init__(self, process: SimulatedProcess, database: Database) -> None:
         super().__init__(database)
         self._process = process
         self._appended: Sequence[Row] = ()
@@ -141,7 +150,7 @@ def _kind(rows: Sequence[Row]) -> str:
 
 
 class WatchedCatalog(Catalog):
-    def __init__(self, process: Process, *arguments: Any, **options: Any) -> None:
+    def __init__(self, process: SimulatedProcess, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._process = process
 
@@ -164,41 +173,47 @@ class WatchedCatalog(Catalog):
         return await _then_output(process, super().ask(approval), "after the approver answered")
 
 
-class WatchedHost(PretendHost):
+class WatchedHost(FakeHost):
     """What a replaced process still acquires is beyond any engine, so it is not held against it."""
 
-    def __init__(self, process: Process, worktrees: Worktrees) -> None:
+    def __init__(self, process: SimulatedProcess, worktrees: Worktrees) -> None:
         super().__init__(worktrees)
         self._process = process
 
-    async def acquire(self, claim: Claim) -> Checkout | Listing:
+    async def acquire(self, claim: ResourceRequest) -> Checkout | McpToolListing:
         process, position = self._process, self._process.position
         await process.effect_point("launch", f"before acquiring {claim.kind}")
         acquired = await super().acquire(claim)
         if not process.replaced:
-            process.note(Note("acquire", position, claim.agent_id, claim.site.token, claim.kind))
+            process.note(
+                Note("acquire", position, claim.agent_id, claim.confinement.token, claim.kind)
+            )
         await process.effect_point("output", f"after acquiring {claim.kind}")
         return acquired
 
-    async def release(self, claim: Claim) -> Release:
+    async def release(self, claim: ResourceRequest) -> ReleaseOutcome:
         process, position = self._process, self._process.position
         await process.effect_point("cleanup", f"before releasing {claim.kind}")
-        process.note(Note("release", position, claim.agent_id, claim.site.token, claim.kind))
+        process.note(Note("release", position, claim.agent_id, claim.confinement.token, claim.kind))
         await process.effect_point("cleanup", f"after releasing {claim.kind}")
         return await super().release(claim)
 
-    async def call(self, claim: Claim, tool: str, arguments: JsonObject) -> str:
+    async def call(self, claim: ResourceRequest, tool: str, arguments: JsonObject) -> str:
         await self._process.effect_point("launch", f"before {tool}")
         return await _then_output(
             self._process, super().call(claim, tool, arguments), f"after {tool}"
         )
 
-    async def run_hook(self, hook: Hook, payload: JsonObject, site: Site) -> HookAnswer:
+    async def run_hook(
+        self, hook: Hook, payload: JsonObject, confinement: Confinement
+    ) -> HookAnswer:
         process, position = self._process, self._process.position
         await process.effect_point("launch", "before a hook")
         if not process.replaced:
-            process.note(Note("hook", position, payload["agent_id"], site.token, hook.event))
-        return await _then_output(process, super().run_hook(hook, payload, site), "after a hook")
+            process.note(Note("hook", position, payload["agent_id"], confinement.token, hook.event))
+        return await _then_output(
+            process, super().run_hook(hook, payload, confinement), "after a hook"
+        )
 
     def abandon(self, tokens: Iterable[str]) -> None:
         for token in tokens:
@@ -206,7 +221,7 @@ class WatchedHost(PretendHost):
 
 
 class _WatchedModel:
-    def __init__(self, process: Process, model: Model) -> None:
+    def __init__(self, process: SimulatedProcess, model: Model) -> None:
         self._process, self._model = process, model
         self.name, self.priced, self.close = model.name, model.priced, model.close
         self.context_tokens = model.context_tokens
@@ -221,7 +236,7 @@ class _WatchedModel:
 
 
 class _WatchedTool:
-    def __init__(self, process: Process, tool: Tool) -> None:
+    def __init__(self, process: SimulatedProcess, tool: Tool) -> None:
         self._process, self._tool, self.spec = process, tool, tool.spec
 
     async def call(self, arguments: JsonObject, context: Context[Any]) -> str:
@@ -239,7 +254,7 @@ class _WatchedTool:
 
 
 class _WatchedProvider:
-    def __init__(self, process: Process, provider: Provider) -> None:
+    def __init__(self, process: SimulatedProcess, provider: Provider) -> None:
         self._process, self._provider = process, provider
 
     async def run(self, task: Task) -> str:
@@ -249,7 +264,7 @@ class _WatchedProvider:
         return await _then_output(process, self._provider.run(task), "after a provider")
 
 
-async def _then_output(process: Process, effect: Awaitable[T], what: str) -> T:
+async def _then_output(process: SimulatedProcess, effect: Awaitable[T], what: str) -> T:
     try:
         value = await effect
     except Exception:
@@ -271,7 +286,7 @@ def _shape(request: Request) -> str:
 
 
 class WatchedCommands(Commands):
-    def __init__(self, process: Process, *arguments: Any, **options: Any) -> None:
+    def __init__(self, process: SimulatedProcess, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._process = process
 
@@ -320,7 +335,7 @@ class WatchedCommands(Commands):
         await self._in_turn()
         return await super().stop(*arguments, **options)
 
-    async def answer(self, approval_id: str, answer: Answer) -> None:
+    async def answer(self, approval_id: str, answer: ApprovalAnswer) -> None:
         await self._in_turn()
         await super().answer(approval_id, answer)
 
@@ -331,17 +346,17 @@ class WatchedCommands(Commands):
 
 
 class WatchedWaits(Waits):
-    def __init__(self, process: Process, *arguments: Any) -> None:
+    def __init__(self, process: SimulatedProcess, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._process = process
 
-    async def wait(self, *arguments: Any, **options: Any) -> waits.Answer:
+    async def wait(self, *arguments: Any, **options: Any) -> waits.ResultWithSchema:
         return self._noted(await super().wait(*arguments, **options))
 
-    async def result(self, *arguments: Any, **options: Any) -> waits.Answer:
+    async def result(self, *arguments: Any, **options: Any) -> waits.ResultWithSchema:
         return self._noted(await super().result(*arguments, **options))
 
-    def _noted(self, answer: waits.Answer) -> waits.Answer:
+    def _noted(self, answer: waits.ResultWithSchema) -> waits.ResultWithSchema:
         result = answer[0]
         self._process.note(
             Note("result", self._process.position, result.agent_id, result.run_id, result.status)
@@ -349,7 +364,7 @@ class WatchedWaits(Waits):
         return answer
 
 
-def watched(process: Process, ports: AbstractAsyncContextManager[Ports]) -> Parts:
+def watched(process: SimulatedProcess, ports: AbstractAsyncContextManager[Ports]) -> Parts:
     runtime_type = partial(
         Runtime,
         commands_type=partial(WatchedCommands, process),

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 from ...projections.views.events import Event
 
 
-class Fact(NamedTuple):
+class LoggedEvent(NamedTuple):
     position: int
     agent: str
     type: str
     data: dict[str, Any]
 
 
-class Log:
+class LogIndex:
     def __init__(self, events: Sequence[Event]) -> None:
-        self.facts = [Fact(e.position, e.stream, e.type, e.data or {}) for e in events]
-        self.of: dict[str, list[Fact]] = defaultdict(list)
-        self.by: dict[tuple[str, str], list[Fact]] = defaultdict(list)
+        self.facts = [LoggedEvent(e.position, e.stream, e.type, e.data or {}) for e in events]
+        self.of: dict[str, list[LoggedEvent]] = defaultdict(list)
+        self.by: dict[tuple[str, str], list[LoggedEvent]] = defaultdict(list)
         for fact in self.facts:
             self.of[fact.type].append(fact)
             self.by[fact.agent, fact.type].append(fact)

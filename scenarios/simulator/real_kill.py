@@ -16,19 +16,19 @@ from typing import Any
 from ...adapters.store.leases import Leases
 from ...adapters.store.sql import open_store
 from ...engine.ports import Ports
-from ...projections.tables import Tables, log_rows
+from ...projections.tables import ProjectionStore, log_rows
 from ...projections.views.events import public_event
 from ..fake_host import Worktrees
 from . import checker
 from .explore import Plan, Trial
-from .instrumentation import Note, Session, WatchedHost, WatchedStore, watched
+from .instrumentation import Note, ProgramSession, WatchedHost, WatchedStore, watched
 
 PATIENCE_SECONDS = 60
 
 
 def run(
-    session: Session,
-    judge: Callable[[Any, Tables, bool], Iterable[str]],
+    session: ProgramSession,
+    judge: Callable[[Any, ProjectionStore, bool], Iterable[str]],
     location: str,
     plan: Plan,
     worktrees: Worktrees,
@@ -42,7 +42,7 @@ def run(
         for doom in (*plan, None):
             journal.write_text("")
             if (pid := os.fork()) == 0:
-                _Process(journal, doom, worktrees).live(session, location)
+                _RealProcess(journal, doom, worktrees).live(session, location)
             status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
             trial.points = 0
             for kind, value in map(json.loads, journal.read_text().splitlines()):
@@ -66,7 +66,7 @@ def run(
     return trial
 
 
-class _Process:
+class _RealProcess:
     """The witnesses' `Process`. Its journal is unbuffered, so it survives the kill."""
 
     def __init__(self, journal: Path, doom: int | None, worktrees: Worktrees) -> None:
@@ -75,7 +75,7 @@ class _Process:
         self.replaced = False
         self._journal = os.open(journal, os.O_WRONLY | os.O_APPEND)
 
-    def live(self, session: Session, location: str) -> None:
+    def live(self, session: ProgramSession, location: str) -> None:
         async def main() -> Any:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 return await session(watched(self, self._ports(location)))

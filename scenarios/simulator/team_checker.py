@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .instrumentation import Note
-from .log_index import Log
+from .log_index import LogIndex
 
 
-def violations(log: Log, notes: Sequence[Note]) -> Iterator[str]:
+def violations(log: LogIndex, notes: Sequence[Note]) -> Iterator[str]:
     if log.of["team.opened"]:
         yield from _mail_stays_in_its_team_and_arrives_once(log)
         yield from _a_task_has_one_owner_at_a_time(log)
@@ -16,7 +16,7 @@ def violations(log: Log, notes: Sequence[Note]) -> Iterator[str]:
         yield from _nothing_changes_before_a_plan_is_approved(log, notes)
 
 
-def _mail_stays_in_its_team_and_arrives_once(log: Log) -> Iterator[str]:
+def _mail_stays_in_its_team_and_arrives_once(log: LogIndex) -> Iterator[str]:
     sent = Counter((f.data["sender"], m) for f in log.of["mail.sent"] for m in f.data["messages"])
     leads = {fact.agent: fact.agent for fact in log.of["team.opened"]}
     for _, agent, kind, data in log.facts:
@@ -33,7 +33,7 @@ def _mail_stays_in_its_team_and_arrives_once(log: Log) -> Iterator[str]:
         yield f"{log.name(sender)} sent {message}, which never arrived"
 
 
-def _a_task_has_one_owner_at_a_time(log: Log) -> Iterator[str]:
+def _a_task_has_one_owner_at_a_time(log: LogIndex) -> Iterator[str]:
     """Also, it is begun after those that it waits for, and is never left with one who is gone."""
     boards: dict[str, dict[int, dict[str, Any]]] = {}
     gone: set[str] = set()
@@ -57,7 +57,7 @@ def _a_task_has_one_owner_at_a_time(log: Log) -> Iterator[str]:
 
 
 def _move(
-    log: Log, board: dict[int, dict[str, Any]], kind: str, data: dict[str, Any]
+    log: LogIndex, board: dict[int, dict[str, Any]], kind: str, data: dict[str, Any]
 ) -> Iterator[str]:
     task, what = board[data["task"]], f"task {data['task']}"
     if task["state"] == "completed":
@@ -78,7 +78,7 @@ def _move(
         task |= {"owner": None, "state": "pending"}
 
 
-def _each_request_is_answered_once_at_most(log: Log) -> Iterator[str]:
+def _each_request_is_answered_once_at_most(log: LogIndex) -> Iterator[str]:
     """And exactly once, if its teammate has left."""
     verdicts = ("plan.approved", "plan.refused", "shutdown.approved", "shutdown.refused")
     answers = Counter(fact.data["id"] for kind in verdicts for fact in log.of[kind])
@@ -88,7 +88,9 @@ def _each_request_is_answered_once_at_most(log: Log) -> Iterator[str]:
             yield f"a request of {log.name(agent)} was answered {times} times"
 
 
-def _nothing_changes_before_a_plan_is_approved(log: Log, notes: Sequence[Note]) -> Iterator[str]:
+def _nothing_changes_before_a_plan_is_approved(
+    log: LogIndex, notes: Sequence[Note]
+) -> Iterator[str]:
     approved = {fact.agent: fact.position for fact in log.of["plan.approved"]}
     for note in notes:
         if note.what == "tool" and note.detail.startswith("unsafe"):

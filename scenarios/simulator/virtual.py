@@ -13,12 +13,12 @@ from ...adapters.store.sqlite import MEMORY
 from ...domain.errors import StoreUnavailable
 from ...engine.ports import Ports
 from ...projections.audit.verify import verify
-from ...projections.tables import Selection, Tables, log_rows
+from ...projections.tables import ProjectionStore, Selection, log_rows
 from ...projections.views.events import public_event
 from ..fake_host import Worktrees
 from . import checker
 from .explore import Plan, Trial
-from .instrumentation import Note, Parts, Session, WatchedHost, WatchedStore, watched
+from .instrumentation import Note, Parts, ProgramSession, WatchedHost, WatchedStore, watched
 from .virtual_loop import Clock, Halted, VirtualLoop
 
 EPOCH = 1_767_225_600.0
@@ -33,17 +33,17 @@ LAST_WORDS_SECONDS = 2.0
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
+class SimulatedProgram:
     """What is simulated. `judge` is given what the program returned, and whether it had faults."""
 
-    session: Session
+    session: ProgramSession
     prepare: Callable[[], object]
-    judge: Callable[[Any, Tables, bool], Iterable[str]]
+    judge: Callable[[Any, ProjectionStore, bool], Iterable[str]]
     horizon: float
     worktrees: Worktrees = "untouched"
 
 
-def run(subject: Subject, seed: int, plan: Plan) -> Trial:
+def run(subject: SimulatedProgram, seed: int, plan: Plan) -> Trial:
     subject.prepare()
     world = _World(seed, plan)
     with closing(world):
@@ -67,14 +67,14 @@ class _World:
         self.store = open_store(MEMORY, "create")
         self.random = Random(seed)
         self.varies, self.plan = seed != 0, plan
-        self.processes: list[_Process] = []
+        self.processes: list[_VirtualProcess] = []
         self.position, self.outage_ends = 0, 0.0
         self._callbacks = 0
 
-    def live(self, subject: Subject) -> Any:
+    def live(self, subject: SimulatedProgram) -> Any:
         """Starts the program again after each crash, until it returns."""
         while not self.trial.problems:
-            process = _Process(self, subject)
+            process = _VirtualProcess(self, subject)
             self.processes.append(process)
             self._run_until(process.is_over, subject.horizon)
             if process.state != "alive" or self.trial.problems:
@@ -102,7 +102,7 @@ class _World:
                 process.main.exception()
         self.store.close()
 
-    def committed(self, writer: "_Process") -> None:
+    def committed(self, writer: "_VirtualProcess") -> None:
         self.position = writer.position
         for process in self.processes:
             alone = process is writer and len(process.engines) == 1
@@ -151,7 +151,7 @@ class _World:
             each.state = "exited"
         return not any(_is_outage(error) for each in ended if (error := each.main.exception()))
 
-    def _check_exit(self, process: "_Process") -> None:
+    def _check_exit(self, process: "_VirtualProcess") -> None:
         while process.loop.run_ready():
             pass
         for task in process.loop.unfinished():
@@ -163,14 +163,14 @@ class _World:
         self.trial.problems += [error for each in self.processes for error in each.loop.errors]
 
 
-class _Process:
+class _VirtualProcess:
     """The witnesses' `Process` and the engine's `Presence`.
 
     A frozen one is taken for dead. It thaws once its runs have been taken over, and goes on with
     all that it was about to do.
     """
 
-    def __init__(self, world: _World, subject: Subject) -> None:
+    def __init__(self, world: _World, subject: SimulatedProgram) -> None:
         self.state = "alive"
         self.position, self.replaced = 0, False
         self.engines: dict[str, Callable[[int | None], None]] = {}
@@ -269,5 +269,5 @@ def _is_outage(error: BaseException) -> bool:
     return isinstance(error, StoreUnavailable)
 
 
-async def _awaited(session: Session, parts: Parts) -> Any:
+async def _awaited(session: ProgramSession, parts: Parts) -> Any:
     return await session(parts)

@@ -13,9 +13,9 @@ import pytest
 import retinue
 from retinue.adapters.store import sqlite
 from retinue.adapters.store.sql import open_store
-from retinue.domain.events.codec import blanked
+from retinue.domain.events.codec import erase_body
 from retinue.testing import ScriptedModel, call, simulate
-from retinue.web.timeline import Chronicle
+from retinue.web.timeline import Timeline
 from support.docs import PROJECT
 from support.script import Gate, Script, background
 from support.stores import (
@@ -136,7 +136,7 @@ async def test_bodies_that_are_blanked_with_no_erasure_on_record_fail(store, bla
     async with opened(store) as engine:
         await fill(engine, NAME)
     with closing(open_store(store, "write")) as direct, direct.writing():
-        direct.blank([blanked(row) for row in direct.log(0, 1_000)[blanks]])
+        direct.blank([erase_body(row) for row in direct.log(0, 1_000)[blanks]])
     rebuild_store(store)
     assert "blanked" in " ".join(problem.reason for problem in verified(store).problems)
 
@@ -180,7 +180,7 @@ async def test_a_viewer_that_is_open_forgets_the_tree(path):
         with closing(open_store(path, "read")) as store, store.reading():
             return chronicle.since(store, "", 0).encoded().decode()
 
-    with closing(Chronicle()) as chronicle:
+    with closing(Timeline()) as chronicle:
         async with opened(path) as engine:
             await fill(engine, NAME)
             await fill(engine, "Kept")

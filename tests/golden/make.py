@@ -18,10 +18,16 @@ import retinue
 from retinue.adapters.host.local import LocalHost
 from retinue.adapters.store.leases import Leases
 from retinue.adapters.store.sql import open_store
-from retinue.bootstrap.wiring import intake_for
+from retinue.bootstrap.wiring import sanitizer_for
 from retinue.domain.decisions import placement
 from retinue.domain.events.codec import FORMAT
-from retinue.domain.events.imported_items import ForeignLog, Name, Said, Spent, Told
+from retinue.domain.events.imported_items import (
+    ExternalName,
+    ForeignLog,
+    ImportedPrompt,
+    ImportedResponse,
+    ImportedUsage,
+)
 from retinue.domain.values.messages import Text
 from retinue.engine.importing.importer import import_logs
 from retinue.engine.ports import Ports
@@ -74,21 +80,27 @@ async def unfinished_work(store):
     async with retinue.open(store) as engine:
         queued = await engine.root("queued")
         await queued.submit("When you can.")
-        await engine._runtime._writer.ask(
+        await engine._runtime._writer.execute(
             "recover",
-            lambda head: placement.decline(head, head.agent(queued.id), "it lacks a model"),
+            lambda unit: placement.decline(unit, unit.agent(queued.id), "it lacks a model"),
         )
 
 
 def import_in_two_parts(store):
-    said = Said(2, 102, "a", "small", (Text(text="Hello."),))
-    items = [Told(1, 101, "Hello."), said, Spent(3, 103, retinue.Usage(10, 0, 0, 1))]
+    said = ImportedResponse(2, 102, "a", "small", (Text(text="Hello."),))
+    items = [
+        ImportedPrompt(1, 101, "Hello."),
+        said,
+        ImportedUsage(3, 103, retinue.Usage(10, 0, 0, 1)),
+    ]
     with closing(open_store(store, "write")) as opened:
         ports = Ports(opened, Leases(opened), Executor(), time.time, os.urandom, LocalHost())
         for lines in (2, 3):
             read = items[:lines].__iter__
-            log = ForeignLog("codex", Name("session"), (), "imported", 100, "a.jsonl", lines, read)
-            import_logs(ports, intake_for({}), [log])
+            log = ForeignLog(
+                "codex", ExternalName("session"), (), "imported", 100, "a.jsonl", lines, read
+            )
+            import_logs(ports, sanitizer_for({}), [log])
 
 
 def postgres_schema(file):

@@ -17,7 +17,7 @@ IMPORT_ADDED = {
     "from .base import JsonObject": "from .base import added, JsonObject",
 }
 NEW_EVENT = {
-    "class TurnEnded(": 'class Noted(Event, name="agent.noted"):\n    pass\n\n\nclass TurnEnded(',
+    "class TurnEnded(": 'class Noted(DomainEvent, name="agent.noted"): ...\nclass TurnEnded(',
     "_OF_ANY_AGENT = (": "_OF_ANY_AGENT = (e.Noted,",
 }
 
@@ -108,7 +108,7 @@ from retinue.domain.events import Noted
 async def main(store, child):
     async with retinue.open(store) as engine:
         writer = engine._runtime._writer
-        await writer.ask("open", lambda head: head.emit(head.agent(child), Noted()))
+        await writer.execute("open", lambda unit: unit.emit(unit.agent(child), Noted()))
 
 asyncio.run(main(*sys.argv[1:]))
 """

@@ -17,8 +17,8 @@ from pydantic_core import to_jsonable_python
 
 from retinue.domain import events as e
 from retinue.domain.decisions import agent_loop, delegation, mail, outcomes, roots, runs
-from retinue.domain.decisions.root_settings import Settings
-from retinue.domain.decisions.toolsets import Offer
+from retinue.domain.decisions.root_settings import RootSettings
+from retinue.domain.decisions.toolsets import Toolset
 from retinue.domain.errors import Damaged, Refusal
 from retinue.domain.events import index_keys
 from retinue.domain.events.codec import Record
@@ -75,16 +75,16 @@ def prompt_of(text="Go.", **fields):
 
 @cache
 def _root_preset(settings_json):
-    settings = Settings.model_validate_json(settings_json)
+    settings = RootSettings.model_validate_json(settings_json)
     roster = settings.roster_or(None)
     return composition.for_root(settings.applied_to(None, roster), roster, None), roster
 
 
-class InMemoryTree:
+class InMemoryContext:
     """The domain's `Tree`. A test sets its attributes to say what the machine is like."""
 
     def __init__(self):
-        self.now, self.engine, self.role, self.draining = 1000.0, "E1", "program", False
+        self.now, self.engine, self.engine_kind, self.draining = 1000.0, "E1", "program", False
         self.rules, self.host = RULES, "here"
         self.managed_layers, self.lacking, self.lacking_elsewhere = (), [], []
         self.approver, self.relaying, self.prices_known = True, False, True
@@ -138,23 +138,23 @@ class InMemoryTree:
         events = self.streams[stream]
         return events[version - 1] if 0 < version <= len(events) else None
 
-    def bookmark(self, stream, name):
+    def indexed_event(self, stream, name):
         assert stream in self.agents and name
         return (version := self.directory.bookmark(stream, name)) and self.event(stream, version)
 
     def preset(self, root, preset_id):
-        return self.bookmark(root, index_keys.preset(preset_id)).preset
+        return self.indexed_event(root, index_keys.preset(preset_id)).preset
 
     def as_recorded(self, root, preset):
         self._check(root, preset)
         return preset
 
-    def cut(self, agent, offer):
+    def summary_boundary(self, agent, offer):
         self._check(agent.root, offer.preset)
         return self.next_cut
 
     def fingerprint(self, agent, offer, cut):
-        assert isinstance(offer, Offer) and agent.turn
+        assert isinstance(offer, Toolset) and agent.turn
         assert (offer.instructions == self.rules.wording.summariser) == bool(cut)
         return "summary" if cut else "step"
 
@@ -197,12 +197,12 @@ class InMemoryTree:
         assert root == ROOT and isinstance(preset, Preset)
 
 
-class Given(InMemoryTree):
+class Given(InMemoryContext):
     """A tree whose root, "lead", has these settings. Agents are named by their labels."""
 
     def __init__(self, budget=None, **settings):
         super().__init__()
-        settings = Settings(**{"model": "small", "tools": TOOLS} | settings)
+        settings = RootSettings(**{"model": "small", "tools": TOOLS} | settings)
         preset, roster = _root_preset(settings.model_dump_json())
         roots.configure(
             self, roots.create_root(self, ROOT, "lead", preset, roster), preset, roster, budget
@@ -265,7 +265,7 @@ class Given(InMemoryTree):
 
     def intent(self, label, chore=None, index=None):
         intents = outcomes.open_intents(self[label])
-        return next(each for each in intents if each.chore == chore and index in (None, each.call))
+        return next(each for each in intents if each.kind == chore and index in (None, each.call))
 
     def respond(self, label, *said, finish="stop", usage=NO_USAGE):
         parts = tuple(Text(text=part) if isinstance(part, str) else part for part in said)

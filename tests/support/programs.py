@@ -98,7 +98,7 @@ async def answer_when_told(store, name, lease):
 @program
 async def freeze_while(store, doing):
     """Stops itself in one transaction, which PostgreSQL ends after the engine's patience has."""
-    writer.PATIENCE_SECONDS = 0.2
+    writer.RETRY_LIMIT_SECONDS = 0.2
     transaction = getattr(SqlStore, doing)
 
     @contextmanager

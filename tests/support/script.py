@@ -8,7 +8,7 @@ from collections import defaultdict
 
 from retinue.bootstrap.wiring import boot, real_ports
 from retinue.scenarios import runner
-from retinue.scenarios.in_process_engines import Neighbours
+from retinue.scenarios.in_process_engines import InProcessEngines
 from retinue.testing import Reply, ScriptedModel, call
 
 PATIENCE = 30
@@ -124,6 +124,6 @@ async def reaches(lead, label, state):
 
 async def play(scenario, store, timeout=PATIENCE, name="root"):
     async with boot(
-        real_ports(store, "create", runner.host_for(scenario)), {}, launcher_type=Neighbours
+        real_ports(store, "create", runner.host_for(scenario)), {}, launcher_type=InProcessEngines
     ) as engine:
         return await runner.run(scenario, engine._runtime, name, timeout)

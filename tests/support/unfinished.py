@@ -10,10 +10,10 @@ from contextlib import asynccontextmanager
 
 import retinue
 from retinue.bootstrap.wiring import boot, real_ports
-from retinue.domain.decisions.root_settings import Settings
+from retinue.domain.decisions.root_settings import RootSettings
 from retinue.domain.values.definitions import BUILT_IN, Definition, Memory, Roster, Skill
 from retinue.domain.values.tools import Hook
-from retinue.scenarios.fake_host import PretendHost
+from retinue.scenarios.fake_host import FakeHost
 from retinue.testing import ModelFailure, Reply, ScriptedModel, call
 from support.script import background, eventually, foreground, on_child, reaches
 
@@ -158,7 +158,7 @@ class Program:
 
     def open(self, store):
         options = {"model": ScriptedModel(self._respond), "tools": self._tools, "drain_timeout": 0}
-        return boot(real_ports(store, "create", PretendHost("changed")), options)
+        return boot(real_ports(store, "create", FakeHost("changed")), options)
 
     async def _hold(self):
         if self.holding:
@@ -182,8 +182,8 @@ async def root(engine, name, **settings):
     """A root with settings that `Engine.root` takes only from files."""
     roster = Roster(definitions=(*BUILT_IN, CLERK))
     defaults = dict(engine._defaults) | {"roster": roster}
-    await engine._runtime.commands.open_root(name, Settings(**defaults | settings))
-    engine._defaults, defaults = Settings(), engine._defaults
+    await engine._runtime.commands.open_root(name, RootSettings(**defaults | settings))
+    engine._defaults, defaults = RootSettings(), engine._defaults
     try:
         return await engine.root(name)
     finally:

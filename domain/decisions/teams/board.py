@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from ... import events as e
 from ...aggregates.agent import Agent
 from ...aggregates.lifecycle import TaskStatus
-from ...aggregates.team import Task, Team
+from ...aggregates.team import TaskState, TeamState
 from ...errors import (
     BudgetExceeded,
     InvalidInput,
@@ -19,7 +19,7 @@ from ...errors import (
     TaskUnavailable,
 )
 from ...values.team_messages import TaskOffer, TaskResult
-from .messaging import LEAD, Seat
+from .messaging import LEAD, TeamActor
 
 OFFERED_AT_ONCE = 20
 
@@ -39,7 +39,9 @@ class TeamTask:
     result: str | None
 
 
-def shown(team: Team, task: Task, event_at: Callable[[int], e.Event | None]) -> TeamTask:
+def shown(
+    team: TeamState, task: TaskState, event_at: Callable[[int], e.DomainEvent | None]
+) -> TeamTask:
     """`event_at` reads the lead's stream."""
     described = event_at(task.described_at)
     completed = event_at(task.completed_at) if task.completed_at else None
@@ -56,34 +58,34 @@ def shown(team: Team, task: Task, event_at: Callable[[int], e.Event | None]) -> 
     )
 
 
-def find(team: Team, task_id: int) -> Task:
+def find(team: TeamState, task_id: int) -> TaskState:
     if (task := team.tasks.get(task_id)) is None:
         raise NotFound(f"there is no task {task_id}; the board has {len(team.tasks)}")
     return task
 
 
 def create(
-    seat: Seat, subject: str, description: str, blocked_by: Sequence[int], owner: str | None
-) -> Task:
-    seat.check_enabled()
-    _check_cleared(seat)
-    task_id = len(seat.team.tasks) + 1
-    if task_id > (limit := seat.limits.team_tasks):
+    actor: TeamActor, subject: str, description: str, blocked_by: Sequence[int], owner: str | None
+) -> TaskState:
+    actor.check_enabled()
+    _check_plan_approved(actor)
+    task_id = len(actor.team.tasks) + 1
+    if task_id > (limit := actor.limits.team_tasks):
         raise LimitExceeded(f"the board is full: team_tasks is {limit}")
     created = e.TaskCreated(
         task=task_id,
         subject=subject,
         description=description,
-        blocked_by=_dependencies(seat.team, task_id, blocked_by),
-        owner=_reserved_for(seat, owner) if owner else None,
-        by=seat.agent.id,
+        blocked_by=_dependencies(actor.team, task_id, blocked_by),
+        owner=_reserved_for(actor, owner) if owner else None,
+        by=actor.agent.id,
     )
-    seat.open()
-    return _commit(seat, created)
+    actor.open()
+    return _apply(actor, created)
 
 
 def update(
-    seat: Seat,
+    actor: TeamActor,
     task_id: int,
     revision: int,
     *,
@@ -91,11 +93,11 @@ def update(
     description: str | None,
     blocked_by: Sequence[int] | None,
     owner: str | None,
-) -> Task:
+) -> TaskState:
     """What is None stays. An empty `owner` ends a reservation."""
-    _check_cleared(seat)
-    task = _unfinished(seat, task_id, revision)
-    _check_own(seat, task)
+    _check_plan_approved(actor)
+    task = _unfinished(actor, task_id, revision)
+    _check_own(actor, task)
     if task.status != "pending" and (blocked_by, owner) != (None, None):
         raise TaskUnavailable(
             f"task {task.id} is in progress: release it before you change its owner or blocked_by"
@@ -107,64 +109,64 @@ def update(
         description=description,
         blocked_by=task.blocked_by
         if blocked_by is None
-        else _dependencies(seat.team, task.id, blocked_by),
-        owner=task.owner if owner is None else _reserved_for(seat, owner),
-        by=seat.agent.id,
+        else _dependencies(actor.team, task.id, blocked_by),
+        owner=task.owner if owner is None else _reserved_for(actor, owner),
+        by=actor.agent.id,
     )
-    return _commit(seat, updated)
+    return _apply(actor, updated)
 
 
-def claim(seat: Seat, task_id: int, revision: int | None) -> Task:
-    task = _unfinished(seat, task_id, revision)
-    if task.owner and (task.status == "in_progress" or task.owner != seat.agent.id):
+def claim(actor: TeamActor, task_id: int, revision: int | None) -> TaskState:
+    task = _unfinished(actor, task_id, revision)
+    if task.owner and (task.status == "in_progress" or task.owner != actor.agent.id):
         how = "claimed by" if task.status == "in_progress" else "reserved for"
-        raise TaskUnavailable(f"task {task.id} is {how} {seat.name_of(task.owner)}")
-    if blockers := seat.team.blockers(task):
+        raise TaskUnavailable(f"task {task.id} is {how} {actor.name_of(task.owner)}")
+    if blockers := actor.team.blockers(task):
         raise TaskUnavailable(f"task {task.id} waits for task {', '.join(map(str, blockers))}")
-    _check_not_halted(seat, seat.agent)
-    claimed = e.TaskClaimed(task=task.id, revision=task.revision + 1, owner=seat.agent.id)
-    return _commit(seat, claimed)
+    _check_not_halted(actor, actor.agent)
+    claimed = e.TaskClaimed(task=task.id, revision=task.revision + 1, owner=actor.agent.id)
+    return _apply(actor, claimed)
 
 
-def complete(seat: Seat, task_id: int, revision: int | None, result: str) -> Task:
-    _check_cleared(seat)
-    task = _unfinished(seat, task_id, revision)
-    if (task.status, task.owner) != ("in_progress", seat.agent.id):
+def complete(actor: TeamActor, task_id: int, revision: int | None, result: str) -> TaskState:
+    _check_plan_approved(actor)
+    task = _unfinished(actor, task_id, revision)
+    if (task.status, task.owner) != ("in_progress", actor.agent.id):
         raise NotAllowed(f"only the member that has claimed task {task.id} may complete it")
-    if not seat.leads:
-        seat.tell(seat.lead, TaskResult(task_id=task.id), result, wake=False)
+    if not actor.leads:
+        actor.tell(actor.lead, TaskResult(task_id=task.id), result, wake=False)
     completed = e.TaskCompleted(
-        task=task.id, revision=task.revision + 1, owner=seat.agent.id, result=result
+        task=task.id, revision=task.revision + 1, owner=actor.agent.id, result=result
     )
-    return _commit(seat, completed)
+    return _apply(actor, completed)
 
 
-def give_up(seat: Seat, task_id: int, revision: int | None) -> Task:
-    task = _unfinished(seat, task_id, revision)
-    _check_own(seat, task)
+def give_up(actor: TeamActor, task_id: int, revision: int | None) -> TaskState:
+    task = _unfinished(actor, task_id, revision)
+    _check_own(actor, task)
     if task.owner is None:
         raise TaskUnavailable(f"task {task.id} has no owner")
-    return _commit(seat, _released(task, "given-up", seat.agent.id))
+    return _apply(actor, _released(task, "given-up", actor.agent.id))
 
 
-def release_all(seat: Seat, owner: str, reason: e.ReleaseReason) -> tuple[int, ...]:
-    tasks = seat.team.held_by(owner)
+def release_all(actor: TeamActor, owner: str, reason: e.ReleaseReason) -> tuple[int, ...]:
+    tasks = actor.team.held_by(owner)
     for task in tasks:
-        seat.tree.emit(seat.lead, _released(task, reason, None))
+        actor.context.emit(actor.lead, _released(task, reason, None))
     return tuple([task.id for task in tasks])
 
 
-def offer(seat: Seat) -> None:
+def offer_tasks(actor: TeamActor) -> None:
     """Wakes one idle teammate for each task that can be claimed and that nobody is about to.
 
     A teammate hears of a task once, and again only after it has completed another or that task has
     been released. So a team that claims nothing goes quiet.
     """
-    team, tree = seat.team, seat.tree
+    team, context = actor.team, actor.context
     if not (ready := team.ready()):
         return
     busy = {task.owner for task in team.tasks.values() if task.status == "in_progress"}
-    free = [each for each in seat.teammates() if each.id not in busy and _takes_work(each)]
+    free = [each for each in actor.teammates() if each.id not in busy and _takes_work(each)]
     unowned = {task.id for task in ready if task.owner is None}
     looking = [each for each in free if each.run and unowned & {*team.offered.get(each.id, ())}]
     unsought = len(unowned) - len(looking)
@@ -177,7 +179,9 @@ def offer(seat: Seat) -> None:
         tasks = sorted(own + anyones if unsought > 0 else own, key=lambda task: task.id in told)
         if tasks and tasks[0].id not in told:
             with suppress(BudgetExceeded):  # A run's end or a new budget offers again.
-                _wake_for(Seat(tree, seat.lead, seat.lead), agent, tasks[:OFFERED_AT_ONCE])
+                _wake_for(
+                    TeamActor(context, actor.lead, actor.lead), agent, tasks[:OFFERED_AT_ONCE]
+                )
                 unsought -= not own
 
 
@@ -185,32 +189,32 @@ def _takes_work(agent: Agent) -> bool:
     return agent.teammate_state in ("working", "idle")
 
 
-def _wake_for(lead: Seat, agent: Agent, tasks: Sequence[Task]) -> None:
+def _wake_for(lead: TeamActor, agent: Agent, tasks: Sequence[TaskState]) -> None:
     lead.check_can_wake([agent])
     task_ids = tuple([task.id for task in tasks])
-    lead.tree.emit(lead.agent, e.TaskOffered(to=agent.id, tasks=task_ids))
+    lead.context.emit(lead.agent, e.TaskOffered(to=agent.id, tasks=task_ids))
     lines = (f"{task.id}: {' '.join(task.subject.split())}" for task in tasks)
     lead.tell(agent, TaskOffer(tasks=task_ids), "\n".join(lines))
 
 
-def _commit(
-    seat: Seat,
+def _apply(
+    actor: TeamActor,
     event: e.TaskCreated | e.TaskUpdated | e.TaskClaimed | e.TaskCompleted | e.TaskReleased,
-) -> Task:
-    seat.tree.emit(seat.lead, event)
-    offer(seat)
-    return seat.team.tasks[event.task]
+) -> TaskState:
+    actor.context.emit(actor.lead, event)
+    offer_tasks(actor)
+    return actor.team.tasks[event.task]
 
 
-def _released(task: Task, reason: e.ReleaseReason, by: str | None) -> e.TaskReleased:
+def _released(task: TaskState, reason: e.ReleaseReason, by: str | None) -> e.TaskReleased:
     return e.TaskReleased(
         task=task.id, revision=task.revision + 1, owner=task.owner or "", reason=reason, by=by
     )
 
 
-def _unfinished(seat: Seat, task_id: int, revision: int | None) -> Task:
-    seat.check_open()
-    task = find(seat.team, task_id)
+def _unfinished(actor: TeamActor, task_id: int, revision: int | None) -> TaskState:
+    actor.check_open()
+    task = find(actor.team, task_id)
     if revision not in (None, task.revision):
         raise StaleRevision(
             f"task {task.id} is at revision {task.revision}, not {revision}; read it again"
@@ -220,7 +224,7 @@ def _unfinished(seat: Seat, task_id: int, revision: int | None) -> Task:
     return task
 
 
-def _dependencies(team: Team, task_id: int, blocked_by: Sequence[int]) -> tuple[int, ...]:
+def _dependencies(team: TeamState, task_id: int, blocked_by: Sequence[int]) -> tuple[int, ...]:
     wanted = tuple(dict.fromkeys(blocked_by))
     for each in wanted:
         if each != task_id:
@@ -235,25 +239,25 @@ def _dependencies(team: Team, task_id: int, blocked_by: Sequence[int]) -> tuple[
     return wanted
 
 
-def _reserved_for(seat: Seat, name: str) -> str | None:
-    if not seat.leads:
+def _reserved_for(actor: TeamActor, name: str) -> str | None:
+    if not actor.leads:
         raise NotAllowed("only the lead reserves a task for somebody")
     if not name:
         return None
-    _check_not_halted(seat, member := seat.member(name))
+    _check_not_halted(actor, member := actor.member(name))
     return member.id
 
 
-def _check_not_halted(seat: Seat, member: Agent) -> None:
+def _check_not_halted(actor: TeamActor, member: Agent) -> None:
     if member.is_teammate and member.parked:
-        raise TaskUnavailable(f"{seat.name_of(member.id)} is stopped, and can own no task")
+        raise TaskUnavailable(f"{actor.name_of(member.id)} is stopped, and can own no task")
 
 
-def _check_own(seat: Seat, task: Task) -> None:
-    if task.owner and task.owner != seat.agent.id and not seat.leads:
-        raise NotAllowed(f"task {task.id} belongs to {seat.name_of(task.owner)}")
+def _check_own(actor: TeamActor, task: TaskState) -> None:
+    if task.owner and task.owner != actor.agent.id and not actor.leads:
+        raise NotAllowed(f"task {task.id} belongs to {actor.name_of(task.owner)}")
 
 
-def _check_cleared(seat: Seat) -> None:
-    if seat.agent.phase.plan != "free":
+def _check_plan_approved(actor: TeamActor) -> None:
+    if actor.agent.phase.plan != "free":
         raise NotAllowed("until its plan is approved, a teammate may only claim and release tasks")

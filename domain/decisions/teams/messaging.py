@@ -6,32 +6,32 @@ from dataclasses import dataclass
 from unicodedata import normalize
 
 from ...aggregates.agent import Agent
-from ...aggregates.team import Team
+from ...aggregates.team import TeamState
 from ...errors import Damaged, InvalidInput, LimitExceeded, NotAllowed, NotFound, Unsupported
 from ...events import MailSent, TeamOpened
 from ...presets.preset import Limits
 from ...values.messages import Text
-from ...values.team_messages import Control, Letter
+from ...values.team_messages import ControlEnvelope, Letter
 from .. import budgets, mail
-from ..context import Tree
+from ..context import DecisionContext
 
 LEAD, EVERYONE = "lead", "*"
 
 
 @dataclass(frozen=True, slots=True)
-class Seat:
+class TeamActor:
     """One member's place in its team. `by` is set when a program acts in that member's name."""
 
-    tree: Tree
+    context: DecisionContext
     agent: Agent
     lead: Agent
     by: str | None = None
 
     @property
-    def team(self) -> Team:
+    def team(self) -> TeamState:
         """The open one. Until its first teammate or task, that is an empty one."""
         team = self.lead.team
-        return team if team and not team.closed else Team()
+        return team if team and not team.closed else TeamState()
 
     @property
     def leads(self) -> bool:
@@ -39,7 +39,7 @@ class Seat:
 
     @property
     def limits(self) -> Limits:
-        return self.tree.preset(self.lead.id, self.lead.preset).limits
+        return self.context.preset(self.lead.id, self.lead.preset).limits
 
     def name_of(self, agent_id: str) -> str:
         return self.team.names.get(agent_id, LEAD)
@@ -49,7 +49,7 @@ class Seat:
         names = {self.lead.id: LEAD} | self.team.names
         for agent_id, known in names.items():
             if same_name(name, known) or name == agent_id:
-                if (agent := self.tree.agent(agent_id)).phase.team == "left":
+                if (agent := self.context.agent(agent_id)).phase.team == "left":
                     raise NotFound(f"{known} has left the team")
                 return agent
         self.check_open()
@@ -60,11 +60,11 @@ class Seat:
         """Those that have not left, in the order in which they joined."""
         for agent_id in self.team.names:
             with suppress(Damaged):
-                if (agent := self.tree.agent(agent_id)).is_teammate:
+                if (agent := self.context.agent(agent_id)).is_teammate:
                     yield agent
 
     def check_enabled(self) -> None:
-        if not self.tree.preset(self.lead.id, self.lead.preset).team:
+        if not self.context.preset(self.lead.id, self.lead.preset).team:
             raise Unsupported(
                 f"{self.lead.label!r} leads no team: open it with team=True or --team"
             )
@@ -77,9 +77,9 @@ class Seat:
 
     def open(self) -> None:
         if self.lead.team is None or self.lead.team.closed:
-            self.tree.emit(self.lead, TeamOpened())
+            self.context.emit(self.lead, TeamOpened())
 
-    def check_not_chattering(self) -> None:
+    def check_message_limit(self) -> None:
         if self.team.sent.get(self.agent.id, 0) >= (limit := self.limits.team_messages):
             raise LimitExceeded(
                 f"team_messages is {limit}: that many were sent with no task completed and no"
@@ -89,13 +89,15 @@ class Seat:
     def check_can_wake(self, recipients: Sequence[Agent]) -> None:
         woken = [each for each in recipients if each.parent and not (each.run or each.parked)]
         if woken:
-            budgets.check_room(self.tree.lineage(self.lead.id), new_agent=False, runs=len(woken))
+            budgets.check_room(self.context.lineage(self.lead.id), new_agent=False, runs=len(woken))
         for each in woken:
-            budgets.check_spending(self.tree.lineage(each.id), self.tree.now)
+            budgets.check_spending(self.context.lineage(each.id), self.context.now)
 
-    def tell(self, to: Agent, envelope: Letter | Control, text: str, *, wake: bool = True) -> str:
+    def tell(
+        self, to: Agent, envelope: Letter | ControlEnvelope, text: str, *, wake: bool = True
+    ) -> str:
         return mail.accept(
-            self.tree,
+            self.context,
             to,
             "peer" if isinstance(envelope, Letter) else "control",
             self.agent.id,
@@ -107,30 +109,30 @@ class Seat:
         )
 
 
-def seat_of(tree: Tree, agent: Agent, by: str | None = None) -> Seat:
+def actor_for(context: DecisionContext, agent: Agent, by: str | None = None) -> TeamActor:
     if agent.parent and not agent.is_teammate:
         raise NotAllowed(f"{agent.label!r} is not in a team, or has left it")
-    return Seat(tree, agent, tree.agent(agent.root), by)
+    return TeamActor(context, agent, context.agent(agent.root), by)
 
 
 def same_name(one: str, other: str) -> bool:
     return len({normalize("NFKC", name).strip().casefold() for name in (one, other)}) == 1
 
 
-def send(seat: Seat, to: str, text: str) -> list[tuple[Agent, str]]:
+def send(actor: TeamActor, to: str, text: str) -> list[tuple[Agent, str]]:
     """To all of its recipients or to none. Returns each with the id of its message."""
     if to.strip() == EVERYONE:
-        to, members = EVERYONE, [seat.lead, *seat.teammates()]
+        to, members = EVERYONE, [actor.lead, *actor.teammates()]
     else:
-        members = [seat.member(to)]
-        to = seat.name_of(members[0].id)
-    if not (recipients := [each for each in members if each is not seat.agent]):
+        members = [actor.member(to)]
+        to = actor.name_of(members[0].id)
+    if not (recipients := [each for each in members if each is not actor.agent]):
         raise InvalidInput("this message would reach nobody but its sender")
-    seat.check_not_chattering()
+    actor.check_message_limit()
     for recipient in recipients:
-        mail.check_unread(seat.tree, recipient, recipient.inbox.reports)
-    seat.check_can_wake(recipients)
-    sent = [(recipient, seat.tell(recipient, Letter(to=to), text)) for recipient in recipients]
+        mail.check_unread(actor.context, recipient, recipient.inbox.reports)
+    actor.check_can_wake(recipients)
+    sent = [(recipient, actor.tell(recipient, Letter(to=to), text)) for recipient in recipients]
     messages = tuple([message_id for _, message_id in sent])
-    seat.tree.emit(seat.lead, MailSent(sender=seat.agent.id, messages=messages))
+    actor.context.emit(actor.lead, MailSent(sender=actor.agent.id, messages=messages))
     return sent

@@ -5,59 +5,59 @@ from ... import ids
 from ...aggregates.agent import Agent
 from ...errors import ApprovalSettled, InvalidInput, NotAllowed, NotFound
 from ...values.team_messages import PlanAnswer, PlanRequest, ShutdownAnswer, ShutdownRequest
-from ..context import Tree
+from ..context import DecisionContext
 from ..tool_calls.approvals import ENGINE
 from . import board
-from .messaging import Seat
+from .messaging import TeamActor
 
 
-def submit_plan(seat: Seat, plan: str) -> str:
-    agent = seat.agent
+def submit_plan(actor: TeamActor, plan: str) -> str:
+    agent = actor.agent
     if agent.phase.plan == "free":
         raise NotAllowed(f"{agent.label} needs no plan approved")
     if waiting := agent.open_plan:
         raise NotAllowed(f"plan {waiting} has no answer yet; end your turn, and it will wake you")
-    seat.check_not_chattering()
+    actor.check_message_limit()
     request = ids.request_id(agent.id, "plan", agent.plans + 1)
-    message = seat.tell(seat.lead, PlanRequest(request_id=request), plan)
-    seat.tree.emit(agent, e.PlanSubmitted(id=request, message=message))
+    message = actor.tell(actor.lead, PlanRequest(request_id=request), plan)
+    actor.context.emit(agent, e.PlanSubmitted(id=request, message=message))
     return request
 
 
-def answer_plan(seat: Seat, request: str, *, approve: bool, reason: str) -> None:
+def answer_plan(actor: TeamActor, request: str, *, approve: bool, reason: str) -> None:
     """An approval lifts the teammate's own restraint. All that it inherited still binds it."""
     agent_id, serial = ids.split_request_id(request, "plan")
-    tree = seat.tree
-    found = tree.find(agent_id)
-    if not (found and found.parent == seat.lead.id and serial <= tree.agent(agent_id).plans):
+    context = actor.context
+    found = context.find(agent_id)
+    if not (found and found.parent == actor.lead.id and serial <= context.agent(agent_id).plans):
         raise NotFound(f"there is no plan request {request!r} in this team")
-    if (agent := tree.agent(agent_id)).open_plan != request:
+    if (agent := context.agent(agent_id)).open_plan != request:
         raise ApprovalSettled(f"plan request {request} has been answered or withdrawn")
-    seat.check_can_wake([agent])
+    actor.check_can_wake([agent])
     answered = e.PlanApproved if approve else e.PlanRefused
-    tree.emit(agent, answered(id=request, by=seat.by or seat.agent.id, reason=reason))
-    seat.tell(agent, PlanAnswer(request_id=request, approved=approve), reason)
+    context.emit(agent, answered(id=request, by=actor.by or actor.agent.id, reason=reason))
+    actor.tell(agent, PlanAnswer(request_id=request, approved=approve), reason)
 
 
-def request_shutdown(seat: Seat, name: str, reason: str) -> str:
-    if (agent := seat.member(name)) is seat.lead:
+def request_shutdown(actor: TeamActor, name: str, reason: str) -> str:
+    if (agent := actor.member(name)) is actor.lead:
         raise InvalidInput("the lead does not shut down; it closes the team")
     if waiting := agent.open_shutdown:
         raise NotAllowed(f"{agent.label} has yet to answer {waiting}; stopping it needs no answer")
     if agent.parked:
         raise NotAllowed(f"{agent.label} is stopped, so it cannot answer; close the team instead")
     if agent.shutdowns:
-        seat.check_not_chattering()
-    seat.check_can_wake([agent])
+        actor.check_message_limit()
+    actor.check_can_wake([agent])
     request = ids.request_id(agent.id, "shutdown", agent.shutdowns + 1)
-    seat.tree.emit(agent, e.ShutdownRequested(id=request))
-    seat.tell(agent, ShutdownRequest(request_id=request), reason)
+    actor.context.emit(agent, e.ShutdownRequested(id=request))
+    actor.tell(agent, ShutdownRequest(request_id=request), reason)
     return request
 
 
-def answer_shutdown(seat: Seat, request: str, *, approve: bool, reason: str) -> None:
+def answer_shutdown(actor: TeamActor, request: str, *, approve: bool, reason: str) -> None:
     """One that approves leaves at once. Its turn ends when its calls have."""
-    agent, tree = seat.agent, seat.tree
+    agent, context = actor.agent, actor.context
     agent_id, serial = ids.split_request_id(request, "shutdown")
     if agent_id != agent.id or serial > agent.shutdowns:
         raise NotFound(f"{agent.label} was sent no shutdown request {request!r}")
@@ -67,25 +67,25 @@ def answer_shutdown(seat: Seat, request: str, *, approve: bool, reason: str) -> 
         raise InvalidInput("a shutdown is refused with a reason")
     answer = ShutdownAnswer(request_id=request, approved=approve)
     # The notice of its run is about to wake the lead anyway.
-    seat.tell(seat.lead, answer, reason, wake=not (approve and agent.run))
+    actor.tell(actor.lead, answer, reason, wake=not (approve and agent.run))
     answered = e.ShutdownApproved if approve else e.ShutdownRefused
-    tree.emit(agent, answered(id=request, by=seat.by or agent.id, reason=reason))
+    context.emit(agent, answered(id=request, by=actor.by or agent.id, reason=reason))
     if approve:
-        leave(tree, agent, "it has shut down")
+        leave(context, agent, "it has shut down")
     if agent.run is None:
         if approve:
-            board.release_all(seat, agent.id, "left")
-        board.offer(seat)
+            board.release_all(actor, agent.id, "left")
+        board.offer_tasks(actor)
 
 
-def leave(tree: Tree, agent: Agent, why: str) -> None:
-    withdraw(tree, agent, why)
-    tree.emit(agent, e.TeammateLeft(discarded=agent.inbox.all_but_notices()))
+def leave(context: DecisionContext, agent: Agent, why: str) -> None:
+    withdraw(context, agent, why)
+    context.emit(agent, e.TeammateLeft(discarded=agent.inbox.all_but_notices()))
 
 
-def withdraw(tree: Tree, agent: Agent, why: str) -> None:
+def withdraw(context: DecisionContext, agent: Agent, why: str) -> None:
     """Settles the teammate's open requests, as refused."""
     if request := agent.open_plan:
-        tree.emit(agent, e.PlanRefused(id=request, by=ENGINE, reason=why))
+        context.emit(agent, e.PlanRefused(id=request, by=ENGINE, reason=why))
     if request := agent.open_shutdown:
-        tree.emit(agent, e.ShutdownRefused(id=request, by=ENGINE, reason=why))
+        context.emit(agent, e.ShutdownRefused(id=request, by=ENGINE, reason=why))

@@ -7,16 +7,16 @@ from pydantic import Field
 
 from ... import ids
 from ...aggregates.agent import Agent
-from ...aggregates.open_calls import Call
+from ...aggregates.open_calls import OpenCall
 from ...errors import NotAllowed
 from ...events import Route
 from ...presets.preset import Preset
-from ...presets.providers import OWN, TOOL_PREFIX
+from ...presets.providers import OWN_PROVIDERS, TOOL_PREFIX
 from ...values.base import Value
 from ...values.definitions import Isolation
 from ...values.messages import Text
 from .. import call_results, control, mail
-from ..context import Scope, Tree
+from ..context import DecisionContext, Scope
 from ..delegation import Delegation, definition_for, spawn
 
 PAGE = 50
@@ -35,27 +35,31 @@ TypeName: TypeAlias = Annotated[
 class AgentTool(Value):
     """The fields are the arguments, and the docstring is what the model is told."""
 
-    def awaits(self, tree: Tree, agent: Agent) -> tuple[str | None, float | None]:
+    def awaits(self, context: DecisionContext, agent: Agent) -> tuple[str | None, float | None]:
         """The agent that the call stays open for, and until when."""
         return None, None
 
-    def perform(self, tree: Tree, agent: Agent) -> str | None:
+    def perform(self, context: DecisionContext, agent: Agent) -> str | None:
         """The result, or None if the call stays open."""
         return None
 
 
-class Starter(AgentTool):
-    def request(self, tree: Tree, agent: Agent, name: str, preset: Preset) -> Delegation:
+class DelegatingTool(AgentTool):
+    def request(
+        self, context: DecisionContext, agent: Agent, name: str, preset: Preset
+    ) -> Delegation:
         raise NotImplementedError
 
-    def start(self, tree: Tree, agent: Agent, call: Call, preset: Preset) -> str | None:
-        request = self.request(tree, agent, call.name, preset)
+    def start(
+        self, context: DecisionContext, agent: Agent, call: OpenCall, preset: Preset
+    ) -> str | None:
+        request = self.request(context, agent, call.name, preset)
         child_id = ids.called_child_id(agent.id, agent.steps - 1, call.index)
-        spawn(tree, agent, child_id, request, call=call.index)
+        spawn(context, agent, child_id, request, call=call.index)
         return None if request.route == "foreground" else call_results.started(child_id)
 
 
-class _Delegate(Starter):
+class _Delegate(DelegatingTool):
     description: str = Field(description="A few words that name the task.")
     prompt: str = Field(description="The task.", pattern=r"\S")
     run_in_background: bool = False
@@ -64,12 +68,17 @@ class _Delegate(Starter):
         """What the tool of this name asks of the `Delegation`."""
         raise NotImplementedError
 
-    def request(self, tree: Tree, agent: Agent, name: str, preset: Preset) -> Delegation:
+    def request(
+        self, context: DecisionContext, agent: Agent, name: str, preset: Preset
+    ) -> Delegation:
         options = self.options(name)
-        definition = definition_for(tree, agent, preset, options.get("agent_type"))
+        definition = definition_for(context, agent, preset, options.get("agent_type"))
         never_waits = preset.coordinator or (definition and definition.background)
         waits = not (self.run_in_background or never_waits)
-        once = preset.background_mode == "one-shot" or options.get("provider", "spawn") not in OWN
+        once = (
+            preset.background_mode == "one-shot"
+            or options.get("provider", "spawn") not in OWN_PROVIDERS
+        )
         background: Route = "job" if once else "continuable"
         return Delegation(
             route="foreground" if waits else background,
@@ -120,9 +129,9 @@ class SendMessage(AgentTool):
     agent_id: str
     message: str = Field(pattern=r"\S")
 
-    def perform(self, tree: Tree, agent: Agent) -> str:
+    def perform(self, context: DecisionContext, agent: Agent) -> str:
         prompt = mail.Prompt(parts=(Text(text=self.message),))
-        return call_results.as_text(message_id=mail.send(tree, agent.id, self.agent_id, prompt))
+        return call_results.as_text(message_id=mail.send(context, agent.id, self.agent_id, prompt))
 
 
 class InterruptAgent(AgentTool):
@@ -131,8 +140,8 @@ class InterruptAgent(AgentTool):
 
     agent_id: str
 
-    def perform(self, tree: Tree, agent: Agent) -> str:
-        return call_results.as_text(interrupted=control.interrupt(tree, agent.id, self.agent_id))
+    def perform(self, context: DecisionContext, agent: Agent) -> str:
+        return call_results.as_text(interrupted=control.interrupt(context, agent.id, self.agent_id))
 
 
 class StopAgent(AgentTool):
@@ -140,12 +149,12 @@ class StopAgent(AgentTool):
 
     agent_id: str
 
-    def awaits(self, tree: Tree, agent: Agent) -> tuple[str, None]:
-        control.check_ancestor(tree, agent.id, self.agent_id)
+    def awaits(self, context: DecisionContext, agent: Agent) -> tuple[str, None]:
+        control.check_ancestor(context, agent.id, self.agent_id)
         return self.agent_id, None
 
-    def perform(self, tree: Tree, agent: Agent) -> None:
-        control.stop(tree, agent.id, self.agent_id)
+    def perform(self, context: DecisionContext, agent: Agent) -> None:
+        control.stop(context, agent.id, self.agent_id)
 
 
 class WaitAgent(AgentTool):
@@ -154,10 +163,10 @@ class WaitAgent(AgentTool):
     agent_id: str
     timeout: float | None = Field(None, ge=0, le=1e9, description="Seconds. The agent goes on.")
 
-    def awaits(self, tree: Tree, agent: Agent) -> tuple[str, float | None]:
-        if tree.lineage(self.agent_id)[0].parent != agent.id:
+    def awaits(self, context: DecisionContext, agent: Agent) -> tuple[str, float | None]:
+        if context.lineage(self.agent_id)[0].parent != agent.id:
             raise NotAllowed(f"agent {self.agent_id} is not one of your own children")
-        return self.agent_id, None if self.timeout is None else tree.now + self.timeout
+        return self.agent_id, None if self.timeout is None else context.now + self.timeout
 
 
 class ListAgents(AgentTool):
@@ -166,13 +175,13 @@ class ListAgents(AgentTool):
     scope: Scope = "children"
     after: str | None = Field(None, description="The `next` of the page before.")
 
-    def perform(self, tree: Tree, agent: Agent) -> str:
-        return self.page(tree, agent, continuable=True)
+    def perform(self, context: DecisionContext, agent: Agent) -> str:
+        return self.page(context, agent, continuable=True)
 
-    def page(self, tree: Tree, agent: Agent, *, continuable: bool) -> str:
+    def page(self, context: DecisionContext, agent: Agent, *, continuable: bool) -> str:
         if self.after is not None:
-            control.check_ancestor(tree, agent.id, self.after)
-        page = tree.below(agent.id, self.scope, self.after, PAGE + 1, continuable=continuable)
+            control.check_ancestor(context, agent.id, self.after)
+        page = context.below(agent.id, self.scope, self.after, PAGE + 1, continuable=continuable)
         agents = [
             {
                 "agent_id": each.id,
@@ -186,16 +195,16 @@ class ListAgents(AgentTool):
         return call_results.as_text(agents=agents, next=page[PAGE - 1].id if page[PAGE:] else None)
 
 
-class Report(AgentTool):
+class SendReport(AgentTool):
     """Tell the agent that started you something now, and go on working. Your final answer reaches
     it by itself."""
 
     message: str = Field(pattern=r"\S")
     wake: bool = Field(True, description="False if it can wait for that agent's next step.")
 
-    def perform(self, tree: Tree, agent: Agent) -> str:
+    def perform(self, context: DecisionContext, agent: Agent) -> str:
         return call_results.as_text(
-            message_id=mail.report(tree, agent, self.message, wake=self.wake)
+            message_id=mail.report(context, agent, self.message, wake=self.wake)
         )
 
 
@@ -208,5 +217,5 @@ TREE_TOOLS: dict[str, type[AgentTool]] = {
     "stop_agent": StopAgent,
     "wait_agent": WaitAgent,
     "list_agents": ListAgents,
-    "report": Report,
+    "report": SendReport,
 }

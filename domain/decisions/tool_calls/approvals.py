@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from ... import ids
 from ...aggregates.agent import Agent
-from ...aggregates.open_calls import Call
+from ...aggregates.open_calls import OpenCall
 from ...errors import ApprovalSettled, NotFound
 from ...events import ApprovalAnswered, ApprovalRequested, GrantAdded, index_keys
 from ...presets.preset import Preset
 from ...values.base import JsonObject
-from ..context import Tree
+from ..context import DecisionContext
 
 # Who answered, when nobody did.
 ENGINE = "retinue"
@@ -31,7 +31,7 @@ class Approval:
     rule: str = ""
 
 
-class Answer(NamedTuple):
+class ApprovalAnswer(NamedTuple):
     approved: bool
     by: str
     reason: str | None = None
@@ -48,52 +48,56 @@ def pending(agent: Agent) -> Approval | None:
     )
 
 
-def request(tree: Tree, agent: Agent, call: Call, preset: Preset) -> None:
+def request(context: DecisionContext, agent: Agent, call: OpenCall, preset: Preset) -> None:
     timeout = preset.approval_timeout
     asked = ApprovalRequested(
         id=ids.approval_id(agent.id, agent.version + 1),
         step=agent.steps - 1,
         call=call.index,
-        deadline=None if timeout is None else tree.now + timeout,
-        relayed=tree.relays(preset),
+        deadline=None if timeout is None else context.now + timeout,
+        relayed=context.relays(preset),
     )
-    tree.emit(agent, asked)
+    context.emit(agent, asked)
 
 
-def lapse(tree: Tree, agent: Agent, asked: ApprovalRequested, preset: Preset) -> None:
+def deny_if_unanswerable(
+    context: DecisionContext, agent: Agent, asked: ApprovalRequested, preset: Preset
+) -> None:
     """Denies the request if its time is up, or if nobody is there to answer it."""
-    if asked.deadline is not None and tree.now >= asked.deadline:
-        _deny(tree, agent, asked, "its deadline passed")
-    elif not (preset.defer_approvals or asked.relayed or tree.has_approver()):
-        _deny(tree, agent, asked, NO_APPROVER)
+    if asked.deadline is not None and context.now >= asked.deadline:
+        _deny(context, agent, asked, "its deadline passed")
+    elif not (preset.defer_approvals or asked.relayed or context.has_approver()):
+        _deny(context, agent, asked, NO_APPROVER)
 
 
-def withdraw(tree: Tree, agent: Agent) -> None:
+def withdraw(context: DecisionContext, agent: Agent) -> None:
     if asked := agent.open_approval:
-        _deny(tree, agent, asked, "the call was cancelled")
+        _deny(context, agent, asked, "the call was cancelled")
 
 
-def answer(tree: Tree, approval_id: str, given: Answer) -> str:
+def answer(context: DecisionContext, approval_id: str, given: ApprovalAnswer) -> str:
     """Returns the root of the agent that asked."""
     agent_id, version = ids.split_approval_id(approval_id)
-    if not (tree.find(agent_id) and isinstance(tree.event(agent_id, version), ApprovalRequested)):
+    if not (
+        context.find(agent_id) and isinstance(context.event(agent_id, version), ApprovalRequested)
+    ):
         raise NotFound(f"there is no approval {approval_id!r}")
-    agent = tree.agent(agent_id)
+    agent = context.agent(agent_id)
     call, asked = agent.due_call, agent.open_approval
     if call is None or asked is None or asked.id != approval_id:
         raise ApprovalSettled(f"approval {approval_id} has been answered already")
-    if asked.deadline is not None and tree.now >= asked.deadline:
+    if asked.deadline is not None and context.now >= asked.deadline:
         raise ApprovalSettled(f"the deadline of approval {approval_id} has passed")
-    root = tree.agent(agent.root)
+    root = context.agent(agent.root)
     judged = call.judged or call.asked_because
     grant = judged.grant if judged and given.approved and given.always else None
-    tree.emit(
+    context.emit(
         agent, ApprovalAnswered(id=approval_id, **given._replace(always=bool(grant))._asdict())
     )
-    if grant and not tree.bookmark(root.id, index_keys.grant(grant)):
-        tree.emit(root, GrantAdded(grant=grant, approval=approval_id, by=given.by))
+    if grant and not context.indexed_event(root.id, index_keys.grant(grant)):
+        context.emit(root, GrantAdded(grant=grant, approval=approval_id, by=given.by))
     return root.id
 
 
-def _deny(tree: Tree, agent: Agent, asked: ApprovalRequested, reason: str) -> None:
-    tree.emit(agent, ApprovalAnswered(id=asked.id, approved=False, by=ENGINE, reason=reason))
+def _deny(context: DecisionContext, agent: Agent, asked: ApprovalRequested, reason: str) -> None:
+    context.emit(agent, ApprovalAnswered(id=asked.id, approved=False, by=ENGINE, reason=reason))

@@ -7,15 +7,15 @@ from inspect import cleandoc
 from pydantic import ValidationError
 
 from ...aggregates.agent import Agent
-from ...aggregates.open_calls import Call
+from ...aggregates.open_calls import OpenCall
 from ...errors import Damaged, InvalidInput, Refusal, explain
 from ...events import ToolStarted
 from ...presets.preset import Preset
 from ...presets.providers import ProviderSpec
 from ...values.tools import TOOL_NAME, ToolSpec
 from .. import call_results
-from ..context import Tree
-from .agent_tools import OUTSIDE, TREE_TOOLS, Starter
+from ..context import DecisionContext
+from .agent_tools import OUTSIDE, TREE_TOOLS, DelegatingTool
 from .team_tools import TEAM_TOOLS
 
 AGENT_TOOLS = TREE_TOOLS | TEAM_TOOLS
@@ -47,7 +47,7 @@ def specs(names: Mapping[str, str], *, team: bool) -> tuple[ToolSpec, ...]:
     )
 
 
-def starter_of(provider: ProviderSpec) -> ToolSpec:
+def delegating_tool_for(provider: ProviderSpec) -> ToolSpec:
     """Starting a program needs permission, like a command. An unconfined one starts in `plan`."""
     spec = next(spec for spec in _default_specs() if spec.name == OUTSIDE)
     changes = {
@@ -75,11 +75,13 @@ def _default_specs() -> tuple[ToolSpec, ...]:
     return (*described, _STRUCTURED_OUTPUT)
 
 
-def perform(tree: Tree, agent: Agent, call: Call, builtin: str, preset: Preset) -> None:
+def perform(
+    context: DecisionContext, agent: Agent, call: OpenCall, builtin: str, preset: Preset
+) -> None:
     """Starts the call and, unless it has another agent to wait for, finishes it."""
     try:
         tool = AGENT_TOOLS[builtin].model_validate(call.arguments)
-        awaits, deadline = tool.awaits(tree, agent)
+        awaits, deadline = tool.awaits(context, agent)
         started = ToolStarted(
             step=agent.steps - 1,
             call=call.index,
@@ -88,37 +90,39 @@ def perform(tree: Tree, agent: Agent, call: Call, builtin: str, preset: Preset) 
             awaits=awaits,
             deadline=deadline,
         )
-        tree.emit(agent, started)
-        if isinstance(tool, Starter):
-            text = tool.start(tree, agent, call, preset)
+        context.emit(agent, started)
+        if isinstance(tool, DelegatingTool):
+            text = tool.start(context, agent, call, preset)
         else:
-            text = tool.perform(tree, agent)
+            text = tool.perform(context, agent)
     except ValidationError as error:
-        call_results.finish(tree, agent, call, "error", f"Invalid arguments: {explain(error)}")
+        call_results.finish(context, agent, call, "error", f"Invalid arguments: {explain(error)}")
     except Refusal as refusal:
-        call_results.refuse(tree, agent, call, refusal)
+        call_results.refuse(context, agent, call, refusal)
     else:
         if text is not None:
-            call_results.finish(tree, agent, call, "ok", text)
+            call_results.finish(context, agent, call, "ok", text)
 
 
-def settle_watch(tree: Tree, agent: Agent, call: Call, target_id: str) -> None:
+def finish_wait_if_over(
+    context: DecisionContext, agent: Agent, call: OpenCall, target_id: str
+) -> None:
     """Finishes a `wait_agent` or `stop_agent` call if what it waits for has happened."""
-    standing = tree.lineage(target_id)[0]
-    if standing.damage:
-        call_results.finish(tree, agent, call, "error", standing.damage)
-    elif standing.activity not in ("ready", "done"):
-        if call.deadline is not None and tree.now >= call.deadline:
-            call_results.finish(tree, agent, call, "ok", call_results.still_running(target_id))
-    elif call.builtin == "wait_agent" or not standing.live_descendants:
+    summary = context.lineage(target_id)[0]
+    if summary.damage:
+        call_results.finish(context, agent, call, "error", summary.damage)
+    elif summary.activity not in ("ready", "done"):
+        if call.deadline is not None and context.now >= call.deadline:
+            call_results.finish(context, agent, call, "ok", call_results.still_running(target_id))
+    elif call.builtin == "wait_agent" or not summary.live_descendants:
         try:
-            result = tree.agent(target_id).result if standing.parent == agent.id else None
+            result = context.agent(target_id).result if summary.parent == agent.id else None
         except Damaged as damage:
-            call_results.finish(tree, agent, call, "error", str(damage))
+            call_results.finish(context, agent, call, "error", str(damage))
             return
         if result:
-            call_results.finish_with_result(tree, agent, call, result)
+            call_results.finish_with_result(context, agent, call, result)
         else:
             call_results.finish(
-                tree, agent, call, "ok", call_results.as_text(agent_id=target_id, stopped=True)
+                context, agent, call, "ok", call_results.as_text(agent_id=target_id, stopped=True)
             )

@@ -4,18 +4,18 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from ...aggregates.agent import Agent
-from ...aggregates.open_calls import Call
+from ...aggregates.open_calls import OpenCall
 from ...errors import NotAllowed
 from ...events import GrantAdded, HookStarted, ToolJudged, index_keys
 from ...ids import digest
 from ...presets.preset import Preset
-from ...values.authority import Layer, Ruling, Verdict, judge, looks_inside
+from ...values.authority import Layer, Ruling, Verdict, depends_on_arguments, judge
 from ...values.base import JsonObject
 from ...values.definitions import GENERAL_PURPOSE
-from ...values.permission_rules import STARTERS, Subject
+from ...values.permission_rules import DELEGATING_TOOLS, Subject
 from ...values.tools import Hook, HookAnswer, ToolSpec
 from .. import call_results, resources
-from ..context import Tree
+from ..context import DecisionContext
 from . import approvals
 
 # No outside program can be held to it, not even one that is marked unconfined.
@@ -24,27 +24,29 @@ _PLANNING = Layer(
 )
 
 
-def clears(tree: Tree, agent: Agent, call: Call, spec: ToolSpec, preset: Preset) -> bool:
+def may_start(
+    context: DecisionContext, agent: Agent, call: OpenCall, spec: ToolSpec, preset: Preset
+) -> bool:
     """Whether the call may begin. If not, it has been refused or it waits for an answer."""
-    verdict, rule = _verdict(tree, agent, call, spec, preset)
+    verdict, rule = _verdict(context, agent, call, spec, preset)
     if verdict != "allow" and call.attempt:
-        call_results.finish(tree, agent, call, "unknown", call_results.UNKNOWN)
+        call_results.finish(context, agent, call, "unknown", call_results.UNKNOWN)
     elif asked := agent.open_approval:
-        approvals.lapse(tree, agent, asked, preset)
+        approvals.deny_if_unanswerable(context, agent, asked, preset)
     elif verdict == "deny":
-        call_results.refuse(tree, agent, call, NotAllowed(rule))
+        call_results.refuse(context, agent, call, NotAllowed(rule))
     elif call.hooked is None and any(h.applies("PreToolUse", spec) for h in preset.all_hooks):
-        start_hooks(tree, agent, call.index)
+        start_hooks(context, agent, call.index)
     elif verdict == "ask":
-        approvals.request(tree, agent, call, preset)
+        approvals.request(context, agent, call, preset)
     else:
         return True
     return False
 
 
-def start_hooks(tree: Tree, agent: Agent, call: int | None) -> None:
-    resources.own_processes(tree, agent)
-    tree.emit(agent, HookStarted(call=call))
+def start_hooks(context: DecisionContext, agent: Agent, call: int | None) -> None:
+    resources.own_processes(context, agent)
+    context.emit(agent, HookStarted(call=call))
 
 
 def hooks_at_the_end(agent: Agent, preset: Preset) -> list[Hook]:
@@ -53,7 +55,7 @@ def hooks_at_the_end(agent: Agent, preset: Preset) -> list[Hook]:
     return [hook for hook in hooks if hook.applies("Stop")]
 
 
-def agent_type(call: Call) -> str | None:
+def agent_type(call: OpenCall) -> str | None:
     return _agent_type(call.arguments) if isinstance(call.arguments, dict) else None
 
 
@@ -63,7 +65,7 @@ def subjects_of(
     workspace: str | None,
     inspect: Callable[[ToolSpec, JsonObject, str | None], Sequence[Subject]],
 ) -> tuple[Subject, ...]:
-    if spec.builtin in STARTERS:
+    if spec.builtin in DELEGATING_TOOLS:
         return (Subject(text=_agent_type(arguments) or GENERAL_PURPOSE),)
     return tuple(inspect(spec, arguments, workspace))
 
@@ -74,30 +76,34 @@ def _agent_type(arguments: JsonObject) -> str | None:
 
 
 def _verdict(
-    tree: Tree, agent: Agent, call: Call, spec: ToolSpec, preset: Preset
+    context: DecisionContext, agent: Agent, call: OpenCall, spec: ToolSpec, preset: Preset
 ) -> tuple[Verdict, str]:
     """A call is judged again whenever a hook, an answer or a takeover has come between."""
     if call.judged:
         return call.judged.verdict, call.judged.rule
-    today = tuple([layer for layer in tree.managed() if layer not in preset.managed])
+    today = tuple([layer for layer in context.managed() if layer not in preset.managed])
     untroubled = call.hooked is None or (call.hooked.verdict, call.hooked.arguments) == (
         "pass",
         None,
     )
-    planning = preset.team and any(each.planning for each in tree.lineage(agent.id))
-    if untroubled and not (today or planning or call.approval) and spec.name in _free(preset):
+    planning = preset.team and any(each.planning for each in context.lineage(agent.id))
+    if (
+        untroubled
+        and not (today or planning or call.approval)
+        and spec.name in _always_allowed(preset)
+    ):
         return "allow", ""
     assert isinstance(call.arguments, dict)
     layers = today + preset.layers + ((_PLANNING,) if planning else ())
     subjects: tuple[Subject, ...] = ()
-    if looks_inside(layers, spec):
+    if depends_on_arguments(layers, spec):
         workspace = agent.worktree or preset.workspace
-        subjects = subjects_of(spec, call.arguments, workspace, tree.subjects)
+        subjects = subjects_of(spec, call.arguments, workspace, context.subjects)
     ruling = _with_hooks(layers, spec, subjects, call)
     grant = None
     if ruling.verdict == "ask" and ruling.asker not in (*today, *preset.managed):
         grant = _grant_id(spec, call.arguments, call.hooked, ruling)
-    ruling = _with_answers(tree, agent, call, ruling, grant)
+    ruling = _with_answers(context, agent, call, ruling, grant)
     judged = ToolJudged(
         step=agent.steps - 1,
         call=call.index,
@@ -107,7 +113,7 @@ def _verdict(
         managed=today,
         grant=grant,
     )
-    tree.emit(agent, judged)
+    context.emit(agent, judged)
     return ruling.verdict, ruling.rule
 
 
@@ -128,19 +134,19 @@ def _grant_id(
 
 
 @lru_cache(maxsize=256)
-def _free(preset: Preset) -> frozenset[str]:
+def _always_allowed(preset: Preset) -> frozenset[str]:
     """The tools that need no approval and that no rule looks into. Most calls are of these."""
     layers = preset.layers
     return frozenset(
         spec.name
         for spec in preset.tools
-        if not spec.needs_approval and not looks_inside(layers, spec)
+        if not spec.needs_approval and not depends_on_arguments(layers, spec)
         if judge(layers, spec, ()).verdict == "allow"
     )
 
 
 def _with_hooks(
-    layers: Sequence[Layer], spec: ToolSpec, subjects: Sequence[Subject], call: Call
+    layers: Sequence[Layer], spec: ToolSpec, subjects: Sequence[Subject], call: OpenCall
 ) -> Ruling:
     hooked = call.hooked
     if hooked is None or hooked.verdict == "pass":
@@ -151,7 +157,7 @@ def _with_hooks(
 
 
 def _with_answers(
-    tree: Tree, agent: Agent, call: Call, ruling: Ruling, grant: str | None
+    context: DecisionContext, agent: Agent, call: OpenCall, ruling: Ruling, grant: str | None
 ) -> Ruling:
     """An approval settles a question. It never overrules a denial."""
     if (answer := call.answer) and ruling.verdict != "deny":
@@ -159,7 +165,9 @@ def _with_answers(
         because = f": {answer.reason}" if answer.reason else ""
         rule = f"approval {answer.id} was {word} by {answer.by}{because}"
         return Ruling("allow" if answer.approved else "deny", rule)
-    added = grant and not call.approval and tree.bookmark(agent.root, index_keys.grant(grant))
+    added = (
+        grant and not call.approval and context.indexed_event(agent.root, index_keys.grant(grant))
+    )
     if isinstance(added, GrantAdded):
         return Ruling("allow", f"{added.by} always allows it, since approval {added.approval}")
     return ruling

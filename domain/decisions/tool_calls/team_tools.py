@@ -9,24 +9,24 @@ from pydantic import Field, StringConstraints, field_validator
 
 from ... import ids
 from ...aggregates.agent import Agent
-from ...aggregates.team import Task
+from ...aggregates.team import TaskState
 from ...errors import KeyConflict, NotFound, validating
 from ...events import OPERATOR, TeamClosed, TeamCommanded, index_keys
 from ...presets.preset import Preset
 from ...values.base import JsonObject
 from ...values.messages import Text
 from .. import call_results, control, mail
-from ..context import Tree
+from ..context import DecisionContext
 from ..delegation import Delegation
 from ..teams import board, messaging, requests
 from ..teams.membership import Membership
-from ..teams.messaging import Seat
+from ..teams.messaging import TeamActor
 from ..toolsets import check_role
-from .agent_tools import PAGE, AgentTool, OwnWorktree, Starter, TypeName
-from .approvals import Answer
+from .agent_tools import PAGE, AgentTool, DelegatingTool, OwnWorktree, TypeName
+from .approvals import ApprovalAnswer
 
 _TaskId: TypeAlias = Annotated[int, Field(ge=1, le=2**31)]
-_Subject: TypeAlias = Annotated[
+_TaskSubject: TypeAlias = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)
 ]
 _Revision: TypeAlias = Annotated[
@@ -34,7 +34,7 @@ _Revision: TypeAlias = Annotated[
 ]
 
 
-class SpawnTeammate(Starter):
+class SpawnTeammate(DelegatingTool):
     """Add a teammate to your team. It sees nothing of this conversation, works in the background,
     can mail the others, and is woken for tasks on the board. A notice reaches you whenever it goes
     idle: end your turn in the meantime."""
@@ -45,7 +45,9 @@ class SpawnTeammate(Starter):
     isolation: OwnWorktree = None
     plan_required: bool = Field(False, description="It only reads until you approve its plan.")
 
-    def request(self, tree: Tree, agent: Agent, name: str, preset: Preset) -> Delegation:
+    def request(
+        self, context: DecisionContext, agent: Agent, name: str, preset: Preset
+    ) -> Delegation:
         return Delegation(
             route="continuable",
             prompt=mail.Prompt(parts=(Text(text=self.prompt),)),
@@ -57,11 +59,11 @@ class SpawnTeammate(Starter):
 
 
 class TeamTool(AgentTool):
-    def act(self, seat: Seat) -> JsonObject:
+    def act(self, actor: TeamActor) -> JsonObject:
         raise NotImplementedError
 
-    def perform(self, tree: Tree, agent: Agent) -> str:
-        return call_results.as_text(**self.act(messaging.seat_of(tree, agent)))
+    def perform(self, context: DecisionContext, agent: Agent) -> str:
+        return call_results.as_text(**self.act(messaging.actor_for(context, agent)))
 
 
 class TeamMessage(TeamTool):
@@ -79,19 +81,19 @@ class TeamMessage(TeamTool):
             raise ValueError(f"the envelope {kind!r} cannot be sent as mail, which is only text")
         return message
 
-    def act(self, seat: Seat) -> JsonObject:
-        sent = messaging.send(seat, self.to, self.message)
+    def act(self, actor: TeamActor) -> JsonObject:
+        sent = messaging.send(actor, self.to, self.message)
         stopped = [each.label for each, _ in sent if each.is_teammate and each.parked]
         note = f"Stopped, and unread until the lead sends a follow-up: {', '.join(stopped)}."
         return {"message_ids": [each for _, each in sent], "note": note if stopped else None}
 
 
-class TeamStatus(TeamTool):
+class GetTeamStatus(TeamTool):
     """List the teammates and the tasks on the board."""
 
     after: int = Field(0, ge=0, le=2**31, description="The `next` of the page before.")
 
-    def act(self, seat: Seat) -> JsonObject:
+    def act(self, actor: TeamActor) -> JsonObject:
         teammates = [
             {
                 "name": each.label,
@@ -99,12 +101,12 @@ class TeamStatus(TeamTool):
                 "state": each.teammate_state,
                 "open_requests": each.open_requests,
             }
-            for each in seat.teammates()
+            for each in actor.teammates()
         ]
-        tasks, end = seat.team.tasks.values(), self.after + PAGE
+        tasks, end = actor.team.tasks.values(), self.after + PAGE
         return {
             "teammates": teammates,
-            "tasks": [_brief(seat, task) for task in islice(tasks, self.after, end)],
+            "tasks": [_brief(actor, task) for task in islice(tasks, self.after, end)],
             "next": end if len(tasks) > end else None,
         }
 
@@ -112,14 +114,14 @@ class TeamStatus(TeamTool):
 class TaskCreate(TeamTool):
     """Put a task on the team's board. An idle teammate is woken once it can be claimed."""
 
-    subject: _Subject
+    subject: _TaskSubject
     description: str = ""
     blocked_by: list[_TaskId] = Field([], description="Tasks that must be completed first.")
     owner: str | None = Field(None, description="The lead may reserve it for one member.")
 
-    def act(self, seat: Seat) -> JsonObject:
-        task = board.create(seat, self.subject, self.description, self.blocked_by, self.owner)
-        return _brief(seat, task)
+    def act(self, actor: TeamActor) -> JsonObject:
+        task = board.create(actor, self.subject, self.description, self.blocked_by, self.owner)
+        return _brief(actor, task)
 
 
 class TaskGet(TeamTool):
@@ -127,8 +129,8 @@ class TaskGet(TeamTool):
 
     task_id: _TaskId
 
-    def act(self, seat: Seat) -> JsonObject:
-        return _in_full(seat, board.find(seat.team, self.task_id))
+    def act(self, actor: TeamActor) -> JsonObject:
+        return _in_full(actor, board.find(actor.team, self.task_id))
 
 
 class TaskUpdate(TeamTool):
@@ -136,13 +138,13 @@ class TaskUpdate(TeamTool):
 
     task_id: _TaskId
     revision: int = Field(description="The revision that you last read.")
-    subject: _Subject | None = None
+    subject: _TaskSubject | None = None
     description: str | None = None
     blocked_by: list[_TaskId] | None = None
     owner: str | None = Field(None, description="The lead may reserve it, or free it with ''.")
 
-    def act(self, seat: Seat) -> JsonObject:
-        return _brief(seat, board.update(seat, **dict(self)))
+    def act(self, actor: TeamActor) -> JsonObject:
+        return _brief(actor, board.update(actor, **dict(self)))
 
 
 class TaskClaim(TeamTool):
@@ -151,8 +153,8 @@ class TaskClaim(TeamTool):
     task_id: _TaskId
     revision: _Revision = None
 
-    def act(self, seat: Seat) -> JsonObject:
-        return _in_full(seat, board.claim(seat, self.task_id, self.revision))
+    def act(self, actor: TeamActor) -> JsonObject:
+        return _in_full(actor, board.claim(actor, self.task_id, self.revision))
 
 
 class TaskComplete(TeamTool):
@@ -162,8 +164,8 @@ class TaskComplete(TeamTool):
     result: str = Field("", description="What the lead and the later tasks need to know.")
     revision: _Revision = None
 
-    def act(self, seat: Seat) -> JsonObject:
-        return _brief(seat, board.complete(seat, self.task_id, self.revision, self.result))
+    def act(self, actor: TeamActor) -> JsonObject:
+        return _brief(actor, board.complete(actor, self.task_id, self.revision, self.result))
 
 
 class TaskRelease(TeamTool):
@@ -172,8 +174,8 @@ class TaskRelease(TeamTool):
     task_id: _TaskId
     revision: _Revision = None
 
-    def act(self, seat: Seat) -> JsonObject:
-        return _brief(seat, board.give_up(seat, self.task_id, self.revision))
+    def act(self, actor: TeamActor) -> JsonObject:
+        return _brief(actor, board.give_up(actor, self.task_id, self.revision))
 
 
 class SubmitPlan(TeamTool):
@@ -182,8 +184,8 @@ class SubmitPlan(TeamTool):
 
     plan: str = Field(pattern=r"\S")
 
-    def act(self, seat: Seat) -> JsonObject:
-        return {"request_id": requests.submit_plan(seat, self.plan)}
+    def act(self, actor: TeamActor) -> JsonObject:
+        return {"request_id": requests.submit_plan(actor, self.plan)}
 
 
 class AnswerPlan(TeamTool):
@@ -193,8 +195,8 @@ class AnswerPlan(TeamTool):
     approve: bool
     reason: str = ""
 
-    def act(self, seat: Seat) -> JsonObject:
-        requests.answer_plan(seat, self.request_id, approve=self.approve, reason=self.reason)
+    def act(self, actor: TeamActor) -> JsonObject:
+        requests.answer_plan(actor, self.request_id, approve=self.approve, reason=self.reason)
         return {"request_id": self.request_id, "approved": self.approve}
 
 
@@ -204,8 +206,8 @@ class RequestShutdown(TeamTool):
     name: str
     reason: str = ""
 
-    def act(self, seat: Seat) -> JsonObject:
-        return {"request_id": requests.request_shutdown(seat, self.name, self.reason)}
+    def act(self, actor: TeamActor) -> JsonObject:
+        return {"request_id": requests.request_shutdown(actor, self.name, self.reason)}
 
 
 class AnswerShutdown(TeamTool):
@@ -216,36 +218,36 @@ class AnswerShutdown(TeamTool):
     approve: bool
     reason: str = ""
 
-    def act(self, seat: Seat) -> JsonObject:
-        requests.answer_shutdown(seat, self.request_id, approve=self.approve, reason=self.reason)
+    def act(self, actor: TeamActor) -> JsonObject:
+        requests.answer_shutdown(actor, self.request_id, approve=self.approve, reason=self.reason)
         if self.approve:
-            control.stop_below(seat.tree, seat.agent)
+            control.stop_below(actor.context, actor.agent)
         return {"request_id": self.request_id, "approved": self.approve}
 
 
 class CloseTeam(TeamTool):
     """End the team. Teammates that have not shut down are stopped, whatever they are doing."""
 
-    def act(self, seat: Seat) -> JsonObject:
-        tree, lead, team = seat.tree, seat.lead, seat.team
+    def act(self, actor: TeamActor) -> JsonObject:
+        context, lead, team = actor.context, actor.lead, actor.team
         if team is lead.team:
-            staying = {agent.id: agent for agent in seat.teammates()}
+            staying = {agent.id: agent for agent in actor.teammates()}
             for agent in staying.values():
-                requests.leave(tree, agent, "the team was closed")
+                requests.leave(context, agent, "the team was closed")
             for owner in (lead.id, *team.names):
-                board.release_all(seat, owner, "closed")
-            tree.emit(lead, TeamClosed())
+                board.release_all(actor, owner, "closed")
+            context.emit(lead, TeamClosed())
             for agent_id in team.names:
                 # One that has shut down may finish its run, unless that waits for children.
-                if agent_id in staying or tree.lineage(agent_id)[0].live_descendants:
-                    control.stop(tree, lead.id, agent_id)
+                if agent_id in staying or context.lineage(agent_id)[0].live_descendants:
+                    control.stop(context, lead.id, agent_id)
         return {"closed": True}
 
 
 TEAM_TOOLS: dict[str, type[AgentTool]] = {
     "spawn_teammate": SpawnTeammate,
     "team_message": TeamMessage,
-    "team_status": TeamStatus,
+    "team_status": GetTeamStatus,
     "task_create": TaskCreate,
     "task_get": TaskGet,
     "task_update": TaskUpdate,
@@ -261,7 +263,7 @@ TEAM_TOOLS: dict[str, type[AgentTool]] = {
 
 
 def command(
-    tree: Tree,
+    context: DecisionContext,
     root: str,
     member: str,
     name: str,
@@ -270,48 +272,50 @@ def command(
     by: str = OPERATOR,
 ) -> JsonObject:
     """A program acts in a member's name. A repeated key gets the first answer."""
-    lead = tree.agent(root)
-    if isinstance(first := key and tree.bookmark(root, index_keys.command(key)), TeamCommanded):
+    lead = context.agent(root)
+    if isinstance(
+        first := key and context.indexed_event(root, index_keys.command(key)), TeamCommanded
+    ):
         if (first.name, first.arguments) != (name, arguments) or not messaging.same_name(
             first.member, member
         ):
             raise KeyConflict("this key was used before for another command")
         return first.answer
-    seat = messaging.seat_of(tree, Seat(tree, lead, lead).member(member), by)
-    check_role(seat.agent, name)
+    actor = messaging.actor_for(context, TeamActor(context, lead, lead).member(member), by)
+    check_role(actor.agent, name)
     with validating():
         tool = TEAM_TOOLS[name].model_validate(arguments)
     assert isinstance(tool, TeamTool)
-    version, answer = lead.version, tool.act(seat)
+    version, answer = lead.version, tool.act(actor)
     if name.startswith("task_"):
-        answer = _in_full(seat, seat.team.tasks[answer["id"]])
+        answer = _in_full(actor, actor.team.tasks[answer["id"]])
     if lead.version > version or name != "close_team":
         fields: dict[str, Any] = {"arguments": arguments, "key": key, "answer": answer}
-        tree.emit(lead, TeamCommanded(member=member, name=name, by=by, **fields))
+        context.emit(lead, TeamCommanded(member=member, name=name, by=by, **fields))
     return answer
 
 
-def answer_as_operator(tree: Tree, request: str, answer: Answer) -> str:
+def answer_as_operator(context: DecisionContext, request: str, answer: ApprovalAnswer) -> str:
     """Answers a request for a plan, wherever it is, and returns the root of its tree."""
-    if (teammate := tree.find(ids.split_request_id(request, "plan")[0])) is None:
+    if (teammate := context.find(ids.split_request_id(request, "plan")[0])) is None:
         raise NotFound(f"there is no plan request {request!r}")
-    root = tree.lineage(teammate.id)[-1].id
+    root = context.lineage(teammate.id)[-1].id
     arguments = {"request_id": request, "approve": answer.approved, "reason": answer.reason or ""}
-    command(tree, root, messaging.LEAD, "answer_plan", arguments, None, answer.by)
+    command(context, root, messaging.LEAD, "answer_plan", arguments, None, answer.by)
     return root
 
 
-def _brief(seat: Seat, task: Task) -> JsonObject:
+def _brief(actor: TeamActor, task: TaskState) -> JsonObject:
     return {
         "id": task.id,
         "subject": task.subject,
         "status": task.status,
-        "owner": task.owner and seat.name_of(task.owner),
+        "owner": task.owner and actor.name_of(task.owner),
         "revision": task.revision,
-        "waits_for": seat.team.blockers(task),
+        "waits_for": actor.team.blockers(task),
     }
 
 
-def _in_full(seat: Seat, task: Task) -> JsonObject:
-    shown = board.shown(seat.team, task, partial(seat.tree.event, seat.lead.id))
+def _in_full(actor: TeamActor, task: TaskState) -> JsonObject:
+    shown = board.shown(actor.team, task, partial(actor.context.event, actor.lead.id))
     return asdict(shown) | {"blocked_by": list(task.blocked_by), "waits_for": list(shown.waits_for)}

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retinue.adapters.config.loader import Config, load_config
-from retinue.adapters.config.managed_policy import Managed
+from retinue.adapters.config.managed_policy import ManagedPolicy
 from retinue.adapters.config.merge_policies import narrowed
 from retinue.adapters.config.trust import remember_trust
 from retinue.domain.errors import InvalidInput
@@ -57,7 +57,7 @@ def test_the_documented_sample_loads(at):
     page = (Path(__file__).parents[3] / "docs/reference/configuration.md").read_text()
     config, managed = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
     assert load_config(None, at.write("sample.toml", config)).config.mcp_servers
-    assert Managed(at.write("policy.toml", managed)).layers()[0].sandbox
+    assert ManagedPolicy(at.write("policy.toml", managed)).layers()[0].sandbox
 
 
 def test_scalars_are_overridden_and_lists_accumulate(at):
@@ -266,7 +266,7 @@ def test_all_that_sets_policy_is_listed_by_its_real_path(at, monkeypatch):
 def test_the_named_managed_policy_adds_to_the_systems(at, monkeypatch):
     system = at.write("etc/policy.toml", 'deny = ["Bash"]\n[policy]\nmode = "plan"')
     monkeypatch.setenv("RETINUE_MANAGED_POLICY", str(at.write("more.toml", "sandbox = true")))
-    managed = Managed(system)
+    managed = ManagedPolicy(system)
     monkeypatch.delenv("RETINUE_MANAGED_POLICY")
     assert managed.layers() == (
         Layer(source="the managed policy", mode="plan", deny=("Bash",)),
@@ -275,7 +275,7 @@ def test_the_named_managed_policy_adds_to_the_systems(at, monkeypatch):
 
 
 def test_the_managed_policy_is_read_again_only_when_it_changes(at):
-    managed = Managed(at.folder / "policy.toml")
+    managed = ManagedPolicy(at.folder / "policy.toml")
     assert managed.layers() == ()
     for tool in ("Bash", "Edit", "Read"):
         at.write("policy.toml", f'deny = ["{tool}"]')
@@ -289,7 +289,7 @@ def test_the_managed_policy_is_read_again_only_when_it_changes(at):
 @pytest.mark.parametrize("content", [None, "deny = [", 'allow = ["Bash"]', 'denny = ["Bash"]'])
 def test_a_managed_policy_that_cannot_be_used_denies_everything(at, content):
     path = at.write("policy.toml", content) if content else at.folder / "policy.toml"
-    managed = Managed(at.folder / "absent.toml", path)
+    managed = ManagedPolicy(at.folder / "absent.toml", path)
     (layer,) = managed.layers()
     assert layer.deny == ("*",) and str(path) in layer.source
     with pytest.raises(InvalidInput, match=r"policy\.toml"):

@@ -7,7 +7,7 @@ import pytest
 
 from retinue.adapters.host.hooks import HookAnswer, run_hook
 from retinue.domain.values.tools import Hook
-from retinue.engine.ports import Site
+from retinue.engine.ports import Confinement
 from support.script import eventually
 
 pytestmark = pytest.mark.contract("AUTH-7")
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.contract("AUTH-7")
 @pytest.fixture
 def hook(tmp_path):
     def run(command, payload=None, workspace=tmp_path, **fields):
-        site = Site(workspace, token="hooks", env=("ALLOWED",))
+        site = Confinement(workspace, token="hooks", env=("ALLOWED",))
         return run_hook(Hook(event="PreToolUse", command=command, **fields), payload or {}, site)
 
     return run

@@ -16,7 +16,7 @@ from retinue.adapters.host.processes import environment, reap, run
 from retinue.domain.errors import MissingDependency, RetinueError
 from retinue.domain.values.tools import TOOL_NAME, McpServer, RemoteTool
 from retinue.engine.inputs.redaction import MARK
-from retinue.engine.ports import Site
+from retinue.engine.ports import Confinement
 from support.mcp_server import http_server, stdio_server
 from support.script import eventually
 
@@ -60,7 +60,7 @@ for request in map(json.loads, sys.stdin):
 async def site(tmp_path, monkeypatch, capfd, caplog):
     """Afterwards no process or task is left, and nothing was printed or logged."""
     monkeypatch.setenv("WORD", SECRET)
-    site = Site(tmp_path, token=f"mcp-{os.getpid()}", env=("ALLOWED",))
+    site = Confinement(tmp_path, token=f"mcp-{os.getpid()}", env=("ALLOWED",))
     yield site
     assert await reap(site.token) == 0
     assert asyncio.all_tasks() == {asyncio.current_task()}

@@ -10,12 +10,12 @@ import pytest
 from retinue.adapters.host.processes import reap
 from retinue.adapters.host.worktrees import acquire, release
 from retinue.domain.errors import InvalidInput, NotFound, RetinueError
-from retinue.domain.values.resources import Release
+from retinue.domain.values.resources import ReleaseOutcome
 from support.repositories import sh
 
 pytestmark = [pytest.mark.contract("ISO-4"), pytest.mark.slow]
 
-RELEASED = Release(fate="released")
+RELEASED = ReleaseOutcome(fate="released")
 TOKEN = f"worktrees-{os.getpid()}"
 
 

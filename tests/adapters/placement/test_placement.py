@@ -232,7 +232,7 @@ def test_a_process_finishes_its_tool_call_and_leaves_with_its_program(cli, path,
 
 @pytest.mark.contract("PLC-5")
 async def test_a_process_that_its_tool_blocks_is_stopped_all_the_same(path, tmp_path, monkeypatch):
-    monkeypatch.setattr("retinue.engine.recovery.recoverer.DEAF_SECONDS", 0)
+    monkeypatch.setattr("retinue.engine.recovery.recoverer.UNRESPONSIVE_SECONDS", 0)
     (tmp_path / "block").touch()
     async with retinue.open(path, app=APP, drain_timeout=0) as engine:
         lead = await engine.root("lead")

@@ -22,13 +22,13 @@ from retinue.domain.errors import (
 )
 from retinue.domain.presets.preset import Limits
 from retinue.domain.values.permission_rules import UNKNOWN
-from retinue.engine.ports import Context, Site
+from retinue.engine.ports import Confinement, Context
 
 
 class Folder:
     def __init__(self, root: Path | None):
         self.root = root
-        self.site = Site()
+        self.confinement = Confinement()
 
     def write(self, name, content="needle\n"):
         path = self.root / name
@@ -37,7 +37,7 @@ class Folder:
         return path
 
     async def call(self, tool, **arguments):
-        context = Context(None, {}, "root", "agent", "key", self.root, self.site)
+        context = Context(None, {}, "root", "agent", "key", self.root, self.confinement)
         tools = FILE_TOOLS | {"Write": WRITE, "Edit": EDIT}
         return (await tools[tool].call(arguments, context)).split("\n")
 
@@ -326,7 +326,7 @@ async def test_a_policy_file_that_is_a_link_protects_its_target(folder):
 async def test_protected_files_and_folders_are_out_of_reach_even_by_hard_links(folder, tmp_path):
     store, role = folder.write("log.db"), folder.write("roles/a.md")
     policy = Folder(tmp_path).write("managed.toml")
-    folder.site = Site(protected=(store, role.parent, policy, folder.root, tmp_path))
+    folder.confinement = Confinement(protected=(store, role.parent, policy, folder.root, tmp_path))
     for number, path in enumerate((store, role, policy, folder.write("log.db-journal"))):
         os.link(path, folder.root / f"hard{number}")
         await folder.refuses(f"hard{number}")
@@ -339,7 +339,7 @@ async def test_protected_files_and_folders_are_out_of_reach_even_by_hard_links(f
 @pytest.mark.contract("AUTH-6")
 async def test_a_hard_link_to_the_store_is_never_opened(folder, tmp_path):
     path = tmp_path / "agents.db"
-    folder.site = Site(protected=(path,))
+    folder.confinement = Confinement(protected=(path,))
     with closing(sqlite3.connect(path, isolation_level=None)) as store:
         store.executescript("CREATE TABLE t(x); BEGIN IMMEDIATE")
         os.link(path, folder.root / "notes.txt")
@@ -363,7 +363,7 @@ async def test_gits_files_can_be_read_and_not_written(folder):
 async def test_a_parent_can_only_read_a_worktree_in_which_the_child_can_write(folder):
     tree = ".retinue/worktrees/ab12"
     child = Folder(folder.write(f"{tree}/retinue.toml").parent)
-    folder.site = child.site = Site(protected=(folder.root / ".retinue",))
+    folder.confinement = child.confinement = Confinement(protected=(folder.root / ".retinue",))
     await child.call("Write", file_path="a", content="needle")
     assert await folder.call("Grep", pattern="needle") == [NO_MATCHES]
     assert await folder.call("Grep", pattern="needle", path=tree) == [f"{tree}/a:1:needle"]
@@ -379,7 +379,9 @@ async def test_searches_skip_what_is_concealed_by_either_of_its_names(folder):
     (folder.root / "to-secret").symlink_to(folder.write("secret"))
     (folder.root / "secret-link").symlink_to(folder.write("open/a"))
     (folder.root / "secret-folder").symlink_to("open")
-    folder.site = Site(conceals=lambda path: str(path).startswith(f"{folder.root}/secret"))
+    folder.confinement = Confinement(
+        conceals=lambda path: str(path).startswith(f"{folder.root}/secret")
+    )
     assert await folder.call("Glob", pattern="**") == ["open/a"]
     assert await folder.call("Grep", pattern="needle") == ["open/a:1:needle"]
     for path in ("secret", "to-secret", "secret-link", "secret-folder"):

@@ -15,7 +15,7 @@ from retinue.domain.errors import (
 )
 from retinue.domain.values.definitions import Memory
 from retinue.engine.inputs.redaction import MARK
-from retinue.engine.ports import Context, Site
+from retinue.engine.ports import Confinement, Context
 
 pytestmark = pytest.mark.contract("ISO-5")
 
@@ -25,7 +25,7 @@ class Notes:
         self.folder = project / ".retinue/memory/reviewer"
         self.snapshot = project / ".retinue/snapshots/reviewer"
         self.memory = Memory(scope=scope, folder=str(self.folder), snapshot=str(self.snapshot))
-        site = Site(memory=self.memory, protected=(project / ".retinue",))
+        site = Confinement(memory=self.memory, protected=(project / ".retinue",))
         self.context = Context(None, {}, "root", "agent", "key", None, site)
 
     def publish(self, name, text):

@@ -16,9 +16,9 @@ import retinue
 from retinue.adapters.host.local import LocalHost
 from retinue.adapters.store.leases import Leases
 from retinue.adapters.store.sql import open_store
-from retinue.bootstrap.wiring import intake_for
+from retinue.bootstrap.wiring import sanitizer_for
 from retinue.cli.ui import html
-from retinue.domain.events.imported_items import ForeignLog, Name, Told
+from retinue.domain.events.imported_items import ExternalName, ForeignLog, ImportedPrompt
 from retinue.engine.importing.importer import import_logs
 from retinue.engine.ports import Ports
 from retinue.testing import Reply, call
@@ -184,11 +184,13 @@ async def test_the_page_follows_a_run_through_a_crash_and_says_when_it_is_cut_of
 
 async def test_imported_unknown_and_bodiless_events_leave_the_rest_in_view(page, cli, path):
     await bake(path)
-    told = [Told(1, 100, "From \u202eelsewhere.")]
+    told = [ImportedPrompt(1, 100, "From \u202eelsewhere.")]
     with closing(open_store(path, "write")) as opened:
         ports = Ports(opened, Leases(opened), Executor(), time.time, os.urandom, LocalHost())
-        guest = ForeignLog("codex", Name("guest"), (), "guest", 100, "guest", 1, told.__iter__)
-        import_logs(ports, intake_for({}), [guest])
+        guest = ForeignLog(
+            "codex", ExternalName("guest"), (), "guest", 100, "guest", 1, told.__iter__
+        )
+        import_logs(ports, sanitizer_for({}), [guest])
     where = "WHERE originator_id = ? AND topic = 'run.ended'"
     blank = "CAST(json_set(CAST(state AS TEXT), '$.data', NULL) AS BLOB)"
     unguard(path)

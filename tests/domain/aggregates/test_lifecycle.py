@@ -156,7 +156,7 @@ def test_every_type_of_event_is_named_in_a_life_table():
 def test_an_event_that_no_table_names_is_illegal(monkeypatch):
     monkeypatch.setattr(e, "EVENT_TYPES", {})
 
-    class Unlisted(e.Event, name="thing.happened"):
+    class Unlisted(e.DomainEvent, name="thing.happened"):
         pass
 
     for route, table in lifecycle.LIFE.items():

@@ -178,10 +178,10 @@ def test_the_wait_before_a_retry_doubles_until_the_attempts_are_used_up():
         lead: model.failed step=0 kind=passing error=Busy. text=Ha retry_at=1000.5
     """)
     )
-    assert agent_loop.alarm(tree, tree["lead"]) == 1000.5
+    assert agent_loop.next_wake_time(tree, tree["lead"]) == 1000.5
     tree.wait(0.25).then("nothing")
     tree.wait(0.25).then("lead: model.requested step=0 attempt=2")
-    assert agent_loop.alarm(tree, tree["lead"]) is None
+    assert agent_loop.next_wake_time(tree, tree["lead"]) is None
     tree.fail("lead").then("lead: model.failed step=0 kind=passing error=Busy. retry_at=1001.5")
     tree.wait(1).fail("lead").then("""
         lead: model.failed step=0 kind=passing error=Busy.

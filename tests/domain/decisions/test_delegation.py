@@ -438,14 +438,14 @@ def test_agents_are_counted_exactly():
 @pytest.mark.contract("RUN-15")
 def test_the_earliest_deadline_in_the_lineage_halts_a_run():
     tree = Given(Budget(max_seconds=10)).start("child", budget=Budget(max_seconds=20))
-    assert agent_loop.alarm(tree, tree["child"]) == 1010
+    assert agent_loop.next_wake_time(tree, tree["child"]) == 1010
     tree.wait(9.5).then("nothing")
     tree.wait(0.5).then("""
         child: run.halted run=child-r1 ending=(status=failed stop_reason=error
             error_code=budget_exceeded diagnostic='the budget of 'lead' is used up: max_seconds is
             10.0')
     """)
-    assert agent_loop.alarm(tree, tree["child"]) is None
+    assert agent_loop.next_wake_time(tree, tree["child"]) is None
 
 
 def test_a_closing_engine_leaves_a_deadline_to_the_next():

@@ -162,7 +162,7 @@ def test_wait_agent_takes_the_result_in_place_of_the_notice():
 
 def test_a_wait_ends_at_its_timeout_and_the_child_goes_on():
     tree = calling(with_child(), "wait_agent", timeout=5)
-    assert agent_loop.alarm(tree, tree["lead"]) == 1005
+    assert agent_loop.next_wake_time(tree, tree["lead"]) == 1005
     tree.wait(4.5).then("nothing")
     tree.wait(0.5).then("""
         lead: tool.finished step=1 call=0 name=wait_agent outcome=ok

@@ -17,13 +17,13 @@ from retinue.domain.presets.providers import ProviderSpec
 from retinue.domain.values.authority import Layer, Policy
 from retinue.domain.values.definitions import Definition, Roster
 from retinue.domain.values.messages import Media, Text, ToolCall
-from retinue.domain.values.resources import Release
+from retinue.domain.values.resources import ReleaseOutcome
 from retinue.domain.values.tools import Hook, McpServer
 from retinue.domain.values.usage import Budget, Usage
 from support.decisions import ROOT, Given, call, subagent
 
 BAKER = ProviderSpec(name="baker", kind="python")
-RELEASED = Release(fate="released")
+RELEASED = ReleaseOutcome(fate="released")
 TASK = {"description": "child", "prompt": "Go."}
 
 
@@ -71,7 +71,10 @@ def test_a_provider_is_started_once_and_its_answer_ends_the_run():
         child: resource.ready id=child-x6
         child: provider.started
     """)
-    assert tree["child"].at_work and runs.lacks(tree.set(lacking=["a key"]), tree["child"]) == []
+    assert (
+        tree["child"].at_work
+        and runs.missing_for_takeover(tree.set(lacking=["a key"]), tree["child"]) == []
+    )
     ends(tree).then("""
         child: provider.finished stop_reason=completed text=Rye.
         child: turn.ended stop_reason=completed
@@ -186,7 +189,9 @@ def test_a_providers_request_passes_the_gate():
     """)
     assert granted(tree) is None
     asks(tree).then("refused (superseded): run child-r1 takes no request for permission now")
-    tree.when(approvals.answer, tree["child"].open_approval.id, approvals.Answer(True, "ann"))
+    tree.when(
+        approvals.answer, tree["child"].open_approval.id, approvals.ApprovalAnswer(True, "ann")
+    )
     assert (
         granted(
             tree.then("""
@@ -394,7 +399,7 @@ def test_a_root_is_created_with_its_roster_and_its_preset():
         label="lead", mode="root", provider=None, agent_type="plan"
     )
     assert roots.read_roster(tree, ROOT, preset.preset) == roster.roster
-    tree.when(roots.read_roster, ROOT, preset.preset.but(roster="gone")).then("""
+    tree.when(roots.read_roster, ROOT, preset.preset.with_changes(roster="gone")).then("""
         refused (damaged): roster gone is missing from the events of root lead
     """)
 
@@ -404,7 +409,7 @@ def test_reopening_a_root_records_only_what_differs():
     lead, first = tree["lead"], tree.preset_of("lead")
     roster, empty = roots.read_roster(tree, ROOT, first), Roster(definitions=())
     tree.when(roots.configure, lead, first, roster, Budget(max_seconds=10)).then("nothing")
-    tree.when(roots.configure, lead, first.but(roster=empty.id), empty, None).then("""
+    tree.when(roots.configure, lead, first.with_changes(roster=empty.id), empty, None).then("""
         lead: roster.stored id=40de17ef700883dc7b81
         lead: preset.stored id=P2
         lead: preset.changed preset=P2

@@ -12,13 +12,13 @@ from retinue.domain.presets.preset import Limits, Preset
 from retinue.domain.values.definitions import Definition, Roster
 from retinue.domain.values.messages import Text
 from retinue.domain.values.model_calls import Response
-from retinue.domain.values.resources import Checkout, Listing, Release
+from retinue.domain.values.resources import Checkout, McpToolListing, ReleaseOutcome
 from retinue.domain.values.tools import Hook, McpServer, RemoteTool
 from retinue.domain.values.usage import Budget, Usage
 from support.decisions import ROOT, TOOLS, Given, call, in_background, prompt_of, spec, subagent
 
 CHECKOUT = Checkout(path="/tree", workspace="/tree/shop", branch="work", base="0")
-RELEASED, KEPT = Release(fate="released"), Release(fate="kept", checkout=CHECKOUT)
+RELEASED, KEPT = ReleaseOutcome(fate="released"), ReleaseOutcome(fate="kept", checkout=CHECKOUT)
 SERVER = McpServer(name="books", command=("serve",))
 LEDGER = spec("mcp__books__ledger", mcp=RemoteTool(server="books", name="ledger"))
 CLERK = Definition(name="clerk", description="", prompt="", source="flag", mcp_servers=(SERVER,))
@@ -32,12 +32,12 @@ def isolated(**settings):
 
 
 def at_its_station():
-    tree = Given().start("child", placement="process").resource_is("child", Listing())
-    return tree.set(engine=tree["child"].run.engine, role="station").wait(0)
+    tree = Given().start("child", placement="process").resource_is("child", McpToolListing())
+    return tree.set(engine=tree["child"].run.engine, engine_kind="station").wait(0)
 
 
 def lacks(tree, label):
-    return runs.lacks(tree, tree[label])
+    return runs.missing_for_takeover(tree, tree[label])
 
 
 @pytest.mark.contract("REC-1")
@@ -149,7 +149,7 @@ def test_a_suspension_is_no_crash():
 def test_an_outcome_counts_only_for_the_intent_that_is_open():
     def is_awaited(intent):
         with suppress(Superseded):
-            return outcomes.awaiting(tree, intent) is tree["lead"]
+            return outcomes.check_fence(tree, intent) is tree["lead"]
         return False
 
     tree = Given().prompt()
@@ -166,13 +166,13 @@ def test_an_outcome_counts_only_for_the_intent_that_is_open():
     assert not is_awaited(asked)
     running = tree.set(engine="E2").respond("lead", call("look")).intent("lead", index=0)
     assert is_awaited(running)
-    stale = (asked, running._replace(version=1), running._replace(chore="hooks"))
+    stale = (asked, running._replace(version=1), running._replace(kind="hooks"))
     assert not any(map(is_awaited, stale))
     assert outcomes.open_intents(Given()["lead"]) == []
 
 
 @pytest.mark.parametrize(
-    "engine", [{"lacking": ["a model"]}, {"draining": True}, {"role": "worker"}], ids=str
+    "engine", [{"lacking": ["a model"]}, {"draining": True}, {"engine_kind": "worker"}], ids=str
 )
 def test_an_engine_that_cannot_run_an_agent_queues_its_run(engine):
     Given().set(**engine).prompt().then("""
@@ -208,11 +208,11 @@ def test_each_kind_of_engine_takes_only_the_runs_that_are_placed_with_it():
         ["a key"],
         ["a key", "an app"],
     ]
-    assert [lacks(tree.set(role="worker"), label) for label in labels] == [
+    assert [lacks(tree.set(engine_kind="worker"), label) for label in labels] == [
         *[["a key"]] * 2,
         *[["the post of a program"]] * 2,
     ]
-    assert lacks(tree.set(role="station"), "remote") == ["the post of a program"]
+    assert lacks(tree.set(engine_kind="station"), "remote") == ["the post of a program"]
     assert lacks(tree.when(control.stop, OPERATOR, ROOT), "lead") == []
 
 
@@ -231,10 +231,10 @@ def test_a_remote_child_needs_nothing_that_only_this_engine_lacks():
 def test_a_run_is_lent_to_its_station_and_given_back_to_end():
     tree = Given().start("child", placement="pane")
     assert tree.emitted[-1][1].kind == "pane"
-    tree.resource_is("child", Listing())
+    tree.resource_is("child", McpToolListing())
     station = ids.station_engine(f"{tree['child'].id}-x5")
     assert (tree["child"].run.engine, tree["child"].run.lender) == (station, "E1")
-    tree.set(engine=station, role="station").wait(0).then("""
+    tree.set(engine=station, engine_kind="station").wait(0).then("""
         child: turn.started read=[child-m3]
         child: model.requested step=0 attempt=1
     """)
@@ -244,7 +244,9 @@ def test_a_run_is_lent_to_its_station_and_given_back_to_end():
         child: run.moved run=child-r1 engine=E1
     """)
     assert tree["child"].run.lender is None
-    tree.set(engine="E1", role="program").wait(0).then("child: resource.releasing id=child-x5")
+    tree.set(engine="E1", engine_kind="program").wait(0).then(
+        "child: resource.releasing id=child-x5"
+    )
     tree.resource_is("child", RELEASED).then("""
         child: resource.released id=child-x5 kind=pane fate=released
         child: run.ended run=child-r1 status=completed stop_reason=completed output_at=10
@@ -255,7 +257,7 @@ def test_a_run_is_lent_to_its_station_and_given_back_to_end():
 
 def test_a_station_that_cannot_be_started_fails_the_run():
     tree = Given().start("child", placement="process")
-    tree.resource_is("child", Release(fate="failed", detail="No tmux.")).then("""
+    tree.resource_is("child", ReleaseOutcome(fate="failed", detail="No tmux.")).then("""
         child: resource.released id=child-x5 kind=process fate=failed detail='No tmux.'
         child: run.halted run=child-r1 ending=(status=failed stop_reason=error
             error_code=placement_failed diagnostic='No tmux.')
@@ -268,14 +270,14 @@ def test_a_station_that_cannot_be_started_fails_the_run():
 
 
 def test_a_station_that_dies_before_its_first_event_counts_as_a_crash():
-    tree = Given().start("child", placement="process").resource_is("child", Listing())
+    tree = Given().start("child", placement="process").resource_is("child", McpToolListing())
     tree.take_over("child").then("""
         child: run.abandoned run=child-r1 reason=crashed
         child: run.started run=child-r2 engine=E2 continues=child-r1
         child: resource.releasing id=child-x5
     """)
     assert (tree["child"].run.crashes, tree["child"].run.lender) == (1, None)
-    waiting = at_its_station().respond("child", call("pay")).set(role="program")
+    waiting = at_its_station().respond("child", call("pay")).set(engine_kind="program")
     assert waiting.take_over("child")["child"].run.crashes == 0
 
 
@@ -327,7 +329,7 @@ def test_a_worktree_that_was_removed_is_made_anew_with_a_note():
 def test_a_worktree_that_cannot_be_made_fails_the_run():
     tree = Given(workspace="/shop", hooks=(Hook(event="Stop", command="check"),)).prompt()
     tree.respond("lead", in_background("child", isolation="worktree"))
-    tree.resource_is("child", Release(fate="failed", detail="No git.")).then("""
+    tree.resource_is("child", ReleaseOutcome(fate="failed", detail="No git.")).then("""
         child: resource.released id=child-x5 kind=worktree fate=failed detail='No git.'
         child: run.halted run=child-r1 ending=(status=failed stop_reason=error
             error_code=worktree_failed diagnostic='No git.')
@@ -341,7 +343,7 @@ def test_a_worktree_that_cannot_be_made_fails_the_run():
 
 
 def test_a_release_that_fails_does_not_fail_the_run():
-    tree = isolated().respond("child", "Done.").resource_is("child", Release(fate="failed"))
+    tree = isolated().respond("child", "Done.").resource_is("child", ReleaseOutcome(fate="failed"))
     assert tree["child"].result.status == "completed"
 
 
@@ -428,7 +430,7 @@ def test_a_types_servers_list_their_tools_before_the_child_is_created():
         lead: model.responded step=0 finish=stop
         lead: resource.acquired id=lead-x10 kind=mcp host=here server=(name=books command=[serve])
     """)
-    tree.resource_is("lead", Listing(tools=(LEDGER,))).then("""
+    tree.resource_is("lead", McpToolListing(tools=(LEDGER,))).then("""
         lead: resource.ready id=lead-x10 tools=[(name=mcp__books__ledger
             description=mcp__books__ledger effect=read mcp=(server=books name=ledger))]
         lead: tool.started step=0 call=0 name=subagent builtin=subagent
@@ -448,7 +450,7 @@ def test_a_types_servers_list_their_tools_before_the_child_is_created():
 def test_a_required_server_that_fails_refuses_the_child():
     roster = Roster(definitions=(CLERK.model_copy(update={"required_mcp_servers": ("books",)}),))
     tree = Given(roster=roster).prompt().respond("lead", subagent("child", agent_type="clerk"))
-    tree.resource_is("lead", Release(fate="failed", detail="It crashed.")).then("""
+    tree.resource_is("lead", ReleaseOutcome(fate="failed", detail="It crashed.")).then("""
         lead: resource.released id=lead-x10 kind=mcp fate=failed detail='It crashed.'
         lead: tool.started step=0 call=0 name=subagent builtin=subagent
         lead: tool.finished step=0 call=0 name=subagent outcome=error text='Refused
@@ -477,19 +479,19 @@ def test_a_run_connects_to_a_server_at_its_first_call_and_once():
     def with_ledger():
         tree = Given(roster=CLERKS, tools=TOOLS).prompt()
         tree.respond("lead", subagent("child", agent_type="clerk"))
-        tree.resource_is("lead", Listing(tools=(LEDGER,)))
+        tree.resource_is("lead", McpToolListing(tools=(LEDGER,)))
         return tree.respond("child", call(LEDGER.name), call(LEDGER.name))
 
     with_ledger().then("""
         child: model.responded step=0 finish=stop
         child: resource.acquired id=child-x8 kind=mcp host=here server=(name=books command=[serve])
-    """).resource_is("child", Listing(tools=(LEDGER,))).then("""
+    """).resource_is("child", McpToolListing(tools=(LEDGER,))).then("""
         child: resource.ready id=child-x8 tools=[(name=mcp__books__ledger
             description=mcp__books__ledger effect=read mcp=(server=books name=ledger))]
         child: tool.started step=0 call=0 name=mcp__books__ledger
         child: tool.started step=0 call=1 name=mcp__books__ledger
     """)
-    with_ledger().resource_is("child", Release(fate="failed", detail="It crashed.")).then("""
+    with_ledger().resource_is("child", ReleaseOutcome(fate="failed", detail="It crashed.")).then("""
         child: resource.released id=child-x8 kind=mcp fate=failed detail='It crashed.'
         child: tool.finished step=0 call=0 name=mcp__books__ledger outcome=error text='It crashed.'
         child: resource.acquired id=child-x11 kind=mcp host=here server=(name=books command=[serve])

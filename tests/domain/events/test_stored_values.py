@@ -9,15 +9,15 @@ from retinue.domain import events as e
 from retinue.domain import ids
 from retinue.domain.errors import Damaged, InvalidInput, NotFound, TooNew, Unsupported, validating
 from retinue.domain.events import codec, index_keys
-from retinue.domain.events.codec import Record, seal, unseal
+from retinue.domain.events.codec import Record, decode_row, encode_row
 from retinue.domain.events.prose import without_prose
 from retinue.domain.presets.preset import Decision, Preset
 from retinue.domain.values.base import Value, added
 from retinue.domain.values.definitions import Roster
-from retinue.domain.values.messages import Message, Text, ToolCall, ToolResult, cut, text_of
+from retinue.domain.values.messages import Message, Text, ToolCall, ToolResult, text_of, truncate
 from retinue.domain.values.model_calls import A_YEAR, ModelFailure
 from retinue.domain.values.results import KILLED, failure
-from retinue.domain.values.usage import NOTHING, Usage
+from retinue.domain.values.usage import NO_USAGE, Usage
 from retinue.domain.versions import old_versions
 from retinue.domain.versions.decision_rules import RULES
 
@@ -30,12 +30,12 @@ RECORD = Record(
 
 def sealed(event=EVENT, body=None, **fields):
     record = replace(RECORD, event=event, **fields)
-    return seal(record, body or codec.encode_body(event), SALT, PREVIOUS)
+    return encode_row(record, body or codec.encode_body(event), SALT, PREVIOUS)
 
 
 def damage(row, previous=PREVIOUS):
     with pytest.raises(Damaged) as error:
-        unseal(row, previous)
+        decode_row(row, previous)
     prefix, _, reason = str(error.value).partition(": ")
     assert prefix == "event 3 of agent cd cannot be read"
     return type(error.value), reason
@@ -55,7 +55,7 @@ def test_an_event_is_stored_as_the_format_page_says():
         '"hash":"518c97eb52eb6513bcb099c9ada5edb888c93d4490dda23993b4faca5abcc2fe",'
         f'"data":{{"salt":"{SALT}","preset":"p"}}}}'
     )
-    assert unseal(row, PREVIOUS) == unseal(row) == replace(RECORD, hash=codec.hash_of(row))
+    assert decode_row(row, PREVIOUS) == decode_row(row) == replace(RECORD, hash=codec.hash_of(row))
     assert codec.body_of(row) == b'{"preset":"p"}'
     assert codec.timestamp(1767323045.000006) == RECORD.time
 
@@ -63,7 +63,7 @@ def test_an_event_is_stored_as_the_format_page_says():
 def test_an_event_with_no_fields_is_stored_as_its_salt():
     row = sealed(e.TeamOpened(), last=False)
     assert row.state.endswith(b'"data":{"salt":"%b"}}' % SALT.encode())
-    assert (unseal(row, PREVIOUS).event, unseal(row).last) == (e.TeamOpened(), False)
+    assert (decode_row(row, PREVIOUS).event, decode_row(row).last) == (e.TeamOpened(), False)
 
 
 @pytest.mark.contract("FMT-1")
@@ -109,9 +109,9 @@ def test_an_older_body_is_upcast_after_its_hash_is_checked(monkeypatch):
     monkeypatch.setitem(old_versions.UPCASTERS, (EVENT.type, 1), lambda old: {"to": str(old["n"])})
     monkeypatch.setitem(old_versions.UPCASTERS, (EVENT.type, 2), lambda old: {"preset": old["to"]})
     first = sealed(body=b'{"n":%d}' % 10**30)
-    assert unseal(first, PREVIOUS).event == e.PresetChanged(preset=str(10**30))
-    assert unseal(first).schema == 1
-    assert unseal(sealed(body=b'{"to":"p"}', schema=2), PREVIOUS).event == EVENT
+    assert decode_row(first, PREVIOUS).event == e.PresetChanged(preset=str(10**30))
+    assert decode_row(first).schema == 1
+    assert decode_row(sealed(body=b'{"to":"p"}', schema=2), PREVIOUS).event == EVENT
     assert "hash" in damage(edited(first, b'"n":1', b'"n":2'))[1]
 
 
@@ -140,9 +140,9 @@ def test_a_stored_preset_or_roster_keeps_its_id_and_is_still_compared_by_content
     assert codec.is_named_by_its_content(row, fresh.id) and len(fresh.id) == 20
     older = edited(row, b'"persona":"",', b"")
     assert not codec.is_named_by_its_content(older, fresh.id)
-    stored = unseal(edited(older, fresh.id.encode(), b"old")).event.preset
+    stored = decode_row(edited(older, fresh.id.encode(), b"old")).event.preset
     assert (stored.id, stored, hash(stored)) == ("old", fresh, hash(fresh))
-    assert stored.but(model="large").id not in ("old", fresh.id)
+    assert stored.with_changes(model="large").id not in ("old", fresh.id)
     assert stored != Preset(model="large") and stored != "old"
     assert e.RosterStored(id="old", roster=Roster(definitions=())).roster.id == "old"
 
@@ -150,18 +150,18 @@ def test_a_stored_preset_or_roster_keeps_its_id_and_is_still_compared_by_content
 @pytest.mark.contract("APP-8")
 def test_a_blanked_event_keeps_its_link_and_loses_its_body():
     row = sealed()
-    blank = codec.blanked(row)
-    assert SALT.encode() not in blank.state and codec.blanked(blank) == blank
+    blank = codec.erase_body(row)
+    assert SALT.encode() not in blank.state and codec.erase_body(blank) == blank
     assert [codec.is_blank(row), codec.is_blank(blank)] == [False, True]
     assert [codec.is_erased(each) for each in (row, blank)] == [False, True]
     assert codec.is_erased(row._replace(type="tree.erased"))
-    assert codec.unseal_blank(blank, PREVIOUS) == ("ab", codec.hash_of(row))
+    assert codec.check_blank_row(blank, PREVIOUS) == ("ab", codec.hash_of(row))
     assert damage(blank) == (Damaged, "it was erased")
-    junk = codec.blanked(row._replace(state=b"a secret"))
+    junk = codec.erase_body(row._replace(state=b"a secret"))
     assert junk.state.startswith(codec.ERASED)
     for bad in (junk, blank._replace(version=4), edited(blank, blank.state[-9:], b'\xff234567"}')):
         with pytest.raises(Damaged, match="of agent cd is blank, and its hash does not match"):
-            codec.unseal_blank(bad, PREVIOUS)
+            codec.check_blank_row(bad, PREVIOUS)
 
 
 def finished(text, outcome="ok"):
@@ -234,10 +234,10 @@ def test_only_what_looks_like_an_id_is_worth_a_query():
 
 @pytest.mark.contract("LOG-8")
 def test_text_is_cut_to_its_bytes_with_a_mark():
-    assert cut("é" * 15, 30) == "é" * 15
-    assert cut("é" * 16, 30) == "é" * 3 + "\n[cut: 32 bytes in all]"
-    assert cut("\U0001f35e" * 8, 31) == "\U0001f35e" * 2 + "\n[cut: 32 bytes in all]"
-    assert cut("abc", 2) == "\n[cut: 3 bytes in all]"
+    assert truncate("é" * 15, 30) == "é" * 15
+    assert truncate("é" * 16, 30) == "é" * 3 + "\n[cut: 32 bytes in all]"
+    assert truncate("\U0001f35e" * 8, 31) == "\U0001f35e" * 2 + "\n[cut: 32 bytes in all]"
+    assert truncate("abc", 2) == "\n[cut: 3 bytes in all]"
     assert len(failure("a", "x" * 5000).diagnostic) == 4096 and KILLED.takes_subtree
 
 
@@ -250,7 +250,7 @@ def test_the_text_of_a_message_leaves_out_its_calls():
 @pytest.mark.contract("RUN-14")
 def test_usage_adds_up_and_an_unpriced_call_leaves_the_cost_unknown():
     one, other = Usage(1, 2, 3, 4, 0.1, 5), Usage(10, 20, 30, 40, 0.2, 50)
-    assert (NOTHING + one + other, one.total_tokens) == (Usage(11, 22, 33, 44, 0.3, 55), 5)
+    assert (NO_USAGE + one + other, one.total_tokens) == (Usage(11, 22, 33, 44, 0.3, 55), 5)
     unpriced = Usage(cost_usd=None)
     assert (one + unpriced).cost_usd is (unpriced + one).cost_usd is None
 

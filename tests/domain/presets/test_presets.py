@@ -7,7 +7,7 @@ import pytest
 from retinue.domain.aggregates.agent import Agent
 from retinue.domain.aggregates.lifecycle import Phase
 from retinue.domain.decisions import toolsets
-from retinue.domain.decisions.root_settings import Settings
+from retinue.domain.decisions.root_settings import RootSettings
 from retinue.domain.decisions.tool_calls import dispatch
 from retinue.domain.errors import InvalidInput, Refusal
 from retinue.domain.events import Cut
@@ -16,7 +16,7 @@ from retinue.domain.presets.preset import Limits, Preset
 from retinue.domain.presets.providers import ProviderSpec
 from retinue.domain.values.authority import Layer, Policy
 from retinue.domain.values.definitions import BUILT_IN, Definition, Memory, Roster, Skill, rank
-from retinue.domain.values.resources import Listing
+from retinue.domain.values.resources import McpToolListing
 from retinue.domain.values.tools import Hook, McpServer, RemoteTool
 from retinue.domain.values.wording import WORDING
 from support.decisions import compare, spec
@@ -38,7 +38,7 @@ def listing(server, *names):
         spec(f"mcp__{server.name}__{name}", mcp=RemoteTool(server=server.name, name=name))
         for name in names
     ]
-    return {server.key: Listing(tools=tuple(tools))}
+    return {server.key: McpToolListing(tools=tuple(tools))}
 
 
 def root(listings=None, types=(), **fields):
@@ -180,7 +180,7 @@ def test_the_tools_of_servers_are_added_or_said_to_be_absent():
         mcp__books__sum: kept at candidates, no rule removes it
         mcp__shop: removed at availability, the MCP server shop offers no tools: it has none
     """)
-    Trace(root, {BOOKS.key: Listing(error="it crashed")}, **options).then("""
+    Trace(root, {BOOKS.key: McpToolListing(error="it crashed")}, **options).then("""
         mcp__books: removed at availability, the MCP server books offers no tools: it crashed
         mcp__shop: removed at availability, the MCP server shop offers no tools: it was not started
     """)
@@ -296,7 +296,7 @@ def test_whoever_may_start_agents_may_steer_them():
 
 
 def applied(stored=None, **settings):
-    return Settings(**settings).applied_to(stored, Roster(definitions=(clerk(),)))
+    return RootSettings(**settings).applied_to(stored, Roster(definitions=(clerk(),)))
 
 
 def test_settings_that_are_not_given_stay_as_they_were_stored():
@@ -323,16 +323,16 @@ def test_settings_that_are_not_given_stay_as_they_were_stored():
 
 
 def test_a_model_that_the_operator_set_stays_until_the_program_gives_another():
-    stored = applied().but(model="large", overruled="small")
+    stored = applied().with_changes(model="large", overruled="small")
     assert applied(stored, model="small") is stored
-    assert applied(stored, model="huge") == stored.but(model="huge", overruled="")
+    assert applied(stored, model="huge") == stored.with_changes(model="huge", overruled="")
 
 
 def test_the_roster_is_the_given_one_or_else_the_stored_one_or_else_the_built_in():
     given, stored = Roster(definitions=(clerk(),)), Roster(definitions=())
-    assert Settings(roster=given).roster_or(stored) == given
-    assert Settings().roster_or(stored) == stored
-    assert Settings().roster_or(None).definitions == BUILT_IN
+    assert RootSettings(roster=given).roster_or(stored) == given
+    assert RootSettings().roster_or(stored) == stored
+    assert RootSettings().roster_or(None).definitions == BUILT_IN
 
 
 @pytest.mark.parametrize(
@@ -364,8 +364,8 @@ def test_a_built_in_tool_is_described_by_its_docstring_and_its_fields():
 
 
 def test_starting_a_program_needs_permission_like_a_command():
-    codex = dispatch.starter_of(ProviderSpec(name="c", kind="codex"))
-    own = dispatch.starter_of(
+    codex = dispatch.delegating_tool_for(ProviderSpec(name="c", kind="codex"))
+    own = dispatch.delegating_tool_for(
         BAKER.model_copy(update={"unconfined": True, "description": "Bakes."})
     )
     assert [(each.effect, each.needs_approval, each.builtin) for each in (codex, own)] == [
@@ -376,7 +376,7 @@ def test_starting_a_program_needs_permission_like_a_command():
 
 
 def offered(preset, wording=WORDING, **agent):
-    return toolsets.offer(Agent("a", "a", **agent), preset, wording)
+    return toolsets.toolset_for(Agent("a", "a", **agent), preset, wording)
 
 
 def test_the_instructions_are_put_together_in_the_wording_that_is_asked_for():
@@ -387,10 +387,10 @@ def test_the_instructions_are_put_together_in_the_wording_that_is_asked_for():
         *("Lead.", "Count.", "sums: Add {twice}.", "Remember.", "Be.", "Delegate.")
     ]
     cut, wording = Cut(upto=1, plus=0, room=1), replace(wording, summariser="Sum up.")
-    summary = toolsets.for_request(Agent("a", "a"), preset, cut, wording)
+    summary = toolsets.toolset_for_request(Agent("a", "a"), preset, cut, wording)
     assert (summary.instructions, summary.tools, summary.withheld) == ("Sum up.", {}, {})
     assert (
-        toolsets.for_request(Agent("a", "a"), preset, None, wording).instructions[-9:]
+        toolsets.toolset_for_request(Agent("a", "a"), preset, None, wording).instructions[-9:]
         == "Delegate."
     )
 

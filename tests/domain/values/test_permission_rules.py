@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from retinue.domain.presets.providers import (
     ProviderFailure,
     ProviderSpec,
-    asked_about,
+    spec_for_request,
     unenforceable,
 )
 from retinue.domain.values import authority
@@ -236,21 +236,25 @@ def test_a_hooks_doubt_makes_a_call_ask_unless_a_rule_asks_already():
 
 
 def test_a_tool_is_hidden_only_if_no_call_of_it_is_possible():
-    assert authority.hiding([layer(deny=["Bash(rm *)"], tools=["Bash(ls)"])], BASH) is None
-    assert authority.hiding([layer(), layer("B", deny=["Ba*", "Bash"])], BASH) == "B denies Ba*"
-    assert authority.hiding([layer(tools=[])], BASH) == "A does not list Bash"
-    assert authority.hiding([layer(tools=[])], REPORT) is None
+    assert authority.hiding_rule([layer(deny=["Bash(rm *)"], tools=["Bash(ls)"])], BASH) is None
+    assert (
+        authority.hiding_rule([layer(), layer("B", deny=["Ba*", "Bash"])], BASH) == "B denies Ba*"
+    )
+    assert authority.hiding_rule([layer(tools=[])], BASH) == "A does not list Bash"
+    assert authority.hiding_rule([layer(tools=[])], REPORT) is None
 
 
 @pytest.mark.parametrize("kind", ["allow", "ask", "deny", "tools"])
 def test_any_rule_with_a_pattern_looks_inside_the_call(kind):
-    assert authority.looks_inside([layer(**{kind: ["Bash(ls)"]})], BASH)
-    assert not authority.looks_inside([layer(**{kind: ["Bash", "Read(a)"]})], BASH)
+    assert authority.depends_on_arguments([layer(**{kind: ["Bash(ls)"]})], BASH)
+    assert not authority.depends_on_arguments([layer(**{kind: ["Bash", "Read(a)"]})], BASH)
 
 
 def test_a_search_skips_the_files_that_a_rule_denies_or_asks_about():
     layers = [layer(ask=["Read", "Read(notes)"], deny=["Read(.env)"])]
-    hidden = [authority.concealing(layers, READ, doing(path)) for path in ("a/notes", ".env", "b")]
+    hidden = [
+        authority.must_skip_file(layers, READ, doing(path)) for path in ("a/notes", ".env", "b")
+    ]
     assert hidden == [True, True, False]
 
 
@@ -299,8 +303,8 @@ def test_an_outside_agent_cannot_be_held_to_these():
 
 def test_a_providers_request_always_needs_approval():
     expected = {"description": "", "parameters": {}, "needs_approval": True}
-    assert asked_about("Grep") == spec("Grep", builtin="Grep").model_copy(update=expected)
-    assert asked_about("fetch") == spec("fetch", "execute").model_copy(update=expected)
+    assert spec_for_request("Grep") == spec("Grep", builtin="Grep").model_copy(update=expected)
+    assert spec_for_request("fetch") == spec("fetch", "execute").model_copy(update=expected)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from hypothesis.stateful import (
 import retinue
 from retinue.adapters.store.sql import open_store
 from retinue.domain.aggregates.agent import Agent
-from retinue.engine.commit.unit_of_work import Head
+from retinue.engine.commit.unit_of_work import UnitOfWork
 from retinue.projections import resume
 from retinue.projections.directory.fold import Directory
 from retinue.projections.tables import stream_rows
@@ -126,7 +126,7 @@ class Machine(RuleBasedStateMachine):
     def restart(self, crash):
         with pytest.MonkeyPatch.context() as patch:
             if crash:
-                patch.setattr(Head, "emit", lambda *arguments: None)
+                patch.setattr(UnitOfWork, "emit", lambda *arguments: None)
             self.runner.run(self.stack.aclose())
         self.open()
         for agent in self.root.subtree():

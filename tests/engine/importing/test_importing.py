@@ -13,16 +13,16 @@ from retinue import Usage
 from retinue.adapters.host.local import LocalHost
 from retinue.adapters.store.leases import Leases
 from retinue.adapters.store.sql import open_store
-from retinue.bootstrap.wiring import intake_for
+from retinue.bootstrap.wiring import sanitizer_for
 from retinue.domain.events.imported_items import (
-    Ended,
+    ExternalName,
     ForeignLog,
-    Name,
-    Returned,
-    Said,
-    Spent,
-    Told,
-    Unreadable,
+    ImportedPrompt,
+    ImportedResponse,
+    ImportedRunEnd,
+    ImportedToolResult,
+    ImportedUsage,
+    UnreadableLine,
 )
 from retinue.domain.values.messages import Text, ToolCall
 from retinue.domain.values.results import COMPLETED, KILLED
@@ -39,34 +39,39 @@ def asks(call_id):
 
 
 PARENT = [
-    Told(1, 101, "Split it up."),
-    Said(2, 102, "a", "small", (Text(text="At once."),)),
-    Spent(2, 102, Usage(10, 0, 0, 1)),
-    Said(3, 103, "a", "small", asks("one")),
-    Spent(4, 103, Usage(0, 0, 0, 4)),
-    Returned(5, 110, "one", "Found.", "ok"),
-    Told(6, 111, "It is back.", notice=True),
-    Said(7, 112, "b", "large", (Text(text="Done."),)),
-    Spent(7, 112, Usage(20, 5, 0, 2)),
-    Ended(7, 112, COMPLETED),
-    Told(8, 120, "And more."),
-    Said(9, 121, "c", "large", asks("two")),
-    Ended(10, 122, KILLED),
+    ImportedPrompt(1, 101, "Split it up."),
+    ImportedResponse(2, 102, "a", "small", (Text(text="At once."),)),
+    ImportedUsage(2, 102, Usage(10, 0, 0, 1)),
+    ImportedResponse(3, 103, "a", "small", asks("one")),
+    ImportedUsage(4, 103, Usage(0, 0, 0, 4)),
+    ImportedToolResult(5, 110, "one", "Found.", "ok"),
+    ImportedPrompt(6, 111, "It is back.", notice=True),
+    ImportedResponse(7, 112, "b", "large", (Text(text="Done."),)),
+    ImportedUsage(7, 112, Usage(20, 5, 0, 2)),
+    ImportedRunEnd(7, 112, COMPLETED),
+    ImportedPrompt(8, 120, "And more."),
+    ImportedResponse(9, 121, "c", "large", asks("two")),
+    ImportedRunEnd(10, 122, KILLED),
 ]
-CHILD = [Told(1, 104, "Look."), Said(2, 105, "d", "small", (Text(text="Found."),))]
+CHILD = [
+    ImportedPrompt(1, 104, "Look."),
+    ImportedResponse(2, 105, "d", "small", (Text(text="Found."),)),
+]
 
 
 def log(name, items, *ancestors, **more):
-    names = tuple(map(Name, ancestors))
+    names = tuple(map(ExternalName, ancestors))
     size = max([item.line or 0 for item in items])
     started = items[0].time
-    return ForeignLog("codex", Name(name), names, name, started, name, size, items.__iter__, **more)
+    return ForeignLog(
+        "codex", ExternalName(name), names, name, started, name, size, items.__iter__, **more
+    )
 
 
 def imported(store, *logs):
     with closing(open_store(store, "create")) as opened:
         ports = Ports(opened, Leases(opened), Executor(), time.time, os.urandom, LocalHost())
-        done = importer.import_logs(ports, intake_for({"secrets": ["hunter2"]}), logs)
+        done = importer.import_logs(ports, sanitizer_for({"secrets": ["hunter2"]}), logs)
     with retinue.read(store) as reader:
         assert (reader.verify().problems, reader.replay().ok) == ((), True)
     return done
@@ -77,7 +82,7 @@ def summary(store):
 
 
 def test_a_tree_is_written_in_the_order_of_time_with_each_child_under_its_call(store):
-    child = log("child", [*CHILD, Ended(None, 105, COMPLETED)], "parent", call_id="one")
+    child = log("child", [*CHILD, ImportedRunEnd(None, 105, COMPLETED)], "parent", call_id="one")
     assert imported(store, child, log("parent", PARENT)).agents == 2
     assert summary(store) == {
         "parent": ("killed", Usage(30, 5, 0, 7)),
@@ -160,15 +165,15 @@ def test_no_command_steers_an_imported_agent(cli, path, command):
 
 def test_faults_are_counted_and_named_and_stop_nothing_else(path):
     def broken():
-        yield Told(1, 100, "Say hunter2.")
+        yield ImportedPrompt(1, 100, "Say hunter2.")
         raise OSError("it went away")
 
     odd = [
-        Told(1, 100, "Go."),
-        *(Unreadable(line, "it is not JSON") for line in (2, 3)),
-        Told(4, 1e300, "Later."),
-        Spent(5, 100, Usage(-1)),
-        Returned(6, 100, "nobody's", "", "ok"),
+        ImportedPrompt(1, 100, "Go."),
+        *(UnreadableLine(line, "it is not JSON") for line in (2, 3)),
+        ImportedPrompt(4, 1e300, "Later."),
+        ImportedUsage(5, 100, Usage(-1)),
+        ImportedToolResult(6, 100, "nobody's", "", "ok"),
     ]
     done = imported(path, log("odd", odd), replace(log("broken", CHILD), items=broken))
     assert sorted((each.path, each.line or 0, each.count) for each in done.skipped) == [

@@ -6,7 +6,7 @@ import retinue
 from retinue.domain.values.messages import Opaque, Text, ToolCall
 from retinue.domain.values.model_calls import Response
 from retinue.engine.inputs.redaction import MARK, Redactor
-from retinue.engine.inputs.sanitizer import Intake
+from retinue.engine.inputs.sanitizer import Sanitizer
 from retinue.testing import ModelFailure, Reply, call
 from support.script import Gate, Script, background, reaches
 from support.stores import agents, events, rebuild_store
@@ -228,7 +228,7 @@ def test_an_opaque_part_is_kept_whole_or_dropped_whole():
     clean, tainted = (
         Opaque(provider="p", data={"signed": text}) for text in ("thought", "a hunter22")
     )
-    intake = Intake(Redactor(["hunter22"], {}), retinue.Limits())
+    intake = Sanitizer(Redactor(["hunter22"], {}), retinue.Limits())
     response = Response((clean, tainted, Text(text="Hi.")), retinue.Usage())
     assert intake.response(response, intake.limits).parts == (clean, Text(text="Hi."))
 

@@ -212,7 +212,7 @@ async def test_a_recoverer_looks_again_before_it_takes_a_run_that_it_found_free(
         found = [await engine._runtime.recoverer.survey() for engine in (one, other)]
         assert [len(each) for each in found] == [1, 1]
         for engine, free in zip((one, other), found, strict=True):
-            await engine._runtime._writer.ask("recover", partial(orphans.adopt, orphans=free))
+            await engine._runtime._writer.execute("recover", partial(orphans.adopt, orphans=free))
         assert len(events(path, "run.abandoned")) == 1
 
 
@@ -277,16 +277,16 @@ def test_a_process_that_was_cut_off_while_frozen_goes_on_when_it_thaws(cli, clus
 @pytest.mark.contract("REC-5")
 async def test_the_outcome_of_a_replaced_run_is_refused(path, monkeypatch):
     late, heir_gate = Gate("From the old owner."), Gate("From the heir.")
-    monkeypatch.setattr(writer.Writer, "notice", lambda self, position: None)
+    monkeypatch.setattr(writer.Writer, "log_advanced", lambda self, position: None)
     async with retinue.open(path, model=Script(job=[late])) as old:
         job = await (await old.root("lead")).start_job("Go.", label="job")
         await late.reached.wait()
         async with retinue.open(path, model=Script(job=[heir_gate])) as heir:
-            monkeypatch.setattr(heir._runtime._ports.presence, "alive", frozenset)
+            monkeypatch.setattr(heir._runtime._ports.liveness, "alive", frozenset)
             lead = await heir.root("lead")
             await heir_gate.reached.wait()
             late.open()
-            await eventually(lambda: not old._runtime.residents())
+            await eventually(lambda: not old._runtime.owned_runs())
             heir_gate.open()
             assert (await lead.wait(job.id)).output == "From the heir."
     assert len(events(path, "model.responded")) == 1
@@ -348,7 +348,7 @@ async def test_a_full_disk_is_a_typed_error_and_the_work_is_finished_later(cli, 
 async def test_waiters_hear_of_a_lost_database_and_the_engine_goes_on_once_it_is_back(
     cluster, monkeypatch
 ):
-    monkeypatch.setattr(writer, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(writer, "RETRY_LIMIT_SECONDS", 0.3)
     gate = Gate()
     model = Script(job=[gate])
     with Cluster() as own:
@@ -373,7 +373,7 @@ async def test_waiters_hear_of_a_lost_database_and_the_engine_goes_on_once_it_is
 
 @pytest.mark.contract("REC-8")
 async def test_callers_are_not_told_of_a_failure_from_before_they_came(path, monkeypatch):
-    monkeypatch.setattr(writer, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(writer, "RETRY_LIMIT_SECONDS", 0)
     monkeypatch.setattr("retinue.engine.recovery.recoverer.SWEEP_SECONDS", 3600)
     writing, came, tries = SqlStore.writing, threading.Event(), []
 

@@ -159,13 +159,13 @@ def newest_first(self, *, with_order):
 
 
 def acknowledge_at_once(real, self, sender, recipient, prompt):
-    self._writer.tell("send", lambda head: mail.send(head, sender, recipient, prompt))
+    self._writer.enqueue("send", lambda head: mail.send(head, sender, recipient, prompt))
     return asyncio.sleep(0, ids.message_id(recipient, 4))
 
 
 def start_effects_again(real, self, agent_id, duty):
-    if agent_id in self.residents:
-        self.residents[agent_id].flights = {}
+    if agent_id in self.owned_runs:
+        self.owned_runs[agent_id].flights = {}
     real(self, agent_id, duty)
 
 
@@ -218,7 +218,7 @@ PLANTED = {
         "who is gone",
     ),
     "a letter is delivered twice": (
-        wrapped(messaging.Seat, "tell", lambda real, *told: [real(*told), real(*told)][1]),
+        wrapped(messaging.TeamActor, "tell", lambda real, *told: [real(*told), real(*told)][1]),
         "team-chatter",
         "not sent exactly once",
     ),
@@ -258,7 +258,7 @@ PLANTED = {
         "acknowledged",
     ),
     "an effect is started again": (
-        wrapped(runner.Residency, "reconcile", start_effects_again),
+        wrapped(runner.EffectRunner, "reconcile", start_effects_again),
         "many-notices",
         "before its intent",
     ),
@@ -288,12 +288,14 @@ PLANTED = {
         "outlived",
     ),
     "a takeover forgets the last engine's programs": (
-        replaced(resources, "inherit", lambda tree, agent: agent.ledger.resources.clear()),
+        replaced(
+            resources, "clean_up_after_takeover", lambda tree, agent: agent.ledger.resources.clear()
+        ),
         "hooks",
         "never released",
     ),
     "a release is recorded and not made": (
-        replaced(instrumentation.WatchedHost, "release", fake_host.PretendHost.release),
+        replaced(instrumentation.WatchedHost, "release", fake_host.FakeHost.release),
         "worktree-renewed",
         "leaked",
     ),

@@ -6,7 +6,7 @@ from retinue.domain.decisions import control, roots
 from retinue.domain.decisions.teams import board, messaging, requests
 from retinue.domain.decisions.teams.membership import Membership
 from retinue.domain.decisions.tool_calls import team_tools
-from retinue.domain.decisions.tool_calls.approvals import Answer
+from retinue.domain.decisions.tool_calls.approvals import ApprovalAnswer
 from retinue.domain.events import OPERATOR
 from retinue.domain.presets.preset import Limits
 from retinue.domain.values.usage import Budget, Usage
@@ -124,7 +124,7 @@ def test_only_the_members_that_a_tool_is_for_may_call_it():
     assert "only a team's lead or teammate" in (
         crew.respond("outsider", call("team_status")).emitted[1][1].text
     )
-    crew.when(messaging.seat_of, crew["outsider"]).then("""
+    crew.when(messaging.actor_for, crew["outsider"]).then("""
         refused (not_allowed): 'outsider' is not in a team, or has left it
     """)
     crew.do("bo", "team_status").then("""
@@ -586,7 +586,9 @@ def test_a_teammate_and_its_helpers_change_nothing_until_its_plan_is_approved():
 @pytest.mark.contract("TEAM-5")
 def test_a_plan_is_answered_once_by_its_id():
     def answer(request):
-        return crew.when(team_tools.answer_as_operator, request, Answer(False, "ann", "Too dear."))
+        return crew.when(
+            team_tools.answer_as_operator, request, ApprovalAnswer(False, "ann", "Too dear.")
+        )
 
     crew = planning().start("outsider")
     first = crew.do("ada", "submit_plan", plan="Bake.").answer["request_id"]

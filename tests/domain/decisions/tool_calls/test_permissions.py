@@ -4,17 +4,17 @@ import pytest
 
 from retinue.domain.decisions import agent_loop, control, outcomes, runs
 from retinue.domain.decisions.tool_calls import approvals, permissions
-from retinue.domain.decisions.tool_calls.approvals import Answer, Approval
+from retinue.domain.decisions.tool_calls.approvals import Approval, ApprovalAnswer
 from retinue.domain.events import OPERATOR
 from retinue.domain.values.authority import Layer, Policy
 from retinue.domain.values.definitions import BUILT_IN, Roster
-from retinue.domain.values.resources import Release
+from retinue.domain.values.resources import ReleaseOutcome
 from retinue.domain.values.tools import Hook
 from support.decisions import ROOT, Given, call, subagent
 
-YES, NO = Answer(True, "ann", "Fine."), Answer(False, "ann")
-ALWAYS = Answer(True, "ann", always=True)
-RELEASED = Release(fate="released")
+YES, NO = ApprovalAnswer(True, "ann", "Fine."), ApprovalAnswer(False, "ann")
+ALWAYS = ApprovalAnswer(True, "ann", always=True)
+RELEASED = ReleaseOutcome(fate="released")
 STOP = Hook(event="Stop", command="check")
 
 
@@ -46,7 +46,7 @@ def test_a_call_that_needs_approval_waits_for_it():
     assert approvals.pending(tree["lead"]) == Approval(
         f"{ROOT}-a11", ROOT, ROOT, "pay", {"cents": 5}, 1060, "lead", rule
     )
-    assert agent_loop.alarm(tree, tree["lead"]) == 1060
+    assert agent_loop.next_wake_time(tree, tree["lead"]) == 1060
     answer(tree, YES).then("""
         lead: approval.answered id=lead-a11 approved=true by=ann reason=Fine.
         lead: tool.judged step=0 call=0 verdict=allow rule='approval lead-a11 was approved by ann:
@@ -195,7 +195,7 @@ def test_two_always_answers_add_one_grant_and_a_refusal_adds_none():
     tree = Given().prompt().respond("lead", subagent("a"), subagent("b"), subagent("c"))
     for label in "abc":
         tree.respond(label, call("pay"))
-    answer(tree, Answer(False, "ann", always=True), "a").then("""
+    answer(tree, ApprovalAnswer(False, "ann", always=True), "a").then("""
         a: approval.answered id=a-a9 approved=false by=ann
         a: tool.judged step=0 call=0 verdict=deny rule='approval a-a9 was denied by ann'
             grant=10d6c716d9216aba6183
