@@ -1,4 +1,7 @@
-"""Files every document of a folder, and prints a line of JSON for each. If killed, run it again.
+"""Extracts the sender and the total from each document in a folder, and prints them as JSON lines.
+
+If the program is killed, run it again: it does not repeat the documents that it has finished.
+DOLLARS is the cost cap for the whole batch.
 
 RETINUE_MODEL=anthropic:claude-sonnet-5-5 python batch.py FOLDER DOLLARS
 """
@@ -21,7 +24,7 @@ class Filing:
 
 
 def prompts(folder):
-    """Each file is read only when its turn has come."""
+    """Yields a key and a prompt for each file. A file is read only when its child can start."""
     for name in sorted(path.name for path in folder.iterdir()):
         kind, _ = mimetypes.guess_type(name)
         if kind in ("application/pdf", "image/jpeg", "image/png"):
@@ -33,7 +36,8 @@ def prompts(folder):
 async def main(folder, dollars):
     async with retinue.open("batch.db", model=os.environ["RETINUE_MODEL"]) as engine:
         lead = await engine.root("nightly", budget=retinue.Budget(max_cost_usd=dollars))
-        # Those that the cap cut short have failed, so `retry_failed` lets a higher cap finish them.
+        # A document that the cost cap cut short counts as failed. `retry_failed` lets you finish
+        # such documents by running the program again with a higher cap.
         results = lead.delegate_many(prompts(folder), 30, output_type=Filing, retry_failed=True)
         async for name, result in results:
             filing = asdict(result.structured) if result.structured else None

@@ -1,4 +1,4 @@
-"""A pydantic-ai agent that keeps its own loop, and gains durable steps and delegation.
+"""A pydantic-ai agent that keeps its own loop, and uses Retinue to survive crashes and delegate.
 
 RETINUE_MODEL=anthropic:claude-sonnet-5-5 python own_loop.py JOB PROMPT
 """
@@ -14,7 +14,11 @@ import retinue
 
 
 class Recorded(WrapperModel):
-    """Run again, it gives the same responses, and so the same ids to their tool calls."""
+    """A model whose responses are recorded in Retinue's log.
+
+    When a job is run again, the model returns the recorded responses. The tool calls in those
+    responses therefore keep their ids, which `buyer` uses in its keys.
+    """
 
     def __init__(self, model, lead, job):
         super().__init__(model)

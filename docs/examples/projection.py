@@ -1,8 +1,9 @@
-"""Keeps each tree's output tokens in a table, live, under eventsourcing's ProjectionRunner.
+"""Keeps a live table of each tree's output tokens, using eventsourcing's ProjectionRunner.
 
     python projection.py postgresql://retinue@db/agents
 
-It can be killed and run again, because each position is stored with the change that it made.
+You can kill this program and run it again. It stores each event's position in the same transaction
+as the change that the event caused, so no event is missed or counted twice.
 """
 
 import sys
@@ -19,7 +20,7 @@ CHECK_SECONDS = 1
 
 
 class Retinue(Application):
-    """The library finds the table of events by this class's name."""
+    """Retinue's log. The eventsourcing library finds the table of events by this class's name."""
 
     def construct_mapper(self):
         return retinue.EventMapper()
@@ -51,7 +52,7 @@ class Tokens(Projection):
 
 
 def runner(url):
-    """The table of tokens goes in the store's database here, and could go in any other."""
+    """This example puts the table of tokens in the store's database. Any other would also work."""
     connection = {"password": "", "port": "5432"} | conninfo_to_dict(url)
     env = {
         "PERSISTENCE_MODULE": "eventsourcing.postgres",
@@ -68,7 +69,8 @@ def main(url):
     with runner(url) as running:
         while True:
             running.run_forever(timeout=CHECK_SECONDS)
-            # The library reads the log before it listens, so it can miss a commit as it starts.
+            # The library reads the log before it listens for notifications, so it can miss a commit
+            # that is made while it starts. This notification makes it read the log again.
             with running.app.recorder.datastore.transaction(commit=True) as cursor:
                 cursor.execute("NOTIFY retinue_events")
 

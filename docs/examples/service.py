@@ -1,4 +1,6 @@
-"""A support desk with one root for each customer. It checks nobody's identity: add that first.
+"""A support desk with one root for each customer.
+
+The service does not check who is calling. Add authentication before you deploy it.
 
 export RETINUE_STORE=postgresql://db/shop RETINUE_MODEL=anthropic:claude-sonnet-5-5
 uvicorn service:app --workers 2 --timeout-graceful-shutdown 1
@@ -56,7 +58,10 @@ def refuse(request, error):
 
 
 async def desk_of(customer: str) -> retinue.Root:
-    """It creates none, or a page that is left open would bring an erased customer back."""
+    """Returns the customer's root, and never creates it.
+
+    Otherwise, a page that was left open in a browser would bring an erased customer back.
+    """
     return await app.state.engine.root(customer, create=False)
 
 
@@ -74,7 +79,7 @@ async def page(customer: str):
 
 @app.post("/customers/{customer}/prompts")
 async def ask(desk: Desk, text: Field, key: Field):
-    """A client that hears nothing back sends the same key again."""
+    """Submits a prompt. A client that gets no response can safely retry with the same key."""
     return await desk.submit(text, key=key)
 
 

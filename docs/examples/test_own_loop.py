@@ -1,4 +1,4 @@
-"""Kills the buyer at every point, and runs it again each time."""
+"""Crashes the buyer of own_loop.py at every point, and runs it again after each crash."""
 
 from own_loop import buyer
 from pydantic_ai import ModelResponse, TextPart, ToolCallPart
@@ -8,7 +8,7 @@ from retinue.testing import ScriptedModel, simulate
 
 
 async def decide(messages, info):
-    """Asks a taster, orders what that recommends, and reports."""
+    """The buyer's model: it asks a taster, orders what the taster recommends, and answers."""
     heard = messages[-1].parts[-1].content
     steps = [
         ToolCallPart("subagent", {"description": "taster", "prompt": "Which flour?"}),
