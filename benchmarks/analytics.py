@@ -16,7 +16,7 @@ SIZES = (100_000, 1_000_000)
 
 
 def timed(*arguments):
-    """What the command printed, its seconds from start to exit, and its peak resident megabytes."""
+    """Runs a `retinue` command, and returns its JSON output, its seconds and its peak megabytes."""
     command = [sys.executable, "-m", "retinue.cli", *map(str, arguments), "--json"]
     began = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:

@@ -1,4 +1,4 @@
-"""Kills the batch example half way and runs it again, and prints its repeats and its memory."""
+"""Measures repeated work and memory when the batch example is killed and run again."""
 
 import argparse
 import json
@@ -22,7 +22,7 @@ SIZES = (500, 5_000)
 
 
 def write_documents(folder, count):
-    """One in ten is a picture of 50 kB, and the rest are 4 kB of text."""
+    """Writes the input documents. One in ten is a 50 kB picture, and the rest are 4 kB of text."""
     folder.mkdir()
     for number in range(count):
         if number % 10:

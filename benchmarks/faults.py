@@ -1,7 +1,8 @@
-"""Serves delegations on real workers while they and their database are abused, then checks the log.
+"""Runs delegations on real workers, causes faults in them and their database, and checks the log.
 
-The workers and the program carry the simulator's witnesses, which note every model call, tool call
-and acknowledgement in a file. The simulator's checker holds the log against those notes.
+The workers and the program are instrumented as in the simulator: they write a note to a file for
+every model call, tool call and acknowledgement. The simulator's checker then compares the log with
+those notes.
 """
 
 import argparse
@@ -46,13 +47,13 @@ CUT = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 
 @retinue.tool
 async def charge(order: str) -> str:
-    """Not safe to repeat, and slow enough for a fault to fall inside it."""
+    """Charges an order. It is not safe to repeat, and slow enough for a fault to interrupt it."""
     await asyncio.sleep(0.1)
     return f"Charged {order}."
 
 
 def respond(request):
-    """A job has one cashier in the foreground and one in the background."""
+    """Scripts the model. A job starts one cashier in the foreground and one in the background."""
     if request.step:
         return "Done."
     order = request.messages[0].text
@@ -65,7 +66,11 @@ def respond(request):
 
 
 class Journal:
-    """The witnesses' `Process`. Its faults come from outside, so it makes none at their points."""
+    """Appends the notes of one process to a file.
+
+    It takes the place of the simulator's `Process`. In this benchmark the faults come from outside
+    the process, so the methods that mark crash points do nothing.
+    """
 
     position, replaced = 0, False
 
@@ -112,7 +117,7 @@ def work(url, file):
 
 
 class Fleet:
-    """The workers and their database, with a method for each fault."""
+    """Manages the workers and their database, and has a method to cause each kind of fault."""
 
     def __init__(self, cluster, url, file, seed):
         self._cluster, self._url, self._file = cluster, url, file
@@ -127,7 +132,10 @@ class Fleet:
         return worker
 
     def suffer(self, since, jobs):
-        """The next fault in turn, in the middle of a tool call that is noted past this offset."""
+        """Causes the next fault in turn, while a worker is inside a tool call.
+
+        Only the tool calls that are noted after the file offset `since` are considered.
+        """
         fault, victim = next(self._turns), self._busy(since, self._random.randrange(jobs))
         self.faults[fault.__name__] += 1
         fault(victim)
@@ -164,7 +172,10 @@ class Fleet:
         self._cluster.start()
 
     def until_ready(self):
-        """A worker that starts while the database is down rightly refuses to."""
+        """Waits until every live worker has registered in the database.
+
+        A worker refuses to start while the database is down, so the next fault has to wait.
+        """
         with psycopg.connect(self._url, autocommit=True) as connection:
             while {worker.pid for worker in self._workers if worker.is_alive()} - {
                 pid for (pid,) in connection.execute("SELECT pid FROM retinue_engines")
@@ -178,10 +189,13 @@ class Fleet:
 
 
 async def delegate_all(url, file, fleet, jobs, every):
-    """One fault falls on each `every` jobs, however fast or slow the machine is."""
+    """Runs the jobs in groups of `every`, and causes one fault for each group.
+
+    The number of faults therefore does not depend on the speed of the machine.
+    """
 
     async def see_through(lead, order):
-        """As a program should: a call that an outage has failed is repeated with its key."""
+        """Runs one job. After an outage it repeats the call with its key, as a program should."""
         while True:
             with suppress(retinue.StoreUnavailable):
                 job = await lead.start_job(f"order {order}", key=str(order), placement="remote")

@@ -1,7 +1,8 @@
-"""Synthetic Claude Code logs, for measuring `retinue import`.
+"""Generates synthetic Claude Code logs, for measuring `retinue import`.
 
-A session's agent reads, edits and delegates. As in the real logs, each block of a response is a
-line that repeats its usage, and a child has a file and a meta file in its session's folder.
+The agent of each session reads, edits and delegates. As in real logs, each block of a response is
+on its own line, and each of those lines repeats the response's usage. Each child has a log file and
+a meta file in its session's folder.
 
     python benchmarks/logs.py FOLDER EVENTS
 """
@@ -14,7 +15,7 @@ from random import Random
 from typing import Any
 from uuid import UUID
 
-# How many events the import makes of each thing in a log.
+# How many events the import creates for each agent, run, response and tool call in a log.
 EVENTS_OF_AGENT, EVENTS_OF_RUN, EVENTS_OF_RESPONSE, EVENTS_OF_CALL = 6, 5, 2, 2
 
 PROJECTS = ("shop", "billing", "search", "mobile")
@@ -34,7 +35,7 @@ DELEGATING, FAILING, DEEPEST = 0.15, 0.05, 2
 
 
 def write_logs(folder: Path, events: int) -> None:
-    """They import to about that many events. The same number gives the same files."""
+    """Writes logs that import to about `events` events. The same number gives the same files."""
     history = _History(events)
     while history.events_left > 0:
         project = folder / "projects" / f"-home-user-{history.random.choice(PROJECTS)}"
@@ -46,7 +47,7 @@ def write_logs(folder: Path, events: int) -> None:
 
 
 class _History:
-    """What all the agents share."""
+    """The state that all agents share: the random generator, the clock and the events left."""
 
     def __init__(self, events: int) -> None:
         self.events_left, self.random = events, Random(0)
@@ -77,7 +78,7 @@ class _Agent:
         history.events_left -= EVENTS_OF_AGENT
 
     def run(self, prompt: str) -> str | None:
-        """Returns the answer, or None if the model failed."""
+        """Generates the records of one run, and returns its answer, or None if the model failed."""
         history, random = self._history, self._history.random
         history.events_left -= EVENTS_OF_RUN
         self._write("user", message={"role": "user", "content": prompt})

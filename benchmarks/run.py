@@ -43,7 +43,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Figures:
-    """Per delegation."""
+    """The time and the storage that one delegation takes."""
 
     seconds: float
     stored_bytes: float
@@ -105,7 +105,10 @@ def positive(text: str) -> int:
 
 
 def measure_in_rounds(cases: list[Case], rounds: int, cluster: Cluster) -> dict[Case, Figures]:
-    """Interleaves the cases, so that a slow spell of the machine falls on all of them."""
+    """Measures every case once in each round, and returns the medians.
+
+    The cases are interleaved so that a period in which the machine is slow affects all of them.
+    """
     samples = defaultdict(list)
     for number, case in product(range(1, rounds + 1), cases):
         with fresh_store(case.store, cluster) as store:
@@ -143,7 +146,7 @@ def measure(case: Case, store: str) -> Figures:
 
 
 def stored_bytes(store: str) -> int:
-    """Tables and indexes, without the write-ahead log."""
+    """Returns the size of the store's tables and indexes, without the write-ahead log."""
     if workload.on_postgres(store):
         with psycopg.connect(store) as server:
             return int(server.execute(TABLE_BYTES).fetchall()[0][0])

@@ -33,7 +33,7 @@ async def add_sleepers(store):
 
 
 async def operations(store, sample):
-    """Seconds for each, in a new engine that has nothing cached."""
+    """Times opening, recovering, listing and sending, in a new engine that has nothing cached."""
     async with retinue.open(store, model=STALLED, tools=TOOLS) as engine:
         lead = await engine.root("lead")
         sleeper = await lead.spawn("Sleep.", key=f"sleeper {sample}")
@@ -86,7 +86,7 @@ def refolds(store):
 
 
 async def talk(store, turns):
-    """Bytes after so many turns of one agent, and those that each of 20 forks then adds."""
+    """Returns the store's bytes after one agent's turns, and the bytes each of 20 forks adds."""
     async with retinue.open(store, model=ECHO, tools=TOOLS) as engine:
         lead = await engine.root("lead")
         for turn in range(turns):

@@ -1,7 +1,8 @@
-"""DBOS: a parent workflow whose child workflows have three steps each.
+"""Runs the workload on DBOS, as a parent workflow whose child workflows have three steps each.
 
-Plain functions and the default pool measured faster than coroutines or a small pool. DBOS has no
-admin server to turn off, and opens SQLite with that library's default `synchronous`.
+It uses plain functions and the default pool, which were measured to be faster than coroutines or a
+small pool. DBOS has no admin server to turn off. It opens SQLite with SQLite's default
+`synchronous` setting.
 """
 
 import sqlite3
@@ -27,7 +28,7 @@ def parent(children: int, concurrency: int) -> list[str]:
     prompts = map(workload.prompt, range(children))
     if concurrency == 1:
         return [child(prompt) for prompt in prompts]
-    # A window of started workflows, because a DBOS queue would add its polling interval.
+    # The parent limits the running workflows itself. A DBOS queue would add its polling interval.
     answers = []
     running: deque[WorkflowHandle[str]] = deque()
     for prompt in prompts:

@@ -1,7 +1,8 @@
-"""LangGraph: each child is a graph of three nodes, checkpointed after every one.
+"""Runs the workload on LangGraph, with each child as a graph of three nodes.
 
-Each child has its own thread id and the parent is a plain loop that stores nothing, which is less
-work than the other systems do. It is no slower than coroutines, or than `Send` to a subgraph.
+A checkpoint is saved after every node, and each child has its own thread id. The parent is a plain
+loop that stores nothing, so LangGraph does less work than the other systems. This design is no
+slower than using coroutines, or than using `Send` to a subgraph.
 """
 
 import operator
@@ -28,7 +29,10 @@ def node(step: Callable[[str], str]) -> tuple[str, Any]:
 
 @contextmanager
 def checkpointer(store: str) -> Iterator[PostgresSaver | SqliteSaver]:
-    """One connection: a saver holds a lock around each use, so a pool would add nothing."""
+    """Opens a checkpoint saver on a single connection.
+
+    A saver holds a lock around each use of its connection, so a pool would add no speed.
+    """
     if workload.on_postgres(store):
         with PostgresSaver.from_conn_string(store) as postgres:
             postgres.setup()

@@ -1,4 +1,4 @@
-"""Retinue through its public API, with nothing turned off."""
+"""Runs the workload on Retinue, through its public API and with no feature turned off."""
 
 import asyncio
 from time import perf_counter

@@ -1,4 +1,4 @@
-"""Raw `sqlite3` inserts: a ceiling, with no engine at all.
+"""Runs the workload as raw `sqlite3` inserts with no engine, to show an upper bound on speed.
 
 A child costs four commits of one row each, and children that run together share their commits.
 """

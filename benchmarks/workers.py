@@ -20,7 +20,7 @@ FLEETS = (1, 2)
 
 
 def respond(request):
-    """A clock answers with the time at which its model was called."""
+    """Scripts the model. The child labelled "clock" answers with the time of its model call."""
     return repr(time.time()) if request.label == "clock" else with_retinue.respond(request)
 
 
@@ -40,7 +40,7 @@ def worker(store):
 
 
 async def latencies(store, messages):
-    """From before each `send_message` to the model call of a child that had finished."""
+    """Measures the seconds from each `send_message` to the model call of an idle child."""
     seconds = []
     async with retinue.open(store, placement="remote", **options) as engine:
         lead = await engine.root("sender")

@@ -23,7 +23,7 @@ def text(x: float, y: int, words: str, weight: str = "normal") -> str:
 
 
 def shapes() -> Iterator[str]:
-    """Both columns have one scale."""
+    """Yields the SVG elements of the chart. Both columns of bars use the same scale."""
     table, y = rates(), 56
     scale = LONGEST / max(map(max, table.values()))
     yield text(16, 28, "Durable delegations a second", "bold")

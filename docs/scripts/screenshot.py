@@ -1,6 +1,8 @@
-"""Makes viewer.png: `python docs/scripts/screenshot.py`. It needs the `dev` extra and Chromium.
+"""Takes the screenshot of the viewer that the manual shows, docs/images/viewer.png.
 
-The model is scripted, prices included. The rest is real: the tree runs in a process, which is
+Run it with `python docs/scripts/screenshot.py`. It needs the `dev` extra and Chromium.
+
+The model and its prices are scripted. Everything else is real: the tree runs in a process that is
 killed midway, and a second process finishes the work.
 """
 
@@ -54,7 +56,8 @@ def reading(*queries: str, answer: str, pace: float) -> list[tuple[float, object
     return [*((pace, call("search", query=query)) for query in queries), (pace, answer)]
 
 
-# By label, each step's seconds and what is said. The last step repeats.
+# The script of each agent, by label. A step is the seconds that the model takes, and its reply.
+# When a script runs out, its last step repeats.
 STEPS = {
     "release 4.2": [
         (
