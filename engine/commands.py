@@ -19,6 +19,7 @@ from ..domain.decisions import (
     waits,
 )
 from ..domain.decisions.root_settings import RootSettings
+from ..domain.decisions.stored_presets import read_roster
 from ..domain.decisions.tool_calls import approvals, team_tools
 from ..domain.errors import (
     NotFound,
@@ -87,9 +88,7 @@ class Commands:
                 raise NotFound(f"there is no root {name[:80]!r}")
             root_id, root = (entry.id, unit.agent(entry.id)) if entry else (new_id, None)
             stored = unit.preset(root_id, root.preset) if root else None
-            roster = settings.roster_or(
-                roots.read_roster(unit, root_id, stored) if stored else None
-            )
+            roster = settings.roster_or(read_roster(unit, root_id, stored) if stored else None)
             draft = settings.applied_to(stored, roster).with_changes(managed=tuple(unit.managed()))
             preset = composition.for_root(draft, roster, None)
             waits_for_tools = bool(preset.mcp_servers) and not probed

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypedDict, cast, get_args
 
 from ..adapters.models.connect import ModelLike
-from ..domain.decisions.delegation import Delegation
-from ..domain.decisions.teams.membership import Membership
+from ..domain.decisions.delegation import Delegation, Membership
 from ..domain.errors import Unsupported, validating
 from ..domain.events import Route
 from ..domain.values.definitions import Isolation

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 from pydantic import TypeAdapter
 
 from ..domain.decisions.teams.board import TeamTask
-from ..domain.decisions.teams.membership import Membership
+from ..domain.decisions.teams.membership import TeamMembership
 from ..domain.decisions.teams.messaging import LEAD, same_name
 from ..domain.errors import InvalidInput, NotAllowed
 from ..domain.values.base import JsonObject
@@ -50,7 +50,7 @@ class Team:
         if options.get("label") is not None:
             raise TypeError("a teammate's label is its name")
         options["label"] = self._inputs.sanitizer.name(name, "name").strip()
-        membership = Membership(plan_required=bool(plan_required))
+        membership = TeamMembership(plan_required=bool(plan_required))
         return await self._children.start("continuable", prompt, None, options, membership)
 
     async def message(self, to: str, message: str, *, key: str | None = None) -> list[str]:

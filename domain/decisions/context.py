@@ -13,7 +13,8 @@ from ..presets.preset import Preset
 from ..values.authority import Layer
 from ..values.base import JsonObject
 from ..values.permission_rules import Subject
-from ..values.results import Worktree
+from ..values.results import Ending, Worktree
+from ..values.team_messages import Envelope
 from ..values.tools import ToolSpec
 from ..values.usage import Budget, Usage
 from ..versions.decision_rules import DecisionRules
@@ -48,6 +49,25 @@ class AgentSummary(Protocol):
     def activity(self) -> str: ...
 
 
+class LifecycleListener(Protocol):
+    """Rules that react to stops and to the ends of runs, within the same commit.
+
+    Teams are built on this protocol, so that delegation needs to know nothing about them. In a tree
+    that has no team, every method does nothing.
+    """
+
+    def agents_stopped(self, context: "DecisionContext", agents: Iterable[Agent]) -> None:
+        """Called when a stop has reached these agents. Their runs may not have ended yet."""
+
+    def run_ended(
+        self, context: "DecisionContext", agent: Agent, ending: Ending
+    ) -> Envelope | None:
+        """Called before the run's result is delivered. Returns an envelope for the notice."""
+
+    def capacity_changed(self, context: "DecisionContext", agent: Agent) -> None:
+        """Called when the agent's tree may have room for more work: after a run or a new budget."""
+
+
 class DecisionContext(Protocol):
     now: float
     engine: str
@@ -55,6 +75,9 @@ class DecisionContext(Protocol):
     rules: DecisionRules
     # An engine that is closing finishes what is halting and starts nothing.
     draining: bool
+
+    @property
+    def listener(self) -> LifecycleListener: ...
 
     def agent(self, agent_id: str) -> Agent:
         """Raises `NotFound` or `Damaged`."""

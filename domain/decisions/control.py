@@ -12,7 +12,6 @@ from ..events import ONE_SHOT, OPERATOR, AgentStopped, RunClaimed, RunHalted
 from ..values.results import INTERRUPTED, KILLED, Ending
 from .context import DecisionContext
 from .mail import start_run
-from .teams import membership
 
 
 def interrupt(context: DecisionContext, by: str, agent_id: str) -> bool:
@@ -84,7 +83,7 @@ def _stop_all(context: DecisionContext, agents: list[Agent], subtree: str, by: s
         context.emit(agent, AgentStopped(subtree=subtree, by=by, discarded=discarded))
         if working:
             _halt(context, agent, KILLED, by)
-    membership.stand_down(context, agents)
+    context.listener.agents_stopped(context, agents)
 
 
 def _halt(context: DecisionContext, agent: Agent, ending: Ending, by: str | None) -> None:

@@ -29,13 +29,23 @@ from ..values.tools import McpServer, ToolSpec
 from ..values.usage import Budget
 from . import budgets, mail, placement
 from .context import DecisionContext
-from .roots import read_roster, store_preset
-from .teams import membership
-from .teams.membership import Membership
+from .stored_presets import read_roster, store_preset
 
 # A child's header and descriptor come before its first message, and for a teammate up to two more.
 _FIRST_MESSAGE = range(3, 6)
 _SUBAGENT_TOOL = ToolSpec(name="subagent", description="", parameters={}, effect="read")
+
+
+class Membership(Value):
+    """A request that a new child also joins a group. Teams subclass this."""
+
+    def check_admission(self, context: DecisionContext, parent: Agent, name: str) -> None:
+        """Raises a `Refusal` unless a child with this name may join."""
+        raise NotImplementedError
+
+    def enrol(self, context: DecisionContext, parent: Agent, child: Agent) -> str:
+        """Records that the child has joined. Returns the text to put before its first prompt."""
+        raise NotImplementedError
 
 
 class Delegation(Value):
@@ -112,7 +122,7 @@ def spawn(
         parent.root, parent.preset if call is None else parent.open_turn.preset
     )
     if request.membership:
-        membership.check_admission(context, parent, request.label)
+        request.membership.check_admission(context, parent, request.label)
     outside = _outside_provider(inherited, request)
     definition = definition_for(context, parent, inherited, request.agent_type)
     _check_room(context, parent, inherited, request.max_depth)
@@ -165,8 +175,7 @@ def spawn(
     context.emit(child, descriptor)
     prefaces = [definition.initial_prompt if definition else None]
     if request.membership:
-        membership.enrol(context, parent, child, request.membership)
-        prefaces.append(request.membership.welcome(child.label))
+        prefaces.append(request.membership.enrol(context, parent, child))
     mail.accept(
         context,
         child,

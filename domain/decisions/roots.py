@@ -1,7 +1,7 @@
 """Creating a root, and changing the settings of a stored agent."""
 
 from ..aggregates.agent import Agent
-from ..errors import Damaged, MissingDependency, Unsupported
+from ..errors import MissingDependency, Unsupported
 from ..events import (
     ONE_SHOT,
     AgentDescribed,
@@ -9,14 +9,13 @@ from ..events import (
     PresetChanged,
     PresetStored,
     RosterStored,
-    index_keys,
 )
 from ..presets.preset import Preset
 from ..values.definitions import Roster
 from ..values.usage import Budget
 from . import budgets
 from .context import DecisionContext
-from .teams import membership
+from .stored_presets import store_preset, store_roster
 
 
 def create_root(
@@ -40,8 +39,7 @@ def configure(
 ) -> None:
     """Records what differs. The same `max_seconds` again does not restart its clock."""
     if preset.id != root.preset:
-        if context.indexed_event(root.id, index_keys.roster(roster.id)) is None:
-            context.emit(root, RosterStored(id=roster.id, roster=roster))
+        store_roster(context, root, roster)
         store_preset(context, root, preset)
         context.emit(root, PresetChanged(preset=preset.id))
     if budget is not None and budget != context.lineage(root.id)[0].budget:
@@ -56,7 +54,7 @@ def change_budget(
     runs_on = not restart and holder.budget and holder.budget.max_seconds == budget.max_seconds
     budgets.check_enforceable(context, agent.root, context.preset(agent.root, agent.preset), budget)
     budgets.set_budget(context, agent, budget, holder.deadline if runs_on else None)
-    membership.offer_work(context, agent)
+    context.listener.capacity_changed(context, agent)
 
 
 def change_model(context: DecisionContext, agent_id: str, model: str, *, lasting: bool) -> None:
@@ -76,15 +74,3 @@ def change_model(context: DecisionContext, agent_id: str, model: str, *, lasting
     if changed is not preset:
         store_preset(context, context.agent(agent.root), changed)
         context.emit(agent, PresetChanged(preset=changed.id))
-
-
-def store_preset(context: DecisionContext, root: Agent, preset: Preset) -> None:
-    if context.indexed_event(root.id, index_keys.preset(preset.id)) is None:
-        context.emit(root, PresetStored(id=preset.id, preset=preset))
-
-
-def read_roster(context: DecisionContext, root: str, preset: Preset) -> Roster:
-    stored = context.indexed_event(root, index_keys.roster(preset.roster or ""))
-    if not isinstance(stored, RosterStored):
-        raise Damaged(f"roster {preset.roster} is missing from the events of root {root}")
-    return stored.roster

@@ -7,11 +7,10 @@ from ..events import Notice, RunAbandoned, RunClaimed, RunEnded, RunStarted, Run
 from ..presets.preset import Preset
 from ..values.messages import Text, truncate
 from ..values.results import LOST, Ending, failure
-from ..values.team_messages import Idle
+from ..values.team_messages import Envelope
 from . import call_results, mail, placement, resources
 from .context import DecisionContext
 from .control import fail
-from .teams import membership
 from .toolsets import structured_value
 
 
@@ -38,13 +37,15 @@ def end_run(context: DecisionContext, agent: Agent, ending: Ending) -> None:
         answers=tuple(run.answers),
     )
     context.emit(agent, ended)
-    _deliver(context, agent, ending, membership.after_run(context, agent, ending))
+    _deliver(context, agent, ending, context.listener.run_ended(context, agent, ending))
     if agent.has_work:
         mail.start_run(context, agent)
-    membership.offer_work(context, agent)
+    context.listener.capacity_changed(context, agent)
 
 
-def _deliver(context: DecisionContext, child: Agent, ending: Ending, idle: Idle | None) -> None:
+def _deliver(
+    context: DecisionContext, child: Agent, ending: Ending, envelope: Envelope | None
+) -> None:
     awaited_by_program = child.route == "foreground" and child.call is None
     if child.parent is None or child.result is None or awaited_by_program:
         return
@@ -72,7 +73,7 @@ def _deliver(context: DecisionContext, child: Agent, ending: Ending, idle: Idle 
         parts=(Text(text=truncate(text, limit, context.rules.wording)),),
         sender_label=child.label,
         notice=Notice(run=result.run_id, ending=ending, worktrees=result.worktrees),
-        envelope=idle,
+        envelope=envelope,
     )
 
 

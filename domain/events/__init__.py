@@ -35,6 +35,8 @@ ONE_SHOT: tuple[Route, ...] = ("foreground", "job")
 REQUESTS: tuple[MessageKind, ...] = ("prompt", "followup")
 # The sender or requester when it is no agent: a program's own call, or the command line.
 OPERATOR = "operator"
+# The name that is recorded when Retinue itself answers a request, for example at its deadline.
+ENGINE = "retinue"
 # The cause of every imported event, and the engine of every imported run.
 IMPORT = "import"
 

@@ -11,6 +11,7 @@ from ...domain import events as e
 from ...domain.aggregates.agent import Agent
 from ...domain.decisions.agent_loop import advance
 from ...domain.decisions.context import EngineKind, Scope
+from ...domain.decisions.teams.listener import TeamListener
 from ...domain.decisions.toolsets import Toolset
 from ...domain.errors import Damaged, Outdated, TooNew
 from ...domain.events import index_keys
@@ -55,6 +56,7 @@ class UnitOfWork:
     def __init__(
         self, ports: Ports, abilities: Capabilities, engine: str, role: EngineKind, position: int
     ) -> None:
+        self.listener = TeamListener()
         self.engine, self.engine_kind, self.position = engine, role, position
         self.now, self.draining, self.rules = 0.0, False, RULES
         self.directory = Directory(ports.store)

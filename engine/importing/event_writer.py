@@ -8,7 +8,7 @@ from ...domain import events as e
 from ...domain import ids
 from ...domain.aggregates.agent import Agent
 from ...domain.decisions import call_results
-from ...domain.decisions.roots import store_preset
+from ...domain.decisions.stored_presets import store_preset
 from ...domain.decisions.tool_calls.agent_tools import LABEL_CHARACTERS
 from ...domain.errors import NotFound
 from ...domain.events.codec import Record, timestamp

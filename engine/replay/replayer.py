@@ -23,7 +23,7 @@ from ...domain.decisions import (
     runs,
 )
 from ...domain.decisions.agent_loop import advance
-from ...domain.decisions.teams.membership import Membership
+from ...domain.decisions.teams.membership import TeamMembership
 from ...domain.decisions.tool_calls import approvals, team_tools
 from ...domain.decisions.toolsets import Toolset
 from ...domain.errors import Damaged, IllegalTransition, MissingDependency, Refusal, Unsupported
@@ -325,7 +325,9 @@ class _Replayer(UnitOfWork):
             tools=next((layer.tools for layer in added if layer.source == REQUEST), None),
             max_depth=None if preset.outside else preset.max_depth,
             budget=next((each.budget for each in own if isinstance(each, e.BudgetSet)), None),
-            membership=Membership(plan_required=planning) if e.TeammateJoined() in own else None,
+            membership=TeamMembership(plan_required=planning)
+            if e.TeammateJoined() in own
+            else None,
             retry_failed=header.retry_of is not None,
         )
         return lambda unit: delegation.delegate(unit, header.parent or "", request)

@@ -18,6 +18,7 @@ from pydantic_core import to_jsonable_python
 from retinue.domain import events as e
 from retinue.domain.decisions import agent_loop, delegation, mail, outcomes, roots, runs
 from retinue.domain.decisions.root_settings import RootSettings
+from retinue.domain.decisions.teams.listener import TeamListener
 from retinue.domain.decisions.toolsets import Toolset
 from retinue.domain.errors import Damaged, Refusal
 from retinue.domain.events import index_keys
@@ -85,7 +86,7 @@ class InMemoryContext:
 
     def __init__(self):
         self.now, self.engine, self.engine_kind, self.draining = 1000.0, "E1", "program", False
-        self.rules, self.host = RULES, "here"
+        self.rules, self.host, self.listener = RULES, "here", TeamListener()
         self.managed_layers, self.lacking, self.lacking_elsewhere = (), [], []
         self.approver, self.relaying, self.prices_known = True, False, True
         self.unreachable, self.damaged, self.next_cut = set(), set(), None

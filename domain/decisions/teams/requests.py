@@ -6,7 +6,6 @@ from ...aggregates.agent import Agent
 from ...errors import ApprovalSettled, InvalidInput, NotAllowed, NotFound
 from ...values.team_messages import PlanAnswer, PlanRequest, ShutdownAnswer, ShutdownRequest
 from ..context import DecisionContext
-from ..tool_calls.approvals import ENGINE
 from . import board
 from .messaging import TeamActor
 
@@ -86,6 +85,6 @@ def leave(context: DecisionContext, agent: Agent, why: str) -> None:
 def withdraw(context: DecisionContext, agent: Agent, why: str) -> None:
     """Settles the teammate's open requests, as refused."""
     if request := agent.open_plan:
-        context.emit(agent, e.PlanRefused(id=request, by=ENGINE, reason=why))
+        context.emit(agent, e.PlanRefused(id=request, by=e.ENGINE, reason=why))
     if request := agent.open_shutdown:
-        context.emit(agent, e.ShutdownRefused(id=request, by=ENGINE, reason=why))
+        context.emit(agent, e.ShutdownRefused(id=request, by=e.ENGINE, reason=why))

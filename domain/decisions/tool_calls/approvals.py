@@ -7,13 +7,11 @@ from ... import ids
 from ...aggregates.agent import Agent
 from ...aggregates.open_calls import OpenCall
 from ...errors import ApprovalSettled, NotFound
-from ...events import ApprovalAnswered, ApprovalRequested, GrantAdded, index_keys
+from ...events import ENGINE, ApprovalAnswered, ApprovalRequested, GrantAdded, index_keys
 from ...presets.preset import Preset
 from ...values.base import JsonObject
 from ..context import DecisionContext
 
-# Who answered, when nobody did.
-ENGINE = "retinue"
 NO_APPROVER = "there is no approver"
 
 

@@ -19,7 +19,7 @@ from .. import call_results, control, mail
 from ..context import DecisionContext
 from ..delegation import Delegation
 from ..teams import board, messaging, requests
-from ..teams.membership import Membership
+from ..teams.membership import TeamMembership
 from ..teams.messaging import TeamActor
 from ..toolsets import check_role
 from .agent_tools import PAGE, AgentTool, DelegatingTool, OwnWorktree, TypeName
@@ -54,7 +54,7 @@ class SpawnTeammate(DelegatingTool):
             label=self.name.strip(),
             agent_type=self.agent_type or None,
             isolation=self.isolation,
-            membership=Membership(plan_required=self.plan_required),
+            membership=TeamMembership(plan_required=self.plan_required),
         )
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from retinue.domain.decisions import agent_loop, budgets, delegation, outcomes, roots
-from retinue.domain.decisions.teams.membership import Membership
+from retinue.domain.decisions.teams.membership import TeamMembership
 from retinue.domain.events import Cut, Seed
 from retinue.domain.presets.preset import Limits
 from retinue.domain.values.authority import Policy
@@ -281,17 +281,17 @@ def test_a_key_is_not_for_another_request():
     tree.start("child", prompt=prompt_of(key="k", output_schema={})).then("""
         refused (key_conflict): this key was used before with another prompt or output type
     """)
-    tree.start("child", prompt=KEYED, membership=Membership()).then("""
+    tree.start("child", prompt=KEYED, membership=TeamMembership()).then("""
         refused (key_conflict): this key was used before for a child outside the team
     """)
-    tree.start("ada", prompt=prompt_of(key="t"), membership=Membership(plan_required=True))
-    tree.start("bo", prompt=prompt_of(key="t"), membership=Membership()).then("""
+    tree.start("ada", prompt=prompt_of(key="t"), membership=TeamMembership(plan_required=True))
+    tree.start("bo", prompt=prompt_of(key="t"), membership=TeamMembership()).then("""
         refused (key_conflict): this key was used before for ada
     """)
-    tree.start("ada", prompt=prompt_of("Other.", key="t"), membership=Membership()).then("""
+    tree.start("ada", prompt=prompt_of("Other.", key="t"), membership=TeamMembership()).then("""
         refused (key_conflict): this key was used before with another prompt or output type
     """)
-    tree.start("ada", prompt=prompt_of(key="t"), membership=Membership()).then("nothing")
+    tree.start("ada", prompt=prompt_of(key="t"), membership=TeamMembership()).then("nothing")
 
 
 def test_only_a_child_that_failed_is_tried_again_and_only_on_request():

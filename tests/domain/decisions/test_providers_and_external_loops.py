@@ -12,6 +12,7 @@ from retinue.domain.decisions import (
     roots,
     runs,
 )
+from retinue.domain.decisions.stored_presets import read_roster
 from retinue.domain.decisions.tool_calls import approvals
 from retinue.domain.presets.providers import ProviderSpec
 from retinue.domain.values.authority import Layer, Policy
@@ -398,8 +399,8 @@ def test_a_root_is_created_with_its_roster_and_its_preset():
     assert described == e.AgentDescribed(
         label="lead", mode="root", provider=None, agent_type="plan"
     )
-    assert roots.read_roster(tree, ROOT, preset.preset) == roster.roster
-    tree.when(roots.read_roster, ROOT, preset.preset.with_changes(roster="gone")).then("""
+    assert read_roster(tree, ROOT, preset.preset) == roster.roster
+    tree.when(read_roster, ROOT, preset.preset.with_changes(roster="gone")).then("""
         refused (damaged): roster gone is missing from the events of root lead
     """)
 
@@ -407,7 +408,7 @@ def test_a_root_is_created_with_its_roster_and_its_preset():
 def test_reopening_a_root_records_only_what_differs():
     tree = Given(Budget(max_seconds=10)).wait(4)
     lead, first = tree["lead"], tree.preset_of("lead")
-    roster, empty = roots.read_roster(tree, ROOT, first), Roster(definitions=())
+    roster, empty = read_roster(tree, ROOT, first), Roster(definitions=())
     tree.when(roots.configure, lead, first, roster, Budget(max_seconds=10)).then("nothing")
     tree.when(roots.configure, lead, first.with_changes(roster=empty.id), empty, None).then("""
         lead: roster.stored id=40de17ef700883dc7b81

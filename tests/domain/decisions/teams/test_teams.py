@@ -4,7 +4,7 @@ import pytest
 
 from retinue.domain.decisions import control, roots
 from retinue.domain.decisions.teams import board, messaging, requests
-from retinue.domain.decisions.teams.membership import Membership
+from retinue.domain.decisions.teams.membership import TeamMembership
 from retinue.domain.decisions.tool_calls import team_tools
 from retinue.domain.decisions.tool_calls.approvals import ApprovalAnswer
 from retinue.domain.events import OPERATOR
@@ -22,7 +22,7 @@ class Crew(Given):
             self.join(name).respond(name, "Ready.")
 
     def join(self, name, plan_required=False):
-        return self.start(name, membership=Membership(plan_required=plan_required))
+        return self.start(name, membership=TeamMembership(plan_required=plan_required))
 
     def do(self, member, tool, /, key=None, **arguments):
         """A program calls a tool in the member's name. `then` shows that call if it has a key."""
@@ -108,7 +108,7 @@ def test_a_name_is_unique_whatever_its_case_and_the_team_has_a_size():
     crew.join("x" * 64).join("\u0930\u093e\u092e\u093e").join("bo").then("""
         refused (limit_exceeded): the team is full: teammates is 3
     """)
-    Given().start("ada", membership=Membership()).then("""
+    Given().start("ada", membership=TeamMembership()).then("""
         refused (unsupported): 'lead' leads no team: open it with team=True or --team
     """)
 
