@@ -11,7 +11,6 @@ from ..aggregates.agent import Agent
 from ..errors import Damaged, KeyConflict, NotAllowed, Refusal, Unsupported, validating
 from ..events import CallMade, MessageRead, index_keys
 from ..presets.preset import Preset
-from ..values.authority import Layer, depends_on_arguments, judge
 from ..values.base import JsonObject
 from ..values.results import Result
 from ..values.tools import McpServer, ToolSpec
@@ -49,9 +48,10 @@ def call(
         return first
     check_has_no_run(root)
     preset = context.preset(root_id, root.preset)
-    today = tuple(layer for layer in context.managed() if layer not in preset.managed)
+    today = permissions.new_managed_layers(context, preset)
     try:
-        spec = _cleared(context, root, name, arguments, today + preset.layers)
+        spec = _tool_named(context, root, name)
+        permissions.check_external_call(context, spec, arguments, today + preset.layers)
         fields = _perform(context, root, spec, arguments, preset)
     except Refusal as refusal:
         fields = {"text": call_results.refusal_text(refusal), "refusal": refusal.code}
@@ -88,24 +88,10 @@ def check_has_no_run(root: Agent) -> None:
         raise Unsupported(f"the model of {root.label!r} is at work; use another root, or wait")
 
 
-def _cleared(
-    context: DecisionContext,
-    root: Agent,
-    name: str,
-    arguments: JsonObject,
-    layers: tuple[Layer, ...],
-) -> ToolSpec:
+def _tool_named(context: DecisionContext, root: Agent, name: str) -> ToolSpec:
     if name not in (offered := tools(context, root.id)):
         raise NotAllowed(f"there is no tool {name!r}; there are: {', '.join(offered)}")
-    spec = offered[name]
-    inside = depends_on_arguments(layers, spec)
-    subjects = permissions.subjects_of(spec, arguments, None, context.subjects) if inside else ()
-    verdict, rule, *_ = judge(layers, spec, subjects)
-    if verdict == "ask":
-        rule += f", and this caller cannot wait for an approval: allow {name} in the policy"
-    if verdict != "allow":
-        raise NotAllowed(rule)
-    return spec
+    return offered[name]
 
 
 def _perform(

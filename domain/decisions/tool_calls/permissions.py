@@ -44,6 +44,25 @@ def may_start(
     return False
 
 
+def check_external_call(
+    context: DecisionContext, spec: ToolSpec, arguments: JsonObject, layers: Sequence[Layer]
+) -> None:
+    """Raises `NotAllowed` unless the rules allow a call that an external loop makes.
+
+    Such a call is decided in a single commit, so it can wait for no hook and no approval.
+    """
+    (verdict, rule, *_), _ = _judge(context, layers, spec, arguments, None, None)
+    if verdict == "ask":
+        rule += f", and this caller cannot wait for an approval: allow {spec.name} in the policy"
+    if verdict != "allow":
+        raise NotAllowed(rule)
+
+
+def new_managed_layers(context: DecisionContext, preset: Preset) -> tuple[Layer, ...]:
+    """The layers of this machine's managed policy that the preset was not stored with."""
+    return tuple([layer for layer in context.managed() if layer not in preset.managed])
+
+
 def start_hooks(context: DecisionContext, agent: Agent, call: int | None) -> None:
     resources.own_processes(context, agent)
     context.emit(agent, HookStarted(call=call))
@@ -81,7 +100,7 @@ def _verdict(
     """A call is judged again whenever a hook, an answer or a takeover has come between."""
     if call.judged:
         return call.judged.verdict, call.judged.rule
-    today = tuple([layer for layer in context.managed() if layer not in preset.managed])
+    today = new_managed_layers(context, preset)
     untroubled = call.hooked is None or (call.hooked.verdict, call.hooked.arguments) == (
         "pass",
         None,
@@ -95,11 +114,8 @@ def _verdict(
         return "allow", ""
     assert isinstance(call.arguments, dict)
     layers = today + preset.layers + ((_PLANNING,) if planning else ())
-    subjects: tuple[Subject, ...] = ()
-    if depends_on_arguments(layers, spec):
-        workspace = agent.worktree or preset.workspace
-        subjects = subjects_of(spec, call.arguments, workspace, context.subjects)
-    ruling = _with_hooks(layers, spec, subjects, call)
+    workspace = agent.worktree or preset.workspace
+    ruling, subjects = _judge(context, layers, spec, call.arguments, workspace, call.hooked)
     grant = None
     if ruling.verdict == "ask" and ruling.asker not in (*today, *preset.managed):
         grant = _grant_id(spec, call.arguments, call.hooked, ruling)
@@ -145,15 +161,23 @@ def _always_allowed(preset: Preset) -> frozenset[str]:
     )
 
 
-def _with_hooks(
-    layers: Sequence[Layer], spec: ToolSpec, subjects: Sequence[Subject], call: OpenCall
-) -> Ruling:
-    hooked = call.hooked
+def _judge(
+    context: DecisionContext,
+    layers: Sequence[Layer],
+    spec: ToolSpec,
+    arguments: JsonObject,
+    workspace: str | None,
+    hooked: HookAnswer | None,
+) -> tuple[Ruling, tuple[Subject, ...]]:
+    """Applies the rules and the hooks' answer to a call. Also returns the call's subjects."""
+    subjects: tuple[Subject, ...] = ()
+    if depends_on_arguments(layers, spec):
+        subjects = subjects_of(spec, arguments, workspace, context.subjects)
     if hooked is None or hooked.verdict == "pass":
-        return judge(layers, spec, subjects)
+        return judge(layers, spec, subjects), subjects
     if hooked.verdict == "deny":
-        return Ruling("deny", f"a hook denies it: {hooked.reason}")
-    return judge(layers, spec, subjects, f"a hook asks about it: {hooked.reason}")
+        return Ruling("deny", f"a hook denies it: {hooked.reason}"), subjects
+    return judge(layers, spec, subjects, f"a hook asks about it: {hooked.reason}"), subjects
 
 
 def _with_answers(
