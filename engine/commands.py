@@ -89,7 +89,9 @@ class Commands:
             root_id, root = (entry.id, unit.agent(entry.id)) if entry else (new_id, None)
             stored = unit.preset(root_id, root.preset) if root else None
             roster = settings.roster_or(read_roster(unit, root_id, stored) if stored else None)
-            draft = settings.applied_to(stored, roster).with_changes(managed=tuple(unit.managed()))
+            draft = settings.applied_to(stored, roster).with_changes(
+                managed=tuple(unit.environment.managed())
+            )
             preset = composition.for_root(draft, roster, None)
             waits_for_tools = bool(preset.mcp_servers) and not probed
             if not waits_for_tools:
@@ -128,7 +130,7 @@ class Commands:
 
         if request.agent_type is not None:
             servers = await self._writer.read(
-                lambda unit: delegation.servers_for_program(unit, root, request)
+                lambda view: delegation.servers_for_program(view, root, request)
             )
             await self._discovery.discover(root, servers)
         child = await self._writer.execute("delegate", command)
@@ -221,7 +223,7 @@ class Commands:
     async def call(self, root: str, name: str, arguments: JsonObject, key: str | None) -> CallMade:
         if isinstance(agent_type := arguments.get("agent_type"), str):
             servers = await self._writer.read(
-                lambda unit: external_loop.servers_for(unit, root, agent_type)
+                lambda view: external_loop.servers_for(view, root, agent_type)
             )
             await self._discovery.discover(root, servers)
         made = await self._writer.execute(

@@ -16,7 +16,9 @@ from ..domain.errors import (
 )
 from ..projections.views.events import Event
 from .commands import Commands
+from .commit.environment import LiveEnvironment
 from .commit.pending_effects import PendingEffects
+from .commit.store_view import StoreView
 from .commit.unit_of_work import UnitOfWork
 from .commit.watchers import TextDelta
 from .commit.worker_claims import RunClaimer
@@ -68,6 +70,7 @@ class Runtime:
         self.catalog: Catalog = services.catalog
         self.sanitizer: Sanitizer = services.sanitizer
         self._ports, self._services = ports, services
+        self._environment = LiveEnvironment(services.catalog, ports.host, role.kind)
         self._continuous, self._drain_timeout = continuous, drain_timeout
         self._commands_type, self._waits_type = commands_type, waits_type
 
@@ -81,8 +84,9 @@ class Runtime:
                 return ports.store.head()
 
         position = await loop.run_in_executor(ports.store_thread, last_position)
-        new_unit = partial(UnitOfWork, ports, self.catalog, self.id, self._role.kind)
-        writer = self._writer = Writer(ports, new_unit, position, self, self._claimer)
+        new_unit = partial(UnitOfWork, ports, self._environment, self.id, self._role.kind)
+        writer = Writer(ports, self._new_view, new_unit, position, self, self._claimer)
+        self._writer = writer
         streams = self._streams = TextStreamHub(
             writer.watchers, self.sanitizer.redact, ports.text_channel
         )
@@ -127,8 +131,8 @@ class Runtime:
 
         def look() -> list[Orphan]:
             with ports.store.reading():
-                unit = UnitOfWork(ports, self.catalog, self.id, self._role.kind, 0)
-                return [examine(unit, entry) for entry in unowned(unit, None)]
+                view = self._new_view()
+                return [examine(view, entry) for entry in unowned(view, None)]
 
         return await asyncio.get_running_loop().run_in_executor(ports.store_thread, look)
 
@@ -143,6 +147,9 @@ class Runtime:
             except StoreUnavailable:
                 pass  # The writer has said so.
             await asyncio.sleep(SWEEP_SECONDS)
+
+    def _new_view(self) -> StoreView:
+        return StoreView(self._ports, self._environment, self.id, self._role.kind)
 
     async def _sweep(self) -> None:
         if self._role.kind == "program":
@@ -181,7 +188,7 @@ class Runtime:
     def watch(self, root: str, after: int) -> AsyncGenerator[Event | TextDelta, None]:
         return self._writer.watchers.watch(root, after, self.query, self._streams.listen)
 
-    async def query(self, question: Callable[[UnitOfWork], T]) -> T:
+    async def query(self, question: Callable[[StoreView], T]) -> T:
         return await self._writer.read(question)
 
     # The writer's `Audience`.

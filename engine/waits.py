@@ -15,6 +15,7 @@ from ..domain.errors import (
     MissingDependency,
     WaitTimeout,
 )
+from .commit.store_view import StoreView
 from .commit.unit_of_work import UnitOfWork
 from .commit.writer import Writer
 from .recovery import orphans
@@ -50,7 +51,8 @@ class Waits:
             if not since:
                 since.append(waits.in_tree(unit, root, agent_id).version)
             return _unless_stuck(
-                waits.settled(unit, agent_id, since[0]), None if patient else unit.stuck.get(root)
+                waits.settled(unit, agent_id, since[0]),
+                None if patient else unit.scheduler.stuck.get(root),
             )
 
         return await self._until(root, agent_id, probe, timeout)
@@ -60,7 +62,8 @@ class Waits:
     ) -> waits.ResultWithSchema:
         def probe(unit: UnitOfWork) -> waits.ResultWithSchema | None:
             return _unless_stuck(
-                waits.answered(unit, root, message_id), None if patient else unit.stuck.get(root)
+                waits.answered(unit, root, message_id),
+                None if patient else unit.scheduler.stuck.get(root),
             )
 
         return await self._until(root, ids.split_message_id(message_id)[0], probe, timeout)
@@ -72,9 +75,9 @@ class Waits:
     async def batch_room(self, root: str) -> tuple[list[str], int | None]:
         """The program's foreground children that nobody waits for now, and `max_running`."""
 
-        def look(unit: UnitOfWork) -> tuple[list[str], int | None]:
-            budget = unit.directory.get(root).budget
-            return orphans.delegated_here(unit, root), budget.max_running if budget else None
+        def look(view: StoreView) -> tuple[list[str], int | None]:
+            budget = view.directory.get(root).budget
+            return orphans.delegated_here(view, root), budget.max_running if budget else None
 
         children, most = await self._writer.read(look)
         return [each for each in children if not self._recoverer.is_awaited(root, each)], most
@@ -91,17 +94,17 @@ class Waits:
     async def check_runnable(self, agent_id: str) -> str | None:
         """Says what this engine lacks to run the agent, and raises it if there is no other."""
 
-        def check(unit: UnitOfWork) -> str | None:
-            agent = unit.agent(agent_id)
+        def check(view: StoreView) -> str | None:
+            agent = view.agent(agent_id)
             agent.check_not_imported()
             if agent.placement == "remote":
-                return None if unit.alive() - {self._engine} else "no worker is running"
+                return None if view.alive() - {self._engine} else "no worker is running"
             if not (
-                missing := placement.missing_to_run(unit, agent, runs.preset_in_force(unit, agent))
+                missing := placement.missing_to_run(view, agent, runs.preset_in_force(view, agent))
             ):
                 return None
             reason = f"cannot run {agent.label!r}: this engine lacks {'; '.join(missing)}"
-            if unit.alive() == {self._engine}:
+            if view.alive() == {self._engine}:
                 raise MissingDependency(reason)
             return reason
 

@@ -27,7 +27,7 @@ from ..domain.values.model_calls import ModelFailure, Request
 from ..domain.values.results import StopReason
 from ..domain.values.tools import ToolSpec
 from ..domain.values.usage import Usage
-from ..engine.commit.unit_of_work import UnitOfWork
+from ..engine.commit.store_view import StoreView
 from ..engine.ports import Context, Task, Tool
 from ..engine.runtime import Runtime
 from ..projections.directory.entries import Entry
@@ -112,7 +112,7 @@ class Player:
     async def _act(self, root: str, index: int, action: Action) -> None:
         runtime, key = self._runtime, f"action {index}"
         done = partial(self._is_done, root, index)
-        await self._poll(lambda unit: done(unit) or self._holds(root, action.when, unit))
+        await self._poll(lambda view: done(view) or self._holds(root, action.when, view))
         await asyncio.sleep(action.seconds)
         if await runtime.query(done):
             return
@@ -125,7 +125,7 @@ class Player:
             await runtime.commands.stop(root, e.OPERATOR, target, unless=done)
         else:
             asked = await runtime.query(
-                lambda unit: None if done(unit) else unit.directory.get(target).approval or ""
+                lambda view: None if done(view) else view.directory.get(target).approval or ""
             )
             if asked is not None:
                 with suppress(ApprovalSettled):
@@ -133,15 +133,15 @@ class Player:
                         asked, ApprovalAnswer(bool(action.approve), e.OPERATOR)
                     )
 
-    def _is_done(self, root: str, index: int, unit: UnitOfWork) -> bool:
+    def _is_done(self, root: str, index: int, view: StoreView) -> bool:
         """Whether the log shows this action, or one after it."""
         actions = self._scenario.actions
         done: Counter[tuple[str, str]] = Counter()
         for label in dict.fromkeys(action.target for action in actions):
-            if entry := labelled(unit.directory, root, label):
+            if entry := labelled(view.directory, root, label):
                 done.update(
                     (label, _trace(event, entry.id))
-                    for event in unit.history(entry.id, 0, entry.version)
+                    for event in view.history(entry.id, 0, entry.version)
                 )
         wanted: Counter[tuple[str, str]] = Counter()
         for later, action in enumerate(actions):
@@ -154,7 +154,7 @@ class Player:
     async def _respond(self, request: Request) -> Reply:
         if request.summarising:
             return Reply(SUMMARY)
-        root = await self._runtime.query(lambda unit: unit.directory.get(request.agent_id).root)
+        root = await self._runtime.query(lambda view: view.directory.get(request.agent_id).root)
         steps = self._script(ROOT if request.agent_id == root else request.label)
         await self._await_turn(root, step := _step_for(request, steps))
         heard = isinstance(step.hang, str) and any(
@@ -175,7 +175,7 @@ class Player:
 
     async def run(self, task: Task) -> str:
         """As an outside provider, it takes all of a script's steps and asks about each call."""
-        entry = await self._runtime.query(lambda unit: unit.directory.get(task.agent_id))
+        entry = await self._runtime.query(lambda view: view.directory.get(task.agent_id))
         task.identify(f"outside-{entry.label}")
         for step in (steps := self._script(entry.label)):
             await self._await_turn(entry.root, step)
@@ -214,18 +214,18 @@ class Player:
         return arguments
 
     async def _id(self, root: str, label: str) -> str:
-        if entry := await self._runtime.query(lambda unit: labelled(unit.directory, root, label)):
+        if entry := await self._runtime.query(lambda view: labelled(view.directory, root, label)):
             return entry.id
         raise NotFound(f"no agent is labelled {label!r} yet; wait for it with `when`")
 
-    async def _poll(self, question: Callable[[UnitOfWork], bool]) -> None:
+    async def _poll(self, question: Callable[[StoreView], bool]) -> None:
         pause = FIRST_POLL_SECONDS
         while not await self._runtime.query(question):
             await asyncio.sleep(pause := min(2 * pause, LONGEST_POLL_SECONDS))
 
-    def _holds(self, root: str, condition: Condition, unit: UnitOfWork) -> bool:
+    def _holds(self, root: str, condition: Condition, view: StoreView) -> bool:
         return all(
-            self._is(labelled(unit.directory, root, label), state)
+            self._is(labelled(view.directory, root, label), state)
             for label, state in condition.items()
         )
 

@@ -40,5 +40,5 @@ async def run(
             )
         except Refusal as refusal:
             return ScenarioResult(scenario.name, False, (f"the operator was refused: {refusal}",))
-    failures = await runtime.query(lambda unit: tuple(unmet(scenario.expect, unit.store, root)))
+    failures = await runtime.query(lambda view: tuple(unmet(scenario.expect, view.store, root)))
     return ScenarioResult(scenario.name, not failures, failures)

@@ -13,7 +13,7 @@ from rich.live import Live
 from ..adapters.store.database import Access
 from ..bootstrap.wiring import real_ports
 from ..domain.presets.preset import Limits
-from ..engine.commit.unit_of_work import UnitOfWork
+from ..engine.commit.store_view import StoreView
 from ..engine.ports import Ports
 from ..engine.runtime import Runtime
 from ..projections.directory.entries import AgentRow
@@ -53,9 +53,9 @@ async def live_tree(runtime: Runtime, roots: Sequence[str]) -> AsyncIterator[Non
         yield
         return
 
-    def rows(unit: UnitOfWork) -> list[AgentRow]:
+    def rows(view: StoreView) -> list[AgentRow]:
         """As many as fit: all of a small tree, and of a large one those that are at work."""
-        directory, alive = unit.directory, unit.alive()
+        directory, alive = view.directory, view.alive()
         room, found = max(console.height - 3, 2), []
         for root in map(directory.get, roots[:room]):
             crowded = root.descendants >= room

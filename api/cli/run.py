@@ -28,7 +28,7 @@ from ..domain.values.authority import Policy
 from ..domain.values.resources import Placement
 from ..domain.values.results import Result
 from ..domain.values.usage import Budget
-from ..engine.commit.unit_of_work import UnitOfWork
+from ..engine.commit.store_view import StoreView
 from ..handles.arguments import BUILT_IN_TOOLS, Inputs, tool_names
 from ..handles.reader import read
 from ..handles.root import Root
@@ -316,7 +316,7 @@ class _Start:
             ports(self._store, "create"), self._options, project=self._project
         ) as engine:
             query = engine._runtime.query
-            denied, start = await query(lambda unit: (self._denials(unit), unit.store.head()))
+            denied, start = await query(lambda view: (self._denials(view), view.store.head()))
             budget = await query(self._amended_budget)
             lead = await engine.root(
                 self._name, max_depth=self._max_depth, budget=budget, **settings
@@ -325,7 +325,7 @@ class _Start:
                 note(f"warning: this root no longer denies {', '.join(sorted(lifted))}")
             await self._say_where(lead)
             yield lead
-            if unasked := await query(lambda unit: unattended(unit.store, lead.id, start)):
+            if unasked := await query(lambda view: unattended(view.store, lead.id, start)):
                 note(f"Calls denied for want of an approver: {unasked}. {_HOW_TO_ALLOW}")
 
     async def see_through(
@@ -340,20 +340,20 @@ class _Start:
         placement = self._options.get("placement")
         if placement == "pane":
             note(f"To see the panes: tmux -L {panes.server_of(lead.id)} attach")
-        elif placement == "remote" and len(await lead._runtime.query(UnitOfWork.alive)) == 1:
+        elif placement == "remote" and len(await lead._runtime.query(StoreView.alive)) == 1:
             note("No worker is running. Children stay queued until `retinue worker` takes them.")
 
-    def _amended_budget(self, unit: UnitOfWork) -> Budget | None:
+    def _amended_budget(self, view: StoreView) -> Budget | None:
         """A flag changes its own bound, and lifts none that a continued root has."""
-        if self._budget is None or (root := root_named(unit.directory, self._name)) is None:
+        if self._budget is None or (root := root_named(view.directory, self._name)) is None:
             return self._budget
         bounds = self._budget.model_dump(exclude_none=True)
-        return budgets.amended(unit.lineage(root.id)[0], bounds)
+        return budgets.amended(view.lineage(root.id)[0], bounds)
 
-    def _denials(self, unit: UnitOfWork) -> set[str]:
-        if (root := root_named(unit.directory, self._name)) is None:
+    def _denials(self, view: StoreView) -> set[str]:
+        if (root := root_named(view.directory, self._name)) is None:
             return set()
-        return set(unit.preset(root.id, unit.agent(root.id).preset).policy.deny)
+        return set(view.preset(root.id, view.agent(root.id).preset).policy.deny)
 
     def _root_exists(self) -> bool:
         with suppress(StoreUnavailable, NotFound), read(locate(self._store)) as reader:

@@ -49,7 +49,7 @@ def scenario(
             ports = real_ports(store or ":memory:", "create", runner.host_for(each))
             async with boot(ports, {"drain_timeout": 0}, launcher_type=InProcessEngines) as engine:
                 runtime = engine._runtime
-                taken = await runtime.query(lambda unit: root_named(unit.directory, format.ROOT))
+                taken = await runtime.query(lambda view: root_named(view.directory, format.ROOT))
                 name = f"{format.ROOT}-{os.urandom(4).hex()}" if taken else format.ROOT
                 verdicts.append(verdict := await runner.run(each, runtime, name, timeout))
             if not as_json:

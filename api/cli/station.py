@@ -23,7 +23,7 @@ from ..bootstrap.wiring import boot, real_ports
 from ..domain.decisions.runs import preset_in_force
 from ..domain.errors import RetinueError
 from ..domain.values.messages import Message
-from ..engine.commit.unit_of_work import UnitOfWork
+from ..engine.commit.store_view import StoreView
 from ..engine.runtime import EngineRole, Runtime
 from . import display
 from .shared import on_signals
@@ -75,18 +75,18 @@ def _settle_in(told: StationSetup) -> Options:
     return cast(Options, options | ours)
 
 
-def _lacking(agent_id: str, unit: UnitOfWork) -> str:
-    agent = unit.agent(agent_id)
-    missing = unit.missing(agent.root, preset_in_force(unit, agent))
+def _lacking(agent_id: str, view: StoreView) -> str:
+    agent = view.agent(agent_id)
+    missing = view.environment.missing(agent.root, preset_in_force(view, agent))
     return f"it lacks {'; '.join(missing)}" if missing else ""
 
 
 async def _show(runtime: Runtime, agent_id: str) -> None:
-    def unshown(unit: UnitOfWork) -> list[Message] | None:
-        return unit.conversations.of(unit.agent(agent_id)).messages[shown:] or None
+    def unshown(view: StoreView) -> list[Message] | None:
+        return view.conversations.of(view.agent(agent_id)).messages[shown:] or None
 
     console, shown = Console(highlight=False), 0
-    label = await runtime.query(lambda unit: unit.directory.get(agent_id).label)
+    label = await runtime.query(lambda view: view.directory.get(agent_id).label)
     # In a thread, because Ctrl-S in the pane blocks a write.
     title = Text(display.printable(label), "bold"), Text(agent_id, "dim")
     await asyncio.to_thread(console.print, *title)

@@ -19,7 +19,7 @@ from ..domain.values.messages import truncate
 from ..domain.values.resources import Placement
 from ..domain.values.results import DIAGNOSTIC_BYTES, Result
 from ..domain.values.usage import Budget
-from ..engine.commit.unit_of_work import UnitOfWork
+from ..engine.commit.store_view import StoreView
 from ..engine.recovery.orphans import Orphan
 from ..engine.runtime import Runtime
 from ..projections.directory import listing
@@ -97,7 +97,7 @@ class Engine:
         root_id = await self._runtime.commands.open_root(
             name, settings, budget, own_model, own_tools or (), create=create
         )
-        specs = await self._runtime.query(lambda unit: external_loop.tools(unit, root_id))
+        specs = await self._runtime.query(lambda view: external_loop.tools(view, root_id))
         return Root(root_id, name, self._runtime, self._inputs, specs.values(), self._recorder)
 
     async def recover(self) -> Recovery:
@@ -105,28 +105,28 @@ class Engine:
         runtime = self._runtime
         found = await runtime.recoverer.survey()
         trees = dict.fromkeys(orphan.root_id for orphan in found if not orphan.reason)
-        before = await runtime.query(lambda unit: {root: last_result(unit, root) for root in trees})
+        before = await runtime.query(lambda view: {root: last_result(view, root) for root in trees})
         found = await runtime.recoverer.recover()
         for root in trees:
             await runtime.waits.until_idle(root)
 
-        def results(unit: UnitOfWork) -> Iterator[Result[Any] | None]:
+        def results(view: StoreView) -> Iterator[Result[Any] | None]:
             for root in trees:
-                if (result := last_result(unit, root)) != before[root]:
+                if (result := last_result(view, root)) != before[root]:
                     yield result
                 else:  # A root that a program drives has no run, so its children stand for it.
                     children = [
-                        o.agent_id for o in found if unit.directory.get(o.agent_id).parent == root
+                        o.agent_id for o in found if view.directory.get(o.agent_id).parent == root
                     ]
-                    yield from (last_result(unit, child) for child in children)
+                    yield from (last_result(view, child) for child in children)
 
-        ended = await runtime.query(lambda unit: tuple(filter(None, results(unit))))
+        ended = await runtime.query(lambda view: tuple(filter(None, results(view))))
         return Recovery(ended, tuple(orphan for orphan in found if orphan.reason))
 
     async def approvals(self, root: Root | str | None = None) -> list[Approval]:
         """The calls and plans that wait for an answer: all, or those of a root, name or id."""
         return await self._runtime.query(
-            lambda unit: pending_approvals(unit.store, None if root is None else _found(root, unit))
+            lambda view: pending_approvals(view.store, None if root is None else _found(root, view))
         )
 
     async def approve(
@@ -165,9 +165,9 @@ class Engine:
         return sanitizer.name(by, "by"), reason
 
 
-def _found(root: Root | str, unit: UnitOfWork) -> str:
+def _found(root: Root | str, view: StoreView) -> str:
     """The id of a root that is given as itself, by its id or by its name."""
     name = root.id if isinstance(root, Root) else as_id(root)
-    if entry := unit.directory.find(name) or listing.root_named(unit.directory, name):
+    if entry := view.directory.find(name) or listing.root_named(view.directory, name):
         return entry.id
     raise NotFound(f"there is no root {name[:80]!r}")

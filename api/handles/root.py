@@ -15,7 +15,7 @@ from ..domain.events import OPERATOR
 from ..domain.values.results import Result
 from ..domain.values.tools import ToolEffectKind, ToolSpec
 from ..domain.values.usage import Budget
-from ..engine.commit.unit_of_work import UnitOfWork
+from ..engine.commit.store_view import StoreView
 from ..engine.commit.watchers import TextDelta
 from ..engine.inputs.sanitizer import LONGEST_NAME
 from ..engine.runtime import Runtime
@@ -205,8 +205,8 @@ class Root:
         _check_limit(limit)
         after = None if after is None else as_id(after)
 
-        def rows(unit: UnitOfWork) -> list[AgentRow]:
-            directory, alive = unit.directory, unit.alive()
+        def rows(view: StoreView) -> list[AgentRow]:
+            directory, alive = view.directory, view.alive()
             selection = listing.below(
                 directory, self.id, scope, after=after, limit=min(limit or PAGE, PAGE)
             )
@@ -280,7 +280,7 @@ class Root:
         """Reports, notices and a team's messages, oldest first. Each stays until acknowledged."""
         _check_limit(limit)
         return await self._runtime.query(
-            lambda unit: mailbox.unread(unit.store, unit.agent(self.id), limit)
+            lambda view: mailbox.unread(view.store, view.agent(self.id), limit)
         )
 
     async def acknowledge(self, *message_ids: str) -> None:

@@ -58,13 +58,13 @@ class Team:
         return list((await self._do("team_message", key, to=to, message=message))["message_ids"])
 
     async def status(self) -> TeamStatus:
-        return await self._runtime.query(lambda unit: read_team(unit.store, unit.agent(self._root)))
+        return await self._runtime.query(lambda view: read_team(view.store, view.agent(self._root)))
 
     async def task(self, task_id: int) -> TeamTask:
         if not isinstance(task_id, int):
             raise InvalidInput(f"a task's id is a number, not {type(task_id).__name__}")
         return await self._runtime.query(
-            lambda unit: read_task(unit.store, unit.agent(self._root), task_id)
+            lambda view: read_task(view.store, view.agent(self._root), task_id)
         )
 
     async def create_task(

@@ -203,7 +203,7 @@ def _session(program: Program, options: Options) -> ProgramSession:
             runtime = engine._runtime
             await runtime.recoverer.recover()
             for root in await runtime.query(
-                lambda unit: list(unit.directory.select(Selection(parent="")))
+                lambda view: list(view.directory.select(Selection(parent="")))
             ):
                 await runtime.waits.quiet(root.id)
             return value

@@ -14,7 +14,7 @@ from ..values.resources import STATIONS
 from ..values.results import COMPLETED, Ending, failure
 from ..values.tools import ToolSpec
 from . import budgets, call_results, placement, provider_turn, resources
-from .context import DecisionContext
+from .context import DecisionContext, QueryContext
 from .control import fail
 from .delegation import servers_to_discover
 from .placement import needs_own_worktree
@@ -31,7 +31,7 @@ def advance(context: DecisionContext, agent: Agent) -> None:
             return
 
 
-def next_wake_time(context: DecisionContext, agent: Agent) -> float | None:
+def next_wake_time(context: QueryContext, agent: Agent) -> float | None:
     """When the passing of time alone would let the agent advance."""
     if agent.live_run.ending:
         return None
@@ -94,7 +94,7 @@ def _go_to_its_station(context: DecisionContext, agent: Agent) -> None:
         resources.acquire(context, agent, STATIONS[agent.placement])
 
 
-def _lacks_its_worktree(context: DecisionContext, agent: Agent) -> bool:
+def _lacks_its_worktree(context: QueryContext, agent: Agent) -> bool:
     return needs_own_worktree(context, agent) and not agent.ledger.find("worktree")
 
 

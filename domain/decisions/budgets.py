@@ -8,7 +8,7 @@ from ..events import BudgetSet
 from ..presets.preset import Preset
 from ..values.base import JsonObject
 from ..values.usage import Budget
-from .context import AgentSummary, DecisionContext
+from .context import AgentSummary, DecisionContext, QueryContext
 
 
 def set_budget(
@@ -25,12 +25,12 @@ def amended(holder: AgentSummary, bounds: JsonObject) -> Budget:
 
 
 def check_enforceable(
-    context: DecisionContext, root: str, preset: Preset, *budgets: Budget | None
+    context: QueryContext, root: str, preset: Preset, *budgets: Budget | None
 ) -> None:
     capped = any(budget and budget.max_cost_usd is not None for budget in budgets)
     if capped and preset.outside:
         raise Unsupported(f"max_cost_usd cannot be held: {preset.outside.name} spends by itself")
-    if capped and preset.model and not context.priced(root, preset.model):
+    if capped and preset.model and not context.environment.priced(root, preset.model):
         raise Unsupported(f"max_cost_usd cannot be held: the price of {preset.model} is not known")
 
 

@@ -1,7 +1,11 @@
-"""What a decision may look at and do.
+"""The interfaces through which a decision reads state and emits events.
 
-A command is a function of a `DecisionContext`. It checks first and emits afterwards, so a refusal
-leaves no event behind. The engine runs it at the head of the log, under the write lock.
+A decision is a plain function whose first argument is a context. A function that only reads takes a
+`QueryContext`. A function that emits events takes a `DecisionContext`, and the engine calls it on
+the latest state while it holds the store's write lock.
+
+Every decision makes all its checks before it emits its first event, so a refusal leaves no event
+behind. The engine has no rollback for a single command, and relies on this.
 """
 
 from collections.abc import Iterable, Sequence
@@ -25,7 +29,11 @@ Scope: TypeAlias = Literal["children", "descendants"]
 
 
 class AgentSummary(Protocol):
-    """What is known of an agent without loading it, including the totals of its subtree."""
+    """The facts about an agent that are known without loading its events.
+
+    They include the totals of the agent's subtree, which budgets are checked against. A descendant
+    is live while it has a run. The directory projection implements this protocol.
+    """
 
     id: str
     parent: str | None
@@ -40,8 +48,9 @@ class AgentSummary(Protocol):
     worktree: Worktree | None
     run_worktrees: tuple[Worktree, ...]
     stopping: bool
-    # Whether it leads an open team, and whether it is a teammate whose plan is not approved yet.
+    # Whether the agent leads an open team.
     leads: bool
+    # Whether the agent is a teammate whose plan has not been approved yet.
     planning: bool
     damage: str | None
 
@@ -68,21 +77,67 @@ class LifecycleListener(Protocol):
         """Called when the agent's tree may have room for more work: after a run or a new budget."""
 
 
-class DecisionContext(Protocol):
+class Environment(Protocol):
+    """The facts that a decision needs and the log does not hold: this machine and this program.
+
+    A running engine answers from its models, its tools and the file system. A replay answers from
+    the recorded events, so that the decision comes out as it did at the time.
+    """
+
+    @property
+    def host(self) -> str:
+        """The name of this machine."""
+
+    def reaches(self, folder: str) -> bool:
+        """Whether the folder exists on this machine."""
+
+    def missing(self, root: str, preset: Preset) -> Sequence[str]:
+        """The models, tools and folders that this engine lacks to run an agent with the preset."""
+
+    def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]:
+        """What is lacking to run the agent in the process, pane or worker that the preset names."""
+
+    def priced(self, root: str, model: str) -> bool:
+        """Whether the model's price is known, so that a cost budget can be enforced."""
+
+    def has_approver(self) -> bool:
+        """Whether the program gave this engine a function that answers requests for approval."""
+
+    def relays(self, preset: Preset) -> bool:
+        """Whether requests for approval go to the approver of another process."""
+
+    def managed(self) -> Sequence[Layer]:
+        """The managed policy that this machine has now."""
+
+    def subjects(
+        self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
+    ) -> Sequence[Subject]:
+        """The paths or commands of a call, as the file system and the shell would resolve them."""
+
+    def as_recorded(self, root: str, preset: Preset) -> Preset:
+        """The preset to store for a new child.
+
+        A running engine returns its argument. A replay returns the recorded preset if the two
+        differ only in wording, because later events repeat the recorded preset's id.
+        """
+
+
+class QueryContext(Protocol):
+    """Read access to the agents and events of the store, and to the engine that is asking."""
+
     now: float
     engine: str
     engine_kind: EngineKind
-    rules: DecisionRules
-    # An engine that is closing finishes what is halting and starts nothing.
-    draining: bool
 
     @property
-    def listener(self) -> LifecycleListener: ...
+    def environment(self) -> Environment: ...
 
     def agent(self, agent_id: str) -> Agent:
-        """Raises `NotFound` or `Damaged`."""
+        """The agent's aggregate, loaded if need be. Raises `NotFound` or `Damaged`."""
 
     def find(self, agent_id: str) -> AgentSummary | None: ...
+
+    def root_named(self, name: str) -> AgentSummary | None: ...
 
     def lineage(self, agent_id: str) -> Sequence[AgentSummary]:
         """The agent, then its ancestors up to the root."""
@@ -92,53 +147,35 @@ class DecisionContext(Protocol):
 
     def below(
         self, agent_id: str, scope: Scope, after: str | None, limit: int, *, continuable: bool
-    ) -> Sequence[AgentSummary]: ...
+    ) -> Sequence[AgentSummary]:
+        """One page of the agent's children or descendants, starting after the agent `after`."""
 
     def event(self, stream: str, version: int) -> DomainEvent | None: ...
 
     def indexed_event(self, stream: str, name: str) -> DomainEvent | None:
-        """The event that `bookmarks.names` filed under this name."""
+        """The event of the stream that has this key. `events.index_keys` makes the keys."""
 
     def preset(self, root: str, preset_id: str) -> Preset: ...
 
-    def as_recorded(self, root: str, preset: Preset) -> Preset:
-        """The preset itself. Only a replay gives another: the record's form of the same."""
 
-    def summary_boundary(self, agent: Agent, toolset: Toolset) -> Cut | None:
-        """What must be summarised before the agent's next step, if anything."""
+class DecisionContext(QueryContext, Protocol):
+    """A `QueryContext` that can also emit events. Reads see every event emitted so far."""
 
-    def fingerprint(self, agent: Agent, toolset: Toolset, cut: Cut | None) -> str:
-        """A digest of the request that the agent would make now."""
-
-    def request_size(self, agent: Agent, toolset: Toolset, cut: Cut | None) -> int:
-        """An estimate, in tokens."""
-
-    def missing(self, root: str, preset: Preset) -> Sequence[str]:
-        """What this engine lacks to run the preset."""
-
-    def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]:
-        """What more it takes to run the preset where that is placed."""
-
-    def relays(self, preset: Preset) -> bool:
-        """Whether a request for approval is for another process to put to its approver."""
-
-    def priced(self, root: str, model: str) -> bool: ...
+    rules: DecisionRules
+    # True while the engine is closing. It then winds halted runs down, and starts no new work.
+    draining: bool
 
     @property
-    def host(self) -> str: ...
-
-    def reaches(self, folder: str) -> bool: ...
-
-    def has_approver(self) -> bool:
-        """Whether this engine was given somebody to ask."""
-
-    def managed(self) -> Sequence[Layer]:
-        """Today's managed policy."""
-
-    def subjects(
-        self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
-    ) -> Sequence[Subject]:
-        """The paths or commands of a call, as the file system and the shell would take them."""
+    def listener(self) -> LifecycleListener: ...
 
     def emit(self, agent: Agent, event: DomainEvent) -> None:
-        """Applies the event and adds it to the commit."""
+        """Applies the event to the agent at once, and adds the event to the commit."""
+
+    def summary_boundary(self, agent: Agent, toolset: Toolset) -> Cut | None:
+        """The part of the transcript to summarise before the agent's next step, if any."""
+
+    def fingerprint(self, agent: Agent, toolset: Toolset, cut: Cut | None) -> str:
+        """A digest of the model request that the agent would make now."""
+
+    def request_size(self, agent: Agent, toolset: Toolset, cut: Cut | None) -> int:
+        """An estimate of the size of that request, in tokens."""

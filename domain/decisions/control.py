@@ -10,7 +10,7 @@ from ..aggregates.agent import Agent
 from ..errors import Damaged, NotAllowed
 from ..events import ONE_SHOT, OPERATOR, AgentStopped, RunClaimed, RunHalted
 from ..values.results import INTERRUPTED, KILLED, Ending
-from .context import DecisionContext
+from .context import DecisionContext, QueryContext
 from .mail import start_run
 
 
@@ -51,19 +51,19 @@ def stop_below(context: DecisionContext, agent: Agent) -> None:
     _stop_all(context, list(_descendants(context, agent.id)), agent.id, agent.id)
 
 
-def check_ancestor(context: DecisionContext, by: str, agent_id: str) -> None:
+def check_ancestor(context: QueryContext, by: str, agent_id: str) -> None:
     ancestors = context.lineage(agent_id)[1:]
     if by != OPERATOR and all(ancestor.id != by for ancestor in ancestors):
         raise NotAllowed(f"agent {agent_id} is not a descendant of agent {by}")
 
 
-def _subtree(context: DecisionContext, agent_id: str) -> list[Agent]:
+def _subtree(context: QueryContext, agent_id: str) -> list[Agent]:
     with suppress(Damaged):
         return [context.agent(agent_id), *_descendants(context, agent_id)]
     return list(_descendants(context, agent_id))
 
 
-def _descendants(context: DecisionContext, agent_id: str) -> Iterator[Agent]:
+def _descendants(context: QueryContext, agent_id: str) -> Iterator[Agent]:
     for summary in context.wakeable(agent_id):
         with suppress(Damaged):  # One bad branch must not keep the others running.
             yield context.agent(summary.id)

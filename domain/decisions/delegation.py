@@ -28,7 +28,7 @@ from ..values.resources import Placement
 from ..values.tools import McpServer, ToolSpec
 from ..values.usage import Budget
 from . import budgets, mail, placement
-from .context import DecisionContext
+from .context import DecisionContext, QueryContext
 from .stored_presets import read_roster, store_preset
 
 # A child's header and descriptor come before its first message, and for a teammate up to two more.
@@ -97,14 +97,14 @@ def delegate(context: DecisionContext, parent_id: str, request: Delegation) -> A
     return spawn(context, parent, child_id, request, retry_of=attempts[-1] if attempts else None)
 
 
-def own_model(context: DecisionContext, parent_id: str, key: str | None) -> str | None:
+def own_model(context: QueryContext, parent_id: str, key: str | None) -> str | None:
     """The name of the model that the child with this key was started with, if there is one."""
     for child in map(context.agent, _attempts(context, parent_id, key)[-1:] if key else ()):
         return context.preset(child.root, child.preset).model
     return None
 
 
-def _attempts(context: DecisionContext, parent_id: str, key: str) -> list[str]:
+def _attempts(context: QueryContext, parent_id: str, key: str) -> list[str]:
     return list(takewhile(context.find, (ids.keyed_child_id(parent_id, key, n) for n in count(1))))
 
 
@@ -127,7 +127,7 @@ def spawn(
     definition = definition_for(context, parent, inherited, request.agent_type)
     _check_room(context, parent, inherited, request.max_depth)
     if outside:
-        preset = composition.for_outside(inherited, outside, context.managed())
+        preset = composition.for_outside(inherited, outside, context.environment.managed())
     else:
         preset = composition.for_child(inherited, definition, request.tools, parent.ledger.listings)
         cap = None if request.max_depth is None else min(request.max_depth, preset.max_depth)
@@ -139,7 +139,7 @@ def spawn(
     _check_runnable(context, parent, preset, request.budget)
 
     if preset is not inherited:
-        preset = context.as_recorded(parent.root, preset)
+        preset = context.environment.as_recorded(parent.root, preset)
         store_preset(context, context.agent(parent.root), preset)
     route, prompt, ordinal = request.route, request.prompt, parent.children + 1
     # With no turn ended, the header still leads to what the parent itself was forked from.
@@ -191,7 +191,7 @@ def spawn(
 
 
 def definition_for(
-    context: DecisionContext, parent: Agent, preset: Preset, agent_type: str | None
+    context: QueryContext, parent: Agent, preset: Preset, agent_type: str | None
 ) -> Definition | None:
     """From the roster that the parent runs under. There is no substitute for an unknown type."""
     if agent_type is None:
@@ -203,7 +203,7 @@ def definition_for(
 
 
 def servers_to_discover(
-    context: DecisionContext, parent: Agent, preset: Preset, agent_type: str | None
+    context: QueryContext, parent: Agent, preset: Preset, agent_type: str | None
 ) -> tuple[McpServer, ...]:
     """Those that must list their tools before the child is created: none, if it will not be."""
     with suppress(Refusal):
@@ -214,7 +214,7 @@ def servers_to_discover(
 
 
 def servers_for_program(
-    context: DecisionContext, root: str, request: Delegation
+    context: QueryContext, root: str, request: Delegation
 ) -> tuple[McpServer, ...]:
     key, parent = request.prompt.key, context.agent(root)
     if key and not request.retry_failed and _attempts(context, root, key):
@@ -237,7 +237,7 @@ def _outside_provider(inherited: Preset, request: Delegation) -> ProviderSpec | 
 
 
 def _check_room(
-    context: DecisionContext, parent: Agent, inherited: Preset, max_depth: int | None
+    context: QueryContext, parent: Agent, inherited: Preset, max_depth: int | None
 ) -> None:
     cap = inherited.max_depth if max_depth is None else min(max_depth, inherited.max_depth)
     if parent.depth >= cap:
@@ -250,7 +250,7 @@ def _check_room(
 
 
 def _check_runnable(
-    context: DecisionContext, parent: Agent, preset: Preset, budget: Budget | None
+    context: QueryContext, parent: Agent, preset: Preset, budget: Budget | None
 ) -> None:
     if missing := placement.missing_to_place(context, parent.root, preset):
         raise MissingDependency(f"this engine cannot run the child: it lacks {'; '.join(missing)}")
@@ -262,7 +262,7 @@ def _check_runnable(
     budgets.check_enforceable(context, parent.root, preset, budget, *above)
 
 
-def _check_repeats(context: DecisionContext, child: Agent, request: Delegation) -> None:
+def _check_repeats(context: QueryContext, child: Agent, request: Delegation) -> None:
     if child.route != request.route:
         raise KeyConflict(f"this key was used before for a {child.route} child")
     teammate = child.label if child.phase.team != "outsider" else None

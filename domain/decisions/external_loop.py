@@ -15,7 +15,7 @@ from ..values.base import JsonObject
 from ..values.results import Result
 from ..values.tools import McpServer, ToolSpec
 from . import call_results, waits
-from .context import DecisionContext
+from .context import DecisionContext, QueryContext
 from .delegation import delegate, servers_to_discover
 from .tool_calls import permissions
 from .tool_calls.agent_tools import DelegatingTool, ListAgents
@@ -26,13 +26,13 @@ from .toolsets import toolset_for
 _OFFERED = AGENT_TOOLS.keys() - {"subagent_fork"}
 
 
-def tools(context: DecisionContext, root_id: str) -> dict[str, ToolSpec]:
+def tools(context: QueryContext, root_id: str) -> dict[str, ToolSpec]:
     root = context.agent(root_id)
     offered = toolset_for(root, context.preset(root_id, root.preset)).tools
     return {name: spec for name, spec in offered.items() if spec.builtin in _OFFERED}
 
 
-def servers_for(context: DecisionContext, root_id: str, agent_type: str) -> tuple[McpServer, ...]:
+def servers_for(context: QueryContext, root_id: str, agent_type: str) -> tuple[McpServer, ...]:
     root = context.agent(root_id)
     return servers_to_discover(context, root, context.preset(root_id, root.preset), agent_type)
 
@@ -60,7 +60,7 @@ def call(
     return made
 
 
-def stopped(context: DecisionContext, agent_id: str) -> Literal[True] | None:
+def stopped(context: QueryContext, agent_id: str) -> Literal[True] | None:
     """Whether a stop has done its work. The agent may have been given new work since."""
     with suppress(Damaged):
         if (run := context.agent(agent_id).run) and not run.ending:
@@ -88,7 +88,7 @@ def check_has_no_run(root: Agent) -> None:
         raise Unsupported(f"the model of {root.label!r} is at work; use another root, or wait")
 
 
-def _tool_named(context: DecisionContext, root: Agent, name: str) -> ToolSpec:
+def _tool_named(context: QueryContext, root: Agent, name: str) -> ToolSpec:
     if name not in (offered := tools(context, root.id)):
         raise NotAllowed(f"there is no tool {name!r}; there are: {', '.join(offered)}")
     return offered[name]

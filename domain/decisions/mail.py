@@ -25,7 +25,7 @@ from ..values.base import JsonObject, Value
 from ..values.messages import PromptPart, Text
 from ..values.results import KILLED
 from . import budgets, placement
-from .context import DecisionContext
+from .context import DecisionContext, QueryContext
 
 
 class Prompt(Value):
@@ -113,6 +113,6 @@ def start_run(context: DecisionContext, agent: Agent) -> None:
     context.emit(agent, RunStarted(run=run_id, engine=context.engine if here else None))
 
 
-def check_unread(context: DecisionContext, agent: Agent, unread: int) -> None:
+def check_unread(context: QueryContext, agent: Agent, unread: int) -> None:
     if unread >= (limit := context.preset(agent.root, agent.preset).limits.unread_messages):
         raise LimitExceeded(f"agent {agent.id} has too much mail: unread_messages is {limit}")

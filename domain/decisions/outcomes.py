@@ -13,7 +13,7 @@ from ..values.results import DIAGNOSTIC_BYTES, failure
 from ..values.tools import HookAnswer
 from ..values.usage import Usage
 from . import call_results, resources
-from .context import DecisionContext
+from .context import DecisionContext, QueryContext
 from .control import fail
 from .runs import preset_in_force
 from .tool_calls import approvals
@@ -139,7 +139,7 @@ def _other_intents(agent: Agent) -> list[Intent]:
     return intents
 
 
-def check_fence(context: DecisionContext, intent: Intent) -> Agent:
+def check_fence(context: QueryContext, intent: Intent) -> Agent:
     agent = context.agent(intent.agent)
     if agent.is_run_by(context.engine) and agent.live_run.id == intent.run:
         turn = agent.turn

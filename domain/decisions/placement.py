@@ -12,12 +12,12 @@ from ..errors import MissingDependency
 from ..events import RunDeclined, RunMoved
 from ..presets.preset import Preset
 from ..values.resources import STATIONS
-from .context import DecisionContext
+from .context import DecisionContext, QueryContext
 
 A_WORKER = "the post of a worker: start `retinue worker`"
 
 
-def needs_own_worktree(context: DecisionContext, agent: Agent) -> bool:
+def needs_own_worktree(context: QueryContext, agent: Agent) -> bool:
     """Whether it needs a worktree of its own, as it also does once a borrowed one is removed."""
     if agent.isolation or agent.ledger.host or agent.borrowed is None:
         return bool(agent.isolation or agent.ledger.host)
@@ -25,31 +25,31 @@ def needs_own_worktree(context: DecisionContext, agent: Agent) -> bool:
     return not any(each and f"{agent.borrowed}/".startswith(f"{each.path}/") for each in lent)
 
 
-def missing_to_run(context: DecisionContext, agent: Agent, preset: Preset) -> Sequence[str]:
+def missing_to_run(context: QueryContext, agent: Agent, preset: Preset) -> Sequence[str]:
     """What this engine lacks to run the agent."""
     lacking, ledger = _missing_for_placement(context, agent, preset), agent.ledger
     if (
         agent.borrowed
         and not needs_own_worktree(context, agent)
-        and not context.reaches(agent.borrowed)
+        and not context.environment.reaches(agent.borrowed)
     ):
         return [*lacking, f"its ancestor's worktree {agent.borrowed}"]
     if (
         ledger.checkout
-        and ledger.host != context.host
-        and not context.reaches(ledger.checkout.path)
+        and ledger.host != context.environment.host
+        and not context.environment.reaches(ledger.checkout.path)
     ):
         return [*lacking, f"the worktree {ledger.checkout.path} on {ledger.host}"]
     return lacking
 
 
-def _missing_for_placement(context: DecisionContext, agent: Agent, preset: Preset) -> Sequence[str]:
+def _missing_for_placement(context: QueryContext, agent: Agent, preset: Preset) -> Sequence[str]:
     """What keeps this engine from taking a run of the agent.
 
     A worker also takes a root whose children are remote, so that its tree outlives its program.
     """
     if context.engine_kind == "program" and agent.placement == "local":
-        return context.missing(agent.root, preset)
+        return context.environment.missing(agent.root, preset)
     if context.engine_kind == "program":
         return (
             [A_WORKER]
@@ -57,30 +57,30 @@ def _missing_for_placement(context: DecisionContext, agent: Agent, preset: Prese
             else missing_to_place(context, agent.root, preset)
         )
     if context.engine_kind == "worker" and preset.placement == "remote":
-        return context.missing(agent.root, preset)
+        return context.environment.missing(agent.root, preset)
     return ["the post of a program"]
 
 
-def missing_to_place(context: DecisionContext, root: str, preset: Preset) -> Sequence[str]:
+def missing_to_place(context: QueryContext, root: str, preset: Preset) -> Sequence[str]:
     """Why a child with this preset could not run. What the workers have is not known here."""
     if preset.placement == "local":
-        return context.missing(root, preset)
-    here = () if preset.placement == "remote" else context.missing(root, preset)
-    return [*here, *context.missing_elsewhere(root, preset)]
+        return context.environment.missing(root, preset)
+    here = () if preset.placement == "remote" else context.environment.missing(root, preset)
+    return [*here, *context.environment.missing_elsewhere(root, preset)]
 
 
-def check_possible(context: DecisionContext, root: str, preset: Preset) -> None:
+def check_possible(context: QueryContext, root: str, preset: Preset) -> None:
     """Whether any child at all could be placed as the preset says."""
-    if lacking := context.missing_elsewhere(root, Preset(placement=preset.placement)):
+    if lacking := context.environment.missing_elsewhere(root, Preset(placement=preset.placement)):
         raise MissingDependency(f"this engine lacks {'; '.join(lacking)}")
 
 
-def is_at_its_station(context: DecisionContext, agent: Agent) -> bool:
+def is_at_its_station(context: QueryContext, agent: Agent) -> bool:
     station = agent.ledger.station
     return station is not None and ids.station_engine(station.id) == context.engine
 
 
-def must_move_to_station(context: DecisionContext, agent: Agent) -> bool:
+def must_move_to_station(context: QueryContext, agent: Agent) -> bool:
     return agent.placement in STATIONS and not is_at_its_station(context, agent)
 
 

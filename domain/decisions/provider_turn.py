@@ -10,7 +10,7 @@ from ..presets.providers import spec_for_request
 from ..values.base import JsonObject
 from ..values.results import KILLED, failure
 from . import budgets, call_results, resources
-from .context import DecisionContext
+from .context import DecisionContext, QueryContext
 from .control import fail
 from .outcomes import Intent, check_fence
 from .tool_calls import approvals, permissions
@@ -68,7 +68,7 @@ def record_question(
         call_results.refuse(context, agent, agent.open_turn.pending[0], NotAllowed(objection))
 
 
-def permission(context: DecisionContext, intent: Intent) -> bool | None:
+def permission(context: QueryContext, intent: Intent) -> bool | None:
     """The answer to the last request, once it has one."""
     turn = check_fence(context, intent).open_turn
     return None if turn.pending else turn.granted

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..errors import OutcomeUnknown
 from ..events import RecordFinished, RecordStarted, index_keys
-from .context import DecisionContext
+from .context import DecisionContext, QueryContext
 from .external_loop import check_has_no_run
 
 
@@ -35,6 +35,6 @@ def finish(
     return finished
 
 
-def _recorded(context: DecisionContext, root_id: str, key: str) -> RecordFinished | None:
+def _recorded(context: QueryContext, root_id: str, key: str) -> RecordFinished | None:
     found = context.indexed_event(root_id, index_keys.record(key))
     return found if isinstance(found, RecordFinished) else None

@@ -31,7 +31,9 @@ def acquire(
     token = ids.resource_id(agent.id, agent.version + 1)
     context.emit(
         agent,
-        ResourceAcquired(id=token, kind=kind, host=context.host, server=server, engine=engine),
+        ResourceAcquired(
+            id=token, kind=kind, host=context.environment.host, server=server, engine=engine
+        ),
     )
     return agent.ledger.resources[token]
 

@@ -69,7 +69,9 @@ def change_model(context: DecisionContext, agent_id: str, model: str, *, lasting
     changed = preset.with_changes(model=model, overruled=given if overrules else "")
     above = [each.budget for each in context.lineage(agent_id)]
     budgets.check_enforceable(context, agent.root, changed, *above)
-    if agent.placement != "local" and (missing := context.missing_elsewhere(agent.root, changed)):
+    if agent.placement != "local" and (
+        missing := context.environment.missing_elsewhere(agent.root, changed)
+    ):
         raise MissingDependency(f"where the agent runs, it would lack {'; '.join(missing)}")
     if changed is not preset:
         store_preset(context, context.agent(agent.root), changed)

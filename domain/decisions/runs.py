@@ -9,7 +9,7 @@ from ..values.messages import Text, truncate
 from ..values.results import LOST, Ending, failure
 from ..values.team_messages import Envelope
 from . import call_results, mail, placement, resources
-from .context import DecisionContext
+from .context import DecisionContext, QueryContext
 from .control import fail
 from .toolsets import structured_value
 
@@ -81,11 +81,11 @@ def suspend(context: DecisionContext, agent: Agent) -> None:
     context.emit(agent, RunSuspended(run=agent.live_run.id))
 
 
-def preset_in_force(context: DecisionContext, agent: Agent) -> Preset:
+def preset_in_force(context: QueryContext, agent: Agent) -> Preset:
     return context.preset(agent.root, agent.turn.preset if agent.turn else agent.preset)
 
 
-def missing_for_takeover(context: DecisionContext, agent: Agent) -> list[str]:
+def missing_for_takeover(context: QueryContext, agent: Agent) -> list[str]:
     """What keeps this engine from taking the agent's run."""
     if agent.live_run.ending or agent.launched:
         return []

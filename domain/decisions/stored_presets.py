@@ -5,7 +5,7 @@ from ..errors import Damaged
 from ..events import PresetStored, RosterStored, index_keys
 from ..presets.preset import Preset
 from ..values.definitions import Roster
-from .context import DecisionContext
+from .context import DecisionContext, QueryContext
 
 
 def store_preset(context: DecisionContext, root: Agent, preset: Preset) -> None:
@@ -20,7 +20,7 @@ def store_roster(context: DecisionContext, root: Agent, roster: Roster) -> None:
         context.emit(root, RosterStored(id=roster.id, roster=roster))
 
 
-def read_roster(context: DecisionContext, root: str, preset: Preset) -> Roster:
+def read_roster(context: QueryContext, root: str, preset: Preset) -> Roster:
     """The agent types that an agent with this preset can start."""
     stored = context.indexed_event(root, index_keys.roster(preset.roster or ""))
     if not isinstance(stored, RosterStored):

@@ -11,38 +11,38 @@ from ..events import REQUESTS, MessageAccepted, ModelFailed, ModelResponded, Run
 from ..values.base import JsonObject
 from ..values.messages import text_of
 from ..values.results import Result
-from .context import DecisionContext
+from .context import QueryContext
 
 # A result, and the schema that its structured value was asked to fit.
 ResultWithSchema = tuple[Result[Any], JsonObject | None]
 PARKED = "the message is unread: the run before it did not complete, and the next message wakes it"
 
 
-def in_tree(context: DecisionContext, root: str, agent_id: str) -> Agent:
+def in_tree(context: QueryContext, root: str, agent_id: str) -> Agent:
     if context.lineage(agent_id)[-1].id != root:
         raise NotFound(f"there is no agent {agent_id} in this tree")
     return context.agent(agent_id)
 
 
-def last_result(context: DecisionContext, agent_id: str) -> Result[Any] | None:
+def last_result(context: QueryContext, agent_id: str) -> Result[Any] | None:
     with suppress(Damaged):
         agent = context.agent(agent_id)
         return None if agent.run else agent.result
     return None
 
 
-def quiet(context: DecisionContext, agent_id: str) -> Literal[True] | None:
+def quiet(context: QueryContext, agent_id: str) -> Literal[True] | None:
     summary = context.lineage(agent_id)[0]
     return True if summary.activity in ("ready", "done") and not summary.live_descendants else None
 
 
-def ended(context: DecisionContext, agent_id: str, since: int) -> Literal[True] | None:
+def ended(context: QueryContext, agent_id: str, since: int) -> Literal[True] | None:
     """Whether the run that the agent had at version `since` is over."""
     agent = context.agent(agent_id)
     return True if agent.run is None or agent.run_ended_at > since else None
 
 
-def settled(context: DecisionContext, agent_id: str, since: int) -> ResultWithSchema | None:
+def settled(context: QueryContext, agent_id: str, since: int) -> ResultWithSchema | None:
     """The agent's result once it has dealt with all the mail that it had at version `since`."""
     agent = context.agent(agent_id)
     if agent.run and agent.settled_at <= since:
@@ -52,7 +52,7 @@ def settled(context: DecisionContext, agent_id: str, since: int) -> ResultWithSc
     return agent.result, agent.output_schema
 
 
-def answered(context: DecisionContext, root: str, message_id: str) -> ResultWithSchema | None:
+def answered(context: QueryContext, root: str, message_id: str) -> ResultWithSchema | None:
     """The result of the run that took this prompt or follow-up, or word that it is parked."""
     agent_id, version = ids.split_message_id(message_id)
     agent = in_tree(context, root, agent_id)

@@ -165,13 +165,13 @@ def pending_effects(unit: UnitOfWork, agent: Agent) -> PendingEffects:
 
 def _asks_here(unit: UnitOfWork, agent: Agent) -> bool:
     relayed = unit.engine_kind != "program" and agent.open_approval and agent.open_approval.relayed
-    return unit.has_approver() and not relayed
+    return unit.environment.has_approver() and not relayed
 
 
 def resource_spec(
     unit: UnitOfWork, agent: Agent, resource: Resource, preset: Preset
 ) -> ResourceSpec:
-    lent = agent.borrowed if agent.borrowed and unit.reaches(agent.borrowed) else None
+    lent = agent.borrowed if agent.borrowed and unit.environment.reaches(agent.borrowed) else None
     origin = lent if resource.kind == "worktree" else agent.worktree
     location = EffectLocation(
         agent.root, agent.id, agent.label, preset, origin or preset.workspace, resource.id

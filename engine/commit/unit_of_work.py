@@ -1,20 +1,20 @@
-"""The state at the head of the log, on which commands are decided.
+"""One engine's transaction: it catches up with the log, runs decisions and appends their events.
 
-It lives in the store's thread.
+A unit of work is used only in the store's thread, while the store's write lock is held.
 """
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
 from ...domain.decisions.agent_loop import advance
-from ...domain.decisions.context import EngineKind, Scope
+from ...domain.decisions.context import EngineKind
 from ...domain.decisions.teams.listener import TeamListener
 from ...domain.decisions.toolsets import Toolset
 from ...domain.errors import Damaged, Outdated, TooNew
-from ...domain.events import index_keys
 from ...domain.events.codec import (
     SALT_DIGITS,
     Record,
@@ -24,69 +24,78 @@ from ...domain.events.codec import (
     encode_row,
     timestamp,
 )
-from ...domain.presets.preset import Preset
-from ...domain.values.authority import Layer
-from ...domain.values.base import JsonObject
-from ...domain.values.permission_rules import Subject
-from ...domain.values.tools import ToolSpec
-from ...domain.versions.decision_rules import RULES
+from ...domain.versions.decision_rules import DecisionRules
 from ...projections.conversation import summaries
-from ...projections.directory import listing
 from ...projections.directory.entries import Entry
 from ...projections.directory.fold import Directory
-from ...projections.resume import fold, load_agent, read_event, save_snapshot_if_due, stored_events
-from ...projections.tables import PAGE, Selection
-from ..ports import Capabilities, Ports
+from ...projections.resume import fold, load_agent, save_snapshot_if_due
+from ...projections.tables import PAGE
+from ..ports import Ports
 from .conversation_cache import ConversationCache
+from .environment import EngineEnvironment
+from .scheduler import Scheduler
+from .store_view import StoreView
 
 T = TypeVar("T")
 
-IDLE_AGENTS_CACHED = 2_000
-BOOKMARKS_CACHED = 1_000
-_KEPT = (e.PresetStored, e.RosterStored)
+
+@dataclass(slots=True)
+class CommitResult:
+    """What one transaction has appended, and what the engine must act on once that is on disk."""
+
+    # The events that were appended, and the last of their rows.
+    records: list[Record] = field(default_factory=list)
+    last_row: Row | None = None
+    # The rows of watched trees that the transaction read or wrote, each with its root's id.
+    watched_rows: list[tuple[str, Row]] = field(default_factory=list)
+    # The trees in which a run, or a request for approval, may be waiting for this engine.
+    orphaned: tuple[str, ...] = ()
 
 
-class UnitOfWork:
-    """The domain's `Tree`. After a transaction that failed, throw it away: it ran ahead of the log.
+class UnitOfWork(StoreView):
+    """The latest state of the store and the events not yet written: the domain's `DecisionContext`.
 
-    Each transaction is `begin`, any number of `decide`, `settle`, `write` and, once it is on disk,
-    `release`.
+    Each transaction calls `begin`, then `decide` for each command, then `advance_woken` and
+    `write`. Once the transaction is on disk, it calls `evict`. The same unit serves the next
+    transaction, so its caches stay warm. After a transaction has failed, the unit must be
+    discarded, because its caches hold events that the log does not.
+
+    A replay passes `check_event`, which is given each event before it is applied, and returns the
+    event to apply in its place.
     """
 
     def __init__(
-        self, ports: Ports, abilities: Capabilities, engine: str, role: EngineKind, position: int
+        self,
+        ports: Ports,
+        environment: EngineEnvironment,
+        engine: str,
+        engine_kind: EngineKind,
+        position: int,
+        check_event: Callable[[Agent, e.DomainEvent], e.DomainEvent] | None = None,
     ) -> None:
-        self.listener = TeamListener()
-        self.engine, self.engine_kind, self.position = engine, role, position
-        self.now, self.draining, self.rules = 0.0, False, RULES
-        self.directory = Directory(ports.store)
-        # Agents that changed, or that somebody asked about, in this transaction.
-        self.touched: dict[str, None] = {}
-        # Trees in which a run or a request for approval was left that may be for this engine.
-        self.orphaned: dict[str, None] = {}
-        # Trees found in this transaction to be going nowhere, and why.
-        self.stuck: dict[str, str] = {}
-        self.emitted = 0
-        self.written: list[Record] = []
-        # The roots that somebody watches, and their rows that this transaction read or wrote.
-        self.watched: Container[str] = ()
-        self.passed: list[tuple[str, Row]] = []
-        self._last_row: Row | None = None
-        self._ports, self.store, self._abilities = ports, ports.store, abilities
+        super().__init__(ports, environment, engine, engine_kind)
+        self.listener, self.scheduler = TeamListener(), Scheduler()
+        # The position of the last event that the caches reflect, and how many are yet unwritten.
+        self.position, self.emitted = position, 0
+        self.draining = False
+        self._ports, self._check_event = ports, check_event
         self._time = self._cause = ""
-        self._writing = False
-        self._woken: dict[str, None] = {}
-        self._drafts: dict[str, list[tuple[Record, bytes]]] = {}
-        self._agents: dict[str, Agent] = {}
-        self._idle: dict[str, None] = {}
-        self.conversations = ConversationCache(self.history, self.rules.wording)
-        self._indexed: dict[tuple[str, str], e.DomainEvent] = {}
+        self._watched: Container[str] = ()
+        self._unwritten: dict[str, list[tuple[Record, bytes]]] = {}
+        self._result = CommitResult()
 
-    def begin(self, last_position: int) -> None:
-        self.now = round(self._ports.now(), 6)
-        self._time, self._writing = timestamp(self.now), True
-        self.touched, self.orphaned, self.stuck = {}, {}, {}
-        self.passed, self._last_row = [], None
+    # The steps of a transaction.
+
+    def begin(
+        self, last_position: int, *, draining: bool = False, watched: Container[str] = ()
+    ) -> None:
+        """Starts a transaction, and applies the events that other engines have added to the log.
+
+        `watched` holds the ids of the roots whose rows the `CommitResult` is to collect.
+        """
+        self.set_time(round(self._ports.now(), 6))
+        self.draining, self._watched, self._result = draining, watched, CommitResult()
+        self.scheduler.begin()
         if last_position > self.position:
             self.directory = Directory(self.store)
             while self.position < last_position and (rows := self.store.log(self.position, PAGE)):
@@ -97,208 +106,65 @@ class UnitOfWork:
         self.position = last_position
 
     def decide(self, cause: str, command: Callable[["UnitOfWork"], T]) -> T:
+        """Runs a command. `cause` names the kind of command, and is stored with its events."""
         self._cause = cause
         return command(self)
 
     def advance_woken(self) -> None:
-        """Advances every woken agent that this engine runs, and those that they wake in turn.
+        """Advances every woken agent that this engine runs, and the agents that those wake in turn.
 
-        Doing this once, after all the commands, is why notices that arrive together cost one step.
+        The writer does this once, after all the commands of a batch. Notices that arrive together
+        are therefore read in one step of the parent's model.
         """
         cause, self._cause = self._cause, "advance"
-        while self._woken:
-            woken, self._woken = self._woken, {}
+        while woken := self.scheduler.take_woken():
             for agent_id in woken:
                 self.if_owned(advance, agent_id)
         self._cause = cause
 
-    def write(self) -> Row | None:
-        """Appends what was emitted, one commit per tree. Returns the transaction's last row."""
-        digits = (
+    def write(self) -> CommitResult:
+        """Appends the emitted events, as one commit for each tree, and updates the projections.
+
+        A transaction may write more than once. The result covers all that it has written so far.
+        """
+        salts = (
             self._ports.random_bytes(self.emitted * SALT_DIGITS // 2).hex() if self.emitted else ""
         )
-        rows: list[Row] = []
+        result, rows = self._result, list[Row]()
         first_versions: dict[str, int] = {}
-        for root, drafts in self._drafts.items():
+        for root, unwritten in self._unwritten.items():
             commit = f"{self.engine}-{self.position + 1}"
-            drafts[-1][0].last = True
-            for record, body in drafts:
+            unwritten[-1][0].last = True
+            for record, body in unwritten:
                 agent, salt = self._agents[record.stream], len(rows) * SALT_DIGITS
                 self.position += 1
                 record.position, record.commit = self.position, commit
-                rows.append(encode_row(record, body, digits[salt : salt + SALT_DIGITS], agent.hash))
+                rows.append(encode_row(record, body, salts[salt : salt + SALT_DIGITS], agent.hash))
+                result.records.append(record)
                 agent.hash = record.hash
                 first_versions.setdefault(agent.id, record.version)
-            if root in self.watched:
-                self.passed += [(root, row) for row in rows[-len(drafts) :]]
+            if root in self._watched:
+                result.watched_rows += [(root, row) for row in rows[-len(unwritten) :]]
         if rows:
             self.store.append(rows)
-            self._last_row = rows[-1]
+            result.last_row = rows[-1]
         for agent_id, version in first_versions.items():
             self.directory.set_hash(agent_id, self._agents[agent_id].hash)
             save_snapshot_if_due(self.store, self._agents[agent_id], version - 1)
         self.directory.flush()
-        if self.engine_kind == "worker":
-            self.written = [record for drafts in self._drafts.values() for record, _ in drafts]
-        self._drafts, self.emitted = {}, 0
-        return self._last_row
-
-    def end_tree(self, remains: Agent, erased: e.TreeErased) -> Row:
-        """Writes a tree's last event, and lets go of all that was known of it."""
-        self._agents[remains.id] = remains
-        self.emit(remains, erased)
-        row = self.write()
-        assert row is not None
-        self._forget(remains.id)
-        return row
+        self._unwritten, self.emitted = {}, 0
+        result.orphaned = tuple(self.scheduler.orphaned)
+        return result
 
     def evict(self) -> None:
-        """Keeps the agents that are at work here, and a bounded number of others."""
-        for agent_id in self.touched:
-            agent = self._agents.get(agent_id)
-            if agent and agent.is_run_by(self.engine) and agent.at_work:
-                self._idle.pop(agent_id, None)
-                continue
-            if agent and agent.phase.life == "done":
-                del self._agents[agent_id]
-                self.directory.release(agent_id)
-                self.conversations.drop(agent_id)
-            elif agent:
-                self._idle[agent_id] = None
-                self.conversations.rest(agent_id)
-        if len(self._idle) > IDLE_AGENTS_CACHED:
-            for agent_id in self._idle:
-                self._agents.pop(agent_id, None)
-            self._idle.clear()
-        if len(self._indexed) > BOOKMARKS_CACHED:
-            self._indexed.clear()
-        self.directory.trim()
+        """Trims the caches after a transaction, so that memory does not grow with the log."""
+        self._trim_caches(self.scheduler.touched)
 
-    def if_owned(self, action: Callable[["UnitOfWork", Agent], T], agent_id: str) -> T | None:
-        """Acts on the agent if this engine runs it. No other is loaded to find that out."""
-        entry = self.directory.find(agent_id)
-        if entry and entry.run and entry.engine == self.engine and not entry.suspended:
-            try:
-                return action(self, self.agent(agent_id))
-            except Damaged as damage:
-                self._quarantine(agent_id, damage)
-        return None
-
-    def alive(self) -> frozenset[str]:
-        return self._ports.liveness.alive() | {self.engine}
-
-    # The domain's `Tree`.
-
-    def agent(self, agent_id: str) -> Agent:
-        if (agent := self._agents.get(agent_id)) is None:
-            entry = self.directory.get(agent_id)
-            if entry.damage:
-                raise Damaged(entry.damage)
-            try:
-                with self._reading_events():
-                    agent = load_agent(self.store, entry, writing=self._writing)
-            except Damaged as damage:
-                self._quarantine(agent_id, damage)
-                raise
-            self._agents[agent_id], self.touched[agent_id] = agent, None
-        return agent
-
-    def find(self, agent_id: str) -> Entry | None:
-        return self.directory.find(agent_id)
-
-    def lineage(self, agent_id: str) -> list[Entry]:
-        return self.directory.lineage(agent_id)
-
-    def wakeable(self, agent_id: str) -> list[Entry]:
-        entry = self.directory.get(agent_id)
-        if not entry.descendants:
-            return []
-        live = Selection(within=entry.path, after=entry.path, live=True)
-        stored = Selection(within=entry.path, after=entry.path, continuable=True)
-        found = {each.path: each for kind in (live, stored) for each in self.directory.select(kind)}
-        return [entry for _, entry in sorted(found.items()) if entry.run or not entry.stopped]
-
-    def below(
-        self, agent_id: str, scope: Scope, after: str | None, limit: int, *, continuable: bool
-    ) -> list[Entry]:
-        directory = self.directory
-        return directory.page(
-            listing.below(
-                directory, agent_id, scope, after=after, limit=limit, continuable=continuable
-            )
-        )
-
-    def event(self, stream: str, version: int) -> e.DomainEvent | None:
-        with self._reading_events():
-            if stored := read_event(self.store, stream, version):
-                return stored
-        return next((r.event for r in self._drafted(stream) if r.version == version), None)
-
-    def indexed_event(self, stream: str, name: str) -> e.DomainEvent | None:
-        if (event := self._indexed.get((stream, name))) is None:
-            version = self.directory.bookmark(stream, name)
-            if version and (event := self.event(stream, version)) and type(event) in _KEPT:
-                self._indexed[stream, name] = event
-        return event
-
-    def preset(self, root: str, preset_id: str) -> Preset:
-        stored = self.indexed_event(root, index_keys.preset(preset_id))
-        if type(stored) is not e.PresetStored:
-            raise Damaged(f"preset {preset_id} is missing from the events of root {root}")
-        return stored.preset
-
-    def as_recorded(self, root: str, preset: Preset) -> Preset:
-        return preset
-
-    def summary_boundary(self, agent: Agent, toolset: Toolset) -> e.Cut | None:
-        preset = toolset.preset
-        known = preset.limits.context_tokens or self.context_tokens(agent.root, preset.model or "")
-        window = min(filter(None, (known, agent.window)), default=None)
-        if window is None:
-            return None
-        refused = agent.open_turn.overflow is not None
-        return summaries.plan(self.conversations.of(agent), toolset, window, refused=refused)
-
-    def fingerprint(self, agent: Agent, toolset: Toolset, cut: e.Cut | None) -> str:
-        return summaries.asked(self.conversations.of(agent), cut).fingerprint(toolset)
-
-    def request_size(self, agent: Agent, toolset: Toolset, cut: e.Cut | None) -> int:
-        return summaries.size(summaries.asked(self.conversations.of(agent), cut), toolset)
-
-    def context_tokens(self, root: str, model: str) -> int | None:
-        return self._abilities.context_tokens(root, model)
-
-    def missing(self, root: str, preset: Preset) -> Sequence[str]:
-        return self._abilities.missing(root, preset)
-
-    def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]:
-        return self._abilities.missing_elsewhere(root, preset)
-
-    def relays(self, preset: Preset) -> bool:
-        return self.engine_kind != "program" and preset.attended
-
-    def priced(self, root: str, model: str) -> bool:
-        return self._abilities.priced(root, model)
-
-    @property
-    def host(self) -> str:
-        return self._ports.host.name
-
-    def has_approver(self) -> bool:
-        return self._abilities.has_approver()
-
-    def reaches(self, folder: str) -> bool:
-        return self._ports.host.reaches(folder)
-
-    def managed(self) -> Sequence[Layer]:
-        return self._ports.host.managed()
-
-    def subjects(
-        self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
-    ) -> Sequence[Subject]:
-        return self._ports.host.subjects(tool, arguments, workspace)
+    # What commands use.
 
     def emit(self, agent: Agent, event: e.DomainEvent) -> None:
+        if self._check_event:
+            event = self._check_event(agent, event)
         body = encode_body(event)
         agent.apply(event)
         self.emitted += 1
@@ -317,83 +183,113 @@ class UnitOfWork:
             schema=event.schema_version,
             rules=self.rules.version,
         )
-        self._drafts.setdefault(root, []).append((record, body))
+        self._unwritten.setdefault(root, []).append((record, body))
         self.directory.apply(record)
         if type(event) is e.AgentSpawned:
             self._agents[stream] = agent
-            self.conversations.begin(stream, event.seed)
-        self._follow(record)
-
-    def wake(self, agent_id: str) -> None:
-        self._woken[agent_id] = self.touched[agent_id] = None
-
-    def _follow(self, record: Record) -> None:
-        """What any event means for this engine, whoever wrote it."""
-        event, stream = record.event, record.stream
+            if self._cause != e.IMPORT:  # An imported agent never calls a model.
+                self.conversations.begin(stream, event.seed)
         self.conversations.apply(stream, event)
-        self._woken[stream] = self.touched[stream] = None
-        if type(event) is e.RunEnded:
-            for ancestor in self.lineage(stream)[1:]:
-                self.wake(ancestor.id)
-        elif type(event) is e.RunStarted and event.engine is None:
-            if self.engine_kind == "worker" or self.directory.get(stream).placement != "remote":
-                self.orphaned[record.root] = None
-        elif type(event) is e.BudgetSet and self.directory.get(stream).live_descendants:
-            for descendant in self.wakeable(stream):
-                self.wake(descendant.id)
+        self.scheduler.note_event(record, self)
 
-    def _catch_up(self, row: Row) -> None:
+    def if_owned(self, action: Callable[["UnitOfWork", Agent], T], agent_id: str) -> T | None:
+        """Calls `action` with the agent if this engine owns its run. No other agent is loaded."""
+        entry = self.directory.find(agent_id)
+        if entry and entry.run and entry.engine == self.engine and not entry.suspended:
+            try:
+                return action(self, self.agent(agent_id))
+            except Damaged as damage:
+                self._quarantine(agent_id, damage)
+        return None
+
+    def end_tree(self, erased_root: Agent, erased: e.TreeErased) -> Row:
+        """Writes the last event of an erased tree, and drops the tree from the caches."""
+        self._agents[erased_root.id] = erased_root
+        self.emit(erased_root, erased)
+        row = self.write().last_row
+        assert row is not None
+        self._forget_tree(erased_root.id)
+        return row
+
+    def set_time(self, now: float) -> None:
+        """Sets the time of the next events. An import or a replay uses this for recorded times."""
+        self.now, self._time = now, timestamp(now)
+
+    def act_as(self, engine: str, rules: DecisionRules, environment: EngineEnvironment) -> None:
+        """Makes the next decisions as another engine made them. Only a replay does this."""
+        if rules is not self.rules:
+            self.conversations = ConversationCache(self.history, rules.wording)
+        self.engine, self.rules, self.environment = engine, rules, environment
+
+    def summary_boundary(self, agent: Agent, toolset: Toolset) -> e.Cut | None:
+        return self.environment.summary_boundary(agent, toolset, self.conversations)
+
+    def fingerprint(self, agent: Agent, toolset: Toolset, cut: e.Cut | None) -> str:
+        return summaries.asked(self.conversations.of(agent), cut).fingerprint(toolset)
+
+    def request_size(self, agent: Agent, toolset: Toolset, cut: e.Cut | None) -> int:
+        return summaries.size(summaries.asked(self.conversations.of(agent), cut), toolset)
+
+    # Reads differ from a plain view's in two ways: they see the unwritten events too, and they
+    # record the damage that they find.
+
+    def event(self, stream: str, version: int) -> e.DomainEvent | None:
+        with _newer_events_stop_the_decision():
+            if stored := super().event(stream, version):
+                return stored
+        return next((r.event for r in self._unwritten_of(stream) if r.version == version), None)
+
+    def history(self, stream: str, after: int, until: int) -> Iterator[e.DomainEvent]:
+        unwritten = [record for record in self._unwritten_of(stream) if record.version <= until]
+        with _newer_events_stop_the_decision():
+            yield from super().history(stream, after, until - len(unwritten))
+        yield from (record.event for record in unwritten if record.version > after)
+
+    def _load(self, entry: Entry) -> Agent:
         try:
-            agent = self._agents.get(row.stream)
-            record = fold(agent, row) if agent else decode_row(row)
-        except Damaged:  # Whoever needs it next loads it afresh, and finds the same.
-            self._agents.pop(row.stream, None)
-            self.conversations.drop(row.stream)
-            self.wake(row.stream)
-            if (entry := self.find(row.stream)) and entry.root in self.watched:
-                self.passed.append((entry.root, row))
-            return
-        if record.root in self.watched:
-            self.passed.append((record.root, row))
-        self._follow(record)
-        event = record.event
-        if type(event) is e.TreeErased:
-            self._forget(record.root)
-        if type(event) in (e.RunSuspended, e.RunHalted, e.ApprovalAnswered) or (
-            type(event) is e.ApprovalRequested and event.relayed
-        ):
-            self.orphaned[record.root] = None
-
-    def _forget(self, root: str) -> None:
-        self._agents = {each.id: each for each in self._agents.values() if each.root != root}
-        self._indexed.clear()
-        self.conversations = ConversationCache(self.history, self.rules.wording)
-        self.directory = Directory(self.store)
-
-    @contextmanager
-    def _reading_events(self) -> Iterator[None]:
-        """Stops a decision that would take a newer version's agent for a damaged one."""
-        try:
-            yield
-        except TooNew as error:
-            if self._writing:
-                raise Outdated(str(error)) from None
+            with _newer_events_stop_the_decision():
+                agent = load_agent(self.store, entry, writing=True)
+        except Damaged as damage:
+            self._quarantine(entry.id, damage)
             raise
+        self.scheduler.touched[entry.id] = None
+        return agent
+
+    def _unwritten_of(self, stream: str) -> list[Record]:
+        of_tree = self._unwritten.get(self.directory.get(stream).root, [])
+        return [record for record, _ in of_tree if record.stream == stream]
 
     def _quarantine(self, agent_id: str, damage: Damaged) -> None:
-        if not self._writing:
-            return
+        """Marks the agent as damaged, and wakes its ancestors so that they stop waiting for it."""
         self.conversations.drop(agent_id)
         self.directory.mark_damaged(agent_id, str(damage))
         for entry in self.lineage(agent_id):
-            self.wake(entry.id)
+            self.scheduler.wake(entry.id)
 
-    def _drafted(self, stream: str) -> list[Record]:
-        drafts = self._drafts.get(self.directory.get(stream).root, [])
-        return [record for record, _ in drafts if record.stream == stream]
+    def _catch_up(self, row: Row) -> None:
+        """Applies to the caches one event that another engine has written."""
+        try:
+            agent = self._agents.get(row.stream)
+            record = fold(agent, row) if agent else decode_row(row)
+        except Damaged:  # The next load of the agent finds the same damage, and reports it.
+            self._agents.pop(row.stream, None)
+            self.conversations.drop(row.stream)
+            self.scheduler.wake(row.stream)
+            if (entry := self.find(row.stream)) and entry.root in self._watched:
+                self._result.watched_rows.append((entry.root, row))
+            return
+        if record.root in self._watched:
+            self._result.watched_rows.append((record.root, row))
+        self.conversations.apply(record.stream, record.event)
+        self.scheduler.note_other_engines_event(record, self)
+        if type(record.event) is e.TreeErased:
+            self._forget_tree(record.root)
 
-    def history(self, stream: str, after: int, until: int) -> Iterator[e.DomainEvent]:
-        drafted = [record for record in self._drafted(stream) if record.version <= until]
-        with self._reading_events():
-            yield from stored_events(self.store, stream, after, until - len(drafted))
-        yield from (record.event for record in drafted if record.version > after)
+
+@contextmanager
+def _newer_events_stop_the_decision() -> Iterator[None]:
+    """Keeps a decision from marking an agent as damaged when a newer Retinue wrote its events."""
+    try:
+        yield
+    except TooNew as error:
+        raise Outdated(str(error)) from None

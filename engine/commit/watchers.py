@@ -16,14 +16,14 @@ from ...domain.errors import EngineClosed, NotFound
 from ...domain.events.codec import Row
 from ...projections.tables import stream_rows
 from ...projections.views.events import Event, public_event
-from .unit_of_work import UnitOfWork
+from .store_view import StoreView
 
 QUEUE_ITEMS, QUEUE_BYTES = 2_000, 4 * 1024 * 1024
 POSITIONS_AT_ONCE, ROWS_AT_ONCE = 50_000, 100
 CALLS_REMEMBERED = 1_000
 _ENDS_A_CALL = (e.ModelResponded.type, e.ModelFailed.type, e.RunAbandoned.type)
 
-Read: TypeAlias = Callable[[Callable[[UnitOfWork], Any]], Awaitable[Any]]
+Read: TypeAlias = Callable[[Callable[[StoreView], Any]], Awaitable[Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,17 +153,17 @@ async def _stored(root: str, after: int, read: Read) -> AsyncGenerator[Row | Tex
         after = positions[-1]
 
 
-def _positions(root: str, after: int, unit: UnitOfWork) -> list[int]:
-    if entry := unit.directory.find(root):
-        return unit.store.positions(entry.path, after, POSITIONS_AT_ONCE)
-    for row in stream_rows(unit.store, root):
+def _positions(root: str, after: int, view: StoreView) -> list[int]:
+    if entry := view.directory.find(root):
+        return view.store.positions(entry.path, after, POSITIONS_AT_ONCE)
+    for row in stream_rows(view.store, root):
         if row.type == e.TreeErased.type and row.position > after:
             return [row.position]
     raise NotFound(f"the tree of root {root} has been erased")
 
 
-def _rows(positions: list[int], unit: UnitOfWork) -> list[Row]:
-    return unit.store.rows_at(positions)
+def _rows(positions: list[int], view: StoreView) -> list[Row]:
+    return view.store.rows_at(positions)
 
 
 def _note_answer(answered: dict[str, int], row: Row) -> None:

@@ -41,9 +41,9 @@ class RunClaimer:
     def take(self, unit: UnitOfWork) -> None:
         """A run that is taken may at once come to wait, or queue others, so it goes round."""
         while not unit.draining:
-            self._due = self._due or bool(unit.orphaned)
-            unit.orphaned.clear()
-            self._count(unit, unit.touched)
+            self._due = self._due or bool(unit.scheduler.orphaned)
+            unit.scheduler.orphaned.clear()
+            self._count(unit, unit.scheduler.touched)
             if not self._due or (room := self._concurrency - len(self._at_work)) <= 0:
                 return
             page = max(room, SMALLEST_PAGE)
@@ -71,7 +71,9 @@ class RunClaimer:
                 if not (missing := missing_for_takeover(unit, agent)):
                     unit.decide("recover", lambda _: take_over(unit, agent))
                     return True
-                reason = self._redact(f"a worker on {unit.host} lacks {'; '.join(missing)}")
+                reason = self._redact(
+                    f"a worker on {unit.environment.host} lacks {'; '.join(missing)}"
+                )
                 unit.decide("recover", lambda _: placement.decline(unit, agent, reason))
         self._cannot_run.add(entry.run)
         return False

@@ -20,7 +20,8 @@ from ...domain.errors import (
 from ...domain.events.codec import Row, hash_of
 from ..ports import Ports
 from .pending_effects import PendingEffects, pending_effects
-from .unit_of_work import UnitOfWork
+from .store_view import StoreView
+from .unit_of_work import CommitResult, UnitOfWork
 from .watchers import Watchers
 from .worker_claims import RunClaimer, log_run_events
 
@@ -60,6 +61,7 @@ class _Batch:
     answers: list[tuple[_Job, Any]] = field(default_factory=list)
     ended_waits: list[tuple[_Job, Any]] = field(default_factory=list)
     pending: dict[str, PendingEffects | None] = field(default_factory=dict)
+    result: CommitResult = field(default_factory=CommitResult)
     # The last row of an attempt whose acknowledgement never came, and whether it turned out stored.
     unconfirmed: Row | None = None
     stored: bool = False
@@ -70,6 +72,7 @@ class Writer:
     def __init__(
         self,
         ports: Ports,
+        new_view: Callable[[], StoreView],
         new_unit: Callable[[int], UnitOfWork],
         position: int,
         listener: CommitListener,
@@ -78,10 +81,10 @@ class Writer:
         self.draining = False
         self.position, self.watchers = position, Watchers(position)
         self._ports, self._listener, self._claimer = ports, listener, claimer
-        self._new_head = new_unit
+        self._new_view, self._new_unit = new_view, new_unit
         # How far the log is said to have come, beyond what there are commands for.
         self._noticed: float = 0
-        self._head = self._new_head(position)
+        self._unit = self._new_unit(position)
         self._loop = asyncio.get_running_loop()
         self._jobs: deque[_Job] = deque()
         self._touched: dict[str, None] = {}
@@ -130,12 +133,12 @@ class Writer:
             self._noticed = max(self._noticed, math.inf if position is None else position)
             self._due.set()
 
-    async def read(self, query: Callable[[UnitOfWork], T]) -> T:
+    async def read(self, query: Callable[[StoreView], T]) -> T:
         """Asks of the store as it is now, without the write lock. It must emit nothing."""
 
         def reading() -> T:
             with self._ports.store.reading():
-                return query(self._new_head(0))
+                return query(self._new_view())
 
         return await self._with_retries(reading)
 
@@ -166,7 +169,7 @@ class Writer:
                 self._give_up(batch, error)
                 self._stop_working(error)
                 # Only another version can go on with these runs, and it needs the lease gone.
-                leave = partial(self._ports.liveness.leave, self._head.engine)
+                leave = partial(self._ports.liveness.leave, self._unit.engine)
                 return await self._loop.run_in_executor(self._ports.store_thread, leave)
             except StoreUnavailable as error:
                 self._give_up(batch, error)
@@ -174,9 +177,10 @@ class Writer:
                 log.exception("the engine has failed and takes no more commands")
                 return self._stop_working(EngineClosed(f"the engine has failed: {error!r}"))
             else:
-                log_run_events(self._head.written)
-                self.watchers.publish(self._head.passed, self.position)
-                self._listener.committed(batch.pending, self._head.orphaned)
+                if self._claimer:
+                    log_run_events(batch.result.records)
+                self.watchers.publish(batch.result.watched_rows, self.position)
+                self._listener.committed(batch.pending, batch.result.orphaned)
                 for job, answer in (*batch.answers, *batch.ended_waits):
                     _resolve(job, answer)
 
@@ -228,7 +232,7 @@ class Writer:
     # The rest runs in the store's thread.
 
     def _transact(self, batch: _Batch) -> None:
-        unit, store = self._head, self._ports.store
+        unit, store = self._unit, self._ports.store
         batch.last_tried = self._loop.time()
         try:
             with store.writing() as last_position:
@@ -236,26 +240,27 @@ class Writer:
                     batch.stored = batch.stored or [hash_of(row)] == [
                         hash_of(found) for found in store.log(row.position - 1, 1)
                     ]
-                unit.draining, unit.watched = self.draining, self.watchers.of_root
-                unit.begin(last_position)
+                unit.begin(last_position, draining=self.draining, watched=self.watchers.of_root)
                 if not batch.stored:
                     batch.answers = [(job, _answer(unit, job)) for job in batch.jobs]
                 self._conclude(unit, batch)
-                batch.unconfirmed = unit.write()
+                batch.result = unit.write()
+                batch.unconfirmed = batch.result.last_row
             self.position = unit.position
             unit.evict()
         except BaseException:
-            self._head = self._new_head(self.position)
+            self._unit = self._new_unit(self.position)
             raise
 
     def _conclude(self, unit: UnitOfWork, batch: _Batch) -> None:
         for agent_id in batch.touched:
-            unit.wake(agent_id)
+            unit.scheduler.wake(agent_id)
         unit.advance_woken()
         if self._claimer:
             self._claimer.take(unit)
         batch.pending = {
-            agent_id: unit.if_owned(pending_effects, agent_id) for agent_id in list(unit.touched)
+            agent_id: unit.if_owned(pending_effects, agent_id)
+            for agent_id in list(unit.scheduler.touched)
         }
         batch.ended_waits = [
             (wait, answer)

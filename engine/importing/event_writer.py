@@ -11,7 +11,6 @@ from ...domain.decisions import call_results
 from ...domain.decisions.stored_presets import store_preset
 from ...domain.decisions.tool_calls.agent_tools import LABEL_CHARACTERS
 from ...domain.errors import NotFound
-from ...domain.events.codec import Record, timestamp
 from ...domain.events.imported_items import (
     ExternalName,
     ForeignLog,
@@ -28,7 +27,6 @@ from ...domain.values.results import DIAGNOSTIC_BYTES
 from ...domain.values.usage import NO_USAGE, Usage
 from ..commit.unit_of_work import UnitOfWork
 from ..inputs.sanitizer import LONGEST_NAME, Sanitizer
-from ..ports import NoCapabilities, Ports
 
 ERASED = "its tree has been erased from this store"
 
@@ -60,31 +58,32 @@ def agent_id(source: e.ImportSource, name: ExternalName) -> str:
     return ids.digest(repr(("import", source, *name)))
 
 
-class ImportWriter(UnitOfWork):
-    """A head that runs nobody, and dates each event as its log does."""
+class ImportWriter:
+    """Turns imported items into events, each dated as in its log. It runs no agent."""
 
-    def __init__(self, ports: Ports, sanitizer: Sanitizer) -> None:
-        with ports.store.reading():
-            position = ports.store.head()
-        super().__init__(ports, NoCapabilities(), ports.random_bytes(6).hex(), "program", position)
+    def __init__(self, unit: UnitOfWork, sanitizer: Sanitizer) -> None:
+        # How many agents this writer has created.
         self.introduced = 0
-        self._sanitizer, self._cause = sanitizer, e.IMPORT
+        self._unit, self._sanitizer = unit, sanitizer
         self._progress: dict[str, _ImportProgress] = {}
         self._presets: dict[str | None, Preset] = {}
 
     def introduce(self, log: ForeignLog, parent_id: str | None) -> None:
-        if self.find(own_id := agent_id(log.source, log.name)):
+        if self._unit.find(own_id := agent_id(log.source, log.name)):
             return
-        if self.store.stream(own_id, 0, 1):
+        if self._unit.store.stream(own_id, 0, 1):
             raise NotFound(ERASED)
-        self._time, self.introduced = timestamp(log.started), self.introduced + 1
-        parent = self.agent(parent_id) if parent_id else None
+        self._unit.set_time(log.started)
+        self.introduced += 1
+        parent = self._unit.agent(parent_id) if parent_id else None
         agent, preset = Agent(own_id, parent.root if parent else own_id), self._preset(None)
         route: e.Route = "imported" if parent else "root"
         step, call = self._call_of(parent, log.call_id) if parent else (None, None)
         ordinal = parent.children + 1 if parent else 0
         if parent:
-            self.emit(parent, e.ChildAdded(child=own_id, ordinal=ordinal, route=route, call=call))
+            self._unit.emit(
+                parent, e.ChildAdded(child=own_id, ordinal=ordinal, route=route, call=call)
+            )
         header = e.AgentSpawned(
             parent=parent_id,
             depth=parent.depth + 1 if parent else 0,
@@ -94,17 +93,17 @@ class ImportWriter(UnitOfWork):
             step=step,
             call=call,
         )
-        self.emit(agent, header)
+        self._unit.emit(agent, header)
         descriptor = e.AgentDescribed(
             label=" ".join(self._sanitizer.redact(log.label).split())[:LABEL_CHARACTERS],
             mode=e.MODES[route],
             provider=f"imported:{log.source}",
             agent_type=log.agent_type and self._short(log.agent_type),
         )
-        self.emit(agent, descriptor)
+        self._unit.emit(agent, descriptor)
         external_id = self._short(log.name.external_id)
-        self.emit(agent, e.AgentImported(source=log.source, external_id=external_id))
-        store_preset(self, self.agent(agent.root), preset)
+        self._unit.emit(agent, e.AgentImported(source=log.source, external_id=external_id))
+        store_preset(self._unit, self._unit.agent(agent.root), preset)
 
     def copy(self, log: ForeignLog, units: list[ImportUnit]) -> list[ImportedToolResult]:
         """Passes over what is stored already. Returns the results that fit no call."""
@@ -129,13 +128,10 @@ class ImportWriter(UnitOfWork):
     def finish(self, log: ForeignLog) -> None:
         self._record_progress(log, whole=True)
 
-    def commit(self) -> int:
-        """Returns the number of events."""
+    def record_all_progress(self) -> None:
+        """Records how far each open file has been copied. Every commit ends with this."""
         for progress in list(self._progress.values()):
             self._record_progress(progress.log, whole=False)
-        emitted = self.emitted
-        self.write()
-        return emitted
 
     def file_of(self, log: ForeignLog) -> str:
         return self._short(PurePath(log.path).name)
@@ -161,10 +157,7 @@ class ImportWriter(UnitOfWork):
             or (whole and (not before.whole or reached.size > before.size))
         ):
             self._set_time(progress, progress.time)
-            self.emit(agent, reached)
-
-    def _follow(self, record: Record) -> None:
-        self.touched[record.stream] = None
+            self._unit.emit(agent, reached)
 
     def _progress_of(self, log: ForeignLog) -> _ImportProgress:
         if (progress := self._progress.get(own_id := agent_id(log.source, log.name))) is None:
@@ -172,13 +165,14 @@ class ImportWriter(UnitOfWork):
         return progress
 
     def _load(self, log: ForeignLog) -> _ImportProgress:
-        agent = self.agent(agent_id(log.source, log.name))
+        agent = self._unit.agent(agent_id(log.source, log.name))
         if (at := agent.reached) is None:
             return _ImportProgress(log, agent, log.started)
         return _ImportProgress(log, agent, at.time, at.said, at.heard, list(at.calls), at.usage)
 
     def _set_time(self, progress: _ImportProgress, time: float) -> None:
-        progress.time, self._time = time, timestamp(time)
+        progress.time = time
+        self._unit.set_time(time)
 
     def _call_of(self, parent: Agent, call_id: str | None) -> tuple[int | None, int | None]:
         at = self._progress.get(parent.id) or parent.reached
@@ -199,7 +193,7 @@ class ImportWriter(UnitOfWork):
                 ),
             ),
         )
-        self.emit(agent, message)
+        self._unit.emit(agent, message)
         self._open_run(progress)
 
     def _write_step(
@@ -213,7 +207,7 @@ class ImportWriter(UnitOfWork):
             # The request was made when the last thing that it answers had come in.
             self._set_time(progress, min(progress.time, said[0].time))
             self._open_turn(progress, said[0].model)
-            self.emit(
+            self._unit.emit(
                 agent, e.ModelRequested(step=agent.steps, attempt=1, fingerprint="", renderer=0)
             )
             self._set_time(progress, said[-1].time)
@@ -222,19 +216,19 @@ class ImportWriter(UnitOfWork):
             )
         else:
             self._set_time(progress, pieces[-1].time)
-            self.emit(agent, e.UsageAdded(usage=usage))
+            self._unit.emit(agent, e.UsageAdded(usage=usage))
         progress.usage += usage
 
     def _write_response(self, progress: _ImportProgress, response: Response) -> None:
         agent, step = progress.agent, progress.agent.steps
         parts = self._sanitizer.response(response, self._sanitizer.limits).parts
-        self.emit(
+        self._unit.emit(
             agent, e.ModelResponded(step=step, parts=parts, finish="stop", usage=response.usage)
         )
         made = [part for part in parts if part.type == "tool_call"]
         progress.calls = [call.id for call in made]
         for index, call in enumerate(made):
-            self.emit(agent, e.ToolStarted(step=step, call=index, name=call.name))
+            self._unit.emit(agent, e.ToolStarted(step=step, call=index, name=call.name))
 
     def _write_tool_result(self, progress: _ImportProgress, result: ImportedToolResult) -> bool:
         running = progress.agent.turn and progress.agent.turn.running
@@ -242,7 +236,7 @@ class ImportWriter(UnitOfWork):
         for call in running.values() if running else ():
             if progress.calls[call.index] == call_id:
                 text = self._sanitizer.output(result.text, self._sanitizer.limits.tool_output_bytes)
-                call_results.finish(self, progress.agent, call, result.outcome, text)
+                call_results.finish(self._unit, progress.agent, call, result.outcome, text)
                 return True
         return False
 
@@ -252,7 +246,7 @@ class ImportWriter(UnitOfWork):
             return
         if agent.turn or len(agent.inbox):
             self._open_turn(progress, None)
-            self.emit(agent, e.TurnEnded(stop_reason=ending.stop_reason))
+            self._unit.emit(agent, e.TurnEnded(stop_reason=ending.stop_reason))
         diagnostic = ending.diagnostic and self._sanitizer.output(
             ending.diagnostic, DIAGNOSTIC_BYTES
         )
@@ -267,13 +261,13 @@ class ImportWriter(UnitOfWork):
             usage=progress.usage,
             answers=(),
         )
-        self.emit(agent, result)
+        self._unit.emit(agent, result)
 
     def _open_run(self, progress: _ImportProgress) -> None:
         if (agent := progress.agent).run is None:
             progress.usage = NO_USAGE
             run_id = ids.run_id(agent.id, agent.runs + 1)
-            self.emit(agent, e.RunStarted(run=run_id, engine=e.IMPORT))
+            self._unit.emit(agent, e.RunStarted(run=run_id, engine=e.IMPORT))
 
     def _open_turn(self, progress: _ImportProgress, model: str | None) -> None:
         """One with no open call and no unread mail. Another model takes another turn."""
@@ -281,19 +275,19 @@ class ImportWriter(UnitOfWork):
         agent = progress.agent
         for call in list(agent.turn.running.values()) if agent.turn else ():
             call_results.finish(
-                self, agent, call, "unknown", "The log has no result for this call."
+                self._unit, agent, call, "unknown", "The log has no result for this call."
             )
         if model and (preset := self._preset(self._short(model))).id != agent.preset:
             if agent.turn:
-                self.emit(agent, e.TurnEnded(stop_reason="completed"))
-            store_preset(self, self.agent(agent.root), preset)
-            self.emit(agent, e.PresetChanged(preset=preset.id))
+                self._unit.emit(agent, e.TurnEnded(stop_reason="completed"))
+            store_preset(self._unit, self._unit.agent(agent.root), preset)
+            self._unit.emit(agent, e.PresetChanged(preset=preset.id))
         unread = agent.inbox.orders | agent.inbox.news
         read = tuple(sorted(unread, key=lambda message_id: unread[message_id].version))
         if agent.turn is None:
-            self.emit(agent, e.TurnStarted(read=read))
+            self._unit.emit(agent, e.TurnStarted(read=read))
         elif read:
-            self.emit(agent, e.MessageRead(read=read))
+            self._unit.emit(agent, e.MessageRead(read=read))
 
     def _preset(self, model: str | None) -> Preset:
         if model not in self._presets:

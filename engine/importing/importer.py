@@ -9,6 +9,7 @@ from itertools import chain, pairwise
 from typing import TypeAlias
 
 from ...domain.errors import Damaged, NotFound, Refusal
+from ...domain.events import IMPORT
 from ...domain.events.imported_items import (
     ForeignLog,
     ImportedItem,
@@ -21,8 +22,10 @@ from ...domain.events.imported_items import (
 )
 from ...projections.directory.fold import Directory
 from ...projections.resume import load_agent
+from ..commit.environment import LiveEnvironment
+from ..commit.unit_of_work import UnitOfWork
 from ..inputs.sanitizer import Sanitizer, check_usage
-from ..ports import Ports, Store
+from ..ports import NoCapabilities, Ports, Store
 from .event_writer import ERASED, ImportedStep, ImportUnit, ImportWriter, agent_id
 
 # A commit is made after this many passages, or this many characters of text.
@@ -77,7 +80,8 @@ class _Import:
         logs: Iterable[ForeignLog],
         progress: Callable[[int, int], None],
     ) -> None:
-        self._store, self._writer = ports.store, ImportWriter(ports, sanitizer)
+        self._store, self._unit = ports.store, _new_unit(ports)
+        self._writer = ImportWriter(self._unit, sanitizer)
         self._redact, self._progress = sanitizer.redact, progress
         self._skipped: dict[tuple[str, str], Skipped] = {}
         self._logs: dict[str, ForeignLog] = {}
@@ -96,14 +100,19 @@ class _Import:
         events = 0
         for batch in _batches(work for tree in self._trees() for work in self._merged(tree)):
             with self._store.writing() as position:
-                self._writer.begin(position)
-                for write in batch:
-                    write()
-                events += self._writer.commit()
-            self._writer.evict()
+                self._unit.begin(position)
+                self._unit.decide(IMPORT, partial(self._write_batch, batch))
+                events += len(self._unit.write().records)
+            self._unit.scheduler.take_woken()  # An import advances no agent.
+            self._unit.evict()
             self._progress(self._read, events)
         skipped = tuple(self._skipped.values())
         return Imported(self._writer.introduced, events, skipped, tuple(self._roots))
+
+    def _write_batch(self, batch: list[Callable[[], None]], unit: UnitOfWork) -> None:
+        for write in batch:
+            write()
+        self._writer.record_all_progress()
 
     def _trees(self) -> Iterable[list[ForeignLog]]:
         trees = defaultdict(list)
@@ -186,7 +195,7 @@ class _Import:
         for each in reversed(self._lineage(log)):
             self._writer.introduce(each, parent_id)
             parent_id = agent_id(each.source, each.name)
-        self._roots[self._writer.agent(agent_id(log.source, log.name)).root] = None
+        self._roots[self._unit.agent(agent_id(log.source, log.name)).root] = None
 
     def _copy(self, log: ForeignLog, units: list[ImportUnit]) -> None:
         for stray in self._writer.copy(log, units):
@@ -197,6 +206,13 @@ class _Import:
             known.count += 1
         else:
             self._skipped[log.path, reason] = Skipped(log.path, line, self._redact(reason))
+
+
+def _new_unit(ports: Ports) -> UnitOfWork:
+    with ports.store.reading():
+        position = ports.store.head()
+    environment = LiveEnvironment(NoCapabilities(), ports.host, "program")
+    return UnitOfWork(ports, environment, ports.random_bytes(6).hex(), "program", position)
 
 
 def _fault(item: ImportedItem) -> str | None:

@@ -8,7 +8,7 @@ from functools import partial
 from ...domain.decisions.tool_calls import approvals
 from ...domain.decisions.tool_calls.approvals import Approval
 from ...domain.errors import Damaged, RetinueError
-from ..commit.unit_of_work import UnitOfWork
+from ..commit.store_view import StoreView
 from ..commit.writer import Writer
 from ..effects.base import EffectServices
 from ..effects.hook_approval_resource import ApproverClient
@@ -26,7 +26,7 @@ class ApprovalRelay:
         """In these trees, or in all."""
         if not self._services.catalog.has_approver():
             return
-        for approval in await self._writer.read(lambda unit: list(_relayed(unit, roots))):
+        for approval in await self._writer.read(lambda view: list(_relayed(view, roots))):
             if approval.id not in self._asking:
                 self._asking[approval.id] = asyncio.create_task(self._carry_out(approval))
 
@@ -57,15 +57,15 @@ class ApprovalRelay:
             )
 
 
-def _relayed(unit: UnitOfWork, roots: Collection[str] | None) -> Iterator[Approval]:
-    for entry in live_in(unit, roots):
+def _relayed(view: StoreView, roots: Collection[str] | None) -> Iterator[Approval]:
+    for entry in live_in(view, roots):
         with suppress(Damaged):
-            if entry.approval and entry.engine != unit.engine:
-                agent = unit.agent(entry.id)
+            if entry.approval and entry.engine != view.engine:
+                agent = view.agent(entry.id)
                 if agent.open_approval and agent.open_approval.relayed:
                     yield from filter(None, [approvals.pending(agent)])
 
 
-def _settled(approval: Approval, unit: UnitOfWork) -> bool | None:
-    asked = unit.agent(approval.agent_id).open_approval
+def _settled(approval: Approval, view: StoreView) -> bool | None:
+    asked = view.agent(approval.agent_id).open_approval
     return None if asked and asked.id == approval.id else True

@@ -9,6 +9,7 @@ from ...domain.errors import Damaged, NotFound
 from ...domain.values.resources import STATIONS
 from ...projections.directory.entries import Entry
 from ...projections.tables import Selection
+from ..commit.store_view import StoreView
 from ..commit.unit_of_work import UnitOfWork
 
 FOR_A_WORKER = "it waits for a worker"
@@ -27,10 +28,10 @@ class Orphan:
 
 
 def live_in(
-    unit: UnitOfWork, roots: Iterable[str] | None, not_owned_by: frozenset[str] = frozenset()
+    view: StoreView, roots: Iterable[str] | None, not_owned_by: frozenset[str] = frozenset()
 ) -> Iterator[Entry]:
     """In the given trees, or in all. Parents come before their children."""
-    directory, live = unit.directory, Selection(live=True, not_owned_by=not_owned_by)
+    directory, live = view.directory, Selection(live=True, not_owned_by=not_owned_by)
     trees = None if roots is None else dict.fromkeys(roots)
     if trees is None or len(trees) > TREES_ASKED_SINGLY:
         yield from (each for each in directory.select(live) if trees is None or each.root in trees)
@@ -39,8 +40,8 @@ def live_in(
             yield from directory.select(replace(live, within=root.path))
 
 
-def unowned(unit: UnitOfWork, roots: Collection[str] | None) -> Iterator[Entry]:
-    return live_in(unit, roots, unit.alive())
+def unowned(view: StoreView, roots: Collection[str] | None) -> Iterator[Entry]:
+    return live_in(view, roots, view.alive())
 
 
 def is_for_a_worker(entry: Entry) -> bool:
@@ -48,12 +49,12 @@ def is_for_a_worker(entry: Entry) -> bool:
     return entry.placement == "remote" and not entry.halting
 
 
-def examine(unit: UnitOfWork, entry: Entry) -> Orphan:
+def examine(view: StoreView, entry: Entry) -> Orphan:
     run_id = entry.run or ""
     if is_for_a_worker(entry):
         return Orphan(entry.id, entry.root, entry.label, run_id, entry.declined or FOR_A_WORKER)
     try:
-        missing = missing_for_takeover(unit, unit.agent(entry.id))
+        missing = missing_for_takeover(view, view.agent(entry.id))
         reason = f"this engine lacks {'; '.join(missing)}" if missing else None
     except Damaged as damage:
         reason = str(damage)
@@ -73,23 +74,23 @@ def adopt(unit: UnitOfWork, orphans: Iterable[Orphan]) -> None:
                 take_over(unit, agent)
 
 
-def delegated_here(unit: UnitOfWork, root: str) -> list[str]:
+def delegated_here(view: StoreView, root: str) -> list[str]:
     """The foreground children that a program started, and that this engine runs."""
     found = []
-    for entry in unit.directory.select(Selection(parent=root, live=True)):
+    for entry in view.directory.select(Selection(parent=root, live=True)):
         with suppress(Damaged):
-            if entry.route == "foreground" and unit.engine in (entry.engine, entry.lender):
-                found += [entry.id] if unit.agent(entry.id).call is None else []
+            if entry.route == "foreground" and view.engine in (entry.engine, entry.lender):
+                found += [entry.id] if view.agent(entry.id).call is None else []
     return found
 
 
-def halting_stations(roots: Iterable[str], unit: UnitOfWork) -> list[str]:
+def halting_stations(roots: Iterable[str], view: StoreView) -> list[str]:
     """The tokens of those to which this engine has lent a run that is to end."""
     return [
         station.id
-        for entry in live_in(unit, roots)
-        if entry.lender == unit.engine and entry.halting
-        if (station := unit.agent(entry.id).ledger.station)
+        for entry in live_in(view, roots)
+        if entry.lender == view.engine and entry.halting
+        if (station := view.agent(entry.id).ledger.station)
     ]
 
 
@@ -109,14 +110,14 @@ def has_work_here(unit: UnitOfWork, root: str) -> bool:
     return False
 
 
-def _moves(unit: UnitOfWork, entry: Entry, alive: Container[str]) -> bool:
+def _moves(view: StoreView, entry: Entry, alive: Container[str]) -> bool:
     if entry.engine not in alive or entry.suspended:
-        return entry.placement in STATIONS and not examine(unit, entry).reason
-    if entry.activity == "awaiting-approval" and unit.has_approver():
+        return entry.placement in STATIONS and not examine(view, entry).reason
+    if entry.activity == "awaiting-approval" and view.environment.has_approver():
         return True
-    if entry.lender == unit.engine and entry.activity == "waiting":
+    if entry.lender == view.engine and entry.activity == "waiting":
         return not entry.live_descendants  # Its station has yet to look at it.
-    return entry.activity == "running" or unit.engine not in (entry.engine, entry.lender)
+    return entry.activity == "running" or view.engine not in (entry.engine, entry.lender)
 
 
 def why_stuck(unit: UnitOfWork, root: str) -> str | None:

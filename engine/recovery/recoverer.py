@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from ...domain.errors import EngineClosed, StoreUnavailable
+from ..commit.store_view import StoreView
 from ..commit.unit_of_work import UnitOfWork
 from ..commit.writer import Writer
 from ..inputs.catalog import Catalog
@@ -80,15 +81,15 @@ class Recoverer:
     ) -> list[Orphan]:
         """The runs with no live engine. Unless `again`, not those known to be beyond us."""
 
-        def look(unit: UnitOfWork) -> list[Orphan]:
+        def look(view: StoreView) -> list[Orphan]:
             found, seen_one = list[Orphan](), False
-            for entry in orphans.unowned(unit, trees):
+            for entry in orphans.unowned(view, trees):
                 run, state = entry.run or "", (entry.version, self._catalog.generation)
                 if orphans.is_for_a_worker(entry):
-                    found += [orphans.examine(unit, entry)] if again or not seen_one else []
+                    found += [orphans.examine(view, entry)] if again or not seen_one else []
                     seen_one = True
                 elif again or self._skipped.get(run) != state:
-                    found.append(orphan := orphans.examine(unit, entry))
+                    found.append(orphan := orphans.examine(view, entry))
                     if not orphan.reason:
                         self._skipped.pop(run, None)
                         continue
@@ -145,6 +146,6 @@ class Recoverer:
 
 def _tell_if_stuck(root: str, waited_on: list[str], unit: UnitOfWork) -> None:
     if reason := orphans.why_stuck(unit, root):
-        unit.stuck[root] = reason
+        unit.scheduler.stuck[root] = reason
         for agent_id in waited_on:
-            unit.wake(agent_id)
+            unit.scheduler.wake(agent_id)

@@ -371,7 +371,7 @@ async def test_a_prompt_or_a_fork_reads_no_history_that_the_engine_already_has(p
         lead = await engine.root("lead")
         await lead.run("Go.")
         await lead.delegate("Go.", provider="fork")
-        monkeypatch.setattr("retinue.engine.commit.unit_of_work.stored_events", None)
+        monkeypatch.setattr("retinue.engine.commit.store_view.stored_events", None)
         assert (
             (await lead.delegate("Go.", provider="fork")).status
             == (await lead.run("Go.")).status

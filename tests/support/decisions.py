@@ -1,4 +1,4 @@
-"""An in-memory `Tree`, for tests of the form "given this, when that command, then these events".
+"""An in-memory `DecisionContext`, for tests of the form "given, when, then".
 
     tree = Given().prompt().respond("lead", call("look"))
     tree.finish("lead", 0).then("lead: tool.finished ...")
@@ -82,10 +82,11 @@ def _root_preset(settings_json):
 
 
 class InMemoryContext:
-    """The domain's `Tree`. A test sets its attributes to say what the machine is like."""
+    """A context that is its own `Environment`. A test sets attributes to describe the machine."""
 
     def __init__(self):
         self.now, self.engine, self.engine_kind, self.draining = 1000.0, "E1", "program", False
+        self.environment = self
         self.rules, self.host, self.listener = RULES, "here", TeamListener()
         self.managed_layers, self.lacking, self.lacking_elsewhere = (), [], []
         self.approver, self.relaying, self.prices_known = True, False, True
@@ -110,6 +111,9 @@ class InMemoryContext:
 
     def find(self, agent_id):
         return self.directory.find(agent_id)
+
+    def root_named(self, name):
+        return self.find(ROOT) if ROOT in self.agents and self.agents[ROOT].label == name else None
 
     def lineage(self, agent_id):
         return self.directory.lineage(agent_id)

@@ -53,7 +53,7 @@ def request(context: DecisionContext, agent: Agent, call: OpenCall, preset: Pres
         step=agent.steps - 1,
         call=call.index,
         deadline=None if timeout is None else context.now + timeout,
-        relayed=context.relays(preset),
+        relayed=context.environment.relays(preset),
     )
     context.emit(agent, asked)
 
@@ -64,7 +64,7 @@ def deny_if_unanswerable(
     """Denies the request if its time is up, or if nobody is there to answer it."""
     if asked.deadline is not None and context.now >= asked.deadline:
         _deny(context, agent, asked, "its deadline passed")
-    elif not (preset.defer_approvals or asked.relayed or context.has_approver()):
+    elif not (preset.defer_approvals or asked.relayed or context.environment.has_approver()):
         _deny(context, agent, asked, NO_APPROVER)
 
 

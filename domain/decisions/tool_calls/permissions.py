@@ -15,7 +15,7 @@ from ...values.definitions import GENERAL_PURPOSE
 from ...values.permission_rules import DELEGATING_TOOLS, Subject
 from ...values.tools import Hook, HookAnswer, ToolSpec
 from .. import call_results, resources
-from ..context import DecisionContext
+from ..context import DecisionContext, QueryContext
 from . import approvals
 
 # No outside program can be held to it, not even one that is marked unconfined.
@@ -45,7 +45,7 @@ def may_start(
 
 
 def check_external_call(
-    context: DecisionContext, spec: ToolSpec, arguments: JsonObject, layers: Sequence[Layer]
+    context: QueryContext, spec: ToolSpec, arguments: JsonObject, layers: Sequence[Layer]
 ) -> None:
     """Raises `NotAllowed` unless the rules allow a call that an external loop makes.
 
@@ -58,9 +58,9 @@ def check_external_call(
         raise NotAllowed(rule)
 
 
-def new_managed_layers(context: DecisionContext, preset: Preset) -> tuple[Layer, ...]:
+def new_managed_layers(context: QueryContext, preset: Preset) -> tuple[Layer, ...]:
     """The layers of this machine's managed policy that the preset was not stored with."""
-    return tuple([layer for layer in context.managed() if layer not in preset.managed])
+    return tuple([layer for layer in context.environment.managed() if layer not in preset.managed])
 
 
 def start_hooks(context: DecisionContext, agent: Agent, call: int | None) -> None:
@@ -162,7 +162,7 @@ def _always_allowed(preset: Preset) -> frozenset[str]:
 
 
 def _judge(
-    context: DecisionContext,
+    context: QueryContext,
     layers: Sequence[Layer],
     spec: ToolSpec,
     arguments: JsonObject,
@@ -172,7 +172,7 @@ def _judge(
     """Applies the rules and the hooks' answer to a call. Also returns the call's subjects."""
     subjects: tuple[Subject, ...] = ()
     if depends_on_arguments(layers, spec):
-        subjects = subjects_of(spec, arguments, workspace, context.subjects)
+        subjects = subjects_of(spec, arguments, workspace, context.environment.subjects)
     if hooked is None or hooked.verdict == "pass":
         return judge(layers, spec, subjects), subjects
     if hooked.verdict == "deny":
@@ -181,7 +181,7 @@ def _judge(
 
 
 def _with_answers(
-    context: DecisionContext, agent: Agent, call: OpenCall, ruling: Ruling, grant: str | None
+    context: QueryContext, agent: Agent, call: OpenCall, ruling: Ruling, grant: str | None
 ) -> Ruling:
     """An approval settles a question. It never overrules a denial."""
     if (answer := call.answer) and ruling.verdict != "deny":

@@ -1,0 +1,79 @@
+"""The `Environment` of a running engine: its models and tools, and the machine that it is on."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from ...domain.aggregates.agent import Agent
+from ...domain.decisions.context import EngineKind, Environment
+from ...domain.decisions.toolsets import Toolset
+from ...domain.events import Cut
+from ...domain.presets.preset import Preset
+from ...domain.values.authority import Layer
+from ...domain.values.base import JsonObject
+from ...domain.values.permission_rules import Subject
+from ...domain.values.tools import ToolSpec
+from ...projections.conversation import summaries
+from ..ports import Capabilities, Host
+from .conversation_cache import ConversationCache
+
+
+class EngineEnvironment(Environment, Protocol):
+    """The domain's `Environment`, with the one question that also needs an agent's transcript."""
+
+    def summary_boundary(
+        self, agent: Agent, toolset: Toolset, conversations: ConversationCache
+    ) -> Cut | None:
+        """The part of the transcript to summarise so that the next request fits the model."""
+
+
+class LiveEnvironment:
+    """An environment that answers from the engine's catalog and from its host."""
+
+    def __init__(self, capabilities: Capabilities, host: Host, engine_kind: EngineKind) -> None:
+        self._capabilities, self._host, self._engine_kind = capabilities, host, engine_kind
+
+    @property
+    def host(self) -> str:
+        return self._host.name
+
+    def reaches(self, folder: str) -> bool:
+        return self._host.reaches(folder)
+
+    def missing(self, root: str, preset: Preset) -> Sequence[str]:
+        return self._capabilities.missing(root, preset)
+
+    def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]:
+        return self._capabilities.missing_elsewhere(root, preset)
+
+    def priced(self, root: str, model: str) -> bool:
+        return self._capabilities.priced(root, model)
+
+    def has_approver(self) -> bool:
+        return self._capabilities.has_approver()
+
+    def relays(self, preset: Preset) -> bool:
+        return self._engine_kind != "program" and preset.attended
+
+    def managed(self) -> Sequence[Layer]:
+        return self._host.managed()
+
+    def subjects(
+        self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
+    ) -> Sequence[Subject]:
+        return self._host.subjects(tool, arguments, workspace)
+
+    def as_recorded(self, root: str, preset: Preset) -> Preset:
+        return preset
+
+    def summary_boundary(
+        self, agent: Agent, toolset: Toolset, conversations: ConversationCache
+    ) -> Cut | None:
+        preset = toolset.preset
+        known = preset.limits.context_tokens or self._capabilities.context_tokens(
+            agent.root, preset.model or ""
+        )
+        window = min(filter(None, (known, agent.window)), default=None)
+        if window is None:
+            return None
+        refused = agent.open_turn.overflow is not None
+        return summaries.plan(conversations.of(agent), toolset, window, refused=refused)

@@ -1,0 +1,58 @@
+"""Tracks which agents and trees need attention because of the events of a transaction."""
+
+from ...domain import events as e
+from ...domain.events.codec import Record
+from .store_view import StoreView
+
+# After another engine has written one of these events, a run may be waiting for this engine.
+_MAY_NEED_AN_OWNER = (e.RunSuspended, e.RunHalted, e.ApprovalAnswered)
+
+
+class Scheduler:
+    """The work lists of a `UnitOfWork`. Each list is a dict, which serves as an ordered set."""
+
+    def __init__(self) -> None:
+        # The agents whose loop must run again, because something that they depend on has changed.
+        self.woken: dict[str, None] = {}
+        # The agents that this transaction has loaded, changed or woken. Their effects and the waits
+        # on them are looked at again before the commit.
+        self.touched: dict[str, None] = {}
+        # The trees in which a run, or a request for approval, may be waiting for this engine.
+        self.orphaned: dict[str, None] = {}
+        # The trees that no live engine can make progress in, each with the reason.
+        self.stuck: dict[str, str] = {}
+
+    def begin(self) -> None:
+        """Starts the lists of a new transaction. An agent stays woken until it is advanced."""
+        self.touched, self.orphaned, self.stuck = {}, {}, {}
+
+    def wake(self, agent_id: str) -> None:
+        self.woken[agent_id] = self.touched[agent_id] = None
+
+    def take_woken(self) -> dict[str, None]:
+        """Returns the woken agents, and empties that list."""
+        woken, self.woken = self.woken, {}
+        return woken
+
+    def note_event(self, record: Record, view: StoreView) -> None:
+        """Wakes the agents that an event affects, whichever engine wrote the event."""
+        event, stream = record.event, record.stream
+        self.woken[stream] = self.touched[stream] = None
+        if type(event) is e.RunEnded:
+            for ancestor in view.lineage(stream)[1:]:
+                self.wake(ancestor.id)
+        elif type(event) is e.RunStarted and event.engine is None:
+            if view.engine_kind == "worker" or view.directory.get(stream).placement != "remote":
+                self.orphaned[record.root] = None
+        elif type(event) is e.BudgetSet and view.directory.get(stream).live_descendants:
+            for descendant in view.wakeable(stream):
+                self.wake(descendant.id)
+
+    def note_other_engines_event(self, record: Record, view: StoreView) -> None:
+        """Does as `note_event`, and notes the tree if the other engine has left work in it."""
+        self.note_event(record, view)
+        event = record.event
+        if type(event) in _MAY_NEED_AN_OWNER or (
+            type(event) is e.ApprovalRequested and event.relayed
+        ):
+            self.orphaned[record.root] = None

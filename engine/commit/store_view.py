@@ -1,0 +1,136 @@
+"""Read access to the store, with caches. A view is used only in the store's thread."""
+
+from collections.abc import Iterable, Iterator
+
+from ...domain import events as e
+from ...domain.aggregates.agent import Agent
+from ...domain.decisions.context import EngineKind, Scope
+from ...domain.errors import Damaged
+from ...domain.events import index_keys
+from ...domain.presets.preset import Preset
+from ...domain.versions.decision_rules import RULES
+from ...projections.directory import listing
+from ...projections.directory.entries import Entry
+from ...projections.directory.fold import Directory
+from ...projections.resume import load_agent, read_event, stored_events
+from ...projections.tables import Selection
+from ..ports import Ports
+from .conversation_cache import ConversationCache
+from .environment import EngineEnvironment
+
+IDLE_AGENTS_CACHED = 2_000
+INDEXED_EVENTS_CACHED = 1_000
+_WORTH_CACHING = (e.PresetStored, e.RosterStored)
+
+
+class StoreView:
+    """The agents and events of the store, as the domain's `QueryContext`. It cannot emit events.
+
+    A view caches four things: directory entries, agents, transcripts, and presets and rosters. Each
+    read outside a transaction gets a new view, so its caches are never stale. `UnitOfWork` is a
+    view that lives across transactions and keeps the caches up to date.
+    """
+
+    def __init__(
+        self, ports: Ports, environment: EngineEnvironment, engine: str, engine_kind: EngineKind
+    ) -> None:
+        self.engine, self.engine_kind, self.environment = engine, engine_kind, environment
+        self.store, self.now, self.rules = ports.store, ports.now(), RULES
+        self.directory = Directory(ports.store)
+        self.conversations = ConversationCache(self.history, self.rules.wording)
+        self._liveness = ports.liveness
+        self._agents: dict[str, Agent] = {}
+        self._idle: dict[str, None] = {}
+        self._indexed: dict[tuple[str, str], e.DomainEvent] = {}
+
+    def alive(self) -> frozenset[str]:
+        """The ids of the engines that are alive, this engine included."""
+        return self._liveness.alive() | {self.engine}
+
+    def agent(self, agent_id: str) -> Agent:
+        if (agent := self._agents.get(agent_id)) is None:
+            entry = self.directory.get(agent_id)
+            if entry.damage:
+                raise Damaged(entry.damage)
+            agent = self._agents[agent_id] = self._load(entry)
+        return agent
+
+    def find(self, agent_id: str) -> Entry | None:
+        return self.directory.find(agent_id)
+
+    def root_named(self, name: str) -> Entry | None:
+        return listing.root_named(self.directory, name)
+
+    def lineage(self, agent_id: str) -> list[Entry]:
+        return self.directory.lineage(agent_id)
+
+    def wakeable(self, agent_id: str) -> list[Entry]:
+        entry = self.directory.get(agent_id)
+        if not entry.descendants:
+            return []
+        live = Selection(within=entry.path, after=entry.path, live=True)
+        stored = Selection(within=entry.path, after=entry.path, continuable=True)
+        found = {each.path: each for kind in (live, stored) for each in self.directory.select(kind)}
+        return [entry for _, entry in sorted(found.items()) if entry.run or not entry.stopped]
+
+    def below(
+        self, agent_id: str, scope: Scope, after: str | None, limit: int, *, continuable: bool
+    ) -> list[Entry]:
+        directory = self.directory
+        return directory.page(
+            listing.below(
+                directory, agent_id, scope, after=after, limit=limit, continuable=continuable
+            )
+        )
+
+    def event(self, stream: str, version: int) -> e.DomainEvent | None:
+        return read_event(self.store, stream, version)
+
+    def history(self, stream: str, after: int, until: int) -> Iterator[e.DomainEvent]:
+        """The stream's events with versions above `after`, up to and including `until`."""
+        return stored_events(self.store, stream, after, until)
+
+    def indexed_event(self, stream: str, name: str) -> e.DomainEvent | None:
+        if (event := self._indexed.get((stream, name))) is None:
+            version = self.directory.bookmark(stream, name)
+            if version and (event := self.event(stream, version)) and type(event) in _WORTH_CACHING:
+                self._indexed[stream, name] = event
+        return event
+
+    def preset(self, root: str, preset_id: str) -> Preset:
+        stored = self.indexed_event(root, index_keys.preset(preset_id))
+        if type(stored) is not e.PresetStored:
+            raise Damaged(f"preset {preset_id} is missing from the events of root {root}")
+        return stored.preset
+
+    def _load(self, entry: Entry) -> Agent:
+        return load_agent(self.store, entry)
+
+    def _trim_caches(self, used: Iterable[str]) -> None:
+        """Keeps the agents that are working in this engine, and a bounded number of others."""
+        for agent_id in used:
+            agent = self._agents.get(agent_id)
+            if agent and agent.is_run_by(self.engine) and agent.at_work:
+                self._idle.pop(agent_id, None)
+                continue
+            if agent and agent.phase.life == "done":
+                del self._agents[agent_id]
+                self.directory.release(agent_id)
+                self.conversations.drop(agent_id)
+            elif agent:
+                self._idle[agent_id] = None
+                self.conversations.rest(agent_id)
+        if len(self._idle) > IDLE_AGENTS_CACHED:
+            for agent_id in self._idle:
+                self._agents.pop(agent_id, None)
+            self._idle.clear()
+        if len(self._indexed) > INDEXED_EVENTS_CACHED:
+            self._indexed.clear()
+        self.directory.trim()
+
+    def _forget_tree(self, root: str) -> None:
+        """Drops everything that is cached about an erased tree."""
+        self._agents = {each.id: each for each in self._agents.values() if each.root != root}
+        self._indexed.clear()
+        self.conversations = ConversationCache(self.history, self.rules.wording)
+        self.directory = Directory(self.store)

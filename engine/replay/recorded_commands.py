@@ -1,0 +1,161 @@
+"""Works out from recorded events which command caused them, so that a replay can run it again."""
+
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+from ...domain import events as e
+from ...domain.aggregates.agent import Agent
+from ...domain.decisions import (
+    control,
+    delegation,
+    external_loop,
+    mail,
+    outcomes,
+    placement,
+    provider_turn,
+    runs,
+)
+from ...domain.decisions.agent_loop import advance
+from ...domain.decisions.teams.membership import TeamMembership
+from ...domain.decisions.tool_calls import approvals, team_tools
+from ...domain.presets.composition import REQUEST
+from ...domain.values.model_calls import ModelFailure, Response
+from ...domain.values.resources import McpToolListing, ReleaseOutcome
+from ..commit.store_view import StoreView
+from ..commit.unit_of_work import UnitOfWork
+from .recorded_commit import Diverged, RecordedCommit
+
+# The events of these commands only record what a program or a server said, so a replay copies them.
+_COPIED_CAUSES = ("open", "budget", "preset", "probe", "record")
+# A delegation emits at most a preset, three events of the parent and seven events of the child.
+_MOST_EVENTS_OF_A_DELEGATION = 11
+
+
+def next_command(commit: RecordedCommit, view: StoreView) -> Callable[[UnitOfWork], Any]:
+    """The command whose first event is the one that is due."""
+    record = commit.remaining[0]
+    stream, event = record.stream, record.event
+    if record.cause in _COPIED_CAUSES:
+        agent = Agent(stream, stream) if record.version == 1 else view.agent(stream)
+        return lambda unit: unit.emit(agent, event)
+    agent = view.agent(stream)
+    match record.cause, event:
+        case "advance", _:
+            return lambda unit: advance(unit, agent)
+        case "send", e.MessageAccepted() as sent:
+            return lambda unit: mail.send(unit, sent.sender, stream, _prompt(sent, sent.key))
+        case "delegate", _:
+            return _delegation(commit, view)
+        case "call", _:
+            made = commit.first(e.CallMade)
+            return lambda unit: external_loop.call(
+                unit, agent.root, made.name, made.arguments, made.key
+            )
+        case "team", _:
+            done = commit.first(e.TeamCommanded)
+            return lambda unit: team_tools.command(
+                unit, agent.root, done.member, done.name, done.arguments, done.key, done.by
+            )
+        case "acknowledge", e.MessageRead(read=read):
+            return lambda unit: external_loop.acknowledge(unit, stream, read)
+        case "interrupt", e.RunHalted(by=str(by)):
+            return lambda unit: control.interrupt(unit, by, stream)
+        case "stop", _:
+            stopped = commit.first(e.AgentStopped)
+            return lambda unit: control.stop(unit, stopped.by, stopped.subtree)
+        case "approval", e.ApprovalAnswered() as given:
+            answer = approvals.ApprovalAnswer(given.approved, given.by, given.reason, given.always)
+            return lambda unit: approvals.answer(unit, given.id, answer)
+        case "recover", e.RunDeclined(reason=reason):
+            return lambda unit: placement.decline(unit, agent, reason)
+        case "recover", _:
+            return lambda unit: runs.take_over(unit, agent)
+        case "suspend", _:
+            return lambda unit: runs.suspend(unit, agent)
+    return _outcome(agent, event)
+
+
+def _delegation(commit: RecordedCommit, view: StoreView) -> Callable[[UnitOfWork], Any]:
+    header, descriptor = commit.first(e.AgentSpawned), commit.first(e.AgentDescribed)
+    child, first = commit.first(e.ChildAdded).child, commit.remaining[0]
+    stored = first.event if isinstance(first.event, e.PresetStored) else None
+    preset = stored.preset if stored else view.preset(first.root, header.preset)
+    own = [
+        record.event
+        for record in islice(commit.remaining, _MOST_EVENTS_OF_A_DELEGATION)
+        if record.stream == child
+    ]
+    membership = TeamMembership(plan_required=e.PlanRequired() in own)
+    inherited = view.preset(first.root, view.agent(header.parent or "").preset).authority
+    added = preset.authority.layers[len(inherited.ceiling.layers) :]
+    request = delegation.Delegation(
+        route=header.route,
+        prompt=_prompt(commit.first(e.MessageAccepted), header.key),
+        label=descriptor.label,
+        provider=descriptor.provider or "",
+        model=preset.model,
+        persona=None if preset.outside else preset.persona,
+        agent_type=descriptor.agent_type,
+        isolation=descriptor.isolation,
+        placement=descriptor.placement,
+        tools=next((layer.tools for layer in added if layer.source == REQUEST), None),
+        max_depth=None if preset.outside else preset.max_depth,
+        budget=next((each.budget for each in own if isinstance(each, e.BudgetSet)), None),
+        membership=membership if e.TeammateJoined() in own else None,
+        retry_failed=header.retry_of is not None,
+    )
+    return lambda unit: delegation.delegate(unit, header.parent or "", request)
+
+
+def _prompt(message: e.MessageAccepted, key: str | None) -> mail.Prompt:
+    return mail.Prompt(
+        parts=message.parts, output_schema=message.output_schema, key=key, by=message.by
+    )
+
+
+def _outcome(agent: Agent, event: e.DomainEvent) -> Callable[[UnitOfWork], None]:
+    """The command that records this event as the outcome of one of the agent's open intents."""
+    intents = [intent for intent in outcomes.open_intents(agent) if _answers(agent, event, intent)]
+    match intents, event:
+        case [intent], e.ModelResponded(parts=parts, usage=usage, finish=finish):
+            return lambda unit: outcomes.record_response(
+                unit, intent, Response(parts, usage, finish)
+            )
+        case [intent], e.ContextReplaced(summary=summary, usage=usage) if agent.open_turn.cut:
+            return lambda unit: outcomes.record_summary(unit, intent, summary, usage)
+        case [intent], e.ModelFailed(kind=kind, error=error, retry_after=after, text=text):
+            return lambda unit: outcomes.record_failure(
+                unit, intent, ModelFailure(kind, error, after), text
+            )
+        case [intent], e.ToolFinished(outcome=outcome, text=text):
+            return lambda unit: outcomes.record_tool_result(unit, intent, outcome, text)
+        case [intent], e.ProviderProgressed() as progress:
+            return lambda unit: provider_turn.record_progress(unit, intent, progress)
+        case [intent], e.ProviderAsked(name=name, arguments=arguments, objection=objection):
+            return lambda unit: provider_turn.record_question(
+                unit, intent, name, arguments, objection
+            )
+        case [intent], e.ProviderFinished() as finished:
+            return lambda unit: provider_turn.record_end(unit, intent, finished)
+        case [intent], e.HookFinished(answer=answer):
+            return lambda unit: outcomes.record_hooks(unit, intent, answer)
+        case [intent], e.ResourceReady(checkout=checkout, tools=tools):
+            ready = checkout or McpToolListing(tools=tools)
+            return lambda unit: outcomes.record_resource(unit, intent, ready)
+        case [intent], e.ResourceReleased(fate=fate, detail=detail, checkout=checkout):
+            release = ReleaseOutcome(fate=fate, detail=detail, checkout=checkout)
+            return lambda unit: outcomes.record_resource(unit, intent, release)
+    raise Diverged("today's engine has made no call that this could be the outcome of")
+
+
+def _answers(agent: Agent, event: e.DomainEvent, intent: outcomes.Intent) -> bool:
+    """Whether the event could be the outcome of this intent."""
+    if isinstance(event, e.ResourceReady | e.ResourceReleased):
+        resource = agent.ledger.resources.get(event.id)
+        return resource is not None and resource.at == intent.version
+    if isinstance(event, e.HookFinished):
+        return intent.kind == "hooks"
+    if event.type.startswith("provider."):
+        return intent.kind == "provider"
+    return not intent.kind and intent.call == getattr(event, "call", None)

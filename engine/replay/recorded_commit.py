@@ -1,0 +1,63 @@
+"""One recorded commit, as a cursor that each replayed event is compared with."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import TypeVar
+
+from ...domain import events as e
+from ...domain.aggregates.agent import Agent
+from ...domain.events.codec import Record
+from ...domain.events.prose import without_prose
+from ...domain.values.base import Value
+from ...domain.versions.decision_rules import RULES, DecisionRules
+
+E = TypeVar("E", bound=e.DomainEvent)
+
+
+class Diverged(Exception):
+    """The replay differs from the record. `replayed` is the event that it made instead, if any."""
+
+    def __init__(self, reason: str, replayed: e.DomainEvent | None = None) -> None:
+        super().__init__(reason)
+        self.replayed = replayed
+
+
+class RecordedCommit:
+    """The events of one commit that the replay has not reproduced yet."""
+
+    def __init__(self, records: Sequence[Record], rules: DecisionRules) -> None:
+        self.remaining = deque(records)
+        # How many events matched in everything but their prose.
+        self.reworded = 0
+        # The stream of the first event of the command that is being replayed.
+        self.command_stream = ""
+        self._rules = rules
+
+    @property
+    def due(self) -> e.DomainEvent | None:
+        """The event that the replay must make next."""
+        return self.remaining[0].event if self.remaining else None
+
+    def first(self, kind: type[E]) -> E:
+        """The first remaining event of this type."""
+        for record in self.remaining:
+            if isinstance(record.event, kind):
+                return record.event
+        raise Diverged(f"its commit lacks the {kind.type} that goes with it")
+
+    def check(self, agent: Agent, event: e.DomainEvent) -> e.DomainEvent:
+        """Takes and returns the event that is due. Raises `Diverged` if the given one differs."""
+        if not self.remaining:
+            raise Diverged(f"today's engine goes on after it with {event.type}", event)
+        record = self.remaining[0]
+        if (record.stream, record.event.type) != (agent.id, event.type):
+            raise Diverged(f"today's engine makes {event.type} for agent {agent.id}", event)
+        if differing := [name for name, value in event if getattr(record.event, name) != value]:
+            if not self.is_reworded(record.event, event):
+                raise Diverged(f"today's engine gives it another {', '.join(differing)}", event)
+            self.reworded += 1
+        return self.remaining.popleft().event
+
+    def is_reworded(self, recorded: Value, replayed: Value) -> bool:
+        """Whether an older version wrote the commit, and the values differ only in their prose."""
+        return self._rules is not RULES and without_prose(recorded) == without_prose(replayed)

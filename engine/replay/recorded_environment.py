@@ -1,0 +1,92 @@
+"""The `Environment` of a replay, which works out from the record what the machine was like."""
+
+from collections.abc import Sequence
+
+from ...domain import events as e
+from ...domain.aggregates.agent import Agent
+from ...domain.decisions.toolsets import Toolset
+from ...domain.errors import MissingDependency
+from ...domain.presets.preset import Preset
+from ...domain.values.authority import Layer
+from ...domain.values.base import JsonObject
+from ...domain.values.permission_rules import Subject
+from ...domain.values.tools import ToolSpec
+from ..commit.conversation_cache import ConversationCache
+from ..commit.store_view import StoreView
+from .recorded_commit import RecordedCommit
+
+
+class RecordedEnvironment:
+    """An environment that gives each answer which leads to the event that is due.
+
+    The log does not hold which models or folders the recorded engine had. It does hold the events
+    that depended on them, and the answer can be read from those events.
+    """
+
+    def __init__(self, commit: RecordedCommit, view: StoreView) -> None:
+        self._commit, self._view = commit, view
+
+    @property
+    def host(self) -> str:
+        return due.host if isinstance(due := self._commit.due, e.ResourceAcquired) else ""
+
+    def reaches(self, folder: str) -> bool:
+        return True
+
+    def missing(self, root: str, preset: Preset) -> Sequence[str]:
+        match self._commit.due:
+            case e.RunStarted(engine=None):
+                return ["whatever the recorded engine lacked"]
+            case (
+                e.ToolFinished(refusal=MissingDependency.code, text=text)
+                | e.CallMade(refusal=MissingDependency.code, text=str(text))
+            ):
+                raise MissingDependency(text.partition(": ")[2])
+        return []
+
+    def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]:
+        return self.missing("", preset)
+
+    def relays(self, preset: Preset) -> bool:
+        return isinstance(due := self._commit.due, e.ApprovalRequested) and due.relayed
+
+    def priced(self, root: str, model: str) -> bool:
+        return True
+
+    def has_approver(self) -> bool:
+        """False only if the agent loop itself went on to deny the agent's request."""
+        if not isinstance(self._commit.due, e.ApprovalAnswered):
+            return True
+        record = self._commit.remaining[0]
+        return (record.stream, record.cause) != (self._commit.command_stream, "advance")
+
+    def managed(self) -> Sequence[Layer]:
+        """The managed policy that the permission gate recorded for the call being decided."""
+        if (due := self._commit.due) is None:
+            return ()
+        record = self._commit.remaining[0]
+        if record.cause == "call":
+            return self._commit.first(e.CallMade).managed
+        if isinstance(due, e.ToolFinished):
+            call = self._view.agent(record.stream).open_turn.running.get(due.call)
+            due = call.judged if call else None
+        return due.managed if isinstance(due, e.ToolJudged) else ()
+
+    def subjects(
+        self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
+    ) -> Sequence[Subject]:
+        return due.subjects if isinstance(due := self._commit.due, e.ToolJudged) else ()
+
+    def as_recorded(self, root: str, preset: Preset) -> Preset:
+        if isinstance(due := self._commit.due, e.PresetStored):
+            recorded = due.preset
+        else:
+            recorded = self._view.preset(root, self._commit.first(e.AgentSpawned).preset)
+        same = recorded == preset or self._commit.is_reworded(recorded, preset)
+        return recorded if same else preset
+
+    def summary_boundary(
+        self, agent: Agent, toolset: Toolset, conversations: ConversationCache
+    ) -> e.Cut | None:
+        """The recorded boundary. It depends on a model's context size, which the log lacks."""
+        return due.cut if isinstance(due := self._commit.due, e.ModelRequested) else None
