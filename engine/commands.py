@@ -13,25 +13,20 @@ from ..domain.decisions import (
     delegation,
     external_loop,
     mail,
-    placement,
     recorded_steps,
     roots,
     waits,
 )
 from ..domain.decisions.root_settings import RootSettings
-from ..domain.decisions.stored_presets import read_roster
 from ..domain.decisions.tool_calls import approvals, team_tools
 from ..domain.errors import (
-    NotFound,
     RetinueError,
 )
 from ..domain.events import CallMade, RecordStarted
 from ..domain.presets import composition
-from ..domain.presets.preset import Preset
 from ..domain.values.base import JsonObject
 from ..domain.values.results import DIAGNOSTIC_BYTES, Result
 from ..domain.values.usage import Budget
-from ..projections.directory import listing
 from ..projections.views.erasures import Erasure
 from .commit.unit_of_work import UnitOfWork
 from .commit.writer import Writer
@@ -81,36 +76,24 @@ class Commands:
         """Creates or reopens a root, and recovers its tree. `model` and `tools` are its own."""
         new_id = self._ports.random_bytes(ids.ID_BYTES).hex()
 
-        def command(unit: UnitOfWork, *, probed: bool) -> tuple[str, Preset | None]:
-            """Also returns the preset, as long as its MCP servers have yet to be asked."""
-            entry = listing.root_named(unit.directory, name)
-            if not (entry or create):
-                raise NotFound(f"there is no root {name[:80]!r}")
-            root_id, root = (entry.id, unit.agent(entry.id)) if entry else (new_id, None)
-            stored = unit.preset(root_id, root.preset) if root else None
-            roster = settings.roster_or(read_roster(unit, root_id, stored) if stored else None)
-            draft = settings.applied_to(stored, roster).with_changes(
-                managed=tuple(unit.environment.managed())
+        def command(unit: UnitOfWork, *, tools_discovered: bool) -> roots.RootPlan:
+            plan = roots.plan_root(
+                unit, name, settings, new_id, create=create, tools_discovered=tools_discovered
             )
-            preset = composition.for_root(draft, roster, None)
-            waits_for_tools = bool(preset.mcp_servers) and not probed
-            if not waits_for_tools:
-                preset = composition.for_root(draft, roster, root.ledger.listings if root else {})
-            if settings.placement not in (None, "local"):
-                placement.check_possible(unit, root_id, preset)
-            self._catalog.add(root_id, model, tools)
-            budgets.check_enforceable(unit, root_id, preset, budget)
-            root = root or roots.create_root(unit, root_id, name, preset, roster)
-            if not waits_for_tools:
-                roots.configure(unit, root, preset, roster, budget)
-            return root_id, preset if waits_for_tools else None
+            # A cost budget is checked against the root's own model, so the catalog needs it now.
+            # If the transaction is retried, adding the same objects again does no harm.
+            self._catalog.add(plan.id, model, tools)
+            roots.open_root(unit, plan, budget)
+            return plan
 
-        root_id, unprobed = await self._writer.execute("open", partial(command, probed=False))
+        plan = await self._writer.execute("open", partial(command, tools_discovered=False))
+        root_id = plan.id
         if root_id != new_id:
             await self._discovery.release_leftovers(root_id)
-        if unprobed:
-            await self._discovery.discover(root_id, composition.servers_of_root(unprobed), unprobed)
-            await self._writer.execute("open", partial(command, probed=True))
+        if plan.awaits_tools:
+            servers = composition.servers_of_root(plan.preset)
+            await self._discovery.discover(root_id, servers, plan.preset)
+            await self._writer.execute("open", partial(command, tools_discovered=True))
         self._recoverer.opened(root_id)
         if root_id != new_id:
             await self._recoverer.recover([root_id])

@@ -1,7 +1,9 @@
-"""Creating a root, and changing the settings of a stored agent."""
+"""Opens a root, and changes the budget or the model of a stored agent."""
+
+from dataclasses import dataclass
 
 from ..aggregates.agent import Agent
-from ..errors import MissingDependency, Unsupported
+from ..errors import MissingDependency, NotFound, Unsupported
 from ..events import (
     ONE_SHOT,
     AgentDescribed,
@@ -10,40 +12,88 @@ from ..events import (
     PresetStored,
     RosterStored,
 )
+from ..presets import composition
 from ..presets.preset import Preset
 from ..values.definitions import Roster
 from ..values.usage import Budget
-from . import budgets
-from .context import DecisionContext
-from .stored_presets import store_preset, store_roster
+from . import budgets, placement
+from .context import DecisionContext, QueryContext
+from .root_settings import RootSettings
+from .stored_presets import read_roster, store_preset, store_roster
 
 
-def create_root(
-    context: DecisionContext, root_id: str, name: str, preset: Preset, roster: Roster
-) -> Agent:
-    root = Agent(root_id, root_id)
+@dataclass(frozen=True, slots=True)
+class RootPlan:
+    """The root that opening a name would give: its id, and the preset and roster it would have."""
+
+    id: str
+    name: str
+    preset: Preset
+    roster: Roster
+    # True until the root's MCP servers have listed their tools, which the preset still lacks.
+    awaits_tools: bool
+
+
+def plan_root(
+    context: QueryContext,
+    name: str,
+    settings: RootSettings,
+    new_id: str,
+    *,
+    create: bool = True,
+    tools_discovered: bool = False,
+) -> RootPlan:
+    """Lays the settings over the stored root of this name, or over the defaults if there is none.
+
+    A new root gets `new_id`, and is refused unless `create` is true.
+    """
+    found = context.root_named(name)
+    if not (found or create):
+        raise NotFound(f"there is no root {name[:80]!r}")
+    root_id, root = (found.id, context.agent(found.id)) if found else (new_id, None)
+    stored = context.preset(root_id, root.preset) if root else None
+    roster = settings.roster_or(read_roster(context, root_id, stored) if stored else None)
+    managed = tuple(context.environment.managed())
+    draft = settings.applied_to(stored, roster).with_changes(managed=managed)
+    preset = composition.for_root(draft, roster, None)
+    awaits_tools = bool(preset.mcp_servers) and not tools_discovered
+    if not awaits_tools:
+        preset = composition.for_root(draft, roster, root.ledger.listings if root else {})
+    if settings.placement not in (None, "local"):
+        placement.check_possible(context, root_id, preset)
+    return RootPlan(root_id, name, preset, roster, awaits_tools)
+
+
+def open_root(context: DecisionContext, plan: RootPlan, budget: Budget | None) -> None:
+    """Creates the planned root if it is new, and records whichever of its settings have changed.
+
+    While the plan awaits tools, only the root is created: the root must exist to own the MCP
+    clients. The caller then has the servers list their tools, and plans and opens the root again.
+    """
+    budgets.check_enforceable(context, plan.id, plan.preset, budget)
+    root = context.agent(plan.id) if context.find(plan.id) else _create_root(context, plan)
+    if plan.awaits_tools:
+        return
+    if plan.preset.id != root.preset:
+        store_roster(context, root, plan.roster)
+        store_preset(context, root, plan.preset)
+        context.emit(root, PresetChanged(preset=plan.preset.id))
+    if budget is not None and budget != context.lineage(root.id)[0].budget:
+        change_budget(context, root.id, budget, restart=False)
+
+
+def _create_root(context: DecisionContext, plan: RootPlan) -> Agent:
+    root, preset, roster = Agent(plan.id, plan.id), plan.preset, plan.roster
     agent_type = preset.definition.name if preset.definition else None
     context.emit(
         root, AgentSpawned(parent=None, depth=0, ordinal=0, route="root", preset=preset.id)
     )
     context.emit(
-        root, AgentDescribed(label=name, mode="root", provider=None, agent_type=agent_type)
+        root, AgentDescribed(label=plan.name, mode="root", provider=None, agent_type=agent_type)
     )
     context.emit(root, RosterStored(id=roster.id, roster=roster))
     context.emit(root, PresetStored(id=preset.id, preset=preset))
     return root
-
-
-def configure(
-    context: DecisionContext, root: Agent, preset: Preset, roster: Roster, budget: Budget | None
-) -> None:
-    """Records what differs. The same `max_seconds` again does not restart its clock."""
-    if preset.id != root.preset:
-        store_roster(context, root, roster)
-        store_preset(context, root, preset)
-        context.emit(root, PresetChanged(preset=preset.id))
-    if budget is not None and budget != context.lineage(root.id)[0].budget:
-        change_budget(context, root.id, budget, restart=False)
 
 
 def change_budget(

@@ -209,9 +209,7 @@ class Given(InMemoryContext):
         super().__init__()
         settings = RootSettings(**{"model": "small", "tools": TOOLS} | settings)
         preset, roster = _root_preset(settings.model_dump_json())
-        roots.configure(
-            self, roots.create_root(self, ROOT, "lead", preset, roster), preset, roster, budget
-        )
+        roots.open_root(self, roots.RootPlan(ROOT, "lead", preset, roster, False), budget)
         self.answer = self._refusal = None
 
     def __getitem__(self, label):

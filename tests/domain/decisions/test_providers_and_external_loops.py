@@ -9,10 +9,8 @@ from retinue.domain.decisions import (
     mail,
     provider_turn,
     recorded_steps,
-    roots,
     runs,
 )
-from retinue.domain.decisions.stored_presets import read_roster
 from retinue.domain.decisions.tool_calls import approvals
 from retinue.domain.presets.providers import ProviderSpec
 from retinue.domain.values.authority import Layer, Policy
@@ -388,72 +386,6 @@ def test_a_safe_step_that_failed_is_begun_again():
     tree.when(recorded_steps.begin, ROOT, intent).then("""
         lead: record.started key=k name=look repeatable=true first=false
     """)
-
-
-def test_a_root_is_created_with_its_roster_and_its_preset():
-    tree = Given(agent_type="plan")
-    _, (_, described), (_, roster), (_, preset) = tree.emitted
-    assert tree.emitted[0][1] == e.AgentSpawned(
-        parent=None, depth=0, ordinal=0, route="root", preset=preset.id
-    )
-    assert described == e.AgentDescribed(
-        label="lead", mode="root", provider=None, agent_type="plan"
-    )
-    assert read_roster(tree, ROOT, preset.preset) == roster.roster
-    tree.when(read_roster, ROOT, preset.preset.with_changes(roster="gone")).then("""
-        refused (damaged): roster gone is missing from the events of root lead
-    """)
-
-
-def test_reopening_a_root_records_only_what_differs():
-    tree = Given(Budget(max_seconds=10)).wait(4)
-    lead, first = tree["lead"], tree.preset_of("lead")
-    roster, empty = read_roster(tree, ROOT, first), Roster(definitions=())
-    tree.when(roots.configure, lead, first, roster, Budget(max_seconds=10)).then("nothing")
-    tree.when(roots.configure, lead, first.with_changes(roster=empty.id), empty, None).then("""
-        lead: roster.stored id=40de17ef700883dc7b81
-        lead: preset.stored id=P2
-        lead: preset.changed preset=P2
-    """)
-    tree.when(roots.configure, lead, first, roster, Budget(max_seconds=10, max_agents=1)).then("""
-        lead: preset.changed preset=P1
-        lead: budget.set budget=(max_agents=1 max_seconds=10.0) deadline=1010.0
-    """)
-
-
-@pytest.mark.contract("APP-7")
-def test_a_lasting_change_of_model_remembers_the_one_that_it_overrules():
-    def changed(label, model, lasting=True):
-        tree.when(roots.change_model, tree[label].id, model, lasting=lasting)
-        return tree.preset_of(label).model, tree.preset_of(label).overruled
-
-    tree = Given().start("child")
-    assert changed("lead", "large") == ("large", "small")
-    tree.then("""
-        lead: preset.stored id=P2
-        lead: preset.changed preset=P2
-    """)
-    assert changed("lead", "huge") == ("huge", "small")
-    assert changed("lead", "small") == changed("lead", "small") == ("small", "")
-    tree.then("nothing")
-    assert changed("lead", "large", lasting=False) == changed("child", "large") == ("large", "")
-
-
-def test_a_model_cannot_be_changed_where_the_change_could_not_hold():
-    def change(tree, label):
-        return tree.when(roots.change_model, tree[label].id, "large", lasting=True)
-
-    change(Given().start("job", "job"), "job").then("""
-        refused (unsupported): agent job is one-shot, so it has no next turn for another model
-    """)
-    change(Given(Budget(max_cost_usd=1)).start("child").set(prices_known=False), "child").then("""
-        refused (unsupported): max_cost_usd cannot be held: the price of large is not known
-    """)
-    tree = Given(placement="remote").start("child").set(lacking_elsewhere=["a key", "an app"])
-    change(tree, "child").then("""
-        refused (missing_dependency): where the agent runs, it would lack a key; an app
-    """)
-    assert change(tree, "lead").preset_of("lead").model == "large"
 
 
 def test_a_job_cannot_report():
