@@ -33,7 +33,7 @@ def is_absent(path: Path) -> bool:
 
 def read_text(path: Path) -> str:
     try:
-        with open(path, "rb", opener=_without_waiting) as file:
+        with open(path, "rb", opener=_open_nonblocking) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise ValueError("it is not a regular file")
             content = file.read(FILE_BYTES + 1)
@@ -64,7 +64,9 @@ def validated(
         return model.model_validate(document)
     except ValidationError as error:
         unknown = [
-            _unknown([str(step)[:60] for step in problem["loc"]], {"": model, **tables})
+            _describe_unknown_key(
+                [str(step)[:60] for step in problem["loc"]], {"": model, **tables}
+            )
             for problem in error.errors()
             if problem["type"] == "extra_forbidden"
         ]
@@ -76,14 +78,19 @@ def cause(error: ValueError) -> str:
     return text.replace("Value error, ", "")
 
 
-def _unknown(place: list[str], tables: Mapping[str, type[BaseModel]]) -> str:
-    key, own = place[-1].lower(), place[0] if len(place) > 1 else ""
-    said = f"unknown key {'.'.join(place)}"
-    homes = [name for name, table in tables.items() if name != own and key in table.model_fields]
-    close = get_close_matches(key, tables[own].model_fields, n=1)
-    hints = [*close, *(f"{key} under [{name}]" if name else f"{key} at the top" for name in homes)]
-    return f"{said} (did you mean {' or '.join(hints)}?)" if hints else said
+def _describe_unknown_key(location: list[str], tables: Mapping[str, type[BaseModel]]) -> str:
+    key, own_table = location[-1].lower(), location[0] if len(location) > 1 else ""
+    message = f"unknown key {'.'.join(location)}"
+    other_tables = [
+        name for name, table in tables.items() if name != own_table and key in table.model_fields
+    ]
+    close = get_close_matches(key, tables[own_table].model_fields, n=1)
+    hints = [
+        *close,
+        *(f"{key} under [{name}]" if name else f"{key} at the top" for name in other_tables),
+    ]
+    return f"{message} (did you mean {' or '.join(hints)}?)" if hints else message
 
 
-def _without_waiting(path: str, flags: int) -> int:
+def _open_nonblocking(path: str, flags: int) -> int:
     return os.open(path, flags | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOCTTY", 0))

@@ -29,28 +29,28 @@ def refuse_secrets(
 ) -> None:
     """Raises `ValueError`, without repeating the secret."""
     for server in servers:
-        holds = f"the MCP server {server.name} holds a secret in"
+        prefix = f"the MCP server {server.name} holds a secret in"
         for key, value in (*server.env.items(), *server.headers.items()):
             literal = _CREDENTIAL.search(key) and value and not _REFERENCE.search(value)
-            if literal or _holds_one(key, redact) or _holds_one(value, redact):
+            if literal or _contains_secret(key, redact) or _contains_secret(value, redact):
                 raise ValueError(
-                    f"{holds} {redact(key)}; write ${{NAME}} and set NAME in the environment"
+                    f"{prefix} {redact(key)}; write ${{NAME}} and set NAME in the environment"
                 )
         for key, value in (("url", server.url or ""), ("command", " ".join(server.command))):
-            if _holds_one(value, redact):
-                raise ValueError(f"{holds} its {key}; pass it as ${{NAME}} under env or headers")
+            if _contains_secret(value, redact):
+                raise ValueError(f"{prefix} its {key}; pass it as ${{NAME}} under env or headers")
     for provider in providers:
-        if _holds_one(" ".join((*provider.command, provider.description)), redact):
+        if _contains_secret(" ".join((*provider.command, provider.description)), redact):
             raise ValueError(f"provider {provider.name} holds a secret; list its name under env")
     for hook in hooks:
-        if _holds_one(hook.command, redact) or _holds_one(hook.matcher, redact):
+        if _contains_secret(hook.command, redact) or _contains_secret(hook.matcher, redact):
             raise ValueError(
                 f"a {hook.event} hook holds a secret; write ${{NAME}} and list NAME under env"
                 " in retinue.toml"
             )
 
 
-def _holds_one(text: str, redact: Callable[[str], str]) -> bool:
-    written = _REFERENCE.sub("", text)
+def _contains_secret(text: str, redact: Callable[[str], str]) -> bool:
+    without_references = _REFERENCE.sub("", text)
     names = (found[1] or found[2] for found in _ASSIGNMENT.finditer(text))
-    return redact(written) != written or any(map(_CREDENTIAL.search, names))
+    return redact(without_references) != without_references or any(map(_CREDENTIAL.search, names))

@@ -48,12 +48,12 @@ class Config(Value):
 
     @field_validator("models")
     @classmethod
-    def _in_any_case(cls, models: dict[str, str]) -> dict[str, str]:
+    def _casefold_aliases(cls, models: dict[str, str]) -> dict[str, str]:
         return {alias.casefold(): model for alias, model in models.items()}
 
     @field_validator("mcp_servers", mode="before")
     @classmethod
-    def _from_tables(cls, given: object) -> object:
+    def _servers_from_tables(cls, given: object) -> object:
         if not isinstance(given, Mapping):
             return given
         tables = TypeAdapter(dict[str, ServerTable]).validate_python(given)
@@ -61,7 +61,7 @@ class Config(Value):
 
     @field_validator("providers", mode="before")
     @classmethod
-    def _named(cls, given: object) -> object:
+    def _providers_from_tables(cls, given: object) -> object:
         """A command may be one string, which is not split, and a kind is in any letter case."""
         tables = TypeAdapter(dict[str, dict[str, Any]]).validate_python(given)
         for name, table in tables.items():
@@ -113,17 +113,28 @@ def load_config(
     user: bool = True,
 ) -> LoadedConfig:
     project = project and real(project)
-    named = None if explicit is None or isinstance(explicit, Mapping) else _located(Path(explicit))
-    users, projects = _located(user_folder() / CONFIG_FILE), project and project / CONFIG_FILE
+    explicit_file = (
+        None
+        if explicit is None or isinstance(explicit, Mapping)
+        else _resolve_parent(Path(explicit))
+    )
+    user_file, project_file = (
+        _resolve_parent(user_folder() / CONFIG_FILE),
+        project and project / CONFIG_FILE,
+    )
     trusted = trust_project or bool(
-        project and (named == projects or (user and is_trusted(project)))
+        project and (explicit_file == project_file or (user and is_trusted(project)))
     )
     given: list[tuple[DefinitionSource, Path | Mapping[str, Any]]] = []
-    if user and users != named and not is_absent(users):
-        given.append(("user", users))
-    if projects and projects not in (named, user and users) and not is_absent(projects):
-        given.append(("project", projects))
-    if chosen := (explicit if isinstance(explicit, Mapping) else named):
+    if user and user_file != explicit_file and not is_absent(user_file):
+        given.append(("user", user_file))
+    if (
+        project_file
+        and project_file not in (explicit_file, user and user_file)
+        and not is_absent(project_file)
+    ):
+        given.append(("project", project_file))
+    if chosen := (explicit if isinstance(explicit, Mapping) else explicit_file):
         given.append(("flag", chosen))
 
     config, warnings, managed = Config(), [], ManagedPolicy()
@@ -134,7 +145,7 @@ def load_config(
             config = _overlaid(config, higher)
             folders += [DefinitionFolder(Path(path), source) for path in higher.definitions.dirs]
             continue
-        if ignored := _needing_trust(config, higher):
+        if ignored := _keys_needing_trust(config, higher):
             warnings.append(
                 f"{origin}: {', '.join(ignored)} ignored, as the project is not trusted;"
                 f" {HOW_TO_TRUST}"
@@ -144,13 +155,13 @@ def load_config(
         config = config.model_copy(update={"model": aliased})
 
     agents = [root / "agents" for root in (*user_roots(), *project_roots(project))]
-    files = [user_folder(), users, projects, named, *agents, *managed.files]
+    files = [user_folder(), user_file, project_file, explicit_file, *agents, *managed.files]
     files += [folder.path for folder in folders]
     protected = dict.fromkeys(real(path) for path in files if path)
     return LoadedConfig(config, trusted, project, tuple(warnings), tuple(protected), tuple(folders))
 
 
-def _located(file: Path) -> Path:
+def _resolve_parent(file: Path) -> Path:
     """The last link is not followed: a project cannot make another file its own by linking it."""
     return real(file.parent) / file.name
 
@@ -203,7 +214,7 @@ def _narrowed(config: Config, by: Config) -> Config:
     )
 
 
-def _needing_trust(config: Config, by: Config) -> list[str]:
+def _keys_needing_trust(config: Config, by: Config) -> list[str]:
     keys = sorted(by.model_fields_set - {"policy", "definitions"})
     keys += widening(config.policy or Policy(), by.policy or Policy())
     if by.definitions.dirs:

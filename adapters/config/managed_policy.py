@@ -43,13 +43,13 @@ class ManagedPolicy:
     def __init__(self, system: Path = SYSTEM_POLICY, named: Path | None = None) -> None:
         given = named or os.environ.get(VARIABLE)
         self._named = Path(given).absolute() if given else None
-        self._known: dict[Path, tuple[tuple[int, ...], Layer]] = {}
+        self._cache: dict[Path, tuple[tuple[int, ...], Layer]] = {}
         self.files = tuple(dict.fromkeys(filter(None, (system, self._named))))
         self.agent_folders = tuple(dict.fromkeys(file.parent / "agents" for file in self.files))
 
     def layers(self) -> tuple[Layer, ...]:
         layers = []
-        for path in self._in_force():
+        for path in self._applicable_files():
             try:
                 layers.append(self._layer(path))
             except InvalidInput as error:
@@ -57,19 +57,19 @@ class ManagedPolicy:
         return tuple(layers)
 
     def check(self) -> None:
-        for path in self._in_force():
+        for path in self._applicable_files():
             self._layer(path)
 
-    def _in_force(self) -> list[Path]:
+    def _applicable_files(self) -> list[Path]:
         return [path for path in self.files if path == self._named or not is_absent(path)]
 
     def _layer(self, path: Path) -> Layer:
         try:
             status = path.stat()
             stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            if (known := self._known.get(path)) and known[0] == stamp:
-                return known[1]
-            settled = abs(time.time() - status.st_ctime) > _TICK_SECONDS
+            if (cached := self._cache.get(path)) and cached[0] == stamp:
+                return cached[1]
+            safe_to_cache = abs(time.time() - status.st_ctime) > _TICK_SECONDS
             layer = validated(_Document, read_toml(path), {"policy": _ManagedRules}).layer()
             if problem := misspelling(layer.deny + layer.ask, ()):
                 raise ValueError(problem)
@@ -77,6 +77,6 @@ class ManagedPolicy:
             raise InvalidInput(f"{path}: {error.strerror}") from None
         except ValueError as error:
             raise InvalidInput(f"{path}: {error}") from None
-        if settled:
-            self._known[path] = stamp, layer
+        if safe_to_cache:
+            self._cache[path] = stamp, layer
         return layer

@@ -18,16 +18,16 @@ _BOOLEAN = TypeAdapter(bool)
 
 
 def definition(
-    path: Path, entries: Iterable[KeyAndValue], around: SkillsAndMemory, notes: Notes
+    path: Path, entries: Iterable[KeyAndValue], context: SkillsAndMemory, notes: Notes
 ) -> Definition:
-    values, config, redact = by_key(entries, notes), around.loaded.config, around.redact
+    values, config, redact = by_key(entries, notes), context.loaded.config, context.redact
 
     def text(key: str) -> str:
         if not isinstance(value := values.get(key), str | None):
             raise ValueError(f"{key} must be text")
         return redact((value or "").strip())
 
-    disabled = _switch(values, "disabled", False) or not _switch(values, "enabled", True)
+    disabled = _boolean(values, "disabled", False) or not _boolean(values, "enabled", True)
     for key, hint in (("description", ""), ("prompt", " (its body, or developer_instructions)")):
         if not text(key) and not disabled:
             raise ValueError(f"it has no {key}{hint}")
@@ -40,14 +40,14 @@ def definition(
     configured = [server.name for server in config.mcp_servers]
     servers = programs.servers(values.get("mcpServers"), configured, notes)
     hooks = programs.hooks(values.get("hooks"), notes)
-    if not around.trusted:
+    if not context.trusted:
         if dropped := [key for key, has in (("hooks", hooks), ("mcpServers", servers)) if has]:
             notes.untrusted(" and ".join(dropped))
         servers, hooks = (), ()
     refuse_secrets(servers, hooks, redact)
 
     required = programs.names("requiredMcpServers", values.get("requiredMcpServers"))
-    skills = [around.skill(name, notes) for name in _skill_names(values.get("skills"), notes)]
+    skills = [context.skill(name, notes) for name in _skill_names(values.get("skills"), notes)]
     isolation = text("isolation").lower()
     result = Definition.model_validate(
         {
@@ -55,10 +55,10 @@ def definition(
             "name": text("name") or redact(path.stem),
             "description": text("description"),
             "prompt": text("prompt"),
-            "source": around.folder.source,
+            "source": context.folder.source,
             "path": redact(str(path)),
             "delegate": delegate,
-            "model": _model(text("model"), around, notes),
+            "model": _model(text("model"), context, notes),
             "effort": _effort(text("effort").lower(), notes),
             "max_turns": values.get("maxTurns"),
             "mcp_servers": servers,
@@ -66,7 +66,7 @@ def definition(
             "hooks": hooks,
             "skills": [skill for skill in skills if skill],
             "initial_prompt": text("initialPrompt") or None,
-            "background": _switch(values, "background", False),
+            "background": _boolean(values, "background", False),
             "isolation": None if isolation in ("", "none") else isolation,
             "color": text("color") or None,
             "disabled": disabled,
@@ -74,25 +74,25 @@ def definition(
     )
     if (scope := text("memory").lower()) in ("", "none"):
         return result
-    return result.model_copy(update={"memory": around.memory(scope, result.name, notes)})
+    return result.model_copy(update={"memory": context.memory(scope, result.name, notes)})
 
 
-def _switch(values: Mapping[str, Any], key: str, default: bool) -> bool:
+def _boolean(values: Mapping[str, Any], key: str, default: bool) -> bool:
     try:
         return default if values.get(key) is None else _BOOLEAN.validate_python(values[key])
     except ValidationError:
         raise ValueError(f"{key} is true or false") from None
 
 
-def _model(name: str, around: SkillsAndMemory, notes: Notes) -> str | None:
+def _model(name: str, context: SkillsAndMemory, notes: Notes) -> str | None:
     if name.casefold() in ("", "inherit"):
         return None
-    if aliased := around.loaded.config.models.get(name.casefold()):
-        return around.redact(aliased)
+    if aliased := context.loaded.config.models.get(name.casefold()):
+        return context.redact(aliased)
     provider, _, model = name.partition(":")
     if not (provider and model):
         notes.warn(f"the model {name[:100]} is not under [models] in retinue.toml; it inherits")
-    elif around.trusted:
+    elif context.trusted:
         return name
     else:
         notes.untrusted(f"model {name[:100]}")

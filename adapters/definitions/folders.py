@@ -26,7 +26,7 @@ class FolderListing:
 
 
 def listing(top: Path, may_read: Callable[[Path], bool]) -> FolderListing:
-    found, pending, seen, room = FolderListing(), [top], set[Path](), MOST_ENTRIES
+    found, pending, seen, entries_left = FolderListing(), [top], set[Path](), MOST_ENTRIES
     while pending:
         path = pending.pop()
         try:
@@ -39,15 +39,17 @@ def listing(top: Path, may_read: Callable[[Path], bool]) -> FolderListing:
                 found.files.append(path)
             elif real(path) not in seen:
                 seen.add(real(path))
-                inside = list(islice(path.iterdir(), room + 1))
-                room -= len(inside)
+                inside = list(islice(path.iterdir(), entries_left + 1))
+                entries_left -= len(inside)
                 pending += sorted(
                     (each for each in inside if not each.name.startswith(".")), reverse=True
                 )
         except OSError as error:
             found.failed.append(Failure(str(path), str(error.strerror)))
-        if room < 0 or len(found.files) > MOST_FILES:
-            excess = f"{MOST_ENTRIES} entries" if room < 0 else f"{MOST_FILES} definition files"
+        if entries_left < 0 or len(found.files) > MOST_FILES:
+            excess = (
+                f"{MOST_ENTRIES} entries" if entries_left < 0 else f"{MOST_FILES} definition files"
+            )
             found.failed.append(Failure(str(top), f"it has over {excess}; the rest are not read"))
             del found.files[MOST_FILES:]
             break

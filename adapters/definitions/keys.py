@@ -23,7 +23,11 @@ _SYNONYMS = {
     "modelreasoningeffort": "effort",
     "colour": "color",
 }
-_MISTAKEN = {"mode": "permissionMode", "readonly": "permissionMode", "deny": "disallowedTools"}
+_COMMON_MISTAKES = {
+    "mode": "permissionMode",
+    "readonly": "permissionMode",
+    "deny": "disallowedTools",
+}
 
 
 class KeyAndValue(NamedTuple):
@@ -36,7 +40,9 @@ def folded(key: str) -> str:
 
 
 _KNOWN = {folded(key): key for key in (*_RESTRICTING, *_OTHERS)} | _SYNONYMS
-_GUARDED = {spelling: key for spelling, key in _KNOWN.items() if key in _RESTRICTING}
+_RESTRICTING_BY_SPELLING = {
+    spelling: key for spelling, key in _KNOWN.items() if key in _RESTRICTING
+}
 
 
 def canonical(key: str) -> str | None:
@@ -46,10 +52,12 @@ def canonical(key: str) -> str | None:
 def restriction_like(key: str) -> str | None:
     """The restricting key that this one is, or nearly is."""
     spelling = folded(key)[:60]
-    close = get_close_matches(spelling, _GUARDED, n=1, cutoff=0.8)
+    close = get_close_matches(spelling, _RESTRICTING_BY_SPELLING, n=1, cutoff=0.8)
     if close:
-        return _GUARDED[close[0]]
-    return "tools or disallowedTools" if spelling.endswith("tools") else _MISTAKEN.get(spelling)
+        return _RESTRICTING_BY_SPELLING[close[0]]
+    return (
+        "tools or disallowedTools" if spelling.endswith("tools") else _COMMON_MISTAKES.get(spelling)
+    )
 
 
 def by_key(entries: Iterable[KeyAndValue], notes: Notes) -> dict[str, Any]:

@@ -16,12 +16,12 @@ _OPENING = re.compile(r"\s*---[^\S\n]*\n")
 _CLOSING = re.compile(r"^---+[^\S\n]*$", re.MULTILINE)
 _FIELD = re.compile(r"""["']?(\w[\w .-]{0,59})["']?[^\S\n]{0,20}:(.*)""")
 # A field that is indented, or has lost its colon.
-_STRAY = re.compile(
+_MALFORMED_FIELD = re.compile(
     r"""\s*["']?(\w[\w-]{0,59})["']?\s*(?:[:=\[\uff1a;]|$|(?<=\s)(?:\d+|true|plan|dontAsk|worktree)$"""
     r"|(?<=\s)(?:Read|Write|Edit|Bash|Glob|Grep|Task|Agent|Web|mcp__))"
 )
-_PROSE = ("description", "prompt", "initialPrompt")
-_DIALOGUE = ("user", "assistant", "context", "example", "examples", "commentary")
+_PROSE_KEYS = ("description", "prompt", "initialPrompt")
+_DIALOGUE_LABELS = ("user", "assistant", "context", "example", "examples", "commentary")
 
 
 @dataclass
@@ -33,7 +33,7 @@ class _Field:
 
     @property
     def is_prose(self) -> bool:
-        return canonical(self.key) in _PROSE
+        return canonical(self.key) in _PROSE_KEYS
 
 
 def split(text: str) -> tuple[str | None, str]:
@@ -67,22 +67,22 @@ def _fields(front: str, notes: Notes) -> list[_Field]:
         last, start = fields[-1] if fields else None, _FIELD.match(line)
         if line.startswith("#") and not (last and last.runs_on):
             line = ""
-        if start and not (last and _goes_on(last, start[1])):
+        if start and not (last and _continues_prose(last, start[1])):
             fields.append(_Field(start[1].strip(), number, [start[2].lstrip()]))
         elif last:
             last.lines.append(line)
             last.runs_on |= last.is_prose and bool(line[:1].strip())
-            if start and folded(start[1]) not in _DIALOGUE:
+            if start and folded(start[1]) not in _DIALOGUE_LABELS:
                 notes.warn(f"line {number} ({start[1]}:) is read as part of {last.key}")
         elif line.strip() and not line.lstrip().startswith("#"):
             raise ValueError(f"line {number} is not a field; write key: value")
     return fields
 
 
-def _goes_on(field: _Field, key: str) -> bool:
+def _continues_prose(field: _Field, key: str) -> bool:
     if not field.is_prose or canonical(key) or restriction_like(key):
         return False
-    return field.runs_on or folded(key) in _DIALOGUE or " " in key.strip()
+    return field.runs_on or folded(key) in _DIALOGUE_LABELS or " " in key.strip()
 
 
 def _value(field: _Field) -> object:
@@ -90,7 +90,7 @@ def _value(field: _Field) -> object:
 
     text = "\n".join(field.lines).strip()
     if canonical(field.key) is None:
-        _refuse_strays(field)
+        _refuse_hidden_restrictions(field)
         return None
     if canonical(field.key) == "color" and text.startswith("#"):
         return text.split()[0]
@@ -103,15 +103,17 @@ def _value(field: _Field) -> object:
                 raise ValueError(f"{field.key}, line {line}: not valid YAML: {error}") from None
         except ValueError as error:
             raise ValueError(f"{field.key}, line {field.line}: {error}") from None
-    _refuse_strays(field)
+    _refuse_hidden_restrictions(field)
     unfolded = re.sub(r"(?<=\S)[ \t]*\n[ \t]+(?=\S)", " ", text)
     return re.sub(r"^[|>][+-]?\s", "", unfolded) if field.is_prose else text
 
 
-def _refuse_strays(field: _Field) -> None:
+def _refuse_hidden_restrictions(field: _Field) -> None:
     """Text that is taken as it stands, or not read at all, must not swallow a restriction."""
     for number, line in enumerate(field.lines[1:], field.line + 1):
-        if (stray := _STRAY.match(line.strip())) and (meant := restriction_like(stray[1])):
+        if (malformed := _MALFORMED_FIELD.match(line.strip())) and (
+            meant := restriction_like(malformed[1])
+        ):
             raise ValueError(
                 f"line {number} would be read as part of {field.key}; if it sets {meant}, write"
                 " it unindented and with a colon"

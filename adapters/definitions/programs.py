@@ -28,7 +28,7 @@ def names(key: str, given: object) -> list[str]:
 
 def servers(given: object, configured: Collection[str], notes: Notes) -> tuple[McpServer, ...]:
     found: dict[str, McpServer] = {}
-    for item in _listed(given):
+    for item in _as_list(given):
         if not isinstance(item, dict):
             for name in names("mcpServers", item):
                 if name not in configured:
@@ -53,14 +53,16 @@ def hooks(given: object, notes: Notes) -> tuple[Hook, ...]:
 
 
 def _server(name: str, given: object, notes: Notes) -> McpServer | None:
-    table, unmet = _table(given, "it is a table with a command or a url"), []
+    table, unsupported = _table(given, "it is a table with a command or a url"), []
     if table.get("type") in ("sse", "ws", "sdk"):
-        unmet.append(f"type {table.pop('type')}")
+        unsupported.append(f"type {table.pop('type')}")
     # Starting the server without its filter would offer the tools that the filter hides.
-    unmet += [key for key in ("enabledtools", "disabledtools") if table.pop(key, None) is not None]
-    _leave(table, _SERVER_KEYS, f"of the MCP server {name[:60]}", notes)
-    if unmet:
-        what = ", ".join(unmet).replace("tools", "_tools")
+    unsupported += [
+        key for key in ("enabledtools", "disabledtools") if table.pop(key, None) is not None
+    ]
+    _report_unsupported_keys(table, _SERVER_KEYS, f"of the MCP server {name[:60]}", notes)
+    if unsupported:
+        what = ", ".join(unsupported).replace("tools", "_tools")
         notes.warn(f"the MCP server {name[:60]} is left out: {what} is not honoured")
         return None
     written = ServerTable.model_validate(
@@ -78,14 +80,14 @@ def _hooks(given: object, notes: Notes) -> Iterator[Hook]:
         if event is None:
             for close in get_close_matches(folded(written)[:60], _EVENTS, n=1, cutoff=0.85):
                 raise ValueError(f"{written[:60]} is not an event; did you mean {_EVENTS[close]}?")
-            _leave({written: groups}, (), "among the hooks' events", notes)
+            _report_unsupported_keys({written: groups}, (), "among the hooks' events", notes)
             continue
-        for each in _listed(groups):
+        for each in _as_list(groups):
             group = _table(each, f"{written} is a list of matchers with their hooks")
-            inner = _listed(group.pop("hooks")) if "hooks" in group else None
+            inner = _as_list(group.pop("hooks")) if "hooks" in group else None
             matcher = group.pop("matcher", None) or "*"
             if inner is not None:
-                _leave(group, (), f"of a {written} matcher", notes)
+                _report_unsupported_keys(group, (), f"of a {written} matcher", notes)
             for item in [group] if inner is None else inner:
                 hook = _table(item, "a hook has a type and a command")
                 kind = str(hook.pop("type", "command")).lower()
@@ -94,12 +96,14 @@ def _hooks(given: object, notes: Notes) -> Iterator[Hook]:
                     continue
                 if kind != "command":
                     raise ValueError(f"{kind[:60]} is not a type of hook; write type: command")
-                _leave(hook, ("command", "timeout"), f"of a {written} hook", notes)
+                _report_unsupported_keys(
+                    hook, ("command", "timeout"), f"of a {written} hook", notes
+                )
                 kept = {key: hook[key] for key in ("command", "timeout") if key in hook}
                 yield Hook.model_validate({"event": event, "matcher": matcher, **kept})
 
 
-def _listed(given: object) -> list[Any]:
+def _as_list(given: object) -> list[Any]:
     return [] if given is None else given if isinstance(given, list) else [given]
 
 
@@ -119,10 +123,12 @@ def _table(given: object, expected: str) -> _Table:
     return table
 
 
-def _leave(table: dict[str, Any], honoured: Collection[str], where: str, notes: Notes) -> None:
+def _report_unsupported_keys(
+    table: dict[str, Any], supported: Collection[str], where: str, notes: Notes
+) -> None:
     """In TOML, a key that is written below a table lands in it."""
-    spelt = table.written if isinstance(table, _Table) else {}
-    for key in (spelt.get(key, key)[:60] for key in table if key not in honoured):
+    spellings = table.written if isinstance(table, _Table) else {}
+    for key in (spellings.get(key, key)[:60] for key in table if key not in supported):
         if meant := restriction_like(key):
             raise ValueError(f"{key} has no effect here; is {meant} misspelt or misplaced?")
         notes.not_honoured(f"{key} {where}")

@@ -56,13 +56,15 @@ def check_names(
         raise ValueError(f"disallowedTools: {problem}")
     if any(redact(rule) != rule for rule in rules):
         raise ValueError("a rule holds a secret")
-    lacking = dict.fromkeys(
+    unknown_tools = dict.fromkeys(
         rule.tool
         for rule in map(parse_rule, rules)
         if not rule.tool.startswith("mcp__") and not any(map(rule.names, known))
     )
-    if lacking:
-        notes.warn(f"not built in, so of no effect unless you register it: {', '.join(lacking)}")
+    if unknown_tools:
+        notes.warn(
+            f"not built in, so of no effect unless you register it: {', '.join(unknown_tools)}"
+        )
 
 
 def _rules(key: str, given: object) -> list[str]:

@@ -53,8 +53,8 @@ class SkillsAndMemory:
     def memory(self, scope: str, name: str, notes: Notes) -> Memory | None:
         """`name` is a valid definition's, and so one step of a path."""
         project, claude = self.loaded.project, self.root.name == ".claude"
-        own = project and project / (".claude" if claude else ".retinue")
-        snapshot = own and own / "agent-memory-snapshots" / name
+        project_root = project and project / (".claude" if claude else ".retinue")
+        snapshot = project_root and project_root / "agent-memory-snapshots" / name
         if scope == "user":
             if not self.trusted:
                 notes.untrusted("memory: user")
@@ -68,11 +68,15 @@ class SkillsAndMemory:
         elif scope not in ("project", "local"):
             notes.warn(f"memory {scope[:60]} is not honoured; it is user, project or local")
             return None
-        elif own is None:
+        elif project_root is None:
             notes.warn(f"memory {scope} is not honoured without a project")
             return None
         else:
-            folder = own / ("agent-memory" if scope == "project" else "agent-memory-local") / name
+            folder = (
+                project_root
+                / ("agent-memory" if scope == "project" else "agent-memory-local")
+                / name
+            )
             if real(folder) != folder:
                 notes.warn(f"memory is not honoured: a link leads {folder} elsewhere")
                 return None

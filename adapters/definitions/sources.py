@@ -97,17 +97,17 @@ class _DefinitionSearch:
             return
         single = folder.path.suffix.lower() in SUFFIXES
         root = folder.path.parent.parent if single else folder.path.parent
-        around = SkillsAndMemory(self._loaded, folder, root, self._user, self._redact)
-        found = listing(folder.path, lambda path: around.trusted or around.is_in_project(path))
+        context = SkillsAndMemory(self._loaded, folder, root, self._user, self._redact)
+        found = listing(folder.path, lambda path: context.trusted or context.is_in_project(path))
         self.failed += found.failed
         for path in found.barred:
             self.notes.untrusted(f"{path}: a link out of the project,")
         for path in found.files:
             if real(path) not in self._seen:
                 self._seen.add(real(path))
-                self._read_file(path, around)
+                self._read_file(path, context)
 
-    def _read_file(self, path: Path, around: SkillsAndMemory) -> None:
+    def _read_file(self, path: Path, context: SkillsAndMemory) -> None:
         notes = Notes()
         try:
             if path.suffix.lower() == ".toml":
@@ -117,8 +117,8 @@ class _DefinitionSearch:
             else:
                 entries = markdown.entries(read_text(path), notes)
             if entries is not None:
-                self.found.append(definition(path, entries, around, notes))
-            elif path == around.folder.path:
+                self.found.append(definition(path, entries, context, notes))
+            elif path == context.folder.path:
                 raise ValueError("it has no front matter")
             else:
                 notes.warn("skipped, as it has no front matter")

@@ -19,7 +19,7 @@ from ...domain.values.model_calls import FailureKind, FinishReason, ModelFailure
 from ...domain.values.usage import Usage
 from .translation import from_response, to_history, to_parameters
 
-_FINISHES: dict[str | None, FinishReason] = {"length": "length", "content_filter": "refusal"}
+_FINISH_REASONS: dict[str | None, FinishReason] = {"length": "length", "content_filter": "refusal"}
 
 # pydantic-ai knows some of these wordings, each on one protocol only.
 _CONTEXT_FULL = re.compile(
@@ -43,8 +43,10 @@ class HostedModel:
         self._model = model
         # A compatible server goes by its vendor's name, but cannot read that vendor's signatures.
         self._provider = f"{model.system}@{urlsplit(model.base_url or '').hostname or ''}"
-        nothing = ai.ModelResponse([], provider_name=model.system, provider_url=model.base_url)
-        self.priced = self._cost(nothing) is not None
+        empty_response = ai.ModelResponse(
+            [], provider_name=model.system, provider_url=model.base_url
+        )
+        self.priced = self._cost(empty_response) is not None
         self.context_tokens = model.context_window
 
     async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
@@ -55,7 +57,9 @@ class HostedModel:
             raise
         except Exception as error:
             raise _failure(error) from error
-        return Response(parts, self._usage(response), _FINISHES.get(response.finish_reason, "stop"))
+        return Response(
+            parts, self._usage(response), _FINISH_REASONS.get(response.finish_reason, "stop")
+        )
 
     async def close(self) -> None:
         if self._owned:
@@ -76,7 +80,7 @@ class HostedModel:
             async for event in stream:
                 on_text(_text(event))
         response = stream.get()
-        if _cut_short(stream, response):
+        if _is_incomplete(stream, response):
             raise ModelFailure("passing", "the stream ended before the response was complete")
         return response
 
@@ -137,7 +141,7 @@ def _text(event: ai.ModelResponseStreamEvent) -> str:
             return ""
 
 
-def _cut_short(stream: StreamedResponse, response: ai.ModelResponse) -> bool:
+def _is_incomplete(stream: StreamedResponse, response: ai.ModelResponse) -> bool:
     if response.state != "complete" or response.finish_reason == "error":
         return True
     # For chat completions pydantic-ai makes up a "stop" when the server never sent one.

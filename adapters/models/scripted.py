@@ -62,8 +62,8 @@ class ScriptedModel:
             await reply.pause()
         if reply.failure:
             raise reply.failure
-        heard = request.messages[-1].text if request.messages else ""
-        usage = reply.usage or Usage(len(heard) // 4 + 1, 0, 0, len(text) // 4 + 1, None)
+        last_message = request.messages[-1].text if request.messages else ""
+        usage = reply.usage or Usage(len(last_message) // 4 + 1, 0, 0, len(text) // 4 + 1, None)
         return Response(tuple(parts), usage, reply.finish)
 
     async def close(self) -> None:

@@ -26,7 +26,7 @@ from ...domain.values.messages import (
 from ...domain.values.model_calls import Request
 
 _RESPONSE = TypeAdapter(ai.ModelResponse)
-_KEPT = {"parts", "model_name", "provider_name", "canonical_system"}
+_STORED_FIELDS = {"parts", "model_name", "provider_name", "canonical_system"}
 _VendorNeutralPart = ai.TextPart | ai.ToolCallPart
 
 
@@ -77,7 +77,9 @@ def from_response(response: ai.ModelResponse, provider: str) -> tuple[ResponsePa
             parts.append(Text(text=part.content))
             outline.append(replace(part, content="", citations=None))
     if any(not isinstance(part, _VendorNeutralPart) or part.provider_details for part in outline):
-        data = _RESPONSE.dump_python(replace(response, parts=outline), mode="json", include=_KEPT)
+        data = _RESPONSE.dump_python(
+            replace(response, parts=outline), mode="json", include=_STORED_FIELDS
+        )
         parts.insert(0, Opaque(provider=provider, data=data))
     return tuple(parts)
 
@@ -111,11 +113,13 @@ def _to_request_parts(message: Message) -> list[ai.ModelRequestPart]:
 
 
 def _to_response(message: Message, provider: str) -> ai.ModelResponse:
-    said = [_to_portable(part) for part in message.parts if isinstance(part, Text | ToolCall)]
-    response = ai.ModelResponse(said)
+    neutral_parts = [
+        _to_neutral_part(part) for part in message.parts if isinstance(part, Text | ToolCall)
+    ]
+    response = ai.ModelResponse(neutral_parts)
     for part in message.parts:
         if isinstance(part, Opaque) and part.provider == provider:
-            response = _fill(part, said) or response
+            response = _fill_outline(part, neutral_parts) or response
     parts = [p for p in response.parts if not isinstance(p, ai.TextPart) or p.content.strip()]
     # Both vendors refuse reasoning that led to nothing, as when it was cut off.
     while parts and isinstance(parts[-1], ai.ThinkingPart):
@@ -123,7 +127,7 @@ def _to_response(message: Message, provider: str) -> ai.ModelResponse:
     return replace(response, parts=parts)
 
 
-def _to_portable(part: Text | ToolCall) -> _VendorNeutralPart:
+def _to_neutral_part(part: Text | ToolCall) -> _VendorNeutralPart:
     if isinstance(part, Text):
         return ai.TextPart(part.text)
     arguments = part.arguments
@@ -132,16 +136,18 @@ def _to_portable(part: Text | ToolCall) -> _VendorNeutralPart:
     return ai.ToolCallPart(_legal_name(part.name), arguments, part.id)
 
 
-def _fill(opaque: Opaque, said: list[_VendorNeutralPart]) -> ai.ModelResponse | None:
+def _fill_outline(
+    opaque: Opaque, neutral_parts: list[_VendorNeutralPart]
+) -> ai.ModelResponse | None:
     """The vendor's outline with the logged text and calls in its blanks, if they still fit."""
     try:
         outline = _RESPONSE.validate_python(opaque.data)
     except ValidationError:
         return None
     blanks = [part for part in outline.parts if isinstance(part, _VendorNeutralPart)]
-    if [blank.part_kind for blank in blanks] != [part.part_kind for part in said]:
+    if [blank.part_kind for blank in blanks] != [part.part_kind for part in neutral_parts]:
         return None
-    for blank, part in zip(blanks, said, strict=True):
+    for blank, part in zip(blanks, neutral_parts, strict=True):
         if isinstance(blank, ai.TextPart) and isinstance(part, ai.TextPart):
             blank.content = part.content
         elif isinstance(blank, ai.ToolCallPart) and isinstance(part, ai.ToolCallPart):

@@ -37,10 +37,13 @@ class Tmux:
     async def open(self, root: str, argv: Sequence[str], env: Mapping[str, str]) -> int:
         """The process id of the new pane. Only the pane gets `env`, since the server is shared."""
         shared = environment(["TMUX_TMPDIR"], "")
-        own = [f"{name}={value}" for name, value in env.items() if shared.get(name) != value]
+        assignments = [
+            f"{name}={value}" for name, value in env.items() if shared.get(name) != value
+        ]
         # To tmux, an argument that ends in a semicolon ends the command.
         command = [
-            word.removesuffix(";") + r"\;" * word.endswith(";") for word in ("env", *own, *argv)
+            word.removesuffix(";") + r"\;" * word.endswith(";")
+            for word in ("env", *assignments, *argv)
         ]
         async with self._lock:
             for opening, then in _WAYS_TO_OPEN * ATTEMPTS:
@@ -52,9 +55,7 @@ class Tmux:
                     stdout=asyncio.subprocess.PIPE,
                     stderr=asyncio.subprocess.PIPE,
                 )
-                pid, complaint = await client.communicate()
+                pid, stderr = await client.communicate()
                 if pid.strip().isdigit():
                     return int(pid)
-        raise MissingDependency(
-            f"tmux opened no pane: {complaint.decode(errors='replace').strip()}"
-        )
+        raise MissingDependency(f"tmux opened no pane: {stderr.decode(errors='replace').strip()}")

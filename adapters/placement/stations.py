@@ -24,7 +24,7 @@ from . import panes
 START_SECONDS = 60.0
 EXIT_SECONDS = 2.0
 # What Python needs before the station can be told the rest.
-_FOR_PYTHON = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
+_PYTHON_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
 _SocketStreams: TypeAlias = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
@@ -56,9 +56,9 @@ class AppProvided:
     def lacks(
         self, preset: Preset, tools: Mapping[str, Tool | None], model: Model | None
     ) -> Iterator[str]:
-        own = [spec.name for spec in preset.tools if not (spec.builtin or spec.mcp)]
-        yield from (f"the tool {name}" for name in own if tools[name] not in self.tools)
-        if own and not self.deps:
+        custom_tools = [spec.name for spec in preset.tools if not (spec.builtin or spec.mcp)]
+        yield from (f"the tool {name}" for name in custom_tools if tools[name] not in self.tools)
+        if custom_tools and not self.deps:
             yield "the deps"
         if preset.model and not is_a_name(preset.model) and (not model or model is not self.model):
             yield f"the model {preset.model}"
@@ -67,23 +67,23 @@ class AppProvided:
 
 
 class Stations:
-    """`briefing` is None for a store that no other process can open."""
+    """`setup` is None for a store that no other process can open."""
 
-    def __init__(self, module: str, briefing: StationSetup | None, portable: AppProvided) -> None:
-        self._module, self._briefing, self._portable = module, briefing, portable
+    def __init__(self, module: str, setup: StationSetup | None, app_provided: AppProvided) -> None:
+        self._module, self._setup, self._app_provided = module, setup, app_provided
         self._started: dict[str, tuple[str, _SocketStreams]] = {}
         self._tmux = panes.Tmux()
 
     def missing(
         self, preset: Preset, tools: Mapping[str, Tool | None], model: Model | None
     ) -> Sequence[str]:
-        if self._briefing is None:
+        if self._setup is None:
             return [f"a store on disk, for the placement {preset.placement}"]
         if preset.placement == "remote":
             return []
         lacking = list(panes.missing(preset.placement))
-        if stay := ", ".join(self._portable.lacks(preset, tools, model)):
-            lacking.append(f"an app (--app, or app=) that gives another process {stay}")
+        if not_in_app := ", ".join(self._app_provided.lacks(preset, tools, model)):
+            lacking.append(f"an app (--app, or app=) that gives another process {not_in_app}")
         return lacking
 
     def roots(self) -> Collection[str]:
@@ -95,51 +95,53 @@ class Stations:
     async def start(self, station: Station) -> None:
         try:
             async with asyncio.timeout(START_SECONDS):
-                reader, writer = await self._connected(station)
+                reader, writer = await self._launch_and_accept(station)
                 self._started[station.token] = station.root, (reader, writer)
-                writer.write(self._brief(station))
+                writer.write(self._setup_line(station))
                 answer = await reader.readline()
             if problem := json.loads(answer) if answer else "it ended as it started":
                 raise MissingDependency(f"its {station.kind} cannot run it: {problem}")
         except BaseException as error:
             await self.end(station.token)
             if isinstance(error, TimeoutError):
-                late = f"its {station.kind} did not start within {START_SECONDS:g} s"
-                raise MissingDependency(late) from None
+                message = f"its {station.kind} did not start within {START_SECONDS:g} s"
+                raise MissingDependency(message) from None
             raise
 
     async def end(self, token: str) -> None:
         """One of our own is given time to finish its tool calls."""
-        if self._briefing and (started := self._started.pop(token, None)):
+        if self._setup and (started := self._started.pop(token, None)):
             reader, writer = started[1]
             with suppress(OSError):  # Which a timeout is too.
                 writer.write_eof()
-                await asyncio.wait_for(reader.read(), self._briefing.drain_timeout + EXIT_SECONDS)
+                await asyncio.wait_for(reader.read(), self._setup.drain_timeout + EXIT_SECONDS)
             writer.close()
         await reap(token)
 
     async def close(self) -> None:
         await asyncio.gather(*map(self.end, list(self._started)))
 
-    async def _connected(self, station: Station) -> _SocketStreams:
-        calls: asyncio.Queue[_SocketStreams] = asyncio.Queue()
+    async def _launch_and_accept(self, station: Station) -> _SocketStreams:
+        connections: asyncio.Queue[_SocketStreams] = asyncio.Queue()
         with TemporaryDirectory(prefix="retinue-") as folder:
             address = str(Path(folder, "station"))
-            server = await asyncio.start_unix_server(lambda *line: calls.put_nowait(line), address)
+            server = await asyncio.start_unix_server(
+                lambda *streams: connections.put_nowait(streams), address
+            )
             try:
                 pid = await self._launch(
                     station, [sys.executable, "-P", "-m", self._module, address]
                 )
-                while calls.empty():
+                while connections.empty():
                     if not _is_alive(pid):
                         raise MissingDependency(f"its {station.kind} ended as it started")
                     await asyncio.sleep(0.01)
             finally:
                 server.close()
-        return calls.get_nowait()
+        return connections.get_nowait()
 
     async def _launch(self, station: Station, argv: list[str]) -> int:
-        env = environment(_FOR_PYTHON, station.token)
+        env = environment(_PYTHON_VARIABLES, station.token)
         if station.kind == "pane":
             return await self._tmux.open(station.root, argv, env)
         process = await asyncio.create_subprocess_exec(
@@ -147,9 +149,9 @@ class Stations:
         )
         return process.pid
 
-    def _brief(self, station: Station) -> bytes:
-        assert self._briefing is not None
-        told = asdict(self._briefing) | {
+    def _setup_line(self, station: Station) -> bytes:
+        assert self._setup is not None
+        values = asdict(self._setup) | {
             "engine": ids.station_engine(station.token),
             "agent_id": station.agent_id,
             "shown": station.kind == "pane",
@@ -157,7 +159,7 @@ class Stations:
             "import_path": [os.fspath(each) for each in sys.path],
             "environment": dict(os.environ),
         }
-        return f"{json.dumps(told)}\n".encode()
+        return f"{json.dumps(values)}\n".encode()
 
 
 def _is_alive(pid: int) -> bool:

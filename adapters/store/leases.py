@@ -24,35 +24,39 @@ class Leases:
     """Renews from a thread of its own, so a tool that blocks the event loop costs no run."""
 
     def __init__(self, store: SqlStore, lease_seconds: float = LEASE_SECONDS) -> None:
-        self._store, self._database, self._lease = store, store.database, lease_seconds
-        self._attending: dict[str, tuple[Thread, socket.socket, Event]] = {}
-        self._renewed, self._patient_until = math.inf, 0.0
+        self._store, self._database, self._lease_seconds = store, store.database, lease_seconds
+        self._threads: dict[str, tuple[Thread, socket.socket, Event]] = {}
+        self._renewed_at, self._grace_until = math.inf, 0.0
 
     def join(self, engine: str, on_change: Callable[[int | None], None]) -> None:
         self._renew(engine)
-        (bell, ear), left = socket.socketpair(), Event()
-        work = partial(self._attend, engine, on_change, ear, left)
-        self._attending[engine] = Thread(target=work, name="retinue-lease", daemon=True), bell, left
-        self._attending[engine][0].start()
+        (wake_sender, wake_receiver), stopping = socket.socketpair(), Event()
+        work = partial(self._renew_and_watch, engine, on_change, wake_receiver, stopping)
+        self._threads[engine] = (
+            Thread(target=work, name="retinue-lease", daemon=True),
+            wake_sender,
+            stopping,
+        )
+        self._threads[engine][0].start()
 
     def leave(self, engine: str) -> None:
-        if attending := self._attending.pop(engine, None):
-            thread, bell, left = attending
-            left.set()
-            with bell:
-                bell.shutdown(socket.SHUT_WR)  # A forked child may hold it open too.
+        if running := self._threads.pop(engine, None):
+            thread, wake_sender, stopping = running
+            stopping.set()
+            with wake_sender:
+                wake_sender.shutdown(socket.SHUT_WR)  # A forked child may hold it open too.
                 thread.join()
             with suppress(StoreUnavailable), self._store.writing():
                 # One that has only just run out may be renewed yet.
-                gone = f"expires < {self._database.clock} - {LEASE_SECONDS}"
+                long_expired = f"expires < {self._database.clock} - {LEASE_SECONDS}"
                 self._database.execute(
-                    f"DELETE FROM retinue_engines WHERE id = ? OR {gone}", (engine,)
+                    f"DELETE FROM retinue_engines WHERE id = ? OR {long_expired}", (engine,)
                 )
 
     def alive(self) -> frozenset[str]:
         """What kept us from renewing may have kept the others too, so they get a turn to do so."""
-        patient = self._is_overdue() or time.monotonic() < self._patient_until
-        unexpired = "" if patient else f" WHERE expires > {self._database.clock}"
+        in_grace_period = self._is_overdue() or time.monotonic() < self._grace_until
+        unexpired = "" if in_grace_period else f" WHERE expires > {self._database.clock}"
         leases = self._database.execute(
             f"SELECT id, host, pid, started FROM retinue_engines{unexpired}"
         )
@@ -63,38 +67,48 @@ class Leases:
         )
 
     def _is_overdue(self) -> bool:
-        return time.monotonic() - self._renewed > self._lease / 2
+        return time.monotonic() - self._renewed_at > self._lease_seconds / 2
 
     def _renew(self, engine: str) -> None:
         with self._store.writing():
             self._database.execute(
                 f"INSERT INTO retinue_engines VALUES (?, ?, ?, ?, {self._database.clock} + ?)"
                 " ON CONFLICT (id) DO UPDATE SET expires = excluded.expires",
-                (engine, _this_host(), os.getpid(), _started(psutil.Process()), self._lease),
+                (
+                    engine,
+                    _this_host(),
+                    os.getpid(),
+                    _started(psutil.Process()),
+                    self._lease_seconds,
+                ),
             )
         if self._is_overdue():
-            self._patient_until = time.monotonic() + self._lease / 2
-        self._renewed = time.monotonic()
+            self._grace_until = time.monotonic() + self._lease_seconds / 2
+        self._renewed_at = time.monotonic()
 
-    def _attend(
-        self, engine: str, on_change: Callable[[int | None], None], ear: socket.socket, left: Event
+    def _renew_and_watch(
+        self,
+        engine: str,
+        on_change: Callable[[int | None], None],
+        wake_receiver: socket.socket,
+        stopping: Event,
     ) -> None:
-        renewed, seen = time.monotonic(), None
-        with ear, closing(self._database.changes()) as changes:
+        renewed_at, seen = time.monotonic(), None
+        with wake_receiver, closing(self._database.changes()) as changes:
             while True:
-                position = changes.wait(unless=ear.fileno())
-                if left.is_set():
+                position = changes.wait(unless=wake_receiver.fileno())
+                if stopping.is_set():
                     return
                 try:
-                    if time.monotonic() - renewed > self._lease / RENEWALS_PER_LEASE:
+                    if time.monotonic() - renewed_at > self._lease_seconds / RENEWALS_PER_LEASE:
                         self._renew(engine)
-                        renewed = time.monotonic()
+                        renewed_at = time.monotonic()
                     if position is None:
                         with self._store.reading():
                             position = self._store.head()
                 except StoreUnavailable:
                     position = None
-                    left.wait(RETRY_SECONDS)
+                    stopping.wait(RETRY_SECONDS)
                 if position is None or position != seen:
                     on_change(seen := position)
 

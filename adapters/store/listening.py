@@ -25,14 +25,18 @@ class Listener:
                 self._connection = self._connect()
                 self._connection.execute(f"LISTEN {CHANNEL}")
                 return None
-            _readable(unless, self._connection.fileno())
-            heard = (each.payload.rpartition(" ") for each in self._connection.notifies(timeout=0))
-            ours = [at for schema, _, at in heard if schema == self._schema and at.isdecimal()]
+            _wait_until_readable(unless, self._connection.fileno())
+            payloads = (
+                each.payload.rpartition(" ") for each in self._connection.notifies(timeout=0)
+            )
+            positions = [
+                at for schema, _, at in payloads if schema == self._schema and at.isdecimal()
+            ]
         except psycopg.Error:
             self.close()
-            _readable(unless)
+            _wait_until_readable(unless)
             return None
-        return max(map(int, ours), default=None)
+        return max(map(int, positions), default=None)
 
     def close(self) -> None:
         if connection := self._connection:
@@ -41,7 +45,7 @@ class Listener:
                 connection.close()
 
 
-def _readable(*descriptors: int) -> None:
+def _wait_until_readable(*descriptors: int) -> None:
     poll = select.poll()
     for descriptor in descriptors:
         poll.register(descriptor, select.POLLIN)

@@ -113,7 +113,7 @@ class Postgres:
             ) from None
         self._settings: dict[str, Any] = {**_CONNECTION_DEFAULTS, **settings}
         self.access = access
-        self._held: dict[str, tuple[str, list[list[Any]]]] = {}
+        self._buffered: dict[str, tuple[str, list[list[Any]]]] = {}
         self.location: str | None = url
         host = str(settings.get("host", "")).rpartition("@")[
             2
@@ -134,12 +134,12 @@ class Postgres:
     @property
     def connection(self) -> psycopg.Connection[DictRow]:
         assert self._connection, "statements run inside a transaction"
-        self._send_held()
+        self._flush_inserts()
         return self._connection
 
     @contextmanager
     def transaction(self, *, write: bool, first: str = "") -> Iterator[list[Any]]:
-        self._held.clear()
+        self._buffered.clear()
         try:
             cursor = self._begin(f"{_BEGIN_WRITE if write else _BEGIN_READ}; {first}")
             yield cursor.set_result(-1).fetchall() if first else []
@@ -149,7 +149,7 @@ class Postgres:
             denied = isinstance(error, psycopg.errors.InsufficientPrivilege)
             raise fault(self.name, error, Forbidden if denied else StoreUnavailable) from None
         except BaseException:
-            self._held.clear()
+            self._buffered.clear()
             with suppress(psycopg.Error):
                 self.connection.rollback()
             raise
@@ -165,17 +165,19 @@ class Postgres:
 
     def insert(self, into: str, rows: Sequence[Sequence[Any]], on_conflict: str = "") -> None:
         """Holds the rows back until something is read or committed, to spare round trips."""
-        if into in self._held:
-            self._send_held()
+        if into in self._buffered:
+            self._flush_inserts()
         arrays = ", ".join(f"%b::{_ARRAY_OF[type(value)]}" for value in rows[0])
         statement = f"INSERT INTO {into} SELECT * FROM unnest({arrays}) {on_conflict}"
-        self._held[into] = statement, [list(column) for column in zip(*rows, strict=True)]
+        self._buffered[into] = statement, [list(column) for column in zip(*rows, strict=True)]
 
-    def _send_held(self) -> None:
-        if held := list(self._held.values()):
-            self._held.clear()
-            parts = ", ".join(f"part{at} AS ({insert})" for at, (insert, _) in enumerate(held))
-            self.execute(f"WITH {parts} SELECT", [each for _, columns in held for each in columns])
+    def _flush_inserts(self) -> None:
+        if buffered := list(self._buffered.values()):
+            self._buffered.clear()
+            parts = ", ".join(f"part{at} AS ({insert})" for at, (insert, _) in enumerate(buffered))
+            self.execute(
+                f"WITH {parts} SELECT", [each for _, columns in buffered for each in columns]
+            )
 
     def tables(self) -> set[str]:
         tables = self.execute(

@@ -16,7 +16,7 @@ _STATEMENTS = """
         CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END), 1
     FROM model, aclexplode(relacl)
     ORDER BY place"""
-_MODEL = """
+_SOURCE_TABLE = """
     WITH model AS (
         SELECT quote_ident(?) AS name, relowner, relacl FROM pg_class
         WHERE oid = coalesce(to_regclass(?), to_regclass(?)))"""
@@ -30,7 +30,7 @@ def keeping_privileges(
     statements = [
         statement
         for table in tables
-        for statement, _ in execute(_MODEL + _STATEMENTS, (table, table, like))
+        for statement, _ in execute(_SOURCE_TABLE + _STATEMENTS, (table, table, like))
     ]
     yield
     for statement in statements:

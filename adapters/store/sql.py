@@ -42,8 +42,8 @@ class SqlStore:
         self._position = f"(SELECT max({database.position_column}) FROM {database.events_table})"
         # As the latest transaction found them.
         self._versions: Versions | None = None
-        self._stand_in: SqlStore | None = None
-        self._stand_in_position, self._stand_in_is_behind = 0, True
+        self._scratch: SqlStore | None = None
+        self._scratch_position, self._scratch_is_behind = 0, True
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -70,8 +70,8 @@ class SqlStore:
     def close(self) -> None:
         with self._lock:
             self.database.close()
-            if self._stand_in:
-                self._stand_in.close()
+            if self._scratch:
+                self._scratch.close()
 
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[int]:
@@ -86,18 +86,18 @@ class SqlStore:
                     self._versions = read_versions(database)
                 if self._versions != ours and database.access != "read":
                     raise changed_meanwhile(database.name)
-                self._stand_in_is_behind = True
+                self._scratch_is_behind = True
                 yield position or 0
 
     def _projections(self) -> Database:
         """The database to read projections from, which is the store's own if they are today's."""
         if self._versions is None or self._versions.projections == projections_version():
             return self.database
-        stand_in = self._stand_in = self._stand_in or scratch_store()
-        if self._stand_in_is_behind:
-            self._stand_in_position = catch_up(stand_in, self, self._stand_in_position)
-            self._stand_in_is_behind = False
-        return stand_in.database
+        scratch = self._scratch = self._scratch or scratch_store()
+        if self._scratch_is_behind:
+            self._scratch_position = catch_up(scratch, self, self._scratch_position)
+            self._scratch_is_behind = False
+        return scratch.database
 
     def _upgrade_from(self, found: Versions) -> Upgrade:
         """The engines that were running can commit nothing more, so their runs are set free."""

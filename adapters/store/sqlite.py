@@ -152,9 +152,11 @@ class Sqlite:
         # `executemany` gives up the GIL for every row, and a busy event loop keeps it for 5 ms.
         one_row = f"({','.join('?' * len(rows[0]))})"
         for start in range(0, len(rows), ROWS_PER_STATEMENT):
-            some = rows[start : start + ROWS_PER_STATEMENT]
-            statement = f"INSERT INTO {into} VALUES {','.join([one_row] * len(some))} {on_conflict}"
-            self._connection.execute(statement, list(chain.from_iterable(some)))
+            batch = rows[start : start + ROWS_PER_STATEMENT]
+            statement = (
+                f"INSERT INTO {into} VALUES {','.join([one_row] * len(batch))} {on_conflict}"
+            )
+            self._connection.execute(statement, list(chain.from_iterable(batch)))
 
     def tables(self) -> set[str]:
         return {name for (name,) in self.execute("SELECT name FROM sqlite_master")}

@@ -55,9 +55,9 @@ class Notifications:
         if sent:
             channels, texts = [_channel(root) for root, _ in sent], [text for _, text in sent]
             await connection.execute(_SEND, (channels, texts))
-        ours = connection.info.backend_pid
-        heard = connection.notifies(timeout=seconds, stop_after=None if sent else 1)
-        return [each.payload.partition(" ")[2] async for each in heard if each.pid != ours]
+        own_pid = connection.info.backend_pid
+        received = connection.notifies(timeout=seconds, stop_after=None if sent else 1)
+        return [each.payload.partition(" ")[2] async for each in received if each.pid != own_pid]
 
 
 def _channel(root: str) -> str:
