@@ -11,10 +11,10 @@ T = TypeVar("T")
 
 
 class _DaemonThreads(Executor):
-    """A thread per call.
+    """An executor that starts a new daemon thread for each call.
 
-    A pool would cap how many agents can use a tool at once, and would keep the process from exiting
-    while a call that was given up on is still blocked.
+    A thread pool would limit how many agents can use a tool at once. A pool would also keep the
+    process from exiting while an abandoned call is still blocked.
     """
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
@@ -24,7 +24,8 @@ class _DaemonThreads(Executor):
         def run() -> None:
             try:
                 future.set_result(function(*args, **kwargs))
-            except StopIteration as error:  # An asyncio future cannot carry this one.
+            # An asyncio future cannot carry a StopIteration.
+            except StopIteration as error:
                 future.set_exception(RuntimeError(repr(error)))
             except BaseException as error:
                 future.set_exception(error)
@@ -34,5 +35,9 @@ class _DaemonThreads(Executor):
 
 
 async def in_thread(function: Callable[[], T]) -> T:
+    """Calls `function` in a new thread, with a copy of the caller's context variables.
+
+    Cancelling the wait does not stop the thread.
+    """
     context = contextvars.copy_context()
     return await asyncio.get_running_loop().run_in_executor(_DaemonThreads(), context.run, function)

@@ -1,6 +1,6 @@
-"""Reads the small files that people write, and says what is wrong with one.
+"""Reads and validates small hand-written files, such as configuration and agent definitions.
 
-Everything here raises `ValueError` with a cause that leaves the path to the caller.
+A bad file raises `ValueError`. The message gives the cause but not the path, which the caller adds.
 """
 
 import os
@@ -23,7 +23,11 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 
 def is_absent(path: Path) -> bool:
-    """A broken link or a closed folder is not absence: reading it tells the cause."""
+    """Returns whether nothing at all exists at `path`.
+
+    A broken link, or a path in a folder that we may not enter, does not count as absent. The caller
+    then tries to read the path, and so reports the real cause.
+    """
     try:
         path.lstat()
     except OSError as error:
@@ -32,6 +36,7 @@ def is_absent(path: Path) -> bool:
 
 
 def read_text(path: Path) -> str:
+    """Reads a regular UTF-8 file of at most 1 MiB, and normalises its line endings."""
     try:
         with open(path, "rb", opener=_open_nonblocking) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
@@ -59,7 +64,10 @@ def read_toml(path: Path) -> JsonObject:
 def validated(
     model: type[_Model], document: object, tables: Mapping[str, type[BaseModel]]
 ) -> _Model:
-    """`tables` gives the keys of each top-level table, for suggestions."""
+    """Validates `document` as a `model`, and suggests corrections for unknown keys.
+
+    `tables` maps the name of each top-level table to the model that lists the table's keys.
+    """
     try:
         return model.model_validate(document)
     except ValidationError as error:
@@ -74,11 +82,13 @@ def validated(
 
 
 def cause(error: ValueError) -> str:
+    """Returns an error's message in a form for people, without pydantic's prefix."""
     text = explain(error) if isinstance(error, ValidationError) else str(error)
     return text.replace("Value error, ", "")
 
 
 def _describe_unknown_key(location: list[str], tables: Mapping[str, type[BaseModel]]) -> str:
+    """Names an unknown key, and suggests a similar key or another table that has this key."""
     key, own_table = location[-1].lower(), location[0] if len(location) > 1 else ""
     message = f"unknown key {'.'.join(location)}"
     other_tables = [
@@ -93,4 +103,5 @@ def _describe_unknown_key(location: list[str], tables: Mapping[str, type[BaseMod
 
 
 def _open_nonblocking(path: str, flags: int) -> int:
+    """Opens a path without blocking on a named pipe, and without adopting a terminal."""
     return os.open(path, flags | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOCTTY", 0))

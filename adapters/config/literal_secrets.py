@@ -1,4 +1,8 @@
-"""Servers, providers and hooks are stored in the log and run as written, so they hold no secret."""
+"""Rejects MCP servers, providers and hooks whose settings contain a literal secret.
+
+These settings are stored in the log and later run exactly as stored, so a secret in them cannot be
+redacted. The settings must refer to an environment variable instead.
+"""
 
 import re
 from collections.abc import Callable, Iterable
@@ -7,14 +11,16 @@ from ...domain.presets.providers import ProviderSpec
 from ...domain.values.tools import Hook, McpServer
 
 _REFERENCE = re.compile(r"\$\{\w+\}")
-# Not redaction's list of variables: it also names headers and flags, and only a name's end counts,
-# because a match here refuses the file.
+# Matches the name of a credential. This differs from the list of variable names that redaction
+# uses. It also covers headers and flags, and it matches only the end of a name, because a match
+# here rejects the whole file.
 _CREDENTIAL = re.compile(
     r"(?:^|[_-])(?:key|pass|pat|auth|credentials?)$"
     r"|(?:apikey|token|secret|password|passwd|passphrase|authorization|cookie)$",
     re.IGNORECASE,
 )
-# As in `--token value`, `?api_key=value` and `Authorization: Bearer value`. A path is no secret.
+# Captures the name in `--token value`, `?api_key=value` or `Authorization: Bearer value`. A value
+# that starts like a path (with `/`, `.` or `~`) is not treated as a secret.
 _ASSIGNMENT = re.compile(
     r"(?<![\w-])(?=(?:(--[\w-]{1,60})\s|([\w-]{1,60})(?:=|:\s(?:Bearer|Basic)\s))"
     r"[\"']?\w[\w.+/=-]{7})"
@@ -27,7 +33,7 @@ def refuse_secrets(
     redact: Callable[[str], str],
     providers: Iterable[ProviderSpec] = (),
 ) -> None:
-    """Raises `ValueError`, without repeating the secret."""
+    """Raises `ValueError` if any of these settings contains a secret, which the message omits."""
     for server in servers:
         prefix = f"the MCP server {server.name} holds a secret in"
         for key, value in (*server.env.items(), *server.headers.items()):
@@ -51,6 +57,10 @@ def refuse_secrets(
 
 
 def _contains_secret(text: str, redact: Callable[[str], str]) -> bool:
+    """Returns whether `text` has something that `redact` hides, or assigns to a credential.
+
+    A `${NAME}` reference is not a secret.
+    """
     without_references = _REFERENCE.sub("", text)
     names = (found[1] or found[2] for found in _ASSIGNMENT.finditer(text))
     return redact(without_references) != without_references or any(map(_CREDENTIAL.search, names))

@@ -1,4 +1,9 @@
-"""`retinue.toml`: the user's, the project's and an explicit one, read into one `Config`."""
+"""Loads the `retinue.toml` files and merges them into one `Config`.
+
+From the lowest precedence to the highest, the sources are the user's file, the project's file, and
+a file or mapping that the caller passes. The file of an untrusted project can only add
+restrictions. Its other settings are ignored, with a warning.
+"""
 
 import os
 from collections.abc import Mapping
@@ -27,13 +32,18 @@ _NonEmptyText = Annotated[str, Field(pattern=r"^[^\x00]+$")]
 
 
 class DefinitionSettings(Value):
+    """The `[definitions]` table: which agent types are turned off, and where to find more."""
+
     builtins: bool = True
     disabled: tuple[str, ...] = ()
     dirs: tuple[_NonEmptyText, ...] = ()
 
 
 class Config(Value):
-    """The keys of `models` are case-folded."""
+    """The settings of one `retinue.toml`, or of several after they have been merged.
+
+    `models` maps aliases to model names. The aliases are case-folded.
+    """
 
     model: _NonEmptyText | None = None
     models: dict[str, _NonEmptyText] = Field(default_factory=dict)
@@ -62,7 +72,11 @@ class Config(Value):
     @field_validator("providers", mode="before")
     @classmethod
     def _providers_from_tables(cls, given: object) -> object:
-        """A command may be one string, which is not split, and a kind is in any letter case."""
+        """Gives each provider the name of its table, and normalises its `command` and `kind`.
+
+        A command may be a single string, which is not split into words. A kind may be in any letter
+        case.
+        """
         tables = TypeAdapter(dict[str, dict[str, Any]]).validate_python(given)
         for name, table in tables.items():
             table["name"] = name
@@ -83,7 +97,10 @@ _TABLES: dict[str, type[BaseModel]] = {
 
 
 class DefinitionFolder(NamedTuple):
-    """A folder of definitions, or a single one."""
+    """A folder of agent definitions, or a single definition file, with the source that it is from.
+
+    A missing path causes a warning unless it is `optional`.
+    """
 
     path: Path
     source: DefinitionSource
@@ -92,9 +109,12 @@ class DefinitionFolder(NamedTuple):
 
 @dataclass(frozen=True)
 class LoadedConfig:
-    """`files` are the real paths of all that sets policy, whether or not it exists.
+    """The merged configuration, with facts about where it came from.
 
-    `folders` are the configured and the managed folders of definitions.
+    `trusted` says whether the project is trusted. `files` holds the real path of every file and
+    folder that can set policy, whether or not it exists, so that these paths can be protected from
+    agents. `folders` holds the definition folders that the configuration names, and the managed
+    policy's definition folders.
     """
 
     config: Config
@@ -112,6 +132,12 @@ def load_config(
     trust_project: bool = False,
     user: bool = True,
 ) -> LoadedConfig:
+    """Reads and merges the user's, the project's and the `explicit` configuration.
+
+    The project is trusted if `trust_project` is set, if `explicit` is the project's own file, or if
+    the user has recorded trust in it. With `user=False`, neither the user's file nor the recorded
+    trust is read. A bad file raises `InvalidInput`.
+    """
     project = project and real(project)
     explicit_file = (
         None
@@ -162,11 +188,15 @@ def load_config(
 
 
 def _resolve_parent(file: Path) -> Path:
-    """The last link is not followed: a project cannot make another file its own by linking it."""
+    """Resolves the links in a file's folder, but not a link that is the file itself.
+
+    A project therefore cannot make another file count as its own by linking to that file.
+    """
     return real(file.parent) / file.name
 
 
 def _read(origin: Path | Mapping[str, Any]) -> Config:
+    """Reads and validates one configuration, and makes its definition folders absolute."""
     redact = Redactor((), os.environ)
     name, base = (origin, origin.parent) if isinstance(origin, Path) else ("config", Path.cwd())
     try:
@@ -181,6 +211,7 @@ def _read(origin: Path | Mapping[str, Any]) -> Config:
 
 
 def _overlaid(lower: Config, higher: Config) -> Config:
+    """Merges two trusted configurations: collections are combined, and `higher` wins conflicts."""
     below, above = lower.definitions, higher.definitions
     servers = {server.name: server for server in lower.mcp_servers + higher.mcp_servers}
     return lower.model_copy(
@@ -202,6 +233,7 @@ def _overlaid(lower: Config, higher: Config) -> Config:
 
 
 def _narrowed(config: Config, by: Config) -> Config:
+    """Adds to `config` only the restrictions from `by`, an untrusted project's configuration."""
     before = config.policy or Policy()
     policy = narrowed(before, by.policy or Policy())
     definitions = DefinitionSettings(
@@ -215,6 +247,7 @@ def _narrowed(config: Config, by: Config) -> Config:
 
 
 def _keys_needing_trust(config: Config, by: Config) -> list[str]:
+    """Lists the keys of `by` that `_narrowed` ignores, so that a warning can name them."""
     keys = sorted(by.model_fields_set - {"policy", "definitions"})
     keys += widening(config.policy or Policy(), by.policy or Policy())
     if by.definitions.dirs:

@@ -1,4 +1,8 @@
-"""The administrator's policy, as it is now. It binds every call, and it fails closed."""
+"""Reads the managed policy: the permission rules that an administrator sets for a machine.
+
+The policy applies to every tool call, and a change to its files takes effect without a restart. It
+fails closed: if a policy file cannot be read or is invalid, every call is denied.
+"""
 
 import os
 import time
@@ -13,11 +17,14 @@ from .documents import is_absent, read_toml, validated
 SYSTEM_POLICY = Path("/etc/retinue/policy.toml")
 VARIABLE = "RETINUE_MANAGED_POLICY"
 SOURCE = "the managed policy"
-# Two writes within one tick of the file system's clock can leave the same times and size.
+# Two writes within one tick of the file system's clock can leave the same timestamps and size. A
+# file that changed less than this long ago is therefore not cached.
 _TICK_SECONDS = 0.05
 
 
 class _ManagedRules(Value):
+    """The settings of a managed policy. They can only restrict, so there is no `allow`."""
+
     mode: PermissionMode = "bypassPermissions"
     ask: tuple[RuleText, ...] = ()
     deny: tuple[RuleText, ...] = ()
@@ -25,6 +32,8 @@ class _ManagedRules(Value):
 
 
 class _Document(_ManagedRules):
+    """A managed policy file, whose rules may be at the top level, under `[policy]`, or both."""
+
     policy: _ManagedRules = _ManagedRules()
 
     def layer(self) -> Layer:
@@ -38,7 +47,11 @@ class _Document(_ManagedRules):
 
 
 class ManagedPolicy:
-    """`system` may be absent. `named`, which defaults to the variable's file, may not."""
+    """The managed policy files of this machine, each cached until it changes.
+
+    The `system` file is optional. The `named` file defaults to the path in the environment variable
+    `RETINUE_MANAGED_POLICY`, and must exist if it is given.
+    """
 
     def __init__(self, system: Path = SYSTEM_POLICY, named: Path | None = None) -> None:
         given = named or os.environ.get(VARIABLE)
@@ -48,6 +61,7 @@ class ManagedPolicy:
         self.agent_folders = tuple(dict.fromkeys(file.parent / "agents" for file in self.files))
 
     def layers(self) -> tuple[Layer, ...]:
+        """Returns a permission layer for each file. An unusable file's layer denies every call."""
         layers = []
         for path in self._applicable_files():
             try:
@@ -57,6 +71,7 @@ class ManagedPolicy:
         return tuple(layers)
 
     def check(self) -> None:
+        """Raises `InvalidInput` if a policy file is unusable."""
         for path in self._applicable_files():
             self._layer(path)
 

@@ -1,4 +1,4 @@
-"""An MCP server as Retinue, Claude Code and Codex write it down."""
+"""Parses an MCP server's settings, in the formats of Retinue, Claude Code and Codex."""
 
 from typing import Literal
 
@@ -9,6 +9,8 @@ from ...domain.values.tools import McpServer, Seconds
 
 
 class ServerTable(Value):
+    """One MCP server as a file describes it, with the keys of all three formats."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     type: Literal["stdio", "http", "streamable-http"] | None = None
@@ -28,6 +30,7 @@ class ServerTable(Value):
     enabled: bool = True
 
     def server(self, name: str) -> McpServer:
+        """Converts the table to an `McpServer`, in which variables become `${NAME}` references."""
         program = (self.command,) if isinstance(self.command, str) else self.command
         headers = self.headers | self.http_headers
         headers |= {key: f"${{{variable}}}" for key, variable in self.env_http_headers.items()}

@@ -1,4 +1,8 @@
-"""How the policies of several files become one."""
+"""Merges the permission policies of several sources into one policy.
+
+`overlaid` merges a trusted policy, which may both allow and restrict. `narrowed` merges an
+untrusted policy, which may only restrict. A policy's `delegate` field is the policy for children.
+"""
 
 from collections.abc import Iterator
 from typing import TypeVar
@@ -10,16 +14,24 @@ _Item = TypeVar("_Item")
 
 
 def joined(lower: tuple[_Item, ...], higher: tuple[_Item, ...]) -> tuple[_Item, ...]:
+    """Concatenates two tuples, and drops duplicates."""
     return tuple(dict.fromkeys(lower + higher))
 
 
 def _chosen_mode(policy: Policy) -> JsonObject:
-    """A mode that nobody chose must not pass for a choice in the next merge."""
+    """Returns `{"mode": ...}` if the policy sets its mode explicitly, and otherwise `{}`.
+
+    A default mode must stay unset, or the next merge would treat it as an explicit choice.
+    """
     return policy.model_dump(include={"mode"}, exclude_unset=True)
 
 
 def overlaid(lower: Policy, higher: Policy) -> Policy:
-    """A file without a delegate policy restricts children as it restricts the root."""
+    """Merges two trusted policies. Their rules add up, and a mode that `higher` sets wins.
+
+    If only one policy has a `delegate` policy, the other policy's restrictions on the root also
+    apply to children.
+    """
     if higher.delegate:
         delegate: Policy | None = overlaid(
             lower.delegate or narrowed(Policy(), lower), higher.delegate
@@ -37,7 +49,7 @@ def overlaid(lower: Policy, higher: Policy) -> Policy:
 
 
 def narrowed(policy: Policy, by: Policy) -> Policy:
-    """Takes from `by` only what restricts, for the root and for everything below it."""
+    """Adds only the restrictions of `by` to `policy`, for the root and for all its descendants."""
     own = by.model_copy(update={"delegate": None})
     result = Policy(
         **({"mode": stricter(policy.mode, by.mode)} if _chosen_mode(by) else _chosen_mode(policy)),
@@ -54,7 +66,7 @@ def narrowed(policy: Policy, by: Policy) -> Policy:
 
 
 def widening(policy: Policy, by: Policy, table: str = "policy") -> Iterator[str]:
-    """The keys of `by` that `narrowed` leaves out."""
+    """Yields the keys of `by` that would allow more than `policy`, and that `narrowed` ignores."""
     if "mode" in by.model_fields_set and stricter(policy.mode, by.mode) != by.mode:
         yield f"{table}.mode"
     if by.allow:
@@ -65,5 +77,8 @@ def widening(policy: Policy, by: Policy, table: str = "policy") -> Iterator[str]
 
 
 def over(configured: Policy | None, given: Policy | None) -> Policy | None:
-    """Rules add up, so that nothing that is given lifts a denial in a file."""
+    """Overlays a policy that the caller has `given` on the `configured` one. Either may be None.
+
+    The rules add up, so the given policy cannot remove a deny rule that is in a file.
+    """
     return overlaid(configured, given) if configured and given else given or configured

@@ -1,4 +1,4 @@
-"""Where the user and a project keep their files."""
+"""Locates the folders in which the user and a project keep their Retinue files."""
 
 import os
 from os import PathLike
@@ -10,7 +10,7 @@ CONFIG_FILE = "retinue.toml"
 
 
 def expanded(path: str | PathLike[str]) -> Path:
-    """As a shell would: `~name` stays as it is if there is no such user."""
+    """Expands a leading `~` as a shell does: `~name` is unchanged if there is no such user."""
     try:
         return Path(path).expanduser()
     except RuntimeError:
@@ -18,7 +18,7 @@ def expanded(path: str | PathLike[str]) -> Path:
 
 
 def real(path: str | PathLike[str]) -> Path:
-    """Unlike `Path.resolve`, this does not raise at a loop of links."""
+    """Resolves all links in a path. Unlike `Path.resolve`, it does not raise on a loop of links."""
     return Path(os.path.realpath(path))
 
 
@@ -27,9 +27,10 @@ def user_folder() -> Path:
 
 
 def user_roots() -> tuple[Path, ...]:
-    """The folders that hold `agents` and `skills`, in order of precedence."""
+    """Returns the user's folders that can hold `agents` and `skills`, highest precedence first."""
     return user_folder(), Path.home() / ".claude", Path.home() / ".codex"
 
 
 def project_roots(project: Path | None) -> tuple[Path, ...]:
+    """Returns a project's folders that can hold `agents` and `skills`, highest precedence first."""
     return tuple(project / name for name in (".retinue", ".claude", ".codex")) if project else ()

@@ -1,4 +1,8 @@
-"""The projects that the user trusts. Each has a file of its own, so writers never collide."""
+"""Records which projects the user trusts.
+
+Each trusted project has its own marker file in the user's configuration folder, so processes that
+record different projects never write to the same file.
+"""
 
 import os
 from hashlib import sha256
@@ -11,6 +15,7 @@ HOW_TO_TRUST = "pass --trust-project, or run `retinue trust`"
 
 
 def remember_trust(project: Path, trusted: bool = True) -> None:
+    """Records that the user trusts `project`, or removes that record if `trusted` is false."""
     record = _record(project)
     try:
         if not trusted:
@@ -29,4 +34,5 @@ def is_trusted(project: Path) -> bool:
 
 
 def _record(project: Path) -> Path:
+    """Returns the path of the project's marker file, which is named by a hash of its real path."""
     return user_folder() / "trusted" / sha256(os.fsencode(real(project))).hexdigest()

@@ -1,4 +1,4 @@
-"""From the fields of a file to a `Definition`. A bad one raises `ValueError`."""
+"""Builds a `Definition` from the fields of one file."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -20,6 +20,11 @@ _BOOLEAN = TypeAdapter(bool)
 def definition(
     path: Path, entries: Iterable[KeyAndValue], context: SkillsAndMemory, notes: Notes
 ) -> Definition:
+    """Validates the fields of the file at `path`, and returns its definition.
+
+    A bad field raises `ValueError`, and lesser problems are added to `notes`. If the file belongs
+    to an untrusted project, its hooks and MCP servers are dropped.
+    """
     values, config, redact = by_key(entries, notes), context.loaded.config, context.redact
 
     def text(key: str) -> str:
@@ -85,6 +90,11 @@ def _boolean(values: Mapping[str, Any], key: str, default: bool) -> bool:
 
 
 def _model(name: str, context: SkillsAndMemory, notes: Notes) -> str | None:
+    """Resolves a definition's model. None means that the agent inherits its parent's model.
+
+    Any definition may use an alias from `[models]`. Only a trusted definition may give a
+    `provider:name` directly.
+    """
     if name.casefold() in ("", "inherit"):
         return None
     if aliased := context.loaded.config.models.get(name.casefold()):

@@ -1,4 +1,4 @@
-"""Lists the definition files under a folder, in a stable order and within bounds."""
+"""Lists the definition files under a folder, in a stable order and up to a limit."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,18 +14,27 @@ SUFFIXES = (".md", ".toml")
 
 
 class Failure(NamedTuple):
+    """A file, folder or plugin whose definitions could not be loaded, and the reason."""
+
     path: str
     reason: str
 
 
 @dataclass
 class FolderListing:
+    """The result of searching a folder. `barred` holds the paths that `may_read` rejected."""
+
     files: list[Path] = field(default_factory=list)
     barred: list[Path] = field(default_factory=list)
     failed: list[Failure] = field(default_factory=list)
 
 
 def listing(top: Path, may_read: Callable[[Path], bool]) -> FolderListing:
+    """Searches `top` depth first, in name order. `top` may also be a single file.
+
+    Hidden entries are skipped, and a folder that several links lead to is searched once. Beyond
+    `MOST_FILES` files or `MOST_ENTRIES` entries, the search stops and records a failure.
+    """
     found, pending, seen, entries_left = FolderListing(), [top], set[Path](), MOST_ENTRIES
     while pending:
         path = pending.pop()

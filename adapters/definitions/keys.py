@@ -1,4 +1,8 @@
-"""The keys of a definition, however they are spelt, and those that must not be misspelt."""
+"""Maps the keys in a definition file to their canonical names, and detects misspelt keys.
+
+Letter case, spaces, hyphens and underscores in a key do not matter. An unknown key normally causes
+only a warning, but it is an error if it resembles a key that restricts the agent.
+"""
 
 import re
 from collections.abc import Iterable
@@ -8,7 +12,7 @@ from typing import Any, NamedTuple
 from .notes import Notes
 
 PERMISSION_KEYS = ("tools", "disallowedTools", "permissionMode", "sandbox", "sandbox_mode")
-# Losing one of these would leave the agent freer than its author meant.
+# If one of these keys were ignored, the agent could do more than its author intended.
 _RESTRICTING = (
     *PERMISSION_KEYS,
     *("delegate", "hooks", "isolation", "maxTurns", "requiredMcpServers", "disabled", "enabled"),
@@ -23,6 +27,7 @@ _SYNONYMS = {
     "modelreasoningeffort": "effort",
     "colour": "color",
 }
+# Words that are not keys, each with the restricting key that the author probably meant.
 _COMMON_MISTAKES = {
     "mode": "permissionMode",
     "readonly": "permissionMode",
@@ -31,11 +36,14 @@ _COMMON_MISTAKES = {
 
 
 class KeyAndValue(NamedTuple):
+    """One field of a definition file, with its key as the author wrote it."""
+
     key: str
     value: Any
 
 
 def folded(key: str) -> str:
+    """Normalises a key for comparison: case-folded, with no spaces, hyphens or underscores."""
     return re.sub(r"[\s_-]", "", key).casefold()
 
 
@@ -46,11 +54,12 @@ _RESTRICTING_BY_SPELLING = {
 
 
 def canonical(key: str) -> str | None:
+    """Returns the standard spelling of a key, or None if the key is unknown."""
     return _KNOWN.get(folded(key))
 
 
 def restriction_like(key: str) -> str | None:
-    """The restricting key that this one is, or nearly is."""
+    """Returns the restricting key that `key` matches or resembles, or None if there is none."""
     spelling = folded(key)[:60]
     close = get_close_matches(spelling, _RESTRICTING_BY_SPELLING, n=1, cutoff=0.8)
     if close:
@@ -61,7 +70,11 @@ def restriction_like(key: str) -> str | None:
 
 
 def by_key(entries: Iterable[KeyAndValue], notes: Notes) -> dict[str, Any]:
-    """The values under their canonical keys. Raises `ValueError` rather than lose a restriction."""
+    """Returns the values of the fields under their canonical keys.
+
+    Raises `ValueError` if a restriction could be lost, because its key is misspelt, is given twice,
+    or is inside an unknown table.
+    """
     values: dict[str, Any] = {}
     for written, value in entries:
         key = canonical(written)

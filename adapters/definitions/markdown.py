@@ -1,6 +1,8 @@
-"""Front matter as people write it, which is often not YAML.
+"""Parses a Markdown definition: front matter between two `---` lines, and then the prompt.
 
-It is cut into fields by line and each is read alone, so a loose description spoils no other field.
+Hand-written front matter is often not valid YAML. For example, a description may contain colons or
+continue on unindented lines. So the front matter is first split into fields, line by line, and each
+field is parsed separately. A loosely written description then cannot break another field.
 """
 
 import re
@@ -15,17 +17,24 @@ FRONT_MATTER_CHARACTERS = 65_536
 _OPENING = re.compile(r"\s*---[^\S\n]*\n")
 _CLOSING = re.compile(r"^---+[^\S\n]*$", re.MULTILINE)
 _FIELD = re.compile(r"""["']?(\w[\w .-]{0,59})["']?[^\S\n]{0,20}:(.*)""")
-# A field that is indented, or has lost its colon.
+# Matches a line that may be meant as a field, but is indented or has no colon.
 _MALFORMED_FIELD = re.compile(
     r"""\s*["']?(\w[\w-]{0,59})["']?\s*(?:[:=\[\uff1a;]|$|(?<=\s)(?:\d+|true|plan|dontAsk|worktree)$"""
     r"|(?<=\s)(?:Read|Write|Edit|Bash|Glob|Grep|Task|Agent|Web|mcp__))"
 )
+# The fields that hold free text.
 _PROSE_KEYS = ("description", "prompt", "initialPrompt")
+# Labels such as `user:`, which occur in a description's examples and do not start a new field.
 _DIALOGUE_LABELS = ("user", "assistant", "context", "example", "examples", "commentary")
 
 
 @dataclass
 class _Field:
+    """The unparsed lines of one front matter field, which starts at line number `line`.
+
+    `runs_on` is true once a free-text field has continued on an unindented line.
+    """
+
     key: str
     line: int
     lines: list[str]
@@ -37,7 +46,10 @@ class _Field:
 
 
 def split(text: str) -> tuple[str | None, str]:
-    """The front matter, padded so that its lines keep their numbers, and the body."""
+    """Splits a file into its front matter (None if it has none) and its body.
+
+    The front matter is padded with blank lines, so that its line numbers match the file's.
+    """
     opening = _OPENING.match(text)
     if opening is None:
         return None, text.strip()
@@ -49,7 +61,10 @@ def split(text: str) -> tuple[str | None, str]:
 
 
 def entries(text: str, notes: Notes) -> list[KeyAndValue] | None:
-    """None if the text is no definition at all."""
+    """Returns the fields of a Markdown file, with its body as the field `prompt`.
+
+    Returns None if the file has no front matter, and so is not a definition.
+    """
     front, body = split(text)
     if front is None:
         if (first := _FIELD.match(body)) and canonical(first[1]):
@@ -62,6 +77,7 @@ def entries(text: str, notes: Notes) -> list[KeyAndValue] | None:
 
 
 def _fields(front: str, notes: Notes) -> list[_Field]:
+    """Groups the lines of the front matter into fields."""
     fields: list[_Field] = []
     for number, line in enumerate(front.split("\n"), 1):
         last, start = fields[-1] if fields else None, _FIELD.match(line)
@@ -80,18 +96,28 @@ def _fields(front: str, notes: Notes) -> list[_Field]:
 
 
 def _continues_prose(field: _Field, key: str) -> bool:
+    """Returns whether a line that starts with `key:` is more free text of `field`.
+
+    A known key, or a key that resembles a restriction, always starts a new field.
+    """
     if not field.is_prose or canonical(key) or restriction_like(key):
         return False
     return field.runs_on or folded(key) in _DIALOGUE_LABELS or " " in key.strip()
 
 
 def _value(field: _Field) -> object:
+    """Parses one field's value. The value of an unknown field is not parsed, and is None.
+
+    Free text is parsed as YAML only if it starts with a quote or a block marker. Invalid YAML is
+    taken as plain text, unless it spans several lines of a field that is not free text.
+    """
     from .plain_yaml import NotYaml, parse
 
     text = "\n".join(field.lines).strip()
     if canonical(field.key) is None:
         _refuse_hidden_restrictions(field)
         return None
+    # YAML would read a colour such as #ff0000 as a comment.
     if canonical(field.key) == "color" and text.startswith("#"):
         return text.split()[0]
     if not field.is_prose or text.startswith(("'", '"', "|", ">")):
@@ -109,7 +135,11 @@ def _value(field: _Field) -> object:
 
 
 def _refuse_hidden_restrictions(field: _Field) -> None:
-    """Text that is taken as it stands, or not read at all, must not swallow a restriction."""
+    """Raises `ValueError` if a continuation line of `field` looks like a restricting field.
+
+    This check is for fields that are taken as plain text or are ignored, where such a restriction
+    would be lost silently.
+    """
     for number, line in enumerate(field.lines[1:], field.line + 1):
         if (malformed := _MALFORMED_FIELD.match(line.strip())) and (
             meant := restriction_like(malformed[1])

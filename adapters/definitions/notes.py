@@ -1,4 +1,4 @@
-"""What is worth telling about a file that still loads."""
+"""Collects warnings about definition files whose problems do not stop them from loading."""
 
 from dataclasses import dataclass, field
 
@@ -7,6 +7,12 @@ from ..config.trust import HOW_TO_TRUST
 
 @dataclass
 class Notes:
+    """The warnings that arise while definitions are read.
+
+    `needs_trust` repeats the warnings about settings that were ignored because the project is not
+    trusted.
+    """
+
     warnings: list[str] = field(default_factory=list)
     needs_trust: list[str] = field(default_factory=list)
 
@@ -14,9 +20,11 @@ class Notes:
         self.warnings.append(text)
 
     def not_honoured(self, what: str) -> None:
+        """Warns that Retinue does not support a setting, and ignores it."""
         self.warn(f"{what} is not honoured")
 
     def untrusted(self, what: str) -> None:
+        """Warns that a setting is ignored because the project is not trusted."""
         text = f"{what} ignored, as the project is not trusted; {HOW_TO_TRUST}"
         self.warnings.append(text)
         self.needs_trust.append(text)

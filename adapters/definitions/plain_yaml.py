@@ -1,4 +1,7 @@
-"""One field's YAML, with every scalar left as text, so that `1.10` and `no` stay as written."""
+"""Parses the YAML value of one front matter field, without converting scalars.
+
+Every scalar except null stays a string, so `1.10` and `no` stay as they were written.
+"""
 
 from collections.abc import Iterator
 
@@ -8,13 +11,19 @@ DEEPEST = 16
 
 
 class NotYaml(Exception):
+    """Raised when text is not valid YAML. `line` counts from 0 at the field's first line."""
+
     def __init__(self, problem: str, line: int) -> None:
         super().__init__(problem)
         self.line = line
 
 
 def parse(text: str) -> object:
-    """`text` is what follows the key's colon. Raises `ValueError` for YAML that is refused."""
+    """Parses `text`, which is everything after the colon of a field's key.
+
+    Raises `NotYaml` for invalid YAML. Raises `ValueError` for YAML that Retinue does not accept:
+    anchors, aliases, tags, repeated keys and very deep nesting.
+    """
     try:
         events = yaml.parse(f"key: {text}\n", yaml.BaseLoader)
         start = next(each for each in events if isinstance(each, yaml.NodeEvent))
@@ -32,6 +41,7 @@ def parse(text: str) -> object:
 
 
 def _node(event: yaml.Event, events: Iterator[yaml.Event], depth: int) -> object:
+    """Builds the value that starts at `event`, and consumes the rest of its parser events."""
     if getattr(event, "anchor", None) or getattr(event, "tag", None):
         raise ValueError("YAML anchors, aliases and tags are not read; quote a leading &, * or !")
     if depth > DEEPEST:

@@ -1,4 +1,4 @@
-"""The MCP servers and hooks of a definition, in Claude Code's and Codex's layouts."""
+"""Parses the MCP servers and hooks of a definition, in Claude Code's and Codex's formats."""
 
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
@@ -20,6 +20,7 @@ _EVENTS = {
 
 
 def names(key: str, given: object) -> list[str]:
+    """Parses a list of names, or one comma-separated string. `key` is for the error message."""
     items = given.split(",") if isinstance(given, str) else [] if given is None else given
     if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
         raise ValueError(f"{key} is a list of names")
@@ -27,6 +28,11 @@ def names(key: str, given: object) -> list[str]:
 
 
 def servers(given: object, configured: Collection[str], notes: Notes) -> tuple[McpServer, ...]:
+    """Returns the MCP servers that the `mcpServers` field defines.
+
+    An item that is only a name refers to a server in the configuration. Such an item adds no
+    server, and causes a warning if the name is not in `configured`.
+    """
     found: dict[str, McpServer] = {}
     for item in _as_list(given):
         if not isinstance(item, dict):
@@ -46,6 +52,7 @@ def servers(given: object, configured: Collection[str], notes: Notes) -> tuple[M
 
 
 def hooks(given: object, notes: Notes) -> tuple[Hook, ...]:
+    """Returns the command hooks of the `hooks` field, and warns about other kinds of hook."""
     try:
         return tuple(dict.fromkeys(_hooks(given, notes)))
     except ValueError as error:
@@ -53,10 +60,12 @@ def hooks(given: object, notes: Notes) -> tuple[Hook, ...]:
 
 
 def _server(name: str, given: object, notes: Notes) -> McpServer | None:
+    """Parses one server. Returns None if the server is disabled or needs an unsupported feature."""
     table, unsupported = _table(given, "it is a table with a command or a url"), []
     if table.get("type") in ("sse", "ws", "sdk"):
         unsupported.append(f"type {table.pop('type')}")
-    # Starting the server without its filter would offer the tools that the filter hides.
+    # Retinue does not support these tool filters. Starting the server without its filter would
+    # offer the tools that the filter hides, so the server is left out.
     unsupported += [
         key for key in ("enabledtools", "disabledtools") if table.pop(key, None) is not None
     ]
@@ -108,7 +117,7 @@ def _as_list(given: object) -> list[Any]:
 
 
 class _Table(dict[str, Any]):
-    """By folded key, remembering how each was written."""
+    """A dict whose keys are normalised by `folded`. `written` has each key's original spelling."""
 
     def __init__(self, given: dict[str, Any]) -> None:
         super().__init__({folded(key): value for key, value in given.items()})
@@ -116,6 +125,7 @@ class _Table(dict[str, Any]):
 
 
 def _table(given: object, expected: str) -> _Table:
+    """Converts `given` to a `_Table`. `expected` is the error message if it is not a dict."""
     if not isinstance(given, dict):
         raise ValueError(expected)
     if len(table := _Table(given)) < len(given):
@@ -126,7 +136,11 @@ def _table(given: object, expected: str) -> _Table:
 def _report_unsupported_keys(
     table: dict[str, Any], supported: Collection[str], where: str, notes: Notes
 ) -> None:
-    """In TOML, a key that is written below a table lands in it."""
+    """Warns about each unsupported key, or raises `ValueError` if the key resembles a restriction.
+
+    In TOML, a key that is written below a table's header belongs to that table. A restriction that
+    was meant for the whole definition can therefore end up in a server's or a hook's table.
+    """
     spellings = table.written if isinstance(table, _Table) else {}
     for key in (spellings.get(key, key)[:60] for key in table if key not in supported):
         if meant := restriction_like(key):

@@ -1,4 +1,8 @@
-"""The fields that restrict an agent. Whatever is doubtful in them raises `ValueError`."""
+"""Parses the fields that restrict an agent: its tools, its permission mode and its sandbox.
+
+Anything ambiguous in these fields raises `ValueError`, because a wrong guess could give the agent
+too much authority.
+"""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -13,6 +17,7 @@ MOST_RULES = 1000
 BUILT_IN_TOOLS = (*READERS, *WRITERS, "Bash", *MEMORY_TOOLS, *AGENT_TOOLS, "structured_output")
 
 _DELEGATE_FIELDS = "tools, disallowedTools, permissionMode or sandbox"
+# The values of Codex's `sandbox_mode`, each with the restrictions that it stands for.
 _SANDBOX_MODES: dict[str, dict[str, object]] = {
     "readonly": {"permission_mode": "plan"},
     "workspacewrite": {"sandbox": True},
@@ -21,6 +26,7 @@ _SANDBOX_MODES: dict[str, dict[str, object]] = {
 
 
 def restrictions(values: Mapping[str, Any]) -> Restrictions:
+    """Builds the restrictions from a definition's values, which are under their canonical keys."""
     tools = _rules("tools", values["tools"]) if "tools" in values else None
     if tools and "*" in tools and len(tools) > 1:
         raise ValueError("tools: a * among other rules allows all; write a pattern as Bash(git *)")
@@ -39,6 +45,7 @@ def restrictions(values: Mapping[str, Any]) -> Restrictions:
 
 
 def delegated(given: object, notes: Notes) -> Restrictions:
+    """Parses the `delegate` field, which holds the restrictions for the agent's children."""
     if not isinstance(given, dict):
         raise ValueError(f"delegate holds {_DELEGATE_FIELDS}")
     for key in given:
@@ -50,7 +57,11 @@ def delegated(given: object, notes: Notes) -> Restrictions:
 def check_names(
     given: Restrictions, others: Collection[str], redact: Callable[[str], str], notes: Notes
 ) -> None:
-    """`others` are the tools that the configuration adds."""
+    """Checks the tool names in the rules, and warns about tools that Retinue does not know.
+
+    Raises `ValueError` if a disallowed tool looks misspelt, or if a rule contains a secret.
+    `others` names the tools that the configuration adds to the built-in tools.
+    """
     known, rules = (*BUILT_IN_TOOLS, *others), (*(given.tools or ()), *given.disallowed_tools)
     if problem := misspelling(given.disallowed_tools, (*known, "Task", "Agent")):
         raise ValueError(f"disallowedTools: {problem}")
@@ -68,10 +79,15 @@ def check_names(
 
 
 def _rules(key: str, given: object) -> list[str]:
+    """Parses a list of rules, or one string of them, into normalised rules without duplicates.
+
+    Commas and white space separate the rules, except inside parentheses.
+    """
     items: list[Any] = [] if given is None else given if isinstance(given, list) else [given]
     if not all(isinstance(item, str) for item in items):
         raise ValueError(f"{key} is a list of rules or one line of them; quote a rule with a colon")
-    # YAML's [a, b] also cuts at a comma inside parentheses, so a list is joined and cut again.
+    # YAML splits the list [a, b] even at a comma inside parentheses, so the items are joined and
+    # then split again here.
     text, rules, depth, start = ", ".join(items) + ",", list[str](), 0, 0
     for at, character in enumerate(text):
         depth += (character == "(") - (character == ")")

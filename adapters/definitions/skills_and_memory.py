@@ -1,4 +1,4 @@
-"""What a definition refers to outside its own file: skills and memory."""
+"""Finds what a definition refers to outside its own file: its skills and its memory folder."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -19,7 +19,11 @@ _SKILL_NAME = re.compile(r"\w[\w .:-]{0,99}")
 
 @dataclass(frozen=True)
 class SkillsAndMemory:
-    """`root` is the folder that holds the definition's agents folder."""
+    """The context in which one folder's definitions are read. It finds their skills and memory.
+
+    `root` is the parent of the folder of definitions, such as `.claude` for `.claude/agents`.
+    `user` says whether to search the user's folders for skills too.
+    """
 
     loaded: LoadedConfig
     folder: DefinitionFolder
@@ -29,16 +33,19 @@ class SkillsAndMemory:
 
     @property
     def trusted(self) -> bool:
+        """Whether the definitions are trusted, as all are except those of an untrusted project."""
         return self.folder.source != "project" or self.loaded.trusted
 
     def is_in_project(self, path: Path) -> bool:
         return self.loaded.project is not None and real(path).is_relative_to(self.loaded.project)
 
     def skill(self, name: str, notes: Notes) -> Skill | None:
+        """Reads the first skill found with this name, or warns and returns None."""
         for root, trusted in self._skill_roots() if _SKILL_NAME.fullmatch(name) else ():
             if is_absent(path := root / "skills" / name / "SKILL.md"):
                 continue
-            # A link to the project's own .env would put that file into a prompt.
+            # An untrusted skill must be a Markdown file inside the project. Otherwise a link, even
+            # to the project's own .env, could put a private file into a prompt.
             if not trusted and not (self.is_in_project(path) and real(path).suffix == ".md"):
                 notes.untrusted(f"the link to the skill {name}")
                 continue
@@ -51,7 +58,10 @@ class SkillsAndMemory:
         return None
 
     def memory(self, scope: str, name: str, notes: Notes) -> Memory | None:
-        """`name` is a valid definition's, and so one step of a path."""
+        """Locates an agent type's memory folder in this scope, or warns and returns None.
+
+        `name` must come from a validated definition, which makes it safe as one path component.
+        """
         project, claude = self.loaded.project, self.root.name == ".claude"
         project_root = project and project / (".claude" if claude else ".retinue")
         snapshot = project_root and project_root / "agent-memory-snapshots" / name
@@ -88,6 +98,7 @@ class SkillsAndMemory:
         )
 
     def _skill_roots(self) -> Iterator[tuple[Path, bool]]:
+        """Yields the folders to search for skills, in order, each with whether it is trusted."""
         yield self.root, self.trusted
         yield from ((root, self.loaded.trusted) for root in project_roots(self.loaded.project))
         yield from ((root, True) for root in (user_roots() if self.user else ()))

@@ -1,4 +1,7 @@
-"""Finds every definition, reads each alone, and ranks those that are valid."""
+"""Finds all agent definitions, and decides which one is used for each name.
+
+Each file is read separately, so a bad file does not stop the others from loading.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,7 +24,12 @@ ENTRY_POINTS = "retinue.agents"
 
 @dataclass(frozen=True)
 class Discovery:
-    """A shadowed definition comes with its winner. `needs_trust` is a part of `warnings`."""
+    """The result of searching for definitions.
+
+    `active` holds the definitions in use. Each pair in `shadowed` is a definition and the
+    definition of the same name that outranks it. `needs_trust` is the subset of `warnings` about
+    settings that were ignored because the project is not trusted.
+    """
 
     active: tuple[Definition, ...]
     shadowed: tuple[tuple[Definition, Definition], ...]
@@ -38,9 +46,15 @@ def discover(
     user: bool = True,
     redact: Callable[[str], str],
 ) -> Discovery:
+    """Reads the definitions from every source, and ranks the valid ones with the built-in types.
+
+    `flag_paths` are files or folders that the caller names, and each must exist. With `user=False`,
+    the user's own folders are not searched.
+    """
     search = _DefinitionSearch(loaded, user, redact)
     folders = [*_folders(loaded, flag_paths, user), *_plugins(search.failed)]
-    # A file that several sources reach counts once, for the highest.
+    # The highest-ranking source is read first, so a file that several sources include is read once
+    # and belongs to the highest of them.
     for folder in sorted(folders, key=lambda each: -SOURCES.index(each.source)):
         search.read_folder(folder)
     settings = loaded.config.definitions
@@ -69,6 +83,7 @@ def _folders(
 
 
 def _plugins(failed: list[Failure]) -> Iterator[DefinitionFolder]:
+    """Yields the folders that installed packages register, and adds broken plugins to `failed`."""
     from importlib.metadata import entry_points
 
     for point in sorted(entry_points(group=ENTRY_POINTS), key=lambda each: (each.name, each.value)):
@@ -83,6 +98,8 @@ def _plugins(failed: list[Failure]) -> Iterator[DefinitionFolder]:
 
 
 class _DefinitionSearch:
+    """Collects definitions, failures and warnings while folders are read, each file only once."""
+
     def __init__(self, loaded: LoadedConfig, user: bool, redact: Callable[[str], str]) -> None:
         self._loaded, self._user, self._redact = loaded, user, redact
         self._seen: set[Path] = set()

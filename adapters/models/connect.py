@@ -1,4 +1,4 @@
-"""From what a user calls a model to the engine's `Model`."""
+"""Turns a model name or a model object from the user into the engine's `Model`."""
 
 from typing import TYPE_CHECKING, TypeAlias, Union
 
@@ -13,14 +13,18 @@ ModelLike: TypeAlias = Union[str, ScriptedModel, "pydantic_ai.models.Model"]
 
 
 def connect(model: ModelLike) -> Model:
-    """A string is `provider:name`, as pydantic-ai spells it. Nothing is sent anywhere yet."""
+    """Returns the `Model` for a name or a model object, without sending any request.
+
+    A name has the form `provider:name`, as in pydantic-ai.
+    """
     if isinstance(model, ScriptedModel):
         return model
     if isinstance(model, str) and ":" not in model:
         raise InvalidInput(
             f"{model!r} names no provider; write a model such as anthropic:claude-sonnet-5-5"
         )
-    import pydantic_ai.models  # It takes a second, which scripted runs and readers need not pay.
+    # This import takes about a second, so it is deferred: scripted runs and readers do not need it.
+    import pydantic_ai.models
 
     from .hosted import HostedModel
 
@@ -32,12 +36,18 @@ def connect(model: ModelLike) -> Model:
 
 
 def is_a_name(stored: str) -> bool:
-    """Whether any process can connect to the model that a preset calls this."""
+    """Returns whether any process can connect to a preset's model from its stored name alone.
+
+    This is false for a model that a program passed as an object.
+    """
     return ":" in stored and "#" not in stored and not stored.startswith("object:")
 
 
 def reconnect(name: str) -> Model:
-    """The model that a stored preset names, unless that was an object in some program."""
+    """Connects to the model that a stored preset names.
+
+    Raises `MissingDependency` if a program passed the model as an object.
+    """
     if not is_a_name(name):
         raise MissingDependency("it was given as an object, so pass that object again")
     return connect(name)

@@ -1,4 +1,4 @@
-"""A model behind a vendor's API or a local server, called through pydantic-ai."""
+"""Calls a model on a vendor's API or on a local server, through pydantic-ai."""
 
 import re
 from collections.abc import Callable
@@ -21,7 +21,8 @@ from .translation import from_response, to_history, to_parameters
 
 _FINISH_REASONS: dict[str | None, FinishReason] = {"length": "length", "content_filter": "refusal"}
 
-# pydantic-ai knows some of these wordings, each on one protocol only.
+# The ways in which servers say that a request is too long for the context. pydantic-ai recognises
+# only some of these phrases, and each of them for only one API protocol.
 _CONTEXT_FULL = re.compile(
     r"exceeds? (the )?(available )?context (size|window|limit)"
     r"|context size has been exceeded"
@@ -32,7 +33,11 @@ _CONTEXT_FULL = re.compile(
 
 
 class HostedModel:
-    """`model` is `provider:name`, or a pydantic-ai model, which stays its owner's to close."""
+    """A `Model` that streams its responses through pydantic-ai.
+
+    `model` is a `provider:name` string or a pydantic-ai model object. `close` does not close a
+    model object, which remains the caller's responsibility.
+    """
 
     def __init__(self, model: str | Model) -> None:
         self._owned = isinstance(model, str)
@@ -41,7 +46,8 @@ class HostedModel:
         else:
             self.name = f"object:{model.system}:{model.model_name}"
         self._model = model
-        # A compatible server goes by its vendor's name, but cannot read that vendor's signatures.
+        # A server that is compatible with a vendor's API reports the vendor's name, but cannot read
+        # that vendor's signatures. The host name is included to tell the two apart.
         self._provider = f"{model.system}@{urlsplit(model.base_url or '').hostname or ''}"
         empty_response = ai.ModelResponse(
             [], provider_name=model.system, provider_url=model.base_url
@@ -63,7 +69,8 @@ class HostedModel:
 
     async def close(self) -> None:
         if self._owned:
-            async with self._model:  # Leaving is what closes a provider's HTTP client.
+            # Leaving this block closes the provider's HTTP client.
+            async with self._model:
                 pass
 
     async def _stream(self, request: Request, on_text: Callable[[str], None]) -> ai.ModelResponse:
@@ -95,7 +102,10 @@ class HostedModel:
         )
 
     def _cost(self, response: ai.ModelResponse) -> float | None:
-        """By the name that answered or, if the price list lacks it, the name asked for."""
+        """Returns the cost of a response in US dollars, or None if the model has no known price.
+
+        The price is looked up by the model name in the response, and then by the requested name.
+        """
         for name in (response.model_name, self._model.model_name):
             with suppress(LookupError, ValueError):
                 return float(replace(response, model_name=name).cost().total_price)
@@ -103,6 +113,7 @@ class HostedModel:
 
 
 def _resolve(name: str) -> Model:
+    """Creates the pydantic-ai model for `provider:name`, or raises an error with the cause."""
     provider, _, model_name = name.partition(":")
     if not provider or not model_name.strip():
         raise InvalidInput(
@@ -123,6 +134,7 @@ def _resolve(name: str) -> Model:
 
 
 def _missing(name: str, error: Exception) -> MissingDependency:
+    """Turns a setup error into one that names the missing package or variable, where possible."""
     reason = str(error).partition("\n")[0]
     if extra := re.search(r"pydantic-ai-slim\[[\w,-]+\]", str(error)):
         return MissingDependency(f"model {name!r} needs a package: pip install '{extra[0]}'")
@@ -132,6 +144,7 @@ def _missing(name: str, error: Exception) -> MissingDependency:
 
 
 def _text(event: ai.ModelResponseStreamEvent) -> str:
+    """Returns the text that a stream event adds, or "" for any other kind of event."""
     match event:
         case ai.PartStartEvent(part=ai.TextPart(content=text)):
             return text
@@ -142,9 +155,10 @@ def _text(event: ai.ModelResponseStreamEvent) -> str:
 
 
 def _is_incomplete(stream: StreamedResponse, response: ai.ModelResponse) -> bool:
+    """Returns whether the stream ended before the server had finished its response."""
     if response.state != "complete" or response.finish_reason == "error":
         return True
-    # For chat completions pydantic-ai makes up a "stop" when the server never sent one.
+    # For chat completions, pydantic-ai reports "stop" even if the server sent no finish reason.
     return (
         isinstance(stream, OpenAIStreamedResponse)
         and response.finish_reason == "stop"
@@ -153,6 +167,7 @@ def _is_incomplete(stream: StreamedResponse, response: ai.ModelResponse) -> bool
 
 
 def _failure(error: Exception) -> ModelFailure:
+    """Converts any error from a model call to a `ModelFailure`."""
     if isinstance(error, exceptions.FallbackExceptionGroup):
         return _failure(error.exceptions[-1])
     if not isinstance(error, exceptions.ModelAPIError):
@@ -161,6 +176,7 @@ def _failure(error: Exception) -> ModelFailure:
 
 
 def _kind(error: exceptions.ModelAPIError) -> FailureKind:
+    """Classifies an API error: "passing" (worth a retry), "permanent" or "context-full"."""
     full = isinstance(error, exceptions.ModelContextWindowExceededError)
     if full or _CONTEXT_FULL.search(str(error)):
         return "context-full"

@@ -14,9 +14,10 @@ ReplyContent: TypeAlias = str | ToolCall | Sequence[str | ToolCall]
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """A full answer, for when text or calls alone do not say enough.
+    """A scripted answer that also sets a finish reason, usage, a pause or a failure.
 
-    The text of `said` is streamed first. Then `pause` is awaited and `failure` raised, if given.
+    The model first streams the text in `said`. It then awaits `pause` and raises `failure`, if they
+    are given.
     """
 
     said: ReplyContent = ""
@@ -27,15 +28,18 @@ class Reply:
 
 
 def call(tool: str, /, **arguments: Any) -> ToolCall:
-    """A tool call for a scripted model to make."""
+    """Returns a tool call for a scripted model to make."""
     return ToolCall(id="", name=tool, arguments=arguments)
 
 
 class ScriptedModel:
-    """`respond(request)`, plain or async, returns text, a list of `call`s and text, or a `Reply`.
+    """A model that answers by calling your function `respond(request)`.
 
-    Unless a `Reply` says otherwise, a response uses one token for every four characters of the last
-    message and of the answer, and has no price. A plain `respond` runs on the event loop.
+    The function may be plain or async. It returns text, a `call`, a list of calls and text, or a
+    `Reply`. A plain function runs on the event loop, so it should not block.
+
+    Unless a `Reply` gives the usage, a response has no price, and counts one token for every four
+    characters of the last message and of the answer.
     """
 
     def __init__(
@@ -67,4 +71,4 @@ class ScriptedModel:
         return Response(tuple(parts), usage, reply.finish)
 
     async def close(self) -> None:
-        """It holds no connection."""
+        """Does nothing, because a scripted model has no connection."""

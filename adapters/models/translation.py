@@ -1,8 +1,14 @@
-"""Our messages as pydantic-ai's, and its responses as our parts.
+"""Converts Retinue's messages to pydantic-ai's, and pydantic-ai's responses to Retinue's parts.
 
-All that only the vendor understands goes into one `Opaque` per response: the reasoning, and the
-ids and signatures on the text and calls around it. Vendors refuse some of these without the others,
-so they are kept or dropped together. Text and arguments are blanked there and stored once.
+A response can contain data that only its vendor understands: the model's reasoning, and ids and
+signatures on the text and tool calls around the reasoning. Vendors reject a history that has some
+of this data without the rest, so it is kept or dropped as a whole, in one `Opaque` part for each
+response.
+
+The `Opaque` part holds an *outline* of the response: all its parts in order, with the text and the
+tool calls left blank. The text and the calls are stored once, as ordinary parts. When the history
+is sent to the same provider again, they are filled back into the outline. Any other provider gets
+only the ordinary parts.
 """
 
 import re
@@ -31,11 +37,13 @@ _VendorNeutralPart = ai.TextPart | ai.ToolCallPart
 
 
 def to_parameters(request: Request) -> ModelRequestParameters:
+    """Converts a request's instructions and tool descriptions."""
     instructions = request.instructions
     return ModelRequestParameters(
         instruction_parts=[ai.InstructionPart(instructions)] if instructions.strip() else None,
         function_tools=[
-            # Left to infer `strict`, pydantic-ai closes every open object in the schema.
+            # If pydantic-ai is left to infer `strict`, it forbids additional properties in every
+            # object of the schema that allows them.
             ToolDefinition(
                 name=tool.name,
                 description=tool.description,
@@ -48,7 +56,7 @@ def to_parameters(request: Request) -> ModelRequestParameters:
 
 
 def to_history(messages: Sequence[Message], provider: str) -> list[ai.ModelMessage]:
-    """Everything between two responses becomes one request."""
+    """Converts a conversation. All the messages between two responses become one request."""
     history: list[ai.ModelMessage] = []
     for message in messages:
         if message.role == "assistant":
@@ -62,6 +70,7 @@ def to_history(messages: Sequence[Message], provider: str) -> list[ai.ModelMessa
 
 
 def from_response(response: ai.ModelResponse, provider: str) -> tuple[ResponsePart, ...]:
+    """Converts a response to text and tool calls, after an `Opaque` outline if one is needed."""
     parts: list[ResponsePart] = []
     outline: list[ai.ModelResponsePart] = []
     for part in response.parts:
@@ -85,7 +94,10 @@ def from_response(response: ai.ModelResponse, provider: str) -> tuple[ResponsePa
 
 
 def _to_request_parts(message: Message) -> list[ai.ModelRequestPart]:
-    """Anthropic refuses blank text, so a stand-in is sent where there would be nothing else."""
+    """Converts a message that is not from the model, such as a prompt or tool results.
+
+    Anthropic rejects blank text, so a placeholder is sent for an empty result or message.
+    """
     if message.role == "tool":
         return [
             ai.ToolReturnPart(
@@ -106,13 +118,15 @@ def _to_request_parts(message: Message) -> list[ai.ModelRequestPart]:
     match content:
         case []:
             return [ai.UserPromptPart("(empty message)")]
-        case [str(text)]:  # Not every local server takes a list of blocks.
+        # Some local servers do not accept a list of content blocks.
+        case [str(text)]:
             return [ai.UserPromptPart(text)]
         case _:
             return [ai.UserPromptPart(content)]
 
 
 def _to_response(message: Message, provider: str) -> ai.ModelResponse:
+    """Rebuilds a logged response, with its vendor data if that data came from `provider`."""
     neutral_parts = [
         _to_neutral_part(part) for part in message.parts if isinstance(part, Text | ToolCall)
     ]
@@ -121,7 +135,8 @@ def _to_response(message: Message, provider: str) -> ai.ModelResponse:
         if isinstance(part, Opaque) and part.provider == provider:
             response = _fill_outline(part, neutral_parts) or response
     parts = [p for p in response.parts if not isinstance(p, ai.TextPart) or p.content.strip()]
-    # Both vendors refuse reasoning that led to nothing, as when it was cut off.
+    # Anthropic and OpenAI both reject a response that ends in reasoning, as a response can when it
+    # is cut off.
     while parts and isinstance(parts[-1], ai.ThinkingPart):
         parts.pop()
     return replace(response, parts=parts)
@@ -139,7 +154,10 @@ def _to_neutral_part(part: Text | ToolCall) -> _VendorNeutralPart:
 def _fill_outline(
     opaque: Opaque, neutral_parts: list[_VendorNeutralPart]
 ) -> ai.ModelResponse | None:
-    """The vendor's outline with the logged text and calls in its blanks, if they still fit."""
+    """Fills the logged text and tool calls into the blanks of a stored outline.
+
+    Returns None if the outline cannot be parsed, or if its blanks do not match the parts.
+    """
     try:
         outline = _RESPONSE.validate_python(opaque.data)
     except ValidationError:
@@ -157,5 +175,8 @@ def _fill_outline(
 
 
 def _legal_name(name: str) -> str:
-    """A model can invent a tool name that its own API then refuses in the history."""
+    """Makes a tool name acceptable to the vendors' APIs.
+
+    A model can invent a tool name that its own API then rejects as part of the history.
+    """
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "_"

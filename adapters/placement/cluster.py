@@ -1,4 +1,8 @@
-"""Keeps copies of a coroutine running as Ray actors. Ray places and restarts them, and no more."""
+"""Runs several copies (replicas) of a coroutine as Ray actors, for `retinue worker --ray`.
+
+Ray only chooses a machine for each replica and restarts a replica that dies. The workers coordinate
+through the store, not through Ray.
+"""
 
 import asyncio
 import logging
@@ -12,11 +16,11 @@ from ...domain.errors import InvalidInput, MissingDependency, RetinueError
 ReplicaMain: TypeAlias = Callable[[], Awaitable[None]]
 
 DRAIN_SECONDS = 30
-# Ray looks for the replicas' new lines ten times a second, has no call to flush them, and drops
-# those that are on their way when it shuts down.
+# How long to wait for the replicas' last lines of output. Ray polls for new lines ten times a
+# second, has no call to flush them, and drops the lines that are in transit when it shuts down.
 LAST_LINES_SECONDS = 2
-# Ray reads these when it is imported. The first two pass on the replicas' lines as they were
-# written, and the others give up on a wrong address in seconds instead of minutes.
+# Ray reads these variables when it is imported. The first two make Ray forward the replicas' output
+# unchanged. The others make Ray give up on a wrong address in seconds instead of minutes.
 _SETTINGS = {
     "RAY_DEDUP_LOGS": "0",
     "RAY_DISABLE_WORKER_LOG_PREFIX": "1",
@@ -26,12 +30,17 @@ _SETTINGS = {
 
 
 class _Replica:
+    """The Ray actor that runs one copy of the coroutine."""
+
     def __init__(self, work: ReplicaMain) -> None:
         self._work = work
         self._task: asyncio.Future[None] | None = None
 
     async def serve(self) -> RetinueError | None:
-        """Returns its error, because Ray would wrap a raised one in a traceback."""
+        """Runs the coroutine until it ends or is cancelled.
+
+        A `RetinueError` is returned, because Ray would wrap a raised error in a traceback.
+        """
         self._task = self._task or asyncio.ensure_future(self._work())
         try:
             with suppress(asyncio.CancelledError):
@@ -41,6 +50,7 @@ class _Replica:
         return None
 
     async def drain(self) -> None:
+        """Cancels the coroutine, and waits for its cleanup to finish."""
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])
@@ -48,7 +58,10 @@ class _Replica:
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
-    """The actors that are made inside end with it, or with this process."""
+    """Connects to the Ray cluster at `address` for the duration of a `with` block.
+
+    Actors that are created in the block end when the block ends, or when this process does.
+    """
     os.environ.update(_SETTINGS | os.environ)
     try:
         import ray
@@ -66,7 +79,10 @@ def connected(address: str) -> Iterator[None]:
 
 
 async def replicate(work: ReplicaMain, replicas: int) -> None:
-    """Until it is cancelled or a replica fails. Then the rest are cancelled and waited for."""
+    """Runs `replicas` copies of `work` until this call is cancelled or a replica fails.
+
+    The remaining replicas are then cancelled, and get up to `DRAIN_SECONDS` to finish.
+    """
     import ray
 
     actor = ray.remote(_Replica).options(
@@ -78,7 +94,7 @@ async def replicate(work: ReplicaMain, replicas: int) -> None:
             if error := await ended:
                 raise error
     finally:
-        # One that still waits for a place never answers.
+        # The wait needs a timeout, because an actor that Ray has not yet scheduled never answers.
         draining = [asyncio.ensure_future(each.drain.remote()) for each in actors]
         await asyncio.wait(draining, timeout=DRAIN_SECONDS)
         await asyncio.sleep(LAST_LINES_SECONDS)

@@ -1,4 +1,7 @@
-"""Panes on a tmux server of a tree's own, which leaves when its last pane does."""
+"""Opens tmux panes for stations.
+
+Each tree has its own tmux server, which exits when its last pane closes.
+"""
 
 import asyncio
 import os
@@ -11,7 +14,9 @@ from ..host.processes import environment
 SESSION = "retinue"
 ATTEMPTS = 3
 _SHOW_PID = ("-d", "-P", "-F", "#{pane_pid}")
-# A window takes only so many panes, and the session is gone whenever it has none.
+# The tmux commands to try in order, each with a command to run after it. Splitting fails when the
+# window has no room for another pane. The first two both fail when there is no session, which is
+# the case whenever no pane is open.
 _WAYS_TO_OPEN = (
     (("split-window", "-t", f"={SESSION}:"), (";", "select-layout", "-t", f"={SESSION}:", "tiled")),
     (("new-window", "-t", f"={SESSION}:"), ()),
@@ -20,27 +25,37 @@ _WAYS_TO_OPEN = (
 
 
 def server_of(root: str) -> str:
+    """Returns the socket name (for `tmux -L`) of the server for the tree with this root id."""
     return f"retinue-{root[:8]}"
 
 
 def missing(placement: str | None) -> Iterator[str]:
+    """Yields a description of tmux if the placement needs tmux and it is not installed."""
     if placement == "pane" and not shutil.which("tmux"):
         yield "tmux, which a pane needs"
 
 
 class Tmux:
-    """It reads no configuration, and never hears of the server that it may be running under."""
+    """A tmux client that opens one pane at a time.
+
+    It reads no tmux configuration. It does not pass on the `TMUX` variable, so it is independent of
+    any tmux server that this process runs under.
+    """
 
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
 
     async def open(self, root: str, argv: Sequence[str], env: Mapping[str, str]) -> int:
-        """The process id of the new pane. Only the pane gets `env`, since the server is shared."""
+        """Runs `argv` in a new pane on the tree's server, and returns the pane's process id.
+
+        `env` is set for the new pane only, because the tree's other panes share the server.
+        """
         shared = environment(["TMUX_TMPDIR"], "")
         assignments = [
             f"{name}={value}" for name, value in env.items() if shared.get(name) != value
         ]
-        # To tmux, an argument that ends in a semicolon ends the command.
+        # tmux treats a semicolon at the end of an argument as the end of the command, so such a
+        # semicolon is escaped.
         command = [
             word.removesuffix(";") + r"\;" * word.endswith(";")
             for word in ("env", *assignments, *argv)

@@ -1,4 +1,15 @@
-"""The engine's `Launcher`. Each station hangs on a private socket, and closes when that does."""
+"""Starts and ends stations. A station is an engine process that runs one child.
+
+The launching engine and the station talk over a private Unix socket:
+
+- The launcher starts the process, directly or in a tmux pane, with the socket's address.
+- The station connects, and the launcher sends a `StationSetup` as one line of JSON.
+- The station answers with one JSON string, which is empty if the station can run the child and
+  otherwise says why it cannot.
+- The station shuts down when the socket closes, so it also ends if the launcher's process dies.
+
+The station's side of this exchange is in `retinue.cli.station`.
+"""
 
 import asyncio
 import json
@@ -23,14 +34,20 @@ from . import panes
 
 START_SECONDS = 60.0
 EXIT_SECONDS = 2.0
-# What Python needs before the station can be told the rest.
+# The variables that Python needs in order to start. The station receives the rest of its
+# environment over the socket.
 _PYTHON_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
 _SocketStreams: TypeAlias = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 @dataclass(frozen=True, slots=True)
 class StationSetup:
-    """All that a station is told. It travels by the socket, so no secret is in its arguments."""
+    """The settings that a station receives when it starts.
+
+    They are sent over the socket, so that no secret appears in the station's command line. The
+    fields with defaults are filled in for each station. `shown` makes the station print its agent's
+    conversation, for a pane.
+    """
 
     store: str
     app: str | None
@@ -46,7 +63,11 @@ class StationSetup:
 
 @dataclass(frozen=True, slots=True)
 class AppProvided:
-    """What another process gets by importing the app. A namesake is not the same thing."""
+    """The tools, providers and model that another process gets by importing the program's app.
+
+    A different tool or model that only has the same name does not count. `deps` says whether this
+    engine's deps are the app's deps.
+    """
 
     tools: Collection[Tool] = ()
     providers: Collection[str] = ()
@@ -56,6 +77,7 @@ class AppProvided:
     def lacks(
         self, preset: Preset, tools: Mapping[str, Tool | None], model: Model | None
     ) -> Iterator[str]:
+        """Yields a description of each thing that `preset` needs and the app does not provide."""
         custom_tools = [spec.name for spec in preset.tools if not (spec.builtin or spec.mcp)]
         yield from (f"the tool {name}" for name in custom_tools if tools[name] not in self.tools)
         if custom_tools and not self.deps:
@@ -67,10 +89,15 @@ class AppProvided:
 
 
 class Stations:
-    """`setup` is None for a store that no other process can open."""
+    """The engine's `Launcher`, which starts stations on this machine.
+
+    Each station runs the Python module named by `module`. `setup` is None if no other process can
+    open the store, and no station can then be started.
+    """
 
     def __init__(self, module: str, setup: StationSetup | None, app_provided: AppProvided) -> None:
         self._module, self._setup, self._app_provided = module, setup, app_provided
+        # For each station's token, the id of its tree's root and the socket to the station.
         self._started: dict[str, tuple[str, _SocketStreams]] = {}
         self._tmux = panes.Tmux()
 
@@ -90,7 +117,7 @@ class Stations:
         return {root for root, _ in self._started.values()}
 
     def want_worker(self) -> None:
-        """Workers are the operator's to start."""
+        """Does nothing, because the operator starts the workers."""
 
     async def start(self, station: Station) -> None:
         try:
@@ -109,10 +136,14 @@ class Stations:
             raise
 
     async def end(self, token: str) -> None:
-        """One of our own is given time to finish its tool calls."""
+        """Ends a station, and every process that is marked with its token.
+
+        A station that this launcher started first gets time to finish its tool calls.
+        """
         if self._setup and (started := self._started.pop(token, None)):
             reader, writer = started[1]
-            with suppress(OSError):  # Which a timeout is too.
+            # `TimeoutError` is a subclass of `OSError`, so a timeout is suppressed too.
+            with suppress(OSError):
                 writer.write_eof()
                 await asyncio.wait_for(reader.read(), self._setup.drain_timeout + EXIT_SECONDS)
             writer.close()
@@ -122,6 +153,7 @@ class Stations:
         await asyncio.gather(*map(self.end, list(self._started)))
 
     async def _launch_and_accept(self, station: Station) -> _SocketStreams:
+        """Starts a station's process, and waits for the process to connect to a new socket."""
         connections: asyncio.Queue[_SocketStreams] = asyncio.Queue()
         with TemporaryDirectory(prefix="retinue-") as folder:
             address = str(Path(folder, "station"))
@@ -150,6 +182,7 @@ class Stations:
         return process.pid
 
     def _setup_line(self, station: Station) -> bytes:
+        """Returns the `StationSetup` for this station, as one line of JSON."""
         assert self._setup is not None
         values = asdict(self._setup) | {
             "engine": ids.station_engine(station.token),

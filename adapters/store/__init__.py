@@ -1,1 +1,6 @@
-"""The log and its projections on SQLite or PostgreSQL."""
+"""Stores the event log and its projections in SQLite or PostgreSQL.
+
+Start with `sql.py`, which implements the engine's `Store` and explains the write lock.
+`database.py` defines what the store needs from a database, and `sqlite.py` and `postgres.py`
+provide that. `leases.py` explains how engines know which other engines are alive.
+"""

@@ -1,4 +1,11 @@
-"""What the store needs from SQLite and from PostgreSQL, and the schema that they share."""
+"""Defines the `Database` protocol, and the tables that SQLite and PostgreSQL stores share.
+
+A store has three kinds of table:
+
+- The log is the table of events. Each database defines this table in its own module.
+- The projections are derived from the log, and can be dropped and rebuilt.
+- The side tables hold the store's versions and the engines' leases.
+"""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -11,74 +18,89 @@ from ...domain.events.codec import FORMAT
 from ...engine.ports import TextChannel
 from ...projections.layouts import projections_version
 
+# How a store is opened: only to read, to write, or to write and be created if it is missing.
 Access: TypeAlias = Literal["read", "write", "create"]
 
+# How long a transaction waits for the write lock before it raises `StoreUnavailable`.
 LOCK_SECONDS = 15
 
 
 class Changes(Protocol):
-    def wait(self, unless: int) -> int | None:
-        """The log's last position, or None when it is time to look. Never raises.
+    """A way to wait until another engine may have committed to the log."""
 
-        It returns at once if the descriptor `unless` can be read.
+    def wait(self, unless: int) -> int | None:
+        """Waits briefly for a commit, and never raises.
+
+        Returns the log's last position if the database announced it. Otherwise returns None, and
+        the caller should query the position. The wait ends at once if the file descriptor `unless`
+        is readable.
         """
 
     def close(self) -> None: ...
 
 
 class Database(Protocol):
-    """One connection. Statements use ? for parameters, and faults raise `StoreUnavailable`."""
+    """One connection to SQLite or PostgreSQL, which hides the differences between them.
 
+    Statements use `?` for parameters. A database error leaves a transaction as `StoreUnavailable`.
+    """
+
+    # The store's name for messages. It never contains a password.
     name: str
     access: Access
-    # Where another process finds the store, if one can.
+    # The path or URL at which another process can open the store, or None if the store is private.
     location: str | None
     events_table: str
     position_column: str
     # SQL for the time on the database's own clock, in seconds since the Unix epoch.
     clock: str
-    # The column types that `SIDE_TABLES` and `PROJECTIONS` leave open.
+    # The column types for the placeholders `{text}` and `{bytes}` in the tables' definitions.
     types: dict[str, str]
-    # Statements to run once the projections have been made.
+    # Statements to run after the projection tables have been created.
     tuning: tuple[str, ...]
-    # Statements that have the database tell its listeners of each commit. They can be repeated.
+    # Statements that make the database notify its listeners of each commit. They are idempotent.
     announcing: tuple[str, ...]
 
     @property
     def recorder(self) -> ApplicationRecorder:
-        """The eventsourcing library's view of the log, inside the current transaction."""
+        """The eventsourcing library's recorder, which reads the log in the current transaction."""
 
     def transaction(self, *, write: bool, first: str = "") -> AbstractContextManager[list[Any]]:
-        """With `write`, holds the store's one write lock from the start.
+        """Runs a `with` block as one transaction, which is rolled back if the block raises.
 
-        It gives the rows of the query `first`, which costs no round trip of its own.
+        With `write`, the transaction holds the store's write lock from start to end. The block
+        receives the rows of the query `first`, which runs without an extra round trip.
         """
 
     def spilling(self) -> AbstractContextManager[None]:
-        """Around transactions whose scratch space grows with the store, keeps that on disk."""
+        """Keeps temporary data on disk, instead of in memory, during a `with` block.
+
+        Use it around transactions whose temporary data grows with the size of the store.
+        """
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
 
     def insert(self, into: str, rows: Sequence[Sequence[Any]], on_conflict: str = "") -> None:
-        """Many rows in few statements. `into` is a table with its list of columns."""
+        """Inserts many rows with few statements. `into` is a table with its list of columns."""
 
     def tables(self) -> set[str]:
-        """The names of the tables that could belong to a store."""
+        """Returns the names of the existing tables that could belong to a store."""
 
     def keeping_privileges(
         self, tables: Sequence[str], *, like: str
     ) -> AbstractContextManager[None]:
-        """Around statements that make these tables anew, keeps who may use each of them.
+        """Preserves the owner and grants of `tables` while a `with` block recreates them.
 
-        A table that did not exist gets the privileges of the table `like`.
+        A table that did not exist before gets the owner and grants of the table `like`.
         """
 
     def changes(self) -> Changes: ...
 
-    def text_channel(self) -> TextChannel | None: ...
+    def text_channel(self) -> TextChannel | None:
+        """Returns a channel for streamed text between engines, if the database has one."""
 
     def scrub(self) -> None:
-        """As the engine's `Store` asks."""
+        """Removes erased content from the database's files, as `Store.scrub` describes."""
 
     def close(self) -> None: ...
 
@@ -114,25 +136,35 @@ PROJECTIONS = (
 
 
 def create_tables(database: Database, statements: Sequence[str]) -> None:
+    """Runs schema statements, after filling in this database's column types."""
     for statement in statements:
         database.execute(statement.format(**database.types))
 
 
 def create_store(database: Database, log: Sequence[str]) -> None:
-    """`log` holds the statements that make the table of events and guard it."""
+    """Creates all the tables of a new store.
+
+    `log` holds the statements that create the table of events and keep it append-only.
+    """
     create_tables(database, (*log, *SIDE_TABLES, *PROJECTIONS, *database.tuning))
     database.execute("INSERT INTO retinue_projections VALUES (?)", (projections_version(),))
 
 
 def is_store(database: Database) -> bool:
-    """Whether its tables make a store that we may use. False if there are none at all."""
+    """Returns True if the database holds a store, and False if `tables()` finds no table at all.
+
+    Raises `StoreUnavailable` if there are tables, but they are not a store that we can read.
+    """
     if tables := database.tables():
         stored_format(database, tables)
     return bool(tables)
 
 
 def stored_format(database: Database, tables: set[str]) -> int:
-    """Raises `StoreUnavailable` unless these tables make a store that this Retinue can read."""
+    """Returns the version of the store's format.
+
+    Raises `StoreUnavailable` unless these tables are a store that this Retinue can read.
+    """
     versions = "retinue_format" in tables and database.execute("SELECT version FROM retinue_format")
     if not versions or not isinstance(version := versions[0][0], int) or version < 1:
         raise not_a_store(database.name)
@@ -141,6 +173,7 @@ def stored_format(database: Database, tables: set[str]) -> int:
 
 
 def check_format(name: str, version: int) -> None:
+    """Raises `Outdated` if the format is newer than this Retinue can read."""
     if version > FORMAT:
         raise Outdated(
             f"{name} has format {version}, and this Retinue reads up to format {FORMAT};"
@@ -162,6 +195,10 @@ def no_store(name: str) -> StoreUnavailable:
 def fault(
     name: str, error: Exception, kind: type[StoreUnavailable] = StoreUnavailable
 ) -> StoreUnavailable:
+    """Wraps an error in a `kind` of `StoreUnavailable` that names the store.
+
+    If the error mentions a projection table, the message suggests a rebuild.
+    """
     reason = " ".join(str(error).split())
     if kind is StoreUnavailable and any(table in reason for table in PROJECTION_TABLES):
         reason += "; `retinue rebuild` makes the projections anew"

@@ -1,4 +1,44 @@
-"""Which engines are alive: a lease in a side table, and on this host, the process itself."""
+"""Tracks which engines are alive, so that the runs of a dead engine can be taken over.
+
+Every run belongs to one engine, and an engine can die without recording that it has. Other engines
+therefore need a way to tell a dead engine from a busy one. They use two signs: the engine's lease
+and, where they can see it, the engine's process.
+
+**The lease.** Each running engine has a row in the table `retinue_engines`, with its host, its
+process id, the start time of its process, and an expiry time. A lease lasts 15 seconds by default,
+and the engine renews it five times in that period, so a few late renewals do no harm. A dedicated
+thread does the renewing, so a tool that blocks the event loop does not cost the engine its runs. An
+engine that closes deletes its row. Expiry times are both set and compared on the database's clock.
+
+**The process.** If a lease comes from the same host, we also look up its process. If the process
+has exited, the engine is dead at once, however long its lease has left. The start time is compared
+too, because the system reuses process ids. Two processes count as being on the same host only if a
+process id means the same to both (see `_this_host`). This check can only show that an engine is
+dead: a process that exists but is frozen still loses its lease.
+
+An engine is thus alive if its lease has not expired and its process is not known to have ended. The
+rule is the same for both databases, but it works out differently:
+
+- On SQLite, all engines are on one machine, and the database's clock is that machine's wall clock.
+  The process check normally detects a crash at once. The lease decides for a frozen engine, and for
+  an engine in another container.
+- On PostgreSQL, engines can be on many machines. The clock is the server's, so the machines' clocks
+  need not agree. The crash of an engine on another machine is detected only when its lease expires.
+  An engine's database connection plays no part in the decision.
+
+**The grace period.** A renewal is a write transaction, so it needs the store's write lock. A
+database outage, or a process that holds the lock for a long time, therefore stops all engines from
+renewing. They must not all declare each other dead afterwards. So an engine ignores expiry times
+while its own last renewal is more than half a lease old, and for half a lease after such a late
+renewal succeeds. The other engines can renew in that time. The process check still applies.
+
+**A wrong answer is safe for the log.** Liveness only decides when an engine may try a takeover. The
+takeover commits a new run id under the write lock, and any outcome for the old run is refused from
+then on, even if the old engine turns out to be alive.
+
+The thread that renews the lease has a second job: it watches the log's last position, and tells the
+engine when the position has changed.
+"""
 
 import math
 import os
@@ -21,11 +61,17 @@ RETRY_SECONDS = 0.25
 
 
 class Leases:
-    """Renews from a thread of its own, so a tool that blocks the event loop costs no run."""
+    """The engine's `Liveness`, which keeps leases in the store.
+
+    A reader can call `alive` without having joined, and then holds no lease.
+    """
 
     def __init__(self, store: SqlStore, lease_seconds: float = LEASE_SECONDS) -> None:
         self._store, self._database, self._lease_seconds = store, store.database, lease_seconds
+        # For each engine that has joined: its thread, a socket that wakes the thread, and the event
+        # that tells the thread to stop.
         self._threads: dict[str, tuple[Thread, socket.socket, Event]] = {}
+        # These are monotonic times. Infinity means that no renewal is overdue before the first one.
         self._renewed_at, self._grace_until = math.inf, 0.0
 
     def join(self, engine: str, on_change: Callable[[int | None], None]) -> None:
@@ -40,21 +86,28 @@ class Leases:
         self._threads[engine][0].start()
 
     def leave(self, engine: str) -> None:
+        """Stops renewing the engine's lease and deletes it, along with long-expired leases."""
         if running := self._threads.pop(engine, None):
             thread, wake_sender, stopping = running
             stopping.set()
             with wake_sender:
-                wake_sender.shutdown(socket.SHUT_WR)  # A forked child may hold it open too.
+                # Closing is not enough to wake the thread, because a forked child process may also
+                # hold the socket open.
+                wake_sender.shutdown(socket.SHUT_WR)
                 thread.join()
             with suppress(StoreUnavailable), self._store.writing():
-                # One that has only just run out may be renewed yet.
+                # A lease that has only just expired is kept, because its engine may still renew it.
                 long_expired = f"expires < {self._database.clock} - {LEASE_SECONDS}"
                 self._database.execute(
                     f"DELETE FROM retinue_engines WHERE id = ? OR {long_expired}", (engine,)
                 )
 
     def alive(self) -> frozenset[str]:
-        """What kept us from renewing may have kept the others too, so they get a turn to do so."""
+        """Returns the ids of the engines that are alive. Call it inside a transaction.
+
+        Expired leases count during the grace period, because whatever delayed this engine's renewal
+        may have delayed the other engines' renewals too.
+        """
         in_grace_period = self._is_overdue() or time.monotonic() < self._grace_until
         unexpired = "" if in_grace_period else f" WHERE expires > {self._database.clock}"
         leases = self._database.execute(
@@ -67,9 +120,11 @@ class Leases:
         )
 
     def _is_overdue(self) -> bool:
+        """Returns whether this engine's last renewal is more than half a lease old."""
         return time.monotonic() - self._renewed_at > self._lease_seconds / 2
 
     def _renew(self, engine: str) -> None:
+        """Creates or extends the engine's lease, and starts a grace period if this is overdue."""
         with self._store.writing():
             self._database.execute(
                 f"INSERT INTO retinue_engines VALUES (?, ?, ?, ?, {self._database.clock} + ?)"
@@ -93,6 +148,10 @@ class Leases:
         wake_receiver: socket.socket,
         stopping: Event,
     ) -> None:
+        """Runs in the lease's thread: renews the lease and watches the log until `stopping` is set.
+
+        Calls `on_change` with each new last position, and with None when the store is unavailable.
+        """
         renewed_at, seen = time.monotonic(), None
         with wake_receiver, closing(self._database.changes()) as changes:
             while True:
@@ -115,7 +174,11 @@ class Leases:
 
 @cache
 def _this_host() -> str:
-    """Differs wherever process ids do: between machines, boots and containers."""
+    """Identifies the scope in which this process's id is meaningful.
+
+    The result is the host name and, on Linux, the boot id and the PID namespace. It therefore
+    differs between machines, between boots and between containers.
+    """
     parts = [socket.gethostname()]
     with suppress(OSError):
         parts.append(Path("/proc/sys/kernel/random/boot_id").read_text().strip())
@@ -124,15 +187,17 @@ def _this_host() -> str:
 
 
 def _started(process: psutil.Process) -> float:
-    """Seconds after boot, which a change of the wall clock does not move."""
+    """Returns a process's start time in seconds after boot, which clock changes do not affect."""
     return process.create_time() - psutil.boot_time()
 
 
 def _is_running(pid: int, started: float) -> bool:
+    """Returns whether the process that wrote a lease still runs, and its id has not been reused."""
     try:
         process = psutil.Process(pid)
         return abs(_started(process) - started) < 2 and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
-    except psutil.AccessDenied:  # Another user's process: its lease decides.
+    # The process belongs to another user and cannot be inspected, so its lease decides.
+    except psutil.AccessDenied:
         return True

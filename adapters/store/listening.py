@@ -1,4 +1,4 @@
-"""Hearing of other engines' commits to PostgreSQL, on a connection that does nothing else."""
+"""Listens for PostgreSQL's notifications that an engine has committed events."""
 
 import select
 from collections.abc import Callable
@@ -8,12 +8,17 @@ from typing import Any
 import psycopg
 
 CHANNEL = "retinue"
-# A notification can be missed, and a connection pooler may pass on none at all.
+# The longest wait before the caller queries the log itself. Polling is still needed, because a
+# notification can be missed, and a connection pooler may forward no notifications at all.
 POLL_SECONDS = 0.5
 
 
 class Listener:
-    """The database's `Changes`. Each notification holds a schema and its log's last position."""
+    """The `Changes` of a PostgreSQL store, on a connection that is used only for listening.
+
+    Each notification holds the name of a schema and the last position of the log in that schema.
+    Notifications about other schemas are ignored. After an error, the next `wait` reconnects.
+    """
 
     def __init__(self, connect: Callable[[], psycopg.Connection[Any]], schema: str) -> None:
         self._connect, self._schema = connect, schema
@@ -46,6 +51,7 @@ class Listener:
 
 
 def _wait_until_readable(*descriptors: int) -> None:
+    """Waits until one of the file descriptors is readable, for at most `POLL_SECONDS`."""
     poll = select.poll()
     for descriptor in descriptors:
         poll.register(descriptor, select.POLLIN)

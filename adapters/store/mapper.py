@@ -10,7 +10,11 @@ from ...projections.views.events import Event, public_event
 
 
 class EventMapper(Mapper[str]):
-    """Return it from `Application.construct_mapper`. Only a notification has a `position`."""
+    """An eventsourcing `Mapper` that decodes stored events as Retinue's public `Event`s.
+
+    Return it from `Application.construct_mapper`. It can only read. An event has its `position`
+    only if it was read as a notification; otherwise the position is 0.
+    """
 
     def __init__(self) -> None:
         super().__init__(JSONTranscoder())

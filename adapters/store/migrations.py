@@ -1,6 +1,7 @@
-"""The versions that a store records, and the steps from each older format to the next.
+"""Reads the versions that a store records, and migrates a store from an older format.
 
-No step touches an event. `SqlStore.upgrade` runs the steps in one transaction.
+A store has two versions: one for its format, and one for the layout of its projections. No
+migration step changes an event. `SqlStore.upgrade` runs all the steps in one transaction.
 """
 
 from collections.abc import Callable
@@ -12,13 +13,13 @@ from ...domain.events.codec import FORMAT
 from ...projections.layouts import projections_version
 from .database import VERSION_TABLE, Database, create_tables, stored_format
 
-# Format 1 recorded no version of its projections. This is what `projections_version` gives for
-# the code that wrote them.
+# A store of format 1 does not record the version of its projections. This value is what
+# `projections_version` returns for the code that wrote such stores.
 _PROJECTIONS_OF_FORMAT_1 = "1-367f7a0b0a41ed404460"
 
 
 class Versions(NamedTuple):
-    """The version of a store's format, and that of its projections if the store says."""
+    """The versions of a store's format and of its projections, which is None if unknown."""
 
     format: int
     projections: str | None
@@ -26,7 +27,11 @@ class Versions(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Upgrade:
-    """What an upgrade did. `engines` counts those with a lease, which now stop."""
+    """The result of upgrading a store.
+
+    `rebuilt` says whether the projections were rebuilt. `engines` counts the engines that held an
+    unexpired lease, and that must now stop.
+    """
 
     from_format: int
     format: int
@@ -38,6 +43,7 @@ class Upgrade:
         return self.rebuilt or self.from_format != self.format
 
     def describe(self, store: str) -> str:
+        """Returns a message for the user about what happened to the store with this name."""
         if not self.changed:
             return f"The store at {store} has format {self.format} already."
         sentences = []
@@ -52,11 +58,12 @@ class Upgrade:
 
 
 def our_versions() -> Versions:
+    """Returns the versions that this release of Retinue writes."""
     return Versions(FORMAT, projections_version())
 
 
 def read_versions(database: Database) -> Versions:
-    """Of a store of any format that this Retinue can read. Raises `Outdated` for a newer one."""
+    """Reads a store's versions. Raises `Outdated` if the format is newer than we can read."""
     tables = database.tables()
     version = stored_format(database, tables)
     if "retinue_projections" not in tables:
@@ -66,10 +73,13 @@ def read_versions(database: Database) -> Versions:
 
 
 def migrate(database: Database, from_format: int) -> None:
-    """Brings the tables to today's format, and records that the projections are today's.
+    """Migrates the tables to the current format, and marks the projections as current.
 
-    Every engine reads the format under the write lock. So the first statement both stops the
-    older engines, and finds out whether this role may upgrade the store.
+    The caller must rebuild outdated projections in the same transaction.
+
+    The first statement updates the format, which has two effects. It stops older engines, because
+    every engine checks the format under the write lock. It also finds out, before any other work,
+    whether this database role may upgrade the store.
     """
     database.execute("UPDATE retinue_format SET version = ?", (FORMAT,))
     for version in range(from_format, FORMAT):
@@ -82,6 +92,7 @@ def migrate(database: Database, from_format: int) -> None:
 
 
 def changed_meanwhile(name: str) -> Outdated:
+    """Returns the error for a writer whose store another version of Retinue has since rebuilt."""
     return Outdated(
         f"another version of Retinue has rebuilt the projections of {name};"
         " run the same version everywhere"
@@ -89,8 +100,9 @@ def changed_meanwhile(name: str) -> Outdated:
 
 
 def _announce_to_eventsourcing(database: Database) -> None:
+    """Migrates from format 1: makes commits notify the eventsourcing library's listeners too."""
     create_tables(database, database.announcing)
 
 
-# By the format that each step starts from.
+# The migration steps, keyed by the format that each step starts from.
 _STEPS: dict[int, Callable[[Database], None]] = {1: _announce_to_eventsourcing}

@@ -1,4 +1,14 @@
-"""A store in a PostgreSQL database, in the first schema of the connection's search path."""
+"""Implements `Database` on PostgreSQL, in the first schema of the connection's search path.
+
+The write lock (see `sql.py`) is an advisory lock on the schema's name, so stores in different
+schemas do not block each other. A write transaction takes the lock first, and the server releases
+it when the transaction ends. Write transactions use READ COMMITTED, so that the statements after
+the lock see everything that the previous writer committed. Read transactions use REPEATABLE READ,
+which gives them one snapshot, and do not take the write lock.
+
+The server disconnects a client that freezes while it holds the lock, after `FROZEN_SECONDS`. That
+is shorter than `LOCK_SECONDS`, so the other writers get the lock before they time out.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -26,13 +36,15 @@ from .text_channel import Notifications
 
 FROZEN_SECONDS = LOCK_SECONDS - 5
 
-# Engines listen on the first channel. The eventsourcing library listens on the table's name.
+# The trigger function that announces new events on two channels. Engines listen on the first
+# channel. The eventsourcing library listens on the second, which has the table's name.
 _ANNOUNCE = f"""
     CREATE OR REPLACE FUNCTION retinue_announce() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
         PERFORM pg_notify('{CHANNEL}', TG_TABLE_SCHEMA || ' ' || max(notification_id)) FROM added;
         PERFORM pg_notify(TG_TABLE_NAME, '');
         RETURN NULL; END $$"""
-# The eventsourcing library's table for an application named Retinue.
+# The log is the table that the eventsourcing library uses for an application named Retinue.
+# Triggers keep it append-only. The only update that they allow is the blanking of an erased event.
 _LOG = (
     """CREATE TABLE retinue_events (
         originator_id {text} NOT NULL, originator_version BIGINT NOT NULL, topic TEXT NOT NULL,
@@ -52,7 +64,8 @@ _LOG = (
     """CREATE TRIGGER retinue_announce AFTER INSERT ON retinue_events REFERENCING NEW TABLE AS added
         FOR EACH STATEMENT EXECUTE FUNCTION retinue_announce()""",
 )
-# An advisory lock keeps positions in commit order as a table lock would, and lets vacuum run.
+# An advisory lock keeps positions in commit order, as a table lock would, but does not block
+# vacuum.
 _BEGIN_WRITE = (
     "BEGIN ISOLATION LEVEL READ COMMITTED;"
     " SELECT pg_advisory_xact_lock(hashtext('retinue'), hashtext(current_schema()))"
@@ -62,8 +75,8 @@ _SESSION = f"""
     SET lock_timeout = '{LOCK_SECONDS}s';
     SELECT set_config('synchronous_commit', 'on', false)
         WHERE current_setting('synchronous_commit') = 'off'"""
-# A client that is frozen while it holds the write lock is cut off before the others give up,
-# whether the server is waiting to hear from it or to send to it.
+# These settings disconnect a client that is frozen while it holds the write lock. The first applies
+# when the server is waiting for the client, and the second when the server is sending to it.
 _WRITER_SESSION = f"""
     SET idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s';
     SET tcp_user_timeout = '{FROZEN_SECONDS}s'"""
@@ -79,14 +92,14 @@ _ARRAY_OF = {str: "text[]", type(None): "text[]", int: "bigint[]", bytes: "bytea
 
 
 class _PostgresInOurTransaction(PostgresDatastore):
-    """Has the library's recorder read in our transaction instead of on its pool."""
+    """A datastore that makes eventsourcing's recorder read in our transaction, not on its pool."""
 
     def __init__(self, database: "Postgres", schema: str) -> None:
         super().__init__("", "", "", "", "", schema=schema, originator_id_type="text")
         self._database = database
 
     def register_type_adapters(self) -> None:
-        """Only the library's own inserts need them."""
+        """Does nothing, because only the library's own inserts need the type adapters."""
 
     @contextmanager
     def get_connection(self) -> Iterator[psycopg.Connection[DictRow]]:
@@ -94,10 +107,13 @@ class _PostgresInOurTransaction(PostgresDatastore):
 
 
 class Postgres:
+    """A `Database` on one PostgreSQL connection, which is reopened after an error."""
+
     events_table = "retinue_events"
     position_column = "notification_id"
     clock = "extract(epoch FROM clock_timestamp())"
-    # The planner's statistics would keep samples of what has been erased.
+    # These statements turn off the planner's statistics for `state`, because the statistics would
+    # keep samples of content that has been erased.
     tuning: tuple[str, ...] = tuple(
         f"ALTER TABLE {table} ALTER state SET STATISTICS 0"
         for table in (events_table, "retinue_agents", "retinue_snapshots")
@@ -107,17 +123,19 @@ class Postgres:
     def __init__(self, url: str, access: Access) -> None:
         try:
             settings = conninfo_to_dict(url)
-        except psycopg.Error:  # Its message repeats the URL, password and all.
+        # The error from psycopg is not shown, because it repeats the URL with its password.
+        except psycopg.Error:
             raise InvalidInput(
                 "the store's URL is malformed; write postgresql://USER@HOST:PORT/DATABASE"
             ) from None
         self._settings: dict[str, Any] = {**_CONNECTION_DEFAULTS, **settings}
         self.access = access
+        # The inserts that have not been sent: for each table, a statement and its columns of
+        # values.
         self._buffered: dict[str, tuple[str, list[list[Any]]]] = {}
         self.location: str | None = url
-        host = str(settings.get("host", "")).rpartition("@")[
-            2
-        ]  # After an unescaped @ in a password.
+        # An unescaped @ in a password puts the end of the password in the host, so that is removed.
+        host = str(settings.get("host", "")).rpartition("@")[2]
         port = f":{settings['port']}" if "port" in settings else ""
         self.name = f"postgresql://{host}{port}/{settings.get('dbname', '')}"
         self.types = {"text": 'TEXT COLLATE "C"', "bytes": "BYTEA"}
@@ -133,6 +151,7 @@ class Postgres:
 
     @property
     def connection(self) -> psycopg.Connection[DictRow]:
+        """The open connection. Any buffered inserts are sent first, so that queries see them."""
         assert self._connection, "statements run inside a transaction"
         self._flush_inserts()
         return self._connection
@@ -164,7 +183,10 @@ class Postgres:
         return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
     def insert(self, into: str, rows: Sequence[Sequence[Any]], on_conflict: str = "") -> None:
-        """Holds the rows back until something is read or committed, to spare round trips."""
+        """Buffers the rows until the next statement or the commit, to save round trips.
+
+        A second insert into the same table sends the buffered inserts first.
+        """
         if into in self._buffered:
             self._flush_inserts()
         arrays = ", ".join(f"%b::{_ARRAY_OF[type(value)]}" for value in rows[0])
@@ -172,6 +194,7 @@ class Postgres:
         self._buffered[into] = statement, [list(column) for column in zip(*rows, strict=True)]
 
     def _flush_inserts(self) -> None:
+        """Sends all the buffered inserts as one statement."""
         if buffered := list(self._buffered.values()):
             self._buffered.clear()
             parts = ", ".join(f"part{at} AS ({insert})" for at, (insert, _) in enumerate(buffered))
@@ -198,7 +221,7 @@ class Postgres:
         return Notifications(self._settings)
 
     def scrub(self) -> None:
-        """Old rows and the write-ahead log are the server's to remove."""
+        """Does nothing, because only the server can remove old rows and its write-ahead log."""
 
     def close(self) -> None:
         if self._connection:
@@ -206,7 +229,10 @@ class Postgres:
             self._connection = None
 
     def _begin(self, statements: str) -> psycopg.Cursor[Any]:
-        """A connection that the server dropped while it was idle is replaced at once."""
+        """Runs the statements that begin a transaction, and connects first if necessary.
+
+        If the server dropped the connection while it was idle, a new connection is opened at once.
+        """
         if self._connection:
             try:
                 return _run(self._connection, statements)
@@ -219,6 +245,7 @@ class Postgres:
         return _run(self._connection, statements)
 
     def _set_up(self) -> str:
+        """Checks the store, creates it if that is needed and allowed, and returns its schema."""
         with self.transaction(write=False):
             exists = is_store(self)
             [(schema,)] = self.execute("SELECT current_schema()::text")
@@ -232,5 +259,9 @@ class Postgres:
 
 
 def _run(connection: psycopg.Connection[Any], statements: str) -> psycopg.Cursor[Any]:
-    """In one round trip. Under READ COMMITTED, each sees what was committed before it began."""
+    """Runs several statements in one round trip.
+
+    Under READ COMMITTED, each statement still sees everything that was committed before that
+    statement began.
+    """
     return connection.cursor(row_factory=tuple_row).execute(statements.encode(), prepare=False)

@@ -1,4 +1,25 @@
-"""The engine's `Store`, in SQL that both databases speak."""
+"""Implements the engine's `Store`, in SQL that works on both SQLite and PostgreSQL.
+
+**The write lock.** A store has one write lock, which all the processes that use the store share.
+`SqlStore.writing` takes the lock at the start of a transaction, before anything is read, and holds
+it until the commit or rollback. An engine reads the events that others have added, makes its
+decisions and appends its own events, all under the lock. This has three consequences:
+
+- Every decision is based on the latest state, so two engines cannot make conflicting decisions,
+  such as both taking over the same run.
+- A writer knows the last position and numbers its own events. Events become visible in the order of
+  their positions, so a reader that follows the log by position never misses an event.
+- Only one transaction writes at a time, and a slow writer delays all the others. A writer that has
+  waited `LOCK_SECONDS` for the lock raises `StoreUnavailable`.
+
+`SqlStore.reading` does not take the write lock, and sees a consistent snapshot. `sqlite.py` and
+`postgres.py` each say how their database implements the lock.
+
+**Versions.** Every transaction checks the store's versions, because another release of Retinue may
+have upgraded the store. If the versions have changed, a store that was opened for writing raises
+`Outdated`. A store that was opened for reading continues, with temporary projections if necessary,
+as long as it can read the format.
+"""
 
 import logging
 import re
@@ -22,7 +43,8 @@ from .temporary_projections import catch_up
 log = logging.getLogger("retinue.store")
 
 _ENTRY = ", ".join(EntryRow._fields)
-# Sorts after every character of an id or a path, which are hexadecimal.
+# Ids and paths are hexadecimal, and this letter sorts after every hexadecimal digit. The values
+# that start with a prefix are therefore those from `prefix` up to `prefix + _PAST_HEX`.
 _PAST_HEX = "g"
 _WITHIN = "path >= ? AND path < ?"
 _VERSIONS = (
@@ -31,7 +53,11 @@ _VERSIONS = (
 
 
 class SqlStore:
-    """Threads take turns on its one connection, a transaction at a time."""
+    """The engine's `Store`, on one `Database` connection.
+
+    Threads share the connection, and a thread lock lets them run only one transaction at a time.
+    That thread lock is separate from the store's write lock, and covers reads too.
+    """
 
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -40,8 +66,9 @@ class SqlStore:
             f"{database.position_column}, originator_id, originator_version, topic, state"
         )
         self._position = f"(SELECT max({database.position_column}) FROM {database.events_table})"
-        # As the latest transaction found them.
+        # The store's versions, as the latest transaction found them.
         self._versions: Versions | None = None
+        # Holds temporary projections, if the store's own projections are of another version.
         self._scratch: SqlStore | None = None
         self._scratch_position, self._scratch_is_behind = 0, True
 
@@ -56,14 +83,15 @@ class SqlStore:
             yield position
 
     def upgrade(self) -> Upgrade:
-        """Brings the format and the projections to today's versions, in one transaction."""
+        """Brings the format and the projections to the current versions, in one transaction."""
         database, ours = self.database, our_versions()
         with self._lock:
             with database.transaction(write=False):
                 self._versions = read_versions(database)
             if self._versions != ours:
                 with database.spilling(), database.transaction(write=True):
-                    if (found := read_versions(database)) != ours:  # Nobody else was quicker.
+                    # Another process may have upgraded the store before we got the write lock.
+                    if (found := read_versions(database)) != ours:
                         return self._upgrade_from(found)
         return Upgrade(FORMAT, FORMAT, rebuilt=False, engines=0)
 
@@ -75,7 +103,10 @@ class SqlStore:
 
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[int]:
-        """Gives a writer the last position. Another version may have changed the store."""
+        """Runs a transaction, after checking that no other release has changed the versions.
+
+        Yields the log's last position to a writer, and 0 to a reader.
+        """
         database, ours = self.database, our_versions()
         with self._lock:
             # An older store may lack a table that the quick check of its versions needs.
@@ -90,7 +121,11 @@ class SqlStore:
                 yield position or 0
 
     def _projections(self) -> Database:
-        """The database to read projections from, which is the store's own if they are today's."""
+        """Returns the database to read projections from.
+
+        This is the store's own database if its projections have our version. Otherwise it is a
+        scratch store, which is brought up to date with the log at most once in each transaction.
+        """
         if self._versions is None or self._versions.projections == projections_version():
             return self.database
         scratch = self._scratch = self._scratch or scratch_store()
@@ -100,7 +135,11 @@ class SqlStore:
         return scratch.database
 
     def _upgrade_from(self, found: Versions) -> Upgrade:
-        """The engines that were running can commit nothing more, so their runs are set free."""
+        """Migrates the store, and rebuilds outdated projections. The caller holds the write lock.
+
+        The engines that were running can no longer commit. Their leases are deleted, so that their
+        runs can be taken over at once.
+        """
         database, self._versions = self.database, our_versions()
         migrate(database, found.format)
         if rebuilt := found.projections != projections_version():
@@ -141,7 +180,7 @@ class SqlStore:
         return _as_rows(rows)
 
     def positions(self, within: str, after: int, limit: int) -> list[int]:
-        # CROSS has SQLite begin with the tree's agents, and not read the whole log.
+        # CROSS JOIN makes SQLite start from the tree's agents, instead of scanning the whole log.
         position = f"events.{self.database.position_column}"
         rows = self.database.execute(
             f"SELECT {position} FROM retinue_agents CROSS JOIN {self.database.events_table} events"
@@ -183,7 +222,8 @@ class SqlStore:
 
     def entries(self, selection: Selection) -> list[EntryRow]:
         conditions = dict(_conditions(selection))
-        # A name or an id is rare enough to sort its matches; the || keeps the path index out of it.
+        # A name or an id matches few rows, so it is cheap to sort the matches. Ordering by the
+        # expression `path || ''` stops the database from choosing the index on `path` instead.
         order = "path || ''" if selection.name or selection.id_prefix or selection.ids else "path"
         rows = self._projections().execute(
             f"SELECT {_ENTRY} FROM retinue_agents WHERE {' AND '.join(conditions) or '1 = 1'}"
@@ -237,11 +277,12 @@ def _as_rows(rows: list[Any]) -> list[Row]:
 
 
 def _bytes(state: object) -> bytes:
-    """SQLite lets a hand edit leave any type in any column."""
+    """Returns a `state` column as bytes. In SQLite, a manual edit can leave any type there."""
     return state if type(state) is bytes else str(state).encode()
 
 
 def _conditions(selection: Selection) -> Iterator[tuple[str, Sequence[Any]]]:
+    """Yields the SQL conditions for a selection, each with its parameters."""
     if selection.parent is not None:
         yield "parent = ?", [selection.parent]
     if selection.after:
@@ -267,15 +308,18 @@ def _conditions(selection: Selection) -> Iterator[tuple[str, Sequence[Any]]]:
 
 
 def scratch_store() -> SqlStore:
-    """An empty store to refold or replay into, however large the log."""
+    """Returns an empty temporary store, into which a log can be folded or replayed.
+
+    The store moves to disk as it grows, so the log can be of any size.
+    """
     return SqlStore(Sqlite(TEMPORARY, "create"))
 
 
 def open_store(location: str | Path, access: Access) -> SqlStore:
-    """Opens a path, ":memory:" or a postgresql:// URL.
+    """Opens the store at a path, at ":memory:" or at a postgresql:// URL.
 
-    Only "create" makes a store that is absent. A store that is opened to be written is upgraded
-    first, and one that is opened to be read stays as it is.
+    A missing store is created only if `access` is "create". A store that is opened for writing is
+    upgraded first. A store that is opened for reading is not changed.
     """
     store = SqlStore(_connect(location, access))
     try:
@@ -288,12 +332,13 @@ def open_store(location: str | Path, access: Access) -> SqlStore:
 
 
 def migrate_store(location: str | Path) -> tuple[str, Upgrade]:
-    """Upgrades a store. Returns its name, which holds no password, and what was done."""
+    """Upgrades a store. Returns the store's name, without any password, and what was done."""
     with closing(SqlStore(_connect(location, "write"))) as store:
         return store.database.name, _upgrade(store)
 
 
 def _upgrade(store: SqlStore) -> Upgrade:
+    """Upgrades a store, and explains what to do if this database role is not allowed to."""
     try:
         return store.upgrade()
     except Forbidden as error:
@@ -309,7 +354,8 @@ def _connect(location: str | Path, access: Access) -> Database:
     scheme, is_url, _ = str(location).partition("://")
     if not is_url and re.search(r"(?:^|\s)(?:host|dbname|password)=", scheme):
         raise InvalidInput("write a PostgreSQL store as a postgresql:// URL, not as key=value")
-    if re.match(r"(?i)\s*postgres(?:ql)?:(?!//)", str(location)):  # It may hold a password.
+    # A malformed URL may contain a password, so it must not be used as a path or be shown.
+    if re.match(r"(?i)\s*postgres(?:ql)?:(?!//)", str(location)):
         raise InvalidInput("the store's URL is malformed; it starts with postgresql://")
     if not is_url:
         return Sqlite(str(expanded(location)), access)

@@ -1,4 +1,13 @@
-"""A store in one SQLite file, in WAL mode and synced at every commit."""
+"""Implements `Database` on one SQLite file, in WAL mode and synced to disk at every commit.
+
+The write lock (see `sql.py`) is SQLite's own lock, which a write transaction takes with `BEGIN
+IMMEDIATE`. In WAL mode, readers and the writer do not block each other. The operating system
+releases the lock if its process dies. Nothing can take the lock from a process that is only frozen,
+so such a process blocks all other writers until it resumes or dies.
+
+Never open a store's file with `open()` in a process that uses the store. Closing any descriptor of
+the file releases all the process's locks on it.
+"""
 
 import os
 import select
@@ -27,20 +36,25 @@ from .database import (
 )
 
 MEMORY = ":memory:"
-# A private database that spills to disk when it outgrows its cache, and is gone once closed.
+# The location of a private database that moves to disk when it outgrows its cache, and that is
+# deleted when it is closed.
 TEMPORARY = ""
 POLL_SECONDS = 0.025
 ROWS_PER_STATEMENT = 64
 
 _SETTINGS = (
     "synchronous = FULL",
-    "fullfsync = ON",  # On macOS, a plain fsync stops at the drive's cache.
-    "temp_store = MEMORY",  # Or each statement of many rows keeps its undo log in a file.
+    # On macOS, a plain fsync only writes as far as the drive's cache.
+    "fullfsync = ON",
+    # Without this, each statement that writes many rows keeps its undo log in a file.
+    "temp_store = MEMORY",
     "cache_size = -16000",
     "wal_autocheckpoint = 4000",
 )
 _REFUSE = "BEGIN SELECT RAISE(ABORT, 'events are append-only'); END"
-# The eventsourcing library's table, with its rowid declared so that a dump keeps the positions.
+# The log is the eventsourcing library's table. Its rowid is declared as a column, so that a dump
+# keeps the positions. Triggers keep the table append-only. The only update that they allow is the
+# blanking of an erased event.
 _LOG = (
     """CREATE TABLE stored_events (
         originator_id TEXT NOT NULL, originator_version INTEGER NOT NULL, topic TEXT NOT NULL,
@@ -52,13 +66,14 @@ _LOG = (
         AND substr(NEW.state, -{BLANK_END}, {len(ERASED)}) IS x'{ERASED.hex()}'
         AND hex(substr(NEW.state, 1, length(NEW.state) - {BLANK_END})) = hex(substr(
             CAST(OLD.state AS BLOB), 1, length(NEW.state) - {BLANK_END}))) {_REFUSE}""",
-    # How many rows have been blanked, and how many of those are gone from the files as well.
+    # Counts the rows that have been blanked, and the blanked rows whose old content has also been
+    # removed from the files.
     "CREATE TABLE retinue_scrubbing (blanked INTEGER NOT NULL, scrubbed INTEGER NOT NULL)",
     "INSERT INTO retinue_scrubbing VALUES (0, 0)",
     """CREATE TRIGGER retinue_blanked AFTER UPDATE ON stored_events
         BEGIN UPDATE retinue_scrubbing SET blanked = blanked + 1; END""",
     f"CREATE TRIGGER retinue_no_delete BEFORE DELETE ON stored_events {_REFUSE}",
-    # INSERT OR REPLACE removes a row without running the trigger above.
+    # INSERT OR REPLACE deletes a row without running the delete trigger, so it needs its own.
     f"""CREATE TRIGGER retinue_no_replace BEFORE INSERT ON stored_events
         WHEN EXISTS (SELECT 1 FROM stored_events WHERE rowid = NEW.rowid) OR EXISTS (
             SELECT 1 FROM stored_events WHERE originator_id = NEW.originator_id
@@ -67,7 +82,7 @@ _LOG = (
 
 
 class _SqliteInOurTransaction(SQLiteDatastore):
-    """Has the library's recorder read in our transaction instead of opening one of its own."""
+    """A datastore that makes eventsourcing's recorder read in our transaction, not in its own."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         super().__init__(MEMORY, originator_id_type="text")
@@ -81,7 +96,7 @@ class _SqliteInOurTransaction(SQLiteDatastore):
 
 
 class _Polling:
-    """SQLite tells nobody of a commit."""
+    """The `Changes` of an SQLite store. SQLite does not announce commits, so `wait` only pauses."""
 
     def wait(self, unless: int) -> None:
         poll = select.poll()
@@ -89,10 +104,12 @@ class _Polling:
         poll.poll(POLL_SECONDS * 1000)
 
     def close(self) -> None:
-        """It holds nothing."""
+        """Does nothing, because there is nothing to release."""
 
 
 class Sqlite:
+    """A `Database` on one SQLite connection. `location` is a path, `MEMORY` or `TEMPORARY`."""
+
     events_table = "stored_events"
     position_column = "rowid"
     clock = "((julianday('now') - 2440587.5) * 86400)"
@@ -115,7 +132,7 @@ class Sqlite:
             )
         except sqlite3.Error as error:
             raise fault(location, error) from None
-        # A damaged row must still be readable, or it would hide all the others.
+        # Invalid UTF-8 is replaced. Otherwise one damaged row would make a whole query fail.
         self._connection.text_factory = partial(str, errors="replace")
         self.recorder = SQLiteApplicationRecorder(_SqliteInOurTransaction(self._connection))
         try:
@@ -149,7 +166,8 @@ class Sqlite:
         return self._connection.execute(statement, parameters).fetchall()
 
     def insert(self, into: str, rows: Sequence[Sequence[Any]], on_conflict: str = "") -> None:
-        # `executemany` gives up the GIL for every row, and a busy event loop keeps it for 5 ms.
+        # `executemany` would release the GIL for every row, and a busy event loop then keeps the
+        # GIL for 5 ms each time. One statement with many rows avoids most of these waits.
         one_row = f"({','.join('?' * len(rows[0]))})"
         for start in range(0, len(rows), ROWS_PER_STATEMENT):
             batch = rows[start : start + ROWS_PER_STATEMENT]
@@ -164,22 +182,26 @@ class Sqlite:
     def keeping_privileges(
         self, tables: Sequence[str], *, like: str
     ) -> AbstractContextManager[None]:
-        """SQLite has no roles."""
+        """Does nothing, because SQLite has no roles."""
         return nullcontext()
 
     def changes(self) -> Changes:
         return _Polling()
 
     def text_channel(self) -> None:
-        """Engines on one file share no channel."""
+        """Returns None, because SQLite cannot pass streamed text between engines."""
 
     def scrub(self) -> None:
-        """Free pages and the write-ahead log keep old bytes, so both are written anew."""
+        """Rewrites the database file and empties the write-ahead log, if rows have been blanked.
+
+        Until then, the erased bytes can remain in free pages and in the write-ahead log.
+        """
         try:
             [(blanked, scrubbed)] = self.execute("SELECT blanked, scrubbed FROM retinue_scrubbing")
             if blanked == scrubbed:
                 return
-            with self.spilling():  # It takes a copy of the whole store.
+            # VACUUM makes a temporary copy of the whole store.
+            with self.spilling():
                 self.execute("VACUUM")
             [(busy, _, _)] = self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             if busy:
@@ -194,6 +216,7 @@ class Sqlite:
         self._connection.close()
 
     def _set_up(self, access: Access) -> None:
+        """Checks the store, configures the connection, and creates the tables if that is needed."""
         with self.transaction(write=False):
             exists = is_store(self)
         if not exists and access != "create":
@@ -213,7 +236,10 @@ class Sqlite:
                     create_store(self, _LOG)
 
     def _use_wal(self) -> None:
-        """SQLite does not wait for a lock when it changes the journal, so we do."""
+        """Switches the database to WAL mode, and retries while another connection holds a lock.
+
+        SQLite does not wait for a lock itself when it changes the journal mode.
+        """
         deadline = time.monotonic() + LOCK_SECONDS
         while True:
             try:
@@ -231,7 +257,10 @@ class Sqlite:
 
 
 def _prepare_file(path: Path, access: Access) -> str:
-    """Creates the file if asked, for its owner alone, and returns a URI that never creates one."""
+    """Checks a store's path, and returns a URI with which SQLite opens but never creates the file.
+
+    With the access "create", a missing file is created here, and only its owner may use it.
+    """
     try:
         if path.is_dir():
             raise StoreUnavailable(
@@ -239,13 +268,15 @@ def _prepare_file(path: Path, access: Access) -> str:
             )
         if access != "create" and not path.exists():
             raise no_store(str(path))
-        if path.exists() and path.stat().st_size == 1:  # SQLite takes this for an empty file.
+        # SQLite would treat a file of one byte as an empty database.
+        if path.exists() and path.stat().st_size == 1:
             raise not_a_store(str(path))
         if not path.parent.is_dir():
             raise StoreUnavailable(
                 f"cannot create a store at {path}: there is no folder {path.parent}"
             )
-        # Only a new file is opened here: closing any descriptor drops this process's locks on it.
+        # An existing file must not be opened here, because closing any descriptor of a file
+        # releases this process's locks on it. O_EXCL ensures that only a new file is opened.
         if access == "create":
             with suppress(FileExistsError):
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))

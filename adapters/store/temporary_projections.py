@@ -1,6 +1,6 @@
-"""Projections for a reader whose store holds those of another version.
+"""Builds temporary projections for a reader, when a store's projections have another version.
 
-A reader may not rebuild the store, so it folds the log into a scratch store of its own.
+A reader may not rebuild the store, so it folds the log into its own scratch store instead.
 """
 
 from ...domain.events import TreeErased

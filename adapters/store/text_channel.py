@@ -1,4 +1,7 @@
-"""Streamed text between the engines of a PostgreSQL store, as notifications. It is never stored."""
+"""Passes streamed text between the engines of a PostgreSQL store, as notifications.
+
+The text is never stored.
+"""
 
 import asyncio
 from collections.abc import Sequence, Set
@@ -8,15 +11,18 @@ import psycopg
 from psycopg import sql
 
 RETRY_SECONDS = 1.0
-# Each is numbered, because PostgreSQL delivers only one of those in a transaction that are alike.
+# Each text is prefixed with a number, because PostgreSQL delivers identical notifications from one
+# transaction only once.
 _SEND = """SELECT pg_notify(channel, number || ' ' || text)
     FROM unnest(%s::text[], %s::text[]) WITH ORDINALITY AS sent (channel, text, number)"""
 
 
 class Notifications:
-    """The engine's `Wire`. It connects once there is something to say or to listen for.
+    """The engine's `TextChannel` on PostgreSQL's LISTEN and NOTIFY.
 
-    Any role can listen on any channel, so each tree has its own, named by its root's random id.
+    It connects only when there is text to send or a tree to listen to. Any database role can listen
+    on any channel, so each tree has its own channel, whose name contains the random id of the
+    tree's root.
     """
 
     def __init__(self, settings: dict[str, Any]) -> None:
