@@ -86,7 +86,7 @@ def _boolean(values: Mapping[str, Any], key: str, default: bool) -> bool:
     try:
         return default if values.get(key) is None else _BOOLEAN.validate_python(values[key])
     except ValidationError:
-        raise ValueError(f"{key} is true or false") from None
+        raise ValueError(f"{key} must be true or false") from None
 
 
 def _model(name: str, context: SkillsAndMemory, notes: Notes) -> str | None:
@@ -101,7 +101,10 @@ def _model(name: str, context: SkillsAndMemory, notes: Notes) -> str | None:
         return context.redact(aliased)
     provider, _, model = name.partition(":")
     if not (provider and model):
-        notes.warn(f"the model {name[:100]} is not under [models] in retinue.toml; it inherits")
+        notes.warn(
+            f"the model {name[:100]} is not under [models] in retinue.toml, so the agent"
+            " inherits its parent's model"
+        )
     elif context.trusted:
         return name
     else:

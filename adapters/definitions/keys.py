@@ -90,5 +90,5 @@ def by_key(entries: Iterable[KeyAndValue], notes: Notes) -> dict[str, Any]:
         elif key in _RESTRICTING:
             raise ValueError(f"{key} is given twice")
         else:
-            notes.warn(f"{key} is given twice; the first counts")
+            notes.warn(f"{key} is given twice; the first value is used")
     return values

@@ -23,7 +23,7 @@ def names(key: str, given: object) -> list[str]:
     """Parses a list of names, or one comma-separated string. `key` is for the error message."""
     items = given.split(",") if isinstance(given, str) else [] if given is None else given
     if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
-        raise ValueError(f"{key} is a list of names")
+        raise ValueError(f"{key} must be a list of names")
     return list(dict.fromkeys(filter(None, map(str.strip, items))))
 
 
@@ -61,7 +61,7 @@ def hooks(given: object, notes: Notes) -> tuple[Hook, ...]:
 
 def _server(name: str, given: object, notes: Notes) -> McpServer | None:
     """Parses one server. Returns None if the server is disabled or needs an unsupported feature."""
-    table, unsupported = _table(given, "it is a table with a command or a url"), []
+    table, unsupported = _table(given, "it must be a table with a command or a url"), []
     if table.get("type") in ("sse", "ws", "sdk"):
         unsupported.append(f"type {table.pop('type')}")
     # Retinue does not support these tool filters. Starting the server without its filter would
@@ -83,7 +83,7 @@ def _server(name: str, given: object, notes: Notes) -> McpServer | None:
 def _hooks(given: object, notes: Notes) -> Iterator[Hook]:
     events = {} if given is None else given
     if not isinstance(events, dict):
-        raise ValueError("write each under its event, such as PreToolUse")
+        raise ValueError("write each hook under its event, such as PreToolUse")
     for written, groups in events.items():
         event = _EVENTS.get(folded(written))
         if event is None:
@@ -92,13 +92,13 @@ def _hooks(given: object, notes: Notes) -> Iterator[Hook]:
             _report_unsupported_keys({written: groups}, (), "among the hooks' events", notes)
             continue
         for each in _as_list(groups):
-            group = _table(each, f"{written} is a list of matchers with their hooks")
+            group = _table(each, f"{written} must be a list of matchers with their hooks")
             inner = _as_list(group.pop("hooks")) if "hooks" in group else None
             matcher = group.pop("matcher", None) or "*"
             if inner is not None:
                 _report_unsupported_keys(group, (), f"of a {written} matcher", notes)
             for item in [group] if inner is None else inner:
-                hook = _table(item, "a hook has a type and a command")
+                hook = _table(item, "a hook must have a type and a command")
                 kind = str(hook.pop("type", "command")).lower()
                 if kind in ("prompt", "agent", "http", "mcp_tool"):
                     notes.not_honoured(f"a {written} hook of type {kind}")

@@ -29,7 +29,10 @@ def restrictions(values: Mapping[str, Any]) -> Restrictions:
     """Builds the restrictions from a definition's values, which are under their canonical keys."""
     tools = _rules("tools", values["tools"]) if "tools" in values else None
     if tools and "*" in tools and len(tools) > 1:
-        raise ValueError("tools: a * among other rules allows all; write a pattern as Bash(git *)")
+        raise ValueError(
+            "tools: a * among other rules would allow every tool; put a pattern in"
+            " parentheses, as in Bash(git *)"
+        )
     written = Restrictions.model_validate(
         {
             "tools": None if tools == ["*"] else tools,
@@ -40,7 +43,7 @@ def restrictions(values: Mapping[str, Any]) -> Restrictions:
     )
     codex = _SANDBOX_MODES.get(folded(str(values.get("sandbox_mode", "danger-full-access"))))
     if codex is None:
-        raise ValueError("sandbox_mode is read-only, workspace-write or danger-full-access")
+        raise ValueError("sandbox_mode must be read-only, workspace-write or danger-full-access")
     return written.model_copy(update=codex)
 
 
@@ -74,7 +77,8 @@ def check_names(
     )
     if unknown_tools:
         notes.warn(
-            f"not built in, so of no effect unless you register it: {', '.join(unknown_tools)}"
+            "these tools are not built in, so their rules have no effect unless you register"
+            f" the tools: {', '.join(unknown_tools)}"
         )
 
 
@@ -85,7 +89,10 @@ def _rules(key: str, given: object) -> list[str]:
     """
     items: list[Any] = [] if given is None else given if isinstance(given, list) else [given]
     if not all(isinstance(item, str) for item in items):
-        raise ValueError(f"{key} is a list of rules or one line of them; quote a rule with a colon")
+        raise ValueError(
+            f"{key} must be a list of rules, or one line of rules; put quotes around a rule"
+            " that contains a colon"
+        )
     # YAML splits the list [a, b] even at a comma inside parentheses, so the items are joined and
     # then split again here.
     text, rules, depth, start = ", ".join(items) + ",", list[str](), 0, 0
@@ -106,5 +113,5 @@ def _rules(key: str, given: object) -> list[str]:
     if len(rules) > MOST_RULES:
         raise ValueError(f"{key} has more than {MOST_RULES} rules")
     if any(")(" in rule for rule in rules):
-        raise ValueError(f"{key}: a rule has one pattern; write Bash(a), Bash(b)")
+        raise ValueError(f"{key}: a rule can have only one pattern; write Bash(a), Bash(b)")
     return list(dict.fromkeys(str(parse_rule(rule)) for rule in rules))

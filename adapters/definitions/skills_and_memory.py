@@ -76,7 +76,7 @@ class SkillsAndMemory:
                     notes.untrusted(f"the snapshot {snapshot} for the user's memory")
                 snapshot = None
         elif scope not in ("project", "local"):
-            notes.warn(f"memory {scope[:60]} is not honoured; it is user, project or local")
+            notes.warn(f"memory {scope[:60]} is not honoured; use user, project or local")
             return None
         elif project_root is None:
             notes.warn(f"memory {scope} is not honoured without a project")
@@ -88,10 +88,10 @@ class SkillsAndMemory:
                 / name
             )
             if real(folder) != folder:
-                notes.warn(f"memory is not honoured: a link leads {folder} elsewhere")
+                notes.warn(f"memory is not honoured: the path {folder} goes through a link")
                 return None
         if snapshot and real(snapshot) != snapshot:
-            notes.warn(f"the snapshot is not honoured: a link leads {snapshot} elsewhere")
+            notes.warn(f"the snapshot is not honoured: the path {snapshot} goes through a link")
             snapshot = None
         return Memory.model_validate(
             {"scope": scope, "folder": str(folder), "snapshot": snapshot and str(snapshot)}
