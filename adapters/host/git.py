@@ -78,12 +78,12 @@ class Repository:
                 if monotonic() > deadline:
                     raise MissingDependency(f"another process keeps {self.common} locked")
                 await asyncio.sleep(0.02)
-            self._mend()
+            self._repair_commondirs()
             yield
         finally:
             os.close(descriptor)
 
-    def _mend(self) -> None:
+    def _repair_commondirs(self) -> None:
         """An empty `commondir`, left by a kill, would stop every other agent's worktree too."""
         for file in self.common.glob("worktrees/*/commondir"):
             with suppress(FileNotFoundError):
@@ -108,8 +108,8 @@ async def find(folder: Path, token: str) -> Found:
         if admin is None:
             raise MissingDependency(f"{inside.top} is no longer a git worktree")
         git = Git(inside.top, token, admin)
-    questions = ("--show-toplevel", "--git-dir", "--git-common-dir", "--revs-only", "HEAD^{commit}")
-    answers = await git("rev-parse", "--path-format=absolute", *questions)
+    queries = ("--show-toplevel", "--git-dir", "--git-common-dir", "--revs-only", "HEAD^{commit}")
+    answers = await git("rev-parse", "--path-format=absolute", *queries)
     top, admin, common = (real(answer) for answer in answers[:3])
     main = top
     if inside and git.admin:

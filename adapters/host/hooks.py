@@ -21,14 +21,14 @@ _DECISIONS = {"allow": "pass", "approve": "pass", "ask": "ask", "deny": "deny", 
 
 async def run_hook(hook: Hook, payload: JsonObject, confinement: Confinement) -> HookAnswer:
     try:
-        answer = await _consult(hook, payload, confinement)
+        answer = await _run(hook, payload, confinement)
     except Exception as error:
         answer = HookAnswer("deny", f"The hook failed: {error}")
     reason = answer.reason.strip().encode(errors="replace").decode()
     return HookAnswer(answer.verdict, truncate(reason, REASON_BYTES), answer.arguments)
 
 
-async def _consult(hook: Hook, payload: JsonObject, confinement: Confinement) -> HookAnswer:
+async def _run(hook: Hook, payload: JsonObject, confinement: Confinement) -> HookAnswer:
     workspace = confinement.workspace or Path.cwd()
     project = main_checkout(workspace)
     places = {"CLAUDE_PROJECT_DIR": str(project), "RETINUE_WORKSPACE": str(workspace)}
@@ -49,46 +49,46 @@ async def _consult(hook: Hook, payload: JsonObject, confinement: Confinement) ->
     if finished.cut:
         raise ValueError(f"it wrote more than {OUTPUT_BYTES >> 20} MiB")
     output = finished.stdout.removeprefix("\ufeff").strip()
-    return _read(_parse(output)) if _LIKE_JSON.match(output) else HookAnswer("pass")
+    return _to_answer(_parse(output)) if _LIKE_JSON.match(output) else HookAnswer("pass")
 
 
 def _parse(output: str) -> JsonObject:
     try:
-        said = json.loads(output)
-        json.dumps(said, allow_nan=False, ensure_ascii=False).encode()
+        reply = json.loads(output)
+        json.dumps(reply, allow_nan=False, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
         raise ValueError(f"its output is not valid JSON ({error})") from None
-    if not isinstance(said, dict):
+    if not isinstance(reply, dict):
         raise ValueError("its output is not a JSON object")
-    return said
+    return reply
 
 
-def _read(said: JsonObject) -> HookAnswer:
-    specific = _field(said, "hookSpecificOutput", dict) or {}
+def _to_answer(reply: JsonObject) -> HookAnswer:
+    specific = _field(reply, "hookSpecificOutput", dict) or {}
     # Of several verdicts the strictest holds.
     reasons = {
-        _verdict(said, "decision"): _field(said, "reason", str),
+        _verdict(reply, "decision"): _field(reply, "reason", str),
         _verdict(specific, "permissionDecision"): _field(specific, "permissionDecisionReason", str),
     }
-    if _field(said, "continue", bool) is False:
-        reasons["deny"] = _field(said, "stopReason", str) or reasons.get("deny")
+    if _field(reply, "continue", bool) is False:
+        reasons["deny"] = _field(reply, "stopReason", str) or reasons.get("deny")
     if "deny" in reasons:
         return HookAnswer("deny", reasons["deny"] or "The hook gave no reason.")
     arguments = _field(specific, "updatedInput", dict)
     if "ask" in reasons:
         return HookAnswer("ask", reasons["ask"] or "", arguments)
-    context = _field(specific, "additionalContext", str) or _field(said, "additionalContext", str)
+    context = _field(specific, "additionalContext", str) or _field(reply, "additionalContext", str)
     return HookAnswer("pass", context or "", arguments)
 
 
-def _verdict(said: JsonObject, name: str) -> str:
-    decision = _field(said, name, str)
+def _verdict(reply: JsonObject, name: str) -> str:
+    decision = _field(reply, name, str)
     if decision is not None and decision not in _DECISIONS:
         raise ValueError(f"its {name} {decision!r} is unknown")
     return _DECISIONS.get(decision, "pass")
 
 
-def _field(said: JsonObject, name: str, kind: type) -> Any:
-    if not isinstance(value := said.get(name), kind | None):
+def _field(reply: JsonObject, name: str, kind: type) -> Any:
+    if not isinstance(value := reply.get(name), kind | None):
         raise ValueError(f"its {name} has the wrong type")
     return value

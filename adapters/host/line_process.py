@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from ...domain.errors import MissingDependency
-from .processes import kept, reap, with_token
+from .processes import reap, supervised, with_token
 from .reaper import LAUNCH
 
 MESSAGE_BYTES = 16 << 20
@@ -19,7 +19,7 @@ TAIL_CHARACTERS = 2000
 JUNK_CHARACTERS = 200
 # Far more than is shown, so that a secret is whole when it is looked for.
 _KEPT_BYTES = 64 << 10
-_LAST_WORDS_SECONDS = 0.5
+_DRAIN_SECONDS = 0.5
 
 
 class LineProcess(asyncio.SubprocessProtocol, ABC):
@@ -32,14 +32,14 @@ class LineProcess(asyncio.SubprocessProtocol, ABC):
         self._exited: asyncio.Future[None] = self._loop.create_future()
         self._line, self._stderr = bytearray(), b""
         self._junk, self._junk_lines = b"", 0
-        self._spoke = self._stopping = False
+        self._got_valid_line = self._stopping = False
 
     @abstractmethod
-    def heard(self, line: str) -> None:
+    def handle_line(self, line: str) -> None:
         """Raises `ValueError` if the line is not of the protocol."""
 
     @abstractmethod
-    def fell_silent(self) -> None: ...
+    def handle_end(self) -> None: ...
 
     @asynccontextmanager
     async def running(
@@ -47,13 +47,13 @@ class LineProcess(asyncio.SubprocessProtocol, ABC):
     ) -> AsyncIterator[None]:
         """On leaving, closes its input, then terminates, then kills, and waits for its tree."""
         # The tokens in `env` also mark the agent's other processes, which must outlive this one.
-        own = secrets.token_hex(8)
+        own_token = secrets.token_hex(8)
         try:
             process, _ = await self._loop.subprocess_exec(
                 lambda: self,
-                *kept(argv),
+                *supervised(argv),
                 cwd=cwd,
-                env={**env, LAUNCH: with_token(env, own)},
+                env={**env, LAUNCH: with_token(env, own_token)},
                 start_new_session=True,
             )
         except (OSError, ValueError) as error:
@@ -62,7 +62,7 @@ class LineProcess(asyncio.SubprocessProtocol, ABC):
             try:
                 yield
             finally:
-                await self._stop(own)
+                await self._stop(own_token)
 
     def write(self, line: str) -> None:
         if not self._stdin.is_closing():
@@ -70,11 +70,11 @@ class LineProcess(asyncio.SubprocessProtocol, ABC):
 
     def evidence(self) -> str:
         text = ""
-        if junk := self._shown(self._junk):
+        if junk := self._redacted(self._junk):
             start = junk[:JUNK_CHARACTERS]
             start = start if start == junk else f"{start.rpartition(' ')[0]} ..."
             text += f"\nIt wrote something that is not {self._protocol}: {start}"
-        if stderr := self._shown(self._stderr):
+        if stderr := self._redacted(self._stderr):
             tail = stderr[-TAIL_CHARACTERS:]
             tail = tail if tail == stderr else " ".join(["...", *tail.split(None, 1)[1:]])
             text += f"\nIts standard error ends: {tail}"
@@ -101,25 +101,25 @@ class LineProcess(asyncio.SubprocessProtocol, ABC):
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd == 1:
-            self._loop.call_later(_LAST_WORDS_SECONDS, self._end)
+            self._loop.call_later(_DRAIN_SECONDS, self._end)
 
     def process_exited(self) -> None:
         self._exited.set_result(None)
-        self._loop.call_later(_LAST_WORDS_SECONDS, self._end)
+        self._loop.call_later(_DRAIN_SECONDS, self._end)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._end()
 
     def _receive(self, line: bytearray) -> None:
         try:
-            self.heard(line.decode(errors="replace"))
+            self.handle_line(line.decode(errors="replace"))
         except (ValueError, RecursionError):
             self._junk = self._junk or bytes(line.strip()[:_KEPT_BYTES])
             self._junk_lines += 1
             if self._junk_lines >= MOST_JUNK_LINES:
                 self._end(f"it does not speak {self._protocol}")
         else:
-            self._junk, self._junk_lines, self._spoke = b"", 0, True
+            self._junk, self._junk_lines, self._got_valid_line = b"", 0, True
 
     def _end(self, cause: str = "") -> None:
         if self.ended or self._stopping:
@@ -127,14 +127,14 @@ class LineProcess(asyncio.SubprocessProtocol, ABC):
         status = self._process.get_returncode()
         exited = "it closed its output" if status is None else f"it exited with status {status}"
         self.ended = cause or exited
-        self.fell_silent()
+        self.handle_end()
         if cause:
             self._stdout.close()
 
     async def _stop(self, token: str) -> None:
         self._stopping = True
         self._stdin.close()
-        if self._spoke:
+        if self._got_valid_line:
             await asyncio.wait([self._exited], timeout=GRACE_SECONDS)
         await reap(token, GRACE_SECONDS)
         if not self._exited.done():  # In its first instant a process shows no token.
@@ -143,5 +143,5 @@ class LineProcess(asyncio.SubprocessProtocol, ABC):
             await asyncio.wait([self._exited], timeout=GRACE_SECONDS)
             await reap(token, GRACE_SECONDS)
 
-    def _shown(self, data: bytes) -> str:
+    def _redacted(self, data: bytes) -> str:
         return self._hide(data.decode(errors="replace")).strip()

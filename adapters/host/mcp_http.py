@@ -25,7 +25,7 @@ class HttpLink:
         async with httpx2.AsyncClient(
             headers={name: self._fill(value) for name, value in self._server.headers.items()},
             timeout=httpx2.Timeout(self._server.timeout, read=None),
-            event_hooks={"response": [self._note]},
+            event_hooks={"response": [self._record_status]},
         ) as http:
             yield streamable_http_client(
                 url,
@@ -37,6 +37,6 @@ class HttpLink:
     def evidence(self) -> str:
         return f" (HTTP status {self._status})" if self._status >= 300 else ""
 
-    async def _note(self, response: httpx2.Response) -> None:
+    async def _record_status(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
             self._status = response.status_code

@@ -44,7 +44,7 @@ class McpSession:
         self._client: Client | None = None
         self._cause = ""
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + server.timeout)
-        self._settled = asyncio.Event()
+        self._connect_finished = asyncio.Event()
         self._holder = asyncio.create_task(self._hold(), name=f"retinue-mcp-{server.name}")
 
     @property
@@ -53,31 +53,33 @@ class McpSession:
 
     async def open(self) -> None:
         try:
-            await self._settled.wait()
+            await self._connect_finished.wait()
         except asyncio.CancelledError:
             await self.close()
             raise
         if self._client is None:
-            raise MissingDependency(self._complaint("is not available", self._cause))
+            raise MissingDependency(self._error_message("is not available", self._cause))
 
     async def call(self, name: str, arguments: JsonObject) -> str:
         if self._client is None or not self.alive:
-            raise RetinueError(self._complaint("is gone", self._cause))
+            raise RetinueError(self._error_message("is gone", self._cause))
         silence = asyncio.timeout(SILENCE_SECONDS)
 
-        async def heard(progress: float, total: float | None, message: str | None) -> None:
+        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             silence.reschedule(asyncio.get_running_loop().time() + SILENCE_SECONDS)
 
         try:
             async with silence:
-                result = await self._client.call_tool(name, arguments, progress_callback=heard)
+                result = await self._client.call_tool(
+                    name, arguments, progress_callback=on_progress
+                )
         except (ConnectionClosedError, SessionNotFoundError) as error:
             self._cause = self._cause or _describe(error)
-            raise RetinueError(self._complaint("is gone", self._cause)) from None
+            raise RetinueError(self._error_message("is gone", self._cause)) from None
         except Exception as error:
             silent = f"it was silent for {SILENCE_SECONDS:g} s"
             cause = silent if silence.expired() else _describe(error)
-            raise RetinueError(self._complaint(f"failed at {name}", cause)) from None
+            raise RetinueError(self._error_message(f"failed at {name}", cause)) from None
         text = self._placeholders.hide(result_text(result))
         if result.is_error:
             raise RetinueError(text or f"The tool {name} failed and gave no reason.")
@@ -96,7 +98,7 @@ class McpSession:
                         hide = self._placeholders.hide
                         self.tools = await list_tools(client, self._server.name, hide)
                         self._client, self._scope.deadline = client, float("inf")
-                        self._settled.set()
+                        self._connect_finished.set()
                         await anyio.sleep_forever()
             if self._client is None and not self._link.ended:
                 self._cause = f"it listed no tools within {self._server.timeout:g} s"
@@ -104,9 +106,9 @@ class McpSession:
             self._cause = self._cause or _describe(error)
         finally:
             self._cause = self._cause or "the connection was closed"
-            self._settled.set()
+            self._connect_finished.set()
 
-    def _complaint(self, what: str, cause: str) -> str:
+    def _error_message(self, what: str, cause: str) -> str:
         cause = truncate(self._placeholders.hide(self._link.ended or cause), CAUSE_BYTES)
         return f"The MCP server {self._server.name} {what}: {cause}{self._link.evidence()}"
 

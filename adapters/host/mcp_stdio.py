@@ -31,21 +31,21 @@ class StdioLink(LineProcess):
     async def open(self) -> AsyncIterator[Transport]:
         env = environment(self._confinement.env, self._confinement.token)
         given = {name: self._placeholders.fill(value) for name, value in self._server.env.items()}
-        self._heard, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](
+        self._received, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](
             math.inf
         )
-        with self._heard, incoming:
+        with self._received, incoming:
             env |= given | {LAUNCH: env[LAUNCH]}
             async with self.running(self._server.command, self._confinement.workspace, env):
                 yield nullcontext((incoming, _Outgoing(self)))
 
-    def heard(self, line: str) -> None:
+    def handle_line(self, line: str) -> None:
         message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-            self._heard.send_nowait(SessionMessage(message))
+            self._received.send_nowait(SessionMessage(message))
 
-    def fell_silent(self) -> None:
-        self._heard.close()
+    def handle_end(self) -> None:
+        self._received.close()
 
 
 class _Outgoing:

@@ -43,12 +43,12 @@ def environment(names: Iterable[str], token: str) -> dict[str, str]:
     return {"PATH": os.defpath, **passed, LAUNCH: with_token(os.environ, token)}
 
 
-def kept(argv: Sequence[str]) -> list[str]:
+def supervised(argv: Sequence[str]) -> list[str]:
     """The arguments that run a program under the keeper, for as long as this process lives.
 
     Killing the process that they start ends the program's whole tree.
     """
-    return _kept(argv, ())
+    return _supervisor_argv(argv, ())
 
 
 async def run(
@@ -66,7 +66,7 @@ async def run(
     What it left in the background lives on until `reap`, and its later output is discarded.
     A timeout or a cancellation first ends everything that this call started.
     """
-    call = secrets.token_hex(8)
+    call_token = secrets.token_hex(8)
     with ExitStack() as stack:
         try:
             feed = stack.enter_context(closing(Input(stdin)))
@@ -76,9 +76,9 @@ async def run(
             ours, theirs = map(stack.enter_context, socket.socketpair())
             descriptors = [theirs.fileno(), *(output.ours for output in outputs)]
             process = await asyncio.create_subprocess_exec(
-                *_kept(argv, descriptors),
+                *_supervisor_argv(argv, descriptors),
                 cwd=cwd,
-                env={**env, LAUNCH: with_token(env, call)},
+                env={**env, LAUNCH: with_token(env, call_token)},
                 stdin=feed.theirs,
                 stdout=outputs[0].theirs,
                 stderr=outputs[-1].theirs,
@@ -88,7 +88,7 @@ async def run(
         except (OSError, ValueError) as error:
             raise MissingDependency(f"{argv[0]} cannot be started: {error}") from None
         except asyncio.CancelledError:
-            await _end(call, None)
+            await _end_call(call_token, None)
             raise
         for pipe in (feed, *outputs):
             pipe.handed_over()
@@ -98,10 +98,10 @@ async def run(
                 async with asyncio.timeout(timeout):
                     status = await process.wait()
             if status is None:
-                await _end(call, process)
+                await _end_call(call_token, process)
             await asyncio.wait([output.ended for output in outputs], timeout=LINGER_SECONDS)
         except BaseException:
-            await _end(call, process)
+            await _end_call(call_token, process)
             raise
         with suppress(BlockingIOError):
             if reason := ours.recv(4096, socket.MSG_DONTWAIT):
@@ -120,15 +120,15 @@ async def reap(token: str, grace: float = 2.0) -> int:
     return await in_thread(lambda: end_all(token, grace))
 
 
-async def _end(call: str, process: asyncio.subprocess.Process | None) -> None:
+async def _end_call(call_token: str, process: asyncio.subprocess.Process | None) -> None:
     """Finishes even if it is cancelled, and raises the cancellation afterwards."""
 
     async def end() -> None:
-        await reap(call, CALL_GRACE_SECONDS)
+        await reap(call_token, CALL_GRACE_SECONDS)
         # In its first instant a process shows no environment, so it may have been missed.
         while process and process.returncode is None:
             await asyncio.sleep(0.01)
-            await reap(call, CALL_GRACE_SECONDS)
+            await reap(call_token, CALL_GRACE_SECONDS)
 
     ending = asyncio.create_task(end())
     cancelled = None
@@ -142,7 +142,7 @@ async def _end(call: str, process: asyncio.subprocess.Process | None) -> None:
         raise cancelled
 
 
-def _kept(argv: Sequence[str], descriptors: Iterable[int]) -> list[str]:
+def _supervisor_argv(argv: Sequence[str], descriptors: Iterable[int]) -> list[str]:
     passed = ",".join(map(str, descriptors))
     return [sys.executable, "-I", "-S", str(SUPERVISOR), str(os.getpid()), passed, *argv]
 

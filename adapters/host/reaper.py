@@ -21,7 +21,7 @@ def end_all(token: str, grace: float) -> int:
     """Blocks. Keepers go last, since one leaves only when nothing at all is left below it."""
     deadline = time.monotonic() + grace
     living: set[psutil.Process] = set()
-    warned: set[psutil.Process] = set()
+    terminated: set[psutil.Process] = set()
     supervisors: set[psutil.Process] = set()
     ended: set[psutil.Process] = set()
     while living := _find(token, living):
@@ -30,7 +30,7 @@ def end_all(token: str, grace: float) -> int:
             pids = ", ".join(str(pid) for pid in sorted(each.pid for each in living)[:20])
             raise RetinueError(f"these processes could not be ended: {pids}")
         supervisors = {each for each in living if _is_supervisor(each)} | (
-            supervisors & living & warned
+            supervisors & living & terminated
         )
         programs = living - supervisors
         ended |= programs
@@ -38,8 +38,8 @@ def end_all(token: str, grace: float) -> int:
             with suppress(psutil.Error):
                 if overdue >= (SUPERVISOR_SECONDS if process in supervisors else 0):
                     process.kill()
-                elif process not in warned:
-                    warned.add(process)
+                elif process not in terminated:
+                    terminated.add(process)
                     process.terminate()
                     process.send_signal(signal.SIGCONT)
         time.sleep(0.01)
@@ -49,10 +49,10 @@ def end_all(token: str, grace: float) -> int:
 def _find(token: str, known: set[psutil.Process]) -> set[psutil.Process]:
     """Those that carry the token or are `known`, and their descendants."""
     own = psutil.Process()
-    spared = {own.pid, *(parent.pid for parent in own.parents())}
+    excluded = {own.pid, *(parent.pid for parent in own.parents())}
     children: defaultdict[int, list[psutil.Process]] = defaultdict(list)
     pending = []
-    for pid in set(psutil.pids()) - spared:
+    for pid in set(psutil.pids()) - excluded:
         with suppress(psutil.Error):
             process = psutil.Process(pid)
             children[process.ppid()].append(process)

@@ -14,7 +14,7 @@ from ..workspace.worktree_paths import InWorktree, in_worktree, main_checkout
 # Where services keep their sockets, which a read-only mount would leave usable.
 PRIVATE = ("/tmp", "/run")
 # Mounting over one of these would create it, so those that are absent are watched instead.
-_READ_AT_A_START = (
+_POLICY_READ_AT_STARTUP = (
     *("retinue.toml", ".mcp.json", ".codex", ".retinue/agents", ".claude/agents"),
     *(".claude/settings.json", ".claude/settings.local.json"),
 )
@@ -34,8 +34,8 @@ def confined(argv: Sequence[str], workspace: Path, protected: Iterable[Path]) ->
         *(word for folder in PRIVATE if Path(folder).is_dir() for word in ("--tmpfs", folder)),
         *_mounts("--ro-bind", [main_checkout(workspace)]),
         *_mounts("--bind", [workspace]),
-        *(_for_committing(inside) if inside else ()),
-        *_shielded(workspace, protected),
+        *(_commit_mounts(inside) if inside else ()),
+        *_protective_mounts(workspace, protected),
         *("--chdir", str(workspace), "--", *argv),
     ]
 
@@ -43,7 +43,7 @@ def confined(argv: Sequence[str], workspace: Path, protected: Iterable[Path]) ->
 @contextmanager
 def no_new_policy(workspace: Path) -> Iterator[None]:
     """Sets aside the policy files that a confined command creates, and raises `NotAllowed`."""
-    absent = [name for name in _READ_AT_A_START if is_absent(workspace / name)]
+    absent = [name for name in _POLICY_READ_AT_STARTUP if is_absent(workspace / name)]
     try:
         yield
     finally:
@@ -60,7 +60,7 @@ def _mounts(how: str, paths: Iterable[Path]) -> Iterator[str]:
             yield from (how, str(path), str(path))
 
 
-def _for_committing(worktree: InWorktree) -> Iterator[str]:
+def _commit_mounts(worktree: InWorktree) -> Iterator[str]:
     """Git's objects and agents' branches, but nothing that names a program for git to run."""
     git = worktree.main / ".git"
     own = git / "worktrees" / worktree.name
@@ -69,7 +69,7 @@ def _for_committing(worktree: InWorktree) -> Iterator[str]:
     yield from _mounts("--ro-bind", [own / "commondir", own / "gitdir", own / "config.worktree"])
 
 
-def _shielded(workspace: Path, protected: Iterable[Path]) -> Iterator[str]:
+def _protective_mounts(workspace: Path, protected: Iterable[Path]) -> Iterator[str]:
     """What sets policy is read-only, and a store cannot even be read."""
     named = [(workspace / name).resolve() for name in (".git", *sorted(POLICY))]
     places = [place for place in (*named, *protected) if not workspace.is_relative_to(place)]

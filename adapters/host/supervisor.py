@@ -20,7 +20,7 @@ import time
 GRACE_SECONDS = 1.0
 CANNOT_START = 127
 _PR_SET_CHILD_SUBREAPER = 36
-_ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class _Supervisor:
@@ -32,11 +32,11 @@ class _Supervisor:
         self._signals, wakeup = os.pipe()
         os.set_blocking(wakeup, False)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, *_ENDINGS):
+        for number in (signal.SIGCHLD, *_STOP_SIGNALS):
             signal.signal(number, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
-    def keep(self, argv: list[str]) -> None:
+    def supervise(self, argv: list[str]) -> None:
         try:
             os.setsid()
             _adopt_orphans()
@@ -50,31 +50,31 @@ class _Supervisor:
             os.write(self._front, b"%d" % CANNOT_START)
             return
         try:
-            _let_go()
+            _detach()
             self._watch()
         finally:
-            self._end()
+            self._end_descendants()
 
     def _watch(self) -> None:
         """Returns when nothing is left to keep, or nothing should be."""
-        death = _death_of(self._engine)
+        engine_pidfd = _open_pidfd(self._engine)
         poll = select.poll()
-        for each in (self._signals, self._front, self._caller, death):
+        for each in (self._signals, self._front, self._caller, engine_pidfd):
             if each is not None:
                 poll.register(each, select.POLLIN)
-        while self._collect() and (death is not None or _exists(self._engine)):
-            for ready, _ in poll.poll(200 if death is None else None):
-                if ready == death or (ready == self._front and self._program):
+        while self._collect_exited() and (engine_pidfd is not None or _exists(self._engine)):
+            for ready, _ in poll.poll(200 if engine_pidfd is None else None):
+                if ready == engine_pidfd or (ready == self._front and self._program):
                     return
                 if ready == self._signals:
-                    if set(os.read(ready, 4096)) & set(_ENDINGS):
+                    if set(os.read(ready, 4096)) & set(_STOP_SIGNALS):
                         return
                 elif ready not in self._outputs or not os.read(ready, 1 << 16):
                     poll.unregister(ready)
                     for output in self._outputs if ready == self._caller else ():
                         poll.register(output, select.POLLIN)
 
-    def _collect(self) -> bool:
+    def _collect_exited(self) -> bool:
         """Buries the dead, and says whether any child is left."""
         while True:
             try:
@@ -85,21 +85,21 @@ class _Supervisor:
                 return True
             if pid == self._program:
                 self._program = 0
-                _tell(self._front, os.waitstatus_to_exitcode(status))
+                _report_status(self._front, os.waitstatus_to_exitcode(status))
 
-    def _end(self) -> None:
+    def _end_descendants(self) -> None:
         """Signals only the groups of its own unburied children, whose ids cannot be reused."""
         deadline = time.monotonic() + GRACE_SECONDS
-        warned: set[int] = set()
-        while self._collect():
+        terminated: set[int] = set()
+        while self._collect_exited():
             late = time.monotonic() > deadline
             for child in _children() or filter(None, [self._program]):
                 try:
                     group = os.getpgid(child)
                     if late:
                         os.killpg(group, signal.SIGKILL)
-                    elif group not in warned:
-                        warned.add(group)
+                    elif group not in terminated:
+                        terminated.add(group)
                         os.killpg(group, signal.SIGTERM)
                         os.killpg(group, signal.SIGCONT)
                 except OSError:
@@ -114,7 +114,7 @@ def _adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
-def _death_of(pid: int) -> int | None:
+def _open_pidfd(pid: int) -> int | None:
     """A descriptor that is readable once the whole process has died, where the system has them."""
     try:
         return os.pidfd_open(pid)
@@ -127,16 +127,16 @@ def _exists(pid: int) -> bool:
         os.kill(pid, 0)
     except OSError:
         return False
-    return _state(str(pid))[:1] != [b"Z"]
+    return _stat_fields(str(pid))[:1] != [b"Z"]
 
 
 def _children() -> list[int]:
     own = [b"%d" % os.getpid()]
     names = os.listdir("/proc") if sys.platform == "linux" else []  # noqa: PTH208
-    return [int(name) for name in names if name.isdigit() and _state(name)[1:2] == own]
+    return [int(name) for name in names if name.isdigit() and _stat_fields(name)[1:2] == own]
 
 
-def _state(pid: str) -> list[bytes]:
+def _stat_fields(pid: str) -> list[bytes]:
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:  # noqa: PTH123
             return file.read().rpartition(b")")[2].split()
@@ -144,18 +144,18 @@ def _state(pid: str) -> list[bytes]:
         return []
 
 
-def _tell(front: int, status: int) -> None:
+def _report_status(front: int, status: int) -> None:
     try:
         os.write(front, b"%d" % status)
     except OSError:
         return
 
 
-def _let_go() -> None:
+def _detach() -> None:
     """Leaves the standard streams and the folder to the program."""
-    nothing = os.open(os.devnull, os.O_RDWR)
+    devnull = os.open(os.devnull, os.O_RDWR)
     for stream in (0, 1, 2):
-        os.dup2(nothing, stream)
+        os.dup2(devnull, stream)
     os.chdir("/")
 
 
@@ -174,16 +174,16 @@ def main(engine: str, passed: str, *argv: str) -> None:
     descriptors = [int(each) for each in passed.split(",") if each]
     for each in descriptors:
         os.set_inheritable(each, False)
-    for number in _ENDINGS:
+    for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     # Polling a pipe's write end shows when its reader has gone.
     status, front = os.pipe()
     if os.fork() == 0:
         os.close(status)
-        _Supervisor(int(engine), front, descriptors).keep(list(argv))
+        _Supervisor(int(engine), front, descriptors).supervise(list(argv))
         os._exit(0)
     os.close(front)
-    _let_go()
+    _detach()
     _exit_as(int(os.read(status, 16) or -signal.SIGKILL))
 
 

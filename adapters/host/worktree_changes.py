@@ -17,7 +17,7 @@ from .git import Git
 
 INVENTORY = "retinue-inventory.json"
 # What git may keep for a worktree in which nothing is going on.
-_AT_REST = frozenset(
+_IDLE_ADMIN_ENTRIES = frozenset(
     {"HEAD", "ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "commondir", "gitdir"}
     | {"index", "logs", "info", "reftable", "config.worktree", INVENTORY}
 )
@@ -80,7 +80,7 @@ def _in_progress(admin: Path) -> str | None:
         if entry.name == "refs":
             if not reftable and any(path.is_file() for path in entry.rglob("*")):
                 return "it has refs of its own"
-        elif entry.name not in _AT_REST and not entry.name.startswith("sharedindex."):
+        elif entry.name not in _IDLE_ADMIN_ENTRIES and not entry.name.startswith("sharedindex."):
             return f"git is holding state for it ({entry.name})"
     log = admin / "logs/HEAD"
     return None if reftable or (log.is_file() and log.stat().st_size) else "its reflog is gone"

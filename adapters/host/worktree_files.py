@@ -79,7 +79,7 @@ class WorktreeFiles:
                 continue
             if user:
                 return f"its branch is checked out at {user}"
-            if not await self._is_spare(tip, base, head):
+            if not await self._holds_no_work(tip, base, head):
                 return "its branch has commits"
             if not self._unlink_branch(tip):
                 await git("update-ref", "--no-deref", "-d", self.ref, tip)
@@ -91,7 +91,7 @@ class WorktreeFiles:
                 (folder / self.ref).parent.rmdir()
         return None
 
-    async def _is_spare(self, tip: str, base: str | None, head: str | None) -> bool:
+    async def _holds_no_work(self, tip: str, base: str | None, head: str | None) -> bool:
         git = self.repository.git
         moves = await reflog(git, "%H %gn", self.ref)
         commits = {tip, *(move.partition(" ")[0] for move in moves)}

@@ -36,13 +36,17 @@ async def release(
     checkout = known
     try:
         _check_name(agent_id)
-        slot = await (_known(known, agent_id, token) if known else _seek(origin, agent_id, token))
-        if slot is None:
+        worktree = await (
+            _locate_known(known, agent_id, token)
+            if known
+            else _locate_unrecorded(origin, agent_id, token)
+        )
+        if worktree is None:
             return ReleaseOutcome(fate="released")
-        inventory = _inventory(slot)
+        inventory = _inventory(worktree)
         checkout = known or (inventory.checkout if inventory else None)
-        reason = await _reason_to_keep(slot, inventory, known)
-        reason = reason or await slot.clear(checkout.base if checkout else None)
+        reason = await _reason_to_keep(worktree, inventory, known)
+        reason = reason or await worktree.clear(checkout.base if checkout else None)
     except Exception as error:
         reason = f"it could not be checked or removed: {error}"
     if reason is None:
@@ -56,7 +60,7 @@ def _check_name(agent_id: str) -> None:
         raise InvalidInput(f"{agent_id[:100]!r} cannot name a worktree")
 
 
-async def _known(known: Checkout, agent_id: str, token: str) -> WorktreeFiles:
+async def _locate_known(known: Checkout, agent_id: str, token: str) -> WorktreeFiles:
     inside = in_worktree(Path(known.path))
     if inside is None or (inside.name, inside.top) != (agent_id, Path(known.path)):
         raise NotFound(f"{known.path} is not this agent's worktree")
@@ -65,7 +69,7 @@ async def _known(known: Checkout, agent_id: str, token: str) -> WorktreeFiles:
     return WorktreeFiles(await repository_at(inside.main, token), agent_id)
 
 
-async def _seek(origin: Path, agent_id: str, token: str) -> WorktreeFiles | None:
+async def _locate_unrecorded(origin: Path, agent_id: str, token: str) -> WorktreeFiles | None:
     """Where an attempt would have put the worktree. None if it can have left nothing."""
     origin = real(origin)
     steps = (origin, *origin.parents)
@@ -91,42 +95,42 @@ async def _verify(known: Checkout, agent_id: str, token: str) -> Checkout:
     for folder in (known.path, known.workspace):
         if not Path(folder).is_dir() or os.path.realpath(folder) != folder:
             raise NotFound(f"the worktree's folder {folder} has gone missing")
-    slot = await _known(known, agent_id, token)
-    if not _is_attached(slot):
-        raise NotFound(f"{known.path} is no longer a git worktree of {slot.repository.main}")
+    worktree = await _locate_known(known, agent_id, token)
+    if not _is_attached(worktree):
+        raise NotFound(f"{known.path} is no longer a git worktree of {worktree.repository.main}")
     return known
 
 
-def _is_attached(slot: WorktreeFiles) -> bool:
+def _is_attached(worktree: WorktreeFiles) -> bool:
     """Whether the folder and the repository still lead to each other."""
-    admin = slot.admin
+    admin = worktree.admin
     return (
         admin is not None
-        and not slot.top.is_symlink()
-        and pointer(slot.top / ".git", "gitdir: ") == admin
-        and pointer(admin / "commondir") == slot.repository.common
+        and not worktree.top.is_symlink()
+        and pointer(worktree.top / ".git", "gitdir: ") == admin
+        and pointer(admin / "commondir") == worktree.repository.common
     )
 
 
-def _inventory(slot: WorktreeFiles) -> Inventory | None:
-    admin = slot.admin
+def _inventory(worktree: WorktreeFiles) -> Inventory | None:
+    admin = worktree.admin
     return Inventory.load(admin) if admin else None
 
 
 async def _reason_to_keep(
-    slot: WorktreeFiles, inventory: Inventory | None, known: Checkout | None
+    worktree: WorktreeFiles, inventory: Inventory | None, known: Checkout | None
 ) -> str | None:
-    admin = slot.admin
-    if not os.path.lexists(slot.top):
-        return "its folder has gone missing" if admin and not slot.trash.exists() else None
+    admin = worktree.admin
+    if not os.path.lexists(worktree.top):
+        return "its folder has gone missing" if admin and not worktree.trash.exists() else None
     if inventory is None:
-        half_made = not known and (admin or not _holds_files(slot.top))
+        half_made = not known and (admin or not _holds_files(worktree.top))
         return None if half_made else "the record of how it began is gone"
     if known and known != inventory.checkout:
         return "it is not the worktree that was recorded"
-    if admin is None or not _is_attached(slot):
+    if admin is None or not _is_attached(worktree):
         return "its link to the repository has changed"
-    return await sign_of_work(inventory, slot.top, admin, slot.repository.token)
+    return await sign_of_work(inventory, worktree.top, admin, worktree.repository.token)
 
 
 async def _make(origin: Path, agent_id: str, token: str) -> Checkout:
@@ -135,26 +139,26 @@ async def _make(origin: Path, agent_id: str, token: str) -> Checkout:
     repository, git, head = await find(origin, token)
     if head is None:
         raise MissingDependency("its repository has no commit yet")
-    slot = WorktreeFiles(repository, agent_id)
-    if real(slot.top.parent) != slot.top.parent:
-        raise MissingDependency(f"{slot.top.parent} is behind a link")
-    inventory = _inventory(slot)
-    if inventory and slot.top.exists() and await _reason_to_keep(slot, inventory, None):
+    worktree = WorktreeFiles(repository, agent_id)
+    if real(worktree.top.parent) != worktree.top.parent:
+        raise MissingDependency(f"{worktree.top.parent} is behind a link")
+    inventory = _inventory(worktree)
+    if inventory and worktree.top.exists() and await _reason_to_keep(worktree, inventory, None):
         return await _verify(inventory.checkout, agent_id, token)
-    if slot.admin is None and _holds_files(slot.top):
-        slot.top.rename(slot.top.with_name(f".{agent_id}.found-{token_hex(4)}"))
+    if worktree.admin is None and _holds_files(worktree.top):
+        worktree.top.rename(worktree.top.with_name(f".{agent_id}.found-{token_hex(4)}"))
     checkout = Checkout(
-        path=str(slot.top),
-        workspace=str(slot.top / origin.relative_to(git.folder)),
-        branch=slot.branch,
+        path=str(worktree.top),
+        workspace=str(worktree.top / origin.relative_to(git.folder)),
+        branch=worktree.branch,
         base=head,
     )
-    made = [folder for folder in slot.top.parents[:2] if not folder.exists()]
+    made = [folder for folder in worktree.top.parents[:2] if not folder.exists()]
     try:
-        await _check_out(slot, git, checkout, has_work=bool(await slot.clear(head=head)))
+        await _check_out(worktree, git, checkout, has_work=bool(await worktree.clear(head=head)))
     except Exception:
         with suppress(RetinueError, OSError):
-            await slot.clear()
+            await worktree.clear()
         with suppress(RetinueError, OSError):
             await _remove_if_unused(repository, made)
         raise
@@ -162,22 +166,22 @@ async def _make(origin: Path, agent_id: str, token: str) -> Checkout:
 
 
 async def _check_out(
-    slot: WorktreeFiles, origin: Git, checkout: Checkout, *, has_work: bool
+    worktree: WorktreeFiles, origin: Git, checkout: Checkout, *, has_work: bool
 ) -> None:
     """A branch that has work is carried on with. Only the quick part holds the lock."""
-    start = (slot.branch,) if has_work else ("--no-track", "-b", slot.branch, checkout.base)
-    async with slot.repository.locked():
-        slot.top.parent.mkdir(parents=True, exist_ok=True)
-        ignore = slot.top.with_name(_IGNORE)
+    start = (worktree.branch,) if has_work else ("--no-track", "-b", worktree.branch, checkout.base)
+    async with worktree.repository.locked():
+        worktree.top.parent.mkdir(parents=True, exist_ok=True)
+        ignore = worktree.top.with_name(_IGNORE)
         if not ignore.is_file() or ignore.read_bytes() != b"*\n":
-            with descend(slot.repository.main, slot.top.parent) as folder:
+            with descend(worktree.repository.main, worktree.top.parent) as folder:
                 replace_in(folder, _IGNORE, b"*\n", None)
-        slot.top.mkdir()
-        await origin("worktree", "add", "--quiet", "--no-checkout", slot.top, *start)
-    admin = slot.admin
+        worktree.top.mkdir()
+        await origin("worktree", "add", "--quiet", "--no-checkout", worktree.top, *start)
+    admin = worktree.admin
     if admin is None:
         raise MissingDependency("git did not record it")
-    git = Git(slot.top, origin.token, admin)
+    git = Git(worktree.top, origin.token, admin)
     await git("read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD")
     if os.path.realpath(checkout.workspace) != checkout.workspace:
         raise MissingDependency("that folder is a link in the last commit")

@@ -44,7 +44,7 @@ async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:
         for method, params in _settings(opened, spec.model):
             await rpc.call(f"session/{method}", session | params)
         turn.session = opened["sessionId"]
-        program.farewell = notification("session/cancel", session)
+        program.cancel_message = notification("session/cancel", session)
         # A prompt that begins with a slash would be taken as a command to the agent's program.
         texts = ["Task:\n", task.prompt] if task.prompt.lstrip().startswith("/") else [task.prompt]
         prompt = [{"type": "text", "text": text} for text in texts]
@@ -76,11 +76,11 @@ class _AcpTurn:
         self._program, self._task = program, task
         self.workspace = task.workspace or Path.cwd()
         self.session: str | None = None
-        self._pieces, self._message, self._said = list[str](), None, ""
+        self._pieces, self._message, self._last_text = list[str](), None, ""
         self._open: dict[str, JsonObject] = {}
         self._denied = set[str]()
         self._cost: float | None = None
-        self._broken = False
+        self._model_failed = False
 
     async def handle(self, method: str, params: JsonObject) -> JsonObject | None:
         if method == "session/request_permission":
@@ -90,7 +90,7 @@ class _AcpTurn:
         return None
 
     def answer(self, end: JsonObject) -> str:
-        self._say()
+        self._finish_message()
         for call in list(self._open):
             self._record(call)
         if usage := end.get("usage"):
@@ -101,25 +101,25 @@ class _AcpTurn:
             if reason in _STOP_REASONS:
                 raise ProviderFailure(cause, _STOP_REASONS[reason])
             raise self._program.failure(cause)
-        if self._broken:
-            raise self._program.failure(f"it failed: {self._said.strip()[:1000]}")
-        if not self._said:
+        if self._model_failed:
+            raise self._program.failure(f"it failed: {self._last_text.strip()[:1000]}")
+        if not self._last_text:
             raise self._program.failure("it ended without an answer")
-        return self._said
+        return self._last_text
 
     def _update(self, update: JsonObject) -> None:
         match update["sessionUpdate"], update:
             case "agent_message_chunk", {"content": {"type": "text", "text": str(text)}}:
                 if update.get("messageId") != self._message:
-                    self._say()
+                    self._finish_message()
                 self._message = update.get("messageId")
                 self._pieces.append(text)
                 self._task.stream(text)
             case "tool_call" | "tool_call_update" as kind, {"toolCallId": call}:
                 if kind == "tool_call":
-                    self._say()
+                    self._finish_message()
                 if kind == "tool_call" or call in self._open:
-                    self._open[call] = self._open.get(call, {}) | _given(update)
+                    self._open[call] = self._open.get(call, {}) | _without_nulls(update)
                     if update.get("status") in ("completed", "failed"):
                         self._record(call)
             case "usage_update", {"cost": {"currency": "USD", "amount": amount}}:
@@ -128,24 +128,24 @@ class _AcpTurn:
                 self._task.spend(Usage(cost_usd=self._cost - before))
             # The only sign that codex-acp gives of a failed model call, which it ends as a success.
             case "session_info_update", {"_meta": {"codex": {"threadStatus": {"type": status}}}}:
-                self._broken = status == "systemError"
+                self._model_failed = status == "systemError"
 
-    def _say(self) -> None:
+    def _finish_message(self) -> None:
         text, self._pieces = "".join(self._pieces), []
         self._task.say(text)
-        self._said = text if text.strip() else self._said
+        self._last_text = text if text.strip() else self._last_text
 
     def _record(self, call_id: str) -> None:
         call = self._open.pop(call_id)
         if call_id not in self._denied:
-            for tool, arguments in self._as_ours(call):
+            for tool, arguments in self._as_retinue_calls(call):
                 self._task.did(tool, arguments)
 
     async def _decide(self, asked: JsonObject, options: list[JsonObject]) -> JsonObject:
-        self._say()
+        self._finish_message()
         call_id = asked["toolCallId"]
         announced = self._open.get(call_id, {})
-        call = announced | _given(asked)
+        call = announced | _without_nulls(asked)
         for files in ("locations", "content"):
             call[files] = [*announced.get(files, ()), *(asked.get(files) or ())]
         # codex-acp repeats a script with mixed quotes as one quoted word, which no rule matches.
@@ -156,14 +156,16 @@ class _AcpTurn:
                 call["rawInput"] = asked["rawInput"] | {"command": announced["rawInput"]["command"]}
         self._open[call_id] = call
         offered = {option["kind"]: option["optionId"] for option in reversed(options)}
-        if "allow_once" in offered and await all_allowed(self._program, self._as_ours(call)):
+        if "allow_once" in offered and await all_allowed(
+            self._program, self._as_retinue_calls(call)
+        ):
             return {"outcome": "selected", "optionId": offered["allow_once"]}
         self._denied.add(call_id)
         if "reject_once" in offered:
             return {"outcome": "selected", "optionId": offered["reject_once"]}
         return {"outcome": "cancelled"}
 
-    def _as_ours(self, call: JsonObject) -> list[tuple[str, JsonObject]]:
+    def _as_retinue_calls(self, call: JsonObject) -> list[tuple[str, JsonObject]]:
         kind, raw = call.get("kind", "other"), call.get("rawInput")
         given: JsonObject = raw if isinstance(raw, dict) else {}
         # A tool of an MCP server can be of this kind too, and has no command.
@@ -182,7 +184,7 @@ class _AcpTurn:
         return [(call.get("name") or kind, {"title": call.get("title"), "input": raw})]
 
 
-def _given(fields: JsonObject) -> JsonObject:
+def _without_nulls(fields: JsonObject) -> JsonObject:
     return {name: value for name, value in fields.items() if value is not None}
 
 

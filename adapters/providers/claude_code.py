@@ -63,7 +63,7 @@ def default_command() -> Sequence[str]:
 async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:
     model = [f"--model={spec.model}"] if spec.model else []
     async with launch(task, spec, [*command, *_FLAGS, *model], _ENV) as program:
-        program.farewell = _request("interrupt")
+        program.cancel_message = _request("interrupt")
         program.send(_request("initialize"))
         # `client_composed` keeps it from running a slash command or attaching an @file.
         prompt = {"role": "user", "content": task.prompt}
@@ -107,15 +107,15 @@ class _ClaudeCodeSession:
             case "system", "api_retry":
                 self._task.spend(UNANSWERED)
             case "stream_event", _ if own:
-                self._streamed(message["event"])
+                self._handle_stream_event(message["event"])
             case "assistant", _:
                 if own:
                     self._error = message.get("error")
                 if not message.get("error"):
-                    self._wrote(message["message"], own)
+                    self._record_message(message["message"], own)
             case "result", _:
                 self.result = message
-                self.meter.settle(list((message.get("modelUsage") or {}).values()))
+                self.meter.count_totals(list((message.get("modelUsage") or {}).values()))
 
     def answer(self, result: JsonObject) -> str:
         text: str = result.get("result") or ""
@@ -140,7 +140,7 @@ class _ClaudeCodeSession:
             decision = {"behavior": "allow", "updatedInput": request["input"]}
         return {"subtype": "success", "response": decision}
 
-    def _streamed(self, event: JsonObject) -> None:
+    def _handle_stream_event(self, event: JsonObject) -> None:
         if event["type"] == "message_start":
             self._streaming = event["message"]["id"]
             self.meter.count(self._streaming, event["message"].get("usage"))
@@ -149,7 +149,7 @@ class _ClaudeCodeSession:
         elif event["type"] == "content_block_delta" and event["delta"]["type"] == "text_delta":
             self._task.stream(event["delta"]["text"])
 
-    def _wrote(self, message: JsonObject, own: bool) -> None:
+    def _record_message(self, message: JsonObject, own: bool) -> None:
         self.meter.count(message["id"], message.get("usage"))
         for block in message["content"]:
             if block["type"] == "tool_use":
@@ -174,7 +174,7 @@ class _Meter:
             self._spend(self._seen, 0.0)
             self._priced = False
 
-    def settle(self, models: list[JsonObject]) -> None:
+    def count_totals(self, models: list[JsonObject]) -> None:
         if models:
             totals = Counter({key: sum(model[key] for model in models) for key in _COUNTS})
             cost = max(self._cost, sum(model["costUSD"] for model in models))

@@ -61,7 +61,9 @@ async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:
             raise program.failure("its configuration does not let it ask for permission")
         thread, text = {"threadId": turn.thread}, {"type": "text", "text": task.prompt}
         started = await rpc.call("turn/start", {**thread, **_TURN, "input": [text]})
-        program.farewell = rpc.request("turn/interrupt", thread | {"turnId": started["turn"]["id"]})
+        program.cancel_message = rpc.request(
+            "turn/interrupt", thread | {"turnId": started["turn"]["id"]}
+        )
         while turn.end is None:
             await rpc.step()
         return turn.answer(turn.end)

@@ -52,7 +52,7 @@ async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:
         async with launch(task, spec, argv) as program:
             session = _DeepSeekSession(task)
             rpc = Rpc(program, session.handle)
-            program.farewell = rpc.request("shutdown", {})
+            program.cancel_message = rpc.request("shutdown", {})
             route = {"provider": "deepseek-official", "model": spec.model or DEFAULT_MODEL}
             await rpc.call("initialize", {"cwd": workspace, **route})
             task.identify(session.id)

@@ -24,7 +24,7 @@ class AgentProcess(LineProcess):
         passed = [task.env.get(name, "") for name in spec.env]
         hidden = [value for value in passed if len(value) >= SHORTEST_FROM_ENVIRONMENT]
         super().__init__("JSON", Redactor(hidden, os.environ))
-        self.farewell: JsonObject | None = None
+        self.cancel_message: JsonObject | None = None
         self._task, self._silence = task, spec.silence_seconds
         self._unread: asyncio.Queue[JsonObject | None] = asyncio.Queue()
         self._gone: asyncio.Future[None] = self._loop.create_future()
@@ -33,7 +33,7 @@ class AgentProcess(LineProcess):
         self.write(json.dumps(message))
 
     async def receive(self) -> JsonObject:
-        limit = self._silence if self._spoke else min(self._silence, FIRST_WORD_SECONDS)
+        limit = self._silence if self._got_valid_line else min(self._silence, FIRST_WORD_SECONDS)
         if self._unread.empty():
             self._stdout.resume_reading()
         with suppress(TimeoutError):
@@ -56,14 +56,14 @@ class AgentProcess(LineProcess):
         """An error with what the program left on its standard error."""
         return ProviderFailure(f"{self._hide(cause)}{self.evidence()}")
 
-    def heard(self, line: str) -> None:
+    def handle_line(self, line: str) -> None:
         if not isinstance(message := json.loads(line), dict):
             raise ValueError
         self._unread.put_nowait(message)
         if self._unread.qsize() > MOST_UNREAD and not self._exited.done():
             self._stdout.pause_reading()
 
-    def fell_silent(self) -> None:
+    def handle_end(self) -> None:
         self._unread.put_nowait(None)
         self._gone.set_result(None)
 
@@ -78,8 +78,8 @@ async def launch(
         try:
             yield program
         except asyncio.CancelledError:
-            if program.farewell:
-                program.send(program.farewell)
+            if program.cancel_message:
+                program.send(program.cancel_message)
             raise
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             cause = f"it sent a message that was not understood ({type(error).__name__}: {error})"

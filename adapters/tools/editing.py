@@ -50,7 +50,7 @@ def edit(
     workspace = Workspace(ctx.workspace, ctx._confinement)
     path = workspace.locate(file_path, writing=True)
     refuse_mark(new_string)
-    old, new = _as_read(old_string), _as_read(new_string)
+    old, new = _normalize_newlines(old_string), _normalize_newlines(new_string)
     if old == new:
         raise InvalidInput("old_string and new_string are the same, so nothing would change.")
     with _lock(path):
@@ -59,7 +59,7 @@ def edit(
         _check_size(len(before))
         text = before.decode(errors="surrogateescape")
         body = text.removeprefix(BOM)
-        between = _split(_as_read(body), old, replace_all)
+        between = _split(_normalize_newlines(body), old, replace_all)
         count = len(between) - 1
         _check_size(sum(map(len, between)) + count * len(new))
         edited = BOM * text.startswith(BOM) + _join(between, old, new, body)
@@ -89,7 +89,7 @@ def _check_size(size: int) -> None:
         raise LimitExceeded(f"Write and Edit handle files of at most {FILE_BYTES:,} bytes.")
 
 
-def _as_read(text: str) -> str:
+def _normalize_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -30,7 +30,7 @@ LISTED = 200
 
 def memory_read(ctx: Context[Any], file_path: str | None = None) -> str:
     memory = _memory(ctx)
-    with _explained():
+    with _translate_os_errors():
         _fill(memory)
     notes = _notes(memory, ctx)
     if file_path and file_path != ".":
@@ -50,7 +50,7 @@ def memory_write(ctx: Context[Any], file_path: str, content: str) -> str:
     refuse_mark(content)
     if len(content) > NOTE_CHARACTERS:
         raise LimitExceeded(f"A file of memory has at most {NOTE_CHARACTERS:,} characters.")
-    with _explained():
+    with _translate_os_errors():
         folder = _folder(memory)
         notes = _notes(memory, ctx)
         name = notes.name(notes.locate(file_path, writing=True))
@@ -65,7 +65,7 @@ def memory_write(ctx: Context[Any], file_path: str, content: str) -> str:
 
 def restore(memory: Memory) -> Path | None:
     """Fills the memory from its snapshot. Returns where what it held was moved to, if anything."""
-    with _explained():
+    with _translate_os_errors():
         folder = _folder(memory)
         with _copy_of_snapshot(memory, folder) as copy:
             if copy is None:
@@ -102,7 +102,7 @@ def _text(notes: Workspace, name: str) -> str:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _translate_os_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -196,10 +196,10 @@ def _ignore_if_local(memory: Memory, folder: Path) -> None:
             replace_in(opened, IGNORE, b"*\n", None)
 
 
-def _serving(spec: ToolSpec, function: Callable[..., str]) -> FunctionTool[..., str]:
+def _tool_with_spec(spec: ToolSpec, function: Callable[..., str]) -> FunctionTool[..., str]:
     tool = FunctionTool(function, name=spec.name)
     tool.spec = spec
     return tool
 
 
-MEMORY_READ, MEMORY_WRITE = _serving(READ, memory_read), _serving(WRITE, memory_write)
+MEMORY_READ, MEMORY_WRITE = _tool_with_spec(READ, memory_read), _tool_with_spec(WRITE, memory_write)

@@ -26,7 +26,7 @@ class OutputTypes:
             schema = self._sanitizer.json_object(output_type, "output_type")
             _check_schema(schema)
             return schema
-        schema, adapter = self._known(output_type)
+        schema, adapter = self._schema_and_adapter(output_type)
         self._of_schema[to_json(schema)] = adapter
         return schema
 
@@ -47,11 +47,11 @@ class OutputTypes:
         if value is None or isinstance(output_type, Mapping):
             return value
         if output_type is not None:
-            return _parse(self._known(output_type)[1], value)
+            return _parse(self._schema_and_adapter(output_type)[1], value)
         adapter = self._of_schema.get(to_json(schema))
         return _parse(adapter, value) if adapter else value
 
-    def _known(self, output_type: Any) -> tuple[JsonObject, TypeAdapter[Any]]:
+    def _schema_and_adapter(self, output_type: Any) -> tuple[JsonObject, TypeAdapter[Any]]:
         try:
             if output_type not in self._of_type:
                 adapter: TypeAdapter[Any] = TypeAdapter(output_type)

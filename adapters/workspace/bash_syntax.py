@@ -107,7 +107,7 @@ def _walk(node: Node, depth: int) -> Iterator[Command]:
         _require(len(node.children_by_field_name("destination")) <= 1)
         if not _HARMLESS_REDIRECT.fullmatch(text):
             operator = next(each.type for each in children if not each.is_named)
-            yield _spelt(node.children_by_field_name("destination"), operator)
+            yield _literal_command(node.children_by_field_name("destination"), operator)
     elif kind == "for_statement":
         name = _text(children[1])
         yield from () if name.islower() else [Command((f"{name}=",), more=True)]
@@ -148,12 +148,12 @@ def _command(node: Node) -> Command:
     name = node.child_by_field_name("name")
     assigned = tuple(_text(each) for each in node.children if each.type == "variable_assignment")
     words = [*(name.children if name else ()), *node.children_by_field_name("argument")]
-    command = _spelt(words)
+    command = _literal_command(words)
     _require(" " not in "".join(command.words[:1]))  # It would pass for a program and an argument.
     return command._replace(assignments=assigned)
 
 
-def _spelt(words: list[Node], *before: str) -> Command:
+def _literal_command(words: list[Node], *before: str) -> Command:
     known = [str(word) for word in takewhile(lambda w: w is not None, map(_literal, words))]
     return Command((*before, *known), more=len(known) < len(words))
 

@@ -23,7 +23,7 @@ def subjects(script: str) -> tuple[Subject, ...]:
         found.append(_subject(command))
         readings = [command]
         for reading in readings:
-            readings += _behind(reading)
+            readings += _inner_commands(reading)
             if len(readings) > READINGS:
                 return (UNKNOWN,)
         found += [_subject(each).model_copy(update={"alias": True}) for each in readings[1:]]
@@ -42,7 +42,7 @@ def _subject(command: Command) -> Subject:
     return Subject(text=f"{text} " if command.more and text else text, partial=command.more)
 
 
-def _behind(command: Command) -> Iterator[Command]:
+def _inner_commands(command: Command) -> Iterator[Command]:
     """The commands that this one is another way to run."""
     program, *arguments = command.words or ("",)
     if command.assignments:

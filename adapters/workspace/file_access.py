@@ -38,7 +38,7 @@ class Workspace:
 
     def locate(self, name: str | Path, *, writing: bool = False) -> Path:
         """The real path, which need not exist. A refusal does not tell what exists outside."""
-        written, real = _readings(self._given, self._root, name)
+        written, real = _written_and_real(self._given, self._root, name)
         if not real.is_relative_to(self._root):
             raise NotAllowed(f"{name} is outside {self._called}.")
         for path in dict.fromkeys((real, written)):
@@ -51,7 +51,7 @@ class Workspace:
     def resolve(self, name: str | Path) -> Path:
         """The real path of something that exists."""
         path = self.locate(name)
-        with self._reading(name), self._beside(path) as (folder, leaf):
+        with self._translate_read_errors(name), self._open_parent(path) as (folder, leaf):
             self._status(name, folder, leaf)
         return path
 
@@ -66,7 +66,7 @@ class Workspace:
     def open_bytes(self, name: str | Path) -> BufferedReader:
         """A regular text file as it is."""
         path = self.locate(name)
-        with self._reading(name), self._beside(path) as (folder, leaf):
+        with self._translate_read_errors(name), self._open_parent(path) as (folder, leaf):
             _require_file(name, self._status(name, folder, leaf))
             descriptor = open_in(folder, leaf)
             opened = os.fstat(descriptor)
@@ -88,7 +88,7 @@ class Workspace:
         if str(name).startswith("~/") or str(name).endswith("/"):
             raise InvalidInput(f"{name} does not name a file relative to {self._called}.")
         try:
-            with self._beside(path, make=True) as (folder, leaf):
+            with self._open_parent(path, make=True) as (folder, leaf):
                 old = None
                 with suppress(FileNotFoundError):
                     old = self._status(name, folder, leaf)
@@ -106,7 +106,7 @@ class Workspace:
 
     def walk(self, name: str | Path, depth: int | None = None) -> Iterator[Path]:
         """The regular files that a search may see under a folder, in order. Enters no link."""
-        written, start = _readings(self._given, self._root, name)
+        written, start = _written_and_real(self._given, self._root, name)
         if ".git" in self.locate(name).relative_to(self._root).parts:
             return
         pending = [(start, stat.S_IFDIR, 0)]
@@ -122,7 +122,7 @@ class Workspace:
 
     def conceals(self, name: str | Path) -> bool:
         """Whether a search must skip a file, by this name or by its real one."""
-        return any(map(self._conceals, set(_readings(self._given, self._root, name))))
+        return any(map(self._conceals, set(_written_and_real(self._given, self._root, name))))
 
     def _leads_to_file(self, link: Path) -> bool:
         try:
@@ -146,7 +146,7 @@ class Workspace:
         return sorted(kept, key=lambda entry: entry[0].name + "/" * (entry[1] == stat.S_IFDIR))
 
     @contextmanager
-    def _beside(self, path: Path, *, make: bool = False) -> Iterator[tuple[int, str]]:
+    def _open_parent(self, path: Path, *, make: bool = False) -> Iterator[tuple[int, str]]:
         """The open folder that holds a real path, and the path's name in it."""
         folder, leaf = (path, ".") if path == self._root else (path.parent, path.name)
         with descend(self._root, folder, make=make) as descriptor:
@@ -161,7 +161,7 @@ class Workspace:
         return status
 
     @contextmanager
-    def _reading(self, name: str | Path) -> Iterator[None]:
+    def _translate_read_errors(self, name: str | Path) -> Iterator[None]:
         try:
             yield
         except (FileNotFoundError, NotADirectoryError):
@@ -174,7 +174,7 @@ def subjects(workspace: Path, name: str) -> tuple[Subject, ...]:
     """What rules are matched against: the real path in the workspace, then its other names."""
     try:
         root = Path(os.path.realpath(workspace))
-        written, real = _readings(workspace, root, name)
+        written, real = _written_and_real(workspace, root, name)
     except (InvalidInput, OSError, ValueError):
         return (UNKNOWN,)
     names = [Path(os.path.normpath(name))]
@@ -189,7 +189,7 @@ def subjects(workspace: Path, name: str) -> tuple[Subject, ...]:
     return (own, *(Subject(text=text, alias=True) for text in aliases))
 
 
-def _readings(given: Path, root: Path, name: str | Path) -> tuple[Path, Path]:
+def _written_and_real(given: Path, root: Path, name: str | Path) -> tuple[Path, Path]:
     """A path as written, and with its links followed. Both are absolute and free of `..`."""
     if len(str(name)) > PATH_CHARACTERS:
         raise InvalidInput(f"A path has at most {PATH_CHARACTERS} characters.")
