@@ -1,4 +1,8 @@
-"""Runs git without the repository's hooks, and finds the repository that a folder is in."""
+"""Runs git without the repository's hooks, and finds the repository that a folder is in.
+
+An "admin" folder is the folder in which git keeps the state of one checkout, such as its HEAD and
+its index. For a worktree, this is `.git/worktrees/NAME` in the main checkout.
+"""
 
 import asyncio
 import fcntl
@@ -17,7 +21,7 @@ from .processes import environment, run
 
 SECONDS = 600.0
 OUTPUT_BYTES = 4_000_000
-# Who the reflog says has made a branch.
+# The reflog shows this name as the creator of the branches that Retinue makes.
 AUTHOR = "Retinue"
 
 _SETTINGS = (f"core.hooksPath={os.devnull}", "core.fsmonitor=", "core.logAllRefUpdates=true")
@@ -27,14 +31,17 @@ _FIXED = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_COMMITTER_NAME": AUTHO
 
 @dataclass(frozen=True, slots=True)
 class Git:
-    """Given `admin`, git's own folder for the checkout, it searches for no `.git`."""
+    """A callable that runs git commands in `folder`, marked with the launch token `token`.
+
+    If `admin` is given, git uses that admin folder and does not search for a `.git`.
+    """
 
     folder: Path
     token: str
     admin: Path | None = None
 
     async def __call__(self, *arguments: str | Path) -> list[str]:
-        """The lines of its output. Any failure raises `MissingDependency`."""
+        """Runs git and returns the lines of its output. Any failure raises `MissingDependency`."""
         argv = ["git", *(word for setting in _SETTINGS for word in ("-c", setting))]
         if self.admin:
             argv += (f"--git-dir={self.admin}", f"--work-tree={self.folder}")
@@ -51,7 +58,10 @@ class Git:
 
 @dataclass(frozen=True, slots=True)
 class Repository:
-    """`common` is the folder that all its checkouts share, usually `main/.git`."""
+    """A git repository, whose main checkout is at `main`.
+
+    `common` is the folder that all its checkouts share, usually `main/.git`.
+    """
 
     main: Path
     common: Path
@@ -62,7 +72,10 @@ class Repository:
         return Git(self.main, self.token, self.common)
 
     def admin_of(self, worktree: Path) -> Path | None:
-        """Found from the repository's side, since an agent can change a worktree's `.git`."""
+        """Returns a worktree's admin folder, or None if the repository has no record of it.
+
+        The search starts from the repository, because an agent can change a worktree's `.git` file.
+        """
         for admin in sorted((self.common / "worktrees").glob(f"{worktree.name}*")):
             if pointer(admin / "gitdir") == worktree / ".git":
                 return admin
@@ -70,7 +83,10 @@ class Repository:
 
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
-        """Git fails if it lists the worktrees while one is half made, so these take turns."""
+        """Holds the lock, shared between processes, under which worktrees are added and removed.
+
+        The lock is needed because git fails if it lists the worktrees while one is half made.
+        """
         descriptor = os.open(self.common, os.O_RDONLY)
         try:
             deadline = monotonic() + SECONDS
@@ -84,7 +100,10 @@ class Repository:
             os.close(descriptor)
 
     def _repair_commondirs(self) -> None:
-        """An empty `commondir`, left by a kill, would stop every other agent's worktree too."""
+        """Rewrites any empty `commondir` file that a killed git left for an agent's worktree.
+
+        Such a file would make git fail for every other agent's worktree too.
+        """
         for file in self.common.glob("worktrees/*/commondir"):
             with suppress(FileNotFoundError):
                 if not file.stat().st_size and in_worktree(pointer(file.with_name("gitdir"))):
@@ -92,7 +111,11 @@ class Repository:
 
 
 class Found(NamedTuple):
-    """`git` works in the checkout that holds the folder. `head` is None before any commit."""
+    """The repository and the checkout that `find` found for a folder.
+
+    `git` runs in the checkout that contains the folder. `head` is the checkout's current commit, or
+    None if there is no commit yet.
+    """
 
     repository: Repository
     git: Git
@@ -100,7 +123,7 @@ class Found(NamedTuple):
 
 
 async def find(folder: Path, token: str) -> Found:
-    """Takes a real path."""
+    """Finds the repository and the checkout that contain `folder`, which must be a real path."""
     git = Git(folder, token)
     inside = in_worktree(folder)
     if inside and not _is_in_own_repository(folder, inside.top):
@@ -121,6 +144,7 @@ async def find(folder: Path, token: str) -> Found:
 
 
 async def repository_at(main: Path, token: str) -> Repository:
+    """Returns the repository at `main`. Raises `MissingDependency` if that is not a checkout."""
     found = await find(main, token)
     if found.git.folder != main:
         raise MissingDependency(f"{main} is no longer a git checkout")
@@ -128,7 +152,10 @@ async def repository_at(main: Path, token: str) -> Repository:
 
 
 def pointer(file: Path, prefix: str = "") -> Path:
-    """Where one of git's one-line files leads. One that is absent or empty leads to its folder."""
+    """Returns the path that one of git's one-line files points to, such as `gitdir` or `commondir`.
+
+    If the file is absent or empty, the result is the folder that would hold the file.
+    """
     text = ""
     if file.is_file():
         with suppress(FileNotFoundError), file.open("rb") as opened:
@@ -140,7 +167,10 @@ def pointer(file: Path, prefix: str = "") -> Path:
 
 
 async def _main_checkout(common: Path, token: str) -> Path | None:
-    """A submodule names its checkout in its settings, and a bare repository has none."""
+    """Returns the main checkout that belongs to a repository's common folder, if there is one.
+
+    A submodule names its checkout in its configuration, and a bare repository has no checkout.
+    """
     lines = await Git(common, token)("config", "--file", common / "config", "--list")
     settings = dict(line.partition("=")[::2] for line in lines)
     if "core.worktree" in settings:
@@ -149,6 +179,7 @@ async def _main_checkout(common: Path, token: str) -> Path | None:
 
 
 def _is_in_own_repository(folder: Path, top: Path) -> bool:
+    """Returns whether `folder` is in a separate repository that is nested in the worktree `top`."""
     steps = (folder, *folder.parents)
     return any((step / ".git").exists() for step in steps[: steps.index(top)])
 

@@ -1,4 +1,8 @@
-"""Runs a hook by Claude Code's protocol, as far as that narrows. A hook that fails denies."""
+"""Runs a hook, using Claude Code's protocol for hooks.
+
+Only the parts of the protocol that narrow an agent's authority apply: a hook's "allow" means no
+more than that the hook does not object. A hook that fails denies the call.
+"""
 
 import json
 import re
@@ -14,7 +18,7 @@ from .processes import environment, run
 
 REASON_BYTES = 4096
 OUTPUT_BYTES = 4 << 20
-# A bracket alone is more likely the start of a log line.
+# An opening bracket alone does not count as JSON, because it more likely starts a log line.
 _LIKE_JSON = re.compile(r'\{|\[\s*[{\["\]]')
 _DECISIONS = {"allow": "pass", "approve": "pass", "ask": "ask", "deny": "deny", "block": "deny"}
 
@@ -36,7 +40,8 @@ async def _run(hook: Hook, payload: JsonObject, confinement: Confinement) -> Hoo
         ["bash", "-c", hook.command],
         cwd=workspace,
         env=environment(confinement.env, confinement.token) | places,
-        # Unescaped, for a hook that greps. A lone surrogate becomes its JSON escape.
+        # Non-ASCII characters are not escaped, so that a hook can grep for them. A lone surrogate
+        # cannot be encoded, so it is written as its JSON escape.
         stdin=f"{json.dumps(payload, ensure_ascii=False)}\n".encode(errors="backslashreplace"),
         timeout=hook.timeout,
         limit=OUTPUT_BYTES,
@@ -53,6 +58,7 @@ async def _run(hook: Hook, payload: JsonObject, confinement: Confinement) -> Hoo
 
 
 def _parse(output: str) -> JsonObject:
+    """Parses a hook's output as a JSON object, and rejects NaN, infinities and lone surrogates."""
     try:
         reply = json.loads(output)
         json.dumps(reply, allow_nan=False, ensure_ascii=False).encode()
@@ -65,7 +71,7 @@ def _parse(output: str) -> JsonObject:
 
 def _to_answer(reply: JsonObject) -> HookAnswer:
     specific = _field(reply, "hookSpecificOutput", dict) or {}
-    # Of several verdicts the strictest holds.
+    # If the reply holds several verdicts, the strictest verdict applies.
     reasons = {
         _verdict(reply, "decision"): _field(reply, "reason", str),
         _verdict(specific, "permissionDecision"): _field(specific, "permissionDecisionReason", str),
@@ -89,6 +95,7 @@ def _verdict(reply: JsonObject, name: str) -> str:
 
 
 def _field(reply: JsonObject, name: str, kind: type) -> Any:
+    """Returns an optional field of the reply. Raises `ValueError` if it has the wrong type."""
     if not isinstance(value := reply.get(name), kind | None):
         raise ValueError(f"its {name} has the wrong type")
     return value

@@ -1,4 +1,4 @@
-"""A program that is spoken to a line at a time, and the evidence of why it fell silent."""
+"""Runs a program that exchanges one message per line over its standard input and output."""
 
 import asyncio
 import secrets
@@ -17,13 +17,20 @@ MOST_JUNK_LINES = 1000
 GRACE_SECONDS = 1.0
 TAIL_CHARACTERS = 2000
 JUNK_CHARACTERS = 200
-# Far more than is shown, so that a secret is whole when it is looked for.
+# This is far more than an error message shows, so that a secret is still whole when it is redacted.
 _KEPT_BYTES = 64 << 10
+# After the program exits or closes its output, how long to wait for its last output and exit
+# status.
 _DRAIN_SECONDS = 0.5
 
 
 class LineProcess(asyncio.SubprocessProtocol, ABC):
-    """`ended` says why no more will be heard. `hide` takes the secrets out of the evidence."""
+    """The base class for a connection to a line-based program: an MCP server or an outside agent.
+
+    `ended` is empty while messages can still arrive, and afterwards says why they stopped.
+    `protocol` is the protocol's name for error messages. `hide` removes secrets from the output
+    that `evidence` quotes.
+    """
 
     def __init__(self, protocol: str, hide: Callable[[str], str]) -> None:
         self.ended = ""
@@ -36,17 +43,23 @@ class LineProcess(asyncio.SubprocessProtocol, ABC):
 
     @abstractmethod
     def handle_line(self, line: str) -> None:
-        """Raises `ValueError` if the line is not of the protocol."""
+        """Handles one line of output. Raises `ValueError` if the line is not a valid message."""
 
     @abstractmethod
-    def handle_end(self) -> None: ...
+    def handle_end(self) -> None:
+        """Is called once when no more lines will arrive, unless the program is being stopped."""
 
     @asynccontextmanager
     async def running(
         self, argv: Sequence[str], cwd: Path | None, env: Mapping[str, str]
     ) -> AsyncIterator[None]:
-        """On leaving, closes its input, then terminates, then kills, and waits for its tree."""
-        # The tokens in `env` also mark the agent's other processes, which must outlive this one.
+        """Runs the program under a supervisor for the duration of the `async with` block.
+
+        Leaving the block closes the program's input, then terminates the program, then kills it,
+        and waits until all its descendants have ended.
+        """
+        # The program gets a token of its own, because the tokens in `env` also mark the agent's
+        # other processes, which must keep running when this program is stopped.
         own_token = secrets.token_hex(8)
         try:
             process, _ = await self._loop.subprocess_exec(
@@ -69,6 +82,7 @@ class LineProcess(asyncio.SubprocessProtocol, ABC):
             self._stdin.write(f"{line}\n".encode())
 
     def evidence(self) -> str:
+        """Returns text to append to an error: any invalid output, and the end of standard error."""
         text = ""
         if junk := self._redacted(self._junk):
             start = junk[:JUNK_CHARACTERS]
@@ -122,6 +136,7 @@ class LineProcess(asyncio.SubprocessProtocol, ABC):
             self._junk, self._junk_lines, self._got_valid_line = b"", 0, True
 
     def _end(self, cause: str = "") -> None:
+        """Records why no more lines will arrive: `cause`, or else how the program ended."""
         if self.ended or self._stopping:
             return
         status = self._process.get_returncode()
@@ -137,7 +152,8 @@ class LineProcess(asyncio.SubprocessProtocol, ABC):
         if self._got_valid_line:
             await asyncio.wait([self._exited], timeout=GRACE_SECONDS)
         await reap(token, GRACE_SECONDS)
-        if not self._exited.done():  # In its first instant a process shows no token.
+        # A process that has only just started shows no token yet, so the reaper may have missed it.
+        if not self._exited.done():
             with suppress(ProcessLookupError):
                 self._process.kill()
             await asyncio.wait([self._exited], timeout=GRACE_SECONDS)

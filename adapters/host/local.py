@@ -1,4 +1,4 @@
-"""The engine's `Host`: this machine."""
+"""Implements the engine's `Host` port for the machine that the engine runs on."""
 
 import asyncio
 import logging
@@ -22,6 +22,12 @@ log = logging.getLogger("retinue")
 
 
 class LocalHost:
+    """The engine's access to this machine: its files, its managed policy and agents' resources.
+
+    `store` is the path of the store's file, if there is one, which agents' tools must not touch.
+    The open MCP clients are kept by their launch token.
+    """
+
     def __init__(self, store: Path | None = None) -> None:
         self.name = socket.gethostname()
         self._managed = ManagedPolicy()
@@ -50,7 +56,8 @@ class LocalHost:
     async def acquire(self, request: ResourceRequest) -> Checkout | McpToolListing:
         if request.server:
             return McpToolListing(tools=(await self._connect(request)).tools)
-        await reap(token := request.confinement.token)  # The git of an attempt that was killed.
+        # An earlier attempt that was killed may have left a git process running.
+        await reap(token := request.confinement.token)
         return await worktrees.acquire(_origin(request), request.agent_id, request.checkout, token)
 
     async def release(self, request: ResourceRequest) -> ReleaseOutcome:
@@ -64,7 +71,7 @@ class LocalHost:
         )
 
     async def call(self, request: ResourceRequest, tool: str, arguments: JsonObject) -> str:
-        """A server that has died since the last call is started again."""
+        """Calls a tool of an MCP server, and first restarts the server if it has died."""
         if not (client := self._clients[request.confinement.token]).alive:
             async with self._reconnecting:
                 if not (client := self._clients[request.confinement.token]).alive:
@@ -100,12 +107,14 @@ class LocalHost:
         return client
 
     async def _end(self, token: str) -> int:
+        """Closes the token's MCP client, if any, then reaps the token and returns the count."""
         if client := self._clients.pop(token, None):
             await client.close()
         return await reap(token)
 
 
 def _origin(request: ResourceRequest) -> Path:
+    """Returns the workspace from which the worktree is made."""
     if request.confinement.workspace is None:
         raise MissingDependency("a worktree is made from a workspace, and this agent has none")
     return request.confinement.workspace

@@ -1,4 +1,8 @@
-"""Connects to MCP servers. The SDK is an extra, so only the modules behind this one import it."""
+"""Connects to MCP servers.
+
+The MCP SDK is an optional dependency. Only the `mcp_*` modules import it, and `connect` loads them
+on first use.
+"""
 
 from functools import partial
 from importlib import import_module
@@ -12,7 +16,10 @@ from ..threads import in_thread
 
 
 class Connection(Protocol):
-    """Any task may use it and close it. It must be closed even when it is no longer `alive`."""
+    """A connection to one MCP server, which any asyncio task may use and close.
+
+    The connection must be closed even when it is no longer `alive`.
+    """
 
     @property
     def tools(self) -> tuple[ToolSpec, ...]: ...
@@ -21,15 +28,19 @@ class Connection(Protocol):
     def alive(self) -> bool: ...
 
     async def call(self, name: str, arguments: JsonObject) -> str:
-        """`name` is the server's own name for the tool."""
+        """Calls a tool and returns its result as text. `name` is the server's name for the tool."""
 
     async def close(self) -> None: ...
 
 
 async def connect(server: McpServer, confinement: Confinement) -> Connection:
-    """A connection with its tools listed, or `MissingDependency` and nothing left running."""
+    """Connects to a server and lists its tools.
+
+    On failure, raises `MissingDependency` and leaves nothing running.
+    """
     try:
-        # The import takes a second, for which other agents should not have to stand still.
+        # The import takes about a second, so it runs in a thread, where it does not block other
+        # agents.
         await in_thread(partial(import_module, "mcp"))
         from .mcp_session import McpSession
     except ImportError:

@@ -1,4 +1,4 @@
-"""An MCP server over streamable HTTP, and the status that the SDK would drop."""
+"""Connects to an MCP server over streamable HTTP."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,6 +13,12 @@ from .placeholders import Placeholders
 
 
 class HttpLink:
+    """The transport to an MCP server at a URL.
+
+    It records the HTTP status of the last POST for error messages, because the SDK discards the
+    status. `ended` exists to match `StdioLink`, and is always empty.
+    """
+
     ended = ""
 
     def __init__(self, server: McpServer, placeholders: Placeholders) -> None:

@@ -1,4 +1,4 @@
-"""One MCP client, held open by a task of its own: anyio contexts must end where they began."""
+"""Holds one MCP client open, and turns the SDK's failures into Retinue's errors."""
 
 import asyncio
 import logging
@@ -23,7 +23,9 @@ from .placeholders import Placeholders
 SILENCE_SECONDS = 600.0
 CAUSE_BYTES = 1024
 
-# The SDK logs what servers send. Its session's logger is plain "client", which others may use too.
+# The SDK logs what servers send, so its records are kept out of the application's logs. The SDK's
+# session uses a logger named just "client", which other code may use too, so that logger is
+# filtered by source file.
 _SDK = str(Path(mcp.__file__).parent)
 logging.getLogger("client").addFilter(lambda record: not record.pathname.startswith(_SDK))
 for _name in ("mcp.client", "mcp.shared"):
@@ -32,6 +34,12 @@ for _name in ("mcp.client", "mcp.shared"):
 
 
 class McpSession:
+    """A `Connection` that uses the MCP SDK's client.
+
+    A dedicated asyncio task holds the client open, because an anyio context must be exited by the
+    task that entered it.
+    """
+
     def __init__(self, server: McpServer, confinement: Confinement) -> None:
         self.tools: tuple[ToolSpec, ...] = ()
         self._server = server
@@ -52,6 +60,7 @@ class McpSession:
         return self._client is not None and not self._cause and not self._link.ended
 
     async def open(self) -> None:
+        """Waits until the tools are listed. Raises `MissingDependency` if connecting fails."""
         try:
             await self._connect_finished.wait()
         except asyncio.CancelledError:
@@ -91,6 +100,7 @@ class McpSession:
         await asyncio.wait([self._holder])
 
     async def _hold(self) -> None:
+        """Connects, lists the tools, and then keeps the client open until `close` or a failure."""
         try:
             async with self._link.open() as transport:
                 with self._scope:
@@ -114,7 +124,11 @@ class McpSession:
 
 
 def _describe(error: BaseException) -> str:
-    """Never a parser's own words, which quote the input cut short, where a secret is not found."""
+    """Describes an error without repeating a parser's own message.
+
+    A parser quotes a truncated piece of its input, and redaction would not recognise a secret that
+    was cut in two.
+    """
     match error:
         case BaseExceptionGroup():
             return _describe(error.exceptions[0])

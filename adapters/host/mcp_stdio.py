@@ -1,4 +1,4 @@
-"""An MCP server as a child process."""
+"""Runs an MCP server as a child process, and connects to its standard input and output."""
 
 import math
 from collections.abc import AsyncIterator
@@ -19,7 +19,11 @@ from .reaper import LAUNCH
 
 
 class StdioLink(LineProcess):
-    """In place of the SDK's own, which hides the exit status and buffers a line without limit."""
+    """The transport to an MCP server that runs as a child process.
+
+    It replaces the SDK's stdio transport, which hides the exit status and buffers a line of any
+    length.
+    """
 
     def __init__(
         self, server: McpServer, confinement: Confinement, placeholders: Placeholders
@@ -49,6 +53,8 @@ class StdioLink(LineProcess):
 
 
 class _Outgoing:
+    """The stream to which the SDK writes the messages for the server."""
+
     def __init__(self, link: StdioLink) -> None:
         self._link = link
 
@@ -56,7 +62,7 @@ class _Outgoing:
         self._link.write(item.message.model_dump_json(by_alias=True, exclude_unset=True))
 
     async def aclose(self) -> None:
-        """The link closes the pipe."""
+        """Does nothing, because `StdioLink` closes the pipe."""
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,4 +1,4 @@
-"""An MCP server's tools and results in our own terms."""
+"""Converts an MCP server's tools to `ToolSpec` values, and its results to text."""
 
 import json
 import re
@@ -19,6 +19,7 @@ DESCRIPTION_BYTES = 4096
 async def list_tools(
     client: Client, server: str, hide: Callable[[str], str]
 ) -> tuple[ToolSpec, ...]:
+    """Lists at most `MOST_TOOLS` of a server's tools. `hide` removes secrets from descriptions."""
     tools: dict[str, types.Tool] = {}
     cursor = None
     while len(tools) < MOST_TOOLS:
@@ -47,7 +48,11 @@ async def list_tools(
 
 
 def _names(server: str, tools: Collection[str]) -> dict[str, str]:
-    """A name that fits is kept. One that is too long, or clashes once mended, ends in a digest."""
+    """Maps the server's name for each tool to the name that the model sees.
+
+    The name gets a prefix, and invalid characters become underscores. If the result is too long, or
+    the replacement makes it clash with another name, it is given a digest as a suffix.
+    """
     prefix = f"mcp__{server}__"
     names = {own: prefix + re.sub(r"[^A-Za-z0-9_-]", "_", own) for own in tools}
     uses = Counter(names.values())
@@ -61,6 +66,7 @@ def _names(server: str, tools: Collection[str]) -> dict[str, str]:
 
 
 def result_text(result: types.CallToolResult) -> str:
+    """Returns a result as text. Structured content is included only if there is no text block."""
     lines = [_block_text(block) for block in result.content]
     has_text = any(isinstance(block, types.TextContent) and block.text for block in result.content)
     if not has_text and result.structured_content is not None:

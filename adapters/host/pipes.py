@@ -1,4 +1,4 @@
-"""A program's standard streams, served from the event loop in bounded memory."""
+"""Writes a program's input and reads its output on the event loop, in bounded memory."""
 
 import asyncio
 import os
@@ -9,13 +9,14 @@ from ...engine.inputs.redaction import BASE64_LINES, PEM_FIRST_LINE, PEM_LAST_LI
 _CHUNK = 1 << 20
 _KEY_BEGINS = re.compile(PEM_FIRST_LINE.encode())
 _KEY_ENDS = re.compile(PEM_LAST_LINE.encode())
-# What redaction takes for the rest of a key that has no last line.
+# This matches the text that redaction treats as the body of a private key whose END line is
+# missing.
 _KEY_BODY = re.compile(BASE64_LINES.encode(), re.DOTALL)
 _SPACES = (b" ", b"\t", b"\r")
 
 
 class _Pipe:
-    """`theirs` is the program's end, which is closed here once it has been `handed_over`."""
+    """A pipe whose end `ours` is for this process, and whose end `theirs` is for a program."""
 
     def __init__(self, ours: int, theirs: int) -> None:
         self.ours, self.theirs = ours, theirs
@@ -24,6 +25,7 @@ class _Pipe:
         os.set_blocking(ours, False)
 
     def handed_over(self) -> None:
+        """Closes this process's copy of `theirs`. Call this once the program has started."""
         self._open.remove(self.theirs)
         os.close(self.theirs)
 
@@ -36,6 +38,8 @@ class _Pipe:
 
 
 class Input(_Pipe):
+    """A pipe that writes `data` to a program's standard input, and then closes."""
+
     def __init__(self, data: bytes) -> None:
         super().__init__(*reversed(os.pipe()))
         self._rest = memoryview(data)
@@ -56,7 +60,10 @@ class Input(_Pipe):
 
 
 class Output(_Pipe):
-    """Keeps the first and the last bytes, `limit` in all."""
+    """A pipe that collects a program's output, and keeps at most `limit` bytes.
+
+    Of a longer output it keeps the start and the end. `ended` completes at the end of the file.
+    """
 
     def __init__(self, limit: int) -> None:
         super().__init__(*os.pipe())
@@ -82,6 +89,7 @@ class Output(_Pipe):
         del self._kept[half : half + max(len(self._kept) - self._limit, 0)]
 
     def text(self) -> str:
+        """Returns the output, with a note in place of any bytes that were left out."""
         kept, half = bytes(self._kept), self._limit // 2
         if self.cut:
             head, tail = _head(kept[:half]), _tail(kept[half:])
@@ -91,7 +99,11 @@ class Output(_Pipe):
 
 
 def _head(data: bytes) -> bytes:
-    """Whole lines, or failing that whole words: redaction would not know half a secret."""
+    """Trims the start of a truncated output so that it does not end inside a secret.
+
+    Redaction would not recognise half a secret. So the result ends after a whole line, or after a
+    whole word if there is no line break, and a private key that has no END line is dropped.
+    """
     end = data.rfind(b"\n")
     data = data[: end if end >= 0 else max(0, *map(data.rfind, _SPACES))]
     keys = [key.start() for key in _KEY_BEGINS.finditer(data)]
@@ -99,6 +111,7 @@ def _head(data: bytes) -> bytes:
 
 
 def _tail(data: bytes) -> bytes:
+    """Trims the end of a truncated output so that it does not begin inside a secret."""
     data = _after_a_break(data)
     begins, ends = _KEY_BEGINS.search(data), _KEY_ENDS.search(data)
     if ends and not (begins and begins.start() < ends.start()):
@@ -110,6 +123,7 @@ def _tail(data: bytes) -> bytes:
 
 
 def _after_a_break(data: bytes) -> bytes:
+    """Drops the first line, which may be partial, or the first word if there is only one line."""
     start = data.find(b"\n", 0, -1)
     if start < 0:
         start = min((at for at in map(data.find, _SPACES) if at >= 0), default=len(data))

@@ -1,4 +1,4 @@
-"""Fills `${NAME}` in from the environment, and keeps what it filled in out of later text."""
+"""Expands `${NAME}` placeholders in an MCP server's settings, and redacts the expanded values."""
 
 import json
 import os
@@ -12,13 +12,23 @@ _PLACEHOLDER = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
 
 
 class Placeholders:
+    """Fills placeholders from the environment, and remembers the values in order to hide them."""
+
     def __init__(self) -> None:
         self._spellings: set[str] = set()
 
     def fill(self, text: str) -> str:
+        """Expands each `${NAME}` and `${NAME:-default}`.
+
+        Raises `MissingDependency` if a variable is not set and has no default.
+        """
         return _PLACEHOLDER.sub(self._value, text)
 
     def hide(self, text: str) -> str:
+        """Redacts the values that `fill` took from the environment, also in escaped or URL form.
+
+        Values shorter than `SHORTEST_FROM_ENVIRONMENT` are not redacted.
+        """
         if not self._spellings:
             return text
         longest_first = sorted(self._spellings, key=len, reverse=True)

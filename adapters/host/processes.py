@@ -1,4 +1,58 @@
-"""Starts programs with a scrubbed environment, and ends them with all that they started."""
+"""Starts programs with a scrubbed environment, and ends them with every process that they started.
+
+Why no process outlives its agent
+---------------------------------
+
+Remembering a program's process id is not enough to clean up after the program. A command can leave
+processes in the background, and those processes can leave its process group. The engine can also be
+killed before it cleans up, and by the time that another engine takes over, the id may belong to an
+unrelated process. Retinue therefore combines three mechanisms.
+
+1. The launch token marks processes. Before an agent starts a program, the engine commits a
+   `resource.acquired` event, whose id is the token. One token covers all the commands and hooks of
+   a run, and each MCP server and each worktree has its own. `environment` puts the token in the
+   variable RETINUE_LAUNCH, which descendants inherit. The variable holds a list of tokens. `run`
+   and `LineProcess` add a random token for each program, so that they can end that program without
+   ending the agent's other processes.
+2. The supervisor (`supervisor.py`) keeps a program's processes together. It is a small process that
+   is the program's parent. On Linux it also adopts each descendant whose own parent exits, so even
+   a daemon that starts a new session and clears its environment remains the supervisor's
+   descendant. The supervisor carries the tokens too, and exits only when it has no descendant left.
+3. The reaper (`reaper.py`, called through `reap`) ends processes. It searches the process table for
+   the processes that carry a token, adds all their descendants, and signals them until none is
+   left. It needs nothing but the token, so any engine on the same host can run it, any number of
+   times.
+
+The reaper relies on the supervisor: a process that has cleared its environment can be found only
+through an ancestor that still carries the token. That is why the reaper ends supervisors last.
+
+This is what happens in each case:
+
+- The program exits. `run` returns, and any background processes stay under the supervisor, so that
+  the agent's later commands can use them.
+- The call times out or is cancelled. `run` reaps the program's random token before it returns.
+- The agent's run ends. The engine releases the run's resources, which reaps their tokens, and only
+  then commits the end of the run. The reaper sends SIGTERM, and SIGKILL two seconds later. If a
+  process survives, the log records that the release failed.
+- The engine crashes. Each supervisor watches the engine's process. When the engine dies, even by
+  SIGKILL, the supervisor sends SIGTERM to its descendants, and SIGKILL one second later. No other
+  engine has to be running.
+- Another engine takes the run over. Processes may still exist, because a supervisor was killed too,
+  or because the old engine is only frozen. Every token was committed before its processes started,
+  so the new engine finds the tokens in the log and reaps them. If the old engine resumes and sees
+  that it has lost the run, it also reaps them (`LocalHost.abandon`).
+
+These are the limits:
+
+- A process escapes if it has cleared its environment and has no ancestor left that carries the
+  token, for example because something killed its supervisor with SIGKILL.
+- Only Linux lets the supervisor adopt processes. On other systems the supervisor can end only the
+  program's own process group, and only while the program runs. The rest is left to the reaper.
+- A station, and a process that a Python provider starts with `Task.env`, carry a token but do not
+  run under a supervisor of their own.
+- The reaper sees only this host. An engine on another host records the resource as `unreachable`.
+- A process that another service starts for a command, such as a container, is not tracked.
+"""
 
 import asyncio
 import os
@@ -15,16 +69,22 @@ from ..threads import in_thread
 from .pipes import Input, Output
 from .reaper import LAUNCH, SUPERVISOR, end_all
 
+# The environment variables that every program receives, in addition to the LC_* variables.
 HARMLESS = frozenset(
     {"PATH", "HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "TERM", "TZ", "TMPDIR", "SHELL"}
 )
 CALL_GRACE_SECONDS = 1.0
-# For output that is still on its way through a process such as the `tee` of `> >(tee log)`.
+# How long to wait after the program exits for output that is still passing through another process,
+# such as the `tee` in `> >(tee log)`.
 LINGER_SECONDS = 0.05
 
 
 class Finished(NamedTuple):
-    """`status` is None after a timeout, and minus the signal's number after death by a signal."""
+    """The exit status and the output of a program that `run` ran.
+
+    `status` is None after a timeout, and minus the signal's number if a signal killed the program.
+    `cut` is true if a stream exceeded the limit, so that its middle was left out.
+    """
 
     status: int | None
     stdout: str
@@ -33,7 +93,10 @@ class Finished(NamedTuple):
 
 
 def environment(names: Iterable[str], token: str) -> dict[str, str]:
-    """An engine that was itself launched with tokens passes them on beside the new one."""
+    """Builds a program's environment from the harmless variables, those in `names`, and the token.
+
+    If this engine was itself started with launch tokens, the program receives those tokens too.
+    """
     allowed = HARMLESS.union(names)
     passed = {
         name: value
@@ -44,9 +107,10 @@ def environment(names: Iterable[str], token: str) -> dict[str, str]:
 
 
 def supervised(argv: Sequence[str]) -> list[str]:
-    """The arguments that run a program under the keeper, for as long as this process lives.
+    """Returns the command line that runs a program under a supervisor.
 
-    Killing the process that they start ends the program's whole tree.
+    The program cannot outlive the calling process. Killing the process that the command line starts
+    ends the program and all its descendants.
     """
     return _supervisor_argv(argv, ())
 
@@ -61,10 +125,12 @@ async def run(
     limit: int,
     merge_stderr: bool = False,
 ) -> Finished:
-    """Returns when the program exits, with about `limit` bytes of each stream at most.
+    """Runs a program under a supervisor, and returns when the program exits.
 
-    What it left in the background lives on until `reap`, and its later output is discarded.
-    A timeout or a cancellation first ends everything that this call started.
+    The result holds at most about `limit` bytes of each output stream. Processes that the program
+    left in the background keep running until `reap` ends them, and their later output is discarded.
+    A timeout or a cancellation first ends every process that this call started. Raises
+    `MissingDependency` if the program cannot be started.
     """
     call_token = secrets.token_hex(8)
     with ExitStack() as stack:
@@ -113,19 +179,25 @@ async def run(
 
 
 async def reap(token: str, grace: float = 2.0) -> int:
-    """Ends every process that carries the token, and their descendants, and says how many.
+    """Ends every process that carries the token, together with its descendants.
 
-    They are terminated, and killed after `grace` seconds. Raises `RetinueError` if any survive.
+    Each process gets SIGTERM, and SIGKILL after `grace` seconds. Returns the number of processes
+    that were ended, apart from supervisors. Raises `RetinueError` if any process survives.
     """
     return await in_thread(lambda: end_all(token, grace))
 
 
 async def _end_call(call_token: str, process: asyncio.subprocess.Process | None) -> None:
-    """Finishes even if it is cancelled, and raises the cancellation afterwards."""
+    """Ends the processes of one call of `run`.
+
+    If the task is cancelled meanwhile, the cleanup still finishes, and the cancellation is raised
+    afterwards.
+    """
 
     async def end() -> None:
         await reap(call_token, CALL_GRACE_SECONDS)
-        # In its first instant a process shows no environment, so it may have been missed.
+        # A process that has only just started shows no environment yet, so the reaper may have
+        # missed the process.
         while process and process.returncode is None:
             await asyncio.sleep(0.01)
             await reap(call_token, CALL_GRACE_SECONDS)
@@ -148,4 +220,5 @@ def _supervisor_argv(argv: Sequence[str], descriptors: Iterable[int]) -> list[st
 
 
 def with_token(env: Mapping[str, str], token: str) -> str:
+    """Returns the value of RETINUE_LAUNCH in `env`, with `token` added to the list."""
     return " ".join(dict.fromkeys(f"{env.get(LAUNCH, '')} {token}".split()))

@@ -1,4 +1,7 @@
-"""Finds processes by the launch token in their environment, and ends them."""
+"""Finds processes by the launch token in their environment, and ends them.
+
+`processes.py` explains how the reaper works together with the supervisor.
+"""
 
 import signal
 import time
@@ -12,13 +15,22 @@ from ...domain.errors import RetinueError
 
 LAUNCH = "RETINUE_LAUNCH"
 SUPERVISOR = Path(__file__).with_name("supervisor.py")
-# After the grace, how long keepers have to finish by themselves, and how long anything has to die.
+# Both times count from the end of the grace period. The first is how long a supervisor has to exit
+# before it is killed. The second is how long any process has to die before the reaper gives up.
 SUPERVISOR_SECONDS = 3.0
 KILL_SECONDS = 6.0
 
 
 def end_all(token: str, grace: float) -> int:
-    """Blocks. Keepers go last, since one leaves only when nothing at all is left below it."""
+    """Ends the processes that carry the token and their descendants, and blocks until all are gone.
+
+    Each process gets SIGTERM, with SIGCONT in case it is stopped, and SIGKILL after `grace`
+    seconds. Supervisors are ended last. A supervisor exits only when it has no descendant left, so
+    the search continues for as long as any descendant exists, even one without the token.
+
+    Returns the number of processes that were ended, apart from supervisors. Raises `RetinueError`
+    if any process survives.
+    """
     deadline = time.monotonic() + grace
     living: set[psutil.Process] = set()
     terminated: set[psutil.Process] = set()
@@ -47,7 +59,10 @@ def end_all(token: str, grace: float) -> int:
 
 
 def _find(token: str, known: set[psutil.Process]) -> set[psutil.Process]:
-    """Those that carry the token or are `known`, and their descendants."""
+    """Returns the live processes that carry the token or are `known`, and their descendants.
+
+    The calling process and its ancestors are never included.
+    """
     own = psutil.Process()
     excluded = {own.pid, *(parent.pid for parent in own.parents())}
     children: defaultdict[int, list[psutil.Process]] = defaultdict(list)
@@ -74,16 +89,17 @@ def _carries(process: psutil.Process, token: str) -> bool:
 
 def _is_alive(process: psutil.Process) -> bool:
     try:
-        # A process whose first thread has exited looks dead while the others work on.
+        # A process whose main thread has exited looks like a zombie while its other threads run.
         return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
     except psutil.Error:
         return False
 
 
 def _is_supervisor(process: psutil.Process) -> bool:
+    """Returns whether the process runs the supervisor script, as a front or as a supervisor."""
     try:
         words = process.cmdline()[1:4]
     except psutil.Error:
         return False
-    # An engine of an earlier release, whose processes may be left over, calls the script keeper.py.
+    # Earlier releases name the script keeper.py, and their processes may still be running.
     return words[:2] == ["-I", "-S"] and words[-1].endswith((f"/{SUPERVISOR.name}", "/keeper.py"))

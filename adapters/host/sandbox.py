@@ -1,4 +1,8 @@
-"""Confines a command with bubblewrap: no network, and nothing to write to but its workspace."""
+"""Confines a command with bubblewrap, so that it has no network and writes only to its workspace.
+
+The command also gets private temporary folders and, in a worktree, the parts of the repository that
+it needs in order to commit.
+"""
 
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,9 +15,11 @@ from ..config.documents import is_absent
 from ..workspace.protection import POLICY, SQLITE_SUFFIXES
 from ..workspace.worktree_paths import InWorktree, in_worktree, main_checkout
 
-# Where services keep their sockets, which a read-only mount would leave usable.
+# Services keep their sockets in these folders. A read-only mount would leave the sockets usable, so
+# the sandbox gets empty folders in their place.
 PRIVATE = ("/tmp", "/run")
-# Mounting over one of these would create it, so those that are absent are watched instead.
+# These paths set policy when Retinue starts. A read-only mount over an absent path would create the
+# path, so `no_new_policy` checks the absent paths after the command instead.
 _POLICY_READ_AT_STARTUP = (
     *("retinue.toml", ".mcp.json", ".codex", ".retinue/agents", ".claude/agents"),
     *(".claude/settings.json", ".claude/settings.local.json"),
@@ -21,7 +27,10 @@ _POLICY_READ_AT_STARTUP = (
 
 
 def confined(argv: Sequence[str], workspace: Path, protected: Iterable[Path]) -> list[str]:
-    """A later mount covers an earlier one, so they go from wide to narrow."""
+    """Returns the command line that runs `argv` in the sandbox.
+
+    A later mount covers an earlier mount, so the mounts are ordered from wide to narrow.
+    """
     if (bwrap := shutil.which("bwrap")) is None:
         raise MissingDependency(
             "The policy requires a sandbox, and bubblewrap is not installed. Nothing was run."
@@ -42,7 +51,10 @@ def confined(argv: Sequence[str], workspace: Path, protected: Iterable[Path]) ->
 
 @contextmanager
 def no_new_policy(workspace: Path) -> Iterator[None]:
-    """Sets aside the policy files that a confined command creates, and raises `NotAllowed`."""
+    """Guards against a sandboxed command that creates a policy file.
+
+    When the block ends, any new policy file is renamed, and `NotAllowed` is raised.
+    """
     absent = [name for name in _POLICY_READ_AT_STARTUP if is_absent(workspace / name)]
     try:
         yield
@@ -55,13 +67,18 @@ def no_new_policy(workspace: Path) -> Iterator[None]:
 
 
 def _mounts(how: str, paths: Iterable[Path]) -> Iterator[str]:
+    """Yields the arguments that mount each existing path in place, with the option `how`."""
     for path in paths:
         if path.exists():
             yield from (how, str(path), str(path))
 
 
 def _commit_mounts(worktree: InWorktree) -> Iterator[str]:
-    """Git's objects and agents' branches, but nothing that names a program for git to run."""
+    """Yields the mounts that let a command commit in its worktree.
+
+    Git's objects, the agents' branches and the worktree's admin folder become writable. Anything
+    that could name a program for git to run stays read-only.
+    """
     git = worktree.main / ".git"
     own = git / "worktrees" / worktree.name
     branches = (git / "refs/heads/retinue", git / "logs/refs/heads/retinue")
@@ -70,7 +87,7 @@ def _commit_mounts(worktree: InWorktree) -> Iterator[str]:
 
 
 def _protective_mounts(workspace: Path, protected: Iterable[Path]) -> Iterator[str]:
-    """What sets policy is read-only, and a store cannot even be read."""
+    """Yields the mounts that make `.git` and policy files read-only, and a store unreadable."""
     named = [(workspace / name).resolve() for name in (".git", *sorted(POLICY))]
     places = [place for place in (*named, *protected) if not workspace.is_relative_to(place)]
     yield from _mounts("--ro-bind", [each for each in places if each.is_relative_to(workspace)])

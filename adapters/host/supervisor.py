@@ -1,13 +1,23 @@
-"""Runs a program so that nothing it starts can get lost, or outlive the engine.
+"""A script that runs a program, and keeps the program's processes from outliving the engine.
 
-    python -I -S keeper.py ENGINE_PID DESCRIPTORS PROGRAM [ARGUMENT ...]
+    python -I -S supervisor.py ENGINE_PID DESCRIPTORS PROGRAM [ARGUMENT ...]
 
-It is two processes. The front stands in for the program, and exits when and as that does. The
-keeper is the program's parent, adopts every orphan below it, and stays until the last has gone.
-It ends them all if it is terminated, if the engine dies, or if the front is killed.
+`processes.py` explains how the supervisor works together with the reaper. The script forks into two
+processes:
 
-DESCRIPTORS is empty, or a socket and the read ends of the program's output, with commas between.
-The socket is told why the program could not start. Once it closes, the keeper discards the output.
+    engine -> front -> supervisor -> program -> the program's descendants
+
+- The front is the process that the engine waits for. It exits as soon as the program exits, with
+  the same status or by the same signal.
+- The supervisor is the program's parent. It adopts every orphaned descendant, and stays until the
+  last descendant has exited, which may be long after the front has exited. It ends all its
+  descendants if it gets SIGTERM, SIGINT or SIGHUP, if the engine dies, or if the front is killed
+  while the program runs.
+
+DESCRIPTORS is either empty or a comma-separated list of file descriptors: a socket, followed by the
+read ends of the program's output pipes. If the program cannot start, the supervisor writes the
+reason to the socket, or to standard error if there is no socket. Once the engine closes the socket,
+the supervisor reads and discards the output, so that background processes can keep writing.
 """
 
 import os
@@ -24,6 +34,11 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class _Supervisor:
+    """The process that starts the program, adopts its orphaned descendants, and ends them.
+
+    `engine` is the engine's process id, and `front` is the write end of a pipe to the front.
+    """
+
     def __init__(self, engine: int, front: int, descriptors: list[int]) -> None:
         self._engine, self._front = engine, front
         self._caller = descriptors[0] if descriptors else None
@@ -37,11 +52,13 @@ class _Supervisor:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
     def supervise(self, argv: list[str]) -> None:
+        """Starts the program, and returns when no descendant is left."""
         try:
             os.setsid()
             _adopt_orphans()
-            # Not `posix_spawn`, which lacks `setsid` in a Python built for an old libc, as conda's.
-            # The object is held to the end, because its finalizer would take the program's status.
+            # `posix_spawn` is not used, because it lacks `setsid` in a Python that was built for an
+            # old libc, such as conda's. The `Popen` object stays referenced until the end, because
+            # its finalizer would collect the program's exit status before the supervisor could.
             program = subprocess.Popen(argv, start_new_session=True, close_fds=False)
             self._program = program.pid
         except (OSError, ValueError) as error:
@@ -56,7 +73,7 @@ class _Supervisor:
             self._end_descendants()
 
     def _watch(self) -> None:
-        """Returns when nothing is left to keep, or nothing should be."""
+        """Waits until no child is left, or until there is a reason to end the children."""
         engine_pidfd = _open_pidfd(self._engine)
         poll = select.poll()
         for each in (self._signals, self._front, self._caller, engine_pidfd):
@@ -75,7 +92,10 @@ class _Supervisor:
                         poll.register(output, select.POLLIN)
 
     def _collect_exited(self) -> bool:
-        """Buries the dead, and says whether any child is left."""
+        """Collects the children that have exited, and returns whether any child is left.
+
+        If the program is among them, its exit status is sent to the front.
+        """
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
@@ -88,7 +108,11 @@ class _Supervisor:
                 _report_status(self._front, os.waitstatus_to_exitcode(status))
 
     def _end_descendants(self) -> None:
-        """Signals only the groups of its own unburied children, whose ids cannot be reused."""
+        """Sends SIGTERM, and SIGKILL after the grace period, until no child is left.
+
+        Only the process groups of the supervisor's own uncollected children are signalled, because
+        the system cannot reuse those ids. A deeper descendant becomes a child when its parent dies.
+        """
         deadline = time.monotonic() + GRACE_SECONDS
         terminated: set[int] = set()
         while self._collect_exited():
@@ -108,6 +132,7 @@ class _Supervisor:
 
 
 def _adopt_orphans() -> None:
+    """On Linux, makes this process the new parent of any descendant whose own parent exits."""
     if sys.platform == "linux":
         import ctypes
 
@@ -115,7 +140,10 @@ def _adopt_orphans() -> None:
 
 
 def _open_pidfd(pid: int) -> int | None:
-    """A descriptor that is readable once the whole process has died, where the system has them."""
+    """Returns a descriptor that becomes readable once every thread of the process has exited.
+
+    Returns None if the system cannot provide such a descriptor.
+    """
     try:
         return os.pidfd_open(pid)
     except (AttributeError, OSError):
@@ -137,6 +165,7 @@ def _children() -> list[int]:
 
 
 def _stat_fields(pid: str) -> list[bytes]:
+    """Returns the fields of /proc/PID/stat that follow the name: state, parent's id, and so on."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:  # noqa: PTH123
             return file.read().rpartition(b")")[2].split()
@@ -152,7 +181,7 @@ def _report_status(front: int, status: int) -> None:
 
 
 def _detach() -> None:
-    """Leaves the standard streams and the folder to the program."""
+    """Gives up the standard streams and the working folder, so that only the program holds them."""
     devnull = os.open(os.devnull, os.O_RDWR)
     for stream in (0, 1, 2):
         os.dup2(devnull, stream)
@@ -160,6 +189,7 @@ def _detach() -> None:
 
 
 def _exit_as(status: int) -> None:
+    """Exits with the program's status. For a negative status, dies by the same signal."""
     if status < 0:
         import resource
 
@@ -176,7 +206,8 @@ def main(engine: str, passed: str, *argv: str) -> None:
         os.set_inheritable(each, False)
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
-    # Polling a pipe's write end shows when its reader has gone.
+    # The supervisor sends the program's exit status through this pipe. By polling the write end,
+    # the supervisor also learns when the front has died.
     status, front = os.pipe()
     if os.fork() == 0:
         os.close(status)

@@ -1,7 +1,7 @@
-"""The proof that a worktree holds no work.
+"""Checks whether a worktree holds any work, so that only an untouched worktree is removed.
 
-Files are compared with an inventory taken at the start. `git status` would not do: ignore rules,
-filters, index flags and settings can each hide a change from it.
+The files are compared with an inventory that was taken when the worktree was made. `git status` is
+not enough, because ignore rules, filters, index flags and settings can each hide a change from it.
 """
 
 import os
@@ -16,7 +16,8 @@ from ..threads import in_thread
 from .git import Git
 
 INVENTORY = "retinue-inventory.json"
-# What git may keep for a worktree in which nothing is going on.
+# The entries that a worktree's admin folder may hold when no operation, such as a merge, is in
+# progress.
 _IDLE_ADMIN_ENTRIES = frozenset(
     {"HEAD", "ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "commondir", "gitdir"}
     | {"index", "logs", "info", "reftable", "config.worktree", INVENTORY}
@@ -25,7 +26,11 @@ _SWITCH = "checkout: moving from "
 
 
 class Inventory(Value):
-    """A worktree as it was made: each file's kind, size and digest. Saving it completes one."""
+    """A record of a worktree's files at the time when the worktree was made.
+
+    `files` maps each file's name to its kind, size and digest. Saving the inventory is the last
+    step in making a worktree, so it also marks the worktree as complete.
+    """
 
     checkout: Checkout
     files: dict[str, str]
@@ -52,7 +57,11 @@ class Inventory(Value):
         draft.replace(admin / INVENTORY)
 
     def difference(self, top: Path) -> str | None:
-        """Opens no file that is new or has changed its size, such as a store in use."""
+        """Describes the first difference between the inventory and the files in `top`, if any.
+
+        A file that is new or has changed its size is never opened, because it may be a store in
+        use.
+        """
         unseen = dict(self.files)
         for name, shape, path in _files(top):
             before = unseen.pop(name, None)
@@ -64,7 +73,7 @@ class Inventory(Value):
 
 
 async def sign_of_work(inventory: Inventory, top: Path, admin: Path, token: str) -> str | None:
-    """The first reason to keep the worktree, if there is any."""
+    """Returns the first reason to keep the worktree, or None if the worktree is untouched."""
     git = Git(top, token, admin)
     return (
         _in_progress(admin)
@@ -75,6 +84,7 @@ async def sign_of_work(inventory: Inventory, top: Path, admin: Path, token: str)
 
 
 def _in_progress(admin: Path) -> str | None:
+    """Looks for work in the admin folder: an unfinished operation, refs, or a missing reflog."""
     reftable = (admin / "reftable").is_dir()
     for entry in sorted(admin.iterdir()):
         if entry.name == "refs":
@@ -87,6 +97,7 @@ def _in_progress(admin: Path) -> str | None:
 
 
 async def _in_history(git: Git, checkout: Checkout) -> str | None:
+    """Looks for work in the history: commits, even undone ones, a change of branch, or a stash."""
     branch, ref = checkout.branch, f"refs/heads/{checkout.branch}"
     tips = await git("for-each-ref", "--format=%(HEAD)%(refname) %(objectname)", ref, "refs/stash")
     if not any(tip.startswith(f"*{ref} ") for tip in tips):
@@ -106,6 +117,7 @@ async def _in_history(git: Git, checkout: Checkout) -> str | None:
 
 
 async def _in_index(git: Git, base: str) -> str | None:
+    """Looks for a staged change."""
     staged = await git(
         "diff-index", "--cached", "--name-only", "--ignore-submodules=none", base, "--"
     )
@@ -117,7 +129,10 @@ async def reflog(git: Git, fields: str, *refs: str) -> list[str]:
 
 
 def _files(top: Path) -> Iterator[tuple[str, str, Path]]:
-    """Everything but ordinary folders: its name, what `lstat` says of it, and its path."""
+    """Yields the name, the mode and size, and the path of everything in `top` but ordinary folders.
+
+    A folder is ordinary if its owner may read, write and enter it.
+    """
     pending = [top]
     while pending:
         for path in sorted(pending.pop().iterdir()):
@@ -130,6 +145,7 @@ def _files(top: Path) -> Iterator[tuple[str, str, Path]]:
 
 
 def _content(path: Path) -> str:
+    """Returns a file's digest, or a symbolic link's target."""
     if path.is_symlink():
         return _text(path.readlink())
     with path.open("rb") as file:
@@ -137,4 +153,5 @@ def _content(path: Path) -> str:
 
 
 def _text(path: Path) -> str:
+    """Returns a path as valid Unicode, escaped so that different paths give different text."""
     return os.fsencode(path).replace(b"\\", b"\\\\").decode(errors="backslashreplace")

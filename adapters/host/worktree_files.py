@@ -1,7 +1,9 @@
-"""The folder, admin entry and branch of one agent's worktree, and how to remove what is there.
+"""Locates and removes the parts of an agent's worktree: its folder, admin folder and branch.
 
-The folder is the first thing to be made and, under another name, the last to go. So whatever a
-kill leaves behind can be found, and a removal that has begun is known to have been decided.
+The order of the steps makes a crash safe. The folder is created first, so anything that a killed
+process leaves behind can be found from the folder. A removal starts by renaming the folder to its
+`trash` name, and deletes it last. So a folder with that name shows that the removal was already
+decided.
 """
 
 import os
@@ -19,6 +21,11 @@ from .worktree_changes import reflog
 
 @dataclass(frozen=True, slots=True)
 class WorktreeFiles:
+    """The paths and the branch of the worktree called `name`, whether or not they exist.
+
+    `top` is the worktree's folder, and `trash` is that folder's path while it is being removed.
+    """
+
     repository: Repository
     name: str
 
@@ -43,9 +50,11 @@ class WorktreeFiles:
         return self.repository.admin_of(self.top)
 
     async def clear(self, base: str | None = None, head: str | None = None) -> str | None:
-        """Removes it all, but for a branch that may hold work, of which it says why.
+        """Removes the folder, the admin folder and the branch, unless the branch may hold work.
 
-        A branch holds none if it never left `base` or where we made it, or if `head` has it all.
+        Returns the reason if the branch is kept, and otherwise None. A branch holds no work if it
+        never moved from `base` or from the commit at which Retinue created it, or if `head`
+        contains all its commits.
         """
         if os.path.lexists(self.top):
             await _delete(self.trash)
@@ -57,7 +66,7 @@ class WorktreeFiles:
         return reason
 
     def _remove_admin(self) -> None:
-        """Also one that leads nowhere, because git was killed as it made it."""
+        """Removes the admin folder, even one that points nowhere because git was killed early."""
         admins = self.repository.common / "worktrees"
         for admin in list(admins.glob(f"{self.name}*")):
             ours = pointer(admin / "gitdir") in (self.top / ".git", admin)
@@ -68,6 +77,7 @@ class WorktreeFiles:
             admins.rmdir()
 
     async def _remove_branch(self, base: str | None, head: str | None) -> str | None:
+        """Deletes the branch and its reflog, or returns the reason why the branch must be kept."""
         git, common = self.repository.git, self.repository.common
         with suppress(FileNotFoundError, NotADirectoryError):
             (common / f"{self.ref}.lock").unlink()
@@ -100,9 +110,10 @@ class WorktreeFiles:
         return head is not None and not await git("rev-list", "-1", *commits, f"^{head}", "--")
 
     def _unlink_branch(self, tip: str) -> bool:
-        """Deletes a branch that is only a file, under its own lock.
+        """Deletes the branch directly if it is only a loose ref file, and returns whether it did.
 
-        Git would also lock `packed-refs`, and a kill would leave that lock in everyone's way.
+        This takes only the branch's own lock. Git would also lock `packed-refs`, and if git were
+        killed, that lock would stay behind and block other git commands.
         """
         file, packed = (self.repository.common / name for name in (self.ref, "packed-refs"))
         if not file.is_file():
@@ -120,6 +131,7 @@ class WorktreeFiles:
 
 
 def trash_of(top: Path) -> Path:
+    """Returns the path to which a worktree's folder is renamed before it is deleted."""
     return top.with_name(f".{top.name}.removing")
 
 

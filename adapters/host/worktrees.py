@@ -1,4 +1,7 @@
-"""Gives an agent a git worktree of its own, and takes it back only if it holds no work."""
+"""Creates a git worktree for an agent, and removes the worktree only if it holds no work.
+
+`worktree_changes.py` decides whether there is work, and `worktree_files.py` does the removal.
+"""
 
 import os
 from contextlib import suppress
@@ -19,7 +22,11 @@ _DETAIL_CHARACTERS = 400
 
 
 async def acquire(origin: Path, agent_id: str, known: Checkout | None, token: str) -> Checkout:
-    """A new worktree at `origin`'s HEAD, or the `known` one if it is still there."""
+    """Creates a worktree at the HEAD of `origin`, or checks and returns the `known` worktree.
+
+    `known` is the worktree that the log records for the agent, if any. Raises `NotFound` if that
+    worktree no longer exists.
+    """
     _check_name(agent_id)
     try:
         if known:
@@ -32,7 +39,10 @@ async def acquire(origin: Path, agent_id: str, known: Checkout | None, token: st
 async def release(
     origin: Path, agent_id: str, known: Checkout | None, token: str
 ) -> ReleaseOutcome:
-    """Never raises, and may be repeated: whatever goes wrong keeps the worktree."""
+    """Removes the agent's worktree unless it holds work, and returns what happened.
+
+    This function never raises, and is safe to repeat. If anything goes wrong, the worktree is kept.
+    """
     checkout = known
     try:
         _check_name(agent_id)
@@ -61,6 +71,7 @@ def _check_name(agent_id: str) -> None:
 
 
 async def _locate_known(known: Checkout, agent_id: str, token: str) -> WorktreeFiles:
+    """Locates the worktree that the log records, and checks that its path is this agent's."""
     inside = in_worktree(Path(known.path))
     if inside is None or (inside.name, inside.top) != (agent_id, Path(known.path)):
         raise NotFound(f"{known.path} is not this agent's worktree")
@@ -70,7 +81,10 @@ async def _locate_known(known: Checkout, agent_id: str, token: str) -> WorktreeF
 
 
 async def _locate_unrecorded(origin: Path, agent_id: str, token: str) -> WorktreeFiles | None:
-    """Where an attempt would have put the worktree. None if it can have left nothing."""
+    """Finds where an attempt that recorded no result would have put the worktree.
+
+    Returns None if such an attempt cannot have left anything behind.
+    """
     origin = real(origin)
     steps = (origin, *origin.parents)
     for step in steps:
@@ -85,13 +99,15 @@ async def _locate_unrecorded(origin: Path, agent_id: str, token: str) -> Worktre
     try:
         return WorktreeFiles((await find(checkout, token)).repository, agent_id)
     except MissingDependency:
-        # Only a linked worktree has its main checkout somewhere that was not looked at above.
+        # Only a linked worktree can have its main checkout in a folder that the loop above did not
+        # search.
         if (checkout / ".git").is_dir() or in_worktree(checkout):
             return None
         raise
 
 
 async def _verify(known: Checkout, agent_id: str, token: str) -> Checkout:
+    """Returns `known` if that worktree is still usable, and otherwise raises `NotFound`."""
     for folder in (known.path, known.workspace):
         if not Path(folder).is_dir() or os.path.realpath(folder) != folder:
             raise NotFound(f"the worktree's folder {folder} has gone missing")
@@ -102,7 +118,7 @@ async def _verify(known: Checkout, agent_id: str, token: str) -> Checkout:
 
 
 def _is_attached(worktree: WorktreeFiles) -> bool:
-    """Whether the folder and the repository still lead to each other."""
+    """Returns whether the worktree's folder and the repository still point to each other."""
     admin = worktree.admin
     return (
         admin is not None
@@ -134,6 +150,10 @@ async def _reason_to_keep(
 
 
 async def _make(origin: Path, agent_id: str, token: str) -> Checkout:
+    """Creates the worktree, after dealing with anything that an earlier attempt left behind.
+
+    An earlier worktree that holds work is reused. Unknown files in its place are moved aside.
+    """
     if not origin.is_dir():
         raise MissingDependency("that folder does not exist")
     repository, git, head = await find(origin, token)
@@ -168,7 +188,11 @@ async def _make(origin: Path, agent_id: str, token: str) -> Checkout:
 async def _check_out(
     worktree: WorktreeFiles, origin: Git, checkout: Checkout, *, has_work: bool
 ) -> None:
-    """A branch that has work is carried on with. Only the quick part holds the lock."""
+    """Adds the worktree, checks its files out, and saves its inventory.
+
+    With `has_work`, the worktree continues on the existing branch. The repository's lock is held
+    only while the worktree is added, and not during the slower checkout of the files.
+    """
     start = (worktree.branch,) if has_work else ("--no-track", "-b", worktree.branch, checkout.base)
     async with worktree.repository.locked():
         worktree.top.parent.mkdir(parents=True, exist_ok=True)
@@ -190,6 +214,7 @@ async def _check_out(
 
 
 async def _remove_if_unused(repository: Repository, folders: list[Path]) -> None:
+    """Removes the parent folders that a failed attempt created, unless they are now in use."""
     async with repository.locked():
         for folder in folders:
             if folder.name == WORKTREES[1] and list(folder.glob("*")) == [folder / _IGNORE]:
@@ -199,6 +224,7 @@ async def _remove_if_unused(repository: Repository, folders: list[Path]) -> None
 
 
 def _holds_files(top: Path) -> bool:
+    """Returns whether there is anything at `top` other than an empty folder or its `.git` file."""
     if top.is_symlink() or not top.is_dir():
         return os.path.lexists(top)
     return any(entry.name != ".git" or entry.is_dir() for entry in top.iterdir())

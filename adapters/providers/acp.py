@@ -1,4 +1,7 @@
-"""An agent of the Agent Client Protocol, version 1, as a child: one prompt of one session."""
+"""Runs a child on an agent that speaks version 1 of the Agent Client Protocol (ACP).
+
+Each run opens one session and sends one prompt.
+"""
 
 import shlex
 from collections.abc import Sequence
@@ -15,13 +18,14 @@ from .questions import all_allowed, bash_arguments
 from .rpc import Rpc, notification
 
 VERSION = 1
-# With `notices`, an agent's warnings do not come as the text of its answer.
+# The `notices` capability keeps an agent from sending its warnings as part of its answer.
 _CAPABILITIES = {
     "fs": {"readTextFile": False, "writeTextFile": False},
     "terminal": False,
     "session": {"notices": {}},
 }
-# The protocol has no way to make an agent ask. These are agents' names for a mode in which they do.
+# The protocol has no standard way to make an agent ask for permission. These are the names that
+# agents give to a mode in which they ask, in order of preference.
 _ASKING_MODES = ("read-only", "ask_before_edits", "default")
 _FILE_TOOLS = {"read": "Read", "edit": "Edit", "delete": "Write", "move": "Write"}
 _STOP_REASONS: dict[str, StopReason] = {
@@ -52,7 +56,11 @@ async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:
 
 
 def _settings(opened: JsonObject, model: str | None) -> list[tuple[str, JsonObject]]:
-    """Agents offer modes and models as options, or in an older way with a method for each."""
+    """Returns the calls that select the model, and a mode in which the agent asks for permission.
+
+    An agent offers modes and models either as configuration options or, in the older style, through
+    a separate method for each.
+    """
     options = {each.get("category"): each for each in reversed(opened.get("configOptions") or ())}
 
     def choose(category: str, value: str) -> tuple[str, JsonObject]:
@@ -70,7 +78,11 @@ def _settings(opened: JsonObject, model: str | None) -> list[tuple[str, JsonObje
 
 
 class _AcpTurn:
-    """The answer is the last message. One ends at a tool call, or where `messageId` changes."""
+    """Handles the agent's updates and requests for permission during one prompt.
+
+    The answer is the agent's last message. A message ends at a tool call, or when `messageId`
+    changes.
+    """
 
     def __init__(self, program: AgentProcess, task: Task) -> None:
         self._program, self._task = program, task
@@ -90,6 +102,7 @@ class _AcpTurn:
         return None
 
     def answer(self, end: JsonObject) -> str:
+        """Records what is still pending, and returns the answer or raises `ProviderFailure`."""
         self._finish_message()
         for call in list(self._open):
             self._record(call)
@@ -126,7 +139,8 @@ class _AcpTurn:
                 before = self._cost or 0.0
                 self._cost = max(before, amount)
                 self._task.spend(Usage(cost_usd=self._cost - before))
-            # The only sign that codex-acp gives of a failed model call, which it ends as a success.
+            # This status is the only sign that codex-acp gives of a failed model call. It still
+            # ends the turn as a success.
             case "session_info_update", {"_meta": {"codex": {"threadStatus": {"type": status}}}}:
                 self._model_failed = status == "systemError"
 
@@ -136,19 +150,22 @@ class _AcpTurn:
         self._last_text = text if text.strip() else self._last_text
 
     def _record(self, call_id: str) -> None:
+        """Records a tool call that has ended, unless the call was denied."""
         call = self._open.pop(call_id)
         if call_id not in self._denied:
             for tool, arguments in self._as_retinue_calls(call):
                 self._task.did(tool, arguments)
 
     async def _decide(self, asked: JsonObject, options: list[JsonObject]) -> JsonObject:
+        """Answers a request for permission. An approval only ever covers this one call."""
         self._finish_message()
         call_id = asked["toolCallId"]
         announced = self._open.get(call_id, {})
         call = announced | _without_nulls(asked)
         for files in ("locations", "content"):
             call[files] = [*announced.get(files, ()), *(asked.get(files) or ())]
-        # codex-acp repeats a script with mixed quotes as one quoted word, which no rule matches.
+        # If a script has mixed quotes, codex-acp repeats it in the request as one quoted word,
+        # which no rule matches. In that case, use the command that was announced earlier.
         with suppress(LookupError, TypeError, AttributeError, ValueError):
             if shlex.split(asked["rawInput"]["command"] or "") == [
                 announced["rawInput"]["command"]
@@ -166,9 +183,10 @@ class _AcpTurn:
         return {"outcome": "cancelled"}
 
     def _as_retinue_calls(self, call: JsonObject) -> list[tuple[str, JsonObject]]:
+        """Translates an ACP tool call into calls of Retinue's tools, which the rules can match."""
         kind, raw = call.get("kind", "other"), call.get("rawInput")
         given: JsonObject = raw if isinstance(raw, dict) else {}
-        # A tool of an MCP server can be of this kind too, and has no command.
+        # An MCP server's tool can also have the kind "execute", but it has no command.
         if kind == "execute" and isinstance(command := given.get("command"), str | list):
             return [("Bash", bash_arguments(command, given.get("cwd"), self.workspace))]
         if kind in _FILE_TOOLS:
@@ -176,7 +194,8 @@ class _AcpTurn:
             paths = [each["path"] for each in (*call.get("locations", ()), *diffs)]
             paths += [given[key] for key in ("file_path", "path") if not paths and key in given]
             new = [each["path"] for each in diffs if each.get("oldText") is None]
-            # With no path it is still asked about as a file tool, and is refused for naming none.
+            # A call without a path is still treated as a file tool's call, so that it is refused
+            # for naming no file.
             return [
                 ("Write" if path in new else _FILE_TOOLS[kind], {"file_path": path})
                 for path in dict.fromkeys(paths or [None])
@@ -189,7 +208,11 @@ def _without_nulls(fields: JsonObject) -> JsonObject:
 
 
 def _tokens(usage: JsonObject, *, priced: bool) -> Usage:
-    """Agents differ on whether input includes the cache, and output thought. The total tells."""
+    """Converts ACP's token counts to a `Usage`.
+
+    Agents differ on whether the input count includes cached tokens, and on whether the output count
+    includes reasoning tokens. The total shows which convention the agent follows.
+    """
     given, out, total = usage["inputTokens"], usage["outputTokens"], usage["totalTokens"]
     read, written = usage.get("cachedReadTokens") or 0, usage.get("cachedWriteTokens") or 0
     if total >= given + read + written + out or given < read + written:

@@ -1,4 +1,4 @@
-"""Claude Code, through its command line's stream of JSON messages and control requests."""
+"""Runs a child on Claude Code, through its command line's JSON messages and control requests."""
 
 import json
 import shutil
@@ -15,9 +15,11 @@ from ...domain.values.usage import UNANSWERED, Usage
 from ...engine.ports import Task
 from .program import AgentProcess, launch
 
-# Without a rule it would run the commands and fetch the pages that it thinks harmless.
+# Claude Code must ask before it uses these tools. Without an `ask` rule, it would run the commands
+# and fetch the pages that it considers harmless.
 _ASKING = ("Bash", "Write", "Edit", "NotebookEdit", "WebFetch", "WebSearch")
-# Its other tools wait for a person, reach other sessions, or change things without asking.
+# Claude Code's other tools are left out, because they wait for a person, reach other sessions, or
+# change things without asking.
 _TOOLS = (*_ASKING, "Read", "Glob", "Grep", "Agent", "TaskStop")
 _FLAGS = (
     "--input-format=stream-json",
@@ -36,7 +38,7 @@ _ENV = {
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
     "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1",
 }
-# The name of each count in a result's totals, and in a message.
+# This maps the name of each token count in a result's totals to its name in a message.
 _COUNTS = {
     "inputTokens": "input_tokens",
     "cacheReadInputTokens": "cache_read_input_tokens",
@@ -51,6 +53,7 @@ _STOP_REASONS: dict[str | None, StopReason] = {
 
 
 def default_command() -> Sequence[str]:
+    """Returns the program that comes with the Claude Agent SDK, or else `claude` on PATH."""
     if (sdk := find_spec("claude_agent_sdk")) and sdk.origin:
         bundled = Path(sdk.origin).with_name("_bundled") / "claude"
         if bundled.is_file():
@@ -65,12 +68,13 @@ async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:
     async with launch(task, spec, [*command, *_FLAGS, *model], _ENV) as program:
         program.cancel_message = _request("interrupt")
         program.send(_request("initialize"))
-        # `client_composed` keeps it from running a slash command or attaching an @file.
+        # `client_composed` keeps Claude Code from running a slash command or attaching an @file.
         prompt = {"role": "user", "content": task.prompt}
         program.send({"type": "user", "message": prompt, "client_composed": True})
         session = _ClaudeCodeSession(program, task)
         try:
-            # A result ends one turn. An agent of its own in the background may cause another.
+            # A result ends only one turn. One of Claude Code's own background agents may cause
+            # another turn, so the loop continues until the session is also idle.
             while session.result is None or not session.idle:
                 await session.handle(await program.receive())
         finally:
@@ -83,6 +87,12 @@ def _request(subtype: str) -> JsonObject:
 
 
 class _ClaudeCodeSession:
+    """Handles Claude Code's messages during one run.
+
+    `result` is the latest result message, and `idle` is whether the session has stopped working.
+    The tool calls and the usage of Claude Code's own subagents are recorded, but their text is not.
+    """
+
     def __init__(self, program: AgentProcess, task: Task) -> None:
         self._program, self._task, self.meter = program, task, _Meter(task)
         self.result: JsonObject | None = None
@@ -118,6 +128,7 @@ class _ClaudeCodeSession:
                 self.meter.count_totals(list((message.get("modelUsage") or {}).values()))
 
     def answer(self, result: JsonObject) -> str:
+        """Returns the answer in a result message, or raises `ProviderFailure`."""
         text: str = result.get("result") or ""
         if result["subtype"] == "success" and not result.get("is_error"):
             if text.strip():
@@ -130,6 +141,7 @@ class _ClaudeCodeSession:
         raise failure
 
     async def _respond(self, request: JsonObject) -> JsonObject:
+        """Answers a control request. Only requests for permission to use a tool are supported."""
         if request["subtype"] != "can_use_tool":
             return {"subtype": "error", "error": f"{request['subtype']} is not supported"}
         tool, arguments = request["tool_name"], request["input"]
@@ -159,7 +171,11 @@ class _ClaudeCodeSession:
 
 
 class _Meter:
-    """Messages tell of tokens early, repeatedly and in part. A result has the totals and price."""
+    """Reports Claude Code's usage to the task, and counts each token only once.
+
+    Messages give token counts early, but the counts are partial and repeated. A result gives the
+    totals and the price.
+    """
 
     def __init__(self, task: Task) -> None:
         self._task, self._cost, self._priced = task, 0.0, True
@@ -167,6 +183,7 @@ class _Meter:
         self._seen, self._spent = Counter[str](), Counter[str]()
 
     def count(self, message_id: str, usage: JsonObject | None) -> None:
+        """Reports the tokens in a message's usage that have not been reported yet."""
         counts = Counter({key: (usage or {}).get(name) or 0 for key, name in _COUNTS.items()})
         self._seen += counts - self._messages[message_id]
         self._messages[message_id] |= counts
@@ -175,6 +192,7 @@ class _Meter:
             self._priced = False
 
     def count_totals(self, models: list[JsonObject]) -> None:
+        """Reports the tokens and the cost that a result's totals add to what has been reported."""
         if models:
             totals = Counter({key: sum(model[key] for model in models) for key in _COUNTS})
             cost = max(self._cost, sum(model["costUSD"] for model in models))
@@ -183,6 +201,7 @@ class _Meter:
             self._priced = all(model.get("costBasis") != "unknown" for model in models)
 
     def close(self) -> None:
+        """Marks the run's cost as unknown if some tokens never got a price."""
         if not self._priced:
             self._task.spend(Usage(cost_usd=None))
 

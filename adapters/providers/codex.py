@@ -1,4 +1,4 @@
-"""Codex as a child: one turn of one thread of `codex app-server`."""
+"""Runs a child on Codex, as one turn in one thread of `codex app-server`."""
 
 import shlex
 import shutil
@@ -20,10 +20,12 @@ from .rpc import Rpc, notification
 _ASKING = {"approvalPolicy": "untrusted", "approvalsReviewer": "user"}
 _THREAD = {
     **_ASKING,
-    # Only the turn may write. For a thread that may, Codex marks the project as trusted in the
-    # user's configuration, and starts the programs that the project names.
+    # Write access is given to the turn, and not to the thread. If a thread may write, Codex marks
+    # the project as trusted in the user's configuration, and starts the programs that the project
+    # names.
     "sandbox": "read-only",
-    # What is typed into the terminal of an allowed command would be no new question.
+    # Terminals are disabled, because Codex could type into the terminal of an allowed command
+    # without asking for permission again.
     "config": {"features.unified_exec_tty": False},
 }
 _TURN = {"sandboxPolicy": {"type": "workspaceWrite"}}
@@ -39,6 +41,7 @@ _STOP_REASONS: dict[str, StopReason] = {
 
 
 def default_command() -> Sequence[str]:
+    """Returns the program that comes with the `codex_cli_bin` package, or else `codex` on PATH."""
     with suppress(ImportError, FileNotFoundError):
         return [str(import_module("codex_cli_bin").bundled_codex_path())]
     if shutil.which("codex") is None:
@@ -70,7 +73,12 @@ async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:
 
 
 class _CodexTurn:
-    """Codex's own sub-agents share the pipe. They ask and spend, but never speak for the thread."""
+    """Handles Codex's notifications and requests for permission during one turn.
+
+    Codex's own subagents use the same connection. Their requests are answered and their usage is
+    counted, but their messages are never recorded or used as the answer. `end` is set when the turn
+    has ended.
+    """
 
     def __init__(self, program: AgentProcess, task: Task) -> None:
         self._program, self._task = program, task
@@ -109,6 +117,7 @@ class _CodexTurn:
         return None
 
     def answer(self, end: JsonObject) -> str:
+        """Returns the answer of a turn that has ended, or raises `ProviderFailure`."""
         if end["status"] == "interrupted":
             raise ProviderFailure("its turn was interrupted", "aborted")
         if end["status"] != "completed":
@@ -126,6 +135,7 @@ class _CodexTurn:
         return "accept" if await all_allowed(self._program, calls) else "decline"
 
     def _command(self, params: JsonObject) -> tuple[str, JsonObject]:
+        """Translates a request to approve a command into a tool's name and arguments."""
         if network := params.get("networkApprovalContext"):
             return "networkAccess", network
         if (kind := params.get("kind", "command")) != "command" or not params.get("command"):
@@ -134,9 +144,11 @@ class _CodexTurn:
         return "Bash", bash_arguments(argv, params.get("cwd"), self.workspace)
 
     def _record(self, item: JsonObject) -> None:
+        """Records a completed item as a message or as a tool call."""
         match item:
             case {"type": "agentMessage", "phase": "commentary"}:
-                self._task.say("")  # Drops its pieces, if its phase was not known at first.
+                # Discard any text that was streamed before the message was known to be commentary.
+                self._task.say("")
                 self._task.did("commentary", {"text": item["text"]})
             case {"type": "agentMessage", "text": text}:
                 self._task.say(text)
@@ -159,7 +171,11 @@ class _CodexTurn:
                 self._task.did(kind, {name: item[name] for name in _SHOWN if item.get(name)})
 
     def _spend(self, thread: str, total: JsonObject) -> None:
-        """From the totals, since `last` can be repeated, and is zero for a reply that was cut."""
+        """Reports how much a thread's token totals have grown.
+
+        Codex's `last` counts are not used, because they can be repeated, and are zero for a reply
+        that was cut off.
+        """
         now, before = [total.get(name, 0) for name in _COUNTS], self._totals.get(thread, [0] * 4)
         self._totals[thread] = now
         given, read, written, out = (max(0, a - b) for a, b in zip(now, before, strict=True))
@@ -167,6 +183,7 @@ class _CodexTurn:
 
 
 def _changes(item: JsonObject) -> Iterator[tuple[str, JsonObject]]:
+    """Translates the changes in a `fileChange` item into calls of Write and Edit."""
     for change in item.get("changes", ()):
         kind = change["kind"]
         tool = "Edit" if kind["type"] == "update" else "Write"
@@ -176,7 +193,10 @@ def _changes(item: JsonObject) -> Iterator[tuple[str, JsonObject]]:
 
 
 def _mcp_approval(params: JsonObject) -> Iterator[tuple[str, JsonObject]]:
-    """Nothing for a server's own form, which nobody here can fill in."""
+    """Yields the MCP tool call that an elicitation request asks to approve.
+
+    Yields nothing if the request is a server's own form, because there is nobody to fill it in.
+    """
     meta = params.get("_meta") or {}
     if meta.get("codex_approval_kind") == "mcp_tool_call" and "tool_name" in meta:
         yield f"mcp__{params['serverName']}__{meta['tool_name']}", meta.get("tool_params") or {}

@@ -1,4 +1,4 @@
-"""From what a user gives as a provider to the engine's `Provider`."""
+"""Turns a provider's configuration, or a user's own function or object, into a `Provider`."""
 
 import inspect
 import os
@@ -18,11 +18,18 @@ ProviderLike: TypeAlias = Provider | Callable[[Task], Awaitable[str]]
 
 @dataclass(frozen=True, slots=True)
 class _Function:
+    """A `Provider` that consists of one async function."""
+
     run: Callable[[Task], Awaitable[str]]
 
 
 def connect_provider(spec: ProviderSpec) -> Provider:
-    """A kind's module has `run(spec, command, task)`, and but for ACP a `default_command()`."""
+    """Returns the provider that runs the outside program that `spec` describes.
+
+    The adapter is the module named after `spec.kind`. Each adapter has `run(spec, command, task)`,
+    and each but ACP has `default_command()`. Raises `MissingDependency` if the program is not
+    installed, or if the provider is a Python object, which cannot be rebuilt from its spec.
+    """
     if spec.kind == "python":
         raise MissingDependency("it was given as an object, so pass that object again")
     adapter = import_module(f".{spec.kind.replace('-', '_')}", __package__)
@@ -33,7 +40,10 @@ def connect_provider(spec: ProviderSpec) -> Provider:
 
 
 def own_provider(name: str, given: ProviderLike) -> tuple[ProviderSpec, Provider]:
-    """Its docstring is what the model is told of it."""
+    """Returns the spec and the provider for a user's async function, or an object with `run`.
+
+    The docstring of `given` becomes the description that the model reads.
+    """
     run = getattr(given, "run", given)
     if not callable(run):
         raise InvalidInput(f"provider {name} is an async function of a Task, or has one as `run`")

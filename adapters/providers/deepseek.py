@@ -1,7 +1,7 @@
-"""DeepSeek Harness, through the JSON-RPC of its `sdk` profile.
+"""Runs a child on DeepSeek Harness, through the JSON-RPC protocol of its `sdk` profile.
 
-That protocol has no request for permission, so one question is asked before it starts: whether it
-may write and run commands in its workspace. If not, it only reads.
+That protocol has no request for permission. So the adapter asks one question before the harness
+starts: whether the harness may write and run commands in its workspace. If not, it can only read.
 """
 
 import json
@@ -24,7 +24,8 @@ from .rpc import Rpc
 
 DEFAULT_MODEL = "deepseek-v4-flash"
 WORK_UNASKED = "work_unasked"
-# `permission` holds presets, by which the user's settings would choose another sandbox mode.
+# These plugins are always disabled. The `permission` plugin holds presets, through which the user's
+# settings could select another sandbox mode.
 _DISABLED = ("permission", "tool-pwsh", "tool-workflow", "tool-web")
 _STOP_REASONS: dict[str, StopReason] = {
     "aborted": "aborted",
@@ -36,6 +37,7 @@ _STOP_REASONS: dict[str, StopReason] = {
 
 
 def default_command() -> Sequence[str]:
+    """Returns the program that comes with `deepseek_harness_runtime`, or else `dsh` on PATH."""
     with suppress(ImportError, FileNotFoundError):
         return [str(import_module("deepseek_harness_runtime").bundled_runtime_path())]
     if shutil.which("dsh"):
@@ -58,7 +60,8 @@ async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:
             task.identify(session.id)
             prompt = [{"type": "text", "text": task.prompt}]
             await rpc.call("session/prompt", {"sessionId": session.id, "contentBlocks": prompt})
-            # It answers once the session is idle and its children owe it no further turn.
+            # This call returns once the session is idle and its children will cause no further
+            # turn.
             await rpc.call("session/wait", {"sessionId": session.id})
             kind, error = session.ending.get("kind", ""), session.ending.get("error") or {}
             if kind == "completed" and session.text.strip():
@@ -71,7 +74,7 @@ async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:
 
 
 def _patch(*, writes: bool) -> list[JsonObject]:
-    """It is applied after the user's own."""
+    """Returns the configuration patch for the harness, which is applied after the user's patch."""
     disabled = _DISABLED if writes else (*_DISABLED, "tool-bash")
     return [
         {"id": "sandbox-policy", "config": {"mode": "workspace-write" if writes else "read-only"}},
@@ -81,7 +84,11 @@ def _patch(*, writes: bool) -> list[JsonObject]:
 
 
 class _DeepSeekSession:
-    """`text` and `ending` are those of its last turn. Other sessions are its children."""
+    """Handles the harness's events during one run.
+
+    `text` and `ending` are the answer and the end reason of the session's last turn. Events with
+    another session id come from the harness's own subagents.
+    """
 
     def __init__(self, task: Task) -> None:
         self._task, self.id = task, f"session-{uuid4().hex}"
@@ -112,7 +119,7 @@ class _DeepSeekSession:
 
 
 def _arguments(text: str) -> JsonObject:
-    """As the model wrote them, so they may be broken."""
+    """Parses a tool call's arguments, which are as the model wrote them and may be invalid JSON."""
     with suppress(ValueError, RecursionError):
         if isinstance(arguments := json.loads(text), dict):
             return arguments

@@ -1,4 +1,4 @@
-"""An outside agent's process: owned until it has gone, with each fault a `ProviderFailure`."""
+"""Runs an outside agent's process until it has ended, and reports faults as `ProviderFailure`."""
 
 import asyncio
 import json
@@ -18,7 +18,11 @@ MOST_UNREAD = 1000
 
 
 class AgentProcess(LineProcess):
-    """Speaks one JSON object to a line. `farewell` is sent to it if its run is cancelled."""
+    """A connection to an outside agent's program, which exchanges one JSON object per line.
+
+    If the adapter sets `cancel_message`, that message is sent to the program when the run is
+    cancelled.
+    """
 
     def __init__(self, task: Task, spec: ProviderSpec) -> None:
         passed = [task.env.get(name, "") for name in spec.env]
@@ -33,6 +37,7 @@ class AgentProcess(LineProcess):
         self.write(json.dumps(message))
 
     async def receive(self) -> JsonObject:
+        """Returns the next message. Raises `ProviderFailure` if the program ends or is silent."""
         limit = self._silence if self._got_valid_line else min(self._silence, FIRST_WORD_SECONDS)
         if self._unread.empty():
             self._stdout.resume_reading()
@@ -43,7 +48,10 @@ class AgentProcess(LineProcess):
         raise self.failure(self.ended or f"it was silent for {limit:g} s")
 
     async def ask(self, tool: str, arguments: Mapping[str, Any]) -> bool:
-        """`Task.ask`, given up if the program ends meanwhile. The wait is not its silence."""
+        """Asks for permission through `Task.ask`, and returns False if the program ends meanwhile.
+
+        The time spent waiting for the answer does not count towards the program's silence limit.
+        """
         question = asyncio.ensure_future(self._task.ask(tool, arguments))
         try:
             either: list[asyncio.Future[Any]] = [question, self._gone]
@@ -53,7 +61,7 @@ class AgentProcess(LineProcess):
             question.cancel()
 
     def failure(self, cause: str) -> ProviderFailure:
-        """An error with what the program left on its standard error."""
+        """Builds a redacted error from `cause`, any invalid output, and the program's stderr."""
         return ProviderFailure(f"{self._hide(cause)}{self.evidence()}")
 
     def handle_line(self, line: str) -> None:
@@ -72,7 +80,11 @@ class AgentProcess(LineProcess):
 async def launch(
     task: Task, spec: ProviderSpec, argv: Sequence[str], env: Mapping[str, str] | None = None
 ) -> AsyncIterator[AgentProcess]:
-    """`env` holds defaults, under what the task passes on."""
+    """Runs an outside agent's program for the duration of the `async with` block.
+
+    `env` holds default variables, which `task.env` overrides. An error in the block that suggests a
+    malformed message, such as a `KeyError`, becomes a `ProviderFailure`.
+    """
     program = AgentProcess(task, spec)
     async with program.running(argv, task.workspace, {**(env or {}), **task.env}):
         try:

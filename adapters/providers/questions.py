@@ -1,4 +1,4 @@
-"""An outside agent's request for permission, as questions about Retinue's tools."""
+"""Translates an outside agent's requests for permission into questions about Retinue's tools."""
 
 import re
 import shlex
@@ -9,14 +9,19 @@ from pathlib import Path
 from ...domain.values.base import JsonObject
 from .program import AgentProcess
 
-# A program of that name elsewhere could be anything, so the question shows it.
+# Only a bare shell name or a shell in a standard folder is removed from a command. A program with
+# the same name in another folder could be anything, so the question shows that program.
 _SHELL = re.compile(r"((/usr|/usr/local|/opt/homebrew)?/bin/)?(ba|z)?sh")
 
 
 def bash_arguments(command: str | Sequence[str], cwd: object, workspace: Path) -> JsonObject:
-    """`command` is a script or an argv. `cwd` is shown if it is not the workspace."""
+    """Returns the arguments of the Bash call that is equivalent to an outside agent's command.
+
+    `command` is a script or a list of arguments. A wrapper such as `bash -c` is removed. `cwd` is
+    included only if it is not the workspace.
+    """
     with suppress(ValueError):
-        # Only quoting that leaves the outer shell nothing to expand can be taken off.
+        # The quoting can be removed only if it leaves nothing for the outer shell to expand.
         if isinstance(command, str) and shlex.join(argv := shlex.split(command)) == command:
             command = argv
     match command:
@@ -31,7 +36,7 @@ def bash_arguments(command: str | Sequence[str], cwd: object, workspace: Path) -
 
 
 async def all_allowed(program: AgentProcess, calls: Sequence[tuple[str, JsonObject]]) -> bool:
-    """Stops at the first no. A request that names no call is denied."""
+    """Asks for permission for each call, and stops at the first denial. An empty list is denied."""
     for tool, arguments in calls:
         if not await program.ask(tool, arguments):
             return False

@@ -1,4 +1,4 @@
-"""JSON-RPC with an outside agent, one call at a time."""
+"""Speaks JSON-RPC with an outside agent, one call at a time."""
 
 from collections.abc import Awaitable, Callable
 from itertools import count
@@ -7,22 +7,27 @@ from typing import Any, TypeAlias
 from ...domain.values.base import JsonObject
 from .program import AgentProcess
 
-# Is given the method and the parameters of each notification and request. None refuses a request.
+# A handler receives the method and the parameters of each notification and request from the agent.
+# It returns a request's result, or None to refuse the request.
 Handler: TypeAlias = Callable[[str, JsonObject], Awaitable[JsonObject | None]]
 METHOD_NOT_FOUND = -32601
 
 
 class Rpc:
+    """A JSON-RPC client that passes the agent's own requests and notifications to a `Handler`."""
+
     def __init__(self, program: AgentProcess, handle: Handler) -> None:
         self._program, self._handle, self._ids = program, handle, count(1)
 
     def request(self, method: str, params: JsonObject) -> JsonObject:
+        """Builds a request with a new id, without sending it."""
         return {**notification(method, params), "id": next(self._ids)}
 
     async def call(self, method: str, params: JsonObject) -> Any:
-        """The result, with all that arrives before it handled in order."""
+        """Sends a request and returns its result, after handling earlier messages in order."""
         self._program.send(request := self.request(method, params))
-        ours = (request["id"], None)  # What could not be read at all is answered with a null id.
+        # If the agent cannot parse a request at all, its response has a null id.
+        ours = (request["id"], None)
         while (response := await self.step()) is None or response.get("id", 0) not in ours:
             pass
         if error := response.get("error"):

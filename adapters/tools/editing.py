@@ -72,6 +72,7 @@ def edit(
 
 
 def refuse_mark(text: str) -> None:
+    """Raises `InvalidInput` if the text has the redaction mark, which would overwrite a secret."""
     if MARK in text:
         raise InvalidInput(
             f"Nothing was written, because the text holds {MARK}. That mark stands for a secret"
@@ -81,6 +82,7 @@ def refuse_mark(text: str) -> None:
 
 
 def _lock(path: Path) -> Lock:
+    """Returns the lock that serialises this process's changes to a file. Files may share a lock."""
     return _LOCKS[hash(str(path).casefold()) % len(_LOCKS)]
 
 
@@ -94,7 +96,10 @@ def _normalize_newlines(text: str) -> str:
 
 
 def _split(text: str, old: str, replace_all: bool) -> list[str]:
-    """The text around the occurrences."""
+    """Splits the text at each occurrence of `old`.
+
+    Raises `InvalidInput` if there is no occurrence, or if there are several without `replace_all`.
+    """
     first = text.find(old)
     if first < 0:
         advice = "Read the file again, and copy the text with its exact white space."
@@ -111,7 +116,11 @@ def _split(text: str, old: str, replace_all: bool) -> list[str]:
 
 
 def _join(between: list[str], old: str, new: str, original: str) -> str:
-    """Old lines keep their endings. New ones end as those they replace, else as most others do."""
+    """Joins the pieces from `_split` with `new`, and restores the line endings of `original`.
+
+    Existing lines keep their endings. New lines get the first ending of the text that they replace,
+    or the file's most common ending if that text has none.
+    """
     if "\r" not in original:
         return new.join(between)
     pairs = original.count("\r\n")

@@ -18,7 +18,7 @@ from .function import FunctionTool
 
 READ_LINES = 2000
 SEARCH_RESULTS = 500
-# At four bytes a character, this is still within the default `Limits.tool_output_bytes`.
+# Even at four bytes per character, this is within the default `Limits.tool_output_bytes`.
 OUTPUT_CHARACTERS = 60_000
 READ_WIDTH = 2000
 GREP_WIDTH = 400
@@ -112,16 +112,16 @@ def grep(
 
 
 class _PatternSearch:
-    """Compiles a model's patterns, which then share one allowance of time.
+    """Compiles the patterns of one search, which share one time limit.
 
-    The libraries are imported on first use, to keep them out of every command's start-up.
+    The libraries are imported on first use, so that they do not slow the start of every command.
     """
 
     def __init__(self) -> None:
         self._deadline = monotonic() + SEARCH_SECONDS
 
     def expression(self, pattern: str, *, ignore_case: bool = False) -> Callable[[str], int | None]:
-        """A function that says where the first match in a text starts."""
+        """Compiles a regular expression to a function that returns where its first match starts."""
         import regex
 
         if _repetitions(pattern) > REPETITIONS:
@@ -132,7 +132,8 @@ class _PatternSearch:
             raise InvalidInput(f"The pattern is not valid: {error}.") from None
 
         def find(text: str) -> int | None:
-            # Giving up the GIL for every line would mean queueing for it after every line.
+            # The first attempt keeps the GIL, because releasing it for every line would mean
+            # waiting to get it back after every line. Only a slow match releases the GIL.
             try:
                 match = compiled.search(text, concurrent=False, timeout=QUICK_MATCH_SECONDS)
             except TimeoutError:
@@ -143,7 +144,11 @@ class _PatternSearch:
         return find
 
     def glob(self, pattern: str, *, at_any_depth: bool = False) -> Callable[[Path], bool]:
-        """Matches as an expression, since a glob with many stars can backtrack as badly."""
+        """Compiles a glob to a function that says whether a path matches.
+
+        The glob runs as a regular expression under the time limit, because a glob with many stars
+        can backtrack just as badly.
+        """
         from wcmatch import glob
 
         flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.FORCEUNIX
@@ -153,7 +158,8 @@ class _PatternSearch:
             flags |= glob.NEGATE | glob.NEGATEALL
         try:
             sides = glob.translate(pattern, flags=flags, limit=100)
-        except Exception as error:  # Its errors have no public base class.
+        # The errors of wcmatch have no public base class.
+        except Exception as error:
             raise InvalidInput(f"The glob is not valid: {error}.") from None
         include, exclude = (self.expression("|".join(side) or "(?!)") for side in sides)
         return lambda path: include(path.as_posix()) == 0 and exclude(path.as_posix()) is None
@@ -166,14 +172,17 @@ class _PatternSearch:
 
 
 def _repetitions(pattern: str) -> int:
-    """A bound on the copies that `regex` makes when it unrolls `{n}`, which no timeout covers."""
+    """Returns an upper bound on the copies that `regex` makes when it unrolls `{n}` repeats.
+
+    The unrolling happens during compilation, which no timeout covers.
+    """
     counts = [(group, max(int(count), 1)) for group, count in COUNTED_REPEAT.findall(pattern)]
     nested = prod(count for group, count in counts if group)
     return nested * max(sum(count for group, count in counts if not group), 1)
 
 
 def _lines(file: TextIO, width: int) -> Iterator[tuple[int, str, bool]]:
-    """Each line's number, its first `width` characters, and whether it had more."""
+    """Yields each line's number, at most its first `width` characters, and whether it was cut."""
     for number, piece in enumerate(iter(lambda: file.readline(width + 1), ""), 1):
         line = piece.removesuffix("\n")
         cut = len(line) > width
@@ -183,12 +192,16 @@ def _lines(file: TextIO, width: int) -> Iterator[tuple[int, str, bool]]:
 
 
 def _whole_words(start: str) -> str:
-    """Without the word that was cut in two: redaction would not know half a secret."""
+    """Drops the last word of a cut line, because redaction would not recognise half a secret.
+
+    The word stays if it is the whole text, or has `LONGEST_WORD` characters or more.
+    """
     half = _WORD.match(start[::-1][:LONGEST_WORD])
     return start[: -half.end()] if half and half.end() < min(len(start), LONGEST_WORD) else start
 
 
 def _matching_lines(name: str, file: TextIO, find: Callable[[str], int | None]) -> Iterator[str]:
+    """Yields a file's matches as name:number:text. Long lines are cut around the match."""
     for number, line, cut in _lines(file, GREP_LINE_CHARACTERS):
         if (position := find(line)) is not None:
             if len(line) > GREP_WIDTH:
@@ -205,6 +218,7 @@ def _matching_lines(name: str, file: TextIO, find: Callable[[str], int | None]) 
 
 
 def _results(lines: Iterable[str], narrow: str) -> str:
+    """Formats a search's results. `narrow` names the arguments that the model could narrow."""
     try:
         more = f"[There are more matches. Narrow the {narrow} to see them.]"
         return _bounded(lines, SEARCH_RESULTS, lambda _: more) or NO_MATCHES
@@ -215,7 +229,7 @@ def _results(lines: Iterable[str], narrow: str) -> str:
 
 
 def _bounded(lines: Iterable[str], limit: int, more: Callable[[int], str]) -> str:
-    """As many lines as fit, then `more(how many were shown)` if any did not."""
+    """Joins as many lines as fit. If some do not fit, appends `more(number of lines shown)`."""
     shown: list[str] = []
     size = 0
     for line in lines:

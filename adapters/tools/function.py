@@ -1,4 +1,4 @@
-"""A typed Python function as a tool."""
+"""Turns a typed Python function into a tool that a model can call."""
 
 import inspect
 import re
@@ -30,11 +30,15 @@ from ..threads import in_thread
 P = ParamSpec("P")
 R = TypeVar("R")
 
+# This matches the `[Deps]` in an annotation that is written as the string "Context[Deps]".
 DEPS = re.compile(r"(?<=\bContext)\[(?:[^][]|\[[^][]*\])*\]")
 
 
 class FunctionTool(Generic[P, R]):
-    """Validates a model's arguments against the function's signature. Still callable directly."""
+    """A tool that validates a model's arguments against a function's signature, and calls it.
+
+    The object can still be called directly, like the function that it wraps.
+    """
 
     def __init__(
         self,
@@ -70,7 +74,7 @@ class FunctionTool(Generic[P, R]):
         update_wrapper(self, function, updated=())
 
     def __eq__(self, other: object) -> bool:
-        """A plain function is wrapped anew each time that it is given."""
+        """Compares by function and spec, because a plain function is wrapped again each time."""
         if not isinstance(other, FunctionTool):
             return NotImplemented
         return (self._function, self.spec) == (other._function, other.spec)
@@ -94,19 +98,20 @@ class FunctionTool(Generic[P, R]):
 
 
 async def call_anything(bound: Callable[..., Any]) -> Any:
-    """A plain function runs in a thread."""
+    """Calls a function, async or not, and returns its result. A plain function runs in a thread."""
     value = bound() if inspect.iscoroutinefunction(bound) else await in_thread(bound)
     return await value if inspect.isawaitable(value) else value
 
 
 def return_type(function: Callable[..., Any]) -> Any:
+    """Returns a function's evaluated return annotation, or `Any` if it has none."""
     definition = _definition(function)
     annotation = getattr(definition, "__annotations__", {}).get("return", Any)
     return _evaluate(annotation, getattr(definition, "__globals__", {}))
 
 
 def _read_signature(name: str, function: Callable[..., Any]) -> tuple[str | None, type[BaseModel]]:
-    """The parameter that takes the `Context`, if any, and a model of all the others."""
+    """Returns the name of the `Context` parameter, if any, and a pydantic model of the others."""
     namespace = getattr(_definition(function), "__globals__", {})
     context = None
     fields: dict[str, Any] = {}
@@ -123,7 +128,8 @@ def _read_signature(name: str, function: Callable[..., Any]) -> tuple[str | None
             if parameter.annotation is parameter.empty
             else _evaluate(parameter.annotation, namespace)
         )
-        # The prefix lets a parameter be called `schema` or `_id`, which a model's field cannot.
+        # The prefix allows parameter names such as `schema` or `_id`, which pydantic does not allow
+        # for a field.
         default = ... if parameter.default is parameter.empty else parameter.default
         fields[f"arg_{parameter.name}"] = (hint, default)
     config = ConfigDict(extra="forbid", alias_generator=lambda field: field.removeprefix("arg_"))
@@ -131,7 +137,7 @@ def _read_signature(name: str, function: Callable[..., Any]) -> tuple[str | None
 
 
 def _definition(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The `def` behind a decorator, a partial or a callable object."""
+    """Returns the underlying function of a decorated function, a partial or a callable object."""
     function = inspect.unwrap(function)
     if isinstance(function, partial):
         return _definition(function.func)
@@ -139,13 +145,20 @@ def _definition(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _evaluate(annotation: Any, namespace: dict[str, Any]) -> Any:
-    """One annotation alone, so that a name which only a type checker sees spoils no other."""
+    """Evaluates a single annotation.
+
+    Annotations are evaluated separately, so that a name which exists only for the type checker does
+    not break the function's other annotations.
+    """
     holder = SimpleNamespace(__annotations__={"it": annotation})
     return get_type_hints(holder, namespace, include_extras=True)["it"]
 
 
 def _is_context(annotation: Any, namespace: dict[str, Any]) -> bool:
-    """Never evaluates the `Deps` of `Context[Deps]`, which may be out of the module's reach."""
+    """Returns whether an annotation means `Context`.
+
+    The `Deps` in `Context[Deps]` is never evaluated, because it may not be a global of the module.
+    """
     if isinstance(annotation, str):
         annotation = _evaluate(DEPS.sub("", annotation), namespace)
     if get_origin(annotation) in (Annotated, Union, UnionType):

@@ -1,4 +1,8 @@
-"""An agent type's memory: a folder of notes, which a project's snapshot may fill."""
+"""The built-in tools MemoryRead and MemoryWrite, which keep a folder of notes for an agent type.
+
+If the folder is empty, it is first filled from the project's snapshot, when there is one. The
+tools' descriptions and schemas are in `domain/presets/memory_tools.py`.
+"""
 
 import errno
 import os
@@ -64,7 +68,10 @@ def memory_write(ctx: Context[Any], file_path: str, content: str) -> str:
 
 
 def restore(memory: Memory) -> Path | None:
-    """Fills the memory from its snapshot. Returns where what it held was moved to, if anything."""
+    """Replaces the memory with a copy of its snapshot.
+
+    Returns the folder to which the existing notes were moved, or None if the memory was empty.
+    """
     with _translate_os_errors():
         folder = _folder(memory)
         with _copy_of_snapshot(memory, folder) as copy:
@@ -72,7 +79,7 @@ def restore(memory: Memory) -> Path | None:
                 raise NotFound(f"there is no snapshot to fill {folder} from")
             aside = None
             if not _is_empty(folder):
-                # No agent type's name starts with a dot.
+                # The leading dot avoids a clash, because no agent type's name starts with a dot.
                 aside = Path(mkdtemp(prefix=f".{folder.name}.before-", dir=folder.parent))
                 folder.rename(aside)
             if not _move_in(memory, copy, folder):
@@ -88,6 +95,7 @@ def _memory(ctx: Context[Any]) -> Memory:
 
 
 def _notes(memory: Memory, ctx: Context[Any]) -> Workspace:
+    """Returns a `Workspace` that confines paths to the memory folder."""
     return Workspace(
         Path(memory.folder), Confinement(protected=ctx._confinement.protected), "your memory"
     )
@@ -110,7 +118,10 @@ def _translate_os_errors() -> Iterator[None]:
 
 
 def _folder(memory: Memory) -> Path:
-    """A user may link their own folders. A project's link could lead to any of the user's files."""
+    """Returns the memory's folder. Only memory in the user's scope may be behind a symbolic link.
+
+    Users may link their own folders, but a link in a project could lead to any of the user's files.
+    """
     folder = Path(memory.folder)
     if memory.scope == "user":
         return real(folder)
@@ -120,7 +131,10 @@ def _folder(memory: Memory) -> Path:
 
 
 def _is_linked(folder: Path) -> bool:
-    """Whether there is a link between the folder and the project's `.retinue` or the like."""
+    """Returns whether the folder, or a parent up to the project's `.retinue`, is a link.
+
+    Another policy folder, such as `.claude`, can take the place of `.retinue`.
+    """
     steps = [folder, *folder.parents]
     top = next((at for at, step in enumerate(steps) if step.name in POLICY), 0)
     return any(step.is_symlink() for step in steps[: top + 1])
@@ -134,6 +148,7 @@ def _is_empty(folder: Path) -> bool:
 
 
 def _fill(memory: Memory) -> None:
+    """Fills the memory from its snapshot, if the memory is empty."""
     folder = _folder(memory)
     if _is_empty(folder):
         with _copy_of_snapshot(memory, folder) as copy:
@@ -142,7 +157,10 @@ def _fill(memory: Memory) -> None:
 
 
 def _move_in(memory: Memory, copy: Path, folder: Path) -> bool:
-    """The rename succeeds only onto nothing or an empty folder, so it never replaces memory."""
+    """Renames `copy` to the memory's folder, and returns whether the rename succeeded.
+
+    A rename succeeds only if the target is absent or an empty folder, so it never replaces notes.
+    """
     if _is_empty(folder):
         (folder / IGNORE).unlink(missing_ok=True)
     try:
@@ -156,7 +174,7 @@ def _move_in(memory: Memory, copy: Path, folder: Path) -> bool:
 
 @contextmanager
 def _copy_of_snapshot(memory: Memory, folder: Path) -> Iterator[Path | None]:
-    """A complete copy beside the folder, or None if there is no file to copy."""
+    """Yields a complete copy of the snapshot beside `folder`, or None if there is no file."""
     snapshot = Path(memory.snapshot or "")
     names = list(_regular_files(snapshot)) if memory.snapshot and not _is_linked(snapshot) else []
     if not names:
@@ -191,12 +209,14 @@ def _regular_files(snapshot: Path) -> Iterator[Path]:
 
 
 def _ignore_if_local(memory: Memory, folder: Path) -> None:
+    """Adds a `.gitignore` to memory in the local scope, so that git does not track the notes."""
     if memory.scope == "local" and not os.path.lexists(folder / IGNORE):
         with descend(folder, folder) as opened:
             replace_in(opened, IGNORE, b"*\n", None)
 
 
 def _tool_with_spec(spec: ToolSpec, function: Callable[..., str]) -> FunctionTool[..., str]:
+    """Wraps a function as a tool that has the given spec instead of one from its signature."""
     tool = FunctionTool(function, name=spec.name)
     tool.spec = spec
     return tool

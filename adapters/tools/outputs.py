@@ -1,4 +1,4 @@
-"""Structured results: from a Python type or a JSON Schema to a check, and back to a typed value."""
+"""Derives the JSON Schema of structured results, validates them, and restores their type."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,11 @@ from ...engine.inputs.sanitizer import Sanitizer
 
 
 class OutputTypes:
-    """The log holds only the schema. A process that has seen the type also runs its validators."""
+    """A registry of the output types that this process has seen, which validates agents' results.
+
+    The log holds only a type's JSON Schema. If this process has seen the Python type, a result is
+    checked with the type's own validators. Otherwise the result is checked against the schema.
+    """
 
     def __init__(self, sanitizer: Sanitizer) -> None:
         self._sanitizer = sanitizer
@@ -20,6 +24,7 @@ class OutputTypes:
         self._of_schema: dict[bytes, TypeAdapter[Any]] = {}
 
     def schema(self, output_type: Any) -> JsonObject | None:
+        """Returns the JSON Schema for a Python type or a given schema, and remembers the type."""
         if output_type is None:
             return None
         if isinstance(output_type, Mapping):
@@ -37,13 +42,16 @@ class OutputTypes:
         from jsonschema import Draft202012Validator, exceptions
         from referencing import Registry
 
-        # An empty registry, so that a $ref is never fetched.
+        # The registry is empty so that a remote $ref is never fetched.
         validator = Draft202012Validator(schema, registry=Registry())
         if error := exceptions.best_match(validator.iter_errors(value)):
             raise InvalidInput(f"Invalid result at {error.json_path}: {error.message}")
 
     def typed(self, value: Any, schema: JsonObject | None, output_type: Any = None) -> Any:
-        """The value as `output_type`, else as the type that the schema came from, else as JSON."""
+        """Converts a stored value to `output_type`, or else to the type that `schema` came from.
+
+        If neither is a Python type that this process knows, the value is returned as plain JSON.
+        """
         if value is None or isinstance(output_type, Mapping):
             return value
         if output_type is not None:

@@ -12,7 +12,7 @@ from ..host.sandbox import confined, no_new_policy
 from .function import FunctionTool
 
 OUTPUT_BYTES = 100_000
-# Linux takes no single argument that is longer than 128 KiB, so the command goes in by a pipe.
+# Linux limits a single argument to 128 KiB, so the command is passed through standard input.
 COMMAND_BYTES = 1_000_000
 _READ_AND_RUN = 'eval "$(</dev/stdin)" </dev/null'
 

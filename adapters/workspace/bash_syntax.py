@@ -1,7 +1,8 @@
-"""The simple commands in a line of Bash.
+"""Splits a Bash script into its simple commands.
 
-The parser is made for editors, and in corners it reads differently from Bash. So only the syntax
-named here is accepted, and every token and every gap between tokens is checked again.
+The tree-sitter parser is made for editors, and in corner cases it reads a script differently from
+Bash. So this module accepts only the syntax that it lists, and checks every token and every gap
+between tokens again. Anything else raises `Unparsed`.
 """
 
 import re
@@ -24,7 +25,8 @@ _GROUPS = frozenset(
     | {"process_substitution", "concatenation", "string", "herestring_redirect", "array"}
     | {"case_statement", "case_item"}
 )
-# These can change what a later command does, or run text as code, so each needs a rule of its own.
+# These statements can change what a later command does, or run text as code, so each must be
+# allowed by a rule of its own.
 _STATEMENTS = frozenset(
     {"variable_assignment", "declaration_command", "unset_command", "test_command", "expansion"}
     | {"arithmetic_expansion", "subscript", "function_definition"}
@@ -52,11 +54,16 @@ _HARMLESS_REDIRECT = re.compile(r"\d*(?:[<>]&(?:\d+|-)|(?:<|&?>>?) ?/dev/null)")
 
 
 class Unparsed(Exception):
-    """It is not certain what Bash would make of the text."""
+    """The error for a script that Bash might read differently from this module."""
 
 
 class Command(NamedTuple):
-    """With `more`, words follow that only the shell can work out."""
+    """One simple command, as far as it can be known without running the shell.
+
+    `words` holds the leading literal words, without their quotes. `more` is true if further words
+    follow that only the shell can expand. `assignments` holds the `NAME=value` words before the
+    command.
+    """
 
     words: tuple[str, ...]
     more: bool = False
@@ -64,7 +71,11 @@ class Command(NamedTuple):
 
 
 def commands(script: str) -> list[Command]:
-    """Also each redirection to or from a file, and each statement such as an assignment."""
+    """Returns the simple commands in a script, or raises `Unparsed`.
+
+    Each redirection to or from a file, and each statement such as an assignment, also counts as a
+    command.
+    """
     if len(script) > COMMAND_BYTES or not re.sub(r"[\t\n]", "", script).isprintable():
         raise Unparsed
     source = script.encode()
@@ -80,6 +91,7 @@ def _bash() -> Language:
 
 
 def _walk(node: Node, depth: int) -> Iterator[Command]:
+    """Yields the commands in a node of the syntax tree, and checks the node's syntax."""
     kind, text, children = node.type, _text(node), node.children
     if not node.is_named:
         _require(text == kind and text not in ("``", "((", "$["))
@@ -121,12 +133,20 @@ def _walk(node: Node, depth: int) -> Iterator[Command]:
 
 
 def _nests(backticks: str) -> bool:
-    """Bash finds the closing backtick before it looks at quotes or comments."""
+    """Returns whether a backtick substitution holds a backslash, a backtick or a `#`.
+
+    The parser may misread such text, because Bash finds the closing backtick before it looks at
+    quotes or comments.
+    """
     return re.search(r"[\\`#]", backticks[1:-1]) is not None
 
 
 def _check_gaps(node: Node) -> None:
-    """Words are apart, parts of a word are not, and a new line or a comment ends a command."""
+    """Checks that the text between a node's children is what Bash would expect there.
+
+    Words must be separated by blanks, and the parts of one word must not be. A command cannot
+    contain a line break or a comment, because either would end the command.
+    """
     source, start = node.text or b"", node.start_byte
     for before, after in pairwise(node.children):
         gap = source[before.end_byte - start : after.start_byte - start].decode()
@@ -149,17 +169,19 @@ def _command(node: Node) -> Command:
     assigned = tuple(_text(each) for each in node.children if each.type == "variable_assignment")
     words = [*(name.children if name else ()), *node.children_by_field_name("argument")]
     command = _literal_command(words)
-    _require(" " not in "".join(command.words[:1]))  # It would pass for a program and an argument.
+    # A program name with a space in it would look to the rules like a program and an argument.
+    _require(" " not in "".join(command.words[:1]))
     return command._replace(assignments=assigned)
 
 
 def _literal_command(words: list[Node], *before: str) -> Command:
+    """Builds a command from `before` and the words up to the first word that Bash would expand."""
     known = [str(word) for word in takewhile(lambda w: w is not None, map(_literal, words))]
     return Command((*before, *known), more=len(known) < len(words))
 
 
 def _literal(word: Node) -> str | None:
-    """The word without its quotes, unless Bash would expand some of it."""
+    """Returns the word without its quotes, or None if Bash would expand any part of the word."""
     text = _text(word)
     for part in word.children if word.type == "concatenation" else [word]:
         if part.type == "string":

@@ -1,4 +1,4 @@
-"""What a call of a built-in tool acts on, for the rules to judge."""
+"""Finds what a call of a built-in tool acts on, so that permission rules can be matched to it."""
 
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from . import file_access as paths
 
 
 def subjects(tool: ToolSpec, arguments: JsonObject, workspace: str | None) -> tuple[Subject, ...]:
+    """Returns the commands or paths that a call acts on, or `UNKNOWN` if they cannot be found."""
     if tool.builtin == "Bash" and isinstance(command := arguments.get("command"), str):
         return command_subjects.subjects(command) or (UNKNOWN,)
     name = _path(tool.kind, arguments)
@@ -21,6 +22,7 @@ def subjects(tool: ToolSpec, arguments: JsonObject, workspace: str | None) -> tu
 
 
 def objection(tool: str, arguments: JsonObject, confinement: Confinement) -> str | None:
+    """Returns the reason why the file tool named `tool` would refuse the call's path, or None."""
     if tool not in (*READERS, *WRITERS):
         return None
     if not isinstance(name := _path(tool, arguments), str):

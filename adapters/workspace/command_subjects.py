@@ -1,4 +1,7 @@
-"""What a shell command amounts to, for the rules: each command in it, and those behind them."""
+"""Finds the commands in a shell script that permission rules are matched against.
+
+These include the commands that another command runs, such as the `rm` in `sudo rm`.
+"""
 
 import re
 from collections.abc import Iterator
@@ -12,12 +15,14 @@ WRAPPERS = frozenset(
     | {"command", "builtin", "exec", "coproc", "xargs", "busybox", "!"}
 )
 SHELLS = frozenset({"bash", "sh", "dash", "zsh", "ksh"})
+# If one command can be read in more ways than this, the whole script counts as unknown.
 READINGS = 200
 _GIT_OPTIONS_WITH_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env")
 _UNKNOWN = Command((), more=True)
 
 
 def subjects(script: str) -> tuple[Subject, ...]:
+    """Returns a subject for each command in the script, and an alias for each inner command."""
     found = []
     for command in _parsed(script):
         found.append(_subject(command))
@@ -43,7 +48,10 @@ def _subject(command: Command) -> Subject:
 
 
 def _inner_commands(command: Command) -> Iterator[Command]:
-    """The commands that this one is another way to run."""
+    """Yields the commands that this command is another way to run, one level deep.
+
+    For example, `X=1 rm a`, `/bin/rm a`, `sudo rm a` and `sh -c 'rm a'` each yield `rm a`.
+    """
     program, *arguments = command.words or ("",)
     if command.assignments:
         yield command._replace(assignments=())
@@ -67,7 +75,11 @@ def _inner_commands(command: Command) -> Iterator[Command]:
 
 
 def _wrapped(arguments: list[str], *, more: bool) -> Iterator[Command]:
-    """Any word may be the program, up to the first that cannot be an option or its value."""
+    """Yields each command that a wrapper such as `sudo` might run with these arguments.
+
+    The wrapper's options are not known, so any word may be the program, up to the first word that
+    cannot be an option or an option's value.
+    """
     for at, word in enumerate(arguments):
         if re.match(r"-\w*S|--split-string", word):
             yield _UNKNOWN
@@ -79,7 +91,11 @@ def _wrapped(arguments: list[str], *, more: bool) -> Iterator[Command]:
 
 
 def _scripts(arguments: list[str], *, more: bool) -> Iterator[Command]:
-    """What a shell reads from a file is beyond the rules. What it is handed is not."""
+    """Yields the commands that a shell such as `bash` runs with these arguments.
+
+    The rules do not apply to the content of a script file. They do apply to a script that is passed
+    with `-c`, and a script that comes from standard input counts as unknown.
+    """
     operands = [word for word in arguments if not word.startswith(("-", "+"))]
     options = "".join(word for word in arguments if re.fullmatch(r"-[a-zA-Z]+", word))
     if not operands or "s" in options or (more and "c" in options):

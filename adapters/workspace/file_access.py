@@ -1,4 +1,4 @@
-"""The folder that file tools are confined to."""
+"""Confines the file tools to a workspace, and finds the paths that permission rules match."""
 
 import errno
 import os
@@ -15,7 +15,7 @@ from .no_follow import descend, open_in, replace_in
 from .protection import PROTECTED, Protection
 from .worktree_paths import in_worktree, project_of
 
-# A search enters these only when it starts inside one.
+# A search skips these folders, unless it starts inside one of them.
 GENERATED = frozenset(
     {".venv", "venv", "node_modules", "__pycache__", ".tox", ".nox"}
     | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
@@ -24,7 +24,11 @@ PATH_CHARACTERS = 4096
 
 
 class Workspace:
-    """Turns a model's paths into files, and refuses any that are protected or lead outside."""
+    """Gives access to the files in one folder, by the paths that a model supplies.
+
+    A path that is protected or leads outside `root` is refused. `called` is how error messages
+    refer to the folder.
+    """
 
     def __init__(
         self, root: Path | None, confinement: Confinement, called: str = "the workspace"
@@ -37,7 +41,10 @@ class Workspace:
         self._called = called
 
     def locate(self, name: str | Path, *, writing: bool = False) -> Path:
-        """The real path, which need not exist. A refusal does not tell what exists outside."""
+        """Checks that a path may be used, and returns its real path, which need not exist.
+
+        A refusal does not reveal whether anything exists outside the workspace.
+        """
         written, real = _written_and_real(self._given, self._root, name)
         if not real.is_relative_to(self._root):
             raise NotAllowed(f"{name} is outside {self._called}.")
@@ -49,29 +56,31 @@ class Workspace:
         return real
 
     def resolve(self, name: str | Path) -> Path:
-        """The real path of something that exists."""
+        """Returns the real path as `locate` does, but raises `NotFound` if nothing exists there."""
         path = self.locate(name)
         with self._translate_read_errors(name), self._open_parent(path) as (folder, leaf):
             self._status(name, folder, leaf)
         return path
 
     def name(self, path: Path) -> str:
-        """How a path is shown: relative, and valid Unicode whatever its bytes are."""
+        """Returns a path for display: relative, and valid Unicode whatever its bytes are."""
         return _shown(path.relative_to(self._root))
 
     def open(self, name: str | Path) -> TextIOWrapper:
-        """A regular text file, with its BOM and its style of line ending out of sight."""
+        """Opens a regular text file as UTF-8, without its BOM and with line endings normalised."""
         return TextIOWrapper(self.open_bytes(name), encoding="utf-8-sig", errors="replace")
 
     def open_bytes(self, name: str | Path) -> BufferedReader:
-        """A regular text file as it is."""
+        """Opens a regular text file to read its exact bytes. A binary file is refused."""
         path = self.locate(name)
         with self._translate_read_errors(name), self._open_parent(path) as (folder, leaf):
             _require_file(name, self._status(name, folder, leaf))
             descriptor = open_in(folder, leaf)
             opened = os.fstat(descriptor)
             if self._protection.is_linked(opened):
-                # It came since the check. Closing it would drop the store's locks.
+                # A hard link to a protected file was put here after the check above. The descriptor
+                # stays open on purpose, because closing it would release this process's locks on
+                # the store.
                 raise NotAllowed(f"{name} {PROTECTED}.")
             try:
                 _require_file(name, opened)
@@ -83,7 +92,7 @@ class Workspace:
         return os.fdopen(descriptor, "rb")
 
     def write(self, name: str | Path, content: bytes) -> bool:
-        """Replaces a file in one step, making the folders on its way. Says whether it is new."""
+        """Writes a file atomically, with any missing folders. Returns whether the file is new."""
         path = self.locate(name, writing=True)
         if str(name).startswith("~/") or str(name).endswith("/"):
             raise InvalidInput(f"{name} does not name a file relative to {self._called}.")
@@ -105,7 +114,10 @@ class Workspace:
         return old is None
 
     def walk(self, name: str | Path, depth: int | None = None) -> Iterator[Path]:
-        """The regular files that a search may see under a folder, in order. Enters no link."""
+        """Yields, in sorted order, the regular files under a folder that a search may see.
+
+        A link to such a file is included, but a link to a folder is never entered.
+        """
         written, start = _written_and_real(self._given, self._root, name)
         if ".git" in self.locate(name).relative_to(self._root).parts:
             return
@@ -121,7 +133,7 @@ class Workspace:
                 yield path
 
     def conceals(self, name: str | Path) -> bool:
-        """Whether a search must skip a file, by this name or by its real one."""
+        """Returns whether a search must skip a file, by its given path or by its real path."""
         return any(map(self._conceals, set(_written_and_real(self._given, self._root, name))))
 
     def _leads_to_file(self, link: Path) -> bool:
@@ -132,7 +144,10 @@ class Workspace:
             return False
 
     def _entries(self, folder: Path) -> list[tuple[Path, int]]:
-        """What a search looks at in a folder, ordered so that whole paths come out sorted."""
+        """Returns the path and the file type of each entry in a folder that a search may visit.
+
+        The entries are ordered so that `walk` yields whole paths in sorted order.
+        """
         kept = []
         with suppress(OSError), descend(self._root, folder) as opened, os.scandir(opened) as found:
             for entry in found:
@@ -147,12 +162,13 @@ class Workspace:
 
     @contextmanager
     def _open_parent(self, path: Path, *, make: bool = False) -> Iterator[tuple[int, str]]:
-        """The open folder that holds a real path, and the path's name in it."""
+        """Opens the folder that holds a real path, and yields its descriptor and the last name."""
         folder, leaf = (path, ".") if path == self._root else (path.parent, path.name)
         with descend(self._root, folder, make=make) as descriptor:
             yield descriptor, leaf
 
     def _status(self, name: str | Path, folder: int, leaf: str) -> os.stat_result:
+        """Returns a file's status. Refuses symbolic links, and hard links to protected files."""
         status = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
         if stat.S_ISLNK(status.st_mode):
             raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
@@ -171,7 +187,11 @@ class Workspace:
 
 
 def subjects(workspace: Path, name: str) -> tuple[Subject, ...]:
-    """What rules are matched against: the real path in the workspace, then its other names."""
+    """Returns the subjects that permission rules are matched against for a path.
+
+    The first subject is the real path relative to the workspace, or `UNKNOWN` for a path outside
+    the workspace. The others are aliases: the other ways to write the same path.
+    """
     try:
         root = Path(os.path.realpath(workspace))
         written, real = _written_and_real(workspace, root, name)
@@ -190,7 +210,11 @@ def subjects(workspace: Path, name: str) -> tuple[Subject, ...]:
 
 
 def _written_and_real(given: Path, root: Path, name: str | Path) -> tuple[Path, Path]:
-    """A path as written, and with its links followed. Both are absolute and free of `..`."""
+    """Returns a path as it was written, and the same path with its links resolved.
+
+    Both paths are absolute and contain no `..`. `given` is the workspace's path as it was
+    configured, and `root` is the workspace's real path.
+    """
     if len(str(name)) > PATH_CHARACTERS:
         raise InvalidInput(f"A path has at most {PATH_CHARACTERS} characters.")
     try:
@@ -205,6 +229,7 @@ def _written_and_real(given: Path, root: Path, name: str | Path) -> tuple[Path, 
 
 
 def _spellings(path: Path, root: Path) -> Iterator[Path]:
+    """Yields a path in each form that applies: relative to `root`, absolute, and under `~`."""
     with suppress(ValueError):
         yield path.relative_to(root)
     yield path

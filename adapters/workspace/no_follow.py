@@ -1,4 +1,4 @@
-"""File operations that follow no link, whatever is swapped in while they run."""
+"""File operations that never follow a symbolic link, even one that appears while they run."""
 
 import os
 import stat
@@ -12,7 +12,10 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 @contextmanager
 def descend(root: Path, folder: Path, *, make: bool = False) -> Iterator[int]:
-    """Opens a folder one step at a time from the root. `make` never makes the root itself."""
+    """Opens `folder` one path component at a time from `root`, and yields its descriptor.
+
+    With `make`, missing folders are created, but never the root itself.
+    """
     descriptor = os.open(root, _FOLDER)
     try:
         for step in folder.relative_to(root).parts:
@@ -27,12 +30,20 @@ def descend(root: Path, folder: Path, *, make: bool = False) -> Iterator[int]:
 
 
 def open_in(folder: int, name: str) -> int:
-    """Neither follows a link nor waits on a pipe that has just taken the file's place."""
+    """Opens a file for reading in the folder whose descriptor is `folder`.
+
+    If a link or a named pipe has just replaced the file, the call neither follows the link nor
+    blocks on the pipe.
+    """
     return os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
 
 
 def replace_in(folder: int, name: str, content: bytes, old: os.stat_result | None) -> None:
-    """Puts the whole content in place or none of it, with the old file's mode and owner."""
+    """Writes a file atomically in the folder whose descriptor is `folder`.
+
+    `old` is the status of the file that is being replaced, if any. The new file gets that file's
+    mode, without setuid and setgid, and its owner if the system allows that.
+    """
     draft = f".retinue-{token_hex(8)}.tmp"
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     descriptor = os.open(draft, flags, 0o600 if old else 0o666, dir_fd=folder)

@@ -1,4 +1,4 @@
-"""What file tools leave alone inside a workspace: the store, policy and git's own files."""
+"""Decides which files in a workspace are protected: the store, policy files and git's own files."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -15,10 +15,10 @@ PROTECTED = "holds the store or sets policy, so file tools leave it alone"
 
 
 class Protection:
-    """Judges by names, in any letter case, and by inodes. It opens no file.
+    """Recognises protected files by name, in any letter case, and by inode.
 
-    Closing a file drops every lock that the process holds on it: one look inside the store would
-    let other processes corrupt it.
+    It never opens a file. Closing a file releases every lock that the process holds on that file,
+    so opening and closing the store even once would let other processes corrupt the store.
     """
 
     def __init__(self, root: Path, protected: Iterable[Path]) -> None:
@@ -33,7 +33,7 @@ class Protection:
         self._keys = {_key(place) for place in self._places}
 
     def objection(self, path: Path, *, writing: bool = False) -> str | None:
-        """Why a path under the root is out of bounds, if it is."""
+        """Returns why file tools may not use a path under the root, or None if they may."""
         relative, keys = path.relative_to(self._root), self._keys
         if inside := in_worktree(relative):
             if writing:
@@ -50,7 +50,7 @@ class Protection:
         return None
 
     def is_linked(self, file: os.stat_result) -> bool:
-        """Whether a file is a protected one under another name."""
+        """Returns whether a file is a hard link to a protected file."""
         return file.st_nlink > 1 and (file.st_dev, file.st_ino) in self._inodes
 
     @cached_property
@@ -69,10 +69,12 @@ class Protection:
 
 
 def _key(path: Path) -> str:
+    """Returns a path in a form for prefix comparison: case-folded, and ending in a slash."""
     return f"{str(path).casefold().rstrip('/')}/"
 
 
 def _files(place: Path) -> Iterator[Path]:
+    """Yields the file at `place`, or all the files under that folder except those in worktrees."""
     if not os.path.isdir(place):  # noqa: PTH112
         yield place
     for folder, folders, files in os.walk(place):
@@ -82,7 +84,7 @@ def _files(place: Path) -> Iterator[Path]:
 
 
 def _is_database(path: Path) -> bool:
-    """Whether this is the default store, or any SQLite database that is open in WAL mode."""
+    """Returns whether a file is part of the default store or of an open SQLite WAL database."""
     if path.parent.name.lower() == ".retinue" and path.name.lower().startswith("store.db"):
         return True
     database = str(path).rpartition("-")[0] if path.name.endswith(SQLITE_SUFFIXES) else path

@@ -1,4 +1,4 @@
-"""Where agents' worktrees are kept in a checkout."""
+"""Works out from a path which checkout or which agent's worktree the path belongs to."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,7 @@ WORKTREE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}")
 
 
 class InWorktree(NamedTuple):
-    """The path `main/.retinue/worktrees/name/rest`."""
+    """A path in an agent's worktree, split into the parts `main/.retinue/worktrees/name/rest`."""
 
     main: Path
     name: str
@@ -21,7 +21,10 @@ class InWorktree(NamedTuple):
 
 
 def in_worktree(path: Path) -> InWorktree | None:
-    """The innermost agent's worktree that a path is in, going by its text alone."""
+    """Splits a path at the innermost agent's worktree that contains it, or returns None.
+
+    Only the text of the path is examined, and not the file system.
+    """
     parts = path.parts
     for at in reversed(range(len(parts) - 2)):
         if parts[at : at + 2] == WORKTREES and WORKTREE_NAME.fullmatch(parts[at + 2]):
@@ -30,15 +33,19 @@ def in_worktree(path: Path) -> InWorktree | None:
 
 
 def is_checkout(folder: Path) -> bool:
-    """Not for an empty `.git`, such as the mount point that a killed sandbox leaves behind."""
+    """Returns whether a folder is the top of a git checkout.
+
+    An empty `.git` folder does not count, because a killed sandbox can leave such a mount point
+    behind.
+    """
     return (folder / ".git").is_file() or (folder / ".git" / "HEAD").exists()
 
 
 def project_of(folder: Path) -> Path:
-    """The top of the checkout that the folder is in, or else the folder."""
+    """Returns the top of the checkout that contains the folder, or the folder if there is none."""
     return next(filter(is_checkout, (folder, *folder.parents)), folder)
 
 
 def main_checkout(folder: Path) -> Path:
-    """The project, or for a folder in an agent's worktree, the one that this was made from."""
+    """Returns the checkout that an agent's worktree belongs to, or else `project_of(folder)`."""
     return inside.main if (inside := in_worktree(folder)) else project_of(folder)
