@@ -43,7 +43,9 @@ def shape_of(kind: Any) -> str:
     if origin in (Union, UnionType):
         return "|".join(sorted(map(shape_of, arguments)))
     if own := _fields_of(origin):
-        described = (f"{name}:{shape_of(hint)}={_plain(default)}" for name, hint, default in own)
+        described = (
+            f"{name}:{shape_of(hint)}={_default_text(default)}" for name, hint, default in own
+        )
         return f"{{{','.join(described)}}}"
     return f"{getattr(origin, '__name__', origin)}[{','.join(map(shape_of, arguments))}]"
 
@@ -61,5 +63,5 @@ def _fields_of(kind: Any) -> list[tuple[str, Any, object]]:
     return []
 
 
-def _plain(default: object) -> str:
+def _default_text(default: object) -> str:
     return repr(default) if isinstance(default, str | int | float | None) else ""

@@ -110,17 +110,17 @@ def save_snapshot_if_due(tables: ProjectionStore, agent: Agent, version_before: 
 
 
 def save_snapshot(tables: ProjectionStore, agent: Agent) -> None:
-    tables.save_snapshot(agent.id, _heading() + _CODEC.dump_json(agent))
+    tables.save_snapshot(agent.id, _snapshot_prefix() + _CODEC.dump_json(agent))
 
 
 def read_snapshot(tables: ProjectionStore, agent_id: str) -> Agent | None:
     """None unless there is a snapshot of today's version. The events then give the state."""
-    snapshot, heading = tables.snapshot(agent_id), _heading()
+    snapshot, prefix = tables.snapshot(agent_id), _snapshot_prefix()
     with suppress(ValidationError):
-        if snapshot and snapshot.startswith(heading):
-            return _CODEC.validate_json(snapshot.removeprefix(heading))
+        if snapshot and snapshot.startswith(prefix):
+            return _CODEC.validate_json(snapshot.removeprefix(prefix))
     return None
 
 
-def _heading() -> bytes:
+def _snapshot_prefix() -> bytes:
     return f"{snapshot_version()}\n".encode()

@@ -34,13 +34,13 @@ MANIFEST, SCRATCH, CURRENT = "export.json", ".retinue-scratch", "current"
 
 
 class TableFormat(NamedTuple):
-    """`convert` returns the file that holds a sheet's rows in this format."""
+    """`convert` returns the file that holds a staged table's rows in this format."""
 
     name: str
     convert: Callable[[StagedTable], Path]
 
 
-JSON_LINES = TableFormat("jsonl", lambda sheet: sheet.path)
+JSON_LINES = TableFormat("jsonl", lambda staged: staged.path)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +72,7 @@ def export_tables(
     progress: Callable[[int], None] = lambda position: None,
 ) -> Exported:
     """Call it within one read transaction."""
-    with writing_to(target), _alone_in(target):
+    with writing_to(target), _locked(target):
         folder = _ExportFolder(target, form, contents)
         folder.check(tables)
         try:
@@ -80,9 +80,9 @@ def export_tables(
             tabulation, added = Tabulation(tables), Counter(dict.fromkeys(contents, 0))
             while part := _next_part(tables, tabulation, folder, progress):
                 added.update(folder.add(*part))
-            with folder.sheets() as sheets:
-                sheets.add(tabulation.current(alive))
-            return Exported(folder.position, dict(added), folder.set_current(sheets))
+            with folder.staged_tables() as staged_tables:
+                staged_tables.add(tabulation.current(alive))
+            return Exported(folder.position, dict(added), folder.set_current(staged_tables))
         finally:
             shutil.rmtree(target / SCRATCH, ignore_errors=True)
 
@@ -94,16 +94,16 @@ def _next_part(
     progress: Callable[[int], None],
 ) -> tuple[StagedTables, Row] | None:
     position, last = folder.position, None
-    with folder.sheets() as sheets:
-        while sheets.size < PART_BYTES and (rows := tables.log(position, EVENTS_AT_A_TIME)):
+    with folder.staged_tables() as staged_tables:
+        while staged_tables.size < PART_BYTES and (rows := tables.log(position, EVENTS_AT_A_TIME)):
             for last in rows:
-                sheets.add(tabulation.settled(last))
+                staged_tables.add(tabulation.settled(last))
             progress(position := rows[-1].position)
-    return (sheets, last) if last else None
+    return (staged_tables, last) if last else None
 
 
 @contextmanager
-def _alone_in(target: Path) -> Iterator[None]:
+def _locked(target: Path) -> Iterator[None]:
     if target.exists() and not target.is_dir():
         raise InvalidInput(f"{target} is a file; the tables go into a folder")
     target.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -153,11 +153,13 @@ class _ExportFolder:
             (self._target / table).mkdir(exist_ok=True)
             self._part(table, self._manifest.parts.get(table, 0) + 1).unlink(missing_ok=True)
 
-    def sheets(self) -> StagedTables:
+    def staged_tables(self) -> StagedTables:
         return StagedTables(self._scratch, self._contents)
 
-    def add(self, sheets: StagedTables, last: Row) -> dict[str, int]:
-        drafts = {sheet.table: self._form.convert(sheet) for sheet in sheets if sheet.rows}
+    def add(self, staged_tables: StagedTables, last: Row) -> dict[str, int]:
+        drafts = {
+            staged.table: self._form.convert(staged) for staged in staged_tables if staged.rows
+        }
         if self._has_current:  # A row that has ended must not be there twice, even for a moment.
             for table in self._contents.keys() - {"agents"}:
                 self._empty_current(table)
@@ -167,12 +169,12 @@ class _ExportFolder:
             publish(draft, self._part(table, parts[table]))
         reached = {"position": last.position, "hash": public_event(last).hash, "parts": dict(parts)}
         self._save(self._manifest.model_copy(update=reached))
-        return {sheet.table: sheet.rows for sheet in sheets}
+        return {staged.table: staged.rows for staged in staged_tables}
 
-    def set_current(self, sheets: StagedTables) -> dict[str, int]:
-        for sheet in sheets:
-            publish(self._form.convert(sheet), self._file(sheet.table, CURRENT))
-        return {sheet.table: sheet.rows for sheet in sheets}
+    def set_current(self, staged_tables: StagedTables) -> dict[str, int]:
+        for staged in staged_tables:
+            publish(self._form.convert(staged), self._file(staged.table, CURRENT))
+        return {staged.table: staged.rows for staged in staged_tables}
 
     def _empty_current(self, table: str) -> None:
         if (current := self._file(table, CURRENT)).exists():

@@ -45,18 +45,18 @@ def parquet() -> Iterator[TableFormat]:
         yield TableFormat("parquet", partial(_convert, connection))
 
 
-def _convert(connection: duckdb.DuckDBPyConnection, sheet: StagedTable) -> Path:
-    types = ", ".join(f"'{each.name}': '{each.type}'" for each in columns(sheet.table))
-    draft = sheet.path.with_suffix(".draft")
+def _convert(connection: duckdb.DuckDBPyConnection, staged: StagedTable) -> Path:
+    types = ", ".join(f"'{each.name}': '{each.type}'" for each in columns(staged.table))
+    draft = staged.path.with_suffix(".draft")
     # DuckDB takes a path for a pattern or a URL, so it is given descriptors.
-    with sheet.path.open("rb") as source, draft.open("wb") as sink:
+    with staged.path.open("rb") as source, draft.open("wb") as sink:
         try:
             connection.execute(
                 f"""COPY (
                     FROM read_json(
                         '/dev/fd/{source.fileno()}', format = 'newline_delimited',
                         columns = {{{types}}},
-                        maximum_object_size = {max(sheet.longest, _SMALLEST_BUFFER)})
+                        maximum_object_size = {max(staged.longest, _SMALLEST_BUFFER)})
                 ) TO '/dev/fd/{sink.fileno()}' (
                     FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE_BYTES '16MB',
                     USE_TMP_FILE false)"""

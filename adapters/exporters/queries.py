@@ -57,13 +57,13 @@ class QueryDatabase:
 
     def ask(self, query: str) -> QueryResult:
         with _as_bad_input():
-            found = self._apart(self._connection.sql, query)
-            names = _distinct(found.columns)
+            found = self._in_thread(self._connection.sql, query)
+            names = _unique_names(found.columns)
             cells = ", ".join(
                 f"to_json({(_AS_TIME if kind.id.startswith('timestamp') else '#{}').format(place)})"
                 for place, kind in enumerate(found.types, 1)
             )
-            self._apart(self._connection.execute, found.project(cells).sql_query())
+            self._in_thread(self._connection.execute, found.project(cells).sql_query())
             return QueryResult(names, self._rows(names))
 
     def close(self) -> None:
@@ -72,11 +72,11 @@ class QueryDatabase:
 
     def _rows(self, names: list[str]) -> Iterator[dict[str, Any]]:
         with _as_bad_input():
-            while rows := self._apart(self._connection.fetchmany, ROWS_AT_A_TIME):
+            while rows := self._in_thread(self._connection.fetchmany, ROWS_AT_A_TIME):
                 for row in rows:
-                    yield dict(zip(names, map(_plain, row), strict=True))
+                    yield dict(zip(names, map(_parse_cell, row), strict=True))
 
-    def _apart(self, work: Callable[[A], T], argument: A) -> T:
+    def _in_thread(self, work: Callable[[A], T], argument: A) -> T:
         """A thread that is inside DuckDB may not hear Ctrl-C until the query ends."""
         pending = self._thread.submit(work, argument)
         try:
@@ -102,7 +102,7 @@ def checked(query: str) -> tuple[str, Contents]:
 
     Most mistakes are found here, before any of the log is read.
     """
-    query = _unterminated(query.encode(errors="replace").decode())
+    query = _without_terminator(query.encode(errors="replace").decode())
     with _as_bad_input(), connect(enable_external_access=False) as connection:
         if not _only_reads(connection, query):
             raise InvalidInput("give one query that only reads, such as: SELECT * FROM agents")
@@ -114,7 +114,7 @@ def checked(query: str) -> tuple[str, Contents]:
     return query, dict.fromkeys(TABLES.keys() & re.findall(r"\w+", query.lower()) or TABLES, True)
 
 
-def _unterminated(query: str) -> str:
+def _without_terminator(query: str) -> str:
     encoded = query.encode()
     for offset, kind in reversed(duckdb.tokenize(query)):
         if kind != duckdb.token_type.comment and not encoded.startswith(b";", offset):
@@ -134,12 +134,12 @@ def _only_reads(connection: duckdb.DuckDBPyConnection, query: str) -> bool:
     return connection.extract_statements(query)[0].type in _READING
 
 
-def _plain(cell: str | None) -> Any:
+def _parse_cell(cell: str | None) -> Any:
     """JSON has no NaN and no infinity."""
     return cell and json.loads(cell, parse_constant=lambda _: None)
 
 
-def _distinct(names: list[str]) -> list[str]:
+def _unique_names(names: list[str]) -> list[str]:
     taken: list[str] = []
     for name in names:
         free, number = name, 0

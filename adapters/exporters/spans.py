@@ -47,7 +47,7 @@ class Tracer:
     """Use it within one read transaction."""
 
     def __init__(self, tables: ProjectionStore, wording: TextDetail) -> None:
-        self._tables, self._wording = tables, wording
+        self._tables, self._text_detail = tables, wording
         self._tabulation, self._directory = Tabulation(tables), Directory(tables)
         self._entry = lru_cache(4096)(self._read_entry)
         self.position = 0
@@ -76,7 +76,7 @@ class Tracer:
             for time in self._logged_times(entry):
                 earliest, latest = min(earliest, time), max(latest, time)
         span = _span(root.id, root.id, None, earliest, latest)
-        yield _as(span, "invoke_workflow", label, {"gen_ai.workflow.name": label})
+        yield _named(span, "invoke_workflow", label, {"gen_ai.workflow.name": label})
         for entry in self._directory.select(tree):
             for row in self._tabulation.unfinished(entry):
                 yield from self._spans_of(row, latest)
@@ -96,7 +96,7 @@ class Tracer:
     def _spans_of(self, row: AnyRow, latest: str | None) -> Iterator[Span]:
         if not isinstance(row, RunRow | ModelCallRow | ToolCallRow):
             return
-        parent = self._above(row) if isinstance(row, RunRow) else row.run_id or row.root_id
+        parent = self._parent_of(row) if isinstance(row, RunRow) else row.run_id or row.root_id
         end = row.ended_at or latest or row.started_at
         span = _span(row.root_id, row.id, parent, row.started_at, end)
         _set(span, {"gen_ai.conversation.id": row.agent_id})
@@ -108,7 +108,7 @@ class Tracer:
         else:
             yield self._tool_call(span, row)
 
-    def _above(self, run: RunRow) -> str:
+    def _parent_of(self, run: RunRow) -> str:
         """With no call, the first run of the nearest ancestor that has one, or else the tree."""
         if run.parent_call_id:
             return run.parent_call_id
@@ -128,12 +128,12 @@ class Tracer:
             "gen_ai.provider.name": _PROVIDERS.get(entry.provider or "", "retinue"),
             "gen_ai.agent.id": run.agent_id,
             "gen_ai.agent.name": name,
-            "gen_ai.output.messages": self._said(run.output, run.stop_reason),
+            "gen_ai.output.messages": self._output_messages(run.output, run.stop_reason),
             "retinue.run.id": run.id,
             "retinue.agent_type": entry.agent_type,
             "retinue.outcome": run.status,
         }
-        return _as(span, "invoke_agent", name, attributes)
+        return _named(span, "invoke_agent", name, attributes)
 
     def _model_call(self, span: Span, call: ModelCallRow) -> Span:
         provider = self._entry(call.agent_id).provider or ""
@@ -150,7 +150,7 @@ class Tracer:
             "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
             "gen_ai.request.model": model,
             "gen_ai.response.finish_reasons": [call.outcome] if answered and call.outcome else None,
-            "gen_ai.output.messages": self._said(call.output, call.outcome),
+            "gen_ai.output.messages": self._output_messages(call.output, call.outcome),
             "retinue.outcome": call.outcome,
         }
         if answered or call.outcome == "usage":
@@ -162,7 +162,7 @@ class Tracer:
                 "retinue.cost_usd": call.cost_usd,
             }
             _set(span, usage)
-        return _as(span, "chat", model, attributes)
+        return _named(span, "chat", model, attributes)
 
     def _tool_call(self, span: Span, call: ToolCallRow) -> Span:
         if call.outcome == "error":
@@ -174,7 +174,7 @@ class Tracer:
             "gen_ai.tool.call.result": self._content(call.result),
             "retinue.outcome": call.outcome,
         }
-        return _as(span, "execute_tool", call.name, attributes)
+        return _named(span, "execute_tool", call.name, attributes)
 
     def _fail(self, span: Span, kind: str, message: str | None) -> None:
         span.status.code = Status.STATUS_CODE_ERROR
@@ -182,12 +182,12 @@ class Tracer:
         _set(span, {"error.type": kind})
 
     def _label(self, entry: Entry) -> str | None:
-        return None if self._wording == "nothing" else entry.label
+        return None if self._text_detail == "nothing" else entry.label
 
     def _content(self, text: str | None) -> str | None:
-        return text if self._wording == "content" else None
+        return text if self._text_detail == "content" else None
 
-    def _said(self, text: str | None, reason: str | None) -> str | None:
+    def _output_messages(self, text: str | None, reason: str | None) -> str | None:
         if not self._content(text):
             return None
         parts = [{"type": "text", "content": text}]
@@ -214,7 +214,7 @@ def _span(root: str, own: str, parent: str | None, start: str, end: str) -> Span
     )
 
 
-def _as(span: Span, operation: str, subject: str | None, attributes: Attributes) -> Span:
+def _named(span: Span, operation: str, subject: str | None, attributes: Attributes) -> Span:
     span.name = f"{operation} {subject}" if subject else operation
     _set(span, {"gen_ai.operation.name": operation, **attributes})
     return span
@@ -224,19 +224,19 @@ def _set(span: Span, attributes: Attributes) -> None:
     for key, value in attributes.items():
         if value is None:
             continue
-        holder = span.attributes.add(key=key).value
+        attribute = span.attributes.add(key=key).value
         match value:
             case str():
-                holder.string_value = value
+                attribute.string_value = value
             case bool():
-                holder.bool_value = value
+                attribute.bool_value = value
             case int():
-                holder.int_value = value
+                attribute.int_value = value
             case float():
-                holder.double_value = value
+                attribute.double_value = value
             case list():
                 for each in value:
-                    holder.array_value.values.add(string_value=each)
+                    attribute.array_value.values.add(string_value=each)
 
 
 def _digest(kind: str, name: str) -> bytes:

@@ -32,18 +32,22 @@ class StagedTables(ExitStack):
         self.size = 0
         self._by_type = {}
         for table, with_text in contents.items():
-            sheet = StagedTable(table, scratch / f"{table}.lines")
+            staged = StagedTable(table, scratch / f"{table}.lines")
             blanks = {each.name: None for each in columns(table) if each.is_text and not with_text}
-            self._by_type[TABLES[table]] = sheet, blanks, self.enter_context(sheet.path.open("wb"))
+            self._by_type[TABLES[table]] = (
+                staged,
+                blanks,
+                self.enter_context(staged.path.open("wb")),
+            )
 
     def __iter__(self) -> Iterator[StagedTable]:
-        return (sheet for sheet, _, _ in self._by_type.values())
+        return (staged for staged, _, _ in self._by_type.values())
 
     def add(self, rows: Iterable[AnyRow]) -> None:
         for row in rows:
             if wanted := self._by_type.get(type(row)):
-                sheet, blanks, file = wanted
+                staged, blanks, file = wanted
                 line = orjson.dumps(row._asdict() | blanks, option=orjson.OPT_APPEND_NEWLINE)
                 self.size += (size := file.write(line))
-                sheet.rows += 1
-                sheet.longest = max(sheet.longest, size)
+                staged.rows += 1
+                staged.longest = max(staged.longest, size)

@@ -39,7 +39,7 @@ STREAMS_IN_MEMORY = 50_000
 # The log takes any integer, and a column does not.
 MOST_TOKENS = 2**63 - 1
 
-_Lasting = TypeVar("_Lasting", RunRow, ModelCallRow, ToolCallRow)
+_TimedRow = TypeVar("_TimedRow", RunRow, ModelCallRow, ToolCallRow)
 _ANSWERS: dict[type[e.DomainEvent], tuple[str, str]] = {
     e.PlanApproved: ("plan", "allow"),
     e.PlanRefused: ("plan", "deny"),
@@ -97,7 +97,7 @@ class Tabulation:
                 yield stream.run._replace(**UNFINISHED.model_dump() if entry.imported else {})
             yield from filter(None, (stream.asking, *stream.calls.values()))
 
-    def call_behind(self, record: Record) -> str | None:
+    def call_that_caused(self, record: Record) -> str | None:
         """Another loop's call is recorded after what it did, in the same commit."""
         for row in self._tables.log(record.position, 1, [e.CallMade.type]):
             with suppress(Damaged):
@@ -145,8 +145,8 @@ class _Stream:
 
     def fold(self, record: Record) -> Iterator[AnyRow]:
         event = record.event
-        if folder := _FOLDERS.get(event.type.partition(".")[0]):
-            yield from folder(self, record, event)
+        if fold_event := _FOLDS.get(event.type.partition(".")[0]):
+            yield from fold_event(self, record, event)
 
     def _agent(self, record: Record, event: e.DomainEvent) -> Iterator[AnyRow]:
         match event:
@@ -155,7 +155,7 @@ class _Stream:
                 if parent and step is not None and call is not None:
                     self.parent_call = ids.call_id(parent, step, call)
                 elif record.cause == "call":
-                    self.parent_call = self.log.call_behind(record)
+                    self.parent_call = self.log.call_that_caused(record)
             case e.PresetChanged():
                 self.preset = event.preset
             case e.TurnStarted():
@@ -184,7 +184,7 @@ class _Stream:
                 else:
                     self.output_is_whole = False
             case e.RunAbandoned() if run:
-                yield from self._answered(record, "unanswered")
+                yield from self._end_request(record, "unanswered")
                 yield _ended(run, record, status="abandoned", error_code=event.reason, output=None)
             case e.RunEnded() if run:
                 self.run = None
@@ -196,23 +196,25 @@ class _Stream:
             case e.ModelRequested():
                 self.asking = self._model_call(record, event.step, event.attempt)
             case e.ModelResponded():
-                yield from self._answered(record, event.finish, event.usage, text_of(event.parts))
+                yield from self._end_request(
+                    record, event.finish, event.usage, text_of(event.parts)
+                )
                 made = (part for part in event.parts if part.type == "tool_call")
                 for index, call in enumerate(made):
-                    self._ask(record, event.step, index, call.name, call.arguments)
+                    self._open_tool_call(record, event.step, index, call.name, call.arguments)
             case e.ContextReplaced():
-                for row in self._answered(record, "summary", event.usage):
+                for row in self._end_request(record, "summary", event.usage):
                     yield row._replace(output=event.summary)
             case e.ModelFailed():
-                yield from self._answered(record, "failed", text=event.text, error=event.error)
+                yield from self._end_request(record, "failed", text=event.text, error=event.error)
             case e.ProviderAsked():
-                self._ask(record, event.step, 0, event.name, event.arguments)
+                self._open_tool_call(record, event.step, 0, event.name, event.arguments)
             case e.ProviderProgressed(part=part):
-                self._said(part.text if part and part.type == "text" else "")
+                self._set_output(part.text if part and part.type == "text" else "")
             case e.ProviderFinished():
-                self._said(event.text, partly=event.stop_reason != "completed")
-        apart = e.ProviderProgressed | e.ProviderFinished | e.UsageAdded
-        if isinstance(event, apart) and event.usage != NO_USAGE:
+                self._set_output(event.text, partly=event.stop_reason != "completed")
+        reports_usage = e.ProviderProgressed | e.ProviderFinished | e.UsageAdded
+        if isinstance(event, reports_usage) and event.usage != NO_USAGE:
             row = self._model_call(record, None, None)
             yield _ended(row, record, outcome="usage", **_tokens(event.usage))
 
@@ -255,7 +257,7 @@ class _Stream:
         where = (_id_of(record), self.id, self.root, self.run and self.run.id)
         return ModelCallRow(*where, step, attempt, self.model, record.time)
 
-    def _answered(
+    def _end_request(
         self,
         record: Record,
         outcome: str,
@@ -264,17 +266,17 @@ class _Stream:
         error: str | None = None,
     ) -> Iterator[ModelCallRow]:
         asking, self.asking = self.asking, None
-        self._said(text, partly=outcome == "failed")
+        self._set_output(text, partly=outcome == "failed")
         if asking:
             yield _ended(
                 asking, record, outcome=outcome, output=text, error=error, **_tokens(usage)
             )
 
-    def _said(self, text: str, *, partly: bool = False) -> None:
+    def _set_output(self, text: str, *, partly: bool = False) -> None:
         if self.run and text.strip() and not (partly and self.output_is_whole):
             self.run, self.output_is_whole = self.run._replace(output=text), not partly
 
-    def _ask(
+    def _open_tool_call(
         self, record: Record, step: int, index: int, name: str, arguments: JsonObject | str
     ) -> None:
         where = (ids.call_id(self.id, step, index), self.id, self.root, self.run and self.run.id)
@@ -296,7 +298,7 @@ class _Stream:
 
 
 # By the noun of an event's type.
-_FOLDERS: dict[str, Callable[[_Stream, Record, e.DomainEvent], Iterator[AnyRow]]] = {
+_FOLDS: dict[str, Callable[[_Stream, Record, e.DomainEvent], Iterator[AnyRow]]] = {
     **dict.fromkeys(("agent", "preset", "turn", "message"), _Stream._agent),
     "run": _Stream._run,
     **dict.fromkeys(("model", "context", "provider", "usage"), _Stream._model),
@@ -309,7 +311,7 @@ def _id_of(record: Record) -> str:
     return f"{record.stream}-v{record.version}"
 
 
-def _ended(row: _Lasting, record: Record, **ending: Any) -> _Lasting:
+def _ended(row: _TimedRow, record: Record, **ending: Any) -> _TimedRow:
     lasted = datetime.fromisoformat(record.time) - datetime.fromisoformat(row.started_at)
     return row._replace(ended_at=record.time, seconds=lasted.total_seconds(), **ending)
 

@@ -26,7 +26,7 @@ class BlankEventCheck:
         self.erasures: list[Erasure] = []
         self._unexplained: dict[str, _ErasedTree] = {}
 
-    def concern(self, agent: Agent, row: Row) -> bool:
+    def applies_to(self, agent: Agent, row: Row) -> bool:
         return is_erased(row) or agent.phase in (_BLANK, _ERASED)
 
     def fold(self, agent: Agent, row: Row) -> None:
@@ -35,9 +35,9 @@ class BlankEventCheck:
         if is_blank(row) and (agent.version == 0 or agent.phase == _BLANK):
             check_order(row, agent.version)
             root, agent.hash = check_blank_row(row, agent.hash)
-            remains = self._unexplained.setdefault(root, _ErasedTree(row.stream))
-            remains.agents += row.version == 1
-            remains.events += 1
+            tree = self._unexplained.setdefault(root, _ErasedTree(row.stream))
+            tree.agents += row.version == 1
+            tree.events += 1
             agent.phase = _BLANK
         elif is_blank(row):
             raise Damaged(f"{where} has been blanked, and no erasure is on record")
@@ -45,19 +45,19 @@ class BlankEventCheck:
             raise Damaged(f"{where} has a body, and those before it have been blanked")
         else:
             record = next_record(row, agent.version, agent.hash)
-            erasure, left = erasure_of(record), self._unexplained.pop(row.stream, _ErasedTree(""))
-            if (left.agents, left.events) != (erasure.agents, erasure.events) or not left.events:
+            erasure, tree = erasure_of(record), self._unexplained.pop(row.stream, _ErasedTree(""))
+            if (tree.agents, tree.events) != (erasure.agents, erasure.events) or not tree.events:
                 raise Damaged(
-                    f"{where} erased {erasure.events} events, and {left.events} are blank"
+                    f"{where} erased {erasure.events} events, and {tree.events} are blank"
                 )
             self.erasures.append(erasure)
             agent.phase, agent.hash = _ERASED, record.hash
         agent.version = row.version
 
     def unexplained(self) -> Iterator[tuple[str, str]]:
-        for root, remains in self._unexplained.items():
+        for root, tree in self._unexplained.items():
             yield (
-                remains.stream,
-                f"{remains.events} events of the tree {root} have been blanked,"
+                tree.stream,
+                f"{tree.events} events of the tree {root} have been blanked,"
                 " and no erasure is on record",
             )

@@ -59,7 +59,7 @@ def cite(tables: ProjectionStore, entry: Entry) -> Iterator[Citation]:
     received = _received_runs(tables, entry)
     children = list(Directory(tables).select(Selection(parent=entry.id)))
     cited: list[tuple[Entry, list[Record] | Damaged]] = [
-        (child, _cited(tables, child)) for child in children
+        (child, _records_to_cite(tables, child)) for child in children
     ]
     retried = {
         header.retry_of
@@ -88,7 +88,7 @@ def _received_runs(tables: ProjectionStore, parent: Entry) -> set[str]:
     return received
 
 
-def _cited(tables: ProjectionStore, child: Entry) -> list[Record] | Damaged:
+def _records_to_cite(tables: ProjectionStore, child: Entry) -> list[Record] | Damaged:
     kinds = (e.AgentSpawned, e.ReportSent, e.RunEnded)
     try:
         records = [

@@ -23,7 +23,7 @@ from .blanks import BlankEventCheck
 AGENTS_IN_MEMORY = 5_000
 PROBLEMS_LISTED = 1_000
 BEFORE_ANY_POSITION = -(2**63) - 1
-_STALE = "; if the log is right, `retinue rebuild` mends this"
+_REBUILD_HINT = "; if the log is right, `retinue rebuild` mends this"
 _LINKING = index_keys.INDEXED | {
     *(e.ChildAdded, e.AgentSpawned, e.ReportSent, e.MailSent, e.TeammateAdded, e.TeammateJoined),
     *(e.MessageAccepted, e.RunEnded),
@@ -54,20 +54,20 @@ def verify(
     tables: ProjectionStore, scratch: ProjectionStore, expect: str | None = None
 ) -> Verification:
     expected_at = None if expect is None else _position_of(expect)
-    check = _Check(tables, scratch)
+    verifier = _Verifier(tables, scratch)
     events, position, running = 0, 0, sha256()
     earlier = f"0-{running.hexdigest()}"
     for row in log_rows(tables, BEFORE_ANY_POSITION):
         events, position = events + 1, row.position
-        running.update(f"{position} {check.row(row)}\n".encode())
+        running.update(f"{position} {verifier.row(row)}\n".encode())
         if position == expected_at:
             earlier = f"{position}-{running.hexdigest()}"
-    check.finish()
-    problems = list(check.problems.values())
+    verifier.finish()
+    problems = list(verifier.problems.values())
     if expect is not None and earlier != expect.strip().lower():
         reason = f"the log up to position {expected_at} is not the one that the digest was taken of"
         problems.append(Problem(None, None, reason))
-    digest, erased = f"{position}-{running.hexdigest()}", tuple(check.blanks.erasures)
+    digest, erased = f"{position}-{running.hexdigest()}", tuple(verifier.blanks.erasures)
     return Verification(not problems, events, digest, tuple(problems), erased)
 
 
@@ -84,7 +84,7 @@ def _pages(tables: ProjectionStore) -> Iterator[list[EntryRow]]:
         after = rows[-1].path
 
 
-class _Check:
+class _Verifier:
     def __init__(self, tables: ProjectionStore, scratch: ProjectionStore) -> None:
         self.problems: dict[str, Problem] = {}
         self.blanks = BlankEventCheck()
@@ -101,7 +101,7 @@ class _Check:
         try:
             if row.position < 1:
                 raise Damaged(f"event {row.version} has the impossible position {row.position}")
-            if self.blanks.concern(agent, row):
+            if self.blanks.applies_to(agent, row):
                 self.blanks.fold(agent, row)
                 return agent.hash
             record = fold(agent, row)
@@ -140,19 +140,19 @@ class _Check:
                     self._problem(row.id, 1, "the directory lists this agent, but it has no events")
         if not self.problems and self._tables.count_bookmarks() != self._scratch.count_bookmarks():
             self.problems[""] = Problem(
-                None, None, f"a bookmark points to no event of its name{_STALE}"
+                None, None, f"a bookmark points to no event of its name{_REBUILD_HINT}"
             )
 
     def _agent(self, row: Row) -> Agent:
         if agent := self._agents.get(row.stream):
             return agent
-        agent = self._agents[row.stream] = self._set_aside(row) or Agent(row.stream, "")
+        agent = self._agents[row.stream] = self._reload(row) or Agent(row.stream, "")
         if len(self._agents) > AGENTS_IN_MEMORY:
             for oldest in list(islice(self._agents.values(), AGENTS_IN_MEMORY // 10)):
                 save_snapshot(self._scratch, self._agents.pop(oldest.id))
         return agent
 
-    def _set_aside(self, row: Row) -> Agent | None:
+    def _reload(self, row: Row) -> Agent | None:
         """Almost nothing follows the end of a one-shot, so that is folded again and not saved."""
         if row.version == 1:
             return None
@@ -182,15 +182,15 @@ class _Check:
 
     def _broken_links(self, records: list[Record]) -> Iterator[tuple[Record, str]]:
         """What one stream says of another is always said from both sides, in one commit."""
-        halves: dict[tuple[str, ...], tuple[Record, str]] = {}
+        unmatched: dict[tuple[str, ...], tuple[Record, str]] = {}
         for record in (each for each in records if type(each.event) in _LINKING):
             for link, missing in self._links(record):
-                if halves.pop(link, None) is None:
-                    halves[link] = record, missing
+                if unmatched.pop(link, None) is None:
+                    unmatched[link] = record, missing
             for name in index_keys.keys_of(record.event):
                 if self._tables.bookmark(record.stream, name) != record.version:
-                    yield record, f"the bookmark {name} does not point to it{_STALE}"
-        yield from halves.values()
+                    yield record, f"the bookmark {name} does not point to it{_REBUILD_HINT}"
+        yield from unmatched.values()
 
     def _links(self, record: Record) -> Iterator[tuple[tuple[str, ...], str]]:
         event, stream = record.event, record.stream
@@ -223,7 +223,7 @@ class _Check:
         stored = refolded if found == row else found and Entry.from_row(found)
         stream, version = refolded.id, refolded.version
         if stored is None:
-            self._problem(stream, version, f"the directory lacks this agent{_STALE}")
+            self._problem(stream, version, f"the directory lacks this agent{_REBUILD_HINT}")
         elif version == 0:
             self._problem(stream, 1, "its parent added this agent, but it has no events")
         elif stored.version > version:
@@ -231,18 +231,22 @@ class _Check:
                 stream, version + 1, f"it is missing: the stream had {stored.version} events"
             )
         elif found and found[:-1] != row[:-1] and stored == refolded:
-            self._problem(stream, version, f"the directory files it in the wrong place{_STALE}")
+            self._problem(
+                stream, version, f"the directory files it in the wrong place{_REBUILD_HINT}"
+            )
         elif found != row and stored != refolded:
             # The totals of an ancestor are bound to differ when a descendant is damaged.
             if stored.hash != refolded.hash or not (self.problems and refolded.descendants):
-                self._problem(stream, version, f"the directory disagrees with the log{_STALE}")
+                self._problem(
+                    stream, version, f"the directory disagrees with the log{_REBUILD_HINT}"
+                )
         elif version >= SNAPSHOT_EVERY and stream not in self.problems:
             agent = self._agents.get(stream) or read_snapshot(self._scratch, stream)
             try:
                 if load_agent(self._tables, stored) != agent:
                     raise Damaged("it gives another state")
             except Damaged as damage:
-                self._problem(stream, version, f"its snapshot is wrong: {damage}{_STALE}")
+                self._problem(stream, version, f"its snapshot is wrong: {damage}{_REBUILD_HINT}")
 
     def _problem(self, stream: str, version: int, reason: str) -> None:
         known = self.problems.get(stream)

@@ -57,10 +57,10 @@ def objections(
             authority = Authority.of(policy)
             for _ in range(entry.depth):
                 authority = authority.inherited()
-            yield from _to_agent(tables, entry, (*managed, *authority.layers), inspect)
+            yield from _agent_objections(tables, entry, (*managed, *authority.layers), inspect)
 
 
-def _to_agent(
+def _agent_objections(
     tables: ProjectionStore, entry: Entry, granting: tuple[Layer, ...], inspect: Inspect
 ) -> Iterator[Objection]:
     preset_of = cache(partial(read_preset, tables, entry.root))

@@ -18,7 +18,7 @@ from ...domain.values.messages import (
     ToolResult,
 )
 from ...domain.values.wording import Wording
-from .framing import as_summary, as_told
+from .framing import as_summary, render_message
 
 # The events of a stream after one version, up to another.
 History = Callable[[str, int, int], Iterable[e.DomainEvent]]
@@ -47,10 +47,10 @@ class Conversation:
         # For each message, the version that completed it.
         self.origins: list[int] = []
         self.replaced, self.version, self.turn_began = replaced, 0, 0
-        self._summarised = 0
+        self._to_skip = 0
         if replaced:
             self.add(Message(role="user", parts=(as_summary(replaced.summary, wording),)))
-            self.version, self._summarised = replaced.upto, replaced.plus
+            self.version, self._to_skip = replaced.upto, replaced.plus
         # The tokens that the model last counted, and how many messages those were of.
         self.counted = 0, 0
         self._history = history
@@ -70,7 +70,7 @@ class Conversation:
         elif type(event) is e.TurnStarted or type(event) is e.MessageRead:
             self.turn_began = self.version if type(event) is e.TurnStarted else self.turn_began
             for message in event.read:
-                self.add(self._as_read(self._take(message)))
+                self.add(self._user_message(self._take(message)))
         elif type(event) is e.ResourceReady and event.note:
             self._note = event.note
         elif type(event) is e.ModelResponded:
@@ -91,8 +91,8 @@ class Conversation:
             self.add(Message(role="assistant", parts=(Text(text=event.text),)))
 
     def add(self, message: Message) -> None:
-        if self._summarised:
-            self._summarised -= 1
+        if self._to_skip:
+            self._to_skip -= 1
         else:
             self.messages.append(message)
             self.origins.append(self.version)
@@ -102,8 +102,8 @@ class Conversation:
         if self.replaced is None:
             self._digest, self._digested = seed._digest.copy(), seed._digested
             self.counted = seed.counted
-        taken = seed.messages[self._summarised :]
-        self._summarised -= len(seed.messages) - len(taken)
+        taken = seed.messages[self._to_skip :]
+        self._to_skip -= len(seed.messages) - len(taken)
         self.messages += taken
         self.origins += [1] * len(taken)
         self._call_ids = seed._call_ids.copy()
@@ -121,10 +121,10 @@ class Conversation:
         self._digested = len(self.messages)
         return sha256(toolset.digest + self._digest.digest()).hexdigest()[:32]
 
-    def _as_read(self, message: e.MessageAccepted) -> Message:
+    def _user_message(self, message: e.MessageAccepted) -> Message:
         before = [Text(text=text) for text in (self._note, message.preface) if text]
         self._note = None
-        return Message(role="user", parts=(*before, *as_told(message, self.wording)))
+        return Message(role="user", parts=(*before, *render_message(message, self.wording)))
 
     def _take(self, message_id: str) -> e.MessageAccepted:
         if message_id in self._unread:
@@ -140,10 +140,10 @@ class Conversation:
         for message_id in message_ids:
             self._unread.pop(message_id, None)
 
-    def _add_response(self, said: Iterable[ResponsePart]) -> None:
+    def _add_response(self, response: Iterable[ResponsePart]) -> None:
         parts: list[Part] = []
         self._calls, self._results = [], {}
-        for part in said:
+        for part in response:
             if part.type == "tool_call":
                 self._calls.append(self._well_formed(part))
                 parts.append(self._calls[-1])

@@ -8,7 +8,7 @@ from ...domain.values.messages import PromptPart, Text, text_of
 from ...domain.values.wording import Wording
 
 
-def as_told(message: MessageAccepted, wording: Wording) -> tuple[PromptPart, ...]:
+def render_message(message: MessageAccepted, wording: Wording) -> tuple[PromptPart, ...]:
     if message.kind in REQUESTS:
         return message.parts
     facts: dict[str, Any] = {"from": message.sender, "label": message.sender_label}
@@ -20,7 +20,7 @@ def as_told(message: MessageAccepted, wording: Wording) -> tuple[PromptPart, ...
         )
     if message.envelope:
         facts |= message.envelope.model_dump()
-    written = ((name, _written(fact)) for name, fact in facts.items())
+    written = ((name, _attribute_text(fact)) for name, fact in facts.items())
     attributes = " ".join(f'{name}="{escape(fact)}"' for name, fact in written if fact)
     envelope = message.envelope
     framed = wording.frame.format(
@@ -36,7 +36,7 @@ def as_summary(summary: str, wording: Wording) -> Text:
     return Text(text=wording.summary.format(text=escape(summary, quote=False)))
 
 
-def _written(fact: object) -> str:
+def _attribute_text(fact: object) -> str:
     if isinstance(fact, tuple):
         return ", ".join(map(str, fact))
     return str(fact).lower() if isinstance(fact, bool) else str(fact or "")

@@ -32,15 +32,19 @@ def plan(conversation: Conversation, toolset: Toolset, window: int, *, refused: 
     if room < SMALLEST_ROOM or size(conversation, toolset) < toolset.tokens + FULL * room:
         return None
     messages, ends = conversation.messages, conversation.ends()
-    last = len(messages) - 1 if refused else _first_needed(conversation)
-    cuts = [at for at in range(_first(conversation) + 1, last + 1) if messages[at].role != "tool"]
+    last = len(messages) - 1 if refused else _first_to_keep(conversation)
+    cuts = [
+        at
+        for at in range(_first_after_summary(conversation) + 1, last + 1)
+        if messages[at].role != "tool"
+    ]
     if not cuts:
         return None
     kept_from = ends[-1] - min(KEPT * room, ends[-1] / 3)
     enough = bisect_left(cuts, kept_from, key=ends.__getitem__)
     # More than one request can hold is summarised in instalments.
     most = bisect_right(cuts, INSTALMENT * room, key=ends.__getitem__) - 1
-    upto, plus = _place(conversation, cuts[max(min(enough, most), 0)])
+    upto, plus = _cut_before(conversation, cuts[max(min(enough, most), 0)])
     return Cut(upto=upto, plus=plus, room=room)
 
 
@@ -48,12 +52,12 @@ def asked(conversation: Conversation, at: Cut | None) -> Conversation:
     """What a request holds. For a summary that is text alone, which needs no tool to be known."""
     if at is None:
         return conversation
-    older = conversation.messages[: _index(conversation, at)]
+    older = conversation.messages[: _index_of_cut(conversation, at)]
     wording = conversation.wording
     overhead = len(wording.summariser) + len(wording.summary_request) + 100
     allowed = int(FULL * at.room) * BYTES_PER_TOKEN - overhead
-    pieces = [_written(message, wording) for message in older]
-    longest = _fair_share([len(piece.encode()) + 1 for piece in pieces], allowed)
+    pieces = [_message_as_text(message, wording) for message in older]
+    longest = _length_limit([len(piece.encode()) + 1 for piece in pieces], allowed)
     shortened = [truncate(piece, longest, wording) for piece in pieces]
     transcript = truncate("\n".join(shortened), allowed, wording)
     request = Conversation(wording)
@@ -62,12 +66,12 @@ def asked(conversation: Conversation, at: Cut | None) -> Conversation:
     return request
 
 
-def _first(conversation: Conversation) -> int:
+def _first_after_summary(conversation: Conversation) -> int:
     """The index of the first message that is no summary."""
     return int(conversation.replaced is not None)
 
 
-def _first_needed(conversation: Conversation) -> int:
+def _first_to_keep(conversation: Conversation) -> int:
     """No summary can stand for an attachment of the open turn. Failing that, the last message."""
     messages = conversation.messages
     for at in range(bisect_left(conversation.origins, conversation.turn_began), len(messages)):
@@ -76,28 +80,28 @@ def _first_needed(conversation: Conversation) -> int:
     return len(messages) - 1
 
 
-def _place(conversation: Conversation, index: int) -> tuple[int, int]:
+def _cut_before(conversation: Conversation, index: int) -> tuple[int, int]:
     """The `upto` and `plus` of a cut before this message."""
     origins, before = conversation.origins, conversation.replaced
     start = bisect_left(origins, origins[index])
-    if start > _first(conversation):
+    if start > _first_after_summary(conversation):
         return origins[start - 1], index - start
     return (before.upto, before.plus + index - start) if before else (0, index)
 
 
-def _index(conversation: Conversation, at: Cut) -> int:
+def _index_of_cut(conversation: Conversation, at: Cut) -> int:
     before = conversation.replaced
     earlier = before.plus if before and before.upto == at.upto else 0
     return bisect_right(conversation.origins, at.upto) + at.plus - earlier
 
 
-def _written(message: Message, wording: Wording) -> str:
-    lines = (_as_text(part, wording) for part in message.parts)
+def _message_as_text(message: Message, wording: Wording) -> str:
+    lines = (_part_as_text(part, wording) for part in message.parts)
     said = escape("\n".join(filter(None, lines)), quote=False)
     return wording.said.format(role=message.role, text=said)
 
 
-def _as_text(part: Part, wording: Wording) -> str:
+def _part_as_text(part: Part, wording: Wording) -> str:
     if part.type == "tool_call":
         return wording.tool_called.format(
             name=part.name, arguments=to_json(part.arguments).decode()
@@ -110,7 +114,7 @@ def _as_text(part: Part, wording: Wording) -> str:
     return part.text if part.type == "text" else ""
 
 
-def _fair_share(lengths: list[int], total: int) -> int:
+def _length_limit(lengths: list[int], total: int) -> int:
     """The length to which the longest must be cut so that all of them fit."""
     for taken, length in enumerate(sorted(lengths)):
         if length > (share := total // (len(lengths) - taken)):

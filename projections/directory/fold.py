@@ -126,12 +126,12 @@ class Directory:
         return entry
 
     def _add_child(self, parent: Entry, child: str, ordinal: int, route: e.Route) -> Entry:
-        for holder in self._changing(parent.id):
-            holder.descendants += 1
+        for above in self._lineage_to_update(parent.id):
+            above.descendants += 1
         path = child_path(parent, ordinal)
         return self._add(Entry(child, parent.root, path, parent.id, parent.depth + 1, route))
 
-    def _changing(self, agent_id: str) -> list[Entry]:
+    def _lineage_to_update(self, agent_id: str) -> list[Entry]:
         lineage = self.lineage(agent_id)
         for entry in lineage:
             self._changed[entry.id] = entry
@@ -140,8 +140,8 @@ class Directory:
     def _set_run(self, entry: Entry, run: str | None) -> None:
         change = (run is not None) - (entry.run is not None)
         if change and entry.parent:
-            for holder in self._changing(entry.parent):
-                holder.live_descendants += change
+            for above in self._lineage_to_update(entry.parent):
+                above.live_descendants += change
         entry.run = run
         if run is None:
             entry.engine, entry.run_usage, entry.run_worktrees = None, NO_USAGE, ()
@@ -150,10 +150,10 @@ class Directory:
 
     def _spend(self, entry: Entry, usage: Usage) -> None:
         entry.usage += usage
-        for holder in self._changing(entry.id):
-            holder.tree_usage += usage
-            if holder.run:
-                holder.run_usage += usage
+        for above in self._lineage_to_update(entry.id):
+            above.tree_usage += usage
+            if above.run:
+                above.run_usage += usage
 
     def _described(self, entry: Entry, event: e.AgentDescribed) -> None:
         entry.label, entry.agent_type = event.label, event.agent_type
@@ -260,10 +260,10 @@ class Directory:
         if event.kind == "worktree":
             before = entry.worktree
             entry.worktree = event.checkout.shown if event.checkout else None
-            for holder in self._changing(entry.id):
-                others = [each for each in holder.run_worktrees if each != before]
-                if holder.run:
-                    holder.run_worktrees = tuple(filter(None, (*others, entry.worktree)))
+            for above in self._lineage_to_update(entry.id):
+                others = [each for each in above.run_worktrees if each != before]
+                if above.run:
+                    above.run_worktrees = tuple(filter(None, (*others, entry.worktree)))
 
     def _tool_started(self, entry: Entry, event: e.ToolStarted) -> None:
         if event.awaits is None and event.attempt == 1:

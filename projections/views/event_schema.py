@@ -12,7 +12,7 @@ from .events import Event
 _PROSE = ("title", "description", "default")
 
 
-class _Plain(GenerateJsonSchema):
+class _WrittenFieldsRequired(GenerateJsonSchema):
     def field_is_required(self, field: Any, total: bool) -> bool:
         """Every field is always written, unless it was declared with `values.added`."""
         return field.get("serialization_exclude_if") is None
@@ -23,7 +23,7 @@ def event_schema() -> JsonObject:
     adapters: list[tuple[str, JsonSchemaMode, TypeAdapter[Any]]] = [
         (name, "serialization", TypeAdapter(kind)) for name, kind in EVENT_TYPES.items()
     ]
-    references, shared = TypeAdapter.json_schemas(adapters, schema_generator=_Plain)
+    references, shared = TypeAdapter.json_schemas(adapters, schema_generator=_WrittenFieldsRequired)
     definitions = shared["$defs"]
     for (name, _), reference in references.items():
         definitions[name] = definitions.pop(reference["$ref"].rpartition("/")[2])

@@ -92,13 +92,13 @@ def _after_line(delimiter: str, script: str, position: int) -> int:
 
 def _attempted(script: str) -> set[Kind]:
     kinds: set[Kind] = set()
-    rehearsed: set[Kind] = set()
+    dry_runs: set[Kind] = set()
     for words in _simple_commands(script):
         if kind := _kind(words):
             dry = "--dry-run" in words or (kind == "push" and any(map(_SHORT_N.fullmatch, words)))
-            (rehearsed if dry else kinds).add(kind)
+            (dry_runs if dry else kinds).add(kind)
     # A rehearsed push prints what a real one does, so beside one no output is evidence.
-    return kinds - (rehearsed & {"push"})
+    return kinds - (dry_runs & {"push"})
 
 
 def _kind(words: list[str]) -> Kind | None:

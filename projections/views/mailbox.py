@@ -10,7 +10,7 @@ from ...domain.values.base import JsonObject
 from ...domain.values.messages import text_of
 from ...domain.values.results import Status, Worktree
 from ...domain.values.wording import WORDING
-from ..conversation.framing import as_told
+from ..conversation.framing import render_message
 from ..resume import read_record
 from ..tables import ProjectionStore
 
@@ -56,5 +56,5 @@ def _shown(record: Record) -> Mail:
         notice.ending.status if notice else None,
         notice.worktrees if notice else (),
         message.envelope.model_dump(mode="json") if message.envelope else None,
-        text_of(as_told(message, WORDING)),
+        text_of(render_message(message, WORDING)),
     )

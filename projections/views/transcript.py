@@ -29,9 +29,9 @@ class Transcript:
 
 
 def read_transcript(tables: ProjectionStore, entry: Entry) -> Transcript:
-    agent, results, holdings = Agent(entry.id, entry.root), [], ResourceHistory()
+    agent, results, resource_history = Agent(entry.id, entry.root), [], ResourceHistory()
     for record, agent in read_records(tables, entry):
-        holdings.apply(record)
+        resource_history.apply(record)
         if isinstance(record.event, RunEnded) and agent.result:
             results.append(agent.result)
     if agent.imported and (run := agent.run) and agent.reached:
@@ -42,5 +42,5 @@ def read_transcript(tables: ProjectionStore, entry: Entry) -> Transcript:
     history = partial(stored_events, tables)
     conversation = load_conversation(history, WORDING, entry.id, entry.version)
     messages = tuple(conversation.messages)
-    resources = holdings.of(agent, len(messages))
+    resources = resource_history.of(agent, len(messages))
     return Transcript(messages, tuple(results), len(agent.inbox), resources, operations(messages))
