@@ -1,4 +1,4 @@
-"""The store as it was at an earlier commit."""
+"""Shows the store as it was at an earlier commit."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -12,7 +12,12 @@ from .tables import ProjectionStore, log_rows
 
 
 class StoreAsOf:
-    """A store that shows the log up to `position`, beside projections refolded into `scratch`."""
+    """A `ProjectionStore` that hides every event after a given moment.
+
+    The constructor finds the last whole commit at or before `moment`, and sets `position` to the
+    end of that commit. It folds the log up to that position into `scratch`. Afterwards, events are
+    read from `tables` and projections from `scratch`.
+    """
 
     def __init__(
         self, tables: ProjectionStore, scratch: ProjectionStore, moment: int | datetime
@@ -47,9 +52,10 @@ class StoreAsOf:
 
 
 def commits(tables: ProjectionStore) -> Iterator[tuple[list[Row], str]]:
-    """The rows of each commit, and its time. An unreadable row goes with those after it.
+    """Yields the rows of each commit, together with the commit's time.
 
-    An erased tree has no past either.
+    An unreadable row is grouped with the rows after it. The rows of erased trees are left out, so
+    an erased tree does not appear in a view of the past either.
     """
     rows, time = [], ""
     for row in filterfalse(is_erased, log_rows(tables)):
@@ -67,7 +73,10 @@ def commits(tables: ProjectionStore) -> Iterator[tuple[list[Row], str]]:
 
 
 def as_moment(moment: int | datetime | str) -> int | datetime:
-    """A position, or a time. One that names no zone is in UTC, as the log's times are."""
+    """Parses and validates a position in the log or a time.
+
+    A time without a zone is taken to be in UTC, like the times in the log.
+    """
     try:
         if isinstance(moment, str):
             moment = int(moment) if moment.strip().isdecimal() else datetime.fromisoformat(moment)

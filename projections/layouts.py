@@ -1,8 +1,9 @@
-"""The versions of the projections and of the snapshots.
+"""Computes the version strings of the stored projections and of the snapshots.
 
-Both are stored as JSON, by the names of private fields, and a missing key takes its default. State
-that was stored under other names would therefore be misread without any error. So each version
-holds a digest of the names, types and defaults, and changes by itself when one of those does.
+Both are stored as JSON whose keys are the names of private fields, and a missing key takes the
+field's default. State that was stored under other field names would therefore be misread without
+any error. To prevent that, each version includes a digest of the fields' names, types and defaults,
+so the version changes automatically when a field does.
 """
 
 from dataclasses import fields, is_dataclass
@@ -17,14 +18,14 @@ from ..domain.ids import digest
 from .directory.entries import Entry
 from .tables import Bookmark, EntryRow
 
-# Raise one of these by hand when a fold changes, and its fields do not.
+# Increase a revision by hand when you change what a fold computes without changing its fields.
 PROJECTIONS_REVISION = 1
 SNAPSHOT_REVISION = 1
 
 
 @cache
 def projections_version() -> str:
-    """The version of the directory and the bookmarks."""
+    """Returns the version of the directory and the bookmarks."""
     return f"{PROJECTIONS_REVISION}-{digest(shape_of(tuple[Entry, EntryRow, Bookmark]))}"
 
 
@@ -34,7 +35,11 @@ def snapshot_version() -> str:
 
 
 def shape_of(kind: Any) -> str:
-    """A text that says how values of the type are stored. It leaves out the names of classes."""
+    """Describes, as text, how values of a type are stored.
+
+    The text leaves out the names of classes that have fields, so renaming such a class does not
+    change a version.
+    """
     origin, arguments = get_origin(kind) or kind, get_args(kind)
     if origin is Annotated:
         return shape_of(arguments[0])
@@ -51,7 +56,7 @@ def shape_of(kind: Any) -> str:
 
 
 def _fields_of(kind: Any) -> list[tuple[str, Any, object]]:
-    """The name, the type and the default of each field of a model, a dataclass or a named tuple."""
+    """Lists the name, type and default of each field of a model, a dataclass or a named tuple."""
     if isinstance(kind, type) and issubclass(kind, BaseModel):
         return [(name, each.annotation, each.default) for name, each in kind.model_fields.items()]
     if is_dataclass(kind):

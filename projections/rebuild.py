@@ -1,4 +1,4 @@
-"""Drops every projection and folds the log again."""
+"""Drops the stored projections and computes them again from the log."""
 
 from dataclasses import dataclass
 
@@ -11,15 +11,19 @@ from .tables import ProjectionStore, log_rows
 
 @dataclass(frozen=True, slots=True)
 class Rebuilt:
+    """The result of a rebuild: the numbers of events and agents, and the ids of damaged agents."""
+
     events: int
     agents: int
     damaged: tuple[str, ...]
 
 
 def rebuild(tables: ProjectionStore, *, refuse_newer: bool = False) -> Rebuilt:
-    """Call it under the write lock. Snapshots come back by themselves as agents are used.
+    """Rebuilds the directory and the bookmarks. The caller must hold the write lock.
 
-    An agent with a newer version's events is marked as damaged, unless `refuse_newer` is set.
+    Snapshots are dropped and not rebuilt, because new snapshots are saved as agents are used. An
+    agent that has events from a newer version of Retinue is marked as damaged. With `refuse_newer`,
+    such an agent raises `Outdated` instead.
     """
     tables.reset_projections()
     directory = Directory(tables)
@@ -35,14 +39,16 @@ def rebuild(tables: ProjectionStore, *, refuse_newer: bool = False) -> Rebuilt:
 
 
 def refold(directory: Directory, row: Row, *, refuse_newer: bool = False) -> bool:
-    """Folds one row, or marks its agent as damaged and returns False."""
+    """Applies one row to the directory, or marks the row's agent as damaged and returns False."""
     entry = directory.find(row.stream)
     if entry is None and is_erased(row):
         return True
     try:
         if entry is None:
             record = next_record(row, 0, "")
-        elif entry.damage:  # What can still be read of it keeps its children in their place.
+        elif entry.damage:
+            # The readable events of a damaged agent are still applied, so that the agent's children
+            # keep their place in the tree.
             record = decode_row(row)
         else:
             record = next_record(row, entry.version, entry.hash)
@@ -52,6 +58,8 @@ def refold(directory: Directory, row: Row, *, refuse_newer: bool = False) -> boo
         directory.mark_damaged(row.stream, str(damage))
         return False
     directory.apply(record)
-    if record.last:  # An entry must have its label before it is first saved.
+    if record.last:
+        # Trimming saves entries, and an entry must have its label before it is first saved. So the
+        # cache is trimmed only at the end of a commit.
         directory.trim()
     return True

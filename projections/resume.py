@@ -1,4 +1,7 @@
-"""Resume state: an agent folded from its latest snapshot and the events after it."""
+"""Loads an agent's state from its latest snapshot and the events after that snapshot.
+
+This module also reads single events and presets, and saves snapshots.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,7 +23,10 @@ _CODEC = TypeAdapter(Agent)
 
 
 def load_agent(tables: ProjectionStore, entry: Entry, *, writing: bool = False) -> Agent:
-    """Raises `Damaged` unless the events are whole, in order, legal and as they were written."""
+    """Loads an agent's current state. With `writing`, also saves a snapshot if one is due.
+
+    Raises `Damaged` if an event is missing, out of order, illegal or altered.
+    """
     snapshot = read_snapshot(tables, entry.id) if entry.version >= SNAPSHOT_EVERY else None
     agent = snapshot or Agent(entry.id, entry.root)
     loaded_at = agent.version
@@ -33,6 +39,7 @@ def load_agent(tables: ProjectionStore, entry: Entry, *, writing: bool = False) 
 
 
 def fold(agent: Agent, row: Row) -> Record:
+    """Checks that the row is the agent's next event, and applies the event to the agent."""
     record = next_record(row, agent.version, agent.hash)
     try:
         agent.apply(record.event)
@@ -43,7 +50,7 @@ def fold(agent: Agent, row: Row) -> Record:
 
 
 def next_record(row: Row, version: int, previous: str) -> Record:
-    """Decodes the row that should follow the given version and hash of its stream."""
+    """Decodes a row, and checks that it follows the given version and hash of its stream."""
     check_order(row, version)
     return decode_row(row, previous)
 
@@ -56,6 +63,10 @@ def check_order(row: Row, version: int) -> None:
 def stored_events(
     tables: ProjectionStore, stream: str, after: int, until: int
 ) -> Iterator[DomainEvent]:
+    """Yields a stream's events after version `after`, up to and including version `until`.
+
+    Raises `Damaged` if an event is missing, out of order or altered.
+    """
     rows = stream_rows(tables, stream, max(after - 1, 0), until)
     version, previous = after, ""
     if 0 < after < until and (before := next(rows, None)):
@@ -69,7 +80,10 @@ def stored_events(
 
 
 def read_records(tables: ProjectionStore, entry: Entry) -> Iterator[tuple[Record, Agent]]:
-    """Each of an agent's events, with the one agent that they are being folded into."""
+    """Yields each of an agent's events, together with the agent's state after that event.
+
+    The same `Agent` object is yielded each time and is updated in place.
+    """
     agent = Agent(entry.id, entry.root)
     for row in stream_rows(tables, entry.id):
         yield fold(agent, row), agent
@@ -82,7 +96,11 @@ def _check_end(agent: Agent, entry: Entry) -> None:
 
 
 def read_record(tables: ProjectionStore, stream: str, version: int) -> Record | None:
-    """One event, held against its hash without reading all that came before it."""
+    """Reads one event, or returns None if the stream has no such version.
+
+    The event's hash is checked against the preceding row only, so the rest of the stream is not
+    read.
+    """
     rows = {row.version: row for row in tables.stream(stream, version - 2, 2)}
     if version not in rows:
         return None
@@ -94,6 +112,7 @@ def read_event(tables: ProjectionStore, stream: str, version: int) -> DomainEven
 
 
 def read_preset(tables: ProjectionStore, root: str, preset_id: str) -> Preset:
+    """Reads a preset from the root's stream, which holds all the presets of the tree."""
     version = tables.bookmark(root, index_keys.preset(preset_id))
     if version and isinstance(stored := read_event(tables, root, version), PresetStored):
         return stored.preset
@@ -101,7 +120,11 @@ def read_preset(tables: ProjectionStore, root: str, preset_id: str) -> Preset:
 
 
 def save_snapshot_if_due(tables: ProjectionStore, agent: Agent, version_before: int) -> None:
-    """The bigger the state, the rarer its snapshots, so that their cost per event stays flat."""
+    """Saves a snapshot if the agent has crossed a snapshot interval since `version_before`.
+
+    The interval grows with the size of the agent's state, so that the cost of snapshots per event
+    stays constant.
+    """
     calls = len(agent.turn.delegated) + len(agent.turn.pending) if agent.turn else 0
     tasks = len(agent.team.tasks) if agent.team else 0
     interval = max(SNAPSHOT_EVERY, 4 << (len(agent.inbox) + calls + tasks).bit_length())
@@ -114,7 +137,10 @@ def save_snapshot(tables: ProjectionStore, agent: Agent) -> None:
 
 
 def read_snapshot(tables: ProjectionStore, agent_id: str) -> Agent | None:
-    """None unless there is a snapshot of today's version. The events then give the state."""
+    """Returns the agent's snapshot, or None if there is no valid snapshot of the current version.
+
+    Without a snapshot, the caller computes the state from the events.
+    """
     snapshot, prefix = tables.snapshot(agent_id), _snapshot_prefix()
     with suppress(ValidationError):
         if snapshot and snapshot.startswith(prefix):

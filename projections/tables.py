@@ -1,4 +1,4 @@
-"""What the projections need from a database: the log to read, and tables of their own."""
+"""The interface that projections need from a database: the log, and tables of their own."""
 
 import sys
 from collections.abc import Collection, Iterator, Sequence
@@ -11,10 +11,14 @@ PAGE = 500
 
 
 class EntryRow(NamedTuple):
-    """A directory entry, with the few things that it is looked up by.
+    """A directory entry as it is stored: the columns used for lookups, and the entry as JSON.
 
-    `parent` is "" for a root. `owner` is None with no run, and "" when the run has no engine. An
-    agent `asks` while a call or a plan of its waits for approval.
+    - `parent` is "" for a root.
+    - `name` is a digest of the agent's label.
+    - `owner` is the engine that owns the agent's run. It is None if the agent has no run, and "" if
+      the run is queued or suspended.
+    - `asks` is 1 while one of the agent's tool calls or plans waits for approval.
+    - `state` is the JSON of the `Entry`.
     """
 
     id: str
@@ -29,6 +33,12 @@ class EntryRow(NamedTuple):
 
 
 class Bookmark(NamedTuple):
+    """An index row that says which event (`version`) of a stream has the lookup key `name`.
+
+    Bookmarks let Retinue find an event without reading its whole stream. The keys are defined in
+    `domain/events/index_keys.py`.
+    """
+
     stream: str
     name: str
     version: int
@@ -36,7 +46,11 @@ class Bookmark(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """Entries that meet every condition given, in pre-order. `within` and `after` are paths."""
+    """A query for the directory entries that meet all the given conditions, in pre-order.
+
+    `within` and `after` are entry paths: `within` selects a subtree, and `after` skips the entries
+    up to and including that path.
+    """
 
     parent: str | None = None
     within: str | None = None
@@ -52,13 +66,16 @@ class Selection:
 
 
 class ProjectionStore(Protocol):
-    def head(self) -> int:
-        """The last position, or 0."""
+    """A database that gives read access to the log, and stores the projections."""
 
-    def log(self, after: int, limit: int, types: Sequence[str] = ()) -> list[Row]: ...
+    def head(self) -> int:
+        """Returns the position of the last event, or 0 if the log is empty."""
+
+    def log(self, after: int, limit: int, types: Sequence[str] = ()) -> list[Row]:
+        """Returns up to `limit` rows after the position `after`, only of `types` if given."""
 
     def stream(self, stream: str, after: int, limit: int) -> list[Row]:
-        """`after` is a version."""
+        """Returns up to `limit` rows of one stream, after the version `after`."""
 
     def entry(self, agent_id: str) -> EntryRow | None: ...
 
@@ -66,7 +83,8 @@ class ProjectionStore(Protocol):
 
     def save_entries(self, rows: Sequence[EntryRow]) -> None: ...
 
-    def bookmark(self, stream: str, name: str) -> int | None: ...
+    def bookmark(self, stream: str, name: str) -> int | None:
+        """Returns the version of the stream's event that has the lookup key `name`, if any."""
 
     def count_bookmarks(self) -> int: ...
 
@@ -77,10 +95,11 @@ class ProjectionStore(Protocol):
     def save_snapshot(self, stream: str, state: bytes) -> None: ...
 
     def reset_projections(self) -> None:
-        """Drops the directory, the bookmarks and the snapshots, and makes them anew, empty."""
+        """Drops the directory, the bookmarks and the snapshots, and recreates them empty."""
 
 
 def log_rows(tables: ProjectionStore, after: int = 0) -> Iterator[Row]:
+    """Yields every row of the log after the position `after`, reading a page at a time."""
     while rows := tables.log(after, PAGE):
         yield from rows
         after = rows[-1].position
@@ -89,6 +108,7 @@ def log_rows(tables: ProjectionStore, after: int = 0) -> Iterator[Row]:
 def stream_rows(
     tables: ProjectionStore, stream: str, after: int = 0, until: int = sys.maxsize
 ) -> Iterator[Row]:
+    """Yields a stream's rows after version `after` and up to `until`, reading a page at a time."""
     while after < until:
         rows = tables.stream(stream, after, min(PAGE, until - after))
         yield from rows

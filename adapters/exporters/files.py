@@ -1,4 +1,4 @@
-"""Putting a finished file in its place, and saying why an export failed."""
+"""Moves finished export files into place, and reports write errors."""
 
 import os
 from collections.abc import Iterator
@@ -9,13 +9,14 @@ from ...domain.errors import RetinueError
 
 
 class ExportFailed(RetinueError):
-    """The disk or the receiver did not take the export. It can be run again."""
+    """The export could not be written to disk or delivered to its receiver. It can be run again."""
 
     code = "export_failed"
 
 
 @contextmanager
 def writing_to(target: Path) -> Iterator[None]:
+    """Turns an `OSError` inside the block into an `ExportFailed` that names the target."""
     try:
         yield
     except OSError as error:
@@ -23,7 +24,7 @@ def writing_to(target: Path) -> Iterator[None]:
 
 
 def publish(draft: Path, final: Path) -> None:
-    """Whole or not at all, and on disk before whatever is done next."""
+    """Renames a finished file atomically, and syncs it to disk before returning."""
     _sync(draft)
     draft.replace(final)
     _sync(final.parent)

@@ -1,8 +1,9 @@
-"""Keeps a folder of tables up to date with a store.
+"""Exports the analytics tables to a folder, adding to any earlier export in that folder.
 
-Rows that cannot change go into numbered parts, which are never rewritten. The rest go into each
-table's `current` file, which every export replaces. The manifest says how far the parts reach, so
-a part that it does not count is from an export that was killed.
+Each table has its own subfolder. Rows that cannot change go into numbered files, called parts,
+which are never rewritten. The other rows go into the table's `current` file, which every export
+replaces. The manifest records how many parts each table has, and the log position that they reach.
+A part that the manifest does not count was left by an export that was killed.
 """
 
 import fcntl
@@ -26,15 +27,19 @@ from ...projections.views.events import public_event
 from .files import publish, writing_to
 from .staging import Contents, StagedTable, StagedTables
 
-# A part is finished when the tables together have this much JSON.
+# A part is finished when the staged JSON of all the tables together reaches this size.
 PART_BYTES = 64 * 1024 * 1024
-# An event may be megabytes long.
+# This number is small because a single event can be megabytes long.
 EVENTS_AT_A_TIME = 50
 MANIFEST, SCRATCH, CURRENT = "export.json", ".retinue-scratch", "current"
 
 
 class TableFormat(NamedTuple):
-    """`convert` returns the file that holds a staged table's rows in this format."""
+    """A file format for tables.
+
+    `name` is the file extension. `convert` takes a staged table, and returns a file that holds the
+    table's rows in this format.
+    """
 
     name: str
     convert: Callable[[StagedTable], Path]
@@ -45,7 +50,10 @@ JSON_LINES = TableFormat("jsonl", lambda staged: staged.path)
 
 @dataclass(frozen=True, slots=True)
 class Exported:
-    """`added` counts the rows that are new and final, and `current` those that may yet change."""
+    """The result of a table export: the log position that it reached, and row counts by table.
+
+    `added` counts the new rows that are final, and `current` counts the rows that may still change.
+    """
 
     position: int
     added: dict[str, int]
@@ -53,7 +61,11 @@ class Exported:
 
 
 class _Manifest(Value):
-    """`hash` is that of the event at `position`, by which the store is known again."""
+    """The contents of `export.json`, which records how far the export has got.
+
+    `hash` is the hash of the event at `position`. The next export uses that hash to check that it
+    is reading the same store.
+    """
 
     layout: Literal[1] = 1
     format: str
@@ -71,7 +83,11 @@ def export_tables(
     contents: Contents,
     progress: Callable[[int], None] = lambda position: None,
 ) -> Exported:
-    """Call it within one read transaction."""
+    """Brings the export in `target` up to date. Call this within a single read transaction.
+
+    `alive` holds the ids of the live engines. `progress` is called with the log position reached so
+    far.
+    """
     with writing_to(target), _locked(target):
         folder = _ExportFolder(target, form, contents)
         folder.check(tables)
@@ -93,6 +109,10 @@ def _next_part(
     folder: "_ExportFolder",
     progress: Callable[[int], None],
 ) -> tuple[StagedTables, Row] | None:
+    """Stages the rows of the next part, and returns them with the last log row that was read.
+
+    Returns None if the log has no more events.
+    """
     position, last = folder.position, None
     with folder.staged_tables() as staged_tables:
         while staged_tables.size < PART_BYTES and (rows := tables.log(position, EVENTS_AT_A_TIME)):
@@ -104,6 +124,7 @@ def _next_part(
 
 @contextmanager
 def _locked(target: Path) -> Iterator[None]:
+    """Creates the folder if needed, and locks it so that no other export can write to it."""
     if target.exists() and not target.is_dir():
         raise InvalidInput(f"{target} is a file; the tables go into a folder")
     target.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -119,6 +140,8 @@ def _locked(target: Path) -> Iterator[None]:
 
 
 class _ExportFolder:
+    """The files of one export: its manifest, its parts and its `current` files."""
+
     def __init__(self, target: Path, form: TableFormat, contents: Contents) -> None:
         self._target, self._form, self._contents = target, form, contents
         self._scratch = target / SCRATCH
@@ -130,6 +153,7 @@ class _ExportFolder:
         return self._manifest.position
 
     def check(self, tables: ProjectionStore) -> None:
+        """Raises `InvalidInput` if the existing export cannot be continued from this store."""
         manifest = self._manifest
         if manifest.format != self._form.name:
             raise self._refusal(f"holds a {manifest.format} export")
@@ -146,7 +170,7 @@ class _ExportFolder:
                     raise self._refusal(f"has lost {table}/{part.name}")
 
     def prepare(self) -> None:
-        """Claims the folder, and removes what a killed export left in it."""
+        """Marks the folder as an export, and removes any part that a killed export left behind."""
         self._scratch.mkdir(exist_ok=True)
         self._save(self._manifest)
         for table in self._contents:
@@ -157,10 +181,13 @@ class _ExportFolder:
         return StagedTables(self._scratch, self._contents)
 
     def add(self, staged_tables: StagedTables, last: Row) -> dict[str, int]:
+        """Publishes the staged rows as new parts, updates the manifest, and returns row counts."""
         drafts = {
             staged.table: self._form.convert(staged) for staged in staged_tables if staged.rows
         }
-        if self._has_current:  # A row that has ended must not be there twice, even for a moment.
+        if self._has_current:
+            # The `current` files are emptied first, so that a run or call that has now ended never
+            # appears twice, even for a moment.
             for table in self._contents.keys() - {"agents"}:
                 self._empty_current(table)
             self._has_current = False
@@ -172,6 +199,7 @@ class _ExportFolder:
         return {staged.table: staged.rows for staged in staged_tables}
 
     def set_current(self, staged_tables: StagedTables) -> dict[str, int]:
+        """Replaces each table's `current` file with the staged rows, and returns row counts."""
         for staged in staged_tables:
             publish(self._form.convert(staged), self._file(staged.table, CURRENT))
         return {staged.table: staged.rows for staged in staged_tables}

@@ -30,7 +30,7 @@ from .spans import CONVENTIONS, TextDetail, Tracer
 
 REQUEST_BYTES = 1024 * 1024
 TIMEOUT_SECONDS = 30
-# The waits between attempts, unless the receiver names one.
+# These are the delays between attempts, unless the receiver sends a Retry-After header.
 RETRY_SECONDS = (1, 2, 4)
 
 _RETRYABLE = (429, 502, 503, 504)
@@ -42,7 +42,7 @@ Send: TypeAlias = Callable[[ExportTraceServiceRequest], None]
 
 @dataclass(frozen=True, slots=True)
 class Traced:
-    """`position` is where the next export may start."""
+    """The result of a trace export. `position` is where the next export can start."""
 
     position: int
     traces: int
@@ -56,7 +56,10 @@ def export_traces(
     after: int,
     progress: Callable[[int], None],
 ) -> Traced:
-    """`target` is a URL or a path. Call it within one read transaction."""
+    """Exports the spans after the log position `after` to `target`, which is a URL or a path.
+
+    `wording` says how much text the spans include. Call this within a single read transaction.
+    """
     tracer, traces, spans = Tracer(tables, wording), 0, 0
     with _destination(target) as send:
         for batch in _batches(tracer.spans(after)):
@@ -111,6 +114,7 @@ def _endpoint(url: httpx2.URL) -> Iterator[Send]:
 
 
 def _headers() -> dict[str, str]:
+    """Reads extra HTTP headers from the standard OpenTelemetry environment variables."""
     headers = {}
     variable = next(filter(os.environ.get, _HEADER_VARIABLES), "")
     for pair in filter(str.strip, os.environ.get(variable, "").split(",")):
@@ -122,6 +126,7 @@ def _headers() -> dict[str, str]:
 
 
 def _post(client: httpx2.Client, url: httpx2.URL, request: ExportTraceServiceRequest) -> None:
+    """Sends one request, and retries if the receiver answers that it is busy or unavailable."""
     shown, body = f"{url.scheme}://{url.netloc.decode()}{url.path}", request.SerializeToString()
     for wait in (*RETRY_SECONDS, None):
         try:
@@ -144,7 +149,7 @@ def _post(client: httpx2.Client, url: httpx2.URL, request: ExportTraceServiceReq
 
 @contextmanager
 def _file(path: Path) -> Iterator[Send]:
-    """It takes the place of an earlier export once it is complete."""
+    """Writes requests to a draft file, which replaces any earlier export once it is complete."""
     with writing_to(path):
         if path.exists() and not _is_an_export(path):
             raise InvalidInput(f"{path} exists and is no OTLP export; name a new file")
@@ -166,7 +171,7 @@ def _is_an_export(path: Path) -> bool:
 
 
 def _as_json(request: ExportTraceServiceRequest) -> bytes:
-    """OTLP's JSON is protobuf's, but with ids in hexadecimal."""
+    """Encodes a request as OTLP JSON, which is protobuf's JSON with the ids in hexadecimal."""
     document = MessageToDict(request, use_integers_for_enums=True)
     for span in document["resourceSpans"][0]["scopeSpans"][0]["spans"]:
         for key in span.keys() & {"traceId", "spanId", "parentSpanId"}:

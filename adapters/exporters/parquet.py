@@ -1,4 +1,4 @@
-"""Parquet, written by DuckDB."""
+"""Converts staged tables to Parquet files, using DuckDB."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ _SMALLEST_BUFFER = 1024 * 1024
 
 
 def connect(**settings: str | int | bool) -> duckdb.DuckDBPyConnection:
-    """To a database in memory, which fetches no extension and keeps no copy of what it reads."""
+    """Opens an in-memory DuckDB database that downloads no extensions and caches no files."""
     connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
@@ -30,7 +30,7 @@ def connect(**settings: str | int | bool) -> duckdb.DuckDBPyConnection:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """DuckDB turns Ctrl-C into another error."""
+    """Restores the `KeyboardInterrupt` from Ctrl-C, which DuckDB wraps in a `RuntimeError`."""
     try:
         yield
     except RuntimeError as error:
@@ -41,6 +41,7 @@ def interruptible() -> Iterator[None]:
 
 @contextmanager
 def parquet() -> Iterator[TableFormat]:
+    """Provides the Parquet `TableFormat`, which can be used until the block ends."""
     with interruptible(), connect(threads=1, preserve_insertion_order=False) as connection:
         yield TableFormat("parquet", partial(_convert, connection))
 
@@ -48,7 +49,7 @@ def parquet() -> Iterator[TableFormat]:
 def _convert(connection: duckdb.DuckDBPyConnection, staged: StagedTable) -> Path:
     types = ", ".join(f"'{each.name}': '{each.type}'" for each in columns(staged.table))
     draft = staged.path.with_suffix(".draft")
-    # DuckDB takes a path for a pattern or a URL, so it is given descriptors.
+    # DuckDB may interpret a path as a glob pattern or a URL, so it is given file descriptors.
     with staged.path.open("rb") as source, draft.open("wb") as sink:
         try:
             connection.execute(

@@ -1,4 +1,4 @@
-"""SQL over the tables of a store, by way of an export that lasts as long as the queries."""
+"""Runs SQL queries over a store's analytics tables, by exporting them to a temporary folder."""
 
 import json
 import re
@@ -21,7 +21,7 @@ from .staging import Contents
 A = TypeVar("A")
 T = TypeVar("T")
 
-# Past this, DuckDB spills to the temporary folder.
+# When a query needs more memory than this, DuckDB spills to the temporary folder.
 MEMORY = "256MB"
 ROWS_AT_A_TIME = 1_000
 
@@ -30,14 +30,20 @@ _AS_TIME = "strftime(#{}, '%Y-%m-%dT%H:%M:%S.%fZ')"
 
 
 class QueryResult(NamedTuple):
-    """Each row is plain JSON, by the names of the columns. Read them before the next query."""
+    """The result of a query. Each row maps column names to plain JSON values.
+
+    Read the rows before you run the next query.
+    """
 
     columns: list[str]
     rows: Iterator[dict[str, Any]]
 
 
 class QueryDatabase:
-    """Its queries can read no other file, and change nothing."""
+    """A DuckDB database over a temporary export.
+
+    Queries cannot read any file outside the export's folder, and cannot change anything.
+    """
 
     def __init__(self, folder: Path, contents: Contents) -> None:
         self._folder, self._contents = folder, contents
@@ -47,6 +53,7 @@ class QueryDatabase:
     def load(
         self, tables: ProjectionStore, alive: Container[str], progress: Callable[[int], None]
     ) -> None:
+        """Exports the tables, creates a view of each, and then turns off access to other files."""
         with parquet() as form:
             export_tables(tables, alive, self._folder, form, self._contents, progress)
         for table in self._contents:
@@ -56,6 +63,7 @@ class QueryDatabase:
         self._connection.execute("SET enable_external_access = false")
 
     def ask(self, query: str) -> QueryResult:
+        """Runs a query. Pass a query from a user through `checked` first."""
         with _as_bad_input():
             found = self._in_thread(self._connection.sql, query)
             names = _unique_names(found.columns)
@@ -77,7 +85,10 @@ class QueryDatabase:
                     yield dict(zip(names, map(_parse_cell, row), strict=True))
 
     def _in_thread(self, work: Callable[[A], T], argument: A) -> T:
-        """A thread that is inside DuckDB may not hear Ctrl-C until the query ends."""
+        """Runs a DuckDB call in another thread, and interrupts the call on Ctrl-C.
+
+        A thread that is inside DuckDB may not notice Ctrl-C until the query ends.
+        """
         pending = self._thread.submit(work, argument)
         try:
             return pending.result()
@@ -89,6 +100,7 @@ class QueryDatabase:
 
 @contextmanager
 def database(contents: Contents) -> Iterator[QueryDatabase]:
+    """Provides an empty `QueryDatabase`, and deletes its temporary folder when the block ends."""
     with TemporaryDirectory(prefix="retinue-sql-") as folder, interruptible():
         opened = QueryDatabase(Path(folder), contents)
         try:
@@ -98,9 +110,10 @@ def database(contents: Contents) -> Iterator[QueryDatabase]:
 
 
 def checked(query: str) -> tuple[str, Contents]:
-    """The query as `ask` takes it, and the tables that it names, or else all.
+    """Validates a query, and returns it in the form that `ask` takes, with the tables to export.
 
-    Most mistakes are found here, before any of the log is read.
+    The tables are those that the query names, or all tables if it names none. The query is checked
+    against empty tables, so most mistakes are found before any of the log is read.
     """
     query = _without_terminator(query.encode(errors="replace").decode())
     with _as_bad_input(), connect(enable_external_access=False) as connection:
@@ -115,6 +128,7 @@ def checked(query: str) -> tuple[str, Contents]:
 
 
 def _without_terminator(query: str) -> str:
+    """Removes the semicolons and comments from the end of a query."""
     encoded = query.encode()
     for offset, kind in reversed(duckdb.tokenize(query)):
         if kind != duckdb.token_type.comment and not encoded.startswith(b";", offset):
@@ -124,7 +138,11 @@ def _without_terminator(query: str) -> str:
 
 
 def _only_reads(connection: duckdb.DuckDBPyConnection, query: str) -> bool:
-    """Whatever has a PIVOT in it is of one type, but only a query can be a subquery."""
+    """Says whether the text is a single statement that only reads.
+
+    DuckDB gives the same statement type to everything that contains a PIVOT, so the type is not
+    enough. The text must also parse as a subquery, which only a read-only query does.
+    """
     if len(connection.extract_statements(query)) != 1:
         return False
     try:
@@ -135,11 +153,12 @@ def _only_reads(connection: duckdb.DuckDBPyConnection, query: str) -> bool:
 
 
 def _parse_cell(cell: str | None) -> Any:
-    """JSON has no NaN and no infinity."""
+    """Parses a cell's JSON. NaN and infinity become None, because JSON does not allow them."""
     return cell and json.loads(cell, parse_constant=lambda _: None)
 
 
 def _unique_names(names: list[str]) -> list[str]:
+    """Makes column names unique by adding a number to each repeated name."""
     taken: list[str] = []
     for name in names:
         free, number = name, 0
@@ -151,6 +170,7 @@ def _unique_names(names: list[str]) -> list[str]:
 
 @contextmanager
 def _as_bad_input() -> Iterator[None]:
+    """Turns a DuckDB error inside the block into `InvalidInput`."""
     try:
         yield
     except duckdb.Error as error:

@@ -1,4 +1,7 @@
-"""The log as OpenTelemetry spans: a trace for each tree, named as the GenAI conventions say."""
+"""Converts the log to OpenTelemetry spans, with one trace for each tree.
+
+The names of spans and attributes follow OpenTelemetry's GenAI semantic conventions.
+"""
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
@@ -21,13 +24,14 @@ from .folder import EVENTS_AT_A_TIME
 
 CONVENTIONS = "1.41.0"
 
-# How much of what users, models and tools wrote goes into the spans.
+# This says how much of the text that users, models and tools wrote is included in the spans.
 TextDetail: TypeAlias = Literal["nothing", "labels", "content"]
 Attributes: TypeAlias = Mapping[str, str | int | float | list[str] | None]
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _LATEST_NANOSECOND = 2**63 - 1
-# By pydantic-ai's name for a provider, or the harness that a log was imported from.
+# This gives the conventions' name for a provider. Each key is pydantic-ai's name for the provider,
+# or names the harness from which a log was imported.
 _PROVIDERS = {
     "openai-chat": "openai",
     "openai-responses": "openai",
@@ -44,7 +48,7 @@ _PROVIDERS = {
 
 
 class Tracer:
-    """Use it within one read transaction."""
+    """Builds spans from the log. Use each instance within a single read transaction."""
 
     def __init__(self, tables: ProjectionStore, wording: TextDetail) -> None:
         self._tables, self._text_detail = tables, wording
@@ -53,7 +57,11 @@ class Tracer:
         self.position = 0
 
     def spans(self, after: int) -> Iterator[Span]:
-        """What ended past a position, and what is unfinished in the trees that changed since."""
+        """Yields the spans that are new or may have changed since the log position `after`.
+
+        First come the runs and calls that ended after that position. Then, for each tree that has
+        changed, come the tree's own span and the spans of its unfinished runs and calls.
+        """
         self.position = after
         while rows := self._tables.log(self.position, EVENTS_AT_A_TIME):
             for row in rows:
@@ -64,6 +72,7 @@ class Tracer:
             yield from self._tree(root, after)
 
     def _tree(self, root: Entry, after: int) -> Iterator[Span]:
+        """Yields a tree's own span and its unfinished spans, if the tree changed after `after`."""
         tree, position, latest = Selection(within=root.path), 0, ""
         for entry in self._directory.select(tree):
             if last := self._event(entry.id, entry.version):
@@ -82,9 +91,10 @@ class Tracer:
                 yield from self._spans_of(row, latest)
 
     def _logged_times(self, entry: Entry) -> Iterator[str]:
-        """Where an imported agent's own log begins and ends.
+        """Yields the times at which an imported agent's original log begins and ends.
 
-        Its first and last events may be dated by a child's log, if that was imported apart.
+        The times of the agent's first and last events cannot be used. Those times may come from a
+        child's log, if the child's log was imported separately.
         """
         versions = range(1, entry.version + 1)
         for kind, order in ((RunStarted.type, versions), (ImportReached.type, versions[::-1])):
@@ -94,6 +104,7 @@ class Tracer:
                 yield time
 
     def _spans_of(self, row: AnyRow, latest: str | None) -> Iterator[Span]:
+        """Yields the span of a run or call. If that has not ended, the span ends at `latest`."""
         if not isinstance(row, RunRow | ModelCallRow | ToolCallRow):
             return
         parent = self._parent_of(row) if isinstance(row, RunRow) else row.run_id or row.root_id
@@ -109,7 +120,11 @@ class Tracer:
             yield self._tool_call(span, row)
 
     def _parent_of(self, run: RunRow) -> str:
-        """With no call, the first run of the nearest ancestor that has one, or else the tree."""
+        """Returns the id of the call, run or tree whose span is the parent of this run's span.
+
+        The parent is the tool call that started the agent. If no call did, the parent is the first
+        run of the nearest ancestor below the root that has had a run, or else the tree.
+        """
         if run.parent_call_id:
             return run.parent_call_id
         ancestor = run.parent_id
@@ -203,7 +218,7 @@ class Tracer:
 
 
 def _span(root: str, own: str, parent: str | None, start: str, end: str) -> Span:
-    """Its ids are digests of the log's, so they are the same in every export."""
+    """Creates a span whose ids are digests of ids in the log, and so are equal in every export."""
     return Span(
         trace_id=_digest("trace", root)[:16],
         span_id=_digest("span", own)[:8],
@@ -215,6 +230,7 @@ def _span(root: str, own: str, parent: str | None, start: str, end: str) -> Span
 
 
 def _named(span: Span, operation: str, subject: str | None, attributes: Attributes) -> Span:
+    """Gives a span its name and its attributes, and returns the span."""
     span.name = f"{operation} {subject}" if subject else operation
     _set(span, {"gen_ai.operation.name": operation, **attributes})
     return span

@@ -1,4 +1,4 @@
-"""Rows as JSON Lines in a scratch folder, from which every format of table is made."""
+"""Stages rows as JSON Lines files in a scratch folder. Every table format is made from these."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
@@ -10,13 +10,13 @@ import orjson
 
 from ...projections.analytics.rows import TABLES, AnyRow, columns
 
-# The tables that are wanted, and whether each keeps its text.
+# This maps the name of each table to export to whether the table's text columns are included.
 Contents: TypeAlias = Mapping[str, bool]
 
 
 @dataclass(slots=True)
 class StagedTable:
-    """Some rows of one table. `longest` is the size of the longest line."""
+    """A JSON Lines file with some rows of one table. `longest` is its longest line, in bytes."""
 
     table: str
     path: Path
@@ -25,7 +25,10 @@ class StagedTable:
 
 
 class StagedTables(ExitStack):
-    """One for each table. They are complete once this is closed."""
+    """One `StagedTable` for each exported table. The files are complete once this object is closed.
+
+    `size` is the total number of bytes written.
+    """
 
     def __init__(self, scratch: Path, contents: Contents) -> None:
         super().__init__()
@@ -44,6 +47,7 @@ class StagedTables(ExitStack):
         return (staged for staged, _, _ in self._by_type.values())
 
     def add(self, rows: Iterable[AnyRow]) -> None:
+        """Writes each row to its table's file, and skips rows of tables that are not exported."""
         for row in rows:
             if wanted := self._by_type.get(type(row)):
                 staged, blanks, file = wanted

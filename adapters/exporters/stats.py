@@ -1,11 +1,11 @@
-"""The summaries of `retinue stats`, as queries over the exported tables."""
+"""The SQL queries behind `retinue stats`, which summarise the exported tables."""
 
 from typing import get_args
 
 from ...domain.values.results import Status
 from .staging import Contents
 
-# The agents keep their text for the sake of their labels.
+# The `agents` table is exported with its text, because the summaries show agents' labels.
 CONTENTS: Contents = {"agents": True, "runs": False, "model_calls": False, "tool_calls": False}
 
 _TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
@@ -21,18 +21,21 @@ def _sums(*names: str) -> str:
 
 
 def _cost(unpriced: str) -> str:
-    """That of the calls that have a price. Unknown if only the others cost anything."""
+    """Returns SQL for the total cost of the calls that have a price.
+
+    The total is null (unknown) if the priced calls cost nothing and some calls have no price.
+    """
     return f"""CASE WHEN sum(cost_usd) > 0 OR coalesce({unpriced}, 0) = 0
         THEN round(coalesce(sum(cost_usd), 0), 9) END AS cost_usd"""
 
 
 _UNPRICED = "count(*) FILTER (cost_usd IS NULL)"
 _TIMES = "round(sum(seconds), 6) AS seconds, round(median(seconds), 6) AS median_seconds"
-# A run with no end has lasted at least until its last call.
+# A run that has not ended has lasted at least until the end of its last call.
 _LAST_CALL = "max(ended_at) FILTER (run_id IS NOT NULL)"
 _COSTLIEST = "ORDER BY cost_usd DESC NULLS LAST, sum(input_tokens) + sum(output_tokens) DESC, 1"
 
-# A run that was abandoned and the one that continues it count as one.
+# An abandoned run and the run that continues it count as one run.
 _EACH_AGENT = f"""
     (SELECT id AS agent_id, root_id, parent_id, label, agent_type FROM agents)
     LEFT JOIN (

@@ -1,4 +1,4 @@
-"""Folds the log into the rows of `analytics`, from any position and in bounded memory."""
+"""Folds the log into the rows that `rows.py` defines, from any position and in bounded memory."""
 
 from collections import deque
 from collections.abc import Callable, Container, Iterator
@@ -36,7 +36,7 @@ from .rows import (
 )
 
 STREAMS_IN_MEMORY = 50_000
-# The log takes any integer, and a column does not.
+# The log accepts integers of any size, but a BIGINT column does not, so token counts are capped.
 MOST_TOKENS = 2**63 - 1
 
 _TimedRow = TypeVar("_TimedRow", RunRow, ModelCallRow, ToolCallRow)
@@ -49,7 +49,10 @@ _ANSWERS: dict[type[e.DomainEvent], tuple[str, str]] = {
 
 
 class Tabulation:
-    """Use it within one read transaction."""
+    """Turns rows of the log into rows of the analytics tables.
+
+    Use each instance within a single read transaction.
+    """
 
     def __init__(self, tables: ProjectionStore) -> None:
         self._tables = tables
@@ -57,9 +60,10 @@ class Tabulation:
         self.model_of = lru_cache(1024)(self._read_model)
 
     def settled(self, row: Row) -> Iterator[AnyRow]:
-        """The event's own row and those that it completes. None of these ever changes.
+        """Yields the final rows for one event: its `EventRow`, and any rows that it completes.
 
-        Give it the rows of the log in order, from wherever the last export stopped.
+        Final rows never change. Pass the rows of the log in order, starting wherever the last
+        export stopped.
         """
         try:
             record = decode_row(row)
@@ -85,12 +89,13 @@ class Tabulation:
         yield from self._stream(row.stream, record.root, row.version - 1).fold(record)
 
     def current(self, alive: Container[str]) -> Iterator[AnyRow]:
-        """The rows that may yet change: every agent, and the runs and calls that have not ended."""
+        """Yields the rows that may still change: every agent, and unfinished runs and calls."""
         for entry in Directory(self._tables).select(Selection()):
             yield _agent_row(entry, alive)
             yield from self.unfinished(entry)
 
     def unfinished(self, entry: Entry) -> Iterator[AnyRow]:
+        """Yields the rows of one agent's run, model call and tool calls that have not ended."""
         if entry.run or entry.damage or (entry.imported and entry.status == "lost"):
             stream = self._stream(entry.id, entry.root, entry.version)
             if stream.run:
@@ -98,7 +103,11 @@ class Tabulation:
             yield from filter(None, (stream.asking, *stream.calls.values()))
 
     def call_that_caused(self, record: Record) -> str | None:
-        """Another loop's call is recorded after what it did, in the same commit."""
+        """Returns the id of the external loop's tool call that caused this event, if there is one.
+
+        Such a call is recorded as a `call.made` event after the events that it caused, in the same
+        commit.
+        """
         for row in self._tables.log(record.position, 1, [e.CallMade.type]):
             with suppress(Damaged):
                 if (made := decode_row(row)).commit == record.commit:
@@ -106,7 +115,7 @@ class Tabulation:
         return None
 
     def _stream(self, agent_id: str, root: str, version: int) -> "_Stream":
-        """As it was at this version. One that is not in memory is folded again."""
+        """Returns an agent's state at `version`, folding its events again if it is not cached."""
         if (stream := self._streams.pop(agent_id, None)) is None:
             stream = _Stream(agent_id, root, self)
             rows = stream_rows(self._tables, agent_id) if version else ()
@@ -127,7 +136,12 @@ class Tabulation:
 
 @dataclass(slots=True)
 class _Stream:
-    """What is under way in one agent, as rows that lack their endings."""
+    """One agent's run and calls that are in progress, held as rows that have no ending yet.
+
+    `asking` is the open model call, and `calls` holds the open tool calls by their index in the
+    step. `recording` holds an external loop's open recorded steps by their key. `at_the_gate` is
+    the index of the call for which approval was last requested.
+    """
 
     id: str
     root: str
@@ -144,6 +158,7 @@ class _Stream:
     at_the_gate: int = 0
 
     def fold(self, record: Record) -> Iterator[AnyRow]:
+        """Applies one event, and yields the rows that the event completes."""
         event = record.event
         if fold_event := _FOLDS.get(event.type.partition(".")[0]):
             yield from fold_event(self, record, event)
@@ -265,6 +280,7 @@ class _Stream:
         text: str = "",
         error: str | None = None,
     ) -> Iterator[ModelCallRow]:
+        """Ends the open model call, if there is one, and yields its row."""
         asking, self.asking = self.asking, None
         self._set_output(text, partly=outcome == "failed")
         if asking:
@@ -273,6 +289,7 @@ class _Stream:
             )
 
     def _set_output(self, text: str, *, partly: bool = False) -> None:
+        """Makes the text the run's output. Partial text never replaces a complete output."""
         if self.run and text.strip() and not (partly and self.output_is_whole):
             self.run, self.output_is_whole = self.run._replace(output=text), not partly
 
@@ -297,7 +314,7 @@ class _Stream:
         return DecisionRow(*where, kind, verdict, call_id, tool, by, reason)
 
 
-# By the noun of an event's type.
+# The key is the part of an event's type before the dot, such as "run" in `run.started`.
 _FOLDS: dict[str, Callable[[_Stream, Record, e.DomainEvent], Iterator[AnyRow]]] = {
     **dict.fromkeys(("agent", "preset", "turn", "message"), _Stream._agent),
     "run": _Stream._run,
@@ -312,6 +329,7 @@ def _id_of(record: Record) -> str:
 
 
 def _ended(row: _TimedRow, record: Record, **ending: Any) -> _TimedRow:
+    """Returns the row with its end time, its duration and the columns given in `ending`."""
     lasted = datetime.fromisoformat(record.time) - datetime.fromisoformat(row.started_at)
     return row._replace(ended_at=record.time, seconds=lasted.total_seconds(), **ending)
 

@@ -1,17 +1,20 @@
-"""The rows of the tables that are exported. Their names, columns and types are public.
+"""Defines the rows of the exported tables. The tables' names, columns and types are public.
 
-A `TextColumn` holds what a user, a model or a tool wrote, and is null in an export without text.
+A `TextColumn` holds text that a user, a model or a tool wrote. Such a column is null in an export
+without text.
 """
 
 from functools import cache
 from typing import Annotated, NamedTuple, TypeAlias, get_args, get_type_hints
 
-# ISO 8601 in UTC, with microseconds.
+# Times are in ISO 8601 format, in UTC, with microseconds.
 TimeColumn: TypeAlias = Annotated[str, "time"]
 TextColumn: TypeAlias = Annotated[str | None, "text"]
 
 
 class EventRow(NamedTuple):
+    """A row of the `events` table: one event of the log, with its body as JSON in `data`."""
+
     position: int
     root: str | None
     stream: str
@@ -26,6 +29,8 @@ class EventRow(NamedTuple):
 
 
 class AgentTableRow(NamedTuple):
+    """A row of the `agents` table: one agent's current state and its own usage."""
+
     id: str
     parent_id: str | None
     root_id: str
@@ -49,9 +54,11 @@ class AgentTableRow(NamedTuple):
 
 
 class RunRow(NamedTuple):
-    """`status` is also `abandoned` for one that another continues, and null while it lasts.
+    """A row of the `runs` table: one run of an agent.
 
-    `parent_call_id` is the tool call that started the agent, if one did.
+    `status` is null until the run ends. Besides the usual statuses, it can be `abandoned`, for a
+    run that another run continues. `parent_call_id` is the tool call that started the agent, if a
+    tool call did.
     """
 
     id: str
@@ -71,10 +78,12 @@ class RunRow(NamedTuple):
 
 
 class ModelCallRow(NamedTuple):
-    """`outcome` is `stop`, `length`, `refusal`, `failed` or `unanswered`, or null while it lasts.
+    """A row of the `model_calls` table: one attempt to call a model.
 
-    It is `usage` for tokens that were reported apart from any one call, as an outside provider's
-    are. So the tokens of an agent's rows add up to its own.
+    `outcome` is `stop`, `length`, `refusal`, `summary`, `failed` or `unanswered`, and is null until
+    the call ends. A row whose outcome is `usage` holds tokens that were reported separately from
+    any call, as an outside provider's tokens are. The tokens in an agent's rows therefore add up to
+    the agent's own total.
     """
 
     id: str
@@ -98,7 +107,10 @@ class ModelCallRow(NamedTuple):
 
 
 class ToolCallRow(NamedTuple):
-    """`started_at` is when it began or, if it never did, when it was asked for."""
+    """A row of the `tool_calls` table: one call of a tool.
+
+    `started_at` is when the tool began to run or, if it never ran, when the call was requested.
+    """
 
     id: str
     agent_id: str
@@ -116,7 +128,10 @@ class ToolCallRow(NamedTuple):
 
 
 class MessageRow(NamedTuple):
-    """`agent_id` is the recipient, and `envelope` the type of a team's message."""
+    """A row of the `messages` table: one message that entered an agent's inbox.
+
+    `agent_id` is the recipient. For a team's message, `envelope` is the message's type.
+    """
 
     id: str
     agent_id: str
@@ -130,9 +145,10 @@ class MessageRow(NamedTuple):
 
 
 class DecisionRow(NamedTuple):
-    """`kind` is `gate`, `hook`, `approval`, `plan` or `shutdown`, and `agent_id` whom it is about.
+    """A row of the `decisions` table: one decision about a tool call, a plan or a shutdown.
 
-    `verdict` is `allow`, `ask` or `deny`.
+    `kind` is `gate` (the permission rules), `hook`, `approval`, `plan` or `shutdown`. `verdict` is
+    `allow`, `ask` or `deny`. `agent_id` is the agent that the decision is about.
     """
 
     position: int
@@ -162,7 +178,7 @@ TABLES: dict[str, type[AnyRow]] = {
 
 
 class Column(NamedTuple):
-    """`type` is its name in SQL."""
+    """A column of an exported table. `type` is its SQL type, and `is_text` marks a `TextColumn`."""
 
     name: str
     type: str

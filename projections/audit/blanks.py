@@ -1,4 +1,8 @@
-"""Holds the events that have no body against the erasures that are on record."""
+"""Checks that a recorded erasure accounts for every blank event.
+
+Erasing a tree blanks its events, which means that it removes their bodies. It then appends a
+`tree.erased` event that says how many agents and events were blanked.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,21 +20,29 @@ _BLANK, _ERASED = Phase(life="blank"), Phase(life="erased")
 
 @dataclass(slots=True)
 class _ErasedTree:
+    """The counts of one tree's blank agents and events. `stream` has the first blank event."""
+
     stream: str
     agents: int = 0
     events: int = 0
 
 
 class BlankEventCheck:
+    """Counts each tree's blank events, and compares the counts with its `tree.erased` event."""
+
     def __init__(self) -> None:
         self.erasures: list[Erasure] = []
         self._unexplained: dict[str, _ErasedTree] = {}
 
     def applies_to(self, agent: Agent, row: Row) -> bool:
+        """Says whether the row is blank, records an erasure, or follows such a row of its agent."""
         return is_erased(row) or agent.phase in (_BLANK, _ERASED)
 
     def fold(self, agent: Agent, row: Row) -> None:
-        """Of the agent, only the version and the hash are kept up. Raises `Damaged`."""
+        """Checks and counts one row, and raises `Damaged` if the row is not valid here.
+
+        Only the agent's version, hash and phase are updated.
+        """
         where = f"event {row.version} of agent {row.stream}"
         if is_blank(row) and (agent.version == 0 or agent.phase == _BLANK):
             check_order(row, agent.version)
@@ -55,6 +67,7 @@ class BlankEventCheck:
         agent.version = row.version
 
     def unexplained(self) -> Iterator[tuple[str, str]]:
+        """Yields a stream and a reason for each tree that has blank events but no erasure."""
         for root, tree in self._unexplained.items():
             yield (
                 tree.stream,

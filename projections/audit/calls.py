@@ -1,4 +1,4 @@
-"""Each tool call of an agent, with all that the log says of it."""
+"""Collects everything that the log records about each of an agent's tool calls."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +12,10 @@ from ..tables import ProjectionStore
 
 @dataclass(slots=True)
 class RecordedCall:
-    """`number` counts the agent's calls from 0. `arguments` are those that the hooks left."""
+    """One tool call, with its permission decision, its approval and its result.
+
+    `number` counts the agent's calls from 0. `arguments` include any changes that hooks made.
+    """
 
     number: int
     step: int
@@ -27,6 +30,7 @@ class RecordedCall:
 
 
 def recorded_calls(tables: ProjectionStore, entry: Entry) -> Iterator[RecordedCall]:
+    """Yields an agent's tool calls in order, including outside providers' permission requests."""
     step: list[RecordedCall] = []
     earlier = asked = 0
     for record, agent in read_records(tables, entry):
@@ -57,5 +61,6 @@ def recorded_calls(tables: ProjectionStore, entry: Entry) -> Iterator[RecordedCa
                 step[call].started = True
             case e.ToolFinished() as finished:
                 step[finished.call].finished = finished
-                step[finished.call].started |= finished.outcome == "ok"  # As a provider's request.
+                # A provider's request has no `tool.started` event, so success counts as a start.
+                step[finished.call].started |= finished.outcome == "ok"
     yield from step

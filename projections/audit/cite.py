@@ -1,4 +1,7 @@
-"""The evidence behind an agent's answer: what each agent below it returned, and who received it."""
+"""Lists the evidence behind an agent's answer.
+
+The evidence is what each of the agent's descendants returned, and whether its parent received it.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +22,10 @@ from ..tables import ProjectionStore, Selection
 
 @dataclass(frozen=True, slots=True)
 class Admission:
-    """What the child was admitted with, in the commit at `position`."""
+    """The settings and permissions with which a child was created.
+
+    `position` is the position of the child's `agent.spawned` event.
+    """
 
     position: int
     started_by: Literal["model", "program"]
@@ -31,10 +37,13 @@ class Admission:
 
 @dataclass(frozen=True, slots=True)
 class Citation:
-    """Only a result that its parent received is `evidence`, and a failure is evidence of failure.
+    """One item from a child: a result, a report, a run in progress, or damage to its record.
+
+    `evidence` is true only for a result that the child's parent received. A failed result counts
+    too, as evidence of the failure. When `evidence` is false, `note` says why.
 
     A result is `stale` once a later run or a retry of the same child has ended. `position` and
-    `hash` are those of the event cited, and `note` says why something does not count.
+    `hash` identify the cited event.
     """
 
     kind: Literal["result", "report", "progress", "damage"]
@@ -53,7 +62,11 @@ class Citation:
 
 
 def cite(tables: ProjectionStore, entry: Entry) -> Iterator[Citation]:
-    """In pre-order, each agent's citations in the order of its stream."""
+    """Yields the citations of an agent's descendants.
+
+    The descendants come in pre-order, and each descendant's citations are in the order of its
+    events.
+    """
     if not entry.descendants:
         return
     received = _received_runs(tables, entry)
@@ -76,7 +89,7 @@ def cite(tables: ProjectionStore, entry: Entry) -> Iterator[Citation]:
 
 
 def _received_runs(tables: ProjectionStore, parent: Entry) -> set[str]:
-    """The runs whose results have entered the parent's transcript."""
+    """Returns the ids of the runs whose results have entered the parent's conversation."""
     notices, received = {}, set()
     for record, _ in read_records(tables, parent):
         if isinstance(event := record.event, e.MessageAccepted) and event.notice:
@@ -89,6 +102,7 @@ def _received_runs(tables: ProjectionStore, parent: Entry) -> set[str]:
 
 
 def _records_to_cite(tables: ProjectionStore, child: Entry) -> list[Record] | Damaged:
+    """Returns the child's spawn, report and run-end events, or the error if it is damaged."""
     kinds = (e.AgentSpawned, e.ReportSent, e.RunEnded)
     try:
         records = [

@@ -1,4 +1,4 @@
-"""Where an agent came from, what it could do, and why."""
+"""Explains where an agent came from, what it was allowed to do, and why."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,7 +21,11 @@ from .calls import recorded_calls
 
 @dataclass(frozen=True, slots=True)
 class Ancestor:
-    """`started_by` is "model" or "program", and `position` that of the agent's header."""
+    """One agent on the path from the root to the explained agent.
+
+    `started_by` is "model" or "program". `position` is the position of this agent's `agent.spawned`
+    event.
+    """
 
     agent_id: str
     label: str
@@ -33,6 +37,12 @@ class Ancestor:
 
 @dataclass(frozen=True, slots=True)
 class Capability:
+    """Whether an agent has a tool (`kept`), and the rule and filter stage that decided so.
+
+    `delegable` is true if the preset has the tool, and the policy for the agent's children does not
+    hide it.
+    """
+
     name: str
     kept: bool
     rule: str
@@ -42,6 +52,8 @@ class Capability:
 
 @dataclass(frozen=True, slots=True)
 class Origin:
+    """The definition from which an agent was created, and where that definition came from."""
+
     name: str
     source: DefinitionSource
     path: str | None
@@ -49,7 +61,10 @@ class Origin:
 
 @dataclass(frozen=True, slots=True)
 class ExplainedCall:
-    """`number` counts the agent's tool calls from 0. `outcome` is None while the call is open."""
+    """One tool call, with the rule or the approval that allowed or refused it.
+
+    `number` counts the agent's tool calls from 0. `outcome` is None until the call has finished.
+    """
 
     number: int
     step: int
@@ -63,7 +78,10 @@ class ExplainedCall:
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
-    """`lineage` runs from the root down to the agent itself."""
+    """An agent's origin, permissions and tools, and optionally one of its tool calls.
+
+    `lineage` runs from the root down to the agent itself.
+    """
 
     agent_id: str
     lineage: tuple[Ancestor, ...]
@@ -78,6 +96,7 @@ class Explanation:
 
 
 def explain(tables: ProjectionStore, entry: Entry, call: int | None = None) -> Explanation:
+    """Explains an agent and, if `call` is given, the tool call that has that number."""
     lineage = Directory(tables).lineage(entry.id)[::-1]
     agent = load_agent(tables, entry)
     preset = read_preset(tables, entry.root, agent.preset)
@@ -97,6 +116,7 @@ def explain(tables: ProjectionStore, entry: Entry, call: int | None = None) -> E
 
 
 def capabilities(agent: Agent, preset: Preset) -> Iterator[Capability]:
+    """Yields each tool that was considered for the preset, and why the agent has or lacks it."""
     withheld = toolset_for(agent, preset).withheld
     ceiling = preset.managed + preset.authority.ceiling.layers
     specs = {spec.name: spec for spec in preset.tools}

@@ -1,4 +1,4 @@
-"""Rebuilds what a model was sent, and holds it against the fingerprint taken at the time."""
+"""Rebuilds the request that a model was sent, and checks it against the recorded fingerprint."""
 
 from copy import copy
 from dataclasses import dataclass
@@ -19,7 +19,11 @@ from ..tables import ProjectionStore
 
 @dataclass(frozen=True, slots=True)
 class SentRequest:
-    """`ok` says that this is, to the byte, what the recorded `fingerprint` was taken of."""
+    """A model request, rebuilt from the log.
+
+    `ok` is true if the rebuilt request matches the `fingerprint` that was recorded when the request
+    was sent, which means that the two requests are identical byte for byte.
+    """
 
     ok: bool
     agent_id: str
@@ -36,7 +40,7 @@ class SentRequest:
 def sent_request(
     tables: ProjectionStore, entry: Entry, step: int | None, attempt: int | None
 ) -> SentRequest:
-    """With no `step` or no `attempt`, the last one."""
+    """Rebuilds one of an agent's model requests. `step` and `attempt` default to the latest."""
     found, steps = None, 0
     for record, agent in read_records(tables, entry):
         if type(event := record.event) is ModelRequested:

@@ -1,4 +1,8 @@
-"""Checks the whole log, and the projections against it, in one pass and bounded memory."""
+"""Checks the whole log, and checks the stored projections against it.
+
+The check reads the log once and uses bounded memory. It folds the log into a scratch store, and
+then compares the scratch store's projections with the stored projections.
+"""
 
 import re
 from collections.abc import Iterator
@@ -24,6 +28,7 @@ AGENTS_IN_MEMORY = 5_000
 PROBLEMS_LISTED = 1_000
 BEFORE_ANY_POSITION = -(2**63) - 1
 _REBUILD_HINT = "; if the log is right, `retinue rebuild` mends this"
+# These event types have a bookmark, or a matching event in another agent's stream.
 _LINKING = index_keys.INDEXED | {
     *(e.ChildAdded, e.AgentSpawned, e.ReportSent, e.MailSent, e.TeammateAdded, e.TeammateJoined),
     *(e.MessageAccepted, e.RunEnded),
@@ -32,7 +37,10 @@ _LINKING = index_keys.INDEXED | {
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """The first bad event of a stream. Neither is given for a fault of the log as a whole."""
+    """A fault that verification found, located at the first bad event of a stream.
+
+    `stream` and `version` are None if the fault concerns the log as a whole.
+    """
 
     stream: str | None
     version: int | None
@@ -41,7 +49,11 @@ class Problem:
 
 @dataclass(frozen=True, slots=True)
 class Verification:
-    """Keep `digest` somewhere else, and pass it as `expect` later."""
+    """The result of checking a store.
+
+    Keep `digest` outside the store, and pass it as `expect` to a later check. That check then also
+    detects a history that was rewritten or truncated.
+    """
 
     ok: bool
     events: int
@@ -53,6 +65,11 @@ class Verification:
 def verify(
     tables: ProjectionStore, scratch: ProjectionStore, expect: str | None = None
 ) -> Verification:
+    """Checks the store `tables`, using the empty store `scratch` for working state.
+
+    `expect` is the digest from an earlier check. The log up to that digest's position must still
+    produce the same digest.
+    """
     expected_at = None if expect is None else _position_of(expect)
     verifier = _Verifier(tables, scratch)
     events, position, running = 0, 0, sha256()
@@ -85,6 +102,8 @@ def _pages(tables: ProjectionStore) -> Iterator[list[EntryRow]]:
 
 
 class _Verifier:
+    """The state of one check. Call `row` for each row of the log in order, and then `finish`."""
+
     def __init__(self, tables: ProjectionStore, scratch: ProjectionStore) -> None:
         self.problems: dict[str, Problem] = {}
         self.blanks = BlankEventCheck()
@@ -96,7 +115,7 @@ class _Verifier:
         self._commit_number = 0
 
     def row(self, row: Row) -> str:
-        """Checks one row, and returns what stands for it in the digest."""
+        """Checks one row, and returns the hash that represents the row in the digest."""
         agent = self._agent(row)
         try:
             if row.position < 1:
@@ -123,6 +142,7 @@ class _Verifier:
         return record.hash
 
     def finish(self) -> None:
+        """Checks the last commit and the erasures, and compares the projections with the log."""
         self._end_commit()
         for stream, reason in self.blanks.unexplained():
             self.problems.setdefault(stream, Problem(stream, 1, reason))
@@ -144,6 +164,7 @@ class _Verifier:
             )
 
     def _agent(self, row: Row) -> Agent:
+        """Returns the state of the row's agent, moving the oldest agents to scratch if needed."""
         if agent := self._agents.get(row.stream):
             return agent
         agent = self._agents[row.stream] = self._reload(row) or Agent(row.stream, "")
@@ -153,20 +174,26 @@ class _Verifier:
         return agent
 
     def _reload(self, row: Row) -> Agent | None:
-        """Almost nothing follows the end of a one-shot, so that is folded again and not saved."""
+        """Restores the state of an agent that was dropped from memory, or None for a new agent.
+
+        A finished one-shot agent with few events is dropped without a snapshot, because it rarely
+        has further events. If it does have more, its stream is folded again here.
+        """
         if row.version == 1:
             return None
         agent = read_snapshot(self._scratch, row.stream) or Agent(row.stream, "")
         if entry := self._directory.find(row.stream):
             agent.root = entry.root
-            with suppress(Damaged):  # It has been reported.
+            with suppress(Damaged):
+                # Any damage in these earlier events has already been reported.
                 for earlier in stream_rows(self._tables, row.stream, agent.version, entry.version):
                     fold(agent, earlier)
         return agent
 
     def _end_commit(self) -> None:
         records, self._commit = self._commit, []
-        # Beside an event that is already reported, its commit's other faults are only echoes.
+        # If one event of the commit is already reported as bad, the commit's other faults are only
+        # consequences of that event, so they are not reported.
         if records and not self._commit_has_gap:
             for record, reason in self._broken_links(records):
                 self._problem(record.stream, record.version, reason)
@@ -181,7 +208,11 @@ class _Verifier:
         self._directory.trim()
 
     def _broken_links(self, records: list[Record]) -> Iterator[tuple[Record, str]]:
-        """What one stream says of another is always said from both sides, in one commit."""
+        """Yields each event of a commit that lacks its matching event or its bookmark.
+
+        Whatever involves two agents, such as a spawn or a report, is always recorded in both
+        agents' streams in the same commit.
+        """
         unmatched: dict[tuple[str, ...], tuple[Record, str]] = {}
         for record in (each for each in records if type(each.event) in _LINKING):
             for link, missing in self._links(record):
@@ -193,6 +224,7 @@ class _Verifier:
         yield from unmatched.values()
 
     def _links(self, record: Record) -> Iterator[tuple[tuple[str, ...], str]]:
+        """Yields a key that the matching event also yields, and the problem if none matches."""
         event, stream = record.event, record.stream
         if type(event) is e.ChildAdded:
             yield ("child", stream, event.child), f"its child {event.child} has no header"
@@ -219,6 +251,10 @@ class _Verifier:
                 yield ("notice", entry.parent or "", event.run), "its parent got no notice"
 
     def _compare(self, row: EntryRow, found: EntryRow | None) -> None:
+        """Compares an entry computed from the log (`row`) with the stored entry (`found`).
+
+        If the entries agree, also checks the agent's snapshot.
+        """
         refolded = Entry.from_row(row)
         stored = refolded if found == row else found and Entry.from_row(found)
         stream, version = refolded.id, refolded.version
@@ -235,7 +271,8 @@ class _Verifier:
                 stream, version, f"the directory files it in the wrong place{_REBUILD_HINT}"
             )
         elif found != row and stored != refolded:
-            # The totals of an ancestor are bound to differ when a descendant is damaged.
+            # An ancestor's totals always differ when a descendant is damaged, so that difference is
+            # not reported as a further problem.
             if stored.hash != refolded.hash or not (self.problems and refolded.descendants):
                 self._problem(
                     stream, version, f"the directory disagrees with the log{_REBUILD_HINT}"
@@ -249,6 +286,7 @@ class _Verifier:
                 self._problem(stream, version, f"its snapshot is wrong: {damage}{_REBUILD_HINT}")
 
     def _problem(self, stream: str, version: int, reason: str) -> None:
+        """Records a problem, keeping only the earliest problem of each stream."""
         known = self.problems.get(stream)
         if known and known.version is not None and known.version <= version:
             return

@@ -1,4 +1,4 @@
-"""The recorded calls that another policy would not have let through."""
+"""Finds the recorded tool calls that a different policy would not have allowed."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,12 +23,16 @@ from ..resume import read_preset
 from ..tables import ProjectionStore, Selection
 from .calls import recorded_calls
 
+# Given a tool, its arguments and the workspace, this returns what permission rules match against.
 Inspect = Callable[[ToolSpec, JsonObject, str | None], Sequence[Subject]]
 
 
 @dataclass(frozen=True, slots=True)
 class Objection:
-    """`call` is the number that `explain` takes."""
+    """A call that ran, but that the other policy would have denied or would have asked about.
+
+    `call` is the call's number, which `explain` accepts.
+    """
 
     agent_id: str
     label: str
@@ -46,9 +50,10 @@ def objections(
     managed: Sequence[Layer],
     inspect: Inspect,
 ) -> Iterator[Objection]:
-    """`policy` stands in for the root's, and `managed` for the machine's.
+    """Judges the recorded calls of one tree, or of every tree, under a different policy.
 
-    Definitions still bind.
+    `policy` replaces the root's policy, and `managed` replaces the machine's managed policy. The
+    restrictions in agent definitions still apply. Damaged and imported agents are skipped.
     """
     directory = Directory(tables)
     within = None if root is None else directory.get(root).path

@@ -1,4 +1,4 @@
-"""The transcript: exactly the messages that an agent's model is sent."""
+"""Folds an agent's events into its conversation: exactly the messages that its model is sent."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -20,10 +20,10 @@ from ...domain.values.messages import (
 from ...domain.values.wording import Wording
 from .framing import as_summary, render_message
 
-# The events of a stream after one version, up to another.
+# `history(stream, after, until)` gives a stream's events after one version and up to another.
 History = Callable[[str, int, int], Iterable[e.DomainEvent]]
 
-# What an image or a document is taken to cost, until the model has counted it.
+# The estimated size of an image or a document, used until the model reports a token count.
 MEDIA_TOKENS = 1_500
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
@@ -31,9 +31,11 @@ _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
 class Conversation:
-    """`messages` only ever grows, so a request can be held as its length.
+    """The messages of one agent's conversation, built by applying the agent's events in order.
 
-    A replacement is therefore not folded: the conversation is loaded anew, from its summary on.
+    `messages` is append-only, so the number of messages is enough to identify a request. For that
+    reason, `apply` does not replace messages when it sees a `context.replaced` event. The caller
+    loads a new `Conversation` instead, which starts with the summary in `replaced`.
     """
 
     def __init__(
@@ -44,14 +46,15 @@ class Conversation:
     ) -> None:
         self.wording = wording
         self.messages: list[Message] = []
-        # For each message, the version that completed it.
+        # For each message, this holds the version of the event that completed the message.
         self.origins: list[int] = []
         self.replaced, self.version, self.turn_began = replaced, 0, 0
+        # The next messages are skipped, up to this number, because the summary covers them.
         self._to_skip = 0
         if replaced:
             self.add(Message(role="user", parts=(as_summary(replaced.summary, wording),)))
             self.version, self._to_skip = replaced.upto, replaced.plus
-        # The tokens that the model last counted, and how many messages those were of.
+        # This holds the model's latest token count, and the number of messages that it covered.
         self.counted = 0, 0
         self._history = history
         self._unread: dict[str, e.MessageAccepted] = {}
@@ -91,6 +94,7 @@ class Conversation:
             self.add(Message(role="assistant", parts=(Text(text=event.text),)))
 
     def add(self, message: Message) -> None:
+        """Appends a message, unless the summary already covers that message."""
         if self._to_skip:
             self._to_skip -= 1
         else:
@@ -98,7 +102,10 @@ class Conversation:
             self.origins.append(self.version)
 
     def inherit(self, seed: "Conversation") -> None:
-        """A fork's header brings its parent's messages, and not its inbox."""
+        """Starts a fork's conversation with the messages of its parent's conversation, `seed`.
+
+        The parent's unread messages are not inherited.
+        """
         if self.replaced is None:
             self._digest, self._digested = seed._digest.copy(), seed._digested
             self.counted = seed.counted
@@ -109,27 +116,33 @@ class Conversation:
         self._call_ids = seed._call_ids.copy()
 
     def ends(self) -> list[int]:
-        """An estimate of the tokens in the first 0, 1, 2 and more messages."""
+        """Returns running totals: item `n` estimates the tokens in the first `n` messages."""
         for message in self.messages[len(self._ends) - 1 :]:
             self._ends.append(self._ends[-1] + sum(map(_tokens, message.parts)))
         return self._ends
 
     def fingerprint(self, toolset: Toolset) -> str:
-        """Of the whole request, at the cost of the messages added since the last one."""
+        """Returns a hash of the whole request: the toolset and all the messages.
+
+        The hash is incremental, so each call processes only the messages added since the last call.
+        """
         for message in self.messages[self._digested :]:
             self._digest.update(message.__pydantic_serializer__.to_json(message))
         self._digested = len(self.messages)
         return sha256(toolset.digest + self._digest.digest()).hexdigest()[:32]
 
     def _user_message(self, message: e.MessageAccepted) -> Message:
+        """Renders a message that the agent reads, after any pending resource note and preface."""
         before = [Text(text=text) for text in (self._note, message.preface) if text]
         self._note = None
         return Message(role="user", parts=(*before, *render_message(message, self.wording)))
 
     def _take(self, message_id: str) -> e.MessageAccepted:
+        """Removes an unread message and returns the event that accepted it."""
         if message_id in self._unread:
             return self._unread.pop(message_id)
-        # It was already waiting in the inbox at the point where the summary ends.
+        # The message was accepted before the point where the summary ends, so this conversation has
+        # not seen its event.
         stream, version = split_message_id(message_id)
         for event in self._history(stream, version - 1, version) if self._history else ():
             if isinstance(event, e.MessageAccepted):
@@ -149,12 +162,12 @@ class Conversation:
                 parts.append(self._calls[-1])
             elif part.type == "opaque" or part.text.strip():
                 parts.append(part)
-        # Vendors refuse an assistant message with nothing in it, or with nothing but reasoning.
+        # Model vendors reject an assistant message that is empty or contains only reasoning.
         if any(part.type != "opaque" for part in parts):
             self.add(Message(role="assistant", parts=tuple(parts)))
 
     def _well_formed(self, call: ToolCall) -> ToolCall:
-        """The call under an id that is used once, and a name that every vendor takes back."""
+        """Returns the call with a unique id, and a name that all vendors accept in a request."""
         call_id, serial = call.id, len(self._call_ids)
         while call_id in self._call_ids or not _CALL_ID.fullmatch(call_id):
             call_id, serial = f"call_{serial}", serial + 1
@@ -165,6 +178,7 @@ class Conversation:
         return ToolCall(id=call_id, name=name, arguments=call.arguments)
 
     def _add_result(self, event: e.ToolFinished) -> None:
+        """Records a tool result, and adds the step's results in call order once all are in."""
         call = self._calls[event.call]
         self._results[event.call] = ToolResult(
             call_id=call.id, name=call.name, text=event.text, is_error=event.outcome != "ok"
@@ -177,9 +191,11 @@ class Conversation:
 def load_conversation(
     history: History, wording: Wording, stream: str, until: int, replaced_at: int = 0
 ) -> Conversation:
-    """Folds an agent's events up to a version, after those of the agent it was forked from.
+    """Builds an agent's conversation from its events up to the version `until`.
 
-    Given the version of a `context.replaced`, it begins with that summary instead.
+    A fork's conversation starts with the messages that it inherited. If `replaced_at` is the
+    version of a `context.replaced` event, the conversation starts with that event's summary
+    instead.
     """
     replaced = _summary_at(history, stream, replaced_at) if replaced_at else None
     conversation = Conversation(wording, replaced, history)
@@ -191,6 +207,7 @@ def load_conversation(
 
 
 def load_seed(history: History, wording: Wording, seed: e.Seed) -> Conversation:
+    """Builds the conversation that a fork inherits from its parent."""
     return load_conversation(history, wording, seed.stream, seed.version, seed.replaced_at)
 
 

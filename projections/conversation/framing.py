@@ -1,4 +1,8 @@
-"""How a model is shown a message that is not an order: in a frame that its text cannot close."""
+"""Renders inbox messages and summaries for a model.
+
+Every message other than a prompt or a follow-up is put in a frame, which is a pair of tags that
+names the sender. The message's text is escaped, so that it cannot close the frame.
+"""
 
 from html import escape
 from typing import Any
@@ -9,6 +13,7 @@ from ...domain.values.wording import Wording
 
 
 def render_message(message: MessageAccepted, wording: Wording) -> tuple[PromptPart, ...]:
+    """Returns a prompt or a follow-up unchanged, and any other message inside a frame."""
     if message.kind in REQUESTS:
         return message.parts
     facts: dict[str, Any] = {"from": message.sender, "label": message.sender_label}
@@ -33,6 +38,7 @@ def render_message(message: MessageAccepted, wording: Wording) -> tuple[PromptPa
 
 
 def as_summary(summary: str, wording: Wording) -> Text:
+    """Renders the summary that replaces the older messages of a conversation."""
     return Text(text=wording.summary.format(text=escape(summary, quote=False)))
 
 

@@ -1,6 +1,7 @@
-"""When a conversation has grown too long, where to cut it, and the request for its summary.
+"""Decides when to summarise a conversation and where to cut it, and builds the summary request.
 
-Sizes are in tokens. `room` is what a window leaves for messages beside instructions and tools.
+Sizes are in tokens. `window` is the size of the model's context, and `room` is the part of the
+window that is left for messages after the instructions and the tools.
 """
 
 from bisect import bisect_left, bisect_right
@@ -14,20 +15,30 @@ from ...domain.values.messages import BYTES_PER_TOKEN, Message, Part, Text, trun
 from ...domain.values.wording import Wording
 from .fold import Conversation
 
-# As shares of the room: when to summarise, how much at a time, and how much stays as it is.
+# These are fractions of the room. A summary is due when the messages fill `FULL`. One summary
+# covers up to `INSTALMENT`, and about `KEPT` of the newest messages stay as they are.
 FULL, INSTALMENT, KEPT = 0.75, 0.6, 0.25
 SMALLEST_ROOM = 400
 LONGEST_SUMMARY_WORDS = 2_000
 
 
 def size(conversation: Conversation, toolset: Toolset) -> int:
-    """Of the request: our estimate, or if that is more, the model's last count and what is new."""
+    """Estimates the size of the next request.
+
+    The result is the larger of two figures: Retinue's own estimate of the whole request, and the
+    model's latest count plus an estimate of the messages added since.
+    """
     ends, (counted, length) = conversation.ends(), conversation.counted
     return max(toolset.tokens + ends[-1], counted + ends[-1] - ends[length])
 
 
 def plan(conversation: Conversation, toolset: Toolset, window: int, *, refused: bool) -> Cut | None:
-    """None while the request fits well, or if there is nothing that a summary could replace."""
+    """Chooses the cut before which messages are to be replaced by a summary.
+
+    Returns None if the request still fits well, or if there is nothing that a summary could
+    replace. `refused` means that the server rejected the request as too long. In that case, the
+    summary may also replace the attachments of the current turn.
+    """
     room = window - toolset.tokens
     if room < SMALLEST_ROOM or size(conversation, toolset) < toolset.tokens + FULL * room:
         return None
@@ -42,14 +53,18 @@ def plan(conversation: Conversation, toolset: Toolset, window: int, *, refused: 
         return None
     kept_from = ends[-1] - min(KEPT * room, ends[-1] / 3)
     enough = bisect_left(cuts, kept_from, key=ends.__getitem__)
-    # More than one request can hold is summarised in instalments.
+    # If the older messages do not fit in one request, they are summarised in several instalments.
     most = bisect_right(cuts, INSTALMENT * room, key=ends.__getitem__) - 1
     upto, plus = _cut_before(conversation, cuts[max(min(enough, most), 0)])
     return Cut(upto=upto, plus=plus, room=room)
 
 
 def asked(conversation: Conversation, at: Cut | None) -> Conversation:
-    """What a request holds. For a summary that is text alone, which needs no tool to be known."""
+    """Returns the conversation to send: the agent's own, or a summary request if `at` is given.
+
+    A summary request is one message that quotes the older messages as plain text, so the request
+    needs no tool definitions.
+    """
     if at is None:
         return conversation
     older = conversation.messages[: _index_of_cut(conversation, at)]
@@ -67,12 +82,16 @@ def asked(conversation: Conversation, at: Cut | None) -> Conversation:
 
 
 def _first_after_summary(conversation: Conversation) -> int:
-    """The index of the first message that is no summary."""
+    """Returns the index of the first message that is not a summary."""
     return int(conversation.replaced is not None)
 
 
 def _first_to_keep(conversation: Conversation) -> int:
-    """No summary can stand for an attachment of the open turn. Failing that, the last message."""
+    """Returns the index of the first message that a summary must not replace.
+
+    That is the first message of the current turn that has an attachment, because a summary cannot
+    stand in for an attachment. If there is no such message, it is the last message.
+    """
     messages = conversation.messages
     for at in range(bisect_left(conversation.origins, conversation.turn_began), len(messages)):
         if any(part.type == "media" for part in messages[at].parts):
@@ -81,7 +100,7 @@ def _first_to_keep(conversation: Conversation) -> int:
 
 
 def _cut_before(conversation: Conversation, index: int) -> tuple[int, int]:
-    """The `upto` and `plus` of a cut before this message."""
+    """Returns the `upto` and `plus` of a `Cut` just before the message at `index`."""
     origins, before = conversation.origins, conversation.replaced
     start = bisect_left(origins, origins[index])
     if start > _first_after_summary(conversation):
@@ -90,6 +109,7 @@ def _cut_before(conversation: Conversation, index: int) -> tuple[int, int]:
 
 
 def _index_of_cut(conversation: Conversation, at: Cut) -> int:
+    """Returns the index of the first message after the cut (the inverse of `_cut_before`)."""
     before = conversation.replaced
     earlier = before.plus if before and before.upto == at.upto else 0
     return bisect_right(conversation.origins, at.upto) + at.plus - earlier
@@ -115,7 +135,7 @@ def _part_as_text(part: Part, wording: Wording) -> str:
 
 
 def _length_limit(lengths: list[int], total: int) -> int:
-    """The length to which the longest must be cut so that all of them fit."""
+    """Returns the length to which the longest pieces must be cut for all to fit in `total`."""
     for taken, length in enumerate(sorted(lengths)):
         if length > (share := total // (len(lengths) - taken)):
             return share - 1

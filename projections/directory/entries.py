@@ -1,4 +1,4 @@
-"""One agent's line in the directory, as it is stored and as users see it."""
+"""One agent's directory entry, as it is stored (`Entry`) and as users see it (`AgentRow`)."""
 
 from collections.abc import Container
 from dataclasses import dataclass, field
@@ -16,18 +16,21 @@ Activity: TypeAlias = Literal[
     "queued", "running", "waiting", "awaiting-approval", "ready", "done", "stranded"
 ]
 
-# A path sorts into pre-order: a root's is its creation time and the start of its id, and a child's
-# is its parent's followed by its ordinal.
+# Each entry has a path, and sorting by path lists the agents in pre-order. A root's path is its
+# creation time followed by the start of its id. A child's path is its parent's path followed by the
+# child's ordinal.
 ROOT_PATH_LENGTH = 28
 STEP_LENGTH = 8
 
 
 @dataclass(frozen=True, slots=True)
 class AgentRow:
-    """`status`, `stop_reason` and `diagnostic` are those of the latest run that ended.
+    """A summary of one agent, as shown in listings.
 
-    An agent whose record is damaged is `done`, and its `diagnostic` says what is wrong. While a
-    run waits that a worker has declined, it says why.
+    `status`, `stop_reason` and `diagnostic` describe the latest run that ended, with two
+    exceptions. If the agent's record is damaged, its activity is `done` and `diagnostic` says what
+    is wrong. If a run is waiting after a worker declined it, `diagnostic` gives the worker's
+    reason.
     """
 
     id: str
@@ -51,6 +54,13 @@ class AgentRow:
 
 @dataclass(slots=True)
 class Entry:
+    """What the directory knows about one agent: its identity, its current run and its totals.
+
+    `version` and `hash` are those of the agent's last event. `damage` says why the agent's record
+    cannot be used, if it cannot. Entries are stored as JSON, so changing a field changes the
+    version of the projections (see `layouts.py`).
+    """
+
     id: str
     root: str
     path: str
@@ -69,21 +79,26 @@ class Entry:
 
     run: str | None = None
     engine: str | None = None
+    # While the run is lent to a station, this is the engine that lent it.
     lender: str | None = None
     declined: str | None = None
     suspended: bool = False
     halting: bool = False
+    # This is true while a model call or an outside provider is in progress.
     asking: bool = False
     retrying: bool = False
     running_calls: list[int] = field(default_factory=list)
-    # The hooks and the resources that the run waits for.
+    # The run waits for these: "hooks" while hooks run, and the id of each resource that is being
+    # acquired or released.
     chores: list[str] = field(default_factory=list)
     approval: str | None = None
     leads: bool = False
     planning: bool = False
     plan_request: str | None = None
+    # This is true while the run is halting in a way that also stops the agent's descendants.
     stopping: bool = False
-    # Stopped, and sent nothing since but notices: another stop has nothing to do here.
+    # This is true if the agent was stopped and has received only notices since. Stopping the agent
+    # again would then have no effect.
     stopped: bool = False
     status: Status | None = None
     stop_reason: StopReason | None = None
@@ -97,12 +112,12 @@ class Entry:
     tree_usage: Usage = NO_USAGE
     run_usage: Usage = NO_USAGE
     worktree: Worktree | None = None
-    # Those that were kept in the subtree while the run has lasted.
+    # These are the worktrees that were kept in the agent's subtree during the current run.
     run_worktrees: tuple[Worktree, ...] = ()
 
     @property
     def activity(self) -> Activity:
-        """As far as the log can tell. Whether the owner is still alive is not in it."""
+        """What the agent is doing according to the log, which cannot tell if the owner is alive."""
         if self.run is None:
             return (
                 "done"
@@ -119,7 +134,10 @@ class Entry:
         return "running" if at_work else "waiting"
 
     def shown(self, alive: Container[str] | None) -> AgentRow:
-        """`alive` holds the engines that are, or is None for a view of the past."""
+        """Returns the entry as users see it. A run whose engine is dead is shown as `stranded`.
+
+        `alive` holds the ids of the live engines. It is None for a view of the past.
+        """
         orphaned = self.run and self.engine and alive is not None and self.engine not in alive
         return AgentRow(
             id=self.id,
@@ -157,6 +175,7 @@ class Entry:
 
     @staticmethod
     def from_row(row: EntryRow) -> "Entry":
+        """Decodes a stored entry. If its JSON is corrupt, returns an entry marked as damaged."""
         try:
             return _CODEC.validate_json(row.state)
         except ValidationError:

@@ -1,4 +1,7 @@
-"""The directory: an entry per agent, with totals for its subtree. It commits with its events."""
+"""Keeps the directory up to date: one entry for each agent, with totals for the agent's subtree.
+
+Changes to the directory are committed in the same transaction as the events that cause them.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -22,7 +25,10 @@ CACHED_ENTRIES = 20_000
 
 
 class Directory:
-    """Folds events into entries and bookmarks, and holds the changes until `flush`."""
+    """Reads entries and bookmarks through a cache, and updates them from events.
+
+    Changes stay in memory until `flush` writes them to the store.
+    """
 
     def __init__(self, tables: ProjectionStore) -> None:
         self._tables = tables
@@ -42,24 +48,26 @@ class Directory:
         return entry
 
     def load(self, agent_ids: Iterable[str]) -> None:
-        """In one query, which spares a round trip for each."""
+        """Loads several entries into the cache with one query, to save a round trip for each."""
         if wanted := [each for each in agent_ids if each not in self._cached]:
             for row in self._tables.entries(Selection(ids=wanted, limit=len(wanted))):
                 self._cached[row.id] = Entry.from_row(row)
 
     def lineage(self, agent_id: str) -> list[Entry]:
+        """Returns the agent's entry, followed by its ancestors' entries up to the root."""
         lineage = [entry := self.get(agent_id)]
         while entry.parent:
             lineage.append(entry := self.get(entry.parent))
         return lineage
 
     def page(self, selection: Selection) -> list[Entry]:
+        """Returns up to `selection.limit` matching entries, after flushing pending changes."""
         self.flush()
         rows = self._tables.entries(selection)
         return [self._cached.get(row.id) or Entry.from_row(row) for row in rows]
 
     def select(self, selection: Selection) -> Iterator[Entry]:
-        """Every match, a page at a time."""
+        """Yields every matching entry, reading a page at a time."""
         while True:
             yield from (page := self.page(selection))
             if len(page) < selection.limit:
@@ -70,6 +78,7 @@ class Directory:
         return self._bookmarks.get((stream, name)) or self._tables.bookmark(stream, name)
 
     def apply(self, record: Record) -> Entry:
+        """Applies an event to the entries and bookmarks, and returns its agent's entry."""
         event = record.event
         entry = self._cached.get(record.stream) or self._entry_for(record)
         entry.version, entry.hash = record.version, record.hash
@@ -81,12 +90,15 @@ class Directory:
         return entry
 
     def set_hash(self, agent_id: str, hash_: str) -> None:
-        """For the writer, which folds an event before it has sealed it."""
+        """Sets the hash of the agent's last event.
+
+        The writer needs this method because it applies an event before computing the event's hash.
+        """
         entry = self._changed[agent_id] = self.get(agent_id)
         entry.hash = hash_
 
     def mark_damaged(self, agent_id: str, reason: str) -> None:
-        """The agent is never run again, and holds up nobody else."""
+        """Marks an agent as damaged, so that it never runs again and no agent waits for it."""
         entry = self.find(agent_id) or self._add(Entry(agent_id, agent_id, root_path(agent_id, "")))
         self._set_run(entry, None)
         entry.damage = entry.damage or reason
@@ -101,10 +113,11 @@ class Directory:
             self._bookmarks.clear()
 
     def release(self, agent_id: str) -> None:
-        """Lets go of an entry that has been flushed."""
+        """Removes an entry from the cache. The entry must have been flushed."""
         self._cached.pop(agent_id, None)
 
     def trim(self) -> None:
+        """Flushes and empties the cache if it has grown too large."""
         if len(self._cached) > CACHED_ENTRIES:
             self.flush()
             self._cached.clear()
@@ -132,12 +145,14 @@ class Directory:
         return self._add(Entry(child, parent.root, path, parent.id, parent.depth + 1, route))
 
     def _lineage_to_update(self, agent_id: str) -> list[Entry]:
+        """Returns the entries of the agent and its ancestors, and marks them all as changed."""
         lineage = self.lineage(agent_id)
         for entry in lineage:
             self._changed[entry.id] = entry
         return lineage
 
     def _set_run(self, entry: Entry, run: str | None) -> None:
+        """Sets or clears the agent's run, and updates its ancestors' counts of live descendants."""
         change = (run is not None) - (entry.run is not None)
         if change and entry.parent:
             for above in self._lineage_to_update(entry.parent):
@@ -149,6 +164,7 @@ class Directory:
             entry.suspended = entry.retrying = entry.stopping = entry.halting = False
 
     def _spend(self, entry: Entry, usage: Usage) -> None:
+        """Adds usage to the agent's own total, and to the subtree totals along its lineage."""
         entry.usage += usage
         for above in self._lineage_to_update(entry.id):
             above.tree_usage += usage
@@ -174,7 +190,9 @@ class Directory:
         entry.budget, entry.deadline = event.budget, event.deadline
 
     def _run_started(self, entry: Entry, event: e.RunStarted) -> None:
-        if entry.imported:  # No engine ever has it, and it is lost unless its end is imported too.
+        if entry.imported:
+            # No engine ever owns an imported run. The run is shown as lost unless its end is
+            # imported too.
             self._show_ending(entry, UNFINISHED)
         elif not entry.damage:
             self._set_run(entry, event.run)

@@ -1,4 +1,4 @@
-"""Finding agents in the directory. Nothing here loads an agent's events."""
+"""Finds agents in the directory, without loading any agent's events."""
 
 from ...domain.decisions.context import Scope
 from ...domain.errors import InvalidInput, NotFound
@@ -17,7 +17,7 @@ def below(
     limit: int = PAGE,
     continuable: bool = False,
 ) -> Selection:
-    """Selects an agent's children or descendants, from just after the agent `after`."""
+    """Builds a query for an agent's children or descendants, starting after the agent `after`."""
     path = directory.get(agent_id).path
     start = directory.get(after).path if after else path
     if not start.startswith(path):
@@ -28,12 +28,13 @@ def below(
 
 
 def root_named(directory: Directory, name: str) -> Entry | None:
+    """Finds the root that has this name, ignoring imported roots."""
     named = directory.select(Selection(name=digest(name), parent=""))
     return next((entry for entry in named if not entry.imported), None)
 
 
 def resolve(directory: Directory, name: str) -> Entry:
-    """The agent with this id, else with this label, else whose id starts this way."""
+    """Finds the agent that a user means by `name`: an id, else a label, else the start of an id."""
     if entry := directory.find(name):
         return entry
     matches = directory.page(Selection(name=digest(name), limit=6))

@@ -1,4 +1,4 @@
-"""The approvals that wait for an answer, and those that nobody was there to give."""
+"""Lists pending approvals, and counts the calls that were denied because there was no approver."""
 
 from contextlib import suppress
 from itertools import filterfalse
@@ -14,7 +14,7 @@ from .teams import pending_plan
 
 
 def pending_approvals(tables: ProjectionStore, agent_id: str | None) -> list[Approval]:
-    """In one subtree, or in every tree."""
+    """Lists the calls and plans that await approval, in an agent's subtree or in every tree."""
     directory = Directory(tables)
     within = None if agent_id is None else directory.get(agent_id).path
     found = []
@@ -26,7 +26,7 @@ def pending_approvals(tables: ProjectionStore, agent_id: str | None) -> list[App
 
 
 def unattended(tables: ProjectionStore, root: str, after: int) -> int:
-    """How many calls in the tree were denied, since a position, because there was nobody to ask."""
+    """Counts a tree's calls that were denied after a position because there was no approver."""
     count = 0
     while rows := tables.log(after, PAGE, [e.ApprovalAnswered.type]):
         after = rows[-1].position

@@ -1,4 +1,4 @@
-"""What is left on record of a tree that was erased."""
+"""The record that remains after a tree has been erased."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,10 @@ from ...domain.events.codec import Record
 
 @dataclass(frozen=True, slots=True)
 class Erasure:
-    """`agents` and `events` count those whose content was removed."""
+    """The record of one erased tree: who erased it, when and why.
+
+    `agents` and `events` count the agents and events whose content was removed.
+    """
 
     root_id: str
     position: int

@@ -1,4 +1,4 @@
-"""The JSON Schema of an event as followers see it, drawn from the types that write them."""
+"""Generates the JSON Schema of events, as followers of the log see them, from the event classes."""
 
 from typing import Any
 
@@ -13,13 +13,18 @@ _PROSE = ("title", "description", "default")
 
 
 class _WrittenFieldsRequired(GenerateJsonSchema):
+    """A schema generator that marks a field as required if the field is always written."""
+
     def field_is_required(self, field: Any, total: bool) -> bool:
-        """Every field is always written, unless it was declared with `values.added`."""
+        """Requires every field except those declared with `added` from `domain/values/base.py`."""
         return field.get("serialization_exclude_if") is None
 
 
 def event_schema() -> JsonObject:
-    """The schema of each type's `data` is under `$defs`, by the name of the type."""
+    """Returns the JSON Schema of an event.
+
+    The schema of each event type's `data` is under `$defs`, by the name of the type.
+    """
     adapters: list[tuple[str, JsonSchemaMode, TypeAdapter[Any]]] = [
         (name, "serialization", TypeAdapter(kind)) for name, kind in EVENT_TYPES.items()
     ]
@@ -46,7 +51,7 @@ def event_schema() -> JsonObject:
 
 
 def _without_prose(schema: JsonSchemaValue) -> JsonSchemaValue:
-    """So that rewording a docstring is no change to the schema."""
+    """Removes titles, descriptions and defaults, so that editing a docstring changes no schema."""
     plain = {key: value for key, value in schema.items() if key not in _PROSE}
     if "properties" in plain:
         plain["properties"] = {k: _without_prose(v) for k, v in plain["properties"].items()}

@@ -1,4 +1,4 @@
-"""Events as followers see them: plain JSON, readable without knowing their types."""
+"""Events as followers of the log see them: plain JSON, readable without the event classes."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from ...domain.values.base import JsonObject
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """One event of the log. `data` is None if it was erased, or cannot be read."""
+    """One event of the log. `data` is None if the event was erased or cannot be read."""
 
     position: int
     root: str
@@ -27,16 +27,21 @@ class Event:
 
     @property
     def originator_id(self) -> str:
-        """With `originator_version`, the event protocol of the eventsourcing library."""
+        """The stream, under the name that the eventsourcing library's event protocol requires."""
         return self.stream
 
     @property
     def originator_version(self) -> int:
+        """The version, under the name that the eventsourcing library's event protocol requires."""
         return self.version
 
 
 def public_event(row: Row) -> Event:
-    """Passes over any key of the envelope that a later format has added."""
+    """Converts a stored row to an `Event`, without checking the row's hash.
+
+    Envelope keys that a later format has added are ignored. An unreadable row gives an event with
+    an empty envelope and no data.
+    """
     with suppress(ValueError, KeyError, TypeError):
         state = from_json(row.state)
         if (data := None if is_blank(row) else state["data"]) is not None:

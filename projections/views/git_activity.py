@@ -1,4 +1,4 @@
-"""The commits, pushes and pull requests that a transcript gives evidence of. For display only."""
+"""Finds the git commits, pushes and pull requests in a transcript, for display only."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ Kind: TypeAlias = Literal["commit", "push", "pull-request"]
 SUMMARY_CHARACTERS = 200
 _LINE_CHARACTERS = 1000
 
-# An unclosed quotation runs to the end, so that nothing is scanned twice.
+# An unclosed quote matches to the end of the script, so that no text is scanned twice.
 _TOKEN = re.compile(
     r"""
       \#.* | \\\n | <<< | [<>]&
@@ -40,12 +40,18 @@ _PULL_REQUEST = re.compile(r"https?://[\w.:-]+/[\w.-]+/[\w.-]+/pull/\d+")
 
 @dataclass(frozen=True, slots=True)
 class Operation:
+    """A commit, a push or a pull request that an agent made, with a one-line summary."""
+
     kind: Kind
     summary: str
 
 
 def operations(messages: Sequence[Message]) -> tuple[Operation, ...]:
-    """Each needs both a command that does it and the output which says that it was done."""
+    """Lists the git operations that the Bash calls in these messages performed.
+
+    An operation counts only if the call has a command that performs it, and the call's output
+    confirms that it happened.
+    """
     commands: dict[str, object] = {}
     found: list[Operation] = []
     for part in (part for message in messages for part in message.parts):
@@ -62,6 +68,7 @@ def operations(messages: Sequence[Message]) -> tuple[Operation, ...]:
 
 
 def _simple_commands(script: str) -> Iterator[list[str]]:
+    """Splits a shell script into the words of each command, skipping here-document bodies."""
     words: list[str] = []
     delimiters: list[str] = []
     position = 0
@@ -83,6 +90,7 @@ def _simple_commands(script: str) -> Iterator[list[str]]:
 
 
 def _after_line(delimiter: str, script: str, position: int) -> int:
+    """Returns the position after the line that ends a here-document."""
     while (end := script.find("\n", position)) >= 0:
         line, position = script[position:end], end + 1
         if line.lstrip("\t") == delimiter:
@@ -91,13 +99,15 @@ def _after_line(delimiter: str, script: str, position: int) -> int:
 
 
 def _attempted(script: str) -> set[Kind]:
+    """Returns the kinds of operation that a script tries to perform, apart from dry runs."""
     kinds: set[Kind] = set()
     dry_runs: set[Kind] = set()
     for words in _simple_commands(script):
         if kind := _kind(words):
             dry = "--dry-run" in words or (kind == "push" and any(map(_SHORT_N.fullmatch, words)))
             (dry_runs if dry else kinds).add(kind)
-    # A rehearsed push prints what a real one does, so beside one no output is evidence.
+    # A dry-run push prints the same output as a real push. So if the script has a dry-run push, its
+    # output is not evidence of any push.
     return kinds - (dry_runs & {"push"})
 
 
@@ -115,6 +125,7 @@ def _kind(words: list[str]) -> Kind | None:
 
 
 def _reported(output: str, kinds: set[Kind]) -> Iterator[tuple[Kind, str]]:
+    """Yields a kind and a summary for each operation of these kinds that the output confirms."""
     remote = previous = ""
     for whole in output.splitlines() if kinds else ():
         line = whole[:_LINE_CHARACTERS].rstrip()

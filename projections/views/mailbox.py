@@ -1,4 +1,4 @@
-"""An agent's unread messages, but for its orders, as a program is shown them."""
+"""Shows a program an agent's unread messages, other than prompts and follow-ups."""
 
 from dataclasses import dataclass
 from itertools import islice
@@ -17,9 +17,11 @@ from ..tables import ProjectionStore
 
 @dataclass(frozen=True, slots=True)
 class Mail:
-    """`agent_id` and `label` are the sender's, and `status` and `worktrees` a notice's.
+    """An unread message, such as a report, a notice or a teammate's message.
 
-    In a team, `envelope` says what it is, under "type". `framed` is safe to give to a model.
+    `agent_id` and `label` identify the sender. `status` and `worktrees` are set only for a notice.
+    For a team's message, `envelope["type"]` says what kind of message it is. `framed` is the text
+    escaped and inside its frame, which is safe to give to a model.
     """
 
     id: str
@@ -35,7 +37,7 @@ class Mail:
 
 
 def unread(tables: ProjectionStore, agent: Agent, limit: int | None) -> list[Mail]:
-    """The oldest first."""
+    """Returns up to `limit` unread messages, oldest first, leaving out prompts and follow-ups."""
     news = islice(agent.inbox.news.values(), limit)
     return [
         _shown(record) for mail in news if (record := read_record(tables, agent.id, mail.version))

@@ -1,4 +1,4 @@
-"""The resource ledger as people read it: all that one agent owns or has owned."""
+"""Lists, for people to read, all the resources that one agent owns or has owned."""
 
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,11 @@ _STATES = {e.ResourceReady: "held", e.ResourceReleasing: "releasing"}
 
 @dataclass(frozen=True, slots=True)
 class ResourceUse:
-    """`state` is `acquiring`, `held` or `releasing`, or what became of it."""
+    """One resource that an agent owns or has owned.
+
+    `state` is `acquiring`, `held` or `releasing` while the agent has the resource. Afterwards it is
+    `released`, `kept`, `failed` or `unreachable`.
+    """
 
     kind: str
     id: str
@@ -21,6 +25,8 @@ class ResourceUse:
 
 
 class ResourceHistory:
+    """Folds an agent's resource events into the latest state of each resource."""
+
     def __init__(self) -> None:
         self._by_id: dict[str, ResourceUse] = {}
 
@@ -41,7 +47,11 @@ class ResourceHistory:
             known[event.id] = replace(known[event.id], state=event.fate, detail=detail)
 
     def of(self, agent: Agent, messages: int) -> tuple[ResourceUse, ...]:
-        """With what the agent holds in the log itself."""
+        """Returns the recorded resources, and those that follow from the agent's state.
+
+        The second group has no resource events. It includes the transcript, the inbox and any open
+        approvals. `messages` is the number of messages in the transcript.
+        """
         held = [
             ResourceUse("transcript", agent.id, "held", detail=f"messages: {messages}"),
             ResourceUse("inbox", agent.id, "held", detail=f"unread: {len(agent.inbox)}"),

@@ -1,4 +1,4 @@
-"""A team as people and programs see it: its roster, its board and its unread mail."""
+"""Shows a team to people and programs: its members, its task board and its unread messages."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +23,11 @@ UNREAD_SHOWN = 100
 
 @dataclass(frozen=True, slots=True)
 class Teammate:
-    """It is `planning` until its plan is approved. `state` is None if its record is damaged."""
+    """One member of a team, other than the lead.
+
+    `planning` is true while the teammate still needs to have a plan approved. `state` is None if
+    the teammate's record is damaged.
+    """
 
     name: str
     agent_id: str
@@ -35,7 +39,11 @@ class Teammate:
 
 @dataclass(frozen=True, slots=True)
 class TeamStatus:
-    """A root's latest team. `unread` is the lead's. Each inbox shows its oldest 100 messages."""
+    """The state of a root's latest team.
+
+    `unread` holds the lead's unread messages. For each inbox, only the oldest 100 messages are
+    shown.
+    """
 
     lead_id: str
     closed: bool
@@ -61,6 +69,7 @@ def read_task(tables: ProjectionStore, lead: Agent, task_id: int) -> TeamTask:
 
 
 def pending_plan(tables: ProjectionStore, agent: Agent) -> Approval | None:
+    """Returns the plan that the agent has submitted as an `Approval`, if it awaits an answer."""
     if (request := agent.open_plan) is None:
         return None
     message = read_event(tables, *ids.split_message_id(agent.plan_message))

@@ -1,4 +1,4 @@
-"""All that one agent was told, said and returned, for people to read."""
+"""Collects everything that one agent received, said and returned, for people to read."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +19,11 @@ from .resources import ResourceHistory, ResourceUse
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
-    """`messages` begins with a fork's inherited history. `unread` counts what is in the inbox."""
+    """One agent's full conversation, with its results, resources and git operations.
+
+    For a fork, `messages` begins with the inherited history. `unread` is the number of messages in
+    the agent's inbox.
+    """
 
     messages: tuple[Message, ...]
     results: tuple[Result[Any], ...]
