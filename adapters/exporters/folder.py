@@ -159,7 +159,7 @@ class _ExportFolder:
             raise self._refusal(f"holds a {manifest.format} export")
         if manifest.text != self._contents:
             had = "with" if any(manifest.text.values()) else "without"
-            raise self._refusal(f"was exported {had} text")
+            raise self._refusal(f"was exported {had} text, and that setting cannot change")
         if manifest.position:
             found = [public_event(row).hash for row in tables.log(manifest.position - 1, 1)]
             if found != [manifest.hash]:
@@ -167,7 +167,7 @@ class _ExportFolder:
         for table, count in manifest.parts.items():
             for number in range(1, count + 1):
                 if not (part := self._part(table, number)).is_file():
-                    raise self._refusal(f"has lost {table}/{part.name}")
+                    raise self._refusal(f"is missing the file {table}/{part.name}")
 
     def prepare(self) -> None:
         """Marks the folder as an export, and removes any part that a killed export left behind."""
@@ -217,7 +217,9 @@ class _ExportFolder:
         except FileNotFoundError:
             for name in self._contents:
                 if (self._target / name).exists():
-                    raise self._refusal(f"has {name} in it, and no {MANIFEST}") from None
+                    raise self._refusal(
+                        f"already has {name} in it, but is not an export (it has no {MANIFEST})"
+                    ) from None
             return _Manifest(format=self._form.name, text=dict(self._contents))
 
     def _save(self, manifest: _Manifest) -> None:

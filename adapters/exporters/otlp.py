@@ -152,7 +152,7 @@ def _file(path: Path) -> Iterator[Send]:
     """Writes requests to a draft file, which replaces any earlier export once it is complete."""
     with writing_to(path):
         if path.exists() and not _is_an_export(path):
-            raise InvalidInput(f"{path} exists and is no OTLP export; name a new file")
+            raise InvalidInput(f"{path} exists and is not an OTLP export; name a new file")
         draft = path.with_name(f".{path.name}.draft")
         draft.unlink(missing_ok=True)
         try:

@@ -52,15 +52,16 @@ class BlankEventCheck:
             tree.events += 1
             agent.phase = _BLANK
         elif is_blank(row):
-            raise Damaged(f"{where} has been blanked, and no erasure is on record")
+            raise Damaged(f"{where} was blanked (its body removed) without a recorded erasure")
         elif row.type != TreeErased.type or agent.phase == _ERASED:
-            raise Damaged(f"{where} has a body, and those before it have been blanked")
+            raise Damaged(f"{where} has a body, although the events before it were blanked")
         else:
             record = next_record(row, agent.version, agent.hash)
             erasure, tree = erasure_of(record), self._unexplained.pop(row.stream, _ErasedTree(""))
             if (tree.agents, tree.events) != (erasure.agents, erasure.events) or not tree.events:
                 raise Damaged(
-                    f"{where} erased {erasure.events} events, and {tree.events} are blank"
+                    f"{where} records the erasure of {erasure.events} events of {erasure.agents}"
+                    f" agents, but {tree.events} events of {tree.agents} agents were blanked"
                 )
             self.erasures.append(erasure)
             agent.phase, agent.hash = _ERASED, record.hash
@@ -71,6 +72,6 @@ class BlankEventCheck:
         for root, tree in self._unexplained.items():
             yield (
                 tree.stream,
-                f"{tree.events} events of the tree {root} have been blanked,"
-                " and no erasure is on record",
+                f"{tree.events} events of the tree {root} were blanked (their bodies removed)"
+                " without a recorded erasure",
             )

@@ -136,7 +136,7 @@ def _ancestor(tables: ProjectionStore, entry: Entry) -> Ancestor:
             return Ancestor(
                 entry.id, entry.label, entry.route, entry.provider, started_by, row.position
             )
-    raise NotFound(f"agent {entry.id} has no header; `retinue audit verify` says more")
+    raise NotFound(f"agent {entry.id} has no spawn event; run `retinue audit verify` for details")
 
 
 def _call(tables: ProjectionStore, entry: Entry, number: int) -> ExplainedCall:
@@ -158,4 +158,6 @@ def _call(tables: ProjectionStore, entry: Entry, number: int) -> ExplainedCall:
         return ExplainedCall(
             number, call.step, call.name, call.arguments, allowed, rule, outcome, call.answer
         )
-    raise NotFound(f"agent {entry.id} made {made} tool calls, which count from 0")
+    raise NotFound(
+        f"agent {entry.id} has no tool call {number}; it made {made} tool calls, numbered from 0"
+    )

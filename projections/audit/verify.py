@@ -27,7 +27,7 @@ from .blanks import BlankEventCheck
 AGENTS_IN_MEMORY = 5_000
 PROBLEMS_LISTED = 1_000
 BEFORE_ANY_POSITION = -(2**63) - 1
-_REBUILD_HINT = "; if the log is right, `retinue rebuild` mends this"
+_REBUILD_HINT = ". If the log is intact, run `retinue rebuild` to recompute this data from the log"
 # These event types have a bookmark, or a matching event in another agent's stream.
 _LINKING = index_keys.INDEXED | {
     *(e.ChildAdded, e.AgentSpawned, e.ReportSent, e.MailSent, e.TeammateAdded, e.TeammateJoined),
@@ -82,7 +82,10 @@ def verify(
     verifier.finish()
     problems = list(verifier.problems.values())
     if expect is not None and earlier != expect.strip().lower():
-        reason = f"the log up to position {expected_at} is not the one that the digest was taken of"
+        reason = (
+            f"the log up to position {expected_at} does not match the expected digest:"
+            " either the log has changed, or the digest is from another store"
+        )
         problems.append(Problem(None, None, reason))
     digest, erased = f"{position}-{running.hexdigest()}", tuple(verifier.blanks.erasures)
     return Verification(not problems, events, digest, tuple(problems), erased)
@@ -91,7 +94,10 @@ def verify(
 def _position_of(digest: str) -> int:
     if match := re.fullmatch(r"([0-9]{1,19})-[0-9a-f]{64}", digest.strip().lower()):
         return int(match[1])
-    raise InvalidInput("a digest is a position, a hyphen and 64 hexadecimal digits")
+    raise InvalidInput(
+        "the expected digest is malformed; give the one that an earlier verification printed,"
+        " which is a position, a hyphen and 64 hexadecimal digits"
+    )
 
 
 def _pages(tables: ProjectionStore) -> Iterator[list[EntryRow]]:
@@ -133,7 +139,8 @@ class _Verifier:
             self._end_commit()
         agent.root = self._directory.apply(record).root
         if record.root != agent.root:
-            self._problem(row.stream, row.version, "it names another tree than its parent's")
+            reason = "this event names a different root from that of its agent's tree"
+            self._problem(row.stream, row.version, reason)
         self._commit.append(record)
         if agent.phase.life == "done" and agent.version < SNAPSHOT_EVERY:
             del self._agents[agent.id]
@@ -157,11 +164,11 @@ class _Verifier:
         if listed != sum(map(len, _pages(self._tables))):
             for row in (row for rows in _pages(self._tables) for row in rows):
                 if self._scratch.entry(row.id) is None:
-                    self._problem(row.id, 1, "the directory lists this agent, but it has no events")
+                    reason = "the retinue_agents table lists this agent, but its events are missing"
+                    self._problem(row.id, 1, reason)
         if not self.problems and self._tables.count_bookmarks() != self._scratch.count_bookmarks():
-            self.problems[""] = Problem(
-                None, None, f"a bookmark points to no event of its name{_REBUILD_HINT}"
-            )
+            reason = "the event index (retinue_bookmarks) has a row that matches no event"
+            self.problems[""] = Problem(None, None, reason + _REBUILD_HINT)
 
     def _agent(self, row: Row) -> Agent:
         """Returns the state of the row's agent, moving the oldest agents to scratch if needed."""
@@ -201,9 +208,10 @@ class _Verifier:
             earlier = self._commit_number
             self._commit_number = int(number) if number.isdecimal() else 0
             if self._commit_number <= earlier:
-                self._problem(first.stream, first.version, "its commit is out of order")
+                self._problem(first.stream, first.version, "this event's commit is out of order")
             if not (final := records[-1]).last:
-                self._problem(final.stream, final.version, "its commit is cut short after it")
+                reason = "this event's commit is incomplete: the events after it are missing"
+                self._problem(final.stream, final.version, reason)
         self._commit_has_gap = False
         self._directory.trim()
 
@@ -220,35 +228,48 @@ class _Verifier:
                     unmatched[link] = record, missing
             for name in index_keys.keys_of(record.event):
                 if self._tables.bookmark(record.stream, name) != record.version:
-                    yield record, f"the bookmark {name} does not point to it{_REBUILD_HINT}"
+                    reason = (
+                        f"the event index (retinue_bookmarks) does not map {name} to this event"
+                    )
+                    yield record, reason + _REBUILD_HINT
         yield from unmatched.values()
 
     def _links(self, record: Record) -> Iterator[tuple[tuple[str, ...], str]]:
         """Yields a key that the matching event also yields, and the problem if none matches."""
         event, stream = record.event, record.stream
         if type(event) is e.ChildAdded:
-            yield ("child", stream, event.child), f"its child {event.child} has no header"
+            missing = f"this event adds the child {event.child}, but the child has no spawn event"
+            yield ("child", stream, event.child), missing
         elif type(event) is e.AgentSpawned and event.parent:
-            yield ("child", event.parent, stream), f"its parent {event.parent} did not add it"
+            missing = f"this agent's parent, {event.parent}, has no record of adding it"
+            yield ("child", event.parent, stream), missing
         elif type(event) is e.ReportSent:
-            yield ("report", stream, event.message), "its report is not in the parent's inbox"
+            missing = "this event sends a report, but the parent has no record of receiving it"
+            yield ("report", stream, event.message), missing
         elif type(event) is e.MessageAccepted and event.kind == "report":
-            yield ("report", event.sender, event.id), f"agent {event.sender} did not send it"
+            missing = f"agent {event.sender} has no record of sending this report"
+            yield ("report", event.sender, event.id), missing
         elif type(event) is e.MailSent:
             for message in event.messages:
-                yield ("mail", event.sender, message), f"its message {message} is in no inbox"
+                missing = f"this event sends the message {message}, but no agent received it"
+                yield ("mail", event.sender, message), missing
         elif type(event) is e.MessageAccepted and event.kind == "peer":
-            yield ("mail", event.sender, event.id), f"agent {event.sender} did not send it"
+            missing = f"there is no record that agent {event.sender} sent this message"
+            yield ("mail", event.sender, event.id), missing
         elif type(event) is e.TeammateAdded:
-            yield ("teammate", stream, event.agent), f"its teammate {event.agent} did not join"
+            missing = f"this event adds the teammate {event.agent}, which has no record of joining"
+            yield ("teammate", stream, event.agent), missing
         elif type(event) is e.TeammateJoined:
-            yield ("teammate", record.root, stream), "its lead did not add it"
+            missing = "this agent joins a team, but the team's lead has no record of adding it"
+            yield ("teammate", record.root, stream), missing
         elif type(event) is e.MessageAccepted and event.notice:
-            yield ("notice", stream, event.notice.run), f"run {event.notice.run} did not end"
+            missing = f"this notice says that run {event.notice.run} ended, but no event ends it"
+            yield ("notice", stream, event.notice.run), missing
         elif type(event) is e.RunEnded:
             entry = self._directory.get(stream)
             if entry.route in ("job", "continuable") and entry.parent not in self.problems:
-                yield ("notice", entry.parent or "", event.run), "its parent got no notice"
+                missing = "this event ends a background run, but the parent received no notice"
+                yield ("notice", entry.parent or "", event.run), missing
 
     def _compare(self, row: EntryRow, found: EntryRow | None) -> None:
         """Compares an entry computed from the log (`row`) with the stored entry (`found`).
@@ -259,31 +280,33 @@ class _Verifier:
         stored = refolded if found == row else found and Entry.from_row(found)
         stream, version = refolded.id, refolded.version
         if stored is None:
-            self._problem(stream, version, f"the directory lacks this agent{_REBUILD_HINT}")
+            reason = "this agent is missing from the retinue_agents table"
+            self._problem(stream, version, reason + _REBUILD_HINT)
         elif version == 0:
-            self._problem(stream, 1, "its parent added this agent, but it has no events")
+            self._problem(stream, 1, "the parent added this agent, but its events are missing")
         elif stored.version > version:
-            self._problem(
-                stream, version + 1, f"it is missing: the stream had {stored.version} events"
+            reason = (
+                "this event is missing: the retinue_agents table says that this agent has"
+                f" {stored.version} events"
             )
+            self._problem(stream, version + 1, reason)
         elif found and found[:-1] != row[:-1] and stored == refolded:
-            self._problem(
-                stream, version, f"the directory files it in the wrong place{_REBUILD_HINT}"
-            )
+            reason = "this agent's row in the retinue_agents table has a wrong lookup column"
+            self._problem(stream, version, reason + _REBUILD_HINT)
         elif found != row and stored != refolded:
             # An ancestor's totals always differ when a descendant is damaged, so that difference is
             # not reported as a further problem.
             if stored.hash != refolded.hash or not (self.problems and refolded.descendants):
-                self._problem(
-                    stream, version, f"the directory disagrees with the log{_REBUILD_HINT}"
-                )
+                reason = "this agent's row in the retinue_agents table disagrees with the log"
+                self._problem(stream, version, reason + _REBUILD_HINT)
         elif version >= SNAPSHOT_EVERY and stream not in self.problems:
             agent = self._agents.get(stream) or read_snapshot(self._scratch, stream)
             try:
                 if load_agent(self._tables, stored) != agent:
-                    raise Damaged("it gives another state")
+                    raise Damaged("its state differs from the state that the events give")
             except Damaged as damage:
-                self._problem(stream, version, f"its snapshot is wrong: {damage}{_REBUILD_HINT}")
+                reason = f"this agent's snapshot is wrong: {damage}"
+                self._problem(stream, version, reason + _REBUILD_HINT)
 
     def _problem(self, stream: str, version: int, reason: str) -> None:
         """Records a problem, keeping only the earliest problem of each stream."""

@@ -172,7 +172,7 @@ async def test_a_folder_that_would_end_up_mixed_is_refused_and_left_alone(path, 
     refused("another export is writing", path, target)
     os.close(held)
     (target / "runs/00000001.jsonl").unlink()
-    refused("has lost runs/", path, target)
+    refused("is missing the file runs/", path, target)
     (target / "export.json").write_text("{")
     refused("did not write", path, target)
     (target / "export.json").unlink()

@@ -118,7 +118,7 @@ async def test_a_file_has_the_same_spans_and_replaces_nothing_but_an_export(path
     send(path, file)
     spans = json.loads(file.read_text())["resourceSpans"][0]["scopeSpans"][0]["spans"]
     assert [span["spanId"] for span in spans] == [span.span_id.hex() for span in received(path)]
-    with pytest.raises(InvalidInput, match="no OTLP export"):
+    with pytest.raises(InvalidInput, match="not an OTLP export"):
         send(path, path)
     with pytest.raises(ExportFailed, match="cannot write"):
         send(path, tmp_path / "absent/trace.jsonl")

@@ -464,7 +464,7 @@ async def test_verify_finds_commits_that_changed_places_or_precede_the_log(path)
     unguard(path)
     sql(path, "UPDATE {log} SET rowid = rowid + 100 WHERE originator_id = ?", first.id)
     assert [(each.stream, each.reason) for each in verified(path).problems] == [
-        (first.id, "its commit is out of order")
+        (first.id, "this event's commit is out of order")
     ]
     with closing(sqlite3.connect(path, isolation_level=None)) as connection:
         hide = "UPDATE stored_events SET rowid = rowid - 50 WHERE originator_id = ?"

@@ -270,7 +270,7 @@ PLANTED = {
     "the directory drifts from the log": (
         wrapped(Directory, "_spend", spend_twice_when_live),
         "siblings",
-        "directory disagrees",
+        "retinue_agents table disagrees",
     ),
     "recovery takes over nothing": (
         replaced(orphans, "adopt", lambda head, found: None),
