@@ -38,18 +38,18 @@ def unmet(expect: Expectations, tables: ProjectionStore, root_id: str) -> Iterat
                 continue
             transcript = read_transcript(tables, entry)
             if aspect in ("hears", "never_hears"):
-                heard = "\n".join(
+                received = "\n".join(
                     each.text for each in transcript.messages if each.role != "assistant"
                 )
                 wanted = int(aspect == "hears")
                 for text in expected:
-                    if (times := heard.count(text)) != wanted:
+                    if (times := received.count(text)) != wanted:
                         yield f"times that {label!r} heard {text!r}: {times}, not {wanted}"
             elif not transcript.results:
                 yield f"expected {aspect} {expected!r} of {label!r}, found no result"
-            elif (actual := _aspect(transcript.results[-1], aspect)) != expected:
+            elif (actual := _result_field(transcript.results[-1], aspect)) != expected:
                 yield f"expected {aspect} {expected!r} of {label!r}, found {actual!r}"
 
 
-def _aspect(result: Result[Any], name: str) -> object:
+def _result_field(result: Result[Any], name: str) -> object:
     return len(result.worktrees) if name == "worktrees" else getattr(result, name)

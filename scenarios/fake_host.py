@@ -52,8 +52,8 @@ def settings_of(scenario: Scenario, model: str, tools: tuple[ToolSpec, ...]) -> 
         )
 
 
-def _definition(name: str, written: AgentType) -> Definition:
-    fields = dict(written) | {"mcp_servers": _servers(written.mcp_servers)}
+def _definition(name: str, agent_type: AgentType) -> Definition:
+    fields = dict(agent_type) | {"mcp_servers": _servers(agent_type.mcp_servers)}
     return Definition.model_validate(fields | {"name": name, "description": name, "source": "flag"})
 
 
@@ -92,7 +92,7 @@ class FakeHost:
             if server.command[:1] != (PRETEND,) or not server.command[1:]:
                 raise MissingDependency("it cannot be reached from a scenario or a simulation")
             return McpToolListing(
-                tools=tuple(_remote(server.name, name) for name in server.command[1:])
+                tools=tuple(_remote_tool(server.name, name) for name in server.command[1:])
             )
         if self._worktrees == "impossible":
             raise MissingDependency("the workspace is not a git repository")
@@ -121,7 +121,7 @@ class FakeHost:
         """It has started nothing."""
 
 
-def _remote(server: str, name: str) -> ToolSpec:
+def _remote_tool(server: str, name: str) -> ToolSpec:
     return ToolSpec(
         name=f"mcp__{server}__{name}",
         description="A scripted tool.",

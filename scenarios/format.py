@@ -49,7 +49,7 @@ class _Section(BaseModel):
 
     @field_validator(*_CHOICES, mode="before", check_fields=False)
     @classmethod
-    def _in_any_case(cls, choice: object) -> object:
+    def _lowercase_choice(cls, choice: object) -> object:
         return choice.lower() if isinstance(choice, str) else choice
 
 

@@ -29,12 +29,12 @@ class InProcessEngines:
 
     def want_worker(self) -> None:
         if _WORKER not in self._engines:
-            self._begin(_WORKER, EngineRole("worker", concurrency=1))
+            self._start_engine(_WORKER, EngineRole("worker", concurrency=1))
 
     async def start(self, station: Station) -> None:
         self._roots[station.token] = station.root
         role = EngineRole("station", engine=ids.station_engine(station.token))
-        await self._begin(station.token, role).wait()
+        await self._start_engine(station.token, role).wait()
 
     async def end(self, token: str) -> None:
         self._roots.pop(token, None)
@@ -45,15 +45,15 @@ class InProcessEngines:
     async def close(self) -> None:
         await asyncio.gather(*map(self.end, list(self._engines)))
 
-    def _begin(self, token: str, role: EngineRole) -> asyncio.Event:
-        async def live() -> None:
+    def _start_engine(self, token: str, role: EngineRole) -> asyncio.Event:
+        async def run_engine() -> None:
             async with (runtime := self._new_runtime(role)).running():
                 ready.set()
                 serving = asyncio.create_task(runtime.serve()) if role.kind == "worker" else None
-                await dismissed.wait()
+                await stop_requested.wait()
                 if serving:
                     serving.cancel()
 
-        ready, dismissed = asyncio.Event(), asyncio.Event()
-        self._engines[token] = asyncio.create_task(live()), dismissed
+        ready, stop_requested = asyncio.Event(), asyncio.Event()
+        self._engines[token] = asyncio.create_task(run_engine()), stop_requested
         return ready

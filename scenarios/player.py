@@ -101,8 +101,8 @@ class Player:
         return root
 
     async def approver(self, approval: Approval) -> bool | Literal["always"]:
-        word = self._scenario.approver
-        return "always" if word == "always" else word == "approves"
+        mode = self._scenario.approver
+        return "always" if mode == "always" else mode == "approves"
 
     def _prompt(self, text: str, key: str, schema: JsonObject | None = None) -> Prompt:
         sanitizer = self._runtime.sanitizer
@@ -116,7 +116,7 @@ class Player:
         await asyncio.sleep(action.seconds)
         if await runtime.query(done):
             return
-        target = await self._id(root, action.target)
+        target = await self._agent_id(root, action.target)
         if action.message is not None:
             await runtime.commands.send(e.OPERATOR, target, self._prompt(action.message, key))
         elif action.interrupt:
@@ -124,13 +124,13 @@ class Player:
         elif action.stop:
             await runtime.commands.stop(root, e.OPERATOR, target, unless=done)
         else:
-            asked = await runtime.query(
+            approval_id = await runtime.query(
                 lambda view: None if done(view) else view.directory.get(target).approval or ""
             )
-            if asked is not None:
+            if approval_id is not None:
                 with suppress(ApprovalSettled):
                     await runtime.commands.answer(
-                        asked, ApprovalAnswer(bool(action.approve), e.OPERATOR)
+                        approval_id, ApprovalAnswer(bool(action.approve), e.OPERATOR)
                     )
 
     def _is_done(self, root: str, index: int, view: StoreView) -> bool:
@@ -140,14 +140,14 @@ class Player:
         for label in dict.fromkeys(action.target for action in actions):
             if entry := labelled(view.directory, root, label):
                 done.update(
-                    (label, _trace(event, entry.id))
+                    (label, _action_marker(event, entry.id))
                     for event in view.history(entry.id, 0, entry.version)
                 )
         wanted: Counter[tuple[str, str]] = Counter()
         for later, action in enumerate(actions):
-            trace = digest(f"action {later}") if action.send else _verb(action)
-            wanted[action.target, trace] += 1
-            if later >= index and done[action.target, trace] >= wanted[action.target, trace]:
+            marker = digest(f"action {later}") if action.send else _verb(action)
+            wanted[action.target, marker] += 1
+            if later >= index and done[action.target, marker] >= wanted[action.target, marker]:
                 return True
         return False
 
@@ -156,17 +156,17 @@ class Player:
             return Reply(SUMMARY)
         root = await self._runtime.query(lambda view: view.directory.get(request.agent_id).root)
         steps = self._script(ROOT if request.agent_id == root else request.label)
-        await self._await_turn(root, step := _step_for(request, steps))
-        heard = isinstance(step.hang, str) and any(
+        await self._wait_before_step(root, step := _step_for(request, steps))
+        received = isinstance(step.hang, str) and any(
             step.hang in each.text for each in request.messages
         )
-        if step.hang and not heard:
+        if step.hang and not received:
             return Reply(step.say, pause=partial(self._hang, request.agent_id))
         if step.fail and (step.fail.times is None or request.attempt <= step.fail.times):
             failure = ModelFailure(step.fail.kind, "a scripted fault", step.fail.retry_after)
             return Reply(step.say, failure=failure)
         calls = [
-            ToolCall(id="", name=name, arguments=await self._with_ids(root, arguments or {}))
+            ToolCall(id="", name=name, arguments=await self._resolve_labels(root, arguments or {}))
             for call in step.calls
             for name, arguments in call.items()
         ]
@@ -178,7 +178,7 @@ class Player:
         entry = await self._runtime.query(lambda view: view.directory.get(task.agent_id))
         task.identify(f"outside-{entry.label}")
         for step in (steps := self._script(entry.label)):
-            await self._await_turn(entry.root, step)
+            await self._wait_before_step(entry.root, step)
             task.stream(step.say)
             if step.hang:
                 await self._hang(entry.id)
@@ -196,40 +196,40 @@ class Player:
             raise ModelFailure("permanent", f"the scenario has no script for {label!r}")
         return steps
 
-    async def _await_turn(self, root: str, step: Step) -> None:
+    async def _wait_before_step(self, root: str, step: Step) -> None:
         if step.when:
             await self._poll(partial(self._holds, root, step.when))
         await asyncio.sleep(step.seconds)
 
-    async def _with_ids(self, root: str, arguments: JsonObject | str) -> JsonObject | str:
+    async def _resolve_labels(self, root: str, arguments: JsonObject | str) -> JsonObject | str:
         """A label becomes its agent's id: as `agent_id`, or in a `request_id` like ada-plan1."""
         if isinstance(arguments, str):
             return arguments
         with suppress(NotFound):
             if isinstance(label := arguments.get("agent_id"), str):
-                return arguments | {"agent_id": await self._id(root, label)}
+                return arguments | {"agent_id": await self._agent_id(root, label)}
             if isinstance(request := arguments.get("request_id"), str):
                 label, _, which = request.rpartition("-")
-                return arguments | {"request_id": f"{await self._id(root, label)}-{which}"}
+                return arguments | {"request_id": f"{await self._agent_id(root, label)}-{which}"}
         return arguments
 
-    async def _id(self, root: str, label: str) -> str:
+    async def _agent_id(self, root: str, label: str) -> str:
         if entry := await self._runtime.query(lambda view: labelled(view.directory, root, label)):
             return entry.id
         raise NotFound(f"no agent is labelled {label!r} yet; wait for it with `when`")
 
-    async def _poll(self, question: Callable[[StoreView], bool]) -> None:
+    async def _poll(self, predicate: Callable[[StoreView], bool]) -> None:
         pause = FIRST_POLL_SECONDS
-        while not await self._runtime.query(question):
+        while not await self._runtime.query(predicate):
             await asyncio.sleep(pause := min(2 * pause, LONGEST_POLL_SECONDS))
 
     def _holds(self, root: str, condition: Condition, view: StoreView) -> bool:
         return all(
-            self._is(labelled(view.directory, root, label), state)
+            self._is_in_state(labelled(view.directory, root, label), state)
             for label, state in condition.items()
         )
 
-    def _is(self, entry: Entry | None, state: str) -> bool:
+    def _is_in_state(self, entry: Entry | None, state: str) -> bool:
         if entry is None:
             return False
         if cut_off(entry):  # Whatever was waited for, it will not come now.
@@ -250,9 +250,11 @@ class Player:
 
 def _step_for(request: Request, steps: list[Step]) -> Step:
     """Of several reactions, the first makes the calls of them all."""
-    news = takewhile(lambda message: message.role != "assistant", reversed(request.messages))
-    heard = "\n".join(message.text for message in news)
-    if reactions := [step for step in steps if step.upon and step.upon in heard]:
+    new_messages = takewhile(
+        lambda message: message.role != "assistant", reversed(request.messages)
+    )
+    received = "\n".join(message.text for message in new_messages)
+    if reactions := [step for step in steps if step.upon and step.upon in received]:
         calls = [call for step in reactions for call in step.calls]
         return reactions[0].model_copy(update={"calls": calls})
     sequence = [step for step in steps if not step.upon]
@@ -263,7 +265,7 @@ def _verb(action: Action) -> str:
     return "interrupt" if action.interrupt else "stop" if action.stop else "answer"
 
 
-def _trace(event: e.DomainEvent, agent_id: str) -> str:
+def _action_marker(event: e.DomainEvent, agent_id: str) -> str:
     """The mark that an operator's action on this agent leaves in its stream."""
     match event:
         case e.MessageAccepted(key=str(key)):

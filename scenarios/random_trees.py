@@ -30,8 +30,10 @@ def random_tree(number: int) -> Scenario:
         steps, children = agents.setdefault(label, []), list[str]()
         for step in range(random.randint(1, 3) if label == ROOT else random.randint(0, 2)):
             known = list(children)
-            opens = label == ROOT and step == 0
-            calls = [call(known, children, delegates=opens) for _ in range(random.randint(1, 2))]
+            is_first_step = label == ROOT and step == 0
+            calls = [
+                call(known, children, delegates=is_first_step) for _ in range(random.randint(1, 2))
+            ]
             steps.append({"calls": calls, "seconds": random.choice((0, 0, 0.002))})
         steps.append({"say": f"{label} is done.", **random.choice(ENDINGS)})
 
@@ -41,10 +43,10 @@ def random_tree(number: int) -> Scenario:
             children.append(child := f"agent{len(agents)}")
             script(child)
             tool = random.choice(("subagent", "subagent", "subagent_fork"))
-            own = tool == "subagent" and random.random() < 0.3
+            own_worktree = tool == "subagent" and random.random() < 0.3
             return {
                 tool: {
-                    **({"isolation": "worktree"} if own else {}),
+                    **({"isolation": "worktree"} if own_worktree else {}),
                     "description": child,
                     "prompt": "Go.",
                     "run_in_background": random.random() < 0.7,

@@ -22,7 +22,7 @@ from .claude_items import (
     was_cancelled,
 )
 from .lines import MIB, JsonLine, read_lines
-from .records import LABEL_SOURCE, Recent, failed, optional, plain, seconds, string, survey
+from .records import LABEL_SOURCE, Recent, failed, first_pass, optional, plain, seconds, string
 
 _MESSAGES = ("user", "assistant")
 _NOTIFIED = re.compile(r"<task-id>([^<]*)</task-id>.*?<status>(\w+)</status>", re.DOTALL)
@@ -79,7 +79,7 @@ class _ClaudeSessionIndex:
     notified: dict[str, ChildEnding] = field(default_factory=dict)
 
 
-class _Keys:
+class _AgentKeys:
     """Tells whose a record is. The oldest children have no id, and go by their first record's."""
 
     def __init__(self) -> None:
@@ -106,18 +106,18 @@ class ClaudeCode:
 
     def add(self, path: Path, size: int) -> bool:
         file = _ClaudeFileScan(path, size, self._sessions)
-        survey(read_lines(path), file.note)
+        first_pass(read_lines(path), file.note)
         self._threads += (threads := file.finish())
         return bool(threads)
 
     def logs(self, is_imported: Callable[[ForeignLog], bool]) -> list[ForeignLog]:
         self._threads.sort(key=lambda thread: thread.started)
         logs = [self._log(thread) for thread in self._threads]
-        alike = defaultdict(list)
+        by_first_uuid = defaultdict(list)
         for thread, log in zip(self._threads, logs, strict=True):
             if thread.uuid and thread.leads and not thread.copied:
-                alike[thread.uuid].append((thread, log))
-        for group in alike.values():
+                by_first_uuid[thread.uuid].append((thread, log))
+        for group in by_first_uuid.values():
             if len({log.name for _, log in group}) > 1:
                 group.sort(
                     key=lambda each: (not is_imported(each[1]), each[0].key, each[0].last_time)
@@ -165,7 +165,7 @@ class _ClaudeFileScan:
     def __init__(self, path: Path, size: int, sessions: dict[str, _ClaudeSessionIndex]) -> None:
         self._path, self._size, self._sessions = path, size, sessions
         self._threads: dict[str, _ClaudeThread] = {}
-        self._keys = _Keys()
+        self._keys = _AgentKeys()
         self._opened: float | None = None
 
     def note(self, line: JsonLine) -> None:
@@ -225,13 +225,15 @@ class _ClaudeFileScan:
         session = self._sessions[thread.session]
         for block in blocks_of(record):
             if block["type"] == "tool_use" and block["name"] in ("Agent", "Task"):
-                order, call_id = block["input"], string(block["id"])
-                label, agent_type = map(optional, map(order.get, ("description", "subagent_type")))
+                arguments, call_id = block["input"], string(block["id"])
+                label, agent_type = map(
+                    optional, map(arguments.get, ("description", "subagent_type"))
+                )
                 if call_id not in session.calls:
                     call = session.calls[call_id] = _DelegationCall(
                         call_id, thread, label, agent_type
                     )
-                    session.by_prompt.setdefault(hash(order["prompt"]), []).append(call)
+                    session.by_prompt.setdefault(hash(arguments["prompt"]), []).append(call)
 
     def _note_results(self, thread: _ClaudeThread, record: JsonObject, time: float) -> None:
         session, result = self._sessions[thread.session], record.get("toolUseResult")
@@ -258,10 +260,10 @@ class _ClaudeFileScan:
 def _meta(thread: _ClaudeThread) -> dict[str, str]:
     """It is bare or missing in older versions."""
     if thread.key and thread.leads:
-        beside = thread.path.with_name(f"{thread.path.name.partition('.')[0]}.meta.json")
+        meta_file = thread.path.with_name(f"{thread.path.name.partition('.')[0]}.meta.json")
         with suppress(OSError, ValueError, AttributeError, RecursionError):
-            if beside.is_file() and beside.stat().st_size <= MIB:
-                fields = json.loads(beside.read_bytes()).items()
+            if meta_file.is_file() and meta_file.stat().st_size <= MIB:
+                fields = json.loads(meta_file.read_bytes()).items()
                 return {name: value for name, value in fields if optional(value)}
     return {}
 
@@ -280,7 +282,7 @@ def _mark_copies(threads: Iterable[_ClaudeThread]) -> None:
 
 
 def _lines(thread: _ClaudeThread) -> Iterator[JsonLine | UnreadableLine]:
-    keys = _Keys()
+    keys = _AgentKeys()
     for line in read_lines(thread.path) if thread.leads else read_lines(thread.path, *thread.first):
         if isinstance(line, UnreadableLine):
             yield from (line,) if thread.leads else ()

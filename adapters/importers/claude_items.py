@@ -77,19 +77,23 @@ class ClaudeTranslator:
         self._verdict, self._awaited = verdict, awaited
         self._seen: Recent[str, None] = Recent()
         self._billed: Recent[str, tuple[tuple[int, ...], Usage]] = Recent()
-        self._told_at = 0.0
+        self._last_prompt_time = 0.0
         # A slash command is a prompt only if the model answers it.
         self._command: ImportedPrompt | None = None
         self._response: str | None = None
-        self._calls = self._speaks = self._stated = False
+        self._has_tool_calls = self._has_content = self._has_stop_reason = False
         # The run ends here, unless more of the response follows.
         self._end: ImportedRunEnd | None = None
 
     def items(self, lines: Iterable[JsonLine | UnreadableLine]) -> Iterator[ImportedItem]:
         yield from translated(lines, self._translate)
-        verdict = self._verdict if self._verdict and self._verdict.time >= self._told_at else None
-        answered = self._end if self._speaks else None
-        if answered and self._stated:
+        verdict = (
+            self._verdict
+            if self._verdict and self._verdict.time >= self._last_prompt_time
+            else None
+        )
+        answered = self._end if self._has_content else None
+        if answered and self._has_stop_reason:
             yield answered
         elif verdict and verdict.ending is not COMPLETED:
             yield ImportedRunEnd(None, *verdict)
@@ -110,7 +114,7 @@ class ClaudeTranslator:
         elif kind == "user":
             yield from self._user(line.number, seconds(record["timestamp"]), record)
         elif (attached := record["attachment"])["type"] == "queued_command":
-            yield from self._told(
+            yield from self._prompt(
                 line.number, seconds(record["timestamp"]), plain(attached["prompt"])
             )
 
@@ -128,7 +132,7 @@ class ClaudeTranslator:
         if (prompt := prompt_of(record)) is None:
             return
         if prompt.startswith(INTERRUPTION):
-            yield from self._close() if self._stated else ()
+            yield from self._flush_end() if self._has_stop_reason else ()
             self._end = self._command = None
             yield ImportedRunEnd(
                 number, time, KILLED if record.get("interruptedBySystem") else INTERRUPTED
@@ -136,14 +140,14 @@ class ClaudeTranslator:
         elif is_command(prompt):
             self._command = ImportedPrompt(number, time, prompt)
         else:
-            yield from self._told(number, time, prompt)
+            yield from self._prompt(number, time, prompt)
 
-    def _told(self, number: int, time: float, text: str) -> Iterator[ImportedItem]:
-        yield from self._close()
-        self._told_at, self._command = time, None
+    def _prompt(self, number: int, time: float, text: str) -> Iterator[ImportedItem]:
+        yield from self._flush_end()
+        self._last_prompt_time, self._command = time, None
         yield ImportedPrompt(number, time, text, notice=text.startswith(NOTIFICATION))
 
-    def _close(self) -> Iterator[ImportedRunEnd]:
+    def _flush_end(self) -> Iterator[ImportedRunEnd]:
         end, self._end = self._end, None
         yield from (end,) if end else ()
 
@@ -155,26 +159,34 @@ class ClaudeTranslator:
             return
         parts = tuple(_parts(blocks))
         if response != self._response:
-            if self._command or (self._stated and self._end and self._end.ending is COMPLETED):
-                yield from self._close()
+            if self._command or (
+                self._has_stop_reason and self._end and self._end.ending is COMPLETED
+            ):
+                yield from self._flush_end()
             yield from (self._command,) if self._command else ()
             self._response, self._command, self._end = response, None, None
-            self._calls = self._speaks = False
+            self._has_tool_calls = self._has_content = False
         if is_error:
             self._end = None
             yield ImportedRunEnd(number, time, failed(plain(blocks)))
             return
         yield ImportedResponse(number, time, response, model, parts)
-        self._calls |= any(part.type == "tool_call" for part in parts)
-        self._speaks |= bool(parts) or not blocks
+        self._has_tool_calls |= any(part.type == "tool_call" for part in parts)
+        self._has_content |= bool(parts) or not blocks
         # Older versions leave the reason out. A response that calls no tool then ends the run.
-        self._stated = (reason := message.get("stop_reason")) is not None
+        self._has_stop_reason = (reason := message.get("stop_reason")) is not None
         ending = _OUT_OF_TOKENS if reason == "max_tokens" else _ENDINGS.get(reason or "end_turn")
-        self._end = ImportedRunEnd(number, time, ending) if ending and not self._calls else None
-        if (usage := self._added(response, model, time, message.get("usage") or {})) != NO_USAGE:
+        self._end = (
+            ImportedRunEnd(number, time, ending) if ending and not self._has_tool_calls else None
+        )
+        if (
+            usage := self._added_usage(response, model, time, message.get("usage") or {})
+        ) != NO_USAGE:
             yield ImportedUsage(number, time, usage)
 
-    def _added(self, response: str, model: str | None, time: float, used: JsonObject) -> Usage:
+    def _added_usage(
+        self, response: str, model: str | None, time: float, used: JsonObject
+    ) -> Usage:
         """Each line of a response repeats its counts, which may have grown."""
         reported = (
             used.get("input_tokens"),

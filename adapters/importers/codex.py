@@ -13,7 +13,7 @@ from ...domain.events.imported_items import ExternalName, ForeignLog, ImportedIt
 from ...domain.values.base import JsonObject
 from .codex_items import CodexTranslator, prompt_of
 from .lines import JsonLine, read_lines
-from .records import LABEL_SOURCE, MALFORMED, optional, seconds, string, survey
+from .records import LABEL_SOURCE, MALFORMED, first_pass, optional, seconds, string
 
 # The first 13 characters of a UUID of version 7 are its time.
 _TIMED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}(?=-7)")
@@ -47,7 +47,7 @@ class Codex:
         return bool(record["type"] == "session_meta")
 
     def add(self, path: Path, size: int) -> bool:
-        survey(read_lines(path), _CodexFileScan(thread := _CodexThread(path, size)).note)
+        first_pass(read_lines(path), _CodexFileScan(thread := _CodexThread(path, size)).note)
         if thread.label is not None:
             self._threads.append(thread)
         return thread.label is not None
@@ -67,7 +67,7 @@ class _CodexFileScan:
         self._thread = thread
         self._own_ordinal: int | None = None
         self._is_copying = self._has_timed_turns = False
-        self._written = 0.0
+        self._header_time = 0.0
         self._spawning: dict[str, float] = {}
         self._closing: dict[str, tuple[set[str], float]] = {}
 
@@ -86,18 +86,18 @@ class _CodexFileScan:
 
     def _header(self, record: JsonObject) -> None:
         thread, meta = self._thread, record["payload"]
-        own_id, self._written = string(meta["id"]), seconds(record["timestamp"])
-        facts = meta
+        own_id, self._header_time = string(meta["id"]), seconds(record["timestamp"])
+        fields = meta
         with suppress(*MALFORMED):
-            facts = meta["source"]["subagent"]["thread_spawn"] | meta
-        if parent := optional(facts.get("parent_thread_id")):
+            fields = meta["source"]["subagent"]["thread_spawn"] | meta
+        if parent := optional(fields.get("parent_thread_id")):
             root = optional(meta.get("session_id"))
             thread.ancestors = (
                 (parent, root) if root and root not in (parent, own_id) else (parent,)
             )
         thread.started = seconds(meta.get("timestamp") or record["timestamp"])
-        thread.agent_path = optional(facts.get("agent_path")) or thread.agent_path
-        thread.id, thread.role = own_id, optional(facts.get("agent_role"))
+        thread.agent_path = optional(fields.get("agent_path")) or thread.agent_path
+        thread.id, thread.role = own_id, optional(fields.get("agent_role"))
         self._own_ordinal = meta.get("subagent_history_start_ordinal")
         self._is_copying = bool(meta.get("forked_from_id")) and not meta.get("history_base")
 
@@ -110,7 +110,7 @@ class _CodexFileScan:
             if turn and (own := _TIMED_ID.match(self._thread.id)):
                 self._has_timed_turns, self._is_copying = True, turn[0] < own[0]
             elif not self._has_timed_turns:
-                self._is_copying = seconds(record["timestamp"]) - self._written < COPY_SECONDS
+                self._is_copying = seconds(record["timestamp"]) - self._header_time < COPY_SECONDS
         return self._is_copying
 
     def _item(self, item: JsonObject, time: float) -> None:

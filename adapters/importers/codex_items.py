@@ -82,7 +82,7 @@ class CodexTranslator:
         elif kind == "token_usage_record":
             if (key := payload.get("response_id") or str(line.number)) not in self._billed:
                 counts, self._billed[key] = _counts(payload["usage"]), None
-                yield self._spent(line.number, time, counts)
+                yield self._usage_item(line.number, time, counts)
         elif kind == "response_item":
             yield from self._item(line, time, payload)
         elif (prompt := prompt_of(line.record)) is not None:
@@ -97,7 +97,7 @@ class CodexTranslator:
             case "task_started" | "turn_started":
                 if self._turn is not None or self._answer:
                     yield ImportedRunEnd(number, time, COMPLETED if self._answer else UNFINISHED)
-                yield from (told._replace(line=number, time=time) for told in self._waiting)
+                yield from (prompt._replace(line=number, time=time) for prompt in self._waiting)
                 self._turn, self._marks_turns, self._waiting = time, True, []
                 self._answer = self._error = self._response = None
             case "error":
@@ -114,18 +114,18 @@ class CodexTranslator:
                     number, time, KILLED if closed and closed <= time else INTERRUPTED
                 )
             case "token_count" if event.get("info") and not self._billed:
-                yield from self._counted(number, time, event["info"])
+                yield from self._usage_from_totals(number, time, event["info"])
 
     def _item(self, line: JsonLine, time: float, item: JsonObject) -> Iterator[ImportedItem]:
         number, kind = line.number, string(item["type"])
         if kind == "message" and item["role"] == "assistant":
-            yield self._said(number, time, Text(text=plain(item["content"])))
+            yield self._response_part(number, time, Text(text=plain(item["content"])))
             self._answer = None if self._marks_turns else ImportedRunEnd(number, time, COMPLETED)
         elif kind in _CALLS:
             arguments = item.get("arguments") or item.get("input") or item.get("action") or {}
             name = item.get("name") or kind.removesuffix("_call")
             self._answer = None
-            yield self._said(
+            yield self._response_part(
                 number, time, ToolCall(id=item["call_id"], name=name, arguments=arguments)
             )
         elif kind in _RESULTS:
@@ -133,28 +133,30 @@ class CodexTranslator:
             text = json.dumps(output) if isinstance(output, dict) else plain(output)
             yield ImportedToolResult(number, time, string(item["call_id"]), text, "ok")
         elif kind == "agent_message":
-            is_order = item["recipient"].startswith(f"{item['author']}/")
-            yield from self._mail(
-                ImportedPrompt(number, time, plain(item["content"]), notice=not is_order)
+            is_from_ancestor = item["recipient"].startswith(f"{item['author']}/")
+            yield from self._deliver(
+                ImportedPrompt(number, time, plain(item["content"]), notice=not is_from_ancestor)
             )
         elif kind == "message":
             if (text := plain(item["content"])).startswith("<subagent_notification>"):
-                yield from self._mail(ImportedPrompt(number, time, text, notice=True))
+                yield from self._deliver(ImportedPrompt(number, time, text, notice=True))
         elif kind not in _UNREAD_ITEMS:
             yield unknown(line, kind)
 
-    def _mail(self, told: ImportedPrompt) -> Iterator[ImportedPrompt]:
+    def _deliver(self, prompt: ImportedPrompt) -> Iterator[ImportedPrompt]:
         self._response = None
         if self._turn is None:
-            self._waiting.append(told)
+            self._waiting.append(prompt)
         else:
-            yield told
+            yield prompt
 
-    def _said(self, number: int, time: float, part: Text | ToolCall) -> ImportedResponse:
+    def _response_part(self, number: int, time: float, part: Text | ToolCall) -> ImportedResponse:
         self._response, self._has_responded = self._response or str(number), True
         return ImportedResponse(number, time, self._response, self._model, (part,))
 
-    def _counted(self, number: int, time: float, info: JsonObject) -> Iterator[ImportedUsage]:
+    def _usage_from_totals(
+        self, number: int, time: float, info: JsonObject
+    ) -> Iterator[ImportedUsage]:
         """The total is repeated, may begin with that of a forked thread, and may start afresh."""
         before, total = self._total, _counts(info["total_token_usage"])
         self._total = total
@@ -163,9 +165,9 @@ class CodexTranslator:
         added = before and tuple(now - then for now, then in zip(total, before, strict=True))
         if not added or min(added) < 0:
             added = _counts(info.get("last_token_usage") or info["total_token_usage"])
-        yield self._spent(number, time, added)
+        yield self._usage_item(number, time, added)
 
-    def _spent(self, number: int, time: float, counts: tuple[int, ...]) -> ImportedUsage:
+    def _usage_item(self, number: int, time: float, counts: tuple[int, ...]) -> ImportedUsage:
         self._response = None
         return ImportedUsage(number, time, priced(Usage(*counts), self._model, time))
 

@@ -25,10 +25,10 @@ from .prices import priced
 from .records import (
     LABEL_SOURCE,
     failed,
+    first_pass,
     optional,
     plain,
     string,
-    survey,
     tokens,
     translated,
     unknown,
@@ -72,7 +72,7 @@ class DeepSeek:
         return record["type"] == "session" and "createdAt" in record
 
     def add(self, path: Path, size: int) -> bool:
-        survey(read_lines(path), _DeepSeekFileScan(session := _DeepSeekLog(path, size)).note)
+        first_pass(read_lines(path), _DeepSeekFileScan(session := _DeepSeekLog(path, size)).note)
         if session.label is not None:
             self._sessions.append(session)
         return session.label is not None
@@ -105,7 +105,9 @@ class _DeepSeekFileScan:
             session.copied = line.number
         elif kind == "subagent/descriptor":
             session.label = optional(record["data"].get("label")) or session.label
-        elif kind == "user/message" and not session.label and _is_told(record["data"]):
+        elif (
+            kind == "user/message" and not session.label and _is_from_user_or_agent(record["data"])
+        ):
             session.label = plain(record["data"]["content"])[:LABEL_SOURCE]
         elif kind == "tool/call":
             self._call(record["data"], record["time"] / 1000)
@@ -153,7 +155,7 @@ class _DeepSeekTranslator:
                 time = record["time"] / 1000
                 ending, self._turn = self._ending(record["data"]["reason"], time), None
                 yield ImportedRunEnd(number, time, ending)
-            case "user/message" if _is_told(data := record["data"]):
+            case "user/message" if _is_from_user_or_agent(data := record["data"]):
                 is_notice = data["source"]["kind"].startswith("subagent")
                 yield ImportedPrompt(
                     number, record["time"] / 1000, plain(data["content"]), is_notice
@@ -164,15 +166,15 @@ class _DeepSeekTranslator:
                 yield ImportedResponse(
                     number, time, str(number), self._model, tuple(_parts(message))
                 )
-                yield self._spent(number, time, record["data"])
+                yield self._usage_item(number, time, record["data"])
             case "compaction/summary" if record["data"].get("usage"):
-                yield self._spent(number, record["time"] / 1000, record["data"])
+                yield self._usage_item(number, record["time"] / 1000, record["data"])
             case "tool/result":
-                yield _returned(number, record["time"] / 1000, record["data"]["message"])
+                yield _tool_result(number, record["time"] / 1000, record["data"]["message"])
             case kind if kind.partition("/")[0] not in _FAMILIES:
                 yield unknown(line)
 
-    def _spent(self, number: int, time: float, data: JsonObject) -> ImportedUsage:
+    def _usage_item(self, number: int, time: float, data: JsonObject) -> ImportedUsage:
         used = data.get("usage") or {}
         fresh, read, written, output = (tokens(used.get(name)) for name in _COUNTS)
         usage = Usage(fresh + read + written, read, written, output)
@@ -191,7 +193,7 @@ class _DeepSeekTranslator:
         return failed(message, _STOP_REASONS.get(kind, "error"))
 
 
-def _is_told(message: JsonObject) -> bool:
+def _is_from_user_or_agent(message: JsonObject) -> bool:
     """Other messages with the role user are context that the harness adds."""
     source = message["source"]
     return source["kind"] == "user" or "senderSessionId" in source
@@ -205,7 +207,7 @@ def _parts(message: JsonObject) -> Iterator[Text | ToolCall]:
             yield ToolCall(id=block["id"], name=block["name"], arguments=block["arguments"])
 
 
-def _returned(number: int, time: float, message: JsonObject) -> ImportedToolResult:
+def _tool_result(number: int, time: float, message: JsonObject) -> ImportedToolResult:
     result = message if "toolCallId" in message else message["content"][0]
     call_id, text = string(result["toolCallId"]), plain(result["content"])
     return ImportedToolResult(

@@ -16,7 +16,7 @@ from .lines import JsonLine, Refused, read_lines
 
 SUFFIXES = (".jsonl", ".jsonl.zst", ".jsonl.zstd")
 # A file is no log if none of this many first lines is a harness's.
-TELLING_LINES = 100
+DETECTION_LINES = 100
 
 
 class LogFormat(Protocol):
@@ -75,7 +75,7 @@ class LogSearch:
 
     def _format_of(self, file: Path) -> LogFormat:
         reasons = []
-        for line in islice(read_lines(file), TELLING_LINES):
+        for line in islice(read_lines(file), DETECTION_LINES):
             for each in self._formats:
                 if isinstance(line, JsonLine) and each.recognises(line.record):
                     return each

@@ -17,7 +17,7 @@ EXPANSION_BYTES, EXPANSION_TIMES = 64 * MIB, 200
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 # Four bytes can stand for 128 KiB, so this much never expands past 16 MiB at once.
-_ZSTD_SIP = 512
+_ZSTD_READ_BYTES = 512
 _CUT = "its last line is cut off"
 
 
@@ -34,9 +34,9 @@ class JsonLine(NamedTuple):
 def read_lines(path: Path, number: int = 1, offset: int = 0) -> Iterator[JsonLine | UnreadableLine]:
     """Starts at the line that has this number and offset. Blank lines only count."""
     with path.open("rb") as file:
-        expanding = _Expanding(file) if file.peek(4).startswith(_ZSTD_MAGIC) else None
-        stream = io.BufferedReader(expanding) if expanding else file
-        if expanding:
+        zstd_reader = _ZstdReader(file) if file.peek(4).startswith(_ZSTD_MAGIC) else None
+        stream = io.BufferedReader(zstd_reader) if zstd_reader else file
+        if zstd_reader:
             for position in range(0, offset, MIB):
                 stream.read(min(MIB, offset - position))
         else:
@@ -51,8 +51,8 @@ def read_lines(path: Path, number: int = 1, offset: int = 0) -> Iterator[JsonLin
             elif text.removeprefix(b"\xef\xbb\xbf").strip():
                 yield _parsed(number, start, text)
             number, ends_a_line = number + 1, text.endswith(b"\n")
-        if expanding and expanding.damage and ends_a_line:
-            yield UnreadableLine(number, expanding.damage)
+        if zstd_reader and zstd_reader.damage and ends_a_line:
+            yield UnreadableLine(number, zstd_reader.damage)
 
 
 def _parsed(number: int, offset: int, text: bytes) -> JsonLine | UnreadableLine:
@@ -65,7 +65,7 @@ def _parsed(number: int, offset: int, text: bytes) -> JsonLine | UnreadableLine:
     return UnreadableLine(number, "a line is not a record with a type")
 
 
-class _Expanding(io.RawIOBase):
+class _ZstdReader(io.RawIOBase):
     """All the frames of a file. zstandard's own reader does not tell that the last is cut off."""
 
     def __init__(self, file: BinaryIO) -> None:
@@ -90,10 +90,10 @@ class _Expanding(io.RawIOBase):
         room = limit = max(EXPANSION_BYTES, EXPANSION_TIMES * os.fstat(file.fileno()).st_size)
         decompressor, unused = zstandard.ZstdDecompressor(), b""
         frame = None
-        while sip := unused or file.read(_ZSTD_SIP):
+        while compressed := unused or file.read(_ZSTD_READ_BYTES):
             frame = frame or decompressor.decompressobj()
             try:
-                chunk = frame.decompress(sip)
+                chunk = frame.decompress(compressed)
             except zstandard.ZstdError:
                 self.damage = "the compressed data is damaged from here on"
                 return

@@ -13,10 +13,10 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 # How many ids of one file are kept, to know a repeated record by.
-REMEMBERED = 100_000
+IDS_KEPT = 100_000
 # Far more than a label shows, so that a secret which begins in it is still whole when redacted.
 LABEL_SOURCE = 2_000
-MOST_TOKENS = 10**12
+MAX_TOKENS = 10**12
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 
 _ERROR_CODES = {"max-tokens": "max_tokens", "refusal": "refusal"}
@@ -26,8 +26,8 @@ class Recent(dict[K, V]):
     """It forgets the older half when it is full."""
 
     def __setitem__(self, key: K, value: V) -> None:
-        if len(self) >= 2 * REMEMBERED:
-            for old in list(self)[:REMEMBERED]:
+        if len(self) >= 2 * IDS_KEPT:
+            for old in list(self)[:IDS_KEPT]:
                 del self[old]
         super().__setitem__(key, value)
 
@@ -43,10 +43,12 @@ def translated(
         try:
             yield from translate(line)
         except MALFORMED:
-            yield UnreadableLine(line.number, f"a record of type {_named(line)} is malformed")
+            yield UnreadableLine(line.number, f"a record of type {_quoted_type(line)} is malformed")
 
 
-def survey(lines: Iterable[JsonLine | UnreadableLine], note: Callable[[JsonLine], None]) -> None:
+def first_pass(
+    lines: Iterable[JsonLine | UnreadableLine], note: Callable[[JsonLine], None]
+) -> None:
     """A first pass over a file. What is wrong with a line is reported when it is translated."""
     for line in lines:
         if isinstance(line, JsonLine):
@@ -55,10 +57,10 @@ def survey(lines: Iterable[JsonLine | UnreadableLine], note: Callable[[JsonLine]
 
 
 def unknown(line: JsonLine, kind: str | None = None) -> UnreadableLine:
-    return UnreadableLine(line.number, f"unknown record type {_named(line, kind)}")
+    return UnreadableLine(line.number, f"unknown record type {_quoted_type(line, kind)}")
 
 
-def _named(line: JsonLine, kind: str | None = None) -> str:
+def _quoted_type(line: JsonLine, kind: str | None = None) -> str:
     kind = kind or line.record["type"]
     return repr(kind) if len(kind) <= 60 else "(too long to show)"
 
@@ -76,7 +78,7 @@ def optional(value: object) -> str | None:
 def tokens(value: object) -> int:
     if value is None:
         return 0
-    if type(value) is not int or not 0 <= value <= MOST_TOKENS:
+    if type(value) is not int or not 0 <= value <= MAX_TOKENS:
         raise ValueError
     return value
 

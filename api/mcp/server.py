@@ -25,7 +25,7 @@ INSTRUCTIONS = (
     " collect a background agent's result with wait_agent or inbox. After a reconnect, or a call"
     " that timed out, list_agents and inbox show what became of your agents."
 )
-_ONLY_READ = (INBOX, "list_agents", "wait_agent")
+_READ_ONLY_TOOLS = (INBOX, "list_agents", "wait_agent")
 
 
 class InboxArguments(Value):
@@ -39,7 +39,7 @@ class InboxArguments(Value):
 async def serve(opening: AbstractAsyncContextManager[Root]) -> None:
     """Until the client closes its end. The root is opened once stray output cannot reach it."""
     try:
-        async with stdio_server(cast(Any, _lines())) as (read, write), write, opening as lead:
+        async with stdio_server(cast(Any, _stdin_lines())) as (read, write), write, opening as lead:
             server: Server[Any] = Server(
                 "retinue",
                 version=version("retinue"),
@@ -52,7 +52,7 @@ async def serve(opening: AbstractAsyncContextManager[Root]) -> None:
         raise group.exceptions[0] from None
 
 
-async def _lines() -> AsyncIterator[str]:
+async def _stdin_lines() -> AsyncIterator[str]:
     """The SDK's own reader has no limit on a line, and cannot be cancelled by a signal."""
     channel = open(0, "rb", closefd=False)  # noqa: SIM115  A thread may be left reading it.
     while line := await in_thread(partial(channel.readline, MESSAGE_BYTES)):
@@ -71,7 +71,7 @@ async def _list_tools(lead: Root, context: object, page: object) -> types.ListTo
                 name=name,
                 description=description,
                 input_schema=parameters,
-                annotations=types.ToolAnnotations(read_only_hint=name in _ONLY_READ),
+                annotations=types.ToolAnnotations(read_only_hint=name in _READ_ONLY_TOOLS),
             )
             for name, description, parameters in described
         ]

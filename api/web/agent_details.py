@@ -17,7 +17,7 @@ from ..projections.audit.explain import Capability, Origin, capabilities
 from ..projections.directory.entries import Entry
 from ..projections.resume import read_preset, read_records
 from ..projections.tables import ProjectionStore
-from .event_text import EventText, remark_on
+from .event_text import EventText, describe_event
 from .timeline import seconds
 
 TEXT_BYTES = 100_000
@@ -96,24 +96,24 @@ class AgentDetailsReader:
         self._presets: dict[str, Preset] = {}
 
     def of(self, entry: Entry) -> AgentDetails:
-        dossier = AgentDetails()
-        story = _TranscriptBuilder(dossier.lines)
+        details = AgentDetails()
+        transcript = _TranscriptBuilder(details.lines)
         try:
             for record, agent in read_records(self._tables, entry):
                 if entry.imported and isinstance(record.event, e.PresetChanged):
                     continue  # It is how an import notes the model.
-                story.apply(record)
+                transcript.apply(record)
                 if isinstance(record.event, e.AgentSpawned):
-                    dossier.started_by = "program" if record.event.call is None else "model"
-                if isinstance(record.event, _CHANGING_POWERS) and not entry.imported:
-                    powers = self._powers(agent)
-                    if not dossier.powers or dossier.powers[-1][1] != powers:
-                        dossier.powers.append((record.position, powers))
+                    details.started_by = "program" if record.event.call is None else "model"
+                if isinstance(record.event, _CHANGES_PERMISSIONS) and not entry.imported:
+                    powers = self._permissions(agent)
+                    if not details.powers or details.powers[-1][1] != powers:
+                        details.powers.append((record.position, powers))
         except Damaged as damage:
-            dossier.damage = str(damage)
-        return dossier
+            details.damage = str(damage)
+        return details
 
-    def _powers(self, agent: Agent) -> Permissions:
+    def _permissions(self, agent: Agent) -> Permissions:
         if agent.preset not in self._presets:
             self._presets[agent.preset] = read_preset(self._tables, agent.root, agent.preset)
         preset = self._presets[agent.preset]
@@ -129,7 +129,7 @@ class AgentDetailsReader:
         )
 
 
-_CHANGING_POWERS = (
+_CHANGES_PERMISSIONS = (
     e.AgentSpawned,
     e.PresetChanged,
     e.TeammateJoined,
@@ -146,11 +146,11 @@ class _TranscriptBuilder:
         self._lines = lines
         self._inbox: dict[str, ReceivedMessage] = {}
         self._calls: list[TranscriptCall] = []
-        self._asked = 0
+        self._approval_call = 0
 
     def apply(self, record: Record) -> None:
-        self._amend(record.event, record.position)
-        bodies = [*self._bodies(record.event), *filter(None, [remark_on(record.event)])]
+        self._update_earlier_lines(record.event, record.position)
+        bodies = [*self._bodies(record.event), *filter(None, [describe_event(record.event)])]
         self._lines += [TranscriptLine(record.position, seconds(record), body) for body in bodies]
 
     def _bodies(
@@ -158,13 +158,13 @@ class _TranscriptBuilder:
     ) -> list[ReceivedMessage | ModelText | TranscriptCall | EventText]:
         match event:
             case e.MessageAccepted():
-                heard = self._inbox[event.id] = _heard(event)
-                return [heard]
+                received = self._inbox[event.id] = _received_message(event)
+                return [received]
             case e.ModelResponded():
-                spoken = [body for part in event.parts if (body := _spoken(part))]
-                self._calls = [body for body in spoken if isinstance(body, TranscriptCall)]
-                return [*spoken]
-            case e.ProviderProgressed(part=part) if part and (body := _spoken(part)):
+                bodies = [body for part in event.parts if (body := _body_of_part(part))]
+                self._calls = [body for body in bodies if isinstance(body, TranscriptCall)]
+                return [*bodies]
+            case e.ProviderProgressed(part=part) if part and (body := _body_of_part(part)):
                 if isinstance(body, TranscriptCall):
                     body.result = CallResult(0, "reported", "")
                 return [body]
@@ -172,10 +172,10 @@ class _TranscriptBuilder:
                 self._calls = [TranscriptCall(event.name, _arguments(event.arguments))]
                 return [*self._calls]
             case e.ProviderFinished(text=text) | e.ModelFailed(text=text) if text:
-                return [ModelText(_short(text))]
+                return [ModelText(_truncated(text))]
             case e.CallMade():
                 outcome = "refused" if event.refusal else "ok"
-                result = CallResult(0, outcome, _short(event.text or ""))
+                result = CallResult(0, outcome, _truncated(event.text or ""))
                 return [
                     TranscriptCall(
                         event.name, _arguments(event.arguments), event.awaits, result=result
@@ -183,19 +183,21 @@ class _TranscriptBuilder:
                 ]
         return []
 
-    def _amend(self, event: e.DomainEvent, position: int) -> None:
+    def _update_earlier_lines(self, event: e.DomainEvent, position: int) -> None:
         match event:
             case e.TurnStarted() | e.MessageRead():
-                for heard in self._leave_inbox(event.read):
-                    heard.read = position
+                for received in self._leave_inbox(event.read):
+                    received.read = position
             case e.AgentStopped() | e.TeammateLeft():
-                for heard in self._leave_inbox(event.discarded):
-                    heard.dropped = position
+                for received in self._leave_inbox(event.discarded):
+                    received.dropped = position
             case e.ToolFinished():
-                for heard in self._leave_inbox(event.read):
-                    heard.read = position
+                for received in self._leave_inbox(event.read):
+                    received.read = position
                 outcome = "refused" if event.refusal else event.outcome
-                self._call(event.call).result = CallResult(position, outcome, _short(event.text))
+                self._call(event.call).result = CallResult(
+                    position, outcome, _truncated(event.text)
+                )
             case e.ChildAdded(call=int(call)):
                 self._call(call).child = event.child
             case e.ToolJudged():
@@ -206,16 +208,16 @@ class _TranscriptBuilder:
                 words = [answer.reason]
                 if answer.arguments is not None:
                     words += [f"The arguments became {to_json(answer.arguments).decode()}"]
-                said = _short(" ".join(filter(None, words)))
+                text = _truncated(" ".join(filter(None, words)))
                 self._call(call).rulings.append(
-                    CallResult(position, f"hook: {answer.verdict}", said)
+                    CallResult(position, f"hook: {answer.verdict}", text)
                 )
             case e.ApprovalRequested():
-                self._asked = event.call
+                self._approval_call = event.call
             case e.ApprovalAnswered():
                 verdict = "approved" if event.approved else "denied"
                 why = ": ".join(filter(None, (f"by {event.by}", event.reason)))
-                self._call(self._asked).rulings.append(CallResult(position, verdict, why))
+                self._call(self._approval_call).rulings.append(CallResult(position, verdict, why))
 
     def _leave_inbox(self, messages: tuple[str, ...]) -> list[ReceivedMessage]:
         return [self._inbox.pop(message) for message in messages if message in self._inbox]
@@ -225,29 +227,29 @@ class _TranscriptBuilder:
         return self._calls[index] if index < len(self._calls) else TranscriptCall("", "")
 
 
-def _heard(message: e.MessageAccepted) -> ReceivedMessage:
+def _received_message(message: e.MessageAccepted) -> ReceivedMessage:
     text = "\n\n".join(filter(None, (message.preface, text_of(message.parts))))
     media = [f"{p.media_type}, {len(p.data):,} bytes" for p in message.parts if p.type == "media"]
     about: str | None = message.envelope.type.replace("_", " ") if message.envelope else None
     if message.notice:
         about = message.notice.ending.status
-    return ReceivedMessage(message.kind, message.sender, _short(text), media, about)
+    return ReceivedMessage(message.kind, message.sender, _truncated(text), media, about)
 
 
-def _spoken(part: Part) -> ModelText | TranscriptCall | None:
+def _body_of_part(part: Part) -> ModelText | TranscriptCall | None:
     if isinstance(part, ToolCall):
         return TranscriptCall(part.name, _arguments(part.arguments))
-    return ModelText(_short(part.text)) if part.type == "text" and part.text.strip() else None
+    return ModelText(_truncated(part.text)) if part.type == "text" and part.text.strip() else None
 
 
 def _arguments(arguments: JsonObject | str) -> dict[str, str] | str:
     if isinstance(arguments, str):
-        return _short(arguments)
+        return _truncated(arguments)
     return {
-        name: _short(value if isinstance(value, str) else to_json(value).decode())
+        name: _truncated(value if isinstance(value, str) else to_json(value).decode())
         for name, value in arguments.items()
     }
 
 
-def _short(text: str) -> str:
+def _truncated(text: str) -> str:
     return truncate(text, TEXT_BYTES)

@@ -21,11 +21,11 @@ class EventText:
     type: Literal["remark"] = "remark"
 
 
-def remark_on(event: e.DomainEvent) -> EventText | None:
-    return _on_a_run(event) or _on_a_team(event)
+def describe_event(event: e.DomainEvent) -> EventText | None:
+    return _describe_run_event(event) or _describe_team_event(event)
 
 
-def _on_a_run(event: e.DomainEvent) -> EventText | None:
+def _describe_run_event(event: e.DomainEvent) -> EventText | None:
     match event:
         case e.AgentSpawned(seed=e.Seed(stream=parent)):
             return EventText("Begins with the finished turns of", agent=parent)
@@ -68,7 +68,7 @@ def _on_a_run(event: e.DomainEvent) -> EventText | None:
     return None
 
 
-def _on_a_team(event: e.DomainEvent) -> EventText | None:
+def _describe_team_event(event: e.DomainEvent) -> EventText | None:
     match event:
         case e.TeamOpened():
             return EventText("Opened a team")

@@ -28,9 +28,9 @@ _STATUSES: dict[type[RetinueError], int] = {InvalidInput: 400, NotFound: 404}
 
 
 class Viewer:
-    def __init__(self, location: str, chronicle: Timeline) -> None:
+    def __init__(self, location: str, timeline: Timeline) -> None:
         self.token = secrets.token_urlsafe(24)
-        self._location, self._chronicle, self._page = location, chronicle, page()
+        self._location, self._timeline, self._page = location, timeline, page()
         self._headers = {
             "Content-Security-Policy": f"{self._page.policy}; frame-ancestors 'none'",
             "Cache-Control": "no-store",
@@ -42,7 +42,7 @@ class Viewer:
             routes=[
                 self._route("/", "text/html", lambda request: self._page.html.encode()),
                 self._route("/log", "application/json", self._log),
-                self._route("/agents/{agent}", "application/json", self._dossier),
+                self._route("/agents/{agent}", "application/json", self._agent_details),
             ]
         )
         self.app.router.redirect_slashes = False
@@ -73,9 +73,9 @@ class Viewer:
         if not (start and start.isdecimal() and len(start) < 20):
             raise InvalidInput("start must be a number of commits")
         with self._reading() as store:
-            return self._chronicle.since(store, edition, int(start)).encoded()
+            return self._timeline.since(store, edition, int(start)).encoded()
 
-    def _dossier(self, request: Request) -> bytes:
+    def _agent_details(self, request: Request) -> bytes:
         with self._reading() as store:
             return to_json(
                 AgentDetailsReader(store).of(Directory(store).get(request.path_params["agent"]))
@@ -97,8 +97,8 @@ def serve(location: str, port: int, announce: Callable[[str], None]) -> None:
         raise InvalidInput(
             f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; leave out --port"
         ) from None
-    with listener, closing(Timeline()) as chronicle:
-        viewer = Viewer(location, chronicle)
+    with listener, closing(Timeline()) as timeline:
+        viewer = Viewer(location, timeline)
         config = uvicorn.Config(
             viewer.app, log_level="error", lifespan="off", ws="none", proxy_headers=False
         )

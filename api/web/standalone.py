@@ -66,15 +66,15 @@ def _check_target(target: Path, store: SqlStore) -> None:
 
 def _lines(store: SqlStore) -> Iterator[bytes]:
     """Each is a name, a space and JSON: the `log` in instalments, then each id's dossier."""
-    with closing(Timeline()) as chronicle:
+    with closing(Timeline()) as timeline:
         edition, start, more = "", 0, True
         while more:
-            part = chronicle.since(store, edition, start)
+            part = timeline.since(store, edition, start)
             edition, start, more = part.edition, start + len(part.commits), part.more
             yield b"log " + part.encoded()
-    dossiers = AgentDetailsReader(store)
+    details = AgentDetailsReader(store)
     for entry in Directory(store).select(Selection()):
-        yield b"%b %b" % (to_json(entry.id)[1:-1], to_json(dossiers.of(entry)))
+        yield b"%b %b" % (to_json(entry.id)[1:-1], to_json(details.of(entry)))
 
 
 def _replace(target: Path, content: bytes) -> None:

@@ -66,8 +66,8 @@ class TimelinePage:
     commits: list[bytes]
 
     def encoded(self) -> bytes:
-        facts = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "commits"}
-        return b'%b,"commits":[%b]}' % (to_json(facts)[:-1], b",".join(self.commits))
+        header = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "commits"}
+        return b'%b,"commits":[%b]}' % (to_json(header)[:-1], b",".join(self.commits))
 
 
 class Timeline:
@@ -88,7 +88,7 @@ class Timeline:
             fold = self._fold
             start = min(start, len(fold.commits)) if edition == fold.edition else 0
             if start + COMMITS_AT_ONCE > len(fold.commits):
-                fold.read_on(store)
+                fold.read_more(store)
             commits = fold.commits[start : start + COMMITS_AT_ONCE]
             more = start + len(commits) < len(fold.commits) or fold.position < store.head()
             alive = Leases(store).alive()
@@ -109,7 +109,7 @@ class _Fold:
         self._touched: dict[str, None] = {}
         self._marks: list[Mark] = []
         self._time = 0.0
-        self._last_heard: dict[str | None, float] = {}
+        self._last_commit_times: dict[str | None, float] = {}
 
     @property
     def position(self) -> int:
@@ -124,15 +124,15 @@ class _Fold:
             shown = any(self._directory.find(row.stream) for row in erased)
         return shown or store.log(self.position - 1, 1) != [self.last]
 
-    def read_on(self, store: SqlStore) -> None:
+    def read_more(self, store: SqlStore) -> None:
         rows, head = store.log(self.position, EVENTS_AT_ONCE), store.head()
         with self.scratch.writing():
             for row in rows:
                 # As in a view of the past, an unreadable row goes with those after it.
-                if self._take(row) or row.position == head:
+                if self._apply_row(row) or row.position == head:
                     self._close_commit()
 
-    def _take(self, row: Row) -> bool:
+    def _apply_row(self, row: Row) -> bool:
         """Whether the row ends its commit."""
         self.last = row
         if is_erased(row) and not self._directory.find(row.stream):
@@ -148,10 +148,10 @@ class _Fold:
         if isinstance(record.event, e.ChildAdded):
             self._touched[record.event.child] = None
         self._time = seconds(record) or self._time
-        self._last_heard[record.commit.rpartition("-")[0]] = self._time
+        self._last_commit_times[record.commit.rpartition("-")[0]] = self._time
         if entry and isinstance(record.event, e.RunAbandoned):
             # This is written at recovery. The run stopped with the last commit of its engine.
-            stopped = self._last_heard.get(entry.engine, self._time)
+            stopped = self._last_commit_times.get(entry.engine, self._time)
             self._marks.append(Mark(entry.id, stopped, "end", record.event.reason))
         elif entry:
             self._marks += _marks(entry, record.event, self._time)

@@ -19,10 +19,10 @@ _PARKING = ("run.halted", "agent.stopped", "call.made", "record.started", "teamm
 
 def violations(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
     erased = {event.root for event in events if event.type == "tree.erased"}
-    gone = {event.stream for event in events if event.root in erased}
+    erased_agents = {event.stream for event in events if event.root in erased}
     yield from _an_erasure_leaves_no_body(events, erased)
-    log = LogIndex([event for event in events if event.stream not in gone])
-    notes = [note for note in notes if note.agent not in gone]
+    log = LogIndex([event for event in events if event.stream not in erased_agents])
+    notes = [note for note in notes if note.agent not in erased_agents]
     yield from _nothing_acknowledged_is_lost(log, notes)
     yield from _one_result_for_each_run(log)
     yield from _each_result_is_delivered_once(log)
@@ -32,8 +32,8 @@ def violations(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
     yield from _a_provider_runs_once_at_most(log, notes)
     yield from _requests_are_well_formed(log, notes)
     yield from _a_run_ends_with_its_resources_released(log)
-    yield from _nothing_outlives_its_entry_in_the_ledger(log, notes)
-    yield from _no_call_begins_without_leave(log)
+    yield from _resources_are_recorded_first_and_never_leaked(log, notes)
+    yield from _no_call_begins_without_permission(log)
     yield from team_checker.violations(log, notes)
 
 
@@ -45,9 +45,9 @@ def _an_erasure_leaves_no_body(events: Sequence[Event], erased: set[str]) -> Ite
 
 def _nothing_acknowledged_is_lost(log: LogIndex, notes: Sequence[Note]) -> Iterator[str]:
     stored = {
-        "message": {(f.data["id"], ""): f.position for f in log.of["message.accepted"]},
-        "child": {(f.agent, ""): f.position for f in log.of["agent.spawned"]},
-        "result": {(f.data["run"], f.data["status"]): f.position for f in log.of["run.ended"]},
+        "message": {(e.data["id"], ""): e.position for e in log.of["message.accepted"]},
+        "child": {(e.agent, ""): e.position for e in log.of["agent.spawned"]},
+        "result": {(e.data["run"], e.data["status"]): e.position for e in log.of["run.ended"]},
     }
     for note in notes:
         if note.what in stored:
@@ -57,33 +57,34 @@ def _nothing_acknowledged_is_lost(log: LogIndex, notes: Sequence[Note]) -> Itera
 
 
 def _one_result_for_each_run(log: LogIndex) -> Iterator[str]:
-    closed = Counter(f.data["run"] for f in log.of["run.ended"] + log.of["run.abandoned"])
-    continued = Counter(f.data["continues"] for f in log.of["run.started"])
-    for fact in log.of["run.started"]:
-        if (times := closed[fact.data["run"]]) != 1:
-            yield f"a run of {log.name(fact.agent)} was closed {times} times, not once"
-    for fact in log.of["run.abandoned"]:
-        if (times := continued[fact.data["run"]]) != 1:
-            yield f"an abandoned run of {log.name(fact.agent)} was continued {times} times"
+    closed = Counter(e.data["run"] for e in log.of["run.ended"] + log.of["run.abandoned"])
+    continued = Counter(e.data["continues"] for e in log.of["run.started"])
+    for event in log.of["run.started"]:
+        if (times := closed[event.data["run"]]) != 1:
+            yield f"a run of {log.name(event.agent)} was closed {times} times, not once"
+    for event in log.of["run.abandoned"]:
+        if (times := continued[event.data["run"]]) != 1:
+            yield f"an abandoned run of {log.name(event.agent)} was continued {times} times"
 
 
 def _each_result_is_delivered_once(log: LogIndex) -> Iterator[str]:
     notices = Counter(
-        (f.agent, f.data["notice"]["run"]) for f in log.of["message.accepted"] if f.data["notice"]
+        (e.agent, e.data["notice"]["run"]) for e in log.of["message.accepted"] if e.data["notice"]
     )
-    returned = Counter((f.agent, f.data["run"]) for f in log.of["tool.finished"])
-    for fact in log.of["run.ended"]:
-        header = log.headers[fact.agent]
-        delivery = header["parent"], fact.data["run"]
-        owed = int(header["route"] in ("job", "continuable"))
-        if (times := notices.pop(delivery, 0)) != owed:
-            yield f"a run of {log.name(fact.agent)} gave its parent {times} notices, not {owed}"
+    returned = Counter((e.agent, e.data["run"]) for e in log.of["tool.finished"])
+    for event in log.of["run.ended"]:
+        header = log.headers[event.agent]
+        delivery = header["parent"], event.data["run"]
+        expected = int(header["route"] in ("job", "continuable"))
+        if (times := notices.pop(delivery, 0)) != expected:
+            name = log.name(event.agent)
+            yield f"a run of {name} gave its parent {times} notices, not {expected}"
         if (
             header["route"] == "foreground"
             and header["call"] is not None
             and not returned[delivery]
         ):
-            yield f"the result of {log.name(fact.agent)} never answered its call"
+            yield f"the result of {log.name(event.agent)} never answered its call"
     for agent, run in notices:
         yield f"{log.name(agent)} got a notice of {run}, which is no ended run of its children"
 
@@ -91,35 +92,37 @@ def _each_result_is_delivered_once(log: LogIndex) -> Iterator[str]:
 def _mail_is_read_once_and_in_order(log: LogIndex) -> Iterator[str]:
     unread: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
     awake: dict[str, bool] = {}
-    for _, agent, kind, data in log.facts:
+    for _, agent, kind, data in log.events:
         inbox = unread[agent]
         if kind == "message.accepted":
             inbox[data["id"]] = data
-            awake[agent] = awake.get(agent, False) or _is_order(data)
+            awake[agent] = awake.get(agent, False) or _is_prompt_or_followup(data)
         elif kind in _PARKING or (
             kind == "run.ended" and log.headers[agent]["route"] in ("foreground", "job")
         ):
             awake[agent] = False
         for message in (*data.get("read", ()), *data.get("discarded", ())):
-            oldest = next((each for each, mail in inbox.items() if _is_order(mail)), None)
+            oldest = next(
+                (each for each, mail in inbox.items() if _is_prompt_or_followup(mail)), None
+            )
             if message not in inbox:
                 yield f"{log.name(agent)} read {message} twice, or without having been sent it"
-            elif _is_order(inbox.pop(message)) and message != oldest:
+            elif _is_prompt_or_followup(inbox.pop(message)) and message != oldest:
                 yield f"{log.name(agent)} read {message} before {oldest}, which came first"
     for agent, inbox in unread.items():
         if awake.get(agent) and any(mail["wake"] for mail in inbox.values()):
             yield f"{log.name(agent)} was left with waking mail unread"
 
 
-def _is_order(message: dict[str, Any]) -> bool:
+def _is_prompt_or_followup(message: dict[str, Any]) -> bool:
     return message["kind"] in ("prompt", "followup")
 
 
 def _each_call_has_one_result_and_one_child(log: LogIndex) -> Iterator[str]:
-    results = Counter((f.agent, f.data["step"], f.data["call"]) for f in log.of["tool.finished"])
+    results = Counter((e.agent, e.data["step"], e.data["call"]) for e in log.of["tool.finished"])
     children: Counter[tuple[str, int, int]] = Counter()
     steps: dict[str, int] = {}
-    for _, agent, kind, data in log.facts:
+    for _, agent, kind, data in log.events:
         if kind == "model.responded":
             step = steps[agent] = steps.get(agent, -1) + 1
             calls = sum(part["type"] == "tool_call" for part in data["parts"])
@@ -128,8 +131,8 @@ def _each_call_has_one_result_and_one_child(log: LogIndex) -> Iterator[str]:
         elif kind == "provider.asked" and results[agent, data["step"], 0] != 1:
             yield f"request {data['step']} of {log.name(agent)} lacks its one answer"
         elif kind == "child.added" and data["call"] is not None:
-            children[call_place := (agent, steps[agent], data["call"])] += 1
-            if children[call_place] == 2:
+            children[call_key := (agent, steps[agent], data["call"])] += 1
+            if children[call_key] == 2:
                 yield f"one call of {log.name(agent)} started two children"
     keys = Counter((h["parent"], h["key"], h["retry_of"]) for h in log.headers.values() if h["key"])
     for (parent, _, _), times in keys.items():
@@ -141,7 +144,7 @@ def _effects_follow_their_intents(log: LogIndex, notes: Sequence[Note]) -> Itera
     """Each effect has an intent of its own before it, and no recorded outcome yet."""
     intents: dict[tuple[str, str], list[int]] = defaultdict(list)
     outcomes: dict[tuple[str, str], int] = {}
-    for position, agent, kind, data in log.facts:
+    for position, agent, kind, data in log.events:
         if kind in ("model.requested", "tool.started", "record.started"):
             intents[agent, _subject(agent, data)].append(position)
         elif kind in _OUTCOMES and not data.get("error"):
@@ -149,13 +152,13 @@ def _effects_follow_their_intents(log: LogIndex, notes: Sequence[Note]) -> Itera
     done: Counter[tuple[str, str]] = Counter()
     for note in sorted(notes, key=lambda note: note.position):
         if note.what in ("model", "tool", "record"):
-            done[place := (note.agent, note.subject)] += 1
+            done[key := (note.agent, note.subject)] += 1
             what = f"step {note.subject}" if note.what == "model" else note.detail.split()[1]
-            if note.detail.startswith("unsafe") and done[place] > 1:
+            if note.detail.startswith("unsafe") and done[key] > 1:
                 yield f"{what}, which is not safe to repeat, ran twice for {log.name(note.agent)}"
-            elif outcomes.get(place, note.position + 1) <= note.position:
+            elif outcomes.get(key, note.position + 1) <= note.position:
                 yield f"{what} of {log.name(note.agent)} was asked for after it had been recorded"
-            elif done[place] > sum(position <= note.position for position in intents[place]):
+            elif done[key] > sum(position <= note.position for position in intents[key]):
                 yield f"{what} of {log.name(note.agent)} began before its intent was committed"
 
 
@@ -167,7 +170,7 @@ def _subject(agent: str, data: dict[str, Any]) -> str:
 
 def _a_provider_runs_once_at_most(log: LogIndex, notes: Sequence[Note]) -> Iterator[str]:
     """A run is lost if and only if its provider was started and never heard from again."""
-    started = {fact.agent: fact.position for fact in reversed(log.of["provider.started"])}
+    started = {event.agent: event.position for event in reversed(log.of["provider.started"])}
     runs = [note for note in notes if note.what == "provider"]
     for agent, times in Counter(note.agent for note in runs).items():
         if times > 1:
@@ -175,9 +178,9 @@ def _a_provider_runs_once_at_most(log: LogIndex, notes: Sequence[Note]) -> Itera
     for note in runs:
         if started.get(note.agent, note.position + 1) > note.position:
             yield f"the provider of {log.name(note.agent)} began before its intent was committed"
-    unheard = started.keys() - {fact.agent for fact in log.of["provider.finished"]}
+    unfinished = started.keys() - {event.agent for event in log.of["provider.finished"]}
     for _, agent, _, data in log.of["run.ended"]:
-        if data["status"] != "killed" and (data["status"] == "lost") != (agent in unheard):
+        if data["status"] != "killed" and (data["status"] == "lost") != (agent in unfinished):
             yield f"{log.name(agent)} is {data['status']}, which belies what its provider did"
 
 
@@ -198,24 +201,30 @@ def _requests_are_well_formed(log: LogIndex, notes: Sequence[Note]) -> Iterator[
             yield f"the request for {whose} does not begin and end with something to answer"
         # A slow engine may note a call once the log has moved on, so count up to its intent.
         asked = [
-            f.position
-            for f in log.by[note.agent, "model.requested"]
-            if str(f.data["step"]) == note.subject and f.position <= note.position
+            e.position
+            for e in log.by[note.agent, "model.requested"]
+            if str(e.data["step"]) == note.subject and e.position <= note.position
         ]
         reads = log.by[note.agent, "turn.started"] + log.by[note.agent, "message.read"]
-        read = {sum(len(f.data["read"]) for f in reads if f.position < at) for at in asked}
-        told = sum(role == "user" for role, *_ in messages)
+        read = {sum(len(e.data["read"]) for e in reads if e.position < at) for at in asked}
+        user_messages = sum(role == "user" for role, *_ in messages)
         summarised = any(
-            f.data["cut"] and f.position <= note.position
-            for f in log.by[note.agent, "model.requested"]
+            e.data["cut"] and e.position <= note.position
+            for e in log.by[note.agent, "model.requested"]
         )
-        if asked and not (log.headers[note.agent]["seed"] or summarised) and told not in read:
-            yield f"the request for {whose} holds {told} messages, and {max(read)} were read"
+        if (
+            asked
+            and not (log.headers[note.agent]["seed"] or summarised)
+            and user_messages not in read
+        ):
+            yield (
+                f"the request for {whose} holds {user_messages} messages, and {max(read)} were read"
+            )
 
 
 def _a_run_ends_with_its_resources_released(log: LogIndex) -> Iterator[str]:
     held: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
-    for _, agent, kind, data in log.facts:
+    for _, agent, kind, data in log.events:
         if kind == "resource.acquired":
             held[agent][data["id"]] = data
         elif kind == "resource.released" and not held[agent].pop(data["id"], None):
@@ -230,11 +239,11 @@ def _a_run_ends_with_its_resources_released(log: LogIndex) -> Iterator[str]:
             yield f"the ledger of {log.name(agent)} never released {token}"
 
 
-def _nothing_outlives_its_entry_in_the_ledger(
+def _resources_are_recorded_first_and_never_leaked(
     log: LogIndex, notes: Sequence[Note]
 ) -> Iterator[str]:
-    recorded = {f.data["id"]: f.position for f in reversed(log.of["resource.acquired"])}
-    in_use = {f.data["id"] for f in log.of["resource.released"] if f.data["fate"] == "kept"}
+    recorded = {e.data["id"]: e.position for e in reversed(log.of["resource.acquired"])}
+    in_use = {e.data["id"] for e in log.of["resource.released"] if e.data["fate"] == "kept"}
     existing: dict[str, Note] = {}
     for note in notes:
         if note.what in ("acquire", "hook"):
@@ -248,18 +257,18 @@ def _nothing_outlives_its_entry_in_the_ledger(
             yield f"{log.name(note.agent)} leaked {token} ({note.detail})"
 
 
-def _no_call_begins_without_leave(log: LogIndex) -> Iterator[str]:
-    answers = Counter(f.data["id"] for f in log.of["approval.answered"])
-    approved = {f.data["id"] for f in log.of["approval.answered"] if f.data["approved"]}
-    barred: dict[tuple[str, int, int], str] = {}
-    for _, agent, kind, data in log.facts:
-        place = agent, data.get("step", -1), data.get("call", -1)
+def _no_call_begins_without_permission(log: LogIndex) -> Iterator[str]:
+    answers = Counter(e.data["id"] for e in log.of["approval.answered"])
+    approved = {e.data["id"] for e in log.of["approval.answered"] if e.data["approved"]}
+    forbidden: dict[tuple[str, int, int], str] = {}
+    for _, agent, kind, data in log.events:
+        key = agent, data.get("step", -1), data.get("call", -1)
         if kind == "approval.requested":
             if answers[data["id"]] != 1:
                 yield f"an approval for {log.name(agent)} was answered {answers[data['id']]} times"
             if data["id"] not in approved:
-                barred[place] = "its approval was not given"
+                forbidden[key] = "its approval was not given"
         elif kind == "tool.judged" and data["verdict"] == "deny":
-            barred[place] = data["rule"]
-        elif place in barred and (kind == "tool.started" or data.get("outcome") == "ok"):
-            yield f"{data['name']} began for {log.name(agent)} although {barred[place]}"
+            forbidden[key] = data["rule"]
+        elif key in forbidden and (kind == "tool.started" or data.get("outcome") == "ok"):
+            yield f"{data['name']} began for {log.name(agent)} although {forbidden[key]}"

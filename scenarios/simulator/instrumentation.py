@@ -134,7 +134,7 @@ class WatchedStore(SqlStore):
             self._process.position = position
             yield position
             if rows := self._appended:
-                self._process.commit_point(kind := _kind(rows), committed=False)
+                self._process.commit_point(kind := _commit_kind(rows), committed=False)
         if rows:
             self._process.position = rows[-1].position
             self._process.commit_point(kind, committed=True)
@@ -144,7 +144,7 @@ class WatchedStore(SqlStore):
         self._appended = rows
 
 
-def _kind(rows: Sequence[Row]) -> str:
+def _commit_kind(rows: Sequence[Row]) -> str:
     types = {"notice" if b'"kind":"notice"' in row.state else row.type for row in rows}
     return next((kind for each, kind in _KIND_OF_EVENT.items() if each in types), "launch")
 
@@ -170,7 +170,9 @@ class WatchedCatalog(Catalog):
         process, position = self._process, self._process.position
         await process.effect_point("launch", "before the approver is asked")
         process.note(Note("question", position, approval.agent_id, approval.id))
-        return await _then_output(process, super().ask(approval), "after the approver answered")
+        return await _with_output_point(
+            process, super().ask(approval), "after the approver answered"
+        )
 
 
 class WatchedHost(FakeHost):
@@ -200,7 +202,7 @@ class WatchedHost(FakeHost):
 
     async def call(self, claim: ResourceRequest, tool: str, arguments: JsonObject) -> str:
         await self._process.effect_point("launch", f"before {tool}")
-        return await _then_output(
+        return await _with_output_point(
             self._process, super().call(claim, tool, arguments), f"after {tool}"
         )
 
@@ -211,7 +213,7 @@ class WatchedHost(FakeHost):
         await process.effect_point("launch", "before a hook")
         if not process.replaced:
             process.note(Note("hook", position, payload["agent_id"], confinement.token, hook.event))
-        return await _then_output(
+        return await _with_output_point(
             process, super().run_hook(hook, payload, confinement), "after a hook"
         )
 
@@ -229,8 +231,10 @@ class _WatchedModel:
     async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
         process, position = self._process, self._process.position
         await process.effect_point("launch", "before a model call")
-        process.note(Note("model", position, request.agent_id, str(request.step), _shape(request)))
-        return await _then_output(
+        process.note(
+            Note("model", position, request.agent_id, str(request.step), _outline(request))
+        )
+        return await _with_output_point(
             process, self._model.respond(request, on_text), "after a model call"
         )
 
@@ -248,7 +252,7 @@ class _WatchedTool:
                 "tool", position, context.agent_id, context.idempotency_key, f"{safety} {spec.name}"
             )
         )
-        return await _then_output(
+        return await _with_output_point(
             process, self._tool.call(arguments, context), f"after {spec.name}"
         )
 
@@ -261,10 +265,10 @@ class _WatchedProvider:
         process, position = self._process, self._process.position
         await process.effect_point("launch", "before a provider")
         process.note(Note("provider", position, task.agent_id))
-        return await _then_output(process, self._provider.run(task), "after a provider")
+        return await _with_output_point(process, self._provider.run(task), "after a provider")
 
 
-async def _then_output(process: SimulatedProcess, effect: Awaitable[T], what: str) -> T:
+async def _with_output_point(process: SimulatedProcess, effect: Awaitable[T], what: str) -> T:
     try:
         value = await effect
     except Exception:
@@ -274,7 +278,7 @@ async def _then_output(process: SimulatedProcess, effect: Awaitable[T], what: st
     return value
 
 
-def _shape(request: Request) -> str:
+def _outline(request: Request) -> str:
     """A word for each message: its role, and the ids of its tool calls or results."""
     words = []
     for message in request.messages:
@@ -293,19 +297,19 @@ class WatchedCommands(Commands):
     async def delegate(
         self, root: str, request: delegation.Delegation, model: Model | None = None
     ) -> str:
-        await self._in_turn()
+        await self._block_if_replaced()
         child = await super().delegate(root, request, model)
         self._process.note(Note("child", self._process.position, root, child))
         return child
 
     async def send(self, sender: str, recipient: str, prompt: mail.Prompt) -> str:
-        await self._in_turn()
+        await self._block_if_replaced()
         message = await super().send(sender, recipient, prompt)
         self._process.note(Note("message", self._process.position, recipient, message))
         return message
 
     async def call(self, *arguments: Any, **options: Any) -> CallMade:
-        await self._in_turn()
+        await self._block_if_replaced()
         return await super().call(*arguments, **options)
 
     async def record(
@@ -313,33 +317,33 @@ class WatchedCommands(Commands):
     ) -> Any:
         process, name = self._process, intent.name
 
-        async def witnessed() -> Any:
+        async def watched_perform() -> Any:
             position = process.position
             await process.effect_point("launch", f"before {name}")
             safety = "safe" if intent.repeatable else "unsafe"
             process.note(Note("record", position, root, intent.key, f"{safety} {name}"))
-            return await _then_output(process, perform(), f"after {name}")
+            return await _with_output_point(process, perform(), f"after {name}")
 
-        await self._in_turn()
-        return await super().record(root, intent, witnessed)
+        await self._block_if_replaced()
+        return await super().record(root, intent, watched_perform)
 
     async def erase(self, *arguments: Any, **options: Any) -> Erasure:
-        await self._in_turn()
+        await self._block_if_replaced()
         return await super().erase(*arguments, **options)
 
     async def interrupt(self, *arguments: Any, **options: Any) -> bool:
-        await self._in_turn()
+        await self._block_if_replaced()
         return await super().interrupt(*arguments, **options)
 
     async def stop(self, *arguments: Any, **options: Any) -> int:
-        await self._in_turn()
+        await self._block_if_replaced()
         return await super().stop(*arguments, **options)
 
     async def answer(self, approval_id: str, answer: ApprovalAnswer) -> None:
-        await self._in_turn()
+        await self._block_if_replaced()
         await super().answer(approval_id, answer)
 
-    async def _in_turn(self) -> None:
+    async def _block_if_replaced(self) -> None:
         """Only one life of a program gives new commands. A replaced one's engine goes on alone."""
         if self._process.replaced:
             await asyncio.Event().wait()
@@ -351,12 +355,12 @@ class WatchedWaits(Waits):
         self._process = process
 
     async def wait(self, *arguments: Any, **options: Any) -> waits.ResultWithSchema:
-        return self._noted(await super().wait(*arguments, **options))
+        return self._note_result(await super().wait(*arguments, **options))
 
     async def result(self, *arguments: Any, **options: Any) -> waits.ResultWithSchema:
-        return self._noted(await super().result(*arguments, **options))
+        return self._note_result(await super().result(*arguments, **options))
 
-    def _noted(self, answer: waits.ResultWithSchema) -> waits.ResultWithSchema:
+    def _note_result(self, answer: waits.ResultWithSchema) -> waits.ResultWithSchema:
         result = answer[0]
         self._process.note(
             Note("result", self._process.position, result.agent_id, result.run_id, result.status)

@@ -16,14 +16,14 @@ class LoggedEvent(NamedTuple):
 
 class LogIndex:
     def __init__(self, events: Sequence[Event]) -> None:
-        self.facts = [LoggedEvent(e.position, e.stream, e.type, e.data or {}) for e in events]
+        self.events = [LoggedEvent(e.position, e.stream, e.type, e.data or {}) for e in events]
         self.of: dict[str, list[LoggedEvent]] = defaultdict(list)
         self.by: dict[tuple[str, str], list[LoggedEvent]] = defaultdict(list)
-        for fact in self.facts:
-            self.of[fact.type].append(fact)
-            self.by[fact.agent, fact.type].append(fact)
-        self.headers = {fact.agent: fact.data for fact in self.of["agent.spawned"]}
-        self._labels = {fact.agent: fact.data["label"] for fact in self.of["agent.described"]}
+        for event in self.events:
+            self.of[event.type].append(event)
+            self.by[event.agent, event.type].append(event)
+        self.headers = {event.agent: event.data for event in self.of["agent.spawned"]}
+        self._labels = {event.agent: event.data["label"] for event in self.of["agent.described"]}
 
     def name(self, agent: str) -> str:
         return repr(self._labels.get(agent, agent))

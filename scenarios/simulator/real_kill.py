@@ -23,7 +23,7 @@ from . import checker
 from .explore import Plan, Trial
 from .instrumentation import Note, ProgramSession, WatchedHost, WatchedStore, watched
 
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 
 def run(
@@ -39,10 +39,10 @@ def run(
     trial, root = Trial(), None
     with TemporaryDirectory(prefix="retinue-kill-") as folder:
         journal = Path(folder, "journal")
-        for doom in (*plan, None):
+        for crash_at in (*plan, None):
             journal.write_text("")
             if (pid := os.fork()) == 0:
-                _RealProcess(journal, doom, worktrees).live(session, location)
+                _RealProcess(journal, crash_at, worktrees).run_program(session, location)
             status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
             trial.points = 0
             for kind, value in map(json.loads, journal.read_text().splitlines()):
@@ -69,21 +69,21 @@ def run(
 class _RealProcess:
     """The witnesses' `Process`. Its journal is unbuffered, so it survives the kill."""
 
-    def __init__(self, journal: Path, doom: int | None, worktrees: Worktrees) -> None:
+    def __init__(self, journal: Path, crash_at: int | None, worktrees: Worktrees) -> None:
         self._host = WatchedHost(self, worktrees)
-        self.position, self._points, self._doom = 0, count(), doom
+        self.position, self._points, self._crash_at = 0, count(), crash_at
         self.replaced = False
         self._journal = os.open(journal, os.O_WRONLY | os.O_APPEND)
 
-    def live(self, session: ProgramSession, location: str) -> None:
+    def run_program(self, session: ProgramSession, location: str) -> None:
         async def main() -> Any:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(TIMEOUT_SECONDS):
                 return await session(watched(self, self._ports(location)))
 
         try:
             self._write("returned", asyncio.run(main()))
         except TimeoutError:
-            self._write("problem", f"the tree was not quiet after {PATIENCE_SECONDS} s")
+            self._write("problem", f"the tree was not quiet after {TIMEOUT_SECONDS} s")
         except Exception as error:
             self._write("problem", f"the program raised {error!r}")
         finally:
@@ -100,7 +100,7 @@ class _RealProcess:
 
     def _point(self, kind: str, what: str) -> None:
         self._write("point", kind)
-        if next(self._points) == self._doom:
+        if next(self._points) == self._crash_at:
             self._write("crash", kind)
             self.note(Note("fault", self.position, detail=f"killed {what}"))
             os.kill(os.getpid(), signal.SIGKILL)

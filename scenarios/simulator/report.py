@@ -66,10 +66,10 @@ def _lines(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
     }
     merged: list[tuple[int, int, str, str]] = []
     for event in events:
-        facts = " ".join(
+        shown_fields = " ".join(
             f"{key}={value}" for key, value in (event.data or {}).items() if key in _SHOWN
         )
-        merged.append((event.position, 0, event.stream, f"{event.type} {facts}"))
+        merged.append((event.position, 0, event.stream, f"{event.type} {shown_fields}"))
     for note in notes:
         text = {
             "fault": f"*** {note.detail} ***",

@@ -17,9 +17,9 @@ def violations(log: LogIndex, notes: Sequence[Note]) -> Iterator[str]:
 
 
 def _mail_stays_in_its_team_and_arrives_once(log: LogIndex) -> Iterator[str]:
-    sent = Counter((f.data["sender"], m) for f in log.of["mail.sent"] for m in f.data["messages"])
-    leads = {fact.agent: fact.agent for fact in log.of["team.opened"]}
-    for _, agent, kind, data in log.facts:
+    sent = Counter((e.data["sender"], m) for e in log.of["mail.sent"] for m in e.data["messages"])
+    leads = {event.agent: event.agent for event in log.of["team.opened"]}
+    for _, agent, kind, data in log.events:
         if kind == "teammate.added":
             leads[data["agent"]] = agent
         elif kind == "teammate.left":
@@ -37,7 +37,7 @@ def _a_task_has_one_owner_at_a_time(log: LogIndex) -> Iterator[str]:
     """Also, it is begun after those that it waits for, and is never left with one who is gone."""
     boards: dict[str, dict[int, dict[str, Any]]] = {}
     gone: set[str] = set()
-    for _, agent, kind, data in log.facts:
+    for _, agent, kind, data in log.events:
         if kind == "team.opened":
             boards[agent] = {}
         elif kind in ("teammate.left", "agent.stopped") or (
@@ -49,14 +49,14 @@ def _a_task_has_one_owner_at_a_time(log: LogIndex) -> Iterator[str]:
         elif kind == "task.created":
             boards[agent][data["task"]] = data | {"state": "pending"}
         elif kind in ("task.updated", "task.claimed", "task.completed", "task.released"):
-            yield from _move(log, boards[agent], kind, data)
+            yield from _apply_task_event(log, boards[agent], kind, data)
     for board in boards.values():
         for number, task in board.items():
             if task["state"] != "completed" and task["owner"] in gone - boards.keys():
                 yield f"task {number} was left with {log.name(task['owner'])}, who is gone"
 
 
-def _move(
+def _apply_task_event(
     log: LogIndex, board: dict[int, dict[str, Any]], kind: str, data: dict[str, Any]
 ) -> Iterator[str]:
     task, what = board[data["task"]], f"task {data['task']}"
@@ -81,7 +81,7 @@ def _move(
 def _each_request_is_answered_once_at_most(log: LogIndex) -> Iterator[str]:
     """And exactly once, if its teammate has left."""
     verdicts = ("plan.approved", "plan.refused", "shutdown.approved", "shutdown.refused")
-    answers = Counter(fact.data["id"] for kind in verdicts for fact in log.of[kind])
+    answers = Counter(event.data["id"] for kind in verdicts for event in log.of[kind])
     for _, agent, _, data in log.of["plan.submitted"] + log.of["shutdown.requested"]:
         times = answers[data["id"]]
         if times > 1 or (times == 0 and log.by[agent, "teammate.left"]):
@@ -91,7 +91,7 @@ def _each_request_is_answered_once_at_most(log: LogIndex) -> Iterator[str]:
 def _nothing_changes_before_a_plan_is_approved(
     log: LogIndex, notes: Sequence[Note]
 ) -> Iterator[str]:
-    approved = {fact.agent: fact.position for fact in log.of["plan.approved"]}
+    approved = {event.agent: event.position for event in log.of["plan.approved"]}
     for note in notes:
         if note.what == "tool" and note.detail.startswith("unsafe"):
             agent = note.agent

@@ -29,7 +29,7 @@ TICK = 0.0001
 # For seeds other than 0: how often a commit fails, a failure lasts, and a crash is a freeze.
 STORE_FAULT, OUTAGE, FREEZE = 0.03, 0.1, 0.25
 OUTAGE_SECONDS = 5.0
-LAST_WORDS_SECONDS = 2.0
+THAWED_GRACE_SECONDS = 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +47,7 @@ def run(subject: SimulatedProgram, seed: int, plan: Plan) -> Trial:
     subject.prepare()
     world = _World(seed, plan)
     with closing(world):
-        value = world.live(subject)
+        value = world.run_program(subject)
         trial, store = world.trial, world.store
         trial.events = [public_event(row) for row in log_rows(store)]
         finished = not trial.problems
@@ -66,12 +66,12 @@ class _World:
         self.clock, self.trial = Clock(), Trial()
         self.store = open_store(MEMORY, "create")
         self.random = Random(seed)
-        self.varies, self.plan = seed != 0, plan
+        self.adds_faults, self.plan = seed != 0, plan
         self.processes: list[_VirtualProcess] = []
         self.position, self.outage_ends = 0, 0.0
         self._callbacks = 0
 
-    def live(self, subject: SimulatedProgram) -> Any:
+    def run_program(self, subject: SimulatedProgram) -> Any:
         """Starts the program again after each crash, until it returns."""
         while not self.trial.problems:
             process = _VirtualProcess(self, subject)
@@ -89,7 +89,7 @@ class _World:
                 self.trial.problems.append(f"the program raised {error!r}")
             else:
                 self._check_exit(process)
-                if self._let_the_thawed_finish(subject.horizon):
+                if self._wait_for_thawed_processes(subject.horizon):
                     return process.main.result()
                 self.clock.now = max(self.clock.now, self.outage_ends)
         return None
@@ -97,7 +97,7 @@ class _World:
     def close(self) -> None:
         for process in self.processes:
             process.state = "exited"
-            process.loop.bury()
+            process.loop.shut_down()
             if process.main.done() and not process.main.cancelled():
                 process.main.exception()
         self.store.close()
@@ -111,7 +111,9 @@ class _World:
 
     def latency(self) -> float:
         return (
-            self.random.choice((1, 1, 5, 30)) * TICK * self.random.random() if self.varies else TICK
+            self.random.choice((1, 1, 5, 30)) * TICK * self.random.random()
+            if self.adds_faults
+            else TICK
         )
 
     def _run_until(self, done: Callable[[], bool], horizon: float) -> None:
@@ -134,7 +136,7 @@ class _World:
                 return self.trial.problems.append("the tree never goes quiet: it is still busy")
         return None
 
-    def _let_the_thawed_finish(self, horizon: float) -> bool:
+    def _wait_for_thawed_processes(self, horizon: float) -> bool:
         """One may still be waiting to repeat the commit that its freeze cut off.
 
         False if an outage ended one, which like a crash leaves work for the next life.
@@ -142,7 +144,7 @@ class _World:
         start, thawed = self.clock.now, [each for each in self.processes if each.state == "thawed"]
 
         def over() -> bool:
-            late = self.clock.now > max(start, self.outage_ends) + LAST_WORDS_SECONDS
+            late = self.clock.now > max(start, self.outage_ends) + THAWED_GRACE_SECONDS
             return late or all(each.main.done() for each in thawed)
 
         self._run_until(over, horizon)
@@ -177,7 +179,7 @@ class _VirtualProcess:
         self.loop = VirtualLoop(world.clock, world.latency)
         self._world, self._thaw_checked = world, -1
         crashed = len(world.trial.crashed)
-        self._doom = world.plan[crashed] if crashed < len(world.plan) else None
+        self._crash_at = world.plan[crashed] if crashed < len(world.plan) else None
         store = WatchedStore(self, world.store.database)
         ports = Ports(
             store,
@@ -209,7 +211,7 @@ class _VirtualProcess:
                 raise Halted
             if not committed:
                 raise StoreUnavailable("the store cut off a frozen client")
-        elif world.varies and world.random.random() < STORE_FAULT:
+        elif world.adds_faults and world.random.random() < STORE_FAULT:
             fault = "an acknowledgement is lost" if committed else "a commit fails"
             if not world.outage_ends and world.random.random() < OUTAGE:
                 fault = f"{fault}, and the store is down"
@@ -222,7 +224,7 @@ class _VirtualProcess:
             await asyncio.sleep(0)
             if self.state == "exited":
                 raise asyncio.CancelledError
-        elif self._world.varies and kind == "output":
+        elif self._world.adds_faults and kind == "output":
             await asyncio.sleep(self._world.latency())
 
     def thaw_if_replaced(self) -> None:
@@ -239,13 +241,13 @@ class _VirtualProcess:
         world, trial = self._world, self._world.trial
         if self.state != "alive":
             return False
-        if trial.points != self._doom:
+        if trial.points != self._crash_at:
             trial.points += 1
             return False
         trial.crashed.append(kind)
         trial.points = 0
         self.replaced = True
-        freezes = world.varies and world.random.random() < FREEZE
+        freezes = world.adds_faults and world.random.random() < FREEZE
         self.state, self.loop.halted = "frozen" if freezes else "dead", True
         self.note(
             Note("fault", world.position, detail=f"{'frozen' if freezes else 'killed'} {what}")

@@ -13,7 +13,7 @@ T = TypeVar("T")
 _Loop: Any = asyncio.AbstractEventLoop
 
 # Enough rounds of cancelling for the deepest nest of cleanup that awaits.
-BURIAL_ROUNDS = 200
+SHUTDOWN_ROUNDS = 200
 
 
 class Halted(BaseException):
@@ -39,7 +39,7 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
         self._timers: list[tuple[float, int, asyncio.TimerHandle]] = []
         self._tasks: dict[asyncio.Task[Any], None] = {}
         self._serial = count()
-        self._buried = False
+        self._is_shut_down = False
 
     def run_ready(self) -> int:
         """Runs the callbacks that are due now, unless one of them halts the loop."""
@@ -65,11 +65,11 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
     def unfinished(self) -> list[asyncio.Task[Any]]:
         return list(self._tasks)
 
-    def bury(self) -> None:
+    def shut_down(self) -> None:
         """Unwinds what is left, once nobody is looking. No thread's work runs any more."""
-        self._buried, self.halted = True, False
+        self._is_shut_down, self.halted = True, False
         self._timers.clear()
-        for _ in range(BURIAL_ROUNDS):
+        for _ in range(SHUTDOWN_ROUNDS):
             if not (self._tasks or self._ready):
                 return
             for task in self.unfinished():
@@ -134,12 +134,12 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
             else:
                 future.set_exception(failure)
 
-        if not self._buried:
+        if not self._is_shut_down:
             self.call_later(self._latency(), work)
         return future
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
-        if not self._buried:
+        if not self._is_shut_down:
             self.errors.append(f"{context['message']}: {context.get('exception')!r}")
 
     def get_task_factory(self) -> None:
