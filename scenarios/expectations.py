@@ -1,4 +1,4 @@
-"""Holds a finished tree against what its scenario expects."""
+"""Compares a finished tree with the `expect` section of its scenario."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +13,7 @@ from .player import labelled
 
 
 def unmet(expect: Expectations, tables: ProjectionStore, root_id: str) -> Iterator[str]:
-    """A sentence for each expectation that does not hold."""
+    """Yields a message for each expectation that does not hold."""
     directory = Directory(tables)
     if (
         expect.agents is not None
@@ -44,7 +44,10 @@ def unmet(expect: Expectations, tables: ProjectionStore, root_id: str) -> Iterat
                 wanted = int(aspect == "hears")
                 for text in expected:
                     if (times := received.count(text)) != wanted:
-                        yield f"times that {label!r} heard {text!r}: {times}, not {wanted}"
+                        yield (
+                            f"the number of times that {label!r} received {text!r} is {times},"
+                            f" not {wanted}"
+                        )
             elif not transcript.results:
                 yield f"expected {aspect} {expected!r} of {label!r}, found no result"
             elif (actual := _result_field(transcript.results[-1], aspect)) != expected:

@@ -1,4 +1,4 @@
-"""A scenario's surroundings: its root's settings, and a machine that only pretends."""
+"""Builds the settings of a scenario's root, and fakes its hooks, MCP servers and worktrees."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -18,13 +18,14 @@ from ..engine.ports import Confinement, ResourceRequest
 from .format import AgentType, Scenario
 
 Worktrees: TypeAlias = Literal["untouched", "changed", "impossible"]
-# What a pretended hook or server does is written in its command, so it is in the log like a
-# real one.
+# The command of a fake hook or MCP server is this word, followed by the hook's answer or the
+# server's tools. The log therefore stores what a fake does, just as it stores a real command.
 PRETEND = "pretend"
 _VERDICTS: dict[str, Literal["ask", "deny"]] = {f"{PRETEND} ask": "ask", f"{PRETEND} deny": "deny"}
 
 
 def settings_of(scenario: Scenario, model: str, tools: tuple[ToolSpec, ...]) -> RootSettings:
+    """Returns the root settings that the scenario describes."""
     with validating(scenario.name):
         own = [_definition(name, each) for name, each in scenario.agent_types.items()]
         return RootSettings(
@@ -58,11 +59,16 @@ def _definition(name: str, agent_type: AgentType) -> Definition:
 
 
 def _servers(tools: dict[str, list[str]]) -> tuple[McpServer, ...]:
+    """Returns fake MCP servers, given the names of each server's tools."""
     return tuple(McpServer(name=name, command=(PRETEND, *names)) for name, names in tools.items())
 
 
 class FakeHost:
-    """The engine's `Host`, with no program started and no folder made."""
+    """A `Host` that starts no programs and creates no folders.
+
+    `worktrees` says what happens to every worktree: it stays untouched and is released, it is
+    changed and therefore kept, or it cannot be created.
+    """
 
     name = "pretend"
     protected: tuple[Path, ...] = ()
@@ -115,10 +121,10 @@ class FakeHost:
         return HookAnswer(verdict="pass")
 
     def abandon(self, tokens: Iterable[str]) -> None:
-        """It has started nothing."""
+        """Does nothing, because this host starts no programs."""
 
     async def close(self) -> None:
-        """It has started nothing."""
+        """Does nothing, because this host starts no programs."""
 
 
 def _remote_tool(server: str, name: str) -> ToolSpec:

@@ -1,5 +1,8 @@
-"""The scenario file: a scripted tree, what happens to it from outside, and what should come
-of it."""
+"""Defines the format of a scenario file, and loads such files.
+
+A scenario scripts the agents of a tree, lists the operator's actions, and states the expected
+outcome. docs/reference/scenarios.md describes every key.
+"""
 
 from collections.abc import Iterator
 from importlib.resources import files
@@ -36,15 +39,20 @@ from ..domain.values.usage import Budget
 ROOT = "root"
 ANY_LABEL = "*"
 FILE_BYTES = MIB
+# The values of these keys may be written in upper or lower case.
 _CHOICES = "approver", "background_mode", "effect", "kind", "placement", "says", "worktrees"
 
-# By label: the status of an agent's last run once it has no other, or what the agent is doing.
+# A condition maps agents' labels to the states that those agents must be in. A state is either what
+# the agent is doing, or the status of its last run. A status matches only while the agent has no
+# run.
 Condition: TypeAlias = dict[
     str, Status | Literal["hanging", "working", "waiting", "awaiting-approval"]
 ]
 
 
 class _Section(BaseModel):
+    """The base class of every part of a scenario file. Unknown keys are refused."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
     @field_validator(*_CHOICES, mode="before", check_fields=False)
@@ -54,7 +62,10 @@ class _Section(BaseModel):
 
 
 class Fault(_Section):
-    """The first `times` attempts at the step fail, or all of them."""
+    """A scripted failure of a model call.
+
+    The first `times` attempts at the step fail. Without `times`, every attempt fails.
+    """
 
     kind: Literal["passing", "permanent", "context-full"]
     times: NonNegativeInt | None = None
@@ -62,10 +73,13 @@ class Fault(_Section):
 
 
 class Step(_Section):
-    """One reply.
+    """One scripted reply of the model.
 
-    With `hang` it streams `say` and never ends, or not until it has heard that text. One with
-    `upon` is out of the sequence: it is the reply whenever that text has just been heard.
+    With `hang: true`, the model streams `say` and never finishes. If `hang` is a text, the model
+    hangs only while that text is not yet in the agent's conversation.
+
+    A step with `upon` is not part of the script's sequence. It is the reply whenever the agent has
+    received that text since its last reply.
     """
 
     upon: str | None = Field(None, min_length=1)
@@ -82,6 +96,8 @@ class Step(_Section):
 
 
 class FakeTool(_Section):
+    """A scripted tool, which waits for `seconds` and then hangs, raises an error or returns."""
+
     effect: ToolEffectKind = "execute"
     idempotent: bool = False
     needs_approval: bool = False
@@ -92,13 +108,18 @@ class FakeTool(_Section):
 
 
 class FakeHook(_Section):
+    """A scripted hook, which always gives the answer in `says`."""
+
     event: HookPoint
     matcher: str = "*"
     says: Literal["pass", "ask", "deny"] = "pass"
 
 
 class AgentType(_Section):
-    """`mcp_servers` gives the tools of each server. One with none cannot be reached."""
+    """An agent definition in a scenario.
+
+    `mcp_servers` lists the tools of each server. A server with no tools cannot be reached.
+    """
 
     prompt: str = ""
     tools: tuple[RuleText, ...] | None = None
@@ -110,7 +131,7 @@ class AgentType(_Section):
 
 
 class Action(_Section):
-    """What the operator does to an agent, `seconds` after `when` holds."""
+    """One thing that the operator does to an agent, `seconds` after the condition `when` holds."""
 
     when: Condition = {}
     seconds: NonNegativeFloat = 0
@@ -123,6 +144,7 @@ class Action(_Section):
 
     @property
     def target(self) -> str:
+        """The label of the agent that the action applies to."""
         return self.send or self.interrupt or self.stop or self.approve or self.deny or ""
 
     @model_validator(mode="after")
@@ -130,12 +152,16 @@ class Action(_Section):
         if [self.send, self.interrupt, self.stop, self.approve, self.deny].count(None) != 4:
             raise ValueError("an action has exactly one of send, interrupt, stop, approve and deny")
         if (self.send is None) != (self.message is None):
-            raise ValueError("send and message go together")
+            raise ValueError("an action with send needs a message, and no other action takes one")
         return self
 
 
 class Expectations(_Section):
-    """By label, of the agent's last result. Each text under `hears` must reach it exactly once."""
+    """What must be true once the tree has no more work to do.
+
+    Each mapping is keyed by an agent's label. The fields from `status` to `worktrees` describe that
+    agent's last result. Each text under `hears` must reach the agent exactly once.
+    """
 
     status: dict[str, Status] = {}
     stop_reason: dict[str, StopReason] = {}
@@ -151,6 +177,8 @@ class Expectations(_Section):
 
 
 class Scenario(_Section):
+    """The content of one scenario file."""
+
     name: str
     description: str = ""
     prompt: str = Field(pattern=r"\S")
@@ -184,14 +212,14 @@ class Scenario(_Section):
                 raise ValueError(f"{label!r} has no script under agents")
         for label, steps in self.agents.items():
             if all(step.upon for step in steps):
-                raise ValueError(f"{label!r} needs a step without upon")
+                raise ValueError(f"the script of {label!r} needs at least one step without upon")
         for name in self.files:
             if (path := PurePosixPath(name)).is_absolute() or ".." in path.parts or not path.parts:
                 raise ValueError(f"the file {name!r} is not inside the workspace")
         return self
 
     def longest_wait(self) -> float:
-        """All the seconds that it names, added up."""
+        """Returns the sum of all the delays and time limits in the scenario, in seconds."""
         steps = [step for steps in self.agents.values() for step in steps]
         retries = [step.fail.retry_after or 0 for step in steps if step.fail]
         timed: list[Step | FakeTool | Action] = [*steps, *self.tools.values(), *self.actions]
@@ -204,6 +232,7 @@ class Scenario(_Section):
         )
 
     def _labels(self) -> Iterator[str]:
+        """Yields the root's label, and each label in a condition, an action or an expectation."""
         yield ROOT
         for step in (step for steps in self.agents.values() for step in steps):
             yield from step.when
@@ -214,8 +243,11 @@ class Scenario(_Section):
 
 
 class _Loader(yaml.SafeLoader):
-    """YAML lets a repeated key silently replace the first, and with it an agent or an
-    expectation."""
+    """A YAML loader that refuses a repeated key.
+
+    By default, a repeated key silently replaces the first, which would drop an agent or an
+    expectation.
+    """
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -229,6 +261,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def load(path: Path) -> Scenario:
+    """Reads and validates a scenario file. Each error names the file."""
     try:
         with path.open("rb") as file:
             content = file.read(FILE_BYTES + 1)
@@ -250,5 +283,5 @@ def load(path: Path) -> Scenario:
 
 
 def library() -> list[Path]:
-    """The scenarios that ship with Retinue."""
+    """Returns the paths of the scenarios that ship with Retinue."""
     return sorted(Path(str(files(__package__) / "library")).glob("*.yaml"))

@@ -1,4 +1,4 @@
-"""Stations and workers for a scenario: real engines, but in the process of the one they serve."""
+"""Runs stations and workers as real engines inside the current process."""
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -12,7 +12,10 @@ _WORKER = "worker"
 
 
 class InProcessEngines:
-    """The engine's `Launcher`. Its one worker, with one slot, starts when it is first wanted."""
+    """A `Launcher` that starts each engine as an asyncio task instead of a process.
+
+    There is a single worker, which takes one run at a time. It starts when it is first needed.
+    """
 
     def __init__(self, new_runtime: Callable[[EngineRole], Runtime]) -> None:
         self._new_runtime = new_runtime
@@ -46,6 +49,8 @@ class InProcessEngines:
         await asyncio.gather(*map(self.end, list(self._engines)))
 
     def _start_engine(self, token: str, role: EngineRole) -> asyncio.Event:
+        """Starts an engine, and returns an event that is set once the engine is running."""
+
         async def run_engine() -> None:
             async with (runtime := self._new_runtime(role)).running():
                 ready.set()

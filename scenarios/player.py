@@ -1,6 +1,7 @@
-"""Plays a scenario: it is the model, the providers, the tools and the operator at once.
+"""Plays a scenario on an engine, by acting as its model, providers, tools and operator.
 
-All that it decides comes from the log, so after a crash it can simply be played again.
+The player works out from the log which steps and actions are already done. After a crash, the
+scenario can therefore simply be played again from the start.
 """
 
 import asyncio
@@ -42,6 +43,7 @@ _STOP_REASONS: dict[str, StopReason] = {"length": "max-tokens", "refusal": "refu
 
 
 def write_files(scenario: Scenario, workspace: Path) -> None:
+    """Creates the scenario's `files` in the workspace."""
     try:
         for name, text in scenario.files.items():
             (workspace / name).parent.mkdir(parents=True, exist_ok=True)
@@ -51,9 +53,9 @@ def write_files(scenario: Scenario, workspace: Path) -> None:
 
 
 def labelled(directory: Directory, root_id: str, label: str) -> Entry | None:
-    """The first agent of the tree with this label.
+    """Returns the first agent of the tree that has this label.
 
-    The root answers to `root`, whatever its name.
+    The label `root` always means the root, whatever the root's name is.
     """
     root = directory.get(root_id)
     if label == ROOT:
@@ -62,11 +64,20 @@ def labelled(directory: Directory, root_id: str, label: str) -> Entry | None:
 
 
 def cut_off(entry: Entry) -> bool:
-    """Whether it is an outside child that has ended as one does when its engine dies or closes."""
+    """Returns whether the agent is an outside provider's child that ended as `lost` or `killed`.
+
+    Such a child ends in one of these ways when its engine crashes or closes.
+    """
     return entry.provider not in (None, *OWN_PROVIDERS) and entry.status in ("lost", "killed")
 
 
 class Player:
+    """Plays one scenario on one engine.
+
+    `hanging` counts, for each agent id, the model calls and tool calls that are hanging as their
+    script demands. The simulator passes in a counter that it keeps across restarts.
+    """
+
     def __init__(
         self,
         scenario: Scenario,
@@ -101,6 +112,7 @@ class Player:
         return root
 
     async def approver(self, approval: Approval) -> bool | Literal["always"]:
+        """Answers a request for approval as the scenario's `approver` key says."""
         mode = self._scenario.approver
         return "always" if mode == "always" else mode == "approves"
 
@@ -110,6 +122,7 @@ class Player:
         return Prompt(parts=sanitizer.prompt([text]), output_schema=schema, key=digest(key))
 
     async def _act(self, root: str, index: int, action: Action) -> None:
+        """Waits for the action's condition and performs the action, unless it is already done."""
         runtime, key = self._runtime, f"action {index}"
         done = partial(self._is_done, root, index)
         await self._poll(lambda view: done(view) or self._holds(root, action.when, view))
@@ -134,7 +147,7 @@ class Player:
                     )
 
     def _is_done(self, root: str, index: int, view: StoreView) -> bool:
-        """Whether the log shows this action, or one after it."""
+        """Returns whether the log shows that this action, or a later action, was performed."""
         actions = self._scenario.actions
         done: Counter[tuple[str, str]] = Counter()
         for label in dict.fromkeys(action.target for action in actions):
@@ -152,6 +165,7 @@ class Player:
         return False
 
     async def _respond(self, request: Request) -> Reply:
+        """Acts as the model, and returns the scripted reply to a request."""
         if request.summarising:
             return Reply(SUMMARY)
         root = await self._runtime.query(lambda view: view.directory.get(request.agent_id).root)
@@ -174,7 +188,10 @@ class Player:
         return Reply([step.say, *calls] if step.say else calls, step.finish, usage)
 
     async def run(self, task: Task) -> str:
-        """As an outside provider, it takes all of a script's steps and asks about each call."""
+        """Acts as an outside provider, and takes all the steps of the child's script in order.
+
+        The provider asks for permission for each tool call.
+        """
         entry = await self._runtime.query(lambda view: view.directory.get(task.agent_id))
         task.identify(f"outside-{entry.label}")
         for step in (steps := self._script(entry.label)):
@@ -202,7 +219,10 @@ class Player:
         await asyncio.sleep(step.seconds)
 
     async def _resolve_labels(self, root: str, arguments: JsonObject | str) -> JsonObject | str:
-        """A label becomes its agent's id: as `agent_id`, or in a `request_id` like ada-plan1."""
+        """Replaces a label in a tool call's arguments with the id of the labelled agent.
+
+        The label may be the value of `agent_id`, or the start of a `request_id` like `ada-plan1`.
+        """
         if isinstance(arguments, str):
             return arguments
         with suppress(NotFound):
@@ -232,7 +252,7 @@ class Player:
     def _is_in_state(self, entry: Entry | None, state: str) -> bool:
         if entry is None:
             return False
-        if cut_off(entry):  # Whatever was waited for, it will not come now.
+        if cut_off(entry):  # The child will never reach the state, so stop waiting for it.
             return True
         if state == "hanging":
             return self._hanging[entry.id] > 0
@@ -241,6 +261,7 @@ class Player:
         return state == (entry.activity if entry.run else entry.status)
 
     async def _hang(self, agent_id: str) -> None:
+        """Blocks until it is cancelled. In the meantime, the agent is in the state `hanging`."""
         self._hanging[agent_id] += 1
         try:
             await asyncio.Event().wait()
@@ -249,7 +270,11 @@ class Player:
 
 
 def _step_for(request: Request, steps: list[Step]) -> Step:
-    """Of several reactions, the first makes the calls of them all."""
+    """Chooses the step that answers a request.
+
+    Steps that are triggered by their `upon` text take priority over the sequence. If several are
+    triggered, the first is used, with the tool calls of all of them.
+    """
     new_messages = takewhile(
         lambda message: message.role != "assistant", reversed(request.messages)
     )
@@ -266,7 +291,10 @@ def _verb(action: Action) -> str:
 
 
 def _action_marker(event: e.DomainEvent, agent_id: str) -> str:
-    """The mark that an operator's action on this agent leaves in its stream."""
+    """Returns what identifies the operator's action that caused this event of the agent.
+
+    The marker is a message's key, or else the action's verb. Other events give an empty string.
+    """
     match event:
         case e.MessageAccepted(key=str(key)):
             return key
@@ -280,6 +308,8 @@ def _action_marker(event: e.DomainEvent, agent_id: str) -> str:
 
 
 class _ScriptedTool:
+    """A `Tool` that behaves as a `FakeTool` describes."""
+
     def __init__(self, name: str, fake: FakeTool, hang: Callable[[str], Any]) -> None:
         self._fake, self._hang = fake, hang
         self.spec = ToolSpec(
@@ -301,7 +331,11 @@ class _ScriptedTool:
 
 
 class _InWorkspace:
-    """Keeps the temporary folder's name out of the log, so that two runs can give the same one."""
+    """Wraps a file tool so that it works in the scenario's temporary folder.
+
+    Setting the folder as the root's workspace would store its random name in the log, and two runs
+    could then never produce the same log.
+    """
 
     def __init__(self, tool: Tool, workspace: Path) -> None:
         self._tool, self._workspace, self.spec = tool, workspace, tool.spec

@@ -1,4 +1,4 @@
-"""Scenarios made up from a number, for the combinations that nobody thought to write down."""
+"""Generates random scenarios, to test combinations that the written scenarios do not cover."""
 
 from random import Random
 from typing import Any
@@ -22,11 +22,15 @@ ENDINGS: list[dict[str, Any]] = [
 
 
 def random_tree(number: int) -> Scenario:
-    """It has no expectations of its own: the simulator's checker is what judges it."""
+    """Generates a scenario from a number. The same number always gives the same scenario.
+
+    The scenario has no expectations, so only the simulator's own checks apply to it.
+    """
     random = Random(f"tree {number}")
     agents: dict[str, list[dict[str, Any]]] = {}
 
     def script(label: str) -> None:
+        """Adds the script of one agent, and of each child that the agent starts, to `agents`."""
         steps, children = agents.setdefault(label, []), list[str]()
         for step in range(random.randint(1, 3) if label == ROOT else random.randint(0, 2)):
             known = list(children)
@@ -38,6 +42,7 @@ def random_tree(number: int) -> Scenario:
         steps.append({"say": f"{label} is done.", **random.choice(ENDINGS)})
 
     def call(known: list[str], children: list[str], *, delegates: bool) -> dict[str, Any]:
+        """Returns a random tool call. `known` lists the children from the agent's earlier steps."""
         roll = 0 if delegates else random.random()
         if roll < 0.35 and len(agents) < MAX_AGENTS:
             children.append(child := f"agent{len(agents)}")

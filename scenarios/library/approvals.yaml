@@ -1,4 +1,4 @@
-name: a child's requests reach the root's approver, who is asked once for always
+name: a child's request reaches the root's approver, and the answer "always" covers later calls
 prompt: Pay twice.
 approver: always
 tools:

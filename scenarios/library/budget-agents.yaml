@@ -1,4 +1,4 @@
-name: a budget of two agents gives two, however many are asked for
+name: a budget of two agents allows two children, however many are requested
 prompt: Use everyone.
 budget: {max_agents: 2}
 agents:

@@ -1,4 +1,4 @@
-name: a finished child gives its slot back
+name: a finished child no longer counts against max_running
 prompt: One at a time.
 budget: {max_running: 1}
 agents:

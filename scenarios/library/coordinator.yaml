@@ -1,4 +1,4 @@
-name: a coordinator is refused a tool that its workers have, and hears how each of them ended
+name: a coordinator is refused a tool that its children have, and learns how each child ended
 prompt: Get it read.
 coordinator: true
 files: {a.txt: Apples.}

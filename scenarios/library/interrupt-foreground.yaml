@@ -1,4 +1,4 @@
-name: an interrupt cancels foreground children and spares background ones
+name: an interrupt cancels foreground children, and background children keep running
 prompt: Start both.
 agents:
   root:

@@ -1,4 +1,4 @@
-name: a summary replaces older turns, also for a fork and with mail waiting
+name: a summary replaces older turns while a message is waiting, and a fork sees the summary
 prompt: Read the ledger.
 limits: {context_tokens: 2400}
 tools:

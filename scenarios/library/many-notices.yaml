@@ -1,4 +1,4 @@
-name: every child that ends while its parent is busy is heard of once
+name: each child that ends while its parent is busy sends exactly one notice
 prompt: Fan out.
 agents:
   root:

@@ -1,4 +1,4 @@
-name: MCP servers list their tools before a child exists, and a required one must
+name: MCP servers list their tools before a child starts, and a required server must be reachable
 prompt: Go.
 policy: {allow: [mcp__docs, mcp__browser]}
 mcp_servers: {docs: [search]}

@@ -1,4 +1,4 @@
-name: each way for a model to fail is its own result
+name: each kind of model failure gives its own result
 prompt: Try them all.
 agents:
   root:

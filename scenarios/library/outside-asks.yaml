@@ -1,4 +1,4 @@
-name: an outside child's requests pass the gate
+name: an outside child's tool calls are checked against the permission rules
 prompt: Tidy up.
 providers: [helper]
 policy: {allow: ["Bash(git status)"]}

@@ -1,4 +1,4 @@
-name: reports reach the parent and end nothing
+name: reports reach the parent, and do not end the child's run
 prompt: Keep me posted.
 agents:
   root:

@@ -1,4 +1,4 @@
-name: passing errors are retried within a bound
+name: temporary model errors are retried up to the limit on attempts
 prompt: Keep trying.
 limits: {model_attempts: 2}
 agents:

@@ -1,4 +1,4 @@
-name: siblings overlap and answer in call order
+name: sibling children run at the same time, and their results arrive in call order
 prompt: Ask all three.
 agents:
   root:

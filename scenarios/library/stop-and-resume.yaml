@@ -1,4 +1,4 @@
-name: a model stops its child and later speaks to it again
+name: a model stops its child, and later resumes it with a follow-up
 prompt: Change your mind.
 agents:
   root:

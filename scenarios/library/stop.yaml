@@ -1,4 +1,4 @@
-name: a stop takes the whole subtree
+name: a stop ends the runs of the whole subtree
 prompt: Dig.
 tools:
   drill: {effect: read, hang: true}

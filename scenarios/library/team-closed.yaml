@@ -1,4 +1,4 @@
-name: closing a team stops a teammate in its own process, and settles its task and its plan
+name: closing a team stops a teammate in its own process, releases its task and answers its plan
 prompt: Start, and think better of it.
 team: true
 placement: process

@@ -1,4 +1,4 @@
-name: the task of a teammate that fails is released, and an idle one is woken for it
+name: the task of a teammate that fails is released, and an idle teammate is woken to take it
 prompt: Ship it.
 team: true
 agents:

@@ -1,1 +1,72 @@
-"""Runs the production engine on virtual time, and crashes it at every point."""
+"""The simulator, which crashes the production engine at every crash point and checks the outcome.
+
+This docstring explains how the parts work together. Read `explore.py` next. The entry points are in
+`retinue.testing.simulation`, and docs/guides/simulation.md is the guide for users.
+
+What is real and what is replaced
+---------------------------------
+
+The engine reaches the outside world only through its ports. The simulator builds the production
+engine, with the real decisions, writer, recovery and SQL store, and gives it other ports: a virtual
+clock, seeded random bytes, an SQLite database in memory, simulated leases and a host that starts no
+programs.
+
+Each simulated process is a `VirtualLoop`, an asyncio event loop on the virtual clock. Work that the
+engine hands to a thread runs on that loop too. When no loop has anything to do, the clock jumps to
+the next timer. Waiting therefore takes no real time, and the same seed and crash points always
+produce the same log.
+
+Crash points
+------------
+
+`instrumentation.py` wraps the store, the host, and every model, tool, provider and approver. The
+wrappers tell the simulated process when it reaches a *crash point*. There is a crash point before
+and after each commit that adds events, and before and after each effect, such as a model call. The
+engine itself contains no list of crash points. Each process numbers the points from 0, in the order
+in which it passes them.
+
+A *plan* lists the points at which to crash, one for each process. The plan (12, 5) crashes the
+first process at its point 12, crashes the second process at its point 5, and lets the third process
+finish. A *trial*, which the guide calls a simulated run, carries out one plan. `explore.py` first
+tries the empty plan, which counts the points. It then tries a plan for each of those points. If
+more crashes are wanted, it extends each plan in the same way, so that recovery is crashed too.
+
+What a crash does
+-----------------
+
+`virtual.py` runs one trial. To crash a process, it halts the process's loop, which then runs no
+more callbacks. As with SIGKILL, the program and the engine get no chance to clean up. A crash
+before a commit rolls the transaction back. A crash after a commit keeps the events, but the engine
+never learns that they were stored. The engines of the crashed process stop counting as alive. A new
+process then runs the program from its first line on the same store, and its engine has to recover
+the work.
+
+Seed 0 adds no other faults. Every other seed also varies the timing, makes some commits fail, loses
+the acknowledgement of others, and may take the store down for a while. It also turns some crashes
+into freezes. A frozen process counts as dead until its runs have been taken over. It then *thaws*
+and continues where it stopped, which tests that an old owner can no longer change a run.
+
+What is checked
+---------------
+
+The log alone cannot show that a tool ran twice, or that the program was given a result that was
+never stored. The wrappers therefore write a `Note` for each effect that really happens, and for
+each message, child and result that the engine returns to the program. Notes survive crashes. Each
+note holds the log's position at the time, so notes and events can be put in order.
+
+A trial is checked in four ways:
+
+- `virtual.py` checks that the program finishes in time without an exception, and that no task or
+  lease outlives its engine.
+- `checker.py` and `team_checker.py` compare the log with the notes. For example, nothing that was
+  acknowledged is lost, each run ends once, each result is delivered once, no effect begins before
+  its intent is committed, no unsafe tool runs twice, and no resource leaks.
+- The audit's `verify` checks that the tables that are derived from the log match the log.
+- The program's own check runs. For a scenario, this check is its expectations.
+
+The last two checks run only if the first check passed. A trial with any problem becomes a
+`Violation` (see `report.py`), which holds a timeline and the command that repeats the trial.
+
+`real_kill.py` runs trials with the same wrappers and checker, but with real processes, real time, a
+real store and SIGKILL. It adds no other faults, and its trials do not repeat exactly.
+"""

@@ -1,7 +1,8 @@
-"""Holds a finished log against the simulator's own notes.
+"""Checks the engine's guarantees by comparing a finished log with the simulator's notes.
 
-It reads events as plain JSON and shares no code with the engine's decisions, so that a mistake in
-those is not made here as well.
+The checker reads events as plain JSON and shares no code with the engine's decisions, so that it
+cannot repeat a mistake that the decisions make. Each rule is a function that is named after what
+must be true, and that yields a message for each violation.
 """
 
 from collections import Counter, defaultdict
@@ -14,10 +15,13 @@ from .instrumentation import Note
 from .log_index import LogIndex
 
 _OUTCOMES = ("model.responded", "tool.finished", "record.finished")
+# After one of these events, an agent may leave waking messages unread until its next prompt or
+# follow-up.
 _PARKING = ("run.halted", "agent.stopped", "call.made", "record.started", "teammate.left")
 
 
 def violations(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
+    """Yields a message for each violation. Of an erased tree, only the erasure is checked."""
     erased = {event.root for event in events if event.type == "tree.erased"}
     erased_agents = {event.stream for event in events if event.root in erased}
     yield from _an_erasure_leaves_no_body(events, erased)
@@ -40,7 +44,7 @@ def violations(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
 def _an_erasure_leaves_no_body(events: Sequence[Event], erased: set[str]) -> Iterator[str]:
     for event in events:
         if event.root in erased and event.type != "tree.erased" and event.data is not None:
-            yield f"event {event.position} outlived the erasure of its tree"
+            yield f"event {event.position} still has its body after its tree was erased"
 
 
 def _nothing_acknowledged_is_lost(log: LogIndex, notes: Sequence[Note]) -> Iterator[str]:
@@ -68,6 +72,7 @@ def _one_result_for_each_run(log: LogIndex) -> Iterator[str]:
 
 
 def _each_result_is_delivered_once(log: LogIndex) -> Iterator[str]:
+    """Checks that a background run sends one notice, and a foreground run answers its tool call."""
     notices = Counter(
         (e.agent, e.data["notice"]["run"]) for e in log.of["message.accepted"] if e.data["notice"]
     )
@@ -86,10 +91,14 @@ def _each_result_is_delivered_once(log: LogIndex) -> Iterator[str]:
         ):
             yield f"the result of {log.name(event.agent)} never answered its call"
     for agent, run in notices:
-        yield f"{log.name(agent)} got a notice of {run}, which is no ended run of its children"
+        yield f"{log.name(agent)} got a notice of {run}, but none of its children ended that run"
 
 
 def _mail_is_read_once_and_in_order(log: LogIndex) -> Iterator[str]:
+    """Checks the reading of messages, and that no agent ignores a message that should wake it.
+
+    Only prompts and follow-ups have to be read in the order in which they arrived.
+    """
     unread: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
     awake: dict[str, bool] = {}
     for _, agent, kind, data in log.events:
@@ -127,9 +136,12 @@ def _each_call_has_one_result_and_one_child(log: LogIndex) -> Iterator[str]:
             step = steps[agent] = steps.get(agent, -1) + 1
             calls = sum(part["type"] == "tool_call" for part in data["parts"])
             if wrong := [call for call in range(calls) if results[agent, step, call] != 1]:
-                yield f"call {wrong[0]} of step {step} of {log.name(agent)} lacks its one result"
+                yield (
+                    f"call {wrong[0]} of step {step} of {log.name(agent)} does not have exactly"
+                    " one result"
+                )
         elif kind == "provider.asked" and results[agent, data["step"], 0] != 1:
-            yield f"request {data['step']} of {log.name(agent)} lacks its one answer"
+            yield f"request {data['step']} of {log.name(agent)} does not have exactly one answer"
         elif kind == "child.added" and data["call"] is not None:
             children[call_key := (agent, steps[agent], data["call"])] += 1
             if children[call_key] == 2:
@@ -141,7 +153,11 @@ def _each_call_has_one_result_and_one_child(log: LogIndex) -> Iterator[str]:
 
 
 def _effects_follow_their_intents(log: LogIndex, notes: Sequence[Note]) -> Iterator[str]:
-    """Each effect has an intent of its own before it, and no recorded outcome yet."""
+    """Checks that each effect began after its own intent was committed, and before its outcome.
+
+    An intent is the event that announces a model call, a tool call or a recorded step. An effect
+    that is unsafe to repeat must also run at most once.
+    """
     intents: dict[tuple[str, str], list[int]] = defaultdict(list)
     outcomes: dict[tuple[str, str], int] = {}
     for position, agent, kind, data in log.events:
@@ -157,19 +173,24 @@ def _effects_follow_their_intents(log: LogIndex, notes: Sequence[Note]) -> Itera
             if note.detail.startswith("unsafe") and done[key] > 1:
                 yield f"{what}, which is not safe to repeat, ran twice for {log.name(note.agent)}"
             elif outcomes.get(key, note.position + 1) <= note.position:
-                yield f"{what} of {log.name(note.agent)} was asked for after it had been recorded"
+                yield f"{what} of {log.name(note.agent)} began after its outcome was committed"
             elif done[key] > sum(position <= note.position for position in intents[key]):
                 yield f"{what} of {log.name(note.agent)} began before its intent was committed"
 
 
 def _subject(agent: str, data: dict[str, Any]) -> str:
+    """Returns the `Note.subject` of the effect that an intent or an outcome belongs to."""
     if "call" in data:
         return f"{agent}-s{data['step']}-c{data['call']}"
     return str(data["step"] if "step" in data else data["key"])
 
 
 def _a_provider_runs_once_at_most(log: LogIndex, notes: Sequence[Note]) -> Iterator[str]:
-    """A run is lost if and only if its provider was started and never heard from again."""
+    """Checks that each outside provider ran at most once, and only after its intent was committed.
+
+    Unless its run was killed, the run must be `lost` exactly when the log shows that the provider
+    started and does not show that it finished.
+    """
     started = {event.agent: event.position for event in reversed(log.of["provider.started"])}
     runs = [note for note in notes if note.what == "provider"]
     for agent, times in Counter(note.agent for note in runs).items():
@@ -181,10 +202,14 @@ def _a_provider_runs_once_at_most(log: LogIndex, notes: Sequence[Note]) -> Itera
     unfinished = started.keys() - {event.agent for event in log.of["provider.finished"]}
     for _, agent, _, data in log.of["run.ended"]:
         if data["status"] != "killed" and (data["status"] == "lost") != (agent in unfinished):
-            yield f"{log.name(agent)} is {data['status']}, which belies what its provider did"
+            yield (
+                f"the run of {log.name(agent)} ended as {data['status']}, but a run must be lost"
+                " exactly when its provider started and did not finish"
+            )
 
 
 def _requests_are_well_formed(log: LogIndex, notes: Sequence[Note]) -> Iterator[str]:
+    """Checks the messages of each model request, from the outline in the request's note."""
     for note in notes:
         if note.what != "model":
             continue
@@ -198,8 +223,12 @@ def _requests_are_well_formed(log: LogIndex, notes: Sequence[Note]) -> Iterator[
         if calls != results or len(used) != len(set(used)):
             yield f"the request for {whose} does not pair each tool call with one result"
         if not messages or messages[0][0] != "user" or messages[-1][0] == "assistant":
-            yield f"the request for {whose} does not begin and end with something to answer"
-        # A slow engine may note a call once the log has moved on, so count up to its intent.
+            yield (
+                f"the request for {whose} does not begin with a user message, or ends with"
+                " the model's own message"
+            )
+        # A slow engine may make a call after the log has grown. So count only the messages that
+        # were read before the call's intent.
         asked = [
             e.position
             for e in log.by[note.agent, "model.requested"]
@@ -236,12 +265,13 @@ def _a_run_ends_with_its_resources_released(log: LogIndex) -> Iterator[str]:
             yield f"a run of {log.name(agent)} ended before its resources were released"
     for agent, resources in held.items():
         for token in resources:
-            yield f"the ledger of {log.name(agent)} never released {token}"
+            yield f"{log.name(agent)} never released the resource {token}"
 
 
 def _resources_are_recorded_first_and_never_leaked(
     log: LogIndex, notes: Sequence[Note]
 ) -> Iterator[str]:
+    """Checks that each resource was in the log before it existed, and was then released or kept."""
     recorded = {e.data["id"]: e.position for e in reversed(log.of["resource.acquired"])}
     in_use = {e.data["id"] for e in log.of["resource.released"] if e.data["fate"] == "kept"}
     existing: dict[str, Note] = {}
@@ -249,7 +279,7 @@ def _resources_are_recorded_first_and_never_leaked(
         if note.what in ("acquire", "hook"):
             existing[note.subject] = note
             if recorded.get(note.subject, note.position + 1) > note.position:
-                yield f"{log.name(note.agent)} started something that the ledger did not yet show"
+                yield f"{log.name(note.agent)} started a resource that was not yet in the log"
         elif note.what == "release":
             existing.pop(note.subject, None)
     for token, note in existing.items():

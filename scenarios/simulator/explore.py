@@ -1,4 +1,4 @@
-"""Finds a program's crash points by running it, and tries each one, and each one after that."""
+"""Finds a program's crash points by running it, and then runs a trial for each point."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,16 +9,22 @@ from ...projections.views.events import Event
 from .instrumentation import Note
 from .report import Report, Violation, timeline
 
-# For each life of the program but the last, the number of the point at which it is crashed.
+# A plan holds the number of the crash point at which each process is crashed. The process that
+# starts after the last crash runs to its end.
 Plan: TypeAlias = tuple[int, ...]
 
-# More than a few from one program and seed are the same bug again.
+# Exploring stops after this many violations, because further violations from the same program and
+# seed are usually the same bug.
 VIOLATIONS_KEPT = 3
 
 
 @dataclass(slots=True)
 class Trial:
-    """One run. `points` is how many crash points were passed after the last planned crash."""
+    """The outcome of running a program with one plan of crashes.
+
+    `points` is the number of crash points that were passed after the last crash. `crashed` holds
+    the kind of each point at which a crash was made.
+    """
 
     points: int = 0
     crashed: list[str] = field(default_factory=list)
@@ -36,6 +42,11 @@ def explore(
     crashes: int,
     only: Plan | None = None,
 ) -> Report:
+    """Runs a trial for every plan of up to `crashes` crashes, or only for the plan `only`.
+
+    `run` performs one trial, and `command` returns the command that repeats a trial. A plan whose
+    trial had problems is not extended with further crashes.
+    """
     report = Report()
     plans = [only or ()]
     while plans and len(report.violations) < VIOLATIONS_KEPT:

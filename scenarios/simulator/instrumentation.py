@@ -1,4 +1,9 @@
-"""Stands at the engine's ports: notes each effect and acknowledgement, and marks crash points."""
+"""Wraps the engine's ports, commands and waits, to add crash points and to write notes.
+
+The notes record each effect that happens and each acknowledgement that the program receives. A
+wrapper reads the log's position before its first crash point, so that an effect's note holds the
+position at which the engine started the effect, even if the process is then frozen.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
@@ -38,6 +43,8 @@ from ..fake_host import FakeHost, Worktrees
 
 T = TypeVar("T")
 
+# The kinds of crash point, which only group the counts in a report. These names are keys in JSON
+# output, and docs/guides/simulation.md defines them.
 KINDS = (
     "registration",
     "launch",
@@ -47,7 +54,8 @@ KINDS = (
     "cleanup",
     "notification",
 )
-# A commit counts as the first kind that any of its events has.
+# The kind of a commit comes from the first entry here that matches any of its events. A commit that
+# matches no entry has the kind "launch".
 _KIND_OF_EVENT = {
     "agent.spawned": "registration",
     "notice": "notification",
@@ -68,7 +76,10 @@ _KIND_OF_EVENT = {
 
 
 class Note(NamedTuple):
-    """Something that the simulator saw, when the log ended at `position`."""
+    """An effect, an acknowledgement or a fault that the simulator observed.
+
+    `position` is the position of the log's last event at that time.
+    """
 
     what: Literal[
         "model",
@@ -86,42 +97,49 @@ class Note(NamedTuple):
     ]
     position: int
     agent: str = ""
-    # A model call's step, a tool call's idempotency key, or the id that was acknowledged.
+    # The subject is a model call's step, a tool call's idempotency key, a recorded step's key, a
+    # resource's token, an approval's id, or the id that was acknowledged.
     subject: str = ""
     detail: str = ""
 
 
 class SimulatedProcess(Protocol):
-    """One life of the program, as its witnesses see it."""
+    """One process of the program under test, as the wrappers in this module use it."""
 
-    # The end of the log, as of its own last transaction.
+    # This is the position of the log's last event, as of this process's latest transaction.
     position: int
-    # It was frozen, and a successor has taken its program's place.
+    # This is true once the process was crashed or frozen, and a new process runs the program.
     replaced: bool
 
     def note(self, note: Note) -> None: ...
 
     def commit_point(self, kind: str, *, committed: bool) -> None:
-        """May kill the process, or raise `StoreUnavailable`."""
+        """Marks the crash point before or after a commit.
+
+        This may kill the process, or raise `StoreUnavailable`.
+        """
 
     async def effect_point(self, kind: str, what: str) -> None:
-        """May kill the process, or delay it."""
+        """Marks the crash point before or after an effect. This may kill or delay the process."""
 
 
 @dataclass(frozen=True, slots=True)
 class Parts:
-    """What to build an engine from, in place of the real things."""
+    """The instrumented ports and classes from which a simulated process builds its engine."""
 
     ports: AbstractAsyncContextManager[Ports]
     catalog_type: Callable[..., Catalog]
     runtime_type: Callable[..., Runtime]
 
 
-# Opens an engine on the parts, runs the program on it until all is quiet, and closes it.
+# A session opens an engine that is built from the parts, runs the program until the engine has no
+# more work, and closes the engine.
 ProgramSession: TypeAlias = Callable[[Parts], Awaitable[Any]]
 
 
 class WatchedStore(SqlStore):
+    """The SQL store, with a crash point before and after each commit that adds events."""
+
     def __init__(self, process: SimulatedProcess, database: Database) -> None:
         super().__init__(database)
         self._process = process
@@ -145,11 +163,14 @@ class WatchedStore(SqlStore):
 
 
 def _commit_kind(rows: Sequence[Row]) -> str:
+    """Returns the kind of crash point for the commit of these rows."""
     types = {"notice" if b'"kind":"notice"' in row.state else row.type for row in rows}
     return next((kind for each, kind in _KIND_OF_EVENT.items() if each in types), "launch")
 
 
 class WatchedCatalog(Catalog):
+    """A `Catalog` whose models, tools, providers and approver have crash points and write notes."""
+
     def __init__(self, process: SimulatedProcess, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._process = process
@@ -176,7 +197,11 @@ class WatchedCatalog(Catalog):
 
 
 class WatchedHost(FakeHost):
-    """What a replaced process still acquires is beyond any engine, so it is not held against it."""
+    """The fake host, with crash points and notes for its resources, hooks and MCP calls.
+
+    No note is written when a replaced process acquires a resource or runs a hook. No engine could
+    prevent that or clean up after it, so the checker must not report it as a leak.
+    """
 
     def __init__(self, process: SimulatedProcess, worktrees: Worktrees) -> None:
         super().__init__(worktrees)
@@ -223,6 +248,8 @@ class WatchedHost(FakeHost):
 
 
 class _WatchedModel:
+    """Wraps a model, to note each call and put a crash point before and after it."""
+
     def __init__(self, process: SimulatedProcess, model: Model) -> None:
         self._process, self._model = process, model
         self.name, self.priced, self.close = model.name, model.priced, model.close
@@ -240,6 +267,8 @@ class _WatchedModel:
 
 
 class _WatchedTool:
+    """Wraps a tool, to note each call and put a crash point before and after it."""
+
     def __init__(self, process: SimulatedProcess, tool: Tool) -> None:
         self._process, self._tool, self.spec = process, tool, tool.spec
 
@@ -258,6 +287,8 @@ class _WatchedTool:
 
 
 class _WatchedProvider:
+    """Wraps an outside provider, to note each run and put a crash point before and after it."""
+
     def __init__(self, process: SimulatedProcess, provider: Provider) -> None:
         self._process, self._provider = process, provider
 
@@ -269,6 +300,7 @@ class _WatchedProvider:
 
 
 async def _with_output_point(process: SimulatedProcess, effect: Awaitable[T], what: str) -> T:
+    """Awaits the effect, and then passes a crash point, whether the effect returned or raised."""
     try:
         value = await effect
     except Exception:
@@ -279,7 +311,10 @@ async def _with_output_point(process: SimulatedProcess, effect: Awaitable[T], wh
 
 
 def _outline(request: Request) -> str:
-    """A word for each message: its role, and the ids of its tool calls or results."""
+    """Describes a request for the checker, with one word for each message.
+
+    A word is the message's role and the ids of its tool calls or results, joined by commas.
+    """
     words = []
     for message in request.messages:
         ids = [
@@ -290,6 +325,11 @@ def _outline(request: Request) -> str:
 
 
 class WatchedCommands(Commands):
+    """The engine's commands, with a note for each child and message that they acknowledge.
+
+    A step that the program makes durable with `record` also gets a note and crash points.
+    """
+
     def __init__(self, process: SimulatedProcess, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._process = process
@@ -344,12 +384,18 @@ class WatchedCommands(Commands):
         await super().answer(approval_id, answer)
 
     async def _block_if_replaced(self) -> None:
-        """Only one life of a program gives new commands. A replaced one's engine goes on alone."""
+        """Blocks forever in a process that has been replaced.
+
+        Only the newest process may give commands. After a thaw, the old process's engine continues
+        its work, but its program must not.
+        """
         if self._process.replaced:
             await asyncio.Event().wait()
 
 
 class WatchedWaits(Waits):
+    """The engine's waits, with a note for each result that they return to the program."""
+
     def __init__(self, process: SimulatedProcess, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._process = process
@@ -369,6 +415,7 @@ class WatchedWaits(Waits):
 
 
 def watched(process: SimulatedProcess, ports: AbstractAsyncContextManager[Ports]) -> Parts:
+    """Returns the parts for an engine that reports its crash points and notes to `process`."""
     runtime_type = partial(
         Runtime,
         commands_type=partial(WatchedCommands, process),

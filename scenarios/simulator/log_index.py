@@ -1,4 +1,4 @@
-"""A finished log as plain JSON, indexed for the checkers."""
+"""Indexes a finished log, as plain JSON, for the checkers."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,6 +8,8 @@ from ...projections.views.events import Event
 
 
 class LoggedEvent(NamedTuple):
+    """One event, reduced to the fields that the checkers read."""
+
     position: int
     agent: str
     type: str
@@ -15,6 +17,12 @@ class LoggedEvent(NamedTuple):
 
 
 class LogIndex:
+    """The events of a log in order, with indexes.
+
+    `of` groups the events by type, and `by` groups them by agent and type. `headers` holds the data
+    of each agent's `agent.spawned` event.
+    """
+
     def __init__(self, events: Sequence[Event]) -> None:
         self.events = [LoggedEvent(e.position, e.stream, e.type, e.data or {}) for e in events]
         self.of: dict[str, list[LoggedEvent]] = defaultdict(list)
@@ -26,4 +34,5 @@ class LogIndex:
         self._labels = {event.agent: event.data["label"] for event in self.of["agent.described"]}
 
     def name(self, agent: str) -> str:
+        """Returns the agent's label in quotes, or its id if it has no label."""
         return repr(self._labels.get(agent, agent))

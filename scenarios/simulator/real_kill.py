@@ -1,4 +1,4 @@
-"""One run with real processes, a real store and SIGKILL."""
+"""Runs one trial with real processes, a real store and SIGKILL."""
 
 import asyncio
 import json
@@ -33,7 +33,11 @@ def run(
     plan: Plan,
     worktrees: Worktrees,
 ) -> Trial:
-    """The session must return the id of its root, which no other run may share."""
+    """Forks a process for each crash in the plan and one to finish, and then checks the log.
+
+    The session must return the id of its root. Trials share the store at `location`, so each trial
+    needs a root of its own.
+    """
     with closing(open_store(location, "create")) as store, store.reading():
         start = store.head()
     trial, root = Trial(), None
@@ -67,7 +71,11 @@ def run(
 
 
 class _RealProcess:
-    """The witnesses' `Process`. Its journal is unbuffered, so it survives the kill."""
+    """A `SimulatedProcess` that is a forked process, and kills itself at point number `crash_at`.
+
+    It reports to its parent through a journal file. Writes to the journal are unbuffered, so they
+    survive the kill.
+    """
 
     def __init__(self, journal: Path, crash_at: int | None, worktrees: Worktrees) -> None:
         self._host = WatchedHost(self, worktrees)
@@ -76,6 +84,8 @@ class _RealProcess:
         self._journal = os.open(journal, os.O_WRONLY | os.O_APPEND)
 
     def run_program(self, session: ProgramSession, location: str) -> None:
+        """Runs the session, writes its outcome to the journal, and exits the process."""
+
         async def main() -> Any:
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 return await session(watched(self, self._ports(location)))

@@ -1,4 +1,4 @@
-"""What a simulation found."""
+"""The report of a simulation, and the timeline that explains each violation."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,10 @@ _SHOWN = ("kind", "name", "outcome", "status", "reason", "step", "attempt")
 
 @dataclass(frozen=True, slots=True)
 class Violation:
-    """`at` lists the crash point of each life that was crashed. `command` repeats the run."""
+    """A simulated run that failed a check.
+
+    `at` lists the crash point at which each process was crashed. `command` repeats the run.
+    """
 
     name: str
     seed: int
@@ -30,7 +33,11 @@ class Violation:
 
 @dataclass(slots=True)
 class Report:
-    """`crash_points` counts the crashes made, so a run with a pair of them adds two."""
+    """The totals of a simulation, and the violations that it found.
+
+    `crash_points` counts the crashes that were made, so a run with two crashes adds two. `by_kind`
+    splits that count by the kind of crash point.
+    """
 
     runs: int = 0
     crash_points: int = 0
@@ -53,7 +60,10 @@ class Report:
 
 
 def timeline(events: Sequence[Event], notes: Sequence[Note]) -> tuple[str, ...]:
-    """The events, and between them the effects and faults. A long one loses its middle."""
+    """Returns a line for each event, with lines for the notes between them.
+
+    If there are more than `TIMELINE_LINES` lines, the middle lines are left out.
+    """
     lines = list(_lines(events, notes))
     if (excess := len(lines) - TIMELINE_LINES) > 0:
         lines[TIMELINE_LINES // 2 : TIMELINE_LINES // 2 + excess] = [f"... {excess} more lines"]

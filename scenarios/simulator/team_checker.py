@@ -1,4 +1,4 @@
-"""The checker's rules for teams: their mail, their tasks and their requests."""
+"""Checks the guarantees about teams: their messages, their tasks and their requests."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,7 @@ from .log_index import LogIndex
 
 
 def violations(log: LogIndex, notes: Sequence[Note]) -> Iterator[str]:
+    """Yields a message for each violation of a rule about teams."""
     if log.of["team.opened"]:
         yield from _mail_stays_in_its_team_and_arrives_once(log)
         yield from _a_task_has_one_owner_at_a_time(log)
@@ -26,7 +27,10 @@ def _mail_stays_in_its_team_and_arrives_once(log: LogIndex) -> Iterator[str]:
             leads.pop(agent, None)
         elif kind == "message.accepted" and data["kind"] in ("peer", "control"):
             if agent not in leads or leads[agent] != leads.get(data["sender"]):
-                yield f"{log.name(agent)} got mail from {log.name(data['sender'])}, of no one team"
+                yield (
+                    f"{log.name(agent)} got mail from {log.name(data['sender'])}, but they are not"
+                    " in the same team"
+                )
             if data["kind"] == "peer" and sent.pop((data["sender"], data["id"]), 0) != 1:
                 yield f"{log.name(agent)} got {data['id']}, which was not sent exactly once"
     for sender, message in sent:
@@ -34,7 +38,11 @@ def _mail_stays_in_its_team_and_arrives_once(log: LogIndex) -> Iterator[str]:
 
 
 def _a_task_has_one_owner_at_a_time(log: LogIndex) -> Iterator[str]:
-    """Also, it is begun after those that it waits for, and is never left with one who is gone."""
+    """Replays each team's task board, and checks every change to a task.
+
+    A task must also begin only after the tasks that block it are completed. An unfinished task must
+    not stay with a teammate that has left, was stopped or has failed.
+    """
     boards: dict[str, dict[int, dict[str, Any]]] = {}
     gone: set[str] = set()
     for _, agent, kind, data in log.events:
@@ -59,6 +67,7 @@ def _a_task_has_one_owner_at_a_time(log: LogIndex) -> Iterator[str]:
 def _apply_task_event(
     log: LogIndex, board: dict[int, dict[str, Any]], kind: str, data: dict[str, Any]
 ) -> Iterator[str]:
+    """Applies an event to the board, and yields a message if the change was not allowed."""
     task, what = board[data["task"]], f"task {data['task']}"
     if task["state"] == "completed":
         yield f"{what} changed after it was completed"
@@ -68,7 +77,7 @@ def _apply_task_event(
         if task["state"] != "pending" or task["owner"] not in (None, data["owner"]):
             yield f"{log.name(data['owner'])} claimed {what}, which was {log.name(task['owner'])}'s"
         if any(board[each]["state"] != "completed" for each in task["blocked_by"]):
-            yield f"{what} was claimed before those that it waits for were completed"
+            yield f"{what} was claimed before the tasks that block it were completed"
         task |= {"owner": data["owner"], "state": "claimed"}
     elif kind == "task.completed":
         if (task["state"], task["owner"]) != ("claimed", data["owner"]):
@@ -79,7 +88,10 @@ def _apply_task_event(
 
 
 def _each_request_is_answered_once_at_most(log: LogIndex) -> Iterator[str]:
-    """And exactly once, if its teammate has left."""
+    """Checks the answers to plans and shutdown requests.
+
+    If the request's teammate has left, the request must have been answered exactly once.
+    """
     verdicts = ("plan.approved", "plan.refused", "shutdown.approved", "shutdown.refused")
     answers = Counter(event.data["id"] for kind in verdicts for event in log.of[kind])
     for _, agent, _, data in log.of["plan.submitted"] + log.of["shutdown.requested"]:

@@ -1,4 +1,4 @@
-"""One run on virtual time: processes that share a store in memory, and the faults they suffer."""
+"""Runs one trial on virtual time, with simulated processes that share a store in memory."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -21,20 +21,31 @@ from .explore import Plan, Trial
 from .instrumentation import Note, Parts, ProgramSession, WatchedHost, WatchedStore, watched
 from .virtual_loop import Clock, Halted, VirtualLoop
 
+# The virtual clock starts at this Unix time.
 EPOCH = 1_767_225_600.0
+# A trial that exceeds either of these two limits is reported as never going quiet.
 MAX_EVENTS = 20_000
 MAX_CALLBACKS = 1_000_000
+# After this many rounds of callbacks, the clock advances even though a loop is still busy.
 BUSY_ROUNDS = 500
+# With seed 0, work in a thread takes this many virtual seconds. Other seeds vary the time.
 TICK = 0.0001
-# For seeds other than 0: how often a commit fails, a failure lasts, and a crash is a freeze.
+# With seeds other than 0, these are the probabilities that the store fails at a commit's crash
+# point, that such a failure starts an outage, and that a crash is a freeze.
 STORE_FAULT, OUTAGE, FREEZE = 0.03, 0.1, 0.25
 OUTAGE_SECONDS = 5.0
+# After the program has returned, thawed processes get this long to finish.
 THAWED_GRACE_SECONDS = 2.0
 
 
 @dataclass(frozen=True, slots=True)
 class SimulatedProgram:
-    """What is simulated. `judge` is given what the program returned, and whether it had faults."""
+    """A program to simulate, together with the functions that prepare and check each trial.
+
+    `judge` yields the problems that it finds. It receives the program's return value, the store,
+    and whether the trial could have had crashes or other faults. `horizon` is the number of virtual
+    seconds within which each process must finish.
+    """
 
     session: ProgramSession
     prepare: Callable[[], object]
@@ -44,6 +55,7 @@ class SimulatedProgram:
 
 
 def run(subject: SimulatedProgram, seed: int, plan: Plan) -> Trial:
+    """Runs the program with the crashes in `plan` and the faults of `seed`, and checks the log."""
     subject.prepare()
     world = _World(seed, plan)
     with closing(world):
@@ -62,6 +74,8 @@ def run(subject: SimulatedProgram, seed: int, plan: Plan) -> Trial:
 
 
 class _World:
+    """The state of one trial: the clock, the store, the random generator and all the processes."""
+
     def __init__(self, seed: int, plan: Plan) -> None:
         self.clock, self.trial = Clock(), Trial()
         self.store = open_store(MEMORY, "create")
@@ -72,7 +86,10 @@ class _World:
         self._callbacks = 0
 
     def run_program(self, subject: SimulatedProgram) -> Any:
-        """Starts the program again after each crash, until it returns."""
+        """Runs the program, and starts it again after each crash or outage, until it returns.
+
+        Returns the program's value, or None if a problem ends the trial first.
+        """
         while not self.trial.problems:
             process = _VirtualProcess(self, subject)
             self.processes.append(process)
@@ -103,6 +120,10 @@ class _World:
         self.store.close()
 
     def committed(self, writer: "_VirtualProcess") -> None:
+        """Tells the engines that the log has grown, as the store's notifications would.
+
+        The process that made the commit is told only if it has several engines.
+        """
         self.position = writer.position
         for process in self.processes:
             alone = process is writer and len(process.engines) == 1
@@ -110,6 +131,7 @@ class _World:
                 on_change(self.position)
 
     def latency(self) -> float:
+        """Returns the delay, in virtual seconds, for work in a thread or for an effect's output."""
         return (
             self.random.choice((1, 1, 5, 30)) * TICK * self.random.random()
             if self.adds_faults
@@ -117,6 +139,10 @@ class _World:
         )
 
     def _run_until(self, done: Callable[[], bool], horizon: float) -> None:
+        """Runs the loops and advances the clock until `done()` is true.
+
+        If that takes too much time or work, a problem is added to the trial instead.
+        """
         deadline, busy_rounds = self.clock.now + horizon, 0
         while not done():
             for process in self.processes:
@@ -125,7 +151,8 @@ class _World:
             if ran := sum(loop.run_ready() for loop in loops):
                 self._callbacks += ran
                 busy_rounds += 1
-            # A task that spins on sleep(0) must not keep the clock from the others.
+            # A task that spins on sleep(0) must not stop the clock, because other tasks are waiting
+            # for their timers.
             if not ran or busy_rounds > BUSY_ROUNDS:
                 busy_rounds = 0
                 timers = [at for loop in loops if (at := loop.next_timer()) is not None]
@@ -137,9 +164,11 @@ class _World:
         return None
 
     def _wait_for_thawed_processes(self, horizon: float) -> bool:
-        """One may still be waiting to repeat the commit that its freeze cut off.
+        """Gives thawed processes time to finish, and returns False if an outage ended any of them.
 
-        False if an outage ended one, which like a crash leaves work for the next life.
+        A thawed process may still be waiting to retry the commit that its freeze interrupted. If an
+        outage ends the process, it leaves unfinished work as a crash does, so the program has to be
+        started again.
         """
         start, thawed = self.clock.now, [each for each in self.processes if each.state == "thawed"]
 
@@ -154,6 +183,7 @@ class _World:
         return not any(_is_outage(error) for each in ended if (error := each.main.exception()))
 
     def _check_exit(self, process: "_VirtualProcess") -> None:
+        """Reports any task or lease that the process left behind, and any error on any loop."""
         while process.loop.run_ready():
             pass
         for task in process.loop.unfinished():
@@ -166,10 +196,11 @@ class _World:
 
 
 class _VirtualProcess:
-    """The witnesses' `Process` and the engine's `Presence`.
+    """A `SimulatedProcess` that runs on a `VirtualLoop`. It is also its engines' `Liveness` port.
 
-    A frozen one is taken for dead. It thaws once its runs have been taken over, and goes on with
-    all that it was about to do.
+    `state` is "alive", "dead" (killed), "frozen", "thawed" or "exited". A frozen process counts as
+    dead. It thaws once its runs have been taken over, and then continues with everything that it
+    was about to do.
     """
 
     def __init__(self, world: _World, subject: SimulatedProgram) -> None:
@@ -221,6 +252,7 @@ class _VirtualProcess:
 
     async def effect_point(self, kind: str, what: str) -> None:
         if self._crashes(kind, what):
+            # The loop is halted, so this resumes only after a thaw or at the end of the trial.
             await asyncio.sleep(0)
             if self.state == "exited":
                 raise asyncio.CancelledError
@@ -228,6 +260,7 @@ class _VirtualProcess:
             await asyncio.sleep(self._world.latency())
 
     def thaw_if_replaced(self) -> None:
+        """Resumes this process if it is frozen and its engines no longer own any run."""
         world = self._world
         if self.state == "frozen" and self._thaw_checked != world.position:
             self._thaw_checked = world.position
@@ -238,6 +271,7 @@ class _VirtualProcess:
                 self.note(Note("fault", world.position, detail="the frozen process thaws"))
 
     def _crashes(self, kind: str, what: str) -> bool:
+        """Counts a crash point, and returns whether the process was killed or frozen there."""
         world, trial = self._world, self._world.trial
         if self.state != "alive":
             return False

@@ -1,4 +1,7 @@
-"""Event loops on one virtual clock. Each stands for a process, and can be stopped dead."""
+"""An asyncio event loop that runs on a virtual clock and can be halted at any moment.
+
+Each loop stands for one process. The loops of a trial share one clock.
+"""
 
 import asyncio
 import heapq
@@ -9,26 +12,32 @@ from itertools import count
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-# To a type checker, a loop must implement all of sockets and subprocesses. asyncio asks for less.
+# A type checker would require a subclass to implement all the socket and subprocess methods.
+# asyncio does not require them, so the base class is typed as Any.
 _Loop: Any = asyncio.AbstractEventLoop
 
-# Enough rounds of cancelling for the deepest nest of cleanup that awaits.
+# Cleanup code may itself await, so a task may have to be cancelled repeatedly. This many rounds are
+# enough for the most deeply nested cleanup.
 SHUTDOWN_ROUNDS = 200
 
 
 class Halted(BaseException):
-    """Raised in a thread's work to say that its process died there."""
+    """Raised inside the work given to `run_in_executor`, to say that the process died there."""
 
 
 class Clock:
+    """The virtual time, in seconds since the start of the trial."""
+
     def __init__(self) -> None:
         self.now = 0.0
 
 
 class VirtualLoop(_Loop):  # type: ignore[misc]
-    """It has timers and tasks, and no sockets, subprocesses or signals.
+    """An event loop that has timers and tasks, but no sockets, subprocesses or signals.
 
-    Work that is given to a thread runs right on the loop, after `latency()`.
+    The loop runs only when `run_ready` is called, and runs nothing while `halted` is true. Work
+    that is given to a thread runs on the loop itself, after `latency()` virtual seconds. `errors`
+    collects what asyncio passes to the loop's exception handler.
     """
 
     def __init__(self, clock: Clock, latency: Callable[[], float]) -> None:
@@ -42,7 +51,10 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
         self._is_shut_down = False
 
     def run_ready(self) -> int:
-        """Runs the callbacks that are due now, unless one of them halts the loop."""
+        """Runs the callbacks that are due, and returns how many were due.
+
+        If a callback halts the loop, the remaining callbacks stay in the queue.
+        """
         while self._timers and self._timers[0][0] <= self._clock.now:
             self._ready.append(heapq.heappop(self._timers)[2])
         due = len(self._ready)
@@ -58,6 +70,7 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
         return due
 
     def next_timer(self) -> float | None:
+        """Returns the time at which the next timer is due, or None if there is no timer."""
         while self._timers and self._timers[0][2].cancelled():
             heapq.heappop(self._timers)
         return self._timers[0][0] if self._timers else None
@@ -66,7 +79,10 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
         return list(self._tasks)
 
     def shut_down(self) -> None:
-        """Unwinds what is left, once nobody is looking. No thread's work runs any more."""
+        """Cancels and unwinds the remaining tasks, after the trial has been checked.
+
+        From now on, work that is given to a thread does not run, and errors are not collected.
+        """
         self._is_shut_down, self.halted = True, False
         self._timers.clear()
         for _ in range(SHUTDOWN_ROUNDS):
@@ -116,12 +132,13 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
         def work() -> None:
             value: T | None = None
             failure: BaseException | None = None
-            asyncio._set_running_loop(None)  # As in a thread, which may start a loop of its own.
+            # A real thread has no running loop, and the function may start a loop of its own.
+            asyncio._set_running_loop(None)
             try:
                 value = func(*args)
             except Halted:
                 return
-            except StopIteration as error:  # A future cannot carry this one.
+            except StopIteration as error:  # A future refuses StopIteration as its exception.
                 failure = RuntimeError(repr(error))
             except (Exception, SystemExit) as error:
                 failure = error
@@ -143,7 +160,7 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
             self.errors.append(f"{context['message']}: {context.get('exception')!r}")
 
     def get_task_factory(self) -> None:
-        """anyio asks, and pydantic-ai runs on that."""
+        """Returns None. This method exists because anyio, which pydantic-ai uses, calls it."""
 
     def get_debug(self) -> bool:
         return False
@@ -155,4 +172,4 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
         return False
 
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
-        """Cancelled timers are dropped when they reach the front."""
+        """Does nothing. A cancelled timer is dropped when it reaches the front of the heap."""
