@@ -1,4 +1,7 @@
-"""Finds the agents in Claude Code's files, and how they belong together."""
+"""Finds the agents in Claude Code's files, and links each child to its parent.
+
+`claude_items.py` translates the records of each agent.
+"""
 
 import json
 import re
@@ -36,7 +39,12 @@ _NOTIFIED_ENDINGS = {
 
 @dataclass(slots=True)
 class _ClaudeThread:
-    """One agent's lines. `key` is its id, or "" for a session's own agent."""
+    """What the first pass learned about one agent, and where the agent's lines are in its file.
+
+    `key` is the agent's id, or "" for a session's main agent. `uuid` is the id of the agent's first
+    message, and `first` is that message's line number and offset. `last` is the number of the
+    agent's last line. `label` stays None until the agent has a conversation of its own.
+    """
 
     path: Path
     size: int
@@ -49,9 +57,10 @@ class _ClaudeThread:
     last_time: float = 0.0
     label: str | None = None
     prompt_hash: int | None = None
-    # The last line of the history that it copied from another file.
+    # This is the last line of the history that the agent copied from another file.
     copied: int = 0
-    # The first agent of a file reads all of it, to report what is wrong there.
+    # This is true for the first agent of a file. That agent's pass reads the whole file, so that
+    # each bad line is reported once.
     leads: bool = False
 
     @property
@@ -61,6 +70,12 @@ class _ClaudeThread:
 
 @dataclass(slots=True)
 class _DelegationCall:
+    """A call of the `Agent` or `Task` tool, which starts a child.
+
+    `verdict` is how the call's result says that the child ended. `taken` is true once the call has
+    been matched with a child.
+    """
+
     id: str
     caller: _ClaudeThread
     label: str | None
@@ -71,7 +86,11 @@ class _DelegationCall:
 
 @dataclass(slots=True)
 class _ClaudeSessionIndex:
-    """What its agents' records say of their children."""
+    """What the records of one session's agents say about their children.
+
+    The calls are indexed by their own id, by the child's id and by the hash of their prompt.
+    `notified` holds, for each child's id, the ending in its latest task notification.
+    """
 
     calls: dict[str, _DelegationCall] = field(default_factory=dict)
     by_child: dict[str, _DelegationCall] = field(default_factory=dict)
@@ -80,7 +99,11 @@ class _ClaudeSessionIndex:
 
 
 class _AgentKeys:
-    """Tells whose a record is. The oldest children have no id, and go by their first record's."""
+    """Works out which agent each record of a file belongs to.
+
+    In the oldest layout, a child has no id. Its key is then the `uuid` of its first record, and its
+    other records are found through their `parentUuid`.
+    """
 
     def __init__(self) -> None:
         self._chains: Recent[str, str] = Recent()
@@ -97,6 +120,8 @@ class _AgentKeys:
 
 
 class ClaudeCode:
+    """The `LogFormat` of Claude Code."""
+
     def __init__(self) -> None:
         self._threads: list[_ClaudeThread] = []
         self._sessions: dict[str, _ClaudeSessionIndex] = defaultdict(_ClaudeSessionIndex)
@@ -148,7 +173,10 @@ class ClaudeCode:
         )
 
     def _call_of(self, thread: _ClaudeThread, call_id: str | None) -> _DelegationCall | None:
-        """A call that failed or is still open does not name its child, but has the same prompt."""
+        """Finds the call that started a child.
+
+        A call that failed or is still open does not name its child, so it is matched by its prompt.
+        """
         session = self._sessions[thread.session]
         call = session.calls.get(call_id) if call_id else session.by_child.get(thread.key)
         if call is None and call_id is None:
@@ -160,7 +188,7 @@ class ClaudeCode:
 
 
 class _ClaudeFileScan:
-    """The first pass over one file."""
+    """The first pass over one file, which finds its agents and fills in the session's index."""
 
     def __init__(self, path: Path, size: int, sessions: dict[str, _ClaudeSessionIndex]) -> None:
         self._path, self._size, self._sessions = path, size, sessions
@@ -205,6 +233,7 @@ class _ClaudeFileScan:
                 thread.label, thread.prompt_hash = prompt[:LABEL_SOURCE], hash(prompt)
 
     def finish(self) -> list[_ClaudeThread]:
+        """Returns the agents that have a conversation of their own, which was not just copied."""
         copied = own.copied if (own := self._threads.get("")) else 0
         threads = [
             thread
@@ -216,7 +245,10 @@ class _ClaudeFileScan:
         return threads
 
     def _is_copy(self, thread: _ClaudeThread, record: JsonObject, time: float) -> bool:
-        """A fork's first records are marked as another session's, or are older than the file."""
+        """Returns whether a fork copied this record from another session.
+
+        A copied record is either marked as another session's, or is older than the fork's file.
+        """
         if record.get("forkedFrom") or record.get("requestSessionId") not in (None, thread.session):
             return True
         return thread.label is None and self._opened is not None and time < self._opened
@@ -258,7 +290,10 @@ class _ClaudeFileScan:
 
 
 def _meta(thread: _ClaudeThread) -> dict[str, str]:
-    """It is bare or missing in older versions."""
+    """Returns the text fields of the `.meta.json` file beside a child's file.
+
+    Older versions of Claude Code write few fields there, or no such file.
+    """
     if thread.key and thread.leads:
         meta_file = thread.path.with_name(f"{thread.path.name.partition('.')[0]}.meta.json")
         with suppress(OSError, ValueError, AttributeError, RecursionError):
@@ -269,10 +304,13 @@ def _meta(thread: _ClaudeThread) -> dict[str, str]:
 
 
 def _mark_copies(threads: Iterable[_ClaudeThread]) -> None:
-    """These begin with the same record and bear no mark. What they share goes to the first."""
+    """Sets `copied` for threads that start with the same record but do not mark what they copied.
+
+    Each shared record is assigned to the first of the threads that has it.
+    """
     owners: Recent[str, ExternalName] = Recent()
     for thread in threads:
-        with suppress(OSError):  # It is reported when the file is imported.
+        with suppress(OSError):  # The error is reported when the file is imported.
             for line in _lines(thread):
                 if isinstance(line, JsonLine) and (uuid := optional(line.record.get("uuid"))):
                     if owners.get(uuid, thread.name) != thread.name:
@@ -282,6 +320,10 @@ def _mark_copies(threads: Iterable[_ClaudeThread]) -> None:
 
 
 def _lines(thread: _ClaudeThread) -> Iterator[JsonLine | UnreadableLine]:
+    """Yields the agent's own lines, without the history that it copied.
+
+    The first agent of a file also gets the unreadable lines and the records that have no `uuid`.
+    """
     keys = _AgentKeys()
     for line in read_lines(thread.path) if thread.leads else read_lines(thread.path, *thread.first):
         if isinstance(line, UnreadableLine):

@@ -1,4 +1,4 @@
-"""The records of one Claude Code agent, as items."""
+"""Translates the records of one Claude Code agent into imported items."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from .records import Recent, failed, optional, plain, seconds, string, tokens, t
 
 INTERRUPTION = "[Request interrupted by user"
 NOTIFICATION = "<task-notification>"
-# Records that say nothing of what an agent was told, did or spent.
+# These types of record are ignored, because they do not show what an agent received, did or spent.
 BOOKKEEPING = frozenset(
     """
     agent-color agent-name agent-setting ai-title api-request api-request-blob api-request-route
@@ -44,19 +44,23 @@ _OUT_OF_TOKENS = failed("the model ran out of output tokens", "max-tokens")
 
 
 class ChildEnding(NamedTuple):
-    """How a parent saw its child end."""
+    """How and when a child ended, according to its parent's log."""
 
     time: float
     ending: Ending
 
 
 def blocks_of(record: JsonObject) -> list[JsonObject]:
+    """Returns the content blocks of a record's message. A plain string becomes one text block."""
     content = record["message"]["content"]
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def prompt_of(record: JsonObject) -> str | None:
-    """What a `user` record says to the model, unless it is only the harness's own remark."""
+    """Returns the prompt in a `user` record.
+
+    Returns None if the record holds a tool result, or text that the harness added by itself.
+    """
     blocks = blocks_of(record)
     if record.get("isCompactSummary") or (record.get("isMeta") and not record.get("origin")):
         return None
@@ -67,11 +71,16 @@ def prompt_of(record: JsonObject) -> str | None:
 
 
 def is_command(prompt: str) -> bool:
+    """Returns whether the prompt is a slash command."""
     return prompt.startswith(_COMMAND)
 
 
 class ClaudeTranslator:
-    """`awaited` is whether a parent's log will tell of the end, and `verdict` what it has told."""
+    """Translates one agent's records, in order.
+
+    `awaited` is true if a parent's call started the agent, so that the parent's log will say how
+    the agent ended. `verdict` is the ending that the parent's log gives, if it gives any yet.
+    """
 
     def __init__(self, verdict: ChildEnding | None, *, awaited: bool) -> None:
         self._verdict, self._awaited = verdict, awaited
@@ -82,10 +91,11 @@ class ClaudeTranslator:
         self._command: ImportedPrompt | None = None
         self._response: str | None = None
         self._has_tool_calls = self._has_content = self._has_stop_reason = False
-        # The run ends here, unless more of the response follows.
+        # This ending is held back, because more of the same response may follow.
         self._end: ImportedRunEnd | None = None
 
     def items(self, lines: Iterable[JsonLine | UnreadableLine]) -> Iterator[ImportedItem]:
+        """Yields the items of all the lines, and then the last run's ending if it is known."""
         yield from translated(lines, self._translate)
         verdict = (
             self._verdict
@@ -148,6 +158,7 @@ class ClaudeTranslator:
         yield ImportedPrompt(number, time, text, notice=text.startswith(NOTIFICATION))
 
     def _flush_end(self) -> Iterator[ImportedRunEnd]:
+        """Yields the ending that was held back, if there is one."""
         end, self._end = self._end, None
         yield from (end,) if end else ()
 
@@ -173,7 +184,7 @@ class ClaudeTranslator:
         yield ImportedResponse(number, time, response, model, parts)
         self._has_tool_calls |= any(part.type == "tool_call" for part in parts)
         self._has_content |= bool(parts) or not blocks
-        # Older versions leave the reason out. A response that calls no tool then ends the run.
+        # Older versions omit the stop reason. A response that calls no tool then ends the run.
         self._has_stop_reason = (reason := message.get("stop_reason")) is not None
         ending = _OUT_OF_TOKENS if reason == "max_tokens" else _ENDINGS.get(reason or "end_turn")
         self._end = (
@@ -187,7 +198,10 @@ class ClaudeTranslator:
     def _added_usage(
         self, response: str, model: str | None, time: float, used: JsonObject
     ) -> Usage:
-        """Each line of a response repeats its counts, which may have grown."""
+        """Returns the usage that this line adds to the earlier lines of the same response.
+
+        Each line of a response repeats the response's token counts, which may have grown.
+        """
         reported = (
             used.get("input_tokens"),
             used.get("cache_read_input_tokens"),
@@ -211,6 +225,7 @@ class ClaudeTranslator:
 
 
 def was_cancelled(result: JsonObject) -> bool:
+    """Returns whether a tool result says that the user interrupted or rejected the call."""
     refusals = (INTERRUPTION, "The user doesn't want to")
     return bool(result.get("is_error")) and plain(result.get("content")).startswith(refusals)
 

@@ -1,4 +1,7 @@
-"""Finds the threads in Codex's files, and how they belong together."""
+"""Finds the threads in Codex's files, and links each child to its parent.
+
+A thread is Codex's word for one agent's conversation. `codex_items.py` translates its records.
+"""
 
 import json
 import posixpath
@@ -15,15 +18,21 @@ from .codex_items import CodexTranslator, prompt_of
 from .lines import JsonLine, read_lines
 from .records import LABEL_SOURCE, MALFORMED, first_pass, optional, seconds, string
 
-# The first 13 characters of a UUID of version 7 are its time.
+# The first 13 characters of a version 7 UUID encode the time at which it was made.
 _TIMED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}(?=-7)")
-# A copy is written at once, so what comes this much later is the fork's own.
+# A fork writes its copied history all at once. A record that comes at least this long after the
+# header is therefore the fork's own.
 COPY_SECONDS = 1.0
 
 
 @dataclass(slots=True)
 class _CodexThread:
-    """`spawned` and `closed` know a child by its id or by its path, such as /root/tests."""
+    """What the first pass learned about one thread.
+
+    `spawned` holds the id and time of the call that started each child. `closed` holds the times at
+    which this thread closed each child. Both are keyed by the child's id or by its agent path, such
+    as /root/tests. `label` stays None until the thread has a conversation of its own.
+    """
 
     path: Path
     size: int
@@ -33,13 +42,15 @@ class _CodexThread:
     agent_path: str = "/root"
     role: str | None = None
     label: str | None = None
-    # The last line of the header and of the history that it copied from another thread.
+    # This is the last line of the header, or of the history copied from another thread.
     copied: int = 0
     spawned: dict[str, tuple[str, float]] = field(default_factory=dict)
     closed: dict[str, list[float]] = field(default_factory=dict)
 
 
 class Codex:
+    """The `LogFormat` of Codex."""
+
     def __init__(self) -> None:
         self._threads: list[_CodexThread] = []
 
@@ -61,7 +72,7 @@ class Codex:
 
 
 class _CodexFileScan:
-    """The first pass over one file."""
+    """The first pass over one file, which fills in a `_CodexThread`."""
 
     def __init__(self, thread: _CodexThread) -> None:
         self._thread = thread
@@ -102,7 +113,12 @@ class _CodexFileScan:
         self._is_copying = bool(meta.get("forked_from_id")) and not meta.get("history_base")
 
     def _is_copy(self, record: JsonObject) -> bool:
-        """Where no ordinal says so, the copy ends at the first turn newer than the thread."""
+        """Returns whether a fork copied this record from another thread.
+
+        The header may give the ordinal of the thread's first own record. Otherwise, the copy ends
+        at the first turn that is newer than the thread. If the ids hold no times, it ends after
+        `COPY_SECONDS`.
+        """
         if self._own_ordinal is not None:
             return bool(record["ordinal"] < self._own_ordinal)
         if self._is_copying:
@@ -127,7 +143,7 @@ class _CodexFileScan:
             for key in keys:
                 thread.closed.setdefault(key, []).append(time)
         elif closing := self._closing.pop(item.get("call_id", ""), None):
-            # To close a child that had already ended stops nothing.
+            # Closing a child that had already ended stops nothing, so the call is forgotten.
             if {"completed", "errored"} & json.loads(item["output"])["previous_status"].keys():
                 for key in closing[0]:
                     thread.closed[key].remove(closing[1])

@@ -1,4 +1,4 @@
-"""The records of one Codex thread, as items."""
+"""Translates the records of one Codex thread into imported items."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -35,7 +35,11 @@ _UNREAD_ITEMS = (
 
 
 def prompt_of(record: JsonObject) -> str | None:
-    """A prompt is taken from its event, since the harness's own context also has the role user."""
+    """Returns the prompt in a record, or None if the record holds no prompt.
+
+    Prompts are taken from `event_msg` records and not from messages, because the context that the
+    harness adds also has the role `user`.
+    """
     payload = record["payload"]
     if record["type"] != "event_msg":
         return None
@@ -47,17 +51,22 @@ def prompt_of(record: JsonObject) -> str | None:
 
 
 class CodexTranslator:
-    """`closed` has the times at which the parent closed this agent."""
+    """Translates one thread's records, in order.
+
+    `closed` holds the times at which the parent closed this agent.
+    """
 
     def __init__(self, closed: Sequence[float]) -> None:
         self._closed = closed
         self._model: str | None = None
-        # When the open turn began. Older versions mark neither its start nor its end.
+        # This is when the current turn began. Older versions mark neither the start nor the end of
+        # a turn, so `_answer` then holds the ending that the latest answer implies.
         self._turn: float | None = None
         self._marks_turns = False
         self._answer: ImportedRunEnd | None = None
         self._error: str | None = None
-        # What comes between turns is read in the next.
+        # Messages that arrive between turns wait here, because the agent reads them in its next
+        # turn.
         self._waiting: list[ImportedPrompt] = []
         self._response: str | None = None
         self._has_responded = False
@@ -65,6 +74,7 @@ class CodexTranslator:
         self._total: tuple[int, ...] | None = None
 
     def items(self, lines: Iterable[JsonLine | UnreadableLine]) -> Iterator[ImportedItem]:
+        """Yields the items of all the lines, and then the last run's ending if it is known."""
         yield from translated(lines, self._translate)
         if self._answer:
             yield self._answer._replace(line=None)
@@ -144,6 +154,7 @@ class CodexTranslator:
             yield unknown(line, kind)
 
     def _deliver(self, prompt: ImportedPrompt) -> Iterator[ImportedPrompt]:
+        """Yields a message from another agent, or keeps it for the next turn if no turn is open."""
         self._response = None
         if self._turn is None:
             self._waiting.append(prompt)
@@ -157,7 +168,11 @@ class CodexTranslator:
     def _usage_from_totals(
         self, number: int, time: float, info: JsonObject
     ) -> Iterator[ImportedUsage]:
-        """The total is repeated, may begin with that of a forked thread, and may start afresh."""
+        """Yields the usage that a `token_count` event adds to the previous running total.
+
+        Codex may repeat a total, start from the total of the thread that was forked, or restart the
+        total from zero.
+        """
         before, total = self._total, _counts(info["total_token_usage"])
         self._total = total
         if total == before or not self._has_responded:

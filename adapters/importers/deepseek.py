@@ -1,4 +1,4 @@
-"""Reads the sessions of DeepSeek Harness."""
+"""Finds the sessions in DeepSeek Harness's files, and translates them into imported items."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -34,7 +34,7 @@ from .records import (
     unknown,
 )
 
-# What comes before the slash in the types that the harness writes.
+# A record's type is known if the part before its slash is one of these words.
 _FAMILIES = frozenset(
     """
     agent agent-preset approval assistant command compaction deliverables developer feedback goal
@@ -49,7 +49,11 @@ _STOP_REASONS: dict[str, StopReason] = {"blocked": "refusal", "max-tokens": "max
 
 @dataclass(slots=True)
 class _DeepSeekLog:
-    """`calls` has its delegations by their description, and `interrupts` is by the child's id."""
+    """What the first pass learned about one session.
+
+    `calls` holds the time and id of each delegation, keyed by its description. `interrupts` holds
+    the times at which this session interrupted each child, keyed by the child's id.
+    """
 
     path: Path
     size: int
@@ -58,13 +62,15 @@ class _DeepSeekLog:
     parent: str | None = None
     started: float = 0.0
     label: str | None = None
-    # The last line of the header and of the history that it copied from another session.
+    # This is the last line of the header, or of the history copied from another session.
     copied: int = 0
     calls: dict[str, list[tuple[float, str]]] = field(default_factory=dict)
     interrupts: dict[str, list[float]] = field(default_factory=dict)
 
 
 class DeepSeek:
+    """The `LogFormat` of DeepSeek Harness."""
+
     def __init__(self) -> None:
         self._sessions: list[_DeepSeekLog] = []
 
@@ -78,14 +84,20 @@ class DeepSeek:
         return session.label is not None
 
     def logs(self, is_imported: Callable[[ForeignLog], bool]) -> list[ForeignLog]:
-        """A session that was converted to a newer format may have its old file beside it."""
+        """Returns a log for each session, from the session's file with the newest format.
+
+        A session that was converted to a newer format may still have its old file as well.
+        """
         by_id = {s.id: s for s in sorted(self._sessions, key=lambda s: (s.version, s.size))}
         in_order = sorted(by_id.values(), key=lambda session: session.started)
         return [_log(session, by_id.get(session.parent or "")) for session in in_order]
 
 
 class _DeepSeekFileScan:
-    """The first pass over one file."""
+    """The first pass over one file, which fills in a `_DeepSeekLog`.
+
+    The harness calls the history that a fork copied its *seed*.
+    """
 
     def __init__(self, session: _DeepSeekLog) -> None:
         self._session = session
@@ -98,7 +110,7 @@ class _DeepSeekFileScan:
             if kind == "session":
                 self._header(record)
         elif kind == "session/end-seed" and record["data"].get("inherited"):
-            # The copy of a fork holds that fork's own mark, so the last one counts.
+            # A fork of a fork also copies the first fork's marker, so the last marker counts.
             session.copied, session.label, self._is_seeded = line.number, None, False
             session.calls.clear()
         elif self._is_seeded or record["seq"] < self._seed_length:
@@ -117,7 +129,7 @@ class _DeepSeekFileScan:
         session.started, session.version = header["createdAt"] / 1000, int(header.get("version", 0))
         self._seed_length = int(header.get("seedLength") or 0)
         self._is_seeded = bool(header.get("isSeeded"))
-        # A user's fork names the session that it came from, but is nobody's child.
+        # A fork that a user made names the session that it came from, but is not its child.
         is_fork = self._is_seeded or self._seed_length
         if header.get("origin") == "subagent" or header.get("delegationDepth") or not is_fork:
             session.parent = optional(header.get("parentSession"))
@@ -133,7 +145,11 @@ class _DeepSeekFileScan:
 
 
 class _DeepSeekTranslator:
-    """`interrupts` has the times at which the parent interrupted this agent."""
+    """Translates one session's records, in order.
+
+    Lines up to line `copied` are skipped. `interrupts` holds the times at which the parent
+    interrupted this agent.
+    """
 
     def __init__(self, copied: int, interrupts: Sequence[float]) -> None:
         self._copied, self._interrupts = copied, interrupts
@@ -142,7 +158,8 @@ class _DeepSeekTranslator:
 
     def translate(self, line: JsonLine) -> Iterator[ImportedItem]:
         number, record = line.number, line.record
-        # A replacement rewrites what the model is sent, and is nothing that happened.
+        # A record that is not an append only rewrites what the model is sent. It describes nothing
+        # that the agent did, so it is skipped.
         if number <= self._copied or record.get("surfaceOp", "append") != "append":
             return
         match record["type"]:
@@ -194,7 +211,10 @@ class _DeepSeekTranslator:
 
 
 def _is_from_user_or_agent(message: JsonObject) -> bool:
-    """Other messages with the role user are context that the harness adds."""
+    """Returns whether a message with the role `user` came from the user or from another agent.
+
+    All other messages with that role are context that the harness adds.
+    """
     source = message["source"]
     return source["kind"] == "user" or "senderSessionId" in source
 

@@ -1,4 +1,4 @@
-"""Finds logs in files and folders, and tells by their content which harness wrote them."""
+"""Finds logs in files and folders, and detects from their content which harness wrote them."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -15,24 +15,37 @@ from .deepseek import DeepSeek
 from .lines import JsonLine, Refused, read_lines
 
 SUFFIXES = (".jsonl", ".jsonl.zst", ".jsonl.zstd")
-# A file is no log if none of this many first lines is a harness's.
+# A file is skipped if no format recognises any of this many lines at its start.
 DETECTION_LINES = 100
 
 
 class LogFormat(Protocol):
-    """A parent's file says things of its children, so all are added before any is translated."""
+    """The reader of one harness's logs.
 
-    def recognises(self, record: JsonObject) -> bool: ...
+    A parent's file holds information about its children, so all files are added before any file is
+    translated.
+    """
+
+    def recognises(self, record: JsonObject) -> bool:
+        """Returns whether the record shows that this harness wrote the file."""
 
     def add(self, path: Path, size: int) -> bool:
-        """Returns whether the file holds a conversation."""
+        """Scans a file, and returns whether the file holds a conversation."""
 
     def logs(self, is_imported: Callable[[ForeignLog], bool]) -> list[ForeignLog]:
-        """Unmarked history that two logs share stays with the one that is imported already."""
+        """Returns a log for each agent in the files that were added.
+
+        If two logs share history that neither marks as copied, the history stays with the log that
+        has already been imported.
+        """
 
 
 class LogSearch:
-    """It lists the `files` at once. Each is then given to `look_into`."""
+    """A search for logs under some paths.
+
+    The constructor lists the candidate `files`. The caller passes each file to `look_into`, and
+    then calls `logs`.
+    """
 
     def __init__(self, paths: Iterable[Path]) -> None:
         self.found = 0
@@ -42,6 +55,7 @@ class LogSearch:
         self.files = list({os.path.realpath(file): file for file in files}.values())
 
     def look_into(self, file: Path) -> None:
+        """Scans a file, or adds the file to `skipped` if it cannot be imported."""
         try:
             self._add(file)
         except Refused as refusal:
@@ -58,7 +72,7 @@ class LogSearch:
             return
         if not path.is_dir():
             yield path
-            # A Claude Code session has its children in a folder of its own name.
+            # Claude Code keeps a session's children in a folder named after the session's file.
             if not (path := path.with_suffix("") / "subagents").is_dir():
                 return
         for folder, folders, names in os.walk(path, onerror=self._skip):

@@ -1,4 +1,4 @@
-"""The records of a JSON Lines file, plain or compressed with zstd, in bounded memory."""
+"""Reads the records of a JSON Lines file, plain or compressed with zstd, in bounded memory."""
 
 import io
 import json
@@ -12,27 +12,33 @@ from ...domain.values.base import JsonObject
 
 MIB = 2**20
 LONGEST_LINE = 32 * MIB
-# A compressed file may expand to this size, or to this many times its own if that is more.
+# A compressed file may expand to this many bytes, or to this many times its own size if that is
+# more.
 EXPANSION_BYTES, EXPANSION_TIMES = 64 * MIB, 200
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-# Four bytes can stand for 128 KiB, so this much never expands past 16 MiB at once.
+# Four compressed bytes can expand to 128 KiB, so a read of this size expands to at most 16 MiB.
 _ZSTD_READ_BYTES = 512
 _CUT = "its last line is cut off"
 
 
 class Refused(Exception):
-    """Nothing of the file is to be imported."""
+    """Raised when a whole file has to be skipped. The message gives the reason."""
 
 
 class JsonLine(NamedTuple):
+    """One parsed line. `offset` is where the line starts, in bytes of the uncompressed file."""
+
     number: int
     offset: int
     record: JsonObject
 
 
 def read_lines(path: Path, number: int = 1, offset: int = 0) -> Iterator[JsonLine | UnreadableLine]:
-    """Starts at the line that has this number and offset. Blank lines only count."""
+    """Yields the file's lines, starting at the line that has this number and offset.
+
+    Blank lines are counted, but are not yielded.
+    """
     with path.open("rb") as file:
         zstd_reader = _ZstdReader(file) if file.peek(4).startswith(_ZSTD_MAGIC) else None
         stream = io.BufferedReader(zstd_reader) if zstd_reader else file
@@ -66,7 +72,11 @@ def _parsed(number: int, offset: int, text: bytes) -> JsonLine | UnreadableLine:
 
 
 class _ZstdReader(io.RawIOBase):
-    """All the frames of a file. zstandard's own reader does not tell that the last is cut off."""
+    """A stream of the decompressed content of all the zstd frames in a file.
+
+    zstandard's own reader does not report that the last frame is incomplete. This reader sets
+    `damage` to the reason if the data is incomplete or corrupt.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
         self.damage: str | None = None

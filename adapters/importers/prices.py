@@ -1,4 +1,4 @@
-"""What a response cost, by the price list of its day."""
+"""Computes what an imported response cost, from the list prices on the day of the call."""
 
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -10,7 +10,11 @@ from ...domain.values.usage import NO_USAGE, Usage
 
 
 def priced(usage: Usage, model: str | None, time: float, cached_for_an_hour: int = 0) -> Usage:
-    """`cached_for_an_hour` is the part of the cache writes that has the higher price."""
+    """Returns the usage with its cost, which is None if the price cannot be determined.
+
+    `cached_for_an_hour` is the number of cache-write tokens that went to the one-hour cache, which
+    has a higher price.
+    """
     if not usage.total_tokens:
         return NO_USAGE
     if model is None or not _is_listed(model):

@@ -1,4 +1,8 @@
-"""What the readers share: taking fields from records that may hold anything."""
+"""Helpers that the readers share, for taking fields from records that may be malformed.
+
+A reader accesses a record as if it were well formed. `translated` and `first_pass` catch the errors
+in `MALFORMED`, so that a bad record affects only its own line.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -12,9 +16,10 @@ from .lines import JsonLine
 K = TypeVar("K")
 V = TypeVar("V")
 
-# How many ids of one file are kept, to know a repeated record by.
+# At least this many of a file's most recent ids are kept, to recognise repeated records.
 IDS_KEPT = 100_000
-# Far more than a label shows, so that a secret which begins in it is still whole when redacted.
+# This many characters of a prompt are kept for its label. A label shows far fewer, but a secret
+# that starts in the shown part must still be whole when it is redacted.
 LABEL_SOURCE = 2_000
 MAX_TOKENS = 10**12
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
@@ -23,7 +28,7 @@ _ERROR_CODES = {"max-tokens": "max_tokens", "refusal": "refusal"}
 
 
 class Recent(dict[K, V]):
-    """It forgets the older half when it is full."""
+    """A dictionary of bounded size, which drops the older half of its entries when it is full."""
 
     def __setitem__(self, key: K, value: V) -> None:
         if len(self) >= 2 * IDS_KEPT:
@@ -36,6 +41,7 @@ def translated(
     lines: Iterable[JsonLine | UnreadableLine],
     translate: Callable[[JsonLine], Iterable[ImportedItem]],
 ) -> Iterator[ImportedItem]:
+    """Yields the items of each line. A malformed record yields an `UnreadableLine`."""
     for line in lines:
         if isinstance(line, UnreadableLine):
             yield line
@@ -49,7 +55,10 @@ def translated(
 def first_pass(
     lines: Iterable[JsonLine | UnreadableLine], note: Callable[[JsonLine], None]
 ) -> None:
-    """A first pass over a file. What is wrong with a line is reported when it is translated."""
+    """Calls `note` for each readable line of a file.
+
+    Bad lines are ignored here, because they are reported when the file is translated.
+    """
     for line in lines:
         if isinstance(line, JsonLine):
             with suppress(*MALFORMED):
@@ -57,6 +66,7 @@ def first_pass(
 
 
 def unknown(line: JsonLine, kind: str | None = None) -> UnreadableLine:
+    """Returns the item that reports a record of an unknown type."""
     return UnreadableLine(line.number, f"unknown record type {_quoted_type(line, kind)}")
 
 
@@ -66,16 +76,19 @@ def _quoted_type(line: JsonLine, kind: str | None = None) -> str:
 
 
 def string(value: object) -> str:
+    """Returns the value if it is a string, and raises `TypeError` otherwise."""
     if not isinstance(value, str):
         raise TypeError
     return value
 
 
 def optional(value: object) -> str | None:
+    """Returns the value if it is a non-empty string, and None otherwise."""
     return value if isinstance(value, str) and value else None
 
 
 def tokens(value: object) -> int:
+    """Validates a token count. A missing count is 0, and an invalid count raises `ValueError`."""
     if value is None:
         return 0
     if type(value) is not int or not 0 <= value <= MAX_TOKENS:
@@ -84,18 +97,25 @@ def tokens(value: object) -> int:
 
 
 def seconds(iso: str) -> float:
+    """Converts an ISO 8601 time to Unix seconds. A time without a zone is read as UTC."""
     moment = datetime.fromisoformat(iso)
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
 def plain(content: Any) -> str:
-    """The text of a string or of a list of blocks. Any other block is only named."""
+    """Returns the text of content that is a string or a list of blocks.
+
+    A block without text is shown as its type in parentheses.
+    """
     if isinstance(content, str):
         return content
     return "\n".join(block.get("text", f"({block['type']})") for block in content or ())
 
 
 def failed(diagnostic: str, stop_reason: StopReason = "error") -> Ending:
-    """The diagnostic is left whole, since it must be redacted before it is cut."""
+    """Returns the ending of a failed run.
+
+    The diagnostic is not truncated here, because it must be redacted first.
+    """
     code = _ERROR_CODES.get(stop_reason, "model_error")
     return Ending(status="failed", stop_reason=stop_reason, error_code=code, diagnostic=diagnostic)
