@@ -1,1 +1,4 @@
-"""The front door for MCP clients. Each is one root."""
+"""The MCP server, through which an MCP client delegates to Retinue's agents.
+
+Each client acts as one root. All the code is in `server.py`.
+"""

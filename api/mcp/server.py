@@ -1,4 +1,4 @@
-"""Serves one root's model tools and its inbox over standard input and output."""
+"""Serves one root's delegation tools and its inbox over MCP, on standard input and output."""
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
@@ -28,6 +28,7 @@ INSTRUCTIONS = (
 _READ_ONLY_TOOLS = (INBOX, "list_agents", "wait_agent")
 
 
+# These are the arguments of the `inbox` tool. Models read the docstring as the tool's description.
 class InboxArguments(Value):
     """Your agents' unread reports and results, oldest first. Each stays until acknowledged."""
 
@@ -37,7 +38,11 @@ class InboxArguments(Value):
 
 
 async def serve(opening: AbstractAsyncContextManager[Root]) -> None:
-    """Until the client closes its end. The root is opened once stray output cannot reach it."""
+    """Serves the root that `opening` opens, until the client closes the connection.
+
+    The root is opened only after the transport has taken over standard output, so that stray output
+    cannot reach the client.
+    """
     try:
         async with stdio_server(cast(Any, _stdin_lines())) as (read, write), write, opening as lead:
             server: Server[Any] = Server(
@@ -53,8 +58,11 @@ async def serve(opening: AbstractAsyncContextManager[Root]) -> None:
 
 
 async def _stdin_lines() -> AsyncIterator[str]:
-    """The SDK's own reader has no limit on a line, and cannot be cancelled by a signal."""
-    channel = open(0, "rb", closefd=False)  # noqa: SIM115  A thread may be left reading it.
+    """Yields the lines of standard input, reading at most `MESSAGE_BYTES` at a time.
+
+    The SDK's own reader has no limit on the length of a line, and a signal cannot cancel it.
+    """
+    channel = open(0, "rb", closefd=False)  # noqa: SIM115  A thread may still be reading.
     while line := await in_thread(partial(channel.readline, MESSAGE_BYTES)):
         yield line.decode(errors="replace")
 
@@ -89,6 +97,7 @@ async def _call_tool(
 
 
 async def _answer(lead: Root, name: str, arguments: dict[str, Any]) -> ToolAnswer:
+    """Runs one of the root's tools, or the `inbox` tool."""
     if tool := next((each for each in lead.tools() if each.name == name), None):
         return await tool.call(arguments)
     if name != INBOX:

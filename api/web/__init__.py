@@ -1,1 +1,7 @@
-"""The viewer: a read-only page over a store, served live or written as one file."""
+"""The viewer: a read-only web page that shows the agents of a store.
+
+`server.py` serves the page live, and `standalone.py` writes the page and its data as one file. Both
+take their data from `timeline.py` (what each commit changed) and `agent_details.py` (one agent's
+transcript and permissions). `page.py` assembles the page from the `assets` folder, where the script
+starts in `viewer.js`. Read `timeline.py` first.
+"""

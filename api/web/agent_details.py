@@ -1,4 +1,8 @@
-"""All that the page shows of one agent, each piece with the position from which it is true."""
+"""Builds the transcript and the permissions that the viewer shows for one agent.
+
+Each piece carries the log position from which it is true, so the page can show the agent at any
+moment without another request. The page's scripts read the field names and `type` values.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -25,7 +29,11 @@ TEXT_BYTES = 100_000
 
 @dataclass(slots=True)
 class ReceivedMessage:
-    """`read` and `dropped` are the positions at which it left the inbox, one way or the other."""
+    """A message that arrived in the agent's inbox.
+
+    `read` is the position at which the agent read the message, and `dropped` is the position at
+    which it was discarded. `about` is a notice's status, or the type of a team message.
+    """
 
     kind: e.MessageKind
     sender: str
@@ -39,12 +47,19 @@ class ReceivedMessage:
 
 @dataclass(frozen=True, slots=True)
 class ModelText:
+    """Text that the agent's model or outside provider wrote."""
+
     text: str
     type: Literal["said"] = "said"
 
 
 @dataclass(frozen=True, slots=True)
 class CallResult:
+    """The result of a tool call, or a decision about the call.
+
+    A `position` of 0 means that the result is shown as soon as the call is.
+    """
+
     position: int
     outcome: str
     text: str
@@ -52,7 +67,10 @@ class CallResult:
 
 @dataclass(slots=True)
 class TranscriptCall:
-    """`rulings` are the words of the gate, of hooks and of approvers."""
+    """A tool call, with its result and the child that it started or waits for.
+
+    `rulings` holds the decisions of the permission rules, of hooks and of approvers.
+    """
 
     name: str
     arguments: dict[str, str] | str
@@ -64,6 +82,8 @@ class TranscriptCall:
 
 @dataclass(frozen=True, slots=True)
 class TranscriptLine:
+    """One entry of a transcript, with the position and time of its event."""
+
     position: int
     time: float | None
     body: ReceivedMessage | ModelText | TranscriptCall | EventText
@@ -71,6 +91,8 @@ class TranscriptLine:
 
 @dataclass(frozen=True, slots=True)
 class Permissions:
+    """An agent's model, permission rules and tools, as the Authority tab shows them."""
+
     preset: str
     model: str | None
     mode: PermissionMode
@@ -82,7 +104,12 @@ class Permissions:
 
 @dataclass(slots=True)
 class AgentDetails:
-    """With `damage`, it holds what came before that. An imported agent has no `powers`."""
+    """Everything that the viewer loads for one agent.
+
+    `powers` lists each change of the agent's permissions with its position, and is empty for an
+    imported agent. If an event cannot be read, `damage` says why, and the other fields cover only
+    the earlier events.
+    """
 
     started_by: str | None = None
     lines: list[TranscriptLine] = field(default_factory=list)
@@ -91,6 +118,8 @@ class AgentDetails:
 
 
 class AgentDetailsReader:
+    """Builds `AgentDetails` from agents' events, and caches the presets that it reads."""
+
     def __init__(self, tables: ProjectionStore) -> None:
         self._tables = tables
         self._presets: dict[str, Preset] = {}
@@ -101,7 +130,7 @@ class AgentDetailsReader:
         try:
             for record, agent in read_records(self._tables, entry):
                 if entry.imported and isinstance(record.event, e.PresetChanged):
-                    continue  # It is how an import notes the model.
+                    continue  # An import writes this event only to record the model.
                 transcript.apply(record)
                 if isinstance(record.event, e.AgentSpawned):
                     details.started_by = "program" if record.event.call is None else "model"
@@ -140,7 +169,10 @@ _CHANGES_PERMISSIONS = (
 
 
 class _TranscriptBuilder:
-    """Lines in the order of the log, where a message stands at the point at which it arrived."""
+    """Turns an agent's events into transcript lines, in the order of the log.
+
+    A message is placed where it arrived, and not where the agent read it.
+    """
 
     def __init__(self, lines: list[TranscriptLine]) -> None:
         self._lines = lines
@@ -156,6 +188,7 @@ class _TranscriptBuilder:
     def _bodies(
         self, event: e.DomainEvent
     ) -> list[ReceivedMessage | ModelText | TranscriptCall | EventText]:
+        """Returns the messages, texts and tool calls that the event adds to the transcript."""
         match event:
             case e.MessageAccepted():
                 received = self._inbox[event.id] = _received_message(event)
@@ -223,7 +256,11 @@ class _TranscriptBuilder:
         return [self._inbox.pop(message) for message in messages if message in self._inbox]
 
     def _call(self, index: int) -> TranscriptCall:
-        """An import can name a call of an earlier step, which is then left as it is."""
+        """Returns the call with this index in the latest step.
+
+        An imported event can refer to a call of an earlier step. If the index is out of range, this
+        returns a throwaway call, so that the transcript does not change.
+        """
         return self._calls[index] if index < len(self._calls) else TranscriptCall("", "")
 
 

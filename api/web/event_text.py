@@ -1,4 +1,4 @@
-"""The events that are neither messages nor calls, in words for a transcript."""
+"""Describes, for the viewer's transcript, the events that are neither messages nor tool calls."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,7 +12,10 @@ from ..domain.values.results import DIAGNOSTIC_BYTES
 
 @dataclass(frozen=True, slots=True)
 class EventText:
-    """`agent` is linked after the title. `tone` is a state whose colour it takes."""
+    """The description of one event in a transcript.
+
+    The page shows a link to `agent` after the title. `tone` names the state whose colour is used.
+    """
 
     title: str
     text: str | None = None
@@ -22,6 +25,7 @@ class EventText:
 
 
 def describe_event(event: e.DomainEvent) -> EventText | None:
+    """Returns the event's description, or None if the transcript needs no such line for it."""
     return _describe_run_event(event) or _describe_team_event(event)
 
 
@@ -45,17 +49,18 @@ def _describe_run_event(event: e.DomainEvent) -> EventText | None:
             text = event.diagnostic or (value.decode() if value else None)
             return EventText(f"Run {event.status}{code}", text, tone=event.status)
         case e.ModelFailed():
-            again = ", and is tried again" if event.retry_at else ""
+            again = ", and will be retried" if event.retry_at else ""
             return EventText(f"The model call failed{again}", event.error, tone="failed")
         case e.ContextReplaced():
             return EventText("A summary replaced its older messages", event.summary)
         case e.RecordStarted():
             return EventText(f"Its program ran {event.name}")
         case e.RecordFinished(error=str(error)):
-            return EventText("That failed", error, tone="failed")
+            return EventText("The recorded step failed", error, tone="failed")
         case e.RecordFinished():
             return EventText(
-                "That returned", truncate(to_json(event.value).decode(), DIAGNOSTIC_BYTES)
+                "The recorded step returned",
+                truncate(to_json(event.value).decode(), DIAGNOSTIC_BYTES),
             )
         case e.AgentStopped():
             return EventText("Stopped by", agent=event.by, tone="killed")

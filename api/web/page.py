@@ -1,4 +1,7 @@
-"""The viewer as one document, whose policy lets it run its own script and style and no others."""
+"""Assembles the viewer's HTML, scripts and styles into one document.
+
+The document's Content Security Policy allows only its own script and style.
+"""
 
 import re
 from base64 import b64encode
@@ -7,7 +10,7 @@ from hashlib import sha256
 from importlib.resources import files
 from string import Template
 
-# Each comes after those that it imports.
+# Each module must come after the modules that it imports.
 _MODULES = (
     "dom",
     "words",
@@ -32,13 +35,20 @@ _IMPORT = re.compile(r'^import [^;]* from "\./\w+\.js";\n', re.MULTILINE)
 
 @dataclass(frozen=True, slots=True)
 class Page:
+    """The viewer's HTML and its Content Security Policy."""
+
     html: str
     policy: str
 
 
 def page(packed: bytes | None = None) -> Page:
-    """With `packed` data it stands alone. With none, it asks the server that it came from."""
-    # A file:// page cannot import modules, so they are joined and share their top-level names.
+    """Builds the page.
+
+    With `packed`, the page embeds that gzipped data and needs no server. Otherwise, the page
+    requests its data from the server that sent it.
+    """
+    # A file:// page cannot import modules, so the modules are joined into one script. They
+    # therefore share their top-level names.
     script = "\n".join(_IMPORT.sub("", _asset(f"{name}.js")) for name in _MODULES)
     style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
     policy = "; ".join(

@@ -1,4 +1,4 @@
-"""The live viewer: three read-only routes on loopback, behind a token."""
+"""Serves the live viewer: three read-only routes on the loopback address, protected by a token."""
 
 import os
 import secrets
@@ -22,12 +22,14 @@ from .page import page
 from .timeline import Timeline
 
 LOOPBACK = "127.0.0.1"
-# With any port, since a tunnel may bring the page to another.
+# The Host header may have any port, because a tunnel may forward the page to another port.
 _HOSTS = (LOOPBACK, "localhost")
 _STATUSES: dict[type[RetinueError], int] = {InvalidInput: 400, NotFound: 404}
 
 
 class Viewer:
+    """The web application, which serves the page, the timeline and each agent's details."""
+
     def __init__(self, location: str, timeline: Timeline) -> None:
         self.token = secrets.token_urlsafe(24)
         self._location, self._timeline, self._page = location, timeline, page()
@@ -61,11 +63,12 @@ class Viewer:
         return Route(path, respond)
 
     def _refusal(self, request: Request) -> str | None:
+        """Returns the reason to refuse the request, or None if its host and token are valid."""
         if request.headers.get("host", "").partition(":")[0] not in _HOSTS:
             return f"the viewer answers only at {LOOPBACK} and localhost"
         given = request.query_params.get("token", "")
         if not secrets.compare_digest(given.encode(), self.token.encode()):
-            return "this needs the token; open the address that `retinue ui` printed"
+            return "the token is missing or wrong; open the address that `retinue ui` printed"
         return None
 
     def _log(self, request: Request) -> bytes:
@@ -83,13 +86,19 @@ class Viewer:
 
     @contextmanager
     def _reading(self) -> Iterator[SqlStore]:
-        """Opened each time: a connection that was kept would go on reading a deleted file."""
+        """Opens the store for one request.
+
+        A connection that stayed open would keep reading the old file after the store was deleted.
+        """
         with closing(open_store(self._location, "read")) as store, store.reading():
             yield store
 
 
 def serve(location: str, port: int, announce: Callable[[str], None]) -> None:
-    """Until a signal ends it. `announce` gets the address once that takes connections."""
+    """Serves the viewer until a signal stops the server.
+
+    `announce` is called with the page's address once the port accepts connections.
+    """
     open_store(location, "read").close()
     try:
         listener = socket.create_server((LOOPBACK, port))

@@ -1,4 +1,4 @@
-"""The viewer and a whole store in one file."""
+"""Exports the viewer and the data of a whole store as one HTML file."""
 
 import gzip
 import os
@@ -20,12 +20,14 @@ from .agent_details import AgentDetailsReader
 from .page import page
 from .timeline import Timeline
 
-# Before compression: the browser holds all of it in memory.
+# This limit applies before compression, because the browser holds all the data in memory.
 DATA_BYTES = 200_000_000
 
 
 @dataclass(frozen=True, slots=True)
 class Written:
+    """A summary of an export. `position` is the end of the log that was exported."""
+
     path: str
     agents: int
     position: int
@@ -33,7 +35,7 @@ class Written:
 
 
 def write_html(location: str, target: Path) -> Written:
-    """The target is replaced whole, or left as it was."""
+    """Exports the store at `location`. The target is replaced completely or not at all."""
     packed, size = BytesIO(), 0
     with closing(open_store(location, "read")) as store, store.reading():
         _check_target(target, store)
@@ -41,8 +43,8 @@ def write_html(location: str, target: Path) -> Written:
             for line in _lines(store):
                 if (size := size + packing.write(line + b"\n")) > DATA_BYTES:
                     raise LimitExceeded(
-                        f"the store holds more than the {DATA_BYTES // 10**6} MB that one page"
-                        " can; look at it with `retinue ui`"
+                        f"the store holds more than the {DATA_BYTES // 10**6} MB of data that one"
+                        " HTML file can hold; view the store with `retinue ui` instead"
                     )
         agents, position = sum(1 for _ in Directory(store).select(Selection())), store.head()
     html = page(packed.getvalue()).html.encode()
@@ -54,10 +56,11 @@ def write_html(location: str, target: Path) -> Written:
 
 
 def _check_target(target: Path, store: SqlStore) -> None:
+    """Refuses a target that is the store, is not a file, or has content and no HTML suffix."""
     own = [f"{store.database.location}{suffix}" for suffix in ("", "-wal", "-shm")]
     if os.path.realpath(target) in own:
         raise InvalidInput(f"{target} is the store itself; name another file")
-    with suppress(OSError):  # Writing will say what is wrong.
+    with suppress(OSError):  # If the path is unusable, the write reports the error.
         if target.exists() and not target.is_file():
             raise InvalidInput(f"{target} is not a file; name one such as agents.html")
         if target.stat().st_size and target.suffix.lower() not in (".html", ".htm"):
@@ -65,7 +68,11 @@ def _check_target(target: Path, store: SqlStore) -> None:
 
 
 def _lines(store: SqlStore) -> Iterator[bytes]:
-    """Each is a name, a space and JSON: the `log` in instalments, then each id's dossier."""
+    """Yields the export's data as lines, each of which is a name, a space and JSON.
+
+    First come the pages of the timeline, each named `log`. Then come the details of each agent,
+    named by the agent's id.
+    """
     with closing(Timeline()) as timeline:
         edition, start, more = "", 0, True
         while more:

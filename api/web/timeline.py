@@ -1,7 +1,7 @@
-"""What each commit changed in the tree, and what it puts on the timeline. It holds no prompts.
+"""Computes, for each commit, the changes to the agents' rows and the marks on the timeline.
 
-The engine's own directory does the folding, once. The page then finds any moment by looking up each
-agent's last change.
+This data contains no prompts. The server folds the log once, with the engine's own `Directory`. The
+page can then show any moment by looking up each agent's last change up to that moment.
 """
 
 import os
@@ -24,7 +24,8 @@ from ..projections.directory.entries import AgentRow, Entry
 from ..projections.directory.fold import Directory
 from ..projections.rebuild import refold
 
-# The work for one answer, so that a long log appears piece by piece and Ctrl-C never waits long.
+# These limit the work for one response, so that a long log appears piece by piece and Ctrl-C never
+# has to wait long.
 EVENTS_AT_ONCE = 5_000
 COMMITS_AT_ONCE = 5_000
 
@@ -33,7 +34,10 @@ _ROW_FIELDS = [field.name for field in fields(AgentRow)]
 
 @dataclass(frozen=True, slots=True)
 class Mark:
-    """A point on an agent's line. `detail` is a run's status, or who sent a message."""
+    """A point on an agent's row of the timeline.
+
+    `detail` says how a run ended, or which agent a message or result came from.
+    """
 
     agent: str
     time: float
@@ -43,7 +47,11 @@ class Mark:
 
 @dataclass(frozen=True, slots=True)
 class Commit:
-    """`agents` holds the fields that changed: an `AgentRow`'s, and a few more of its entry."""
+    """What one commit changed.
+
+    `agents` maps each agent's id to the fields that changed. These are the fields of `AgentRow`,
+    and a few more from the agent's directory entry.
+    """
 
     position: int
     time: float
@@ -53,9 +61,12 @@ class Commit:
 
 @dataclass(frozen=True, slots=True)
 class TimelinePage:
-    """Commits as JSON, from the one numbered `start`. With `more`, the log goes on past them.
+    """A batch of commits, each encoded as JSON, that starts at the commit with the index `start`.
 
-    A new `edition` means another log. `stranded` names the agents whose engine is gone now.
+    `more` is true if further commits follow. A new `edition` tells the browser to discard the
+    commits that it has, because the store was replaced, a tree was erased or the server was
+    restarted. `stranded` lists the agents whose engine is now gone, and is filled only in the last
+    batch.
     """
 
     store: str
@@ -66,11 +77,14 @@ class TimelinePage:
     commits: list[bytes]
 
     def encoded(self) -> bytes:
+        """Returns the batch as JSON, without encoding the commits again."""
         header = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "commits"}
         return b'%b,"commits":[%b]}' % (to_json(header)[:-1], b",".join(self.commits))
 
 
 class Timeline:
+    """A thread-safe cache of a store's commits, which reads more of the log as it is needed."""
+
     def __init__(self) -> None:
         self._lock = Lock()
         self._fold = _Fold()
@@ -80,7 +94,10 @@ class Timeline:
             self._fold.scratch.close()
 
     def since(self, store: SqlStore, edition: str, start: int) -> TimelinePage:
-        """What a page lacks that has `start` commits of `edition`. Call it while reading."""
+        """Returns the next batch for a browser that already has `start` commits of `edition`.
+
+        Call this method inside `store.reading()`.
+        """
         with self._lock:
             if self._fold.is_outdated(store):
                 self._fold.scratch.close()
@@ -98,6 +115,11 @@ class Timeline:
 
 
 class _Fold:
+    """One edition of the timeline, built by replaying the log into a scratch directory.
+
+    `owners` maps each agent that has a run to the engine that owns the run.
+    """
+
     def __init__(self) -> None:
         self.edition = os.urandom(8).hex()
         self.scratch = scratch_store()
@@ -116,7 +138,7 @@ class _Fold:
         return self.last.position if self.last else 0
 
     def is_outdated(self, store: SqlStore) -> bool:
-        """Whether the store is another now, or a tree that is shown has been erased."""
+        """Returns whether the store has been replaced, or a tree that is shown has been erased."""
         if self.last is None:
             return False
         erased = store.log(self.position, EVENTS_AT_ONCE, [e.TreeErased.type])
@@ -128,12 +150,13 @@ class _Fold:
         rows, head = store.log(self.position, EVENTS_AT_ONCE), store.head()
         with self.scratch.writing():
             for row in rows:
-                # As in a view of the past, an unreadable row goes with those after it.
+                # An unreadable row is grouped with the rows after it, as it is in a view of the
+                # past.
                 if self._apply_row(row) or row.position == head:
                     self._close_commit()
 
     def _apply_row(self, row: Row) -> bool:
-        """Whether the row ends its commit."""
+        """Applies one row of the log, and returns whether the row is the last of its commit."""
         self.last = row
         if is_erased(row) and not self._directory.find(row.stream):
             return False
@@ -150,7 +173,8 @@ class _Fold:
         self._time = seconds(record) or self._time
         self._last_commit_times[record.commit.rpartition("-")[0]] = self._time
         if entry and isinstance(record.event, e.RunAbandoned):
-            # This is written at recovery. The run stopped with the last commit of its engine.
+            # This event is written during recovery. The run really stopped earlier, so the mark
+            # gets the time of the last commit that the run's engine made.
             stopped = self._last_commit_times.get(entry.engine, self._time)
             self._marks.append(Mark(entry.id, stopped, "end", record.event.reason))
         elif entry:
@@ -164,6 +188,7 @@ class _Fold:
         self._touched, self._marks = {}, []
 
     def _change(self, entry: Entry) -> dict[str, object]:
+        """Updates `owners`, and returns the fields of the agent's row that have changed."""
         if entry.run and entry.engine:
             self.owners[entry.id] = entry.engine
         else:
@@ -176,6 +201,7 @@ class _Fold:
 
 
 def seconds(record: Record) -> float | None:
+    """Returns the record's time in Unix seconds, or None if the time is invalid."""
     with suppress(ValueError, OverflowError):
         return datetime.fromisoformat(record.time).timestamp()
     return None

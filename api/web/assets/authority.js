@@ -1,4 +1,4 @@
-// Where an agent came from, which rules bind it, and why it has or lacks each tool.
+// The Authority tab: an agent's ancestors, the rules that apply to it, and why it has or lacks each tool.
 
 import { el, facts } from "./dom.js";
 import { lastUpTo } from "./log.js";
@@ -31,7 +31,7 @@ function granted({ preset, model, mode, max_depth, definition, layers, capabilit
       Definition: defined,
       Preset: el("code", {}, preset),
     }),
-    el("h3", {}, "Rules, which must all agree"),
+    el("h3", {}, "Rules (each set below must allow a call)"),
     ...layers.map(layerCard),
     el("h3", {}, "Tools"),
     el("ul.tools", {}, capabilities.map(capabilityLine)),

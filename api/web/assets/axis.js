@@ -1,4 +1,5 @@
-// Time as a line on which long silences are folded up, so that a week of logs stays legible.
+// The timeline's time axis. It shortens each silence (a long period without events), so that a week of logs
+// stays legible. A "place" is a distance along the shortened axis, in seconds.
 
 import { lastUpTo } from "./log.js";
 
@@ -9,7 +10,9 @@ const TICK_SECONDS = [
 ];
 
 export class Axis {
-  /** Spans of time with no silence in them. `at` is where each begins, in seconds along the line. */
+  /**
+   * The periods between the silences. Each runs from the time `from` to `to`, and starts at the place `at`.
+   */
   stretches = [];
 
   constructor(times) {
@@ -36,7 +39,10 @@ export class Axis {
     return stretch ? stretch.at + Math.min(time, stretch.to) - stretch.from : 0;
   }
 
-  /** Round times and the ends of silences between two places, at least `apart` from each other. */
+  /**
+   * Yields the ticks between two places, at least `apart` from each other. Ticks fall on round times and at
+   * the ends of silences.
+   */
   *ticks(left, right, apart) {
     const step = TICK_SECONDS.find((seconds) => seconds >= apart) ?? apart;
     let free = left;

@@ -1,4 +1,4 @@
-// What an agent and those below it have spent, and which of them spent most.
+// The Cost tab: what an agent and its descendants have spent, and which of those agents spent most.
 
 import { el } from "./dom.js";
 import { count, mention, money, roughly } from "./words.js";

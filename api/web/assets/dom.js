@@ -1,6 +1,7 @@
-// The one way in which text enters the page: as text nodes, never as markup.
+// Helpers that build the page's elements. Text always enters the page as text nodes, never as markup.
 
-// Control characters but tab and newline, and the marks that reorder text.
+// This matches control characters other than tab and newline, and the marks that change the direction of
+// text.
 const NOT_TEXT = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
 export function printable(text) {
@@ -10,7 +11,10 @@ export function printable(text) {
 
 export const byId = (id) => document.getElementById(id);
 
-/** `selector` is a tag with classes, as in "span.tag". Children that are null or false are left out. */
+/**
+ * Creates an element. `selector` is a tag with classes, as in "span.tag". Children that are null or false are
+ * left out.
+ */
 export function el(selector, attributes, ...children) {
   const [tag, ...classes] = selector.split(".");
   const node = document.createElement(tag);
@@ -27,7 +31,7 @@ export function el(selector, attributes, ...children) {
   return node;
 }
 
-/** A list of terms and their values, without those that have none. */
+/** Creates a list of terms and their values. A term without a value is left out. */
 export function facts(pairs) {
   const known = Object.entries(pairs).filter(([, value]) => value != null);
   return el("dl.facts", {}, known.flatMap(([term, value]) => [el("dt", {}, term), el("dd", {}, value)]));
@@ -36,8 +40,8 @@ export function facts(pairs) {
 const drawn = new WeakMap();
 
 /**
- * Fills `parent` from pairs of a key and a function that makes a node. A node whose key was there
- * before stays as it is, with its focus, its selection and whatever the reader has unfolded.
+ * Updates the children of `parent`. `wanted` holds pairs of a key and a function that creates a node.
+ * A node whose key is already present is kept, with its focus, its selection and its expanded sections.
  */
 export function patch(parent, wanted) {
   const before = drawn.get(parent) ?? new Map();

@@ -1,4 +1,5 @@
-// The panel on the chosen agent: its heading, its tabs, and the fetching of its dossier.
+// The panel for the selected agent. It draws the heading and the tabs, and fetches the agent's details. In
+// these scripts, a `dossier` is the JSON of an `AgentDetails` from agent_details.py.
 
 import { authorityPage } from "./authority.js";
 import { costPage } from "./cost.js";
@@ -13,7 +14,7 @@ export class Inspector {
   #view;
   #tab = "transcript";
   #limit = LINES_AT_ONCE;
-  /** The last answer: `{agent, version}` with a `dossier` or an `error`. */
+  /** The latest response: `{agent, version}`, with a `dossier` or an `error`. */
   #held = {};
   #fetching = false;
   #showing = null;
@@ -67,11 +68,11 @@ export class Inspector {
     const { log, moment } = this.#view;
     const { dossier, error } = this.#held.agent === agent ? this.#held : {};
     const note = (text) => [text, () => el("p.note", {}, text)];
-    if (!row) return [note("At this point in the log, it has not been started.")];
+    if (!row) return [note("At this point in the log, this agent has not been started.")];
     if (!dossier && this.#tab !== "cost") return [note(error ?? "Reading…")];
     const { position } = log.commits[moment];
     const nodes = PAGES[this.#tab]({ log, agent, dossier, moment, position, limit: this.#limit });
-    return dossier?.damage ? [...nodes, note(`The rest of its record is not shown: ${dossier.damage}`)] : nodes;
+    return dossier?.damage ? [...nodes, note(`This agent's later events cannot be shown: ${dossier.damage}`)] : nodes;
   }
 
   #heading(agent, row) {
@@ -96,7 +97,10 @@ export class Inspector {
     );
   }
 
-  /** One request at a time, so that holding an arrow key down asks only for where it ends. */
+  /**
+   * Fetches the agent's details if they are out of date. Only one request runs at a time, so holding down an
+   * arrow key does not send a request for every agent that it passes.
+   */
   async #fetch(agent) {
     const { version } = agent.latest;
     if (this.#fetching || (this.#held.agent === agent && this.#held.version === version)) return;

@@ -1,9 +1,11 @@
-// The commits that the page has received, indexed so that any moment can be looked up.
-// A moment is the index of a commit.
+// Holds the commits that the page has received, indexed so that any moment can be looked up. A "moment" is
+// the index of a commit.
 
 const AT_WORK = new Set(["queued", "running", "waiting", "awaiting-approval"]);
 
-/** The index of the last item whose key is at most `limit`, or -1. The keys must rise. */
+/**
+ * Returns the index of the last item whose key is at most `limit`, or -1. The items must be sorted by key.
+ */
 export function lastUpTo(items, limit, key = (item) => item) {
   let [low, high] = [0, items.length];
   while (low < high) {
@@ -16,6 +18,7 @@ export function lastUpTo(items, limit, key = (item) => item) {
 
 export const atWork = (row) => AT_WORK.has(row?.activity);
 
+/** One agent's history. `rows[i]` is the agent's state from the moment `moments[i]` on. */
 class Agent {
   moments = [];
   rows = [];
@@ -49,7 +52,7 @@ export class Log {
   agents = new Map();
   /** The agents in pre-order. */
   order = [];
-  /** Every time at which something happened, in no order. */
+  /** Every time at which something happened, unsorted. */
   times = [];
   /** The moments at which a run was found to have crashed. */
   crashes = [];
@@ -64,7 +67,7 @@ export class Log {
     return this.commits.length - 1;
   }
 
-  /** Whether the instalment changed anything. */
+  /** Adds a batch of commits (a `TimelinePage` from timeline.py), and returns whether anything changed. */
   take({ store, commits, stranded }) {
     const same = stranded.length === this.#stranded.size && stranded.every((id) => this.#stranded.has(id));
     const known = this.order.length;
@@ -75,7 +78,10 @@ export class Log {
     return commits.length > 0 || !same;
   }
 
-  /** The agent's row at a moment, if it existed. Only the present knows whose engine is gone. */
+  /**
+   * Returns the agent's row at a moment, if the agent existed then. An agent is shown as stranded only at the
+   * end of the log, because the server knows only which engines are alive now.
+   */
   row(agent, moment) {
     const row = agent.rows[lastUpTo(agent.moments, moment)];
     return moment === this.end && this.#stranded.has(agent.id) ? { ...row, activity: "stranded" } : row;
@@ -99,7 +105,7 @@ export class Log {
 
   #commit({ position, time, agents, marks }) {
     const moment = this.commits.length;
-    // A parent that is born in the same commit as its child must be there first.
+    // If one commit creates both a parent and its child, the parent must be added first.
     const changes = Object.entries(agents).sort(([, a], [, b]) => (a.depth ?? 0) - (b.depth ?? 0));
     for (const [id, change] of changes) {
       const agent = this.agents.get(id) ?? this.#add(id, change.parent_id);

@@ -1,4 +1,5 @@
-// One frame of the timeline, for the rows in view. What lies after the chosen moment is faint.
+// Draws one frame of the timeline, for the rows in view. Everything after the selected moment is drawn
+// faintly.
 
 import { blank, colour } from "./palette.js";
 import { clock, dayAndMinute, duration, nameOf, stateOf } from "./words.js";
@@ -28,10 +29,15 @@ function polygon(pen, ...corners) {
 }
 
 export class Painting {
-  /** What was drawn where, for the pointer: `{left, right, y, moment, words}`, the topmost last. */
+  /**
+   * The areas that respond to the pointer, as `{left, right, y, moment, words}`. The topmost area is last.
+   */
   spots = [];
 
-  /** `lanes` maps each agent in view to the height of its row's middle. `x` gives a place's pixel. */
+  /**
+   * `lanes` maps each agent in view to the y coordinate of the middle of its row. `x` converts a place on the
+   * axis to an x coordinate.
+   */
   constructor(canvas, view, axis, lanes, x) {
     Object.assign(this, { axis, lanes, x, log: view.log, moment: view.moment, chosen: view.chosen });
     this.pen = blank(canvas);
@@ -102,7 +108,7 @@ export class Painting {
     }
   }
 
-  /** The marks in view, with one of each kind to a few pixels. */
+  /** Returns the marks in view. Of the marks of one kind within a few pixels, only the first is kept. */
   #distinct(marks) {
     const found = new Map();
     for (const mark of marks) {
@@ -124,7 +130,7 @@ export class Painting {
   #run(agent, y, index) {
     const { start, end } = agent.runs[index];
     const next = agent.runs[index + 1];
-    // No end will come for these, so they stop at the last thing that is known of them.
+    // Such a run will never get an end mark, so its bar stops at the last time that is known for it.
     const cutOff = next || agent.latest.imported || agent.latest.damaged;
     const until = end?.time ?? (cutOff ? (next?.start ?? agent.marks.at(-1) ?? start).time : Infinity);
     const left = this.#at(start.time);
@@ -139,7 +145,7 @@ export class Painting {
       this.#bar("muted", FAINT, left, right, y);
       this.#bar(state, 1, left, Math.max(left + 3, Math.min(right, this.now)), y);
     }
-    const words = end ? `Run ${end.detail} after ${duration(Math.max(0, until - start.time))}` : "Run with no end yet";
+    const words = end ? `Run ${end.detail} after ${duration(Math.max(0, until - start.time))}` : "This run has not ended";
     this.spots.push({ left, right, y, words });
     if (abandoned && next) this.#outage(end, right, this.#at(next.start.time), y);
   }

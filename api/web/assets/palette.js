@@ -1,4 +1,4 @@
-// The style sheet's colours and the screen's sharpness, for a canvas.
+// Helpers for drawing on a canvas with the style sheet's colours, at the screen's pixel density.
 
 import { el } from "./dom.js";
 
@@ -15,7 +15,7 @@ export function colour(tone) {
   return colours.get(tone);
 }
 
-/** A cleared context that draws in CSS pixels. */
+/** Clears the canvas, and returns a context that draws in CSS pixels. */
 export function blank(canvas) {
   canvas.width = canvas.clientWidth * devicePixelRatio;
   canvas.height = canvas.clientHeight * devicePixelRatio;

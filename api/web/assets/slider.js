@@ -1,4 +1,4 @@
-// The slider through the log's commits, over a graph of how many agents were at work.
+// The slider that selects a commit. The graph behind it shows how many agents were working at each commit.
 
 import { byId } from "./dom.js";
 import { blank, colour } from "./palette.js";

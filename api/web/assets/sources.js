@@ -1,4 +1,4 @@
-// Where the data comes from: the server that sent the page, or the page itself.
+// The two sources of the page's data: the server that sent the page, or data embedded in an exported page.
 
 const POLL_MILLISECONDS = 500;
 
@@ -6,7 +6,10 @@ export class Server {
   live = true;
   #token = new URLSearchParams(location.search).get("token");
 
-  /** Hands over every instalment of the log, for good. `report` gets a reason, or null once all is well. */
+  /**
+   * Polls the server forever, and passes each batch of commits to `take`. `report` receives the error message
+   * after a failed request, and null after a successful request.
+   */
   async follow(take, report) {
     let [edition, start] = ["", 0];
     for (;;) {
@@ -26,14 +29,14 @@ export class Server {
 
   async #get(path, query) {
     const response = await fetch(`${path}?${new URLSearchParams({ ...query, token: this.#token })}`).catch(() => {
-      throw new Error("`retinue ui` does not answer. This is the log as it last was.");
+      throw new Error("`retinue ui` does not answer. The page shows the last data that it received.");
     });
     if (!response.ok) throw new Error(await response.text());
     return response.json();
   }
 }
 
-/** Gzipped lines in base64, each a name, a space and JSON. */
+/** The data in an exported page: gzipped lines, encoded in base64. Each line is a name, a space and JSON. */
 export class Packed {
   live = false;
   #base64;
@@ -56,7 +59,7 @@ export class Packed {
   }
 
   async dossier(id) {
-    if (!this.#dossiers.has(id)) throw new Error("The export holds nothing more on this agent.");
+    if (!this.#dossiers.has(id)) throw new Error("This exported file has no details for this agent.");
     return JSON.parse(this.#dossiers.get(id));
   }
 }

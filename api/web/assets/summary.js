@@ -1,4 +1,4 @@
-// The totals at the top of the page, as of the chosen moment.
+// Draws the totals at the top of the page, as of the selected moment.
 
 import { byId, el, patch, printable } from "./dom.js";
 import { atWork, lastUpTo } from "./log.js";

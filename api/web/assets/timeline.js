@@ -1,4 +1,4 @@
-// The timeline beside the tree: which part of it is in view, and what the pointer does there.
+// The timeline beside the tree. This module handles zooming, panning and the pointer, and painting.js draws.
 
 import { Axis } from "./axis.js";
 import { byId, clamp, printable } from "./dom.js";
@@ -11,7 +11,7 @@ const MARGIN = 18;
 export class Timeline {
   #view;
   #axis = new Axis([]);
-  /** The places at the two edges, or null for the whole log, however it grows. */
+  /** The places on the axis at the left and right edges, or null to show the whole log as it grows. */
   #window = null;
   #spots = [];
   #dragged = 0;
@@ -23,7 +23,7 @@ export class Timeline {
     byId("zoom-in").addEventListener("click", () => this.zoom(2));
     byId("zoom-out").addEventListener("click", () => this.zoom(0.5));
     byId("fit").addEventListener("click", () => this.fit(this.#window ? null : view.chosen));
-    // The canvas lets the pointer through to the rows, so that they scroll and can be chosen.
+    // Pointer events pass through the canvas to the rows, so that the rows can be scrolled and selected.
     const rows = byId("tree");
     rows.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
     rows.addEventListener("pointerdown", () => (this.#dragged = 0));
@@ -50,7 +50,10 @@ export class Timeline {
     this.#spots = new Painting(this.#canvas, this.#view, this.#axis, below, x).paint(left, right).spots;
   }
 
-  /** `anchor` is the share of the width that stays where it is: by default, the chosen moment's. */
+  /**
+   * Zooms by `factor` around `anchor`, which is a fraction of the width. The default anchor is the selected
+   * moment, or the middle if that moment is out of view.
+   */
   zoom(factor, anchor) {
     const [left, right] = this.#edges;
     const now = this.#axis.place(this.#view.log.commits[this.#view.moment]?.time);
@@ -64,7 +67,7 @@ export class Timeline {
     this.#show(left + (right - left) * share, right - left);
   }
 
-  /** To the runs of an agent and of those below it, or with no agent to everything. */
+  /** Fits the view to the runs of an agent and its descendants. Without an agent, shows the whole log. */
   fit(agent) {
     let [left, right] = [Infinity, 0];
     for (const each of agent?.subtree() ?? []) {

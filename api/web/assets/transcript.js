@@ -1,4 +1,4 @@
-// What an agent was told, said and did, up to a position.
+// The Transcript tab: an agent's messages, answers and tool calls, up to a position in the log.
 
 import { el, facts } from "./dom.js";
 import { lastUpTo } from "./log.js";
@@ -20,7 +20,7 @@ const TONES = {
   open: "running",
 };
 
-/** Keyed nodes for the last `limit` lines. */
+/** Returns the last `limit` lines up to `position`, as the pairs that `patch` takes. */
 export function transcriptPage({ log, dossier, position, limit }) {
   const end = lastUpTo(dossier.lines, position, (line) => line.position) + 1;
   const start = Math.max(0, end - limit);
@@ -30,7 +30,7 @@ export function transcriptPage({ log, dossier, position, limit }) {
   });
   const earlier = () => el("button.earlier", {}, `Show earlier lines (${count(start)})`);
   if (start) lines.unshift([`earlier ${start}`, earlier]);
-  return end ? lines : [["empty", () => el("p.note", {}, "Nothing has been said.")]];
+  return end ? lines : [["empty", () => el("p.note", {}, "The transcript is empty at this point.")]];
 }
 
 function prose(text, selector = "div.prose") {
@@ -39,7 +39,8 @@ function prose(text, selector = "div.prose") {
   return el("div.long", {}, el(selector, {}, text), el("details", {}, more));
 }
 
-// Each gives the `stage` that a line has reached at a position, and a way to `make` its node.
+// There is one function for each type of line. It returns `make`, which creates the line's node, and `stage`,
+// which describes the line's state at the position. The node is created again when `stage` changes.
 const BODIES = {
   heard({ kind, sender, text, attachments, about, read, dropped }, position, log) {
     const reached = (at) => at !== null && at <= position;

@@ -1,4 +1,4 @@
-// The agents as an outline. Only the rows in view exist in the document.
+// The tree of agents, as a collapsible list. Only the rows in view exist in the document.
 
 import { byId, clamp, el, patch } from "./dom.js";
 import { nameOf, stateOf } from "./words.js";
@@ -6,7 +6,7 @@ import { nameOf, stateOf } from "./words.js";
 export const ROW_HEIGHT = 30;
 
 export class Tree {
-  /** Each agent in view, with the distance from the top of the view to the middle of its row. */
+  /** Maps each agent in view to the distance from the top of the view to the middle of its row. */
   lanes = new Map();
   #view;
   #listed = [];

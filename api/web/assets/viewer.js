@@ -1,4 +1,5 @@
-// The page's state, which is a log, a moment in it and a chosen agent, and the keys that change it.
+// The page's entry point. It holds the state (the log, the selected moment and the selected agent), redraws
+// the parts of the page, and handles the keyboard shortcuts.
 
 import { byId, clamp } from "./dom.js";
 import { Inspector } from "./inspector.js";
@@ -16,7 +17,7 @@ class View {
   log = new Log();
   chosen = null;
   trouble = null;
-  /** The moment, or null to stay at the end of the log as it grows. */
+  /** The selected moment, or null to stay at the end of the log as it grows. */
   #pinned = null;
   #grown = false;
   #frame = null;
@@ -59,7 +60,7 @@ class View {
     this.redraw();
   }
 
-  /** A move by the reader, which ends playback. */
+  /** Goes to a moment that the user chose, and stops playback. */
   seek(moment) {
     this.#slider.pause();
     this.move(moment);
@@ -95,7 +96,7 @@ class View {
   }
 
   #press(event) {
-    // Some layouts need Alt, or Ctrl with Alt, to type a bracket.
+    // Some keyboard layouts need Alt, or Ctrl with Alt, to type a bracket.
     if (event.target === byId("filter") || event.metaKey || (event.ctrlKey && !event.altKey)) return;
     const own = this.chosen?.moments ?? [];
     const action = {

@@ -1,4 +1,4 @@
-// Figures, times and states as people read them.
+// Formats numbers, times, states and agents' names for display.
 
 import { el } from "./dom.js";
 
@@ -23,13 +23,15 @@ export function duration(seconds) {
   return seconds < 172800 ? `${(seconds / 3600).toFixed(1)} h` : `${Math.round(seconds / 86400)} days`;
 }
 
-/** Of a total from `spending`. One that leaves out unpriced agents is a lower bound. */
+/**
+ * Formats the cost in a total from `Log.spending`. If some agents have no price, the cost is a lower bound.
+ */
 export function money({ cost, unpriced }) {
   if (unpriced && !cost) return "unpriced";
   return `${unpriced ? "≥ " : ""}$${cost.toFixed(cost && cost < 0.1 ? 4 : 2)}`;
 }
 
-/** What an agent is doing, or else how it last ended. */
+/** Returns what an agent is doing, or else how its last run ended. */
 export function stateOf(row) {
   if (!row) return "not yet";
   if (row.damaged) return "unreadable";
@@ -38,7 +40,10 @@ export function stateOf(row) {
 
 export const nameOf = (agent) => agent.latest.label || agent.id.slice(0, 8);
 
-/** A button that opens the agent, or plain text for a sender such as the operator. */
+/**
+ * Creates a button that selects the agent. A sender that is not an agent, such as the operator, is plain
+ * text.
+ */
 export function mention(log, id) {
   const agent = log.agents.get(id);
   return agent ? el("button.link", { "data-agent": id }, nameOf(agent)) : el("b", {}, id);
