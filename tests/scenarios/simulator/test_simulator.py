@@ -42,7 +42,7 @@ def trial(name, seed, plan):
 def test_one_seed_gives_one_log_in_any_process():
     script = """if True:
         import hashlib, sys
-        from retinue import simulation
+        from retinue.testing import simulation
         from retinue.scenarios.simulator import virtual
         for source in sys.argv[1:]:
             with simulation._staged(source) as stage:
@@ -165,7 +165,7 @@ def acknowledge_at_once(real, self, sender, recipient, prompt):
 
 def start_effects_again(real, self, agent_id, duty):
     if agent_id in self.owned_runs:
-        self.owned_runs[agent_id].flights = {}
+        self.owned_runs[agent_id].effects = {}
     real(self, agent_id, duty)
 
 
