@@ -6,8 +6,9 @@ import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from ..adapters.config.managed_policy import ManagedPolicy
 from ..adapters.config.merge_policies import over
@@ -23,6 +24,7 @@ from ..adapters.threads import in_thread
 from ..domain.decisions.root_settings import RootSettings
 from ..domain.errors import InvalidInput, NotFound, validating
 from ..domain.presets.preset import Limits
+from ..domain.values.authority import Policy
 from ..engine.effects.base import EffectServices
 from ..engine.inputs.catalog import Catalog
 from ..engine.inputs.redaction import Redactor
@@ -31,6 +33,7 @@ from ..engine.ports import Host, Launcher, Ports, Tool
 from ..engine.runtime import PROGRAM, EngineRole, Runtime
 from ..handles.arguments import BUILT_IN_TOOLS, MEMORY_TOOLS, Inputs, as_tools
 from ..handles.engine import Engine
+from ..handles.operator import Operator
 from .options import App, Options, with_app
 from .project_files import ProjectFiles, read_project_files
 
@@ -71,8 +74,44 @@ async def real_ports(
         await in_thread(store_thread.shutdown)
 
 
+@dataclass(frozen=True, slots=True)
+class Assembly:
+    """A wired engine: the handle for programs, and the parts behind that handle."""
+
+    engine: Engine
+    runtime: Runtime
+    inputs: Inputs
+    # The policy that the configuration files gave, if any.
+    configured_policy: Policy | None
+
+
 @asynccontextmanager
 async def boot(
+    ports: AbstractAsyncContextManager[Ports], options: Options, **wiring: Any
+) -> AsyncIterator[Engine]:
+    """Does as `assemble`, and gives only the handle for programs."""
+    async with assemble(ports, options, **wiring) as assembly:
+        yield assembly.engine
+
+
+@asynccontextmanager
+async def open_operator(
+    ports: AbstractAsyncContextManager[Ports],
+    options: Options,
+    *,
+    project: ProjectFiles | None = None,
+    runs_agents: bool = True,
+    started: bool = True,
+) -> AsyncIterator[Operator]:
+    """Does as `assemble`, and gives the handle for the command line."""
+    async with assemble(
+        ports, options, project=project, runs_agents=runs_agents, started=started
+    ) as assembly:
+        yield Operator(assembly.engine, assembly.runtime, assembly.inputs)
+
+
+@asynccontextmanager
+async def assemble(
     ports: AbstractAsyncContextManager[Ports],
     options: Options,
     *,
@@ -83,10 +122,11 @@ async def boot(
     catalog_type: Callable[..., Catalog] = Catalog,
     runtime_type: Callable[..., Runtime] = Runtime,
     launcher_type: Callable[[Callable[[EngineRole], Runtime]], Launcher] | None = None,
-) -> AsyncIterator[Engine]:
-    """Checks every option before it touches the store, so that bad input creates nothing.
+) -> AsyncIterator[Assembly]:
+    """Builds an engine from its ports and options, and runs it for the length of the block.
 
-    An engine that is not `started` takes no lease and writes nothing. It can only find orphans.
+    Every option is checked before the store is touched, so that bad input creates nothing. An
+    engine that is not `started` takes no lease and writes nothing. It can only find orphans.
     """
     _check(options := with_app(options))
     sanitizer = sanitizer_for(options)
@@ -147,7 +187,8 @@ async def boot(
         catalog.providers |= {spec.name: provider for spec, provider in own}
         runtime = new_runtime(role, continuous=options.get("recover") == "continuous")
         async with runtime.running() if started else runtime.unstarted():
-            yield Engine(runtime, inputs, defaults, configured)
+            engine = Engine(runtime, inputs, defaults, configured)
+            yield Assembly(engine, runtime, inputs, configured)
 
 
 async def _portable(options: Options, inputs: Inputs) -> AppProvided:

@@ -13,7 +13,7 @@ from ..engine.inputs.redaction import Redactor
 from ..engine.runtime import EngineRole
 from ..json_lines import json_line
 from .options import load_app
-from .wiring import boot, real_ports
+from .wiring import assemble, real_ports
 
 log = logging.getLogger("retinue.worker")
 
@@ -42,15 +42,15 @@ async def work(orders: WorkerSettings) -> None:
     if orders.config:
         options["config"] = orders.config
     ports = real_ports(orders.store, "create", lease=orders.lease)
-    async with boot(
+    async with assemble(
         ports, options, role=EngineRole("worker", concurrency=orders.concurrency)
-    ) as engine:
-        facts = {"engine": engine._runtime.id, "host": socket.gethostname()}
+    ) as assembly:
+        facts = {"engine": assembly.runtime.id, "host": socket.gethostname()}
         log.info("worker.started", extra={"facts": facts | {"concurrency": orders.concurrency}})
-        if orders.config and engine._configured:
+        if orders.config and assembly.configured_policy:
             logging.getLogger("retinue").warning("%s", POLICY_IGNORED)
         try:
-            await engine._runtime.serve()
+            await assembly.runtime.serve()
         finally:
             log.info("worker.draining")
 

@@ -1,10 +1,12 @@
 """The commands that list approvals and answer them."""
 
-from typing import Annotated, Any
+from collections.abc import Awaitable, Callable
+from typing import Annotated
 
 import typer
 
-from ..bootstrap.wiring import boot
+from ..bootstrap.wiring import open_operator
+from ..handles.engine import Engine
 from .engines import ports
 from .readers import reading
 from .shared import AsJson, StoreOption, note, print_json, until_signalled
@@ -40,7 +42,9 @@ def approve(
     as_json: AsJson = False,
 ) -> None:
     """Approve one waiting call or plan."""
-    _answer(store, approval, by or user_name(), reason, as_json, approved=True, always=always)
+    by = by or user_name()
+    _answer(store, lambda engine: engine.approve(approval, by=by, reason=reason, always=always))
+    _print_answer(approval, by, as_json, approved=True)
 
 
 def deny(
@@ -51,18 +55,21 @@ def deny(
     as_json: AsJson = False,
 ) -> None:
     """Refuse one waiting call or plan."""
-    _answer(store, approval, by or user_name(), reason, as_json, approved=False)
+    by = by or user_name()
+    _answer(store, lambda engine: engine.deny(approval, by=by, reason=reason))
+    _print_answer(approval, by, as_json, approved=False)
 
 
-def _answer(
-    store: str | None, approval: str, by: str, reason: str | None, as_json: bool, **answer: Any
-) -> None:
+def _answer(store: str | None, give_answer: Callable[[Engine], Awaitable[None]]) -> None:
     async def work() -> None:
-        async with boot(ports(store, "write"), {}, runs_agents=False) as engine:
-            await engine._answer(approval, by, reason, **answer)
+        async with open_operator(ports(store, "write"), {}, runs_agents=False) as operator:
+            await give_answer(operator.engine)
 
     until_signalled(work())
+
+
+def _print_answer(approval: str, by: str, as_json: bool, *, approved: bool) -> None:
     if as_json:
-        print_json({"id": approval, "approved": answer["approved"], "by": by})
+        print_json({"id": approval, "approved": approved, "by": by})
     else:
-        print(f"{'Approved' if answer['approved'] else 'Denied'} {approval}.")
+        print(f"{'Approved' if approved else 'Denied'} {approval}.")

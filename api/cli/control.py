@@ -1,15 +1,15 @@
 """The commands that act on agents which exist: recover, send, interrupt, stop and set-model."""
 
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from ..bootstrap.options import load_app
-from ..bootstrap.wiring import boot, sanitizer_for
-from ..domain.events import OPERATOR
+from ..bootstrap.wiring import open_operator, sanitizer_for
 from ..domain.values.results import Result
-from ..engine.commands import Commands
+from ..handles.arguments import Inputs
+from ..handles.operator import Operator
 from ..projections.directory.entries import AgentRow
 from .display import printable
 from .engines import AppOption, live_tree, ports, read_message
@@ -28,6 +28,8 @@ from .shared import (
 )
 from .terminal import attended
 
+T = TypeVar("T")
+
 
 def recover(
     dry_run: Annotated[
@@ -42,8 +44,10 @@ def recover(
 
     async def work() -> dict[str, Any]:
         opened = ports(store, "read" if dry_run else "write")
-        async with boot(opened, attended(load_app(app), config), started=not dry_run) as engine:
-            orphans = await engine._runtime.find_orphans()
+        async with open_operator(
+            opened, attended(load_app(app), config), started=not dry_run
+        ) as operator:
+            orphans = await operator.find_orphans()
             found = {
                 "results": (),
                 "recovered": [orphan for orphan in orphans if not orphan.reason],
@@ -51,9 +55,9 @@ def recover(
             }
             if dry_run or not orphans:
                 return found
-            async with live_tree(engine._runtime, list(dict.fromkeys(o.root_id for o in orphans))):
-                recovery = await engine.recover()
-            for approval in await engine.approvals():
+            async with live_tree(operator, list(dict.fromkeys(o.root_id for o in orphans))):
+                recovery = await operator.engine.recover()
+            for approval in await operator.engine.approvals():
                 note(f"Waiting for `retinue approve {approval.id}`, then `retinue recover`.")
             return found | {"results": recovery.results, "skipped": recovery.skipped}
 
@@ -88,21 +92,23 @@ def send(
 ) -> None:
     """Message a root or a continuable child, and see it through."""
     options = attended(load_app(app), config)
-    message = read_message(text, sanitizer_for(options).limits)
+    inputs = Inputs(sanitizer_for(options))
+    message = read_message(text, inputs.sanitizer.limits)
     found = _find(store, agent)
+    inputs.prompt(message)  # A bad message is refused before anything else is reported.
 
     async def work() -> Result[Any] | str:
-        async with boot(ports(store, "write"), options, runs_agents=not no_wait) as engine:
-            runtime, prompt = engine._runtime, engine._inputs.prompt(message)
+        async with open_operator(
+            ports(store, "write"), options, runs_agents=not no_wait
+        ) as operator:
             if no_wait:
-                return await runtime.commands.send(OPERATOR, found.id, prompt)
-            if lack := await runtime.waits.check_runnable(found.id):
+                return await operator.send(found, message)
+            if lack := await operator.check_runnable(found):
                 note(f"Waiting for another engine: {lack}.")
-            message_id = await runtime.commands.send(OPERATOR, found.id, prompt)
-            async with live_tree(runtime, [found.root_id]):
-                await runtime.recoverer.recover([found.root_id])
-                result, _ = await runtime.waits.result(found.root_id, message_id, patient=False)
-                await runtime.waits.until_idle(found.root_id)
+            message_id = await operator.send(found, message)
+            async with live_tree(operator, [found.root_id]):
+                result = await operator.answer_to(found.root_id, message_id)
+                await operator.until_idle(found.root_id)
             return result
 
     outcome = until_signalled(work())
@@ -116,7 +122,7 @@ def send(
 
 def interrupt(agent: AgentName, store: StoreOption = None, as_json: AsJson = False) -> None:
     """End an agent's current turn. Its background children go on."""
-    found, interrupted = until_signalled(_steer(store, agent, Commands.interrupt))
+    found, interrupted = _act_on(store, agent, Operator.interrupt)
     if as_json:
         print_json({"agent_id": found.id, "interrupted": interrupted})
     else:
@@ -127,7 +133,7 @@ def interrupt(agent: AgentName, store: StoreOption = None, as_json: AsJson = Fal
 
 def stop(agent: AgentName, store: StoreOption = None, as_json: AsJson = False) -> None:
     """Stop an agent and all below it. Returns once they have ended."""
-    found, stopped = until_signalled(_steer(store, agent, Commands.stop))
+    found, stopped = _act_on(store, agent, Operator.stop)
     if as_json:
         print_json({"agent_id": found.id, "stopped": stopped})
     else:
@@ -141,28 +147,24 @@ def set_model(
     as_json: AsJson = False,
 ) -> None:
     """Give a root or a continuable child another model, from its next turn."""
-    found = _find(store, agent)
-
-    async def work() -> None:
-        async with boot(ports(store, "write"), {}, runs_agents=False) as engine:
-            connected = await engine._inputs.model(model)
-            await engine._runtime.commands.set_model(
-                found.root_id, found.id, connected, by_name=True
-            )
-
-    until_signalled(work())
+    found, _ = _act_on(store, agent, lambda operator, found: operator.set_model(found, model))
     if as_json:
         print_json({"agent_id": found.id, "model": model})
     else:
         print(printable(f"{found.id} runs on {model} from its next turn."))
 
 
-async def _steer(
-    store: str | None, agent: str, command: Callable[[Commands, str, str, str], Awaitable[int]]
-) -> tuple[AgentRow, int]:
-    found = _find(store, agent)
-    async with boot(ports(store, "write"), {}, runs_agents=False) as engine:
-        return found, await command(engine._runtime.commands, found.root_id, OPERATOR, found.id)
+def _act_on(
+    store: str | None, name: str, command: Callable[[Operator, AgentRow], Awaitable[T]]
+) -> tuple[AgentRow, T]:
+    """Runs a command on the named agent, in an engine that takes over no work of its own."""
+    found = _find(store, name)
+
+    async def work() -> T:
+        async with open_operator(ports(store, "write"), {}, runs_agents=False) as operator:
+            return await command(operator, found)
+
+    return found, until_signalled(work())
 
 
 def _find(store: str | None, name: str) -> AgentRow:

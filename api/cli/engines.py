@@ -13,11 +13,8 @@ from rich.live import Live
 from ..adapters.store.database import Access
 from ..bootstrap.wiring import real_ports
 from ..domain.presets.preset import Limits
-from ..engine.commit.store_view import StoreView
 from ..engine.ports import Ports
-from ..engine.runtime import Runtime
-from ..projections.directory.entries import AgentRow
-from ..projections.tables import Selection
+from ..handles.operator import Operator
 from . import display
 from .shared import locate, make_default_folder
 
@@ -46,32 +43,18 @@ def read_message(argument: str, limits: Limits) -> str:
 
 
 @asynccontextmanager
-async def live_tree(runtime: Runtime, roots: Sequence[str]) -> AsyncIterator[None]:
+async def live_tree(operator: Operator, roots: Sequence[str]) -> AsyncIterator[None]:
     """On a terminal, keeps the trees drawn on stderr for as long as the block runs."""
     console = Console(stderr=True, highlight=False)
     if not console.is_terminal:
         yield
         return
 
-    def rows(view: StoreView) -> list[AgentRow]:
-        """As many as fit: all of a small tree, and of a large one those that are at work."""
-        directory, alive = view.directory, view.alive()
-        room, found = max(console.height - 3, 2), []
-        for root in map(directory.get, roots[:room]):
-            crowded = root.descendants >= room
-            found += [
-                root,
-                *directory.page(
-                    Selection(within=root.path, after=root.path, live=crowded, limit=room)
-                ),
-            ]
-        return [entry.shown(alive) for entry in found[:room]]
-
     with Live(console=console, auto_refresh=False, redirect_stdout=False) as live:
         _drawn.append(live)
 
         async def draw() -> None:
-            tree = display.tree(await runtime.query(rows))
+            tree = display.tree(await operator.tree_rows(roots, max(console.height - 3, 2)))
             if live.is_started:
                 live.update(tree, refresh=True)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..bootstrap.wiring import boot
+from ..bootstrap.wiring import open_operator
 from ..domain.errors import InvalidInput, NotFound
 from ..domain.events import TreeErased
 from ..projections.views.erasures import Erasure
@@ -44,11 +44,11 @@ def erase(
         _confirm(f"Erase {found.label!r} ({found.id}) and all below it? This cannot be undone.")
 
     async def work() -> Erasure:
-        async with boot(ports(store, "write"), {}, runs_agents=False) as engine:
+        async with open_operator(ports(store, "write"), {}, runs_agents=False) as operator:
             if found is None:
-                await engine._runtime.commands.scrub()
+                await operator.finish_erasures()
                 raise absent
-            return await engine.erase(found.id, by=by or user_name(), reason=reason)
+            return await operator.engine.erase(found.id, by=by or user_name(), reason=reason)
 
     erasure = until_signalled(work())
     if as_json:

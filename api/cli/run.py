@@ -12,8 +12,7 @@ from ..adapters.config.merge_policies import over
 from ..adapters.models.connect import connect
 from ..adapters.placement import panes
 from ..bootstrap.options import Options, load_app
-from ..bootstrap.wiring import boot, project_files_for, sanitizer_for
-from ..domain.decisions import budgets
+from ..bootstrap.wiring import open_operator, project_files_for, sanitizer_for
 from ..domain.errors import (
     InvalidInput,
     MissingDependency,
@@ -28,12 +27,10 @@ from ..domain.values.authority import Policy
 from ..domain.values.resources import Placement
 from ..domain.values.results import Result
 from ..domain.values.usage import Budget
-from ..engine.commit.store_view import StoreView
 from ..handles.arguments import BUILT_IN_TOOLS, Inputs, tool_names
+from ..handles.operator import Operator
 from ..handles.reader import read
 from ..handles.root import Root
-from ..projections.directory.listing import root_named
-from ..projections.views.approvals import unattended
 from .engines import AppOption, live_tree, ports, read_message
 from .policies import Allow, ConfigFile, Deny, ModeOption, TrustProject, policy_from
 from .shared import (
@@ -130,8 +127,8 @@ def run(
     )
     start = _Start(store, options, root or _new_name("run", key), max_depth, agent_type)
     text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost))
-    work = start.see_through(
-        lambda lead: lead.run(text, key=key),
+    work = start.run_until_idle(
+        lambda _, lead: lead.run(text, key=key),
         agent_type=agent_type,
         team=team,
         coordinator=coordinator,
@@ -183,7 +180,7 @@ def spawn(
     start = _Start(store, options, root or _new_name("spawn", key), max_depth, agent_type)
     text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost), label, provider)
 
-    async def work(lead: Root) -> Result[Any]:
+    async def work(operator: Operator, lead: Root) -> Result[Any]:
         child = await (lead.spawn if provider in OWN_PROVIDERS else lead.start_job)(
             text,
             label=label,
@@ -192,10 +189,9 @@ def spawn(
             agent_type=agent_type,
             isolation=isolation,
         )
-        result, _ = await lead._runtime.waits.wait(lead.id, child.id, patient=False)
-        return result
+        return await operator.result_of(lead.id, child.id)
 
-    report(until_signalled(start.see_through(work, team=team, coordinator=coordinator)), as_json)
+    report(until_signalled(start.run_until_idle(work, team=team, coordinator=coordinator)), as_json)
 
 
 def mcp(
@@ -229,7 +225,7 @@ def mcp(
     )
     start = _Start(store, options, root, max_depth, None)
     start.check_root(_budget(max_agents, token_budget, max_cost), needs_model=not start.outside)
-    until_signalled(serve(start.opened()))
+    until_signalled(serve(start.opened_root()))
 
 
 def _options(
@@ -311,49 +307,41 @@ class _Start:
         self._budget = budget
 
     @asynccontextmanager
-    async def opened(self, **settings: Any) -> AsyncIterator[Root]:
-        async with boot(
-            ports(self._store, "create"), self._options, project=self._project
-        ) as engine:
-            query = engine._runtime.query
-            denied, start = await query(lambda view: (self._denials(view), view.store.head()))
-            budget = await query(self._amended_budget)
-            lead = await engine.root(
-                self._name, max_depth=self._max_depth, budget=budget, **settings
-            )
-            if lifted := denied - await query(self._denials):
-                note(f"warning: this root no longer denies {', '.join(sorted(lifted))}")
-            await self._say_where(lead)
+    async def opened_root(self) -> AsyncIterator[Root]:
+        async with self._opened() as (_, lead):
             yield lead
-            if unasked := await query(lambda view: unattended(view.store, lead.id, start)):
-                note(f"Calls denied for want of an approver: {unasked}. {_HOW_TO_ALLOW}")
 
-    async def see_through(
-        self, work: Callable[[Root], Awaitable[Result[Any]]], **settings: Any
+    async def run_until_idle(
+        self, work: Callable[[Operator, Root], Awaitable[Result[Any]]], **settings: Any
     ) -> Result[Any]:
-        async with self.opened(**settings) as lead, live_tree(lead._runtime, [lead.id]):
-            result = await work(lead)
-            await lead._runtime.waits.until_idle(lead.id)
+        """Opens the root with these settings, does the work, and waits for the rest of the tree."""
+        async with self._opened(**settings) as (operator, lead), live_tree(operator, [lead.id]):
+            result = await work(operator, lead)
+            await operator.until_idle(lead.id)
             return result
 
-    async def _say_where(self, lead: Root) -> None:
+    @asynccontextmanager
+    async def _opened(self, **settings: Any) -> AsyncIterator[tuple[Operator, Root]]:
+        opened, name = ports(self._store, "create"), self._name
+        async with open_operator(opened, self._options, project=self._project) as operator:
+            denied, start = await operator.deny_rules(name), await operator.last_position()
+            budget = self._budget and await operator.amended_budget(name, self._budget)
+            lead = await operator.engine.root(
+                name, max_depth=self._max_depth, budget=budget, **settings
+            )
+            if lifted := denied - await operator.deny_rules(name):
+                note(f"warning: this root no longer denies {', '.join(sorted(lifted))}")
+            await self._say_where_children_run(operator, lead)
+            yield operator, lead
+            if unasked := await operator.calls_denied_unasked(lead.id, start):
+                note(f"Calls denied for want of an approver: {unasked}. {_HOW_TO_ALLOW}")
+
+    async def _say_where_children_run(self, operator: Operator, lead: Root) -> None:
         placement = self._options.get("placement")
         if placement == "pane":
             note(f"To see the panes: tmux -L {panes.server_of(lead.id)} attach")
-        elif placement == "remote" and len(await lead._runtime.query(StoreView.alive)) == 1:
+        elif placement == "remote" and await operator.is_the_only_engine():
             note("No worker is running. Children stay queued until `retinue worker` takes them.")
-
-    def _amended_budget(self, view: StoreView) -> Budget | None:
-        """A flag changes its own bound, and lifts none that a continued root has."""
-        if self._budget is None or (root := root_named(view.directory, self._name)) is None:
-            return self._budget
-        bounds = self._budget.model_dump(exclude_none=True)
-        return budgets.amended(view.lineage(root.id)[0], bounds)
-
-    def _denials(self, view: StoreView) -> set[str]:
-        if (root := root_named(view.directory, self._name)) is None:
-            return set()
-        return set(view.preset(root.id, view.agent(root.id).preset).policy.deny)
 
     def _root_exists(self) -> bool:
         with suppress(StoreUnavailable, NotFound), read(locate(self._store)) as reader:

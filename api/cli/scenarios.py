@@ -1,13 +1,10 @@
 """The command that runs scenario files."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..bootstrap.wiring import boot, real_ports
-from ..projections.directory.listing import root_named
 from .display import printable
 from .shared import FAILED, AsJson, print_json, until_signalled
 
@@ -38,20 +35,15 @@ def scenario(
     as_json: AsJson = False,
 ) -> None:
     """Run scripted scenarios and check their expectations."""
-    from ..scenarios import format, runner  # Only this command needs YAML.
-    from ..scenarios.in_process_engines import InProcessEngines
+    from ..scenarios import format  # Only this command needs YAML.
+    from ..testing.scenario_runs import run_scenario
 
     scenarios = [format.load(path) for path in files or format.library()]
 
     async def run_all() -> list["ScenarioResult"]:
         verdicts = []
         for each in scenarios:
-            ports = real_ports(store or ":memory:", "create", runner.host_for(each))
-            async with boot(ports, {"drain_timeout": 0}, launcher_type=InProcessEngines) as engine:
-                runtime = engine._runtime
-                taken = await runtime.query(lambda view: root_named(view.directory, format.ROOT))
-                name = f"{format.ROOT}-{os.urandom(4).hex()}" if taken else format.ROOT
-                verdicts.append(verdict := await runner.run(each, runtime, name, timeout))
+            verdicts.append(verdict := await run_scenario(each, store or ":memory:", timeout))
             if not as_json:
                 lines = [
                     f"{'ok    ' if verdict.ok else 'FAILED'} {verdict.name}",

@@ -22,7 +22,6 @@ from ..domain.values.usage import Budget
 from ..engine.commit.store_view import StoreView
 from ..engine.recovery.orphans import Orphan
 from ..engine.runtime import Runtime
-from ..projections.directory import listing
 from ..projections.views.approvals import pending_approvals
 from ..projections.views.erasures import Erasure
 from .arguments import Inputs, ToolLike, as_id, as_tools
@@ -168,6 +167,6 @@ class Engine:
 def _found(root: Root | str, view: StoreView) -> str:
     """The id of a root that is given as itself, by its id or by its name."""
     name = root.id if isinstance(root, Root) else as_id(root)
-    if entry := view.directory.find(name) or listing.root_named(view.directory, name):
+    if entry := view.directory.find(name) or view.root_named(name):
         return entry.id
     raise NotFound(f"there is no root {name[:80]!r}")

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias, Unpack
 
 from ..adapters.store.sql import open_store, scratch_store
 from ..bootstrap.options import Options
-from ..bootstrap.wiring import boot
+from ..bootstrap.wiring import assemble
 from ..domain.errors import InvalidInput
 from ..handles.engine import Engine
 from ..projections.audit.verify import verify
@@ -155,16 +155,16 @@ class _ScenarioProgram:
         )
 
     async def session(self, parts: Parts) -> str:
-        async with boot(
+        async with assemble(
             parts.ports,
             {},
             catalog_type=parts.catalog_type,
             runtime_type=parts.runtime_type,
             launcher_type=InProcessEngines,
-        ) as engine:
-            return await Player(self._scenario, engine._runtime, self.root_name, self.hanging).play(
-                self._workspace
-            )
+        ) as assembly:
+            return await Player(
+                self._scenario, assembly.runtime, self.root_name, self.hanging
+            ).play(self._workspace)
 
     def judge(self, root: str, tables: ProjectionStore, faults: bool) -> Iterable[str]:
         """A crash may lose streamed text, a tool's outcome or an outside run, and nothing else."""
@@ -192,15 +192,15 @@ def _command(source: str, flags: str, plan: Plan | None) -> str:
 
 def _session(program: Program, options: Options) -> ProgramSession:
     async def session(parts: Parts) -> Any:
-        async with boot(
+        async with assemble(
             parts.ports,
             options,
             catalog_type=parts.catalog_type,
             runtime_type=parts.runtime_type,
             launcher_type=InProcessEngines,
-        ) as engine:
-            value = await program(engine)
-            runtime = engine._runtime
+        ) as assembly:
+            value = await program(assembly.engine)
+            runtime = assembly.runtime
             await runtime.recoverer.recover()
             for root in await runtime.query(
                 lambda view: list(view.directory.select(Selection(parent="")))

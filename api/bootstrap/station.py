@@ -1,0 +1,106 @@
+"""A station: the engine in a child's own process or pane, which runs the one run lent to it."""
+
+import asyncio
+import json
+import os
+import select
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from threading import Thread
+from typing import Any, TypeAlias, cast
+
+from ..adapters.host.reaper import LAUNCH
+from ..adapters.placement.stations import EXIT_SECONDS, StationSetup
+from ..domain.decisions.runs import preset_in_force
+from ..domain.errors import RetinueError
+from ..domain.values.messages import Message
+from ..engine.commit.store_view import StoreView
+from ..engine.runtime import EngineRole, Runtime
+from .options import Options, load_app
+from .wiring import assemble, real_ports
+
+SETUP_BYTES = 16 << 20
+# The options that a station takes from the app. Everything else about an agent is in its preset.
+_FROM_THE_APP = ("app", "model", "tools", "deps", "providers")
+# The environment variables that keep this process's values, not those of the starting program.
+_OF_THIS_PROCESS = (LAUNCH, "TERM")
+
+# Shows an agent in a pane. It is given the agent's id, its label and its messages as they come.
+ShowAgent: TypeAlias = Callable[[str, str, AsyncIterator[list[Message]]], Coroutine[Any, Any, None]]
+
+
+async def serve(address: str, show: ShowAgent) -> None:
+    """Runs a station until the engine that started it closes the socket at `address`.
+
+    The station reads its setup from the socket. It answers with what it lacks to run the agent, or
+    with an empty string.
+    """
+    reader, writer = await asyncio.open_unix_connection(address, limit=SETUP_BYTES)
+    setup = StationSetup(**json.loads(await reader.readline()))
+    socket = os.dup(writer.get_extra_info("socket").fileno())
+    Thread(target=_exit_even_if_blocked, args=(socket, setup.drain_timeout), daemon=True).start()
+    try:
+        options, role = _apply_setup(setup), EngineRole("station", engine=setup.engine)
+        async with assemble(real_ports(setup.store, "write"), options, role=role) as assembly:
+            runtime, agent_id = assembly.runtime, setup.agent_id
+            lacking = await runtime.query(partial(_lacking, agent_id))
+            writer.write(f"{json.dumps(lacking)}\n".encode())
+            showing = asyncio.create_task(_show(runtime, agent_id, show)) if setup.shown else None
+            with suppress(OSError):
+                await reader.read()
+            if showing:
+                showing.cancel()
+    except RetinueError as error:
+        writer.write(f"{json.dumps(str(error))}\n".encode())
+
+
+def _exit_even_if_blocked(socket: int, drain_timeout: float) -> None:
+    """Ends the process some time after the socket closes, even if a tool blocks the event loop.
+
+    Nothing is sent after the setup, so the socket becomes readable only when it is closed.
+    """
+    select.select([socket], [], [])
+    time.sleep(drain_timeout + EXIT_SECONDS)
+    os._exit(1)
+
+
+def _apply_setup(setup: StationSetup) -> Options:
+    """Takes on the starting program's folder, import path and environment, and loads its app."""
+    os.chdir(setup.folder)
+    sys.path[:] = setup.import_path
+    own = {name: os.environ[name] for name in _OF_THIS_PROCESS if name in os.environ}
+    os.environ.update(setup.environment | own)
+    options = {name: value for name, value in load_app(setup.app).items() if name in _FROM_THE_APP}
+    # A built-in tool is always there, and naming one would have the project's files read again.
+    tools = [tool for tool in cast(Options, options).get("tools") or () if callable(tool)]
+    ours = {"tools": tools, "secrets": setup.secrets, "drain_timeout": setup.drain_timeout}
+    return cast(Options, options | ours)
+
+
+def _lacking(agent_id: str, view: StoreView) -> str:
+    agent = view.agent(agent_id)
+    missing = view.environment.missing(agent.root, preset_in_force(view, agent))
+    return f"it lacks {'; '.join(missing)}" if missing else ""
+
+
+async def _show(runtime: Runtime, agent_id: str, show: ShowAgent) -> None:
+    label = await runtime.query(lambda view: view.directory.get(agent_id).label)
+    await show(agent_id, label, _new_messages(runtime, agent_id))
+
+
+async def _new_messages(runtime: Runtime, agent_id: str) -> AsyncIterator[list[Message]]:
+    def unseen(view: StoreView) -> list[Message] | None:
+        return view.conversations.of(view.agent(agent_id)).messages[seen:] or None
+
+    seen = 0
+    while True:
+        try:
+            messages = await runtime.waits.until(agent_id, unseen)
+        except RetinueError:
+            await asyncio.sleep(1)
+        else:
+            seen += len(messages)
+            yield messages

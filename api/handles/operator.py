@@ -1,0 +1,114 @@
+"""The handle that the command line uses for what an `Engine` and a `Root` do not offer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..domain.decisions import budgets
+from ..domain.events import OPERATOR
+from ..domain.values.results import Result
+from ..domain.values.usage import Budget
+from ..engine.commit.store_view import StoreView
+from ..engine.recovery.orphans import Orphan
+from ..engine.runtime import Runtime
+from ..projections.directory.entries import AgentRow
+from ..projections.tables import Selection
+from ..projections.views.approvals import unattended
+from .arguments import Inputs
+from .engine import Engine
+
+
+class Operator:
+    """An engine, as the person who operates the store uses it. This class is not public.
+
+    A `Root` reaches only its own tree, and opening a root records the program's settings. An
+    operator reaches any agent of the store, and changes no setting by doing so.
+    """
+
+    def __init__(self, engine: Engine, runtime: Runtime, inputs: Inputs) -> None:
+        self.engine, self._runtime, self._inputs = engine, runtime, inputs
+
+    # Commands.
+
+    async def send(self, agent: AgentRow, message: str) -> str:
+        """Commits a prompt or a follow-up for the agent, and returns the message's id."""
+        return await self._runtime.commands.send(OPERATOR, agent.id, self._inputs.prompt(message))
+
+    async def interrupt(self, agent: AgentRow) -> bool:
+        """Ends the agent's current turn. Returns whether there was a turn to end."""
+        return await self._runtime.commands.interrupt(agent.root_id, OPERATOR, agent.id)
+
+    async def stop(self, agent: AgentRow) -> int:
+        """Stops the agent and its descendants. Returns the number of runs, once all have ended."""
+        return await self._runtime.commands.stop(agent.root_id, OPERATOR, agent.id)
+
+    async def set_model(self, agent: AgentRow, name: str) -> None:
+        model = await self._inputs.model(name)
+        await self._runtime.commands.set_model(agent.root_id, agent.id, model, by_name=True)
+
+    async def finish_erasures(self) -> None:
+        """Clears erased content from the store's files, in case an erasure was killed midway."""
+        await self._runtime.commands.scrub()
+
+    # Waits. A wait for a result raises `MissingDependency` if no live engine can produce it.
+
+    async def answer_to(self, root_id: str, message_id: str) -> Result[Any]:
+        """Takes over the tree's orphaned runs, and waits for the result of a message."""
+        await self._runtime.recoverer.recover([root_id])
+        result, _ = await self._runtime.waits.result(root_id, message_id, patient=False)
+        return result
+
+    async def result_of(self, root_id: str, agent_id: str) -> Result[Any]:
+        result, _ = await self._runtime.waits.wait(root_id, agent_id, patient=False)
+        return result
+
+    async def until_idle(self, root_id: str) -> None:
+        """Waits until this engine can do no more in the tree."""
+        await self._runtime.waits.until_idle(root_id)
+
+    # Queries.
+
+    async def find_orphans(self) -> list[Orphan]:
+        """The runs that have no live engine. This works on an engine that was not started."""
+        return await self._runtime.find_orphans()
+
+    async def check_runnable(self, agent: AgentRow) -> str | None:
+        """Says why the agent must wait for another engine. Raises if there is no other engine."""
+        return await self._runtime.waits.check_runnable(agent.id)
+
+    async def is_the_only_engine(self) -> bool:
+        return len(await self._runtime.query(StoreView.alive)) == 1
+
+    async def last_position(self) -> int:
+        return await self._runtime.query(lambda view: view.store.head())
+
+    async def calls_denied_unasked(self, root_id: str, after: int) -> int:
+        """How many of the tree's calls since a position were denied because nobody was asked."""
+        return await self._runtime.query(lambda view: unattended(view.store, root_id, after))
+
+    async def deny_rules(self, root_name: str) -> set[str]:
+        """The deny rules of a stored root's policy, or none if there is no such root."""
+
+        def rules(view: StoreView) -> set[str]:
+            if (root := view.root_named(root_name)) is None:
+                return set()
+            return set(view.preset(root.id, view.agent(root.id).preset).policy.deny)
+
+        return await self._runtime.query(rules)
+
+    async def amended_budget(self, root_name: str, changes: Budget) -> Budget:
+        """A stored root's budget with the bounds that `changes` sets. No other bound is lifted."""
+        root = await self._runtime.query(lambda view: view.root_named(root_name))
+        return budgets.amended(root, changes.model_dump(exclude_none=True)) if root else changes
+
+    async def tree_rows(self, root_ids: Sequence[str], limit: int) -> list[AgentRow]:
+        """At most `limit` rows: all of a small tree, and only the live agents of a large tree."""
+
+        def rows(view: StoreView) -> list[AgentRow]:
+            directory, alive, found = view.directory, view.alive(), []
+            for root in map(directory.get, root_ids[:limit]):
+                crowded = root.descendants >= limit
+                below = Selection(within=root.path, after=root.path, live=crowded, limit=limit)
+                found += [root, *directory.page(below)]
+            return [entry.shown(alive) for entry in found[:limit]]
+
+        return await self._runtime.query(rows)
