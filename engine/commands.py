@@ -219,17 +219,19 @@ class Commands:
         self, root: str, intent: RecordStarted, perform: Callable[[], Awaitable[Any]]
     ) -> Any:
         """The value that the key has, which `perform` gives it if it has none."""
-        ask, key = partial(self._writer.execute, "record"), intent.key
-        if recorded := await ask(lambda unit: recorded_steps.begin(unit, root, intent)):
+        execute, key = partial(self._writer.execute, "record"), intent.key
+        if recorded := await execute(lambda unit: recorded_steps.begin(unit, root, intent)):
             return recorded.value
         try:
             value = await perform()
         except Exception as error:
-            said = self._sanitizer.output(describe(error), DIAGNOSTIC_BYTES)
+            diagnostic = self._sanitizer.output(describe(error), DIAGNOSTIC_BYTES)
             with suppress(RetinueError):
-                await ask(lambda unit: recorded_steps.finish(unit, root, key, None, said))
+                await execute(lambda unit: recorded_steps.finish(unit, root, key, None, diagnostic))
             raise
-        return (await ask(lambda unit: recorded_steps.finish(unit, root, key, value, None))).value
+        return (
+            await execute(lambda unit: recorded_steps.finish(unit, root, key, value, None))
+        ).value
 
     async def acknowledge(self, root: str, message_ids: Sequence[str]) -> None:
         await self._writer.execute(

@@ -155,7 +155,7 @@ class Runtime:
         if self._role.kind == "program":
             await self.recoverer.keep_sweeping()
 
-    async def _dismiss_stations(self) -> None:
+    async def _close_stations(self) -> None:
         if self._role.kind == "program":
             await self.catalog.launcher.close()
 
@@ -169,7 +169,7 @@ class Runtime:
                     "suspend", lambda unit: None
                 )  # No new intent after this.
                 await asyncio.gather(
-                    self._dismiss_stations(), self._runner.drain(self._drain_timeout)
+                    self._close_stations(), self._runner.drain(self._drain_timeout)
                 )
                 await self._writer.execute("suspend", partial(_suspend, list(self.owned_runs())))
         finally:
@@ -177,7 +177,7 @@ class Runtime:
             self._stream_task.cancel()
             await self._writer.close()
             await asyncio.wait([self._stream_task])
-            await self._dismiss_stations()
+            await self._close_stations()
             await self._ports.host.close()
             await self.catalog.close()
             loop = asyncio.get_running_loop()

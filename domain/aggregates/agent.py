@@ -85,7 +85,7 @@ class Agent:
         return self.phase.owner == "suspended"
 
     @property
-    def takes_order(self) -> bool:
+    def can_take_request(self) -> bool:
         """A root answers one prompt per run, so that each gets the result of its own work."""
         return not (self.route == "root" and self.run and self.run.answers)
 
@@ -93,24 +93,24 @@ class Agent:
     def has_work(self) -> bool:
         if self.parked or self.phase.life == "done":
             return False
-        return bool(self.inbox.waking_news or (self.inbox.orders and self.takes_order))
+        return bool(self.inbox.waking_news or (self.inbox.orders and self.can_take_request))
 
     @property
-    def asking(self) -> bool:
+    def awaits_model(self) -> bool:
         return self.phase.turn == "asking"
 
     @property
     def at_work(self) -> bool:
         """Whether a model, a provider or a tool is, as against other agents or an approver."""
-        return self.asking or self.away or bool(self.turn and self.turn.running)
+        return self.awaits_model or self.awaits_provider or bool(self.turn and self.turn.running)
 
     @property
-    def away(self) -> bool:
+    def awaits_provider(self) -> bool:
         """Whether an outside provider is at work on it."""
         return self.phase.turn == "away"
 
     @property
-    def busy(self) -> bool:
+    def awaits_hook_or_resource(self) -> bool:
         """Whether a hook or a resource keeps the run from doing anything else."""
         return bool(self.live_run.hook_at or (self.ledger.resources and self.ledger.unsettled()))
 
@@ -203,7 +203,7 @@ class Agent:
     def _stopped(self, event: e.AgentStopped | e.TeammateLeft) -> None:
         self._take_mail(event.discarded, read=False)
 
-    def _steered(self, event: e.DomainEvent) -> None:
+    def _reset_message_counts(self, event: e.DomainEvent) -> None:
         """A word from outside the team lets its members send mail again."""
         if self.team:
             self.team.sent.clear()
@@ -218,7 +218,7 @@ class Agent:
 
     def _message_accepted(self, event: e.MessageAccepted) -> None:
         if event.kind in e.REQUESTS:
-            self._steered(event)
+            self._reset_message_counts(event)
         elif self.team and type(event.envelope) is PlanRequest:
             self.team.count_message(event.sender)
         elif self.team and type(event.envelope) is ShutdownAnswer and not event.envelope.approved:
@@ -254,9 +254,9 @@ class Agent:
     def _run_abandoned(self, event: e.RunAbandoned) -> None:
         run = self._run(event.run)
         # A run that was only waiting cannot be what killed its engine.
-        at_work = self.asking or run.hook_at or (self.turn and self.turn.running)
-        stillborn = run.lender and run.moved_at == self.version
-        if event.reason == "crashed" and (at_work or stillborn):
+        at_work = self.awaits_model or run.hook_at or (self.turn and self.turn.running)
+        station_did_nothing = run.lender and run.moved_at == self.version
+        if event.reason == "crashed" and (at_work or station_did_nothing):
             run.crashes += 1
         run.hook_at, run.lender, run.declined = 0, None, []
         if self.turn:
@@ -306,7 +306,7 @@ class Agent:
         self.attempts = turn.failures = run.crashes = 0
         turn.steps += 1
         self.steps += 1
-        self._said(text_of(event.parts))
+        self._set_output(text_of(event.parts))
 
     def _model_failed(self, event: e.ModelFailed) -> None:
         turn = self.open_turn
@@ -317,7 +317,7 @@ class Agent:
             turn.overflow, self.window = event.error, event.tokens
         elif turn.cut and event.kind != "cancelled" and event.retry_at is None:
             turn.summary_failed, turn.failures = True, 0
-        self._said(event.text, partly=True)
+        self._set_output(event.text, partly=True)
 
     def _context_replaced(self, event: e.ContextReplaced) -> None:
         run, turn = self.live_run, self.open_turn
@@ -332,7 +332,7 @@ class Agent:
 
     def _provider_progressed(self, event: e.ProviderProgressed) -> None:
         self.open_turn.progress = event.serial
-        self._said(event.part.text if event.part and event.part.type == "text" else "")
+        self._set_output(event.part.text if event.part and event.part.type == "text" else "")
 
     def _provider_asked(self, event: e.ProviderAsked) -> None:
         self._require(not self.due_call, "its last request has no answer")
@@ -344,9 +344,9 @@ class Agent:
 
     def _provider_finished(self, event: e.ProviderFinished) -> None:
         self.open_turn.answered = True
-        self._said(event.text, partly=event.stop_reason != "completed")
+        self._set_output(event.text, partly=event.stop_reason != "completed")
 
-    def _said(self, text: str, *, partly: bool = False) -> None:
+    def _set_output(self, text: str, *, partly: bool = False) -> None:
         """What was cut short is the output only for want of anything whole."""
         run = self.live_run
         if text.strip() and (not partly or run.output_at is None or run.output_is_partial):
@@ -369,7 +369,7 @@ class Agent:
         if valid and isinstance(call.arguments, dict):
             run.structured, turn.answered = call.arguments, True
 
-    def _gate_spoke(self, event: e.ToolJudged | e.ApprovalRequested) -> None:
+    def _gate_event(self, event: e.ToolJudged | e.ApprovalRequested) -> None:
         self._require_step(event.step, self.steps - 1)
         self.open_turn.pass_gate(event.call, event)
 
@@ -454,8 +454,8 @@ _FOLDS: dict[type[e.DomainEvent], Callable[[Agent, Any], None]] = {
     e.AgentSpawned: Agent._spawned,
     e.AgentDescribed: Agent._described,
     e.AgentStopped: Agent._stopped,
-    e.CallMade: Agent._steered,
-    e.RecordStarted: Agent._steered,
+    e.CallMade: Agent._reset_message_counts,
+    e.RecordStarted: Agent._reset_message_counts,
     e.ChildAdded: Agent._child_added,
     e.PresetChanged: Agent._preset_changed,
     e.MessageAccepted: Agent._message_accepted,
@@ -480,16 +480,16 @@ _FOLDS: dict[type[e.DomainEvent], Callable[[Agent, Any], None]] = {
     e.ProviderFinished: Agent._provider_finished,
     e.ToolStarted: Agent._tool_started,
     e.ToolFinished: Agent._tool_finished,
-    e.ToolJudged: Agent._gate_spoke,
+    e.ToolJudged: Agent._gate_event,
     e.HookStarted: Agent._hook_started,
     e.HookFinished: Agent._hook_finished,
-    e.ApprovalRequested: Agent._gate_spoke,
+    e.ApprovalRequested: Agent._gate_event,
     e.ApprovalAnswered: Agent._approval_answered,
     **dict.fromkeys(get_args(ResourceEvent), Agent._resource_moved),
     e.AgentImported: Agent._imported,
     e.ImportReached: Agent._import_reached,
     e.TeamOpened: Agent._team_opened,
-    e.TeamCommanded: Agent._steered,
+    e.TeamCommanded: Agent._reset_message_counts,
     **dict.fromkeys(get_args(TeamEvent), Agent._team_changed),
     e.TeammateLeft: Agent._stopped,
     e.PlanSubmitted: Agent._plan_submitted,

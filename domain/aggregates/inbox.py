@@ -59,9 +59,9 @@ class Inbox:
             del self.notice_of_run[self.run_of_notice.pop(message_id)]
         return mail
 
-    def next_turn(self, *, with_order: bool) -> tuple[str, ...]:
+    def next_turn(self, *, with_request: bool) -> tuple[str, ...]:
         """All the news, and the oldest order if one is wanted, as they arrived."""
-        if not (with_order and self.orders):
+        if not (with_request and self.orders):
             return tuple(self.news)
         order = next(iter(self.orders.items()))
         mail = sorted([order, *self.news.items()], key=lambda item: item[1].version)

@@ -61,9 +61,11 @@ class OwnedResources:
         self.resources[resource.id] = resource
         if after == "absent":
             del self.resources[resource.id]
-        return self._learn(resource, event, before)
+        return self._remember_outcome(resource, event, before)
 
-    def _learn(self, resource: Resource, event: ResourceEvent, before: ResourceState) -> str | None:
+    def _remember_outcome(
+        self, resource: Resource, event: ResourceEvent, before: ResourceState
+    ) -> str | None:
         match event, resource.server:
             case e.ResourceReady(tools=tools), McpServer(key=key):
                 self.listings[key] = McpToolListing(tools=tools)

@@ -66,8 +66,8 @@ class TeamState:
                 task = TaskState(event.task, event.subject, event.blocked_by, event.owner, version)
                 self.tasks[task.id] = task
             case e.TaskOffered():
-                told = self.offered.setdefault(event.to, [])
-                told += [each for each in event.tasks if each not in told]
+                offered = self.offered.setdefault(event.to, [])
+                offered += [each for each in event.tasks if each not in offered]
             case e.TeamClosed():
                 self.closed = True
             case _:
@@ -104,9 +104,9 @@ class TeamState:
         task.status, task.revision = status, event.revision
 
     def _offer_again(self, task: TaskState) -> None:
-        for told in self.offered.values():
-            if task.id in told:
-                told.remove(task.id)
+        for offered in self.offered.values():
+            if task.id in offered:
+                offered.remove(task.id)
 
     def _require_tasks(self, *task_ids: int) -> None:
         _require(all(each in self.tasks for each in task_ids), "there is no such task")

@@ -36,7 +36,7 @@ def next_wake_time(context: QueryContext, agent: Agent) -> float | None:
     if agent.live_run.ending:
         return None
     times = [budgets.deadline(context.lineage(agent.id))]
-    if (turn := agent.turn) and not agent.busy:
+    if (turn := agent.turn) and not agent.awaits_hook_or_resource:
         times += [turn.retry_at, *[call.deadline for call in turn.watching.values()]]
         times += [asked.deadline] if (asked := agent.open_approval) else []
     return min([time for time in times if time is not None], default=None)
@@ -51,9 +51,9 @@ def _take_next_action(context: DecisionContext, agent: Agent) -> None:
     work. Work needs its station first, and then its worktree, which the station makes.
     """
     run, turn, lineage = agent.live_run, agent.turn, context.lineage(agent.id)
-    quiet_below = not lineage[0].live_descendants
+    no_live_descendants = not lineage[0].live_descendants
     deadline = budgets.deadline(lineage)
-    if turn and turn.delegated and quiet_below:
+    if turn and turn.delegated and no_live_descendants:
         _give_up_on_damaged_children(context, agent, turn)
     elif deadline is not None and context.now >= deadline and not (run.ending or context.draining):
         fail(
@@ -61,10 +61,10 @@ def _take_next_action(context: DecisionContext, agent: Agent) -> None:
             agent,
             failure("budget_exceeded", budgets.exhausted(lineage, context.now) or ""),
         )
-    elif agent.busy:
+    elif agent.awaits_hook_or_resource:
         return
     elif run.ending:
-        _wind_down(context, agent, run.ending, quiet_below)
+        _wind_down(context, agent, run.ending, no_live_descendants)
     elif context.draining:
         return
     elif (turn or agent.has_work) and placement.must_move_to_station(context, agent):
@@ -73,17 +73,17 @@ def _take_next_action(context: DecisionContext, agent: Agent) -> None:
         resources.acquire(context, agent, "worktree")
     elif turn is None:
         if agent.has_work:
-            read = agent.inbox.next_turn(with_order=agent.takes_order)
+            read = agent.inbox.next_turn(with_request=agent.can_take_request)
             context.emit(agent, TurnStarted(read=read))
-        elif quiet_below:
+        elif no_live_descendants:
             _close_run(context, agent, COMPLETED)
     elif (preset := context.preset(agent.root, turn.preset)).outside:
         provider_turn.take_next_action(context, agent, turn, preset)
     elif turn.has_open_calls:
         _work_on_calls(context, agent, turn)
-    elif turn.answered or (agent.phase.team == "left" and not agent.asking):
+    elif turn.answered or (agent.phase.team == "left" and not agent.awaits_model):
         context.emit(agent, TurnEnded(stop_reason="completed"))
-    elif not agent.asking and (turn.retry_at is None or context.now >= turn.retry_at):
+    elif not agent.awaits_model and (turn.retry_at is None or context.now >= turn.retry_at):
         _request_model(context, agent, turn, budgets.exhausted(lineage, context.now))
 
 
@@ -140,7 +140,7 @@ def _work_on_calls(context: DecisionContext, agent: Agent, turn: Turn) -> None:
     """Begins the calls of the step in order, until a valid structured result has ended it."""
     toolset = toolset_for(agent, context.preset(agent.root, turn.preset))
     ended = turn.answered and context.rules.result_cancels_later_calls
-    while (due := agent.due_call) and not agent.busy:
+    while (due := agent.due_call) and not agent.awaits_hook_or_resource:
         if ended and not due.attempt:  # A call with an attempt began before the result.
             _cancel_call(context, agent, due, call_results.AFTER_THE_RESULT)
         elif _may_overlap(context, turn, toolset):
@@ -246,16 +246,18 @@ def _give_up_on_damaged_children(context: DecisionContext, agent: Agent, turn: T
         )
 
 
-def _wind_down(context: DecisionContext, agent: Agent, ending: Ending, quiet_below: bool) -> None:
+def _wind_down(
+    context: DecisionContext, agent: Agent, ending: Ending, no_live_descendants: bool
+) -> None:
     """Effects in flight and foreground children report back by themselves, so leaves end first."""
     if turn := agent.turn:
         for call in list(turn.pending):
             _cancel_call(context, agent, call, call_results.CANCELLED)
         for call in list(turn.watching.values()):
             call_results.finish(context, agent, call, "cancelled", "The wait was cancelled.")
-        if not (agent.asking or agent.away or turn.has_open_calls):
+        if not (agent.awaits_model or agent.awaits_provider or turn.has_open_calls):
             context.emit(agent, TurnEnded(stop_reason=ending.stop_reason))
-    elif quiet_below or not ending.takes_subtree:
+    elif no_live_descendants or not ending.stops_subtree:
         _close_run(context, agent, ending)
 
 

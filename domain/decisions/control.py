@@ -73,7 +73,7 @@ def _stop_all(context: DecisionContext, agents: list[Agent], subtree: str, by: s
     for agent in agents:
         # Notices stay: they are the only word that the agent gets of how its children ended.
         discarded = agent.inbox.all_but_notices()
-        working = agent.run and not (agent.run.ending and agent.run.ending.takes_subtree)
+        working = agent.run and not (agent.run.ending and agent.run.ending.stops_subtree)
         at_rest = agent.parked and not (discarded or working or agent.in_a_team)
         if at_rest or agent.phase.life == "done":
             continue

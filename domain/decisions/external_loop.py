@@ -48,14 +48,14 @@ def call(
         return first
     check_has_no_run(root)
     preset = context.preset(root_id, root.preset)
-    today = permissions.new_managed_layers(context, preset)
+    new_managed = permissions.new_managed_layers(context, preset)
     try:
         spec = _tool_named(context, root, name)
-        permissions.check_external_call(context, spec, arguments, today + preset.layers)
+        permissions.check_external_call(context, spec, arguments, new_managed + preset.layers)
         fields = _perform(context, root, spec, arguments, preset)
     except Refusal as refusal:
         fields = {"text": call_results.refusal_text(refusal), "refusal": refusal.code}
-    made = CallMade(name=name, arguments=arguments, key=key, managed=today, **fields)
+    made = CallMade(name=name, arguments=arguments, key=key, managed=new_managed, **fields)
     context.emit(root, made)
     return made
 

@@ -117,7 +117,7 @@ def open_intents(agent: Agent) -> list[Intent]:
     if agent.run is None:
         return []
     intents = _other_intents(agent)
-    if agent.turn and agent.asking:
+    if agent.turn and agent.awaits_model:
         intents.append(Intent(agent.id, agent.run.id, agent.turn.requested_at))
     elif agent.turn:
         running = agent.turn.running.values()
@@ -129,7 +129,7 @@ def _other_intents(agent: Agent) -> list[Intent]:
     run, due = agent.live_run, agent.due_call
     unsettled = agent.ledger.unsettled() if agent.ledger.resources else ()
     intents = [Intent(agent.id, run.id, each.at, None, "resource") for each in unsettled]
-    if agent.away:
+    if agent.awaits_provider:
         intents.append(Intent(agent.id, run.id, agent.open_turn.requested_at, None, "provider"))
     if run.hook_at:
         intents.append(Intent(agent.id, run.id, run.hook_at, due.index if due else None, "hooks"))
@@ -149,6 +149,6 @@ def check_fence(context: QueryContext, intent: Intent) -> Agent:
         elif turn and intent.call is not None:
             if (call := turn.running.get(intent.call)) and call.started_at == intent.version:
                 return agent
-        elif turn and agent.asking and turn.requested_at == intent.version:
+        elif turn and agent.awaits_model and turn.requested_at == intent.version:
             return agent
     raise Superseded(f"run {intent.run} no longer waits for this outcome")

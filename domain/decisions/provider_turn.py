@@ -26,13 +26,13 @@ def take_next_action(context: DecisionContext, agent: Agent, turn: Turn, preset:
         context.emit(agent, TurnEnded(stop_reason="completed"))
     elif reason := budgets.exhausted(context.lineage(agent.id), context.now):
         fail(context, agent, failure("budget_exceeded", reason))
-    elif not agent.away:
+    elif not agent.awaits_provider:
         resources.own_processes(context, agent)
         context.emit(agent, ProviderStarted())
 
 
 def _decide(context: DecisionContext, agent: Agent, call: OpenCall, preset: Preset) -> None:
-    if not agent.away:
+    if not agent.awaits_provider:
         approvals.withdraw(context, agent)
         call_results.finish(
             context, agent, call, "cancelled", "The provider did not wait for an answer."

@@ -94,7 +94,7 @@ def missing_for_takeover(context: QueryContext, agent: Agent) -> list[str]:
 
 def take_over(context: DecisionContext, agent: Agent) -> None:
     """Makes this engine the owner of a run that is queued, suspended or has lost its owner."""
-    run, preset, lost = agent.live_run, preset_in_force(context, agent), agent.away
+    run, preset, lost = agent.live_run, preset_in_force(context, agent), agent.awaits_provider
     if run.engine is None:
         context.emit(agent, RunClaimed(run=run.id, engine=context.engine))
         return

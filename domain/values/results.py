@@ -21,7 +21,7 @@ class Ending(Value):
     diagnostic: str | None = None
 
     @property
-    def takes_subtree(self) -> bool:
+    def stops_subtree(self) -> bool:
         """Whether a run that is ending this way stops its descendants and admits no new ones."""
         return self.status in ("failed", "killed")
 

@@ -79,7 +79,7 @@ class Watchers:
             self._put(root, row)
         self._reach(position)
 
-    def say(self, chunk: TextChunk) -> None:
+    def publish_text(self, chunk: TextChunk) -> None:
         if chunk.position > self.position:
             self._early.append(chunk)
         else:
@@ -126,7 +126,7 @@ class Watchers:
     def _reach(self, position: int) -> None:
         self.position = max(self.position, position)
         for _ in range(len(self._early)):
-            self.say(self._early.popleft())
+            self.publish_text(self._early.popleft())
 
     def _put(self, root: str, item: Row | TextChunk) -> None:
         for queue in self.of_root.get(root, ()):

@@ -83,7 +83,7 @@ class Writer:
         self._ports, self._listener, self._claimer = ports, listener, claimer
         self._new_view, self._new_unit = new_view, new_unit
         # How far the log is said to have come, beyond what there are commands for.
-        self._noticed: float = 0
+        self._announced_position: float = 0
         self._unit = self._new_unit(position)
         self._loop = asyncio.get_running_loop()
         self._jobs: deque[_Job] = deque()
@@ -130,7 +130,9 @@ class Writer:
     def log_advanced(self, position: int | None) -> None:
         """The log has reached this position, or the store has stopped answering."""
         if position is None or position > self.position:
-            self._noticed = max(self._noticed, math.inf if position is None else position)
+            self._announced_position = max(
+                self._announced_position, math.inf if position is None else position
+            )
             self._due.set()
 
     async def read(self, query: Callable[[StoreView], T]) -> T:
@@ -160,7 +162,7 @@ class Writer:
             self._touched.clear()
             if not self._jobs:
                 self._due.clear()
-            behind, self._noticed = self._noticed > self.position, 0
+            behind, self._announced_position = self._announced_position > self.position, 0
             if not (jobs or batch.touched or behind):  # It was word of our own last commit.
                 continue
             try:
@@ -243,7 +245,7 @@ class Writer:
                 unit.begin(last_position, draining=self.draining, watched=self.watchers.of_root)
                 if not batch.stored:
                     batch.answers = [(job, _answer(unit, job)) for job in batch.jobs]
-                self._conclude(unit, batch)
+                self._advance_and_collect(unit, batch)
                 batch.result = unit.write()
                 batch.unconfirmed = batch.result.last_row
             self.position = unit.position
@@ -252,7 +254,7 @@ class Writer:
             self._unit = self._new_unit(self.position)
             raise
 
-    def _conclude(self, unit: UnitOfWork, batch: _Batch) -> None:
+    def _advance_and_collect(self, unit: UnitOfWork, batch: _Batch) -> None:
         for agent_id in batch.touched:
             unit.scheduler.wake(agent_id)
         unit.advance_woken()

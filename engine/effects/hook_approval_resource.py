@@ -121,7 +121,7 @@ class ResourceEffect:
             outcome = await (host.acquire if resource.state == "acquiring" else host.release)(
                 request
             )
-            return self._fit_to_store(outcome)
+            return self._sanitized(outcome)
         except Exception as error:
             return self._failed(describe(error))
 
@@ -137,7 +137,7 @@ class ResourceEffect:
         await launcher.end(resource.id)
         return ReleaseOutcome(fate="released")
 
-    def _fit_to_store(
+    def _sanitized(
         self, outcome: Checkout | McpToolListing | ReleaseOutcome
     ) -> Checkout | McpToolListing | ReleaseOutcome:
         sanitizer = self._services.sanitizer

@@ -51,7 +51,7 @@ class McpToolDiscovery:
             return [each.id for each in probes if each.engine not in alive]
 
         for resource_id in await self._writer.execute("probe", left):
-            step = partial(_move, root, resource_id, None)
+            step = partial(_record_and_release, root, resource_id, None)
             await self._carry_out(await self._writer.execute("probe", step))
 
     async def _carry_out(self, due: ResourceSpec | None) -> None:
@@ -62,7 +62,9 @@ class McpToolDiscovery:
             )
             try:
                 outcome = await effect.carry_out()
-                due = await self._writer.execute("probe", partial(_move, root, token, outcome))
+                due = await self._writer.execute(
+                    "probe", partial(_record_and_release, root, token, outcome)
+                )
             except BaseException:
                 self._services.host.abandon([token])
                 self._writer.enqueue("probe", partial(_give_up, root, [token]))
@@ -74,11 +76,11 @@ def _give_up(root: str, tokens: Sequence[str], unit: UnitOfWork) -> None:
     for token in tokens:
         resource = unit.agent(root).ledger.resources.get(token)
         if resource and resource.engine == unit.engine:
-            _move(root, token, None, unit)
-            _move(root, token, ReleaseOutcome(fate="released"), unit)
+            _record_and_release(root, token, None, unit)
+            _record_and_release(root, token, ReleaseOutcome(fate="released"), unit)
 
 
-def _move(
+def _record_and_release(
     root: str,
     resource_id: str,
     outcome: Checkout | McpToolListing | ReleaseOutcome | None,

@@ -49,12 +49,12 @@ class TextStream:
 
     def _release(self, *, all_of_it: bool = False) -> None:
         redact, text = self._streams.redact, "".join(self._held)
-        end = len(text) if all_of_it else redact.settled(text)
+        end = len(text) if all_of_it else redact.stable_length(text)
         self._muted = self._muted or len(text) - end > HELD_BACK
         self._held = [] if self._muted else [text[end:]]
         if end:
             self._unsent.append(clean := redact(text[:end]))
-            self._streams.watchers.say(self._piece(clean))
+            self._streams.watchers.publish_text(self._piece(clean))
 
     def _piece(self, text: str) -> TextChunk:
         call = self._call
@@ -92,6 +92,6 @@ class TextStreamHub:
                     self._wanted.clear()
                 for heard in await self._channel.exchange(sent, roots, SEND_SECONDS):
                     with suppress(ValidationError):
-                        self.watchers.say(_CODEC.validate_json(heard))
+                        self.watchers.publish_text(_CODEC.validate_json(heard))
         finally:
             await self._channel.close()

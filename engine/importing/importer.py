@@ -140,13 +140,17 @@ class _Import:
         return heapq.merge(*map(self._work, tree), key=lambda work: work[0])
 
     def _work(self, log: ForeignLog) -> Iterator[_PendingWrite]:
-        yield log.started, 0, partial(self._guarded, log, self._introduce, log)
+        yield log.started, 0, partial(self._write_or_skip, log, self._introduce, log)
         if (seen := self._lines_seen(log)) is not None:
-            for together in _indivisible(_units(self._items(log, max(seen))), seen[0]):
+            for together in _commit_groups(_units(self._items(log, max(seen))), seen[0]):
                 size = sum(map(_size, together))
-                yield together[0].time, size, partial(self._guarded, log, self._copy, log, together)
+                yield (
+                    together[0].time,
+                    size,
+                    partial(self._write_or_skip, log, self._copy, log, together),
+                )
             if log.path not in self._broken:
-                yield 0, 0, partial(self._guarded, log, self._writer.finish, log)
+                yield 0, 0, partial(self._write_or_skip, log, self._writer.finish, log)
         self._read += 1
 
     def _lines_seen(self, log: ForeignLog) -> tuple[int, int] | None:
@@ -182,7 +186,9 @@ class _Import:
             self._broken.add(log.path)
             self._skip(log, None, f"the rest cannot be read: {error}")
 
-    def _guarded(self, log: ForeignLog, write: Callable[..., None], *arguments: object) -> None:
+    def _write_or_skip(
+        self, log: ForeignLog, write: Callable[..., None], *arguments: object
+    ) -> None:
         try:
             write(*arguments)
         except Damaged as damage:
@@ -253,7 +259,7 @@ def _units(
     yield held
 
 
-def _indivisible(stretches: Iterator[list[ImportUnit]], said: int) -> Iterator[list[ImportUnit]]:
+def _commit_groups(stretches: Iterator[list[ImportUnit]], said: int) -> Iterator[list[ImportUnit]]:
     """What must share a commit: the passages of one line, or the rest of a response."""
     together: list[ImportUnit] = []
     for held, following in pairwise(chain(stretches, [None])):

@@ -67,17 +67,17 @@ class Redactor:
             text = _URL_PASSWORD.sub(rf"\1{MARK}@", text)
         return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
-    def settled(self, text: str) -> int:
+    def stable_length(self, text: str) -> int:
         """How much of a text that is still growing is redacted alike, whatever comes next."""
         word = max(map(text.rfind, " \n\t")) + 1
         begun = [text.find(opening, word) for opening in _OPENINGS] + [text.find(_PEM_BEGINS)]
         end = min((at for at in begun if at >= 0), default=len(text))
-        while (earlier := min(_across(text, end, each) for each in self._starts)) < end:
+        while (earlier := min(_start_of_overlap(text, end, each) for each in self._starts)) < end:
             end = earlier
         return end
 
 
-def _across(text: str, end: int, wanted: str) -> int:
+def _start_of_overlap(text: str, end: int, wanted: str) -> int:
     """Where `wanted` begins, or may yet turn out to, if it then reaches past `end`. Else `end`."""
     at = max(end - len(wanted), -1)
     while (at := text.find(wanted[0], at + 1, end)) >= 0:

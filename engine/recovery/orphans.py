@@ -97,20 +97,20 @@ def halting_stations(roots: Iterable[str], view: StoreView) -> list[str]:
 def has_work_here(unit: UnitOfWork, root: str) -> bool:
     """Whether this engine owns a run in the tree, and something in the tree can still move."""
     unit.advance_woken()
-    alive, owns, moves = unit.alive(), False, False
+    alive, owns, progresses = unit.alive(), False, False
     for entry in live_in(unit, [root]):
         owns = (
             owns
             or entry.lender == unit.engine
             or (entry.engine == unit.engine and not entry.suspended)
         )
-        moves = moves or _moves(unit, entry, alive)
-        if owns and moves:
+        progresses = progresses or _can_make_progress(unit, entry, alive)
+        if owns and progresses:
             return True
     return False
 
 
-def _moves(view: StoreView, entry: Entry, alive: Container[str]) -> bool:
+def _can_make_progress(view: StoreView, entry: Entry, alive: Container[str]) -> bool:
     if entry.engine not in alive or entry.suspended:
         return entry.placement in STATIONS and not examine(view, entry).reason
     if entry.activity == "awaiting-approval" and view.environment.has_approver():

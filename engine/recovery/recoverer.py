@@ -129,22 +129,24 @@ class Recoverer:
                 await self._end_unresponsive_stations(list(lent_in))
                 for root in list(self._awaited) if self._skipped else ():
                     waited_on = list(self._awaited.get(root, ()))
-                    await self._writer.execute("wait", partial(_tell_if_stuck, root, waited_on))
+                    await self._writer.execute(
+                        "wait", partial(_fail_waits_if_stuck, root, waited_on)
+                    )
 
     async def _end_unresponsive_stations(self, roots: list[str]) -> None:
         """A station that a tool blocks obeys no stop. Once it is gone, its run is ours to end."""
         halting = await self._writer.read(partial(orphans.halting_stations, roots)) if roots else []
         now = asyncio.get_running_loop().time()
         self._halting_since = {token: self._halting_since.get(token, now) for token in halting}
-        deaf = [
+        unresponsive = [
             token
             for token, since in self._halting_since.items()
             if now - since > UNRESPONSIVE_SECONDS
         ]
-        await asyncio.gather(*map(self._catalog.launcher.end, deaf))
+        await asyncio.gather(*map(self._catalog.launcher.end, unresponsive))
 
 
-def _tell_if_stuck(root: str, waited_on: list[str], unit: UnitOfWork) -> None:
+def _fail_waits_if_stuck(root: str, waited_on: list[str], unit: UnitOfWork) -> None:
     if reason := orphans.why_stuck(unit, root):
         unit.scheduler.stuck[root] = reason
         for agent_id in waited_on:

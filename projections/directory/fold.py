@@ -212,7 +212,7 @@ class Directory:
         entry.suspended = True
 
     def _run_halted(self, entry: Entry, event: e.RunHalted) -> None:
-        entry.stopping = event.ending.takes_subtree and not entry.damage
+        entry.stopping = event.ending.stops_subtree and not entry.damage
         entry.halting = not entry.damage
 
     def _run_ended(self, entry: Entry, event: e.RunEnded) -> None:

@@ -65,7 +65,7 @@ def read_team(tables: ProjectionStore, lead: Agent) -> TeamStatus:
 
 def read_task(tables: ProjectionStore, lead: Agent, task_id: int) -> TeamTask:
     team = lead.team or TeamState()
-    return board.shown(team, board.find(team, task_id), partial(read_event, tables, lead.id))
+    return board.public_task(team, board.find(team, task_id), partial(read_event, tables, lead.id))
 
 
 def pending_plan(tables: ProjectionStore, agent: Agent) -> Approval | None:

@@ -39,7 +39,7 @@ class TeamTask:
     result: str | None
 
 
-def shown(
+def public_task(
     team: TeamState, task: TaskState, event_at: Callable[[int], e.DomainEvent | None]
 ) -> TeamTask:
     """`event_at` reads the lead's stream."""
@@ -134,7 +134,7 @@ def complete(actor: TeamActor, task_id: int, revision: int | None, result: str) 
     if (task.status, task.owner) != ("in_progress", actor.agent.id):
         raise NotAllowed(f"only the member that has claimed task {task.id} may complete it")
     if not actor.leads:
-        actor.tell(actor.lead, TaskResult(task_id=task.id), result, wake=False)
+        actor.deliver(actor.lead, TaskResult(task_id=task.id), result, wake=False)
     completed = e.TaskCompleted(
         task=task.id, revision=task.revision + 1, owner=actor.agent.id, result=result
     )
@@ -169,20 +169,22 @@ def offer_tasks(actor: TeamActor) -> None:
     free = [each for each in actor.teammates() if each.id not in busy and _takes_work(each)]
     unowned = {task.id for task in ready if task.owner is None}
     looking = [each for each in free if each.run and unowned & {*team.offered.get(each.id, ())}]
-    unsought = len(unowned) - len(looking)
+    without_a_taker = len(unowned) - len(looking)
     for agent in free:
         if agent.run:
             continue
         own = [task for task in ready if task.owner == agent.id]
         anyones = [t for t in ready if t.owner is None and agent.id not in t.given_up_by]
-        told = set(team.offered.get(agent.id, ()))
-        tasks = sorted(own + anyones if unsought > 0 else own, key=lambda task: task.id in told)
-        if tasks and tasks[0].id not in told:
+        offered = set(team.offered.get(agent.id, ()))
+        tasks = sorted(
+            own + anyones if without_a_taker > 0 else own, key=lambda task: task.id in offered
+        )
+        if tasks and tasks[0].id not in offered:
             with suppress(BudgetExceeded):  # A run's end or a new budget offers again.
                 _wake_for(
                     TeamActor(context, actor.lead, actor.lead), agent, tasks[:OFFERED_AT_ONCE]
                 )
-                unsought -= not own
+                without_a_taker -= not own
 
 
 def _takes_work(agent: Agent) -> bool:
@@ -194,7 +196,7 @@ def _wake_for(lead: TeamActor, agent: Agent, tasks: Sequence[TaskState]) -> None
     task_ids = tuple([task.id for task in tasks])
     lead.context.emit(lead.agent, e.TaskOffered(to=agent.id, tasks=task_ids))
     lines = (f"{task.id}: {' '.join(task.subject.split())}" for task in tasks)
-    lead.tell(agent, TaskOffer(tasks=task_ids), "\n".join(lines))
+    lead.deliver(agent, TaskOffer(tasks=task_ids), "\n".join(lines))
 
 
 def _apply(

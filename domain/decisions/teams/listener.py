@@ -36,7 +36,7 @@ class TeamListener:
         released: tuple[int, ...] = ()
         if has_left:
             released = board.release_all(lead, agent.id, "left")
-        elif ending.takes_subtree:
+        elif ending.stops_subtree:
             killed = ending.status == "killed"
             requests.withdraw(context, agent, "it was stopped" if killed else "its run failed")
             released = board.release_all(lead, agent.id, "stopped" if killed else "failed")

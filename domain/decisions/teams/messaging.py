@@ -93,7 +93,7 @@ class TeamActor:
         for each in woken:
             budgets.check_spending(self.context.lineage(each.id), self.context.now)
 
-    def tell(
+    def deliver(
         self, to: Agent, envelope: Letter | ControlEnvelope, text: str, *, wake: bool = True
     ) -> str:
         return mail.accept(
@@ -132,7 +132,7 @@ def send(actor: TeamActor, to: str, text: str) -> list[tuple[Agent, str]]:
     for recipient in recipients:
         mail.check_unread(actor.context, recipient, recipient.inbox.reports)
     actor.check_can_wake(recipients)
-    sent = [(recipient, actor.tell(recipient, Letter(to=to), text)) for recipient in recipients]
+    sent = [(recipient, actor.deliver(recipient, Letter(to=to), text)) for recipient in recipients]
     messages = tuple([message_id for _, message_id in sent])
     actor.context.emit(actor.lead, MailSent(sender=actor.agent.id, messages=messages))
     return sent

@@ -18,7 +18,7 @@ def submit_plan(actor: TeamActor, plan: str) -> str:
         raise NotAllowed(f"plan {waiting} has no answer yet; end your turn, and it will wake you")
     actor.check_message_limit()
     request = ids.request_id(agent.id, "plan", agent.plans + 1)
-    message = actor.tell(actor.lead, PlanRequest(request_id=request), plan)
+    message = actor.deliver(actor.lead, PlanRequest(request_id=request), plan)
     actor.context.emit(agent, e.PlanSubmitted(id=request, message=message))
     return request
 
@@ -35,7 +35,7 @@ def answer_plan(actor: TeamActor, request: str, *, approve: bool, reason: str) -
     actor.check_can_wake([agent])
     answered = e.PlanApproved if approve else e.PlanRefused
     context.emit(agent, answered(id=request, by=actor.by or actor.agent.id, reason=reason))
-    actor.tell(agent, PlanAnswer(request_id=request, approved=approve), reason)
+    actor.deliver(agent, PlanAnswer(request_id=request, approved=approve), reason)
 
 
 def request_shutdown(actor: TeamActor, name: str, reason: str) -> str:
@@ -50,7 +50,7 @@ def request_shutdown(actor: TeamActor, name: str, reason: str) -> str:
     actor.check_can_wake([agent])
     request = ids.request_id(agent.id, "shutdown", agent.shutdowns + 1)
     actor.context.emit(agent, e.ShutdownRequested(id=request))
-    actor.tell(agent, ShutdownRequest(request_id=request), reason)
+    actor.deliver(agent, ShutdownRequest(request_id=request), reason)
     return request
 
 
@@ -66,7 +66,7 @@ def answer_shutdown(actor: TeamActor, request: str, *, approve: bool, reason: st
         raise InvalidInput("a shutdown is refused with a reason")
     answer = ShutdownAnswer(request_id=request, approved=approve)
     # The notice of its run is about to wake the lead anyway.
-    actor.tell(actor.lead, answer, reason, wake=not (approve and agent.run))
+    actor.deliver(actor.lead, answer, reason, wake=not (approve and agent.run))
     answered = e.ShutdownApproved if approve else e.ShutdownRefused
     context.emit(agent, answered(id=request, by=actor.by or agent.id, reason=reason))
     if approve:

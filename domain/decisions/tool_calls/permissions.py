@@ -100,24 +100,24 @@ def _verdict(
     """A call is judged again whenever a hook, an answer or a takeover has come between."""
     if call.judged:
         return call.judged.verdict, call.judged.rule
-    today = new_managed_layers(context, preset)
-    untroubled = call.hooked is None or (call.hooked.verdict, call.hooked.arguments) == (
+    new_managed = new_managed_layers(context, preset)
+    hooks_pass = call.hooked is None or (call.hooked.verdict, call.hooked.arguments) == (
         "pass",
         None,
     )
     planning = preset.team and any(each.planning for each in context.lineage(agent.id))
     if (
-        untroubled
-        and not (today or planning or call.approval)
+        hooks_pass
+        and not (new_managed or planning or call.approval)
         and spec.name in _always_allowed(preset)
     ):
         return "allow", ""
     assert isinstance(call.arguments, dict)
-    layers = today + preset.layers + ((_PLANNING,) if planning else ())
+    layers = new_managed + preset.layers + ((_PLANNING,) if planning else ())
     workspace = agent.worktree or preset.workspace
     ruling, subjects = _judge(context, layers, spec, call.arguments, workspace, call.hooked)
     grant = None
-    if ruling.verdict == "ask" and ruling.asker not in (*today, *preset.managed):
+    if ruling.verdict == "ask" and ruling.asker not in (*new_managed, *preset.managed):
         grant = _grant_id(spec, call.arguments, call.hooked, ruling)
     ruling = _with_answers(context, agent, call, ruling, grant)
     judged = ToolJudged(
@@ -126,7 +126,7 @@ def _verdict(
         verdict=ruling.verdict,
         rule=ruling.rule,
         subjects=subjects,
-        managed=today,
+        managed=new_managed,
         grant=grant,
     )
     context.emit(agent, judged)

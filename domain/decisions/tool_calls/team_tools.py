@@ -317,5 +317,5 @@ def _brief(actor: TeamActor, task: TaskState) -> JsonObject:
 
 
 def _in_full(actor: TeamActor, task: TaskState) -> JsonObject:
-    shown = board.shown(actor.team, task, partial(actor.context.event, actor.lead.id))
+    shown = board.public_task(actor.team, task, partial(actor.context.event, actor.lead.id))
     return asdict(shown) | {"blocked_by": list(task.blocked_by), "waits_for": list(shown.waits_for)}

@@ -238,7 +238,7 @@ def test_text_is_cut_to_its_bytes_with_a_mark():
     assert truncate("é" * 16, 30) == "é" * 3 + "\n[cut: 32 bytes in all]"
     assert truncate("\U0001f35e" * 8, 31) == "\U0001f35e" * 2 + "\n[cut: 32 bytes in all]"
     assert truncate("abc", 2) == "\n[cut: 3 bytes in all]"
-    assert len(failure("a", "x" * 5000).diagnostic) == 4096 and KILLED.takes_subtree
+    assert len(failure("a", "x" * 5000).diagnostic) == 4096 and KILLED.stops_subtree
 
 
 def test_the_text_of_a_message_leaves_out_its_calls():

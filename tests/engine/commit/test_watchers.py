@@ -132,6 +132,6 @@ def test_a_secret_is_redacted_however_the_text_is_split(words, length):
     redact, text, held, sent = Redactor(SECRETS[:2], {}), " ".join(words), "", ""
     for start in range(0, len(text), length):
         held += text[start : start + length]
-        end = redact.settled(held)
+        end = redact.stable_length(held)
         sent, held = sent + redact(held[:end]), held[end:]
     assert sent + redact(held) == redact(text)

@@ -154,8 +154,8 @@ def forget_the_notice_after_a_takeover(real, tree, child, *rest):
         real(tree, child, *rest)
 
 
-def newest_first(self, *, with_order):
-    return (*self.news, *list(self.orders)[-1:]) if with_order else tuple(self.news)
+def newest_first(self, *, with_request):
+    return (*self.news, *list(self.orders)[-1:]) if with_request else tuple(self.news)
 
 
 def acknowledge_at_once(real, self, sender, recipient, prompt):
