@@ -14,7 +14,7 @@ class RetinueError(Exception):
 
 
 class Refusal(RetinueError):
-    """A request was turned down before it changed anything."""
+    """The base of the errors that turn a request down before it has changed anything."""
 
 
 class InvalidInput(Refusal):
@@ -24,13 +24,13 @@ class InvalidInput(Refusal):
 
 
 class LimitExceeded(Refusal):
-    """Input is past one of the `Limits`."""
+    """The input exceeds one of the `Limits`."""
 
     code = "limit_exceeded"
 
 
 class NotFound(Refusal):
-    """No such agent or message, at least not in this tree."""
+    """The agent, message or other thing that was named does not exist, or is in another tree."""
 
     code = "not_found"
 
@@ -48,7 +48,7 @@ class Unsupported(Refusal):
 
 
 class DepthExceeded(Refusal):
-    """The child would be deeper than its lineage allows."""
+    """The child would be deeper in the tree than `max_depth` allows."""
 
     code = "depth_exceeded"
 
@@ -66,7 +66,7 @@ class KeyConflict(Refusal):
 
 
 class AgentStopping(Refusal):
-    """The subtree is being stopped and admits no new work until that is done."""
+    """The subtree is being stopped, and accepts no new work until its runs have ended."""
 
     code = "agent_stopping"
 
@@ -84,7 +84,7 @@ class OutcomeUnknown(Refusal):
 
 
 class StillRunning(Refusal):
-    """An agent of the tree has a run."""
+    """The tree cannot be erased, because one of its agents has a run."""
 
     code = "still_running"
 
@@ -96,7 +96,7 @@ class StaleRevision(Refusal):
 
 
 class TaskUnavailable(Refusal):
-    """The task is somebody else's, waits for another, or is completed."""
+    """The task belongs to another member, waits for another task, or is completed."""
 
     code = "task_unavailable"
 
@@ -108,7 +108,7 @@ class IllegalTransition(RetinueError):
 
 
 class Superseded(Refusal):
-    """An outcome arrived for a run or a call that has since moved on."""
+    """An outcome arrived for a run or a call that no longer waits for it."""
 
     code = "superseded"
 
@@ -120,7 +120,7 @@ class Damaged(Refusal):
 
 
 class TooNew(Damaged):
-    """An event is just as it was written, and only a newer version of Retinue can read it."""
+    """An event is intact, but only a newer version of Retinue can read it."""
 
 
 class MissingDependency(Refusal):
@@ -140,11 +140,11 @@ class Outdated(StoreUnavailable):
 
 
 class Forbidden(StoreUnavailable):
-    """The database does not let this role do what was tried."""
+    """The database role lacks a privilege that the operation needs."""
 
 
 class WaitTimeout(RetinueError, TimeoutError):
-    """The wait ran out. The work goes on."""
+    """The time limit of a wait has passed. The work that it waited for continues."""
 
     code = "wait_timeout"
 

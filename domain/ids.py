@@ -1,4 +1,9 @@
-"""Ids below a root are derived, so a call that is repeated after a crash finds what it made."""
+"""Makes and parses the ids of agents, runs, messages, calls, resources and requests.
+
+Only a root's id is random. Every other id is derived from its parent's id and its place in the log.
+A call that is repeated after a crash therefore finds what it made before, and a replay makes the
+same ids.
+"""
 
 import re
 from hashlib import sha256
@@ -11,7 +16,7 @@ RequestKind: TypeAlias = Literal["plan", "shutdown"]
 
 
 def could_be_id(text: str) -> bool:
-    """Whether the text is an agent's id or the start of one. Nothing else is worth a query."""
+    """Whether the text could be an agent's id or a prefix of one, and so is worth looking up."""
     return re.fullmatch(r"[0-9a-f]{1,20}", text) is not None
 
 
@@ -20,14 +25,17 @@ def digest(text: str) -> str:
 
 
 def child_id(parent: str, ordinal: int) -> str:
+    """The id of a child that a program starts without a key."""
     return digest(f"{parent} child {ordinal}")
 
 
 def called_child_id(parent: str, step: int, call: int) -> str:
+    """The id of a child that a model starts with a tool call."""
     return digest(f"{parent} step {step} call {call}")
 
 
 def keyed_child_id(parent: str, key: str, attempt: int) -> str:
+    """The id of a child that a program starts with an idempotency key."""
     return digest(f"{parent} key {key} attempt {attempt}")
 
 
@@ -40,6 +48,7 @@ def message_id(agent: str, version: int) -> str:
 
 
 def call_id(agent: str, step: int, call: int) -> str:
+    """The id of a tool call, which the tool receives as its idempotency key."""
     return f"{agent}-s{step}-c{call}"
 
 
@@ -48,6 +57,7 @@ def resource_id(agent: str, version: int) -> str:
 
 
 def station_engine(resource: str) -> str:
+    """The id of the engine in the station that has this resource id."""
     return digest(f"{resource} engine")[:12]
 
 
@@ -56,6 +66,7 @@ def approval_id(agent: str, version: int) -> str:
 
 
 def request_id(teammate: str, kind: RequestKind, ordinal: int) -> str:
+    """The id of a team's request to approve a plan or to shut down."""
     return f"{teammate}-{kind}{ordinal}"
 
 
@@ -64,6 +75,7 @@ def is_request_id(text: str, kind: RequestKind) -> bool:
 
 
 def split_request_id(request: str, kind: RequestKind) -> tuple[str, int]:
+    """The teammate that the request concerns, and the request's ordinal."""
     if match := re.fullmatch(rf"([0-9a-f]+)-{kind}([1-9][0-9]{{0,14}})", request):
         return match[1], int(match[2])
     raise NotFound(f"there is no {kind} request {request[:80]!r}")

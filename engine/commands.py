@@ -1,4 +1,4 @@
-"""What a program can have an engine do. Each command returns once it is on disk."""
+"""The commands that the API gives an engine. Each returns once its events are on disk."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -38,7 +38,8 @@ from .ports import Model, Ports, Tool
 from .recovery.recoverer import Recoverer
 from .waits import Waits
 
-# Asked in the same transaction as the command that it guards, so nothing comes between them.
+# A condition under which a command is skipped. It is checked in the command's own transaction, so
+# nothing can come between the check and the command.
 Guard: TypeAlias = Callable[[UnitOfWork], bool]
 
 
@@ -47,7 +48,12 @@ def _never(unit: UnitOfWork) -> bool:
 
 
 class Commands:
-    """Takes text that has been through `intake`, and ids that the caller has a right to."""
+    """One engine's commands. Each method hands a decision of the domain to the writer.
+
+    The caller has already passed all text through the `Sanitizer`. The first argument of
+    `Writer.execute` is the command's *cause*, which is stored with its events and which a replay
+    depends on.
+    """
 
     def __init__(
         self,
@@ -73,7 +79,10 @@ class Commands:
         *,
         create: bool = True,
     ) -> str:
-        """Creates or reopens a root, and recovers its tree. `model` and `tools` are its own."""
+        """Creates or reopens a root, recovers its tree, and returns its id.
+
+        `model` and `tools` are registered for this root alone.
+        """
         new_id = self._ports.random_bytes(ids.ID_BYTES).hex()
 
         def command(unit: UnitOfWork, *, tools_discovered: bool) -> roots.RootPlan:
@@ -102,7 +111,10 @@ class Commands:
     async def delegate(
         self, root: str, request: delegation.Delegation, model: Model | None = None
     ) -> str:
-        """`model` is the child's own, when that is an object and not a name."""
+        """Starts a child of the root and returns its id.
+
+        `model` is a model object for the child alone.
+        """
 
         def command(unit: UnitOfWork) -> str:
             if model is None:
@@ -127,7 +139,7 @@ class Commands:
         )
 
     async def set_budget(self, agent_id: str, bounds: JsonObject) -> None:
-        """The bounds that are not named stay as they are."""
+        """Changes the limits that `bounds` names, and keeps the budget's other limits."""
 
         def command(unit: UnitOfWork) -> None:
             budget = budgets.amended(unit.lineage(agent_id)[0], bounds)
@@ -136,7 +148,11 @@ class Commands:
         await self._writer.execute("budget", command)
 
     async def set_model(self, root: str, agent_id: str, model: Model, *, by_name: bool) -> None:
-        """Any engine can connect to a model `by_name`. An object is known to this one alone."""
+        """Changes an agent's model.
+
+        Any engine can connect to a model that was given `by_name`. A model object is known only to
+        this engine.
+        """
 
         def command(unit: UnitOfWork) -> None:
             waits.in_tree(unit, root, agent_id)
@@ -163,11 +179,12 @@ class Commands:
             await self.scrub()
 
     async def scrub(self) -> None:
+        """Clears the content of erased events from the database's files."""
         ports = self._ports
         await asyncio.get_running_loop().run_in_executor(ports.store_thread, ports.store.scrub)
 
     async def answer(self, approval_id: str, answer: approvals.ApprovalAnswer) -> None:
-        """For a call, or for a teammate's plan."""
+        """Answers a request to approve a tool call or a teammate's plan."""
         if ids.is_request_id(approval_id, "plan"):
             root = await self._writer.execute(
                 "team", lambda unit: team_tools.answer_as_operator(unit, approval_id, answer)
@@ -187,15 +204,19 @@ class Commands:
         )
 
     async def interrupt(self, root: str, by: str, agent_id: str, unless: Guard = _never) -> bool:
+        """Ends the agent's current turn. Returns whether there was a turn to end."""
         interrupted = await self._writer.execute(
             "interrupt", lambda unit: not unless(unit) and control.interrupt(unit, by, agent_id)
         )
         if interrupted:
-            await self._recoverer.recover([root])  # If its owner is gone, the turn is ended here.
+            await self._recoverer.recover([root])  # If the run has no owner, this engine ends it.
         return interrupted
 
     async def stop(self, root: str, by: str, agent_id: str, unless: Guard = _never) -> int:
-        """Returns how many runs were stopped, once they have all ended."""
+        """Stops a subtree.
+
+        Returns the number of runs that were stopped, once they have all ended.
+        """
         halted = await self._writer.execute(
             "stop", lambda unit: {} if unless(unit) else control.stop(unit, by, agent_id)
         )
@@ -204,6 +225,7 @@ class Commands:
         return len(halted)
 
     async def call(self, root: str, name: str, arguments: JsonObject, key: str | None) -> CallMade:
+        """Makes an external loop's call of one of the root's tools."""
         if isinstance(agent_type := arguments.get("agent_type"), str):
             servers = await self._writer.read(
                 lambda view: external_loop.servers_for(view, root, agent_type)
@@ -212,13 +234,17 @@ class Commands:
         made = await self._writer.execute(
             "call", lambda unit: external_loop.call(unit, root, name, arguments, key)
         )
-        self._recoverer.look_soon(root)  # What it halted may have no owner to wind it down.
+        # A run that the call halted may have no owner to wind it down.
+        self._recoverer.look_soon(root)
         return made
 
     async def record(
         self, root: str, intent: RecordStarted, perform: Callable[[], Awaitable[Any]]
     ) -> Any:
-        """The value that the key has, which `perform` gives it if it has none."""
+        """Returns the key's recorded value.
+
+        If it has none, calls `perform` and records the result.
+        """
         execute, key = partial(self._writer.execute, "record"), intent.key
         if recorded := await execute(lambda unit: recorded_steps.begin(unit, root, intent)):
             return recorded.value

@@ -1,4 +1,4 @@
-"""The one exception to append-only: removing the content of a whole tree, on record."""
+"""Erases the content of a whole tree. This is the only operation that changes stored events."""
 
 from ..domain.aggregates.agent import Agent
 from ..domain.aggregates.lifecycle import Phase
@@ -11,7 +11,10 @@ from .commit.unit_of_work import UnitOfWork
 
 
 def erase(unit: UnitOfWork, root_id: str, by: str, reason: str | None) -> Erasure:
-    """It loads no agent, so a damaged tree can be erased too."""
+    """Blanks the body of every event of a tree, and appends a `tree.erased` event to record that.
+
+    No agent is loaded, so a damaged tree can be erased too.
+    """
     root, store = unit.directory.get(root_id), unit.store
     if root.parent:
         raise InvalidInput(f"agent {root_id} is no root, and only a whole tree can be erased")

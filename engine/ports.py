@@ -1,4 +1,4 @@
-"""Everything that the engine needs from the outside world."""
+"""The interfaces through which the engine reaches the outside world. `adapters` implements them."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence, Set
 from concurrent.futures import Executor
@@ -24,17 +24,19 @@ Deps = TypeVar("Deps", covariant=True)
 
 
 class Model(Protocol):
+    """A language model that the engine can call."""
+
     @property
     def name(self) -> str:
-        """What presets call this model."""
+        """The name under which presets store this model."""
 
     @property
     def priced(self) -> bool:
-        """Whether its responses say what they cost."""
+        """Whether the model's responses include their cost."""
 
     @property
     def context_tokens(self) -> int | None:
-        """The size of its context, if that is known."""
+        """The size of the model's context in tokens, if that is known."""
 
     async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
         """Makes exactly one call, or raises `ModelFailure`. The engine does the retrying.
@@ -53,11 +55,11 @@ def _nothing(path: Path) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Confinement:
-    """Where a built-in tool, a hook or an MCP server works, and what confines it.
+    """The folder in which a built-in tool, a hook or an MCP server works, and its limits there.
 
     `token` marks every process that is started, and `env` names the variables to pass on.
-    `protected` holds real paths: the store, and the files and folders that set policy.
-    A search skips the files that `conceals`.
+    `protected` holds the real paths of the store, and of the files and folders that set policy. A
+    search skips the files for which `conceals` returns true.
     """
 
     workspace: Path | None = None
@@ -71,7 +73,10 @@ class Confinement:
 
 @dataclass(frozen=True, slots=True)
 class Context(Generic[Deps]):
-    """What a tool may know about its call. `idempotency_key` stays the same if it is repeated."""
+    """The facts about its call that a tool can ask for.
+
+    `idempotency_key` stays the same if the call is repeated after a crash.
+    """
 
     deps: Deps
     metadata: Mapping[str, Any]
@@ -83,15 +88,23 @@ class Context(Generic[Deps]):
 
 
 class Tool(Protocol):
+    """A tool that the engine can call."""
+
     @property
     def spec(self) -> ToolSpec: ...
 
     async def call(self, arguments: JsonObject, context: Context[Any]) -> str:
-        """The text for the model. Any exception becomes an error result."""
+        """Runs the tool and returns the text for the model.
+
+        Any exception becomes an error result.
+        """
 
 
 class Task(Protocol):
-    """What a provider is to do, and how it tells of its work. Use it on the event loop only."""
+    """The work that an outside provider is given, and the methods with which it reports progress.
+
+    Use a task only on the event loop, never from another thread.
+    """
 
     @property
     def prompt(self) -> str: ...
@@ -104,35 +117,43 @@ class Task(Protocol):
 
     @property
     def env(self) -> Mapping[str, str]:
-        """For the processes that it starts: scrubbed, and marked so that none is left behind."""
+        """The environment for the provider's processes: without secrets, and marked for cleanup."""
 
     def identify(self, external_id: str) -> None:
-        """Records what the other side calls this run."""
+        """Records the id that the outside program has for this run."""
 
     def stream(self, text: str) -> None:
-        """A piece of a message. The pieces are the partial output of a run that is cut short."""
+        """Adds a piece of a message. The pieces become the output if the run is cut short."""
 
     def say(self, text: str) -> None:
-        """Records a whole message, in place of the pieces so far."""
+        """Records a whole message, which replaces the pieces that were streamed so far."""
 
     def did(self, tool: str, arguments: Mapping[str, Any]) -> None:
-        """Records something that it did."""
+        """Records a tool call that the provider has made."""
 
     def spend(self, usage: Usage) -> None:
         """Adds to what the run has used."""
 
     async def ask(self, tool: str, arguments: Mapping[str, Any]) -> bool:
-        """Whether it may make a call, by the rules and the approver of its tree."""
+        """Asks the tree's rules and approver whether the provider may make a call."""
 
 
 class Provider(Protocol):
+    """An outside agent, which runs a task in its own loop."""
+
     @property
     def run(self) -> Callable[[Task], Awaitable[str]]:
-        """Returns the answer, or raises `ProviderFailure`. Cancelling it stops the work."""
+        """The function that runs a task. It returns the answer or raises `ProviderFailure`.
+
+        Cancelling the function stops the work.
+        """
 
 
 class Capabilities(Protocol):
-    """What decisions may know of the models and tools at hand."""
+    """The facts about an engine's models and tools that decisions need.
+
+    `Catalog` implements this.
+    """
 
     def missing(self, root: str, preset: Preset) -> Sequence[str]: ...
 
@@ -146,7 +167,7 @@ class Capabilities(Protocol):
 
 
 class NoCapabilities:
-    """The abilities of a head that has no engine behind it."""
+    """The capabilities of a unit of work that runs no agent, such as that of an import."""
 
     def missing(self, root: str, preset: Preset) -> Sequence[str]:
         return ["an engine"]
@@ -163,15 +184,17 @@ class NoCapabilities:
         return False
 
 
-# Only True approves, and "always", which also approves the like of it for the whole tree.
+# A function that answers requests for approval. Only True and "always" approve. "always" also
+# approves later calls of the same kind in the tree.
 Approver: TypeAlias = Callable[[Approval], Awaitable[bool | Literal["always"]]]
 
 
 @dataclass(frozen=True, slots=True)
 class ResourceRequest:
-    """A resource as its host needs to know it. `site.token` is its id in the ledger.
+    """A resource, described for the host. `confinement.token` is the resource's id.
 
-    For a worktree, `site.workspace` is where it is made from, and `checkout` the one that exists.
+    For a worktree, `confinement.workspace` is the folder that it is made from, and `checkout` is
+    the worktree if it already exists.
     """
 
     kind: ResourceKind
@@ -191,25 +214,33 @@ class Host(Protocol):
     def protected(self) -> tuple[Path, ...]:
         """The store, and the files that set policy for the whole machine."""
 
-    def reaches(self, folder: str) -> bool: ...
+    def reaches(self, folder: str) -> bool:
+        """Whether the folder exists on this machine."""
 
     def managed(self) -> Sequence[Layer]: ...
 
     def subjects(
         self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
     ) -> Sequence[Subject]:
-        """Never raises: what cannot be made out is `UNKNOWN`."""
+        """The paths or commands that a call acts on. What cannot be determined is `UNKNOWN`.
+
+        This never raises.
+        """
 
     def objection(self, tool: str, arguments: JsonObject, confinement: Confinement) -> str | None:
-        """Why the file tool of this name would refuse the call's path, if it would."""
+        """The reason that the file tool of this name would refuse the call's path, if it would."""
 
-    def environment(self, names: Iterable[str], token: str) -> Mapping[str, str]: ...
+    def environment(self, names: Iterable[str], token: str) -> Mapping[str, str]:
+        """The environment for a process, with the named variables and the token that marks it."""
 
     async def acquire(self, request: ResourceRequest) -> Checkout | McpToolListing:
-        """Leaves nothing behind if it raises. Copes with an earlier attempt that was killed."""
+        """Makes a worktree or connects to an MCP server.
+
+        This leaves nothing behind if it raises, and copes with an earlier attempt that was killed.
+        """
 
     async def release(self, request: ResourceRequest) -> ReleaseOutcome:
-        """Is safe to repeat, also in another process."""
+        """Releases a resource. This is safe to repeat, even in another process."""
 
     async def call(self, request: ResourceRequest, tool: str, arguments: JsonObject) -> str:
         """Calls a tool of an MCP server that has been acquired."""
@@ -219,15 +250,18 @@ class Host(Protocol):
     ) -> HookAnswer: ...
 
     def abandon(self, tokens: Iterable[str]) -> None:
-        """Begins to end these programs, whose run is no longer this engine's."""
+        """Begins to end the processes with these tokens, whose run this engine has lost."""
 
     async def close(self) -> None:
-        """Waits until the abandoned programs have ended."""
+        """Waits until the abandoned processes have ended."""
 
 
 @dataclass(frozen=True, slots=True)
 class Station:
-    """An engine to start for one agent. `token` marks its processes, and gives it its id."""
+    """A request to start an engine in a child process or a pane, to run one agent.
+
+    `token` marks the station's processes, and the id of its engine is derived from the token.
+    """
 
     kind: ResourceKind
     root: str
@@ -236,71 +270,90 @@ class Station:
 
 
 class Launcher(Protocol):
+    """Starts and ends the other engines that run placed agents."""
+
     def missing(
         self, preset: Preset, tools: Mapping[str, Tool | None], model: Model | None
     ) -> Sequence[str]:
-        """What it takes to run the preset where that is placed, with what runs it here."""
+        """The things that the preset's placement lacks, of the tools and the model used here."""
 
     def roots(self) -> Collection[str]:
-        """Of the trees in which it has stations."""
+        """The root ids of the trees in which this launcher has stations."""
 
     def want_worker(self) -> None:
-        """A remote run has been found with no owner."""
+        """Called when a remote run has been found with no owner."""
 
     async def start(self, station: Station) -> None:
-        """Returns once that engine is alive and able. Leaves nothing behind if it raises."""
+        """Starts a station and returns once it can run its agent.
+
+        Leaves nothing behind if it raises.
+        """
 
     async def end(self, token: str) -> None:
-        """Is safe to repeat, also in another process."""
+        """Ends a station. This is safe to repeat, even in another process."""
 
     async def close(self) -> None:
-        """Has each of its stations suspend its run and leave."""
+        """Makes each of this launcher's stations suspend its run and exit."""
 
 
 class OutputChecker(Protocol):
+    """Checks a model's structured result against the schema that was asked for."""
+
     def check(self, schema: JsonObject, value: Any) -> None:
         """Raises `InvalidInput`, with a reason for the model, unless the value fits."""
 
 
 class Store(ProjectionStore, Protocol):
-    """Blocking. Every method raises `StoreUnavailable` if the database fails."""
+    """The log and its projections, in a database.
+
+    Every method blocks, and raises `StoreUnavailable` if the database fails.
+    """
 
     def reading(self) -> AbstractContextManager[None]:
-        """A consistent view that blocks no writer."""
+        """Opens a transaction that sees a consistent snapshot and blocks no writer."""
 
     def writing(self) -> AbstractContextManager[int]:
-        """Holds the write lock, gives the last position, and commits to disk on leaving."""
+        """Opens a transaction under the write lock, and gives the log's last position.
+
+        Leaving the block commits the transaction to disk.
+        """
 
     def append(self, rows: Sequence[Row]) -> None: ...
 
     def positions(self, within: str, after: int, limit: int) -> list[int]:
-        """Of the events of the subtree with this path, in order."""
+        """The positions of the events of the subtree with the path `within`, in order."""
 
     def rows_at(self, positions: Sequence[int]) -> list[Row]: ...
 
     def blank(self, rows: Sequence[Row]) -> None:
-        """Puts these in the place of the rows that they were `blanked` from."""
+        """Replaces stored rows with these rows, which `erase_body` made from them."""
 
     def forget(self, within: str) -> None:
         """Removes the subtree with this path from every projection."""
 
     def scrub(self) -> None:
-        """Outside any transaction: clears the store's files of what blanked rows held."""
+        """Clears the old content of blanked rows from the files.
+
+        Call this outside any transaction.
+        """
 
 
 class TextChannel(Protocol):
-    """Text between engines, with no promise that it arrives."""
+    """Carries models' streamed text between engines. Delivery is not guaranteed."""
 
     async def exchange(
         self, sent: Sequence[tuple[str, str]], roots: Set[str], seconds: float
     ) -> list[str]:
-        """Sends each text to its root's watchers, and waits a while for others' about `roots`."""
+        """Sends each (root, text) pair, and waits up to `seconds` for text about `roots`."""
 
     async def close(self) -> None: ...
 
 
 class Liveness(Protocol):
-    """Which engines are alive. It says when a takeover may be tried; the run id is the fence."""
+    """Tracks which engines are alive.
+
+    This only decides when a takeover may be tried. The fence keeps the log correct if it is wrong.
+    """
 
     def join(self, engine: str, on_change: Callable[[int | None], None]) -> None:
         """Keeps `engine` alive until `leave`.
@@ -317,9 +370,10 @@ class Liveness(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Ports:
-    """The store and the machine. Sleeping and threads go through the running event loop.
+    """Everything outside the engine: the store, the machine, the clock and random numbers.
 
-    `location` is where another process would find the store, if one can.
+    Sleeping and threads go through the running event loop. `location` is where another process
+    would find the store, if it can.
     """
 
     store: Store

@@ -1,4 +1,4 @@
-"""One engine: its writer and the runs that it owns, from its start to its close."""
+"""Assembles one engine from its parts, and starts and closes it."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
@@ -39,7 +39,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class EngineRole:
-    """What an engine is for. A station is given its id, and a worker its number of slots."""
+    """What an engine is for: a program, a station or a worker.
+
+    A station is given its `engine` id. A worker is given its `concurrency`, the number of calls
+    that it makes at once.
+    """
 
     kind: EngineKind = "program"
     engine: str | None = None
@@ -50,7 +54,11 @@ PROGRAM = EngineRole()
 
 
 class Runtime:
-    """It has its `commands`, `waits` and `recoverer` for as long as it is `running`."""
+    """One engine: its writer, its effect runner and its recovery.
+
+    `commands`, `waits` and `recoverer` exist only inside `async with running()`. The simulator
+    passes subclasses as `commands_type` and `waits_type`, to observe the program.
+    """
 
     def __init__(
         self,
@@ -76,7 +84,11 @@ class Runtime:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """On leaving, lets tool calls finish, then leaves every run for a later engine."""
+        """Runs the engine for the length of the block.
+
+        On leaving, the engine lets its tool calls finish, and then suspends its runs for a later
+        engine.
+        """
         loop, ports = asyncio.get_running_loop(), self._ports
 
         def last_position() -> int:
@@ -109,7 +121,8 @@ class Runtime:
 
         try:
             await loop.run_in_executor(ports.store_thread, ports.liveness.join, self.id, on_change)
-            with suppress(StoreUnavailable):  # An erasure may have been killed before this.
+            # An earlier erasure may have been killed before it had cleared the files.
+            with suppress(StoreUnavailable):
                 await self.commands.scrub()
             if self._continuous:
                 await self.recoverer.recover()
@@ -119,14 +132,17 @@ class Runtime:
 
     @asynccontextmanager
     async def unstarted(self) -> AsyncIterator[None]:
-        """In place of `running`, for an engine that only calls `find_orphans`."""
+        """An alternative to `running`, for an engine that only calls `find_orphans`."""
         try:
             yield
         finally:
             await self.catalog.close()
 
     async def find_orphans(self) -> list[Orphan]:
-        """Every run that has no live engine. It only reads, so it works on an older store too."""
+        """Lists every run that has no live engine.
+
+        This only reads, so it works on an older store too.
+        """
         ports = self._ports
 
         def look() -> list[Orphan]:
@@ -137,7 +153,10 @@ class Runtime:
         return await asyncio.get_running_loop().run_in_executor(ports.store_thread, look)
 
     async def serve(self) -> None:
-        """A worker's life. It outlasts the store's outages, but not an upgrade of its format."""
+        """Runs a worker until it is cancelled.
+
+        It survives outages of the store, but not an upgrade.
+        """
         assert self._claimer is not None
         while True:
             try:
@@ -145,7 +164,7 @@ class Runtime:
             except Outdated:
                 raise
             except StoreUnavailable:
-                pass  # The writer has said so.
+                pass  # The writer has logged it.
             await asyncio.sleep(SWEEP_SECONDS)
 
     def _new_view(self) -> StoreView:
@@ -165,9 +184,8 @@ class Runtime:
         try:
             await self._relay.close()
             with suppress(StoreUnavailable, EngineClosed):
-                await self._writer.execute(
-                    "suspend", lambda unit: None
-                )  # No new intent after this.
+                # Once this empty command is committed, no decision emits a new intent.
+                await self._writer.execute("suspend", lambda unit: None)
                 await asyncio.gather(
                     self._close_stations(), self._runner.drain(self._drain_timeout)
                 )
@@ -189,9 +207,10 @@ class Runtime:
         return self._writer.watchers.watch(root, after, self.query, self._streams.listen)
 
     async def query(self, question: Callable[[StoreView], T]) -> T:
+        """Calls a function with a view of the store as it is now, and returns the answer."""
         return await self._writer.read(question)
 
-    # The writer's `Audience`.
+    # The writer's `CommitListener`.
 
     def committed(
         self, all_pending: dict[str, PendingEffects | None], orphaned: Iterable[str]

@@ -1,4 +1,7 @@
-"""What a program can wait for. While it waits, its engine watches that tree for orphans."""
+"""The things that a program can wait for, such as a child's result.
+
+While a program waits on a tree, its engine also looks for orphaned runs in that tree.
+"""
 
 import asyncio
 from collections.abc import (
@@ -27,11 +30,17 @@ QUIET_POLL_SECONDS = 0.05
 
 
 class Waits:
+    """One engine's waits. `decisions/waits.py` in the domain defines the conditions.
+
+    A wait that is not `patient` raises `MissingDependency` if no live engine can do the remaining
+    work. A patient wait continues, because a suitable engine may start later.
+    """
+
     def __init__(self, engine: str, writer: Writer, recoverer: Recoverer) -> None:
         self._engine, self._writer, self._recoverer = engine, writer, recoverer
 
     async def ended(self, root: str, since: Mapping[str, int]) -> None:
-        """Waits until each agent has ended the run that it had at that version."""
+        """Waits until each agent has ended the run that it had at the given version."""
         ends = [
             self._until(root, each, partial(waits.ended, agent_id=each, since=version))
             for each, version in since.items()
@@ -44,7 +53,7 @@ class Waits:
     async def wait(
         self, root: str, agent_id: str, timeout: float | None = None, *, patient: bool = True
     ) -> waits.ResultWithSchema:
-        """Unless `patient`, it does not wait for an engine that has yet to be started."""
+        """Waits for the agent's result, once it has dealt with all the messages that it has now."""
         since: list[int] = []
 
         def probe(unit: UnitOfWork) -> waits.ResultWithSchema | None:
@@ -60,6 +69,8 @@ class Waits:
     async def result(
         self, root: str, message_id: str, timeout: float | None = None, *, patient: bool = True
     ) -> waits.ResultWithSchema:
+        """Waits for the result of the run that answers a prompt or a follow-up."""
+
         def probe(unit: UnitOfWork) -> waits.ResultWithSchema | None:
             return _unless_stuck(
                 waits.answered(unit, root, message_id),
@@ -73,7 +84,11 @@ class Waits:
         await self._until(root, root, lambda unit: waits.quiet(unit, root), timeout)
 
     async def batch_room(self, root: str) -> tuple[list[str], int | None]:
-        """The program's foreground children that nobody waits for now, and `max_running`."""
+        """The children that already count against a batch's concurrency, and `max_running`.
+
+        Those are the children that a program started, that run here, and that nobody is waiting
+        for.
+        """
 
         def look(view: StoreView) -> tuple[list[str], int | None]:
             budget = view.directory.get(root).budget
@@ -83,7 +98,7 @@ class Waits:
         return [each for each in children if not self._recoverer.is_awaited(root, each)], most
 
     async def until(self, agent_id: str, probe: Callable[[UnitOfWork], T | None]) -> T:
-        """The first answer of `probe`, which is asked whenever the agent has changed."""
+        """Calls `probe` now and whenever the agent changes, until its answer is not None."""
         return await self._writer.wait_for(agent_id, probe)
 
     async def until_idle(self, root: str) -> None:
@@ -92,7 +107,11 @@ class Waits:
             await asyncio.sleep(QUIET_POLL_SECONDS)
 
     async def check_runnable(self, agent_id: str) -> str | None:
-        """Says what this engine lacks to run the agent, and raises it if there is no other."""
+        """Returns None if the agent can be run now, or else the reason that it has to wait.
+
+        Raises `MissingDependency` if this engine cannot run the agent and no other engine is alive.
+        A remote agent may always wait for a worker.
+        """
 
         def check(view: StoreView) -> str | None:
             agent = view.agent(agent_id)

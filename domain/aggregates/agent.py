@@ -1,4 +1,4 @@
-"""The aggregate: one agent's state, folded from its stream. It holds no transcript."""
+"""The `Agent` aggregate: one agent's state, folded from the events of its stream."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -26,8 +26,18 @@ _RequestAnswer: TypeAlias = e.PlanApproved | e.PlanRefused | e.ShutdownApproved 
 
 @dataclass(slots=True)
 class Agent:
+    """All that decisions need to know about one agent. It does not include the transcript.
+
+    The state changes only through `apply`, both when a decision emits an event and when the agent
+    is loaded from the log. An event's *version* is its number within the agent's stream, from 1.
+    Fields whose names end in `_at` hold such a version.
+
+    Snapshots store these fields by name. `projections/layouts.py` notices any change to them.
+    """
+
     id: str
     root: str
+    # The version and the hash of the stream's last event, and the state in each state table.
     version: int = 0
     hash: str = ""
     phase: Phase = field(default_factory=Phase)
@@ -35,24 +45,29 @@ class Agent:
     parent: str | None = None
     depth: int = 0
     route: e.Route = "root"
+    # The index of the parent's tool call that started the agent, or None if a program did.
     call: int | None = None
     label: str = ""
+    # The id of the preset for the agent's next turn.
     preset: str = ""
     output_schema: JsonObject | None = None
     agent_type: str | None = None
     isolation: Isolation | None = None
     placement: Placement = "local"
-    # An ancestor's worktree, in place of the preset's workspace.
+    # The worktree of an ancestor, in which the agent works instead of the preset's workspace.
     borrowed: str | None = None
 
+    # The worktree, processes, MCP clients and station that the agent owns.
     ledger: OwnedResources = field(default_factory=OwnedResources)
     inbox: Inbox = field(default_factory=Inbox)
     run: Run | None = None
     turn: Turn | None = None
+    # Whether an outside provider has been given the prompt.
     launched: bool = False
+    # How many runs the agent has had, and how many responses from its model.
     runs: int = 0
     steps: int = 0
-    # The requests that have been made for the next step, in this turn or in earlier ones.
+    # How many model requests have been made for the next step, in this turn or earlier.
     attempts: int = 0
     children: int = 0
     turn_ended_at: int = 0
@@ -60,37 +75,44 @@ class Agent:
     # The version at which a run last ended and left no work behind.
     settled_at: int = 0
     result: Result[Any] | None = None
-    # The version of the latest `context.replaced`: now, and when the last turn ended.
+    # The version of the latest `context.replaced`, now and when the last turn ended.
     replaced_at: int = 0
     replaced_by_turn_end: int = 0
-    # The size of the last request that its model found too long.
+    # The size in tokens of the last request that the model refused as too long.
     window: int | None = None
 
+    # Whether the agent was imported from another harness's log, and how far the import has come.
     imported: bool = False
     reached: e.ImportReached | None = None
 
-    # A lead's latest team. A teammate's count of requests, and the message with its latest plan.
+    # For a lead: its latest team.
     team: TeamState | None = None
+    # For a teammate: its counts of plan and shutdown requests, and its latest plan's message id.
     plans: int = 0
     shutdowns: int = 0
     plan_message: str = ""
 
     @property
     def parked(self) -> bool:
-        """Whether its mail wakes nobody until the next prompt or follow-up."""
+        """Whether the agent ignores its inbox until it gets its next prompt or follow-up."""
         return self.phase.mail == "parked"
 
     @property
     def suspended(self) -> bool:
+        """Whether the run's owner has closed cleanly and left the run to another engine."""
         return self.phase.owner == "suspended"
 
     @property
     def can_take_request(self) -> bool:
-        """A root answers one prompt per run, so that each gets the result of its own work."""
+        """Whether the current run may read another prompt or follow-up.
+
+        A root answers one prompt in each run, so that each prompt gets the result of its own work.
+        """
         return not (self.route == "root" and self.run and self.run.answers)
 
     @property
     def has_work(self) -> bool:
+        """Whether the inbox holds a message that should start a turn."""
         if self.parked or self.phase.life == "done":
             return False
         return bool(self.inbox.waking_news or (self.inbox.orders and self.can_take_request))
@@ -101,22 +123,25 @@ class Agent:
 
     @property
     def at_work(self) -> bool:
-        """Whether a model, a provider or a tool is, as against other agents or an approver."""
+        """Whether a model, a provider or a tool is working for the agent.
+
+        An agent that only waits for other agents or for an approver is not at work.
+        """
         return self.awaits_model or self.awaits_provider or bool(self.turn and self.turn.running)
 
     @property
     def awaits_provider(self) -> bool:
-        """Whether an outside provider is at work on it."""
+        """Whether an outside provider is running the agent's turn."""
         return self.phase.turn == "away"
 
     @property
     def awaits_hook_or_resource(self) -> bool:
-        """Whether a hook or a resource keeps the run from doing anything else."""
+        """Whether a hook is running, or a resource is being acquired or released."""
         return bool(self.live_run.hook_at or (self.ledger.resources and self.ledger.unsettled()))
 
     @property
     def due_call(self) -> OpenCall | None:
-        """The next call to begin, which is the only one that can be at the gate."""
+        """The next tool call to begin. Only this call can be at the permission gate."""
         return self.turn.pending[0] if self.turn and self.turn.pending else None
 
     @property
@@ -134,11 +159,13 @@ class Agent:
 
     @property
     def open_plan(self) -> str | None:
+        """The id of the teammate's plan request, while the request has no answer."""
         waits = self.phase.plan == "submitted"
         return ids.request_id(self.id, "plan", self.plans) if waits else None
 
     @property
     def open_shutdown(self) -> str | None:
+        """The id of the request that the teammate shuts down, while the request has no answer."""
         waits = self.phase.team == "asked"
         return ids.request_id(self.id, "shutdown", self.shutdowns) if waits else None
 
@@ -158,17 +185,19 @@ class Agent:
 
     @property
     def worktree(self) -> str | None:
-        """Where the agent works, if that is not its preset's workspace."""
+        """The folder in which the agent works, if that is not its preset's workspace."""
         return self.ledger.checkout.workspace if self.ledger.checkout else self.borrowed
 
     @property
     def live_run(self) -> Run:
+        """The current run, for code that knows that there is one."""
         if self.run is None:
             raise IllegalTransition(f"agent {self.id} has no run")
         return self.run
 
     @property
     def open_turn(self) -> Turn:
+        """The current turn, for code that knows that there is one."""
         if self.turn is None:
             raise IllegalTransition(f"agent {self.id} has no open turn")
         return self.turn
@@ -183,14 +212,19 @@ class Agent:
             )
 
     def apply(self, event: e.DomainEvent) -> None:
-        """Folds the next event, or raises `IllegalTransition` and changes nothing."""
+        """Applies the next event, or raises `IllegalTransition` and changes nothing.
+
+        The state tables check the order of events. The event's fold in `_FOLDS` then checks the ids
+        and counts, and updates the fields.
+        """
         phase = transition(self.route, self.phase, type(event), variant_of(event))
         if fold := _FOLDS.get(type(event)):
             fold(self, event)
         self.phase = phase
         self.version += 1
 
-    # Each fold checks before it changes anything, and sees the version before its own event.
+    # The folds. Each makes its checks before it changes anything. While a fold runs, `self.version`
+    # is still the version of the previous event.
 
     def _spawned(self, event: e.AgentSpawned) -> None:
         self.parent, self.depth, self.route = event.parent, event.depth, event.route
@@ -204,7 +238,7 @@ class Agent:
         self._take_mail(event.discarded, read=False)
 
     def _reset_message_counts(self, event: e.DomainEvent) -> None:
-        """A word from outside the team lets its members send mail again."""
+        """Lets a team's members send mail again, because input has come from outside the team."""
         if self.team:
             self.team.sent.clear()
 
@@ -253,7 +287,8 @@ class Agent:
 
     def _run_abandoned(self, event: e.RunAbandoned) -> None:
         run = self._run(event.run)
-        # A run that was only waiting cannot be what killed its engine.
+        # Crashes are counted so that a run which keeps killing its engine fails in the end. A run
+        # that was only waiting cannot have caused the crash.
         at_work = self.awaits_model or run.hook_at or (self.turn and self.turn.running)
         station_did_nothing = run.lender and run.moved_at == self.version
         if event.reason == "crashed" and (at_work or station_did_nothing):
@@ -264,7 +299,8 @@ class Agent:
 
     def _run_halted(self, event: e.RunHalted) -> None:
         self._run(event.run).ending = event.ending
-        if event.ending.error_code == "context_full":  # One message was to blame, not the window.
+        # A single message was too long, so the refusal says nothing about the window.
+        if event.ending.error_code == "context_full":
             self.window = None
 
     def _run_ended(self, event: e.RunEnded) -> None:
@@ -347,7 +383,7 @@ class Agent:
         self._set_output(event.text, partly=event.stop_reason != "completed")
 
     def _set_output(self, text: str, *, partly: bool = False) -> None:
-        """What was cut short is the output only for want of anything whole."""
+        """Makes the text the run's output. Partial text never replaces a complete message."""
         run = self.live_run
         if text.strip() and (not partly or run.output_at is None or run.output_is_partial):
             run.output, run.output_at, run.output_is_partial = text, self.version + 1, partly
@@ -426,6 +462,7 @@ class Agent:
         self._require(event.id in self.open_requests, f"request {event.id} is not open")
 
     def _take_mail(self, message_ids: tuple[str, ...], *, read: bool = True) -> None:
+        """Removes messages from the inbox, and notes the requests that the run must answer."""
         self._require(all(map(self.inbox.holds, message_ids)), "a message is not in the inbox")
         for message_id in message_ids:
             mail = self.inbox.take(message_id)
@@ -433,7 +470,7 @@ class Agent:
                 self.output_schema = mail.output_schema
             if self.run and mail.kind in e.REQUESTS:
                 self.run.structured = None
-                # A child's first message has no caller that holds its id.
+                # No caller holds the id of a child's first prompt, so nobody waits for its answer.
                 if self.route == "root" or mail.kind == "followup":
                     self.run.answers.append(message_id)
 

@@ -10,6 +10,8 @@ _UNASKED = ("report", "peer")
 
 @dataclass(frozen=True, slots=True)
 class InboxItem:
+    """One unread message. `version` locates its `message.accepted` event, which holds the text."""
+
     version: int
     kind: MessageKind
     wake: bool
@@ -18,16 +20,17 @@ class InboxItem:
 
 @dataclass(slots=True)
 class Inbox:
-    """Orders (prompts, follow-ups) take a turn each.
+    """An agent's unread messages, by id, in the order in which they arrived."""
 
-    News, which is all the rest, is read at once. `reports` counts those of it that a model wrote
-    unasked, and so includes a team's mail.
-    """
-
+    # Prompts and follow-ups. Each of these gets a turn of its own.
     orders: dict[str, InboxItem] = field(default_factory=dict)
+    # All other messages: reports, notices and a team's messages. The agent reads these together.
     news: dict[str, InboxItem] = field(default_factory=dict)
+    # How many of `news` a model sent unasked (reports and team mail), which a limit bounds.
     reports: int = 0
+    # How many of `news` should start a turn.
     waking_news: int = 0
+    # The ids of the unread notices by the id of the child's run, and the reverse.
     notice_of_run: dict[str, str] = field(default_factory=dict)
     run_of_notice: dict[str, str] = field(default_factory=dict)
 
@@ -60,7 +63,10 @@ class Inbox:
         return mail
 
     def next_turn(self, *, with_request: bool) -> tuple[str, ...]:
-        """All the news, and the oldest order if one is wanted, as they arrived."""
+        """The ids of the messages that the next turn reads, in the order in which they arrived.
+
+        Those are all of `news` and, if `with_request` is true, the oldest prompt or follow-up.
+        """
         if not (with_request and self.orders):
             return tuple(self.news)
         order = next(iter(self.orders.items()))

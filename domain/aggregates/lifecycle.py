@@ -1,23 +1,44 @@
-"""The legal histories of an agent, as state tables that move together.
+"""The state tables that say which events may follow which in an agent's stream.
 
-An agent is in one state of each of eight tables at once, and `Phase` holds those states. The first
-table is the agent's life. It must allow every event, so an event that no life table names is
-illegal everywhere. Each of the other seven looks at one aspect, such as who owns the run, and has a
-say only about the events that it names somewhere. An event is legal if every table with a say
-allows it, and then all those tables move at once.
+An agent is in one state of each of eight tables at once, and `Phase` holds those eight states. One
+table would need a state for every combination, so each table tracks one question:
 
-A tool call, a resource and a task each have a table too. An agent can have many of them, so each
-carries its own state.
+    LIFE      Does the agent exist, and does it have a run? Each route has its own table.
+    OWNER     Which engine may work on the run?
+    TURN      Is a turn open, and is it waiting for a model or a provider?
+    HALT      Has the run been told to end early, and with which status?
+    HOOK      Is a hook running?
+    MAIL      Do new messages wake the agent?
+    TEAMMATE  Is the agent in a team, and has it been asked to leave?
+    PLAN      Does the agent need a plan approved before it changes anything?
 
-Some moves depend on what an event says. `(ToolJudged, "deny")` stands for only those events that
-`variant_of` calls "deny".
+**How the tables decide together.** The life table judges every event, so an event that no life
+table names is illegal everywhere. Each of the other seven judges only the events that it names in
+at least one of its states, and ignores the rest. An event is legal if every table that judges it
+allows it. All those tables then move at once (see `transition`).
 
-The tables know nothing of ids, names and counts. The aggregates check those as they fold an event.
+Take `model.requested`. LIFE allows it while "running", OWNER while "owned" or "lent", TURN while
+"acting", HALT while "working" and HOOK while "idle". MAIL, TEAMMATE and PLAN never name it. So no
+model is called without a run, in a queued or suspended run, twice at once, after a stop, or during
+a hook. Only TURN changes its state, to "asking". The other four tables list a move from a state to
+itself, which is how a table restricts an event without reacting to it.
 
-The same tables are consulted when an event is written, when an agent is loaded and by
-`audit verify`. A table that is too strict therefore turns good history into damage: every table
-must accept all that any released engine or importer has written. The golden stores test that.
-The diagrams in docs/internals/architecture.md are drawn from this file.
+**Tables for things that an agent has many of.** Each tool call, resource and task has its own
+state, in TOOL_CALL, RESOURCE and TASK. The object carries that state, and `Phase` does not.
+
+**Variants.** Some moves depend on an event's content. `(ToolJudged, "deny")` stands for only those
+`tool.judged` events that `state_tables.variant_of` calls "deny".
+
+**What the tables leave out.** They know no ids, names or counts, which the folds in `agent.py`
+check. They also choose nothing: the functions in `decisions` choose the next event, and the tables
+catch a wrong choice before it is stored.
+
+**Be careful when making a table stricter.** The same tables are consulted when an event is written,
+when an agent is loaded and by `audit verify`. A table that is too strict makes a good log look
+damaged, so every table must accept all that any released engine or importer has written. The golden
+stores test that.
+
+The diagrams in docs/internals/states.md are drawn from this file.
 """
 
 from collections.abc import Mapping
@@ -27,7 +48,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from .. import events as e
 from .state_tables import StateTable, Trigger, all_to
 
-# "blank" is the state of a stream whose bodies have been erased. Only `audit verify` meets one.
+# "blank" is the state of a stream whose event bodies have been erased. Only `audit verify` uses it.
 LifeState: TypeAlias = Literal[
     "new", "spawned", "ready", "running", "abandoned", "done", "blank", "erased"
 ]
@@ -53,7 +74,7 @@ CallState: TypeAlias = Literal[
 ResourceState: TypeAlias = Literal["absent", "acquiring", "ready", "releasing"]
 TaskStatus: TypeAlias = Literal["pending", "in_progress", "completed"]
 
-# What only the engine that owns a run may write.
+# The events that only the engine which owns a run may write.
 _WORK = (
     *(e.TurnStarted, e.TurnEnded, e.ReportSent),
     *(e.ModelRequested, e.ModelResponded, e.ModelFailed, e.ContextReplaced),
@@ -122,8 +143,8 @@ LIFE: dict[e.Route, StateTable[LifeState]] = {
     "root": ROOT,
 }
 
-# A run is "lent" while its owner has passed it to a station. A foreground child finishes its
-# parent's call as it ends, so that can happen while the parent's run is suspended.
+# A run is "lent" while its owner has passed it to a station. A suspended run allows
+# `tool.finished`, because a foreground child finishes its parent's call when the child ends.
 OWNER = StateTable[OwnerState](
     "its run",
     {
@@ -151,8 +172,9 @@ OWNER = StateTable[OwnerState](
 )
 
 _AT_THE_GATE = (e.ToolJudged, e.ApprovalRequested, e.ApprovalAnswered, e.ToolFinished)
-# A turn survives `run.abandoned`, so the next run continues it. A fork is cut where its parent's
-# turn was last "between". A turn is "away" while an outside provider works on it.
+# A turn survives `run.abandoned`, so the next run continues it. A turn is "asking" while it waits
+# for a model, and "away" while an outside provider runs it. A fork copies its parent's history up
+# to the last time that the parent's turn was "between".
 TURN = StateTable[TurnState](
     "its turn",
     {
@@ -212,8 +234,9 @@ HOOK = StateTable[HookState](
 )
 
 _PARKING = (e.AgentStopped, e.RunHalted, e.TeammateLeft, e.CallMade, e.RecordStarted)
-# Parked mail wakes nobody. An agent is born parked, and a prompt or a follow-up wakes it. The log
-# of an imported agent may begin with any kind of message, so that agent is awake from the start.
+# While an agent is "parked", messages do not wake it. A new agent is parked, and a prompt or a
+# follow-up (an "order") wakes it. The log of an imported agent may begin with any kind of message,
+# so an imported agent is awake from the start.
 MAIL = StateTable[MailState](
     "the agent",
     {
@@ -265,12 +288,14 @@ PLAN = StateTable[PlanState](
 def _at_the_gate(
     cleared: Mapping[Trigger, CallState],
 ) -> dict[CallState, Mapping[Trigger, CallState]]:
-    """The states of a call before it begins. `cleared` are the moves by which it passes the gate.
+    """The states of a call before it begins. `cleared` are the moves by which the call begins.
 
-    A call is "held" until a verdict of "allow" releases it: after a verdict of "ask", after a hook
-    has asked about it or rewritten it, and after an approval, since a rule may have denied the
-    call while that was open. After a takeover the new owner may let the call through with no
-    verdict, if the policy that held it has gone. A denial is final.
+    A call becomes "held" after a verdict of "ask", and after a hook has asked about it or rewritten
+    it. It is also held after an approval, because a rule may have denied the call while the request
+    was open. Only a verdict of "allow" releases a held call.
+
+    A takeover makes a held call "pending" again. The new owner may then start the call with no
+    verdict, if the policy that held the call has gone. A denial is final.
     """
     undecided: dict[Trigger, CallState] = {
         (e.ToolJudged, "allow"): "pending",

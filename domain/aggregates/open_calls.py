@@ -19,27 +19,30 @@ GateEvent: TypeAlias = (
 
 @dataclass(slots=True)
 class OpenCall:
-    """A tool call that has no result yet.
-
-    A call at the gate that has an `attempt` was running when its engine went. `probed` holds the
-    keys of the MCP servers that have answered, or failed to, on the call's behalf.
-    """
+    """A tool call that has no result yet."""
 
     index: int
     name: str
     arguments: JsonObject | str
     state: CallState = "pending"
     from_provider: bool = False
+    # Which of Retinue's own tools the call is of, if any.
     builtin: str | None = None
+    # How often the call has been started. A pending call whose attempt is not 0 was running when
+    # its engine died or closed.
     attempt: int = 0
     started_at: int = 0
+    # The agent that the call waits for, and until when.
     awaits: str | None = None
     deadline: float | None = None
+    # What the permission gate has recorded: the current verdict, the hooks' answer, the request for
+    # approval, the verdict that caused that request, and the answer to the request.
     judged: e.ToolJudged | None = None
     hooked: HookAnswer | None = None
     approval: e.ApprovalRequested | None = None
     asked_because: e.ToolJudged | None = None
     answer: e.ApprovalAnswered | None = None
+    # The keys of the MCP servers that have listed their tools for this call, or have failed to.
     probed: tuple[str, ...] = ()
 
     def move(self, event: e.DomainEvent) -> None:
@@ -49,10 +52,10 @@ class OpenCall:
 
 @dataclass(slots=True)
 class OpenCalls:
-    """The calls of a step, filed by their state.
+    """The open calls of a step, grouped by their state.
 
-    `pending` holds the calls that have not begun, in order, and only its first can be at the gate.
-    Each method checks its event before it changes anything.
+    `pending` holds the calls that have not begun, in order. Only its first call can be at the
+    permission gate. Each method checks its event before it changes anything.
     """
 
     pending: deque[OpenCall] = field(default_factory=deque)
@@ -65,7 +68,7 @@ class OpenCalls:
         return bool(self.pending or self.running or self.delegated or self.watching)
 
     def pass_gate(self, index: int, event: GateEvent) -> None:
-        """Folds what the rules, a hook or an approver said about the call that is due."""
+        """Applies what the rules, a hook or an approver said about the call that is due."""
         call = self._due(index)
         if isinstance(event, e.ApprovalRequested) and call.approval:
             raise IllegalTransition(f"approval for call {index} was asked for before")
@@ -92,6 +95,7 @@ class OpenCalls:
         (self.watching if event.awaits else self.running)[call.index] = self.pending.popleft()
 
     def delegate(self, index: int, event: e.ChildAdded) -> None:
+        """Notes that a foreground child now works on the running call."""
         if (call := self.running.get(index)) is None:
             raise IllegalTransition(f"call {index} is not running")
         call.move(event)
@@ -107,7 +111,11 @@ class OpenCalls:
         return self.pending.popleft()
 
     def abandon(self, event: e.RunAbandoned) -> None:
-        """Sends the running calls back to the gate. The new owner judges each call afresh."""
+        """Makes the running calls pending again after a takeover, with their verdicts forgotten.
+
+        Each call keeps its `attempt`, from which the agent loop knows that the call may have had an
+        effect.
+        """
         self.pending.extendleft(reversed(self.running.values()))
         for call in islice(self.pending, len(self.running) + 1):
             call.move(event)

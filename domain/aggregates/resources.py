@@ -15,7 +15,11 @@ ResourceEvent: TypeAlias = (
 
 @dataclass(slots=True)
 class Resource:
-    """`at` is the version of the event that put it in its state."""
+    """A worktree, a set of processes, an MCP client or a station that an agent owns.
+
+    `at` is the version of the event that gave the resource its current state. `engine` is set only
+    if the resource belongs to an engine and not to the agent's run.
+    """
 
     id: str
     kind: ResourceKind
@@ -28,15 +32,17 @@ class Resource:
 
 @dataclass(slots=True)
 class OwnedResources:
+    """An agent's current resources, and what it remembers from earlier resources."""
+
     resources: dict[str, Resource] = field(default_factory=dict)
-    # The agent's worktree while that exists, also between runs, and the host of its last one.
+    # The agent's worktree for as long as that exists, even between runs, and the latest one's host.
     checkout: Checkout | None = None
     host: str | None = None
-    # By `McpServer.key`: what each said when it was last connected to.
+    # The tools that each MCP server listed when it was last connected to, by `McpServer.key`.
     listings: dict[str, McpToolListing] = field(default_factory=dict)
 
     def held(self) -> list[Resource]:
-        """Those of the agent's run."""
+        """The resources that belong to the agent's run."""
         return [each for each in self.resources.values() if each.engine is None]
 
     @property
@@ -44,13 +50,17 @@ class OwnedResources:
         return next((each for each in self.resources.values() if each.kind in STATIONS), None)
 
     def unsettled(self) -> list[Resource]:
+        """The run's resources that are being acquired or released."""
         return [each for each in self.held() if each.state != "ready"]
 
     def find(self, kind: ResourceKind, server: McpServer | None = None) -> Resource | None:
         return next((r for r in self.held() if (r.kind, r.server) == (kind, server)), None)
 
     def apply(self, event: ResourceEvent, version: int) -> str | None:
-        """Returns the key of the MCP server that has just answered or failed to, if one has."""
+        """Applies the event.
+
+        If an MCP server has just listed its tools or failed, returns its key.
+        """
         resource = self.resources.get(event.id)
         before: ResourceState = resource.state if resource else "absent"
         after = RESOURCE.after(before, type(event))

@@ -1,4 +1,4 @@
-"""How far an agent has come in its run and in its turn."""
+"""The state of an agent's current run and of its current turn."""
 
 from dataclasses import dataclass, field
 
@@ -12,39 +12,52 @@ from .open_calls import OpenCalls
 class Turn(OpenCalls):
     """An open turn, with the open calls of its current step."""
 
+    # The id of the preset that the turn began with. A change of preset waits for the next turn.
     preset: str
     steps: int = 0
+    # The version of the latest `model.requested` or `provider.started`.
     requested_at: int = 0
+    # How often the current model call has failed, and when to try it again (Unix seconds).
     failures: int = 0
     retry_at: float | None = None
+    # Whether the model has given its final answer for this turn.
     answered: bool = False
-    # What the last request asked to have summarised, and the error if it was too long.
+    # What the last request asked to have summarised, and its error if it was too long.
     cut: Cut | None = None
     overflow: str | None = None
     summary_failed: bool = False
-    # Of an outside provider: the serial of its last progress, and how its last request fared.
+    # For an outside provider: the serial number of its last progress report, and whether its last
+    # request for permission was granted.
     progress: int = 0
     granted: bool = False
 
 
 @dataclass(slots=True)
 class Run:
-    """Everything but who owns it carries over to a run that continues it."""
+    """A run in progress.
+
+    After a takeover, the new run keeps all of this except its id and owner.
+    """
 
     id: str
+    # The engine that owns the run, or None while the run is queued.
     engine: str | None
-    # While it is at its station: the engine that lent it, and the version at which it did.
+    # While a station has the run: the engine that lent it, and the version of that event.
     lender: str | None = None
     moved_at: int = 0
+    # The reasons that workers have given for not taking the run.
     declined: list[str] = field(default_factory=list)
+    # How often an engine has died since the run last made progress.
     crashes: int = 0
+    # How the run will end, once it has been halted.
     ending: Ending | None = None
     output: str = ""
     output_at: int | None = None
     output_is_partial: bool = False
     structured: JsonObject | None = None
+    # The ids of the prompts and follow-ups that get this run's result.
     answers: list[str] = field(default_factory=list)
-    # The version of the `hook.started` that has no outcome yet, and whether a turn has begun since
-    # the hooks at the end last ran.
+    # The version of the `hook.started` that has no outcome yet, or 0.
     hook_at: int = 0
+    # Whether a turn has begun since the `Stop` hooks last ran.
     owes_hooks: bool = False

@@ -7,12 +7,12 @@ from .. import events as e
 from ..errors import IllegalTransition
 
 State = TypeVar("State", bound=str)
-# What moves a state: every event of a class, or only those of one variant.
+# A trigger is what causes a move: every event of a class, or only the events of one variant.
 Trigger: TypeAlias = type[e.DomainEvent] | tuple[type[e.DomainEvent], str]
 
 
 class StateTable(Generic[State]):
-    """For each state, the events that may come next and the state that each leads to.
+    """A state machine: for each state, the events that may come next and the state each leads to.
 
     The first state is the initial one. `subject` names what has the states, for error messages.
     """
@@ -44,13 +44,13 @@ def describe(trigger: Trigger) -> str:
 
 
 def variant_of(event: e.DomainEvent) -> str:
-    """The part of an event's content that the tables tell apart, or "" if they tell none."""
+    """The part of an event's content that the tables distinguish. It is "" for most events."""
     variant = _VARIANTS.get(type(event))
     return variant(event) if variant else ""
 
 
 def _hook_variant(event: e.HookFinished) -> str:
-    """A call whose arguments a hook rewrote must be judged again, as if the hook had asked."""
+    """The hooks' verdict. Rewritten arguments count as "ask", because they must be judged again."""
     rewritten = event.answer.verdict == "pass" and event.answer.arguments is not None
     return "ask" if rewritten else event.answer.verdict
 

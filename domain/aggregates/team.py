@@ -1,4 +1,4 @@
-"""The team aggregate: a roster and a board of tasks, folded from the lead's stream."""
+"""The team aggregate: a list of teammates and a board of tasks, folded from the lead's stream."""
 
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -15,7 +15,11 @@ TeamEvent: TypeAlias = (
 
 @dataclass(slots=True)
 class TaskState:
-    """A pending task with an `owner` is reserved. Its texts are in the log, at two versions."""
+    """One task on a team's board.
+
+    A pending task that has an `owner` is reserved for that member. The description and the result
+    stay in the log, at the versions `described_at` and `completed_at` of the lead's stream.
+    """
 
     id: int
     subject: str
@@ -30,11 +34,14 @@ class TaskState:
 
 @dataclass(slots=True)
 class TeamState:
+    """A team's members and tasks."""
+
     closed: bool = False
-    # By agent id: each teammate's name, the tasks that it has been told of since it last completed
-    # one, and how many messages it has sent since the team last got anywhere.
+    # Each teammate's name, by agent id.
     names: dict[str, str] = field(default_factory=dict)
+    # The tasks that each teammate has been offered since it last completed a task.
     offered: dict[str, list[int]] = field(default_factory=dict)
+    # How many messages each member has sent since a task was completed or outside input came.
     sent: dict[str, int] = field(default_factory=dict)
     tasks: dict[int, TaskState] = field(default_factory=dict)
 
@@ -42,6 +49,7 @@ class TeamState:
         return [each for each in task.blocked_by if self.tasks[each].status != "completed"]
 
     def ready(self) -> list[TaskState]:
+        """The pending tasks that wait for no other task."""
         pending = (task for task in self.tasks.values() if task.status == "pending")
         return [task for task in pending if not self.blockers(task)]
 

@@ -1,7 +1,12 @@
-"""The agent loop, without its effects.
+"""The agent loop, as a function from an agent's state to its next events.
 
-`advance` does all that an agent can do until it needs a model, a tool, another agent or the clock.
-It does not know whether the state that it finds is a millisecond old or has just been recovered.
+There is no task or thread for each agent. Whenever something has happened to an agent, the engine
+calls `advance`, which emits events until the agent must wait for a model, a tool, another agent or
+the clock. The last of those events is often an intent, such as `model.requested`, which the engine
+carries out after the commit. The outcome is a new event, so the agent is advanced again.
+
+`advance` cannot tell whether the state is a millisecond old or was loaded after a crash. Recovery
+therefore needs no loop of its own.
 """
 
 from ..aggregates.agent import Agent
@@ -24,6 +29,7 @@ from .toolsets import Toolset, toolset_for, toolset_for_request
 
 
 def advance(context: DecisionContext, agent: Agent) -> None:
+    """Emits the agent's next events until it has to wait, or this engine no longer owns its run."""
     while agent.is_run_by(context.engine):
         version = agent.version
         _take_next_action(context, agent)
@@ -32,7 +38,7 @@ def advance(context: DecisionContext, agent: Agent) -> None:
 
 
 def next_wake_time(context: QueryContext, agent: Agent) -> float | None:
-    """When the passing of time alone would let the agent advance."""
+    """The time of the agent's next deadline or retry, at which it must be advanced again."""
     if agent.live_run.ending:
         return None
     times = [budgets.deadline(context.lineage(agent.id))]
@@ -43,12 +49,28 @@ def next_wake_time(context: QueryContext, agent: Agent) -> float | None:
 
 
 def _take_next_action(context: DecisionContext, agent: Agent) -> None:
-    """Takes the next step, if there is one that needs nothing from outside.
+    """Emits the events of the agent's next action, or nothing if the agent has to wait.
 
-    The order of the branches matters. A call whose child is damaged is closed first, since even a
-    halted run would wait for it. A deadline halts a run that is busy with a hook or a resource, and
-    nothing else may happen to a busy run. A closing engine still winds runs down, but starts no
-    work. Work needs its station first, and then its worktree, which the station makes.
+    The first branch that applies wins, so their order is part of the specification:
+
+    1. Close the calls whose foreground child is damaged. This comes first because even a halted run
+       waits for its foreground children, and would wait for ever.
+    2. Fail the run if its deadline has passed. This comes before 3, so that a deadline also halts a
+       run that is waiting for a slow hook or resource.
+    3. Wait while a hook runs, or a resource is acquired or released. The outcome decides what
+       happens next, so nothing else may start or end before it.
+    4. Wind a halted run down. This comes before 5, so that a closing engine still completes stops.
+    5. Start nothing if the engine is closing. All later branches make new work.
+    6. Move the run to its station, if it is placed in a process or a pane.
+    7. Acquire the worktree. This comes after 6, because the station makes the worktree.
+    8. With no open turn: start a turn if there is work. Otherwise end the run, once no descendant
+       has a run that could still send a notice.
+    9. Leave the turn to the outside provider, if the agent has one. The later branches are for a
+       model.
+    10. Work on the step's open tool calls. The model is not called, and the turn does not end,
+        while a call has no result.
+    11. End the turn if the model has answered, or if the agent has left its team.
+    12. Call the model, unless a call is in progress or a retry is not due yet.
     """
     run, turn, lineage = agent.live_run, agent.turn, context.lineage(agent.id)
     no_live_descendants = not lineage[0].live_descendants
@@ -101,6 +123,10 @@ def _lacks_its_worktree(context: QueryContext, agent: Agent) -> bool:
 def _request_model(
     context: DecisionContext, agent: Agent, turn: Turn, exhausted: str | None
 ) -> None:
+    """Emits the intent to call the model, or fails the run if a budget or a limit forbids the call.
+
+    `exhausted` says which budget is used up, if any is.
+    """
     preset = context.preset(agent.root, turn.preset)
     if exhausted:
         return fail(context, agent, failure("budget_exceeded", exhausted))
@@ -137,7 +163,7 @@ def _request_model(
 
 
 def _work_on_calls(context: DecisionContext, agent: Agent, turn: Turn) -> None:
-    """Begins the calls of the step in order, until a valid structured result has ended it."""
+    """Begins the step's calls that may run now, in order, and ends the waits that are over."""
     toolset = toolset_for(agent, context.preset(agent.root, turn.preset))
     ended = turn.answered and context.rules.result_cancels_later_calls
     while (due := agent.due_call) and not agent.awaits_hook_or_resource:
@@ -176,7 +202,11 @@ def _cancel_call(context: DecisionContext, agent: Agent, due: OpenCall, text: st
 
 
 def _begin_call(context: DecisionContext, agent: Agent, call: OpenCall, toolset: Toolset) -> None:
-    """Begins the call, or finishes it, or takes one step towards either."""
+    """Starts the call, finishes it without running it, or takes one step towards either.
+
+    A call that already has an `attempt` was running when its engine died. It is run again only if
+    its tool is `repeatable`. Otherwise the model is told that the outcome is unknown.
+    """
     spec, preset = toolset.tools.get(call.name), toolset.preset
     if spec is None:
         _refuse_unknown_tool(context, agent, call, toolset)
@@ -223,7 +253,10 @@ def _refuse_unknown_tool(
 def _has_resources(
     context: DecisionContext, agent: Agent, call: OpenCall, spec: ToolSpec, preset: Preset
 ) -> bool:
-    """Whether the run holds what the call needs. If not, it is being acquired."""
+    """Whether the run holds the resources that the call needs.
+
+    If not, this begins to acquire them.
+    """
     if spec.takes_agent_type and (agent_type := permissions.agent_type(call)):
         return resources.discover_tools(
             context, agent, call, servers_to_discover(context, agent, preset, agent_type)
@@ -239,7 +272,11 @@ def _has_resources(
 
 
 def _give_up_on_damaged_children(context: DecisionContext, agent: Agent, turn: Turn) -> None:
-    """A child finishes its call as it ends, so with nothing live below, these never will."""
+    """Finishes with an error the calls whose foreground children can never finish them.
+
+    A child finishes its parent's call in the commit that ends the child's run. If a call is still
+    open and no descendant has a run, the child's events must be damaged.
+    """
     for call in list(turn.delegated.values()):
         call_results.finish(
             context, agent, call, "error", f"The record of agent {call.awaits} is damaged."
@@ -249,7 +286,12 @@ def _give_up_on_damaged_children(context: DecisionContext, agent: Agent, turn: T
 def _wind_down(
     context: DecisionContext, agent: Agent, ending: Ending, no_live_descendants: bool
 ) -> None:
-    """Effects in flight and foreground children report back by themselves, so leaves end first."""
+    """Takes a halted run one step towards its end.
+
+    Calls that have not begun are cancelled here. Running calls and foreground children report their
+    own outcomes, and the run waits for those. A stopped subtree therefore ends from its leaves
+    upwards.
+    """
     if turn := agent.turn:
         for call in list(turn.pending):
             _cancel_call(context, agent, call, call_results.CANCELLED)
@@ -262,7 +304,7 @@ def _wind_down(
 
 
 def _close_run(context: DecisionContext, agent: Agent, ending: Ending) -> None:
-    """The hooks at the end, then the release of all that the run holds, and then its result."""
+    """Takes the next step in ending a run: `Stop` hooks, then releases, then the result."""
     hooks = permissions.hooks_at_the_end(agent, context.preset(agent.root, agent.preset))
     if hooks and agent.live_run.owes_hooks and not _lacks_its_worktree(context, agent):
         permissions.start_hooks(context, agent, None)

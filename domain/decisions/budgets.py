@@ -1,4 +1,19 @@
-"""Holds an agent to its own budget and to those of all its ancestors."""
+"""Every budget check. An agent is held to its own budget and to those of all its ancestors.
+
+The checks take an agent's *lineage*, in which each ancestor carries the totals of its subtree. They
+are made in these places:
+
+- Before a child is created: `delegation._check_room`.
+- Before a prompt or follow-up is accepted: `mail.send`. Before a teammate is woken:
+  `TeamActor.check_can_wake`.
+- Before each model call: `agent_loop._request_model`. For an outside provider:
+  `provider_turn.take_next_action`.
+- When the time is up: `agent_loop._take_next_action`.
+
+Decisions run under the store's write lock, so the totals are exact even with many engines. A model
+call's usage is known only afterwards, so the calls that are in progress can exceed a limit on
+tokens or cost.
+"""
 
 from collections.abc import Sequence
 
@@ -14,19 +29,21 @@ from .context import AgentSummary, DecisionContext, QueryContext
 def set_budget(
     context: DecisionContext, agent: Agent, budget: Budget, deadline: float | None = None
 ) -> None:
-    """Its clock starts now, unless there is a `deadline` to keep."""
+    """Records a budget. Its `max_seconds` counts from now, unless a `deadline` is given to keep."""
     if deadline is None and budget.max_seconds is not None:
         deadline = context.now + budget.max_seconds
     context.emit(agent, BudgetSet(budget=budget, deadline=deadline))
 
 
 def amended(holder: AgentSummary, bounds: JsonObject) -> Budget:
+    """The agent's budget with these limits changed, and the other limits as they are."""
     return (holder.budget or Budget()).model_copy(update=bounds)
 
 
 def check_enforceable(
     context: QueryContext, root: str, preset: Preset, *budgets: Budget | None
 ) -> None:
+    """Refuses a limit on cost if the cost of an agent with this preset cannot be measured."""
     capped = any(budget and budget.max_cost_usd is not None for budget in budgets)
     if capped and preset.outside:
         raise Unsupported(f"max_cost_usd cannot be held: {preset.outside.name} spends by itself")
@@ -35,11 +52,12 @@ def check_enforceable(
 
 
 def deadline(lineage: Sequence[AgentSummary]) -> float | None:
+    """The earliest time at which a budget of the lineage runs out."""
     return min([holder.deadline for holder in lineage if holder.deadline], default=None)
 
 
 def exhausted(lineage: Sequence[AgentSummary], now: float) -> str | None:
-    """Says which budget allows no further model call, if one is used up."""
+    """A sentence that names the budget whose time, tokens or cost are used up, or else None."""
     for holder in lineage:
         if (budget := holder.budget) is None:
             continue
@@ -57,12 +75,13 @@ def exhausted(lineage: Sequence[AgentSummary], now: float) -> str | None:
 
 
 def check_spending(lineage: Sequence[AgentSummary], now: float) -> None:
+    """Raises `BudgetExceeded` if a budget's time, tokens or cost are used up."""
     if reason := exhausted(lineage, now):
         raise BudgetExceeded(reason)
 
 
 def check_room(ancestors: Sequence[AgentSummary], *, new_agent: bool, runs: int = 1) -> None:
-    """Refuses more runs below these ancestors if they would be too many."""
+    """Raises `BudgetExceeded` if there is no room under `max_running` or `max_agents`."""
     for holder in ancestors:
         if (budget := holder.budget) is None:
             continue

@@ -1,4 +1,4 @@
-"""Finishing a tool call, and the text in which the model reads of another agent."""
+"""Finishes tool calls, and words the results that Retinue's own tools give a model."""
 
 from typing import Any
 
@@ -29,6 +29,7 @@ def finish(
     text: str,
     **fields: Any,
 ) -> None:
+    """Records the result of an open call."""
     step = agent.steps - 1
     event = ToolFinished(
         step=step, call=call.index, name=call.name, outcome=outcome, text=text, **fields
@@ -37,6 +38,7 @@ def finish(
 
 
 def refuse(context: DecisionContext, agent: Agent, call: OpenCall, refusal: Refusal) -> None:
+    """Finishes the call with an error that tells the model why the call was refused."""
     finish(context, agent, call, "error", refusal_text(refusal), refusal=refusal.code)
 
 
@@ -76,5 +78,5 @@ def still_running(agent_id: str) -> str:
 
 
 def as_text(**fields: Any) -> str:
-    """JSON, so that nothing a child wrote can pass for one of the other fields."""
+    """The fields as a JSON object, so that text from a child cannot pass for another field."""
     return to_json({name: value for name, value in fields.items() if value is not None}).decode()

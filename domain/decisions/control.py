@@ -1,6 +1,7 @@
-"""Interrupt, stop and failure.
+"""Ends runs early, by an interrupt, a stop or a failure.
 
-Each halts runs from the top; `turns.advance` then winds them down.
+Each of these only *halts* the runs, from the top of the subtree down. The engine then cancels their
+effects, and `agent_loop.advance` winds each run down and emits its result.
 """
 
 from collections.abc import Iterator
@@ -15,7 +16,10 @@ from .mail import start_run
 
 
 def interrupt(context: DecisionContext, by: str, agent_id: str) -> bool:
-    """Ends the agent's current turn. Says whether there was one to end."""
+    """Ends the agent's current turn. Returns whether there was a turn to end.
+
+    The agent's foreground children are stopped, and its background children continue.
+    """
     if context.find(agent_id) is None:
         return False
     check_ancestor(context, by, agent_id)
@@ -42,6 +46,7 @@ def stop(context: DecisionContext, by: str, agent_id: str) -> dict[str, int]:
 
 
 def fail(context: DecisionContext, agent: Agent, ending: Ending) -> None:
+    """Halts the run with this ending and stops its descendants. A halted run stays as it is."""
     if agent.live_run.ending is None:
         _halt(context, agent, ending, None)
         stop_below(context, agent)
@@ -52,6 +57,7 @@ def stop_below(context: DecisionContext, agent: Agent) -> None:
 
 
 def check_ancestor(context: QueryContext, by: str, agent_id: str) -> None:
+    """Raises `NotAllowed` unless `by` is the operator or an ancestor of the agent."""
     ancestors = context.lineage(agent_id)[1:]
     if by != OPERATOR and all(ancestor.id != by for ancestor in ancestors):
         raise NotAllowed(f"agent {agent_id} is not a descendant of agent {by}")
@@ -65,13 +71,13 @@ def _subtree(context: QueryContext, agent_id: str) -> list[Agent]:
 
 def _descendants(context: QueryContext, agent_id: str) -> Iterator[Agent]:
     for summary in context.wakeable(agent_id):
-        with suppress(Damaged):  # One bad branch must not keep the others running.
+        with suppress(Damaged):  # A damaged agent must not keep the others from being stopped.
             yield context.agent(summary.id)
 
 
 def _stop_all(context: DecisionContext, agents: list[Agent], subtree: str, by: str) -> None:
     for agent in agents:
-        # Notices stay: they are the only word that the agent gets of how its children ended.
+        # Notices stay, because only they tell the agent how its children ended.
         discarded = agent.inbox.all_but_notices()
         working = agent.run and not (agent.run.ending and agent.run.ending.stops_subtree)
         at_rest = agent.parked and not (discarded or working or agent.in_a_team)

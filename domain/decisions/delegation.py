@@ -1,4 +1,8 @@
-"""Starting a child: every check comes before the first event."""
+"""Starts a child, for a program (`delegate`) or for a model's tool call (`spawn`).
+
+`spawn` makes every check before it emits the first event, so a refused delegation leaves nothing
+behind.
+"""
 
 from contextlib import suppress
 from itertools import count, takewhile
@@ -31,7 +35,8 @@ from . import budgets, mail, placement
 from .context import DecisionContext, QueryContext
 from .stored_presets import read_roster, store_preset
 
-# A child's header and descriptor come before its first message, and for a teammate up to two more.
+# The versions that a child's first message can have. The header and the descriptor come before it,
+# and for a teammate up to two more events.
 _FIRST_MESSAGE = range(3, 6)
 _SUBAGENT_TOOL = ToolSpec(name="subagent", description="", parameters={}, effect="read")
 
@@ -49,7 +54,7 @@ class Membership(Value):
 
 
 class Delegation(Value):
-    """A request for a child. What is None is inherited from the parent."""
+    """A request to start a child. A setting that is None is inherited from the parent."""
 
     route: Route
     prompt: mail.Prompt
@@ -67,7 +72,7 @@ class Delegation(Value):
     membership: Membership | None = None
 
     def needs(self) -> set[str]:
-        """What only Retinue's own loop can do."""
+        """The features that the request uses and that an outside provider cannot offer."""
         wanted = {
             "output schema": self.prompt.output_schema is not None,
             "depth limit": self.max_depth is not None,
@@ -82,7 +87,7 @@ class Delegation(Value):
 
 
 def delegate(context: DecisionContext, parent_id: str, request: Delegation) -> Agent:
-    """A program's own delegation. A repeated key finds the child that it made before."""
+    """Starts a child for a program. If the request's key was used before, returns that child."""
     parent = context.agent(parent_id)
     if (key := request.prompt.key) is None:
         return spawn(context, parent, ids.child_id(parent.id, parent.children + 1), request)
@@ -98,13 +103,14 @@ def delegate(context: DecisionContext, parent_id: str, request: Delegation) -> A
 
 
 def own_model(context: QueryContext, parent_id: str, key: str | None) -> str | None:
-    """The name of the model that the child with this key was started with, if there is one."""
+    """The name of the model of the child that has this key, if there is such a child."""
     for child in map(context.agent, _attempts(context, parent_id, key)[-1:] if key else ()):
         return context.preset(child.root, child.preset).model
     return None
 
 
 def _attempts(context: QueryContext, parent_id: str, key: str) -> list[str]:
+    """The ids of the children that were started with this key. Each retry adds one."""
     return list(takewhile(context.find, (ids.keyed_child_id(parent_id, key, n) for n in count(1))))
 
 
@@ -117,7 +123,11 @@ def spawn(
     call: int | None = None,
     retry_of: str | None = None,
 ) -> Agent:
-    """`call` is the index of the parent's tool call, when its model is the one delegating."""
+    """Checks a request, composes the child's preset, and emits the events that start the child.
+
+    If the parent's model is delegating, `call` is the index of its tool call. Accepting the child's
+    prompt also starts the child's first run.
+    """
     inherited = context.preset(
         parent.root, parent.preset if call is None else parent.open_turn.preset
     )
@@ -142,7 +152,8 @@ def spawn(
         preset = context.environment.as_recorded(parent.root, preset)
         store_preset(context, context.agent(parent.root), preset)
     route, prompt, ordinal = request.route, request.prompt, parent.children + 1
-    # With no turn ended, the header still leads to what the parent itself was forked from.
+    # If the parent has ended no turn, version 1 is its header, which leads to the history that the
+    # parent itself was forked from.
     seed = Seed(
         stream=parent.id,
         version=max(parent.turn_ended_at, 1),
@@ -193,7 +204,10 @@ def spawn(
 def definition_for(
     context: QueryContext, parent: Agent, preset: Preset, agent_type: str | None
 ) -> Definition | None:
-    """From the roster that the parent runs under. There is no substitute for an unknown type."""
+    """The agent type's definition, from the parent's roster.
+
+    An unknown or denied type is refused.
+    """
     if agent_type is None:
         return None
     definition = read_roster(context, parent.root, preset).named(agent_type)
@@ -205,7 +219,10 @@ def definition_for(
 def servers_to_discover(
     context: QueryContext, parent: Agent, preset: Preset, agent_type: str | None
 ) -> tuple[McpServer, ...]:
-    """Those that must list their tools before the child is created: none, if it will not be."""
+    """The MCP servers that must list their tools before a child of this type can be created.
+
+    There are none if the child will be refused anyway.
+    """
     with suppress(Refusal):
         if definition := definition_for(context, parent, preset, agent_type):
             _check_room(context, parent, preset, None)
@@ -216,6 +233,7 @@ def servers_to_discover(
 def servers_for_program(
     context: QueryContext, root: str, request: Delegation
 ) -> tuple[McpServer, ...]:
+    """Does as `servers_to_discover` for a program's request, unless its key already has a child."""
     key, parent = request.prompt.key, context.agent(root)
     if key and not request.retry_failed and _attempts(context, root, key):
         return ()
@@ -239,6 +257,7 @@ def _outside_provider(inherited: Preset, request: Delegation) -> ProviderSpec | 
 def _check_room(
     context: QueryContext, parent: Agent, inherited: Preset, max_depth: int | None
 ) -> None:
+    """Refuses a child that would be too deep, is below a stop, or has no budget left."""
     cap = inherited.max_depth if max_depth is None else min(max_depth, inherited.max_depth)
     if parent.depth >= cap:
         raise DepthExceeded(f"a child would be at depth {parent.depth + 1}, and max_depth is {cap}")
@@ -252,6 +271,7 @@ def _check_room(
 def _check_runnable(
     context: QueryContext, parent: Agent, preset: Preset, budget: Budget | None
 ) -> None:
+    """Refuses a child whose model or tools are missing, or whose cost budget cannot be enforced."""
     if missing := placement.missing_to_place(context, parent.root, preset):
         raise MissingDependency(f"this engine cannot run the child: it lacks {'; '.join(missing)}")
     if preset.model is None and preset.outside is None:
@@ -263,6 +283,7 @@ def _check_runnable(
 
 
 def _check_repeats(context: QueryContext, child: Agent, request: Delegation) -> None:
+    """Raises `KeyConflict` unless the request is the same as the one that started this child."""
     if child.route != request.route:
         raise KeyConflict(f"this key was used before for a {child.route} child")
     teammate = child.label if child.phase.team != "outsider" else None

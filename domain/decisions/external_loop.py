@@ -1,6 +1,8 @@
-"""A root that somebody else's loop drives: the calls that it makes, and the mail that it takes.
+"""Decisions for a root that an external loop drives, such as an MCP client or the user's own loop.
 
-Such a root has no run. Each call is decided and recorded in one commit, and may then be waited for.
+Such a root has no run, because Retinue does not call its model. The loop calls the root's tools and
+reads its inbox. Each call is decided and recorded in one commit, and the loop may then wait for the
+agent that the call names.
 """
 
 from collections.abc import Iterable
@@ -22,11 +24,12 @@ from .tool_calls.agent_tools import DelegatingTool, ListAgents
 from .tool_calls.dispatch import AGENT_TOOLS
 from .toolsets import toolset_for
 
-# With no turns of its own, it has nothing to fork.
+# The root has no turns of its own, so it has no history to fork.
 _OFFERED = AGENT_TOOLS.keys() - {"subagent_fork"}
 
 
 def tools(context: QueryContext, root_id: str) -> dict[str, ToolSpec]:
+    """The tools that an external loop may call for this root, by name."""
     root = context.agent(root_id)
     offered = toolset_for(root, context.preset(root_id, root.preset)).tools
     return {name: spec for name, spec in offered.items() if spec.builtin in _OFFERED}
@@ -40,7 +43,7 @@ def servers_for(context: QueryContext, root_id: str, agent_type: str) -> tuple[M
 def call(
     context: DecisionContext, root_id: str, name: str, arguments: JsonObject, key: str | None
 ) -> CallMade:
-    """A call that is turned down is recorded too. A repeated key finds the first call."""
+    """Makes a call and records it, even if it is refused. A repeated key returns the first call."""
     root = context.agent(root_id)
     if isinstance(first := key and context.indexed_event(root_id, index_keys.call(key)), CallMade):
         if (first.name, first.arguments) != (name, arguments):
@@ -61,7 +64,7 @@ def call(
 
 
 def stopped(context: QueryContext, agent_id: str) -> Literal[True] | None:
-    """Whether a stop has done its work. The agent may have been given new work since."""
+    """True once a stop has taken effect, even if the agent has been given new work since."""
     with suppress(Damaged):
         if (run := context.agent(agent_id).run) and not run.ending:
             return True
@@ -69,14 +72,14 @@ def stopped(context: QueryContext, agent_id: str) -> Literal[True] | None:
 
 
 def acknowledge(context: DecisionContext, root_id: str, message_ids: Iterable[str]) -> None:
-    """What is not in the inbox any more is passed over, so this can be repeated."""
+    """Removes messages from the root's inbox. Ids that are not in the inbox are ignored."""
     check_has_no_run(root := context.agent(root_id))
     if read := tuple(each for each in dict.fromkeys(message_ids) if each in root.inbox.news):
         context.emit(root, MessageRead(read=read))
 
 
 def collect(context: DecisionContext, root_id: str, result: Result[Any]) -> str:
-    """The text of a child's result, which takes the place of its notice."""
+    """Returns a child's result as text, and removes the notice of that result from the inbox."""
     root = context.agent(root_id)
     if root.run is None and (notice := root.inbox.notice_of_run.get(result.run_id)):
         acknowledge(context, root_id, [notice])
@@ -100,7 +103,8 @@ def _perform(
     with validating():
         tool = AGENT_TOOLS[spec.kind].model_validate(arguments)
     if isinstance(tool, DelegatingTool):
-        # As a job, its result is kept in the inbox for a caller that dies while it waits.
+        # A foreground child is started as a job, so that its result stays in the inbox if the
+        # caller dies while it waits.
         request = tool.request(context, root, spec.name, preset)
         if request.route == "foreground":
             job = request.model_copy(update={"route": "job"})

@@ -1,4 +1,4 @@
-"""Prompts, follow-ups and reports: what may enter an inbox, and the run that it starts."""
+"""Puts messages into inboxes, and starts the runs that those messages need."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ from .context import DecisionContext, QueryContext
 
 
 class Prompt(Value):
-    """What an agent is asked. `key` is the digest of the caller's idempotency key."""
+    """A request to an agent. `key` is the digest of the caller's idempotency key."""
 
     parts: tuple[PromptPart, ...]
     output_schema: JsonObject | None = None
@@ -37,6 +37,7 @@ class Prompt(Value):
     by: str | None = None
 
     def check_repeats(self, first: MessageAccepted) -> None:
+        """Raises `KeyConflict` unless this prompt equals the first prompt with the same key."""
         if (self.parts, self.output_schema) != (first.parts, first.output_schema):
             raise KeyConflict("this key was used before with another prompt or output type")
 
@@ -80,6 +81,7 @@ def send(context: DecisionContext, sender: str, recipient: str, prompt: Prompt) 
 
 
 def report(context: DecisionContext, child: Agent, text: str, *, wake: bool) -> str:
+    """Sends a child's report to its parent, and returns the message's id."""
     if child.parent is None:
         raise NotAllowed("a root has no parent to report to")
     parent = context.agent(child.parent)
@@ -96,7 +98,7 @@ def report(context: DecisionContext, child: Agent, text: str, *, wake: bool) -> 
 def accept(
     context: DecisionContext, agent: Agent, kind: MessageKind, sender: str, **fields: Any
 ) -> str:
-    """Puts a message in the inbox, and gives the agent a run if that leaves it with work."""
+    """Puts a message in the inbox, and starts a run if the agent now has work. Returns the id."""
     message_id = ids.message_id(agent.id, agent.version + 1)
     context.emit(agent, MessageAccepted(id=message_id, kind=kind, sender=sender, **fields))
     if agent.run is None and agent.has_work:
@@ -105,7 +107,10 @@ def accept(
 
 
 def start_run(context: DecisionContext, agent: Agent) -> None:
-    """The run is this engine's if it is a program's and can run it, and queued if not."""
+    """Starts a run.
+
+    A program's engine owns the run if it can run the agent; otherwise it is queued.
+    """
     free = context.engine_kind == "program" and not context.draining
     preset = context.preset(agent.root, agent.preset)
     here = free and not placement.missing_to_run(context, agent, preset)
@@ -114,5 +119,6 @@ def start_run(context: DecisionContext, agent: Agent) -> None:
 
 
 def check_unread(context: QueryContext, agent: Agent, unread: int) -> None:
+    """Refuses another message if the agent already has as many unread as its limits allow."""
     if unread >= (limit := context.preset(agent.root, agent.preset).limits.unread_messages):
         raise LimitExceeded(f"agent {agent.id} has too much mail: unread_messages is {limit}")

@@ -1,4 +1,23 @@
-"""Recording what a model or a tool did, behind the fence that keeps a replaced owner out."""
+"""Records the outcomes of effects, and refuses the outcomes that come too late.
+
+An *effect* is work outside the log, such as a model call. The engine starts an effect only after
+its *intent* event is committed, and passes the outcome to one of the `record_` functions here.
+
+**The fence.** An engine can be taken for dead while it is only slow or frozen. Another engine then
+takes its runs over, and may repeat a model call that the first engine is still waiting for. If both
+outcomes were recorded, the agent would have two responses for one step. Leases cannot prevent this,
+because an engine can freeze just after it has checked its lease.
+
+So every outcome carries its `Intent`: the id of the run, and the version of the intent event.
+`check_fence` accepts the outcome only if this engine still owns that run, and the agent still waits
+for that very event. A takeover gives the run a new id, so every outcome from before the takeover
+fails the check with `Superseded`, and is dropped. The check and the new event are in one
+transaction under the store's write lock, so no takeover can come between them. The same check makes
+it harmless to record an outcome twice.
+
+The fence protects only the log. It cannot undo what a tool did in the world, which is why a tool
+that is unsafe to repeat is never started again.
+"""
 
 from typing import Literal, NamedTuple
 
@@ -21,7 +40,11 @@ from .toolsets import toolset_for_request
 
 
 class Intent(NamedTuple):
-    """The event that an effect carries out. `chore` is set unless that is a model or tool call."""
+    """The identity of one effect: the run that wants it, and the version of its intent event.
+
+    `call` is the index of the tool call that the effect is for. `kind` is None for a model call or
+    a tool call.
+    """
 
     agent: str
     run: str
@@ -31,6 +54,10 @@ class Intent(NamedTuple):
 
 
 def record_response(context: DecisionContext, intent: Intent, response: Response) -> None:
+    """Records a model's response.
+
+    The run fails if the model refused or ran out of output tokens.
+    """
     agent = check_fence(context, intent)
     parts, finish, usage = response.parts, response.finish, response.usage
     context.emit(agent, ModelResponded(step=agent.steps, parts=parts, finish=finish, usage=usage))
@@ -54,7 +81,11 @@ def record_summary(context: DecisionContext, intent: Intent, summary: str, usage
 def record_failure(
     context: DecisionContext, intent: Intent, error: ModelFailure, streamed: str
 ) -> None:
-    """A request that was too long is left to the loop, and so is a summary that cannot be had."""
+    """Records a failed model call, and either schedules a retry or fails the run.
+
+    Three failures do neither: a cancelled call, a request that was too long, and a request for a
+    summary that has no retry left. The agent loop decides what follows those.
+    """
     agent = check_fence(context, intent)
     preset, rules = preset_in_force(context, agent), context.rules
     earlier = agent.open_turn.failures
@@ -100,6 +131,7 @@ def record_hooks(context: DecisionContext, intent: Intent, answer: HookAnswer) -
 def record_answer(
     context: DecisionContext, intent: Intent, answer: approvals.ApprovalAnswer
 ) -> None:
+    """Records the approver's answer to the request that the intent names."""
     check_fence(context, intent)
     approvals.answer(context, ids.approval_id(intent.agent, intent.version), answer)
 
@@ -126,6 +158,7 @@ def open_intents(agent: Agent) -> list[Intent]:
 
 
 def _other_intents(agent: Agent) -> list[Intent]:
+    """The open intents other than those of model calls and tool calls."""
     run, due = agent.live_run, agent.due_call
     unsettled = agent.ledger.unsettled() if agent.ledger.resources else ()
     intents = [Intent(agent.id, run.id, each.at, None, "resource") for each in unsettled]
@@ -140,6 +173,7 @@ def _other_intents(agent: Agent) -> list[Intent]:
 
 
 def check_fence(context: QueryContext, intent: Intent) -> Agent:
+    """Returns the agent if it still waits for this effect here. Otherwise raises `Superseded`."""
     agent = context.agent(intent.agent)
     if agent.is_run_by(context.engine) and agent.live_run.id == intent.run:
         turn = agent.turn

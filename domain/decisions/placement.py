@@ -1,7 +1,9 @@
-"""Where an agent's loop runs, and so which engine may have its run.
+"""Decides which engine may own an agent's run, from the agent's placement.
 
-A `remote` run is queued for any worker. A `process` or `pane` run belongs to a program's engine,
-which starts a station for it, lends it the run, and gets it back to release the station and end it.
+A `local` run belongs to a program's engine. A `remote` run is queued for any worker. A `process` or
+`pane` run belongs to a program's engine, which starts a *station* for it: a child process with an
+engine of its own. The program's engine lends the run to the station. At the end, it gets the run
+back, releases the station and ends the run.
 """
 
 from collections.abc import Sequence
@@ -18,7 +20,11 @@ A_WORKER = "the post of a worker: start `retinue worker`"
 
 
 def needs_own_worktree(context: QueryContext, agent: Agent) -> bool:
-    """Whether it needs a worktree of its own, as it also does once a borrowed one is removed."""
+    """Whether the agent needs a worktree of its own.
+
+    It does if it asked for isolation or has had a worktree before. It also does if it was working
+    in an ancestor's worktree, and that worktree has been removed.
+    """
     if agent.isolation or agent.ledger.host or agent.borrowed is None:
         return bool(agent.isolation or agent.ledger.host)
     lent = (each.worktree for each in context.lineage(agent.id)[1:])
@@ -26,7 +32,7 @@ def needs_own_worktree(context: QueryContext, agent: Agent) -> bool:
 
 
 def missing_to_run(context: QueryContext, agent: Agent, preset: Preset) -> Sequence[str]:
-    """What this engine lacks to run the agent."""
+    """The things that this engine lacks to run the agent. An empty list means that it can."""
     lacking, ledger = _missing_for_placement(context, agent, preset), agent.ledger
     if (
         agent.borrowed
@@ -44,9 +50,9 @@ def missing_to_run(context: QueryContext, agent: Agent, preset: Preset) -> Seque
 
 
 def _missing_for_placement(context: QueryContext, agent: Agent, preset: Preset) -> Sequence[str]:
-    """What keeps this engine from taking a run of the agent.
+    """The things that this kind of engine lacks to take a run with the agent's placement.
 
-    A worker also takes a root whose children are remote, so that its tree outlives its program.
+    A worker also takes a root whose children are remote, so that the tree outlives its program.
     """
     if context.engine_kind == "program" and agent.placement == "local":
         return context.environment.missing(agent.root, preset)
@@ -62,7 +68,10 @@ def _missing_for_placement(context: QueryContext, agent: Agent, preset: Preset) 
 
 
 def missing_to_place(context: QueryContext, root: str, preset: Preset) -> Sequence[str]:
-    """Why a child with this preset could not run. What the workers have is not known here."""
+    """The things that a new child with this preset would lack.
+
+    What workers have is not known here.
+    """
     if preset.placement == "local":
         return context.environment.missing(root, preset)
     here = () if preset.placement == "remote" else context.environment.missing(root, preset)
@@ -70,7 +79,7 @@ def missing_to_place(context: QueryContext, root: str, preset: Preset) -> Sequen
 
 
 def check_possible(context: QueryContext, root: str, preset: Preset) -> None:
-    """Whether any child at all could be placed as the preset says."""
+    """Refuses a placement in which no child at all could run, such as `pane` without tmux."""
     if lacking := context.environment.missing_elsewhere(root, Preset(placement=preset.placement)):
         raise MissingDependency(f"this engine lacks {'; '.join(lacking)}")
 
@@ -85,12 +94,13 @@ def must_move_to_station(context: QueryContext, agent: Agent) -> bool:
 
 
 def move(context: DecisionContext, agent: Agent) -> None:
-    """To its station, or from there back to the engine that started that."""
+    """Lends the run to its station, or returns it from the station to the engine that lent it."""
     run, station = agent.live_run, agent.ledger.station
     assert station is not None
     context.emit(agent, RunMoved(run=run.id, engine=run.lender or ids.station_engine(station.id)))
 
 
 def decline(context: DecisionContext, agent: Agent, reason: str) -> None:
+    """Records why a worker cannot take the run, unless that reason is already recorded."""
     if reason not in agent.live_run.declined:
         context.emit(agent, RunDeclined(run=agent.live_run.id, reason=reason))

@@ -1,4 +1,4 @@
-"""The one turn of a child that an outside provider runs, and what the provider tells us of it."""
+"""Decisions for a child that an outside provider runs. Such a child has exactly one turn."""
 
 from ..aggregates.agent import Agent
 from ..aggregates.open_calls import OpenCall
@@ -20,6 +20,7 @@ _ERROR_CODES = {"error": "provider_error", "max-tokens": "max_tokens", "refusal"
 
 
 def take_next_action(context: DecisionContext, agent: Agent, turn: Turn, preset: Preset) -> None:
+    """The part of the agent loop for such a turn: answer a request, end the turn, or start it."""
     if call := agent.due_call:
         _decide(context, agent, call, preset)
     elif turn.answered:
@@ -32,6 +33,7 @@ def take_next_action(context: DecisionContext, agent: Agent, turn: Turn, preset:
 
 
 def _decide(context: DecisionContext, agent: Agent, call: OpenCall, preset: Preset) -> None:
+    """Takes a provider's request for permission one step through the permission gate."""
     if not agent.awaits_provider:
         approvals.withdraw(context, agent)
         call_results.finish(
@@ -58,7 +60,10 @@ def record_question(
     arguments: JsonObject,
     objection: str | None,
 ) -> None:
-    """`objection` is why no answer could allow it, such as a path outside the workspace."""
+    """Records a provider's request for permission.
+
+    An `objection`, such as a path outside the workspace, denies the request whatever the rules say.
+    """
     agent = check_fence(context, intent)
     if agent.due_call or agent.live_run.ending:
         raise Superseded(f"run {intent.run} takes no request for permission now")
@@ -69,13 +74,17 @@ def record_question(
 
 
 def permission(context: QueryContext, intent: Intent) -> bool | None:
-    """The answer to the last request, once it has one."""
+    """Whether the provider's last request was granted, or None while the request has no answer."""
     turn = check_fence(context, intent).open_turn
     return None if turn.pending else turn.granted
 
 
 def record_end(context: DecisionContext, intent: Intent, finished: ProviderFinished) -> None:
-    """A run that is halting keeps its ending, so a local cancel wins any race with an answer."""
+    """Records the end of the provider's work.
+
+    A run that is already halted keeps its ending, so a stop wins any race with the provider's
+    answer.
+    """
     agent = check_fence(context, intent)
     context.emit(agent, finished)
     if finished.stop_reason == "aborted":

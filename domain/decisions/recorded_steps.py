@@ -1,4 +1,4 @@
-"""Durable steps for a loop that is not Retinue's: the intent, and then what the function gave."""
+"""The decisions behind `Root.record`, which makes a function of an external loop a durable step."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from .external_loop import check_has_no_run
 
 
 def begin(context: DecisionContext, root_id: str, intent: RecordStarted) -> RecordFinished | None:
-    """The result that this key has, or None if the function is to be run."""
+    """Returns the key's recorded result. If it has none, records the intent and returns None."""
     root = context.agent(root_id)
     if recorded := _recorded(context, root_id, intent.key):
         return recorded
@@ -27,7 +27,10 @@ def begin(context: DecisionContext, root_id: str, intent: RecordStarted) -> Reco
 def finish(
     context: DecisionContext, root_id: str, key: str, value: Any, error: str | None
 ) -> RecordFinished:
-    """Of two engines that ran a repeatable function at once, the first to finish answers both."""
+    """Records the function's result, unless the key already has one, and returns the key's result.
+
+    If two engines ran a repeatable function at once, both get the result of the first to finish.
+    """
     root = context.agent(root_id)
     if recorded := _recorded(context, root_id, key):
         return recorded

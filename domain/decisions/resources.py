@@ -1,4 +1,8 @@
-"""Acquiring what a run needs and releasing it again, each step recorded before it is taken."""
+"""Decides when a run acquires and releases its resources: worktrees, processes, clients, stations.
+
+Each step is recorded before the engine takes it. After a crash, the log therefore names every
+resource that may exist, and the next owner can release it.
+"""
 
 from collections.abc import Iterable
 
@@ -28,6 +32,7 @@ def acquire(
     server: McpServer | None = None,
     engine: str | None = None,
 ) -> Resource:
+    """Emits the intent to acquire a resource, and returns the resource."""
     token = ids.resource_id(agent.id, agent.version + 1)
     context.emit(
         agent,
@@ -39,7 +44,10 @@ def acquire(
 
 
 def own_processes(context: DecisionContext, agent: Agent) -> None:
-    """One launch token covers all the commands and hooks of a run, and is ready at once."""
+    """Gives the run a token that marks all the processes of its commands and hooks, if it has none.
+
+    The token needs no effect, so it is ready at once.
+    """
     if agent.ledger.find("processes") is None:
         context.emit(agent, ResourceReady(id=acquire(context, agent, "processes").id))
 
@@ -47,7 +55,10 @@ def own_processes(context: DecisionContext, agent: Agent) -> None:
 def discover_tools(
     context: DecisionContext, agent: Agent, call: OpenCall, servers: Iterable[McpServer]
 ) -> bool:
-    """Whether each server has listed its tools for this call, or failed to."""
+    """Whether every server has listed its tools for this call or failed to.
+
+    If not, connects to it.
+    """
     due = [s for s in servers if s.key not in call.probed and not agent.ledger.find("mcp", s)]
     for server in due:
         acquire(context, agent, "mcp", server)
@@ -55,7 +66,10 @@ def discover_tools(
 
 
 def connect(context: DecisionContext, agent: Agent, call: OpenCall, server: McpServer) -> bool:
-    """Whether the run has a client for the server. A call for which none can be had fails."""
+    """Whether the run has a client for the server.
+
+    If not, this begins to connect. If connecting has already failed for this call, the call fails.
+    """
     if agent.ledger.find("mcp", server):
         return True
     if server.key in call.probed and (error := agent.ledger.listings[server.key].error):
@@ -66,7 +80,10 @@ def connect(context: DecisionContext, agent: Agent, call: OpenCall, server: McpS
 
 
 def release_discovery_clients(context: DecisionContext, agent: Agent, call: OpenCall) -> None:
-    """A child has clients of its own, so those that were opened to admit it are done with."""
+    """Releases the MCP clients that were opened only to list a new child's tools.
+
+    The child opens clients of its own.
+    """
     for resource in agent.ledger.held() if call.probed else ():
         if resource.server and resource.server.key in call.probed:
             release(context, agent, resource)
@@ -78,7 +95,11 @@ def release(context: DecisionContext, agent: Agent, resource: Resource) -> None:
 
 
 def release_next(context: DecisionContext, agent: Agent) -> None:
-    """Programs first, then the station that started them, and then the worktree that they used."""
+    """Takes the next step in releasing the resources of a run that is ending.
+
+    Processes and MCP clients go first, then the station that started them, and last the worktree
+    that they used. The worktree is kept if descendants still have runs.
+    """
     held, station = agent.ledger.held(), agent.ledger.station
     if programs := [each for each in held if each.kind != "worktree" and each is not station]:
         for resource in programs:
@@ -100,7 +121,7 @@ def release_next(context: DecisionContext, agent: Agent) -> None:
 
 
 def clean_up_after_takeover(context: DecisionContext, agent: Agent) -> None:
-    """After a takeover: ends the last engine's programs, and checks that the worktree is there."""
+    """Checks the worktree again, and releases all other resources of the previous owner."""
     for resource in agent.ledger.held():
         if resource.kind != "worktree":
             release(context, agent, resource)
@@ -116,7 +137,11 @@ def record(
     resource: Resource,
     outcome: Checkout | McpToolListing | ReleaseOutcome,
 ) -> None:
-    """A run whose worktree or station cannot be had fails. It never uses its parent's instead."""
+    """Records the outcome of acquiring or releasing a resource.
+
+    A run fails if its worktree or its station cannot be acquired. It never falls back to its
+    parent's.
+    """
     if isinstance(outcome, McpToolListing):
         return context.emit(agent, ResourceReady(id=resource.id, tools=outcome.tools))
     if isinstance(outcome, Checkout):

@@ -1,4 +1,4 @@
-"""What a program says about a root when it opens it."""
+"""The settings that a program gives when it opens a root."""
 
 from collections import Counter
 
@@ -19,7 +19,7 @@ _NOT_COPIED = ("model", "tools", "tool_names", "roster", "agent_type")
 
 
 class RootSettings(Value):
-    """Whatever is None stays as it was stored, or takes its default in a new root."""
+    """A program's settings for a root. A setting that is None keeps its stored or default value."""
 
     model: str | None = None
     instructions: str | None = None
@@ -49,7 +49,7 @@ class RootSettings(Value):
         return self.roster or stored or Roster(definitions=BUILT_IN)
 
     def applied_to(self, stored: Preset | None, roster: Roster) -> Preset:
-        """`composition.for_root` then derives the rest."""
+        """The stored or default preset with these settings. `composition.for_root` completes it."""
         preset = stored or Preset()
         ours = dispatch.specs(
             self.tool_names or {}, team=preset.team if self.team is None else self.team

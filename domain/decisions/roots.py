@@ -99,7 +99,10 @@ def _create_root(context: DecisionContext, plan: RootPlan) -> Agent:
 def change_budget(
     context: DecisionContext, agent_id: str, budget: Budget, *, restart: bool
 ) -> None:
-    """Unless told to `restart` it, a clock runs on for as long as `max_seconds` stays the same."""
+    """Replaces an agent's budget.
+
+    If `max_seconds` stays the same, the deadline stays too, unless `restart` is true.
+    """
     agent, holder = context.agent(agent_id), context.lineage(agent_id)[0]
     runs_on = not restart and holder.budget and holder.budget.max_seconds == budget.max_seconds
     budgets.check_enforceable(context, agent.root, context.preset(agent.root, agent.preset), budget)
@@ -108,7 +111,11 @@ def change_budget(
 
 
 def change_model(context: DecisionContext, agent_id: str, model: str, *, lasting: bool) -> None:
-    """One that is `lasting` stays when the root is opened again as it was before."""
+    """Changes an agent's model from its next turn.
+
+    With `lasting`, a root keeps the new model when it is reopened, unless the program then passes a
+    different model from the one that it passed before.
+    """
     agent = context.agent(agent_id)
     agent.check_not_imported()
     preset = context.preset(agent.root, agent.preset)

@@ -1,4 +1,4 @@
-"""The end of a run, and its passage from one engine to another."""
+"""Ends a run and delivers its result, and passes a run from one engine to another."""
 
 from .. import ids
 from ..aggregates.agent import Agent
@@ -15,7 +15,10 @@ from .toolsets import structured_value
 
 
 def end_run(context: DecisionContext, agent: Agent, ending: Ending) -> None:
-    """Commits the result together with its delivery: that is what makes it exactly once."""
+    """Emits the run's result, and delivers the result to the parent.
+
+    Both happen in one commit, so no crash can lose a result or deliver it twice.
+    """
     run, schema = agent.live_run, agent.output_schema
     structured = None
     if ending.status == "completed" and schema is not None:
@@ -46,6 +49,10 @@ def end_run(context: DecisionContext, agent: Agent, ending: Ending) -> None:
 def _deliver(
     context: DecisionContext, child: Agent, ending: Ending, envelope: Envelope | None
 ) -> None:
+    """Gives the parent a child's result, as the result of its tool call or as a notice.
+
+    A program that awaits a foreground child reads the result itself, so nothing is delivered then.
+    """
     awaited_by_program = child.route == "foreground" and child.call is None
     if child.parent is None or child.result is None or awaited_by_program:
         return
@@ -78,22 +85,33 @@ def _deliver(
 
 
 def suspend(context: DecisionContext, agent: Agent) -> None:
+    """Records that this engine is closing and leaves the run to another engine."""
     context.emit(agent, RunSuspended(run=agent.live_run.id))
 
 
 def preset_in_force(context: QueryContext, agent: Agent) -> Preset:
+    """The preset of the agent's open turn or, between turns, the preset of its next turn."""
     return context.preset(agent.root, agent.turn.preset if agent.turn else agent.preset)
 
 
 def missing_for_takeover(context: QueryContext, agent: Agent) -> list[str]:
-    """What keeps this engine from taking the agent's run."""
+    """The things that this engine lacks to take the run.
+
+    A run that only has to end needs nothing.
+    """
     if agent.live_run.ending or agent.launched:
         return []
     return list(placement.missing_to_run(context, agent, preset_in_force(context, agent)))
 
 
 def take_over(context: DecisionContext, agent: Agent) -> None:
-    """Makes this engine the owner of a run that is queued, suspended or has lost its owner."""
+    """Makes this engine the owner of a run that is queued, suspended or has lost its owner.
+
+    A queued run is simply claimed. Any other run is abandoned and continued under a new id, which
+    fences the old owner out (see `outcomes`). The `run.abandoned` event reopens the model call or
+    the tool calls that were in progress, and the agent loop then deals with those.
+    `engine/recovery` describes recovery as a whole.
+    """
     run, preset, lost = agent.live_run, preset_in_force(context, agent), agent.awaits_provider
     if run.engine is None:
         context.emit(agent, RunClaimed(run=run.id, engine=context.engine))

@@ -1,4 +1,4 @@
-"""The tools that one agent's model is offered, out of those in its preset."""
+"""Works out from an agent's preset which instructions and tools its model is sent."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -21,7 +21,11 @@ from ..values.wording import WORDING, Wording
 
 @dataclass(frozen=True, slots=True)
 class Toolset:
-    """`withheld` says why the others are not. `digest` and `tokens` cover all but the messages."""
+    """The fixed part of a model request: the instructions and the tools.
+
+    `withheld` gives the reason for each tool that the agent's role does not get. `digest` and
+    `tokens` cover the whole request except its messages.
+    """
 
     preset: Preset
     instructions: str
@@ -37,6 +41,10 @@ def toolset_for(agent: Agent, preset: Preset, wording: Wording = WORDING) -> Too
 
 
 def toolset_for_request(agent: Agent, preset: Preset, cut: Cut | None, wording: Wording) -> Toolset:
+    """The toolset of the agent's next request.
+
+    A request for a summary (with a `cut`) has no tools.
+    """
     return (
         _with_digest(preset, wording.summariser, {}, {})
         if cut
@@ -45,12 +53,13 @@ def toolset_for_request(agent: Agent, preset: Preset, cut: Cut | None, wording: 
 
 
 def check_role(agent: Agent, builtin: str) -> None:
+    """Raises `NotAllowed` if this team tool is not for the agent's role in the team."""
     if rule := _withheld(_member(agent), builtin):
         raise NotAllowed(rule)
 
 
 def _withheld(member: MemberKind | None, builtin: str | None) -> str | None:
-    """Why a team's tool is not for this member, or not for one who is none."""
+    """The reason that a team tool is not offered to this kind of member, or None if it is."""
     members = TEAM_TOOL_USERS.get(builtin or "")
     if members is None or member in members:
         return None
@@ -105,7 +114,7 @@ def _with_agent_types(spec: ToolSpec, preset: Preset, wording: Wording) -> ToolS
 
 
 def _as_parameters(schema: JsonObject) -> JsonObject:
-    """A tool takes an object, so any other result is passed as its one argument, `value`."""
+    """A result's schema as a tool's parameters. A result that is no object goes in `value`."""
     if schema.get("type") == "object":
         return schema
     definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
@@ -113,4 +122,5 @@ def _as_parameters(schema: JsonObject) -> JsonObject:
 
 
 def structured_value(schema: JsonObject, arguments: JsonObject) -> Any:
+    """The structured result in a call's arguments. This reverses `_as_parameters`."""
     return arguments if schema.get("type") == "object" else arguments["value"]

@@ -1,4 +1,7 @@
-"""When a program's wait is over. Each function returns None while it is not."""
+"""The conditions that a program can wait for.
+
+Each condition returns None while it does not hold.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -19,12 +22,14 @@ PARKED = "the message is unread: the run before it did not complete, and the nex
 
 
 def in_tree(context: QueryContext, root: str, agent_id: str) -> Agent:
+    """The agent, if it is in this root's tree. Otherwise raises `NotFound`."""
     if context.lineage(agent_id)[-1].id != root:
         raise NotFound(f"there is no agent {agent_id} in this tree")
     return context.agent(agent_id)
 
 
 def last_result(context: QueryContext, agent_id: str) -> Result[Any] | None:
+    """The result of the agent's last run, unless the agent has a run now."""
     with suppress(Damaged):
         agent = context.agent(agent_id)
         return None if agent.run else agent.result
@@ -32,12 +37,13 @@ def last_result(context: QueryContext, agent_id: str) -> Result[Any] | None:
 
 
 def quiet(context: QueryContext, agent_id: str) -> Literal[True] | None:
+    """True if neither the agent nor any of its descendants has a run."""
     summary = context.lineage(agent_id)[0]
     return True if summary.activity in ("ready", "done") and not summary.live_descendants else None
 
 
 def ended(context: QueryContext, agent_id: str, since: int) -> Literal[True] | None:
-    """Whether the run that the agent had at version `since` is over."""
+    """True if the run that the agent had at version `since` is over."""
     agent = context.agent(agent_id)
     return True if agent.run is None or agent.run_ended_at > since else None
 
@@ -53,7 +59,10 @@ def settled(context: QueryContext, agent_id: str, since: int) -> ResultWithSchem
 
 
 def answered(context: QueryContext, root: str, message_id: str) -> ResultWithSchema | None:
-    """The result of the run that took this prompt or follow-up, or word that it is parked."""
+    """The result of the run that read this prompt or follow-up.
+
+    If the message is still unread because the agent is parked, the result has the code `parked`.
+    """
     agent_id, version = ids.split_message_id(message_id)
     agent = in_tree(context, root, agent_id)
     if agent.run and (message_id in agent.inbox.orders or message_id in agent.run.answers):
@@ -64,7 +73,7 @@ def answered(context: QueryContext, root: str, message_id: str) -> ResultWithSch
     end = context.indexed_event(agent_id, index_keys.answer(message_id))
     if agent.inbox.holds(message_id) and agent.result:
         if agent.result.status == "failed" and agent.turn_ended_at < version:
-            return agent.result, None  # Its own run failed before it could begin a turn.
+            return agent.result, None  # The message's run failed before it began a turn.
         return replace(
             agent.result, output="", structured=None, error_code="parked", diagnostic=PARKED
         ), None

@@ -1,4 +1,11 @@
-"""The bodies of all events, whose names and fields are the stored format."""
+"""Every type of event. The names and fields of these classes are the stored format.
+
+Each agent has one stream of events. A field that is said to hold a *version* holds the number of an
+event in such a stream. Some events are *intents*: they are committed before the engine does
+something outside the log, and a later event records the outcome.
+
+To add an event or a field, follow docs/internals/changing.md.
+"""
 
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -33,7 +40,7 @@ MODES: dict[Route, AgentMode] = {
 ONE_SHOT: tuple[Route, ...] = ("foreground", "job")
 # The kinds of message that ask for an answer, and so get a turn of their own.
 REQUESTS: tuple[MessageKind, ...] = ("prompt", "followup")
-# The sender or requester when it is no agent: a program's own call, or the command line.
+# The sender or requester that is recorded for a program's own call or for the command line.
 OPERATOR = "operator"
 # The name that is recorded when Retinue itself answers a request, for example at its deadline.
 ENGINE = "retinue"
@@ -44,6 +51,11 @@ EVENT_TYPES: dict[str, type["DomainEvent"]] = {}
 
 
 class DomainEvent(Value):
+    """The base of all events.
+
+    Defining a subclass registers it in `EVENT_TYPES` under its `name`.
+    """
+
     type: ClassVar[str]
     schema_version: ClassVar[int] = 1
 
@@ -52,10 +64,14 @@ class DomainEvent(Value):
         EVENT_TYPES[name] = cls
 
 
-class Seed(Value):
-    """A fork's history: the conversation of `stream` up to `version`, where a turn ended.
+# An agent's creation and settings.
 
-    `replaced_at` is the version of the `context.replaced` that was in force there, or 0.
+
+class Seed(Value):
+    """The history that a fork starts with: the conversation of `stream` up to the end of a turn.
+
+    `version` is where that turn ended. `replaced_at` is the version of the summary
+    (`context.replaced`) that was in force there, or 0.
     """
 
     stream: str
@@ -64,9 +80,11 @@ class Seed(Value):
 
 
 class AgentSpawned(DomainEvent, name="agent.spawned"):
-    """The header. `step` and `call` place the parent's tool call, and are None for a program's.
+    """An agent was created. This event, the *header*, is the first of every stream.
 
-    `workspace` is an ancestor's worktree, which takes the place of the preset's workspace.
+    `step` and `call` identify the parent's tool call that started the agent, and are None if a
+    program started it. `workspace` is an ancestor's worktree, which replaces the preset's
+    workspace.
     """
 
     parent: str | None
@@ -83,7 +101,10 @@ class AgentSpawned(DomainEvent, name="agent.spawned"):
 
 
 class AgentDescribed(DomainEvent, name="agent.described"):
-    """The descriptor. It is never shown to the agent's model."""
+    """The agent's label, mode and placement. This event, the *descriptor*, follows the header.
+
+    The agent's model is never shown it.
+    """
 
     version: Literal[1] = 1
     label: str
@@ -95,7 +116,11 @@ class AgentDescribed(DomainEvent, name="agent.described"):
 
 
 class AgentStopped(DomainEvent, name="agent.stopped"):
-    """A stop of `subtree` reached this agent. It sleeps until it is next spoken to."""
+    """The agent was stopped, as part of the subtree under the agent `subtree`.
+
+    The agent is parked until its next prompt or follow-up. `discarded` lists the unread messages
+    that the stop removed.
+    """
 
     subtree: str
     by: str
@@ -103,7 +128,7 @@ class AgentStopped(DomainEvent, name="agent.stopped"):
 
 
 class ChildAdded(DomainEvent, name="child.added"):
-    """The parent's side of a spawn. `ordinal` counts its children from 1."""
+    """The agent started a child. `ordinal` counts the agent's children from 1."""
 
     child: str
     ordinal: int
@@ -112,7 +137,7 @@ class ChildAdded(DomainEvent, name="child.added"):
 
 
 class PresetStored(DomainEvent, name="preset.stored"):
-    """In the root's stream, before the first use of a preset anywhere in the tree."""
+    """A preset was recorded. It goes in the root's stream, before any agent of the tree uses it."""
 
     id: str
     preset: Preset
@@ -122,7 +147,7 @@ class PresetStored(DomainEvent, name="preset.stored"):
 
 
 class RosterStored(DomainEvent, name="roster.stored"):
-    """In the root's stream, before the first preset that names these agent types."""
+    """Agent types were recorded, in the root's stream, before the first preset that names them."""
 
     id: str
     roster: Roster
@@ -138,22 +163,28 @@ class PresetChanged(DomainEvent, name="preset.changed"):
 
 
 class BudgetSet(DomainEvent, name="budget.set"):
-    """`deadline` is when `max_seconds` runs out, in seconds since the Unix epoch."""
+    """The agent was given a budget. `deadline` is when `max_seconds` runs out, in Unix seconds."""
 
     budget: Budget
     deadline: float | None
 
 
+# Messages.
+
+
 class Notice(Value):
+    """The facts that a notice gives a parent about the end of a child's run."""
+
     run: str
     ending: Ending
     worktrees: tuple[Worktree, ...] = ()
 
 
 class MessageAccepted(DomainEvent, name="message.accepted"):
-    """A message entered this agent's inbox. `by` is whatever the caller asserted.
+    """A message entered this agent's inbox.
 
-    `preface` is what its definition and its team put before its first prompt.
+    `by` is the author that the caller named, which Retinue does not verify. `preface` is the text
+    that the agent's definition and its team put before its first prompt.
     """
 
     id: str
@@ -171,20 +202,26 @@ class MessageAccepted(DomainEvent, name="message.accepted"):
 
 
 class MessageRead(DomainEvent, name="message.read"):
-    """Messages joined the transcript within a turn, or a program acknowledged them."""
+    """Messages joined the transcript in the middle of a turn, or a program acknowledged them."""
 
     read: tuple[str, ...]
 
 
 class ReportSent(DomainEvent, name="report.sent"):
-    """The child's side of a report. Its text is in the parent's `message.accepted`."""
+    """The agent sent a report to its parent. The text is in the parent's `message.accepted`."""
 
     to: str
     message: str
 
 
+# Runs.
+
+
 class RunStarted(DomainEvent, name="run.started"):
-    """With no `engine` the run is queued for any engine that can run it."""
+    """A run began. If `engine` is None, the run is queued for any engine that can run it.
+
+    After a takeover, `continues` is the id of the abandoned run.
+    """
 
     run: str
     engine: str | None
@@ -199,34 +236,37 @@ class RunClaimed(DomainEvent, name="run.claimed"):
 
 
 class RunMoved(DomainEvent, name="run.moved"):
-    """The owner lent the run to the station that it started, or that gave it back."""
+    """The run's owner lent the run to its station, or the station gave the run back."""
 
     run: str
     engine: str
 
 
 class RunDeclined(DomainEvent, name="run.declined"):
-    """Why a worker did not take a run that has no live owner."""
+    """A worker did not take a run that has no live owner, for this reason."""
 
     run: str
     reason: str
 
 
 class RunSuspended(DomainEvent, name="run.suspended"):
-    """The owner closed in good order and left the run for recovery."""
+    """The run's owner closed cleanly, and left the run for another engine to take over."""
 
     run: str
 
 
 class RunAbandoned(DomainEvent, name="run.abandoned"):
-    """The owner is gone. The `run.started` that follows continues the work."""
+    """The run's owner is gone.
+
+    The `run.started` that follows in the same commit continues the work.
+    """
 
     run: str
     reason: Literal["crashed", "suspended"]
 
 
 class RunHalted(DomainEvent, name="run.halted"):
-    """The run starts nothing more, and ends this way once its calls are closed."""
+    """The run was told to end early. It starts nothing more, and ends once its calls are closed."""
 
     run: str
     ending: Ending
@@ -234,9 +274,10 @@ class RunHalted(DomainEvent, name="run.halted"):
 
 
 class RunEnded(DomainEvent, name="run.ended"):
-    """The result. `output_at` is the version of the event in this stream that holds its text.
+    """A run ended, with this result.
 
-    `answers` lists the follow-ups, or a root's prompts, that get this result.
+    `output_at` is the version of the event in this stream that holds the output text. `answers`
+    lists the follow-ups, or a root's prompts, that get this result.
     """
 
     run: str
@@ -265,20 +306,27 @@ class RunEnded(DomainEvent, name="run.ended"):
         )
 
 
+# Turns and model calls.
+
+
 class TurnStarted(DomainEvent, name="turn.started"):
-    """The messages in `read` leave the inbox and enter the transcript."""
+    """A turn began. The messages in `read` leave the inbox and enter the transcript."""
 
     read: tuple[str, ...]
 
 
 class TurnEnded(DomainEvent, name="turn.ended"):
+    """The open turn ended."""
+
     stop_reason: StopReason
 
 
 class Cut(Value):
-    """The messages up to the version `upto`, and `plus` more, since one event can bring many.
+    """The point in a transcript up to which messages are summarised.
 
-    `room` is how many tokens the context has for messages.
+    The summary covers the messages of the events up to the version `upto`, and `plus` further
+    messages, because one event can add many messages. `room` is how many tokens the model's context
+    has for messages.
     """
 
     upto: int
@@ -287,9 +335,11 @@ class Cut(Value):
 
 
 class ModelRequested(DomainEvent, name="model.requested"):
-    """Committed before the call is made. `renderer` is the version of the rules that worded it.
+    """The intent to call the model.
 
-    With a `cut`, it asks for a summary, and the step itself is yet to be asked for.
+    `fingerprint` is a digest of the request, and `renderer` is the version of the rules that worded
+    it. If `cut` is set, the call asks for a summary, and another request for the step itself
+    follows.
     """
 
     step: int
@@ -300,6 +350,8 @@ class ModelRequested(DomainEvent, name="model.requested"):
 
 
 class ModelResponded(DomainEvent, name="model.responded"):
+    """The model answered. Each tool call among the `parts` becomes an open call."""
+
     step: int
     parts: tuple[ResponsePart, ...]
     finish: FinishReason
@@ -307,8 +359,9 @@ class ModelResponded(DomainEvent, name="model.responded"):
 
 
 class ModelFailed(DomainEvent, name="model.failed"):
-    """The call got no complete answer. `text` is what had been streamed by then.
+    """The model call got no complete answer.
 
+    `text` is what had been streamed by then. `retry_at` is set if the call will be tried again.
     `tokens` is the estimated size of a request that was too long.
     """
 
@@ -322,7 +375,7 @@ class ModelFailed(DomainEvent, name="model.failed"):
 
 
 class ContextReplaced(DomainEvent, name="context.replaced"):
-    """In later requests, `summary` stands for the messages before the `Cut` that was asked for."""
+    """The model wrote a summary. In later requests, it replaces the messages before the `Cut`."""
 
     upto: int
     plus: int
@@ -330,12 +383,18 @@ class ContextReplaced(DomainEvent, name="context.replaced"):
     usage: Usage
 
 
+# Outside providers.
+
+
 class ProviderStarted(DomainEvent, name="provider.started"):
-    """Committed before an outside provider is given the prompt, which happens once at most."""
+    """The intent to give an outside provider the prompt. This happens at most once for an agent."""
 
 
 class ProviderProgressed(DomainEvent, name="provider.progressed"):
-    """What it said, what it did or what it calls the run. `usage` is that since the last one."""
+    """An outside provider reported a message, a tool call or its own id for the run.
+
+    `usage` is what the provider has used since its previous report.
+    """
 
     serial: int
     external_id: str | None
@@ -344,7 +403,10 @@ class ProviderProgressed(DomainEvent, name="provider.progressed"):
 
 
 class ProviderAsked(DomainEvent, name="provider.asked"):
-    """A request for permission. It passes the gate as call 0 of a step of its own."""
+    """An outside provider asked for permission to make a call.
+
+    The request passes the permission gate as call 0 of a step of its own.
+    """
 
     step: int
     name: str
@@ -353,7 +415,11 @@ class ProviderAsked(DomainEvent, name="provider.asked"):
 
 
 class ProviderFinished(DomainEvent, name="provider.finished"):
-    """`text` is the answer, unless it had said so already, or else what had been streamed."""
+    """An outside provider's run ended.
+
+    `text` is the answer, or is empty if the provider had already reported the answer as progress.
+    If the run did not complete, `text` is what had been streamed.
+    """
 
     stop_reason: StopReason
     error: str | None
@@ -361,10 +427,15 @@ class ProviderFinished(DomainEvent, name="provider.finished"):
     usage: Usage
 
 
-class ToolJudged(DomainEvent, name="tool.judged"):
-    """The gate's word on a call, unless the preset's mode alone lets it through.
+# Tool calls, hooks and approvals.
 
-    `subjects` are there if a rule looked at them, and `managed` if it has changed since the preset.
+
+class ToolJudged(DomainEvent, name="tool.judged"):
+    """The permission gate's verdict on a call. A call that no rule could restrict gets no verdict.
+
+    `subjects` are recorded if a rule depended on them. `managed` holds the layers of the managed
+    policy that are newer than the preset. `grant` is the id under which an answer of "always" would
+    be stored.
     """
 
     step: int
@@ -377,9 +448,9 @@ class ToolJudged(DomainEvent, name="tool.judged"):
 
 
 class ToolStarted(DomainEvent, name="tool.started"):
-    """Committed before the tool runs. `call` is its index among the step's tool calls.
+    """The intent to run a tool. `call` is the call's index among the step's tool calls.
 
-    A call that waits for another agent names it in `awaits`.
+    A call that waits for another agent names that agent in `awaits`.
     """
 
     step: int
@@ -392,9 +463,10 @@ class ToolStarted(DomainEvent, name="tool.started"):
 
 
 class ToolFinished(DomainEvent, name="tool.finished"):
-    """`run` names the child's run whose result this is, and `read` the notice that it consumed.
+    """A tool call got its result, which the model reads as `text`.
 
-    `refusal` is the code of the error with which the call was turned down.
+    If the result is that of a child, `run` names the child's run, and `read` names the notice that
+    the result replaces. `refusal` is the code of the error with which the call was turned down.
     """
 
     step: int
@@ -408,9 +480,10 @@ class ToolFinished(DomainEvent, name="tool.finished"):
 
 
 class CallMade(DomainEvent, name="call.made"):
-    """A loop that is not Retinue's called one of this root's tools, which parks the root's model.
+    """An external loop called one of this root's tools. This parks the root.
 
-    It was answered with `text`, or has an agent to wait for. The rest is as in the `tool` events.
+    The call was answered with `text`, or waits for the agent in `awaits`. The other fields are as
+    in the `tool` events.
     """
 
     name: str
@@ -423,7 +496,7 @@ class CallMade(DomainEvent, name="call.made"):
 
 
 class RecordStarted(DomainEvent, name="record.started"):
-    """Committed before a function of somebody else's loop runs. It parks the root's model."""
+    """The intent to run a function for an external loop (`Root.record`). This parks the root."""
 
     key: str
     name: str
@@ -432,7 +505,10 @@ class RecordStarted(DomainEvent, name="record.started"):
 
 
 class RecordFinished(DomainEvent, name="record.finished"):
-    """What the function returned, which is the answer to its key from now on, or its `error`."""
+    """A recorded function returned `value` or raised `error`.
+
+    A value answers its key from now on.
+    """
 
     key: str
     value: Any
@@ -440,18 +516,23 @@ class RecordFinished(DomainEvent, name="record.finished"):
 
 
 class HookStarted(DomainEvent, name="hook.started"):
-    """Committed before the hooks run: those before this call, or with none, those at the end."""
+    """The intent to run the hooks before the tool call `call`, or with None, the `Stop` hooks."""
 
     call: int | None
 
 
 class HookFinished(DomainEvent, name="hook.finished"):
+    """The hooks have run, and this is their combined answer."""
+
     call: int | None
     answer: HookAnswer
 
 
 class ApprovalRequested(DomainEvent, name="approval.requested"):
-    """One that is `relayed` is for the approver of the root's program, in another process."""
+    """A tool call waits for approval.
+
+    A `relayed` request goes to the approver of the root's program, which is in another process.
+    """
 
     id: str
     step: int
@@ -461,6 +542,8 @@ class ApprovalRequested(DomainEvent, name="approval.requested"):
 
 
 class ApprovalAnswered(DomainEvent, name="approval.answered"):
+    """A request for approval was approved or denied."""
+
     id: str
     approved: bool
     by: str
@@ -469,17 +552,24 @@ class ApprovalAnswered(DomainEvent, name="approval.answered"):
 
 
 class GrantAdded(DomainEvent, name="grant.added"):
-    """In the root's stream: calls that are judged to need this `grant` are approved from now on."""
+    """An approver answered "always". Later calls in the tree that have this `grant` are approved.
+
+    The event goes in the root's stream.
+    """
 
     grant: str
     approval: str
     by: str
 
 
-class ResourceAcquired(DomainEvent, name="resource.acquired"):
-    """Committed before the resource exists. `id` is the launch token of its processes.
+# Resources.
 
-    It belongs to the agent's run, or to `engine` if a program had a server list its tools.
+
+class ResourceAcquired(DomainEvent, name="resource.acquired"):
+    """The intent to acquire a resource. `id` is also the token that marks the resource's processes.
+
+    The resource belongs to the agent's run. If `engine` is set, it belongs to that engine instead,
+    which is having an MCP server list its tools for a program.
     """
 
     id: str
@@ -490,7 +580,7 @@ class ResourceAcquired(DomainEvent, name="resource.acquired"):
 
 
 class ResourceReady(DomainEvent, name="resource.ready"):
-    """`note` is told to the agent with its next message."""
+    """A resource can be used. `note` is text that the agent's model reads with its next message."""
 
     id: str
     checkout: Checkout | None = None
@@ -499,13 +589,13 @@ class ResourceReady(DomainEvent, name="resource.ready"):
 
 
 class ResourceReleasing(DomainEvent, name="resource.releasing"):
-    """Committed before the release begins."""
+    """The intent to release a resource."""
 
     id: str
 
 
 class ResourceReleased(DomainEvent, name="resource.released"):
-    """Also the end of a resource that could not be had. `checkout` is a worktree left in place."""
+    """A resource was released, or could not be acquired. `checkout` is a worktree left in place."""
 
     id: str
     kind: ResourceKind
@@ -514,8 +604,14 @@ class ResourceReleased(DomainEvent, name="resource.released"):
     checkout: Checkout | None = None
 
 
+# Erasure.
+
+
 class TreeErased(DomainEvent, name="tree.erased"):
-    """The last event of a root. All the other `events` of its tree's `agents` have no body now."""
+    """The root's tree was erased. This is its last event, and the only one that still has a body.
+
+    `agents` and `events` count what was erased.
+    """
 
     by: str
     reason: str | None
@@ -527,21 +623,25 @@ class TreeErased(DomainEvent, name="tree.erased"):
 
 
 class AgentImported(DomainEvent, name="agent.imported"):
+    """The agent was imported from another harness's log, where it has the id `external_id`."""
+
     source: ImportSource
     external_id: str
 
 
 class UsageAdded(DomainEvent, name="usage.added"):
-    """What a log said of a response only after that had been imported."""
+    """An imported log reported more usage for a response that had already been imported."""
 
     usage: Usage
 
 
 class ImportReached(DomainEvent, name="import.reached"):
-    """How far the agent's file has been copied, and whether that was the `whole` of `size` bytes.
+    """How far an imported agent's file has been copied, so that a later import can continue.
 
-    Responses and their usage are copied up to the line `said`, and all else up to `heard`. `calls`
-    are the ids of the last response's calls, `usage` that of the last run, and `time` the latest.
+    `whole` says whether all `size` bytes of the file were read. Responses and their usage are
+    copied up to the line `said`, and all other items up to the line `heard`. `calls` holds the ids
+    of the last response's tool calls, `usage` is the usage of the last run, and `time` is the last
+    item's time.
     """
 
     file: str
@@ -558,15 +658,15 @@ class ImportReached(DomainEvent, name="import.reached"):
 
 
 class TeamOpened(DomainEvent, name="team.opened"):
-    """With an empty roster and an empty board."""
+    """The root began to lead a new team, which has no teammates and no tasks yet."""
 
 
 class TeamClosed(DomainEvent, name="team.closed"):
-    pass
+    """The team ended. Its teammates have left, and its unfinished tasks have been released."""
 
 
 class TeamCommanded(DomainEvent, name="team.commanded"):
-    """A program acted as `member`. The events before this one in its commit are what it did."""
+    """A program called a team tool as `member`. The earlier events of the commit are the effect."""
 
     member: str
     name: str
@@ -577,19 +677,24 @@ class TeamCommanded(DomainEvent, name="team.commanded"):
 
 
 class TeammateAdded(DomainEvent, name="teammate.added"):
+    """A child joined the team under this name."""
+
     agent: str
     name: str
 
 
 class MailSent(DomainEvent, name="mail.sent"):
-    """The sender's side of mail. Its text is in each recipient's `message.accepted`."""
+    """A member sent mail. The text is in each recipient's `message.accepted`."""
 
     sender: str
     messages: tuple[str, ...]
 
 
 class TaskCreated(DomainEvent, name="task.created"):
-    """Tasks count from 1 in each team, and so do the revisions of each."""
+    """A task was put on the board.
+
+    Tasks count from 1 in each team, and so do a task's revisions.
+    """
 
     task: int
     subject: str
@@ -600,7 +705,7 @@ class TaskCreated(DomainEvent, name="task.created"):
 
 
 class TaskUpdated(DomainEvent, name="task.updated"):
-    """`description` is None if it stays as it was."""
+    """A task was changed. `description` is None if it stays as it was."""
 
     task: int
     revision: int
@@ -612,17 +717,23 @@ class TaskUpdated(DomainEvent, name="task.updated"):
 
 
 class TaskOffered(DomainEvent, name="task.offered"):
+    """An idle teammate was woken and told that these tasks can be claimed."""
+
     to: str
     tasks: tuple[int, ...]
 
 
 class TaskClaimed(DomainEvent, name="task.claimed"):
+    """A member began to work on a task."""
+
     task: int
     revision: int
     owner: str
 
 
 class TaskCompleted(DomainEvent, name="task.completed"):
+    """A task's owner finished the task."""
+
     task: int
     revision: int
     owner: str
@@ -630,7 +741,7 @@ class TaskCompleted(DomainEvent, name="task.completed"):
 
 
 class TaskReleased(DomainEvent, name="task.released"):
-    """`by` is None unless a member asked for it."""
+    """A task went back to the board, unfinished. `by` is None unless a member asked for that."""
 
     task: int
     revision: int
@@ -643,49 +754,62 @@ class TaskReleased(DomainEvent, name="task.released"):
 
 
 class TeammateJoined(DomainEvent, name="teammate.joined"):
-    pass
+    """The agent became a teammate."""
 
 
 class TeammateLeft(DomainEvent, name="teammate.left"):
-    """It starts no more turns."""
+    """The teammate left its team, and starts no more turns."""
 
     discarded: tuple[str, ...]
 
 
 class PlanRequired(DomainEvent, name="plan.required"):
-    """It and its descendants only read until a plan is approved."""
+    """The teammate and its descendants may only read until a plan is approved."""
 
 
 class PlanSubmitted(DomainEvent, name="plan.submitted"):
-    """The plan is the text of `message`, in the lead's inbox."""
+    """The teammate asked for a plan's approval.
+
+    The plan is the text of `message`, sent to the lead.
+    """
 
     id: str
     message: str
 
 
 class PlanApproved(DomainEvent, name="plan.approved"):
+    """The teammate's plan was approved, so the teammate may now change things."""
+
     id: str
     by: str
     reason: str
 
 
 class PlanRefused(DomainEvent, name="plan.refused"):
+    """The teammate's plan was refused or withdrawn. The teammate may submit another."""
+
     id: str
     by: str
     reason: str
 
 
 class ShutdownRequested(DomainEvent, name="shutdown.requested"):
+    """The lead asked the teammate to leave the team."""
+
     id: str
 
 
 class ShutdownApproved(DomainEvent, name="shutdown.approved"):
+    """The teammate agreed to leave the team."""
+
     id: str
     by: str
     reason: str
 
 
 class ShutdownRefused(DomainEvent, name="shutdown.refused"):
+    """The teammate refused to leave the team, or the request was withdrawn."""
+
     id: str
     by: str
     reason: str

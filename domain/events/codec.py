@@ -1,4 +1,13 @@
-"""An event as bytes: its envelope, its salted body and its link in the stream's hash chain."""
+"""Encodes events as rows of the log, decodes them, and checks each stream's hash chain.
+
+A row's `state` is one JSON object with three parts: an envelope (root, time, commit and so on), a
+hash, and the event's body with a random salt. The hash covers the previous hash of the stream, the
+envelope and a digest of the body. Erasure replaces the body with that digest, so the chain can
+still be verified, and the salt keeps anybody from guessing the body from its digest.
+
+The hash is of the exact stored bytes, so this module joins and slices bytes and never encodes a
+body a second time. docs/reference/format.md specifies the format.
+"""
 
 import re
 from collections.abc import Callable
@@ -37,7 +46,7 @@ _ENVELOPE = re.compile(
 # The version of the rules is stored inside `commit`. A follower that runs on a release of format 1
 # would take every event for unreadable if the envelope had another key.
 _RULES_IN_COMMIT = re.compile(r"([^-]*)-r([0-9]{1,9})(-.*)")
-# How pydantic rejects a field, a choice or a kind of part that it has never heard of.
+# The errors with which pydantic rejects an unknown field, choice or kind of part.
 _UNKNOWN_TO_THIS_VERSION = {
     "extra_forbidden",
     "unexpected_keyword_argument",
@@ -58,10 +67,11 @@ class Row(NamedTuple):
 
 @dataclass(slots=True)
 class Record:
-    """A decoded row.
+    """A decoded row: the event, and where and when it was committed.
 
     `last` marks the final event of its commit, and `rules` is the version of the rules that decided
-    that commit. `schema` is the version of the stored body. `event` is always of today's version.
+    that commit. `schema` is the version of the stored body. `event` is always converted to the
+    current version.
     """
 
     position: int
@@ -93,7 +103,7 @@ def encode_body(event: DomainEvent) -> bytes:
 
 
 def encode_row(record: Record, body: bytes, salt: str, previous: str) -> Row:
-    """Gives the record its hash, which follows `previous` in its stream, and makes its row."""
+    """Makes the record's row and sets the record's hash. `previous` is the stream's last hash."""
     event = record.event
     salted = b'{"salt":"%b"%b' % (salt.encode(), b"}" if body == b"{}" else b"," + body[1:])
     commit = record.commit.replace("-", f"-r{record.rules}-", 1)
@@ -109,9 +119,10 @@ def encode_row(record: Record, body: bytes, salt: str, previous: str) -> Row:
 
 
 def decode_row(row: Row, previous: str | None = None) -> Record:
-    """Decodes a row. Given the hash before it, also checks its link in the chain.
+    """Decodes a row. If the stream's previous hash is given, this also checks the hash chain.
 
-    Raises `TooNew` for an event that is linked rightly and is beyond this version, else `Damaged`.
+    Raises `TooNew` for an intact event that this version cannot read, and `Damaged` for any other
+    fault.
     """
     try:
         return _decode_row(row, previous)
@@ -133,7 +144,7 @@ def decode_row(row: Row, previous: str | None = None) -> Record:
 
 
 def is_named_by_its_content(row: Row, stored_id: str) -> bool:
-    """Whether the preset or the roster in the row, in its stored bytes, has this id."""
+    """Whether `stored_id` is the digest of the stored bytes of the row's preset or roster."""
     _id_field, _, value_field = body_of(row).partition(b",")
     return content_id(value_field.partition(b":")[2][:-1]) == stored_id
 
@@ -144,12 +155,15 @@ def body_of(row: Row) -> bytes:
 
 
 def hash_of(row: Row) -> str:
-    """The one that it claims, which erasure leaves as it is."""
+    """The hash that the row claims to have.
+
+    This does not check it, and erasure does not change it.
+    """
     return match[3].decode() if (match := _ENVELOPE.match(row.state)) else ""
 
 
 def erase_body(row: Row) -> Row:
-    """Without its body. Of a malformed row, nothing is kept."""
+    """The row with its body replaced by the body's digest. A malformed row keeps no envelope."""
     if is_blank(row):
         return row
     kept = match[0] if (match := _ENVELOPE.match(row.state)) else b""
@@ -158,16 +172,17 @@ def erase_body(row: Row) -> Row:
 
 
 def is_blank(row: Row) -> bool:
+    """Whether the row's body has been erased."""
     return row.state.endswith(b'"}') and row.state.startswith(ERASED, -BLANK_END)
 
 
 def is_erased(row: Row) -> bool:
-    """Whether it is one of those that an erased tree leaves."""
+    """Whether the row is part of an erased tree: a blank row, or the `tree.erased` event."""
     return is_blank(row) or row.type == TreeErased.type
 
 
 def check_blank_row(row: Row, previous: str) -> tuple[str, str]:
-    """Checks its link in the chain, and returns its root and its hash."""
+    """Checks an erased row's link in the hash chain, and returns the row's root and hash."""
     if match := _ENVELOPE.fullmatch(row.state[:-BLANK_END]):
         envelope, root, claimed = (group.decode() for group in match.groups())
         digest = row.state[len(ERASED) - BLANK_END : -len('"}')].decode(errors="replace")
@@ -183,6 +198,7 @@ def _unsalted(body: bytes) -> bytes:
 
 
 def _link(previous: str, stream: str, version: int, kind: str, envelope: str, digest: str) -> str:
+    """The hash of an event, which links it to the previous event of its stream."""
     text = f"{previous}\n{stream}\n{version}\n{kind}\n{envelope}\n{digest}"
     return sha256(text.encode()).hexdigest()
 
@@ -211,7 +227,7 @@ def _decode_row(row: Row, previous: str | None) -> Record:
 
 
 def _upcast(body: bytes, kind: str, schemas: range) -> bytes:
-    """The body in today's schema. The stored bytes, and so the hash, stay as they are."""
+    """Converts a body to the current schema. The stored bytes, and so the hash, do not change."""
     fields = from_json(body)
     for schema in schemas:
         fields = UPCASTERS[kind, schema](fields)
@@ -220,7 +236,10 @@ def _upcast(body: bytes, kind: str, schemas: range) -> bytes:
 
 @lru_cache(maxsize=16)
 def _envelope(before_hash: bytes) -> tuple[str, int, str, str, str, bool, str, int]:
-    """Its text and its values. Most events of a commit have the same."""
+    """Parses an envelope into its text and its values.
+
+    Most events of a commit share an envelope.
+    """
     root, schema, time, stored, last, cause = _ENVELOPE_VALUES(from_json(before_hash + b"}"))
     if not type(root) is type(time) is type(stored) is str:
         raise Damaged("it is not a well-formed event")
@@ -230,7 +249,8 @@ def _envelope(before_hash: bytes) -> tuple[str, int, str, str, str, bool, str, i
 
 def _decoder(event_type: type[DomainEvent]) -> Callable[[bytes], DomainEvent]:
     decode: Callable[[bytes], DomainEvent] = event_type.__pydantic_validator__.validate_json
-    # These are large, alike in most trees, and read whenever an agent is loaded.
+    # Presets and rosters are cached, because they are large, equal in most trees, and read whenever
+    # a root is loaded.
     return lru_cache(maxsize=16)(decode) if event_type in (PresetStored, RosterStored) else decode
 
 

@@ -1,8 +1,9 @@
-"""Another harness's log, in the terms in which it is imported.
+"""The common form into which each importer translates another harness's log.
 
-A reader makes items of one agent's file. `line` says where each came from, and never falls. The
-items of a line may depend on the lines before it, but not on those after it: that is what lets a
-later import of a longer file pass over what it has seen. Times are in Unix seconds.
+An importer turns one agent's file into items. An item's `line` says where in the file it came from,
+and never decreases from one item to the next. The items of a line may depend on earlier lines, but
+not on later lines. That rule lets a later import of a longer file skip what it has already stored.
+Times are in Unix seconds.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ from . import ImportSource
 
 
 class ImportedPrompt(NamedTuple):
-    """A prompt, or with `notice`, word from one of the agent's children. It starts a run."""
+    """A message that starts a run: a prompt or, if `notice` is true, a child's message."""
 
     line: int
     time: float
@@ -25,7 +26,10 @@ class ImportedPrompt(NamedTuple):
 
 
 class ImportedResponse(NamedTuple):
-    """Part of a response. Parts with the same `response` make one, whatever comes between them."""
+    """Part of a model's response.
+
+    Parts with the same `response` id are joined into one response.
+    """
 
     line: int
     time: float
@@ -35,7 +39,7 @@ class ImportedResponse(NamedTuple):
 
 
 class ImportedUsage(NamedTuple):
-    """What the latest response cost, beyond what earlier items said."""
+    """The usage of the latest response, in addition to what earlier items reported for it."""
 
     line: int
     time: float
@@ -43,6 +47,8 @@ class ImportedUsage(NamedTuple):
 
 
 class ImportedToolResult(NamedTuple):
+    """The result of the tool call that has the id `call_id`."""
+
     line: int
     time: float
     call_id: str
@@ -51,9 +57,10 @@ class ImportedToolResult(NamedTuple):
 
 
 class ImportedRunEnd(NamedTuple):
-    """It ends the open run, if there is one.
+    """The end of the agent's open run, if it has one.
 
-    With no `line` it is the last item, and rests on how the file stops or on another file.
+    If `line` is None, this is the last item, and was inferred from the way in which the file stops
+    or from another file.
     """
 
     line: int | None
@@ -62,6 +69,8 @@ class ImportedRunEnd(NamedTuple):
 
 
 class UnreadableLine(NamedTuple):
+    """A line that the importer skips, and the reason."""
+
     line: int | None
     reason: str
 
@@ -77,7 +86,10 @@ ImportedItem: TypeAlias = (
 
 
 class ExternalName(NamedTuple):
-    """`within` is the session, for an id that is unique only there."""
+    """An agent's id in the other harness.
+
+    `within` is the session, if the id is unique only there.
+    """
 
     external_id: str
     within: str = ""
@@ -85,9 +97,10 @@ class ExternalName(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ForeignLog:
-    """One agent. `ancestors` has its parent first and, if that is known, its root last.
+    """One agent's log file from another harness.
 
-    `call_id` is that of the parent's tool call that started it, and `size` that of its file.
+    `ancestors` lists the parent first and, if it is known, the root last. `call_id` is the id of
+    the parent's tool call that started the agent. `size` is the size of the file in bytes.
     """
 
     source: ImportSource

@@ -1,4 +1,8 @@
-"""The names under which some events can be found again without reading their stream."""
+"""The keys under which some events are indexed, so they can be found without reading a stream.
+
+The directory projection stores each key with its event's version. `QueryContext.indexed_event`
+looks a key up.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,10 +26,12 @@ def preset(preset_id: str) -> str:
 
 
 def message(key: str) -> str:
+    """The key of a prompt or follow-up that was sent with this idempotency key."""
     return f"key:{key}"
 
 
 def call(key: str) -> str:
+    """The key of an external loop's call that was made with this idempotency key."""
     return f"call:{key}"
 
 
@@ -38,10 +44,12 @@ def record(key: str) -> str:
 
 
 def command(key: str) -> str:
+    """The key of a team command that was given with this idempotency key."""
     return f"team:{key}"
 
 
 def answer(message_id: str) -> str:
+    """The key of the `run.ended` event that answers this message."""
     return f"answer:{message_id}"
 
 

@@ -1,7 +1,7 @@
-"""Tells the prose in a stored value from the decisions in it.
+"""Separates the prose in a stored value from the decisions in it.
 
 A refusal's code is a decision, and the sentence that explains the refusal is prose. Retinue is free
-to reword its prose, so a replay of an older version's log compares everything but that.
+to reword its prose, so a replay of an older version's log compares everything except the prose.
 """
 
 from contextlib import suppress
@@ -37,7 +37,7 @@ _ANSWERS: dict[type[Value], str] = {
 
 
 def without_prose(value: object) -> object:
-    """A form of the value to compare, which keeps of any prose only whether it is there."""
+    """A form of the value for comparing, in which each piece of prose is only present or absent."""
     if isinstance(value, tuple):
         return tuple(map(without_prose, value))
     if not isinstance(value, Value):

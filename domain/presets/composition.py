@@ -1,4 +1,7 @@
-"""Composes a preset from what is inherited, a definition and a request, and traces each tool."""
+"""Composes an agent's preset from what it inherits, its definition and the request that starts it.
+
+Each preset gets a *trace*, which says for every tool why the agent has it or lacks it.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -12,7 +15,8 @@ from . import memory_tools
 from .preset import Decision, FilterStage, Preset
 from .providers import ProviderSpec, unenforceable
 
-# The `source` of every layer is a name and not prose. Grants and replay look for it, so it stays.
+# A layer's `source` is a name, not prose. Stored grants and replays look for it, so it must never
+# be reworded.
 REQUEST = "the request"
 DESCRIPTION_CHARACTERS = 600
 _KEPT_FOR_OUTSIDE = (
@@ -33,9 +37,10 @@ Listings = Mapping[str, McpToolListing]
 
 
 def for_root(preset: Preset, roster: Roster, listings: Listings | None) -> Preset:
-    """A root keeps even the tools that it is denied, since it may be reopened with other rules.
+    """Completes a root's preset with its authority, agent types, MCP tools and trace.
 
-    `listings` is None while its MCP servers have yet to be asked.
+    A root keeps even the tools that it is denied, because it may be reopened with other rules.
+    `listings` is None while the root's MCP servers have not listed their tools.
     """
     definition, base = preset.definition, Authority.of(preset.policy)
     servers = _merged(preset.mcp_servers, definition.mcp_servers if definition else ())
@@ -58,7 +63,10 @@ def for_root(preset: Preset, roster: Roster, listings: Listings | None) -> Prese
 def for_child(
     parent: Preset, definition: Definition | None, names: Sequence[str] | None, listings: Listings
 ) -> Preset:
-    """`names` is the request's own list of tools. With nothing to change, it is the parent's."""
+    """The preset of a child that Retinue runs. If nothing differs, this is the parent's preset.
+
+    `names` is the list of tools that the request allows the child, if it has such a list.
+    """
     if definition is None and names is None and parent.authority.delegate is None:
         return parent
     ceiling = parent.authority.inherited()
@@ -82,7 +90,11 @@ def for_child(
 
 
 def for_outside(parent: Preset, provider: ProviderSpec, managed: Sequence[Layer]) -> Preset:
-    """It inherits only what binds it. `managed` is today's."""
+    """The preset of a child that an outside provider runs, which inherits only its restrictions.
+
+    `managed` is the machine's current managed policy. Raises a `Refusal` if a rule forbids the
+    provider, or cannot be enforced on it.
+    """
     name, ceiling = provider.name, parent.authority.inherited()
     starters = [
         spec for spec in parent.tools if spec.name == provider.tool or spec.kind == "subagent"
@@ -102,7 +114,7 @@ def for_outside(parent: Preset, provider: ProviderSpec, managed: Sequence[Layer]
 
 
 def servers_of(definition: Definition, parent: Preset) -> tuple[McpServer, ...]:
-    """The definition's own and those that it requires, but none that the child would be denied."""
+    """The MCP servers that a definition defines or requires, except those the child is denied."""
     required = [s for s in parent.mcp_servers if s.name in definition.required_mcp_servers]
     layers = parent.managed + parent.authority.ceiling.layers
     servers = _merged(required, definition.mcp_servers)
@@ -110,7 +122,7 @@ def servers_of(definition: Definition, parent: Preset) -> tuple[McpServer, ...]:
 
 
 def servers_of_root(root: Preset) -> tuple[McpServer, ...]:
-    """Those whose tools the root might use or delegate."""
+    """The MCP servers whose tools the root might use or delegate."""
     both = (root.layers, root.managed + root.authority.ceiling.layers)
     return tuple(s for s in root.mcp_servers if not all(_is_denied(s, layers) for layers in both))
 
@@ -123,7 +135,11 @@ def _is_denied(server: McpServer, layers: Sequence[Layer]) -> bool:
 def _as_type(
     parent: Preset, definition: Definition, listings: Listings
 ) -> tuple[Preset, list[Decision]]:
-    """The parent's prompt and memory stay behind. Its hooks around tool calls bind the child."""
+    """The parent's preset, changed to the agent type. Also returns trace lines for absent tools.
+
+    The child does not inherit the parent's instructions or memory. It does inherit the parent's
+    hooks around tool calls.
+    """
     servers = servers_of(definition, parent)
     added, absent = _offered(servers, listings, definition)
     fresh = {server.name for server in servers}
@@ -153,10 +169,12 @@ def _as_type(
 
 
 def _guards(parent: Preset) -> tuple[Hook, ...]:
+    """The hooks that a child inherits: all except the `Stop` hooks of the parent's definition."""
     return tuple(hook for hook in parent.all_hooks if hook in parent.hooks or hook.event != "Stop")
 
 
 def _under(authority: Authority, definition: Definition | None) -> Authority:
+    """The authority, narrowed by the definition's restrictions."""
     if definition is None:
         return authority
     source = f"the definition {definition.name}"
@@ -166,14 +184,14 @@ def _under(authority: Authority, definition: Definition | None) -> Authority:
 
 
 def _coordinating(authority: Authority) -> Authority:
-    """Its workers keep all that it gives up."""
+    """The authority of a coordinator, which may only delegate. Its children keep every tool."""
     return authority.narrowed(_COORDINATOR, Layer(source="coordinator mode's delegate"))
 
 
 def _offered(
     servers: Sequence[McpServer], listings: Listings, definition: Definition | None
 ) -> tuple[list[ToolSpec], list[Decision]]:
-    """The tools of the servers that answered, and a line for each of the others."""
+    """The tools of the MCP servers that listed some, and a trace line for each other server."""
     required = set(definition.required_mcp_servers if definition else ())
     if unknown := required - {server.name for server in servers}:
         raise MissingDependency(f"the required MCP server {min(unknown)} is unknown or denied")
@@ -192,7 +210,10 @@ def _offered(
 
 
 def _trace(preset: Preset, above: Authority, absent: Sequence[Decision]) -> Iterator[Decision]:
-    """`above` is what bound the agent before its definition and its request had their say."""
+    """Says for each tool why it is kept or removed.
+
+    `above` is the authority that bound the agent before its definition and its request narrowed it.
+    """
     own = preset.authority.layers[len(above.layers) :]
     for spec in preset.tools:
         stages: tuple[tuple[FilterStage, Iterator[str | None]], ...] = (

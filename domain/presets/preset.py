@@ -22,7 +22,10 @@ MIB = 1024 * 1024
 
 
 class Limits(Value):
-    """Bounds on input and on effort. Input past one is refused by that limit's name."""
+    """Limits on the size of input and on the work of a run.
+
+    When input exceeds a limit, the refusal names that limit.
+    """
 
     message_bytes: PositiveInt = 4 * MIB
     attachment_bytes: PositiveInt = 20 * MIB
@@ -41,7 +44,7 @@ class Limits(Value):
 
 
 class Decision(Value):
-    """Why an agent has a tool, or the first stage of the filter that took it away."""
+    """One line of a preset's trace, which says why the agent has or lacks one tool."""
 
     tool: str
     kept: bool
@@ -50,26 +53,29 @@ class Decision(Value):
 
 
 class Preset(ContentAddressed):
-    """Stored once per tree and named by its content. It holds no secret's value.
+    """An agent's settings, as one unchangeable record.
 
-    `tools` are those that the agent may use or delegate, and `authority` says which is which.
-    `policy` is the root's, and `managed` what bound the machine when the root was opened. With
-    `outside`, that provider runs the agent, in place of a model and tools. `placement` is that of
-    the agent's children. It is `attended` if the root's program had an approver. `overruled` is
-    the model that this program gives, if the operator has set another.
+    A preset is stored once in each tree, under an id that is a digest of its content. It holds the
+    names of models, tools and environment variables, but no code and no secret's value.
     """
 
     model: str | None = None
+    # The model that the root's program passes, while an operator's `set-model` overrides it.
     overruled: str = ""
+    # The outside provider that runs the agent, in place of a model and tools.
     outside: ProviderSpec | None = None
     instructions: str = ""
     persona: str = ""
     definition: Definition | None = None
+    # The tools that the agent may use or delegate. `authority` says which it may use itself.
     tools: tuple[ToolSpec, ...] = ()
     trace: tuple[Decision, ...] = ()
+    # The root's policy, from which `authority` is derived.
     policy: Policy = Policy()
     authority: Authority = Authority()
+    # The machine's managed policy at the time that the root was opened.
     managed: tuple[Layer, ...] = ()
+    # Whether the root's program had an approver.
     attended: bool = False
     defer_approvals: bool = False
     approval_timeout: PositiveFloat | None = None
@@ -78,6 +84,7 @@ class Preset(ContentAddressed):
     providers: tuple[ProviderSpec, ...] = ()
     roster: str | None = None
     agent_types: dict[str, str] = Field(default_factory=dict)
+    # Where the agent's children run.
     placement: Placement = "local"
     workspace: str | None = None
     protected: tuple[str, ...] = ()
@@ -102,7 +109,7 @@ class Preset(ContentAddressed):
 
     @cached_property
     def layers(self) -> tuple[Layer, ...]:
-        """All that binds the agent's own calls."""
+        """All the permission layers that bind the agent's own calls."""
         return self.managed + self.authority.layers
 
     @cached_property

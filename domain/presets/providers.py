@@ -1,4 +1,4 @@
-"""Providers: whose loop runs a child, and what may be asked of one that is not ours."""
+"""Outside providers: programs or functions that run a child in their own agent loop."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal, Self, TypeAlias, get_args
@@ -22,9 +22,10 @@ _WORKSPACE_TOOLS: dict[str, ToolEffectKind] = {
 
 
 class ProviderSpec(Value):
-    """An outside provider as a preset holds it. One of kind `python` is found by its name.
+    """An outside provider, as a preset stores it. An engine finds a `python` provider by its name.
 
-    `unconfined` accepts that it cannot be held to `plan`, to denials or to a sandbox.
+    Retinue cannot enforce `plan` mode, deny rules or a sandbox on a provider. Setting `unconfined`
+    accepts that.
     """
 
     name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")
@@ -50,7 +51,7 @@ class ProviderSpec(Value):
 
 
 class ProviderFailure(Exception):
-    """A provider's run ended in another way than with an answer."""
+    """The error that a provider raises when its run ends without an answer."""
 
     def __init__(self, message: str, stop_reason: StopReason = "error") -> None:
         super().__init__(message)
@@ -60,7 +61,10 @@ class ProviderFailure(Exception):
 
 
 def spec_for_request(name: str) -> ToolSpec:
-    """What a request for permission is judged as. The provider asked, so it is never routine."""
+    """The tool as which a provider's request for permission is judged.
+
+    The provider itself chose to ask, so the tool always needs approval.
+    """
     return ToolSpec(
         name=name,
         description="",
@@ -72,9 +76,11 @@ def spec_for_request(name: str) -> ToolSpec:
 
 
 def unenforceable(layers: Sequence[Layer], ours: Sequence[ToolSpec]) -> Iterator[str]:
-    """What an outside agent cannot be held to, since it does not ask about all that it does.
+    """Lists the restrictions that cannot be enforced on an outside agent.
 
-    A denial of one of `ours` that is no workspace tool holds by itself: it has no such tool.
+    An outside agent does not ask about everything that it does. `ours` are the tools of its parent.
+    A denial of one of those is no problem unless it is a workspace tool, because the outside agent
+    does not have the other tools.
     """
     beyond_it = [spec.name for spec in ours if spec.kind not in _WORKSPACE_TOOLS]
     for layer in layers:

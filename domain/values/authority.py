@@ -1,4 +1,10 @@
-"""What an agent may do, as layers that must all agree. A child only ever gains layers."""
+"""Decides whether an agent may make a tool call, by a stack of permission layers.
+
+Each layer comes from one source: the machine's managed policy, the root's policy, an agent
+definition or a delegation's list of tools. A call must satisfy every layer. A child gets all the
+layers of its parent's ceiling, and can only add to them, so it can never do more than its parent
+may delegate.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal, NamedTuple, Self, TypeAlias, get_args
@@ -28,7 +34,11 @@ def stricter(*modes: PermissionMode) -> PermissionMode:
 
 
 class Policy(Value):
-    """What a root may do. `delegate` is its children's ceiling, which is otherwise the same."""
+    """The permission rules of a root.
+
+    `delegate` is a separate policy for the root's children. Without it, this policy binds the
+    children too.
+    """
 
     mode: PermissionMode = "default"
     allow: tuple[RuleText, ...] = ()
@@ -39,9 +49,11 @@ class Policy(Value):
 
 
 class Layer(Value):
-    """One party's say. With `allow` None it grants nothing, and `mode` caps those that do.
+    """The permission rules from one source, which `source` names.
 
-    With `tools`, a call must also be covered by one of those rules.
+    A layer whose `allow` is None takes no part in allowing calls. It only restricts, and its `mode`
+    caps the modes of the other layers. If `tools` is set, a call must also be covered by one of the
+    rules in `tools`.
     """
 
     source: str
@@ -53,10 +65,13 @@ class Layer(Value):
     sandbox: bool = False
 
     def restricts(self) -> bool:
+        """Whether the layer has any effect."""
         return self != Layer(source=self.source)
 
 
 class Authority(Value):
+    """The layers that bind an agent. `delegate` holds its children's layers, if those differ."""
+
     layers: tuple[Layer, ...] = (Layer(source="the policy", mode="default", allow=()),)
     delegate: "Authority | None" = None
 
@@ -68,10 +83,11 @@ class Authority(Value):
 
     @property
     def ceiling(self) -> "Authority":
+        """The most that the agent's children may do."""
         return self.delegate or self
 
     def inherited(self) -> "Authority":
-        """A child's: its parent's ceiling, which also binds whatever the child delegates."""
+        """A child's authority: this agent's ceiling, which also binds what the child delegates."""
         own = self.ceiling
         if own.delegate is None:
             return own
@@ -79,7 +95,11 @@ class Authority(Value):
         return Authority(layers=own.layers, delegate=below)
 
     def narrowed(self, use: Layer, delegate: Layer | None = None) -> "Authority":
-        """`use` binds the agent, and its children too unless `delegate` is there for them."""
+        """This authority with one more layer.
+
+        `use` binds the agent. It binds the agent's children too, unless `delegate` is given for
+        them.
+        """
         own = _with(self.layers, use)
         if delegate is None and self.delegate is None:
             return Authority(layers=own)
@@ -109,7 +129,11 @@ class Ruling(NamedTuple):
 def judge(
     layers: Sequence[Layer], tool: ToolSpec, subjects: Sequence[Subject], doubt: str | None = None
 ) -> Ruling:
-    """`doubt` is a hook's reason to ask about the call."""
+    """Decides whether a call is allowed, denied or needs approval.
+
+    A denial by any layer comes first, then the limits of `plan` mode, then `ask` rules, and last
+    the `allow` rules. `doubt` is a hook's reason for asking about the call.
+    """
     subjects = subjects or (UNKNOWN,)
     if rule := forbidding_rule(layers, tool, subjects):
         return Ruling("deny", rule)
@@ -142,19 +166,22 @@ def forbidding_rule(
 
 
 def unlisted(layer: Layer, tool: ToolSpec) -> str | None:
-    """Says so if the layer's list of tools leaves this one out altogether."""
+    """An explanation if the layer's list of tools leaves this tool out altogether, or else None."""
     left_out = layer.tools is not None and not tool.answers and not _rules(layer.tools, tool)
     return f"{layer.source} does not list {tool.name}" if left_out else None
 
 
 def denied(layer: Layer, tool: ToolSpec) -> str | None:
-    """Says so if the layer denies every call of the tool."""
+    """An explanation if the layer denies every call of the tool, or else None."""
     whole = [rule for rule in _rules(layer.deny, tool) if rule.pattern is None]
     return f"{layer.source} denies {whole[0]}" if whole else None
 
 
 def hiding_rule(layers: Sequence[Layer], tool: ToolSpec) -> str | None:
-    """The rule that leaves no call of the tool possible, so that the model is not shown it."""
+    """The rule that forbids every call of the tool, if there is one.
+
+    The model is not shown such a tool.
+    """
     reasons = (unlisted(layer, tool) or denied(layer, tool) for layer in layers)
     return next(filter(None, reasons), None)
 
@@ -165,7 +192,7 @@ def depends_on_arguments(layers: Sequence[Layer], tool: ToolSpec) -> bool:
 
 
 def must_skip_file(layers: Sequence[Layer], tool: ToolSpec, subjects: Sequence[Subject]) -> bool:
-    """Whether a search must skip this file, since it could not be read without more ado."""
+    """Whether a search must skip a file, because reading the file is denied or needs approval."""
     patterns = [rule for layer in layers for rule in _rules(layer.ask, tool) if rule.pattern]
     asked = any(rule.touches(tool.kind, each) for rule in patterns for each in subjects)
     return asked or forbidding_rule(layers, tool, subjects) is not None
@@ -181,7 +208,7 @@ def _asking(layers: Sequence[Layer], tool: ToolSpec, subjects: Sequence[Subject]
 def _granted(
     layers: Sequence[Layer], tool: ToolSpec, subjects: Sequence[Subject], mode: str
 ) -> Ruling:
-    """Every layer that grants must allow the call, by its mode or by its rules."""
+    """Allows the call if every layer that has `allow` rules allows it, by its mode or by a rule."""
     caps = [layer.mode for layer in layers if layer.allow is None]
     because = f"{mode} allows it"
     for layer in layers:
@@ -194,6 +221,7 @@ def _granted(
 
 
 def _is_free(mode: PermissionMode, tool: ToolSpec) -> bool:
+    """Whether the mode lets the tool run with no `allow` rule."""
     edits = mode == "acceptEdits" and tool.builtin in WRITERS
     return not tool.needs_approval or edits or mode == "bypassPermissions"
 
@@ -204,7 +232,7 @@ def _all_rules(layers: Sequence[Layer]) -> Iterator[str]:
 
 
 def _rules(rules: Sequence[str], tool: ToolSpec) -> list[Rule]:
-    """A built-in tool answers to its usual name as well as to the one that it was given."""
+    """The rules that name the tool. A renamed built-in tool is also matched by its usual name."""
     return (
         list(dict.fromkeys(rules_for(rules, tool.name) + rules_for(rules, tool.kind)))
         if rules
@@ -213,6 +241,7 @@ def _rules(rules: Sequence[str], tool: ToolSpec) -> list[Rule]:
 
 
 def _touching(rules: Sequence[str], tool: ToolSpec, subjects: Sequence[Subject]) -> Rule | None:
+    """The first rule that may apply to any subject. This cautious test is for `deny` and `ask`."""
     for rule in _rules(rules, tool):
         if any(rule.touches(tool.kind, subject) for subject in subjects):
             return rule
@@ -220,7 +249,7 @@ def _touching(rules: Sequence[str], tool: ToolSpec, subjects: Sequence[Subject])
 
 
 def _covering(rules: Sequence[str], tool: ToolSpec, subjects: Sequence[Subject]) -> str | None:
-    """The rules that between them cover every subject."""
+    """The rules that between them surely cover every subject. This strict test is for `allow`."""
     candidates, used = _rules(rules, tool), dict[str, None]()
     for subject in [subject for subject in subjects if not subject.alias] or [UNKNOWN]:
         rule = next((rule for rule in candidates if rule.covers(tool.kind, subject)), None)

@@ -1,4 +1,4 @@
-"""The base of everything that is stored."""
+"""The base classes of everything that is stored in an event."""
 
 from dataclasses import field
 from functools import cached_property
@@ -12,7 +12,10 @@ T = TypeVar("T")
 
 
 class Value(BaseModel):
-    """Frozen, and strict about unknown fields, so that a newer writer is noticed."""
+    """An immutable stored value.
+
+    It rejects unknown fields, so data from a newer version is noticed.
+    """
 
     model_config = ConfigDict(
         frozen=True,
@@ -28,7 +31,7 @@ class ContentAddressed(Value):
 
     @cached_property
     def digest(self) -> str:
-        """Of its JSON today, which need not be the JSON that it was stored as."""
+        """The digest of the value's current JSON, which may differ from its stored JSON."""
         return content_id(self.model_dump_json().encode())
 
     @cached_property
@@ -36,7 +39,7 @@ class ContentAddressed(Value):
         return self.digest
 
     def keep_id(self, stored_id: str) -> None:
-        """Gives the value the id that it was stored under, whatever its class has become since."""
+        """Gives the value the id that it was stored under, even if its class has changed since."""
         vars(self)["id"] = stored_id
 
 

@@ -1,4 +1,4 @@
-"""Agent definitions, and which of several with one name is the one that counts."""
+"""Agent definitions, and the ranking that chooses between definitions with the same name."""
 
 from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple, TypeAlias, get_args
@@ -24,7 +24,11 @@ _STEERING = ("send_message", "interrupt_agent", "stop_agent", "wait_agent", "lis
 
 
 class Restrictions(Value):
-    """`tools` None means all of them, and an empty list none."""
+    """The limits that a definition puts on an agent's tools and permissions.
+
+    If `tools` is None, the agent keeps all the tools that it inherits. An empty list leaves it
+    none.
+    """
 
     tools: tuple[RuleText, ...] | None = None
     disallowed_tools: tuple[RuleText, ...] = ()
@@ -32,7 +36,10 @@ class Restrictions(Value):
     sandbox: bool = False
 
     def layer(self, source: str, *also: str) -> Layer:
-        """Whoever may start agents may also steer them."""
+        """These restrictions as a permission layer, in which the tools in `also` are listed too.
+
+        An agent that may start children also gets the tools to message, wait for and stop them.
+        """
         delegates = any(parse_rule(rule).tool == "subagent" for rule in self.tools or ())
         return Layer(
             source=source,
@@ -44,7 +51,11 @@ class Restrictions(Value):
 
 
 class Memory(Value):
-    """Absolute paths: an agent type's own folder, and the project's snapshot that may fill it."""
+    """Where an agent type keeps its notes between tasks.
+
+    `folder` is the type's own folder. `snapshot` is a folder of the project from which `folder` may
+    be filled. Both paths are absolute.
+    """
 
     scope: Literal["user", "project", "local"]
     folder: str
@@ -52,14 +63,17 @@ class Memory(Value):
 
 
 class Skill(Value):
+    """A named piece of instructions that a definition adds to an agent's prompt."""
+
     name: str
     text: str
 
 
 class Definition(Restrictions):
-    """An agent type, complete in itself: its model alias is resolved and its skills are read.
+    """An agent type. It needs no other file: its model alias is resolved and its skills are read.
 
-    `delegate` restricts its children in place of its own restrictions.
+    If `delegate` is set, it restricts the agent's children in place of the agent's own
+    restrictions.
     """
 
     name: str = Field(pattern=r"^\w[\w .:-]*$", max_length=100)
@@ -93,7 +107,7 @@ class Definition(Restrictions):
 
 
 class Roster(ContentAddressed):
-    """The agent types of a tree, frozen when its root is opened."""
+    """The agent types of a tree, as they were when its root was opened."""
 
     definitions: tuple[Definition, ...]
 
@@ -106,7 +120,10 @@ class Roster(ContentAddressed):
 
 
 class Ranking(NamedTuple):
-    """Each in the order of its names. A loser comes with the definition that beat it."""
+    """The outcome of `rank`, with each list sorted by name.
+
+    `shadowed` pairs each definition that lost with the definition that won.
+    """
 
     active: tuple[Definition, ...]
     shadowed: tuple[tuple[Definition, Definition], ...]
@@ -114,7 +131,10 @@ class Ranking(NamedTuple):
 
 
 def rank(definitions: Iterable[Definition], disabled: Collection[str] = ()) -> Ranking:
-    """The highest source wins, and within it the first given. A disabled winner leaves no type."""
+    """Chooses one definition for each name: the first one from the highest source.
+
+    If the winner is disabled, no agent type has that name.
+    """
     ordered = sorted(definitions, key=lambda each: (each.key, -SOURCES.index(each.source)))
     winners = {each.key: each for each in reversed(ordered)}
     off = {name.casefold() for name in disabled} | {k for k, won in winners.items() if won.disabled}

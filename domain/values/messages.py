@@ -1,4 +1,4 @@
-"""What is said to a model and by it, in parts that belong to no vendor."""
+"""The messages of a conversation with a model, in a form that is independent of any vendor."""
 
 from typing import Annotated, Literal, TypeAlias
 
@@ -12,18 +12,25 @@ BYTES_PER_TOKEN = 4
 
 
 class Text(Value):
+    """A piece of text in a message."""
+
     type: Literal["text"] = "text"
     text: str
 
 
 class Media(Value):
+    """An attachment to a prompt, such as an image or a PDF file."""
+
     type: Literal["media"] = "media"
     media_type: str
     data: bytes
 
 
 class ToolCall(Value):
-    """`arguments` is the model's raw text when that was not a JSON object we can store."""
+    """A model's request to call a tool.
+
+    `arguments` is the model's raw text if that text was not a JSON object that can be stored.
+    """
 
     type: Literal["tool_call"] = "tool_call"
     id: str
@@ -32,6 +39,8 @@ class ToolCall(Value):
 
 
 class ToolResult(Value):
+    """The result of a tool call, as the model reads it."""
+
     type: Literal["tool_result"] = "tool_result"
     call_id: str
     name: str
@@ -40,7 +49,7 @@ class ToolResult(Value):
 
 
 class Opaque(Value):
-    """Something only its provider understands, such as signed reasoning. Never edited."""
+    """A part that only its provider understands, such as signed reasoning. It is never edited."""
 
     type: Literal["opaque"] = "opaque"
     provider: str
@@ -55,14 +64,17 @@ Part: TypeAlias = Annotated[
 
 
 class Message(Value):
-    """A `tool` message holds the results of every call in the `assistant` message before it."""
+    """One message of a conversation.
+
+    A `tool` message holds the results of every call in the `assistant` message before it.
+    """
 
     role: Literal["user", "assistant", "tool"]
     parts: tuple[Part, ...]
 
     @property
     def text(self) -> str:
-        """Its text and its tool results, one to a line."""
+        """The message's text parts and tool results, joined by line breaks."""
         return "\n".join(part.text for part in self.parts if isinstance(part, Text | ToolResult))
 
 
@@ -71,7 +83,7 @@ def text_of(parts: tuple[Part, ...]) -> str:
 
 
 def truncate(text: str, limit: int, wording: Wording = WORDING) -> str:
-    """`text` in at most `limit` bytes of UTF-8, with a visible mark if some had to go."""
+    """Shortens the text to at most `limit` bytes of UTF-8, and marks it if it was too long."""
     if len(text) * 4 <= limit or len(encoded := text.encode()) <= limit:
         return text
     mark = wording.cut_mark.format(bytes=len(encoded))

@@ -16,9 +16,12 @@ A_YEAR = 365 * 86_400.0
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """`step` is the number of responses that this agent has committed so far, and `attempt`
-    counts the requests for this step from 1. One that is `summarising` asks for text to stand for
-    older messages, and is no step."""
+    """What a model is sent in one call.
+
+    `step` is the number of responses that this agent has committed so far. `attempt` counts the
+    requests for this step, from 1. A request that is `summarising` asks for a summary of older
+    messages, and does not count as a step.
+    """
 
     agent_id: str
     label: str
@@ -34,13 +37,19 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Response:
+    """A model's complete answer to a request."""
+
     parts: tuple[ResponsePart, ...]
     usage: Usage
     finish: FinishReason = "stop"
 
 
 class ModelFailure(Exception):
-    """A call got no complete answer. Only a `passing` failure is tried again."""
+    """The error of a model call that got no complete answer.
+
+    Retinue tries the call again only if `kind` is `passing`, which means that the failure is
+    temporary.
+    """
 
     def __init__(self, kind: FailureKind, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)

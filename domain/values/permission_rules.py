@@ -25,8 +25,9 @@ _GLOB_ONLY = re.compile(r"[?[]")
 class Subject(Value):
     """One thing that a call acts on: a path in the workspace, a command or an agent type.
 
-    Of a `partial` one only the start is known. An `alias` is another way to read the call, such as
-    a link's own name or the command behind `sudo`: it counts against the call, and never for it.
+    If `partial` is true, only the start of the text is known. An `alias` is another way to read the
+    call, such as a link's own name or the command behind `sudo`. An alias can get a call denied,
+    but can never get it allowed.
     """
 
     text: str
@@ -38,6 +39,8 @@ UNKNOWN = Subject(text="", partial=True)
 
 
 class Rule(NamedTuple):
+    """A parsed permission rule: a tool's name, and an optional pattern for a call's subjects."""
+
     tool: str
     pattern: str | None
 
@@ -45,7 +48,7 @@ class Rule(NamedTuple):
         return self.tool if self.pattern is None else f"{self.tool}({self.pattern})"
 
     def names(self, tool: str) -> bool:
-        """`mcp__server` names every tool of that server."""
+        """Whether the rule is about this tool. `mcp__server` is about every tool of that server."""
         widely = self.pattern is not None or self.tool == "subagent"
         if widely and tool in _FAMILIES.get(self.tool, ()):
             return True
@@ -54,7 +57,7 @@ class Rule(NamedTuple):
         return fnmatchcase(tool, self.tool) if "*" in self.tool else tool == self.tool
 
     def covers(self, tool: str, subject: Subject) -> bool:
-        """Whether the rule surely holds for the subject."""
+        """Whether the rule certainly matches the subject."""
         if self.pattern is None:
             return True
         if subject.partial:
@@ -63,7 +66,7 @@ class Rule(NamedTuple):
         return _matches(tool, self.pattern, subject.text)
 
     def touches(self, tool: str, subject: Subject) -> bool:
-        """Whether the rule may hold for the subject, on a file system that ignores case too."""
+        """Whether the rule might match the subject, even if the file system ignores case."""
         if self.pattern is None:
             return True
         pattern, text = self.pattern.lower(), subject.text.lower()
@@ -75,7 +78,10 @@ class Rule(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def parse_rule(text: str) -> Rule:
-    """Raises `ValueError`. `Task` and `Agent` mean `subagent`, and `git:*` means `git *`."""
+    """Parses a rule, or raises `ValueError`.
+
+    `Task` and `Agent` mean `subagent`, and `git:*` means `git *`.
+    """
     match = _RULE.fullmatch(text.strip())
     if match is None or (match[2] is not None and not match[2].strip()):
         raise ValueError(f"{text[:80]!r} is not a rule; write a tool, as in Write or Bash(git *)")
@@ -95,12 +101,12 @@ def rules_for(rules: Iterable[str], tool: str) -> list[Rule]:
 
 
 def misspelling(rules: Iterable[str], tools: Collection[str]) -> str | None:
-    """Says so if a rule names no tool but nearly does, and would quietly restrict nothing."""
+    """An error message if a rule names no tool but nearly does, and so would restrict nothing."""
     known = {name.lower(): name for name in (*_ALIASES.values(), *tools)}
     for rule in map(parse_rule, rules):
         if rule.tool.startswith("mcp__") or any(map(rule.names, known.values())):
             continue
-        # These exist in other programs, whose files name them.
+        # These are tools of other programs, whose definition files Retinue also reads.
         if rule.tool not in ("MultiEdit", "TodoWrite", "BashOutput", "NotebookEdit"):
             for close in get_close_matches(rule.tool.lower(), known, n=1, cutoff=0.75):
                 return f"the rule {rule} names no tool; did you mean {known[close]}?"
@@ -116,14 +122,14 @@ def _matches(tool: str, pattern: str, text: str) -> bool:
 
 
 def _glob(pattern: str, text: str) -> bool:
-    """Only `*` is special."""
+    """Matches a pattern in which only `*` is special."""
     return fnmatchcase(text, _GLOB_ONLY.sub(r"[\g<0>]", pattern))
 
 
 def _path_matches(pattern: str, path: str) -> bool:
-    """As in .gitignore: a name matches at any depth, and a folder matches all that is in it."""
+    """Matches like .gitignore: a name matches at any depth, and a folder matches its contents."""
     if path.startswith(("/", "~/")) and pattern[0] != path[0]:
-        return False  # What the folders above the workspace are called is beside the point.
+        return False  # A relative pattern never matches the folders above the workspace.
     steps = [step for step in pattern.split("/") if step not in ("", ".")]
     if "/" not in pattern.rstrip("/"):
         steps.insert(0, "**")

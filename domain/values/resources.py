@@ -1,4 +1,4 @@
-"""What an agent can own outside the log."""
+"""The kinds of resource that an agent can own outside the log, and their outcomes."""
 
 from typing import Literal, TypeAlias
 
@@ -9,14 +9,15 @@ from .tools import ToolSpec
 Placement: TypeAlias = Literal["local", "process", "pane", "remote"]
 ResourceKind: TypeAlias = Literal["worktree", "processes", "mcp", "process", "pane"]
 ResourceFate: TypeAlias = Literal["released", "kept", "failed", "unreachable"]
-# The placements for which an engine is started, each also the kind of that resource.
+# The placements that need a station, each with the kind of resource that its station is.
 STATIONS: dict[str, ResourceKind] = {"process": "process", "pane": "pane"}
 
 
 class Checkout(Value):
-    """A git worktree. `workspace` is the folder in it that stands for the parent's workspace.
+    """A git worktree that was made for an agent.
 
-    `base` is the commit that it began at.
+    `workspace` is the folder in the worktree that corresponds to the parent's workspace. `base` is
+    the commit from which the worktree was made.
     """
 
     path: str
@@ -26,11 +27,15 @@ class Checkout(Value):
 
     @property
     def shown(self) -> Worktree:
+        """The worktree as a result shows it."""
         return Worktree(self.path, self.branch)
 
 
 class ReleaseOutcome(Value):
-    """What became of a resource. `checkout` is a worktree that is still there."""
+    """The outcome of releasing a resource, or of failing to acquire it.
+
+    `checkout` is set if a worktree still exists.
+    """
 
     fate: ResourceFate
     detail: str | None = None

@@ -15,6 +15,8 @@ DIAGNOSTIC_BYTES = 4096
 
 
 class Ending(Value):
+    """The status with which a run ends, and the reason."""
+
     status: Status
     stop_reason: StopReason
     error_code: str | None = None
@@ -39,6 +41,7 @@ UNFINISHED = LOST.model_copy(update={"diagnostic": "its log ends before its run 
 
 
 def failure(code: str, diagnostic: str, stop_reason: StopReason = "error") -> Ending:
+    """The ending of a run that failed, with its diagnostic shortened to the size that is stored."""
     diagnostic = truncate(diagnostic, DIAGNOSTIC_BYTES)
     return Ending(status="failed", stop_reason=stop_reason, error_code=code, diagnostic=diagnostic)
 

@@ -1,4 +1,4 @@
-"""A tool as a preset holds it, and the programs that a preset may name around its tools."""
+"""Descriptions of tools, MCP servers and hooks, in the form in which a preset stores them."""
 
 import re
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ VariableName: TypeAlias = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*
 
 MemberKind: TypeAlias = Literal["lead", "teammate"]
 _SHARED = ("team_message", "team_status", "task_create", "task_get", "task_update", "task_claim")
-# Who is offered each of a team's tools.
+# The members that are offered each of a team's tools.
 TEAM_TOOL_USERS: dict[str, tuple[MemberKind, ...]] = {
     **dict.fromkeys(("spawn_teammate", "answer_plan", "request_shutdown", "close_team"), ("lead",)),
     **dict.fromkeys(("submit_plan", "answer_shutdown"), ("teammate",)),
@@ -29,15 +29,18 @@ _ANSWERING = {"report", "structured_output", *TEAM_TOOL_USERS} - set(DELEGATING_
 
 
 class RemoteTool(Value):
+    """The MCP server that provides a tool, and the name that the tool has on that server."""
+
     server: str
     name: str
 
 
 class ToolSpec(Value):
-    """A tool as the model sees it, and what may be assumed about running it twice.
+    """A tool's description for the model, and what the engine may assume about running the tool.
 
-    `builtin` names what Retinue itself does for the call, whatever the tool is called, and `mcp`
-    the server that does. With neither it is the user's own, which an engine finds by `name`.
+    For a tool of Retinue's own, `builtin` says which one it is, even if it has been renamed. For an
+    MCP tool, `mcp` names the server. If neither is set, the tool is the user's own, and an engine
+    finds it by `name`.
     """
 
     name: str
@@ -51,15 +54,20 @@ class ToolSpec(Value):
 
     @property
     def repeatable(self) -> bool:
+        """Whether it is safe to run a call again after a crash."""
         return self.effect == "read" or self.idempotent
 
     @property
     def kind(self) -> str:
+        """The usual name of a built-in tool, or the name of any other tool."""
         return self.builtin or self.name
 
     @property
     def answers(self) -> bool:
-        """Whether an agent answers its parent or its team with it: no list leaves that out."""
+        """Whether an agent uses this tool to answer its parent or its team.
+
+        An agent keeps such a tool even if a list of allowed tools leaves it out.
+        """
         return self.builtin in _ANSWERING
 
     @property
@@ -68,9 +76,10 @@ class ToolSpec(Value):
 
 
 class McpServer(Value):
-    """A program to start, or a URL. `${NAME}` in `env` and `headers` is filled in on connecting.
+    """An MCP server: either a program to start, or a URL.
 
-    Within `timeout` it must have listed its tools, or a child that it is `required` for is refused.
+    `${NAME}` in `env` and `headers` is filled in when the engine connects. The server must list its
+    tools within `timeout`. If it does not and it is `required`, the agent that needs it is refused.
     """
 
     name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")
@@ -89,12 +98,15 @@ class McpServer(Value):
 
     @property
     def key(self) -> str:
-        """Tells apart two servers that different definitions gave one name."""
+        """A digest that distinguishes two different servers with the same name."""
         return digest(self.model_dump_json())
 
 
 class Hook(Value):
-    """A shell command. `matcher` is a regular expression for a tool's whole name."""
+    """A shell command that runs before a tool call, after a tool call, or at the end of a run.
+
+    `matcher` is a regular expression for a tool's whole name.
+    """
 
     event: HookPoint
     command: str = Field(pattern=r"\S")
@@ -119,7 +131,10 @@ class Hook(Value):
 
 @dataclass(frozen=True, slots=True)
 class HookAnswer:
-    """A hook can only stand in a call's way. With `arguments`, the call is judged anew on those."""
+    """A hook's answer about a call. A hook can object to a call, but cannot allow one.
+
+    If the hook gives new `arguments`, the call is judged again with those arguments.
+    """
 
     verdict: Literal["pass", "ask", "deny"]
     reason: str = ""

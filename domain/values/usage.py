@@ -9,10 +9,11 @@ from .base import Value
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """`input_tokens` includes both cache counts. `cost_usd` is None once a call was unpriced.
+    """The tokens and the money that model calls have used.
 
-    `unanswered_calls` counts model calls that failed or were cut short. What they cost is unknown,
-    so it is in none of the other figures.
+    `input_tokens` includes both cache counts. `cost_usd` is None if the price of any call was
+    unknown. `unanswered_calls` counts the model calls that failed or were cut short. Their cost is
+    unknown, so the other figures do not include it.
     """
 
     input_tokens: int = 0
@@ -45,10 +46,11 @@ UNANSWERED = Usage(unanswered_calls=1)
 
 
 class Budget(Value):
-    """Bounds on an agent's whole subtree. None means no bound.
+    """Limits on an agent's whole subtree. A limit that is None does not apply.
 
-    `max_agents` and `max_running` count descendants. Tokens and cost include the agent's own, over
-    its whole life. `max_seconds` runs on the wall clock from the moment the budget is set.
+    `max_agents` and `max_running` count descendants. The limits on tokens and cost include the
+    agent's own usage, over its whole life. `max_seconds` runs on the wall clock from the moment
+    that the budget is set.
     """
 
     max_agents: NonNegativeInt | None = None

@@ -12,7 +12,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Wording:
-    """One version's words. A text with braces is a template for `str.format`."""
+    """The wording of one version of the rules.
+
+    A text with braces is a template for `str.format`.
+    """
 
     # In the instructions and the tools.
     skill: str

@@ -1,11 +1,11 @@
 """The decisions that differ between versions of Retinue.
 
 Each commit records the version of the rules that decided it. An engine always decides by `RULES`,
-and replay decides by the recorded version. So, to change a decision, add a field here, read it from
-`tree.rules` where the decision is made, and give its earlier value in `old_versions`.
+and a replay decides by the recorded version. To change a decision, add a field here, read it from
+`context.rules` where the decision is made, and give its earlier value in `old_versions`.
 
-A decision may use no randomness. Whoever calls the command draws the number, and the command stores
-that number in its first event, from which replay takes it.
+A decision may use no randomness. The caller of the command draws the number, and the command stores
+that number in its first event, from which a replay takes it.
 """
 
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from ..values.wording import WORDING, Wording
 
 @dataclass(frozen=True, slots=True)
 class DecisionRules:
-    """One version of the rules. After a release, any change in `domain` raises `version`."""
+    """One version of the rules. After a release, any change to a decision must raise `version`."""
 
     version: int
     wording: Wording

@@ -1,7 +1,7 @@
 """All that the domain knows about what earlier versions of Retinue wrote.
 
-What is here describes released code, so it never changes. It only gains entries. The steps that
-upgrade a store's tables are in `adapters/store/migrations.py`.
+This file describes released code, so its entries never change, and entries are only added. The
+steps that upgrade a store's tables are in `adapters/store/migrations.py`.
 """
 
 from collections.abc import Callable
@@ -11,8 +11,8 @@ from ..values.base import JsonObject
 from ..values.wording import Wording
 from .decision_rules import RULES, DecisionRules
 
-# By an event's type and schema version: the function that turns such a body into one of the next
-# version. A new field needs no upcaster, if it is declared with `values.added`.
+# For each event type and schema version, the function that converts such a body to the next
+# version. A new field needs no upcaster if it is declared with `values.base.added`.
 UPCASTERS: dict[tuple[str, int], Callable[[JsonObject], JsonObject]] = {}
 
 _WORDING_1 = Wording(

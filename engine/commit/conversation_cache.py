@@ -1,4 +1,4 @@
-"""The transcripts that an engine keeps in memory, so that a request costs only what is new."""
+"""Keeps transcripts in memory, so that building a model request reads only the newest events."""
 
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -14,7 +14,7 @@ SEEDS_KEPT = 8
 
 
 class ConversationCache:
-    """Those of the agents that are at work here, and of the last few that were."""
+    """The transcripts of the agents that are working in this engine, and of a few idle agents."""
 
     def __init__(self, history: History, wording: Wording) -> None:
         self._history, self._wording = history, wording
@@ -23,6 +23,7 @@ class ConversationCache:
         self._seed = lru_cache(SEEDS_KEPT)(partial(load_seed, history, wording))
 
     def of(self, agent: Agent) -> Conversation:
+        """The agent's transcript, which is loaded from the log if it is not cached."""
         self._idle.pop(agent.id, None)
         if (conversation := self._loaded.get(agent.id)) is None:
             conversation = self._loaded[agent.id] = load_conversation(
@@ -31,7 +32,11 @@ class ConversationCache:
         return conversation
 
     def begin(self, agent_id: str, seed: e.Seed | None) -> None:
-        with suppress(Damaged):  # It is found again, and reported, at the agent's first request.
+        """Starts the transcript of a new agent.
+
+        A fork starts with the history that `seed` names.
+        """
+        with suppress(Damaged):  # The agent's first request finds and reports the damage.
             conversation = Conversation(self._wording)
             if seed:
                 conversation.inherit(self._seed(seed))
@@ -47,7 +52,7 @@ class ConversationCache:
                 self.drop(agent_id)
 
     def rest(self, agent_id: str) -> None:
-        """The agent is not at work here, and may well be again."""
+        """Marks the agent as idle. Only the most recently idle transcripts are kept."""
         conversation = self._loaded.get(agent_id)
         if conversation is None or not conversation.messages:
             return self.drop(agent_id)

@@ -1,4 +1,8 @@
-"""What this engine owes an agent after a commit, as values that can leave the store's thread."""
+"""Lists the effects that an agent needs after a commit, such as model calls, tool calls and hooks.
+
+The lists are built in the store's thread and used on the event loop. They therefore hold copies, or
+values that do not change, and never the `Agent` itself.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -32,7 +36,11 @@ _PROGRAMS = ("processes", "mcp")
 
 @dataclass(slots=True)
 class ModelCallSpec:
-    """The request is the first `length` of `messages`, which may grow before it is built."""
+    """A model call to make.
+
+    `messages` is the live transcript, which may grow. The request uses only its first `length`
+    messages.
+    """
 
     intent: Intent
     root: str
@@ -62,7 +70,10 @@ class ModelCallSpec:
 
 @dataclass(slots=True)
 class EffectLocation:
-    """Where an effect happens. `token` is that of the resource that owns what it starts."""
+    """The agent and the folder for which an effect runs.
+
+    `token` is the id of the resource that owns any process that the effect starts.
+    """
 
     root: str
     agent_id: str
@@ -85,7 +96,11 @@ class EffectLocation:
 
 @dataclass(slots=True)
 class ToolCallSpec:
-    """`subjects` are what the gate took the call to act on, and `client` a token for MCP."""
+    """A tool call to make.
+
+    `subjects` are the paths or commands that the permission gate judged. For an MCP tool, `client`
+    is the id of the resource that holds the connection.
+    """
 
     intent: Intent
     location: EffectLocation
@@ -99,7 +114,7 @@ class ToolCallSpec:
 
 @dataclass(slots=True)
 class HookRunSpec:
-    """Before the call of `spec`, or with none, at the end of a run."""
+    """Hooks to run: before a call of the tool `spec`, or at the end of a run if `spec` is None."""
 
     intent: Intent
     location: EffectLocation
@@ -110,13 +125,18 @@ class HookRunSpec:
 
 @dataclass(slots=True)
 class ApprovalSpec:
+    """A request to put to this engine's approver."""
+
     intent: Intent
     approval: Approval
 
 
 @dataclass(slots=True)
 class ResourceSpec:
-    """A resource to acquire or release. `resource` is a copy, since the original moves on."""
+    """A resource to acquire or release.
+
+    `resource` is a copy, because the original keeps changing.
+    """
 
     intent: Intent
     location: EffectLocation
@@ -126,6 +146,8 @@ class ResourceSpec:
 
 @dataclass(slots=True)
 class ProviderRunSpec:
+    """A task to give an outside provider."""
+
     intent: Intent
     location: EffectLocation
     spec: ProviderSpec
@@ -139,7 +161,11 @@ EffectSpec: TypeAlias = (
 
 @dataclass(slots=True)
 class PendingEffects:
-    """While `halting`, the effects that can be are cancelled. `tokens` mark the run's programs."""
+    """All the effects that one run is waiting for, and the time at which to advance the run again.
+
+    If `halting` is true, the runner cancels every effect that is not cleanup. `tokens` mark the
+    run's processes, which are ended if this engine loses the run.
+    """
 
     root: str
     halting: bool
@@ -164,6 +190,7 @@ def pending_effects(unit: UnitOfWork, agent: Agent) -> PendingEffects:
 
 
 def _asks_here(unit: UnitOfWork, agent: Agent) -> bool:
+    """Whether this engine's own approver is the one to ask about the agent's request."""
     relayed = unit.engine_kind != "program" and agent.open_approval and agent.open_approval.relayed
     return unit.environment.has_approver() and not relayed
 

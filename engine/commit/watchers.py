@@ -1,6 +1,7 @@
-"""Hands a tree's events, and its text as that is streamed, to whoever watches it.
+"""Delivers a tree's events and streamed text to the callers of `Root.watch`.
 
-Nothing here waits for a watcher. One that falls behind loses its text, and reads the store.
+The writer never waits for a watcher. A watcher that falls behind loses streamed text, and catches
+up on the events by reading the store.
 """
 
 import asyncio
@@ -28,7 +29,10 @@ Read: TypeAlias = Callable[[Callable[[StoreView], Any]], Awaitable[Any]]
 
 @dataclass(frozen=True, slots=True)
 class TextDelta:
-    """More of what a model is saying. The text of a later `attempt` replaces that of the step."""
+    """A piece of the text that a model is streaming.
+
+    If the call is tried again, the text of the later `attempt` replaces the step's earlier text.
+    """
 
     agent_id: str
     step: int
@@ -37,7 +41,10 @@ class TextDelta:
 
 
 class TextChunk(NamedTuple):
-    """`position` is where the log ended when the call was made."""
+    """A `TextDelta` on its way to watchers.
+
+    `position` is where the log ended when the call began.
+    """
 
     root: str
     position: int
@@ -45,6 +52,8 @@ class TextChunk(NamedTuple):
 
 
 class _Queue:
+    """One watcher's bounded queue. When it overflows, it is emptied and marked as `behind`."""
+
     def __init__(self) -> None:
         self.items: deque[Row | TextChunk] = deque()
         self.behind = True
@@ -65,15 +74,18 @@ class _Queue:
 
 
 class Watchers:
+    """The watchers of one engine. They get events and text in the order of the log."""
+
     def __init__(self, position: int) -> None:
         self.position = position
-        # The store's thread looks roots up in this, and nothing more.
+        # The queues of each watched root. The store's thread only checks whether a root is in here.
         self.of_root: dict[str, set[_Queue]] = {}
         # Text from an engine whose commits this one has yet to read.
         self._early: deque[TextChunk] = deque(maxlen=QUEUE_ITEMS)
         self._closed = False
 
     def publish(self, rows: Iterable[tuple[str, Row]], position: int) -> None:
+        """Gives the watchers the rows of a transaction, after which the log ends at `position`."""
         for root, row in rows:
             self._reach(row.position - 1)
             self._put(root, row)
@@ -94,6 +106,7 @@ class Watchers:
     async def watch(
         self, root: str, after: int, read: Read, began: Callable[[], None]
     ) -> AsyncGenerator[Event | TextDelta, None]:
+        """Yields the tree's events after a position, and then new events and text as they come."""
         queues = self.of_root.setdefault(root, set())
         queues.add(queue := _Queue())
         # For each agent, the position at which its latest model call ended.
@@ -143,7 +156,7 @@ async def _queued(queue: _Queue) -> AsyncGenerator[Row | TextChunk, None]:
 
 
 async def _stored(root: str, after: int, read: Read) -> AsyncGenerator[Row | TextChunk, None]:
-    """In small reads, since they take turns with the commits."""
+    """Reads a tree's stored rows a few at a time, because reads share a thread with commits."""
     while positions := await read(partial(_positions, root, after)):
         for start in range(0, len(positions), ROWS_AT_ONCE):
             for row in await read(partial(_rows, positions[start : start + ROWS_AT_ONCE])):
@@ -167,6 +180,7 @@ def _rows(positions: list[int], view: StoreView) -> list[Row]:
 
 
 def _note_answer(answered: dict[str, int], row: Row) -> None:
+    """Remembers where an agent's model call ended, so that late text of that call is dropped."""
     if row.type in _ENDS_A_CALL:
         answered.pop(row.stream, None)
         answered[row.stream] = row.position

@@ -1,4 +1,8 @@
-"""Which runs a worker takes. It decides in the transaction in which it learns of them."""
+"""Chooses the runs that a worker takes.
+
+A worker claims a run in the transaction in which it learns of the run, so the same commit already
+holds the run's first model request.
+"""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -15,7 +19,7 @@ from .unit_of_work import UnitOfWork
 
 log = logging.getLogger("retinue.worker")
 
-# How often a run that was beyond this worker is looked at again, for a folder may have appeared.
+# How often a worker looks again at a run that it could not take, since a folder may have appeared.
 RETRY_SECONDS = 10.0
 SMALLEST_PAGE = 20
 _LOGGED = (e.RunClaimed, e.RunAbandoned, e.RunDeclined, e.RunSuspended, e.RunEnded)
@@ -23,7 +27,11 @@ _FACTS = {"run", "reason", "status", "error_code"}
 
 
 class RunClaimer:
-    """Only runs that are at work take up room, so no parent keeps its children from running."""
+    """Claims unowned remote runs for as long as the worker has free slots.
+
+    Only a run that is calling a model or a tool uses a slot. A parent that waits for its children
+    therefore never keeps them from running.
+    """
 
     def __init__(self, concurrency: int, redact: Callable[[str], str]) -> None:
         self._concurrency, self._redact = concurrency, redact
@@ -32,14 +40,17 @@ class RunClaimer:
         self._due, self._retry_at = True, 0.0
 
     def look_again(self, unit: UnitOfWork) -> None:
-        """For runs whose owner has died, which no event tells of."""
+        """Makes the next `take` search for runs. No event announces that a run's owner has died."""
         self._due = True
         self._count(unit, list(self._at_work))
         if unit.now >= self._retry_at:
             self._cannot_run, self._retry_at = set(), unit.now + RETRY_SECONDS
 
     def take(self, unit: UnitOfWork) -> None:
-        """A run that is taken may at once come to wait, or queue others, so it goes round."""
+        """Claims runs until the slots are full or no run is left.
+
+        This loops, because a claimed run may start waiting at once, or may queue other runs.
+        """
         while not unit.draining:
             self._due = self._due or bool(unit.scheduler.orphaned)
             unit.scheduler.orphaned.clear()
@@ -63,6 +74,7 @@ class RunClaimer:
                 self._at_work.discard(agent_id)
 
     def _took(self, unit: UnitOfWork, entry: Entry) -> bool:
+        """Takes the run if this worker can, and otherwise records why it cannot."""
         if entry.run in self._cannot_run or (entry.parent and entry.placement != "remote"):
             return False
         with suppress(Damaged):
@@ -80,6 +92,7 @@ class RunClaimer:
 
 
 def log_run_events(written: Iterable[Record]) -> None:
+    """Writes a line to the worker's log for each event that changes a run's owner or ends a run."""
     for record in written:
         if isinstance(record.event, _LOGGED):
             facts = record.event.model_dump(include=_FACTS, exclude_none=True)

@@ -1,4 +1,31 @@
-"""Group commit: every command that is waiting is decided at the head and synced together."""
+"""The writer: the one place in an engine where commands are decided and their events are stored.
+
+**Group commit.** Syncing a transaction to disk takes far longer than deciding a command. So the
+writer does not commit each command alone. While one transaction is being synced, new commands wait
+in a queue, and the next transaction takes them all (up to `BATCH`). No timer is involved: a lone
+command is committed at once, and batches grow with the load. One transaction, in `_transact`, does
+this:
+
+1. It takes the store's write lock.
+2. It applies the events that other engines have added since its last transaction.
+3. It decides each waiting command in turn. A command sees the events of those before it.
+4. It runs the agent loop for each agent that was affected. A worker also claims queued runs.
+5. It lists the effects that those agents now need, and checks the waits on them.
+6. It appends the events, updates the projections and syncs.
+
+Only after the sync does the writer, in `_run`, notify watchers, start effects and answer callers.
+Nothing outside the log can therefore depend on an event that a crash might lose. Every decision
+sees the latest state, so budgets and stops are exact, and no command is retried because of a
+conflict.
+
+**Failures.** A refused command has emitted nothing, so the rest of its batch is unaffected. If the
+store fails, the writer discards its unit of work and decides the batch again. The failed attempt
+may have been stored with only its acknowledgement lost, so the writer first looks for that
+attempt's last row. Any other exception is a bug, and closes the engine.
+
+**Threads.** The database driver blocks, so transactions run in one thread, the *store's thread*.
+Decisions, aggregates and caches are used only there. The rest of the engine runs on the event loop.
+"""
 
 import asyncio
 import logging
@@ -29,24 +56,29 @@ T = TypeVar("T")
 log = logging.getLogger("retinue")
 
 BATCH = 500
-# How long a failing store is tried before callers are told. Outcomes are kept until it is back.
+# How long the writer retries a failing store before its callers get an error. The outcomes of
+# effects stay queued until the store is back.
 RETRY_LIMIT_SECONDS = 3.0
 RETRY_SECONDS = 0.2
 
 
 class CommitListener(Protocol):
-    """Told of each commit, on the event loop."""
+    """The part of the engine that acts on each commit. It is called on the event loop."""
 
     def committed(
         self, all_pending: dict[str, PendingEffects | None], orphaned: Iterable[str]
-    ) -> None: ...
+    ) -> None:
+        """Gives each affected agent's effects, or None if this engine does not own a run of it.
+
+        `orphaned` holds the roots of the trees in which work may be waiting for this engine.
+        """
 
     def owned_runs(self) -> Iterable[str]: ...
 
 
 @dataclass(slots=True, eq=False)
 class _Job:
-    """A command or a wait. Without a future, nobody waits for its answer."""
+    """A command or a wait. `future` is None if nobody waits for the answer."""
 
     cause: str
     command: Callable[[UnitOfWork], Any]
@@ -56,19 +88,23 @@ class _Job:
 
 @dataclass(slots=True)
 class _Batch:
+    """The jobs of one transaction, and what came of them."""
+
     jobs: list[_Job]
     touched: list[str]
     answers: list[tuple[_Job, Any]] = field(default_factory=list)
     ended_waits: list[tuple[_Job, Any]] = field(default_factory=list)
     pending: dict[str, PendingEffects | None] = field(default_factory=dict)
     result: CommitResult = field(default_factory=CommitResult)
-    # The last row of an attempt whose acknowledgement never came, and whether it turned out stored.
+    # The last row of an attempt that was not acknowledged, and whether that row was found stored.
     unconfirmed: Row | None = None
     stored: bool = False
     last_tried: float = 0
 
 
 class Writer:
+    """One engine's queue of commands, and the task that commits them in batches."""
+
     def __init__(
         self,
         ports: Ports,
@@ -82,7 +118,8 @@ class Writer:
         self.position, self.watchers = position, Watchers(position)
         self._ports, self._listener, self._claimer = ports, listener, claimer
         self._new_view, self._new_unit = new_view, new_unit
-        # How far the log is said to have come, beyond what there are commands for.
+        # The furthest position that the store has announced. If it is ahead of this writer, a
+        # transaction is needed even with no command, to catch up.
         self._announced_position: float = 0
         self._unit = self._new_unit(position)
         self._loop = asyncio.get_running_loop()
@@ -93,24 +130,30 @@ class Writer:
         self._closed: Exception | None = None
         self._batch = _Batch([], [])
         self._task = self._loop.create_task(self._run(), name="retinue-writer")
-        # A loop that is shutting down may cancel it before the engine is closed.
+        # An event loop that is shutting down may cancel the task before the engine is closed.
         closed = EngineClosed("the engine was closed; unfinished work stays in the store")
         self._task.add_done_callback(lambda _: self._shut(closed))
 
     async def execute(self, cause: str, command: Callable[[UnitOfWork], T]) -> T:
-        """The command's answer or refusal, once on disk. Cancelling this cancels no command."""
+        """Queues a command. Returns its answer, or raises its refusal, after the commit.
+
+        Cancelling the wait does not cancel the command.
+        """
         future: asyncio.Future[T] = self._new_future()
         self._jobs.append(_Job(cause, command, future, self._loop.time()))
         self._due.set()
         return await future
 
     def enqueue(self, cause: str, command: Callable[[UnitOfWork], None]) -> None:
-        """For the outcome of an effect, which must be safe to decide twice."""
+        """Queues a command without waiting.
+
+        This is for outcomes, which must be safe to decide twice.
+        """
         self._jobs.append(_Job(cause, command, None, self._loop.time()))
         self._due.set()
 
     async def wait_for(self, agent_id: str, probe: Callable[[UnitOfWork], T | None]) -> T:
-        """The first answer of `probe`, which is asked now and whenever the agent has changed."""
+        """Calls `probe` now and whenever the agent changes, until its answer is not None."""
         future: asyncio.Future[T] = self._new_future()
         wait = _Job("wait", probe, future, self._loop.time())
         waits = self._waits.setdefault(agent_id, {})
@@ -124,11 +167,12 @@ class Writer:
                 del self._waits[agent_id]
 
     def touch(self, agent_id: str) -> None:
+        """Has the next transaction advance the agent and check the waits on it."""
         self._touched[agent_id] = None
         self._due.set()
 
     def log_advanced(self, position: int | None) -> None:
-        """The log has reached this position, or the store has stopped answering."""
+        """Notes the log's new last position. None means that the store has stopped answering."""
         if position is None or position > self.position:
             self._announced_position = max(
                 self._announced_position, math.inf if position is None else position
@@ -136,7 +180,10 @@ class Writer:
             self._due.set()
 
     async def read(self, query: Callable[[StoreView], T]) -> T:
-        """Asks of the store as it is now, without the write lock. It must emit nothing."""
+        """Calls a function with a view of the store as it is now.
+
+        This does not take the write lock.
+        """
 
         def reading() -> T:
             with self._ports.store.reading():
@@ -163,14 +210,15 @@ class Writer:
             if not self._jobs:
                 self._due.clear()
             behind, self._announced_position = self._announced_position > self.position, 0
-            if not (jobs or batch.touched or behind):  # It was word of our own last commit.
+            # The announcement was of this writer's own last commit.
+            if not (jobs or batch.touched or behind):
                 continue
             try:
                 await self._with_retries(partial(self._transact, batch))
             except Outdated as error:
                 self._give_up(batch, error)
                 self._stop_working(error)
-                # Only another version can go on with these runs, and it needs the lease gone.
+                # Only a newer version can continue these runs, and it must see this lease end.
                 leave = partial(self._ports.liveness.leave, self._unit.engine)
                 return await self._loop.run_in_executor(self._ports.store_thread, leave)
             except StoreUnavailable as error:
@@ -187,7 +235,11 @@ class Writer:
                     _resolve(job, answer)
 
     async def _with_retries(self, transaction: Callable[[], T]) -> T:
-        """Patience runs from the first failure: the time before it may be our own freeze."""
+        """Runs a transaction in the store's thread, and retries it while the store is unavailable.
+
+        The time limit starts at the first failure, because this process may have been paused before
+        that.
+        """
         deadline = math.inf
         while not self._closed:
             try:
@@ -200,7 +252,11 @@ class Writer:
         raise self._closed
 
     def _give_up(self, batch: _Batch, error: StoreUnavailable) -> None:
-        """Whoever came after the last attempt began gets another: the store may be back."""
+        """Fails the commands and waits for which the store stayed unavailable.
+
+        Outcomes stay queued. So does a command that arrived after the last attempt began, because
+        the store may be back by now.
+        """
         log.warning("the store is unavailable: %s", error)
         if batch.stored:
             for job, answer in batch.answers:
@@ -219,6 +275,7 @@ class Writer:
             self.log_advanced(None)
 
     def _stop_working(self, error: RetinueError) -> None:
+        """Fails every caller, and cancels the effects of all the runs that this engine owns."""
         self._shut(error)
         self._listener.committed(dict.fromkeys(self._listener.owned_runs()), ())
 
@@ -273,7 +330,7 @@ class Writer:
 
 
 def _answer(unit: UnitOfWork, job: _Job) -> Any:
-    """What the command returned, or the refusal that it raised."""
+    """Decides a job. Returns what the command returned, or the refusal that it raised."""
     emitted = unit.emitted
     try:
         return unit.decide(job.cause, job.command)
@@ -281,7 +338,8 @@ def _answer(unit: UnitOfWork, job: _Job) -> Any:
         if unit.emitted > emitted and not isinstance(refusal, Damaged):
             raise RuntimeError(f"{job.cause} was refused after it had begun") from refusal
         return refusal
-    except Outdated as error:  # It met a newer version's agent, which need not stop the others.
+    # The command met an agent that a newer version wrote. The other commands can go on.
+    except Outdated as error:
         if unit.emitted > emitted or job.future is None:
             raise
         return error

@@ -1,4 +1,4 @@
-"""What every effect has to work with, and what it gives back."""
+"""The interface that every effect implements, and the services that effects use."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,12 +11,16 @@ from ..ports import Host
 
 
 class Outcome(NamedTuple):
+    """The command that records an effect's outcome, and the cause to store with its events."""
+
     cause: str
     command: Callable[[UnitOfWork], None]
 
 
 @dataclass(frozen=True, slots=True)
 class EffectServices:
+    """The parts of an engine that effects need. `deps` is the program's object for its tools."""
+
     catalog: Catalog
     sanitizer: Sanitizer
     deps: Any
@@ -24,13 +28,26 @@ class EffectServices:
 
 
 class Effect(Protocol):
-    """One that does not `yield_to_halt` is cleanup, which a halted run still waits for."""
+    """Work done outside the log, such as a model call.
+
+    Exactly one of its methods gives the outcome.
+    """
 
     @property
-    def yields_to_halt(self) -> bool: ...
+    def yields_to_halt(self) -> bool:
+        """Whether halting the run cancels the effect.
 
-    async def perform(self) -> Outcome: ...
+        It is false for cleanup, which the run waits for.
+        """
 
-    def raised(self, error: BaseException) -> Outcome: ...
+    async def perform(self) -> Outcome:
+        """Does the work."""
 
-    def cut_short(self, *, began: bool) -> Outcome: ...
+    def raised(self, error: BaseException) -> Outcome:
+        """The outcome if `perform` raised this error."""
+
+    def cut_short(self, *, began: bool) -> Outcome:
+        """The outcome if the effect was cancelled.
+
+        `began` says whether `perform` had been called.
+        """

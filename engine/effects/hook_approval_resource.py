@@ -1,4 +1,4 @@
-"""The effects around a run's steps: hooks, questions to the approver, and resources."""
+"""The effects around a run's steps: hooks, requests to the approver, and resources."""
 
 from copy import deepcopy
 from functools import partial
@@ -16,6 +16,11 @@ from .run_hooks import run_hooks
 
 
 class HookEffect:
+    """Runs the hooks before a call, or at the end of a run.
+
+    A hook that fails counts as a denial.
+    """
+
     def __init__(self, run: HookRunSpec, services: EffectServices) -> None:
         self._run, self._services = run, services
         self.yields_to_halt = run.spec is not None
@@ -47,7 +52,7 @@ class HookEffect:
 
 
 class ApproverClient:
-    """Only a clear yes approves."""
+    """Calls the program's approver. Any answer other than True or "always" is a denial."""
 
     def __init__(self, services: EffectServices) -> None:
         self._catalog, self._sanitizer = services.catalog, services.sanitizer
@@ -70,6 +75,8 @@ class ApproverClient:
 
 
 class ApprovalEffect:
+    """Asks this engine's approver about one tool call."""
+
     yields_to_halt = True
 
     def __init__(self, spec: ApprovalSpec, services: EffectServices) -> None:
@@ -91,6 +98,11 @@ class ApprovalEffect:
 
 
 class ResourceEffect:
+    """Acquires or releases one resource.
+
+    Halting the run cancels neither a release nor the making of a worktree.
+    """
+
     def __init__(self, spec: ResourceSpec, services: EffectServices) -> None:
         self._spec, self._services = spec, services
         resource = self._resource = spec.resource
@@ -150,7 +162,7 @@ class ResourceEffect:
         return outcome
 
     def _failed(self, detail: str) -> ReleaseOutcome:
-        """A worktree whose release failed is, for all we know, still there."""
+        """The outcome of a failure. A worktree whose release failed is assumed to still exist."""
         left = (self._resource.kind, self._resource.state) == ("worktree", "releasing")
         detail = self._services.sanitizer.output(detail, DIAGNOSTIC_BYTES)
         return ReleaseOutcome(

@@ -1,4 +1,8 @@
-"""Has MCP servers list their tools for a program's own call, where no run is there to do it."""
+"""Has MCP servers list their tools before a program opens a root or starts a child.
+
+When a model delegates, its run does this as a step of the agent loop. A program's call has no run,
+so this module takes the same steps for it.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -17,7 +21,10 @@ from .hook_approval_resource import ResourceEffect
 
 
 class McpToolDiscovery:
-    """The root owns each client in the ledger, for as long as it takes to ask."""
+    """Connects to MCP servers only to list their tools.
+
+    Each client is recorded as a resource of the root, so that a crash leaves no server running.
+    """
 
     def __init__(self, writer: Writer, services: EffectServices) -> None:
         self._writer, self._services = writer, services
@@ -25,7 +32,10 @@ class McpToolDiscovery:
     async def discover(
         self, root: str, servers: Sequence[McpServer], preset: Preset | None = None
     ) -> None:
-        """`preset` says where they run, if the root's stored one is about to be replaced."""
+        """Records the tools of each server in the root's stream.
+
+        The servers run under `preset` if it is given, and otherwise under the root's stored preset.
+        """
 
         held: list[Resource] = []
 
@@ -43,7 +53,7 @@ class McpToolDiscovery:
         await asyncio.gather(*map(self._carry_out, due))
 
     async def release_leftovers(self, root: str) -> None:
-        """Those of engines that died while they asked."""
+        """Releases the clients of engines that died while they were listing tools."""
 
         def left(unit: UnitOfWork) -> list[str]:
             probes = [each for each in unit.agent(root).ledger.resources.values() if each.engine]
@@ -72,7 +82,10 @@ class McpToolDiscovery:
 
 
 def _give_up(root: str, tokens: Sequence[str], unit: UnitOfWork) -> None:
-    """The call was cancelled or the store failed it, and this engine may live on for long."""
+    """Records clients as released after the call was cancelled or the store failed.
+
+    This engine may live for a long time, and no other engine releases its clients until it dies.
+    """
     for token in tokens:
         resource = unit.agent(root).ledger.resources.get(token)
         if resource and resource.engine == unit.engine:

@@ -1,5 +1,4 @@
-"""One model call or tool call, from its committed intent to the command that records its
-outcome."""
+"""The two main effects: a model call and a tool call."""
 
 import asyncio
 from contextlib import suppress
@@ -25,6 +24,8 @@ from .streaming import TextStream
 
 
 class ModelEffect:
+    """One attempt at a model call. The domain decides whether a failed attempt is repeated."""
+
     yields_to_halt = True
 
     def __init__(self, call: ModelCallSpec, services: EffectServices, stream: TextStream) -> None:
@@ -91,6 +92,8 @@ class ModelEffect:
 
 
 class ToolEffect:
+    """One tool call, followed by its `PostToolUse` hooks."""
+
     yields_to_halt = True
 
     def __init__(self, run: ToolCallSpec, services: EffectServices) -> None:
@@ -151,7 +154,11 @@ class ToolEffect:
         return await tool.call(run.arguments, context)
 
     def _confinement(self) -> Confinement:
-        """A rule on paths holds for each file that a search meets, and against a link made late."""
+        """The limits of a built-in tool's call.
+
+        A path is resolved again here, because a link may have been made since the call was judged.
+        The rules on paths also apply to each file that a search finds.
+        """
         run, host = self._run, self._services.host
         confinement, workspace = run.location.confinement(host), run.location.workspace
         if not run.subjects or run.spec.builtin == "Bash":
@@ -175,6 +182,7 @@ class ToolEffect:
 
 
 def describe(error: BaseException) -> str:
+    """An error as one piece of text. This works even if the error's `__str__` raises."""
     if isinstance(error, RetinueError):
         return str(error)
     with suppress(Exception):

@@ -1,4 +1,4 @@
-"""What an outside provider is given, and the effect that runs it."""
+"""The effect that runs an outside provider, and the `Task` through which the provider reports."""
 
 import asyncio
 import json
@@ -24,7 +24,10 @@ from .model_and_tool import describe
 
 
 class LiveTask:
-    """The `Task` of one run. Usage is stored with the next progress, or at the end."""
+    """The `Task` of one run.
+
+    Reported usage is stored with the next progress event, or at the end.
+    """
 
     def __init__(self, run: ProviderRunSpec, services: EffectServices, writer: Writer) -> None:
         self._run, self._host, self._sanitizer, self._writer = (
@@ -86,7 +89,11 @@ class LiveTask:
         return False
 
     def _examine(self, tool: str, arguments: Mapping[str, Any]) -> tuple[JsonObject, str | None]:
-        """The provider goes on with its own copy, so only a true copy may be judged or approved."""
+        """The arguments to store for a request, and any reason to deny the request outright.
+
+        The provider makes the call with its own copy of the arguments. A request is therefore
+        denied if the stored copy would differ, because the approver would be shown another call.
+        """
         try:
             shown = self._sanitizer.json_object(arguments, "the request", self._limits)
         except Refusal as refusal:
@@ -112,7 +119,11 @@ class LiveTask:
         return self._sanitizer.output(text, self._limits.message_bytes)
 
     def ended(self, stop_reason: StopReason, answer: str = "", error: str | None = None) -> Outcome:
-        """What a run spent that reported nothing, or was cut short, is not known to be all."""
+        """The outcome of the run.
+
+        If the run reported no usage, or was cut short, its usage may be incomplete. It then counts
+        one unanswered call.
+        """
         text = "".join(self._streamed) if error is not None else answer
         whole = self._counted and stop_reason not in ("aborted", "error")
         finished = ProviderFinished(
@@ -126,6 +137,8 @@ class LiveTask:
 
 
 class ProviderEffect:
+    """Runs an outside provider until it answers or fails."""
+
     yields_to_halt = True
 
     def __init__(self, run: ProviderRunSpec, services: EffectServices, writer: Writer) -> None:

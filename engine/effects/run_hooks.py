@@ -1,4 +1,4 @@
-"""Consulting the hooks of one point, in order."""
+"""Runs the hooks of one event in order, and combines their answers."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,10 @@ async def run_hooks(
     spec: ToolSpec | None,
     facts: JsonObject,
 ) -> HookAnswer:
-    """The strictest answer. Arguments that one hook rewrites are shown to every other."""
+    """Runs the hooks and returns the strictest answer.
+
+    If a hook rewrites the arguments, the hooks before it run again with the new arguments.
+    """
     confinement, definition = location.confinement(host), location.preset.definition
     about = {
         "session_id": location.root,

@@ -1,4 +1,4 @@
-"""Keeps the effects in flight equal to those that the committed state calls for."""
+"""Starts and cancels effects until they match what the committed state needs."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -32,7 +32,7 @@ _NO_SLOT: _ConcurrencySlot = nullcontext()
 
 
 class _RunningEffect:
-    """One effect. It reports at most one outcome, however it ends."""
+    """An effect in progress. It reports at most one outcome, however it ends."""
 
     def __init__(
         self, effect: Effect, report: Callable[[Outcome], None], slot: _ConcurrencySlot
@@ -50,7 +50,7 @@ class _RunningEffect:
         self.task = asyncio.create_task(self._perform())
 
     def cancel(self) -> None:
-        """Asks the effect to stop, and reports it as cut short unless it still comes through."""
+        """Cancels the effect. It is reported as cut short unless it finishes in time."""
         if self._cancelled or self._report is None:
             return None
         self._cancelled = True
@@ -62,7 +62,7 @@ class _RunningEffect:
         return self.task.add_done_callback(lambda _: grace.cancel())
 
     def drop(self) -> None:
-        """Nobody wants the outcome any more."""
+        """Cancels the effect without reporting an outcome."""
         if self._report and self.task:
             self.task.cancel()
         self._report = None
@@ -93,6 +93,8 @@ class _RunningEffect:
 
 @dataclass(slots=True)
 class _OwnedRun:
+    """A run that this engine owns, with its effects, its timer and the tokens of its processes."""
+
     root: str
     effects: dict[Intent, _RunningEffect] = field(default_factory=dict)
     timer: tuple[float, asyncio.TimerHandle] | None = None
@@ -100,8 +102,11 @@ class _OwnedRun:
 
 
 class EffectRunner:
-    """The runs that this engine owns. An effect is known here until its outcome is committed, so
-    looking at the same state twice starts nothing twice."""
+    """Runs the effects of all the runs that this engine owns.
+
+    The runner remembers each effect by its intent until the outcome is committed. If it is shown
+    the same state twice, it therefore starts nothing twice.
+    """
 
     def __init__(
         self,
@@ -120,6 +125,10 @@ class EffectRunner:
         return [owned.root for owned in self.owned_runs.values()]
 
     def reconcile(self, agent_id: str, pending: PendingEffects | None) -> None:
+        """Starts the agent's new effects, and drops the effects that it no longer needs.
+
+        `pending` is None if the run has ended, or if this engine no longer owns it.
+        """
         owned = self.owned_runs.get(agent_id)
         if pending is None:
             if owned:
@@ -144,7 +153,7 @@ class EffectRunner:
         self._set_timer(agent_id, owned, None if self._draining else pending.wake_time)
 
     async def drain(self, timeout: float) -> None:
-        """Cuts model calls short, and gives tool calls and halting runs this long to finish."""
+        """Cancels model calls, and gives other effects `timeout` seconds to finish."""
         self._draining, clock = True, asyncio.get_running_loop().time
         deadline = clock() + timeout
         while effects := self._unreported():
@@ -153,7 +162,8 @@ class EffectRunner:
             await _finished(effects, max(deadline - clock(), 0))
             if clock() >= deadline:
                 break
-            await self._writer.execute("suspend", lambda unit: None)  # A release may follow.
+            # Committing the outcomes may call for more cleanup, such as releasing a resource.
+            await self._writer.execute("suspend", lambda unit: None)
         for running in effects:
             running.drop()
         await _finished(effects, min(timeout, GRACE_SECONDS))
@@ -208,7 +218,11 @@ _EFFECTS: dict[type, Callable[[Any, EffectServices], Effect]] = {
 
 
 def _stop_for_closing(running: _RunningEffect) -> bool:
-    """A closing engine waits for no model or provider, and leaves its questions to the next."""
+    """Stops the effect if a closing engine does not wait for its kind. Returns whether it did.
+
+    Model calls and providers are cancelled. Requests for approval are left for the next engine to
+    ask.
+    """
     if isinstance(running.effect, ModelEffect | ProviderEffect):
         running.cancel()
     elif isinstance(running.effect, ApprovalEffect):

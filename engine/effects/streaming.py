@@ -1,4 +1,4 @@
-"""Carries what models are saying to the watchers here and, where there is a wire, elsewhere."""
+"""Carries models' streamed text to the watchers in this engine and in other engines."""
 
 import asyncio
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from ..commit.watchers import TextChunk, TextDelta, Watchers
 from ..inputs.redaction import Redactor
 from ..ports import TextChannel
 
-# A call whose text might be the start of a secret for longer than this is not streamed further.
+# If more characters than this might be the start of a secret, the call's streaming stops.
 HELD_BACK = 16_000
 # As JSON, this many characters fit into the 8,000 bytes of a PostgreSQL notification.
 CHARACTERS_SENT = 1_200
@@ -21,7 +21,7 @@ _CODEC = TypeAdapter(TextChunk)
 
 
 class TextStream:
-    """The text of one model call. What could yet become a secret is held back until it is not."""
+    """The streamed text of one model call. Text that might begin a secret is held back for now."""
 
     def __init__(self, call: ModelCallSpec, streams: "TextStreamHub") -> None:
         self._call, self._streams, self._position = call, streams, streams.watchers.position
@@ -42,6 +42,7 @@ class TextStream:
         self._streams.mark_finished(self)
 
     def unsent(self) -> Iterator[TextChunk]:
+        """The text that other engines have not been sent yet, in pieces that fit the channel."""
         self._release()
         text, self._unsent = "".join(self._unsent), []
         for start in range(0, len(text), CHARACTERS_SENT):
@@ -63,6 +64,8 @@ class TextStream:
 
 
 class TextStreamHub:
+    """Exchanges streamed text with other engines, if the store has a channel for that."""
+
     def __init__(self, watchers: Watchers, redact: Redactor, channel: TextChannel | None) -> None:
         self.watchers, self.redact, self._channel = watchers, redact, channel
         self._active: dict[TextStream, None] = {}
@@ -74,7 +77,7 @@ class TextStreamHub:
             self._wanted.set()
 
     def mark_finished(self, stream: TextStream) -> None:
-        """What has not been sent by now would arrive after the event that holds it all."""
+        """Drops the stream's unsent text, which would arrive after the complete response."""
         self._active.pop(stream, None)
 
     def listen(self) -> None:

@@ -1,0 +1,1 @@
+"""Stores other harnesses' logs as events. `adapters/importers` reads their files."""

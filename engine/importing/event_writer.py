@@ -1,4 +1,4 @@
-"""Writes the items of other harnesses' logs as events, each of them once."""
+"""Writes the items of other harnesses' logs as events, each item only once."""
 
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -32,7 +32,7 @@ ERASED = "its tree has been erased from this store"
 
 
 class ImportedStep(NamedTuple):
-    """All that the file has of one response."""
+    """All the pieces that a file has of one model response."""
 
     time: float
     pieces: list[ImportedResponse | ImportedUsage]
@@ -43,7 +43,7 @@ ImportUnit: TypeAlias = ImportedPrompt | ImportedStep | ImportedToolResult | Imp
 
 @dataclass(slots=True)
 class _ImportProgress:
-    """An `import.reached` in the making."""
+    """How far one agent's file has been copied. It is stored as an `import.reached` event."""
 
     log: ForeignLog
     agent: Agent
@@ -55,6 +55,7 @@ class _ImportProgress:
 
 
 def agent_id(source: e.ImportSource, name: ExternalName) -> str:
+    """The id of an imported agent. It is derived, so importing a log again finds the same agent."""
     return ids.digest(repr(("import", source, *name)))
 
 
@@ -69,6 +70,10 @@ class ImportWriter:
         self._presets: dict[str | None, Preset] = {}
 
     def introduce(self, log: ForeignLog, parent_id: str | None) -> None:
+        """Creates the log's agent, unless it exists.
+
+        Raises `NotFound` if its tree has been erased.
+        """
         if self._unit.find(own_id := agent_id(log.source, log.name)):
             return
         if self._unit.store.stream(own_id, 0, 1):
@@ -106,7 +111,10 @@ class ImportWriter:
         store_preset(self._unit, self._unit.agent(agent.root), preset)
 
     def copy(self, log: ForeignLog, units: list[ImportUnit]) -> list[ImportedToolResult]:
-        """Passes over what is stored already. Returns the results that fit no call."""
+        """Writes the items that are not stored yet.
+
+        Returns the tool results that fit no open call.
+        """
         progress, strays = self._progress_of(log), []
         heard = progress.heard
         for imported in units:
@@ -137,7 +145,7 @@ class ImportWriter:
         return self._short(PurePath(log.path).name)
 
     def _record_progress(self, log: ForeignLog, *, whole: bool) -> None:
-        """Records how far the file has been copied, if that is news."""
+        """Records how far the file has been copied, if that has changed."""
         progress = self._progress_of(log)
         agent = self._progress.pop(progress.agent.id).agent
         before = agent.reached
@@ -175,6 +183,7 @@ class ImportWriter:
         self._unit.set_time(time)
 
     def _call_of(self, parent: Agent, call_id: str | None) -> tuple[int | None, int | None]:
+        """The step and the index of the call with this id, if the parent's last step made it."""
         at = self._progress.get(parent.id) or parent.reached
         if call_id and at and (call_id := self._short(call_id)) in at.calls:
             return parent.steps - 1, at.calls.index(call_id)
@@ -204,7 +213,7 @@ class ImportWriter:
         agent, progress.said = progress.agent, pieces[-1].line
         usage = sum((piece.usage for piece in pieces if isinstance(piece, ImportedUsage)), NO_USAGE)
         if said := [piece for piece in pieces if isinstance(piece, ImportedResponse)]:
-            # The request was made when the last thing that it answers had come in.
+            # The request is dated to the last item before the response.
             self._set_time(progress, min(progress.time, said[0].time))
             self._open_turn(progress, said[0].model)
             self._unit.emit(
@@ -270,7 +279,10 @@ class ImportWriter:
             self._unit.emit(agent, e.RunStarted(run=run_id, engine=e.IMPORT))
 
     def _open_turn(self, progress: _ImportProgress, model: str | None) -> None:
-        """One with no open call and no unread mail. Another model takes another turn."""
+        """Makes sure that a turn is open, with no open call and no unread message.
+
+        If the model has changed, this starts a new turn, because a turn has one preset.
+        """
         self._open_run(progress)
         agent = progress.agent
         for call in list(agent.turn.running.values()) if agent.turn else ():

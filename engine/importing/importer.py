@@ -1,4 +1,4 @@
-"""Imports other harnesses' logs: a tree at a time, in the order of time, in bounded commits."""
+"""Imports other harnesses' logs tree by tree, in time order, in commits of bounded size."""
 
 import heapq
 from collections import defaultdict
@@ -28,18 +28,21 @@ from ..inputs.sanitizer import Sanitizer, check_usage
 from ..ports import NoCapabilities, Ports, Store
 from .event_writer import ERASED, ImportedStep, ImportUnit, ImportWriter, agent_id
 
-# A commit is made after this many passages, or this many characters of text.
+# A commit is made after this many groups of items, or this many characters of text.
 BATCH_UNITS, BATCH_CHARACTERS = 1_000, 8_000_000
 LATEST_TIME = 253_402_300_799  # The end of the year 9999.
 MISSING = "(its log is missing)"
 
-# When it happened, how much text it holds, and how it is written.
+# A write that is yet to be made: its time, the size of its text, and the function that makes it.
 _PendingWrite: TypeAlias = tuple[float, int, Callable[[], None]]
 
 
 @dataclass(slots=True)
 class Skipped:
-    """`count` lines of one file had this fault, and `line` is the first. None is the whole file."""
+    """Lines of one file that were not imported, all for the same reason.
+
+    `line` is the first of `count` such lines. It is None if the reason concerns the whole file.
+    """
 
     path: str
     line: int | None
@@ -49,7 +52,7 @@ class Skipped:
 
 @dataclass(frozen=True, slots=True)
 class Imported:
-    """What is new, and the ids of the roots whose trees were read."""
+    """The outcome of an import: how many agents and events are new, and which trees were read."""
 
     agents: int
     events: int
@@ -63,7 +66,10 @@ def import_logs(
     logs: Iterable[ForeignLog],
     progress: Callable[[int, int], None] = lambda logs, events: None,
 ) -> Imported:
-    """It can be killed and run again. `progress` is told the logs and events so far."""
+    """Imports the logs. An import that was killed continues where it stopped when it is run again.
+
+    `progress` is called after each commit, with the numbers of logs and events so far.
+    """
     return _Import(ports, sanitizer, logs, progress).run()
 
 
@@ -73,6 +79,8 @@ def is_imported(store: Store, log: ForeignLog) -> bool:
 
 
 class _Import:
+    """One import, from its list of logs to its last commit."""
+
     def __init__(
         self,
         ports: Ports,
@@ -122,7 +130,11 @@ class _Import:
         return trees.values()
 
     def _lineage(self, log: ForeignLog) -> list[ForeignLog]:
-        """An ancestor that has no log gets a stand-in, which its log fills in if it turns up."""
+        """The log and its ancestors' logs, up to the root.
+
+        An ancestor that has no log gets a placeholder. If its log is imported later, the log fills
+        that agent in.
+        """
         lineage = {log.name: log}
         while log.ancestors and (parent := log.ancestors[0]) not in lineage:
             log = lineage[parent] = self._logs.get(agent_id(log.source, parent)) or replace(
@@ -136,7 +148,10 @@ class _Import:
         return list(lineage.values())
 
     def _merged(self, tree: list[ForeignLog]) -> Iterator[_PendingWrite]:
-        """A file is opened only when its agent's time has come."""
+        """The writes of all the tree's logs, in time order.
+
+        A file is opened only when it is reached.
+        """
         return heapq.merge(*map(self._work, tree), key=lambda work: work[0])
 
     def _work(self, log: ForeignLog) -> Iterator[_PendingWrite]:
@@ -154,7 +169,7 @@ class _Import:
         self._read += 1
 
     def _lines_seen(self, log: ForeignLog) -> tuple[int, int] | None:
-        """The last that was `said` and the last `heard`. None if the file is not to be read."""
+        """The `said` and `heard` lines that earlier imports reached, or None to skip the file."""
         with self._store.reading():
             entry = Directory(self._store).find(agent_id(log.source, log.name))
             try:
@@ -182,7 +197,7 @@ class _Import:
                     yield item
                 elif item.line is None or item.line > seen:
                     self._skip(log, item.line, fault)
-        except Exception as error:  # Whatever is in one file, the others are still imported.
+        except Exception as error:  # A fault in one file must not stop the import of the others.
             self._broken.add(log.path)
             self._skip(log, None, f"the rest cannot be read: {error}")
 
@@ -260,7 +275,7 @@ def _units(
 
 
 def _commit_groups(stretches: Iterator[list[ImportUnit]], said: int) -> Iterator[list[ImportUnit]]:
-    """What must share a commit: the passages of one line, or the rest of a response."""
+    """Groups the items that must share a commit: those of one line, or the rest of a response."""
     together: list[ImportUnit] = []
     for held, following in pairwise(chain(stretches, [None])):
         assert held is not None
@@ -289,9 +304,10 @@ def _share_a_line(one: ImportUnit, other: ImportUnit) -> bool:
 def _resumed(
     held: list[ImportUnit], step: ImportedStep, said: int, *, is_last: bool
 ) -> list[ImportUnit]:
-    """The rest of a response is a step of its own, so the stored part gets its results first.
+    """Orders the items of a response whose first part an earlier import has stored.
 
-    If the file ends before those, the rest is left for a later import.
+    The rest of the response becomes a step of its own, so the results of the stored part's calls
+    must come first. If the file ends before those results, the rest is left for a later import.
     """
     stored = (
         each for each in step.pieces if isinstance(each, ImportedResponse) and each.line <= said
@@ -322,7 +338,7 @@ def _size(imported: ImportUnit) -> int:
 
 
 def _batches(work: Iterable[_PendingWrite]) -> Iterator[list[Callable[[], None]]]:
-    """Files are read between the commits, so that other writers are not kept waiting."""
+    """Groups writes into commits. Files are read between commits, so other writers do not wait."""
     batch, characters = [], 0
     for _, size, write in work:
         batch.append(write)

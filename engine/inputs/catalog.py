@@ -1,4 +1,4 @@
-"""The models and tools that this engine has. Presets name them; the log holds no code."""
+"""The models, tools and providers that this engine has. The log holds their names, but no code."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,12 +16,18 @@ from ..ports import Approver, Launcher, Model, OutputChecker, Provider, Tool
 
 @dataclass(slots=True)
 class _Registry:
+    """The models and tools of one root, or of the whole engine."""
+
     models: dict[str, Model] = field(default_factory=dict)
     tools: dict[tuple[str | None, str], Tool] = field(default_factory=dict)
 
 
 class Catalog:
-    """What was given for one root hides what was given for the whole engine, within that tree."""
+    """Finds the model, tool or provider that a preset names.
+
+    Within a tree, an object that was given for its root hides an object of the same name that was
+    given for the whole engine.
+    """
 
     def __init__(
         self,
@@ -43,6 +49,7 @@ class Catalog:
         self.generation = 0
 
     def add(self, root: str | None, model: Model | None = None, tools: Iterable[Tool] = ()) -> None:
+        """Registers a model and tools for one root, or for the whole engine if `root` is None."""
         new_tools = {(tool.spec.builtin, tool.spec.name): tool for tool in tools}
         if model or new_tools:
             registry = self._registry(root)
@@ -55,10 +62,11 @@ class Catalog:
         self._shared.models.setdefault(model.name, model)
 
     def add_for_child(self, root: str, model: Model, stored_as: str | None, suffix: str) -> str:
-        """Adds a child's own model without hiding another, and returns its name in presets.
+        """Registers a child's own model without hiding another, and returns its name for presets.
 
-        A name that is taken gets `suffix`, which no other engine uses. So after a restart, such a
-        child runs only once the call that started it has said again which object it means.
+        If the model's name is taken, the name gets `suffix`, which no other engine uses. After a
+        restart, such a child therefore runs only when the program repeats the call that started it,
+        and so passes the object again. `stored_as` is the name that the first call stored.
         """
         registry = self._registry(root)
         if stored_as and self._known_model(root, stored_as) is None:
@@ -74,7 +82,10 @@ class Catalog:
         return name
 
     def model(self, root: str | None, name: str) -> Model:
-        """Raises a `Refusal` that says what is wrong if the model cannot be had."""
+        """The model with this name, connected if need be.
+
+        Raises a `Refusal` that says why if it cannot.
+        """
         if (model := self._known_model(root, name)) is None:
             model = self._shared.models[name] = self._connect(name)
         return model
@@ -84,7 +95,10 @@ class Catalog:
         return self._of_root.get(root, self._shared).tools.get(key) or self._shared.tools.get(key)
 
     def provider(self, spec: ProviderSpec) -> Provider:
-        """Raises a `Refusal` that says what is wrong if the provider cannot be had."""
+        """The provider that the spec describes.
+
+        Raises a `Refusal` that says why if it is unavailable.
+        """
         own = self.providers.get(spec.name) if spec.kind == "python" else None
         return own or self._connect_provider(spec)
 
@@ -115,7 +129,10 @@ class Catalog:
         return self.model(root, model).priced
 
     def context_tokens(self, root: str, model: str) -> int | None:
-        """A model that cannot be had is left to fail at its call."""
+        """The size of the model's context, if known.
+
+        An unavailable model fails later, at its call.
+        """
         try:
             return self.model(root, model).context_tokens
         except Refusal:

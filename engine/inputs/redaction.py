@@ -17,10 +17,12 @@ PEM_FIRST_LINE = "-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----"
 PEM_LAST_LINE = "-----END [A-Z ]{0,20}PRIVATE KEY-----"
 _TO_THE_END = f"(?:(?!-----).)*{PEM_LAST_LINE}"
 BASE64_LINES = r"(?:.{0,120}?[A-Za-z0-9+/]{60,})+(?:.{0,12}?[A-Za-z0-9+/=]{16,})?"
-# A shape starts a word, which it also does right after an escape such as \n in JSON text.
+# A shape is the pattern of a well-known kind of key. A shape matches at the start of a word, or
+# right after an escape such as \n in JSON text.
 _START = r"(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt]))"
 
-# Each shape has a literal that it cannot lack. Looking for that first spares most text the pattern.
+# Each shape has a literal that every match contains. Searching for the literal first means that the
+# pattern is not run on most text.
 _SHAPES = [
     (literal, re.compile(pattern, re.DOTALL))
     for literal, pattern in {
@@ -35,7 +37,7 @@ _SHAPES = [
         "AIza": _START + r"AIza[\w-]{35}",
         "xox": _START + r"xox[abprs]-[A-Za-z0-9-]{20,}",
         "eyJ": _START + r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",
-        # A key that is cut off before its last line is known by the base64 after its first.
+        # A key that lacks its last line is recognised by the base64 after its first line.
         "PRIVATE KEY": f"{PEM_FIRST_LINE}(?:{_TO_THE_END}|{BASE64_LINES})",
     }.items()
 ]
@@ -50,6 +52,12 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Redactor:
+    """Replaces secrets in text with a mark.
+
+    It knows the secrets that it is given, the values of environment variables that are named like
+    credentials, and the shapes of well-known keys.
+    """
+
     def __init__(self, secrets: Iterable[str], environment: Mapping[str, str]) -> None:
         values = {*(secret.strip() for secret in secrets), *_credentials(environment)}
         values |= {json.dumps(value, ensure_ascii=False)[1:-1] for value in values}
@@ -68,7 +76,7 @@ class Redactor:
         return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
     def stable_length(self, text: str) -> int:
-        """How much of a text that is still growing is redacted alike, whatever comes next."""
+        """The length of the start of a growing text whose redaction no later text can change."""
         word = max(map(text.rfind, " \n\t")) + 1
         begun = [text.find(opening, word) for opening in _OPENINGS] + [text.find(_PEM_BEGINS)]
         end = min((at for at in begun if at >= 0), default=len(text))
@@ -78,7 +86,10 @@ class Redactor:
 
 
 def _start_of_overlap(text: str, end: int, wanted: str) -> int:
-    """Where `wanted` begins, or may yet turn out to, if it then reaches past `end`. Else `end`."""
+    """Where a match of `wanted` that would reach past `end` begins, or `end` if there is none.
+
+    A match that the end of the text cuts off counts too.
+    """
     at = max(end - len(wanted), -1)
     while (at := text.find(wanted[0], at + 1, end)) >= 0:
         if wanted.startswith(text[at : at + len(wanted)]):

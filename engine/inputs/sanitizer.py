@@ -1,7 +1,7 @@
-"""The one way in: everything from a user, a model or a tool is made fit to store here.
+"""Checks, bounds and redacts everything from a user, a model or a tool before it is stored.
 
-A user's input is refused if it cannot be stored as it is. A model's or a tool's is mended, since
-there is nobody to refuse.
+A user's input is refused if it is too large or malformed. The output of a model or a tool is
+shortened or repaired instead, because there is no caller to give an error to.
 """
 
 import json
@@ -32,6 +32,8 @@ LONGEST_NAME = 1000
 
 
 class Sanitizer:
+    """Makes values safe to store. In each method, `what` names the value for error messages."""
+
     def __init__(self, redact: Redactor, limits: Limits) -> None:
         self.redact = redact
         self.limits = limits
@@ -48,7 +50,7 @@ class Sanitizer:
         return self.redact(name)
 
     def verbatim(self, name: str, what: str) -> str:
-        """For a name by which something is found again, and which therefore cannot be mended."""
+        """Checks a name that must be stored unchanged, because it is used for lookups."""
         if self.name(name, what) != name:
             raise InvalidInput(f"{what} holds a secret, or bytes that are not text")
         return name
@@ -72,12 +74,13 @@ class Sanitizer:
         return cleaned
 
     def spec(self, spec: ToolSpec) -> ToolSpec:
-        """A docstring or a parameter's default may hold a secret too."""
+        """Redacts a tool's spec, since a docstring or a default value may hold a secret."""
         description = self.redact(spec.description)
         parameters = self.json_object(spec.parameters, f"the schema of {spec.name}", Limits())
         return spec.model_copy(update={"description": description, "parameters": parameters})
 
     def output(self, text: str, limit: int) -> str:
+        """Redacts a model's or a tool's text, and shortens it to `limit` bytes."""
         # Redact first: a cut could leave half of a secret that no longer matches.
         return truncate(self.redact(text), limit)
 
@@ -123,7 +126,7 @@ class Sanitizer:
 
 
 class _Cleaner:
-    """One pass over one JSON value, which stops as soon as the value is past a limit."""
+    """Copies and redacts one JSON value, and stops as soon as the value exceeds a limit."""
 
     def __init__(self, redact: Redactor, what: str, limits: Limits) -> None:
         self._redact, self._what, self._limits = redact, what, limits

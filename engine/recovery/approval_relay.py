@@ -1,4 +1,4 @@
-"""Puts to this program's approver the requests of agents that other engines run."""
+"""Brings requests for approval from stations and workers to this program's approver."""
 
 import asyncio
 from collections.abc import Collection, Iterator
@@ -16,14 +16,17 @@ from .orphans import live_in
 
 
 class ApprovalRelay:
-    """A request that is answered elsewhere, or cancelled, is withdrawn from the approver."""
+    """Asks this engine's approver about the calls of agents that other engines run.
+
+    If a request is answered elsewhere or cancelled, the call to the approver is cancelled.
+    """
 
     def __init__(self, writer: Writer, services: EffectServices) -> None:
         self._writer, self._services = writer, services
         self._asking: dict[str, asyncio.Task[None]] = {}
 
     async def look(self, roots: Collection[str] | None) -> None:
-        """In these trees, or in all."""
+        """Starts asking about each new request in these trees, or with None, in all trees."""
         if not self._services.catalog.has_approver():
             return
         for approval in await self._writer.read(lambda view: list(_relayed(view, roots))):
@@ -36,7 +39,10 @@ class ApprovalRelay:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _carry_out(self, approval: Approval) -> None:
-        """If the store fails meanwhile, the next look finds the request again."""
+        """Asks the approver until the request is settled.
+
+        After a store failure, `look` asks again.
+        """
         answering = asyncio.create_task(self._answer(approval))
         try:
             with suppress(RetinueError):

@@ -1,4 +1,4 @@
-"""Finding the runs that nobody is running, and taking those that this engine can."""
+"""Finds orphans, which are runs with no live owner, and takes them over."""
 
 from collections.abc import Collection, Container, Iterable, Iterator
 from contextlib import suppress
@@ -30,13 +30,13 @@ class Orphan:
 def live_in(
     view: StoreView, roots: Iterable[str] | None, not_owned_by: frozenset[str] = frozenset()
 ) -> Iterator[Entry]:
-    """In the given trees, or in all. Parents come before their children."""
+    """The agents that have a run, in these trees or in all trees. Parents come before children."""
     directory, live = view.directory, Selection(live=True, not_owned_by=not_owned_by)
     trees = None if roots is None else dict.fromkeys(roots)
     if trees is None or len(trees) > TREES_ASKED_SINGLY:
         yield from (each for each in directory.select(live) if trees is None or each.root in trees)
     else:
-        for root in filter(None, map(directory.find, trees)):  # One may have been erased.
+        for root in filter(None, map(directory.find, trees)):  # A tree may have been erased.
             yield from directory.select(replace(live, within=root.path))
 
 
@@ -45,11 +45,12 @@ def unowned(view: StoreView, roots: Collection[str] | None) -> Iterator[Entry]:
 
 
 def is_for_a_worker(entry: Entry) -> bool:
-    """Any engine can wind a run down."""
+    """Whether only a worker may take the run. Any engine may wind down a halted remote run."""
     return entry.placement == "remote" and not entry.halting
 
 
 def examine(view: StoreView, entry: Entry) -> Orphan:
+    """Describes an unowned run, and says why this engine cannot take it, if it cannot."""
     run_id = entry.run or ""
     if is_for_a_worker(entry):
         return Orphan(entry.id, entry.root, entry.label, run_id, entry.declined or FOR_A_WORKER)
@@ -62,8 +63,10 @@ def examine(view: StoreView, entry: Entry) -> Orphan:
 
 
 def adopt(unit: UnitOfWork, orphans: Iterable[Orphan]) -> None:
-    """Looks again under the write lock, so that of two recoverers only the first finds a
-    run free."""
+    """Takes over the orphans that are still unowned.
+
+    This runs under the write lock, so if two engines try at once, only the first gets each run.
+    """
     alive = unit.alive()
     for orphan in orphans:
         with suppress(Damaged, NotFound):
@@ -85,7 +88,7 @@ def delegated_here(view: StoreView, root: str) -> list[str]:
 
 
 def halting_stations(roots: Iterable[str], view: StoreView) -> list[str]:
-    """The tokens of those to which this engine has lent a run that is to end."""
+    """The tokens of this engine's stations whose runs have been halted."""
     return [
         station.id
         for entry in live_in(view, roots)
@@ -116,12 +119,12 @@ def _can_make_progress(view: StoreView, entry: Entry, alive: Container[str]) -> 
     if entry.activity == "awaiting-approval" and view.environment.has_approver():
         return True
     if entry.lender == view.engine and entry.activity == "waiting":
-        return not entry.live_descendants  # Its station has yet to look at it.
+        return not entry.live_descendants  # The station has not advanced the run yet.
     return entry.activity == "running" or view.engine not in (entry.engine, entry.lender)
 
 
 def why_stuck(unit: UnitOfWork, root: str) -> str | None:
-    """Says why, if all that is left of the tree is what no live engine can run."""
+    """The reason that the tree is stuck, if no live engine can run any of its remaining work."""
     if unit.alive() != {unit.engine} or has_work_here(unit, root):
         return None
     entries = list(unowned(unit, [root]))

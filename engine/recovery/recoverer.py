@@ -1,4 +1,4 @@
-"""When an engine looks for orphaned runs: on opening a root, on request, and every second."""
+"""Decides when an engine looks for orphaned runs."""
 
 import asyncio
 import logging
@@ -23,7 +23,11 @@ SWEEP_SECONDS = 1.0
 
 
 class Recoverer:
-    """Unless `continuous`, it sweeps only the trees that this engine works in or waits on."""
+    """Looks for orphaned runs and has them taken over.
+
+    The regular sweep covers the trees that this engine works in or waits on. If `continuous` is
+    true, it covers every tree.
+    """
 
     def __init__(
         self,
@@ -40,7 +44,8 @@ class Recoverer:
         self._awaited: dict[str, Counter[str]] = {}
         self._soon: dict[str, None] = {}
         self._due = asyncio.Event()
-        # For each run that was beyond us: its agent's version and the catalog's generation then.
+        # For each run that this engine could not take: its agent's version and the catalog's
+        # generation at that time. The run is examined again only when one of those has changed.
         self._skipped: dict[str, tuple[int, int]] = {}
         self._halting_since: dict[str, float] = {}
 
@@ -48,6 +53,7 @@ class Recoverer:
         self._opened.add(root)
 
     def look_soon(self, root: str) -> None:
+        """Starts a sweep of the tree now, if the tree concerns this engine."""
         ours = (
             root in self._opened or root in self._awaited or root in self._catalog.launcher.roots()
         )
@@ -56,7 +62,7 @@ class Recoverer:
             self._due.set()
 
     def reconsider(self, root: str) -> None:
-        """The program may just have supplied what a skipped run lacked."""
+        """Sweeps the tree again, in case the program has supplied what a skipped run lacked."""
         if self._skipped:
             self.look_soon(root)
 
@@ -65,6 +71,7 @@ class Recoverer:
 
     @contextmanager
     def awaiting(self, root: str, agent_id: str) -> Iterator[None]:
+        """Includes the tree in the sweeps for as long as a caller waits on this agent."""
         waits = self._awaited.setdefault(root, Counter())
         waits[agent_id] += 1
         try:
@@ -79,7 +86,10 @@ class Recoverer:
     async def survey(
         self, trees: Collection[str] | None = None, *, again: bool = True
     ) -> list[Orphan]:
-        """The runs with no live engine. Unless `again`, not those known to be beyond us."""
+        """Lists the runs that have no live engine.
+
+        If `again` is false, this leaves out the runs that were skipped before and have not changed.
+        """
 
         def look(view: StoreView) -> list[Orphan]:
             found, seen_one = list[Orphan](), False
@@ -105,7 +115,7 @@ class Recoverer:
     async def recover(
         self, trees: Collection[str] | None = None, *, again: bool = True
     ) -> list[Orphan]:
-        """Takes over what it can in these trees, or in all, and returns every orphan found."""
+        """Takes over the runs that it can, in these trees or in all. Returns every orphan found."""
         found = await self.survey(trees, again=again)
         if ours := [orphan for orphan in found if not orphan.reason]:
             await self._writer.execute("recover", lambda unit: orphans.adopt(unit, ours))
@@ -134,7 +144,10 @@ class Recoverer:
                     )
 
     async def _end_unresponsive_stations(self, roots: list[str]) -> None:
-        """A station that a tool blocks obeys no stop. Once it is gone, its run is ours to end."""
+        """Ends the stations that have not obeyed a stop in time, as when a tool blocks them.
+
+        Once a station is gone, this engine takes its run over and ends it.
+        """
         halting = await self._writer.read(partial(orphans.halting_stations, roots)) if roots else []
         now = asyncio.get_running_loop().time()
         self._halting_since = {token: self._halting_since.get(token, now) for token in halting}

@@ -1,8 +1,9 @@
-"""Runs a recorded log through today's decisions, with no effect, and finds where they part.
+"""Runs a recorded log through the current decisions, and finds the first event that differs.
 
-What came from outside (prompts, responses, tool results, the clock, who took a run) is taken from
-the record. Every other event is decided afresh, by the version of the rules that its commit names,
-and must come out the same. Only the prose in an older version's events may differ from today's.
+No model or tool is called. Whatever came from outside is taken from the record: prompts, responses,
+tool results, the clock, and which engine took a run. Every other event is decided again, by the
+version of the rules that its commit names, and must come out the same. Only the prose in an older
+version's events may differ.
 """
 
 from collections.abc import Sequence
@@ -30,7 +31,7 @@ from .recorded_environment import RecordedEnvironment
 
 @dataclass(frozen=True, slots=True)
 class Divergence:
-    """The recorded event at which the replay parted from the record, and what it made instead."""
+    """The first recorded event that a replay did not reproduce, and what it made instead."""
 
     position: int
     stream: str
@@ -43,10 +44,14 @@ class Divergence:
 
 @dataclass(frozen=True, slots=True)
 class Replay:
-    """`events` were replayed alike. `altered` is the first that does not match its own hash.
+    """The outcome of a replay.
 
-    Of the calls that were made, another policy would have `refused` some and `asked` about others.
-    `reworded` counts the events that an older version wrote and that differ only in their prose.
+    `events` counts the events that were reproduced. `altered` is the first event that does not
+    match its own hash. `reworded` counts the events of an older version that differ only in their
+    prose.
+
+    If another policy was given, `refused` and `asked` list the recorded calls that this policy
+    would have denied or asked about.
     """
 
     ok: bool
@@ -59,7 +64,7 @@ class Replay:
 
 
 def replay(tables: ProjectionStore, scratch: Ports, root: str | None = None) -> Replay:
-    """Of one tree, or of all. The replayed events go to `scratch`, which must be empty."""
+    """Replays one tree, or all trees. The replayed events go to `scratch`, which must be empty."""
     player = _Replayer(scratch)
     altered = None
     for rows, _ in commits(tables):

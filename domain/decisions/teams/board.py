@@ -1,4 +1,4 @@
-"""The team's tasks: who may change one, and who is woken for it."""
+"""A team's board of tasks: who may change a task, and which teammate is woken to work on it."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -26,7 +26,11 @@ OFFERED_AT_ONCE = 20
 
 @dataclass(frozen=True, slots=True)
 class TeamTask:
-    """`owner` is a name. `waits_for` lists those of `blocked_by` that are not completed yet."""
+    """A task on a team's board.
+
+    `owner` is a member's name. `waits_for` lists the tasks in `blocked_by` that are not completed
+    yet.
+    """
 
     id: int
     subject: str
@@ -42,7 +46,10 @@ class TeamTask:
 def public_task(
     team: TeamState, task: TaskState, event_at: Callable[[int], e.DomainEvent | None]
 ) -> TeamTask:
-    """`event_at` reads the lead's stream."""
+    """The task with its description and its result.
+
+    `event_at` reads an event of the lead's stream.
+    """
     described = event_at(task.described_at)
     completed = event_at(task.completed_at) if task.completed_at else None
     return TeamTask(
@@ -94,7 +101,10 @@ def update(
     blocked_by: Sequence[int] | None,
     owner: str | None,
 ) -> TaskState:
-    """What is None stays. An empty `owner` ends a reservation."""
+    """Changes a task.
+
+    An argument that is None changes nothing. An empty `owner` ends a reservation.
+    """
     _check_plan_approved(actor)
     task = _unfinished(actor, task_id, revision)
     _check_own(actor, task)
@@ -150,6 +160,7 @@ def give_up(actor: TeamActor, task_id: int, revision: int | None) -> TaskState:
 
 
 def release_all(actor: TeamActor, owner: str, reason: e.ReleaseReason) -> tuple[int, ...]:
+    """Puts all of a member's unfinished tasks back on the board, and returns their ids."""
     tasks = actor.team.held_by(owner)
     for task in tasks:
         actor.context.emit(actor.lead, _released(task, reason, None))
@@ -157,10 +168,11 @@ def release_all(actor: TeamActor, owner: str, reason: e.ReleaseReason) -> tuple[
 
 
 def offer_tasks(actor: TeamActor) -> None:
-    """Wakes one idle teammate for each task that can be claimed and that nobody is about to.
+    """Wakes one idle teammate for each claimable task that no working teammate has been offered.
 
-    A teammate hears of a task once, and again only after it has completed another or that task has
-    been released. So a team that claims nothing goes quiet.
+    A teammate is offered a task once. It is offered the task again only after it has completed
+    another task, or after that task has been released. A team that claims nothing therefore goes
+    quiet.
     """
     team, context = actor.team, actor.context
     if not (ready := team.ready()):
@@ -180,7 +192,8 @@ def offer_tasks(actor: TeamActor) -> None:
             own + anyones if without_a_taker > 0 else own, key=lambda task: task.id in offered
         )
         if tasks and tasks[0].id not in offered:
-            with suppress(BudgetExceeded):  # A run's end or a new budget offers again.
+            # The tasks are offered again when a run ends or the budget changes.
+            with suppress(BudgetExceeded):
                 _wake_for(
                     TeamActor(context, actor.lead, actor.lead), agent, tasks[:OFFERED_AT_ONCE]
                 )
@@ -215,6 +228,7 @@ def _released(task: TaskState, reason: e.ReleaseReason, by: str | None) -> e.Tas
 
 
 def _unfinished(actor: TeamActor, task_id: int, revision: int | None) -> TaskState:
+    """The task, if it is not completed and is at the revision that the caller expects."""
     actor.check_open()
     task = find(actor.team, task_id)
     if revision not in (None, task.revision):
@@ -227,11 +241,13 @@ def _unfinished(actor: TeamActor, task_id: int, revision: int | None) -> TaskSta
 
 
 def _dependencies(team: TeamState, task_id: int, blocked_by: Sequence[int]) -> tuple[int, ...]:
+    """The task's dependencies without duplicates. Refuses an unknown task or a cycle."""
     wanted = tuple(dict.fromkeys(blocked_by))
     for each in wanted:
         if each != task_id:
             find(team, each)
-    if wanted and (task_id in team.tasks or task_id in wanted):  # Nothing waits for a new task.
+    # No task waits for a new task, so a new task can form a cycle only with itself.
+    if wanted and (task_id in team.tasks or task_id in wanted):
         graph = {each.id: each.blocked_by for each in team.tasks.values()} | {task_id: wanted}
         try:
             TopologicalSorter(graph).prepare()

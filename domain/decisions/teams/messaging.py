@@ -1,4 +1,4 @@
-"""Who is who in a team, and the mail between its members."""
+"""The members of a team, and the mail between them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -20,7 +20,7 @@ LEAD, EVERYONE = "lead", "*"
 
 @dataclass(frozen=True, slots=True)
 class TeamActor:
-    """One member's place in its team. `by` is set when a program acts in that member's name."""
+    """A member that is acting in its team. `by` is set when a program acts in the member's name."""
 
     context: DecisionContext
     agent: Agent
@@ -29,7 +29,7 @@ class TeamActor:
 
     @property
     def team(self) -> TeamState:
-        """The open one. Until its first teammate or task, that is an empty one."""
+        """The open team, or an empty team if none is open."""
         team = self.lead.team
         return team if team and not team.closed else TeamState()
 
@@ -45,7 +45,10 @@ class TeamActor:
         return self.team.names.get(agent_id, LEAD)
 
     def member(self, name: str) -> Agent:
-        """By name in any case, or by id. One that has left is no member."""
+        """The member with this id, or this name in any letter case.
+
+        A teammate that left is refused.
+        """
         names = {self.lead.id: LEAD} | self.team.names
         for agent_id, known in names.items():
             if same_name(name, known) or name == agent_id:
@@ -57,7 +60,7 @@ class TeamActor:
         raise NotFound(f"nobody in this team is named {name[:80]!r}; there are: {listed}")
 
     def teammates(self) -> Iterator[Agent]:
-        """Those that have not left, in the order in which they joined."""
+        """The teammates that have not left, in the order in which they joined."""
         for agent_id in self.team.names:
             with suppress(Damaged):
                 if (agent := self.context.agent(agent_id)).is_teammate:
@@ -87,6 +90,7 @@ class TeamActor:
             )
 
     def check_can_wake(self, recipients: Sequence[Agent]) -> None:
+        """Raises `BudgetExceeded` unless the budgets allow a new run for each idle recipient."""
         woken = [each for each in recipients if each.parent and not (each.run or each.parked)]
         if woken:
             budgets.check_room(self.context.lineage(self.lead.id), new_agent=False, runs=len(woken))
@@ -96,6 +100,7 @@ class TeamActor:
     def deliver(
         self, to: Agent, envelope: Letter | ControlEnvelope, text: str, *, wake: bool = True
     ) -> str:
+        """Puts a message from this member in another member's inbox, and returns its id."""
         return mail.accept(
             self.context,
             to,
@@ -120,7 +125,7 @@ def same_name(one: str, other: str) -> bool:
 
 
 def send(actor: TeamActor, to: str, text: str) -> list[tuple[Agent, str]]:
-    """To all of its recipients or to none. Returns each with the id of its message."""
+    """Sends mail to all its recipients or to none. Returns each recipient with its message's id."""
     if to.strip() == EVERYONE:
         to, members = EVERYONE, [actor.lead, *actor.teammates()]
     else:

@@ -1,4 +1,4 @@
-"""A team's two requests, each answered once by its id: to approve a plan, and to shut down."""
+"""A team's two kinds of request: to approve a plan, and to shut down. Each is answered once."""
 
 from ... import events as e
 from ... import ids
@@ -24,7 +24,7 @@ def submit_plan(actor: TeamActor, plan: str) -> str:
 
 
 def answer_plan(actor: TeamActor, request: str, *, approve: bool, reason: str) -> None:
-    """An approval lifts the teammate's own restraint. All that it inherited still binds it."""
+    """Answers a plan request. An approval lifts only the need for a plan, and no inherited rule."""
     agent_id, serial = ids.split_request_id(request, "plan")
     context = actor.context
     found = context.find(agent_id)
@@ -55,7 +55,11 @@ def request_shutdown(actor: TeamActor, name: str, reason: str) -> str:
 
 
 def answer_shutdown(actor: TeamActor, request: str, *, approve: bool, reason: str) -> None:
-    """One that approves leaves at once. Its turn ends when its calls have."""
+    """Answers a request to shut down.
+
+    A teammate that approves leaves the team at once. Its turn ends when its open calls have
+    finished.
+    """
     agent, context = actor.agent, actor.context
     agent_id, serial = ids.split_request_id(request, "shutdown")
     if agent_id != agent.id or serial > agent.shutdowns:
@@ -65,7 +69,7 @@ def answer_shutdown(actor: TeamActor, request: str, *, approve: bool, reason: st
     if not (approve or reason.strip()):
         raise InvalidInput("a shutdown is refused with a reason")
     answer = ShutdownAnswer(request_id=request, approved=approve)
-    # The notice of its run is about to wake the lead anyway.
+    # If the teammate leaves during a run, that run's notice will wake the lead soon anyway.
     actor.deliver(actor.lead, answer, reason, wake=not (approve and agent.run))
     answered = e.ShutdownApproved if approve else e.ShutdownRefused
     context.emit(agent, answered(id=request, by=actor.by or agent.id, reason=reason))
@@ -83,7 +87,7 @@ def leave(context: DecisionContext, agent: Agent, why: str) -> None:
 
 
 def withdraw(context: DecisionContext, agent: Agent, why: str) -> None:
-    """Settles the teammate's open requests, as refused."""
+    """Closes the teammate's open requests by recording them as refused."""
     if request := agent.open_plan:
         context.emit(agent, e.PlanRefused(id=request, by=e.ENGINE, reason=why))
     if request := agent.open_shutdown:

@@ -1,5 +1,11 @@
-"""The tools by which a model delegates and steers. They are decisions, so they have no effect to
-repeat: each commits together with the call that asked for it."""
+"""The tools with which a model starts, messages, waits for and stops other agents.
+
+These tools are decisions and not effects. A call and all that it does are in one commit, so a crash
+leaves nothing to repeat.
+
+Models read the docstrings and the field descriptions of the concrete tool classes. See
+docs/internals/changing.md before you edit them.
+"""
 
 from typing import Annotated, Any, TypeAlias
 
@@ -33,26 +39,36 @@ TypeName: TypeAlias = Annotated[
 
 
 class AgentTool(Value):
-    """The fields are the arguments, and the docstring is what the model is told."""
+    """The base of Retinue's own tools.
+
+    The fields are the arguments; the docstring describes the tool.
+    """
 
     def awaits(self, context: DecisionContext, agent: Agent) -> tuple[str | None, float | None]:
-        """The agent that the call stays open for, and until when."""
+        """The agent that the call waits for and the deadline of that wait, if the call waits."""
         return None, None
 
     def perform(self, context: DecisionContext, agent: Agent) -> str | None:
-        """The result, or None if the call stays open."""
+        """Does the tool's work. Returns the call's result, or None if the call stays open."""
         return None
 
 
 class DelegatingTool(AgentTool):
+    """The base of the tools that start a child."""
+
     def request(
         self, context: DecisionContext, agent: Agent, name: str, preset: Preset
     ) -> Delegation:
+        """The delegation that a call asks for.
+
+        `name` is the name under which the tool was called.
+        """
         raise NotImplementedError
 
     def start(
         self, context: DecisionContext, agent: Agent, call: OpenCall, preset: Preset
     ) -> str | None:
+        """Starts the child. Returns the call's result, or None if the call waits for the child."""
         request = self.request(context, agent, call.name, preset)
         child_id = ids.called_child_id(agent.id, agent.steps - 1, call.index)
         spawn(context, agent, child_id, request, call=call.index)
@@ -60,12 +76,14 @@ class DelegatingTool(AgentTool):
 
 
 class _Delegate(DelegatingTool):
+    """The arguments and the choice of route that the `subagent` tools share."""
+
     description: str = Field(description="A few words that name the task.")
     prompt: str = Field(description="The task.", pattern=r"\S")
     run_in_background: bool = False
 
     def options(self, name: str) -> dict[str, Any]:
-        """What the tool of this name asks of the `Delegation`."""
+        """The fields of the `Delegation` that are particular to the tool with this name."""
         raise NotImplementedError
 
     def request(

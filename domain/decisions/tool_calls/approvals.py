@@ -1,4 +1,7 @@
-"""Asking whether one call may be made. The request is in the log, and is answered once."""
+"""Requests for a person's or a program's approval of one tool call.
+
+A request is an event, so it survives a crash. It can be answered only once.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,7 +20,10 @@ NO_APPROVER = "there is no approver"
 
 @dataclass(frozen=True, slots=True)
 class Approval:
-    """A call that waits for an answer. `deadline` is in seconds since the Unix epoch."""
+    """A tool call that waits for approval.
+
+    `deadline` is in seconds since the Unix epoch. `rule` says why the call needs approval.
+    """
 
     id: str
     root_id: str
@@ -30,6 +36,8 @@ class Approval:
 
 
 class ApprovalAnswer(NamedTuple):
+    """An answer to a request for approval. With `always`, it also covers such calls later on."""
+
     approved: bool
     by: str
     reason: str | None = None
@@ -37,6 +45,7 @@ class ApprovalAnswer(NamedTuple):
 
 
 def pending(agent: Agent) -> Approval | None:
+    """The agent's open request for approval, if it has one."""
     call, asked = agent.due_call, agent.open_approval
     if call is None or asked is None or isinstance(call.arguments, str):
         return None
@@ -69,12 +78,13 @@ def deny_if_unanswerable(
 
 
 def withdraw(context: DecisionContext, agent: Agent) -> None:
+    """Denies the agent's open request, if it has one, because the call was cancelled."""
     if asked := agent.open_approval:
         _deny(context, agent, asked, "the call was cancelled")
 
 
 def answer(context: DecisionContext, approval_id: str, given: ApprovalAnswer) -> str:
-    """Returns the root of the agent that asked."""
+    """Records the answer to a request, and returns the root id of the agent that asked."""
     agent_id, version = ids.split_approval_id(approval_id)
     if not (
         context.find(agent_id) and isinstance(context.event(agent_id, version), ApprovalRequested)

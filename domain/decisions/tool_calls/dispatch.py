@@ -34,7 +34,7 @@ BUILTINS = frozenset({*AGENT_TOOLS, _STRUCTURED_OUTPUT.name})
 
 
 def specs(names: Mapping[str, str], *, team: bool) -> tuple[ToolSpec, ...]:
-    """Each under its default name unless `names` gives another."""
+    """The specs of Retinue's own tools. Each has its default name unless `names` gives another."""
     defaults = {spec.name: spec for spec in _default_specs() if spec.name != OUTSIDE}
     if unknown := names.keys() - defaults.keys():
         raise InvalidInput(f"tool_names: {', '.join(unknown)} is none of {', '.join(defaults)}")
@@ -48,7 +48,11 @@ def specs(names: Mapping[str, str], *, team: bool) -> tuple[ToolSpec, ...]:
 
 
 def delegating_tool_for(provider: ProviderSpec) -> ToolSpec:
-    """Starting a program needs permission, like a command. An unconfined one starts in `plan`."""
+    """The tool with which a model delegates to an outside provider.
+
+    Starting an outside program needs approval, as a shell command does. The tool of an unconfined
+    provider counts as reading, so that it can be used in `plan` mode too.
+    """
     spec = next(spec for spec in _default_specs() if spec.name == OUTSIDE)
     changes = {
         "name": provider.tool,
@@ -78,7 +82,7 @@ def _default_specs() -> tuple[ToolSpec, ...]:
 def perform(
     context: DecisionContext, agent: Agent, call: OpenCall, builtin: str, preset: Preset
 ) -> None:
-    """Starts the call and, unless it has another agent to wait for, finishes it."""
+    """Starts a call of one of Retinue's own tools, and finishes it unless it waits for an agent."""
     try:
         tool = AGENT_TOOLS[builtin].model_validate(call.arguments)
         awaits, deadline = tool.awaits(context, agent)

@@ -1,4 +1,9 @@
-"""The one gate that every tool call passes: the rules, then the hooks, then an approval."""
+"""The permission gate, which every tool call passes: first the rules, then hooks, then approval.
+
+Hooks and approvals take time, so a call can pass through `may_start` several times. Each pass emits
+one event that takes the call further, and the agent loop returns to the call when the answer is in.
+`values.authority.judge` applies the rules themselves.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -18,7 +23,8 @@ from .. import call_results, resources
 from ..context import DecisionContext, QueryContext
 from . import approvals
 
-# No outside program can be held to it, not even one that is marked unconfined.
+# The layer that binds a teammate until its plan is approved. It denies outside providers, even
+# unconfined ones, because `plan` mode cannot be enforced on them.
 _PLANNING = Layer(
     source="a teammate with no approved plan", mode="plan", deny=("subagent_outside",)
 )
@@ -27,7 +33,7 @@ _PLANNING = Layer(
 def may_start(
     context: DecisionContext, agent: Agent, call: OpenCall, spec: ToolSpec, preset: Preset
 ) -> bool:
-    """Whether the call may begin. If not, it has been refused or it waits for an answer."""
+    """Whether the call may begin now. If not, the call has been finished or waits for an answer."""
     verdict, rule = _verdict(context, agent, call, spec, preset)
     if verdict != "allow" and call.attempt:
         call_results.finish(context, agent, call, "unknown", call_results.UNKNOWN)
@@ -64,12 +70,17 @@ def new_managed_layers(context: QueryContext, preset: Preset) -> tuple[Layer, ..
 
 
 def start_hooks(context: DecisionContext, agent: Agent, call: int | None) -> None:
+    """Emits the intent to run the hooks before a call, or the `Stop` hooks if `call` is None."""
     resources.own_processes(context, agent)
     context.emit(agent, HookStarted(call=call))
 
 
 def hooks_at_the_end(agent: Agent, preset: Preset) -> list[Hook]:
-    """A definition's own are for agents of that type, and not for the helpers that they start."""
+    """The `Stop` hooks of the agent's run.
+
+    A definition's hooks run for agents of that type, but not for untyped children that inherit the
+    preset.
+    """
     hooks = preset.all_hooks if agent.agent_type or not agent.parent else preset.hooks
     return [hook for hook in hooks if hook.applies("Stop")]
 
@@ -84,6 +95,7 @@ def subjects_of(
     workspace: str | None,
     inspect: Callable[[ToolSpec, JsonObject, str | None], Sequence[Subject]],
 ) -> tuple[Subject, ...]:
+    """What the call acts on: an agent type for a delegation, or else the paths or commands."""
     if spec.builtin in DELEGATING_TOOLS:
         return (Subject(text=_agent_type(arguments) or GENERAL_PURPOSE),)
     return tuple(inspect(spec, arguments, workspace))
@@ -97,7 +109,11 @@ def _agent_type(arguments: JsonObject) -> str | None:
 def _verdict(
     context: DecisionContext, agent: Agent, call: OpenCall, spec: ToolSpec, preset: Preset
 ) -> tuple[Verdict, str]:
-    """A call is judged again whenever a hook, an answer or a takeover has come between."""
+    """The call's verdict and the rule behind it. Records a new verdict if the call has none.
+
+    A hook's objection, an answer and a takeover each clear the verdict, so the call is then judged
+    again. A call that nothing could restrict is allowed without an event.
+    """
     if call.judged:
         return call.judged.verdict, call.judged.rule
     new_managed = new_managed_layers(context, preset)
@@ -136,7 +152,7 @@ def _verdict(
 def _grant_id(
     spec: ToolSpec, arguments: JsonObject, hooked: HookAnswer | None, ruling: Ruling
 ) -> str:
-    """The id that the calls share which one "always" allows.
+    """The id that is shared by all the calls that one answer of "always" allows.
 
     Stored grants are found by this id, so nothing that goes into it may ever change.
     """
@@ -151,7 +167,10 @@ def _grant_id(
 
 @lru_cache(maxsize=256)
 def _always_allowed(preset: Preset) -> frozenset[str]:
-    """The tools that need no approval and that no rule looks into. Most calls are of these."""
+    """The tools that need no approval and whose arguments no rule examines.
+
+    Most calls use these.
+    """
     layers = preset.layers
     return frozenset(
         spec.name
@@ -183,7 +202,7 @@ def _judge(
 def _with_answers(
     context: QueryContext, agent: Agent, call: OpenCall, ruling: Ruling, grant: str | None
 ) -> Ruling:
-    """An approval settles a question. It never overrules a denial."""
+    """Applies an approver's answer or an earlier grant. Neither ever overrules a denial."""
     if (answer := call.answer) and ruling.verdict != "deny":
         word = "approved" if answer.approved else "denied"
         because = f": {answer.reason}" if answer.reason else ""

@@ -1,4 +1,8 @@
-"""What a team's members can do. A model calls these as tools, and a program as commands."""
+"""The tools of a team's members. A model calls them as tools, and a program as commands.
+
+Models read the docstrings and the field descriptions of the concrete tool classes. See
+docs/internals/changing.md before you edit them.
+"""
 
 from dataclasses import asdict
 from functools import partial
@@ -59,7 +63,10 @@ class SpawnTeammate(DelegatingTool):
 
 
 class TeamTool(AgentTool):
+    """The base of the tools that act within an existing team."""
+
     def act(self, actor: TeamActor) -> JsonObject:
+        """Does the tool's work for this member, and returns the answer."""
         raise NotImplementedError
 
     def perform(self, context: DecisionContext, agent: Agent) -> str:
@@ -238,7 +245,7 @@ class CloseTeam(TeamTool):
                 board.release_all(actor, owner, "closed")
             context.emit(lead, TeamClosed())
             for agent_id in team.names:
-                # One that has shut down may finish its run, unless that waits for children.
+                # A teammate that has shut down may finish its run, unless it waits for children.
                 if agent_id in staying or context.lineage(agent_id)[0].live_descendants:
                     control.stop(context, lead.id, agent_id)
         return {"closed": True}
@@ -271,7 +278,7 @@ def command(
     key: str | None,
     by: str = OPERATOR,
 ) -> JsonObject:
-    """A program acts in a member's name. A repeated key gets the first answer."""
+    """Calls a team tool for a program, in a member's name. A repeated key gets the first answer."""
     lead = context.agent(root)
     if isinstance(
         first := key and context.indexed_event(root, index_keys.command(key)), TeamCommanded
@@ -296,7 +303,7 @@ def command(
 
 
 def answer_as_operator(context: DecisionContext, request: str, answer: ApprovalAnswer) -> str:
-    """Answers a request for a plan, wherever it is, and returns the root of its tree."""
+    """Answers a teammate's plan request in any tree, and returns the id of that tree's root."""
     if (teammate := context.find(ids.split_request_id(request, "plan")[0])) is None:
         raise NotFound(f"there is no plan request {request!r}")
     root = context.lineage(teammate.id)[-1].id
