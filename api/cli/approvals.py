@@ -12,15 +12,28 @@ from .readers import reading
 from .shared import AsJson, StoreOption, note, print_json, until_signalled
 from .terminal import describe, user_name
 
-ApprovalId = Annotated[str, typer.Argument(metavar="ID", help="As `retinue approvals` lists it.")]
-By = Annotated[str | None, typer.Option(metavar="NAME", help="Who answers.  [default: you]")]
+ApprovalId = Annotated[
+    str, typer.Argument(metavar="ID", help="The request's id, as `retinue approvals` lists it.")
+]
+By = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Record this name as the person who answered.  [default: your user name]",
+    ),
+]
 Reason = Annotated[
-    str | None, typer.Option(metavar="TEXT", help="Recorded, and told to the model.")
+    str | None,
+    typer.Option(
+        metavar="TEXT",
+        help="Record this reason with the answer. If the request is denied, the model is"
+        " given the reason.",
+    ),
 ]
 
 
 def approvals(store: StoreOption = None, as_json: AsJson = False) -> None:
-    """List the calls and plans that wait for approval."""
+    """List the tool calls and plans that are waiting for approval."""
     with reading(store) as reader:
         waiting = reader.approvals()
     if as_json:
@@ -28,7 +41,7 @@ def approvals(store: StoreOption = None, as_json: AsJson = False) -> None:
     elif waiting:
         print("\n\n".join(map(describe, waiting)))
     else:
-        note("Nothing waits for approval.")
+        note("Nothing is waiting for approval.")
 
 
 def approve(
@@ -36,12 +49,17 @@ def approve(
     by: By = None,
     reason: Reason = None,
     always: Annotated[
-        bool, typer.Option("--always", help="And the like of it in this tree.")
+        bool,
+        typer.Option(
+            "--always",
+            help="Also allow later calls of this tool in this tree. For Bash, allow only this"
+            " exact command.",
+        ),
     ] = False,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Approve one waiting call or plan."""
+    """Approve a tool call or plan that is waiting."""
     by = by or user_name()
     _answer(store, lambda engine: engine.approve(approval, by=by, reason=reason, always=always))
     _print_answer(approval, by, as_json, approved=True)
@@ -54,7 +72,7 @@ def deny(
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Refuse one waiting call or plan."""
+    """Deny a tool call or plan that is waiting."""
     by = by or user_name()
     _answer(store, lambda engine: engine.deny(approval, by=by, reason=reason))
     _print_answer(approval, by, as_json, approved=False)

@@ -19,18 +19,32 @@ from .policies import Allow, ConfigFile, Deny, ModeOption, policy_from
 from .readers import At, console, reading
 from .shared import FAILED, AgentName, AsJson, StoreOption, print_json
 
-audit = typer.Typer(help="Prove what happened.", no_args_is_help=True, rich_markup_mode=None)
+audit = typer.Typer(
+    help="Check the log, and show what agents saw and did.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
 
 
 @audit.command()
 def verify(
     expect: Annotated[
-        str | None, typer.Option(metavar="DIGEST", help="One that an earlier verify printed.")
+        str | None,
+        typer.Option(
+            metavar="DIGEST",
+            help="Also check the log against a digest that an earlier `audit verify` printed."
+            " This detects any change to the events that the digest covers.",
+        ),
     ] = None,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check every hash, transition, link and projection."""
+    """Check that the log is intact.
+
+    This checks each event's hash and state transition, the links between parents and children, and
+    the tables that are derived from the log. It prints a digest of the log, which you can keep for
+    --expect. The exit status is 1 if a check fails.
+    """
     with reading(store) as reader:
         found = reader.verify(expect)
     (print_json if as_json else print)(found if as_json else describe_verification(found))
@@ -41,16 +55,30 @@ def verify(
 def request(
     agent: AgentName,
     step: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="From 0.  [default: the last]")
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="Show the request of this step. Steps count from 0.  [default: the last]",
+        ),
     ] = None,
     attempt: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="From 1.  [default: the last]")
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="Show this attempt of the step. Attempts count from 1.  [default: the last]",
+        ),
     ] = None,
     at: At = None,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show exactly what an agent's model was sent."""
+    """Show exactly what an agent's model was sent.
+
+    The request is rebuilt from the log, and compared with its fingerprint, a hash that was recorded
+    when the request was made. The exit status is 1 if they do not match.
+    """
     with reading(store, at) as reader:
         sent = reader.request(agent, step, attempt)
     if as_json:
@@ -74,7 +102,8 @@ def request(
 @audit.command()
 def replay(
     agent: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="Only this agent's tree.")
+        str | None,
+        typer.Argument(metavar="[ID]", help="Replay only the tree that this agent belongs to."),
     ] = None,
     config: ConfigFile = None,
     allow: Allow = None,
@@ -84,9 +113,15 @@ def replay(
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run the record through today's engine, and name the first divergence.
+    """Check that the engine would make the same decisions again.
 
-    Given another policy, it also lists the calls that would now be refused.
+    This runs the log through the installed engine, and shows the first event that comes out
+    differently. It calls no model and no tool.
+
+    To try another policy, pass --config, --allow, --deny or --permission-mode. The command then
+    also lists the recorded calls that the policy would refuse or ask about.
+
+    The exit status is 1 if an event differs, or if the policy would refuse a call.
     """
     configured = load_config(None, config, user=False).config.policy or Policy() if config else None
     policy = over(configured, policy_from(allow, deny, permission_mode))
@@ -108,13 +143,19 @@ def replay(
 def explain(
     agent: AgentName,
     call: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Also one of its tool calls, from 0.")
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="Also explain why this tool call was allowed or refused. The agent's calls"
+            " count from 0.",
+        ),
     ] = None,
     at: At = None,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show an agent's lineage, and why it has or lacks each tool."""
+    """Show an agent's ancestors, and why it has or lacks each tool."""
     with reading(store, at) as reader:
         found = reader.explain(agent, call)
     if as_json:
@@ -162,16 +203,21 @@ def explain(
 def cite(
     agent: AgentName, at: At = None, store: StoreOption = None, as_json: AsJson = False
 ) -> None:
-    """List the evidence behind an agent's answer."""
+    """List the evidence behind an agent's answer.
+
+    This lists what each of the agent's descendants returned. A result is evidence if the
+    descendant's parent received it. A result is stale if a later run or a retry of the same child
+    has ended.
+    """
     with reading(store, at) as reader:
         citations = reader.cite(agent)
     if as_json:
         return print_json(citations)
     table = Table(
-        "agent", "id", "what", "position", "hash", "tokens", "counts", box=None, pad_edge=False
+        "agent", "id", "outcome", "position", "hash", "tokens", "evidence", box=None, pad_edge=False
     )
     for each in citations:
-        counts = ("evidence" if each.evidence else f"no: {each.note}") + (
+        counts = ("yes" if each.evidence else f"no: {each.note}") + (
             ", stale" if each.stale else ""
         )
         tokens = f"{each.usage.total_tokens:,}" if each.usage else ""
@@ -185,7 +231,11 @@ def cite(
             counts,
         )
         table.add_row(*(Text(printable(str(cell or ""))) for cell in cells))
-    return console().print(table if citations else "It delegated nothing.")
+    return console().print(
+        table
+        if citations
+        else "There is nothing to cite, because the agent has no results from children."
+    )
 
 
 def describe_verification(found: Verification) -> str:
@@ -202,7 +252,11 @@ def describe_verification(found: Verification) -> str:
 
 def describe_replay(found: Replay) -> str:
     if (at := found.divergence) is None:
-        reworded = f" Today's words differ in {found.reworded:,} of them." if found.reworded else ""
+        reworded = (
+            f" This version of Retinue words {found.reworded:,} of them differently."
+            if found.reworded
+            else ""
+        )
         return f"{found.events:,} events replayed with no divergence.{reworded}"
     lines = [
         f"Diverged at position {at.position}, {at.type} ({at.stream} v{at.version}): {at.reason}"

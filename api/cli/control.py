@@ -30,17 +30,28 @@ from .terminal import attended
 
 T = TypeVar("T")
 
+_HOW_TO_SUPPLY = (
+    "The log holds no code and no API keys. If a tool or a model is missing, pass it with"
+    " --app MODULE:ATTR, or run the original program again. Set API keys in the environment."
+)
+
 
 def recover(
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only say what would be done.")
+        bool,
+        typer.Option("--dry-run", help="List the runs that would be resumed, and change nothing."),
     ] = False,
     app: AppOption = None,
     config: ConfigFile = None,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Finish stranded work and waiting mail. The model and workspace come from the log."""
+    """Finish the work that a crashed or stopped process left.
+
+    This resumes every run whose engine is gone, and handles the messages that are waiting. The
+    model's name, the policy and the workspace come from the log. The log holds no code and no API
+    keys, so pass your own tools with --app, and set the keys in the environment.
+    """
 
     async def work() -> dict[str, Any]:
         opened = ports(store, "read" if dry_run else "write")
@@ -58,7 +69,10 @@ def recover(
             async with live_tree(operator, list(dict.fromkeys(o.root_id for o in orphans))):
                 recovery = await operator.engine.recover()
             for approval in await operator.engine.approvals():
-                note(f"Waiting for `retinue approve {approval.id}`, then `retinue recover`.")
+                note(
+                    f"A request is waiting for approval. Run `retinue approve {approval.id}`"
+                    " or `retinue deny`, and then run `retinue recover` again."
+                )
             return found | {"results": recovery.results, "skipped": recovery.skipped}
 
     done = until_signalled(work())
@@ -73,6 +87,8 @@ def recover(
             note("Nothing to recover.")
     for orphan in done["skipped"]:
         note(f"Skipped {orphan.label} ({orphan.agent_id}): {orphan.reason}.")
+    if any(orphan.reason.startswith("this engine lacks") for orphan in done["skipped"]):
+        note(_HOW_TO_SUPPLY)
     if done["skipped"] or any(result.status != "completed" for result in done["results"]):
         raise typer.Exit(FAILED)
 
@@ -80,17 +96,29 @@ def recover(
 def send(
     agent: AgentName,
     text: Annotated[
-        str, typer.Argument(metavar="TEXT", help="The message, or - to read it from stdin.")
+        str,
+        typer.Argument(
+            metavar="TEXT", help="The message to send. Pass - to read the message from stdin."
+        ),
     ],
     no_wait: Annotated[
-        bool, typer.Option("--no-wait", help="Only commit it, for another engine or `recover`.")
+        bool,
+        typer.Option(
+            "--no-wait",
+            help="Store the message, print its id and exit. Another engine or `retinue recover`"
+            " then runs the agent.",
+        ),
     ] = False,
     app: AppOption = None,
     config: ConfigFile = None,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Message a root or a continuable child, and see it through."""
+    """Send a message to an agent, and wait for the result.
+
+    The agent must be a root or a continuable child. If the agent uses your own Python tools, pass
+    them with --app.
+    """
     options = attended(load_app(app), config)
     inputs = Inputs(sanitizer_for(options))
     message = read_message(text, inputs.sanitizer.limits)
@@ -121,7 +149,10 @@ def send(
 
 
 def interrupt(agent: AgentName, store: StoreOption = None, as_json: AsJson = False) -> None:
-    """End an agent's current turn. Its background children go on."""
+    """End an agent's current turn.
+
+    The agent's background children keep running.
+    """
     found, interrupted = _act_on(store, agent, Operator.interrupt)
     if as_json:
         print_json({"agent_id": found.id, "interrupted": interrupted})
@@ -132,7 +163,10 @@ def interrupt(agent: AgentName, store: StoreOption = None, as_json: AsJson = Fal
 
 
 def stop(agent: AgentName, store: StoreOption = None, as_json: AsJson = False) -> None:
-    """Stop an agent and all below it. Returns once they have ended."""
+    """Stop an agent and all its descendants.
+
+    The command waits until their runs have ended.
+    """
     found, stopped = _act_on(store, agent, Operator.stop)
     if as_json:
         print_json({"agent_id": found.id, "stopped": stopped})
@@ -142,16 +176,22 @@ def stop(agent: AgentName, store: StoreOption = None, as_json: AsJson = False) -
 
 def set_model(
     agent: AgentName,
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="Such as openai:gpt-4o.")],
+    model: Annotated[
+        str,
+        typer.Argument(metavar="MODEL", help="The name of the new model, such as openai:gpt-4o."),
+    ],
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Give a root or a continuable child another model, from its next turn."""
+    """Give an agent another model, from its next turn.
+
+    The agent must be a root or a continuable child.
+    """
     found, _ = _act_on(store, agent, lambda operator, found: operator.set_model(found, model))
     if as_json:
         print_json({"agent_id": found.id, "model": model})
     else:
-        print(printable(f"{found.id} runs on {model} from its next turn."))
+        print(printable(f"{found.id} will use {model} from its next turn."))
 
 
 def _act_on(

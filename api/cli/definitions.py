@@ -18,27 +18,42 @@ from ..engine.inputs.redaction import Redactor
 from .display import COLOURS, printable
 from .policies import ConfigFile, TrustProject
 from .readers import console
-from .shared import AsJson, StoreOption, note, print_json
+from .shared import AsJson, UnusedStore, note, print_json
 
 DESCRIPTION_WIDTH = 60
 
 
 def definitions(
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="Show this one whole.")
+        str | None,
+        typer.Argument(metavar="[NAME]", help="Show the full definition of this agent type."),
     ] = None,
     dirs: Annotated[
-        list[Path] | None, typer.Option("--dir", metavar="DIR", help="More of them. Repeatable.")
+        list[Path] | None,
+        typer.Option(
+            "--dir",
+            metavar="DIR",
+            help="Also load definitions from this folder or file. You can repeat this option.",
+        ),
     ] = None,
     restore_memory: Annotated[
-        bool, typer.Option("--restore-memory", help="Put the snapshot in place of NAME's memory.")
+        bool,
+        typer.Option(
+            "--restore-memory",
+            help="Replace the memory of the agent type NAME with the project's snapshot of that"
+            " memory. The existing notes are moved to another folder.",
+        ),
     ] = False,
     config: ConfigFile = None,
     trust_project: TrustProject = False,
-    store: StoreOption = None,
+    store: UnusedStore = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the agent types here, and the files that could not be used."""
+    """List the agent types that are available in this folder.
+
+    This also lists the definition files that failed to load, are disabled, or are shadowed by
+    another definition of the same name.
+    """
     redact = Redactor((), os.environ)
     around = read_project_files(Path.cwd(), config, dirs, redact, trust_project=trust_project)
     report = _report(around, name)
@@ -63,11 +78,16 @@ def definitions(
 
 
 def trust(
-    revoke: Annotated[bool, typer.Option("--revoke", help="Stop trusting it.")] = False,
-    store: StoreOption = None,
+    revoke: Annotated[bool, typer.Option("--revoke", help="Stop trusting this project.")] = False,
+    store: UnusedStore = None,
     as_json: AsJson = False,
 ) -> None:
-    """Remember that this project's files may start programs and widen permissions."""
+    """Trust the configuration of the project in this folder.
+
+    A trusted project's files can run hooks and MCP servers, and add allow rules. Until you trust a
+    project, Retinue uses only the settings that restrict agents. The trust lasts until you run this
+    command with --revoke.
+    """
     remember_trust(project := project_of(Path.cwd()), trusted=not revoke)
     if as_json:
         print_json({"project": str(project), "trusted": not revoke})
@@ -113,7 +133,7 @@ def _restore(chosen: Definition | None) -> None:
     if chosen is None or chosen.memory is None:
         raise InvalidInput("--restore-memory needs the NAME of a definition that has memory")
     aside = memory.restore(chosen.memory)
-    note(f"Restored {chosen.memory.folder}." + (f" What it held is in {aside}." if aside else ""))
+    note(f"Restored {chosen.memory.folder}." + (f" The old notes are in {aside}." if aside else ""))
 
 
 def _print_table(active: tuple[Definition, ...]) -> None:

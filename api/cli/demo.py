@@ -23,13 +23,21 @@ from .shared import FAILED, AsJson, print_json, until_signalled
 
 KeptStore = Annotated[
     str | None,
-    typer.Option("--store", metavar="STORE", help="Keep the events here, to look at afterwards."),
+    typer.Option(
+        "--store",
+        metavar="STORE",
+        help="Keep the demo's events in this store, so that you can look at them afterwards."
+        "  [default: a temporary file]",
+    ),
 ]
 PATIENCE_SECONDS = 60
 
 
 def demo(store: KeptStore = None, as_json: AsJson = False) -> None:
-    """Run, kill, recover and audit a tree. It needs no key."""
+    """Run a tree of agents, kill it, recover it and audit it.
+
+    The demo uses a scripted model, so it needs no API key.
+    """
     from . import demo_tree  # It is also run as a module, which must find it not yet imported.
 
     out = Console(stderr=True, highlight=False) if as_json else console()
@@ -42,7 +50,7 @@ def demo(store: KeptStore = None, as_json: AsJson = False) -> None:
         open_store(location, "create").close()
 
         with read(location) as reader:
-            out.print("[bold]1. A root asks two buyers, who each have two price lists read.")
+            out.print("[bold]1. A root starts two buyers. Each has two children read price lists.")
             command = [sys.executable, "-m", demo_tree.__name__, str(workspace), name]
             with subprocess.Popen(command, env=os.environ | {"RETINUE_STORE": location}) as process:
                 try:
@@ -51,10 +59,10 @@ def demo(store: KeptStore = None, as_json: AsJson = False) -> None:
                 finally:
                     process.kill()
 
-            out.print(f"\n[bold]2. Its process, {process.pid}, is killed with SIGKILL.")
+            out.print(f"\n[bold]2. The tree's process, {process.pid}, is killed with SIGKILL.")
             out.print(display.tree(reader.agents(name)))
 
-            out.print("\n[bold]3. The same program is run again, and picks up from the log.")
+            out.print("\n[bold]3. The same program is run again, and continues from the log.")
             result = until_signalled(demo_tree.shop(location, str(workspace), name, stall=False))
             rows = reader.agents(name)
             out.print(display.tree(rows))
@@ -74,8 +82,8 @@ def demo(store: KeptStore = None, as_json: AsJson = False) -> None:
     counts = Counter(event.type for event in events)
     reads = sum(e.type == "tool.started" and (e.data or {})["name"] == "Read" for e in events)
     out.print(
-        f"The answer rests on {evidence} results. {counts['run.abandoned']} runs were resumed, and"
-        f" {len(demo_tree.PRICE_LISTS)} files took {reads} reads."
+        f"The answer is based on {evidence} results. {counts['run.abandoned']} runs were resumed."
+        f"\nThe agents made {reads} Read calls for {len(demo_tree.PRICE_LISTS)} files."
     )
     if as_json:
         print_json({"result": result, "agents": rows, "verify": verified, "replay": replayed})
@@ -96,4 +104,6 @@ def _wait_until_midway(reader: Reader, name: str, process: subprocess.Popen[byte
             if ended == 4 and len(busy) == 1 and len(reader.transcript(busy[0].id).messages) == 3:
                 return
         time.sleep(0.02)
-    raise EngineClosed("the demo's first process did not get as far as it should")
+    raise EngineClosed(
+        "the demo's first process exited or timed out before the point at which the demo kills it"
+    )

@@ -99,16 +99,17 @@ def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
         )
         yield Text(_indented(answer(result) or "(no output)"))
         yield from (
-            Text(_indented(f"Kept {each.path} on {each.branch}")) for each in result.worktrees
+            Text(_indented(f"Kept the worktree {each.path}, on the branch {each.branch}"))
+            for each in result.worktrees
         )
     if record.operations:
-        yield Text("\nsource operations", "bold")
+        yield Text("\ncommits, pushes and pull requests", "bold")
         yield from (Text(_indented(f"{each.kind} {each.summary}")) for each in record.operations)
-    yield Text("\nresources", "bold")
+    yield Text("\nresources that this agent owns or has owned", "bold")
     for held in record.resources:
-        yield Text(
-            _indented(f"{held.kind:<10} {held.state:<9} {one_line(held.detail or '')}".rstrip())
-        )
+        # An agent always has its transcript and its inbox, so their state would say nothing.
+        state = "" if held.kind in ("transcript", "inbox") else f"{held.state:<9} "
+        yield Text(_indented(f"{held.kind:<10} {state}{one_line(held.detail or '')}".rstrip()))
     if record.unread:
         yield Text(f"\nUnread messages: {record.unread}", "yellow")
 
@@ -149,7 +150,7 @@ def _part(part: Part) -> str:
         return f"← {part.name}{' (error)' if part.is_error else ''}: {part.text}"
     if part.type == "media":
         return f"({part.media_type}, {len(part.data):,} bytes)"
-    return part.text if part.type == "text" else f"(kept for {part.provider})"
+    return part.text if part.type == "text" else f"(data that only {part.provider} can read)"
 
 
 def _indented(text: str) -> str:

@@ -23,7 +23,11 @@ _drawn: list[Live] = []
 
 AppOption = Annotated[
     str | None,
-    typer.Option(metavar="MODULE:ATTR", help="Your tools: a list, or a dict of open()'s options."),
+    typer.Option(
+        metavar="MODULE:ATTR",
+        help="Import your own tools from a Python module. ATTR is a list of tools, a dict of"
+        " options for retinue.open(), or a function that returns either.",
+    ),
 ]
 
 

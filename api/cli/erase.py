@@ -18,18 +18,37 @@ from .text_tables import counted
 
 
 def erase(
-    root: Annotated[str, typer.Argument(metavar="ROOT", help="A root's name, id or id's prefix.")],
+    root: Annotated[
+        str,
+        typer.Argument(
+            metavar="ROOT", help="The root's name, its id, or a unique prefix of its id."
+        ),
+    ],
     by: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Who erases.  [default: you]")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Record this name as the person who erased the tree.  [default: your user name]",
+        ),
     ] = None,
     reason: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="It stays on record, so name nobody in it.")
+        str | None,
+        typer.Option(
+            metavar="TEXT",
+            help="Record this reason for the erasure. The reason stays in the log, so put no"
+            " personal data in it.",
+        ),
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Erase the tree without asking for confirmation.")
+    ] = False,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Remove for good the content of a tree that has ended or been stopped."""
+    """Permanently erase the content of a tree.
+
+    The tree must have ended or been stopped. Backups and exports are not changed.
+    """
     absent = NotFound(f"there is no root {root[:80]!r}; it may have been erased already")
     with reading(store) as reader:
         try:
@@ -39,9 +58,14 @@ def erase(
             if not any(reader.events(type=TreeErased.type)):
                 raise absent from None
     if found and found.parent_id:
-        raise InvalidInput(f"{root!r} is no root; its whole tree is that of {found.root_id}")
+        raise InvalidInput(
+            f"{root!r} is not a root, and only a whole tree can be erased;"
+            f" its root is {found.root_id}"
+        )
     if found and not yes:
-        _confirm(f"Erase {found.label!r} ({found.id}) and all below it? This cannot be undone.")
+        _confirm(
+            f"Erase {found.label!r} ({found.id}) and all its descendants? This cannot be undone."
+        )
 
     async def work() -> Erasure:
         async with open_operator(ports(store, "write"), {}, runs_agents=False) as operator:
@@ -55,7 +79,7 @@ def erase(
         print_json(erasure)
     else:
         print(describe(erasure))
-        note("Backups and exports are not reached.")
+        note("Any backups and exports that you made earlier still contain the tree.")
 
 
 def describe(erasure: Erasure) -> str:
@@ -68,7 +92,9 @@ def describe(erasure: Erasure) -> str:
 
 def _confirm(question: str) -> None:
     if not sys.stdin.isatty():
-        raise InvalidInput("there is no terminal to ask on; pass --yes to erase without asking")
+        raise InvalidInput(
+            "cannot ask for confirmation without a terminal; pass --yes to erase without asking"
+        )
     if not typer.confirm(printable(question), err=True):
         note("Nothing was erased.")
         raise typer.Exit(FAILED)

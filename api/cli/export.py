@@ -33,14 +33,21 @@ ROWS_IN_OVERVIEW = 10
 ROWS_IN_TABLE = 1_000
 
 export = typer.Typer(
-    help="Write the log for other programs to read.", no_args_is_help=True, rich_markup_mode=None
+    help="Export the log as tables, traces or a web page.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
 )
 
 TargetArgument = Annotated[
-    Path, typer.Argument(metavar="TARGET", help="A new folder, or one to bring up to date.")
+    Path,
+    typer.Argument(
+        metavar="TARGET",
+        help="The folder to write. If it holds an earlier export, that export is updated.",
+    ),
 ]
 NoText = Annotated[
-    bool, typer.Option("--no-text", help="Leave out all that users, models and tools wrote.")
+    bool,
+    typer.Option("--no-text", help="Leave out all the text that users, models and tools wrote."),
 ]
 
 
@@ -51,7 +58,10 @@ def parquet(
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write the tables as TARGET/<table>/*.parquet."""
+    """Write the analytics tables as Parquet files.
+
+    The files are TARGET/<table>/*.parquet.
+    """
     with _needing("analytics", "Parquet"):
         from ..adapters.exporters.parquet import parquet
     with parquet() as form:
@@ -65,27 +75,49 @@ def jsonl(
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write the tables as TARGET/<table>/*.jsonl."""
+    """Write the analytics tables as JSON Lines files.
+
+    The files are TARGET/<table>/*.jsonl.
+    """
     _export(JSON_LINES, target, no_text, store, as_json)
 
 
 @export.command()
 def otlp(
     target: Annotated[
-        str, typer.Argument(metavar="TARGET", help="An http:// or https:// endpoint, or a file.")
+        str,
+        typer.Argument(
+            metavar="TARGET",
+            help="The http:// or https:// endpoint to send the traces to, or the file to write"
+            " them to.",
+        ),
     ],
     after: Annotated[
         int,
-        typer.Option(min=0, max=2**62, metavar="POSITION", help="Only what has changed since."),
+        typer.Option(
+            min=0,
+            max=2**62,
+            metavar="POSITION",
+            help="Export only what has changed since this position in the log. Use the position"
+            " that an earlier export printed.",
+        ),
     ] = 0,
     content: Annotated[
-        bool, typer.Option("--content", help="Add answers, errors, tool arguments and results.")
+        bool,
+        typer.Option(
+            "--content", help="Also export answers, errors, and the arguments and results of tools."
+        ),
     ] = False,
-    no_text: Annotated[bool, typer.Option("--no-text", help="Leave out labels too.")] = False,
+    no_text: Annotated[
+        bool,
+        typer.Option(
+            "--no-text", help="Leave out the agents' labels, which are exported by default."
+        ),
+    ] = False,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Send each tree as an OpenTelemetry trace."""
+    """Export each tree as an OpenTelemetry trace."""
     if content and no_text:
         raise InvalidInput("give --content or --no-text, not both")
     with _needing("otel", "OTLP"):
@@ -113,12 +145,14 @@ export.command()(html)
 def stats(
     by: Annotated[
         Literal["root", "agent-type", "model", "tool"] | None,
-        typer.Option(help="A row for each of these.  [default: an overview]"),
+        typer.Option(
+            help="Print one row for each root, agent type, model or tool.  [default: an overview]"
+        ),
     ] = None,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Sum up tokens, cost, time and outcomes."""
+    """Summarise tokens, cost, time and outcomes."""
     with _database(store, summaries.CONTENTS) as database:
         rows = list(database.ask(summaries.BY[by] if by else summaries.TOTAL).rows)
         if as_json:
@@ -134,12 +168,15 @@ def stats(
 
 def sql(
     query: Annotated[
-        str, typer.Argument(metavar="QUERY", help=f"DuckDB's SQL, over {', '.join(TABLES)}.")
+        str,
+        typer.Argument(
+            metavar="QUERY", help=f"A query in DuckDB's SQL. The tables are: {', '.join(TABLES)}."
+        ),
     ],
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Query the store's tables."""
+    """Run a SQL query over the store's analytics tables."""
     with _needing("analytics", "SQL"):
         from ..adapters.exporters.queries import checked
     query, contents = checked(query)
@@ -154,7 +191,7 @@ def sql(
         else:
             print(text_tables.answer(columns, list(islice(rows, ROWS_IN_TABLE))))
             if next(rows, None):
-                note(f"These are the first {ROWS_IN_TABLE:,} rows; --json prints all.")
+                note(f"These are the first {ROWS_IN_TABLE:,} rows; --json prints all the rows.")
 
 
 def _print_leaders(database: "QueryDatabase") -> None:
@@ -176,7 +213,11 @@ def _export(
         print_json(done)
         return
     rows = [[name, f"{done.added[name]:,}", f"{done.current[name]:,}"] for name in TABLES]
-    print(text_tables.grid(["table", "rows added", "refreshed"], rows, [False, True, True]))
+    print(
+        text_tables.grid(
+            ["table", "final rows added", "rows that may change"], rows, [False, True, True]
+        )
+    )
     print(printable(f"{target} is up to date at position {done.position}."))
 
 

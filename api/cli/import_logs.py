@@ -32,7 +32,8 @@ def import_(
         list[Path],
         typer.Argument(
             metavar="PATH...",
-            help="Files or folders, such as ~/.claude/projects or ~/.codex/sessions.",
+            help="The log files or folders to import, such as ~/.claude/projects or"
+            " ~/.codex/sessions.",
             readable=False,
         ),
     ],
@@ -43,7 +44,7 @@ def import_(
     try:
         done = import_paths(paths, store)
     except KeyboardInterrupt:
-        note("Interrupted. The same command goes on from here.")
+        note("Interrupted. Run the same command again to continue the import.")
         raise typer.Exit(INTERRUPTED) from None
     if as_json:
         print_json({"agents": done.agents, "events": done.events, "skipped": done.skipped})

@@ -21,7 +21,9 @@ DATA_WIDTH = 100
 
 
 def agents(
-    agent: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this subtree.")] = None,
+    agent: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="List only this agent and its descendants.")
+    ] = None,
     at: At = None,
     store: StoreOption = None,
     as_json: AsJson = False,
@@ -40,7 +42,7 @@ def agents(
 def show(
     agent: AgentName, at: At = None, store: StoreOption = None, as_json: AsJson = False
 ) -> None:
-    """Show an agent's transcript and results."""
+    """Show an agent's transcript, results and resources."""
     with reading(store, at) as reader:
         row = reader.agent(agent)
         record = reader.transcript(row.id)
@@ -61,21 +63,40 @@ def show(
 
 def events(
     after: Annotated[
-        int, typer.Option(min=0, max=2**62, metavar="POSITION", help="Start past this position.")
+        int,
+        typer.Option(
+            min=0,
+            max=2**62,
+            metavar="POSITION",
+            help="Print only the events after this position in the log.",
+        ),
     ] = 0,
     agent: Annotated[
-        str | None, typer.Option(metavar="ID", help="Only this agent's events.")
+        str | None, typer.Option(metavar="ID", help="Print only this agent's events.")
     ] = None,
     kind: Annotated[
-        str | None, typer.Option("--type", metavar="TYPE", help="Only events such as run.ended.")
+        str | None,
+        typer.Option(
+            "--type", metavar="TYPE", help="Print only the events of this type, such as run.ended."
+        ),
     ] = None,
-    follow: Annotated[bool, typer.Option("--follow", help="Keep printing new events.")] = False,
-    schema: Annotated[bool, typer.Option("--schema", help="Print their JSON Schema.")] = False,
+    follow: Annotated[
+        bool,
+        typer.Option("--follow", help="Keep running, and print new events as they are stored."),
+    ] = False,
+    schema: Annotated[
+        bool, typer.Option("--schema", help="Print the JSON Schema of events instead of the log.")
+    ] = False,
     at: At = None,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print the log. With --json, one event to a line."""
+    """Print the events in the log.
+
+    Each line shows an event's position in the log, its time, the agent's id, the event's number
+    among that agent's events (such as v3), its type and its data. With --json, each line is one
+    JSON object.
+    """
     if schema:
         print_json(event_schema())
         return
@@ -103,7 +124,11 @@ def _line(event: Event) -> str:
 
 
 def rebuild(store: StoreOption = None, as_json: AsJson = False) -> None:
-    """Drop the projections and fold them again from the log."""
+    """Rebuild the tables that are derived from the log.
+
+    This deletes those tables, which are called projections, and computes them again from the
+    events. The exit status is 1 if an agent's events are damaged.
+    """
     with (
         closing(open_store(locate(store), "write")) as opened,
         opened.database.spilling(),
@@ -115,14 +140,16 @@ def rebuild(store: StoreOption = None, as_json: AsJson = False) -> None:
     else:
         print(f"Rebuilt {rebuilt.agents:,} agents from {rebuilt.events:,} events.")
     if rebuilt.damaged:
-        note(f"Damaged: {', '.join(rebuilt.damaged)}. `retinue agents` says what is wrong.")
+        note(f"Damaged agents: {', '.join(rebuilt.damaged)}. `retinue agents` says what is wrong.")
         raise typer.Exit(FAILED)
 
 
 def migrate(store: StoreOption = None, as_json: AsJson = False) -> None:
-    """Upgrade a store to the newest format. Engines of an older version then stop.
+    """Upgrade a store to the newest format.
 
-    An engine does this by itself if its role owns the tables. It is safe to kill and to repeat.
+    Engines of an older version that are using the store then stop. An engine upgrades the store by
+    itself if its database role owns the tables. It is safe to kill this command and to run it
+    again.
     """
     name, upgrade = migrate_store(locate(store))
     if as_json:

@@ -10,20 +10,47 @@ from ..domain.values.authority import MODES, Policy
 
 Allow = Annotated[
     list[str] | None,
-    typer.Option("--allow", metavar="RULE", help="Such as Write or 'Bash(git *)'. Repeatable."),
+    typer.Option(
+        "--allow",
+        metavar="RULE",
+        help="Allow the tool calls that match this rule, such as Write or 'Bash(git *)',"
+        " without asking for approval. You can repeat this option.",
+    ),
 ]
 Deny = Annotated[
     list[str] | None,
-    typer.Option("--deny", metavar="RULE", help="Binds in every mode. Repeatable."),
+    typer.Option(
+        "--deny",
+        metavar="RULE",
+        help="Refuse the tool calls that match this rule, such as 'Read(.env)', in every"
+        " permission mode. You can repeat this option.",
+    ),
 ]
 ModeOption = Annotated[
-    str | None, typer.Option("--permission-mode", metavar="MODE", help=f"{', '.join(MODES)}.")
+    str | None,
+    typer.Option(
+        "--permission-mode",
+        metavar="MODE",
+        help="Set the permission mode, which decides the tool calls that no rule covers."
+        f" From the strictest to the loosest, the modes are: {', '.join(MODES)}.",
+    ),
 ]
 ConfigFile = Annotated[
-    Path | None, typer.Option("--config", metavar="FILE", help="A retinue.toml that you trust.")
+    Path | None,
+    typer.Option(
+        "--config",
+        metavar="FILE",
+        help="Read settings from this retinue.toml file. The file is trusted, so it can run"
+        " hooks and MCP servers, and add allow rules.",
+    ),
 ]
 TrustProject = Annotated[
-    bool, typer.Option("--trust-project", help="Let this project's files start programs and allow.")
+    bool,
+    typer.Option(
+        "--trust-project",
+        help="Trust this project for this one command. All of the project's configuration"
+        " then applies, so it can run hooks and MCP servers, and add allow rules.",
+    ),
 ]
 
 

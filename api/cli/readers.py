@@ -18,7 +18,11 @@ PIPE_WIDTH = 100_000
 
 At = Annotated[
     str | None,
-    typer.Option("--at", metavar="POSITION", help="As of this position, or of a time in ISO 8601."),
+    typer.Option(
+        "--at",
+        metavar="POSITION",
+        help="Read the store as it was at this position in the log, or at this ISO 8601 time.",
+    ),
 ]
 
 

@@ -44,10 +44,16 @@ from .shared import (
 )
 from .terminal import attended
 
-_HOW_TO_ALLOW = "See --allow, --permission-mode and --defer-approvals."
+_HOW_TO_ALLOW = (
+    "Allow such calls with --allow or --permission-mode, or pass --defer-approvals to answer"
+    " them later."
+)
 
 PromptText = Annotated[
-    str, typer.Argument(metavar="PROMPT", help="The task, or - to read it from stdin.")
+    str,
+    typer.Argument(
+        metavar="PROMPT", help="The task for the agent. Pass - to read the task from stdin."
+    ),
 ]
 ModelName = Annotated[
     str | None,
@@ -55,45 +61,88 @@ ModelName = Annotated[
         "--model",
         envvar="RETINUE_MODEL",
         metavar="MODEL",
-        help="Such as anthropic:claude-sonnet-5-5.",
+        help="The model to use: anthropic:NAME, openai:NAME or openai-chat:NAME. An example"
+        " is anthropic:claude-sonnet-5-5.",
     ),
 ]
 RootName = Annotated[
     str | None,
-    typer.Option("--root", metavar="NAME", help="Create or continue this root, not a new one."),
+    typer.Option(
+        "--root",
+        metavar="NAME",
+        help="Continue the root agent with this name, or create it if it does not exist."
+        "  [default: a new root]",
+    ),
 ]
 Key = Annotated[
     str | None,
     typer.Option(
-        "--key", metavar="KEY", help="Run again with the same key to get the first result."
+        "--key",
+        metavar="KEY",
+        help="Make the command safe to repeat. A later command with the same key finishes"
+        " this command's work or prints its result, and starts no new work.",
     ),
 ]
 MaxDepth = Annotated[
-    int | None, typer.Option(min=0, metavar="N", help="How deep the tree may grow.  [default: 3]")
+    int | None,
+    typer.Option(
+        min=0,
+        metavar="N",
+        help="Limit how many levels of descendants the root may have.  [default: 3]",
+    ),
 ]
 MaxAgents = Annotated[
-    int | None, typer.Option(min=0, metavar="N", help="How many agents the root may have below it.")
+    int | None,
+    typer.Option(min=0, metavar="N", help="Limit how many descendants the root may have."),
 ]
 TokenBudget = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Tokens for the whole tree.")
+    int | None,
+    typer.Option(min=1, metavar="N", help="Limit how many tokens the whole tree may use."),
 ]
 MaxCost = Annotated[
-    float | None, typer.Option(min=0, metavar="USD", help="Money for the whole tree.")
+    float | None,
+    typer.Option(
+        min=0, metavar="USD", help="Limit what the whole tree may spend on models, in US dollars."
+    ),
 ]
 AgentTypeOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="One that `retinue definitions` lists.")
+    str | None,
+    typer.Option(
+        metavar="NAME", help="Give the agent this type. `retinue definitions` lists the types."
+    ),
 ]
 PlacementOption = Annotated[
-    Placement | None, typer.Option("--placement", help="Where children run.  [default: local]")
+    Placement | None,
+    typer.Option(
+        "--placement",
+        help="Choose where children run: in this process (local), each in its own process or"
+        " tmux pane, or on a `retinue worker` (remote).  [default: local]",
+    ),
 ]
 TeamOption = Annotated[
-    bool | None, typer.Option("--team/--no-team", help="Let the root lead a team.")
+    bool | None,
+    typer.Option(
+        "--team/--no-team",
+        help="Let the root lead a team, whose members share a task board and send each other"
+        " messages.",
+    ),
 ]
 Coordinator = Annotated[
-    bool | None, typer.Option("--coordinator/--no-coordinator", help="Let the root only delegate.")
+    bool | None,
+    typer.Option(
+        "--coordinator/--no-coordinator",
+        help="Make the root a coordinator, which only delegates and leaves the other tools"
+        " to its children.",
+    ),
 ]
 Defer = Annotated[
-    bool, typer.Option("--defer-approvals", help="Wait for `retinue approve`, and not deny.")
+    bool,
+    typer.Option(
+        "--defer-approvals",
+        help="Make a tool call that needs approval wait until somebody runs `retinue"
+        " approve` or `retinue deny`. By default, you are asked at the terminal, or the"
+        " call is denied if there is no terminal.",
+    ),
 ]
 
 
@@ -120,7 +169,12 @@ def run(
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run a root agent until its tree is quiet."""
+    """Give a task to a root agent, and print its answer.
+
+    The root is the agent at the top of a tree, and can delegate to children. The command runs until
+    no agent in the tree has work left. Agents get the built-in tools, and work in the current
+    folder.
+    """
     policy = policy_from(allow, deny, permission_mode)
     options = _options(
         app, model, config, policy, placement, trust=trust_project, defer=defer_approvals
@@ -139,13 +193,28 @@ def run(
 def spawn(
     prompt: PromptText,
     label: Annotated[
-        str | None, typer.Option("--label", metavar="LABEL", help="What to call the child.")
+        str | None,
+        typer.Option(
+            "--label",
+            metavar="LABEL",
+            help="Give the child this label, which other commands accept in place of its id.",
+        ),
     ] = None,
     provider: Annotated[
-        str, typer.Option(metavar="NAME", help="spawn, fork of --root, or one that is configured.")
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="Choose what runs the child. With spawn, the child sees only its prompt. With"
+            " fork, it also sees the finished turns of --root. Any other name is an outside"
+            " provider from your configuration.",
+        ),
     ] = "spawn",
     isolation: Annotated[
-        str | None, typer.Option(metavar="worktree", help="Give it a git worktree of its own.")
+        str | None,
+        typer.Option(
+            metavar="worktree",
+            help="Give the child its own git worktree, so that it does not change your checkout.",
+        ),
     ] = None,
     model: ModelName = None,
     root: RootName = None,
@@ -168,11 +237,17 @@ def spawn(
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Start one child directly and see it through. It is continuable, unless an outside one."""
+    """Start one child agent, and print its result.
+
+    The task goes straight to the child, and not through the root's model. You can send the child
+    follow-ups with `retinue send`, unless an outside provider runs it.
+    """
     if 0 in (max_agents, max_depth):
-        raise InvalidInput("--max-agents and --max-depth must leave room for the child")
+        raise InvalidInput(
+            "--max-agents and --max-depth must be at least 1, to leave room for the child"
+        )
     if isolation not in (None, "worktree"):
-        raise InvalidInput(f"there is no isolation {isolation!r}; there is: worktree")
+        raise InvalidInput(f"there is no isolation {isolation!r}; the only choice is worktree")
     policy = policy_from(allow, deny, permission_mode)
     options = _options(
         app, model, config, policy, placement, trust=trust_project, defer=defer_approvals
@@ -196,7 +271,13 @@ def spawn(
 
 def mcp(
     root: Annotated[
-        str, typer.Option("--root", metavar="NAME", help="The same name finds the same children.")
+        str,
+        typer.Option(
+            "--root",
+            metavar="NAME",
+            help="The name of the root that the client acts as. A later session with the same"
+            " name has the same children.",
+        ),
     ] = "mcp",
     model: ModelName = None,
     app: AppOption = None,
@@ -214,11 +295,16 @@ def mcp(
     store: StoreOption = None,
     as_json: AlwaysJson = False,
 ) -> None:
-    """Serve the tools that delegate over stdio, with the client as one root."""
+    """Serve the delegation tools to an MCP client over stdio.
+
+    The client acts as one root agent, and the agents that it starts are that root's children.
+    """
     try:
         from ..mcp.server import serve
     except ImportError:
-        raise MissingDependency("this needs the MCP SDK: pip install 'retinue[mcp]'") from None
+        raise MissingDependency(
+            "this command needs the MCP SDK: pip install 'retinue[mcp]'"
+        ) from None
     policy = policy_from(allow, deny, permission_mode)
     options = _options(
         app, model, config, policy, placement, trust=trust_project, defer=defer_approvals
@@ -303,7 +389,7 @@ class _Start:
                 " anthropic:claude-sonnet-5-5"
             )
         if model and budget and budget.max_cost_usd is not None and not connect(model).priced:
-            raise Unsupported(f"--max-cost cannot be held: the price of {model} is not known")
+            raise Unsupported(f"--max-cost cannot be enforced: the price of {model} is not known")
         self._budget = budget
 
     @asynccontextmanager
@@ -334,7 +420,10 @@ class _Start:
             await self._say_where_children_run(operator, lead)
             yield operator, lead
             if unasked := await operator.calls_denied_unasked(lead.id, start):
-                note(f"Calls denied for want of an approver: {unasked}. {_HOW_TO_ALLOW}")
+                note(
+                    f"Tool calls denied because nobody was there to approve them: {unasked}."
+                    f" {_HOW_TO_ALLOW}"
+                )
 
     async def _say_where_children_run(self, operator: Operator, lead: Root) -> None:
         placement = self._options.get("placement")

@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 Files = Annotated[
     list[Path] | None,
-    typer.Argument(metavar="[FILE]...", help="Scenario files.  [default: the shipped library]"),
+    typer.Argument(
+        metavar="[FILE]...",
+        help="The scenario files to run.  [default: the scenarios that come with Retinue]",
+    ),
 ]
 ScratchStore = Annotated[
     str | None,
@@ -21,7 +24,7 @@ ScratchStore = Annotated[
         "--store",
         envvar="RETINUE_STORE",
         metavar="STORE",
-        help="Keep the events here.  [default: nowhere]",
+        help="Keep the scenarios' events in this store.  [default: the events are not kept]",
     ),
 ]
 
@@ -29,7 +32,12 @@ ScratchStore = Annotated[
 def scenario(
     files: Files = None,
     timeout: Annotated[
-        float, typer.Option(min=0, metavar="SECONDS", help="For each scenario.")
+        float,
+        typer.Option(
+            min=0,
+            metavar="SECONDS",
+            help="Fail a scenario that takes longer than this many seconds.",
+        ),
     ] = 30,
     store: ScratchStore = None,
     as_json: AsJson = False,
@@ -57,6 +65,6 @@ def scenario(
     if as_json:
         print_json({"ok": passed == len(verdicts), "scenarios": verdicts})
     else:
-        print(f"{passed} of {len(verdicts)} scenarios held.")
+        print(f"{passed} of {len(verdicts)} scenarios passed.")
     if passed < len(verdicts):
         raise typer.Exit(FAILED)

@@ -29,12 +29,30 @@ StoreOption = Annotated[
         "--store",
         envvar="RETINUE_STORE",
         metavar="STORE",
-        help="A path or a postgresql:// URL.  [default: .retinue/store.db]",
+        help="The store that holds the log: a SQLite file's path or a postgresql:// URL."
+        "  [default: .retinue/store.db]",
     ),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON on stdout.")]
-AlwaysJson = Annotated[bool, typer.Option("--json", help="No effect: it writes only JSON.")]
-AgentName = Annotated[str, typer.Argument(metavar="ID", help="An id, an id's prefix or a label.")]
+UnusedStore = Annotated[
+    str | None,
+    typer.Option(
+        "--store",
+        envvar="RETINUE_STORE",
+        metavar="STORE",
+        help="This option has no effect, because the command uses no store.",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the output as JSON on stdout.")]
+AlwaysJson = Annotated[
+    bool,
+    typer.Option(
+        "--json", help="This option has no effect, because the command always writes JSON."
+    ),
+]
+AgentName = Annotated[
+    str,
+    typer.Argument(metavar="ID", help="The agent's id, a unique prefix of its id, or its label."),
+]
 
 _GITIGNORE = "# Only definitions, skills and shared memory belong in git.\n*\n" + "".join(
     f"!/{name}/\n!/{name}/**\n"
@@ -116,7 +134,7 @@ def print_result(result: Result[Any]) -> None:
         f" {display.spent(result.usage)}"
     )
     for kept in result.worktrees:
-        note(f"Kept {kept.path}, on the branch {kept.branch}.")
+        note(f"Kept the worktree {kept.path}, on the branch {kept.branch}.")
 
 
 def report(result: Result[Any], as_json: bool) -> None:

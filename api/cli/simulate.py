@@ -24,43 +24,76 @@ def simulate(
     files: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[FILE]...", help="Scenario files, or random:N.  [default: the shipped library]"
+            metavar="[FILE]...",
+            help="The scenario files to simulate. In place of a file, random:N is the random"
+            " tree generated from the number N.  [default: the scenarios that come with"
+            " Retinue]",
         ),
     ] = None,
     seed: Annotated[
         int,
-        typer.Option(min=0, metavar="N", help="The first seed. 0 has no faults but the crashes."),
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="Start from this seed. A seed decides which other faults happen besides the"
+            " crashes, such as failed commits and store outages. Seed 0 adds no other"
+            " faults.",
+        ),
     ] = 0,
-    seeds: Annotated[int, typer.Option(min=1, metavar="N", help="How many seeds to try.")] = 1,
+    seeds: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Try this many seeds, counting up from --seed.")
+    ] = 1,
     crashes: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Crashes in one run: 2 tries every pair.")
+        int,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="Crash each simulated run this many times. With 2, every pair of crash points"
+            " is tried, so the recovery is crashed too.",
+        ),
     ] = 1,
     random: Annotated[
         int | None,
         typer.Option(
             min=0,
             metavar="N",
-            help=f"Random trees for each seed.  [default: {RANDOM_TREES}, or 0 with files]",
+            help="Also simulate this many randomly generated trees for each seed."
+            f"  [default: {RANDOM_TREES}, or 0 if you name files]",
         ),
     ] = None,
     at: Annotated[
         str | None,
-        typer.Option(metavar="N,N", help="Make just the run that crashes at these points."),
+        typer.Option(
+            metavar="N,N",
+            help="Simulate only the run that crashes at these numbered crash points. Use this"
+            " option to repeat a failure.",
+        ),
     ] = None,
     kill: Annotated[
-        bool, typer.Option("--kill", help="Use real processes, SIGKILL and a real store.")
+        bool,
+        typer.Option(
+            "--kill",
+            help="Kill real processes with SIGKILL, on a real store, instead of simulating the"
+            " crashes.",
+        ),
     ] = False,
     store: Annotated[
         str | None,
         typer.Option(
             "--store",
             metavar="STORE",
-            help="For --kill. It gains a tree for every run.  [default: a temporary file]",
+            help="Use this store for --kill. Every simulated run adds a tree to the store."
+            "  [default: a temporary file]",
         ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Crash scenarios at every point. Checks that nothing is lost or repeated."""
+    """Crash scenarios at every point, and check the recovery.
+
+    Each scenario runs once for each crash point, such as just before or after a commit, a model
+    call or a tool call. After the recovery, the command checks that no work was lost or wrongly
+    repeated. A failed check is called a violation, and makes the exit status 1.
+    """
     from ..scenarios.format import library
     from ..scenarios.simulator.report import Report
     from ..testing import simulation  # The other commands start faster without it.
@@ -69,7 +102,9 @@ def simulate(
     for source in sources:
         simulation.load_scenario(source)
     if store and not kill:
-        raise InvalidInput("--store goes with --kill; on virtual time the store is in memory")
+        raise InvalidInput(
+            "--store goes with --kill; without --kill, the store is always in memory"
+        )
     only = None if at is None else _plan(at)
     trees = (0 if files else RANDOM_TREES) if random is None else random
     jobs = [
@@ -123,12 +158,12 @@ def _with_progress(jobs: Sequence[Callable[[], "Report"]]) -> Iterator["Report"]
 
 
 def _print(report: "Report") -> None:
-    table = Table("crash point", box=None, pad_edge=False, header_style="bold")
+    table = Table("kind of crash point", box=None, pad_edge=False, header_style="bold")
     table.add_column("crashes", justify="right")
     for kind, crashes in report.by_kind.items():
         table.add_row(kind, f"{crashes:,}")
     console().print(table)
     print(
-        f"\nRuns: {report.runs:,}. Crashes: {report.crash_points:,}. Violations:"
+        f"\nSimulated runs: {report.runs:,}. Crashes: {report.crash_points:,}. Violations:"
         f" {len(report.violations)}."
     )

@@ -22,13 +22,17 @@ TEXT_WIDTH = 60
 def team(
     agent: Annotated[
         str | None,
-        typer.Argument(metavar="[ID]", help="The lead or a teammate, if there are several teams."),
+        typer.Argument(
+            metavar="[ID]",
+            help="The team's lead or one of its teammates. You can leave this out if the store"
+            " has only one team.",
+        ),
     ] = None,
     at: At = None,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a team's roster, its board and its unread mail."""
+    """Show a team's members, task board and unread mail."""
     with reading(store, at) as reader:
         status = reader.team(agent or _only_lead(reader))
         name = reader.agent(status.lead_id).label

@@ -42,8 +42,8 @@ class Terminal:
                 # What was typed before the question was shown is no answer to it.
                 termios.tcflush(sys.stdin, termios.TCIFLUSH)
                 note(f"\n{describe(approval)}")
-                scope = "this command" if approval.tool == "Bash" else f"any {approval.tool}"
-                question = f"Allow it? [o]nce, [a]lways {scope} for this root, [n]o: "
+                scope = "this command" if approval.tool == "Bash" else approval.tool
+                question = f"Allow it? [o]nce, [a]lways allow {scope} in this tree, [n]o: "
                 while True:
                     print(printable(question), end="", file=sys.stderr)
                     sys.stderr.flush()
@@ -67,15 +67,19 @@ async def _line() -> str:
 def describe(approval: Approval) -> str:
     """Every argument in full, each line behind a bar so that none can pass for ours."""
     who = json.dumps(approval.label, ensure_ascii=False)
-    what = "has a plan" if is_request_id(approval.id, "plan") else f"asks to call {approval.tool}"
+    what = (
+        "asks for approval of a plan"
+        if is_request_id(approval.id, "plan")
+        else f"asks to call {approval.tool}"
+    )
     lines = [f"{approval.id}: {who} ({approval.agent_id[:SHORT_ID]}) {what}"]
     for name, value in approval.arguments.items():
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         lines += [f"  | {line}" for line in printable(f"{name}: {text}").split("\n")]
-    lines.append(f"  It asks because {' '.join(approval.rule.split())}.")
+    lines.append(f"  Why approval is needed: {' '.join(approval.rule.split())}.")
     if approval.deadline is not None:
         until = datetime.fromtimestamp(approval.deadline, UTC)
-        lines.append(f"  It is denied at {until:%Y-%m-%d %H:%M:%S} UTC.")
+        lines.append(f"  Unless it is answered by {until:%Y-%m-%d %H:%M:%S} UTC, it is denied.")
     return printable("\n".join(lines))
 
 

@@ -116,10 +116,10 @@ _SUMMARY: list[tuple[str, str, Callable[[Figures, str], str]]] = [
     ("agents", "agents", _count),
     ("calls", "calls", _count),
     ("tokens in", "input_tokens", _count),
-    ("out", "output_tokens", _count),
+    ("tokens out", "output_tokens", _count),
     ("cost", "cost_usd", _cost),
     ("time", "seconds", _duration),
-    ("median", "median_seconds", _duration),
+    ("median time", "median_seconds", _duration),
     ("runs", "runs", _outcomes),
     ("problems", "calls", _outcomes),
 ]

@@ -14,12 +14,21 @@ from .text_tables import counted
 
 Port = Annotated[
     int,
-    typer.Option(min=0, max=65535, metavar="N", help="[default: a free one]", show_default=False),
+    typer.Option(
+        min=0,
+        max=65535,
+        metavar="N",
+        help="Serve the viewer on this port.  [default: any free port]",
+        show_default=False,
+    ),
 ]
 
 
 def ui(port: Port = 0, store: StoreOption = None, as_json: AsJson = False) -> None:
-    """Watch the agents in a browser, live or at any earlier point."""
+    """Watch the agents in a browser.
+
+    The viewer shows the agents live, or as they were at any earlier point in the log.
+    """
     try:
         from ..web.server import serve
     except ImportError:
@@ -30,17 +39,20 @@ def ui(port: Port = 0, store: StoreOption = None, as_json: AsJson = False) -> No
             print(json_line({"url": url}), flush=True)
         else:
             print(url, flush=True)
-            note("Open this address in a browser. Ctrl-C ends the viewer.")
+            note("Open this address in a browser. Press Ctrl-C to stop the viewer.")
 
     serve(locate(store), port, announce)
 
 
 def html(
-    target: Annotated[Path, typer.Argument(metavar="TARGET", help="The file to write.")],
+    target: Annotated[Path, typer.Argument(metavar="TARGET", help="The HTML file to write.")],
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write the viewer and the whole store as one file, which needs no server."""
+    """Write the viewer and the whole store as one HTML file.
+
+    You can open the file in a browser without a server.
+    """
     from ..web.standalone import write_html
 
     written = write_html(locate(store), expanded(target))

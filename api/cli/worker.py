@@ -21,28 +21,52 @@ def worker(
     app: AppOption = None,
     config: ConfigFile = None,
     concurrency: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Model and tool calls at once.")
+        int,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="Limit how many model calls and tool calls the worker makes at the same time.",
+        ),
     ] = CONCURRENCY,
     lease: Annotated[
         float,
-        typer.Option(min=1, max=3600, metavar="SECONDS", help="Until others take it for dead."),
+        typer.Option(
+            min=1,
+            max=3600,
+            metavar="SECONDS",
+            help="If this worker does not renew its lease for this many seconds, other engines"
+            " treat it as dead and can take over its runs.",
+        ),
     ] = LEASE_SECONDS,
     ray: Annotated[
         str | None,
-        typer.Option(metavar="ADDRESS", help="Run the workers on this Ray cluster, or `auto`."),
+        typer.Option(
+            metavar="ADDRESS",
+            help="Run the workers on the Ray cluster at this address. Pass `auto` to let Ray"
+            " find a running cluster.",
+        ),
     ] = None,
     replicas: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Workers on Ray.  [default: 1]")
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Run this many workers on the Ray cluster.  [default: 1]"
+        ),
     ] = None,
     store: StoreOption = None,
     as_json: AlwaysJson = False,
 ) -> None:
-    """Serve remote runs until SIGTERM or Ctrl-C. It logs JSON lines on stderr."""
+    """Run the children whose placement is remote.
+
+    The worker takes their runs from the store until it gets SIGTERM or Ctrl-C. It logs JSON lines
+    on stderr.
+    """
     orders = WorkerSettings(
         locate(store), app, config.absolute() if config else None, concurrency, lease
     )
     if replicas and not ray:
-        raise InvalidInput("--replicas goes with --ray; without Ray, start a worker for each")
+        raise InvalidInput(
+            "--replicas goes with --ray; without Ray, run `retinue worker` once for each worker"
+        )
     log_as_json()
     with suppress(asyncio.CancelledError):
         if ray:

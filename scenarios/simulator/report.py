@@ -55,7 +55,8 @@ class Report:
         """Raises `AssertionError` with the first violation's timeline, if there is one."""
         if self.violations:
             raise AssertionError(
-                f"{self.violations[0]}\n({len(self.violations)} in {self.runs} runs)"
+                f"{self.violations[0]}\nViolations found: {len(self.violations)}, in {self.runs}"
+                " simulated runs. The first violation is shown above."
             )
 
 
@@ -77,7 +78,9 @@ def _lines(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
     merged: list[tuple[int, int, str, str]] = []
     for event in events:
         shown_fields = " ".join(
-            f"{key}={value}" for key, value in (event.data or {}).items() if key in _SHOWN
+            f"{key}={value}"
+            for key, value in (event.data or {}).items()
+            if key in _SHOWN and value is not None
         )
         merged.append((event.position, 0, event.stream, f"{event.type} {shown_fields}"))
     for note in notes:

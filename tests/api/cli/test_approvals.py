@@ -45,7 +45,9 @@ def test_a_terminal_asks_once_always_or_no(cli, writer):
 def test_flags_allow_and_deny_and_a_project_allows_only_once_it_is_trusted(cli, writer):
     (cli.folder / "retinue.toml").write_text('[policy]\nallow = ["Write(0)"]\n')
     said = cli("run", "Go.").err
-    assert "not trusted" in said and "want of an approver: 3" in said and writer() == ""
+    assert (
+        "not trusted" in said and "nobody was there to approve them: 3" in said and writer() == ""
+    )
     cli("trust")
     cli("run", "Go.", "--allow", "Write(1)")
     assert writer() == "01"

@@ -361,7 +361,7 @@ def test_a_violation_prints_a_timeline_and_the_command_that_repeats_it(cli):
     assert "*** killed after a commit ***" in first and "run.abandoned" in first
     _, *again = shlex.split(first.partition("Repeat it: ")[2])
     repeated = cli(*again, status=1).out
-    assert repeated.startswith(first) and "Runs: 1." in repeated
+    assert repeated.startswith(first) and "Simulated runs: 1." in repeated
 
 
 def test_the_command_reports_crash_points_by_kind(cli):
