@@ -1,4 +1,12 @@
-"""The `retinue` command."""
+"""The `retinue` command line.
+
+`COMMANDS` below names the module that defines each command. Read `shared.py` first, for the
+options, exit statuses and error handling that the commands have in common. `readers.py` opens a
+store for the commands that only read, and `engines.py` opens it for those that need an engine.
+
+The docstring of a command's function is that command's `--help`. Keep its first sentence within 60
+characters, or the list of commands cuts the sentence short.
+"""
 
 import gc
 import logging
@@ -12,7 +20,8 @@ import typer
 from ..domain.errors import RetinueError
 from .shared import exit_status, print_error
 
-# Each command and its module, in the order of the help. Only the one that is run is imported.
+# The module that defines each command, in the order in which `--help` lists the commands.
+# To start quickly, `main` imports only the module of the command that is being run.
 COMMANDS = {
     "demo": "demo",
     "run": "run",
@@ -49,7 +58,7 @@ COMMANDS = {
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version  # It is slow to import.
+        from importlib.metadata import version  # This module is slow to import.
 
         print(f"retinue {version('retinue')}")
         raise typer.Exit
@@ -63,10 +72,15 @@ def _before_any_command(
         ),
     ] = False,
 ) -> None:
-    """It also keeps a lone command from standing for the whole application."""
+    """Declares `--version`.
+
+    Having this callback also makes Typer expect a command's name when only one command is loaded.
+    Without a callback, Typer would treat that command as the whole application.
+    """
 
 
 def application(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    """Builds the Typer application with the named commands, and imports only their modules."""
     app = typer.Typer(
         help="Run trees of delegated AI agents on an append-only event log.",
         callback=_before_any_command,
@@ -86,13 +100,16 @@ def application(names: Iterable[str] = COMMANDS) -> typer.Typer:
 
 
 def main() -> None:
-    # Every warning of the engine's reaches a command as an error or in its output.
+    # The engine's warnings are not logged, because a command reports the same facts as an error
+    # or in its output. The store's warnings are logged, because they announce an upgrade.
+    """Runs the command in `sys.argv`, and turns a `RetinueError` into a message and exit status."""
     logging.getLogger("retinue").setLevel(logging.ERROR)
-    logging.getLogger("retinue.store").setLevel(logging.WARNING)  # It tells of an upgrade.
+    logging.getLogger("retinue.store").setLevel(logging.WARNING)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app = application(COMMANDS.keys() & sys.argv[1:2] or COMMANDS)
-    gc.freeze()  # What was imported stays, so no collection need search it, nor the one at exit.
+    # Imported objects live until exit, so garbage collections, including the last, can skip them.
+    gc.freeze()
     try:
         app(prog_name="retinue")
     except RetinueError as error:

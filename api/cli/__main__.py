@@ -1,3 +1,5 @@
+"""Runs the command line for `python -m retinue.cli`."""
+
 from . import main
 
 main()

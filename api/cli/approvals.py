@@ -1,4 +1,4 @@
-"""The commands that list approvals and answer them."""
+"""The commands that list and answer requests for approval: `approvals`, `approve` and `deny`."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated
@@ -79,6 +79,8 @@ def deny(
 
 
 def _answer(store: str | None, give_answer: Callable[[Engine], Awaitable[None]]) -> None:
+    """Calls `give_answer` with an engine that runs no agents."""
+
     async def work() -> None:
         async with open_operator(ports(store, "write"), {}, runs_agents=False) as operator:
             await give_answer(operator.engine)

@@ -1,4 +1,4 @@
-"""The `audit` commands."""
+"""The `audit` commands, which check the log and show what agents saw and did."""
 
 import json
 from typing import Annotated
@@ -271,6 +271,7 @@ def describe_replay(found: Replay) -> str:
 
 
 def _layer(layer: Layer) -> str:
+    """Describes a layer of permission rules in one line, leaving out its default settings."""
     says = layer.model_dump(exclude={"source"}, exclude_defaults=True)
     shown = {name: ", ".join(v) if isinstance(v, tuple) else v for name, v in says.items()}
     return f"{layer.source}: " + "; ".join(f"{name} {v or 'none'}" for name, v in shown.items())

@@ -1,4 +1,4 @@
-"""The commands that act on agents which exist: recover, send, interrupt, stop and set-model."""
+"""The commands that act on existing agents: recover, send, interrupt, stop and set-model."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, TypeVar
@@ -197,7 +197,7 @@ def set_model(
 def _act_on(
     store: str | None, name: str, command: Callable[[Operator, AgentRow], Awaitable[T]]
 ) -> tuple[AgentRow, T]:
-    """Runs a command on the named agent, in an engine that takes over no work of its own."""
+    """Runs a command on the named agent, in an engine that runs no agents itself."""
     found = _find(store, name)
 
     async def work() -> T:
@@ -208,6 +208,6 @@ def _act_on(
 
 
 def _find(store: str | None, name: str) -> AgentRow:
-    """Only reads, so that a mistyped name does not upgrade an older store."""
+    """Looks up an agent with a reader, so that a mistyped name does not upgrade an older store."""
     with reading(store) as reader:
         return reader.agent(name)

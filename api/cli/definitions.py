@@ -1,4 +1,4 @@
-"""The commands about a project's own files: definitions and trust."""
+"""The commands that deal with a project's configuration files: `definitions` and `trust`."""
 
 import os
 from pathlib import Path
@@ -96,6 +96,7 @@ def trust(
 
 
 def _named(around: ProjectFiles, name: str) -> Definition:
+    """Returns the named definition, after reporting any file of that name that failed to load."""
     for each in around.found.failed:
         if Path(each.path).stem.casefold() == name.casefold():
             note(f"failed: {each.path}: {each.reason}")
@@ -103,6 +104,7 @@ def _named(around: ProjectFiles, name: str) -> Definition:
 
 
 def _report(around: ProjectFiles, name: str | None) -> dict[str, list[Any]]:
+    """Builds the command's JSON output, for every definition or only for the named one."""
     found = around.found
 
     def row(each: Definition) -> dict[str, Any]:

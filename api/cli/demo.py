@@ -1,4 +1,7 @@
-"""The whole story with no key: a tree runs, its process is killed, and it finishes all the same."""
+"""The `demo` command, which runs a tree, kills its process, recovers it and audits the log.
+
+The program that it runs is in `demo_tree.py`, and needs no API key.
+"""
 
 import os
 import subprocess
@@ -38,7 +41,8 @@ def demo(store: KeptStore = None, as_json: AsJson = False) -> None:
 
     The demo uses a scripted model, so it needs no API key.
     """
-    from . import demo_tree  # It is also run as a module, which must find it not yet imported.
+    # `demo_tree` is also run with `python -m`, which must not find it already imported.
+    from . import demo_tree
 
     out = Console(stderr=True, highlight=False) if as_json else console()
     name = demo_tree.ROOT if store is None else f"{demo_tree.ROOT}-{os.urandom(3).hex()}"
@@ -93,8 +97,11 @@ def demo(store: KeptStore = None, as_json: AsJson = False) -> None:
 
 
 def _wait_until_midway(reader: Reader, name: str, process: subprocess.Popen[bytes]) -> None:
-    """Until all that can end has ended, and one reader, having read its file, waits for its
-    model."""
+    """Waits for the moment at which the demo kills its process.
+
+    At that moment, every agent that can finish has finished. The one slow agent has read its file,
+    and is waiting for its model.
+    """
     deadline = time.monotonic() + PATIENCE_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
         with suppress(NotFound):

@@ -1,4 +1,7 @@
-"""The demo's program. Run as a module, it is the process that gets killed."""
+"""The agent program that `retinue demo` runs.
+
+When this file is run as a module, it is the process that the demo kills.
+"""
 
 import asyncio
 import json
@@ -25,7 +28,11 @@ SLOW_READER = "hill-dairy"
 
 
 async def respond(request: Request, *, stall: bool) -> ReplyContent:
-    """Stands in for a model. Every price that it gives comes from a file that a tool has read."""
+    """Answers a request in place of a real model.
+
+    Every price in an answer comes from a file that a tool has read. With `stall`, the agent
+    `SLOW_READER` never gets its final answer, so the tree is unfinished when the demo kills it.
+    """
     task, last = request.messages[0].text, request.messages[-1]
     if task.startswith("Read "):
         if request.step == 0:
@@ -56,7 +63,10 @@ async def respond(request: Request, *, stall: bool) -> ReplyContent:
 
 
 async def shop(store: str, workspace: str, name: str, *, stall: bool) -> Result[Any]:
-    """The key makes this safe to run again: it finds the first run's work and finishes it."""
+    """Runs the tree, and returns the root's result.
+
+    The key makes this function safe to call again: a second call finishes the first call's work.
+    """
     model = ScriptedModel(partial(respond, stall=stall))
     async with open(store, model=model, tools=["Read", "Glob"], workspace=workspace) as engine:
         lead = await engine.root(name)

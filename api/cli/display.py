@@ -1,4 +1,4 @@
-"""Trees, transcripts and results as text for a terminal."""
+"""Formats trees, transcripts and results as text for a terminal."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from ..projections.views.transcript import Transcript
 SHORT_ID = 8
 LABEL_WIDTH = 48
 
-# Control characters but tab and newline, and the marks that reorder text.
+# Matches control characters other than tab and newline, and the Unicode marks that reorder text.
 _NOT_TEXT = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 STYLES = {
     "running": "cyan",
@@ -34,18 +34,18 @@ STYLES = {
     "killed": "magenta",
     "interrupted": "magenta",
 }
-# A definition's `color`, where the terminal has one like it.
+# The terminal colour for each `color` of a definition that has a close match.
 COLOURS = {name: name for name in ("red", "blue", "green", "yellow", "purple", "cyan", "magenta")}
 COLOURS |= {"orange": "dark_orange", "pink": "hot_pink"}
 
 
 def printable(text: str) -> str:
-    """What agents wrote is shown, never obeyed."""
+    """Escapes control characters, so that text from an agent cannot control the terminal."""
     return _NOT_TEXT.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def tree(rows: Sequence[AgentRow]) -> Table:
-    """Rows in pre-order, drawn as a tree."""
+    """Draws agents as a tree. The rows must be in pre-order."""
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in ("agent", "id", "mode", "activity", "last result"):
         table.add_column(heading, no_wrap=True)
@@ -71,6 +71,7 @@ def tree(rows: Sequence[AgentRow]) -> Table:
 
 
 def _branches(rows: Sequence[AgentRow]) -> Iterator[str]:
+    """Yields the tree-drawing characters that go before each row's label."""
     last_child = {row.parent_id: row.id for row in rows}
     indent: dict[str | None, str] = {}
     for row in rows:
@@ -84,10 +85,12 @@ def _branches(rows: Sequence[AgentRow]) -> Iterator[str]:
 
 
 def diagnostics(rows: Sequence[AgentRow]) -> list[str]:
+    """Returns a line for each agent that has a diagnostic."""
     return [f"{row.id[:SHORT_ID]}: {one_line(row.diagnostic)}" for row in rows if row.diagnostic]
 
 
 def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
+    """Yields the lines that `retinue show` prints."""
     facts = [row.id, *filter(None, [row.agent_type]), row.mode, row.activity, spent(row.usage)]
     yield Text.assemble((one_line(row.label), "bold"), "  ", " · ".join(facts))
     yield from messages(record.messages)
@@ -121,18 +124,21 @@ def messages(said: Sequence[Message]) -> Iterator[Text]:
 
 
 def answer(result: Result[Any]) -> str:
+    """Returns a result's structured output as JSON if it has any, and otherwise its text."""
     if result.structured is None:
         return printable(result.output)
     return printable(json.dumps(result.structured, indent=2, ensure_ascii=False, default=str))
 
 
 def ending(result: Result[Any]) -> str:
+    """Says how a run ended: its status, followed by any error code and diagnostic."""
     if result.diagnostic:
         return f"{result.status} ({result.error_code}): {one_line(result.diagnostic)}"
     return result.status
 
 
 def spent(usage: Usage) -> str:
+    """Summarises tokens, cost and unanswered model calls in one line."""
     facts = [f"{usage.total_tokens:,} tokens"]
     facts += [_cost(usage)] if usage.cost_usd else []
     facts += [f"unanswered calls: {usage.unanswered_calls}"] if usage.unanswered_calls else []

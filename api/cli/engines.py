@@ -1,4 +1,4 @@
-"""Opening an engine for a command, and showing its tree while it works."""
+"""Helpers for the commands that need an engine: opening its store, and drawing the live tree."""
 
 import asyncio
 import sys
@@ -33,6 +33,7 @@ AppOption = Annotated[
 
 @asynccontextmanager
 async def ports(store: str | None, access: Access) -> AsyncIterator[Ports]:
+    """Opens the engine's ports on the given store, or on the default store."""
     if store is None and access == "create":
         make_default_folder()
     async with real_ports(locate(store), access) as opened:
@@ -40,7 +41,10 @@ async def ports(store: str | None, access: Access) -> AsyncIterator[Ports]:
 
 
 def read_message(argument: str, limits: Limits) -> str:
-    """The argument, or for "-" stdin, of which no more is read than shows it to be too long."""
+    """Returns the argument, or the text on stdin if the argument is "-".
+
+    Reading stops just past the size limit, which is enough for the message to be refused later.
+    """
     if argument != "-":
         return argument
     return sys.stdin.buffer.read(limits.message_bytes + 4).decode("utf-8-sig", "replace")
@@ -48,7 +52,7 @@ def read_message(argument: str, limits: Limits) -> str:
 
 @asynccontextmanager
 async def live_tree(operator: Operator, roots: Sequence[str]) -> AsyncIterator[None]:
-    """On a terminal, keeps the trees drawn on stderr for as long as the block runs."""
+    """Keeps redrawing the trees on stderr while the block runs, if stderr is a terminal."""
     console = Console(stderr=True, highlight=False)
     if not console.is_terminal:
         yield
@@ -79,7 +83,7 @@ async def live_tree(operator: Operator, roots: Sequence[str]) -> AsyncIterator[N
 
 @contextmanager
 def undrawn() -> Iterator[None]:
-    """Takes the live tree off the terminal, so that a question can be asked there."""
+    """Hides the live tree while the block runs, so that a question can be asked on the terminal."""
     for live in _drawn:
         live.update("")
         live.stop()

@@ -1,4 +1,4 @@
-"""The `erase` command."""
+"""The `erase` command, which permanently removes a tree's content from the store."""
 
 import sys
 from typing import Annotated
@@ -54,7 +54,9 @@ def erase(
         try:
             found = reader.agent(root)
         except NotFound:
-            found = None  # An erasure that was killed may still have the store's files to clear.
+            # An earlier erasure may have been killed before it cleared the store's files. If the
+            # log has any erasure, `work` below finishes that job before it reports the error.
+            found = None
             if not any(reader.events(type=TreeErased.type)):
                 raise absent from None
     if found and found.parent_id:

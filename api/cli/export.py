@@ -195,6 +195,7 @@ def sql(
 
 
 def _print_leaders(database: "QueryDatabase") -> None:
+    """Prints the first rows of each grouping, for the overview of `retinue stats`."""
     for by, query in summaries.BY.items():
         rows = database.ask(query).rows
         if leaders := list(islice(rows, ROWS_IN_OVERVIEW)):
@@ -222,6 +223,8 @@ def _export(
 
 
 class _ExportSource(NamedTuple):
+    """What an export reads from: the store's tables, the live engines and a progress callback."""
+
     tables: ProjectionStore
     alive: Container[str]
     progress: Callable[[int], None]
@@ -229,7 +232,10 @@ class _ExportSource(NamedTuple):
 
 @contextmanager
 def _source(store: str | None) -> Iterator[_ExportSource]:
-    """The store as it is at one moment, and a bar on the terminal for how much has been read."""
+    """Opens a consistent snapshot of the store, and shows a progress bar on a terminal.
+
+    If the export fails inside the block, this prints the error and ends the command.
+    """
     from rich.progress import Progress
 
     terminal = Console(stderr=True)
@@ -250,6 +256,7 @@ def _source(store: str | None) -> Iterator[_ExportSource]:
 
 @contextmanager
 def _database(store: str | None, contents: Contents) -> Iterator["QueryDatabase"]:
+    """Loads the store's analytics tables into a temporary DuckDB database."""
     with _needing("analytics", "this command"):
         from ..adapters.exporters.queries import database
     with database(contents) as opened:
@@ -260,6 +267,7 @@ def _database(store: str | None, contents: Contents) -> Iterator["QueryDatabase"
 
 @contextmanager
 def _needing(extra: str, what: str) -> Iterator[None]:
+    """Turns an `ImportError` in the block into an error that names the extra to install."""
     try:
         yield
     except ImportError:

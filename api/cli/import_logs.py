@@ -1,4 +1,4 @@
-"""The command that imports other harnesses' logs."""
+"""The `import` command, which imports the logs of other agent programs."""
 
 import os
 import time
@@ -23,7 +23,7 @@ from ..engine.ports import Ports
 from .import_report import print_imported, print_skipped
 from .shared import INTERRUPTED, AsJson, StoreOption, locate, make_default_folder, note, print_json
 
-# Where stderr is no terminal, progress is a line this often.
+# If stderr is not a terminal, a line of progress is printed at this interval.
 PROGRESS_SECONDS = 5.0
 
 
@@ -54,6 +54,7 @@ def import_(
 
 
 def import_paths(paths: Sequence[Path], store: str | None) -> Imported:
+    """Finds the logs under the paths and imports them, showing progress on stderr."""
     from ..adapters.importers.finding import LogSearch
 
     search, sanitizer = LogSearch(map(expanded, paths)), sanitizer_for({})
@@ -78,7 +79,10 @@ def import_paths(paths: Sequence[Path], store: str | None) -> Imported:
 
 @contextmanager
 def _progress(work: str, total: int) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function to be told how many of the total are done, and the events written."""
+    """Shows progress on stderr.
+
+    Yields a callback that takes the number of items done and the number of events written.
+    """
     from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
     terminal, due = Console(stderr=True), time.monotonic() + PROGRESS_SECONDS

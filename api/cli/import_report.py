@@ -1,4 +1,4 @@
-"""What an import found, in a screenful."""
+"""Prints a summary of an import that is short enough for one screen."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -16,12 +16,12 @@ from .shared import note
 from .text_tables import counted
 
 SHOWN_AGENTS, SHOWN_OF_A_TREE, SHOWN_REASONS = 24, 12, 8
-# What the other columns take, and what each level of the tree does.
+# The width of all the columns other than the label, and the indentation of each level of a tree.
 COLUMNS_WIDTH, LEVEL_WIDTH = 48, 3
 
 
 def print_imported(done: Imported, store: str) -> None:
-    """The latest trees, and the totals of all that were read."""
+    """Prints the latest trees, and the totals for all the trees that the import read."""
     shown: list[AgentRow] = []
     statuses: Counter[str] = Counter()
     tokens, cost, unpriced = 0, 0.0, 0
@@ -50,6 +50,7 @@ def print_imported(done: Imported, store: str) -> None:
 
 
 def _print_trees(rows: Sequence[AgentRow]) -> None:
+    """Prints the trees without the columns `mode` and `activity`, and shortens labels to fit."""
     terminal, fitted = console(), []
     for row in rows:
         label, room = Text(row.label), terminal.width - COLUMNS_WIDTH - LEVEL_WIDTH * row.depth
@@ -63,7 +64,7 @@ def _print_trees(rows: Sequence[AgentRow]) -> None:
 
 
 def print_skipped(skipped: Sequence[Skipped]) -> None:
-    """One line for each reason, which names the first place that has it."""
+    """Prints a line for each reason for skipping, with the first file or line it applied to."""
     by_reason = defaultdict(list)
     for each in skipped:
         by_reason[each.reason].append(each)

@@ -1,4 +1,4 @@
-"""The options that set a policy."""
+"""The options that set the permission policy and choose which configuration is trusted."""
 
 from pathlib import Path
 from typing import Annotated
@@ -55,6 +55,7 @@ TrustProject = Annotated[
 
 
 def policy_from(allow: list[str] | None, deny: list[str] | None, mode: str | None) -> Policy | None:
+    """Returns the policy that the flags describe, or None if none of the flags was given."""
     given = {"allow": allow, "deny": deny, "mode": mode}
     with validating():
         policy = Policy.model_validate({name: value for name, value in given.items() if value})

@@ -1,4 +1,4 @@
-"""Opening a reader for a command, and printing what it finds."""
+"""Helpers for the commands that only read: opening a reader, and printing to the console."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -12,7 +12,7 @@ from ..projections.directory.entries import AgentRow
 from . import display
 from .shared import locate
 
-# Where there is no terminal, no line is wrapped or cut to fit one.
+# The console's width when stdout is not a terminal. It is so large that no line is wrapped or cut.
 PIPE_WIDTH = 100_000
 
 
@@ -28,6 +28,7 @@ At = Annotated[
 
 @contextmanager
 def reading(store: str | None, at: str | None = None) -> Iterator[Reader]:
+    """Opens a reader on the store as it is now, or as it was at the position or time `at`."""
     with (
         read(locate(store)) as reader,
         nullcontext(reader) if at is None else reader.at(at) as view,

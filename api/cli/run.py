@@ -324,7 +324,10 @@ def _options(
     trust: bool,
     defer: bool,
 ) -> Options:
-    """The app's, under the flags, with the built-in tools on this folder."""
+    """Builds the engine's options from `--app` and the flags, which take priority.
+
+    The built-in tools are added, and the workspace defaults to the current folder.
+    """
     options = load_app(app)
     own = options.get("tools") or []
     taken = tool_names(own)
@@ -339,7 +342,10 @@ def _options(
 
 
 class _Start:
-    """A root to work under. `agent_type` is that of the root, or of the child to be started."""
+    """Checks a command's input, and then opens the root that the command works under.
+
+    `agent_type` is the type of the root, or of the child that the command will start.
+    """
 
     def __init__(
         self,
@@ -368,7 +374,11 @@ class _Start:
         label: str | None = None,
         provider: str = "spawn",
     ) -> str:
-        """The engine checks all this too, but only once it has created the store."""
+        """Validates the input, and returns the text of the prompt.
+
+        The engine makes the same checks, but only after it has created the store. Checking here
+        means that bad input creates nothing.
+        """
         inputs = Inputs(sanitizer_for(self._options))
         inputs.prompt(text := read_message(prompt, inputs.sanitizer.limits), key=key)
         if label is not None:
@@ -379,6 +389,7 @@ class _Start:
         return text
 
     def check_root(self, budget: Budget | None, *, needs_model: bool) -> None:
+        """Validates the root's name, placement, model and budget, and stores the budget."""
         sanitizer_for(self._options).verbatim(self._name, "a root's name")
         model = self._options["model"]
         for lacking in panes.missing(self._options.get("placement")):
@@ -408,6 +419,11 @@ class _Start:
 
     @asynccontextmanager
     async def _opened(self, **settings: Any) -> AsyncIterator[tuple[Operator, Root]]:
+        """Opens the engine and the root.
+
+        It warns if the root loses any deny rules. After the block, it reports the calls that were
+        denied because there was no approver.
+        """
         opened, name = ports(self._store, "create"), self._name
         async with open_operator(opened, self._options, project=self._project) as operator:
             denied, start = await operator.deny_rules(name), await operator.last_position()
@@ -449,5 +465,5 @@ def _budget(
 
 
 def _new_name(command: str, key: str | None) -> str:
-    """The same key must find the same root."""
+    """Makes up a root's name. The name is derived from any key, so a repeat finds the same root."""
     return f"{command}-{os.urandom(4).hex() if key is None else digest(key)[:12]}"

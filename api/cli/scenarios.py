@@ -1,4 +1,4 @@
-"""The command that runs scenario files."""
+"""The `scenario` command, which runs scenario files."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

@@ -1,4 +1,4 @@
-"""What every command has in common: the store, JSON output, errors and signals."""
+"""Helpers that all commands use: finding the store, printing, exit statuses and signals."""
 
 import asyncio
 import json
@@ -61,11 +61,16 @@ _GITIGNORE = "# Only definitions, skills and shared memory belong in git.\n*\n" 
 
 
 def locate(store: str | None) -> str:
-    """The default is at the top of the repository's main checkout, or else in this folder."""
+    """Returns the given store, or the path of the default store.
+
+    The default is at the top of the repository's main checkout. Outside a repository, it is in the
+    current folder.
+    """
     return str(_project() / ".retinue" / "store.db") if store is None else store
 
 
 def make_default_folder() -> None:
+    """Creates the `.retinue` folder, with a `.gitignore` that keeps the store out of git."""
     folder = _project() / ".retinue"
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
@@ -76,10 +81,12 @@ def make_default_folder() -> None:
 
 
 def _project() -> Path:
+    """Returns the top of the main checkout, or the current folder outside a repository."""
     folder = project_of(Path.cwd())
     if not (git := folder / ".git").is_file():
         return folder
-    # A linked worktree's `.git` names its own folder, whose `commondir` names the shared one.
+    # In a linked worktree, `.git` is a file that names the worktree's own git folder. The file
+    # `commondir` in that folder names the git folder that all the worktrees share.
     own = folder / git.read_text().removeprefix("gitdir:").strip()
     if not (own / "commondir").is_file():
         return folder
@@ -88,15 +95,21 @@ def _project() -> Path:
 
 
 def print_json(value: object) -> None:
-    """A result or a tool's arguments can hold integers that are beyond orjson."""
+    """Prints a value as JSON.
+
+    This does not use orjson, because a result or a tool's arguments can hold integers that are too
+    large for orjson.
+    """
     print(json.dumps(to_jsonable_python(value, bytes_mode="base64"), indent=2), flush=True)
 
 
 def note(text: str) -> None:
+    """Prints a message for the user on stderr."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
 def print_error(error: RetinueError) -> None:
+    """Prints an error on stderr, with any secrets from the environment redacted."""
     note(f"error: {Redactor((), os.environ)(str(error))}")
 
 
@@ -107,7 +120,7 @@ def exit_status(error: RetinueError) -> int:
 
 
 def on_signals(work: Coroutine[Any, Any, T]) -> T:
-    """Runs the work. Ctrl-C or SIGTERM cancels it, which closes its engine in good order."""
+    """Runs a coroutine. Ctrl-C or SIGTERM cancels the coroutine, so its engine closes cleanly."""
 
     async def main() -> T:
         task = asyncio.ensure_future(work)
@@ -119,6 +132,7 @@ def on_signals(work: Coroutine[Any, Any, T]) -> T:
 
 
 def until_signalled(work: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine as `on_signals` does. After a signal, says how to resume, and exits."""
     try:
         return on_signals(work)
     except asyncio.CancelledError:
@@ -127,6 +141,7 @@ def until_signalled(work: Coroutine[Any, Any, T]) -> T:
 
 
 def print_result(result: Result[Any]) -> None:
+    """Prints a result's answer on stdout, and its status, usage and kept worktrees on stderr."""
     if answer := display.answer(result):
         print(answer, flush=True)
     note(
@@ -138,6 +153,7 @@ def print_result(result: Result[Any]) -> None:
 
 
 def report(result: Result[Any], as_json: bool) -> None:
+    """Prints a result, and ends the command with status 1 unless the run completed."""
     (print_json if as_json else print_result)(result)
     if result.status != "completed":
         raise typer.Exit(FAILED)

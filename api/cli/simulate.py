@@ -1,4 +1,4 @@
-"""The command that crashes scenarios."""
+"""The `simulate` command, which crashes scenarios and checks their recovery."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -134,7 +134,7 @@ def _plan(text: str) -> tuple[int, ...]:
 
 
 def _with_progress(jobs: Sequence[Callable[[], "Report"]]) -> Iterator["Report"]:
-    """Runs the jobs on every core, and gives their reports in order."""
+    """Runs the jobs on every core with a progress bar, and yields their reports in order."""
     import gc
     import multiprocessing
     import operator
@@ -143,7 +143,7 @@ def _with_progress(jobs: Sequence[Callable[[], "Report"]]) -> Iterator["Report"]
     from rich.progress import Progress
 
     stderr, workers = Console(stderr=True), min(len(jobs), os.cpu_count() or 1)
-    gc.freeze()  # Or each worker would search all that was imported, again and again.
+    gc.freeze()  # Otherwise each worker's garbage collector would keep scanning imported objects.
     with (
         multiprocessing.get_context("fork").Pool(
             workers, signal.signal, (signal.SIGINT, signal.SIG_IGN)

@@ -1,4 +1,7 @@
-"""The program that runs in a child's own process or pane. In a pane, it prints the transcript."""
+"""The program of a station, which is a child's own engine process.
+
+When the station runs in a tmux pane, the program also prints the child's transcript.
+"""
 
 import asyncio
 import logging
@@ -17,7 +20,10 @@ from .shared import on_signals
 
 
 async def _print_agent(agent_id: str, label: str, updates: AsyncIterator[list[Message]]) -> None:
-    """Prints in a thread, because Ctrl-S in the pane blocks a write."""
+    """Prints an agent's messages as they arrive.
+
+    The printing is done in a thread, because Ctrl-S in the pane blocks writes to the terminal.
+    """
     console = Console(highlight=False)
     title = Text(display.printable(label), "bold"), Text(agent_id, "dim")
     await asyncio.to_thread(console.print, *title)
@@ -27,6 +33,7 @@ async def _print_agent(agent_id: str, label: str, updates: AsyncIterator[list[Me
 
 if __name__ == "__main__":
     logging.getLogger("retinue").setLevel(logging.ERROR)
-    signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))  # A closed pane.
+    # Closing the pane sends SIGHUP, which should shut the station down as SIGTERM does.
+    signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
     with suppress(asyncio.CancelledError, OSError):
         on_signals(serve(sys.argv[1], _print_agent))

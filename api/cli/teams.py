@@ -1,4 +1,4 @@
-"""The command that shows a team."""
+"""The `team` command, which shows a team's members, task board and unread mail."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated
@@ -43,6 +43,7 @@ def team(
 
 
 def _only_lead(reader: Reader) -> str:
+    """Returns the id of the store's only team lead. Raises if there are none or several."""
     leads = list(dict.fromkeys(event.root for event in reader.events(type="team.opened")))
     if not leads:
         raise NotFound("the store has no team; `retinue run --team` lets a root start one")
@@ -85,6 +86,7 @@ def _type(mail: Mail) -> str:
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[RenderableType]:
+    """Yields a blank line and a table, or nothing if there are no rows."""
     table = Table(*headings, box=None, pad_edge=False, header_style="bold")
     for row in rows:
         cells = [Text(one_line(str(cell))) for cell in row]

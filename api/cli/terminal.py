@@ -1,4 +1,4 @@
-"""The person at the terminal, as an approver."""
+"""Asks the person at the terminal to approve tool calls and plans."""
 
 import asyncio
 import getpass
@@ -19,7 +19,10 @@ from .shared import note
 
 
 def attended(options: Options, config: Path | None) -> Options:
-    """Adds the configuration file, and the terminal as the approver if somebody is at it."""
+    """Adds the configuration file to the options, and the terminal as the default approver.
+
+    The terminal is used only if no approver is set, and both stdin and stderr are terminals.
+    """
     if config is not None:
         options["config"] = config
     if options.get("approver") is None and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
@@ -28,18 +31,21 @@ def attended(options: Options, config: Path | None) -> Options:
 
 
 class Terminal:
-    """Asks one question at a time. A question that is answered elsewhere is withdrawn."""
+    """An approver that asks the person at the terminal, one question at a time.
+
+    A question is withdrawn if somebody answers the request elsewhere.
+    """
 
     def __init__(self) -> None:
         self.name = user_name()
         self._lock = asyncio.Lock()
 
     async def __call__(self, approval: Approval) -> bool | Literal["always"]:
-        import termios  # Only where there is a terminal.
+        import termios  # This module is needed only when there is a terminal.
 
         async with self._lock:
             with undrawn():
-                # What was typed before the question was shown is no answer to it.
+                # Discard earlier typing, so that it cannot be taken as the answer.
                 termios.tcflush(sys.stdin, termios.TCIFLUSH)
                 note(f"\n{describe(approval)}")
                 scope = "this command" if approval.tool == "Bash" else approval.tool
@@ -55,6 +61,7 @@ class Terminal:
 
 
 async def _line() -> str:
+    """Reads a line from stdin without blocking the event loop, so the read can be cancelled."""
     loop, typed = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(sys.stdin, typed.set)
     try:
@@ -65,7 +72,11 @@ async def _line() -> str:
 
 
 def describe(approval: Approval) -> str:
-    """Every argument in full, each line behind a bar so that none can pass for ours."""
+    """Describes a request for approval, with every argument in full.
+
+    Each line of an argument starts with a bar, so that text from a model cannot be mistaken for
+    Retinue's own text.
+    """
     who = json.dumps(approval.label, ensure_ascii=False)
     what = (
         "asks for approval of a plan"

@@ -1,4 +1,4 @@
-"""Rows of figures as text for a terminal."""
+"""Formats statistics and query results as plain-text tables."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +19,10 @@ _OUTCOMES = (
 
 
 def grid(headings: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[bool]) -> str:
-    """No column is squeezed to fit the terminal, since half a number misleads."""
+    """Lays out rows in aligned columns. `right` says which columns are aligned to the right.
+
+    No column is narrowed to fit the terminal, because a truncated number is misleading.
+    """
     lines = [headings, *rows]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
 
@@ -31,14 +34,14 @@ def grid(headings: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence
 
 
 def answer(columns: Sequence[str], rows: Sequence[Figures]) -> str:
-    """A query's rows."""
+    """Formats the rows that a SQL query returned."""
     numeric = [any(type(row[name]) in (int, float) for row in rows) for name in columns]
     cells = [[_cell(row[name]) for name in columns] for row in rows]
     return grid([_cut(name, CELL_WIDTH) for name in columns], cells, numeric)
 
 
 def summary(rows: Sequence[Figures]) -> str:
-    """One grouping of `retinue stats`, which has at least one row."""
+    """Formats one grouping of `retinue stats`. There must be at least one row."""
     shown = [each for each in _SUMMARY if each[1] in rows[0]]
     return grid(
         [heading for heading, _, _ in shown],
@@ -48,6 +51,7 @@ def summary(rows: Sequence[Figures]) -> str:
 
 
 def totals(row: Figures) -> str:
+    """Formats the totals for the whole store, with which `retinue stats` begins."""
     counts = ("roots", "agents", "runs", "model_calls", "tool_calls")
     lines = {
         "Work": ", ".join(counted(row[key], key[:-1].replace("_", " ")) for key in counts),
@@ -62,6 +66,7 @@ def totals(row: Figures) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """Returns a number with its noun, such as "1 agent" or "2 agents"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -106,7 +111,8 @@ def _outcomes(row: Figures, key: str) -> str:
     return ", ".join(f"{row[name]:,} {name}" for name in _OUTCOMES if row.get(name))
 
 
-# A heading, the figure that a grouping must have to get it, and how that is shown.
+# The columns of a summary. Each has a heading, the key that a grouping's rows must have for the
+# column to appear, and the function that formats the cell.
 _SUMMARY: list[tuple[str, str, Callable[[Figures, str], str]]] = [
     ("root", "label", _name),
     ("id", "root_id", _id),

@@ -1,4 +1,4 @@
-"""The command that serves remote runs."""
+"""The `worker` command, which runs children whose placement is `remote`."""
 
 import asyncio
 from contextlib import suppress
@@ -78,7 +78,7 @@ def worker(
 def _work_on_ray(orders: WorkerSettings, address: str, replicas: int) -> None:
     if "://" not in orders.store:
         raise InvalidInput("--ray needs a store that every node reaches: --store postgresql://...")
-    # A replica would wait for a database that refuses it, so a wrong URL is found out here.
+    # A replica keeps retrying a database that refuses it, so check here that the URL works.
     open_store(orders.store, "create").close()
     with cluster.connected(address):
         on_signals(cluster.replicate(partial(work_as_replica, orders), replicas))
