@@ -48,7 +48,7 @@ def verify(
     with reading(store) as reader:
         found = reader.verify(expect)
     (print_json if as_json else print)(found if as_json else describe_verification(found))
-    _exit(found.ok)
+    _exit_unless(found.ok)
 
 
 @audit.command()
@@ -96,7 +96,7 @@ def request(
         )
         print(printable(f"Instructions: {sent.instructions or '(none)'}"))
         console().print(*display.messages(sent.messages), sep="\n", soft_wrap=True)
-    _exit(sent.ok)
+    _exit_unless(sent.ok)
 
 
 @audit.command()
@@ -136,7 +136,7 @@ def replay(
                 f"Would {verb} {call}, {each.tool} {json.dumps(each.arguments)[:200]}: {each.rule}"
             )
         )
-    _exit(found.ok and not found.refused)
+    _exit_unless(found.ok and not found.refused)
 
 
 @audit.command()
@@ -177,7 +177,7 @@ def explain(
     ]
     if origin := found.definition:
         lines += [f"Definition {origin.name}: {origin.source}, {origin.path or 'no file'}"]
-    lines += [f"  {_layer(layer)}" for layer in found.layers] + [""]
+    lines += [f"  {_describe_layer(layer)}" for layer in found.layers] + [""]
     lines += [
         f"  {'kept   ' if each.kept else 'removed'}  {each.name}: {each.rule}"
         + (
@@ -217,7 +217,7 @@ def cite(
         "agent", "id", "outcome", "position", "hash", "tokens", "evidence", box=None, pad_edge=False
     )
     for each in citations:
-        counts = ("yes" if each.evidence else f"no: {each.note}") + (
+        evidence = ("yes" if each.evidence else f"no: {each.note}") + (
             ", stale" if each.stale else ""
         )
         tokens = f"{each.usage.total_tokens:,}" if each.usage else ""
@@ -228,7 +228,7 @@ def cite(
             each.position,
             (each.hash or "")[:12],
             tokens,
-            counts,
+            evidence,
         )
         table.add_row(*(Text(printable(str(cell or ""))) for cell in cells))
     return console().print(
@@ -270,13 +270,13 @@ def describe_replay(found: Replay) -> str:
     return printable("\n".join(lines))
 
 
-def _layer(layer: Layer) -> str:
+def _describe_layer(layer: Layer) -> str:
     """Describes a layer of permission rules in one line, leaving out its default settings."""
-    says = layer.model_dump(exclude={"source"}, exclude_defaults=True)
-    shown = {name: ", ".join(v) if isinstance(v, tuple) else v for name, v in says.items()}
+    settings = layer.model_dump(exclude={"source"}, exclude_defaults=True)
+    shown = {name: ", ".join(v) if isinstance(v, tuple) else v for name, v in settings.items()}
     return f"{layer.source}: " + "; ".join(f"{name} {v or 'none'}" for name, v in shown.items())
 
 
-def _exit(ok: bool) -> None:
+def _exit_unless(ok: bool) -> None:
     if not ok:
         raise typer.Exit(FAILED)

@@ -26,7 +26,7 @@ from .shared import (
     report,
     until_signalled,
 )
-from .terminal import attended
+from .terminal import with_config_and_approver
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ def recover(
     async def work() -> dict[str, Any]:
         opened = ports(store, "read" if dry_run else "write")
         async with open_operator(
-            opened, attended(load_app(app), config), started=not dry_run
+            opened, with_config_and_approver(load_app(app), config), started=not dry_run
         ) as operator:
             orphans = await operator.find_orphans()
             found = {
@@ -119,7 +119,7 @@ def send(
     The agent must be a root or a continuable child. If the agent uses your own Python tools, pass
     them with --app.
     """
-    options = attended(load_app(app), config)
+    options = with_config_and_approver(load_app(app), config)
     inputs = Inputs(sanitizer_for(options))
     message = read_message(text, inputs.sanitizer.limits)
     found = _find(store, agent)
@@ -131,8 +131,8 @@ def send(
         ) as operator:
             if no_wait:
                 return await operator.send(found, message)
-            if lack := await operator.check_runnable(found):
-                note(f"Waiting for another engine: {lack}.")
+            if reason := await operator.check_runnable(found):
+                note(f"Waiting for another engine: {reason}.")
             message_id = await operator.send(found, message)
             async with live_tree(operator, [found.root_id]):
                 result = await operator.answer_to(found.root_id, message_id)

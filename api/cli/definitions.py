@@ -55,17 +55,19 @@ def definitions(
     another definition of the same name.
     """
     redact = Redactor((), os.environ)
-    around = read_project_files(Path.cwd(), config, dirs, redact, trust_project=trust_project)
-    report = _report(around, name)
-    chosen = _named(around, name) if name else None
+    project_files = read_project_files(
+        Path.cwd(), config, dirs, redact, trust_project=trust_project
+    )
+    report = _report(project_files, name)
+    chosen = _named(project_files, name) if name else None
     if restore_memory:
         _restore(chosen)
     if as_json:
         return print_json(report)
     if chosen:
-        _print_whole(chosen)
+        _print_definition(chosen)
     else:
-        _print_table(around.found.active)
+        _print_table(project_files.found.active)
     for each in report["shadowed"]:
         note(f"shadowed: {each['name']} from {each['path'] or each['source']}, by {each['by']}")
     for each in report["disabled"]:
@@ -95,17 +97,17 @@ def trust(
         print(printable(f"{project} is {'no longer' if revoke else 'now'} trusted."))
 
 
-def _named(around: ProjectFiles, name: str) -> Definition:
+def _named(project_files: ProjectFiles, name: str) -> Definition:
     """Returns the named definition, after reporting any file of that name that failed to load."""
-    for each in around.found.failed:
+    for each in project_files.found.failed:
         if Path(each.path).stem.casefold() == name.casefold():
             note(f"failed: {each.path}: {each.reason}")
-    return around.roster.named(name)
+    return project_files.roster.named(name)
 
 
-def _report(around: ProjectFiles, name: str | None) -> dict[str, list[Any]]:
+def _report(project_files: ProjectFiles, name: str | None) -> dict[str, list[Any]]:
     """Builds the command's JSON output, for every definition or only for the named one."""
-    found = around.found
+    found = project_files.found
 
     def row(each: Definition) -> dict[str, Any]:
         brief = {"name", "source", "path", "description", "tools"}
@@ -125,7 +127,7 @@ def _report(around: ProjectFiles, name: str | None) -> dict[str, list[Any]]:
         "disabled": [row(each) for each in found.disabled if wanted(each)],
         "failed": [] if name else [each._asdict() for each in found.failed],
         "warnings": [
-            *around.loaded.warnings,
+            *project_files.loaded.warnings,
             *(each for each in found.warnings if not name or any(p in each for p in paths)),
         ],
     }
@@ -134,8 +136,11 @@ def _report(around: ProjectFiles, name: str | None) -> dict[str, list[Any]]:
 def _restore(chosen: Definition | None) -> None:
     if chosen is None or chosen.memory is None:
         raise InvalidInput("--restore-memory needs the NAME of a definition that has memory")
-    aside = memory.restore(chosen.memory)
-    note(f"Restored {chosen.memory.folder}." + (f" The old notes are in {aside}." if aside else ""))
+    old_notes = memory.restore(chosen.memory)
+    note(
+        f"Restored {chosen.memory.folder}."
+        + (f" The old notes are in {old_notes}." if old_notes else "")
+    )
 
 
 def _print_table(active: tuple[Definition, ...]) -> None:
@@ -149,7 +154,7 @@ def _print_table(active: tuple[Definition, ...]) -> None:
     console().print(table)
 
 
-def _print_whole(chosen: Definition) -> None:
+def _print_definition(chosen: Definition) -> None:
     fields = chosen.model_dump(mode="json", exclude_defaults=True, exclude={"prompt", "skills"})
     lines = [
         f"{name}: {', '.join(map(str, value)) or 'none' if isinstance(value, list) else value}"

@@ -33,7 +33,7 @@ KeptStore = Annotated[
         "  [default: a temporary file]",
     ),
 ]
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 
 def demo(store: KeptStore = None, as_json: AsJson = False) -> None:
@@ -91,8 +91,8 @@ def demo(store: KeptStore = None, as_json: AsJson = False) -> None:
     )
     if as_json:
         print_json({"result": result, "agents": rows, "verify": verified, "replay": replayed})
-    whole = result.status == "completed" and reads == len(demo_tree.PRICE_LISTS)
-    if not (whole and verified.ok and replayed.ok):
+    succeeded = result.status == "completed" and reads == len(demo_tree.PRICE_LISTS)
+    if not (succeeded and verified.ok and replayed.ok):
         raise typer.Exit(FAILED)
 
 
@@ -102,7 +102,7 @@ def _wait_until_midway(reader: Reader, name: str, process: subprocess.Popen[byte
     At that moment, every agent that can finish has finished. The one slow agent has read its file,
     and is waiting for its model.
     """
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
         with suppress(NotFound):
             rows = reader.agents(name)

@@ -58,8 +58,8 @@ async def respond(request: Request, *, stall: bool) -> ReplyContent:
             )
             for good in ("flour", "butter")
         ]
-    heard = "\n".join(message.text for message in request.messages if message.role == "user")
-    return " ".join(re.findall(r"Buy .*", heard)) or "I am waiting for the buyers."
+    received = "\n".join(message.text for message in request.messages if message.role == "user")
+    return " ".join(re.findall(r"Buy .*", received)) or "I am waiting for the buyers."
 
 
 async def shop(store: str, workspace: str, name: str, *, stall: bool) -> Result[Any]:
@@ -74,5 +74,5 @@ async def shop(store: str, workspace: str, name: str, *, stall: bool) -> Result[
 
 
 if __name__ == "__main__":
-    doomed = shop(os.environ["RETINUE_STORE"], sys.argv[1], sys.argv[2], stall=True)
-    asyncio.run(asyncio.wait_for(doomed, timeout=120))
+    stalling_run = shop(os.environ["RETINUE_STORE"], sys.argv[1], sys.argv[2], stall=True)
+    asyncio.run(asyncio.wait_for(stalling_run, timeout=120))

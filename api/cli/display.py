@@ -109,16 +109,18 @@ def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
         yield Text("\ncommits, pushes and pull requests", "bold")
         yield from (Text(_indented(f"{each.kind} {each.summary}")) for each in record.operations)
     yield Text("\nresources that this agent owns or has owned", "bold")
-    for held in record.resources:
+    for resource in record.resources:
         # An agent always has its transcript and its inbox, so their state would say nothing.
-        state = "" if held.kind in ("transcript", "inbox") else f"{held.state:<9} "
-        yield Text(_indented(f"{held.kind:<10} {state}{one_line(held.detail or '')}".rstrip()))
+        state = "" if resource.kind in ("transcript", "inbox") else f"{resource.state:<9} "
+        yield Text(
+            _indented(f"{resource.kind:<10} {state}{one_line(resource.detail or '')}".rstrip())
+        )
     if record.unread:
         yield Text(f"\nUnread messages: {record.unread}", "yellow")
 
 
-def messages(said: Sequence[Message]) -> Iterator[Text]:
-    for message in said:
+def messages(conversation: Sequence[Message]) -> Iterator[Text]:
+    for message in conversation:
         yield Text(f"\n{message.role}", "bold cyan" if message.role == "assistant" else "bold")
         yield from (Text(_indented(_part(part))) for part in message.parts)
 

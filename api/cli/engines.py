@@ -19,7 +19,7 @@ from . import display
 from .shared import locate, make_default_folder
 
 REFRESH_SECONDS = 0.1
-_drawn: list[Live] = []
+_live_trees: list[Live] = []
 
 AppOption = Annotated[
     str | None,
@@ -59,7 +59,7 @@ async def live_tree(operator: Operator, roots: Sequence[str]) -> AsyncIterator[N
         return
 
     with Live(console=console, auto_refresh=False, redirect_stdout=False) as live:
-        _drawn.append(live)
+        _live_trees.append(live)
 
         async def draw() -> None:
             tree = display.tree(await operator.tree_rows(roots, max(console.height - 3, 2)))
@@ -76,19 +76,19 @@ async def live_tree(operator: Operator, roots: Sequence[str]) -> AsyncIterator[N
             yield
             await draw()
         finally:
-            _drawn.remove(live)
+            _live_trees.remove(live)
             drawing.cancel()
             await asyncio.gather(drawing, return_exceptions=True)
 
 
 @contextmanager
-def undrawn() -> Iterator[None]:
+def live_tree_hidden() -> Iterator[None]:
     """Hides the live tree while the block runs, so that a question can be asked on the terminal."""
-    for live in _drawn:
+    for live in _live_trees:
         live.update("")
         live.stop()
     try:
         yield
     finally:
-        for live in _drawn:
+        for live in _live_trees:
             live.start()

@@ -62,7 +62,7 @@ def parquet(
 
     The files are TARGET/<table>/*.parquet.
     """
-    with _needing("analytics", "Parquet"):
+    with _requiring_extra("analytics", "Parquet"):
         from ..adapters.exporters.parquet import parquet
     with parquet() as form:
         _export(form, target, no_text, store, as_json)
@@ -120,7 +120,7 @@ def otlp(
     """Export each tree as an OpenTelemetry trace."""
     if content and no_text:
         raise InvalidInput("give --content or --no-text, not both")
-    with _needing("otel", "OTLP"):
+    with _requiring_extra("otel", "OTLP"):
         from ..adapters.exporters.otlp import export_traces
     with _source(store) as (tables, _, progress):
         done = export_traces(
@@ -163,7 +163,7 @@ def stats(
             print(text_tables.summary(rows))
         else:
             print(text_tables.totals(rows[0]))
-            _print_leaders(database)
+            _print_top_rows(database)
 
 
 def sql(
@@ -177,7 +177,7 @@ def sql(
     as_json: AsJson = False,
 ) -> None:
     """Run a SQL query over the store's analytics tables."""
-    with _needing("analytics", "SQL"):
+    with _requiring_extra("analytics", "SQL"):
         from ..adapters.exporters.queries import checked
     query, contents = checked(query)
     with _database(store, contents) as database:
@@ -194,12 +194,12 @@ def sql(
                 note(f"These are the first {ROWS_IN_TABLE:,} rows; --json prints all the rows.")
 
 
-def _print_leaders(database: "QueryDatabase") -> None:
+def _print_top_rows(database: "QueryDatabase") -> None:
     """Prints the first rows of each grouping, for the overview of `retinue stats`."""
     for by, query in summaries.BY.items():
         rows = database.ask(query).rows
-        if leaders := list(islice(rows, ROWS_IN_OVERVIEW)):
-            print(f"\n{text_tables.summary(leaders)}")
+        if top_rows := list(islice(rows, ROWS_IN_OVERVIEW)):
+            print(f"\n{text_tables.summary(top_rows)}")
         if more := sum(1 for _ in rows):
             print(f"and {more:,} more: retinue stats --by {by}")
 
@@ -257,7 +257,7 @@ def _source(store: str | None) -> Iterator[_ExportSource]:
 @contextmanager
 def _database(store: str | None, contents: Contents) -> Iterator["QueryDatabase"]:
     """Loads the store's analytics tables into a temporary DuckDB database."""
-    with _needing("analytics", "this command"):
+    with _requiring_extra("analytics", "this command"):
         from ..adapters.exporters.queries import database
     with database(contents) as opened:
         with _source(store) as source:
@@ -266,7 +266,7 @@ def _database(store: str | None, contents: Contents) -> Iterator["QueryDatabase"
 
 
 @contextmanager
-def _needing(extra: str, what: str) -> Iterator[None]:
+def _requiring_extra(extra: str, what: str) -> Iterator[None]:
     """Turns an `ImportError` in the block into an error that names the extra to install."""
     try:
         yield

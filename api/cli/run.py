@@ -42,7 +42,7 @@ from .shared import (
     report,
     until_signalled,
 )
-from .terminal import attended
+from .terminal import with_config_and_approver
 
 _HOW_TO_ALLOW = (
     "Allow such calls with --allow or --permission-mode, or pass --defer-approvals to answer"
@@ -179,9 +179,9 @@ def run(
     options = _options(
         app, model, config, policy, placement, trust=trust_project, defer=defer_approvals
     )
-    start = _Start(store, options, root or _new_name("run", key), max_depth, agent_type)
-    text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost))
-    work = start.run_until_idle(
+    opener = _RootOpener(store, options, root or _new_name("run", key), max_depth, agent_type)
+    text = opener.check(prompt, key, _budget(max_agents, token_budget, max_cost))
+    work = opener.run_until_idle(
         lambda _, lead: lead.run(text, key=key),
         agent_type=agent_type,
         team=team,
@@ -252,8 +252,8 @@ def spawn(
     options = _options(
         app, model, config, policy, placement, trust=trust_project, defer=defer_approvals
     )
-    start = _Start(store, options, root or _new_name("spawn", key), max_depth, agent_type)
-    text = start.check(prompt, key, _budget(max_agents, token_budget, max_cost), label, provider)
+    opener = _RootOpener(store, options, root or _new_name("spawn", key), max_depth, agent_type)
+    text = opener.check(prompt, key, _budget(max_agents, token_budget, max_cost), label, provider)
 
     async def work(operator: Operator, lead: Root) -> Result[Any]:
         child = await (lead.spawn if provider in OWN_PROVIDERS else lead.start_job)(
@@ -266,7 +266,9 @@ def spawn(
         )
         return await operator.result_of(lead.id, child.id)
 
-    report(until_signalled(start.run_until_idle(work, team=team, coordinator=coordinator)), as_json)
+    report(
+        until_signalled(opener.run_until_idle(work, team=team, coordinator=coordinator)), as_json
+    )
 
 
 def mcp(
@@ -309,9 +311,9 @@ def mcp(
     options = _options(
         app, model, config, policy, placement, trust=trust_project, defer=defer_approvals
     )
-    start = _Start(store, options, root, max_depth, None)
-    start.check_root(_budget(max_agents, token_budget, max_cost), needs_model=not start.outside)
-    until_signalled(serve(start.opened_root()))
+    opener = _RootOpener(store, options, root, max_depth, None)
+    opener.check_root(_budget(max_agents, token_budget, max_cost), needs_model=not opener.outside)
+    until_signalled(serve(opener.opened_root()))
 
 
 def _options(
@@ -338,10 +340,10 @@ def _options(
     options["policy"] = over(options.get("policy"), policy)
     options["trust_project"] = trust or options.get("trust_project", False)
     options["approver"] = "defer" if defer else options.get("approver")
-    return attended(options, config)
+    return with_config_and_approver(options, config)
 
 
-class _Start:
+class _RootOpener:
     """Checks a command's input, and then opens the root that the command works under.
 
     `agent_type` is the type of the root, or of the child that the command will start.
@@ -431,8 +433,8 @@ class _Start:
             lead = await operator.engine.root(
                 name, max_depth=self._max_depth, budget=budget, **settings
             )
-            if lifted := denied - await operator.deny_rules(name):
-                note(f"warning: this root no longer denies {', '.join(sorted(lifted))}")
+            if removed_rules := denied - await operator.deny_rules(name):
+                note(f"warning: this root no longer denies {', '.join(sorted(removed_rules))}")
             await self._say_where_children_run(operator, lead)
             yield operator, lead
             if unasked := await operator.calls_denied_unasked(lead.id, start):

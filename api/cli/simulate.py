@@ -105,7 +105,7 @@ def simulate(
         raise InvalidInput(
             "--store goes with --kill; without --kill, the store is always in memory"
         )
-    only = None if at is None else _plan(at)
+    only = None if at is None else _parse_crash_points(at)
     trees = (0 if files else RANDOM_TREES) if random is None else random
     jobs = [
         partial(simulation.kill_scenario, source, store, crashes, only)
@@ -127,7 +127,7 @@ def simulate(
         raise typer.Exit(FAILED)
 
 
-def _plan(text: str) -> tuple[int, ...]:
+def _parse_crash_points(text: str) -> tuple[int, ...]:
     if not all(point.strip().isdecimal() for point in text.split(",")):
         raise InvalidInput(f"--at takes the numbers of crash points, such as 12,5, not {text!r}")
     return tuple(map(int, text.split(",")))

@@ -14,11 +14,11 @@ from ..bootstrap.options import Options
 from ..domain.decisions.tool_calls.approvals import Approval
 from ..domain.ids import is_request_id
 from .display import SHORT_ID, printable
-from .engines import undrawn
+from .engines import live_tree_hidden
 from .shared import note
 
 
-def attended(options: Options, config: Path | None) -> Options:
+def with_config_and_approver(options: Options, config: Path | None) -> Options:
     """Adds the configuration file to the options, and the terminal as the default approver.
 
     The terminal is used only if no approver is set, and both stdin and stderr are terminals.
@@ -44,7 +44,7 @@ class Terminal:
         import termios  # This module is needed only when there is a terminal.
 
         async with self._lock:
-            with undrawn():
+            with live_tree_hidden():
                 # Discard earlier typing, so that it cannot be taken as the answer.
                 termios.tcflush(sys.stdin, termios.TCIFLUSH)
                 note(f"\n{describe(approval)}")
@@ -53,14 +53,14 @@ class Terminal:
                 while True:
                     print(printable(question), end="", file=sys.stderr)
                     sys.stderr.flush()
-                    word = (await _line()).strip().lower()
+                    word = (await _read_line()).strip().lower()
                     if word in ("a", "always"):
                         return "always"
                     if word in ("o", "once", "y", "yes", "n", "no", ""):
                         return word.startswith(("o", "y"))
 
 
-async def _line() -> str:
+async def _read_line() -> str:
     """Reads a line from stdin without blocking the event loop, so the read can be cancelled."""
     loop, typed = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(sys.stdin, typed.set)

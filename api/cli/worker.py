@@ -60,7 +60,7 @@ def worker(
     The worker takes their runs from the store until it gets SIGTERM or Ctrl-C. It logs JSON lines
     on stderr.
     """
-    orders = WorkerSettings(
+    settings = WorkerSettings(
         locate(store), app, config.absolute() if config else None, concurrency, lease
     )
     if replicas and not ray:
@@ -70,15 +70,15 @@ def worker(
     log_as_json()
     with suppress(asyncio.CancelledError):
         if ray:
-            _work_on_ray(orders, ray, replicas or 1)
+            _work_on_ray(settings, ray, replicas or 1)
         else:
-            on_signals(work(orders))
+            on_signals(work(settings))
 
 
-def _work_on_ray(orders: WorkerSettings, address: str, replicas: int) -> None:
-    if "://" not in orders.store:
+def _work_on_ray(settings: WorkerSettings, address: str, replicas: int) -> None:
+    if "://" not in settings.store:
         raise InvalidInput("--ray needs a store that every node reaches: --store postgresql://...")
     # A replica keeps retrying a database that refuses it, so check here that the URL works.
-    open_store(orders.store, "create").close()
+    open_store(settings.store, "create").close()
     with cluster.connected(address):
-        on_signals(cluster.replicate(partial(work_as_replica, orders), replicas))
+        on_signals(cluster.replicate(partial(work_as_replica, settings), replicas))
