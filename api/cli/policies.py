@@ -31,7 +31,7 @@ ModeOption = Annotated[
     typer.Option(
         "--permission-mode",
         metavar="MODE",
-        help="Set the permission mode, which decides the tool calls that no rule covers."
+        help="Set the permission mode, which decides what agents may do without an allow rule."
         f" From the strictest to the loosest, the modes are: {', '.join(MODES)}.",
     ),
 ]

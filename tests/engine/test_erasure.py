@@ -194,7 +194,7 @@ def test_the_command_asks_first_and_an_import_brings_nothing_back(cli):
     cli("import", logs)
     root, child, *_ = cli("agents", "--json").json
     assert "--yes" in cli("erase", root["id"], status=2).err
-    assert "no root" in cli("erase", child["id"], "--yes", status=2).err
+    assert "is not a root" in cli("erase", child["id"], "--yes", status=2).err
     cli("export", "jsonl", "tables")
     erasure = cli("erase", root["id"], "--by", "officer", "--yes", "--json").json
     assert "erased by 'officer'" in cli("audit", "verify").out
