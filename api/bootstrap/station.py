@@ -46,8 +46,8 @@ async def serve(address: str, show: ShowAgent) -> None:
         options, role = _apply_setup(setup), EngineRole("station", engine=setup.engine)
         async with assemble(real_ports(setup.store, "write"), options, role=role) as assembly:
             runtime, agent_id = assembly.runtime, setup.agent_id
-            lacking = await runtime.query(partial(_lacking, agent_id))
-            writer.write(f"{json.dumps(lacking)}\n".encode())
+            problem = await runtime.query(partial(_describe_missing, agent_id))
+            writer.write(f"{json.dumps(problem)}\n".encode())
             showing = asyncio.create_task(_show(runtime, agent_id, show)) if setup.shown else None
             with suppress(OSError):
                 await reader.read()
@@ -76,11 +76,11 @@ def _apply_setup(setup: StationSetup) -> Options:
     options = {name: value for name, value in load_app(setup.app).items() if name in _FROM_THE_APP}
     # A built-in tool is always there, and naming one would have the project's files read again.
     tools = [tool for tool in cast(Options, options).get("tools") or () if callable(tool)]
-    ours = {"tools": tools, "secrets": setup.secrets, "drain_timeout": setup.drain_timeout}
-    return cast(Options, options | ours)
+    overrides = {"tools": tools, "secrets": setup.secrets, "drain_timeout": setup.drain_timeout}
+    return cast(Options, options | overrides)
 
 
-def _lacking(agent_id: str, view: StoreView) -> str:
+def _describe_missing(agent_id: str, view: StoreView) -> str:
     agent = view.agent(agent_id)
     missing = view.environment.missing(agent.root, preset_in_force(view, agent))
     return f"it lacks {'; '.join(missing)}" if missing else ""

@@ -39,8 +39,8 @@ from .project_files import ProjectFiles, read_project_files
 
 log = logging.getLogger("retinue")
 
-_AS_THEY_ARE = ("tool_names", "background_mode", "limits", "approval_timeout", "placement")
-_STATION = "retinue.cli.station"
+_PASS_THROUGH_OPTIONS = ("tool_names", "background_mode", "limits", "approval_timeout", "placement")
+_STATION_MODULE = "retinue.cli.station"
 
 
 def open(store: str | Path, **options: Unpack[Options]) -> AbstractAsyncContextManager[Engine]:
@@ -128,20 +128,20 @@ async def assemble(
     Every option is checked before the store is touched, so that bad input creates nothing. An
     engine that is not `started` takes no lease and writes nothing. It can only find orphans.
     """
-    _check(options := with_app(options))
+    _check_options(options := with_app(options))
     sanitizer = sanitizer_for(options)
     inputs = Inputs(sanitizer)
     tools = None if (listed := options.get("tools")) is None else as_tools(listed)
     workspace = _workspace(options, tools)
     project = project or project_files_for(options, workspace)
-    for alarm in project.alarms() if project else ():
-        log.warning("%s", alarm)
+    for warning in project.alarms() if project else ():
+        log.warning("%s", warning)
     given = options.get("model") or (project.config.model if project else None)
     model = None if given is None else await inputs.model(given)
     approver, configured = options.get("approver"), project.config.policy if project else None
     own = inputs.providers(options.get("providers") or {})
     providers = (project.config.providers if project else {}) | {spec.name: spec for spec, _ in own}
-    asked = {
+    from_options = {
         "providers": tuple(providers.values()) if project or own else None,
         "model": model and model.name,
         "tools": None if tools is None else [sanitizer.spec(tool.spec) for tool in tools],
@@ -149,16 +149,17 @@ async def assemble(
         "policy": over(configured, inputs.policy(options.get("policy"))),
         "attended": callable(approver) if role is PROGRAM else None,
         "defer_approvals": approver == "defer" or None,
-        **{name: options.get(name) for name in _AS_THEY_ARE},
+        **{name: options.get(name) for name in _PASS_THROUGH_OPTIONS},
     }
     with validating():
         defaults = RootSettings.model_validate(
             (project.settings() if project else {})
-            | {name: value for name, value in asked.items() if value is not None}
+            | {name: value for name, value in from_options.items() if value is not None}
         )
     defaults.applied_to(None, defaults.roster_or(None))
 
-    portable, drain_timeout = await _portable(options, inputs), options.get("drain_timeout", 10.0)
+    app_provided = await _provided_by_app(options, inputs)
+    drain_timeout = options.get("drain_timeout", 10.0)
 
     async with ports as opened:
 
@@ -170,7 +171,7 @@ async def assemble(
 
         app, secrets = options.get("app"), list(options.get("secrets") or ())
         reference = app.reference if isinstance(app, App) else None
-        briefing = (
+        station_setup = (
             StationSetup(opened.location, reference, secrets, drain_timeout)
             if opened.location
             else None
@@ -179,7 +180,9 @@ async def assemble(
             reconnect,
             connect_provider,
             inputs.output_types,
-            launcher_type(new_runtime) if launcher_type else Stations(_STATION, briefing, portable),
+            launcher_type(new_runtime)
+            if launcher_type
+            else Stations(_STATION_MODULE, station_setup, app_provided),
             runs_agents=runs_agents,
             approver=approver if callable(approver) else None,
         )
@@ -191,18 +194,18 @@ async def assemble(
             yield Assembly(engine, runtime, inputs, configured)
 
 
-async def _portable(options: Options, inputs: Inputs) -> AppProvided:
-    theirs = app.options if isinstance(app := options.get("app"), App) else Options()
-    model, providers = theirs.get("model"), options.get("providers") or {}
+async def _provided_by_app(options: Options, inputs: Inputs) -> AppProvided:
+    app_options = app.options if isinstance(app := options.get("app"), App) else Options()
+    model, providers = app_options.get("model"), options.get("providers") or {}
     return AppProvided(
-        as_tools(theirs.get("tools") or ()),
+        as_tools(app_options.get("tools") or ()),
         [
             name
-            for name, own in (theirs.get("providers") or {}).items()
+            for name, own in (app_options.get("providers") or {}).items()
             if providers.get(name) is own
         ],
         None if model is None or isinstance(model, str) else await inputs.model(model),
-        deps=options.get("deps") is theirs.get("deps"),
+        deps=options.get("deps") is app_options.get("deps"),
     )
 
 
@@ -227,7 +230,7 @@ def sanitizer_for(options: Options) -> Sanitizer:
     return Sanitizer(Redactor(secrets, os.environ), limits)
 
 
-def _check(options: Options) -> None:
+def _check_options(options: Options) -> None:
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"open() got an unexpected keyword argument {min(unknown)!r}")
     if (recover := options.get("recover", "on-root")) not in ("on-root", "continuous"):

@@ -36,18 +36,18 @@ class WorkerSettings:
     lease: float
 
 
-async def work(orders: WorkerSettings) -> None:
+async def work(settings: WorkerSettings) -> None:
     """Until it is cancelled. Then it finishes its tool calls and leaves its runs to the others."""
-    options = load_app(orders.app)
-    if orders.config:
-        options["config"] = orders.config
-    ports = real_ports(orders.store, "create", lease=orders.lease)
+    options = load_app(settings.app)
+    if settings.config:
+        options["config"] = settings.config
+    ports = real_ports(settings.store, "create", lease=settings.lease)
     async with assemble(
-        ports, options, role=EngineRole("worker", concurrency=orders.concurrency)
+        ports, options, role=EngineRole("worker", concurrency=settings.concurrency)
     ) as assembly:
         facts = {"engine": assembly.runtime.id, "host": socket.gethostname()}
-        log.info("worker.started", extra={"facts": facts | {"concurrency": orders.concurrency}})
-        if orders.config and assembly.configured_policy:
+        log.info("worker.started", extra={"facts": facts | {"concurrency": settings.concurrency}})
+        if settings.config and assembly.configured_policy:
             logging.getLogger("retinue").warning("%s", POLICY_IGNORED)
         try:
             await assembly.runtime.serve()
@@ -55,12 +55,12 @@ async def work(orders: WorkerSettings) -> None:
             log.info("worker.draining")
 
 
-async def work_as_replica(orders: WorkerSettings) -> None:
+async def work_as_replica(settings: WorkerSettings) -> None:
     """Ray may restart it while the database is down, so it waits for the database."""
     log_as_json()
     while True:
         try:
-            return await work(orders)
+            return await work(settings)
         except Outdated:
             raise
         except StoreUnavailable as error:

@@ -76,7 +76,7 @@ class Inputs:
         pieces = [prompt] if isinstance(prompt, str) or not isinstance(prompt, Sequence) else prompt
         with validating():
             return mail.Prompt(
-                parts=self.sanitizer.prompt([self._piece(piece) for piece in pieces]),
+                parts=self.sanitizer.prompt([self._prompt_part(piece) for piece in pieces]),
                 output_schema=self.output_types.schema(output_type),
                 key=key_digest(key),
                 by=None if by is None else self.sanitizer.name(by, "by"),
@@ -113,7 +113,7 @@ class Inputs:
             self._models.setdefault(key, (model, await in_thread(lambda: connect(model))))
         return self._models[key][1]
 
-    def _piece(self, piece: object) -> str | Media:
+    def _prompt_part(self, piece: object) -> str | Media:
         if isinstance(piece, Attachment) and isinstance(piece.data, bytes):
             return Media(
                 media_type=self.sanitizer.name(piece.media_type, "media_type"), data=piece.data
@@ -124,16 +124,16 @@ class Inputs:
 
 
 def as_tools(tools: Iterable[ToolLike]) -> list[Tool]:
-    return [_as_tool(each) for each in _listed(tools)]
+    return [_as_tool(each) for each in _checked_list(tools)]
 
 
 def tool_names(tools: Iterable[ToolLike]) -> tuple[str, ...]:
     return tuple(
-        each if isinstance(each, str) else _as_tool(each).spec.name for each in _listed(tools)
+        each if isinstance(each, str) else _as_tool(each).spec.name for each in _checked_list(tools)
     )
 
 
-def _listed(tools: Iterable[ToolLike]) -> Iterable[ToolLike]:
+def _checked_list(tools: Iterable[ToolLike]) -> Iterable[ToolLike]:
     if isinstance(tools, str) or not isinstance(tools, Iterable):
         raise InvalidInput("tools must be a list")
     return tools

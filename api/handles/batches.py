@@ -12,7 +12,7 @@ Prompts: TypeAlias = Mapping[str, PromptLike] | Iterable[tuple[str, PromptLike]]
 KeyedResult: TypeAlias = tuple[str, Result[Any]]
 
 
-def pairs(prompts: Prompts) -> Iterator[tuple[str, PromptLike]]:
+def keyed_prompts(prompts: Prompts) -> Iterator[tuple[str, PromptLike]]:
     """One at a time, so that a prompt need not exist before its turn."""
     if isinstance(prompts, str) or not isinstance(prompts, Iterable):
         raise InvalidInput("prompts is a mapping of keys to prompts, or pairs of the two")
@@ -24,11 +24,11 @@ def pairs(prompts: Prompts) -> Iterator[tuple[str, PromptLike]]:
         yield pair
 
 
-async def paced(
+async def run_concurrently(
     items: Iterator[tuple[str, PromptLike]],
     run: Callable[[str, PromptLike], Awaitable[Result[Any]]],
     concurrency: int,
-    under_way: Iterable[Awaitable[object]],
+    already_running: Iterable[Awaitable[object]],
 ) -> AsyncGenerator[KeyedResult, None]:
     """What is `under_way` from before takes up places too.
 
@@ -43,19 +43,19 @@ async def paced(
         task.add_done_callback(ended.put_nowait)
 
     try:
-        for work in under_way:
+        for work in already_running:
             start(None, work)
-        more = True
+        has_more = True
         while True:
             try:
-                while more and not errors and len(keys) < concurrency:
+                while has_more and not errors and len(keys) < concurrency:
                     item = next(items)
                     start(item[0], run(*item))
             except StopIteration:
-                more = False
+                has_more = False
             except Exception as error:
                 errors.append(error)
-            if (errors or not more) and not any(keys.values()):
+            if (errors or not has_more) and not any(keys.values()):
                 break
             key = keys.pop(task := await ended.get())
             if failure := task.exception():

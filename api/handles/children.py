@@ -89,9 +89,10 @@ class Children:
                 retry_failed=options.get("retry_failed", False),
                 membership=membership,
             )
-        own = None if isinstance(model, str) else connected
+        model_object = None if isinstance(model, str) else connected
         return Child(
-            await self.runtime.commands.delegate(self.root_id, delegation, own), delegation.label
+            await self.runtime.commands.delegate(self.root_id, delegation, model_object),
+            delegation.label,
         )
 
 

@@ -41,10 +41,14 @@ class Engine:
     """Made by `retinue.open`."""
 
     def __init__(
-        self, runtime: Runtime, inputs: Inputs, defaults: RootSettings, configured: Policy | None
+        self,
+        runtime: Runtime,
+        inputs: Inputs,
+        defaults: RootSettings,
+        configured_policy: Policy | None,
     ) -> None:
         self._runtime, self._inputs, self._defaults = runtime, inputs, defaults
-        self._configured, self._recorder = configured, Recorder(runtime)
+        self._configured_policy, self._recorder = configured_policy, Recorder(runtime)
 
     async def root(
         self,
@@ -87,7 +91,7 @@ class Engine:
             "team": team,
             "coordinator": coordinator,
             "agent_type": agent_type,
-            "policy": policy and over(self._configured, self._inputs.policy(policy)),
+            "policy": policy and over(self._configured_policy, self._inputs.policy(policy)),
         }
         with validating():
             changes = {key: value for key, value in given.items() if value is not None}
@@ -102,10 +106,10 @@ class Engine:
     async def recover(self) -> Recovery:
         """Continues every run that has no live engine, and returns when that work is done."""
         runtime = self._runtime
-        found = await runtime.recoverer.survey()
-        trees = dict.fromkeys(orphan.root_id for orphan in found if not orphan.reason)
+        orphans = await runtime.recoverer.survey()
+        trees = dict.fromkeys(orphan.root_id for orphan in orphans if not orphan.reason)
         before = await runtime.query(lambda view: {root: last_result(view, root) for root in trees})
-        found = await runtime.recoverer.recover()
+        orphans = await runtime.recoverer.recover()
         for root in trees:
             await runtime.waits.until_idle(root)
 
@@ -115,17 +119,19 @@ class Engine:
                     yield result
                 else:  # A root that a program drives has no run, so its children stand for it.
                     children = [
-                        o.agent_id for o in found if view.directory.get(o.agent_id).parent == root
+                        o.agent_id for o in orphans if view.directory.get(o.agent_id).parent == root
                     ]
                     yield from (last_result(view, child) for child in children)
 
         ended = await runtime.query(lambda view: tuple(filter(None, results(view))))
-        return Recovery(ended, tuple(orphan for orphan in found if orphan.reason))
+        return Recovery(ended, tuple(orphan for orphan in orphans if orphan.reason))
 
     async def approvals(self, root: Root | str | None = None) -> list[Approval]:
         """The calls and plans that wait for an answer: all, or those of a root, name or id."""
         return await self._runtime.query(
-            lambda view: pending_approvals(view.store, None if root is None else _found(root, view))
+            lambda view: pending_approvals(
+                view.store, None if root is None else _find_root_id(root, view)
+            )
         )
 
     async def approve(
@@ -147,16 +153,18 @@ class Engine:
     ) -> Erasure:
         """Removes for good the content of a tree that has no run. `by` and `reason` stay."""
         return await self._runtime.commands.erase(
-            partial(_found, root), *self._who_and_why(by, reason)
+            partial(_find_root_id, root), *self._sanitize_by_and_reason(by, reason)
         )
 
     async def _answer(
         self, approval_id: str, by: str, reason: str | None, *, approved: bool, always: bool = False
     ) -> None:
-        answer = approvals.ApprovalAnswer(approved, *self._who_and_why(by, reason), bool(always))
+        answer = approvals.ApprovalAnswer(
+            approved, *self._sanitize_by_and_reason(by, reason), bool(always)
+        )
         await self._runtime.commands.answer(as_id(approval_id), answer)
 
-    def _who_and_why(self, by: str, reason: str | None) -> tuple[str, str | None]:
+    def _sanitize_by_and_reason(self, by: str, reason: str | None) -> tuple[str, str | None]:
         sanitizer = self._inputs.sanitizer
         reason = (
             None if reason is None else truncate(sanitizer.text(reason, "reason"), DIAGNOSTIC_BYTES)
@@ -164,7 +172,7 @@ class Engine:
         return sanitizer.name(by, "by"), reason
 
 
-def _found(root: Root | str, view: StoreView) -> str:
+def _find_root_id(root: Root | str, view: StoreView) -> str:
     """The id of a root that is given as itself, by its id or by its name."""
     name = root.id if isinstance(root, Root) else as_id(root)
     if entry := view.directory.find(name) or view.root_named(name):

@@ -49,16 +49,16 @@ class ModelTool:
         runtime, root, digest = self._runtime, self._root, key_digest(key)
         try:
             given = from_json(arguments) if isinstance(arguments, str) else arguments
-            clean = runtime.sanitizer.json_object(given, "the arguments")
+            sanitized = runtime.sanitizer.json_object(given, "the arguments")
         except (ValueError, Refusal) as error:
             return ToolAnswer(f"Invalid arguments: {error}", True)
-        made = await runtime.commands.call(root, self.name, clean, digest)
+        made = await runtime.commands.call(root, self.name, sanitized, digest)
         if (child := made.awaits) is None:
             return ToolAnswer(made.text or "", made.refusal is not None)
         if self._kind == "stop_agent":
             await runtime.waits.stopped(root, child)
             return ToolAnswer(call_results.as_text(agent_id=child, stopped=True), False)
-        timeout = clean.get("timeout")
+        timeout = sanitized.get("timeout")
         try:
             result, _ = await runtime.waits.wait(
                 root, child, timeout and float(timeout), patient=False

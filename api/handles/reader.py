@@ -44,7 +44,7 @@ class Reader:
     def __init__(self, store: SqlStore, past: tuple[StoreAsOf, SqlStore] | None = None) -> None:
         self._store = store
         self._tables: ProjectionStore = past[0] if past else store
-        self._own = past[1] if past else store
+        self._owned_store = past[1] if past else store
 
     def __enter__(self) -> Self:
         return self
@@ -53,7 +53,7 @@ class Reader:
         self.close()
 
     def close(self) -> None:
-        self._own.close()
+        self._owned_store.close()
 
     def at(self, position: int | datetime | str) -> "Reader":
         """The store as of the last whole commit at or before a position or a time.
@@ -65,25 +65,29 @@ class Reader:
             return Reader(self._store, (StoreAsOf(self._tables, scratch, moment), scratch))
 
     def agent(self, agent: str) -> AgentRow:
-        with self._reading(agent) as entry:
-            return entry.shown(self._alive())
+        with self._reading_agent(agent) as entry:
+            return entry.shown(self._live_engines())
 
     def agents(self, agent: str | None = None) -> list[AgentRow]:
         """Every tree in pre-order, or one agent followed by its descendants."""
         with self._store.reading():
-            directory, alive = Directory(self._tables), self._alive()
+            directory, alive = Directory(self._tables), self._live_engines()
             within = None if agent is None else resolve(directory, agent).path
             return [entry.shown(alive) for entry in directory.select(Selection(within=within))]
 
     def transcript(self, id: str) -> Transcript:
-        with self._reading(id) as entry:
+        with self._reading_agent(id) as entry:
             return read_transcript(self._tables, entry)
 
     def events(
         self, after: int = 0, *, agent: str | None = None, type: str | None = None
     ) -> Iterator[Event]:
         """The events past a position, in order, a page at a time."""
-        rows = self._log(after, type) if agent is None else self._stream(self.agent(agent).id)
+        rows = (
+            self._log_rows(after, type)
+            if agent is None
+            else self._stream_rows(self.agent(agent).id)
+        )
         for row in rows:
             if row.position > after and type in (None, row.type):
                 yield public_event(row)
@@ -124,7 +128,7 @@ class Reader:
         self, agent: str, step: int | None = None, attempt: int | None = None
     ) -> SentRequest:
         """What the agent's model was sent at a step, by default the last."""
-        with self._auditing(agent) as entry:
+        with self._auditing_agent(agent) as entry:
             return sent_request(self._tables, entry, step, attempt)
 
     def replay(self, agent: str | None = None, *, policy: Policy | None = None) -> "Replay":
@@ -155,7 +159,7 @@ class Reader:
 
     def team(self, agent: str) -> TeamStatus:
         """The latest team of this agent's tree."""
-        with self._reading(agent) as entry:
+        with self._reading_agent(agent) as entry:
             lead = load_agent(self._tables, Directory(self._tables).get(entry.root))
             if lead.team is None:
                 raise NotFound(f"{lead.label!r} has led no team")
@@ -163,32 +167,32 @@ class Reader:
 
     def explain(self, agent: str, call: int | None = None) -> Explanation:
         """The agent's lineage and tools, and the decision on one of its tool calls."""
-        with self._auditing(agent) as entry:
+        with self._auditing_agent(agent) as entry:
             return explain(self._tables, entry, call)
 
     def cite(self, agent: str) -> list[Citation]:
         """What each agent below this one returned, and whether that counts as evidence."""
-        with self._auditing(agent) as entry:
+        with self._auditing_agent(agent) as entry:
             return list(cite(self._tables, entry))
 
     @contextmanager
-    def _reading(self, agent: str) -> Iterator[Entry]:
+    def _reading_agent(self, agent: str) -> Iterator[Entry]:
         with self._store.reading():
             yield resolve(Directory(self._tables), agent)
 
     @contextmanager
-    def _auditing(self, agent: str) -> Iterator[Entry]:
-        with self._reading(agent) as entry:
+    def _auditing_agent(self, agent: str) -> Iterator[Entry]:
+        with self._reading_agent(agent) as entry:
             if entry.imported:
                 raise Unsupported(
                     f"agent {entry.id} was imported, and its log does not record requests or rules"
                 )
             yield entry
 
-    def _alive(self) -> frozenset[str] | None:
+    def _live_engines(self) -> frozenset[str] | None:
         return Leases(self._store).alive() if self._tables is self._store else None
 
-    def _log(self, after: int, kind: str | None) -> Iterator[Row]:
+    def _log_rows(self, after: int, kind: str | None) -> Iterator[Row]:
         while True:
             with self._store.reading():
                 rows = self._tables.log(after, PAGE, [kind] if kind else [])
@@ -197,7 +201,7 @@ class Reader:
             yield from rows
             after = rows[-1].position
 
-    def _stream(self, agent_id: str) -> Iterator[Row]:
+    def _stream_rows(self, agent_id: str) -> Iterator[Row]:
         version = 0
         while True:
             with self._store.reading():

@@ -25,7 +25,7 @@ class Recorder:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     async def record(
         self,
@@ -64,7 +64,7 @@ class Recorder:
             return sanitizer.json_object({"value": plain[0]}, f"the result of {name}")["value"]
 
         # A second call with the key waits for the first, whose outcome is not unknown.
-        async with self._turns.setdefault((root, intent.key), asyncio.Lock()):
+        async with self._locks.setdefault((root, intent.key), asyncio.Lock()):
             value = await self._runtime.commands.record(root, intent, perform)
         with validating(f"the recorded result of {name}"):
             return codec.validate_json(to_json([value]), by_alias=False, by_name=True)[0]

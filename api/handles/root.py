@@ -88,7 +88,7 @@ class Root:
         request = self._inputs.prompt(prompt, output_type, key, by)
         await self._runtime.waits.check_runnable(self.id)
         message_id = await self._runtime.commands.send(OPERATOR, self.id, request)
-        return self._typed(
+        return self._typed_result(
             await self._runtime.waits.result(self.id, message_id, patient=False), output_type
         )
 
@@ -110,7 +110,7 @@ class Root:
     ) -> Result[Any]:
         """Waits, from any process, for the result of a prompt or a follow-up."""
         answer = await self._runtime.waits.result(self.id, as_id(message_id), seconds(timeout))
-        return self._typed(answer, output_type)
+        return self._typed_result(answer, output_type)
 
     @overload
     async def delegate(
@@ -125,7 +125,7 @@ class Root:
     ) -> Result[Any]:
         """Runs a one-shot child and returns its result. The root's model hears nothing of it."""
         child = await self._children.start("foreground", prompt, output_type, options)
-        return self._typed(
+        return self._typed_result(
             await self._runtime.waits.wait(self.id, child.id, patient=False), output_type
         )
 
@@ -144,13 +144,15 @@ class Root:
 
         async def run(key: str, prompt: PromptLike) -> Result[Any]:
             label = options.get("label") or key.strip()[:LONGEST_NAME] or None
-            own: ChildOptions = {**options, "key": key, "label": label}
-            return await self.delegate(prompt, output_type=output_type, **own)
+            item_options: ChildOptions = {**options, "key": key, "label": label}
+            return await self.delegate(prompt, output_type=output_type, **item_options)
 
-        left, most = await self._runtime.waits.batch_room(self.id)
-        under_way = (self._runtime.waits.wait(self.id, child) for child in left)
-        concurrency = min(concurrency, most or concurrency)
-        items = batches.paced(batches.pairs(prompts), run, concurrency, under_way)
+        unawaited, max_running = await self._runtime.waits.batch_room(self.id)
+        already_running = (self._runtime.waits.wait(self.id, child) for child in unawaited)
+        concurrency = min(concurrency, max_running or concurrency)
+        items = batches.run_concurrently(
+            batches.keyed_prompts(prompts), run, concurrency, already_running
+        )
         async with aclosing(items):
             async for item in items:
                 yield item
@@ -179,7 +181,7 @@ class Root:
         self, agent_id: str, timeout: float | None = None, *, output_type: Any = None
     ) -> Result[Any]:
         """The agent's result, once it has dealt with every message that it had before this call."""
-        return self._typed(
+        return self._typed_result(
             await self._runtime.waits.wait(self.id, as_id(agent_id), seconds(timeout)), output_type
         )
 
@@ -219,8 +221,8 @@ class Root:
         if budget is None and not bounds:
             raise InvalidInput("set_budget needs a Budget or a bound; Budget() lifts them all")
         with validating():
-            whole = {} if budget is None else dict(Budget.model_validate(budget))
-            given = Budget.model_validate(whole | bounds)
+            all_bounds = {} if budget is None else dict(Budget.model_validate(budget))
+            given = Budget.model_validate(all_bounds | bounds)
         await self._runtime.commands.set_budget(self.id, given.model_dump(exclude_unset=True))
 
     async def set_model(self, model: ModelLike, agent_id: str | None = None) -> None:
@@ -286,7 +288,7 @@ class Root:
     async def acknowledge(self, *message_ids: str) -> None:
         await self._runtime.commands.acknowledge(self.id, [as_id(each) for each in message_ids])
 
-    def _typed(self, answer: ResultWithSchema, output_type: Any) -> Result[Any]:
+    def _typed_result(self, answer: ResultWithSchema, output_type: Any) -> Result[Any]:
         result, schema = answer
         if result.structured is None:
             return result
@@ -301,6 +303,6 @@ def _check_limit(limit: object) -> None:
         _check_count(limit, "limit", 1)
 
 
-def _check_count(number: object, what: str, least: int) -> None:
-    if not (isinstance(number, int) and least <= number < 2**63):
-        raise InvalidInput(f"{what} must be a whole number, at least {least}")
+def _check_count(number: object, what: str, minimum: int) -> None:
+    if not (isinstance(number, int) and minimum <= number < 2**63):
+        raise InvalidInput(f"{what} must be a whole number, at least {minimum}")

@@ -55,7 +55,9 @@ class Team:
 
     async def message(self, to: str, message: str, *, key: str | None = None) -> list[str]:
         """To a name, `lead` or `*`. Returns the id of each recipient's message."""
-        return list((await self._do("team_message", key, to=to, message=message))["message_ids"])
+        return list(
+            (await self._call_tool("team_message", key, to=to, message=message))["message_ids"]
+        )
 
     async def status(self) -> TeamStatus:
         return await self._runtime.query(lambda view: read_team(view.store, view.agent(self._root)))
@@ -77,7 +79,7 @@ class Team:
         key: str | None = None,
     ) -> TeamTask:
         fields = {"description": description, "blocked_by": blocked_by, "owner": owner}
-        return await self._change("task_create", key, subject=subject, **fields)
+        return await self._call_task_tool("task_create", key, subject=subject, **fields)
 
     async def update_task(
         self,
@@ -92,7 +94,7 @@ class Team:
     ) -> TeamTask:
         """What is None stays as it is. An empty `owner` ends a reservation."""
         texts = {"subject": subject, "description": description, "owner": owner}
-        return await self._change(
+        return await self._call_task_tool(
             "task_update", key, task_id=task_id, revision=revision, blocked_by=blocked_by, **texts
         )
 
@@ -100,38 +102,40 @@ class Team:
         self, task_id: int, *, revision: int | None = None, key: str | None = None
     ) -> TeamTask:
         """Raises `TaskUnavailable` for all but one of those who try."""
-        return await self._change("task_claim", key, task_id=task_id, revision=revision)
+        return await self._call_task_tool("task_claim", key, task_id=task_id, revision=revision)
 
     async def complete_task(
         self, task_id: int, result: str = "", *, revision: int | None = None, key: str | None = None
     ) -> TeamTask:
-        return await self._change(
+        return await self._call_task_tool(
             "task_complete", key, task_id=task_id, result=result, revision=revision
         )
 
     async def release_task(
         self, task_id: int, *, revision: int | None = None, key: str | None = None
     ) -> TeamTask:
-        return await self._change("task_release", key, task_id=task_id, revision=revision)
+        return await self._call_task_tool("task_release", key, task_id=task_id, revision=revision)
 
     async def submit_plan(self, plan: str, *, key: str | None = None) -> str:
         """Returns the request's id."""
-        return str((await self._do("submit_plan", key, plan=plan))["request_id"])
+        return str((await self._call_tool("submit_plan", key, plan=plan))["request_id"])
 
     async def answer_plan(
         self, request_id: str, *, approve: bool, reason: str = "", key: str | None = None
     ) -> None:
-        await self._do("answer_plan", key, request_id=request_id, approve=approve, reason=reason)
+        await self._call_tool(
+            "answer_plan", key, request_id=request_id, approve=approve, reason=reason
+        )
 
     async def request_shutdown(self, name: str, reason: str = "", *, key: str | None = None) -> str:
         """Returns the request's id. The answer comes to the lead's inbox."""
-        answer = await self._do("request_shutdown", key, name=name, reason=reason)
+        answer = await self._call_tool("request_shutdown", key, name=name, reason=reason)
         return str(answer["request_id"])
 
     async def answer_shutdown(
         self, request_id: str, *, approve: bool, reason: str = "", key: str | None = None
     ) -> None:
-        await self._do(
+        await self._call_tool(
             "answer_shutdown", key, request_id=request_id, approve=approve, reason=reason
         )
 
@@ -142,16 +146,16 @@ class Team:
 
     async def close(self) -> None:
         """Stops those who have not shut down, and returns once they have ended."""
-        await self._do("close_team", None)
+        await self._call_tool("close_team", None)
         await self._runtime.recoverer.recover([self._root])
         for teammate in (await self.status()).teammates:
             await self._runtime.waits.stopped(self._root, teammate.agent_id)
 
-    async def _change(self, tool: str, key: str | None, /, **arguments: Any) -> TeamTask:
-        return _TASK.validate_python(await self._do(tool, key, **arguments))
+    async def _call_task_tool(self, tool: str, key: str | None, /, **arguments: Any) -> TeamTask:
+        return _TASK.validate_python(await self._call_tool(tool, key, **arguments))
 
-    async def _do(self, tool: str, key: str | None, /, **arguments: Any) -> JsonObject:
-        clean = self._inputs.sanitizer.json_object(arguments, "the input")
+    async def _call_tool(self, tool: str, key: str | None, /, **arguments: Any) -> JsonObject:
+        sanitized = self._inputs.sanitizer.json_object(arguments, "the input")
         return await self._runtime.commands.command(
-            self._root, self._member, tool, clean, key_digest(key)
+            self._root, self._member, tool, sanitized, key_digest(key)
         )

@@ -13,7 +13,7 @@ from ..domain.values.results import Result
 from ..engine.ports import Task
 from ..handles.root import Root
 
-_NAME = "checked"
+_PROVIDER_NAME = "checked"
 
 
 async def check_provider(
@@ -30,11 +30,11 @@ async def check_provider(
     It must answer `prompt`, fail at `failing_prompt`, and at `slow_prompt` tell its `Task` of
     something and then work until it is stopped. All that it asks to do is denied.
     """
-    watched = _Watched(provider)
+    observed = _ObservedProvider(provider)
     with TemporaryDirectory(prefix="retinue-") as folder:
-        options: Any = {"providers": {_NAME: watched}, "workspace": workspace or folder}
+        options: Any = {"providers": {_PROVIDER_NAME: observed}, "workspace": workspace or folder}
         async with open_engine(":memory:", **options, drain_timeout=0) as engine:
-            suite = _Suite(await engine.root("lead"), watched, timeout)
+            suite = _ProviderChecks(await engine.root("lead"), observed, timeout)
             before = asyncio.all_tasks()
             broken = [each async for each in suite.findings(prompt, slow_prompt, failing_prompt)]
             if left := asyncio.all_tasks() - before:
@@ -44,79 +44,79 @@ async def check_provider(
         raise AssertionError("\n- ".join(["the provider breaks these rules:", *broken]))
 
 
-class _Watched:
+class _ObservedProvider:
     """Notes which runs have been heard from, and how each ended."""
 
     def __init__(self, provider: ProviderLike) -> None:
-        spec, self._provider = own_provider(_NAME, provider)
+        spec, self._provider = own_provider(_PROVIDER_NAME, provider)
         self.env = spec.env
-        self.heard_from = asyncio.Event()
+        self.task_used = asyncio.Event()
         self.cancelled: set[str] = set()
 
     async def run(self, task: Task) -> str:
         try:
-            return await self._provider.run(_Overheard(task, self.heard_from))
+            return await self._provider.run(_ObservedTask(task, self.task_used))
         except asyncio.CancelledError:
             self.cancelled.add(task.agent_id)
             raise
 
 
-class _Overheard:
-    def __init__(self, task: Task, heard: asyncio.Event) -> None:
-        self._task, self._heard = task, heard
+class _ObservedTask:
+    def __init__(self, task: Task, used: asyncio.Event) -> None:
+        self._task, self._used = task, used
 
     def __getattr__(self, name: str) -> Any:
         if callable(found := getattr(self._task, name)):
-            self._heard.set()
+            self._used.set()
         return found
 
 
-class _Suite:
-    def __init__(self, lead: Root, watched: _Watched, timeout: float) -> None:
-        self._lead, self._watched, self._timeout = lead, watched, timeout
+class _ProviderChecks:
+    def __init__(self, lead: Root, observed: _ObservedProvider, timeout: float) -> None:
+        self._lead, self._observed, self._timeout = lead, observed, timeout
 
     async def findings(self, prompt: str, slow: str, failing: str | None) -> AsyncIterator[str]:
-        for finding in _answers("its prompt", await self._result(prompt)):
+        for finding in _answer_findings("its prompt", await self._run_prompt(prompt)):
             yield finding
-        for result in await asyncio.gather(self._result(prompt), self._result(prompt)):
-            for finding in _answers("two prompts at once", result):
+        for result in await asyncio.gather(self._run_prompt(prompt), self._run_prompt(prompt)):
+            for finding in _answer_findings("two prompts at once", result):
                 yield finding
-        if failing is not None and (result := await self._result(failing)).status != "failed":
+        if failing is not None and (result := await self._run_prompt(failing)).status != "failed":
             yield f"the failing prompt must fail, by an exception, and it ended {result.status}"
-        if unstopped := await self._stopping(slow):
-            yield unstopped
-        for finding in _answers("a prompt after a stop", await self._result(prompt)):
+        if stop_finding := await self._check_stopping(slow):
+            yield stop_finding
+        for finding in _answer_findings("a prompt after a stop", await self._run_prompt(prompt)):
             yield finding
 
-    async def _result(self, prompt: str) -> Result[Any]:
-        job = await self._lead.start_job(prompt, provider=_NAME)
+    async def _run_prompt(self, prompt: str) -> Result[Any]:
+        job = await self._lead.start_job(prompt, provider=_PROVIDER_NAME)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._timeout):
                 await self._lead.wait(job.id)
         await self._lead.stop(job.id)
         return await self._lead.wait(job.id)
 
-    async def _stopping(self, prompt: str) -> str | None:
-        self._watched.heard_from.clear()
-        job = await self._lead.start_job(prompt, provider=_NAME)
-        signs = map(
-            asyncio.ensure_future, (self._watched.heard_from.wait(), self._lead.wait(job.id))
+    async def _check_stopping(self, prompt: str) -> str | None:
+        self._observed.task_used.clear()
+        job = await self._lead.start_job(prompt, provider=_PROVIDER_NAME)
+        waiters = map(
+            asyncio.ensure_future, (self._observed.task_used.wait(), self._lead.wait(job.id))
         )
-        for sign in (
-            await asyncio.wait(signs, timeout=self._timeout, return_when="FIRST_COMPLETED")
+        for waiter in (
+            await asyncio.wait(waiters, timeout=self._timeout, return_when="FIRST_COMPLETED")
         )[1]:
-            sign.cancel()
+            waiter.cancel()
         await self._lead.stop(job.id)
-        if not self._watched.heard_from.is_set():
+        if not self._observed.task_used.is_set():
             return "at the slow prompt it must tell its task of something, and it did not"
         if (status := (await self._lead.wait(job.id)).status) != "killed":
             return f"at the slow prompt it must work until it is stopped, and it ended {status}"
-        if job.id not in self._watched.cancelled:
+        if job.id not in self._observed.cancelled:
             return "when stopped it must clean up promptly and let the CancelledError through"
         return None
 
 
-def _answers(what: str, result: Result[Any]) -> Iterator[str]:
+def _answer_findings(what: str, result: Result[Any]) -> Iterator[str]:
     if result.status == "killed":
         yield f"it must answer {what}, and it was still at work when its time was up"
     elif result.status != "completed":

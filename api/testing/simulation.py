@@ -72,13 +72,13 @@ def simulate(
             return simulate_scenario(os.fspath(program), seed, crashes, only, horizon)
         subject = virtual.SimulatedProgram(
             _session(program, open_options),
-            partial(_called, setup or tuple),
-            partial(_judged, check),
+            partial(_call_sync_or_async, setup or tuple),
+            partial(_run_check, check),
             horizon or PROGRAM_HORIZON,
         )
         name = getattr(program, "__name__", "program")
         command = f"simulate({name}, ..., seeds=[{seed}], at={{}})".format
-        with _silenced():
+        with _silence_engine_log():
             return explore(
                 name,
                 seed,
@@ -104,11 +104,11 @@ def load_scenario(source: str) -> format.Scenario:
 def simulate_scenario(
     source: str, seed: int, crashes: int, only: Plan | None = None, horizon: float | None = None
 ) -> Report:
-    with _staged(source) as stage, _silenced():
-        subject = stage.subject(horizon)
-        command = partial(_command, source, f"--seed {seed}")
+    with _scenario_program(source) as program, _silence_engine_log():
+        subject = program.subject(horizon)
+        command = partial(_repeat_command, source, f"--seed {seed}")
         return explore(
-            stage.name,
+            program.name,
             seed,
             partial(virtual.run, subject, seed),
             command,
@@ -119,15 +119,19 @@ def simulate_scenario(
 
 def kill_scenario(source: str, store: str | None, crashes: int, only: Plan | None = None) -> Report:
     """With real processes. Each run has a root of its own in `store`, or in a temporary file."""
-    with _staged(source) as stage, _silenced(), TemporaryDirectory(prefix="retinue-") as folder:
+    with (
+        _scenario_program(source) as program,
+        _silence_engine_log(),
+        TemporaryDirectory(prefix="retinue-") as folder,
+    ):
         location = store or str(Path(folder, "store.db"))
 
         def run(plan: Plan) -> Trial:
-            stage.root_name = f"{format.ROOT}-{os.urandom(6).hex()}"
-            return real_kill.run(stage.session, stage.judge, location, plan, stage.worktrees)
+            program.root_name = f"{format.ROOT}-{os.urandom(6).hex()}"
+            return real_kill.run(program.session, program.judge, location, plan, program.worktrees)
 
-        command = partial(_command, source, "--kill --store STORE" if store else "--kill")
-        report = explore(stage.name, 0, run, command, crashes=crashes, only=only)
+        command = partial(_repeat_command, source, "--kill --store STORE" if store else "--kill")
+        report = explore(program.name, 0, run, command, crashes=crashes, only=only)
         with (
             closing(open_store(location, "read")) as opened,
             closing(scratch_store()) as scratch,
@@ -135,7 +139,7 @@ def kill_scenario(source: str, store: str | None, crashes: int, only: Plan | Non
         ):
             problems = tuple(f"verify: {each.reason}" for each in verify(opened, scratch).problems)
     if problems:
-        report.violations.append(Violation(stage.name, 0, (), problems, (), command(None)))
+        report.violations.append(Violation(program.name, 0, (), problems, (), command(None)))
     return report
 
 
@@ -178,14 +182,14 @@ class _ScenarioProgram:
 
 
 @contextmanager
-def _staged(source: str) -> Iterator[_ScenarioProgram]:
+def _scenario_program(source: str) -> Iterator[_ScenarioProgram]:
     scenario = load_scenario(source)
     with TemporaryDirectory(prefix="retinue-scenario-") as folder:
         write_files(scenario, workspace := Path(folder).resolve())
         yield _ScenarioProgram(scenario, workspace)
 
 
-def _command(source: str, flags: str, plan: Plan | None) -> str:
+def _repeat_command(source: str, flags: str, plan: Plan | None) -> str:
     where = "" if plan is None else f" --at {','.join(map(str, plan))}" if plan else " --crashes 0"
     return f"retinue simulate {shlex.quote(source)} {flags}{where}"
 
@@ -211,18 +215,22 @@ def _session(program: Program, options: Options) -> ProgramSession:
     return session
 
 
-def _called(function: Callable[..., object], *arguments: object) -> object:
+def _call_sync_or_async(function: Callable[..., object], *arguments: object) -> object:
     value = function(*arguments)
     return asyncio.run(value) if inspect.iscoroutine(value) else value
 
 
-def _judged(
+def _run_check(
     check: Callable[..., object] | None, value: Any, tables: ProjectionStore, faults: bool
 ) -> Iterator[str]:
     if check is None:
         return
     try:
-        verdict = _called(check, value) if inspect.signature(check).parameters else _called(check)
+        verdict = (
+            _call_sync_or_async(check, value)
+            if inspect.signature(check).parameters
+            else _call_sync_or_async(check)
+        )
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # What pytest raises for a failure is no Exception.
@@ -233,7 +241,7 @@ def _judged(
 
 
 @contextmanager
-def _silenced() -> Iterator[None]:
+def _silence_engine_log() -> Iterator[None]:
     """The engine's warnings about faults that were put there on purpose are only noise."""
     logger = logging.getLogger("retinue")
     level = logger.level

@@ -609,7 +609,9 @@ async def test_whatever_its_members_and_its_program_do_a_team_stays_sound(path, 
                 elif tool == "subagent":
                     await lead.submit("Go on.")
                 else:
-                    await team.acting_as(random.choice((name, "lead")))._do(tool, None, **arguments)
+                    await team.acting_as(random.choice((name, "lead")))._call_tool(
+                        tool, None, **arguments
+                    )
     assert len(events(path, "team.commanded")) > 5
 
 

@@ -34,8 +34,8 @@ SHIPPED = {file.stem: str(file) for file in library()}
 
 
 def trial(name, seed, plan):
-    with simulation._staged(SHIPPED.get(name, name)) as staged:
-        return virtual.run(staged.subject(120), seed, plan)
+    with simulation._scenario_program(SHIPPED.get(name, name)) as program:
+        return virtual.run(program.subject(120), seed, plan)
 
 
 @pytest.mark.contract("SIM-1")
@@ -45,8 +45,8 @@ def test_one_seed_gives_one_log_in_any_process():
         from retinue.testing import simulation
         from retinue.scenarios.simulator import virtual
         for source in sys.argv[1:]:
-            with simulation._staged(source) as stage:
-                log = virtual.run(stage.subject(120), 7, (9, 4)).events
+            with simulation._scenario_program(source) as program:
+                log = virtual.run(program.subject(120), 7, (9, 4)).events
                 print(hashlib.sha256(repr(log).encode()).hexdigest())
     """
     names = ("nested", "foreground-child", "random:2")
