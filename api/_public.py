@@ -1,4 +1,7 @@
-"""Every public name of the package."""
+"""Imports and lists every public name of `retinue`.
+
+The package's `__init__.py` imports this module when a program first uses one of the names.
+"""
 
 from .adapters.store.mapper import EventMapper
 from .adapters.tools.function import tool

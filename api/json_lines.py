@@ -1,4 +1,4 @@
-"""JSON for output that comes a line at a time, where speed matters."""
+"""Encodes values as single lines of JSON, for streamed output in which speed matters."""
 
 import json
 import re
@@ -14,7 +14,11 @@ _BEYOND_PRINTABLE_ASCII = re.compile(r"[^ -~]+")
 
 
 def json_line(value: object) -> str:
-    """One line of ASCII, which no terminal obeys. orjson takes no integer beyond 64 bits."""
+    """Returns the value as one line of JSON, without a newline at the end.
+
+    The line holds only printable ASCII, so it cannot send control sequences to a terminal. The
+    value must not contain an integer of more than 64 bits, because orjson rejects such integers.
+    """
     line = orjson.dumps(value, default=str).decode()
     if line.isascii() and "\x7f" not in line:
         return line
@@ -22,6 +26,9 @@ def json_line(value: object) -> str:
 
 
 def event_line(event: Event) -> str:
-    """The event's `data` can hold integers of any size, so pydantic encodes that part."""
+    """Returns the event as one line of JSON, in the same form as `json_line`.
+
+    The event's `data` can hold integers of any size, so pydantic encodes that part.
+    """
     envelope = {key: getattr(event, key) for key in _EVENT_KEYS}
     return json_line(envelope | {"data": orjson.Fragment(to_json(event.data))})

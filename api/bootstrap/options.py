@@ -1,4 +1,8 @@
-"""What an engine is opened with, and the app from which any process can get the same."""
+"""Defines the options of `retinue.open`, and loads options from an app.
+
+An app is an attribute of an importable module, named as `module:attribute`, that supplies tools and
+other options. Another process imports the app to get the same options as the program.
+"""
 
 import importlib
 import os
@@ -20,7 +24,7 @@ from .project_files import ConfigLike, PathLike
 
 
 class Options(TypedDict, total=False):
-    """The keyword arguments of `open`: see docs/reference/api.md."""
+    """The keyword arguments of `retinue.open`, which that function's docstring describes."""
 
     app: "str | App | None"
     model: ModelLike | None
@@ -45,14 +49,17 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class App:
-    """One that has been imported."""
+    """An app that has been imported: its `module:attribute` reference and the options it gave."""
 
     reference: str
     options: Options
 
 
 def with_app(options: Options) -> Options:
-    """The options, over those of the app that they name."""
+    """Adds the options of the app that `options` names, if the app is not loaded yet.
+
+    An option in `options` that is not None overrides the app's value.
+    """
     if (app := options.get("app")) is None or isinstance(app, App):
         return options
     given = {name: value for name, value in options.items() if value is not None and name != "app"}
@@ -60,7 +67,11 @@ def with_app(options: Options) -> Options:
 
 
 def load_app(reference: str | None) -> Options:
-    """`module:attr` is a list of tools, a mapping of options, or a function that returns either."""
+    """Imports the app `module:attribute`, and returns its options with an `App` under `"app"`.
+
+    The attribute is a list of tools, a mapping of options, or a function that returns either. The
+    current folder is added to `sys.path`. Raises `InvalidInput` if the app cannot be loaded.
+    """
     if reference is None:
         return {}
     module, _, attribute = str(reference).partition(":")
@@ -79,6 +90,6 @@ def load_app(reference: str | None) -> Options:
         raise InvalidInput(f"the app {reference} is neither a list of tools nor a dict of options")
     if unknown := app.keys() - (Options.__optional_keys__ - {"app"}):
         raise InvalidInput(f"the app {reference} has options that open() lacks: {sorted(unknown)}")
-    # What an engine recovers is up to whoever opens it.
+    # The app's `recover` option is dropped, because the code that opens an engine decides that.
     options = cast(Options, {name: value for name, value in app.items() if name != "recover"})
     return options | {"app": App(reference, options)}

@@ -1,4 +1,4 @@
-"""What the files around a workspace say: its configuration and its agent definitions."""
+"""Reads the configuration files and the agent definitions that apply to a workspace."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -19,6 +19,12 @@ ConfigLike: TypeAlias = PathLike | Mapping[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class ProjectFiles:
+    """The configuration and the agent definitions that were read for an engine.
+
+    `found` is the result of the search for definitions. `folders` holds the folders or files of
+    definitions that the caller named.
+    """
+
     loaded: LoadedConfig
     found: Discovery
     folders: tuple[Path, ...]
@@ -32,6 +38,7 @@ class ProjectFiles:
         return Roster(definitions=self.found.active)
 
     def settings(self) -> dict[str, Any]:
+        """Returns the fields of `RootSettings` that come from these files."""
         config = self.config
         return {
             "roster": self.roster,
@@ -44,7 +51,7 @@ class ProjectFiles:
         }
 
     def alarms(self) -> list[str]:
-        """What somebody who is starting work should know. `retinue definitions` says the rest."""
+        """Returns the warnings to show when work starts. `retinue definitions` shows the others."""
         failed = [f"{each.path} is not used: {each.reason}" for each in self.found.failed]
         return [*self.loaded.warnings, *failed, *self.found.needs_trust]
 
@@ -57,7 +64,11 @@ def read_project_files(
     *,
     trust_project: bool = False,
 ) -> ProjectFiles:
-    """Without a workspace, nothing is read but what is named and what is managed."""
+    """Reads the configuration and searches for agent definitions.
+
+    Without a workspace, the user's and the project's files are not read. The files that the caller
+    names, the managed files and the plugins' definitions are still read.
+    """
     if isinstance(definitions, str | os.PathLike):
         definitions = [definitions]
     if not isinstance(config, str | os.PathLike | Mapping | None):

@@ -1,4 +1,7 @@
-"""A station: the engine in a child's own process or pane, which runs the one run lent to it."""
+"""Runs a station: the engine in a child's own process or pane, which executes one run.
+
+`retinue.adapters.placement.stations` starts stations, and describes the exchange over the socket.
+"""
 
 import asyncio
 import json
@@ -28,15 +31,15 @@ _FROM_THE_APP = ("app", "model", "tools", "deps", "providers")
 # The environment variables that keep this process's values, not those of the starting program.
 _OF_THIS_PROCESS = (LAUNCH, "TERM")
 
-# Shows an agent in a pane. It is given the agent's id, its label and its messages as they come.
+# A callback that shows an agent in a pane. It gets the agent's id, label and stream of messages.
 ShowAgent: TypeAlias = Callable[[str, str, AsyncIterator[list[Message]]], Coroutine[Any, Any, None]]
 
 
 async def serve(address: str, show: ShowAgent) -> None:
     """Runs a station until the engine that started it closes the socket at `address`.
 
-    The station reads its setup from the socket. It answers with what it lacks to run the agent, or
-    with an empty string.
+    The station reads its setup from the socket. It answers with the reason why it cannot run the
+    agent, or with an empty string if it can.
     """
     reader, writer = await asyncio.open_unix_connection(address, limit=SETUP_BYTES)
     setup = StationSetup(**json.loads(await reader.readline()))
@@ -68,19 +71,24 @@ def _exit_even_if_blocked(socket: int, drain_timeout: float) -> None:
 
 
 def _apply_setup(setup: StationSetup) -> Options:
-    """Takes on the starting program's folder, import path and environment, and loads its app."""
+    """Adopts the starting program's folder, import path and environment, and loads its app.
+
+    Returns the options for the station's engine.
+    """
     os.chdir(setup.folder)
     sys.path[:] = setup.import_path
     own = {name: os.environ[name] for name in _OF_THIS_PROCESS if name in os.environ}
     os.environ.update(setup.environment | own)
     options = {name: value for name, value in load_app(setup.app).items() if name in _FROM_THE_APP}
-    # A built-in tool is always there, and naming one would have the project's files read again.
+    # The names of built-in tools are dropped. Every engine has those tools, and naming one of them
+    # would make the station read the project's files again.
     tools = [tool for tool in cast(Options, options).get("tools") or () if callable(tool)]
     overrides = {"tools": tools, "secrets": setup.secrets, "drain_timeout": setup.drain_timeout}
     return cast(Options, options | overrides)
 
 
 def _describe_missing(agent_id: str, view: StoreView) -> str:
+    """Says what this engine lacks to run the agent. Returns an empty string if it lacks nothing."""
     agent = view.agent(agent_id)
     missing = view.environment.missing(agent.root, preset_in_force(view, agent))
     return f"it lacks {'; '.join(missing)}" if missing else ""
@@ -92,6 +100,8 @@ async def _show(runtime: Runtime, agent_id: str, show: ShowAgent) -> None:
 
 
 async def _new_messages(runtime: Runtime, agent_id: str) -> AsyncIterator[list[Message]]:
+    """Yields the agent's conversation so far, and then each new group of messages."""
+
     def unseen(view: StoreView) -> list[Message] | None:
         return view.conversations.of(view.agent(agent_id)).messages[seen:] or None
 

@@ -1,4 +1,8 @@
-"""Where the engine is given its adapters."""
+"""Builds an engine by connecting it to its adapters, and defines `retinue.open`.
+
+`assemble` does the work. Programs, the command line, stations, workers and the simulator all get
+their engines from it.
+"""
 
 import logging
 import os
@@ -44,9 +48,36 @@ _STATION_MODULE = "retinue.cli.station"
 
 
 def open(store: str | Path, **options: Unpack[Options]) -> AbstractAsyncContextManager[Engine]:
-    """Opens an engine on a path, ":memory:" or a postgresql:// URL, creating the store if needed.
+    """Returns an async context manager that starts an engine and yields its `Engine` handle.
 
-    Leaving the block lets tool calls finish, then suspends unfinished runs for a later engine.
+    `store` is the path of a SQLite file, `":memory:"` or a `postgresql://` URL. The store is
+    created if it does not exist. When you leave the block, the engine cancels its model calls,
+    stops its outside providers and lets its tool calls finish. It then suspends the unfinished
+    runs, so that a later engine can continue them.
+
+    The options are below, and docs/reference/api.md has the details.
+
+    - `model` is a pydantic-ai model or its name, such as `"openai:gpt-4o"`, or a `ScriptedModel`.
+    - `tools` lists your functions, and the names of the built-in tools that you want.
+    - `deps` is any object that your tools need. Retinue never stores it.
+    - `workspace` is the folder in which the built-in tools work.
+    - `policy` is the `Policy` for tool calls. `approver` is an async function that answers each
+      request for approval, or `"defer"`. `approval_timeout` is how many seconds a request may wait.
+    - `config` is a configuration, as a path or a mapping. `definitions` lists more folders of agent
+      definitions. `trust_project` says whether to trust the project's files.
+    - `providers` maps names to your own providers.
+    - `placement` says where children run. `app` is the `module:attribute` from which another
+      process imports your tools.
+    - `secrets` lists values to redact, and `limits` is a `Limits` object.
+    - `tool_names` gives Retinue's own tools other names, such as `{"subagent": "Task"}`.
+    - `background_mode` is the kind of child that the model starts in the background:
+      `"continuable"` (the default) or `"one-shot"`.
+    - `recover` says which trees the engine recovers: those whose root it opens (`"on-root"`, the
+      default), or all in the store (`"continuous"`).
+    - `drain_timeout` is how many seconds tool calls have to finish at closing. The default is 10.
+
+    Entering the block raises `InvalidInput` if an option is malformed, `NotFound` if the workspace
+    is not a folder, and `StoreUnavailable` if the store cannot be opened.
     """
     return boot(real_ports(store, "create"), options)
 
@@ -55,6 +86,10 @@ def open(store: str | Path, **options: Unpack[Options]) -> AbstractAsyncContextM
 async def real_ports(
     location: str | Path, access: Access, host: Host | None = None, lease: float = LEASE_SECONDS
 ) -> AsyncIterator[Ports]:
+    """Opens a store, and yields `Ports` that use it with the real clock and real random bytes.
+
+    The host is this machine, unless `host` is given. The store is closed when the block ends.
+    """
     store = await in_thread(lambda: open_store(location, access))
     store_thread = ThreadPoolExecutor(1, thread_name_prefix="retinue-store")
     try:
@@ -76,7 +111,7 @@ async def real_ports(
 
 @dataclass(frozen=True, slots=True)
 class Assembly:
-    """A wired engine: the handle for programs, and the parts behind that handle."""
+    """An engine that `assemble` has built: the handle for programs, and the parts behind it."""
 
     engine: Engine
     runtime: Runtime
@@ -89,7 +124,7 @@ class Assembly:
 async def boot(
     ports: AbstractAsyncContextManager[Ports], options: Options, **wiring: Any
 ) -> AsyncIterator[Engine]:
-    """Does as `assemble`, and gives only the handle for programs."""
+    """Calls `assemble`, and yields only the `Engine` handle."""
     async with assemble(ports, options, **wiring) as assembly:
         yield assembly.engine
 
@@ -103,7 +138,7 @@ async def open_operator(
     runs_agents: bool = True,
     started: bool = True,
 ) -> AsyncIterator[Operator]:
-    """Does as `assemble`, and gives the handle for the command line."""
+    """Calls `assemble`, and yields the `Operator` handle that the command line uses."""
     async with assemble(
         ports, options, project=project, runs_agents=runs_agents, started=started
     ) as assembly:
@@ -123,10 +158,14 @@ async def assemble(
     runtime_type: Callable[..., Runtime] = Runtime,
     launcher_type: Callable[[Callable[[EngineRole], Runtime]], Launcher] | None = None,
 ) -> AsyncIterator[Assembly]:
-    """Builds an engine from its ports and options, and runs it for the length of the block.
+    """Builds an engine from its ports and options, and runs it until the block ends.
 
-    Every option is checked before the store is touched, so that bad input creates nothing. An
-    engine that is not `started` takes no lease and writes nothing. It can only find orphans.
+    Every option is checked before the store is opened, so that bad input creates nothing. An engine
+    that is not `started` takes no lease and writes nothing. It can only find orphans, which are
+    runs that have no live engine.
+
+    `project` holds project files that the caller has already read. The three `_type` arguments let
+    scenarios and the simulator substitute their own classes.
     """
     _check_options(options := with_app(options))
     sanitizer = sanitizer_for(options)
@@ -156,6 +195,7 @@ async def assemble(
             (project.settings() if project else {})
             | {name: value for name, value in from_options.items() if value is not None}
         )
+    # The preset is built only to raise any error in the settings before the store is opened.
     defaults.applied_to(None, defaults.roster_or(None))
 
     app_provided = await _provided_by_app(options, inputs)
@@ -195,6 +235,7 @@ async def assemble(
 
 
 async def _provided_by_app(options: Options, inputs: Inputs) -> AppProvided:
+    """Works out which tools, providers, model and deps another process would get from the app."""
     app_options = app.options if isinstance(app := options.get("app"), App) else Options()
     model, providers = app_options.get("model"), options.get("providers") or {}
     return AppProvided(
@@ -210,7 +251,11 @@ async def _provided_by_app(options: Options, inputs: Inputs) -> AppProvided:
 
 
 def project_files_for(options: Options, workspace: Path | None) -> ProjectFiles | None:
-    """None if nothing points at any file, so that a stored root keeps what it has."""
+    """Reads the project's files, and checks that the managed policy is usable.
+
+    Returns None if there is no workspace, `config` or `definitions`. A stored root then keeps the
+    settings that it has.
+    """
     config, definitions = options.get("config"), options.get("definitions")
     ManagedPolicy().check()
     if workspace is None and config is None and definitions is None:
@@ -220,6 +265,10 @@ def project_files_for(options: Options, workspace: Path | None) -> ProjectFiles 
 
 
 def sanitizer_for(options: Options) -> Sanitizer:
+    """Returns a `Sanitizer` with the options' limits, which redacts their secrets.
+
+    It also redacts the secrets in this process's environment.
+    """
     with validating():
         limits = Limits.model_validate(options.get("limits") or Limits())
     secrets = options.get("secrets") or []
@@ -242,6 +291,7 @@ def _check_options(options: Options) -> None:
 
 
 def _workspace(options: Options, tools: list[Tool] | None) -> Path | None:
+    """Returns the given workspace, else the current folder if a tool is built in, else None."""
     if (given := options.get("workspace")) is None:
         return Path.cwd() if any(tool.spec.builtin for tool in tools or ()) else None
     if not (path := expanded(given).resolve()).is_dir():

@@ -1,4 +1,4 @@
-"""A worker: an engine that takes whichever remote runs it can, and says what it does."""
+"""Runs a worker: an engine that takes any remote run that it can execute, and logs its work."""
 
 import asyncio
 import logging
@@ -27,7 +27,10 @@ POLICY_IGNORED = (
 
 @dataclass(frozen=True, slots=True)
 class WorkerSettings:
-    """Plain values, so that they can be sent to another machine."""
+    """The settings of a worker.
+
+    They are plain values, so that they can be sent to another machine. `lease` is in seconds.
+    """
 
     store: str
     app: str | None
@@ -37,7 +40,10 @@ class WorkerSettings:
 
 
 async def work(settings: WorkerSettings) -> None:
-    """Until it is cancelled. Then it finishes its tool calls and leaves its runs to the others."""
+    """Runs a worker until the task is cancelled.
+
+    The worker then lets its tool calls finish, and leaves its runs for other workers.
+    """
     options = load_app(settings.app)
     if settings.config:
         options["config"] = settings.config
@@ -56,7 +62,10 @@ async def work(settings: WorkerSettings) -> None:
 
 
 async def work_as_replica(settings: WorkerSettings) -> None:
-    """Ray may restart it while the database is down, so it waits for the database."""
+    """Runs a worker as a Ray replica, and retries for as long as the store is unavailable.
+
+    The retries are needed because Ray may restart a replica while the database is down.
+    """
     log_as_json()
     while True:
         try:
@@ -69,6 +78,12 @@ async def work_as_replica(settings: WorkerSettings) -> None:
 
 
 class _JsonLines(logging.Formatter):
+    """Formats each log record as one line of JSON.
+
+    A record of the worker's logger is an event with its own fields. Any other record becomes an
+    `engine.message` event, whose text is redacted.
+    """
+
     def __init__(self) -> None:
         super().__init__()
         self._redact = Redactor((), os.environ)
@@ -83,6 +98,7 @@ class _JsonLines(logging.Formatter):
 
 
 def log_as_json() -> None:
+    """Makes Retinue's loggers write lines of JSON to standard error, from the level INFO up."""
     logger, handler = logging.getLogger("retinue"), logging.StreamHandler()
     handler.setFormatter(_JsonLines())
     logger.handlers, logger.propagate = [handler], False

@@ -1,4 +1,7 @@
-"""Turns a program's arguments into the domain's values, or says what is wrong with them."""
+"""Checks a program's arguments and turns them into the domain's values.
+
+A malformed argument raises `InvalidInput`, with a message that says what is wrong.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -27,40 +30,51 @@ from ..engine.ports import Model, Provider, Tool
 
 @dataclass(frozen=True, slots=True)
 class Attachment:
-    """An image or a document in a prompt."""
+    """An image or a document to include in a prompt.
+
+    `data` is the content of the file, and `media_type` is its MIME type, such as `"image/png"`.
+    """
 
     data: bytes
     media_type: str
 
 
 PromptLike: TypeAlias = str | Sequence[str | Attachment]
-# A function made a tool with `@tool`, a plain function, or the name of a built-in tool.
+# A tool is given as a function, with or without `@tool`, or as the name of a built-in tool.
 ToolLike: TypeAlias = str | Callable[..., Any]
 
 BUILT_IN_TOOLS: dict[str, Tool] = {**FILE_TOOLS, "Write": WRITE, "Edit": EDIT, "Bash": BASH}
-# Only a definition's `memory` gives an agent these.
+# An agent gets these tools only if its definition sets `memory`.
 MEMORY_TOOLS: tuple[Tool, ...] = (MEMORY_READ, MEMORY_WRITE)
 
 
 def key_digest(key: str | None) -> str | None:
+    """Checks an idempotency key and returns its digest, which is stored in place of the key."""
     if key is not None and not (isinstance(key, str) and key):
         raise InvalidInput("key must be text that is not empty")
     return key and digest(key)
 
 
 def as_id(value: object) -> str:
+    """Returns the value unchanged if it is a string, and otherwise raises `InvalidInput`."""
     if not isinstance(value, str):
         raise InvalidInput(f"an id is text, such as child.id, not {type(value).__name__}")
     return value
 
 
 def seconds(timeout: object) -> float | None:
+    """Returns the timeout if it is a number or None, and otherwise raises `InvalidInput`."""
     if timeout is None or (isinstance(timeout, int | float) and not math.isnan(timeout)):
         return timeout
     raise InvalidInput(f"a timeout is a number of seconds, not {timeout!r}")
 
 
 class Inputs:
+    """Converts the arguments that need an engine's sanitizer, output types or cache of models.
+
+    All the handles of one engine share one instance.
+    """
+
     def __init__(self, sanitizer: Sanitizer) -> None:
         self.sanitizer = sanitizer
         self.output_types = OutputTypes(sanitizer)
@@ -73,6 +87,7 @@ class Inputs:
         key: str | None = None,
         by: str | None = None,
     ) -> mail.Prompt:
+        """Builds the domain's `Prompt`, with its secrets redacted and its size checked."""
         pieces = [prompt] if isinstance(prompt, str) or not isinstance(prompt, Sequence) else prompt
         with validating():
             return mail.Prompt(
@@ -83,6 +98,7 @@ class Inputs:
             )
 
     def policy(self, policy: Policy | None) -> Policy | None:
+        """Validates a policy. Refuses a policy that contains a secret, because rules are stored."""
         if policy is None:
             return None
         with validating():
@@ -92,6 +108,7 @@ class Inputs:
         return checked
 
     def providers(self, given: Mapping[str, ProviderLike]) -> list[tuple[ProviderSpec, Provider]]:
+        """Returns a spec and a `Provider` for each of the program's own providers."""
         if not isinstance(given, Mapping):
             raise InvalidInput("providers must be a dict of names to providers")
         with validating():
@@ -102,7 +119,7 @@ class Inputs:
         ]
 
     async def model(self, model: ModelLike) -> Model:
-        """The same name or object always gives the same `Model`."""
+        """Returns the `Model` for a name or an object, and always the same `Model` for each."""
         if isinstance(model, ScriptedModel):
             self.sanitizer.verbatim(model.name, "a model's name")
             return model
@@ -124,10 +141,12 @@ class Inputs:
 
 
 def as_tools(tools: Iterable[ToolLike]) -> list[Tool]:
+    """Returns the `Tool` for each function or name of a built-in tool."""
     return [_as_tool(each) for each in _checked_list(tools)]
 
 
 def tool_names(tools: Iterable[ToolLike]) -> tuple[str, ...]:
+    """Returns each tool's name. A string is passed through unchecked, because it may be a rule."""
     return tuple(
         each if isinstance(each, str) else _as_tool(each).spec.name for each in _checked_list(tools)
     )

@@ -1,4 +1,7 @@
-"""`Root.delegate_many`: paces foreground children on the caller's side."""
+"""Limits how many children of `Root.delegate_many` run at a time.
+
+The limit is applied in the calling program, and the engine sees only ordinary foreground children.
+"""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping
@@ -13,7 +16,10 @@ KeyedResult: TypeAlias = tuple[str, Result[Any]]
 
 
 def keyed_prompts(prompts: Prompts) -> Iterator[tuple[str, PromptLike]]:
-    """One at a time, so that a prompt need not exist before its turn."""
+    """Checks and yields each `(key, prompt)` pair.
+
+    The pairs are read lazily, so the caller need not build a prompt until its child can start.
+    """
     if isinstance(prompts, str) or not isinstance(prompts, Iterable):
         raise InvalidInput("prompts is a mapping of keys to prompts, or pairs of the two")
     for pair in prompts.items() if isinstance(prompts, Mapping) else prompts:
@@ -30,9 +36,13 @@ async def run_concurrently(
     concurrency: int,
     already_running: Iterable[Awaitable[object]],
 ) -> AsyncGenerator[KeyedResult, None]:
-    """What is `under_way` from before takes up places too.
+    """Calls `run` for each item, `concurrency` at a time, and yields each key with its result.
 
-    After an error nothing more is started, and it is raised once the rest have been yielded.
+    `already_running` holds waits for children that earlier calls left running. These children count
+    against `concurrency` until they end, but their results and errors are ignored.
+
+    After an error, no more items start. The first error is raised once the items in progress have
+    been yielded.
     """
     ended: asyncio.Queue[asyncio.Future[Any]] = asyncio.Queue()
     keys: dict[asyncio.Future[Any], str | None] = {}

@@ -1,4 +1,4 @@
-"""A program's request for a child, checked and put to the engine."""
+"""Checks a program's request for a child, and passes the request to the engine."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,7 +18,24 @@ DEFAULT_LABEL_CHARACTERS = 40
 
 
 class ChildOptions(TypedDict, total=False):
-    """What is left out, or None, is inherited from the parent."""
+    """The options of `Root.delegate`, `Root.start_job` and `Root.spawn`.
+
+    The child inherits its parent's settings, except where an option that is not None changes them.
+
+    - `label` is a name for people to read. The default is the start of the prompt.
+    - `agent_type` is the name of a definition.
+    - `provider` is `"spawn"` (the default), `"fork"` or the name of an outside provider.
+    - `placement` is where the child runs: `"local"`, `"process"`, `"pane"` or `"remote"`.
+    - `isolation="worktree"` gives the child its own git worktree.
+    - `model` is a model to use instead of the parent's.
+    - `persona` is text that is added to the instructions that the child inherits.
+    - `tools` says which of the parent's tools the child keeps, including Retinue's own tools.
+    - `max_depth` is the greatest depth that the child's subtree may reach, counted from the root.
+      It cannot raise the parent's limit.
+    - `budget` limits the child's subtree.
+    - `key` makes the call idempotent: a repeated call finds the same child.
+    - `retry_failed`, together with a `key`, starts a new attempt if the last attempt failed.
+    """
 
     label: str | None
     agent_type: str | None
@@ -36,7 +53,10 @@ class ChildOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class Child:
-    """A job or a continuable child. Its root's methods take its `id`."""
+    """A background child, as `Root.start_job`, `Root.spawn` and `Team.spawn_teammate` return it.
+
+    Pass its `id` to the root's methods, such as `wait`, `send_message` and `stop`.
+    """
 
     id: str
     label: str
@@ -44,7 +64,7 @@ class Child:
 
 @dataclass(frozen=True, slots=True)
 class Children:
-    """Those of one root."""
+    """Starts the children of one root, on behalf of the root's `Root` and `Team` handles."""
 
     root_id: str
     runtime: Runtime
@@ -58,6 +78,10 @@ class Children:
         options: ChildOptions,
         membership: Membership | None = None,
     ) -> Child:
+        """Commits a new child, or finds the child that has the same key, and does not wait for it.
+
+        `membership` makes the child a teammate.
+        """
         _check_options(options)
         sanitizer = self.inputs.sanitizer
         request = self.inputs.prompt(prompt, output_type, options.get("key"))

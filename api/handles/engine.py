@@ -1,4 +1,4 @@
-"""What `retinue.open` gives a program: an engine, from which it gets its roots."""
+"""Defines `Engine`, the handle that `retinue.open` yields and from which a program gets roots."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -31,14 +31,26 @@ from .root import Root
 
 @dataclass(frozen=True, slots=True)
 class Recovery:
-    """The results of the roots whose trees were finished, and the runs that were left untouched."""
+    """The outcome of `Engine.recover`.
+
+    `results` holds the results of the recovered roots. For a root that had no run of its own, it
+    holds the results of the root's recovered children instead.
+
+    `skipped` lists the runs that this engine could not continue, and therefore left unchanged. Each
+    entry has `agent_id`, `root_id`, `label`, `run_id` and `reason`.
+    """
 
     results: tuple[Result[Any], ...]
     skipped: tuple[Orphan, ...]
 
 
 class Engine:
-    """Made by `retinue.open`."""
+    """A program's handle on a running engine, which runs agents on one store.
+
+    Get an `Engine` from `async with retinue.open(...)`, and do not construct it yourself. Call
+    `root` to get the `Root` through which you give agents work. The engine is closed when the block
+    ends, and cannot be used after that.
+    """
 
     def __init__(
         self,
@@ -67,10 +79,21 @@ class Engine:
         coordinator: bool | None = None,
         create: bool = True,
     ) -> Root:
-        """Creates the root of this name, or reopens it and recovers its tree.
+        """Returns the `Root` with this name, and creates the root if it does not exist.
 
-        A setting that is given takes effect from the root's next turn. One that neither this call
-        nor `open` gives stays as it was stored.
+        If the root exists, this call reopens it and recovers its tree. With `create=False`, an
+        unknown name raises `NotFound`. A malformed setting raises `InvalidInput`.
+
+        A setting that you pass here or to `open` applies from the root's next turn. A setting that
+        you pass to neither keeps its stored value. Existing children keep the preset that they were
+        started with.
+
+        - `instructions`, `model`, `tools` and `policy` configure the root's own agent.
+        - `agent_type` names a definition for the root.
+        - `budget` limits the whole tree, and `max_depth` limits how deep the tree may grow.
+        - `metadata` is a JSON object that tools can read as `Context.metadata`.
+        - `placement` says where children run.
+        - `team` lets the root lead a team, and `coordinator` makes it a root that only delegates.
         """
         sanitizer = self._inputs.sanitizer
         sanitizer.verbatim(name, "a root's name")
@@ -104,7 +127,10 @@ class Engine:
         return Root(root_id, name, self._runtime, self._inputs, specs.values(), self._recorder)
 
     async def recover(self) -> Recovery:
-        """Continues every run that has no live engine, and returns when that work is done."""
+        """Continues every run that has no live engine, and returns when that work is done.
+
+        The `Recovery` holds the results, and lists the runs that this engine could not continue.
+        """
         runtime = self._runtime
         orphans = await runtime.recoverer.survey()
         trees = dict.fromkeys(orphan.root_id for orphan in orphans if not orphan.reason)
@@ -117,7 +143,9 @@ class Engine:
             for root in trees:
                 if (result := last_result(view, root)) != before[root]:
                     yield result
-                else:  # A root that a program drives has no run, so its children stand for it.
+                else:
+                    # A root that a program drives has no run of its own, so the results of its
+                    # children are returned instead.
                     children = [
                         o.agent_id for o in orphans if view.directory.get(o.agent_id).parent == root
                     ]
@@ -127,7 +155,11 @@ class Engine:
         return Recovery(ended, tuple(orphan for orphan in orphans if orphan.reason))
 
     async def approvals(self, root: Root | str | None = None) -> list[Approval]:
-        """The calls and plans that wait for an answer: all, or those of a root, name or id."""
+        """Returns the tool calls and teammates' plans that are waiting for approval.
+
+        `root` is a `Root`, a name or an id, and limits the list to that tree. Without it, the list
+        covers the whole store. Raises `NotFound` if there is no such root.
+        """
         return await self._runtime.query(
             lambda view: pending_approvals(
                 view.store, None if root is None else _find_root_id(root, view)
@@ -142,16 +174,37 @@ class Engine:
         reason: str | None = None,
         always: bool = False,
     ) -> None:
-        """With `always`, the like of the call needs no approval in its tree from now on."""
+        """Approves the tool call or plan whose `Approval` has this id.
+
+        The log records `by` and `reason` with the answer. With `always`, later calls of the same
+        tool in the same tree are allowed too. For `Bash`, that covers only the exact same command,
+        and it never covers a call that the managed policy asks about.
+
+        Raises `NotFound` if there is no such request, and `ApprovalSettled` if the request has
+        already been answered or its deadline has passed.
+        """
         await self._answer(id, by, reason, approved=True, always=always)
 
     async def deny(self, id: str, *, by: str = OPERATOR, reason: str | None = None) -> None:
+        """Denies the tool call or plan whose `Approval` has this id.
+
+        The log records `by` and `reason` with the answer. Raises `NotFound` if there is no such
+        request, and `ApprovalSettled` if the request has already been answered or its deadline has
+        passed.
+        """
         await self._answer(id, by, reason, approved=False)
 
     async def erase(
         self, root: Root | str, *, by: str = OPERATOR, reason: str | None = None
     ) -> Erasure:
-        """Removes for good the content of a tree that has no run. `by` and `reason` stay."""
+        """Permanently removes the content of a tree, and returns an `Erasure` that records this.
+
+        `root` is a `Root`, a name or an id. `by` and `reason` stay in the log, so do not put in
+        them anything that must be erased.
+
+        Raises `StillRunning` if any agent of the tree has a run, `NotFound` if there is no such
+        root, and `InvalidInput` if the id belongs to a child.
+        """
         return await self._runtime.commands.erase(
             partial(_find_root_id, root), *self._sanitize_by_and_reason(by, reason)
         )
@@ -173,7 +226,7 @@ class Engine:
 
 
 def _find_root_id(root: Root | str, view: StoreView) -> str:
-    """The id of a root that is given as itself, by its id or by its name."""
+    """Returns the id of a root that is given as a `Root`, an id or a name."""
     name = root.id if isinstance(root, Root) else as_id(root)
     if entry := view.directory.find(name) or view.root_named(name):
         return entry.id

@@ -1,4 +1,4 @@
-"""The model tools, lent to a loop that is not Retinue's."""
+"""Lets an agent loop outside Retinue call the tools that start and control children."""
 
 from copy import deepcopy
 from typing import Any, Self
@@ -13,7 +13,10 @@ from .arguments import key_digest
 
 
 class ToolAnswer(str):
-    """The text for the model, and whether the call was turned down or its child failed."""
+    """The result of `ModelTool.call`: a string to give to your model.
+
+    `is_error` is true if the call was refused, or if the child that it waited for did not complete.
+    """
 
     is_error: bool
 
@@ -24,7 +27,7 @@ class ToolAnswer(str):
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: object) -> CoreSchema:
-        """So that `Root.record` can store one, and give back the same."""
+        """Lets `Root.record` store a `ToolAnswer`, and read it back with its `is_error`."""
         return core_schema.no_info_plain_validator_function(
             lambda stored: cls(**stored),
             serialization=core_schema.plain_serializer_function_ser_schema(
@@ -34,7 +37,12 @@ class ToolAnswer(str):
 
 
 class ModelTool:
-    """One of `Root.tools()`. `parameters` is a JSON Schema."""
+    """A tool that your own agent loop can offer to its model, to start or control children.
+
+    Get these tools from `Root.tools()`. Give your model the `name`, the `description` and
+    `parameters`, which is a JSON Schema. When the model calls the tool, pass its arguments to
+    `call`.
+    """
 
     def __init__(self, spec: ToolSpec, root_id: str, runtime: Runtime) -> None:
         self.name, self.description = spec.name, spec.description
@@ -45,7 +53,16 @@ class ModelTool:
         return f"ModelTool({self.name!r})"
 
     async def call(self, arguments: dict[str, Any] | str, *, key: str | None = None) -> ToolAnswer:
-        """With a key that was used before, the call is not made again."""
+        """Runs the tool, and returns the text to give to your model.
+
+        `arguments` is a dict or a JSON string. Invalid arguments, a refused call and a failed child
+        raise no exception. Instead, the returned text has an attribute `is_error` that is true.
+
+        If `key` was used before, the call is not made again, and you get the first call's outcome.
+        Raises `KeyConflict` if the key was used for a different call, `Unsupported` while the root
+        has a run, and `MissingDependency` if no live engine can run a child that the call waits
+        for.
+        """
         runtime, root, digest = self._runtime, self._root, key_digest(key)
         try:
             given = from_json(arguments) if isinstance(arguments, str) else arguments

@@ -18,10 +18,10 @@ from .engine import Engine
 
 
 class Operator:
-    """An engine, as the person who operates the store uses it. This class is not public.
+    """The command line's handle on an engine, which is not part of the public API.
 
     A `Root` reaches only its own tree, and opening a root records the program's settings. An
-    operator reaches any agent of the store, and changes no setting by doing so.
+    `Operator` reaches any agent of the store, and changes no setting by doing so.
     """
 
     def __init__(self, engine: Engine, runtime: Runtime, inputs: Inputs) -> None:
@@ -58,6 +58,7 @@ class Operator:
         return result
 
     async def result_of(self, root_id: str, agent_id: str) -> Result[Any]:
+        """Waits until the agent has handled its current messages, and returns its result."""
         result, _ = await self._runtime.waits.wait(root_id, agent_id, patient=False)
         return result
 
@@ -68,11 +69,15 @@ class Operator:
     # Queries.
 
     async def find_orphans(self) -> list[Orphan]:
-        """The runs that have no live engine. This works on an engine that was not started."""
+        """Returns the runs that have no live engine. This engine need not be started."""
         return await self._runtime.find_orphans()
 
     async def check_runnable(self, agent: AgentRow) -> str | None:
-        """Says why the agent must wait for another engine. Raises if there is no other engine."""
+        """Returns the reason why the agent must wait for another engine, or None if it need not.
+
+        Raises `MissingDependency` if this engine cannot run the agent and no other engine is live.
+        A remote agent that has no worker raises nothing, and gets a reason instead.
+        """
         return await self._runtime.waits.check_runnable(agent.id)
 
     async def is_the_only_engine(self) -> bool:
@@ -82,11 +87,11 @@ class Operator:
         return await self._runtime.query(lambda view: view.store.head())
 
     async def calls_denied_unasked(self, root_id: str, after: int) -> int:
-        """How many of the tree's calls since a position were denied because nobody was asked."""
+        """Counts the tree's calls after a position that were denied for lack of an approver."""
         return await self._runtime.query(lambda view: unattended(view.store, root_id, after))
 
     async def deny_rules(self, root_name: str) -> set[str]:
-        """The deny rules of a stored root's policy, or none if there is no such root."""
+        """Returns the deny rules of a stored root's policy, or an empty set for an unknown root."""
 
         def rules(view: StoreView) -> set[str]:
             if (root := view.root_named(root_name)) is None:
@@ -96,12 +101,16 @@ class Operator:
         return await self._runtime.query(rules)
 
     async def amended_budget(self, root_name: str, changes: Budget) -> Budget:
-        """A stored root's budget with the bounds that `changes` sets. No other bound is lifted."""
+        """Returns a stored root's budget with the bounds that `changes` sets. Other bounds stay."""
         root = await self._runtime.query(lambda view: view.root_named(root_name))
         return budgets.amended(root, changes.model_dump(exclude_none=True)) if root else changes
 
     async def tree_rows(self, root_ids: Sequence[str], limit: int) -> list[AgentRow]:
-        """At most `limit` rows: all of a small tree, and only the live agents of a large tree."""
+        """Returns at most `limit` rows for these trees.
+
+        A small tree is listed in full. For a large tree, only the root and its live descendants are
+        listed.
+        """
 
         def rows(view: StoreView) -> list[AgentRow]:
             directory, alive, found = view.directory, view.alive(), []

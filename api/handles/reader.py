@@ -1,4 +1,4 @@
-"""Reading a store without an engine."""
+"""Defines `retinue.read` and `Reader`, which read a store without starting an engine."""
 
 import os
 import time
@@ -39,9 +39,17 @@ FOLLOW_SECONDS = 0.1
 
 
 class Reader:
-    """Synchronous and read-only. An agent is named by its id, a unique label or an id's prefix."""
+    """A synchronous, read-only view of a store.
+
+    Get a `Reader` from `retinue.read`. Close it when you have finished, or use it in a `with`
+    statement.
+
+    Where a method takes an agent, pass the agent's id, a unique label or a unique prefix of the id.
+    The method raises `NotFound` if no agent matches, and `InvalidInput` if several agents match.
+    """
 
     def __init__(self, store: SqlStore, past: tuple[StoreAsOf, SqlStore] | None = None) -> None:
+        """Wraps an open store. `at` passes `past`: the earlier view, and its scratch store."""
         self._store = store
         self._tables: ProjectionStore = past[0] if past else store
         self._owned_store = past[1] if past else store
@@ -53,36 +61,51 @@ class Reader:
         self.close()
 
     def close(self) -> None:
+        """Closes the reader. If the reader came from `at`, the original reader stays open."""
         self._owned_store.close()
 
     def at(self, position: int | datetime | str) -> "Reader":
-        """The store as of the last whole commit at or before a position or a time.
+        """Returns a `Reader` that shows the store as it was at a position in the log, or at a time.
 
-        It folds the log up to there, and can be used for as long as this reader is open.
+        The view ends with the last whole commit at or before that point. A time is a `datetime` or
+        an ISO 8601 string, and is in UTC if it has no zone.
+
+        This method reads the whole log up to that point. The new reader can be used for as long as
+        this reader is open.
         """
         moment, scratch = as_moment(position), scratch_store()
         with self._store.reading(), scratch.writing():
             return Reader(self._store, (StoreAsOf(self._tables, scratch, moment), scratch))
 
     def agent(self, agent: str) -> AgentRow:
+        """Returns the `AgentRow` of one agent."""
         with self._reading_agent(agent) as entry:
             return entry.shown(self._live_engines())
 
     def agents(self, agent: str | None = None) -> list[AgentRow]:
-        """Every tree in pre-order, or one agent followed by its descendants."""
+        """Returns the `AgentRow`s of every tree, or of one agent's subtree, in pre-order."""
         with self._store.reading():
             directory, alive = Directory(self._tables), self._live_engines()
             within = None if agent is None else resolve(directory, agent).path
             return [entry.shown(alive) for entry in directory.select(Selection(within=within))]
 
     def transcript(self, id: str) -> Transcript:
+        """Returns an agent's transcript.
+
+        The transcript has the agent's `messages`, `results`, `resources` and `operations`, and
+        `unread`, which is the number of its unread messages.
+        """
         with self._reading_agent(id) as entry:
             return read_transcript(self._tables, entry)
 
     def events(
         self, after: int = 0, *, agent: str | None = None, type: str | None = None
     ) -> Iterator[Event]:
-        """The events past a position, in order, a page at a time."""
+        """Yields the `Event`s after a position in the log, in order.
+
+        `agent` selects that agent's own events, and `type` selects the events of that type. The
+        events are read from the store a page at a time.
+        """
         rows = (
             self._log_rows(after, type)
             if agent is None
@@ -100,7 +123,11 @@ class Reader:
         type: str | None = None,
         timeout: float | None = None,
     ) -> Iterator[Event]:
-        """Like `events`, and then each new one, until none has come for `timeout` seconds."""
+        """Yields the same events as `events`, and then each new event as it is committed.
+
+        The iteration ends when no matching event has come for `timeout` seconds. Without a timeout,
+        it never ends.
+        """
         agent_id = None if agent is None else self.agent(agent).id
         found, last_seen = self.events(after, agent=agent_id, type=type), time.monotonic()
         while True:
@@ -117,7 +144,12 @@ class Reader:
             found = self.events(after := max(after, head), type=type)
 
     def verify(self, expect: str | None = None) -> Verification:
-        """Checks the log and the projections. `expect` is the digest of an earlier verification."""
+        """Checks that the log is intact, and that the tables derived from the log match it.
+
+        The result has `ok`, a list of `problems` and a `digest`. Pass that digest as `expect` to a
+        later check, which then also detects a history that was rewritten or truncated. If the store
+        cannot be read, the result reports that as a problem.
+        """
         try:
             with closing(scratch_store()) as scratch, scratch.writing(), self._store.reading():
                 return verify(self._tables, scratch, expect)
@@ -127,14 +159,21 @@ class Reader:
     def request(
         self, agent: str, step: int | None = None, attempt: int | None = None
     ) -> SentRequest:
-        """What the agent's model was sent at a step, by default the last."""
+        """Rebuilds and returns the request that the agent's model was sent.
+
+        `step` and `attempt` default to the latest. The result's `ok` is true if the rebuilt request
+        matches the fingerprint in the log. Raises `NotFound` if the agent made no such request, and
+        `Unsupported` if the agent was imported.
+        """
         with self._auditing_agent(agent) as entry:
             return sent_request(self._tables, entry, step, attempt)
 
     def replay(self, agent: str | None = None, *, policy: Policy | None = None) -> "Replay":
-        """Runs one agent's tree, or every tree, through this version's decisions.
+        """Replays the log through this version's decisions, and reports whether the events match.
 
-        With a `policy`, it also lists the calls that this would have stood in the way of.
+        It replays the tree that `agent` belongs to, or every tree. The result has `ok` and the
+        first `divergence`. With a `policy`, the result also lists the recorded tool calls that the
+        policy would have denied (`refused`) or sent for approval (`asked`).
         """
         from ..adapters.host.local import LocalHost
         from ..engine.ports import Ports
@@ -152,13 +191,19 @@ class Reader:
         return replace(replayed, refused=refused, asked=asked)
 
     def approvals(self, agent: str | None = None) -> list[Approval]:
-        """The calls and plans that wait for an answer, in one subtree or in every tree."""
+        """Returns the tool calls and teammates' plans that are waiting for approval.
+
+        The list covers the agent and its descendants, or the whole store if you name no agent.
+        """
         within = None if agent is None else self.agent(agent).id
         with self._store.reading():
             return pending_approvals(self._tables, within)
 
     def team(self, agent: str) -> TeamStatus:
-        """The latest team of this agent's tree."""
+        """Returns the `TeamStatus` of the latest team in the tree that the agent belongs to.
+
+        Raises `NotFound` if the tree has never had a team.
+        """
         with self._reading_agent(agent) as entry:
             lead = load_agent(self._tables, Directory(self._tables).get(entry.root))
             if lead.team is None:
@@ -166,22 +211,32 @@ class Reader:
             return read_team(self._tables, lead)
 
     def explain(self, agent: str, call: int | None = None) -> Explanation:
-        """The agent's lineage and tools, and the decision on one of its tool calls."""
+        """Returns the agent's ancestry and permissions, and why it has or lacks each tool.
+
+        With `call`, which is the number of one of the agent's tool calls, the result also says why
+        that call was allowed or denied. Raises `Unsupported` if the agent was imported.
+        """
         with self._auditing_agent(agent) as entry:
             return explain(self._tables, entry, call)
 
     def cite(self, agent: str) -> list[Citation]:
-        """What each agent below this one returned, and whether that counts as evidence."""
+        """Returns what each of the agent's descendants produced, and whether that is evidence.
+
+        Only a result that the descendant's parent received counts as evidence. Raises `Unsupported`
+        if the agent was imported.
+        """
         with self._auditing_agent(agent) as entry:
             return list(cite(self._tables, entry))
 
     @contextmanager
     def _reading_agent(self, agent: str) -> Iterator[Entry]:
+        """Opens a read transaction, and yields the agent's directory entry."""
         with self._store.reading():
             yield resolve(Directory(self._tables), agent)
 
     @contextmanager
     def _auditing_agent(self, agent: str) -> Iterator[Entry]:
+        """Works like `_reading_agent`, but refuses an imported agent."""
         with self._reading_agent(agent) as entry:
             if entry.imported:
                 raise Unsupported(
@@ -190,6 +245,7 @@ class Reader:
             yield entry
 
     def _live_engines(self) -> frozenset[str] | None:
+        """Returns the ids of the live engines, or None if this reader shows the past."""
         return Leases(self._store).alive() if self._tables is self._store else None
 
     def _log_rows(self, after: int, kind: str | None) -> Iterator[Row]:
@@ -213,5 +269,9 @@ class Reader:
 
 
 def read(store: str | Path) -> Reader:
-    """Opens a store to read. It never creates or changes one."""
+    """Opens a store for reading, and returns a `Reader`.
+
+    `store` is the path of a SQLite file or a `postgresql://` URL. The store is never created or
+    changed. Raises `StoreUnavailable` if the store cannot be opened.
+    """
     return Reader(open_store(store, "read"))

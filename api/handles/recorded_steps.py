@@ -1,4 +1,4 @@
-"""`Root.record`: runs a program's own function once for each key, and keeps what it returned."""
+"""Implements `Root.record`, which runs a function once for each key and stores its result."""
 
 import asyncio
 import inspect
@@ -21,7 +21,10 @@ _BYTES_AS_TEXT = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
 class Recorder:
-    """One for each engine."""
+    """Runs the recorded steps of all the roots of one engine.
+
+    An engine has only one `Recorder`, so that all calls with the same root and key share a lock.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -37,6 +40,7 @@ class Recorder:
         idempotent: bool,
         output_type: Any,
     ) -> Any:
+        """Does the work of `Root.record` for the root whose id is `root`."""
         if effect not in (effects := get_args(ToolEffectKind)):
             raise InvalidInput(f"effect is one of {', '.join(effects)}, not {effect!r}")
         if not callable(function):
@@ -63,7 +67,8 @@ class Recorder:
                 raise InvalidInput(f"{name} returned what does not fit its type, or JSON") from None
             return sanitizer.json_object({"value": plain[0]}, f"the result of {name}")["value"]
 
-        # A second call with the key waits for the first, whose outcome is not unknown.
+        # A concurrent call with the same key waits for the first call. Without the lock, it would
+        # find a step that has begun and has no result, and would treat the outcome as unknown.
         async with self._locks.setdefault((root, intent.key), asyncio.Lock()):
             value = await self._runtime.commands.record(root, intent, perform)
         with validating(f"the recorded result of {name}"):
@@ -71,7 +76,11 @@ class Recorder:
 
 
 def _check_arguments(function: Callable[..., Any], name: str, arguments: tuple[Any, ...]) -> None:
-    """A call that cannot begin must not leave its outcome unknown."""
+    """Raises `InvalidInput` if the function cannot accept these arguments.
+
+    This check comes before the step's start is committed. Otherwise, a call that could never begin
+    would be left with an unknown outcome.
+    """
     try:
         inspect.signature(function).bind(*arguments)
     except TypeError as error:
@@ -81,6 +90,7 @@ def _check_arguments(function: Callable[..., Any], name: str, arguments: tuple[A
 
 
 def _codec_for(function: Callable[..., Any], name: str, output_type: Any) -> TypeAdapter[list[Any]]:
+    """Returns the adapter that converts the function's result to JSON and back."""
     try:
         return _codec(return_type(function) if output_type is None else output_type)
     except (NameError, PydanticUserError, TypeError):
@@ -91,5 +101,9 @@ def _codec_for(function: Callable[..., Any], name: str, output_type: Any) -> Typ
 
 @lru_cache(maxsize=256)
 def _codec(output_type: Any) -> TypeAdapter[list[Any]]:
-    """In a list, since a model or a dataclass by itself takes no configuration."""
+    """Returns an adapter for a list of `output_type`.
+
+    The type is wrapped in a list because pydantic does not accept a `config` for an adapter of a
+    bare model or dataclass.
+    """
     return TypeAdapter(list[output_type], config=_BYTES_AS_TEXT)

@@ -1,4 +1,4 @@
-"""A program's handle on one tree."""
+"""Defines `Root`, a program's handle on one tree of agents."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing
@@ -36,9 +36,15 @@ T = TypeVar("T")
 
 
 class Root:
-    """The top of one tree. It reaches nothing in any other.
+    """A program's handle on one tree of agents. It cannot reach an agent in any other tree.
 
-    Every method returns once what it did is on disk. Cancelling one only stops the waiting.
+    Get a `Root` from `Engine.root`. It has an `id`, a `name` and a `team`. Use `run` to give the
+    root's own model a prompt, and `delegate`, `start_job` or `spawn` to start a child yourself. A
+    prompt is a string, or a list of strings and `Attachment`s.
+
+    A method returns only after its changes are on disk. If you cancel a method's `await`, your
+    program stops waiting, but the work continues. A failed run raises no exception: it gives a
+    `Result` whose `error_code` names the cause.
     """
 
     def __init__(
@@ -84,7 +90,14 @@ class Root:
         key: str | None = None,
         by: str | None = None,
     ) -> Result[Any]:
-        """Has the root's model answer the prompt, and returns once the whole tree is quiet."""
+        """Gives the root's model a prompt, and returns the `Result` when the run has ended.
+
+        The run completes only when none of the root's descendants is still running. The arguments
+        are the same as for `submit`.
+
+        Raises `MissingDependency` if no live engine can do the work, and otherwise the same errors
+        as `submit`.
+        """
         request = self._inputs.prompt(prompt, output_type, key, by)
         await self._runtime.waits.check_runnable(self.id)
         message_id = await self._runtime.commands.send(OPERATOR, self.id, request)
@@ -100,7 +113,18 @@ class Root:
         key: str | None = None,
         by: str | None = None,
     ) -> str:
-        """Commits a prompt for any engine to answer, and returns its message id."""
+        """Commits a prompt for the root, and returns its message id without waiting for the answer.
+
+        Any engine may answer the prompt. Pass the id to `result` to wait for the answer.
+
+        - `output_type` is a type that pydantic can validate, or a JSON Schema. The run must end
+          with a value of this type, which becomes `Result.structured`.
+        - `key` makes the call idempotent: a repeated call returns the id of the first message.
+        - `by` records who asked.
+
+        Raises `KeyConflict` if the key was used with another prompt or output type,
+        `MissingDependency` if the root has no model, and `BudgetExceeded` if the budget is used up.
+        """
         return await self._runtime.commands.send(
             OPERATOR, self.id, self._inputs.prompt(prompt, output_type, key, by)
         )
@@ -108,7 +132,14 @@ class Root:
     async def result(
         self, message_id: str, *, timeout: float | None = None, output_type: Any = None
     ) -> Result[Any]:
-        """Waits, from any process, for the result of a prompt or a follow-up."""
+        """Waits for the `Result` of a prompt or a follow-up. Any process can call this method.
+
+        `message_id` comes from `submit` or `send_message`. In a process that has not been given the
+        message's output type, pass `output_type`, or `Result.structured` is plain JSON.
+
+        Raises `NotFound` if this tree has no such message, and `WaitTimeout` after `timeout`
+        seconds. The work continues after a timeout.
+        """
         answer = await self._runtime.waits.result(self.id, as_id(message_id), seconds(timeout))
         return self._typed_result(answer, output_type)
 
@@ -123,7 +154,16 @@ class Root:
     async def delegate(
         self, prompt: PromptLike, *, output_type: Any = None, **options: Unpack[ChildOptions]
     ) -> Result[Any]:
-        """Runs a one-shot child and returns its result. The root's model hears nothing of it."""
+        """Runs a one-shot child in the foreground, and returns the child's `Result`.
+
+        The root's model sees neither the request nor the result. `output_type` is a type that
+        pydantic can validate, or a JSON Schema, for `Result.structured`. `ChildOptions` describes
+        the other options, such as `label`, `model`, `tools` and `key`.
+
+        Raises `DepthExceeded`, `BudgetExceeded` or `AgentStopping` if the tree cannot accept the
+        child now, `KeyConflict` if the key was used with a different prompt, and
+        `MissingDependency` if no live engine can run the child.
+        """
         child = await self._children.start("foreground", prompt, output_type, options)
         return self._typed_result(
             await self._runtime.waits.wait(self.id, child.id, patient=False), output_type
@@ -137,7 +177,16 @@ class Root:
         output_type: Any = None,
         **options: Unpack[ChildOptions],
     ) -> AsyncGenerator[tuple[str, Result[Any]], None]:
-        """Delegates each prompt under its key, and yields the key and the result as each ends."""
+        """Runs a foreground child for each prompt, and yields `(key, result)` as each child ends.
+
+        `prompts` is a mapping from keys to prompts, or an iterable of `(key, prompt)` pairs. At
+        most `concurrency` children run at a time, or fewer if the root's budget has a lower
+        `max_running`. If you run the batch again, finished items are yielded from the log.
+
+        The options are those of `delegate`, except for `key`. A child's label is its key, unless
+        you pass `label`. If `delegate` raises an error for an item, no more items start, and the
+        error is raised after the items in progress have been yielded.
+        """
         _check_count(concurrency, "concurrency", 1)
         if options.get("key") is not None:
             raise InvalidInput("each prompt has its own key, so delegate_many takes none")
@@ -160,19 +209,36 @@ class Root:
     async def start_job(
         self, prompt: PromptLike, *, output_type: Any = None, **options: Unpack[ChildOptions]
     ) -> Child:
-        """Starts a one-shot child in the background."""
+        """Starts a one-shot child in the background, and returns the `Child` without waiting.
+
+        Pass the child's id to `wait` to get its result. The root's inbox also gets a notice when
+        the child ends. The options, and the errors for a child that cannot be started, are the same
+        as for `delegate`.
+        """
         return await self._children.start("job", prompt, output_type, options)
 
     async def spawn(
         self, prompt: PromptLike, *, output_type: Any = None, **options: Unpack[ChildOptions]
     ) -> Child:
-        """Starts a child in the background that can be messaged again."""
+        """Starts a continuable child in the background, and returns the `Child` without waiting.
+
+        Pass the child's id to `send_message` to send a follow-up, and to `wait` to get a result.
+        The root's inbox gets a notice after each of the child's runs. The options, and the errors
+        for a child that cannot be started, are the same as for `delegate`.
+        """
         return await self._children.start("continuable", prompt, output_type, options)
 
     async def send_message(
         self, agent_id: str, message: PromptLike, *, key: str | None = None
     ) -> str:
-        """Gives a continuable child a follow-up, and returns the message's id."""
+        """Sends a follow-up to a direct, continuable child, and returns the message id.
+
+        Pass the id to `result` to wait for the answer. With a `key`, a repeated call returns the id
+        of the first message, or raises `KeyConflict` if the message is different.
+
+        Raises `NotAllowed` if the agent is not a direct child, `Unsupported` if the child is
+        one-shot, and `AgentStopping` if the child is being stopped.
+        """
         return await self._runtime.commands.send(
             self.id, as_id(agent_id), self._inputs.prompt(message, key=key)
         )
@@ -180,19 +246,35 @@ class Root:
     async def wait(
         self, agent_id: str, timeout: float | None = None, *, output_type: Any = None
     ) -> Result[Any]:
-        """The agent's result, once it has dealt with every message that it had before this call."""
+        """Waits until the agent has handled the messages that it has now, and returns its `Result`.
+
+        In a process that has not been given the agent's output type, pass `output_type`, or
+        `Result.structured` is plain JSON.
+
+        Raises `NotFound` if the agent is not in this tree or has never run, and `WaitTimeout` after
+        `timeout` seconds. The work continues after a timeout.
+        """
         return self._typed_result(
             await self._runtime.waits.wait(self.id, as_id(agent_id), seconds(timeout)), output_type
         )
 
     async def interrupt(self, agent_id: str | EllipsisType = ...) -> bool:
-        """Ends the current turn of a descendant, or of the root. Says whether there was one."""
+        """Ends a descendant's current turn, and returns whether there was a turn to end.
+
+        Without an id, it ends the root's turn. The agent's background children keep running, and
+        its unread messages stay in its inbox. A one-shot child cannot be interrupted, so use `stop`
+        instead. Raises `NotAllowed` if the agent is not a descendant of this root.
+        """
         if agent_id is ...:
             return await self._runtime.commands.interrupt(self.id, OPERATOR, self.id)
         return await self._runtime.commands.interrupt(self.id, self.id, as_id(agent_id))
 
     async def stop(self, agent_id: str | EllipsisType = ...) -> None:
-        """Stops a descendant and all below it, or the whole tree. Returns once they have ended."""
+        """Stops an agent and its descendants, and returns when their runs have ended.
+
+        Without an id, it stops the whole tree. The runs end as `killed`, and unread messages other
+        than notices are discarded. Raises `NotAllowed` if the agent is in another tree.
+        """
         if agent_id in (..., self.id):
             await self._runtime.commands.stop(self.id, OPERATOR, self.id)
         else:
@@ -201,7 +283,12 @@ class Root:
     async def list_agents(
         self, scope: Scope = "children", *, after: str | None = None, limit: int | None = None
     ) -> list[AgentRow]:
-        """Children in creation order, or descendants in pre-order. `after` is an agent's id."""
+        """Returns an `AgentRow` for each of the root's children or descendants.
+
+        The scope `"children"` lists them in creation order, and `"descendants"` in pre-order. To
+        read the list in pages, pass a `limit`, and pass the id of the previous page's last agent as
+        `after`. Raises `NotFound` if `after` is not in this tree.
+        """
         if scope not in ("children", "descendants"):
             raise InvalidInput(f'scope is "children" or "descendants", not {scope!r}')
         _check_limit(limit)
@@ -217,7 +304,14 @@ class Root:
         return await self._runtime.query(rows)
 
     async def set_budget(self, budget: Budget | None = None, **bounds: float | None) -> None:
-        """A `Budget` replaces the tree's. A keyword changes only its bound, which None lifts."""
+        """Replaces the tree's budget, or changes some of its bounds.
+
+        A `Budget` replaces the whole budget. A keyword such as `max_tokens=` changes only that
+        bound, and the value None removes the bound.
+
+        Raises `InvalidInput` if you pass neither, and `Unsupported` for a cost cap on a model with
+        no known price.
+        """
         if budget is None and not bounds:
             raise InvalidInput("set_budget needs a Budget or a bound; Budget() lifts them all")
         with validating():
@@ -226,14 +320,26 @@ class Root:
         await self._runtime.commands.set_budget(self.id, given.model_dump(exclude_unset=True))
 
     async def set_model(self, model: ModelLike, agent_id: str | None = None) -> None:
-        """Gives the root, or a continuable descendant, another model from its next turn."""
+        """Gives the root, or the continuable descendant `agent_id`, another model.
+
+        The change applies from the agent's next turn. For a root, a model that you set by name
+        stays until you reopen the root with a different `model` argument than before. A model
+        object stays only until the root is next reopened.
+
+        Raises `NotFound` if the agent is not in this tree, and `Unsupported` if it is one-shot.
+        """
         agent, connected = as_id(agent_id or self.id), await self._inputs.model(model)
         await self._runtime.commands.set_model(
             self.id, agent, connected, by_name=isinstance(model, str)
         )
 
     def watch(self, after: int = 0) -> AsyncGenerator[Event | TextDelta, None]:
-        """The tree's events past a position, and then new ones as they come, with streamed text."""
+        """Yields the tree's `Event`s after a position in the log, and then new events as they come.
+
+        Use it with `async for`. While a model is writing, it also yields pieces of the text as
+        `TextDelta`s. Deltas are not stored, and some may be missing. The iteration ends if the tree
+        is erased, and raises `EngineClosed` if the engine closes.
+        """
         _check_count(after, "after", 0)
         return self._runtime.watch(self.id, after)
 
@@ -266,29 +372,52 @@ class Root:
         idempotent: bool = False,
         output_type: Any = None,
     ) -> Any:
-        """Calls the function unless the key has a result, and returns the result as stored.
+        """Calls `function(*arguments)` as a durable step of your own loop, and returns its result.
 
-        Raises `OutcomeUnknown` if it was begun before and is not safe to repeat.
+        If a result is already stored under `key`, that result is returned and the function is not
+        called. The key alone identifies the step: the arguments are neither stored nor compared. A
+        function that is not async runs in a thread.
+
+        The result is stored as JSON, with secrets redacted. Even the first call returns the stored
+        value, read back as `output_type` or else as the function's return annotation.
+
+        If an earlier call with this key began but left no result, the function is called again only
+        if `effect` is `"read"` or `idempotent` is true. Otherwise this method raises
+        `OutcomeUnknown`. An exception from the function propagates, and leaves no result. Raises
+        `Unsupported` if the function would have to run while the root has a run.
         """
         return await self._recorder.record(
             self.id, key, function, arguments, effect, idempotent, output_type
         )
 
     def tools(self) -> list[ModelTool]:
-        """The tools that delegate and steer, for a loop of your own to offer its model."""
+        """Returns the tools that start and control children, for your own agent loop to use.
+
+        Offer each `ModelTool` to your model, and pass the model's arguments to the tool's `call`.
+        """
         return [ModelTool(spec, self.id, self._runtime) for spec in self._specs]
 
     async def inbox(self, *, limit: int | None = None) -> list[Mail]:
-        """Reports, notices and a team's messages, oldest first. Each stays until acknowledged."""
+        """Returns the root's unread reports, notices and team messages, oldest first.
+
+        A message stays in the inbox until you pass its id to `acknowledge`, or the root's own model
+        reads it.
+        """
         _check_limit(limit)
         return await self._runtime.query(
             lambda view: mailbox.unread(view.store, view.agent(self.id), limit)
         )
 
     async def acknowledge(self, *message_ids: str) -> None:
+        """Marks these messages as read, which removes them from the root's inbox.
+
+        An id that is not in the inbox is ignored, so the call is safe to repeat. Raises
+        `Unsupported` while the root has a run.
+        """
         await self._runtime.commands.acknowledge(self.id, [as_id(each) for each in message_ids])
 
     def _typed_result(self, answer: ResultWithSchema, output_type: Any) -> Result[Any]:
+        """Returns the result with `structured` converted to its Python type, if that is known."""
         result, schema = answer
         if result.structured is None:
             return result

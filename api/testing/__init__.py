@@ -1,4 +1,9 @@
-"""Testing an agent program without a real model, and crashing it on purpose."""
+"""Tools for testing an agent program without a real model.
+
+`ScriptedModel` answers from a function of yours. `simulate` crashes your program at every crash
+point and checks that it recovers. `check_provider` tests a provider that you wrote. To read the
+code, start with `simulation.py`.
+"""
 
 from ..adapters.models.scripted import Reply, ScriptedModel, call
 from ..domain.values.model_calls import ModelFailure, Request

@@ -1,4 +1,4 @@
-"""The checks that a user's provider must pass, made on a real engine."""
+"""Defines `check_provider`, which tests a user's provider on a real engine."""
 
 import asyncio
 import os
@@ -25,10 +25,18 @@ async def check_provider(
     workspace: str | os.PathLike[str] | None = None,
     timeout: float = 30,
 ) -> None:
-    """Raises `AssertionError` with each rule that the provider breaks.
+    """Tests your own provider, and raises an `AssertionError` that lists each rule it breaks.
 
-    It must answer `prompt`, fail at `failing_prompt`, and at `slow_prompt` tell its `Task` of
-    something and then work until it is stopped. All that it asks to do is denied.
+    The provider must:
+
+    - answer `prompt`, also twice at the same time, and again after a run was stopped;
+    - raise an exception when it gets `failing_prompt`, if you pass that argument;
+    - call a method of its `Task` when it gets `slow_prompt`, and then work until it is stopped;
+    - let the cancellation propagate when it is stopped;
+    - leave no asyncio task running.
+
+    Every request for permission that the provider makes is denied. `timeout` is how many seconds
+    the provider has for each prompt. The default `workspace` is a temporary folder.
     """
     observed = _ObservedProvider(provider)
     with TemporaryDirectory(prefix="retinue-") as folder:
@@ -45,7 +53,11 @@ async def check_provider(
 
 
 class _ObservedProvider:
-    """Notes which runs have been heard from, and how each ended."""
+    """Wraps the provider under test, and records what the checks need to know.
+
+    `task_used` is set when the provider uses a method of its `Task`. `cancelled` holds the ids of
+    the agents for which the provider let a cancellation propagate.
+    """
 
     def __init__(self, provider: ProviderLike) -> None:
         spec, self._provider = own_provider(_PROVIDER_NAME, provider)
@@ -62,6 +74,8 @@ class _ObservedProvider:
 
 
 class _ObservedTask:
+    """A proxy for a `Task`, which sets an event when the provider accesses one of its methods."""
+
     def __init__(self, task: Task, used: asyncio.Event) -> None:
         self._task, self._used = task, used
 
@@ -72,10 +86,13 @@ class _ObservedTask:
 
 
 class _ProviderChecks:
+    """Runs the checks, each as a job of the root `lead`."""
+
     def __init__(self, lead: Root, observed: _ObservedProvider, timeout: float) -> None:
         self._lead, self._observed, self._timeout = lead, observed, timeout
 
     async def findings(self, prompt: str, slow: str, failing: str | None) -> AsyncIterator[str]:
+        """Yields a description of each rule that the provider breaks."""
         for finding in _answer_findings("its prompt", await self._run_prompt(prompt)):
             yield finding
         for result in await asyncio.gather(self._run_prompt(prompt), self._run_prompt(prompt)):
@@ -89,6 +106,7 @@ class _ProviderChecks:
             yield finding
 
     async def _run_prompt(self, prompt: str) -> Result[Any]:
+        """Returns the provider's result for the prompt. A run that times out ends as `killed`."""
         job = await self._lead.start_job(prompt, provider=_PROVIDER_NAME)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._timeout):
@@ -97,6 +115,7 @@ class _ProviderChecks:
         return await self._lead.wait(job.id)
 
     async def _check_stopping(self, prompt: str) -> str | None:
+        """Starts the slow prompt and stops it. Returns the rule that was broken, if any."""
         self._observed.task_used.clear()
         job = await self._lead.start_job(prompt, provider=_PROVIDER_NAME)
         waiters = map(
@@ -117,6 +136,7 @@ class _ProviderChecks:
 
 
 def _answer_findings(what: str, result: Result[Any]) -> Iterator[str]:
+    """Yields the broken rule if the result is not a completed answer with some text in it."""
     if result.status == "killed":
         yield f"it must answer {what}, and it was still at work when its time was up"
     elif result.status != "completed":

@@ -1,4 +1,4 @@
-"""Runs a scenario once, in real time, on an engine of its own."""
+"""Runs a scenario once, in real time and without crashes, on a new engine."""
 
 import os
 

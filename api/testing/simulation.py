@@ -1,4 +1,7 @@
-"""Gives the simulator a program or a scenario to crash."""
+"""Defines `simulate`, and adapts programs and scenarios for the crash simulator.
+
+The simulator itself is in `retinue.scenarios.simulator`.
+"""
 
 import asyncio
 import inspect
@@ -35,7 +38,7 @@ from ..scenarios.simulator.report import Report, Violation
 Program: TypeAlias = Callable[[Engine], Awaitable[Any]]
 
 RANDOM = "random:"
-# Virtual seconds within which each life of a program, or of a scenario, must be over.
+# How many virtual seconds a program or a scenario has to finish, after each start or restart.
 PROGRAM_HORIZON = 7200.0
 SCENARIO_HORIZON = 120.0
 
@@ -51,10 +54,25 @@ def simulate(
     horizon: float | None = None,
     **open_options: Unpack[Options],
 ) -> Report:
-    """Crashes a program at every point, runs it again each time, and checks what came of it.
+    """Crashes a program at every crash point, restarts it each time, and checks the outcome.
 
-    `program` is an async function of an engine, or the path of a scenario. `setup()` is called
-    before each run, and `check` after it, with what the program returned if it takes an argument.
+    Returns a `Report` that lists the violations. Call its `raise_for_violations()` to fail a test.
+    This function is synchronous, but you may also call it in an async test.
+
+    - `program` is an async function that takes an `Engine`, or the path of a scenario. The function
+      starts from its first line after each crash, so give a `key` to its calls of the engine.
+    - `setup` is called before each simulated run. Use it to reset whatever your tools change.
+    - `check` is called after each simulated run, with the program's return value if it takes an
+      argument. It reports a violation by raising an exception or by returning False.
+    - `seeds` is how many seeds to try, counting from 0, or a list of seeds. Every seed except 0
+      adds other faults, such as failed commits.
+    - `crashes` is how many crashes one simulated run has.
+    - `at` lists crash points. The simulator then makes only the run that crashes at these points.
+    - `horizon` is how many virtual seconds the program has to finish after each start or restart.
+    - The other options are passed to `retinue.open`.
+
+    Raises `InvalidInput` if `model` is a name, because a simulation has no network, or if you pass
+    `setup`, `check` or options of `open` with a scenario.
     """
     numbers = range(seeds) if isinstance(seeds, int) else list(seeds)
     if not numbers or crashes < 0:
@@ -64,7 +82,8 @@ def simulate(
     if not callable(program) and (check or setup or open_options):
         raise InvalidInput("a scenario brings its own model, tools and expectations")
     if (tools := open_options.get("tools")) is not None and not isinstance(tools, str):
-        open_options["tools"] = list(tools)  # Every life of the program needs them again.
+        # The tools may be an iterator, and every restart of the program reads them again.
+        open_options["tools"] = list(tools)
     only = None if at is None else tuple(at)
 
     def one_seed(seed: int) -> Report:
@@ -95,7 +114,7 @@ def simulate(
 
 
 def load_scenario(source: str) -> format.Scenario:
-    """A file, or `random:N` for the tree that this number makes."""
+    """Loads a scenario file, or generates the random tree for a source of the form `random:N`."""
     if source.startswith(RANDOM) and (number := source.removeprefix(RANDOM)).isdecimal():
         return random_tree(int(number))
     return format.load(Path(source))
@@ -104,6 +123,10 @@ def load_scenario(source: str) -> format.Scenario:
 def simulate_scenario(
     source: str, seed: int, crashes: int, only: Plan | None = None, horizon: float | None = None
 ) -> Report:
+    """Crash-tests a scenario with one seed, on a virtual clock.
+
+    If `only` is given, the simulator makes only the run that crashes at those points.
+    """
     with _scenario_program(source) as program, _silence_engine_log():
         subject = program.subject(horizon)
         command = partial(_repeat_command, source, f"--seed {seed}")
@@ -118,7 +141,10 @@ def simulate_scenario(
 
 
 def kill_scenario(source: str, store: str | None, crashes: int, only: Plan | None = None) -> Report:
-    """With real processes. Each run has a root of its own in `store`, or in a temporary file."""
+    """Crash-tests a scenario by killing real processes, and then verifies the store.
+
+    Each run has its own root in `store`, or in a temporary SQLite file if `store` is None.
+    """
     with (
         _scenario_program(source) as program,
         _silence_engine_log(),
@@ -144,7 +170,7 @@ def kill_scenario(source: str, store: str | None, crashes: int, only: Plan | Non
 
 
 class _ScenarioProgram:
-    """A scenario, as something to simulate."""
+    """Adapts a scenario to the simulator, which runs `session` and then checks with `judge`."""
 
     def __init__(self, scenario: format.Scenario, workspace: Path) -> None:
         self.name, self.root_name = scenario.name, format.ROOT
@@ -153,12 +179,14 @@ class _ScenarioProgram:
         self._scenario, self._workspace = scenario, workspace
 
     def subject(self, horizon: float | None) -> virtual.SimulatedProgram:
+        """Returns the scenario as a program that the virtual-clock simulator can run."""
         horizon = horizon or SCENARIO_HORIZON + self._scenario.longest_wait()
         return virtual.SimulatedProgram(
             self.session, self.hanging.clear, self.judge, horizon, self.worktrees
         )
 
     async def session(self, parts: Parts) -> str:
+        """Plays the scenario on a new engine, and returns the id of the root."""
         async with assemble(
             parts.ports,
             {},
@@ -171,7 +199,12 @@ class _ScenarioProgram:
             ).play(self._workspace)
 
     def judge(self, root: str, tables: ProjectionStore, faults: bool) -> Iterable[str]:
-        """A crash may lose streamed text, a tool's outcome or an outside run, and nothing else."""
+        """Returns the scenario's expectations that were not met.
+
+        A crash may lose streamed text, a tool's outcome or an outside provider's run, but nothing
+        else. So with `faults`, only the `status` and `agents` expectations are checked, and not the
+        status of an outside provider's child that was cut off.
+        """
         expect, directory = self._scenario.expect, Directory(tables)
         if faults:
             found = {label: labelled(directory, root, label) for label in expect.status}
@@ -183,6 +216,7 @@ class _ScenarioProgram:
 
 @contextmanager
 def _scenario_program(source: str) -> Iterator[_ScenarioProgram]:
+    """Loads a scenario, and writes its files to a workspace that is deleted when the block ends."""
     scenario = load_scenario(source)
     with TemporaryDirectory(prefix="retinue-scenario-") as folder:
         write_files(scenario, workspace := Path(folder).resolve())
@@ -190,11 +224,18 @@ def _scenario_program(source: str) -> Iterator[_ScenarioProgram]:
 
 
 def _repeat_command(source: str, flags: str, plan: Plan | None) -> str:
+    """Returns the `retinue simulate` command that repeats the run with this plan of crashes."""
     where = "" if plan is None else f" --at {','.join(map(str, plan))}" if plan else " --crashes 0"
     return f"retinue simulate {shlex.quote(source)} {flags}{where}"
 
 
 def _session(program: Program, options: Options) -> ProgramSession:
+    """Returns the function that the simulator calls at each start or restart of the program.
+
+    That function runs the program on a new engine. It then recovers every tree, and waits until no
+    agent has a run.
+    """
+
     async def session(parts: Parts) -> Any:
         async with assemble(
             parts.ports,
@@ -223,6 +264,7 @@ def _call_sync_or_async(function: Callable[..., object], *arguments: object) -> 
 def _run_check(
     check: Callable[..., object] | None, value: Any, tables: ProjectionStore, faults: bool
 ) -> Iterator[str]:
+    """Calls the user's `check`, and yields a problem if it raises an exception or returns False."""
     if check is None:
         return
     try:
@@ -233,7 +275,7 @@ def _run_check(
         )
     except KeyboardInterrupt:
         raise
-    except BaseException as error:  # What pytest raises for a failure is no Exception.
+    except BaseException as error:  # `pytest.fail` raises an error that is not an `Exception`.
         yield f"the check failed: {type(error).__name__}: {error}"
     else:
         if verdict is False:
@@ -242,7 +284,7 @@ def _run_check(
 
 @contextmanager
 def _silence_engine_log() -> Iterator[None]:
-    """The engine's warnings about faults that were put there on purpose are only noise."""
+    """Suppresses the engine's warnings, which would only report the simulated faults."""
     logger = logging.getLogger("retinue")
     level = logger.level
     logger.setLevel(logging.CRITICAL)
@@ -253,6 +295,10 @@ def _silence_engine_log() -> Iterator[None]:
 
 
 def _outside_any_loop(work: Callable[[], Report]) -> Report:
+    """Calls `work`, in another thread if an event loop is running in this thread.
+
+    The simulator runs its own event loops, and a thread can run only one loop at a time.
+    """
     if asyncio._get_running_loop() is None:
         return work()
     with ThreadPoolExecutor(1) as thread:
