@@ -76,7 +76,10 @@ def load_app(reference: str | None) -> Options:
         return {}
     module, _, attribute = str(reference).partition(":")
     if not (module and attribute) or module == "__main__":
-        raise InvalidInput(f"an app is module:attribute, in a module to import, not {reference!r}")
+        raise InvalidInput(
+            f"app must be module:attribute, with an importable module other than __main__,"
+            f" not {reference!r}"
+        )
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.insert(0, here)
     try:

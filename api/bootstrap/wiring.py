@@ -275,7 +275,7 @@ def sanitizer_for(options: Options) -> Sanitizer:
     if not isinstance(secrets, list | tuple | set | frozenset) or not all(
         isinstance(s, str) for s in secrets
     ):
-        raise InvalidInput("secrets must be a list of the texts to redact")
+        raise InvalidInput("secrets must be a list of the strings to redact")
     return Sanitizer(Redactor(secrets, os.environ), limits)
 
 
@@ -283,9 +283,9 @@ def _check_options(options: Options) -> None:
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"open() got an unexpected keyword argument {min(unknown)!r}")
     if (recover := options.get("recover", "on-root")) not in ("on-root", "continuous"):
-        raise InvalidInput(f'recover is "on-root" or "continuous", not {recover!r}')
+        raise InvalidInput(f'recover must be "on-root" or "continuous", not {recover!r}')
     if not callable(approver := options.get("approver")) and approver not in (None, "defer"):
-        raise InvalidInput('approver is an async function of an Approval, or "defer"')
+        raise InvalidInput('approver must be an async function that takes an Approval, or "defer"')
     if not isinstance(options.get("drain_timeout", 0), int | float):
         raise InvalidInput("drain_timeout must be a number of seconds")
 

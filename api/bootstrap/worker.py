@@ -20,8 +20,8 @@ log = logging.getLogger("retinue.worker")
 CONCURRENCY = 32
 RETRY_SECONDS = 1
 POLICY_IGNORED = (
-    "a configuration's policy does not bind a worker, whose runs have theirs from the log;"
-    " put this machine's limits in the managed policy"
+    "a worker ignores the policy in its configuration, because each run takes its policy from the"
+    " log; put this machine's limits in the managed policy"
 )
 
 

@@ -51,14 +51,14 @@ MEMORY_TOOLS: tuple[Tool, ...] = (MEMORY_READ, MEMORY_WRITE)
 def key_digest(key: str | None) -> str | None:
     """Checks an idempotency key and returns its digest, which is stored in place of the key."""
     if key is not None and not (isinstance(key, str) and key):
-        raise InvalidInput("key must be text that is not empty")
+        raise InvalidInput("key must be a non-empty string")
     return key and digest(key)
 
 
 def as_id(value: object) -> str:
     """Returns the value unchanged if it is a string, and otherwise raises `InvalidInput`."""
     if not isinstance(value, str):
-        raise InvalidInput(f"an id is text, such as child.id, not {type(value).__name__}")
+        raise InvalidInput(f"an id must be a string, such as child.id, not {type(value).__name__}")
     return value
 
 
@@ -66,7 +66,7 @@ def seconds(timeout: object) -> float | None:
     """Returns the timeout if it is a number or None, and otherwise raises `InvalidInput`."""
     if timeout is None or (isinstance(timeout, int | float) and not math.isnan(timeout)):
         return timeout
-    raise InvalidInput(f"a timeout is a number of seconds, not {timeout!r}")
+    raise InvalidInput(f"timeout must be a number of seconds, not {timeout!r}")
 
 
 class Inputs:
@@ -104,7 +104,9 @@ class Inputs:
         with validating():
             checked = Policy.model_validate(policy)
         if self.sanitizer.redact(text := checked.model_dump_json()) != text:
-            raise InvalidInput("a rule of the policy holds a secret, and rules are stored")
+            raise InvalidInput(
+                "a rule of the policy contains a secret; remove it, because rules are stored"
+            )
         return checked
 
     def providers(self, given: Mapping[str, ProviderLike]) -> list[tuple[ProviderSpec, Provider]]:
@@ -137,7 +139,9 @@ class Inputs:
             )
         if isinstance(piece, str):
             return piece
-        raise InvalidInput(f"a prompt is text and Attachments of bytes, not {type(piece).__name__}")
+        raise InvalidInput(
+            f"a prompt must be strings and Attachments of bytes, not {type(piece).__name__}"
+        )
 
 
 def as_tools(tools: Iterable[ToolLike]) -> list[Tool]:

@@ -21,12 +21,12 @@ def keyed_prompts(prompts: Prompts) -> Iterator[tuple[str, PromptLike]]:
     The pairs are read lazily, so the caller need not build a prompt until its child can start.
     """
     if isinstance(prompts, str) or not isinstance(prompts, Iterable):
-        raise InvalidInput("prompts is a mapping of keys to prompts, or pairs of the two")
+        raise InvalidInput("prompts must be a mapping of keys to prompts, or (key, prompt) pairs")
     for pair in prompts.items() if isinstance(prompts, Mapping) else prompts:
         if not (
             isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[0], str) and pair[0]
         ):
-            raise InvalidInput("each prompt needs a key, which is text that is not empty")
+            raise InvalidInput("each prompt needs a key, which must be a non-empty string")
         yield pair
 
 

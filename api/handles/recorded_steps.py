@@ -42,9 +42,11 @@ class Recorder:
     ) -> Any:
         """Does the work of `Root.record` for the root whose id is `root`."""
         if effect not in (effects := get_args(ToolEffectKind)):
-            raise InvalidInput(f"effect is one of {', '.join(effects)}, not {effect!r}")
+            raise InvalidInput(f"effect must be one of {', '.join(effects)}, not {effect!r}")
         if not callable(function):
-            raise InvalidInput("record takes a function and its arguments, not what it returned")
+            raise InvalidInput(
+                "record needs a function: write record(key, f, x), not record(key, f(x))"
+            )
         sanitizer, name = (
             self._runtime.sanitizer,
             getattr(function, "__name__", type(function).__name__),
@@ -95,7 +97,7 @@ def _codec_for(function: Callable[..., Any], name: str, output_type: Any) -> Typ
         return _codec(return_type(function) if output_type is None else output_type)
     except (NameError, PydanticUserError, TypeError):
         raise InvalidInput(
-            f"what {name} returns cannot be stored; give an output_type that pydantic knows"
+            f"the result of {name} cannot be stored; pass an output_type that pydantic supports"
         ) from None
 
 

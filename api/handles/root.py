@@ -189,7 +189,7 @@ class Root:
         """
         _check_count(concurrency, "concurrency", 1)
         if options.get("key") is not None:
-            raise InvalidInput("each prompt has its own key, so delegate_many takes none")
+            raise InvalidInput("delegate_many takes no key option, because each prompt has its own")
 
         async def run(key: str, prompt: PromptLike) -> Result[Any]:
             label = options.get("label") or key.strip()[:LONGEST_NAME] or None
@@ -290,7 +290,7 @@ class Root:
         `after`. Raises `NotFound` if `after` is not in this tree.
         """
         if scope not in ("children", "descendants"):
-            raise InvalidInput(f'scope is "children" or "descendants", not {scope!r}')
+            raise InvalidInput(f'scope must be "children" or "descendants", not {scope!r}')
         _check_limit(limit)
         after = None if after is None else as_id(after)
 
@@ -313,7 +313,9 @@ class Root:
         no known price.
         """
         if budget is None and not bounds:
-            raise InvalidInput("set_budget needs a Budget or a bound; Budget() lifts them all")
+            raise InvalidInput(
+                "set_budget needs a Budget or a bound; pass Budget() to remove every bound"
+            )
         with validating():
             all_bounds = {} if budget is None else dict(Budget.model_validate(budget))
             given = Budget.model_validate(all_bounds | bounds)

@@ -68,7 +68,7 @@ class Team:
         if not same_name(self._member, LEAD):
             raise NotAllowed("only a team's lead may call spawn_teammate")
         if options.get("label") is not None:
-            raise TypeError("a teammate's label is its name")
+            raise TypeError("spawn_teammate takes no label, because a teammate's label is its name")
         options["label"] = self._inputs.sanitizer.name(name, "name").strip()
         membership = TeamMembership(plan_required=bool(plan_required))
         return await self._children.start("continuable", prompt, None, options, membership)
@@ -90,7 +90,7 @@ class Team:
     async def task(self, task_id: int) -> TeamTask:
         """Returns the task with this id, or raises `NotFound`."""
         if not isinstance(task_id, int):
-            raise InvalidInput(f"a task's id is a number, not {type(task_id).__name__}")
+            raise InvalidInput(f"task_id must be an integer, not {type(task_id).__name__}")
         return await self._runtime.query(
             lambda view: read_task(view.store, view.agent(self._root), task_id)
         )

@@ -99,7 +99,7 @@ class _ProviderChecks:
             for finding in _answer_findings("two prompts at once", result):
                 yield finding
         if failing is not None and (result := await self._run_prompt(failing)).status != "failed":
-            yield f"the failing prompt must fail, by an exception, and it ended {result.status}"
+            yield f"the failing prompt must fail with an exception, but it ended as {result.status}"
         if stop_finding := await self._check_stopping(slow):
             yield stop_finding
         for finding in _answer_findings("a prompt after a stop", await self._run_prompt(prompt)):
@@ -127,9 +127,9 @@ class _ProviderChecks:
             waiter.cancel()
         await self._lead.stop(job.id)
         if not self._observed.task_used.is_set():
-            return "at the slow prompt it must tell its task of something, and it did not"
+            return "for the slow prompt it must call a method of its Task, but it did not"
         if (status := (await self._lead.wait(job.id)).status) != "killed":
-            return f"at the slow prompt it must work until it is stopped, and it ended {status}"
+            return f"for the slow prompt it must work until it is stopped, but it ended as {status}"
         if job.id not in self._observed.cancelled:
             return "when stopped it must clean up promptly and let the CancelledError through"
         return None
@@ -138,8 +138,8 @@ class _ProviderChecks:
 def _answer_findings(what: str, result: Result[Any]) -> Iterator[str]:
     """Yields the broken rule if the result is not a completed answer with some text in it."""
     if result.status == "killed":
-        yield f"it must answer {what}, and it was still at work when its time was up"
+        yield f"it must answer {what}, but it timed out"
     elif result.status != "completed":
-        yield f"it must answer {what}, and it failed: {result.diagnostic}"
+        yield f"it must answer {what}, but it failed: {result.diagnostic}"
     elif not result.output.strip():
-        yield f"it must answer {what}, and its answer was blank"
+        yield f"it must answer {what}, but its answer was blank"

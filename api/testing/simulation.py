@@ -80,7 +80,10 @@ def simulate(
     if isinstance(open_options.get("model"), str):
         raise InvalidInput("a simulation has no network, so its model must be a ScriptedModel")
     if not callable(program) and (check or setup or open_options):
-        raise InvalidInput("a scenario brings its own model, tools and expectations")
+        raise InvalidInput(
+            "a scenario has its own model, tools and expectations, so simulate takes no check,"
+            " setup or options of open() with it"
+        )
     if (tools := open_options.get("tools")) is not None and not isinstance(tools, str):
         # The tools may be an iterator, and every restart of the program reads them again.
         open_options["tools"] = list(tools)

@@ -237,7 +237,7 @@ async def test_none_for_an_id_does_not_mean_the_whole_tree(path):
         lead = await engine.root("lead")
         child = await lead.spawn("Go.", label="child")
         for command in (lead.stop, lead.interrupt):
-            with pytest.raises(retinue.InvalidInput, match="an id is text"):
+            with pytest.raises(retinue.InvalidInput, match="an id must be a string"):
                 await command(None)
         gate.open()
         assert (await lead.wait(child.id)).status == "completed"
