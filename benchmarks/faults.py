@@ -87,7 +87,7 @@ class Journal:
         pass
 
 
-def witnessed(url, file, **how):
+def journalled_engine(url, file, **how):
     journal = Journal(file)
 
     @asynccontextmanager
@@ -110,7 +110,7 @@ def witnessed(url, file, **how):
 
 def work(url, file):
     async def serve():
-        async with witnessed(url, file, role=EngineRole("worker", concurrency=8)) as engine:
+        async with journalled_engine(url, file, role=EngineRole("worker", concurrency=8)) as engine:
             await engine._runtime.serve()
 
     asyncio.run(serve())
@@ -131,7 +131,7 @@ class Fleet:
         worker.start()
         return worker
 
-    def suffer(self, since, jobs):
+    def inject_fault(self, since, jobs):
         """Causes the next fault in turn, while a worker is inside a tool call.
 
         Only the tool calls that are noted after the file offset `since` are considered.
@@ -194,21 +194,21 @@ async def delegate_all(url, file, fleet, jobs, every):
     The number of faults therefore does not depend on the speed of the machine.
     """
 
-    async def see_through(lead, order):
+    async def run_job(lead, order):
         """Runs one job. After an outage it repeats the call with its key, as a program should."""
         while True:
             with suppress(retinue.StoreUnavailable):
                 job = await lead.start_job(f"order {order}", key=str(order), placement="remote")
                 return await lead.wait(job.id)
 
-    async with witnessed(url, file) as engine:
+    async with journalled_engine(url, file) as engine:
         lead = await engine.root("lead")
         await asyncio.to_thread(fleet.until_ready)
         for first in range(0, jobs, every):
             orders = range(first, min(first + every, jobs))
             await asyncio.gather(
-                asyncio.to_thread(fleet.suffer, file.stat().st_size, len(orders)),
-                *(see_through(lead, order) for order in orders),
+                asyncio.to_thread(fleet.inject_fault, file.stat().st_size, len(orders)),
+                *(run_job(lead, order) for order in orders),
             )
 
 

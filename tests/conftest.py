@@ -28,7 +28,7 @@ def pytest_collection_finish():
     gc.freeze()  # Or every full collection would search all the libraries that the tests import.
 
 
-def _lacking(what):
+def _skip_or_fail(what):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
 
 
@@ -44,13 +44,13 @@ def home(tmp_path_factory, monkeypatch):
 @pytest.fixture(scope="session")
 def lacking():
     """Skips the test for want of something, or fails it in CI."""
-    return _lacking
+    return _skip_or_fail
 
 
 @pytest.fixture(scope="session")
 def cluster():
     if not Cluster.available():
-        _lacking("PostgreSQL")
+        _skip_or_fail("PostgreSQL")
     with Cluster() as running:
         yield running
 
@@ -100,7 +100,7 @@ async def page(lacking):
         browser = await driver.chromium.launch(executable_path=CHROMIUM)
         page, errors = await browser.new_page(), []
         page.on("pageerror", errors.append)
-        page.on("console", lambda said: "Policy" in said.text and errors.append(said.text))
+        page.on("console", lambda message: "Policy" in message.text and errors.append(message.text))
         yield page
         await browser.close()
     assert errors == []

@@ -16,8 +16,8 @@ from pathlib import Path
 import retinue
 
 PROJECT = Path(__file__).parents[1]
-STAGE = PROJECT / "build" / "mutation"
-LEAST_KILLED = 0.9
+WORK_FOLDER = PROJECT / "build" / "mutation"
+MIN_KILLED_SHARE = 0.9
 SETTINGS = """
 [tool.mutmut]
 source_paths = ["retinue"]
@@ -53,36 +53,36 @@ class Undecorated(ast.NodeTransformer):
         return [function, *map(ast.parse, assignments)]
 
 
-def stage():
+def prepare_work_folder():
     """mutmut names a module by its path, so it gets the package as that is installed."""
-    shutil.rmtree(STAGE, ignore_errors=True)
+    shutil.rmtree(WORK_FOLDER, ignore_errors=True)
     ignored = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(Path(retinue.__file__).parent, STAGE / "retinue", ignore=ignored)
+    shutil.copytree(Path(retinue.__file__).parent, WORK_FOLDER / "retinue", ignore=ignored)
     for folder in ("domain", "support"):
-        shutil.copytree(PROJECT / "tests" / folder, STAGE / "tests" / folder, ignore=ignored)
-    for file in (STAGE / "retinue" / "domain").rglob("*.py"):
+        shutil.copytree(PROJECT / "tests" / folder, WORK_FOLDER / "tests" / folder, ignore=ignored)
+    for file in (WORK_FOLDER / "retinue" / "domain").rglob("*.py"):
         file.write_text(ast.unparse(Undecorated().visit(ast.parse(file.read_text()))))
-    (STAGE / "pyproject.toml").write_text(SETTINGS)
+    (WORK_FOLDER / "pyproject.toml").write_text(SETTINGS)
 
 
 def outcomes():
     """How many mutants ended each way, by mutmut's word for it."""
     from mutmut.stats import status_by_exit_code
 
-    files = [json.loads(file.read_text()) for file in (STAGE / "mutants").rglob("*.meta")]
+    files = [json.loads(file.read_text()) for file in (WORK_FOLDER / "mutants").rglob("*.meta")]
     codes = [code for file in files for code in file["exit_code_by_key"].values()]
     return Counter(status_by_exit_code[code] for code in codes if code is not None)
 
 
 def main():
-    stage()
+    prepare_work_folder()
     command = [Path(sys.executable).with_name("mutmut"), "run", *sys.argv[1:]]
-    subprocess.run(command, cwd=STAGE, check=True)
-    os.chdir(STAGE)
+    subprocess.run(command, cwd=WORK_FOLDER, check=True)
+    os.chdir(WORK_FOLDER)
     counts = outcomes()
     share = (counts["killed"] + counts["timeout"]) / counts.total()
     print(f"\n{share:.1%} of {counts.total():,} mutants were killed: {dict(counts)}")
-    sys.exit(share < LEAST_KILLED)
+    sys.exit(share < MIN_KILLED_SHARE)
 
 
 if __name__ == "__main__":

@@ -178,9 +178,9 @@ async def test_files_that_a_reader_kept_from_being_cleared_are_cleared_at_the_ne
 async def test_a_viewer_that_is_open_forgets_the_tree(path):
     def shown():
         with closing(open_store(path, "read")) as store, store.reading():
-            return chronicle.since(store, "", 0).encoded().decode()
+            return timeline.since(store, "", 0).encoded().decode()
 
-    with closing(Timeline()) as chronicle:
+    with closing(Timeline()) as timeline:
         async with opened(path) as engine:
             await fill(engine, NAME)
             await fill(engine, "Kept")

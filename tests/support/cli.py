@@ -37,7 +37,7 @@ def _start_the_fork_server():
         forkserver.ensure_running()
 
 
-def _enter(function, arguments, environment, folder, files):
+def _run_in_child(function, arguments, environment, folder, files):
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
@@ -107,7 +107,7 @@ class Cli:
         for file, content in zip(files, (stdin, b"", b""), strict=True):
             file.write_bytes(content)
         process = _CONTEXT.Process(
-            target=_enter, args=(function, arguments, self.env, self.folder, files)
+            target=_run_in_child, args=(function, arguments, self.env, self.folder, files)
         )
         _start_the_fork_server()
         process.start()

@@ -27,32 +27,32 @@ def news(request):
     return "\n".join(message.text for message in since)
 
 
-def lead(heard):
-    for request, plan in re.findall(r'"plan_request" request_id="(.*?)">\n(.*)', heard):
+def lead(new_text):
+    for request, plan in re.findall(r'"plan_request" request_id="(.*?)">\n(.*)', new_text):
         yield call("answer_plan", request_id=request, approve=plan == "Small.", reason="Less.")
-    if 'type="task_result" task_id="4"' in heard:
+    if 'type="task_result" task_id="4"' in new_text:
         yield from (call("request_shutdown", name=name) for name in NAMES)
 
 
-def teammate(heard, first):
-    if "until the lead has approved" in heard:
+def teammate(new_text, first):
+    if "until the lead has approved" in new_text:
         yield call("submit_plan", plan="Big.")
-    elif 'approved="false"' in heard:
+    elif 'approved="false"' in new_text:
         yield call("submit_plan", plan="Small.")
-    if offered := re.search(r'"task_offer" tasks="(\d+)', heard):
+    if offered := re.search(r'"task_offer" tasks="(\d+)', new_text):
         yield call("task_claim", task_id=offered[1])
-    if claimed := re.search(r'{"id":(\d+),[^{]*"in_progress"', heard):
+    if claimed := re.search(r'{"id":(\d+),[^{]*"in_progress"', new_text):
         yield call("build", folder=first, task=int(claimed[1]))
-    if built := re.search(r'{"built": (\d+)}', heard):
+    if built := re.search(r'{"built": (\d+)}', new_text):
         yield call("task_complete", task_id=built[1], result=f"Built {built[1]}.")
-    if asked := re.search(r'"shutdown_request" request_id="(.*?)"', heard):
+    if asked := re.search(r'"shutdown_request" request_id="(.*?)"', new_text):
         yield call("answer_shutdown", request_id=asked[1], approve=True)
 
 
 def respond(request):
-    heard = news(request)
+    new_text = news(request)
     folder = request.messages[0].parts[-1].text
-    return list(teammate(heard, folder) if request.label in NAMES else lead(heard)) or "Idle."
+    return list(teammate(new_text, folder) if request.label in NAMES else lead(new_text)) or "Idle."
 
 
 options = {"model": ScriptedModel(respond), "tools": [build]}

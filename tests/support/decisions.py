@@ -154,17 +154,17 @@ class InMemoryContext:
         self._check(root, preset)
         return preset
 
-    def summary_boundary(self, agent, offer):
-        self._check(agent.root, offer.preset)
+    def summary_boundary(self, agent, toolset):
+        self._check(agent.root, toolset.preset)
         return self.next_cut
 
-    def fingerprint(self, agent, offer, cut):
-        assert isinstance(offer, Toolset) and agent.turn
-        assert (offer.instructions == self.rules.wording.summariser) == bool(cut)
+    def fingerprint(self, agent, toolset, cut):
+        assert isinstance(toolset, Toolset) and agent.turn
+        assert (toolset.instructions == self.rules.wording.summariser) == bool(cut)
         return "summary" if cut else "step"
 
-    def request_size(self, agent, offer, cut):
-        return {"summary": 500, "step": 9000}[self.fingerprint(agent, offer, cut)]
+    def request_size(self, agent, toolset, cut):
+        return {"summary": 500, "step": 9000}[self.fingerprint(agent, toolset, cut)]
 
     def missing(self, root, preset):
         self._check(root, preset)
@@ -243,7 +243,10 @@ class Given(InMemoryContext):
 
     def then(self, expected):
         """A refusal is shown as its code and its message. Line breaks count as spaces."""
-        lines = [f"{stream}: {_shown(event, self.rules.version)}" for stream, event in self.emitted]
+        lines = [
+            f"{stream}: {_format_event(event, self.rules.version)}"
+            for stream, event in self.emitted
+        ]
         if refusal := self._refusal:
             lines, self._refusal = [f"refused ({refusal.code}): {refusal}", *lines], None
         compare(self.named("\n".join(lines)) or "nothing", expected)
@@ -266,9 +269,9 @@ class Given(InMemoryContext):
         request = delegation.Delegation(route=route, prompt=prompt, label=label, **options)
         return self.when(delegation.delegate, ROOT, request)
 
-    def intent(self, label, chore=None, index=None):
+    def intent(self, label, kind=None, index=None):
         intents = outcomes.open_intents(self[label])
-        return next(each for each in intents if each.kind == chore and index in (None, each.call))
+        return next(each for each in intents if each.kind == kind and index in (None, each.call))
 
     def respond(self, label, *said, finish="stop", usage=NO_USAGE):
         parts = tuple(Text(text=part) if isinstance(part, str) else part for part in said)
@@ -292,7 +295,7 @@ class Given(InMemoryContext):
 
     def wait(self, seconds):
         self.now += seconds
-        return self.when(lambda tree: None)
+        return self.when(lambda context: None)
 
     def take_over(self, label, engine="E2"):
         return self.set(engine=engine).when(runs.take_over, self[label])
@@ -308,25 +311,27 @@ def compare(actual, expected):
     assert actual.split() == expected.split(), f"the events were:\n{actual}"
 
 
-def _shown(event, rules):
+def _format_event(event, rules):
     fields = to_jsonable_python(event.model_dump(exclude_defaults=True))
     if isinstance(event, e.ModelRequested):
         assert (event.fingerprint, event.renderer) == ("summary" if event.cut else "step", rules)
     for name in _NOT_SHOWN.get(type(event), ()):
         fields.pop(name, None)
-    return " ".join([event.type, *_pairs(fields)])
+    return " ".join([event.type, *_format_fields(fields)])
 
 
-def _pairs(fields):
+def _format_fields(fields):
     empty = (None, "", [], {})
-    return [f"{name}={_plain(value)}" for name, value in fields.items() if value not in empty]
+    return [
+        f"{name}={_format_value(value)}" for name, value in fields.items() if value not in empty
+    ]
 
 
-def _plain(value):
+def _format_value(value):
     if isinstance(value, dict):
-        return f"({' '.join(_pairs(value))})"
+        return f"({' '.join(_format_fields(value))})"
     if isinstance(value, list):
-        return f"[{', '.join(map(_plain, value))}]"
+        return f"[{', '.join(map(_format_value, value))}]"
     if isinstance(value, str):
         return f"'{value}'" if re.search(r"\s", value) else value
     return json.dumps(value)

@@ -9,7 +9,7 @@ import retinue
 from support.model_server import ModelServer
 
 # Prints each message. A None reads a line, and the ids in that line fill in those to come.
-_RECITER = """
+_PLAYBACK_PROGRAM = """
 import json, sys
 last = session = None
 with open(sys.argv[2], "w", buffering=1) as heard:
@@ -73,7 +73,7 @@ async def recite(folder, kind, messages):
     """Delegates to a stand-in. `heard` is what that read."""
     heard, workspace = folder / "heard", folder / "workspace"
     workspace.mkdir()
-    command = [sys.executable, "-Ic", _RECITER, json.dumps(messages), str(heard)]
+    command = [sys.executable, "-Ic", _PLAYBACK_PROGRAM, json.dumps(messages), str(heard)]
     table = {"kind": kind, "command": command}
     async with rooted(str(folder / "store.db"), workspace, table) as run:
         run.result = await run.lead.delegate("Go.", provider="x")

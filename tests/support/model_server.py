@@ -260,10 +260,15 @@ def has_calls(reply: Reply) -> bool:
 
 
 def write_chat(reply: Reply, model: str, number: int) -> Stream:
-    head = {"id": f"chat_{number}", "object": "chat.completion.chunk", "created": 1, "model": model}
+    common = {
+        "id": f"chat_{number}",
+        "object": "chat.completion.chunk",
+        "created": 1,
+        "model": model,
+    }
 
     def chunk(delta: Json, finish: str | None = None) -> Json:
-        return head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+        return common | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
     deltas: list[Json] = [{"role": "assistant", "content": ""}]
     deltas += [{"reasoning_content": piece} for piece in pieces(reply.reasoning or "")]
@@ -283,7 +288,7 @@ def write_chat(reply: Reply, model: str, number: int) -> Stream:
             "completion_tokens": reply.output_tokens,
             "total_tokens": reply.input_tokens + reply.output_tokens,
         }
-        ending.append(head | {"choices": [], "usage": usage})
+        ending.append(common | {"choices": [], "usage": usage})
     return [chunk(delta) for delta in deltas], ending
 
 
@@ -308,8 +313,8 @@ def whole_chat(reply: Reply, model: str) -> Json:
 
 def write_responses(reply: Reply, model: str, number: int) -> Stream:
     """A text may have a `phase`, and a call's name may be `namespace.name`."""
-    head = {"id": f"resp_{number}", "object": "response", "created_at": 1, "model": model}
-    opening = head | {"status": "in_progress", "output": []}
+    common = {"id": f"resp_{number}", "object": "response", "created_at": 1, "model": model}
+    opening = common | {"status": "in_progress", "output": []}
     events: list[Json] = [{"type": "response.created", "response": opening}]
     output: list[Json] = []
 
@@ -339,7 +344,7 @@ def write_responses(reply: Reply, model: str, number: int) -> Stream:
             item |= {"name": name, "arguments": arguments}
             item |= {"namespace": namespace} if namespace else {}
             add(item, {"arguments": ""}, "function_call_arguments", arguments)
-    final = head | {"status": "completed", "output": output}
+    final = common | {"status": "completed", "output": output}
     if reason := {"length": "max_output_tokens", "refusal": "content_filter"}.get(reply.finish):
         final |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
     if reply.input_tokens is not None:

@@ -86,9 +86,11 @@ class _RolledBack(Exception):
 
 def assert_projections_equal_a_refold(store):
     def projected():
-        marks = opened.database.execute("SELECT * FROM retinue_bookmarks ORDER BY stream, name")
+        index_rows = opened.database.execute(
+            "SELECT * FROM retinue_bookmarks ORDER BY stream, name"
+        )
         entries = list(Directory(opened).select(Selection()))
-        return entries, opened.entries(Selection(limit=10**6)), marks
+        return entries, opened.entries(Selection(limit=10**6)), index_rows
 
     with closing(open_store(store, "write")) as opened, suppress(_RolledBack), opened.writing():
         before = projected()

@@ -1,13 +1,13 @@
 // The Authority tab: an agent's ancestors, the rules that apply to it, and why it has or lacks each tool.
 
-import { el, facts } from "./dom.js";
+import { el, termList } from "./dom.js";
 import { lastUpTo } from "./log.js";
-import { badge, mention } from "./words.js";
+import { badge, agentLink } from "./words.js";
 
-export function authorityPage({ log, agent, dossier, position }) {
-  const index = lastUpTo(dossier.powers, position, ([from]) => from);
-  const powers = dossier.powers[index]?.[1];
-  const lineage = agent.lineage.map((each) => el("li", {}, mention(log, each.id), el("span.tag", {}, each.latest.mode)));
+export function authorityPage({ log, agent, details, position }) {
+  const index = lastUpTo(details.powers, position, ([from]) => from);
+  const permissions = details.powers[index]?.[1];
+  const lineage = agent.lineage.map((each) => el("li", {}, agentLink(log, each.id), el("span.tag", {}, each.latest.mode)));
   const unknown = agent.latest.imported ? "An imported log does not record tools or rules." : "Its rules cannot be read.";
   const make = () =>
     el(
@@ -15,15 +15,15 @@ export function authorityPage({ log, agent, dossier, position }) {
       {},
       el("h3", {}, "Lineage"),
       el("ol.lineage", {}, lineage),
-      powers ? granted(powers, dossier.started_by) : el("p.note", {}, unknown),
+      permissions ? permissionSections(permissions, details.started_by) : el("p.note", {}, unknown),
     );
   return [[index, make]];
 }
 
-function granted({ preset, model, mode, max_depth, definition, layers, capabilities }, startedBy) {
+function permissionSections({ preset, model, mode, max_depth, definition, layers, capabilities }, startedBy) {
   const defined = definition && `${definition.name} (${[definition.source, definition.path].filter(Boolean).join(", ")})`;
   return [
-    facts({
+    termList({
       "Started by": startedBy === "model" ? "its parent's model" : "the program",
       Model: model,
       Mode: mode,
@@ -40,7 +40,7 @@ function granted({ preset, model, mode, max_depth, definition, layers, capabilit
 
 function layerCard({ source, mode, allow, ask, deny, tools, sandbox }) {
   const rules = (list) => (list?.length ? list.map((rule) => el("code", {}, rule)) : null);
-  const says = facts({
+  const settings = termList({
     mode: mode === "bypassPermissions" && allow === null ? null : mode,
     allow: rules(allow),
     ask: rules(ask),
@@ -48,7 +48,7 @@ function layerCard({ source, mode, allow, ask, deny, tools, sandbox }) {
     only: tools && (rules(tools) ?? "no tools"),
     sandbox: sandbox ? "required" : null,
   });
-  return el("div.layer", {}, el("b", {}, source), says);
+  return el("div.layer", {}, el("b", {}, source), settings);
 }
 
 function capabilityLine({ name, kept, rule, stage, delegable }) {

@@ -13,30 +13,30 @@ export class Axis {
   /**
    * The periods between the silences. Each runs from the time `from` to `to`, and starts at the place `at`.
    */
-  stretches = [];
+  segments = [];
 
   constructor(times) {
     const sorted = Float64Array.from(times).sort();
     const gaps = sorted.subarray(1).map((time, index) => time - sorted[index]).filter(Boolean).sort();
     const silence = Math.max(SHORTEST_SILENCE, 10 * (gaps[Math.floor((gaps.length - 1) * 0.9)] ?? 0));
     for (const time of sorted) {
-      const last = this.stretches.at(-1);
+      const last = this.segments.at(-1);
       if (last && time - last.to <= silence) last.to = time;
-      else this.stretches.push({ from: time, to: time });
+      else this.segments.push({ from: time, to: time });
     }
-    const busy = Math.max(0.001, this.stretches.reduce((sum, { from, to }) => sum + to - from, 0));
-    this.fold = Math.min(silence, busy * 0.05, (busy * 0.3) / this.stretches.length);
+    const busy = Math.max(0.001, this.segments.reduce((sum, { from, to }) => sum + to - from, 0));
+    this.silenceWidth = Math.min(silence, busy * 0.05, (busy * 0.3) / this.segments.length);
     let at = 0;
-    for (const stretch of this.stretches) {
-      stretch.at = at;
-      at += stretch.to - stretch.from + this.fold;
+    for (const segment of this.segments) {
+      segment.at = at;
+      at += segment.to - segment.from + this.silenceWidth;
     }
-    this.length = Math.max(0.001, at - this.fold);
+    this.length = Math.max(0.001, at - this.silenceWidth);
   }
 
   place(time) {
-    const stretch = this.stretches[lastUpTo(this.stretches, time, ({ from }) => from)];
-    return stretch ? stretch.at + Math.min(time, stretch.to) - stretch.from : 0;
+    const segment = this.segments[lastUpTo(this.segments, time, ({ from }) => from)];
+    return segment ? segment.at + Math.min(time, segment.to) - segment.from : 0;
   }
 
   /**
@@ -46,9 +46,9 @@ export class Axis {
   *ticks(left, right, apart) {
     const step = TICK_SECONDS.find((seconds) => seconds >= apart) ?? apart;
     let free = left;
-    for (const [index, { from, to, at }] of this.stretches.entries()) {
-      const next = this.stretches[index + 1]?.at ?? Infinity;
-      if (this.stretches.length > 1 && at >= free && at <= right) {
+    for (const [index, { from, to, at }] of this.segments.entries()) {
+      const next = this.segments[index + 1]?.at ?? Infinity;
+      if (this.segments.length > 1 && at >= free && at <= right) {
         free = at + apart;
         yield { place: at, time: from, dated: true };
       }

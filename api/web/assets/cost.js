@@ -1,7 +1,7 @@
 // The Cost tab: what an agent and its descendants have spent, and which of those agents spent most.
 
 import { el } from "./dom.js";
-import { count, mention, money, roughly } from "./words.js";
+import { count, agentLink, money, compactCount } from "./words.js";
 
 const BIGGEST = 10;
 const FIGURES = {
@@ -42,8 +42,8 @@ function biggestSpenders(log, agents, moment, measure) {
     el(
       "li",
       { "--share": sum[measure] / (ranked[0][measure] || 1) },
-      mention(log, sum.id),
-      el("span", {}, measure === "cost" ? money(sum) : `${roughly(sum.tokens)} tokens`),
+      agentLink(log, sum.id),
+      el("span", {}, measure === "cost" ? money(sum) : `${compactCount(sum.tokens)} tokens`),
     );
   return [el("h3", {}, "Who spent most"), el("ol.spenders", {}, ranked.slice(0, BIGGEST).map(line))];
 }

@@ -32,7 +32,7 @@ export function el(selector, attributes, ...children) {
 }
 
 /** Creates a list of terms and their values. A term without a value is left out. */
-export function facts(pairs) {
+export function termList(pairs) {
   const known = Object.entries(pairs).filter(([, value]) => value != null);
   return el("dl.facts", {}, known.flatMap(([term, value]) => [el("dt", {}, term), el("dd", {}, value)]));
 }

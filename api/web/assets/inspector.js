@@ -1,11 +1,11 @@
 // The panel for the selected agent. It draws the heading and the tabs, and fetches the agent's details. In
-// these scripts, a `dossier` is the JSON of an `AgentDetails` from agent_details.py.
+// these scripts, `details` is the JSON of an `AgentDetails` from agent_details.py.
 
 import { authorityPage } from "./authority.js";
 import { costPage } from "./cost.js";
 import { byId, el, patch } from "./dom.js";
 import { LINES_AT_ONCE, transcriptPage } from "./transcript.js";
-import { badge, money, nameOf, roughly, stateOf } from "./words.js";
+import { badge, money, nameOf, compactCount, stateOf } from "./words.js";
 
 const PAGES = { transcript: transcriptPage, authority: authorityPage, cost: costPage };
 const RETRY_MILLISECONDS = 2000;
@@ -14,8 +14,8 @@ export class Inspector {
   #view;
   #tab = "transcript";
   #limit = LINES_AT_ONCE;
-  /** The latest response: `{agent, version}`, with a `dossier` or an `error`. */
-  #held = {};
+  /** The latest response: `{agent, version}`, with `details` or an `error`. */
+  #response = {};
   #fetching = false;
   #showing = null;
   #page = byId("page");
@@ -25,7 +25,7 @@ export class Inspector {
     byId("inspector").addEventListener("click", ({ target }) => {
       if (target.role === "tab") this.open(target.id);
       if (target.matches(".earlier")) this.#limit += LINES_AT_ONCE;
-      if (target.dataset.agent) view.choose(view.log.agents.get(target.dataset.agent));
+      if (target.dataset.agent) view.select(view.log.agents.get(target.dataset.agent));
       if (target.matches(".earlier, .link")) this.#page.focus();
       view.redraw();
     });
@@ -43,7 +43,7 @@ export class Inspector {
   }
 
   draw() {
-    const { log, moment, chosen: agent } = this.#view;
+    const { log, moment, selected: agent } = this.#view;
     byId("inspector").hidden = !agent;
     if (!agent) return;
     for (const name of Object.keys(PAGES)) {
@@ -66,13 +66,13 @@ export class Inspector {
 
   #content(agent, row) {
     const { log, moment } = this.#view;
-    const { dossier, error } = this.#held.agent === agent ? this.#held : {};
+    const { details, error } = this.#response.agent === agent ? this.#response : {};
     const note = (text) => [text, () => el("p.note", {}, text)];
     if (!row) return [note("At this point in the log, this agent has not been started.")];
-    if (!dossier && this.#tab !== "cost") return [note(error ?? "Reading…")];
+    if (!details && this.#tab !== "cost") return [note(error ?? "Reading…")];
     const { position } = log.commits[moment];
-    const nodes = PAGES[this.#tab]({ log, agent, dossier, moment, position, limit: this.#limit });
-    return dossier?.damage ? [...nodes, note(`This agent's later events cannot be shown: ${dossier.damage}`)] : nodes;
+    const nodes = PAGES[this.#tab]({ log, agent, details, moment, position, limit: this.#limit });
+    return details?.damage ? [...nodes, note(`This agent's later events cannot be shown: ${details.damage}`)] : nodes;
   }
 
   #heading(agent, row) {
@@ -84,7 +84,7 @@ export class Inspector {
       !imported && provider !== "spawn" && provider,
       placement !== "local" && placement,
       worktree?.branch,
-      `${roughly(spent.tokens)} tokens`,
+      `${compactCount(spent.tokens)} tokens`,
       money(spent),
     ];
     const origin = imported && badge(provider?.replace(":", " from ") ?? "imported", "accent");
@@ -103,13 +103,13 @@ export class Inspector {
    */
   async #fetch(agent) {
     const { version } = agent.latest;
-    if (this.#fetching || (this.#held.agent === agent && this.#held.version === version)) return;
+    if (this.#fetching || (this.#response.agent === agent && this.#response.version === version)) return;
     this.#fetching = true;
     try {
-      this.#held = { agent, version, dossier: await this.#view.source.dossier(agent.id) };
+      this.#response = { agent, version, details: await this.#view.source.details(agent.id) };
     } catch (error) {
-      const dossier = this.#held.agent === agent ? this.#held.dossier : null;
-      const failed = (this.#held = { agent, version, dossier, error: error.message });
+      const details = this.#response.agent === agent ? this.#response.details : null;
+      const failed = (this.#response = { agent, version, details, error: error.message });
       setTimeout(() => {
         failed.version = null;
         this.#view.redraw();

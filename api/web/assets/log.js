@@ -68,7 +68,7 @@ export class Log {
   }
 
   /** Adds a batch of commits (a `TimelinePage` from timeline.py), and returns whether anything changed. */
-  take({ store, commits, stranded }) {
+  addBatch({ store, commits, stranded }) {
     const same = stranded.length === this.#stranded.size && stranded.every((id) => this.#stranded.has(id));
     const known = this.order.length;
     this.store = store;

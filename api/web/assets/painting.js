@@ -1,7 +1,7 @@
 // Draws one frame of the timeline, for the rows in view. Everything after the selected moment is drawn
 // faintly.
 
-import { blank, colour } from "./palette.js";
+import { clearCanvas, colour } from "./palette.js";
 import { clock, dayAndMinute, duration, nameOf, stateOf } from "./words.js";
 
 export const RULER_HEIGHT = 28;
@@ -9,38 +9,38 @@ const BAR = 12;
 const FAINT = 0.2;
 
 const SHAPES = {
-  dot: (pen, x, y) => pen.arc(x, y, 3.5, 0, 2 * Math.PI),
-  diamond: (pen, x, y) => polygon(pen, [x, y - 5], [x + 5, y], [x, y + 5], [x - 5, y]),
-  triangle: (pen, x, y) => polygon(pen, [x, y - 5], [x + 5, y + 4], [x - 5, y + 4]),
+  dot: (context, x, y) => context.arc(x, y, 3.5, 0, 2 * Math.PI),
+  diamond: (context, x, y) => polygon(context, [x, y - 5], [x + 5, y], [x, y + 5], [x - 5, y]),
+  triangle: (context, x, y) => polygon(context, [x, y - 5], [x + 5, y + 4], [x - 5, y + 4]),
 };
-const MESSAGE = { shape: "dot", tone: "message", words: "Message" };
-const LOOKS = {
-  prompt: { ...MESSAGE, words: "Prompt" },
-  report: { ...MESSAGE, words: "Report" },
-  notice: { shape: "diamond", tone: "notice", words: "Notice" },
-  result: { shape: "diamond", tone: "notice", words: "Result" },
-  approval: { shape: "triangle", tone: "awaiting-approval", words: "Asked for approval" },
-  fault: { shape: "triangle", tone: "failed", words: "A model call failed" },
+const MESSAGE = { shape: "dot", tone: "message", tooltip: "Message" };
+const MARK_STYLES = {
+  prompt: { ...MESSAGE, tooltip: "Prompt" },
+  report: { ...MESSAGE, tooltip: "Report" },
+  notice: { shape: "diamond", tone: "notice", tooltip: "Notice" },
+  result: { shape: "diamond", tone: "notice", tooltip: "Result" },
+  approval: { shape: "triangle", tone: "awaiting-approval", tooltip: "Asked for approval" },
+  fault: { shape: "triangle", tone: "failed", tooltip: "A model call failed" },
 };
 
-function polygon(pen, ...corners) {
-  for (const corner of corners) pen.lineTo(...corner);
-  pen.closePath();
+function polygon(context, ...corners) {
+  for (const corner of corners) context.lineTo(...corner);
+  context.closePath();
 }
 
 export class Painting {
   /**
-   * The areas that respond to the pointer, as `{left, right, y, moment, words}`. The topmost area is last.
+   * The areas that respond to the pointer, as `{left, right, y, moment, tooltip}`. The topmost area is last.
    */
-  spots = [];
+  hotspots = [];
 
   /**
    * `lanes` maps each agent in view to the y coordinate of the middle of its row. `x` converts a place on the
    * axis to an x coordinate.
    */
   constructor(canvas, view, axis, lanes, x) {
-    Object.assign(this, { axis, lanes, x, log: view.log, moment: view.moment, chosen: view.chosen });
-    this.pen = blank(canvas);
+    Object.assign(this, { axis, lanes, x, log: view.log, moment: view.moment, selected: view.selected });
+    this.context = clearCanvas(canvas);
     this.width = canvas.clientWidth;
     this.height = canvas.clientHeight;
     this.now = this.#at(this.log.commits[this.moment].time);
@@ -49,14 +49,14 @@ export class Painting {
   paint(left, right) {
     this.#silences();
     this.#ruler(left, right);
-    this.pen.beginPath();
-    this.pen.rect(0, RULER_HEIGHT, this.width, this.height);
-    this.pen.clip();
+    this.context.beginPath();
+    this.context.rect(0, RULER_HEIGHT, this.width, this.height);
+    this.context.clip();
     const marks = [...this.lanes].map(([agent, y]) => [agent, y, this.#distinct(agent.marks)]);
     for (const [agent, y, shown] of marks) for (const mark of shown) this.#link(agent, y, mark);
     for (const [agent, y] of this.lanes) agent.runs.forEach((_, index) => this.#run(agent, y, index));
     for (const [, y, shown] of marks) {
-      for (const mark of shown) if (mark.kind === "step") this.#notch(y, this.#at(mark.time));
+      for (const mark of shown) if (mark.kind === "step") this.#stepDivider(y, this.#at(mark.time));
       for (const mark of shown) if (mark.kind !== "step") this.#mark(y, mark);
     }
     if (this.moment < this.log.end) this.#line("accent", 1, 1.5, [this.now, 0], [this.now, this.height]);
@@ -67,34 +67,34 @@ export class Painting {
     return this.x(this.axis.place(time));
   }
 
-  #ink(tone, alpha = 1) {
-    this.pen.fillStyle = this.pen.strokeStyle = colour(tone);
-    this.pen.globalAlpha = alpha;
-    this.pen.beginPath();
+  #startPath(tone, alpha = 1) {
+    this.context.fillStyle = this.context.strokeStyle = colour(tone);
+    this.context.globalAlpha = alpha;
+    this.context.beginPath();
   }
 
   #line(tone, alpha, width, from, to) {
-    this.#ink(tone, alpha);
-    this.pen.lineWidth = width;
-    this.pen.moveTo(...from);
-    this.pen.lineTo(...to);
-    this.pen.stroke();
+    this.#startPath(tone, alpha);
+    this.context.lineWidth = width;
+    this.context.moveTo(...from);
+    this.context.lineTo(...to);
+    this.context.stroke();
   }
 
-  #strength(mark) {
+  #opacity(mark) {
     return mark.moment <= this.moment ? 1 : FAINT;
   }
 
   #silences() {
-    const { stretches, fold } = this.axis;
-    for (let index = 1; index < stretches.length; index++) {
-      const { at, from } = stretches[index];
-      const [left, right] = [this.x(at - fold), this.x(at)];
+    const { segments, silenceWidth } = this.axis;
+    for (let index = 1; index < segments.length; index++) {
+      const { at, from } = segments[index];
+      const [left, right] = [this.x(at - silenceWidth), this.x(at)];
       if (right < 0 || left > this.width || right - left < 2) continue;
-      this.#ink("muted", 0.09);
-      this.pen.fillRect(left, RULER_HEIGHT, right - left, this.height);
-      const words = `${duration(from - stretches[index - 1].to)} with no events`;
-      for (const y of this.lanes.values()) this.spots.push({ left, right, y, words });
+      this.#startPath("muted", 0.09);
+      this.context.fillRect(left, RULER_HEIGHT, right - left, this.height);
+      const tooltip = `${duration(from - segments[index - 1].to)} with no events`;
+      for (const y of this.lanes.values()) this.hotspots.push({ left, right, y, tooltip });
     }
   }
 
@@ -102,9 +102,9 @@ export class Painting {
     for (const { place, time, exact, dated } of this.axis.ticks(left, right, ((right - left) * 90) / this.width)) {
       const x = Math.round(this.x(place)) + 0.5;
       this.#line("muted", 0.14, 1, [x, 8], [x, this.height]);
-      this.#ink("muted");
+      this.#startPath("muted");
       const label = dated ? dayAndMinute(time) : clock(time, exact);
-      if (x + 5 + this.pen.measureText(label).width < this.width) this.pen.fillText(label, x + 5, RULER_HEIGHT / 2);
+      if (x + 5 + this.context.measureText(label).width < this.width) this.context.fillText(label, x + 5, RULER_HEIGHT / 2);
     }
   }
 
@@ -123,8 +123,8 @@ export class Painting {
     const sender = this.log.agents.get(mark.detail);
     if (!this.lanes.has(sender)) return;
     const x = this.#at(mark.time);
-    const alpha = this.#strength(mark) * (agent === this.chosen || sender === this.chosen ? 0.9 : 0.3);
-    this.#line((LOOKS[mark.kind] ?? MESSAGE).tone, alpha, 1, [x, this.lanes.get(sender)], [x, y]);
+    const alpha = this.#opacity(mark) * (agent === this.selected || sender === this.selected ? 0.9 : 0.3);
+    this.#line((MARK_STYLES[mark.kind] ?? MESSAGE).tone, alpha, 1, [x, this.lanes.get(sender)], [x, y]);
   }
 
   #run(agent, y, index) {
@@ -145,48 +145,48 @@ export class Painting {
       this.#bar("muted", FAINT, left, right, y);
       this.#bar(state, 1, left, Math.max(left + 3, Math.min(right, this.now)), y);
     }
-    const words = end ? `Run ${end.detail} after ${duration(Math.max(0, until - start.time))}` : "This run has not ended";
-    this.spots.push({ left, right, y, words });
+    const tooltip = end ? `Run ${end.detail} after ${duration(Math.max(0, until - start.time))}` : "This run has not ended";
+    this.hotspots.push({ left, right, y, tooltip });
     if (abandoned && next) this.#outage(end, right, this.#at(next.start.time), y);
   }
 
   #bar(tone, alpha, left, right, y) {
     if (right < 0 || left > this.width) return;
     const [from, to] = [Math.max(left, -BAR), Math.min(right, this.width + BAR)];
-    this.#ink(tone, alpha * 0.8);
-    this.pen.roundRect(from, y - BAR / 2, to - from, BAR, 4);
-    this.pen.fill();
+    this.#startPath(tone, alpha * 0.8);
+    this.context.roundRect(from, y - BAR / 2, to - from, BAR, 4);
+    this.context.fill();
   }
 
   #outage(end, left, right, y) {
-    const [tone, alpha] = [end.detail === "crashed" ? "crashed" : "stranded", this.#strength(end)];
-    this.pen.setLineDash([3, 3]);
+    const [tone, alpha] = [end.detail === "crashed" ? "crashed" : "stranded", this.#opacity(end)];
+    this.context.setLineDash([3, 3]);
     this.#line(tone, alpha, 1.5, [Math.max(left, 0), y], [Math.min(right, this.width), y]);
-    this.pen.setLineDash([]);
+    this.context.setLineDash([]);
     if (tone === "crashed") {
-      for (const [ink, width] of [["panel", 5.5], [tone, 2.5]]) {
-        for (const slant of [-5, 5]) this.#line(ink, alpha, width, [left - 5, y - slant], [left + 5, y + slant]);
+      for (const [strokeTone, width] of [["panel", 5.5], [tone, 2.5]]) {
+        for (const slant of [-5, 5]) this.#line(strokeTone, alpha, width, [left - 5, y - slant], [left + 5, y + slant]);
       }
     }
-    const words = `Its engine ${tone === "crashed" ? "crashed" : "closed"}, and another resumed the run`;
-    this.spots.push({ left: left - 6, right, y, moment: end.moment, words });
+    const tooltip = `Its engine ${tone === "crashed" ? "crashed" : "closed"}, and another resumed the run`;
+    this.hotspots.push({ left: left - 6, right, y, moment: end.moment, tooltip });
   }
 
-  #notch(y, x) {
+  #stepDivider(y, x) {
     this.#line("panel", 0.75, 1, [x, y - BAR / 2], [x, y + BAR / 2]);
   }
 
   #mark(y, mark) {
     const x = this.#at(mark.time);
-    const { shape, tone, words } = LOOKS[mark.kind] ?? MESSAGE;
-    this.#ink(tone, this.#strength(mark));
-    SHAPES[shape](this.pen, x, y);
-    this.pen.strokeStyle = colour("panel");
-    this.pen.lineWidth = 3;
-    this.pen.stroke();
-    this.pen.fill();
+    const { shape, tone, tooltip } = MARK_STYLES[mark.kind] ?? MESSAGE;
+    this.#startPath(tone, this.#opacity(mark));
+    SHAPES[shape](this.context, x, y);
+    this.context.strokeStyle = colour("panel");
+    this.context.lineWidth = 3;
+    this.context.stroke();
+    this.context.fill();
     const sender = this.log.agents.get(mark.detail);
     const from = mark.detail ? ` from ${sender ? nameOf(sender) : mark.detail}` : "";
-    this.spots.push({ left: x - 6, right: x + 6, y, moment: mark.moment, words: `${words}${from}, ${clock(mark.time)}` });
+    this.hotspots.push({ left: x - 6, right: x + 6, y, moment: mark.moment, tooltip: `${tooltip}${from}, ${clock(mark.time)}` });
   }
 }

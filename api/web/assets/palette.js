@@ -16,12 +16,12 @@ export function colour(tone) {
 }
 
 /** Clears the canvas, and returns a context that draws in CSS pixels. */
-export function blank(canvas) {
+export function clearCanvas(canvas) {
   canvas.width = canvas.clientWidth * devicePixelRatio;
   canvas.height = canvas.clientHeight * devicePixelRatio;
-  const pen = canvas.getContext("2d");
-  pen.scale(devicePixelRatio, devicePixelRatio);
-  pen.font = `11px ${getComputedStyle(canvas).fontFamily}`;
-  pen.textBaseline = "middle";
-  return pen;
+  const context = canvas.getContext("2d");
+  context.scale(devicePixelRatio, devicePixelRatio);
+  context.font = `11px ${getComputedStyle(canvas).fontFamily}`;
+  context.textBaseline = "middle";
+  return context;
 }

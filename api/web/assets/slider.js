@@ -1,7 +1,7 @@
 // The slider that selects a commit. The graph behind it shows how many agents were working at each commit.
 
 import { byId } from "./dom.js";
-import { blank, colour } from "./palette.js";
+import { clearCanvas, colour } from "./palette.js";
 import { clock, count, day } from "./words.js";
 
 const PLAY_SECONDS = 15;
@@ -39,7 +39,7 @@ export class Slider {
   }
 
   draw() {
-    const { log, moment, source, trouble } = this.#view;
+    const { log, moment, source, connectionError } = this.#view;
     const commit = log.commits[moment];
     const position = `Position ${count(commit?.position ?? 0)}`;
     const time = commit?.time ? `${day(commit.time)}, ${clock(commit.time)}` : "";
@@ -48,15 +48,15 @@ export class Slider {
     byId("time").textContent = time;
     byId("play").ariaPressed = this.#timer !== null;
     const latest = byId("latest");
-    latest.textContent = !source.live ? "End" : trouble ? "Offline" : "Live";
+    latest.textContent = !source.live ? "End" : connectionError ? "Offline" : "Live";
     latest.ariaPressed = moment === log.end;
-    latest.dataset.tone = trouble ? "failed" : source.live ? "completed" : "accent";
+    latest.dataset.tone = connectionError ? "failed" : source.live ? "completed" : "accent";
     this.#graph(log, moment);
   }
 
   #graph({ commits, crashes, end }, moment) {
     const canvas = byId("load");
-    const [pen, width, height] = [blank(canvas), canvas.clientWidth, canvas.clientHeight];
+    const [context, width, height] = [clearCanvas(canvas), canvas.clientWidth, canvas.clientHeight];
     const x = (index) => (index / Math.max(1, end)) * width;
     const columns = new Uint32Array(Math.max(1, Math.min(commits.length, Math.floor(width / 4))));
     commits.forEach(({ working }, index) => {
@@ -66,12 +66,12 @@ export class Slider {
     const [most, each] = [Math.max(1, ...columns), width / columns.length];
     columns.forEach((working, column) => {
       const [tall, past] = [2 + (working / most) * (height - 8), column * each <= x(moment)];
-      pen.fillStyle = colour(past ? "accent" : "muted");
-      pen.globalAlpha = past ? 0.5 : 0.22;
-      pen.fillRect(column * each, height - tall, each - 1, tall);
+      context.fillStyle = colour(past ? "accent" : "muted");
+      context.globalAlpha = past ? 0.5 : 0.22;
+      context.fillRect(column * each, height - tall, each - 1, tall);
     });
-    pen.fillStyle = colour("crashed");
-    pen.globalAlpha = 1;
-    for (const crash of new Set(crashes)) pen.fillRect(x(crash) - 1, 0, 2, height);
+    context.fillStyle = colour("crashed");
+    context.globalAlpha = 1;
+    for (const crash of new Set(crashes)) context.fillRect(x(crash) - 1, 0, 2, height);
   }
 }

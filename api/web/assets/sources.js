@@ -7,23 +7,23 @@ export class Server {
   #token = new URLSearchParams(location.search).get("token");
 
   /**
-   * Polls the server forever, and passes each batch of commits to `take`. `report` receives the error message
+   * Polls the server forever, and passes each batch of commits to `onBatch`. `onError` receives the error message
    * after a failed request, and null after a successful request.
    */
-  async follow(take, report) {
+  async follow(onBatch, onError) {
     let [edition, start] = ["", 0];
     for (;;) {
-      const instalment = await this.#get("log", { edition, start }).catch((error) => report(error.message));
-      if (instalment) {
-        [edition, start] = [instalment.edition, instalment.start + instalment.commits.length];
-        report(null);
-        take(instalment);
+      const batch = await this.#get("log", { edition, start }).catch((error) => onError(error.message));
+      if (batch) {
+        [edition, start] = [batch.edition, batch.start + batch.commits.length];
+        onError(null);
+        onBatch(batch);
       }
-      if (!instalment?.more) await new Promise((wake) => setTimeout(wake, POLL_MILLISECONDS));
+      if (!batch?.more) await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
     }
   }
 
-  dossier(id) {
+  details(id) {
     return this.#get(`agents/${encodeURIComponent(id)}`);
   }
 
@@ -37,29 +37,29 @@ export class Server {
 }
 
 /** The data in an exported page: gzipped lines, encoded in base64. Each line is a name, a space and JSON. */
-export class Packed {
+export class EmbeddedData {
   live = false;
   #base64;
-  #dossiers = new Map();
+  #detailsById = new Map();
 
   constructor(base64) {
     this.#base64 = base64;
   }
 
-  async follow(take) {
+  async follow(onBatch) {
     const binary = atob(this.#base64);
     const bytes = new Uint8Array(binary.length).map((_, index) => binary.charCodeAt(index));
     const unpacked = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
     for (const line of (await new Response(unpacked).text()).split("\n")) {
       const space = line.indexOf(" ");
       const [name, json] = [line.slice(0, space), line.slice(space + 1)];
-      if (name === "log") take(JSON.parse(json));
-      else this.#dossiers.set(name, json);
+      if (name === "log") onBatch(JSON.parse(json));
+      else this.#detailsById.set(name, json);
     }
   }
 
-  async dossier(id) {
-    if (!this.#dossiers.has(id)) throw new Error("This exported file has no details for this agent.");
-    return JSON.parse(this.#dossiers.get(id));
+  async details(id) {
+    if (!this.#detailsById.has(id)) throw new Error("This exported file has no details for this agent.");
+    return JSON.parse(this.#detailsById.get(id));
   }
 }

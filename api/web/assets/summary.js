@@ -2,7 +2,7 @@
 
 import { byId, el, patch, printable } from "./dom.js";
 import { atWork, lastUpTo } from "./log.js";
-import { count, money, roughly } from "./words.js";
+import { count, money, compactCount } from "./words.js";
 
 export function drawSummary({ log, moment }) {
   const rows = log.order.map((agent) => log.row(agent, moment)).filter(Boolean);
@@ -14,7 +14,7 @@ export function drawSummary({ log, moment }) {
     ...some("stranded", rows.filter((row) => row.activity === "stranded").length, "stranded"),
     ...some("failed", rows.filter((row) => row.status === "failed").length, "failed"),
     ...some("recovered", lastUpTo(log.crashes, moment) + 1, "stranded"),
-    ["tokens", roughly(spent.tokens)],
+    ["tokens", compactCount(spent.tokens)],
     ["cost", spent.unpriced && !spent.cost ? "unknown" : money(spent)],
   ];
   const figure = (term, value, tone) => el("div", { "data-tone": tone }, el("dt", {}, term), el("dd", {}, value));

@@ -3,7 +3,7 @@
 import { Axis } from "./axis.js";
 import { byId, clamp, printable } from "./dom.js";
 import { Painting, RULER_HEIGHT } from "./painting.js";
-import { blank } from "./palette.js";
+import { clearCanvas } from "./palette.js";
 import { ROW_HEIGHT } from "./tree.js";
 
 const MARGIN = 18;
@@ -13,7 +13,7 @@ export class Timeline {
   #axis = new Axis([]);
   /** The places on the axis at the left and right edges, or null to show the whole log as it grows. */
   #window = null;
-  #spots = [];
+  #hotspots = [];
   #dragged = 0;
   #canvas = byId("timeline");
 
@@ -22,15 +22,15 @@ export class Timeline {
     byId("board").style.setProperty("--ruler", `${RULER_HEIGHT}px`);
     byId("zoom-in").addEventListener("click", () => this.zoom(2));
     byId("zoom-out").addEventListener("click", () => this.zoom(0.5));
-    byId("fit").addEventListener("click", () => this.fit(this.#window ? null : view.chosen));
+    byId("fit").addEventListener("click", () => this.fit(this.#window ? null : view.selected));
     // Pointer events pass through the canvas to the rows, so that the rows can be scrolled and selected.
     const rows = byId("tree");
-    rows.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
+    rows.addEventListener("wheel", (event) => this.#onWheel(event), { passive: false });
     rows.addEventListener("pointerdown", () => (this.#dragged = 0));
-    rows.addEventListener("pointermove", (event) => this.#point(event));
+    rows.addEventListener("pointermove", (event) => this.#onPointerMove(event));
     rows.addEventListener("pointerleave", () => (byId("tip").hidden = true));
     rows.addEventListener("click", (event) => {
-      const moment = this.#spotAt(event)?.moment;
+      const moment = this.#hotspotAt(event)?.moment;
       if (moment !== undefined && this.#dragged < 4) view.seek(moment);
     });
   }
@@ -41,13 +41,13 @@ export class Timeline {
 
   draw(lanes) {
     byId("fit").textContent = this.#window ? "All" : "Fit";
-    this.#spots = [];
-    if (!lanes.size) return void blank(this.#canvas);
+    this.#hotspots = [];
+    if (!lanes.size) return void clearCanvas(this.#canvas);
     const [left, right] = this.#edges;
     const scale = this.#pixels / (right - left);
     const below = new Map([...lanes].map(([agent, y]) => [agent, y + RULER_HEIGHT]));
     const x = (place) => MARGIN + (place - left) * scale;
-    this.#spots = new Painting(this.#canvas, this.#view, this.#axis, below, x).paint(left, right).spots;
+    this.#hotspots = new Painting(this.#canvas, this.#view, this.#axis, below, x).paint(left, right).hotspots;
   }
 
   /**
@@ -99,13 +99,13 @@ export class Timeline {
     return [clientX - left, clientY - top];
   }
 
-  #spotAt(event) {
+  #hotspotAt(event) {
     const [x, y] = this.#local(event);
-    const under = (spot) => x >= Math.max(0, spot.left) && x <= spot.right && Math.abs(y - spot.y) < ROW_HEIGHT / 2;
-    return this.#spots.findLast(under);
+    const under = (hotspot) => x >= Math.max(0, hotspot.left) && x <= hotspot.right && Math.abs(y - hotspot.y) < ROW_HEIGHT / 2;
+    return this.#hotspots.findLast(under);
   }
 
-  #wheel(event) {
+  #onWheel(event) {
     const anchor = clamp((this.#local(event)[0] - MARGIN) / this.#pixels, 0, 1);
     if (event.ctrlKey || event.metaKey) this.zoom(Math.exp(-clamp(event.deltaY, -40, 40) / 100), anchor);
     else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.pan(event.deltaX / this.#pixels);
@@ -113,15 +113,15 @@ export class Timeline {
     event.preventDefault();
   }
 
-  #point(event) {
+  #onPointerMove(event) {
     if (event.buttons === 1) {
       this.#dragged += Math.abs(event.movementX);
       this.pan(-event.movementX / this.#pixels);
     }
-    const [tip, spot] = [byId("tip"), event.buttons ? null : this.#spotAt(event)];
-    tip.hidden = !spot;
-    if (!spot) return;
-    tip.textContent = printable(spot.words);
+    const [tip, hotspot] = [byId("tip"), event.buttons ? null : this.#hotspotAt(event)];
+    tip.hidden = !hotspot;
+    if (!hotspot) return;
+    tip.textContent = printable(hotspot.tooltip);
     tip.style.left = `${clamp(event.clientX - tip.offsetWidth / 2, 4, innerWidth - tip.offsetWidth - 4)}px`;
     tip.style.top = `${event.clientY + 18}px`;
   }

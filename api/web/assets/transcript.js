@@ -1,11 +1,11 @@
 // The Transcript tab: an agent's messages, answers and tool calls, up to a position in the log.
 
-import { el, facts } from "./dom.js";
+import { el, termList } from "./dom.js";
 import { lastUpTo } from "./log.js";
-import { badge, clock, count, mention } from "./words.js";
+import { badge, clock, count, agentLink } from "./words.js";
 
 export const LINES_AT_ONCE = 200;
-const FOLD_CHARACTERS = 1200;
+const COLLAPSE_CHARACTERS = 1200;
 const TONES = {
   ok: "completed",
   allow: "completed",
@@ -21,10 +21,10 @@ const TONES = {
 };
 
 /** Returns the last `limit` lines up to `position`, as the pairs that `patch` takes. */
-export function transcriptPage({ log, dossier, position, limit }) {
-  const end = lastUpTo(dossier.lines, position, (line) => line.position) + 1;
+export function transcriptPage({ log, details, position, limit }) {
+  const end = lastUpTo(details.lines, position, (line) => line.position) + 1;
   const start = Math.max(0, end - limit);
-  const lines = dossier.lines.slice(start, end).map(({ time, body }, index) => {
+  const lines = details.lines.slice(start, end).map(({ time, body }, index) => {
     const { stage, make } = BODIES[body.type](body, position, log);
     return [`${start + index} ${stage}`, () => make(el("time", {}, time && clock(time)))];
   });
@@ -33,8 +33,8 @@ export function transcriptPage({ log, dossier, position, limit }) {
   return end ? lines : [["empty", () => el("p.note", {}, "The transcript is empty at this point.")]];
 }
 
-function prose(text, selector = "div.prose") {
-  if (text.length <= FOLD_CHARACTERS) return el(selector, {}, text);
+function textBlock(text, selector = "div.prose") {
+  if (text.length <= COLLAPSE_CHARACTERS) return el(selector, {}, text);
   const more = el("summary", {}, `Show all ${count(text.length)} characters`);
   return el("div.long", {}, el(selector, {}, text), el("details", {}, more));
 }
@@ -50,22 +50,22 @@ const BODIES = {
       el(
         "article.heard",
         { "data-tone": kind === "notice" ? "notice" : "message" },
-        el("div.byline", {}, el("span.kind", {}, kind), "from", mention(log, sender), tags, time),
-        prose(text),
+        el("div.byline", {}, el("span.kind", {}, kind), "from", agentLink(log, sender), tags, time),
+        textBlock(text),
         attachments.map((each) => el("span.tag", {}, each)),
       );
     return { stage, make };
   },
 
-  said: ({ text }) => ({ stage: null, make: () => el("article.said", {}, prose(text)) }),
+  said: ({ text }) => ({ stage: null, make: () => el("article.said", {}, textBlock(text)) }),
 
   call({ name, arguments: given, child, rulings, result }, position, log) {
     const ruled = rulings.filter((ruling) => ruling.position <= position);
     const ended = result && result.position <= position ? result : null;
     const outcome = ended?.outcome ?? "open";
     const values = typeof given === "string" ? { arguments: given } : given;
-    const shown = () => Object.fromEntries(Object.entries(values).map(([key, text]) => [key, prose(text, "pre")]));
-    const gist = (Object.values(values)[0] ?? "").slice(0, 200);
+    const shown = () => Object.fromEntries(Object.entries(values).map(([key, text]) => [key, textBlock(text, "pre")]));
+    const preview = (Object.values(values)[0] ?? "").slice(0, 200);
     const ruling = ({ outcome, text }) => el("p.ruling", {}, badge(outcome, TONES[outcome]), text);
     const make = () =>
       el(
@@ -74,19 +74,19 @@ const BODIES = {
         el(
           "details",
           {},
-          el("summary", {}, el("b", {}, name), el("span.gist", {}, gist), badge(outcome, TONES[outcome])),
-          facts(shown()),
-          ended?.text && prose(ended.text, "pre.result"),
+          el("summary", {}, el("b", {}, name), el("span.gist", {}, preview), badge(outcome, TONES[outcome])),
+          termList(shown()),
+          ended?.text && textBlock(ended.text, "pre.result"),
         ),
         ruled.map(ruling),
-        child && el("p.ruling", {}, "↳", mention(log, child)),
+        child && el("p.ruling", {}, "↳", agentLink(log, child)),
       );
     return { stage: [outcome, ruled.length, child], make };
   },
 
   remark({ title, text, agent, tone }, _, log) {
-    const byline = (time) => el("div.byline", {}, title, agent && mention(log, agent), time);
-    const make = (time) => el("article.remark", { "data-tone": tone ?? "muted" }, byline(time), text && prose(text));
+    const byline = (time) => el("div.byline", {}, title, agent && agentLink(log, agent), time);
+    const make = (time) => el("article.remark", { "data-tone": tone ?? "muted" }, byline(time), text && textBlock(text));
     return { stage: null, make };
   },
 };

@@ -10,7 +10,7 @@ export class Tree {
   lanes = new Map();
   #view;
   #listed = [];
-  #folded = new Set();
+  #collapsed = new Set();
   #box = byId("tree");
   #filter = byId("filter");
 
@@ -18,23 +18,23 @@ export class Tree {
     this.#view = view;
     this.#box.style.setProperty("--row", `${ROW_HEIGHT}px`);
     this.#box.addEventListener("scroll", () => view.redraw());
-    this.#box.addEventListener("keydown", (event) => this.#press(event));
+    this.#box.addEventListener("keydown", (event) => this.#onKeyDown(event));
     this.#box.addEventListener("click", ({ target }) => {
       const agent = view.log.agents.get(target.closest("[data-id]")?.dataset.id);
-      if (agent && target.matches(".twisty")) this.#fold(agent, !this.#folded.has(agent.id));
-      else if (agent) view.choose(agent);
+      if (agent && target.matches(".twisty")) this.#setCollapsed(agent, !this.#collapsed.has(agent.id));
+      else if (agent) view.select(agent);
     });
     this.#filter.addEventListener("input", () => view.redraw());
     this.#filter.addEventListener("keydown", (event) => {
       if (event.key !== "Enter" && event.key !== "ArrowDown") return;
       event.preventDefault();
-      view.choose(view.log.order.find((agent) => this.#matches(agent)));
+      view.select(view.log.order.find((agent) => this.#matches(agent)));
       this.#box.focus();
     });
   }
 
   reveal(agent) {
-    for (const above of agent.lineage.slice(0, -1)) this.#folded.delete(above.id);
+    for (const above of agent.lineage.slice(0, -1)) this.#collapsed.delete(above.id);
     this.#list();
     const top = this.#listed.indexOf(agent) * ROW_HEIGHT;
     if (top < 0) return;
@@ -49,8 +49,8 @@ export class Tree {
     this.lanes = new Map(shown.map((agent, index) => [agent, (first + index + 0.5) * ROW_HEIGHT - scrollTop]));
     patch(byId("rows"), shown.map((agent, index) => this.#row(agent, first + index)));
 
-    const { chosen, log } = this.#view;
-    if (this.lanes.has(chosen)) this.#box.setAttribute("aria-activedescendant", `agent-${chosen.id}`);
+    const { selected, log } = this.#view;
+    if (this.lanes.has(selected)) this.#box.setAttribute("aria-activedescendant", `agent-${selected.id}`);
     else this.#box.removeAttribute("aria-activedescendant");
     byId("nothing").hidden = shown.length > 0;
     if (log.edition) byId("nothing").textContent = log.order.length ? "No agent matches." : "This store has no agents yet.";
@@ -71,7 +71,7 @@ export class Tree {
       for (const agent of order) if (this.#matches(agent)) agent.lineage.forEach((each) => kept.add(each));
     } else {
       for (const agent of order) {
-        if (!agent.parent || (kept.has(agent.parent) && !this.#folded.has(agent.parent.id))) kept.add(agent);
+        if (!agent.parent || (kept.has(agent.parent) && !this.#collapsed.has(agent.parent.id))) kept.add(agent);
       }
     }
     this.#listed = [...kept];
@@ -79,7 +79,7 @@ export class Tree {
   }
 
   #row(agent, index) {
-    const { log, moment, chosen } = this.#view;
+    const { log, moment, selected } = this.#view;
     const { depth, imported, agent_type } = agent.latest;
     const state = stateOf(log.row(agent, moment));
     const name = nameOf(agent);
@@ -93,7 +93,7 @@ export class Tree {
       "aria-posinset": agent.parent && agent.siblingsBefore + 1,
       "aria-setsize": agent.parent?.children.length,
       "aria-expanded": open,
-      "aria-selected": agent === chosen,
+      "aria-selected": agent === selected,
       "--index": index,
       "--depth": Math.min(depth, 8),
     };
@@ -109,19 +109,19 @@ export class Tree {
     return [key, () => el("div.row", attributes, el("div.cell", {}, parts()))];
   }
 
-  #fold(agent, folded) {
-    this.#folded[folded ? "add" : "delete"](agent.id);
-    if (folded && this.#view.chosen?.lineage.includes(agent)) this.#view.choose(agent);
+  #setCollapsed(agent, collapsed) {
+    this.#collapsed[collapsed ? "add" : "delete"](agent.id);
+    if (collapsed && this.#view.selected?.lineage.includes(agent)) this.#view.select(agent);
     this.#view.redraw();
   }
 
-  #press(event) {
-    const { chosen } = this.#view;
-    if (!chosen || event.altKey || event.ctrlKey || event.metaKey) return;
-    const at = this.#listed.indexOf(chosen);
-    const open = this.#listed[at + 1]?.parent === chosen;
+  #onKeyDown(event) {
+    const { selected } = this.#view;
+    if (!selected || event.altKey || event.ctrlKey || event.metaKey) return;
+    const at = this.#listed.indexOf(selected);
+    const open = this.#listed[at + 1]?.parent === selected;
     const page = Math.floor(this.#box.clientHeight / ROW_HEIGHT);
-    const go = (index) => this.#view.choose(this.#listed[clamp(index, 0, this.#listed.length - 1)]);
+    const go = (index) => this.#view.select(this.#listed[clamp(index, 0, this.#listed.length - 1)]);
     const action = {
       ArrowUp: () => go(at - 1),
       ArrowDown: () => go(at + 1),
@@ -129,8 +129,8 @@ export class Tree {
       PageDown: () => go(at + page),
       Home: () => go(0),
       End: () => go(Infinity),
-      ArrowRight: () => (open ? go(at + 1) : this.#fold(chosen, false)),
-      ArrowLeft: () => (open && !this.#filter.value ? this.#fold(chosen, true) : this.#view.choose(chosen.parent)),
+      ArrowRight: () => (open ? go(at + 1) : this.#setCollapsed(selected, false)),
+      ArrowLeft: () => (open && !this.#filter.value ? this.#setCollapsed(selected, true) : this.#view.select(selected.parent)),
       Enter: () => byId("page").focus(),
     }[event.key];
     if (!action) return;

@@ -6,7 +6,7 @@ import { Inspector } from "./inspector.js";
 import { Log } from "./log.js";
 import { forgetColours } from "./palette.js";
 import { Slider } from "./slider.js";
-import { Packed, Server } from "./sources.js";
+import { EmbeddedData, Server } from "./sources.js";
 import { drawSummary } from "./summary.js";
 import { Timeline } from "./timeline.js";
 import { Tree } from "./tree.js";
@@ -15,8 +15,8 @@ const DARK = matchMedia("(prefers-color-scheme: dark)");
 
 class View {
   log = new Log();
-  chosen = null;
-  trouble = null;
+  selected = null;
+  connectionError = null;
   /** The selected moment, or null to stay at the end of the log as it grows. */
   #pinned = null;
   #grown = false;
@@ -28,7 +28,7 @@ class View {
 
   constructor(source) {
     this.source = source;
-    addEventListener("keydown", (event) => this.#press(event));
+    addEventListener("keydown", (event) => this.#onKeyDown(event));
     new ResizeObserver(() => this.redraw()).observe(byId("board"));
     DARK.addEventListener("change", () => this.#setTheme(""));
     byId("theme").addEventListener("click", () => {
@@ -41,16 +41,16 @@ class View {
   }
 
   follow() {
-    const report = (trouble) => {
-      if (trouble !== this.trouble) this.redraw();
-      this.trouble = trouble;
+    const onError = (connectionError) => {
+      if (connectionError !== this.connectionError) this.redraw();
+      this.connectionError = connectionError;
     };
-    return this.source.follow((instalment) => this.#take(instalment), report);
+    return this.source.follow((batch) => this.#addBatch(batch), onError);
   }
 
-  choose(agent) {
+  select(agent) {
     if (!agent) return;
-    this.chosen = agent;
+    this.selected = agent;
     this.#tree.reveal(agent);
     this.redraw();
   }
@@ -71,7 +71,7 @@ class View {
       this.#frame = null;
       if (this.#grown) this.#timeline.measure();
       this.#grown = false;
-      Object.assign(byId("trouble"), { hidden: !this.trouble, textContent: this.trouble });
+      Object.assign(byId("trouble"), { hidden: !this.connectionError, textContent: this.connectionError });
       drawSummary(this);
       this.#inspector.draw();
       this.#tree.draw();
@@ -80,11 +80,11 @@ class View {
     });
   }
 
-  #take(instalment) {
-    const another = instalment.edition !== this.log.edition;
-    if (another) [this.log, this.chosen, this.#pinned] = [new Log(instalment.edition), null, null];
-    if (!this.log.take(instalment) && !another) return;
-    this.chosen ??= this.log.order[0];
+  #addBatch(batch) {
+    const newEdition = batch.edition !== this.log.edition;
+    if (newEdition) [this.log, this.selected, this.#pinned] = [new Log(batch.edition), null, null];
+    if (!this.log.addBatch(batch) && !newEdition) return;
+    this.selected ??= this.log.order[0];
     this.#grown = true;
     this.redraw();
   }
@@ -95,10 +95,10 @@ class View {
     this.redraw();
   }
 
-  #press(event) {
+  #onKeyDown(event) {
     // Some keyboard layouts need Alt, or Ctrl with Alt, to type a bracket.
     if (event.target === byId("filter") || event.metaKey || (event.ctrlKey && !event.altKey)) return;
-    const own = this.chosen?.moments ?? [];
+    const own = this.selected?.moments ?? [];
     const action = {
       "/": () => byId("filter").select(),
       "?": () => byId("keys").togglePopover(),
@@ -116,7 +116,7 @@ class View {
       "-": () => this.#timeline.zoom(0.5),
       "<": () => this.#timeline.pan(-0.25),
       ">": () => this.#timeline.pan(0.25),
-      f: () => this.#timeline.fit(this.chosen),
+      f: () => this.#timeline.fit(this.selected),
       0: () => this.#timeline.fit(null),
     }[event.key];
     if (!action) return;
@@ -126,4 +126,4 @@ class View {
 }
 
 const packed = byId("packed").textContent;
-await new View(packed ? new Packed(packed) : new Server()).follow();
+await new View(packed ? new EmbeddedData(packed) : new Server()).follow();

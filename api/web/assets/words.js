@@ -11,7 +11,7 @@ const DAY = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", y
 const MINUTE = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
 
 export const count = (number) => WHOLE.format(number);
-export const roughly = (number) => COMPACT.format(number);
+export const compactCount = (number) => COMPACT.format(number);
 export const clock = (time, exact) => (exact ? MILLISECONDS : SECONDS).format(time * 1000);
 export const day = (time) => DAY.format(time * 1000);
 export const dayAndMinute = (time) => MINUTE.format(time * 1000);
@@ -44,7 +44,7 @@ export const nameOf = (agent) => agent.latest.label || agent.id.slice(0, 8);
  * Creates a button that selects the agent. A sender that is not an agent, such as the operator, is plain
  * text.
  */
-export function mention(log, id) {
+export function agentLink(log, id) {
   const agent = log.agents.get(id);
   return agent ? el("button.link", { "data-agent": id }, nameOf(agent)) : el("b", {}, id);
 }

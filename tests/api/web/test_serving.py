@@ -77,7 +77,7 @@ async def test_every_commit_shows_the_rows_that_a_view_of_the_past_does(cli, sto
     assert (len(rows), commit["position"]) == (4, events(store)[-1].position)
 
 
-async def test_the_export_is_the_same_however_the_log_is_cut_into_instalments(path, monkeypatch):
+async def test_the_export_is_the_same_however_the_log_is_cut_into_batches(path, monkeypatch):
     def commits():
         with retinue.read(path) as reader:
             lines = [line.split(b" ", 1) for line in standalone._lines(reader._store)]

@@ -62,8 +62,8 @@ BORN = [
 ]
 OWNED = [*BORN, PROMPT, RUN]
 ACTING = [*OWNED, TURN]
-AT_THE_GATE = [*ACTING, REQUESTED, RESPONDED]
-RUNNING = [*AT_THE_GATE, STARTED]
+CALL_DUE = [*ACTING, REQUESTED, RESPONDED]
+RUNNING = [*CALL_DUE, STARTED]
 CALLS_DONE = [*RUNNING, FINISHED, but(STARTED, call=1), but(FINISHED, call=1)]
 BETWEEN = [*CALLS_DONE, TURN_ENDED]
 DONE = [*BETWEEN, ENDED]
@@ -131,16 +131,16 @@ def test_events_must_come_in_the_order_of_a_life():
 
 @pytest.mark.contract("FMT-4")
 def test_a_call_that_was_denied_never_starts():
-    Refused(*AT_THE_GATE, DENY, STARTED).then("""
+    Refused(*CALL_DUE, DENY, STARTED).then("""
             tool.started (runs) cannot happen while the call is denied
     """)
-    Refused(*AT_THE_GATE, DENY, ALLOW).then("""
+    Refused(*CALL_DUE, DENY, ALLOW).then("""
             tool.judged (allow) cannot happen while the call is denied
     """)
-    Refused(*AT_THE_GATE, ASK, ASKED, but(APPROVED, approved=False), STARTED).then("""
+    Refused(*CALL_DUE, ASK, ASKED, but(APPROVED, approved=False), STARTED).then("""
             tool.started (runs) cannot happen while the call is denied
     """)
-    Refused(*AT_THE_GATE, HOOK, but(HOOKED, answer=HookAnswer("deny")), STARTED).then("""
+    Refused(*CALL_DUE, HOOK, but(HOOKED, answer=HookAnswer("deny")), STARTED).then("""
             tool.started (runs) cannot happen while the call is denied
     """)
 
@@ -148,39 +148,39 @@ def test_a_call_that_was_denied_never_starts():
 @pytest.mark.contract("FMT-4")
 def test_a_call_that_is_held_starts_only_after_a_verdict_that_allows_it():
     rewritten = but(HOOKED, answer=HookAnswer("pass", arguments={}))
-    Refused(*AT_THE_GATE, ASK, STARTED).then("""
+    Refused(*CALL_DUE, ASK, STARTED).then("""
             tool.started (runs) cannot happen while the call is held
     """)
-    Refused(*AT_THE_GATE, ASK, HOOK, HOOKED, STARTED).then("""
+    Refused(*CALL_DUE, ASK, HOOK, HOOKED, STARTED).then("""
             tool.started (runs) cannot happen while the call is held
     """)
-    Refused(*AT_THE_GATE, HOOK, rewritten, STARTED).then("""
+    Refused(*CALL_DUE, HOOK, rewritten, STARTED).then("""
             tool.started (runs) cannot happen while the call is held
     """)
-    Refused(*AT_THE_GATE, ASK, ASKED, ALLOW, STARTED).then("""
+    Refused(*CALL_DUE, ASK, ASKED, ALLOW, STARTED).then("""
             tool.started (runs) cannot happen while the call is awaiting_approval
     """)
-    Refused(*AT_THE_GATE, ASK, ASKED, APPROVED, STARTED).then("""
+    Refused(*CALL_DUE, ASK, ASKED, APPROVED, STARTED).then("""
             tool.started (runs) cannot happen while the call is held
     """)
-    Refused(*AT_THE_GATE, ASK, ASKED, APPROVED, ASKED).then("""
+    Refused(*CALL_DUE, ASK, ASKED, APPROVED, ASKED).then("""
             approval for call 0 was asked for before
     """)
-    Refused(*AT_THE_GATE, ASK, ASKED, but(APPROVED, id="b")).then("approval b is not open")
-    Refused(*AT_THE_GATE, APPROVED).then("approval a is not open")
-    assert after([*AT_THE_GATE, ASK, ASKED, APPROVED, ALLOW, STARTED]).turn.running[0]
+    Refused(*CALL_DUE, ASK, ASKED, but(APPROVED, id="b")).then("approval b is not open")
+    Refused(*CALL_DUE, APPROVED).then("approval a is not open")
+    assert after([*CALL_DUE, ASK, ASKED, APPROVED, ALLOW, STARTED]).turn.running[0]
 
 
 @pytest.mark.contract("FMT-4")
 def test_a_call_keeps_its_name_its_step_and_its_place():
-    Refused(*AT_THE_GATE, FINISHED).then("""
+    Refused(*CALL_DUE, FINISHED).then("""
             tool.finished (ok) cannot happen while the call is pending
     """)
-    Refused(*AT_THE_GATE, but(STARTED, name="u")).then("call 0 is of 't', and not of 'u'")
-    Refused(*AT_THE_GATE, but(STARTED, step=1)).then("agent a is at step 0, and not at 1")
-    Refused(*AT_THE_GATE, but(STARTED, call=1)).then("call 1 is not due")
-    Refused(*AT_THE_GATE, but(ASK, step=1)).then("agent a is at step 0, and not at 1")
-    Refused(*AT_THE_GATE, but(FINISHED, outcome="error", name="u")).then("""
+    Refused(*CALL_DUE, but(STARTED, name="u")).then("call 0 is of 't', and not of 'u'")
+    Refused(*CALL_DUE, but(STARTED, step=1)).then("agent a is at step 0, and not at 1")
+    Refused(*CALL_DUE, but(STARTED, call=1)).then("call 1 is not due")
+    Refused(*CALL_DUE, but(ASK, step=1)).then("agent a is at step 0, and not at 1")
+    Refused(*CALL_DUE, but(FINISHED, outcome="error", name="u")).then("""
             call 0 is of 't', and not of 'u'
     """)
     Refused(*RUNNING, but(FINISHED, name="u")).then("call 0 is of 't', and not of 'u'")
@@ -189,7 +189,7 @@ def test_a_call_keeps_its_name_its_step_and_its_place():
         agent a refuses the event: its notice is not in the inbox
     """)
     Refused(*CALLS_DONE, FINISHED).then("call 0 is not due")
-    Refused(*AT_THE_GATE, e.ChildAdded(child="b", ordinal=1, route="foreground", call=0)).then("""
+    Refused(*CALL_DUE, e.ChildAdded(child="b", ordinal=1, route="foreground", call=0)).then("""
             call 0 is not running
     """)
 
@@ -219,7 +219,7 @@ def test_a_halted_run_starts_nothing_and_ends_as_it_was_halted():
     Refused(*ACTING, killed, REQUESTED).then("""
             model.requested cannot happen while its run is killed
     """)
-    Refused(*AT_THE_GATE, killed, STARTED).then("""
+    Refused(*CALL_DUE, killed, STARTED).then("""
             tool.started (runs) cannot happen while its run is killed
     """)
 
@@ -254,10 +254,10 @@ def test_a_run_does_not_end_while_it_has_a_hook_or_a_resource():
     Refused(*BETWEEN, but(HOOKED, call=None)).then("""
             hook.finished (pass) cannot happen while a hook is idle
     """)
-    Refused(*AT_THE_GATE, but(HOOK, call=None)).then("""
+    Refused(*CALL_DUE, but(HOOK, call=None)).then("""
         agent a refuses the event: the hooks at the end must wait for the turn to end
     """)
-    Refused(*AT_THE_GATE, HOOK, but(HOOKED, call=None)).then("""
+    Refused(*CALL_DUE, HOOK, but(HOOKED, call=None)).then("""
         agent a refuses the event: the hooks that run are those of a call
     """)
     Refused(*BETWEEN, HOOK).then("agent a has no open turn")
@@ -386,7 +386,7 @@ def test_a_table_knows_the_events_that_it_names():
 
 
 def test_an_agent_says_whether_it_is_at_work():
-    histories = (OWNED, [*ACTING, REQUESTED], AT_THE_GATE, RUNNING, AWAY)
+    histories = (OWNED, [*ACTING, REQUESTED], CALL_DUE, RUNNING, AWAY)
     assert [after(each).at_work for each in histories] == [False, True, False, True, True]
     with pytest.raises(IllegalTransition, match="agent a has no run"):
         after(BORN).live_run  # noqa: B018

@@ -179,7 +179,7 @@ def test_a_provider_that_spends_the_budget_is_halted():
 
 
 @pytest.mark.contract("EXT-6")
-def test_a_providers_request_passes_the_gate():
+def test_a_providers_request_goes_through_the_permission_checks():
     tree = asks(away()).then("""
         child: provider.asked step=0 name=Bash arguments=(command=ls)
         child: tool.judged step=0 call=0 verdict=ask rule='no rule of the policy allows it, under

@@ -28,7 +28,7 @@ RECORD = Record(
 )
 
 
-def sealed(event=EVENT, body=None, **fields):
+def encoded(event=EVENT, body=None, **fields):
     record = replace(RECORD, event=event, **fields)
     return encode_row(record, body or codec.encode_body(event), SALT, PREVIOUS)
 
@@ -47,7 +47,7 @@ def edited(row, old, new):
 
 
 def test_an_event_is_stored_as_the_format_page_says():
-    row = sealed()
+    row = encoded()
     assert row[:4] == (7, "cd", 3, "preset.changed")
     assert row.state.decode() == (
         '{"root":"ab","schema":1,"time":"2026-01-02T03:04:05.000006Z","commit":"e1-r2-7",'
@@ -61,7 +61,7 @@ def test_an_event_is_stored_as_the_format_page_says():
 
 
 def test_an_event_with_no_fields_is_stored_as_its_salt():
-    row = sealed(e.TeamOpened(), last=False)
+    row = encoded(e.TeamOpened(), last=False)
     assert row.state.endswith(b'"data":{"salt":"%b"}}' % SALT.encode())
     assert (decode_row(row, PREVIOUS).event, decode_row(row).last) == (e.TeamOpened(), False)
 
@@ -79,14 +79,14 @@ def test_a_commit_names_the_rules_that_decided_it_and_format_1_named_none():
 def test_an_event_that_was_changed_is_damaged():
     unlinked = (Damaged, "its hash does not match its content and the event before it")
     malformed = (Damaged, "it is not a well-formed event")
-    assert damage(edited(sealed(), b'"p"', b'"q"')) == damage(sealed(), "") == unlinked
-    assert damage(edited(sealed(), b"-r2-", b"-r1-")) == unlinked
-    assert damage(edited(sealed(), b'"ab"', b"12")) == malformed
-    assert damage(edited(sealed(), b'"salt"', b'"malt"')) == malformed
-    assert damage(edited(sealed(), b'"p"}}', b'"p"} ')) == malformed
-    assert damage(junk := sealed()._replace(state=b"junk")) == malformed
+    assert damage(edited(encoded(), b'"p"', b'"q"')) == damage(encoded(), "") == unlinked
+    assert damage(edited(encoded(), b"-r2-", b"-r1-")) == unlinked
+    assert damage(edited(encoded(), b'"ab"', b"12")) == malformed
+    assert damage(edited(encoded(), b'"salt"', b'"malt"')) == malformed
+    assert damage(edited(encoded(), b'"p"}}', b'"p"} ')) == malformed
+    assert damage(junk := encoded()._replace(state=b"junk")) == malformed
     assert codec.hash_of(junk) == ""
-    assert damage(sealed(body=b'{"preset":1}')) == (
+    assert damage(encoded(body=b'{"preset":1}')) == (
         Damaged,
         "preset: Input should be a valid string",
     )
@@ -95,12 +95,12 @@ def test_an_event_that_was_changed_is_damaged():
 @pytest.mark.contract("FMT-1", "LIST-3")
 def test_an_event_of_a_newer_version_is_told_from_a_damaged_one_by_its_hash():
     newer = "preset.changed with schema 2 needs a newer version of Retinue"
-    assert damage(sealed(schema=2)) == (TooNew, newer)
-    assert damage(sealed(schema=2), "") == damage(sealed(schema=2), None) == (Damaged, newer)
-    extra, problem = sealed(body=b'{"preset":"p","why":1}'), "why: Extra inputs are not permitted"
+    assert damage(encoded(schema=2)) == (TooNew, newer)
+    assert damage(encoded(schema=2), "") == damage(encoded(schema=2), None) == (Damaged, newer)
+    extra, problem = encoded(body=b'{"preset":"p","why":1}'), "why: Extra inputs are not permitted"
     assert damage(extra) == (TooNew, f"it needs a newer version of Retinue ({problem})")
     assert damage(extra, None) == (Damaged, problem)
-    assert "thing.happened with schema 1" in damage(sealed()._replace(type="thing.happened"))[1]
+    assert "thing.happened with schema 1" in damage(encoded()._replace(type="thing.happened"))[1]
 
 
 @pytest.mark.contract("FMT-1")
@@ -108,10 +108,10 @@ def test_an_older_body_is_upcast_after_its_hash_is_checked(monkeypatch):
     monkeypatch.setitem(codec._DECODERS, EVENT.type, (3, codec._decoder(e.PresetChanged)))
     monkeypatch.setitem(old_versions.UPCASTERS, (EVENT.type, 1), lambda old: {"to": str(old["n"])})
     monkeypatch.setitem(old_versions.UPCASTERS, (EVENT.type, 2), lambda old: {"preset": old["to"]})
-    first = sealed(body=b'{"n":%d}' % 10**30)
+    first = encoded(body=b'{"n":%d}' % 10**30)
     assert decode_row(first, PREVIOUS).event == e.PresetChanged(preset=str(10**30))
     assert decode_row(first).schema == 1
-    assert decode_row(sealed(body=b'{"to":"p"}', schema=2), PREVIOUS).event == EVENT
+    assert decode_row(encoded(body=b'{"to":"p"}', schema=2), PREVIOUS).event == EVENT
     assert "hash" in damage(edited(first, b'"n":1', b'"n":2'))[1]
 
 
@@ -136,7 +136,7 @@ def test_an_added_field_is_left_out_while_it_has_its_default():
 @pytest.mark.contract("FMT-1")
 def test_a_stored_preset_or_roster_keeps_its_id_and_is_still_compared_by_content():
     fresh = Preset(model="small")
-    row = sealed(e.PresetStored(id=fresh.id, preset=fresh))
+    row = encoded(e.PresetStored(id=fresh.id, preset=fresh))
     assert codec.is_named_by_its_content(row, fresh.id) and len(fresh.id) == 20
     older = edited(row, b'"persona":"",', b"")
     assert not codec.is_named_by_its_content(older, fresh.id)
@@ -149,7 +149,7 @@ def test_a_stored_preset_or_roster_keeps_its_id_and_is_still_compared_by_content
 
 @pytest.mark.contract("APP-8")
 def test_a_blanked_event_keeps_its_link_and_loses_its_body():
-    row = sealed()
+    row = encoded()
     blank = codec.erase_body(row)
     assert SALT.encode() not in blank.state and codec.erase_body(blank) == blank
     assert [codec.is_blank(row), codec.is_blank(blank)] == [False, True]
@@ -194,7 +194,7 @@ def test_prose_is_told_from_decisions(one, reworded, other):
 
 
 @pytest.mark.contract("FMT-1", "RUN-2")
-def test_derived_ids_and_bookmarks_never_change():
+def test_derived_ids_and_index_keys_never_change():
     """Released stores hold these, so the expected values may not be edited."""
     assert [
         *(ids.child_id("a", 1), ids.called_child_id("a", 1, 2), ids.keyed_child_id("a", "k", 1)),

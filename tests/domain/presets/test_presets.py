@@ -375,7 +375,7 @@ def test_starting_a_program_needs_permission_like_a_command():
     assert codex.description.endswith("itself.\n\ncodex") and own.description.endswith("\nBakes.")
 
 
-def offered(preset, wording=WORDING, **agent):
+def toolset_of(preset, wording=WORDING, **agent):
     return toolsets.toolset_for(Agent("a", "a", **agent), preset, wording)
 
 
@@ -383,7 +383,7 @@ def test_the_instructions_are_put_together_in_the_wording_that_is_asked_for():
     definition = clerk(skills=(Skill(name="sums", text="Add {twice}."),), memory=MEMORY)
     preset = Preset(instructions="Lead.", definition=definition, persona="Be.", coordinator=True)
     wording = replace(WORDING, skill="{name}: {text}", memory="Remember.", coordinator="Delegate.")
-    assert offered(preset, wording).instructions.split("\n\n") == [
+    assert toolset_of(preset, wording).instructions.split("\n\n") == [
         *("Lead.", "Count.", "sums: Add {twice}.", "Remember.", "Be.", "Delegate.")
     ]
     cut, wording = Cut(upto=1, plus=0, room=1), replace(wording, summariser="Sum up.")
@@ -398,30 +398,30 @@ def test_the_instructions_are_put_together_in_the_wording_that_is_asked_for():
 def test_the_agent_types_that_may_be_started_are_listed_with_the_tool():
     types = (clerk(description="Counts\n  sacks."), clerk(name="cook"), clerk(name="spy"))
     preset = root(types=types, policy=Policy(deny=["subagent(spy)"]))
-    assert offered(preset).tools["subagent"].description == (
+    assert toolset_of(preset).tools["subagent"].description == (
         "subagent\n\nAgent types:\n- clerk: Counts sacks.\n- cook: Counts."
     )
-    assert offered(root()).tools["subagent"].description == "subagent"
+    assert toolset_of(root()).tools["subagent"].description == "subagent"
     assert root(types=(clerk(description="x" * 601),)).agent_types == {"clerk": "x" * 600}
 
 
 def test_some_tools_are_offered_only_to_some_agents():
     tools = ("report", "structured_output", "submit_plan", "close_team", "task_get")
     preset = Preset(tools=tuple(spec(name, builtin=name) for name in tools))
-    assert offered(preset).withheld == {
+    assert toolset_of(preset).withheld == {
         "report": "only a continuable child reports",
         "structured_output": "no structured result is asked for",
         "submit_plan": "only a team's teammate may call submit_plan",
     }
     teammate = {"parent": "p", "route": "continuable", "phase": Phase(team="member")}
-    assert list(offered(preset, **teammate).tools) == ["report", "submit_plan", "task_get"]
-    assert offered(preset, parent="p").tools == {}
+    assert list(toolset_of(preset, **teammate).tools) == ["report", "submit_plan", "task_get"]
+    assert toolset_of(preset, parent="p").tools == {}
 
 
 def test_a_result_that_is_no_object_is_wrapped_with_its_definitions():
     def parameters(schema):
         preset = Preset(tools=(spec("result", builtin="structured_output"),))
-        return offered(preset, output_schema=schema).tools["result"].parameters
+        return toolset_of(preset, output_schema=schema).tools["result"].parameters
 
     assert parameters({"type": "object"}) == {"type": "object"}
     wrapped = {"type": "object", "properties": {"value": {"type": "array"}}, "required": ["value"]}
@@ -430,7 +430,7 @@ def test_a_result_that_is_no_object_is_wrapped_with_its_definitions():
 
 
 @pytest.mark.contract("FMT-1")
-def test_the_digest_of_an_offer_never_changes():
+def test_the_digest_of_a_toolset_never_changes():
     """Released stores hold fingerprints that are made from it."""
-    found = offered(Preset(model="small", instructions="Lead.", tools=TOOLS[:1]))
+    found = toolset_of(Preset(model="small", instructions="Lead.", tools=TOOLS[:1]))
     assert (found.digest.hex()[:16], found.tokens) == ("3d20841f9e74f182", 10)

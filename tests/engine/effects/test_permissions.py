@@ -308,7 +308,7 @@ def test_adding_rules_never_changes_a_files_mode():
 
 
 @pytest.mark.contract("ISO-1")
-async def test_a_server_whose_listing_is_given_up_leaves_the_ledger(opened, repository, path):
+async def test_a_server_whose_listing_is_given_up_is_released(opened, repository, path):
     config = {"mcp_servers": {"mute": {"command": ["sleep", "600"]}}}
     async with opened(Script(), config=config) as engine:
         opening = asyncio.create_task(engine.root("lead"))
@@ -319,7 +319,9 @@ async def test_a_server_whose_listing_is_given_up_leaves_the_ledger(opened, repo
 
 
 @pytest.mark.contract("ISO-1")
-async def test_so_does_one_given_up_while_its_entry_is_committed(opened, path, monkeypatch):
+async def test_a_server_given_up_while_its_entry_is_committed_is_released(
+    opened, path, monkeypatch
+):
     loop, acquire = asyncio.get_running_loop(), resources.acquire
 
     def acquire_and_cancel(*arguments):

@@ -65,7 +65,7 @@ async def test_whatever_was_accepted_is_read_back_the_same(store):
 
 
 @pytest.mark.contract("LOG-7")
-async def test_lone_surrogates_are_mended_wherever_they_come_in(path):
+async def test_lone_surrogates_are_replaced_wherever_they_come_in(path):
     def speak(text: str) -> str:
         raise ValueError(f"{text}\udc80")
 
@@ -228,9 +228,9 @@ def test_an_opaque_part_is_kept_whole_or_dropped_whole():
     clean, tainted = (
         Opaque(provider="p", data={"signed": text}) for text in ("thought", "a hunter22")
     )
-    intake = Sanitizer(Redactor(["hunter22"], {}), retinue.Limits())
+    sanitizer = Sanitizer(Redactor(["hunter22"], {}), retinue.Limits())
     response = Response((clean, tainted, Text(text="Hi.")), retinue.Usage())
-    assert intake.response(response, intake.limits).parts == (clean, Text(text="Hi."))
+    assert sanitizer.response(response, sanitizer.limits).parts == (clean, Text(text="Hi."))
 
 
 @pytest.mark.contract("LOG-9")

@@ -144,14 +144,14 @@ def replaced(target, name, value):
     return lambda patch: patch.setattr(target, name, value)
 
 
-def deliver_twice(real, tree, child, *rest):
-    for _ in range(2 if child.route == "continuable" and tree.agent(child.parent).parked else 1):
-        real(tree, child, *rest)
+def deliver_twice(real, context, child, *rest):
+    for _ in range(2 if child.route == "continuable" and context.agent(child.parent).parked else 1):
+        real(context, child, *rest)
 
 
-def forget_the_notice_after_a_takeover(real, tree, child, *rest):
+def forget_the_notice_after_a_takeover(real, context, child, *rest):
     if child.route == "foreground" or child.runs == 1:
-        real(tree, child, *rest)
+        real(context, child, *rest)
 
 
 def newest_first(self, *, with_request):
@@ -159,14 +159,14 @@ def newest_first(self, *, with_request):
 
 
 def acknowledge_at_once(real, self, sender, recipient, prompt):
-    self._writer.enqueue("send", lambda head: mail.send(head, sender, recipient, prompt))
+    self._writer.enqueue("send", lambda unit: mail.send(unit, sender, recipient, prompt))
     return asyncio.sleep(0, ids.message_id(recipient, 4))
 
 
-def start_effects_again(real, self, agent_id, duty):
+def start_effects_again(real, self, agent_id, pending):
     if agent_id in self.owned_runs:
         self.owned_runs[agent_id].effects = {}
-    real(self, agent_id, duty)
+    real(self, agent_id, pending)
 
 
 def drop_unknown_results(real, self, event):
@@ -178,9 +178,9 @@ def spend_twice_when_live(real, self, entry, usage):
     real(self, entry, usage + usage if entry.hash == "" else usage)
 
 
-def finish_twice(real, tree, agent, call, *arguments, **fields):
-    real(tree, agent, call, *arguments, **fields)
-    real(tree, agent, call, *arguments, **fields)
+def finish_twice(real, context, agent, call, *arguments, **fields):
+    real(context, agent, call, *arguments, **fields)
+    real(context, agent, call, *arguments, **fields)
 
 
 def run_the_provider_twice(real, self):
@@ -195,13 +195,13 @@ def never_close(real, self):
     return asyncio.sleep(0)
 
 
-def wake_only_for_orders(real, tree, agent):
+def wake_only_for_orders(real, context, agent):
     if agent.inbox.orders:
-        real(tree, agent)
+        real(context, agent)
 
 
-def approve_whatever_was_answered(real, tree, agent, call, *arguments):
-    ruling = real(tree, agent, call, *arguments)
+def approve_whatever_was_answered(real, context, agent, call, *arguments):
+    ruling = real(context, agent, call, *arguments)
     return ruling._replace(verdict="allow") if call.answer else ruling
 
 
@@ -273,7 +273,7 @@ PLANTED = {
         "retinue_agents table disagrees",
     ),
     "recovery takes over nothing": (
-        replaced(orphans, "adopt", lambda head, found: None),
+        replaced(orphans, "adopt", lambda unit, found: None),
         "structured-missing",
         "not quiet",
     ),
@@ -289,7 +289,9 @@ PLANTED = {
     ),
     "a takeover forgets the last engine's programs": (
         replaced(
-            resources, "clean_up_after_takeover", lambda tree, agent: agent.ledger.resources.clear()
+            resources,
+            "clean_up_after_takeover",
+            lambda context, agent: agent.ledger.resources.clear(),
         ),
         "hooks",
         "never released",

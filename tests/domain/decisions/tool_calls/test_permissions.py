@@ -306,7 +306,7 @@ def test_a_call_is_judged_again_after_a_takeover():
     """)
 
 
-def test_the_call_at_the_gate_is_judged_again_after_a_takeover_too():
+def test_the_call_being_checked_is_judged_again_after_a_takeover_too():
     tree = hooked("Read", policy=Policy(deny=["Read(.env)"])).prompt()
     tree.respond("lead", call("Read", file_path="a"))
     tree.set(managed_layers=managed(deny=("Read(a)",))).take_over("lead")
