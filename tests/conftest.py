@@ -1,3 +1,5 @@
+"""Fixtures and settings that all tests share. The helpers that they use are in tests/support."""
+
 import gc
 import os
 import shutil
@@ -25,7 +27,8 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_finish():
-    gc.freeze()  # Or every full collection would search all the libraries that the tests import.
+    # Without this, every full garbage collection would scan all the libraries that tests import.
+    gc.freeze()
 
 
 def _skip_or_fail(what):
@@ -34,7 +37,7 @@ def _skip_or_fail(what):
 
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
-    """No test reads or writes the files of whoever runs it."""
+    """Gives each test an empty home folder, so that no test reads or writes the user's files."""
     monkeypatch.setenv("HOME", str(folder := tmp_path_factory.mktemp("home")))
     for name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "RETINUE_MANAGED_POLICY"):
         monkeypatch.delenv(name, raising=False)
@@ -43,12 +46,13 @@ def home(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def lacking():
-    """Skips the test for want of something, or fails it in CI."""
+    """A function to call when a program is not installed. It skips the test, or fails it in CI."""
     return _skip_or_fail
 
 
 @pytest.fixture(scope="session")
 def cluster():
+    """A running PostgreSQL cluster, which all tests in this process share."""
     if not Cluster.available():
         _skip_or_fail("PostgreSQL")
     with Cluster() as running:
@@ -57,18 +61,19 @@ def cluster():
 
 @pytest.fixture
 def path(tmp_path):
-    """A SQLite store that does not exist yet."""
+    """The path of a SQLite store that does not exist yet."""
     return str(tmp_path / "store.db")
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def store(request, path):
-    """A store of each kind that does not exist yet."""
+    """A new store's path or URL. The test runs once on SQLite and once on PostgreSQL."""
     return path if request.param == "sqlite" else request.getfixturevalue("cluster").new_database()
 
 
 @pytest.fixture
 def cli(tmp_path):
+    """A `Cli` whose processes work in an empty project folder."""
     (tmp_path / "project").mkdir()
     with Cli(tmp_path / "project", tmp_path) as runner:
         yield runner
@@ -76,12 +81,13 @@ def cli(tmp_path):
 
 @pytest.fixture
 def repository(tmp_path):
-    """With one commit, of notes.txt."""
+    """A git repository with one commit, which adds notes.txt."""
     return make_repository(tmp_path / "repository")
 
 
 @pytest.fixture
 def tmux(lacking, monkeypatch, tmp_path_factory):
+    """A function that runs a command on the test's own tmux server, and returns the output."""
     if not shutil.which("tmux"):
         lacking("tmux")
     monkeypatch.setenv("TMUX_TMPDIR", str(tmp_path_factory.mktemp("t")))
@@ -90,7 +96,7 @@ def tmux(lacking, monkeypatch, tmp_path_factory):
 
 @pytest.fixture
 async def page(lacking):
-    """The test fails if the page throws, or breaks its own policy."""
+    """A Chromium page. An uncaught error or a Content Security Policy violation fails the test."""
     from playwright.async_api import async_playwright, expect
 
     expect.set_options(timeout=PATIENCE * 1000)

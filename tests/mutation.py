@@ -1,7 +1,8 @@
-"""Has mutmut change `domain/` in thousands of small ways, and counts what `tests/domain` notices.
+"""Runs mutation testing: counts how many small changes to `domain/` make `tests/domain` fail.
 
-`make mutation` runs it. Arguments, such as `retinue.domain.ids.*`, choose the mutants to try.
-Afterwards `mutmut results` and `mutmut show NAME`, run in build/mutation, show the survivors.
+`make mutation` runs this script, which uses mutmut to make thousands of changes (mutants).
+Arguments, such as `retinue.domain.ids.*`, choose the mutants to try. To see the mutants that no
+test noticed, run `mutmut results` and `mutmut show NAME` in build/mutation afterwards.
 """
 
 import ast
@@ -38,9 +39,10 @@ CACHES = ("cache", "lru_cache")
 
 
 class Undecorated(ast.NodeTransformer):
-    """Rewrites decorators as assignments, because mutmut passes over decorated functions.
+    """Rewrites decorators as assignments, because mutmut skips decorated functions.
 
-    Caches are dropped, since a cached answer would hide a mutant.
+    Cache decorators are removed, because a cached result would hide a mutant. Class methods are
+    left unchanged.
     """
 
     def visit_FunctionDef(self, function):
@@ -54,7 +56,10 @@ class Undecorated(ast.NodeTransformer):
 
 
 def prepare_work_folder():
-    """mutmut names a module by its path, so it gets the package as that is installed."""
+    """Copies the package and the domain's tests to the folder in which mutmut runs.
+
+    mutmut derives a module's name from its path, so the copy has the installed package's layout.
+    """
     shutil.rmtree(WORK_FOLDER, ignore_errors=True)
     ignored = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(retinue.__file__).parent, WORK_FOLDER / "retinue", ignore=ignored)
@@ -66,7 +71,7 @@ def prepare_work_folder():
 
 
 def outcomes():
-    """How many mutants ended each way, by mutmut's word for it."""
+    """Counts the mutants by the status that mutmut gave them, such as "killed"."""
     from mutmut.stats import status_by_exit_code
 
     files = [json.loads(file.read_text()) for file in (WORK_FOLDER / "mutants").rglob("*.meta")]

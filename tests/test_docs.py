@@ -1,3 +1,5 @@
+"""Tests that the manual's samples run, and that the manual agrees with the code."""
+
 import asyncio
 import re
 import runpy

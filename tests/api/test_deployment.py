@@ -1,4 +1,4 @@
-"""The steps of docs/guides/deployment.md, on a real PostgreSQL."""
+"""Tests the steps of docs/guides/deployment.md on a real PostgreSQL server."""
 
 import re
 from pathlib import Path

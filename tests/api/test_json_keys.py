@@ -1,4 +1,4 @@
-"""The keys of every command's JSON. `json_keys.txt` may gain lines, and never lose one."""
+"""Tests the keys of each command's JSON. `json_keys.txt` may gain lines, but never lose one."""
 
 import json
 import signal

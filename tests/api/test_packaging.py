@@ -1,3 +1,5 @@
+"""Tests that the wheel holds every source file and runs the demo."""
+
 import shutil
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""What programs may depend on. `surface.txt` may gain lines, and never change or lose one."""
+"""Tests the public API against `surface.txt`, which may gain lines but never change or lose one."""
 
 import asyncio
 import dataclasses

@@ -1,3 +1,5 @@
+"""Tests that the benchmark which compares Retinue with other libraries runs."""
+
 import subprocess
 import sys
 from importlib.util import find_spec

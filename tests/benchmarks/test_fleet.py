@@ -1,3 +1,5 @@
+"""Tests short runs of the fault, worker, analytics, batch and scale benchmarks."""
+
 import json
 import subprocess
 import sys

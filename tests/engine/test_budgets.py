@@ -1,3 +1,5 @@
+"""Tests how budgets limit a tree's agents, tokens and cost."""
+
 import asyncio
 
 import pytest

@@ -1,3 +1,5 @@
+"""Tests interrupting and stopping agents."""
+
 import asyncio
 
 import pytest

@@ -1,3 +1,5 @@
+"""Tests starting children and getting their results through a running engine."""
+
 import asyncio
 import json
 

@@ -1,4 +1,4 @@
-"""Erasing a tree."""
+"""Tests erasing a tree from the store."""
 
 import asyncio
 import base64

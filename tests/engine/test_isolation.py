@@ -1,3 +1,5 @@
+"""Tests children that work in their own git worktrees."""
+
 import shutil
 from pathlib import Path
 

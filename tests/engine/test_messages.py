@@ -1,3 +1,5 @@
+"""Tests how prompts, follow-ups, reports and notices are delivered."""
+
 import asyncio
 import json
 

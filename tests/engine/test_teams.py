@@ -1,3 +1,5 @@
+"""Tests teams in a running engine: members, mail, the task board and plans."""
+
 import json
 import re
 from contextlib import asynccontextmanager, suppress

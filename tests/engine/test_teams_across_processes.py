@@ -1,3 +1,5 @@
+"""Tests teams whose members run in different processes."""
+
 import os
 from collections import Counter
 

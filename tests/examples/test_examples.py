@@ -1,4 +1,4 @@
-"""The programs under docs/examples, through the real model client."""
+"""Tests the programs in docs/examples, with the real model client."""
 
 import json
 import subprocess

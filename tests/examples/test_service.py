@@ -1,4 +1,4 @@
-"""The service example: real servers on one socket and PostgreSQL, replaced while they work."""
+"""Tests the service example on PostgreSQL, replacing its servers on one socket while they work."""
 
 import asyncio
 import re

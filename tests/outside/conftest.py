@@ -1,4 +1,4 @@
-"""These tests run Ray and real agent programs. `make test-outside` installs and fences them."""
+"""Keeps the tests of Ray and real agent programs off the network. Use `make test-outside`."""
 
 import socket
 

@@ -1,3 +1,5 @@
+"""Tests the ACP provider with a real agent, codex-acp, and a scripted model."""
+
 import asyncio
 
 import pytest

@@ -1,3 +1,5 @@
+"""Tests the Claude Code provider with the real program and a scripted model."""
+
 import json
 
 import pytest

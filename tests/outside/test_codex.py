@@ -1,3 +1,5 @@
+"""Tests the Codex provider with the real program and a scripted model."""
+
 import asyncio
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""One suite for all six providers. Only the model is scripted."""
+"""Runs the same tests on all six providers. Only the model is scripted."""
 
 from contextlib import ExitStack
 

@@ -1,3 +1,5 @@
+"""Tests the DeepSeek Harness provider with the real program and a scripted model."""
+
 import json
 import threading
 

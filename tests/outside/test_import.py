@@ -1,4 +1,4 @@
-"""Fresh logs of the real programs, with children that fail, are stopped and are resumed."""
+"""Tests importing fresh logs of the real programs, with failed, stopped and resumed children."""
 
 import json
 import os

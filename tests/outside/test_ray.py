@@ -1,4 +1,4 @@
-"""Workers on a Ray cluster of several nodes, all on this machine."""
+"""Tests workers on a Ray cluster of several nodes, all on this machine."""
 
 import os
 import signal

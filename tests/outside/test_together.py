@@ -1,4 +1,4 @@
-"""The real programs as children of one root, and as the parent of durable children."""
+"""Tests the real programs as children of one root, and as the parent of Retinue's children."""
 
 import asyncio
 import json

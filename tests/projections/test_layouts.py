@@ -1,4 +1,4 @@
-"""The versions of projections and snapshots follow the layout of what is stored."""
+"""Tests that the versions of projections and snapshots follow the layout of the stored data."""
 
 from dataclasses import make_dataclass
 from typing import Literal, NamedTuple

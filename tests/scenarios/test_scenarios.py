@@ -1,3 +1,5 @@
+"""Tests how scenario files are read and run, and that the shipped scenarios pass."""
+
 import pytest
 
 import retinue

@@ -1,8 +1,8 @@
-"""A program that runs alike on every release, because it uses only public names.
+"""A program that runs on every release of Retinue, because it uses only public names.
 
-Its arguments are a store and a git repository. A child makes a payment, edits a file in its own
-worktree and then thinks for as long as the file `hold` is beside that repository. The file
-`effects` there lists every model call and payment.
+Its arguments are a store and a git repository. A child makes a payment and edits a file in its own
+worktree. The child's next model call then blocks for as long as a file named `hold` exists in the
+repository's parent folder. The file `effects` in that folder lists every model call and payment.
 """
 
 import asyncio

@@ -1,7 +1,7 @@
 """Runs the command line, or any function, in a real process that can be killed.
 
-The processes are forked from one that has already imported the model clients, which saves several
-seconds each.
+The processes are forked from a fork server that has already imported the model clients, which saves
+several seconds for each process.
 """
 
 import json
@@ -31,13 +31,18 @@ _CONTEXT.set_forkserver_preload(
 
 
 def _start_the_fork_server():
-    """It ignores this process's import path, and passes over a preload that it cannot find."""
+    """Starts the fork server, if it is not running, with the tests folder on its import path.
+
+    The server ignores this process's import path, and silently skips any module that it cannot find
+    for preloading.
+    """
     paths = filter(None, (str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")))
     with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(paths)):
         forkserver.ensure_running()
 
 
 def _run_in_child(function, arguments, environment, folder, files):
+    """Sets the new process's environment, folder and standard streams, and calls the function."""
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
@@ -55,6 +60,8 @@ def _main(*arguments):
 
 
 class Process:
+    """A process that `Cli` started. `out` and `err` return what it has printed so far."""
+
     def __init__(self, process, files):
         self._process, self._files = process, files
         self.pid = process.pid
@@ -64,6 +71,7 @@ class Process:
         return self
 
     def wait(self):
+        """Waits for the process to exit. Fails if it keeps running or has printed a traceback."""
         self._process.join(PATIENCE * 2)
         assert self.status is not None, f"still running: {self.err}"
         assert "Traceback" not in self.err, self.err
@@ -80,6 +88,11 @@ class Process:
 
 
 class Cli:
+    """Starts processes in `folder` with the environment `env`, and kills them on exit.
+
+    `scratch` is their home folder, and holds the files for their standard streams.
+    """
+
     def __init__(self, folder, scratch):
         self.folder, self._scratch = folder, scratch
         self.env = {"PATH": os.environ["PATH"], "HOME": str(scratch), "LANG": "C.UTF-8"}
@@ -93,15 +106,17 @@ class Cli:
             process.kill()
 
     def __call__(self, *arguments, status=0, stdin=b""):
+        """Runs a `retinue` command to its end, and checks its exit status."""
         process = self.start(*arguments, stdin=stdin).wait()
         assert process.status == status, process.err
         return process
 
     def start(self, *arguments, stdin=b""):
+        """Starts a `retinue` command, and does not wait for it."""
         return self.fork(_main, *map(str, arguments), stdin=stdin)
 
     def fork(self, function, *arguments, stdin=b""):
-        """`function` must come from a module under tests/support."""
+        """Calls `function`, which must come from a module under tests/support, in a new process."""
         serial = next(self._serial)
         files = [self._scratch / f"{serial}.{name}" for name in ("in", "out", "err")]
         for file, content in zip(files, (stdin, b"", b""), strict=True):

@@ -1,4 +1,4 @@
-"""A team that any process can import: its model reacts to what it has just heard."""
+"""A scripted team that any process can import. Its model reacts only to the newest messages."""
 
 import json
 import os
@@ -23,11 +23,13 @@ def build(folder: str, task: int) -> str:
 
 
 def news(request):
+    """Returns the text of the messages that came after the model's last response."""
     since = takewhile(lambda message: message.role != "assistant", reversed(request.messages))
     return "\n".join(message.text for message in since)
 
 
 def lead(new_text):
+    """Yields the lead's calls: it approves only a small plan, and ends the team after task 4."""
     for request, plan in re.findall(r'"plan_request" request_id="(.*?)">\n(.*)', new_text):
         yield call("answer_plan", request_id=request, approve=plan == "Small.", reason="Less.")
     if 'type="task_result" task_id="4"' in new_text:
@@ -35,6 +37,7 @@ def lead(new_text):
 
 
 def teammate(new_text, first):
+    """Yields a teammate's calls. `first`, its first prompt, is the folder to pass to `build`."""
     if "until the lead has approved" in new_text:
         yield call("submit_plan", plan="Big.")
     elif 'approved="false"' in new_text:
@@ -60,6 +63,7 @@ options = {"model": ScriptedModel(respond), "tools": [build]}
 
 @program
 async def race_for_tasks(store, name, racers, tasks):
+    """Tries to claim each task at the same time as the other processes, and prints the outcome."""
     async with retinue.open(store, model=Script()) as engine:
         team = (await engine.root("lead")).team.acting_as(name)
         for task in range(1, tasks + 1):

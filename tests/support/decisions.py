@@ -3,9 +3,10 @@
     tree = Given().prompt().respond("lead", call("look"))
     tree.finish("lead", 0).then("lead: tool.finished ...")
 
-Each step decides one command, and then advances every agent as the writer would. `then` compares
-the events of the latest step, one to a line. A line leaves out fields that are empty or have their
-default, shows an agent's id as its label, and numbers the presets P1, P2 and so on.
+Each call in the chain runs one command, and then advances every agent as the writer would. `then`
+compares the events of the latest command with a text that has one line for each event. A line
+leaves out fields that are empty or have their default, shows an agent's id as its label, and
+numbers the presets P1, P2 and so on.
 """
 
 import json
@@ -35,7 +36,7 @@ from retinue.projections.directory.fold import Directory
 
 ROOT = "a" * 20
 NO_USAGE = Usage()
-# What is bulky, or only repeats what the test gave.
+# `then` leaves out these fields, because they are large or only repeat the test's input.
 _NOT_SHOWN = {
     e.PresetStored: ["preset"],
     e.RosterStored: ["roster"],
@@ -82,7 +83,10 @@ def _root_preset(settings_json):
 
 
 class InMemoryContext:
-    """A context that is its own `Environment`. A test sets attributes to describe the machine."""
+    """A `DecisionContext` that keeps its events in memory, and is its own `Environment`.
+
+    A test describes the machine by setting attributes, such as `lacking` or `unreachable`.
+    """
 
     def __init__(self):
         self.now, self.engine, self.engine_kind, self.draining = 1000.0, "E1", "program", False
@@ -193,7 +197,7 @@ class InMemoryContext:
         return self.managed_layers
 
     def subjects(self, tool, arguments, workspace):
-        """A path is taken to lie in the workspace."""
+        """Returns the call's command or path. Every path is treated as inside the workspace."""
         if tool.builtin == "Bash":
             return [Subject(text=arguments["command"])]
         return [Subject(text=f"{workspace or '.'}/{arguments['file_path']}")]
@@ -203,7 +207,10 @@ class InMemoryContext:
 
 
 class Given(InMemoryContext):
-    """A tree whose root, "lead", has these settings. Agents are named by their labels."""
+    """A tree of agents whose root, "lead", has the given settings.
+
+    Methods identify agents by their labels, and most return the tree so that calls can be chained.
+    """
 
     def __init__(self, budget=None, **settings):
         super().__init__()
@@ -219,14 +226,18 @@ class Given(InMemoryContext):
         return self.preset(ROOT, self[label].preset)
 
     def set(self, **attributes):
+        """Changes existing attributes of the context."""
         assert attributes.keys() <= vars(self).keys()
         vars(self).update(attributes)
         return self
 
     def when(self, command, *arguments, **options):
-        """Decides the command. What it returns is then `answer`."""
+        """Runs the command, and advances every agent until no agent emits another event.
+
+        The command's return value is stored in `answer`. A refusal is kept for `then` to check.
+        """
         if self._refusal:
-            raise self._refusal  # No `then` expected it.
+            raise self._refusal  # The last command was refused, and no `then` checked that.
         self.emitted, self.answer = [], None
         try:
             self.answer = command(self, *arguments, **options)
@@ -242,7 +253,10 @@ class Given(InMemoryContext):
         raise AssertionError("the agents never came to rest")
 
     def then(self, expected):
-        """A refusal is shown as its code and its message. Line breaks count as spaces."""
+        """Asserts that the latest command produced the expected events, or "nothing".
+
+        A refusal is shown as its code and its message. Line breaks count as spaces.
+        """
         lines = [
             f"{stream}: {_format_event(event, self.rules.version)}"
             for stream, event in self.emitted
@@ -253,47 +267,55 @@ class Given(InMemoryContext):
         return self
 
     def named(self, text):
+        """Replaces the ids in the text with agents' labels and presets' numbers."""
         stored = [each.id for each in self.streams[ROOT] if isinstance(each, e.PresetStored)]
         names = {preset_id: f"P{number}" for number, preset_id in enumerate(stored, 1)}
         names |= {agent.id: agent.label for agent in self.agents.values()}
         return re.sub("[0-9a-f]{20}", lambda found: names.get(found[0], found[0]), text)
 
-    # The commands that most tests need.
+    # The methods below are shortcuts for the commands that most tests need.
 
     def prompt(self, label="lead", text="Go.", **fields):
         return self.when(mail.send, e.OPERATOR, self[label].id, prompt_of(text, **fields))
 
     def start(self, label, route="continuable", prompt=None, **options):
-        """The program starts a child of the root."""
+        """Starts a child of the root, as a program would."""
         prompt = prompt or prompt_of()
         request = delegation.Delegation(route=route, prompt=prompt, label=label, **options)
         return self.when(delegation.delegate, ROOT, request)
 
     def intent(self, label, kind=None, index=None):
+        """Returns an effect that the agent is waiting for: by default, a model or tool call."""
         intents = outcomes.open_intents(self[label])
         return next(each for each in intents if each.kind == kind and index in (None, each.call))
 
     def respond(self, label, *said, finish="stop", usage=NO_USAGE):
+        """Records a response to the agent's model call."""
         parts = tuple(Text(text=part) if isinstance(part, str) else part for part in said)
         response = Response(parts, usage, finish)
         return self.when(outcomes.record_response, self.intent(label), response)
 
     def fail(self, label, kind="passing", retry_after=None, streamed=""):
+        """Records that the agent's model call failed."""
         failure = ModelFailure(kind, "Busy.", retry_after)
         return self.when(outcomes.record_failure, self.intent(label), failure, streamed)
 
     def finish(self, label, index, outcome="ok", text="Did it."):
+        """Records the result of the agent's tool call that has this index."""
         intent = self.intent(label, index=index)
         return self.when(outcomes.record_tool_result, intent, outcome, text)
 
     def hooks_say(self, label, verdict="pass", reason="", arguments=None):
+        """Records the answer of the hooks that the agent is waiting for."""
         answer = HookAnswer(verdict, reason, arguments)
         return self.when(outcomes.record_hooks, self.intent(label, "hooks"), answer)
 
     def resource_is(self, label, outcome):
+        """Records the outcome of acquiring or releasing the agent's resource."""
         return self.when(outcomes.record_resource, self.intent(label, "resource"), outcome)
 
     def wait(self, seconds):
+        """Moves the clock forward, and advances every agent."""
         self.now += seconds
         return self.when(lambda context: None)
 
@@ -301,13 +323,14 @@ class Given(InMemoryContext):
         return self.set(engine=engine).when(runs.take_over, self[label])
 
     def damage(self, label):
-        """As when the engine finds that the agent's events cannot be read."""
+        """Marks the agent as damaged, as the engine does when it cannot read an agent's events."""
         self.damaged.add(agent_id := self[label].id)
         self.directory.mark_damaged(agent_id, f"agent {agent_id} is damaged")
         return self.wait(0)
 
 
 def compare(actual, expected):
+    """Asserts that two texts are equal, apart from differences in whitespace."""
     assert actual.split() == expected.split(), f"the events were:\n{actual}"
 
 

@@ -1,4 +1,4 @@
-"""A root whose provider `x` is an outside program: a real one, or a stand-in that recites."""
+"""Delegates to an outside provider named `x`, which is a real program or a scripted stand-in."""
 
 import json
 import sys
@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import retinue
 from support.model_server import ModelServer
 
-# Prints each message. A None reads a line, and the ids in that line fill in those to come.
+# This program prints each message in a list. At a None, it reads and records one line of input.
+# The ids in that line then replace "$id" and "$session" in the messages that follow.
 _PLAYBACK_PROGRAM = """
 import json, sys
 last = session = None
@@ -26,7 +27,11 @@ with open(sys.argv[2], "w", buffering=1) as heard:
 
 @asynccontextmanager
 async def rooted(path, workspace, table, allows=True):
-    """`asked` collects the provider's requests for permission, and `allows` answers them."""
+    """Opens a root whose provider `x` has the configuration `table`.
+
+    Yields an object with the root as `lead`, and the provider's requests for permission as `asked`.
+    `allows` is the answer to each of those requests.
+    """
     asked = []
 
     async def approver(approval):
@@ -41,7 +46,7 @@ async def rooted(path, workspace, table, allows=True):
 
 
 class Real:
-    """The program of a rig, whose model is `respond`."""
+    """Runs a real agent program with a scripted model. `rig` is a module in `support.rigs`."""
 
     def __init__(self, rig, path, home, workspace, monkeypatch):
         self._rig, self._path, self._home = rig, path, home
@@ -49,6 +54,7 @@ class Real:
 
     @asynccontextmanager
     async def open(self, respond, *, allows=True, prepare=lambda: None, **options):
+        """Starts a `ModelServer` with `respond`, and opens a root as `rooted` does."""
         with ModelServer(respond) as server:
             table, env = self._rig.set_up(self._home, server)
             for name, value in env.items():
@@ -66,11 +72,15 @@ class Real:
 
 
 def steps(*answers):
+    """Returns a `respond` function that gives one of these answers for each step, in order."""
     return lambda seen: answers[seen.step]
 
 
 async def recite(folder, kind, messages):
-    """Delegates to a stand-in. `heard` is what that read."""
+    """Delegates to a stand-in program that prints `messages`.
+
+    The returned object has the child's `result`, and the messages that the program read as `heard`.
+    """
     heard, workspace = folder / "heard", folder / "workspace"
     workspace.mkdir()
     command = [sys.executable, "-Ic", _PLAYBACK_PROGRAM, json.dumps(messages), str(heard)]

@@ -1,4 +1,4 @@
-"""The manual's pages and their samples."""
+"""Reads the manual's pages and code samples, and runs the programs in docs/examples."""
 
 import re
 import runpy
@@ -14,6 +14,7 @@ def page(name):
 
 
 def samples(name, language):
+    """Returns the page's code blocks that are in this language."""
     return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
 
 

@@ -1,4 +1,7 @@
-"""A store with something in every table, ways to run an export, and a receiver of traces."""
+"""Helpers for testing exports: a sample store, ways to run an export, and a trace receiver.
+
+The sample store has rows for every exported table.
+"""
 
 import asyncio
 import os
@@ -21,7 +24,7 @@ from retinue.testing import ModelFailure, Reply, call
 from support.script import Gate, Script, foreground
 
 PHRASE = "marzipan"
-# An escape sequence, a terminal library's markup and the end of an SQL string.
+# This text has an escape sequence, a terminal library's markup and the end of an SQL string.
 ODD_TEXT = "\x1b[2J[bold]x'); DROP TABLE runs; --é"
 
 
@@ -41,7 +44,11 @@ def _priced(said):
 
 @asynccontextmanager
 async def bakery(store):
-    """Within it, lead > buyer > scout wait for the scout's model. Then they finish."""
+    """Writes the sample tree to the store, and pauses the tree for the length of the block.
+
+    During the block, the lead waits for the buyer, the buyer for the scout, and the scout for its
+    model. All three finish when the block ends.
+    """
     gate = Gate(f"Found {PHRASE}.")
     model = Script(
         lead=[
@@ -62,6 +69,7 @@ async def bakery(store):
 
 
 async def baked(store):
+    """Writes the finished sample tree to the store, and returns the store."""
     async with bakery(store):
         return store
 
@@ -72,7 +80,7 @@ def export(store, target, form=folder.JSON_LINES, text=True):
 
 
 def killed_at(sync, *arguments):
-    """The command, with small parts, and a SIGKILL in place of its nth sync to disk."""
+    """Runs the command with small part files, and kills the process at its `sync`-th fsync."""
     syncs = count(1)
     os.fsync = lambda _: next(syncs) == sync and os.kill(os.getpid(), signal.SIGKILL)
     folder.PART_BYTES, folder.EVENTS_AT_A_TIME = 1, 10
@@ -81,7 +89,7 @@ def killed_at(sync, *arguments):
 
 
 def without(package, *arguments):
-    """The command, as if the package were not installed."""
+    """Runs the command as if the package were not installed."""
     for name in [name for name in sys.modules if name.startswith(f"{package}.")]:
         del sys.modules[name]
     sys.modules[package] = None
@@ -90,7 +98,10 @@ def without(package, *arguments):
 
 
 class Receiver(HTTPServer):
-    """OTLP/HTTP on loopback. It gives the `answers`, each a status and a body, and then accepts."""
+    """An OTLP/HTTP server on loopback that collects the spans that it accepts.
+
+    It first replies with the `answers`, each a status and a body, and then accepts every request.
+    """
 
     def __init__(self, *answers):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -107,6 +118,8 @@ class Receiver(HTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Handles one request to a `Receiver`."""
+
     def do_POST(self):
         body, receiver = self.rfile.read(int(self.headers["content-length"])), self.server
         receiver.requests.append((self.path, self.headers))

@@ -1,4 +1,8 @@
-"""A store as text that loads into either database, and the program that the golden one holds."""
+"""Saves, loads and audits the golden stores, which are kept as text in tests/golden.
+
+The text loads into either SQLite or PostgreSQL. `OPTIONS` holds the model and the tool that a test
+needs to continue a golden store's agents.
+"""
 
 import json
 import sqlite3
@@ -12,7 +16,7 @@ from retinue.testing import ScriptedModel, call
 from support.stores import on_postgres, sql
 
 GOLDEN = Path(__file__).parents[1] / "golden"
-# The log's table has another name, and its position another column, in each database.
+# These are the names of the log's table and of its position column. True stands for PostgreSQL.
 LOGS = {False: ("stored_events", "rowid"), True: ("retinue_events", "notification_id")}
 
 
@@ -31,6 +35,7 @@ OPTIONS = {"model": ScriptedModel(respond), "tools": [refund], "approver": "defe
 
 
 def load(folder, store):
+    """Creates the tables in an empty store, and inserts the rows that are saved in the folder."""
     postgres = on_postgres(store)
     log, position = LOGS[postgres]
     with closing(psycopg.connect(store) if postgres else sqlite3.connect(store)) as connection:
@@ -50,7 +55,7 @@ def load(folder, store):
 
 
 def dump(path, folder):
-    """Of a SQLite store. Every `state` is JSON, so it is kept as text."""
+    """Saves a SQLite store's schema and rows in the folder. Each `state` is JSON, saved as text."""
     schema = sql(path, "SELECT type, name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite_%'")
     (folder / "sqlite.sql").write_text("".join(f"{statement};\n" for *_, statement in schema))
     with closing(sqlite3.connect(path)) as connection, (folder / "rows.jsonl").open("w") as file:
@@ -68,6 +73,7 @@ def restore(name, store):
 
 
 def _requests_that_differ(reader):
+    """Returns the model requests that cannot be rebuilt from the log as they were recorded."""
     made = [each for each in reader.events(type="model.requested") if each.cause != "import"]
     made = [(each.stream, each.data["step"], each.data["attempt"]) for each in made if each.data]
     assert made

@@ -1,7 +1,9 @@
-"""A throw-away user and project, for tests of the files that Retinue reads."""
+"""A temporary home folder and project, for tests of the files that Retinue reads."""
 
 
 class Home:
+    """Creates `home` and `project` in a folder, and points the environment at that home."""
+
     def __init__(self, folder, monkeypatch):
         self.folder = folder.resolve()
         self.home, self.project = self.folder / "home", self.folder / "project"

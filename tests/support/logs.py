@@ -1,4 +1,4 @@
-"""The sample logs of other harnesses, and ways to rewrite and import them."""
+"""Copies, rewrites and imports the sample logs of other agent programs, in tests/data/logs."""
 
 import io
 import json
@@ -15,12 +15,13 @@ CASES = sorted(str(file.parent.relative_to(SAMPLES)) for file in SAMPLES.glob("*
 
 
 def expected(case):
+    """Returns the agents that importing the sample should give, by external id."""
     agents = json.loads((SAMPLES / case / "expected.json").read_text())["agents"]
     return {agent["external_id"]: agent for agent in agents}
 
 
 def found(store):
-    """In the terms of `expected`."""
+    """Verifies the store, and returns its agents in the same form as `expected`."""
     with retinue.read(store) as reader:
         assert reader.verify().problems == ()
         rows = reader.agents()
@@ -43,7 +44,7 @@ def imported(store, *paths):
 
 
 def copy_of(case, folder):
-    """Returns its logs, in the order of `expected`, which has the root first."""
+    """Copies a sample, and returns its log files in the order of `expected` (the root first)."""
     shutil.copytree(SAMPLES / case, folder, dirs_exist_ok=True)
     files = list(folder.rglob("*.jsonl*"))
     return [
@@ -63,7 +64,7 @@ def lines_of(file):
 
 
 def write_lines(file, lines):
-    """A compressed file gets a frame for each."""
+    """Writes the lines to the file. In a compressed file, each line gets its own zstd frame."""
     file.write_bytes(b"".join(map(zstandard.compress, lines) if file.suffix == ".zstd" else lines))
 
 

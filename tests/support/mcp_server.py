@@ -1,4 +1,7 @@
-"""A real MCP server. As a script it speaks stdio, or with `--http` prints its loopback URL."""
+"""A real MCP server for tests.
+
+As a script, it serves on stdio. With `--http`, it serves on loopback and prints its URL.
+"""
 
 import asyncio
 import os
@@ -10,6 +13,7 @@ from pathlib import Path
 
 
 def stdio_server(name="calc", **fields):
+    """Returns the configuration that starts this server on stdio."""
     from retinue.domain.values.tools import McpServer
 
     return McpServer(name=name, command=(sys.executable, __file__), **fields)
@@ -17,7 +21,7 @@ def stdio_server(name="calc", **fields):
 
 @contextmanager
 def http_server(cwd):
-    """The URL and the process of a server that works in `cwd`."""
+    """Starts this server on HTTP in the folder `cwd`, and yields its URL and its process."""
     command = [sys.executable, __file__, "--http"]
     with subprocess.Popen(command, cwd=cwd, stdout=subprocess.PIPE, text=True) as process:
         try:

@@ -1,7 +1,10 @@
-"""A scripted model on loopback that streams three vendors' protocols and is as strict as they are.
+"""A scripted model server on loopback that speaks three streaming APIs.
 
-with ModelServer(lambda seen: "done" if seen.step else [Call("look", {})]) as server:
-    subprocess.run(command, env=os.environ | server.env)
+The APIs are OpenAI's Chat Completions and Responses, and Anthropic's Messages. The server refuses
+malformed requests, as the vendors do.
+
+    with ModelServer(lambda seen: "done" if seen.step else [Call("look", {})]) as server:
+        subprocess.run(command, env=os.environ | server.env)
 """
 
 import json
@@ -27,7 +30,7 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Call:
-    """A str of `arguments` is streamed as it is, so it may be broken JSON."""
+    """A tool call. If `arguments` is a string, it is streamed unchanged and may be invalid JSON."""
 
     name: str
     arguments: Json | str = field(default_factory=dict)
@@ -36,11 +39,14 @@ class Call:
 
 @dataclass(frozen=True)
 class Reply:
-    """`input_tokens` includes `cached_tokens`; None leaves the usage out, as local servers may.
+    """A response for the server to stream.
 
-    `then` is what follows the content in place of the stream's proper ending: "drop" breaks the
-    connection, "end" finishes the HTTP body, "error" sends an error event, and "hang" says nothing
-    until the client hangs up.
+    `input_tokens` includes `cached_tokens`. If `input_tokens` is None, the usage is left out, as
+    local servers may do.
+
+    `then` replaces the normal end of the stream, after the content: "drop" breaks the connection,
+    "end" finishes the HTTP body, "error" sends an error event, and "hang" sends nothing until the
+    client disconnects.
     """
 
     content: str | Sequence[str | Call] = ()
@@ -54,6 +60,8 @@ class Reply:
 
 @dataclass(frozen=True)
 class Failure:
+    """An HTTP error for the server to send in place of a response."""
+
     status: int
     message: str = "scripted failure"
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -61,7 +69,7 @@ class Failure:
 
 @dataclass
 class Item:
-    """One user text block, one tool result, or a whole assistant turn."""
+    """One part of a conversation: a user's text block, a tool result or a whole assistant turn."""
 
     role: Literal["user", "assistant", "tool"]
     text: str = ""
@@ -71,6 +79,8 @@ class Item:
 
 @dataclass(frozen=True)
 class Seen:
+    """A request that the server received, in a form that is the same for all three APIs."""
+
     protocol: str
     body: Json = field(repr=False)
     instructions: str
@@ -88,6 +98,8 @@ class Seen:
 
 @dataclass(frozen=True)
 class Refusal:
+    """A malformed request that the server refused, with the reason."""
+
     reason: str
     body: bytes
 
@@ -105,10 +117,11 @@ def require(condition: object, reason: str) -> None:
 
 
 def signature(reasoning: str) -> str:
+    """Returns the signature for a reasoning text, which the client must send back unchanged."""
     return sha256(reasoning.encode(errors="surrogatepass")).hexdigest()
 
 
-# Reading requests
+# The functions below read requests.
 
 
 def texts(content: str | list[Json] | None) -> list[str]:
@@ -123,6 +136,7 @@ def user_items(content: str | list[Json]) -> list[Item]:
 
 
 def assistant_turn(items: list[Item]) -> Item:
+    """Returns the assistant turn at the end of `items`, after adding one if there is none."""
     if not items or items[-1].role != "assistant":
         items.append(Item("assistant"))
     return items[-1]
@@ -179,7 +193,11 @@ def read_responses(body: Json) -> Seen:
 
 
 def check_reasoning_items(entries: list[Json]) -> None:
-    """An item that came after reasoning has the reasoning's id at the end of its own."""
+    """Checks that each reasoning item is sent back unchanged and with the item that followed it.
+
+    `write_responses` ends the id of each item that follows reasoning with the reasoning's id, which
+    is how this function matches the two.
+    """
     ids = [entry.get("id", "") for entry in entries]
     for entry, own, following in zip(entries, ids, [*ids[1:], ""], strict=False):
         if entry.get("type") == "reasoning":
@@ -223,7 +241,7 @@ def anthropic_blocks(content: str | list[Json] | None) -> list[Json]:
 
 
 def check_conversation(seen: Seen) -> None:
-    """The strictest of the vendors' rules, held on every protocol."""
+    """Checks a request against the strictest of the vendors' rules, whichever API it uses."""
     require(seen.body.get("stream") or seen.protocol == "chat", "this server only streams")
     require(seen.body.get("messages") or seen.body.get("input"), "there are no messages")
     require(len(set(seen.tools)) == len(seen.tools), "tool names must be unique")
@@ -244,13 +262,14 @@ def check_conversation(seen: Seen) -> None:
     require(not waiting, f"calls {waiting} have no results")
 
 
-# Writing streams. Each writer gives the events of the content, then those of the proper ending.
+# The functions below write responses. A `Stream` is two lists: the events that carry the content,
+# and the events that end the stream normally.
 
 Stream = tuple[list[Json], list[Json]]
 
 
 def pieces(value: Json | str) -> list[str]:
-    """In two halves, so that a client has to join them."""
+    """Splits a value's text into two halves, so that a client has to join them."""
     text = value if isinstance(value, str) else json.dumps(value)
     return [piece for piece in (text[: len(text) // 2], text[len(text) // 2 :]) if piece]
 
@@ -293,6 +312,7 @@ def write_chat(reply: Reply, model: str, number: int) -> Stream:
 
 
 def whole_chat(reply: Reply, model: str) -> Json:
+    """Returns a Chat Completions response for a request that did not ask for streaming."""
     calls = [
         {"id": call.id, "type": "function"}
         | {"function": {"name": call.name, "arguments": json.dumps(call.arguments)}}
@@ -312,7 +332,10 @@ def whole_chat(reply: Reply, model: str) -> Json:
 
 
 def write_responses(reply: Reply, model: str, number: int) -> Stream:
-    """A text may have a `phase`, and a call's name may be `namespace.name`."""
+    """Returns the events of a Responses stream.
+
+    A text may have a `phase` attribute, and a call's name may have the form `namespace.name`.
+    """
     common = {"id": f"resp_{number}", "object": "response", "created_at": 1, "model": model}
     opening = common | {"status": "in_progress", "output": []}
     events: list[Json] = [{"type": "response.created", "response": opening}]
@@ -409,7 +432,7 @@ WRITERS = {"chat": write_chat, "responses": write_responses, "anthropic": write_
 
 
 def as_reply(answer: str | Sequence[str | Call] | Reply, number: int) -> Reply:
-    """With its content as a list, and an id on every call."""
+    """Converts an answer to a `Reply` whose content is a list and whose calls all have ids."""
     reply = answer if isinstance(answer, Reply) else Reply(answer)
     parts = [reply.content] if isinstance(reply.content, str) else list(reply.content)
     for index, part in enumerate(parts):
@@ -419,6 +442,8 @@ def as_reply(answer: str | Sequence[str | Call] | Reply, number: int) -> Reply:
 
 
 class Handler(BaseHTTPRequestHandler):
+    """Handles one connection to a `ModelServer`."""
+
     server: "ModelServer"
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -505,7 +530,12 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class ModelServer(ThreadingHTTPServer):
-    """`respond` runs in the request's thread and may block. What it raises is raised on leaving."""
+    """An HTTP server that answers each valid model request with the result of `respond`.
+
+    `respond` runs in the request's thread and may block. If it raises an exception, the first such
+    exception is raised again at the end of the `with` block. `env` holds the environment variables
+    that point a client at this server.
+    """
 
     request_queue_size = 512
 
@@ -546,6 +576,7 @@ class ModelServer(ThreadingHTTPServer):
                 raise TimeoutError(f"still waiting after {len(self.requests)} requests")
 
     def record(self, entries: list[Any], entry: object) -> int:
+        """Appends an entry, wakes `wait_until`, and returns the new number of entries."""
         with self.changed:
             entries.append(entry)
             self.changed.notify_all()

@@ -1,4 +1,7 @@
-"""An app that any process can import. Its model keeps no state, so it acts alike in all."""
+"""An app (a model and tools) for testing children in other processes, panes and workers.
+
+Any process can import the app. Its model keeps no state, so it behaves the same in each process.
+"""
 
 import asyncio
 import json
@@ -35,7 +38,7 @@ async def hold(signals: str) -> str:
 
 
 def respond(request):
-    """The label says what to do, and the last message how it went."""
+    """Acts on the first word of the agent's label. After tool calls, repeats their results."""
     role, last = request.label.split()[0], request.messages[-1]
     if last.role == "tool":
         return "\n".join(part.text for part in last.parts)
@@ -67,7 +70,7 @@ without_pay = options | {"tools": [whereabouts, hold]}
 
 
 def start_worker(cli, store, *flags, app=APP):
-    """Returns once it has its lease."""
+    """Starts `retinue worker`, and returns its process once the worker has its lease."""
     worker = cli.start("worker", "--store", store, "--app", app, *flags)
     wait_for(lambda: "worker.started" in worker.err or worker.status is not None)
     assert worker.status is None, worker.err
@@ -75,5 +78,6 @@ def start_worker(cli, store, *flags, app=APP):
 
 
 def logged(worker, event):
+    """Returns the worker's log records for this event."""
     lines = map(json.loads, worker.err.splitlines())
     return [line for line in lines if line["event"] == event]

@@ -1,4 +1,4 @@
-"""A throw-away PostgreSQL cluster on loopback, for tests and benchmarks."""
+"""A temporary PostgreSQL cluster on loopback, for tests and benchmarks."""
 
 import os
 import pwd
@@ -17,7 +17,10 @@ QUICK_SETTINGS = ("fsync = off", "full_page_writes = off", "shared_buffers = 32M
 
 
 class Cluster:
-    """Runs from entering to leaving. Unless it is `durable`, it never syncs to disk."""
+    """A PostgreSQL server that runs for the length of a `with` block, and is then deleted.
+
+    Unless `durable` is true, the server never syncs to disk.
+    """
 
     def __init__(self, *, durable: bool = False) -> None:
         self.port = 0
@@ -47,7 +50,7 @@ class Cluster:
             shutil.rmtree(self._home, ignore_errors=True)
 
     def start(self) -> None:
-        """Returns once the server accepts connections, always on the same port."""
+        """Starts the server, always on the same port, and waits until it accepts connections."""
         log = self._home / "server.log"
         try:
             self.run("pg_ctl", "start", "--wait", f"--pgdata={self._data}", f"--log={log}")
@@ -56,12 +59,15 @@ class Cluster:
             raise
 
     def stop(self) -> None:
-        """Stops as a crash would: connections are cut, and the next start replays the WAL."""
+        """Stops the server as a crash would, so that the next start replays the WAL.
+
+        Open connections are cut.
+        """
         if (self._data / "postmaster.pid").exists():
             self.run("pg_ctl", "stop", "--wait", "--mode=immediate", f"--pgdata={self._data}")
 
     def new_database(self) -> str:
-        """The URL of an empty database."""
+        """Creates an empty database, and returns its URL."""
         name = f"store_{next(self._numbers)}"
         self.run("createdb", "--host=127.0.0.1", f"--port={self.port}", f"--username={ROLE}", name)
         return f"postgresql://{ROLE}:{self._password}@127.0.0.1:{self.port}/{name}"
@@ -93,6 +99,7 @@ class Cluster:
             file.writelines(f"{setting}\n" for setting in settings)
 
     def run(self, program: str, *arguments: str) -> None:
+        """Runs one of PostgreSQL's programs, and raises `RuntimeError` if the program fails."""
         programs = _programs()
         if programs is None:
             raise RuntimeError("PostgreSQL is not installed: initdb was not found")
@@ -111,7 +118,7 @@ class Cluster:
 
 @cache
 def _programs() -> Path | None:
-    """The folder of the server's programs."""
+    """Returns the folder that holds PostgreSQL's programs, or None if they are not installed."""
     folders = []
     if initdb := shutil.which("initdb"):
         folders.append(Path(initdb).resolve().parent)
@@ -124,7 +131,7 @@ def _programs() -> Path | None:
 
 
 def _unprivileged_user() -> dict[str, Any]:
-    """Options for `subprocess` that drop root, as which PostgreSQL refuses to run."""
+    """Returns `subprocess` options that drop root, because PostgreSQL refuses to run as root."""
     if os.geteuid() != 0:
         return {}
     nobody = pwd.getpwnam("nobody")

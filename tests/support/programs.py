@@ -1,4 +1,4 @@
-"""Programs that tests run in processes of their own."""
+"""Programs that tests run in separate processes, with `Cli.fork`."""
 
 import asyncio
 import os
@@ -21,6 +21,7 @@ from support.script import Script, background, eventually
 
 
 def program(function):
+    """Turns an async function into a plain function that runs it in a new event loop."""
     return wraps(function)(lambda *arguments: asyncio.run(function(*arguments)))
 
 
@@ -29,12 +30,14 @@ def die(*_):
 
 
 def record(text):
+    """Appends a line to the file `effects`, which the test reads."""
     with Path("effects").open("a") as file:
         print(text, file=file)
 
 
 @program
 async def delegate_until_refused(store, name, attempts, max_agents):
+    """Waits for the file `go`, and delegates `attempts` times under a shared root's budget."""
     await eventually(Path("go").exists)
     async with retinue.open(store, model=Script()) as engine:
         lead = await engine.root("shared", budget=retinue.Budget(max_agents=max_agents))
@@ -56,7 +59,7 @@ async def die_right_after_an_acknowledgement(store):
 
 @program
 async def die_in_a_tool(store, effect, idempotent, deaths):
-    """The tool takes effect, and then kills its process the first `deaths` times."""
+    """Runs a tool that takes effect and then, the first `deaths` times, kills its process."""
 
     @retinue.tool(effect=effect, idempotent=idempotent)
     def charge(ctx: retinue.Context) -> str:
@@ -76,7 +79,7 @@ async def die_in_a_tool(store, effect, idempotent, deaths):
 
 @program
 async def answer_when_told(store, name, lease):
-    """Runs one job, whose model asks for a tool once the file `answer` exists."""
+    """Runs one child, whose model asks for a tool once the file `answer-{name}` exists."""
     wiring.Leases = lambda store, _: Leases(store, lease)
 
     async def first_step(request):
@@ -97,7 +100,10 @@ async def answer_when_told(store, name, lease):
 
 @program
 async def freeze_while(store, doing):
-    """Stops itself in one transaction, which PostgreSQL ends after the engine's patience has."""
+    """Freezes this process with SIGSTOP inside one "reading" or "writing" transaction.
+
+    PostgreSQL ends the idle transaction only after the engine's time limit for retries has passed.
+    """
     writer.RETRY_LIMIT_SECONDS = 0.2
     transaction = getattr(SqlStore, doing)
 
@@ -120,6 +126,7 @@ async def freeze_while(store, doing):
 
 @program
 async def fill_the_disk(store, room):
+    """Limits files to `room` bytes, and then delegates a small task and a task that cannot fit."""
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
     async with retinue.open(store, model=Script(big=["x" * 2 * room])) as engine:
@@ -133,7 +140,10 @@ async def fill_the_disk(store, room):
 
 @program
 async def edit_in_three_worktrees(store):
-    """Each child is in a command that outlasts the test, unless the engine is killed first."""
+    """Runs three children in worktrees, each of which then starts a long command.
+
+    The commands outlast the test, unless the engine is killed first.
+    """
     linger = call("Bash", command="setsid sleep 600 & touch $HOME/at-$$; sleep 600")
     model = Script(
         lead=[

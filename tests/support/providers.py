@@ -1,4 +1,4 @@
-"""Providers set up against one scripted model, for an engine in this process or in another."""
+"""Sets up providers to use one scripted model, for an engine in this process or in another."""
 
 import json
 import os
@@ -11,11 +11,15 @@ OWN = ("spawn", "fork")
 
 
 def rig(kind):
+    """Returns the module in `support.rigs` that sets up this kind of provider."""
     return import_module(f"support.rigs.{'own' if kind in OWN else kind.replace('-', '_')}")
 
 
 class Providers:
-    """Each outside provider is named after its kind."""
+    """The configuration and the environment variables for several providers.
+
+    Each outside provider is named after its kind.
+    """
 
     def __init__(self, kinds, server, home, monkeypatch):
         self.tables, self.env = {}, {}

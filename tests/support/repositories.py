@@ -1,4 +1,4 @@
-"""Real git repositories, and the processes that work in them."""
+"""Creates real git repositories, and finds the processes that work in them."""
 
 import subprocess
 from contextlib import suppress
@@ -14,6 +14,7 @@ def sh(folder, script):
 
 
 def make_repository(folder):
+    """Creates a repository with one commit, which adds notes.txt."""
     folder.mkdir(exist_ok=True)
     (folder / "notes.txt").write_text("first\n")
     sh(
@@ -25,7 +26,7 @@ def make_repository(folder):
 
 
 def working_in(folder):
-    """The command lines of the programs that an engine started in or below the folder."""
+    """Returns the command lines of the programs that an engine started in or below the folder."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):

@@ -1,4 +1,4 @@
-"""A scripted model that checks what it is sent, and ways to wait for things."""
+"""A scripted model that checks the requests it receives, and helpers that wait for conditions."""
 
 import asyncio
 import inspect
@@ -11,11 +11,15 @@ from retinue.scenarios import runner
 from retinue.scenarios.in_process_engines import InProcessEngines
 from retinue.testing import Reply, ScriptedModel, call
 
+# Tests wait this many seconds for something to happen before they fail.
 PATIENCE = 30
 
 
 class Gate:
-    """A step that streams its text, then holds its answer until the test opens it."""
+    """A model step that streams its text, and then pauses until the test calls `open`.
+
+    The event `reached` is set when the step pauses.
+    """
 
     def __init__(self, said="through"):
         self.said = said
@@ -33,7 +37,11 @@ class Gate:
 
 
 class Script(ScriptedModel):
-    """Steps by label, chosen by the agent's step; the last repeats. Anyone else says "done"."""
+    """A scripted model with a list of steps for each agent label.
+
+    The agent's step number selects the step, and the last step repeats. A step is an answer, or a
+    function that takes the request and returns an answer. An agent with no list answers "done".
+    """
 
     def __init__(self, **steps):
         super().__init__(self._answer)
@@ -49,11 +57,12 @@ class Script(ScriptedModel):
         return await answer if inspect.isawaitable(answer) else answer
 
     def heard(self, label):
-        """All that the agent had been told at its latest request."""
+        """Returns the text of the agent's latest request, without the model's own messages."""
         messages = self.requests[label][-1].messages
         return "\n".join(message.text for message in messages if message.role != "assistant")
 
     def results(self, label):
+        """Returns the tool results in the agent's latest request."""
         messages = self.requests[label][-1].messages
         return [part for message in messages if message.role == "tool" for part in message.parts]
 
@@ -62,6 +71,10 @@ class Script(ScriptedModel):
 
 
 def check_pairs(messages):
+    """Asserts that each tool call has a unique id, and that its result is in the next message.
+
+    Also asserts that there are no other results, and that the last message is not the model's.
+    """
     ids = []
     for message, following in zip(messages, [*messages[1:], None], strict=True):
         if calls := [part.id for part in message.parts if part.type == "tool_call"]:
@@ -81,7 +94,7 @@ def background(label, prompt="Go.", tool="subagent"):
 
 
 def on_child(tool, **arguments):
-    """A step that calls the tool on the agent named by the first tool result."""
+    """Returns a step that calls the tool on the agent whose id is in the first tool result."""
 
     def step(request):
         first = next(message for message in request.messages if message.role == "tool")
@@ -91,6 +104,7 @@ def on_child(tool, **arguments):
 
 
 async def eventually(condition):
+    """Polls a plain or async condition until its value is true, and returns that value."""
     async with asyncio.timeout(PATIENCE):
         while True:
             value = condition()
@@ -100,6 +114,7 @@ async def eventually(condition):
 
 
 def wait_for(condition):
+    """Blocks until the condition's value is true, and returns that value."""
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
@@ -108,11 +123,12 @@ def wait_for(condition):
 
 
 async def rows(lead):
+    """Returns the root's descendants by label."""
     return {row.label: row for row in await lead.list_agents("descendants")}
 
 
 async def reaches(lead, label, state):
-    """Waits until the agent has this activity, or no run and this status."""
+    """Waits until `state` is the agent's activity, or is its status while it has no run."""
 
     async def holds():
         row = (await rows(lead)).get(label)
@@ -123,6 +139,7 @@ async def reaches(lead, label, state):
 
 
 async def play(scenario, store, timeout=PATIENCE, name="root"):
+    """Runs a scenario on the store, with all engines in this process."""
     async with boot(
         real_ports(store, "create", runner.host_for(scenario)), {}, launcher_type=InProcessEngines
     ) as engine:

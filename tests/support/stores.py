@@ -1,4 +1,4 @@
-"""Looking into a store, and tampering with it, behind the engine's back."""
+"""Helpers that inspect a store, or tamper with it, without going through an engine."""
 
 import hashlib
 import json
@@ -29,7 +29,7 @@ def on_postgres(store):
 
 
 def sql(store, statement, *parameters):
-    """Runs one statement, in which `{log}` is the table of events."""
+    """Runs one SQL statement, in which `{log}` stands for the table of events."""
     if on_postgres(store):
         with psycopg.connect(store, autocommit=True) as connection:
             statement = statement.format(log="retinue_events").replace("?", "%s")
@@ -40,6 +40,7 @@ def sql(store, statement, *parameters):
 
 
 def unguard(store):
+    """Drops the triggers that keep the log append-only."""
     if on_postgres(store):
         for trigger in ("append_only", "no_update"):
             sql(store, f"DROP TRIGGER IF EXISTS retinue_{trigger} ON {{log}}")
@@ -49,6 +50,7 @@ def unguard(store):
 
 
 def edit(store, stream, version, old, new):
+    """Replaces bytes in a stored event, and leaves the hashes as they are."""
     unguard(store)
     where = "WHERE originator_id = ? AND originator_version = ?"
     [(state,)] = sql(store, f"SELECT state FROM {{log}} {where}", stream, version)
@@ -62,7 +64,7 @@ def rebuild_store(store):
 
 
 def rehash(store, stream):
-    """What a careful forger would do after an edit."""
+    """Hides an edit, by recomputing the stream's hashes and rebuilding the projections."""
     previous = ""
     query = "SELECT originator_version, topic, state FROM {log} WHERE originator_id = ? ORDER BY 1"
     for version, topic, state in sql(store, query, stream):
@@ -81,10 +83,12 @@ def rehash(store, stream):
 
 
 class _RolledBack(Exception):
-    pass
+    """Raised to roll a transaction back."""
 
 
 def assert_projections_equal_a_refold(store):
+    """Asserts that rebuilding the projections changes nothing. The rebuild is rolled back."""
+
     def projected():
         index_rows = opened.database.execute(
             "SELECT * FROM retinue_bookmarks ORDER BY stream, name"

@@ -1,8 +1,9 @@
-"""The program behind the golden stores of unfinished work.
+"""The program that wrote the golden stores that hold unfinished work.
 
-`begin` starts a tree of every kind and leaves each one held at a chosen point. A later engine runs
-the same model and tools with nothing held, and so finishes those trees. The stores on file depend
-on the labels and steps below, so add to them and change none.
+`begin` starts a tree of every kind, and blocks each unfinished tree at a chosen point. A later
+engine runs the same model and tools without blocking, and so finishes those trees. The stores in
+tests/golden depend on the labels and steps below, so you may add new labels and steps but must not
+change the existing ones.
 """
 
 import asyncio
@@ -19,12 +20,12 @@ from support.script import background, eventually, foreground, on_child, reaches
 
 COUNT = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 PAGE = "Flour, butter, salt and yeast were weighed on arrival and found as ordered. " * 11
-# The label and the step of each model call that is held.
+# Each pair is the label and the step of a model call that blocks.
 HELD_STEPS = {
     *(("slow", 0), ("job", 0), ("persona", 0), ("held clerk", 0), ("reader", 4), ("ada", 1)),
     *(("helper", 0), ("hook to come", 0), ("worker", 0), ("grant", 2), ("twin", 0)),
 }
-# One request for a summary is held too, and two calls of the tool `carry`.
+# One request for a summary and two calls of the tool `carry` also block.
 OTHERS_HELD = 3
 CLERK = Definition(
     name="clerk",
@@ -47,7 +48,7 @@ def result(n):
 
 
 def fails(kind, times, retry_after=None):
-    """A step whose first attempts fail."""
+    """Returns a step whose first `times` attempts fail."""
 
     def step(request):
         failure = ModelFailure(kind, f"a {kind} failure", retry_after)
@@ -57,7 +58,7 @@ def fails(kind, times, retry_after=None):
 
 
 def answering(tool, **arguments):
-    """A step that answers the request in the latest message."""
+    """Returns a step that calls the tool with the request id from the latest message."""
 
     def step(request):
         request_id = request.messages[-1].text.split('request_id="')[1].partition('"')[0]
@@ -68,7 +69,7 @@ def answering(tool, **arguments):
 
 PAGES = [[call("page"), call("page")]] * 3
 STEPS = {
-    # Trees that are finished in the store.
+    # These trees are finished in the golden stores.
     "retried": [fails("passing", 2)],
     "gave up": [fails("passing", 99)],
     "broken": [fails("permanent", 99)],
@@ -87,7 +88,7 @@ STEPS = {
     "overflowing": [*PAGES, fails("context-full", 1)],
     "stopper": [background("stopped"), on_child("stop_agent"), "Done."],
     "chatty": [call("report", message="Half way."), "Done."],
-    # Trees that are unfinished.
+    # These trees are unfinished.
     "waiting": [[background("job"), foreground("slow")], on_child("wait_agent"), "Done."],
     "watching": [background("porter"), on_child("wait_agent"), "Done."],
     "porter": [call("carry"), "Done."],
@@ -106,7 +107,7 @@ STEPS = {
     ],
     "editor": [foreground("helper"), "Done."],
     "retrying": [fails("passing", 1, retry_after=5)],
-    # In format 1 the result came first, and the call after it was still begun.
+    # In format 1, the result was accepted first, and the call after it was still started.
     "counting": [[call("carry"), result(1), call("publish"), result(2)]],
     "ada": [
         [call("task_create", subject="Choose a flour"), call("task_claim", task_id=2)],
@@ -125,7 +126,7 @@ STEPS = {
 
 
 class Program:
-    """The model and the tools. While `holding`, they never answer at the chosen points."""
+    """The model and the tools. If `holding` is true, they block forever at the chosen points."""
 
     def __init__(self, *, holding):
         self.holding, self.held, self.requests, self.ran = holding, 0, [], []
@@ -179,7 +180,7 @@ class Program:
 
 
 async def root(engine, name, **settings):
-    """A root with settings that `Engine.root` takes only from files."""
+    """Opens a root with settings that `Engine.root` accepts only from files."""
     roster = Roster(definitions=(*BUILT_IN, CLERK))
     defaults = dict(engine._defaults) | {"roster": roster}
     await engine._runtime.commands.open_root(name, RootSettings(**defaults | settings))
@@ -192,7 +193,7 @@ async def root(engine, name, **settings):
 
 @asynccontextmanager
 async def begin(store):
-    """Leaves the engine open, with every unfinished tree at its chosen point."""
+    """Starts all the trees, and keeps the engine open while the unfinished trees are blocked."""
     program = Program(holding=True)
     async with program.open(store) as engine:
         await _finish_some(engine)

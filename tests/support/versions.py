@@ -1,4 +1,4 @@
-"""Other versions of Retinue, which run in processes of their own beside today's dependencies."""
+"""Runs other versions of Retinue in separate processes, with the installed dependencies."""
 
 import os
 import shutil
@@ -13,6 +13,8 @@ from support.script import PATIENCE
 
 
 class Release(NamedTuple):
+    """A released commit, with the versions of its store format, decision rules and projections."""
+
     commit: str
     format: int
     rules: int
@@ -34,7 +36,7 @@ def git(*arguments):
 
 
 class Version:
-    """The package `retinue` in this folder, which takes the place of the installed one."""
+    """A copy of the `retinue` package in a folder, which is run in place of the installed one."""
 
     def __init__(self, folder):
         self.folder = folder
@@ -43,6 +45,7 @@ class Version:
 
     @classmethod
     def built_from(cls, commit, folder):
+        """Installs the package from a git commit into the folder."""
         source, archive = folder / "source", folder / "source.tar"
         git("archive", "--output", archive, commit).check_returncode()
         shutil.unpack_archive(archive, source)
@@ -53,7 +56,7 @@ class Version:
 
     @classmethod
     def changed(cls, folder, replacements):
-        """Today's source with some texts replaced, in all files but the record of old versions."""
+        """Copies the current package, and replaces texts in each module except old_versions.py."""
         package = shutil.copytree(Path(retinue.__file__).parent, folder / "retinue")
         files = [file for file in package.rglob("*.py") if file.name != "old_versions.py"]
         for old, new in replacements.items():
@@ -64,7 +67,7 @@ class Version:
         return cls(folder)
 
     def command(self, *arguments):
-        """A command line and its environment, as `subprocess` takes them."""
+        """Returns the `subprocess` arguments that run Python with this version."""
         path = os.pathsep.join(map(str, (self.folder, PROJECT / "tests")))
         return {"args": [sys.executable, *arguments], "env": os.environ | {"PYTHONPATH": path}}
 

@@ -1,4 +1,4 @@
-"""Starting the viewer, and asking it for things as a program other than its page would."""
+"""Starts the web viewer, and sends it HTTP requests without a browser."""
 
 import asyncio
 import json
@@ -13,6 +13,8 @@ from support.script import PATIENCE, Script, wait_for
 
 
 class Served:
+    """A running `retinue ui` process, with its URL and its token."""
+
     def __init__(self, cli, store):
         self.process = process = cli.start("ui", "--json", "--store", store)
         wait_for(lambda: process.out.endswith("\n") or process.status is not None)
@@ -23,6 +25,7 @@ class Served:
         self.origin = f"http://{address.netloc}/"
 
     def ask(self, target, method="GET", **headers):
+        """Sends one request, and returns the response's status, headers and body."""
         with closing(HTTPConnection("127.0.0.1", self.port, PATIENCE)) as connection:
             connection.request(method, target, headers=headers)
             response = connection.getresponse()
@@ -33,12 +36,13 @@ class Served:
 
 
 def ui_without_its_extra():
+    """Runs `retinue ui` as if uvicorn were not installed."""
     sys.modules["uvicorn"], sys.argv = None, ["retinue", "ui"]
     main()
 
 
 def stall(store):
-    """Runs a root whose model never answers, and prints once it has been asked."""
+    """Runs a root whose model never answers, and prints "asked" when the model is called."""
 
     async def respond(request):
         print("asked", flush=True)

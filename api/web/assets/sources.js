@@ -7,8 +7,8 @@ export class Server {
   #token = new URLSearchParams(location.search).get("token");
 
   /**
-   * Polls the server forever, and passes each batch of commits to `onBatch`. `onError` receives the error message
-   * after a failed request, and null after a successful request.
+   * Polls the server forever, and passes each batch of commits to `onBatch`. `onError` receives the error
+   * message after a failed request, and null after a successful request.
    */
   async follow(onBatch, onError) {
     let [edition, start] = ["", 0];

@@ -1,3 +1,5 @@
+"""Tests how configuration files are loaded, merged and trusted."""
+
 import os
 import re
 import time

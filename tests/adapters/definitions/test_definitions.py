@@ -1,3 +1,5 @@
+"""Tests how agent definitions are found, ranked and read from files."""
+
 import os
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Every kind of export, of a store that was imported from other harnesses' logs."""
+"""Tests every kind of export on a store that was imported from other programs' logs."""
 
 import gzip
 import json

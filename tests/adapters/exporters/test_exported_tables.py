@@ -1,4 +1,4 @@
-"""Folders of Parquet and JSON Lines, as other programs read them."""
+"""Tests exported folders of Parquet and JSON Lines, as other programs read them."""
 
 import fcntl
 import json

@@ -1,4 +1,4 @@
-"""Traces, as a receiver decodes them."""
+"""Tests exported traces, as a receiver decodes them."""
 
 import json
 from contextlib import closing

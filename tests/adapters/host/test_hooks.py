@@ -1,3 +1,5 @@
+"""Tests how hook commands are run, and how their answers and failures are read."""
+
 import asyncio
 import json
 import shlex

@@ -1,3 +1,5 @@
+"""Tests the MCP client against servers on stdio and HTTP."""
+
 import asyncio
 import json
 import os

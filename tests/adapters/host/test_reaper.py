@@ -1,3 +1,5 @@
+"""Tests the reaper, which ends the processes that an engine left behind."""
+
 import secrets
 import shutil
 import subprocess

@@ -1,3 +1,5 @@
+"""Tests how agents' git worktrees are created, kept and removed."""
+
 import asyncio
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""The readers of other harnesses' logs, on samples that the real programs wrote."""
+"""Tests the readers of other programs' logs, on samples that the real programs wrote."""
 
 import json
 import runpy

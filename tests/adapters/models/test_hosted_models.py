@@ -1,3 +1,5 @@
+"""Tests the clients of hosted models against a scripted server."""
+
 import asyncio
 import json
 import os

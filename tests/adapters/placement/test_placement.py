@@ -1,4 +1,4 @@
-"""The same child in every place: with real processes, tmux, git and PostgreSQL."""
+"""Tests children in every placement, with real processes, tmux, git and PostgreSQL."""
 
 import asyncio
 import os

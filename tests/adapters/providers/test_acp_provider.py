@@ -1,3 +1,5 @@
+"""Tests the ACP provider against a scripted stand-in for the agent."""
+
 import pytest
 
 import retinue

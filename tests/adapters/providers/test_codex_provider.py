@@ -1,3 +1,5 @@
+"""Tests the Codex provider against a scripted stand-in for the program."""
+
 import sys
 
 import pytest

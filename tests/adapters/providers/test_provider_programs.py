@@ -1,4 +1,4 @@
-"""Programs that misbehave on the pipe, under each protocol."""
+"""Tests how each provider handles a program that is missing or breaks the protocol."""
 
 import sys
 

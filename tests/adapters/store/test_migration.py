@@ -1,4 +1,4 @@
-"""Reading an older store, upgrading it, and projections of another version."""
+"""Tests reading and upgrading an older store, and handling projections of another version."""
 
 import asyncio
 import re

@@ -1,3 +1,5 @@
+"""Tests what the store records, and how it protects the log."""
+
 import hashlib
 import json
 import sqlite3

@@ -1,3 +1,5 @@
+"""Tests the built-in tools that write and edit files."""
+
 import asyncio
 import errno
 import os

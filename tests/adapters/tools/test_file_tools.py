@@ -1,3 +1,5 @@
+"""Tests the built-in tools that read and search files, and the paths that file tools refuse."""
+
 import asyncio
 import os
 import sqlite3

@@ -1,3 +1,5 @@
+"""Tests how Python functions are turned into tools."""
+
 import asyncio
 import json
 import threading

@@ -1,3 +1,5 @@
+"""Tests agents' memory tools and memory snapshots."""
+
 import asyncio
 import os
 import subprocess

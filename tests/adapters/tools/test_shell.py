@@ -1,3 +1,5 @@
+"""Tests the Bash tool and its sandbox."""
+
 import shutil
 import socket
 from pathlib import Path

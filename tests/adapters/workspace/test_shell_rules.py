@@ -1,3 +1,5 @@
+"""Tests how permission rules match shell commands."""
+
 import os
 import shutil
 import subprocess

@@ -1,4 +1,4 @@
-"""`retinue worker` as real processes."""
+"""Tests `retinue worker` in real processes."""
 
 import asyncio
 import signal

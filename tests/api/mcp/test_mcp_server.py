@@ -1,4 +1,4 @@
-"""`retinue mcp` as a process, with the official client."""
+"""Tests `retinue mcp` in a real process, with the official MCP client."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The page, in Chromium."""
+"""Tests the viewer's page in Chromium."""
 
 import asyncio
 import os

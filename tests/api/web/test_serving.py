@@ -1,4 +1,4 @@
-"""The server and the export, without a browser."""
+"""Tests the viewer's server and its HTML export, without a browser."""
 
 import json
 from pathlib import Path

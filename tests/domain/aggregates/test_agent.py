@@ -1,4 +1,4 @@
-"""The aggregates refuse every history that the decisions could not have made."""
+"""Tests that the aggregates refuse every history that the decisions could not have made."""
 
 from copy import deepcopy
 

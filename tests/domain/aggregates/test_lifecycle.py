@@ -1,4 +1,4 @@
-"""The state tables, against lists that are written out here and not derived from them."""
+"""Tests the state tables against lists that are written out here, independently of the tables."""
 
 import pytest
 

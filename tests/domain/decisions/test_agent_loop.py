@@ -1,4 +1,4 @@
-"""What an agent does next: turns, steps, tool calls, retries and summaries."""
+"""Tests what an agent does next: turns, steps, tool calls, retries and summaries."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Starting children, their results, and the budgets that bind them."""
+"""Tests the decisions about starting children, their results and their budgets."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Follow-ups, reports, waits, interrupts and stops."""
+"""Tests the decisions about follow-ups, reports, waits, interrupts and stops."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Children that a provider runs, and roots that somebody else's loop drives."""
+"""Tests the decisions about children run by a provider and roots driven by an external loop."""
 
 import pytest
 

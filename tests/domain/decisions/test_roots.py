@@ -1,4 +1,4 @@
-"""Opening a root, and changing the model of a stored agent."""
+"""Tests the decisions about opening a root and changing a stored agent's model."""
 
 import pytest
 

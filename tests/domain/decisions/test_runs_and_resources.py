@@ -1,4 +1,4 @@
-"""Who owns a run, where it is placed, what it holds, and what a takeover does to it."""
+"""Tests the decisions about a run's owner, placement and resources, and about takeovers."""
 
 from contextlib import suppress
 

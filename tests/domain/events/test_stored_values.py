@@ -1,4 +1,4 @@
-"""Events as bytes, ids, and the values that let the format grow."""
+"""Tests how events are encoded, how ids are derived, and how the stored format may grow."""
 
 from dataclasses import dataclass, replace
 

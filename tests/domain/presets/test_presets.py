@@ -1,4 +1,4 @@
-"""How a preset is composed, and what it offers a model."""
+"""Tests how a preset is composed, and which tools and instructions it gives a model."""
 
 from dataclasses import replace
 

@@ -1,3 +1,5 @@
+"""Tests, with generated policies, that a child's authority is never wider than its ancestors'."""
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st

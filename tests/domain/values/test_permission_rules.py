@@ -1,4 +1,4 @@
-"""What a rule matches, and the verdict that layers of rules give."""
+"""Tests what a permission rule matches, and the verdict that layers of rules give."""
 
 import pytest
 from pydantic import ValidationError

@@ -1,4 +1,4 @@
-"""Random commands and restarts, against a model of what each should do."""
+"""Tests random commands and restarts against a reference model of what each should do."""
 
 import asyncio
 import tempfile

@@ -1,4 +1,4 @@
-"""`watch`: a tree's events, and its text as that is streamed."""
+"""Tests `watch`, which yields a tree's events and its streamed text."""
 
 import asyncio
 from contextlib import aclosing

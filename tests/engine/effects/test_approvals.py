@@ -1,3 +1,5 @@
+"""Tests how requests for approval are made, answered, deferred and withdrawn."""
+
 import asyncio
 from dataclasses import replace
 

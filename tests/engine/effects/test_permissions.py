@@ -1,3 +1,5 @@
+"""Tests how permission rules, definitions, hooks and MCP servers apply in a running engine."""
+
 import asyncio
 import sys
 

@@ -1,4 +1,4 @@
-"""What holds for every outside provider, shown with the user's own kind."""
+"""Tests the behaviour that all outside providers share, using a provider written in Python."""
 
 import asyncio
 import json

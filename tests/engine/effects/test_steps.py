@@ -1,3 +1,5 @@
+"""Tests an agent's steps: model calls, tool calls, structured results and attachments."""
+
 import asyncio
 from datetime import datetime
 

@@ -1,4 +1,4 @@
-"""Summaries in the place of older turns, and a change of model."""
+"""Tests how summaries replace older turns, and how an agent's model is changed."""
 
 import pytest
 from hypothesis import given, settings

@@ -1,4 +1,4 @@
-"""What an import does with items, whichever harness they were read from."""
+"""Tests how imported items are written to the log, whichever program they came from."""
 
 import os
 import time

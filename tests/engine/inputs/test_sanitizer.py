@@ -1,3 +1,5 @@
+"""Tests how input is validated, limited and redacted before it is stored."""
+
 from pathlib import Path
 
 import pytest

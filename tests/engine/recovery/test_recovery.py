@@ -1,3 +1,5 @@
+"""Tests how runs are recovered after a crash, a frozen process or a database outage."""
+
 import asyncio
 import shutil
 import signal

@@ -1,4 +1,4 @@
-"""The rows that the log is folded into."""
+"""Tests how the log is folded into the rows of the analytics tables."""
 
 from collections import Counter
 from contextlib import closing

@@ -1,3 +1,5 @@
+"""Tests the audits of a store, such as `verify`, `replay` and `explain`."""
+
 import asyncio
 import sqlite3
 from contextlib import closing

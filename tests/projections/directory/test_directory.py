@@ -1,3 +1,5 @@
+"""Tests the directory of agents: its order, its cost, its rebuilding and damaged entries."""
+
 import asyncio
 import json
 

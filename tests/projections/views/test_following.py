@@ -1,3 +1,5 @@
+"""Tests following the log from another program, and the published schema of its events."""
+
 import asyncio
 import json
 import runpy

@@ -1,3 +1,5 @@
+"""Tests how commits, pushes and pull requests are recognised in an agent's Bash calls."""
+
 import os
 import subprocess
 import time

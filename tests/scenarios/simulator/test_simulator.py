@@ -1,3 +1,5 @@
+"""Tests that the simulator is deterministic, injects faults and finds planted bugs."""
+
 import asyncio
 import hashlib
 import shlex

@@ -1,4 +1,7 @@
-"""A real ACP agent, codex-acp, with a scripted model. A denied request ends its turn."""
+"""Sets up a real ACP agent, codex-acp, with a scripted model.
+
+This agent ends its turn when one of its requests for permission is denied.
+"""
 
 import sys
 from pathlib import Path
@@ -19,11 +22,14 @@ def write(path: Path, text: str) -> Call:
 
 
 def shell(command: str) -> Call:
-    """It asks only about a command that is to leave its read-only sandbox."""
+    """Returns a call that asks to run a command outside the read-only sandbox.
+
+    The agent asks for permission only for such commands.
+    """
     leave = {"sandbox_permissions": "require_escalated", "justification": "It writes."}
     return Call("exec_command", codex.shell(command).arguments | leave)
 
 
 def is_the_task(seen: Seen) -> bool:
-    """It also asks a model for the session's title, as JSON."""
+    """Returns false for the agent's extra request, which asks for a session title as JSON."""
     return "format" not in (seen.body.get("text") or {})

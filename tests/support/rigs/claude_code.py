@@ -1,4 +1,4 @@
-"""The real Claude Code, with a `ModelServer` for its model."""
+"""Sets up the real Claude Code, with a `ModelServer` as its model."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from support.model_server import Call, ModelServer, Seen
 
 
 def program() -> str:
-    """The one that the SDK bundles, never one on PATH."""
+    """Returns the path of the Claude Code that the SDK bundles, and never of a copy on PATH."""
     (path,) = default_command()
     assert Path(path).is_absolute(), "claude-agent-sdk is not installed"
     return path

@@ -1,4 +1,4 @@
-"""The real Codex, with a scripted model."""
+"""Sets up the real Codex, with a `ModelServer` as its model."""
 
 from pathlib import Path
 
@@ -34,19 +34,19 @@ stream_max_retries = 0
 def set_up(home: Path, server: ModelServer) -> tuple[dict, dict[str, str]]:
     (home / ".codex").mkdir(exist_ok=True)
     (home / ".codex/config.toml").write_text(CONFIG.format(url=server.url))
-    # Codex makes no helper for its sandbox if its home is inside its temporary folder.
+    # Codex does not create its sandbox helper if its home is inside its temporary folder.
     (home / "tmp").mkdir(exist_ok=True)
     env = {"OPENAI_API_KEY": server.env["OPENAI_API_KEY"], "TMPDIR": str(home / "tmp")}
     return {"kind": "codex", "env": list(env)}, env
 
 
 def write(path: Path, text: str) -> Call:
-    """Codex ends every line with a newline, the last one too."""
+    """Returns a call that creates a file. Codex ends every line with a newline, even the last."""
     return patch(f"*** Add File: {path}", *(f"+{line}" for line in text.splitlines()))
 
 
 def patch(*lines: str) -> Call:
-    """Codex takes this command for a change of files, and starts no shell."""
+    """Returns an `apply_patch` call, which Codex treats as a file change and runs with no shell."""
     return shell(
         "\n".join(["apply_patch <<'EOF'", "*** Begin Patch", *lines, "*** End Patch", "EOF"])
     )
@@ -61,8 +61,12 @@ def is_the_task(seen: Seen) -> bool:
 
 
 class Commentary(str):
+    """A text that the model server marks as commentary."""
+
     phase = "commentary"
 
 
 class Final(str):
+    """A text that the model server marks as the final answer."""
+
     phase = "final_answer"

@@ -1,4 +1,4 @@
-"""The real DeepSeek Harness, with a `ModelServer` for its model."""
+"""Sets up the real DeepSeek Harness, with a `ModelServer` as its model."""
 
 import json
 from pathlib import Path
@@ -11,6 +11,7 @@ DISABLED = ("session-log-deepseek", "plugin-package-inventory-deepseek", "llm-re
 
 
 def configure(home: Path, *entries: dict, disabled: tuple[str, ...] = DISABLED) -> None:
+    """Writes the harness's configuration, which disables some plugins and adds `entries`."""
     patch = [*({"id": plugin, "disabled": True} for plugin in disabled), *entries]
     (home / ".dsh").mkdir(exist_ok=True)
     (home / ".dsh/cordis.patch.yml").write_text(json.dumps(patch))

@@ -1,7 +1,9 @@
-"""A JSON-RPC program that plays a script: for each method, the messages that it sends.
+"""A scripted JSON-RPC program that stands in for an outside provider.
 
-A message without a method is the response. After one with an id it waits for the client's answer.
-All that it hears is appended to the script's file name plus `.heard`.
+The script maps each method to the messages that the program sends when that method is called. A
+message without a method is sent as the response. After sending a request of its own (a message with
+a method and an id), the program waits for the client's answer. The program appends every line that
+it reads to `script.json.heard`, beside the script.
 """
 
 import json
@@ -10,11 +12,13 @@ from pathlib import Path
 
 
 def stand_in(folder, script):
+    """Writes the script to the folder, and returns the command that runs it."""
     (file := folder / "script.json").write_text(json.dumps(script))
     return [sys.executable, "-I", "-S", __file__, str(file)]
 
 
 def heard(folder):
+    """Returns the messages that the program has read."""
     return [json.loads(line) for line in (folder / "script.json.heard").read_text().splitlines()]
 
 

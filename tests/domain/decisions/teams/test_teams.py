@@ -1,4 +1,4 @@
-"""A team's roster, mail, board, plans and shutdowns."""
+"""Tests the decisions about a team's members, mail, task board, plans and shutdowns."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The rules, then the hooks, then an approval."""
+"""Tests how a tool call is checked: by the rules, then by hooks, and then by an approval."""
 
 import pytest
 
