@@ -180,6 +180,7 @@ class Commands:
 
     async def scrub(self) -> None:
         """Clears the content of erased events from the database's files."""
+        self._writer.check_open()  # A closed engine has no thread for the store.
         ports = self._ports
         await asyncio.get_running_loop().run_in_executor(ports.store_thread, ports.store.scrub)
 

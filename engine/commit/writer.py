@@ -195,9 +195,13 @@ class Writer:
         self._task.cancel()
         await asyncio.wait([self._task])
 
-    def _new_future(self) -> asyncio.Future[Any]:
+    def check_open(self) -> None:
+        """Raises the error with which the writer has stopped, if it has."""
         if self._closed:
             raise self._closed
+
+    def _new_future(self) -> asyncio.Future[Any]:
+        self.check_open()
         return self._loop.create_future()
 
     async def _run(self) -> None:

@@ -219,3 +219,11 @@ def test_an_erasure_is_whole_or_absent_after_any_crash():
 
     report = simulate(program, model=Script(), check=lambda status: status == "completed")
     report.raise_for_violations()
+
+
+async def test_a_closed_engine_refuses_to_erase(path):
+    async with retinue.open(path) as engine:
+        lead = await engine.root("lead")
+    with pytest.raises(retinue.EngineClosed):
+        await engine.erase(lead)
+    assert [agent.label for agent in agents(path)] == ["lead"]
