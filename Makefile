@@ -3,27 +3,28 @@ BIN := .venv/bin
 ACP_AGENT := @agentclientprotocol/codex-acp@2.13.0
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 EDITABLE := --config-settings editable_mode=strict --editable
+PYTEST := $(BIN)/pytest --quiet --numprocesses auto --durations 10
 SOURCES := $(sort $(shell find api scenarios adapters engine projections domain -type f -not -name '*.pyc'))
 
 # Tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-outside mutation lint bench install
+.PHONY: demo test test-slow test-outside mutation lint bench install install-all
 
 demo: install
 	@$(BIN)/retinue demo
 
 test: .venv/dev install
-	$(BIN)/pytest --quiet --numprocesses auto -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-slow: .venv/dev install
-	$(BIN)/pytest --quiet --numprocesses auto -m slow
+	$(PYTEST) -m slow
 
 # Ray and the real agent programs get a network with only loopback, and none of the caller's environment.
 test-outside: .venv/outside .venv/npm install
 	unshare --net $$([ $$(id -u) = 0 ] || echo --map-root-user) \
 		env -i PATH="$$PATH" CI="$$CI" LANG=C.UTF-8 \
-		sh -c 'ip link set lo up && $(BIN)/pytest --quiet --numprocesses auto $(or $(ARGS),tests/outside)'
+		sh -c 'ip link set lo up && $(PYTEST) $(or $(ARGS),tests/outside)'
 
 mutation: .venv/mutation install
 	$(BIN)/python tests/mutation.py $(ARGS)
@@ -46,16 +47,20 @@ install: .venv/core
 	@echo $(SOURCES) | cmp -s - .venv/sources || \
 		{ $(PIP) --no-deps $(EDITABLE) . && echo $(SOURCES) > .venv/sources; }
 
-.venv/core: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(PIP) $(EDITABLE) .
+# All that CI needs, with one run of pip. Each file in .venv marks one extra as installed.
+install-all: .venv/bin/pip
+	$(PIP) $(EDITABLE) '.[bench,outside]'
 	@echo $(SOURCES) > .venv/sources
-	@touch $@
+	@touch .venv/core .venv/dev .venv/bench .venv/outside
 
-.venv/dev .venv/bench .venv/mutation .venv/outside: .venv/core
-	$(PIP) $(EDITABLE) '.[$(@F)]'
-	@touch $@
+.venv/bin/pip:
+	$(PYTHON) -m venv .venv
 
-.venv/npm: .venv/core
+.venv/core .venv/dev .venv/bench .venv/mutation .venv/outside: pyproject.toml constraints.txt | .venv/bin/pip
+	$(PIP) $(EDITABLE) $(if $(filter core,$(@F)),.,'.[$(@F)]')
+	@echo $(SOURCES) > .venv/sources
+	@touch .venv/core $@
+
+.venv/npm: Makefile | .venv/bin/pip
 	npm install --silent --no-audit --no-fund --prefix $@ $(ACP_AGENT)
 	@touch $@
