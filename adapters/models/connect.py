@@ -30,7 +30,7 @@ def connect(model: ModelLike) -> Model:
 
     if not isinstance(model, str | pydantic_ai.models.Model):
         raise InvalidInput(
-            f"a model is a name, a pydantic-ai model or a ScriptedModel, not {model!r}"
+            f"a model must be a name, a pydantic-ai model or a ScriptedModel, not {model!r}"
         )
     return HostedModel(model)
 

@@ -350,7 +350,7 @@ def _upgrade(store: SqlStore) -> Upgrade:
 
 def _connect(location: str | Path, access: Access) -> Database:
     if not isinstance(location, str | Path) or not str(location).strip():
-        raise InvalidInput('a store is a path, ":memory:" or a postgresql:// URL')
+        raise InvalidInput('the store must be a path, ":memory:" or a postgresql:// URL')
     scheme, is_url, _ = str(location).partition("://")
     if not is_url and re.search(r"(?:^|\s)(?:host|dbname|password)=", scheme):
         raise InvalidInput("write a PostgreSQL store as a postgresql:// URL, not as key=value")

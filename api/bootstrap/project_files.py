@@ -50,7 +50,7 @@ class ProjectFiles:
             "approval_timeout": config.approval_timeout,
         }
 
-    def alarms(self) -> list[str]:
+    def urgent_warnings(self) -> list[str]:
         """Returns the warnings to show when work starts. `retinue definitions` shows the others."""
         failed = [f"{each.path} is not used: {each.reason}" for each in self.found.failed]
         return [*self.loaded.warnings, *failed, *self.found.needs_trust]

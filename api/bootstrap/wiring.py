@@ -173,7 +173,7 @@ async def assemble(
     tools = None if (listed := options.get("tools")) is None else as_tools(listed)
     workspace = _workspace(options, tools)
     project = project or project_files_for(options, workspace)
-    for warning in project.alarms() if project else ():
+    for warning in project.urgent_warnings() if project else ():
         log.warning("%s", warning)
     given = options.get("model") or (project.config.model if project else None)
     model = None if given is None else await inputs.model(given)

@@ -103,7 +103,7 @@ def request(
 def replay(
     agent: Annotated[
         str | None,
-        typer.Argument(metavar="[ID]", help="Replay only the tree that this agent belongs to."),
+        typer.Argument(metavar="ID", help="Replay only the tree that this agent belongs to."),
     ] = None,
     config: ConfigFile = None,
     allow: Allow = None,

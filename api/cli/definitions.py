@@ -26,7 +26,7 @@ DESCRIPTION_WIDTH = 60
 def definitions(
     name: Annotated[
         str | None,
-        typer.Argument(metavar="[NAME]", help="Show the full definition of this agent type."),
+        typer.Argument(metavar="NAME", help="Show the full definition of this agent type."),
     ] = None,
     dirs: Annotated[
         list[Path] | None,

@@ -22,7 +22,7 @@ DATA_WIDTH = 100
 
 def agents(
     agent: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="List only this agent and its descendants.")
+        str | None, typer.Argument(metavar="ID", help="List only this agent and its descendants.")
     ] = None,
     at: At = None,
     store: StoreOption = None,

@@ -363,8 +363,8 @@ class _RootOpener:
         assert project is not None
         self._project = project
         self.outside = (*project.config.providers, *(options.get("providers") or ()))
-        for alarm in project.alarms():
-            note(f"warning: {alarm}")
+        for warning in project.urgent_warnings():
+            note(f"warning: {warning}")
         defined = None if agent_type is None else project.roster.named(agent_type).model
         options["model"] = options["model"] or project.config.model or defined
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 Files = Annotated[
     list[Path] | None,
     typer.Argument(
-        metavar="[FILE]...",
+        metavar="FILE",
         help="The scenario files to run.  [default: the scenarios that come with Retinue]",
     ),
 ]

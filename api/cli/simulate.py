@@ -24,7 +24,7 @@ def simulate(
     files: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[FILE]...",
+            metavar="FILE",
             help="The scenario files to simulate. In place of a file, random:N is the random"
             " tree generated from the number N.  [default: the scenarios that come with"
             " Retinue]",

@@ -23,7 +23,7 @@ def team(
     agent: Annotated[
         str | None,
         typer.Argument(
-            metavar="[ID]",
+            metavar="ID",
             help="The team's lead or one of its teammates. You can leave this out if the store"
             " has only one team.",
         ),

@@ -16,7 +16,7 @@ from ..presets.preset import Preset
 from ..values.resources import STATIONS
 from .context import DecisionContext, QueryContext
 
-A_WORKER = "the post of a worker: start `retinue worker`"
+A_WORKER = "the role of a worker: start `retinue worker`"
 
 
 def needs_own_worktree(context: QueryContext, agent: Agent) -> bool:
@@ -64,7 +64,7 @@ def _missing_for_placement(context: QueryContext, agent: Agent, preset: Preset) 
         )
     if context.engine_kind == "worker" and preset.placement == "remote":
         return context.environment.missing(agent.root, preset)
-    return ["the post of a program"]
+    return ["the role of a program: a worker or a station cannot take this run"]
 
 
 def missing_to_place(context: QueryContext, root: str, preset: Preset) -> Sequence[str]:

@@ -18,7 +18,10 @@ from .context import QueryContext
 
 # A result, and the schema that its structured value was asked to fit.
 ResultWithSchema = tuple[Result[Any], JsonObject | None]
-PARKED = "the message is unread: the run before it did not complete, and the next message wakes it"
+PARKED = (
+    "the message is unread, because the agent's previous run did not complete;"
+    " the agent will read it after its next prompt or follow-up"
+)
 
 
 def in_tree(context: QueryContext, root: str, agent_id: str) -> Agent:

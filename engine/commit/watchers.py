@@ -130,7 +130,7 @@ class Watchers:
                             yield public_event(item)
                             if item.type == e.TreeErased.type:
                                 return
-            raise EngineClosed(f"the engine was closed; watch on with after={after}")
+            raise EngineClosed(f"the engine was closed; to continue, watch with after={after}")
         finally:
             queues.remove(queue)
             if not queues:

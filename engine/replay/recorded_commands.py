@@ -146,7 +146,7 @@ def _outcome(agent: Agent, event: e.DomainEvent) -> Callable[[UnitOfWork], None]
         case [intent], e.ResourceReleased(fate=fate, detail=detail, checkout=checkout):
             release = ReleaseOutcome(fate=fate, detail=detail, checkout=checkout)
             return lambda unit: outcomes.record_resource(unit, intent, release)
-    raise Diverged("today's engine has made no call that this could be the outcome of")
+    raise Diverged("this event is an outcome, but today's engine has no open call for it")
 
 
 def _answers(agent: Agent, event: e.DomainEvent, intent: outcomes.Intent) -> bool:

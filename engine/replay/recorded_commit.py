@@ -43,15 +43,15 @@ class RecordedCommit:
         for record in self.remaining:
             if isinstance(record.event, kind):
                 return record.event
-        raise Diverged(f"its commit lacks the {kind.type} that goes with it")
+        raise Diverged(f"the recorded commit lacks the {kind.type} event that this event requires")
 
     def check(self, agent: Agent, event: e.DomainEvent) -> e.DomainEvent:
         """Takes and returns the event that is due. Raises `Diverged` if the given one differs."""
         if not self.remaining:
-            raise Diverged(f"today's engine goes on after it with {event.type}", event)
+            raise Diverged(f"today's engine adds {event.type} after this event", event)
         record = self.remaining[0]
         if (record.stream, record.event.type) != (agent.id, event.type):
-            raise Diverged(f"today's engine makes {event.type} for agent {agent.id}", event)
+            raise Diverged(f"today's engine emits {event.type} for agent {agent.id} instead", event)
         if differing := [name for name, value in event if getattr(record.event, name) != value]:
             if not self.is_reworded(record.event, event):
                 raise Diverged(f"today's engine gives it another {', '.join(differing)}", event)

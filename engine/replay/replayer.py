@@ -126,7 +126,7 @@ class _Replayer:
                 self._commit.command_stream = record.stream
                 unit.decide(record.cause, next_command(self._commit, unit))
                 if len(self._commit.remaining) == remaining:
-                    raise Diverged("today's engine does nothing here")
+                    raise Diverged("today's engine emits no event here")
         except (Diverged, Refusal, IllegalTransition, ValueError, LookupError) as error:
             return _divergence(records[min(unit.emitted, len(records) - 1)], error)
         unit.write()

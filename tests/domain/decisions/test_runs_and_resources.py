@@ -204,15 +204,17 @@ def test_each_kind_of_engine_takes_only_the_runs_that_are_placed_with_it():
     labels = ("lead", "remote", "local", "process")
     assert [lacks(tree, label) for label in labels] == [
         ["a key"],
-        ["the post of a worker: start `retinue worker`"],
+        ["the role of a worker: start `retinue worker`"],
         ["a key"],
         ["a key", "an app"],
     ]
     assert [lacks(tree.set(engine_kind="worker"), label) for label in labels] == [
         *[["a key"]] * 2,
-        *[["the post of a program"]] * 2,
+        *[["the role of a program: a worker or a station cannot take this run"]] * 2,
     ]
-    assert lacks(tree.set(engine_kind="station"), "remote") == ["the post of a program"]
+    assert lacks(tree.set(engine_kind="station"), "remote") == [
+        "the role of a program: a worker or a station cannot take this run"
+    ]
     assert lacks(tree.when(control.stop, OPERATOR, ROOT), "lead") == []
 
 
