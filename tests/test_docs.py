@@ -86,8 +86,31 @@ def test_the_scenario_sample_holds(cli):
 
 def test_the_diagrams_are_those_of_the_state_tables():
     assert runpy.run_path(PROJECT / "docs/scripts/diagrams.py")["page"]() == page(
-        "docs/internals/architecture.md"
+        "docs/internals/states.md"
     )
+
+
+def test_every_link_between_pages_leads_to_a_file_and_a_heading():
+    def headings(file):
+        titles = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+        return [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+    broken = []
+    for file in (*PROJECT.glob("*.md"), *PROJECT.glob("docs/**/*.md")):
+        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", file.read_text()):
+            target = file.parent / path if path else file
+            if not target.exists() or (anchor and anchor not in headings(target)):
+                broken.append((file.name, path, anchor))
+    assert broken == []
+
+
+def test_the_internal_pages_name_files_and_functions_that_exist():
+    text = "".join(file.read_text() for file in PROJECT.glob("docs/internals/*.md"))
+    paths = re.findall(r"`(\w+/[\w/]+\.py)`", text)
+    places = re.findall(r"`(?:\w+\.)?(\w+)` (?:in|of|from)\s+\[?`([\w/]+\.py)`", text)
+    assert len(places) > 15
+    assert [path for path in paths if not (PROJECT / path).exists()] == []
+    assert [name for name, path in places if not re.search(rf"\b{name}\b", page(path))] == []
 
 
 def test_the_chart_is_that_of_the_published_table():

@@ -1,20 +1,20 @@
-"""Draws the state diagrams at the end of architecture.md from the domain's tables."""
+"""Draws the state diagrams at the end of states.md from the domain's tables."""
 
 from pathlib import Path
 
 from retinue.domain.aggregates import lifecycle
 from retinue.domain.aggregates.state_tables import StateTable, describe
 
-PAGE = Path(__file__).parents[1] / "internals/architecture.md"
+PAGE = Path(__file__).parents[1] / "internals/states.md"
 MARK = "<!-- diagrams -->\n"
 TABLES = {
     "The life of a foreground child or a job": lifecycle.ONE_SHOT,
     "The life of a root. A continuable child has the same, but cannot be erased": lifecycle.ROOT,
-    "Who owns the run. A run is `lent` to its station": lifecycle.OWNER,
-    "A turn, which outlasts a crash. A fork is cut where this was last `between`": lifecycle.TURN,
-    "A halted run, which only cleans up": lifecycle.HALT,
+    "Who owns the run. A run is `lent` while a station has it": lifecycle.OWNER,
+    "A turn. It can be `asking` a model, or `away` at an outside provider": lifecycle.TURN,
+    "Whether a run has been halted. A halted run only cleans up": lifecycle.HALT,
     "Whether a hook is running": lifecycle.HOOK,
-    "Whether mail wakes the agent": lifecycle.MAIL,
+    "Whether messages wake the agent. An `order` is a prompt or a follow-up": lifecycle.MAIL,
     "A teammate's place in its team": lifecycle.TEAMMATE,
     "A teammate's plan": lifecycle.PLAN,
     "A tool call. A `held` call needs a verdict of `allow` before it starts": lifecycle.TOOL_CALL,

@@ -15,7 +15,7 @@ from ..values.wording import WORDING, Wording
 
 @dataclass(frozen=True, slots=True)
 class DecisionRules:
-    """One version of the rules. After a release, any change to a decision must raise `version`."""
+    """One version of the rules. The first change to `domain` after a release raises `version`."""
 
     version: int
     wording: Wording

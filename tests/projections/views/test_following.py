@@ -59,7 +59,7 @@ async def test_a_follower_of_one_agent_waits_for_what_that_does_next(path):
 
 
 def test_the_published_schema_is_that_of_the_events(cli):
-    """docs/internals/architecture.md says how a type may change. Then publish the schema again."""
+    """docs/internals/changing.md says how a type may change. Then publish the schema again."""
     published = json.loads(page("docs/event.schema.json"))
     assert published == event_schema() == cli("events", "--schema").json
     Draft202012Validator.check_schema(published)
