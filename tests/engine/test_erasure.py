@@ -226,4 +226,4 @@ async def test_a_closed_engine_refuses_to_erase(path):
         lead = await engine.root("lead")
     with pytest.raises(retinue.EngineClosed):
         await engine.erase(lead)
-    assert [agent.label for agent in agents(path)] == ["lead"]
+    assert list(agents(path)) == ["lead"]

@@ -13,7 +13,7 @@ from support.versions import Version
 pytestmark = [pytest.mark.slow, pytest.mark.contract("FMT-1")]
 
 IMPORT_ADDED = {
-    "from ..values.base import JsonObject": "from ..values.base import added, JsonObject",
+    "values.base import ContentAddressed": "values.base import added, ContentAddressed",
     "from .base import JsonObject": "from .base import added, JsonObject",
 }
 NEW_EVENT = {

@@ -220,7 +220,7 @@ PLANTED = {
         "who is gone",
     ),
     "a letter is delivered twice": (
-        wrapped(messaging.TeamActor, "tell", lambda real, *told: [real(*told), real(*told)][1]),
+        wrapped(messaging.TeamActor, "deliver", lambda real, *told: [real(*told), real(*told)][1]),
         "team-chatter",
         "not sent exactly once",
     ),
