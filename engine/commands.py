@@ -180,9 +180,13 @@ class Commands:
 
     async def scrub(self) -> None:
         """Clears the content of erased events from the database's files."""
-        self._writer.check_open()  # A closed engine has no thread for the store.
-        ports = self._ports
-        await asyncio.get_running_loop().run_in_executor(ports.store_thread, ports.store.scrub)
+        loop, ports = asyncio.get_running_loop(), self._ports
+        try:
+            scrubbing = loop.run_in_executor(ports.store_thread, ports.store.scrub)
+        except RuntimeError:  # The store's thread has ended, so the next engine does this.
+            self._writer.check_open()
+            raise
+        await scrubbing
 
     async def answer(self, approval_id: str, answer: approvals.ApprovalAnswer) -> None:
         """Answers a request to approve a tool call or a teammate's plan."""
