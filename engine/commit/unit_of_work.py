@@ -6,7 +6,7 @@ A unit of work is used only in the store's thread, while the store's write lock 
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
@@ -37,6 +37,9 @@ from .scheduler import Scheduler
 from .store_view import StoreView
 
 T = TypeVar("T")
+AddEvent: TypeAlias = Callable[[Agent, e.DomainEvent], None]
+# A function that is called in place of adding an event. It is also given the function that adds.
+Interceptor: TypeAlias = Callable[[Agent, e.DomainEvent, AddEvent], None]
 
 
 @dataclass(slots=True)
@@ -60,8 +63,7 @@ class UnitOfWork(StoreView):
     transaction, so its caches stay warm. After a transaction has failed, the unit must be
     discarded, because its caches hold events that the log does not.
 
-    A replay passes `check_event`, which is given each event before it is applied, and returns the
-    event to apply in its place.
+    A replay passes an `interceptor`, to compare each emitted event with the record.
     """
 
     def __init__(
@@ -71,14 +73,14 @@ class UnitOfWork(StoreView):
         engine: str,
         engine_kind: EngineKind,
         position: int,
-        check_event: Callable[[Agent, e.DomainEvent], e.DomainEvent] | None = None,
+        interceptor: Interceptor | None = None,
     ) -> None:
         super().__init__(ports, environment, engine, engine_kind)
         self.listener, self.scheduler = TeamListener(), Scheduler()
         # The position of the last event that the caches reflect, and how many are yet unwritten.
         self.position, self.emitted = position, 0
         self.draining = False
-        self._ports, self._check_event = ports, check_event
+        self._ports, self._interceptor = ports, interceptor
         self._time = self._cause = ""
         self._watched: Container[str] = ()
         self._unwritten: dict[str, list[tuple[Record, bytes]]] = {}
@@ -163,8 +165,12 @@ class UnitOfWork(StoreView):
     # What commands use.
 
     def emit(self, agent: Agent, event: e.DomainEvent) -> None:
-        if self._check_event:
-            event = self._check_event(agent, event)
+        if self._interceptor:
+            self._interceptor(agent, event, self._add)
+        else:
+            self._add(agent, event)
+
+    def _add(self, agent: Agent, event: e.DomainEvent) -> None:
         body = encode_body(event)
         agent.apply(event)
         self.emitted += 1

@@ -10,6 +10,7 @@ from ...domain.events.codec import Record
 from ...domain.events.prose import without_prose
 from ...domain.values.base import Value
 from ...domain.versions.decision_rules import RULES, DecisionRules
+from ..commit.unit_of_work import AddEvent
 
 E = TypeVar("E", bound=e.DomainEvent)
 
@@ -45,8 +46,8 @@ class RecordedCommit:
                 return record.event
         raise Diverged(f"the recorded commit lacks the {kind.type} event that this event requires")
 
-    def check(self, agent: Agent, event: e.DomainEvent) -> e.DomainEvent:
-        """Takes and returns the event that is due. Raises `Diverged` if the given one differs."""
+    def reproduce(self, agent: Agent, event: e.DomainEvent, add: AddEvent) -> None:
+        """Adds the recorded event that is due. Raises `Diverged` if the given event differs."""
         if not self.remaining:
             raise Diverged(f"today's engine adds {event.type} after this event", event)
         record = self.remaining[0]
@@ -56,7 +57,8 @@ class RecordedCommit:
             if not self.is_reworded(record.event, event):
                 raise Diverged(f"today's engine gives it another {', '.join(differing)}", event)
             self.reworded += 1
-        return self.remaining.popleft().event
+        add(agent, record.event)
+        self.remaining.popleft()
 
     def is_reworded(self, recorded: Value, replayed: Value) -> bool:
         """Whether an older version wrote the commit, and the values differ only in their prose."""

@@ -15,14 +15,14 @@ from ...domain.aggregates.agent import Agent
 from ...domain.errors import Damaged, IllegalTransition, Refusal, Unsupported
 from ...domain.events.codec import Record, Row, decode_row, is_named_by_its_content
 from ...domain.values.base import JsonObject
-from ...domain.versions.decision_rules import RULES
+from ...domain.versions.decision_rules import RULES, DecisionRules
 from ...domain.versions.old_versions import rules_of
 from ...projections.as_of import commits
 from ...projections.audit.what_if import Objection
 from ...projections.resume import read_event
 from ...projections.tables import ProjectionStore
 from ..commit.environment import LiveEnvironment
-from ..commit.unit_of_work import UnitOfWork
+from ..commit.unit_of_work import AddEvent, UnitOfWork
 from ..ports import NoCapabilities, Ports
 from .recorded_commands import next_command
 from .recorded_commit import Diverged, RecordedCommit
@@ -106,7 +106,7 @@ class _Replayer:
     def __init__(self, scratch: Ports) -> None:
         self._commit, self._reworded = RecordedCommit((), RULES), 0
         environment = LiveEnvironment(NoCapabilities(), scratch.host, "program")
-        self._unit = UnitOfWork(scratch, environment, "", "program", 0, self._check)
+        self._unit = UnitOfWork(scratch, environment, "", "program", 0, self._reproduce)
 
     def has_replayed(self, agent_id: str) -> bool:
         return self._unit.find(agent_id) is not None
@@ -120,7 +120,12 @@ class _Replayer:
         """Replays one commit. Returns where the replay first differs from it, if anywhere."""
         unit = self._unit
         try:
-            self._begin(records)
+            self._begin(records, rules_of(records[0].rules))
+        except Unsupported as error:
+            return _divergence(records[0], Diverged(str(error)))
+        except ValueError as error:  # The commit's time is malformed.
+            return _divergence(records[0], error)
+        try:
             while remaining := len(self._commit.remaining):
                 record = self._commit.remaining[0]
                 self._commit.command_stream = record.stream
@@ -128,27 +133,23 @@ class _Replayer:
                 if len(self._commit.remaining) == remaining:
                     raise Diverged("today's engine emits no event here")
         except (Diverged, Refusal, IllegalTransition, ValueError, LookupError) as error:
-            return _divergence(records[min(unit.emitted, len(records) - 1)], error)
+            return _divergence(next(iter(self._commit.remaining), records[-1]), error)
         unit.write()
         unit.evict()
         unit.scheduler.take_woken()  # The record says which agents were advanced, and when.
         return None
 
-    def _begin(self, records: list[Record]) -> None:
+    def _begin(self, records: list[Record], rules: DecisionRules) -> None:
         """Starts a transaction as the recorded engine, with its rules and at its time."""
         unit, first = self._unit, records[0]
-        try:
-            rules = rules_of(first.rules)
-        except Unsupported as error:
-            raise Diverged(str(error)) from None
         self._reworded += self._commit.reworded
         self._commit = RecordedCommit(records, rules)
         unit.act_as(first.commit.partition("-")[0], rules, RecordedEnvironment(self._commit, unit))
         unit.begin(unit.position)
         unit.set_time(round(datetime.fromisoformat(first.time).timestamp(), 6))
 
-    def _check(self, agent: Agent, event: e.DomainEvent) -> e.DomainEvent:
-        return self._commit.check(agent, event)
+    def _reproduce(self, agent: Agent, event: e.DomainEvent, add: AddEvent) -> None:
+        self._commit.reproduce(agent, event, add)
 
 
 def _divergence(record: Record, error: Exception) -> Divergence:
