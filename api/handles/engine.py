@@ -57,10 +57,10 @@ class Engine:
         runtime: Runtime,
         inputs: Inputs,
         defaults: RootSettings,
-        configured_policy: Policy | None,
+        configured: Policy | None,
     ) -> None:
         self._runtime, self._inputs, self._defaults = runtime, inputs, defaults
-        self._configured_policy, self._recorder = configured_policy, Recorder(runtime)
+        self._configured_policy, self._recorder = configured, Recorder(runtime)
 
     async def root(
         self,
