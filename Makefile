@@ -9,6 +9,8 @@ SOURCES := $(sort $(shell find api scenarios adapters engine projections domain 
 # Tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
+# Two runs of pip must not share .venv.
+.NOTPARALLEL:
 .PHONY: demo test test-slow test-outside mutation lint bench install install-all
 
 demo: install
@@ -48,19 +50,18 @@ install: .venv/core
 		{ $(PIP) --no-deps $(EDITABLE) . && echo $(SOURCES) > .venv/sources; }
 
 # All that CI needs, with one run of pip. Each file in .venv marks one extra as installed.
-install-all: .venv/bin/pip
+install-all:
+	$(PYTHON) -m venv .venv
 	$(PIP) $(EDITABLE) '.[bench,outside]'
 	@echo $(SOURCES) > .venv/sources
 	@touch .venv/core .venv/dev .venv/bench .venv/outside
 
-.venv/bin/pip:
+.venv/core .venv/dev .venv/bench .venv/mutation .venv/outside: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-
-.venv/core .venv/dev .venv/bench .venv/mutation .venv/outside: pyproject.toml constraints.txt | .venv/bin/pip
 	$(PIP) $(EDITABLE) $(if $(filter core,$(@F)),.,'.[$(@F)]')
 	@echo $(SOURCES) > .venv/sources
 	@touch .venv/core $@
 
-.venv/npm: Makefile | .venv/bin/pip
+.venv/npm: Makefile
 	npm install --silent --no-audit --no-fund --prefix $@ $(ACP_AGENT)
 	@touch $@

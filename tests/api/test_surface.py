@@ -120,6 +120,8 @@ def test_the_public_surface_is_the_one_on_file():
     [
         ("from retinue.testing import simulate; from retinue import *; Engine", "pydantic_ai"),
         ("from retinue.cli import application; application(['agents'])", "retinue.engine.runtime"),
+        ("from retinue.cli import application; application(['worker'])", "ray"),
+        ("from retinue import *", "claude_agent_sdk"),
     ],
 )
 def test_a_new_process_loads_only_what_it_uses(program, unloaded):
