@@ -110,6 +110,7 @@ class ToolCallSpec:
     output_schema: JsonObject | None
     subjects: tuple[Subject, ...]
     client: str | None
+    attempt: int
 
 
 @dataclass(slots=True)
@@ -239,6 +240,7 @@ def _model_or_tool_call(
         agent.output_schema,
         call.judged.subjects if call.judged else (),
         client.id if client else None,
+        call.attempt,
     )
 
 

@@ -119,7 +119,8 @@ class ToolEffect:
         return self._finished("error", describe(error))
 
     def cut_short(self, *, began: bool) -> Outcome:
-        if began and self._run.spec.effect != "read":
+        """The outcome is unknown if this attempt, or an earlier one, may have had an effect."""
+        if (began or self._run.attempt > 1) and self._run.spec.effect != "read":
             return self._finished("unknown", call_results.UNKNOWN)
         return self._finished("cancelled", call_results.CANCELLED)
 

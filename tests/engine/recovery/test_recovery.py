@@ -13,8 +13,10 @@ import pytest
 
 import retinue
 from retinue.adapters.store.sql import SqlStore
+from retinue.bootstrap.wiring import boot, real_ports
 from retinue.engine.commit import writer
 from retinue.engine.recovery import orphans
+from retinue.engine.runtime import EngineRole
 from retinue.testing import Reply, call
 from support import programs
 from support.postgres import Cluster
@@ -111,6 +113,29 @@ def test_a_call_cut_short_is_repeated_only_if_that_is_safe(cli, path, effect, id
     [result] = results(path, "child")
     assert (len(effects(cli)), len(set(effects(cli)))) == (1 + repeated, 1)
     assert ("charged" if repeated else "outcome of this call is unknown") in result.output
+
+
+@pytest.mark.contract("REC-3")
+async def test_a_repeated_call_that_is_stopped_before_it_runs_again_has_an_unknown_outcome(path):
+    attempts = []
+
+    @retinue.tool(effect="write", idempotent=True)
+    async def upsert() -> str:
+        attempts.append(1)
+        await asyncio.Event().wait()
+
+    options = {"model": Script(job=[call("upsert")]), "tools": [upsert], "drain_timeout": 0}
+    async with retinue.open(path, **options) as engine:
+        lead = await engine.root("lead")
+        for _ in range(2):
+            await lead.start_job("Go.", label="job")
+        await eventually(lambda: len(attempts) == 2)
+    async with boot(real_ports(path, "write"), options, role=EngineRole(concurrency=1)) as engine:
+        lead = await engine.root("lead")
+        await eventually(lambda: len(attempts) == 3)  # The other call waits for the one slot.
+        await lead.stop()
+    assert [event.data["outcome"] for event in events(path, "tool.finished")] == ["unknown"] * 2
+    assert len(attempts) == 3
 
 
 @pytest.mark.contract("REC-4", "REC-7")
