@@ -200,7 +200,7 @@ class Commands:
             )
         self._recoverer.look_soon(root)
 
-    async def command(
+    async def call_team_tool(
         self, root: str, member: str, name: str, arguments: JsonObject, key: str | None
     ) -> JsonObject:
         """Calls one of a team's tools in a member's name."""

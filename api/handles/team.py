@@ -240,6 +240,6 @@ class Team:
     async def _call_tool(self, tool: str, key: str | None, /, **arguments: Any) -> JsonObject:
         """Calls one of the team's tools in this member's name, and returns the tool's answer."""
         sanitized = self._inputs.sanitizer.json_object(arguments, "the input")
-        return await self._runtime.commands.command(
+        return await self._runtime.commands.call_team_tool(
             self._root, self._member, tool, sanitized, key_digest(key)
         )

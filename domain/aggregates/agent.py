@@ -289,9 +289,9 @@ class Agent:
         run = self._run(event.run)
         # Crashes are counted so that a run which keeps killing its engine fails in the end. A run
         # that was only waiting cannot have caused the crash.
-        at_work = self.awaits_model or run.hook_at or (self.turn and self.turn.running)
+        could_have_caused_it = self.awaits_model or run.hook_at or (self.turn and self.turn.running)
         station_did_nothing = run.lender and run.moved_at == self.version
-        if event.reason == "crashed" and (at_work or station_did_nothing):
+        if event.reason == "crashed" and (could_have_caused_it or station_did_nothing):
             run.crashes += 1
         run.hook_at, run.lender, run.declined = 0, None, []
         if self.turn:

@@ -81,7 +81,7 @@ def _take_next_action(context: DecisionContext, agent: Agent) -> None:
         fail(
             context,
             agent,
-            failure("budget_exceeded", budgets.exhausted(lineage, context.now) or ""),
+            failure("budget_exceeded", budgets.why_exhausted(lineage, context.now) or ""),
         )
     elif agent.awaits_hook_or_resource:
         return
@@ -106,7 +106,7 @@ def _take_next_action(context: DecisionContext, agent: Agent) -> None:
     elif turn.answered or (agent.phase.team == "left" and not agent.awaits_model):
         context.emit(agent, TurnEnded(stop_reason="completed"))
     elif not agent.awaits_model and (turn.retry_at is None or context.now >= turn.retry_at):
-        _request_model(context, agent, turn, budgets.exhausted(lineage, context.now))
+        _request_model(context, agent, turn, budgets.why_exhausted(lineage, context.now))
 
 
 def _go_to_its_station(context: DecisionContext, agent: Agent) -> None:

@@ -3,7 +3,7 @@
 The checks take an agent's *lineage*, in which each ancestor carries the totals of its subtree. They
 are made in these places:
 
-- Before a child is created: `delegation._check_room`.
+- Before a child is created: `delegation._check_limits`.
 - Before a prompt or follow-up is accepted: `mail.send`. Before a teammate is woken:
   `TeamActor.check_can_wake`.
 - Before each model call: `agent_loop._request_model`. For an outside provider:
@@ -56,7 +56,7 @@ def deadline(lineage: Sequence[AgentSummary]) -> float | None:
     return min([holder.deadline for holder in lineage if holder.deadline], default=None)
 
 
-def exhausted(lineage: Sequence[AgentSummary], now: float) -> str | None:
+def why_exhausted(lineage: Sequence[AgentSummary], now: float) -> str | None:
     """A sentence that names the budget whose time, tokens or cost are used up, or else None."""
     for holder in lineage:
         if (budget := holder.budget) is None:
@@ -76,7 +76,7 @@ def exhausted(lineage: Sequence[AgentSummary], now: float) -> str | None:
 
 def check_spending(lineage: Sequence[AgentSummary], now: float) -> None:
     """Raises `BudgetExceeded` if a budget's time, tokens or cost are used up."""
-    if reason := exhausted(lineage, now):
+    if reason := why_exhausted(lineage, now):
         raise BudgetExceeded(reason)
 
 

@@ -135,7 +135,7 @@ def spawn(
         request.membership.check_admission(context, parent, request.label)
     outside = _outside_provider(inherited, request)
     definition = definition_for(context, parent, inherited, request.agent_type)
-    _check_room(context, parent, inherited, request.max_depth)
+    _check_limits(context, parent, inherited, request.max_depth)
     if outside:
         preset = composition.for_outside(inherited, outside, context.environment.managed())
     else:
@@ -225,7 +225,7 @@ def servers_to_discover(
     """
     with suppress(Refusal):
         if definition := definition_for(context, parent, preset, agent_type):
-            _check_room(context, parent, preset, None)
+            _check_limits(context, parent, preset, None)
             return composition.servers_of(definition, preset)
     return ()
 
@@ -254,7 +254,7 @@ def _outside_provider(inherited: Preset, request: Delegation) -> ProviderSpec | 
     return known[request.provider]
 
 
-def _check_room(
+def _check_limits(
     context: QueryContext, parent: Agent, inherited: Preset, max_depth: int | None
 ) -> None:
     """Refuses a child that would be too deep, is below a stop, or has no budget left."""

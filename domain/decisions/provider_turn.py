@@ -25,7 +25,7 @@ def take_next_action(context: DecisionContext, agent: Agent, turn: Turn, preset:
         _decide(context, agent, call, preset)
     elif turn.answered:
         context.emit(agent, TurnEnded(stop_reason="completed"))
-    elif reason := budgets.exhausted(context.lineage(agent.id), context.now):
+    elif reason := budgets.why_exhausted(context.lineage(agent.id), context.now):
         fail(context, agent, failure("budget_exceeded", reason))
     elif not agent.awaits_provider:
         resources.own_processes(context, agent)

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.contract("FMT-4", "LOG-3")
 WORK = """turn.started turn.ended report.sent model.requested model.responded model.failed
     context.replaced provider.started provider.progressed provider.asked provider.finished
     tool.judged hook.started hook.finished approval.requested tool.started"""
-ALWAYS = """agent.stopped budget.set child.added message.accepted message.read resource.acquired
+ANY_AGENT = """agent.stopped budget.set child.added message.accepted message.read resource.acquired
     resource.ready resource.releasing resource.released"""
 IN_A_RUN = f"""{WORK} approval.answered tool.finished run.claimed run.moved run.declined
     run.suspended run.halted run.abandoned>abandoned"""
@@ -34,8 +34,8 @@ def life(also, after_run="ready"):
     return {
         "new": "agent.spawned>spawned",
         "spawned": "agent.described>ready",
-        "ready": f"run.started>running {ALWAYS} {also}",
-        "running": f"run.ended>{after_run} {ALWAYS} {IN_A_RUN} {also}",
+        "ready": f"run.started>running {ANY_AGENT} {also}",
+        "running": f"run.ended>{after_run} {ANY_AGENT} {IN_A_RUN} {also}",
         "abandoned": "run.started>running",
     }
 
