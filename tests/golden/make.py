@@ -6,6 +6,7 @@ It writes only the folders that are absent. The folders of a released format nev
 import asyncio
 import os
 import re
+import shutil
 import time
 from concurrent.futures import Executor
 from contextlib import closing
@@ -141,12 +142,13 @@ def write_suspended(store):
 def save(write, folder):
     with TemporaryDirectory() as temporary:
         write(store := str(Path(temporary, "store.db")))
+        postgres_schema(schema := Path(temporary, "postgres.sql"))  # This may lack PostgreSQL.
         folder.mkdir()
+        shutil.copy(schema, folder)
         dump(store, folder)
         with retinue.read(store) as reader:
             expected = {"digest": reader.verify().digest, "agents": reader.agents()}
     (folder / "expected.json").write_bytes(to_json(expected, indent=1) + b"\n")
-    postgres_schema(folder / "postgres.sql")
 
 
 def main():
