@@ -47,6 +47,7 @@ class Agent:
     route: e.Route = "root"
     # The index of the parent's tool call that started the agent, or None if a program did.
     call: int | None = None
+    # The agent's name for people. A root's label is also the name by which programs find it.
     label: str = ""
     # The id of the preset for the agent's next turn.
     preset: str = ""

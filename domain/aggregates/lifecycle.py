@@ -86,6 +86,7 @@ _DURING_A_RUN = (
     *(e.ApprovalAnswered, e.ToolFinished),
     *(e.RunClaimed, e.RunMoved, e.RunDeclined, e.RunSuspended, e.RunHalted),
 )
+# These are legal while an agent is "ready" or "running", but not once a one-shot child is "done".
 _OF_ANY_AGENT = (
     *(e.AgentStopped, e.BudgetSet, e.ChildAdded, e.MessageAccepted, e.MessageRead),
     *(e.ResourceAcquired, e.ResourceReady, e.ResourceReleasing, e.ResourceReleased),
@@ -106,7 +107,7 @@ _OF_A_ROOT = (
 def _life(
     *also: Trigger, after_run: LifeState = "ready"
 ) -> dict[LifeState, dict[Trigger, LifeState]]:
-    """The moves that all agents share. `also` are further events that may come at any time."""
+    """The moves that all agents share. `also` are further events, legal with or without a run."""
     return {
         "new": {e.AgentSpawned: "spawned"},
         "spawned": {e.AgentDescribed: "ready"},

@@ -47,7 +47,8 @@ class Run:
     moved_at: int = 0
     # The reasons that workers have given for not taking the run.
     declined: list[str] = field(default_factory=list)
-    # How often an engine has died since the run last made progress.
+    # The crashes that this run may have caused since it last made progress. A crash while the run
+    # was only waiting does not count.
     crashes: int = 0
     # How the run will end, once it has been halted.
     ending: Ending | None = None

@@ -3,16 +3,21 @@
 The checks take an agent's *lineage*, in which each ancestor carries the totals of its subtree. They
 are made in these places:
 
-- Before a child is created: `delegation._check_limits`.
-- Before a prompt or follow-up is accepted: `mail.send`. Before a teammate is woken:
-  `TeamActor.check_can_wake`.
-- Before each model call: `agent_loop._request_model`. For an outside provider:
+- Before a child is created, against its ancestors' budgets: `delegation._check_limits`. The child's
+  own budget is first checked at its first model call.
+- Before a root's prompt or a child's follow-up is accepted: `mail.send`.
+- Before a teammate is woken: `teams.messaging.TeamActor.check_can_wake`.
+- Before each model call: `agent_loop._request_model`.
+- Before an outside provider starts, and whenever it reports usage:
   `provider_turn.take_next_action`.
 - When the time is up: `agent_loop._take_next_action`.
 
+Separately, `check_enforceable` refuses a limit on cost that could not be measured. `delegation` and
+`roots` call it whenever an agent gets a budget or a model.
+
 Decisions run under the store's write lock, so the totals are exact even with many engines. A model
 call's usage is known only afterwards, so the calls that are in progress can exceed a limit on
-tokens or cost.
+tokens or cost. Notices and reports are never refused because of a budget.
 """
 
 from collections.abc import Sequence
@@ -57,7 +62,10 @@ def deadline(lineage: Sequence[AgentSummary]) -> float | None:
 
 
 def why_exhausted(lineage: Sequence[AgentSummary], now: float) -> str | None:
-    """A sentence that names the budget whose time, tokens or cost are used up, or else None."""
+    """The reason that a budget allows no more model calls, or None if all budgets allow them.
+
+    The reason is that the time, the tokens or the cost are used up, or that a call had no price.
+    """
     for holder in lineage:
         if (budget := holder.budget) is None:
             continue

@@ -110,7 +110,10 @@ def take_over(context: DecisionContext, agent: Agent) -> None:
     A queued run is simply claimed. Any other run is abandoned and continued under a new id, which
     fences the old owner out (see `outcomes`). The `run.abandoned` event reopens the model call or
     the tool calls that were in progress, and the agent loop then deals with those.
-    `engine/recovery` describes recovery as a whole.
+
+    The run is halted if an outside provider was working on it, or if it has crashed too often. In
+    every case, the old owner's resources are released. `engine/recovery` describes recovery as a
+    whole.
     """
     run, preset, lost = agent.live_run, preset_in_force(context, agent), agent.awaits_provider
     if run.engine is None:

@@ -26,7 +26,7 @@ from ..commit.store_view import StoreView
 from ..commit.unit_of_work import UnitOfWork
 from .recorded_commit import Diverged, RecordedCommit
 
-# The events of these commands only record what a program or a server said, so a replay copies them.
+# These commands do not record all their arguments, so a replay copies their events unchecked.
 _COPIED_CAUSES = ("open", "budget", "preset", "probe", "record")
 # A delegation emits at most a preset, three events of the parent and seven events of the child.
 _MOST_EVENTS_OF_A_DELEGATION = 11

@@ -1,9 +1,10 @@
 """Runs a recorded log through the current decisions, and finds the first event that differs.
 
 No model or tool is called. Whatever came from outside is taken from the record: prompts, responses,
-tool results, the clock, and which engine took a run. Every other event is decided again, by the
-version of the rules that its commit names, and must come out the same. Only the prose in an older
-version's events may differ.
+tool results, the clock, and which engine took a run. So are the events of the few commands in
+`recorded_commands._COPIED_CAUSES`, such as opening a root. Every other event is decided again, by
+the version of the rules that its commit names, and must come out the same. Only the prose in an
+older version's events may differ.
 """
 
 from collections.abc import Sequence

@@ -33,7 +33,11 @@ _PLANNING = Layer(
 def may_start(
     context: DecisionContext, agent: Agent, call: OpenCall, spec: ToolSpec, preset: Preset
 ) -> bool:
-    """Whether the call may begin now. If not, the call has been finished or waits for an answer."""
+    """Whether the call may begin now. If not, the call has been finished or waits for an answer.
+
+    A call with an `attempt` is being repeated after a crash. If it is no longer allowed, its
+    outcome is unknown and not a refusal, because the earlier attempt may have had an effect.
+    """
     verdict, rule = _verdict(context, agent, call, spec, preset)
     if verdict != "allow" and call.attempt:
         call_results.finish(context, agent, call, "unknown", call_results.UNKNOWN)
