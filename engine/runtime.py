@@ -213,11 +213,11 @@ class Runtime:
     # The writer's `CommitListener`.
 
     def committed(
-        self, all_pending: dict[str, PendingEffects | None], orphaned: Iterable[str]
+        self, all_pending: dict[str, PendingEffects | None], trees_to_check: Iterable[str]
     ) -> None:
         for agent_id, pending in all_pending.items():
             self._runner.reconcile(agent_id, pending)
-        for root in orphaned:
+        for root in trees_to_check:
             self.recoverer.look_soon(root)
 
     def owned_runs(self) -> Iterable[str]:

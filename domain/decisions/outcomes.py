@@ -73,9 +73,9 @@ def record_response(context: DecisionContext, intent: Intent, response: Response
 
 def record_summary(context: DecisionContext, intent: Intent, summary: str, usage: Usage) -> None:
     agent = check_fence(context, intent)
-    at = agent.open_turn.cut
-    assert at is not None
-    context.emit(agent, ContextReplaced(upto=at.upto, plus=at.plus, summary=summary, usage=usage))
+    cut = agent.open_turn.cut
+    assert cut is not None
+    context.emit(agent, ContextReplaced(upto=cut.upto, plus=cut.plus, summary=summary, usage=usage))
 
 
 def record_failure(
@@ -89,27 +89,27 @@ def record_failure(
     agent = check_fence(context, intent)
     preset, rules = preset_in_force(context, agent), context.rules
     earlier = agent.open_turn.failures
-    at = agent.open_turn.cut
+    cut = agent.open_turn.cut
     too_long = error.kind == "context-full"
     backoff = min(rules.first_retry_seconds * 2 ** min(earlier, 16), rules.longest_backoff_seconds)
     delay = max(error.retry_after or 0, backoff)
-    retries = (
+    will_retry = (
         error.kind == "passing"
         and earlier + 1 < preset.limits.model_attempts
         and delay <= rules.longest_retry_after_seconds
     )
-    toolset = toolset_for_request(agent, preset, at, rules.wording)
+    toolset = toolset_for_request(agent, preset, cut, rules.wording)
     failed = ModelFailed(
         step=agent.steps,
         kind=error.kind,
         error=truncate(str(error), DIAGNOSTIC_BYTES),
         text=streamed,
         retry_after=error.retry_after,
-        retry_at=context.now + delay if retries else None,
-        tokens=context.request_size(agent, toolset, at) if too_long else None,
+        retry_at=context.now + delay if will_retry else None,
+        tokens=context.request_size(agent, toolset, cut) if too_long else None,
     )
     context.emit(agent, failed)
-    if not (too_long or at or retries or error.kind == "cancelled"):
+    if not (too_long or cut or will_retry or error.kind == "cancelled"):
         fail(context, agent, failure("model_error", failed.error))
 
 

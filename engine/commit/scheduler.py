@@ -18,13 +18,13 @@ class Scheduler:
         # on them are looked at again before the commit.
         self.touched: dict[str, None] = {}
         # The trees in which a run, or a request for approval, may be waiting for this engine.
-        self.orphaned: dict[str, None] = {}
+        self.trees_to_check: dict[str, None] = {}
         # The trees that no live engine can make progress in, each with the reason.
         self.stuck: dict[str, str] = {}
 
     def begin(self) -> None:
         """Starts the lists of a new transaction. An agent stays woken until it is advanced."""
-        self.touched, self.orphaned, self.stuck = {}, {}, {}
+        self.touched, self.trees_to_check, self.stuck = {}, {}, {}
 
     def wake(self, agent_id: str) -> None:
         self.woken[agent_id] = self.touched[agent_id] = None
@@ -43,7 +43,7 @@ class Scheduler:
                 self.wake(ancestor.id)
         elif type(event) is e.RunStarted and event.engine is None:
             if view.engine_kind == "worker" or view.directory.get(stream).placement != "remote":
-                self.orphaned[record.root] = None
+                self.trees_to_check[record.root] = None
         elif type(event) is e.BudgetSet and view.directory.get(stream).live_descendants:
             for descendant in view.wakeable(stream):
                 self.wake(descendant.id)
@@ -55,4 +55,4 @@ class Scheduler:
         if type(event) in _MAY_NEED_AN_OWNER or (
             type(event) is e.ApprovalRequested and event.relayed
         ):
-            self.orphaned[record.root] = None
+            self.trees_to_check[record.root] = None

@@ -52,7 +52,7 @@ class CommitResult:
     # The rows of watched trees that the transaction read or wrote, each with its root's id.
     watched_rows: list[tuple[str, Row]] = field(default_factory=list)
     # The trees in which a run, or a request for approval, may be waiting for this engine.
-    orphaned: tuple[str, ...] = ()
+    trees_to_check: tuple[str, ...] = ()
 
 
 class UnitOfWork(StoreView):
@@ -155,7 +155,7 @@ class UnitOfWork(StoreView):
             save_snapshot_if_due(self.store, self._agents[agent_id], version - 1)
         self.directory.flush()
         self._unwritten, self.emitted = {}, 0
-        result.orphaned = tuple(self.scheduler.orphaned)
+        result.trees_to_check = tuple(self.scheduler.trees_to_check)
         return result
 
     def evict(self) -> None:

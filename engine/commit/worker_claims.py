@@ -52,8 +52,8 @@ class RunClaimer:
         This loops, because a claimed run may start waiting at once, or may queue other runs.
         """
         while not unit.draining:
-            self._due = self._due or bool(unit.scheduler.orphaned)
-            unit.scheduler.orphaned.clear()
+            self._due = self._due or bool(unit.scheduler.trees_to_check)
+            unit.scheduler.trees_to_check.clear()
             self._count(unit, unit.scheduler.touched)
             if not self._due or (room := self._concurrency - len(self._at_work)) <= 0:
                 return

@@ -66,11 +66,11 @@ class CommitListener(Protocol):
     """The part of the engine that acts on each commit. It is called on the event loop."""
 
     def committed(
-        self, all_pending: dict[str, PendingEffects | None], orphaned: Iterable[str]
+        self, all_pending: dict[str, PendingEffects | None], trees_to_check: Iterable[str]
     ) -> None:
         """Gives each affected agent's effects, or None if this engine does not own a run of it.
 
-        `orphaned` holds the roots of the trees in which work may be waiting for this engine.
+        `trees_to_check` holds the roots of the trees in which work may be waiting for this engine.
         """
 
     def owned_runs(self) -> Iterable[str]: ...
@@ -234,7 +234,7 @@ class Writer:
                 if self._claimer:
                     log_run_events(batch.result.records)
                 self.watchers.publish(batch.result.watched_rows, self.position)
-                self._listener.committed(batch.pending, batch.result.orphaned)
+                self._listener.committed(batch.pending, batch.result.trees_to_check)
                 for job, answer in (*batch.answers, *batch.ended_waits):
                     _resolve(job, answer)
 
