@@ -30,7 +30,8 @@ This is what happens in each case:
 
 - The program exits. `run` returns, and any background processes stay under the supervisor, so that
   the agent's later commands can use them.
-- The call times out or is cancelled. `run` reaps the program's random token before it returns.
+- The call times out or is cancelled. `run` reaps the program's random token before it returns, with
+  one second between SIGTERM and SIGKILL.
 - The agent's run ends. The engine releases the run's resources, which reaps their tokens, and only
   then commits the end of the run. The reaper sends SIGTERM, and SIGKILL two seconds later. If a
   process survives, the log records that the release failed.

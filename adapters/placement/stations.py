@@ -8,7 +8,7 @@ The launching engine and the station talk over a private Unix socket:
   otherwise says why it cannot.
 - The station shuts down when the socket closes, so it also ends if the launcher's process dies.
 
-The station's side of this exchange is in `retinue.cli.station`.
+The station's side of this exchange is in `api/bootstrap/station.py`.
 """
 
 import asyncio

@@ -46,7 +46,7 @@ def recover(
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Finish the work that a crashed or stopped process left.
+    """Finish the work that a crashed or closed program left.
 
     This resumes every run whose engine is gone, and handles the messages that are waiting. The
     model's name, the policy and the workspace come from the log. The log holds no code and no API
@@ -151,21 +151,24 @@ def send(
 def interrupt(agent: AgentName, store: StoreOption = None, as_json: AsJson = False) -> None:
     """End an agent's current turn.
 
-    The agent's background children keep running.
+    The agent's background children keep running. A one-shot child cannot be interrupted.
     """
     found, interrupted = _act_on(store, agent, Operator.interrupt)
     if as_json:
         print_json({"agent_id": found.id, "interrupted": interrupted})
+    elif interrupted:
+        print(f"Interrupted {found.id}.")
+    elif found.mode == "one-shot":
+        print(f"{found.id} is a one-shot child, which cannot be interrupted. Use `retinue stop`.")
     else:
-        print(
-            f"Interrupted {found.id}." if interrupted else f"{found.id} has no turn to interrupt."
-        )
+        print(f"{found.id} has no turn to interrupt.")
 
 
 def stop(agent: AgentName, store: StoreOption = None, as_json: AsJson = False) -> None:
     """Stop an agent and all its descendants.
 
-    The command waits until their runs have ended.
+    The command waits until their runs have ended, which includes their Stop hooks. If the process
+    that ran an agent is gone, this command runs those hooks and cleans up for it.
     """
     found, stopped = _act_on(store, agent, Operator.stop)
     if as_json:
@@ -197,7 +200,10 @@ def set_model(
 def _act_on(
     store: str | None, name: str, command: Callable[[Operator, AgentRow], Awaitable[T]]
 ) -> tuple[AgentRow, T]:
-    """Runs a command on the named agent, in an engine that runs no agents itself."""
+    """Runs a command on the named agent, in an engine that calls no model and no tool.
+
+    That engine can still wind down a halted run whose owner is gone.
+    """
     found = _find(store, name)
 
     async def work() -> T:

@@ -31,6 +31,7 @@ class Agent:
     The state changes only through `apply`, both when a decision emits an event and when the agent
     is loaded from the log. An event's *version* is its number within the agent's stream, from 1.
     Fields whose names end in `_at` hold such a version.
+    The one exception is `Turn.retry_at`, which is a time.
 
     Snapshots store these fields by name. `projections/layouts.py` notices any change to them.
     """

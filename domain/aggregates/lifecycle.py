@@ -4,7 +4,7 @@ An agent is in one state of each of eight tables at once, and `Phase` holds thos
 table would need a state for every combination, so each table tracks one question:
 
     LIFE      Does the agent exist, and does it have a run? Each route has its own table.
-    OWNER     Which engine may work on the run?
+    OWNER     Does the run have an owner, or is it queued, lent or suspended?
     TURN      Is a turn open, and is it waiting for a model or a provider?
     HALT      Has the run been told to end early, and with which status?
     HOOK      Is a hook running?
@@ -74,7 +74,7 @@ CallState: TypeAlias = Literal[
 ResourceState: TypeAlias = Literal["absent", "acquiring", "ready", "releasing"]
 TaskStatus: TypeAlias = Literal["pending", "in_progress", "completed"]
 
-# The events that only the engine which owns a run may write.
+# The events that need a run with an owner. The decisions check that the writer is that owner.
 _WORK = (
     *(e.TurnStarted, e.TurnEnded, e.ReportSent),
     *(e.ModelRequested, e.ModelResponded, e.ModelFailed, e.ContextReplaced),

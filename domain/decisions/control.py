@@ -1,7 +1,15 @@
 """Ends runs early, by an interrupt, a stop or a failure.
 
-Each of these only *halts* the runs, from the top of the subtree down. The engine then cancels their
-effects, and `agent_loop.advance` winds each run down and emits its result.
+None of these ends a run at once, and the engine that decides them need not own the run:
+
+1. The decision emits `run.halted` for each run, from the top of the subtree down. That also parks
+   the agent. A stop first emits `agent.stopped`, which discards all unread messages except notices.
+2. Each run's owner sees the halt, and its `EffectRunner.reconcile` cancels the run's model call or
+   tool calls. Each cancelled effect records an outcome.
+3. `agent_loop._wind_down` closes the remaining calls and the turn, runs the `Stop` hooks, releases
+   the resources and emits the result.
+
+If a halted run has no live owner, any engine may take it over to do steps 2 and 3.
 """
 
 from collections.abc import Iterator
@@ -16,9 +24,10 @@ from .mail import start_run
 
 
 def interrupt(context: DecisionContext, by: str, agent_id: str) -> bool:
-    """Ends the agent's current turn. Returns whether there was a turn to end.
+    """Ends the agent's current turn, and returns whether it did.
 
-    The agent's foreground children are stopped, and its background children continue.
+    The agent's foreground children are stopped, and its background children continue. A one-shot
+    child is never interrupted, because it could have no next turn.
     """
     if context.find(agent_id) is None:
         return False

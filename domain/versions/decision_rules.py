@@ -19,8 +19,9 @@ class DecisionRules:
 
     version: int
     wording: Wording
-    # The wait before a model call is tried again doubles from the first, up to the longest. A
-    # call whose vendor asks for a wait beyond `longest_retry_after_seconds` is not tried again.
+    # The wait before a model call is tried again doubles from the first, up to the longest backoff.
+    # A vendor can ask for a longer wait. If the wait, from either source, would be longer than
+    # `longest_retry_after_seconds`, the call is not tried again.
     first_retry_seconds: float
     longest_backoff_seconds: float
     longest_retry_after_seconds: float

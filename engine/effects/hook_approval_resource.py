@@ -145,7 +145,7 @@ class ResourceEffect:
             await launcher.start(
                 Station(resource.kind, location.root, location.agent_id, resource.id)
             )
-            return McpToolListing()
+            return McpToolListing()  # An empty listing records the resource as ready.
         await launcher.end(resource.id)
         return ReleaseOutcome(fate="released")
 

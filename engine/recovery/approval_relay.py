@@ -1,4 +1,17 @@
-"""Brings requests for approval from stations and workers to this program's approver."""
+"""Brings requests for approval from stations and workers to this program's approver.
+
+An engine asks its own approver about its own agents with an `ApprovalEffect`. A station or a worker
+cannot call the program's approver, so its requests travel through the store:
+
+1. The permission gate there emits `approval.requested` with `relayed` set, if the agent's preset
+   says that the root's program had an approver. No effect is started for such a request.
+2. The program's engine reads that event, and its scheduler adds the tree to `trees_to_check`.
+3. The `Recoverer` sweeps the tree, and each sweep ends by calling `ApprovalRelay.look`. That is why
+   this file is in `recovery`: a program that starts later finds the request in the same way.
+4. The relay asks the approver, and commits `approval.answered`. This engine does not own the run,
+   so the answer passes no fence. `approvals.answer` accepts only the first answer to a request.
+5. The agent's own engine reads the answer, and takes the call through the gate again.
+"""
 
 import asyncio
 from collections.abc import Collection, Iterator
@@ -39,9 +52,9 @@ class ApprovalRelay:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _carry_out(self, approval: Approval) -> None:
-        """Asks the approver until the request is settled.
+        """Asks the approver once, and cancels that call if the request is settled elsewhere.
 
-        After a store failure, `look` asks again.
+        If the store fails in the meantime, the next `look` finds the request again.
         """
         answering = asyncio.create_task(self._answer(approval))
         try:

@@ -115,7 +115,10 @@ class Recoverer:
     async def recover(
         self, trees: Collection[str] | None = None, *, again: bool = True
     ) -> list[Orphan]:
-        """Takes over the runs that it can, in these trees or in all. Returns every orphan found."""
+        """Takes over the runs that it can, in these trees or in all. Returns every orphan found.
+
+        This also passes the trees' relayed requests for approval to this engine's approver.
+        """
         found = await self.survey(trees, again=again)
         if ours := [orphan for orphan in found if not orphan.reason]:
             await self._writer.execute("recover", lambda unit: orphans.adopt(unit, ours))

@@ -1,7 +1,7 @@
 """The permission gate, which every tool call passes: first the rules, then hooks, then approval.
 
-Hooks and approvals take time, so a call can pass through `may_start` several times. Each pass emits
-one event that takes the call further, and the agent loop returns to the call when the answer is in.
+Hooks and approvals take time, so a call can pass through `may_start` several times. Each pass takes
+the call as far as it can go, and the agent loop returns to the call when the answer is in.
 `values.authority.judge` applies the rules themselves.
 """
 
@@ -33,7 +33,10 @@ _PLANNING = Layer(
 def may_start(
     context: DecisionContext, agent: Agent, call: OpenCall, spec: ToolSpec, preset: Preset
 ) -> bool:
-    """Whether the call may begin now. If not, the call has been finished or waits for an answer.
+    """Takes the call through the gate as far as it can, and returns whether it may begin now.
+
+    This emits the verdict, the intent to run hooks, the request for approval or the refusal, as
+    needed.
 
     A call with an `attempt` is being repeated after a crash. If it is no longer allowed, its
     outcome is unknown and not a refusal, because the earlier attempt may have had an effect.

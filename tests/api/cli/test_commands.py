@@ -13,7 +13,7 @@ import pytest
 import retinue
 from retinue.scenarios.format import library
 from support.model_server import MODELS, ModelServer
-from support.script import Script, background, foreground, wait_for
+from support.script import Gate, Script, background, foreground, wait_for
 from support.stores import agents, edit, events
 
 RETINUE = Path(sys.executable).parent / "retinue"
@@ -234,3 +234,13 @@ def test_an_empty_git_folder_above_is_no_repository(cli):
 
 def test_the_version_is_the_installed_one(cli):
     assert cli("--version").out == f"retinue {version('retinue')}\n"
+
+
+async def test_interrupt_says_that_a_one_shot_child_must_be_stopped_instead(cli, path):
+    async with retinue.open(path, model=Script(job=[gate := Gate()])) as engine:
+        await (await engine.root("lead")).start_job("Go.", label="job")
+        await gate.reached.wait()
+    assert (
+        "cannot be interrupted. Use `retinue stop`" in cli("interrupt", "job", "--store", path).out
+    )
+    assert "has no turn to interrupt" in cli("interrupt", "lead", "--store", path).out
