@@ -99,7 +99,7 @@ class Output(_Pipe):
 
 
 def _head(data: bytes) -> bytes:
-    """Trims the start of a truncated output so that it does not end inside a secret.
+    """Shortens the output that is kept before a gap, so that it does not end inside a secret.
 
     Redaction would not recognise half a secret. So the result ends after a whole line, or after a
     whole word if there is no line break, and a private key that has no END line is dropped.
@@ -111,7 +111,7 @@ def _head(data: bytes) -> bytes:
 
 
 def _tail(data: bytes) -> bytes:
-    """Trims the end of a truncated output so that it does not begin inside a secret."""
+    """Shortens the output that is kept after a gap, so that it does not begin inside a secret."""
     data = _after_a_break(data)
     begins, ends = _KEY_BEGINS.search(data), _KEY_ENDS.search(data)
     if ends and not (begins and begins.start() < ends.start()):

@@ -1,6 +1,6 @@
 """Reads the versions that a store records, and migrates a store from an older format.
 
-A store has two versions: one for its format, and one for the layout of its projections. No
+Two versions apply to a store as a whole: its format, and the layout of its projections. No
 migration step changes an event. `SqlStore.upgrade` runs all the steps in one transaction.
 """
 

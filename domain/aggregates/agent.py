@@ -77,8 +77,9 @@ class Agent:
     # The version at which a run last ended and left no work behind.
     settled_at: int = 0
     result: Result[Any] | None = None
-    # The version of the latest `context.replaced`, now and when the last turn ended.
+    # The version of the latest summary (`context.replaced`).
     replaced_at: int = 0
+    # What `replaced_at` was when the last turn ended. A fork starts from that summary.
     replaced_by_turn_end: int = 0
     # The size in tokens of the last request that the model refused as too long.
     window: int | None = None

@@ -43,7 +43,8 @@ _SHAPES = [
 ]
 _URL_PASSWORD = re.compile(r"(://[^\s/:@\"']{0,256}:)[^\s/\"']{1,256}@")
 _PEM_BEGINS = "-----BEGIN"
-# How each shape begins. All but a PEM key end with their word.
+# How each shape begins. Only a PEM key can contain whitespace, so the other openings matter only in
+# the last word of a text.
 _OPENINGS = (
     *(literal for literal, _ in _SHAPES if literal not in ("k_live_", "PRIVATE KEY")),
     *("sk_live_", "rk_live_", "://", _PEM_BEGINS),
@@ -76,7 +77,10 @@ class Redactor:
         return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
     def stable_length(self, text: str) -> int:
-        """The length of the start of a growing text whose redaction no later text can change."""
+        """How many leading characters of streamed text are safe to redact and send now.
+
+        The rest may be the start of a secret.
+        """
         word = max(map(text.rfind, " \n\t")) + 1
         begun = [text.find(opening, word) for opening in _OPENINGS] + [text.find(_PEM_BEGINS)]
         end = min((at for at in begun if at >= 0), default=len(text))

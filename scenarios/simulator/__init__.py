@@ -14,7 +14,7 @@ programs.
 Each simulated process is a `VirtualLoop`, an asyncio event loop on the virtual clock. Work that the
 engine hands to a thread runs on that loop too. When no loop has anything to do, the clock jumps to
 the next timer. Waiting therefore takes no real time, and the same seed and crash points always
-produce the same log.
+produce the same log, unless the program itself uses real time or randomness.
 
 Crash points
 ------------
@@ -22,10 +22,10 @@ Crash points
 `instrumentation.py` wraps the store, the host, and every model, tool, provider and approver. The
 wrappers tell the simulated process when it reaches a *crash point*. There is a crash point before
 and after each commit that adds events, and before and after each effect, such as a model call. The
-engine itself contains no list of crash points. Each process numbers the points from 0, in the order
-in which it passes them.
+engine itself contains no list of crash points. Points are numbered from 0 in the order in which
+they are passed, and again from 0 after each crash.
 
-A *plan* lists the points at which to crash, one for each process. The plan (12, 5) crashes the
+A *plan* lists the points at which to crash, one for each crash. The plan (12, 5) crashes the
 first process at its point 12, crashes the second process at its point 5, and lets the third process
 finish. A *trial*, which the guide calls a simulated run, carries out one plan. `explore.py` first
 tries the empty plan, which counts the points. It then tries a plan for each of those points. If
