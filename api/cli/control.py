@@ -8,7 +8,6 @@ import typer
 from ..bootstrap.options import load_app
 from ..bootstrap.wiring import open_operator, sanitizer_for
 from ..domain.values.results import Result
-from ..handles.arguments import Inputs
 from ..handles.operator import Operator
 from ..projections.directory.entries import AgentRow
 from .display import printable
@@ -120,20 +119,19 @@ def send(
     them with --app.
     """
     options = with_config_and_approver(load_app(app), config)
-    inputs = Inputs(sanitizer_for(options))
-    message = read_message(text, inputs.sanitizer.limits)
+    message = read_message(text, sanitizer_for(options).limits)
     found = _find(store, agent)
-    inputs.prompt(message)  # A bad message is refused before anything else is reported.
 
     async def work() -> Result[Any] | str:
         async with open_operator(
             ports(store, "write"), options, runs_agents=not no_wait
         ) as operator:
+            prompt = operator.prompt(message)
             if no_wait:
-                return await operator.send(found, message)
+                return await operator.send(found, prompt)
             if reason := await operator.check_runnable(found):
                 note(f"Waiting for another engine: {reason}.")
-            message_id = await operator.send(found, message)
+            message_id = await operator.send(found, prompt)
             async with live_tree(operator, [found.root_id]):
                 result = await operator.answer_to(found.root_id, message_id)
                 await operator.until_idle(found.root_id)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..domain.decisions import budgets
+from ..domain.decisions.mail import Prompt
 from ..domain.events import OPERATOR
 from ..domain.values.results import Result
 from ..domain.values.usage import Budget
@@ -29,9 +30,13 @@ class Operator:
 
     # Commands.
 
-    async def send(self, agent: AgentRow, message: str) -> str:
+    def prompt(self, message: str) -> Prompt:
+        """Checks and redacts a message for `send`."""
+        return self._inputs.prompt(message)
+
+    async def send(self, agent: AgentRow, prompt: Prompt) -> str:
         """Commits a prompt or a follow-up for the agent, and returns the message's id."""
-        return await self._runtime.commands.send(OPERATOR, agent.id, self._inputs.prompt(message))
+        return await self._runtime.commands.send(OPERATOR, agent.id, prompt)
 
     async def interrupt(self, agent: AgentRow) -> bool:
         """Ends the agent's current turn. Returns whether there was a turn to end."""
