@@ -24,15 +24,19 @@ class Diverged(Exception):
 
 
 class RecordedCommit:
-    """The events of one commit that the replay has not reproduced yet."""
+    """The events of the current commit that the replay has not reproduced yet."""
 
-    def __init__(self, records: Sequence[Record], rules: DecisionRules) -> None:
-        self.remaining = deque(records)
-        # How many events matched in everything but their prose.
+    def __init__(self) -> None:
+        self.remaining: deque[Record] = deque()
+        # How many events, of all the commits so far, matched in everything but their prose.
         self.reworded = 0
         # The stream of the first event of the command that is being replayed.
         self.command_stream = ""
-        self._rules = rules
+        self._rules = RULES
+
+    def load(self, records: Sequence[Record], rules: DecisionRules) -> None:
+        """Moves on to the next commit, which these rules decided."""
+        self.remaining, self._rules = deque(records), rules
 
     @property
     def due(self) -> e.DomainEvent | None:

@@ -12,18 +12,17 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from ...domain import events as e
-from ...domain.aggregates.agent import Agent
 from ...domain.errors import Damaged, IllegalTransition, Refusal, Unsupported
 from ...domain.events.codec import Record, Row, decode_row, is_named_by_its_content
 from ...domain.values.base import JsonObject
-from ...domain.versions.decision_rules import RULES, DecisionRules
+from ...domain.versions.decision_rules import DecisionRules
 from ...domain.versions.old_versions import rules_of
 from ...projections.as_of import commits
 from ...projections.audit.what_if import Objection
 from ...projections.resume import read_event
 from ...projections.tables import ProjectionStore
 from ..commit.environment import LiveEnvironment
-from ..commit.unit_of_work import AddEvent, UnitOfWork
+from ..commit.unit_of_work import UnitOfWork
 from ..ports import NoCapabilities, Ports
 from .recorded_commands import next_command
 from .recorded_commit import Diverged, RecordedCommit
@@ -105,16 +104,16 @@ class _Replayer:
     """Decides each recorded commit again, in a unit of work on a scratch store."""
 
     def __init__(self, scratch: Ports) -> None:
-        self._commit, self._reworded = RecordedCommit((), RULES), 0
+        self._commit = RecordedCommit()
         environment = LiveEnvironment(NoCapabilities(), scratch.host, "program")
-        self._unit = UnitOfWork(scratch, environment, "", "program", 0, self._reproduce)
+        self._unit = UnitOfWork(scratch, environment, "", "program", 0, self._commit.reproduce)
 
     def has_replayed(self, agent_id: str) -> bool:
         return self._unit.find(agent_id) is not None
 
     def outcome(self, divergence: Divergence | None, altered: Divergence | None) -> Replay:
         events = self._unit.position + self._unit.emitted
-        reworded = self._reworded + self._commit.reworded
+        reworded = self._commit.reworded
         return Replay(divergence is None, events, divergence, altered, reworded=reworded)
 
     def play(self, records: list[Record]) -> Divergence | None:
@@ -143,14 +142,10 @@ class _Replayer:
     def _begin(self, records: list[Record], rules: DecisionRules) -> None:
         """Starts a transaction as the recorded engine, with its rules and at its time."""
         unit, first = self._unit, records[0]
-        self._reworded += self._commit.reworded
-        self._commit = RecordedCommit(records, rules)
+        self._commit.load(records, rules)
         unit.act_as(first.commit.partition("-")[0], rules, RecordedEnvironment(self._commit, unit))
         unit.begin(unit.position)
         unit.set_time(round(datetime.fromisoformat(first.time).timestamp(), 6))
-
-    def _reproduce(self, agent: Agent, event: e.DomainEvent, add: AddEvent) -> None:
-        self._commit.reproduce(agent, event, add)
 
 
 def _divergence(record: Record, error: Exception) -> Divergence:
