@@ -13,7 +13,7 @@ from ..domain.presets.preset import Preset
 from ..domain.values.authority import Layer
 from ..domain.values.base import JsonObject
 from ..domain.values.definitions import Memory
-from ..domain.values.model_calls import Request, Response
+from ..domain.values.model_calls import Endpoint, Request, Response
 from ..domain.values.permission_rules import Subject
 from ..domain.values.resources import Checkout, McpToolListing, ReleaseOutcome, ResourceKind
 from ..domain.values.tools import Hook, HookAnswer, McpServer, ToolSpec
@@ -31,8 +31,12 @@ class Model(Protocol):
         """The name under which presets store this model."""
 
     @property
-    def priced(self) -> bool:
-        """Whether the model's responses include their cost."""
+    def endpoints(self) -> Sequence[Endpoint]:
+        """The vendors' models that may answer a call, in the order in which they are tried."""
+
+    @property
+    def may_answer_empty(self) -> bool:
+        """Whether an empty answer may be the server's fault, and is worth asking for again."""
 
     @property
     def context_tokens(self) -> int | None:

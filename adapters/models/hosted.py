@@ -15,7 +15,14 @@ from pydantic_ai.providers import infer_provider_class
 from pydantic_ai.settings import ModelSettings
 
 from ...domain.errors import InvalidInput, MissingDependency
-from ...domain.values.model_calls import FailureKind, FinishReason, ModelFailure, Request, Response
+from ...domain.values.model_calls import (
+    Endpoint,
+    FailureKind,
+    FinishReason,
+    ModelFailure,
+    Request,
+    Response,
+)
 from ...domain.values.usage import Usage
 from .translation import from_response, to_history, to_parameters
 
@@ -39,6 +46,8 @@ class HostedModel:
     model object, which remains the caller's responsibility.
     """
 
+    may_answer_empty = True
+
     def __init__(self, model: str | Model) -> None:
         self._owned = isinstance(model, str)
         if isinstance(model, str):
@@ -52,7 +61,8 @@ class HostedModel:
         empty_response = ai.ModelResponse(
             [], provider_name=model.system, provider_url=model.base_url
         )
-        self.priced = self._cost(empty_response) is not None
+        priced = self._cost(empty_response) is not None
+        self.endpoints = (Endpoint(self.name.removeprefix("object:"), self._provider, priced),)
         self.context_tokens = model.context_window
 
     async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ...domain.values.messages import ResponsePart, Text, ToolCall
-from ...domain.values.model_calls import FinishReason, ModelFailure, Request, Response
+from ...domain.values.model_calls import Endpoint, FinishReason, ModelFailure, Request, Response
 from ...domain.values.usage import Usage
 
 ReplyContent: TypeAlias = str | ToolCall | Sequence[str | ToolCall]
@@ -42,6 +42,8 @@ class ScriptedModel:
     characters of the last message and of the answer.
     """
 
+    may_answer_empty = False
+
     def __init__(
         self,
         respond: Callable[[Request], ReplyContent | Reply | Awaitable[ReplyContent | Reply]],
@@ -52,6 +54,10 @@ class ScriptedModel:
         self._respond = respond
         self.name, self.priced = name, priced
         self.context_tokens: int | None = None
+
+    @property
+    def endpoints(self) -> tuple[Endpoint]:
+        return (Endpoint(self.name, "", self.priced),)
 
     async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
         answer = self._respond(request)
@@ -68,7 +74,7 @@ class ScriptedModel:
             raise reply.failure
         last_message = request.messages[-1].text if request.messages else ""
         usage = reply.usage or Usage(len(last_message) // 4 + 1, 0, 0, len(text) // 4 + 1, None)
-        return Response(tuple(parts), usage, reply.finish)
+        return Response(tuple(parts), usage, reply.finish, self.name, self.name)
 
     async def close(self) -> None:
         """Does nothing, because a scripted model has no connection."""

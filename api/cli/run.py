@@ -401,7 +401,12 @@ class _RootOpener:
                 "no model is set; pass --model or set RETINUE_MODEL, as in"
                 " anthropic:claude-sonnet-5-5"
             )
-        if model and budget and budget.max_cost_usd is not None and not connect(model).priced:
+        if (
+            model
+            and budget
+            and budget.max_cost_usd is not None
+            and not connect(model).endpoints[0].priced
+        ):
             raise Unsupported(f"--max-cost cannot be enforced: the price of {model} is not known")
         self._budget = budget
 

@@ -98,7 +98,7 @@ def record_failure(
     backoff = min(rules.first_retry_seconds * 2 ** min(earlier, 16), rules.longest_backoff_seconds)
     delay = max(error.retry_after or 0, backoff)
     will_retry = (
-        error.kind == "passing"
+        error.kind in ("passing", "busy", "adjusted")
         and earlier + 1 < preset.limits.model_attempts
         and delay <= rules.longest_retry_after_seconds
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import NonNegativeFloat, NonNegativeInt
 
-from .base import Value
+from .base import Value, added
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,7 +13,8 @@ class Usage:
 
     `input_tokens` includes both cache counts. `cost_usd` is None if the price of any call was
     unknown. `unanswered_calls` counts the model calls that failed or were cut short. Their cost is
-    unknown, so the other figures do not include it.
+    unknown, so the other figures do not include it. `estimated_calls` counts the calls for which
+    the server reported no tokens, so that the other figures include an estimate.
     """
 
     input_tokens: int = 0
@@ -22,6 +23,7 @@ class Usage:
     output_tokens: int = 0
     cost_usd: float | None = 0.0
     unanswered_calls: int = 0
+    estimated_calls: int = added(0)
 
     @property
     def total_tokens(self) -> int:
@@ -38,6 +40,7 @@ class Usage:
             self.output_tokens + other.output_tokens,
             None if mine is None or theirs is None else round(mine + theirs, 12),
             self.unanswered_calls + other.unanswered_calls,
+            self.estimated_calls + other.estimated_calls,
         )
 
 

@@ -133,7 +133,7 @@ class Catalog:
         return self.launcher.missing(preset, tools, self._known_model(root, preset.model or ""))
 
     def priced(self, root: str, model: str) -> bool:
-        return self.model(root, model).priced
+        return all(each.priced for each in self.model(root, model).endpoints)
 
     def context_tokens(self, root: str, model: str) -> int | None:
         """The size of the model's context, if known.

@@ -125,7 +125,14 @@ class Sanitizer:
                 f"finish is one of {', '.join(FINISH_REASONS)}, not {response.finish!r}"
             )
         parts = [self._cleaned(part, limits) for part in response.parts]
-        return Response(tuple([part for part in parts if part]), usage, response.finish)
+        return Response(
+            tuple([part for part in parts if part]),
+            usage,
+            response.finish,
+            response.endpoint,
+            response.model and self.output(response.model, LONGEST_NAME),
+            tuple([self.output(each, LONGEST_NAME) for each in response.adjustments]),
+        )
 
     def call(self, call: ToolCall, limits: Limits) -> ToolCall:
         return ToolCall(
@@ -199,6 +206,7 @@ def checked_usage(usage: Usage) -> Usage:
         _count(usage.output_tokens, "output_tokens"),
         None if usage.cost_usd is None else _cost(usage.cost_usd),
         _count(usage.unanswered_calls, "unanswered_calls"),
+        _count(usage.estimated_calls, "estimated_calls"),
     )
 
 

@@ -252,7 +252,8 @@ class _WatchedModel:
 
     def __init__(self, process: SimulatedProcess, model: Model) -> None:
         self._process, self._model = process, model
-        self.name, self.priced, self.close = model.name, model.priced, model.close
+        self.name, self.endpoints, self.close = model.name, model.endpoints, model.close
+        self.may_answer_empty = model.may_answer_empty
         self.context_tokens = model.context_tokens
 
     async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:

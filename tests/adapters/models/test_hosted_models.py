@@ -179,7 +179,7 @@ async def test_usage_counts_cached_tokens_as_input_and_is_priced(server, model, 
     server.respond = lambda seen: Reply("", input_tokens=1000, cached_tokens=400, output_tokens=100)
     usage = (await ask(model)).usage
     assert (usage.input_tokens, usage.cache_read_tokens, usage.output_tokens) == (1000, 400, 100)
-    assert model.priced
+    assert model.endpoints[0].priced
     assert usage.cost_usd == pytest.approx(0.00224 if protocol == "anthropic" else 0.003)
 
 
@@ -193,7 +193,7 @@ async def test_a_local_server_needs_no_key_and_has_no_price(connect, monkeypatch
     monkeypatch.delenv("OPENAI_API_KEY")
     model = await asyncio.to_thread(connect, "openai-chat:x")
     usage = (await ask(model)).usage
-    assert (model.priced, usage.cost_usd, usage.input_tokens) == (False, None, 10)
+    assert (model.endpoints[0].priced, usage.cost_usd, usage.input_tokens) == (False, None, 10)
 
 
 @pytest.mark.contract("RUN-13")
@@ -302,7 +302,7 @@ async def test_a_users_model_is_called_once_and_neither_changed_nor_closed(serve
 async def test_a_model_object_with_no_server_behind_it_works():
     model = HostedModel(CannedModel(custom_output_text="canned"))
     assert (await ask(model)).parts == (Text(text="canned"),)
-    assert not model.priced
+    assert not model.endpoints[0].priced
 
 
 async def reasoned_turn(server, model):
