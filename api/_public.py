@@ -33,6 +33,7 @@ from .domain.errors import (
 from .domain.presets.preset import Limits
 from .domain.presets.providers import ProviderFailure
 from .domain.values.authority import Policy
+from .domain.values.model_terms import ModelLimit, Price
 from .domain.values.results import Result
 from .domain.values.usage import Budget, Usage
 from .engine.commit.watchers import TextDelta
@@ -73,11 +74,13 @@ __all__ = [
     "Limits",
     "Mail",
     "MissingDependency",
+    "ModelLimit",
     "ModelTool",
     "NotAllowed",
     "NotFound",
     "OutcomeUnknown",
     "Policy",
+    "Price",
     "Provider",
     "ProviderFailure",
     "Reader",

@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from ..domain.decisions.tool_calls.approvals import Approval
 from ..domain.events.codec import Row
@@ -161,7 +161,7 @@ class Capabilities(Protocol):
 
     def missing(self, root: str, preset: Preset) -> Sequence[str]: ...
 
-    def priced(self, root: str, model: str) -> bool: ...
+    def endpoints(self, root: str, model: str) -> Sequence[Endpoint]: ...
 
     def context_tokens(self, root: str, model: str) -> int | None: ...
 
@@ -178,8 +178,8 @@ class NoCapabilities:
 
     missing_elsewhere = missing
 
-    def priced(self, root: str, model: str) -> bool:
-        return False
+    def endpoints(self, root: str, model: str) -> Sequence[Endpoint]:
+        return ()
 
     def context_tokens(self, root: str, model: str) -> int | None:
         return None
@@ -307,6 +307,17 @@ class OutputChecker(Protocol):
         """Raises `InvalidInput`, with a reason for the model, unless the value fits."""
 
 
+class SharedRow(NamedTuple):
+    """A row of the side table in which engines share the state of their model calls.
+
+    The row counts as absent from the time `expires`.
+    """
+
+    name: str
+    state: bytes
+    expires: float
+
+
 class Store(ProjectionStore, Protocol):
     """The log and its projections, in a database.
 
@@ -324,6 +335,16 @@ class Store(ProjectionStore, Protocol):
         """
 
     def append(self, rows: Sequence[Row]) -> None: ...
+
+    @property
+    def database_time(self) -> float | None:
+        """The database's time when the write lock was taken, or None if it uses our own clock."""
+
+    def shared_rows(self, now: float) -> dict[str, bytes]:
+        """The state of each `SharedRow` that has not expired. Call this under the write lock."""
+
+    def save_shared_rows(self, rows: Sequence[SharedRow], now: float) -> None:
+        """Stores these rows, and deletes those that have expired."""
 
     def positions(self, within: str, after: int, limit: int) -> list[int]:
         """The positions of the events of the subtree with the path `within`, in order."""

@@ -1,7 +1,7 @@
 """Assembles one engine from its parts, and starts and closes it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,9 +12,13 @@ from ..domain.decisions.context import EngineKind
 from ..domain.errors import (
     EngineClosed,
     Outdated,
+    Refusal,
     StoreUnavailable,
 )
+from ..domain.values.model_calls import Endpoint
+from ..domain.values.model_terms import ModelLimit
 from ..projections.views.events import Event
+from .admission.controller import AdmissionController
 from .background import BackgroundTasks
 from .commands import Commands
 from .commit.environment import LiveEnvironment
@@ -71,6 +75,7 @@ class Runtime:
         *,
         continuous: bool = False,
         drain_timeout: float = 10.0,
+        model_limits: Mapping[str, ModelLimit] | None = None,
         commands_type: Callable[..., Commands] = Commands,
         waits_type: Callable[..., Waits] = Waits,
     ) -> None:
@@ -81,7 +86,9 @@ class Runtime:
         self.catalog: Catalog = services.catalog
         self.sanitizer: Sanitizer = services.sanitizer
         self._ports, self._services = ports, services
-        self._environment = LiveEnvironment(services.catalog, ports.host, role.kind)
+        self._model_limits = model_limits
+        self._admission = AdmissionController(self.id, self._endpoints_of)
+        self._environment = LiveEnvironment(self.catalog, ports.host, role.kind, self._admission)
         self._continuous, self._drain_timeout = continuous, drain_timeout
         self._commands_type, self._waits_type = commands_type, waits_type
         self._isolation = FaultIsolation(services.sanitizer)
@@ -113,6 +120,8 @@ class Runtime:
             self._sweeper = self._background.repeat("sweeper", self.recoverer.sweep)
         await loop.run_in_executor(ports.store_thread, ports.liveness.join, self.id, on_change)
         self._has_lease = True
+        if self._model_limits:
+            await self.limit_models(self._model_limits)
         # An earlier erasure may have been killed before it had cleared the files.
         with suppress(StoreUnavailable):
             await self.commands.scrub()
@@ -137,6 +146,10 @@ class Runtime:
             with suppress(StoreUnavailable, EngineClosed):
                 if self._has_lease:
                     await self._suspend_runs()
+
+    async def limit_models(self, limits: Mapping[str, ModelLimit]) -> None:
+        """Sets the limits that this engine brings to the store, for as long as it is alive."""
+        await self._writer.execute("wait", lambda _: self._admission.declare(limits))
 
     def hurry(self) -> None:
         """Makes `close` wait neither for tool calls nor for a store that does not answer."""
@@ -174,13 +187,21 @@ class Runtime:
 
     def _assemble(self, position: int) -> None:
         """Builds the parts that need the running event loop and the log's last position."""
-        ports, kind, isolation = self._ports, self._role.kind, self._isolation
-        new_unit = partial(UnitOfWork, ports, self._environment, self.id, kind, isolation=isolation)
-        writer = Writer(ports, self._new_view, new_unit, position, self, self._claimer)
+        ports, kind, admission = self._ports, self._role.kind, self._admission
+        new_unit = partial(
+            UnitOfWork,
+            ports,
+            self._environment,
+            self.id,
+            kind,
+            isolation=self._isolation,
+            admission=admission,
+        )
+        writer = Writer(ports, self._new_view, new_unit, position, self, self._claimer, admission)
         self._writer = writer
         self._streams = TextStreamHub(writer.watchers, self.sanitizer.redact, ports.text_channel)
         self._runner = EffectRunner(
-            self._services, ports.now, writer, self._streams, self._role.concurrency
+            self._services, ports, writer, self._streams, self._role.concurrency
         )
         self._relay = ApprovalRelay(writer, self._services)
         self.recoverer = Recoverer(
@@ -190,6 +211,12 @@ class Runtime:
         self.commands = self._commands_type(
             self.id, ports, self._services, writer, self.recoverer, self.waits, self._calls
         )
+
+    def _endpoints_of(self, root: str, model: str) -> Sequence[Endpoint]:
+        try:
+            return self.catalog.endpoints(root, model)
+        except Refusal:
+            return ()
 
     def _trees_worked_in(self) -> Iterable[str]:
         return (*self._runner.roots(), *self._isolation.faulty_trees())

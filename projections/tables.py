@@ -18,6 +18,8 @@ class EntryRow(NamedTuple):
     - `owner` is the engine that owns the agent's run. It is None if the agent has no run, and "" if
       the run is queued or suspended.
     - `asks` is 1 while one of the agent's tool calls or plans waits for approval.
+    - `queue` is None unless the run waits for a place under `max_running`. It is then the id of the
+      budget's agent, followed by digits that sort the queue.
     - `state` is the JSON of the `Entry`.
     """
 
@@ -29,6 +31,7 @@ class EntryRow(NamedTuple):
     owner: str | None
     continuable: int
     asks: int
+    queue: str | None
     state: bytes
 
 
@@ -49,7 +52,8 @@ class Selection:
     """A query for the directory entries that meet all the given conditions, in pre-order.
 
     `within` and `after` are entry paths: `within` selects a subtree, and `after` skips the entries
-    up to and including that path.
+    up to and including that path. `queue_of` selects the runs that wait for a place under that
+    agent's budget, and is the one condition that gives another order: that of the queue.
     """
 
     parent: str | None = None
@@ -62,6 +66,8 @@ class Selection:
     continuable: bool = False
     awaiting_approval: bool = False
     not_owned_by: Collection[str] = ()
+    queue_of: str | None = None
+    not_in_a_queue: bool = False
     limit: int = PAGE
 
 

@@ -29,6 +29,7 @@ from ..domain.values.authority import PermissionMode, Policy
 from ..domain.values.base import JsonObject
 from ..domain.values.definitions import Restrictions
 from ..domain.values.model_calls import FinishReason
+from ..domain.values.model_terms import ModelLimit
 from ..domain.values.permission_rules import RuleText
 from ..domain.values.resources import Placement
 from ..domain.values.results import Status, StopReason
@@ -46,7 +47,7 @@ _CHOICES = "approver", "background_mode", "effect", "kind", "placement", "says",
 # the agent is doing, or the status of its last run. A status matches only while the agent has no
 # run.
 Condition: TypeAlias = dict[
-    str, Status | Literal["hanging", "working", "waiting", "awaiting-approval"]
+    str, Status | Literal["hanging", "working", "waiting", "queued", "awaiting-approval"]
 ]
 
 
@@ -67,7 +68,7 @@ class Fault(_Section):
     The first `times` attempts at the step fail. Without `times`, every attempt fails.
     """
 
-    kind: Literal["passing", "permanent", "context-full"]
+    kind: Literal["passing", "busy", "permanent", "context-full"]
     times: NonNegativeInt | None = None
     retry_after: NonNegativeFloat | None = None
 
@@ -191,6 +192,7 @@ class Scenario(_Section):
     coordinator: bool | None = None
     budget: Budget | None = None
     limits: Limits | None = None
+    model_limit: ModelLimit | None = None
     policy: Policy | None = None
     approver: Literal["approves", "denies", "always", "defer"] | None = None
     approval_timeout: PositiveFloat | None = None

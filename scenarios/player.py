@@ -100,6 +100,7 @@ class Player:
         if scenario.approver not in (None, "defer"):
             runtime.catalog.approver = self.approver
         runtime.catalog.providers |= dict.fromkeys(scenario.providers, self)
+        await runtime.limit_models({"*": scenario.model_limit} if scenario.model_limit else {})
         root = await runtime.commands.open_root(
             self._root_name, settings, scenario.budget, model, tools
         )

@@ -14,10 +14,13 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BaseModel, Field, PositiveFloat, TypeAdapter, field_validator
 
 from ...domain.errors import InvalidInput
+from ...domain.presets.preset import Limits, overlaid_limits
 from ...domain.presets.providers import ProviderSpec
 from ...domain.values.authority import Policy
-from ...domain.values.base import Value
+from ...domain.values.base import JsonObject, Value
 from ...domain.values.definitions import DefinitionSource
+from ...domain.values.model_settings import checked_settings
+from ...domain.values.model_terms import ModelLimit, ModelPattern, Price
 from ...domain.values.tools import Hook, McpServer, VariableName
 from ...engine.inputs.redaction import Redactor
 from .documents import is_absent, read_toml, validated
@@ -57,6 +60,10 @@ class Config(Value):
 
     model: _NonEmptyText | None = None
     models: dict[str, _NonEmptyText] = Field(default_factory=dict)
+    model_settings: JsonObject = Field(default_factory=dict)
+    model_limits: dict[ModelPattern, ModelLimit] = Field(default_factory=dict)
+    prices: dict[ModelPattern, Price] = Field(default_factory=dict)
+    limits: Limits | None = None
     policy: Policy | None = None
     defer_approvals: bool = False
     approval_timeout: PositiveFloat | None = None
@@ -98,6 +105,9 @@ class Config(Value):
 
 
 _TABLES: dict[str, type[BaseModel]] = {
+    "model_limits": ModelLimit,
+    "prices": Price,
+    "limits": Limits,
     "policy": Policy,
     "hooks": Hook,
     "mcp_servers": ServerTable,
@@ -216,8 +226,9 @@ def _read(origin: Path | Mapping[str, Any]) -> Config:
         document = read_toml(origin) if isinstance(origin, Path) else dict(origin)
         config = validated(Config, document, _TABLES)
         refuse_secrets(config.mcp_servers, config.hooks, redact, config.providers.values())
+        checked_settings(config.model_settings, redact)
         dirs = tuple(str(real(base / expanded(each))) for each in config.definitions.dirs)
-    except (ValueError, RuntimeError) as error:
+    except (ValueError, RuntimeError, InvalidInput) as error:
         raise InvalidInput(redact(f"{name}: {error}")) from None
     definitions = config.definitions.model_copy(update={"dirs": dirs})
     return config.model_copy(update={"definitions": definitions})
@@ -231,6 +242,10 @@ def _overlaid(lower: Config, higher: Config) -> Config:
         update={key: getattr(higher, key) for key in higher.model_fields_set}
         | {
             "models": lower.models | higher.models,
+            "model_settings": lower.model_settings | higher.model_settings,
+            "model_limits": lower.model_limits | higher.model_limits,
+            "prices": lower.prices | higher.prices,
+            "limits": overlaid_limits(lower.limits, higher.limits),
             "policy": over(lower.policy, higher.policy),
             "env": joined(lower.env, higher.env),
             "hooks": joined(lower.hooks, higher.hooks),

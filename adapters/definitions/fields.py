@@ -6,7 +6,10 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
+from ...domain.errors import InvalidInput
+from ...domain.values.base import JsonObject
 from ...domain.values.definitions import Definition, Effort
+from ...domain.values.model_settings import checked_settings
 from ..config.literal_secrets import refuse_secrets
 from . import programs
 from .keys import KeyAndValue, by_key
@@ -64,6 +67,7 @@ def definition(
             "path": redact(str(path)),
             "delegate": delegate,
             "model": _model(text("model"), context, notes),
+            "model_settings": _model_settings(values.get("modelSettings"), context, notes),
             "effort": _effort(text("effort").lower(), notes),
             "max_turns": values.get("maxTurns"),
             "mcp_servers": servers,
@@ -110,6 +114,19 @@ def _model(name: str, context: SkillsAndMemory, notes: Notes) -> str | None:
     else:
         notes.untrusted(f"model {name[:100]}")
     return None
+
+
+def _model_settings(given: object, context: SkillsAndMemory, notes: Notes) -> JsonObject:
+    """Checks a definition's model settings. They can raise a call's cost, so they need trust."""
+    if not given:
+        return {}
+    try:
+        settings = checked_settings(given, context.redact)
+    except InvalidInput as error:
+        raise ValueError(str(error)) from None
+    if not context.trusted:
+        notes.untrusted("modelSettings")
+    return settings if context.trusted else {}
 
 
 def _effort(effort: str, notes: Notes) -> str | None:

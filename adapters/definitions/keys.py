@@ -19,7 +19,7 @@ _RESTRICTING = (
 )
 _OTHERS = (
     *("name", "description", "prompt", "model", "effort", "mcpServers", "skills"),
-    *("initialPrompt", "memory", "background", "color"),
+    *("initialPrompt", "memory", "background", "color", "modelSettings"),
 )
 _SYNONYMS = {
     "allowedtools": "tools",

@@ -9,7 +9,15 @@ from .staging import Contents
 CONTENTS: Contents = {"agents": True, "runs": False, "model_calls": False, "tool_calls": False}
 
 _TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
-_COUNTS = ("runs", *get_args(Status), "model_calls", "tool_calls", *_TOKENS, "unpriced_calls")
+_COUNTS = (
+    "runs",
+    *get_args(Status),
+    "model_calls",
+    "tool_calls",
+    *_TOKENS,
+    "unpriced_calls",
+    "estimated_calls",
+)
 
 
 def _outcomes(column: str, *outcomes: str) -> str:
@@ -30,6 +38,7 @@ def _cost(unpriced: str) -> str:
 
 
 _UNPRICED = "count(*) FILTER (cost_usd IS NULL)"
+_ESTIMATED = "count(*) FILTER (estimated) AS estimated_calls"
 _TIMES = "round(sum(seconds), 6) AS seconds, round(median(seconds), 6) AS median_seconds"
 # A run that has not ended has lasted at least until the end of its last call.
 _LAST_CALL = "max(ended_at) FILTER (run_id IS NOT NULL)"
@@ -44,7 +53,7 @@ _EACH_AGENT = f"""
             min(started_at) AS started_at, max(coalesce(ended_at, started_at)) AS ended_at
         FROM runs GROUP BY agent_id) USING (agent_id)
     LEFT JOIN (
-        SELECT agent_id, count(step) AS model_calls, {_sums(*_TOKENS)},
+        SELECT agent_id, count(step) AS model_calls, {_sums(*_TOKENS)}, {_ESTIMATED},
             sum(cost_usd) AS cost_usd, {_UNPRICED} AS unpriced_calls, {_LAST_CALL} AS answered_at
         FROM model_calls GROUP BY agent_id) USING (agent_id)
     LEFT JOIN (
@@ -64,7 +73,8 @@ BY = {
     "model": f"""
         SELECT model, count(step) AS calls,
             {_outcomes("outcome", "stop", "length", "refusal", "summary", "failed", "unanswered")},
-            {_sums(*_TOKENS)}, {_UNPRICED} AS unpriced_calls, {_cost(_UNPRICED)}, {_TIMES}
+            {_sums(*_TOKENS)}, {_UNPRICED} AS unpriced_calls, {_cost(_UNPRICED)}, {_TIMES},
+            {_ESTIMATED}
         FROM (SELECT * REPLACE (if(step IS NULL, NULL, seconds) AS seconds) FROM model_calls)
         GROUP BY model {_COSTLIEST}""",
     "tool": f"""

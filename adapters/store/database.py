@@ -4,7 +4,7 @@ A store has three kinds of table:
 
 - The log is the table of events. Each database defines this table in its own module.
 - The projections are derived from the log, and can be dropped and rebuilt.
-- The side tables hold the store's versions and the engines' leases.
+- The side tables hold the store's versions, the engines' leases and the use of models' limits.
 """
 
 import time
@@ -76,6 +76,8 @@ class Database(Protocol):
     position_column: str
     # SQL for the time on the database's own clock, in seconds since the Unix epoch.
     clock: str
+    # Whether that clock may differ from this machine's.
+    has_own_clock: bool
     # The column types for the placeholders `{text}` and `{bytes}` in the tables' definitions.
     types: dict[str, str]
     # Statements to run after the projection tables have been created.
@@ -131,10 +133,13 @@ class Database(Protocol):
 
 
 VERSION_TABLE = "CREATE TABLE retinue_projections (version TEXT NOT NULL)"
+MODEL_LIMITS_TABLE = """CREATE TABLE retinue_model_limits (
+    name {text} PRIMARY KEY, state {bytes} NOT NULL, expires DOUBLE PRECISION NOT NULL)"""
 SIDE_TABLES = (
     "CREATE TABLE retinue_format (version INTEGER NOT NULL)",
     f"INSERT INTO retinue_format VALUES ({FORMAT})",
     VERSION_TABLE,
+    MODEL_LIMITS_TABLE,
     """CREATE TABLE retinue_engines (
         id {text} PRIMARY KEY, host {text} NOT NULL, pid BIGINT NOT NULL,
         started DOUBLE PRECISION NOT NULL, expires DOUBLE PRECISION NOT NULL)""",
@@ -145,12 +150,13 @@ PROJECTIONS = (
     """CREATE TABLE retinue_agents (
         id {text} PRIMARY KEY, root {text} NOT NULL, parent {text} NOT NULL, path {text} NOT NULL,
         name {text} NOT NULL, owner {text}, continuable INTEGER NOT NULL,
-        asks INTEGER NOT NULL, state {bytes} NOT NULL)""",
+        asks INTEGER NOT NULL, queue {text}, state {bytes} NOT NULL)""",
     "CREATE INDEX retinue_agents_path ON retinue_agents (path)",
     "CREATE INDEX retinue_agents_children ON retinue_agents (parent, path)",
     "CREATE INDEX retinue_agents_name ON retinue_agents (name, parent)",
     "CREATE INDEX retinue_agents_live ON retinue_agents (path) WHERE owner IS NOT NULL",
     "CREATE INDEX retinue_agents_asking ON retinue_agents (path) WHERE asks = 1",
+    "CREATE INDEX retinue_agents_queued ON retinue_agents (queue) WHERE queue IS NOT NULL",
     "CREATE INDEX retinue_agents_continuable ON retinue_agents (path) WHERE continuable = 1",
     """CREATE INDEX retinue_agents_continuable_children ON retinue_agents (parent, path)
         WHERE continuable = 1""",

@@ -11,11 +11,16 @@ from typing import NamedTuple
 from ...domain.errors import Outdated
 from ...domain.events.codec import FORMAT
 from ...projections.layouts import projections_version
-from .database import VERSION_TABLE, Database, create_tables, stored_format
+from .database import MODEL_LIMITS_TABLE, VERSION_TABLE, Database, create_tables, stored_format
 
 # A store of format 1 does not record the version of its projections. This value is what
 # `projections_version` returns for the code that wrote such stores.
 _PROJECTIONS_OF_FORMAT_1 = "1-367f7a0b0a41ed404460"
+# The side tables that format 1 lacks, each with the table whose owner and grants it gets.
+_TABLES_SINCE_FORMAT_1 = {
+    "retinue_projections": (VERSION_TABLE, "retinue_format"),
+    "retinue_model_limits": (MODEL_LIMITS_TABLE, "retinue_engines"),
+}
 
 
 class Versions(NamedTuple):
@@ -84,9 +89,10 @@ def migrate(database: Database, from_format: int) -> None:
     database.execute("UPDATE retinue_format SET version = ?", (FORMAT,))
     for version in range(from_format, FORMAT):
         _STEPS[version](database)
-    if "retinue_projections" not in database.tables():
-        with database.keeping_privileges(["retinue_projections"], like="retinue_format"):
-            create_tables(database, [VERSION_TABLE])
+    for table, (statement, like) in _TABLES_SINCE_FORMAT_1.items():
+        if table not in database.tables():
+            with database.keeping_privileges([table], like=like):
+                create_tables(database, [statement])
     database.execute("DELETE FROM retinue_projections")
     database.execute("INSERT INTO retinue_projections VALUES (?)", (projections_version(),))
 

@@ -100,7 +100,13 @@ _CONNECTION_DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 15_000,
 }
-_ARRAY_OF = {str: "text[]", type(None): "text[]", int: "bigint[]", bytes: "bytea[]"}
+_ARRAY_OF = {
+    str: "text[]",
+    type(None): "text[]",
+    int: "bigint[]",
+    float: "float8[]",
+    bytes: "bytea[]",
+}
 
 
 class _PostgresInOurTransaction(PostgresDatastore):
@@ -125,6 +131,7 @@ class Postgres:
     events_table = "retinue_events"
     position_column = "notification_id"
     clock = "extract(epoch FROM clock_timestamp())"
+    has_own_clock = True
     # These statements turn off the planner's statistics for `state`, because the statistics would
     # keep samples of content that has been erased.
     tuning: tuple[str, ...] = tuple(

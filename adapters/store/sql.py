@@ -22,6 +22,7 @@ as long as it can read the format.
 """
 
 import logging
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -30,6 +31,7 @@ from typing import Any
 
 from ...domain.errors import Forbidden, InvalidInput, MissingDependency
 from ...domain.events.codec import FORMAT, Row
+from ...engine.ports import SharedRow
 from ...projections.layouts import projections_version
 from ...projections.rebuild import rebuild
 from ...projections.tables import Bookmark, EntryRow, Selection
@@ -50,11 +52,13 @@ from .temporary_projections import catch_up
 log = logging.getLogger("retinue.store")
 
 _ENTRY = ", ".join(EntryRow._fields)
+_CHANGING_COLUMNS = ("owner", "asks", "queue", "state")
 # Ids and paths are hexadecimal, and this letter sorts after every hexadecimal digit. The values
 # that start with a prefix are therefore those from `prefix` up to `prefix + _PAST_HEX`.
 _PAST_HEX = "g"
 _SEARCHED_AT_ONCE = 100_000
 _WITHIN = "path >= ? AND path < ?"
+_SHARED_UNTIL = "(SELECT max(expires) FROM retinue_model_limits)"
 _VERSIONS = (
     "(SELECT max(version) FROM retinue_format), (SELECT max(version) FROM retinue_projections)"
 )
@@ -73,6 +77,9 @@ class SqlStore:
             f"{database.position_column}, originator_id, originator_version, topic, state"
         )
         self._position = f"(SELECT max({database.position_column}) FROM {database.events_table})"
+        # A write transaction's first query also finds these, which saves it a round trip.
+        self.database_time: float | None = None
+        self._shared_until = 0.0
         # The store's versions, as the latest transaction found them.
         self._versions: Versions | None = None
         # Holds temporary projections, if the store's own projections are of another version.
@@ -139,11 +146,15 @@ class SqlStore:
         connection, ours = self._writer if write else self._reader, our_versions()
         # An older store may lack a table that the quick check of its versions needs.
         versions = _VERSIONS if self._versions == ours else "NULL, NULL"
-        first = f"SELECT {self._position if write else 0}, {versions}"
+        shared = _SHARED_UNTIL if write and self._versions == ours else "'Infinity'"
+        clock = self.database.clock if write and self.database.has_own_clock else "NULL"
+        first = f"SELECT {self._position if write else 0}, {shared}, {clock}, {versions}"
         with (
             connection.turn() as database,
-            database.transaction(write=write, first=first) as [(position, *found)],
+            database.transaction(write=write, first=first) as [(position, until, time, *found)],
         ):
+            if write:
+                self._shared_until, self.database_time = float(until or 0), time and float(time)
             if tuple(found) != ours:
                 self._versions = read_versions(database)
             if self._versions != ours and database.access != "read":
@@ -189,6 +200,21 @@ class SqlStore:
 
     def append(self, rows: Sequence[Row]) -> None:
         self.database.insert(f"{self.database.events_table} ({self._columns})", rows)
+
+    def shared_rows(self, now: float) -> dict[str, bytes]:
+        if self._shared_until <= now:
+            return {}
+        query = "SELECT name, state FROM retinue_model_limits WHERE expires > ?"
+        return {name: _bytes(state) for name, state in self.database.execute(query, (now,))}
+
+    def save_shared_rows(self, rows: Sequence[SharedRow], now: float) -> None:
+        self.database.insert(
+            "retinue_model_limits (name, state, expires)",
+            rows,
+            "ON CONFLICT (name) DO UPDATE SET state = excluded.state, expires = excluded.expires",
+        )
+        if any(row.expires < math.inf for row in rows):
+            self.database.execute("DELETE FROM retinue_model_limits WHERE expires <= ?", (now,))
 
     def log(self, after: int, limit: int, types: Sequence[str] = ()) -> list[Row]:
         if not types:
@@ -272,6 +298,7 @@ class SqlStore:
         # A name or an id matches few rows, so it is cheap to sort the matches. Ordering by the
         # expression `path || ''` stops the database from choosing the index on `path` instead.
         order = "path || ''" if selection.name or selection.id_prefix or selection.ids else "path"
+        order = "queue" if selection.queue_of else order
         rows = self._projections().execute(
             f"SELECT {_ENTRY} FROM retinue_agents WHERE {' AND '.join(conditions) or '1 = 1'}"
             f" ORDER BY {order} LIMIT ?",
@@ -280,7 +307,7 @@ class SqlStore:
         return [EntryRow(*row) for row in rows]
 
     def save_entries(self, rows: Sequence[EntryRow]) -> None:
-        update = "owner = excluded.owner, asks = excluded.asks, state = excluded.state"
+        update = ", ".join(f"{each} = excluded.{each}" for each in _CHANGING_COLUMNS)
         self.database.insert(
             f"retinue_agents ({_ENTRY})", rows, f"ON CONFLICT (id) DO UPDATE SET {update}"
         )
@@ -350,6 +377,10 @@ def _conditions(selection: Selection) -> Iterator[tuple[str, Sequence[Any]]]:
         yield "continuable = 1", []
     if selection.awaiting_approval:
         yield "asks = 1", []
+    if selection.queue_of:
+        yield "queue > ? AND queue < ?", [selection.queue_of, selection.queue_of + _PAST_HEX]
+    if selection.not_in_a_queue:
+        yield "queue IS NULL", []
     if engines := sorted(selection.not_owned_by):
         yield f"owner NOT IN ({', '.join('?' * len(engines))})", engines
 

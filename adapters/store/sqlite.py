@@ -117,6 +117,7 @@ class Sqlite:
     events_table = "stored_events"
     position_column = "rowid"
     clock = "((julianday('now') - 2440587.5) * 86400)"
+    has_own_clock = False
     tuning: tuple[str, ...] = ()
     announcing: tuple[str, ...] = ()
 

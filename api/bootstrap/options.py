@@ -12,11 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypedDict, cast
 
+from ..adapters.config.loader import Config
 from ..adapters.models.connect import ModelLike
 from ..adapters.providers.connect import ProviderLike
-from ..domain.errors import InvalidInput
-from ..domain.presets.preset import BackgroundMode, Limits
+from ..domain.errors import InvalidInput, validating
+from ..domain.presets.preset import BackgroundMode, Limits, overlaid_limits
 from ..domain.values.authority import Policy
+from ..domain.values.base import JsonObject, Value
+from ..domain.values.model_terms import ModelLimit, ModelPattern, Price
 from ..domain.values.resources import Placement
 from ..engine.ports import Approver
 from ..handles.arguments import ToolLike
@@ -28,6 +31,9 @@ class Options(TypedDict, total=False):
 
     app: "str | App | None"
     model: ModelLike | None
+    model_settings: Mapping[str, Any] | None
+    model_limits: Mapping[str, ModelLimit] | None
+    prices: Mapping[str, Price] | None
     tools: Iterable[ToolLike] | None
     deps: Any
     policy: Policy | None
@@ -64,6 +70,28 @@ def with_app(options: Options) -> Options:
         return options
     given = {name: value for name, value in options.items() if value is not None and name != "app"}
     return cast(Options, load_app(app) | given)
+
+
+class _ModelOptions(Value):
+    """The options that are merged with the tables of the same names in `retinue.toml`."""
+
+    model_settings: JsonObject | None = None
+    model_limits: dict[ModelPattern, ModelLimit] | None = None
+    prices: dict[ModelPattern, Price] | None = None
+    limits: Limits | None = None
+
+
+def with_config(options: Options, config: Config) -> Options:
+    """Checks the options for models and limits, and lays them over the configuration's tables."""
+    with validating():
+        given = _ModelOptions.model_validate(
+            {k: options.get(k) for k in _ModelOptions.model_fields}
+        )
+    merged: dict[str, Any] = {"limits": overlaid_limits(config.limits, given.limits)}
+    for name in ("model_settings", "model_limits", "prices"):
+        lower, higher = getattr(config, name), getattr(given, name)
+        merged[name] = (lower or None) if higher is None else lower | higher
+    return cast(Options, options | merged)
 
 
 def load_app(reference: str | None) -> Options:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from ..adapters.cleanup import prepare_for_cleanup, uninterrupted
+from ..adapters.config.loader import Config
 from ..adapters.config.managed_policy import ManagedPolicy
 from ..adapters.config.merge_policies import over
 from ..adapters.config.paths import expanded
@@ -31,21 +32,29 @@ from ..domain.decisions.root_settings import RootSettings
 from ..domain.errors import InvalidInput, NotFound, validating
 from ..domain.presets.preset import Limits
 from ..domain.values.authority import Policy
+from ..domain.values.model_terms import matches
 from ..engine.effects.base import EffectServices
 from ..engine.inputs.catalog import Catalog
 from ..engine.inputs.redaction import Redactor
 from ..engine.inputs.sanitizer import Sanitizer
-from ..engine.ports import Host, Launcher, Ports, Tool
+from ..engine.ports import Host, Launcher, Model, Ports, Tool
 from ..engine.runtime import PROGRAM, EngineRole, Runtime
 from ..handles.arguments import BUILT_IN_TOOLS, MEMORY_TOOLS, Inputs, as_tools
 from ..handles.engine import Engine
 from ..handles.operator import Operator
-from .options import App, Options, with_app
+from .options import App, Options, with_app, with_config
 from .project_files import ProjectFiles, read_project_files
 
 log = logging.getLogger("retinue")
 
-_PASS_THROUGH_OPTIONS = ("tool_names", "background_mode", "limits", "approval_timeout", "placement")
+_PASS_THROUGH_OPTIONS = (
+    "tool_names",
+    "background_mode",
+    "limits",
+    "approval_timeout",
+    "placement",
+    "prices",
+)
 _STATION_MODULE = "retinue.cli.station"
 
 
@@ -61,6 +70,9 @@ def open(store: str | Path, **options: Unpack[Options]) -> AbstractAsyncContextM
     The options are below, and docs/reference/api.md has the details.
 
     - `model` is a pydantic-ai model or its name, such as `"openai:gpt-4o"`, or a `ScriptedModel`.
+    - `model_settings` holds pydantic-ai's settings, such as `{"temperature": 0}`.
+    - `model_limits` and `prices` map patterns of model names, such as `"anthropic:*"`, to a
+      `ModelLimit` that binds every engine on the store, and to a `Price`.
     - `tools` lists your functions, and the names of the built-in tools that you want.
     - `deps` is any object that your tools need. Retinue never stores it.
     - `workspace` is the folder in which the built-in tools work.
@@ -74,7 +86,7 @@ def open(store: str | Path, **options: Unpack[Options]) -> AbstractAsyncContextM
     - `secrets` lists values to redact, and `limits` is a `Limits` object.
     - `tool_names` gives Retinue's own tools other names, such as `{"subagent": "Task"}`.
     - `background_mode` is the kind of child that the model starts in the background:
-      `"continuable"` (the default) or `"one-shot"`.
+      `"continuable"` (the default) or `"one-shot"`. With `"off"`, the model can start none.
     - `recover` says which trees the engine recovers: those whose root it opens (`"on-root"`, the
       default), or all in the store (`"continuous"`).
     - `drain_timeout` is how many seconds tool calls have to finish at closing. The default is 10.
@@ -191,21 +203,23 @@ async def assemble(
     scenarios and the simulator substitute their own classes.
     """
     _check_options(options := with_app(options))
-    sanitizer = sanitizer_for(options)
-    inputs = Inputs(sanitizer)
     tools = None if (listed := options.get("tools")) is None else as_tools(listed)
     workspace = _workspace(options, tools)
     project = project or project_files_for(options, workspace)
+    options = with_config(options, project.config if project else Config())
+    inputs = Inputs(sanitizer := sanitizer_for(options))
     for warning in project.urgent_warnings() if project else ():
         log.warning("%s", warning)
     given = options.get("model") or (project.config.model if project else None)
     model = None if given is None else await inputs.model(given)
+    _warn_of_patterns_that_match_nothing(options, model)
     approver, configured = options.get("approver"), project.config.policy if project else None
     own = inputs.providers(options.get("providers") or {})
     providers = (project.config.providers if project else {}) | {spec.name: spec for spec, _ in own}
     from_options = {
         "providers": tuple(providers.values()) if project or own else None,
         "model": model and model.name,
+        "model_settings": inputs.model_settings(options.get("model_settings")),
         "tools": None if tools is None else [sanitizer.spec(tool.spec) for tool in tools],
         "workspace": workspace and sanitizer.verbatim(str(workspace), "the workspace"),
         "policy": over(configured, inputs.policy(options.get("policy"))),
@@ -231,7 +245,12 @@ async def assemble(
                 catalog, sanitizer, options.get("deps"), opened.host, opened.helper_threads
             )
             return runtime_type(
-                opened, services, role, continuous=continuous, drain_timeout=drain_timeout
+                opened,
+                services,
+                role,
+                continuous=continuous,
+                drain_timeout=drain_timeout,
+                model_limits=options.get("model_limits") if runs_agents else None,
             )
 
         app, secrets = options.get("app"), list(options.get("secrets") or ())
@@ -261,6 +280,19 @@ async def assemble(
             yield Assembly(engine, runtime, inputs, configured)
         finally:
             await uninterrupted(runtime.close(), on_cancel=runtime.hurry)
+
+
+def _warn_of_patterns_that_match_nothing(options: Options, model: Model | None) -> None:
+    """Warns of a pattern that leaves the provider out, such as `claude-*`, and so binds nothing."""
+    for pattern in (*(options.get("model_limits") or ()), *(options.get("prices") or ())):
+        has_provider = ":" in pattern or pattern.startswith("*")
+        if model and not has_provider and not matches(pattern, model.name):
+            log.warning(
+                "the pattern %r does not match the model %s; a pattern starts with the provider,"
+                " as in anthropic:*",
+                pattern,
+                model.name,
+            )
 
 
 async def _provided_by_app(options: Options, inputs: Inputs) -> AppProvided:

@@ -94,6 +94,10 @@ def request(
                 f"Model: {sent.model}\nTools: {', '.join(tool['name'] for tool in sent.tools)}"
             )
         )
+        if sent.settings:
+            print(printable(f"Settings: {json.dumps(sent.settings, ensure_ascii=False)}"))
+        for adjustment in sent.adjustments:
+            print(printable(f"Adjusted for the vendor: {adjustment}"))
         print(printable(f"Instructions: {sent.instructions or '(none)'}"))
         console().print(*display.messages(sent.messages), sep="\n", soft_wrap=True)
     _exit_unless(sent.ok)

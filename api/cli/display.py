@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ STYLES = {
     "stopped": "magenta",
     "waiting": "blue",
     "queued": "yellow",
+    "awaiting-model": "yellow",
     "awaiting-approval": "bold yellow",
     "stranded": "bold yellow",
     "completed": "green",
@@ -62,12 +64,27 @@ def tree(rows: Sequence[AgentRow]) -> Table:
             Text.assemble((branches, "dim"), label),
             Text(row.id[:SHORT_ID], "dim"),
             row.mode if row.placement == "local" else f"{row.mode}, {row.placement}",
-            Text(row.activity, STYLES.get(row.activity, "")),
+            Text(activity := _activity(row), STYLES.get(activity, "")),
             Text(status, STYLES.get(status, "")),
-            f"{row.usage.total_tokens:,}",
+            _tokens(row.usage),
             *([_cost(row.usage)] if priced else []),
         )
     return table
+
+
+def _activity(row: AgentRow) -> str:
+    return "awaiting-model" if row.waiting_for and row.activity != "queued" else row.activity
+
+
+def waits(rows: Sequence[AgentRow], most: int | None = None) -> list[str]:
+    """Returns a line for each reason that agents are held up for, with the commonest first."""
+    reasons = Counter(row.waiting_for for row in rows if row.waiting_for)
+    first_id = {row.waiting_for: row.id for row in reversed(rows)}
+    return [
+        f"{first_id[reason][:SHORT_ID]}{f' and {count - 1:,} more' if count > 1 else ''}:"
+        f" waiting for {one_line(reason)}"
+        for reason, count in reasons.most_common(most)
+    ]
 
 
 def _branches(rows: Sequence[AgentRow]) -> Iterator[str]:
@@ -92,6 +109,7 @@ def diagnostics(rows: Sequence[AgentRow]) -> list[str]:
 def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
     """Yields the lines that `retinue show` prints."""
     facts = [row.id, *filter(None, [row.agent_type]), row.mode, row.activity, spent(row.usage)]
+    facts += [f"waiting for {one_line(row.waiting_for)}"] if row.waiting_for else []
     yield Text.assemble((one_line(row.label), "bold"), "  ", " · ".join(facts))
     yield from messages(record.messages)
     for result in record.results:
@@ -141,14 +159,20 @@ def ending(result: Result[Any]) -> str:
 
 def spent(usage: Usage) -> str:
     """Summarises tokens, cost and unanswered model calls in one line."""
-    facts = [f"{usage.total_tokens:,} tokens"]
+    facts = [f"{_tokens(usage)} tokens"]
     facts += [_cost(usage)] if usage.cost_usd else []
     facts += [f"unanswered calls: {usage.unanswered_calls}"] if usage.unanswered_calls else []
+    facts += [f"estimated calls: {usage.estimated_calls}"] if usage.estimated_calls else []
     return " · ".join(facts)
 
 
+def _tokens(usage: Usage) -> str:
+    return f"{'~' if usage.estimated_calls else ''}{usage.total_tokens:,}"
+
+
 def _cost(usage: Usage) -> str:
-    return "?" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
+    about = "~" if usage.estimated_calls else ""
+    return "?" if usage.cost_usd is None else f"{about}${usage.cost_usd:.4f}"
 
 
 def _part(part: Part) -> str:

@@ -7,8 +7,9 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Annotated
 
 import typer
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
+from rich.text import Text
 
 from ..adapters.store.database import Access
 from ..bootstrap.wiring import real_ports
@@ -21,6 +22,8 @@ from . import display
 from .shared import locate
 
 REFRESH_SECONDS = 0.1
+# Below the tree, there is a line for each of this many reasons for which agents are held up.
+WAITS_SHOWN = 2
 _live_trees: list[Live] = []
 
 AppOption = Annotated[
@@ -62,9 +65,13 @@ async def live_tree(operator: Operator, roots: Sequence[str]) -> AsyncIterator[N
         _live_trees.append(live)
 
         async def draw() -> None:
-            tree = display.tree(await operator.tree_rows(roots, max(console.height - 3, 2)))
+            rows = await operator.tree_rows(roots, max(console.height - 3 - WAITS_SHOWN, 2))
+            waits = [
+                Text(line, "yellow", no_wrap=True, overflow="ellipsis")
+                for line in display.waits(rows, WAITS_SHOWN)
+            ]
             if live.is_started:
-                live.update(tree, refresh=True)
+                live.update(Group(display.tree(rows), *waits), refresh=True)
 
         async def redraw() -> None:
             with suppress(StoreUnavailable, EngineClosed):  # The command itself reports these.

@@ -43,5 +43,5 @@ def console() -> Console:
 
 def print_tree(rows: Sequence[AgentRow]) -> None:
     console().print(display.tree(rows))
-    for line in display.diagnostics(rows):
+    for line in (*display.diagnostics(rows), *display.waits(rows)):
         print(line)

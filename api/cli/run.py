@@ -11,7 +11,7 @@ import typer
 from ..adapters.config.merge_policies import over
 from ..adapters.models.connect import connect
 from ..adapters.placement import panes
-from ..bootstrap.options import Options, load_app
+from ..bootstrap.options import Options, load_app, with_config
 from ..bootstrap.wiring import open_operator, project_files_for, sanitizer_for
 from ..domain.errors import (
     InvalidInput,
@@ -24,15 +24,33 @@ from ..domain.errors import (
 from ..domain.ids import digest
 from ..domain.presets.providers import OWN_PROVIDERS
 from ..domain.values.authority import Policy
+from ..domain.values.model_terms import price_for
 from ..domain.values.resources import Placement
 from ..domain.values.results import Result
 from ..domain.values.usage import Budget
+from ..engine.ports import Model
 from ..handles.arguments import BUILT_IN_TOOLS, Inputs, tool_names
 from ..handles.operator import Operator
 from ..handles.reader import read
 from ..handles.root import Root
 from .engines import AppOption, live_tree, ports, read_message
 from .policies import Allow, ConfigFile, Deny, ModeOption, TrustProject, policy_from
+from .run_options import (
+    AgentTypeOption,
+    Coordinator,
+    Defer,
+    Key,
+    MaxAgents,
+    MaxCost,
+    MaxDepth,
+    MaxRunning,
+    ModelName,
+    PlacementOption,
+    PromptText,
+    RootName,
+    TeamOption,
+    TokenBudget,
+)
 from .shared import (
     AlwaysJson,
     AsJson,
@@ -48,102 +66,6 @@ _HOW_TO_ALLOW = (
     "Allow such calls with --allow or --permission-mode, or pass --defer-approvals to answer"
     " them later."
 )
-
-PromptText = Annotated[
-    str,
-    typer.Argument(
-        metavar="PROMPT", help="The task for the agent. Pass - to read the task from stdin."
-    ),
-]
-ModelName = Annotated[
-    str | None,
-    typer.Option(
-        "--model",
-        envvar="RETINUE_MODEL",
-        metavar="MODEL",
-        help="The model to use: anthropic:NAME, openai:NAME or openai-chat:NAME. An example"
-        " is anthropic:claude-sonnet-5-5.",
-    ),
-]
-RootName = Annotated[
-    str | None,
-    typer.Option(
-        "--root",
-        metavar="NAME",
-        help="Continue the root agent with this name, or create it if it does not exist."
-        "  [default: a new root]",
-    ),
-]
-Key = Annotated[
-    str | None,
-    typer.Option(
-        "--key",
-        metavar="KEY",
-        help="Make the command safe to repeat. A later command with the same key finishes"
-        " this command's work or prints its result, and starts no new work.",
-    ),
-]
-MaxDepth = Annotated[
-    int | None,
-    typer.Option(
-        min=0,
-        metavar="N",
-        help="Limit how many levels of descendants the root may have.  [default: 3]",
-    ),
-]
-MaxAgents = Annotated[
-    int | None,
-    typer.Option(min=0, metavar="N", help="Limit how many descendants the root may have."),
-]
-TokenBudget = Annotated[
-    int | None,
-    typer.Option(min=1, metavar="N", help="Limit how many tokens the whole tree may use."),
-]
-MaxCost = Annotated[
-    float | None,
-    typer.Option(
-        min=0, metavar="USD", help="Limit what the whole tree may spend on models, in US dollars."
-    ),
-]
-AgentTypeOption = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME", help="Give the agent this type. `retinue definitions` lists the types."
-    ),
-]
-PlacementOption = Annotated[
-    Placement | None,
-    typer.Option(
-        "--placement",
-        help="Choose where children run: in this process (local), each in its own process or"
-        " tmux pane, or on a `retinue worker` (remote).  [default: local]",
-    ),
-]
-TeamOption = Annotated[
-    bool | None,
-    typer.Option(
-        "--team/--no-team",
-        help="Let the root lead a team, whose members share a task board and send each other"
-        " messages.",
-    ),
-]
-Coordinator = Annotated[
-    bool | None,
-    typer.Option(
-        "--coordinator/--no-coordinator",
-        help="Make the root a coordinator, which only delegates and leaves the other tools"
-        " to its children.",
-    ),
-]
-Defer = Annotated[
-    bool,
-    typer.Option(
-        "--defer-approvals",
-        help="Make a tool call that needs approval wait until somebody runs `retinue"
-        " approve` or `retinue deny`. By default, you are asked at the terminal, or the"
-        " call is denied if there is no terminal.",
-    ),
-]
 
 
 def run(
@@ -161,6 +83,7 @@ def run(
     defer_approvals: Defer = False,
     max_depth: MaxDepth = None,
     max_agents: MaxAgents = None,
+    max_running: MaxRunning = None,
     token_budget: TokenBudget = None,
     max_cost: MaxCost = None,
     placement: PlacementOption = None,
@@ -180,7 +103,7 @@ def run(
         app, model, config, policy, placement, trust=trust_project, defer=defer_approvals
     )
     opener = _RootOpener(store, options, root or _new_name("run", key), max_depth, agent_type)
-    text = opener.check(prompt, key, _budget(max_agents, token_budget, max_cost))
+    text = opener.check(prompt, key, _budget(max_agents, max_running, token_budget, max_cost))
     work = opener.run_until_idle(
         lambda _, lead: lead.run(text, key=key),
         agent_type=agent_type,
@@ -229,6 +152,7 @@ def spawn(
     defer_approvals: Defer = False,
     max_depth: MaxDepth = None,
     max_agents: MaxAgents = None,
+    max_running: MaxRunning = None,
     token_budget: TokenBudget = None,
     max_cost: MaxCost = None,
     placement: PlacementOption = None,
@@ -253,7 +177,9 @@ def spawn(
         app, model, config, policy, placement, trust=trust_project, defer=defer_approvals
     )
     opener = _RootOpener(store, options, root or _new_name("spawn", key), max_depth, agent_type)
-    text = opener.check(prompt, key, _budget(max_agents, token_budget, max_cost), label, provider)
+    text = opener.check(
+        prompt, key, _budget(max_agents, max_running, token_budget, max_cost), label, provider
+    )
 
     async def work(operator: Operator, lead: Root) -> Result[Any]:
         child = await (lead.spawn if provider in OWN_PROVIDERS else lead.start_job)(
@@ -291,6 +217,7 @@ def mcp(
     defer_approvals: Defer = False,
     max_depth: MaxDepth = None,
     max_agents: MaxAgents = None,
+    max_running: MaxRunning = None,
     token_budget: TokenBudget = None,
     max_cost: MaxCost = None,
     placement: PlacementOption = None,
@@ -312,7 +239,9 @@ def mcp(
         app, model, config, policy, placement, trust=trust_project, defer=defer_approvals
     )
     opener = _RootOpener(store, options, root, max_depth, None)
-    opener.check_root(_budget(max_agents, token_budget, max_cost), needs_model=not opener.outside)
+    opener.check_root(
+        _budget(max_agents, max_running, token_budget, max_cost), needs_model=not opener.outside
+    )
     until_signalled(serve(opener.opened_root()))
 
 
@@ -357,11 +286,11 @@ class _RootOpener:
         max_depth: int | None,
         agent_type: str | None,
     ) -> None:
-        self._store, self._options, self._name, self._max_depth = store, options, name, max_depth
+        self._store, self._name, self._max_depth = store, name, max_depth
         self._budget: Budget | None = None
         project = project_files_for(options, Path(options["workspace"] or "").resolve())
         assert project is not None
-        self._project = project
+        self._project, self._options = project, (options := with_config(options, project.config))
         self.outside = (*project.config.providers, *(options.get("providers") or ()))
         for warning in project.urgent_warnings():
             note(f"warning: {warning}")
@@ -401,14 +330,18 @@ class _RootOpener:
                 "no model is set; pass --model or set RETINUE_MODEL, as in"
                 " anthropic:claude-sonnet-5-5"
             )
-        if (
-            model
-            and budget
-            and budget.max_cost_usd is not None
-            and not connect(model).endpoints[0].priced
-        ):
-            raise Unsupported(f"--max-cost cannot be enforced: the price of {model} is not known")
+        if model and budget and budget.max_cost_usd is not None:
+            self._check_priced(connect(model))
         self._budget = budget
+
+    def _check_priced(self, model: Model) -> None:
+        prices = self._options.get("prices")
+        for name, _, priced in model.endpoints:
+            if not (priced or price_for(prices, (name, model.name)) or self._root_exists()):
+                raise Unsupported(
+                    f"--max-cost cannot be enforced: the price of {name} is not known; give it"
+                    " under [prices] in retinue.toml"
+                )
 
     @asynccontextmanager
     async def opened_root(self) -> AsyncIterator[Root]:
@@ -462,12 +395,18 @@ class _RootOpener:
 
 
 def _budget(
-    max_agents: int | None, max_tokens: int | None, max_cost: float | None
+    max_agents: int | None, max_running: int | None, max_tokens: int | None, max_cost: float | None
 ) -> Budget | None:
     if max_cost == 0:
         raise InvalidInput("--max-cost must be more than 0")
     with validating():
-        budget = Budget(max_agents=max_agents, max_tokens=max_tokens, max_cost_usd=max_cost)
+        budget = Budget(
+            max_agents=max_agents,
+            max_running=max_running,
+            max_tokens=max_tokens,
+            max_cost_usd=max_cost,
+            when_full="queue" if max_running else "refuse",
+        )
     return None if budget == Budget() else budget
 
 

@@ -60,6 +60,8 @@ def totals(row: Figures) -> str:
         f" {row['output_tokens']:,} out",
         "Cost": _cost(row, "cost_usd"),
     }
+    if estimated := row["estimated_calls"]:
+        lines["Tokens"] += f" (estimated for {counted(estimated, 'call')})"
     if unpriced := row["unpriced_calls"]:
         lines["Cost"] += f" ({counted(unpriced, 'call')} with no price)"
     return "\n".join(f"{name:<8}{text}" for name, text in lines.items())

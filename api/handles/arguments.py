@@ -23,7 +23,9 @@ from ..domain.errors import InvalidInput, validating
 from ..domain.ids import digest
 from ..domain.presets.providers import ProviderSpec
 from ..domain.values.authority import Policy
+from ..domain.values.base import JsonObject
 from ..domain.values.messages import Media
+from ..domain.values.model_settings import checked_settings
 from ..engine.inputs.sanitizer import Sanitizer
 from ..engine.ports import Model, Provider, Tool
 
@@ -108,6 +110,13 @@ class Inputs:
                 "a rule of the policy contains a secret; remove it, because rules are stored"
             )
         return checked
+
+    def model_settings(self, given: object) -> JsonObject | None:
+        """Validates model settings. Refuses a credential among them, because they are stored."""
+        if given is None:
+            return None
+        settings = checked_settings(given, self.sanitizer.redact)
+        return self.sanitizer.json_object(settings, "model_settings")
 
     def providers(self, given: Mapping[str, ProviderLike]) -> list[tuple[ProviderSpec, Provider]]:
         """Returns a spec and a `Provider` for each of the program's own providers."""

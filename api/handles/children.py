@@ -1,6 +1,6 @@
 """Checks a program's request for a child, and passes the request to the engine."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict, cast, get_args
 
@@ -28,6 +28,7 @@ class ChildOptions(TypedDict, total=False):
     - `placement` is where the child runs: `"local"`, `"process"`, `"pane"` or `"remote"`.
     - `isolation="worktree"` gives the child its own git worktree.
     - `model` is a model to use instead of the parent's.
+    - `model_settings` are laid over the parent's and the agent type's. None removes a setting.
     - `persona` is text that is added to the instructions that the child inherits.
     - `tools` says which of the parent's tools the child keeps, including Retinue's own tools.
     - `max_depth` is the greatest depth that the child's subtree may reach, counted from the root.
@@ -43,6 +44,7 @@ class ChildOptions(TypedDict, total=False):
     placement: Placement | None
     isolation: str | None
     model: ModelLike | None
+    model_settings: Mapping[str, Any] | None
     persona: str | None
     tools: Iterable[ToolLike] | None
     max_depth: int | None
@@ -106,6 +108,7 @@ class Children:
                 isolation=cast(Isolation | None, options.get("isolation")),
                 placement=options.get("placement"),
                 model=model if isinstance(model, str) else None,
+                model_settings=self.inputs.model_settings(options.get("model_settings")),
                 persona=None if persona is None else sanitizer.text(persona, "persona"),
                 tools=None if tools is None else tool_names(tools),
                 max_depth=options.get("max_depth"),

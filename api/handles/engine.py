@@ -77,6 +77,7 @@ class Engine:
         team: bool | None = None,
         coordinator: bool | None = None,
         create: bool = True,
+        model_settings: Mapping[str, Any] | None = None,
     ) -> Root:
         """Returns the `Root` with this name, and creates the root if it does not exist.
 
@@ -88,6 +89,7 @@ class Engine:
         started with.
 
         - `instructions`, `model`, `tools` and `policy` configure the root's own agent.
+        - `model_settings` are laid over the engine's and the agent type's.
         - `agent_type` names a definition for the root.
         - `budget` limits the whole tree, and `max_depth` limits how deep the tree may grow.
         - `metadata` is a JSON object that tools can read as `Context.metadata`.
@@ -108,6 +110,7 @@ class Engine:
             if own_tools is None
             else [sanitizer.spec(tool.spec) for tool in own_tools],
             "metadata": None if metadata is None else sanitizer.json_object(metadata, "metadata"),
+            "own_model_settings": self._inputs.model_settings(model_settings),
             "max_depth": max_depth,
             "placement": placement,
             "team": team,

@@ -301,7 +301,7 @@ class Root:
 
         return await self._runtime.query(rows)
 
-    async def set_budget(self, budget: Budget | None = None, **bounds: float | None) -> None:
+    async def set_budget(self, budget: Budget | None = None, **bounds: float | str | None) -> None:
         """Replaces the tree's budget, or changes some of its bounds.
 
         A `Budget` replaces the whole budget. A keyword such as `max_tokens=` changes only that
@@ -317,7 +317,8 @@ class Root:
         with validating():
             all_bounds = {} if budget is None else dict(Budget.model_validate(budget))
             given = Budget.model_validate(all_bounds | bounds)
-        await self._runtime.commands.set_budget(self.id, given.model_dump(exclude_unset=True))
+        changes = {name: value for name, value in given if name in given.model_fields_set}
+        await self._runtime.commands.set_budget(self.id, changes)
 
     async def set_model(self, model: ModelLike, agent_id: str | None = None) -> None:
         """Gives the root, or the continuable descendant `agent_id`, another model.

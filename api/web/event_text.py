@@ -48,6 +48,10 @@ def _describe_run_event(event: e.DomainEvent) -> EventText | None:
             value = None if event.structured is None else to_json(event.structured, indent=2)
             text = event.diagnostic or (value.decode() if value else None)
             return EventText(f"Run {event.status}{code}", text, tone=event.status)
+        case e.PlaceRequested():
+            return EventText("Waits for a place under max_running", tone="queued")
+        case e.ModelDeferred():
+            return EventText("Waits for its model", event.reason, tone="queued")
         case e.ModelFailed():
             again = ", and will be retried" if event.retry_at else ""
             return EventText(f"The model call failed{again}", event.error, tone="failed")

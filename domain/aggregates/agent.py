@@ -31,7 +31,7 @@ class Agent:
     The state changes only through `apply`, both when a decision emits an event and when the agent
     is loaded from the log. An event's *version* is its number within the agent's stream, from 1.
     Fields whose names end in `_at` hold such a version.
-    The one exception is `Turn.retry_at`, which is a time.
+    The exceptions are `Turn.retry_at` and `Turn.give_up_at`, which are times.
 
     Snapshots store these fields by name. `projections/layouts.py` notices any change to them.
     """
@@ -324,12 +324,17 @@ class Agent:
         self.turn = None
         self.turn_ended_at, self.replaced_by_turn_end = self.version + 1, self.replaced_at
 
+    def _model_deferred(self, event: e.ModelDeferred) -> None:
+        turn = self.open_turn
+        self._require(not (turn.has_open_calls or turn.deferred), "no new model call is due")
+        turn.deferred, turn.retry_at = True, None
+
     def _model_requested(self, event: e.ModelRequested) -> None:
         turn = self.open_turn
         self._require(not turn.has_open_calls, "a tool call has no result")
         self._require_step(event.step, self.steps)
         self.attempts, turn.requested_at, turn.retry_at = event.attempt, self.version + 1, None
-        turn.cut, turn.overflow = event.cut, None
+        turn.cut, turn.overflow, turn.deferred = event.cut, None, False
 
     def _model_responded(self, event: e.ModelResponded) -> None:
         run, turn = self.live_run, self.open_turn
@@ -342,7 +347,8 @@ class Agent:
             [OpenCall(i, call.name, call.arguments) for i, call in enumerate(calls)]
         )
         turn.answered = not calls
-        self.attempts = turn.failures = run.crashes = 0
+        turn.forget_failures()
+        self.attempts = run.crashes = 0
         turn.steps += 1
         self.steps += 1
         self._set_output(text_of(event.parts))
@@ -350,20 +356,21 @@ class Agent:
     def _model_failed(self, event: e.ModelFailed) -> None:
         turn = self.open_turn
         self._require_step(event.step, self.steps)
-        turn.failures += event.kind == "passing"
-        turn.retry_at = event.retry_at
+        turn.failures[event.kind] = turn.failures.get(event.kind, 0) + 1
+        turn.retry_at, turn.give_up_at = event.retry_at, event.give_up_at or turn.give_up_at
         if event.kind == "context-full":
             turn.overflow, self.window = event.error, event.tokens
         elif turn.cut and event.kind != "cancelled" and event.retry_at is None:
-            turn.summary_failed, turn.failures = True, 0
+            turn.summary_failed = True
+            turn.forget_failures()
         self._set_output(event.text, partly=True)
 
     def _context_replaced(self, event: e.ContextReplaced) -> None:
         run, turn = self.live_run, self.open_turn
         asked = turn.cut and (turn.cut.upto, turn.cut.plus)
         self._require(asked == (event.upto, event.plus), "it was not asked for")
-        turn.failures = run.crashes = 0
-        self.replaced_at = self.version + 1
+        turn.forget_failures()
+        run.crashes, self.replaced_at = 0, self.version + 1
 
     def _provider_started(self, event: e.ProviderStarted) -> None:
         self._require(not self.launched, "its provider was started before")
@@ -371,6 +378,7 @@ class Agent:
 
     def _provider_progressed(self, event: e.ProviderProgressed) -> None:
         self.open_turn.progress = event.serial
+        self.live_run.tool_calls += bool(event.part and event.part.type == "tool_call")
         self._set_output(event.part.text if event.part and event.part.type == "text" else "")
 
     def _provider_asked(self, event: e.ProviderAsked) -> None:
@@ -403,6 +411,7 @@ class Agent:
         self._take_mail(event.read)
         if event.outcome != "unknown":
             run.crashes = 0
+        run.tool_calls += not call.from_provider
         turn.granted = event.outcome == "ok"
         valid = event.outcome == "ok" and call.builtin == "structured_output"
         if valid and isinstance(call.arguments, dict):
@@ -510,6 +519,7 @@ _FOLDS: dict[type[e.DomainEvent], Callable[[Agent, Any], None]] = {
     e.RunEnded: Agent._run_ended,
     e.TurnStarted: Agent._turn_started,
     e.TurnEnded: Agent._turn_ended,
+    e.ModelDeferred: Agent._model_deferred,
     e.ModelRequested: Agent._model_requested,
     e.ModelResponded: Agent._model_responded,
     e.ModelFailed: Agent._model_failed,

@@ -1,6 +1,6 @@
 """The state tables that say which events may follow which in an agent's stream.
 
-An agent is in one state of each of eight tables at once, and `Phase` holds those eight states. One
+An agent is in one state of each of nine tables at once, and `Phase` holds those nine states. One
 table would need a state for every combination, so each table tracks one question:
 
     LIFE      Does the agent exist, and does it have a run? Each route has its own table.
@@ -11,17 +11,19 @@ table would need a state for every combination, so each table tracks one questio
     MAIL      Do new messages wake the agent?
     TEAMMATE  Is the agent in a team, and has it been asked to leave?
     PLAN      Does the agent need a plan approved before it changes anything?
+    PLACE     Does the run hold a place under `max_running`, or wait for one?
 
 **How the tables decide together.** The life table judges every event, so an event that no life
-table names is illegal everywhere. Each of the other seven judges only the events that it names in
+table names is illegal everywhere. Each of the other eight judges only the events that it names in
 at least one of its states, and ignores the rest. An event is legal if every table that judges it
 allows it. All those tables then move at once (see `transition`).
 
 Take `model.requested`. LIFE allows it while "running", OWNER while "owned" or "lent", TURN while
-"acting", HALT while "working" and HOOK while "idle". MAIL, TEAMMATE and PLAN never name it. So no
-model is called without a run, in a queued or suspended run, twice at once, after a stop, or during
-a hook. Only TURN changes its state, to "asking". The other four tables list a move from a state to
-itself, which is how a table restricts an event without reacting to it.
+"acting", HALT while "working", HOOK while "idle" and PLACE while "held". MAIL, TEAMMATE and PLAN
+never name it. So no model is called without a run, in a queued or suspended run, twice at once,
+after a stop, during a hook, or without a place. Only TURN changes its state, to "asking". The other
+five tables list a move from a state to itself, which is how a table restricts an event without
+reacting to it.
 
 **Tables for things that an agent has many of.** Each tool call, resource and task has its own
 state, in TOOL_CALL, RESOURCE and TASK. The object carries that state, and `Phase` does not.
@@ -59,6 +61,7 @@ HookState: TypeAlias = Literal["idle", "running"]
 MailState: TypeAlias = Literal["parked", "awake"]
 TeammateRole: TypeAlias = Literal["outsider", "member", "asked", "leaving", "left"]
 PlanState: TypeAlias = Literal["free", "planning", "submitted"]
+PlaceState: TypeAlias = Literal["held", "requested", "released"]
 CallState: TypeAlias = Literal[
     "pending",
     "held",
@@ -76,14 +79,14 @@ TaskStatus: TypeAlias = Literal["pending", "in_progress", "completed"]
 
 # The events that need a run with an owner. The decisions check that the writer is that owner.
 _WORK = (
-    *(e.TurnStarted, e.TurnEnded, e.ReportSent),
-    *(e.ModelRequested, e.ModelResponded, e.ModelFailed, e.ContextReplaced),
+    *(e.TurnStarted, e.TurnEnded, e.ReportSent, e.PlaceReleased),
+    *(e.ModelDeferred, e.ModelRequested, e.ModelResponded, e.ModelFailed, e.ContextReplaced),
     *(e.ProviderStarted, e.ProviderProgressed, e.ProviderAsked, e.ProviderFinished),
     *(e.ToolJudged, e.HookStarted, e.HookFinished, e.ApprovalRequested, e.ToolStarted),
 )
 _DURING_A_RUN = (
     *_WORK,
-    *(e.ApprovalAnswered, e.ToolFinished),
+    *(e.ApprovalAnswered, e.ToolFinished, e.PlaceRequested, e.PlaceTaken),
     *(e.RunClaimed, e.RunMoved, e.RunDeclined, e.RunSuspended, e.RunHalted),
 )
 # These are legal while an agent is "ready" or "running", but not once a one-shot child is "done".
@@ -188,7 +191,7 @@ TURN = StateTable[TurnState](
             e.ProviderStarted: "away",
             e.TurnEnded: "between",
             **all_to("acting", *_AT_THE_GATE, e.ToolStarted, e.MessageRead, e.ReportSent),
-            **all_to("acting", e.RunMoved, e.RunAbandoned),
+            **all_to("acting", e.ModelDeferred, e.RunMoved, e.RunAbandoned),
         },
         "away": {
             **all_to("acting", e.ProviderFinished, e.RunAbandoned),
@@ -213,6 +216,7 @@ HALT = StateTable[HaltState](
             **all_to("working", e.TurnStarted, e.ModelRequested, e.RunEnded),
             **all_to("working", e.ProviderStarted, e.ProviderAsked),
             **all_to("working", e.ApprovalRequested, e.ToolStarted),
+            **all_to("working", e.ModelDeferred, e.PlaceRequested, e.PlaceTaken),
         },
         "interrupted": {(e.RunHalted, "killed"): "killed", (e.RunEnded, "interrupted"): "working"},
         "lost": {(e.RunHalted, "killed"): "killed", (e.RunEnded, "lost"): "working"},
@@ -282,6 +286,22 @@ PLAN = StateTable[PlanState](
         "free": {e.PlanRequired: "planning"},
         "planning": {e.PlanSubmitted: "submitted"},
         "submitted": {e.PlanApproved: "free", e.PlanRefused: "planning"},
+    },
+)
+
+# Outside a budget that queues, every run stays "held". A run that waits under one ancestor's budget
+# may go on to wait under another's. `decisions/places.py` explains the rules.
+PLACE = StateTable[PlaceState](
+    "its place",
+    {
+        "held": {
+            e.PlaceRequested: "requested",
+            e.PlaceReleased: "released",
+            **all_to("held", e.ModelDeferred, e.ModelRequested, e.ProviderStarted, e.ToolStarted),
+            e.RunEnded: "held",
+        },
+        "requested": {e.PlaceRequested: "requested", **all_to("held", e.PlaceTaken, e.RunEnded)},
+        "released": {e.PlaceRequested: "requested", **all_to("held", e.PlaceTaken, e.RunEnded)},
     },
 )
 
@@ -399,10 +419,11 @@ class Phase(NamedTuple):
     mail: MailState = "parked"
     team: TeammateRole = "outsider"
     plan: PlanState = "free"
+    place: PlaceState = "held"
 
 
 # The tables of the fields of `Phase` after `life`, in their order.
-ASPECTS: tuple[StateTable[Any], ...] = (OWNER, TURN, HALT, HOOK, MAIL, TEAMMATE, PLAN)
+ASPECTS: tuple[StateTable[Any], ...] = (OWNER, TURN, HALT, HOOK, MAIL, TEAMMATE, PLAN, PLACE)
 
 
 @cache

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from ..events import Cut
 from ..values.base import JsonObject
+from ..values.model_calls import FailureKind
 from ..values.results import Ending
 from .open_calls import OpenCalls
 
@@ -17,9 +18,13 @@ class Turn(OpenCalls):
     steps: int = 0
     # The version of the latest `model.requested` or `provider.started`.
     requested_at: int = 0
-    # How often the current model call has failed, and when to try it again (Unix seconds).
-    failures: int = 0
+    # How often the current model call has failed in each way. Then, in Unix seconds, when to try it
+    # again and when to stop waiting for a vendor that is busy.
+    failures: dict[FailureKind, int] = field(default_factory=dict)
     retry_at: float | None = None
+    give_up_at: float | None = None
+    # Whether the next model call is waiting for its turn.
+    deferred: bool = False
     # Whether the model has given its final answer for this turn.
     answered: bool = False
     # What the last request asked to have summarised, and its error if it was too long.
@@ -30,6 +35,10 @@ class Turn(OpenCalls):
     # request for permission was granted.
     progress: int = 0
     granted: bool = False
+
+    def forget_failures(self) -> None:
+        """Starts the counts again, because the next model call is a new one."""
+        self.failures, self.give_up_at = {}, None
 
 
 @dataclass(slots=True)
@@ -62,3 +71,4 @@ class Run:
     hook_at: int = 0
     # Whether a turn has begun since the `Stop` hooks last ran.
     owes_hooks: bool = False
+    tool_calls: int = 0

@@ -4,9 +4,10 @@
 
 - A program or an operator asks for something. See `roots`, `delegation`, `mail`, `control` and
   `external_loop`.
-- An effect, such as a model call, has an outcome to record. See `outcomes` and `provider_turn`.
-- An agent can take its next step. See `agent_loop`, which uses `tool_calls`, `resources` and
-  `runs`.
+- An effect, such as a model call, has an outcome to record. See `outcomes`, `model_calls` and
+  `provider_turn`.
+- An agent can take its next step. See `agent_loop`, which uses `model_calls`, `tool_calls`,
+  `resources`, `places` and `runs`.
 
 `budgets` holds every budget check. `teams` is built on top of the rest, and can be left for last.
 """

@@ -12,20 +12,20 @@ therefore needs no loop of its own.
 from ..aggregates.agent import Agent
 from ..aggregates.open_calls import OpenCall
 from ..aggregates.run_state import Turn
-from ..errors import Damaged, NotAllowed
-from ..events import MessageRead, ModelRequested, ToolStarted, TurnEnded, TurnStarted
+from ..errors import NotAllowed
+from ..events import ToolStarted, TurnEnded, TurnStarted
 from ..presets.preset import Preset
 from ..values.resources import STATIONS
 from ..values.results import COMPLETED, Ending, failure
 from ..values.tools import ToolSpec
-from . import budgets, call_results, placement, provider_turn, resources
+from . import budgets, call_results, model_calls, placement, places, provider_turn, resources
 from .context import DecisionContext, QueryContext
 from .control import fail
 from .delegation import servers_to_discover
 from .placement import needs_own_worktree
 from .runs import end_run
 from .tool_calls import approvals, dispatch, permissions
-from .toolsets import Toolset, toolset_for, toolset_for_request
+from .toolsets import Toolset, toolset_for
 
 
 def advance(context: DecisionContext, agent: Agent) -> None:
@@ -34,7 +34,8 @@ def advance(context: DecisionContext, agent: Agent) -> None:
         version = agent.version
         _take_next_action(context, agent)
         if agent.version == version:
-            return
+            return places.release_if_only_waiting(context, agent)
+    return None
 
 
 def next_wake_time(context: QueryContext, agent: Agent) -> float | None:
@@ -42,7 +43,8 @@ def next_wake_time(context: QueryContext, agent: Agent) -> float | None:
     if agent.live_run.ending:
         return None
     times = [budgets.deadline(context.lineage(agent.id))]
-    if (turn := agent.turn) and not agent.awaits_hook_or_resource:
+    is_held_up = agent.awaits_hook_or_resource or agent.phase.place == "requested"
+    if (turn := agent.turn) and not is_held_up:
         times += [turn.retry_at, *[call.deadline for call in turn.watching.values()]]
         times += [asked.deadline] if (asked := agent.open_approval) else []
     return min([time for time in times if time is not None], default=None)
@@ -60,7 +62,8 @@ def _take_next_action(context: DecisionContext, agent: Agent) -> None:
     3. Wait while a hook runs, or a resource is acquired or released. The outcome decides what
        happens next, so nothing else may start or end before it.
     4. Wind a halted run down. This comes before 5, so that a closing engine still completes stops.
-    5. Start nothing if the engine is closing. All later branches make new work.
+    5. Start nothing if the engine is closing, or the run waits for a place under `max_running`.
+       All later branches make new work.
     6. Move the run to its station, if it is placed in a process or a pane.
     7. Acquire the worktree. This comes after 6, because the station makes the worktree.
     8. With no open turn: start a turn if there is work. Otherwise end the run, once no descendant
@@ -70,7 +73,8 @@ def _take_next_action(context: DecisionContext, agent: Agent) -> None:
     10. Work on the step's open tool calls. The model is not called, and the turn does not end,
         while a call has no result.
     11. End the turn if the model has answered, or if the agent has left its team.
-    12. Call the model, unless a call is in progress or a retry is not due yet.
+    12. Call the model, unless a call is in progress or a retry is not due yet. The call may still
+        have to wait for its turn.
     """
     run, turn, lineage = agent.live_run, agent.turn, context.lineage(agent.id)
     no_live_descendants = not lineage[0].live_descendants
@@ -89,6 +93,8 @@ def _take_next_action(context: DecisionContext, agent: Agent) -> None:
         _wind_down(context, agent, run.ending, no_live_descendants)
     elif context.draining:
         return
+    elif agent.phase.place == "requested":
+        places.fill(context, lineage[1:])  # A damaged agent frees its place without a decision.
     elif (turn or agent.has_work) and placement.must_move_to_station(context, agent):
         _go_to_its_station(context, agent)
     elif (turn or agent.has_work) and _lacks_its_worktree(context, agent):
@@ -106,7 +112,7 @@ def _take_next_action(context: DecisionContext, agent: Agent) -> None:
     elif turn.answered or (agent.phase.team == "left" and not agent.awaits_model):
         context.emit(agent, TurnEnded(stop_reason="completed"))
     elif not agent.awaits_model and (turn.retry_at is None or context.now >= turn.retry_at):
-        _request_model(context, agent, turn, budgets.why_exhausted(lineage, context.now))
+        model_calls.request(context, agent, turn, budgets.why_exhausted(lineage, context.now))
 
 
 def _go_to_its_station(context: DecisionContext, agent: Agent) -> None:
@@ -118,48 +124,6 @@ def _go_to_its_station(context: DecisionContext, agent: Agent) -> None:
 
 def _lacks_its_worktree(context: QueryContext, agent: Agent) -> bool:
     return needs_own_worktree(context, agent) and not agent.ledger.find("worktree")
-
-
-def _request_model(
-    context: DecisionContext, agent: Agent, turn: Turn, exhausted: str | None
-) -> None:
-    """Emits the intent to call the model, or fails the run if a budget or a limit forbids the call.
-
-    `exhausted` says which budget is used up, if any is.
-    """
-    preset = context.preset(agent.root, turn.preset)
-    if exhausted:
-        return fail(context, agent, failure("budget_exceeded", exhausted))
-    if turn.steps >= (limit := preset.limits.steps_per_turn):
-        return fail(
-            context, agent, failure("step_limit", f"the turn reached steps_per_turn, {limit}")
-        )
-    if preset.definition and turn.steps >= (limit := preset.definition.max_turns or limit):
-        return fail(context, agent, failure("step_limit", f"the turn reached maxTurns, {limit}"))
-    if agent.inbox.news:
-        context.emit(agent, MessageRead(read=tuple(agent.inbox.news)))
-    wording = context.rules.wording
-    try:
-        cut = (
-            None
-            if turn.summary_failed
-            else context.summary_boundary(agent, toolset_for(agent, preset, wording))
-        )
-        fingerprint = context.fingerprint(
-            agent, toolset_for_request(agent, preset, cut, wording), cut
-        )
-    except Damaged as damage:
-        return fail(context, agent, failure(damage.code, str(damage)))
-    if turn.overflow is not None and cut is None:
-        return fail(context, agent, failure("context_full", turn.overflow, "max-tokens"))
-    requested = ModelRequested(
-        step=agent.steps,
-        attempt=agent.attempts + 1,
-        fingerprint=fingerprint,
-        renderer=context.rules.version,
-        cut=cut,
-    )
-    return context.emit(agent, requested)
 
 
 def _work_on_calls(context: DecisionContext, agent: Agent, turn: Turn) -> None:
@@ -221,6 +185,7 @@ def _begin_call(context: DecisionContext, agent: Agent, call: OpenCall, toolset:
         call_results.finish(context, agent, call, "error", text)
     elif not (
         permissions.may_start(context, agent, call, spec, preset)
+        and places.take(context, agent)
         and _has_resources(context, agent, call, spec, preset)
     ):
         return

@@ -7,10 +7,12 @@ are made in these places:
   own budget is first checked at its first model call.
 - Before a root's prompt or a child's follow-up is accepted: `mail.send`.
 - Before a teammate is woken: `teams.messaging.TeamActor.check_can_wake`.
-- Before each model call: `agent_loop._request_model`.
+- Before each model call: `model_calls.request`.
 - Before an outside provider starts, and whenever it reports usage:
   `provider_turn.take_next_action`.
 - When the time is up: `agent_loop._take_next_action`.
+
+A budget that queues keeps to `max_running` through `places` instead.
 
 Separately, `check_enforceable` refuses a limit on cost that could not be measured. `delegation` and
 `roots` call it whenever an agent gets a budget or a model.
@@ -27,6 +29,7 @@ from ..errors import BudgetExceeded, Unsupported
 from ..events import BudgetSet
 from ..presets.preset import Preset
 from ..values.base import JsonObject
+from ..values.model_terms import price_for
 from ..values.usage import Budget
 from .context import AgentSummary, DecisionContext, QueryContext
 
@@ -52,8 +55,11 @@ def check_enforceable(
     capped = any(budget and budget.max_cost_usd is not None for budget in budgets)
     if capped and preset.outside:
         raise Unsupported(f"max_cost_usd cannot be held: {preset.outside.name} spends by itself")
-    if capped and preset.model and not context.environment.priced(root, preset.model):
-        raise Unsupported(f"max_cost_usd cannot be held: the price of {preset.model} is not known")
+    for name in context.environment.unpriced(root, preset.model) if capped and preset.model else ():
+        if not price_for(preset.prices, (name, preset.model)):
+            raise Unsupported(
+                f"max_cost_usd cannot be held: the price of {name} is not known; give it in prices"
+            )
 
 
 def deadline(lineage: Sequence[AgentSummary]) -> float | None:
@@ -89,12 +95,17 @@ def check_spending(lineage: Sequence[AgentSummary], now: float) -> None:
 
 
 def check_room(ancestors: Sequence[AgentSummary], *, new_agent: bool, runs: int = 1) -> None:
-    """Raises `BudgetExceeded` if there is no room under `max_running` or `max_agents`."""
+    """Raises `BudgetExceeded` if there is no room under `max_running` or `max_agents`.
+
+    A budget that queues has room for any number of runs, unless it has no place at all.
+    """
     for holder in ancestors:
         if (budget := holder.budget) is None:
             continue
         if new_agent and budget.max_agents is not None and holder.descendants >= budget.max_agents:
             raise BudgetExceeded(_used_up(holder, "max_agents", budget.max_agents))
+        if budget.when_full == "queue" and budget.max_running:
+            continue
         if budget.max_running is not None and holder.live_descendants + runs > budget.max_running:
             raise BudgetExceeded(_used_up(holder, "max_running", budget.max_running))
 

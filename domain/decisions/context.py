@@ -9,7 +9,7 @@ behind. A refusal therefore costs the engine no rollback of its transaction.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from ..aggregates.agent import Agent
 from ..events import Cut, DomainEvent
@@ -43,6 +43,12 @@ class AgentSummary(Protocol):
     deadline: float | None
     descendants: int
     live_descendants: int
+    # How many live descendants hold no place under this agent's budget, and how many of those wait
+    # in this agent's own queue.
+    placeless_descendants: int
+    queue_length: int
+    # When the current run began, in Unix seconds. This is kept only for a background child.
+    run_began: float
     tree_usage: Usage
     run_usage: Usage
     worktree: Worktree | None
@@ -56,6 +62,13 @@ class AgentSummary(Protocol):
 
     @property
     def activity(self) -> str: ...
+
+
+class ModelWait(NamedTuple):
+    """Why a model call may not be made now. If `is_hopeless`, the run has waited long enough."""
+
+    reason: str
+    is_hopeless: bool = False
 
 
 class LifecycleListener(Protocol):
@@ -97,8 +110,8 @@ class Environment(Protocol):
     def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]:
         """What is lacking to run the agent in the process, pane or worker that the preset names."""
 
-    def priced(self, root: str, model: str) -> bool:
-        """Whether the model's price is known, so that a cost budget can be enforced."""
+    def unpriced(self, root: str, model: str) -> Sequence[str]:
+        """The names of the model's endpoints whose responses come with no cost."""
 
     def has_approver(self) -> bool:
         """Whether the program gave this engine a function that answers requests for approval."""
@@ -150,6 +163,9 @@ class QueryContext(Protocol):
     ) -> Sequence[AgentSummary]:
         """One page of the agent's children or descendants, starting after the agent `after`."""
 
+    def first_in_queue(self, holder: str) -> AgentSummary | None:
+        """The descendant that is next to get a place under the budget of the agent `holder`."""
+
     def event(self, stream: str, version: int) -> DomainEvent | None: ...
 
     def indexed_event(self, stream: str, name: str) -> DomainEvent | None:
@@ -170,6 +186,12 @@ class DecisionContext(QueryContext, Protocol):
 
     def emit(self, agent: Agent, event: DomainEvent) -> None:
         """Applies the event to the agent at once, and adds the event to the commit."""
+
+    def admit_model_call(self, agent: Agent, preset: Preset) -> ModelWait | None:
+        """Returns None if the agent may call its model now.
+
+        Otherwise the engine advances the agent again when the agent's turn has come.
+        """
 
     def summary_boundary(self, agent: Agent, toolset: Toolset) -> Cut | None:
         """The part of the transcript to summarise before the agent's next step, if any."""

@@ -25,8 +25,9 @@ from ..presets import composition
 from ..presets.preset import Preset
 from ..presets.providers import OWN_PROVIDERS, ProviderSpec
 from ..values.authority import forbidding_rule
-from ..values.base import Value
+from ..values.base import JsonObject, Value
 from ..values.definitions import Definition, Isolation
+from ..values.model_settings import overlaid
 from ..values.permission_rules import RuleText, Subject
 from ..values.resources import Placement
 from ..values.tools import McpServer, ToolSpec
@@ -64,6 +65,7 @@ class Delegation(Value):
     isolation: Isolation | None = None
     placement: Placement | None = None
     model: str | None = None
+    model_settings: JsonObject | None = None
     persona: str | None = None
     tools: tuple[RuleText, ...] | None = None
     max_depth: NonNegativeInt | None = None
@@ -80,6 +82,7 @@ class Delegation(Value):
             "persona": self.persona is not None,
             "agent types": self.agent_type is not None,
             "choice of model": self.model is not None,
+            "model settings": bool(self.model_settings),
             "attachments": any(part.type == "media" for part in self.prompt.parts),
             "continuation": self.route == "continuable",
         }
@@ -142,6 +145,9 @@ def spawn(
         preset = composition.for_child(inherited, definition, request.tools, parent.ledger.listings)
         cap = None if request.max_depth is None else min(request.max_depth, preset.max_depth)
         preset = preset.with_changes(model=request.model, persona=request.persona, max_depth=cap)
+        if request.model_settings:
+            settings = overlaid(preset.model_settings, request.model_settings)
+            preset = preset.with_changes(model_settings=settings)
     preset = preset.with_changes(placement=request.placement)
     isolation = request.isolation or (definition.isolation if definition else None)
     if isolation and preset.workspace is None:

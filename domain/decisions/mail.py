@@ -24,7 +24,7 @@ from ..events import (
 from ..values.base import JsonObject, Value
 from ..values.messages import PromptPart, Text
 from ..values.results import KILLED
-from . import budgets, placement
+from . import budgets, placement, places
 from .context import DecisionContext, QueryContext
 
 
@@ -109,13 +109,15 @@ def accept(
 def start_run(context: DecisionContext, agent: Agent) -> None:
     """Starts a run.
 
-    A program's engine owns the run if it can run the agent; otherwise it is queued.
+    A program's engine owns the run if it can run the agent; otherwise it is queued. Whoever owns
+    it, the run may have to wait for a place under `max_running`.
     """
     free = context.engine_kind == "program" and not context.draining
     preset = context.preset(agent.root, agent.preset)
     here = free and not placement.missing_to_run(context, agent, preset)
     run_id = ids.run_id(agent.id, agent.runs + 1)
     context.emit(agent, RunStarted(run=run_id, engine=context.engine if here else None))
+    places.queue_if_full(context, agent)
 
 
 def check_unread(context: QueryContext, agent: Agent, unread: int) -> None:

@@ -1,7 +1,8 @@
 """Records the outcomes of effects, and refuses the outcomes that come too late.
 
 An *effect* is work outside the log, such as a model call. The engine starts an effect only after
-its *intent* event is committed, and passes the outcome to one of the `record_` functions here.
+its *intent* event is committed, and passes the outcome to one of the `record_` functions here or
+in `model_calls`.
 
 **The fence.** An engine can be taken for dead while it is only slow or frozen. Another engine then
 takes its runs over, and may repeat a model call that the first engine is still waiting for. If both
@@ -28,19 +29,14 @@ from typing import Literal, NamedTuple
 from .. import ids
 from ..aggregates.agent import Agent
 from ..errors import Superseded
-from ..events import CallOutcome, ContextReplaced, HookFinished, ModelFailed, ModelResponded
-from ..values.messages import truncate
-from ..values.model_calls import ModelFailure, Response
+from ..events import CallOutcome, HookFinished
 from ..values.resources import Checkout, McpToolListing, ReleaseOutcome
-from ..values.results import DIAGNOSTIC_BYTES, failure
+from ..values.results import failure
 from ..values.tools import HookAnswer
-from ..values.usage import Usage
 from . import call_results, resources
 from .context import DecisionContext, QueryContext
 from .control import fail
-from .runs import preset_in_force
 from .tool_calls import approvals
-from .toolsets import toolset_for_request
 
 
 class Intent(NamedTuple):
@@ -55,66 +51,6 @@ class Intent(NamedTuple):
     version: int
     call: int | None = None
     kind: Literal["resource", "hooks", "approval", "provider"] | None = None
-
-
-def record_response(context: DecisionContext, intent: Intent, response: Response) -> None:
-    """Records a model's response.
-
-    The run fails if the model refused or ran out of output tokens.
-    """
-    agent = check_fence(context, intent)
-    parts, finish, usage = response.parts, response.finish, response.usage
-    context.emit(agent, ModelResponded(step=agent.steps, parts=parts, finish=finish, usage=usage))
-    if finish == "length":
-        fail(
-            context,
-            agent,
-            failure("max_tokens", "the model ran out of output tokens", "max-tokens"),
-        )
-    elif finish == "refusal":
-        fail(context, agent, failure("refusal", "the model refused", "refusal"))
-
-
-def record_summary(context: DecisionContext, intent: Intent, summary: str, usage: Usage) -> None:
-    agent = check_fence(context, intent)
-    cut = agent.open_turn.cut
-    assert cut is not None
-    context.emit(agent, ContextReplaced(upto=cut.upto, plus=cut.plus, summary=summary, usage=usage))
-
-
-def record_failure(
-    context: DecisionContext, intent: Intent, error: ModelFailure, streamed: str
-) -> None:
-    """Records a failed model call, and either schedules a retry or fails the run.
-
-    Three failures do neither: a cancelled call, a request that was too long, and a request for a
-    summary that has no retry left. The agent loop decides what follows those.
-    """
-    agent = check_fence(context, intent)
-    preset, rules = preset_in_force(context, agent), context.rules
-    earlier = agent.open_turn.failures
-    cut = agent.open_turn.cut
-    too_long = error.kind == "context-full"
-    backoff = min(rules.first_retry_seconds * 2 ** min(earlier, 16), rules.longest_backoff_seconds)
-    delay = max(error.retry_after or 0, backoff)
-    will_retry = (
-        error.kind in ("passing", "busy", "adjusted")
-        and earlier + 1 < preset.limits.model_attempts
-        and delay <= rules.longest_retry_after_seconds
-    )
-    toolset = toolset_for_request(agent, preset, cut, rules.wording)
-    failed = ModelFailed(
-        step=agent.steps,
-        kind=error.kind,
-        error=truncate(str(error), DIAGNOSTIC_BYTES),
-        text=streamed,
-        retry_after=error.retry_after,
-        retry_at=context.now + delay if will_retry else None,
-        tokens=context.request_size(agent, toolset, cut) if too_long else None,
-    )
-    context.emit(agent, failed)
-    if not (too_long or cut or will_retry or error.kind == "cancelled"):
-        fail(context, agent, failure("model_error", failed.error))
 
 
 def record_tool_result(

@@ -9,7 +9,7 @@ from ..presets.preset import Preset
 from ..presets.providers import spec_for_request
 from ..values.base import JsonObject
 from ..values.results import KILLED, failure
-from . import budgets, call_results, resources
+from . import budgets, call_results, places, resources
 from .context import DecisionContext, QueryContext
 from .control import fail
 from .outcomes import Intent, check_fence
@@ -27,7 +27,7 @@ def take_next_action(context: DecisionContext, agent: Agent, turn: Turn, preset:
         context.emit(agent, TurnEnded(stop_reason="completed"))
     elif reason := budgets.why_exhausted(context.lineage(agent.id), context.now):
         fail(context, agent, failure("budget_exceeded", reason))
-    elif not agent.awaits_provider:
+    elif not agent.awaits_provider and places.take(context, agent):
         resources.own_processes(context, agent)
         context.emit(agent, ProviderStarted())
 

@@ -10,12 +10,22 @@ from ..presets.providers import ProviderSpec
 from ..values.authority import Policy
 from ..values.base import JsonObject, Value
 from ..values.definitions import BUILT_IN, MEMORY_TOOLS, Roster
+from ..values.model_settings import overlaid
+from ..values.model_terms import ModelPattern, Price
 from ..values.permission_rules import misspelling
 from ..values.resources import Placement
 from ..values.tools import Hook, McpServer, ToolSpec
 from .tool_calls import dispatch
 
-_NOT_COPIED = ("model", "tools", "tool_names", "roster", "agent_type")
+_NOT_COPIED = (
+    "model",
+    "tools",
+    "tool_names",
+    "roster",
+    "agent_type",
+    "model_settings",
+    "own_model_settings",
+)
 
 
 class RootSettings(Value):
@@ -44,6 +54,10 @@ class RootSettings(Value):
     team: bool | None = None
     coordinator: bool | None = None
     limits: Limits | None = None
+    # The engine's model settings lie under the agent type's, and the root's own lie over them.
+    model_settings: JsonObject | None = None
+    own_model_settings: JsonObject | None = None
+    prices: dict[ModelPattern, Price] | None = None
 
     def roster_or(self, stored: Roster | None) -> Roster:
         return self.roster or stored or Roster(definitions=BUILT_IN)
@@ -74,8 +88,18 @@ class RootSettings(Value):
             policy = policy.delegate
         if self.model not in (None, preset.overruled):
             preset = preset.with_changes(model=self.model, overruled="")
-        return preset.with_changes(
+        preset = preset.with_changes(
             tools=tools,
+            attempts_given=self.limits and "model_attempts" in self.limits.model_fields_set,
             definition=None if self.agent_type is None else roster.named(self.agent_type),
             **{name: value for name, value in self if name not in _NOT_COPIED},
         )
+        if preset.background_mode == "off" and (preset.team or preset.coordinator):
+            raise InvalidInput('background_mode cannot be "off" for a team or a coordinator')
+        return preset.with_changes(model_settings=self._model_settings_for(preset))
+
+    def _model_settings_for(self, preset: Preset) -> JsonObject:
+        of_type = preset.definition.model_settings if preset.definition else None
+        if self.model_settings is None and self.own_model_settings is None:
+            return overlaid(preset.model_settings, of_type if self.agent_type else None)
+        return overlaid(self.model_settings, of_type, self.own_model_settings)

@@ -16,7 +16,7 @@ from ..presets import composition
 from ..presets.preset import Preset
 from ..values.definitions import Roster
 from ..values.usage import Budget
-from . import budgets, placement
+from . import budgets, placement, places
 from .context import DecisionContext, QueryContext
 from .root_settings import RootSettings
 from .stored_presets import read_roster, store_preset, store_roster
@@ -107,6 +107,7 @@ def change_budget(
     runs_on = not restart and holder.budget and holder.budget.max_seconds == budget.max_seconds
     budgets.check_enforceable(context, agent.root, context.preset(agent.root, agent.preset), budget)
     budgets.set_budget(context, agent, budget, holder.deadline if runs_on else None)
+    places.fill(context, context.lineage(agent_id))
     context.listener.capacity_changed(context, agent)
 
 

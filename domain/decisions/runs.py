@@ -3,12 +3,21 @@
 from .. import ids
 from ..aggregates.agent import Agent
 from ..errors import Damaged, InternalError
-from ..events import Notice, RunAbandoned, RunClaimed, RunEnded, RunStarted, RunSuspended
+from ..events import (
+    BACKGROUND,
+    Notice,
+    RunAbandoned,
+    RunClaimed,
+    RunEnded,
+    RunFigures,
+    RunStarted,
+    RunSuspended,
+)
 from ..presets.preset import Preset
 from ..values.messages import Text, truncate
 from ..values.results import LOST, Ending, failure
 from ..values.team_messages import Envelope
-from . import call_results, mail, placement, resources
+from . import call_results, mail, placement, places, resources
 from .context import DecisionContext, QueryContext
 from .control import fail
 from .toolsets import structured_value
@@ -26,7 +35,7 @@ def end_run(context: DecisionContext, agent: Agent, ending: Ending) -> None:
             ending = failure("no_structured_output", "the run ended with no structured result")
         else:
             structured = structured_value(schema, run.structured)
-    summary = context.lineage(agent.id)[0]
+    summary, *ancestors = context.lineage(agent.id)
     ended = RunEnded(
         run=run.id,
         status=ending.status,
@@ -39,15 +48,24 @@ def end_run(context: DecisionContext, agent: Agent, ending: Ending) -> None:
         worktrees=summary.run_worktrees,
         answers=tuple(run.answers),
     )
+    took = None
+    if agent.route in BACKGROUND and context.rules.notice_gives_figures:
+        seconds = round(max(context.now - summary.run_began, 0), 1)
+        took = RunFigures(usage=summary.run_usage, tool_calls=run.tool_calls, seconds=seconds)
     context.emit(agent, ended)
-    _deliver(context, agent, ending, context.listener.run_ended(context, agent, ending))
+    places.fill(context, ancestors)
+    _deliver(context, agent, ending, took, context.listener.run_ended(context, agent, ending))
     if agent.has_work:
         mail.start_run(context, agent)
     context.listener.capacity_changed(context, agent)
 
 
 def _deliver(
-    context: DecisionContext, child: Agent, ending: Ending, envelope: Envelope | None
+    context: DecisionContext,
+    child: Agent,
+    ending: Ending,
+    took: RunFigures | None,
+    envelope: Envelope | None,
 ) -> None:
     """Gives the parent a child's result, as the result of its tool call or as a notice.
 
@@ -79,7 +97,7 @@ def _deliver(
         child.id,
         parts=(Text(text=truncate(text, limit, context.rules.wording)),),
         sender_label=child.label,
-        notice=Notice(run=result.run_id, ending=ending, worktrees=result.worktrees),
+        notice=Notice(run=result.run_id, ending=ending, worktrees=result.worktrees, took=took),
         envelope=envelope,
     )
 

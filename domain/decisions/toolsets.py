@@ -1,5 +1,6 @@
 """Works out from an agent's preset which instructions and tools its model is sent."""
 
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import sha256
@@ -17,6 +18,14 @@ from ..values.messages import BYTES_PER_TOKEN
 from ..values.permission_rules import Subject
 from ..values.tools import TEAM_TOOL_USERS, MemberKind, ToolSpec
 from ..values.wording import WORDING, Wording
+
+_FOR_BACKGROUND_WORK = (
+    "send_message",
+    "interrupt_agent",
+    "stop_agent",
+    "wait_agent",
+    "list_agents",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,8 +87,12 @@ def _build(
     for spec in preset.tools:
         if hiding_rule(preset.layers, spec):
             continue
+        if preset.background_mode == "off":
+            spec = _foreground_only(spec)
         if rule := _withheld(member, spec.builtin):
             held_back[spec.name] = rule
+        elif preset.background_mode == "off" and spec.builtin in _FOR_BACKGROUND_WORK:
+            held_back[spec.name] = "background work is turned off"
         elif spec.builtin == "report" and not reports:
             held_back[spec.name] = "only a continuable child reports"
         elif spec.takes_agent_type:
@@ -98,9 +111,22 @@ def _with_digest(
     preset: Preset, instructions: str, tools: dict[str, ToolSpec], withheld: dict[str, str]
 ) -> Toolset:
     shown = [(spec.name, spec.description, spec.parameters) for spec in tools.values()]
-    fixed = to_json([preset.model, preset.effort, instructions, shown])
+    settings = [preset.model_settings] if preset.model_settings else []
+    fixed = to_json([preset.model, preset.effort, instructions, shown, *settings])
     digest, tokens = sha256(fixed).digest(), len(fixed) // BYTES_PER_TOKEN
     return Toolset(preset, instructions, tools, withheld, digest, tokens)
+
+
+def _foreground_only(spec: ToolSpec) -> ToolSpec:
+    """A delegating tool without its argument for background work, or the sentence about that."""
+    properties = dict(spec.parameters.get("properties", {})) if spec.builtin else {}
+    if properties.pop("run_in_background", None) is None:
+        return spec
+    changes = {
+        "description": re.sub(r" A background call [^.]*\.", "", spec.description, count=1),
+        "parameters": spec.parameters | {"properties": properties},
+    }
+    return spec.model_copy(update=changes)
 
 
 def _with_agent_types(spec: ToolSpec, preset: Preset, wording: Wording) -> ToolSpec:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 from ..presets.preset import Preset
 from ..values.authority import Layer, Verdict
-from ..values.base import JsonObject, Value
+from ..values.base import JsonObject, Value, added
 from ..values.definitions import Isolation, Roster
 from ..values.messages import PromptPart, ResponsePart, Text, ToolCall
 from ..values.model_calls import FailureKind, FinishReason
@@ -38,6 +38,8 @@ MODES: dict[Route, AgentMode] = {
 }
 # The routes whose agents have one run and no next turn.
 ONE_SHOT: tuple[Route, ...] = ("foreground", "job")
+# The routes whose runs end with a notice to the parent.
+BACKGROUND: tuple[Route, ...] = ("job", "continuable")
 # The kinds of message that ask for an answer, and so get a turn of their own.
 REQUESTS: tuple[MessageKind, ...] = ("prompt", "followup")
 # The sender or requester that is recorded for a program's own call or for the command line.
@@ -172,12 +174,21 @@ class BudgetSet(DomainEvent, name="budget.set"):
 # Messages.
 
 
+class RunFigures(Value):
+    """What a run took. `usage` includes the agent's descendants, and `tool_calls` does not."""
+
+    usage: Usage
+    tool_calls: int
+    seconds: float
+
+
 class Notice(Value):
     """The facts that a notice gives a parent about the end of a child's run."""
 
     run: str
     ending: Ending
     worktrees: tuple[Worktree, ...] = ()
+    took: RunFigures | None = added(None)
 
 
 class MessageAccepted(DomainEvent, name="message.accepted"):
@@ -306,6 +317,23 @@ class RunEnded(DomainEvent, name="run.ended"):
         )
 
 
+# Places under a budget that queues. A new run holds its place unless an event says otherwise.
+
+
+class PlaceRequested(DomainEvent, name="place.requested"):
+    """The run waits for a place under the `max_running` of its ancestor `holder`."""
+
+    holder: str
+
+
+class PlaceTaken(DomainEvent, name="place.taken"):
+    """The run got a place under every ancestor's `max_running`, and may work."""
+
+
+class PlaceReleased(DomainEvent, name="place.released"):
+    """The run only waits for others, and has given its place up."""
+
+
 # Turns and model calls.
 
 
@@ -334,6 +362,12 @@ class Cut(Value):
     room: int
 
 
+class ModelDeferred(DomainEvent, name="model.deferred"):
+    """The next model call waits for its turn. `reason` says what held it back at first."""
+
+    reason: str
+
+
 class ModelRequested(DomainEvent, name="model.requested"):
     """The intent to call the model.
 
@@ -350,19 +384,27 @@ class ModelRequested(DomainEvent, name="model.requested"):
 
 
 class ModelResponded(DomainEvent, name="model.responded"):
-    """The model answered. Each tool call among the `parts` becomes an open call."""
+    """The model answered. Each tool call among the `parts` becomes an open call.
+
+    `model` is the model that answered. `adjustments` says what was left out of the request or
+    changed in it, so that the server would accept the request.
+    """
 
     step: int
     parts: tuple[ResponsePart, ...]
     finish: FinishReason
     usage: Usage
+    model: str | None = added(None)
+    adjustments: tuple[str, ...] = added(())
 
 
 class ModelFailed(DomainEvent, name="model.failed"):
     """The model call got no complete answer.
 
     `text` is what had been streamed by then. `retry_at` is set if the call will be tried again.
-    `tokens` is the estimated size of a request that was too long.
+    `tokens` is the estimated size of a request that was too long. `jitter` is the random number,
+    from 0 to 1, that lengthened the wait. If the vendor is busy, the run fails at `give_up_at`
+    unless the call has been answered by then. `usage` is known only for an answer that was empty.
     """
 
     step: int
@@ -372,6 +414,9 @@ class ModelFailed(DomainEvent, name="model.failed"):
     retry_after: float | None
     retry_at: float | None
     tokens: int | None = None
+    jitter: float = added(0.0)
+    give_up_at: float | None = added(None)
+    usage: Usage | None = added(None)
 
 
 class ContextReplaced(DomainEvent, name="context.replaced"):
@@ -381,6 +426,7 @@ class ContextReplaced(DomainEvent, name="context.replaced"):
     plus: int
     summary: str
     usage: Usage
+    model: str | None = added(None)
 
 
 # Outside providers.

@@ -21,6 +21,7 @@ _PROSE: dict[type[Value], tuple[str, ...]] = {
     ToolSpec: ("description", "parameters"),
     e.ApprovalAnswered: ("reason",),
     e.MessageAccepted: ("preface",),
+    e.ModelDeferred: ("reason",),
     e.PlanRefused: ("reason",),
     e.ResourceReady: ("note",),
     e.ResourceReleased: ("detail",),

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from ..errors import MissingDependency, NotAllowed, Unsupported
 from ..values.authority import Authority, Layer, denied, hiding_rule, unlisted
 from ..values.definitions import MEMORY_TOOLS, Definition, Roster
+from ..values.model_settings import overlaid
 from ..values.permission_rules import DELEGATING_TOOLS, parse_rule
 from ..values.resources import McpToolListing
 from ..values.tools import Hook, McpServer, ToolSpec
@@ -159,6 +160,7 @@ def _as_type(
         instructions="",
         persona="",
         model=definition.model,
+        model_settings=overlaid(parent.model_settings, definition.model_settings),
         hooks=tuple(
             hook for hook in _guards(parent) if hook not in definition.hooks or hook in parent.hooks
         ),

@@ -1,19 +1,20 @@
 """The frozen prompt, model, tools and rules that an agent runs under."""
 
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ..values.authority import Authority, Layer, Policy
-from ..values.base import ContentAddressed, JsonObject, Value
+from ..values.base import ContentAddressed, JsonObject, Value, added
 from ..values.definitions import Definition, Effort
+from ..values.model_terms import Price
 from ..values.resources import Placement
 from ..values.tools import Hook, McpServer, ToolSpec
 from ..values.wording import Wording
 from .providers import ProviderSpec
 
-BackgroundMode: TypeAlias = Literal["continuable", "one-shot"]
+BackgroundMode: TypeAlias = Literal["continuable", "one-shot", "off"]
 # The stages of the tool filter, in order.
 FilterStage: TypeAlias = Literal[
     "candidates", "children", "backend", "allow", "deny", "agent-type", "availability", "policy"
@@ -41,6 +42,16 @@ class Limits(Value):
     teammates: PositiveInt = 100
     team_tasks: PositiveInt = 1_000
     team_messages: PositiveInt = 50
+    model_wait_seconds: Annotated[float, Field(ge=0, le=1e9)] = added(900.0)
+
+
+def overlaid_limits(lower: Limits | None, higher: Limits | None) -> Limits | None:
+    """The limits that either of the two sets. Where both set a limit, `higher` wins."""
+    if lower is None or higher is None:
+        return higher or lower
+    return lower.model_copy(
+        update={name: getattr(higher, name) for name in higher.model_fields_set}
+    )
 
 
 class Decision(Value):
@@ -95,6 +106,10 @@ class Preset(ContentAddressed):
     team: bool = False
     coordinator: bool = False
     limits: Limits = Limits()
+    # Whether the program set `limits.model_attempts` itself, even if only to its default value.
+    attempts_given: bool = added(False)
+    model_settings: JsonObject = added({})
+    prices: dict[str, Price] = added({})
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Preset) and other.digest == self.digest
@@ -119,6 +134,12 @@ class Preset(ContentAddressed):
     @property
     def effort(self) -> Effort | None:
         return self.definition.effort if self.definition else None
+
+    @property
+    def limits_busy_attempts(self) -> bool:
+        """Whether `model_attempts` also counts the attempts that a busy vendor has refused."""
+        default: int = Limits.model_fields["model_attempts"].default
+        return self.attempts_given or self.limits.model_attempts != default
 
     def server(self, name: str) -> McpServer | None:
         return next((server for server in self.mcp_servers if server.name == name), None)

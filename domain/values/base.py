@@ -1,7 +1,8 @@
 """The base classes of everything that is stored in an event."""
 
+from copy import copy
 from dataclasses import field
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import sha256
 from typing import Any, TypeAlias, TypeVar
 
@@ -53,4 +54,7 @@ def added(default: T) -> T:
     The field is left out of the bytes while it has its default. So what was stored without the
     field keeps its preset ids and its fingerprints. The default must never change afterwards.
     """
-    return field(default=default, metadata={"exclude_if": lambda value: value == default})
+    metadata = {"exclude_if": lambda value: value == default}
+    if isinstance(default, dict):
+        return field(default_factory=partial(copy, default), metadata=metadata)
+    return field(default=default, metadata=metadata)

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt
 
 from ..errors import NotFound
 from .authority import Layer, PermissionMode
-from .base import ContentAddressed, Value
+from .base import ContentAddressed, JsonObject, Value, added
 from .permission_rules import RuleText, parse_rule
 from .tools import Hook, McpServer
 from .wording import WORDING, Wording
@@ -95,6 +95,7 @@ class Definition(Restrictions):
     isolation: Isolation | None = None
     color: str | None = None
     disabled: bool = False
+    model_settings: JsonObject = added({})
 
     @property
     def key(self) -> str:

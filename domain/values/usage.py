@@ -1,6 +1,7 @@
 """Tokens and money spent, and the budgets that bound them."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt
 
@@ -54,6 +55,10 @@ class Budget(Value):
     `max_agents` and `max_running` count descendants. The limits on tokens and cost include the
     agent's own usage, over its whole life. `max_seconds` runs on the wall clock from the moment
     that the budget is set.
+
+    `when_full` says what happens to a child past `max_running`. With `"refuse"`, starting the child
+    raises `BudgetExceeded`. With `"queue"`, the child is accepted and waits for a place, and an
+    agent that only waits for others does not count as running.
     """
 
     max_agents: NonNegativeInt | None = None
@@ -61,3 +66,4 @@ class Budget(Value):
     max_tokens: NonNegativeInt | None = None
     max_seconds: NonNegativeFloat | None = None
     max_cost_usd: NonNegativeFloat | None = None
+    when_full: Literal["refuse", "queue"] = added("refuse")

@@ -20,13 +20,15 @@ class DecisionRules:
     version: int
     wording: Wording
     # The wait before a model call is tried again doubles from the first, up to the longest backoff.
-    # A vendor can ask for a longer wait. If the wait, from either source, would be longer than
+    # A vendor can ask for a longer wait. If the wait after a `passing` failure would be longer than
     # `longest_retry_after_seconds`, the call is not tried again.
     first_retry_seconds: float
     longest_backoff_seconds: float
     longest_retry_after_seconds: float
     # Whether a valid `structured_output` call cancels the later calls of its step.
     result_cancels_later_calls: bool
+    # Whether a notice says what the child's run took: its tokens, its tool calls and its time.
+    notice_gives_figures: bool
 
 
 RULES = DecisionRules(
@@ -36,4 +38,5 @@ RULES = DecisionRules(
     longest_backoff_seconds=60.0,
     longest_retry_after_seconds=600.0,
     result_cancels_later_calls=True,
+    notice_gives_figures=True,
 )

@@ -61,6 +61,7 @@ _RULES_1 = DecisionRules(
     longest_backoff_seconds=60.0,
     longest_retry_after_seconds=600.0,
     result_cancels_later_calls=False,
+    notice_gives_figures=False,
 )
 
 _BY_VERSION = {rules.version: rules for rules in (_RULES_1, RULES)}

@@ -7,7 +7,7 @@ from typing import Protocol
 from pydantic_core import to_json
 
 from ...domain.aggregates.agent import Agent
-from ...domain.decisions.context import EngineKind, Environment
+from ...domain.decisions.context import EngineKind, Environment, ModelWait
 from ...domain.decisions.toolsets import Toolset
 from ...domain.events import Cut
 from ...domain.presets.preset import Preset
@@ -16,6 +16,7 @@ from ...domain.values.base import JsonObject
 from ...domain.values.permission_rules import Subject
 from ...domain.values.tools import ToolSpec
 from ...projections.conversation import summaries
+from ..admission.controller import AdmissionController
 from ..lookups import look_up
 from ..ports import Capabilities, Host
 from .conversation_cache import ConversationCache
@@ -27,6 +28,9 @@ class EngineEnvironment(Environment, Protocol):
     def before_transaction(self) -> None:
         """Reads what most transactions need from the machine, before the write lock is taken."""
 
+    def admit_model_call(self, agent: Agent, preset: Preset) -> ModelWait | None:
+        """Returns None if the agent may call its model now."""
+
     def summary_boundary(
         self, agent: Agent, toolset: Toolset, conversations: ConversationCache
     ) -> Cut | None:
@@ -34,9 +38,19 @@ class EngineEnvironment(Environment, Protocol):
 
 
 class LiveEnvironment:
-    """An environment that answers from the engine's catalog and from its host."""
+    """An environment that answers from the engine's catalog and from its host.
 
-    def __init__(self, capabilities: Capabilities, host: Host, engine_kind: EngineKind) -> None:
+    An environment in which no agent runs needs no `admission`.
+    """
+
+    def __init__(
+        self,
+        capabilities: Capabilities,
+        host: Host,
+        engine_kind: EngineKind,
+        admission: AdmissionController | None = None,
+    ) -> None:
+        self._admission = admission
         self._capabilities, self._host, self._engine_kind = capabilities, host, engine_kind
         self._managed: Sequence[Layer] | None = None
 
@@ -56,8 +70,8 @@ class LiveEnvironment:
     def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]:
         return self._capabilities.missing_elsewhere(root, preset)
 
-    def priced(self, root: str, model: str) -> bool:
-        return self._capabilities.priced(root, model)
+    def unpriced(self, root: str, model: str) -> Sequence[str]:
+        return [each.name for each in self._capabilities.endpoints(root, model) if not each.priced]
 
     def has_approver(self) -> bool:
         return self._capabilities.has_approver()
@@ -79,6 +93,9 @@ class LiveEnvironment:
 
     def as_recorded(self, root: str, preset: Preset) -> Preset:
         return preset
+
+    def admit_model_call(self, agent: Agent, preset: Preset) -> ModelWait | None:
+        return self._admission.admit(agent, preset) if self._admission else None
 
     def summary_boundary(
         self, agent: Agent, toolset: Toolset, conversations: ConversationCache

@@ -5,6 +5,7 @@ values that do not change, and never the `Agent` itself.
 """
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
@@ -39,7 +40,7 @@ class ModelCallSpec:
     """A model call to make.
 
     `messages` is the live transcript, which may grow. The request uses only its first `length`
-    messages.
+    messages. `was_empty` says whether an earlier attempt at this step got an empty answer.
     """
 
     intent: Intent
@@ -51,6 +52,7 @@ class ModelCallSpec:
     messages: list[Message]
     length: int
     cut: Cut | None
+    was_empty: bool
 
     def request(self) -> Request:
         preset = self.toolset.preset
@@ -65,6 +67,7 @@ class ModelCallSpec:
             tuple(self.toolset.tools.values()),
             preset.effort,
             self.cut is not None,
+            deepcopy(preset.model_settings) if preset.model_settings else {},
         )
 
 
@@ -226,6 +229,7 @@ def _model_or_tool_call(
             messages,
             len(messages),
             turn.cut,
+            "empty" in turn.failures,
         )
     call = turn.running[intent.call]
     assert isinstance(call.arguments, dict)

@@ -44,7 +44,9 @@ class Scheduler:
             self.ended.append(stream)
             for ancestor in view.lineage(stream)[1:]:
                 self.wake(ancestor.id)
-        elif type(event) is e.RunStarted and event.engine is None:
+        elif (type(event) is e.RunStarted and event.engine is None) or (
+            type(event) is e.PlaceTaken and view.directory.get(stream).engine is None
+        ):
             if view.engine_kind == "worker" or view.directory.get(stream).placement != "remote":
                 self.trees_to_check[record.root] = None
         elif type(event) is e.BudgetSet and view.directory.get(stream).live_descendants:

@@ -100,6 +100,9 @@ class StoreView:
             )
         )
 
+    def first_in_queue(self, holder: str) -> Entry | None:
+        return next(iter(self.directory.page(Selection(queue_of=holder, limit=1))), None)
+
     def event(self, stream: str, version: int) -> e.DomainEvent | None:
         return read_event(self.store, stream, version)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from ...domain.errors import Damaged, InternalError, InvalidInput, Outdated, Refusal, Unstorable
 from ...domain.events.codec import Row, hash_of
+from ..admission.controller import AdmissionController
 from ..lookups import NotReady, ask_on_behalf_of
 from ..ports import Store
 from .isolation import DecideAgain, affects_every_tree
@@ -78,12 +79,13 @@ class Committer:
         new_unit: Callable[[int], UnitOfWork],
         position: int,
         claimer: RunClaimer | None,
+        admission: AdmissionController,
         waits: Mapping[str, Mapping[Wait, None]],
         watched: Mapping[str, object],
     ) -> None:
         self.position, self.draining = position, False
         self._store, self._new_unit, self._claimer = store, new_unit, claimer
-        self._waits, self._watched = waits, watched
+        self._waits, self._watched, self._admission = waits, watched, admission
         self._unit = new_unit(position)
         self.engine, self.isolation = self._unit.engine, self._unit.isolation
 
@@ -107,14 +109,18 @@ class Committer:
                     hash_of(found) for found in store.log(row.position - 1, 1)
                 ]
             unit.begin(last_position, draining=self.draining, watched=self._watched)
+            for agent_id in self._admission.begin(unit):
+                unit.scheduler.wake(agent_id)
             if not batch.stored:
                 batch.answers = [(job, self._decide(batch, job)) for job in batch.jobs]
             self._advance(batch)
             self._collect(batch)
+            self._admission.save()
             batch.result = unit.write()
             batch.unconfirmed = batch.result.last_row
         self.position = unit.position
         self.isolation.committed(unit.scheduler.ended)
+        self._admission.committed()
         unit.evict()
 
     def _decide(self, batch: Batch, job: Job) -> Any:
@@ -163,9 +169,14 @@ class Committer:
         for agent_id in self.isolation.needing_attention():
             for entry in unit.lineage(agent_id) if unit.find(agent_id) else ():
                 unit.scheduler.wake(entry.id)
-        unit.advance_woken()
-        if self._claimer:
-            self._claimer.take(unit)
+        while True:
+            unit.advance_woken()
+            if self._claimer:
+                self._claimer.take(unit, self._admission.waiting_in)
+            if not (admitted := self._admission.give_turns(unit.scheduler.touched)):
+                return
+            for agent_id in admitted:
+                unit.scheduler.wake(agent_id)
 
     def _collect(self, batch: Batch) -> None:
         """Lists the effects of the agents that the transaction touched, and the waits that end."""

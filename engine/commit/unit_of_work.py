@@ -6,14 +6,14 @@ A unit of work is used only in the store's thread, while the store's write lock 
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar, cast, get_args
 
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
 from ...domain.decisions.agent_loop import advance
-from ...domain.decisions.context import EngineKind
+from ...domain.decisions.context import EngineKind, ModelWait
 from ...domain.decisions.teams.listener import TeamListener
-from ...domain.decisions.toolsets import Toolset
+from ...domain.decisions.toolsets import Toolset, toolset_for
 from ...domain.errors import Damaged, Outdated, TooNew
 from ...domain.events.codec import (
     SALT_DIGITS,
@@ -24,12 +24,14 @@ from ...domain.events.codec import (
     encode_row,
     timestamp,
 )
+from ...domain.presets.preset import Preset
 from ...domain.versions.decision_rules import DecisionRules
 from ...projections.conversation import summaries
 from ...projections.directory.entries import Entry
 from ...projections.directory.fold import Directory
 from ...projections.resume import fold, load_agent, save_snapshot_if_due
 from ...projections.tables import PAGE
+from ..admission.controller import AdmissionController, CallEnding
 from ..ports import Ports
 from .conversation_cache import ConversationCache
 from .environment import EngineEnvironment
@@ -38,6 +40,7 @@ from .scheduler import Scheduler
 from .store_view import StoreView
 
 T = TypeVar("T")
+_ENDS_A_CALL = frozenset(get_args(CallEnding))
 AddEvent: TypeAlias = Callable[[Agent, e.DomainEvent], None]
 # A function that is called in place of adding an event. It is also given the function that adds.
 Interceptor: TypeAlias = Callable[[Agent, e.DomainEvent, AddEvent], None]
@@ -77,13 +80,14 @@ class UnitOfWork(StoreView):
         position: int,
         interceptor: Interceptor | None = None,
         isolation: FaultIsolation | None = None,
+        admission: AdmissionController | None = None,
     ) -> None:
         super().__init__(ports, environment, engine, engine_kind, isolation)
         self.listener, self.scheduler = TeamListener(), Scheduler()
         # The position of the last event that the caches reflect, and how many are yet unwritten.
         self.position, self.emitted = position, 0
         self.draining = False
-        self._ports, self._interceptor = ports, interceptor
+        self._ports, self._interceptor, self._admission = ports, interceptor, admission
         self._time = self._cause = ""
         self._watched: Container[str] = ()
         self._unwritten: dict[str, list[tuple[Record, bytes]]] = {}
@@ -211,6 +215,8 @@ class UnitOfWork(StoreView):
                 self.conversations.begin(stream, event.seed)
         self.conversations.apply(stream, event)
         self.scheduler.note_event(record, self)
+        if type(event) in _ENDS_A_CALL and self._admission:
+            self._admission.note_ending(stream, cast(CallEnding, event))
 
     def if_owned(self, action: Callable[["UnitOfWork", Agent], T], agent_id: str) -> T | None:
         """Calls `action` with the agent if this engine owns its run. No other agent is loaded."""
@@ -252,6 +258,12 @@ class UnitOfWork(StoreView):
             self.conversations = ConversationCache(self.history, rules.wording)
         self.engine, self.rules, self.environment = engine, rules, environment
 
+    def admit_model_call(self, agent: Agent, preset: Preset) -> ModelWait | None:
+        return self.environment.admit_model_call(agent, preset)
+
+    def next_request_size(self, agent: Agent, preset: Preset) -> int:
+        return self.request_size(agent, toolset_for(agent, preset), None)
+
     def summary_boundary(self, agent: Agent, toolset: Toolset) -> e.Cut | None:
         return self.environment.summary_boundary(agent, toolset, self.conversations)
 
@@ -291,11 +303,16 @@ class UnitOfWork(StoreView):
         return [record for record, _ in of_tree if record.stream == stream]
 
     def _quarantine(self, agent_id: str, damage: Damaged) -> None:
-        """Marks the agent as damaged, and wakes its ancestors so that they stop waiting for it."""
+        """Marks the agent as damaged, and wakes its ancestors so that they stop waiting for it.
+
+        The agent's place under `max_running` is free now, so the first of each queue is woken too.
+        """
         self.conversations.drop(agent_id)
         self.directory.mark_damaged(agent_id, str(damage))
         for entry in self.lineage(agent_id):
             self.scheduler.wake(entry.id)
+            if entry.queue_length and (first := self.first_in_queue(entry.id)):
+                self.scheduler.wake(first.id)
 
     def _catch_up(self, row: Row) -> None:
         """Applies to the caches one event that another engine has written."""

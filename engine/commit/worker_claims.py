@@ -5,14 +5,15 @@ holds the run's first model request.
 """
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
 from ...domain.decisions import placement
 from ...domain.decisions.runs import missing_for_takeover, preset_in_force, take_over
 from ...domain.events.codec import Record
-from ...projections.directory.entries import Entry
+from ...projections.directory.entries import Entry, end_of_tree
 from ...projections.tables import Selection
 from .unit_of_work import UnitOfWork
 
@@ -29,14 +30,16 @@ class RunClaimer:
     """Claims unowned remote runs for as long as the worker has free slots.
 
     Only a run that is calling a model or a tool uses a slot. A parent that waits for its children
-    therefore never keeps them from running.
+    therefore never keeps them from running. Nor does a run that waits for its model's turn use a
+    slot. So that one worker does not claim all such runs, it passes over a tree that already has as
+    many of them here as the worker has slots.
     """
 
     def __init__(self, concurrency: int, redact: Callable[[str], str]) -> None:
         self._concurrency, self._redact = concurrency, redact
         self._at_work: set[str] = set()
         self._cannot_run: set[str | None] = set()
-        self._due, self._retry_at = True, 0.0
+        self._due, self._has_passed_over, self._retry_at = True, False, 0.0
 
     def look_again(self, unit: UnitOfWork) -> None:
         """Makes the next `take` search for runs. No event announces that a run's owner has died."""
@@ -45,24 +48,37 @@ class RunClaimer:
         if unit.now >= self._retry_at:
             self._cannot_run, self._retry_at = set(), unit.now + RETRY_SECONDS
 
-    def take(self, unit: UnitOfWork) -> None:
+    def take(self, unit: UnitOfWork, waiting_in: Callable[[str], int]) -> None:
         """Claims runs until the slots are full or no run is left.
 
         This loops, because a claimed run may start waiting at once, or may queue other runs.
+        `waiting_in` counts a tree's model calls that are waiting in this worker.
         """
+        self._due, self._has_passed_over = self._due or self._has_passed_over, False
         while not unit.draining:
             self._due = self._due or bool(unit.scheduler.trees_to_check)
             unit.scheduler.trees_to_check.clear()
             self._count(unit, unit.scheduler.touched)
             if not self._due or (room := self._concurrency - len(self._at_work)) <= 0:
                 return
-            page = max(room, SMALLEST_PAGE)
-            free = Selection(live=True, not_owned_by=unit.alive(), limit=page)
-            for entry in unit.directory.select(free):
+            for entry in self._candidates(unit, max(room, SMALLEST_PAGE), waiting_in):
                 if not (room := room - self._took(unit, entry)):
                     break
             self._due = not room
             unit.advance_woken()
+
+    def _candidates(
+        self, unit: UnitOfWork, page: int, waiting_in: Callable[[str], int]
+    ) -> Iterator[Entry]:
+        """The runs that have no live owner and could work now, with the oldest tree first."""
+        free = Selection(live=True, not_owned_by=unit.alive(), not_in_a_queue=True, limit=page)
+        entries = unit.directory.select(free)
+        while entry := next(entries, None):
+            if waiting_in(entry.root) < self._concurrency:
+                yield entry
+            else:
+                self._has_passed_over = True
+                entries = unit.directory.select(replace(free, after=end_of_tree(entry)))
 
     def _count(self, unit: UnitOfWork, agent_ids: Iterable[str]) -> None:
         for agent_id in agent_ids:

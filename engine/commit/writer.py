@@ -9,7 +9,8 @@ command is committed at once, and batches grow with the load. One transaction, i
 1. It takes the store's write lock.
 2. It applies the events that other engines have added since its last transaction.
 3. It decides each waiting command in turn. A command sees the events of those before it.
-4. It runs the agent loop for each agent that was affected. A worker also claims queued runs.
+4. It runs the agent loop for each agent that was affected. A worker also claims queued runs, and
+   model calls that were waiting get their turn.
 5. It lists the effects that those agents now need, and checks the waits on them.
 6. It appends the events, updates the projections and syncs.
 
@@ -40,6 +41,7 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from ...domain.errors import EngineClosed, Outdated, RetinueError, StoreUnavailable, Unresponsive
+from ..admission.controller import AdmissionController
 from ..background import BackgroundTasks
 from ..lookups import NotReady
 from ..ports import Ports
@@ -85,10 +87,12 @@ class Writer:
         position: int,
         listener: CommitListener,
         claimer: RunClaimer | None,
+        admission: AdmissionController,
     ) -> None:
         self.watchers = Watchers(position)
         self._ports, self._new_view = ports, new_view
-        self._listener, self._claimer = listener, claimer
+        self._listener, self._claimer, self._admission = listener, claimer, admission
+        self._next_look: asyncio.TimerHandle | None = None
         self._loop = asyncio.get_running_loop()
         self._jobs: deque[Job] = deque()
         self._touched: dict[str, None] = {}
@@ -104,7 +108,7 @@ class Writer:
         self._closed: Exception | None = None
         self._batch: Batch | None = None
         self._committer = Committer(
-            ports.store, new_unit, position, claimer, self._waits, self.watchers.of_root
+            ports.store, new_unit, position, claimer, admission, self._waits, self.watchers.of_root
         )
         self._writes, self._reads = (
             TransactionThread(thread, ports.helper_threads, self.check_open)
@@ -167,7 +171,7 @@ class Writer:
         self._due.set()
 
     def log_advanced(self, position: int | None) -> None:
-        """Notes the log's new last position. None means that the store has stopped answering."""
+        """Notes the log's new last position. None means that it is unknown, as in an outage."""
         if position is None or position > self._committer.position:
             self._announced_position = max(
                 self._announced_position, math.inf if position is None else position
@@ -259,8 +263,17 @@ class Writer:
         finally:
             timer.cancel()
         self._batch = None
+        self._look_at(self._admission.next_look)
         for not_ready in self._committer.isolation.postponed.values():
             self._resume_when_ready(not_ready)
+
+    def _look_at(self, time: float | None) -> None:
+        """Has a transaction run at this time, when a waiting model call may get its turn."""
+        if self._next_look:
+            self._next_look.cancel()
+        if time is not None:
+            delay = max(time - self._ports.now(), 0.001)
+            self._next_look = self._loop.call_later(delay, self.log_advanced, None)
 
     def _act_on(self, batch: Batch) -> None:
         """Notifies watchers, starts effects and answers callers, now that the batch is on disk."""
@@ -340,6 +353,7 @@ class Writer:
     def _shut(self, error: RetinueError) -> None:
         """Fails every caller, now and from now on."""
         self._closed = self._closed or error
+        self._look_at(None)
         self.watchers.close()
         in_batch = (*self._batch.jobs, *self._batch.left_over) if self._batch else ()
         asked: list[Job | Wait] = [*in_batch, *self._jobs, *self._postponed, *self._all_waits()]

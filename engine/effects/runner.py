@@ -21,11 +21,13 @@ from ..commit.pending_effects import (
 )
 from ..commit.writer import Writer
 from ..inputs.sanitizer import Sanitizer
+from ..ports import Ports
 from .base import Effect, EffectServices, Outcome
 from .hook_approval_resource import ApprovalEffect, HookEffect, ResourceEffect
-from .model_and_tool import ModelEffect, ToolEffect
+from .model import ModelEffect
 from .provider import ProviderEffect
 from .streaming import TextStream, TextStreamHub
+from .tool import ToolEffect
 
 # How long a cancelled call may take to clean up before its run ends without it.
 GRACE_SECONDS = 5.0
@@ -133,14 +135,15 @@ class EffectRunner:
     def __init__(
         self,
         services: EffectServices,
-        now: Callable[[], float],
+        ports: Ports,
         writer: Writer,
         streams: TextStreamHub,
         concurrency: int | None,
     ) -> None:
         self._slots = _NO_SLOT if concurrency is None else asyncio.Semaphore(concurrency)
         self.owned_runs: dict[str, _OwnedRun] = {}
-        self._services, self._now, self._writer = services, now, writer
+        self._services, self._ports, self._writer = services, ports, writer
+        self._warned: set[str] = set()
         self._streams, self._draining = streams, False
 
     def roots(self) -> list[str]:
@@ -199,7 +202,8 @@ class EffectRunner:
     def _create(self, spec: EffectSpec) -> _RunningEffect:
         effect: Effect
         if isinstance(spec, ModelCallSpec):
-            effect = ModelEffect(spec, self._services, TextStream(spec, self._streams))
+            stream, random_bytes = TextStream(spec, self._streams), self._ports.random_bytes
+            effect = ModelEffect(spec, self._services, stream, random_bytes, self._warned)
         elif isinstance(spec, ProviderRunSpec):
             effect = ProviderEffect(spec, self._services, self._writer)
         else:
@@ -221,7 +225,7 @@ class EffectRunner:
             owned.timer[1].cancel()
         owned.timer = None
         if at is not None:
-            delay = max(at - self._now(), 0.001)
+            delay = max(at - self._ports.now(), 0.001)
             owned.timer = at, asyncio.get_running_loop().call_later(delay, self._on_timer, agent_id)
 
     def _on_timer(self, agent_id: str) -> None:

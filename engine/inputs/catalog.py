@@ -10,6 +10,7 @@ from ...domain.decisions.tool_calls.dispatch import BUILTINS
 from ...domain.errors import Refusal
 from ...domain.presets.preset import Preset
 from ...domain.presets.providers import ProviderSpec
+from ...domain.values.model_calls import Endpoint
 from ...domain.values.tools import ToolSpec
 from ..lookups import look_up
 from ..ports import Approver, Launcher, Model, OutputChecker, Provider, Tool
@@ -132,8 +133,8 @@ class Catalog:
         tools = {spec.name: self.tool(root, spec) for spec in preset.tools}
         return self.launcher.missing(preset, tools, self._known_model(root, preset.model or ""))
 
-    def priced(self, root: str, model: str) -> bool:
-        return all(each.priced for each in self.model(root, model).endpoints)
+    def endpoints(self, root: str, model: str) -> Sequence[Endpoint]:
+        return self.model(root, model).endpoints
 
     def context_tokens(self, root: str, model: str) -> int | None:
         """The size of the model's context, if known.

@@ -141,7 +141,8 @@ def _can_make_progress(view: StoreView, entry: Entry, alive: Container[str]) -> 
         return True
     if entry.lender == view.engine and entry.activity == "waiting":
         return not entry.live_descendants  # The station has not advanced the run yet.
-    return entry.activity == "running" or view.engine not in (entry.engine, entry.lender)
+    is_moving = entry.activity == "running" or entry.delay is not None
+    return is_moving or view.engine not in (entry.engine, entry.lender)
 
 
 def why_stuck(unit: UnitOfWork, root: str) -> str | None:

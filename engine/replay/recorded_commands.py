@@ -11,6 +11,7 @@ from ...domain.decisions import (
     delegation,
     external_loop,
     mail,
+    model_calls,
     outcomes,
     placement,
     provider_turn,
@@ -28,8 +29,8 @@ from .recorded_commit import Diverged, RecordedCommit
 
 # These commands do not record all their arguments, so a replay copies their events unchecked.
 _COPIED_CAUSES = ("open", "budget", "preset", "probe", "record")
-# A delegation emits at most a preset, three events of the parent and seven events of the child.
-_MOST_EVENTS_OF_A_DELEGATION = 11
+# A delegation emits at most a preset, three events of the parent and eight events of the child.
+_MOST_EVENTS_OF_A_DELEGATION = 12
 
 
 def next_command(commit: RecordedCommit, view: StoreView) -> Callable[[UnitOfWork], Any]:
@@ -89,14 +90,17 @@ def _delegation(commit: RecordedCommit, view: StoreView) -> Callable[[UnitOfWork
         if record.stream == child
     ]
     membership = TeamMembership(plan_required=e.PlanRequired() in own)
-    inherited = view.preset(first.root, view.agent(header.parent or "").preset).authority
-    added = preset.authority.layers[len(inherited.ceiling.layers) :]
+    inherited = view.preset(first.root, view.agent(header.parent or "").preset)
+    added = preset.authority.layers[len(inherited.authority.ceiling.layers) :]
+    of_type = preset.definition.model_settings if preset.definition else {}
+    removed = dict.fromkeys((*inherited.model_settings, *of_type))
     request = delegation.Delegation(
         route=header.route,
         prompt=_prompt(commit.first(e.MessageAccepted), header.key),
         label=descriptor.label,
         provider=descriptor.provider or "",
         model=preset.model,
+        model_settings=None if preset.outside else removed | preset.model_settings,
         persona=None if preset.outside else preset.persona,
         agent_type=descriptor.agent_type,
         isolation=descriptor.isolation,
@@ -120,16 +124,19 @@ def _outcome(agent: Agent, event: e.DomainEvent) -> Callable[[UnitOfWork], None]
     """The command that records this event as the outcome of one of the agent's open intents."""
     intents = [intent for intent in outcomes.open_intents(agent) if _answers(agent, event, intent)]
     match intents, event:
-        case [intent], e.ModelResponded(parts=parts, usage=usage, finish=finish):
-            return lambda unit: outcomes.record_response(
-                unit, intent, Response(parts, usage, finish)
+        case [intent], e.ModelResponded() as said:
+            response = Response(
+                said.parts, said.usage, said.finish, None, said.model, said.adjustments
             )
-        case [intent], e.ContextReplaced(summary=summary, usage=usage) if agent.open_turn.cut:
-            return lambda unit: outcomes.record_summary(unit, intent, summary, usage)
-        case [intent], e.ModelFailed(kind=kind, error=error, retry_after=after, text=text):
-            return lambda unit: outcomes.record_failure(
-                unit, intent, ModelFailure(kind, error, after), text
+            return lambda unit: model_calls.record_response(unit, intent, response)
+        case [intent], e.ContextReplaced() as replaced if agent.open_turn.cut:
+            return lambda unit: model_calls.record_summary(
+                unit, intent, replaced.summary, replaced.usage, replaced.model
             )
+        case [intent], e.ModelFailed() as failed:
+            error = ModelFailure(failed.kind, failed.error, failed.retry_after)
+            call = model_calls.FailedCall(error, failed.text, failed.jitter, failed.usage)
+            return lambda unit: model_calls.record_failure(unit, intent, call)
         case [intent], e.ToolFinished(outcome=outcome, text=text):
             return lambda unit: outcomes.record_tool_result(unit, intent, outcome, text)
         case [intent], e.ProviderProgressed() as progress:

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
+from ...domain.decisions.context import ModelWait
 from ...domain.decisions.toolsets import Toolset
 from ...domain.errors import MissingDependency
 from ...domain.presets.preset import Preset
 from ...domain.values.authority import Layer
 from ...domain.values.base import JsonObject
 from ...domain.values.permission_rules import Subject
+from ...domain.values.results import Ending
 from ...domain.values.tools import ToolSpec
 from ..commit.conversation_cache import ConversationCache
 from ..commit.store_view import StoreView
@@ -53,8 +55,21 @@ class RecordedEnvironment:
     def relays(self, preset: Preset) -> bool:
         return isinstance(due := self._commit.due, e.ApprovalRequested) and due.relayed
 
-    def priced(self, root: str, model: str) -> bool:
-        return True
+    def unpriced(self, root: str, model: str) -> Sequence[str]:
+        return ()
+
+    def admit_model_call(self, agent: Agent, preset: Preset) -> ModelWait | None:
+        """A call waited if that is recorded next, and went on waiting while nothing else is."""
+        record = self._commit.remaining[0] if self._commit.remaining else None
+        is_due = record and (record.stream, record.cause) == (agent.id, "advance")
+        match self._commit.due if is_due else None:
+            case e.ModelDeferred(reason=reason):
+                return ModelWait(reason)
+            case e.RunHalted(ending=Ending(error_code="model_error", diagnostic=str(reason))):
+                return ModelWait(reason, is_hopeless=True)
+            case None if agent.open_turn.deferred:
+                return ModelWait("")
+        return None
 
     def has_approver(self) -> bool:
         """False only if the agent loop itself went on to deny the agent's request."""

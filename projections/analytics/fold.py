@@ -211,17 +211,20 @@ class _Stream:
             case e.ModelRequested():
                 self.asking = self._model_call(record, event.step, event.attempt)
             case e.ModelResponded():
-                yield from self._end_request(
+                for row in self._end_request(
                     record, event.finish, event.usage, text_of(event.parts)
-                )
+                ):
+                    yield row._replace(answered_by=event.model)
                 made = (part for part in event.parts if part.type == "tool_call")
                 for index, call in enumerate(made):
                     self._open_tool_call(record, event.step, index, call.name, call.arguments)
             case e.ContextReplaced():
                 for row in self._end_request(record, "summary", event.usage):
-                    yield row._replace(output=event.summary)
+                    yield row._replace(output=event.summary, answered_by=event.model)
             case e.ModelFailed():
-                yield from self._end_request(record, "failed", text=event.text, error=event.error)
+                yield from self._end_request(
+                    record, "failed", event.usage or NO_USAGE, event.text, event.error
+                )
             case e.ProviderAsked():
                 self._open_tool_call(record, event.step, 0, event.name, event.arguments)
             case e.ProviderProgressed(part=part):
@@ -341,6 +344,7 @@ def _tokens(usage: Usage) -> dict[str, Any]:
         "cache_write_tokens": min(usage.cache_write_tokens, MOST_TOKENS),
         "output_tokens": min(usage.output_tokens, MOST_TOKENS),
         "cost_usd": usage.cost_usd,
+        "estimated": bool(usage.estimated_calls),
     }
 
 

@@ -83,7 +83,8 @@ class ModelCallRow(NamedTuple):
     `outcome` is `stop`, `length`, `refusal`, `summary`, `failed` or `unanswered`, and is null until
     the call ends. A row whose outcome is `usage` holds tokens that were reported separately from
     any call, as an outside provider's tokens are. The tokens in an agent's rows therefore add up to
-    the agent's own total.
+    the agent's own total. `model` is the agent's model, and `answered_by` is the model that gave
+    the response. `estimated` says that the server reported no tokens.
     """
 
     id: str
@@ -104,6 +105,8 @@ class ModelCallRow(NamedTuple):
     cost_usd: float | None = 0.0
     output: TextColumn = None
     error: TextColumn = None
+    answered_by: str | None = None
+    estimated: bool = False
 
 
 class ToolCallRow(NamedTuple):

@@ -1,12 +1,12 @@
 """Rebuilds the request that a model was sent, and checks it against the recorded fingerprint."""
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from ...domain.decisions.toolsets import toolset_for_request
 from ...domain.errors import NotFound
-from ...domain.events import ModelRequested
+from ...domain.events import ModelRequested, ModelResponded
 from ...domain.values.base import JsonObject
 from ...domain.values.messages import Message
 from ...domain.versions.old_versions import rules_of
@@ -22,7 +22,9 @@ class SentRequest:
     """A model request, rebuilt from the log.
 
     `ok` is true if the rebuilt request matches the `fingerprint` that was recorded when the request
-    was sent, which means that the two requests are identical byte for byte.
+    was sent, which means that the two requests are identical byte for byte. `settings` are the
+    model settings. `adjustments` says what was then left out or changed to suit the vendor, and is
+    known only if the request was answered.
     """
 
     ok: bool
@@ -35,19 +37,23 @@ class SentRequest:
     instructions: str
     tools: tuple[JsonObject, ...]
     messages: tuple[Message, ...]
+    settings: JsonObject = field(default_factory=dict)
+    adjustments: tuple[str, ...] = ()
 
 
 def sent_request(
     tables: ProjectionStore, entry: Entry, step: int | None, attempt: int | None
 ) -> SentRequest:
     """Rebuilds one of an agent's model requests. `step` and `attempt` default to the latest."""
-    found, steps = None, 0
+    found, steps, adjustments, is_latest = None, 0, tuple[str, ...](), False
     for record, agent in read_records(tables, entry):
         if type(event := record.event) is ModelRequested:
             steps = event.step + 1
-            if step in (None, event.step) and attempt in (None, event.attempt):
+            if is_latest := step in (None, event.step) and attempt in (None, event.attempt):
                 preset = read_preset(tables, entry.root, agent.open_turn.preset)
-                found = record, event, preset, copy(agent)
+                found, adjustments = (record, event, preset, copy(agent)), ()
+        elif type(event) is ModelResponded and is_latest:
+            adjustments = event.adjustments
     if found is None:
         had = f"its steps are 0 to {steps - 1}" if steps else "it has made none"
         raise NotFound(f"agent {entry.id} made no such model request; {had}")
@@ -70,4 +76,6 @@ def sent_request(
         offered.instructions,
         tuple(spec.model_dump(include=shown) for spec in offered.tools.values()),
         tuple(conversation.messages),
+        preset.model_settings,
+        adjustments,
     )

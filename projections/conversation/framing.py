@@ -23,6 +23,10 @@ def render_message(message: MessageAccepted, wording: Wording) -> tuple[PromptPa
             wording.kept_worktree.format(path=each.path, branch=each.branch)
             for each in message.notice.worktrees
         )
+        if took := message.notice.took:
+            about = "~" if took.usage.estimated_calls else ""
+            facts["tokens"] = f"{about}{took.usage.total_tokens}"
+            facts |= {"tool_calls": str(took.tool_calls), "seconds": str(took.seconds)}
     if message.envelope:
         facts |= message.envelope.model_dump()
     written = ((name, _attribute_text(fact)) for name, fact in facts.items())

@@ -31,6 +31,9 @@ class AgentRow:
     exceptions. If the agent's record is damaged, its activity is `done` and `diagnostic` says what
     is wrong. If a run is waiting after a worker declined it, `diagnostic` gives the worker's
     reason.
+
+    `waiting_for` says why the run is held up, while it waits for its model or for a place under
+    `max_running`.
     """
 
     id: str
@@ -50,6 +53,7 @@ class AgentRow:
     worktree: Worktree | None
     external_id: str | None
     diagnostic: str | None
+    waiting_for: str | None = None
 
 
 @dataclass(slots=True)
@@ -87,6 +91,14 @@ class Entry:
     # This is true while a model call or an outside provider is in progress.
     asking: bool = False
     retrying: bool = False
+    # While the next model call waits for its turn or for a retry, this says why.
+    delay: str | None = None
+    # The nearest ancestor under whose `max_running` the run holds no place. The run then holds none
+    # under any further ancestor either. `ticket` sorts the run in that ancestor's queue.
+    placeless_under: str | None = None
+    ticket: str | None = None
+    # When a background child's run began, in Unix seconds.
+    run_began: float = 0
     running_calls: list[int] = field(default_factory=list)
     # The run waits for these: "hooks" while hooks run, and the id of each resource that is being
     # acquired or released.
@@ -108,6 +120,10 @@ class Entry:
     deadline: float | None = None
     descendants: int = 0
     live_descendants: int = 0
+    placeless_descendants: int = 0
+    # How many runs are in this agent's queue for places, and how many have ever joined it.
+    queue_length: int = 0
+    tickets: int = 0
     usage: Usage = NO_USAGE
     tree_usage: Usage = NO_USAGE
     run_usage: Usage = NO_USAGE
@@ -124,10 +140,10 @@ class Entry:
                 if self.damage or self.imported or MODES[self.route] == "one-shot"
                 else "ready"
             )
-        if self.engine is None:
-            return "queued"
         if self.suspended:
             return "stranded"
+        if self.engine is None or self.ticket:
+            return "queued"
         if self.approval:
             return "awaiting-approval"
         at_work = self.asking or self.retrying or self.running_calls or self.chores
@@ -157,7 +173,13 @@ class Entry:
             worktree=self.worktree,
             external_id=self.external_id,
             diagnostic=self.damage or self.declined or self.diagnostic,
+            waiting_for=None if orphaned or self.suspended else self._waiting_for(),
         )
+
+    def _waiting_for(self) -> str | None:
+        if self.ticket:
+            return "a place under max_running"
+        return self.delay and f"its model: {self.delay}"
 
     def to_row(self) -> EntryRow:
         owner = self.run and ("" if self.suspended else self.engine or "")
@@ -170,6 +192,7 @@ class Entry:
             owner,
             int(self.route == "continuable"),
             int(bool(self.approval or self.plan_request)),
+            self.ticket and f"{self.placeless_under}{self.ticket}",
             _CODEC.serializer.to_json(self, exclude_defaults=True),
         )
 
@@ -197,6 +220,11 @@ def root_path(root_id: str, time: str) -> str:
     return ("".join(filter(str.isdigit, time)) + root_id).ljust(ROOT_PATH_LENGTH, "0")[
         :ROOT_PATH_LENGTH
     ]
+
+
+def end_of_tree(entry: Entry) -> str:
+    """A path that sorts after every agent of the entry's tree, and before the next tree."""
+    return f"{entry.path[:ROOT_PATH_LENGTH]}g"
 
 
 def child_path(parent: Entry, ordinal: int) -> str:

@@ -5,6 +5,7 @@ Changes to the directory are committed in the same transaction as the events tha
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, TypeAlias, TypeVar, get_args
 
 from ...domain import events as e
@@ -12,6 +13,7 @@ from ...domain.errors import NotFound
 from ...domain.events import index_keys
 from ...domain.events.codec import Record
 from ...domain.ids import could_be_id
+from ...domain.values.messages import truncate
 from ...domain.values.results import UNFINISHED, Ending
 from ...domain.values.usage import NO_USAGE, UNANSWERED, Usage
 from ..tables import Bookmark, ProjectionStore, Selection
@@ -22,6 +24,8 @@ _PlanEvent: TypeAlias = e.PlanRequired | e.PlanSubmitted | e.PlanApproved | e.Pl
 _ResponseEvent: TypeAlias = e.ModelResponded | e.ContextReplaced | e.ProviderFinished
 
 CACHED_ENTRIES = 20_000
+# An entry keeps this much of the error after which a model call is tried again.
+DELAY_BYTES = 300
 
 
 class Directory:
@@ -83,6 +87,8 @@ class Directory:
         entry = self._cached.get(record.stream) or self._entry_for(record)
         entry.version, entry.hash = record.version, record.hash
         self._changed[entry.id] = entry
+        if type(event) is e.RunStarted and entry.route in e.BACKGROUND and not entry.run:
+            entry.run_began = datetime.fromisoformat(record.time).timestamp()
         if fold := _FOLDS.get(type(event)):
             fold(self, entry, event)
         for name in index_keys.keys_of(event):
@@ -160,8 +166,36 @@ class Directory:
         entry.run = run
         if run is None:
             entry.engine, entry.run_usage, entry.run_worktrees = None, NO_USAGE, ()
-            entry.approval, entry.chores = None, []
+            entry.approval, entry.chores, entry.delay, entry.run_began = None, [], None, 0
+            self._set_place(entry, None)
             entry.suspended = entry.retrying = entry.stopping = entry.halting = False
+
+    def _set_place(self, entry: Entry, placeless_under: str | None) -> None:
+        """Takes the run out of any queue, and sets the ancestor from which up it holds no place."""
+        if entry.placeless_under == placeless_under is None:
+            return
+        ancestors = self._lineage_to_update(entry.id)[1:]
+        ids = [above.id for above in ancestors]
+        if entry.ticket and entry.placeless_under:
+            self.get(entry.placeless_under).queue_length -= 1
+        for start, change in ((entry.placeless_under, -1), (placeless_under, 1)):
+            for above in ancestors[ids.index(start) :] if start in ids else ():
+                above.placeless_descendants += change
+        entry.placeless_under, entry.ticket = placeless_under, None
+
+    def _place_requested(self, entry: Entry, event: e.PlaceRequested) -> None:
+        """Puts the run in the holder's queue, in the order that `decisions/places.py` explains."""
+        has_begun = entry.ticket.startswith("0") if entry.ticket else bool(entry.placeless_under)
+        self._set_place(entry, event.holder)
+        holder = self.get(event.holder)
+        holder.queue_length, holder.tickets = holder.queue_length + 1, holder.tickets + 1
+        entry.ticket = f"{int(not has_begun)}{0xFFFFFFFF - entry.depth:x}{holder.tickets:012x}"
+
+    def _place_taken(self, entry: Entry, event: e.PlaceTaken) -> None:
+        self._set_place(entry, None)
+
+    def _place_released(self, entry: Entry, event: e.PlaceReleased) -> None:
+        self._set_place(entry, entry.parent)
 
     def _spend(self, entry: Entry, usage: Usage) -> None:
         """Adds usage to the agent's own total, and to the subtree totals along its lineage."""
@@ -213,7 +247,8 @@ class Directory:
 
     def _run_halted(self, entry: Entry, event: e.RunHalted) -> None:
         entry.stopping = event.ending.stops_subtree and not entry.damage
-        entry.halting = not entry.damage
+        entry.halting, entry.delay = not entry.damage, None
+        self._set_place(entry, entry.placeless_under)  # A run needs no place to end.
 
     def _run_ended(self, entry: Entry, event: e.RunEnded) -> None:
         self._set_run(entry, None)
@@ -230,7 +265,10 @@ class Directory:
         self._spend(entry, event.usage)
 
     def _model_requested(self, entry: Entry, event: e.ModelRequested | e.ProviderStarted) -> None:
-        entry.asking, entry.retrying = True, False
+        entry.asking, entry.retrying, entry.delay = True, False, None
+
+    def _model_deferred(self, entry: Entry, event: e.ModelDeferred) -> None:
+        entry.retrying, entry.delay = False, entry.delay or event.reason
 
     def _model_responded(self, entry: Entry, event: _ResponseEvent) -> None:
         self._spend(entry, event.usage)
@@ -241,8 +279,12 @@ class Directory:
         entry.external_id = event.external_id or entry.external_id
 
     def _model_failed(self, entry: Entry, event: e.ModelFailed) -> None:
-        self._spend(entry, UNANSWERED)
-        entry.asking, entry.retrying = False, event.retry_at is not None
+        self._spend(entry, event.usage or UNANSWERED)
+        will_retry = event.retry_at is not None
+        # A call that waits for a busy vendor may wait long, so it does not count as running.
+        entry.asking, entry.retrying = False, will_retry and event.kind != "busy"
+        why = "the vendor is busy" if event.kind == "busy" else "the call is tried again"
+        entry.delay = f"{why} ({truncate(event.error, DELAY_BYTES)})" if will_retry else None
 
     def _run_abandoned(self, entry: Entry, event: e.RunAbandoned) -> None:
         if entry.asking:
@@ -310,6 +352,10 @@ _FOLDS: dict[type[e.DomainEvent], Callable[[Directory, Entry, Any], None]] = {
     e.RunAbandoned: Directory._run_abandoned,
     e.RunHalted: Directory._run_halted,
     e.RunEnded: Directory._run_ended,
+    e.PlaceRequested: Directory._place_requested,
+    e.PlaceTaken: Directory._place_taken,
+    e.PlaceReleased: Directory._place_released,
+    e.ModelDeferred: Directory._model_deferred,
     e.ModelRequested: Directory._model_requested,
     e.ModelResponded: Directory._model_responded,
     e.ContextReplaced: Directory._model_responded,

@@ -92,7 +92,7 @@ class _Delegate(DelegatingTool):
         options = self.options(name)
         definition = definition_for(context, agent, preset, options.get("agent_type"))
         never_waits = preset.coordinator or (definition and definition.background)
-        waits = not (self.run_in_background or never_waits)
+        waits = preset.background_mode == "off" or not (self.run_in_background or never_waits)
         once = (
             preset.background_mode == "one-shot"
             or options.get("provider", "spawn") not in OWN_PROVIDERS

@@ -1,4 +1,4 @@
-"""The two main effects: a model call and a tool call."""
+"""The effect that makes a tool call."""
 
 import asyncio
 from copy import deepcopy
@@ -9,87 +9,13 @@ from pathlib import Path
 from ...domain.decisions import call_results, outcomes
 from ...domain.decisions.toolsets import structured_value
 from ...domain.errors import InvalidInput, MissingDependency, NotAllowed
-from ...domain.events import CallOutcome, Cut
+from ...domain.events import CallOutcome
 from ...domain.values.authority import must_skip_file
-from ...domain.values.messages import BYTES_PER_TOKEN, text_of, truncate
-from ...domain.values.model_calls import ModelFailure, Response
-from ...domain.values.results import DIAGNOSTIC_BYTES
-from ...projections.conversation.summaries import KEPT
-from ..commit.pending_effects import ModelCallSpec, ToolCallSpec
+from ..commit.pending_effects import ToolCallSpec
 from ..inputs.sanitizer import describe
 from ..ports import Confinement, Context, ResourceRequest
-from .base import EffectServices, Outcome, as_text
+from .base import EffectServices, Outcome
 from .run_hooks import run_hooks
-from .streaming import TextStream
-
-
-class ModelEffect:
-    """One attempt at a model call. The domain decides whether a failed attempt is repeated."""
-
-    yields_to_halt = True
-
-    def __init__(self, call: ModelCallSpec, services: EffectServices, stream: TextStream) -> None:
-        self._call, self._services, self._stream = call, services, stream
-        self._limits = call.toolset.preset.limits
-        self.name = f"the model {call.toolset.preset.model}"
-        self._streamed: list[str] = []
-
-    async def perform(self) -> Outcome:
-        call, silence = self._call, self._limits.model_silence_seconds
-        loop, timeout = asyncio.get_running_loop(), asyncio.timeout(silence)
-
-        def on_text(text: str) -> None:
-            self._streamed.append(as_text(text))
-            self._stream.add(text)
-            if not timeout.expired():
-                timeout.reschedule(loop.time() + silence)
-
-        try:
-            request = call.request()
-            async with timeout:
-                answer = await self._services.catalog.model(call.root, request.model).respond(
-                    request, on_text
-                )
-            response = self._services.sanitizer.response(answer, self._limits)
-        except ModelFailure as failure:
-            return self._failed(failure)
-        except Exception:
-            if timeout.expired():
-                return self._failed(
-                    ModelFailure("passing", f"the model was silent for {silence:g} s")
-                )
-            raise
-        self._stream.end(whole=True)
-        if call.cut:
-            return self._summarised(response, call.cut)
-        record = partial(outcomes.record_response, intent=call.intent, response=response)
-        return Outcome("model", record)
-
-    def raised(self, error: BaseException) -> Outcome:
-        return self._failed(ModelFailure("permanent", describe(error)))
-
-    def cut_short(self, *, began: bool) -> Outcome:
-        return self._failed(ModelFailure("cancelled", "the call was cancelled"))
-
-    def _summarised(self, response: Response, at: Cut) -> Outcome:
-        summary = truncate(text_of(response.parts).strip(), int(KEPT * at.room) * BYTES_PER_TOKEN)
-        if not summary or response.finish == "refusal":
-            return self._failed(ModelFailure("permanent", "the model gave no summary"))
-        intent, usage = self._call.intent, response.usage
-        return Outcome("model", lambda unit: outcomes.record_summary(unit, intent, summary, usage))
-
-    def _failed(self, failure: ModelFailure) -> Outcome:
-        sanitizer = self._services.sanitizer
-        self._stream.end(whole=False)
-        error = ModelFailure(
-            failure.kind, sanitizer.output(str(failure), DIAGNOSTIC_BYTES), failure.retry_after
-        )
-        said = "" if self._call.cut else "".join(self._streamed)
-        streamed = sanitizer.output(said, self._limits.message_bytes)
-        record = partial(
-            outcomes.record_failure, intent=self._call.intent, error=error, streamed=streamed
-        )
-        return Outcome("model", record)
 
 
 class ToolEffect:

@@ -1,0 +1,191 @@
+"""Finds the pace that a vendor allows one account, from nothing but its answers and refusals.
+
+A vendor may limit the calls in progress or the calls in a minute, and a refusal does not say which.
+So a `Pace` has two limits: a *window*, which is the most calls in progress, and a *rate* at which
+calls may start. It learns them much as TCP learns the capacity of a network:
+
+1. **Start carefully.** The window begins at `FIRST_WINDOW`, so a thousand children are not all
+   refused at once. There is no rate yet.
+2. **Grow.** A limit that is holding calls back grows, and doubles within about a second at first.
+3. **Pause.** After a refusal, no call starts for as long as the vendor asks. All the refusals of
+   calls that were already on their way count as one.
+4. **Cut.** At the end of the pause, it is known how many calls the vendor had accepted. If that was
+   about as many as at the last cut, or more, the window is cut to that number. Otherwise the rate
+   is cut, towards the rate at which calls were accepted since the refusal before.
+5. **Hold.** A limit that has been cut stays for a while, because each further refusal costs a
+   pause. It then grows again, slowly at first, in case the account has more room by now.
+
+If no call at all is accepted, the vendor is down. The limits then stay as they are, the pauses
+double, and one call tries after each pause.
+
+An overloaded vendor refuses some calls by chance, whatever the pace. Cutting at each such refusal
+would end in a standstill. So unless the vendor names a time to wait or refuses a large share of the
+calls, a cut only takes back what the limit has grown since its last cut.
+"""
+
+import math
+from dataclasses import dataclass
+
+FIRST_WINDOW = 50
+# A pause for which the vendor names no length. It doubles while no call is accepted.
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 10.0
+# A longer wait that the vendor names binds only the refused call. Another call may find it over.
+LONGEST_NAMED_PAUSE_SECONDS = 60.0
+# While the vendor is down, a call that has not been refused after this long counts as accepted.
+TRIAL_SECONDS = 1.0
+# A limit that has been cut is held for this many pauses. That doubles each time that it is cut
+# again.
+HOLD_PAUSES, LONGEST_HOLD_SECONDS = 12, 120.0
+# How long a limit takes to double, right after a hold and at its fastest.
+SLOW_DOUBLING_SECONDS, FAST_DOUBLING_SECONDS = 16.0, 1.0
+# Chance does not explain it if more than this share of about the last `RECENT_CALLS` was refused.
+SHARE_BY_CHANCE, RECENT_CALLS = 0.35, 30
+# Calls may start early by this much, so that a late timer does not lower the rate.
+BURST_SECONDS = 0.1
+
+
+@dataclass(slots=True)
+class _Limit:
+    """The window or the rate, which grows for as long as it holds calls back."""
+
+    value: float
+    last_cut: float = 0
+    held_until: float = 0
+    hold_seconds: float = 0
+    doubling_seconds: float = FAST_DOUBLING_SECONDS
+
+    def cut(self, value: float, now: float, pause: float) -> None:
+        """Lowers the limit. The more often it is cut with no real growth, the longer it is held."""
+        has_grown = self.doubling_seconds == FAST_DOUBLING_SECONDS
+        longer = HOLD_PAUSES * pause if has_grown else 2 * self.hold_seconds
+        self.value = self.last_cut = value
+        if now >= self.held_until:
+            self.hold_seconds = min(longer, LONGEST_HOLD_SECONDS)
+            self.held_until, self.doubling_seconds = now + self.hold_seconds, SLOW_DOUBLING_SECONDS
+
+    def grow(self, since: float, now: float) -> None:
+        """Raises the limit for a time in which it has held calls back. Growth speeds up."""
+        if (seconds := min(now - max(since, self.held_until), FAST_DOUBLING_SECONDS)) > 0:
+            self.value *= 2 ** (seconds / self.doubling_seconds)
+            self.doubling_seconds = max(self.doubling_seconds / 2**seconds, FAST_DOUBLING_SECONDS)
+
+
+@dataclass(slots=True)
+class _Setback:
+    """The refusals that began one pause. `accepted` counts the other calls then in progress."""
+
+    time: float
+    accepted: int
+    named_a_wait: bool
+
+
+class Pace:
+    """One engine's estimate of how fast it may call the models of one account.
+
+    Times are in seconds. `refusing_since` is when the vendor began to refuse every call.
+    """
+
+    def __init__(self, now: float) -> None:
+        self.in_progress, self.paused_until = 0, 0.0
+        self.refusing_since: float | None = None
+        self._window, self._rate = _Limit(FIRST_WINDOW), _Limit(math.inf)
+        self._next_start = self._resumed_at = now
+        # The limit that is holding calls back, and the time up to which it has grown for that.
+        self._binding: _Limit | None = None
+        self._binding_since = now
+        # When the last setback was, and how many calls have been accepted since.
+        self._counting_since, self._accepted = now, 0
+        self._setback: _Setback | None = None
+        self._fruitless_pauses, self._refused_share, self._call_seconds = 0, 0.0, math.inf
+
+    @property
+    def is_window_full(self) -> bool:
+        return self.in_progress + 1 > self._window.value
+
+    def pause(self, now: float, until: float) -> None:
+        """Starts no call before this time, because the vendor has refused another engine."""
+        self.paused_until = max(self.paused_until, until)
+        self.refusing_since = self.refusing_since or now
+
+    def ready_at(self, now: float) -> float:
+        """The time at which to ask again, or `now` if the call that is waiting may start."""
+        if now < self.paused_until:
+            return self.paused_until
+        if self._setback:
+            self._learn_from(self._setback, now)
+        if self._binding:
+            self._binding.grow(self._binding_since, now)
+        self._binding, self._binding_since = None, now
+        if self._fruitless_pauses and self._accepted and now < self._next_start + TRIAL_SECONDS:
+            return self._next_start + TRIAL_SECONDS
+        if self.is_window_full:
+            self._binding = self._window
+            return max(self._window.held_until, now + FAST_DOUBLING_SECONDS / 2)
+        if self._next_start > now + BURST_SECONDS:
+            self._binding = self._rate
+            return self._next_start - BURST_SECONDS / 2
+        return now
+
+    def start(self, now: float) -> None:
+        if self._accepted:
+            self._fruitless_pauses = 0
+        self.in_progress, self._accepted = self.in_progress + 1, self._accepted + 1
+        self._next_start = max(self._next_start, now) + 1 / self._rate.value
+
+    def answer(self, now: float, started: float) -> None:
+        """Notes that the vendor has answered the call that began at `started`."""
+        self.in_progress, self.refusing_since = self.in_progress - 1, None
+        self._call_seconds = max(now - started, 0.001)
+        self._refused_share -= self._refused_share / RECENT_CALLS
+        if started >= self._resumed_at:
+            self._fruitless_pauses = 0
+
+    def abandon(self) -> None:
+        """Notes the end of a call that says nothing about the pace, such as a cancelled one."""
+        self.in_progress -= 1
+
+    def refuse(self, now: float, started: float, retry_after: float | None, jitter: float) -> None:
+        """Notes that the vendor was too busy for the call that began at `started`."""
+        pause = min(retry_after or 0, LONGEST_NAMED_PAUSE_SECONDS)
+        if self._setback is None and started >= self._resumed_at:
+            self._setback = _Setback(now, self.in_progress, bool(retry_after))
+            backoff = FIRST_PAUSE_SECONDS * 2 ** min(self._fruitless_pauses, 16)
+            pause = max(pause, min(backoff, LONGEST_PAUSE_SECONDS) * (1 + jitter / 4))
+        if self._setback:
+            self._setback.accepted -= 1
+            self._accepted -= 1
+        self.paused_until = max(self.paused_until, now + pause)
+        self.in_progress, self.refusing_since = self.in_progress - 1, self.refusing_since or now
+        self._refused_share += (1 - self._refused_share) / RECENT_CALLS
+
+    def _learn_from(self, setback: _Setback, now: float) -> None:
+        if self._accepted > 0:
+            self._fruitless_pauses, self.refusing_since = 0, None
+            self._cut(setback, now)
+        else:
+            self._fruitless_pauses += 1
+        self._counting_since, self._accepted = setback.time, 0
+        self._setback, self._resumed_at, self._binding = None, now, None
+
+    def _cut(self, setback: _Setback, now: float) -> None:
+        pause, at_once = self.paused_until - setback.time, max(setback.accepted, 1)
+        accepted_rate = self._accepted / max(setback.time - self._counting_since, pause)
+        if self._rate.value == math.inf:
+            # Either limit may be the vendor's, so both are set and neither is held. The rate
+            # spreads the window's calls out, so that a burst is not mistaken for too many calls at
+            # once.
+            overall_rate = self._accepted / (now - self._counting_since)
+            self._window = _Limit(at_once, at_once)
+            self._rate = _Limit(max(overall_rate, at_once / self._call_seconds))
+            return
+        rate = self._rate.value
+        if setback.accepted >= 0.9 * self._window.last_cut:
+            limit, value = self._window, float(at_once)
+        else:
+            # The accepted rate is too low if the pause was longer than the vendor needed.
+            halfway = min(math.sqrt(accepted_rate * rate), 0.7 * rate)
+            limit, value = self._rate, min(max(accepted_rate, halfway), rate)
+        if setback.named_a_wait or self._refused_share > SHARE_BY_CHANCE:
+            limit.cut(value, now, pause)
+        elif limit.value > limit.last_cut:
+            limit.cut(max(value, limit.last_cut), now, pause)
