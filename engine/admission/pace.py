@@ -31,6 +31,7 @@ FIRST_WINDOW = 50
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 10.0
 # A longer wait that the vendor names binds only the refused call. Another call may find it over.
 LONGEST_NAMED_PAUSE_SECONDS = 60.0
+SLOWEST_RATE = 1 / 60
 # While the vendor is down, a call that has not been refused after this long counts as accepted.
 TRIAL_SECONDS = 1.0
 # A limit that has been cut is held for this many pauses. That doubles each time that it is cut
@@ -62,6 +63,15 @@ class _Limit:
         if now >= self.held_until:
             self.hold_seconds = min(longer, LONGEST_HOLD_SECONDS)
             self.held_until, self.doubling_seconds = now + self.hold_seconds, SLOW_DOUBLING_SECONDS
+
+    def cut_unless_by_chance(
+        self, value: float, now: float, pause: float, *, is_certain: bool
+    ) -> None:
+        """Cuts the limit, but below its last cut only if the refusal is certain to be a limit's."""
+        if is_certain:
+            self.cut(value, now, pause)
+        elif self.value > self.last_cut:
+            self.cut(max(value, self.last_cut), now, pause)
 
     def grow(self, since: float, now: float) -> None:
         """Raises the limit for a time in which it has held calls back. Growth speeds up."""
@@ -96,6 +106,8 @@ class Pace:
         # When the last setback was, and how many calls have been accepted since.
         self._counting_since, self._accepted = now, 0
         self._setback: _Setback | None = None
+        # How many calls the vendor had accepted at once, at the last setback.
+        self._at_once = 0
         self._fruitless_pauses, self._refused_share, self._call_seconds = 0, 0.0, math.inf
 
     @property
@@ -168,24 +180,33 @@ class Pace:
         self._setback, self._resumed_at, self._binding = None, now, None
 
     def _cut(self, setback: _Setback, now: float) -> None:
-        pause, at_once = self.paused_until - setback.time, max(setback.accepted, 1)
-        accepted_rate = self._accepted / max(setback.time - self._counting_since, pause)
+        """Lowers the limit that the vendor's refusals point to."""
+        pause, window = self.paused_until - setback.time, self._window
+        at_once, at_once_before, self._at_once = setback.accepted, self._at_once, setback.accepted
+        is_certain = setback.named_a_wait or self._refused_share > SHARE_BY_CHANCE
+        lower, higher = sorted((at_once, at_once_before))
         if self._rate.value == math.inf:
             # Either limit may be the vendor's, so both are set and neither is held. The rate
-            # spreads the window's calls out, so that a burst is not mistaken for too many calls at
-            # once.
-            overall_rate = self._accepted / (now - self._counting_since)
-            self._window = _Limit(at_once, at_once)
-            self._rate = _Limit(max(overall_rate, at_once / self._call_seconds))
-            return
-        rate = self._rate.value
-        if setback.accepted >= 0.9 * self._window.last_cut:
-            limit, value = self._window, float(at_once)
-        else:
-            # The accepted rate is too low if the pause was longer than the vendor needed.
-            halfway = min(math.sqrt(accepted_rate * rate), 0.7 * rate)
-            limit, value = self._rate, min(max(accepted_rate, halfway), rate)
-        if setback.named_a_wait or self._refused_share > SHARE_BY_CHANCE:
-            limit.cut(value, now, pause)
-        elif limit.value > limit.last_cut:
-            limit.cut(max(value, limit.last_cut), now, pause)
+            # spreads the window's calls out, so that a burst is not taken for too many at once.
+            overall_rate = self._accepted / max(now - self._counting_since, pause)
+            self._window = _Limit(max(at_once, 1), last_cut=max(at_once, 1))
+            self._rate = _Limit(max(overall_rate, at_once / self._call_seconds, SLOWEST_RATE))
+        elif max(0.95 * higher, 3) <= lower < window.value - 2:
+            window.cut(higher, now, pause)  # Twice at the same level is not chance.
+        elif at_once >= 0.9 * window.last_cut:
+            window.cut_unless_by_chance(at_once, now, pause, is_certain=is_certain)
+        elif self._rate.last_cut:
+            rate = self._lower_rate(setback, pause)
+            self._rate.cut_unless_by_chance(rate, now, pause, is_certain=is_certain)
+        else:  # The window may still be the cause, so the rate's first cut is not held.
+            self._rate = _Limit(rate := self._lower_rate(setback, pause), last_cut=rate)
+
+    def _lower_rate(self, setback: _Setback, pause: float) -> float:
+        """A rate between the refused one and that at which calls were accepted.
+
+        The accepted rate alone is too low whenever a pause was longer than the vendor needed.
+        """
+        refused = self._rate.value
+        accepted = self._accepted / max(setback.time - self._counting_since, pause)
+        halfway = min(math.sqrt(accepted * refused), 0.7 * refused)
+        return max(min(max(accepted, halfway), refused), SLOWEST_RATE)

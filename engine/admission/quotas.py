@@ -18,6 +18,8 @@ from ...domain.values.model_terms import ModelLimit
 MINUTE = 60.0
 # This much of the allowance of requests may be spent at once, so that late timers lose none of it.
 BURST_SECONDS = 0.25
+# One call uses up at most this much time, so that an absurd count does not block a limit for good.
+LONGEST_DEBT_SECONDS = 3600.0
 
 
 class Claim(NamedTuple):
@@ -85,5 +87,5 @@ class Quota:
             seconds = requests * MINUTE / limit.requests_per_minute
             self.requests_spent_until = max(self.requests_spent_until, now) + seconds
         if limit.tokens_per_minute and tokens:
-            seconds = tokens * MINUTE / limit.tokens_per_minute
+            seconds = min(tokens * MINUTE / limit.tokens_per_minute, LONGEST_DEBT_SECONDS)
             self.tokens_spent_until = max(self.tokens_spent_until, now) + seconds

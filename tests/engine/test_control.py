@@ -6,7 +6,7 @@ import pytest
 
 import retinue
 from retinue.engine.effects import runner
-from retinue.engine.effects.model_and_tool import ToolEffect
+from retinue.engine.effects.tool import ToolEffect
 from retinue.testing import call
 from support.script import Gate, Script, background, eventually, foreground, reaches, rows
 from support.stores import agents, edit, events

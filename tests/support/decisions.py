@@ -17,13 +17,21 @@ from types import SimpleNamespace
 from pydantic_core import to_jsonable_python
 
 from retinue.domain import events as e
-from retinue.domain.decisions import agent_loop, delegation, mail, outcomes, roots, runs
+from retinue.domain.decisions import (
+    agent_loop,
+    delegation,
+    mail,
+    model_calls,
+    outcomes,
+    roots,
+    runs,
+)
 from retinue.domain.decisions.root_settings import RootSettings
 from retinue.domain.decisions.teams.listener import TeamListener
 from retinue.domain.decisions.toolsets import Toolset
 from retinue.domain.errors import Damaged, Refusal
 from retinue.domain.events import index_keys
-from retinue.domain.events.codec import Record
+from retinue.domain.events.codec import Record, timestamp
 from retinue.domain.presets import composition
 from retinue.domain.presets.preset import Preset
 from retinue.domain.values.messages import Text, ToolCall
@@ -95,6 +103,7 @@ class InMemoryContext:
         self.managed_layers, self.lacking, self.lacking_elsewhere = (), [], []
         self.approver, self.relaying, self.prices_known = True, False, True
         self.unreachable, self.damaged, self.next_cut = set(), set(), None
+        self.model_wait = None
         self.agents, self.streams, self.emitted = {}, {}, []
         nothing_stored = SimpleNamespace(entry=lambda _: None, bookmark=lambda *_: None)
         self.directory = Directory(nothing_stored)
@@ -106,7 +115,8 @@ class InMemoryContext:
         self.streams.setdefault(agent.id, []).append(event)
         self.emitted.append((agent.id, event))
         where = (0, agent.root, agent.id, agent.version)
-        self.directory.apply(Record(*where, "", "", False, "", "", event, 1, self.rules.version))
+        time = timestamp(self.now)
+        self.directory.apply(Record(*where, time, "", False, "", "", event, 1, self.rules.version))
 
     def agent(self, agent_id):
         if self.directory.get(agent_id).id in self.damaged:
@@ -182,9 +192,17 @@ class InMemoryContext:
         self._check(ROOT, preset)
         return self.relaying
 
-    def priced(self, root, model):
+    def unpriced(self, root, model):
         assert root == ROOT and model
-        return self.prices_known
+        return [] if self.prices_known else [model]
+
+    def admit_model_call(self, agent, preset):
+        self._check(agent.root, preset)
+        return self.model_wait
+
+    def first_in_queue(self, holder):
+        queue = [e for e in self._descendants(holder) if e.ticket and e.placeless_under == holder]
+        return min(queue, key=lambda entry: entry.ticket, default=None)
 
     def reaches(self, folder):
         assert folder
@@ -215,7 +233,7 @@ class Given(InMemoryContext):
     def __init__(self, budget=None, **settings):
         super().__init__()
         settings = RootSettings(**{"model": "small", "tools": TOOLS} | settings)
-        preset, roster = _root_preset(settings.model_dump_json())
+        preset, roster = _root_preset(settings.model_dump_json(exclude_unset=True))
         roots.open_root(self, roots.RootPlan(ROOT, "lead", preset, roster, False), budget)
         self.answer = self._refusal = None
 
@@ -293,12 +311,12 @@ class Given(InMemoryContext):
         """Records a response to the agent's model call."""
         parts = tuple(Text(text=part) if isinstance(part, str) else part for part in said)
         response = Response(parts, usage, finish)
-        return self.when(outcomes.record_response, self.intent(label), response)
+        return self.when(model_calls.record_response, self.intent(label), response)
 
-    def fail(self, label, kind="passing", retry_after=None, streamed=""):
+    def fail(self, label, kind="passing", retry_after=None, streamed="", **facts):
         """Records that the agent's model call failed."""
-        failure = ModelFailure(kind, "Busy.", retry_after)
-        return self.when(outcomes.record_failure, self.intent(label), failure, streamed)
+        failed = model_calls.FailedCall(ModelFailure(kind, "Busy.", retry_after), streamed, **facts)
+        return self.when(model_calls.record_failure, self.intent(label), failed)
 
     def finish(self, label, index, outcome="ok", text="Did it."):
         """Records the result of the agent's tool call that has this index."""
@@ -340,6 +358,7 @@ def _format_event(event, rules):
         assert (event.fingerprint, event.renderer) == ("summary" if event.cut else "step", rules)
     for name in _NOT_SHOWN.get(type(event), ()):
         fields.pop(name, None)
+    fields.get("notice", {}).pop("took", None)
     return " ".join([event.type, *_format_fields(fields)])
 
 

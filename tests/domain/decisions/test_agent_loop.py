@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from retinue.domain.decisions import agent_loop, control, outcomes
+from retinue.domain.decisions import agent_loop, control, model_calls
 from retinue.domain.errors import Damaged
 from retinue.domain.events import OPERATOR, Cut
 from retinue.domain.presets.preset import Limits
@@ -263,7 +263,7 @@ def test_a_summary_is_asked_for_before_the_step():
     """)
     )
     tree.set(next_cut=None)
-    tree.when(outcomes.record_summary, tree.intent("lead"), "So far.", Usage(7)).then("""
+    tree.when(model_calls.record_summary, tree.intent("lead"), "So far.", Usage(7)).then("""
         lead: context.replaced upto=5 plus=1 summary='So far.' usage=(input_tokens=7)
         lead: model.requested step=0 attempt=2
     """)
@@ -318,7 +318,7 @@ def test_a_full_context_is_summarised_if_anything_can_be():
 @pytest.mark.parametrize(("counted", "window"), [(9000, 9000), (9001, None)])
 def test_a_larger_request_that_succeeds_disproves_the_window(counted, window):
     tree = Given().prompt().set(next_cut=CUT).fail("lead", "context-full").set(next_cut=None)
-    tree.when(outcomes.record_summary, tree.intent("lead"), "So far.", Usage())
+    tree.when(model_calls.record_summary, tree.intent("lead"), "So far.", Usage())
     assert tree.respond("lead", "Done.", usage=Usage(counted))["lead"].window == window
 
 

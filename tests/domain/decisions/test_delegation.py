@@ -2,7 +2,7 @@
 
 import pytest
 
-from retinue.domain.decisions import agent_loop, budgets, delegation, outcomes, roots
+from retinue.domain.decisions import agent_loop, budgets, delegation, model_calls, roots
 from retinue.domain.decisions.teams.membership import TeamMembership
 from retinue.domain.events import Cut, Seed
 from retinue.domain.presets.preset import Limits
@@ -212,7 +212,7 @@ def test_a_fork_is_seeded_with_the_completed_turns():
 def test_a_fork_takes_no_summary_from_its_parents_open_turn():
     def summarised(tree):
         tree.set(next_cut=Cut(upto=5, plus=0, room=800)).prompt().set(next_cut=None)
-        return tree.when(outcomes.record_summary, tree.intent("lead"), "So far.", Usage())
+        return tree.when(model_calls.record_summary, tree.intent("lead"), "So far.", Usage())
 
     tree = summarised(summarised(Given()).respond("lead", "Done."))
     tree.respond("lead", subagent("fork", "subagent_fork"))

@@ -9,6 +9,7 @@ from retinue.domain.decisions import (
     call_results,
     control,
     delegation,
+    model_calls,
     outcomes,
     placement,
     runs,
@@ -189,7 +190,7 @@ def test_an_outcome_counts_only_for_the_intent_that_is_open():
     tree = Given().prompt()
     late = Response((Text(text="Late."),), Usage())
     asked = tree.intent("lead")
-    tree.take_over("lead").when(outcomes.record_response, asked, late).then("""
+    tree.take_over("lead").when(model_calls.record_response, asked, late).then("""
         refused (superseded): run lead-r1 no longer waits for this outcome
     """)
     asked = tree.intent("lead")

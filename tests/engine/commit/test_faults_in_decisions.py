@@ -9,7 +9,7 @@ import pytest
 
 import retinue
 from retinue.adapters.store.sql import SqlStore
-from retinue.domain.decisions import agent_loop, delegation, outcomes, runs, waits
+from retinue.domain.decisions import agent_loop, delegation, model_calls, outcomes, runs, waits
 from retinue.engine.commit import isolation, slow_decisions, transaction_thread, unit_of_work
 from retinue.engine.effects import runner
 from retinue.engine.recovery import orphans
@@ -77,7 +77,7 @@ async def test_a_run_whose_decision_raises_fails_and_the_trees_in_its_commit_go_
 async def test_the_parent_hears_of_a_child_that_fails_in_the_commit_that_creates_it(
     path, monkeypatch, start
 ):
-    break_for(monkeypatch, agent_loop, "_request_model", of_agent("child"), after=True)
+    break_for(monkeypatch, model_calls, "request", of_agent("child"), after=True)
     model = Script(lead=[start("child"), "Noted."])
     async with retinue.open(path, model=model, secrets=[SECRET]) as engine:
         assert (await (await engine.root("lead")).run("Go.")).output == "Noted."
@@ -213,7 +213,7 @@ async def test_many_faults_of_one_tree_cost_a_bounded_number_of_rollbacks(path, 
 @pytest.mark.contract("FLT-4")
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("module", "name"), [(agent_loop, "_request_model"), (outcomes, "record_response")]
+    ("module", "name"), [(model_calls, "request"), (model_calls, "record_response")]
 )
 async def test_a_decision_that_postgresql_keeps_cutting_off_is_not_retried_for_ever(
     cluster, monkeypatch, module, name
