@@ -59,6 +59,8 @@ class _Section(BaseModel):
     @field_validator(*_CHOICES, mode="before", check_fields=False)
     @classmethod
     def _lowercase_choice(cls, choice: object) -> object:
+        if choice is False:  # YAML reads a bare `off` as a boolean.
+            return "off"
         return choice.lower() if isinstance(choice, str) else choice
 
 
@@ -225,11 +227,14 @@ class Scenario(_Section):
         steps = [step for steps in self.agents.values() for step in steps]
         retries = [step.fail.retry_after or 0 for step in steps if step.fail]
         timed: list[Step | FakeTool | Action] = [*steps, *self.tools.values(), *self.actions]
+        busy = any(step.fail and step.fail.kind == "busy" for step in steps)
+        patience = (self.limits or Limits()).model_wait_seconds if busy else 0
         deadline = self.budget.max_seconds or 0 if self.budget else 0
         return (
             sum(each.seconds for each in timed)
             + sum(retries)
             + deadline
+            + patience
             + (self.approval_timeout or 0)
         )
 

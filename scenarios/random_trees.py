@@ -66,24 +66,35 @@ def random_tree(number: int) -> Scenario:
         return {random.choice(list(TOOLS)): {}}
 
     script(ROOT)
-    return Scenario.model_validate(
-        {
-            "name": f"random tree {number}",
-            "prompt": "Go.",
-            "background_mode": random.choice(("continuable", "continuable", "one-shot")),
-            "budget": random.choice((None, None, None, {"max_running": 2}, {"max_tokens": 150})),
-            "approver": random.choice((None, "approves", "denies", "always")),
-            "worktrees": random.choice(("untouched", "changed")),
-            "hooks": random.choice(
-                (
-                    [],
-                    [],
-                    [],
-                    [{"event": "Stop"}],
-                    [{"event": "PreToolUse", "matcher": "pay|look", "says": "ask"}],
-                )
-            ),
-            "tools": TOOLS,
-            "agents": agents,
-        }
-    )
+    scenario = {
+        "name": f"random tree {number}",
+        "prompt": "Go.",
+        "background_mode": random.choice(("continuable", "continuable", "one-shot")),
+        "budget": random.choice((None, None, None, {"max_running": 2}, {"max_tokens": 150})),
+        "approver": random.choice((None, "approves", "denies", "always")),
+        "worktrees": random.choice(("untouched", "changed")),
+        "hooks": random.choice(
+            (
+                [],
+                [],
+                [],
+                [{"event": "Stop"}],
+                [{"event": "PreToolUse", "matcher": "pay|look", "says": "ask"}],
+            )
+        ),
+        "tools": TOOLS,
+        "agents": agents,
+    }
+    return Scenario.model_validate(scenario | _scarcity(random, agents))
+
+
+def _scarcity(random: Random, agents: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
+    """Makes some trees wait for places or for their model. Returns the scenario's keys for that."""
+    keys: dict[str, Any] = {}
+    if random.random() < 0.3:
+        keys["budget"] = {"max_running": random.randint(1, 2), "when_full": "queue"}
+    if random.random() < 0.3:
+        keys["model_limit"] = random.choice(({"concurrency": 1}, {"requests_per_minute": 600}))
+    if random.random() < 0.2:
+        random.choice(list(agents.values()))[0].setdefault("fail", {"kind": "busy", "times": 2})
+    return keys

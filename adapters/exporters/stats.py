@@ -38,7 +38,7 @@ def _cost(unpriced: str) -> str:
 
 
 _UNPRICED = "count(*) FILTER (cost_usd IS NULL)"
-_ESTIMATED = "count(*) FILTER (estimated) AS estimated_calls"
+_ESTIMATED = _sums("estimated_calls")
 _TIMES = "round(sum(seconds), 6) AS seconds, round(median(seconds), 6) AS median_seconds"
 # A run that has not ended has lasted at least until the end of its last call.
 _LAST_CALL = "max(ended_at) FILTER (run_id IS NOT NULL)"

@@ -344,7 +344,7 @@ def _tokens(usage: Usage) -> dict[str, Any]:
         "cache_write_tokens": min(usage.cache_write_tokens, MOST_TOKENS),
         "output_tokens": min(usage.output_tokens, MOST_TOKENS),
         "cost_usd": usage.cost_usd,
-        "estimated": bool(usage.estimated_calls),
+        "estimated_calls": usage.estimated_calls,
     }
 
 

@@ -51,6 +51,7 @@ class AgentTableRow(NamedTuple):
     output_tokens: int
     cost_usd: float | None
     unanswered_calls: int
+    estimated_calls: int
 
 
 class RunRow(NamedTuple):
@@ -84,7 +85,7 @@ class ModelCallRow(NamedTuple):
     the call ends. A row whose outcome is `usage` holds tokens that were reported separately from
     any call, as an outside provider's tokens are. The tokens in an agent's rows therefore add up to
     the agent's own total. `model` is the agent's model, and `answered_by` is the model that gave
-    the response. `estimated` says that the server reported no tokens.
+    the response. `estimated_calls` is 1 if the server reported no tokens.
     """
 
     id: str
@@ -106,7 +107,7 @@ class ModelCallRow(NamedTuple):
     output: TextColumn = None
     error: TextColumn = None
     answered_by: str | None = None
-    estimated: bool = False
+    estimated_calls: int = 0
 
 
 class ToolCallRow(NamedTuple):

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...projections.views.events import Event
-from . import team_checker
+from . import queue_checker, team_checker
 from .instrumentation import Note
 from .log_index import LogIndex
 
@@ -39,6 +39,7 @@ def violations(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
     yield from _a_run_ends_with_its_resources_released(log)
     yield from _resources_are_recorded_first_and_never_leaked(log, notes)
     yield from _no_call_begins_without_permission(log)
+    yield from queue_checker.violations(log)
     yield from team_checker.violations(log, notes)
 
 

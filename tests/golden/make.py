@@ -42,7 +42,7 @@ from support.stores import sql
 SCENARIOS = [
     *("approvals", "budget-tokens", "hooks", "long-conversation", "mcp-servers", "outside-asks"),
     *("placed-remotely", "reports", "team-board", "team-chatter", "team-closed"),
-    *("team-owner-fails", "retries"),
+    *("team-owner-fails", "retries", "queued-nested", "rate-limited"),
 ]
 
 

@@ -12,11 +12,12 @@ pytestmark = pytest.mark.contract("FMT-4", "LOG-3")
 
 WORK = """turn.started turn.ended report.sent model.requested model.responded model.failed
     context.replaced provider.started provider.progressed provider.asked provider.finished
-    tool.judged hook.started hook.finished approval.requested tool.started"""
+    tool.judged hook.started hook.finished approval.requested tool.started model.deferred
+    place.released"""
 ANY_AGENT = """agent.stopped budget.set child.added message.accepted message.read resource.acquired
     resource.ready resource.releasing resource.released"""
 IN_A_RUN = f"""{WORK} approval.answered tool.finished run.claimed run.moved run.declined
-    run.suspended run.halted run.abandoned>abandoned"""
+    run.suspended run.halted run.abandoned>abandoned place.requested place.taken"""
 TEAMMATE = """preset.changed teammate.joined teammate.left plan.required plan.submitted
     plan.approved plan.refused shutdown.requested shutdown.approved shutdown.refused"""
 IMPORTED = "preset.changed agent.imported usage.added import.reached"
@@ -71,7 +72,7 @@ LEGAL = {
     "TURN": {
         "between": "turn.started>acting message.read run.moved run.abandoned run.ended",
         "acting": f"""model.requested>asking provider.started>away turn.ended>between {GATE}
-            tool.started message.read report.sent run.moved run.abandoned""",
+            tool.started message.read report.sent run.moved run.abandoned model.deferred""",
         "away": f"""provider.finished>acting run.abandoned>acting {GATE} provider.progressed
             provider.asked""",
         "asking": """model.responded>acting model.failed>acting context.replaced>acting
@@ -80,7 +81,8 @@ LEGAL = {
     "HALT": {
         "working": """run.halted(interrupted)>interrupted run.halted(lost)>lost
             run.halted(failed)>failed run.halted(killed)>killed turn.started model.requested
-            provider.started provider.asked approval.requested tool.started run.ended""",
+            provider.started provider.asked approval.requested tool.started run.ended
+            model.deferred place.requested place.taken""",
         "interrupted": "run.halted(killed)>killed run.ended(interrupted)>working",
         "lost": "run.halted(killed)>killed run.ended(lost)>working",
         "failed": "run.ended(failed)>working",
@@ -109,6 +111,12 @@ LEGAL = {
         "free": "plan.required>planning",
         "planning": "plan.submitted>submitted",
         "submitted": "plan.approved>free plan.refused>planning",
+    },
+    "PLACE": {
+        "held": """place.requested>requested place.released>released model.deferred model.requested
+            provider.started tool.started run.ended""",
+        "requested": "place.requested place.taken>held run.ended>held",
+        "released": "place.requested>requested place.taken>held run.ended>held",
     },
     "TOOL_CALL": gate("tool.started(runs)>running tool.started(waits)>watching")
     | {

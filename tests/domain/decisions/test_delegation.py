@@ -391,10 +391,12 @@ def test_a_child_spends_from_the_budget_of_every_ancestor():
 
 def test_a_cost_cap_needs_prices():
     Given().set(prices_known=False).start("child", budget=Budget(max_cost_usd=1)).then("""
-        refused (unsupported): max_cost_usd cannot be held: the price of small is not known
+        refused (unsupported): max_cost_usd cannot be held: the price of small is not known;
+        give it in prices
     """)
     Given(Budget(max_cost_usd=1)).set(prices_known=False).start("child").then("""
-        refused (unsupported): max_cost_usd cannot be held: the price of small is not known
+        refused (unsupported): max_cost_usd cannot be held: the price of small is not known;
+        give it in prices
     """)
     assert Given(Budget(max_tokens=1)).set(prices_known=False).start("child")["child"].run
     tree = Given(Budget(max_cost_usd=1)).prompt()
@@ -466,6 +468,7 @@ def test_a_budgets_clock_runs_on_unless_it_is_restarted_or_changed():
     """)
     tree.set(prices_known=False)
     tree.when(roots.change_budget, ROOT, Budget(max_cost_usd=1), restart=False).then("""
-        refused (unsupported): max_cost_usd cannot be held: the price of small is not known
+        refused (unsupported): max_cost_usd cannot be held: the price of small is not known;
+        give it in prices
     """)
     assert budgets.amended(Given().lineage(ROOT)[0], {"max_agents": 1}) == Budget(max_agents=1)

@@ -69,7 +69,8 @@ def test_a_root_is_refused_a_placement_or_a_cost_budget_that_cannot_hold():
     tree = Given().set(lacking_elsewhere=["tmux"], prices_known=False)
     tree.when(reopen, placement="pane").then("refused (missing_dependency): this engine lacks tmux")
     tree.when(reopen, Budget(max_cost_usd=1), max_depth=1).then("""
-        refused (unsupported): max_cost_usd cannot be held: the price of small is not known
+        refused (unsupported): max_cost_usd cannot be held: the price of small is not known;
+        give it in prices
     """)
 
 
@@ -117,7 +118,8 @@ def test_a_model_cannot_be_changed_where_the_change_could_not_hold():
         refused (unsupported): agent job is one-shot, so it has no next turn for another model
     """)
     change(Given(Budget(max_cost_usd=1)).start("child").set(prices_known=False), "child").then("""
-        refused (unsupported): max_cost_usd cannot be held: the price of large is not known
+        refused (unsupported): max_cost_usd cannot be held: the price of large is not known;
+        give it in prices
     """)
     tree = Given(placement="remote").start("child").set(lacking_elsewhere=["a key", "an app"])
     change(tree, "child").then("""
