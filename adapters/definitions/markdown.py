@@ -122,7 +122,7 @@ def _value(field: _Field) -> object:
         return text.split()[0]
     if not field.is_prose or text.startswith(("'", '"', "|", ">")):
         try:
-            return parse("\n".join(field.lines))
+            return parse("\n".join(field.lines), as_json=canonical(field.key) == "modelSettings")
         except NotYaml as error:
             if not field.is_prose and "\n" in text:
                 line = field.line + error.line

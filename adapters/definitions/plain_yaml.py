@@ -1,13 +1,17 @@
 """Parses the YAML value of one front matter field, without converting scalars.
 
-Every scalar except null stays a string, so `1.10` and `no` stay as they were written.
+Every scalar except null stays a string, so `1.10` and `no` stay as they were written. The
+exception is a field that holds JSON values, such as a model's settings.
 """
 
+import json
+import re
 from collections.abc import Iterator
 
 import yaml
 
 DEEPEST = 16
+_NUMBER_OR_BOOLEAN = re.compile(r"true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+]?[0-9]+)?")
 
 
 class NotYaml(Exception):
@@ -18,8 +22,10 @@ class NotYaml(Exception):
         self.line = line
 
 
-def parse(text: str) -> object:
+def parse(text: str, *, as_json: bool = False) -> object:
     """Parses `text`, which is everything after the colon of a field's key.
+
+    With `as_json`, an unquoted number, `true` or `false` is converted.
 
     Raises `NotYaml` for invalid YAML. Raises `ValueError` for YAML that Retinue does not accept:
     anchors, aliases, tags, repeated keys and very deep nesting.
@@ -27,7 +33,7 @@ def parse(text: str) -> object:
     try:
         events = yaml.parse(f"key: {text}\n", yaml.BaseLoader)
         start = next(each for each in events if isinstance(each, yaml.NodeEvent))
-        document = _node(start, events, 0)
+        document = _node(start, events, 0, as_json)
         # This stops at a second document, whose nesting is not limited and is slow to parse.
         ends = all(isinstance(each, yaml.DocumentEndEvent | yaml.StreamEndEvent) for each in events)
     except yaml.MarkedYAMLError as error:
@@ -42,17 +48,17 @@ def parse(text: str) -> object:
     return document["key"]
 
 
-def _node(event: yaml.Event, events: Iterator[yaml.Event], depth: int) -> object:
+def _node(event: yaml.Event, events: Iterator[yaml.Event], depth: int, as_json: bool) -> object:
     """Builds the value that starts at `event`, and consumes the rest of its parser events."""
     if getattr(event, "anchor", None) or getattr(event, "tag", None):
         raise ValueError("YAML anchors, aliases and tags are not read; quote a leading &, * or !")
     if depth > DEEPEST:
         raise ValueError("it is nested too deeply")
     if isinstance(event, yaml.ScalarEvent):
-        return None if not event.style and event.value in ("", "~", "null") else event.value
+        return event.value if event.style else _unquoted(event.value, as_json)
     items = []
     while not isinstance(inner := next(events), yaml.CollectionEndEvent):
-        items.append(_node(inner, events, depth + 1))
+        items.append(_node(inner, events, depth + 1, as_json))
     if isinstance(event, yaml.SequenceStartEvent):
         return items
     mapping: dict[str, object] = {}
@@ -61,3 +67,9 @@ def _node(event: yaml.Event, events: Iterator[yaml.Event], depth: int) -> object
             raise ValueError(f"{key[:60]} is given twice")
         mapping[key] = value
     return mapping
+
+
+def _unquoted(text: str, as_json: bool) -> object:
+    if as_json and _NUMBER_OR_BOOLEAN.fullmatch(text.lower()):
+        return json.loads(text.lower())
+    return None if text in ("", "~", "null") else text

@@ -17,6 +17,7 @@ TABLES = {
     "Whether messages wake the agent. An `order` is a prompt or a follow-up": lifecycle.MAIL,
     "A teammate's place in its team": lifecycle.TEAMMATE,
     "A teammate's plan": lifecycle.PLAN,
+    "Whether the run holds a place under a `max_running` that queues": lifecycle.PLACE,
     "A tool call. A `held` call needs a verdict of `allow` before it starts": lifecycle.TOOL_CALL,
     "A task on a team's board": lifecycle.TASK,
     "A worktree, an MCP client, or the processes of a run": lifecycle.RESOURCE,

@@ -21,7 +21,7 @@ from retinue.handles.children import ChildOptions
 
 # The classes that programs construct. They are given all the others.
 CONSTRUCTED = {"Attachment", "ModelFailure", "ProviderFailure", "Reply", "ScriptedModel", "Usage"}
-HIDDEN = {"Report.add", "ScriptedModel.close", "ScriptedModel.respond"}
+HIDDEN = {"Report.add", "ScriptedModel.close", "ScriptedModel.endpoints", "ScriptedModel.respond"}
 
 
 def parameters(name, function):

@@ -28,6 +28,7 @@ from retinue.domain.decisions import (
 )
 from retinue.domain.decisions.root_settings import RootSettings
 from retinue.domain.decisions.teams.listener import TeamListener
+from retinue.domain.decisions.tool_calls.approvals import ApprovalAnswer
 from retinue.domain.decisions.toolsets import Toolset
 from retinue.domain.errors import Damaged, Refusal
 from retinue.domain.events import index_keys
@@ -322,6 +323,11 @@ class Given(InMemoryContext):
         """Records the result of the agent's tool call that has this index."""
         intent = self.intent(label, index=index)
         return self.when(outcomes.record_tool_result, intent, outcome, text)
+
+    def approve(self, label):
+        """Records that the approver has allowed the agent's tool call."""
+        answer = ApprovalAnswer(True, "approver")
+        return self.when(outcomes.record_answer, self.intent(label, "approval"), answer)
 
     def hooks_say(self, label, verdict="pass", reason="", arguments=None):
         """Records the answer of the hooks that the agent is waiting for."""

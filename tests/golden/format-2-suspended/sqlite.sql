@@ -18,18 +18,21 @@ CREATE TRIGGER retinue_no_replace BEFORE INSERT ON stored_events
             AND originator_version = NEW.originator_version) BEGIN SELECT RAISE(ABORT, 'events are append-only'); END;
 CREATE TABLE retinue_format (version INTEGER NOT NULL);
 CREATE TABLE retinue_projections (version TEXT NOT NULL);
+CREATE TABLE retinue_model_limits (
+    name TEXT PRIMARY KEY, state BLOB NOT NULL, expires DOUBLE PRECISION NOT NULL);
 CREATE TABLE retinue_engines (
         id TEXT PRIMARY KEY, host TEXT NOT NULL, pid BIGINT NOT NULL,
         started DOUBLE PRECISION NOT NULL, expires DOUBLE PRECISION NOT NULL);
 CREATE TABLE retinue_agents (
         id TEXT PRIMARY KEY, root TEXT NOT NULL, parent TEXT NOT NULL, path TEXT NOT NULL,
         name TEXT NOT NULL, owner TEXT, continuable INTEGER NOT NULL,
-        asks INTEGER NOT NULL, state BLOB NOT NULL);
+        asks INTEGER NOT NULL, queue TEXT, state BLOB NOT NULL);
 CREATE INDEX retinue_agents_path ON retinue_agents (path);
 CREATE INDEX retinue_agents_children ON retinue_agents (parent, path);
 CREATE INDEX retinue_agents_name ON retinue_agents (name, parent);
 CREATE INDEX retinue_agents_live ON retinue_agents (path) WHERE owner IS NOT NULL;
 CREATE INDEX retinue_agents_asking ON retinue_agents (path) WHERE asks = 1;
+CREATE INDEX retinue_agents_queued ON retinue_agents (queue) WHERE queue IS NOT NULL;
 CREATE INDEX retinue_agents_continuable ON retinue_agents (path) WHERE continuable = 1;
 CREATE INDEX retinue_agents_continuable_children ON retinue_agents (parent, path)
         WHERE continuable = 1;

@@ -5,13 +5,15 @@ CREATE TABLE stored_events (
 CREATE TABLE retinue_scrubbing (blanked INTEGER NOT NULL, scrubbed INTEGER NOT NULL);
 CREATE TABLE retinue_format (version INTEGER NOT NULL);
 CREATE TABLE retinue_projections (version TEXT NOT NULL);
+CREATE TABLE retinue_model_limits (
+    name TEXT PRIMARY KEY, state BLOB NOT NULL, expires DOUBLE PRECISION NOT NULL);
 CREATE TABLE retinue_engines (
         id TEXT PRIMARY KEY, host TEXT NOT NULL, pid BIGINT NOT NULL,
         started DOUBLE PRECISION NOT NULL, expires DOUBLE PRECISION NOT NULL);
 CREATE TABLE retinue_agents (
         id TEXT PRIMARY KEY, root TEXT NOT NULL, parent TEXT NOT NULL, path TEXT NOT NULL,
         name TEXT NOT NULL, owner TEXT, continuable INTEGER NOT NULL,
-        asks INTEGER NOT NULL, state BLOB NOT NULL);
+        asks INTEGER NOT NULL, queue TEXT, state BLOB NOT NULL);
 CREATE TABLE retinue_bookmarks (
         stream TEXT, name TEXT, version BIGINT NOT NULL, PRIMARY KEY (stream, name));
 CREATE TABLE retinue_snapshots (stream TEXT PRIMARY KEY, state BLOB NOT NULL);
@@ -20,6 +22,7 @@ CREATE INDEX retinue_agents_children ON retinue_agents (parent, path);
 CREATE INDEX retinue_agents_name ON retinue_agents (name, parent);
 CREATE INDEX retinue_agents_live ON retinue_agents (path) WHERE owner IS NOT NULL;
 CREATE INDEX retinue_agents_asking ON retinue_agents (path) WHERE asks = 1;
+CREATE INDEX retinue_agents_queued ON retinue_agents (queue) WHERE queue IS NOT NULL;
 CREATE INDEX retinue_agents_continuable ON retinue_agents (path) WHERE continuable = 1;
 CREATE INDEX retinue_agents_continuable_children ON retinue_agents (parent, path)
         WHERE continuable = 1;

@@ -12,19 +12,20 @@ import pytest
 import retinue
 from retinue.domain import ids
 from retinue.domain.aggregates import inbox, lifecycle
-from retinue.domain.decisions import call_results, mail, resources, runs
+from retinue.domain.decisions import call_results, mail, places, resources, runs
 from retinue.domain.decisions.teams import board, messaging
 from retinue.domain.decisions.tool_calls import permissions
 from retinue.domain.events import ToolJudged
 from retinue.domain.presets import preset
 from retinue.domain.values.authority import Layer
 from retinue.engine import commands
-from retinue.engine.commit import writer
+from retinue.engine.commit import store_view, writer
 from retinue.engine.effects import runner
 from retinue.engine.effects.provider import ProviderEffect
 from retinue.engine.recovery import orphans
 from retinue.projections.conversation.fold import Conversation
 from retinue.projections.directory.fold import Directory
+from retinue.projections.tables import Selection
 from retinue.scenarios import fake_host
 from retinue.scenarios.format import library
 from retinue.scenarios.simulator import instrumentation, virtual
@@ -193,6 +194,10 @@ def run_the_provider_twice(real, self):
     return twice()
 
 
+def last_in_queue(self, holder):
+    return self.directory.page(Selection(queue_of=holder))[-1]
+
+
 def never_close(real, self):
     return asyncio.sleep(0)
 
@@ -307,6 +312,21 @@ PLANTED = {
         take_a_denial_for_an_approval,
         "approval-lapses",
         "its approval was not given",
+    ),
+    "a new run ignores the queue": (
+        replaced(places, "queue_if_full", lambda context, agent: None),
+        "queued-nested",
+        "whose max_running is 1",
+    ),
+    "the queue is served from its end": (
+        replaced(store_view.StoreView, "first_in_queue", last_in_queue),
+        "rate-limited-workers",
+        "got a place before",
+    ),
+    "a parent that waits keeps its place": (
+        replaced(places, "release_if_only_waiting", lambda context, agent: None),
+        "queued-nested",
+        "not quiet",
     ),
     "a notice wakes no stored parent": (
         wrapped(mail, "start_run", wake_only_for_orders),
