@@ -1,12 +1,16 @@
 """The commands that act on existing agents: recover, send, interrupt, stop and set-model."""
 
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
 
-from ..bootstrap.options import load_app
+from ..adapters.config.loader import load_config
+from ..adapters.workspace.worktree_paths import project_of
+from ..bootstrap.options import Options, load_app, with_config
 from ..bootstrap.wiring import open_operator, sanitizer_for
+from ..domain.errors import InvalidInput
 from ..domain.values.results import Result
 from ..handles.operator import Operator
 from ..projections.directory.entries import AgentRow
@@ -54,9 +58,7 @@ def recover(
 
     async def work() -> dict[str, Any]:
         opened = ports(store, "read" if dry_run else "write")
-        async with open_operator(
-            opened, with_config_and_approver(load_app(app), config), started=not dry_run
-        ) as operator:
+        async with open_operator(opened, _options(app, config), started=not dry_run) as operator:
             orphans = await operator.find_orphans()
             found = {
                 "results": (),
@@ -118,7 +120,7 @@ def send(
     The agent must be a root or a continuable child. If the agent uses your own Python tools, pass
     them with --app.
     """
-    options = with_config_and_approver(load_app(app), config)
+    options = _options(app, config)
     message = read_message(text, sanitizer_for(options).limits)
     found = _find(store, agent)
 
@@ -193,6 +195,24 @@ def set_model(
         print_json({"agent_id": found.id, "model": model})
     else:
         print(printable(f"{found.id} will use {model} from its next turn."))
+
+
+def _options(app: str | None, config: Path | None) -> Options:
+    """The options of an engine that continues stored work.
+
+    The log holds each agent's settings, but not the limits on models. Those come from the
+    configuration of the current folder, as they do for `retinue run`.
+    """
+    options = with_config_and_approver(load_app(app), config)
+    try:
+        loaded = load_config(project_of(Path.cwd()), options.get("config"))
+    except InvalidInput as error:
+        note(f"warning: no limits on models were read: {error}")
+        return options
+    for warning in loaded.warnings:
+        if "model_limits" in warning:
+            note(f"warning: {warning}")
+    return options | {"model_limits": with_config(options, loaded.config).get("model_limits")}
 
 
 def _act_on(

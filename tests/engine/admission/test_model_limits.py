@@ -206,6 +206,19 @@ async def test_a_worker_passes_over_a_batch_that_waits_for_its_model(store, cli)
     assert len(events(store, "run.claimed")) <= 5
 
 
+@pytest.mark.slow
+async def test_recover_keeps_to_the_limits_of_the_project_that_it_is_run_in(path, cli):
+    (cli.folder / "retinue.toml").write_text('[model_limits."*"]\nconcurrency = 1\n')
+    async with retinue.open(path, model=Script(listener=[Gate()])) as engine:
+        lead = await engine.root("lead")
+        await asyncio.gather(*(lead.start_job("Go.", label="listener") for _ in range(3)))
+    flags = ("--store", path, "--app", APP)
+    assert "model_limits ignored" in cli("recover", "--dry-run", *flags).err
+    cli("trust")
+    cli("recover", *flags)
+    assert len(events(path, "model.deferred")) == 2
+
+
 @pytest.mark.parametrize(
     ("limits", "named"),
     [
