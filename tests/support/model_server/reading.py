@@ -142,7 +142,6 @@ def anthropic_blocks(content: str | list[Json] | None) -> list[Json]:
 
 def check_conversation(seen: Seen) -> None:
     """Checks a request against the strictest of the vendors' rules, whichever API it uses."""
-    require(seen.body.get("stream") or seen.protocol == "chat", "this server only streams")
     require(seen.body.get("messages") or seen.body.get("input"), "there are no messages")
     require(len(set(seen.tools)) == len(seen.tools), "tool names must be unique")
     calls = [call for item in seen.messages for call in item.calls]

@@ -13,8 +13,15 @@ from typing import Any, Self
 from .prompt_cache import PromptCache
 from .reading import PATHS, SHAPE_ERRORS, read_request
 from .thinking import ThinkingBindings
-from .values import Answer, Failure, Json, Malformed, Refusal, Reply, Seen
-from .writing import KEEP_ALIVES, as_reply, error_body, server_sent_events, whole_chat, with_tokens
+from .values import Answer, Failure, Json, Malformed, Refusal, Reply, Seen, require
+from .writing import (
+    KEEP_ALIVES,
+    WHOLE_WRITERS,
+    as_reply,
+    error_body,
+    server_sent_events,
+    with_tokens,
+)
 
 MODELS = {
     "chat": "openai-chat:gpt-4o",
@@ -56,6 +63,10 @@ class Handler(BaseHTTPRequestHandler):
             return
         try:
             seen = read_request(protocol, raw, dict(self.headers))
+            require(
+                seen.body.get("stream") or protocol in self.server.unstreamed,
+                "this server only streams",
+            )
             seen = replace(seen, dropped_thinking=self.server.thinking.check(seen))
         except (Malformed, *SHAPE_ERRORS) as error:
             self.server.record(self.server.refused, Refusal(repr(error), raw))
@@ -80,7 +91,9 @@ class Handler(BaseHTTPRequestHandler):
         if seen.body.get("stream"):
             self.stream(seen, reply, number)
         else:
-            self.send_json(200, whole_chat(reply, reply.model or seen.body["model"]))
+            self.send_json(
+                200, WHOLE_WRITERS[seen.protocol](reply, reply.model or seen.body["model"])
+            )
 
     def fail(self, protocol: str, failure: Failure) -> None:
         self.send_json(failure.status, error_body(protocol, failure), **failure.headers)
@@ -134,7 +147,9 @@ class ModelServer(ThreadingHTTPServer):
     returns.
     """
 
-    request_queue_size = 512
+    request_queue_size = 2048
+    # The protocols in which a request need not ask for a stream. "anthropic" may be added.
+    unstreamed: tuple[str, ...] = ("chat",)
 
     def __init__(self, respond: Callable[[Seen], Answer], *, count_tokens: bool = False) -> None:
         super().__init__(("127.0.0.1", 0), Handler)

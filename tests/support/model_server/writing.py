@@ -142,16 +142,7 @@ def write_anthropic(reply: Reply, model: str, number: int) -> Stream:
                 block = {"type": "tool_use", "id": part.id, "name": part.name, "input": {}}
                 yield block, deltas("input_json", "partial_json", part.arguments or "")
 
-    usage = {
-        "input_tokens": (reply.input_tokens or 0) - reply.cached_tokens - reply.cache_write_tokens,
-        "cache_read_input_tokens": reply.cached_tokens,
-        "cache_creation_input_tokens": reply.cache_write_tokens,
-        "cache_creation": {
-            "ephemeral_5m_input_tokens": reply.cache_write_tokens - reply.hour_write_tokens,
-            "ephemeral_1h_input_tokens": reply.hour_write_tokens,
-        },
-        "output_tokens": 1,
-    }
+    usage = anthropic_usage(reply) | {"output_tokens": 1}
     message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": model}
     events: list[Json] = [
         {"type": "message_start", "message": message | {"content": [], "usage": usage}}
@@ -160,16 +151,53 @@ def write_anthropic(reply: Reply, model: str, number: int) -> Stream:
         events.append({"type": "content_block_start", "index": index, "content_block": block})
         events += [{"type": "content_block_delta", "index": index, "delta": d} for d in changes]
         events.append({"type": "content_block_stop", "index": index})
-    stop = "tool_use" if has_calls(reply) else "end_turn"
-    finish = {"stop": stop, "length": "max_tokens", "refusal": "refusal"}[reply.finish]
     last = {
-        "delta": {"stop_reason": reply.stop_reason or finish},
+        "delta": {"stop_reason": anthropic_stop_reason(reply)},
         "usage": {"output_tokens": reply.output_tokens},
     }
     return events, [{"type": "message_delta"} | last, {"type": "message_stop"}]
 
 
+def whole_anthropic(reply: Reply, model: str) -> Json:
+    """Returns a Messages response for a request that did not ask for streaming."""
+    content = [
+        {"type": "text", "text": part}
+        if isinstance(part, str)
+        else {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments}
+        for part in reply.content
+    ]
+    return {
+        "id": "msg",
+        "type": "message",
+        "role": "assistant",
+        "model": model,
+        "content": content,
+        "stop_reason": anthropic_stop_reason(reply),
+        "usage": anthropic_usage(reply),
+    }
+
+
+def anthropic_usage(reply: Reply) -> Json:
+    return {
+        "input_tokens": (reply.input_tokens or 0) - reply.cached_tokens - reply.cache_write_tokens,
+        "cache_read_input_tokens": reply.cached_tokens,
+        "cache_creation_input_tokens": reply.cache_write_tokens,
+        "cache_creation": {
+            "ephemeral_5m_input_tokens": reply.cache_write_tokens - reply.hour_write_tokens,
+            "ephemeral_1h_input_tokens": reply.hour_write_tokens,
+        },
+        "output_tokens": reply.output_tokens,
+    }
+
+
+def anthropic_stop_reason(reply: Reply) -> str:
+    stop = "tool_use" if has_calls(reply) else "end_turn"
+    finish = {"stop": stop, "length": "max_tokens", "refusal": "refusal"}[reply.finish]
+    return reply.stop_reason or finish
+
+
 WRITERS = {"chat": write_chat, "responses": write_responses, "anthropic": write_anthropic}
+WHOLE_WRITERS = {"chat": whole_chat, "anthropic": whole_anthropic}
 
 KEEP_ALIVES = {
     "chat": ": keep-alive\n\n",
