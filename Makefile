@@ -46,6 +46,7 @@ bench: .venv/bench install
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/analytics.py
 	$(BIN)/python benchmarks/batch.py
+	$(BIN)/python benchmarks/models.py
 
 # A strict editable install links file by file, so it is repeated when the list of files changes.
 install: .venv/core
