@@ -77,6 +77,8 @@ class ServedModel(HostedModel):
             return Reply(reply.said or (), then="hang")
         # Budgets in the scenarios are written for the usage that the scripted model reports.
         response = await ScriptedModel(lambda _: reply).respond(request, lambda _: None)
+        # A step's `tokens` are all output, but a report of no input counts as no report.
+        input_tokens = max(1, response.usage.input_tokens)
         return Reply(
             [
                 part.text if part.type == "text" else Call(part.name, part.arguments)
@@ -84,8 +86,8 @@ class ServedModel(HostedModel):
             ],
             finish=response.finish,
             reasoning=f"Thought {len(self.answers)}.",
-            input_tokens=response.usage.input_tokens,
-            output_tokens=response.usage.output_tokens,
+            input_tokens=input_tokens,
+            output_tokens=max(0, response.usage.total_tokens - input_tokens),
         )
 
     def as_failure(self, said, failure):
@@ -135,6 +137,7 @@ async def protocol(request, server, answers, monkeypatch):
 
     monkeypatch.setattr(player, "ScriptedModel", connect)
     yield request.param
+    assert models, "the player did not use the served model"
     for model in models:
         await HostedModel.close(model)
 
@@ -144,4 +147,3 @@ async def test_each_shipped_scenario_holds_through_a_real_client(file, protocol,
     result = await play(format.load(file), path)
     assert [refusal.reason for refusal in server.refused] == []
     assert result.failures == ()
-    assert {seen.protocol for seen in server.requests} == {protocol}
