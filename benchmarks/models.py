@@ -25,7 +25,6 @@ from model_calls.server import CallsAtOnce, Limit, LimitedServer, TokenBucket
 
 SYSTEMS = {"retinue": "Retinue", "pydantic_ai": "pydantic-ai", "langgraph": "LangGraph"}
 PACKAGES = ("retinue", "pydantic-ai-slim", "langgraph", "langchain-anthropic", "anthropic")
-DOCUMENT_GROUP = 10
 
 
 @dataclass(frozen=True)
@@ -167,10 +166,10 @@ def costs(system: str, sizes: Sizes) -> Iterator[Cell]:
     agent = Job(system, "agent")
     yield cost_cell(f"Cost of a {sizes.steps}-step agent", 0.2, agent, 0, sizes.steps)
     documents = Job(system, "documents", sizes.documents)
-    measure = f"Cost of {sizes.documents} one-step children"
-    yield cost_cell(f"{measure}, all at once", 1, documents, sizes.latency)
-    in_groups = replace(documents, group=DOCUMENT_GROUP)
-    yield cost_cell(f"{measure}, {DOCUMENT_GROUP} at a time", 1, in_groups, sizes.latency)
+    measure = f"Cost of {sizes.documents} one-step children with different prompts"
+    yield cost_cell(measure, 1, documents, sizes.latency)
+    shared = replace(documents, long_instructions=True)
+    yield cost_cell("The same, with long instructions in common", 1, shared, sizes.latency)
 
 
 def cost_cell(measure: str, most: float, job: Job, latency: float, steps: int = 0) -> Cell:
@@ -180,6 +179,7 @@ def cost_cell(measure: str, most: float, job: Job, latency: float, steps: int = 
         server = LimitedServer(Limit(), latency, steps)
         [[outcome]] = run_jobs(server, job)
         assert (outcome.failed, len(server.admitted)) == (0, job.children * (steps + 1))
+        assert all(job.instructions in seen.instructions for seen in server.admitted)
         return server
 
     server = served(job)

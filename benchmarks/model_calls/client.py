@@ -26,18 +26,22 @@ class Job:
     """The work of one process.
 
     The kind "agent" is one agent with a tool. The other kinds are `children` one-step agents, which
-    start in groups of `group` if that is given. A second, small tree starts after `late_seconds`.
+    all start at once. A second, small tree starts after `late_seconds`, if that is given.
     `concurrency_limit` and `cache` are settings of Retinue.
     """
 
     system: str
     kind: Literal["short", "documents", "agent"]
     children: int = 1
-    group: int | None = None
+    long_instructions: bool = False
     late_seconds: float | None = None
     name: str = "batch"
     concurrency_limit: int | None = None
     cache: bool = True
+
+    @property
+    def instructions(self) -> str:
+        return workload.LONG_INSTRUCTIONS if self.long_instructions else workload.INSTRUCTIONS
 
 
 @dataclass(frozen=True)
@@ -59,19 +63,17 @@ async def run(job: Job, fan_out: FanOut) -> list[Outcome]:
     """Returns the outcome of the job's tree, and then that of the late tree if there is one."""
     started = perf_counter()
 
-    async def run_tree(name: str, prompts: list[str], group: int, delay: float = 0) -> Outcome:
+    async def run_tree(name: str, prompts: list[str], delay: float = 0) -> Outcome:
         await asyncio.sleep(delay)
-        answers = []
-        for first in range(0, len(prompts), group):
-            answers += await fan_out(name, prompts[first : first + group])
+        answers = await fan_out(name, prompts)
         for prompt, answer in zip(prompts, answers, strict=True):
             assert answer in (None, workload.answer(prompt)), f"wrong answer: {answer!r}"
         return Outcome(answers.count(None), perf_counter() - started)
 
-    trees = [run_tree(job.name, prompts_of(job), job.group or job.children)]
+    trees = [run_tree(job.name, prompts_of(job))]
     if job.late_seconds is not None:
         late = [workload.short_prompt(f"late-{number}") for number in range(LATE_PROMPTS)]
-        trees.append(run_tree("late", late, LATE_PROMPTS, job.late_seconds))
+        trees.append(run_tree("late", late, job.late_seconds))
     return await asyncio.gather(*trees)
 
 

@@ -50,7 +50,7 @@ async def set_up(job: Job) -> AsyncIterator[FanOut]:
     agent = agent_graph(model)
 
     async def ask(prompt: str) -> str:
-        messages = [("system", workload.INSTRUCTIONS), ("user", prompt)]
+        messages = [("system", job.instructions), ("user", prompt)]
         if job.kind == "agent":
             return (await agent.ainvoke({"messages": messages}))["messages"][-1].text
         return (await model.ainvoke(messages)).text

@@ -14,7 +14,7 @@ from .client import FanOut, Job
 @asynccontextmanager
 async def set_up(job: Job) -> AsyncIterator[FanOut]:
     tools = [workload.read_page] if job.kind == "agent" else []
-    agent = Agent(f"anthropic:{workload.MODEL}", instructions=workload.INSTRUCTIONS, tools=tools)
+    agent = Agent(f"anthropic:{workload.MODEL}", instructions=job.instructions, tools=tools)
 
     async def ask(prompt: str) -> str | None:
         try:

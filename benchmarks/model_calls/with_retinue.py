@@ -25,7 +25,7 @@ async def set_up(job: Job) -> AsyncIterator[FanOut]:
     async with retinue.open("store.db", model=f"anthropic:{workload.MODEL}", **options) as engine:
 
         async def fan_out(tree: str, prompts: list[str]) -> list[str | None]:
-            lead = await engine.root(tree, instructions=workload.INSTRUCTIONS)
+            lead = await engine.root(tree, instructions=job.instructions)
             ask = lead.run if job.kind == "agent" else lead.delegate
             results = await asyncio.gather(*map(ask, prompts))
             return [each.output if each.status == "completed" else None for each in results]

@@ -2,6 +2,8 @@
 
 MODEL = "claude-sonnet-5-5"
 INSTRUCTIONS = "Do the task that you are given."
+# About 2,000 tokens.
+LONG_INSTRUCTIONS = " ".join([INSTRUCTIONS] * 250)
 AGENT_PROMPT = "Read every page."
 
 
