@@ -17,7 +17,7 @@ from ...domain.values.tools import McpServer, ToolSpec
 from ...engine.ports import Confinement
 from .mcp_http import HttpLink
 from .mcp_stdio import StdioLink
-from .mcp_tools import list_tools, result_text
+from .mcp_tools import MalformedToolFilter, list_tools, result_text
 from .placeholders import Placeholders
 
 SILENCE_SECONDS = 600.0
@@ -104,8 +104,11 @@ class McpSession:
         try:
             async with self._link.open() as transport:
                 with self._scope:
-                    async with Client(transport, cache=None, validate_tool_results=False) as client:
-                        hide = self._placeholders.hide
+                    hide = self._placeholders.hide
+                    middleware = [MalformedToolFilter(self._server.name, hide)]
+                    async with Client(
+                        transport, cache=None, validate_tool_results=False, middleware=middleware
+                    ) as client:
                         self.tools = await list_tools(client, self._server.name, hide)
                         self._client, self._scope.deadline = client, float("inf")
                         self._connect_finished.set()

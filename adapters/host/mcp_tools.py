@@ -1,19 +1,86 @@
 """Converts an MCP server's tools to `ToolSpec` values, and its results to text."""
 
 import json
+import logging
+import math
 import re
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from hashlib import sha256
+from typing import Any
 
 from mcp import Client, types
+from mcp.types.methods import validate_server_result
+from pydantic import ValidationError
 
-from ...domain.errors import MissingDependency
+from ...domain.errors import MissingDependency, explain
+from ...domain.presets.preset import Limits
+from ...domain.values.base import JsonObject
 from ...domain.values.messages import truncate
 from ...domain.values.tools import TOOL_NAME, RemoteTool, ToolSpec
 
+log = logging.getLogger("retinue")
+
 MOST_TOOLS = 500
 DESCRIPTION_BYTES = 4096
+# Each tool is checked against this version of MCP. Later versions accept all that it accepts.
+_LISTING_VERSION = "2025-11-25"
+
+
+class MalformedToolFilter:
+    """A middleware for the MCP client that takes malformed tools out of a server's listing.
+
+    The SDK validates a listing as a whole, so one malformed tool would cost all the server's tools.
+    """
+
+    def __init__(self, server: str, hide: Callable[[str], str]) -> None:
+        self._server, self._hide = server, hide
+
+    async def __call__(
+        self, message: Any, call_next: Callable[[Any], Awaitable[JsonObject]]
+    ) -> JsonObject:
+        result = await call_next(message)
+        if message.method != "tools/list" or not isinstance(result.get("tools"), list):
+            return result
+        return result | {
+            "tools": [tool for each in result["tools"] if (tool := self._usable(each))]
+        }
+
+    def _usable(self, listed: Any) -> JsonObject | None:
+        name = listed.get("name") if isinstance(listed, dict) else None
+        try:
+            return _checked(listed)
+        except (ValueError, RecursionError) as error:
+            reason = explain(error) if isinstance(error, ValidationError) else str(error)
+            log.warning(
+                "The tool %s of the MCP server %s is malformed, so it is left out: %s",
+                truncate(self._hide(name), 200) if isinstance(name, str) else "without a name",
+                self._server,
+                truncate(self._hide(reason), 500),
+            )
+            return None
+
+
+def _checked(listed: Any) -> JsonObject:
+    """Returns one tool's listing, mended if that is safe, or raises `ValueError`."""
+    if not isinstance(listed, dict):
+        raise ValueError("it is not an object")
+    # Retinue does not use the other fields, so a mistake in them does no harm.
+    used = ("name", "title", "description", "inputSchema", "annotations")
+    tool = {key: listed[key] for key in used if listed.get(key) is not None}
+    if isinstance(schema := tool.get("inputSchema"), dict):
+        tool["inputSchema"] = schema if "type" in schema else {"type": "object", **schema}
+    validate_server_result("tools/list", _LISTING_VERSION, {"tools": [tool]})
+    if not _can_be_stored(schema, Limits().json_depth):
+        raise ValueError("its schema is nested too deeply, or has a number that is not finite")
+    return tool
+
+
+def _can_be_stored(value: object, depth: int) -> bool:
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return depth > 0 and all(_can_be_stored(item, depth - 1) for item in items)
+    return not isinstance(value, float) or math.isfinite(value)
 
 
 async def list_tools(
