@@ -11,15 +11,16 @@ is sent to the same provider again, they are filled back into the outline. Any o
 only the ordinary parts.
 """
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_ai import messages as ai
 from pydantic_ai.models import ModelRequestParameters
-from pydantic_ai.tools import ToolDefinition
 
+from ...domain.values.base import JsonObject
 from ...domain.values.messages import (
     Media,
     Message,
@@ -29,56 +30,60 @@ from ...domain.values.messages import (
     ToolCall,
     ToolResult,
 )
-from ...domain.values.model_calls import Request
+from .tool_schemas import MendedTool, renamed
 
 _RESPONSE = TypeAdapter(ai.ModelResponse)
 _STORED_FIELDS = {"parts", "model_name", "provider_name", "canonical_system"}
 _VendorNeutralPart = ai.TextPart | ai.ToolCallPart
 
 
-def to_parameters(request: Request) -> ModelRequestParameters:
-    """Converts a request's instructions and tool descriptions."""
-    instructions = request.instructions
+def to_parameters(
+    instructions: Sequence[ai.InstructionPart], tools: Sequence[MendedTool]
+) -> ModelRequestParameters:
     return ModelRequestParameters(
-        instruction_parts=[ai.InstructionPart(instructions)] if instructions.strip() else None,
-        function_tools=[
-            # If pydantic-ai is left to infer `strict`, it forbids additional properties in every
-            # object of the schema that allows them.
-            ToolDefinition(
-                name=tool.name,
-                description=tool.description,
-                parameters_json_schema=tool.parameters,
-                strict=False,
-            )
-            for tool in request.tools
-        ],
+        instruction_parts=[part for part in instructions if part.content.strip()] or None,
+        function_tools=[tool.definition for tool in tools],
     )
 
 
-def to_history(messages: Sequence[Message], provider: str) -> list[ai.ModelMessage]:
-    """Converts a conversation. All the messages between two responses become one request."""
+def to_history(messages: Sequence[Message], marks: Container[object]) -> list[ai.ModelMessage]:
+    """Converts a conversation. All the messages between two responses become one request.
+
+    For each number in `marks`, a mark for the prompt cache follows that many messages.
+    """
     history: list[ai.ModelMessage] = []
-    for message in messages:
-        if message.role == "assistant":
-            if (response := _to_response(message, provider)).parts:
-                history.append(response)
-        elif history and isinstance(last := history[-1], ai.ModelRequest):
-            last.parts = [*last.parts, *_to_request_parts(message)]
+
+    def add(parts: list[ai.ModelRequestPart]) -> None:
+        if history and isinstance(last := history[-1], ai.ModelRequest):
+            last.parts = [*last.parts, *parts]
         else:
-            history.append(ai.ModelRequest(_to_request_parts(message)))
+            history.append(ai.ModelRequest(parts))
+
+    for count, message in enumerate(messages, 1):
+        if message.role != "assistant":
+            add(_to_request_parts(message))
+        elif (response := _to_response(message)).parts:
+            history.append(response)
+        if count in marks and history:
+            add([ai.UserPromptPart([ai.CachePoint()])])
     return history
 
 
-def from_response(response: ai.ModelResponse, provider: str) -> tuple[ResponsePart, ...]:
-    """Converts a response to text and tool calls, after an `Opaque` outline if one is needed."""
+def from_response(
+    response: ai.ModelResponse, tools: Sequence[MendedTool], provider: str, binding: JsonObject
+) -> tuple[ResponsePart, ...]:
+    """Converts a response to text and tool calls, after an `Opaque` outline if one is needed.
+
+    `binding` is stored with the outline.
+    """
+    own_keys = {tool.spec.name: tool.own_keys for tool in tools if tool.sent_keys}
     parts: list[ResponsePart] = []
     outline: list[ai.ModelResponsePart] = []
     for part in response.parts:
         if isinstance(part, ai.ToolCallPart):
             call: ai.ToolCallPart = part
-            parts.append(
-                ToolCall(id=call.tool_call_id, name=call.tool_name, arguments=call.args or {})
-            )
+            arguments = _with_own_keys(call.args or {}, own_keys.get(call.tool_name))
+            parts.append(ToolCall(id=call.tool_call_id, name=call.tool_name, arguments=arguments))
             outline.append(replace(call, tool_name="", args=None, tool_call_id=""))
         elif not isinstance(part, ai.TextPart):
             outline.append(part)
@@ -89,8 +94,22 @@ def from_response(response: ai.ModelResponse, provider: str) -> tuple[ResponsePa
         data = _RESPONSE.dump_python(
             replace(response, parts=outline), mode="json", include=_STORED_FIELDS
         )
-        parts.insert(0, Opaque(provider=provider, data=data))
+        parts.insert(0, Opaque(provider=provider, data=data | binding))
     return tuple(parts)
+
+
+def _with_own_keys(
+    arguments: JsonObject | str, own_keys: Mapping[str, str] | None
+) -> JsonObject | str:
+    """Gives renamed parameters their own names back. Text that is no JSON object stays as it is."""
+    if not own_keys:
+        return arguments
+    try:
+        parsed = json.loads(arguments) if isinstance(arguments, str) else arguments
+    except (ValueError, RecursionError):
+        return arguments
+    # The result is text, as from the server, so that the engine checks it in the usual way.
+    return json.dumps(renamed(parsed, own_keys)) if isinstance(parsed, dict) else arguments
 
 
 def _to_request_parts(message: Message) -> list[ai.ModelRequestPart]:
@@ -125,14 +144,14 @@ def _to_request_parts(message: Message) -> list[ai.ModelRequestPart]:
             return [ai.UserPromptPart(content)]
 
 
-def _to_response(message: Message, provider: str) -> ai.ModelResponse:
-    """Rebuilds a logged response, with its vendor data if that data came from `provider`."""
+def _to_response(message: Message) -> ai.ModelResponse:
+    """Rebuilds a logged response, with any vendor data that the message still has."""
     neutral_parts = [
         _to_neutral_part(part) for part in message.parts if isinstance(part, Text | ToolCall)
     ]
     response = ai.ModelResponse(neutral_parts)
     for part in message.parts:
-        if isinstance(part, Opaque) and part.provider == provider:
+        if isinstance(part, Opaque):
             response = _fill_outline(part, neutral_parts) or response
     parts = [p for p in response.parts if not isinstance(p, ai.TextPart) or p.content.strip()]
     # Anthropic and OpenAI both reject a response that ends in reasoning, as a response can when it

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import threading
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
@@ -15,77 +14,13 @@ from pydantic_ai.models.test import TestModel as CannedModel
 
 from retinue.adapters.models.hosted import HostedModel
 from retinue.domain.errors import InvalidInput, MissingDependency
-from retinue.domain.values.messages import Media, Message, Opaque, Text, ToolCall, ToolResult
-from retinue.domain.values.model_calls import ModelFailure, Request
-from retinue.domain.values.tools import ToolSpec
-from support.model_server import MODELS, PATHS, Call, Failure, Item, ModelServer, Reply, signature
+from retinue.domain.values.messages import Media, Message, Opaque, Text, ToolCall
+from support.model_requests import LOOK, SCHEMA, ask, assistant, failure_of, result, user
+from support.model_server import MODELS, PATHS, Call, Failure, Item, Reply, signature
 
 pytestmark = pytest.mark.filterwarnings("ignore::pydantic_ai.exceptions.DeprecatedModelWarning")
 
 REASONING = {"responses": "openai:gpt-5", "anthropic": MODELS["anthropic"]}
-SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
-LOOK = ToolSpec(name="look", description="Looks.", parameters=SCHEMA, effect="read")
-
-
-def user(text):
-    return Message(role="user", parts=(Text(text=text),))
-
-
-def assistant(*parts):
-    """As it would be read back from the log."""
-    return Message.model_validate_json(Message(role="assistant", parts=parts).model_dump_json())
-
-
-def result(call_id, text="seen", is_error=False):
-    part = ToolResult(call_id=call_id, name="look", text=text, is_error=is_error)
-    return Message(role="tool", parts=(part,))
-
-
-async def ask(model, *messages, instructions="", tools=(), on_text=lambda text: None):
-    request = Request(
-        "a", "label", 0, 1, model.name, instructions, messages or (user("hi"),), tools
-    )
-    return await model.respond(request, on_text)
-
-
-async def failure_of(model, *messages):
-    with pytest.raises(ModelFailure) as caught:
-        await ask(model, *messages)
-    return caught.value
-
-
-@pytest.fixture(autouse=True)
-def server(monkeypatch):
-    for name in list(os.environ):
-        if name.startswith(("OPENAI_", "ANTHROPIC_")) or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    with ModelServer(lambda seen: "hello there") as server:
-        for name, value in server.env.items():
-            monkeypatch.setenv(name, value)
-        yield server
-
-
-@pytest.fixture
-async def connect(server):
-    models = []
-
-    def connect(name):
-        models.append(HostedModel(name))
-        return models[-1]
-
-    yield connect
-    for model in models:
-        await model.close()
-
-
-@pytest.fixture(params=MODELS)
-def protocol(request):
-    return request.param
-
-
-@pytest.fixture
-def model(connect, protocol):
-    return connect(MODELS[protocol])
 
 
 async def test_text_streams_in_pieces_and_comes_back_whole(server, model, protocol):
@@ -160,12 +95,6 @@ async def test_an_image_is_sent_beside_its_text(server, model):
     assert "iVBORw==" in json.dumps(server.requests[0].body)
 
 
-async def test_media_that_the_vendor_cannot_take_is_a_permanent_failure(server, model):
-    message = Message(role="user", parts=(Media(media_type="video/mp4", data=b"x"),))
-    assert (await failure_of(model, message)).kind == "permanent"
-    assert not server.requests
-
-
 @pytest.mark.contract("RUN-8")
 @pytest.mark.parametrize("finish", ["length", "refusal"])
 async def test_a_cut_or_refused_answer_says_so_and_keeps_its_text(server, model, finish):
@@ -183,12 +112,6 @@ async def test_usage_counts_cached_tokens_as_input_and_is_priced(server, model, 
     assert usage.cost_usd == pytest.approx(0.00224 if protocol == "anthropic" else 0.003)
 
 
-@pytest.mark.contract("RUN-14")
-async def test_a_response_without_usage_has_an_unknown_cost(server, connect):
-    server.respond = lambda seen: Reply("hi", input_tokens=None)
-    assert (await ask(connect(MODELS["chat"]))).usage.cost_usd is None
-
-
 async def test_a_local_server_needs_no_key_and_has_no_price(connect, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY")
     model = await asyncio.to_thread(connect, "openai-chat:x")
@@ -198,7 +121,7 @@ async def test_a_local_server_needs_no_key_and_has_no_price(connect, monkeypatch
 
 @pytest.mark.contract("RUN-13")
 async def test_each_status_is_classified_after_exactly_one_request(server, model):
-    kinds = dict.fromkeys((408, 429, 500, 503, 529), "passing")
+    kinds = dict.fromkeys((408, 500, 502), "passing") | dict.fromkeys((429, 503, 529), "busy")
     kinds |= dict.fromkeys((400, 401, 403, 404, 409, 422), "permanent")
     for count, (status, kind) in enumerate(kinds.items(), 1):
         server.respond = lambda seen, status=status: Failure(status, "no")
@@ -237,7 +160,7 @@ async def test_a_full_context_is_known_in_every_servers_words(server, model):
 
 
 @pytest.mark.contract("RUN-13")
-@pytest.mark.parametrize("then", ["drop", "end", "error"])
+@pytest.mark.parametrize("then", ["drop", "end"])
 async def test_a_stream_without_its_proper_ending_is_a_passing_failure(server, model, then):
     for count, content in enumerate(["half an answer", [Call("look", '{"pa')], []], 1):
         server.respond = lambda seen, content=content: Reply(content, then=then)
