@@ -27,6 +27,7 @@ _CONTEXT_FULL = _words(
     r"`inputs`.{0,40}must (be <=|have less than)",
     r"string_above_max_length|request_too_large",
 )
+TOOL_INDEX = _words(r"\b(?:tools|function_?declarations)[.\[/](\d{1,6})")
 _NO_QUOTA = _words(
     r"insufficient[ _](quota|balance|credit|funds)",
     r"credit balance|out of credits|spend(ing)?[ _](limit|cap)|api usage limits",
@@ -35,6 +36,7 @@ _NO_QUOTA = _words(
 _BUSY = _words(r"overloaded|over capacity|rate[ _]limit|too many requests|server is busy")
 _BAD_REQUEST = _words(r"invalid|content_(filter|policy)|policy_violation|bad_?request")
 _ABOUT_OUTPUT = _words(r"max_(completion_|output_|new_)?tokens|(output|completion) tokens")
+_ABOUT_INPUT = _words(r"(prompt|input|message)s?[ _](tokens|length)|in (the|your) (prompt|input)")
 _NUMBER = re.compile(r"\b\d{1,3}(?:,\d{3}){1,3}\b|\b\d{3,10}\b")
 _REQUESTED = re.compile(r"limit:? (\d{1,12}),.{0,30}?requested:? ~?(\d{1,12})", re.IGNORECASE)
 _INPUT_RATE = re.compile(r"(\d[\d,]{0,14}) input tokens per minute")
@@ -123,7 +125,7 @@ def _kind(error: exceptions.ModelAPIError, outgoing: Outgoing) -> FailureKind:
             return "permanent"
         return "context-full" if _can_never_fit(words, outgoing) else "busy"
     full = isinstance(error, exceptions.ModelContextWindowExceededError)
-    if full or status == 413 or _CONTEXT_FULL.search(words):
+    if full or status == 413 or (_CONTEXT_FULL.search(words) and not TOOL_INDEX.search(words)):
         return "context-full"
     if status in (503, 529) or isinstance(error, exceptions.ModelUnavailableError):
         return "busy"
@@ -152,7 +154,8 @@ def _can_never_fit(words: str, outgoing: Outgoing) -> bool:
 
 def _counts_too_many(message: str, outgoing: Outgoing) -> bool:
     """Returns whether a message gives about the request's number of tokens, and a lower limit."""
-    if "token" not in message.lower() or _ABOUT_OUTPUT.search(message):
+    is_only_about_output = _ABOUT_OUTPUT.search(message) and not _ABOUT_INPUT.search(message)
+    if "token" not in message.lower() or is_only_about_output:
         return False
     numbers = [int(each.replace(",", "")) for each in _NUMBER.findall(message[:_LONGEST_ERROR])]
     limits = [number for number in numbers if number >= 1000]

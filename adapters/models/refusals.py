@@ -14,12 +14,12 @@ from dataclasses import dataclass, field
 from ...domain.values.model_calls import Request
 from .attachments import looks_damaged
 from .bounded_map import BoundedMap
+from .failures import TOOL_INDEX
 from .outgoing import CACHE_MARKS, Outgoing
 
 # The engine allows 20 adjusted attempts for a step, which must be enough for several searches.
 _MOST_GROUPS = 6
 
-_TOOL_INDEX = re.compile(r"\b(?:tools|function_?declarations)[.\[/](\d{1,6})", re.IGNORECASE)
 _TOOL_LIMIT = re.compile(
     r"tools\W.{0,60}?maximum (?:length|number of items is) (\d{1,5})"
     r"|(?:at most|maximum of|more than|up to) (\d{1,5}) (?:tools|function)",
@@ -151,14 +151,14 @@ def names_the_setup(outgoing: Outgoing, words: str) -> bool:
 
 
 def names_the_tools(words: str) -> bool:
-    return bool(_ABOUT_SCHEMAS.search(words) or _TOOL_INDEX.search(words))
+    return bool(_ABOUT_SCHEMAS.search(words) or TOOL_INDEX.search(words))
 
 
 def _named_parts(outgoing: Outgoing, words: str) -> set[str]:
     if outgoing.uses_cache and re.search(r"cache_?control|prompt_cache|cachePoint", words):
         return {CACHE_MARKS}
     tools = outgoing.tools.offered
-    indexes = {int(each) for each in _TOOL_INDEX.findall(words)}
+    indexes = {int(each) for each in TOOL_INDEX.findall(words)}
     # Gemini writes `tools[0].function_declarations[8]`, and may list several tools.
     if declared := re.findall(r"declarations\[(\d{1,6})\]", words, re.IGNORECASE):
         indexes = set(map(int, declared))

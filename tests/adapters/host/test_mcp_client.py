@@ -40,8 +40,9 @@ for request in map(json.loads, sys.stdin):
                   "serverInfo": {"name": "old", "version": "1"}}
     elif method == "tools/list":
         page = int(params.get("cursor", 0))
-        result = {"tools": [{"name": name, "description": "x" * 5000,
-                             "inputSchema": {"type": "object"}} for name in pages[page]]}
+        result = {"tools": [{"name": tool, "description": "x" * 5000,
+                             "inputSchema": {"type": "object"}} if isinstance(tool, str) else tool
+                            for tool in pages[page]]}
         result |= {"nextCursor": str(page + 1)} if pages[page + 1:] else {}
     elif method == "tools/call":
         result = params["arguments"]
@@ -261,3 +262,27 @@ async def test_any_result_becomes_text_and_progress_is_not_silence(site, monkeyp
     monkeypatch.setattr(mcp_session, "SILENCE_SECONDS", 0.8)
     assert await connection.call("echo", {"content": [], "steps": 20}) == ""
     await connection.close()
+
+
+@pytest.mark.contract("MOD-7")
+async def test_a_malformed_tool_costs_only_that_tool(site, caplog):
+    deep = {"type": "object"}
+    for _ in range(40):
+        deep = {"type": "object", "properties": {"inner": deep}}
+    mended = [
+        {"name": "untyped", "inputSchema": {"anyOf": [{"type": "object"}]}},
+        {"name": "odd_output", "inputSchema": {"type": "object"}, "outputSchema": 7},
+    ]
+    malformed = [
+        {"name": "no_schema"},
+        {"name": "text", "inputSchema": {"type": "string"}},
+        {"name": "deep", "inputSchema": deep},
+        {"inputSchema": {"type": "object"}},
+        None,
+    ]
+    connection = await connect(old_server(site, [*malformed, "good", *mended]), site)
+    await connection.close()
+    assert [tool.mcp.name for tool in connection.tools] == ["good", "untyped", "odd_output"]
+    assert len(caplog.messages) == len(malformed)
+    assert "The tool no_schema of the MCP server old" in caplog.messages[0]
+    caplog.clear()
