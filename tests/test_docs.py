@@ -11,6 +11,7 @@ import pytest
 
 import retinue
 import retinue.testing
+from retinue.adapters.config.loader import load_config
 from retinue.domain.events import EVENT_TYPES
 from retinue.testing import check_provider
 from support.docs import PROJECT, page, samples
@@ -31,6 +32,26 @@ def test_the_readmes_program_runs_and_can_be_run_again(cli):
             cli.fork(exec, samples("README.md", "python")[0], {}).wait().out for _ in range(2)
         ]
     assert (outputs, len(server.requests)) == (["2 kg left.\n"] * 2, 2)
+
+
+def test_the_sample_of_settings_and_limits_runs(cli):
+    with ModelServer(lambda seen: "A title.") as server:
+        cli.env |= server.env
+        ran = cli.fork(exec, samples("docs/guides/models.md", "python")[0], {}).wait()
+    assert ran.out == "12 titles\n"
+    assert [seen.body["max_tokens"] for seen in server.requests] == [100] * 12
+
+
+def test_the_samples_of_limits_and_prices_are_valid_configuration(tmp_path):
+    def read(sample):
+        (tmp_path / "sample.toml").write_text(sample)
+        return load_config(tmp_path, tmp_path / "sample.toml")
+
+    limits, prices, local = map(read, samples("docs/guides/models.md", "toml"))
+    assert limits.config.model_limits["anthropic:*"].tokens_per_minute == 400_000
+    assert prices.config.prices["openai-chat:qwen3"].cache_read == 0.02
+    assert local.config.model_limits["openai-chat:*"].concurrency == 2
+    assert not (limits.warnings or prices.warnings or local.warnings)
 
 
 def test_the_api_sample_runs():
