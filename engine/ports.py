@@ -39,6 +39,10 @@ class Model(Protocol):
         """Whether an empty answer may be the server's fault, and is worth asking for again."""
 
     @property
+    def unsent_calls(self) -> int:
+        """How many calls the model is keeping back until a sibling has written the prompt cache."""
+
+    @property
     def context_tokens(self) -> int | None:
         """The size of the model's context in tokens, if that is known."""
 

@@ -1,7 +1,7 @@
 """Assembles one engine from its parts, and starts and closes it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +15,6 @@ from ..domain.errors import (
     Refusal,
     StoreUnavailable,
 )
-from ..domain.values.model_calls import Endpoint
 from ..domain.values.model_terms import ModelLimit
 from ..projections.views.events import Event
 from .admission.controller import AdmissionController
@@ -34,7 +33,7 @@ from .effects.runner import GRACE_SECONDS, EffectRunner
 from .effects.streaming import TextStreamHub
 from .inputs.catalog import Catalog
 from .inputs.sanitizer import Sanitizer
-from .ports import Ports
+from .ports import Model, Ports
 from .recovery.approval_relay import ApprovalRelay
 from .recovery.orphans import Orphan, examine, unowned
 from .recovery.recoverer import SWEEP_SECONDS, Recoverer
@@ -87,7 +86,7 @@ class Runtime:
         self.sanitizer: Sanitizer = services.sanitizer
         self._ports, self._services = ports, services
         self._model_limits = model_limits
-        self._admission = AdmissionController(self.id, self._endpoints_of)
+        self._admission = AdmissionController(self.id, self._available_model)
         self._environment = LiveEnvironment(self.catalog, ports.host, role.kind, self._admission)
         self._continuous, self._drain_timeout = continuous, drain_timeout
         self._commands_type, self._waits_type = commands_type, waits_type
@@ -212,11 +211,11 @@ class Runtime:
             self.id, ports, self._services, writer, self.recoverer, self.waits, self._calls
         )
 
-    def _endpoints_of(self, root: str, model: str) -> Sequence[Endpoint]:
+    def _available_model(self, root: str, name: str) -> Model | None:
         try:
-            return self.catalog.endpoints(root, model)
+            return self.catalog.model(root, name)
         except Refusal:
-            return ()
+            return None
 
     def _trees_worked_in(self) -> Iterable[str]:
         return (*self._runner.roots(), *self._isolation.faulty_trees())

@@ -107,6 +107,7 @@ class PromptCache:
 
     def __init__(self, *, splits_instructions: bool) -> None:
         self._splits_instructions = splits_instructions
+        self.waiting_calls = 0
         self._entries: BoundedMap[str, _CacheEntry] = BoundedMap()
         # For a prefix, the latest few different ways in which requests have continued it.
         self._continuations: BoundedMap[str, list[_CacheEntry]] = BoundedMap()
@@ -129,7 +130,7 @@ class PromptCache:
                 break
             write = awaited[-1].entry.write
             assert write is not None
-            await _wait(write.over, min(deadline, write.deadline), on_wait)
+            await self._wait(write.over, min(deadline, write.deadline), on_wait)
         if not outgoing.request.step and (awaited := _being_written(chosen)):
             chosen = [prefix for prefix in chosen if prefix.size < awaited[0].size]
         marks = CacheMarks(chosen, patience)
@@ -137,6 +138,19 @@ class PromptCache:
             yield marks
         finally:
             marks.release()
+
+    async def _wait(
+        self, event: asyncio.Event, deadline: float, on_wait: Callable[[], None]
+    ) -> None:
+        self.waiting_calls += 1
+        try:
+            while not event.is_set() and (left := deadline - monotonic()) > 0:
+                on_wait()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(left, _SIGN_OF_LIFE_SECONDS)):
+                        await event.wait()
+        finally:
+            self.waiting_calls -= 1
 
     def _prefixes(self, outgoing: Outgoing) -> list[_Prefix]:
         """Lists the prefixes that could be marked, the shortest first, and notes their use."""
@@ -244,11 +258,3 @@ def _being_written(prefixes: list[_Prefix]) -> list[_Prefix]:
         elif write and write.deadline > now and prefix.size >= _SHORTEST_BYTES:
             awaited.append(prefix)
     return awaited
-
-
-async def _wait(event: asyncio.Event, deadline: float, on_wait: Callable[[], None]) -> None:
-    while not event.is_set() and (left := deadline - monotonic()) > 0:
-        on_wait()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(min(left, _SIGN_OF_LIFE_SECONDS)):
-                await event.wait()

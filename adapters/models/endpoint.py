@@ -51,6 +51,10 @@ class HostedEndpoint:
         self._overflow = OverflowJudge()
         self._cut_prompt = CutPromptWarning(self.identity.name)
 
+    @property
+    def unsent_calls(self) -> int:
+        return self._cache.waiting_calls if self._cache else 0
+
     def prepare(self, request: Request, settings: JsonObject) -> Outgoing:
         """Mends the request, and leaves out the parts that the server would refuse."""
         omissions = self._refused.omissions(request)

@@ -42,6 +42,10 @@ class HostedModel:
         self.endpoints = tuple(endpoint.identity for endpoint in self._endpoints)
         self.context_tokens = model.context_window
 
+    @property
+    def unsent_calls(self) -> int:
+        return sum(endpoint.unsent_calls for endpoint in self._endpoints)
+
     async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
         settings, on_life = self._settings.settings_for(request), partial(on_text, "")
         calls = [EndpointCall(each, request, settings, on_life) for each in self._endpoints]

@@ -42,7 +42,7 @@ class ScriptedModel:
     characters of the last message and of the answer.
     """
 
-    may_answer_empty = False
+    may_answer_empty, unsent_calls = False, 0
 
     def __init__(
         self,

@@ -21,7 +21,7 @@ Everything here runs in the store's thread, under the write lock.
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol, TypeAlias
@@ -31,10 +31,9 @@ from ...domain.aggregates.agent import Agent
 from ...domain.decisions.context import ModelWait
 from ...domain.decisions.model_calls import waited_too_long
 from ...domain.presets.preset import Preset
-from ...domain.values.model_calls import Endpoint
 from ...domain.values.model_terms import ModelLimit
 from ...projections.directory.entries import Entry
-from ..ports import Store
+from ..ports import Model, Store
 from .lines import Hold, Line, Waiter
 from .pace import Pace
 from .shared_state import SharedState
@@ -87,11 +86,11 @@ class _Call(NamedTuple):
 class AdmissionController:
     """One engine's model calls, from when they are wanted until they end.
 
-    `endpoints_of` gives the endpoints of a root's model, or none if the model is unavailable.
+    `model_of` gives a root's model of some name, or None if that model is unavailable.
     """
 
-    def __init__(self, engine: str, endpoints_of: Callable[[str, str], Sequence[Endpoint]]) -> None:
-        self._engine, self._endpoints_of = engine, endpoints_of
+    def __init__(self, engine: str, model_of: Callable[[str, str], Model | None]) -> None:
+        self._engine, self._model_of = engine, model_of
         self._limits = StoreLimits(engine)
         # When a transaction is needed even if nothing else happens, in Unix seconds.
         self.next_look: float | None = None
@@ -204,6 +203,8 @@ class AdmissionController:
             pace.pause(now, now + paused)
         if now >= pace.paused_until and (hold := self._limits.hold(waiter, since)):
             return hold
+        if pace.is_window_full and (model := self._model_of(waiter.root, waiter.line.name)):
+            pace.note_unsent(now, model.unsent_calls)
         if (ready_at := pace.ready_at(now)) <= now:
             return None
         reason = f"the vendor is busy, so {AT_THE_PACE}" if pace.refusing_since else AT_THE_PACE
@@ -225,10 +226,10 @@ class AdmissionController:
     def _new_waiter(self, agent: Agent, preset: Preset) -> Waiter | None:
         """Describes the agent's next call, unless its model is unavailable."""
         name, now = preset.model or "", self._view.now
-        if not (endpoints := self._endpoints_of(agent.root, name)):
+        if (model := self._model_of(agent.root, name)) is None:
             return None
-        if (line := self._lines.get((name, *endpoints))) is None:
-            line = self._lines[name, *endpoints] = Line(name, endpoints)
+        if (line := self._lines.get((name, *model.endpoints))) is None:
+            line = self._lines[name, *model.endpoints] = Line(name, model.endpoints)
         if (account := self._accounts.get(line.account)) is None:
             account = self._accounts[line.account] = _Account(Pace(now), now)
         account.used_at = now

@@ -7,8 +7,9 @@ calls may start. It learns them much as TCP learns the capacity of a network:
 1. **Start carefully.** The window begins at `FIRST_WINDOW`, so a thousand children are not all
    refused at once. There is no rate yet.
 2. **Grow.** A limit that is holding calls back grows, and doubles within about a second at first.
+   The window does not grow while most of its calls are still waiting for the prompt cache.
 3. **Pause.** After a refusal, no call starts for as long as the vendor asks. All the refusals of
-   calls that were already on their way count as one.
+   calls that were already on their way count as one, and the pause lasts until they have come in.
 4. **Cut.** At the end of the pause, it is known how many calls the vendor had accepted. If that was
    about as many as at the last cut, or more, the window is cut to that number. Otherwise the rate
    is cut, towards the rate at which calls were accepted since the refusal before.
@@ -29,6 +30,8 @@ from dataclasses import dataclass
 FIRST_WINDOW = 50
 # A pause for which the vendor names no length. It doubles while no call is accepted.
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 10.0
+# A pause lasts at least this long after its latest refusal, because more may be on their way.
+QUIET_SECONDS = 0.15
 # A longer wait that the vendor names binds only the refused call. Another call may find it over.
 LONGEST_NAMED_PAUSE_SECONDS = 60.0
 SLOWEST_RATE = 1 / 60
@@ -119,6 +122,11 @@ class Pace:
         self.paused_until = max(self.paused_until, until)
         self.refusing_since = self.refusing_since or now
 
+    def note_unsent(self, now: float, calls: int) -> None:
+        """Holds the window if most of its calls are unsent, and so cannot have been refused yet."""
+        if 2 * calls > self.in_progress:
+            self._window.held_until = max(self._window.held_until, now + FAST_DOUBLING_SECONDS)
+
     def ready_at(self, now: float) -> float:
         """The time at which to ask again, or `now` if the call that is waiting may start."""
         if now < self.paused_until:
@@ -158,7 +166,7 @@ class Pace:
 
     def refuse(self, now: float, started: float, retry_after: float | None, jitter: float) -> None:
         """Notes that the vendor was too busy for the call that began at `started`."""
-        pause = min(retry_after or 0, LONGEST_NAMED_PAUSE_SECONDS)
+        pause = min(max(retry_after or 0, QUIET_SECONDS), LONGEST_NAMED_PAUSE_SECONDS)
         if self._setback is None and started >= self._resumed_at:
             self._setback = _Setback(now, self.in_progress, bool(retry_after))
             backoff = FIRST_PAUSE_SECONDS * 2 ** min(self._fruitless_pauses, 16)

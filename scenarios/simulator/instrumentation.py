@@ -256,6 +256,10 @@ class _WatchedModel:
         self.may_answer_empty = model.may_answer_empty
         self.context_tokens = model.context_tokens
 
+    @property
+    def unsent_calls(self) -> int:
+        return self._model.unsent_calls
+
     async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
         process, position = self._process, self._process.position
         await process.effect_point("launch", "before a model call")

@@ -30,6 +30,20 @@ def test_a_limit_on_calls_at_once_is_found_with_few_refusals(retry_after):
     assert seconds < 1.25 * 500 / 20
 
 
+def test_no_more_calls_are_started_while_the_first_ones_wait_for_the_prompt_cache():
+    class SlowToCache(Vendor):
+        async def respond(self, request, on_text):
+            self.unsent_calls += 1
+            await asyncio.sleep(4 - now())
+            self.unsent_calls -= 1
+            return await super().respond(request, on_text)
+
+    vendor = SlowToCache(places=20)
+    results, _ = on_virtual_time(partial(fan_out, count=500), model=vendor)
+    assert statuses(results) == {"completed"}
+    assert len([each for each in vendor.seen if each.time < 4.1]) == 50
+
+
 @pytest.mark.parametrize("seconds", [0.01, 3])
 def test_a_limit_on_the_rate_is_found(seconds):
     vendor = Vendor(seconds, rate=10, retry_after=1)
