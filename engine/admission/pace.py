@@ -21,7 +21,8 @@ double, and one call tries after each pause.
 
 An overloaded vendor refuses some calls by chance, whatever the pace. Cutting at each such refusal
 would end in a standstill. So unless the vendor names a time to wait or refuses a large share of the
-calls, a cut only takes back what the limit has grown since its last cut.
+calls, cuts take back little more than the limit has grown. The little more corrects a window that
+was set too high because answers were on their way when the accepted calls were counted.
 """
 
 import math
@@ -44,6 +45,8 @@ HOLD_PAUSES, LONGEST_HOLD_SECONDS = 12, 120.0
 SLOW_DOUBLING_SECONDS, FAST_DOUBLING_SECONDS = 16.0, 1.0
 # Chance does not explain it if more than this share of about the last `RECENT_CALLS` was refused.
 SHARE_BY_CHANCE, RECENT_CALLS = 0.35, 30
+# Refusals that may be chance leave a limit at least this share of what the vendor has accepted.
+KEPT_SHARE = 0.9
 # Calls may start early by this much, so that a late timer does not lower the rate.
 BURST_SECONDS = 0.1
 
@@ -54,6 +57,8 @@ class _Limit:
 
     value: float
     last_cut: float = 0
+    # The highest value to which the limit has been cut since a refusal was last certain.
+    highest_cut: float = 0
     held_until: float = 0
     hold_seconds: float = 0
     doubling_seconds: float = FAST_DOUBLING_SECONDS
@@ -62,7 +67,7 @@ class _Limit:
         """Lowers the limit. The more often it is cut with no real growth, the longer it is held."""
         has_grown = self.doubling_seconds == FAST_DOUBLING_SECONDS
         longer = HOLD_PAUSES * pause if has_grown else 2 * self.hold_seconds
-        self.value = self.last_cut = value
+        self.value = self.last_cut = self.highest_cut = value
         if now >= self.held_until:
             self.hold_seconds = min(longer, LONGEST_HOLD_SECONDS)
             self.held_until, self.doubling_seconds = now + self.hold_seconds, SLOW_DOUBLING_SECONDS
@@ -70,11 +75,14 @@ class _Limit:
     def cut_unless_by_chance(
         self, value: float, now: float, pause: float, *, is_certain: bool
     ) -> None:
-        """Cuts the limit, but below its last cut only if the refusal is certain to be a limit's."""
+        """Cuts the limit, but by much only if the refusal is certain to be a limit's."""
         if is_certain:
             self.cut(value, now, pause)
-        elif self.value > self.last_cut:
-            self.cut(max(value, self.last_cut), now, pause)
+            return
+        highest = max(self.highest_cut, self.last_cut, value)
+        if (value := max(value, KEPT_SHARE * highest)) < self.value:
+            self.cut(value, now, pause)
+            self.highest_cut = highest
 
     def grow(self, since: float, now: float) -> None:
         """Raises the limit for a time in which it has held calls back. Growth speeds up."""

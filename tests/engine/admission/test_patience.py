@@ -30,6 +30,17 @@ def test_a_limit_on_calls_at_once_is_found_with_few_refusals(retry_after):
     assert seconds < 1.25 * 500 / 20
 
 
+def test_a_window_that_is_one_call_too_large_is_corrected():
+    def lose_a_place(request, time):
+        vendor.places = 21 if time < 8 else 20
+
+    vendor = Vendor(places=21, is_down=lose_a_place)
+    results, seconds = on_virtual_time(partial(fan_out, count=600), model=vendor)
+    assert statuses(results) == {"completed"}
+    assert len([each for each in vendor.refused if each.time > 8]) < 10
+    assert seconds < 1.25 * 600 / 20
+
+
 def test_no_more_calls_are_started_while_the_first_ones_wait_for_the_prompt_cache():
     class SlowToCache(Vendor):
         async def respond(self, request, on_text):
