@@ -193,6 +193,9 @@ class DecisionContext(QueryContext, Protocol):
         Otherwise the engine advances the agent again when the agent's turn has come.
         """
 
+    def seconds_in_line(self, agent: Agent) -> float:
+        """How long the agent's call waited for its turn while the vendor was accepting others."""
+
     def summary_boundary(self, agent: Agent, toolset: Toolset) -> Cut | None:
         """The part of the transcript to summarise before the agent's next step, if any."""
 

@@ -151,9 +151,12 @@ def record_failure(context: DecisionContext, intent: Intent, call: FailedCall) -
     """
     agent, error = check_fence(context, intent), call.error
     preset, turn = preset_in_force(context, agent), agent.open_turn
-    cut, too_long, give_up_at = turn.cut, error.kind == "context-full", None
-    if error.kind == "busy":
-        give_up_at = turn.give_up_at or context.now + preset.limits.model_wait_seconds
+    cut, too_long, give_up_at, in_line = turn.cut, error.kind == "context-full", None, 0.0
+    if error.kind == "busy" and turn.give_up_at:
+        in_line = context.seconds_in_line(agent)
+        give_up_at = turn.give_up_at + in_line
+    elif error.kind == "busy":
+        give_up_at = context.now + preset.limits.model_wait_seconds
     retry_at = _retry_time(context, turn, preset, call, give_up_at)
     toolset = toolset_for_request(agent, preset, cut, context.rules.wording)
     failed = ModelFailed(
@@ -166,6 +169,7 @@ def record_failure(context: DecisionContext, intent: Intent, call: FailedCall) -
         tokens=context.request_size(agent, toolset, cut) if too_long else None,
         jitter=call.jitter,
         give_up_at=give_up_at,
+        seconds_in_line=in_line,
         usage=call.usage,
     )
     is_out_of_time = error.kind == "busy" and _may_try_again(turn, preset, "busy")

@@ -24,7 +24,6 @@ _NOT_COPIED = (
     "roster",
     "agent_type",
     "model_settings",
-    "own_model_settings",
 )
 
 
@@ -96,10 +95,11 @@ class RootSettings(Value):
         )
         if preset.background_mode == "off" and (preset.team or preset.coordinator):
             raise InvalidInput('background_mode cannot be "off" for a team or a coordinator')
-        return preset.with_changes(model_settings=self._model_settings_for(preset))
+        return preset.with_changes(model_settings=self._model_settings_for(preset, stored))
 
-    def _model_settings_for(self, preset: Preset) -> JsonObject:
+    def _model_settings_for(self, preset: Preset, stored: Preset | None) -> JsonObject:
         of_type = preset.definition.model_settings if preset.definition else None
-        if self.model_settings is None and self.own_model_settings is None:
-            return overlaid(preset.model_settings, of_type if self.agent_type else None)
-        return overlaid(self.model_settings, of_type, self.own_model_settings)
+        of_engine = self.model_settings
+        if of_engine is None and stored:
+            of_engine = overlaid(stored.model_settings, dict.fromkeys(stored.own_model_settings))
+        return overlaid(of_engine, of_type, preset.own_model_settings)

@@ -404,7 +404,8 @@ class ModelFailed(DomainEvent, name="model.failed"):
     `text` is what had been streamed by then. `retry_at` is set if the call will be tried again.
     `tokens` is the estimated size of a request that was too long. `jitter` is the random number,
     from 0 to 1, that lengthened the wait. If the vendor is busy, the run fails at `give_up_at`
-    unless the call has been answered by then. `usage` is known only for an answer that was empty.
+    unless the call has been answered by then. That time has been put off by `seconds_in_line`, for
+    which the call waited behind others. `usage` is known only for an answer that was empty.
     """
 
     step: int
@@ -416,6 +417,7 @@ class ModelFailed(DomainEvent, name="model.failed"):
     tokens: int | None = None
     jitter: float = added(0.0)
     give_up_at: float | None = added(None)
+    seconds_in_line: float = added(0.0)
     usage: Usage | None = added(None)
 
 

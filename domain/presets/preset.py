@@ -109,6 +109,8 @@ class Preset(ContentAddressed):
     # Whether the program set `limits.model_attempts` itself, even if only to its default value.
     attempts_given: bool = added(False)
     model_settings: JsonObject = added({})
+    # Those of the root's model settings that were given for the root itself.
+    own_model_settings: JsonObject = added({})
     prices: dict[str, Price] = added({})
 
     def __eq__(self, other: object) -> bool:

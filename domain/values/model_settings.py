@@ -6,28 +6,35 @@ type's, and then those of the call that opens the root or starts the child.
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 
 from ..errors import InvalidInput
 from .base import JsonObject
 
-# Matches the names of headers and fields that hold a credential, but not `max_tokens`.
+# Matches the names of fields that hold a credential, such as `apiKey`, but not `max_tokens`.
 _CREDENTIAL = re.compile(
-    r"(api|access|secret|private|subscription|functions)[-_]?key$|authorization$|^cookie$"
-    r"|(^|[-_]|auth|access|api|bearer|session)(token|secret|password|credentials?|auth)$",
+    r"(api|access|auth|secret|private|subscription)[-_]?keys?$|authorization$|^cookie$"
+    r"|^(authentication|x-.*) ?key$|(token|secret|password|credentials?|[-_]auth|^auth)$",
     re.IGNORECASE,
 )
 # These fields hold the name of one of a model's own tokens, such as `eos_token`.
 _OF_A_TOKENIZER = re.compile(r"(^|_)(bos|eos|pad|stop|start|end|per)_token$")
+# Matches text that is the value of an Authorization header, or JSON with a credential in it.
+_HOLDS_CREDENTIAL = re.compile(
+    r'^(Bearer|Basic) [\w.~+/=-]{16,}$|"(api_?key|token|secret|password)" ?: ?"', re.IGNORECASE
+)
 
 
-def _keys_of_text(value: object) -> Iterator[str]:
-    """Yields each key, at any depth, whose value is text."""
+def _has_credential(value: object, name: str = "", outer_name: str = "") -> bool:
+    """Whether any text in the JSON value is a credential, by its name or by its form."""
     if isinstance(value, dict):
-        yield from (key for key, item in value.items() if isinstance(item, str))
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    for item in items:
-        yield from _keys_of_text(item)
+        return any(_has_credential(item, key.strip()[-60:], name) for key, item in value.items())
+    if isinstance(value, list):
+        return any(_has_credential(item, name, outer_name) for item in value)
+    if not isinstance(value, str) or _OF_A_TOKENIZER.search(name):
+        return False
+    names = (name, f"{outer_name} {name}")
+    return any(map(_CREDENTIAL.search, names)) or bool(_HOLDS_CREDENTIAL.search(value))
 
 
 def checked_settings(given: object, redact: Callable[[str], str]) -> JsonObject:
@@ -39,11 +46,10 @@ def checked_settings(given: object, redact: Callable[[str], str]) -> JsonObject:
         try:
             text = json.dumps({name: value}, allow_nan=False, ensure_ascii=False, default=_as_dict)
             setting = json.loads(text)
-            keys = [key.strip()[-60:] for key in _keys_of_text(setting)]
+            has_credential = _has_credential(setting)
         except (TypeError, ValueError, RecursionError):
             raise InvalidInput(f"the model setting {name[:60]} is not a JSON value") from None
-        is_named = any(_CREDENTIAL.search(key) and not _OF_A_TOKENIZER.search(key) for key in keys)
-        if is_named or redact(text) != text:
+        if has_credential or redact(text) != text:
             raise InvalidInput(
                 f"the model setting {redact(name[:60])} holds a credential, and settings are stored"
                 " in the log; put the credential in the environment or in a model object"

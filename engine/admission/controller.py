@@ -81,6 +81,7 @@ class _Call(NamedTuple):
     waiter: Waiter
     started: float
     tokens: int
+    seconds_in_line: float
 
 
 class AdmissionController:
@@ -142,23 +143,20 @@ class AdmissionController:
             return None if refusal is None else ModelWait(waited_too_long(preset, refusal), True)
         if known := self._waiters.get(agent.id):
             if agent.open_turn.deferred:
-                return ModelWait(known.line.reason)
+                return ModelWait(known.line.hold.reason)
             self._remove(known)
         if (waiter := self._new_waiter(agent, preset)) is None:
             return None
         self.note_ending(agent.id, None)
         line, now = waiter.line, self._limits.state.now
-        if (rival := self._rival_of(line)) is not None:
-            line.reason = rival.reason
-        elif hold := self._hold(waiter, now):
-            line.reason, line.lacks_places = hold.reason, hold.lacks_places
-        else:
+        if (hold := self._hold_of_rivals(line) or self._hold(waiter, now)) is None:
             self._start(waiter)
             return None
+        line.hold = hold
         line.add(waiter, now)
         self._waiters[agent.id] = waiter
         self._waiting_lines[line] = self._uncommitted[agent.id] = None
-        return ModelWait(line.reason)
+        return ModelWait(hold.reason)
 
     def give_turns(self, touched: Iterable[str]) -> list[str]:
         """Starts the waiting calls that there is room for. Returns the agents to advance.
@@ -189,6 +187,10 @@ class AdmissionController:
         self._uncommitted = {}
         self._limits.committed()
 
+    def seconds_in_line(self, agent_id: str) -> float:
+        """How long the agent's call waited for its turn while the vendor was accepting others."""
+        return call.seconds_in_line if (call := self._calls.get(agent_id)) else 0.0
+
     def waiting_in(self, root: str) -> int:
         """How many of the tree's calls are waiting in this engine."""
         return sum(line.count(root) for line in self._waiting_lines)
@@ -214,12 +216,12 @@ class AdmissionController:
         """The names of the account and of the quotas in which the line's calls need room."""
         return {line.account, *self._limits.of(line)}
 
-    def _rival_of(self, line: Line) -> Line | None:
-        """A line whose calls are already waiting for something that this line's calls need."""
-        if line or not self._waiting_lines:
-            return line or None
-        needs = self._needs_of(line)
-        return next((each for each in self._waiting_lines if needs & self._needs_of(each)), None)
+    def _hold_of_rivals(self, line: Line) -> Hold | None:
+        """What other calls are already waiting for, if this line's calls need it too."""
+        if line:
+            return line.hold
+        holds = (each.hold for each in self._waiting_lines)
+        return next((hold for hold in holds if hold.by in self._needs_of(line)), None)
 
     # Changes to the lists.
 
@@ -237,13 +239,15 @@ class AdmissionController:
         size = self._view.next_request_size(agent, preset) if counts_tokens else 0
         has_begun, patience = bool(agent.steps or agent.attempts), preset.limits.model_wait_seconds
         since = give_up_at - patience if (give_up_at := agent.open_turn.give_up_at) else now
-        return Waiter(agent.id, agent.root, line, size, has_begun, since, patience)
+        return Waiter(agent.id, agent.root, line, size, has_begun, now, since, patience)
 
     def _start(self, waiter: Waiter) -> None:
-        call = _Call(waiter, self._view.now, waiter.tokens)
+        now, pace = self._view.now, self._accounts[waiter.line.account].pace
+        in_line = max((pace.refusing_since or now) - waiter.arrived, 0.0)
+        call = _Call(waiter, now, waiter.tokens, in_line)
         self._limits.count(waiter, calls=1, tokens=call.tokens)
         self._calls[waiter.agent_id], self._uncommitted[waiter.agent_id] = call, None
-        self._accounts[waiter.line.account].pace.start(call.started)
+        pace.start(now)
 
     def _give_turn(self, waiter: Waiter) -> None:
         self._remove(waiter)
@@ -252,7 +256,7 @@ class AdmissionController:
         self._answers[waiter.agent_id] = None
 
     def _keep_waiting(self, waiter: Waiter, since: float, hold: Hold) -> None:
-        waiter.line.reason, waiter.line.lacks_places = hold.reason, hold.lacks_places
+        waiter.line.hold = hold
         look_at = self._view.now + min(hold.seconds, LOOK_SECONDS)
         self.next_look = min(look_at, self.next_look or look_at)
         if hold.by != waiter.line.account:

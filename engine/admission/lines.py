@@ -31,6 +31,7 @@ class Waiter:
     line: "Line"
     size: int
     has_begun: bool
+    arrived: float
     since: float
     patience: float
 
@@ -68,8 +69,8 @@ class Line:
         # A scripted model has no credential, so the vendor in its name stands for its account.
         self.account = endpoints[0].account or f"scripted {stored_name.partition(':')[0]}"
         self.name, self._endpoints = stored_name, endpoints
-        # Why the first call last had to wait, and whether that was for a call to end.
-        self.reason, self.lacks_places = "", False
+        # What the first call last had to wait for.
+        self.hold = Hold(self.account, "", 0)
         # The tokens by which recent calls exceeded the size of their request.
         self.usual_surplus = 0
         self.least_patience = math.inf
@@ -115,7 +116,7 @@ class Line:
     def first(self, calls_of: Callable[[str], int]) -> tuple[Waiter, float]:
         """The call that is next, and its tree's `since`. `calls_of` counts a tree's calls."""
         best, fewest = next(iter(self._trees.values())), None
-        for root, queue in self._trees.items() if self.lacks_places else ():
+        for root, queue in self._trees.items() if self.hold.lacks_places else ():
             if (calls := calls_of(root)) == 0:
                 best = queue
                 break

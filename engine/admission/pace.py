@@ -47,6 +47,8 @@ SLOW_DOUBLING_SECONDS, FAST_DOUBLING_SECONDS = 16.0, 1.0
 SHARE_BY_CHANCE, RECENT_CALLS = 0.35, 30
 # Refusals that may be chance leave a limit at least this share of what the vendor has accepted.
 KEPT_SHARE = 0.9
+# The rate at which calls are accepted is measured anew after the account was idle for this long.
+IDLE_SECONDS = 5.0
 # Calls may start early by this much, so that a late timer does not lower the rate.
 BURST_SECONDS = 0.1
 
@@ -93,10 +95,10 @@ class _Limit:
 
 @dataclass(slots=True)
 class _Setback:
-    """The refusals that began one pause. `accepted` counts the other calls then in progress."""
+    """The refusals that began one pause. `in_progress` counts the calls that were not refused."""
 
     time: float
-    accepted: int
+    in_progress: int
     named_a_wait: bool
 
 
@@ -110,7 +112,7 @@ class Pace:
         self.in_progress, self.paused_until = 0, 0.0
         self.refusing_since: float | None = None
         self._window, self._rate = _Limit(FIRST_WINDOW), _Limit(math.inf)
-        self._next_start = self._resumed_at = now
+        self._next_start = self._resumed_at = self._answered_at = now
         # The limit that is holding calls back, and the time up to which it has grown for that.
         self._binding: _Limit | None = None
         self._binding_since = now
@@ -143,6 +145,7 @@ class Pace:
             self._learn_from(self._setback, now)
         if self._binding:
             self._binding.grow(self._binding_since, now)
+            self._next_start = min(self._next_start, now + BURST_SECONDS + 1 / self._rate.value)
         self._binding, self._binding_since = None, now
         if self._fruitless_pauses and self._accepted and now < self._next_start + TRIAL_SECONDS:
             return self._next_start + TRIAL_SECONDS
@@ -157,13 +160,15 @@ class Pace:
     def start(self, now: float) -> None:
         if self._accepted:
             self._fruitless_pauses = 0
+        if not self.in_progress and now > max(self._answered_at, self._next_start) + IDLE_SECONDS:
+            self._counting_since, self._accepted = now, 0
         self.in_progress, self._accepted = self.in_progress + 1, self._accepted + 1
         self._next_start = max(self._next_start, now) + 1 / self._rate.value
 
     def answer(self, now: float, started: float) -> None:
         """Notes that the vendor has answered the call that began at `started`."""
         self.in_progress, self.refusing_since = self.in_progress - 1, None
-        self._call_seconds = max(now - started, 0.001)
+        self._answered_at, self._call_seconds = now, max(now - started, 0.001)
         self._refused_share -= self._refused_share / RECENT_CALLS
         if started >= self._resumed_at:
             self._fruitless_pauses = 0
@@ -180,14 +185,15 @@ class Pace:
             backoff = FIRST_PAUSE_SECONDS * 2 ** min(self._fruitless_pauses, 16)
             pause = max(pause, min(backoff, LONGEST_PAUSE_SECONDS) * (1 + jitter / 4))
         if self._setback:
-            self._setback.accepted -= 1
+            self._setback.in_progress -= 1
             self._accepted -= 1
         self.paused_until = max(self.paused_until, now + pause)
         self.in_progress, self.refusing_since = self.in_progress - 1, self.refusing_since or now
         self._refused_share += (1 - self._refused_share) / RECENT_CALLS
 
     def _learn_from(self, setback: _Setback, now: float) -> None:
-        if self._accepted > 0:
+        # Long calls can fill the window for many pauses, although the vendor is not down.
+        if self._accepted > 0 or 0 < self._window.last_cut <= setback.in_progress:
             self._fruitless_pauses, self.refusing_since = 0, None
             self._cut(setback, now)
         else:
@@ -198,18 +204,22 @@ class Pace:
     def _cut(self, setback: _Setback, now: float) -> None:
         """Lowers the limit that the vendor's refusals point to."""
         pause, window = self.paused_until - setback.time, self._window
-        at_once, at_once_before, self._at_once = setback.accepted, self._at_once, setback.accepted
+        at_once = setback.in_progress
+        lower, higher = sorted((at_once, self._at_once))
+        self._at_once = at_once
         is_certain = setback.named_a_wait or self._refused_share > SHARE_BY_CHANCE
-        lower, higher = sorted((at_once, at_once_before))
+        # Chance does not refuse twice at the same level, unless it is the window's own or very low.
+        is_same_level = max(0.95 * higher, 3) <= lower < window.value - 2
         if self._rate.value == math.inf:
             # Either limit may be the vendor's, so both are set and neither is held. The rate
             # spreads the window's calls out, so that a burst is not taken for too many at once.
             overall_rate = self._accepted / max(now - self._counting_since, pause)
+            rates = (overall_rate, at_once / self._call_seconds, 1 / pause, SLOWEST_RATE)
             self._window = _Limit(max(at_once, 1), last_cut=max(at_once, 1))
-            self._rate = _Limit(max(overall_rate, at_once / self._call_seconds, SLOWEST_RATE))
-        elif max(0.95 * higher, 3) <= lower < window.value - 2:
-            window.cut(higher, now, pause)  # Twice at the same level is not chance.
-        elif at_once >= 0.9 * window.last_cut:
+            self._rate = _Limit(max(rates))
+        elif is_same_level:
+            window.cut(higher, now, pause)
+        elif at_once >= KEPT_SHARE * window.last_cut:
             window.cut_unless_by_chance(at_once, now, pause, is_certain=is_certain)
         elif self._rate.last_cut:
             rate = self._lower_rate(setback, pause)

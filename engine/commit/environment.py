@@ -31,6 +31,9 @@ class EngineEnvironment(Environment, Protocol):
     def admit_model_call(self, agent: Agent, preset: Preset) -> ModelWait | None:
         """Returns None if the agent may call its model now."""
 
+    def seconds_in_line(self, agent: Agent) -> float:
+        """How long the agent's call waited for its turn while the vendor was accepting others."""
+
     def summary_boundary(
         self, agent: Agent, toolset: Toolset, conversations: ConversationCache
     ) -> Cut | None:
@@ -96,6 +99,9 @@ class LiveEnvironment:
 
     def admit_model_call(self, agent: Agent, preset: Preset) -> ModelWait | None:
         return self._admission.admit(agent, preset) if self._admission else None
+
+    def seconds_in_line(self, agent: Agent) -> float:
+        return self._admission.seconds_in_line(agent.id) if self._admission else 0.0
 
     def summary_boundary(
         self, agent: Agent, toolset: Toolset, conversations: ConversationCache

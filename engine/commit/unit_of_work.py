@@ -261,6 +261,9 @@ class UnitOfWork(StoreView):
     def admit_model_call(self, agent: Agent, preset: Preset) -> ModelWait | None:
         return self.environment.admit_model_call(agent, preset)
 
+    def seconds_in_line(self, agent: Agent) -> float:
+        return self.environment.seconds_in_line(agent)
+
     def next_request_size(self, agent: Agent, preset: Preset) -> int:
         return self.request_size(agent, toolset_for(agent, preset), None)
 

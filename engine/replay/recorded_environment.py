@@ -71,6 +71,10 @@ class RecordedEnvironment:
                 return ModelWait("")
         return None
 
+    def seconds_in_line(self, agent: Agent) -> float:
+        due = self._commit.due
+        return due.seconds_in_line if isinstance(due, e.ModelFailed) else 0.0
+
     def has_approver(self) -> bool:
         """False only if the agent loop itself went on to deny the agent's request."""
         if not isinstance(self._commit.due, e.ApprovalAnswered):

@@ -27,6 +27,9 @@ CACHED_ENTRIES = 20_000
 # An entry keeps this much of the error after which a model call is tried again.
 DELAY_BYTES = 300
 
+# The first character of a ticket, by which a queue is sorted.
+_BEGUN, _NEW = "0", "1"
+
 
 class Directory:
     """Reads entries and bookmarks through a cache, and updates them from events.
@@ -185,17 +188,20 @@ class Directory:
 
     def _place_requested(self, entry: Entry, event: e.PlaceRequested) -> None:
         """Puts the run in the holder's queue, in the order that `decisions/places.py` explains."""
-        has_begun = entry.ticket.startswith("0") if entry.ticket else bool(entry.placeless_under)
+        if entry.run is None:  # The agent is damaged, so it would never leave the queue.
+            return
+        has_begun = entry.ticket[0] == _BEGUN if entry.ticket else bool(entry.placeless_under)
         self._set_place(entry, event.holder)
         holder = self.get(event.holder)
         holder.queue_length, holder.tickets = holder.queue_length + 1, holder.tickets + 1
-        entry.ticket = f"{int(not has_begun)}{0xFFFFFFFF - entry.depth:x}{holder.tickets:012x}"
+        rank = _BEGUN if has_begun else _NEW
+        entry.ticket = f"{rank}{0xFFFFFFFF - entry.depth:x}{holder.tickets:012x}"
 
     def _place_taken(self, entry: Entry, event: e.PlaceTaken) -> None:
         self._set_place(entry, None)
 
     def _place_released(self, entry: Entry, event: e.PlaceReleased) -> None:
-        self._set_place(entry, entry.parent)
+        self._set_place(entry, entry.parent if entry.run else None)
 
     def _spend(self, entry: Entry, usage: Usage) -> None:
         """Adds usage to the agent's own total, and to the subtree totals along its lineage."""

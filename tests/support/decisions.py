@@ -197,6 +197,9 @@ class InMemoryContext:
         assert root == ROOT and model
         return [] if self.prices_known else [model]
 
+    def seconds_in_line(self, agent):
+        return 0.0
+
     def admit_model_call(self, agent, preset):
         self._check(agent.root, preset)
         return self.model_wait

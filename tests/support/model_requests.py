@@ -2,13 +2,13 @@
 
 import pytest
 
+from retinue.domain.decisions.model_calls import MOST_ADJUSTMENTS
 from retinue.domain.values.messages import Message, Text, ToolResult
 from retinue.domain.values.model_calls import ModelFailure, Request
 from retinue.domain.values.tools import ToolSpec
 
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
 LOOK = ToolSpec(name="look", description="Looks.", parameters=SCHEMA, effect="read")
-MOST_ADJUSTMENTS = 20
 
 
 def prose(tokens, topic="flour"):
