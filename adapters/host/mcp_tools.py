@@ -19,7 +19,7 @@ from ...domain.values.base import JsonObject
 from ...domain.values.messages import truncate
 from ...domain.values.tools import TOOL_NAME, RemoteTool, ToolSpec
 
-log = logging.getLogger("retinue")
+log = logging.getLogger("retinue.models")
 
 MOST_TOOLS = 500
 DESCRIPTION_BYTES = 4096

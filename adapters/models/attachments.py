@@ -43,9 +43,9 @@ class Attachments:
 
 
 def choose_attachments(
-    messages: Sequence[Message], model: Model, refused: Container[str]
+    messages: Sequence[Message], model: Model, refused: Container[str], most: int | None
 ) -> Attachments:
-    """Mends or leaves out attachments. If they are too large together, the oldest are left out."""
+    """Mends or leaves out attachments. If they are too many or too large, the oldest go first."""
     chosen = Attachments(list(messages))
     having = [
         at
@@ -67,15 +67,18 @@ def choose_attachments(
         if not media.data:
             reason = "it is empty"
         elif not _is_readable(media, model):
-            reason = "the model cannot read it"
+            is_text = _TEXT_TYPE.fullmatch(media.media_type) and not _is_utf8(media.data)
+            reason = "its text is not in UTF-8" if is_text else "the model cannot read it"
         elif key in refused:
             reason = "the server refused it"
+        elif len(chosen.sent) == most:
+            reason = f"the server takes at most {most} in a request"
         elif size > room or (api == "anthropic" and is_image and size > _ANTHROPIC_IMAGE_BYTES):
             reason = "the request would be too large with it"
         else:
             room -= size
             chosen.sent[key] = media
-            if media.media_type != given.media_type:
+            if not given.media_type.lower().startswith(media.media_type):
                 chosen.adjustments.append(f"{_describe(given)} was sent as {media.media_type}.")
             return media
         chosen.adjustments.append(f"{_describe(given)} was left out, because {reason}.")
@@ -110,14 +113,16 @@ def _with_usable_type(media: Media, model: Model) -> Media:
     return media
 
 
+def _is_utf8(data: bytes) -> bool:
+    return data.decode(errors="ignore").encode() == data
+
+
 def _is_readable(media: Media, model: Model) -> bool:
     """Returns False if pydantic-ai's profile of the model, or its client, rules the file out."""
     content = BinaryContent(media.data, media_type=media.media_type)
     profile, api = cast(dict[str, Any], model.profile), api_of(model)
     if api != "other" and _TEXT_TYPE.fullmatch(media.media_type):
-        try:
-            media.data.decode()
-        except UnicodeDecodeError:
+        if not _is_utf8(media.data):
             return False
         if api == "chat":  # This client puts the file's text in the message.
             return True

@@ -6,7 +6,8 @@ reading it 0.1 times, so a mark pays if the prefix is read once, and is a loss o
 
 **An agent that is past its first step** marks its whole request, because its next step will repeat
 it. The vendor looks for the previous request only 20 blocks back from a mark. After a step with
-many tool calls, the end of the previous request is therefore marked too.
+many tool calls, the end of the previous request is therefore marked too. If a next step is unlikely
+(see `next_step`), the request marks only what is in the cache already.
 
 **A first step** may be the only one, so its own prompt is never marked. What comes before the
 prompt may be shared with siblings: the tools, the instructions, and the history of a fork. Such a
@@ -29,6 +30,7 @@ from ...domain.values.base import JsonObject
 from ...domain.values.messages import BYTES_PER_TOKEN
 from .bounded_map import BoundedMap
 from .digests import digest
+from .next_step import NextStepForecast
 from .outgoing import Outgoing
 
 # Where a prefix ends. A number counts messages. For "opening", see `split_instructions`.
@@ -108,6 +110,7 @@ class PromptCache:
     def __init__(self, *, splits_instructions: bool) -> None:
         self._splits_instructions = splits_instructions
         self.waiting_calls = 0
+        self._next_step = NextStepForecast(LIFETIME_SECONDS)
         self._entries: BoundedMap[str, _CacheEntry] = BoundedMap()
         # For a prefix, the latest few different ways in which requests have continued it.
         self._continuations: BoundedMap[str, list[_CacheEntry]] = BoundedMap()
@@ -119,12 +122,15 @@ class PromptCache:
         self, outgoing: Outgoing, on_wait: Callable[[], None]
     ) -> AsyncIterator[CacheMarks]:
         """Chooses the marks, after waiting for other requests that are writing the same prefix."""
-        prefixes = self._prefixes(outgoing)
+        is_last = not self._next_step.is_likely(outgoing, monotonic()) and outgoing.request.step > 0
+        prefixes = self._prefixes(outgoing, is_last=is_last)
         if not outgoing.request.step and not all(each.entry.repeated for each in prefixes):
             await asyncio.sleep(_GATHER_SECONDS)
         patience = WAIT_SECONDS + outgoing.size / _BYTES_PER_SECOND
         deadline = monotonic() + patience
         chosen = self._worth_marking(outgoing, prefixes)
+        if is_last:
+            chosen = [prefix for prefix in chosen if prefix.entry.cached_until > monotonic()]
         for _ in range(_MOST_WAITS):
             if not (awaited := _being_written(chosen)):
                 break
@@ -139,6 +145,10 @@ class PromptCache:
         finally:
             marks.release()
 
+    def answered(self, outgoing: Outgoing, *, calls_tools: bool) -> None:
+        if outgoing.uses_cache:
+            self._next_step.answered(outgoing, calls_tools=calls_tools)
+
     async def _wait(
         self, event: asyncio.Event, deadline: float, on_wait: Callable[[], None]
     ) -> None:
@@ -152,7 +162,7 @@ class PromptCache:
         finally:
             self.waiting_calls -= 1
 
-    def _prefixes(self, outgoing: Outgoing) -> list[_Prefix]:
+    def _prefixes(self, outgoing: Outgoing, *, is_last: bool) -> list[_Prefix]:
         """Lists the prefixes that could be marked, the shortest first, and notes their use."""
         request, prefixes = outgoing.request, []
         user = (request.agent_id, request.step)
@@ -177,7 +187,7 @@ class PromptCache:
         blocks = sum(len(each.parts) for each in outgoing.messages[previous:end])
         # One `Opaque` part can hold several thinking blocks, so half of the reach is kept spare.
         reach = _LOOK_BACK_BLOCKS // 2 if outgoing.reasoning else _LOOK_BACK_BLOCKS
-        for count in sorted({previous if blocks >= reach else 0, end} - {0}):
+        for count in sorted({previous if is_last or blocks >= reach else 0, end} - {0}):
             # A change in the settings for thinking makes the cached messages unusable.
             key = digest(outgoing.head_digest, outgoing.settings, outgoing.digests[count])
             add(count, outgoing.head_size + outgoing.sizes[count], key)

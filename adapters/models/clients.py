@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 from urllib.parse import urlsplit
 
 import httpx2
@@ -50,7 +50,11 @@ def resolve(name: str) -> tuple[Model, httpx2.AsyncClient | None]:
         if provider not in _TAKE_A_CLIENT:
             return infer_model(name), None
         client = create_async_httpx2_client(limits=_UNLIMITED)
-        return infer_model(name, lambda _: provider_class(http_client=client)), client
+        model = infer_model(name, lambda _: provider_class(http_client=client))
+        if api_of(model) == "chat":
+            # Some local servers put the running totals in every chunk, so they must not be added.
+            cast(dict[str, Any], model.profile)["openai_chat_streaming_repeats_usage_totals"] = True
+        return model, client
     except Exception as error:  # Each vendor's SDK has its own error for an incomplete setup.
         raise _missing(name, error) from error
 

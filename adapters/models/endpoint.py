@@ -2,10 +2,12 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from time import monotonic
 from typing import cast
 
 from pydantic_ai import messages as ai
 from pydantic_ai.direct import model_request_stream
+from pydantic_ai.exceptions import UnexpectedModelBehavior
 from pydantic_ai.models import Model, StreamedResponse
 from pydantic_ai.settings import ModelSettings
 
@@ -36,6 +38,7 @@ class HostedEndpoint:
         self.identity = Endpoint(
             name or clients.name_of(model), clients.account_of(model), is_priced(model)
         )
+        self.busy_until = 0.0
         self._is_anthropic = clients.api_of(model) == "anthropic"
         self._is_named = name is not None
         self._is_openai = clients.host_of(model) == "api.openai.com"
@@ -59,7 +62,9 @@ class HostedEndpoint:
         """Mends the request, and leaves out the parts that the server would refuse."""
         omissions = self._refused.omissions(request)
         tools = self._tools.choose(request.tools, omissions, omissions.most_tools)
-        attachments = choose_attachments(request.messages, self.model, omissions)
+        attachments = choose_attachments(
+            request.messages, self.model, omissions, omissions.most_attachments
+        )
         messages, adjustments = attachments.messages, tools.adjustments + attachments.adjustments
         if size := self._overflow.summary_bytes(request):
             messages = [shortened(message, size) for message in messages]
@@ -86,8 +91,8 @@ class HostedEndpoint:
                 marks = await stack.enter_async_context(self._cache.marks(outgoing, on_life))
             settings, places = self._with_caching(outgoing, marks.places if marks else [])
             keep_timeout = "timeout" in settings or "timeout" in (self.model.settings or {})
-            client = clients.http_client_of(self.model)
-            stack.enter_context(wire.listening(client, on_life, keep_timeout=keep_timeout))
+            heard = wire.Listener(on_life, keep_timeout)
+            stack.enter_context(wire.listening(clients.http_client_of(self.model), heard))
             parameters = to_parameters(self._instructions(outgoing, places), outgoing.tools.offered)
             call = model_request_stream(
                 self.model,
@@ -95,7 +100,13 @@ class HostedEndpoint:
                 model_settings=cast(ModelSettings, settings),
                 model_request_parameters=parameters,
             )
-            stream = await stack.enter_async_context(call)
+            try:
+                stream = await stack.enter_async_context(call)
+            except UnexpectedModelBehavior as error:
+                if not heard.other_body:
+                    raise
+                name, body = self.model.model_name, heard.other_body
+                raise failures.instead_of_a_stream(name, heard.media_type, body) from error
             if marks:
                 marks.response_began()
             yield stream
@@ -104,6 +115,9 @@ class HostedEndpoint:
         """Converts the response of a stream that has ended, or raises `ModelFailure`."""
         response = stream.get()
         failures.check_complete(stream, response)
+        self.busy_until = 0.0
+        if self._cache:
+            self._cache.answered(outgoing, calls_tools=bool(response.tool_calls))
         self._refused.answered(outgoing)
         self._overflow.answered(outgoing)
         self._cut_prompt.check(outgoing, response.usage)
@@ -124,13 +138,23 @@ class HostedEndpoint:
     def failed(self, outgoing: Outgoing, error: Exception) -> ModelFailure:
         """Converts an error, and decides how the next attempt differs if it was a refusal."""
         failure = failures.classify(error, outgoing)
-        if failure.kind == "permanent" and failures.may_be_about_content(error):
+        is_refusal = failure.kind == "permanent" or (
+            failure.kind == "passing" and getattr(error, "status_code", None) == 500
+        )
+        if is_refusal and failures.may_be_about_content(error, outgoing):
             words = failures.all_words(error)
             if self._refused.adjust(outgoing, words):
                 return ModelFailure("adjusted", str(failure))
-            is_explained = names_the_setup(outgoing, words) or names_the_tools(words)
-            if failures.is_from_the_server(error) and not is_explained:
-                failure = ModelFailure(self._overflow.judge(outgoing), str(failure))
+            is_explained = (
+                names_the_setup(outgoing, words)
+                or names_the_tools(words)
+                or failures.names_a_policy(words)
+            )
+            is_unexplained = failures.is_from_the_server(error) and not is_explained
+            if is_unexplained and (kind := self._overflow.judge(outgoing)) != "permanent":
+                failure = ModelFailure(kind, str(failure))
+        if failure.kind == "busy" and failure.retry_after:
+            self.busy_until = monotonic() + failure.retry_after
         if failure.kind in ("permanent", "context-full"):
             self._refused.abandon_trial(outgoing.request)
         return failure
@@ -148,7 +172,7 @@ class HostedEndpoint:
             rest = [place for place in places if place != end]
             return settings | caching.anthropic_settings(places, end), rest
         # For other vendors, pydantic-ai marks either everything or all that precedes the messages.
-        if places and outgoing.request.step:
+        if len(outgoing.messages) in places:
             return settings | {"cache": True}, []
         if places and (places != ["tools"] or not outgoing.instructions):
             return settings | {"cache": {"messages": False}}, places

@@ -3,11 +3,15 @@
 A fallback passes the same messages to all its members, but they differ in the reasoning, the
 attachments and the schemas that they accept. So each call uses a copy of the fallback, in which
 every member is an `EndpointCall`. The fallback still decides when to try the next member.
+
+A fallback cannot try the next member once a stream has begun, and it ignores `Retry-After`. So a
+member goes last in the copy if its stream broke in the call's previous attempt, or if it is busy.
 """
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from copy import copy
+from time import monotonic
 from typing import Any
 
 from pydantic_ai import messages as ai
@@ -26,7 +30,8 @@ from .outgoing import Outgoing
 class EndpointCall(WrapperModel):
     """A pydantic-ai model that sends one given request to an endpoint, whatever it is passed.
 
-    `outgoing` is None until the endpoint is tried. `error` is the exception that ended the call.
+    When the endpoint is tried, the call gets its `outgoing` and adds itself to the list `tried`.
+    `error` is the exception that ended the call.
     """
 
     def __init__(
@@ -35,12 +40,15 @@ class EndpointCall(WrapperModel):
         request: Request,
         settings: JsonObject,
         on_life: Callable[[], None],
+        tried: list["EndpointCall"],
     ) -> None:
         super().__init__(endpoint.model)
         self.endpoint = endpoint
-        self.outgoing: Outgoing | None = None
+        self.outgoing: Outgoing
         self.error: Exception | None = None
+        self.goes_last = monotonic() < endpoint.busy_until
         self._request, self._request_settings, self._on_life = request, settings, on_life
+        self._tried = tried
 
     def prepare_request(
         self, model_settings: ModelSettings | None, model_request_parameters: ModelRequestParameters
@@ -53,6 +61,7 @@ class EndpointCall(WrapperModel):
     @asynccontextmanager
     async def request_stream(self, *_: Any, **__: Any) -> AsyncIterator[StreamedResponse]:
         self.outgoing = self.endpoint.prepare(self._request, self._request_settings)
+        self._tried.append(self)
         try:
             async with self.endpoint.stream(self.outgoing, self._on_life) as stream:
                 yield stream
@@ -70,9 +79,8 @@ def with_members(model: Model, replacement: Callable[[Model], Model]) -> Model:
     if not isinstance(fallback := unwrapped(model), FallbackModel):
         return replacement(model)
     fallback = copy(fallback)
-    fallback.models = [
-        with_members(_wrapped_like(model, member), replacement) for member in fallback.models
-    ]
+    members = (with_members(_wrapped_like(model, each), replacement) for each in fallback.models)
+    fallback.models = sorted(members, key=lambda it: isinstance(it, EndpointCall) and it.goes_last)
     return fallback
 
 

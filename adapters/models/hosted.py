@@ -1,15 +1,18 @@
 """Calls a model on a vendor's API or on a local server, through pydantic-ai."""
 
+import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from pydantic_ai import messages as ai
 from pydantic_ai.models import Model, ModelRequestParameters
 
 from ...domain.values.model_calls import ModelFailure, Request, Response
+from .bounded_map import BoundedMap
 from .clients import reasoning_origin, resolve
 from .endpoint import HostedEndpoint
-from .failures import most_hopeful
+from .failures import combined
 from .fallback import EndpointCall, with_members
 from .settings import SettingsChecker
 
@@ -39,6 +42,8 @@ class HostedModel:
 
         self._model = with_members(model, add_endpoint)
         self._settings = SettingsChecker()
+        # For an agent, the endpoint whose stream broke or was silent in its last attempt.
+        self._broken: BoundedMap[str, HostedEndpoint] = BoundedMap()
         self.endpoints = tuple(endpoint.identity for endpoint in self._endpoints)
         self.context_tokens = model.context_window
 
@@ -48,22 +53,43 @@ class HostedModel:
 
     async def respond(self, request: Request, on_text: Callable[[str], None]) -> Response:
         settings, on_life = self._settings.settings_for(request), partial(on_text, "")
-        calls = [EndpointCall(each, request, settings, on_life) for each in self._endpoints]
-        unused = iter(calls)
-        model = with_members(self._model, lambda _: next(unused))
+        broken = self._broken.pop(request.agent_id)
+        tried: list[EndpointCall] = []
+        endpoints, has_begun = iter(self._endpoints), False
+
+        def next_call(_: Model) -> EndpointCall:
+            call = EndpointCall(next(endpoints), request, settings, on_life, tried)
+            call.goes_last |= call.endpoint is broken
+            return call
+
+        model = with_members(self._model, next_call)
         try:
             async with model.request_stream([], None, ModelRequestParameters()) as stream:
+                has_begun = True
                 on_life()
                 async for event in stream:
                     on_text(_text(event))
-            *earlier, last = [call for call in calls if call.outgoing]
-            assert last.outgoing is not None
+            *earlier, last = tried
             response = last.endpoint.answered(last.outgoing, stream)
+        except asyncio.CancelledError:
+            if tried:  # The endpoint may have been silent for too long.
+                self._broken.put(request.agent_id, tried[-1].endpoint)
+            raise
         except Exception as error:
-            unsent = ModelFailure("permanent", f"{type(error).__name__}: {error}")
-            raise most_hopeful(_failures(calls, error) or [unsent]) from error
-        _failures(earlier, None)  # These endpoints learn from their refusals.
-        return response
+            if not tried:
+                raise ModelFailure("permanent", f"{type(error).__name__}: {error}") from error
+            if not isinstance(error, ExceptionGroup):
+                tried[-1].error = error
+            failure = combined(_failures(tried))
+            if has_begun and failure.kind in ("busy", "passing"):
+                self._broken.put(request.agent_id, tried[-1].endpoint)
+            raise failure from error
+        passed_over = [
+            f"{name} failed, so the next model was asked: {failure}"
+            for name, failure in _failures(earlier)
+            if failure.kind == "permanent"
+        ]
+        return replace(response, adjustments=(*passed_over, *response.adjustments))
 
     async def close(self) -> None:
         if self._http_client is not None:
@@ -74,14 +100,14 @@ class HostedModel:
                 pass
 
 
-def _failures(calls: list[EndpointCall], error: Exception | None) -> list[ModelFailure]:
-    """Returns the failure of each call that was tried. `error` ended the whole request."""
-    tried = [(call, call.outgoing) for call in calls if call.outgoing]
+def _failures(calls: list[EndpointCall]) -> list[tuple[str, ModelFailure]]:
+    """Returns each call's endpoint and failure. The endpoints learn from their refusals."""
     # A fallback's `fallback_on` or deadline can end a call that has raised nothing itself.
-    passed_over = ModelFailure("passing", "the model did not begin to answer in time")
-    if tried and error and not isinstance(error, ExceptionGroup):
-        tried[-1][0].error = error
-    return [call.endpoint.failed(outgoing, call.error or passed_over) for call, outgoing in tried]
+    late = ModelFailure("passing", "the model did not begin to answer in time")
+    return [
+        (call.endpoint.identity.name, call.endpoint.failed(call.outgoing, call.error or late))
+        for call in calls
+    ]
 
 
 def _text(event: ai.ModelResponseStreamEvent) -> str:

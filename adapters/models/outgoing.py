@@ -74,6 +74,12 @@ class Outgoing:
         indexes = reversed(range(len(self.messages)))
         return next((at for at in indexes if self.messages[at].role == "assistant"), None)
 
+    @property
+    def follows_a_failure(self) -> bool:
+        """Whether the last message is a prompt, and the message before it got no answer."""
+        roles = [message.role for message in self.messages[-2:]]
+        return roles in (["user", "user"], ["tool", "user"])
+
     def binding(self, model_name: str) -> str:
         """Returns the binding of reasoning that follows the messages added so far."""
         return digest(model_name, self.head_digest, self.digests[-1], len(self.reasoning))

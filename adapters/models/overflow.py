@@ -7,8 +7,9 @@ because each turn repeats the history. So the answer is "yes" in two cases:
   else is a likely cause: the same tools have been answered, or there are no settings or MCP tools.
 - The agent's previous turn got no answer either. This is tried once.
 
-The summary's request then tests the diagnosis. If the server refuses a small request too, no
-summary is made, and the original request fails with the server's words when it is sent again.
+Such a request is first sent once more as it is, because the refusal may not be repeated. The
+summary's request then tests the diagnosis. If the server refuses a small request too, no summary is
+made, and the original request fails with the server's words when it is sent again.
 """
 
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ class _Refusals:
     """The unexplained refusals that one agent has had since its last answer."""
 
     last_size: int = 0
+    was_repeated: bool = False
     diagnoses: int = 0
     summary_bytes: int | None = None
 
@@ -73,7 +75,10 @@ class OverflowJudge:
         else:
             is_known_good = (settings, outgoing.tools_digest) in self._answered_tools
             is_plain = not request.settings and not any(tool.mcp for tool in request.tools)
-            too_long = (is_larger and (is_known_good or is_plain)) or _follows_a_failure(request)
+            too_long = (is_larger and (is_known_good or is_plain)) or outgoing.follows_a_failure
+        if too_long and not refusals.was_repeated:
+            refusals.was_repeated = True
+            return "adjusted"
         refusals.diagnoses += too_long
         return "context-full" if too_long else "permanent"
 
@@ -92,12 +97,6 @@ def _judge_summary(outgoing: Outgoing, refusals: _Refusals, largest: int | None)
             return "context-full"
     refusals.summary_bytes = None
     return "permanent"
-
-
-def _follows_a_failure(request: Request) -> bool:
-    """Returns whether the last message is a prompt, and the message before it got no answer."""
-    before, last = request.messages[-2:]
-    return last.role == "user" and before.role != "assistant"
 
 
 def _settings_digest(request: Request) -> str:

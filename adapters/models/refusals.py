@@ -5,6 +5,10 @@ server refuses a request, a *trial* begins for that agent: its next attempts lea
 that the error names, or else one guess after another. Only if an attempt is answered are the parts
 that it left out remembered, for all agents. If the guesses run out, the trial is forgotten, so a
 wrong diagnosis loses nothing.
+
+Servers also refuse by accident. So before a guess, and before blaming a part that the server has
+accepted earlier, the request is sent once more as it is. If a guess that was answered held several
+parts, later requests narrow it down, because all the other parts are then known to be good.
 """
 
 import re
@@ -24,6 +28,9 @@ _TOOL_LIMIT = re.compile(
     r"tools\W.{0,60}?maximum (?:length|number of items is) (\d{1,5})"
     r"|(?:at most|maximum of|more than|up to) (\d{1,5}) (?:tools|function)",
     re.IGNORECASE,
+)
+_ATTACHMENT_LIMIT = re.compile(
+    r"(?:at most|maximum of|more than|up to|only) (\d{1,5}) image", re.IGNORECASE
 )
 _ABOUT_TOOLS = re.compile(r"schema|grammar|\btools?\b|\bfunctions?\b", re.IGNORECASE)
 _ABOUT_SCHEMAS = re.compile(r"schema|grammar", re.IGNORECASE)
@@ -48,17 +55,21 @@ class _Trial:
 
     named: set[str] = field(default_factory=set)
     most_tools: int | None = None
+    most_attachments: int | None = None
+    was_repeated: bool = False
+    suspects: frozenset[str] = frozenset()
     guess: frozenset[str] = frozenset()
     untried: list[frozenset[str]] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Omissions:
-    """The ids of the parts that one attempt leaves out, and the most tools that it may offer."""
+    """The ids of the parts that one attempt leaves out, and the most parts that it may have."""
 
     remembered: BoundedMap[str, bool]
     on_trial: frozenset[str]
     most_tools: int | None
+    most_attachments: int | None
 
     def __contains__(self, part: object) -> bool:
         return part in self.on_trial or str(part) in self.remembered
@@ -71,12 +82,16 @@ class RefusedParts:
         self._refused: BoundedMap[str, bool] = BoundedMap()
         self._accepted: BoundedMap[str, bool] = BoundedMap()
         self._most_tools: int | None = None
+        self._most_attachments: int | None = None
         self._trials: BoundedMap[str, _Trial] = BoundedMap()
 
     def omissions(self, request: Request) -> Omissions:
         trial = self._trials.get(request.agent_id) or _Trial()
         return Omissions(
-            self._refused, trial.guess | trial.named, trial.most_tools or self._most_tools
+            self._refused,
+            trial.guess | trial.named,
+            trial.most_tools or self._most_tools,
+            trial.most_attachments or self._most_attachments,
         )
 
     def answered(self, outgoing: Outgoing) -> None:
@@ -84,9 +99,11 @@ class RefusedParts:
         if outgoing.request.summarising:
             return
         if trial := self._trials.pop(outgoing.request.agent_id):
-            self.remember(trial.named | trial.guess)
+            can_be_narrowed = len(trial.guess) > 1 and trial.guess < trial.suspects
+            self.remember(trial.named if can_be_narrowed else trial.named | trial.guess)
             self._most_tools = trial.most_tools or self._most_tools
-        for part in (*outgoing.attachments, *_mcp_tools(outgoing)):
+            self._most_attachments = trial.most_attachments or self._most_attachments
+        for part in (*outgoing.attachments, *(tool.id for tool in outgoing.tools.offered)):
             self._accepted.put(part, True)
 
     def remember(self, parts: Iterable[str]) -> None:
@@ -101,19 +118,30 @@ class RefusedParts:
         if outgoing.request.summarising:
             return False
         trial = self._trials.setdefault(outgoing.request.agent_id, _Trial())
-        limit = _TOOL_LIMIT.search(words)
-        if limit and 0 < (most := int(limit[1] or limit[2])) < len(outgoing.tools.offered):
+        if most := _lower_limit(_TOOL_LIMIT, words, len(outgoing.tools.offered)):
             trial.most_tools = most
+        elif most := _lower_limit(_ATTACHMENT_LIMIT, words, len(outgoing.attachments)):
+            trial.most_attachments = most
         elif named := _named_parts(outgoing, words) - trial.named:
-            trial.named |= named
+            if trial.was_repeated or not any(part in self._accepted for part in named):
+                trial.named |= named
+            trial.was_repeated = True
         else:
-            if trial.untried is None:
-                trial.untried = self._guesses(outgoing, words)
-            if not trial.untried:
-                return False
-            trial.guess = trial.untried.pop(0)
-            return True
+            return self._guess_again(trial, outgoing, words)
         trial.guess, trial.untried = frozenset(), None
+        return True
+
+    def _guess_again(self, trial: _Trial, outgoing: Outgoing, words: str) -> bool:
+        if trial.untried is None:
+            trial.untried = self._guesses(outgoing, words)
+            parts = (part for guess in trial.untried for part in guess)
+            trial.suspects = frozenset(part for part in parts if part not in self._accepted)
+        if not trial.untried:
+            trial.guess = frozenset()
+            return False
+        if trial.was_repeated:
+            trial.guess = trial.untried.pop(0)
+        trial.was_repeated = True
         return True
 
     def _guesses(self, outgoing: Outgoing, words: str) -> list[frozenset[str]]:
@@ -152,6 +180,13 @@ def names_the_setup(outgoing: Outgoing, words: str) -> bool:
 
 def names_the_tools(words: str) -> bool:
     return bool(_ABOUT_SCHEMAS.search(words) or TOOL_INDEX.search(words))
+
+
+def _lower_limit(pattern: re.Pattern[str], words: str, sent: int) -> int:
+    """Returns the limit that the error gives, if it is below the number that was sent, or 0."""
+    found = pattern.search(words)
+    most = int(next(filter(None, found.groups()))) if found else 0
+    return most if most < sent else 0
 
 
 def _named_parts(outgoing: Outgoing, words: str) -> set[str]:

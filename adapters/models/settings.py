@@ -14,7 +14,7 @@ from ...domain.values.base import JsonObject
 from ...domain.values.model_calls import ModelFailure, Request
 from .bounded_map import BoundedMap
 
-log = logging.getLogger("retinue")
+log = logging.getLogger("retinue.models")
 
 _CACHE_SETTING = re.compile(r"(\w+_)?cache(_instructions|_messages|_tool_definitions|_options)?")
 # A vendor's settings start with the name of pydantic-ai's module for the vendor, except for these.

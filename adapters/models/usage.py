@@ -15,7 +15,7 @@ from ...domain.values.usage import Usage
 from .bounded_map import BoundedMap
 from .outgoing import Outgoing
 
-log = logging.getLogger("retinue")
+log = logging.getLogger("retinue.models")
 
 # No server has a context this small, so a lower count is wrong for another reason.
 _SMALLEST_CONTEXT = 500
@@ -29,6 +29,9 @@ def is_priced(model: Model) -> bool:
 def usage_of(response: ai.ModelResponse, outgoing: Outgoing, model: Model) -> Usage:
     """Returns the server's counts, with an estimate for each count that is missing or zero."""
     used = response.usage
+    if used.cache_read_tokens > used.input_tokens > 0:  # The count leaves the cached tokens out.
+        used = replace(used, input_tokens=used.input_tokens + used.cache_read_tokens)
+        response = replace(response, usage=used)
     output_tokens = used.output_tokens or _estimate_output(response)
     estimated = not used.input_tokens or output_tokens != used.output_tokens
     if estimated:
@@ -82,6 +85,7 @@ class CutPromptWarning:
     """Warns once if a server counts far fewer tokens than it was sent, as Ollama does when it cuts.
 
     Tokenizers differ, so the count is compared with the number of words, which none goes below.
+    A count that is a power of two is suspect sooner, because it is the usual size of a context.
     """
 
     def __init__(self, name: str) -> None:
@@ -94,8 +98,10 @@ class CutPromptWarning:
         counted = used.input_tokens + used.cache_read_tokens
         if self._warned or counted < _SMALLEST_CONTEXT:
             return
-        is_short = counted < 0.75 * outgoing.tokens and counted < 0.75 * (
-            _fewest_tokens(outgoing.messages) + _words(outgoing.instructions)
+        fewest = _fewest_tokens(outgoing.messages) + _words(outgoing.instructions)
+        is_a_context_size = counted.bit_count() == 1
+        is_short = counted < 0.75 * outgoing.tokens and (
+            is_a_context_size or counted < 0.75 * fewest
         )
         if is_short or (not used.cache_read_tokens and self._has_stalled(outgoing, counted)):
             self._warned = True

@@ -9,29 +9,38 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 # The read timeouts that the SDKs and pydantic-ai have by default. They would cut a call short of a
 # longer `model_silence_seconds`, so they are lifted. A timeout that a user has chosen stays.
 _DEFAULT_READ_SECONDS = (600, 1200)
 # The default of 5 s can run out only because the process is busy starting many other calls.
 _CONNECT_SECONDS = 30
+_KEPT_BYTES = 4_000
 
 
-class _Listener(NamedTuple):
-    """What the call in the current task wants from the hooks."""
+@dataclass(slots=True)
+class Listener:
+    """What the call in the current task wants from the hooks, and what the hooks have found.
+
+    If the server answers HTTP 200 with no stream of events, the SDKs discard the body. Its start
+    is then in `other_body`.
+    """
 
     on_bytes: Callable[[], None]
     keep_timeout: bool
+    media_type: str = ""
+    other_body: bytes = b""
 
 
-_listener: ContextVar[_Listener | None] = ContextVar("retinue_wire_listener", default=None)
+_listener: ContextVar[Listener | None] = ContextVar("retinue_wire_listener", default=None)
 _open_calls: Counter[Any] = Counter()
 
 
 @contextmanager
-def listening(client: Any, on_bytes: Callable[[], None], *, keep_timeout: bool) -> Iterator[None]:
-    """Calls `on_bytes` whenever data arrives for a request that is made within the block."""
+def listening(client: Any, listener: Listener) -> Iterator[None]:
+    """Tells the listener whenever data arrives for a request that is made within the block."""
     if client is None:
         yield
         return
@@ -42,7 +51,7 @@ def listening(client: Any, on_bytes: Callable[[], None], *, keep_timeout: bool) 
             client.event_hooks[event] = [*client.event_hooks[event], hook]
     _open_calls[client] += 1
     outer = _listener.get()
-    _listener.set(_Listener(on_bytes, keep_timeout))
+    _listener.set(listener)
     try:
         yield
     finally:
@@ -66,12 +75,17 @@ async def _observe_body(response: Any) -> None:
         return
     listener.on_bytes()
     read = response.aiter_bytes
+    listener.media_type = response.headers.get("content-type", "").partition(";")[0]
+    listener.other_body = b""
+    is_other = response.status_code == 200 and listener.media_type != "text/event-stream"
 
     # The SDKs read a body, and its lines, through this method, in both `httpx` and `httpx2`.
     async def aiter_bytes(*args: Any, **options: Any) -> AsyncIterator[bytes]:
         async with aclosing(read(*args, **options)) as chunks:
             async for chunk in chunks:
                 listener.on_bytes()
+                if is_other:
+                    listener.other_body += chunk[: _KEPT_BYTES - len(listener.other_body)]
                 yield chunk
 
     response.aiter_bytes = aiter_bytes

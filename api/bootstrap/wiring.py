@@ -287,7 +287,7 @@ def _warn_of_patterns_that_match_nothing(options: Options, model: Model | None) 
     for pattern in (*(options.get("model_limits") or ()), *(options.get("prices") or ())):
         has_provider = ":" in pattern or pattern.startswith("*")
         if model and not has_provider and not matches(pattern, model.name):
-            log.warning(
+            log.getChild("models").warning(
                 "the pattern %r does not match the model %s; a pattern starts with the provider,"
                 " as in anthropic:*",
                 pattern,

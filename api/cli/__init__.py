@@ -9,7 +9,6 @@ characters, or the list of commands cuts the sentence short.
 """
 
 import gc
-import logging
 import sys
 from collections.abc import Iterable
 from importlib import import_module
@@ -26,7 +25,7 @@ except RetinueError as refusal:
 
 import typer
 
-from .shared import exit_status, print_error
+from .shared import exit_status, print_error, print_warnings
 
 # The module that defines each command, in the order in which `--help` lists the commands.
 # To start quickly, `main` imports only the module of the command that is being run.
@@ -108,11 +107,8 @@ def application(names: Iterable[str] = COMMANDS) -> typer.Typer:
 
 
 def main() -> None:
-    # The engine's warnings are not logged, because a command reports the same facts as an error
-    # or in its output. The store's warnings are logged, because they announce an upgrade.
     """Runs the command in `sys.argv`, and turns a `RetinueError` into a message and exit status."""
-    logging.getLogger("retinue").setLevel(logging.ERROR)
-    logging.getLogger("retinue.store").setLevel(logging.WARNING)
+    print_warnings()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app = application(COMMANDS.keys() & sys.argv[1:2] or COMMANDS)

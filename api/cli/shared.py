@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import logging
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -98,6 +100,26 @@ def print_json(value: object) -> None:
 def note(text: str) -> None:
     """Prints a message for the user on stderr."""
     print(printable(text), file=sys.stderr, flush=True)
+
+
+class _NoteHandler(logging.Handler):
+    """Prints log records as notes."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(("warning: " if record.name == "retinue.models" else "") + self.format(record))
+
+
+def print_warnings() -> None:
+    """Makes the process print the warnings about the store and about models, as notes.
+
+    The engine's other warnings are left out, because a command reports the same facts as an error
+    or in its output.
+    """
+    logging.getLogger("retinue").setLevel(logging.ERROR)
+    for name in ("retinue.store", "retinue.models"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    logging.lastResort = _NoteHandler(logging.WARNING)
+    warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
 
 
 def print_error(error: RetinueError) -> None:

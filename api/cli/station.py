@@ -4,7 +4,6 @@ When the station runs in a tmux pane, the program also prints the child's transc
 """
 
 import asyncio
-import logging
 import signal
 import sys
 from collections.abc import AsyncIterator
@@ -16,7 +15,7 @@ from rich.text import Text
 from ..bootstrap.station import serve
 from ..domain.values.messages import Message
 from . import display
-from .shared import on_signals
+from .shared import on_signals, print_warnings
 
 
 async def _print_agent(agent_id: str, label: str, updates: AsyncIterator[list[Message]]) -> None:
@@ -32,7 +31,7 @@ async def _print_agent(agent_id: str, label: str, updates: AsyncIterator[list[Me
 
 
 if __name__ == "__main__":
-    logging.getLogger("retinue").setLevel(logging.ERROR)
+    print_warnings()
     # Closing the pane sends SIGHUP, which should shut the station down as SIGTERM does.
     signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
     with suppress(asyncio.CancelledError, OSError):

@@ -361,7 +361,8 @@ class Agent:
         if event.kind == "context-full":
             turn.overflow, self.window = event.error, event.tokens
         elif turn.cut and event.kind != "cancelled" and event.retry_at is None:
-            turn.summary_failed = True
+            # The server refuses a smaller request too, so its window may not be the cause.
+            turn.summary_failed, self.window = True, None
             turn.forget_failures()
         self._set_output(event.text, partly=True)
 

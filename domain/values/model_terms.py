@@ -24,7 +24,7 @@ class ModelLimit(Value):
     the input that is read from the vendor's cache. A limit that is None does not apply.
     """
 
-    concurrency: int | None = Field(default=None, ge=1, le=10**9)
+    concurrency: int | None = Field(default=None, ge=1, le=10**9, strict=True)
     requests_per_minute: _Rate | None = None
     tokens_per_minute: _Rate | None = None
 

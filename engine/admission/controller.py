@@ -39,7 +39,7 @@ from .pace import Pace
 from .shared_state import SharedState
 from .store_limits import StoreLimits
 
-log = logging.getLogger("retinue")
+log = logging.getLogger("retinue.models")
 
 CallEnding: TypeAlias = e.ModelResponded | e.ContextReplaced | e.ModelFailed
 

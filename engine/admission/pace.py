@@ -210,6 +210,8 @@ class Pace:
         is_certain = setback.named_a_wait or self._refused_share > SHARE_BY_CHANCE
         # Chance does not refuse twice at the same level, unless it is the window's own or very low.
         is_same_level = max(0.95 * higher, 3) <= lower < window.value - 2
+        # A probe of a full window tells nothing new until some of its calls have ended.
+        wait = max(pause, self._call_seconds / 4) if self._call_seconds < math.inf else pause
         if self._rate.value == math.inf:
             # Either limit may be the vendor's, so both are set and neither is held. The rate
             # spreads the window's calls out, so that a burst is not taken for too many at once.
@@ -218,9 +220,9 @@ class Pace:
             self._window = _Limit(max(at_once, 1), last_cut=max(at_once, 1))
             self._rate = _Limit(max(rates))
         elif is_same_level:
-            window.cut(higher, now, pause)
+            window.cut(higher, now, wait)
         elif at_once >= KEPT_SHARE * window.last_cut:
-            window.cut_unless_by_chance(at_once, now, pause, is_certain=is_certain)
+            window.cut_unless_by_chance(at_once, now, wait, is_certain=is_certain)
         elif self._rate.last_cut:
             rate = self._lower_rate(setback, pause)
             self._rate.cut_unless_by_chance(rate, now, pause, is_certain=is_certain)

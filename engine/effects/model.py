@@ -19,7 +19,7 @@ from ..inputs.sanitizer import describe
 from .base import EffectServices, Outcome, as_text
 from .streaming import TextStream
 
-log = logging.getLogger("retinue")
+log = logging.getLogger("retinue.models")
 
 WARNINGS_REMEMBERED = 1_000
 ESTIMATED = "its server reports no usage, so its tokens are estimated"

@@ -10,7 +10,7 @@ from retinue.testing import ScriptedModel, call
 from support.model_server import MODELS, Call, ModelServer
 from support.placed import APP, start_worker
 from support.script import Gate, Script, eventually, reaches, rows
-from support.stores import assert_projections_equal_a_refold, events
+from support.stores import assert_projections_equal_a_refold, edit, events, rebuild_store
 from support.vendor import Vendor, on_virtual_time, statuses
 
 pytestmark = pytest.mark.contract("MOD-5")
@@ -97,3 +97,17 @@ def test_max_running_on_the_command_line_queues(cli, path):
         cli("run", "Fan out.", "--model", MODELS["chat"], "--max-running", 1, "--store", path)
     assert [event.data["status"] for event in events(path, "run.ended")] == ["completed"] * 4
     assert len(events(path, "place.requested")) == 2
+
+
+async def test_a_queue_moves_past_a_child_that_a_rebuild_has_found_damaged(path):
+    model = Script(first=[gate := Gate()])
+    async with retinue.open(path, model=model) as engine:
+        lead = await engine.root("lead", budget=retinue.Budget(max_running=1, when_full="queue"))
+        jobs = [await lead.start_job("Go.", label=each) for each in ("first", "second", "third")]
+        await gate.reached.wait()
+    [message] = events(path, "message.accepted", agent=jobs[1].id)
+    edit(path, jobs[1].id, message.version, b"Go.", b"No.")
+    assert rebuild_store(path).damaged == (jobs[1].id,)
+    gate.open()
+    async with retinue.open(path, model=model) as engine:
+        assert (await (await engine.root("lead")).wait(jobs[2].id)).status == "completed"

@@ -6,6 +6,7 @@ import pytest
 from pydantic_ai.models import infer_model
 
 import retinue
+from retinue import Limits
 from retinue.adapters.models.hosted import HostedModel
 from retinue.domain.values.messages import Text
 from support.model_requests import ask, ask_until_settled, assistant, failure_of, prose, user
@@ -27,6 +28,17 @@ def gemini_quota(quota):
         ("chat", Failure(429, "Check your plan.", code="insufficient_quota"), "permanent"),
         ("chat", Failure(429, "Rate limit reached on tokens per day (TPD)."), "permanent"),
         ("chat", gemini_quota("RequestsPerDayPerProject"), "permanent"),
+        ("chat", Failure(429, "Budget has been exceeded!"), "permanent"),
+        ("chat", Failure(429, "You have reached your weekly usage limit."), "permanent"),
+        ("chat", Failure(498, "Try again later.", code="capacity_exceeded"), "busy"),
+        ("chat", Failure(400, "No.", code="tool_use_failed"), "passing"),
+        ("chat", Failure(400, "max_tokens must be at least 1, got -357."), "context-full"),
+        ("chat", Failure(402, "Prompt tokens limit exceeded: 2500 > 2000"), "context-full"),
+        ("chat", Failure(200, body={"error": {"code": 429, "message": "Wait."}}), "busy"),
+        ("chat", Failure(200, "The maximum context length is 2000."), "context-full"),
+        ("chat", Reply("so far", stop_reason="abort"), "passing"),
+        ("chat", Reply("so far", stop_reason="insufficient_system_resource"), "busy"),
+        ("chat", Reply(finish="length", output_tokens=0), "context-full"),
         ("anthropic", Failure(400, "Your credit balance is too low."), "permanent"),
         ("chat", Failure(429, "tokens per min: Limit 900, Used 800, Requested 500"), "busy"),
         ("chat", Failure(429, "tokens per min: Limit 900, Requested 2500"), "context-full"),
@@ -51,6 +63,17 @@ async def test_geminis_wait_is_read_from_the_body(server, connect):
     server.respond = lambda seen: gemini_quota("RequestsPerMinutePerProject")
     failure = await failure_of(connect(LOCAL))
     assert (failure.kind, failure.retry_after) == ("busy", 14)
+
+
+@pytest.mark.contract("MOD-3")
+async def test_a_wait_may_have_a_fraction(server, model):
+    server.respond = lambda seen: Failure(429, headers={"Retry-After": "2.5"})
+    assert (await failure_of(model)).retry_after == 2.5
+
+
+async def test_a_body_that_is_no_stream_is_quoted(server, model):
+    server.respond = lambda seen: Failure(200, body={"page": "Sign in"})
+    assert 'application/json instead of a stream: {"page": "Sign' in str(await failure_of(model))
 
 
 @pytest.mark.contract("MOD-6")
@@ -165,3 +188,27 @@ async def test_a_new_setting_is_blamed_before_the_size(server, connect):
     await ask(model, history[0])
     server.respond = lambda seen: Failure(400, "nope")
     assert (await ask_until_settled(model, *history, settings={"seed": 1})).kind == "permanent"
+
+
+@pytest.mark.contract("MOD-6")
+@pytest.mark.parametrize(
+    ("refusals", "status"),
+    [([Failure(400, "nope")], "completed"), ([Failure(400, code="invalid_prompt")], "failed")],
+)
+async def test_an_accident_or_a_policy_is_not_taken_for_an_overflow(server, refusals, status):
+    answers = iter(["ok", *refusals])
+    server.respond = lambda seen: next(answers, "ok")
+    async with retinue.open(":memory:", model=LOCAL) as engine:
+        lead = await engine.root("r")
+        ended = [(await lead.run(prose(3000))).status for _ in range(4)]
+    assert ended == ["completed", status, "completed", "completed"]
+    assert not any(map(is_summary, server.requests))
+
+
+@pytest.mark.contract("MOD-6")
+async def test_a_server_error_for_every_large_request_fails_only_one_turn(server):
+    server.respond = lambda seen: Failure(500) if len(json.dumps(seen.body)) > 32e3 else "ok"
+    async with retinue.open(":memory:", model=LOCAL, limits=Limits(model_attempts=1)) as engine:
+        lead = await engine.root("r")
+        ended = [(await lead.run(prose(size))).status for size in (3000, 3000, 3000, 10)]
+    assert ended == ["completed", "completed", "failed", "completed"]

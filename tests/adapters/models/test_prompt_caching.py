@@ -96,6 +96,26 @@ async def test_forks_with_their_own_personas_do_not_write_the_history(server, co
     assert share_of_uncached_cost(server.requests[1:]) < 1
 
 
+async def test_children_that_end_at_their_second_step_stop_writing_it(server):
+    server.respond = lambda seen: "done" if seen.step else [Call("look")]
+    async with retinue.open(":memory:", model=CLAUDE, tools=[look]) as engine:
+        lead = await engine.root("r", instructions=prose(2000))
+        for n in range(6):
+            await lead.delegate(prose(5000, f"dish {n}"))
+    second_steps = server.requests[1::2]
+    assert [bool(seen.tokens.written) for seen in second_steps] == [True] * 3 + [False] * 3
+    assert all(seen.tokens.read for seen in second_steps)
+
+
+async def test_steps_that_are_too_far_apart_are_not_written(server, connect, monkeypatch):
+    model, history = connect(CLAUDE), []
+    for step, minute in enumerate([0, 6, 12, 18, 19]):
+        monkeypatch.setattr(caching, "monotonic", lambda minute=minute: 60 * minute)
+        history += [user(prose(2000)), assistant(Text(text="ok"))]
+        await ask(model, *history[:-1], step=step, tools=TOOLS)
+    assert [is_marked(seen) for seen in server.requests] == [True, True, False, False, True]
+
+
 async def test_a_sibling_writes_the_prefix_if_the_first_request_fails(server, connect):
     model = connect(CLAUDE)
     server.respond = lambda seen: Failure(529) if seen is server.requests[0] else "ok"

@@ -7,9 +7,18 @@ import pytest
 
 import retinue
 from retinue.adapters.models.outgoing import BINDING
-from retinue.domain.values.messages import Media, Opaque, ToolCall
+from retinue.domain.values.messages import Media, Opaque, Text, ToolCall
 from retinue.domain.values.tools import RemoteTool
-from support.model_requests import LOOK, ask, ask_until_settled, assistant, prose, result, user
+from support.model_requests import (
+    LOOK,
+    ask,
+    ask_until_settled,
+    assistant,
+    failure_of,
+    prose,
+    result,
+    user,
+)
 from support.model_server import MODELS, Call, Failure, Reply
 
 pytestmark = pytest.mark.contract("MOD-7")
@@ -145,9 +154,54 @@ async def test_a_wrong_guess_loses_nothing(server, model):
     message = user("see", png(b"good"))
     server.respond = lambda seen: Failure(400, "nope")
     failure = await ask_until_settled(model, message)
-    assert (failure.kind, str(failure), len(server.requests)) == ("permanent", "HTTP 400: nope", 2)
+    assert (failure.kind, str(failure), len(server.requests)) == ("permanent", "HTTP 400: nope", 3)
     server.respond = lambda seen: "ok"
     assert (await ask(model, message)).adjustments == ()
+
+
+@pytest.mark.parametrize(
+    "message", ["Upstream error", "The tool 'look' failed", "tool call validation failed: 'look'"]
+)
+async def test_a_refusal_that_is_not_repeated_loses_nothing(server, connect, message):
+    answers = iter(["ok", Failure(400, message), "ok", "ok"])
+    server.respond, model = lambda seen: next(answers), connect(MODELS["chat"])
+    await ask(model, tools=(LOOK,))
+    history = user(prose(3000), png(b"good")), assistant(Text(text="ok")), user("on")
+    assert (await failure_of(model, *history, tools=(LOOK,))).kind in ("adjusted", "passing")
+    for agent in "ab":
+        assert (await ask(model, *history, agent=agent, tools=(LOOK,))).adjustments == ()
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        Failure(500, "image input is not supported"),
+        Failure(404, "No endpoints found that support image input"),
+    ],
+)
+async def test_an_image_may_be_refused_with_another_status(server, connect, refusal):
+    image = png(b"good")
+    server.respond = lambda seen: refusal if holds(seen, image) else "ok"
+    response = await ask_until_settled(connect(MODELS["chat"]), user("see", image))
+    assert "the server refused it" in response.adjustments[0]
+
+
+async def test_the_newest_image_is_kept_for_a_server_that_takes_only_one(server, connect):
+    images, model = [png(b"first"), png(b"second"), png(b"third")], connect(MODELS["chat"])
+    refusal = Failure(400, "At most 1 image(s) may be provided in one request.")
+    server.respond = lambda seen: refusal if sum(holds(seen, x) for x in images) > 1 else "ok"
+    await ask_until_settled(model, *map(user, images[:2]))
+    await ask(model, *map(user, images))
+    assert [holds(server.requests[-1], image) for image in images] == [False, False, True]
+
+
+async def test_later_requests_narrow_a_guess_down_to_the_one_bad_tool(server, connect):
+    tools, model = tuple(remote(f"t{n}") for n in range(60)), connect(MODELS["chat"])
+    server.respond = lambda seen: Failure(500, "Bad grammar") if "t33" in seen.tools else "ok"
+    for _ in range(3):
+        await ask_until_settled(model, tools=tools)
+    await ask(model, tools=tools)
+    assert {tool.name for tool in tools} - set(server.requests[-1].tools) == {"t33"}
 
 
 def thoughts(seen):

@@ -1,5 +1,6 @@
 """Tests model settings, token counts, and the endpoints of a model or a fallback."""
 
+import asyncio
 import json
 
 import pytest
@@ -123,6 +124,43 @@ async def test_a_fallback_keeps_its_own_rule_for_trying_the_next_member(server):
     assert len(server.requests) == 1
 
 
+@pytest.mark.parametrize(
+    "first", [Reply("so far", then="error"), Reply("so far", then="drop"), Reply("so", then="hang")]
+)
+async def test_the_next_attempt_passes_over_a_member_whose_stream_broke(server, fallback, first):
+    server.respond = lambda seen: "ok" if seen.protocol == "chat" else first
+
+    def give_up_on_silence(text):
+        if text and first.then == "hang":
+            attempt.cancel()
+
+    attempt = asyncio.create_task(ask(fallback, on_text=give_up_on_silence))
+    await asyncio.gather(attempt, return_exceptions=True)
+    await ask(fallback)
+    server.respond = lambda seen: "ok"
+    await ask(fallback)
+    assert [seen.protocol for seen in server.requests] == ["anthropic", "chat", "anthropic"]
+
+
+async def test_a_member_that_names_a_wait_goes_last_meanwhile(server, fallback):
+    busy = Failure(429, headers={"Retry-After": "600"})
+    server.respond = lambda seen: "ok" if seen.protocol == "chat" else busy
+    await ask(fallback)
+    await ask(fallback, agent="b")
+    assert [seen.protocol for seen in server.requests] == ["anthropic", "chat", "chat"]
+
+
+async def test_a_fallback_does_not_hide_a_members_error(server, fallback):
+    server.respond = lambda seen: "ok" if seen.protocol == "chat" else Failure(401, "Bad key")
+    assert (await ask(fallback)).adjustments == (
+        f"{MODELS['anthropic']} failed, so the next model was asked: HTTP 401: Bad key",
+    )
+    server.respond = lambda seen: Failure(401, seen.protocol)
+    assert str(await failure_of(fallback)) == (
+        f"{MODELS['anthropic']}: HTTP 401: anthropic; {MODELS['chat']}: HTTP 401: chat"
+    )
+
+
 async def converse(model, turns):
     history = []
     for turn in turns:
@@ -132,7 +170,7 @@ async def converse(model, turns):
 
 
 @pytest.mark.contract("MOD-6")
-@pytest.mark.parametrize("turns", [[20_000], [3000, 1000, 1000], [20_000, 1000, 1000]])
+@pytest.mark.parametrize("turns", [[20_000], [7000], [3000, 1000, 1000], [20_000, 1000, 1000]])
 async def test_a_prompt_that_the_server_cut_is_warned_of_once(server, connect, caplog, turns):
     server.respond = lambda seen: Reply("ok", input_tokens=min(4096, len(str(seen.body)) // 4))
     await converse(connect("openai-chat:qwen3"), [user(prose(tokens)) for tokens in turns])

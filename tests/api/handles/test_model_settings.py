@@ -7,7 +7,7 @@ import pytest
 import retinue
 from retinue import Budget, Limits, Price, Usage
 from retinue.testing import Reply, ScriptedModel, call
-from support.model_server import MODELS, Call, ModelServer
+from support.model_server import MODELS, Call, Failure, ModelServer
 from support.model_server import Reply as Served
 from support.script import Gate, Script, background, foreground
 from support.stores import events
@@ -94,6 +94,11 @@ async def test_recovery_uses_the_stored_settings_and_prices_and_an_audit_shows_t
         ({"extra_headers": {"X-Api-Key": "abc"}}, "credential"),
         ({"extra_headers": {"cf-aig-authorization": "abc"}}, "credential"),
         ({"extra_body": {"servers": [{"authorization_token": "abc"}]}}, "credential"),
+        ({"extra_headers": {"x-gateway-key": "abc"}}, "credential"),
+        ({"extra_headers": {"x-gateway": "Bearer 0123456789abcdef"}}, "credential"),
+        ({"extra_headers": {"x-config": '{"api_key": "abc"}'}}, "credential"),
+        ({"extra_body": {"clientSecret": ["abc"]}}, "credential"),
+        ({"extra_body": {"authentication": {"key": "abc"}}}, "credential"),
         ({"extra_body": {"note": "it is hunter2-hunter2"}}, "credential"),
         ({"timeout": timedelta(1)}, "timeout is not a JSON value"),
         ({"temperature": float("nan")}, "temperature is not a JSON value"),
@@ -211,3 +216,32 @@ def test_a_cost_cap_holds_on_a_local_model_that_reports_no_usage(cli, path):
     assert run.json["usage"]["estimated_calls"] == len(server.requests) < 5
     assert "~$" in cli("agents", "--store", path).out
     assert "(estimated for " in cli("stats", "--store", path).out
+
+
+@pytest.mark.contract("MOD-2")
+async def test_a_reopened_root_keeps_its_own_settings_over_the_engines_new_ones(path):
+    model = Script()
+    for of_engine, own, expected in [
+        ({"seed": 1, "top_p": 1}, {"top_p": 0.5}, {"seed": 1, "top_p": 0.5}),
+        ({"top_k": 2, "top_p": 1}, None, {"top_k": 2, "top_p": 0.5}),
+        (None, {"seed": 3}, {"top_k": 2, "seed": 3}),
+    ]:
+        async with retinue.open(path, model=model, model_settings=of_engine) as engine:
+            await (await engine.root("lead", model_settings=own)).run("Go.")
+        assert settings_of(model, "lead") == expected
+
+
+@pytest.mark.slow
+@pytest.mark.contract("MOD-7")
+def test_the_command_line_prints_the_warnings_about_models(cli, path):
+    (config := cli.folder / "local.toml").write_text(
+        "[model_settings]\ntemprature = 1\n[model_limits.local]\nconcurrency = 1\n"
+    )
+    flags = ("--model", "openai-chat:local", "--config", config, "--store", path)
+    answers = iter([Failure(429, "Slow\x1b[2J"), Served("ok", input_tokens=2048)])
+    with ModelServer(lambda seen: next(answers)) as server:
+        cli.env |= server.env
+        lines = cli("run", "word " * 8000, *flags).err.splitlines()
+    warnings = "\n".join(line for line in lines if line.startswith("warning: "))
+    for expected in ("'temprature'", "the pattern 'local'", "Slow\\x1b[2J", "cut the prompt"):
+        assert expected in warnings

@@ -98,10 +98,26 @@ def test_every_call_gives_up_after_model_wait_seconds(count):
     assert 120 <= seconds < 123
 
 
-def test_a_wait_for_a_turn_is_not_limited_while_the_account_makes_progress():
-    vendor, limits = Vendor(10, places=2, retry_after=1), Limits(model_wait_seconds=400)
-    results, seconds = on_virtual_time(partial(fan_out, count=120), model=vendor, limits=limits)
-    assert statuses(results) == {"completed"} and seconds > 600
+@pytest.mark.parametrize(("call_seconds", "places"), [(30, 1), (60, 2), (90, 3)])
+def test_a_wait_for_a_turn_is_not_limited_while_the_account_makes_progress(call_seconds, places):
+    vendor = Vendor(call_seconds, places=places)
+    results, seconds = on_virtual_time(partial(fan_out, count=60), model=vendor)
+    assert statuses(results) == {"completed"} and 1800 <= seconds < 1.1 * 1800
+    assert len([each for each in vendor.refused if each.time > 5]) < 30
+
+
+@pytest.mark.parametrize(("idle", "retry_after"), [(0, 30), (200, None), (200, 1)])
+def test_one_overload_of_a_quiet_account_costs_only_its_pause(idle, retry_after):
+    end = 1 + idle + (retry_after or 0.1)
+    vendor = Vendor(retry_after=retry_after, is_down=lambda request, time: 1 + idle <= time < end)
+
+    async def program(engine):
+        await fan_out(engine, 1, "earlier")
+        await asyncio.sleep(idle + 0.01)
+        return await fan_out(engine, 10)
+
+    results, seconds = on_virtual_time(program, model=vendor)
+    assert statuses(results) == {"completed"} and vendor.refused and seconds < end + 12
 
 
 @pytest.mark.parametrize("attempts", [1, 4])
