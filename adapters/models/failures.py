@@ -54,6 +54,8 @@ _INPUT_RATE = re.compile(r"(\d[\d,]{0,14}) input tokens per minute")
 _RETRY_DELAY = re.compile(r"retryDelay\W+(\d+(?:\.\d+)?)s")
 _SECONDS = re.compile(r"\d{1,9}\.\d+")
 _LONGEST_ERROR = 4_000
+# The waits between this many attempts add up to more than five minutes.
+_ATTEMPTS_THAT_OUTLAST_THE_CACHE = 13
 
 # If several endpoints have failed, the first of these kinds is the most likely to let work go on.
 _PREFERRED: tuple[FailureKind, ...] = ("adjusted", "busy", "context-full", "passing", "permanent")
@@ -202,9 +204,10 @@ def _can_never_fit(words: str, outgoing: Outgoing) -> bool:
         return "token" in words.lower() and int(found[2]) > int(found[1]) > 0
     if found := _INPUT_RATE.search(words):
         # Anthropic gives only the limit, and does not count what it reads from its cache.
-        cached = outgoing.sizes[outgoing.last_answer or 0]
-        uncached = (outgoing.sizes[-1] - cached) // BYTES_PER_TOKEN
-        return uncached > 1.25 * int(found[1].replace(",", ""))
+        limit, cached = int(found[1].replace(",", "")), outgoing.sizes[outgoing.last_answer or 0]
+        if outgoing.request.attempt >= _ATTEMPTS_THAT_OUTLAST_THE_CACHE:
+            return outgoing.tokens > 0.9 * limit
+        return (outgoing.sizes[-1] - cached) // BYTES_PER_TOKEN > 1.25 * limit
     return False
 
 

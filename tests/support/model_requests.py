@@ -34,8 +34,10 @@ def result(call_id, text="seen", is_error=False):
 async def ask(
     model, *messages, agent="a", step=0, instructions="", tools=(), on_text=lambda _: None, **more
 ):
-    messages = messages or (user("hi"),)
-    request = Request(agent, "label", step, 1, model.name, instructions, messages, tools, **more)
+    messages, attempt = messages or (user("hi"),), more.pop("attempt", 1)
+    request = Request(
+        agent, "label", step, attempt, model.name, instructions, messages, tools, **more
+    )
     return await model.respond(request, on_text)
 
 

@@ -66,6 +66,16 @@ async def test_geminis_wait_is_read_from_the_body(server, connect):
 
 
 @pytest.mark.contract("MOD-3")
+@pytest.mark.parametrize(("attempt", "kind"), [(1, "busy"), (13, "context-full")])
+async def test_a_whole_request_must_fit_the_rate_once_its_cache_has_expired(
+    server, connect, attempt, kind
+):
+    server.respond = lambda seen: Failure(429, "would exceed 3,000 input tokens per minute")
+    history = user(prose(3500)), assistant(Text(text="ok")), user("on")
+    assert (await failure_of(connect(MODELS["anthropic"]), *history, attempt=attempt)).kind == kind
+
+
+@pytest.mark.contract("MOD-3")
 async def test_a_wait_may_have_a_fraction(server, model):
     server.respond = lambda seen: Failure(429, headers={"Retry-After": "2.5"})
     assert (await failure_of(model)).retry_after == 2.5
