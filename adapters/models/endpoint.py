@@ -91,7 +91,7 @@ class HostedEndpoint:
                 marks = await stack.enter_async_context(self._cache.marks(outgoing, on_life))
             settings, places = self._with_caching(outgoing, marks.places if marks else [])
             keep_timeout = "timeout" in settings or "timeout" in (self.model.settings or {})
-            heard = wire.Listener(on_life, keep_timeout)
+            heard = wire.WireListener(on_life, keep_timeout)
             stack.enter_context(wire.listening(clients.http_client_of(self.model), heard))
             parameters = to_parameters(self._instructions(outgoing, places), outgoing.tools.offered)
             call = model_request_stream(

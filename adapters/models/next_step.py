@@ -12,7 +12,7 @@ _LATE_STEPS_IN_A_ROW = 2
 
 
 @dataclass(slots=True)
-class _Answers:
+class _StepOutcomes:
     """How many agents with the same tools and instructions went on after a step, or ended there."""
 
     went_on: int = 0
@@ -37,7 +37,7 @@ class NextStepForecast:
 
     def __init__(self, lifetime: float) -> None:
         self._lifetime = lifetime
-        self._answers: BoundedMap[tuple[str, int], _Answers] = BoundedMap()
+        self._outcomes: BoundedMap[tuple[str, int], _StepOutcomes] = BoundedMap()
         self._last_steps: BoundedMap[str, _LastStep] = BoundedMap()
 
     def is_likely(self, outgoing: Outgoing, now: float) -> bool:
@@ -49,13 +49,15 @@ class NextStepForecast:
         last.number, last.time = request.step, now
         if last.late_in_a_row >= _LATE_STEPS_IN_A_ROW:
             return False
-        seen = self._answers.get((outgoing.head_digest, request.step))
+        seen = self._outcomes.get((outgoing.head_digest, request.step))
         if seen is None or seen.ended < _FEWEST_SIBLINGS or _has_answered_before(outgoing):
             return True
         return seen.went_on >= _PAYING_SHARE * (seen.went_on + seen.ended)
 
     def answered(self, outgoing: Outgoing, *, calls_tools: bool) -> None:
-        seen = self._answers.setdefault((outgoing.head_digest, outgoing.request.step), _Answers())
+        seen = self._outcomes.setdefault(
+            (outgoing.head_digest, outgoing.request.step), _StepOutcomes()
+        )
         seen.went_on += calls_tools
         seen.ended += not calls_tools
 

@@ -21,7 +21,7 @@ _KEPT_BYTES = 4_000
 
 
 @dataclass(slots=True)
-class Listener:
+class WireListener:
     """What the call in the current task wants from the hooks, and what the hooks have found.
 
     If the server answers HTTP 200 with no stream of events, the SDKs discard the body. Its start
@@ -34,12 +34,12 @@ class Listener:
     other_body: bytes = b""
 
 
-_listener: ContextVar[Listener | None] = ContextVar("retinue_wire_listener", default=None)
+_listener: ContextVar[WireListener | None] = ContextVar("retinue_wire_listener", default=None)
 _open_calls: Counter[Any] = Counter()
 
 
 @contextmanager
-def listening(client: Any, listener: Listener) -> Iterator[None]:
+def listening(client: Any, listener: WireListener) -> Iterator[None]:
     """Tells the listener whenever data arrives for a request that is made within the block."""
     if client is None:
         yield
