@@ -1,12 +1,28 @@
 """Tests that the check of growth tells quadratic functions from linear functions."""
 
+import itertools
 import re
 
+import pytest
+
+from support import growth
 from support.growth import Shape, grows_too_fast
 
 
 def test_a_quadratic_function_is_caught():
     assert grows_too_fast(re.compile("a+b").search, Shape().text, 1000)
+
+
+@pytest.mark.parametrize("slow_call", range(20))
+@pytest.mark.parametrize("power", [1, 2])
+def test_one_measurement_on_a_shared_core_does_not_decide(monkeypatch, power, slow_call):
+    calls = itertools.count()
+
+    def seconds(function, size):
+        return size**power * (3 if next(calls) == slow_call else 1)
+
+    monkeypatch.setattr(growth, "_seconds", seconds)
+    assert grows_too_fast(None, int) == (power == 2)
 
 
 def test_a_linear_function_passes_however_slow_it_is():
