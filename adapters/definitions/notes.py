@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from ..config.guards import Guard, GuardKind
 from ..config.trust import HOW_TO_TRUST
 
 
@@ -10,11 +11,12 @@ class Notes:
     """The warnings that arise while definitions are read.
 
     `needs_trust` repeats the warnings about settings that were ignored because the project is not
-    trusted.
+    trusted. `dropped` holds the rules, hooks, servers and restrictions that cannot take effect.
     """
 
     warnings: list[str] = field(default_factory=list)
     needs_trust: list[str] = field(default_factory=list)
+    dropped: list[Guard] = field(default_factory=list)
 
     def warn(self, text: str) -> None:
         self.warnings.append(text)
@@ -22,6 +24,10 @@ class Notes:
     def not_honoured(self, what: str) -> None:
         """Warns that Retinue does not support a setting, and ignores it."""
         self.warn(f"{what} is not honoured")
+
+    def drop(self, kind: GuardKind, text: str, reason: str) -> None:
+        """Notes that a rule, hook, server or restriction is left out, and why."""
+        self.dropped.append(Guard(kind, text, reason=reason))
 
     def untrusted(self, what: str) -> None:
         """Warns that a setting is ignored because the project is not trusted."""

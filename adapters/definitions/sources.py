@@ -4,12 +4,13 @@ Each file is read separately, so a bad file does not stop the others from loadin
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...domain.errors import NotFound
 from ...domain.values.definitions import BUILT_IN, SOURCES, Definition, rank
 from ..config.documents import cause, is_absent, read_text, read_toml
+from ..config.guards import Guard
 from ..config.loader import DefinitionFolder, LoadedConfig
 from ..config.paths import project_roots, real, user_roots
 from . import markdown
@@ -28,7 +29,8 @@ class Discovery:
 
     `active` holds the definitions in use. Each pair in `shadowed` is a definition and the
     definition of the same name that outranks it. `needs_trust` is the subset of `warnings` about
-    settings that were ignored because the project is not trusted.
+    settings that were ignored because the project is not trusted. `dropped` holds the guards that
+    were left out of definitions which otherwise loaded.
     """
 
     active: tuple[Definition, ...]
@@ -37,6 +39,7 @@ class Discovery:
     failed: tuple[Failure, ...]
     warnings: tuple[str, ...]
     needs_trust: tuple[str, ...]
+    dropped: tuple[Guard, ...]
 
 
 def discover(
@@ -64,6 +67,10 @@ def discover(
         failed=tuple(Failure(redact(path), redact(reason)) for path, reason in search.failed),
         warnings=tuple(dict.fromkeys(map(redact, search.notes.warnings))),
         needs_trust=tuple(dict.fromkeys(map(redact, search.notes.needs_trust))),
+        dropped=tuple(
+            replace(each, text=redact(each.text), file=redact(each.file))
+            for each in search.notes.dropped
+        ),
     )
 
 
@@ -144,3 +151,4 @@ class _DefinitionSearch:
         else:
             self.notes.warnings += (f"{path}: {text}" for text in notes.warnings)
             self.notes.needs_trust += (f"{path}: {text}" for text in notes.needs_trust)
+            self.notes.dropped += (replace(each, file=str(path)) for each in notes.dropped)
