@@ -29,8 +29,14 @@ class FolderListing:
     failed: list[Failure] = field(default_factory=list)
 
 
-def listing(top: Path, may_read: Callable[[Path], bool]) -> FolderListing:
-    """Searches `top` depth first, in name order. `top` may also be a single file.
+def _is_definition(file: Path) -> bool:
+    return file.suffix.lower() in SUFFIXES
+
+
+def listing(
+    top: Path, may_read: Callable[[Path], bool], wanted: Callable[[Path], bool] = _is_definition
+) -> FolderListing:
+    """Searches `top` for `wanted` files, depth first and in name order. `top` may be a single file.
 
     Hidden entries are skipped, and a folder that several links lead to is searched once. Beyond
     `MOST_FILES` files or `MOST_ENTRIES` entries, the search stops and records a failure.
@@ -40,7 +46,7 @@ def listing(top: Path, may_read: Callable[[Path], bool]) -> FolderListing:
         path = pending.pop()
         try:
             is_folder = path.is_dir()
-            if not (is_folder or path == top or path.suffix.lower() in SUFFIXES):
+            if not (is_folder or path == top or wanted(path)):
                 continue
             if not may_read(path):
                 found.barred.append(path)

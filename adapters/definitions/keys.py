@@ -17,6 +17,8 @@ _RESTRICTING = (
     *PERMISSION_KEYS,
     *("delegate", "hooks", "isolation", "maxTurns", "requiredMcpServers", "disabled", "enabled"),
 )
+# One of these keys may have several different values, because it is clear how they all can bind.
+_REPEATABLE = ("tools", "disallowedTools", "permissionMode", "sandbox_mode", "maxTurns")
 _OTHERS = (
     *("name", "description", "prompt", "model", "effort", "mcpServers", "skills"),
     *("initialPrompt", "memory", "background", "color", "modelSettings"),
@@ -33,6 +35,16 @@ _COMMON_MISTAKES = {
     "readonly": "permissionMode",
     "deny": "disallowedTools",
 }
+# Keys that resemble a restricting key, but only describe the agent.
+_DESCRIPTIVE = re.compile(
+    r"[bl]ooks|delegate[sd](to|by|from)|(mcp|required|recommended|optional|related|preferred"
+    r"|suggested|primary|secondary|external|extra|additional|custom|cli|dev|build|test)tools"
+)
+# A value of the key `mode` that resembles one of these words may be meant as a permission mode.
+_MODE_WORDS = (
+    *("plan", "planning", "dontask", "ask", "default", "manual", "acceptedits", "auto"),
+    *("readonly", "read", "safe", "strict", "restricted", "sandboxed"),
+)
 
 
 class KeyAndValue(NamedTuple):
@@ -58,9 +70,16 @@ def canonical(key: str) -> str | None:
     return _KNOWN.get(folded(key))
 
 
+def restricts(key: str) -> bool:
+    """Returns whether a key is a spelling of a field that restricts the agent."""
+    return canonical(key) in _RESTRICTING
+
+
 def restriction_like(key: str) -> str | None:
     """Returns the restricting key that `key` matches or resembles, or None if there is none."""
     spelling = folded(key)[:60]
+    if _DESCRIPTIVE.fullmatch(spelling):
+        return None
     close = get_close_matches(spelling, _RESTRICTING_BY_SPELLING, n=1, cutoff=0.8)
     if close:
         return _RESTRICTING_BY_SPELLING[close[0]]
@@ -69,25 +88,47 @@ def restriction_like(key: str) -> str | None:
     )
 
 
+def restriction_meant(key: str, value: object) -> str | None:
+    """Like `restriction_like`, but returns None if the value shows that nothing is restricted.
+
+    Other programs have fields such as `mode: subagent` and `readonly: false`.
+    """
+    word = folded(str(value)).strip("\"'") if isinstance(value, str | bool) else ""
+    if folded(key) == "mode" and word and not get_close_matches(word[:60], _MODE_WORDS, n=1):
+        return None
+    if (folded(key), word) in (("readonly", "false"), ("enabled", "true"), ("disabled", "false")):
+        return None
+    return restriction_like(key)
+
+
+def refuse_misplaced(name: str, table: object) -> None:
+    """Raises `ValueError` if a TOML table holds a restriction that was meant for the whole file."""
+    for inner in table if isinstance(table, dict) else ():
+        if canonical(inner) in PERMISSION_KEYS:
+            raise ValueError(f"{inner} is misplaced: write it above [{name[:60]}]")
+
+
 def by_key(entries: Iterable[KeyAndValue], notes: Notes) -> dict[str, Any]:
     """Returns the values of the fields under their canonical keys.
 
-    Raises `ValueError` if a restriction could be lost, because its key is misspelt, is given twice,
-    or is inside an unknown table.
+    A key in `_REPEATABLE` gets the list of all its values. Raises `ValueError` if a restriction
+    could be lost, because its key is misspelt, has conflicting values, or is in an unknown table.
     """
     values: dict[str, Any] = {}
     for written, value in entries:
         key = canonical(written)
         if key is None:
-            if meant := restriction_like(written):
+            if meant := restriction_meant(written, value):
                 raise ValueError(f"{written[:60]} is not a field; did you mean {meant}?")
-            for inner in value if isinstance(value, dict) else ():
-                if canonical(inner) in PERMISSION_KEYS:
-                    raise ValueError(f"{inner} is misplaced: write it above [{written[:60]}]")
+            refuse_misplaced(written, value)
             notes.not_honoured(f"the field {written[:60]}")
+        elif key in _REPEATABLE:
+            if key in values and key != "disallowedTools":
+                notes.warn(f"{key} is given twice; the agent is held to both values")
+            values.setdefault(key, []).append(value)
         elif key not in values:
             values[key] = value
-        elif key in _RESTRICTING:
+        elif key in _RESTRICTING and value != values[key]:
             raise ValueError(f"{key} is given twice")
         else:
             notes.warn(f"{key} is given twice; the first value is used")

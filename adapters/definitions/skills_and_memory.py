@@ -1,8 +1,8 @@
 """Finds what a definition refers to outside its own file: its skills and its memory folder."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from platformdirs import user_data_path
@@ -13,8 +13,7 @@ from ..config.loader import DefinitionFolder, LoadedConfig
 from ..config.paths import project_roots, real, user_roots
 from .markdown import split
 from .notes import Notes
-
-_SKILL_NAME = re.compile(r"\w[\w .:-]{0,99}")
+from .skills import SkillRoot, candidates
 
 
 @dataclass(frozen=True)
@@ -39,14 +38,22 @@ class SkillsAndMemory:
     def is_in_project(self, path: Path) -> bool:
         return self.loaded.project is not None and real(path).is_relative_to(self.loaded.project)
 
-    def skill(self, name: str, notes: Notes) -> Skill | None:
+    def skills(self, names: Iterable[str], notes: Notes) -> list[Skill]:
+        """Reads the skills that have these names, and warns about each skill that is left out.
+
+        As in Claude Code, spaces may separate names, unless a skill has the whole text as its name.
+        """
+        separate = dict.fromkeys(
+            each
+            for name in names
+            for each in ([name] if any(candidates(name, self._skill_roots)) else name.split())
+        )
+        return [skill for name in separate if (skill := self._skill(name, notes))]
+
+    def _skill(self, name: str, notes: Notes) -> Skill | None:
         """Reads the first skill found with this name, or warns and returns None."""
-        for root, trusted in self._skill_roots() if _SKILL_NAME.fullmatch(name) else ():
-            if is_absent(path := root / "skills" / name / "SKILL.md"):
-                continue
-            # An untrusted skill must be a Markdown file inside the project. Otherwise a link, even
-            # to the project's own .env, could put a private file into a prompt.
-            if not trusted and not (self.is_in_project(path) and real(path).suffix == ".md"):
+        for root, path in candidates(name, self._skill_roots):
+            if not root.may_read(path):
                 notes.untrusted(f"the link to the skill {name}")
                 continue
             try:
@@ -97,8 +104,16 @@ class SkillsAndMemory:
             {"scope": scope, "folder": str(folder), "snapshot": snapshot and str(snapshot)}
         )
 
-    def _skill_roots(self) -> Iterator[tuple[Path, bool]]:
-        """Yields the folders to search for skills, in order, each with whether it is trusted."""
-        yield self.root, self.trusted
-        yield from ((root, self.loaded.trusted) for root in project_roots(self.loaded.project))
-        yield from ((root, True) for root in (user_roots() if self.user else ()))
+    @cached_property
+    def _skill_roots(self) -> list[SkillRoot]:
+        """The folders to search for skills, in order."""
+        project = self.loaded.project
+        roots = [
+            SkillRoot(self.root, None if self.trusted else project),
+            *(
+                SkillRoot(root, None if self.loaded.trusted else project)
+                for root in project_roots(project)
+            ),
+            *(SkillRoot(root, None) for root in (user_roots() if self.user else ())),
+        ]
+        return list(dict.fromkeys(roots))

@@ -8,14 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from retinue.adapters.config.guards import UNTRUSTED
 from retinue.adapters.config.loader import load_config
 from retinue.adapters.definitions.sources import discover
 from retinue.domain.errors import NotFound
 from retinue.domain.values.definitions import Definition, Memory, Restrictions, Skill
 from retinue.domain.values.tools import Hook, McpServer
-from retinue.engine.inputs.redaction import Redactor
 from support.growth import Shape, grows_too_fast
-from support.homes import Home
 
 REPOSITORY = Path(__file__).parents[3]
 PUBLIC = REPOSITORY.parent / "shared/data/definitions"
@@ -25,38 +24,6 @@ TOML = 'description = "Helps."\ndeveloper_instructions = "Help."\n'
 
 def markdown(fields=""):
     return f"---\ndescription: Helps.\n{fields}\n---\nHelp.\n"
-
-
-class Files(Home):
-    def find(self, *flags, trusted=True, user=True, **config):
-        config.setdefault("definitions", {"builtins": False})
-        loaded = load_config(self.project, config, trust_project=trusted, user=user)
-        return discover(loaded, flags, user=user, redact=Redactor(["hunter2"], {}))
-
-    def one(self, content, name="helper.md", **options):
-        self.write(f"{AGENTS}/{name}", content)
-        found = self.find(**options)
-        assert found.failed == ()
-        self.warnings = "\n".join(found.warnings)
-        return found.active[0]
-
-    def failure(self, content, name="helper.md", **options):
-        path = self.write(f"{AGENTS}/{name}", content)
-        found = self.find(**options)
-        assert (found.active, [each.path for each in found.failed]) == ((), [str(path)])
-        return found.failed[0].reason
-
-    def plugins(self, monkeypatch, module, code, *names):
-        points = "".join(f"{name} = {module}:{name}\n" for name in names)
-        self.write(f"site/{module}.py", code)
-        self.write(f"site/{module}-1.dist-info/METADATA", f"Name: {module}\nVersion: 1\n")
-        self.write(f"site/{module}-1.dist-info/entry_points.txt", f"[retinue.agents]\n{points}")
-        monkeypatch.syspath_prepend(self.folder / "site")
-
-
-@pytest.fixture
-def at(tmp_path, monkeypatch):
-    return Files(tmp_path, monkeypatch)
 
 
 @pytest.mark.contract("DEF-1")
@@ -289,7 +256,8 @@ def test_memory_lives_where_its_scope_and_origin_say(at, dot, scope, folder):
 
 
 def test_neither_a_name_nor_a_link_leads_memory_elsewhere(at):
-    assert "name" in at.failure(markdown("name: ../../x\nmemory: project"))
+    memory = at.one(markdown("name: ../../x\nmemory: project")).memory
+    assert memory.folder == str(at.project / ".retinue/agent-memory/x")
     (at.project / ".retinue/agent-memory-snapshots").symlink_to(at.home)
     assert at.one(markdown("memory: project")).memory.snapshot is None
     (at.project / ".retinue/agent-memory").symlink_to(at.home)
@@ -368,9 +336,8 @@ def test_tools_are_read_however_they_are_listed(at, fields, tools):
         ('tools = ["Read"]', "with a colon"),
         ("version: 1\n  tools: Read", "part of version"),
         ("model: a:b\n  tools: Read", "line 4: not valid YAML"),
-        ("tools: Read\nallowed-tools: Bash", "given twice"),
-        ("tools: Bash git *", "among other rules"),
-        ("tools: {Bash: false}", "list of rules"),
+        ("sandbox: true\nsandbox: false", "given twice"),
+        ("disallowedTools: {Bash: true}", "list of rules"),
         ("disallowedTools: Bash(rm *, Write", "do not match"),
         ("disallowedTools: Bash(rm *)Write(x)", "comma is missing"),
         ("disallowedTools: Bash(rm *) (mv *)", "one pattern"),
@@ -390,7 +357,11 @@ def test_tools_are_read_however_they_are_listed(at, fields, tools):
         ("hooks: {PreTolUse: []}", "did you mean PreToolUse"),
         ("hooks: {Stop: [{hook: [{command: x}]}]}", "misspelt"),
         ("hooks: {Stop: [{type: comand, command: x}]}", "not a type"),
-        ("skills: [&a [x, x], &b [*a, *a], [*b, *b]]", "aliases"),
+        pytest.param(
+            "skills: [&a0 x" + "".join(f", &a{n + 1} [{f'*a{n}, ' * 9}x]" for n in range(9)) + "]",
+            "aliases",
+            id="aliases",
+        ),
         pytest.param("skills: " + "[" * 5000, "nested too deeply", id="deep"),
     ],
 )
@@ -412,7 +383,6 @@ def test_a_restriction_that_fell_into_a_toml_table_fails_the_file(at, table):
         ("---\ndescription: Helps.\nHelp.", "no closing"),
         ("description: Helps.\n---\nHelp.", "no opening"),
         ("---\nname: x\n---\nHelp.", "no description"),
-        ("---\ndescription: Helps.\n---\n", "no prompt"),
     ],
 )
 def test_an_incomplete_file_fails_with_what_it_lacks(at, content, cause):
@@ -448,7 +418,11 @@ def test_an_untrusted_definition_starts_nothing_and_redirects_nothing(at):
     assert (found.model, found.memory, found.mcp_servers, found.hooks) == (None, None, (), ())
     assert found.tools == ("Read",)
     everything = at.find(trusted=False)
-    assert len(everything.needs_trust) == 3
+    assert len(everything.needs_trust) == 2
+    assert [(each.kind, each.reason) for each in everything.dropped] == [
+        ("hook", UNTRUSTED),
+        ("server", UNTRUSTED),
+    ]
     assert set(everything.needs_trust) < set(everything.warnings)
 
 
@@ -525,6 +499,6 @@ def test_a_second_yaml_document_is_refused_unread(at):
 
 @pytest.mark.contract("FLT-4")
 def test_a_rule_with_many_patterns_is_refused_in_linear_time(at):
-    shape = Shape(TOML + "tools = 'Bash", " ()", "'")
+    shape = Shape(TOML + "disallowedTools = 'Bash", " ()", "'")
     assert "only one pattern" in at.failure(shape.text(10), "a.toml")
     assert not grows_too_fast(lambda text: at.failure(text, "a.toml"), shape.text, 60_000)
