@@ -29,7 +29,7 @@ def allowed(given: object, redact: Callable[[str], str], notes: Notes) -> list[s
     """
     texts, others = _items(given)
     entries = _entries("tools", texts)
-    if entries and not others and all(entry == ["*"] for entry in entries):
+    if entries and not others and not any("".join(entry).strip("*") for entry in entries):
         return None
     rules = []
     for entry in entries:

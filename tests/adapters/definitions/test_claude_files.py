@@ -121,6 +121,7 @@ def test_a_mode_of_claude_code_becomes_the_nearest_mode(at, written, mode):
         ("permissionMode: plan\npermissionMode: default", "permission_mode", "plan"),
         ("tools: Read, Grep\nallowed-tools: Bash, Grep", "tools", ("Grep",)),
         ("tools: Read\ntools: *", "tools", ("Read",)),
+        ("tools: '**'", "tools", None),
         ("disallowedTools: Bash\ndisallowedTools: Edit", "disallowed_tools", ("Bash", "Edit")),
         ("tools:\n\t- Read", "tools", ("Read",)),
         ("tools:\n  - Bash(echo a: b)", "tools", ("Bash(echo a: b)",)),
