@@ -43,7 +43,7 @@ from .waits import Waits
 
 # A condition under which a command is skipped. It is checked in the command's own transaction, so
 # nothing can come between the check and the command.
-Guard: TypeAlias = Callable[[UnitOfWork], bool]
+Condition: TypeAlias = Callable[[UnitOfWork], bool]
 
 
 def _never(unit: UnitOfWork) -> bool:
@@ -228,7 +228,9 @@ class Commands:
             "team", lambda unit: team_tools.command(unit, root, member, name, arguments, key)
         )
 
-    async def interrupt(self, root: str, by: str, agent_id: str, unless: Guard = _never) -> bool:
+    async def interrupt(
+        self, root: str, by: str, agent_id: str, unless: Condition = _never
+    ) -> bool:
         """Ends the agent's current turn. Returns whether there was a turn to end."""
 
         def command(unit: UnitOfWork) -> bool:
@@ -239,7 +241,7 @@ class Commands:
             await self._recoverer.recover([root])  # If the run has no owner, this engine ends it.
         return interrupted
 
-    async def stop(self, root: str, by: str, agent_id: str, unless: Guard = _never) -> int:
+    async def stop(self, root: str, by: str, agent_id: str, unless: Condition = _never) -> int:
         """Stops a subtree.
 
         Returns the number of runs that were stopped, once they have all ended.

@@ -13,10 +13,12 @@ from ..domain.presets.preset import Preset
 from ..domain.values.authority import Layer
 from ..domain.values.base import JsonObject
 from ..domain.values.definitions import Memory
+from ..domain.values.hooks import Hook, HookAnswer
+from ..domain.values.messages import Media, Message
 from ..domain.values.model_calls import Endpoint, Request, Response
-from ..domain.values.permission_rules import Subject
 from ..domain.values.resources import Checkout, McpToolListing, ReleaseOutcome, ResourceKind
-from ..domain.values.tools import Hook, HookAnswer, McpServer, ToolSpec
+from ..domain.values.subjects import Folders, Subject
+from ..domain.values.tools import McpServer, ToolSpec
 from ..domain.values.usage import Usage
 from ..projections.tables import ProjectionStore
 
@@ -67,7 +69,8 @@ class Confinement:
 
     `token` marks every process that is started, and `env` names the variables to pass on.
     `protected` holds the real paths of the store, and of the files and folders that set policy. A
-    search skips the files for which `conceals` returns true.
+    search skips the files for which `conceals` returns true. `read_only` holds those commands of a
+    call of `Bash` that must be run in such a way that they can only read.
     """
 
     workspace: Path | None = None
@@ -77,6 +80,36 @@ class Confinement:
     protected: tuple[Path, ...] = ()
     memory: Memory | None = None
     conceals: Callable[[Path], bool] = _nothing
+    read_only: tuple[Subject, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class HookInput:
+    """The facts that a hook is told about a call of `tool`, or with no tool, about a run's end.
+
+    `text` is the call's result, or the agent's last message. `was_sent_back` is true if a `Stop`
+    hook has already asked this run for more work. Only the first `length` of the `messages` count.
+    """
+
+    root_id: str
+    agent_id: str
+    agent_type: str | None = None
+    mode: str = "default"
+    messages: Sequence[Message] = ()
+    length: int = 0
+    tool: ToolSpec | None = None
+    arguments: JsonObject = field(default_factory=dict)
+    call_id: str = ""
+    text: str = ""
+    status: str = "completed"
+    was_sent_back: bool = False
+
+
+class ToolOutput(NamedTuple):
+    """What a tool returned: its text, and any images or other files."""
+
+    text: str
+    attachments: tuple[Media, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -228,7 +261,7 @@ class Host(Protocol):
     def managed(self) -> Sequence[Layer]: ...
 
     def subjects(
-        self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
+        self, tool: ToolSpec, arguments: JsonObject, folders: Folders
     ) -> Sequence[Subject]:
         """The paths or commands that a call acts on. What cannot be determined is `UNKNOWN`.
 
@@ -250,11 +283,11 @@ class Host(Protocol):
     async def release(self, request: ResourceRequest) -> ReleaseOutcome:
         """Releases a resource. This is safe to repeat, even in another process."""
 
-    async def call(self, request: ResourceRequest, tool: str, arguments: JsonObject) -> str:
+    async def call(self, request: ResourceRequest, tool: str, arguments: JsonObject) -> ToolOutput:
         """Calls a tool of an MCP server that has been acquired."""
 
     async def run_hook(
-        self, hook: Hook, payload: JsonObject, confinement: Confinement
+        self, hook: Hook, given: HookInput, confinement: Confinement
     ) -> HookAnswer: ...
 
     def abandon(self, tokens: Iterable[str]) -> None:

@@ -11,10 +11,11 @@ from ..domain.presets.providers import ProviderSpec
 from ..domain.values.authority import Layer
 from ..domain.values.base import JsonObject
 from ..domain.values.definitions import BUILT_IN, Definition, Roster, rank
-from ..domain.values.permission_rules import Subject
+from ..domain.values.hooks import Hook, HookAnswer
 from ..domain.values.resources import Checkout, McpToolListing, ReleaseOutcome
-from ..domain.values.tools import Hook, HookAnswer, McpServer, RemoteTool, ToolSpec
-from ..engine.ports import Confinement, ResourceRequest
+from ..domain.values.subjects import Folders, Subject
+from ..domain.values.tools import McpServer, RemoteTool, ToolSpec
+from ..engine.ports import Confinement, HookInput, ResourceRequest, ToolOutput
 from .format import AgentType, Scenario
 
 Worktrees: TypeAlias = Literal["untouched", "changed", "impossible"]
@@ -83,9 +84,9 @@ class FakeHost:
         return ()
 
     def subjects(
-        self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
+        self, tool: ToolSpec, arguments: JsonObject, folders: Folders
     ) -> Sequence[Subject]:
-        return subjects(tool, arguments, workspace)
+        return subjects(tool, arguments, folders)
 
     def objection(self, tool: str, arguments: JsonObject, confinement: Confinement) -> str | None:
         return None
@@ -110,12 +111,12 @@ class FakeHost:
             return ReleaseOutcome(fate="kept", detail="it has changes", checkout=claim.checkout)
         return ReleaseOutcome(fate="released")
 
-    async def call(self, claim: ResourceRequest, tool: str, arguments: JsonObject) -> str:
-        return f"{tool} answered."
+    async def call(self, claim: ResourceRequest, tool: str, arguments: JsonObject) -> ToolOutput:
+        return ToolOutput(f"{tool} answered.")
 
-    async def run_hook(
-        self, hook: Hook, payload: JsonObject, confinement: Confinement
-    ) -> HookAnswer:
+    async def run_hook(self, hook: Hook, given: HookInput, confinement: Confinement) -> HookAnswer:
+        if hook.command == f"{PRETEND} again" and not given.was_sent_back:
+            return HookAnswer(verdict="deny", reason="the scenario says so", wants_more=True)
         if verdict := _VERDICTS.get(hook.command):
             return HookAnswer(verdict=verdict, reason="the scenario says so")
         return HookAnswer(verdict="pass")

@@ -28,13 +28,14 @@ from ..domain.presets.preset import MIB, BackgroundMode, Limits
 from ..domain.values.authority import PermissionMode, Policy
 from ..domain.values.base import JsonObject
 from ..domain.values.definitions import Restrictions
+from ..domain.values.hooks import HookPoint
 from ..domain.values.model_calls import FinishReason
 from ..domain.values.model_terms import ModelLimit
 from ..domain.values.permission_rules import RuleText
 from ..domain.values.resources import Placement
 from ..domain.values.results import Status, StopReason
 from ..domain.values.team_messages import TeammateState
-from ..domain.values.tools import HookPoint, ToolEffectKind
+from ..domain.values.tools import ToolEffectKind
 from ..domain.values.usage import Budget
 
 ROOT = "root"
@@ -111,11 +112,14 @@ class FakeTool(_Section):
 
 
 class FakeHook(_Section):
-    """A scripted hook, which always gives the answer in `says`."""
+    """A scripted hook, which always gives the answer in `says`.
+
+    A `Stop` hook that says `again` sends the agent back to work once in each run.
+    """
 
     event: HookPoint
     matcher: str = "*"
-    says: Literal["pass", "ask", "deny"] = "pass"
+    says: Literal["pass", "ask", "deny", "again"] = "pass"
 
 
 class AgentType(_Section):

@@ -46,7 +46,7 @@ def _skip_or_fail(what):
 def home(tmp_path_factory, monkeypatch):
     """Gives each test an empty home folder, so that no test reads or writes the user's files."""
     monkeypatch.setenv("HOME", str(folder := tmp_path_factory.mktemp("home")))
-    for name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "RETINUE_MANAGED_POLICY"):
+    for name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "RETINUE_MANAGED_POLICY", "CLAUDE_CONFIG_DIR"):
         monkeypatch.delenv(name, raising=False)
     return folder
 

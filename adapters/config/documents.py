@@ -3,6 +3,7 @@
 A bad file raises `ValueError`. The message gives the cause but not the path, which the caller adds.
 """
 
+import json
 import os
 import re
 import stat
@@ -71,6 +72,21 @@ def read_toml(path: Path) -> JsonObject:
     except RecursionError:
         pass
     raise ValueError("it is nested too deeply")
+
+
+def read_json(path: Path) -> JsonObject:
+    """Reads a file that holds a JSON object, nested at most `DEEPEST` deep, or nothing at all."""
+    try:
+        document = json.loads(text if (text := read_text(path)).strip() else "{}")
+    except json.JSONDecodeError as error:
+        raise ValueError(f"not valid JSON: {error}") from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if not isinstance(document, dict):
+        raise ValueError("it is not a JSON object")
+    if not _fits(document, DEEPEST):
+        raise ValueError("it is nested too deeply")
+    return document
 
 
 def _fits(value: object, levels: int) -> bool:

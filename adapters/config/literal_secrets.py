@@ -8,9 +8,12 @@ import re
 from collections.abc import Callable, Iterable
 
 from ...domain.presets.providers import ProviderSpec
-from ...domain.values.tools import Hook, McpServer
+from ...domain.values.hooks import Hook
+from ...domain.values.tools import McpServer
+from ...engine.inputs.redaction import SHORTEST_FROM_ENVIRONMENT
 
-_REFERENCE = re.compile(r"\$\{\w+\}")
+# Matches `${NAME}` and `${NAME:-default}`.
+PLACEHOLDER = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]{0,1000}))?\}")
 # Matches the name of a credential. This differs from the list of variable names that redaction
 # uses. It also covers headers and flags, and it matches only the end of a name, because a match
 # here rejects the whole file.
@@ -37,30 +40,40 @@ def refuse_secrets(
     for server in servers:
         prefix = f"the MCP server {server.name} holds a secret in"
         for key, value in (*server.env.items(), *server.headers.items()):
-            literal = _CREDENTIAL.search(key) and value and not _REFERENCE.search(value)
+            references = PLACEHOLDER.findall(value)
+            defaults = any(len(default) >= SHORTEST_FROM_ENVIRONMENT for _, default in references)
+            literal = is_credential(key) and value and (defaults or not references)
             if literal or _contains_secret(key, redact) or _contains_secret(value, redact):
                 raise ValueError(
                     f"{prefix} {redact(key)}; write ${{NAME}} and set NAME in the environment"
                 )
         for key, value in (("url", server.url or ""), ("command", " ".join(server.command))):
             if _contains_secret(value, redact):
-                raise ValueError(f"{prefix} its {key}; pass it as ${{NAME}} under env or headers")
+                raise ValueError(
+                    f"{prefix} its {key}; write ${{NAME}} and set NAME in the environment"
+                )
     for provider in providers:
         if _contains_secret(" ".join((*provider.command, provider.description)), redact):
             raise ValueError(f"provider {provider.name} holds a secret; list its name under env")
     for hook in hooks:
-        if _contains_secret(hook.command, redact) or _contains_secret(hook.matcher, redact):
+        command = " ".join((hook.command, *(hook.args or ()), *hook.only_if))
+        if _contains_secret(command, redact) or _contains_secret(hook.matcher, redact):
             raise ValueError(
                 f"a {hook.event} hook holds a secret; write ${{NAME}} and list NAME under env"
                 " in retinue.toml"
             )
 
 
+def is_credential(name: str) -> bool:
+    """Returns whether a variable, a header or an option with this name holds a credential."""
+    return _CREDENTIAL.search(name) is not None
+
+
 def _contains_secret(text: str, redact: Callable[[str], str]) -> bool:
     """Returns whether `text` has something that `redact` hides, or assigns to a credential.
 
-    A `${NAME}` reference is not a secret.
+    A `${NAME}` reference is not a secret, though its default may be.
     """
-    without_references = _REFERENCE.sub("", text)
+    without_references = PLACEHOLDER.sub(r"\2", text)
     names = (found[1] or found[2] for found in _ASSIGNMENT.finditer(text))
     return redact(without_references) != without_references or any(map(_CREDENTIAL.search, names))

@@ -19,11 +19,14 @@ from ...domain.presets.providers import ProviderSpec
 from ...domain.values.authority import Policy
 from ...domain.values.base import JsonObject, Value
 from ...domain.values.definitions import DefinitionSource
+from ...domain.values.hooks import Hook
 from ...domain.values.model_settings import checked_settings
 from ...domain.values.model_terms import ModelLimit, ModelPattern, Price
-from ...domain.values.tools import Hook, McpServer, VariableName
+from ...domain.values.tools import McpServer, VariableName
 from ...engine.inputs.redaction import Redactor
+from .claude_settings import ClaudeSettings
 from .documents import is_absent, read_toml, validated
+from .guards import UNTRUSTED, Guard, of_hooks, of_rules, overlaid_guards
 from .literal_secrets import refuse_secrets
 from .managed_policy import ManagedPolicy
 from .mcp_servers import ServerTable
@@ -72,6 +75,12 @@ class Config(Value):
     mcp_servers: tuple[McpServer, ...] = ()
     definitions: DefinitionSettings = DefinitionSettings()
     providers: dict[str, ProviderSpec] = Field(default_factory=dict)
+    claude_settings: bool | None = None
+
+    @field_validator("hooks")
+    @classmethod
+    def _in_this_dialect(cls, hooks: tuple[Hook, ...]) -> tuple[Hook, ...]:
+        return tuple(hook.model_copy(update={"dialect": "retinue"}) for hook in hooks)
 
     @field_validator("models")
     @classmethod
@@ -84,7 +93,7 @@ class Config(Value):
         if not isinstance(given, Mapping):
             return given
         tables = TypeAdapter(dict[str, ServerTable]).validate_python(given)
-        return [table.server(name) for name, table in tables.items() if table.enabled]
+        return [table.server(name) for name, table in tables.items() if table.is_on]
 
     @field_validator("providers", mode="before")
     @classmethod
@@ -134,7 +143,8 @@ class LoadedConfig:
     `trusted` says whether the project is trusted. `files` holds the real path of every file and
     folder that can set policy, whether or not it exists, so that these paths can be protected from
     agents. `folders` holds the definition folders that the configuration names, and the managed
-    policy's definition folders.
+    policy's definition folders. `guards` lists the rules, hooks and servers of all the files.
+    `claude_code` is None unless Claude Code's settings were read, or were turned off.
     """
 
     config: Config
@@ -143,6 +153,8 @@ class LoadedConfig:
     warnings: tuple[str, ...] = ()
     files: tuple[Path, ...] = ()
     folders: tuple[DefinitionFolder, ...] = ()
+    guards: tuple[Guard, ...] = ()
+    claude_code: ClaudeSettings | None = None
 
 
 def load_config(
@@ -188,8 +200,12 @@ def load_config(
         if _resolve_parent(unread) != explicit_file:
             warnings.append(f"{unread} is not read on this system; move it to {user_folder()}")
     folders = [DefinitionFolder(path, "policy", optional=True) for path in managed.agent_folders]
+    guards = [
+        guard.in_file(path, str) for path, layer in managed.by_file() for guard in of_rules(layer)
+    ]
     for source, origin in given:
         higher = _read(origin)
+        guards = _with_guards(guards, higher, origin, trusted=source != "project" or trusted)
         if source != "project" or trusted:
             config = _overlaid(config, higher)
             folders += [DefinitionFolder(Path(path), source) for path in higher.definitions.dirs]
@@ -207,7 +223,23 @@ def load_config(
     files = [user_folder(), user_file, project_file, explicit_file, *agents, *managed.files]
     files += [folder.path for folder in folders]
     protected = dict.fromkeys(real(path) for path in files if path)
-    return LoadedConfig(config, trusted, project, tuple(warnings), tuple(protected), tuple(folders))
+    return LoadedConfig(
+        config, trusted, project, tuple(warnings), tuple(protected), tuple(folders), tuple(guards)
+    )
+
+
+def _with_guards(
+    lower: list[Guard], config: Config, origin: Path | Mapping[str, Any], *, trusted: bool
+) -> list[Guard]:
+    """Adds the guards of one configuration to those of the files with a lower precedence."""
+    servers = [Guard("server", server.name) for server in config.mcp_servers]
+    file = str(origin) if isinstance(origin, Path) else "config"
+    own = [
+        g.in_file(file, str) for g in (*of_rules(config.policy), *of_hooks(config.hooks), *servers)
+    ]
+    if not trusted:
+        own = [g if g.rules else g.because(UNTRUSTED, is_expected=g.kind != "hook") for g in own]
+    return overlaid_guards(lower, own)
 
 
 def _resolve_parent(file: Path) -> Path:
@@ -269,14 +301,22 @@ def _narrowed(config: Config, by: Config) -> Config:
         disabled=joined(config.definitions.disabled, by.definitions.disabled),
         dirs=config.definitions.dirs,
     )
+    is_same = (policy, policy.model_fields_set & {"read_only_commands"}) == (before, set())
     return config.model_copy(
-        update={"policy": config.policy if policy == before else policy, "definitions": definitions}
+        update={
+            "policy": config.policy if is_same else policy,
+            "definitions": definitions,
+            "claude_settings": config.claude_settings
+            if config.claude_settings is not None
+            else by.claude_settings or None,
+        }
     )
 
 
 def _keys_needing_trust(config: Config, by: Config) -> list[str]:
     """Lists the keys of `by` that `_narrowed` ignores, so that a warning can name them."""
-    keys = sorted(by.model_fields_set - {"policy", "definitions"})
+    keys = sorted(by.model_fields_set - {"policy", "definitions", "claude_settings"})
+    keys += ["claude_settings"] if by.claude_settings is False else []
     keys += widening(config.policy or Policy(), by.policy or Policy())
     if by.definitions.dirs:
         keys.append("definitions.dirs")

@@ -70,6 +70,9 @@ class ManagedPolicy:
                 layers.append(Layer(source=f"{SOURCE} (unusable: {error})", deny=("*",)))
         return tuple(layers)
 
+    def by_file(self) -> list[tuple[Path, Layer]]:
+        return list(zip(self._applicable_files(), self.layers(), strict=False))
+
     def check(self) -> None:
         """Raises `InvalidInput` if a policy file is unusable."""
         for path in self._applicable_files():

@@ -1,11 +1,13 @@
 """Parses an MCP server's settings, in the formats of Retinue, Claude Code and Codex."""
 
+from collections.abc import Collection
 from typing import Literal
 
 from pydantic import ConfigDict, Field
 
 from ...domain.values.base import Value
 from ...domain.values.tools import McpServer, Seconds
+from .tables import FoldedTable, UnknownKey, folded
 
 
 class ServerTable(Value):
@@ -28,6 +30,11 @@ class ServerTable(Value):
     startup_timeout_ms: float | None = None
     required: bool = False
     enabled: bool = True
+    disabled: bool = False
+
+    @property
+    def is_on(self) -> bool:
+        return self.enabled and not self.disabled
 
     def server(self, name: str) -> McpServer:
         """Converts the table to an `McpServer`, in which variables become `${NAME}` references."""
@@ -46,3 +53,37 @@ class ServerTable(Value):
             timeout=seconds or McpServer.model_fields["timeout"].default,
             required=self.required,
         )
+
+
+_KEYS = {folded(key): key for key in ServerTable.model_fields}
+# These keys of other programs hide some of a server's tools.
+_TOOL_FILTERS = (
+    *("enabledtools", "disabledtools", "includetools", "excludetools"),
+    *("allowedtools", "deniedtools"),
+)
+
+
+def read_server(
+    name: str, given: object, report: UnknownKey, ignored: Collection[str] = ()
+) -> McpServer | None:
+    """Parses a server from another program's file, and returns None if the server is disabled.
+
+    Raises `ValueError` with the reason if Retinue cannot use the server as it is described.
+    """
+    table = FoldedTable(given, "it must be a table with a command or a url")
+    table.report_others((*_KEYS, *_TOOL_FILTERS), f"of the MCP server {name[:60]}", report)
+    if table.get("type") in ("sse", "ws", "sdk"):
+        raise ValueError(f"Retinue does not support the type {table['type']}")
+    # Starting the server without its filter would offer the tools that the filter hides.
+    for key in _TOOL_FILTERS:
+        hides_nothing = table.get(key) == [] and key.startswith(("dis", "ex", "de"))
+        if table.get(key) is not None and not hides_nothing:
+            raise ValueError(f"{table.written[key]} is not honoured; use rules to choose its tools")
+    written = ServerTable.model_validate(
+        {
+            key: table[each]
+            for each, key in _KEYS.items()
+            if table.get(each) is not None and key not in ignored
+        }
+    )
+    return written.server(name) if written.is_on else None

@@ -11,6 +11,7 @@ from ...domain.values.authority import Policy, stricter
 from ...domain.values.base import JsonObject
 
 _Item = TypeVar("_Item")
+_READ_ONLY = "read_only_commands"
 
 
 def joined(lower: tuple[_Item, ...], higher: tuple[_Item, ...]) -> tuple[_Item, ...]:
@@ -18,16 +19,16 @@ def joined(lower: tuple[_Item, ...], higher: tuple[_Item, ...]) -> tuple[_Item, 
     return tuple(dict.fromkeys(lower + higher))
 
 
-def _chosen_mode(policy: Policy) -> JsonObject:
-    """Returns `{"mode": ...}` if the policy sets its mode explicitly, and otherwise `{}`.
+def _chosen(policy: Policy, name: str) -> JsonObject:
+    """Returns `{name: ...}` if the policy sets that field explicitly, and otherwise `{}`.
 
-    A default mode must stay unset, or the next merge would treat it as an explicit choice.
+    A default must stay unset, or the next merge would treat it as an explicit choice.
     """
-    return policy.model_dump(include={"mode"}, exclude_unset=True)
+    return {name: getattr(policy, name)} if name in policy.model_fields_set else {}
 
 
 def overlaid(lower: Policy, higher: Policy) -> Policy:
-    """Merges two trusted policies. Their rules add up, and a mode that `higher` sets wins.
+    """Merges two trusted policies. Their rules add up, and a choice that `higher` makes wins.
 
     If only one policy has a `delegate` policy, the other policy's restrictions on the root also
     apply to children.
@@ -38,21 +39,26 @@ def overlaid(lower: Policy, higher: Policy) -> Policy:
         )
     else:
         delegate = lower.delegate and narrowed(lower.delegate, higher)
-    return Policy(
-        **_chosen_mode(lower) | _chosen_mode(higher),
-        allow=joined(lower.allow, higher.allow),
-        ask=joined(lower.ask, higher.ask),
-        deny=joined(lower.deny, higher.deny),
-        sandbox=lower.sandbox or higher.sandbox,
-        delegate=delegate,
-    )
+    fields = {
+        name: getattr(each, name) for each in (lower, higher) for name in each.model_fields_set
+    }
+    for name in fields.keys() & {"allow", "ask", "deny"}:
+        fields[name] = joined(getattr(lower, name), getattr(higher, name))
+    if "sandbox" in fields:
+        fields["sandbox"] = lower.sandbox or higher.sandbox
+    return Policy.model_validate(fields | {"delegate": delegate})
 
 
 def narrowed(policy: Policy, by: Policy) -> Policy:
     """Adds only the restrictions of `by` to `policy`, for the root and for all its descendants."""
     own = by.model_copy(update={"delegate": None})
     result = Policy(
-        **({"mode": stricter(policy.mode, by.mode)} if _chosen_mode(by) else _chosen_mode(policy)),
+        **(
+            {"mode": stricter(policy.mode, by.mode)}
+            if _chosen(by, "mode")
+            else _chosen(policy, "mode")
+        ),
+        **_chosen(policy, _READ_ONLY) | ({} if by.read_only_commands else _chosen(by, _READ_ONLY)),
         allow=policy.allow,
         ask=joined(policy.ask, by.ask),
         deny=joined(policy.deny, by.deny),
@@ -71,6 +77,8 @@ def widening(policy: Policy, by: Policy, table: str = "policy") -> Iterator[str]
         yield f"{table}.mode"
     if by.allow:
         yield f"{table}.allow"
+    if by.read_only_commands and not policy.read_only_commands:
+        yield f"{table}.{_READ_ONLY}"
     if by.delegate:
         own = narrowed(policy, by.model_copy(update={"delegate": None}))
         yield from widening(own.delegate or own, by.delegate, f"{table}.delegate")

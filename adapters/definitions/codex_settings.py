@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...domain.values.permission_rules import READERS, WRITERS
-from .keys import KeyAndValue, canonical, folded, refuse_misplaced
+from ..config.tables import folded
+from .keys import KeyAndValue, canonical, refuse_misplaced
 from .notes import Notes
 
 _NO_SUCH_SETTING = "Retinue has no such setting"

@@ -14,8 +14,9 @@ from ...domain.values.definitions import Definition, Effort
 from ...domain.values.model_settings import checked_settings
 from ..config.guards import UNTRUSTED
 from ..config.literal_secrets import refuse_secrets
+from ..config.tables import folded
 from . import programs
-from .keys import KeyAndValue, by_key, folded
+from .keys import KeyAndValue, by_key
 from .notes import Notes
 from .restrictions import delegated, restrictions
 from .skills_and_memory import SkillsAndMemory
@@ -64,15 +65,15 @@ def definition(
         isolation, own = "worktree", own.model_copy(update={"sandbox": True})
 
     configured = [server.name for server in config.mcp_servers]
-    servers = programs.servers(values.get("mcpServers"), configured, notes)
-    hooks = programs.hooks(values.get("hooks"), notes)
+    servers = programs.servers(values.get("mcpServers"), configured, redact, notes)
+    hooks = programs.hooks(values.get("hooks"), notes, from_claude_code=".claude" in path.parts)
     if not context.trusted:
         for hook in hooks:
             notes.drop("hook", str(hook), UNTRUSTED)
         for server in servers:
             notes.drop("server", server.name, UNTRUSTED)
         servers, hooks = (), ()
-    refuse_secrets(servers, hooks, redact)
+    refuse_secrets((), hooks, redact)
 
     required = programs.names("requiredMcpServers", values.get("requiredMcpServers"))
     result = Definition.model_validate(

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
+from ..config.tables import folded
 from .notes import Notes
 
 PERMISSION_KEYS = ("tools", "disallowedTools", "permissionMode", "sandbox", "sandbox_mode")
@@ -52,11 +53,6 @@ class KeyAndValue(NamedTuple):
 
     key: str
     value: Any
-
-
-def folded(key: str) -> str:
-    """Normalises a key for comparison: case-folded, with no spaces, hyphens or underscores."""
-    return re.sub(r"[\s_-]", "", key).casefold()
 
 
 _KNOWN = {folded(key): key for key in (*_RESTRICTING, *_OTHERS)} | _SYNONYMS

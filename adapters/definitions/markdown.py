@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from textwrap import dedent
 from typing import TYPE_CHECKING
 
-from .keys import KeyAndValue, canonical, folded, restriction_like, restriction_meant, restricts
+from ..config.tables import folded
+from .keys import KeyAndValue, canonical, restriction_like, restriction_meant, restricts
 from .notes import Notes
 
 # Importing yaml is slow, so `plain_yaml` is imported only when a file has front matter.

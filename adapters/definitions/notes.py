@@ -25,9 +25,9 @@ class Notes:
         """Warns that Retinue does not support a setting, and ignores it."""
         self.warn(f"{what} is not honoured")
 
-    def drop(self, kind: GuardKind, text: str, reason: str) -> None:
+    def drop(self, kind: GuardKind, text: str, reason: str, *, is_expected: bool = False) -> None:
         """Notes that a rule, hook, server or restriction is left out, and why."""
-        self.dropped.append(Guard(kind, text, reason=reason))
+        self.dropped.append(Guard(kind, text, reason=reason, is_expected=is_expected))
 
     def untrusted(self, what: str) -> None:
         """Warns that a setting is ignored because the project is not trusted."""

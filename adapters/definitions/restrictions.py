@@ -12,35 +12,21 @@ from ...domain.decisions.tool_calls.dispatch import AGENT_TOOLS
 from ...domain.values.authority import MODES, PermissionMode, stricter
 from ...domain.values.definitions import MEMORY_TOOLS, Restrictions
 from ...domain.values.permission_rules import READERS, WRITERS, parse_rule
-from .claude_tools import counterparts
-from .keys import PERMISSION_KEYS, KeyAndValue, by_key, canonical, folded
+from ..config.claude_rules import counterparts, nearest_mode
+from ..config.tables import folded
+from .keys import PERMISSION_KEYS, KeyAndValue, by_key, canonical
 from .notes import Notes
 from .rule_lists import allowed, denied
 
 BUILT_IN_TOOLS = (*READERS, *WRITERS, "Bash", *MEMORY_TOOLS, *AGENT_TOOLS, "structured_output")
 
 _DELEGATE_FIELDS = "tools, disallowedTools, permissionMode or sandbox"
-# `manual` is Claude Code's other name for `default`. Its `auto` allows what `acceptEdits` allows,
-# and lets a model judge the other calls, about which `acceptEdits` asks.
-_NEAREST_MODES: dict[str, PermissionMode] = {
-    **{mode.lower(): mode for mode in MODES},
-    "manual": "default",
-    "auto": "acceptEdits",
-}
 # The values of Codex's `sandbox_mode`, each with the restrictions that it stands for.
 _SANDBOX_MODES: dict[str, dict[str, object]] = {
     "readonly": {"permission_mode": "plan"},
     "workspacewrite": {"sandbox": True},
     "dangerfullaccess": {},
 }
-
-
-def nearest_mode(written: object) -> PermissionMode | None:
-    """Returns the loosest mode here that allows no more than a mode of Claude Code does.
-
-    Returns None if `written` is not a mode.
-    """
-    return _NEAREST_MODES.get(folded(written)) if isinstance(written, str) else None
 
 
 def restrictions(

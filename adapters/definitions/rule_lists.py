@@ -8,8 +8,9 @@ Leaving such text out of `tools` narrows the agent, so the file still loads. Lea
 import re
 from collections.abc import Callable, Collection, Iterator
 
+from ...domain.values.claude_code import CLAUDE_CODE_TOOLS
 from ...domain.values.permission_rules import misspelling, parse_rule
-from .claude_tools import CLAUDE_CODE_TOOLS, counterparts
+from ..config.claude_rules import counterparts
 from .notes import Notes
 
 MOST_RULES = 1000

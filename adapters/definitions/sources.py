@@ -77,10 +77,7 @@ def discover(
         failed=tuple(Failure(redact(path), redact(reason)) for path, reason in search.failed),
         warnings=tuple(dict.fromkeys(map(redact, search.notes.warnings))),
         needs_trust=tuple(dict.fromkeys(map(redact, search.notes.needs_trust))),
-        dropped=tuple(
-            replace(each, text=redact(each.text), file=redact(each.file))
-            for each in search.notes.dropped
-        ),
+        dropped=tuple(each.in_file(each.file, redact) for each in search.notes.dropped),
     )
 
 

@@ -9,11 +9,12 @@ from pathlib import Path
 from ...domain.errors import MissingDependency, RetinueError
 from ...domain.values.authority import Layer
 from ...domain.values.base import JsonObject
-from ...domain.values.permission_rules import Subject
+from ...domain.values.hooks import Hook, HookAnswer
 from ...domain.values.resources import Checkout, McpToolListing, ReleaseOutcome
-from ...domain.values.tools import Hook, HookAnswer, ToolSpec
+from ...domain.values.subjects import Folders, Subject
+from ...domain.values.tools import ToolSpec
 from ...engine.background import BackgroundTasks
-from ...engine.ports import Confinement, ResourceRequest
+from ...engine.ports import Confinement, HookInput, ResourceRequest, ToolOutput
 from ..config.managed_policy import ManagedPolicy
 from ..workspace import call_subjects
 from . import hooks, mcp, worktrees
@@ -47,9 +48,10 @@ class LocalHost:
         return self._managed.layers()
 
     def subjects(
-        self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
+        self, tool: ToolSpec, arguments: JsonObject, folders: Folders
     ) -> Sequence[Subject]:
-        return call_subjects.subjects(tool, arguments, workspace)
+        protected = (*map(str, self.protected), *folders.protected)
+        return call_subjects.subjects(tool, arguments, folders._replace(protected=protected))
 
     def objection(self, tool: str, arguments: JsonObject, confinement: Confinement) -> str | None:
         return call_subjects.objection(tool, arguments, confinement)
@@ -59,7 +61,8 @@ class LocalHost:
 
     async def acquire(self, request: ResourceRequest) -> Checkout | McpToolListing:
         if request.server:
-            return McpToolListing(tools=(await self._connect(request)).tools)
+            client = await self._connect(request)
+            return McpToolListing(tools=client.tools, instructions=client.instructions)
         # An earlier attempt that was killed may have left a git process running.
         await reap(token := request.confinement.token)
         return await worktrees.acquire(_origin(request), request.agent_id, request.checkout, token)
@@ -74,7 +77,7 @@ class LocalHost:
             fate="released", detail=f"processes ended: {ended}" if ended else None
         )
 
-    async def call(self, request: ResourceRequest, tool: str, arguments: JsonObject) -> str:
+    async def call(self, request: ResourceRequest, tool: str, arguments: JsonObject) -> ToolOutput:
         """Calls a tool of an MCP server, and first restarts the server if it has died."""
         if not (client := self._clients[request.confinement.token]).alive:
             async with self._reconnecting:
@@ -83,10 +86,8 @@ class LocalHost:
                     client = await self._connect(request)
         return await client.call(tool, arguments)
 
-    async def run_hook(
-        self, hook: Hook, payload: JsonObject, confinement: Confinement
-    ) -> HookAnswer:
-        return await hooks.run_hook(hook, payload, confinement)
+    async def run_hook(self, hook: Hook, given: HookInput, confinement: Confinement) -> HookAnswer:
+        return await hooks.run_hook(hook, given, confinement)
 
     def abandon(self, tokens: Iterable[str]) -> None:
         async def end(token: str) -> None:

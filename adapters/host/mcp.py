@@ -11,7 +11,7 @@ from typing import Protocol
 from ...domain.errors import MissingDependency
 from ...domain.values.base import JsonObject
 from ...domain.values.tools import McpServer, ToolSpec
-from ...engine.ports import Confinement
+from ...engine.ports import Confinement, ToolOutput
 from ..threads import in_thread
 
 
@@ -25,10 +25,13 @@ class Connection(Protocol):
     def tools(self) -> tuple[ToolSpec, ...]: ...
 
     @property
+    def instructions(self) -> str: ...
+
+    @property
     def alive(self) -> bool: ...
 
-    async def call(self, name: str, arguments: JsonObject) -> str:
-        """Calls a tool and returns its result as text. `name` is the server's name for the tool."""
+    async def call(self, name: str, arguments: JsonObject) -> ToolOutput:
+        """Calls a tool and returns its result. `name` is the server's name for the tool."""
 
     async def close(self) -> None: ...
 

@@ -29,7 +29,10 @@ class HttpLink:
     async def open(self) -> AsyncIterator[Transport]:
         url = self._fill(self._server.url or "")
         async with httpx2.AsyncClient(
-            headers={name: self._fill(value) for name, value in self._server.headers.items()},
+            headers={
+                name: self._fill(value, name).strip()
+                for name, value in self._server.headers.items()
+            },
             timeout=httpx2.Timeout(self._server.timeout, read=None),
             event_hooks={"response": [self._record_status]},
         ) as http:

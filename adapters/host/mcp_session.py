@@ -14,10 +14,16 @@ from ...domain.errors import MissingDependency, RetinueError, explain
 from ...domain.values.base import JsonObject
 from ...domain.values.messages import truncate
 from ...domain.values.tools import McpServer, ToolSpec
-from ...engine.ports import Confinement
+from ...engine.ports import Confinement, ToolOutput
 from .mcp_http import HttpLink
 from .mcp_stdio import StdioLink
-from .mcp_tools import MalformedToolFilter, list_tools, result_text
+from .mcp_tools import (
+    DESCRIPTION_BYTES,
+    MalformedToolFilter,
+    attachments_of,
+    list_tools,
+    result_text,
+)
 from .placeholders import Placeholders
 
 SILENCE_SECONDS = 600.0
@@ -42,6 +48,7 @@ class McpSession:
 
     def __init__(self, server: McpServer, confinement: Confinement) -> None:
         self.tools: tuple[ToolSpec, ...] = ()
+        self.instructions = ""
         self._server = server
         self._placeholders = Placeholders()
         self._link = (
@@ -69,7 +76,7 @@ class McpSession:
         if self._client is None:
             raise MissingDependency(self._error_message("is not available", self._cause))
 
-    async def call(self, name: str, arguments: JsonObject) -> str:
+    async def call(self, name: str, arguments: JsonObject) -> ToolOutput:
         if self._client is None or not self.alive:
             raise RetinueError(self._error_message("is gone", self._cause))
         silence = asyncio.timeout(SILENCE_SECONDS)
@@ -92,7 +99,7 @@ class McpSession:
         text = self._placeholders.hide(result_text(result))
         if result.is_error:
             raise RetinueError(text or f"The tool {name} failed and gave no reason.")
-        return text
+        return ToolOutput(text, attachments_of(result))
 
     async def close(self) -> None:
         self._cause = self._cause or "the connection was closed"
@@ -110,6 +117,9 @@ class McpSession:
                         transport, cache=None, validate_tool_results=False, middleware=middleware
                     ) as client:
                         self.tools = await list_tools(client, self._server.name, hide)
+                        self.instructions = truncate(
+                            hide(client.instructions or ""), DESCRIPTION_BYTES
+                        )
                         self._client, self._scope.deadline = client, float("inf")
                         self._connect_finished.set()
                         await anyio.sleep_forever()

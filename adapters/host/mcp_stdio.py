@@ -3,6 +3,7 @@
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
+from itertools import pairwise
 from typing import Self
 
 import anyio
@@ -34,13 +35,19 @@ class StdioLink(LineProcess):
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Transport]:
         env = environment(self._confinement.env, self._confinement.token)
-        given = {name: self._placeholders.fill(value) for name, value in self._server.env.items()}
+        fill, words = self._placeholders.fill, self._server.command
+        given = {name: fill(value, name) for name, value in self._server.env.items()}
+        # The word before an argument may be the option that names it, as in `--token ${NAME}`.
+        command = [
+            fill(word, before if before[:1] == "-" else "")
+            for before, word in pairwise(("", *words))
+        ]
         self._received, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](
             math.inf
         )
         with self._received, incoming:
             env |= given | {LAUNCH: env[LAUNCH]}
-            async with self.running(self._server.command, self._confinement.workspace, env):
+            async with self.running(command, self._confinement.workspace, env):
                 yield nullcontext((incoming, _Outgoing(self)))
 
     def handle_line(self, line: str) -> None:

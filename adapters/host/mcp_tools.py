@@ -1,11 +1,13 @@
-"""Converts an MCP server's tools to `ToolSpec` values, and its results to text."""
+"""Converts an MCP server's tools to `ToolSpec` values, and its results to text and files."""
 
 import json
 import logging
 import math
 import re
+from base64 import b64decode
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
@@ -16,13 +18,15 @@ from pydantic import ValidationError
 from ...domain.errors import MissingDependency, explain
 from ...domain.presets.preset import Limits
 from ...domain.values.base import JsonObject
-from ...domain.values.messages import truncate
+from ...domain.values.claude_code import mended_name
+from ...domain.values.messages import Media, truncate
 from ...domain.values.tools import TOOL_NAME, RemoteTool, ToolSpec
 
 log = logging.getLogger("retinue.models")
 
 MOST_TOOLS = 500
 DESCRIPTION_BYTES = 4096
+_MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}", re.ASCII)
 # Each tool is checked against this version of MCP. Later versions accept all that it accepts.
 _LISTING_VERSION = "2025-11-25"
 
@@ -96,9 +100,13 @@ async def list_tools(
             break
     if not tools:
         raise MissingDependency("it offers no tools")
-    specs = []
-    for own, name in _names(server, list(tools)[:MOST_TOOLS]).items():
+    specs, names = [], _names(server, list(tools)[:MOST_TOOLS])
+    taken = set(names.values())
+    for own, name in names.items():
         tool = tools[own]
+        # Rules and hooks use the server's own name, or the name that Claude Code makes of it.
+        known_as = dict.fromkeys(f"mcp__{server}__{each}" for each in (own, mended_name(own)))
+        aliases = [each for each in known_as if each not in taken]
         hints = tool.annotations or types.ToolAnnotations()
         specs.append(
             ToolSpec(
@@ -108,7 +116,7 @@ async def list_tools(
                 effect="read" if hints.read_only_hint else "execute",
                 idempotent=bool(hints.idempotent_hint),
                 needs_approval=True,
-                mcp=RemoteTool(server=server, name=own),
+                mcp=RemoteTool(server=server, name=own, aliases=tuple(aliases)),
             )
         )
     return tuple(specs)
@@ -121,7 +129,7 @@ def _names(server: str, tools: Collection[str]) -> dict[str, str]:
     the replacement makes it clash with another name, it is given a digest as a suffix.
     """
     prefix = f"mcp__{server}__"
-    names = {own: prefix + re.sub(r"[^A-Za-z0-9_-]", "_", own) for own in tools}
+    names = {own: prefix + mended_name(own) for own in tools}
     uses = Counter(names.values())
     for own, name in names.items():
         if not TOOL_NAME.fullmatch(name) or (uses[name] > 1 and name != prefix + own):
@@ -139,6 +147,25 @@ def result_text(result: types.CallToolResult) -> str:
     if not has_text and result.structured_content is not None:
         lines.append(json.dumps(result.structured_content, ensure_ascii=False))
     return "\n".join(filter(None, lines))
+
+
+def attachments_of(result: types.CallToolResult) -> tuple[Media, ...]:
+    """Returns the images, sounds and other files in a result."""
+    return tuple(filter(None, map(_block_media, result.content)))
+
+
+def _block_media(block: types.ContentBlock) -> Media | None:
+    with suppress(ValueError):
+        match block:
+            case (
+                types.ImageContent(data=data, mime_type=kind)
+                | types.AudioContent(data=data, mime_type=kind)
+                | types.EmbeddedResource(
+                    resource=types.BlobResourceContents(blob=data, mime_type=str(kind))
+                )
+            ) if _MEDIA_TYPE.fullmatch(kind):
+                return Media(media_type=kind, data=b64decode(data))
+    return None
 
 
 def _block_text(block: types.ContentBlock) -> str:

@@ -1,4 +1,4 @@
-"""Expands `${NAME}` placeholders in an MCP server's settings, and redacts the expanded values."""
+"""Expands `${NAME}` placeholders in an MCP server's settings, and redacts secret values."""
 
 import json
 import os
@@ -6,44 +6,58 @@ import re
 from urllib.parse import quote
 
 from ...domain.errors import MissingDependency
-from ...engine.inputs.redaction import MARK, SHORTEST_FROM_ENVIRONMENT
+from ...domain.values.messages import REDACTED
+from ...engine.inputs.redaction import SHORTEST_FROM_ENVIRONMENT, names_a_credential
+from ..config.literal_secrets import PLACEHOLDER, is_credential
 
-_PLACEHOLDER = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
+# Captures the last name in a text such as `--token=`, `?key=` or `Authorization: Bearer `.
+_LABEL = re.compile(r"([\w-]+)(?:[=:]\s*(?:Bearer |Basic |token )?[\"']?| )$")
+_LOGIN = re.compile(r"://[^\s/@]*:$")
+_LONGEST_LABEL = 200
 
 
 class Placeholders:
-    """Fills placeholders from the environment, and remembers the values in order to hide them."""
+    """Fills placeholders from the environment, and remembers the secret values to hide them."""
 
     def __init__(self) -> None:
         self._spellings: set[str] = set()
 
-    def fill(self, text: str) -> str:
-        """Expands each `${NAME}` and `${NAME:-default}`.
+    def fill(self, text: str, key: str = "") -> str:
+        """Expands each `${NAME}` and `${NAME:-default}` in a text, which is the value of `key`.
+
+        A value is a secret if the variable, the key or the words before it name a credential.
 
         Raises `MissingDependency` if a variable is not set and has no default.
         """
         # No placeholder ends after the last brace, and searching there would take quadratic time.
         head, brace, tail = text.rpartition("}")
-        return _PLACEHOLDER.sub(self._value, head + brace) + tail
+        return PLACEHOLDER.sub(lambda found: self._value(found, key), head + brace) + tail
 
     def hide(self, text: str) -> str:
-        """Redacts the values that `fill` took from the environment, also in escaped or URL form.
+        """Redacts the secrets that `fill` took from the environment, also in escaped or URL form.
 
         Values shorter than `SHORTEST_FROM_ENVIRONMENT` are not redacted.
         """
         if not self._spellings:
             return text
         longest_first = sorted(self._spellings, key=len, reverse=True)
-        return re.sub("|".join(map(re.escape, longest_first)), MARK, text)
+        return re.sub("|".join(map(re.escape, longest_first)), REDACTED, text)
 
-    def _value(self, placeholder: re.Match[str]) -> str:
+    def _value(self, placeholder: re.Match[str], key: str) -> str:
         name, default = placeholder.group(1, 2)
         value = os.environ.get(name)
         if not value and default is not None:
             return default
         if value is None:
             raise MissingDependency(f"the environment variable {name} is not set")
-        if len(bare := value.strip()) >= SHORTEST_FROM_ENVIRONMENT:
+        before = placeholder.string[
+            max(placeholder.start() - _LONGEST_LABEL, 0) : placeholder.start()
+        ]
+        names = (name, key, *_LABEL.findall(before))
+        is_secret = _LOGIN.search(before) or any(
+            names_a_credential(n) or is_credential(n) for n in names
+        )
+        if is_secret and len(bare := value.strip()) >= SHORTEST_FROM_ENVIRONMENT:
             raw = os.fsencode(bare)
             self._spellings |= {
                 bare,

@@ -50,7 +50,7 @@ def choose_attachments(
     having = [
         at
         for at, message in enumerate(messages)
-        if message.role == "user" and any(part.type == "media" for part in message.parts)
+        if any(part.type == "media" for part in message.parts)
     ]
     if not having:
         return chosen
@@ -86,7 +86,7 @@ def choose_attachments(
 
     for at in reversed(having):
         parts = [choose(p) if p.type == "media" else p for p in reversed(messages[at].parts)]
-        chosen.messages[at] = Message(role="user", parts=tuple(reversed(parts)))
+        chosen.messages[at] = Message(role=messages[at].role, parts=tuple(reversed(parts)))
     return chosen
 
 

@@ -25,6 +25,7 @@ from ...domain.values.messages import (
     Media,
     Message,
     Opaque,
+    Part,
     ResponsePart,
     Text,
     ToolCall,
@@ -118,15 +119,12 @@ def _to_request_parts(message: Message) -> list[ai.ModelRequestPart]:
     Anthropic rejects blank text, so a placeholder is sent for an empty result or message.
     """
     if message.role == "tool":
+        results: list[list[Part]] = []
+        for part in message.parts:
+            results += [[]] if isinstance(part, ToolResult) else []
+            results[-1].append(part)
         return [
-            ai.ToolReturnPart(
-                _legal_name(part.name),
-                part.text if part.text.strip() else "(no output)",
-                part.call_id,
-                outcome="failed" if part.is_error else "success",
-            )
-            for part in message.parts
-            if isinstance(part, ToolResult)
+            _to_return(first, rest) for first, *rest in results if isinstance(first, ToolResult)
         ]
     content: list[ai.UserContent] = []
     for part in message.parts:
@@ -142,6 +140,23 @@ def _to_request_parts(message: Message) -> list[ai.ModelRequestPart]:
             return [ai.UserPromptPart(text)]
         case _:
             return [ai.UserPromptPart(content)]
+
+
+def _to_return(result: ToolResult, attachments: list[Part]) -> ai.ToolReturnPart:
+    """Converts a tool's result. A text among its attachments says why one was left out."""
+    notes = [part.text for part in attachments if isinstance(part, Text)]
+    text = "\n".join([result.text if result.text.strip() else "(no output)", *notes])
+    files = [
+        ai.BinaryContent(part.data, media_type=part.media_type)
+        for part in attachments
+        if isinstance(part, Media)
+    ]
+    return ai.ToolReturnPart(
+        _legal_name(result.name),
+        [text, *files] if files else text,
+        result.call_id,
+        outcome="failed" if result.is_error else "success",
+    )
 
 
 def _to_response(message: Message) -> ai.ModelResponse:

@@ -54,6 +54,7 @@ class StationSetup:
     app: str | None
     secrets: list[str]
     drain_timeout: float
+    redact_shapes: bool
     engine: str = ""
     agent_id: str = ""
     shown: bool = False

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ...domain.errors import InvalidInput, LimitExceeded
-from ...engine.inputs.redaction import MARK
+from ...domain.values.messages import REDACTED
 from ...engine.ports import Context
 from ..workspace.file_access import Workspace
 from .function import FunctionTool
@@ -65,7 +65,7 @@ def edit(
         edited = BOM * text.startswith(BOM) + _join(between, old, new, body)
         after = edited.encode(errors="surrogateescape")
         _check_size(len(after))
-        if edited.count(MARK) > text.count(MARK):
+        if edited.count(REDACTED) > text.count(REDACTED):
             refuse_mark(edited)
         workspace.write(path, after)
     return f"Replaced {count} occurrence{'s' * (count > 1)} in {workspace.name(path)}."
@@ -73,9 +73,9 @@ def edit(
 
 def refuse_mark(text: str) -> None:
     """Raises `InvalidInput` if the text has the redaction mark, which would overwrite a secret."""
-    if MARK in text:
+    if REDACTED in text:
         raise InvalidInput(
-            f"Nothing was written, because the text holds {MARK}. That mark stands for a secret"
+            f"Nothing was written, because the text holds {REDACTED}. That mark stands for a secret"
             " that was hidden from you, and would be saved in its place. Change only the text"
             " around it."
         )
@@ -103,8 +103,12 @@ def _split(text: str, old: str, replace_all: bool) -> list[str]:
     first = text.find(old)
     if first < 0:
         advice = "Read the file again, and copy the text with its exact white space."
-        if MARK in old or "\ufffd" in old:
-            hidden = f"{MARK} stands for a secret" if MARK in old else "\ufffd stands for bad bytes"
+        if REDACTED in old or "\ufffd" in old:
+            hidden = (
+                f"{REDACTED} stands for a secret"
+                if REDACTED in old
+                else "\ufffd stands for bad bytes"
+            )
             advice = f"{hidden} in the file. Match only the text before or after it."
         raise InvalidInput(f"old_string was not found. {advice}")
     if not replace_all and text.find(old, first + 1) >= 0:

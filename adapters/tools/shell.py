@@ -1,5 +1,6 @@
 """The built-in tool that runs commands: Bash."""
 
+import shutil
 from contextlib import nullcontext
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ from ...engine.ports import Context
 from ..host.processes import environment, run
 from ..host.sandbox import confined, no_new_policy
 from .function import FunctionTool
+from .read_only_shell import functions, search_path
 
 OUTPUT_BYTES = 100_000
 # Linux limits a single argument to 128 KiB, so the command is passed through standard input.
@@ -31,6 +33,9 @@ async def bash(
     if len(script := command.encode()) > COMMAND_BYTES or b"\0" in script:
         raise LimitExceeded(f"A command has at most {COMMAND_BYTES:,} bytes, and no NUL.")
     shell = ["bash", "--noprofile", "--norc", "-c", _READ_AND_RUN]
+    if confinement.read_only:
+        shell[0] = shutil.which("bash", path=search_path(ctx.workspace)) or "/bin/bash"
+        shell[-1] = f"{functions(confinement.read_only, ctx.workspace)}\n{_READ_AND_RUN}"
     with no_new_policy(ctx.workspace) if confinement.sandbox else nullcontext():
         finished = await run(
             confined(shell, ctx.workspace, confinement.protected) if confinement.sandbox else shell,

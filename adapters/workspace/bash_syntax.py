@@ -6,16 +6,16 @@ between tokens again. Anything else raises `Unparsed`.
 """
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from itertools import pairwise, takewhile
-from typing import NamedTuple
+from itertools import pairwise
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from .shell_words import split_words
+from .commands import Command, Script, Word
+from .here_documents import HereDocument, cut_out
+from .shell_words import require, split_words
 from .work_budget import WorkBudget
 
 COMMAND_BYTES = 100_000
@@ -56,43 +56,30 @@ _TOKENS = {
     "comment": r"#[^\n]*",
 }
 _BLANKS = re.compile(r"(?:[ \t]+(?:\\\n[ \t]*)*)?")
-_HEREDOC = re.compile(
-    r"""<<[ \t]*(['"]?)(\w+)\1[ \t]*(?:(>>?)[ \t]*([\w./-]+)[ \t]*)?\n(?:.*?\n)??\2""", re.DOTALL
-)
 _HARMLESS_REDIRECT = re.compile(r"\d*(?:[<>]&(?:\d+|-)|(?:<|&?>>?) ?/dev/null)")
+_OPERATORS = frozenset({"|", "|&", "&&", "||", ";", "&"})
+# A script that has only these nodes runs each of its commands at most once, in the written order.
+_SEQUENTIAL = frozenset(
+    {"program", "list", "pipeline", "redirected_statement", "command", "command_name"}
+    | {"file_redirect", "herestring_redirect", "concatenation", "string"}
+)
+# The usual way to write a commit message, after `cut_out` has replaced its here-document.
+_QUOTED_DOCUMENT = re.compile(r"""("\$\(\s*cat *)< ''\s*\)\"""")
 
 
-class Unparsed(Exception):
-    """The error for a script that Bash might read differently from this module."""
-
-
-class Command(NamedTuple):
-    """One simple command, as far as it can be known without running the shell.
-
-    `words` holds the leading literal words, without their quotes. `more` is true if further words
-    follow that only the shell can expand. `assignments` holds the `NAME=value` words before the
-    command.
-    """
-
-    words: tuple[str, ...]
-    more: bool = False
-    assignments: tuple[str, ...] = ()
-
-
-def commands(script: str, budget: WorkBudget) -> list[Command]:
-    """Returns the simple commands in a script, or raises `Unparsed` or `TooMuchWork`.
-
-    Each redirection to or from a file, and each statement such as an assignment, also counts as a
-    command.
-    """
-    if len(script) > COMMAND_BYTES or not script.replace("\t", "").replace("\n", "").isprintable():
-        raise Unparsed
-    source = script.encode()
+def parse(text: str, budget: WorkBudget) -> Script:
+    """Parses a script, or raises `Unparsed` or `TooMuchWork`."""
+    require(len(text) <= COMMAND_BYTES and not re.search(r"[\x00\x01\x7f\ud800-\udfff]", text))
+    code, documents = cut_out(text, budget)
+    require(code.replace("\t", "").replace("\n", "").isprintable())
+    source = code.encode()
     root = _parse(source, budget)
-    if (source[: root.start_byte] + source[root.end_byte :]).strip():
-        raise Unparsed
+    require(not (source[: root.start_byte] + source[root.end_byte :]).strip())
     budget.spend(root.descendant_count * _NODE_UNITS)
-    return list(_walk(root, 0))
+    reader = _TreeReader(documents)
+    reader.read(root, 0)
+    require(not reader.unmet)
+    return reader.script
 
 
 def _parse(source: bytes, budget: WorkBudget) -> Node:
@@ -116,7 +103,7 @@ def _parse(source: bytes, budget: WorkBudget) -> Node:
     with suppress(ValueError):  # The parser raises this when it is stopped.
         is_valid = not Parser(_bash()).parse(read, progress_callback=must_stop).root_node.has_error
     budget.spend(_START_UNITS)
-    _require(is_valid)
+    require(is_valid)
     # The nodes of the first tree would call `read` each time that their text is needed.
     return Parser(_bash()).parse(source).root_node
 
@@ -126,46 +113,99 @@ def _bash() -> Language:
     return Language(tree_sitter_bash.language())
 
 
-def _walk(node: Node, depth: int) -> Iterator[Command]:
-    """Yields the commands in a node of the syntax tree, and checks the node's syntax."""
-    kind, text, children = node.type, _text(node), node.children
-    if not node.is_named:
-        _require(text == kind and text not in ("``", "((", "$["))
-        return
-    if kind in _TOKENS:
-        _require(re.fullmatch(_TOKENS[kind], text, re.DOTALL))
-        return
-    if kind == "heredoc_redirect":
-        if not (body := _HEREDOC.fullmatch(text)) or f"\n{body[2]}\n" in text:
-            raise Unparsed
-        _require(body[1] or not re.search(r"\$[({\[]|[`\\]", text))
-        yield from [Command((body[3], body[4]))] if body[3] else ()
-        return
-    _require(depth < NESTING)
-    _check_gaps(node)
-    if kind == "command":
-        yield _command(node)
-        assigned = {each for each in children if each.type == "variable_assignment"}
-        for each in assigned:
-            _check_gaps(each)
-        children = [
-            part for each in children for part in (each.children if each in assigned else [each])
-        ]
-    elif kind == "file_redirect":
-        _require(len(node.children_by_field_name("destination")) <= 1)
-        if not _HARMLESS_REDIRECT.fullmatch(text):
-            operator = next(each.type for each in children if not each.is_named)
-            yield _literal_command(node.children_by_field_name("destination"), operator)
-    elif kind == "for_statement":
-        name = _text(children[1])
-        yield from () if name.islower() else [Command((f"{name}=",), more=True)]
-    elif kind in _STATEMENTS:
-        yield from () if re.fullmatch(r"\$\{\w+\}", text) else [Command((text,))]
-    else:
-        _require(kind in _GROUPS | _INSIDE_STATEMENTS)
-        _require(not (text.startswith("`") and kind == "command_substitution" and _nests(text)))
-    for child in children:
-        yield from _walk(child, depth + 1)
+class _TreeReader:
+    """Builds a `Script` from a syntax tree, and checks the syntax of each node.
+
+    `unmet` holds the offsets of the here-documents whose redirections have not been met yet.
+    """
+
+    def __init__(self, documents: dict[int, HereDocument]) -> None:
+        self.script = Script(documents=tuple(documents.values()))
+        self.unmet = set(documents)
+        self._documents = documents
+
+    def read(self, node: Node, depth: int) -> None:
+        kind, text, children, script = node.type, _text(node), node.children, self.script
+        if not node.is_named:
+            require(text == kind and text not in ("``", "((", "$["))
+            script.parts += [text] if text in _OPERATORS else []
+            return
+        if kind in _TOKENS:
+            require(re.fullmatch(_TOKENS[kind], text, re.DOTALL))
+            return
+        require(depth < NESTING)
+        _check_gaps(node)
+        if document := self._quoted_document(node):
+            self.unmet.remove(document[0])
+            script.implied.append(Command(("cat",)))
+            return
+        script.is_sequential &= kind in _SEQUENTIAL
+        if kind == "command":
+            script.parts.append(self._command(node))
+            assigned = {each for each in children if each.type == "variable_assignment"}
+            for each in assigned:
+                _check_gaps(each)
+            children = [
+                part
+                for each in children
+                for part in (each.children if each in assigned else [each])
+            ]
+        elif kind in ("file_redirect", "herestring_redirect"):
+            script.parts.append(self._redirection(node))
+        elif kind == "for_statement":
+            name = _text(children[1])
+            script.parts += [] if name.islower() else [_statement(f"{name}=", more=True)]
+            script.values += map(self._word, node.children_by_field_name("value"))
+        elif kind in _STATEMENTS:
+            script.parts += [] if re.fullmatch(r"\$\{\w+\}", text) else [_statement(text)]
+            script.values += map(self._word, node.children_by_field_name("value"))
+        else:
+            require(kind in _GROUPS | _INSIDE_STATEMENTS)
+            require(not (text.startswith("`") and kind == "command_substitution" and _nests(text)))
+        for child in children:
+            self.read(child, depth + 1)
+
+    def _command(self, node: Node) -> Command:
+        name = node.child_by_field_name("name")
+        assigned = [each for each in node.children if each.type == "variable_assignment"]
+        nodes = [*(name.children if name else ()), *node.children_by_field_name("argument")]
+        command = Command.of([self._word(each) for each in nodes])
+        # A program name with a space in it would look to the rules like a program and an argument.
+        require(" " not in "".join(command.words[:1]))
+        written = " ".join(map(_text, (*assigned, *nodes)))
+        return command._replace(assignments=tuple(map(_text, assigned)), written=written)
+
+    def _redirection(self, node: Node) -> Command:
+        operator = next(each for each in node.children if not each.is_named)
+        targets = [each for each in node.named_children if each.start_byte > operator.start_byte]
+        require(len(targets) <= 1)
+        words = [Word(operator.type, operator.type), *map(self._word, targets)]
+        written = _text(node)[: operator.end_byte - node.start_byte]
+        if operator.start_byte in self._documents and operator.type == "<":
+            self.unmet.remove(operator.start_byte)
+            document, written = self._documents[operator.start_byte], f"{written}<"
+            words = [Word("<<", "<<"), Word("...", document.text if document.is_literal else None)]
+        has_no_file = "<<" in written or _HARMLESS_REDIRECT.fullmatch(_text(node))
+        return Command.of(words)._replace(
+            kind="stream" if has_no_file else "redirection",
+            written=" ".join((written, *(word.source for word in words[1:]))),
+        )
+
+    def _word(self, node: Node) -> Word:
+        document = self._quoted_document(node)
+        return Word(_text(node), document[1].rstrip("\n") if document else _literal(node))
+
+    def _quoted_document(self, node: Node) -> tuple[int, str] | None:
+        """Returns the offset and the text of the document, if the node is `"$(cat <<END ...)"`."""
+        if node.type == "string" and (match := _QUOTED_DOCUMENT.fullmatch(_text(node))):
+            offset = node.start_byte + len(match[1])
+            if offset in self._documents:
+                return offset, self._documents[offset].text
+        return None
+
+
+def _statement(text: str, *, more: bool = False) -> Command:
+    return Command((text,), more, kind="statement", written=text)
 
 
 def _nests(backticks: str) -> bool:
@@ -187,33 +227,17 @@ def _check_gaps(node: Node) -> None:
     for before, after in pairwise(node.children):
         gap = source[before.end_byte - start : after.start_byte - start].decode()
         if node.type in ("concatenation", "variable_assignment"):
-            _require(not gap)
+            require(not gap)
         elif node.type == "string":
-            _require(not gap.strip())
+            require(not gap.strip())
         elif node.type in ("command", "redirected_statement"):
-            _require(_BLANKS.fullmatch(gap) and (gap or _text(after)[0] in "<>&"))
-            _require(after.type not in ("comment", "subshell"))
+            require(_BLANKS.fullmatch(gap) and (gap or _text(after)[0] in "<>&"))
+            require(after.type not in ("comment", "subshell"))
         elif node.type.endswith("_redirect"):
-            _require(_BLANKS.fullmatch(gap))
+            require(_BLANKS.fullmatch(gap))
         else:
-            _require(all(map(_BLANKS.fullmatch, gap.replace(" \\\n", " ").split("\n"))))
-            _require(gap or after.type != "comment")
-
-
-def _command(node: Node) -> Command:
-    name = node.child_by_field_name("name")
-    assigned = tuple(_text(each) for each in node.children if each.type == "variable_assignment")
-    words = [*(name.children if name else ()), *node.children_by_field_name("argument")]
-    command = _literal_command(words)
-    # A program name with a space in it would look to the rules like a program and an argument.
-    _require(" " not in "".join(command.words[:1]))
-    return command._replace(assignments=assigned)
-
-
-def _literal_command(words: list[Node], *before: str) -> Command:
-    """Builds a command from `before` and the words up to the first word that Bash would expand."""
-    known = [str(word) for word in takewhile(lambda w: w is not None, map(_literal, words))]
-    return Command((*before, *known), more=len(known) < len(words))
+            require(all(map(_BLANKS.fullmatch, gap.replace(" \\\n", " ").split("\n"))))
+            require(gap or after.type != "comment")
 
 
 def _literal(word: Node) -> str | None:
@@ -222,17 +246,17 @@ def _literal(word: Node) -> str | None:
     parts = word.children if word.type == "concatenation" else [word]
     if any(part.type == "string" and re.search(r"[$`]", _text(part)) for part in parts):
         return None
-    if any(part.type not in ("string", "raw_string") for part in parts) and _may_expand(text):
+    unquoted = "".join(
+        "x" if each.type in ("string", "raw_string") else _text(each) for each in parts
+    )
+    if _may_expand(unquoted):
         return None
-    try:
-        (unquoted,) = split_words(text)
-    except ValueError:
-        raise Unparsed from None
-    return unquoted
+    require(len(words := split_words(text)) == 1)
+    return words[0]
 
 
 def _may_expand(word: str) -> bool:
-    """Returns whether a word that is not all quoted has a character that Bash might expand."""
+    """Returns whether a word, whose quoted parts are left out, has a character that Bash might expand."""
     if re.search(r"[$`*?\[]|[<>]\(", word) or word.startswith("~"):
         return True
     after_braces = (line.partition("{")[2] for line in word.split("\n")) if "{" in word else ()
@@ -241,8 +265,3 @@ def _may_expand(word: str) -> bool:
 
 def _text(node: Node) -> str:
     return (node.text or b"").decode()
-
-
-def _require(condition: object) -> None:
-    if not condition:
-        raise Unparsed

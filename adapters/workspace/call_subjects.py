@@ -4,18 +4,19 @@ from pathlib import Path
 
 from ...domain.errors import Refusal
 from ...domain.values.base import JsonObject
-from ...domain.values.permission_rules import READERS, UNKNOWN, WRITERS, Subject
+from ...domain.values.permission_rules import READERS, WRITERS
+from ...domain.values.subjects import UNKNOWN, Folders, Subject
 from ...domain.values.tools import ToolSpec
 from ...engine.ports import Confinement
 from . import command_subjects
 from . import file_access as paths
 
 
-def subjects(tool: ToolSpec, arguments: JsonObject, workspace: str | None) -> tuple[Subject, ...]:
+def subjects(tool: ToolSpec, arguments: JsonObject, folders: Folders) -> tuple[Subject, ...]:
     """Returns the commands or paths that a call acts on, or `UNKNOWN` if they cannot be found."""
     if tool.builtin == "Bash" and isinstance(command := arguments.get("command"), str):
-        return command_subjects.subjects(command) or (UNKNOWN,)
-    name = _path(tool.kind, arguments)
+        return command_subjects.subjects(command, folders) or (UNKNOWN,)
+    name, workspace = _path(tool.kind, arguments), folders.workspace
     if tool.builtin in (*READERS, *WRITERS) and workspace is not None and isinstance(name, str):
         return paths.subjects(Path(workspace), name)
     return (UNKNOWN,)

@@ -9,7 +9,7 @@ from io import BufferedReader, TextIOWrapper
 from pathlib import Path
 
 from ...domain.errors import InvalidInput, MissingDependency, NotAllowed, NotFound, Refusal
-from ...domain.values.permission_rules import UNKNOWN, Subject
+from ...domain.values.subjects import UNKNOWN, Subject
 from ...engine.ports import Confinement
 from .no_follow import descend, open_in, replace_in
 from .protection import PROTECTED, Protection
@@ -38,7 +38,7 @@ class Workspace:
         if root is None:
             raise MissingDependency("This agent has no workspace, so it cannot use file tools.")
         self._given, self._root = root, Path(os.path.realpath(root))
-        self._protection = Protection(self._root, confinement.protected)
+        self.protection = Protection(self._root, confinement.protected)
         self._conceals = confinement.conceals
         self._called = called
 
@@ -52,7 +52,7 @@ class Workspace:
             raise NotAllowed(f"{name} is outside {self._called}.")
         for path in dict.fromkeys((real, written)):
             if path.is_relative_to(self._root) and (
-                objection := self._protection.objection(path, writing=writing)
+                objection := self.protection.objection(path, writing=writing)
             ):
                 raise NotAllowed(f"{name} {objection}.")
         return real
@@ -79,7 +79,7 @@ class Workspace:
             _require_file(name, self._status(name, folder, leaf))
             descriptor = open_in(folder, leaf)
             opened = os.fstat(descriptor)
-            if self._protection.is_linked(opened):
+            if self.protection.is_linked(opened):
                 # A hard link to a protected file was put here after the check above. The descriptor
                 # stays open on purpose, because closing it would release this process's locks on
                 # the store.
@@ -158,7 +158,7 @@ class Workspace:
                     continue
                 with suppress(OSError):
                     status = entry.stat(follow_symlinks=False)
-                    if not (self._protection.objection(path) or self._protection.is_linked(status)):
+                    if not (self.protection.objection(path) or self.protection.is_linked(status)):
                         kept.append((path, stat.S_IFMT(status.st_mode)))
         return sorted(kept, key=lambda entry: entry[0].name + "/" * (entry[1] == stat.S_IFDIR))
 
@@ -174,7 +174,7 @@ class Workspace:
         status = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
         if stat.S_ISLNK(status.st_mode):
             raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
-        if stat.S_ISREG(status.st_mode) and self._protection.is_linked(status):
+        if stat.S_ISREG(status.st_mode) and self.protection.is_linked(status):
             raise NotAllowed(f"{name} {PROTECTED}.")
         return status
 

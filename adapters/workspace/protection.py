@@ -11,6 +11,7 @@ from ..config.paths import real
 from .worktree_paths import WORKTREES, in_worktree
 
 POLICY = frozenset({"retinue.toml", ".mcp.json", ".retinue", ".claude", ".codex"})
+UNSEARCHED = POLICY | {".git"}
 SQLITE_SUFFIXES = ("-wal", "-shm", "-journal")
 PROTECTED = "holds the store or sets policy, so file tools leave it alone"
 
@@ -55,6 +56,20 @@ class Protection:
     def is_linked(self, file: os.stat_result) -> bool:
         """Returns whether a file is a hard link to a protected file."""
         return file.st_nlink > 1 and (file.st_dev, file.st_ino) in self._inodes
+
+    def has_unnamed_file_in(self, folder: Path) -> bool:
+        """Returns whether a folder holds a protected text file that is not known by its name.
+
+        A command that searches the folder can be made to skip only binary files, such as the store,
+        and the names in `UNSEARCHED`.
+        """
+        return any(
+            place.is_relative_to(folder)
+            and not {part.casefold() for part in place.relative_to(folder).parts} & UNSEARCHED
+            and os.path.lexists(place)
+            and not _is_database(place)
+            for place in self._places
+        )
 
     @cached_property
     def _git(self) -> Path:

@@ -15,13 +15,22 @@ _PIECE = re.compile(
 _ESCAPED_IN_QUOTES = re.compile(r'\\(["\\])')
 
 
+class Unparsed(ValueError):
+    """The error for text that is malformed, or that Bash might read differently from Retinue."""
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise Unparsed
+
+
 def split_words(text: str) -> list[str]:
-    """Returns the words of the text. Raises `ValueError` if a quote or an escape is not closed."""
+    """Returns the words of the text. Raises `Unparsed` if a quote or an escape is not closed."""
     words: list[list[str]] = [[]]
     for piece in _PIECE.finditer(text):
         match kind := piece.lastgroup or "":
             case "unclosed":
-                raise ValueError("a quote or an escape is not closed")
+                raise Unparsed("a quote or an escape is not closed")
             case "blank":
                 words.append([])
             case "double":

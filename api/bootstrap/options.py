@@ -44,6 +44,7 @@ class Options(TypedDict, total=False):
     trust_project: bool
     providers: Mapping[str, ProviderLike] | None
     secrets: Collection[str] | None
+    redact_shapes: bool
     workspace: str | os.PathLike[str] | None
     placement: Placement | None
     limits: Limits | None

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from ..adapters.config.loader import Config, LoadedConfig, load_config
-from ..adapters.config.paths import expanded
+from ..adapters.config.paths import expanded, real
+from ..adapters.config.with_claude_code import with_claude_code
 from ..adapters.definitions.sources import Discovery, discover
 from ..adapters.workspace.worktree_paths import project_of
 from ..domain.errors import InvalidInput
@@ -22,7 +23,7 @@ class ProjectFiles:
     """The configuration and the agent definitions that were read for an engine.
 
     `found` is the result of the search for definitions. `folders` holds the folders or files of
-    definitions that the caller named.
+    definitions that the caller named, and any others that the configuration does not protect.
     """
 
     loaded: LoadedConfig
@@ -39,7 +40,7 @@ class ProjectFiles:
 
     def settings(self) -> dict[str, Any]:
         """Returns the fields of `RootSettings` that come from these files."""
-        config = self.config
+        config, claude_code = self.config, self.loaded.claude_code
         return {
             "roster": self.roster,
             "hooks": config.hooks,
@@ -48,6 +49,8 @@ class ProjectFiles:
             "protected": tuple(map(str, (*self.loaded.files, *self.folders))),
             "defer_approvals": config.defer_approvals,
             "approval_timeout": config.approval_timeout,
+            "claude_code_rules": claude_code and claude_code.rules,
+            "default_mode": claude_code and claude_code.mode,
         }
 
     def urgent_warnings(self) -> list[str]:
@@ -63,11 +66,13 @@ def read_project_files(
     redact: Callable[[str], str],
     *,
     trust_project: bool = False,
+    claude_settings: bool = False,
 ) -> ProjectFiles:
     """Reads the configuration and searches for agent definitions.
 
     Without a workspace, the user's and the project's files are not read. The files that the caller
-    names, the managed files and the plugins' definitions are still read.
+    names, the managed files and the plugins' definitions are still read. `claude_settings` says
+    whether to read Claude Code's settings, if no configuration says so.
     """
     if isinstance(definitions, str | os.PathLike):
         definitions = [definitions]
@@ -79,5 +84,11 @@ def read_project_files(
         raise InvalidInput("definitions must be a list of folders or files") from None
     project, user = workspace and project_of(workspace), workspace is not None
     loaded = load_config(project, config, trust_project=trust_project, user=user)
+    if workspace:
+        loaded = with_claude_code(loaded, workspace, redact, by_default=claude_settings)
     found = discover(loaded, paths, user=user, redact=redact)
-    return ProjectFiles(loaded, found, tuple(path.resolve() for path in paths))
+    named = [path.resolve() for path in paths]
+    # A role of Codex's may be in a file that lies in no folder of definitions.
+    files = (real(each.path) for each in found.active if each.path)
+    others = [file for file in files if not any(map(file.is_relative_to, (*loaded.files, *named)))]
+    return ProjectFiles(loaded, found, (*named, *others))

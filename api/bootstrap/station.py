@@ -87,7 +87,12 @@ def _apply_setup(setup: StationSetup) -> Options:
     # The names of built-in tools are dropped. Every engine has those tools, and naming one of them
     # would make the station read the project's files again.
     tools = [tool for tool in cast(Options, options).get("tools") or () if callable(tool)]
-    overrides = {"tools": tools, "secrets": setup.secrets, "drain_timeout": setup.drain_timeout}
+    overrides = {
+        "tools": tools,
+        "secrets": setup.secrets,
+        "redact_shapes": setup.redact_shapes,
+        "drain_timeout": setup.drain_timeout,
+    }
     return cast(Options, options | overrides)
 
 

@@ -42,6 +42,7 @@ from ..engine.runtime import PROGRAM, EngineRole, Runtime
 from ..handles.arguments import BUILT_IN_TOOLS, MEMORY_TOOLS, Inputs, as_tools
 from ..handles.engine import Engine
 from ..handles.operator import Operator
+from .guard_report import GuardWarnings
 from .options import App, Options, with_app, with_config
 from .project_files import ProjectFiles, read_project_files
 
@@ -83,7 +84,8 @@ def open(store: str | Path, **options: Unpack[Options]) -> AbstractAsyncContextM
     - `providers` maps names to your own providers.
     - `placement` says where children run. `app` is the `module:attribute` from which another
       process imports your tools.
-    - `secrets` lists values to redact, and `limits` is a `Limits` object.
+    - `secrets` lists values to redact, and `limits` is a `Limits` object. With
+      `redact_shapes=False`, only known values are redacted, and not text that looks like a key.
     - `tool_names` gives Retinue's own tools other names, such as `{"subagent": "Task"}`.
     - `background_mode` is the kind of child that the model starts in the background:
       `"continuable"` (the default) or `"one-shot"`. With `"off"`, the model can start none.
@@ -210,6 +212,9 @@ async def assemble(
     inputs = Inputs(sanitizer := sanitizer_for(options))
     for warning in project.urgent_warnings() if project else ():
         log.warning("%s", warning)
+    guard_warnings = GuardWarnings(project)
+    if role is PROGRAM:
+        guard_warnings.at_start()
     given = options.get("model") or (project.config.model if project else None)
     model = None if given is None else await inputs.model(given)
     _warn_of_patterns_that_match_nothing(options, model)
@@ -256,7 +261,13 @@ async def assemble(
         app, secrets = options.get("app"), list(options.get("secrets") or ())
         reference = app.reference if isinstance(app, App) else None
         station_setup = (
-            StationSetup(opened.location, reference, secrets, drain_timeout)
+            StationSetup(
+                opened.location,
+                reference,
+                secrets,
+                drain_timeout,
+                options.get("redact_shapes", True),
+            )
             if opened.location
             else None
         )
@@ -276,7 +287,7 @@ async def assemble(
         try:
             if started:
                 await runtime.start()
-            engine = Engine(runtime, inputs, defaults, configured)
+            engine = Engine(runtime, inputs, defaults, configured, guard_warnings.for_root)
             yield Assembly(engine, runtime, inputs, configured)
         finally:
             await uninterrupted(runtime.close(), on_cancel=runtime.hurry)
@@ -311,7 +322,9 @@ async def _provided_by_app(options: Options, inputs: Inputs) -> AppProvided:
     )
 
 
-def project_files_for(options: Options, workspace: Path | None) -> ProjectFiles | None:
+def project_files_for(
+    options: Options, workspace: Path | None, *, claude_settings: bool = False
+) -> ProjectFiles | None:
     """Reads the project's files, and checks that the managed policy is usable.
 
     Returns None if there is no workspace, `config` or `definitions`. A stored root then keeps the
@@ -322,7 +335,14 @@ def project_files_for(options: Options, workspace: Path | None) -> ProjectFiles 
     if workspace is None and config is None and definitions is None:
         return None
     redact, trusted = sanitizer_for(options).redact, options.get("trust_project", False)
-    return read_project_files(workspace, config, definitions, redact, trust_project=trusted)
+    return read_project_files(
+        workspace,
+        config,
+        definitions,
+        redact,
+        trust_project=trusted,
+        claude_settings=claude_settings,
+    )
 
 
 def sanitizer_for(options: Options) -> Sanitizer:
@@ -337,7 +357,9 @@ def sanitizer_for(options: Options) -> Sanitizer:
         isinstance(s, str) for s in secrets
     ):
         raise InvalidInput("secrets must be a list of the strings to redact")
-    return Sanitizer(Redactor(secrets, os.environ), limits)
+    if not isinstance(shapes := options.get("redact_shapes", True), bool):
+        raise InvalidInput("redact_shapes must be True or False")
+    return Sanitizer(Redactor(secrets, os.environ, shapes=shapes), limits)
 
 
 def _check_options(options: Options) -> None:

@@ -14,6 +14,7 @@ from ..domain.errors import InvalidInput
 from ..domain.values.results import Result
 from ..handles.operator import Operator
 from ..projections.directory.entries import AgentRow
+from .continued_roots import rules_added_since
 from .display import printable
 from .engines import AppOption, live_tree, ports, read_message
 from .policies import ConfigFile
@@ -129,6 +130,10 @@ def send(
             ports(store, "write"), options, runs_agents=not no_wait
         ) as operator:
             prompt = operator.prompt(message)
+            for warning in rules_added_since(
+                await operator.preset_of(found), options.get("config")
+            ):
+                note(f"warning: {warning}")
             if no_wait:
                 return await operator.send(found, prompt)
             if reason := await operator.check_runnable(found):

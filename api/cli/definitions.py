@@ -8,9 +8,11 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
+from ..adapters.config.guards import Guard
 from ..adapters.config.trust import remember_trust
 from ..adapters.tools import memory
 from ..adapters.workspace.worktree_paths import project_of
+from ..bootstrap.guard_report import all_guards
 from ..bootstrap.project_files import ProjectFiles, read_project_files
 from ..domain.errors import InvalidInput
 from ..domain.values.definitions import Definition
@@ -49,14 +51,17 @@ def definitions(
     store: UnusedStore = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the agent types that are available in this folder.
+    """List the agent types that are available in this folder, and the guards that bind them.
+
+    The guards are the rules, hooks and MCP servers in Retinue's, Claude Code's and Codex's files.
+    Each is shown with its file, and with the reason if it is not in force.
 
     This also lists the definition files that failed to load, are disabled, or are shadowed by
     another definition of the same name.
     """
     redact = Redactor((), os.environ)
     project_files = read_project_files(
-        Path.cwd(), config, dirs, redact, trust_project=trust_project
+        Path.cwd(), config, dirs, redact, trust_project=trust_project, claude_settings=True
     )
     report = _report(project_files, name)
     chosen = _named(project_files, name) if name else None
@@ -68,6 +73,7 @@ def definitions(
         _print_definition(chosen)
     else:
         _print_table(project_files.found.active)
+    _print_guards(_guards(project_files, name))
     for each in report["shadowed"]:
         note(f"shadowed: {each['name']} from {each['path'] or each['source']}, by {each['by']}")
     for each in report["disabled"]:
@@ -126,11 +132,37 @@ def _report(project_files: ProjectFiles, name: str | None) -> dict[str, list[Any
         ],
         "disabled": [row(each) for each in found.disabled if wanted(each)],
         "failed": [] if name else [each._asdict() for each in found.failed],
+        "guards": [each.as_json() for each in _guards(project_files, name)],
         "warnings": [
             *project_files.loaded.warnings,
             *(each for each in found.warnings if not name or any(p in each for p in paths)),
         ],
     }
+
+
+def _guards(project_files: ProjectFiles, name: str | None) -> list[Guard]:
+    """Returns all the guards, or only those of the named definition."""
+    return [
+        each
+        for each in all_guards(project_files)
+        if name is None or (each.agent_type or "").casefold() == name.casefold()
+    ]
+
+
+def _print_guards(guards: list[Guard]) -> None:
+    for heading, is_in_force in (("In force:", True), ("Not in force:", False)):
+        by_file: dict[str, list[Guard]] = {}
+        for guard in guards:
+            if (guard.reason is None) == is_in_force:
+                by_file.setdefault(guard.file, []).append(guard)
+        lines = [f"\n{heading}"] if by_file else []
+        for file, found in by_file.items():
+            lines += [
+                f"  {file}",
+                *(f"    {g}{f' ({g.reason})' if g.reason else ''}" for g in found),
+            ]
+        for line in lines:
+            print(printable(line))
 
 
 def _restore(chosen: Definition | None) -> None:

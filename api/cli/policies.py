@@ -26,6 +26,14 @@ Deny = Annotated[
         " permission mode. You can repeat this option.",
     ),
 ]
+KeepRules = Annotated[
+    bool,
+    typer.Option(
+        "--keep-rules",
+        help="When you continue a root, add the rules that you give now to its earlier rules."
+        " Without this option, they replace the earlier rules.",
+    ),
+]
 ModeOption = Annotated[
     str | None,
     typer.Option(

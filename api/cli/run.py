@@ -33,8 +33,9 @@ from ..handles.arguments import BUILT_IN_TOOLS, Inputs, tool_names
 from ..handles.operator import Operator
 from ..handles.reader import read
 from ..handles.root import Root
+from .continued_roots import lost_rules_warning, policy_for_root
 from .engines import AppOption, live_tree, ports, read_message
-from .policies import Allow, ConfigFile, Deny, ModeOption, TrustProject, policy_from
+from .policies import Allow, ConfigFile, Deny, KeepRules, ModeOption, TrustProject, policy_from
 from .run_options import (
     AgentTypeOption,
     Coordinator,
@@ -80,6 +81,7 @@ def run(
     allow: Allow = None,
     deny: Deny = None,
     permission_mode: ModeOption = None,
+    keep_rules: KeepRules = False,
     defer_approvals: Defer = False,
     max_depth: MaxDepth = None,
     max_agents: MaxAgents = None,
@@ -102,7 +104,9 @@ def run(
     options = _options(
         app, model, config, policy, placement, trust=trust_project, defer=defer_approvals
     )
-    opener = _RootOpener(store, options, root or _new_name("run", key), max_depth, agent_type)
+    opener = _RootOpener(
+        store, options, root or _new_name("run", key), max_depth, agent_type, keep_rules
+    )
     text = opener.check(prompt, key, _budget(max_agents, max_running, token_budget, max_cost))
     work = opener.run_until_idle(
         lambda _, lead: lead.run(text, key=key),
@@ -149,6 +153,7 @@ def spawn(
     allow: Allow = None,
     deny: Deny = None,
     permission_mode: ModeOption = None,
+    keep_rules: KeepRules = False,
     defer_approvals: Defer = False,
     max_depth: MaxDepth = None,
     max_agents: MaxAgents = None,
@@ -176,7 +181,9 @@ def spawn(
     options = _options(
         app, model, config, policy, placement, trust=trust_project, defer=defer_approvals
     )
-    opener = _RootOpener(store, options, root or _new_name("spawn", key), max_depth, agent_type)
+    opener = _RootOpener(
+        store, options, root or _new_name("spawn", key), max_depth, agent_type, keep_rules
+    )
     text = opener.check(
         prompt, key, _budget(max_agents, max_running, token_budget, max_cost), label, provider
     )
@@ -214,6 +221,7 @@ def mcp(
     allow: Allow = None,
     deny: Deny = None,
     permission_mode: ModeOption = None,
+    keep_rules: KeepRules = False,
     defer_approvals: Defer = False,
     max_depth: MaxDepth = None,
     max_agents: MaxAgents = None,
@@ -238,7 +246,7 @@ def mcp(
     options = _options(
         app, model, config, policy, placement, trust=trust_project, defer=defer_approvals
     )
-    opener = _RootOpener(store, options, root, max_depth, None)
+    opener = _RootOpener(store, options, root, max_depth, None, keep_rules)
     opener.check_root(
         _budget(max_agents, max_running, token_budget, max_cost), needs_model=not opener.outside
     )
@@ -285,10 +293,14 @@ class _RootOpener:
         name: str,
         max_depth: int | None,
         agent_type: str | None,
+        keep_rules: bool,
     ) -> None:
+        self._keep_rules = keep_rules
         self._store, self._name, self._max_depth = store, name, max_depth
         self._budget: Budget | None = None
-        project = project_files_for(options, Path(options["workspace"] or "").resolve())
+        project = project_files_for(
+            options, Path(options["workspace"] or "").resolve(), claude_settings=True
+        )
         assert project is not None
         self._project, self._options = project, (options := with_config(options, project.config))
         self.outside = (*project.config.providers, *(options.get("providers") or ()))
@@ -361,18 +373,25 @@ class _RootOpener:
     async def _opened(self, **settings: Any) -> AsyncIterator[tuple[Operator, Root]]:
         """Opens the engine and the root.
 
-        It warns if the root loses any deny rules. After the block, it reports the calls that were
-        denied because there was no approver.
+        It warns if the root loses any `deny` or `ask` rules. After the block, it reports the calls
+        that were denied because there was no approver.
         """
         opened, name = ports(self._store, "create"), self._name
         async with open_operator(opened, self._options, project=self._project) as operator:
-            denied, start = await operator.deny_rules(name), await operator.last_position()
+            stored, start = await operator.root_preset(name), await operator.last_position()
             budget = self._budget and await operator.amended_budget(name, self._budget)
-            lead = await operator.engine.root(
-                name, max_depth=self._max_depth, budget=budget, **settings
+            claude_code = self._project.loaded.claude_code
+            policy = policy_for_root(
+                stored,
+                over(self._project.config.policy, self._options.get("policy")),
+                claude_code.rules if claude_code else None,
+                keep_rules=self._keep_rules,
             )
-            if removed_rules := denied - await operator.deny_rules(name):
-                note(f"warning: this root no longer denies {', '.join(sorted(removed_rules))}")
+            lead = await operator.engine.root(
+                name, policy=policy, max_depth=self._max_depth, budget=budget, **settings
+            )
+            if warning := lost_rules_warning(stored, await operator.root_preset(name)):
+                note(f"warning: {warning}")
             await self._say_where_children_run(operator, lead)
             yield operator, lead
             if unasked := await operator.calls_denied_unasked(lead.id, start):

@@ -116,7 +116,7 @@ def print_warnings() -> None:
     or in its output.
     """
     logging.getLogger("retinue").setLevel(logging.ERROR)
-    for name in ("retinue.store", "retinue.models"):
+    for name in ("retinue.store", "retinue.models", "retinue.guards"):
         logging.getLogger(name).setLevel(logging.WARNING)
     logging.lastResort = _NoteHandler(logging.WARNING)
     warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")

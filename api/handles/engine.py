@@ -1,6 +1,6 @@
 """Defines `Engine`, the handle that `retinue.open` yields and from which a program gets roots."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,10 +14,12 @@ from ..domain.decisions.tool_calls.approvals import Approval
 from ..domain.decisions.waits import last_result
 from ..domain.errors import NotFound, validating
 from ..domain.events import OPERATOR
+from ..domain.presets.preset import Preset
 from ..domain.values.authority import Policy
 from ..domain.values.messages import truncate
 from ..domain.values.resources import Placement
 from ..domain.values.results import DIAGNOSTIC_BYTES, Result
+from ..domain.values.tools import ToolSpec
 from ..domain.values.usage import Budget
 from ..engine.commit.store_view import StoreView
 from ..engine.recovery.orphans import Orphan
@@ -57,9 +59,10 @@ class Engine:
         inputs: Inputs,
         defaults: RootSettings,
         configured: Policy | None,
+        root_opened: Callable[[Preset], None],
     ) -> None:
         self._runtime, self._inputs, self._defaults = runtime, inputs, defaults
-        self._configured_policy = configured
+        self._configured_policy, self._root_opened = configured, root_opened
 
     async def root(
         self,
@@ -125,7 +128,13 @@ class Engine:
         root_id = await self._runtime.commands.open_root(
             name, settings, budget, own_model, own_tools or (), create=create
         )
-        specs = await self._runtime.query(lambda view: external_loop.tools(view, root_id))
+
+        def opened(view: StoreView) -> tuple[Preset, Mapping[str, ToolSpec]]:
+            preset = view.preset(root_id, view.agent(root_id).preset)
+            return preset, external_loop.tools(view, root_id)
+
+        preset, specs = await self._runtime.query(opened)
+        self._root_opened(preset)
         return Root(root_id, name, self._runtime, self._inputs, specs.values())
 
     async def recover(self) -> Recovery:

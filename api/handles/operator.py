@@ -6,6 +6,7 @@ from typing import Any
 from ..domain.decisions import budgets
 from ..domain.decisions.mail import Prompt
 from ..domain.events import OPERATOR
+from ..domain.presets.preset import Preset
 from ..domain.values.results import Result
 from ..domain.values.usage import Budget
 from ..engine.commit.store_view import StoreView
@@ -95,15 +96,20 @@ class Operator:
         """Counts the tree's calls after a position that were denied for lack of an approver."""
         return await self._runtime.query(lambda view: unattended(view.store, root_id, after))
 
-    async def deny_rules(self, root_name: str) -> set[str]:
-        """Returns the deny rules of a stored root's policy, or an empty set for an unknown root."""
+    async def root_preset(self, root_name: str) -> Preset | None:
+        """Returns the preset of a stored root, or None for an unknown root."""
 
-        def rules(view: StoreView) -> set[str]:
-            if (root := view.root_named(root_name)) is None:
-                return set()
-            return set(view.preset(root.id, view.agent(root.id).preset).policy.deny)
+        def preset(view: StoreView) -> Preset | None:
+            root = view.root_named(root_name)
+            return view.preset(root.id, view.agent(root.id).preset) if root else None
 
-        return await self._runtime.query(rules)
+        return await self._runtime.query(preset)
+
+    async def preset_of(self, agent: AgentRow) -> Preset:
+        """Returns the preset under which the agent's next turn will run."""
+        return await self._runtime.query(
+            lambda view: view.preset(agent.root_id, view.agent(agent.id).preset)
+        )
 
     async def amended_budget(self, root_name: str, changes: Budget) -> Budget:
         """Returns a stored root's budget with the bounds that `changes` sets. Other bounds stay."""

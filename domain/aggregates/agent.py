@@ -344,7 +344,7 @@ class Agent:
             self.window = None
         calls = [part for part in event.parts if part.type == "tool_call"]
         turn.pending.extend(
-            [OpenCall(i, call.name, call.arguments) for i, call in enumerate(calls)]
+            [OpenCall(i, call.name, call.arguments, call.redacted) for i, call in enumerate(calls)]
         )
         turn.answered = not calls
         turn.forget_failures()
@@ -386,7 +386,7 @@ class Agent:
         self._require(not self.due_call, "its last request has no answer")
         self._require_step(event.step, self.steps)
         state: CallState = "denied" if event.objection else "pending"
-        request = OpenCall(0, event.name, event.arguments, state, from_provider=True)
+        request = OpenCall(0, event.name, event.arguments, state=state, from_provider=True)
         self.open_turn.pending.append(request)
         self.steps += 1
 
@@ -434,6 +434,7 @@ class Agent:
         if event.call is None:
             self._require(self.turn is None, "the hooks that run are those of a call")
             run.owes_hooks = False
+            run.objections += event.answer.wants_more
         else:
             self.open_turn.pass_gate(event.call, event)
         run.hook_at = 0

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from .. import events as e
 from ..errors import IllegalTransition
 from ..values.base import JsonObject
-from ..values.tools import HookAnswer
+from ..values.hooks import HookAnswer
 from .lifecycle import PROVIDER_REQUEST, TOOL_CALL, CallState
 from .state_tables import variant_of
 
@@ -24,6 +24,8 @@ class OpenCall:
     index: int
     name: str
     arguments: JsonObject | str
+    # Whether redaction changed the arguments that the model wrote.
+    redacted: bool = False
     state: CallState = "pending"
     from_provider: bool = False
     # Which of Retinue's own tools the call is of, if any.

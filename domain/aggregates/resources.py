@@ -77,8 +77,8 @@ class OwnedResources:
         self, resource: Resource, event: ResourceEvent, before: ResourceState
     ) -> str | None:
         match event, resource.server:
-            case e.ResourceReady(tools=tools), McpServer(key=key):
-                self.listings[key] = McpToolListing(tools=tools)
+            case e.ResourceReady(tools=tools, instructions=instructions), McpServer(key=key):
+                self.listings[key] = McpToolListing(tools=tools, instructions=instructions)
                 return key
             case e.ResourceReleased(fate="failed"), McpServer(key=key) if before == "acquiring":
                 self.listings[key] = McpToolListing(error=event.detail)

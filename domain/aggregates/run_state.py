@@ -71,4 +71,6 @@ class Run:
     hook_at: int = 0
     # Whether a turn has begun since the `Stop` hooks last ran.
     owes_hooks: bool = False
+    # How often the `Stop` hooks have asked for more work.
+    objections: int = 0
     tool_calls: int = 0

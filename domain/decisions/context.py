@@ -16,8 +16,8 @@ from ..events import Cut, DomainEvent
 from ..presets.preset import Preset
 from ..values.authority import Layer
 from ..values.base import JsonObject
-from ..values.permission_rules import Subject
 from ..values.results import Ending, Worktree
+from ..values.subjects import Folders, Subject
 from ..values.team_messages import Envelope
 from ..values.tools import ToolSpec
 from ..values.usage import Budget, Usage
@@ -123,7 +123,7 @@ class Environment(Protocol):
         """The managed policy that this machine has now."""
 
     def subjects(
-        self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
+        self, tool: ToolSpec, arguments: JsonObject, folders: Folders
     ) -> Sequence[Subject]:
         """The paths or commands of a call, as the file system and the shell would resolve them."""
 

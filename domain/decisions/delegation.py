@@ -24,12 +24,13 @@ from ..events import MODES, AgentDescribed, AgentSpawned, ChildAdded, MessageAcc
 from ..presets import composition
 from ..presets.preset import Preset
 from ..presets.providers import OWN_PROVIDERS, ProviderSpec
-from ..values.authority import forbidding_rule
 from ..values.base import JsonObject, Value
 from ..values.definitions import Definition, Isolation
+from ..values.judging import forbidding_rule
 from ..values.model_settings import overlaid
-from ..values.permission_rules import RuleText, Subject
+from ..values.permission_rules import RuleText
 from ..values.resources import Placement
+from ..values.subjects import Subject
 from ..values.tools import McpServer, ToolSpec
 from ..values.usage import Budget
 from . import budgets, mail, placement

@@ -29,11 +29,13 @@ from typing import Literal, NamedTuple
 from .. import ids
 from ..aggregates.agent import Agent
 from ..errors import Superseded
-from ..events import CallOutcome, HookFinished
+from ..events import ENGINE, CallOutcome, HookFinished
+from ..values.claude_code import STOP_HOOK_RETURNS
+from ..values.hooks import HookAnswer
+from ..values.messages import Media, Text
 from ..values.resources import Checkout, McpToolListing, ReleaseOutcome
 from ..values.results import failure
-from ..values.tools import HookAnswer
-from . import call_results, resources
+from . import call_results, mail, resources
 from .context import DecisionContext, QueryContext
 from .control import fail
 from .tool_calls import approvals
@@ -54,18 +56,33 @@ class Intent(NamedTuple):
 
 
 def record_tool_result(
-    context: DecisionContext, intent: Intent, outcome: CallOutcome, text: str
+    context: DecisionContext,
+    intent: Intent,
+    outcome: CallOutcome,
+    text: str,
+    attachments: tuple[Media, ...] = (),
 ) -> None:
     agent = check_fence(context, intent)
     assert intent.call is not None
-    call_results.finish(context, agent, agent.open_turn.running[intent.call], outcome, text)
+    call = agent.open_turn.running[intent.call]
+    call_results.finish(context, agent, call, outcome, text, attachments=attachments)
 
 
 def record_hooks(context: DecisionContext, intent: Intent, answer: HookAnswer) -> None:
+    """Records the hooks' answer. A `Stop` hook that denies asks for more work, or fails the run."""
     agent = check_fence(context, intent)
     context.emit(agent, HookFinished(call=intent.call, answer=answer))
-    if intent.call is None and answer.verdict == "deny":
-        fail(context, agent, failure("hook_denied", answer.reason))
+    if intent.call is not None or answer.verdict != "deny":
+        return
+    run, reason = agent.live_run, answer.reason
+    # An outside provider has only one turn, and a teammate that has left its team has no more.
+    can_go_on = not (run.ending or agent.launched or agent.parked or agent.phase.team == "left")
+    if answer.wants_more and run.objections > STOP_HOOK_RETURNS:
+        reason = f"a Stop hook still objects after {STOP_HOOK_RETURNS} more turns: {reason}"
+    elif answer.wants_more and can_go_on:
+        mail.accept(context, agent, "hook", ENGINE, parts=(Text(text=reason),))
+        return
+    fail(context, agent, failure("hook_denied", reason))
 
 
 def record_answer(

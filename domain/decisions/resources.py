@@ -143,7 +143,10 @@ def record(
     parent's.
     """
     if isinstance(outcome, McpToolListing):
-        return context.emit(agent, ResourceReady(id=resource.id, tools=outcome.tools))
+        ready = ResourceReady(
+            id=resource.id, tools=outcome.tools, instructions=outcome.instructions
+        )
+        return context.emit(agent, ready)
     if isinstance(outcome, Checkout):
         note = RENEWED if agent.steps and not agent.ledger.checkout else None
         return context.emit(agent, ResourceReady(id=resource.id, checkout=outcome, note=note))

@@ -7,14 +7,15 @@ from pydantic import NonNegativeInt, PositiveFloat
 from ..errors import InvalidInput
 from ..presets.preset import BackgroundMode, Limits, Preset
 from ..presets.providers import ProviderSpec
-from ..values.authority import Policy
+from ..values.authority import ClaudeCodeRules, PermissionMode, Policy
 from ..values.base import JsonObject, Value
 from ..values.definitions import BUILT_IN, MEMORY_TOOLS, Roster
+from ..values.hooks import Hook
 from ..values.model_settings import overlaid
 from ..values.model_terms import ModelPattern, Price
 from ..values.permission_rules import misspelling
 from ..values.resources import Placement
-from ..values.tools import Hook, McpServer, ToolSpec
+from ..values.tools import McpServer, ToolSpec
 from .tool_calls import dispatch
 
 _NOT_COPIED = (
@@ -24,6 +25,7 @@ _NOT_COPIED = (
     "roster",
     "agent_type",
     "model_settings",
+    "default_mode",
 )
 
 
@@ -37,6 +39,9 @@ class RootSettings(Value):
     tools: tuple[ToolSpec, ...] | None = None
     tool_names: dict[str, str] | None = None
     policy: Policy | None = None
+    claude_code_rules: ClaudeCodeRules | None = None
+    # The mode of a new root, or of a new policy, if the policy does not choose one.
+    default_mode: PermissionMode | None = None
     attended: bool | None = None
     defer_approvals: bool | None = None
     approval_timeout: PositiveFloat | None = None
@@ -93,6 +98,11 @@ class RootSettings(Value):
             definition=None if self.agent_type is None else roster.named(self.agent_type),
             **{name: value for name, value in self if name not in _NOT_COPIED},
         )
+        if self.default_mode and (policy := self.policy or (None if stored else Policy())):
+            chosen = policy.model_dump(include={"mode"}, exclude_unset=True)
+            preset = preset.with_changes(
+                policy=policy.model_copy(update={"mode": self.default_mode} | chosen)
+            )
         if preset.background_mode == "off" and (preset.team or preset.coordinator):
             raise InvalidInput('background_mode cannot be "off" for a team or a coordinator')
         return preset.with_changes(model_settings=self._model_settings_for(preset, stored))

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import sha256
+from html import escape
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -12,10 +13,10 @@ from ..aggregates.agent import Agent
 from ..errors import NotAllowed
 from ..events import Cut
 from ..presets.preset import Preset
-from ..values.authority import forbidding_rule, hiding_rule
 from ..values.base import JsonObject
+from ..values.judging import forbidding_rule, hiding_rule
 from ..values.messages import BYTES_PER_TOKEN
-from ..values.permission_rules import Subject
+from ..values.subjects import Subject
 from ..values.tools import TEAM_TOOL_USERS, MemberKind, ToolSpec
 from ..values.wording import WORDING, Wording
 
@@ -104,7 +105,14 @@ def _build(
         else:
             parameters = _as_parameters(from_json(schema))
             tools[spec.name] = spec.model_copy(update={"parameters": parameters})
-    return _with_digest(preset, preset.system_prompt(wording), tools, held_back)
+    servers = {spec.mcp.server for spec in tools.values() if spec.mcp}
+    advice = [
+        wording.server_instructions.format(name=name, text=escape(text, quote=False))
+        for name, text in preset.server_instructions.items()
+        if name in servers
+    ]
+    instructions = "\n\n".join(filter(None, (preset.system_prompt(wording), *advice)))
+    return _with_digest(preset, instructions, tools, held_back)
 
 
 def _with_digest(

@@ -13,19 +13,22 @@ from ..presets.preset import Preset
 from ..values.authority import Layer, Verdict
 from ..values.base import JsonObject, Value, added
 from ..values.definitions import Isolation, Roster
-from ..values.messages import PromptPart, ResponsePart, Text, ToolCall
+from ..values.hooks import HookAnswer
+from ..values.messages import Media, PromptPart, ResponsePart, Text, ToolCall
 from ..values.model_calls import FailureKind, FinishReason
-from ..values.permission_rules import Subject
 from ..values.resources import Checkout, Placement, ResourceFate, ResourceKind
 from ..values.results import Ending, Result, Status, StopReason, Worktree
+from ..values.subjects import Subject
 from ..values.team_messages import Envelope
-from ..values.tools import HookAnswer, McpServer, ToolSpec
+from ..values.tools import McpServer, ToolSpec
 from ..values.usage import Budget, Usage
 
 Route: TypeAlias = Literal["root", "foreground", "job", "continuable", "imported"]
 ImportSource: TypeAlias = Literal["claude-code", "codex", "deepseek"]
 AgentMode: TypeAlias = Literal["root", "one-shot", "continuable"]
-MessageKind: TypeAlias = Literal["prompt", "followup", "report", "notice", "peer", "control"]
+MessageKind: TypeAlias = Literal[
+    "prompt", "followup", "report", "notice", "peer", "control", "hook"
+]
 ReleaseReason: TypeAlias = Literal["given-up", "stopped", "failed", "left", "closed"]
 CallOutcome: TypeAlias = Literal["ok", "error", "cancelled", "unknown"]
 
@@ -483,7 +486,7 @@ class ToolJudged(DomainEvent, name="tool.judged"):
 
     `subjects` are recorded if a rule depended on them. `managed` holds the layers of the managed
     policy that are newer than the preset. `grant` is the id under which an answer of "always" would
-    be stored.
+    be stored. With `read_only`, the call's commands must be run so that they can only read.
     """
 
     step: int
@@ -493,6 +496,7 @@ class ToolJudged(DomainEvent, name="tool.judged"):
     subjects: tuple[Subject, ...] = ()
     managed: tuple[Layer, ...] = ()
     grant: str | None = None
+    read_only: bool = added(False)
 
 
 class ToolStarted(DomainEvent, name="tool.started"):
@@ -515,6 +519,7 @@ class ToolFinished(DomainEvent, name="tool.finished"):
 
     If the result is that of a child, `run` names the child's run, and `read` names the notice that
     the result replaces. `refusal` is the code of the error with which the call was turned down.
+    `attachments` are the images and other files that the tool returned beside the text.
     """
 
     step: int
@@ -525,6 +530,7 @@ class ToolFinished(DomainEvent, name="tool.finished"):
     run: str | None = None
     read: tuple[str, ...] = ()
     refusal: str | None = None
+    attachments: tuple[Media, ...] = added(())
 
 
 class CallMade(DomainEvent, name="call.made"):
@@ -628,12 +634,16 @@ class ResourceAcquired(DomainEvent, name="resource.acquired"):
 
 
 class ResourceReady(DomainEvent, name="resource.ready"):
-    """A resource can be used. `note` is text that the agent's model reads with its next message."""
+    """A resource can be used. `note` is text that the agent's model reads with its next message.
+
+    An MCP server lists its `tools`, and may give `instructions` for their use.
+    """
 
     id: str
     checkout: Checkout | None = None
     tools: tuple[ToolSpec, ...] = ()
     note: str | None = None
+    instructions: str = added("")
 
 
 class ResourceReleasing(DomainEvent, name="resource.releasing"):

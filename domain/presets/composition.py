@@ -6,12 +6,14 @@ Each preset gets a *trace*, which says for every tool why the agent has it or la
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..errors import MissingDependency, NotAllowed, Unsupported
-from ..values.authority import Authority, Layer, denied, hiding_rule, unlisted
+from ..values.authority import Authority, Layer
 from ..values.definitions import MEMORY_TOOLS, Definition, Roster
+from ..values.hooks import Hook
+from ..values.judging import denied, hiding_rule, unlisted
 from ..values.model_settings import overlaid
 from ..values.permission_rules import DELEGATING_TOOLS, parse_rule
 from ..values.resources import McpToolListing
-from ..values.tools import Hook, McpServer, ToolSpec
+from ..values.tools import McpServer, ToolSpec
 from . import memory_tools
 from .preset import Decision, FilterStage, Preset
 from .providers import ProviderSpec, unenforceable
@@ -23,6 +25,7 @@ DESCRIPTION_CHARACTERS = 600
 _KEPT_FOR_OUTSIDE = (
     *("policy", "managed", "attended", "defer_approvals", "approval_timeout"),
     *("placement", "workspace", "protected", "env", "max_depth", "limits"),
+    "claude_code_rules",
 )
 
 _COORDINATOR = Layer(
@@ -43,7 +46,7 @@ def for_root(preset: Preset, roster: Roster, listings: Listings | None) -> Prese
     A root keeps even the tools that it is denied, because it may be reopened with other rules.
     `listings` is None while the root's MCP servers have not listed their tools.
     """
-    definition, base = preset.definition, Authority.of(preset.policy)
+    definition, base = preset.definition, Authority.of_root(preset.policy, preset.claude_code_rules)
     servers = _merged(preset.mcp_servers, definition.mcp_servers if definition else ())
     own = [spec for spec in preset.tools if not spec.mcp and spec.builtin not in MEMORY_TOOLS]
     added, absent = ([], []) if listings is None else _offered(servers, listings, definition)
@@ -52,6 +55,7 @@ def for_root(preset: Preset, roster: Roster, listings: Listings | None) -> Prese
         authority=_coordinating(authority) if preset.coordinator else authority,
         tools=(*own, *added, *_memory_tools(definition)),
         mcp_servers=servers,
+        server_instructions=_instructions(servers, listings or {}),
         roster=roster.id,
         agent_types={
             each.name: " ".join(each.description.split())[:DESCRIPTION_CHARACTERS]
@@ -165,6 +169,10 @@ def _as_type(
             hook for hook in _guards(parent) if hook not in definition.hooks or hook in parent.hooks
         ),
         mcp_servers=_merged(parent.mcp_servers, servers),
+        server_instructions={
+            name: text for name, text in parent.server_instructions.items() if name not in fresh
+        }
+        | _instructions(servers, listings),
         tools=(*inherited, *added, *_memory_tools(definition)),
     )
     return preset, absent
@@ -211,6 +219,11 @@ def _offered(
     return tools, absent
 
 
+def _instructions(servers: Sequence[McpServer], listings: Listings) -> dict[str, str]:
+    listed = ((server.name, listings.get(server.key)) for server in servers)
+    return {name: each.instructions for name, each in listed if each and each.instructions}
+
+
 def _trace(preset: Preset, above: Authority, absent: Sequence[Decision]) -> Iterator[Decision]:
     """Says for each tool why it is kept or removed.
 
@@ -227,7 +240,7 @@ def _trace(preset: Preset, above: Authority, absent: Sequence[Decision]) -> Iter
         stage, rule = removals[0] if removals else _why_kept(spec, own)
         yield Decision(tool=spec.name, kept=not removals, stage=stage, rule=rule)
     yield from absent
-    accounted = [spec.kind for spec in preset.tools] + [each.tool for each in absent]
+    accounted = [name for spec in preset.tools for name in spec.names] + [a.tool for a in absent]
     for wanted in map(parse_rule, preset.definition.tools or () if preset.definition else ()):
         if not any(map(wanted.names, accounted)):
             rule = "its definition lists it, and there is no such tool to inherit"
@@ -249,9 +262,11 @@ def _why_kept(spec: ToolSpec, own: Sequence[Layer]) -> tuple[FilterStage, str]:
 def _check_delegable(
     names: Sequence[str], tools: Sequence[ToolSpec], layers: Sequence[Layer]
 ) -> None:
-    available = [spec.name for spec in tools if not hiding_rule(layers, spec)]
+    shown = [spec for spec in tools if not hiding_rule(layers, spec)]
+    available = [spec.name for spec in shown]
+    aliases = [alias for spec in shown if spec.mcp for alias in spec.mcp.aliases]
     for name in names:
-        if not any(map(parse_rule(name).names, available)):
+        if not any(map(parse_rule(name).names, (*available, *aliases))):
             raise NotAllowed(
                 f"a child cannot have a tool that its parent lacks: {name}"
                 f" (the parent may delegate {', '.join(available)})"

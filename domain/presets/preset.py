@@ -5,12 +5,13 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from ..values.authority import Authority, Layer, Policy
+from ..values.authority import Authority, ClaudeCodeRules, Layer, Policy
 from ..values.base import ContentAddressed, JsonObject, Value, added
 from ..values.definitions import Definition, Effort
+from ..values.hooks import Hook
 from ..values.model_terms import Price
 from ..values.resources import Placement
-from ..values.tools import Hook, McpServer, ToolSpec
+from ..values.tools import McpServer, ToolSpec
 from ..values.wording import Wording
 from .providers import ProviderSpec
 
@@ -112,6 +113,9 @@ class Preset(ContentAddressed):
     # Those of the root's model settings that were given for the root itself.
     own_model_settings: JsonObject = added({})
     prices: dict[str, Price] = added({})
+    claude_code_rules: ClaudeCodeRules = added(ClaudeCodeRules())
+    # What each MCP server, by name, says about how to use its tools.
+    server_instructions: dict[str, str] = added({})
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Preset) and other.digest == self.digest

@@ -8,8 +8,9 @@ from pydantic import Field, PositiveInt
 from ..errors import NotFound
 from .authority import Layer, PermissionMode
 from .base import ContentAddressed, JsonObject, Value, added
+from .hooks import Hook
 from .permission_rules import RuleText, parse_rule
-from .tools import Hook, McpServer
+from .tools import McpServer
 from .wording import WORDING, Wording
 
 DefinitionSource: TypeAlias = Literal["built-in", "plugin", "user", "project", "flag", "policy"]

@@ -4,11 +4,13 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from .base import JsonObject, Value
+from .base import JsonObject, Value, added
 from .wording import WORDING, Wording
 
 # For estimates. It holds for English and for code, and errs low for other scripts.
 BYTES_PER_TOKEN = 4
+# The mark that stands in a text in place of a secret.
+REDACTED = "[REDACTED]"
 
 
 class Text(Value):
@@ -30,12 +32,14 @@ class ToolCall(Value):
     """A model's request to call a tool.
 
     `arguments` is the model's raw text if that text was not a JSON object that can be stored.
+    `redacted` is true if redaction changed the arguments.
     """
 
     type: Literal["tool_call"] = "tool_call"
     id: str
     name: str
     arguments: JsonObject | str
+    redacted: bool = added(False)
 
 
 class ToolResult(Value):
@@ -66,7 +70,8 @@ Part: TypeAlias = Annotated[
 class Message(Value):
     """One message of a conversation.
 
-    A `tool` message holds the results of every call in the `assistant` message before it.
+    A `tool` message holds the results of every call in the `assistant` message before it. The
+    attachments of a result follow that result.
     """
 
     role: Literal["user", "assistant", "tool"]

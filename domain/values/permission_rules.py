@@ -9,7 +9,9 @@ from typing import Annotated, NamedTuple, TypeAlias
 
 from pydantic import AfterValidator
 
-from .base import Value
+from . import patterns
+from .claude_code import CLAUDE_CODE_TOOLS
+from .subjects import Subject, of_kind
 
 READERS, WRITERS = ("Read", "Glob", "Grep"), ("Write", "Edit")
 DELEGATING_TOOLS = ("subagent", "subagent_fork", "spawn_teammate")
@@ -18,23 +20,10 @@ _ALIASES = {name.lower(): name for name in (*READERS, *WRITERS, "Bash")} | dict.
 )
 # A pattern on one of these tools also holds for the others that reach the same things.
 _FAMILIES = {"Read": READERS, "Write": WRITERS, "Edit": WRITERS, "subagent": DELEGATING_TOOLS}
-_RULE = re.compile(r"([A-Za-z0-9_.*-]{1,200})\s*(?:\((.{1,2000})\))?", re.DOTALL)
-
-
-class Subject(Value):
-    """One thing that a call acts on: a path in the workspace, a command or an agent type.
-
-    If `partial` is true, only the start of the text is known. An `alias` is another way to read the
-    call, such as a link's own name or the command behind `sudo`. An alias can get a call denied,
-    but can never get it allowed.
-    """
-
-    text: str
-    partial: bool = False
-    alias: bool = False
-
-
-UNKNOWN = Subject(text="", partial=True)
+# An MCP server may give its tools names with any characters.
+_RULE = re.compile(
+    r"(mcp__[^\s(),]{1,200}|[A-Za-z0-9_.*-]{1,200})\s*(?:\((.{1,2000})\))?", re.DOTALL
+)
 
 
 class Rule(NamedTuple):
@@ -55,13 +44,18 @@ class Rule(NamedTuple):
             return True
         return fnmatchcase(tool, self.tool) if "*" in self.tool else tool == self.tool
 
+    @property
+    def needs_line(self) -> bool:
+        """Whether the rule depends on the whole of a command line, and not only on each command."""
+        return bool(self.pattern and (self.pattern[0] == "*" or patterns.has_syntax(self.pattern)))
+
     def covers(self, tool: str, subject: Subject) -> bool:
         """Whether the rule certainly matches the subject."""
         if self.pattern is None:
             return True
         if subject.partial:
             open_ended = self.pattern.endswith("*")
-            return bool(subject.text) and open_ended and _glob(self.pattern, subject.text)
+            return bool(subject.text) and open_ended and patterns.glob(self.pattern, subject.text)
         return _matches(tool, self.pattern, subject.text)
 
 
@@ -91,15 +85,36 @@ def rules_for(rules: Iterable[str], tool: str) -> list[Rule]:
 
 def first_touching(rules: Sequence[Rule], tool: str, subjects: Sequence[Subject]) -> Rule | None:
     """The first rule that might match any of the subjects, even if the file system ignores case."""
-    texts = [(each.text.lower(), each.partial) for each in subjects] if rules else []
+    if not rules:
+        return None
+    lines = [each.text.lower() for each in of_kind(subjects, "line")]
+    texts = [(each.text.lower(), each.partial) for each in of_kind(subjects, "own")]
     for rule in rules:
-        pattern = rule.pattern and rule.pattern.lower()
-        for text, partial in texts:
-            if pattern is None or (
-                _may_match(pattern, text) if partial else _matches(tool, pattern, text)
-            ):
-                return rule
+        if rule.pattern is None or _touches(tool, rule.pattern.lower(), texts, lines):
+            return rule
     return None
+
+
+def _touches(tool: str, pattern: str, texts: list[tuple[str, bool]], lines: list[str]) -> bool:
+    """Whether a pattern might match a text, of which only the start may be known, or a line.
+
+    A word that only the shell can work out is taken to be whatever the pattern names, with two
+    exceptions. Such a word cannot become an operator. And a pattern that begins with `*` would then
+    match every command with a variable in it, so the pattern's words must occur in the line.
+    """
+    in_doubt = True
+    if lines and patterns.has_operator(pattern):
+        in_doubt = False
+    elif lines and pattern[0] == "*":
+        in_doubt = any(patterns.line_mentions(pattern, line) for line in lines)
+    if patterns.has_syntax(pattern) and any(patterns.line_contains(pattern, at) for at in lines):
+        return True
+    return any(
+        (in_doubt or not text) and patterns.may_match(pattern, text)
+        if partial
+        else _matches(tool, pattern, text)
+        for text, partial in texts
+    )
 
 
 def misspelling(rules: Iterable[str], tools: Collection[str]) -> str | None:
@@ -108,60 +123,16 @@ def misspelling(rules: Iterable[str], tools: Collection[str]) -> str | None:
     for rule in map(parse_rule, rules):
         if rule.tool.startswith("mcp__") or any(map(rule.names, known.values())):
             continue
-        # These are tools of other programs, whose definition files Retinue also reads.
-        if rule.tool not in ("MultiEdit", "TodoWrite", "BashOutput", "NotebookEdit"):
+        if rule.tool not in CLAUDE_CODE_TOOLS:
             for close in get_close_matches(rule.tool.lower(), known, n=1, cutoff=0.75):
                 return f"the rule {rule} names no tool; did you mean {known[close]}?"
     return None
 
 
-def _may_match(pattern: str, start: str) -> bool:
-    """Whether the pattern might match a text of which only the start is known."""
-    fixed, star, _ = pattern.partition("*")
-    return fixed.startswith(start.rstrip()) or bool(star and start.startswith(fixed))
-
-
 def _matches(tool: str, pattern: str, text: str) -> bool:
     if tool in READERS or tool in WRITERS:
-        return _path_matches(pattern, text)
+        return patterns.path_matches(pattern, text)
     if tool in DELEGATING_TOOLS:
         name = text.lower()
-        return any(_glob(each.strip().lower(), name) for each in pattern.split(","))
-    return _glob(pattern, text) or pattern == f"{text} *"
-
-
-def _glob(pattern: str, text: str) -> bool:
-    """Matches a pattern in which only `*` is special."""
-    first, star, rest = pattern.partition("*")
-    if not (star and text.startswith(first)):
-        return text == pattern
-    *middle, last = rest.split("*")
-    position = len(first)
-    for piece in middle:
-        if (found := text.find(piece, position)) < 0:
-            return False
-        position = found + len(piece)
-    return text.endswith(last, position)
-
-
-def _path_matches(pattern: str, path: str) -> bool:
-    """Matches like .gitignore: a name matches at any depth, and a folder matches its contents."""
-    if path.startswith(("/", "~/")) and pattern[0] != path[0]:
-        return False  # A relative pattern never matches the folders above the workspace.
-    steps = [step for step in pattern.split("/") if step not in ("", ".")]
-    if "/" not in pattern.rstrip("/"):
-        steps.insert(0, "**")
-    parts = [part for part in path.split("/") if part not in ("", ".")]
-    reached = {0}
-    for step in steps:
-        if step == "**":
-            reached = set(range(min(reached), len(parts) + 1))
-        else:
-            reached = {
-                at + 1
-                for at in reached
-                if at < len(parts) and (parts[at] == step or fnmatchcase(parts[at], step))
-            }
-        if not reached:
-            return False
-    return True
+        return any(patterns.glob(each.strip().lower(), name) for each in pattern.split(","))
+    return patterns.command_matches(pattern, text)

@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from .base import Value
+from .base import Value, added
 from .results import Worktree
 from .tools import ToolSpec
 
@@ -43,7 +43,8 @@ class ReleaseOutcome(Value):
 
 
 class McpToolListing(Value):
-    """The tools that an MCP server offered, or why it offered none."""
+    """The tools that an MCP server offered, with its instructions, or why it offered none."""
 
     tools: tuple[ToolSpec, ...] = ()
     error: str | None = None
+    instructions: str = added("")

@@ -1,17 +1,15 @@
-"""Descriptions of tools, MCP servers and hooks, in the form in which a preset stores them."""
+"""Descriptions of tools and MCP servers, in the form in which a preset stores them."""
 
 import re
-from dataclasses import dataclass
 from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from ..ids import digest
-from .base import JsonObject, Value
+from .base import JsonObject, Value, added
 from .permission_rules import DELEGATING_TOOLS
 
 ToolEffectKind: TypeAlias = Literal["read", "write", "execute"]
-HookPoint: TypeAlias = Literal["PreToolUse", "PostToolUse", "Stop"]
 # What both OpenAI and Anthropic accept as a tool's name.
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 Seconds: TypeAlias = Annotated[float, Field(gt=0, le=86_400)]
@@ -29,10 +27,14 @@ _ANSWERING = {"report", "structured_output", *TEAM_TOOL_USERS} - set(DELEGATING_
 
 
 class RemoteTool(Value):
-    """The MCP server that provides a tool, and the name that the tool has on that server."""
+    """The MCP server that provides a tool, and the name that the tool has on that server.
+
+    If the tool had to be renamed for the model, `aliases` holds the names that a user knows it by.
+    """
 
     server: str
     name: str
+    aliases: tuple[str, ...] = added(())
 
 
 class ToolSpec(Value):
@@ -63,6 +65,13 @@ class ToolSpec(Value):
         return self.builtin or self.name
 
     @property
+    def names(self) -> tuple[str, ...]:
+        """All the names under which a rule or a hook can refer to the tool."""
+        if self.mcp:
+            return (self.name, *self.mcp.aliases)
+        return (self.name,) if self.name == self.kind else (self.name, self.kind)
+
+    @property
     def answers(self) -> bool:
         """Whether an agent uses this tool to answer its parent or its team.
 
@@ -78,13 +87,14 @@ class ToolSpec(Value):
 class McpServer(Value):
     """An MCP server: either a program to start, or a URL.
 
-    `${NAME}` in `env` and `headers` is filled in when the engine connects. The server must list its
-    tools within `timeout`. If it does not and it is `required`, the agent that needs it is refused.
+    `${NAME}` in `command`, `url`, `env` and `headers` is filled in when the engine connects. The
+    server must list its tools within `timeout`. If it does not and it is `required`, the agent that
+    needs it is refused.
     """
 
     name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")
     command: tuple[str, ...] = ()
-    url: str | None = Field(default=None, pattern=r"^https?://")
+    url: str | None = Field(default=None, pattern=r"^(https?://|\$\{)")
     env: dict[str, str] = Field(default_factory=dict)
     headers: dict[str, str] = Field(default_factory=dict)
     timeout: Seconds = 30
@@ -100,42 +110,3 @@ class McpServer(Value):
     def key(self) -> str:
         """A digest that distinguishes two different servers with the same name."""
         return digest(self.model_dump_json())
-
-
-class Hook(Value):
-    """A shell command that runs before a tool call, after a tool call, or at the end of a run.
-
-    `matcher` is a regular expression for a tool's whole name.
-    """
-
-    event: HookPoint
-    command: str = Field(pattern=r"\S")
-    matcher: str = Field(default="*", max_length=1000)
-    timeout: Seconds = 60
-
-    @field_validator("matcher")
-    @classmethod
-    def _compiles(cls, matcher: str) -> str:
-        try:
-            return "*" if matcher.strip() in ("", "*") else re.compile(matcher.strip()).pattern
-        except (re.error, OverflowError, RecursionError) as error:
-            raise ValueError(f"it is not a regular expression: {error}") from None
-
-    def applies(self, event: HookPoint, tool: ToolSpec | None = None) -> bool:
-        if event != self.event or tool is None or self.matcher == "*":
-            return event == self.event
-        elsewhere = ("Task", "Agent") if tool.kind in DELEGATING_TOOLS else ()
-        names = (tool.name, tool.kind, *elsewhere)
-        return any(re.fullmatch(self.matcher, name, re.IGNORECASE) for name in names)
-
-
-@dataclass(frozen=True, slots=True)
-class HookAnswer:
-    """A hook's answer about a call. A hook can object to a call, but cannot allow one.
-
-    If the hook gives new `arguments`, the call is judged again with those arguments.
-    """
-
-    verdict: Literal["pass", "ask", "deny"]
-    reason: str = ""
-    arguments: JsonObject | None = None

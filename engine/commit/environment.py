@@ -13,7 +13,7 @@ from ...domain.events import Cut
 from ...domain.presets.preset import Preset
 from ...domain.values.authority import Layer
 from ...domain.values.base import JsonObject
-from ...domain.values.permission_rules import Subject
+from ...domain.values.subjects import Folders, Subject
 from ...domain.values.tools import ToolSpec
 from ...projections.conversation import summaries
 from ..admission.controller import AdmissionController
@@ -86,12 +86,12 @@ class LiveEnvironment:
         return self._host.managed() if self._managed is None else self._managed
 
     def subjects(
-        self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
+        self, tool: ToolSpec, arguments: JsonObject, folders: Folders
     ) -> Sequence[Subject]:
         return look_up(
             f"finding what a call of {tool.name} acts on",
-            lambda: self._host.subjects(tool, arguments, workspace),
-            (tool.builtin, workspace, to_json(arguments)),
+            lambda: self._host.subjects(tool, arguments, folders),
+            (tool.builtin, folders, to_json(arguments)),
         )
 
     def as_recorded(self, root: str, preset: Preset) -> Preset:

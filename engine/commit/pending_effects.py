@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from ...domain.aggregates.agent import Agent
+from ...domain.aggregates.open_calls import OpenCall
 from ...domain.aggregates.resources import Resource
 from ...domain.decisions.agent_loop import next_wake_time
 from ...domain.decisions.outcomes import Intent, open_intents
@@ -22,14 +23,16 @@ from ...domain.events import Cut
 from ...domain.ids import call_id
 from ...domain.presets.preset import Preset
 from ...domain.presets.providers import ProviderSpec, spec_for_request
+from ...domain.values.authority import stricter
 from ...domain.values.base import JsonObject
+from ...domain.values.hooks import Hook
 from ...domain.values.messages import Message
 from ...domain.values.model_calls import Request
-from ...domain.values.permission_rules import Subject
 from ...domain.values.resources import Checkout
-from ...domain.values.tools import Hook, ToolSpec
+from ...domain.values.subjects import Subject
+from ...domain.values.tools import ToolSpec
 from ...projections.conversation.summaries import asked
-from ..ports import Confinement, Host
+from ..ports import Confinement, HookInput, Host
 from .unit_of_work import UnitOfWork
 
 _PROGRAMS = ("processes", "mcp")
@@ -102,7 +105,8 @@ class ToolCallSpec:
     """A tool call to make.
 
     `subjects` are the paths or commands that the permission gate judged. For an MCP tool, `client`
-    is the id of the resource that holds the connection.
+    is the id of the resource that holds the connection. `read_only` is true if the call was allowed
+    because commands in it only read. `hooks` are the hooks to run after the call.
     """
 
     intent: Intent
@@ -114,17 +118,18 @@ class ToolCallSpec:
     subjects: tuple[Subject, ...]
     client: str | None
     attempt: int
+    read_only: bool
+    hooks: "HookRunSpec | None"
 
 
 @dataclass(slots=True)
 class HookRunSpec:
-    """Hooks to run: before a call of the tool `spec`, or at the end of a run if `spec` is None."""
+    """Hooks to run before or after a tool call, or at the end of a run."""
 
     intent: Intent
     location: EffectLocation
     hooks: list[Hook]
-    spec: ToolSpec | None
-    facts: JsonObject
+    given: HookInput
 
 
 @dataclass(slots=True)
@@ -235,6 +240,7 @@ def _model_or_tool_call(
     assert isinstance(call.arguments, dict)
     spec = toolset_for(agent, preset).tools[call.name]
     client = agent.ledger.find("mcp", preset.server(spec.mcp.server)) if spec.mcp else None
+    after = [hook for hook in preset.all_hooks if hook.applies("PostToolUse", spec)]
     return ToolCallSpec(
         intent,
         _location(agent, preset),
@@ -245,6 +251,8 @@ def _model_or_tool_call(
         call.judged.subjects if call.judged else (),
         client.id if client else None,
         call.attempt,
+        bool(call.judged and call.judged.read_only),
+        _hook_run(unit, agent, intent, preset, after, spec, call) if after else None,
     )
 
 
@@ -255,22 +263,44 @@ def _location(agent: Agent, preset: Preset) -> EffectLocation:
 
 
 def _hooks(unit: UnitOfWork, agent: Agent, intent: Intent) -> HookRunSpec:
-    preset, run = preset_in_force(unit, agent), agent.live_run
+    preset = preset_in_force(unit, agent)
     if (call := agent.due_call) is None:
-        status = run.ending.status if run.ending else "completed"
-        facts = {"status": status, "last_assistant_message": run.output}
-        return HookRunSpec(
-            intent, _location(agent, preset), hooks_at_the_end(agent, preset), None, facts
-        )
+        return _hook_run(unit, agent, intent, preset, hooks_at_the_end(agent, preset))
     spec = (
         spec_for_request(call.name)
         if preset.outside
         else toolset_for(agent, preset).tools[call.name]
     )
     hooks = [hook for hook in preset.all_hooks if hook.applies("PreToolUse", spec)]
-    return HookRunSpec(
-        intent, _location(agent, preset), hooks, spec, {"tool_input": call.arguments}
+    return _hook_run(unit, agent, intent, preset, hooks, spec, call)
+
+
+def _hook_run(
+    unit: UnitOfWork,
+    agent: Agent,
+    intent: Intent,
+    preset: Preset,
+    hooks: list[Hook],
+    spec: ToolSpec | None = None,
+    call: OpenCall | None = None,
+) -> HookRunSpec:
+    run, reads_transcript = agent.live_run, any(hook.dialect == "claude-code" for hook in hooks)
+    messages = unit.conversations.of(agent).messages if reads_transcript else []
+    given = HookInput(
+        agent.root,
+        agent.id,
+        preset.definition.name if preset.definition else None,
+        stricter(*(layer.mode for layer in preset.layers)),
+        messages,
+        len(messages),
+        tool=spec,
+        arguments=call.arguments if call and isinstance(call.arguments, dict) else {},
+        call_id=call_id(agent.id, agent.steps - 1, call.index) if call else "",
+        text=run.output,
+        status=run.ending.status if run.ending else "completed",
+        was_sent_back=run.objections > 0,
     )
+    return HookRunSpec(intent, _location(agent, preset), hooks, given)
 
 
 def _approval(unit: UnitOfWork, agent: Agent, intent: Intent) -> ApprovalSpec:

@@ -2,15 +2,16 @@
 
 import logging
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 
 from ...domain.decisions import outcomes
 from ...domain.decisions.tool_calls.approvals import Approval, ApprovalAnswer
+from ...domain.values.hooks import HookAnswer
 from ...domain.values.resources import STATIONS, Checkout, McpToolListing, ReleaseOutcome
 from ...domain.values.results import DIAGNOSTIC_BYTES
-from ...domain.values.tools import HookAnswer
 from ..commit.pending_effects import ApprovalSpec, HookRunSpec, ResourceSpec
-from ..inputs.sanitizer import describe
+from ..inputs.sanitizer import describe, was_redacted
 from ..ports import ResourceRequest, Station
 from .base import EffectServices, Outcome
 from .run_hooks import run_hooks
@@ -28,13 +29,11 @@ class HookEffect:
 
     def __init__(self, run: HookRunSpec, services: EffectServices) -> None:
         self._run, self._services = run, services
-        self.yields_to_halt = run.spec is not None
+        self.yields_to_halt = run.given.tool is not None
 
     async def perform(self) -> Outcome:
         run = self._run
-        return self._answered(
-            await run_hooks(self._services.host, run.hooks, run.location, run.spec, run.facts)
-        )
+        return self._answered(await run_hooks(self._services, run.hooks, run.location, run.given))
 
     def raised(self, error: BaseException) -> Outcome:
         return self._answered(HookAnswer(verdict="deny", reason=describe(error)))
@@ -44,13 +43,16 @@ class HookEffect:
 
     def _answered(self, answer: HookAnswer) -> Outcome:
         sanitizer, arguments = self._services.sanitizer, answer.arguments
-        answer = HookAnswer(
-            verdict=answer.verdict,
-            reason=sanitizer.output(answer.reason, DIAGNOSTIC_BYTES),
-            arguments=None
-            if arguments is None
-            else sanitizer.json_object(arguments, "updatedInput"),
-        )
+        answer = replace(answer, reason=sanitizer.output(answer.reason, DIAGNOSTIC_BYTES))
+        if arguments is not None and (tool := self._run.given.tool):
+            redact = sanitizer.redact_for(self._run.location.root)
+            answer = replace(
+                answer, arguments=sanitizer.json_object(arguments, "updatedInput", redact=redact)
+            )
+            if tool.effect != "read" and was_redacted(arguments, answer.arguments):
+                answer = HookAnswer(
+                    "deny", "its updatedInput holds a secret, which cannot be stored"
+                )
         return Outcome(
             "hook", partial(outcomes.record_hooks, intent=self._run.intent, answer=answer)
         )
@@ -160,7 +162,8 @@ class ResourceEffect:
     ) -> Checkout | McpToolListing | ReleaseOutcome:
         sanitizer = self._services.sanitizer
         if isinstance(outcome, McpToolListing):
-            return McpToolListing(tools=tuple(map(sanitizer.spec, outcome.tools)))
+            tools = tuple(map(sanitizer.spec, outcome.tools))
+            return McpToolListing(tools=tools, instructions=sanitizer.redact(outcome.instructions))
         if isinstance(outcome, ReleaseOutcome) and outcome.detail:
             return outcome.model_copy(
                 update={"detail": sanitizer.output(outcome.detail, DIAGNOSTIC_BYTES)}

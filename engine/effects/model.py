@@ -63,7 +63,9 @@ class ModelEffect:
             async with timeout:
                 model = self._services.catalog.model(call.root, request.model)
                 answer = await model.respond(request, on_text)
-            response = self._priced(self._services.sanitizer.response(answer, self._limits))
+            response = self._priced(
+                self._services.sanitizer.response(answer, self._limits, call.root)
+            )
         except ModelFailure as failure:
             return self._failed(failure)
         except Exception:

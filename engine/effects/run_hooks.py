@@ -1,46 +1,63 @@
 """Runs the hooks of one event in order, and combines their answers."""
 
+import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 
+from ...domain.decisions.tool_calls.permissions import all_subjects
 from ...domain.values.base import JsonObject
-from ...domain.values.tools import Hook, HookAnswer, ToolSpec
+from ...domain.values.hooks import Hook, HookAnswer
+from ...domain.values.judging import first_rule_about
+from ...domain.values.subjects import Folders
 from ..commit.pending_effects import EffectLocation
-from ..ports import Host
+from ..ports import HookInput
+from .base import EffectServices
 
 
 async def run_hooks(
-    host: Host,
-    hooks: Sequence[Hook],
-    location: EffectLocation,
-    spec: ToolSpec | None,
-    facts: JsonObject,
+    services: EffectServices, hooks: Sequence[Hook], location: EffectLocation, given: HookInput
 ) -> HookAnswer:
     """Runs the hooks and returns the strictest answer.
 
     If a hook rewrites the arguments, the hooks before it run again with the new arguments.
     """
-    confinement, definition = location.confinement(host), location.preset.definition
-    about = {
-        "session_id": location.root,
-        "agent_id": location.agent_id,
-        "agent_type": definition.name if definition else None,
-        "cwd": location.workspace,
-        **({"tool_name": spec.name} if spec else {}),
-        **facts,
-    }
+    confinement = location.confinement(services.host)
     answers: list[HookAnswer] = []
     rewritten: JsonObject | None = None
     queue = list(hooks)
     for at, hook in enumerate(queue):
-        answer = await host.run_hook(hook, about | {"hook_event_name": hook.event}, confinement)
-        if answer.verdict == "deny":
+        if hook.only_if and not await _meets_condition(services, hook, location, given):
+            continue
+        answer = await services.host.run_hook(hook, given, confinement)
+        if answer.verdict == "deny" and not answer.wants_more:
             return HookAnswer(verdict="deny", reason=answer.reason)
         answers.append(answer)
-        if hook.event == "PreToolUse" and answer.arguments not in (None, about["tool_input"]):
+        if hook.event == "PreToolUse" and answer.arguments not in (None, given.arguments):
             if at >= len(hooks):
                 return HookAnswer(verdict="deny", reason="the hooks disagree on the arguments")
-            rewritten = about["tool_input"] = answer.arguments
+            given = replace(given, arguments=(rewritten := answer.arguments) or {})
             queue[len(hooks) :] = hooks[:at]
+    objections = [answer for answer in answers if answer.wants_more]
+    reason = "\n".join(dict.fromkeys(each.reason for each in objections or answers if each.reason))
+    if objections:
+        return HookAnswer(verdict="deny", reason=reason, wants_more=True)
     asks = any(answer.verdict == "ask" for answer in answers)
-    reason = "\n".join(dict.fromkeys(answer.reason for answer in answers if answer.reason))
     return HookAnswer(verdict="ask" if asks else "pass", reason=reason, arguments=rewritten)
+
+
+async def _meets_condition(
+    services: EffectServices, hook: Hook, location: EffectLocation, given: HookInput
+) -> bool:
+    """Whether one of the hook's rules may match the call. In doubt, the hook runs."""
+    if (tool := given.tool) is None:
+        return False
+    folders = Folders(None if tool.builtin == "Bash" else location.workspace)
+    subjects = await asyncio.get_running_loop().run_in_executor(
+        services.helper_threads,
+        all_subjects,
+        tool,
+        given.arguments,
+        folders,
+        services.host.subjects,
+    )
+    return first_rule_about(hook.only_if, tool, subjects) is not None

@@ -62,7 +62,7 @@ class TextStream:
         self._held = [] if self._muted else [text[end:]]
         self._scanned, self._new = len(text) - end, 0
         if end:
-            self._unsent.append(clean := redact(text[:end]))
+            self._unsent.append(clean := redact(text[:end], lambda login: True))
             self._streams.watchers.publish_text(self._piece(clean))
 
     def _piece(self, text: str) -> TextChunk:

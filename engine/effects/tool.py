@@ -10,10 +10,12 @@ from ...domain.decisions import call_results, outcomes
 from ...domain.decisions.toolsets import structured_value
 from ...domain.errors import InvalidInput, MissingDependency, NotAllowed
 from ...domain.events import CallOutcome
-from ...domain.values.authority import must_skip_file
+from ...domain.values.judging import must_skip_file
+from ...domain.values.messages import Media
+from ...domain.values.subjects import Folders
 from ..commit.pending_effects import ToolCallSpec
 from ..inputs.sanitizer import describe
-from ..ports import Confinement, Context, ResourceRequest
+from ..ports import Confinement, Context, ResourceRequest, ToolOutput
 from .base import EffectServices, Outcome
 from .run_hooks import run_hooks
 
@@ -28,19 +30,20 @@ class ToolEffect:
         self._preset, self.name = run.location.preset, f"the tool {run.spec.name}"
 
     async def perform(self) -> Outcome:
-        text, run = await self._call(), self._run
-        if hooks := [
-            each for each in self._preset.all_hooks if each.applies("PostToolUse", run.spec)
-        ]:
-            text = self._services.sanitizer.output(text, self._preset.limits.tool_output_bytes // 2)
-            facts = {"tool_input": run.arguments, "tool_response": text}
-            answer = await run_hooks(self._services.host, hooks, run.location, run.spec, facts)
+        text, attachments = await self._call()
+        if after := self._run.hooks:
+            text = self._stored(text, self._preset.limits.tool_output_bytes // 2)
+            given = replace(after.given, text=text)
+            answer = await run_hooks(self._services, after.hooks, after.location, given)
             if answer.verdict == "deny":
                 return self._finished(
                     "error", f"{text}\n\nIt ran, and a hook objects: {answer.reason}"
                 )
             text += f"\n\nA hook adds: {answer.reason}" if answer.reason else ""
-        return self._finished("ok", text)
+        if sum(len(each.data) for each in attachments) > self._preset.limits.attachment_bytes:
+            note = "Its attachments were left out, because they are larger than attachment_bytes."
+            text, attachments = f"{note}\n{text}", ()
+        return self._finished("ok", text, attachments)
 
     def raised(self, error: BaseException) -> Outcome:
         return self._finished("error", describe(error))
@@ -51,7 +54,7 @@ class ToolEffect:
             return self._finished("unknown", call_results.UNKNOWN)
         return self._finished("cancelled", call_results.CANCELLED)
 
-    async def _call(self) -> str:
+    async def _call(self) -> ToolOutput:
         run, catalog = self._run, self._services.catalog
         if run.spec.builtin == "structured_output" and run.output_schema is not None:
             try:
@@ -59,7 +62,7 @@ class ToolEffect:
             except KeyError:
                 raise InvalidInput("Invalid result: pass it as `value`.") from None
             await catalog.output_types.check(run.output_schema, value)
-            return "The result was accepted."
+            return ToolOutput("The result was accepted.")
         location, preset = run.location, self._preset
         if run.spec.mcp and run.client:
             confinement = replace(location.confinement(self._services.host), token=run.client)
@@ -79,7 +82,7 @@ class ToolEffect:
         )
         if run.spec.builtin:
             context = replace(context, _confinement=await self._confinement())
-        return await tool.call(run.arguments, context)
+        return ToolOutput(await tool.call(run.arguments, context))
 
     async def _confinement(self) -> Confinement:
         """The limits of a built-in tool's call.
@@ -88,25 +91,39 @@ class ToolEffect:
         The rules on paths also apply to each file that a search finds.
         """
         run, host = self._run, self._services.host
-        confinement, workspace = run.location.confinement(host), run.location.workspace
-        if not run.subjects or run.spec.builtin == "Bash":
+        confinement = run.location.confinement(host)
+        if not run.subjects or (run.spec.builtin == "Bash" and not run.read_only):
             return confinement
+        folders = Folders(run.location.workspace, self._preset.protected)
         subjects = await asyncio.get_running_loop().run_in_executor(
-            self._services.helper_threads, host.subjects, run.spec, run.arguments, workspace
+            self._services.helper_threads, host.subjects, run.spec, run.arguments, folders
         )
-        if tuple(subjects) != run.subjects:
+        if [s for s in subjects if s.kind != "line"] != [
+            s for s in run.subjects if s.kind != "line"
+        ]:
             raise NotAllowed("The path leads elsewhere than when the call was allowed.")
+        if run.read_only:
+            return replace(confinement, read_only=tuple([each for each in subjects if each.reads]))
         layers = (*host.managed(), *self._preset.layers)
 
         def conceals(path: Path) -> bool:
-            subjects = host.subjects(run.spec, {"path": str(path)}, workspace)
+            subjects = host.subjects(run.spec, {"path": str(path)}, folders)
             return must_skip_file(layers, run.spec, subjects)
 
         return replace(confinement, conceals=conceals)
 
-    def _finished(self, outcome: CallOutcome, text: str) -> Outcome:
-        text = self._services.sanitizer.output(text, self._preset.limits.tool_output_bytes)
+    def _stored(self, text: str, limit: int) -> str:
+        sanitizer = self._services.sanitizer
+        return sanitizer.output(text, limit, sanitizer.redact_for(self._run.location.root))
+
+    def _finished(
+        self, outcome: CallOutcome, text: str, attachments: tuple[Media, ...] = ()
+    ) -> Outcome:
         record = partial(
-            outcomes.record_tool_result, intent=self._run.intent, outcome=outcome, text=text
+            outcomes.record_tool_result,
+            intent=self._run.intent,
+            outcome=outcome,
+            text=self._stored(text, self._preset.limits.tool_output_bytes),
+            attachments=attachments,
         )
         return Outcome("tool", record)

@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
-MARK = "[REDACTED]"
+from ...domain.values.messages import REDACTED
+
 # A shorter value in the environment is more likely a word or a switch than a secret.
 SHORTEST_FROM_ENVIRONMENT = 8
 
@@ -33,7 +34,8 @@ _SHAPES = [
         "ghs_": _START + r"ghs_[A-Za-z0-9]{30,}",
         "github_pat_": _START + r"github_pat_\w{30,}",
         "glpat-": _START + r"glpat-[\w-]{20,}",
-        "AKIA": _START + r"AKIA[A-Z0-9]{16}\b",
+        # The keys in AWS's documentation end in EXAMPLE.
+        "AKIA": _START + r"AKIA(?![A-Z0-9]{9}EXAMPLE\b)[A-Z0-9]{16}\b",
         "AIza": _START + r"AIza[\w-]{35}",
         "xox": _START + r"xox[abprs]-[A-Za-z0-9-]{20,}",
         # If a word does not begin a token, no later "eyJ" in the word does. The group `harmless`
@@ -43,7 +45,19 @@ _SHAPES = [
         "PRIVATE KEY": f"{PEM_FIRST_LINE}(?:{_TO_THE_END}|{BASE64_LINES})",
     }.items()
 ]
-_URL_PASSWORD = re.compile(r"(://[^\s/:@\"']{0,256}:)[^\s/\"']{1,256}@")
+_URL_PASSWORD = re.compile(
+    r"""(://(?:\$\{[^\s{}/@"']{1,100}\}|[^\s/:@"']){0,256}+:)([^\s/"']{1,256})@"""
+)
+# What shells, templates and format strings put in the place of a password.
+_PLACEHOLDER = re.compile(
+    r"""
+      \$\{\w+(:?[-?])?\} | \$\([A-Z_]+\) | \$[A-Z]+(_[A-Z0-9]+)+
+    | \$(?i:[a-z_]*(pass|pwd?|token|secret)[a-z_]*)
+    | [$\#]?\{\{?\.?[A-Za-z_][\w.]*(\([\w.]*\)|\[\w+\])?\}\}? | \{\d?\}
+    | %s | %\(\w+\)s | %[A-Z_]+% | <[A-Za-z_-]+> | \*+
+    """,
+    re.VERBOSE,
+)
 _PEM_BEGINS = "-----BEGIN"
 # How each shape begins. Only a PEM key can contain whitespace, so the other openings matter only in
 # the last word of a text.
@@ -58,10 +72,13 @@ class Redactor:
     """Replaces secrets in text with a mark.
 
     It knows the secrets that it is given, the values of environment variables that are named like
-    credentials, and the shapes of well-known keys.
+    credentials, and unless `shapes` is false, the shapes of well-known keys and of URLs' passwords.
     """
 
-    def __init__(self, secrets: Iterable[str], environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, secrets: Iterable[str], environment: Mapping[str, str], *, shapes: bool = True
+    ) -> None:
+        self._shapes = _SHAPES if shapes else []
         values = {*(secret.strip() for secret in secrets), *_credentials(environment)}
         values |= {json.dumps(value, ensure_ascii=False)[1:-1] for value in values}
         self._secrets = sorted(filter(None, values), key=lambda value: (-len(value), value))
@@ -70,15 +87,23 @@ class Redactor:
             self._starts.setdefault(start[0], []).append(start)
         self._longest = max(map(len, (*self._secrets, *_OPENINGS)))
 
-    def __call__(self, text: str) -> str:
-        """The text without secrets, and without the lone surrogates that UTF-8 cannot carry."""
+    def __call__(self, text: str, is_public: Callable[[str], bool] | None = None) -> str:
+        """The text without secrets, and without the lone surrogates that UTF-8 cannot carry.
+
+        The password of a URL is kept if `is_public` accepts the text `://user:password@`.
+        """
+
+        def without_password(login: re.Match[str]) -> str:
+            is_kept = _PLACEHOLDER.fullmatch(login[2]) or (is_public and is_public(login[0]))
+            return login[0] if is_kept else f"{login[1]}{REDACTED}@"
+
         for secret in self._secrets:
-            text = text.replace(secret, MARK)
-        for literal, shape in _SHAPES:
+            text = text.replace(secret, REDACTED)
+        for literal, shape in self._shapes:
             if literal in text:
                 text = shape.sub(_replacement, text)
-        if "://" in text:
-            text = _URL_PASSWORD.sub(rf"\1{MARK}@", text)
+        if self._shapes and "://" in text:
+            text = _URL_PASSWORD.sub(without_password, text)
         return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
     def stable_length(self, text: str) -> int:
@@ -103,7 +128,7 @@ class Redactor:
 
 
 def _replacement(match: re.Match[str]) -> str:
-    return match[0] if match.lastgroup == "harmless" else MARK
+    return match[0] if match.lastgroup == "harmless" else REDACTED
 
 
 def _start_of_overlap(text: str, end: int, wanted: str) -> int:
@@ -118,11 +143,14 @@ def _start_of_overlap(text: str, end: int, wanted: str) -> int:
     return end
 
 
+def names_a_credential(variable: str) -> bool:
+    """Whether the name of an environment variable suggests that its value is a secret."""
+    return bool(_CREDENTIAL_NAME.search(variable)) and not _NAMES_A_PLACE.search(variable)
+
+
 def _credentials(environment: Mapping[str, str]) -> list[str]:
     return [
         value.strip()
         for name, value in environment.items()
-        if _CREDENTIAL_NAME.search(name)
-        and not _NAMES_A_PLACE.search(name)
-        and len(value.strip()) >= SHORTEST_FROM_ENVIRONMENT
+        if names_a_credential(name) and len(value.strip()) >= SHORTEST_FROM_ENVIRONMENT
     ]

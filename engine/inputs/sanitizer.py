@@ -12,17 +12,18 @@ import logging
 import math
 import operator
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 from ...domain.errors import InvalidInput, LimitExceeded, Refusal, RetinueError
 from ...domain.events.codec import LONGEST_INTEGER
 from ...domain.presets.preset import Limits
 from ...domain.values.base import JsonObject
 from ...domain.values.messages import (
+    REDACTED,
     Media,
     Opaque,
     PromptPart,
@@ -43,6 +44,10 @@ LARGEST_INTEGER = 10**LONGEST_INTEGER
 # Usage is added up, so each figure must leave room for any total to be stored too.
 LARGEST_USAGE = 10**100
 LONGEST_NAME = 1000
+# An engine remembers this many of the URLs' passwords that models have written.
+WRITTEN_PASSWORDS = 10_000
+
+Redact: TypeAlias = Callable[[str], str]
 
 
 class Sanitizer:
@@ -51,6 +56,24 @@ class Sanitizer:
     def __init__(self, redact: Redactor, limits: Limits) -> None:
         self.redact = redact
         self.limits = limits
+        # The logins in URLs that models have written, each with its tree. The oldest comes first.
+        self._written: dict[tuple[str, str], None] = {}
+
+    def redact_for(self, root: str) -> Redact:
+        """A redaction that keeps the passwords which the models of this tree have written in URLs.
+
+        A model has not been shown any secret, so a password that it writes is one that it made up.
+        """
+        return lambda text: self.redact(text, lambda login: (root, login) in self._written)
+
+    def _redact_from_model(self, root: str) -> Redact:
+        def remember(login: str) -> bool:
+            self._written[root, login] = None
+            if len(self._written) > WRITTEN_PASSWORDS:
+                del self._written[next(iter(self._written))]
+            return True
+
+        return lambda text: self.redact(text, remember)
 
     def text(self, text: object, what: str) -> str:
         if not isinstance(text, str):
@@ -80,11 +103,13 @@ class Sanitizer:
             raise LimitExceeded(f"the attachments are too large: attachment_bytes is {limit}")
         return tuple([Text(text=self.redact(p)) if isinstance(p, str) else p for p in pieces])
 
-    def json_object(self, value: object, what: str, limits: Limits | None = None) -> JsonObject:
+    def json_object(
+        self, value: object, what: str, limits: Limits | None = None, redact: Redact | None = None
+    ) -> JsonObject:
         limits = limits or self.limits
         if not isinstance(value, Mapping):
             raise InvalidInput(f"{what} must be a JSON object")
-        cleaned: JsonObject = _Cleaner(self.redact, what, limits).clean(value, 1)
+        cleaned: JsonObject = _Cleaner(redact or self.redact, what, limits).clean(value, 1)
         return cleaned
 
     def spec(self, spec: ToolSpec) -> ToolSpec:
@@ -93,10 +118,10 @@ class Sanitizer:
         parameters = self.json_object(spec.parameters, f"the schema of {spec.name}", Limits())
         return spec.model_copy(update={"description": description, "parameters": parameters})
 
-    def output(self, text: str, limit: int) -> str:
+    def output(self, text: str, limit: int, redact: Redact | None = None) -> str:
         """Redacts a model's or a tool's text, and shortens it to `limit` bytes."""
         # Redact first: a cut could leave half of a secret that no longer matches.
-        return truncate(self.redact(text), limit)
+        return truncate((redact or self.redact)(text), limit)
 
     def diagnostic(self, error: BaseException) -> str:
         """An exception as redacted text, shortened to the size of a stored diagnostic."""
@@ -118,13 +143,14 @@ class Sanitizer:
         level = logging.DEBUG if isinstance(error, RetinueError) else logging.WARNING
         self.log_traceback(level, f"{what} raised {type(error).__name__}", error)
 
-    def response(self, response: Response, limits: Limits) -> Response:
+    def response(self, response: Response, limits: Limits, root: str = "") -> Response:
         usage = checked_usage(response.usage)
         if response.finish not in FINISH_REASONS:
             raise InvalidInput(
                 f"finish is one of {', '.join(FINISH_REASONS)}, not {response.finish!r}"
             )
-        parts = [self._cleaned(part, limits) for part in response.parts]
+        redact = self._redact_from_model(root)
+        parts = [self._cleaned(part, limits, redact) for part in response.parts]
         return Response(
             tuple([part for part in parts if part]),
             usage,
@@ -134,42 +160,46 @@ class Sanitizer:
             tuple([self.output(each, LONGEST_NAME) for each in response.adjustments]),
         )
 
-    def call(self, call: ToolCall, limits: Limits) -> ToolCall:
+    def call(self, call: ToolCall, limits: Limits, redact: Redact | None = None) -> ToolCall:
+        arguments: JsonObject | str
+        written = call.arguments
+        try:
+            parsed = json.loads(written.strip() or "{}") if isinstance(written, str) else written
+            arguments = self.json_object(parsed, "the arguments", limits, redact)
+        except (Refusal, ValueError, RecursionError) as error:
+            raw = written if isinstance(written, str) else f"({error})"
+            arguments = parsed = self.output(raw, limits.tool_output_bytes)
         return ToolCall(
             id=self.output(call.id, LONGEST_NAME),
             name=self.output(call.name, LONGEST_NAME),
-            arguments=self._arguments(call.arguments, limits),
+            arguments=arguments,
+            redacted=was_redacted(parsed, arguments),
         )
 
-    def _cleaned(self, part: ResponsePart, limits: Limits) -> ResponsePart | None:
+    def _cleaned(self, part: ResponsePart, limits: Limits, redact: Redact) -> ResponsePart | None:
         if part.type == "text":
-            text = self.output(part.text, limits.message_bytes)
+            text = self.output(part.text, limits.message_bytes, redact)
             return part if text is part.text else Text(text=text)
         if part.type == "tool_call":
-            return self.call(part, limits)
-        return part if self._is_storable_whole(part, limits) else None
+            return self.call(part, limits, redact)
+        return part if self._is_storable_whole(part, limits, redact) else None
 
-    def _arguments(self, arguments: JsonObject | str, limits: Limits) -> JsonObject | str:
+    def _is_storable_whole(self, part: Opaque, limits: Limits, redact: Redact) -> bool:
         try:
-            parsed = (
-                json.loads(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
-            )
-            return self.json_object(parsed, "the arguments", limits)
-        except (Refusal, ValueError, RecursionError) as error:
-            raw = arguments if isinstance(arguments, str) else f"({error})"
-            return self.output(raw, limits.tool_output_bytes)
-
-    def _is_storable_whole(self, part: Opaque, limits: Limits) -> bool:
-        try:
-            return self.json_object(part.data, "an opaque part", limits) == part.data
+            return self.json_object(part.data, "an opaque part", limits, redact) == part.data
         except Refusal:
             return False
+
+
+def was_redacted(written: object, stored: object) -> bool:
+    """Whether a secret was taken out of a JSON value on its way into the log."""
+    return written != stored and repr(stored).count(REDACTED) > repr(written).count(REDACTED)
 
 
 class _Cleaner:
     """Copies and redacts one JSON value, and stops as soon as the value exceeds a limit."""
 
-    def __init__(self, redact: Redactor, what: str, limits: Limits) -> None:
+    def __init__(self, redact: Redact, what: str, limits: Limits) -> None:
         self._redact, self._what, self._limits = redact, what, limits
         self._size = 0
 

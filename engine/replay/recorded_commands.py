@@ -137,8 +137,10 @@ def _outcome(agent: Agent, event: e.DomainEvent) -> Callable[[UnitOfWork], None]
             error = ModelFailure(failed.kind, failed.error, failed.retry_after)
             call = model_calls.FailedCall(error, failed.text, failed.jitter, failed.usage)
             return lambda unit: model_calls.record_failure(unit, intent, call)
-        case [intent], e.ToolFinished(outcome=outcome, text=text):
-            return lambda unit: outcomes.record_tool_result(unit, intent, outcome, text)
+        case [intent], e.ToolFinished(outcome=outcome, text=text, attachments=attachments):
+            return lambda unit: outcomes.record_tool_result(
+                unit, intent, outcome, text, attachments
+            )
         case [intent], e.ProviderProgressed() as progress:
             return lambda unit: provider_turn.record_progress(unit, intent, progress)
         case [intent], e.ProviderAsked(name=name, arguments=arguments, objection=objection):
@@ -149,8 +151,8 @@ def _outcome(agent: Agent, event: e.DomainEvent) -> Callable[[UnitOfWork], None]
             return lambda unit: provider_turn.record_end(unit, intent, finished)
         case [intent], e.HookFinished(answer=answer):
             return lambda unit: outcomes.record_hooks(unit, intent, answer)
-        case [intent], e.ResourceReady(checkout=checkout, tools=tools):
-            ready = checkout or McpToolListing(tools=tools)
+        case [intent], e.ResourceReady(checkout=checkout, tools=tools, instructions=instructions):
+            ready = checkout or McpToolListing(tools=tools, instructions=instructions)
             return lambda unit: outcomes.record_resource(unit, intent, ready)
         case [intent], e.ResourceReleased(fate=fate, detail=detail, checkout=checkout):
             release = ReleaseOutcome(fate=fate, detail=detail, checkout=checkout)

@@ -10,8 +10,8 @@ from ...domain.errors import MissingDependency
 from ...domain.presets.preset import Preset
 from ...domain.values.authority import Layer
 from ...domain.values.base import JsonObject
-from ...domain.values.permission_rules import Subject
 from ...domain.values.results import Ending
+from ...domain.values.subjects import Folders, Subject
 from ...domain.values.tools import ToolSpec
 from ..commit.conversation_cache import ConversationCache
 from ..commit.store_view import StoreView
@@ -95,7 +95,7 @@ class RecordedEnvironment:
         return due.managed if isinstance(due, e.ToolJudged) else ()
 
     def subjects(
-        self, tool: ToolSpec, arguments: JsonObject, workspace: str | None
+        self, tool: ToolSpec, arguments: JsonObject, folders: Folders
     ) -> Sequence[Subject]:
         return due.subjects if isinstance(due := self._commit.due, e.ToolJudged) else ()
 

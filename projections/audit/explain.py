@@ -9,9 +9,10 @@ from ...domain.decisions.toolsets import toolset_for
 from ...domain.errors import NotFound
 from ...domain.events.codec import decode_row
 from ...domain.presets.preset import FilterStage, Preset
-from ...domain.values.authority import Layer, PermissionMode, hiding_rule, stricter
+from ...domain.values.authority import Layer, PermissionMode, stricter
 from ...domain.values.base import JsonObject
 from ...domain.values.definitions import DefinitionSource
+from ...domain.values.judging import hiding_rule
 from ..directory.entries import Entry
 from ..directory.fold import Directory
 from ..resume import load_agent, read_preset

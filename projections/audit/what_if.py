@@ -1,30 +1,21 @@
 """Finds the recorded tool calls that a different policy would not have allowed."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
 from ...domain.decisions.tool_calls.permissions import subjects_of
+from ...domain.presets.preset import Preset
 from ...domain.presets.providers import spec_for_request
-from ...domain.values.authority import (
-    Authority,
-    Layer,
-    Policy,
-    Verdict,
-    depends_on_arguments,
-    judge,
-)
+from ...domain.values.authority import Authority, Layer, Policy, Verdict
 from ...domain.values.base import JsonObject
-from ...domain.values.permission_rules import Subject
-from ...domain.values.tools import ToolSpec
+from ...domain.values.judging import judge
+from ...domain.values.subjects import Folders, Inspect
 from ..directory.entries import Entry
 from ..directory.fold import Directory
 from ..resume import read_preset
 from ..tables import ProjectionStore, Selection
 from .calls import recorded_calls
-
-# Given a tool, its arguments and the workspace, this returns what permission rules match against.
-Inspect = Callable[[ToolSpec, JsonObject, str | None], Sequence[Subject]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,39 +41,62 @@ def objections(
     managed: Sequence[Layer],
     inspect: Inspect,
 ) -> Iterator[Objection]:
-    """Judges the recorded calls of one tree, or of every tree, under a different policy.
+    """Judges the recorded calls of one tree, or of every tree, under a changed policy.
 
-    `policy` replaces the root's policy, and `managed` replaces the machine's managed policy. The
-    restrictions in agent definitions still apply. Damaged and imported agents are skipped.
+    The fields that `policy` sets replace those of the recorded policy, and `managed` replaces the
+    machine's managed policy. All other restrictions still apply. A call is reported only if its
+    verdict changes. Damaged and imported agents are skipped.
     """
     directory = Directory(tables)
     within = None if root is None else directory.get(root).path
     for entry in directory.select(Selection(within=within)):
         if not (entry.damage or entry.imported):
-            authority = Authority.of(policy)
-            for _ in range(entry.depth):
-                authority = authority.inherited()
-            yield from _agent_objections(tables, entry, (*managed, *authority.layers), inspect)
+            yield from _agent_objections(tables, entry, policy, tuple(managed), inspect)
 
 
 def _agent_objections(
-    tables: ProjectionStore, entry: Entry, granting: tuple[Layer, ...], inspect: Inspect
+    tables: ProjectionStore,
+    entry: Entry,
+    policy: Policy,
+    managed: tuple[Layer, ...],
+    inspect: Inspect,
 ) -> Iterator[Objection]:
     preset_of = cache(partial(read_preset, tables, entry.root))
+
+    @cache
+    def layers_of(preset: Preset) -> tuple[Layer, ...]:
+        authority = Authority.of_root(_changed(preset.policy, policy), preset.claude_code_rules)
+        for _ in range(entry.depth):
+            authority = authority.inherited()
+        others = [each for each in preset.authority.layers if each.allow is None]
+        return (*managed, *authority.layers, *others)
+
     for call in recorded_calls(tables, entry):
         if not call.started or isinstance(call.arguments, str):
             continue
-        preset = preset_of(call.preset)
+        layers = layers_of(preset := preset_of(call.preset))
         spec = next(
             (each for each in preset.tools if each.name == call.name), spec_for_request(call.name)
         )
-        layers = granting + tuple(each for each in preset.authority.layers if each.allow is None)
-        subjects = call.judged.subjects if call.judged else ()
-        if not subjects and depends_on_arguments(layers, spec):
-            workspace = call.worktree or preset.workspace
-            subjects = subjects_of(spec, call.arguments, workspace, inspect)
+        folders = Folders(call.worktree or preset.workspace, preset.protected)
+        recorded = call.judged.subjects if call.judged else ()
+        # Kinds of subject that no rule examined at the time were not recorded.
+        kinds = {each.kind for each in recorded}
+        found = subjects_of(layers, spec, call.arguments, folders, inspect)
+        subjects = (*recorded, *(each for each in found if each.kind not in kinds))
         verdict, rule, *_ = judge(layers, spec, subjects)
-        if verdict == "deny" or (verdict == "ask" and not call.answer):
+        asked_then = call.answer or judge(preset.layers, spec, subjects).verdict == "ask"
+        if verdict == "deny" or (verdict == "ask" and not asked_then):
             yield Objection(
                 entry.id, entry.label, call.number, call.name, call.arguments, verdict, rule
             )
+
+
+def _changed(recorded: Policy, given: Policy) -> Policy:
+    """The recorded policy with the fields that `given` sets, which apply to children too."""
+    named = {name: getattr(given, name) for name in given.model_fields_set - {"delegate"}}
+    if given.delegate:
+        below: Policy | None = _changed(recorded.delegate or recorded, given.delegate)
+    else:
+        below = recorded.delegate and _changed(recorded.delegate, given)
+    return recorded.model_copy(update=named | {"delegate": below})

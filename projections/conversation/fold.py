@@ -59,7 +59,7 @@ class Conversation:
         self._history = history
         self._unread: dict[str, e.MessageAccepted] = {}
         self._calls: list[ToolCall] = []
-        self._results: dict[int, ToolResult] = {}
+        self._results: dict[int, tuple[Part, ...]] = {}
         self._call_ids: set[str] = set()
         self._note: str | None = None
         self._digest = sha256()
@@ -180,11 +180,12 @@ class Conversation:
     def _add_result(self, event: e.ToolFinished) -> None:
         """Records a tool result, and adds the step's results in call order once all are in."""
         call = self._calls[event.call]
-        self._results[event.call] = ToolResult(
+        result = ToolResult(
             call_id=call.id, name=call.name, text=event.text, is_error=event.outcome != "ok"
         )
+        self._results[event.call] = (result, *event.attachments)
         if len(self._results) == len(self._calls):
-            results = tuple([self._results[index] for index in range(len(self._calls))])
+            results = tuple([part for at in range(len(self._calls)) for part in self._results[at]])
             self.add(Message(role="tool", parts=results))
 
 

@@ -31,9 +31,9 @@ def render_message(message: MessageAccepted, wording: Wording) -> tuple[PromptPa
         facts |= message.envelope.model_dump()
     written = ((name, _attribute_text(fact)) for name, fact in facts.items())
     attributes = " ".join(f'{name}="{escape(fact)}"' for name, fact in written if fact)
-    envelope = message.envelope
+    lead_in = wording.from_a_hook if message.kind == "hook" else wording.from_a_child
     framed = wording.frame.format(
-        lead_in=wording.from_the_team[envelope.type] if envelope else wording.from_a_child,
+        lead_in=wording.from_the_team[message.envelope.type] if message.envelope else lead_in,
         kind=message.kind,
         attributes=attributes,
         text=escape(text_of(message.parts), quote=False),

@@ -21,20 +21,23 @@ from ...domain.events import CallMade, RecordStarted
 from ...domain.events.codec import Row
 from ...domain.presets.providers import ProviderSpec
 from ...domain.values.base import JsonObject
+from ...domain.values.hooks import Hook, HookAnswer
 from ...domain.values.model_calls import Request, Response
 from ...domain.values.resources import Checkout, McpToolListing, ReleaseOutcome
-from ...domain.values.tools import Hook, HookAnswer, ToolSpec
+from ...domain.values.tools import ToolSpec
 from ...engine.commands import Commands
 from ...engine.inputs.catalog import Catalog
 from ...engine.ports import (
     Confinement,
     Context,
+    HookInput,
     Model,
     Ports,
     Provider,
     ResourceRequest,
     Task,
     Tool,
+    ToolOutput,
 )
 from ...engine.runtime import Runtime
 from ...engine.waits import Waits
@@ -225,21 +228,19 @@ class WatchedHost(FakeHost):
         await process.effect_point("cleanup", f"after releasing {claim.kind}")
         return await super().release(claim)
 
-    async def call(self, claim: ResourceRequest, tool: str, arguments: JsonObject) -> str:
+    async def call(self, claim: ResourceRequest, tool: str, arguments: JsonObject) -> ToolOutput:
         await self._process.effect_point("launch", f"before {tool}")
         return await _with_output_point(
             self._process, super().call(claim, tool, arguments), f"after {tool}"
         )
 
-    async def run_hook(
-        self, hook: Hook, payload: JsonObject, confinement: Confinement
-    ) -> HookAnswer:
+    async def run_hook(self, hook: Hook, given: HookInput, confinement: Confinement) -> HookAnswer:
         process, position = self._process, self._process.position
         await process.effect_point("launch", "before a hook")
         if not process.replaced:
-            process.note(Note("hook", position, payload["agent_id"], confinement.token, hook.event))
+            process.note(Note("hook", position, given.agent_id, confinement.token, hook.event))
         return await _with_output_point(
-            process, super().run_hook(hook, payload, confinement), "after a hook"
+            process, super().run_hook(hook, given, confinement), "after a hook"
         )
 
     def abandon(self, tokens: Iterable[str]) -> None:

@@ -8,10 +8,11 @@ from pathlib import Path
 import codex_cli_bin
 import pytest
 
+from retinue.adapters.config.claude_rules import nearest_mode
 from retinue.adapters.config.loader import load_config
-from retinue.adapters.definitions.claude_tools import CLAUDE_CODE_TOOLS
-from retinue.adapters.definitions.restrictions import BUILT_IN_TOOLS, nearest_mode
+from retinue.adapters.definitions.restrictions import BUILT_IN_TOOLS
 from retinue.adapters.definitions.sources import discover
+from retinue.domain.values.claude_code import CLAUDE_CODE_TOOLS
 from support.model_server import ModelServer
 from support.rigs import claude_code, codex
 

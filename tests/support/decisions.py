@@ -35,10 +35,11 @@ from retinue.domain.events import index_keys
 from retinue.domain.events.codec import Record, timestamp
 from retinue.domain.presets import composition
 from retinue.domain.presets.preset import Preset
+from retinue.domain.values.hooks import HookAnswer
 from retinue.domain.values.messages import Text, ToolCall
 from retinue.domain.values.model_calls import ModelFailure, Response
-from retinue.domain.values.permission_rules import Subject
-from retinue.domain.values.tools import HookAnswer, ToolSpec
+from retinue.domain.values.subjects import Subject
+from retinue.domain.values.tools import ToolSpec
 from retinue.domain.values.usage import Usage
 from retinue.domain.versions.decision_rules import RULES
 from retinue.projections.directory.fold import Directory
@@ -218,11 +219,11 @@ class InMemoryContext:
     def managed(self):
         return self.managed_layers
 
-    def subjects(self, tool, arguments, workspace):
+    def subjects(self, tool, arguments, folders):
         """Returns the call's command or path. Every path is treated as inside the workspace."""
         if tool.builtin == "Bash":
             return [Subject(text=arguments["command"])]
-        return [Subject(text=f"{workspace or '.'}/{arguments['file_path']}")]
+        return [Subject(text=f"{folders.workspace or '.'}/{arguments['file_path']}")]
 
     def _check(self, root, preset):
         assert root == ROOT and isinstance(preset, Preset)

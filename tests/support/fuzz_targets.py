@@ -17,10 +17,12 @@ from retinue.adapters.tools.files import FILE_TOOLS, _PatternSearch
 from retinue.adapters.tools.shell import BASH
 from retinue.adapters.workspace import call_subjects
 from retinue.domain.errors import InvalidInput, LimitExceeded
-from retinue.domain.values.authority import Authority, judge
+from retinue.domain.values.authority import Authority
+from retinue.domain.values.hooks import Hook
+from retinue.domain.values.judging import judge
 from retinue.domain.values.messages import Message, ToolCall, ToolResult, truncate
-from retinue.domain.values.permission_rules import Subject, first_touching, parse_rule
-from retinue.domain.values.tools import Hook
+from retinue.domain.values.permission_rules import first_touching, parse_rule
+from retinue.domain.values.subjects import Subject
 from retinue.domain.values.wording import WORDING
 from retinue.engine.inputs.redaction import Redactor
 from retinue.projections.conversation.framing import as_summary

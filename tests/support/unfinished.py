@@ -13,7 +13,7 @@ import retinue
 from retinue.bootstrap.wiring import boot, real_ports
 from retinue.domain.decisions.root_settings import RootSettings
 from retinue.domain.values.definitions import BUILT_IN, Definition, Memory, Roster, Skill
-from retinue.domain.values.tools import Hook
+from retinue.domain.values.hooks import Hook
 from retinue.scenarios.fake_host import FakeHost
 from retinue.testing import ModelFailure, Reply, ScriptedModel, call
 from support.script import background, eventually, foreground, on_child, reaches

@@ -2,10 +2,10 @@
 
 Hooks and approvals take time, so a call can pass through `may_start` several times. Each pass takes
 the call as far as it can go, and the agent loop returns to the call when the answer is in.
-`values.authority.judge` applies the rules themselves.
+`values.judging.judge` applies the rules themselves.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 from ...aggregates.agent import Agent
@@ -14,11 +14,22 @@ from ...errors import NotAllowed
 from ...events import GrantAdded, HookStarted, ToolJudged, index_keys
 from ...ids import digest
 from ...presets.preset import Preset
-from ...values.authority import Layer, Ruling, Verdict, depends_on_arguments, judge
+from ...values.authority import Layer, Verdict
 from ...values.base import JsonObject
 from ...values.definitions import GENERAL_PURPOSE
-from ...values.permission_rules import DELEGATING_TOOLS, Subject
-from ...values.tools import Hook, HookAnswer, ToolSpec
+from ...values.hooks import Hook, HookAnswer
+from ...values.judging import (
+    READ,
+    Ruling,
+    depends_on_arguments,
+    depends_on_files,
+    depends_on_line,
+    judge,
+)
+from ...values.messages import REDACTED
+from ...values.permission_rules import DELEGATING_TOOLS, parse_rule
+from ...values.subjects import Folders, Inspect, Subject
+from ...values.tools import ToolSpec
 from .. import call_results, resources
 from ..context import DecisionContext, QueryContext
 from . import approvals
@@ -27,6 +38,13 @@ from . import approvals
 # unconfined ones, because `plan` mode cannot be enforced on them.
 _PLANNING = Layer(
     source="a teammate with no approved plan", mode="plan", deny=("subagent_outside",)
+)
+# This layer keeps read-only commands from reading files past a hook that guards only `Read`.
+_READ_IS_HOOKED = Layer(source="a hook on Read", ask=("Read",))
+_REDACTED = (
+    f"its arguments hold a secret, which was replaced by {REDACTED}, so the call would not do what"
+    " you wrote. Nothing was run. Refer to the secret by an environment variable, or use a"
+    " placeholder such as ${NAME}"
 )
 
 
@@ -64,7 +82,8 @@ def check_external_call(
 
     Such a call is decided in a single commit, so it can wait for no hook and no approval.
     """
-    (verdict, rule, *_), _ = _judge(context, layers, spec, arguments, None, None)
+    subjects = subjects_of(layers, spec, arguments, Folders(), context.environment.subjects)
+    verdict, rule, *_ = _judge(layers, spec, subjects, None)
     if verdict == "ask":
         rule += f", and this caller cannot wait for an approval: allow {spec.name} in the policy"
     if verdict != "allow":
@@ -86,10 +105,18 @@ def hooks_at_the_end(agent: Agent, preset: Preset) -> list[Hook]:
     """The `Stop` hooks of the agent's run.
 
     A definition's hooks run for agents of that type, but not for untyped children that inherit the
-    preset.
+    preset. Claude Code's hooks do not run if the run has failed or has been stopped.
     """
     hooks = preset.all_hooks if agent.agent_type or not agent.parent else preset.hooks
-    return [hook for hook in hooks if hook.applies("Stop")]
+
+    def is_for_this_run(hook: Hook) -> bool:
+        if hook.dialect == "claude-code" and agent.live_run.ending:
+            return False
+        if hook.agents == "children":
+            return bool(agent.parent) and hook.matches(agent.agent_type or GENERAL_PURPOSE)
+        return hook.agents == "all" or agent.call is None
+
+    return [hook for hook in hooks if hook.event == "Stop" and is_for_this_run(hook)]
 
 
 def agent_type(call: OpenCall) -> str | None:
@@ -97,15 +124,31 @@ def agent_type(call: OpenCall) -> str | None:
 
 
 def subjects_of(
+    layers: Sequence[Layer],
     spec: ToolSpec,
     arguments: JsonObject,
-    workspace: str | None,
-    inspect: Callable[[ToolSpec, JsonObject, str | None], Sequence[Subject]],
+    folders: Folders,
+    inspect: Inspect,
 ) -> tuple[Subject, ...]:
+    """What the call acts on, as far as the layers' rules depend on that."""
+    if not depends_on_arguments(layers, spec):
+        return ()
+    if spec.builtin == "Bash" and not depends_on_files(layers, spec):
+        folders = Folders()
+    found, with_lines = (
+        all_subjects(spec, arguments, folders, inspect),
+        depends_on_line(layers, spec),
+    )
+    return tuple([each for each in found if with_lines or each.kind != "line"])
+
+
+def all_subjects(
+    spec: ToolSpec, arguments: JsonObject, folders: Folders, inspect: Inspect
+) -> Sequence[Subject]:
     """What the call acts on: an agent type for a delegation, or else the paths or commands."""
     if spec.builtin in DELEGATING_TOOLS:
         return (Subject(text=_agent_type(arguments) or GENERAL_PURPOSE),)
-    return tuple(inspect(spec, arguments, workspace))
+    return inspect(spec, arguments, folders)
 
 
 def _agent_type(arguments: JsonObject) -> str | None:
@@ -123,6 +166,8 @@ def _verdict(
     """
     if call.judged:
         return call.judged.verdict, call.judged.rule
+    if call.redacted and spec.effect != "read":
+        return "deny", _REDACTED
     new_managed = new_managed_layers(context, preset)
     hooks_pass = call.hooked is None or (call.hooked.verdict, call.hooked.arguments) == (
         "pass",
@@ -137,8 +182,15 @@ def _verdict(
         return "allow", ""
     assert isinstance(call.arguments, dict)
     layers = new_managed + preset.layers + ((_PLANNING,) if planning else ())
-    workspace = agent.worktree or preset.workspace
-    ruling, subjects = _judge(context, layers, spec, call.arguments, workspace, call.hooked)
+    if spec.builtin == "Bash" and any(
+        _guards_only_reading(hook, spec) for hook in preset.all_hooks
+    ):
+        layers += (_READ_IS_HOOKED,)
+    folders = Folders(agent.worktree or preset.workspace, preset.protected)
+    subjects = subjects_of(layers, spec, call.arguments, folders, context.environment.subjects)
+    if preset.outside:  # The provider runs the command itself, so nothing holds it to reading.
+        subjects = tuple([each.model_copy(update={"reads": None}) for each in subjects])
+    ruling = _judge(layers, spec, subjects, call.hooked)
     grant = None
     if ruling.verdict == "ask" and ruling.asker not in (*new_managed, *preset.managed):
         grant = _grant_id(spec, call.arguments, call.hooked, ruling)
@@ -151,9 +203,20 @@ def _verdict(
         subjects=subjects,
         managed=new_managed,
         grant=grant,
+        read_only=ruling.read_only,
     )
     context.emit(agent, judged)
     return ruling.verdict, ruling.rule
+
+
+def _guards_only_reading(hook: Hook, bash: ToolSpec) -> bool:
+    """Whether a hook examines calls of `Read`, and never sees a command."""
+
+    def examines(tool: ToolSpec) -> bool:
+        named = not hook.only_if or any(parse_rule(rule).names(tool.kind) for rule in hook.only_if)
+        return named and hook.applies("PreToolUse", tool)
+
+    return examines(READ) and not examines(bash)
 
 
 def _grant_id(
@@ -188,22 +251,14 @@ def _always_allowed(preset: Preset) -> frozenset[str]:
 
 
 def _judge(
-    context: QueryContext,
-    layers: Sequence[Layer],
-    spec: ToolSpec,
-    arguments: JsonObject,
-    workspace: str | None,
-    hooked: HookAnswer | None,
-) -> tuple[Ruling, tuple[Subject, ...]]:
-    """Applies the rules and the hooks' answer to a call. Also returns the call's subjects."""
-    subjects: tuple[Subject, ...] = ()
-    if depends_on_arguments(layers, spec):
-        subjects = subjects_of(spec, arguments, workspace, context.environment.subjects)
+    layers: Sequence[Layer], spec: ToolSpec, subjects: Sequence[Subject], hooked: HookAnswer | None
+) -> Ruling:
+    """Applies the rules and the hooks' answer to a call."""
     if hooked is None or hooked.verdict == "pass":
-        return judge(layers, spec, subjects), subjects
+        return judge(layers, spec, subjects)
     if hooked.verdict == "deny":
-        return Ruling("deny", f"a hook denies it: {hooked.reason}"), subjects
-    return judge(layers, spec, subjects, f"a hook asks about it: {hooked.reason}"), subjects
+        return Ruling("deny", f"a hook denies it: {hooked.reason}")
+    return judge(layers, spec, subjects, f"a hook asks about it: {hooked.reason}")
 
 
 def _with_answers(

@@ -2,8 +2,9 @@
 
 import pytest
 
-from retinue.adapters.definitions.claude_tools import CLAUDE_CODE_TOOLS, COUNTERPARTS
-from retinue.adapters.definitions.restrictions import BUILT_IN_TOOLS, nearest_mode
+from retinue.adapters.config.claude_rules import nearest_mode
+from retinue.adapters.definitions.restrictions import BUILT_IN_TOOLS
+from retinue.domain.values.claude_code import CLAUDE_CODE_TOOLS, COUNTERPARTS
 from retinue.domain.values.permission_rules import parse_rule
 from support.growth import Shape, grows_too_fast
 
@@ -61,7 +62,7 @@ def test_a_denial_that_can_name_no_tool_is_reported(at, foreign):
     "written",
     [
         *("Bash:rm", "bash:rm", "Write/Edit", "notes/Write", "Wirte/x", "edit/editFiles", "@Write"),
-        *("Wríte", "Write\u200b", "Bash()", "WebFetch(a, Write", "mcp__a__b/c", "SendMessage;"),
+        *("Wríte", "Write\u200b", "Bash()", "WebFetch(a, Write", "SendMessage;"),
         *("publish;", "[[Write]]", "&Write", "*Write"),
     ],
 )

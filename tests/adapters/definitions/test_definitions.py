@@ -13,7 +13,8 @@ from retinue.adapters.config.loader import load_config
 from retinue.adapters.definitions.sources import discover
 from retinue.domain.errors import NotFound
 from retinue.domain.values.definitions import Definition, Memory, Restrictions, Skill
-from retinue.domain.values.tools import Hook, McpServer
+from retinue.domain.values.hooks import Hook
+from retinue.domain.values.tools import McpServer
 from support.growth import Shape, grows_too_fast
 
 REPOSITORY = Path(__file__).parents[3]
@@ -164,8 +165,10 @@ Help.
         ),
         required_mcp_servers=("docs", "shared"),
         hooks=(
-            Hook(event="PreToolUse", matcher="Bash", command="./guard", timeout=5),
-            Hook(event="Stop", command="./check"),
+            Hook(
+                event="PreToolUse", matcher="Bash", command="./guard", timeout=5, dialect="retinue"
+            ),
+            Hook(event="Stop", command="./check", dialect="retinue"),
         ),
         skills=(Skill(name="style", text="Be brief."),),
         initial_prompt="First: look around.",
@@ -216,17 +219,49 @@ def test_codex_files_are_read(at, mode, expected):
         ("skills: absent", "absent"),
         ("skills: ../../secret", "../../secret"),
         ("mcpServers: [github]", "github"),
-        ("mcpServers: {old: {type: sse, url: 'https://example.com'}}", "sse"),
         ("mcpServers: {x: {command: a, cwd: b}}", "cwd"),
-        ("mcpServers: {x: {command: a, disabled_tools: [b]}}", "left out: disabled_tools"),
-        ("hooks: {SessionStart: []}", "SessionStart"),
-        ("hooks: {Stop: [{hooks: [{type: prompt, prompt: Done}]}]}", "prompt"),
     ],
 )
 def test_what_is_not_honoured_is_named(at, fields, named):
     found = at.one(markdown(fields))
     assert named in at.warnings and "helper.md" in at.warnings
     assert (found.description, found.model, found.hooks) == ("Helps.", None, ())
+
+
+@pytest.mark.contract("DEF-3", "GRD-1", "GRD-7")
+@pytest.mark.parametrize(
+    ("fields", "text", "reason"),
+    [
+        ("mcpServers: {old: {type: sse, url: 'https://example.com'}}", "old", "type sse"),
+        ("mcpServers: {x: {command: a, disabled_tools: [b]}}", "x", "disabled_tools"),
+        ("mcpServers: {x: {command: a, disabled: true}}", "x", "it is disabled"),
+        ("mcpServers: {x: {command: hunter2}}", "x", "write ${NAME}"),
+        ("mcpServers: {x: {url: 'ftp://example.com'}}", "x", "url"),
+        ("hooks: {SessionStart: []}", "SessionStart", "only at PreToolUse"),
+        ("hooks: {PermissionRequest: [{command: a}]}", "PermissionRequest: a", "only at"),
+        ("hooks: {PostToolUseFailure: [{hooks: [{command: a}]}]}", "PostToolUseFailure: a", "only"),
+        ("hooks: {Stop: [{hooks: [{type: prompt}]}]}", "Stop: a hook of type prompt", "command"),
+        ("hooks: {PreToolUse: [{command: a, async: true}]}", "PreToolUse: a", "background"),
+    ],
+)
+def test_a_server_or_a_hook_that_cannot_work_is_dropped_with_the_reason(at, fields, text, reason):
+    found = at.one(markdown(fields))
+    (dropped,) = at.find().dropped
+    assert (found.hooks, found.mcp_servers, dropped.text) == ((), (), text)
+    assert reason in dropped.reason and dropped.file.endswith("helper.md")
+
+
+@pytest.mark.contract("GRD-7")
+@pytest.mark.parametrize(
+    "more",
+    [
+        *("disabled: false", "disabledTools: []", "autoApprove: [a]", "tools: ['*']"),
+        *("env: {API_KEY: '${KEY:-}'}", "args: ['--token', '${TOKEN}']"),
+    ],
+)
+def test_the_usual_keys_of_a_server_leave_it_in_force(at, more):
+    found = at.one(markdown(f"mcpServers: {{x: {{command: a, {more}}}}}"))
+    assert [server.name for server in found.mcp_servers] == ["x"]
 
 
 @pytest.mark.contract("DEF-3")
@@ -451,9 +486,8 @@ def test_secrets_are_redacted_from_text_and_refused_in_programs(at):
     at.write("project/.retinue/skills/s/SKILL.md", "hunter2")
     found = at.one("---\ndescription: hunter2\nskills: s\nhunter2: x\n---\nhunter2")
     assert "hunter2" not in found.model_dump_json() + at.warnings
-    for fields in ("mcpServers: {x: {command: hunter2}}", "hooks: {Stop: [{command: hunter2}]}"):
-        reason = at.failure(markdown(fields))
-        assert "${NAME}" in reason and "hunter2" not in reason
+    reason = at.failure(markdown("hooks: {Stop: [{command: hunter2}]}"))
+    assert "${NAME}" in reason and "hunter2" not in reason
 
 
 def test_the_documented_samples_load_without_a_warning(at):

@@ -8,8 +8,9 @@ import psutil
 import pytest
 
 from retinue.adapters.host.hooks import HookAnswer, run_hook
-from retinue.domain.values.tools import Hook
-from retinue.engine.ports import Confinement
+from retinue.adapters.tools.shell import BASH
+from retinue.domain.values.hooks import Hook
+from retinue.engine.ports import Confinement, HookInput
 from support.script import eventually
 
 pytestmark = pytest.mark.contract("AUTH-7")
@@ -17,9 +18,10 @@ pytestmark = pytest.mark.contract("AUTH-7")
 
 @pytest.fixture
 def hook(tmp_path):
-    def run(command, payload=None, workspace=tmp_path, **fields):
+    def run(command, arguments=None, workspace=tmp_path, **fields):
         site = Confinement(workspace, token="hooks", env=("ALLOWED",))
-        return run_hook(Hook(event="PreToolUse", command=command, **fields), payload or {}, site)
+        given = HookInput("root", "child", tool=BASH.spec, arguments=arguments or {})
+        return run_hook(Hook(event="PreToolUse", command=command, **fields), given, site)
 
     return run
 
@@ -93,10 +95,10 @@ async def test_a_hook_that_cannot_start_or_does_not_finish_denies(hook, tmp_path
 async def test_a_hook_reads_its_payload_in_a_scrubbed_environment(hook, tmp_path, monkeypatch):
     monkeypatch.setenv("ALLOWED", "yes")
     monkeypatch.setenv("WITHHELD", "no")
-    payload = {"tool_input": {"text": "é $(touch x) \ud800" * 20_000}}
+    payload = {"text": "é $(touch x) \ud800" * 20_000}
     command = "cat >payload; echo $ALLOWED $WITHHELD $CLAUDE_PROJECT_DIR $RETINUE_WORKSPACE >seen"
     assert await hook(command, payload) == HookAnswer("pass")
-    assert json.loads((tmp_path / "payload").read_text()) == payload
+    assert json.loads((tmp_path / "payload").read_text())["tool_input"] == payload
     assert (tmp_path / "seen").read_text() == f"yes {tmp_path} {tmp_path}\n"
     assert await hook("true", payload) == HookAnswer("pass")
 

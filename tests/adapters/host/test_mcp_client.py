@@ -16,8 +16,8 @@ from retinue.adapters.host import mcp_session
 from retinue.adapters.host.mcp import connect
 from retinue.adapters.host.processes import environment, reap, run
 from retinue.domain.errors import MissingDependency, RetinueError
+from retinue.domain.values.messages import REDACTED
 from retinue.domain.values.tools import TOOL_NAME, McpServer, RemoteTool
-from retinue.engine.inputs.redaction import MARK
 from retinue.engine.ports import Confinement
 from support.mcp_server import http_server, stdio_server
 from support.script import eventually
@@ -111,7 +111,7 @@ async def test_a_stdio_server_serves_any_task_in_a_scrubbed_environment(site, mo
     assert add.parameters["required"] == ["a", "b"]
     assert all(tool.needs_approval for tool in connection.tools)
     await works(connection, site)
-    seen = {"ALLOWED": "yes", "WORD": "unset", "GIVEN": f"say {MARK}", "ELSE": "usual"}
+    seen = {"ALLOWED": "yes", "WORD": "unset", "GIVEN": f"say {REDACTED}", "ELSE": "usual"}
     assert {name: await connection.call("env", {"name": name}) for name in seen} == seen
 
     call, _ = await hanging(connection, site)
@@ -190,7 +190,7 @@ async def test_an_http_refusal_gives_its_status_but_not_what_was_filled_in(site)
             await connect(server, site)
         http.shutdown()
     assert heard[0] == ("/open%22sesame", f"Bearer {SECRET}")
-    assert f"/{MARK} Bearer {MARK}" in str(refusal.value)
+    assert f"/{REDACTED} Bearer {REDACTED}" in str(refusal.value)
 
 
 @pytest.mark.contract("AUTH-8")

@@ -14,8 +14,8 @@ import retinue
 from retinue.adapters.host import processes
 from retinue.adapters.host.hooks import run_hook
 from retinue.adapters.host.mcp import connect
-from retinue.domain.values.tools import Hook
-from retinue.engine.ports import Confinement
+from retinue.domain.values.hooks import Hook
+from retinue.engine.ports import Confinement, HookInput
 from retinue.testing import call
 from support.mcp_server import stdio_server
 from support.script import Script, eventually, wait_for
@@ -93,7 +93,7 @@ async def test_the_supervisor_exits_when_the_group_is_empty():
 
 async def test_what_a_hook_leaves_is_ended(tmp_path):
     confinement = Confinement(workspace=tmp_path, token=str(tmp_path))
-    await run_hook(Hook(event="PreToolUse", command=BACKGROUND), {}, confinement)
+    await run_hook(Hook(event="PreToolUse", command=BACKGROUND), HookInput("r", "r"), confinement)
     assert living()
     await processes.reap(confinement.token)
     assert living() == []

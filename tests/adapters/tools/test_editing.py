@@ -9,7 +9,7 @@ import pytest
 from retinue.adapters.tools import editing
 from retinue.adapters.tools.editing import EDIT, WRITE
 from retinue.domain.errors import InvalidInput, LimitExceeded, MissingDependency, NotFound
-from retinue.engine.inputs.redaction import MARK
+from retinue.domain.values.messages import REDACTED
 from retinue.engine.ports import Context
 
 
@@ -148,20 +148,20 @@ async def test_no_file_is_read_or_made_past_the_size_limit(tmp_path, file, monke
 async def test_a_redaction_mark_never_takes_a_secrets_place(tmp_path, file):
     file.write_text("key=hunter2\nport=1\n")
     with pytest.raises(InvalidInput, match="stands for a secret"):
-        await write(tmp_path, "a", f"key={MARK}\nport=2\n")
+        await write(tmp_path, "a", f"key={REDACTED}\nport=2\n")
     with pytest.raises(InvalidInput, match="stands for a secret"):
-        await edit(file, "port=1", f"copy={MARK}")
+        await edit(file, "port=1", f"copy={REDACTED}")
     with pytest.raises(InvalidInput, match="stands for a secret"):
-        await edit(file, f"key={MARK}\nport=1", "port=2")
+        await edit(file, f"key={REDACTED}\nport=1", "port=2")
     await edit(file, "port=1", "port=2")
     assert file.read_text() == "key=hunter2\nport=2\n"
 
 
 @pytest.mark.contract("LOG-9")
 async def test_a_file_that_already_spells_the_mark_can_be_edited_around_it(file):
-    file.write_text(f"a {MARK}")
+    file.write_text(f"a {REDACTED}")
     await edit(file, "a", "b")
-    assert file.read_text() == f"b {MARK}"
+    assert file.read_text() == f"b {REDACTED}"
 
 
 async def test_edits_of_one_file_at_the_same_time_are_all_kept(file):

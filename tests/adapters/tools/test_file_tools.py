@@ -24,7 +24,7 @@ from retinue.domain.errors import (
     NotFound,
 )
 from retinue.domain.presets.preset import Limits
-from retinue.domain.values.permission_rules import UNKNOWN
+from retinue.domain.values.subjects import UNKNOWN
 from retinue.engine.ports import Confinement, Context
 
 

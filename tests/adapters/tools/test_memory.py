@@ -16,7 +16,7 @@ from retinue.domain.errors import (
     NotFound,
 )
 from retinue.domain.values.definitions import Memory
-from retinue.engine.inputs.redaction import MARK
+from retinue.domain.values.messages import REDACTED
 from retinue.engine.ports import Confinement, Context
 
 pytestmark = pytest.mark.contract("ISO-5")
@@ -115,7 +115,7 @@ async def test_only_the_users_own_memory_may_be_behind_a_link(notes, tmp_path):
 @pytest.mark.contract("LOG-9")
 async def test_a_note_holds_no_redaction_mark(notes):
     with pytest.raises(InvalidInput, match="secret"):
-        await notes.write("a", MARK)
+        await notes.write("a", REDACTED)
 
 
 async def test_what_can_be_written_can_be_read_whole(notes):

@@ -12,8 +12,9 @@ from retinue import Policy
 from retinue.adapters.tools.shell import BASH
 from retinue.adapters.workspace import work_budget
 from retinue.adapters.workspace.command_subjects import subjects
-from retinue.domain.values.authority import Authority, judge
-from retinue.domain.values.permission_rules import UNKNOWN
+from retinue.domain.values.authority import Authority
+from retinue.domain.values.judging import judge
+from retinue.domain.values.subjects import UNKNOWN
 from support.growth import Shape, grows_too_fast
 
 pytestmark = pytest.mark.contract("AUTH-4")

@@ -9,9 +9,9 @@ from retinue.domain import events as e
 from retinue.domain.aggregates.agent import Agent
 from retinue.domain.aggregates.state_tables import StateTable
 from retinue.domain.errors import IllegalTransition
+from retinue.domain.values.hooks import HookAnswer
 from retinue.domain.values.messages import Text, ToolCall
 from retinue.domain.values.results import COMPLETED, KILLED
-from retinue.domain.values.tools import HookAnswer
 from retinue.domain.values.usage import Usage
 from support.decisions import compare
 

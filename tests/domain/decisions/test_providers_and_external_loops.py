@@ -15,9 +15,10 @@ from retinue.domain.decisions.tool_calls import approvals
 from retinue.domain.presets.providers import ProviderSpec
 from retinue.domain.values.authority import Layer, Policy
 from retinue.domain.values.definitions import Definition, Roster
+from retinue.domain.values.hooks import Hook
 from retinue.domain.values.messages import Media, Text, ToolCall
 from retinue.domain.values.resources import ReleaseOutcome
-from retinue.domain.values.tools import Hook, McpServer
+from retinue.domain.values.tools import McpServer
 from retinue.domain.values.usage import Budget, Usage
 from support.decisions import ROOT, Given, call, subagent
 

@@ -19,10 +19,11 @@ from retinue.domain.errors import Superseded
 from retinue.domain.events import OPERATOR
 from retinue.domain.presets.preset import Limits, Preset
 from retinue.domain.values.definitions import Definition, Roster
+from retinue.domain.values.hooks import Hook
 from retinue.domain.values.messages import Text
 from retinue.domain.values.model_calls import Response
 from retinue.domain.values.resources import Checkout, McpToolListing, ReleaseOutcome
-from retinue.domain.values.tools import Hook, McpServer, RemoteTool
+from retinue.domain.values.tools import McpServer, RemoteTool
 from retinue.domain.values.usage import Budget, Usage
 from support.decisions import ROOT, TOOLS, Given, call, in_background, prompt_of, spec, subagent
 

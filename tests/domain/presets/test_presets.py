@@ -16,8 +16,9 @@ from retinue.domain.presets.preset import Limits, Preset
 from retinue.domain.presets.providers import ProviderSpec
 from retinue.domain.values.authority import Layer, Policy
 from retinue.domain.values.definitions import BUILT_IN, Definition, Memory, Roster, Skill, rank
+from retinue.domain.values.hooks import Hook
 from retinue.domain.values.resources import McpToolListing
-from retinue.domain.values.tools import Hook, McpServer, RemoteTool
+from retinue.domain.values.tools import McpServer, RemoteTool
 from retinue.domain.values.wording import WORDING
 from support.decisions import compare, spec
 

@@ -8,17 +8,23 @@ from retinue import NotAllowed, Policy
 from retinue.adapters.workspace.call_subjects import subjects
 from retinue.domain.presets import composition
 from retinue.domain.presets.preset import Preset
-from retinue.domain.values.authority import MODES, Authority, judge
+from retinue.domain.values.authority import MODES, Authority
 from retinue.domain.values.definitions import Definition, Restrictions, Roster
+from retinue.domain.values.judging import judge
+from retinue.domain.values.subjects import Folders
 from retinue.handles.arguments import BUILT_IN_TOOLS
 
 TOOLS = {name: BUILT_IN_TOOLS[name].spec for name in ("Read", "Write", "Bash")}
 CALLS = [
-    (TOOLS[name], subjects(TOOLS[name], {argument: text}, "/nowhere"))
+    (TOOLS[name], subjects(TOOLS[name], {argument: text}, Folders("/nowhere")))
     for name, argument, texts in (
         ("Read", "file_path", ("src/a", ".env")),
         ("Write", "file_path", ("src/a", ".env")),
-        ("Bash", "command", ("git log", "git push", "git log; rm a", "'")),
+        (
+            "Bash",
+            "command",
+            ("git log", "git push", "git log; rm a", "'", "ls", "cat .env", "grep -r a ."),
+        ),
     )
     for text in texts
 ]
@@ -30,7 +36,15 @@ few = st.lists(st.sampled_from(RULES), max_size=1).map(tuple)
 modes = st.sampled_from(MODES[::-1])
 policies = st.recursive(
     st.none(),
-    lambda below: st.builds(Policy, mode=modes, allow=rules, ask=few, deny=few, delegate=below),
+    lambda below: st.builds(
+        Policy,
+        mode=modes,
+        allow=rules,
+        ask=few,
+        deny=few,
+        delegate=below,
+        read_only_commands=st.booleans(),
+    ),
     max_leaves=3,
 ).filter(bool)
 limits = {

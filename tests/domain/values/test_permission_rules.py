@@ -9,17 +9,13 @@ from retinue.domain.presets.providers import (
     spec_for_request,
     unenforceable,
 )
-from retinue.domain.values import authority
-from retinue.domain.values.authority import Authority, Layer, Policy, judge
-from retinue.domain.values.permission_rules import (
-    UNKNOWN,
-    Rule,
-    Subject,
-    first_touching,
-    misspelling,
-    parse_rule,
-)
-from retinue.domain.values.tools import Hook, McpServer
+from retinue.domain.values import judging
+from retinue.domain.values.authority import Authority, Layer, Policy
+from retinue.domain.values.hooks import Hook
+from retinue.domain.values.judging import judge
+from retinue.domain.values.permission_rules import Rule, first_touching, misspelling, parse_rule
+from retinue.domain.values.subjects import UNKNOWN, Subject
+from retinue.domain.values.tools import McpServer
 from support.decisions import spec
 
 pytestmark = pytest.mark.contract("AUTH-4")
@@ -238,30 +234,28 @@ def test_the_layers_must_all_agree(layers, tool, subjects, ruling):
 
 
 def test_a_hooks_doubt_makes_a_call_ask_unless_a_rule_asks_already():
-    assert judge([granting()], LOOK, [], "Why?") == ("ask", "Why?", layer("a hook"), None)
+    assert judge([granting()], LOOK, [], "Why?") == ("ask", "Why?", layer("a hook"), None, False)
     asker = granting(ask=["look"])
-    assert judge([asker], LOOK, [], "Why?")[2:] == (asker, Rule("look", None))
+    assert judge([asker], LOOK, [], "Why?")[2:4] == (asker, Rule("look", None))
 
 
 def test_a_tool_is_hidden_only_if_no_call_of_it_is_possible():
-    assert authority.hiding_rule([layer(deny=["Bash(rm *)"], tools=["Bash(ls)"])], BASH) is None
-    assert (
-        authority.hiding_rule([layer(), layer("B", deny=["Ba*", "Bash"])], BASH) == "B denies Ba*"
-    )
-    assert authority.hiding_rule([layer(tools=[])], BASH) == "A does not list Bash"
-    assert authority.hiding_rule([layer(tools=[])], REPORT) is None
+    assert judging.hiding_rule([layer(deny=["Bash(rm *)"], tools=["Bash(ls)"])], BASH) is None
+    assert judging.hiding_rule([layer(), layer("B", deny=["Ba*", "Bash"])], BASH) == "B denies Ba*"
+    assert judging.hiding_rule([layer(tools=[])], BASH) == "A does not list Bash"
+    assert judging.hiding_rule([layer(tools=[])], REPORT) is None
 
 
 @pytest.mark.parametrize("kind", ["allow", "ask", "deny", "tools"])
 def test_any_rule_with_a_pattern_looks_inside_the_call(kind):
-    assert authority.depends_on_arguments([layer(**{kind: ["Bash(ls)"]})], BASH)
-    assert not authority.depends_on_arguments([layer(**{kind: ["Bash", "Read(a)"]})], BASH)
+    assert judging.depends_on_arguments([layer(**{kind: ["Bash(ls)"]})], BASH)
+    assert not judging.depends_on_arguments([layer(**{kind: ["Bash", "Read(a)"]})], BASH)
 
 
 def test_a_search_skips_the_files_that_a_rule_denies_or_asks_about():
     layers = [layer(ask=["Read", "Read(notes)"], deny=["Read(.env)"])]
     hidden = [
-        authority.must_skip_file(layers, READ, doing(path)) for path in ("a/notes", ".env", "b")
+        judging.must_skip_file(layers, READ, doing(path)) for path in ("a/notes", ".env", "b")
     ]
     assert hidden == [True, True, False]
 
@@ -352,4 +346,4 @@ def test_a_hook_applies_to_the_tools_that_its_matcher_names(matcher, tools):
     hook = Hook(event="PreToolUse", command="guard", matcher=matcher)
     offered = (WRITE, LOOK, spec("delegate", builtin="subagent"))
     assert [each.name for each in offered if hook.applies("PreToolUse", each)] == tools
-    assert hook.applies("PreToolUse") and not hook.applies("PostToolUse", WRITE)
+    assert not hook.applies("PostToolUse", WRITE)

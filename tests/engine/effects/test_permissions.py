@@ -160,13 +160,17 @@ async def test_todays_managed_policy_binds_a_child_that_is_already_running(
         assert reader.replay().ok
 
 
-@pytest.mark.contract("AUD-5")
+@pytest.mark.contract("AUD-5", "GRD-8")
 async def test_a_replay_under_another_policy_lists_the_calls_that_it_would_refuse(opened, path):
     commands = [call("Bash", command=each) for each in ("git log", "true && rm notes.txt")]
     async with opened(Script(child=[[write, *commands], "."]), policy=ANYTHING) as engine:
         await (await engine.root("lead")).delegate("Go.", label="child")
     with retinue.read(path) as reader:
-        found = reader.replay(policy=Policy(allow=["Bash(git *)"], deny=["Bash(rm *)"]))
+        found = reader.replay(
+            policy=Policy(mode="default", allow=["Bash(git *)"], deny=["Bash(rm *)"])
+        )
+        only_denied = reader.replay(policy=Policy(deny=["Bash(rm *)"]))
+    assert (only_denied.refused, only_denied.asked) == (found.refused, ())
     assert found.divergence is None
     assert [(each.call, each.rule) for each in found.refused] == [
         (2, "the policy denies Bash(rm *)")

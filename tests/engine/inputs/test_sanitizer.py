@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import retinue
-from retinue.domain.values.messages import Opaque, Text, ToolCall
+from retinue.domain.values.messages import REDACTED, Opaque, Text, ToolCall
 from retinue.domain.values.model_calls import Response
-from retinue.engine.inputs.redaction import MARK, Redactor
+from retinue.engine.inputs.redaction import Redactor
 from retinue.engine.inputs.sanitizer import Sanitizer
 from retinue.testing import ModelFailure, Reply, call
 from support.growth import Shape, grows_too_fast
@@ -195,8 +195,8 @@ async def test_a_secret_reaches_neither_the_store_nor_the_model_nor_a_tool(
         lead = await engine.root("lead", instructions=secret, metadata={secret: secret})
         await lead.delegate(secret, persona=secret, key=secret)
         result = await lead.run(f"Use {secret} now.", by=secret)
-    assert (received, result.output, result.diagnostic) == ([MARK], MARK, MARK)
-    assert model.requests["lead"][0].messages[0].text == f"Use {MARK} now."
+    assert (received, result.output, result.diagnostic) == ([REDACTED], REDACTED, REDACTED)
+    assert model.requests["lead"][0].messages[0].text == f"Use {REDACTED} now."
     telltale = secret[:5] if secret.startswith("regis") else secret[-20:]
     assert telltale not in repr(model.requests)
     assert telltale.encode() not in Path(path).read_bytes()
@@ -224,7 +224,9 @@ def test_ordinary_text_is_left_alone(text):
 
 @pytest.mark.contract("LOG-9")
 def test_the_password_in_a_url_is_redacted():
-    assert Redactor((), {})("postgresql://app:p@ss@db/shop") == f"postgresql://app:{MARK}@db/shop"
+    assert (
+        Redactor((), {})("postgresql://app:p@ss@db/shop") == f"postgresql://app:{REDACTED}@db/shop"
+    )
 
 
 def test_an_opaque_part_is_kept_whole_or_dropped_whole():
@@ -244,8 +246,8 @@ def test_a_key_cut_short_and_a_secret_saved_with_its_newline_are_redacted():
         + "PRIVATE KEY-----"
         + "".join(f"\n{n}\t{'MIIE' * 16}" for n in range(2, 9))
     )
-    assert redact(f"{head}\n[more lines]") == f"1\t{MARK}\n[more lines]"
-    assert redact("from-a-file ssh-value npm-value") == " ".join([MARK] * 3)
+    assert redact(f"{head}\n[more lines]") == f"1\t{REDACTED}\n[more lines]"
+    assert redact("from-a-file ssh-value npm-value") == " ".join([REDACTED] * 3)
 
 
 @pytest.mark.parametrize(
@@ -270,4 +272,4 @@ async def test_a_bad_option_is_refused_before_the_store_is_made(path, options):
 def test_a_word_with_many_starts_of_a_token_is_redacted_in_linear_time():
     redact, token = Redactor((), {}), "eyJ12345678.eyJ12345678.12345678"
     assert not grows_too_fast(redact, Shape(unit="éeyJ").text)
-    assert redact(f"éeyJéeyJ.{token} eyJ") == f"éeyJéeyJ.{MARK} eyJ"
+    assert redact(f"éeyJéeyJ.{token} eyJ") == f"éeyJéeyJ.{REDACTED} eyJ"

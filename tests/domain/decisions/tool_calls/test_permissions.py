@@ -8,8 +8,8 @@ from retinue.domain.decisions.tool_calls.approvals import Approval, ApprovalAnsw
 from retinue.domain.events import OPERATOR
 from retinue.domain.values.authority import Layer, Policy
 from retinue.domain.values.definitions import BUILT_IN, Roster
+from retinue.domain.values.hooks import Hook
 from retinue.domain.values.resources import ReleaseOutcome
-from retinue.domain.values.tools import Hook
 from support.decisions import ROOT, Given, call, subagent
 
 YES, NO = ApprovalAnswer(True, "ann", "Fine."), ApprovalAnswer(False, "ann")

@@ -1,0 +1,97 @@
+"""Lists the rules, hooks and MCP servers of an engine's files, and warns of those not in force."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ..adapters.config import guards
+from ..adapters.config.claude_rules import counterparts
+from ..adapters.config.guards import Guard
+from ..domain.decisions.tool_calls import dispatch
+from ..domain.presets import memory_tools
+from ..domain.presets.preset import Preset
+from ..domain.values.definitions import Definition
+from ..domain.values.tools import ToolSpec
+from ..handles.arguments import BUILT_IN_TOOLS
+from .project_files import ProjectFiles
+
+log = logging.getLogger("retinue.guards")
+
+
+def all_guards(project: ProjectFiles, tools: Sequence[ToolSpec] = ()) -> list[Guard]:
+    """Returns every guard of the files, with the reason for each one that is not in force.
+
+    `tools` are the tools that a root has been found to have, beside the built-in ones.
+    """
+    config, definitions = project.config, project.found.active
+    known = [
+        *tools,
+        *(tool.spec for tool in BUILT_IN_TOOLS.values()),
+        *dispatch.specs({}, team=True),
+        *(memory_tools.READ, memory_tools.WRITE),
+        *map(dispatch.delegating_tool_for, config.providers.values()),
+    ]
+    unlisted = {server.name for server in config.mcp_servers}
+    unlisted -= {tool.mcp.server for tool in tools if tool.mcp}
+    unlisted |= {server.name for each in definitions for server in each.mcp_servers}
+    found = [*project.loaded.guards, *(guard for each in definitions for guard in _of(each))]
+    owners = {each.path: each.name for each in definitions}
+    dropped = [replace(each, agent_type=owners.get(each.file)) for each in project.found.dropped]
+    return [*(guards.checked(guard, known, unlisted) for guard in found), *dropped]
+
+
+def _of(definition: Definition) -> Iterator[Guard]:
+    """Yields the hooks, servers and deny rules of a definition."""
+    found = [*guards.of_hooks(definition.hooks)]
+    found += (Guard("server", server.name) for server in definition.mcp_servers)
+    for each in filter(None, (definition, definition.delegate)):
+        implied = {rule for written in each.disallowed_tools for rule in counterparts(written)}
+        found += (
+            Guard("deny", rule, rules=(rule, *counterparts(rule)))
+            for rule in each.disallowed_tools
+            if rule not in implied
+        )
+    file = definition.path or definition.source
+    return (replace(guard, file=file, agent_type=definition.name) for guard in found)
+
+
+class GuardWarnings:
+    """Logs each warning about a guard that is not in force, once for an engine.
+
+    Whether a rule names a tool is known only when a root is opened, because a root may have tools
+    of its own, and MCP servers list their tools only then.
+    """
+
+    def __init__(self, project: ProjectFiles | None) -> None:
+        self._project = project
+        self._checked: set[tuple[tuple[str, ...], ...]] = set()
+        self._logged: set[str] = set()
+
+    def at_start(self) -> None:
+        if project := self._project:
+            self._log([*project.loaded.guards, *project.found.dropped])
+
+    def for_root(self, preset: Preset) -> None:
+        if self._project and (names := tuple(t.names for t in preset.tools)) not in self._checked:
+            self._checked.add(names)
+            self._log(all_guards(self._project, preset.tools))
+        # A rule that a flag or a program gives can misname an MCP server's tool just as easily.
+        listed = tuple({f"mcp__{tool.mcp.server}__" for tool in preset.tools if tool.mcp})
+        in_files = (
+            {rule for g in self._project.loaded.guards for rule in g.rules}
+            if self._project and listed
+            else ()
+        )
+        self._log(
+            [
+                guards.checked(replace(guard, file="the policy"), preset.tools, ())
+                for guard in guards.of_rules(preset.policy if listed else None)
+                if guard.text.startswith(listed) and guard.text not in in_files
+            ]
+        )
+
+    def _log(self, found: Sequence[Guard]) -> None:
+        for warning in guards.warnings_about(found):
+            if warning not in self._logged:
+                self._logged.add(warning)
+                log.warning("%s", warning)

@@ -1,0 +1,114 @@
+"""Works out the policy that a command gives its root, and which rules a continued agent lacks."""
+
+import os
+from pathlib import Path
+
+from ..adapters.config import guards
+from ..adapters.config.loader import load_config
+from ..adapters.config.managed_policy import ManagedPolicy
+from ..adapters.config.merge_policies import joined, overlaid
+from ..adapters.config.with_claude_code import with_claude_code
+from ..adapters.workspace.worktree_paths import project_of
+from ..bootstrap.project_files import ConfigLike
+from ..domain.errors import InvalidInput
+from ..domain.presets.preset import Preset
+from ..domain.values.authority import ClaudeCodeRules, Policy
+from ..engine.inputs.redaction import Redactor
+
+
+def policy_for_root(
+    stored: Preset | None,
+    given: Policy | None,
+    claude_code: ClaudeCodeRules | None,
+    *,
+    keep_rules: bool,
+) -> Policy | None:
+    """Returns the root's new policy, or None if the root keeps its stored policy.
+
+    Read-only commands need no rule in a new root. A continued root keeps its choice about them.
+    """
+    if stored is None:
+        return _with_default(given or Policy(), read_only_commands=True)
+    if not keep_rules:
+        return given and _with_default(given, stored.policy.read_only_commands)
+    # A rule that has since been taken out of Claude Code's settings moves into the policy.
+    now = claude_code or stored.claude_code_rules
+    kept = {
+        kind: tuple(
+            rule for rule in _of(stored.claude_code_rules, kind) if rule not in _of(now, kind)
+        )
+        for kind in ("deny", "ask")
+    }
+    earlier = overlaid(stored.policy, Policy.model_validate(kept))
+    return overlaid(earlier, given) if given else earlier
+
+
+def lost_rules_warning(before: Preset | None, after: Preset | None) -> str | None:
+    """Names the `deny` and `ask` rules that bound the root or its children, and no longer do."""
+    if before is None or after is None:
+        return None
+    denies, asks = _lost(before, after, "deny"), _lost(before, after, "ask")
+    lost = [
+        f"{verb} {', '.join(rules)}"
+        for verb, rules in (("denies", denies), ("asks about", asks))
+        if rules
+    ]
+    if not lost:
+        return None
+    return (
+        f"this root no longer {' and no longer '.join(lost)}. New rules replace a root's earlier"
+        " rules; pass --keep-rules to add to them instead"
+    )
+
+
+def rules_added_since(preset: Preset, config: ConfigLike | None) -> list[str]:
+    """Names the `deny` and `ask` rules and the hooks of the workspace's files that a preset lacks.
+
+    An agent keeps the preset that it was started with, so these guards do not bind the agent.
+    """
+    if not preset.workspace:
+        return []
+    workspace, redact = Path(preset.workspace), Redactor((), os.environ)
+    try:
+        loaded = load_config(project_of(workspace), config)
+        loaded = with_claude_code(loaded, workspace, redact, by_default=True)
+    except InvalidInput as error:
+        return [str(error)]
+    layers = (*preset.layers, *preset.authority.ceiling.layers, *ManagedPolicy().layers())
+    bound = {rule for layer in layers for rule in (*layer.deny, *layer.ask)}
+    hooks = set(map(str, preset.all_hooks))
+    return guards.warnings_about(
+        guard.because("this agent was started without it")
+        for guard in loaded.guards
+        if guard.reason is None
+        and (guard.text not in hooks if guard.hook else not bound.issuperset(guard.rules))
+    )
+
+
+def _lost(before: Preset, after: Preset, kind: str) -> list[str]:
+    """Lists the lost rules of one kind. An `ask` rule that has become a `deny` rule is not lost."""
+    lost: set[str] = set()
+    for was, now in (
+        (before.authority, after.authority),
+        (before.authority.ceiling, after.authority.ceiling),
+    ):
+        given = {guard.text for guard in guards.of_rules(before.policy) if guard.kind == kind}
+        given |= set(_of(before.claude_code_rules, kind))
+        bound = {rule for layer in was.layers for rule in getattr(layer, kind)}
+        binding = {
+            rule for layer in now.layers for rule in joined(layer.deny, getattr(layer, kind))
+        }
+        lost |= (given & bound) - binding
+    return sorted(lost)
+
+
+def _of(rules: ClaudeCodeRules, kind: str) -> list[str]:
+    return [rule for layer in rules.layers for rule in getattr(layer, kind)]
+
+
+def _with_default(policy: Policy, read_only_commands: bool) -> Policy:
+    """Sets `read_only_commands` in the policy and its `delegate`, wherever it is not yet chosen."""
+    if "read_only_commands" in policy.model_fields_set:
+        read_only_commands = policy.read_only_commands
+    below = policy.delegate and _with_default(policy.delegate, read_only_commands)
+    return policy.model_copy(update={"read_only_commands": read_only_commands, "delegate": below})
