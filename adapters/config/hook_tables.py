@@ -90,7 +90,7 @@ def _why_unused(name: str, kind: str, table: FoldedTable, event: str | None) -> 
         return UnusedHook("", "Retinue runs only hooks of the type command")
     if kind != "command":
         return UnusedHook("", f"{kind[:60]} is not a type of hook; write type: command", True)
-    if table.get("async") is True:
+    if str(table.get("async")).lower() == "true":
         return UnusedHook("", "Retinue runs no hook in the background")
     if table.get("shell", "bash") != "bash":
         return UnusedHook("", "Retinue runs hooks only in Bash")

@@ -256,7 +256,7 @@ def _literal(word: Node) -> str | None:
 
 
 def _may_expand(word: str) -> bool:
-    """Returns whether a word, whose quoted parts are left out, has a character that Bash might expand."""
+    """Returns whether the unquoted parts of a word have a character that Bash might expand."""
     if re.search(r"[$`*?\[]|[<>]\(", word) or word.startswith("~"):
         return True
     after_braces = (line.partition("{")[2] for line in word.split("\n")) if "{" in word else ()

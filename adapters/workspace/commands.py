@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Self
 
 from .here_documents import HereDocument
 
-_GLOB = re.compile(r"[\w./*?@%+,=-]+")
+_GLOB = re.compile(r"(?=.*[*?])[\w./*?@%+,=-]+")
 _IN_HOME = re.compile(r"~(/[\w./*?@%+,=-]*)?")
 
 

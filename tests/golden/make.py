@@ -40,7 +40,15 @@ from support.script import Gate, Script, eventually, play
 from support.stores import sql
 
 SCENARIOS = [
-    *("approvals", "budget-tokens", "hooks", "long-conversation", "mcp-servers", "outside-asks"),
+    *(
+        "approvals",
+        "budget-tokens",
+        "hooks",
+        "hook-sends-back",
+        "long-conversation",
+        "mcp-servers",
+        "outside-asks",
+    ),
     *("placed-remotely", "reports", "team-board", "team-chatter", "team-closed"),
     *("team-owner-fails", "retries", "queued-nested", "rate-limited"),
 ]

@@ -30,7 +30,6 @@ def in_claude_code(group, top):
             env=project.env | env | {"IS_SANDBOX": "1"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            check=False,
         )
 
     return project.play(run)

@@ -14,11 +14,12 @@ import pytest
 
 from retinue.adapters.host import mcp_session
 from retinue.adapters.host.mcp import connect
+from retinue.adapters.host.placeholders import Placeholders
 from retinue.adapters.host.processes import environment, reap, run
 from retinue.domain.errors import MissingDependency, RetinueError
-from retinue.domain.values.messages import REDACTED
+from retinue.domain.values.messages import REDACTED, Media
 from retinue.domain.values.tools import TOOL_NAME, McpServer, RemoteTool
-from retinue.engine.ports import Confinement
+from retinue.engine.ports import Confinement, ToolOutput
 from support.mcp_server import http_server, stdio_server
 from support.script import eventually
 
@@ -62,7 +63,7 @@ for request in map(json.loads, sys.stdin):
 @pytest.fixture
 async def site(tmp_path, monkeypatch, capfd, caplog):
     """Afterwards no process or task is left, and nothing was printed or logged."""
-    monkeypatch.setenv("WORD", SECRET)
+    monkeypatch.setenv("SHOP_TOKEN", SECRET)
     site = Confinement(tmp_path, token=f"mcp-{os.getpid()}", env=("ALLOWED",))
     yield site
     assert await reap(site.token) == 0
@@ -89,7 +90,7 @@ async def hanging(connection, site):
 async def works(connection, site):
     call, _ = await hanging(connection, site)
     sums = [connection.call("add", {"a": a, "b": 1}) for a in range(3)]
-    assert await asyncio.gather(*sums) == ["1", "2", "3"]
+    assert [each.text for each in await asyncio.gather(*sums)] == ["1", "2", "3"]
     call.cancel()
     await eventually(lambda: not (site.workspace / "hanging").exists())
     with pytest.raises(RetinueError, match="it broke"):
@@ -102,7 +103,7 @@ async def works(connection, site):
 @pytest.mark.contract("ISO-3")
 async def test_a_stdio_server_serves_any_task_in_a_scrubbed_environment(site, monkeypatch):
     monkeypatch.setenv("ALLOWED", "yes")
-    server = stdio_server(env={"GIVEN": "say ${WORD}", "ELSE": "${NOT_SET:-usual}"})
+    server = stdio_server(env={"GIVEN": "say ${SHOP_TOKEN}", "ELSE": "${NOT_SET:-usual}"})
     connection = await asyncio.create_task(connect(server, site))
     add, note, env, *_ = connection.tools
     assert (add.name, add.mcp) == ("mcp__calc__add", RemoteTool(server="calc", name="add"))
@@ -111,8 +112,8 @@ async def test_a_stdio_server_serves_any_task_in_a_scrubbed_environment(site, mo
     assert add.parameters["required"] == ["a", "b"]
     assert all(tool.needs_approval for tool in connection.tools)
     await works(connection, site)
-    seen = {"ALLOWED": "yes", "WORD": "unset", "GIVEN": f"say {REDACTED}", "ELSE": "usual"}
-    assert {name: await connection.call("env", {"name": name}) for name in seen} == seen
+    seen = {"ALLOWED": "yes", "SHOP_TOKEN": "unset", "GIVEN": f"say {REDACTED}", "ELSE": "usual"}
+    assert {name: (await connection.call("env", {"name": name})).text for name in seen} == seen
 
     call, _ = await hanging(connection, site)
     await asyncio.gather(connection.close(), connection.close())
@@ -184,8 +185,8 @@ async def test_an_http_refusal_gives_its_status_but_not_what_was_filled_in(site)
 
     with HTTPServer(("127.0.0.1", 0), Refuser) as http:
         threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
-        url = f"http://127.0.0.1:{http.server_port}/${{WORD}}"
-        server = McpServer(name="web", url=url, headers={"Authorization": "Bearer ${WORD}"})
+        url = f"http://127.0.0.1:{http.server_port}/${{SHOP_TOKEN}}"
+        server = McpServer(name="web", url=url, headers={"Authorization": "Bearer ${SHOP_TOKEN}"})
         with pytest.raises(MissingDependency, match="HTTP status 401") as refusal:
             await connect(server, site)
         http.shutdown()
@@ -198,8 +199,11 @@ async def test_an_http_refusal_gives_its_status_but_not_what_was_filled_in(site)
     ("server", "cause"),
     [
         (McpServer(name="odd", command=("./nothing",)), "nothing cannot be started"),
-        (shell("seq 500000 >&2; echo $K >&2; exit 3", env={"K": "${WORD}"}), "3\n.*500000\n.RED"),
-        (shell("echo '${WORD}'; sleep 60 &"), r"status 0\n.*not MCP: \$\{WORD\}"),
+        (
+            shell("seq 500000 >&2; echo $K >&2; exit 3", env={"K": "${SHOP_TOKEN}"}),
+            "3\n.*500000\n.RED",
+        ),
+        (shell("echo '${SHOP_TOKEN}'; sleep 60 &"), r"status 0\n.*not MCP: \[REDACTED\]"),
         (shell("yes junk"), "does not speak MCP.*junk"),
         (shell("cat /dev/zero"), "more than 16 MiB"),
         (shell("sleep 60", timeout=0.2), "no tools within 0.2 s"),
@@ -245,22 +249,27 @@ async def test_every_page_is_listed_under_names_that_fit_and_differ(site):
     assert len(set(names[0].values())) == 500
     assert all(map(TOOL_NAME.fullmatch, names[0].values()))
     assert (names[0]["a_b"], names[0]["c.d"]) == ("mcp__old__a_b", "mcp__old__c_d")
+    aliases = {tool.mcp.name: tool.mcp.aliases for tool in connection.tools}
+    assert (aliases["a_b"], aliases["c.d"]) == ((), ("mcp__old__c.d",))
+    assert (aliases["a.b"], aliases["x" * 80]) == (("mcp__old__a.b",), ("mcp__old__" + "x" * 80,))
     assert len(connection.tools[0].description) == 4096
     with pytest.raises(MissingDependency, match="offers no tools"):
         await connect(old_server(site, []), site)
 
 
-async def test_any_result_becomes_text_and_progress_is_not_silence(site, monkeypatch):
+async def test_any_result_becomes_text_and_files_and_progress_is_not_silence(site, monkeypatch):
     connection = await connect(old_server(site, ["echo"]), site)
     image = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
     file = {"type": "resource", "resource": {"uri": "file:///a", "text": "within"}}
-    assert await connection.call("echo", {"content": [image, file]}) == "[image: image/png]\nwithin"
+    assert await connection.call("echo", {"content": [image, file]}) == ToolOutput(
+        "[image: image/png]\nwithin", (Media(media_type="image/png", data=bytes(3)),)
+    )
     structured = {"content": [], "structuredContent": {"a": 1}}
-    assert await connection.call("echo", structured) == '{"a": 1}'
+    assert await connection.call("echo", structured) == ToolOutput('{"a": 1}')
     with pytest.raises(RetinueError, match="not valid MCP"):
         await connection.call("echo", {"content": 1})
     monkeypatch.setattr(mcp_session, "SILENCE_SECONDS", 0.8)
-    assert await connection.call("echo", {"content": [], "steps": 20}) == ""
+    assert await connection.call("echo", {"content": [], "steps": 20}) == ToolOutput("")
     await connection.close()
 
 
@@ -286,3 +295,25 @@ async def test_a_malformed_tool_costs_only_that_tool(site, caplog):
     assert len(caplog.messages) == len(malformed)
     assert "The tool no_schema of the MCP server old" in caplog.messages[0]
     caplog.clear()
+
+
+@pytest.mark.contract("GRD-6")
+@pytest.mark.parametrize(
+    ("text", "key", "is_hidden"),
+    [
+        ("${VALUE}/menu.md", "PLACE", False),
+        ("--root=${VALUE}", "", False),
+        ("${VALUE}", "X-Tenant", False),
+        ("${VALUE}", "API_KEY", True),
+        ("${VALUE}", "--token", True),
+        ("Bearer ${VALUE}", "Authorization", True),
+        ("Authorization: Bearer ${VALUE}", "--header", True),
+        ("https://example.com/?api_key=${VALUE}", "", True),
+        ("postgres://shop:${VALUE}@db", "URL", True),
+    ],
+)
+def test_a_variable_is_hidden_only_if_it_is_used_as_a_credential(monkeypatch, text, key, is_hidden):
+    monkeypatch.setenv("VALUE", "rye-and-spelt")
+    placeholders = Placeholders()
+    assert placeholders.fill(text, key) == text.replace("${VALUE}", "rye-and-spelt")
+    assert placeholders.hide("rye-and-spelt") == (REDACTED if is_hidden else "rye-and-spelt")

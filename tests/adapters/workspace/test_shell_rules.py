@@ -219,3 +219,123 @@ def test_the_budget_may_run_out_in_the_middle_of_any_character(monkeypatch):
     for units in range(100):
         monkeypatch.setattr(work_budget, "UNITS", units)
         assert subjects("echo " + "漢" * 1000) == (UNKNOWN,)
+
+
+@pytest.mark.contract("GRD-4")
+@pytest.mark.parametrize(
+    "command",
+    [
+        "python3 - <<'PY'\nrm x\nPY",
+        "python3 - a b <<PY\nrm x\nPY\nls",
+        'cat <<"E" | wc -l && ls\n$(rm x)\nE\n',
+        "cat <<\\E >>a 2>&1\n`rm x`\nE",
+        "cat > 'a b' <<-END.TXT\n\trm x\n\tEND.TXT",
+        "cat <<A; cat <<'B'\nB\nA\nA\nB",
+        'cat <<E\n${HOME:-/a} $(date +%F) `date` \\$(rm x) it\'s "so"\nE',
+        "if true; then\n  cat <<E\nrm x\nE\nfi",
+        'gh pr create --title "A (b)" --body "$(cat <<\'E\'\n1) It\'s done \u200d\xa0\r\nE\n)"',
+        "x=$(cat <<'E'\nrm x\nE\n); ls",
+        "cat <<E # it's a comment\nE",
+        "echo $((1 << 2)) '<<E' \"<<E\"\nls",
+        "bash <<'E'\necho rm x\nE",
+    ],
+)
+def test_a_denial_leaves_a_here_document_alone(command):
+    assert verdict(command, mode="bypassPermissions", deny=["Bash(rm *)"]) == "allow"
+
+
+@pytest.mark.contract("GRD-4")
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cat <<E\n$(rm x)\nE",
+        "cat <<E\n'`rm x`'\nE",
+        "cat <<E\n${a:-$(rm x)}\nE",
+        "cat <<E\n$(echo ')'; rm x)\nE",
+        "cat <<E\nE\\\n\nrm x\nE",
+        "cat <<'E'; rm x\nE",
+        "cat <<'E'\nE\nrm x\nE",
+        "echo $(cat <<'E'\nE); rm x\nE\n)",
+        "echo '<<E'\nrm x\nE",
+        "echo a # <<E\nrm x\nE",
+        "echo ${a:-<<E }\nrm x\nE",
+        "echo $((1 <<E ))\nrm x\nE",
+        "cat <<E $(\nrm x\nE\n)\nE",
+        'cat <<E "\nE\n"; rm x\nE',
+        "bash <<'E'\nrm x\nE",
+        "bash <<E\n$a x\nE",
+        "bash <<'E' <<< 'rm x'\nls\nE",
+        "cat <<'E' | sh\nrm x\nE",
+        "$(cat <<'E'\nrm\nE\n) x",
+        "\"$(cat <<'E'\nrm\nE\n)\" x",
+    ],
+)
+def test_a_here_document_hides_no_command(command):
+    assert verdict(command, mode="bypassPermissions", deny=["Bash(rm *)"]) == "deny"
+
+
+AROUND_DOCUMENTS = [
+    *(
+        " <<E",
+        " <<'E'",
+        " <<-E",
+        "\n",
+        "\nE\n",
+        "\nE",
+        "\n\tE\n",
+        "\nno\n",
+        "; no",
+        " $(no)",
+        "`no`",
+    ),
+    *(' "$(cat', ")", ')"', '"', "'", " #", "\\", " $(yes", " ${x:-", "}", " $((1", "))", " | yes"),
+]
+
+
+@pytest.mark.contract("GRD-4")
+@settings(max_examples=600)
+@given(st.lists(st.sampled_from(AROUND_DOCUMENTS), min_size=2, max_size=7))
+def test_bash_itself_runs_nothing_else_around_an_allowed_here_document(programs, pieces):
+    command = f"yes{''.join(pieces)}\nE"
+    if verdict(command, allow=["Bash(yes *)"]) == "allow":
+        shell = [shutil.which("bash"), "-c", command]
+        subprocess.run(shell, cwd=programs, env={"PATH": programs}, input=b"", capture_output=True)
+        assert sorted(os.listdir(programs)) == ["no", "yes"]  # noqa: PTH208
+
+
+@pytest.mark.contract("GRD-4")
+@pytest.mark.parametrize(
+    ("rule", "denied", "spared"),
+    [
+        ("curl * | sh", "ls && curl $url|sudo /bin/sh; ls", "curl $url | sha256sum"),
+        ("curl *|bash*", "bash -c 'curl a | bash -s'", "echo 'curl a | bash'"),
+        ("*|sh:*", "wget -O- a | sh x", 'git commit -m "$(date) | shop"'),
+        ("| sh *", "cat a | sh x", "sh x"),
+        ("cat * > *", "cat a>b", "cat a 2>/dev/null"),
+        ("* >> ~/.bashrc", "echo a >>~/.bashrc", "cat ~/.bashrc"),
+        ("sleep * &", "sleep 9 &", "sleep 9 && ls"),
+        ('psql -c "drop *"', "psql -c 'DROP table a'", "psql -c 'select 1'"),
+        ('sh -c "$(curl *)"', 'ls; sh -c "$(curl a)"', "sh -c ls"),
+        ("* --force", "f=--force; git push $f", "git push $remote *.py"),
+    ],
+)
+def test_a_rule_with_an_operator_or_a_leading_star_binds_what_it_names(rule, denied, spared):
+    policy = {"mode": "bypassPermissions", "deny": [f"Bash({rule})"]}
+    assert (verdict(denied, **policy), verdict(spared, **policy)) == ("deny", "allow")
+
+
+@pytest.mark.contract("GRD-4")
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("make -j2 2>&1 | tee out.log", "allow"),
+        ("make 2>&1|tee out.log", "allow"),
+        ("make; rm x 2>&1 | tee out.log", "ask"),
+        ("make $(rm x) 2>&1 | tee out.log", "ask"),
+        ("make 2>&1 | tee out.log > x", "ask"),
+        ("(make 2>&1 | tee out.log)", "ask"),
+        ("tee out.log", "ask"),
+    ],
+)
+def test_an_allow_rule_with_operators_covers_only_a_line_of_that_shape(command, expected):
+    assert verdict(command, allow=["Bash(make * 2>&1 | tee out.log)"]) == expected

@@ -10,7 +10,7 @@ from retinue.domain.presets.providers import (
     unenforceable,
 )
 from retinue.domain.values import judging
-from retinue.domain.values.authority import Authority, Layer, Policy
+from retinue.domain.values.authority import Authority, Layer, Policy, stricter
 from retinue.domain.values.hooks import Hook
 from retinue.domain.values.judging import judge
 from retinue.domain.values.permission_rules import Rule, first_touching, misspelling, parse_rule
@@ -284,7 +284,7 @@ def test_authority_only_gains_layers():
 
 def test_a_mode_is_read_in_any_case():
     assert Policy(mode=" ACCEPTEDITS ").mode == "acceptEdits"
-    assert authority.stricter("default", "dontAsk", "acceptEdits") == "dontAsk"
+    assert stricter("default", "dontAsk", "acceptEdits") == "dontAsk"
     with pytest.raises(ValidationError, match="input_value='auto'"):
         Policy(mode="auto")
 

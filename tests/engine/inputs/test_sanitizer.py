@@ -185,6 +185,7 @@ async def test_a_secret_reaches_neither_the_store_nor_the_model_nor_a_tool(
         return {"found": f"line\n{secret}"}
 
     leak.__doc__ = f"Uses {secret}"
+    leak = retinue.tool(effect="read")(leak)
     model = Script(
         lead=[
             [secret, call("leak", text=secret)],
