@@ -14,6 +14,7 @@ import retinue.testing
 from retinue.adapters.config.loader import load_config
 from retinue.domain.events import EVENT_TYPES
 from retinue.testing import check_provider
+from support import guard_table
 from support.docs import PROJECT, page, samples
 from support.model_server import Call, Failure, ModelServer, Reply
 
@@ -132,6 +133,12 @@ def test_the_internal_pages_name_files_and_functions_that_exist():
     assert len(places) > 15
     assert [path for path in paths if not (PROJECT / path).exists()] == []
     assert [name for name, path in places if not re.search(rf"\b{name}\b", page(path))] == []
+
+
+def test_each_way_in_which_retinue_is_stricter_than_claude_code_has_its_reason():
+    _, stricter = page("docs/guides/claude-code-and-codex.md").split("## Where Retinue is stricter")
+    headings = {heading for group in guard_table.groups() for heading in group.stricter}
+    assert set(re.findall(r"^### (.*)", stricter, re.MULTILINE)) == headings
 
 
 def test_the_chart_is_that_of_the_published_table():

@@ -38,11 +38,13 @@ function permissionSections({ preset, model, mode, max_depth, definition, layers
   ];
 }
 
-function layerCard({ source, mode, allow, ask, deny, tools, sandbox }) {
+function layerCard({ source, mode, allow, ask, deny, tools, sandbox, allow_simple, read_only_commands }) {
   const rules = (list) => (list?.length ? list.map((rule) => el("code", {}, rule)) : null);
   const settings = termList({
     mode: mode === "bypassPermissions" && allow === null ? null : mode,
     allow: rules(allow),
+    "allow if simple": rules(allow_simple),
+    "read-only commands": read_only_commands ? "allowed" : null,
     ask: rules(ask),
     deny: rules(deny),
     only: tools && (rules(tools) ?? "no tools"),
