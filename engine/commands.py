@@ -43,7 +43,7 @@ from .waits import Waits
 
 # A condition under which a command is skipped. It is checked in the command's own transaction, so
 # nothing can come between the check and the command.
-ReasonToSkip: TypeAlias = Callable[[UnitOfWork], bool]
+SkipCondition: TypeAlias = Callable[[UnitOfWork], bool]
 
 
 def _never(unit: UnitOfWork) -> bool:
@@ -229,7 +229,7 @@ class Commands:
         )
 
     async def interrupt(
-        self, root: str, by: str, agent_id: str, unless: ReasonToSkip = _never
+        self, root: str, by: str, agent_id: str, unless: SkipCondition = _never
     ) -> bool:
         """Ends the agent's current turn. Returns whether there was a turn to end."""
 
@@ -241,7 +241,7 @@ class Commands:
             await self._recoverer.recover([root])  # If the run has no owner, this engine ends it.
         return interrupted
 
-    async def stop(self, root: str, by: str, agent_id: str, unless: ReasonToSkip = _never) -> int:
+    async def stop(self, root: str, by: str, agent_id: str, unless: SkipCondition = _never) -> int:
         """Stops a subtree.
 
         Returns the number of runs that were stopped, once they have all ended.

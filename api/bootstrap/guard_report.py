@@ -63,32 +63,36 @@ class GuardWarnings:
     """
 
     def __init__(self, project: ProjectFiles | None) -> None:
-        self._project = project
+        self._project, self._in_files = project, project.loaded.guards if project else ()
         self._checked: set[tuple[tuple[str, ...], ...]] = set()
         self._logged: set[str] = set()
 
     def at_start(self) -> None:
         if project := self._project:
-            self._log([*project.loaded.guards, *project.found.dropped])
+            self._log([*self._in_files, *project.found.dropped])
 
     def for_root(self, preset: Preset) -> None:
         if self._project and (names := tuple(t.names for t in preset.tools)) not in self._checked:
             self._checked.add(names)
             self._log(all_guards(self._project, preset.tools))
-        # A rule that a flag or a program gives can misname an MCP server's tool just as easily.
+        if preset.mcp_servers:
+            self._log([*self._silent_servers(preset), *self._rules_on_servers(preset)])
+
+    def _silent_servers(self, preset: Preset) -> Iterator[Guard]:
+        """Yields the servers that have listed no tools, each with the cause."""
+        files = {each.text: each.file for each in self._in_files if each.kind == "server"}
+        causes = {each.tool: each.rule for each in preset.trace if not each.kept}
+        for name in (server.name for server in preset.mcp_servers):
+            if cause := causes.get(f"mcp__{name}"):
+                yield Guard("server", name, files.get(name, "the root"), cause)
+
+    def _rules_on_servers(self, preset: Preset) -> Iterator[Guard]:
+        """Checks the rules on MCP tools that come from flags or from the program."""
         listed = tuple({f"mcp__{tool.mcp.server}__" for tool in preset.tools if tool.mcp})
-        in_files = (
-            {rule for g in self._project.loaded.guards for rule in g.rules}
-            if self._project and listed
-            else ()
-        )
-        self._log(
-            [
-                guards.checked(replace(guard, file="the policy"), preset.tools, ())
-                for guard in guards.of_rules(preset.policy if listed else None)
-                if guard.text.startswith(listed) and guard.text not in in_files
-            ]
-        )
+        in_files = {rule for each in self._in_files for rule in each.rules}
+        for guard in guards.of_rules(preset.policy):
+            if guard.text.startswith(listed) and guard.text not in in_files:
+                yield guards.checked(replace(guard, file="the policy"), preset.tools, ())
 
     def _log(self, found: Sequence[Guard]) -> None:
         for warning in guards.warnings_about(found):

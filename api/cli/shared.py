@@ -106,11 +106,12 @@ class _NoteHandler(logging.Handler):
     """Prints log records as notes."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        note(("warning: " if record.name == "retinue.models" else "") + self.format(record))
+        is_warning = record.name in ("retinue.models", "retinue.guards")
+        note(("warning: " if is_warning else "") + self.format(record))
 
 
 def print_warnings() -> None:
-    """Makes the process print the warnings about the store and about models, as notes.
+    """Makes the process print the warnings about the store, models and guards, as notes.
 
     The engine's other warnings are left out, because a command reports the same facts as an error
     or in its output.

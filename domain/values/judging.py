@@ -12,6 +12,8 @@ from .tools import ToolSpec
 # The tools whose rules apply to the paths that a command reads and writes.
 READ = ToolSpec(name="Read", description="", parameters={}, effect="read", builtin="Read")
 _EDIT = ToolSpec(name="Edit", description="", parameters={}, effect="write", builtin="Edit")
+# In a ruling, these words begin advice with which the model may get by without an approval.
+HINT = ". Note that "
 _ONLY_READS = "it only reads"
 
 
@@ -191,10 +193,10 @@ def _unwrapped(subjects: Sequence[Subject], allow: Sequence[str], tool: ToolSpec
 def _hint(layer: Layer, tool: ToolSpec, subjects: Sequence[Subject], harmless: set[Subject]) -> str:
     """Explains why a command that looks allowed needs approval, or returns an empty string."""
     if layer.read_only_commands and any(s.reads and s not in harmless for s in subjects):
-        return "; the command only reads, but it could read what a rule or a hook on Read restricts"
+        return f"{HINT}the command could read what a rule or a hook on Read restricts; try Grep or Read"
     parts = of_kind(subjects, "complexity")
     if parts and _covering(layer.allow_simple, tool, subjects, harmless):
-        return f"; Claude Code's allow rules do not cover a command line with {parts[0].text}"
+        return f"{HINT}Claude Code's allow rules do not cover a command line with {parts[0].text}"
     return ""
 
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 from ...aggregates.agent import Agent
 from ...aggregates.open_calls import OpenCall
 from ...errors import NotAllowed
-from ...events import GrantAdded, HookStarted, ToolJudged, index_keys
+from ...events import ENGINE, GrantAdded, HookStarted, ToolJudged, index_keys
 from ...ids import digest
 from ...presets.preset import Preset
 from ...values.authority import Layer, Verdict
@@ -19,6 +19,7 @@ from ...values.base import JsonObject
 from ...values.definitions import GENERAL_PURPOSE
 from ...values.hooks import Hook, HookAnswer
 from ...values.judging import (
+    HINT,
     READ,
     Ruling,
     depends_on_arguments,
@@ -269,6 +270,8 @@ def _with_answers(
         word = "approved" if answer.approved else "denied"
         because = f": {answer.reason}" if answer.reason else ""
         rule = f"approval {answer.id} was {word} by {answer.by}{because}"
+        if answer.by == ENGINE and not answer.approved and call.asked_because:
+            rule += "".join(call.asked_because.rule.partition(HINT)[1:])
         return Ruling("allow" if answer.approved else "deny", rule)
     added = (
         grant and not call.approval and context.indexed_event(agent.root, index_keys.grant(grant))

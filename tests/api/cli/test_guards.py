@@ -43,7 +43,18 @@ def test_an_untrusted_project_only_restricts_and_the_rest_is_named(ask, write):
     assert ".claude/settings.json denies Read(./.env)" in done.out
     for named in ("allow rule Bash(make *), hook PreToolUse(Bash): ./check", "MCP server docs"):
         assert f"not in force: {named} (the project is not trusted" in done.err
-    assert "No such file" in ask("cat .env", "--trust-project").out
+    assert "what a rule or a hook on Read restricts" in ask("grep -r a .").out
+    trusted = ask("cat .env", "--trust-project")
+    assert "No such file" in trusted.out and "warning" not in trusted.err
+
+
+@pytest.mark.contract("GRD-1")
+@pytest.mark.slow
+def test_a_server_that_does_not_start_is_named(ask, write):
+    path = write(".mcp.json", {"mcpServers": {"docs": {"command": "${NOT_SET}/docs"}}})
+    warnings = ask("true", "--trust-project").err
+    assert f"warning: {path}: not in force: MCP server docs" in warnings
+    assert "NOT_SET is not set" in warnings
 
 
 @pytest.mark.contract("GRD-2")
