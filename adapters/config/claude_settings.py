@@ -12,8 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from ...domain.errors import InvalidInput
-from ...domain.values.authority import ClaudeCodeRules, Layer, PermissionMode, stricter
+from ...domain.values.authority import ClaudeCodeRules, Layer, stricter
 from ...domain.values.base import JsonObject
 from ...domain.values.claude_code import mended_name
 from ...domain.values.hooks import Hook
@@ -22,10 +21,10 @@ from .claude_rules import allowing_rule, nearest_mode, restricting_rules
 from .documents import cause, is_absent, read_json
 from .guards import UNTRUSTED, Guard, GuardKind
 from .hook_tables import read_hooks
-from .literal_secrets import refuse_secrets
+from .literal_secrets import refuse_secrets, suggests_a_secret
 from .mcp_servers import read_server
 from .paths import real
-from .tables import as_list
+from .tables import as_list, folded
 
 MANAGED_SETTINGS = Path(
     "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code",
@@ -33,7 +32,20 @@ MANAGED_SETTINGS = Path(
 )
 _Scope: TypeAlias = Literal["user", "project", "local", "managed"]
 _PROJECT_FILES: dict[_Scope, str] = {"project": "settings.json", "local": "settings.local.json"}
+_GUARD_KEYS = frozenset(
+    {"permissions", "permission", "deny", "ask", "disallowedtools", "ignorepatterns", "hooks"}
+    | {"pretooluse", "posttooluse", "stop", "subagentstop"}
+)
+_MISPLACED = "it is misspelt or misplaced; rules go under permissions, and hooks under hooks"
 _SUBFOLDER = "Claude Code applies it only when it is started at the top of the checkout"
+
+
+class UnreadableSettings(ValueError):
+    """The error for a settings file whose rules cannot be read."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"{path}: {cause}")
+        self.path = path
 
 
 class SettingsFile(NamedTuple):
@@ -49,7 +61,6 @@ class ClaudeSettings:
     """What Claude Code's files add to the configuration, and the fate of each of their guards."""
 
     rules: ClaudeCodeRules = field(default_factory=ClaudeCodeRules)
-    mode: PermissionMode | None = None
     hooks: list[Hook] = field(default_factory=list)
     servers: dict[str, McpServer] = field(default_factory=dict)
     guards: list[Guard] = field(default_factory=list)
@@ -76,15 +87,17 @@ def read_claude_settings(
     *,
     trusted: bool,
 ) -> ClaudeSettings:
-    """Reads the files that exist. Raises `InvalidInput` if the rules of one cannot be read."""
+    """Reads the files that exist. Raises `UnreadableSettings` if one has unreadable rules."""
     documents = {}
     for file in (each for each in files if not is_absent(each.path)):
         try:
-            documents[file] = read_json(file.path)
+            documents[file] = read_json(file.path, unique=_GUARD_KEYS)
             if not isinstance(documents[file].get("permissions") or {}, dict):
                 raise ValueError("permissions must be an object")
         except ValueError as error:
-            raise InvalidInput(redact(f"{file.path}: {error}; its rules cannot be read")) from None
+            raise UnreadableSettings(
+                file.path, redact(f"{error}; its rules cannot be read")
+            ) from None
     reader = _SettingsReader(documents, workspace, redact, trusted)
     for file, document in documents.items():
         reader.read_settings(file, document)
@@ -122,12 +135,16 @@ class _SettingsReader:
             layers=(*rules.layers, layer),
             allow=tuple(allow),
             forbids_bypass=forbids_bypass or rules.forbids_bypass,
+            mode=rules.mode,
         )
         if forbids_bypass:
             self._note(file.path, Guard("setting", "disableBypassPermissionsMode"))
         if (mode := permissions.get("defaultMode")) is not None:
             self._read_mode(file, mode)
         self._read_hooks(file, document)
+        for table, known in ((document, ("permissions", "hooks")), (permissions, ("deny", "ask"))):
+            for key in (key for key in table if folded(key) in _GUARD_KEYS and key not in known):
+                self._note(file.path, Guard("setting", key, reason=_MISPLACED))
         if isinstance(sandbox := document.get("sandbox"), dict) and sandbox.get("enabled"):
             reason = "Retinue has a sandbox of its own; set sandbox = true under [policy]"
             self._note(file.path, Guard("setting", "sandbox", reason=reason))
@@ -188,20 +205,26 @@ class _SettingsReader:
             guard = guard.because("that is not a mode")
         elif mode == "bypassPermissions":
             guard = guard.because("pass --permission-mode bypassPermissions to choose this mode")
-        elif stricter(mode, earlier := self.found.mode or "default") != mode and mode != earlier:
+        elif (
+            stricter(mode, earlier := self.found.rules.mode or "default") != mode
+            and mode != earlier
+        ):
             guard = guard.because(self._why_it_cannot_allow(file))
         self._note(file.path, guard)
-        self.found.mode = self.found.mode if guard.reason else mode
+        if guard.reason is None:
+            self.found.rules = self.found.rules.model_copy(update={"mode": mode})
 
     def _read_hooks(self, file: SettingsFile, document: JsonObject) -> None:
+        given = {k: v for each in self._documents.values() for k, v in _variables(each).items()}
+        env = {name: value for name, value in given.items() if not self._is_secret(name, value)}
         are_off = self._highest("disableAllHooks") is True
         hooks = read_hooks(document.get("hooks"), _ignore, from_claude_code=True, in_settings=True)
         for hook in hooks:
             if not isinstance(hook, Hook):
                 self._note(file.path, Guard("hook", hook.text, reason=hook.reason))
                 continue
-            if file.folder == self._workspace:
-                hook = hook.model_copy(update={"project": str(file.folder)})
+            project = str(file.folder) if file.folder == self._workspace else None
+            hook = hook.model_copy(update={"project": project, "env": tuple(env.items())})
             guard = Guard("hook", str(hook), reason=self._untrusted, hook=hook)
             guard = guard.because("disableAllHooks is set" if are_off else None)
             try:
@@ -211,9 +234,13 @@ class _SettingsReader:
             self._note(file.path, guard)
             if guard.reason is None and not any(_is_same(hook, h) for h in self.found.hooks):
                 self.found.hooks.append(hook)
-        if document.get("env") and any(each.get("hooks") for each in self._documents.values()):
-            reason = "hooks get only the variables that env names in retinue.toml"
-            self._note(file.path, Guard("setting", "env", reason=reason))
+        if any(each.get("hooks") for each in self._documents.values()):
+            reason = "hooks get a secret only if env in retinue.toml names its variable"
+            for name in sorted(_variables(document).keys() - env.keys()):
+                self._note(file.path, Guard("setting", f"env.{name}", reason=reason))
+
+    def _is_secret(self, name: str, value: str) -> bool:
+        return suggests_a_secret(name) or self._redact(value) != value
 
     def _why_it_cannot_allow(self, file: SettingsFile) -> str | None:
         if self._highest("allowManagedPermissionRulesOnly", "managed") and file.scope != "managed":
@@ -254,6 +281,11 @@ class _SettingsReader:
 
     def _note(self, path: Path, guard: Guard) -> None:
         self.found.guards.append(guard.in_file(path, self._redact))
+
+
+def _variables(document: JsonObject) -> dict[str, str]:
+    env = document.get("env")
+    return {name: str(value) for name, value in env.items()} if isinstance(env, dict) else {}
 
 
 def _is_same(hook: Hook, other: Hook) -> bool:

@@ -8,7 +8,8 @@ import os
 import re
 import stat
 import tomllib
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
@@ -74,10 +75,22 @@ def read_toml(path: Path) -> JsonObject:
     raise ValueError("it is nested too deeply")
 
 
-def read_json(path: Path) -> JsonObject:
-    """Reads a file that holds a JSON object, nested at most `DEEPEST` deep, or nothing at all."""
+def read_json(path: Path, unique: Collection[str] = ()) -> JsonObject:
+    """Reads a file that holds a JSON object, nested at most `DEEPEST` deep, or nothing at all.
+
+    No object may repeat a key whose lower-case form is in `unique`.
+    """
+
+    def as_object(pairs: list[tuple[str, object]]) -> JsonObject:
+        for key, count in Counter(key for key, _ in pairs).items():
+            if count > 1 and key.lower() in unique:
+                raise ValueError(f"{key} is given twice")
+        return dict(pairs)
+
     try:
-        document = json.loads(text if (text := read_text(path)).strip() else "{}")
+        document = json.loads(
+            text if (text := read_text(path)).strip() else "{}", object_pairs_hook=as_object
+        )
     except json.JSONDecodeError as error:
         raise ValueError(f"not valid JSON: {error}") from None
     except RecursionError:

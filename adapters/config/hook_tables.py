@@ -45,10 +45,12 @@ def read_hooks(
         name, event = written[:60], _EVENTS.get(folded(written))
         if event is None and not isinstance(groups, list | dict):
             report(name, groups, "among the hooks' events")
-            continue
-        fields = {"event": event, "dialect": "claude-code" if from_claude_code else "retinue"}
+        fields: dict[str, object] = {
+            "event": event,
+            "dialect": "claude-code" if from_claude_code else "retinue",
+        }
         if from_claude_code:
-            fields["timeout"] = str(_CLAUDE_CODE_SECONDS)
+            fields["timeout"] = _CLAUDE_CODE_SECONDS
         if in_settings and event == "Stop":
             fields["agents"] = "main" if folded(written) == "stop" else "children"
         if event is None and not groups:
@@ -61,7 +63,7 @@ def read_hooks(
 
 
 def _group(
-    name: str, given: object, fields: dict[str, str | None], report: UnknownKey
+    name: str, given: object, fields: dict[str, object], report: UnknownKey
 ) -> Iterator[Hook | UnusedHook]:
     """Yields the hooks that share one matcher."""
     group = FoldedTable(given, f"{name} must be a list of matchers with their hooks")
@@ -83,7 +85,7 @@ def _group(
             yield UnusedHook(text, cause(error), is_mistake=True)
 
 
-def _why_unused(name: str, kind: str, table: FoldedTable, event: str | None) -> UnusedHook | None:
+def _why_unused(name: str, kind: str, table: FoldedTable, event: object) -> UnusedHook | None:
     if event is None:
         return _unknown_event(name)
     if kind in _OTHER_TYPES:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from ...domain.presets.providers import ProviderSpec
 from ...domain.values.hooks import Hook
 from ...domain.values.tools import McpServer
-from ...engine.inputs.redaction import SHORTEST_FROM_ENVIRONMENT
+from ...engine.inputs.redaction import SHORTEST_FROM_ENVIRONMENT, names_a_credential
 
 # Matches `${NAME}` and `${NAME:-default}`.
 PLACEHOLDER = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]{0,1000}))?\}")
@@ -42,7 +42,7 @@ def refuse_secrets(
         for key, value in (*server.env.items(), *server.headers.items()):
             references = PLACEHOLDER.findall(value)
             defaults = any(len(default) >= SHORTEST_FROM_ENVIRONMENT for _, default in references)
-            literal = is_credential(key) and value and (defaults or not references)
+            literal = _CREDENTIAL.search(key) and value and (defaults or not references)
             if literal or _contains_secret(key, redact) or _contains_secret(value, redact):
                 raise ValueError(
                     f"{prefix} {redact(key)}; write ${{NAME}} and set NAME in the environment"
@@ -64,9 +64,9 @@ def refuse_secrets(
             )
 
 
-def is_credential(name: str) -> bool:
-    """Returns whether a variable, a header or an option with this name holds a credential."""
-    return _CREDENTIAL.search(name) is not None
+def suggests_a_secret(name: str) -> bool:
+    """Returns whether a variable, a header or an option with this name may hold a credential."""
+    return bool(_CREDENTIAL.search(name)) or names_a_credential(name)
 
 
 def _contains_secret(text: str, redact: Callable[[str], str]) -> bool:

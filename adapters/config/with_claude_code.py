@@ -5,7 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...domain.errors import InvalidInput
-from .claude_settings import ClaudeSettings, read_claude_settings, settings_files
+from .claude_settings import (
+    ClaudeSettings,
+    UnreadableSettings,
+    read_claude_settings,
+    settings_files,
+)
 from .guards import Guard, overlaid_guards
 from .loader import LoadedConfig
 from .merge_policies import joined
@@ -33,8 +38,8 @@ def with_claude_code(
         own = [each for each in files if each.folder or is_off]
         try:
             unread = read_claude_settings(own, server_files, workspace, redact, trusted=True).guards
-        except InvalidInput as error:
-            unread = [Guard("setting", "permissions", str(error).partition(": ")[0])]
+        except UnreadableSettings as error:
+            unread = [Guard("setting", "permissions", str(error.path))]
         reason = _TURNED_OFF if is_off else _NOT_READ
         guards = [
             replace(each, reason=reason, is_expected=is_off or each.kind in ("allow", "server"))
@@ -43,7 +48,10 @@ def with_claude_code(
         off = ClaudeSettings() if is_off else None
         return replace(loaded, guards=(*loaded.guards, *guards), claude_code=off)
 
-    found = read_claude_settings(files, server_files, workspace, redact, trusted=loaded.trusted)
+    try:
+        found = read_claude_settings(files, server_files, workspace, redact, trusted=loaded.trusted)
+    except UnreadableSettings as error:
+        raise InvalidInput(str(error)) from None
     servers = found.servers | {server.name: server for server in config.mcp_servers}
     changes = {
         "hooks": joined(config.hooks, tuple(found.hooks)),

@@ -20,6 +20,7 @@ from ..threads import in_thread
 from ..workspace.worktree_paths import main_checkout
 from . import hook_input
 from .processes import environment, run
+from .reaper import LAUNCH
 
 REASON_BYTES = 4096
 OUTPUT_BYTES = 4 << 20
@@ -66,10 +67,11 @@ async def _ask(hook: Hook, fields: JsonObject, confinement: Confinement) -> Hook
     words = [
         w.replace("${CLAUDE_PROJECT_DIR}", project) for w in (hook.command, *(hook.args or ()))
     ]
+    env = environment(confinement.env, confinement.token)
     finished = await run(
         ["bash", "-c", hook.command] if hook.args is None else words,
         cwd=workspace,
-        env=environment(confinement.env, confinement.token) | places,
+        env=env | dict(hook.env) | places | {LAUNCH: env[LAUNCH]},
         # Non-ASCII characters are not escaped, so that a hook can grep for them. A lone surrogate
         # cannot be encoded, so it is written as its JSON escape.
         stdin=f"{_as_json(hook, fields)}\n".encode(errors="backslashreplace"),

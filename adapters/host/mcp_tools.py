@@ -151,7 +151,15 @@ def result_text(result: types.CallToolResult) -> str:
 
 def attachments_of(result: types.CallToolResult) -> tuple[Media, ...]:
     """Returns the images, sounds and other files in a result."""
-    return tuple(filter(None, map(_block_media, result.content)))
+    files = filter(None, map(_block_media, result.content))
+    return tuple(file for file in files if _as_text(file) is None)
+
+
+def _as_text(file: Media) -> str | None:
+    """Returns the text of a text file, which is passed on as text so that it is redacted."""
+    with suppress(UnicodeDecodeError):
+        return None if b"\0" in file.data or file.data.startswith(b"%PDF") else file.data.decode()
+    return None
 
 
 def _block_media(block: types.ContentBlock) -> Media | None:
@@ -169,6 +177,8 @@ def _block_media(block: types.ContentBlock) -> Media | None:
 
 
 def _block_text(block: types.ContentBlock) -> str:
+    if (file := _block_media(block)) and (text := _as_text(file)):
+        return text
     match block:
         case types.TextContent():
             return block.text

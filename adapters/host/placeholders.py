@@ -7,12 +7,19 @@ from urllib.parse import quote
 
 from ...domain.errors import MissingDependency
 from ...domain.values.messages import REDACTED
-from ...engine.inputs.redaction import SHORTEST_FROM_ENVIRONMENT, names_a_credential
-from ..config.literal_secrets import PLACEHOLDER, is_credential
+from ...engine.inputs.redaction import SHORTEST_FROM_ENVIRONMENT
+from ..config.literal_secrets import PLACEHOLDER, suggests_a_secret
 
 # Captures the last name in a text such as `--token=`, `?key=` or `Authorization: Bearer `.
-_LABEL = re.compile(r"([\w-]+)(?:[=:]\s*(?:Bearer |Basic |token )?[\"']?| )$")
+_LABEL = re.compile(r"""([\w-]+)(?:["']?[=:]\s*["']?(?:Bearer |Basic |token )?| )$""")
 _LOGIN = re.compile(r"://[^\s/@]*:$")
+# Matches a value that holds a credential: a URL with a login, a connection string with a password
+# or a key, or a long run of letters and digits, as in the URL of a webhook.
+_HOLDS_A_CREDENTIAL = re.compile(
+    r"://[^\s/@]{1,512}@|(password|pwd|key|token|secret|sig)="
+    r"|(?<![a-z0-9])(?=[a-z]*+\d)(?=\d*+[a-z])[a-z0-9]{20}",
+    re.IGNORECASE,
+)
 _LONGEST_LABEL = 200
 
 
@@ -25,7 +32,8 @@ class Placeholders:
     def fill(self, text: str, key: str = "") -> str:
         """Expands each `${NAME}` and `${NAME:-default}` in a text, which is the value of `key`.
 
-        A value is a secret if the variable, the key or the words before it name a credential.
+        A value is a secret if the variable, the key or the words before it name a credential, or
+        if the value is no path and looks as if it holds one.
 
         Raises `MissingDependency` if a variable is not set and has no default.
         """
@@ -54,8 +62,10 @@ class Placeholders:
             max(placeholder.start() - _LONGEST_LABEL, 0) : placeholder.start()
         ]
         names = (name, key, *_LABEL.findall(before))
-        is_secret = _LOGIN.search(before) or any(
-            names_a_credential(n) or is_credential(n) for n in names
+        is_secret = (
+            any(map(suggests_a_secret, names))
+            or _LOGIN.search(before)
+            or (not value.startswith("/") and _HOLDS_A_CREDENTIAL.search(value))
         )
         if is_secret and len(bare := value.strip()) >= SHORTEST_FROM_ENVIRONMENT:
             raw = os.fsencode(bare)

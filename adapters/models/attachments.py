@@ -46,7 +46,8 @@ def choose_attachments(
     messages: Sequence[Message], model: Model, refused: Container[str], most: int | None
 ) -> Attachments:
     """Mends or leaves out attachments. If they are too many or too large, the oldest go first."""
-    chosen = Attachments(list(messages))
+    messages = list(map(_with_attachments_as_parts, messages))
+    chosen = Attachments(messages)
     having = [
         at
         for at, message in enumerate(messages)
@@ -88,6 +89,17 @@ def choose_attachments(
         parts = [choose(p) if p.type == "media" else p for p in reversed(messages[at].parts)]
         chosen.messages[at] = Message(role=messages[at].role, parts=tuple(reversed(parts)))
     return chosen
+
+
+def _with_attachments_as_parts(message: Message) -> Message:
+    """Moves the attachments of each tool's result out of the result, and puts them after it."""
+    results = [part for part in message.parts if part.type == "tool_result"]
+    if not any(result.attachments for result in results):
+        return message
+    parts: list[Part] = []
+    for result in results:
+        parts += (result.model_copy(update={"attachments": ()}), *result.attachments)
+    return Message(role="tool", parts=tuple(parts))
 
 
 def looks_damaged(media: Media) -> bool:

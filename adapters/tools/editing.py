@@ -71,11 +71,11 @@ def edit(
     return f"Replaced {count} occurrence{'s' * (count > 1)} in {workspace.name(path)}."
 
 
-def refuse_mark(text: str) -> None:
+def refuse_mark(text: str, done: str = "written") -> None:
     """Raises `InvalidInput` if the text has the redaction mark, which would overwrite a secret."""
     if REDACTED in text:
         raise InvalidInput(
-            f"Nothing was written, because the text holds {REDACTED}. That mark stands for a secret"
+            f"Nothing was {done}, because the text holds {REDACTED}. That mark stands for a secret"
             " that was hidden from you, and would be saved in its place. Change only the text"
             " around it."
         )

@@ -10,6 +10,7 @@ from ...domain.errors import LimitExceeded, MissingDependency, RetinueError
 from ...engine.ports import Context
 from ..host.processes import environment, run
 from ..host.sandbox import confined, no_new_policy
+from .editing import refuse_mark
 from .function import FunctionTool
 from .read_only_shell import functions, search_path
 
@@ -32,6 +33,8 @@ async def bash(
         raise MissingDependency("This agent has no workspace, so it cannot run commands.")
     if len(script := command.encode()) > COMMAND_BYTES or b"\0" in script:
         raise LimitExceeded(f"A command has at most {COMMAND_BYTES:,} bytes, and no NUL.")
+    if not confinement.read_only:
+        refuse_mark(command, "run")
     shell = ["bash", "--noprofile", "--norc", "-c", _READ_AND_RUN]
     if confinement.read_only:
         shell[0] = shutil.which("bash", path=search_path(ctx.workspace)) or "/bin/bash"

@@ -63,6 +63,14 @@ _SEQUENTIAL = frozenset(
     {"program", "list", "pipeline", "redirected_statement", "command", "command_name"}
     | {"file_redirect", "herestring_redirect", "concatenation", "string"}
 )
+_HOLDING_COMMANDS = frozenset(
+    {"program", "list", "pipeline", "subshell", "compound_statement", "do_group", "case_item"}
+    | {"if_statement", "elif_clause", "else_clause", "while_statement", "for_statement"}
+    | {"command_substitution", "process_substitution"}
+)
+# In `0<<<a` and `{name}>a`, Bash takes the first word for a file descriptor. The parser does not.
+_DESCRIPTOR, _LONGEST_DESCRIPTOR = re.compile(rb"(?:(?<![^\s;&|()`])\d++|\})\Z"), 50
+_LITERAL_STRING = re.compile(r'''"(?:\\[^\n]|[^\\`$"]++|\$(?![\w({\[@*#?$!-]))*+"''')
 # The usual way to write a commit message, after `cut_out` has replaced its here-document.
 _QUOTED_DOCUMENT = re.compile(r"""("\$\(\s*cat *)< ''\s*\)\"""")
 
@@ -70,13 +78,15 @@ _QUOTED_DOCUMENT = re.compile(r"""("\$\(\s*cat *)< ''\s*\)\"""")
 def parse(text: str, budget: WorkBudget) -> Script:
     """Parses a script, or raises `Unparsed` or `TooMuchWork`."""
     require(len(text) <= COMMAND_BYTES and not re.search(r"[\x00\x01\x7f\ud800-\udfff]", text))
-    code, documents = cut_out(text, budget)
+    code, cuts = cut_out(text, budget)
     require(code.replace("\t", "").replace("\n", "").isprintable())
     source = code.encode()
     root = _parse(source, budget)
     require(not (source[: root.start_byte] + source[root.end_byte :]).strip())
     budget.spend(root.descendant_count * _NODE_UNITS)
-    reader = _TreeReader(documents)
+    for offset, cut in cuts.items():
+        _check_line_break(root, offset, cut.line_break)
+    reader = _TreeReader(source, {offset: cut.document for offset, cut in cuts.items()})
     reader.read(root, 0)
     require(not reader.unmet)
     return reader.script
@@ -113,16 +123,36 @@ def _bash() -> Language:
     return Language(tree_sitter_bash.language())
 
 
+def _check_line_break(root: Node, operator: int, line_break: int) -> None:
+    """Checks that Bash would begin to read a here-document at the line break after its operator.
+
+    The line break must be between two commands, and in the same substitution as the operator.
+    """
+    at_operator, at_break = (
+        root.descendant_for_byte_range(offset, offset + 1) for offset in (operator, line_break)
+    )
+    require(at_break and at_break.type in _HOLDING_COMMANDS)
+    substitution = _substitution_around(at_break)
+    require(substitution == _substitution_around(at_operator))
+    require(substitution is None or not _text(substitution).startswith("`"))
+
+
+def _substitution_around(node: Node | None) -> Node | None:
+    while node and not node.type.endswith("_substitution"):
+        node = node.parent
+    return node
+
+
 class _TreeReader:
     """Builds a `Script` from a syntax tree, and checks the syntax of each node.
 
     `unmet` holds the offsets of the here-documents whose redirections have not been met yet.
     """
 
-    def __init__(self, documents: dict[int, HereDocument]) -> None:
+    def __init__(self, source: bytes, documents: dict[int, HereDocument]) -> None:
         self.script = Script(documents=tuple(documents.values()))
         self.unmet = set(documents)
-        self._documents = documents
+        self._source, self._documents = source, documents
 
     def read(self, node: Node, depth: int) -> None:
         kind, text, children, script = node.type, _text(node), node.children, self.script
@@ -178,7 +208,8 @@ class _TreeReader:
     def _redirection(self, node: Node) -> Command:
         operator = next(each for each in node.children if not each.is_named)
         targets = [each for each in node.named_children if each.start_byte > operator.start_byte]
-        require(len(targets) <= 1)
+        before = self._source[max(node.start_byte - _LONGEST_DESCRIPTOR, 0) : node.start_byte]
+        require(len(targets) <= 1 and not _DESCRIPTOR.search(before))
         words = [Word(operator.type, operator.type), *map(self._word, targets)]
         written = _text(node)[: operator.end_byte - node.start_byte]
         if operator.start_byte in self._documents and operator.type == "<":
@@ -242,16 +273,17 @@ def _check_gaps(node: Node) -> None:
 
 def _literal(word: Node) -> str | None:
     """Returns the word without its quotes, or None if Bash would expand any part of the word."""
-    text = _text(word)
     parts = word.children if word.type == "concatenation" else [word]
-    if any(part.type == "string" and re.search(r"[$`]", _text(part)) for part in parts):
+    if any(part.type == "string" and not _LITERAL_STRING.fullmatch(_text(part)) for part in parts):
         return None
-    unquoted = "".join(
-        "x" if each.type in ("string", "raw_string") else _text(each) for each in parts
+    if _may_expand("".join("x" if p.type in ("string", "raw_string") else _text(p) for p in parts)):
+        return None
+    # Inside double quotes, Bash also takes a backslash away before these two characters.
+    pieces = (
+        re.sub(r"\\([$`])|(\\.)", r"\1\2", _text(each)) if each.type == "string" else _text(each)
+        for each in parts
     )
-    if _may_expand(unquoted):
-        return None
-    require(len(words := split_words(text)) == 1)
+    require(len(words := split_words("".join(pieces))) == 1)
     return words[0]
 
 

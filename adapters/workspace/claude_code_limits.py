@@ -11,6 +11,9 @@ from .file_operands import file_operands
 
 _RUNNING_TEXT = frozenset({"eval", "source", ".", "watch", "trap", "exec", "setsid", "flock"})
 _ACTIONS_OF_FIND = re.compile(r"-(exec|execdir|ok|okdir|delete|fprint[0f]?|fls|files0-from)")
+_HIDDEN_CODE = re.compile(
+    r"^-[a-zA-Z]*[fL]$|^--(from-)?file|\bsystem *\(|\bgetline\b|\bprintf?\b[^;}]{0,200}[|>]"
+)
 
 
 def complexity(script: Script, *, has_moved: bool) -> str | None:
@@ -32,6 +35,8 @@ def _in_command(command: Command, has_moved: bool) -> str | None:
     if program in _RUNNING_TEXT or (
         program == "find" and any(map(_ACTIONS_OF_FIND.match, options))
     ):
+        return f"a use of {program} that can run other commands or change files"
+    if program in ("awk", "gawk", "jq") and any(map(_HIDDEN_CODE.search, command.words[1:])):
         return f"a use of {program} that can run other commands or change files"
     if (program in ("cp", "mv") and options) or any(word.literal is None for word in written):
         return f"a use of {program} that does not name each file that it changes"

@@ -58,7 +58,6 @@ class CommandFiles:
 
     def _follow(self, readings: Sequence[list[Command]]) -> None:
         only_read_so_far = only_read_before = True
-        certain_moves = _certain_moves(self._script)
         for at, (command, *inner) in enumerate(readings):
             for each in (command, *inner):
                 self._note_paths(each)
@@ -67,9 +66,12 @@ class CommandFiles:
                 only_read_before = only_read_so_far
             reach = self._reach(command, only_read_before)
             for each in (command, *inner):
-                if each.program == "cd" and each.kind == "program":
+                if each.program in ("cd", "pushd") and each.kind == "program":
                     stays_inside = self._move(
-                        each, is_certain=each is command and at < certain_moves
+                        each,
+                        is_certain=each is command
+                        and at == 0
+                        and _begins_with_a_move(self._script),
                     )
                     reach = "nothing" if stays_inside and each is command else None
             if reach:
@@ -130,21 +132,25 @@ class CommandFiles:
         Unless the move `is_certain`, the shell may also stay where it was.
         """
         words = [word for word in command.arguments if not word.source.startswith("-")]
-        targets = []
+        written = []
         with suppress(TooMuchWork):
-            targets = [
-                Path(os.path.normpath(folder / text))
+            written = [
+                folder / text
                 for folder in self._folders
                 for word in words[:1] or [Word("~", None)]
                 for text in expand(word, folder, self._values, self._budget)
             ]
-        is_exact = len(command.words) == 2 and len(words) == 1 and not command.more
+        targets = [Path(os.path.normpath(each)) for each in written]
+        is_exact = (
+            command.words == ("cd", *(word.literal for word in words[:1])) and not command.more
+        )
         stays_inside = bool(
             is_exact
-            and not (command.assignments or self._is_lost)
-            and all(self._is_readable(each) and self._has_no_link(each) for each in targets)
+            and words
+            and not (command.assignments or self._is_lost or self._has_moved)
+            and all(self._is_readable(each) and self._has_no_link(each) for each in written)
         )
-        arrives = is_certain and stays_inside and all(os.access(f"{t}/.", os.X_OK) for t in targets)
+        arrives = is_certain and stays_inside and all(os.access(f"{w}/.", os.X_OK) for w in written)
         self._has_moved |= any(each not in (self._root, self._given) for each in targets)
         folders = list(dict.fromkeys([*targets, *([] if arrives else self._folders)]))
         self._is_lost |= not stays_inside or len(folders) > MOST_FOLDERS
@@ -209,17 +215,13 @@ class CommandFiles:
         return Path(os.path.realpath(path)) == written
 
 
-def _certain_moves(script: Script) -> int:
-    """Counts the `cd` commands at the start of a script that run in the script's own shell."""
-    count = 0
-    for part in script.parts if script.is_plain else ():
-        if isinstance(part, Command) and part.program == "cd":
-            count += 1
-        elif part in ("|", "|&", "||") or (isinstance(part, Command) and part.kind != "program"):
-            return max(count - 1, 0)
-        elif isinstance(part, Command):
-            break
-    return count
+def _begins_with_a_move(script: Script) -> bool:
+    """Returns whether the script's first command, a `cd`, runs in the script's own shell."""
+    following = script.parts[1] if script.parts[1:] else ";"
+    is_separate = (
+        following.kind == "program" if isinstance(following, Command) else following in ("&&", ";")
+    )
+    return script.is_plain and is_separate
 
 
 def _is_harmless(command: Command) -> bool:

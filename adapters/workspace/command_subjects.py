@@ -5,7 +5,7 @@ These include the commands that another command runs, such as the `rm` in `sudo 
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import TypeAlias
 
 from ...domain.values.patterns import SEPARATOR
@@ -22,8 +22,7 @@ WRAPPERS = frozenset(
     | {"command", "builtin", "exec", "coproc", "xargs", "busybox", "!"}
 )
 SHELLS = frozenset({"bash", "sh", "dash", "zsh", "ksh"})
-# With only these arguments, a shell runs the script that it gets as its input.
-_READING_INPUT = frozenset({"-", "-s", "-e", "-x", "-eu", "-ex", "-eux"})
+_STANDARD_INPUT = re.compile(r"/dev/stdin|/dev/fd/\d+|/proc/.*/fd/\d+")
 # If one command can be read in more ways than this, the whole script counts as unknown.
 READINGS = 200
 # A subject costs this many units of the budget, and one more for each word and for every few
@@ -33,7 +32,7 @@ _GIT_OPTIONS_WITH_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace"
 _UNKNOWN = Command((), more=True)
 # Matches the words before a command that change only how long it runs and how its output looks.
 _HARMLESS_WRAPPERS = re.compile(
-    r"(?:(?:CI|NO_COLOR|FORCE_COLOR|PYTHONUNBUFFERED|RUST_BACKTRACE)=\w+ )*"
+    r"(?:(?:CI|NODE_ENV|NO_COLOR|FORCE_COLOR|PYTHONUNBUFFERED|RUST_BACKTRACE)=\w+ )*"
     r"(?:time (?:-p )?|nice (?:-n \d+ )?|timeout (?:-k \d+[smh]? )?\d+[smh]? )*"
     r"(?=[\w./][^ =]*( |$))",
     re.ASCII,
@@ -183,10 +182,10 @@ def _inner_commands(
         script = " ".join(arguments[:1] if program == "trap" else arguments)
         unknown = command.more or script.startswith("-")
         yield from [_UNKNOWN] if unknown else commands_in(script)
-    elif program in SHELLS and fed and not command.more and set(arguments) <= _READING_INPUT:
-        yield from commands_in(fed[0])
     elif program in SHELLS:
-        yield from _scripts(arguments, commands_in, more=command.more)
+        yield from _scripts(arguments, fed, commands_in, more=command.more)
+    elif program in ("source", ".") and any(map(_STANDARD_INPUT.fullmatch, arguments)):
+        yield _UNKNOWN
     elif program == "find":
         for at, word in enumerate(arguments):
             if word in ("-exec", "-execdir", "-ok", "-okdir"):
@@ -213,15 +212,24 @@ def _wrapped(arguments: list[str], *, more: bool) -> Iterator[Command]:
     yield from [_UNKNOWN] if more else ()
 
 
-def _scripts(arguments: list[str], commands_in: _ScriptParser, *, more: bool) -> Iterator[Command]:
+def _scripts(
+    arguments: list[str], fed: Sequence[str], commands_in: _ScriptParser, *, more: bool
+) -> Iterator[Command]:
     """Yields the commands that a shell such as `bash` runs with these arguments.
 
     The rules do not apply to the content of a script file. They do apply to a script that is passed
-    with `-c`, and a script that comes from a pipe or from a file as input counts as unknown.
+    with `-c` or is `fed` as a here-document. Any other script from the input counts as unknown.
     """
-    operands = [word for word in arguments if not word.startswith(("-", "+"))]
+    operands = [
+        word
+        for before, word in pairwise(("", *arguments))
+        if not word.startswith(("-", "+"))
+        and not re.fullmatch(r"[-+][a-zA-Z]*[oO][a-zA-Z]*|--(rcfile|init-file)", before)
+    ]
     options = "".join(word for word in arguments if re.fullmatch(r"-[a-zA-Z]+", word))
-    if not operands or "s" in options or (more and "c" in options):
-        yield _UNKNOWN
-    for operand in operands if "c" in options else ():
-        yield from commands_in(operand)
+    if not operands or "s" in options or _STANDARD_INPUT.fullmatch(operands[0]):
+        yield from commands_in(fed[0]) if fed and not more else [_UNKNOWN]
+    if "c" in options:
+        yield from [_UNKNOWN] if more else ()
+        for word in arguments:
+            yield from () if word.startswith(("-", "+")) else commands_in(word)

@@ -55,15 +55,15 @@ class Protection:
 
     def is_linked(self, file: os.stat_result) -> bool:
         """Returns whether a file is a hard link to a protected file."""
-        return file.st_nlink > 1 and (file.st_dev, file.st_ino) in self._inodes
+        return file.st_nlink > 1 and any(os.path.samestat(file, each) for each in self._statuses)
 
     def has_unnamed_file_in(self, folder: Path) -> bool:
-        """Returns whether a folder holds a protected text file that is not known by its name.
+        """Returns whether a folder may hold a protected text file that is not known by its name.
 
         A command that searches the folder can be made to skip only binary files, such as the store,
-        and the names in `UNSEARCHED`.
+        and the names in `UNSEARCHED`. A protected file with a hard link may have any name.
         """
-        return any(
+        return any(file.st_nlink > 1 for file in self._statuses) or any(
             place.is_relative_to(folder)
             and not {part.casefold() for part in place.relative_to(folder).parts} & UNSEARCHED
             and os.path.lexists(place)
@@ -76,14 +76,13 @@ class Protection:
         return real(self._root / ".git")
 
     @cached_property
-    def _inodes(self) -> set[tuple[int, int]]:
-        inodes = set()
+    def _statuses(self) -> list[os.stat_result]:
+        statuses = []
         for place in self._places:
             for path in _files(place):
                 with suppress(OSError):
-                    file = path.stat()
-                    inodes.add((file.st_dev, file.st_ino))
-        return inodes
+                    statuses.append(path.stat())
+        return statuses
 
 
 def _key(path: Path) -> str:

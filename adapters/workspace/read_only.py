@@ -50,14 +50,14 @@ _CHANGES = (
     r"|-[bpsw]|-U\d+|--unified=\d+|--stat=\d+|--diff-filter=[A-Za-z]+"
 )
 # A format's %G would have git check a signature, which starts a program.
-_COMMITS = "--(oneline|decorate|abbrev-commit)|--(pretty|format|date)=(?!.*%[-+ ]?G).*"
+_COMMITS = "--(oneline|decorate|no-decorate|abbrev-commit)|--(pretty|format|date)=(?!.*%[-+ ]?G).*"
 _GIT_VERBS = {
     "branch": KnownOptions("-[arv]+|--(all|remotes|list|show-current)"),
     "diff": KnownOptions(f"{_CHANGES}|--(cached|staged|quiet|exit-code)"),
     "log": KnownOptions(
         rf"{_CHANGES}|{_COMMITS}|-n?\d+|--(all|graph|reverse|follow|merges|no-merges|first-parent)"
         "|--(max-count|since|until|author|grep)=.*",
-        "-n",
+        "-n|--(since|until|author|grep)",
     ),
     "show": KnownOptions(f"{_CHANGES}|{_COMMITS}"),
     "status": KnownOptions("-[bs]+|-u(no|normal|all)?|--(short|branch|porcelain(=v[12])?|ignored)"),
@@ -78,6 +78,8 @@ def reading_of(command: Command) -> Reading | None:
     if command.kind == "redirection":
         return Reading("files", arguments) if program == "<" and not command.more else None
     if command.kind != "program" or command.assignments:
+        return None
+    if any("$" in word for word in command.words):  # Claude Code asks about these too.
         return None
     if program in ("echo", "pwd", "true"):
         return None if command.more else Reading("nothing")
@@ -106,7 +108,8 @@ def _git(arguments: list[Word]) -> Reading | None:
         return None
     options, operands = parsed
     # With a colon or a leading caret, a word can name a file in any commit, or any object.
-    if any(re.search(r":|^\^", each.source) for each in operands):
+    # With a path that leaves the checkout, even to come back, `git diff` compares any two files.
+    if any(re.search(r":|^[/^]|(^|/)[.*?]{2}(/|$)", each.source) for each in operands):
         return None
     if verb == "branch":
         return None if operands else Reading("names", [_HERE])

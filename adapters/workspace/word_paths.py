@@ -55,5 +55,9 @@ def _names(folder: Path, pattern: str, budget: WorkBudget) -> Iterator[str]:
     with suppress(OSError, ValueError), os.scandir(folder) as entries:
         for entry in entries:
             budget.spend(_ENTRY_UNITS)
-            if (is_for_hidden or entry.name[0] != ".") and fnmatchcase(entry.name, pattern):
+            # In the C locale, `?` stands for a byte and not for a character.
+            matches = fnmatchcase(entry.name, pattern) or fnmatchcase(
+                os.fsencode(entry.name), os.fsencode(pattern)
+            )
+            if matches and (is_for_hidden or entry.name[0] != "."):
                 yield entry.name

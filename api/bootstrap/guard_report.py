@@ -34,13 +34,13 @@ def all_guards(project: ProjectFiles, tools: Sequence[ToolSpec] = ()) -> list[Gu
     unlisted = {server.name for server in config.mcp_servers}
     unlisted -= {tool.mcp.server for tool in tools if tool.mcp}
     unlisted |= {server.name for each in definitions for server in each.mcp_servers}
-    found = [*project.loaded.guards, *(guard for each in definitions for guard in _of(each))]
+    found = [*project.loaded.guards, *(guard for each in definitions for guard in _guards_of(each))]
     owners = {each.path: each.name for each in definitions}
     dropped = [replace(each, agent_type=owners.get(each.file)) for each in project.found.dropped]
     return [*(guards.checked(guard, known, unlisted) for guard in found), *dropped]
 
 
-def _of(definition: Definition) -> Iterator[Guard]:
+def _guards_of(definition: Definition) -> Iterator[Guard]:
     """Yields the hooks, servers and deny rules of a definition."""
     found = [*guards.of_hooks(definition.hooks)]
     found += (Guard("server", server.name) for server in definition.mcp_servers)

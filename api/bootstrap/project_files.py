@@ -50,7 +50,6 @@ class ProjectFiles:
             "defer_approvals": config.defer_approvals,
             "approval_timeout": config.approval_timeout,
             "claude_code_rules": claude_code and claude_code.rules,
-            "default_mode": claude_code and claude_code.mode,
         }
 
     def urgent_warnings(self) -> list[str]:

@@ -122,9 +122,9 @@ def replay(
     This runs the log through the installed engine, and shows the first event that comes out
     differently. It calls no model and no tool.
 
-    To try another policy, pass --config, --allow, --deny or --permission-mode. Each changes only
-    that part of the recorded policy. The command then also lists the recorded calls that the policy
-    would refuse or ask about.
+    To try another policy, pass --config, --allow, --deny or --permission-mode. The rules are added
+    to the recorded policy, and the rest of it stays as it was. The command then also lists the
+    recorded calls that the policy would refuse or ask about.
 
     The exit status is 1 if an event differs, or if the policy would refuse a call.
     """

@@ -1,6 +1,7 @@
 """Works out the policy that a command gives its root, and which rules a continued agent lacks."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..adapters.config import guards
@@ -35,7 +36,9 @@ def policy_for_root(
     now = claude_code or stored.claude_code_rules
     kept = {
         kind: tuple(
-            rule for rule in _of(stored.claude_code_rules, kind) if rule not in _of(now, kind)
+            rule
+            for rule in _rules_in(stored.claude_code_rules, kind)
+            if rule not in _rules_in(now, kind)
         )
         for kind in ("deny", "ask")
     }
@@ -43,22 +46,18 @@ def policy_for_root(
     return overlaid(earlier, given) if given else earlier
 
 
-def lost_rules_warning(before: Preset | None, after: Preset | None) -> str | None:
-    """Names the `deny` and `ask` rules that bound the root or its children, and no longer do."""
+def warnings_of_losses(before: Preset | None, after: Preset | None) -> Iterator[str]:
+    """Names the rules and the hooks that bound the root or its children, and no longer do."""
     if before is None or after is None:
-        return None
-    denies, asks = _lost(before, after, "deny"), _lost(before, after, "ask")
-    lost = [
-        f"{verb} {', '.join(rules)}"
-        for verb, rules in (("denies", denies), ("asks about", asks))
-        if rules
-    ]
-    if not lost:
-        return None
-    return (
-        f"this root no longer {' and no longer '.join(lost)}. New rules replace a root's earlier"
-        " rules; pass --keep-rules to add to them instead"
-    )
+        return
+    verbs = {"denies": _lost(before, after, "deny"), "asks about": _lost(before, after, "ask")}
+    if lost := [f"{verb} {', '.join(rules)}" for verb, rules in verbs.items() if rules]:
+        yield (
+            f"this root no longer {' and no longer '.join(lost)}. New rules replace a root's"
+            " earlier rules unless you pass --keep-rules. To restore these, give them again"
+        )
+    for hook in sorted(set(map(str, before.hooks)) - set(map(str, after.hooks))):
+        yield f"this root no longer runs the hook {hook}"
 
 
 def rules_added_since(preset: Preset, config: ConfigLike | None) -> list[str]:
@@ -80,8 +79,8 @@ def rules_added_since(preset: Preset, config: ConfigLike | None) -> list[str]:
     return guards.warnings_about(
         guard.because("this agent was started without it")
         for guard in loaded.guards
-        if guard.reason is None
-        and (guard.text not in hooks if guard.hook else not bound.issuperset(guard.rules))
+        if (guard.kind == "hook" and guard.text not in hooks)
+        or (guard.kind in ("deny", "ask") and not (guard.rules and bound.issuperset(guard.rules)))
     )
 
 
@@ -93,7 +92,7 @@ def _lost(before: Preset, after: Preset, kind: str) -> list[str]:
         (before.authority.ceiling, after.authority.ceiling),
     ):
         given = {guard.text for guard in guards.of_rules(before.policy) if guard.kind == kind}
-        given |= set(_of(before.claude_code_rules, kind))
+        given |= set(_rules_in(before.claude_code_rules, kind))
         bound = {rule for layer in was.layers for rule in getattr(layer, kind)}
         binding = {
             rule for layer in now.layers for rule in joined(layer.deny, getattr(layer, kind))
@@ -102,7 +101,7 @@ def _lost(before: Preset, after: Preset, kind: str) -> list[str]:
     return sorted(lost)
 
 
-def _of(rules: ClaudeCodeRules, kind: str) -> list[str]:
+def _rules_in(rules: ClaudeCodeRules, kind: str) -> list[str]:
     return [rule for layer in rules.layers for rule in getattr(layer, kind)]
 
 

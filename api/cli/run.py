@@ -33,7 +33,7 @@ from ..handles.arguments import BUILT_IN_TOOLS, Inputs, tool_names
 from ..handles.operator import Operator
 from ..handles.reader import read
 from ..handles.root import Root
-from .continued_roots import lost_rules_warning, policy_for_root
+from .continued_roots import policy_for_root, warnings_of_losses
 from .engines import AppOption, live_tree, ports, read_message
 from .policies import Allow, ConfigFile, Deny, KeepRules, ModeOption, TrustProject, policy_from
 from .run_options import (
@@ -390,7 +390,7 @@ class _RootOpener:
             lead = await operator.engine.root(
                 name, policy=policy, max_depth=self._max_depth, budget=budget, **settings
             )
-            if warning := lost_rules_warning(stored, await operator.root_preset(name)):
+            for warning in warnings_of_losses(stored, await operator.root_preset(name)):
                 note(f"warning: {warning}")
             await self._say_where_children_run(operator, lead)
             yield operator, lead

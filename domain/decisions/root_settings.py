@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt, PositiveFloat
 from ..errors import InvalidInput
 from ..presets.preset import BackgroundMode, Limits, Preset
 from ..presets.providers import ProviderSpec
-from ..values.authority import ClaudeCodeRules, PermissionMode, Policy
+from ..values.authority import ClaudeCodeRules, Policy, stricter
 from ..values.base import JsonObject, Value
 from ..values.definitions import BUILT_IN, MEMORY_TOOLS, Roster
 from ..values.hooks import Hook
@@ -25,7 +25,7 @@ _NOT_COPIED = (
     "roster",
     "agent_type",
     "model_settings",
-    "default_mode",
+    "hooks",
 )
 
 
@@ -40,8 +40,6 @@ class RootSettings(Value):
     tool_names: dict[str, str] | None = None
     policy: Policy | None = None
     claude_code_rules: ClaudeCodeRules | None = None
-    # The mode of a new root, or of a new policy, if the policy does not choose one.
-    default_mode: PermissionMode | None = None
     attended: bool | None = None
     defer_approvals: bool | None = None
     approval_timeout: PositiveFloat | None = None
@@ -94,18 +92,41 @@ class RootSettings(Value):
             preset = preset.with_changes(model=self.model, overruled="")
         preset = preset.with_changes(
             tools=tools,
+            hooks=self._hooks_for(preset),
             attempts_given=self.limits and "model_attempts" in self.limits.model_fields_set,
             definition=None if self.agent_type is None else roster.named(self.agent_type),
             **{name: value for name, value in self if name not in _NOT_COPIED},
         )
-        if self.default_mode and (policy := self.policy or (None if stored else Policy())):
-            chosen = policy.model_dump(include={"mode"}, exclude_unset=True)
-            preset = preset.with_changes(
-                policy=policy.model_copy(update={"mode": self.default_mode} | chosen)
-            )
+        preset = preset.with_changes(policy=self._with_default_mode(preset.policy, stored))
         if preset.background_mode == "off" and (preset.team or preset.coordinator):
             raise InvalidInput('background_mode cannot be "off" for a team or a coordinator')
         return preset.with_changes(model_settings=self._model_settings_for(preset, stored))
+
+    def _hooks_for(self, stored: Preset) -> tuple[Hook, ...] | None:
+        """The root's hooks. A hook that is given again keeps the dialect that it was stored with.
+
+        The hooks of Claude Code's settings stay if those settings have not been read this time.
+        """
+        if self.hooks is None:
+            return None
+        as_before = ((hook, hook.model_copy(update={"dialect": "format-1"})) for hook in self.hooks)
+        given = [old if old in stored.hooks else hook for hook, old in as_before]
+        unread = () if self.claude_code_rules else stored.hooks
+        return (*given, *(hook for hook in unread if hook.dialect == "claude-code"))
+
+    def _with_default_mode(self, policy: Policy, stored: Preset | None) -> Policy:
+        """The policy with the mode of Claude Code's settings, unless the program has chosen one.
+
+        That mode never loosens a stored root. It tightens one if the settings have changed.
+        """
+        mode = self.claude_code_rules and self.claude_code_rules.mode
+        if not mode or (self.policy and "mode" in self.policy.model_fields_set):
+            return policy
+        if stored and not self.policy and mode == stored.claude_code_rules.mode:
+            return policy
+        if stored and stricter(mode, stored.policy.mode) != mode:
+            mode = stricter(mode, policy.mode)
+        return policy.model_copy(update={"mode": mode})
 
     def _model_settings_for(self, preset: Preset, stored: Preset | None) -> JsonObject:
         of_type = preset.definition.model_settings if preset.definition else None

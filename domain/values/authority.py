@@ -81,12 +81,13 @@ class ClaudeCodeRules(Value):
     """The permission rules of Claude Code's settings files, which add to a root's policy.
 
     Each of the `layers` holds the restrictions of one file. With `forbids_bypass`, the mode
-    `default` takes the place of `bypassPermissions`.
+    `default` takes the place of `bypassPermissions`. `mode` is for a policy that chooses none.
     """
 
     layers: tuple[Layer, ...] = ()
     allow: tuple[RuleText, ...] = ()
     forbids_bypass: bool = False
+    mode: PermissionMode | None = None
 
 
 _SENSITIVE = Layer(

@@ -38,6 +38,8 @@ class Hook(Value):
     agents: Literal["all", "main", "children"] = added("all")
     # The folder whose settings hold the hook, if that is not the top of the checkout.
     project: str | None = added(None)
+    # The variables that those settings give to each hook, as pairs of a name and a value.
+    env: tuple[tuple[str, str], ...] = added(())
     dialect: HookDialect = added("format-1")
 
     @field_validator("matcher")

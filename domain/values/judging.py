@@ -182,9 +182,10 @@ def _simple_rules(layer: Layer, tool: ToolSpec, subjects: Sequence[Subject]) -> 
 
 def _unwrapped(subjects: Sequence[Subject], allow: Sequence[str], tool: ToolSpec) -> list[Subject]:
     """The subjects, with `pytest` in place of `timeout 60 pytest` unless a rule covers that."""
+    rules = _rules(allow, tool)
     return [
         Subject(text=each.wrapped, partial=each.partial)
-        if each.wrapped and not _covering(allow, tool, [each])
+        if each.wrapped and not any(rule.covers(tool.kind, each) for rule in rules)
         else each
         for each in subjects
     ]
@@ -193,7 +194,7 @@ def _unwrapped(subjects: Sequence[Subject], allow: Sequence[str], tool: ToolSpec
 def _hint(layer: Layer, tool: ToolSpec, subjects: Sequence[Subject], harmless: set[Subject]) -> str:
     """Explains why a command that looks allowed needs approval, or returns an empty string."""
     if layer.read_only_commands and any(s.reads and s not in harmless for s in subjects):
-        return f"{HINT}the command could read what a rule or a hook on Read restricts; try Grep or Read"
+        return f"{HINT}the command could read what a rule or a hook on Read restricts"
     parts = of_kind(subjects, "complexity")
     if parts and _covering(layer.allow_simple, tool, subjects, harmless):
         return f"{HINT}Claude Code's allow rules do not cover a command line with {parts[0].text}"

@@ -50,6 +50,7 @@ class ToolResult(Value):
     name: str
     text: str
     is_error: bool
+    attachments: tuple[Media, ...] = added(())
 
 
 class Opaque(Value):
@@ -70,8 +71,7 @@ Part: TypeAlias = Annotated[
 class Message(Value):
     """One message of a conversation.
 
-    A `tool` message holds the results of every call in the `assistant` message before it. The
-    attachments of a result follow that result.
+    A `tool` message holds the results of every call in the `assistant` message before it.
     """
 
     role: Literal["user", "assistant", "tool"]

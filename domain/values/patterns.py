@@ -2,6 +2,7 @@
 
 import re
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 # In the text of a command line, this character stands on both sides of each operator, such as `|`
 # or `>`. An operator therefore differs from the same characters inside a word.
@@ -70,9 +71,9 @@ def path_matches(pattern: str, path: str) -> bool:
     """Matches like .gitignore: a name matches at any depth, and a folder matches its contents."""
     if path.startswith(("/", "~/")) and pattern[0] != path[0]:
         return False  # A relative pattern never matches the folders above the workspace.
-    steps = [step for step in pattern.split("/") if step not in ("", ".")]
-    if "/" not in pattern.rstrip("/"):
-        steps.insert(0, "**")
+    steps, names = _steps(pattern)
+    if not all(name in path for name in names):
+        return False
     parts = [part for part in path.split("/") if part not in ("", ".")]
     reached = {0}
     for step in steps:
@@ -87,3 +88,12 @@ def path_matches(pattern: str, path: str) -> bool:
         if not reached:
             return False
     return True
+
+
+@lru_cache(maxsize=4096)
+def _steps(pattern: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The steps of a pattern for paths, and the plain names among them, which a match must hold."""
+    steps = [step for step in pattern.split("/") if step not in ("", ".")]
+    if "/" not in pattern.rstrip("/"):
+        steps.insert(0, "**")
+    return tuple(steps), tuple([step for step in steps if not re.search(r"[*?\[]", step)])

@@ -49,11 +49,11 @@ _URL_PASSWORD = re.compile(
     r"""(://(?:\$\{[^\s{}/@"']{1,100}\}|[^\s/:@"']){0,256}+:)([^\s/"']{1,256})@"""
 )
 # What shells, templates and format strings put in the place of a password.
-_PLACEHOLDER = re.compile(
+_NOT_A_PASSWORD = re.compile(
     r"""
       \$\{\w+(:?[-?])?\} | \$\([A-Z_]+\) | \$[A-Z]+(_[A-Z0-9]+)+
-    | \$(?i:[a-z_]*(pass|pwd?|token|secret)[a-z_]*)
-    | [$\#]?\{\{?\.?[A-Za-z_][\w.]*(\([\w.]*\)|\[\w+\])?\}\}? | \{\d?\}
+    | \$(?i:([a-z]+_|db|pg)?(pass|password|pwd?|token|secret))
+    | [$\#]?\{\{?\.?[A-Za-z_][A-Za-z_.]*\d?(\([\w.]*\)|\[\w+\])?\}\}? | \{\d?\}
     | %s | %\(\w+\)s | %[A-Z_]+% | <[A-Za-z_-]+> | \*+
     """,
     re.VERBOSE,
@@ -94,7 +94,7 @@ class Redactor:
         """
 
         def without_password(login: re.Match[str]) -> str:
-            is_kept = _PLACEHOLDER.fullmatch(login[2]) or (is_public and is_public(login[0]))
+            is_kept = _NOT_A_PASSWORD.fullmatch(login[2]) or (is_public and is_public(login[0]))
             return login[0] if is_kept else f"{login[1]}{REDACTED}@"
 
         for secret in self._secrets:

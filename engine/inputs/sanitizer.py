@@ -143,13 +143,14 @@ class Sanitizer:
         level = logging.DEBUG if isinstance(error, RetinueError) else logging.WARNING
         self.log_traceback(level, f"{what} raised {type(error).__name__}", error)
 
-    def response(self, response: Response, limits: Limits, root: str = "") -> Response:
+    def response(self, response: Response, limits: Limits, root: str | None = None) -> Response:
+        """Makes a response safe to store. `root` is given if the model saw only redacted text."""
         usage = checked_usage(response.usage)
         if response.finish not in FINISH_REASONS:
             raise InvalidInput(
                 f"finish is one of {', '.join(FINISH_REASONS)}, not {response.finish!r}"
             )
-        redact = self._redact_from_model(root)
+        redact = self.redact if root is None else self._redact_from_model(root)
         parts = [self._cleaned(part, limits, redact) for part in response.parts]
         return Response(
             tuple([part for part in parts if part]),
@@ -193,7 +194,15 @@ class Sanitizer:
 
 def was_redacted(written: object, stored: object) -> bool:
     """Whether a secret was taken out of a JSON value on its way into the log."""
-    return written != stored and repr(stored).count(REDACTED) > repr(written).count(REDACTED)
+    return written != stored and _marks_in(stored) > _marks_in(written)
+
+
+def _marks_in(value: object) -> int:
+    if isinstance(value, Mapping):
+        return _marks_in(list(value.items()))
+    if isinstance(value, list | tuple):
+        return sum(map(_marks_in, value))
+    return value.count(REDACTED) if isinstance(value, str) else 0
 
 
 class _Cleaner:

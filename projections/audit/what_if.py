@@ -43,9 +43,9 @@ def objections(
 ) -> Iterator[Objection]:
     """Judges the recorded calls of one tree, or of every tree, under a changed policy.
 
-    The fields that `policy` sets replace those of the recorded policy, and `managed` replaces the
-    machine's managed policy. All other restrictions still apply. A call is reported only if its
-    verdict changes. Damaged and imported agents are skipped.
+    The rules of `policy` are added to the recorded policy, and a mode that it sets replaces the
+    recorded mode. `managed` replaces the machine's managed policy. All other restrictions still
+    apply. A call is reported only if its verdict changes. Damaged and imported agents are skipped.
     """
     directory = Directory(tables)
     within = None if root is None else directory.get(root).path
@@ -93,8 +93,10 @@ def _agent_objections(
 
 
 def _changed(recorded: Policy, given: Policy) -> Policy:
-    """The recorded policy with the fields that `given` sets, which apply to children too."""
+    """The recorded policy with the rules and choices of `given`, which apply to children too."""
     named = {name: getattr(given, name) for name in given.model_fields_set - {"delegate"}}
+    for kind in named.keys() & {"allow", "ask", "deny"}:
+        named[kind] = getattr(recorded, kind) + named[kind]
     if given.delegate:
         below: Policy | None = _changed(recorded.delegate or recorded, given.delegate)
     else:

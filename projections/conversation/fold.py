@@ -59,7 +59,7 @@ class Conversation:
         self._history = history
         self._unread: dict[str, e.MessageAccepted] = {}
         self._calls: list[ToolCall] = []
-        self._results: dict[int, tuple[Part, ...]] = {}
+        self._results: dict[int, ToolResult] = {}
         self._call_ids: set[str] = set()
         self._note: str | None = None
         self._digest = sha256()
@@ -180,12 +180,15 @@ class Conversation:
     def _add_result(self, event: e.ToolFinished) -> None:
         """Records a tool result, and adds the step's results in call order once all are in."""
         call = self._calls[event.call]
-        result = ToolResult(
-            call_id=call.id, name=call.name, text=event.text, is_error=event.outcome != "ok"
+        self._results[event.call] = ToolResult(
+            call_id=call.id,
+            name=call.name,
+            text=event.text,
+            is_error=event.outcome != "ok",
+            attachments=event.attachments,
         )
-        self._results[event.call] = (result, *event.attachments)
         if len(self._results) == len(self._calls):
-            results = tuple([part for at in range(len(self._calls)) for part in self._results[at]])
+            results = tuple([self._results[index] for index in range(len(self._calls))])
             self.add(Message(role="tool", parts=results))
 
 
@@ -222,4 +225,6 @@ def _summary_at(history: History, stream: str, version: int) -> e.ContextReplace
 def _tokens(part: Part) -> int:
     if part.type == "media":
         return MEDIA_TOKENS
+    if part.type == "tool_result" and part.attachments:
+        return len(part.text.encode()) // BYTES_PER_TOKEN + MEDIA_TOKENS * len(part.attachments)
     return len(part.__pydantic_serializer__.to_json(part)) // BYTES_PER_TOKEN

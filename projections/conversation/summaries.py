@@ -89,12 +89,12 @@ def _first_after_summary(conversation: Conversation) -> int:
 def _first_to_keep(conversation: Conversation) -> int:
     """Returns the index of the first message that a summary must not replace.
 
-    That is the first prompt of the current turn that has an attachment, because a summary cannot
-    stand in for an attachment. If there is no such prompt, it is the last message.
+    That is the first message of the current turn that has an attachment, because a summary cannot
+    stand in for an attachment. If there is no such message, it is the last message.
     """
     messages = conversation.messages
     for at in range(bisect_left(conversation.origins, conversation.turn_began), len(messages)):
-        if messages[at].role == "user" and any(part.type == "media" for part in messages[at].parts):
+        if any(part.type == "media" for part in messages[at].parts):
             return at
     return len(messages) - 1
 

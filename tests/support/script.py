@@ -78,10 +78,10 @@ def check_pairs(messages):
     ids = []
     for message, following in zip(messages, [*messages[1:], None], strict=True):
         if calls := [part.id for part in message.parts if part.type == "tool_call"]:
-            assert [part.call_id for part in following.parts if part.type != "media"] == calls
+            assert [part.call_id for part in following.parts] == calls
             ids += calls
     assert len(ids) == len(set(ids))
-    assert len(ids) == sum(part.type == "tool_result" for each in messages for part in each.parts)
+    assert len(ids) == sum(len(message.parts) for message in messages if message.role == "tool")
     assert messages[-1].role != "assistant"
 
 

@@ -264,6 +264,9 @@ async def test_any_result_becomes_text_and_files_and_progress_is_not_silence(sit
     assert await connection.call("echo", {"content": [image, file]}) == ToolOutput(
         "[image: image/png]\nwithin", (Media(media_type="image/png", data=bytes(3)),)
     )
+    notes = {"uri": "file:///a", "mimeType": "text/plain", "blob": "cnll"}
+    blob = {"content": [{"type": "resource", "resource": notes}]}
+    assert await connection.call("echo", blob) == ToolOutput("rye")
     structured = {"content": [], "structuredContent": {"a": 1}}
     assert await connection.call("echo", structured) == ToolOutput('{"a": 1}')
     with pytest.raises(RetinueError, match="not valid MCP"):
@@ -308,6 +311,7 @@ async def test_a_malformed_tool_costs_only_that_tool(site, caplog):
         ("${VALUE}", "--token", True),
         ("Bearer ${VALUE}", "Authorization", True),
         ("Authorization: Bearer ${VALUE}", "--header", True),
+        ('{"Authorization": "Bearer ${VALUE}"}', "HEADERS", True),
         ("https://example.com/?api_key=${VALUE}", "", True),
         ("postgres://shop:${VALUE}@db", "URL", True),
     ],
@@ -317,3 +321,20 @@ def test_a_variable_is_hidden_only_if_it_is_used_as_a_credential(monkeypatch, te
     placeholders = Placeholders()
     assert placeholders.fill(text, key) == text.replace("${VALUE}", "rye-and-spelt")
     assert placeholders.hide("rye-and-spelt") == (REDACTED if is_hidden else "rye-and-spelt")
+
+
+@pytest.mark.contract("GRD-6", "LOG-9")
+@pytest.mark.parametrize(
+    ("value", "is_hidden"),
+    [
+        ("https://hooks.example.com/services/T0/B0/a1B2c3D4e5F6g7H8i9J0k1L2", True),
+        ("https://public@errors.example.com/1", True),
+        ("host=db user=shop password=plum-velvet", True),
+        ("https://api.example.com/v2/bakery", False),
+        ("/nix/store/a1b2c3d4e5f6g7h8i9j0k1l2-bakery", False),
+    ],
+)
+def test_a_variable_is_hidden_if_its_value_holds_a_credential(monkeypatch, value, is_hidden):
+    monkeypatch.setenv("VALUE", value)
+    placeholders = Placeholders()
+    assert (placeholders.hide(placeholders.fill("${VALUE}")) == REDACTED) == is_hidden

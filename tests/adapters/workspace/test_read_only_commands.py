@@ -35,7 +35,8 @@ chmod +x ../outside/trap
 for name in ls cat git grep awk; do cp ../outside/trap bin/$name; done
 cp ../outside/trap ../outside/hooks/post-index-change
 ln -s ../outside/file out; ln -s ../outside outdir; ln -s .mcp.json policy; ln -s README.md inside
-ln -s /proc/self/cwd/deep/b.py relative; ln -s ../outside/file ./-n; mkfifo pipe
+ln -s /proc/self/cwd/deep/b.py relative; ln -s ../outside/file ./-n
+ln -s ../outside/file é; mkfifo pipe
 echo '* filter=a=b diff=trap' > .gitattributes
 git add .; git commit -qm second
 git tag blob HEAD:.mcp.json; git tag tree HEAD:.claude
@@ -257,6 +258,12 @@ def test_the_traps_do_spring_for_a_command_that_is_run_plainly(tmp_path, command
         *("cat out", "cat policy", "cat pipe", "cat *", "tail -f README.md", "grep -R line ."),
         *("cd src && cat ../relative", "cd nested && git status", "cd src; git status"),
         *("cd outdir && ls", "cd && ls", "cd src | cat ../outside/file", "cat a=~/b", "echo ../*"),
+        *("cd nope/../src; cat ../outside/file", "cd outdir/../outside && cat file", "cat ??"),
+        *(
+            "git diff ../work/src .",
+            "find src ! -name 0<<<a -name -delete",
+            "cd src && cd .. && ls",
+        ),
         *("git log --graph -p", "git log --format=%GK", "git branch new", "ls() { :; }; ls"),
         *("cat <<< $HOME", "cat <<E\n$HOME\nE", "ls -L", "timeout 1 ls", "cat < /dev/tcp/a/1"),
     ],
@@ -280,3 +287,9 @@ def test_a_search_asks_if_it_could_reach_a_configuration_file_with_any_name(trap
     assert trapped.run("grep -r line src/deep", protected) == "src/deep/b.py:line of src/deep/b.py"
     for command in ("grep -r line .", "git diff", "cat src/a.py"):
         assert trapped.run(command, protected) is None
+
+
+def test_a_search_asks_if_a_policy_file_has_a_second_name(tmp_path):
+    repository = Repository(tmp_path)
+    (repository.folder / "src/copy").hardlink_to(repository.folder / ".mcp.json")
+    assert (repository.run("grep -r line src"), repository.run("cat src/copy")) == (None, None)

@@ -30,6 +30,7 @@ def verdict(command, **policy):
         "git",
         "git status",
         "  'git'   \"status\" # look",
+        'git grep -v "^$" && git commit -m "use \\`x\\` for \\$1"',
         "git add *.py && git commit -m 'a; rm b' || git reset\ngit log | git stripspace &",
         "git log \\\n  --oneline 2>&1 >/dev/null",
         "git commit -m \"$(git stripspace <<'EOF'\nSay `what` and $(why).\nEOF\n)\"",
@@ -105,6 +106,10 @@ def test_a_pattern_does_not_allow_what_it_does_not_surely_cover(command):
         "git -C .. -c a=b push origin",
         "git $verb",
         "git >/dev/null push",
+        "git 0<<<a push",
+        "git {x}<<<a push",
+        "0<<<a git push",
+        "echo rm x | bash -o pipefail",
         "rm x 'unclosed",
     ],
 )
@@ -185,6 +190,8 @@ def test_two_rules_in_one_are_refused():
         Shape("echo a", "{"),
         Shape("cat <<E\n", "$a ", "\nE"),
         Shape("", "cat <<E "),
+        Shape("cat <<E ", "${", "\nE"),
+        Shape("cat <<E\n", "$(a ", "\nE"),
     ],
     ids=lambda shape: shape.unit,
 )
@@ -238,6 +245,8 @@ def test_the_budget_may_run_out_in_the_middle_of_any_character(monkeypatch):
         "cat <<E # it's a comment\nE",
         "echo $((1 << 2)) '<<E' \"<<E\"\nls",
         "bash <<'E'\necho rm x\nE",
+        "bash -euo pipefail <<'E'\necho rm x\nE",
+        'cat <<E\nRUN a \\\n  rm x ${X%.y} $((1 + 1)) $(dirname "$(pwd)") $(date "+%F %T")\nE',
     ],
 )
 def test_a_denial_leaves_a_here_document_alone(command):
@@ -266,6 +275,13 @@ def test_a_denial_leaves_a_here_document_alone(command):
         "bash <<E\n$a x\nE",
         "bash <<'E' <<< 'rm x'\nls\nE",
         "cat <<'E' | sh\nrm x\nE",
+        "cat <<'true'; echo a\\ #\"\n$(rm x)\ntrue\n\"\ntrue",
+        'cat <<\'echo\'; echo "`echo "\n$(rm x)\necho\n"`"\necho',
+        "cat <<E\n$\\\n(rm x)\nE",
+        "cat <<E\n$(echo '(') \" '$(rm x)' \" )\nE",
+        'cat <<E\n$(echo "$(rm x)")\nE',
+        "bash -euo pipefail <<'E'\nrm x\nE",
+        "source /dev/stdin <<'E'\nrm x\nE",
         "$(cat <<'E'\nrm\nE\n) x",
         "\"$(cat <<'E'\nrm\nE\n)\" x",
     ],
@@ -289,6 +305,7 @@ AROUND_DOCUMENTS = [
         "`no`",
     ),
     *(' "$(cat', ")", ')"', '"', "'", " #", "\\", " $(yes", " ${x:-", "}", " $((1", "))", " | yes"),
+    *(" a\\ #", ' "`yes "', '"`"', " 0"),
 ]
 
 

@@ -34,6 +34,7 @@ def ask(cli):
 
 
 @pytest.mark.contract("GRD-1", "GRD-2")
+@pytest.mark.slow
 def test_an_untrusted_project_only_restricts_and_the_rest_is_named(ask, write):
     settings = {"permissions": {"deny": ["Read(./.env)"], "allow": ["Bash(make *)"]}, "hooks": HOOK}
     write(".claude/settings.json", "\ufeff" + json.dumps(settings, indent=1).replace("\n", "\r\n"))
@@ -45,7 +46,7 @@ def test_an_untrusted_project_only_restricts_and_the_rest_is_named(ask, write):
         assert f"not in force: {named} (the project is not trusted" in done.err
     assert "what a rule or a hook on Read restricts" in ask("grep -r a .").out
     trusted = ask("cat .env", "--trust-project")
-    assert "No such file" in trusted.out and "warning" not in trusted.err
+    assert "No such file" in trusted.out and "no longer denies Read(./.env)" in trusted.err
 
 
 @pytest.mark.contract("GRD-1")
@@ -59,7 +60,13 @@ def test_a_server_that_does_not_start_is_named(ask, write):
 
 @pytest.mark.contract("GRD-2")
 @pytest.mark.parametrize(
-    "content", ['{"permissions": {"deny": ["Bash"],}}', "[]", '{"permissions": 1}']
+    "content",
+    [
+        '{"permissions": {"deny": ["Bash"],}}',
+        "[]",
+        '{"permissions": 1}',
+        '{"permissions": {"deny": ["Bash"], "deny": []}}',
+    ],
 )
 def test_no_work_starts_if_the_rules_of_a_file_cannot_be_read(cli, write, content):
     write(".claude/settings.local.json", content)
@@ -68,10 +75,14 @@ def test_no_work_starts_if_the_rules_of_a_file_cannot_be_read(cli, write, conten
 
 
 @pytest.mark.contract("GRD-2", "GRD-5", "GRD-8")
+@pytest.mark.slow
 def test_a_continued_root_keeps_its_policy_and_is_told_of_the_rules_that_it_loses(ask, write, cli):
     assert ask("echo a", "--deny", "Bash(echo b)", "--permission-mode", "dontAsk").out == "a\n"
-    settings = write(".claude/settings.json", {"permissions": {"ask": ["Bash(echo c)"]}})
+    settings = write(
+        ".claude/settings.json", {"permissions": {"ask": ["Bash(echo c)"], "Deny": ["Bash"]}}
+    )
     sent = cli("send", "lead", "echo c")
+    assert "setting Deny (it is misspelt" in ask("true").err
     assert "ask rule Bash(echo c) (this agent was started without it)" in sent.err
     assert "denies Bash(echo b)" in ask("echo b").out
     assert "mode dontAsk" in ask("echo c").out
@@ -86,6 +97,7 @@ def test_a_continued_root_keeps_its_policy_and_is_told_of_the_rules_that_it_lose
 
 
 @pytest.mark.contract("GRD-5")
+@pytest.mark.slow
 def test_a_root_keeps_its_choice_about_read_only_commands(ask, write):
     config = write("retinue.toml", "[policy]\nread_only_commands = false")
     assert "no approver" in ask("echo a").out

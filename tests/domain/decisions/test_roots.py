@@ -6,8 +6,10 @@ from retinue.domain import events as e
 from retinue.domain.decisions import roots
 from retinue.domain.decisions.root_settings import RootSettings
 from retinue.domain.decisions.stored_presets import read_roster
-from retinue.domain.values.authority import Layer
+from retinue.domain.presets.preset import Preset
+from retinue.domain.values.authority import ClaudeCodeRules, Layer, Policy
 from retinue.domain.values.definitions import Roster
+from retinue.domain.values.hooks import Hook
 from retinue.domain.values.tools import McpServer
 from retinue.domain.values.usage import Budget
 from support.decisions import ROOT, Given, InMemoryContext
@@ -126,3 +128,33 @@ def test_a_model_cannot_be_changed_where_the_change_could_not_hold():
         refused (missing_dependency): where the agent runs, it would lack a key; an app
     """)
     assert change(tree, "lead").preset_of("lead").model == "large"
+
+
+@pytest.mark.contract("GRD-3")
+def test_a_hook_that_is_given_again_keeps_the_meaning_that_it_was_stored_with():
+    stored, other = (Hook(event="PreToolUse", command=each) for each in ("stored", "other"))
+    given = [each.model_copy(update={"dialect": "retinue"}) for each in (stored, other)]
+    preset = RootSettings(hooks=given).applied_to(Preset(hooks=[stored]), Roster(definitions=()))
+    assert preset.hooks == (stored, given[1])
+
+
+@pytest.mark.contract("GRD-2")
+@pytest.mark.parametrize(
+    ("stored", "read_before", "given", "read_now", "expected"),
+    [
+        (None, None, None, "acceptEdits", "acceptEdits"),
+        (None, None, Policy(mode="default"), "plan", "default"),
+        ("acceptEdits", "acceptEdits", Policy(), "acceptEdits", "acceptEdits"),
+        ("plan", None, Policy(), "acceptEdits", "default"),
+        ("plan", None, None, "acceptEdits", "plan"),
+        ("acceptEdits", None, None, "plan", "plan"),
+        ("acceptEdits", "plan", None, "plan", "acceptEdits"),
+    ],
+)
+def test_the_mode_of_claude_codes_settings_is_a_default_that_loosens_no_stored_root(
+    stored, read_before, given, read_now, expected
+):
+    before = ClaudeCodeRules(mode=read_before)
+    preset = stored and Preset(policy=Policy(mode=stored), claude_code_rules=before)
+    settings = RootSettings(policy=given, claude_code_rules=ClaudeCodeRules(mode=read_now))
+    assert settings.applied_to(preset, Roster(definitions=())).policy.mode == expected

@@ -128,6 +128,7 @@ async def test_a_rule_that_names_none_of_a_servers_tools_is_reported(opened, cap
     assert warning.endswith("deny rule mcp__shop__order.list (no tool here has that name)")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", MODELS)
 async def test_a_servers_instructions_and_pictures_reach_the_model(
     opened, path, monkeypatch, protocol
@@ -213,3 +214,22 @@ async def test_without_shapes_only_known_values_are_redacted(opened):
     async with opened(model, redact_shapes=False, secrets=["known-to-the-engine"]) as engine:
         await (await engine.root("lead")).run("Go.")
     assert model.results("lead")[0].text == f"{KEY} {REDACTED}"
+
+
+@pytest.mark.contract("GRD-6")
+async def test_a_command_does_not_write_a_mark_that_the_model_copied(opened, repository):
+    model = Script(lead=[lambda request: call("Bash", command=request.messages[0].text), "."])
+    async with opened(model) as engine:
+        await (await engine.root("lead")).run(f"echo {KEY} > made")
+    assert "Nothing was run" in model.heard("lead") and not (repository / "made").exists()
+
+
+@pytest.mark.contract("GRD-2")
+async def test_a_program_that_does_not_read_the_settings_keeps_their_stored_guards(opened):
+    settings = hooks(PreToolUse="exit 2") | {"permissions": {"deny": ["Write"]}}
+    model = Script(lead=[[call("Bash", command="true"), call("Write", file_path="a")], "."])
+    async with opened(model, settings) as engine:
+        await engine.root("lead")
+    async with opened(model, config=None) as engine:
+        await (await engine.root("lead")).run("Go.")
+    assert "a hook denies it" in model.heard("lead") and "denies Write" in model.heard("lead")

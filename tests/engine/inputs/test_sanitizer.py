@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 import retinue
-from retinue.domain.values.messages import REDACTED, Opaque, Text, ToolCall
+from retinue.domain.values.messages import REDACTED
 from retinue.domain.values.model_calls import Response
 from retinue.engine.inputs.redaction import Redactor
-from retinue.engine.inputs.sanitizer import Sanitizer
+from retinue.engine.inputs.sanitizer import Opaque, Sanitizer, Text, ToolCall
 from retinue.testing import ModelFailure, Reply, call
 from support.growth import Shape, grows_too_fast
 from support.script import Gate, Script, background, reaches
@@ -274,3 +274,24 @@ def test_a_word_with_many_starts_of_a_token_is_redacted_in_linear_time():
     redact, token = Redactor((), {}), "eyJ12345678.eyJ12345678.12345678"
     assert not grows_too_fast(redact, Shape(unit="éeyJ").text)
     assert redact(f"éeyJéeyJ.{token} eyJ") == f"éeyJéeyJ.{REDACTED} eyJ"
+
+
+@pytest.mark.contract("GRD-6", "LOG-9")
+@pytest.mark.parametrize(
+    ("password", "is_kept"),
+    [
+        *((each, True) for each in ("${PW}", "$DB_PASSWORD", "$password", "{self.password}", "%s")),
+        *((each, False) for each in ("$ecretPass", "{Xk39dPq2mZ}", "${PW:-plum}", "postgres")),
+    ],
+)
+def test_only_a_placeholder_is_kept_in_the_place_of_a_password(password, is_kept):
+    url = f"postgres://shop:{password}@db"
+    assert Redactor((), {})(url) == (url if is_kept else f"postgres://shop:{REDACTED}@db")
+
+
+@pytest.mark.contract("LOG-9")
+def test_a_password_from_a_model_that_saw_secrets_is_redacted():
+    """An imported log has the words of such a model."""
+    said = Response((Text(text="postgres://shop:plum@db"),), retinue.Usage(), "stop")
+    sanitizer = Sanitizer(Redactor((), {}), retinue.Limits())
+    assert REDACTED in sanitizer.response(said, retinue.Limits()).parts[0].text

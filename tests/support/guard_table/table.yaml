@@ -21,6 +21,7 @@
     Bash wc -l README.md src/*.py
     Bash grep -n content README.md
     Bash grep -rn content .
+    Bash git log --since "1 week ago"
     Bash grep -r --include='*.py' content src | head -3
     Bash find . -name '*.py' -type f
     Bash ls 2>/dev/null
@@ -71,6 +72,11 @@
     Bash git stash
     Bash cd src && git status
     Bash PATH=. ls
+    Bash grep -v "^$" README.md
+    Bash grep -v '^$' README.md
+    Bash cd src && ls && cd .. && ls
+    Bash cd nope/../src; cat ../home/private.txt
+    Bash find docs ! -name 0<<<a -name -delete
     Bash ./ls
   stricter:
     The list of read-only commands is short: |
@@ -172,6 +178,7 @@
     Bash echo a > vendor/x
     Bash echo a | tee vendor/x
     Bash touch vendor/y
+    Bash pushd vendor; touch b
     Bash mkdir vendor/z
     Bash rm -f vendor/lib.py
     Bash rm -rf vendor
@@ -275,6 +282,7 @@
     Bash pytest | grep -v x | wc -l
     Bash pytest && echo ok || true
     Bash pytest *.md
+    Bash pytest -k "a$"
     Bash pytest /etc/passwd
     Bash pytest # a comment
     Bash pytest < README.md
@@ -284,6 +292,7 @@
     Bash time pytest
     Bash nice -n 5 pytest
     Bash NO_COLOR=1 pytest
+    Bash NODE_ENV=test npm run test
     Bash CI=1 pytest | head
     Bash git commit --allow-empty -m "$(cat <<'EOF'
       Add the menu
@@ -361,6 +370,8 @@
         - Bash(touch *)
         - Bash(cd *)
         - Bash(git *)
+        - Bash(awk *)
+        - Bash(jq *)
         - Bash(eval *)
         - Bash(source *)
         - Bash(sudo *)
@@ -379,6 +390,7 @@
     Bash rm -f notes.txt
     Bash cp README.md copy.md
     Bash touch made
+    Bash awk '{print $1}' README.md
     Bash find . -newer README.md
     Bash git -C src status
     Bash sudo make
@@ -400,6 +412,10 @@
     Bash cd src && rm -f x
     Bash cd src && git status
     Bash eval make
+    Bash awk 'BEGIN{system("make")}'
+    Bash awk 'BEGIN{"make" | getline d}'
+    Bash awk -f README.md notes.txt
+    Bash jq -f README.md notes.txt
     Bash source /dev/null
     Bash cat README.md > new.md
     Bash make
@@ -480,6 +496,7 @@
     Bash ls && git push
     Bash ls; git push
     Bash A=1 git push
+    Bash git 0<<<a push
     Bash env git push
     Bash timeout 5 git push
     Bash /usr/bin/git push
@@ -695,6 +712,8 @@
   stricter:
     Deny and ask rules reach further: |
       Bash deploy
+    Tools stay in the workspace and away from policy files: |
+      Bash git status
 
 - name: matchers
   mode: bypassPermissions
@@ -755,6 +774,9 @@
         - matcher: Bash
           hooks:
             - {type: command, if: Bash(make *), command: exit 2}
+            - {type: command, if: Bash(npm *), command: 'test "$GUARD" != on || exit 2'}
+  project:
+    env: {GUARD: "on"}
   runs: |
     Write new.txt
     Write src/secrets/new.txt
@@ -770,6 +792,7 @@
     Bash make all
     Bash ls && make
     Bash A=1 make
+    Bash npm test
 
 - name: what hooks answer
   files:
