@@ -26,9 +26,8 @@ from .worktree_paths import is_checkout
 
 # The rules are matched against at most this many paths of one script, in this many folders.
 MOST_PATHS, MOST_FOLDERS = 300, 16
-# After one of these commands, the shell may be in any folder, or find other programs.
 _CHANGING_THE_SHELL = frozenset(
-    {"pushd", "popd", "source", ".", "eval", "exec", "builtin", "command", "time", "trap", "set"}
+    {"pushd", "popd", "source", ".", "eval", "exec", "builtin", "command", "trap", "set"}
     | {"shopt", "alias", "hash", "enable", "read", "printf", "mapfile", "readarray", "let"}
 )
 
@@ -65,22 +64,15 @@ class CommandFiles:
             if command.kind == "program":
                 only_read_before = only_read_so_far
             reach = self._reach(command, only_read_before)
-            for each in (command, *inner):
-                if each.program in ("cd", "pushd") and each.kind == "program":
-                    stays_inside = self._move(
-                        each,
-                        is_certain=each is command
-                        and at == 0
-                        and _begins_with_a_move(self._script),
-                    )
-                    reach = "nothing" if stays_inside and each is command else None
+            for each in filter(_is_a_move, (command, *inner)):
+                is_certain = each is command and at == 0 and _begins_with_a_move(self._script)
+                stays_inside = self._move(each, is_certain=is_certain)
+                reach = "nothing" if stays_inside and each is command else None
             if reach:
                 self.reaches[at] = reach
             elif command.kind != "stream":
                 only_read_so_far = False
-                self._is_lost |= command.program in _CHANGING_THE_SHELL and not _is_harmless(
-                    command
-                )
+                self._is_lost |= _may_change_the_shell(command)
         # When a command is run as read-only, so is every other use of its program in the script.
         others = {_program(each[0]) for at, each in enumerate(readings) if at not in self.reaches}
         self.reaches = {
@@ -115,7 +107,7 @@ class CommandFiles:
         for kind in {kind for kind, _ in list(self._paths)[MOST_PATHS:]} - {"removal"}:
             self.subjects.append(Subject(text="", partial=True, kind=kind))
         what = complexity(self._script, has_moved=self._has_moved)
-        if what := what or ("a path outside the workspace" if leaves else None):
+        if what := what or ("a path that may be outside the workspace" if leaves else None):
             self.subjects.append(Subject(text=what, kind="complexity"))
 
     def _removal(self, path: Path) -> list[Subject]:
@@ -163,9 +155,13 @@ class CommandFiles:
             return None
         if reading.reach == "nothing":
             return "nothing"
-        # An earlier command may have made a link. `git status` and a bare `ls` follow none.
-        opens_files = reading.reach != "names" or any(w.literal != "." for w in reading.paths)
-        if self._is_lost or (opens_files and not only_read_so_far and command.program != "git"):
+        # An earlier command may have made a link, which git and a bare `ls` do not follow. It may
+        # also have made a file that a glob matches.
+        follows_links = command.program != "git" and (
+            reading.reach != "names" or any(word.literal != "." for word in reading.paths)
+        )
+        may_differ = follows_links or any(word.literal is None for word in reading.paths)
+        if self._is_lost or (may_differ and not only_read_so_far):
             return None
         with suppress(TooMuchWork):
             if all(self._may_read(command, reading, folder) for folder in self._folders):
@@ -224,11 +220,16 @@ def _begins_with_a_move(script: Script) -> bool:
     return script.is_plain and is_separate
 
 
-def _is_harmless(command: Command) -> bool:
-    """Returns whether a command of the shell's own has a form that leaves the shell as it is."""
-    if command.program == "printf":
-        return len(command.words) > 1 and not command.words[1].startswith("-")
-    return command.program == "time" and not _CHANGING_THE_SHELL & set(command.words[1:])
+def _is_a_move(command: Command) -> bool:
+    return command.kind == "program" and command.program in ("cd", "pushd")
+
+
+def _may_change_the_shell(command: Command) -> bool:
+    """Returns whether the shell may be in any folder, or find other programs, after the command."""
+    if command.program == "printf":  # With an option, it sets a variable.
+        return len(command.words) == 1 or command.words[1].startswith("-")
+    words = command.words[1:] if command.program == "time" else command.words[:1]
+    return not _CHANGING_THE_SHELL.isdisjoint(words)
 
 
 def _program(command: Command) -> str | None:

@@ -22,7 +22,7 @@ from retinue.domain.values.hooks import Hook
 from retinue.domain.values.judging import judge
 from retinue.domain.values.messages import Message, ToolCall, ToolResult, truncate
 from retinue.domain.values.permission_rules import first_touching, parse_rule
-from retinue.domain.values.subjects import Subject
+from retinue.domain.values.subjects import Folders, Subject
 from retinue.domain.values.wording import WORDING
 from retinue.engine.inputs.redaction import Redactor
 from retinue.projections.conversation.framing import as_summary
@@ -55,12 +55,16 @@ LAYERS = Authority.of(Policy(deny=RULES, allow=["Bash(a*)", "Read(a/**)"])).laye
 
 
 def judge_command(text, folder):
-    judge(LAYERS, BASH.spec, call_subjects.subjects(BASH.spec, {"command": text}, None))
+    judge(
+        LAYERS,
+        BASH.spec,
+        call_subjects.subjects(BASH.spec, {"command": text}, Folders(str(folder))),
+    )
 
 
 def judge_path(text, folder):
     spec = FILE_TOOLS["Read"].spec
-    judge(LAYERS, spec, call_subjects.subjects(spec, {"file_path": text}, str(folder)))
+    judge(LAYERS, spec, call_subjects.subjects(spec, {"file_path": text}, Folders(str(folder))))
 
 
 def judge_subjects(text, folder):
@@ -131,6 +135,7 @@ SHELL = _tokens(
 SHELL_FRAMES = (
     *("…", "…a", "echo …", "echo '…'", 'echo "…"', "cat <<E\n…\nE", "sudo …", "git …"),
     *("sh -c '…'", "find …", "[[ a =~ … ]]", "case a in …", "echo {…"),
+    *("cat …", "cd …; ls", "rm …", "grep -r …", "git log …", "awk '…'"),
 )
 SECRETS = _tokens(
     r"""

@@ -46,7 +46,7 @@ def respond(request):
         return [
             call("Write", file_path=f"{request.label}.txt", content="written"),
             call("Write", file_path="secret.txt", content="written"),
-            call("Bash", command="echo $SOME_TOKEN$LEAKED said hunter2-hunter2"),
+            call("Bash", command="echo $SOME_TOKEN$LEAKED said hunter2-'hunter2'"),
             call("pay", amount=1),
             call("pay", amount=1000),
         ]

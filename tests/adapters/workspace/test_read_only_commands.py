@@ -280,6 +280,7 @@ def test_a_path_is_not_trusted_after_a_command_that_may_have_changed_it(trapped)
 
     assert verdict("cat README.md; ln -s /etc/passwd new | tail -1; git status") == "allow"
     assert verdict("ln -s /etc/passwd new && cat new") == verdict("pushd /etc; ls") == "ask"
+    assert verdict("ln -s a ./--output=b.md; git diff *.md") == "ask"
 
 
 def test_a_search_asks_if_it_could_reach_a_configuration_file_with_any_name(trapped):
