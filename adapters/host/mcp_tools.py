@@ -27,6 +27,7 @@ log = logging.getLogger("retinue.models")
 MOST_TOOLS = 500
 DESCRIPTION_BYTES = 4096
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}", re.ASCII)
+_NEVER_TEXT = re.compile("image/(?!svg)|audio/|video/|application/pdf", re.IGNORECASE)
 # Each tool is checked against this version of MCP. Later versions accept all that it accepts.
 _LISTING_VERSION = "2025-11-25"
 
@@ -157,8 +158,9 @@ def attachments_of(result: types.CallToolResult) -> tuple[Media, ...]:
 
 def _as_text(file: Media) -> str | None:
     """Returns the text of a text file, which is passed on as text so that it is redacted."""
-    with suppress(UnicodeDecodeError):
-        return None if b"\0" in file.data or file.data.startswith(b"%PDF") else file.data.decode()
+    if b"\0" not in file.data and not _NEVER_TEXT.match(file.media_type):
+        with suppress(UnicodeDecodeError):
+            return file.data.decode()
     return None
 
 

@@ -259,10 +259,10 @@ async def test_every_page_is_listed_under_names_that_fit_and_differ(site):
 
 async def test_any_result_becomes_text_and_files_and_progress_is_not_silence(site, monkeypatch):
     connection = await connect(old_server(site, ["echo"]), site)
-    image = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
+    image = {"type": "image", "data": "cnll", "mimeType": "image/png"}
     file = {"type": "resource", "resource": {"uri": "file:///a", "text": "within"}}
     assert await connection.call("echo", {"content": [image, file]}) == ToolOutput(
-        "[image: image/png]\nwithin", (Media(media_type="image/png", data=bytes(3)),)
+        "[image: image/png]\nwithin", (Media(media_type="image/png", data=b"rye"),)
     )
     notes = {"uri": "file:///a", "mimeType": "text/plain", "blob": "cnll"}
     blob = {"content": [{"type": "resource", "resource": notes}]}
