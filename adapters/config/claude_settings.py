@@ -118,6 +118,9 @@ class _SettingsReader:
     ) -> None:
         self._documents, self._workspace, self._redact = documents, workspace, redact
         self._untrusted = None if trusted else UNTRUSTED
+        # The variables of all the files, without the secrets. Every hook gets them.
+        given = {k: v for each in documents.values() for k, v in _variables(each).items()}
+        self._env = {k: v for k, v in given.items() if not self._is_secret(k, v)}
         self.found = ClaudeSettings()
 
     def read_settings(self, file: SettingsFile, document: JsonObject) -> None:
@@ -205,18 +208,13 @@ class _SettingsReader:
             guard = guard.because("that is not a mode")
         elif mode == "bypassPermissions":
             guard = guard.because("pass --permission-mode bypassPermissions to choose this mode")
-        elif (
-            stricter(mode, earlier := self.found.rules.mode or "default") != mode
-            and mode != earlier
-        ):
+        elif stricter(mode, self.found.rules.mode or "default") != mode:
             guard = guard.because(self._why_it_cannot_allow(file))
         self._note(file.path, guard)
         if guard.reason is None:
             self.found.rules = self.found.rules.model_copy(update={"mode": mode})
 
     def _read_hooks(self, file: SettingsFile, document: JsonObject) -> None:
-        given = {k: v for each in self._documents.values() for k, v in _variables(each).items()}
-        env = {name: value for name, value in given.items() if not self._is_secret(name, value)}
         are_off = self._highest("disableAllHooks") is True
         hooks = read_hooks(document.get("hooks"), _ignore, from_claude_code=True, in_settings=True)
         for hook in hooks:
@@ -224,7 +222,7 @@ class _SettingsReader:
                 self._note(file.path, Guard("hook", hook.text, reason=hook.reason))
                 continue
             project = str(file.folder) if file.folder == self._workspace else None
-            hook = hook.model_copy(update={"project": project, "env": tuple(env.items())})
+            hook = hook.model_copy(update={"project": project, "env": tuple(self._env.items())})
             guard = Guard("hook", str(hook), reason=self._untrusted, hook=hook)
             guard = guard.because("disableAllHooks is set" if are_off else None)
             try:
@@ -236,7 +234,7 @@ class _SettingsReader:
                 self.found.hooks.append(hook)
         if any(each.get("hooks") for each in self._documents.values()):
             reason = "hooks get a secret only if env in retinue.toml names its variable"
-            for name in sorted(_variables(document).keys() - env.keys()):
+            for name in sorted(_variables(document).keys() - self._env.keys()):
                 self._note(file.path, Guard("setting", f"env.{name}", reason=reason))
 
     def _is_secret(self, name: str, value: str) -> bool:

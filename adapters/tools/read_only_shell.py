@@ -13,6 +13,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ...domain.values.subjects import Subject
+from ..config.paths import real
 from ..host.processes import environment
 from ..workspace.protection import POLICY, UNSEARCHED
 from ..workspace.read_only import GIT_VERBS, PROGRAMS
@@ -88,12 +89,12 @@ git() (
 
 def search_path(workspace: Path) -> str:
     """Returns this process's search path, without the folders that lead into the workspace."""
-    root = os.path.realpath(workspace)
+    root = real(workspace)
     folders = environment((), "")["PATH"].split(os.pathsep)
     outside = [
         folder
         for folder in folders
-        if folder.startswith("/") and not Path(os.path.realpath(folder)).is_relative_to(root)
+        if folder.startswith("/") and not real(folder).is_relative_to(root)
     ]
     return os.pathsep.join(outside) or os.defpath
 
@@ -109,7 +110,7 @@ def functions(commands: Collection[Subject], workspace: Path) -> str:
     lines = ["unset CDPATH", f'_retinue_run() {{ /usr/bin/env -i {passed} PATH={path} "$@"; }}']
     for program in sorted(PROGRAMS.intersection(programs)):
         if program == "git":
-            lines.append(_git(Path(os.path.realpath(workspace))))
+            lines.append(_git(real(workspace)))
         elif program == "grep" and searches:
             lines.append(_grep())
         else:

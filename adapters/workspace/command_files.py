@@ -15,6 +15,7 @@ from pathlib import Path
 from ...domain.errors import NotFound, Refusal
 from ...domain.values.subjects import Folders, Reach, Subject, SubjectKind
 from ...engine.ports import Confinement
+from ..config.paths import expanded, real
 from . import file_access
 from .claude_code_limits import complexity
 from .commands import Command, Script, Word
@@ -45,7 +46,7 @@ class CommandFiles:
         self._script, self._budget = scripts[0], WorkBudget()
         self._values = [value for script in scripts for value in script.values]
         self._given = Path(folders.workspace or "")
-        self._root = Path(os.path.realpath(self._given))
+        self._root = real(self._given)
         confinement = Confinement(protected=tuple(map(Path, folders.protected)))
         self._workspace = file_access.Workspace(self._given, confinement)
         # The folders that the shell may be in. It may also be elsewhere once `_is_lost`.
@@ -113,7 +114,7 @@ class CommandFiles:
     def _removal(self, path: Path) -> list[Subject]:
         """Returns a subject if the path is the workspace, the home, or a folder above either."""
         removed = Path(os.path.normpath(path))
-        vital = (self._root, self._given, Path(os.path.expanduser("~")))  # noqa: PTH111
+        vital = (self._root, self._given, expanded("~"))
         is_vital = len(removed.parts) <= 2 or any(each.is_relative_to(removed) for each in vital)
         shown = os.fsencode(removed).decode(errors="replace")
         return [Subject(text=shown, kind="removal")] if is_vital else []
@@ -180,7 +181,7 @@ class CommandFiles:
                     return False
                 if not self._is_readable(path) or (self._has_moved and not self._has_no_link(path)):
                     return False
-                searched.append(Path(os.path.realpath(path)))
+                searched.append(real(path))
         if command.program == "git" and not (folder == self._root and is_checkout(folder)):
             return False
         shows_content = reading.reach == "everything" and command.program in ("git", "grep")
@@ -196,8 +197,8 @@ class CommandFiles:
         try:
             self._workspace.locate(path)
             with suppress(NotFound):
-                real = self._workspace.resolve(path)
-                if not (real.is_file() or real.is_dir()):
+                found = self._workspace.resolve(path)
+                if not (found.is_file() or found.is_dir()):
                     return False
         except Refusal:
             return False
@@ -208,7 +209,7 @@ class CommandFiles:
         written = Path(os.path.normpath(path))
         if not written.is_relative_to(self._root):
             written = self._root / written.relative_to(self._given)
-        return Path(os.path.realpath(path)) == written
+        return real(path) == written
 
 
 def _begins_with_a_move(script: Script) -> bool:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from ..config.paths import expanded
 from .commands import Word
 from .work_budget import WorkBudget
 
@@ -22,7 +23,7 @@ def expand(word: Word, folder: Path, values: Sequence[Word], budget: WorkBudget)
     """
     if word.literal is not None:
         return [word.literal]
-    known = {"HOME": os.path.expanduser("~"), "PWD": str(folder), "pwd": str(folder)}  # noqa: PTH111
+    known = {"HOME": str(expanded("~")), "PWD": str(folder), "pwd": str(folder)}
     texts = []
     for value in values or [Word("", None)]:
         budget.spend(len(word.source) + len(value.source))

@@ -34,14 +34,10 @@ def policy_for_root(
         return given and _with_default(given, stored.policy.read_only_commands)
     # A rule that has since been taken out of Claude Code's settings moves into the policy.
     now = claude_code or stored.claude_code_rules
-    kept = {
-        kind: tuple(
-            rule
-            for rule in _rules_in(stored.claude_code_rules, kind)
-            if rule not in _rules_in(now, kind)
-        )
-        for kind in ("deny", "ask")
-    }
+    kept = {}
+    for kind in ("deny", "ask"):
+        remaining = set(_rules_in(now, kind))
+        kept[kind] = [r for r in _rules_in(stored.claude_code_rules, kind) if r not in remaining]
     earlier = overlaid(stored.policy, Policy.model_validate(kept))
     return overlaid(earlier, given) if given else earlier
 
@@ -86,13 +82,13 @@ def rules_added_since(preset: Preset, config: ConfigLike | None) -> list[str]:
 
 def _lost(before: Preset, after: Preset, kind: str) -> list[str]:
     """Lists the lost rules of one kind. An `ask` rule that has become a `deny` rule is not lost."""
+    given = {guard.text for guard in guards.of_rules(before.policy) if guard.kind == kind}
+    given |= set(_rules_in(before.claude_code_rules, kind))
     lost: set[str] = set()
     for was, now in (
         (before.authority, after.authority),
         (before.authority.ceiling, after.authority.ceiling),
     ):
-        given = {guard.text for guard in guards.of_rules(before.policy) if guard.kind == kind}
-        given |= set(_rules_in(before.claude_code_rules, kind))
         bound = {rule for layer in was.layers for rule in getattr(layer, kind)}
         binding = {
             rule for layer in now.layers for rule in joined(layer.deny, getattr(layer, kind))

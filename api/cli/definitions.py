@@ -63,7 +63,8 @@ def definitions(
     project_files = read_project_files(
         Path.cwd(), config, dirs, redact, trust_project=trust_project, claude_settings=True
     )
-    report = _report(project_files, name)
+    guards = _guards(project_files, name)
+    report = _report(project_files, guards, name)
     chosen = _named(project_files, name) if name else None
     if restore_memory:
         _restore(chosen)
@@ -73,7 +74,7 @@ def definitions(
         _print_definition(chosen)
     else:
         _print_table(project_files.found.active)
-    _print_guards(_guards(project_files, name))
+    _print_guards(guards)
     for each in report["shadowed"]:
         note(f"shadowed: {each['name']} from {each['path'] or each['source']}, by {each['by']}")
     for each in report["disabled"]:
@@ -111,7 +112,9 @@ def _named(project_files: ProjectFiles, name: str) -> Definition:
     return project_files.roster.named(name)
 
 
-def _report(project_files: ProjectFiles, name: str | None) -> dict[str, list[Any]]:
+def _report(
+    project_files: ProjectFiles, guards: list[Guard], name: str | None
+) -> dict[str, list[Any]]:
     """Builds the command's JSON output, for every definition or only for the named one."""
     found = project_files.found
 
@@ -132,7 +135,7 @@ def _report(project_files: ProjectFiles, name: str | None) -> dict[str, list[Any
         ],
         "disabled": [row(each) for each in found.disabled if wanted(each)],
         "failed": [] if name else [each._asdict() for each in found.failed],
-        "guards": [each.as_json() for each in _guards(project_files, name)],
+        "guards": [each.as_json() for each in guards],
         "warnings": [
             *project_files.loaded.warnings,
             *(each for each in found.warnings if not name or any(p in each for p in paths)),

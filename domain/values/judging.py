@@ -111,9 +111,7 @@ def depends_on_arguments(layers: Sequence[Layer], tool: ToolSpec) -> bool:
     """Whether any rule depends on the call's arguments."""
     if tool.builtin in WRITERS and any(layer.from_claude_code for layer in layers):
         return True
-    return depends_on_files(layers, tool) or any(
-        rule.pattern is not None for rule in _rules(list(_all_rules(layers)), tool)
-    )
+    return depends_on_files(layers, tool) or bool(_with_pattern(list(_all_rules(layers)), tool))
 
 
 def depends_on_files(layers: Sequence[Layer], tool: ToolSpec) -> bool:
@@ -130,7 +128,7 @@ def depends_on_line(layers: Sequence[Layer], tool: ToolSpec) -> bool:
 
 def must_skip_file(layers: Sequence[Layer], tool: ToolSpec, subjects: Sequence[Subject]) -> bool:
     """Whether a search must skip a file, because reading the file is denied or needs approval."""
-    on_paths = [rule for layer in layers for rule in _rules(layer.ask, tool) if rule.pattern]
+    on_paths = [rule for layer in layers for rule in _with_pattern(layer.ask, tool)]
     asked = first_touching(on_paths, tool.kind, subjects) is not None
     return asked or forbidding_rule(layers, tool, subjects) is not None
 
@@ -205,10 +203,10 @@ def _read_only_commands(layers: Sequence[Layer], subjects: Sequence[Subject]) ->
     """The commands among the subjects that only read, and read only what `Read` may."""
     if not (readers := [each for each in subjects if each.reads]):
         return set()
-    may = {"nothing"}
-    if not forbidding_rule(layers, READ, _paths(subjects, "read")):
+    may, paths = {"nothing"}, _paths(subjects, "read")
+    if not forbidding_rule(layers, READ, paths):
         may.add("names")
-        if not any(first_rule_about(layer.ask, READ, _paths(subjects, "read")) for layer in layers):
+        if not any(first_rule_about(layer.ask, READ, paths) for layer in layers):
             may.add("files")
     if judge(layers, READ, ()).verdict == "allow":
         may.add("everything")
@@ -229,8 +227,8 @@ def _touching_files(
     elif any(each.read_only_commands for each in layers):
         applied = [("read", READ)]
     for kind, tool in applied:
-        on_paths = [rule for rule in _rules(rules, tool) if rule.pattern]
-        if rule := first_touching(on_paths, tool.kind, _paths(subjects, kind)):
+        on_paths = _with_pattern(rules, tool)
+        if on_paths and (rule := first_touching(on_paths, tool.kind, _paths(subjects, kind))):
             return rule
     return None
 
@@ -258,6 +256,11 @@ def _all_rules(layers: Sequence[Layer]) -> Iterator[str]:
 def _rules(rules: Sequence[str], tool: ToolSpec) -> list[Rule]:
     """The rules that name the tool, by any of its names."""
     return [rule for rule in map(parse_rule, rules) if any(map(rule.names, tool.names))]
+
+
+def _with_pattern(rules: Sequence[str], tool: ToolSpec) -> list[Rule]:
+    """The rules that name the tool, and apply to only some of its calls."""
+    return [rule for rule in _rules(rules, tool) if rule.pattern]
 
 
 def first_rule_about(
