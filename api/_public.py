@@ -33,12 +33,12 @@ from .domain.errors import (
 from .domain.presets.preset import Limits
 from .domain.presets.providers import ProviderFailure
 from .domain.values.authority import Policy
+from .domain.values.messages import Attachment
 from .domain.values.model_terms import ModelLimit, Price
 from .domain.values.results import Result
 from .domain.values.usage import Budget, Usage
 from .engine.commit.watchers import TextDelta
 from .engine.ports import Context, Provider, Task
-from .handles.arguments import Attachment
 from .handles.children import Child
 from .handles.engine import Engine, Recovery
 from .handles.model_tools import ModelTool

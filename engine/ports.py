@@ -134,8 +134,8 @@ class Tool(Protocol):
     @property
     def spec(self) -> ToolSpec: ...
 
-    async def call(self, arguments: JsonObject, context: Context[Any]) -> str:
-        """Runs the tool and returns the text for the model.
+    async def call(self, arguments: JsonObject, context: Context[Any]) -> str | ToolOutput:
+        """Runs the tool and returns the text for the model, with any attachments.
 
         Any exception becomes an error result.
         """

@@ -29,7 +29,7 @@ from ..domain.values.results import StopReason
 from ..domain.values.tools import ToolSpec
 from ..domain.values.usage import Usage
 from ..engine.commit.store_view import StoreView
-from ..engine.ports import Context, Task, Tool
+from ..engine.ports import Context, Task, Tool, ToolOutput
 from ..engine.runtime import Runtime
 from ..projections.directory.entries import Entry
 from ..projections.directory.fold import Directory
@@ -341,5 +341,5 @@ class _InWorkspace:
     def __init__(self, tool: Tool, workspace: Path) -> None:
         self._tool, self._workspace, self.spec = tool, workspace, tool.spec
 
-    async def call(self, arguments: JsonObject, context: Context[Any]) -> str:
+    async def call(self, arguments: JsonObject, context: Context[Any]) -> str | ToolOutput:
         return await self._tool.call(arguments, replace(context, workspace=self._workspace))

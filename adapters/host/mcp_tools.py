@@ -27,7 +27,6 @@ log = logging.getLogger("retinue.models")
 MOST_TOOLS = 500
 DESCRIPTION_BYTES = 4096
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}", re.ASCII)
-_NEVER_TEXT = re.compile("image/(?!svg)|audio/|video/|application/pdf", re.IGNORECASE)
 # Each tool is checked against this version of MCP. Later versions accept all that it accepts.
 _LISTING_VERSION = "2025-11-25"
 
@@ -151,17 +150,9 @@ def result_text(result: types.CallToolResult) -> str:
 
 
 def attachments_of(result: types.CallToolResult) -> tuple[Media, ...]:
-    """Returns the images, sounds and other files in a result."""
+    """Returns the images, sounds and other files in a result. A text file is passed as text."""
     files = filter(None, map(_block_media, result.content))
-    return tuple(file for file in files if _as_text(file) is None)
-
-
-def _as_text(file: Media) -> str | None:
-    """Returns the text of a text file, which is passed on as text so that it is redacted."""
-    if b"\0" not in file.data and not _NEVER_TEXT.match(file.media_type):
-        with suppress(UnicodeDecodeError):
-            return file.data.decode()
-    return None
+    return tuple(file for file in files if file.as_text() is None)
 
 
 def _block_media(block: types.ContentBlock) -> Media | None:
@@ -179,7 +170,7 @@ def _block_media(block: types.ContentBlock) -> Media | None:
 
 
 def _block_text(block: types.ContentBlock) -> str:
-    if (file := _block_media(block)) and (text := _as_text(file)):
+    if (file := _block_media(block)) and (text := file.as_text()):
         return text
     match block:
         case types.TextContent():

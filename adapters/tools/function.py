@@ -20,14 +20,15 @@ from typing import (
 )
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, ValidationError, create_model
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import to_json
 
 from ...domain.errors import InvalidInput, explain, validating
 from ...domain.values.base import JsonObject
 from ...domain.values.tools import TOOL_NAME, ToolEffectKind, ToolSpec
 from ...engine.inputs.sanitizer import describe
-from ...engine.ports import Context
+from ...engine.ports import Context, ToolOutput
 from ..threads import in_thread
+from .returned_values import as_output
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -88,7 +89,7 @@ class FunctionTool(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
 
-    async def call(self, arguments: JsonObject, context: Context[Any]) -> str:
+    async def call(self, arguments: JsonObject, context: Context[Any]) -> str | ToolOutput:
         with validating("Invalid arguments"):
             parsed = self._arguments.model_validate_json(to_json(arguments))
         keywords = {field.removeprefix("arg_"): value for field, value in parsed.__dict__.items()}
@@ -96,30 +97,13 @@ class FunctionTool(Generic[P, R]):
             keywords[self._context_parameter] = context
         value = await call_anything(partial(self._function, **keywords))
         try:
-            return value if isinstance(value, str) else _as_json(value)
+            return value if isinstance(value, str) else as_output(value)
         # The function has had its effect, so the model must not be told that the call failed.
         except Exception as error:
             log.warning(
                 "the result of the tool %s is not JSON: %s", self.spec.name, type(error).__name__
             )
             return f"The call succeeded, but its result cannot be shown: {describe(error)}"
-
-
-def _as_json(value: object) -> str:
-    """A tool's result as JSON, in which a replacement character stands for each lone surrogate.
-
-    Python gives such surrogates for a file name that is not UTF-8.
-    """
-    plain = to_jsonable_python(_without_surrogates(value), fallback=str, bytes_mode="base64")
-    return to_json(_without_surrogates(plain), inf_nan_mode="strings").decode()
-
-
-def _without_surrogates(value: object) -> object:
-    if isinstance(value, str) and not value.isascii():
-        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    if isinstance(value, dict):
-        return {_without_surrogates(key): _without_surrogates(item) for key, item in value.items()}
-    return list(map(_without_surrogates, value)) if isinstance(value, list) else value
 
 
 async def call_anything(bound: Callable[..., Any]) -> Any:

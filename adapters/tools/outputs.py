@@ -8,6 +8,7 @@ from pydantic_core import to_json
 
 from ...domain.errors import InvalidInput, validating
 from ...domain.values.base import JsonObject
+from ...domain.values.schemas import without_descriptions
 from ...engine.inputs.sanitizer import Sanitizer
 from ..threads import in_thread
 
@@ -33,11 +34,11 @@ class OutputTypes:
             _check_schema(schema)
             return schema
         schema, adapter = self._schema_and_adapter(output_type)
-        self._of_schema[to_json(schema)] = adapter
+        self._of_schema[to_json(schema)] = self._of_schema[_undescribed(schema)] = adapter
         return schema
 
     async def check(self, schema: JsonObject, value: Any) -> None:
-        if adapter := self._of_schema.get(to_json(schema)):
+        if adapter := self._adapter_for(schema):
             _parse(adapter, value)
             return
         from .json_schema import check_value
@@ -53,8 +54,12 @@ class OutputTypes:
             return value
         if output_type is not None:
             return _parse(self._schema_and_adapter(output_type)[1], value)
-        adapter = self._of_schema.get(to_json(schema))
+        adapter = self._adapter_for(schema)
         return _parse(adapter, value) if adapter else value
+
+    def _adapter_for(self, schema: JsonObject | None) -> TypeAdapter[Any] | None:
+        """The adapter of the schema's type, whose docstrings a deploy may have changed since."""
+        return self._of_schema.get(to_json(schema)) or self._of_schema.get(_undescribed(schema))
 
     def _schema_and_adapter(self, output_type: Any) -> tuple[JsonObject, TypeAdapter[Any]]:
         try:
@@ -65,6 +70,10 @@ class OutputTypes:
         except (PydanticUserError, TypeError):
             raise InvalidInput(f"output_type {output_type!r} has no JSON schema") from None
         return self._of_type[output_type]
+
+
+def _undescribed(schema: JsonObject | None) -> bytes:
+    return b"undescribed " + to_json(without_descriptions(schema))
 
 
 def _parse(adapter: TypeAdapter[Any], value: Any) -> Any:

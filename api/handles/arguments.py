@@ -5,7 +5,6 @@ A malformed argument raises `InvalidInput`, with a message that says what is wro
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ..adapters.models.connect import ModelLike, connect
@@ -24,22 +23,10 @@ from ..domain.ids import digest
 from ..domain.presets.providers import ProviderSpec
 from ..domain.values.authority import Policy
 from ..domain.values.base import JsonObject
-from ..domain.values.messages import Media
+from ..domain.values.messages import Attachment, Media
 from ..domain.values.model_settings import checked_settings
 from ..engine.inputs.sanitizer import Sanitizer
 from ..engine.ports import Model, Provider, Tool
-
-
-@dataclass(frozen=True, slots=True)
-class Attachment:
-    """An image or a document to include in a prompt.
-
-    `data` is the content of the file, and `media_type` is its MIME type, such as `"image/png"`.
-    """
-
-    data: bytes
-    media_type: str
-
 
 PromptLike: TypeAlias = str | Sequence[str | Attachment]
 # A tool is given as a function, with or without `@tool`, or as the name of a built-in tool.

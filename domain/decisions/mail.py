@@ -24,6 +24,7 @@ from ..events import (
 from ..values.base import JsonObject, Value
 from ..values.messages import PromptPart, Text
 from ..values.results import KILLED
+from ..values.schemas import differ_only_in_wording
 from . import budgets, placement, places
 from .context import DecisionContext, QueryContext
 
@@ -37,8 +38,9 @@ class Prompt(Value):
     by: str | None = None
 
     def check_repeats(self, first: MessageAccepted) -> None:
-        """Raises `KeyConflict` unless this prompt equals the first prompt with the same key."""
-        if (self.parts, self.output_schema) != (first.parts, first.output_schema):
+        """Raises `KeyConflict` unless this prompt asks for what the key's first prompt did."""
+        same_type = differ_only_in_wording(self.output_schema, first.output_schema)
+        if self.parts != first.parts or not same_type:
             raise KeyConflict("this key was used before with another prompt or output type")
 
 

@@ -72,7 +72,7 @@ def request(context: DecisionContext, agent: Agent, turn: Turn, exhausted: str |
         elif not turn.deferred:
             context.emit(agent, ModelDeferred(reason=wait.reason))
     except Damaged as damage:
-        fail(context, agent, failure(damage.code, str(damage)))
+        fail(context, agent, failure("damaged", str(damage)))
     return None
 
 

@@ -8,7 +8,7 @@ from ..events import ProviderAsked, ProviderFinished, ProviderProgressed, Provid
 from ..presets.preset import Preset
 from ..presets.providers import spec_for_request
 from ..values.base import JsonObject
-from ..values.results import KILLED, failure
+from ..values.results import KILLED, ErrorCode, failure
 from . import budgets, call_results, places, resources
 from .context import DecisionContext, QueryContext
 from .control import fail
@@ -16,7 +16,11 @@ from .outcomes import Intent, check_fence
 from .tool_calls import approvals, permissions
 
 ALLOWED = "It was allowed."
-_ERROR_CODES = {"error": "provider_error", "max-tokens": "max_tokens", "refusal": "refusal"}
+_ERROR_CODES: dict[str, ErrorCode] = {
+    "error": "provider_error",
+    "max-tokens": "max_tokens",
+    "refusal": "refusal",
+}
 
 
 def take_next_action(context: DecisionContext, agent: Agent, turn: Turn, preset: Preset) -> None:

@@ -12,7 +12,7 @@ from ..aggregates.open_calls import OpenCall
 from ..aggregates.resources import Resource
 from ..events import ResourceAcquired, ResourceReady, ResourceReleased, ResourceReleasing
 from ..values.resources import STATIONS, Checkout, McpToolListing, ReleaseOutcome, ResourceKind
-from ..values.results import failure
+from ..values.results import ErrorCode, failure
 from ..values.tools import McpServer
 from . import call_results, placement
 from .context import DecisionContext
@@ -22,7 +22,10 @@ RENEWED = (
     "Your earlier worktree had no changes and was removed. You now work in a new one, made from"
     " the latest commit."
 )
-_FAILURES = {"worktree": "worktree_failed", **dict.fromkeys(STATIONS, "placement_failed")}
+_FAILURES: dict[str, ErrorCode] = {
+    "worktree": "worktree_failed",
+    **dict.fromkeys(STATIONS, "placement_failed"),
+}
 
 
 def acquire(

@@ -2,7 +2,7 @@
 
 from .. import ids
 from ..aggregates.agent import Agent
-from ..errors import Damaged, InternalError
+from ..errors import Damaged
 from ..events import (
     BACKGROUND,
     Notice,
@@ -113,7 +113,7 @@ def give_up(context: DecisionContext, agent: Agent, diagnostic: str) -> None:
     An outcome of the run may have been lost with that decision. So the run is also suspended, and
     the takeover that follows closes its open calls as it does after a crash.
     """
-    fail(context, agent, failure(InternalError.code, diagnostic))
+    fail(context, agent, failure("internal_error", diagnostic))
     if agent.is_run_by(context.engine):
         suspend(context, agent)
 

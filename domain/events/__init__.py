@@ -7,7 +7,7 @@ something outside the log, and a later event records the outcome.
 To add an event or a field, follow docs/internals/changing.md.
 """
 
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias, cast
 
 from ..presets.preset import Preset
 from ..values.authority import Layer, Verdict
@@ -17,7 +17,7 @@ from ..values.hooks import HookAnswer
 from ..values.messages import Media, PromptPart, ResponsePart, Text, ToolCall
 from ..values.model_calls import FailureKind, FinishReason
 from ..values.resources import Checkout, Placement, ResourceFate, ResourceKind
-from ..values.results import Ending, Result, Status, StopReason, Worktree
+from ..values.results import Ending, ErrorCode, Result, Status, StopReason, Worktree
 from ..values.subjects import Subject
 from ..values.team_messages import Envelope
 from ..values.tools import McpServer, ToolSpec
@@ -313,7 +313,7 @@ class RunEnded(DomainEvent, name="run.ended"):
             self.stop_reason,
             output,
             self.structured,
-            self.error_code,
+            cast(ErrorCode | None, self.error_code),
             self.diagnostic,
             self.usage,
             self.worktrees,

@@ -1,5 +1,8 @@
 """The messages of a conversation with a model, in a form that is independent of any vendor."""
 
+import re
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
@@ -11,6 +14,18 @@ from .wording import WORDING, Wording
 BYTES_PER_TOKEN = 4
 # The mark that stands in a text in place of a secret.
 REDACTED = "[REDACTED]"
+_NEVER_TEXT = re.compile("image/(?!svg)|audio/|video/|application/pdf", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """An image or a document, to include in a prompt or to return from a tool.
+
+    `data` is the content of the file, and `media_type` is its MIME type, such as `"image/png"`.
+    """
+
+    data: bytes
+    media_type: str
 
 
 class Text(Value):
@@ -21,11 +36,18 @@ class Text(Value):
 
 
 class Media(Value):
-    """An attachment to a prompt, such as an image or a PDF file."""
+    """An `Attachment` as it is stored, such as an image or a PDF file."""
 
     type: Literal["media"] = "media"
     media_type: str
     data: bytes
+
+    def as_text(self) -> str | None:
+        """The content of a text file, which must be redacted. Any other file gives None."""
+        if b"\0" not in self.data and not _NEVER_TEXT.match(self.media_type):
+            with suppress(UnicodeDecodeError):
+                return self.data.decode()
+        return None
 
 
 class ToolCall(Value):

@@ -11,6 +11,24 @@ T = TypeVar("T", covariant=True)
 
 Status: TypeAlias = Literal["completed", "failed", "killed", "interrupted", "lost"]
 StopReason: TypeAlias = Literal["completed", "aborted", "error", "max-tokens", "refusal"]
+ErrorCode: TypeAlias = Literal[
+    "model_error",
+    "max_tokens",
+    "context_full",
+    "refusal",
+    "no_structured_output",
+    "budget_exceeded",
+    "step_limit",
+    "recovery_limit",
+    "worktree_failed",
+    "placement_failed",
+    "hook_denied",
+    "provider_error",
+    "lost",
+    "parked",
+    "damaged",
+    "internal_error",
+]
 DIAGNOSTIC_BYTES = 4096
 
 
@@ -40,7 +58,7 @@ LOST = Ending(
 UNFINISHED = LOST.model_copy(update={"diagnostic": "its log ends before its run does"})
 
 
-def failure(code: str, diagnostic: str, stop_reason: StopReason = "error") -> Ending:
+def failure(code: ErrorCode, diagnostic: str, stop_reason: StopReason = "error") -> Ending:
     """The ending of a run that failed, with its diagnostic shortened to the size that is stored."""
     diagnostic = truncate(diagnostic, DIAGNOSTIC_BYTES)
     return Ending(status="failed", stop_reason=stop_reason, error_code=code, diagnostic=diagnostic)
@@ -67,7 +85,7 @@ class Result(Generic[T]):
     stop_reason: StopReason
     output: str
     structured: T | None
-    error_code: str | None
+    error_code: ErrorCode | None
     diagnostic: str | None
     usage: Usage
     worktrees: tuple[Worktree, ...] = ()

@@ -43,7 +43,11 @@ class ToolEffect:
         if sum(len(each.data) for each in attachments) > self._preset.limits.attachment_bytes:
             note = "Its attachments were left out, because they are larger than attachment_bytes."
             text, attachments = f"{note}\n{text}", ()
-        return self._finished("ok", text, attachments)
+        sanitizer = self._services.sanitizer
+        redact = sanitizer.redact_for(self._run.location.root)
+        return self._finished(
+            "ok", text, tuple([sanitizer.attachment(each, redact) for each in attachments])
+        )
 
     def raised(self, error: BaseException) -> Outcome:
         return self._finished("error", describe(error))
@@ -82,7 +86,8 @@ class ToolEffect:
         )
         if run.spec.builtin:
             context = replace(context, _confinement=await self._confinement())
-        return ToolOutput(await tool.call(run.arguments, context))
+        output = await tool.call(run.arguments, context)
+        return ToolOutput(output) if isinstance(output, str) else output
 
     async def _confinement(self) -> Confinement:
         """The limits of a built-in tool's call.

@@ -278,7 +278,7 @@ class _WatchedTool:
     def __init__(self, process: SimulatedProcess, tool: Tool) -> None:
         self._process, self._tool, self.spec = process, tool, tool.spec
 
-    async def call(self, arguments: JsonObject, context: Context[Any]) -> str:
+    async def call(self, arguments: JsonObject, context: Context[Any]) -> str | ToolOutput:
         process, position, spec = self._process, self._process.position, self.spec
         await process.effect_point("launch", f"before {spec.name}")
         safety = "safe" if spec.effect == "read" or spec.idempotent else "unsafe"
