@@ -4,7 +4,8 @@ A store has three kinds of table:
 
 - The log is the table of events. Each database defines this table in its own module.
 - The projections are derived from the log, and can be dropped and rebuilt.
-- The side tables hold the store's versions, the engines' leases and the use of models' limits.
+- The side tables hold the store's versions, the engines' leases, the use of models' limits and the
+  mark of a move.
 """
 
 import time
@@ -66,6 +67,8 @@ class Database(Protocol):
 
     # The store's name for messages. It never contains a password.
     name: str
+    # A name that also tells a user in another folder where the store is. It has no password either.
+    address: str
     access: Access
     # The path or URL at which another process can open the store, or None if the store is private.
     location: str | None
@@ -110,6 +113,9 @@ class Database(Protocol):
     def tables(self) -> set[str]:
         """Returns the names of the existing tables that could belong to a store."""
 
+    def identity(self) -> object:
+        """Returns a value that is equal for two connections only if they reach the same store."""
+
     def keeping_privileges(
         self, tables: Sequence[str], *, like: str
     ) -> AbstractContextManager[None]:
@@ -135,11 +141,14 @@ class Database(Protocol):
 VERSION_TABLE = "CREATE TABLE retinue_projections (version TEXT NOT NULL)"
 MODEL_LIMITS_TABLE = """CREATE TABLE retinue_model_limits (
     name {text} PRIMARY KEY, state {bytes} NOT NULL, expires DOUBLE PRECISION NOT NULL)"""
+MOVE_TABLE = """CREATE TABLE retinue_move (
+    id TEXT NOT NULL, state TEXT NOT NULL, other TEXT NOT NULL)"""
 SIDE_TABLES = (
     "CREATE TABLE retinue_format (version INTEGER NOT NULL)",
     f"INSERT INTO retinue_format VALUES ({FORMAT})",
     VERSION_TABLE,
     MODEL_LIMITS_TABLE,
+    MOVE_TABLE,
     """CREATE TABLE retinue_engines (
         id {text} PRIMARY KEY, host {text} NOT NULL, pid BIGINT NOT NULL,
         started DOUBLE PRECISION NOT NULL, expires DOUBLE PRECISION NOT NULL)""",

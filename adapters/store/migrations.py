@@ -11,7 +11,15 @@ from typing import NamedTuple
 from ...domain.errors import Outdated
 from ...domain.events.codec import FORMAT
 from ...projections.layouts import projections_version
-from .database import MODEL_LIMITS_TABLE, VERSION_TABLE, Database, create_tables, stored_format
+from .database import (
+    MODEL_LIMITS_TABLE,
+    MOVE_TABLE,
+    VERSION_TABLE,
+    Database,
+    create_tables,
+    stored_format,
+)
+from .moves import CLOSED_AS
 
 # A store of format 1 does not record the version of its projections. This value is what
 # `projections_version` returns for the code that wrote such stores.
@@ -20,14 +28,20 @@ _PROJECTIONS_OF_FORMAT_1 = "1-367f7a0b0a41ed404460"
 _TABLES_SINCE_FORMAT_1 = {
     "retinue_projections": (VERSION_TABLE, "retinue_format"),
     "retinue_model_limits": (MODEL_LIMITS_TABLE, "retinue_engines"),
+    "retinue_move": (MOVE_TABLE, "retinue_format"),
 }
 
 
 class Versions(NamedTuple):
-    """The versions of a store's format and of its projections, which is None if unknown."""
+    """The versions of a store's format and of its projections, which is None if unknown.
+
+    `closed_as` is the state of a move that closes the store to writers (see `moves.py`). It is ""
+    for an open store, and None if the store lacks the table for that mark.
+    """
 
     format: int
     projections: str | None
+    closed_as: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,23 +78,24 @@ class Upgrade:
 
 def our_versions() -> Versions:
     """Returns the versions that this release of Retinue writes."""
-    return Versions(FORMAT, projections_version())
+    return Versions(FORMAT, projections_version(), "")
 
 
 def read_versions(database: Database) -> Versions:
     """Reads a store's versions. Raises `Outdated` if the format is newer than we can read."""
     tables = database.tables()
     version = stored_format(database, tables)
+    closed_as = database.execute(f"SELECT {CLOSED_AS}")[0][0] if "retinue_move" in tables else None
     if "retinue_projections" not in tables:
-        return Versions(version, _PROJECTIONS_OF_FORMAT_1 if version == 1 else None)
+        return Versions(version, _PROJECTIONS_OF_FORMAT_1 if version == 1 else None, closed_as)
     [(projections,)] = database.execute("SELECT max(version) FROM retinue_projections")
-    return Versions(version, projections)
+    return Versions(version, projections, closed_as)
 
 
-def migrate(database: Database, from_format: int) -> None:
-    """Migrates the tables to the current format, and marks the projections as current.
+def migrate(database: Database, from_format: int, projections: str) -> None:
+    """Migrates the tables to the current format, and records the projections' version.
 
-    The caller must rebuild outdated projections in the same transaction.
+    If the projections have another version, the caller must rebuild them in the same transaction.
 
     The first statement updates the format, which has two effects. It stops older engines, because
     every engine checks the format under the write lock. It also finds out, before any other work,
@@ -94,7 +109,7 @@ def migrate(database: Database, from_format: int) -> None:
             with database.keeping_privileges([table], like=like):
                 create_tables(database, [statement])
     database.execute("DELETE FROM retinue_projections")
-    database.execute("INSERT INTO retinue_projections VALUES (?)", (projections_version(),))
+    database.execute("INSERT INTO retinue_projections VALUES (?)", (projections,))
 
 
 def changed_meanwhile(name: str) -> Outdated:

@@ -36,6 +36,7 @@ from .privileges import keeping_privileges
 from .text_channel import Notifications
 
 FROZEN_SECONDS = LOCK_SECONDS - 5
+_ESCAPE_PASSWORD = "in a password, write @ as %40 and / as %2F"
 
 # The trigger function that announces new events on two channels. Engines listen on the first
 # channel. The eventsourcing library listens on the second, which has the table's name.
@@ -148,14 +149,16 @@ class Postgres:
             raise InvalidInput(
                 "the store's URL is malformed; write postgresql://USER@HOST:PORT/DATABASE"
             ) from None
+        # After an unescaped @ in a password, the rest of the password is taken for the host.
+        if "@" in str(settings.get("host", ""))[1:]:
+            raise InvalidInput(f"the store's URL is malformed; {_ESCAPE_PASSWORD}")
         self._settings: dict[str, Any] = {**_CONNECTION_DEFAULTS, **settings}
         self.access, self.patience = access, float(SILENT_SECONDS)
         # The inserts that have not been sent: for each table, a statement and its columns of
         # values.
         self._buffered: dict[str, tuple[str, list[list[Any]]]] = {}
         self.location: str | None = url
-        # An unescaped @ in a password puts the end of the password in the host, so that is removed.
-        host = str(settings.get("host", "")).rpartition("@")[2]
+        host = settings.get("host", "")
         port = f":{settings['port']}" if "port" in settings else ""
         self.name = f"postgresql://{host}{port}/{settings.get('dbname', '')}"
         self.types = {"text": 'TEXT COLLATE "C"', "bytes": "BYTEA"}
@@ -165,9 +168,15 @@ class Postgres:
                 if not is_checked:
                     check_usable(self._connect, self.name)
             self._schema = self._set_up()
-        except BaseException:
+        except BaseException as error:
             self.close()
+            # After an unescaped / in a password, the rest of the password is taken for the
+            # database's name, which the error would show.
+            if isinstance(error, StoreUnavailable) and "@" in str(settings.get("dbname", "")):
+                raise type(error)(f"the store cannot be opened; {_ESCAPE_PASSWORD}") from None
             raise
+        in_schema = f"?options=-csearch_path%3D{self._schema}" if self._schema != "public" else ""
+        self.address = self.name + in_schema
         self.recorder = PostgresApplicationRecorder(
             _PostgresInOurTransaction(self, self._schema), events_table_name=self.events_table
         )
@@ -244,6 +253,12 @@ class Postgres:
             " WHERE schemaname = current_schema() AND starts_with(tablename, 'retinue_')"
         )
         return {name for (name,) in tables}
+
+    def identity(self) -> object:
+        # The time at which a server started, to the microsecond, tells servers apart.
+        return self.execute(
+            "SELECT pg_postmaster_start_time(), current_database()::text, current_schema()::text"
+        )
 
     def keeping_privileges(
         self, tables: Sequence[str], *, like: str

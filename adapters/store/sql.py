@@ -18,7 +18,7 @@ decisions and appends its own events, all under the lock. This has three consequ
 **Versions.** Every transaction checks the store's versions, because another release of Retinue may
 have upgraded the store. If the versions have changed, a store that was opened for writing raises
 `Outdated`. A store that was opened for reading continues, with temporary projections if necessary,
-as long as it can read the format.
+as long as it can read the format. The same check finds the mark of a store that has moved.
 """
 
 import logging
@@ -46,6 +46,7 @@ from .database import (
     create_tables,
 )
 from .migrations import Upgrade, Versions, changed_meanwhile, migrate, our_versions, read_versions
+from .moves import CLOSED_AS, check_move
 from .sqlite import TEMPORARY, Sqlite
 from .temporary_projections import catch_up
 
@@ -60,7 +61,8 @@ _SEARCHED_AT_ONCE = 100_000
 _WITHIN = "path >= ? AND path < ?"
 _SHARED_UNTIL = "(SELECT max(expires) FROM retinue_model_limits)"
 _VERSIONS = (
-    "(SELECT max(version) FROM retinue_format), (SELECT max(version) FROM retinue_projections)"
+    "(SELECT max(version) FROM retinue_format), (SELECT max(version) FROM retinue_projections),"
+    f" {CLOSED_AS}"
 )
 
 
@@ -123,11 +125,11 @@ class SqlStore:
         database, ours = self.database, our_versions()
         with self._writer.turn():
             with database.transaction(write=False):
-                self._versions = read_versions(database)
+                self._versions = _checked_versions(database)
             if self._versions != ours:
                 with database.spilling(), database.transaction(write=True):
                     # Another process may have upgraded the store before we got the write lock.
-                    if (found := read_versions(database)) != ours:
+                    if (found := _checked_versions(database)) != ours:
                         return self._upgrade_from(found)
         return Upgrade(FORMAT, FORMAT, rebuilt=False, engines=0)
 
@@ -145,7 +147,7 @@ class SqlStore:
         """
         connection, ours = self._writer if write else self._reader, our_versions()
         # An older store may lack a table that the quick check of its versions needs.
-        versions = _VERSIONS if self._versions == ours else "NULL, NULL"
+        versions = _VERSIONS if self._versions == ours else "NULL, NULL, NULL"
         shared = _SHARED_UNTIL if write and self._versions == ours else "'Infinity'"
         clock = self.database.clock if write and self.database.has_own_clock else "NULL"
         first = f"SELECT {self._position if write else 0}, {shared}, {clock}, {versions}"
@@ -156,7 +158,7 @@ class SqlStore:
             if write:
                 self._shared_until, self.database_time = float(until or 0), time and float(time)
             if tuple(found) != ours:
-                self._versions = read_versions(database)
+                self._versions = _checked_versions(database)
             if self._versions != ours and database.access != "read":
                 raise changed_meanwhile(database.name)
             self._scratch_is_behind, self._in_use.database = True, database
@@ -186,7 +188,7 @@ class SqlStore:
         runs can be taken over at once.
         """
         database, self._versions = self.database, our_versions()
-        migrate(database, found.format)
+        migrate(database, found.format, projections_version())
         if rebuilt := found.projections != projections_version():
             rebuild(self, refuse_newer=True)
         [(engines,)] = database.execute(
@@ -346,6 +348,14 @@ class SqlStore:
             create_tables(self.database, (*PROJECTIONS, *self.database.tuning))
 
 
+def _checked_versions(database: Database) -> Versions:
+    """Reads a store's versions. Raises `Outdated` if a move has closed the store to this access."""
+    versions = read_versions(database)
+    if versions.closed_as:
+        check_move(database)
+    return versions
+
+
 def _as_rows(rows: list[Any]) -> list[Row]:
     return [Row(row[0], row[1], row[2], row[3], _bytes(row[4])) for row in rows]
 
@@ -399,7 +409,7 @@ def open_store(location: str | Path, access: Access, *, separate_reads: bool = F
     A missing store is created only if `access` is "create". A store that is opened for writing is
     upgraded first. A store that is opened for reading is not changed.
     """
-    store = SqlStore(_connect(location, access))
+    store = SqlStore(connect(location, access))
     try:
         if access != "read" and (upgrade := _upgrade(store)).changed:
             log.warning("%s", upgrade.describe(store.database.name))
@@ -413,7 +423,7 @@ def open_store(location: str | Path, access: Access, *, separate_reads: bool = F
 
 def migrate_store(location: str | Path) -> tuple[str, Upgrade]:
     """Upgrades a store. Returns the store's name, without any password, and what was done."""
-    with closing(SqlStore(_connect(location, "write"))) as store:
+    with closing(SqlStore(connect(location, "write"))) as store:
         return store.database.name, _upgrade(store)
 
 
@@ -428,7 +438,8 @@ def _upgrade(store: SqlStore) -> Upgrade:
         ) from None
 
 
-def _connect(location: str | Path, access: Access) -> Database:
+def connect(location: str | Path, access: Access) -> Database:
+    """Connects to the database of a store, and does not upgrade the store."""
     if not isinstance(location, str | Path) or not str(location).strip():
         raise InvalidInput('the store must be a path, ":memory:" or a postgresql:// URL')
     scheme, is_url, _ = str(location).partition("://")

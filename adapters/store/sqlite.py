@@ -125,6 +125,7 @@ class Sqlite:
         self.name, self.access, self.patience = location, access, float(LOCK_SECONDS)
         self._file = None if location in (MEMORY, TEMPORARY) else StoreFile(Path(location), access)
         self.location = str(self._file.path) if self._file else None
+        self.address = self.location or location
         self.types = {"text": "TEXT", "bytes": "BLOB"}
         self._connect()
         try:
@@ -180,6 +181,9 @@ class Sqlite:
 
     def tables(self) -> set[str]:
         return {name for (name,) in self.execute("SELECT name FROM sqlite_master")}
+
+    def identity(self) -> object:
+        return self._file.identity() if self._file else self
 
     def keeping_privileges(
         self, tables: Sequence[str], *, like: str

@@ -43,6 +43,10 @@ class StoreFile:
         how = "vfs=unix-none" if self._wal.exists() else "immutable=1"
         return f"{self.path.as_uri()}?mode=ro&{how}"
 
+    def identity(self) -> tuple[int, int] | None:
+        """Returns the file's device and inode, which are the same under each of its names."""
+        return _identity(self.path)
+
     def needs_new_connection(self) -> bool:
         """Whether a writer has touched the files since an unshared reader connected."""
         return self.is_unshared and self._current_states() != self._states
