@@ -55,6 +55,7 @@ COMMANDS = {
     "ui": "ui",
     "rebuild": "inspect",
     "migrate": "inspect",
+    "copy": "copy_store",
     "erase": "erase",
     "scenario": "scenarios",
     "simulate": "simulate",
@@ -102,7 +103,9 @@ def application(names: Iterable[str] = COMMANDS) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name)(command)
+            # `copy` refuses a second argument itself, because Typer's error would repeat the
+            # argument, which is likely to be a URL with a password.
+            app.command(name, context_settings={"allow_extra_args": name == "copy"})(command)
     return app
 
 

@@ -110,6 +110,7 @@ def change_a_store(run):
     run("rebuild")
     (empty := run.cli.folder / "empty.jsonl").touch()
     run("import", PROJECT / "tests/data/logs/claude-code/single", empty)
+    run("copy", "copied.db")
 
 
 def run_agents(run):
@@ -131,6 +132,7 @@ def run_agents(run):
     edit(store, answer.stream, answer.version, b'"completed"', b'"failed"')
     run("audit verify", status=1)
     run("audit replay", status=1)
+    run("copy", "damaged.db", status=1)
 
 
 def use_no_store(run):

@@ -90,6 +90,20 @@ async def test_todays_code_finishes_what_a_release_was_killed_in(
     assert "upgrade Retinue" in released.cli("agents", "--store", store, status=3).stderr
 
 
+@pytest.mark.contract("SVC-9")
+async def test_a_release_cannot_run_a_store_that_has_moved(
+    released, old_program, store, repository, cli, tmp_path
+):
+    target = str(tmp_path / "copy.db")
+    assert "has a live engine" in cli("copy", target, "--store", store, status=2).err
+    digest = released_digest(released, store)
+    old_program.kill()
+    old_program.wait()
+    cli("copy", target, "--store", store)
+    assert "upgrade Retinue" in released.cli("recover", "--store", store, status=3).stderr
+    await assert_todays_code_finishes(target, repository, digest)
+
+
 @pytest.mark.contract("FMT-2")
 @pytest.mark.parametrize("upgraded_by", ["migrate", "an engine"])
 async def test_a_running_release_stops_cleanly_when_its_store_is_upgraded(
