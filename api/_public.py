@@ -38,7 +38,9 @@ from .domain.values.model_terms import ModelLimit, Price
 from .domain.values.results import Result
 from .domain.values.usage import Budget, Usage
 from .engine.commit.watchers import TextDelta
+from .engine.health import Health
 from .engine.ports import Context, Provider, Task
+from .handles.agent_types import AgentType
 from .handles.children import Child
 from .handles.engine import Engine, Recovery
 from .handles.model_tools import ModelTool
@@ -54,6 +56,7 @@ from .projections.views.teams import Teammate, TeamStatus
 __all__ = [
     "AgentRow",
     "AgentStopping",
+    "AgentType",
     "Approval",
     "ApprovalSettled",
     "Attachment",
@@ -68,6 +71,7 @@ __all__ = [
     "Erasure",
     "Event",
     "EventMapper",
+    "Health",
     "InvalidInput",
     "KeyConflict",
     "LimitExceeded",

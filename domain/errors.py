@@ -84,7 +84,7 @@ class OutcomeUnknown(Refusal):
 
 
 class StillRunning(Refusal):
-    """The tree cannot be erased, because one of its agents has a run."""
+    """An agent has a run, so it cannot be resumed and its tree cannot be erased."""
 
     code = "still_running"
 

@@ -39,6 +39,11 @@ def keyed_child_id(parent: str, key: str, attempt: int) -> str:
     return digest(f"{parent} key {key} attempt {attempt}")
 
 
+def resumed_child_id(earlier: str) -> str:
+    """The id of the attempt that resumes a one-shot child which has no key."""
+    return digest(f"{earlier} resumed")
+
+
 def run_id(agent: str, ordinal: int) -> str:
     return f"{agent}-r{ordinal}"
 

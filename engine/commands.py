@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
@@ -15,6 +16,7 @@ from ..domain.decisions import (
     external_loop,
     mail,
     recorded_steps,
+    resuming,
     roots,
     waits,
 )
@@ -37,9 +39,13 @@ from .commit.writer import Writer
 from .effects.base import EffectServices
 from .effects.mcp_discovery import McpToolDiscovery
 from .erasure import erase
+from .inputs.supplies import Supply
 from .ports import Model, Ports, Tool
 from .recovery.recoverer import Recoverer
 from .waits import Waits
+
+# How long a request waits for `for_root`, so that the caller's own engine can take the run.
+SUPPLY_SECONDS = 5.0
 
 # A condition under which a command is skipped. It is checked in the command's own transaction, so
 # nothing can come between the check and the command.
@@ -91,12 +97,15 @@ class Commands:
         tools: Sequence[Tool] = (),
         *,
         create: bool = True,
-    ) -> str:
-        """Creates or reopens a root, recovers its tree, and returns its id.
+        supply: Supply | None = None,
+    ) -> roots.RootPlan:
+        """Creates or reopens a root, recovers its tree, and returns what has changed.
 
-        `model` and `tools` are registered for this root alone.
+        `model` and `tools` are registered for this root alone, and so is the `supply` that
+        `for_root` has just given.
         """
         new_id = self._ports.random_bytes(ids.ID_BYTES).hex()
+        supplies = self._catalog.supplies
 
         def command(unit: UnitOfWork, *, tools_discovered: bool) -> roots.RootPlan:
             plan = roots.plan_root(
@@ -105,6 +114,8 @@ class Commands:
             # A cost budget is checked against the root's own model, so the catalog needs it now.
             # If the transaction is retried, adding the same objects again does no harm.
             self._catalog.add(plan.id, model, tools)
+            if supply and supplies:
+                supplies.put(plan.id, supply)
             roots.open_root(unit, plan, budget)
             return plan
 
@@ -115,11 +126,24 @@ class Commands:
         if plan.awaits_tools:
             servers = composition.servers_of_root(plan.preset)
             await self._discovery.discover(root_id, servers, plan.preset)
-            await self._writer.execute("open", partial(command, tools_discovered=True))
+            final = await self._writer.execute("open", partial(command, tools_discovered=True))
+            plan = replace(final, stored=plan.stored)
         self._recoverer.opened(root_id)
         if root_id != new_id:
             await self._recoverer.recover([root_id])
-        return root_id
+        if supplies:
+            supplies.rest(root_id)
+        return plan
+
+    async def prepare(self, root: str) -> None:
+        """Gets ready for a request to a tree, which the program may only have looked up so far.
+
+        If `for_root` is slow, the request is stored all the same, and its run waits in the queue.
+        """
+        if self._recoverer.opened(root):
+            self._recoverer.look_soon(root)
+        if supplies := self._catalog.supplies:
+            await supplies.prepare(root, SUPPLY_SECONDS)
 
     async def delegate(
         self, root: str, request: delegation.Delegation, model: Model | None = None
@@ -136,6 +160,7 @@ class Commands:
             name = self._catalog.add_for_child(root, model, stored_as, self._engine)
             return delegation.delegate(unit, root, request.model_copy(update={"model": name})).id
 
+        await self.prepare(root)
         if request.agent_type is not None:
             servers = await self._writer.read(
                 lambda view: delegation.servers_for_program(view, root, request)
@@ -150,6 +175,15 @@ class Commands:
         return await self._writer.execute(
             "send", lambda unit: mail.send(unit, sender, recipient, prompt)
         )
+
+    async def resume(self, root: str, agent_id: str, key: str | None) -> resuming.Resumption:
+        """Has an agent of the tree go on from the last step of its last run."""
+
+        def command(unit: UnitOfWork) -> resuming.Resumption:
+            return resuming.resume(unit, waits.in_tree(unit, root, agent_id).id, key)
+
+        await self.prepare(root)
+        return await self._writer.execute("resume", command)
 
     async def set_budget(self, agent_id: str, bounds: JsonObject) -> None:
         """Changes the limits that `bounds` names, and keeps the budget's other limits."""

@@ -11,6 +11,7 @@ together. After that, `look_up` raises `NotReady`, and the writer commits withou
 needed the answer. That work is decided again when the answer has come.
 """
 
+import asyncio
 import time
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Executor, Future, wait
@@ -35,6 +36,22 @@ class NotReady(Exception):
     def __init__(self, answer: Future[Any], seconds: float) -> None:
         super().__init__()
         self.answer, self.seconds = answer, seconds
+
+
+async def until_ready(not_ready: NotReady) -> None:
+    """Waits until a slow lookup is worth asking again."""
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+
+    def notify(_: object) -> None:
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(ready.set)
+
+    not_ready.answer.add_done_callback(notify)
+    timer = loop.call_later(not_ready.seconds, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        timer.cancel()
 
 
 class _Lookup(NamedTuple):

@@ -196,7 +196,11 @@ class Capabilities(Protocol):
     `Catalog` implements this.
     """
 
+    def is_supplied(self, root: str) -> bool: ...
+
     def missing(self, root: str, preset: Preset) -> Sequence[str]: ...
+
+    def adapted(self, root: str, preset: Preset) -> Preset: ...
 
     def endpoints(self, root: str, model: str) -> Sequence[Endpoint]: ...
 
@@ -214,6 +218,12 @@ class NoCapabilities:
         return ["an engine"]
 
     missing_elsewhere = missing
+
+    def is_supplied(self, root: str) -> bool:
+        return True
+
+    def adapted(self, root: str, preset: Preset) -> Preset:
+        return preset
 
     def endpoints(self, root: str, model: str) -> Sequence[Endpoint]:
         return ()

@@ -24,18 +24,20 @@ from .commit.environment import LiveEnvironment
 from .commit.isolation import FaultIsolation
 from .commit.pending_effects import PendingEffects
 from .commit.store_view import StoreView
-from .commit.unit_of_work import UnitOfWork
+from .commit.unit_of_work import CommitResult, UnitOfWork
 from .commit.watchers import TextDelta
 from .commit.worker_claims import RunClaimer
 from .commit.writer import Writer
 from .effects.base import EffectServices
 from .effects.runner import GRACE_SECONDS, EffectRunner
 from .effects.streaming import TextStreamHub
+from .health import Health, check_health
 from .inputs.catalog import Catalog
 from .inputs.sanitizer import Sanitizer
+from .inputs.supplies import Supplies
 from .ports import Model, Ports
 from .recovery.approval_relay import ApprovalRelay
-from .recovery.orphans import Orphan, examine, unowned
+from .recovery.orphans import Orphan, examine_all
 from .recovery.recoverer import SWEEP_SECONDS, Recoverer
 from .waits import Waits
 
@@ -92,6 +94,8 @@ class Runtime:
         self._commands_type, self._waits_type = commands_type, waits_type
         self._isolation = FaultIsolation(services.sanitizer)
         self._background, self._calls = BackgroundTasks(), BackgroundTasks()
+        # When the thread that renews the lease last reached the store, on the event loop's clock.
+        self._renewed_at = 0.0
         self._sweeper: asyncio.Task[None] | None = None
         self._is_started, self._has_lease, self._hurried = False, False, asyncio.Event()
 
@@ -109,10 +113,15 @@ class Runtime:
         def on_change(position: int | None) -> None:
             if loop.is_closed():
                 raise EngineClosed("the event loop was closed with the engine still open")
+            if position is not None:
+                self._renewed_at = loop.time()
             loop.call_soon_threadsafe(self._writer.log_advanced, position)
 
         self._assemble(await loop.run_in_executor(ports.store_thread, last_position))
-        self._is_started = True
+        self._is_started, self._renewed_at = True, loop.time()
+        if supplies := self.catalog.supplies:
+            supplies.listeners.append(self._on_supplied)
+            self._background.repeat("supplies", partial(self._let_supplies_expire, supplies))
         if ports.text_channel:
             self._background.repeat("streams", partial(self._streams.exchange, ports.text_channel))
         if self._role.kind == "program":
@@ -125,7 +134,8 @@ class Runtime:
         with suppress(StoreUnavailable):
             await self.commands.scrub()
         if self._continuous:
-            await self.recoverer.recover()
+            # A `for_root` that hangs for one root must not keep the engine from starting.
+            await self.recoverer.recover(again=not self.catalog.supplies)
 
     async def close(self) -> None:
         """Lets tool calls finish, suspends the runs for a later engine, and releases everything.
@@ -160,14 +170,16 @@ class Runtime:
 
         This only reads, so it works on an older store too.
         """
-        ports = self._ports
+        return await examine_all(
+            lambda question: read_directly(self._ports, lambda: question(self._new_view()))
+        )
 
-        def look() -> list[Orphan]:
-            with ports.store.reading():
-                view = self._new_view()
-                return [examine(view, entry) for entry in unowned(view, None)]
-
-        return await asyncio.get_running_loop().run_in_executor(ports.store_thread, look)
+    async def health(self, timeout: float) -> Health:
+        now = asyncio.get_running_loop().time()
+        silences = {"renewed its lease": now - self._renewed_at}
+        if self._sweeper:
+            silences["looked for runs to recover"] = now - self.recoverer.swept_at
+        return await check_health(self._writer, silences, timeout)
 
     async def serve(self) -> None:
         """Runs a worker until it is cancelled.
@@ -204,7 +216,12 @@ class Runtime:
         )
         self._relay = ApprovalRelay(writer, self._services)
         self.recoverer = Recoverer(
-            writer, self.catalog, self._relay, self._trees_worked_in, continuous=self._continuous
+            writer,
+            self.catalog,
+            self._relay,
+            self._trees_worked_in,
+            self.sanitizer.redact,
+            continuous=self._continuous,
         )
         self.waits = self._waits_type(self.id, writer, self.recoverer)
         self.commands = self._commands_type(
@@ -217,8 +234,20 @@ class Runtime:
         except Refusal:
             return None
 
+    def _on_supplied(self, root: str) -> None:
+        """Looks for the runs that were waiting for the answer of `for_root`."""
+        if self._claimer:
+            self._writer.enqueue("recover", self._claimer.look_again)
+        else:
+            self.recoverer.look_soon(root)
+
+    async def _let_supplies_expire(self, supplies: Supplies) -> None:
+        await asyncio.sleep(SWEEP_SECONDS)
+        if supplies.find_expired(self._runner.trees):
+            self._writer.log_advanced(None)  # They are let go after the transaction that follows.
+
     def _trees_worked_in(self) -> Iterable[str]:
-        return (*self._runner.roots(), *self._isolation.faulty_trees())
+        return (*self._runner.trees, *self._isolation.faulty_trees())
 
     def _new_view(self) -> StoreView:
         environment = LiveEnvironment(self.catalog, self._ports.host, self._role.kind)
@@ -254,7 +283,7 @@ class Runtime:
 
     async def _stop_working(self) -> None:
         self._ports.store.shorten_waits()
-        self.committed(dict.fromkeys(self.owned_runs()), ())
+        self.committed(dict.fromkeys(self.owned_runs()), CommitResult())
         await self._writer.close()
         await asyncio.gather(self._background.close(), self._calls.close(GRACE_SECONDS))
 
@@ -276,18 +305,34 @@ class Runtime:
     # The writer's `CommitListener`.
 
     def committed(
-        self, all_pending: dict[str, PendingEffects | None], trees_to_check: Iterable[str]
+        self, all_pending: dict[str, PendingEffects | None], result: CommitResult
     ) -> None:
         for agent_id, pending in all_pending.items():
             try:
                 self._runner.reconcile(agent_id, pending)
             except Exception as error:
                 self._writer.fail_run(agent_id, error)
-        for root in trees_to_check:
+        for root in result.trees_to_check:
             self.recoverer.look_soon(root)
+        for root in result.erased_trees:
+            self.catalog.forget(root)
+            self.recoverer.forget(root)
+        if self.catalog.supplies:
+            self.catalog.supplies.trim(self._runner.trees)
 
     def owned_runs(self) -> Iterable[str]:
         return self._runner.owned_runs
+
+
+async def read_directly(ports: Ports, question: Callable[[], T]) -> T:
+    """Calls a function in a read transaction. No engine need be started."""
+
+    def read() -> T:
+        with ports.store.reading():
+            return question()
+
+    thread = ports.read_thread or ports.store_thread
+    return await asyncio.get_running_loop().run_in_executor(thread, read)
 
 
 def _suspend(agent_ids: list[str], unit: UnitOfWork) -> None:

@@ -14,8 +14,10 @@ from typing import TypeVar
 
 from ..domain import ids
 from ..domain.decisions import external_loop, placement, runs, waits
+from ..domain.decisions.resuming import Resumption
 from ..domain.errors import (
     MissingDependency,
+    RetinueError,
     WaitTimeout,
 )
 from .commit.store_view import StoreView
@@ -78,6 +80,12 @@ class Waits:
             )
 
         return await self._until(root, ids.split_message_id(message_id)[0], probe, timeout)
+
+    async def resumed(self, root: str, resumption: Resumption) -> waits.ResultWithSchema:
+        """Waits for the result of the run that goes on after a resume."""
+        if resumption.message_id:
+            return await self.result(root, resumption.message_id, patient=False)
+        return await self.wait(root, resumption.agent_id, patient=False)
 
     async def quiet(self, root: str, timeout: float | None = None) -> None:
         """Waits until no agent of the tree has a run."""
@@ -151,8 +159,16 @@ class Waits:
                     f"the store has given no answer about agent {agent_id} in {timeout:g} s"
                 ) from None
             if answer is None:
-                raise WaitTimeout(f"agent {agent_id} is still at work after {timeout:g} s")
+                cause = await self._why_held_up(root)
+                raise WaitTimeout(f"agent {agent_id} is still at work after {timeout:g} s{cause}")
             return answer
+
+    async def _why_held_up(self, root: str) -> str:
+        with suppress(TimeoutError, RetinueError):
+            async with asyncio.timeout(LAST_LOOK_SECONDS):
+                if cause := await self._writer.read(partial(orphans.why_held_up, root=root)):
+                    return f"; {cause}"
+        return ""
 
 
 def _unless_stuck(answer: T | None, why_stuck: str | None) -> T | None:

@@ -16,7 +16,7 @@ from ..domain.values.resources import Checkout, McpToolListing, ReleaseOutcome
 from ..domain.values.subjects import Folders, Subject
 from ..domain.values.tools import McpServer, RemoteTool, ToolSpec
 from ..engine.ports import Confinement, HookInput, ResourceRequest, ToolOutput
-from .format import AgentType, Scenario
+from .format import FakeAgentType, Scenario
 
 Worktrees: TypeAlias = Literal["untouched", "changed", "impossible"]
 # The command of a fake hook or MCP server is this word, followed by the hook's answer or the
@@ -54,7 +54,7 @@ def settings_of(scenario: Scenario, model: str, tools: tuple[ToolSpec, ...]) -> 
         )
 
 
-def _definition(name: str, agent_type: AgentType) -> Definition:
+def _definition(name: str, agent_type: FakeAgentType) -> Definition:
     fields = dict(agent_type) | {"mcp_servers": _servers(agent_type.mcp_servers)}
     return Definition.model_validate(fields | {"name": name, "description": name, "source": "flag"})
 

@@ -122,7 +122,7 @@ class FakeHook(_Section):
     says: Literal["pass", "ask", "deny", "again"] = "pass"
 
 
-class AgentType(_Section):
+class FakeAgentType(_Section):
     """An agent definition in a scenario.
 
     `mcp_servers` lists the tools of each server. A server with no tools cannot be reached.
@@ -202,7 +202,7 @@ class Scenario(_Section):
     policy: Policy | None = None
     approver: Literal["approves", "denies", "always", "defer"] | None = None
     approval_timeout: PositiveFloat | None = None
-    agent_types: dict[str, AgentType] = {}
+    agent_types: dict[str, FakeAgentType] = {}
     providers: list[str] = []
     hooks: list[FakeHook] = []
     mcp_servers: dict[str, list[str]] = {}

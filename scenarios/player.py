@@ -101,9 +101,10 @@ class Player:
             runtime.catalog.approver = self.approver
         runtime.catalog.providers |= dict.fromkeys(scenario.providers, self)
         await runtime.limit_models({"*": scenario.model_limit} if scenario.model_limit else {})
-        root = await runtime.commands.open_root(
+        opened = await runtime.commands.open_root(
             self._root_name, settings, scenario.budget, model, tools
         )
+        root = opened.id
         await runtime.commands.send(
             e.OPERATOR, root, self._prompt(scenario.prompt, "prompt", scenario.output_schema)
         )

@@ -51,7 +51,7 @@ def definition(
     if not text("description") and not disabled:
         raise ValueError("it has no description")
     if not text("prompt") and not disabled:
-        notes.warn("it has no prompt (its body, or developer_instructions)")
+        notes.remark("it has no prompt (its body, or developer_instructions)")
 
     others = [f"subagent_{name}" for name in config.providers]
     own = restrictions(values, others, redact, notes)

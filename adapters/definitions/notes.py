@@ -12,14 +12,26 @@ class Notes:
 
     `needs_trust` repeats the warnings about settings that were ignored because the project is not
     trusted. `dropped` holds the rules, hooks, servers and restrictions that cannot take effect.
+    `remarks` repeats the warnings that report no lost setting.
     """
 
     warnings: list[str] = field(default_factory=list)
     needs_trust: list[str] = field(default_factory=list)
     dropped: list[Guard] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
 
     def warn(self, text: str) -> None:
         self.warnings.append(text)
+
+    def remark(self, text: str) -> None:
+        """Warns of something that may well be what the author meant."""
+        self.warnings.append(text)
+        self.remarks.append(text)
+
+    def losses(self) -> list[str]:
+        """Says of each setting that does not take effect as it was written why that is."""
+        dropped = [f"{each.text}: {each.reason}" for each in self.dropped if not each.is_expected]
+        return [*(each for each in self.warnings if each not in self.remarks), *dropped]
 
     def not_honoured(self, what: str) -> None:
         """Warns that Retinue does not support a setting, and ignores it."""

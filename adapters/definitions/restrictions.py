@@ -104,7 +104,7 @@ def _check_rules(
         if not rule.tool.startswith("mcp__") and not any(map(rule.names, known))
     )
     if unknown_tools:
-        notes.warn(
+        notes.remark(
             "these tools are not built in, so their rules have no effect unless you register"
             f" the tools: {', '.join(unknown_tools)}"
         )

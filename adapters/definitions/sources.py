@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from ...domain.errors import NotFound
+from ...domain.errors import InvalidInput, NotFound
 from ...domain.values.definitions import BUILT_IN, SOURCES, Definition, DefinitionSource, rank
 from ..config.documents import cause, is_absent, read_text, read_toml
 from ..config.guards import Guard
@@ -52,16 +52,20 @@ class _CodexConfig(DefinitionFolder):
 def discover(
     loaded: LoadedConfig,
     flag_paths: Sequence[Path] = (),
+    in_python: Sequence[Sequence[KeyAndValue]] = (),
     *,
     user: bool = True,
     redact: Callable[[str], str],
 ) -> Discovery:
     """Reads the definitions from every source, and ranks the valid ones with the built-in types.
 
-    `flag_paths` are files or folders that the caller names, and each must exist. With `user=False`,
-    the user's own folders are not searched.
+    `flag_paths` are files or folders that the caller names, and each must exist. `in_python` holds
+    the fields of each type that the program defines. With `user=False`, the user's own folders are
+    not searched.
     """
     search = _DefinitionSearch(loaded, user, redact)
+    for entries in in_python:
+        search.read_python_type(entries)
     folders = [*_folders(loaded, flag_paths, user), *_plugins(search.failed)]
     # The highest-ranking source is read first, so a file that several sources include is read once
     # and belongs to the highest of them.
@@ -141,6 +145,23 @@ class _DefinitionSearch:
             self._read_codex_config(folder)
         else:
             self._read_folder(folder)
+
+    def read_python_type(self, entries: Sequence[KeyAndValue]) -> None:
+        """Reads a type of the program. Raises `InvalidInput` where a file would get a warning."""
+        name, notes, here = str(dict(entries).get("name")), Notes(), Path.cwd()
+        folder = DefinitionFolder(here, "flag")
+        context = SkillsAndMemory(self._loaded, folder, here / ".retinue", self._user, self._redact)
+        try:
+            found = definition(Path(), entries, context, notes).model_copy(update={"path": None})
+            if losses := notes.losses():
+                raise ValueError(losses[0])
+            if found.name != name or any(each.key == found.key for each in self.found):
+                raise ValueError("its name must be unique, and have no space at either end")
+        except ValueError as error:
+            raise InvalidInput(
+                self._redact(f"the agent type {name[:100]}: {cause(error)}")
+            ) from None
+        self.found.append(found)
 
     def _read_folder(self, folder: DefinitionFolder) -> None:
         if is_absent(folder.path):

@@ -32,6 +32,8 @@ class HostedModel:
             given_name = model
             model, self._http_client = resolve(model)
         self.name = given_name or f"object:{model.system}:{model.model_name}"
+        # The object is held so that its `id` stays unique for as long as this adapter is cached.
+        self._given = model
         self._owned = given_name is not None
         self._endpoints: list[HostedEndpoint] = []
         origin = reasoning_origin(model)

@@ -27,6 +27,7 @@ import psutil
 from ...domain import ids
 from ...domain.errors import MissingDependency
 from ...domain.presets.preset import Preset
+from ...domain.values.tools import OF_THE_ROOT
 from ...engine.ports import Model, Station, Tool
 from ..cleanup import uninterrupted
 from ..host.processes import environment, reap
@@ -55,6 +56,7 @@ class StationSetup:
     secrets: list[str]
     drain_timeout: float
     redact_shapes: bool
+    missing_tools: str
     engine: str = ""
     agent_id: str = ""
     shown: bool = False
@@ -65,26 +67,36 @@ class StationSetup:
 
 @dataclass(frozen=True, slots=True)
 class AppProvided:
-    """The tools, providers and model that another process gets by importing the program's app.
+    """The tools, providers and models that another process gets by importing the program's app.
 
     A different tool or model that only has the same name does not count. `deps` says whether this
-    engine's deps are the app's deps.
+    engine's deps are the app's deps, and `for_root` whether this engine has the app's function.
     """
 
     tools: Collection[Tool] = ()
     providers: Collection[str] = ()
-    model: Model | None = None
+    models: Collection[Model] = ()
     deps: bool = True
+    for_root: bool = False
 
     def lacks(
         self, preset: Preset, tools: Mapping[str, Tool | None], model: Model | None
     ) -> Iterator[str]:
         """Yields a description of each thing that `preset` needs and the app does not provide."""
-        custom_tools = [spec.name for spec in preset.tools if not (spec.builtin or spec.mcp)]
-        yield from (f"the tool {name}" for name in custom_tools if tools[name] not in self.tools)
-        if custom_tools and not self.deps:
+        supplied = preset.supplied if self.for_root else ()
+        for tool in preset.program_tools:
+            is_supplied = tool.owner == OF_THE_ROOT and "tools" in supplied
+            # A tool that this engine lacks too is either reported by this engine, or dropped.
+            if tools[tool.name] and not (is_supplied or tools[tool.name] in self.tools):
+                yield f"the tool {tool.name}"
+        has_deps = self.for_root if "deps" in preset.supplied else self.deps
+        if preset.program_tools and not has_deps:
             yield "the deps"
-        if preset.model and not is_a_name(preset.model) and (not model or model is not self.model):
+        if preset.needs_own_model:
+            has_model = "model" in supplied
+        else:
+            has_model = not preset.model or is_a_name(preset.model) or model in self.models
+        if not has_model:
             yield f"the model {preset.model}"
         if (spec := preset.outside) and spec.kind == "python" and spec.name not in self.providers:
             yield f"the provider {spec.name}"

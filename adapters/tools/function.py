@@ -3,7 +3,7 @@
 import inspect
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial, update_wrapper
 from types import SimpleNamespace, UnionType
 from typing import (
@@ -52,11 +52,17 @@ class FunctionTool(Generic[P, R]):
         idempotent: bool = False,
         needs_approval: bool = False,
         name: str | None = None,
+        aliases: Iterable[str] = (),
         builtin: str | None = None,
     ) -> None:
         name = name or getattr(function, "__name__", "")
-        if not TOOL_NAME.fullmatch(name):
-            raise InvalidInput(f"{name!r} cannot name a tool: use 1 to 64 letters, digits, _ or -")
+        if isinstance(aliases, str) or not isinstance(aliases, Iterable):
+            raise InvalidInput(f"tool {name}: aliases must be a list of the tool's former names")
+        for each in (name, *(aliases := list(aliases))):
+            if not (isinstance(each, str) and TOOL_NAME.fullmatch(each)):
+                raise InvalidInput(
+                    f"{each!r} cannot name a tool: use 1 to 64 letters, digits, _ or -"
+                )
         self._function = function
         try:
             self._context_parameter, self._arguments = _read_signature(name, function)
@@ -68,6 +74,7 @@ class FunctionTool(Generic[P, R]):
                 idempotent=idempotent,
                 needs_approval=needs_approval,
                 builtin=builtin,
+                aliases=tuple(each for each in dict.fromkeys(aliases) if each != name),
             )
         except ValidationError as error:
             raise InvalidInput(f"tool {name}: {explain(error)}") from None
@@ -184,6 +191,7 @@ def tool(
     idempotent: bool = False,
     needs_approval: bool = False,
     name: str | None = None,
+    aliases: Iterable[str] = (),
 ) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -193,13 +201,22 @@ def tool(
     idempotent: bool = False,
     needs_approval: bool = False,
     name: str | None = None,
+    aliases: Iterable[str] = (),
 ) -> Any:
     """Makes a function a tool. Its signature is the schema and its docstring the description.
 
     After a crash, a call with no recorded result is repeated only if `effect` is "read" or the tool
     is `idempotent`. A plain function runs in a thread.
+
+    `aliases` lists the tool's former names. Stored agents, calls and rules that use one of those
+    names then mean this tool.
     """
     wrap = partial(
-        FunctionTool, effect=effect, idempotent=idempotent, needs_approval=needs_approval, name=name
+        FunctionTool,
+        effect=effect,
+        idempotent=idempotent,
+        needs_approval=needs_approval,
+        name=name,
+        aliases=aliases,
     )
     return wrap(function) if function else wrap

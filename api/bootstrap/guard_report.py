@@ -7,12 +7,14 @@ from dataclasses import replace
 from ..adapters.config import guards
 from ..adapters.config.claude_rules import counterparts
 from ..adapters.config.guards import Guard
+from ..domain.decisions.roots import RootPlan
 from ..domain.decisions.tool_calls import dispatch
 from ..domain.presets import memory_tools
 from ..domain.presets.preset import Preset
 from ..domain.values.definitions import Definition
 from ..domain.values.tools import ToolSpec
 from ..handles.arguments import BUILT_IN_TOOLS
+from .lost_restrictions import lost_hooks, lost_rules, other_losses
 from .project_files import ProjectFiles
 
 log = logging.getLogger("retinue.guards")
@@ -59,10 +61,12 @@ class GuardWarnings:
     """Logs each warning about a guard that is not in force, once for an engine.
 
     Whether a rule names a tool is known only when a root is opened, because a root may have tools
-    of its own, and MCP servers list their tools only then.
+    of its own, and MCP servers list their tools only then. With `reports_losses`, there is
+    also a warning whenever opening a root takes a restriction away.
     """
 
-    def __init__(self, project: ProjectFiles | None) -> None:
+    def __init__(self, project: ProjectFiles | None, *, reports_losses: bool) -> None:
+        self._reports_losses = reports_losses
         self._project, self._in_files = project, project.loaded.guards if project else ()
         self._checked: set[tuple[tuple[str, ...], ...]] = set()
         self._logged: set[str] = set()
@@ -71,7 +75,10 @@ class GuardWarnings:
         if project := self._project:
             self._log([*self._in_files, *project.found.dropped])
 
-    def for_root(self, preset: Preset) -> None:
+    def root_opened(self, plan: RootPlan) -> None:
+        preset = plan.preset
+        if self._reports_losses and plan.stored and plan.stored.id != preset.id:
+            _warn_of_losses(plan, plan.stored)
         if self._project and (names := tuple(t.names for t in preset.tools)) not in self._checked:
             self._checked.add(names)
             self._log(all_guards(self._project, preset.tools))
@@ -99,3 +106,22 @@ class GuardWarnings:
             if warning not in self._logged:
                 self._logged.add(warning)
                 log.warning("%s", warning)
+
+
+def _warn_of_losses(plan: RootPlan, before: Preset) -> None:
+    after = plan.preset
+    losses = [lost_rules(before, after), *lost_hooks(before, after), *other_losses(before, after)]
+    if lost := "; it ".join(filter(None, losses)):
+        log.warning(
+            "the root %r %s. To get a root as it is stored, call find(), or root() with"
+            " create=False",
+            plan.name,
+            lost,
+        )
+    if plan.unexplained:
+        log.warning(
+            "the root %r keeps its stored %s, because an earlier release did not record whether"
+            " these were its own. To apply the engine's, call root() once without create=False",
+            plan.name,
+            " and ".join(plan.unexplained),
+        )

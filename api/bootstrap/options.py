@@ -22,8 +22,10 @@ from ..domain.values.base import JsonObject, Value
 from ..domain.values.model_terms import ModelLimit, ModelPattern, Price
 from ..domain.values.resources import Placement
 from ..engine.ports import Approver
+from ..handles.agent_types import AgentType
 from ..handles.arguments import ToolLike
-from .project_files import ConfigLike, PathLike
+from ..handles.for_root import ForRoot
+from .project_files import ConfigLike, DefinitionLike
 
 
 class Options(TypedDict, total=False):
@@ -36,10 +38,12 @@ class Options(TypedDict, total=False):
     prices: Mapping[str, Price] | None
     tools: Iterable[ToolLike] | None
     deps: Any
+    for_root: ForRoot | None
+    missing_tools: Literal["wait", "drop"]
     policy: Policy | None
     approver: Approver | Literal["defer"] | None
     approval_timeout: float | None
-    definitions: Iterable[PathLike] | None
+    definitions: Iterable[DefinitionLike] | None
     config: ConfigLike | None
     trust_project: bool
     providers: Mapping[str, ProviderLike] | None
@@ -71,6 +75,15 @@ def with_app(options: Options) -> Options:
         return options
     given = {name: value for name, value in options.items() if value is not None and name != "app"}
     return cast(Options, load_app(app) | given)
+
+
+def with_listed_definitions(options: Options) -> Options:
+    """Makes `definitions` a list, because it is read more than once and may be an iterator."""
+    given: object = options.get("definitions")
+    given = [given] if isinstance(given, AgentType) else given
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return options
+    return cast(Options, {**options, "definitions": list(given)})
 
 
 class _ModelOptions(Value):
@@ -124,4 +137,5 @@ def load_app(reference: str | None) -> Options:
         raise InvalidInput(f"the app {reference} has options that open() lacks: {sorted(unknown)}")
     # The app's `recover` option is dropped, because the code that opens an engine decides that.
     options = cast(Options, {name: value for name, value in app.items() if name != "recover"})
+    options = with_listed_definitions(options)
     return options | {"app": App(reference, options)}

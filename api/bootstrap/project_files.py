@@ -13,8 +13,11 @@ from ..adapters.definitions.sources import Discovery, discover
 from ..adapters.workspace.worktree_paths import project_of
 from ..domain.errors import InvalidInput
 from ..domain.values.definitions import Roster
+from ..handles.agent_types import AgentType
+from .python_types import agent_types_in, entries_of
 
 PathLike: TypeAlias = str | os.PathLike[str]
+DefinitionLike: TypeAlias = PathLike | AgentType[Any]
 ConfigLike: TypeAlias = PathLike | Mapping[str, Any]
 
 
@@ -61,7 +64,7 @@ class ProjectFiles:
 def read_project_files(
     workspace: Path | None,
     config: ConfigLike | None,
-    definitions: Iterable[PathLike] | None,
+    definitions: Iterable[DefinitionLike] | None,
     redact: Callable[[str], str],
     *,
     trust_project: bool = False,
@@ -78,14 +81,17 @@ def read_project_files(
     if not isinstance(config, str | os.PathLike | Mapping | None):
         raise InvalidInput("config must be the path of a file, or a dict of the same keys")
     try:
-        paths = [expanded(each) for each in definitions or ()]
+        listed = list(definitions or ())
+        paths = [expanded(each) for each in listed if not isinstance(each, AgentType)]
     except TypeError:
-        raise InvalidInput("definitions must be a list of folders or files") from None
+        raise InvalidInput("definitions must be a list of folders, files or AgentTypes") from None
     project, user = workspace and project_of(workspace), workspace is not None
     loaded = load_config(project, config, trust_project=trust_project, user=user)
     if workspace:
         loaded = with_claude_code(loaded, workspace, redact, by_default=claude_settings)
-    found = discover(loaded, paths, user=user, redact=redact)
+    found = discover(
+        loaded, paths, list(map(entries_of, agent_types_in(listed))), user=user, redact=redact
+    )
     named = [path.resolve() for path in paths]
     # A role of Codex's may be in a file that lies in no folder of definitions.
     files = (real(each.path) for each in found.active if each.path)

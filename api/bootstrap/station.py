@@ -24,11 +24,12 @@ from ..engine.background import BackgroundTasks
 from ..engine.commit.store_view import StoreView
 from ..engine.runtime import EngineRole, Runtime
 from .options import Options, load_app
+from .python_types import agent_types_in
 from .wiring import assemble, real_ports
 
 SETUP_BYTES = 16 << 20
 # The options that a station takes from the app. Everything else about an agent is in its preset.
-_FROM_THE_APP = ("app", "model", "tools", "deps", "providers")
+_FROM_THE_APP = ("app", "model", "tools", "deps", "providers", "for_root")
 # The environment variables that keep this process's values, not those of the starting program.
 _OF_THIS_PROCESS = (LAUNCH, "TERM")
 
@@ -83,12 +84,15 @@ def _apply_setup(setup: StationSetup) -> Options:
     sys.path[:] = setup.import_path
     own = {name: os.environ[name] for name in _OF_THIS_PROCESS if name in os.environ}
     os.environ.update(setup.environment | own)
-    options = {name: value for name, value in load_app(setup.app).items() if name in _FROM_THE_APP}
+    app = load_app(setup.app)
+    options = {name: value for name, value in app.items() if name in _FROM_THE_APP}
     # The names of built-in tools are dropped. Every engine has those tools, and naming one of them
     # would make the station read the project's files again.
     tools = [tool for tool in cast(Options, options).get("tools") or () if callable(tool)]
     overrides = {
         "tools": tools,
+        "definitions": agent_types_in(app.get("definitions")) or None,
+        "missing_tools": setup.missing_tools,
         "secrets": setup.secrets,
         "redact_shapes": setup.redact_shapes,
         "drain_timeout": setup.drain_timeout,

@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -32,19 +33,25 @@ from ..domain.decisions.root_settings import RootSettings
 from ..domain.errors import InvalidInput, NotFound, validating
 from ..domain.presets.preset import Limits
 from ..domain.values.authority import Policy
+from ..domain.values.base import JsonObject
 from ..domain.values.model_terms import matches
 from ..engine.effects.base import EffectServices
 from ..engine.inputs.catalog import Catalog
 from ..engine.inputs.redaction import Redactor
 from ..engine.inputs.sanitizer import Sanitizer
+from ..engine.inputs.supplies import Supplies
 from ..engine.ports import Host, Launcher, Model, Ports, Tool
-from ..engine.runtime import PROGRAM, EngineRole, Runtime
+from ..engine.runtime import PROGRAM, EngineRole, Runtime, read_directly
 from ..handles.arguments import BUILT_IN_TOOLS, MEMORY_TOOLS, Inputs, as_tools
 from ..handles.engine import Engine
+from ..handles.for_root import ForRoot, ask_for_root
 from ..handles.operator import Operator
+from ..handles.root_opener import RootOpener
+from ..projections.directory.fold import Directory
 from .guard_report import GuardWarnings
-from .options import App, Options, with_app, with_config
+from .options import App, Options, with_app, with_config, with_listed_definitions
 from .project_files import ProjectFiles, read_project_files
+from .python_types import PythonType, agent_types_in, complete, with_types
 
 log = logging.getLogger("retinue")
 
@@ -76,11 +83,15 @@ def open(store: str | Path, **options: Unpack[Options]) -> AbstractAsyncContextM
       `ModelLimit` that binds every engine on the store, and to a `Price`.
     - `tools` lists your functions, and the names of the built-in tools that you want.
     - `deps` is any object that your tools need. Retinue never stores it.
+    - `for_root` is a function from a root's name and metadata to a dict with any of that root's
+      `model`, `tools` and `deps`. The engine calls it whenever it needs them, in recovery too.
+    - `missing_tools` says what an agent does if this engine lacks one of its tools: `"wait"` (the
+      default) for an engine that has the tool, or `"drop"` the tool and go on.
     - `workspace` is the folder in which the built-in tools work.
     - `policy` is the `Policy` for tool calls. `approver` is an async function that answers each
       request for approval, or `"defer"`. `approval_timeout` is how many seconds a request may wait.
-    - `config` is a configuration, as a path or a mapping. `definitions` lists more folders of agent
-      definitions. `trust_project` says whether to trust the project's files.
+    - `config` is a configuration, as a path or a mapping. `definitions` lists `AgentType`s, and
+      more folders of definitions. `trust_project` says whether to trust the project's files.
     - `providers` maps names to your own providers.
     - `placement` says where children run. `app` is the `module:attribute` from which another
       process imports your tools.
@@ -177,7 +188,12 @@ async def open_operator(
 ) -> AsyncIterator[Operator]:
     """Calls `assemble`, and yields the `Operator` handle that the command line uses."""
     async with assemble(
-        ports, options, project=project, runs_agents=runs_agents, started=started
+        ports,
+        options,
+        project=project,
+        runs_agents=runs_agents,
+        started=started,
+        reports_losses=False,
     ) as assembly:
         yield Operator(assembly.engine, assembly.runtime, assembly.inputs)
 
@@ -191,6 +207,7 @@ async def assemble(
     role: EngineRole = PROGRAM,
     runs_agents: bool = True,
     started: bool = True,
+    reports_losses: bool = True,
     catalog_type: Callable[..., Catalog] = Catalog,
     runtime_type: Callable[..., Runtime] = Runtime,
     launcher_type: Callable[[Callable[[EngineRole], Runtime]], Launcher] | None = None,
@@ -201,10 +218,12 @@ async def assemble(
     that is not `started` takes no lease and writes nothing. It can only find orphans, which are
     runs that have no live engine.
 
-    `project` holds project files that the caller has already read. The three `_type` arguments let
-    scenarios and the simulator substitute their own classes.
+    `project` holds project files that the caller has already read. A caller that words its own
+    warnings about a root's lost restrictions turns `reports_losses` off. The three `_type`
+    arguments let scenarios and the simulator substitute their own classes.
     """
     _check_options(options := with_app(options))
+    options = with_listed_definitions(options)
     tools = None if (listed := options.get("tools")) is None else as_tools(listed)
     workspace = _workspace(options, tools)
     project = project or project_files_for(options, workspace)
@@ -212,7 +231,7 @@ async def assemble(
     inputs = Inputs(sanitizer := sanitizer_for(options))
     for warning in project.urgent_warnings() if project else ():
         log.warning("%s", warning)
-    guard_warnings = GuardWarnings(project)
+    guard_warnings = GuardWarnings(project, reports_losses=reports_losses)
     if role is PROGRAM:
         guard_warnings.at_start()
     given = options.get("model") or (project.config.model if project else None)
@@ -221,7 +240,10 @@ async def assemble(
     approver, configured = options.get("approver"), project.config.policy if project else None
     own = inputs.providers(options.get("providers") or {})
     providers = (project.config.providers if project else {}) | {spec.name: spec for spec, _ in own}
+    given_types = agent_types_in(options.get("definitions"))
+    types = await complete(given_types, project.roster, inputs, model) if project else []
     from_options = {
+        "roster": with_types(project.roster, types) if project and types else None,
         "providers": tuple(providers.values()) if project or own else None,
         "model": model and model.name,
         "model_settings": inputs.model_settings(options.get("model_settings")),
@@ -240,7 +262,7 @@ async def assemble(
     # The preset is built only to raise any error in the settings before the store is opened.
     defaults.applied_to(None, defaults.roster_or(None))
 
-    app_provided = await _provided_by_app(options, inputs)
+    app_provided = await _provided_by_app(options, inputs, types)
     drain_timeout = options.get("drain_timeout", 10.0)
 
     async with ports as opened:
@@ -267,6 +289,7 @@ async def assemble(
                 secrets,
                 drain_timeout,
                 options.get("redact_shapes", True),
+                options.get("missing_tools", "wait"),
             )
             if opened.location
             else None
@@ -278,19 +301,41 @@ async def assemble(
             launcher_type(new_runtime)
             if launcher_type
             else Stations(_STATION_MODULE, station_setup, app_provided),
+            sanitizer,
             runs_agents=runs_agents,
             approver=approver if callable(approver) else None,
+            supplies=_supplies(options.get("for_root"), inputs, opened) if runs_agents else None,
+            drops_missing_tools=options.get("missing_tools") == "drop",
         )
         catalog.add(None, model, [*BUILT_IN_TOOLS.values(), *MEMORY_TOOLS, *(tools or ())])
+        for each in types:
+            catalog.add_for_type(each.definition, each.model, each.tools)
         catalog.providers |= {spec.name: provider for spec, provider in own}
         runtime = new_runtime(role, continuous=options.get("recover") == "continuous")
         try:
             if started:
                 await runtime.start()
-            engine = Engine(runtime, inputs, defaults, configured, guard_warnings.for_root)
-            yield Assembly(engine, runtime, inputs, configured)
+            opener = RootOpener(runtime, inputs, defaults, configured, guard_warnings.root_opened)
+            yield Assembly(Engine(opener), runtime, inputs, configured)
         finally:
-            await uninterrupted(runtime.close(), on_cancel=runtime.hurry)
+            await uninterrupted(_close(runtime, inputs), on_cancel=runtime.hurry)
+
+
+async def _close(runtime: Runtime, inputs: Inputs) -> None:
+    try:
+        await runtime.close()
+    finally:
+        await inputs.close()
+
+
+def _supplies(for_root: ForRoot | None, inputs: Inputs, ports: Ports) -> Supplies | None:
+    async def describe(root: str) -> tuple[str, JsonObject]:
+        entry = await read_directly(ports, lambda: Directory(ports.store).get(root))
+        return entry.label, entry.metadata
+
+    if for_root is None:
+        return None
+    return Supplies(partial(ask_for_root, for_root, inputs), inputs.sanitizer, describe)
 
 
 def _warn_of_patterns_that_match_nothing(options: Options, model: Model | None) -> None:
@@ -306,19 +351,27 @@ def _warn_of_patterns_that_match_nothing(options: Options, model: Model | None) 
             )
 
 
-async def _provided_by_app(options: Options, inputs: Inputs) -> AppProvided:
+async def _provided_by_app(
+    options: Options, inputs: Inputs, types: list[PythonType]
+) -> AppProvided:
     """Works out which tools, providers, model and deps another process would get from the app."""
     app_options = app.options if isinstance(app := options.get("app"), App) else Options()
     model, providers = app_options.get("model"), options.get("providers") or {}
+    types = [each for each in types if each.given in agent_types_in(app_options.get("definitions"))]
+    models = [each.model for each in types if each.model]
+    if not isinstance(model, str | None):
+        models.append(await inputs.model(model))
+    for_root = options.get("for_root")
     return AppProvided(
-        as_tools(app_options.get("tools") or ()),
+        [*as_tools(app_options.get("tools") or ()), *(t for each in types for t in each.tools)],
         [
             name
             for name, own in (app_options.get("providers") or {}).items()
             if providers.get(name) is own
         ],
-        None if model is None or isinstance(model, str) else await inputs.model(model),
+        models,
         deps=options.get("deps") is app_options.get("deps"),
+        for_root=for_root is not None and for_root == app_options.get("for_root"),
     )
 
 
@@ -369,6 +422,10 @@ def _check_options(options: Options) -> None:
         raise InvalidInput(f'recover must be "on-root" or "continuous", not {recover!r}')
     if not callable(approver := options.get("approver")) and approver not in (None, "defer"):
         raise InvalidInput('approver must be an async function that takes an Approval, or "defer"')
+    if (missing := options.get("missing_tools", "wait")) not in ("wait", "drop"):
+        raise InvalidInput(f'missing_tools must be "wait" or "drop", not {missing!r}')
+    if not (options.get("for_root") is None or callable(options["for_root"])):
+        raise InvalidInput("for_root must be a function that takes a root's name and metadata")
     if not isinstance(options.get("drain_timeout", 0), int | float):
         raise InvalidInput("drain_timeout must be a number of seconds")
 

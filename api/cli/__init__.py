@@ -40,6 +40,7 @@ COMMANDS = {
     "show": "inspect",
     "team": "teams",
     "send": "control",
+    "resume": "control",
     "interrupt": "control",
     "stop": "control",
     "set-model": "control",

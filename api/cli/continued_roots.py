@@ -7,9 +7,10 @@ from pathlib import Path
 from ..adapters.config import guards
 from ..adapters.config.loader import load_config
 from ..adapters.config.managed_policy import ManagedPolicy
-from ..adapters.config.merge_policies import joined, overlaid
+from ..adapters.config.merge_policies import overlaid
 from ..adapters.config.with_claude_code import with_claude_code
 from ..adapters.workspace.worktree_paths import project_of
+from ..bootstrap.lost_restrictions import lost_hooks, lost_rules, other_losses, rules_in
 from ..bootstrap.project_files import ConfigLike
 from ..domain.errors import InvalidInput
 from ..domain.presets.preset import Preset
@@ -36,24 +37,23 @@ def policy_for_root(
     now = claude_code or stored.claude_code_rules
     kept = {}
     for kind in ("deny", "ask"):
-        remaining = set(_rules_in(now, kind))
-        kept[kind] = [r for r in _rules_in(stored.claude_code_rules, kind) if r not in remaining]
+        remaining = set(rules_in(now, kind))
+        kept[kind] = [r for r in rules_in(stored.claude_code_rules, kind) if r not in remaining]
     earlier = overlaid(stored.policy, Policy.model_validate(kept))
     return overlaid(earlier, given) if given else earlier
 
 
 def warnings_of_losses(before: Preset | None, after: Preset | None) -> Iterator[str]:
-    """Names the rules and the hooks that bound the root or its children, and no longer do."""
+    """Names the restrictions that bound the root or its children, and no longer do."""
     if before is None or after is None:
         return
-    verbs = {"denies": _lost(before, after, "deny"), "asks about": _lost(before, after, "ask")}
-    if lost := [f"{verb} {', '.join(rules)}" for verb, rules in verbs.items() if rules]:
+    if lost := lost_rules(before, after):
         yield (
-            f"this root no longer {' and no longer '.join(lost)}. New rules replace a root's"
-            " earlier rules unless you pass --keep-rules. To restore these, give them again"
+            f"this root {lost}. New rules replace a root's earlier rules unless you pass"
+            " --keep-rules. To restore these, give them again"
         )
-    for hook in sorted(set(map(str, before.hooks)) - set(map(str, after.hooks))):
-        yield f"this root no longer runs the hook {hook}"
+    for loss in (*lost_hooks(before, after), *other_losses(before, after)):
+        yield f"this root {loss}"
 
 
 def rules_added_since(preset: Preset, config: ConfigLike | None) -> list[str]:
@@ -78,27 +78,6 @@ def rules_added_since(preset: Preset, config: ConfigLike | None) -> list[str]:
         if (guard.kind == "hook" and guard.text not in hooks)
         or (guard.kind in ("deny", "ask") and not (guard.rules and bound.issuperset(guard.rules)))
     )
-
-
-def _lost(before: Preset, after: Preset, kind: str) -> list[str]:
-    """Lists the lost rules of one kind. An `ask` rule that has become a `deny` rule is not lost."""
-    given = {guard.text for guard in guards.of_rules(before.policy) if guard.kind == kind}
-    given |= set(_rules_in(before.claude_code_rules, kind))
-    lost: set[str] = set()
-    for was, now in (
-        (before.authority, after.authority),
-        (before.authority.ceiling, after.authority.ceiling),
-    ):
-        bound = {rule for layer in was.layers for rule in getattr(layer, kind)}
-        binding = {
-            rule for layer in now.layers for rule in joined(layer.deny, getattr(layer, kind))
-        }
-        lost |= (given & bound) - binding
-    return sorted(lost)
-
-
-def _rules_in(rules: ClaudeCodeRules, kind: str) -> list[str]:
-    return [rule for layer in rules.layers for rule in getattr(layer, kind)]
 
 
 def _with_default(policy: Policy, read_only_commands: bool) -> Policy:

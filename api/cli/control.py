@@ -1,4 +1,4 @@
-"""The commands that act on existing agents: recover, send, interrupt, stop and set-model."""
+"""The commands that act on existing agents: recover, send, resume, stop and the like."""
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -130,10 +130,7 @@ def send(
             ports(store, "write"), options, runs_agents=not no_wait
         ) as operator:
             prompt = operator.prompt(message)
-            for warning in rules_added_since(
-                await operator.preset_of(found), options.get("config")
-            ):
-                note(f"warning: {warning}")
+            await _warn_of_new_rules(operator, found, options)
             if no_wait:
                 return await operator.send(found, prompt)
             if reason := await operator.check_runnable(found):
@@ -151,6 +148,43 @@ def send(
         print_json({"message_id": outcome})
     else:
         print(outcome)
+
+
+def resume(
+    agent: AgentName,
+    key: Annotated[
+        str | None,
+        typer.Option(
+            "--key",
+            metavar="KEY",
+            help="Make the command safe to repeat: with the same key, it prints the same result"
+            " and starts nothing.",
+        ),
+    ] = None,
+    app: AppOption = None,
+    config: ConfigFile = None,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Continue a failed, interrupted or stopped run.
+
+    The agent goes on from its last step, so no finished model call or tool call is made again. The
+    command waits for the result. If the agent uses your own Python tools, pass them with --app. To
+    continue the runs that a crash left unfinished, use `retinue recover` instead.
+    """
+    options, found = _options(app, config), _find(store, agent)
+
+    async def work() -> Result[Any]:
+        async with open_operator(ports(store, "write"), options) as operator:
+            await _warn_of_new_rules(operator, found, options)
+            if reason := await operator.check_runnable(found):
+                note(f"Waiting for another engine: {reason}.")
+            async with live_tree(operator, [found.root_id]):
+                result = await operator.resume(found, key)
+                await operator.until_idle(found.root_id)
+            return result
+
+    report(until_signalled(work()), as_json)
 
 
 def interrupt(agent: AgentName, store: StoreOption = None, as_json: AsJson = False) -> None:
@@ -200,6 +234,11 @@ def set_model(
         print_json({"agent_id": found.id, "model": model})
     else:
         print(printable(f"{found.id} will use {model} from its next turn."))
+
+
+async def _warn_of_new_rules(operator: Operator, agent: AgentRow, options: Options) -> None:
+    for warning in rules_added_since(await operator.preset_of(agent), options.get("config")):
+        note(f"warning: {warning}")
 
 
 def _options(app: str | None, config: Path | None) -> Options:

@@ -6,6 +6,7 @@ A malformed argument raises `InvalidInput`, with a message that says what is wro
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 from ..adapters.models.connect import ModelLike, connect
 from ..adapters.models.scripted import ScriptedModel
@@ -51,6 +52,16 @@ def as_id(value: object) -> str:
     return value
 
 
+def check_count(number: object, what: str, minimum: int) -> None:
+    if not (isinstance(number, int) and minimum <= number < 2**63):
+        raise InvalidInput(f"{what} must be a whole number, at least {minimum}")
+
+
+def resume_key(key: str | None) -> str | None:
+    """The digest of a key for `resume`, which differs from that of the same key for a prompt."""
+    return (of_key := key_digest(key)) and digest(f"resume {of_key}")
+
+
 def seconds(timeout: object) -> float | None:
     """Returns the timeout if it is a number or None, and otherwise raises `InvalidInput`."""
     if timeout is None or (isinstance(timeout, int | float) and not math.isnan(timeout)):
@@ -67,7 +78,9 @@ class Inputs:
     def __init__(self, sanitizer: Sanitizer) -> None:
         self.sanitizer = sanitizer
         self.output_types = OutputTypes(sanitizer)
-        self._models: dict[str | int, tuple[ModelLike, Model]] = {}
+        self._by_name: dict[str, Model] = {}
+        # The adapter of each model object, by the object's id, for as long as the engine uses it.
+        self._of_object: WeakValueDictionary[int, Model] = WeakValueDictionary()
 
     def prompt(
         self,
@@ -121,12 +134,17 @@ class Inputs:
         if isinstance(model, ScriptedModel):
             self.sanitizer.verbatim(model.name, "a model's name")
             return model
-        if isinstance(model, str):
-            self.sanitizer.verbatim(model, "a model's name")
-        key = model if isinstance(model, str) else id(model)
-        if key not in self._models:
-            self._models.setdefault(key, (model, await in_thread(lambda: connect(model))))
-        return self._models[key][1]
+        if not isinstance(model, str):
+            known = self._of_object.get(id(model))
+            return known or self._of_object.setdefault(id(model), await _connected(model))
+        if self.sanitizer.verbatim(model, "a model's name") not in self._by_name:
+            self._by_name.setdefault(model, await _connected(model))
+        return self._by_name[model]
+
+    async def close(self) -> None:
+        """Closes the connections of the models that were given by name."""
+        for model in self._by_name.values():
+            await model.close()
 
     def _prompt_part(self, piece: object) -> str | Media:
         if isinstance(piece, Attachment) and isinstance(piece.data, bytes):
@@ -138,6 +156,10 @@ class Inputs:
         raise InvalidInput(
             f"a prompt must be strings and Attachments of bytes, not {type(piece).__name__}"
         )
+
+
+async def _connected(model: ModelLike) -> Model:
+    return await in_thread(lambda: connect(model))
 
 
 def as_tools(tools: Iterable[ToolLike]) -> list[Tool]:

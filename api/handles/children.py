@@ -5,25 +5,43 @@ from dataclasses import dataclass
 from typing import Any, TypedDict, cast, get_args
 
 from ..adapters.models.connect import ModelLike
-from ..domain.decisions.delegation import Delegation, Membership
+from ..domain.decisions.delegation import Delegation, Membership, RetryFailed
 from ..domain.errors import Unsupported, validating
 from ..domain.events import Route
 from ..domain.values.definitions import Isolation
 from ..domain.values.resources import Placement
 from ..domain.values.usage import Budget
 from ..engine.runtime import Runtime
+from .agent_types import AgentType, type_name
 from .arguments import Inputs, PromptLike, ToolLike, tool_names
 
 DEFAULT_LABEL_CHARACTERS = 40
 
 
-class ChildOptions(TypedDict, total=False):
+class OptionsOfAnyType(TypedDict, total=False):
+    """All of `ChildOptions` but `agent_type`, whose own type an overload can then make use of."""
+
+    label: str | None
+    provider: str | None
+    placement: Placement | None
+    isolation: str | None
+    model: ModelLike | None
+    model_settings: Mapping[str, Any] | None
+    persona: str | None
+    tools: Iterable[ToolLike] | None
+    max_depth: int | None
+    budget: Budget | None
+    key: str | None
+    retry_failed: RetryFailed
+
+
+class ChildOptions(OptionsOfAnyType, total=False):
     """The options of `Root.delegate`, `Root.start_job` and `Root.spawn`.
 
     The child inherits its parent's settings, except where an option that is not None changes them.
 
     - `label` is a name for people to read. The default is the start of the prompt.
-    - `agent_type` is the name of a definition.
+    - `agent_type` is an `AgentType` that `open` was given, or the name of any definition.
     - `provider` is `"spawn"` (the default), `"fork"` or the name of an outside provider.
     - `placement` is where the child runs: `"local"`, `"process"`, `"pane"` or `"remote"`.
     - `isolation="worktree"` gives the child its own git worktree.
@@ -35,22 +53,12 @@ class ChildOptions(TypedDict, total=False):
       It cannot raise the parent's limit.
     - `budget` limits the child's subtree.
     - `key` makes the call idempotent: a repeated call finds the same child.
-    - `retry_failed`, together with a `key`, starts a new attempt if the last attempt failed.
+    - `retry_failed`, together with a `key`, starts a new attempt if the last attempt failed. With
+      True, that attempt starts again from the prompt, and so **repeats the tool calls** that had
+      succeeded. With `"resume"`, it goes on from the last step, and repeats nothing.
     """
 
-    label: str | None
-    agent_type: str | None
-    provider: str | None
-    placement: Placement | None
-    isolation: str | None
-    model: ModelLike | None
-    model_settings: Mapping[str, Any] | None
-    persona: str | None
-    tools: Iterable[ToolLike] | None
-    max_depth: int | None
-    budget: Budget | None
-    key: str | None
-    retry_failed: bool
+    agent_type: str | AgentType[Any] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +112,7 @@ class Children:
                 prompt=request,
                 label=sanitizer.name(label, "label"),
                 provider=options.get("provider") or "spawn",
-                agent_type=options.get("agent_type"),
+                agent_type=type_name(options.get("agent_type")),
                 isolation=cast(Isolation | None, options.get("isolation")),
                 placement=options.get("placement"),
                 model=model if isinstance(model, str) else None,

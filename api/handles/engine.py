@@ -5,29 +5,28 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ..adapters.config.merge_policies import over
 from ..adapters.models.connect import ModelLike
 from ..domain.decisions import external_loop
-from ..domain.decisions.root_settings import RootSettings
 from ..domain.decisions.tool_calls import approvals
 from ..domain.decisions.tool_calls.approvals import Approval
 from ..domain.decisions.waits import last_result
-from ..domain.errors import NotFound, validating
+from ..domain.errors import NotFound
 from ..domain.events import OPERATOR
-from ..domain.presets.preset import Preset
 from ..domain.values.authority import Policy
 from ..domain.values.messages import truncate
 from ..domain.values.resources import Placement
 from ..domain.values.results import DIAGNOSTIC_BYTES, Result
-from ..domain.values.tools import ToolSpec
 from ..domain.values.usage import Budget
 from ..engine.commit.store_view import StoreView
+from ..engine.health import Health
 from ..engine.recovery.orphans import Orphan
-from ..engine.runtime import Runtime
+from ..projections.directory.entries import Entry
 from ..projections.views.approvals import pending_approvals
 from ..projections.views.erasures import Erasure
-from .arguments import Inputs, ToolLike, as_id, as_tools
+from .agent_types import AgentType, type_name
+from .arguments import ToolLike, as_id, seconds
 from .root import Root
+from .root_opener import RootOpener
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,16 +52,8 @@ class Engine:
     ends, and cannot be used after that.
     """
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        inputs: Inputs,
-        defaults: RootSettings,
-        configured: Policy | None,
-        root_opened: Callable[[Preset], None],
-    ) -> None:
-        self._runtime, self._inputs, self._defaults = runtime, inputs, defaults
-        self._configured_policy, self._root_opened = configured, root_opened
+    def __init__(self, opener: RootOpener) -> None:
+        self._opener, self._runtime, self._inputs = opener, opener.runtime, opener.inputs
 
     async def root(
         self,
@@ -72,7 +63,7 @@ class Engine:
         model: ModelLike | None = None,
         tools: Iterable[ToolLike] | None = None,
         policy: Policy | None = None,
-        agent_type: str | None = None,
+        agent_type: str | AgentType[Any] | None = None,
         budget: Budget | None = None,
         metadata: Mapping[str, Any] | None = None,
         max_depth: int | None = None,
@@ -89,7 +80,8 @@ class Engine:
 
         A setting that you pass here or to `open` applies from the root's next turn. A setting that
         you pass to neither keeps its stored value. Existing children keep the preset that they were
-        started with.
+        started with. With `create=False`, the settings of `open` never replace those that were
+        passed here for this root, and the `deny` and `ask` rules of `open` bind beside its policy.
 
         - `instructions`, `model`, `tools` and `policy` configure the root's own agent.
         - `model_settings` are laid over the engine's and the agent type's.
@@ -101,41 +93,45 @@ class Engine:
         """
         sanitizer = self._inputs.sanitizer
         sanitizer.verbatim(name, "a root's name")
-        if agent_type is not None:
-            roster = self._defaults.roster_or(None)
-            model = model or roster.named(sanitizer.name(agent_type, "agent_type")).model
-        own_model = None if model is None else await self._inputs.model(model)
-        own_tools = None if tools is None else as_tools(tools)
+        of_type = type_name(agent_type)
         given = {
             "instructions": instructions and sanitizer.text(instructions, "instructions"),
-            "model": own_model and own_model.name,
-            "tools": None
-            if own_tools is None
-            else [sanitizer.spec(tool.spec) for tool in own_tools],
             "metadata": None if metadata is None else sanitizer.json_object(metadata, "metadata"),
             "own_model_settings": self._inputs.model_settings(model_settings),
             "max_depth": max_depth,
             "placement": placement,
             "team": team,
             "coordinator": coordinator,
-            "agent_type": agent_type,
-            "policy": policy and over(self._configured_policy, self._inputs.policy(policy)),
+            "agent_type": None if of_type is None else sanitizer.name(of_type, "agent_type"),
+            "policy": self._inputs.policy(policy),
         }
-        with validating():
-            changes = {key: value for key, value in given.items() if value is not None}
-            settings = RootSettings.model_validate(dict(self._defaults) | changes)
-            budget = None if budget is None else Budget.model_validate(budget)
-        root_id = await self._runtime.commands.open_root(
-            name, settings, budget, own_model, own_tools or (), create=create
-        )
+        root_id = await self._opener.open(name, given, model, tools, budget, create=create)
+        return await self._handle(lambda view: view.directory.get(root_id))
 
-        def opened(view: StoreView) -> tuple[Preset, Mapping[str, ToolSpec]]:
-            preset = view.preset(root_id, view.agent(root_id).preset)
-            return preset, external_loop.tools(view, root_id)
+    async def find(self, root: str) -> Root:
+        """Returns the `Root` that has this name or id, exactly as it is stored.
 
-        preset, specs = await self._runtime.query(opened)
-        self._root_opened(preset)
-        return Root(root_id, name, self._runtime, self._inputs, specs.values())
+        This writes nothing, recovers nothing and does not call `for_root`. Raises `NotFound` if
+        there is no such root.
+        """
+        name = as_id(root)
+
+        def entry(view: StoreView) -> Entry:
+            # A name comes first, so that nobody reaches another tree by choosing its id as a name.
+            found = view.root_named(name) or view.directory.find(name)
+            if found is None or found.parent:
+                raise NotFound(f"there is no root {name[:80]!r}")
+            return found
+
+        return await self._handle(entry)
+
+    async def health(self, timeout: float = 2.0) -> Health:
+        """Checks the store, this engine's own loops and the stranded runs, and returns a `Health`.
+
+        It returns within `timeout` seconds, and reports a store that is down or an engine that has
+        closed as a problem, not as an exception.
+        """
+        return await self._runtime.health(seconds(timeout) or 0)
 
     async def recover(self) -> Recovery:
         """Continues every run that has no live engine, and returns when that work is done.
@@ -146,7 +142,7 @@ class Engine:
         orphans = await runtime.recoverer.survey()
         trees = dict.fromkeys(orphan.root_id for orphan in orphans if not orphan.reason)
         before = await runtime.query(lambda view: {root: last_result(view, root) for root in trees})
-        orphans = await runtime.recoverer.recover()
+        orphans = await runtime.recoverer.recover(explains=False)
         for root in trees:
             await runtime.waits.until_idle(root)
 
@@ -219,6 +215,14 @@ class Engine:
         return await self._runtime.commands.erase(
             partial(_find_root_id, root), *self._sanitize_by_and_reason(by, reason)
         )
+
+    async def _handle(self, find: Callable[[StoreView], Entry]) -> Root:
+        def look(view: StoreView) -> Root:
+            entry = find(view)
+            specs = external_loop.tools(view, entry.id).values()
+            return Root(entry.id, entry.label, self._runtime, self._inputs, specs)
+
+        return await self._runtime.query(look)
 
     async def _answer(
         self, approval_id: str, by: str, reason: str | None, *, approved: bool, always: bool = False

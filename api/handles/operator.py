@@ -15,7 +15,7 @@ from ..engine.runtime import Runtime
 from ..projections.directory.entries import AgentRow
 from ..projections.tables import Selection
 from ..projections.views.approvals import unattended
-from .arguments import Inputs
+from .arguments import Inputs, resume_key
 from .engine import Engine
 
 
@@ -37,7 +37,14 @@ class Operator:
 
     async def send(self, agent: AgentRow, prompt: Prompt) -> str:
         """Commits a prompt or a follow-up for the agent, and returns the message's id."""
+        await self._runtime.commands.prepare(agent.root_id)
         return await self._runtime.commands.send(OPERATOR, agent.id, prompt)
+
+    async def resume(self, agent: AgentRow, key: str | None) -> Result[Any]:
+        """Has the agent's last run go on from its last step, and waits for the result."""
+        resumed = await self._runtime.commands.resume(agent.root_id, agent.id, resume_key(key))
+        result, _ = await self._runtime.waits.resumed(agent.root_id, resumed)
+        return result
 
     async def interrupt(self, agent: AgentRow) -> bool:
         """Ends the agent's current turn. Returns whether there was a turn to end."""

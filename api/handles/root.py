@@ -9,6 +9,7 @@ from typing import Any, TypeVar, Unpack, overload
 
 from ..adapters.models.connect import ModelLike
 from ..domain.decisions.context import Scope
+from ..domain.decisions.mail import Prompt
 from ..domain.decisions.waits import ResultWithSchema
 from ..domain.errors import InvalidInput, validating
 from ..domain.events import OPERATOR
@@ -26,8 +27,9 @@ from ..projections.views import mailbox
 from ..projections.views.events import Event
 from ..projections.views.mailbox import Mail
 from . import batches, recorded_steps
-from .arguments import Inputs, PromptLike, as_id, seconds
-from .children import Child, ChildOptions, Children
+from .agent_types import AgentType
+from .arguments import Inputs, PromptLike, as_id, check_count, resume_key, seconds
+from .children import Child, ChildOptions, Children, OptionsOfAnyType
 from .model_tools import ModelTool
 from .team import Team
 
@@ -37,9 +39,9 @@ T = TypeVar("T")
 class Root:
     """A program's handle on one tree of agents. It cannot reach an agent in any other tree.
 
-    Get a `Root` from `Engine.root`. It has an `id`, a `name` and a `team`. Use `run` to give the
-    root's own model a prompt, and `delegate`, `start_job` or `spawn` to start a child yourself. A
-    prompt is a string, or a list of strings and `Attachment`s.
+    Get a `Root` from `Engine.root` or `Engine.find`. It has an `id`, a `name` and a `team`. Use
+    `run` to give the root's own model a prompt, and `delegate`, `start_job` or `spawn` to start a
+    child yourself. A prompt is a string, or a list of strings and `Attachment`s.
 
     A method returns only after its changes are on disk. If you cancel a method's `await`, your
     program stops waiting, but the work continues. A failed run raises no exception: it gives a
@@ -98,7 +100,7 @@ class Root:
         """
         request = self._inputs.prompt(prompt, output_type, key, by)
         await self._runtime.waits.check_runnable(self.id)
-        message_id = await self._runtime.commands.send(OPERATOR, self.id, request)
+        message_id = await self._send(OPERATOR, self.id, request)
         return self._typed_result(
             await self._runtime.waits.result(self.id, message_id, patient=False), output_type
         )
@@ -123,10 +125,44 @@ class Root:
         Raises `KeyConflict` if the key was used with another prompt or output type,
         `MissingDependency` if the root has no model, and `BudgetExceeded` if the budget is used up.
         """
-        return await self._runtime.commands.send(
+        return await self._send(
             OPERATOR, self.id, self._inputs.prompt(prompt, output_type, key, by)
         )
 
+    @overload
+    async def resume(
+        self, agent_id: str | None = None, *, key: str | None = None, output_type: type[T]
+    ) -> Result[T]: ...
+    @overload
+    async def resume(
+        self, agent_id: str | None = None, *, key: str | None = None, output_type: Any = None
+    ) -> Result[Any]: ...
+    async def resume(
+        self, agent_id: str | None = None, *, key: str | None = None, output_type: Any = None
+    ) -> Result[Any]:
+        """Continues a failed, interrupted or stopped run from its last step, and returns a result.
+
+        Without an id, it resumes the root. No finished model call or tool call is made again, and
+        the earlier result stays in the log. A one-shot child goes on as a new agent, whose id is in
+        the `Result`. With a `key`, a repeated call gives the same result and starts nothing.
+        `output_type` is as for `result`.
+
+        Raises `StillRunning` if the agent has a run, and `Unsupported` if its last run completed,
+        if an outside provider ran it, or if it is a one-shot child that a model started. The other
+        errors are those of `run` and `delegate`.
+        """
+        agent = self.id if agent_id is None else as_id(agent_id)
+        resumed = await self._runtime.commands.resume(self.id, agent, resume_key(key))
+        return self._typed_result(await self._runtime.waits.resumed(self.id, resumed), output_type)
+
+    @overload
+    async def result(
+        self, message_id: str, *, timeout: float | None = None, output_type: type[T]
+    ) -> Result[T]: ...
+    @overload
+    async def result(
+        self, message_id: str, *, timeout: float | None = None, output_type: Any = None
+    ) -> Result[Any]: ...
     async def result(
         self, message_id: str, *, timeout: float | None = None, output_type: Any = None
     ) -> Result[Any]:
@@ -144,6 +180,10 @@ class Root:
     @overload
     async def delegate(
         self, prompt: PromptLike, *, output_type: type[T], **options: Unpack[ChildOptions]
+    ) -> Result[T]: ...
+    @overload
+    async def delegate(
+        self, prompt: PromptLike, *, agent_type: AgentType[T], **options: Unpack[OptionsOfAnyType]
     ) -> Result[T]: ...
     @overload
     async def delegate(
@@ -167,6 +207,33 @@ class Root:
             await self._runtime.waits.wait(self.id, child.id, patient=False), output_type
         )
 
+    @overload
+    def delegate_many(
+        self,
+        prompts: batches.Prompts,
+        concurrency: int = 10,
+        *,
+        output_type: type[T],
+        **options: Unpack[ChildOptions],
+    ) -> AsyncGenerator[tuple[str, Result[T]], None]: ...
+    @overload
+    def delegate_many(
+        self,
+        prompts: batches.Prompts,
+        concurrency: int = 10,
+        *,
+        agent_type: AgentType[T],
+        **options: Unpack[OptionsOfAnyType],
+    ) -> AsyncGenerator[tuple[str, Result[T]], None]: ...
+    @overload
+    def delegate_many(
+        self,
+        prompts: batches.Prompts,
+        concurrency: int = 10,
+        *,
+        output_type: Any = None,
+        **options: Unpack[ChildOptions],
+    ) -> AsyncGenerator[tuple[str, Result[Any]], None]: ...
     async def delegate_many(
         self,
         prompts: batches.Prompts,
@@ -185,7 +252,7 @@ class Root:
         you pass `label`. If `delegate` raises an error for an item, no more items start, and the
         error is raised after the items in progress have been yielded.
         """
-        _check_count(concurrency, "concurrency", 1)
+        check_count(concurrency, "concurrency", 1)
         if options.get("key") is not None:
             raise InvalidInput("delegate_many takes no key option, because each prompt has its own")
 
@@ -237,10 +304,16 @@ class Root:
         Raises `NotAllowed` if the agent is not a direct child, `Unsupported` if the child is
         one-shot, and `AgentStopping` if the child is being stopped.
         """
-        return await self._runtime.commands.send(
-            self.id, as_id(agent_id), self._inputs.prompt(message, key=key)
-        )
+        return await self._send(self.id, as_id(agent_id), self._inputs.prompt(message, key=key))
 
+    @overload
+    async def wait(
+        self, agent_id: str, timeout: float | None = None, *, output_type: type[T]
+    ) -> Result[T]: ...
+    @overload
+    async def wait(
+        self, agent_id: str, timeout: float | None = None, *, output_type: Any = None
+    ) -> Result[Any]: ...
     async def wait(
         self, agent_id: str, timeout: float | None = None, *, output_type: Any = None
     ) -> Result[Any]:
@@ -341,7 +414,7 @@ class Root:
         `TextDelta`s. Deltas are not stored, and some may be missing. The iteration ends if the tree
         is erased, and raises `EngineClosed` if the engine closes.
         """
-        _check_count(after, "after", 0)
+        check_count(after, "after", 0)
         return self._runtime.watch(self.id, after)
 
     @overload
@@ -420,6 +493,10 @@ class Root:
         """
         await self._runtime.commands.acknowledge(self.id, [as_id(each) for each in message_ids])
 
+    async def _send(self, sender: str, recipient: str, request: Prompt) -> str:
+        await self._runtime.commands.prepare(self.id)
+        return await self._runtime.commands.send(sender, recipient, request)
+
     def _typed_result(self, answer: ResultWithSchema, output_type: Any) -> Result[Any]:
         """Returns the result with `structured` converted to its Python type, if that is known."""
         result, schema = answer
@@ -433,9 +510,4 @@ class Root:
 
 def _check_limit(limit: object) -> None:
     if limit is not None:
-        _check_count(limit, "limit", 1)
-
-
-def _check_count(number: object, what: str, minimum: int) -> None:
-    if not (isinstance(number, int) and minimum <= number < 2**63):
-        raise InvalidInput(f"{what} must be a whole number, at least {minimum}")
+        check_count(limit, "limit", 1)

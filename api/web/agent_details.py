@@ -161,6 +161,7 @@ class AgentDetailsReader:
 _CHANGES_PERMISSIONS = (
     e.AgentSpawned,
     e.PresetChanged,
+    e.PresetAdapted,
     e.TeammateJoined,
     e.MessageAccepted,
     e.TurnStarted,
@@ -270,6 +271,8 @@ def _received_message(message: e.MessageAccepted) -> ReceivedMessage:
     about: str | None = message.envelope.type.replace("_", " ") if message.envelope else None
     if message.notice:
         about = message.notice.ending.status
+    if message.resumes:
+        about = "resumes its last run"
     return ReceivedMessage(message.kind, message.sender, _truncated(text), media, about)
 
 

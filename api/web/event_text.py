@@ -70,6 +70,8 @@ def _describe_run_event(event: e.DomainEvent) -> EventText | None:
             return EventText("Stopped by", agent=event.by, tone="killed")
         case e.PresetChanged():
             return EventText("Its preset changed")
+        case e.PresetAdapted():
+            return EventText("Its tools were adapted to a new version of the program")
         case e.ResourceReady(checkout=checkout) if checkout:
             return EventText(f"Works on the branch {checkout.branch}")
         case e.ResourceReleased(fate=fate) if fate != "released":

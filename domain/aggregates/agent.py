@@ -77,6 +77,13 @@ class Agent:
     # The version at which a run last ended and left no work behind.
     settled_at: int = 0
     result: Result[Any] | None = None
+    # What a resume goes on from: the prompt or follow-up that the current or last run took, whether
+    # a stop discarded it unread, whether that run began a turn, and whether the conversation ends
+    # with the model's own message.
+    request_at: int = 0
+    request_was_discarded: bool = False
+    began_turn: bool = False
+    has_last_word: bool = False
     # The version of the latest summary (`context.replaced`).
     replaced_at: int = 0
     # What `replaced_at` was when the last turn ended. A fork starts from that summary.
@@ -232,6 +239,8 @@ class Agent:
     def _spawned(self, event: e.AgentSpawned) -> None:
         self.parent, self.depth, self.route = event.parent, event.depth, event.route
         self.call, self.preset, self.borrowed = event.call, event.preset, event.workspace
+        if kept := event.worktree:
+            self.ledger = OwnedResources({}, kept.checkout, kept.host, kept.made_by)
 
     def _described(self, event: e.AgentDescribed) -> None:
         self.label, self.agent_type, self.isolation = event.label, event.agent_type, event.isolation
@@ -253,6 +262,12 @@ class Agent:
     def _preset_changed(self, event: e.PresetChanged) -> None:
         self.preset, self.window = event.preset, None
 
+    def _preset_adapted(self, event: e.PresetAdapted) -> None:
+        turn = self.open_turn
+        self._require(not turn.running, "a tool call is running")
+        self.preset = event.preset if self.preset == turn.preset else self.preset
+        turn.preset = event.preset
+
     def _message_accepted(self, event: e.MessageAccepted) -> None:
         if event.kind in e.REQUESTS:
             self._reset_message_counts(event)
@@ -271,6 +286,7 @@ class Agent:
             self.run.id, self.run.engine = event.run, event.engine
         else:
             self.run = Run(event.run, event.engine)
+            self.request_at, self.request_was_discarded, self.began_turn = 0, False, False
         self.runs += 1
 
     def _run_claimed(self, event: e.RunClaimed) -> None:
@@ -318,6 +334,7 @@ class Agent:
     def _turn_started(self, event: e.TurnStarted) -> None:
         self._take_mail(event.read)
         self.turn, self.live_run.owes_hooks = Turn(preset=self.preset), True
+        self.began_turn = True
 
     def _turn_ended(self, event: e.TurnEnded) -> None:
         self._require(not self.open_turn.has_open_calls, "a tool call has no result")
@@ -335,6 +352,7 @@ class Agent:
         self._require_step(event.step, self.steps)
         self.attempts, turn.requested_at, turn.retry_at = event.attempt, self.version + 1, None
         turn.cut, turn.overflow, turn.deferred = event.cut, None, False
+        self.has_last_word = False
 
     def _model_responded(self, event: e.ModelResponded) -> None:
         run, turn = self.live_run, self.open_turn
@@ -346,7 +364,7 @@ class Agent:
         turn.pending.extend(
             [OpenCall(i, call.name, call.arguments, call.redacted) for i, call in enumerate(calls)]
         )
-        turn.answered = not calls
+        turn.answered = self.has_last_word = not calls
         turn.forget_failures()
         self.attempts = run.crashes = 0
         turn.steps += 1
@@ -484,6 +502,8 @@ class Agent:
                 self.output_schema = mail.output_schema
             if self.run and mail.kind in e.REQUESTS:
                 self.run.structured = None
+                if read or not (self.began_turn or self.request_at):
+                    self.request_at, self.request_was_discarded = mail.version, not read
                 # No caller holds the id of a child's first prompt, so nobody waits for its answer.
                 if self.route == "root" or mail.kind == "followup":
                     self.run.answers.append(message_id)
@@ -509,6 +529,7 @@ _FOLDS: dict[type[e.DomainEvent], Callable[[Agent, Any], None]] = {
     e.RecordStarted: Agent._reset_message_counts,
     e.ChildAdded: Agent._child_added,
     e.PresetChanged: Agent._preset_changed,
+    e.PresetAdapted: Agent._preset_adapted,
     e.MessageAccepted: Agent._message_accepted,
     e.MessageRead: Agent._message_read,
     e.RunStarted: Agent._run_started,

@@ -22,7 +22,7 @@ class InboxItem:
 class Inbox:
     """An agent's unread messages, by id, in the order in which they arrived."""
 
-    # Prompts and follow-ups. Each of these gets a turn of its own.
+    # Prompts and follow-ups. Each gets a turn of its own, and a request to resume goes first.
     orders: dict[str, InboxItem] = field(default_factory=dict)
     # All other messages: reports, notices and a team's messages. The agent reads these together.
     news: dict[str, InboxItem] = field(default_factory=dict)
@@ -40,6 +40,8 @@ class Inbox:
     def add(self, version: int, message: MessageAccepted) -> None:
         mail = InboxItem(version, message.kind, message.wake, message.output_schema)
         if message.kind in REQUESTS:
+            if message.resumes:
+                self.orders = {message.id: mail} | self.orders
             self.orders[message.id] = mail
             return
         self.news[message.id] = mail

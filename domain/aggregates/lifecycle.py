@@ -79,7 +79,7 @@ TaskStatus: TypeAlias = Literal["pending", "in_progress", "completed"]
 
 # The events that need a run with an owner. The decisions check that the writer is that owner.
 _WORK = (
-    *(e.TurnStarted, e.TurnEnded, e.ReportSent, e.PlaceReleased),
+    *(e.TurnStarted, e.TurnEnded, e.ReportSent, e.PlaceReleased, e.PresetAdapted),
     *(e.ModelDeferred, e.ModelRequested, e.ModelResponded, e.ModelFailed, e.ContextReplaced),
     *(e.ProviderStarted, e.ProviderProgressed, e.ProviderAsked, e.ProviderFinished),
     *(e.ToolJudged, e.HookStarted, e.HookFinished, e.ApprovalRequested, e.ToolStarted),
@@ -191,7 +191,7 @@ TURN = StateTable[TurnState](
             e.ProviderStarted: "away",
             e.TurnEnded: "between",
             **all_to("acting", *_AT_THE_GATE, e.ToolStarted, e.MessageRead, e.ReportSent),
-            **all_to("acting", e.ModelDeferred, e.RunMoved, e.RunAbandoned),
+            **all_to("acting", e.ModelDeferred, e.PresetAdapted, e.RunMoved, e.RunAbandoned),
         },
         "away": {
             **all_to("acting", e.ProviderFinished, e.RunAbandoned),

@@ -38,6 +38,8 @@ class OwnedResources:
     # The agent's worktree for as long as that exists, even between runs, and the latest one's host.
     checkout: Checkout | None = None
     host: str | None = None
+    # The earlier attempt that the worktree is named after, if the agent took the worktree over.
+    made_by: str | None = None
     # The tools that each MCP server listed when it was last connected to, by `McpServer.key`.
     listings: dict[str, McpToolListing] = field(default_factory=dict)
 

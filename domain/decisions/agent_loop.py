@@ -13,7 +13,7 @@ from ..aggregates.agent import Agent
 from ..aggregates.open_calls import OpenCall
 from ..aggregates.run_state import Turn
 from ..errors import NotAllowed
-from ..events import ToolStarted, TurnEnded, TurnStarted
+from ..events import PresetAdapted, ToolStarted, TurnEnded, TurnStarted
 from ..presets.preset import Preset
 from ..values.resources import STATIONS
 from ..values.results import COMPLETED, Ending, failure
@@ -24,6 +24,7 @@ from .control import fail
 from .delegation import servers_to_discover
 from .placement import needs_own_worktree
 from .runs import end_run
+from .stored_presets import store_preset
 from .tool_calls import approvals, dispatch, permissions
 from .toolsets import Toolset, toolset_for
 
@@ -69,12 +70,13 @@ def _take_next_action(context: DecisionContext, agent: Agent) -> None:
     8. With no open turn: start a turn if there is work. Otherwise end the run, once no descendant
        has a run that could still send a notice.
     9. Leave the turn to the outside provider, if the agent has one. The later branches are for a
-       model.
-    10. Work on the step's open tool calls. The model is not called, and the turn does not end,
-        while a call has no result.
-    11. End the turn if the model has answered, or if the agent has left its team.
-    12. Call the model, unless a call is in progress or a retry is not due yet. The call may still
-        have to wait for its turn.
+       model, and none of them applies while the model is being called.
+    10. End the turn if the model has answered, or if the agent has left its team. The turn does not
+        end while a call has no result.
+    11. Adapt the preset to this engine's tools. This comes before any call is judged or begun, and
+        before the model is told about its tools.
+    12. Work on the step's open tool calls. The model is not called while a call has no result.
+    13. Call the model, unless a retry is not due yet. The call may still have to wait for its turn.
     """
     run, turn, lineage = agent.live_run, agent.turn, context.lineage(agent.id)
     no_live_descendants = not lineage[0].live_descendants
@@ -107,11 +109,16 @@ def _take_next_action(context: DecisionContext, agent: Agent) -> None:
             _close_run(context, agent, COMPLETED)
     elif (preset := context.preset(agent.root, turn.preset)).outside:
         provider_turn.take_next_action(context, agent, turn, preset)
+    elif agent.awaits_model:
+        return
+    elif not turn.has_open_calls and (turn.answered or agent.phase.team == "left"):
+        context.emit(agent, TurnEnded(stop_reason="completed"))
+    elif not turn.running and (now := context.environment.adapted(agent, preset)) is not preset:
+        store_preset(context, context.agent(agent.root), now)
+        context.emit(agent, PresetAdapted(preset=now.id))
     elif turn.has_open_calls:
         _work_on_calls(context, agent, turn)
-    elif turn.answered or (agent.phase.team == "left" and not agent.awaits_model):
-        context.emit(agent, TurnEnded(stop_reason="completed"))
-    elif not agent.awaits_model and (turn.retry_at is None or context.now >= turn.retry_at):
+    elif turn.retry_at is None or context.now >= turn.retry_at:
         model_calls.request(context, agent, turn, budgets.why_exhausted(lineage, context.now))
 
 
@@ -152,7 +159,7 @@ def _may_overlap(context: DecisionContext, turn: Turn, toolset: Toolset) -> bool
         return True
     if latest.builtin == "structured_output" and context.rules.result_cancels_later_calls:
         return False
-    specs = [toolset.tools.get(call.name) for call in (latest, turn.pending[0])]
+    specs = [toolset.named(call.name) for call in (latest, turn.pending[0])]
     return all(spec.effect == "read" for spec in specs if spec)
 
 
@@ -171,11 +178,12 @@ def _begin_call(context: DecisionContext, agent: Agent, call: OpenCall, toolset:
     A call that already has an `attempt` was running when its engine died. It is run again only if
     its tool is `repeatable`. Otherwise the model is told that the outcome is unknown.
     """
-    spec, preset = toolset.tools.get(call.name), toolset.preset
-    if spec is None:
-        _refuse_unknown_tool(context, agent, call, toolset)
-    elif call.attempt and not spec.repeatable:
+    spec, preset = toolset.named(call.name), toolset.preset
+    if call.attempt and not (spec and spec.repeatable):
         call_results.finish(context, agent, call, "unknown", call_results.UNKNOWN)
+    elif spec is None:
+        approvals.withdraw(context, agent)  # A deploy may have dropped the tool since it asked.
+        _refuse_unknown_tool(context, agent, call, toolset)
     elif isinstance(call.arguments, str):
         limits = preset.limits
         text = (

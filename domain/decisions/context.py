@@ -59,6 +59,8 @@ class AgentSummary(Protocol):
     # Whether the agent is a teammate whose plan has not been approved yet.
     planning: bool
     damage: str | None
+    # The metadata of a root. Any other agent has none.
+    metadata: JsonObject
 
     @property
     def activity(self) -> str: ...
@@ -104,6 +106,9 @@ class Environment(Protocol):
     def reaches(self, folder: str) -> bool:
         """Whether the folder exists on this machine."""
 
+    def is_supplied(self, root: str) -> bool:
+        """False while the program's `for_root` has yet to answer, so that `missing` would wait."""
+
     def missing(self, root: str, preset: Preset) -> Sequence[str]:
         """The models, tools and folders that this engine lacks to run an agent with the preset."""
 
@@ -126,6 +131,9 @@ class Environment(Protocol):
         self, tool: ToolSpec, arguments: JsonObject, folders: Folders
     ) -> Sequence[Subject]:
         """The paths or commands of a call, as the file system and the shell would resolve them."""
+
+    def adapted(self, agent: Agent, preset: Preset) -> Preset:
+        """The preset as `presets.deploys` adapts it to this engine's code, or the same object."""
 
     def as_recorded(self, root: str, preset: Preset) -> Preset:
         """The preset to store for a new child.

@@ -6,6 +6,7 @@ behind.
 
 from contextlib import suppress
 from itertools import count, takewhile
+from typing import Any, Literal, TypeAlias
 
 from pydantic import NonNegativeInt
 
@@ -20,7 +21,7 @@ from ..errors import (
     Refusal,
     Unsupported,
 )
-from ..events import MODES, AgentDescribed, AgentSpawned, ChildAdded, MessageAccepted, Route, Seed
+from ..events import MODES, ONE_SHOT, AgentDescribed, AgentSpawned, ChildAdded, Route, Seed
 from ..presets import composition
 from ..presets.preset import Preset
 from ..presets.providers import OWN_PROVIDERS, ProviderSpec
@@ -33,13 +34,12 @@ from ..values.resources import Placement
 from ..values.subjects import Subject
 from ..values.tools import McpServer, ToolSpec
 from ..values.usage import Budget
-from . import budgets, mail, placement
+from . import budgets, continuations, mail, placement
 from .context import DecisionContext, QueryContext
 from .stored_presets import read_roster, store_preset
 
-# The versions that a child's first message can have. The header and the descriptor come before it,
-# and for a teammate up to two more events.
-_FIRST_MESSAGE = range(3, 6)
+# What a repeated key does if its child has failed: nothing, start again, or resume the child.
+RetryFailed: TypeAlias = bool | Literal["resume"]
 _SUBAGENT_TOOL = ToolSpec(name="subagent", description="", parameters={}, effect="read")
 
 
@@ -71,7 +71,7 @@ class Delegation(Value):
     tools: tuple[RuleText, ...] | None = None
     max_depth: NonNegativeInt | None = None
     budget: Budget | None = None
-    retry_failed: bool = False
+    retry_failed: RetryFailed = False
     membership: Membership | None = None
 
     def needs(self) -> set[str]:
@@ -86,6 +86,7 @@ class Delegation(Value):
             "model settings": bool(self.model_settings),
             "attachments": any(part.type == "media" for part in self.prompt.parts),
             "continuation": self.route == "continuable",
+            "resuming": self.retry_failed == "resume",
         }
         return {capability for capability, needed in wanted.items() if needed}
 
@@ -95,12 +96,19 @@ def delegate(context: DecisionContext, parent_id: str, request: Delegation) -> A
     parent = context.agent(parent_id)
     if (key := request.prompt.key) is None:
         return spawn(context, parent, ids.child_id(parent.id, parent.children + 1), request)
-    attempts = _attempts(context, parent_id, key)
+    attempts = attempts_with(context, parent_id, key)
     if attempts:
+        _check_repeats(context, context.agent(attempts[0]), request)
         child = context.agent(attempts[-1])
-        _check_repeats(context, child, request)
         failed = not child.run and child.result and child.result.status in ("failed", "lost")
         if not (failed and request.retry_failed):
+            return child
+        if (
+            request.retry_failed == "resume"
+            and child.route == "continuable"
+            and child.turn_ended_at
+        ):
+            continuations.resume_by_message(context, child, None)
             return child
     child_id = ids.keyed_child_id(parent_id, key, len(attempts) + 1)
     return spawn(context, parent, child_id, request, retry_of=attempts[-1] if attempts else None)
@@ -108,12 +116,12 @@ def delegate(context: DecisionContext, parent_id: str, request: Delegation) -> A
 
 def own_model(context: QueryContext, parent_id: str, key: str | None) -> str | None:
     """The name of the model of the child that has this key, if there is such a child."""
-    for child in map(context.agent, _attempts(context, parent_id, key)[-1:] if key else ()):
+    for child in map(context.agent, attempts_with(context, parent_id, key)[-1:] if key else ()):
         return context.preset(child.root, child.preset).model
     return None
 
 
-def _attempts(context: QueryContext, parent_id: str, key: str) -> list[str]:
+def attempts_with(context: QueryContext, parent_id: str, key: str) -> list[str]:
     """The ids of the children that were started with this key. Each retry adds one."""
     return list(takewhile(context.find, (ids.keyed_child_id(parent_id, key, n) for n in count(1))))
 
@@ -139,7 +147,7 @@ def spawn(
         request.membership.check_admission(context, parent, request.label)
     outside = _outside_provider(inherited, request)
     definition = definition_for(context, parent, inherited, request.agent_type)
-    _check_limits(context, parent, inherited, request.max_depth)
+    check_limits(context, parent, inherited, request.max_depth)
     if outside:
         preset = composition.for_outside(inherited, outside, context.environment.managed())
     else:
@@ -153,12 +161,14 @@ def spawn(
     isolation = request.isolation or (definition.isolation if definition else None)
     if isolation and preset.workspace is None:
         raise Unsupported("a worktree is made from a workspace, and this tree has none")
-    _check_runnable(context, parent, preset, request.budget)
+    check_runnable(context, parent, preset, request.budget)
+    of_header, of_message = _from_earlier_attempt(context, request, retry_of)
 
     if preset is not inherited:
         preset = context.environment.as_recorded(parent.root, preset)
         store_preset(context, context.agent(parent.root), preset)
-    route, prompt, ordinal = request.route, request.prompt, parent.children + 1
+    # A teammate has many turns that answer no request, so its type gives it no output schema.
+    prompt = request.prompt.for_type(None if request.membership else definition)
     # If the parent has ended no turn, version 1 is its header, which leads to the history that the
     # parent itself was forked from.
     seed = Seed(
@@ -166,46 +176,65 @@ def spawn(
         version=max(parent.turn_ended_at, 1),
         replaced_at=parent.replaced_by_turn_end,
     )
-    child = Agent(child_id, parent.root)
-    context.emit(parent, ChildAdded(child=child_id, ordinal=ordinal, route=route, call=call))
     header = AgentSpawned(
         parent=parent.id,
         depth=parent.depth + 1,
-        ordinal=ordinal,
-        route=route,
+        ordinal=parent.children + 1,
+        route=request.route,
         preset=preset.id,
         step=None if call is None else parent.steps - 1,
         call=call,
         key=prompt.key,
         retry_of=retry_of,
-        seed=seed if request.provider == "fork" else None,
         workspace=parent.worktree,
+        seed=of_header.get("seed", seed if request.provider == "fork" else None),
+        worktree=of_header.get("worktree"),
     )
-    context.emit(child, header)
     descriptor = AgentDescribed(
         label=request.label,
-        mode=MODES[route],
+        mode=MODES[request.route],
         provider=request.provider,
         placement=preset.placement,
         agent_type=definition.name if definition else None,
         isolation=isolation,
     )
-    context.emit(child, descriptor)
+    child = create_child(context, parent, child_id, header, descriptor)
     prefaces = [definition.initial_prompt if definition else None]
     if request.membership:
         prefaces.append(request.membership.enrol(context, parent, child))
-    mail.accept(
-        context,
-        child,
-        "prompt",
-        parent.id,
-        parts=prompt.parts,
-        output_schema=prompt.output_schema,
-        preface="\n\n".join(filter(None, prefaces)) or None,
-    )
+    preface = "\n\n".join(filter(None, prefaces)) or None
+    fields = of_message or {"parts": prompt.parts, "preface": preface}
+    mail.accept(context, child, "prompt", parent.id, output_schema=prompt.output_schema, **fields)
     if request.budget:
         budgets.set_budget(context, child, request.budget)
     return child
+
+
+def create_child(
+    context: DecisionContext,
+    parent: Agent,
+    child_id: str,
+    header: AgentSpawned,
+    descriptor: AgentDescribed,
+) -> Agent:
+    """Emits the events with which a child exists. The child has no prompt yet."""
+    child = Agent(child_id, parent.root)
+    added = ChildAdded(child=child_id, ordinal=header.ordinal, route=header.route, call=header.call)
+    context.emit(parent, added)
+    context.emit(child, header)
+    context.emit(child, descriptor)
+    return child
+
+
+def _from_earlier_attempt(
+    context: QueryContext, request: Delegation, retry_of: str | None
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Does as `continuations.next_attempt`, or gives no fields if the child starts afresh."""
+    if retry_of and request.retry_failed == "resume" and request.route in ONE_SHOT:
+        of_header, of_message = continuations.next_attempt(context, context.agent(retry_of))
+        if of_message["resumes"]:
+            return of_header, of_message
+    return {}, {}
 
 
 def definition_for(
@@ -232,7 +261,7 @@ def servers_to_discover(
     """
     with suppress(Refusal):
         if definition := definition_for(context, parent, preset, agent_type):
-            _check_limits(context, parent, preset, None)
+            check_limits(context, parent, preset, None)
             return composition.servers_of(definition, preset)
     return ()
 
@@ -242,7 +271,7 @@ def servers_for_program(
 ) -> tuple[McpServer, ...]:
     """Does as `servers_to_discover` for a program's request, unless its key already has a child."""
     key, parent = request.prompt.key, context.agent(root)
-    if key and not request.retry_failed and _attempts(context, root, key):
+    if key and not request.retry_failed and attempts_with(context, root, key):
         return ()
     return servers_to_discover(
         context, parent, context.preset(root, parent.preset), request.agent_type
@@ -261,7 +290,7 @@ def _outside_provider(inherited: Preset, request: Delegation) -> ProviderSpec | 
     return known[request.provider]
 
 
-def _check_limits(
+def check_limits(
     context: QueryContext, parent: Agent, inherited: Preset, max_depth: int | None
 ) -> None:
     """Refuses a child that would be too deep, is below a stop, or has no budget left."""
@@ -275,7 +304,7 @@ def _check_limits(
     budgets.check_room(lineage, new_agent=True)
 
 
-def _check_runnable(
+def check_runnable(
     context: QueryContext, parent: Agent, preset: Preset, budget: Budget | None
 ) -> None:
     """Refuses a child whose model or tools are missing, or whose cost budget cannot be enforced."""
@@ -296,6 +325,5 @@ def _check_repeats(context: QueryContext, child: Agent, request: Delegation) -> 
     teammate = child.label if child.phase.team != "outsider" else None
     if teammate != (request.label if request.membership else None):
         raise KeyConflict(f"this key was used before for {teammate or 'a child outside the team'}")
-    events = (context.event(child.id, version) for version in _FIRST_MESSAGE)
-    if first := next((event for event in events if isinstance(event, MessageAccepted)), None):
-        request.prompt.check_repeats(first)
+    definition = context.preset(child.root, child.preset).definition if child.agent_type else None
+    request.prompt.check_repeats(continuations.first_message(context, child.id), definition)

@@ -22,6 +22,7 @@ from ..events import (
     index_keys,
 )
 from ..values.base import JsonObject, Value
+from ..values.definitions import Definition
 from ..values.messages import PromptPart, Text
 from ..values.results import KILLED
 from ..values.schemas import differ_only_in_wording
@@ -37,9 +38,21 @@ class Prompt(Value):
     key: str | None = None
     by: str | None = None
 
-    def check_repeats(self, first: MessageAccepted) -> None:
-        """Raises `KeyConflict` unless this prompt asks for what the key's first prompt did."""
-        same_type = differ_only_in_wording(self.output_schema, first.output_schema)
+    def for_type(self, definition: Definition | None) -> "Prompt":
+        """This prompt with the agent type's output schema, unless the prompt has its own."""
+        if self.output_schema is not None or not definition or definition.output_schema is None:
+            return self
+        return self.model_copy(update={"output_schema": definition.output_schema})
+
+    def check_repeats(self, first: MessageAccepted, definition: Definition | None) -> None:
+        """Raises `KeyConflict` unless this prompt asks for what the key's first prompt did.
+
+        A prompt that leaves the output type to the agent's type agrees with any schema.
+        """
+        is_left_to_type = self.for_type(definition) is not self
+        same_type = is_left_to_type or differ_only_in_wording(
+            self.output_schema, first.output_schema
+        )
         if self.parts != first.parts or not same_type:
             raise KeyConflict("this key was used before with another prompt or output type")
 
@@ -52,15 +65,36 @@ def send(context: DecisionContext, sender: str, recipient: str, prompt: Prompt) 
         raise NotAllowed(f"only its direct parent may message agent {agent.id}")
     if agent.route in ONE_SHOT:
         raise Unsupported(f"agent {agent.id} is one-shot and takes no further messages")
+    preset = context.preset(agent.root, agent.preset)
     first = prompt.key and context.indexed_event(agent.id, index_keys.message(prompt.key))
     if isinstance(first, MessageAccepted):
-        prompt.check_repeats(first)
+        prompt.check_repeats(first, None if agent.parent else preset.definition)
         return first.id
+    check_can_receive(context, agent)
+    if agent.parent is None:
+        prompt = prompt.for_type(preset.definition)
+    return accept(
+        context,
+        agent,
+        request_kind(agent),
+        sender,
+        parts=prompt.parts,
+        output_schema=prompt.output_schema,
+        key=prompt.key,
+        by=prompt.by,
+        preface=None if agent.runs or not preset.definition else preset.definition.initial_prompt,
+    )
+
+
+def request_kind(agent: Agent) -> MessageKind:
+    return "prompt" if agent.route == "root" else "followup"
+
+
+def check_can_receive(context: QueryContext, agent: Agent) -> None:
+    """Raises a `Refusal` unless a root or a continuable child can take another request now."""
     if agent.phase.team == "left":
         raise Unsupported(f"{agent.label!r} has left its team and takes no further messages")
-
-    preset = context.preset(agent.root, agent.preset)
-    if preset.model is None:
+    if context.preset(agent.root, agent.preset).model is None:
         raise MissingDependency(f"{agent.label!r} has no model: pass model= to open() or root()")
     lineage = context.lineage(agent.id)
     if (agent.run and agent.run.ending == KILLED) or any(above.stopping for above in lineage[1:]):
@@ -69,17 +103,6 @@ def send(context: DecisionContext, sender: str, recipient: str, prompt: Prompt) 
     budgets.check_spending(lineage, context.now)
     if agent.run is None:
         budgets.check_room(lineage[1:], new_agent=False)
-    return accept(
-        context,
-        agent,
-        "prompt" if agent.route == "root" else "followup",
-        sender,
-        parts=prompt.parts,
-        output_schema=prompt.output_schema,
-        key=prompt.key,
-        by=prompt.by,
-        preface=None if agent.runs or not preset.definition else preset.definition.initial_prompt,
-    )
 
 
 def report(context: DecisionContext, child: Agent, text: str, *, wake: bool) -> str:
@@ -116,7 +139,8 @@ def start_run(context: DecisionContext, agent: Agent) -> None:
     """
     free = context.engine_kind == "program" and not context.draining
     preset = context.preset(agent.root, agent.preset)
-    here = free and not placement.missing_to_run(context, agent, preset)
+    here = free and context.environment.is_supplied(agent.root)
+    here = here and not placement.missing_to_run(context, agent, preset)
     run_id = ids.run_id(agent.id, agent.runs + 1)
     context.emit(agent, RunStarted(run=run_id, engine=context.engine if here else None))
     places.queue_if_full(context, agent)

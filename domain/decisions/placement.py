@@ -101,6 +101,6 @@ def move(context: DecisionContext, agent: Agent) -> None:
 
 
 def decline(context: DecisionContext, agent: Agent, reason: str) -> None:
-    """Records why a worker cannot take the run, unless that reason is already recorded."""
+    """Records why this engine cannot take the run, unless that reason is already recorded."""
     if reason not in agent.live_run.declined:
         context.emit(agent, RunDeclined(run=agent.live_run.id, reason=reason))

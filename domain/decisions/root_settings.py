@@ -5,7 +5,7 @@ from collections import Counter
 from pydantic import NonNegativeInt, PositiveFloat
 
 from ..errors import InvalidInput
-from ..presets.preset import BackgroundMode, Limits, Preset
+from ..presets.preset import BackgroundMode, Limits, OwnSetting, Preset, Supplied
 from ..presets.providers import ProviderSpec
 from ..values.authority import ClaudeCodeRules, Policy, stricter
 from ..values.base import JsonObject, Value
@@ -26,6 +26,9 @@ _NOT_COPIED = (
     "agent_type",
     "model_settings",
     "hooks",
+    "engine_policy",
+    "own_policy",
+    "for_root_failed",
 )
 
 
@@ -60,6 +63,15 @@ class RootSettings(Value):
     model_settings: JsonObject | None = None
     own_model_settings: JsonObject | None = None
     prices: dict[ModelPattern, Price] | None = None
+    # These say where the settings above come from, as in `Preset`. `supplied` is None if the engine
+    # has no `for_root`, or that function has failed, which `for_root_failed` tells apart.
+    # `own_settings.py` uses them.
+    own_settings: tuple[OwnSetting, ...] | None = None
+    own_policy: Policy | None = None
+    own_model: str | None = None
+    supplied: tuple[Supplied, ...] | None = None
+    for_root_failed: bool = False
+    engine_policy: Policy | None = None
 
     def roster_or(self, stored: Roster | None) -> Roster:
         return self.roster or stored or Roster(definitions=BUILT_IN)
@@ -73,14 +85,18 @@ class RootSettings(Value):
         if self.tool_names is None:
             named = {spec.builtin: spec for spec in preset.tools}
             ours = tuple(named.get(spec.builtin, spec) for spec in ours)
-        theirs = tuple(spec for spec in preset.tools if spec.builtin not in dispatch.BUILTINS)
+        theirs = tuple(
+            spec
+            for spec in preset.tools
+            if spec.builtin not in dispatch.BUILTINS and not spec.is_of_an_agent_type
+        )
         providers = preset.providers if self.providers is None else self.providers
         tools = (
             *(theirs if self.tools is None else self.tools),
             *ours,
             *map(dispatch.delegating_tool_for, providers),
         )
-        names = [spec.name for spec in tools]
+        names = [name for spec in tools for name in (spec.name, *spec.aliases)]
         if twice := [name for name, n in Counter(names).items() if n > 1]:
             raise InvalidInput(f"two tools are named {twice[0]}; rename one of them")
         policy = self.policy
@@ -97,6 +113,8 @@ class RootSettings(Value):
             definition=None if self.agent_type is None else roster.named(self.agent_type),
             **{name: value for name, value in self if name not in _NOT_COPIED},
         )
+        if self.own_settings is not None and self.own_policy != preset.own_policy:
+            preset = Preset.model_validate(dict(preset) | {"own_policy": self.own_policy})
         preset = preset.with_changes(policy=self._with_default_mode(preset.policy, stored))
         if preset.background_mode == "off" and (preset.team or preset.coordinator):
             raise InvalidInput('background_mode cannot be "off" for a team or a coordinator')

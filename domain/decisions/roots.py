@@ -1,5 +1,6 @@
 """Opens a root, and changes the budget or the model of a stored agent."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..aggregates.agent import Agent
@@ -13,11 +14,12 @@ from ..events import (
     RosterStored,
 )
 from ..presets import composition
-from ..presets.preset import Preset
+from ..presets.preset import OwnSetting, Preset
 from ..values.definitions import Roster
 from ..values.usage import Budget
 from . import budgets, placement, places
 from .context import DecisionContext, QueryContext
+from .own_settings import keeping_own, unexplained_settings
 from .root_settings import RootSettings
 from .stored_presets import read_roster, store_preset, store_roster
 
@@ -32,6 +34,10 @@ class RootPlan:
     roster: Roster
     # True until the root's MCP servers have listed their tools, which the preset still lacks.
     awaits_tools: bool
+    # The preset that the root has now, or None if the root is new.
+    stored: Preset | None
+    # The settings that a lookup keeps only because a root of format 1 may have been given them.
+    unexplained: Sequence[OwnSetting]
 
 
 def plan_root(
@@ -54,6 +60,8 @@ def plan_root(
     stored = context.preset(root_id, root.preset) if root else None
     roster = settings.roster_or(read_roster(context, root_id, stored) if stored else None)
     managed = tuple(context.environment.managed())
+    unexplained = unexplained_settings(stored, settings) if stored and not create else []
+    settings = keeping_own(settings, stored, is_lookup=not create)
     draft = settings.applied_to(stored, roster).with_changes(managed=managed)
     preset = composition.for_root(draft, roster, None)
     awaits_tools = bool(preset.mcp_servers) and not tools_discovered
@@ -61,7 +69,7 @@ def plan_root(
         preset = composition.for_root(draft, roster, root.ledger.listings if root else {})
     if settings.placement not in (None, "local"):
         placement.check_possible(context, root_id, preset)
-    return RootPlan(root_id, name, preset, roster, awaits_tools)
+    return RootPlan(root_id, name, preset, roster, awaits_tools, stored, unexplained)
 
 
 def open_root(context: DecisionContext, plan: RootPlan, budget: Budget | None) -> None:
@@ -74,10 +82,13 @@ def open_root(context: DecisionContext, plan: RootPlan, budget: Budget | None) -
     root = context.agent(plan.id) if context.find(plan.id) else _create_root(context, plan)
     if plan.awaits_tools:
         return
-    if plan.preset.id != root.preset:
+    metadata = plan.preset.metadata
+    if plan.preset.id != root.preset or metadata != context.lineage(root.id)[0].metadata:
         store_roster(context, root, plan.roster)
         store_preset(context, root, plan.preset)
-        context.emit(root, PresetChanged(preset=plan.preset.id))
+        is_listed = metadata == context.lineage(root.id)[0].metadata
+        changed = PresetChanged(preset=plan.preset.id, metadata=None if is_listed else metadata)
+        context.emit(root, changed)
     if budget is not None and budget != context.lineage(root.id)[0].budget:
         change_budget(context, root.id, budget, restart=False)
 

@@ -44,6 +44,11 @@ class Toolset:
     digest: bytes
     tokens: int
 
+    def named(self, name: str) -> ToolSpec | None:
+        """The tool that a call names. The model may still use a name from before a deploy."""
+        renamed = (spec for spec in self.tools.values() if name in spec.aliases)
+        return self.tools.get(name) or next(renamed, None)
+
 
 def toolset_for(agent: Agent, preset: Preset, wording: Wording = WORDING) -> Toolset:
     schema = None if agent.output_schema is None else to_json(agent.output_schema)

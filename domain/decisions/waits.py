@@ -89,4 +89,5 @@ def answered(context: QueryContext, root: str, message_id: str) -> ResultWithSch
             output = text
         case _:
             output = ""
-    return end.result(agent_id, output), message.output_schema
+    schema = agent.output_schema if agent.parent else message.output_schema
+    return end.result(agent_id, output), schema

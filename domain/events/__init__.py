@@ -76,12 +76,22 @@ class Seed(Value):
     """The history that a fork starts with: the conversation of `stream` up to the end of a turn.
 
     `version` is where that turn ended. `replaced_at` is the version of the summary
-    (`context.replaced`) that was in force there, or 0.
+    (`context.replaced`) that was in force there, or 0. An attempt that resumes a child also starts
+    with the messages in `unread`, which that child never came to read.
     """
 
     stream: str
     version: int
     replaced_at: int = 0
+    unread: tuple[str, ...] = added(())
+
+
+class KeptWorktree(Value):
+    """A worktree that an earlier attempt left on `host`, named after the agent `made_by`."""
+
+    checkout: Checkout
+    host: str
+    made_by: str
 
 
 class AgentSpawned(DomainEvent, name="agent.spawned"):
@@ -89,7 +99,7 @@ class AgentSpawned(DomainEvent, name="agent.spawned"):
 
     `step` and `call` identify the parent's tool call that started the agent, and are None if a
     program started it. `workspace` is an ancestor's worktree, which replaces the preset's
-    workspace.
+    workspace. An attempt that resumes the child `retry_of` takes over that child's `worktree`.
     """
 
     parent: str | None
@@ -103,6 +113,7 @@ class AgentSpawned(DomainEvent, name="agent.spawned"):
     retry_of: str | None = None
     seed: Seed | None = None
     workspace: str | None = None
+    worktree: KeptWorktree | None = added(None)
 
 
 class AgentDescribed(DomainEvent, name="agent.described"):
@@ -162,7 +173,20 @@ class RosterStored(DomainEvent, name="roster.stored"):
 
 
 class PresetChanged(DomainEvent, name="preset.changed"):
-    """The agent runs under another preset from its next turn."""
+    """The agent runs under another preset from its next turn.
+
+    `metadata` is set if a root returns to an earlier preset, whose metadata differs from the last.
+    """
+
+    preset: str
+    metadata: JsonObject | None = added(None)
+
+
+class PresetAdapted(DomainEvent, name="preset.adapted"):
+    """The open turn goes on under a preset that fits the tools which its engine has now.
+
+    Later turns keep that preset too, unless the agent already has another preset for them.
+    """
 
     preset: str
 
@@ -198,7 +222,8 @@ class MessageAccepted(DomainEvent, name="message.accepted"):
     """A message entered this agent's inbox.
 
     `by` is the author that the caller named, which Retinue does not verify. `preface` is the text
-    that the agent's definition and its team put before its first prompt.
+    that the agent's definition and its team put before its first prompt. A request that `resumes`
+    a run goes ahead of the agent's other requests, and may have no parts.
     """
 
     id: str
@@ -213,6 +238,7 @@ class MessageAccepted(DomainEvent, name="message.accepted"):
     notice: Notice | None = None
     preface: str | None = None
     envelope: Envelope | None = None
+    resumes: str | None = added(None)
 
 
 class MessageRead(DomainEvent, name="message.read"):
@@ -257,7 +283,7 @@ class RunMoved(DomainEvent, name="run.moved"):
 
 
 class RunDeclined(DomainEvent, name="run.declined"):
-    """A worker did not take a run that has no live owner, for this reason."""
+    """An engine did not take a run that has no live owner, for this reason."""
 
     run: str
     reason: str

@@ -13,7 +13,7 @@ from ..values.judging import denied, hiding_rule, unlisted
 from ..values.model_settings import overlaid
 from ..values.permission_rules import DELEGATING_TOOLS, parse_rule
 from ..values.resources import McpToolListing
-from ..values.tools import McpServer, ToolSpec
+from ..values.tools import OF_THE_ROOT, McpServer, ToolSpec
 from . import memory_tools
 from .preset import Decision, FilterStage, Preset
 from .providers import ProviderSpec, unenforceable
@@ -49,6 +49,7 @@ def for_root(preset: Preset, roster: Roster, listings: Listings | None) -> Prese
     definition, base = preset.definition, Authority.of_root(preset.policy, preset.claude_code_rules)
     servers = _merged(preset.mcp_servers, definition.mcp_servers if definition else ())
     own = [spec for spec in preset.tools if not spec.mcp and spec.builtin not in MEMORY_TOOLS]
+    own = _with_tools_of(definition, own)
     added, absent = ([], []) if listings is None else _offered(servers, listings, definition)
     authority = _under(base, definition)
     preset = preset.with_changes(
@@ -173,9 +174,19 @@ def _as_type(
             name: text for name, text in parent.server_instructions.items() if name not in fresh
         }
         | _instructions(servers, listings),
-        tools=(*inherited, *added, *_memory_tools(definition)),
+        tools=(*_with_tools_of(definition, inherited), *added, *_memory_tools(definition)),
     )
     return preset, absent
+
+
+def _with_tools_of(definition: Definition | None, tools: list[ToolSpec]) -> list[ToolSpec]:
+    """Adds a type's own tools. Each replaces a tool of the same name, but never the root's own."""
+    of_the_root = {name for spec in tools if spec.owner == OF_THE_ROOT for name in spec.names}
+    added = (
+        [t for t in definition.own_tools if of_the_root.isdisjoint(t.names)] if definition else []
+    )
+    taken = {name for spec in added for name in spec.names}
+    return [*(spec for spec in tools if spec.name not in taken), *added]
 
 
 def _guards(parent: Preset) -> tuple[Hook, ...]:
@@ -264,7 +275,7 @@ def _check_delegable(
 ) -> None:
     shown = [spec for spec in tools if not hiding_rule(layers, spec)]
     available = [spec.name for spec in shown]
-    aliases = [alias for spec in shown if spec.mcp for alias in spec.mcp.aliases]
+    aliases = [alias for spec in shown for alias in (spec.mcp or spec).aliases]
     for name in names:
         if not any(map(parse_rule(name).names, (*available, *aliases))):
             raise NotAllowed(

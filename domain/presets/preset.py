@@ -20,6 +20,10 @@ BackgroundMode: TypeAlias = Literal["continuable", "one-shot", "off"]
 FilterStage: TypeAlias = Literal[
     "candidates", "children", "backend", "allow", "deny", "agent-type", "availability", "policy"
 ]
+# The settings that both `open` and `Engine.root` take.
+OwnSetting: TypeAlias = Literal["model", "tools", "policy", "placement"]
+# The things that `for_root` can supply.
+Supplied: TypeAlias = Literal["model", "tools", "deps"]
 MIB = 1024 * 1024
 
 
@@ -116,6 +120,14 @@ class Preset(ContentAddressed):
     claude_code_rules: ClaudeCodeRules = added(ClaudeCodeRules())
     # What each MCP server, by name, says about how to use its tools.
     server_instructions: dict[str, str] = added({})
+    # The settings that were given for the root itself, or None in format 1, which did not say.
+    own_settings: tuple[OwnSetting, ...] | None = added(None)
+    # The policy that was given for the root itself, without the engine's rules that a lookup adds.
+    own_policy: Policy | None = added(None)
+    # What `for_root` supplied when the root was opened.
+    supplied: tuple[Supplied, ...] = added(())
+    # The name of the model for which only the root's own object will do.
+    own_model: str = added("")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Preset) and other.digest == self.digest
@@ -136,6 +148,15 @@ class Preset(ContentAddressed):
     @cached_property
     def all_hooks(self) -> tuple[Hook, ...]:
         return self.hooks + (self.definition.hooks if self.definition else ())
+
+    @cached_property
+    def program_tools(self) -> tuple[ToolSpec, ...]:
+        """The tools that are the program's functions, and so can change with a deploy."""
+        return tuple(spec for spec in self.tools if not (spec.builtin or spec.mcp))
+
+    @property
+    def needs_own_model(self) -> bool:
+        return self.model == self.own_model
 
     @property
     def effort(self) -> Effort | None:

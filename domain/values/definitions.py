@@ -10,7 +10,7 @@ from .authority import Layer, PermissionMode
 from .base import ContentAddressed, JsonObject, Value, added
 from .hooks import Hook
 from .permission_rules import RuleText, parse_rule
-from .tools import McpServer
+from .tools import McpServer, ToolSpec
 from .wording import WORDING, Wording
 
 DefinitionSource: TypeAlias = Literal["built-in", "plugin", "user", "project", "flag", "policy"]
@@ -74,7 +74,7 @@ class Definition(Restrictions):
     """An agent type. It needs no other file: its model alias is resolved and its skills are read.
 
     If `delegate` is set, it restricts the agent's children in place of the agent's own
-    restrictions.
+    restrictions. Only a type that is written in Python has `own_tools` or an `output_schema`.
     """
 
     name: str = Field(pattern=r"^\w[\w .:-]*$", max_length=100)
@@ -97,10 +97,17 @@ class Definition(Restrictions):
     color: str | None = None
     disabled: bool = False
     model_settings: JsonObject = added({})
+    own_tools: tuple[ToolSpec, ...] = added(())
+    output_schema: JsonObject | None = added(None)
 
     @property
     def key(self) -> str:
         return self.name.casefold()
+
+    @property
+    def owner(self) -> str:
+        """The `owner` of this type's own tools."""
+        return f"type:{self.key}"
 
     def system_prompt(self, wording: Wording = WORDING) -> str:
         skills = (wording.skill.format(name=each.name, text=each.text) for each in self.skills)

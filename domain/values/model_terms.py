@@ -80,3 +80,12 @@ def price_for(prices: Mapping[str, Price] | None, names: Iterable[str | None]) -
     ]
     best = max(found, key=lambda each: ("*" not in each, len(each)), default=None)
     return prices[best] if prices and best else None
+
+
+def is_same_model(first: str, second: str) -> bool:
+    """Whether two stored names mean the same vendor's model, given as a name or as an object."""
+
+    def without_provider(name: str) -> str:
+        return name.removeprefix("object:").split(":", 1)[-1]
+
+    return without_provider(first) == without_provider(second)

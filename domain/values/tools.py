@@ -15,6 +15,9 @@ TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 Seconds: TypeAlias = Annotated[float, Field(gt=0, le=86_400)]
 VariableName: TypeAlias = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
+# The `owner` of a tool that only its root's own object can run.
+OF_THE_ROOT = "root"
+
 MemberKind: TypeAlias = Literal["lead", "teammate"]
 _SHARED = ("team_message", "team_status", "task_create", "task_get", "task_update", "task_claim")
 # The members that are offered each of a team's tools.
@@ -42,7 +45,8 @@ class ToolSpec(Value):
 
     For a tool of Retinue's own, `builtin` says which one it is, even if it has been renamed. For an
     MCP tool, `mcp` names the server. If neither is set, the tool is the user's own, and an engine
-    finds it by `name`.
+    finds it by `name`, or by one of the former names in `aliases`. `owner` is empty for a tool of
+    the whole engine, and is otherwise `OF_THE_ROOT` or the `owner` of an agent type.
     """
 
     name: str
@@ -53,6 +57,8 @@ class ToolSpec(Value):
     needs_approval: bool = False
     builtin: str | None = None
     mcp: RemoteTool | None = None
+    aliases: tuple[str, ...] = added(())
+    owner: str = added("")
 
     @property
     def repeatable(self) -> bool:
@@ -69,7 +75,11 @@ class ToolSpec(Value):
         """All the names under which a rule or a hook can refer to the tool."""
         if self.mcp:
             return (self.name, *self.mcp.aliases)
-        return (self.name,) if self.name == self.kind else (self.name, self.kind)
+        return (self.name, *self.aliases) if self.name == self.kind else (self.name, self.kind)
+
+    @property
+    def is_of_an_agent_type(self) -> bool:
+        return self.owner not in ("", OF_THE_ROOT)
 
     @property
     def answers(self) -> bool:

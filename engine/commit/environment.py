@@ -67,6 +67,9 @@ class LiveEnvironment:
     def reaches(self, folder: str) -> bool:
         return look_up(f"looking for the folder {folder}", lambda: self._host.reaches(folder))
 
+    def is_supplied(self, root: str) -> bool:
+        return self._capabilities.is_supplied(root)
+
     def missing(self, root: str, preset: Preset) -> Sequence[str]:
         return self._capabilities.missing(root, preset)
 
@@ -93,6 +96,9 @@ class LiveEnvironment:
             lambda: self._host.subjects(tool, arguments, folders),
             (tool.builtin, folders, to_json(arguments)),
         )
+
+    def adapted(self, agent: Agent, preset: Preset) -> Preset:
+        return self._capabilities.adapted(agent.root, preset)
 
     def as_recorded(self, root: str, preset: Preset) -> Preset:
         return preset

@@ -4,7 +4,8 @@ The lists are built in the store's thread and used on the event loop. They there
 values that do not change, and never the `Agent` itself.
 """
 
-from collections.abc import Callable, Sequence
+import contextvars
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -174,6 +175,10 @@ class PendingEffects:
 
     If `halting` is true, the runner cancels every effect that is not cleanup. `tokens` mark the
     run's processes, which are ended if this engine loses the run.
+
+    `request_at` is the version of the request that the run works on, and `callers` holds the
+    context variables of the callers of new requests, by version. `started_by` is the agent's parent
+    if that agent's model started it.
     """
 
     root: str
@@ -181,6 +186,9 @@ class PendingEffects:
     effects: list[EffectSpec]
     wake_time: float | None
     tokens: Sequence[str]
+    request_at: int
+    callers: Mapping[int, contextvars.Context] | None
+    started_by: str | None
 
 
 def pending_effects(unit: UnitOfWork, agent: Agent) -> PendingEffects:
@@ -194,7 +202,14 @@ def pending_effects(unit: UnitOfWork, agent: Agent) -> PendingEffects:
     held = agent.ledger.held() if agent.ledger.resources else ()
     tokens = [each.id for each in held if each.kind in _PROGRAMS and each.state != "releasing"]
     return PendingEffects(
-        agent.root, agent.live_run.ending is not None, effects, next_wake_time(unit, agent), tokens
+        agent.root,
+        agent.live_run.ending is not None,
+        effects,
+        next_wake_time(unit, agent),
+        tokens,
+        agent.request_at,
+        unit.scheduler.callers.get(agent.id),
+        None if agent.call is None else agent.parent,
     )
 
 
@@ -209,8 +224,10 @@ def resource_spec(
 ) -> ResourceSpec:
     lent = agent.borrowed if agent.borrowed and unit.environment.reaches(agent.borrowed) else None
     origin = lent if resource.kind == "worktree" else agent.worktree
+    # A worktree is named after the agent that it was made for.
+    name = (resource.kind == "worktree" and agent.ledger.made_by) or agent.id
     location = EffectLocation(
-        agent.root, agent.id, agent.label, preset, origin or preset.workspace, resource.id
+        agent.root, name, agent.label, preset, origin or preset.workspace, resource.id
     )
     run = agent.run.id if agent.run else ""
     intent = Intent(agent.id, run, resource.at, None, "resource")
@@ -238,7 +255,8 @@ def _model_or_tool_call(
         )
     call = turn.running[intent.call]
     assert isinstance(call.arguments, dict)
-    spec = toolset_for(agent, preset).tools[call.name]
+    spec = toolset_for(agent, preset).named(call.name)
+    assert spec is not None
     client = agent.ledger.find("mcp", preset.server(spec.mcp.server)) if spec.mcp else None
     after = [hook for hook in preset.all_hooks if hook.applies("PostToolUse", spec)]
     return ToolCallSpec(
@@ -269,8 +287,9 @@ def _hooks(unit: UnitOfWork, agent: Agent, intent: Intent) -> HookRunSpec:
     spec = (
         spec_for_request(call.name)
         if preset.outside
-        else toolset_for(agent, preset).tools[call.name]
+        else toolset_for(agent, preset).named(call.name)
     )
+    assert spec is not None
     hooks = [hook for hook in preset.all_hooks if hook.applies("PreToolUse", spec)]
     return _hook_run(unit, agent, intent, preset, hooks, spec, call)
 

@@ -1,5 +1,7 @@
 """Tracks which agents and trees need attention because of the events of a transaction."""
 
+import contextvars
+
 from ...domain import events as e
 from ...domain.events.codec import Record
 from .store_view import StoreView
@@ -23,10 +25,17 @@ class Scheduler:
         self.stuck: dict[str, str] = {}
         # The agents whose runs have ended, in this engine or in another.
         self.ended: list[str] = []
+        # The roots of the trees that have been erased, by this engine or by another.
+        self.erased: list[str] = []
+        # The context variables of the program's call that is being decided. Each request that the
+        # call makes gets them, under its agent's id and its version.
+        self.caller: contextvars.Context | None = None
+        self.callers: dict[str, dict[int, contextvars.Context]] = {}
 
     def begin(self) -> None:
         """Starts the lists of a new transaction. An agent stays woken until it is advanced."""
         self.touched, self.trees_to_check, self.stuck, self.ended = {}, {}, {}, []
+        self.erased, self.callers = [], {}
 
     def wake(self, agent_id: str) -> None:
         self.woken[agent_id] = self.touched[agent_id] = None
@@ -49,6 +58,10 @@ class Scheduler:
         ):
             if view.engine_kind == "worker" or view.directory.get(stream).placement != "remote":
                 self.trees_to_check[record.root] = None
+        elif type(event) is e.MessageAccepted and self.caller and event.kind in e.REQUESTS:
+            self.callers.setdefault(stream, {})[record.version] = self.caller
+        elif type(event) is e.TreeErased:
+            self.erased.append(stream)
         elif type(event) is e.BudgetSet and view.directory.get(stream).live_descendants:
             for descendant in view.wakeable(stream):
                 self.wake(descendant.id)

@@ -4,6 +4,7 @@ Everything here runs in the store's thread. `writer.py` explains the steps of a 
 """
 
 import asyncio
+import contextvars
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,7 +27,8 @@ class Job:
     """A queued command.
 
     The outcome of an effect has no `future`, because nobody waits for its answer. Its `agent_id`
-    names the agent whose run cannot go on without the outcome.
+    names the agent whose run cannot go on without the outcome. `caller` holds the context
+    variables of whoever waits for the answer.
     """
 
     cause: str
@@ -34,6 +36,7 @@ class Job:
     future: asyncio.Future[Any] | None
     since: float
     agent_id: str | None = None
+    caller: contextvars.Context | None = None
     # If the command made its transaction roll back, this is its answer in the next attempt.
     held_back: Exception | None = None
 
@@ -132,6 +135,7 @@ class Committer:
             return job.held_back
         unit, emitted = self._unit, self._unit.emitted
         ask_on_behalf_of(job)
+        unit.scheduler.caller = job.caller
         try:
             return self.isolation.slow.decide(job, partial(unit.decide, job.cause, job.command))
         except BaseException as error:

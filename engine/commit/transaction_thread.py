@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from ...domain.errors import Outdated, StoreUnavailable, Unresponsive
 from ..background import is_lack_of_descriptors
-from ..lookups import Lookups, NotReady
+from ..lookups import Lookups, NotReady, until_ready
 from ..queued_timeouts import QueuedTimeouts
 
 T = TypeVar("T")
@@ -69,19 +69,3 @@ class TransactionThread:
             if is_lack_of_descriptors(error):
                 raise StoreUnavailable(f"the store cannot be used now: {error}") from error
             raise
-
-
-async def until_ready(not_ready: NotReady) -> None:
-    """Waits until a slow lookup is worth asking again."""
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-
-    def notify(_: object) -> None:
-        if not loop.is_closed():
-            loop.call_soon_threadsafe(ready.set)
-
-    not_ready.answer.add_done_callback(notify)
-    timer = loop.call_later(not_ready.seconds, ready.set)
-    try:
-        await ready.wait()
-    finally:
-        timer.cancel()

@@ -58,6 +58,7 @@ class CommitResult:
     rows: list[tuple[str, Row]] = field(default_factory=list)
     # The trees in which a run, or a request for approval, may be waiting for this engine.
     trees_to_check: tuple[str, ...] = ()
+    erased_trees: tuple[str, ...] = ()
 
 
 class UnitOfWork(StoreView):
@@ -130,7 +131,7 @@ class UnitOfWork(StoreView):
         The writer does this once, after all the commands of a batch. Notices that arrive together
         are therefore read in one step of the parent's model.
         """
-        cause = self._cause
+        cause, self.scheduler.caller = self._cause, None
         while woken := self.scheduler.take_woken():
             for agent_id in woken:
                 self.isolation.give_up_if_due(self, agent_id)
@@ -174,6 +175,7 @@ class UnitOfWork(StoreView):
         self.directory.flush()
         self._unwritten, self.emitted = {}, 0
         result.trees_to_check = tuple(self.scheduler.trees_to_check)
+        result.erased_trees = tuple(self.scheduler.erased)
         return result
 
     def evict(self) -> None:

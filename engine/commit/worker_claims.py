@@ -100,11 +100,19 @@ class RunClaimer:
         if preset_in_force(unit, agent).placement != "remote":
             return False
         if missing := missing_for_takeover(unit, agent):
-            lacks = f"a worker on {unit.environment.host} lacks {'; '.join(missing)}"
-            unit.decide("recover", lambda _: placement.decline(unit, agent, self._redact(lacks)))
+            decline(unit, agent, missing, self._redact)
         else:
             unit.decide("recover", lambda _: take_over(unit, agent))
         return not missing
+
+
+def decline(
+    unit: UnitOfWork, agent: Agent, missing: Iterable[str], redact: Callable[[str], str]
+) -> None:
+    """Records what this engine lacks to take a run, so that the run's row says why it waits."""
+    who = "a worker" if unit.engine_kind == "worker" else "an engine"
+    reason = redact(f"{who} on {unit.environment.host} lacks {'; '.join(missing)}")
+    unit.decide("recover", lambda _: placement.decline(unit, agent, reason))
 
 
 def log_run_events(written: Iterable[Record]) -> None:

@@ -37,20 +37,21 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from ...domain.errors import EngineClosed, Outdated, RetinueError, StoreUnavailable, Unresponsive
 from ..admission.controller import AdmissionController
 from ..background import BackgroundTasks
-from ..lookups import NotReady
+from ..lookups import NotReady, until_ready
 from ..ports import Ports
 from . import transaction_thread
 from .pending_effects import PendingEffects
 from .store_view import StoreView
 from .transaction import Batch, Committer, Job, Wait, probe
-from .transaction_thread import TransactionThread, until_ready
-from .unit_of_work import UnitOfWork
+from .transaction_thread import TransactionThread
+from .unit_of_work import CommitResult, UnitOfWork
 from .watchers import Watchers
 from .worker_claims import RunClaimer, log_run_events
 
@@ -66,12 +67,9 @@ class CommitListener(Protocol):
     """The part of the engine that acts on each commit. It is called on the event loop."""
 
     def committed(
-        self, all_pending: dict[str, PendingEffects | None], trees_to_check: Iterable[str]
+        self, all_pending: dict[str, PendingEffects | None], result: CommitResult
     ) -> None:
-        """Gives each affected agent's effects, or None if this engine does not own a run of it.
-
-        `trees_to_check` holds the roots of the trees in which work may be waiting for this engine.
-        """
+        """Gives each affected agent's effects, or None if this engine does not own a run of it."""
 
     def owned_runs(self) -> Iterable[str]: ...
 
@@ -127,7 +125,7 @@ class Writer:
         Cancelling the wait does not cancel the command.
         """
         future: asyncio.Future[T] = self._new_future()
-        self._jobs.append(Job(cause, command, future, self._loop.time()))
+        self._jobs.append(Job(cause, command, future, self._loop.time(), None, copy_context()))
         self._due.set()
         return await future
 
@@ -221,7 +219,7 @@ class Writer:
             log.exception("the engine has failed and takes no more commands")
             self._shut(EngineClosed(f"the engine has failed: {error!r}"))
         try:
-            self._listener.committed(dict.fromkeys(self._listener.owned_runs()), ())
+            self._listener.committed(dict.fromkeys(self._listener.owned_runs()), CommitResult())
         finally:
             # Other engines take this engine's runs over as soon as its lease has ended.
             leave = partial(self._ports.liveness.leave, self._committer.engine)
@@ -280,7 +278,7 @@ class Writer:
         if self._claimer:
             log_run_events(batch.result.records)
         self.watchers.publish(batch.result.rows, self._committer.position)
-        self._listener.committed(batch.pending, batch.result.trees_to_check)
+        self._listener.committed(batch.pending, batch.result)
         self._answer_jobs(batch)
         for wait, answer in batch.ended_waits:
             _resolve(wait, answer)

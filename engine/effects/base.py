@@ -23,7 +23,8 @@ class Outcome(NamedTuple):
 class EffectServices:
     """The parts of an engine that effects need.
 
-    `deps` is the program's object for its tools. `helper_threads` runs work that may block.
+    `deps` is the program's object for its tools, unless `for_root` supplies another.
+    `helper_threads` runs work that may block.
     """
 
     catalog: Catalog

@@ -61,7 +61,7 @@ class ModelEffect:
         try:
             request = call.request()
             async with timeout:
-                model = self._services.catalog.model(call.root, request.model)
+                model = self._services.catalog.model_for(call.root, self._preset)
                 answer = await model.respond(request, on_text)
             response = self._priced(
                 self._services.sanitizer.response(answer, self._limits, call.root)

@@ -1,7 +1,9 @@
 """Starts and cancels effects until they match what the committed state needs."""
 
 import asyncio
+import contextvars
 import signal
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -52,8 +54,14 @@ class _RunningEffect:
         self.task: asyncio.Task[None] | None = None
         self.over = self._began = self._cancelled = False
 
-    def start(self) -> None:
-        self.task = asyncio.create_task(self._perform())
+    def start(self, caller: contextvars.Context | None) -> None:
+        """Starts the effect. A tool sees the caller's context variables, over the engine's own."""
+        variables = contextvars.copy_context()
+        for variable, value in (
+            caller.items() if caller and isinstance(self.effect, ToolEffect) else ()
+        ):
+            variables.run(variable.set, value)
+        self.task = asyncio.create_task(self._perform(), context=variables)
 
     def cancel(self) -> None:
         """Cancels the effect. It is reported as cut short unless it finishes in time."""
@@ -117,12 +125,19 @@ def _comes_from_outside(error: BaseException, task: asyncio.Task[None] | None) -
 
 @dataclass(slots=True)
 class _OwnedRun:
-    """A run that this engine owns, with its effects, its timer and the tokens of its processes."""
+    """A run that this engine owns, with its effects, its timer and the tokens of its processes.
+
+    `caller` holds the context variables of the call in this process that asked for the run's work,
+    which is the request `request_at`. `callers` holds those of the requests that are still unread.
+    """
 
     root: str
     effects: dict[Intent, _RunningEffect] = field(default_factory=dict)
     timer: tuple[float, asyncio.TimerHandle] | None = None
     tokens: Sequence[str] = ()
+    request_at: int = -1
+    caller: contextvars.Context | None = None
+    callers: dict[int, contextvars.Context] = field(default_factory=dict)
 
 
 class EffectRunner:
@@ -142,12 +157,11 @@ class EffectRunner:
     ) -> None:
         self._slots = _NO_SLOT if concurrency is None else asyncio.Semaphore(concurrency)
         self.owned_runs: dict[str, _OwnedRun] = {}
+        # How many of those runs each tree has, by the id of its root.
+        self.trees: Counter[str] = Counter()
         self._services, self._ports, self._writer = services, ports, writer
         self._warned: set[str] = set()
         self._streams, self._draining = streams, False
-
-    def roots(self) -> list[str]:
-        return [owned.root for owned in self.owned_runs.values()]
 
     def reconcile(self, agent_id: str, pending: PendingEffects | None) -> None:
         """Starts the agent's new effects, and drops the effects that it no longer needs.
@@ -161,10 +175,12 @@ class EffectRunner:
                 self._set_timer(agent_id, owned, None)
                 if owned.tokens:
                     self._services.host.abandon(owned.tokens)
-                del self.owned_runs[agent_id]
+                self._disown(agent_id)
             return
         if owned is None:
             owned = self.owned_runs[agent_id] = _OwnedRun(pending.root)
+            self.trees[pending.root] += 1
+        self._set_caller(owned, pending)
         effects, owned.tokens = {}, pending.tokens
         for spec in pending.effects:
             known = owned.effects.get(spec.intent)
@@ -172,7 +188,7 @@ class EffectRunner:
             if pending.halting and running.effect.yields_to_halt:
                 running.cancel()
             elif not known and not (self._draining and _stop_for_closing(running)):
-                running.start()
+                running.start(owned.caller)
             effects[spec.intent] = owned.effects[spec.intent] = running
         self._set_effects(owned, effects)
         self._set_timer(agent_id, owned, None if self._draining else pending.wake_time)
@@ -192,6 +208,23 @@ class EffectRunner:
         for running in effects:
             running.drop()
         await _finished(effects, min(timeout, GRACE_SECONDS))
+
+    def _disown(self, agent_id: str) -> None:
+        root = self.owned_runs.pop(agent_id).root
+        self.trees[root] -= 1
+        if not self.trees[root]:
+            del self.trees[root]
+            if supplies := self._services.catalog.supplies:
+                supplies.rest(root)
+
+    def _set_caller(self, owned: _OwnedRun, pending: PendingEffects) -> None:
+        """Finds the caller of the run's request. A child that a model started has its parent's."""
+        if pending.callers:
+            owned.callers |= pending.callers
+        if owned.request_at != pending.request_at:
+            parent = self.owned_runs.get(pending.started_by or "")
+            owned.request_at = pending.request_at
+            owned.caller = owned.callers.pop(owned.request_at, parent.caller if parent else None)
 
     def _unreported(self) -> list[_RunningEffect]:
         effects = (

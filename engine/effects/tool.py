@@ -77,7 +77,7 @@ class ToolEffect:
         if (tool := catalog.tool(location.root, run.spec)) is None:
             raise MissingDependency(f"The tool {run.spec.name} is not available in this process.")
         context = Context(
-            self._services.deps,
+            catalog.deps(location.root, self._services.deps),
             deepcopy(preset.metadata) if preset.metadata else {},
             location.root,
             location.agent_id,

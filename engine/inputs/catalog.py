@@ -1,34 +1,39 @@
 """The models, tools and providers that this engine has. The log holds their names, but no code."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from inspect import isawaitable
 from pathlib import Path
+from typing import Any
 
 from ...domain.decisions.tool_calls.approvals import Approval
 from ...domain.decisions.tool_calls.dispatch import BUILTINS
-from ...domain.errors import Refusal
+from ...domain.errors import MissingDependency, Refusal
+from ...domain.presets import deploys
 from ...domain.presets.preset import Preset
 from ...domain.presets.providers import ProviderSpec
+from ...domain.values.definitions import Definition
 from ...domain.values.model_calls import Endpoint
-from ...domain.values.tools import ToolSpec
-from ..lookups import look_up
+from ...domain.values.model_terms import is_same_model
+from ...domain.values.tools import OF_THE_ROOT, ToolSpec
+from ..lookups import NotReady, look_up
 from ..ports import Approver, Launcher, Model, OutputChecker, Provider, Tool
+from .registry import Registry
+from .sanitizer import Sanitizer
+from .supplies import Supplies, Supply
 
+log = logging.getLogger("retinue")
 
-@dataclass(slots=True)
-class _Registry:
-    """The models and tools of one root, or of the whole engine."""
-
-    models: dict[str, Model] = field(default_factory=dict)
-    tools: dict[tuple[str | None, str], Tool] = field(default_factory=dict)
+_OWN = "it is the root's own, so pass it to root() again, or supply it with for_root"
 
 
 class Catalog:
     """Finds the model, tool or provider that a preset names.
 
     Within a tree, an object that was given for its root hides an object of the same name that was
-    given for the whole engine.
+    given for the whole engine. If the preset says that an object is the root's own, the engine's is
+    not even looked for. `supplies` is None unless the program has a `for_root`.
     """
 
     def __init__(
@@ -37,27 +42,39 @@ class Catalog:
         connect_provider: Callable[[ProviderSpec], Provider],
         output_types: OutputChecker,
         launcher: Launcher,
+        sanitizer: Sanitizer,
         *,
         runs_agents: bool = True,
         approver: Approver | None = None,
+        supplies: Supplies | None = None,
+        drops_missing_tools: bool = False,
     ) -> None:
         self.output_types, self.launcher, self.approver = output_types, launcher, approver
+        self.runs_agents, self.supplies = runs_agents, supplies
         self.providers: dict[str, Provider] = {}
         self._connect, self._connect_provider = connect, connect_provider
-        self._runs_agents = runs_agents
-        self._shared = _Registry()
-        self._of_root: dict[str, _Registry] = {}
-        # Counts additions, so that recovery knows when a run it had to skip is worth another look.
-        self.generation = 0
+        self._sanitizer, self._drops_missing_tools = sanitizer, drops_missing_tools
+        self._shared = Registry()
+        self._of_root: dict[str, Registry] = {}
+        self._of_type: dict[str, Registry] = {}
+        self._additions = 0
+        self._dropped: set[str] = set()
 
-    def add(self, root: str | None, model: Model | None = None, tools: Iterable[Tool] = ()) -> None:
+    # Adding and removing.
+
+    def add(self, root: str | None, model: Model | None = None, tools: Sequence[Tool] = ()) -> None:
         """Registers a model and tools for one root, or for the whole engine if `root` is None."""
-        new_tools = {(tool.spec.builtin, tool.spec.name): tool for tool in tools}
-        if model or new_tools:
-            registry = self._registry(root)
-            registry.tools |= new_tools
-            registry.models |= {model.name: model} if model else {}
-            self.generation += 1
+        if model or tools:
+            self._registry(root).add(model, tools)
+            self._additions += 1
+
+    def add_for_type(
+        self, definition: Definition, model: Model | None, tools: Iterable[Tool]
+    ) -> None:
+        """Registers an agent type's own tools, and its model under the name in its definition."""
+        self._of_type.setdefault(definition.owner, Registry()).add(None, tools)
+        if model and definition.model:
+            self._shared.models[definition.model] = model
 
     def share(self, model: Model) -> None:
         """Adds a model that any engine could connect to by its name."""
@@ -70,6 +87,7 @@ class Catalog:
         restart, such a child therefore runs only when the program repeats the call that started it,
         and so passes the object again. `stored_as` is the name that the first call stored.
         """
+        self._require_supply(root)
         registry = self._registry(root)
         if stored_as and self._known_model(root, stored_as) is None:
             name = stored_as
@@ -80,8 +98,23 @@ class Catalog:
             name = next((name for name, known in registry.models.items() if known is model), unused)
         if self._known_model(root, name) is None:
             registry.models[name] = model
-            self.generation += 1
+            self._additions += 1
         return name
+
+    def forget(self, root: str) -> None:
+        """Lets go of everything that was given or supplied for a root."""
+        self._of_root.pop(root, None)
+        if self.supplies:
+            self.supplies.forget(root)
+
+    async def close(self) -> None:
+        if self.supplies:
+            await self.supplies.close()
+        for registry in (self._shared, *self._of_root.values()):
+            for model in registry.models.values():
+                await model.close()
+
+    # Finding objects.
 
     def model(self, root: str | None, name: str) -> Model:
         """The model with this name, connected if need be.
@@ -93,9 +126,22 @@ class Catalog:
             model = self._shared.models.setdefault(name, model)
         return model
 
+    def model_for(self, root: str, preset: Preset) -> Model:
+        """The model that answers for a preset. Raises a `Refusal` as `model` does."""
+        name = self._successor_of_model(root, preset) or preset.model or ""
+        if preset.needs_own_model and not any(name in each.models for each in self._own(root)):
+            raise MissingDependency(_OWN)
+        return self.model(root, name)
+
     def tool(self, root: str, spec: ToolSpec) -> Tool | None:
-        key = (spec.builtin, spec.name)
-        return self._of_root.get(root, self._shared).tools.get(key) or self._shared.tools.get(key)
+        registries = self._own(root)
+        if spec.owner != OF_THE_ROOT:
+            registries += filter(None, (self._of_type.get(spec.owner), self._shared))
+        return next(filter(None, (each.tool(spec) for each in registries)), None)
+
+    def deps(self, root: str, of_the_engine: Any) -> Any:
+        supply = self._supply(root)
+        return supply.objects.get("deps", of_the_engine) if supply else of_the_engine
 
     def provider(self, spec: ProviderSpec) -> Provider:
         """The provider that the spec describes.
@@ -109,21 +155,49 @@ class Catalog:
             spec.model_dump_json(),
         )
 
+    def has_other_model_like(self, model: Model) -> bool:
+        """Whether a root that is given this model has it in place of one of the engine's."""
+        shared = self._shared.models.items()
+        alike = [each for name, each in list(shared) if is_same_model(name, model.name)]
+        return bool(alike) and model not in alike
+
+    def has_other_tool_like(self, tool: Tool) -> bool:
+        """Whether a root that is given this tool has it in place of one of the engine's."""
+        alike = (each.tool(tool.spec) for each in (self._shared, *self._of_type.values()))
+        return any(each and each != tool for each in alike) and self._shared.tool(tool.spec) != tool
+
+    # What decisions ask.
+
+    def generation(self, root: str) -> tuple[int, int]:
+        """A value that changes whenever a run that this engine skipped is worth another look."""
+        supply = self._supply(root)
+        return self._additions, supply.serial if supply else 0
+
+    def is_supplied(self, root: str) -> bool:
+        try:
+            with suppress(MissingDependency):
+                self._require_supply(root)
+        except NotReady:
+            return False
+        return True
+
     def missing(self, root: str, preset: Preset) -> list[str]:
-        if not self._runs_agents:
+        if not self.runs_agents:
             return ["the right to run agents"]
-        missing = [
-            f"the tool {spec.name}"
-            for spec in preset.tools
-            if spec.builtin not in BUILTINS and not spec.mcp and self.tool(root, spec) is None
-        ]
+        outside = preset.outside
+        try:
+            if not outside:
+                self._require_supply(root)
+        except MissingDependency as failure:
+            return [f"the objects of its root ({failure})"]
+        missing = list(self._missing_for_tools(root, preset))
         folder = preset.workspace
         if folder and not look_up(f"looking for the folder {folder}", Path(folder).is_dir):
             missing.append(f"the workspace {folder}")
-        if not (outside := preset.outside) and preset.model is None:
+        if not outside and preset.model is None:
             return [*missing, "a model (--model, or pass model= to open(), root() or this call)"]
         try:
-            self.provider(outside) if outside else self.model(root, preset.model or "")
+            self.provider(outside) if outside else self.model_for(root, preset)
         except Refusal as refusal:
             what = f"provider {outside.name}" if outside else f"model {preset.model}"
             missing.append(f"the {what} ({refusal})")
@@ -133,7 +207,23 @@ class Catalog:
         tools = {spec.name: self.tool(root, spec) for spec in preset.tools}
         return self.launcher.missing(preset, tools, self._known_model(root, preset.model or ""))
 
+    def adapted(self, root: str, preset: Preset) -> Preset:
+        """The preset for this engine's code, or the same object if the preset fits that code."""
+        with suppress(MissingDependency):
+            self._require_supply(root)
+        changed: dict[str, ToolSpec | None] = {}
+        for stored in preset.program_tools:
+            if tool := self.tool(root, stored):
+                if not deploys.fits(stored, tool.spec):
+                    changed[stored.name] = self._sanitizer.spec(tool.spec)
+            elif self._may_drop(root, stored):
+                changed[stored.name] = None
+                self._warn_of_dropping(stored)
+        model = self._successor_of_model(root, preset)
+        return deploys.adapted(preset, changed, model) if changed or model else preset
+
     def endpoints(self, root: str, model: str) -> Sequence[Endpoint]:
+        self._require_supply(root)
         return self.model(root, model).endpoints
 
     def context_tokens(self, root: str, model: str) -> int | None:
@@ -153,14 +243,48 @@ class Catalog:
         said = self.approver(approval) if self.approver else False
         return await said if isawaitable(said) else said
 
-    async def close(self) -> None:
-        for registry in (self._shared, *self._of_root.values()):
-            for model in registry.models.values():
-                await model.close()
+    def _missing_for_tools(self, root: str, preset: Preset) -> Iterator[str]:
+        for spec in preset.tools:
+            is_function = spec.builtin not in BUILTINS and not spec.mcp
+            if is_function and not self.tool(root, spec) and not self._may_drop(root, spec):
+                yield f"the tool {spec.name}" + (f" ({_OWN})" if spec.owner == OF_THE_ROOT else "")
+        if "deps" in preset.supplied and preset.program_tools and not self.supplies:
+            yield "the deps that for_root supplies"
 
-    def _registry(self, root: str | None) -> _Registry:
-        return self._shared if root is None else self._of_root.setdefault(root, _Registry())
+    def _may_drop(self, root: str, spec: ToolSpec) -> bool:
+        """Whether to go on without a missing tool. A root's own tool may only be late."""
+        is_final = spec.owner != OF_THE_ROOT or bool(self._own(root))
+        return self._drops_missing_tools and is_final and not spec.builtin
+
+    def _warn_of_dropping(self, spec: ToolSpec) -> None:
+        if spec.name not in self._dropped:
+            self._dropped.add(spec.name)
+            log.warning("agents go on without the tool %s, because this engine lacks it", spec.name)
+
+    def _successor_of_model(self, root: str, preset: Preset) -> str | None:
+        """The name of the model that `for_root` supplies now, if it once supplied the preset's."""
+        if preset.needs_own_model and "model" in preset.supplied and (now := self._supply(root)):
+            return next((name for name in now.registry.models if name != preset.model), None)
+        return None
+
+    def _require_supply(self, root: str) -> None:
+        if self.supplies:
+            self.supplies.require(root)
+
+    def _supply(self, root: str) -> Supply | None:
+        return self.supplies.get(root) if self.supplies else None
+
+    def _own(self, root: str) -> list[Registry]:
+        """The registries of what was given for the root, and of what `for_root` has supplied."""
+        supply = self._supply(root)
+        supplied = supply.registry if supply and not supply.failure else None
+        return [each for each in (self._of_root.get(root), supplied) if each]
+
+    def _registry(self, root: str | None) -> Registry:
+        return self._shared if root is None else self._of_root.setdefault(root, Registry())
 
     def _known_model(self, root: str | None, name: str) -> Model | None:
-        registry = self._of_root.get(root or "", self._shared)
-        return registry.models.get(name) or self._shared.models.get(name)
+        for registry in self._own(root or ""):
+            if model := registry.models.get(name):
+                return model
+        return self._shared.models.get(name)

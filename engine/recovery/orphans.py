@@ -1,8 +1,12 @@
 """Finds orphans, which are runs with no live owner, and takes them over."""
 
-from collections.abc import Collection, Container, Iterable, Iterator
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any
 
 from ...domain.aggregates.agent import Agent
 from ...domain.decisions.runs import missing_for_takeover, take_over
@@ -13,10 +17,13 @@ from ...projections.tables import Selection
 from ..commit.isolation import affects_every_tree
 from ..commit.store_view import StoreView
 from ..commit.unit_of_work import UnitOfWork
-from ..lookups import NotReady, ask_on_behalf_of
+from ..commit.worker_claims import decline
+from ..lookups import NotReady, ask_on_behalf_of, until_ready
 
 FOR_A_WORKER = "it waits for a worker"
 TREES_ASKED_SINGLY = 20
+# A wait that has timed out looks for its cause among this many runs.
+RUNS_EXPLAINED = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +78,25 @@ def examine(view: StoreView, entry: Entry) -> Orphan:
     return Orphan(entry.id, entry.root, entry.label, run_id, reason)
 
 
+async def examine_all(read: Callable[[Callable[[StoreView], Any]], Awaitable[Any]]) -> list[Orphan]:
+    """Describes every unowned run of the store. The slow lookups are waited for together."""
+    found: dict[str, Orphan] = {}
+
+    def look(trees: Collection[str] | None, view: StoreView) -> dict[str, NotReady]:
+        slow = {}
+        for entry in unowned(view, trees):
+            try:
+                found[entry.path] = examine(view, entry)
+            except NotReady as not_ready:
+                slow[entry.root] = not_ready
+        return slow
+
+    trees = None
+    while trees := await read(partial(look, trees)):
+        await asyncio.gather(*map(until_ready, trees.values()))
+    return [orphan for _, orphan in sorted(found.items())]
+
+
 def adopt(unit: UnitOfWork, orphans: Iterable[Orphan]) -> dict[Orphan, NotReady]:
     """Takes over the orphans that are still unowned. Returns those that wait for a slow lookup.
 
@@ -79,8 +105,7 @@ def adopt(unit: UnitOfWork, orphans: Iterable[Orphan]) -> dict[Orphan, NotReady]
     alive = unit.alive()
 
     def take_if_free(unit: UnitOfWork, agent: Agent) -> None:
-        free = agent.run and (agent.suspended or agent.run.engine not in alive)
-        if free and not unit.draining and not missing_for_takeover(unit, agent):
+        if _is_free(agent, alive) and not unit.draining and not missing_for_takeover(unit, agent):
             take_over(unit, agent)
 
     postponed = {}
@@ -90,6 +115,24 @@ def adopt(unit: UnitOfWork, orphans: Iterable[Orphan]) -> dict[Orphan, NotReady]
             if not_ready := unit.isolation.postponed.get(entry.root):
                 postponed[orphan] = not_ready
     return postponed
+
+
+def record_what_is_missing(
+    unit: UnitOfWork, orphans: Iterable[Orphan], redact: Callable[[str], str]
+) -> None:
+    """Records what this engine lacks for each of the orphans that is still unowned."""
+    alive = unit.alive()
+
+    def decline_if_free(unit: UnitOfWork, agent: Agent) -> None:
+        if _is_free(agent, alive) and (missing := missing_for_takeover(unit, agent)):
+            decline(unit, agent, missing, redact)
+
+    for entry in filter(None, (unit.find(orphan.agent_id) for orphan in orphans)):
+        unit.for_agent(decline_if_free, entry)
+
+
+def _is_free(agent: Agent, alive: Container[str]) -> bool:
+    return agent.run is not None and (agent.suspended or agent.run.engine not in alive)
 
 
 def delegated_here(view: StoreView, root: str) -> list[str]:
@@ -153,4 +196,19 @@ def why_stuck(unit: UnitOfWork, root: str) -> str | None:
     found = [] if any(map(is_for_a_worker, entries)) else [examine(unit, each) for each in entries]
     if found and all(orphan.reason for orphan in found):
         return f"cannot run {found[0].label!r}: {found[0].reason}"
+    return None
+
+
+def why_held_up(view: StoreView, root: str) -> str | None:
+    """What a run of the tree is waiting for, if that is something other than its own work."""
+    for entry in islice(unowned(view, [root]), RUNS_EXPLAINED):
+        try:
+            reason = examine(view, entry).reason
+        except NotReady:
+            reason = entry.declined or "this engine is still getting its model and tools"
+        if reason:
+            return f"{entry.label!r} cannot run: {reason}"
+    for entry in islice(live_in(view, [root]), RUNS_EXPLAINED):
+        if cause := "an approval" if entry.approval else entry.waiting_for():
+            return f"{entry.label!r} waits for {cause}"
     return None

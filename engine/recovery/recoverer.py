@@ -9,11 +9,10 @@ from functools import partial
 
 from ...domain.errors import EngineClosed, StoreUnavailable
 from ..commit.store_view import StoreView
-from ..commit.transaction_thread import until_ready
 from ..commit.unit_of_work import UnitOfWork
 from ..commit.writer import Writer
 from ..inputs.catalog import Catalog
-from ..lookups import NotReady
+from ..lookups import NotReady, until_ready
 from . import orphans
 from .approval_relay import ApprovalRelay
 from .orphans import Orphan
@@ -37,22 +36,33 @@ class Recoverer:
         catalog: Catalog,
         relay: ApprovalRelay,
         working_in: Callable[[], Iterable[str]],
+        redact: Callable[[str], str],
         *,
         continuous: bool,
     ) -> None:
         self._writer, self._catalog, self._relay = writer, catalog, relay
         self._working_in, self._continuous = working_in, continuous
+        self._redact = redact
+        # When a sweep last came to its end, on the event loop's clock.
+        self.swept_at = asyncio.get_running_loop().time()
         self._opened: set[str] = set()
         self._awaited: dict[str, Counter[str]] = {}
         self._soon: dict[str, None] = {}
         self._due = asyncio.Event()
         # For each run that this engine could not take: its agent's version and the catalog's
         # generation at that time. The run is examined again only when one of those has changed.
-        self._skipped: dict[str, tuple[int, int]] = {}
+        self._skipped: dict[str, tuple[int, object]] = {}
+        self._explained: dict[str, str | None] = {}
         self._halting_since: dict[str, float] = {}
 
-    def opened(self, root: str) -> None:
+    def opened(self, root: str) -> bool:
+        """Notes that the program works with the tree. Returns whether that is news."""
+        is_new = root not in self._opened
         self._opened.add(root)
+        return is_new
+
+    def forget(self, root: str) -> None:
+        self._opened.discard(root)
 
     def look_soon(self, root: str) -> None:
         """Starts a sweep of the tree now, if the tree concerns this engine."""
@@ -85,58 +95,70 @@ class Recoverer:
             if not waits:
                 del self._awaited[root]
 
-    async def survey(
-        self, trees: Collection[str] | None = None, *, again: bool = True
-    ) -> list[Orphan]:
-        """Lists the runs that have no live engine.
-
-        If `again` is false, this leaves out the runs that were skipped before and have not changed.
-        It then also leaves a run that needs a slow lookup to the next sweep, and does not wait.
-        """
-        slow: dict[str, None] = {}
-
-        def look(view: StoreView) -> list[Orphan]:
-            found, seen_one = list[Orphan](), False
-            for entry in orphans.unowned(view, trees):
-                run, state = entry.run or "", (entry.version, self._catalog.generation)
-                if orphans.is_for_a_worker(entry):
-                    found += [orphans.examine(view, entry)] if again or not seen_one else []
-                    seen_one = True
-                elif again or self._skipped.get(run) != state:
-                    try:
-                        found.append(orphan := orphans.examine(view, entry))
-                    except NotReady:
-                        if again:
-                            raise
-                        slow[entry.root] = None
-                        continue
-                    if not orphan.reason:
-                        self._skipped.pop(run, None)
-                        continue
-                    if run not in self._skipped:
-                        log.warning(
-                            "%r (%s) is not resumed: %s", entry.label, entry.id, orphan.reason
-                        )
-                    self._skipped[run] = state
-            return found
-
-        found = await self._writer.read(look)
-        self._soon |= slow
-        return found
+    async def survey(self) -> list[Orphan]:
+        """Lists every run that has no live engine."""
+        return await orphans.examine_all(self._writer.read)
 
     async def recover(
-        self, trees: Collection[str] | None = None, *, again: bool = True
+        self, trees: Collection[str] | None = None, *, again: bool = True, explains: bool = True
     ) -> list[Orphan]:
         """Takes over the runs that it can, in these trees or in all. Returns every orphan found.
 
+        If `again` is false, this leaves out the runs that were skipped before and have not changed.
+        It then also leaves a run that needs a slow lookup to a later sweep, and does not wait. With
+        `explains`, the log records what this engine lacks for each run that it skips.
+
         This also passes the trees' relayed requests for approval to this engine's approver.
         """
-        found = await self.survey(trees, again=again)
-        await self._adopt([orphan for orphan in found if not orphan.reason], patient=again)
-        if any(orphan.reason == orphans.FOR_A_WORKER for orphan in found):
+        found, left = dict[str, Orphan](), trees
+        while True:
+            examined, slow = await self._writer.read(partial(self._examine, left, again))
+            found |= {orphan.agent_id: orphan for orphan in examined}
+            await self._adopt([each for each in examined if not each.reason], patient=again)
+            if not (slow and again):
+                break
+            await asyncio.gather(*map(until_ready, slow.values()))
+            left = slow
+        self._soon |= dict.fromkeys(slow)
+        if explains:
+            await self._explain([each for each in found.values() if each.run_id in self._skipped])
+        if any(orphan.reason == orphans.FOR_A_WORKER for orphan in found.values()):
             self._catalog.launcher.want_worker()
         await self._relay.look(trees)
-        return found
+        return list(found.values())
+
+    def _examine(
+        self, trees: Collection[str] | None, again: bool, view: StoreView
+    ) -> tuple[list[Orphan], dict[str, NotReady]]:
+        """Returns the orphans, and the lookups that hold some trees back, by root id."""
+        found, slow, seen_one = list[Orphan](), dict[str, NotReady](), False
+        for entry in orphans.unowned(view, trees):
+            run, state = entry.run or "", (entry.version, self._catalog.generation(entry.root))
+            if orphans.is_for_a_worker(entry):
+                found += [orphans.examine(view, entry)] if again or not seen_one else []
+                seen_one = True
+            elif again or self._skipped.get(run) != state:
+                try:
+                    found.append(orphan := orphans.examine(view, entry))
+                except NotReady as not_ready:
+                    slow[entry.root] = not_ready
+                    continue
+                if not orphan.reason:
+                    self._skipped.pop(run, None)
+                    self._explained.pop(run, None)
+                    continue
+                if run not in self._skipped:
+                    log.warning("%r (%s) is not resumed: %s", entry.label, entry.id, orphan.reason)
+                self._skipped[run] = state
+        return found, slow
+
+    async def _explain(self, skipped: list[Orphan]) -> None:
+        """Records why these runs wait, unless this engine has recorded the same reason before."""
+        new = [each for each in skipped if self._explained.get(each.run_id) != each.reason]
+        if new and self._catalog.runs_agents:
+            record = partial(orphans.record_what_is_missing, orphans=new, redact=self._redact)
+            await self._writer.execute("recover", record)
+            self._explained |= {each.run_id: each.reason for each in new}
 
     async def sweep(self) -> None:
         """Waits until a sweep is due, and then makes one."""
@@ -157,6 +179,7 @@ class Recoverer:
             for root in list(self._awaited) if self._skipped else ():
                 waited_on = list(self._awaited.get(root, ()))
                 await self._writer.execute("wait", partial(_fail_waits_if_stuck, root, waited_on))
+        self.swept_at = asyncio.get_running_loop().time()
 
     async def _adopt(self, ours: list[Orphan], *, patient: bool) -> None:
         """Takes runs over. A run that needs a slow lookup is waited for, or left to a sweep."""
@@ -185,7 +208,11 @@ class Recoverer:
 
 
 def _fail_waits_if_stuck(root: str, waited_on: list[str], unit: UnitOfWork) -> None:
-    if reason := orphans.why_stuck(unit, root):
+    try:
+        reason = orphans.why_stuck(unit, root)
+    except NotReady:  # The sweep must not wait for one tree's lookup.
+        return
+    if reason:
         unit.scheduler.stuck[root] = reason
         for agent_id in waited_on:
             unit.scheduler.wake(agent_id)

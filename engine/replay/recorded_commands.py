@@ -5,8 +5,10 @@ from itertools import islice
 from typing import Any
 
 from ...domain import events as e
+from ...domain import ids
 from ...domain.aggregates.agent import Agent
 from ...domain.decisions import (
+    continuations,
     control,
     delegation,
     external_loop,
@@ -15,6 +17,7 @@ from ...domain.decisions import (
     outcomes,
     placement,
     provider_turn,
+    resuming,
     runs,
 )
 from ...domain.decisions.agent_loop import advance
@@ -42,10 +45,20 @@ def next_command(commit: RecordedCommit, view: StoreView) -> Callable[[UnitOfWor
         return lambda unit: unit.emit(agent, event)
     agent = view.agent(stream)
     match record.cause, event:
+        case "advance", e.PresetStored():  # The agent that needs the preset has the next event.
+            return lambda unit: advance(unit, view.agent(commit.remaining[1].stream))
         case "advance", _:
             return lambda unit: advance(unit, agent)
         case "send", e.MessageAccepted() as sent:
             return lambda unit: mail.send(unit, sent.sender, stream, _prompt(sent, sent.key))
+        case "resume" | "delegate", e.MessageAccepted(key=key):
+            return lambda unit: resuming.resume(unit, stream, key)
+        case "resume", _:
+            earlier, key = (
+                commit.first(e.AgentSpawned).retry_of,
+                commit.first(e.MessageAccepted).key,
+            )
+            return lambda unit: resuming.resume(unit, earlier or "", key)
         case "delegate", _:
             return _delegation(commit, view)
         case "call", _:
@@ -94,9 +107,15 @@ def _delegation(commit: RecordedCommit, view: StoreView) -> Callable[[UnitOfWork
     added = preset.authority.layers[len(inherited.authority.ceiling.layers) :]
     of_type = preset.definition.model_settings if preset.definition else {}
     removed = dict.fromkeys((*inherited.model_settings, *of_type))
+    message = commit.first(e.MessageAccepted)
+    if message.resumes:  # The first attempt has the prompt that was repeated.
+        original = ids.keyed_child_id(header.parent or "", header.key or "", 1)
+        message = message.model_copy(
+            update={"parts": continuations.first_message(view, original).parts}
+        )
     request = delegation.Delegation(
         route=header.route,
-        prompt=_prompt(commit.first(e.MessageAccepted), header.key),
+        prompt=_prompt(message, header.key),
         label=descriptor.label,
         provider=descriptor.provider or "",
         model=preset.model,
@@ -109,7 +128,7 @@ def _delegation(commit: RecordedCommit, view: StoreView) -> Callable[[UnitOfWork
         max_depth=None if preset.outside else preset.max_depth,
         budget=next((each.budget for each in own if isinstance(each, e.BudgetSet)), None),
         membership=membership if e.TeammateJoined() in own else None,
-        retry_failed=header.retry_of is not None,
+        retry_failed="resume" if message.resumes else header.retry_of is not None,
     )
     return lambda unit: delegation.delegate(unit, header.parent or "", request)
 

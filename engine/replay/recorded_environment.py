@@ -1,12 +1,14 @@
 """The `Environment` of a replay, which works out from the record what the machine was like."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
 from ...domain.decisions.context import ModelWait
 from ...domain.decisions.toolsets import Toolset
 from ...domain.errors import MissingDependency
+from ...domain.events.codec import Record
 from ...domain.presets.preset import Preset
 from ...domain.values.authority import Layer
 from ...domain.values.base import JsonObject
@@ -36,6 +38,9 @@ class RecordedEnvironment:
         return due.host if isinstance(due := self._commit.due, e.ResourceAcquired) else ""
 
     def reaches(self, folder: str) -> bool:
+        return True
+
+    def is_supplied(self, root: str) -> bool:
         return True
 
     def missing(self, root: str, preset: Preset) -> Sequence[str]:
@@ -98,6 +103,18 @@ class RecordedEnvironment:
         self, tool: ToolSpec, arguments: JsonObject, folders: Folders
     ) -> Sequence[Subject]:
         return due.subjects if isinstance(due := self._commit.due, e.ToolJudged) else ()
+
+    def adapted(self, agent: Agent, preset: Preset) -> Preset:
+        """The recorded preset, if the agent's adaptation is due now or after that is stored."""
+        match list(islice(self._commit.remaining, 2)):
+            case [Record(event=e.PresetAdapted(preset=preset_id), stream=agent.id), *_]:
+                return self._view.preset(agent.root, preset_id)
+            case [
+                Record(event=e.PresetStored() as stored),
+                Record(event=e.PresetAdapted(), stream=agent.id),
+            ]:
+                return stored.preset
+        return preset
 
     def as_recorded(self, root: str, preset: Preset) -> Preset:
         if isinstance(due := self._commit.due, e.PresetStored):

@@ -149,6 +149,7 @@ class _Stream:
     parent: str | None = None
     parent_call: str | None = None
     preset: str = ""
+    turn_preset: str = ""
     model: str | None = None
     run: RunRow | None = None
     output_is_whole: bool = False
@@ -173,7 +174,12 @@ class _Stream:
                     self.parent_call = self.log.call_that_caused(record)
             case e.PresetChanged():
                 self.preset = event.preset
+            case e.PresetAdapted():
+                self.preset = event.preset if self.preset == self.turn_preset else self.preset
+                self.turn_preset = event.preset
+                self.model = self.log.model_of(self.root, event.preset)
             case e.TurnStarted():
+                self.turn_preset = self.preset
                 self.model = self.log.model_of(self.root, self.preset)
             case e.MessageAccepted(envelope=envelope):
                 yield MessageRow(

@@ -51,6 +51,9 @@ def recorded_calls(tables: ProjectionStore, entry: Entry) -> Iterator[RecordedCa
                 ]
             case e.HookFinished(call=int(call), answer=answer) if answer.arguments is not None:
                 step[call].arguments = answer.arguments
+            case e.PresetAdapted(preset=preset):
+                for unfinished in (each for each in step if not each.finished):
+                    unfinished.preset = preset
             case e.ToolJudged() as judged:
                 step[judged.call].judged = judged
             case e.ApprovalRequested(call=call):

@@ -75,9 +75,8 @@ def _agent_objections(
         if not call.started or isinstance(call.arguments, str):
             continue
         layers = layers_of(preset := preset_of(call.preset))
-        spec = next(
-            (each for each in preset.tools if each.name == call.name), spec_for_request(call.name)
-        )
+        named = (each for each in preset.tools if call.name in (each.name, *each.aliases))
+        spec = next(named, spec_for_request(call.name))
         folders = Folders(call.worktree or preset.workspace, preset.protected)
         recorded = call.judged.subjects if call.judged else ()
         # Kinds of subject that no rule examined at the time were not recorded.

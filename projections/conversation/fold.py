@@ -73,7 +73,7 @@ class Conversation:
         elif type(event) is e.TurnStarted or type(event) is e.MessageRead:
             self.turn_began = self.version if type(event) is e.TurnStarted else self.turn_began
             for message in event.read:
-                self.add(self._user_message(self._take(message)))
+                self.read(message)
         elif type(event) is e.ResourceReady and event.note:
             self._note = event.note
         elif type(event) is e.ModelResponded:
@@ -100,6 +100,11 @@ class Conversation:
         else:
             self.messages.append(message)
             self.origins.append(self.version)
+
+    def read(self, message_id: str) -> None:
+        """Appends a message from the inbox. A request to resume may have nothing to say."""
+        if (message := self._user_message(self._take(message_id))).parts:
+            self.add(message)
 
     def inherit(self, seed: "Conversation") -> None:
         """Starts a fork's conversation with the messages of its parent's conversation, `seed`.
@@ -211,8 +216,11 @@ def load_conversation(
 
 
 def load_seed(history: History, wording: Wording, seed: e.Seed) -> Conversation:
-    """Builds the conversation that a fork inherits from its parent."""
-    return load_conversation(history, wording, seed.stream, seed.version, seed.replaced_at)
+    """Builds the conversation that a fork, or an attempt that resumes a child, starts with."""
+    conversation = load_conversation(history, wording, seed.stream, seed.version, seed.replaced_at)
+    for message_id in seed.unread:
+        conversation.read(message_id)
+    return conversation
 
 
 def _summary_at(history: History, stream: str, version: int) -> e.ContextReplaced:

@@ -1,6 +1,7 @@
 """One agent's directory entry, as it is stored (`Entry`) and as users see it (`AgentRow`)."""
 
 from collections.abc import Container
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -8,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ...domain.events import MODES, AgentMode, Route
 from ...domain.ids import digest
+from ...domain.values.base import JsonObject
 from ...domain.values.results import Status, StopReason, Worktree
 from ...domain.values.usage import NO_USAGE, Budget, Usage
 from ..tables import EntryRow
@@ -29,11 +31,14 @@ class AgentRow:
 
     `status`, `stop_reason` and `diagnostic` describe the latest run that ended, with two
     exceptions. If the agent's record is damaged, its activity is `done` and `diagnostic` says what
-    is wrong. If a run is waiting after a worker declined it, `diagnostic` gives the worker's
-    reason.
+    is wrong. If an engine could not take the agent's run, `diagnostic` says what that engine
+    lacks.
 
-    `waiting_for` says why the run is held up, while it waits for its model or for a place under
-    `max_running`.
+    `waiting_for` says why the run is held up: it waits for its model, for a place under
+    `max_running`, or for an engine that has what it or one of its descendants needs.
+
+    `started_at` and `updated_at` are the times of the agent's first and last events, written as in
+    `Event.time`. For a root, `updated_at` covers the whole tree. Only a root has `metadata`.
     """
 
     id: str
@@ -54,6 +59,9 @@ class AgentRow:
     external_id: str | None
     diagnostic: str | None
     waiting_for: str | None = None
+    started_at: str = ""
+    updated_at: str = ""
+    metadata: JsonObject = field(default_factory=dict, hash=False)
 
 
 @dataclass(slots=True)
@@ -80,12 +88,19 @@ class Entry:
     version: int = 0
     hash: str = ""
     damage: str | None = None
+    started_at: str = ""
+    updated_at: str = ""
+    metadata: JsonObject = field(default_factory=dict)
 
     run: str | None = None
     engine: str | None = None
     # While the run is lent to a station, this is the engine that lent it.
     lender: str | None = None
+    # Why an engine has not taken the run. Then how many descendants have such a reason, and the
+    # latest of those reasons.
     declined: str | None = None
+    declined_descendants: int = 0
+    declined_below: str | None = None
     suspended: bool = False
     halting: bool = False
     # This is true while a model call or an outside provider is in progress.
@@ -173,10 +188,20 @@ class Entry:
             worktree=self.worktree,
             external_id=self.external_id,
             diagnostic=self.damage or self.declined or self.diagnostic,
-            waiting_for=None if orphaned or self.suspended else self._waiting_for(),
+            waiting_for=self._lacking()
+            or (None if orphaned or self.suspended else self.waiting_for()),
+            started_at=self.started_at,
+            updated_at=self.updated_at,
+            metadata=deepcopy(self.metadata) if self.metadata else {},
         )
 
-    def _waiting_for(self) -> str | None:
+    def _lacking(self) -> str | None:
+        if self.declined:
+            return f"an engine that can run it: {self.declined}"
+        return self.declined_below and f"an engine that can run {self.declined_below}"
+
+    def waiting_for(self) -> str | None:
+        """What a run that has an owner is waiting for, if it is held up."""
         if self.ticket:
             return "a place under max_running"
         return self.delay and f"its model: {self.delay}"

@@ -90,7 +90,11 @@ class Directory:
         entry = self._cached.get(record.stream) or self._entry_for(record)
         entry.version, entry.hash = record.version, record.hash
         self._changed[entry.id] = entry
-        if type(event) is e.RunStarted and entry.route in e.BACKGROUND and not entry.run:
+        if entry.updated_at != record.time or record.version == 1:
+            self._set_times(entry, record)
+        if type(event) is e.PresetStored and record.cause == "open":
+            entry.metadata = event.preset.metadata
+        elif type(event) is e.RunStarted and entry.route in e.BACKGROUND and not entry.run:
             entry.run_began = datetime.fromisoformat(record.time).timestamp()
         if fold := _FOLDS.get(type(event)):
             fold(self, entry, event)
@@ -160,6 +164,23 @@ class Directory:
             self._changed[entry.id] = entry
         return lineage
 
+    def _set_times(self, entry: Entry, record: Record) -> None:
+        """Dates the agent and its root. An import may write an earlier event after a later one."""
+        entry.started_at = entry.started_at or record.time
+        for dated in filter(None, (entry, self.find(entry.root))):
+            if dated.updated_at < record.time:
+                dated.updated_at, self._changed[dated.id] = record.time, dated
+
+    def _set_declined(self, entry: Entry, reason: str | None) -> None:
+        """Sets or clears why no engine takes the run, which the rows of its ancestors show too."""
+        if entry.declined == reason:
+            return
+        change, entry.declined = bool(reason) - bool(entry.declined), reason
+        for above in self._lineage_to_update(entry.id)[1:]:
+            above.declined_descendants += change
+            if reason or not above.declined_descendants:
+                above.declined_below = reason and f"a descendant: {reason}"
+
     def _set_run(self, entry: Entry, run: str | None) -> None:
         """Sets or clears the agent's run, and updates its ancestors' counts of live descendants."""
         change = (run is not None) - (entry.run is not None)
@@ -171,6 +192,7 @@ class Directory:
             entry.engine, entry.run_usage, entry.run_worktrees = None, NO_USAGE, ()
             entry.approval, entry.chores, entry.delay, entry.run_began = None, [], None, 0
             self._set_place(entry, None)
+            self._set_declined(entry, None)
             entry.suspended = entry.retrying = entry.stopping = entry.halting = False
 
     def _set_place(self, entry: Entry, placeless_under: str | None) -> None:
@@ -226,6 +248,9 @@ class Directory:
         if event.route == "foreground" and event.call in entry.running_calls:
             entry.running_calls.remove(event.call)
 
+    def _preset_changed(self, entry: Entry, event: e.PresetChanged) -> None:
+        entry.metadata = entry.metadata if event.metadata is None else event.metadata
+
     def _budget_set(self, entry: Entry, event: e.BudgetSet) -> None:
         entry.budget, entry.deadline = event.budget, event.deadline
 
@@ -237,16 +262,18 @@ class Directory:
         elif not entry.damage:
             self._set_run(entry, event.run)
             entry.engine, entry.suspended = event.engine, False
-            entry.lender = entry.declined = None
+            entry.lender = None
+            self._set_declined(entry, None)
 
     def _run_claimed(self, entry: Entry, event: e.RunClaimed) -> None:
-        entry.engine, entry.declined = event.engine, None
+        entry.engine = event.engine
+        self._set_declined(entry, None)
 
     def _run_moved(self, entry: Entry, event: e.RunMoved) -> None:
         entry.lender, entry.engine = None if entry.lender else entry.engine, event.engine
 
     def _run_declined(self, entry: Entry, event: e.RunDeclined) -> None:
-        entry.declined = event.reason
+        self._set_declined(entry, event.reason if entry.run else None)
 
     def _run_suspended(self, entry: Entry, event: e.RunSuspended) -> None:
         entry.suspended = True
@@ -349,6 +376,7 @@ _FOLDS: dict[type[e.DomainEvent], Callable[[Directory, Entry, Any], None]] = {
     e.AgentStopped: Directory._stopped,
     e.MessageAccepted: Directory._message_accepted,
     e.ChildAdded: Directory._child_added,
+    e.PresetChanged: Directory._preset_changed,
     e.BudgetSet: Directory._budget_set,
     e.RunStarted: Directory._run_started,
     e.RunClaimed: Directory._run_claimed,

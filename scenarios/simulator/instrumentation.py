@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from ...adapters.store.database import Database
 from ...adapters.store.sql import SqlStore
-from ...domain.decisions import delegation, mail, waits
+from ...domain.decisions import delegation, mail, resuming, waits
 from ...domain.decisions.tool_calls.approvals import Approval, ApprovalAnswer
 from ...domain.errors import MissingDependency
 from ...domain.events import CallMade, RecordStarted
@@ -353,6 +353,17 @@ class WatchedCommands(Commands):
         message = await super().send(sender, recipient, prompt)
         self._process.note(Note("message", self._process.position, recipient, message))
         return message
+
+    async def resume(self, root: str, agent_id: str, key: str | None) -> resuming.Resumption:
+        await self._block_if_replaced()
+        agent_id, message = resumed = await super().resume(root, agent_id, key)
+        process, position = self._process, self._process.position
+        process.note(
+            Note("message", position, agent_id, message)
+            if message
+            else Note("child", position, root, agent_id)
+        )
+        return resumed
 
     async def call(self, *arguments: Any, **options: Any) -> CallMade:
         await self._block_if_replaced()
