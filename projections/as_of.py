@@ -28,6 +28,8 @@ class StoreAsOf:
         self.save_entries = scratch.save_entries
         self.bookmark, self.save_bookmarks = scratch.bookmark, scratch.save_bookmarks
         self.snapshot, self.save_snapshot = scratch.snapshot, scratch.save_snapshot
+        self.roots, self.save_metadata = scratch.roots, scratch.save_metadata
+        self.count_metadata = scratch.count_metadata
         self.count_bookmarks = scratch.count_bookmarks
         self.reset_projections = scratch.reset_projections
 

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from ..domain.aggregates.agent import Agent
 from ..domain.ids import digest
 from .directory.entries import Entry
-from .tables import Bookmark, EntryRow
+from .tables import Bookmark, EntryRow, MetadataRow
 
 # Increase a revision by hand when you change what a fold computes without changing its fields.
 PROJECTIONS_REVISION = 1
@@ -26,7 +26,9 @@ SNAPSHOT_REVISION = 1
 @cache
 def projections_version() -> str:
     """Returns the version of the directory and the bookmarks."""
-    return f"{PROJECTIONS_REVISION}-{digest(shape_of(tuple[Entry, EntryRow, Bookmark]))}"
+    return (
+        f"{PROJECTIONS_REVISION}-{digest(shape_of(tuple[Entry, EntryRow, Bookmark, MetadataRow]))}"
+    )
 
 
 @cache

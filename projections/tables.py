@@ -20,6 +20,7 @@ class EntryRow(NamedTuple):
     - `asks` is 1 while one of the agent's tool calls or plans waits for approval.
     - `queue` is None unless the run waits for a place under `max_running`. It is then the id of the
       budget's agent, followed by digits that sort the queue.
+    - `updated` is the time of the last event in a root's tree, and None for any other agent.
     - `state` is the JSON of the `Entry`.
     """
 
@@ -32,6 +33,7 @@ class EntryRow(NamedTuple):
     continuable: int
     asks: int
     queue: str | None
+    updated: str | None
     state: bytes
 
 
@@ -45,6 +47,31 @@ class Bookmark(NamedTuple):
     stream: str
     name: str
     version: int
+
+
+class MetadataRow(NamedTuple):
+    """An index row that says that a root's metadata has a key with a value.
+
+    `pair` is a digest of the key and the value, as `entries.metadata_pairs` gives it.
+    """
+
+    pair: str
+    root_path: str
+
+
+@dataclass(frozen=True, slots=True)
+class RootSelection:
+    """A query for the roots that meet all the given conditions, in creation order.
+
+    `metadata` holds the digests of pairs. The times are written as in events, and `after` is a
+    path.
+    """
+
+    metadata: Sequence[str] = ()
+    updated_since: str | None = None
+    updated_before: str | None = None
+    after: str = ""
+    limit: int = PAGE
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +116,13 @@ class ProjectionStore(Protocol):
 
     def save_entries(self, rows: Sequence[EntryRow]) -> None: ...
 
+    def roots(self, selection: RootSelection) -> list[EntryRow]: ...
+
+    def save_metadata(self, rows: Sequence[MetadataRow], replaced: Sequence[str]) -> None:
+        """Deletes the rows of the roots whose paths are in `replaced`, and then adds these rows."""
+
+    def count_metadata(self) -> int: ...
+
     def bookmark(self, stream: str, name: str) -> int | None:
         """Returns the version of the stream's event that has the lookup key `name`, if any."""
 
@@ -101,7 +135,7 @@ class ProjectionStore(Protocol):
     def save_snapshot(self, stream: str, state: bytes) -> None: ...
 
     def reset_projections(self) -> None:
-        """Drops the directory, the bookmarks and the snapshots, and recreates them empty."""
+        """Drops the directory, its indexes and the snapshots, and recreates them empty."""
 
 
 def log_rows(tables: ProjectionStore, after: int = 0) -> Iterator[Row]:

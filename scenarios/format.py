@@ -146,18 +146,24 @@ class Action(_Section):
     message: str | None = None
     interrupt: str | None = None
     stop: str | None = None
+    resume: str | None = None
     approve: str | None = None
     deny: str | None = None
 
     @property
     def target(self) -> str:
         """The label of the agent that the action applies to."""
-        return self.send or self.interrupt or self.stop or self.approve or self.deny or ""
+        return next(filter(None, self._targets()), "")
+
+    def _targets(self) -> list[str | None]:
+        return [self.send, self.interrupt, self.stop, self.resume, self.approve, self.deny]
 
     @model_validator(mode="after")
     def _does_one_thing(self) -> Self:
-        if [self.send, self.interrupt, self.stop, self.approve, self.deny].count(None) != 4:
-            raise ValueError("an action has exactly one of send, interrupt, stop, approve and deny")
+        if sum(target is not None for target in self._targets()) != 1:
+            raise ValueError(
+                "an action has exactly one of send, interrupt, stop, resume, approve and deny"
+            )
         if (self.send is None) != (self.message is None):
             raise ValueError("an action with send needs a message, and no other action takes one")
         return self

@@ -138,6 +138,8 @@ class Player:
             await runtime.commands.interrupt(root, e.OPERATOR, target, unless=done)
         elif action.stop:
             await runtime.commands.stop(root, e.OPERATOR, target, unless=done)
+        elif action.resume:
+            await runtime.commands.resume(root, target, digest(key))
         else:
             approval_id = await runtime.query(
                 lambda view: None if done(view) else view.directory.get(target).approval or ""
@@ -160,7 +162,7 @@ class Player:
                 )
         wanted: Counter[tuple[str, str]] = Counter()
         for later, action in enumerate(actions):
-            marker = digest(f"action {later}") if action.send else _verb(action)
+            marker = digest(f"action {later}") if action.send or action.resume else _verb(action)
             wanted[action.target, marker] += 1
             if later >= index and done[action.target, marker] >= wanted[action.target, marker]:
                 return True

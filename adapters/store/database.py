@@ -154,12 +154,17 @@ SIDE_TABLES = (
         started DOUBLE PRECISION NOT NULL, expires DOUBLE PRECISION NOT NULL)""",
 )
 
-PROJECTION_TABLES = ("retinue_agents", "retinue_bookmarks", "retinue_snapshots")
+PROJECTION_TABLES = (
+    "retinue_agents",
+    "retinue_bookmarks",
+    "retinue_snapshots",
+    "retinue_root_metadata",
+)
 PROJECTIONS = (
     """CREATE TABLE retinue_agents (
         id {text} PRIMARY KEY, root {text} NOT NULL, parent {text} NOT NULL, path {text} NOT NULL,
         name {text} NOT NULL, owner {text}, continuable INTEGER NOT NULL,
-        asks INTEGER NOT NULL, queue {text}, state {bytes} NOT NULL)""",
+        asks INTEGER NOT NULL, queue {text}, updated {text}, state {bytes} NOT NULL)""",
     "CREATE INDEX retinue_agents_path ON retinue_agents (path)",
     "CREATE INDEX retinue_agents_children ON retinue_agents (parent, path)",
     "CREATE INDEX retinue_agents_name ON retinue_agents (name, parent)",
@@ -169,6 +174,10 @@ PROJECTIONS = (
     "CREATE INDEX retinue_agents_continuable ON retinue_agents (path) WHERE continuable = 1",
     """CREATE INDEX retinue_agents_continuable_children ON retinue_agents (parent, path)
         WHERE continuable = 1""",
+    "CREATE INDEX retinue_agents_updated ON retinue_agents (updated) WHERE updated IS NOT NULL",
+    """CREATE TABLE retinue_root_metadata (
+        pair {text}, root_path {text}, PRIMARY KEY (pair, root_path))""",
+    "CREATE INDEX retinue_root_metadata_of ON retinue_root_metadata (root_path)",
     """CREATE TABLE retinue_bookmarks (
         stream {text}, name {text}, version BIGINT NOT NULL, PRIMARY KEY (stream, name))""",
     "CREATE TABLE retinue_snapshots (stream {text} PRIMARY KEY, state {bytes} NOT NULL)",

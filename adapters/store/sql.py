@@ -34,7 +34,7 @@ from ...domain.events.codec import FORMAT, Row
 from ...engine.ports import SharedRow
 from ...projections.layouts import projections_version
 from ...projections.rebuild import rebuild
-from ...projections.tables import Bookmark, EntryRow, Selection
+from ...projections.tables import Bookmark, EntryRow, MetadataRow, RootSelection, Selection
 from ..config.default_store import store_file
 from .connections import ConnectionInUse, SharedConnection
 from .database import (
@@ -47,16 +47,13 @@ from .database import (
 )
 from .migrations import Upgrade, Versions, changed_meanwhile, migrate, our_versions, read_versions
 from .moves import CLOSED_AS, check_move
+from .selections import ENTRY_COLUMNS, PAST_HEX, entries_query, roots_query
 from .sqlite import TEMPORARY, Sqlite
 from .temporary_projections import catch_up
 
 log = logging.getLogger("retinue.store")
 
-_ENTRY = ", ".join(EntryRow._fields)
-_CHANGING_COLUMNS = ("owner", "asks", "queue", "state")
-# Ids and paths are hexadecimal, and this letter sorts after every hexadecimal digit. The values
-# that start with a prefix are therefore those from `prefix` up to `prefix + _PAST_HEX`.
-_PAST_HEX = "g"
+_CHANGING_COLUMNS = ("owner", "asks", "queue", "updated", "state")
 _SEARCHED_AT_ONCE = 100_000
 _WITHIN = "path >= ? AND path < ?"
 _SHARED_UNTIL = "(SELECT max(expires) FROM retinue_model_limits)"
@@ -260,7 +257,7 @@ class SqlStore:
         rows = self.database.execute(
             f"SELECT {position} FROM retinue_agents CROSS JOIN {self.database.events_table} events"
             f" WHERE {_WITHIN} AND originator_id = id AND {position} > ? ORDER BY 1 LIMIT ?",
-            (within, within + _PAST_HEX, after, limit),
+            (within, within + PAST_HEX, after, limit),
         )
         return [position for (position,) in rows]
 
@@ -279,11 +276,12 @@ class SqlStore:
         )
 
     def forget(self, within: str) -> None:
-        agents, bounds = f"retinue_agents WHERE {_WITHIN}", (within, within + _PAST_HEX)
+        agents, bounds = f"retinue_agents WHERE {_WITHIN}", (within, within + PAST_HEX)
         for table in ("retinue_bookmarks", "retinue_snapshots"):
             statement = f"DELETE FROM {table} WHERE stream IN (SELECT id FROM {agents})"
             self.database.execute(statement, bounds)
         self.database.execute(f"DELETE FROM {agents}", bounds)
+        self.save_metadata((), [within])
 
     def scrub(self) -> None:
         with self._writer.turn() as database:
@@ -291,27 +289,30 @@ class SqlStore:
 
     def entry(self, agent_id: str) -> EntryRow | None:
         rows = self._projections().execute(
-            f"SELECT {_ENTRY} FROM retinue_agents WHERE id = ?", (agent_id,)
+            f"SELECT {ENTRY_COLUMNS} FROM retinue_agents WHERE id = ?", (agent_id,)
         )
         return EntryRow(*rows[0]) if rows else None
 
     def entries(self, selection: Selection) -> list[EntryRow]:
-        conditions = dict(_conditions(selection))
-        # A name or an id matches few rows, so it is cheap to sort the matches. Ordering by the
-        # expression `path || ''` stops the database from choosing the index on `path` instead.
-        order = "path || ''" if selection.name or selection.id_prefix or selection.ids else "path"
-        order = "queue" if selection.queue_of else order
-        rows = self._projections().execute(
-            f"SELECT {_ENTRY} FROM retinue_agents WHERE {' AND '.join(conditions) or '1 = 1'}"
-            f" ORDER BY {order} LIMIT ?",
-            [value for values in conditions.values() for value in values] + [selection.limit],
-        )
-        return [EntryRow(*row) for row in rows]
+        return [EntryRow(*row) for row in self._projections().execute(*entries_query(selection))]
+
+    def roots(self, selection: RootSelection) -> list[EntryRow]:
+        database = self._projections()
+        return [EntryRow(*row) for row in database.execute(*roots_query(database, selection))]
+
+    def save_metadata(self, rows: Sequence[MetadataRow], replaced: Sequence[str]) -> None:
+        for path in replaced:
+            self.database.execute("DELETE FROM retinue_root_metadata WHERE root_path = ?", (path,))
+        if rows:
+            self.database.insert("retinue_root_metadata (pair, root_path)", rows)
+
+    def count_metadata(self) -> int:
+        return int(self._projections().execute("SELECT count(*) FROM retinue_root_metadata")[0][0])
 
     def save_entries(self, rows: Sequence[EntryRow]) -> None:
         update = ", ".join(f"{each} = excluded.{each}" for each in _CHANGING_COLUMNS)
         self.database.insert(
-            f"retinue_agents ({_ENTRY})", rows, f"ON CONFLICT (id) DO UPDATE SET {update}"
+            f"retinue_agents ({ENTRY_COLUMNS})", rows, f"ON CONFLICT (id) DO UPDATE SET {update}"
         )
 
     def bookmark(self, stream: str, name: str) -> int | None:
@@ -363,36 +364,6 @@ def _as_rows(rows: list[Any]) -> list[Row]:
 def _bytes(state: object) -> bytes:
     """Returns a `state` column as bytes. In SQLite, a manual edit can leave any type there."""
     return state if type(state) is bytes else str(state).encode()
-
-
-def _conditions(selection: Selection) -> Iterator[tuple[str, Sequence[Any]]]:
-    """Yields the SQL conditions for a selection, each with its parameters."""
-    if selection.parent is not None:
-        yield "parent = ?", [selection.parent]
-    if selection.after:
-        yield "path > ?", [selection.after]
-    elif selection.within is not None:
-        yield "path >= ?", [selection.within]
-    if selection.within is not None:
-        yield "path < ?", [selection.within + _PAST_HEX]
-    if selection.name is not None:
-        yield "name = ?", [selection.name]
-    if selection.id_prefix is not None:
-        yield "id >= ? AND id < ?", [selection.id_prefix, selection.id_prefix + _PAST_HEX]
-    if selection.ids:
-        yield f"id IN ({', '.join('?' * len(selection.ids))})", selection.ids
-    if selection.live:
-        yield "owner IS NOT NULL", []
-    if selection.continuable:
-        yield "continuable = 1", []
-    if selection.awaiting_approval:
-        yield "asks = 1", []
-    if selection.queue_of:
-        yield "queue > ? AND queue < ?", [selection.queue_of, selection.queue_of + _PAST_HEX]
-    if selection.not_in_a_queue:
-        yield "queue IS NULL", []
-    if engines := sorted(selection.not_owned_by):
-        yield f"owner NOT IN ({', '.join('?' * len(engines))})", engines
 
 
 def scratch_store() -> SqlStore:

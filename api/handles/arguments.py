@@ -5,6 +5,7 @@ A malformed argument raises `InvalidInput`, with a message that says what is wro
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -20,6 +21,7 @@ from ..adapters.tools.outputs import OutputTypes
 from ..adapters.tools.shell import BASH
 from ..domain.decisions import mail
 from ..domain.errors import InvalidInput, validating
+from ..domain.events.codec import timestamp
 from ..domain.ids import digest
 from ..domain.presets.providers import ProviderSpec
 from ..domain.values.authority import Policy
@@ -55,6 +57,24 @@ def as_id(value: object) -> str:
 def check_count(number: object, what: str, minimum: int) -> None:
     if not (isinstance(number, int) and minimum <= number < 2**63):
         raise InvalidInput(f"{what} must be a whole number, at least {minimum}")
+
+
+def check_limit(limit: object) -> None:
+    if limit is not None:
+        check_count(limit, "limit", 1)
+
+
+def as_time(value: datetime | str | float | None, what: str) -> str | None:
+    """Returns a time as events write it. A number is in Unix seconds, and no zone means UTC."""
+    if value is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(value) if isinstance(value, str) else value
+        if isinstance(moment, datetime):
+            moment = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return timestamp(max(moment, 0))
+    except (ValueError, TypeError, OverflowError, OSError):
+        raise InvalidInput(f"{what} must be a time, such as a datetime, not {value!r}") from None
 
 
 def resume_key(key: str | None) -> str | None:

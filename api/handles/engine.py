@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from ..adapters.models.connect import ModelLike
@@ -20,11 +22,13 @@ from ..domain.values.usage import Budget
 from ..engine.commit.store_view import StoreView
 from ..engine.health import Health
 from ..engine.recovery.orphans import Orphan
-from ..projections.directory.entries import Entry
+from ..projections.directory.entries import AgentRow, Entry, metadata_pairs
+from ..projections.tables import PAGE, RootSelection
 from ..projections.views.approvals import pending_approvals
 from ..projections.views.erasures import Erasure
+from ..projections.views.roots import path_of_root, select_roots
 from .agent_types import AgentType, type_name
-from .arguments import ToolLike, as_id, seconds
+from .arguments import ToolLike, as_id, as_time, check_limit, seconds
 from .root import Root
 from .root_opener import RootOpener
 
@@ -124,6 +128,42 @@ class Engine:
             return found
 
         return await self._handle(entry)
+
+    async def roots(
+        self,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        updated_before: datetime | str | float | None = None,
+        updated_since: datetime | str | float | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> list[AgentRow]:
+        """Returns an `AgentRow` for each root that meets all the conditions, oldest first.
+
+        - `metadata` selects the roots whose metadata has each of these keys with this value.
+        - `updated_before` and `updated_since` bound the time of the last event in the root's tree.
+          A time is a `datetime`, an ISO 8601 string or Unix seconds, and is in UTC if it has no
+          zone.
+        - `limit` and `after` read the list in pages. `after` is the id of the previous page's last
+          root, which may have been erased since.
+        """
+        check_limit(limit)
+        wanted = self._inputs.sanitizer.json_object(
+            {} if metadata is None else metadata, "metadata"
+        )
+        times = as_time(updated_since, "updated_since"), as_time(updated_before, "updated_before")
+        after = None if after is None else as_id(after)
+
+        def rows(view: StoreView) -> list[AgentRow]:
+            start, alive = path_of_root(view.store, after) if after else "", view.alive()
+            selection = RootSelection(
+                metadata_pairs(wanted), *times, start, min(limit or PAGE, PAGE)
+            )
+            return [
+                each.shown(alive) for each in islice(select_roots(view.store, selection), limit)
+            ]
+
+        return await self._runtime.query(rows)
 
     async def health(self, timeout: float = 2.0) -> Health:
         """Checks the store, this engine's own loops and the stranded runs, and returns a `Health`.

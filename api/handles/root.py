@@ -28,7 +28,7 @@ from ..projections.views.events import Event
 from ..projections.views.mailbox import Mail
 from . import batches, recorded_steps
 from .agent_types import AgentType
-from .arguments import Inputs, PromptLike, as_id, check_count, resume_key, seconds
+from .arguments import Inputs, PromptLike, as_id, check_count, check_limit, resume_key, seconds
 from .children import Child, ChildOptions, Children, OptionsOfAnyType
 from .model_tools import ModelTool
 from .team import Team
@@ -362,7 +362,7 @@ class Root:
         """
         if scope not in ("children", "descendants"):
             raise InvalidInput(f'scope must be "children" or "descendants", not {scope!r}')
-        _check_limit(limit)
+        check_limit(limit)
         after = None if after is None else as_id(after)
 
         def rows(view: StoreView) -> list[AgentRow]:
@@ -480,7 +480,7 @@ class Root:
         A message stays in the inbox until you pass its id to `acknowledge`, or the root's own model
         reads it.
         """
-        _check_limit(limit)
+        check_limit(limit)
         return await self._runtime.query(
             lambda view: mailbox.unread(view.store, view.agent(self.id), limit)
         )
@@ -506,8 +506,3 @@ class Root:
             result,
             structured=self._inputs.output_types.typed(result.structured, schema, output_type),
         )
-
-
-def _check_limit(limit: object) -> None:
-    if limit is not None:
-        check_count(limit, "limit", 1)

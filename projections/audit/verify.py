@@ -169,6 +169,9 @@ class _Verifier:
         if not self.problems and self._tables.count_bookmarks() != self._scratch.count_bookmarks():
             reason = "the event index (retinue_bookmarks) has a row that matches no event"
             self.problems[""] = Problem(None, None, reason + _REBUILD_HINT)
+        if not self.problems and self._tables.count_metadata() != self._scratch.count_metadata():
+            reason = "the index of metadata (retinue_root_metadata) has too many or too few rows"
+            self.problems[""] = Problem(None, None, reason + _REBUILD_HINT)
 
     def _agent(self, row: Row) -> Agent:
         """Returns the state of the row's agent, moving the oldest agents to scratch if needed."""

@@ -1,5 +1,6 @@
 """One agent's directory entry, as it is stored (`Entry`) and as users see it (`AgentRow`)."""
 
+import json
 from collections.abc import Container
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -218,6 +219,7 @@ class Entry:
             int(self.route == "continuable"),
             int(bool(self.approval or self.plan_request)),
             self.ticket and f"{self.placeless_under}{self.ticket}",
+            None if self.parent else self.updated_at,
             _CODEC.serializer.to_json(self, exclude_defaults=True),
         )
 
@@ -239,6 +241,11 @@ class Entry:
 
 
 _CODEC = TypeAdapter(Entry)
+
+
+def metadata_pairs(metadata: JsonObject) -> list[str]:
+    """A digest of each key with its value. The order of the keys within a value does not matter."""
+    return [digest(json.dumps(pair, sort_keys=True)) for pair in metadata.items()]
 
 
 def root_path(root_id: str, time: str) -> str:

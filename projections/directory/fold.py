@@ -13,11 +13,12 @@ from ...domain.errors import NotFound
 from ...domain.events import index_keys
 from ...domain.events.codec import Record
 from ...domain.ids import could_be_id
+from ...domain.values.base import JsonObject
 from ...domain.values.messages import truncate
 from ...domain.values.results import UNFINISHED, Ending
 from ...domain.values.usage import NO_USAGE, UNANSWERED, Usage
-from ..tables import Bookmark, ProjectionStore, Selection
-from .entries import Entry, child_path, root_path
+from ..tables import Bookmark, MetadataRow, ProjectionStore, Selection
+from .entries import Entry, child_path, metadata_pairs, root_path
 
 T = TypeVar("T")
 _PlanEvent: TypeAlias = e.PlanRequired | e.PlanSubmitted | e.PlanApproved | e.PlanRefused
@@ -42,6 +43,9 @@ class Directory:
         self._cached: dict[str, Entry] = {}
         self._changed: dict[str, Entry] = {}
         self._bookmarks: dict[tuple[str, str], int] = {}
+        # The new pairs of metadata by the paths of their roots, and the paths that had other pairs.
+        self._metadata: dict[str, list[str]] = {}
+        self._replaced_metadata: list[str] = []
 
     def find(self, agent_id: str) -> Entry | None:
         entry = self._cached.get(agent_id)
@@ -93,7 +97,7 @@ class Directory:
         if entry.updated_at != record.time or record.version == 1:
             self._set_times(entry, record)
         if type(event) is e.PresetStored and record.cause == "open":
-            entry.metadata = event.preset.metadata
+            self._set_metadata(entry, event.preset.metadata)
         elif type(event) is e.RunStarted and entry.route in e.BACKGROUND and not entry.run:
             entry.run_began = datetime.fromisoformat(record.time).timestamp()
         if fold := _FOLDS.get(type(event)):
@@ -124,6 +128,10 @@ class Directory:
         if self._bookmarks:
             self._tables.save_bookmarks([Bookmark(*key, at) for key, at in self._bookmarks.items()])
             self._bookmarks.clear()
+        if self._metadata:
+            rows = [MetadataRow(p, path) for path, pairs in self._metadata.items() for p in pairs]
+            self._tables.save_metadata(rows, self._replaced_metadata)
+            self._metadata, self._replaced_metadata = {}, []
 
     def release(self, agent_id: str) -> None:
         """Removes an entry from the cache. The entry must have been flushed."""
@@ -170,6 +178,11 @@ class Directory:
         for dated in filter(None, (entry, self.find(entry.root))):
             if dated.updated_at < record.time:
                 dated.updated_at, self._changed[dated.id] = record.time, dated
+
+    def _set_metadata(self, root: Entry, metadata: JsonObject) -> None:
+        if (pairs := metadata_pairs(metadata)) != metadata_pairs(root.metadata):
+            self._replaced_metadata += [root.path] if root.metadata else []
+            self._metadata[root.path], root.metadata = pairs, metadata
 
     def _set_declined(self, entry: Entry, reason: str | None) -> None:
         """Sets or clears why no engine takes the run, which the rows of its ancestors show too."""
@@ -249,7 +262,8 @@ class Directory:
             entry.running_calls.remove(event.call)
 
     def _preset_changed(self, entry: Entry, event: e.PresetChanged) -> None:
-        entry.metadata = entry.metadata if event.metadata is None else event.metadata
+        if event.metadata is not None:
+            self._set_metadata(entry, event.metadata)
 
     def _budget_set(self, entry: Entry, event: e.BudgetSet) -> None:
         entry.budget, entry.deadline = event.budget, event.deadline

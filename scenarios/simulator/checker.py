@@ -39,6 +39,7 @@ def violations(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
     yield from _a_run_ends_with_its_resources_released(log)
     yield from _resources_are_recorded_first_and_never_leaked(log, notes)
     yield from _no_call_begins_without_permission(log)
+    yield from _a_resumed_run_forgets_nothing(log, notes)
     yield from queue_checker.violations(log)
     yield from team_checker.violations(log, notes)
 
@@ -105,13 +106,16 @@ def _each_result_is_delivered_once(log: LogIndex) -> Iterator[str]:
 def _mail_is_read_once_and_in_order(log: LogIndex) -> Iterator[str]:
     """Checks the reading of messages, and that no agent ignores a message that should wake it.
 
-    Only prompts and follow-ups have to be read in the order in which they arrived.
+    Only prompts and follow-ups have to be read in the order in which they arrived, except that a
+    request to resume goes first.
     """
     unread: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
     awake: dict[str, bool] = {}
     for _, agent, kind, data in log.events:
         inbox = unread[agent]
         if kind == "message.accepted":
+            if data.get("resumes"):
+                inbox = unread[agent] = {data["id"]: data} | inbox
             inbox[data["id"]] = data
             awake[agent] = awake.get(agent, False) or _is_prompt_or_followup(data)
         elif kind in _PARKING or (
@@ -243,7 +247,12 @@ def _requests_are_well_formed(log: LogIndex, notes: Sequence[Note]) -> Iterator[
             if str(e.data["step"]) == note.subject and e.position <= note.position
         ]
         reads = log.by[note.agent, "turn.started"] + log.by[note.agent, "message.read"]
-        read = {sum(len(e.data["read"]) for e in reads if e.position < at) for at in asked}
+        accepted = log.by[note.agent, "message.accepted"]
+        wordless = {e.data["id"] for e in accepted if not e.data["parts"]}
+        read = {
+            sum(len(set(e.data["read"]) - wordless) for e in reads if e.position < at)
+            for at in asked
+        }
         user_messages = sum(role == "user" for role, *_ in messages)
         summarised = any(
             e.data["cut"] and e.position <= note.position
@@ -257,6 +266,24 @@ def _requests_are_well_formed(log: LogIndex, notes: Sequence[Note]) -> Iterator[
             yield (
                 f"the request for {whose} holds {user_messages} messages, and {max(read)} were read"
             )
+
+
+def _a_resumed_run_forgets_nothing(log: LogIndex, notes: Sequence[Note]) -> Iterator[str]:
+    """Checks that a request after a resume still holds every tool result of the resumed run.
+
+    A model that is not shown a result would make the call again. A summary may replace results.
+    """
+    for position, agent, _, data in log.of["message.accepted"]:
+        earlier = log.headers[agent]["retry_of"] or agent
+        if not data.get("resumes") or log.of["context.replaced"]:
+            continue
+        finished = sum(e.position < position for e in log.by[earlier, "tool.finished"])
+        steps = sum(e.position < position for e in log.by[agent, "model.responded"])
+        for note in notes:
+            if (note.what, note.agent) == ("model", agent) and int(note.subject) >= steps:
+                words = [word for word in note.detail.split() if word.startswith("tool")]
+                if sum(word.count(",") for word in words) < finished:
+                    yield f"{log.name(agent)} was resumed without the results of its tool calls"
 
 
 def _a_run_ends_with_its_resources_released(log: LogIndex) -> Iterator[str]:

@@ -33,7 +33,7 @@ from retinue.domain.decisions.toolsets import Toolset
 from retinue.domain.errors import Damaged, Refusal
 from retinue.domain.events import index_keys
 from retinue.domain.events.codec import Record, timestamp
-from retinue.domain.presets import composition
+from retinue.domain.presets import composition, deploys
 from retinue.domain.presets.preset import Preset
 from retinue.domain.values.hooks import HookAnswer
 from retinue.domain.values.messages import Text, ToolCall
@@ -105,7 +105,9 @@ class InMemoryContext:
         self.managed_layers, self.lacking, self.lacking_elsewhere = (), [], []
         self.approver, self.relaying, self.prices_known = True, False, True
         self.unreachable, self.damaged, self.next_cut = set(), set(), None
-        self.model_wait = None
+        self.model_wait, self.supplied = None, True
+        # Maps the stored name of a tool to the spec that it has now, or to None if it is dropped.
+        self.deployed = {}
         self.agents, self.streams, self.emitted = {}, {}, []
         nothing_stored = SimpleNamespace(entry=lambda _: None, bookmark=lambda *_: None)
         self.directory = Directory(nothing_stored)
@@ -181,6 +183,19 @@ class InMemoryContext:
 
     def request_size(self, agent, toolset, cut):
         return {"summary": 500, "step": 9000}[self.fingerprint(agent, toolset, cut)]
+
+    def is_supplied(self, root):
+        assert root == ROOT
+        return self.supplied
+
+    def adapted(self, agent, preset):
+        self._check(agent.root, preset)
+        changed = {
+            spec.name: now
+            for spec in preset.program_tools
+            if not ((now := self.deployed.get(spec.name, spec)) and deploys.fits(spec, now))
+        }
+        return deploys.adapted(preset, changed, None)
 
     def missing(self, root, preset):
         self._check(root, preset)
