@@ -65,7 +65,7 @@ class RootOpener:
             budget = None if budget is None else Budget.model_validate(budget)
         supply = await self._supply(name, own.get("metadata"), create=create)
         with validating():
-            defaults = dict(self.defaults) | {"engine_policy": self.defaults.policy}
+            defaults = dict(self.defaults) | {"of_the_engine": self.defaults}
             settings = RootSettings.model_validate(defaults | self._supplied(supply, own) | own)
         plan = await self.runtime.commands.open_root(
             name, settings, budget, own_model, own_tools or (), create=create, supply=supply

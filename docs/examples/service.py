@@ -1,4 +1,4 @@
-"""A support desk with one root for each customer.
+"""A support desk with one root for each customer, who has their own API key and their own tools.
 
 The service does not check who is calling. Add authentication before you deploy it.
 
@@ -8,42 +8,84 @@ uvicorn service:app --workers 2 --timeout-graceful-shutdown 1
 
 import os
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import Body, Depends, FastAPI, Header
+from fastapi import Body, Depends, FastAPI, Header, Response
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from psycopg_pool import AsyncConnectionPool
+from pydantic import BaseModel
+from pydantic_ai.models import infer_model
+from pydantic_ai.providers import infer_provider_class
 
 import retinue
 
-TABLE = """SELECT pg_advisory_xact_lock(1);
-    CREATE TABLE IF NOT EXISTS refunds (customer text, order_id int, cents int)"""
+STORE, MODEL = os.environ["RETINUE_STORE"], os.environ["RETINUE_MODEL"]
+TABLES = """SELECT pg_advisory_xact_lock(1);
+    CREATE TABLE IF NOT EXISTS customers (name text PRIMARY KEY, api_key text);
+    CREATE TABLE IF NOT EXISTS refunds (customer text, order_id int, cents int);
+    CREATE TABLE IF NOT EXISTS vouchers (customer text, order_id int)"""
+pool = AsyncConnectionPool(STORE, open=False)
 
 
-@retinue.tool(effect="write", needs_approval=True)
-async def refund(ctx: retinue.Context[AsyncConnectionPool], order_id: int, cents: int) -> str:
-    """Pay money back to this customer."""
-    row = ctx.metadata["customer"], order_id, cents
-    async with ctx.deps.connection() as database:
-        await database.execute("INSERT INTO refunds VALUES (%s, %s, %s)", row)
-    return "Paid."
+async def sql(statement, *values):
+    async with pool.connection() as database:
+        cursor = await database.execute(statement, values or None)
+        return await cursor.fetchone() if cursor.description else None
+
+
+class Finding(BaseModel):
+    is_covered: bool
+    reason: str
+
+
+@retinue.tool(effect="read")
+def search(query: str) -> str:
+    """Search the shop's terms of sale."""
+    return "We refund damaged goods, and give a voucher for a late delivery."
+
+
+checker = retinue.AgentType(
+    "checker",
+    description="Checks whether the terms of sale cover a complaint.",
+    instructions="Search the terms, and quote them in your reason.",
+    tools=[search],
+    output_type=Finding,
+)
+
+
+@lru_cache(maxsize=1_000)
+def model_with_key(api_key: str):
+    return infer_model(MODEL, lambda provider: infer_provider_class(provider)(api_key=api_key))
+
+
+async def for_root(customer: str, metadata: dict):
+    """Gives an engine what a customer's tree needs, in whichever process that tree runs."""
+    [api_key] = await sql("SELECT api_key FROM customers WHERE name = %s", customer)
+
+    @retinue.tool(effect="write", needs_approval=True)
+    async def refund(order_id: int, cents: int) -> str:
+        """Pay money back to this customer."""
+        await sql("INSERT INTO refunds VALUES (%s, %s, %s)", customer, order_id, cents)
+        return "Paid."
+
+    @retinue.tool(effect="write")
+    async def voucher(order_id: int) -> str:
+        """Send this customer a voucher."""
+        await sql("INSERT INTO vouchers VALUES (%s, %s)", customer, order_id)
+        return "Sent."
+
+    return {"model": model_with_key(api_key), "tools": [refund, voucher]}
 
 
 @asynccontextmanager
 async def lifespan(app):
-    store = os.environ["RETINUE_STORE"]
-    async with AsyncConnectionPool(store, open=False) as pool:
-        async with pool.connection() as database:
-            await database.execute(TABLE)
+    async with pool:
+        await sql(TABLES)
         async with retinue.open(
-            store,
-            model=os.environ["RETINUE_MODEL"],
-            tools=[refund],
-            deps=pool,
-            approver="defer",
-            recover="continuous",
+            STORE, for_root=for_root, definitions=[checker], approver="defer", recover="continuous"
         ) as app.state.engine:
             yield
 
@@ -58,28 +100,30 @@ def refuse(request, error):
 
 
 async def desk_of(customer: str) -> retinue.Root:
-    """Returns the customer's root, and never creates it.
-
-    Otherwise, a page that was left open in a browser would bring an erased customer back.
-    """
-    return await app.state.engine.root(customer, create=False)
+    return await app.state.engine.find(customer)
 
 
 Desk = Annotated[retinue.Root, Depends(desk_of)]
 Field = Annotated[str, Body(embed=True)]
 
 
+@app.put("/customers/{customer}")
+async def sign_up(customer: str, api_key: Field):
+    upsert = "INSERT INTO customers VALUES (%s, %s) ON CONFLICT (name) DO UPDATE SET api_key = %s"
+    await sql(upsert, customer, api_key, api_key)
+    await app.state.engine.root(customer, instructions="You help a shop's customer.")
+
+
 @app.get("/customers/{customer}/")
-async def page(customer: str):
-    await app.state.engine.root(
-        customer, instructions="You help a shop's customer.", metadata={"customer": customer}
-    )
+async def page(desk: Desk):
     return FileResponse(Path(__file__).with_suffix(".html"))
 
 
 @app.post("/customers/{customer}/prompts")
-async def ask(desk: Desk, text: Field, key: Field):
+async def ask(customer: str, text: Field, key: Field):
     """Submits a prompt. A client that gets no response can safely retry with the same key."""
+    # Unlike `find`, this gives the root the tools and agent types that a deploy has added.
+    desk = await app.state.engine.root(customer, create=False)
     return await desk.submit(text, key=key)
 
 
@@ -107,3 +151,11 @@ async def approvals():
 @app.post("/approvals/{approval_id}")
 async def approve(approval_id: str, by: Field):
     await app.state.engine.approve(approval_id, by=by)
+
+
+@app.get("/health")
+async def health(response: Response):
+    """A stranded run is reported, but is no reason to take this process out of service."""
+    report = await app.state.engine.health()
+    response.status_code = 200 if report.can_work else 503
+    return report

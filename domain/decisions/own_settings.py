@@ -27,29 +27,40 @@ _NOT_CHOSEN = (*BUILTINS, *MEMORY_TOOLS)
 
 def keeping_own(given: RootSettings, stored: Preset | None, *, is_lookup: bool) -> RootSettings:
     """The settings to apply to a root, and the record of which of them are the root's own."""
-    own, changes = set(given.own_settings or ()), dict[str, Any]()
-    if stored:
-        earlier = _own_settings_of(stored, given)
-        # Only an engine that has `for_root` can say what that function gives today.
-        kept = {*earlier, *(stored.supplied if given.supplied is None else ())} if is_lookup else ()
-        changes = {name: None for name in _SETTINGS if name in kept and name not in own}
-        own |= {name for name in earlier if name in changes or getattr(given, name) is None}
-        if not (is_lookup or given.for_root_failed) and given.supplied is None:
-            changes["supplied"] = ()
-        changes = _without_stand_ins(given, stored) | changes
-    policy = given.policy if "policy" in (given.own_settings or ()) else None
-    if "policy" in own and stored:
-        policy = policy or stored.own_policy or stored.policy
-    if policy and is_lookup:
-        changes["policy"] = _with_rules_of(policy, given.engine_policy or Policy())
-    if changes.get("model", given.model) is None:
-        changes["own_model"] = None
-    elif not given.own_model:
-        changes.setdefault("own_model", "")
-    if given.supplied:
-        changes["supplied"] = tuple(name for name in given.supplied if name not in own)
-    changes |= {"own_settings": tuple(sorted(own)), "own_policy": policy}
-    return given.model_copy(update=changes)
+    if stored is None:
+        return _recording(given, set(given.own_settings or ()), given.policy)
+    if stored.own_settings is None and not (is_lookup or given.own_settings or given.supplied):
+        # A root of format 1 that is opened as before keeps its preset.
+        return given.model_copy(update={"own_settings": None})
+    passed = set(given.own_settings or ())
+    earlier = stored.own_settings or unexplained_settings(stored, given)
+    # Only an engine that has `for_root` can say what that function gives today.
+    kept = {*earlier, *(stored.supplied if given.supplied is None else ())} if is_lookup else ()
+    changes = _without_stand_ins(given, stored)
+    changes |= {name: None for name in _SETTINGS if name in kept and name not in passed}
+    if given.supplied is None and not (is_lookup or given.for_root_failed):
+        changes["supplied"] = ()
+    settings = given.model_copy(update=changes)
+    own = passed | {name for name in earlier if getattr(settings, name) is None}
+    if "model" in earlier and changes.get("own_model"):
+        own.add("model")
+    settings = _recording(settings, own, settings.policy or stored.own_policy or stored.policy)
+    if is_lookup and settings.own_policy:
+        of_the_engine = given.of_the_engine and given.of_the_engine.policy
+        policy = _with_rules_of(settings.own_policy, of_the_engine or Policy())
+        return settings.model_copy(update={"policy": policy})
+    return settings
+
+
+def _recording(settings: RootSettings, own: set[OwnSetting], policy: Policy | None) -> RootSettings:
+    """The settings with the fields that say which are the root's own. `policy` may be one."""
+    changes = {
+        "own_settings": tuple(sorted(own)),
+        "own_policy": policy if "policy" in own else None,
+        "own_model": settings.model and (settings.own_model or ""),
+        "supplied": settings.supplied and tuple(s for s in settings.supplied if s not in own),
+    }
+    return settings.model_copy(update=changes)
 
 
 def unexplained_settings(stored: Preset, given: RootSettings) -> list[OwnSetting]:
@@ -67,10 +78,6 @@ def unexplained_settings(stored: Preset, given: RootSettings) -> list[OwnSetting
         "placement": given.placement not in (None, stored.placement),
     }
     return [name for name in _SETTINGS if differs[name] and name not in (given.own_settings or ())]
-
-
-def _own_settings_of(stored: Preset, given: RootSettings) -> tuple[OwnSetting, ...]:
-    return stored.own_settings or tuple(unexplained_settings(stored, given))
 
 
 def _without_stand_ins(given: RootSettings, stored: Preset) -> dict[str, Any]:

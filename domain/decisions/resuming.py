@@ -31,12 +31,13 @@ def resume(context: DecisionContext, agent_id: str, key: str | None) -> Resumpti
             f"a model started {agent.label!r} and has been given its result;"
             f" resume its parent, {agent.parent}, or send that agent a message"
         )
-    next_id = _id_after(context, agent)
-    while context.find(next_id):
+    while context.find(next_id := _id_after(context, agent)):
         agent = context.agent(next_id)
-        if key and continuations.first_message(context, agent.id).key == key:
-            return Resumption(agent.id, None)
-        next_id = _id_after(context, agent)
+    earlier = agent.id if key else None
+    while earlier:
+        if continuations.first_message(context, earlier).key == key:
+            return Resumption(earlier, None)
+        earlier = continuations.header_of(context, earlier).retry_of
     if agent.id == agent_id or continuations.is_resumable(agent):
         agent = _start_attempt(context, agent, next_id, key)
     return Resumption(agent.id, None)

@@ -26,7 +26,7 @@ _NOT_COPIED = (
     "agent_type",
     "model_settings",
     "hooks",
-    "engine_policy",
+    "of_the_engine",
     "own_policy",
     "for_root_failed",
 )
@@ -71,7 +71,8 @@ class RootSettings(Value):
     own_model: str | None = None
     supplied: tuple[Supplied, ...] | None = None
     for_root_failed: bool = False
-    engine_policy: Policy | None = None
+    # The settings of `open`, before those of `for_root` and `root` were laid over them.
+    of_the_engine: "RootSettings | None" = None
 
     def roster_or(self, stored: Roster | None) -> Roster:
         return self.roster or stored or Roster(definitions=BUILT_IN)
@@ -99,6 +100,9 @@ class RootSettings(Value):
         names = [name for spec in tools for name in (spec.name, *spec.aliases)]
         if twice := [name for name, n in Counter(names).items() if n > 1]:
             raise InvalidInput(f"two tools are named {twice[0]}; rename one of them")
+        # A rule of the engine's may name a tool of the engine's that this root does not have.
+        others = (self.of_the_engine and self.of_the_engine.tools) or ()
+        names += (name for spec in others for name in spec.names)
         policy = self.policy
         while policy:
             if problem := misspelling((*policy.deny, *policy.ask), (*names, *MEMORY_TOOLS)):

@@ -35,9 +35,9 @@ class RootPlan:
     # True until the root's MCP servers have listed their tools, which the preset still lacks.
     awaits_tools: bool
     # The preset that the root has now, or None if the root is new.
-    stored: Preset | None
+    stored: Preset | None = None
     # The settings that a lookup keeps only because a root of format 1 may have been given them.
-    unexplained: Sequence[OwnSetting]
+    unexplained: Sequence[OwnSetting] = ()
 
 
 def plan_root(

@@ -20,7 +20,7 @@ from support.viewer import Served
 pytestmark = pytest.mark.slow
 
 # Under these keys is a user's own JSON, or an event's body, which has a schema of its own.
-NOT_OURS = {"arguments", "data", "parameters", "recorded", "replayed", "structured"}
+NOT_OURS = {"arguments", "data", "metadata", "parameters", "recorded", "replayed", "structured"}
 NO_JSON_OF_ITS_OWN = {"mcp", "sql"}
 CLERK = "---\nname: clerk\ndescription: Counts.\n---\nCount.\n"
 FULL_CLERK = """---
@@ -122,6 +122,9 @@ def run_agents(run):
         run("send", "child", "More.")
         run("send", "child", "Later.", "--no-wait")
         run("recover")
+        run("send", "child", "At last.", "--no-wait")
+        run("stop", "child")
+        run("resume", "child")
         run("set-model", "lead", MODELS["chat"])
         worker = start_worker(run.cli, "new.db")
         run("spawn", "Go.", "--placement", "remote")

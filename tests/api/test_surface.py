@@ -8,6 +8,7 @@ import sys
 import typing
 from pathlib import Path
 
+import pydantic_ai.models
 import pytest
 import typer
 from pydantic import BaseModel
@@ -20,7 +21,15 @@ from retinue.engine.replay.replayer import Replay
 from retinue.handles.children import ChildOptions
 
 # The classes that programs construct. They are given all the others.
-CONSTRUCTED = {"Attachment", "ModelFailure", "ProviderFailure", "Reply", "ScriptedModel", "Usage"}
+CONSTRUCTED = {
+    "AgentType",
+    "Attachment",
+    "ModelFailure",
+    "ProviderFailure",
+    "Reply",
+    "ScriptedModel",
+    "Usage",
+}
 HIDDEN = {"Report.add", "ScriptedModel.close", "ScriptedModel.endpoints", "ScriptedModel.respond"}
 
 
@@ -62,7 +71,9 @@ def fields(name, kind):
     """Of a dataclass, and of the unexported ones in it. These are also its keys in JSON."""
     exported = getattr(kind, "__name__", None) in retinue.__all__
     if dataclasses.is_dataclass(kind) and (not exported or name.endswith(f".{kind.__name__}")):
-        for field, inner in typing.get_type_hints(kind).items():
+        for field, inner in typing.get_type_hints(
+            kind, localns={"pydantic_ai": pydantic_ai}
+        ).items():
             if not field.startswith("_"):
                 yield f"{name}.{field}"
                 yield from fields(f"{name}.{field}", inner)

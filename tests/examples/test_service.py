@@ -4,6 +4,7 @@ import asyncio
 import re
 import signal
 import socket
+import threading
 from collections import Counter
 from contextlib import suppress
 from itertools import count
@@ -13,12 +14,21 @@ import pytest
 from playwright.async_api import expect
 
 import retinue
-from support.docs import run_example, serve_example
+from support.docs import EXAMPLES, run_example, serve_example
 from support.model_server import MODELS, Call, ModelServer, Reply
 from support.script import PATIENCE, eventually
 from support.stores import events, sql
 
 pytestmark = pytest.mark.slow
+
+
+# The edits that make the next version: a renamed tool, a changed signature and a new approval.
+DEPLOY = {
+    '"read")\ndef search(': '"read", aliases=["search"])\ndef search_terms(',
+    "tools=[search]": "tools=[search_terms]",
+    '"write")\n    async def voucher(order_id: int)': '"write", needs_approval=True)\n'
+    "    async def voucher(order_id: int, percent: int)",
+}
 
 
 def respond(seen):
@@ -30,16 +40,39 @@ def respond(seen):
     return f"You said: {last.text}"
 
 
+def offered(seen):
+    functions = (tool["function"] for tool in seen.body["tools"])
+    return {each["name"]: each["parameters"].get("required", []) for each in functions}
+
+
+def handle_complaint(seen):
+    """Has the checker search the terms, and then sends a voucher, with the tools as offered."""
+    tools, last = offered(seen), seen.messages[-1]
+    if "structured_output" in tools:
+        if last.role == "tool":
+            return [Call("structured_output", {"is_covered": True, "reason": last.text})]
+        [search] = tools.keys() & {"search", "search_terms"}
+        return [Call(search, {"query": "late"})]
+    complaint = [each.text for each in seen.messages if each.role == "user"][-1]
+    if last.role == "user":
+        check = {"description": "check", "prompt": complaint, "agent_type": "checker"}
+        return [Call("subagent", check)]
+    if "give a voucher" in last.text or "Invalid arguments" in last.text:
+        known = {"order_id": int(complaint.split()[-1]), "percent": 10}
+        return [Call("voucher", {name: known[name] for name in tools["voucher"]})]
+    return last.text
+
+
 class Service:
     def __init__(self, cli, listener, model):
         self._cli, self._listener, self.model = cli, listener, model
         self.store = cli.env["RETINUE_STORE"]
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         self.client = httpx2.AsyncClient(base_url=self.url, timeout=PATIENCE, trust_env=False)
-        self.processes = []
+        self.processes, self.module = [], "service"
 
     async def start(self):
-        process = self._cli.fork(serve_example, "service", self._listener)
+        process = self._cli.fork(serve_example, self.module, self._listener)
         await eventually(lambda: "startup complete" in process.err)
         self.processes.append(process)
 
@@ -48,13 +81,31 @@ class Service:
         await eventually(lambda: old.status is not None)
         await self.start()
 
+    def release(self, edits):
+        """Makes the processes that start from now on run the example with these edits."""
+        source = (EXAMPLES / "service.py").read_text()
+        for old, new in edits.items():
+            assert source.count(old) == 1
+            source = source.replace(old, new)
+        (self._cli.folder / "next_service.py").write_text(source)
+        self.module = "next_service"
+
+    async def sign_up(self, name):
+        assert await self.insist("PUT", f"/customers/{name}", api_key=f"key-of-{name}") is None
+
+    async def approve_everything(self):
+        while True:
+            for approval in await self.insist("GET", "/approvals"):
+                await self.insist("POST", f"/approvals/{approval['id']}", by="desk")
+            await asyncio.sleep(0.02)
+
     async def insist(self, method, path, **body):
         """As a client would, it tries again when the connection is lost."""
         while True:
             with suppress(httpx2.TransportError):
                 response = await self.client.request(method, path, json=body or None)
                 if response.status_code < 500:
-                    return response.text if path.endswith("/") else response.json()
+                    return response.json()
 
 
 @pytest.fixture
@@ -73,7 +124,7 @@ async def test_restarts_under_load_answer_each_prompt_once_and_repeat_no_refund(
     answers, restarting = {}, True
 
     async def customer(name):
-        await service.insist("GET", f"/customers/{name}/")
+        await service.sign_up(name)
         for number in count():
             text = f"Refund order {number}." if number % 2 else f"Hello {number}."
             prompts = f"/customers/{name}/prompts"
@@ -85,14 +136,8 @@ async def test_restarts_under_load_answer_each_prompt_once_and_repeat_no_refund(
     async def more_answers(wanted):
         await eventually(lambda: len(answers) >= wanted)
 
-    async def approver():
-        while True:
-            for approval in await service.insist("GET", "/approvals"):
-                await service.insist("POST", f"/approvals/{approval['id']}", by="desk")
-            await asyncio.sleep(0.02)
-
     async with asyncio.TaskGroup() as group:
-        approving = group.create_task(approver())
+        approving = group.create_task(service.approve_everything())
         customers = asyncio.gather(*(customer(f"c{number}") for number in range(8)))
         for how in (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL, signal.SIGTERM):
             await more_answers(len(answers) + 16)
@@ -118,6 +163,89 @@ async def test_restarts_under_load_answer_each_prompt_once_and_repeat_no_refund(
         assert reader.verify().problems == ()
 
 
+@pytest.mark.contract("SVC-2", "SVC-3", "SVC-5", "SVC-8")
+async def test_fifty_customers_are_carried_through_a_deploy_and_a_kill(service):
+    names, answers, deploying = [f"c{number}" for number in range(50)], {}, True
+    # Every tree is held at one of its four steps. Half of them go on while both versions run.
+    held, last_orders, goes_on = set(), {}, [threading.Event(), threading.Event()]
+
+    def respond(seen):
+        number = names.index(seen.prompt.split()[0])
+        step = 2 * ("structured_output" in offered(seen)) + (seen.messages[-1].role == "tool")
+        if step == number // 2 % 4:
+            held.add(number)
+            assert goes_on[number % 2].wait(4 * PATIENCE)
+        return handle_complaint(seen)
+
+    async def customer(name):
+        for number in count():
+            is_last, prompts = not deploying, f"/customers/{name}/prompts"
+            text = f"{name} complains of order {number}"
+            message = await service.insist("POST", prompts, text=text, key=str(number))
+            answers[name, number] = await service.insist("GET", f"{prompts}/{message}")
+            if is_last:
+                last_orders[name] = number
+                return
+
+    def runs_of(process):
+        owned = "retinue_agents JOIN retinue_engines e ON owner = e.id WHERE pid = ?"
+        return sql(service.store, f"SELECT count(*) FROM {owned}", process.pid)[0][0]
+
+    service.model.respond = respond
+    await asyncio.gather(*map(service.sign_up, names))
+    service.release(DEPLOY)
+    async with asyncio.TaskGroup() as group:
+        approving = group.create_task(service.approve_everything())
+        customers = asyncio.gather(*map(customer, names))
+        await eventually(lambda: len(held) == len(names))
+        runs = sum(map(runs_of, service.processes))
+        survivor, busiest = sorted(service.processes, key=runs_of)
+        busiest.kill()
+        service.processes = [survivor]
+        await eventually(lambda: runs_of(survivor) == runs)
+        await service.start()
+        goes_on[0].set()
+        await eventually(lambda: len(answers) >= 50)
+        await service.replace_the_oldest(signal.SIGTERM)
+        deploying = False
+        goes_on[1].set()
+        await customers
+        approving.cancel()
+
+    store, requests = service.store, service.model.requests
+    ended = events(store, "run.ended")
+    assert {event.data["status"] for event in ended} == {"completed"}
+    assert sum(len(event.data["answers"]) for event in ended) == len(answers)
+    assert {event.data["reason"] for event in events(store, "run.abandoned")} == {
+        "crashed",
+        "suspended",
+    }
+    # A call that was cut short may or may not have taken effect.
+    sent = Counter(sql(store, "SELECT customer, order_id FROM vouchers"))
+    assert max(sent.values()) == 1
+    for order, answer in answers.items():
+        assert sent[order] if answer == "Sent." else "unknown" in answer, answer
+    for seen in requests:
+        assert seen.headers["authorization"] == f"Bearer key-of-{seen.prompt.split()[0]}"
+    for name, number in last_orders.items():
+        last = [
+            offered(s) for s in requests if f"{name} complains of order {number}" in str(s.body)
+        ]
+        assert {tuple(tools["voucher"]) for tools in last if "voucher" in tools} == {
+            ("order_id", "percent")
+        }
+        assert {tool for tools in last for tool in tools if "search" in tool} == {"search_terms"}
+    adapted = {event.stream == event.root for event in events(store, "preset.adapted")}
+    assert adapted == {True, False}, (
+        "both a root and a checker met the new code in the middle of a turn"
+    )
+    assert len(events(store, "approval.answered")) >= len(names)
+    health = await service.insist("GET", "/health")
+    assert health == {"ok": True, "can_work": True, "problems": [], "stranded": []}
+    with retinue.read(store) as reader:
+        assert (reader.verify().problems, reader.replay().divergence) == ((), None)
+
+
 @pytest.mark.contract("APP-3", "APP-4", "APP-8")
 async def test_a_browser_follows_a_refund_across_restarts_and_the_customer_is_erased(
     service, page, cli
@@ -131,6 +259,7 @@ async def test_a_browser_follows_a_refund_across_restarts_and_the_customer_is_er
         return Reply("<b>Let me think", then="hang")
 
     said = page.locator("#said p")
+    await service.sign_up("Zebedee")
     await page.goto(f"{service.url}/customers/Zebedee/")
     await say("Hello.")
     await expect(said).to_have_text(["You said: Hello."])

@@ -33,6 +33,7 @@ from retinue.domain.values.messages import Text
 from retinue.engine.importing.importer import import_logs
 from retinue.engine.ports import Ports
 from retinue.scenarios import format
+from retinue.testing import Reply
 from support import unfinished
 from support.golden import GOLDEN, OPTIONS, dump
 from support.postgres import Cluster
@@ -50,7 +51,7 @@ SCENARIOS = [
         "outside-asks",
     ),
     *("placed-remotely", "reports", "team-board", "team-chatter", "team-closed"),
-    *("team-owner-fails", "retries", "queued-nested", "rate-limited"),
+    *("team-owner-fails", "retries", "queued-nested", "rate-limited", "resume-failed"),
 ]
 
 
@@ -95,6 +96,24 @@ async def unfinished_work(store):
         )
 
 
+async def deployed_work(store):
+    """A child whose tool is renamed by a deploy, and a one-shot child that is resumed."""
+
+    def search(query: str) -> str:
+        """Searches."""
+        return query
+
+    model = Script(wordy=[Reply("And so", finish="length")])
+    async with retinue.open(store, model=model, tools=[search]) as engine:
+        lead = await engine.root("deployed")
+        await lead.wait((child := await lead.spawn("Hello.")).id)
+        await lead.resume((await lead.delegate("Go.", label="wordy")).agent_id)
+    renamed = retinue.tool(name="web_search", aliases=["search"])(search)
+    async with retinue.open(store, model=model, tools=[renamed]) as engine:
+        lead = await engine.find("deployed")
+        await lead.result(await lead.send_message(child.id, "Again."))
+
+
 def import_in_two_parts(store):
     said = ImportedResponse(2, 102, "a", "small", (Text(text="Hello."),))
     items = [
@@ -125,6 +144,7 @@ def write_every_event(store):
         assert asyncio.run(play(format.load(file), store, name=file.stem)).ok
     asyncio.run(finished_work(store))
     asyncio.run(unfinished_work(store))
+    asyncio.run(deployed_work(store))
     import_in_two_parts(store)
 
 

@@ -26,6 +26,6 @@ def run_example(name, *arguments):
 def serve_example(name, listener):
     import uvicorn
 
-    sys.path.insert(0, str(EXAMPLES))
+    sys.path[:0] = [str(Path.cwd()), str(EXAMPLES)]
     config = uvicorn.Config(f"{name}:app", timeout_graceful_shutdown=1, access_log=False)
     uvicorn.Server(config).run([listener])

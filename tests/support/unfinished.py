@@ -182,13 +182,10 @@ class Program:
 async def root(engine, name, **settings):
     """Opens a root with settings that `Engine.root` accepts only from files."""
     roster = Roster(definitions=(*BUILT_IN, CLERK))
-    defaults = dict(engine._defaults) | {"roster": roster}
+    opener = engine._opener
+    defaults = dict(opener.defaults) | {"roster": roster}
     await engine._runtime.commands.open_root(name, RootSettings(**defaults | settings))
-    engine._defaults, defaults = RootSettings(), engine._defaults
-    try:
-        return await engine.root(name)
-    finally:
-        engine._defaults = defaults
+    return await engine.find(name)
 
 
 @asynccontextmanager

@@ -47,7 +47,8 @@ def test_the_json_has_the_promised_keys(cli, filled):
     assert [row["label"] for row in rows] == ["lead", "twin", "twin", HOSTILE]
     assert " ".join(rows[0]) == (
         "id parent_id root_id depth label agent_type mode provider placement activity status"
-        " stop_reason has_children usage worktree external_id diagnostic waiting_for"
+        " stop_reason has_children usage worktree external_id diagnostic waiting_for started_at"
+        " updated_at metadata"
     )
     assert " ".join(cli("show", "lead", "--json").json["results"][0]) == (
         "agent_id run_id status stop_reason output structured error_code diagnostic usage worktrees"

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.contract("FMT-4", "LOG-3")
 WORK = """turn.started turn.ended report.sent model.requested model.responded model.failed
     context.replaced provider.started provider.progressed provider.asked provider.finished
     tool.judged hook.started hook.finished approval.requested tool.started model.deferred
-    place.released"""
+    place.released preset.adapted"""
 ANY_AGENT = """agent.stopped budget.set child.added message.accepted message.read resource.acquired
     resource.ready resource.releasing resource.released"""
 IN_A_RUN = f"""{WORK} approval.answered tool.finished run.claimed run.moved run.declined
@@ -72,7 +72,8 @@ LEGAL = {
     "TURN": {
         "between": "turn.started>acting message.read run.moved run.abandoned run.ended",
         "acting": f"""model.requested>asking provider.started>away turn.ended>between {GATE}
-            tool.started message.read report.sent run.moved run.abandoned model.deferred""",
+            tool.started message.read report.sent run.moved run.abandoned model.deferred
+            preset.adapted""",
         "away": f"""provider.finished>acting run.abandoned>acting {GATE} provider.progressed
             provider.asked""",
         "asking": """model.responded>acting model.failed>acting context.replaced>acting

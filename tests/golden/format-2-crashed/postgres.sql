@@ -17,6 +17,7 @@ CREATE TABLE public.retinue_agents (
     continuable integer NOT NULL,
     asks integer NOT NULL,
     queue text COLLATE pg_catalog."C",
+    updated text COLLATE pg_catalog."C",
     state bytea NOT NULL
 );
 ALTER TABLE ONLY public.retinue_agents ALTER COLUMN state SET STATISTICS 0;
@@ -49,8 +50,17 @@ CREATE TABLE public.retinue_model_limits (
     state bytea NOT NULL,
     expires double precision NOT NULL
 );
+CREATE TABLE public.retinue_move (
+    id text NOT NULL,
+    state text NOT NULL,
+    other text NOT NULL
+);
 CREATE TABLE public.retinue_projections (
     version text NOT NULL
+);
+CREATE TABLE public.retinue_root_metadata (
+    pair text NOT NULL COLLATE pg_catalog."C",
+    root_path text NOT NULL COLLATE pg_catalog."C"
 );
 CREATE TABLE public.retinue_snapshots (
     stream text NOT NULL COLLATE pg_catalog."C",
@@ -69,6 +79,8 @@ ALTER TABLE ONLY public.retinue_events
     ADD CONSTRAINT retinue_events_pkey PRIMARY KEY (originator_id, originator_version);
 ALTER TABLE ONLY public.retinue_model_limits
     ADD CONSTRAINT retinue_model_limits_pkey PRIMARY KEY (name);
+ALTER TABLE ONLY public.retinue_root_metadata
+    ADD CONSTRAINT retinue_root_metadata_pkey PRIMARY KEY (pair, root_path);
 ALTER TABLE ONLY public.retinue_snapshots
     ADD CONSTRAINT retinue_snapshots_pkey PRIMARY KEY (stream);
 CREATE INDEX retinue_agents_asking ON public.retinue_agents USING btree (path) WHERE (asks = 1);
@@ -79,6 +91,8 @@ CREATE INDEX retinue_agents_live ON public.retinue_agents USING btree (path) WHE
 CREATE INDEX retinue_agents_name ON public.retinue_agents USING btree (name, parent);
 CREATE INDEX retinue_agents_path ON public.retinue_agents USING btree (path);
 CREATE INDEX retinue_agents_queued ON public.retinue_agents USING btree (queue) WHERE (queue IS NOT NULL);
+CREATE INDEX retinue_agents_updated ON public.retinue_agents USING btree (updated) WHERE (updated IS NOT NULL);
+CREATE INDEX retinue_root_metadata_of ON public.retinue_root_metadata USING btree (root_path);
 CREATE TRIGGER retinue_announce AFTER INSERT ON public.retinue_events REFERENCING NEW TABLE AS added FOR EACH STATEMENT EXECUTE FUNCTION public.retinue_announce();
 CREATE TRIGGER retinue_append_only BEFORE DELETE OR TRUNCATE ON public.retinue_events FOR EACH STATEMENT EXECUTE FUNCTION public.retinue_refuse();
 CREATE TRIGGER retinue_no_update BEFORE UPDATE ON public.retinue_events FOR EACH ROW WHEN ((NOT (((new.notification_id = old.notification_id) AND (new.originator_id = old.originator_id) AND (new.originator_version = old.originator_version) AND (new.topic = old.topic)) AND (substr(new.state, 1, GREATEST((length(new.state) - 66), 0)) = (substr(old.state, 1, GREATEST((length(new.state) - 78), 0)) || decode('222c22657261736564223a22'::text, 'hex'::text)))))) EXECUTE FUNCTION public.retinue_refuse();

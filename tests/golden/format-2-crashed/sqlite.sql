@@ -7,13 +7,17 @@ CREATE TABLE retinue_format (version INTEGER NOT NULL);
 CREATE TABLE retinue_projections (version TEXT NOT NULL);
 CREATE TABLE retinue_model_limits (
     name TEXT PRIMARY KEY, state BLOB NOT NULL, expires DOUBLE PRECISION NOT NULL);
+CREATE TABLE retinue_move (
+    id TEXT NOT NULL, state TEXT NOT NULL, other TEXT NOT NULL);
 CREATE TABLE retinue_engines (
         id TEXT PRIMARY KEY, host TEXT NOT NULL, pid BIGINT NOT NULL,
         started DOUBLE PRECISION NOT NULL, expires DOUBLE PRECISION NOT NULL);
 CREATE TABLE retinue_agents (
         id TEXT PRIMARY KEY, root TEXT NOT NULL, parent TEXT NOT NULL, path TEXT NOT NULL,
         name TEXT NOT NULL, owner TEXT, continuable INTEGER NOT NULL,
-        asks INTEGER NOT NULL, queue TEXT, state BLOB NOT NULL);
+        asks INTEGER NOT NULL, queue TEXT, updated TEXT, state BLOB NOT NULL);
+CREATE TABLE retinue_root_metadata (
+        pair TEXT, root_path TEXT, PRIMARY KEY (pair, root_path));
 CREATE TABLE retinue_bookmarks (
         stream TEXT, name TEXT, version BIGINT NOT NULL, PRIMARY KEY (stream, name));
 CREATE TABLE retinue_snapshots (stream TEXT PRIMARY KEY, state BLOB NOT NULL);
@@ -26,6 +30,8 @@ CREATE INDEX retinue_agents_queued ON retinue_agents (queue) WHERE queue IS NOT 
 CREATE INDEX retinue_agents_continuable ON retinue_agents (path) WHERE continuable = 1;
 CREATE INDEX retinue_agents_continuable_children ON retinue_agents (parent, path)
         WHERE continuable = 1;
+CREATE INDEX retinue_agents_updated ON retinue_agents (updated) WHERE updated IS NOT NULL;
+CREATE INDEX retinue_root_metadata_of ON retinue_root_metadata (root_path);
 CREATE TRIGGER retinue_no_update BEFORE UPDATE ON stored_events WHEN NOT (
         (NEW.rowid, NEW.originator_id, NEW.originator_version, NEW.topic)
             = (OLD.rowid, OLD.originator_id, OLD.originator_version, OLD.topic)
