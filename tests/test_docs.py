@@ -66,6 +66,11 @@ def test_the_sample_of_a_loop_of_ones_own_runs(cli):
     assert ran.out == "taster completed Rye.\n"
 
 
+def test_the_sample_of_an_agent_type_runs(cli):
+    ran = cli.fork(exec, samples("docs/guides/definitions.md", "python")[0], {}).wait()
+    assert ran.out == "Finding(holds=True)\n"
+
+
 def test_the_sample_of_a_team_runs(cli):
     assert cli.fork(exec, samples("docs/guides/teams.md", "python")[0], {}).wait().out == "Rye.\n"
 

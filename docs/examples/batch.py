@@ -38,7 +38,7 @@ async def main(folder, dollars):
         lead = await engine.root("nightly", budget=retinue.Budget(max_cost_usd=dollars))
         # A document that the cost cap cut short counts as failed. `retry_failed` lets you finish
         # such documents by running the program again with a higher cap.
-        results = lead.delegate_many(prompts(folder), 30, output_type=Filing, retry_failed=True)
+        results = lead.delegate_many(prompts(folder), 30, output_type=Filing, retry_failed="resume")
         async for name, result in results:
             filing = asdict(result.structured) if result.structured else None
             print(json.dumps({"name": name, "filing": filing, "error": result.error_code}))
