@@ -200,6 +200,8 @@ class Capabilities(Protocol):
 
     def missing(self, root: str, preset: Preset) -> Sequence[str]: ...
 
+    def with_own_objects(self, root: str, preset: Preset, of_root: Preset) -> Preset: ...
+
     def adapted(self, root: str, preset: Preset) -> Preset: ...
 
     def endpoints(self, root: str, model: str) -> Sequence[Endpoint]: ...
@@ -221,6 +223,9 @@ class NoCapabilities:
 
     def is_supplied(self, root: str) -> bool:
         return True
+
+    def with_own_objects(self, root: str, preset: Preset, of_root: Preset) -> Preset:
+        return preset
 
     def adapted(self, root: str, preset: Preset) -> Preset:
         return preset

@@ -231,7 +231,7 @@ def check_format(name: str, version: int) -> None:
 
 
 def not_a_store(name: str) -> StoreUnavailable:
-    return StoreUnavailable(f"{name} is not a Retinue store; name another with --store")
+    return StoreUnavailable(f"{name} is not a Retinue store; name another store")
 
 
 def no_store(name: str) -> StoreUnavailable:

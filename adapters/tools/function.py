@@ -63,7 +63,7 @@ class FunctionTool(Generic[P, R]):
                 raise InvalidInput(
                     f"{each!r} cannot name a tool: use 1 to 64 letters, digits, _ or -"
                 )
-        self._function = function
+        self.function = function
         try:
             self._context_parameter, self._arguments = _read_signature(name, function)
             self.spec = ToolSpec(
@@ -88,13 +88,13 @@ class FunctionTool(Generic[P, R]):
         """Compares by function and spec, because a plain function is wrapped again each time."""
         if not isinstance(other, FunctionTool):
             return NotImplemented
-        return (self._function, self.spec) == (other._function, other.spec)
+        return (self.function, self.spec) == (other.function, other.spec)
 
     def __hash__(self) -> int:
-        return hash(self._function)
+        return hash(self.function)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self._function(*args, **kwargs)
+        return self.function(*args, **kwargs)
 
     async def call(self, arguments: JsonObject, context: Context[Any]) -> str | ToolOutput:
         with validating("Invalid arguments"):
@@ -102,7 +102,7 @@ class FunctionTool(Generic[P, R]):
         keywords = {field.removeprefix("arg_"): value for field, value in parsed.__dict__.items()}
         if self._context_parameter:
             keywords[self._context_parameter] = context
-        value = await call_anything(partial(self._function, **keywords))
+        value = await call_anything(partial(self.function, **keywords))
         try:
             return value if isinstance(value, str) else as_output(value)
         # The function has had its effect, so the model must not be told that the call failed.

@@ -7,7 +7,7 @@ from ...domain.values.messages import Attachment, Media
 from ...engine.ports import ToolOutput
 
 
-def as_output(value: object) -> ToolOutput:
+def as_output(value: object) -> str | ToolOutput:
     """Returns a value as JSON, and takes out the attachments in its lists, tuples and dicts.
 
     A list that holds attachments, and otherwise only strings, becomes plain lines and not JSON.
@@ -21,7 +21,7 @@ def as_output(value: object) -> ToolOutput:
                 raise InvalidInput("an Attachment takes bytes and then a media type")
             attachments.append(Media(media_type=item.media_type, data=item.data))
             return f"[attachment {len(attachments)}: {item.media_type}]"
-        if type(item) is dict:
+        if isinstance(item, dict):
             return {key: with_marks(each) for key, each in item.items()}
         return list(map(with_marks, item)) if isinstance(item, list | tuple) else item
 
@@ -29,7 +29,7 @@ def as_output(value: object) -> ToolOutput:
     lines = marked if isinstance(marked, list) else [marked]
     if attachments and all(isinstance(line, str) for line in lines):
         return ToolOutput("\n".join(map(str, lines)), tuple(attachments))
-    return ToolOutput(_as_json(marked), tuple(attachments))
+    return ToolOutput(_as_json(marked), tuple(attachments)) if attachments else _as_json(marked)
 
 
 def _as_json(value: object) -> str:

@@ -81,7 +81,8 @@ class GuardWarnings:
             _warn_of_losses(plan, plan.stored)
         if self._project and (names := tuple(t.names for t in preset.tools)) not in self._checked:
             self._checked.add(names)
-            self._log(all_guards(self._project, preset.tools))
+            of_types = (spec for each in plan.roster.definitions for spec in each.own_tools)
+            self._log(all_guards(self._project, (*preset.tools, *of_types)))
         if preset.mcp_servers:
             self._log([*self._silent_servers(preset), *self._rules_on_servers(preset)])
 

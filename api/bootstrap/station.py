@@ -9,19 +9,20 @@ import os
 import select
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import suppress
-from functools import partial
 from threading import Thread
 from typing import Any, TypeAlias, cast
 
 from ..adapters.host.reaper import LAUNCH
-from ..adapters.placement.stations import EXIT_SECONDS, StationSetup
+from ..adapters.placement.stations import EXIT_SECONDS, START_SECONDS, StationSetup
+from ..domain.decisions.placement import with_own_objects
 from ..domain.decisions.runs import preset_in_force
 from ..domain.errors import RetinueError
 from ..domain.values.messages import Message
 from ..engine.background import BackgroundTasks
 from ..engine.commit.store_view import StoreView
+from ..engine.inputs.supplies import RETRY_SECONDS
 from ..engine.runtime import EngineRole, Runtime
 from .options import Options, load_app
 from .python_types import agent_types_in
@@ -53,7 +54,7 @@ async def serve(address: str, show: ShowAgent) -> None:
         ports = real_ports(setup.store, "write", separate_reads=False)
         async with assemble(ports, options, role=role) as assembly:
             runtime, agent_id = assembly.runtime, setup.agent_id
-            problem = await runtime.query(partial(_describe_missing, agent_id))
+            problem = await _check_runnable(runtime, agent_id)
             writer.write(f"{json.dumps(problem)}\n".encode())
             background = BackgroundTasks()
             if setup.shown:
@@ -100,11 +101,25 @@ def _apply_setup(setup: StationSetup) -> Options:
     return cast(Options, options | overrides)
 
 
-def _describe_missing(agent_id: str, view: StoreView) -> str:
-    """Says what this engine lacks to run the agent. Returns an empty string if it lacks nothing."""
-    agent = view.agent(agent_id)
-    missing = view.environment.missing(agent.root, preset_in_force(view, agent))
-    return f"it lacks {'; '.join(missing)}" if missing else ""
+async def _check_runnable(runtime: Runtime, agent_id: str) -> str:
+    """Says what this engine lacks to run the agent. Returns an empty string if it lacks nothing.
+
+    If `for_root` fails, it is called again for as long as the program can wait for the answer.
+    """
+
+    def check(view: StoreView) -> tuple[str, Sequence[str]]:
+        agent = view.agent(agent_id)
+        preset = with_own_objects(view, agent.root, preset_in_force(view, agent))
+        return agent.root, view.environment.missing(agent.root, preset)
+
+    supplies, give_up_at = runtime.catalog.supplies, time.monotonic() + START_SECONDS / 2
+    while True:
+        root, missing = await runtime.query(check)
+        supply = supplies and supplies.get(root)
+        if not (supplies and supply and supply.failure) or time.monotonic() > give_up_at:
+            return f"it lacks {'; '.join(missing)}" if missing else ""
+        await asyncio.sleep(RETRY_SECONDS)
+        supplies.forget(root)
 
 
 async def _show(runtime: Runtime, agent_id: str, show: ShowAgent) -> None:

@@ -12,7 +12,7 @@ from rich.text import Text
 from ..domain.values.messages import Message, Part
 from ..domain.values.results import Result
 from ..domain.values.usage import Usage
-from ..projections.directory.entries import AgentRow
+from ..projections.directory.entries import ITS_MODEL, AgentRow
 from ..projections.views.transcript import Transcript
 
 SHORT_ID = 8
@@ -73,7 +73,7 @@ def tree(rows: Sequence[AgentRow]) -> Table:
 
 
 def _activity(row: AgentRow) -> str:
-    return "awaiting-model" if row.waiting_for and row.activity != "queued" else row.activity
+    return "awaiting-model" if (row.waiting_for or "").startswith(ITS_MODEL) else row.activity
 
 
 def waits(rows: Sequence[AgentRow], most: int | None = None) -> list[str]:
@@ -102,8 +102,12 @@ def _branches(rows: Sequence[AgentRow]) -> Iterator[str]:
 
 
 def diagnostics(rows: Sequence[AgentRow]) -> list[str]:
-    """Returns a line for each agent that has a diagnostic."""
-    return [f"{row.id[:SHORT_ID]}: {one_line(row.diagnostic)}" for row in rows if row.diagnostic]
+    """Returns a line for each agent that has a diagnostic which `waits` does not repeat."""
+    return [
+        f"{row.id[:SHORT_ID]}: {one_line(row.diagnostic)}"
+        for row in rows
+        if row.diagnostic and row.diagnostic not in (row.waiting_for or "")
+    ]
 
 
 def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:

@@ -1,6 +1,6 @@
 """Defines `AgentType`, which is an agent definition that is written in Python."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from types import UnionType
 from typing import Any, Generic, Literal
@@ -28,7 +28,7 @@ class AgentType(Generic[T]):
     - `model` is a model's name, an alias from `[models]` or a model object.
 
     The other arguments mean what the fields of a definition file do, and take the same values as
-    YAML would give. `open` raises `InvalidInput` for any value that cannot take effect.
+    YAML would give. `open` raises `InvalidInput` for a value that a file would lose.
     """
 
     name: str
@@ -55,6 +55,10 @@ class AgentType(Generic[T]):
     isolation: Isolation | None = None
     color: str | None = None
     disabled: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.tools, Iterator):  # The tools are read more than once.
+            object.__setattr__(self, "tools", tuple(self.tools))
 
 
 def type_name(agent_type: "str | AgentType[Any] | None") -> str | None:

@@ -6,8 +6,11 @@ A malformed argument raises `InvalidInput`, with a message that says what is wro
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, TypeAlias
+from types import UnionType
+from typing import Any, TypeAlias, _SpecialForm
 from weakref import WeakValueDictionary
+
+from typing_extensions import TypeAliasType
 
 from ..adapters.models.connect import ModelLike, connect
 from ..adapters.models.scripted import ScriptedModel
@@ -31,6 +34,9 @@ from ..domain.values.model_settings import checked_settings
 from ..engine.inputs.sanitizer import Sanitizer
 from ..engine.ports import Model, Provider, Tool
 
+# An `output_type` from which a type checker can infer nothing: a schema, or a form such as
+# `Literal`.
+Untyped: TypeAlias = Mapping[str, Any] | UnionType | _SpecialForm | TypeAliasType | None
 PromptLike: TypeAlias = str | Sequence[str | Attachment]
 # A tool is given as a function, with or without `@tool`, or as the name of a built-in tool.
 ToolLike: TypeAlias = str | Callable[..., Any]

@@ -12,7 +12,7 @@ from ..domain.decisions import external_loop
 from ..domain.decisions.tool_calls import approvals
 from ..domain.decisions.tool_calls.approvals import Approval
 from ..domain.decisions.waits import last_result
-from ..domain.errors import NotFound
+from ..domain.errors import InvalidInput, NotFound
 from ..domain.events import OPERATOR
 from ..domain.values.authority import Policy
 from ..domain.values.messages import truncate
@@ -171,7 +171,9 @@ class Engine:
         It returns within `timeout` seconds, and reports a store that is down or an engine that has
         closed as a problem, not as an exception.
         """
-        return await self._runtime.health(seconds(timeout) or 0)
+        if (limit := seconds(timeout)) is None:
+            raise InvalidInput("the timeout of health must be a number of seconds")
+        return await self._runtime.health(limit)
 
     async def recover(self) -> Recovery:
         """Continues every run that has no live engine, and returns when that work is done.

@@ -28,7 +28,16 @@ from ..projections.views.events import Event
 from ..projections.views.mailbox import Mail
 from . import batches, recorded_steps
 from .agent_types import AgentType
-from .arguments import Inputs, PromptLike, as_id, check_count, check_limit, resume_key, seconds
+from .arguments import (
+    Inputs,
+    PromptLike,
+    Untyped,
+    as_id,
+    check_count,
+    check_limit,
+    resume_key,
+    seconds,
+)
 from .children import Child, ChildOptions, Children, OptionsOfAnyType
 from .model_tools import ModelTool
 from .team import Team
@@ -78,7 +87,7 @@ class Root:
         self,
         prompt: PromptLike,
         *,
-        output_type: Any = None,
+        output_type: Untyped = None,
         key: str | None = None,
         by: str | None = None,
     ) -> Result[Any]: ...
@@ -135,7 +144,7 @@ class Root:
     ) -> Result[T]: ...
     @overload
     async def resume(
-        self, agent_id: str | None = None, *, key: str | None = None, output_type: Any = None
+        self, agent_id: str | None = None, *, key: str | None = None, output_type: Untyped = None
     ) -> Result[Any]: ...
     async def resume(
         self, agent_id: str | None = None, *, key: str | None = None, output_type: Any = None
@@ -161,7 +170,7 @@ class Root:
     ) -> Result[T]: ...
     @overload
     async def result(
-        self, message_id: str, *, timeout: float | None = None, output_type: Any = None
+        self, message_id: str, *, timeout: float | None = None, output_type: Untyped = None
     ) -> Result[Any]: ...
     async def result(
         self, message_id: str, *, timeout: float | None = None, output_type: Any = None
@@ -187,7 +196,7 @@ class Root:
     ) -> Result[T]: ...
     @overload
     async def delegate(
-        self, prompt: PromptLike, *, output_type: Any = None, **options: Unpack[ChildOptions]
+        self, prompt: PromptLike, *, output_type: Untyped = None, **options: Unpack[ChildOptions]
     ) -> Result[Any]: ...
     async def delegate(
         self, prompt: PromptLike, *, output_type: Any = None, **options: Unpack[ChildOptions]
@@ -231,7 +240,7 @@ class Root:
         prompts: batches.Prompts,
         concurrency: int = 10,
         *,
-        output_type: Any = None,
+        output_type: Untyped = None,
         **options: Unpack[ChildOptions],
     ) -> AsyncGenerator[tuple[str, Result[Any]], None]: ...
     async def delegate_many(
@@ -312,7 +321,7 @@ class Root:
     ) -> Result[T]: ...
     @overload
     async def wait(
-        self, agent_id: str, timeout: float | None = None, *, output_type: Any = None
+        self, agent_id: str, timeout: float | None = None, *, output_type: Untyped = None
     ) -> Result[Any]: ...
     async def wait(
         self, agent_id: str, timeout: float | None = None, *, output_type: Any = None

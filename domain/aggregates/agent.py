@@ -13,7 +13,7 @@ from ..values.messages import text_of
 from ..values.resources import Placement
 from ..values.results import Result
 from ..values.team_messages import PlanRequest, ShutdownAnswer, TeammateState
-from .inbox import Inbox
+from .inbox import Inbox, InboxItem
 from .lifecycle import CallState, Phase, transition
 from .open_calls import OpenCall
 from .resources import OwnedResources, ResourceEvent
@@ -84,6 +84,9 @@ class Agent:
     request_was_discarded: bool = False
     began_turn: bool = False
     has_last_word: bool = False
+    # The structured result that was accepted for the latest request, until a run completes with it.
+    structured: JsonObject | None = None
+    has_background_children: bool = False
     # The version of the latest summary (`context.replaced`).
     replaced_at: int = 0
     # What `replaced_at` was when the last turn ended. A fork starts from that summary.
@@ -126,6 +129,11 @@ class Agent:
         if self.parked or self.phase.life == "done":
             return False
         return bool(self.inbox.waking_news or (self.inbox.orders and self.can_take_request))
+
+    @property
+    def ended_before_its_request(self) -> bool:
+        """Whether the last run began no turn, and left its request in the inbox."""
+        return bool(self.inbox.orders) and not self.began_turn
 
     @property
     def awaits_model(self) -> bool:
@@ -239,6 +247,8 @@ class Agent:
     def _spawned(self, event: e.AgentSpawned) -> None:
         self.parent, self.depth, self.route = event.parent, event.depth, event.route
         self.call, self.preset, self.borrowed = event.call, event.preset, event.workspace
+        if event.seed:
+            self.steps, self.attempts = event.seed.steps, event.seed.attempts
         if kept := event.worktree:
             self.ledger = OwnedResources({}, kept.checkout, kept.host, kept.made_by)
 
@@ -258,6 +268,7 @@ class Agent:
         if event.call is not None and event.route == "foreground":
             self.open_turn.delegate(event.call, event)
         self.children = event.ordinal
+        self.has_background_children |= event.route != "foreground"
 
     def _preset_changed(self, event: e.PresetChanged) -> None:
         self.preset, self.window = event.preset, None
@@ -275,7 +286,8 @@ class Agent:
             self.team.count_message(event.sender)
         elif self.team and type(event.envelope) is ShutdownAnswer and not event.envelope.approved:
             self.team.count_message(self.id)
-        self.inbox.add(self.version + 1, event)
+        joins = event.resumes is not None and self.ended_before_its_request
+        self.inbox.add(self.version + 1, event, joins=joins)
 
     def _message_read(self, event: e.MessageRead) -> None:
         self._take_mail(event.read)
@@ -326,6 +338,8 @@ class Agent:
         self._require(not self.ledger.held(), "it still holds a resource")
         self.result = event.result(self.id, self._run(event.run).output)
         self.run, self.run_ended_at = None, self.version + 1
+        if event.status == "completed":
+            self.structured = None
         if self.route == "root":
             self.output_schema = None
         if not self.has_work:
@@ -434,7 +448,8 @@ class Agent:
         turn.granted = event.outcome == "ok"
         valid = event.outcome == "ok" and call.builtin == "structured_output"
         if valid and isinstance(call.arguments, dict):
-            run.structured, turn.answered = call.arguments, True
+            self.structured = run.structured = call.arguments
+            turn.answered = True
 
     def _gate_event(self, event: e.ToolJudged | e.ApprovalRequested) -> None:
         self._require_step(event.step, self.steps - 1)
@@ -501,12 +516,17 @@ class Agent:
             if mail.kind == "prompt" and (read or self.route != "root"):
                 self.output_schema = mail.output_schema
             if self.run and mail.kind in e.REQUESTS:
-                self.run.structured = None
-                if read or not (self.began_turn or self.request_at):
-                    self.request_at, self.request_was_discarded = mail.version, not read
                 # No caller holds the id of a child's first prompt, so nobody waits for its answer.
                 if self.route == "root" or mail.kind == "followup":
                     self.run.answers.append(message_id)
+                if not mail.joins:
+                    self._take_request(self.run, mail, read=read)
+
+    def _take_request(self, run: Run, request: InboxItem, *, read: bool) -> None:
+        run.structured = request.structured if read else None
+        if read or not (self.began_turn or self.request_at):
+            self.request_at, self.request_was_discarded = request.version, not read
+            self.structured = request.structured
 
     def _run(self, run_id: str) -> Run:
         self._require(self.live_run.id == run_id, f"{run_id} is not its run")

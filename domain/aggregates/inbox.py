@@ -1,6 +1,7 @@
 """An agent's unread messages. Their text stays in the log."""
 
 from dataclasses import dataclass, field
+from itertools import islice, takewhile
 
 from ..events import REQUESTS, MessageAccepted, MessageKind
 from ..values.base import JsonObject
@@ -10,12 +11,17 @@ _UNASKED = ("report", "peer")
 
 @dataclass(frozen=True, slots=True)
 class InboxItem:
-    """One unread message. `version` locates its `message.accepted` event, which holds the text."""
+    """One unread message. `version` locates its `message.accepted` event, which holds the text.
+
+    A request that `joins` the next one only asks that it be read, and shares its turn.
+    """
 
     version: int
     kind: MessageKind
     wake: bool
     output_schema: JsonObject | None
+    structured: JsonObject | None = None
+    joins: bool = False
 
 
 @dataclass(slots=True)
@@ -37,8 +43,10 @@ class Inbox:
     def __len__(self) -> int:
         return len(self.orders) + len(self.news)
 
-    def add(self, version: int, message: MessageAccepted) -> None:
-        mail = InboxItem(version, message.kind, message.wake, message.output_schema)
+    def add(self, version: int, message: MessageAccepted, *, joins: bool = False) -> None:
+        mail = InboxItem(
+            version, message.kind, message.wake, message.output_schema, message.structured, joins
+        )
         if message.kind in REQUESTS:
             if message.resumes:
                 self.orders = {message.id: mail} | self.orders
@@ -71,8 +79,9 @@ class Inbox:
         """
         if not (with_request and self.orders):
             return tuple(self.news)
-        order = next(iter(self.orders.items()))
-        mail = sorted([order, *self.news.items()], key=lambda item: item[1].version)
+        joining = sum(1 for _ in takewhile(lambda each: each.joins, self.orders.values()))
+        orders = islice(self.orders.items(), joining + 1)
+        mail = sorted([*orders, *self.news.items()], key=lambda item: item[1].version)
         return tuple([message_id for message_id, _ in mail])
 
     def all_but_notices(self) -> tuple[str, ...]:

@@ -113,13 +113,24 @@ def _take_next_action(context: DecisionContext, agent: Agent) -> None:
         return
     elif not turn.has_open_calls and (turn.answered or agent.phase.team == "left"):
         context.emit(agent, TurnEnded(stop_reason="completed"))
-    elif not turn.running and (now := context.environment.adapted(agent, preset)) is not preset:
+    elif not turn.running and (now := _adapted(context, agent, preset)) is not preset:
         store_preset(context, context.agent(agent.root), now)
         context.emit(agent, PresetAdapted(preset=now.id))
     elif turn.has_open_calls:
         _work_on_calls(context, agent, turn)
     elif turn.retry_at is None or context.now >= turn.retry_at:
         model_calls.request(context, agent, turn, budgets.why_exhausted(lineage, context.now))
+
+
+def _adapted(context: QueryContext, agent: Agent, preset: Preset) -> Preset:
+    """The preset for this engine's code, or the same object if the preset fits that code.
+
+    If another engine has given the root its own objects during this run, the run goes on as it is.
+    """
+    marked = placement.with_own_objects(context, agent.root, preset)
+    if marked is not preset and context.environment.missing(agent.root, marked):
+        marked = preset
+    return context.environment.adapted(agent, marked)
 
 
 def _go_to_its_station(context: DecisionContext, agent: Agent) -> None:

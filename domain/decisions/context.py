@@ -59,8 +59,9 @@ class AgentSummary(Protocol):
     # Whether the agent is a teammate whose plan has not been approved yet.
     planning: bool
     damage: str | None
-    # The metadata of a root. Any other agent has none.
+    # A root's metadata, and the id of the preset that it was last given. A child has neither.
     metadata: JsonObject
+    preset: str
 
     @property
     def activity(self) -> str: ...
@@ -131,6 +132,9 @@ class Environment(Protocol):
         self, tool: ToolSpec, arguments: JsonObject, folders: Folders
     ) -> Sequence[Subject]:
         """The paths or commands of a call, as the file system and the shell would resolve them."""
+
+    def with_own_objects(self, root: str, preset: Preset, of_root: Preset) -> Preset:
+        """The preset as `presets.own_objects` marks it for its root, or the same object."""
 
     def adapted(self, agent: Agent, preset: Preset) -> Preset:
         """The preset as `presets.deploys` adapts it to this engine's code, or the same object."""

@@ -23,6 +23,11 @@ from .context import DecisionContext, QueryContext
 _FIRST_MESSAGE = range(3, 6)
 # The request's text if the model had the last word, because a vendor needs something to answer.
 GO_ON = "Your work was cut short. Go on from where you stopped, and give your complete answer."
+# An attempt is told this, because the children of the earlier attempt are not its own.
+OUT_OF_REACH = (
+    "The agents that you started have all ended, and you can no longer reach them."
+    " Use what they have told you, and start new agents only for work that is still undone."
+)
 
 
 def header_of(context: QueryContext, agent_id: str) -> AgentSpawned:
@@ -61,20 +66,16 @@ def resume_by_message(context: DecisionContext, agent: Agent, key: str | None) -
     if isinstance(first, MessageAccepted):
         return first.id
     result = result_to_resume(context, agent)
-    if agent.inbox.orders and not agent.began_turn:
-        raise Unsupported(
-            f"the last run of {agent.label!r} ended before it read its message, so it has no step"
-            " to go on from; send another message, and the agent reads both"
-        )
     mail.check_can_receive(context, agent)
-    request = context.event(agent.id, agent.request_at) if agent.request_at else None
-    fields = _going_on(agent, result)
-    if isinstance(request, MessageAccepted) and agent.request_was_discarded:
-        fields = _again(request)
     # A child keeps its output type from run to run, and each of a root's prompts has its own.
-    schema, kind = agent.output_schema, mail.request_kind(agent)
-    if isinstance(request, MessageAccepted) and not agent.parent:
-        schema = request.output_schema
+    fields, schema, kind = _going_on(agent, result), agent.output_schema, mail.request_kind(agent)
+    request = context.event(agent.id, agent.request_at) if agent.request_at else None
+    if agent.ended_before_its_request:
+        fields = {"parts": (), "resumes": result.run_id}
+        schema = next(iter(agent.inbox.orders.values())).output_schema or schema
+    elif isinstance(request, MessageAccepted):
+        fields = _again(request) if agent.request_was_discarded else fields
+        schema = schema if agent.parent else request.output_schema
     return mail.accept(context, agent, kind, OPERATOR, key=key, output_schema=schema, **fields)
 
 
@@ -93,15 +94,20 @@ def next_attempt(context: QueryContext, earlier: Agent) -> tuple[dict[str, Any],
         version=earlier.turn_ended_at,
         replaced_at=earlier.replaced_by_turn_end,
         unread=tuple(earlier.inbox.news),
+        steps=earlier.steps,
+        attempts=earlier.attempts,
     )
-    return {"seed": seed, "worktree": worktree}, _going_on(earlier, result)
+    request = _going_on(earlier, result)
+    if earlier.has_background_children:
+        request["parts"] += (Text(text=OUT_OF_REACH),)
+    return {"seed": seed, "worktree": worktree}, request
 
 
 def _going_on(agent: Agent, result: Result[Any]) -> dict[str, Any]:
     parts = (Text(text=GO_ON),) if agent.has_last_word else ()
-    return {"parts": parts, "resumes": result.run_id}
+    return {"parts": parts, "resumes": result.run_id, "structured": agent.structured}
 
 
 def _again(request: MessageAccepted) -> dict[str, Any]:
     """The fields that repeat a request which the agent never came to read."""
-    return {"parts": request.parts, "preface": request.preface, "resumes": request.resumes}
+    return {name: getattr(request, name) for name in ("parts", "preface", "resumes", "structured")}

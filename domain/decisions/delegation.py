@@ -325,5 +325,10 @@ def _check_repeats(context: QueryContext, child: Agent, request: Delegation) -> 
     teammate = child.label if child.phase.team != "outsider" else None
     if teammate != (request.label if request.membership else None):
         raise KeyConflict(f"this key was used before for {teammate or 'a child outside the team'}")
-    definition = context.preset(child.root, child.preset).definition if child.agent_type else None
+    definition = None
+    if child.agent_type and not teammate:
+        first = context.preset(child.root, child.preset).definition
+        parent = context.preset(child.root, context.agent(child.root).preset)
+        now = read_roster(context, child.root, parent).definitions
+        definition = next((each for each in now if first and each.key == first.key), first)
     request.prompt.check_repeats(continuations.first_message(context, child.id), definition)

@@ -45,14 +45,9 @@ class Prompt(Value):
         return self.model_copy(update={"output_schema": definition.output_schema})
 
     def check_repeats(self, first: MessageAccepted, definition: Definition | None) -> None:
-        """Raises `KeyConflict` unless this prompt asks for what the key's first prompt did.
-
-        A prompt that leaves the output type to the agent's type agrees with any schema.
-        """
-        is_left_to_type = self.for_type(definition) is not self
-        same_type = is_left_to_type or differ_only_in_wording(
-            self.output_schema, first.output_schema
-        )
+        """Raises `KeyConflict` unless this prompt asks for what the key's first prompt did."""
+        schema = self.for_type(definition).output_schema
+        same_type = differ_only_in_wording(schema, first.output_schema)
         if self.parts != first.parts or not same_type:
             raise KeyConflict("this key was used before with another prompt or output type")
 

@@ -34,11 +34,14 @@ def keeping_own(given: RootSettings, stored: Preset | None, *, is_lookup: bool) 
         return given.model_copy(update={"own_settings": None})
     passed = set(given.own_settings or ())
     earlier = stored.own_settings or unexplained_settings(stored, given)
-    # Only an engine that has `for_root` can say what that function gives today.
-    kept = {*earlier, *(stored.supplied if given.supplied is None else ())} if is_lookup else ()
+    # What `for_root` once supplied and does not supply now is missing, and has no stand-in.
+    unsupplied = set(stored.supplied) - set(given.supplied or ())
+    kept = {*earlier, *unsupplied} if is_lookup else ()
     changes = _without_stand_ins(given, stored)
     changes |= {name: None for name in _SETTINGS if name in kept and name not in passed}
-    if given.supplied is None and not (is_lookup or given.for_root_failed):
+    if is_lookup:
+        changes["supplied"] = tuple(sorted({*stored.supplied, *(given.supplied or ())}))
+    elif given.supplied is None and not given.for_root_failed:
         changes["supplied"] = ()
     settings = given.model_copy(update=changes)
     own = passed | {name for name in earlier if getattr(settings, name) is None}

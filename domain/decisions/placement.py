@@ -33,6 +33,7 @@ def needs_own_worktree(context: QueryContext, agent: Agent) -> bool:
 
 def missing_to_run(context: QueryContext, agent: Agent, preset: Preset) -> Sequence[str]:
     """The things that this engine lacks to run the agent. An empty list means that it can."""
+    preset = with_own_objects(context, agent.root, preset)
     lacking, ledger = _missing_for_placement(context, agent, preset), agent.ledger
     if (
         agent.borrowed
@@ -72,10 +73,18 @@ def missing_to_place(context: QueryContext, root: str, preset: Preset) -> Sequen
 
     What workers have is not known here.
     """
+    preset = with_own_objects(context, root, preset)
     if preset.placement == "local":
         return context.environment.missing(root, preset)
     here = () if preset.placement == "remote" else context.environment.missing(root, preset)
     return [*here, *context.environment.missing_elsewhere(root, preset)]
+
+
+def with_own_objects(context: QueryContext, root: str, preset: Preset) -> Preset:
+    """The preset, marked so that no object of the engine's stands in for one of the root's own."""
+    entry = context.find(root)
+    of_root = context.preset(root, entry.preset) if entry and not entry.damage else preset
+    return context.environment.with_own_objects(root, preset, of_root)
 
 
 def check_possible(context: QueryContext, root: str, preset: Preset) -> None:

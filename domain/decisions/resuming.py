@@ -21,7 +21,8 @@ def resume(context: DecisionContext, agent_id: str, key: str | None) -> Resumpti
     """Has the agent go on from its last step. If the key was used before, finds that request.
 
     If a one-shot child already has later attempts, the latest of those is resumed, or is the
-    answer if it needs no resuming.
+    answer if it needs no resuming. A new key never joins a running attempt, because nothing would
+    record that key.
     """
     agent = context.agent(agent_id)
     if agent.route not in ONE_SHOT:
@@ -38,7 +39,7 @@ def resume(context: DecisionContext, agent_id: str, key: str | None) -> Resumpti
         if continuations.first_message(context, earlier).key == key:
             return Resumption(earlier, None)
         earlier = continuations.header_of(context, earlier).retry_of
-    if agent.id == agent_id or continuations.is_resumable(agent):
+    if agent.id == agent_id or continuations.is_resumable(agent) or (key and agent.run):
         agent = _start_attempt(context, agent, next_id, key)
     return Resumption(agent.id, None)
 

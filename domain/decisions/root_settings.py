@@ -5,6 +5,7 @@ from collections import Counter
 from pydantic import NonNegativeInt, PositiveFloat
 
 from ..errors import InvalidInput
+from ..presets import deploys
 from ..presets.preset import BackgroundMode, Limits, OwnSetting, Preset, Supplied
 from ..presets.providers import ProviderSpec
 from ..values.authority import ClaudeCodeRules, Policy, stricter
@@ -93,7 +94,7 @@ class RootSettings(Value):
         )
         providers = preset.providers if self.providers is None else self.providers
         tools = (
-            *(theirs if self.tools is None else self.tools),
+            *(theirs if self.tools is None else deploys.with_former_names(self.tools, theirs)),
             *ours,
             *map(dispatch.delegating_tool_for, providers),
         )

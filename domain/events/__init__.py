@@ -77,13 +77,16 @@ class Seed(Value):
 
     `version` is where that turn ended. `replaced_at` is the version of the summary
     (`context.replaced`) that was in force there, or 0. An attempt that resumes a child also starts
-    with the messages in `unread`, which that child never came to read.
+    with the messages in `unread`, which that child never came to read. Its counts of `steps`, and
+    of `attempts` at the next step, go on from that child's.
     """
 
     stream: str
     version: int
     replaced_at: int = 0
     unread: tuple[str, ...] = added(())
+    steps: int = added(0)
+    attempts: int = added(0)
 
 
 class KeptWorktree(Value):
@@ -223,7 +226,8 @@ class MessageAccepted(DomainEvent, name="message.accepted"):
 
     `by` is the author that the caller named, which Retinue does not verify. `preface` is the text
     that the agent's definition and its team put before its first prompt. A request that `resumes`
-    a run goes ahead of the agent's other requests, and may have no parts.
+    a run goes ahead of the agent's other requests, and may have no parts. It has the
+    `structured` result that this run had already given, if any.
     """
 
     id: str
@@ -239,6 +243,7 @@ class MessageAccepted(DomainEvent, name="message.accepted"):
     preface: str | None = None
     envelope: Envelope | None = None
     resumes: str | None = added(None)
+    structured: JsonObject | None = added(None)
 
 
 class MessageRead(DomainEvent, name="message.read"):
@@ -612,6 +617,7 @@ class ApprovalRequested(DomainEvent, name="approval.requested"):
     """A tool call waits for approval.
 
     A `relayed` request goes to the approver of the root's program, which is in another process.
+    `tool` is the tool's name, if the model called it by an alias.
     """
 
     id: str
@@ -619,6 +625,7 @@ class ApprovalRequested(DomainEvent, name="approval.requested"):
     call: int
     deadline: float | None
     relayed: bool = False
+    tool: str | None = added(None)
 
 
 class ApprovalAnswered(DomainEvent, name="approval.answered"):

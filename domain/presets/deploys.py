@@ -7,7 +7,7 @@ signature replace the stored ones. A flag only ever becomes stricter, because th
 describe a call that has already begun.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import get_args
 
 from ..values.tools import ToolEffectKind, ToolSpec
@@ -53,6 +53,22 @@ def combined(stored: ToolSpec, present: ToolSpec) -> ToolSpec:
         "owner": stored.owner,
     }
     return present.model_copy(update=changes)
+
+
+def with_former_names(present: Sequence[ToolSpec], stored: Sequence[ToolSpec]) -> list[ToolSpec]:
+    """The present tools, each with the names that it had in the stored preset as aliases.
+
+    A rule on such a name therefore still binds after a rollback, or once the alias is removed.
+    """
+    taken = {name for spec in present for name in spec.names}
+    former = {name: spec.names for spec in stored if spec.aliases for name in spec.names}
+    tools = []
+    for spec in present:
+        had = dict.fromkeys(each for name in spec.names for each in former.get(name, ()))
+        lost = [name for name in had if name not in taken and not spec.builtin]
+        taken.update(lost)
+        tools.append(spec.model_copy(update={"aliases": (*spec.aliases, *lost)}) if lost else spec)
+    return tools
 
 
 def _traced(line: Decision, present: Mapping[str, ToolSpec | None]) -> Decision:

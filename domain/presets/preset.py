@@ -1,7 +1,7 @@
 """The frozen prompt, model, tools and rules that an agent runs under."""
 
 from functools import cached_property
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, get_args
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -11,7 +11,7 @@ from ..values.definitions import Definition, Effort
 from ..values.hooks import Hook
 from ..values.model_terms import Price
 from ..values.resources import Placement
-from ..values.tools import McpServer, ToolSpec
+from ..values.tools import OF_THE_ROOT, McpServer, ToolSpec
 from ..values.wording import Wording
 from .providers import ProviderSpec
 
@@ -24,6 +24,7 @@ FilterStage: TypeAlias = Literal[
 OwnSetting: TypeAlias = Literal["model", "tools", "policy", "placement"]
 # The things that `for_root` can supply.
 Supplied: TypeAlias = Literal["model", "tools", "deps"]
+SUPPLIED: tuple[Supplied, ...] = get_args(Supplied)
 MIB = 1024 * 1024
 
 
@@ -66,6 +67,14 @@ class Decision(Value):
     kept: bool
     stage: FilterStage
     rule: str
+
+
+class OwnObjects(NamedTuple):
+    """The names of what a root has in place of the engine's objects, and what `for_root` gave."""
+
+    model: str
+    tools: frozenset[str]
+    supplied: tuple[Supplied, ...]
 
 
 class Preset(ContentAddressed):
@@ -153,6 +162,11 @@ class Preset(ContentAddressed):
     def program_tools(self) -> tuple[ToolSpec, ...]:
         """The tools that are the program's functions, and so can change with a deploy."""
         return tuple(spec for spec in self.tools if not (spec.builtin or spec.mcp))
+
+    @cached_property
+    def own_objects(self) -> OwnObjects:
+        tools = (name for spec in self.tools if spec.owner == OF_THE_ROOT for name in spec.names)
+        return OwnObjects(self.own_model, frozenset(tools), self.supplied)
 
     @property
     def needs_own_model(self) -> bool:

@@ -34,9 +34,10 @@ class Endpoint(NamedTuple):
 class Request:
     """What a model is sent in one call.
 
-    `step` is the number of responses that this agent has committed so far. `attempt` counts the
-    requests for this step, from 1. A request that is `summarising` asks for a summary of older
-    messages, and does not count as a step. `settings` are the agent's model settings.
+    `step` is the number of responses that this agent has committed so far, with those of an attempt
+    that it resumes. `attempt` counts the requests for this step, from 1. A request that is
+    `summarising` asks for a summary of older messages, and does not count as a step. `settings` are
+    the agent's model settings.
     """
 
     agent_id: str

@@ -97,6 +97,9 @@ class LiveEnvironment:
             (tool.builtin, folders, to_json(arguments)),
         )
 
+    def with_own_objects(self, root: str, preset: Preset, of_root: Preset) -> Preset:
+        return self._capabilities.with_own_objects(root, preset, of_root)
+
     def adapted(self, agent: Agent, preset: Preset) -> Preset:
         return self._capabilities.adapted(agent.root, preset)
 

@@ -45,9 +45,11 @@ class ToolEffect:
             text, attachments = f"{note}\n{text}", ()
         sanitizer = self._services.sanitizer
         redact = sanitizer.redact_for(self._run.location.root)
-        return self._finished(
-            "ok", text, tuple([sanitizer.attachment(each, redact) for each in attachments])
-        )
+        # A model reads an attachment that is text in full, so such attachments share a limit.
+        texts = sum(each.as_text() is not None for each in attachments)
+        limit = self._preset.limits.tool_output_bytes // max(texts, 1)
+        files = [sanitizer.attachment(each, limit, redact) for each in attachments]
+        return self._finished("ok", text, tuple(files))
 
     def raised(self, error: BaseException) -> Outcome:
         return self._finished("error", describe(error))

@@ -10,8 +10,8 @@ from typing import Any
 from ...domain.decisions.tool_calls.approvals import Approval
 from ...domain.decisions.tool_calls.dispatch import BUILTINS
 from ...domain.errors import MissingDependency, Refusal
-from ...domain.presets import deploys
-from ...domain.presets.preset import Preset
+from ...domain.presets import deploys, own_objects
+from ...domain.presets.preset import SUPPLIED, OwnObjects, Preset
 from ...domain.presets.providers import ProviderSpec
 from ...domain.values.definitions import Definition
 from ...domain.values.model_calls import Endpoint
@@ -26,6 +26,11 @@ from .supplies import Supplies, Supply
 log = logging.getLogger("retinue")
 
 _OWN = "it is the root's own, so pass it to root() again, or supply it with for_root"
+
+
+def _code_of(tool: Tool) -> object:
+    """The function that a tool runs, which tools with different flags may share."""
+    return getattr(tool, "function", tool)
 
 
 class Catalog:
@@ -57,6 +62,7 @@ class Catalog:
         self._shared = Registry()
         self._of_root: dict[str, Registry] = {}
         self._of_type: dict[str, Registry] = {}
+        self._engines_model: str | None = None
         self._additions = 0
         self._dropped: set[str] = set()
 
@@ -64,6 +70,8 @@ class Catalog:
 
     def add(self, root: str | None, model: Model | None = None, tools: Sequence[Tool] = ()) -> None:
         """Registers a model and tools for one root, or for the whole engine if `root` is None."""
+        if model and root is None:
+            self._engines_model = model.name
         if model or tools:
             self._registry(root).add(model, tools)
             self._additions += 1
@@ -135,8 +143,10 @@ class Catalog:
 
     def tool(self, root: str, spec: ToolSpec) -> Tool | None:
         registries = self._own(root)
-        if spec.owner != OF_THE_ROOT:
-            registries += filter(None, (self._of_type.get(spec.owner), self._shared))
+        if of_its_type := self._of_type.get(spec.owner):
+            registries.append(of_its_type)
+        if of_its_type or not spec.owner:  # A deploy may have moved a type's tool to the engine.
+            registries.append(self._shared)
         return next(filter(None, (each.tool(spec) for each in registries)), None)
 
     def deps(self, root: str, of_the_engine: Any) -> Any:
@@ -163,8 +173,10 @@ class Catalog:
 
     def has_other_tool_like(self, tool: Tool) -> bool:
         """Whether a root that is given this tool has it in place of one of the engine's."""
-        alike = (each.tool(tool.spec) for each in (self._shared, *self._of_type.values()))
-        return any(each and each != tool for each in alike) and self._shared.tool(tool.spec) != tool
+        of_the_engine = self._shared.tool(tool.spec)
+        of_types = (each.tool(tool.spec) for each in self._of_type.values())
+        alike = [of_the_engine] if of_the_engine else filter(None, of_types)
+        return any(_code_of(each) != _code_of(tool) for each in alike)
 
     # What decisions ask.
 
@@ -207,6 +219,22 @@ class Catalog:
         tools = {spec.name: self.tool(root, spec) for spec in preset.tools}
         return self.launcher.missing(preset, tools, self._known_model(root, preset.model or ""))
 
+    def with_own_objects(self, root: str, preset: Preset, of_root: Preset) -> Preset:
+        """The preset with marks for the root's own objects, and for what `for_root` gives now."""
+        preset = own_objects.marked(preset, of_root.own_objects)
+        if (supply := self._supply(root)) is None:
+            return preset
+        objects, chosen = supply.objects, set(preset.own_settings or ())
+        if preset.definition and preset.definition.model == preset.model:
+            chosen.discard("model")  # An agent type names a model, and not whose key to use.
+        supplied = tuple(key for key in SUPPLIED if key in objects and key not in chosen)
+        model = objects["model"].name if "model" in supplied else ""
+        if model and own_objects.has_the_engines_model(preset, self._engines_model, of_root.model):
+            model = preset.model or model  # `adapted` then moves the preset to the supplied model.
+        tools = objects["tools"] if "tools" in supplied else ()
+        names = frozenset(name for tool in tools for name in tool.spec.names)
+        return own_objects.marked(preset, OwnObjects(model, names, supplied))
+
     def adapted(self, root: str, preset: Preset) -> Preset:
         """The preset for this engine's code, or the same object if the preset fits that code."""
         with suppress(MissingDependency):
@@ -248,7 +276,9 @@ class Catalog:
             is_function = spec.builtin not in BUILTINS and not spec.mcp
             if is_function and not self.tool(root, spec) and not self._may_drop(root, spec):
                 yield f"the tool {spec.name}" + (f" ({_OWN})" if spec.owner == OF_THE_ROOT else "")
-        if "deps" in preset.supplied and preset.program_tools and not self.supplies:
+        supply = self._supply(root)
+        has_deps = supply and "deps" in supply.objects
+        if "deps" in preset.supplied and preset.program_tools and not has_deps:
             yield "the deps that for_root supplies"
 
     def _may_drop(self, root: str, spec: ToolSpec) -> bool:

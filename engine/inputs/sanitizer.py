@@ -123,12 +123,12 @@ class Sanitizer:
         # Redact first: a cut could leave half of a secret that no longer matches.
         return truncate((redact or self.redact)(text), limit)
 
-    def attachment(self, file: Media, redact: Redact) -> Media:
-        """Redacts a file that a tool has returned, as far as the file is text."""
+    def attachment(self, file: Media, limit: int, redact: Redact) -> Media:
+        """Redacts and shortens a file that a tool has returned, as far as the file is text."""
         text = file.as_text()
         return Media(
             media_type=self.output(file.media_type, LONGEST_NAME),
-            data=file.data if text is None else redact(text).encode(),
+            data=file.data if text is None else self.output(text, limit, redact).encode(),
         )
 
     def diagnostic(self, error: BaseException) -> str:

@@ -12,10 +12,11 @@ just taken cannot lose its objects before the runner holds them.
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Container, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Container, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import count
 from typing import Any, TypeAlias, TypedDict
 
@@ -31,7 +32,8 @@ KEEP_SECONDS = 5.0
 RETRY_SECONDS = 2.0
 # At most this many roots keep their objects once their work is done.
 IDLE_ROOTS = 32
-CALLS_AT_ONCE = 100
+# A call stops counting after `SLOT_SECONDS`, so that calls which hang hold no other root up.
+CALLS_AT_ONCE, SLOT_SECONDS = 100, 0.5
 FAILURES_REMEMBERED = 1_000
 
 
@@ -108,7 +110,7 @@ class Supplies:
     async def call(self, name: str, metadata: JsonObject) -> Supply:
         """Calls `for_root` now. Whatever that raises becomes the supply's `failure`."""
         try:
-            async with self._slots, asyncio.timeout(LIMIT_SECONDS) as limit:
+            async with self._slot(), asyncio.timeout(LIMIT_SECONDS) as limit:
                 objects = await self._supplier(name, metadata)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
@@ -150,6 +152,17 @@ class Supplies:
 
     async def close(self) -> None:
         await self._background.close()
+
+    @asynccontextmanager
+    async def _slot(self) -> AsyncIterator[None]:
+        await self._slots.acquire()
+        release = cache(self._slots.release)  # Only the first call of this has an effect.
+        timer = self._loop.call_later(SLOT_SECONDS, release)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            release()
 
     def _has_expired(self, root: str, in_use: Container[str]) -> bool:
         if (supply := self.get(root)) is None or supply.expires > self._loop.time():

@@ -104,6 +104,9 @@ class RecordedEnvironment:
     ) -> Sequence[Subject]:
         return due.subjects if isinstance(due := self._commit.due, e.ToolJudged) else ()
 
+    def with_own_objects(self, root: str, preset: Preset, of_root: Preset) -> Preset:
+        return preset
+
     def adapted(self, agent: Agent, preset: Preset) -> Preset:
         """The recorded preset, if the agent's adaptation is due now or after that is stored."""
         match list(islice(self._commit.remaining, 2)):

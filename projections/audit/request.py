@@ -45,17 +45,17 @@ def sent_request(
     tables: ProjectionStore, entry: Entry, step: int | None, attempt: int | None
 ) -> SentRequest:
     """Rebuilds one of an agent's model requests. `step` and `attempt` default to the latest."""
-    found, steps, adjustments, is_latest = None, 0, tuple[str, ...](), False
+    found, steps, adjustments, is_latest = None, list[int](), tuple[str, ...](), False
     for record, agent in read_records(tables, entry):
         if type(event := record.event) is ModelRequested:
-            steps = event.step + 1
+            steps.append(event.step)
             if is_latest := step in (None, event.step) and attempt in (None, event.attempt):
                 preset = read_preset(tables, entry.root, agent.open_turn.preset)
                 found, adjustments = (record, event, preset, copy(agent)), ()
         elif type(event) is ModelResponded and is_latest:
             adjustments = event.adjustments
     if found is None:
-        had = f"its steps are 0 to {steps - 1}" if steps else "it has made none"
+        had = f"its steps are {steps[0]} to {steps[-1]}" if steps else "it has made none"
         raise NotFound(f"agent {entry.id} made no such model request; {had}")
     record, event, preset, agent = found
     wording = rules_of(event.renderer).wording

@@ -24,6 +24,8 @@ Activity: TypeAlias = Literal[
 # child's ordinal.
 ROOT_PATH_LENGTH = 28
 STEP_LENGTH = 8
+# `waiting_for` begins with this while a run waits for its turn to call its model.
+ITS_MODEL = "its model: "
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +94,10 @@ class Entry:
     started_at: str = ""
     updated_at: str = ""
     metadata: JsonObject = field(default_factory=dict)
+    # For a root, the id of the preset that it was last given.
+    preset: str = ""
+    # The id of the earlier attempt that this child retries or resumes.
+    retry_of: str | None = None
 
     run: str | None = None
     engine: str | None = None
@@ -205,7 +211,7 @@ class Entry:
         """What a run that has an owner is waiting for, if it is held up."""
         if self.ticket:
             return "a place under max_running"
-        return self.delay and f"its model: {self.delay}"
+        return self.delay and f"{ITS_MODEL}{self.delay}"
 
     def to_row(self) -> EntryRow:
         owner = self.run and ("" if self.suspended else self.engine or "")

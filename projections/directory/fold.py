@@ -261,7 +261,11 @@ class Directory:
         if event.route == "foreground" and event.call in entry.running_calls:
             entry.running_calls.remove(event.call)
 
+    def _spawned(self, entry: Entry, event: e.AgentSpawned) -> None:
+        entry.preset, entry.retry_of = "" if entry.parent else event.preset, event.retry_of
+
     def _preset_changed(self, entry: Entry, event: e.PresetChanged) -> None:
+        entry.preset = "" if entry.parent else event.preset
         if event.metadata is not None:
             self._set_metadata(entry, event.metadata)
 
@@ -386,6 +390,7 @@ def _drop(items: list[T], item: T) -> None:
 
 
 _FOLDS: dict[type[e.DomainEvent], Callable[[Directory, Entry, Any], None]] = {
+    e.AgentSpawned: Directory._spawned,
     e.AgentDescribed: Directory._described,
     e.AgentStopped: Directory._stopped,
     e.MessageAccepted: Directory._message_accepted,

@@ -34,10 +34,19 @@ def root_named(directory: Directory, name: str) -> Entry | None:
 
 
 def resolve(directory: Directory, name: str) -> Entry:
-    """Finds the agent that a user means by `name`: an id, else a label, else the start of an id."""
+    """Finds the agent that a user means by `name`: an id, else a label, else the start of an id.
+
+    The label of a child that was retried or resumed means the latest attempt.
+    """
     if entry := directory.find(name):
         return entry
-    matches = directory.page(Selection(name=digest(name), limit=6))
+    latest: dict[str, Entry] = {}
+    for entry in directory.select(Selection(name=digest(name), limit=6)):
+        latest.pop(entry.retry_of or "", None)
+        latest[entry.id] = entry
+        if len(latest) > 5:
+            break
+    matches = list(latest.values())
     if not matches and could_be_id(name):
         matches = directory.page(Selection(id_prefix=name, limit=6))
     if not matches:

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 # mypy must report exactly the lines that end with a comment, each with that error code.
 PROGRAM = """
 from datetime import datetime
-from typing import Any, assert_type
+from typing import Annotated, Any, Literal, Optional, assert_type
 
 from pydantic import BaseModel
 
@@ -56,6 +56,11 @@ async def main() -> None:
         assert_type(await lead.delegate("Go.", agent_type=untyped), Result[Any])
         assert_type(await lead.delegate("Go.", agent_type="explore"), Result[Any])
         assert_type(await lead.wait("id", output_type={"type": "object"}), Result[Any])
+        assert_type(await lead.run("Go.", output_type=Literal["yes", "no"]), Result[Any])
+        await lead.run("Go.", output_type=Annotated[int, "a count"])
+        await lead.run("Go.", output_type=Finding | None)
+        await lead.run("Go.", output_type=Optional[Finding])
+        other: Result[Finding] = await lead.wait("id", output_type=int)  # arg-type
         async for _, typed in lead.delegate_many({"k": "Go."}, agent_type=analyst):
             assert_type(typed, Result[Finding])
         async for key, result in lead.delegate_many({"k": "Go."}, 5, output_type=Finding):

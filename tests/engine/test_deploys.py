@@ -68,6 +68,26 @@ async def test_a_deny_rule_on_the_old_name_binds_the_renamed_tool():
         assert "not_allowed" in (await (await engine.root("lead")).run("Go.")).output
 
 
+@pytest.mark.parametrize(
+    ("denied", "later"),
+    [("web_search", search), ("search", retinue.tool(name="web_search")(search))],
+    ids=["rollback", "alias removed"],
+)
+async def test_a_roots_own_rule_still_binds_a_tool_that_has_lost_the_name(path, denied, later):
+    async with retinue.open(path, tools=[web_search]) as engine:
+        await engine.root("lead", policy=retinue.Policy(deny=[denied]))
+    model = calling("search" if later is search else "web_search")
+    async with retinue.open(path, model=model, tools=[later]) as engine:
+        assert "not_allowed" in (await (await engine.root("lead", create=False)).run("Go.")).output
+
+
+async def test_an_approver_is_given_the_name_of_the_tool_that_will_run():
+    tool = retinue.tool(name="web_search", aliases=["search"], needs_approval=True)(search)
+    options = {"tools": [tool], "approver": lambda approval: approval.tool != "web_search"}
+    async with retinue.open(":memory:", model=calling("search"), **options) as engine:
+        assert "was denied" in (await (await engine.root("lead")).run("Go.")).output
+
+
 async def test_an_alias_may_not_be_another_tools_name():
     with pytest.raises(retinue.InvalidInput, match="two tools are named search"):
         async with retinue.open(":memory:", tools=[search, web_search]):

@@ -168,6 +168,53 @@ async def test_a_new_attempt_works_in_the_worktree_that_the_failed_one_kept(path
     assert_audits_pass(path)
 
 
+@pytest.mark.parametrize("start", ["start_job", "spawn"])
+async def test_steps_count_on_and_an_accepted_result_is_kept(path, start):
+    helper, steps = Gate(), []
+
+    async def respond(request):
+        if request.label == "helper":
+            return helper(request)
+        steps.append((request.step, request.attempt))
+        if request.step == 2 and request.attempt == 1:
+            raise ModelFailure("permanent", "down")
+        if request.step == 1:
+            helper.open()
+            return call("structured_output", sent=True)
+        return "I have given my result." if request.step else background("helper")
+
+    async with retinue.open(path, model=ScriptedModel(respond)) as engine:
+        lead = await engine.root("lead")
+        child = await getattr(lead, start)("Go.", label="ada", output_type=Receipt)
+        assert (await lead.wait(child.id)).status == "failed"
+        resumed = await lead.resume(child.id)
+    assert (resumed.structured, steps) == (Receipt(sent=True), [(0, 1), (1, 1), (2, 1), (2, 2)])
+    with retinue.read(path) as reader:
+        assert reader.agent("ada").id == resumed.agent_id
+    assert_audits_pass(path)
+
+
+async def test_a_resume_that_fails_before_its_turn_can_be_resumed(path, repository):
+    model = Script(
+        ada=[
+            call("Write", file_path="draft", content="half"),
+            Reply(failure=ModelFailure("permanent", "down")),
+        ]
+    )
+    options = {"tools": ["Write"], "policy": retinue.Policy(mode="acceptEdits")}
+    async with retinue.open(path, model=model, workspace=repository, **options) as engine:
+        lead = await engine.root("lead")
+        child = await lead.spawn("Go.", label="ada", isolation="worktree")
+        folder = Path((await lead.wait(child.id)).worktrees[0].path)
+        away = folder.rename(folder.with_name("away"))
+        assert (await lead.resume(child.id)).error_code == "worktree_failed"
+        away.rename(folder)
+        model.steps["ada"][1] = "Done."
+        assert (await lead.resume(child.id)).output == "Done."
+    assert len(events(path, "turn.started")) == 2
+    assert_audits_pass(path)
+
+
 async def test_an_outside_provider_is_never_resumed():
     async def outside(task):
         raise retinue.ProviderFailure("down")

@@ -188,6 +188,9 @@ class InMemoryContext:
         assert root == ROOT
         return self.supplied
 
+    def with_own_objects(self, root, preset, of_root):
+        return preset
+
     def adapted(self, agent, preset):
         self._check(agent.root, preset)
         changed = {

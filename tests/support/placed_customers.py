@@ -1,6 +1,7 @@
 """An app with a `for_root` and an agent type, for agents that run in another process."""
 
 import os
+from itertools import count
 
 from pydantic import BaseModel
 
@@ -23,7 +24,13 @@ def respond(request):
     return [call("plan"), call("stamp", pid=int(request.messages[0].text))]
 
 
+_calls = count()
+
+
 def for_root(name, metadata):
+    if os.getpid() != metadata["program"] and next(_calls) == 0:
+        raise ConnectionError("the first call in another process fails")
+
     def plan(ctx: retinue.Context[str]) -> str:
         """Names the customer's plan."""
         return f"{metadata['plan']} for {ctx.deps}"

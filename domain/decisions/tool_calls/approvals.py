@@ -13,6 +13,7 @@ from ...errors import ApprovalSettled, NotFound
 from ...events import ENGINE, ApprovalAnswered, ApprovalRequested, GrantAdded, index_keys
 from ...presets.preset import Preset
 from ...values.base import JsonObject
+from ...values.tools import ToolSpec
 from ..context import DecisionContext
 
 NO_APPROVER = "there is no approver"
@@ -50,12 +51,15 @@ def pending(agent: Agent) -> Approval | None:
     if call is None or asked is None or isinstance(call.arguments, str):
         return None
     rule = call.asked_because.rule if call.asked_because else ""
+    tool = asked.tool or call.name
     return Approval(
-        asked.id, agent.root, agent.id, call.name, call.arguments, asked.deadline, agent.label, rule
+        asked.id, agent.root, agent.id, tool, call.arguments, asked.deadline, agent.label, rule
     )
 
 
-def request(context: DecisionContext, agent: Agent, call: OpenCall, preset: Preset) -> None:
+def request(
+    context: DecisionContext, agent: Agent, call: OpenCall, spec: ToolSpec, preset: Preset
+) -> None:
     timeout = preset.approval_timeout
     asked = ApprovalRequested(
         id=ids.approval_id(agent.id, agent.version + 1),
@@ -63,6 +67,7 @@ def request(context: DecisionContext, agent: Agent, call: OpenCall, preset: Pres
         call=call.index,
         deadline=None if timeout is None else context.now + timeout,
         relayed=context.environment.relays(preset),
+        tool=spec.name if call.name in spec.aliases else None,
     )
     context.emit(agent, asked)
 

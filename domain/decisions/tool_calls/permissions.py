@@ -70,7 +70,7 @@ def may_start(
     elif call.hooked is None and any(h.applies("PreToolUse", spec) for h in preset.all_hooks):
         start_hooks(context, agent, call.index)
     elif verdict == "ask":
-        approvals.request(context, agent, call, preset)
+        approvals.request(context, agent, call, spec, preset)
     else:
         return True
     return False

@@ -1,6 +1,7 @@
 """Tests the images and documents that a tool returns."""
 
 from base64 import b64encode
+from collections import OrderedDict
 
 import pytest
 
@@ -33,7 +34,7 @@ def chart() -> list[str | Attachment]:
             2,
         ),
         ({"pages": [DOCUMENT], "n": 1}, '{"pages":["[attachment 1: application/pdf]"],"n":1}', 1),
-        (["only", "text"], '["only","text"]', 0),
+        (OrderedDict(page=DOCUMENT), '{"page":"[attachment 1: application/pdf]"}', 1),
     ],
 )
 def test_each_attachment_is_taken_out_and_leaves_a_mark(value, text, count):
@@ -76,3 +77,19 @@ async def test_a_text_file_is_redacted_and_a_malformed_attachment_is_explained(p
     valid, malformed = model.results("lead")
     assert (valid.attachments[0].data, "takes bytes" in malformed.text) == (b"key,[REDACTED]", True)
     assert len(events(path, "tool.finished")[0].data["attachments"]) == 1
+
+
+async def test_text_files_share_the_limit_on_a_tools_output(path):
+    def export() -> list[Attachment]:
+        """Exports two tables."""
+        return [PICTURE, *[Attachment(b"a,b\n" * 1_000, "text/csv")] * 2]
+
+    options = {"tools": [export], "limits": retinue.Limits(tool_output_bytes=2_000)}
+    async with retinue.open(
+        path, model=Script(lead=[call("export"), "Done."]), **options
+    ) as engine:
+        await (await engine.root("lead")).run("Export.")
+    with retinue.read(path) as reader:
+        parts = [part for each in reader.transcript("lead").messages for part in each.parts]
+    [result] = [part for part in parts if part.type == "tool_result"]
+    assert [len(each.data) for each in result.attachments] == [len(PICTURE.data), 1_000, 1_000]

@@ -194,6 +194,24 @@ async def test_keys_and_typed_results_outlive_a_new_docstring(path):
                     "Go.", key="run", output_type=create_model("Finding", claim=(int, ...))
                 )
     assert results[0] == results[1]
+    changed = AgentType("analyst", description="Checks.", output_type=int)
+    async with retinue.open(path, model=model, definitions=[changed]) as engine:
+        with pytest.raises(retinue.KeyConflict):
+            await (await engine.root("lead")).delegate("Go.", key="type", agent_type=changed)
+
+
+async def test_the_engines_tool_does_not_stand_in_for_that_of_a_removed_type(path):
+    def look() -> str:
+        """Looks."""
+
+    analyst = AgentType("analyst", description=".", tools=iter([look]))
+    async with retinue.open(path, model=Script(), definitions=[analyst]) as engine:
+        lead = await engine.root("lead")
+        await lead.wait((child := await lead.spawn("Go.", agent_type=analyst)).id)
+    async with retinue.open(path, model=Script(), tools=[look]) as engine:
+        lead = await engine.find("lead")
+        with pytest.raises(retinue.WaitTimeout, match="lacks the tool look"):
+            await lead.result(await lead.send_message(child.id, "Again."), timeout=0.01)
 
 
 @pytest.mark.parametrize(

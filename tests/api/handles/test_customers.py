@@ -7,13 +7,16 @@ import os
 import weakref
 
 import pytest
+from pydantic_ai.models import infer_model
 from pydantic_ai.models.test import TestModel
+from pydantic_ai.providers import infer_provider_class
 
 import retinue
 from retinue.engine import commands
 from retinue.engine.inputs import supplies
 from retinue.testing import ScriptedModel, call
 from support import placed_customers
+from support.model_server import MODELS, ModelServer
 from support.script import Gate, Script, eventually, foreground
 from support.stores import agents, events
 
@@ -115,6 +118,107 @@ async def test_objects_that_hid_nothing_of_the_engines_may_come_back_as_the_engi
     async with retinue.open(path, **own.objects, **DEFERRING) as engine:
         await approve_all(engine)
         assert (await (await engine.find("ada")).result(message)).output == "Saved."
+
+
+@pytest.mark.contract("SVC-1")
+async def test_the_engines_function_with_other_flags_is_not_a_tool_of_the_roots_own(path):
+    house = Account("house", [])
+    options = house.objects | {"approver": lambda approval: True}
+    async with retinue.open(path, **options) as engine:
+        await engine.root("ada", tools=[retinue.tool(name="save", effect="read")(house._save)])
+    async with retinue.open(path, **options) as engine:
+        assert (await (await engine.root("ada")).run("Save it.")).output == "Saved."
+
+
+@pytest.mark.contract("SVC-1")
+async def test_a_child_from_before_its_root_had_objects_gets_no_stand_ins(path):
+    house, own = Account("house", used := []), Account("own", used)
+    options = house.objects | {"approver": lambda approval: True}
+    async with retinue.open(path, **options) as engine:
+        lead = await engine.root("ada")
+        await lead.wait((child := await lead.spawn("Save it.")).id)
+        await engine.root("ada", **own.objects)
+    used.clear()
+    async with retinue.open(path, **options) as engine:
+        message = await (lead := await engine.find("ada")).send_message(child.id, "Again.")
+        with pytest.raises(retinue.WaitTimeout, match=r"lacks the tool save .* the model scripted"):
+            await lead.result(message, timeout=0.01)
+        await engine.root("ada", **own.objects)
+        await lead.result(message)
+    assert used == ["own model", "own tool with None", "own model"]
+
+
+@pytest.mark.contract("SVC-1", "SVC-2")
+@pytest.mark.parametrize("name", ["scripted", "another"])
+async def test_older_trees_follow_a_deploy_that_adds_for_root(path, name):
+    house, own = Account("house", used := []), Account("own", used, name)
+    options = house.objects | {"approver": lambda approval: True}
+    async with retinue.open(path, **options) as engine:
+        lead = await engine.root("ada")
+        await lead.wait((child := await lead.spawn("Save it.")).id)
+    used.clear()
+    async with retinue.open(path, **options, for_root=lambda *_: own.objects) as engine:
+        lead = await engine.find("ada")
+        await lead.result(await lead.send_message(child.id, "Again."))
+        await lead.run("Save it.")
+    assert set(used) == {"own model", "own tool with None"}
+    async with retinue.open(path, **options) as engine:
+        with pytest.raises(retinue.MissingDependency, match="it is the root's own"):
+            await (await engine.find("ada")).run("Again.")
+    with retinue.read(path) as reader:
+        assert reader.replay().divergence is None
+
+
+@pytest.mark.contract("SVC-1", "SVC-2")
+@pytest.mark.parametrize("lost", ["model", "tools", "deps"])
+async def test_what_for_root_no_longer_supplies_is_missing_after_a_lookup(lost):
+    answer = Account("own", [], "another").objects | {"deps": "own"}
+    options = Account("house", []).objects | {"for_root": lambda *_: answer}
+    async with retinue.open(":memory:", deps="house", **options) as engine:
+        await engine.root("ada")
+        answer[lost] = None
+        with pytest.raises(retinue.MissingDependency, match=f"lacks the {lost.removesuffix('s')}"):
+            await (await engine.root("ada", create=False)).run("Save it.")
+
+
+@pytest.mark.contract("SVC-1")
+async def test_the_name_of_a_roots_own_model_means_that_object(monkeypatch):
+    name = MODELS["chat"]
+    named = retinue.AgentType("named", description="Names its model.", model=name)
+
+    def for_root(customer, metadata):
+        return {"model": infer_model(name, lambda of: infer_provider_class(of)(api_key=customer))}
+
+    with ModelServer(lambda seen: "Done.") as server:
+        for variable, value in server.env.items():
+            monkeypatch.setenv(variable, value)
+        async with retinue.open(":memory:", for_root=for_root, definitions=[named]) as engine:
+            lead = await engine.root("ada")
+            await lead.delegate("Go.", model=name)
+            await lead.delegate("Go.", agent_type=named)
+            await lead.set_model(name)
+            await lead.run("Go.")
+            await (await engine.root("bo", agent_type=named)).run("Go.")
+    assert [seen.api_key for seen in server.requests] == ["ada", "ada", "ada", "bo"]
+
+
+@pytest.mark.contract("SVC-2")
+async def test_calls_of_for_root_that_hang_hold_no_other_root_up(monkeypatch):
+    monkeypatch.setattr(supplies, "CALLS_AT_ONCE", 1)
+    monkeypatch.setattr(supplies, "SLOT_SECONDS", 0.01)
+    hanging = Gate()
+
+    async def for_root(name, metadata):
+        if name == "slow":
+            await hanging.hold()
+
+    async with retinue.open(":memory:", for_root=for_root) as engine:
+        slow = asyncio.create_task(engine.root("slow"))
+        await hanging.reached.wait()
+        await engine.root("quick")
+        assert not slow.done()
+        hanging.open()
+        await slow
 
 
 @pytest.mark.contract("SVC-2")
@@ -243,7 +347,7 @@ async def test_a_station_and_a_worker_get_the_objects_and_the_types_from_the_app
     if placement == "remote":
         cli.start("worker", "--app", app, "--store", path)
     async with retinue.open(path, app=app, placement=placement) as engine:
-        lead = await engine.root("ada", metadata={"plan": "gold"})
+        lead = await engine.root("ada", metadata={"plan": "gold", "program": os.getpid()})
         result = await lead.delegate(str(os.getpid()), agent_type=placed_customers.CLERK)
     assert result.structured == placed_customers.Answer(said="gold for ada; stamped elsewhere")
 

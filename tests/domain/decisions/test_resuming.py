@@ -68,10 +68,15 @@ def test_a_prompt_that_a_stop_discarded_unread_is_given_again():
     assert (sent.parts, sent.output_schema) == (prompt_of("First.").parts, SCHEMA)
 
 
-def test_a_run_whose_prompt_is_still_unread_has_no_step_to_go_on_from():
-    tree = Given().set(lacking=["a model"]).prompt().when(control.interrupt, e.OPERATOR, ROOT)
-    resume(tree).then("""refused (unsupported): the last run of 'lead' ended before it read its
-        message, so it has no step to go on from; send another message, and the agent reads both""")
+def test_a_prompt_that_is_still_unread_shares_its_turn_with_the_resumes():
+    tree = Given().set(lacking=["a model"]).prompt(output_schema=SCHEMA).prompt(text="Next.")
+    first, second = tree["lead"].inbox.orders
+    resume(tree.when(control.interrupt, e.OPERATOR, ROOT))
+    resume(tree.when(control.interrupt, e.OPERATOR, ROOT).set(lacking=[]))
+    assert (request(tree).parts, request(tree).output_schema) == ((), SCHEMA)
+    lead = tree["lead"]
+    assert (lead.run.answers[0], len(lead.run.answers)) == (first, 3)
+    assert (list(lead.inbox.orders), lead.output_schema) == ([second], SCHEMA)
 
 
 def test_a_budget_that_is_used_up_refuses_a_resume():
@@ -85,7 +90,9 @@ def test_a_one_shot_child_goes_on_as_a_new_attempt_with_its_history_and_its_budg
     earlier = tree["ada"]
     resume(tree, "ada")
     assert header(tree).retry_of == earlier.id
-    assert header(tree).seed == e.Seed(stream=earlier.id, version=earlier.turn_ended_at)
+    assert header(tree).seed == e.Seed(
+        stream=earlier.id, version=earlier.turn_ended_at, steps=1, attempts=1
+    )
     assert (request(tree).parts, request(tree).output_schema) == ((), SCHEMA)
     assert tree.lineage(tree["ada"].id)[0].budget == Budget(max_tokens=50)
 
@@ -96,6 +103,9 @@ def test_resuming_an_earlier_attempt_acts_on_the_latest(key):
     first = tree["ada"].id
     second = tree.when(resuming.resume, first, "once").answer
     assert tree.when(resuming.resume, first, None).then("nothing").answer == second
+    tree.when(resuming.resume, first, "twice").then(
+        "refused (still_running): 'ada' is still at work, so there is nothing to resume"
+    )
     tree.fail("ada", "permanent")
     assert tree.when(resuming.resume, first, "once").then("nothing").answer == second
     assert header(tree.when(resuming.resume, first, "twice")).retry_of == second.agent_id
@@ -136,3 +146,12 @@ def test_a_models_own_one_shot_child_is_not_resumed():
     tree = Given().prompt().respond("lead", subagent("ada")).fail("ada", "permanent")
     resume(tree, "ada").then("""refused (unsupported): a model started 'ada' and has been given its
         result; resume its parent, lead, or send that agent a message""")
+
+
+@pytest.mark.parametrize("in_background", [False, True])
+def test_an_attempt_is_told_that_it_cannot_reach_earlier_background_children(in_background):
+    tree = Given().start("ada", "job")
+    tree.respond("ada", subagent("helper", run_in_background=in_background))
+    resume(tree.respond("helper", "Done.").fail("ada", "permanent"), "ada")
+    said = [part.text for part in request(tree).parts]
+    assert said == [continuations.OUT_OF_REACH] * in_background
