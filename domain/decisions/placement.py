@@ -82,8 +82,9 @@ def missing_to_place(context: QueryContext, root: str, preset: Preset) -> Sequen
 
 def with_own_objects(context: QueryContext, root: str, preset: Preset) -> Preset:
     """The preset, marked so that no object of the engine's stands in for one of the root's own."""
-    entry = context.find(root)
-    of_root = context.preset(root, entry.preset) if entry and not entry.damage else preset
+    of_root, entry = preset, context.find(root)
+    if entry and entry.preset != preset.id and not entry.damage:
+        of_root = context.preset(root, entry.preset)
     return context.environment.with_own_objects(root, preset, of_root)
 
 
