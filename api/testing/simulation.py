@@ -288,13 +288,14 @@ def _run_check(
 @contextmanager
 def _silence_engine_log() -> Iterator[None]:
     """Suppresses the engine's warnings, which would only report the simulated faults."""
-    logger = logging.getLogger("retinue")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
+    levels = {each: each.level for each in map(logging.getLogger, ("retinue", "retinue.models"))}
+    for logger in levels:
+        logger.setLevel(logging.CRITICAL)
     try:
         yield
     finally:
-        logger.setLevel(level)
+        for logger, level in levels.items():
+            logger.setLevel(level)
 
 
 def _outside_any_loop(work: Callable[[], Report]) -> Report:

@@ -392,6 +392,7 @@ def test_the_command_reports_crash_points_by_kind(cli):
     report = cli("simulate", SHIPPED["stop"], "--json").json
     assert (report["violations"], report["runs"]) == ([], report["crash_points"] + 1)
     assert sum(report["by_kind"].values()) == report["crash_points"]
+    assert cli("simulate", SHIPPED["rate-limited"], "--crashes", "0").err == ""
     assert "notification" in cli("simulate", "random:3", "--crashes", "0").out
     for bad in (["absent.yaml"], ["--at", "x"], ["--store", "x.db"]):
         assert cli("simulate", *bad, status=2).err.count("\n") == 1
