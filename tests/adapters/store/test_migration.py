@@ -108,8 +108,8 @@ async def test_migrate_keeps_the_documented_roles_working(cli, cluster):
     sql(superuser, "CREATE ROLE migration_owner LOGIN PASSWORD 'of-the-test'")
     sql(superuser, "GRANT CREATE ON SCHEMA public TO migration_owner")
     restore("format-1-suspended", owner := as_role("migration_owner"))
-    # Format 1 lacks this table, so the upgrade has to give the engine its privileges there.
-    grants = grants.replace(", retinue_model_limits", "")
+    # Format 1 lacks these tables, so the upgrade has to give the engine its privileges there.
+    grants = re.sub(", retinue_(model_limits|root_metadata)", "", grants)
     grants = re.sub(r"\b(engine|auditor)\b", r"migration_\1", grants)
     sql(superuser, grants.replace("LOGIN", "LOGIN PASSWORD 'of-the-test'"))
     engine, auditor = as_role("migration_engine"), as_role("migration_auditor")
@@ -130,6 +130,9 @@ async def test_migrate_keeps_the_documented_roles_working(cli, cluster):
         limits = {"*": retinue.ModelLimit(concurrency=1)}
         async with retinue.open(engine, model=Script(), model_limits=limits) as opened:
             assert (await (await opened.root("limited")).run("Go.")).status == "completed"
+            for plan in ("free", "pro"):
+                await opened.root("limited", metadata={"plan": plan})
+            assert await opened.roots(metadata={"plan": "free"}) == []
         assert cli("audit", "verify", "--json", "--store", auditor).json["ok"]
         as_another_version_would_store_them(superuser)
 
