@@ -57,10 +57,9 @@ class _RunningEffect:
     def start(self, caller: contextvars.Context | None) -> None:
         """Starts the effect. A tool sees the caller's context variables, over the engine's own."""
         variables = contextvars.copy_context()
-        for variable, value in (
-            caller.items() if caller and isinstance(self.effect, ToolEffect) else ()
-        ):
-            variables.run(variable.set, value)
+        if caller and isinstance(self.effect, ToolEffect):
+            for variable, value in caller.items():
+                variables.run(variable.set, value)
         self.task = asyncio.create_task(self._perform(), context=variables)
 
     def cancel(self) -> None:

@@ -97,7 +97,7 @@ class Catalog(ProgramObjects):
     def with_own_objects(self, root: str, preset: Preset, of_root: Preset) -> Preset:
         """The preset with marks for the root's own objects, and for what `for_root` gives now."""
         preset = own_objects.marked(preset, of_root.own_objects)
-        if not (self.supplies and (supply := self.supplies.get(root))):
+        if (supply := self._supply(root)) is None:
             return preset
         objects, chosen = supply.objects, set(preset.own_settings or ())
         if preset.definition and preset.definition.model == preset.model:
@@ -156,9 +156,8 @@ class Catalog(ProgramObjects):
         for spec in preset.tools:
             is_function = spec.builtin not in BUILTINS and not spec.mcp
             if is_function and not self.tool(root, spec) and not self._may_drop(root, spec):
-                yield f"the tool {spec.name}" + (
-                    f" ({OWN_IS_MISSING})" if spec.owner == OF_THE_ROOT else ""
-                )
+                advice = f" ({OWN_IS_MISSING})" if spec.owner == OF_THE_ROOT else ""
+                yield f"the tool {spec.name}{advice}"
         supply = self._supply(root)
         has_deps = supply and "deps" in supply.objects
         if "deps" in preset.supplied and preset.program_tools and not has_deps:
