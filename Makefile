@@ -45,6 +45,7 @@ bench: .venv/bench install
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/analytics.py
+	$(BIN)/python benchmarks/evidence.py
 	$(BIN)/python benchmarks/batch.py
 	$(BIN)/python benchmarks/models.py
 

@@ -89,6 +89,12 @@ class StillRunning(Refusal):
     code = "still_running"
 
 
+class StillInUse(Refusal):
+    """A tree cannot be archived, because work is waiting in it or it has just gained events."""
+
+    code = "still_in_use"
+
+
 class StaleRevision(Refusal):
     """The task has changed since the caller read it."""
 

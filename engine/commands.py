@@ -38,7 +38,7 @@ from .commit.unit_of_work import UnitOfWork
 from .commit.writer import Writer
 from .effects.base import EffectServices
 from .effects.mcp_discovery import McpToolDiscovery
-from .erasure import erase
+from .erasure import ExportedTree, erase, erase_exported
 from .inputs.supplies import Supply
 from .ports import Model, Ports, Tool
 from .recovery.recoverer import Recoverer
@@ -234,6 +234,12 @@ class Commands:
             raise
         await self.scrub()
         return erasure
+
+    async def erase_exported(self, tree: ExportedTree, by: str, reason: str | None) -> Erasure:
+        """Erases an archived tree. The caller calls `scrub` once, after its last erasure."""
+        return await self._writer.execute(
+            "erase", lambda unit: erase_exported(unit, tree, by, reason)
+        )
 
     async def scrub(self) -> None:
         """Clears the content of erased events from the database's files."""

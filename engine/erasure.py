@@ -1,16 +1,37 @@
 """Erases the content of a whole tree. This is the only operation that changes stored events."""
 
+from typing import NamedTuple
+
 from ..domain.aggregates.agent import Agent
 from ..domain.aggregates.lifecycle import Phase
-from ..domain.errors import InvalidInput, StillRunning
+from ..domain.errors import InvalidInput, StillInUse, StillRunning
 from ..domain.events import TreeErased
 from ..domain.events.codec import Row, decode_row, erase_body, hash_of
+from ..domain.values.archives import Archive
 from ..projections.tables import PAGE, Selection
 from ..projections.views.erasures import Erasure, erasure_of
 from .commit.unit_of_work import UnitOfWork
 
 
-def erase(unit: UnitOfWork, root_id: str, by: str, reason: str | None) -> Erasure:
+class ExportedTree(NamedTuple):
+    """A tree whose first `events` events are safe in an evidence file."""
+
+    root_id: str
+    events: int
+    archive: Archive
+
+
+def erase_exported(unit: UnitOfWork, tree: ExportedTree, by: str, reason: str | None) -> Erasure:
+    """Erases a tree that has been exported, unless the tree has gained an event since."""
+    agents = unit.directory.select(Selection(within=unit.directory.get(tree.root_id).path))
+    if sum(entry.version for entry in agents) != tree.events:
+        raise StillInUse("it was used while it was being exported")
+    return erase(unit, tree.root_id, by, reason, tree.archive)
+
+
+def erase(
+    unit: UnitOfWork, root_id: str, by: str, reason: str | None, archive: Archive | None = None
+) -> Erasure:
     """Blanks the body of every event of a tree, and appends a `tree.erased` event to record that.
 
     No agent is loaded, so a damaged tree can be erased too.
@@ -30,6 +51,7 @@ def erase(unit: UnitOfWork, root_id: str, by: str, reason: str | None) -> Erasur
             events, version = events + len(rows), rows[-1].version
             last = rows[-1] if entry.id == root_id else last
     remains = Agent(root_id, root_id, last.version, hash_of(last), Phase(life="ready"))
-    row = unit.end_tree(remains, TreeErased(by=by, reason=reason, agents=agents, events=events))
+    erased = TreeErased(by=by, reason=reason, agents=agents, events=events, archive=archive)
+    row = unit.end_tree(remains, erased)
     store.forget(root.path)
     return erasure_of(decode_row(row))

@@ -10,8 +10,10 @@ from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeV
 from ..domain.decisions.tool_calls.approvals import Approval
 from ..domain.events.codec import Row
 from ..domain.presets.preset import Preset
+from ..domain.values.accounts import Account
 from ..domain.values.authority import Layer
 from ..domain.values.base import JsonObject
+from ..domain.values.changes import FileChange
 from ..domain.values.definitions import Memory
 from ..domain.values.hooks import Hook, HookAnswer
 from ..domain.values.messages import Media, Message
@@ -106,10 +108,14 @@ class HookInput:
 
 
 class ToolOutput(NamedTuple):
-    """What a tool returned: its text, and any images or other files."""
+    """What a tool returned: its text, and any images or other files.
+
+    A built-in tool also lists the `changes` that it made to files, which the model is not shown.
+    """
 
     text: str
     attachments: tuple[Media, ...] = ()
+    changes: tuple[FileChange, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -462,6 +468,8 @@ class Ports:
 
     Write transactions run in `store_thread`, and reads in `read_thread` if there is one.
     `helper_threads` has a thread for each piece of work that may block on the file system.
+
+    The command line sets `account`, which is then recorded with the events of its commands.
     """
 
     store: Store
@@ -474,3 +482,4 @@ class Ports:
     text_channel: TextChannel | None = None
     read_thread: Executor | None = None
     helper_threads: Executor | None = None
+    account: Account | None = None

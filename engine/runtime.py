@@ -102,7 +102,7 @@ class Runtime:
     async def start(self) -> None:
         """Takes a lease and starts the engine's background work.
 
-        An engine that only calls `find_orphans` need not be started.
+        An engine that only reads need not be started.
         """
         loop, ports = asyncio.get_running_loop(), self._ports
 
@@ -170,9 +170,7 @@ class Runtime:
 
         This only reads, so it works on an older store too.
         """
-        return await examine_all(
-            lambda question: read_directly(self._ports, lambda: question(self._new_view()))
-        )
+        return await examine_all(self.query)
 
     async def health(self, timeout: float) -> Health:
         now = asyncio.get_running_loop().time()
@@ -299,8 +297,13 @@ class Runtime:
         return self._writer.watchers.watch(root, after, self.query, self._streams.listen)
 
     async def query(self, question: Callable[[StoreView], T]) -> T:
-        """Calls a function with a view of the store as it is now, and returns the answer."""
-        return await self._writer.read(question)
+        """Calls a function with a view of the store as it is now, and returns the answer.
+
+        This works before `start` too.
+        """
+        if self._is_started:
+            return await self._writer.read(question)
+        return await read_directly(self._ports, lambda: question(self._new_view()))
 
     # The writer's `CommitListener`.
 

@@ -34,10 +34,7 @@ class StoreAsOf:
         self.reset_projections = scratch.reset_projections
 
         directory = Directory(scratch)
-        limit = timestamp(moment.timestamp()) if isinstance(moment, datetime) else moment
-        for rows, time in commits(tables):
-            if time > limit if isinstance(limit, str) else rows[-1].position > limit:
-                break
+        for rows in commits_until(tables, moment):
             for row in rows:
                 refold(directory, row)
             self.position = rows[-1].position
@@ -51,6 +48,15 @@ class StoreAsOf:
 
     def stream(self, stream: str, after: int, limit: int) -> list[Row]:
         return [r for r in self._tables.stream(stream, after, limit) if r.position <= self.position]
+
+
+def commits_until(tables: ProjectionStore, moment: int | datetime) -> Iterator[list[Row]]:
+    """Yields the rows of each commit that ended at or before a position or a time."""
+    limit = timestamp(moment.timestamp()) if isinstance(moment, datetime) else moment
+    for rows, time in commits(tables):
+        if time > limit if isinstance(limit, str) else rows[-1].position > limit:
+            return
+        yield rows
 
 
 def commits(tables: ProjectionStore) -> Iterator[tuple[list[Row], str]]:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from platformdirs import user_config_path
 
+from ...domain.errors import InvalidInput
+
 CONFIG_FILE = "retinue.toml"
 
 
@@ -15,6 +17,13 @@ def expanded(path: str | PathLike[str]) -> Path:
         return Path(path).expanduser()
     except RuntimeError:
         return Path(path)
+
+
+def as_path(given: object, what: str) -> Path:
+    """Checks a path that a program has passed, and expands a leading `~`."""
+    if not isinstance(given, str | PathLike) or not str(given).strip() or "\0" in str(given):
+        raise InvalidInput(f"{what} must be a path")
+    return expanded(given)
 
 
 def real(path: str | PathLike[str]) -> Path:

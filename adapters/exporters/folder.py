@@ -4,14 +4,13 @@ Each table has its own subfolder. Rows that cannot change go into numbered files
 which are never rewritten. The other rows go into the table's `current` file, which every export
 replaces. The manifest records how many parts each table has, and the log position that they reach.
 A part that the manifest does not count was left by an export that was killed.
+
+An erasure does not reach the parts that were written before it. A purge writes all parts again.
 """
 
-import fcntl
-import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -19,12 +18,13 @@ from typing import Literal, NamedTuple
 from pydantic import Field, ValidationError
 
 from ...domain.errors import InvalidInput
+from ...domain.events import TreeErased
 from ...domain.events.codec import Row
 from ...domain.values.base import Value
 from ...projections.analytics.fold import Tabulation
-from ...projections.tables import ProjectionStore
+from ...projections.tables import PAGE, ProjectionStore
 from ...projections.views.events import public_event
-from .files import publish, writing_to
+from .files import locked_folder, publish, writing_to
 from .staging import Contents, StagedTable, StagedTables
 
 # A part is finished when the staged JSON of all the tables together reaches this size.
@@ -53,18 +53,21 @@ class Exported:
     """The result of a table export: the log position that it reached, and row counts by table.
 
     `added` counts the new rows that are final, and `current` counts the rows that may still change.
+    `erased_trees` counts the erased trees of which the folder may still hold text.
     """
 
     position: int
     added: dict[str, int]
     current: dict[str, int]
+    erased_trees: int = 0
 
 
 class _Manifest(Value):
     """The contents of `export.json`, which records how far the export has got.
 
     `hash` is the hash of the event at `position`. The next export uses that hash to check that it
-    is reading the same store.
+    is reading the same store. `root` is set if the export holds one tree. `erased_trees` is as in
+    `Exported`, and counts the erasures up to the position `erasures_until`.
     """
 
     layout: Literal[1] = 1
@@ -73,32 +76,40 @@ class _Manifest(Value):
     position: int = 0
     hash: str = ""
     parts: dict[str, int] = Field(default_factory=dict)
+    root: str | None = None
+    erased_trees: int = 0
+    erasures_until: int = 0
 
 
 def export_tables(
     tables: ProjectionStore,
-    alive: Container[str],
+    alive: Container[str] | None,
     target: Path,
     form: TableFormat,
     contents: Contents,
     progress: Callable[[int], None] = lambda position: None,
+    *,
+    root: str | None = None,
+    purge_erased: bool = False,
 ) -> Exported:
     """Brings the export in `target` up to date. Call this within a single read transaction.
 
     `alive` holds the ids of the live engines. `progress` is called with the log position reached so
-    far.
+    far. `root` is set if `tables` holds only that tree. With `purge_erased`, a folder that holds
+    text of erased trees is written anew.
     """
-    with writing_to(target), _locked(target):
-        folder = _ExportFolder(target, form, contents)
+    with writing_to(target), locked_folder(target, "export"):
+        folder = _ExportFolder(target, form, contents, root)
         folder.check(tables)
         try:
-            folder.prepare()
+            folder.prepare(tables, purge_erased=purge_erased)
             tabulation, added = Tabulation(tables), Counter(dict.fromkeys(contents, 0))
             while part := _next_part(tables, tabulation, folder, progress):
                 added.update(folder.add(*part))
             with folder.staged_tables() as staged_tables:
                 staged_tables.add(tabulation.current(alive))
-            return Exported(folder.position, dict(added), folder.set_current(staged_tables))
+            current = folder.set_current(staged_tables)
+            return Exported(folder.position, dict(added), current, folder.erased_trees)
         finally:
             shutil.rmtree(target / SCRATCH, ignore_errors=True)
 
@@ -122,28 +133,13 @@ def _next_part(
     return (staged_tables, last) if last else None
 
 
-@contextmanager
-def _locked(target: Path) -> Iterator[None]:
-    """Creates the folder if needed, and locks it so that no other export can write to it."""
-    if target.exists() and not target.is_dir():
-        raise InvalidInput(f"{target} is a file; the tables go into a folder")
-    target.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor = os.open(target, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InvalidInput(f"another export is writing to {target}; let it finish") from None
-        yield
-    finally:
-        os.close(descriptor)
-
-
 class _ExportFolder:
     """The files of one export: its manifest, its parts and its `current` files."""
 
-    def __init__(self, target: Path, form: TableFormat, contents: Contents) -> None:
-        self._target, self._form, self._contents = target, form, contents
+    def __init__(
+        self, target: Path, form: TableFormat, contents: Contents, root: str | None
+    ) -> None:
+        self._target, self._form, self._contents, self._root = target, form, contents, root
         self._scratch = target / SCRATCH
         self._manifest = self._read_manifest()
         self._has_current = True
@@ -152,12 +148,20 @@ class _ExportFolder:
     def position(self) -> int:
         return self._manifest.position
 
+    @property
+    def erased_trees(self) -> int:
+        return self._manifest.erased_trees
+
     def check(self, tables: ProjectionStore) -> None:
         """Raises `InvalidInput` if the existing export cannot be continued from this store."""
         manifest = self._manifest
         if manifest.format != self._form.name:
             raise self._refusal(f"holds a {manifest.format} export")
-        if manifest.text != self._contents:
+        if manifest.root != self._root:
+            raise self._refusal(
+                f"holds only the tree {manifest.root}" if manifest.root else "holds a whole store"
+            )
+        if any(manifest.text.values()) != any(self._contents.values()):
             had = "with" if any(manifest.text.values()) else "without"
             raise self._refusal(f"was exported {had} text, and that setting cannot change")
         if manifest.position:
@@ -169,13 +173,19 @@ class _ExportFolder:
                 if not (part := self._part(table, number)).is_file():
                     raise self._refusal(f"is missing the file {table}/{part.name}")
 
-    def prepare(self) -> None:
-        """Marks the folder as an export, and removes any part that a killed export left behind."""
+    def prepare(self, tables: ProjectionStore, *, purge_erased: bool) -> None:
+        """Marks the folder as an export, and removes the parts that its manifest does not count."""
         self._scratch.mkdir(exist_ok=True)
-        self._save(self._manifest)
+        erased = self.erased_trees + sum(1 for _ in self._new_erasures(tables))
+        if purge_erased and erased:
+            self._manifest, erased = self._new_manifest(), 0
+        counted = {"erased_trees": erased, "erasures_until": tables.head()}
+        self._save(self._manifest.model_copy(update={"text": dict(self._contents), **counted}))
         for table in self._contents:
             (self._target / table).mkdir(exist_ok=True)
-            self._part(table, self._manifest.parts.get(table, 0) + 1).unlink(missing_ok=True)
+            for part in (self._target / table).glob(f"{'[0-9]' * 8}.{self._form.name}"):
+                if int(part.stem) > self._manifest.parts.get(table, 0):
+                    part.unlink()
 
     def staged_tables(self) -> StagedTables:
         return StagedTables(self._scratch, self._contents)
@@ -204,6 +214,17 @@ class _ExportFolder:
             publish(self._form.convert(staged), self._file(staged.table, CURRENT))
         return {staged.table: staged.rows for staged in staged_tables}
 
+    def _new_erasures(self, tables: ProjectionStore) -> Iterator[Row]:
+        """Yields the uncounted erasures of trees that began before the last export ended."""
+        after = self._manifest.erasures_until
+        while self.position and any(self._contents.values()):
+            if not (rows := tables.log(after, PAGE, [TreeErased.type])):
+                return
+            for row in rows:
+                if tables.stream(row.stream, 0, 1)[0].position <= self.position:
+                    yield row
+            after = rows[-1].position
+
     def _empty_current(self, table: str) -> None:
         if (current := self._file(table, CURRENT)).exists():
             (nothing := self._scratch / "nothing.lines").write_bytes(b"")
@@ -220,7 +241,10 @@ class _ExportFolder:
                     raise self._refusal(
                         f"already has {name} in it, but is not an export (it has no {MANIFEST})"
                     ) from None
-            return _Manifest(format=self._form.name, text=dict(self._contents))
+            return self._new_manifest()
+
+    def _new_manifest(self) -> _Manifest:
+        return _Manifest(format=self._form.name, text=dict(self._contents), root=self._root)
 
     def _save(self, manifest: _Manifest) -> None:
         (draft := self._scratch / "manifest").write_text(manifest.model_dump_json(indent=2) + "\n")

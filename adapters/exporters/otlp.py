@@ -25,7 +25,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from ...domain.errors import InvalidInput
 from ...projections.tables import ProjectionStore
 from ..config.paths import expanded
-from .files import ExportFailed, publish, writing_to
+from .files import ExportFailed, replacing
 from .spans import CONVENTIONS, TextDetail, Tracer
 
 REQUEST_BYTES = 1024 * 1024
@@ -150,24 +150,13 @@ def _post(client: httpx2.Client, url: httpx2.URL, request: ExportTraceServiceReq
 @contextmanager
 def _file(path: Path) -> Iterator[Send]:
     """Writes requests to a draft file, which replaces any earlier export once it is complete."""
-    with writing_to(path):
-        if path.exists() and not _is_an_export(path):
-            raise InvalidInput(f"{path} exists and is not an OTLP export; name a new file")
-        draft = path.with_name(f".{path.name}.draft")
-        draft.unlink(missing_ok=True)
-        try:
-            with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
-                yield lambda request: file.writelines([_as_json(request), b"\n"])
-            publish(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
+    with replacing(path, _is_an_export, "an OTLP export") as file:
+        yield lambda request: file.writelines([_as_json(request), b"\n"])
 
 
 def _is_an_export(path: Path) -> bool:
-    if not path.is_file():
-        return False
     with path.open("rb") as file:
-        return file.read(len(_FIRST_BYTES)) in (_FIRST_BYTES, b"")
+        return file.read(len(_FIRST_BYTES)) == _FIRST_BYTES
 
 
 def _as_json(request: ExportTraceServiceRequest) -> bytes:

@@ -51,7 +51,7 @@ class QueryDatabase:
         self._thread = ThreadPoolExecutor(1)
 
     def load(
-        self, tables: ProjectionStore, alive: Container[str], progress: Callable[[int], None]
+        self, tables: ProjectionStore, alive: Container[str] | None, progress: Callable[[int], None]
     ) -> None:
         """Exports the tables, creates a view of each, and then turns off access to other files."""
         with parquet() as form:

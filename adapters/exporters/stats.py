@@ -6,7 +6,9 @@ from ...domain.values.results import Status
 from .staging import Contents
 
 # The `agents` table is exported with its text, because the summaries show agents' labels.
-CONTENTS: Contents = {"agents": True, "runs": False, "model_calls": False, "tool_calls": False}
+CONTENTS: Contents = {"agents": True} | dict.fromkeys(
+    ("runs", "model_calls", "tool_calls", "archived"), False
+)
 
 _TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
 _COUNTS = (
@@ -28,15 +30,10 @@ def _sums(*names: str) -> str:
     return ", ".join(f"coalesce(sum({name}), 0) AS {name}" for name in names)
 
 
-def _cost(unpriced: str) -> str:
-    """Returns SQL for the total cost of the calls that have a price.
-
-    The total is null (unknown) if the priced calls cost nothing and some calls have no price.
-    """
-    return f"""CASE WHEN sum(cost_usd) > 0 OR coalesce({unpriced}, 0) = 0
-        THEN round(coalesce(sum(cost_usd), 0), 9) END AS cost_usd"""
-
-
+# The total cost of the calls that have a price. It is null (unknown) if the priced calls cost
+# nothing and some calls have no price.
+_COST = """CASE WHEN sum(cost_usd) > 0 OR coalesce(sum(unpriced_calls), 0) = 0
+    THEN round(coalesce(sum(cost_usd), 0), 9) END AS cost_usd"""
 _UNPRICED = "count(*) FILTER (cost_usd IS NULL)"
 _ESTIMATED = _sums("estimated_calls")
 _TIMES = "round(sum(seconds), 6) AS seconds, round(median(seconds), 6) AS median_seconds"
@@ -59,24 +56,32 @@ _EACH_AGENT = f"""
     LEFT JOIN (
         SELECT agent_id, count(*) AS tool_calls, {_LAST_CALL} AS returned_at
         FROM tool_calls GROUP BY agent_id) USING (agent_id)"""
-_OF_AGENTS = f"count(*) AS agents, {_sums(*_COUNTS)}, {_cost('sum(unpriced_calls)')}"
+# An archived tree has no agents any more, but what it spent still counts.
+_WITH_ARCHIVED = f"(FROM {_EACH_AGENT} UNION ALL BY NAME FROM archived)"
+_CALLS_WITH_ARCHIVED = """(
+    SELECT * REPLACE (if(step IS NULL, NULL, seconds) AS seconds),
+        (cost_usd IS NULL)::BIGINT AS unpriced_calls
+    FROM model_calls UNION ALL BY NAME FROM archived)"""
+_OF_AGENTS = f"count(agent_id) AS agents, {_sums(*_COUNTS)}, {_COST}"
 
-TOTAL = f"SELECT count(DISTINCT root_id) AS roots, {_OF_AGENTS} FROM {_EACH_AGENT}"
+TOTAL = f"""
+    SELECT count(DISTINCT root_id) FILTER (agent_id IS NOT NULL) AS roots, {_OF_AGENTS},
+        count(DISTINCT root_id) FILTER (agent_id IS NULL) AS archived_roots
+    FROM {_WITH_ARCHIVED}"""
 BY = {
     "root": f"""
         SELECT root_id, any_value(label) FILTER (parent_id IS NULL) AS label, {_OF_AGENTS},
-            epoch(max(greatest(ended_at, answered_at, returned_at)) - min(started_at)) AS seconds
-        FROM {_EACH_AGENT} GROUP BY root_id {_COSTLIEST}""",
+            epoch(max(greatest(ended_at, answered_at, returned_at)) - min(started_at)) AS seconds,
+            count(agent_id) = 0 AS archived
+        FROM {_WITH_ARCHIVED} GROUP BY root_id {_COSTLIEST}""",
     "agent-type": f"""
         SELECT agent_type, {_OF_AGENTS}, {_TIMES}
-        FROM {_EACH_AGENT} GROUP BY agent_type {_COSTLIEST}""",
+        FROM {_WITH_ARCHIVED} GROUP BY agent_type {_COSTLIEST}""",
     "model": f"""
         SELECT model, count(step) AS calls,
             {_outcomes("outcome", "stop", "length", "refusal", "summary", "failed", "unanswered")},
-            {_sums(*_TOKENS)}, {_UNPRICED} AS unpriced_calls, {_cost(_UNPRICED)}, {_TIMES},
-            {_ESTIMATED}
-        FROM (SELECT * REPLACE (if(step IS NULL, NULL, seconds) AS seconds) FROM model_calls)
-        GROUP BY model {_COSTLIEST}""",
+            {_sums(*_TOKENS, "unpriced_calls")}, {_COST}, {_TIMES}, {_ESTIMATED}
+        FROM {_CALLS_WITH_ARCHIVED} GROUP BY model {_COSTLIEST}""",
     "tool": f"""
         SELECT name AS tool, count(*) AS calls,
             {_outcomes("outcome", "ok", "error", "cancelled", "unknown")},

@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from hashlib import file_digest
 from pathlib import Path
 
+from ...domain.errors import MissingDependency
 from ...domain.values.base import Value
+from ...domain.values.changes import GitCommit, NewCommits
 from ...domain.values.resources import Checkout
 from ..threads import in_thread
 from .git import Git
@@ -22,6 +24,8 @@ _IDLE_ADMIN_ENTRIES = frozenset(
     {"HEAD", "ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "commondir", "gitdir"}
     | {"index", "logs", "info", "reftable", "config.worktree", INVENTORY}
 )
+COMMITS_LISTED = 200
+SUBJECT_WIDTH = 1000
 _SWITCH = "checkout: moving from "
 
 
@@ -122,6 +126,26 @@ async def _in_index(git: Git, base: str) -> str | None:
         "diff-index", "--cached", "--name-only", "--ignore-submodules=none", base, "--"
     )
     return f"a change to {staged[0]} is staged" if staged else None
+
+
+async def new_commits(git: Git, checkout: Checkout) -> NewCommits | None:
+    """Lists the commits since the worktree's base, on its branch and at its HEAD.
+
+    Returns None if git cannot list them, which is no reason to fail a release.
+    """
+    tips = ("--ignore-missing", "HEAD", f"refs/heads/{checkout.branch}")
+    commits = (f"^{checkout.base}", *tips, "--")
+    form = f"--format=%H %<({SUBJECT_WIDTH},trunc)%s"
+    try:
+        [count] = await git("rev-list", "--count", *commits)
+        lines = await git(
+            "log", "--no-show-signature", "--reverse", f"-{COMMITS_LISTED}", form, *commits
+        )
+    except MissingDependency:
+        return None
+    parts = (line.partition(" ") for line in lines)
+    latest = tuple(GitCommit(id=id, subject=subject.rstrip()) for id, _, subject in parts)
+    return NewCommits(count=int(count), latest=latest)
 
 
 async def reflog(git: Git, fields: str, *refs: str) -> list[str]:

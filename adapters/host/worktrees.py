@@ -14,7 +14,7 @@ from ..config.paths import real
 from ..workspace.no_follow import descend, replace_in
 from ..workspace.worktree_paths import WORKTREE_NAME, WORKTREES, in_worktree, is_checkout
 from .git import Git, Repository, find, pointer, repository_at
-from .worktree_changes import Inventory, sign_of_work
+from .worktree_changes import Inventory, new_commits, sign_of_work
 from .worktree_files import WorktreeFiles, trash_of
 
 _IGNORE = ".gitignore"
@@ -43,7 +43,7 @@ async def release(
 
     This function never raises, and is safe to repeat. If anything goes wrong, the worktree is kept.
     """
-    checkout = known
+    checkout, commits = known, None
     try:
         _check_name(agent_id)
         worktree = await (
@@ -57,12 +57,14 @@ async def release(
         checkout = known or (inventory.checkout if inventory else None)
         reason = await _reason_to_keep(worktree, inventory, known)
         reason = reason or await worktree.clear(checkout.base if checkout else None)
+        if reason and checkout and (admin := worktree.admin):
+            commits = await new_commits(Git(worktree.repository.main, token, admin), checkout)
     except Exception as error:
         reason = f"it could not be checked or removed: {error}"
     if reason is None:
         return ReleaseOutcome(fate="released")
     detail = reason[:_DETAIL_CHARACTERS].encode(errors="replace").decode()
-    return ReleaseOutcome(fate="kept", detail=detail, checkout=checkout)
+    return ReleaseOutcome(fate="kept", detail=detail, checkout=checkout, commits=commits)
 
 
 def _check_name(agent_id: str) -> None:

@@ -29,6 +29,10 @@ LOCK_SECONDS = 15
 CLOSING_SECONDS = 2
 
 
+class NotADatabase(StoreUnavailable):
+    """The file is not a SQLite database. It may be an evidence file."""
+
+
 class Stopwatch:
     """Measures a wait that is polled often, and leaves out the time that this process was paused.
 

@@ -23,11 +23,12 @@ as long as it can read the format. The same check finds the mark of a store that
 
 import logging
 import math
+import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ...domain.errors import Forbidden, InvalidInput, MissingDependency
 from ...domain.events.codec import FORMAT, Row
@@ -88,6 +89,14 @@ class SqlStore:
     @property
     def database(self) -> Database:
         return self._in_use.database
+
+    def check_is_not_own_file(self, target: Path) -> None:
+        """Refuses to let an export write to one of the store's files, or even look into it."""
+        for suffix in ("", "-wal", "-shm"):
+            with suppress(OSError, ValueError):
+                own = f"{self.database.location}{suffix}"
+                if os.path.realpath(target) == own or target.samefile(own):
+                    raise InvalidInput(f"{target} is the store itself; name another file")
 
     def separate_reads(self) -> None:
         """Gives reads their own connection, so that no read waits behind a blocked write."""
@@ -220,11 +229,16 @@ class SqlStore:
             return self._log_page(after, limit)
         # One search of a huge log for a rare type could outlast the deadline of a statement.
         rows: list[Row] = []
-        for start in range(after, self.head(), _SEARCHED_AT_ONCE):
-            rows += self._log_page(start, limit - len(rows), start + _SEARCHED_AT_ONCE, types)
-            if len(rows) == limit:
-                break
+        while len(rows) < limit and (start := self._next_position(after)):
+            after = start + _SEARCHED_AT_ONCE
+            rows += self._log_page(start - 1, limit - len(rows), after, types)
         return rows
+
+    def _next_position(self, after: int) -> int | None:
+        """The first position after this one. The log of a single tree can have wide gaps."""
+        table, position = self.database.events_table, self.database.position_column
+        query = f"SELECT min({position}) FROM {table} WHERE {position} > ?"
+        return cast(int | None, self.database.execute(query, (after,))[0][0])
 
     def _log_page(
         self, after: int, limit: int, until: int | None = None, types: Sequence[str] = ()

@@ -24,12 +24,12 @@ from .database import (
     LOCK_SECONDS,
     Access,
     Changes,
+    NotADatabase,
     Stopwatch,
     create_store,
     fault,
     is_store,
     no_store,
-    not_a_store,
     stayed_locked,
 )
 from .sqlite_file import StoreFile
@@ -277,7 +277,9 @@ class Sqlite:
 
 def _fault(name: str, error: sqlite3.Error) -> StoreUnavailable:
     if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
-        return not_a_store(name)
+        return NotADatabase(
+            f"{name} is not a Retinue store; name another store (an evidence file can only be read)"
+        )
     return stayed_locked(name) if _is_busy(error) else fault(name, error)
 
 

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from ...domain.errors import InvalidInput, LimitExceeded
 from ...domain.values.messages import REDACTED
-from ...engine.ports import Context
+from ...engine.ports import Context, ToolOutput
 from ..workspace.file_access import Workspace
 from .function import FunctionTool
 
@@ -25,7 +25,7 @@ def write(
     ctx: Context[Any],
     file_path: Annotated[str, Field(description="A file in the workspace.")],
     content: Annotated[str, Field(description="All of the file's text.")],
-) -> str:
+) -> ToolOutput:
     """Creates a text file of up to 10 MB, or replaces all of one. Makes missing folders."""
     workspace = Workspace(ctx.workspace, ctx._confinement)
     path = workspace.locate(file_path, writing=True)
@@ -33,8 +33,9 @@ def write(
     encoded = content.encode()
     _check_size(len(encoded))
     with _lock(path):
-        created = workspace.write(file_path, encoded)
-    return f"{'Created' if created else 'Replaced'} {workspace.name(path)}."
+        change = workspace.write(file_path, encoded)
+    done = "Replaced" if change.before else "Created"
+    return ToolOutput(f"{done} {workspace.name(path)}.", changes=(change,))
 
 
 def edit(
@@ -45,7 +46,7 @@ def edit(
     ],
     new_string: Annotated[str, Field(description="The text to put in its place.")],
     replace_all: Annotated[bool, Field(description="Replace every occurrence.")] = False,
-) -> str:
+) -> ToolOutput:
     """Replaces text in a file of up to 10 MB. It must occur exactly once, unless `replace_all`."""
     workspace = Workspace(ctx.workspace, ctx._confinement)
     path = workspace.locate(file_path, writing=True)
@@ -67,8 +68,9 @@ def edit(
         _check_size(len(after))
         if edited.count(REDACTED) > text.count(REDACTED):
             refuse_mark(edited)
-        workspace.write(path, after)
-    return f"Replaced {count} occurrence{'s' * (count > 1)} in {workspace.name(path)}."
+        change = workspace.write(path, after)
+    done = f"Replaced {count} occurrence{'s' * (count > 1)} in {workspace.name(path)}."
+    return ToolOutput(done, changes=(change,))
 
 
 def refuse_mark(text: str, done: str = "written") -> None:

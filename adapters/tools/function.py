@@ -104,7 +104,7 @@ class FunctionTool(Generic[P, R]):
             keywords[self._context_parameter] = context
         value = await call_anything(partial(self.function, **keywords))
         try:
-            return value if isinstance(value, str) else as_output(value)
+            return value if isinstance(value, str | ToolOutput) else as_output(value)
         # The function has had its effect, so the model must not be told that the call failed.
         except Exception as error:
             log.warning(

@@ -19,7 +19,7 @@ from ...domain.errors import InvalidInput, LimitExceeded, MissingDependency, Not
 from ...domain.presets.memory_tools import NOTE_CHARACTERS, READ, WRITE
 from ...domain.values.definitions import Memory
 from ...domain.values.tools import ToolSpec
-from ...engine.ports import Confinement, Context
+from ...engine.ports import Confinement, Context, ToolOutput
 from ..config.paths import real
 from ..workspace.file_access import Workspace
 from ..workspace.no_follow import descend, open_in, replace_in
@@ -49,7 +49,7 @@ def memory_read(ctx: Context[Any], file_path: str | None = None) -> str:
     return "\n".join(lines)
 
 
-def memory_write(ctx: Context[Any], file_path: str, content: str) -> str:
+def memory_write(ctx: Context[Any], file_path: str, content: str) -> ToolOutput:
     memory = _memory(ctx)
     refuse_mark(content)
     if len(content) > NOTE_CHARACTERS:
@@ -63,8 +63,7 @@ def memory_write(ctx: Context[Any], file_path: str, content: str) -> str:
         _fill(memory)
         folder.mkdir(0o700, parents=True, exist_ok=True)
         _ignore_if_local(memory, folder)
-    notes.write(file_path, content.encode())
-    return f"Saved {name}."
+    return ToolOutput(f"Saved {name}.", changes=(notes.write(file_path, content.encode()),))
 
 
 def restore(memory: Memory) -> Path | None:
@@ -215,7 +214,7 @@ def _ignore_if_local(memory: Memory, folder: Path) -> None:
             replace_in(opened, IGNORE, b"*\n", None)
 
 
-def _tool_with_spec(spec: ToolSpec, function: Callable[..., str]) -> FunctionTool[..., str]:
+def _tool_with_spec(spec: ToolSpec, function: Callable[..., object]) -> FunctionTool[..., object]:
     """Wraps a function as a tool that has the given spec instead of one from its signature."""
     tool = FunctionTool(function, name=spec.name)
     tool.spec = spec

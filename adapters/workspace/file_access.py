@@ -5,10 +5,12 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from hashlib import file_digest, sha256
 from io import BufferedReader, TextIOWrapper
 from pathlib import Path
 
 from ...domain.errors import InvalidInput, MissingDependency, NotAllowed, NotFound, Refusal
+from ...domain.values.changes import UNREADABLE, FileChange
 from ...domain.values.subjects import UNKNOWN, Subject
 from ...engine.ports import Confinement
 from .no_follow import descend, open_in, replace_in
@@ -77,35 +79,29 @@ class Workspace:
         path = self.locate(name)
         with self._translate_read_errors(name), self._open_parent(path) as (folder, leaf):
             _require_file(name, self._status(name, folder, leaf))
-            descriptor = open_in(folder, leaf)
-            opened = os.fstat(descriptor)
-            if self.protection.is_linked(opened):
-                # A hard link to a protected file was put here after the check above. The descriptor
-                # stays open on purpose, because closing it would release this process's locks on
-                # the store.
-                raise NotAllowed(f"{name} {PROTECTED}.")
+            file = self._open_regular_file(name, folder, leaf)
             try:
-                _require_file(name, opened)
-                if b"\0" in os.pread(descriptor, 8192, 0):
+                if b"\0" in os.pread(file.fileno(), 8192, 0):
                     raise InvalidInput(f"{name} is a binary file, not UTF-8 text.")
             except BaseException:
-                os.close(descriptor)
+                file.close()
                 raise
-        return os.fdopen(descriptor, "rb")
+        return file
 
-    def write(self, name: str | Path, content: bytes) -> bool:
-        """Writes a file atomically, with any missing folders. Returns whether the file is new."""
+    def write(self, name: str | Path, content: bytes) -> FileChange:
+        """Writes a file atomically, with any missing folders, and returns the change."""
         path = self.locate(name, writing=True)
         if str(name).startswith("~/") or str(name).endswith("/"):
             raise InvalidInput(f"{name} does not name a file relative to {self._called}.")
         try:
             with self._open_parent(path, make=True) as (folder, leaf):
-                old = None
+                old = before = None
                 with suppress(FileNotFoundError):
                     old = self._status(name, folder, leaf)
                     _require_file(name, old)
                     if not os.access(leaf, os.W_OK, dir_fd=folder):
                         raise InvalidInput(f"{name} is read-only.")
+                    before = self._digest(name, folder, leaf)
                 replace_in(folder, leaf, content, old)
         except OSError as error:
             if not os.path.lexists(self._root):
@@ -113,7 +109,7 @@ class Workspace:
                     f"{name} cannot be written: {self._called} is gone."
                 ) from None
             raise InvalidInput(f"{name} cannot be written: {error.strerror}.") from None
-        return old is None
+        return FileChange(path=_shown(path), before=before, after=sha256(content).hexdigest())
 
     def walk(self, name: str | Path, depth: int | None = None) -> Iterator[Path]:
         """Yields, in sorted order, the regular files under a folder that a search may see.
@@ -137,6 +133,27 @@ class Workspace:
     def conceals(self, name: str | Path) -> bool:
         """Returns whether a search must skip a file, by its given path or by its real path."""
         return any(map(self._conceals, set(_written_and_real(self._given, self._root, name))))
+
+    def _digest(self, name: str | Path, folder: int, leaf: str) -> str:
+        try:
+            with self._open_regular_file(name, folder, leaf) as file:
+                return file_digest(file, "sha256").hexdigest()
+        except PermissionError:
+            return UNREADABLE
+
+    def _open_regular_file(self, name: str | Path, folder: int, leaf: str) -> BufferedReader:
+        """Opens a file whose status has been checked, and checks the open file again."""
+        descriptor = open_in(folder, leaf)
+        opened = os.fstat(descriptor)
+        if self.protection.is_linked(opened):
+            # A hard link to a protected file was put here after the first check. The descriptor
+            # stays open on purpose, because closing it would release this process's locks on the
+            # store.
+            raise NotAllowed(f"{name} {PROTECTED}.")
+        if not stat.S_ISREG(opened.st_mode):
+            os.close(descriptor)
+            _require_file(name, opened)
+        return os.fdopen(descriptor, "rb")
 
     def _leads_to_file(self, link: Path) -> bool:
         try:

@@ -215,8 +215,8 @@ async def assemble(
     """Builds an engine from its ports and options, and runs it until the block ends.
 
     Every option is checked before the store is opened, so that bad input creates nothing. An engine
-    that is not `started` takes no lease and writes nothing. It can only find orphans, which are
-    runs that have no live engine.
+    that is not `started` takes no lease and writes nothing. It can only read, for example to find
+    the runs that have no live engine.
 
     `project` holds project files that the caller has already read. A caller that words its own
     warnings about a root's lost restrictions turns `reports_losses` off. The three `_type`

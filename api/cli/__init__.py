@@ -58,6 +58,7 @@ COMMANDS = {
     "migrate": "inspect",
     "copy": "copy_store",
     "erase": "erase",
+    "archive": "archive",
     "scenario": "scenarios",
     "simulate": "simulate",
     "audit": "audit",

@@ -19,7 +19,8 @@ By = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="Record this name as the person who answered.  [default: your user name]",
+        help="Record this name as the person who answered, beside your account."
+        "  [default: your user name]",
     ),
 ]
 Reason = Annotated[

@@ -9,15 +9,18 @@ from rich.text import Text
 
 from ..adapters.config.loader import load_config
 from ..adapters.config.merge_policies import over
+from ..domain.events import ApprovalAnswered
 from ..domain.presets.providers import OWN_PROVIDERS
 from ..domain.values.authority import Layer, Policy
 from ..engine.replay.replayer import Replay
-from ..projections.audit.verify import Verification
-from . import display, erase
+from . import display
+from .changes import changes
 from .display import SHORT_ID, printable
+from .evidence import checkpoint, keygen
 from .policies import Allow, ConfigFile, Deny, ModeOption, policy_from
 from .readers import At, console, reading
 from .shared import FAILED, AgentName, AsJson, StoreOption, print_json
+from .verify import verify
 
 audit = typer.Typer(
     help="Check the log, and show what agents saw and did.",
@@ -26,29 +29,8 @@ audit = typer.Typer(
 )
 
 
-@audit.command()
-def verify(
-    expect: Annotated[
-        str | None,
-        typer.Option(
-            metavar="DIGEST",
-            help="Also check the log against a digest that an earlier `audit verify` printed."
-            " This detects any change to the events that the digest covers.",
-        ),
-    ] = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
-) -> None:
-    """Check that the log is intact.
-
-    This checks each event's hash and state transition, the links between parents and children, and
-    the tables that are derived from the log. It prints a digest of the log, which you can keep for
-    --expect. The exit status is 1 if a check fails.
-    """
-    with reading(store) as reader:
-        found = reader.verify(expect)
-    (print_json if as_json else print)(found if as_json else describe_verification(found))
-    _exit_unless(found.ok)
+for command in (verify, checkpoint, keygen, changes):
+    audit.command()(command)
 
 
 @audit.command()
@@ -199,6 +181,7 @@ def explain(
         ]
         lines += [
             f"  {'allowed' if made.allowed else 'not run'}: {made.rule}",
+            *([f"  {_describe_answer(made.approval)}"] if made.approval else []),
             f"  outcome: {made.outcome or 'none yet'}",
         ]
     return print(printable("\n".join(lines)))
@@ -243,18 +226,6 @@ def cite(
     )
 
 
-def describe_verification(found: Verification) -> str:
-    lines = [
-        f"{each.stream} v{each.version}: {each.reason}" if each.stream else each.reason
-        for each in found.problems
-    ]
-    lines += map(erase.describe, found.erased)
-    verdict = "all verified" if found.ok else f"problems: {len(found.problems)}"
-    return printable(
-        "\n".join([*lines, f"{found.events:,} events, {verdict}. Digest: {found.digest}"])
-    )
-
-
 def describe_replay(found: Replay) -> str:
     if (at := found.divergence) is None:
         reworded = (
@@ -264,15 +235,21 @@ def describe_replay(found: Replay) -> str:
         )
         return f"{found.events:,} events replayed with no divergence.{reworded}"
     lines = [
-        f"Diverged at position {at.position}, {at.type} ({at.stream} v{at.version}): {at.reason}"
+        f"Diverged at position {at.position}, {at.type} ({at.stream} v{at.version}): {at.reason}."
     ]
-    for name, data in (("recorded", at.recorded), ("replayed", at.replayed)):
-        lines += [f"  {name}: {json.dumps(data)[:400]}"] if data else []
     if found.altered and found.altered != at:
         lines += [
             f"Before that, {found.altered.type} at position {found.altered.position} was altered."
         ]
+    lines += ["With --json, the output has the whole event."] if at.recorded else []
     return printable("\n".join(lines))
+
+
+def _describe_answer(answer: ApprovalAnswered) -> str:
+    verdict = "approved" if answer.approved else "denied"
+    always = ", and for later calls too" if answer.always else ""
+    reason = f": {answer.reason!r}" if answer.reason else ""
+    return f"{verdict} by {display.person(answer.by, answer.account)}{always}{reason}"
 
 
 def _describe_layer(layer: Layer) -> str:

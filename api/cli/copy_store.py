@@ -1,8 +1,6 @@
 """The `copy` command, which moves a store to another SQLite file or PostgreSQL database."""
 
 import signal
-import sys
-import time
 from typing import Annotated
 
 import typer
@@ -10,11 +8,9 @@ import typer
 from ..adapters.store.copying import Copied, copy_store
 from ..domain.errors import InvalidInput
 from .display import printable
+from .progress import ProgressLines
 from .shared import FAILED, INTERRUPTED, AsJson, StoreOption, locate, note, print_json
 from .text_tables import counted
-
-# The least time between two reports of one stage's progress, on a terminal and elsewhere.
-TERMINAL_SECONDS, LOG_SECONDS = 0.1, 5
 
 
 def copy(
@@ -40,7 +36,7 @@ def copy(
         raise InvalidInput("give only the target; name the source with --store")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with _ProgressLines() as progress:
+        with ProgressLines() as progress:
             copied = copy_store(locate(store), target, progress.show)
     except KeyboardInterrupt:
         note("Interrupted. Run the same command again to finish the copy.")
@@ -66,29 +62,3 @@ def _describe(copied: Copied) -> None:
         " unfinished work there.\nThe old store can only be read, and keeps its content until you"
         " delete it."
     )
-
-
-class _ProgressLines:
-    """Shows progress on stderr. A terminal gets one line that is redrawn, and erased at the end."""
-
-    def __init__(self) -> None:
-        self._is_terminal = sys.stderr.isatty()
-        self._stage, self._due = "", 0.0
-
-    def __enter__(self) -> "_ProgressLines":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        if self._is_terminal:
-            self._redraw("")
-
-    def show(self, stage: str, done: float) -> None:
-        if stage == self._stage and time.monotonic() < self._due:
-            return
-        self._stage = stage
-        self._due = time.monotonic() + (TERMINAL_SECONDS if self._is_terminal else LOG_SECONDS)
-        line = f"{stage}: {done:.0%}" if done else f"{stage}..."
-        (self._redraw if self._is_terminal else note)(line)
-
-    def _redraw(self, line: str) -> None:
-        print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)

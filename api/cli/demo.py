@@ -20,9 +20,10 @@ from ..adapters.store.sql import open_store
 from ..domain.errors import EngineClosed, NotFound
 from ..handles.reader import Reader, read
 from . import display
-from .audit import describe_replay, describe_verification
+from .audit import describe_replay
 from .readers import console
 from .shared import FAILED, AsJson, print_json, until_signalled
+from .verify import describe_verification
 
 KeptStore = Annotated[
     str | None,

@@ -4,16 +4,18 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from rich.table import Table
 from rich.text import Text
 
+from ..domain.values.accounts import Account
 from ..domain.values.messages import Message, Part
 from ..domain.values.results import Result
 from ..domain.values.usage import Usage
 from ..projections.directory.entries import ITS_MODEL, AgentRow
-from ..projections.views.transcript import Transcript
+from ..projections.views.transcript import MessageOrigin, Transcript
 
 SHORT_ID = 8
 LABEL_WIDTH = 48
@@ -115,7 +117,7 @@ def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
     facts = [row.id, *filter(None, [row.agent_type]), row.mode, row.activity, spent(row.usage)]
     facts += [f"waiting for {one_line(row.waiting_for)}"] if row.waiting_for else []
     yield Text.assemble((one_line(row.label), "bold"), "  ", " · ".join(facts))
-    yield from messages(record.messages)
+    yield from messages(record.messages, record.origins)
     for result in record.results:
         yield Text.assemble(
             ("\nresult", "bold"),
@@ -141,10 +143,34 @@ def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
         yield Text(f"\nUnread messages: {record.unread}", "yellow")
 
 
-def messages(conversation: Sequence[Message]) -> Iterator[Text]:
-    for message in conversation:
-        yield Text(f"\n{message.role}", "bold cyan" if message.role == "assistant" else "bold")
-        yield from (Text(_indented(_part(part))) for part in message.parts)
+def messages(
+    conversation: Sequence[Message], origins: Sequence[MessageOrigin] = ()
+) -> Iterator[Text]:
+    """Yields the lines of messages. With `origins`, they show times, steps and calls' numbers."""
+    for message, origin in zip_longest(conversation, origins):
+        style = "bold cyan" if message.role == "assistant" else "bold"
+        yield Text.assemble((f"\n{message.role}", style), (_when(origin) if origin else "", "dim"))
+        numbers = iter(origin.calls if origin else ())
+        for part in message.parts:
+            number = next(numbers, None) if part.type in ("tool_call", "tool_result") else None
+            yield Text(_indented(("" if number is None else f"call {number} ") + _part(part)))
+
+
+def _when(origin: MessageOrigin) -> str:
+    if origin.time is None:
+        return "  inherited"
+    step = "" if origin.step is None else f" · step {origin.step}"
+    return f"  {moment(origin.time)} · position {origin.position}{step}"
+
+
+def person(by: str, account: Account | None) -> str:
+    """Names who did something: the name that they gave, and the account that really did it."""
+    return repr(by) + (f" (as {one_line(str(account))})" if account else "")
+
+
+def moment(time: str) -> str:
+    """Shortens an event's time to whole seconds."""
+    return one_line(f"{time[:19]}Z")
 
 
 def answer(result: Result[Any]) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -11,6 +12,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
+from ..adapters.host.account import this_account
 from ..adapters.store.database import Access
 from ..bootstrap.wiring import real_ports
 from ..domain.errors import EngineClosed, StoreUnavailable
@@ -38,9 +40,9 @@ AppOption = Annotated[
 
 @asynccontextmanager
 async def ports(store: str | None, access: Access) -> AsyncIterator[Ports]:
-    """Opens the engine's ports on the given store, or on the default store."""
+    """Opens the engine's ports on the given or the default store, with this process's account."""
     async with real_ports(locate(store), access) as opened:
-        yield opened
+        yield replace(opened, account=this_account())
 
 
 def read_message(argument: str, limits: Limits) -> str:

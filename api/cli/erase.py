@@ -9,39 +9,37 @@ from ..bootstrap.wiring import open_operator
 from ..domain.errors import InvalidInput, NotFound
 from ..domain.events import TreeErased
 from ..projections.views.erasures import Erasure
-from .display import printable
+from .display import person, printable
 from .engines import ports
 from .readers import reading
-from .shared import FAILED, AsJson, StoreOption, note, print_json, until_signalled
+from .shared import FAILED, AsJson, RootName, StoreOption, note, print_json, until_signalled
 from .terminal import user_name
 from .text_tables import counted
 
+By = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Record this name as the person who asked for the erasure, beside your account."
+        "  [default: your user name]",
+    ),
+]
+Reason = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TEXT",
+        help="Record this reason for the erasure. The reason stays in the log, so put no"
+        " personal data in it.",
+    ),
+]
+Yes = Annotated[bool, typer.Option("--yes", help="Erase without asking for confirmation.")]
+
 
 def erase(
-    root: Annotated[
-        str,
-        typer.Argument(
-            metavar="ROOT", help="The root's name, its id, or a unique prefix of its id."
-        ),
-    ],
-    by: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="Record this name as the person who erased the tree.  [default: your user name]",
-        ),
-    ] = None,
-    reason: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TEXT",
-            help="Record this reason for the erasure. The reason stays in the log, so put no"
-            " personal data in it.",
-        ),
-    ] = None,
-    yes: Annotated[
-        bool, typer.Option("--yes", help="Erase the tree without asking for confirmation.")
-    ] = False,
+    root: RootName,
+    by: By = None,
+    reason: Reason = None,
+    yes: Yes = False,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
@@ -65,7 +63,7 @@ def erase(
             f" its root is {found.root_id}"
         )
     if found and not yes:
-        _confirm(
+        confirm(
             f"Erase {found.label!r} ({found.id}) and all its descendants? This cannot be undone."
         )
 
@@ -85,14 +83,16 @@ def erase(
 
 
 def describe(erasure: Erasure) -> str:
+    done = "archived" if erasure.digest else "erased"
     return printable(
         f"Tree {erasure.root_id} ({counted(erasure.agents, 'agent')},"
-        f" {counted(erasure.events, 'event')}) was erased by {erasure.by!r} at {erasure.time}"
+        f" {counted(erasure.events, 'event')}) was {done} by"
+        f" {person(erasure.by, erasure.account)} at {erasure.time}"
         + (f": {erasure.reason!r}." if erasure.reason else ".")
     )
 
 
-def _confirm(question: str) -> None:
+def confirm(question: str) -> None:
     if not sys.stdin.isatty():
         raise InvalidInput(
             "cannot ask for confirmation without a terminal; pass --yes to erase without asking"

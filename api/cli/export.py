@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Container, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
@@ -11,18 +11,18 @@ import typer
 from rich.console import Console
 
 from ..adapters.config.paths import expanded
+from ..adapters.evidence.opening import to_export
 from ..adapters.exporters import stats as summaries
-from ..adapters.exporters.files import ExportFailed
 from ..adapters.exporters.folder import JSON_LINES, TableFormat, export_tables
 from ..adapters.exporters.staging import Contents
-from ..adapters.store.leases import Leases
-from ..adapters.store.sql import open_store
+from ..adapters.store.one_tree import TreeCopy, live_engines
 from ..domain.errors import InvalidInput, MissingDependency
 from ..projections.analytics.rows import TABLES
 from ..projections.tables import ProjectionStore
 from . import text_tables
 from .display import printable
-from .shared import FAILED, AsJson, StoreOption, locate, note, print_error, print_json
+from .evidence import tree
+from .shared import AsJson, OnlyRoot, StoreOption, locate, note, print_json
 from .text_tables import counted
 from .ui import html
 
@@ -33,7 +33,7 @@ ROWS_IN_OVERVIEW = 10
 ROWS_IN_TABLE = 1_000
 
 export = typer.Typer(
-    help="Export the log as tables, traces or a web page.",
+    help="Export the log as evidence, tables, traces or a web page.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
@@ -49,12 +49,33 @@ NoText = Annotated[
     bool,
     typer.Option("--no-text", help="Leave out all the text that users, models and tools wrote."),
 ]
+PurgeErased = Annotated[
+    bool,
+    typer.Option(
+        "--purge-erased",
+        help="If the folder holds text of trees that were since erased, write the folder anew.",
+    ),
+]
+
+
+class _TableExport(NamedTuple):
+    """The options that both exports of tables have."""
+
+    target: Path
+    no_text: bool
+    root: str | None
+    purge_erased: bool
+
+
+export.command()(tree)
 
 
 @export.command()
 def parquet(
     target: TargetArgument,
     no_text: NoText = False,
+    root: OnlyRoot = None,
+    purge_erased: PurgeErased = False,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
@@ -65,13 +86,15 @@ def parquet(
     with _requiring_extra("analytics", "Parquet"):
         from ..adapters.exporters.parquet import parquet
     with parquet() as form:
-        _export(form, target, no_text, store, as_json)
+        _export(form, _TableExport(target, no_text, root, purge_erased), store, as_json)
 
 
 @export.command()
 def jsonl(
     target: TargetArgument,
     no_text: NoText = False,
+    root: OnlyRoot = None,
+    purge_erased: PurgeErased = False,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
@@ -79,7 +102,7 @@ def jsonl(
 
     The files are TARGET/<table>/*.jsonl.
     """
-    _export(JSON_LINES, target, no_text, store, as_json)
+    _export(JSON_LINES, _TableExport(target, no_text, root, purge_erased), store, as_json)
 
 
 @export.command()
@@ -114,6 +137,7 @@ def otlp(
             "--no-text", help="Leave out the agents' labels, which are exported by default."
         ),
     ] = False,
+    root: OnlyRoot = None,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
@@ -122,7 +146,7 @@ def otlp(
         raise InvalidInput("give --content or --no-text, not both")
     with _requiring_extra("otel", "OTLP"):
         from ..adapters.exporters.otlp import export_traces
-    with _source(store) as (tables, _, progress):
+    with _source(store, root, expanded(target)) as (tables, _, progress):
         done = export_traces(
             tables,
             target,
@@ -157,7 +181,7 @@ def stats(
         rows = list(database.ask(summaries.BY[by] if by else summaries.TOTAL).rows)
         if as_json:
             print_json(rows)
-        elif not rows or rows[0].get("agents") == 0:
+        elif not rows or (not by and rows[0]["agents"] == rows[0]["archived_roots"] == 0):
             note(f"The store has no {f'{by} calls' if by in ('model', 'tool') else 'agents'} yet.")
         elif by:
             print(text_tables.summary(rows))
@@ -204,12 +228,25 @@ def _print_top_rows(database: "QueryDatabase") -> None:
             print(f"and {more:,} more: retinue stats --by {by}")
 
 
-def _export(
-    form: TableFormat, target: Path, no_text: bool, store: str | None, as_json: bool
-) -> None:
-    contents = dict.fromkeys(TABLES, not no_text)
-    with _source(store) as (tables, alive, progress):
-        done = export_tables(tables, alive, expanded(target), form, contents, progress)
+def _export(form: TableFormat, asked: _TableExport, store: str | None, as_json: bool) -> None:
+    contents, target = dict.fromkeys(TABLES, not asked.no_text), asked.target
+    with _source(store, asked.root) as (tables, alive, progress):
+        root_id = tables.root_id if isinstance(tables, TreeCopy) else None
+        done = export_tables(
+            tables,
+            alive,
+            expanded(target),
+            form,
+            contents,
+            progress,
+            root=root_id,
+            purge_erased=asked.purge_erased,
+        )
+    if done.erased_trees:
+        note(
+            f"warning: {target} still holds text of {counted(done.erased_trees, 'erased tree')}."
+            " Export again with --purge-erased to remove it."
+        )
     if as_json:
         print_json(done)
         return
@@ -226,32 +263,24 @@ class _ExportSource(NamedTuple):
     """What an export reads from: the store's tables, the live engines and a progress callback."""
 
     tables: ProjectionStore
-    alive: Container[str]
+    alive: Container[str] | None
     progress: Callable[[int], None]
 
 
 @contextmanager
-def _source(store: str | None) -> Iterator[_ExportSource]:
-    """Opens a consistent snapshot of the store, and shows a progress bar on a terminal.
-
-    If the export fails inside the block, this prints the error and ends the command.
-    """
+def _source(
+    store: str | None, root: str | None = None, target: Path | None = None
+) -> Iterator[_ExportSource]:
+    """Opens a consistent snapshot of the store, and shows a progress bar on a terminal."""
     from rich.progress import Progress
 
     terminal = Console(stderr=True)
-    try:
-        with (
-            closing(open_store(locate(store), "read")) as opened,
-            opened.reading(),
-            Progress(console=terminal, transient=True, disable=not terminal.is_terminal) as bar,
-        ):
-            task = bar.add_task("Reading the log", total=opened.head())
-            yield _ExportSource(
-                opened, Leases(opened).alive(), lambda at: bar.update(task, completed=at)
-            )
-    except ExportFailed as error:
-        print_error(error)
-        raise typer.Exit(FAILED) from None
+    with (
+        to_export(locate(store), root, target) as opened,
+        Progress(console=terminal, transient=True, disable=not terminal.is_terminal) as bar,
+    ):
+        task = bar.add_task("Reading the log", total=opened.head())
+        yield _ExportSource(opened, live_engines(opened), lambda at: bar.update(task, completed=at))
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import typer
 from rich.console import Console
 
 from ..adapters.config.paths import expanded
+from ..adapters.host.account import this_account
 from ..adapters.host.local import LocalHost
 from ..adapters.store.leases import Leases
 from ..adapters.store.sql import open_store
@@ -67,7 +68,15 @@ def import_paths(paths: Sequence[Path], store: str | None) -> Imported:
         places = ", ".join(map(str, paths))
         raise NotFound(f"found no logs of Claude Code, Codex or DeepSeek Harness in {places}")
     with closing(open_store(locate(store), "create")) as opened:
-        ports = Ports(opened, Leases(opened), Executor(), time.time, os.urandom, LocalHost())
+        ports = Ports(
+            opened,
+            Leases(opened),
+            Executor(),
+            time.time,
+            os.urandom,
+            LocalHost(),
+            account=this_account(),
+        )
         logs = search.logs(lambda log: is_imported(opened, log))
         with _progress("Importing agents", len(logs)) as advance:
             done = import_logs(ports, sanitizer, logs, advance)

@@ -42,7 +42,11 @@ def agents(
 def show(
     agent: AgentName, at: At = None, store: StoreOption = None, as_json: AsJson = False
 ) -> None:
-    """Show an agent's transcript, results and resources."""
+    """Show an agent's transcript, results and resources.
+
+    Each message has its time, in UTC. The numbers of the steps and calls are those that
+    `audit request --step` and `audit explain --call` take.
+    """
     with reading(store, at) as reader:
         row = reader.agent(agent)
         record = reader.transcript(row.id)
@@ -55,6 +59,7 @@ def show(
                 "unread": record.unread,
                 "resources": record.resources,
                 "operations": record.operations,
+                "origins": record.origins,
             }
         )
     else:

@@ -15,6 +15,7 @@ import typer
 from pydantic_core import to_jsonable_python
 
 from ..adapters.config.default_store import DEFAULT_STORE
+from ..adapters.exporters.files import ExportFailed
 from ..adapters.workspace.worktree_paths import project_of
 from ..domain.errors import (
     Damaged,
@@ -32,6 +33,7 @@ from .display import printable
 T = TypeVar("T")
 
 FAILED, BAD_INPUT, STORE_UNAVAILABLE, INTERRUPTED = 1, 2, 3, 130
+_HOW_TO_RESUME = "Interrupted. Unfinished work is in the store; `retinue recover` continues it."
 
 StoreOption = Annotated[
     str | None,
@@ -40,6 +42,7 @@ StoreOption = Annotated[
         envvar="RETINUE_STORE",
         metavar="STORE",
         help="The store that holds the log: a SQLite file's path or a postgresql:// URL."
+        " A command that only reads also takes an evidence file."
         "  [default: .retinue/store.db]",
     ),
 ]
@@ -57,6 +60,26 @@ AlwaysJson = Annotated[
     bool,
     typer.Option(
         "--json", help="This option has no effect, because the command always writes JSON."
+    ),
+]
+RootName = Annotated[
+    str,
+    typer.Argument(metavar="ROOT", help="The root's name, its id, or a unique prefix of its id."),
+]
+OnlyRoot = Annotated[
+    str | None,
+    typer.Option(
+        "--root",
+        metavar="ROOT",
+        help="Export only this tree. Give its root's name or id.  [default: every tree]",
+    ),
+]
+SigningKey = Annotated[
+    Path | None,
+    typer.Option(
+        "--sign",
+        metavar="KEY",
+        help="Sign with the private key in this file, which `retinue audit keygen` makes.",
     ),
 ]
 AgentName = Annotated[
@@ -133,7 +156,7 @@ def exit_status(error: RetinueError) -> int:
         return STORE_UNAVAILABLE
     return (
         FAILED
-        if isinstance(error, Damaged | EngineClosed | InternalError | WaitTimeout)
+        if isinstance(error, Damaged | EngineClosed | ExportFailed | InternalError | WaitTimeout)
         else BAD_INPUT
     )
 
@@ -150,12 +173,12 @@ def on_signals(work: Coroutine[Any, Any, T]) -> T:
     return asyncio.run(main())
 
 
-def until_signalled(work: Coroutine[Any, Any, T]) -> T:
-    """Runs a coroutine as `on_signals` does. After a signal, says how to resume, and exits."""
+def until_signalled(work: Coroutine[Any, Any, T], advice: str = _HOW_TO_RESUME) -> T:
+    """Runs a coroutine as `on_signals` does. After a signal, prints the advice, and exits."""
     try:
         return on_signals(work)
     except asyncio.CancelledError:
-        note("Interrupted. Unfinished work is in the store; `retinue recover` continues it.")
+        note(advice)
         raise typer.Exit(INTERRUPTED) from None
 
 

@@ -60,6 +60,8 @@ def totals(row: Figures) -> str:
         f" {row['output_tokens']:,} out",
         "Cost": _cost(row, "cost_usd"),
     }
+    if archived := row["archived_roots"]:
+        lines["Work"] += f"; the tokens and cost also cover {counted(archived, 'archived tree')}"
     if estimated := row["estimated_calls"]:
         lines["Tokens"] += f" (estimated for {counted(estimated, 'call')})"
     if unpriced := row["unpriced_calls"]:
@@ -85,7 +87,7 @@ def _cut(text: str, width: int) -> str:
 
 
 def _name(row: Figures, key: str) -> str:
-    return _cut(row[key] or "(none)", LABEL_WIDTH)
+    return _cut(row[key] or ("(archived)" if row.get("archived") else "(none)"), LABEL_WIDTH)
 
 
 def _id(row: Figures, key: str) -> str:

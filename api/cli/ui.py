@@ -9,7 +9,7 @@ from ..adapters.config.paths import expanded
 from ..domain.errors import MissingDependency
 from ..json_lines import json_line
 from .display import printable
-from .shared import AsJson, StoreOption, locate, note, print_json
+from .shared import AsJson, OnlyRoot, StoreOption, locate, note, print_json
 from .text_tables import counted
 
 Port = Annotated[
@@ -46,16 +46,17 @@ def ui(port: Port = 0, store: StoreOption = None, as_json: AsJson = False) -> No
 
 def html(
     target: Annotated[Path, typer.Argument(metavar="TARGET", help="The HTML file to write.")],
+    root: OnlyRoot = None,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write the viewer and the whole store as one HTML file.
+    """Write the viewer and the store as one HTML file.
 
     You can open the file in a browser without a server.
     """
     from ..web.standalone import write_html
 
-    written = write_html(locate(store), expanded(target))
+    written = write_html(locate(store), expanded(target), root)
     if as_json:
         print_json(written)
     else:

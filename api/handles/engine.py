@@ -1,12 +1,16 @@
 """Defines `Engine`, the handle that `retinue.open` yields and from which a program gets roots."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
+from ..adapters.config.paths import as_path
+from ..adapters.evidence.signing import read_private_key
 from ..adapters.models.connect import ModelLike
 from ..domain.decisions import external_loop
 from ..domain.decisions.tool_calls import approvals
@@ -14,6 +18,7 @@ from ..domain.decisions.tool_calls.approvals import Approval
 from ..domain.decisions.waits import last_result
 from ..domain.errors import InvalidInput, NotFound
 from ..domain.events import OPERATOR
+from ..domain.events.codec import timestamp
 from ..domain.values.authority import Policy
 from ..domain.values.messages import truncate
 from ..domain.values.resources import Placement
@@ -28,6 +33,7 @@ from ..projections.views.approvals import pending_approvals
 from ..projections.views.erasures import Erasure
 from ..projections.views.roots import path_of_root, select_roots
 from .agent_types import AgentType, type_name
+from .archiving import Archived, ArchivePlan, Archiver, as_age
 from .arguments import ToolLike, as_id, as_time, check_limit, seconds
 from .root import Root
 from .root_opener import RootOpener
@@ -257,6 +263,36 @@ class Engine:
         return await self._runtime.commands.erase(
             partial(_find_root_id, root), *self._sanitize_by_and_reason(by, reason)
         )
+
+    async def archive(
+        self,
+        folder: str | Path,
+        *,
+        older_than: timedelta | str,
+        sign: str | Path | None = None,
+        dry_run: bool = False,
+        by: str = OPERATOR,
+        reason: str | None = None,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> Archived:
+        """Moves each tree whose last event is `older_than` that into an evidence file in `folder`.
+
+        `older_than` is a `timedelta`, or text such as `"90d"`. Each tree is exported, signed with
+        the key in the file `sign`, verified from disk, and then erased as `erase` does it. The
+        result lists the trees that were `archived`, and those that were `skipped` because they have
+        a run, unread mail or a kept worktree, or could not be exported.
+
+        With `dry_run`, nothing is written. `progress` is called with the number of trees handled so
+        far, and the number of all old trees.
+        """
+        plan = ArchivePlan(
+            as_path(folder, "the folder"),
+            timestamp(max(time.time() - as_age(older_than), 0)),
+            None if sign is None else read_private_key(as_path(sign, "sign")),
+            *self._sanitize_by_and_reason(by, reason),
+        )
+        archiver = Archiver(self._runtime, plan, progress or (lambda done, total: None))
+        return await (archiver.dry_run() if dry_run else archiver.run())
 
     async def _handle(self, find: Callable[[StoreView], Entry]) -> Root:
         def look(view: StoreView) -> Root:

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -11,21 +11,30 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from ..adapters.config.paths import as_path
+from ..adapters.evidence.checking import OutsideChecks
+from ..adapters.evidence.checkpoints import CheckpointFile, prove_inclusion, write_checkpoint
+from ..adapters.evidence.exporting import Evidence, describe_export, export_evidence
+from ..adapters.evidence.loading import EvidenceStore
+from ..adapters.evidence.opening import open_to_read
+from ..adapters.evidence.signing import read_private_key, read_public_key
 from ..adapters.store.leases import Leases
-from ..adapters.store.sql import SqlStore, open_store, scratch_store
+from ..adapters.store.one_tree import copy_tree, live_engines
+from ..adapters.store.sql import SqlStore, scratch_store
 from ..domain.decisions.tool_calls.approvals import Approval
 from ..domain.errors import NotFound, StoreUnavailable, Unsupported
 from ..domain.events.codec import Row
 from ..domain.values.authority import Policy
 from ..projections.as_of import StoreAsOf, as_moment
+from ..projections.audit.changes import TreeChanges, changes
 from ..projections.audit.cite import Citation, cite
 from ..projections.audit.explain import Explanation, explain
 from ..projections.audit.request import SentRequest, sent_request
-from ..projections.audit.verify import Problem, Verification, verify
+from ..projections.audit.verify import Checkpoint, Verification, verify
 from ..projections.audit.what_if import objections
 from ..projections.directory.entries import AgentRow, Entry
 from ..projections.directory.fold import Directory
-from ..projections.directory.listing import resolve
+from ..projections.directory.listing import resolve, resolve_root
 from ..projections.resume import load_agent
 from ..projections.tables import PAGE, ProjectionStore, Selection
 from ..projections.views.approvals import pending_approvals
@@ -34,13 +43,15 @@ from ..projections.views.teams import TeamStatus, read_team
 from ..projections.views.transcript import Transcript, read_transcript
 
 if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
     from ..engine.replay.replayer import Replay
 
 FOLLOW_SECONDS = 0.1
 
 
 class Reader:
-    """A synchronous, read-only view of a store.
+    """A synchronous, read-only view of a store or an evidence file.
 
     Get a `Reader` from `retinue.read`. Close it when you have finished, or use it in a `with`
     statement.
@@ -146,18 +157,86 @@ class Reader:
             time.sleep(FOLLOW_SECONDS)
             found = self.events(after := max(after, head), type=type)
 
-    def verify(self, expect: str | None = None) -> Verification:
+    def verify(
+        self,
+        expect: str | None = None,
+        *,
+        public_key: str | Path | Sequence[str | Path] | None = None,
+        checkpoint: str | Path | None = None,
+        no_erasures: bool = False,
+    ) -> Verification:
         """Checks that the log is intact, and that the tables derived from the log match it.
 
         The result has `ok`, a list of `problems` and a `digest`. Pass that digest as `expect` to a
         later check, which then also detects a history that was rewritten or truncated. If the store
         cannot be read, the result reports that as a problem.
+
+        - `checkpoint` is the file of an earlier checkpoint. Each tree must still begin as it did
+          then, and `erased` lists only the erasures since.
+        - `public_key` is the file of a key, or a list of such files. An evidence file and a
+          checkpoint must then be signed with one of these keys.
+        - With `no_erasures`, each erasure in `erased` is a problem.
         """
+        many = isinstance(public_key, list | tuple) and public_key
+        files = many or (() if public_key is None else [public_key])
+        checks = OutsideChecks(
+            [read_public_key(self._other_file(each, "public_key")) for each in files],
+            None
+            if checkpoint is None
+            else CheckpointFile(self._other_file(checkpoint, "checkpoint")),
+            no_erasures=no_erasures,
+        )
         try:
             with closing(scratch_store()) as scratch, scratch.writing(), self._store.reading():
-                return verify(self._tables, scratch, expect)
+                return checks.added_to(verify(self._tables, scratch, expect), self._tables)
         except StoreUnavailable as error:
-            return Verification(False, 0, "", (Problem(None, None, str(error)),))
+            return Verification.unreadable(error)
+
+    def checkpoint(self, path: str | Path, *, sign: str | Path | None = None) -> Checkpoint:
+        """Writes a checkpoint of every tree, signed with the key in the file `sign`.
+
+        Keep the file where the store's writers cannot change it, and pass it to `verify` later.
+        """
+        target, key = self._other_file(path, "path"), self._private_key(sign)
+        with self._store.reading():
+            return write_checkpoint(self._tables, target, key)
+
+    def export_tree(
+        self,
+        root: str,
+        path: str | Path,
+        *,
+        at: int | datetime | str | None = None,
+        sign: str | Path | None = None,
+        checkpoint: str | Path | None = None,
+    ) -> Evidence:
+        """Writes one tree to an evidence file, which `retinue.read` opens like a store.
+
+        `at` ends the export at a position or a time. `sign` is the file of a private key. With the
+        file of a `checkpoint`, the export carries the proof that the tree is in that checkpoint.
+        Raises `Damaged` if the tree fails verification, or has changed since the checkpoint.
+        """
+        target, key = self._other_file(path, "path"), self._private_key(sign)
+        moments = [] if at is None else [as_moment(at)]
+        moments += [self._tables.position] if isinstance(self._tables, StoreAsOf) else []
+        with self._store.reading():
+            tree = copy_tree(self._store, resolve_root(Directory(self._tables), root))
+        with closing(tree):
+            tree.is_whole = not isinstance(self._store, EvidenceStore) or self._store.header.whole
+            proof = None
+            if checkpoint is not None:
+                proof = prove_inclusion(self._other_file(checkpoint, "checkpoint"), tree.root_id)
+            with export_evidence(tree, target, key, proof, moments) as written:
+                return describe_export(written, target)
+
+    def changes(self, agent: str) -> TreeChanges:
+        """Returns what the agent and its descendants changed in files and worktrees.
+
+        The result also lists the calls whose changes the log does not record, such as shell
+        commands. Raises `Unsupported` if the agent was imported.
+        """
+        with self._auditing_agent(agent) as entry:
+            return changes(self._tables, entry)
 
     def request(
         self, agent: str, step: int | None = None, attempt: int | None = None
@@ -247,9 +326,17 @@ class Reader:
                 )
             yield entry
 
+    def _other_file(self, given: object, what: str) -> Path:
+        """Checks the path of a file to read or to write, which must not be the store's own."""
+        self._store.check_is_not_own_file(path := as_path(given, what))
+        return path
+
+    def _private_key(self, sign: str | Path | None) -> "Ed25519PrivateKey | None":
+        return None if sign is None else read_private_key(self._other_file(sign, "sign"))
+
     def _live_engines(self) -> frozenset[str] | None:
-        """Returns the ids of the live engines, or None if this reader shows the past."""
-        return Leases(self._store).alive() if self._tables is self._store else None
+        """Returns the ids of the live engines, or None for the past and for an evidence file."""
+        return live_engines(self._store) if self._tables is self._store else None
 
     def _log_rows(self, after: int, kind: str | None) -> Iterator[Row]:
         while True:
@@ -274,7 +361,8 @@ class Reader:
 def read(store: str | Path) -> Reader:
     """Opens a store for reading, and returns a `Reader`.
 
-    `store` is the path of a SQLite file or a `postgresql://` URL. The store is never created or
-    changed. Raises `StoreUnavailable` if the store cannot be opened.
+    `store` is the path of a SQLite file or of an evidence file, or a `postgresql://` URL. The store
+    is never created or changed. Raises `StoreUnavailable` if the store cannot be opened, and
+    `Damaged` if an evidence file was changed.
     """
-    return Reader(open_store(store, "read"))
+    return Reader(open_to_read(store))

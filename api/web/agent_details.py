@@ -250,7 +250,8 @@ class _TranscriptBuilder:
                 self._approval_call = event.call
             case e.ApprovalAnswered():
                 verdict = "approved" if event.approved else "denied"
-                why = ": ".join(filter(None, (f"by {event.by}", event.reason)))
+                who = f"by {event.by}" + (f" (as {event.account})" if event.account else "")
+                why = ": ".join(filter(None, (who, event.reason)))
                 self._call(self._approval_call).rulings.append(CallResult(position, verdict, why))
 
     def _leave_inbox(self, messages: tuple[str, ...]) -> list[ReceivedMessage]:

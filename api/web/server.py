@@ -4,7 +4,7 @@ import os
 import secrets
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 
 import uvicorn
 from pydantic_core import to_json
@@ -13,6 +13,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from ..adapters.evidence.loading import EvidenceStore
+from ..adapters.evidence.opening import open_to_read
 from ..adapters.store.sql import SqlStore, open_store
 from ..domain.errors import InvalidInput, NotFound, RetinueError
 from ..engine.inputs.redaction import Redactor
@@ -28,11 +30,14 @@ _STATUSES: dict[type[RetinueError], int] = {InvalidInput: 400, NotFound: 404}
 
 
 class Viewer:
-    """The web application, which serves the page, the timeline and each agent's details."""
+    """The web application, which serves the page, the timeline and each agent's details.
 
-    def __init__(self, location: str, timeline: Timeline) -> None:
+    `source` is the location of a store, or an evidence file that has been loaded.
+    """
+
+    def __init__(self, source: str | EvidenceStore, timeline: Timeline) -> None:
         self.token = secrets.token_urlsafe(24)
-        self._location, self._timeline, self._page = location, timeline, page()
+        self._source, self._timeline, self._page = source, timeline, page()
         self._headers = {
             "Content-Security-Policy": f"{self._page.policy}; frame-ancestors 'none'",
             "Cache-Control": "no-store",
@@ -90,7 +95,11 @@ class Viewer:
 
         A connection that stayed open would keep reading the old file after the store was deleted.
         """
-        with closing(open_store(self._location, "read")) as store, store.reading():
+        source = self._source
+        opened = (
+            closing(open_store(source, "read")) if isinstance(source, str) else nullcontext(source)
+        )
+        with opened as store, store.reading():
             yield store
 
 
@@ -99,7 +108,13 @@ def serve(location: str, port: int, announce: Callable[[str], None]) -> None:
 
     `announce` is called with the page's address once the port accepts connections.
     """
-    open_store(location, "read").close()
+    with closing(open_to_read(location)) as store:
+        if isinstance(store, EvidenceStore):
+            return _serve(store, port, announce)
+    return _serve(location, port, announce)
+
+
+def _serve(source: str | EvidenceStore, port: int, announce: Callable[[str], None]) -> None:
     try:
         listener = socket.create_server((LOOPBACK, port))
     except OSError as error:
@@ -107,7 +122,7 @@ def serve(location: str, port: int, announce: Callable[[str], None]) -> None:
             f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; leave out --port"
         ) from None
     with listener, closing(Timeline()) as timeline:
-        viewer = Viewer(location, timeline)
+        viewer = Viewer(source, timeline)
         config = uvicorn.Config(
             viewer.app, log_level="error", lifespan="off", ws="none", proxy_headers=False
         )

@@ -1,4 +1,4 @@
-"""Exports the viewer and the data of a whole store as one HTML file."""
+"""Exports the viewer and the data of a store, or of one tree, as one HTML file."""
 
 import gzip
 import os
@@ -11,8 +11,9 @@ from tempfile import mkstemp
 
 from pydantic_core import to_json
 
+from ..adapters.evidence.opening import to_export
 from ..adapters.exporters.files import publish
-from ..adapters.store.sql import SqlStore, open_store
+from ..adapters.store.sql import SqlStore
 from ..domain.errors import InvalidInput, LimitExceeded
 from ..projections.directory.fold import Directory
 from ..projections.tables import Selection
@@ -34,17 +35,17 @@ class Written:
     bytes: int
 
 
-def write_html(location: str, target: Path) -> Written:
+def write_html(location: str, target: Path, root: str | None = None) -> Written:
     """Exports the store at `location`. The target is replaced completely or not at all."""
     packed, size = BytesIO(), 0
-    with closing(open_store(location, "read")) as store, store.reading():
-        _check_target(target, store)
+    with to_export(location, root, target) as store:
+        _check_target(target)
         with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=6, mtime=0) as packing:
             for line in _lines(store):
                 if (size := size + packing.write(line + b"\n")) > DATA_BYTES:
                     raise LimitExceeded(
                         f"the store holds more than the {DATA_BYTES // 10**6} MB of data that one"
-                        " HTML file can hold; view the store with `retinue ui` instead"
+                        " HTML file can hold; export one tree with --root, or use `retinue ui`"
                     )
         agents, position = sum(1 for _ in Directory(store).select(Selection())), store.head()
     html = page(packed.getvalue()).html.encode()
@@ -55,11 +56,8 @@ def write_html(location: str, target: Path) -> Written:
     return Written(str(target), agents, position, len(html))
 
 
-def _check_target(target: Path, store: SqlStore) -> None:
-    """Refuses a target that is the store, is not a file, or has content and no HTML suffix."""
-    own = [f"{store.database.location}{suffix}" for suffix in ("", "-wal", "-shm")]
-    if os.path.realpath(target) in own:
-        raise InvalidInput(f"{target} is the store itself; name another file")
+def _check_target(target: Path) -> None:
+    """Refuses a target that is not a file, or has content and no HTML suffix."""
     with suppress(OSError):  # If the path is unusable, the write reports the error.
         if target.exists() and not target.is_file():
             raise InvalidInput(f"{target} is not a file; name one such as agents.html")

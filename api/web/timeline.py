@@ -14,7 +14,7 @@ from threading import Lock
 
 from pydantic_core import to_json
 
-from ..adapters.store.leases import Leases
+from ..adapters.store.one_tree import live_engines
 from ..adapters.store.sql import SqlStore, scratch_store
 from ..domain import events as e
 from ..domain.errors import Damaged
@@ -108,8 +108,9 @@ class Timeline:
                 fold.read_more(store)
             commits = fold.commits[start : start + COMMITS_AT_ONCE]
             more = start + len(commits) < len(fold.commits) or fold.position < store.head()
-            alive = Leases(store).alive()
-            stranded = [agent for agent, engine in fold.owners.items() if engine not in alive]
+            alive = live_engines(store)
+            owners = fold.owners.items()
+            stranded = [] if alive is None else [each for each, its in owners if its not in alive]
         name = PurePath(store.database.name).name
         return TimelinePage(name, fold.edition, start, more, [] if more else stranded, commits)
 

@@ -30,6 +30,7 @@ from .. import ids
 from ..aggregates.agent import Agent
 from ..errors import Superseded
 from ..events import ENGINE, CallOutcome, HookFinished
+from ..values.changes import FileChange
 from ..values.claude_code import STOP_HOOK_RETURNS
 from ..values.hooks import HookAnswer
 from ..values.messages import Media, Text
@@ -61,11 +62,14 @@ def record_tool_result(
     outcome: CallOutcome,
     text: str,
     attachments: tuple[Media, ...] = (),
+    changes: tuple[FileChange, ...] = (),
 ) -> None:
     agent = check_fence(context, intent)
     assert intent.call is not None
     call = agent.open_turn.running[intent.call]
-    call_results.finish(context, agent, call, outcome, text, attachments=attachments)
+    call_results.finish(
+        context, agent, call, outcome, text, attachments=attachments, changes=changes
+    )
 
 
 def record_hooks(context: DecisionContext, intent: Intent, answer: HookAnswer) -> None:

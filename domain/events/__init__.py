@@ -4,14 +4,20 @@ Each agent has one stream of events. A field that is said to hold a *version* ho
 event in such a stream. Some events are *intents*: they are committed before the engine does
 something outside the log, and a later event records the outcome.
 
+An event with the field `account` names the user and host of the command-line process that caused
+it. The field is None if a program or a model caused the event.
+
 To add an event or a field, follow docs/internals/changing.md.
 """
 
 from typing import Any, ClassVar, Literal, TypeAlias, cast
 
 from ..presets.preset import Preset
+from ..values.accounts import Account
+from ..values.archives import Archive
 from ..values.authority import Layer, Verdict
 from ..values.base import JsonObject, Value, added
+from ..values.changes import FileChange, NewCommits
 from ..values.definitions import Isolation, Roster
 from ..values.hooks import HookAnswer
 from ..values.messages import Media, PromptPart, ResponsePart, Text, ToolCall
@@ -144,6 +150,7 @@ class AgentStopped(DomainEvent, name="agent.stopped"):
     subtree: str
     by: str
     discarded: tuple[str, ...]
+    account: Account | None = added(None)
 
 
 class ChildAdded(DomainEvent, name="child.added"):
@@ -183,6 +190,7 @@ class PresetChanged(DomainEvent, name="preset.changed"):
 
     preset: str
     metadata: JsonObject | None = added(None)
+    account: Account | None = added(None)
 
 
 class PresetAdapted(DomainEvent, name="preset.adapted"):
@@ -244,6 +252,7 @@ class MessageAccepted(DomainEvent, name="message.accepted"):
     envelope: Envelope | None = None
     resumes: str | None = added(None)
     structured: JsonObject | None = added(None)
+    account: Account | None = added(None)
 
 
 class MessageRead(DomainEvent, name="message.read"):
@@ -308,6 +317,7 @@ class RunAbandoned(DomainEvent, name="run.abandoned"):
 
     run: str
     reason: Literal["crashed", "suspended"]
+    account: Account | None = added(None)
 
 
 class RunHalted(DomainEvent, name="run.halted"):
@@ -316,6 +326,7 @@ class RunHalted(DomainEvent, name="run.halted"):
     run: str
     ending: Ending
     by: str | None = None
+    account: Account | None = added(None)
 
 
 class RunEnded(DomainEvent, name="run.ended"):
@@ -551,6 +562,7 @@ class ToolFinished(DomainEvent, name="tool.finished"):
     If the result is that of a child, `run` names the child's run, and `read` names the notice that
     the result replaces. `refusal` is the code of the error with which the call was turned down.
     `attachments` are the images and other files that the tool returned beside the text.
+    `changes` are the files that a built-in tool wrote.
     """
 
     step: int
@@ -562,6 +574,7 @@ class ToolFinished(DomainEvent, name="tool.finished"):
     read: tuple[str, ...] = ()
     refusal: str | None = None
     attachments: tuple[Media, ...] = added(())
+    changes: tuple[FileChange, ...] = added(())
 
 
 class CallMade(DomainEvent, name="call.made"):
@@ -636,6 +649,7 @@ class ApprovalAnswered(DomainEvent, name="approval.answered"):
     by: str
     reason: str | None = None
     always: bool = False
+    account: Account | None = added(None)
 
 
 class GrantAdded(DomainEvent, name="grant.added"):
@@ -686,13 +700,17 @@ class ResourceReleasing(DomainEvent, name="resource.releasing"):
 
 
 class ResourceReleased(DomainEvent, name="resource.released"):
-    """A resource was released, or could not be acquired. `checkout` is a worktree left in place."""
+    """A resource was released, or could not be acquired.
+
+    `checkout` is a worktree that was left in place, and `commits` are those that it has gained.
+    """
 
     id: str
     kind: ResourceKind
     fate: ResourceFate
     detail: str | None = None
     checkout: Checkout | None = None
+    commits: NewCommits | None = added(None)
 
 
 # Erasure.
@@ -701,13 +719,15 @@ class ResourceReleased(DomainEvent, name="resource.released"):
 class TreeErased(DomainEvent, name="tree.erased"):
     """The root's tree was erased. This is its last event, and the only one that still has a body.
 
-    `agents` and `events` count what was erased.
+    `agents` and `events` count what was erased. `archive` is set if the tree was first exported.
     """
 
     by: str
     reason: str | None
     agents: int
     events: int
+    account: Account | None = added(None)
+    archive: Archive | None = added(None)
 
 
 # Agents that another harness ran.
@@ -718,6 +738,7 @@ class AgentImported(DomainEvent, name="agent.imported"):
 
     source: ImportSource
     external_id: str
+    account: Account | None = added(None)
 
 
 class UsageAdded(DomainEvent, name="usage.added"):
@@ -765,6 +786,7 @@ class TeamCommanded(DomainEvent, name="team.commanded"):
     key: str | None
     by: str
     answer: JsonObject
+    account: Account | None = added(None)
 
 
 class TeammateAdded(DomainEvent, name="teammate.added"):

@@ -188,6 +188,15 @@ def hash_of(row: Row) -> str:
     return match[3].decode() if (match := _ENVELOPE.match(row.state)) else ""
 
 
+def root_and_hash_of(row: Row) -> tuple[str, str]:
+    """The root and the hash that the row claims to have. Both are empty for a malformed row."""
+    return (
+        (match[2].decode(), match[3].decode())
+        if (match := _ENVELOPE.match(row.state))
+        else ("", "")
+    )
+
+
 def erase_body(row: Row) -> Row:
     """The row with its body replaced by the body's digest. A malformed row keeps no envelope."""
     if is_blank(row):

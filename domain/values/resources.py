@@ -3,6 +3,7 @@
 from typing import Literal, TypeAlias
 
 from .base import Value, added
+from .changes import NewCommits
 from .results import Worktree
 from .tools import ToolSpec
 
@@ -34,12 +35,13 @@ class Checkout(Value):
 class ReleaseOutcome(Value):
     """The outcome of releasing a resource, or of failing to acquire it.
 
-    `checkout` is set if a worktree still exists.
+    `checkout` is set if a worktree still exists, and `commits` if git could list its new commits.
     """
 
     fate: ResourceFate
     detail: str | None = None
     checkout: Checkout | None = None
+    commits: NewCommits | None = None
 
 
 class McpToolListing(Value):

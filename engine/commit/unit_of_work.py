@@ -41,6 +41,14 @@ from .store_view import StoreView
 
 T = TypeVar("T")
 _ENDS_A_CALL = frozenset(get_args(CallEnding))
+# The causes of the commands that a person gives, and the events that can record who gave one.
+_CAUSED_BY_PEOPLE = frozenset(
+    {"open", "send", "delegate", "resume", "preset", "interrupt", "stop", "approval", "team"}
+    | {"erase", "recover", e.IMPORT}
+)
+_NAMES_AN_ACCOUNT = frozenset(
+    kind for kind in e.EVENT_TYPES.values() if "account" in kind.model_fields
+)
 AddEvent: TypeAlias = Callable[[Agent, e.DomainEvent], None]
 # A function that is called in place of adding an event. It is also given the function that adds.
 Interceptor: TypeAlias = Callable[[Agent, e.DomainEvent, AddEvent], None]
@@ -185,6 +193,9 @@ class UnitOfWork(StoreView):
     # What commands use.
 
     def emit(self, agent: Agent, event: e.DomainEvent) -> None:
+        account = self._ports.account
+        if account and self._cause in _CAUSED_BY_PEOPLE and type(event) in _NAMES_AN_ACCOUNT:
+            event = event.model_copy(update={"account": account})
         if self._interceptor:
             self._interceptor(agent, event, self._add)
         else:

@@ -7,6 +7,7 @@ from functools import partial
 
 from ...domain.decisions import outcomes
 from ...domain.decisions.tool_calls.approvals import Approval, ApprovalAnswer
+from ...domain.values.changes import SUBJECT_BYTES, GitCommit, NewCommits
 from ...domain.values.hooks import HookAnswer
 from ...domain.values.resources import STATIONS, Checkout, McpToolListing, ReleaseOutcome
 from ...domain.values.results import DIAGNOSTIC_BYTES
@@ -165,10 +166,19 @@ class ResourceEffect:
             tools = tuple(map(sanitizer.spec, outcome.tools))
             return McpToolListing(tools=tools, instructions=sanitizer.redact(outcome.instructions))
         if isinstance(outcome, ReleaseOutcome) and outcome.detail:
-            return outcome.model_copy(
-                update={"detail": sanitizer.output(outcome.detail, DIAGNOSTIC_BYTES)}
-            )
+            detail = sanitizer.output(outcome.detail, DIAGNOSTIC_BYTES)
+            commits = outcome.commits and self._sanitized_commits(outcome.commits)
+            return outcome.model_copy(update={"detail": detail, "commits": commits})
         return outcome
+
+    def _sanitized_commits(self, commits: NewCommits) -> NewCommits:
+        sanitizer = self._services.sanitizer
+        redact = sanitizer.redact_for(self._spec.location.root)
+        latest = (
+            GitCommit(id=each.id, subject=sanitizer.output(each.subject, SUBJECT_BYTES, redact))
+            for each in commits.latest
+        )
+        return NewCommits(count=commits.count, latest=tuple(latest))
 
     def _failed(self, detail: str) -> ReleaseOutcome:
         """The outcome of a failure. A worktree whose release failed is assumed to still exist."""

@@ -10,8 +10,10 @@ from ...domain.decisions import call_results, outcomes
 from ...domain.decisions.toolsets import structured_value
 from ...domain.errors import InvalidInput, MissingDependency, NotAllowed
 from ...domain.events import CallOutcome
+from ...domain.values.changes import FileChange
 from ...domain.values.judging import must_skip_file
 from ...domain.values.messages import Media
+from ...domain.values.results import DIAGNOSTIC_BYTES
 from ...domain.values.subjects import Folders
 from ..commit.pending_effects import ToolCallSpec
 from ..inputs.sanitizer import describe
@@ -30,15 +32,14 @@ class ToolEffect:
         self._preset, self.name = run.location.preset, f"the tool {run.spec.name}"
 
     async def perform(self) -> Outcome:
-        text, attachments = await self._call()
+        text, attachments, changes = await self._call()
         if after := self._run.hooks:
             text = self._stored(text, self._preset.limits.tool_output_bytes // 2)
             given = replace(after.given, text=text)
             answer = await run_hooks(self._services, after.hooks, after.location, given)
             if answer.verdict == "deny":
-                return self._finished(
-                    "error", f"{text}\n\nIt ran, and a hook objects: {answer.reason}"
-                )
+                objection = f"{text}\n\nIt ran, and a hook objects: {answer.reason}"
+                return self._finished("error", objection, (), changes)
             text += f"\n\nA hook adds: {answer.reason}" if answer.reason else ""
         if sum(len(each.data) for each in attachments) > self._preset.limits.attachment_bytes:
             note = "Its attachments were left out, because they are larger than attachment_bytes."
@@ -49,7 +50,7 @@ class ToolEffect:
         texts = sum(each.as_text() is not None for each in attachments)
         limit = self._preset.limits.tool_output_bytes // max(texts, 1)
         files = [sanitizer.attachment(each, limit, redact) for each in attachments]
-        return self._finished("ok", text, tuple(files))
+        return self._finished("ok", text, tuple(files), changes)
 
     def raised(self, error: BaseException) -> Outcome:
         return self._finished("error", describe(error))
@@ -124,7 +125,11 @@ class ToolEffect:
         return sanitizer.output(text, limit, sanitizer.redact_for(self._run.location.root))
 
     def _finished(
-        self, outcome: CallOutcome, text: str, attachments: tuple[Media, ...] = ()
+        self,
+        outcome: CallOutcome,
+        text: str,
+        attachments: tuple[Media, ...] = (),
+        changes: tuple[FileChange, ...] = (),
     ) -> Outcome:
         record = partial(
             outcomes.record_tool_result,
@@ -132,5 +137,11 @@ class ToolEffect:
             outcome=outcome,
             text=self._stored(text, self._preset.limits.tool_output_bytes),
             attachments=attachments,
+            changes=tuple(
+                [
+                    each.model_copy(update={"path": self._stored(each.path, DIAGNOSTIC_BYTES)})
+                    for each in changes
+                ]
+            ),
         )
         return Outcome("tool", record)

@@ -156,9 +156,9 @@ def _outcome(agent: Agent, event: e.DomainEvent) -> Callable[[UnitOfWork], None]
             error = ModelFailure(failed.kind, failed.error, failed.retry_after)
             call = model_calls.FailedCall(error, failed.text, failed.jitter, failed.usage)
             return lambda unit: model_calls.record_failure(unit, intent, call)
-        case [intent], e.ToolFinished(outcome=outcome, text=text, attachments=attachments):
+        case [intent], e.ToolFinished() as done:
             return lambda unit: outcomes.record_tool_result(
-                unit, intent, outcome, text, attachments
+                unit, intent, done.outcome, done.text, done.attachments, done.changes
             )
         case [intent], e.ProviderProgressed() as progress:
             return lambda unit: provider_turn.record_progress(unit, intent, progress)
@@ -173,8 +173,10 @@ def _outcome(agent: Agent, event: e.DomainEvent) -> Callable[[UnitOfWork], None]
         case [intent], e.ResourceReady(checkout=checkout, tools=tools, instructions=instructions):
             ready = checkout or McpToolListing(tools=tools, instructions=instructions)
             return lambda unit: outcomes.record_resource(unit, intent, ready)
-        case [intent], e.ResourceReleased(fate=fate, detail=detail, checkout=checkout):
-            release = ReleaseOutcome(fate=fate, detail=detail, checkout=checkout)
+        case [intent], e.ResourceReleased(
+            fate=fate, detail=detail, checkout=checkout, commits=commits
+        ):
+            release = ReleaseOutcome(fate=fate, detail=detail, checkout=checkout, commits=commits)
             return lambda unit: outcomes.record_resource(unit, intent, release)
     raise Diverged("this event is an outcome, but today's engine has no open call for it")
 

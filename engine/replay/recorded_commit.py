@@ -11,6 +11,7 @@ from ...domain.events.prose import without_prose
 from ...domain.values.base import Value
 from ...domain.versions.decision_rules import RULES, DecisionRules
 from ..commit.unit_of_work import AddEvent
+from .differences import describe_difference
 
 E = TypeVar("E", bound=e.DomainEvent)
 
@@ -56,10 +57,16 @@ class RecordedCommit:
             raise Diverged(f"today's engine adds {event.type} after this event", event)
         record = self.remaining[0]
         if (record.stream, record.event.type) != (agent.id, event.type):
-            raise Diverged(f"today's engine emits {event.type} for agent {agent.id} instead", event)
-        if differing := [name for name, value in event if getattr(record.event, name) != value]:
+            raise Diverged(
+                f"the log has {record.event.type} here, but today's engine emits {event.type} for"
+                f" agent {agent.id} instead",
+                event,
+            )
+        if account := getattr(record.event, "account", None):  # No decision gives the account.
+            event = event.model_copy(update={"account": account})
+        if any(getattr(record.event, name) != value for name, value in event):
             if not self.is_reworded(record.event, event):
-                raise Diverged(f"today's engine gives it another {', '.join(differing)}", event)
+                raise Diverged(describe_difference(record.event, event), event)
             self.reworded += 1
         add(agent, record.event)
         self.remaining.popleft()

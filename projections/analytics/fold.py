@@ -27,6 +27,7 @@ from ..views.events import public_event
 from .rows import (
     AgentTableRow,
     AnyRow,
+    ArchivedRow,
     DecisionRow,
     EventRow,
     MessageRow,
@@ -86,9 +87,13 @@ class Tabulation:
             record.hash,
             body_of(row).decode(),
         )
-        yield from self._stream(row.stream, record.root, row.version - 1).fold(record)
+        if isinstance(erased := record.event, e.TreeErased):
+            for spent in erased.archive.spent if erased.archive else ():
+                yield ArchivedRow(record.root, record.time, **dict(spent))
+        else:
+            yield from self._stream(row.stream, record.root, row.version - 1).fold(record)
 
-    def current(self, alive: Container[str]) -> Iterator[AnyRow]:
+    def current(self, alive: Container[str] | None) -> Iterator[AnyRow]:
         """Yields the rows that may still change: every agent, and unfinished runs and calls."""
         for entry in Directory(self._tables).select(Selection()):
             yield _agent_row(entry, alive)
@@ -358,7 +363,7 @@ def _json(arguments: JsonObject | str) -> str:
     return to_json(arguments).decode()
 
 
-def _agent_row(entry: Entry, alive: Container[str]) -> AgentTableRow:
+def _agent_row(entry: Entry, alive: Container[str] | None) -> AgentTableRow:
     shown = entry.shown(alive)
     same = {name: getattr(shown, name) for name in AgentTableRow._fields if hasattr(shown, name)}
     return AgentTableRow(

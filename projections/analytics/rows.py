@@ -167,8 +167,34 @@ class DecisionRow(NamedTuple):
     reason: TextColumn
 
 
+class ArchivedRow(NamedTuple):
+    """A row of the `archived` table: what an archived tree's agents of one type spent on one model.
+
+    `cost_usd` covers the calls that have a price, and `unpriced_calls` counts the other calls.
+    """
+
+    root_id: str
+    archived_at: TimeColumn
+    agent_type: str | None = None
+    model: str | None = None
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float = 0.0
+    unpriced_calls: int = 0
+    estimated_calls: int = 0
+
+
 AnyRow: TypeAlias = (
-    EventRow | AgentTableRow | RunRow | ModelCallRow | ToolCallRow | MessageRow | DecisionRow
+    EventRow
+    | AgentTableRow
+    | RunRow
+    | ModelCallRow
+    | ToolCallRow
+    | MessageRow
+    | DecisionRow
+    | ArchivedRow
 )
 TABLES: dict[str, type[AnyRow]] = {
     "events": EventRow,
@@ -178,6 +204,7 @@ TABLES: dict[str, type[AnyRow]] = {
     "tool_calls": ToolCallRow,
     "messages": MessageRow,
     "decisions": DecisionRow,
+    "archived": ArchivedRow,
 }
 
 

@@ -15,6 +15,7 @@ class RecordedCall:
     """One tool call, with its permission decision, its approval and its result.
 
     `number` counts the agent's calls from 0. `arguments` include any changes that hooks made.
+    `position` and `time` are those of the call's result or, until then, of its start.
     """
 
     number: int
@@ -27,6 +28,8 @@ class RecordedCall:
     answer: e.ApprovalAnswered | None = None
     started: bool = False
     finished: e.ToolFinished | None = None
+    position: int = 0
+    time: str = ""
 
 
 def recorded_calls(tables: ProjectionStore, entry: Entry) -> Iterator[RecordedCall]:
@@ -62,8 +65,10 @@ def recorded_calls(tables: ProjectionStore, entry: Entry) -> Iterator[RecordedCa
                 step[asked].answer = answered
             case e.ToolStarted(call=call):
                 step[call].started = True
+                step[call].position, step[call].time = record.position, record.time
             case e.ToolFinished() as finished:
-                step[finished.call].finished = finished
+                ended = step[finished.call]
+                ended.finished, ended.position, ended.time = finished, record.position, record.time
                 # A provider's request has no `tool.started` event, so success counts as a start.
-                step[finished.call].started |= finished.outcome == "ok"
+                ended.started |= finished.outcome == "ok"
     yield from step

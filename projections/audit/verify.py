@@ -7,15 +7,15 @@ then compares the scratch store's projections with the stored projections.
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from itertools import islice
 
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
-from ...domain.errors import Damaged, InvalidInput
+from ...domain.errors import Damaged, InvalidInput, RetinueError
 from ...domain.events import index_keys
-from ...domain.events.codec import Record, Row
+from ...domain.events.codec import Record, Row, root_and_hash_of
 from ..directory.entries import Entry
 from ..directory.fold import Directory
 from ..rebuild import refold
@@ -39,12 +39,29 @@ _LINKING = index_keys.INDEXED | {
 class Problem:
     """A fault that verification found, located at the first bad event of a stream.
 
-    `stream` and `version` are None if the fault concerns the log as a whole.
+    `stream` and `version` are None if the fault concerns a whole tree or the whole log. `root`
+    names the tree, if that is known.
     """
 
     stream: str | None
     version: int | None
     reason: str
+    root: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """The facts about a checkpoint of `trees` trees, which was made at `time`.
+
+    `events` counts the events that the checkpoint covers, of the store or of the evidence file in
+    question. `signed_by` is the public key of its signature, in hexadecimal.
+    """
+
+    time: str
+    trees: int
+    events: int
+    merkle_root: str
+    signed_by: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +70,10 @@ class Verification:
 
     Keep `digest` outside the store, and pass it as `expect` to a later check. That check then also
     detects a history that was rewritten or truncated.
+
+    `signed_by` is the public key of an evidence file's valid signature. `checkpoint` is the
+    checkpoint that was given, or else the one that the evidence file carries. `whole` is false for
+    an evidence file that was exported without its tree's latest events.
     """
 
     ok: bool
@@ -60,6 +81,27 @@ class Verification:
     digest: str
     problems: tuple[Problem, ...]
     erased: tuple[Erasure, ...] = ()
+    signed_by: str | None = None
+    checkpoint: Checkpoint | None = None
+    whole: bool = True
+
+    @staticmethod
+    def unreadable(error: RetinueError) -> "Verification":
+        return Verification(False, 0, "", (Problem(None, None, str(error)),))
+
+
+class LogDigest:
+    """The digest of a log, which covers the position and the hash of each event so far."""
+
+    def __init__(self) -> None:
+        self._position, self._hash = 0, sha256()
+
+    def add(self, position: int, event_hash: str) -> None:
+        self._position = position
+        self._hash.update(f"{position} {event_hash}\n".encode())
+
+    def __str__(self) -> str:
+        return f"{self._position}-{self._hash.hexdigest()}"
 
 
 def verify(
@@ -72,23 +114,23 @@ def verify(
     """
     expected_at = None if expect is None else _position_of(expect)
     verifier = _Verifier(tables, scratch)
-    events, position, running = 0, 0, sha256()
-    earlier = f"0-{running.hexdigest()}"
+    events, digest = 0, LogDigest()
+    earlier = str(digest)
     for row in log_rows(tables, BEFORE_ANY_POSITION):
-        events, position = events + 1, row.position
-        running.update(f"{position} {verifier.row(row)}\n".encode())
-        if position == expected_at:
-            earlier = f"{position}-{running.hexdigest()}"
+        events += 1
+        digest.add(row.position, verifier.row(row))
+        if row.position == expected_at:
+            earlier = str(digest)
     verifier.finish()
-    problems = list(verifier.problems.values())
+    problems = list(map(verifier.with_root, verifier.problems.values()))
     if expect is not None and earlier != expect.strip().lower():
         reason = (
             f"the log up to position {expected_at} does not match the expected digest:"
             " either the log has changed, or the digest is from another store"
         )
         problems.append(Problem(None, None, reason))
-    digest, erased = f"{position}-{running.hexdigest()}", tuple(verifier.blanks.erasures)
-    return Verification(not problems, events, digest, tuple(problems), erased)
+    erased = tuple(verifier.blanks.erasures)
+    return Verification(not problems, events, str(digest), tuple(problems), erased)
 
 
 def _position_of(digest: str) -> int:
@@ -172,6 +214,15 @@ class _Verifier:
         if not self.problems and self._tables.count_metadata() != self._scratch.count_metadata():
             reason = "the index of metadata (retinue_root_metadata) has too many or too few rows"
             self.problems[""] = Problem(None, None, reason + _REBUILD_HINT)
+
+    def with_root(self, problem: Problem) -> Problem:
+        """Adds the root that the agent's first event names, or else the root of its entry."""
+        if problem.stream is None:
+            return problem
+        roots = [root_and_hash_of(row)[0] for row in self._tables.stream(problem.stream, 0, 1)]
+        entries = (tables.entry(problem.stream) for tables in (self._tables, self._scratch))
+        roots += [entry.root for entry in entries if entry]
+        return replace(problem, root=next(filter(None, roots), None))
 
     def _agent(self, row: Row) -> Agent:
         """Returns the state of the row's agent, moving the oldest agents to scratch if needed."""

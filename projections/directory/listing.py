@@ -33,6 +33,14 @@ def root_named(directory: Directory, name: str) -> Entry | None:
     return next((entry for entry in named if not entry.imported), None)
 
 
+def resolve_root(directory: Directory, name: str) -> Entry:
+    """Finds the root that a user means by `name`. A root's name comes before a child's label."""
+    entry = directory.find(name) or root_named(directory, name) or resolve(directory, name)
+    if entry.parent:
+        raise InvalidInput(f"{name[:80]!r} is not a root; the root of its tree is {entry.root}")
+    return entry
+
+
 def resolve(directory: Directory, name: str) -> Entry:
     """Finds the agent that a user means by `name`: an id, else a label, else the start of an id.
 

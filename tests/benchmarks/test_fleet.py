@@ -1,4 +1,4 @@
-"""Tests short runs of the fault, worker, analytics, batch and scale benchmarks."""
+"""Tests short runs of the fault, worker, analytics, evidence, batch and scale benchmarks."""
 
 import json
 import subprocess
@@ -44,6 +44,12 @@ def test_the_benchmark_measures_an_import_and_each_export():
     rows = run("analytics.py", "--events 300").strip().splitlines()[2:]
     commands = {row.split("`")[1] for row in rows}
     assert commands == {"import", "export parquet", "export jsonl", "export otlp"}
+
+
+def test_the_benchmark_measures_exports_checkpoints_and_an_archive():
+    printed = run("evidence.py", "--trees 50")
+    for row in ("`export tree`", "`audit checkpoint`", "--checkpoint`", "`archive`"):
+        assert row in printed
 
 
 @pytest.mark.contract("APP-5", "APP-9")

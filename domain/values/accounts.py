@@ -1,0 +1,13 @@
+"""The account under which a command ran, as the operating system named it."""
+
+from .base import Value
+
+
+class Account(Value):
+    """A user on a host. Unlike the name in an event's `by`, a command's caller cannot choose it."""
+
+    user: str
+    host: str
+
+    def __str__(self) -> str:
+        return f"{self.user}@{self.host}"
