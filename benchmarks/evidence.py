@@ -18,7 +18,7 @@ from retinue.testing import ScriptedModel
 
 SAMPLES, AT_ONCE = 31, 200
 # A root with this many delegations has a little over 100 events.
-DELEGATIONS = 6
+DELEGATIONS = 7
 
 
 async def add_trees(store, trees):

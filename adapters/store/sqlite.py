@@ -11,7 +11,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteCursor, SQLite
 
 from ...domain.errors import StoreUnavailable
 from ...domain.events.codec import BLANK_END, ERASED
+from ...projections.layouts import projections_version
 from .database import (
     LOCK_SECONDS,
     Access,
@@ -258,6 +259,9 @@ class Sqlite:
 
     def _set_up(self, access: Access) -> None:
         """Checks the store, configures the connection, and creates the tables if that is needed."""
+        if self.name == TEMPORARY:
+            # Copying the pages takes a sixth of the time that creating the tables does.
+            _empty_store(projections_version())._connection.backup(self._connection)
         with self.transaction(write=False):
             exists = is_store(self)
         if not exists and access != "create":
@@ -273,6 +277,12 @@ class Sqlite:
                 create_store(self, _LOG)
         if self._file:
             self._file.remember()
+
+
+@cache
+def _empty_store(projections: str) -> Sqlite:
+    """The one empty store, with that version of the projections, that temporary stores copy."""
+    return Sqlite(MEMORY, "create")
 
 
 def _fault(name: str, error: sqlite3.Error) -> StoreUnavailable:

@@ -1,6 +1,7 @@
 """The `audit` commands, which check the log and show what agents saw and did."""
 
 import json
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
@@ -181,7 +182,7 @@ def explain(
         ]
         lines += [
             f"  {'allowed' if made.allowed else 'not run'}: {made.rule}",
-            *([f"  {_describe_answer(made.approval)}"] if made.approval else []),
+            *(_describe_answer(made.approval) if made.approval else ()),
             f"  outcome: {made.outcome or 'none yet'}",
         ]
     return print(printable("\n".join(lines)))
@@ -245,11 +246,12 @@ def describe_replay(found: Replay) -> str:
     return printable("\n".join(lines))
 
 
-def _describe_answer(answer: ApprovalAnswered) -> str:
-    verdict = "approved" if answer.approved else "denied"
-    always = ", and for later calls too" if answer.always else ""
-    reason = f": {answer.reason!r}" if answer.reason else ""
-    return f"{verdict} by {display.person(answer.by, answer.account)}{always}{reason}"
+def _describe_answer(answer: ApprovalAnswered) -> Iterator[str]:
+    """Yields what the rule of an approved or denied call does not say about the answer."""
+    if answer.account:
+        yield f"  account that answered: {display.one_line(str(answer.account))}"
+    if answer.reason and answer.approved:
+        yield f"  reason: {answer.reason!r}"
 
 
 def _describe_layer(layer: Layer) -> str:

@@ -10,7 +10,6 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
-from ..domain.values.accounts import Account
 from ..domain.values.messages import Message, Part
 from ..domain.values.results import Result
 from ..domain.values.usage import Usage
@@ -161,11 +160,6 @@ def _when(origin: MessageOrigin) -> str:
         return "  inherited"
     step = "" if origin.step is None else f" · step {origin.step}"
     return f"  {moment(origin.time)} · position {origin.position}{step}"
-
-
-def person(by: str, account: Account | None) -> str:
-    """Names who did something: the name that they gave, and the account that really did it."""
-    return repr(by) + (f" (as {one_line(str(account))})" if account else "")
 
 
 def moment(time: str) -> str:

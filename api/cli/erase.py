@@ -9,7 +9,7 @@ from ..bootstrap.wiring import open_operator
 from ..domain.errors import InvalidInput, NotFound
 from ..domain.events import TreeErased
 from ..projections.views.erasures import Erasure
-from .display import person, printable
+from .display import printable
 from .engines import ports
 from .readers import reading
 from .shared import FAILED, AsJson, RootName, StoreOption, note, print_json, until_signalled
@@ -84,11 +84,11 @@ def erase(
 
 def describe(erasure: Erasure) -> str:
     done = "archived" if erasure.digest else "erased"
+    who = repr(erasure.by) + (f" (as {erasure.account})" if erasure.account else "")
     return printable(
         f"Tree {erasure.root_id} ({counted(erasure.agents, 'agent')},"
         f" {counted(erasure.events, 'event')}) was {done} by"
-        f" {person(erasure.by, erasure.account)} at {erasure.time}"
-        + (f": {erasure.reason!r}." if erasure.reason else ".")
+        f" {who} at {erasure.time}" + (f": {erasure.reason!r}." if erasure.reason else ".")
     )
 
 

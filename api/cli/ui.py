@@ -46,8 +46,8 @@ def ui(port: Port = 0, store: StoreOption = None, as_json: AsJson = False) -> No
 
 def html(
     target: Annotated[Path, typer.Argument(metavar="TARGET", help="The HTML file to write.")],
-    root: OnlyRoot = None,
     store: StoreOption = None,
+    root: OnlyRoot = None,
     as_json: AsJson = False,
 ) -> None:
     """Write the viewer and the store as one HTML file.

@@ -263,7 +263,7 @@ class _TranscriptBuilder:
         An imported event can refer to a call of an earlier step. If the index is out of range, this
         returns a throwaway call, so that the transcript does not change.
         """
-        return self._calls[index] if index < len(self._calls) else TranscriptCall("", "")
+        return self._calls[index] if 0 <= index < len(self._calls) else TranscriptCall("", "")
 
 
 def _received_message(message: e.MessageAccepted) -> ReceivedMessage:

@@ -39,6 +39,13 @@ from .rows import (
 STREAMS_IN_MEMORY = 50_000
 # The log accepts integers of any size, but a BIGINT column does not, so token counts are capped.
 MOST_TOKENS = 2**63 - 1
+USAGE_COUNTS = (
+    "input_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "output_tokens",
+    "estimated_calls",
+)
 
 _TimedRow = TypeVar("_TimedRow", RunRow, ModelCallRow, ToolCallRow)
 _ANSWERS: dict[type[e.DomainEvent], tuple[str, str]] = {
@@ -349,14 +356,8 @@ def _ended(row: _TimedRow, record: Record, **ending: Any) -> _TimedRow:
 
 
 def _tokens(usage: Usage) -> dict[str, Any]:
-    return {
-        "input_tokens": min(usage.input_tokens, MOST_TOKENS),
-        "cache_read_tokens": min(usage.cache_read_tokens, MOST_TOKENS),
-        "cache_write_tokens": min(usage.cache_write_tokens, MOST_TOKENS),
-        "output_tokens": min(usage.output_tokens, MOST_TOKENS),
-        "cost_usd": usage.cost_usd,
-        "estimated_calls": usage.estimated_calls,
-    }
+    counts = {name: max(0, min(getattr(usage, name), MOST_TOKENS)) for name in USAGE_COUNTS}
+    return counts | {"cost_usd": usage.cost_usd}
 
 
 def _json(arguments: JsonObject | str) -> str:

@@ -5,16 +5,8 @@ from collections import Counter, defaultdict
 from ...domain.values.archives import Spending
 from ..directory.fold import Directory
 from ..tables import ProjectionStore, log_rows
-from .fold import MOST_TOKENS, Tabulation
+from .fold import MOST_TOKENS, USAGE_COUNTS, Tabulation
 from .rows import ModelCallRow
-
-_COUNTS = (
-    "input_tokens",
-    "cache_read_tokens",
-    "cache_write_tokens",
-    "output_tokens",
-    "estimated_calls",
-)
 
 
 def spending(tables: ProjectionStore) -> tuple[Spending, ...]:
@@ -26,7 +18,7 @@ def spending(tables: ProjectionStore) -> tuple[Spending, ...]:
         for call in tabulation.settled(row):
             if isinstance(call, ModelCallRow):
                 key = directory.get(call.agent_id).agent_type, call.model
-                counts[key].update({name: getattr(call, name) for name in _COUNTS})
+                counts[key].update({name: getattr(call, name) for name in USAGE_COUNTS})
                 counts[key].update(unpriced_calls=int(call.cost_usd is None))
                 costs[key] += call.cost_usd or 0
     return tuple(

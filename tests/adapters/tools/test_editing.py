@@ -23,12 +23,12 @@ def within(workspace):
 
 
 async def write(workspace, name, content="text"):
-    return await WRITE.call({"file_path": name, "content": content}, within(workspace))
+    return (await WRITE.call({"file_path": name, "content": content}, within(workspace))).text
 
 
 async def edit(file, old, new, **more):
     arguments = {"file_path": file.name, "old_string": old, "new_string": new, **more}
-    return await EDIT.call(arguments, within(file.parent))
+    return (await EDIT.call(arguments, within(file.parent))).text
 
 
 def test_both_tools_need_approval_and_are_not_repeated_after_a_crash():

@@ -42,7 +42,8 @@ class Folder:
     async def call(self, tool, **arguments):
         context = Context(None, {}, "root", "agent", "key", self.root, self.confinement)
         tools = FILE_TOOLS | {"Write": WRITE, "Edit": EDIT}
-        return (await tools[tool].call(arguments, context)).split("\n")
+        output = await tools[tool].call(arguments, context)
+        return (output if tool in FILE_TOOLS else output.text).split("\n")
 
     async def refuses(self, name, tools=("Read", "Grep", "Write", "Edit")):
         calls = {

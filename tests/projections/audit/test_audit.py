@@ -131,8 +131,8 @@ async def test_verify_finds_a_call_that_started_after_its_denial(path):
     ("rules", "old", "new", "reason"),
     [
         (b"-r1-", b"says so", b"said so", None),
-        (b"-r2-", b"says so", b"said so", "today's engine gives it another ending"),
-        (b"-r1-", b'"hook_denied"', b'"refusal"', "today's engine gives it another ending"),
+        (b"-r2-", b"says so", b"said so", 'diagnostic is "the scenario said so" in the log'),
+        (b"-r1-", b'"hook_denied"', b'"refusal"', 'but today\'s engine makes it "hook_denied"'),
         (b"-r9-", b"says so", b"says so", "version 9 of the rules decided this"),
     ],
 )
@@ -419,6 +419,9 @@ async def test_the_audit_commands_print_and_exit_by_what_they_find(cli, path):
         "digest": found["digest"],
         "problems": [],
         "erased": [],
+        "signed_by": None,
+        "checkpoint": None,
+        "whole": True,
     }
     assert "no divergence" in cli("audit", "replay", "scout").out
     assert "three loaves" in cli("audit", "request", "counter", "--step", "1").out
