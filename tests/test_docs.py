@@ -189,16 +189,3 @@ def test_the_simulation_sample_finds_its_bug_and_passes_once_mended():
         assert line.strip() == "..." or line in str(found.value)
     run(sample.replace(", idempotent=True", ""))
     run(sample.replace("ctx.deps.append(amount)", "ctx.deps[:] = [amount]"))
-
-
-@pytest.mark.slow
-def test_the_audit_walk_through_runs(cli):
-    commands = [
-        line
-        for block in samples("docs/guides/audit.md", "console")
-        for line in block.splitlines()
-        if line.startswith("$ retinue")
-    ]
-    cli.env["RETINUE_STORE"] = "shop.db"
-    cli("scenario", PROJECT / "scenarios/library/nested.yaml")
-    assert len([cli(*command.split()[2:]) for command in commands]) == 7

@@ -1,4 +1,4 @@
-"""Follows docs/tutorial.md in a real shell, and checks the README's excerpt of the demo.
+"""Follows the tutorial and the audit guide in a real shell, and checks the README's demo.
 
 A `python` block is saved under the name in its first line, and a `diff` block edits such a file.
 In a `console` block, each `$` line is run, and must print what the lines below it show.
@@ -6,6 +6,7 @@ In a `console` block, each `$` line is run, and must print what the lines below 
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from support.docs import page, samples
+from support.docs import EXAMPLES, page, samples
 from support.model_server import Call, ModelServer
 from support.script import PATIENCE
 
@@ -29,6 +30,7 @@ INSTALLATION = [
 REPEATABLE = ("retinue agents", "cat ")
 VARYING = {
     r"\d+ +\d{4}-\d\d-\d\dT[\d:.]+": "<position and time>",
+    r"\d{4}-\d\d-\d\dT[\d:]+Z": "<time>",
     r"\b[0-9a-f]{8,}\b": "<id>",
     r"\b\d+\.\d+s\b( \([\d:]+\))?": "<duration>",
     r"process, \d+": "process, <pid>",
@@ -143,6 +145,16 @@ def test_the_tutorial_does_what_it_shows(home):
             background_status, _ = shell.run("wait $!")
     assert background_status == 128 + signal.SIGKILL
     assert len(server.requests) == 6  # Two steps for each of the three agents.
+
+
+@pytest.mark.slow
+@pytest.mark.contract("EVD-1", "EVD-2", "EVD-6")
+def test_the_audit_guide_does_what_it_shows(home):
+    for name in ("incident.py", "check_evidence.py"):
+        shutil.copy(EXAMPLES / name, home)
+    with Shell(home, {}) as shell:
+        for block in samples("docs/guides/audit.md", "console"):
+            type_commands(shell, block)
 
 
 def test_the_readme_shows_what_the_demo_prints(home):

@@ -25,7 +25,7 @@ def encode_line(fields: JsonObject) -> bytes:
 class FileLine(Value):
     """The base of every kind of line."""
 
-    model_config = ConfigDict(strict=True)
+    model_config = ConfigDict(strict=True, defer_build=True)
 
     def encoded(self) -> bytes:
         return encode_line(self.model_dump())

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from ...domain import events as e
 from ...domain.errors import Damaged, RetinueError, StoreUnavailable
-from ...domain.events.codec import Record, Row, root_and_hash_of, timestamp
+from ...domain.events.codec import Record, Row, root_and_hash_of
 from ...projections.audit.verify import Problem, verify
 from ...projections.directory.entries import Entry
 from ...projections.directory.fold import Directory
@@ -166,8 +166,8 @@ class _UntrustedTree:
             raise Damaged("this event's position is not after that of the event before it")
         if root_and_hash_of(row) != (self._root, record.hash):
             raise Damaged(f"this event does not belong to the tree {self._root}")
-        if timestamp(datetime.fromisoformat(record.time).timestamp())[:19] != record.time[:19]:
-            raise Damaged("this event's time is malformed")
+        if datetime.fromisoformat(record.time).tzinfo is None:
+            raise Damaged("this event's time has no zone")
         self._check_links(record, entry)
         self._position = row.position
         self.directory.apply(record)

@@ -103,4 +103,7 @@ def _describe(done: Archived, folder: Path, *, dry_run: bool) -> None:
     trees = counted(len(done.archived), "tree")
     events = counted(sum(each.events for each in done.archived), "event")
     verb = "Would archive" if dry_run else "Archived"
-    print(printable(f"{verb} {trees} ({events}) to {folder}. Skipped: {len(done.skipped):,}."))
+    print(
+        printable(f"{verb} {trees} ({events}) to {folder}. Skipped: {len(done.skipped):,}."),
+        flush=True,
+    )

@@ -28,7 +28,7 @@ def keygen(
         print_json({"path": path, "public_path": public_path, "public_key": public_key})
     else:
         print(printable(f"Wrote the private key {path} and the public key {public_path}."))
-        print(f"Public key: {public_key}")
+        print(f"Public key: {public_key}", flush=True)
         note("Keep the private key from those who can write to the store, and from agents.")
 
 

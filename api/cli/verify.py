@@ -66,7 +66,10 @@ def verify(
             )
     except Damaged as damage:
         found = Verification.unreadable(damage)
-    (print_json if as_json else print)(found if as_json else describe_verification(found))
+    if as_json:
+        print_json(found)
+    else:
+        print(describe_verification(found), flush=True)
     if not found.ok:
         raise typer.Exit(FAILED)
     if not public_key and (found.signed_by or (found.checkpoint and found.checkpoint.signed_by)):

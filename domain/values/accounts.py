@@ -1,9 +1,10 @@
 """The account under which a command ran, as the operating system named it."""
 
-from .base import Value
+from dataclasses import dataclass
 
 
-class Account(Value):
+@dataclass(frozen=True, slots=True)
+class Account:
     """A user on a host. Unlike the name in an event's `by`, a command's caller cannot choose it."""
 
     user: str

@@ -1,5 +1,7 @@
 """What an agent changed outside the log: the files that its tools wrote, and its commits."""
 
+from dataclasses import dataclass
+
 from .base import Value
 
 # This stands in place of the digest of a file that existed and could not be read.
@@ -18,7 +20,8 @@ class FileChange(Value):
     after: str
 
 
-class GitCommit(Value):
+@dataclass(frozen=True, slots=True)
+class GitCommit:
     """A commit's full id, and the first line of its message."""
 
     id: str

@@ -11,8 +11,9 @@ from retinue.cli import application
 from retinue.scenarios.format import library
 from support.docs import PROJECT
 from support.golden import restore
-from support.model_server import MODELS, ModelServer
+from support.model_server import MODELS, Call, ModelServer
 from support.placed import start_worker
+from support.repositories import make_repository
 from support.script import wait_for
 from support.stores import edit, events
 from support.viewer import Served
@@ -93,6 +94,11 @@ def read_a_store(run):
         "unfinished.db",
         status=1,
     )
+    sign, checked = ("--sign", "key"), ("--checkpoint", "checkpoint")
+    run("audit keygen", "key")
+    run("audit checkpoint", "checkpoint", *sign)
+    run("export tree", "talker", "talker.jsonl", *sign, *checked)
+    run("audit verify", *checked)
     served = Served(run.cli, "finished.db")
     run.add("ui", served.process.json)
 
@@ -108,14 +114,23 @@ def change_a_store(run):
     run("stop", "waiting")
     run("erase", "retried", "--yes")
     run("rebuild")
+    run("audit verify")
     (empty := run.cli.folder / "empty.jsonl").touch()
     run("import", PROJECT / "tests/data/logs/claude-code/single", empty)
+    run("archive", "archive", "--older-than", "0s", "--yes")
     run("copy", "copied.db")
 
 
+def respond(seen):
+    write = Call("Write", {"file_path": "new", "content": "New."})
+    commit = Call("Bash", {"command": "git commit --allow-empty -m New"})
+    return [write, commit] if (seen.prompt, seen.step) == ("Commit.", 0) else "Done."
+
+
 def run_agents(run):
+    make_repository(run.cli.folder)
     run.cli.env["RETINUE_STORE"] = "new.db"
-    with ModelServer(lambda seen: "Done.") as server:
+    with ModelServer(respond) as server:
         run.cli.env |= server.env | {"RETINUE_MODEL": MODELS["chat"]}
         run("run", "Go.", "--root", "lead")
         run("spawn", "Go.", "--label", "child")
@@ -126,6 +141,9 @@ def run_agents(run):
         run("stop", "child")
         run("resume", "child")
         run("set-model", "lead", MODELS["chat"])
+        changing = ("--isolation", "worktree", "--permission-mode", "acceptEdits")
+        run("spawn", "Commit.", "--root", "coder", "--allow", "Bash(git *)", *changing)
+        run("audit changes", "coder")
         worker = start_worker(run.cli, "new.db")
         run("spawn", "Go.", "--placement", "remote")
         wait_for(lambda: "run.ended" in worker.err)

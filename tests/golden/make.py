@@ -57,6 +57,10 @@ SCENARIOS = [
 
 async def finished_work(store):
     async with retinue.open(store, **OPTIONS) as engine:
+        await (await engine.root("archived")).delegate("Go.")
+        with TemporaryDirectory() as folder:
+            await engine.archive(folder, older_than="0s")
+
         talker = await engine.root("talker")
         await talker.run(["Look.", retinue.Attachment(bytes(range(256)), "image/png")])
         for turn in range(36):  # Enough for a snapshot.

@@ -6,7 +6,8 @@ from pydantic_core import to_jsonable_python
 import retinue
 from retinue.domain.events import EVENT_TYPES
 from retinue.domain.events.codec import FORMAT
-from support.golden import OPTIONS, assert_it_passes_every_audit, restore
+from support.evidence import passes_the_script
+from support.golden import GOLDEN, OPTIONS, assert_it_passes_every_audit, restore
 from support.stores import agents, assert_projections_equal_a_refold, events
 from support.unfinished import Program
 
@@ -96,3 +97,15 @@ async def test_its_unfinished_trees_finish_with_nothing_repeated(store, name):
     ]
     assert_it_passes_every_audit(store, expected["digest"])
     assert_projections_equal_a_refold(store)
+
+
+@pytest.mark.contract("EVD-2", "EVD-3")
+def test_the_first_evidence_file_and_checkpoint_still_verify(store):
+    file, checkpoint, key = (
+        GOLDEN / "evidence-1" / name for name in ("tree.jsonl", "checkpoint.jsonl", "key.pub")
+    )
+    restore("format-1", store)
+    for location in (file, store):
+        with retinue.read(location) as reader:
+            assert reader.verify(public_key=key, checkpoint=checkpoint).problems == ()
+    assert passes_the_script(file, key)

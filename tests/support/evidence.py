@@ -2,14 +2,21 @@
 
 import asyncio
 import json
+import os
 import runpy
+import signal
+import sys
 from contextlib import closing, suppress
 from hashlib import sha256
+from itertools import count
 
 import retinue
 from retinue.adapters.evidence.opening import to_export
 from retinue.adapters.evidence.signing import generate_key
 from retinue.adapters.exporters.spans import Tracer
+from retinue.adapters.store.sql import SqlStore
+from retinue.cli import main
+from retinue.handles import archiving
 from retinue.projections.analytics.fold import Tabulation
 from retinue.projections.tables import log_rows
 from retinue.testing import Reply, ScriptedModel, call
@@ -54,6 +61,29 @@ async def fill_shop(store, *names):
 
     async with open_shop(store) as engine:
         return dict(await asyncio.gather(*map(serve, names)))
+
+
+def killed_at_step(step, *arguments):
+    """Runs a command in small batches, and kills the process at that step which touches a disk."""
+    steps = count(1)
+
+    def die_if_due():
+        if next(steps) == step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def with_kills(function):
+        def counted(*given):
+            die_if_due()
+            function(*given)
+            die_if_due()
+
+        return counted
+
+    archiving.TREES_IN_A_BATCH, sys.argv = 3, ["retinue", *arguments]
+    os.fsync = with_kills(os.fsync)
+    for name in ("blank", "forget", "scrub"):
+        setattr(SqlStore, name, with_kills(getattr(SqlStore, name)))
+    main()
 
 
 def new_key(path):

@@ -66,6 +66,16 @@ async def bake(store, prompt="Find flour."):
         await (await engine.root("lead")).run("Bake.")
 
 
+@pytest.mark.contract("EVD-1")
+async def test_an_evidence_file_is_served_like_a_store(page, cli, path):
+    await bake(path)
+    with retinue.read(path) as reader:
+        written = reader.export_tree("lead", cli.folder / "lead.jsonl")
+    await page.goto(Served(cli, written.path).url)
+    await row(page, "buyer").click()
+    await expect(page.get_by_text("Weighed Find flour.")).to_be_attached()
+
+
 @pytest.mark.parametrize("form", ["live", "exported"])
 async def test_a_child_is_opened_at_any_moment_and_its_text_is_only_text(page, cli, path, form):
     await bake(path, MARKUP)
