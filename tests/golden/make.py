@@ -55,12 +55,15 @@ SCENARIOS = [
 ]
 
 
-async def finished_work(store):
+async def archived_work(store):
     async with retinue.open(store, **OPTIONS) as engine:
         await (await engine.root("archived")).delegate("Go.")
         with TemporaryDirectory() as folder:
             await engine.archive(folder, older_than="0s")
 
+
+async def finished_work(store):
+    async with retinue.open(store, **OPTIONS) as engine:
         talker = await engine.root("talker")
         await talker.run(["Look.", retinue.Attachment(bytes(range(256)), "image/png")])
         for turn in range(36):  # Enough for a snapshot.
@@ -144,6 +147,7 @@ def postgres_schema(file):
 
 
 def write_every_event(store):
+    asyncio.run(archived_work(store))
     for file in (each for each in format.library() if each.stem in SCENARIOS):
         assert asyncio.run(play(format.load(file), store, name=file.stem)).ok
     asyncio.run(finished_work(store))

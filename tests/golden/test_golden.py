@@ -53,7 +53,7 @@ async def test_its_roots_go_on(store, name):
 
     with retinue.read(store) as reader:
         found = reader.verify(expected["digest"])
-    assert (found.problems, len(found.erased)) == ((), 1)
+    assert (found.problems, len(found.erased)) == ((), 1 if name == "format-1" else 2)
     assert_projections_equal_a_refold(store)
 
 
