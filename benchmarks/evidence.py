@@ -69,11 +69,12 @@ def main():
     trees = max(parser.parse_args().trees, 10 * DELEGATIONS)
     with TemporaryDirectory() as temporary:
         folder, rows, events = Path(temporary), [], []
-        sign, file = ("--sign", folder / "key"), folder / "checkpoint.jsonl"
+        sign = "--sign", folder / "key"
         timed("audit", "keygen", folder / "key")
         small, medium, large = stores = [str(folder / f"{size}.db") for size in range(3)]
         for store, count in zip(stores, (DELEGATIONS, trees // 10, trees), strict=True):
             in_a_new_process(fill, store, count)
+            file = f"{store}.checkpoint"
             made, *cost = timed("audit", "checkpoint", file, *sign, "--store", store)
             events.append(made["events"])
             rows.append(row("audit checkpoint", made["trees"], made["events"], *cost))

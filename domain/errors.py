@@ -6,6 +6,9 @@ from typing import ClassVar
 
 from pydantic import ValidationError
 
+# pydantic can only list all of an error's faults, and each takes more than a kilobyte.
+MOST_FAULTS_EXAMINED = 10_000
+
 
 class RetinueError(Exception):
     """The base of every error. Programs may depend on `code`; the message is for people."""
@@ -189,6 +192,8 @@ def validating(what: str = "") -> Iterator[None]:
 
 def explain(error: ValidationError) -> str:
     """One line that names each bad field, and never repeats the input."""
+    if (count := error.error_count()) > MOST_FAULTS_EXAMINED:
+        return f"{count:,} fields are wrong"
     problems = (
         f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
         for problem in error.errors()[:5]

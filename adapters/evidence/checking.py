@@ -1,18 +1,16 @@
 """Checks a log against what was kept outside it: public keys and checkpoints."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 
 from ...domain.errors import Damaged
 from ...projections.audit.verify import Checkpoint, Problem, Verification
-from ...projections.tables import ProjectionStore, log_rows
+from ...projections.tables import ProjectionStore
+from ...projections.views.erasures import Erasure
 from .checkpoints import CheckpointFile, summary_of
 from .layout import CheckpointClosing, EvidenceClosing
 from .loading import EvidenceStore
 from .signing import has_valid_signature
-from .tree_hashes import EventHash, compare, hashes_by_tree
-
-_NO_MORE_TREES: tuple[None, Iterator[EventHash]] = None, iter(())
 
 
 class OutsideChecks:
@@ -37,12 +35,12 @@ class OutsideChecks:
             found = _with(found, Problem(None, None, reason))
         if self._checkpoint:
             try:
-                only = evidence.header.root if evidence else None
+                only = evidence.root_id if evidence else None
                 found = self._with_checkpoint(found, tables, self._checkpoint, only)
             except Damaged as damage:
                 found = _with(found, Problem(None, None, str(damage)))
         erasures = (
-            Problem(None, None, f"the tree {each.root_id} was erased", each.root_id)
+            Problem(None, None, f"the tree {each.root_id} was {_how(each)}", each.root_id)
             for each in (found.erased if self._no_erasures else ())
         )
         return _with(found, *erasures)
@@ -54,25 +52,23 @@ class OutsideChecks:
             summary, problems = self._summary(
                 carried.closing, carried.tree.events, "its checkpoint"
             )
-            problems += filter(None, [evidence.differs_from(carried.tree)])
             found = replace(_with(found, *problems), checkpoint=summary)
-        root = evidence.header.root
+        root = evidence.root_id
         return replace(found, problems=tuple(replace(each, root=root) for each in found.problems))
 
     def _with_checkpoint(
         self, found: Verification, tables: ProjectionStore, file: CheckpointFile, only: str | None
     ) -> Verification:
-        """Compares each tree of the checkpoint, or `only` one, with the log.
-
-        The checkpoint and the log's trees are both in the order of their roots.
-        """
+        """Compares the checkpoint's trees with the log. An evidence file has `only` one tree."""
         erased = {each.root_id: each for each in found.erased}
-        problems, events, now = list[Problem](), 0, hashes_by_tree(log_rows(tables))
-        root, hashes = next(now, _NO_MORE_TREES)
-        for then in (each for each in file.trees() if only in (None, each.root)):
-            while root is not None and root < then.root:
-                root, hashes = next(now, _NO_MORE_TREES)
-            problem, has_grown = compare(then, hashes if root == then.root else ())
+        problems, events = list[Problem](), 0
+        for then, (problem, has_grown) in file.compare_with(tables, only):
+            if only and then.events > found.events:
+                reason = (
+                    f"the file has {found.events} events, and the checkpoint has {then.events} of"
+                    " this tree: the file was cut, or is older and needs an earlier checkpoint"
+                )
+                problem = Problem(None, None, reason, only)
             problems += [problem] if problem else []
             events += then.events
             if not (problem or has_grown):
@@ -101,6 +97,10 @@ class OutsideChecks:
         elif self._keys and key not in self._keys:
             fault = f"is signed with another key, which is {key}"
         return key, [Problem(None, None, f"{what} {fault}")] if fault else []
+
+
+def _how(erasure: Erasure) -> str:
+    return "archived, and erased from the store" if erasure.digest else "erased"
 
 
 def _with(found: Verification, *problems: Problem) -> Verification:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,23 +11,31 @@ from ...domain.events.codec import timestamp
 from ...projections.audit.verify import Checkpoint
 from ...projections.tables import ProjectionStore, log_rows
 from ..exporters.files import replacing
-from .layout import VERSION, CheckpointClosing, FirstLine, InclusionProof, TreeLine
-from .lines import NumberedLine, read_lines
+from .layout import VERSION, CheckpointClosing, InclusionProof, TreeLine, encode_line
+from .lines import REWRITTEN, NumberedLine, read_lines
 from .merkle import MerkleTree, root_by_path
 from .signing import signed
-from .tree_hashes import hashes_by_tree, tree_line
+from .tree_hashes import EventHash, TreeComparison, compare, hashes_by_tree, tree_line
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+_HEADER = encode_line({"retinue": "checkpoint", "version": VERSION})
+_NO_MORE_TREES: tuple[None, Iterator[EventHash]] = None, iter(())
 
 
 def write_checkpoint(
     tables: ProjectionStore, path: Path, key: "Ed25519PrivateKey | None"
 ) -> Checkpoint:
-    """Writes a checkpoint of every tree. Call this within a single read transaction."""
+    """Writes a checkpoint of every tree. Call this within a single read transaction.
+
+    An earlier checkpoint may be the only sign of a change, so it is replaced only if it still
+    holds.
+    """
     merkle, events, now = MerkleTree(), 0, timestamp(time.time())
-    with replacing(path, _is_checkpoint, "a checkpoint") as file:
-        file.write(FirstLine(retinue="checkpoint", version=VERSION).encoded() + b"\n")
+    what = "a checkpoint that still holds for this store" + ("" if key else ", with no signature")
+    with replacing(path, partial(_may_replace, tables, is_signed=key is not None), what) as file:
+        file.write(_HEADER + b"\n")
         for root, hashes in hashes_by_tree(log_rows(tables)):
             tree = tree_line(root, hashes)
             merkle.add(text := tree.encoded())
@@ -42,9 +51,13 @@ def summary_of(closing: CheckpointClosing, events: int) -> Checkpoint:
     return Checkpoint(closing.time, closing.trees, events, closing.merkle_root, closing.public_key)
 
 
-def _is_checkpoint(path: Path) -> bool:
-    first = next(read_lines(path), None)
-    return first is not None and first.is_header_of("checkpoint")
+def _may_replace(tables: ProjectionStore, path: Path, *, is_signed: bool) -> bool:
+    try:
+        earlier = CheckpointFile(path)
+        differs = any(found.problem for _, found in earlier.compare_with(tables))
+    except (InvalidInput, Damaged):
+        return False
+    return not differs and (is_signed or not earlier.closing.signature)
 
 
 class CheckpointFile:
@@ -69,6 +82,8 @@ class CheckpointFile:
     def trees(self) -> Iterator[TreeLine]:
         """Yields the line of each tree, in order. Raises `Damaged` if the file was changed."""
         merkle, previous, line = MerkleTree(), "", self._header
+        if line.text != _HEADER:
+            raise line.damaged(REWRITTEN)
         proved: tuple[NumberedLine, int] | None = None
         for line in self._lines:
             if line.is_last:
@@ -88,6 +103,17 @@ class CheckpointFile:
             self.proof = InclusionProof(
                 closing=line.text.decode(), tree=proved[0].text.decode(), index=proved[1], path=path
             )
+
+    def compare_with(
+        self, tables: ProjectionStore, only: str | None = None
+    ) -> Iterator[tuple[TreeLine, TreeComparison]]:
+        """Compares each tree, or `only` one, with a log. Both come in the order of their roots."""
+        now = hashes_by_tree(log_rows(tables))
+        root, hashes = next(now, _NO_MORE_TREES)
+        for then in (each for each in self.trees() if only in (None, each.root)):
+            while root is not None and root < then.root:
+                root, hashes = next(now, _NO_MORE_TREES)
+            yield then, compare(then, hashes if root == then.root else ())
 
 
 def prove_inclusion(path: Path, root: str) -> InclusionProof:

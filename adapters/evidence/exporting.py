@@ -1,12 +1,13 @@
 """Writes one tree to an evidence file."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from hashlib import sha256
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -18,10 +19,19 @@ from ...projections.tables import log_rows
 from ..exporters.files import replacing, sync_file
 from ..store.one_tree import TreeCopy
 from .checkpoints import summary_of
-from .layout import VERSION, EvidenceClosing, EvidenceHeader, InclusionProof, encode_line
+from .layout import (
+    VERSION,
+    CheckpointClosing,
+    EvidenceClosing,
+    EvidenceHeader,
+    InclusionProof,
+    TreeLine,
+    encode_row_line,
+)
 from .lines import LINE_BYTES, DamagedLine
 from .loading import EvidenceStore, event_rows, load_evidence
 from .signing import signed
+from .tree_hashes import compare_rows
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -57,7 +67,7 @@ def export_evidence(
     """Writes the tree up to the earliest of `moments`, and yields the file as it reads back.
 
     The file gets its name only after it has been synced and verified. It replaces no file other
-    than an earlier export whose events the tree still has.
+    than an earlier export whose events it has too.
     """
     if tree.missing_events:
         raise _damaged(tree, f"{tree.missing_events} of its events are missing")
@@ -73,12 +83,17 @@ def export_evidence(
                 signed=key is not None,
                 checkpoint=proof,
             )
-            what = "an earlier export of this tree"
-            with replacing(path, partial(_is_start_of, tree), what) as file:
-                _write(file, header, (row for row in log_rows(tree) if row.position <= until), key)
+
+            def rows() -> Iterator[Row]:
+                return takewhile(lambda row: row.position <= until, log_rows(tree))
+
+            if proof:
+                _check_against_checkpoint(proof, header, rows)
+            what = "an earlier export of this tree, with no later events"
+            with replacing(path, partial(_is_start_of, rows()), what) as file:
+                _write(file, header, rows(), key)
                 sync_file(file)
                 written = stack.enter_context(closing(_read_back(tree, Path(file.name))))
-                _check_against_checkpoint(written)
         yield written
 
 
@@ -86,8 +101,8 @@ def describe_export(written: EvidenceStore, path: Path) -> Evidence:
     closing, carried = written.closing, written.carried
     return Evidence(
         str(path),
-        written.header.root,
-        written.agents,
+        written.root_id,
+        written.count_agents(),
         closing.events,
         closing.digest,
         closing.public_key,
@@ -120,9 +135,7 @@ def _write(
 
 
 def _event_line(row: Row) -> bytes:
-    # A damaged row is written as it is, and is found when the file is read back.
-    fields = row._asdict() | {"state": row.state.decode(errors="replace")}
-    if len(text := encode_line(fields)) >= LINE_BYTES - len("\r\n"):
+    if len(text := encode_row_line(row)) >= LINE_BYTES - len("\r\n"):
         raise LimitExceeded(
             f"event {row.version} of agent {row.stream} is too large for an evidence file, whose"
             f" lines have at most {LINE_BYTES // 1024**2} MiB"
@@ -143,25 +156,25 @@ def _damaged(tree: TreeCopy, reason: str) -> Damaged:
     )
 
 
-def _check_against_checkpoint(written: EvidenceStore) -> None:
-    """Refuses a file that would not match the checkpoint that it carries."""
-    if (carried := written.carried) is None:
-        return
-    if written.closing.events < carried.tree.events and not written.header.whole:
+def _check_against_checkpoint(
+    proof: InclusionProof, header: EvidenceHeader, rows: Callable[[], Iterator[Row]]
+) -> None:
+    """Refuses to write a file that would not match the checkpoint that it carries."""
+    then, events = TreeLine.model_validate_json(proof.tree), sum(1 for _ in rows())
+    if events < then.events and not header.whole:
         raise InvalidInput(
-            f"the checkpoint has {carried.tree.events} events of this tree, and the export would"
-            f" end after {written.closing.events}; use an earlier checkpoint or a later moment"
+            f"the checkpoint has {then.events} events of this tree, and the export would end after"
+            f" {events}; use an earlier checkpoint or a later moment"
         )
-    with written.reading():
-        if problem := written.differs_from(carried.tree):
-            raise Damaged(f"nothing was exported, because {problem.reason}")
-    if written.header.signed and not carried.closing.signature:
-        log.warning("The checkpoint is not signed, so a check with a public key will fail.")
+    if problem := compare_rows(then, rows()):
+        raise Damaged(f"nothing was exported, because {problem.reason}")
+    if header.signed and not CheckpointClosing.model_validate_json(proof.closing).signature:
+        log.warning("the checkpoint is not signed, so a check with a public key will fail")
 
 
-def _is_start_of(tree: TreeCopy, path: Path) -> bool:
-    """Whether the file is an evidence file, and its events are the first events of the tree."""
-    rows, found = log_rows(tree), False
+def _is_start_of(rows: Iterator[Row], path: Path) -> bool:
+    """Whether the file is an evidence file, and its events are the first of these rows."""
+    found = False
     try:
         for _, row in event_rows(path):
             if not (found := row == next(rows, None)):

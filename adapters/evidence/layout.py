@@ -5,6 +5,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import ConfigDict, Field
 
+from ...domain.events.codec import Row
 from ...domain.values.base import JsonObject, Value
 
 VERSION = 1
@@ -20,6 +21,11 @@ Serial: TypeAlias = Annotated[int, Field(ge=1, le=2**62)]
 def encode_line(fields: JsonObject) -> bytes:
     """A line without its ending. It is ASCII, so that no program will split or convert it."""
     return json.dumps(fields, separators=(",", ":")).encode()
+
+
+def encode_row_line(row: Row) -> bytes:
+    """The `EventLine` of a row. Bytes that are not text are replaced, so the hash fails."""
+    return encode_line(row._asdict() | {"state": row.state.decode(errors="replace")})
 
 
 class FileLine(Value):

@@ -1,5 +1,6 @@
 """Reads the lines of an evidence file or a checkpoint, which may come from anybody."""
 
+import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from functools import partial
@@ -15,6 +16,12 @@ L = TypeVar("L", bound=FileLine)
 
 LINE_BYTES = 64 * 1024**2
 FILE_BYTES = 16 * 1024**3
+# A parsed value takes far more memory than its text, so the size of a line is no bound by itself.
+MOST_VALUES = 500_000
+REWRITTEN = "it is not spelled as Retinue writes it"
+TOO_MANY_VALUES = f"it has more than {MOST_VALUES:,} JSON values"
+
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
 class DamagedLine(Damaged):
@@ -34,7 +41,9 @@ class NumberedLine(NamedTuple):
     is_last: bool = False
 
     def damaged(self, reason: str) -> DamagedLine:
-        return DamagedLine(f"{self.path} is damaged at line {self.number}", reason)
+        return DamagedLine(
+            f"{self.path} is damaged at line {self.number}", " ".join(reason.split())
+        )
 
     def parse(self, kind: type[L], what: str) -> L:
         """Decodes the line, or raises `Damaged`. `what` says what the line should be."""
@@ -52,7 +61,7 @@ class NumberedLine(NamedTuple):
                 "the file ends here, and not with a valid closing line, so it was cut or changed"
             ) from None
         if closing.encoded() != self.text:
-            raise self.damaged("the closing line was rewritten")
+            raise self.damaged(REWRITTEN)
         return closing
 
     def is_header_of(self, kind: str) -> bool:
@@ -80,12 +89,23 @@ def read_lines(path: Path) -> Iterator[NumberedLine]:
                 line = NumberedLine(path, number, _content(text, number))
                 if len(text) > LINE_BYTES:
                     raise line.damaged(f"it is longer than {LINE_BYTES // 1024**2} MiB")
+                if has_too_many_values(line.text):
+                    raise line.damaged(TOO_MANY_VALUES)
                 if line.text:
                     yield from (held,) if held else ()
                     held = line
             yield from (held._replace(is_last=True),) if held else ()
     except OSError as error:
         raise InvalidInput(f"cannot read {path}: {error.strerror or error}") from None
+
+
+def has_too_many_values(json: bytes) -> bool:
+    def count(text: bytes) -> int:
+        return sum(map(text.count, (b",", b"[", b"{")))
+
+    return (
+        count(json) > MOST_VALUES and count(_STRING.sub(b"", json, 2 * MOST_VALUES)) > MOST_VALUES
+    )
 
 
 def _content(text: bytes, number: int) -> bytes:

@@ -5,21 +5,23 @@ three checks, and the rest of Retinue meets nothing that a verified store could 
 
 1. Each line is well formed, continues its stream's hash chain, and has a place in one finite tree.
 2. The closing line matches all the lines before it.
-3. The tree passes `audit verify`.
+3. The tree passes `audit verify`, and begins as the checkpoint that the file carries says.
 
 Signatures are left to `checking.py`, because reading needs no key.
 """
 
+import re
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime
 from hashlib import sha256
+from itertools import islice
 from pathlib import Path
 
 from ...domain import events as e
-from ...domain.errors import Damaged, RetinueError, StoreUnavailable
+from ...domain.errors import Damaged, InvalidInput, RetinueError, StoreUnavailable
 from ...domain.events.codec import Record, Row, root_and_hash_of
-from ...projections.audit.verify import Problem, verify
+from ...projections.audit.verify import Problem, Verification, verify
 from ...projections.directory.entries import Entry
 from ...projections.directory.fold import Directory
 from ...projections.resume import next_record
@@ -28,13 +30,16 @@ from ..store.database import check_format
 from ..store.one_tree import TreeStore
 from ..store.sql import SqlStore, scratch_store
 from .checkpoints import open_proof
-from .layout import EventLine, EvidenceClosing, EvidenceHeader, TreeLine
-from .lines import NumberedLine, read_lines
-from .tree_hashes import compare, event_hash
+from .layout import EventLine, EvidenceClosing, EvidenceHeader, encode_row_line
+from .lines import REWRITTEN, TOO_MANY_VALUES, NumberedLine, has_too_many_values, read_lines
+from .tree_hashes import compare_rows
 
 # Each event updates all its agent's ancestors, so a deeper tree would take too long to load.
 DEEPEST = 1_000
 BYTES_APPENDED_AT_ONCE = 1_000_000
+
+_LIKE_AN_EVENT = re.compile(rb'\{"position": ?[0-9]+, ?"stream":')
+_TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]{6}Z")
 
 
 class EvidenceStore(TreeStore):
@@ -50,16 +55,29 @@ class EvidenceStore(TreeStore):
         check_format(f"line {first.number} of {first.path}", self.header.format)
         proof, root = self.header.checkpoint, self.header.root
         self.carried = open_proof(proof, root, first) if proof else None
-        super().__init__(str(first.path), None)
+        super().__init__(root, str(first.path), None)
 
-    @property
-    def agents(self) -> int:
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Opens a read transaction, in which a value that breaks a reader counts as damage.
+
+        A forged event can pass every check and yet hold, say, a number that fits no column.
+        """
+        try:
+            with super().reading():
+                yield
+        except (RetinueError, OSError):
+            raise
+        except Exception as error:
+            raise Damaged(f"{self.database.name} cannot be read: {_reason(error)}") from error
+
+    def check_is_not_own_file(self, target: Path) -> None:
+        if target.is_file() and target.samefile(self.database.name):
+            raise InvalidInput(f"{target} is the evidence file itself; name another file")
+
+    def count_agents(self) -> int:
         with self.reading():
-            return Directory(self).get(self.header.root).descendants + 1
-
-    def differs_from(self, then: TreeLine) -> Problem | None:
-        """Compares the tree with its line in a checkpoint. Call this within a transaction."""
-        return compare(then, map(event_hash, log_rows(self))).problem
+            return Directory(self).get(self.root_id).descendants + 1
 
 
 def load_evidence(path: Path) -> EvidenceStore:
@@ -67,6 +85,8 @@ def load_evidence(path: Path) -> EvidenceStore:
     lines = read_lines(path)
     first = next(lines, None)
     if first is None or not first.is_header_of("evidence"):
+        if first and any(_LIKE_AN_EVENT.match(each.text) for each in (first, *islice(lines, 1))):
+            raise first.damaged("it is not the header of an evidence file")
         raise StoreUnavailable(
             f"{path} is not a Retinue store, and its line 1 is not the header of an evidence file;"
             " name another store"
@@ -75,7 +95,10 @@ def load_evidence(path: Path) -> EvidenceStore:
         store = on_failure.enter_context(closing(EvidenceStore(first)))
         with store.writing():
             last = _load_events(store, first, lines)
-        _verify(store, last)
+        with closing(scratch_store()) as scratch, scratch.writing(), store.reading():
+            _check_verification(verify(store, scratch), store, last)
+            if store.carried and (problem := compare_rows(store.carried.tree, log_rows(store))):
+                raise first.damaged(problem.reason)
         on_failure.pop_all()
     return store
 
@@ -96,8 +119,10 @@ def _load_events(
     store: EvidenceStore, first: NumberedLine, lines: Iterator[NumberedLine]
 ) -> NumberedLine:
     """Stores the events with their projections. Checks the closing line, and returns it."""
-    tree, digest = _UntrustedTree(store, store.header.root), sha256(first.text + b"\n")
+    tree, digest = _UntrustedTree(store, store.root_id), sha256(first.text + b"\n")
     line, rows, size, events = first, list[Row](), 0, 0
+    # A second spelling, such as a repeated key, could mean another thing to another program.
+    misspelled = None if store.header.encoded() == first.text else first
     for line in lines:
         if line.is_last:
             break
@@ -109,6 +134,7 @@ def _load_events(
         except Exception as error:  # An event that no engine would write can break any fold.
             raise line.damaged(_reason(error)) from None
         digest.update(line.text + b"\n")
+        misspelled = misspelled or (None if encode_row_line(row) == line.text else line)
         events, size = events + 1, size + len(row.state)
         if size > BYTES_APPENDED_AT_ONCE:
             store.append(rows)
@@ -116,6 +142,8 @@ def _load_events(
     store.closing = line.parse_closing(EvidenceClosing)
     if store.closing.events != events:
         raise line.damaged(f"it counts {store.closing.events} events, and the file has {events}")
+    if misspelled:
+        raise misspelled.damaged(REWRITTEN)
     if store.closing.sha256 != digest.hexdigest():
         raise line.damaged("its sha256 does not match, so the header or a position was changed")
     if {bool(store.closing.public_key), bool(store.closing.signature)} != {store.header.signed}:
@@ -126,15 +154,8 @@ def _load_events(
     return line
 
 
-def _verify(store: EvidenceStore, last: NumberedLine) -> None:
-    try:
-        with closing(scratch_store()) as scratch, scratch.writing(), store.reading():
-            found = verify(store, scratch)
-    except StoreUnavailable:
-        raise
-    except Exception as error:
-        raise last.damaged(_reason(error)) from None
-    for problem in found.problems:
+def _check_verification(found: Verification, store: EvidenceStore, last: NumberedLine) -> None:
+    if problem := next(iter(found.problems), None):
         raise (_line_of(problem, last.path) or last).damaged(problem.reason)
     if found.digest != store.closing.digest:
         raise last.damaged("its digest does not match the events")
@@ -160,14 +181,16 @@ class _UntrustedTree:
         self.directory, self._root, self._position = Directory(store), root, 0
 
     def add(self, row: Row) -> None:
+        if has_too_many_values(row.state):
+            raise Damaged(TOO_MANY_VALUES)
         entry = self.directory.find(row.stream)
         record = next_record(row, *((entry.version, entry.hash) if entry else (0, "")))
         if row.position <= self._position:
             raise Damaged("this event's position is not after that of the event before it")
         if root_and_hash_of(row) != (self._root, record.hash):
             raise Damaged(f"this event does not belong to the tree {self._root}")
-        if datetime.fromisoformat(record.time).tzinfo is None:
-            raise Damaged("this event's time has no zone")
+        if not (_TIME.fullmatch(record.time) and datetime.fromisoformat(record.time)):
+            raise Damaged("this event's time is malformed")
         self._check_links(record, entry)
         self._position = row.position
         self.directory.apply(record)
@@ -181,7 +204,7 @@ class _UntrustedTree:
             raise Damaged(f"no earlier event adds the agent {record.stream}")
         if isinstance(event, e.ChildAdded):
             if entry is None or self.directory.find(event.child):
-                raise Damaged("this event adds an agent that exists")
+                raise Damaged("this event adds an agent that exists, or comes before its parent")
             if entry.depth >= DEEPEST:
                 raise Damaged(f"the tree is deeper than the limit of {DEEPEST:,} levels")
         elif isinstance(event, e.AgentSpawned):

@@ -31,7 +31,7 @@ class EventHash(NamedTuple):
     hash: str
 
 
-def event_hash(row: Row) -> EventHash:
+def _event_hash(row: Row) -> EventHash:
     root, claimed = root_and_hash_of(row)
     return EventHash(root, row.position, row.stream, row.version, claimed)
 
@@ -54,13 +54,16 @@ def hashes_by_tree(rows: Iterable[Row]) -> Iterator[tuple[str, Iterator[EventHas
 
 def _readable(rows: Iterable[Row]) -> Iterator[EventHash]:
     unreadable = 0
-    for each in map(event_hash, rows):
+    for each in map(_event_hash, rows):
         if each.root:
             yield each
         else:
             unreadable += 1
     if unreadable:
-        log.warning("No checkpoint covers the unreadable events of the store: %s.", unreadable)
+        log.warning(
+            "no checkpoint covers the store's unreadable events (%s); run `retinue audit verify`",
+            unreadable,
+        )
 
 
 def tree_line(root: str, hashes: Iterable[EventHash]) -> TreeLine:
@@ -78,6 +81,10 @@ class TreeComparison(NamedTuple):
 
     problem: Problem | None
     has_grown: bool
+
+
+def compare_rows(then: TreeLine, rows: Iterable[Row]) -> Problem | None:
+    return compare(then, map(_event_hash, rows)).problem
 
 
 def compare(then: TreeLine, hashes: Iterable[EventHash]) -> TreeComparison:

@@ -52,8 +52,7 @@ def replacing(path: Path, may_replace: Callable[[Path], bool], what: str) -> Ite
 @contextmanager
 def locked_folder(target: Path, user: str) -> Iterator[None]:
     """Creates a folder if needed, and locks it. `user` is the command that may hold the lock."""
-    if target.exists() and not target.is_dir():
-        raise InvalidInput(f"{target} is a file; the {user} goes into a folder")
+    check_is_no_file(target, user)
     new_folders = [each for each in (target, *target.parents) if not each.exists()]
     target.mkdir(mode=0o700, parents=True, exist_ok=True)
     for each in new_folders:
@@ -67,6 +66,11 @@ def locked_folder(target: Path, user: str) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def check_is_no_file(folder: Path, user: str) -> None:
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise InvalidInput(f"{folder} is a file; the {user} goes into a folder")
 
 
 def sync_file(file: BinaryIO) -> None:

@@ -7,7 +7,9 @@ not enough, because ignore rules, filters, index flags and settings can each hid
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from hashlib import file_digest
+from itertools import islice
 from pathlib import Path
 
 from ...domain.errors import MissingDependency
@@ -25,7 +27,8 @@ _IDLE_ADMIN_ENTRIES = frozenset(
     | {"index", "logs", "info", "reftable", "config.worktree", INVENTORY}
 )
 COMMITS_LISTED = 200
-SUBJECT_WIDTH = 1000
+REFLOG_COMMITS = 1_000
+_MAKE_NO_COMMIT = ("checkout:", "reset:")
 _SWITCH = "checkout: moving from "
 
 
@@ -129,23 +132,28 @@ async def _in_index(git: Git, base: str) -> str | None:
 
 
 async def new_commits(git: Git, checkout: Checkout) -> NewCommits | None:
-    """Lists the commits since the worktree's base, on its branch and at its HEAD.
+    """Lists the commits since the worktree's base, with those that it made and then left behind.
 
-    Returns None if git cannot list them, which is no reason to fail a release.
+    Each `subject` is still the whole message, because a message must be redacted before it is cut.
+    Returns None if git cannot list the commits, which is no reason to fail a release.
     """
-    tips = ("--ignore-missing", "HEAD", f"refs/heads/{checkout.branch}")
-    commits = (f"^{checkout.base}", *tips, "--")
-    form = f"--format=%H %<({SUBJECT_WIDTH},trunc)%s"
     try:
-        [count] = await git("rev-list", "--count", *commits)
-        lines = await git(
-            "log", "--no-show-signature", "--reverse", f"-{COMMITS_LISTED}", form, *commits
+        moves = (move.partition(" ") for move in await reflog(git, "%H %gs", "HEAD"))
+        made = dict.fromkeys(id for id, _, how in moves if not how.startswith(_MAKE_NO_COMMIT))
+        tips = ("HEAD", f"refs/heads/{checkout.branch}", *islice(made, REFLOG_COMMITS))
+        ids = await git(
+            "rev-list", "--date-order", f"^{checkout.base}", "--ignore-missing", *tips, "--"
         )
     except MissingDependency:
         return None
-    parts = (line.partition(" ") for line in lines)
-    latest = tuple(GitCommit(id=id, subject=subject.rstrip()) for id, _, subject in parts)
-    return NewCommits(count=int(count), latest=latest)
+    latest, messages = ids[:COMMITS_LISTED][::-1], dict[str, str]()
+    with suppress(MissingDependency):  # The messages may be too long to read.
+        form = ("--no-walk", "--no-show-signature", "--format=%x00%H %B")
+        for each in "\n".join(await git("log", *form, *latest, "--") if latest else ()).split("\0"):
+            id, _, message = each.partition(" ")
+            messages[id] = message
+    commits = (GitCommit(id, messages.get(id, "")) for id in latest)
+    return NewCommits(count=len(ids), latest=tuple(commits))
 
 
 async def reflog(git: Git, fields: str, *refs: str) -> list[str]:

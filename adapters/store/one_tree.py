@@ -17,9 +17,9 @@ class TreeStore(SqlStore):
     `alive` holds the engines that were alive in the tree's source, or is None if that is unknown.
     """
 
-    def __init__(self, name: str, alive: frozenset[str] | None) -> None:
+    def __init__(self, root_id: str, name: str, alive: frozenset[str] | None) -> None:
         super().__init__(Sqlite(TEMPORARY, "create"))
-        self.database.name, self.alive = name, alive
+        self.root_id, self.database.name, self.alive = root_id, name, alive
 
 
 class TreeCopy(TreeStore):
@@ -29,7 +29,6 @@ class TreeCopy(TreeStore):
     if the source itself lacks the tree's latest events.
     """
 
-    root_id: str
     missing_events, is_whole = 0, True
 
     def project(self) -> None:
@@ -45,8 +44,7 @@ def copy_tree(
     Call this within a read transaction of `tables`.
     """
     with ExitStack() as on_failure:
-        tree = on_failure.enter_context(closing(TreeCopy(name, alive)))
-        tree.root_id = root.id
+        tree = on_failure.enter_context(closing(TreeCopy(root.id, name, alive)))
         with tree.writing():
             for entry in Directory(tables).select(Selection(within=root.path)):
                 version = 0

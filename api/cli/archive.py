@@ -3,7 +3,6 @@
 import time
 from datetime import timedelta
 from functools import partial
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,7 +10,7 @@ import typer
 from ..adapters.config.paths import expanded
 from ..adapters.evidence.signing import read_private_key
 from ..bootstrap.wiring import open_operator
-from ..handles.archiving import KEYS_ARE_FORGOTTEN, Archived, as_age
+from ..handles.archiving import KEYS_ARE_FORGOTTEN, UNREAD_MAIL, Archived, as_age
 from .display import one_line, printable
 from .engines import ports
 from .erase import By, Reason, Yes, confirm
@@ -20,10 +19,15 @@ from .shared import FAILED, AsJson, SigningKey, StoreOption, note, print_json, u
 from .terminal import user_name
 from .text_tables import counted
 
+_INTERRUPTED = (
+    "Interrupted. Some trees may have been archived, and none is lost. Run the same command again"
+    f" to finish.\nwarning: {KEYS_ARE_FORGOTTEN}"
+)
+
 
 def archive(
     folder: Annotated[
-        Path, typer.Argument(metavar="FOLDER", help="The folder for the evidence files.")
+        str, typer.Argument(metavar="FOLDER", help="The folder for the evidence files.")
     ],
     older_than: Annotated[
         str,
@@ -34,6 +38,13 @@ def archive(
         ),
     ],
     sign: SigningKey = None,
+    include_unread: Annotated[
+        bool,
+        typer.Option(
+            "--include-unread",
+            help="Also archive trees with unread mail, such as those that `retinue spawn` leaves.",
+        ),
+    ] = False,
     dry_run: Annotated[
         bool,
         typer.Option("--dry-run", help="List the trees that would be archived, and write nothing."),
@@ -65,21 +76,25 @@ def archive(
                     # The trees that grow old while the user thinks were not in the question.
                     older_than=timedelta(seconds=min(age + max(time.time() - began, 0), began)),
                     sign=sign,
+                    include_unread=include_unread,
                     dry_run=dry_run,
                     by=by or user_name(),
                     reason=reason,
                     progress=partial(_show, progress, dry_run),
                 )
 
-    interrupted = "Interrupted. No tree is lost; run the same command again to finish."
-    if not (dry_run or yes):
-        trees = counted(len(until_signalled(work(dry_run=True), interrupted).archived), "tree")
-        confirm(f"{KEYS_ARE_FORGOTTEN}\nExport {trees} to {folder}, and erase them from the store?")
-    done = until_signalled(work(dry_run=dry_run), interrupted)
+    done = until_signalled(work(dry_run=True), "Interrupted.") if dry_run or not yes else None
+    if done is None or (done.archived and not dry_run):
+        if done:
+            trees = counted(len(done.archived), "tree")
+            confirm(f"{KEYS_ARE_FORGOTTEN}\nExport {trees} to {folder}, and erase them here?")
+        done = until_signalled(work(dry_run=False), _INTERRUPTED)
     if as_json:
         print_json(done)
     else:
         _describe(done, folder, dry_run=dry_run)
+    if any(each.reason.endswith(UNREAD_MAIL) for each in done.skipped):
+        note("If nobody will read that mail, pass --include-unread.")
     if done.archived:
         note(f"warning: {KEYS_ARE_FORGOTTEN}")
     if any(each.failed for each in done.skipped):
@@ -95,7 +110,7 @@ def _show(progress: ProgressLines, dry_run: bool, done: int, total: int) -> None
         progress.show("Clearing erased content from the store's files", 0)
 
 
-def _describe(done: Archived, folder: Path, *, dry_run: bool) -> None:
+def _describe(done: Archived, folder: str, *, dry_run: bool) -> None:
     for each in done.archived if dry_run else ():
         print(f"Would archive {one_line(each.label)} ({each.root_id}), {each.events:,} events.")
     for skipped in done.skipped:

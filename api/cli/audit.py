@@ -249,7 +249,8 @@ def describe_replay(found: Replay) -> str:
 def _describe_answer(answer: ApprovalAnswered) -> Iterator[str]:
     """Yields what the rule of an approved or denied call does not say about the answer."""
     if answer.account:
-        yield f"  account that answered: {display.one_line(str(answer.account))}"
+        account = display.one_line(str(answer.account))
+        yield f"  account of the command that recorded the answer: {account}"
     if answer.reason and answer.approved:
         yield f"  reason: {answer.reason!r}"
 

@@ -11,6 +11,7 @@ from .shared import AgentName, AsJson, StoreOption, print_json
 from .text_tables import counted
 
 SHORT_COMMIT, ARGUMENTS_WIDTH = 12, 300
+_NOTHING = "The log records no call that changed anything. It does not record what hooks change."
 
 
 def changes(
@@ -27,7 +28,7 @@ def changes(
     if as_json:
         print_json(found)
     else:
-        print("\n\n".join(_sections(found)) or "The log records no call that changed anything.")
+        print("\n\n".join(_sections(found)) or _NOTHING)
 
 
 def _sections(found: TreeChanges) -> Iterator[str]:

@@ -115,12 +115,12 @@ def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
     """Yields the lines that `retinue show` prints."""
     facts = [row.id, *filter(None, [row.agent_type]), row.mode, row.activity, spent(row.usage)]
     facts += [f"waiting for {one_line(row.waiting_for)}"] if row.waiting_for else []
-    yield Text.assemble((one_line(row.label), "bold"), "  ", " · ".join(facts))
+    yield Text.assemble((one_line(row.label), "bold"), "  ", one_line(" · ".join(facts)))
     yield from messages(record.messages, record.origins)
     for result in record.results:
         yield Text.assemble(
             ("\nresult", "bold"),
-            f" of {result.run_id}: ",
+            f" of {one_line(result.run_id)}: ",
             (ending(result), STYLES.get(result.status, "")),
         )
         yield Text(_indented(answer(result) or "(no output)"))
@@ -177,7 +177,7 @@ def answer(result: Result[Any]) -> str:
 def ending(result: Result[Any]) -> str:
     """Says how a run ended: its status, followed by any error code and diagnostic."""
     if result.diagnostic:
-        return f"{result.status} ({result.error_code}): {one_line(result.diagnostic)}"
+        return one_line(f"{result.status} ({result.error_code}): {result.diagnostic}")
     return result.status
 
 

@@ -13,10 +13,10 @@ from rich.console import Console
 from ..adapters.config.paths import expanded
 from ..adapters.evidence.opening import to_export
 from ..adapters.exporters import stats as summaries
-from ..adapters.exporters.folder import JSON_LINES, TableFormat, export_tables
+from ..adapters.exporters.folder import JSON_LINES, MANIFEST, TableFormat, export_tables
 from ..adapters.exporters.staging import Contents
-from ..adapters.store.one_tree import TreeCopy, live_engines
-from ..domain.errors import InvalidInput, MissingDependency
+from ..adapters.store.one_tree import TreeStore, live_engines
+from ..domain.errors import InvalidInput, MissingDependency, NotFound
 from ..projections.analytics.rows import TABLES
 from ..projections.tables import ProjectionStore
 from . import text_tables
@@ -230,8 +230,8 @@ def _print_top_rows(database: "QueryDatabase") -> None:
 
 def _export(form: TableFormat, asked: _TableExport, store: str | None, as_json: bool) -> None:
     contents, target = dict.fromkeys(TABLES, not asked.no_text), asked.target
-    with _source(store, asked.root) as (tables, alive, progress):
-        root_id = tables.root_id if isinstance(tables, TreeCopy) else None
+    with _warning_of_a_lost_tree(asked), _source(store, asked.root) as (tables, alive, progress):
+        root_id = tables.root_id if isinstance(tables, TreeStore) else None
         done = export_tables(
             tables,
             alive,
@@ -257,6 +257,20 @@ def _export(form: TableFormat, asked: _TableExport, store: str | None, as_json: 
         )
     )
     print(printable(f"{target} is up to date at position {done.position}."))
+
+
+@contextmanager
+def _warning_of_a_lost_tree(asked: _TableExport) -> Iterator[None]:
+    """Explains what is left if the one tree of an earlier export is no longer found."""
+    try:
+        yield
+    except NotFound as error:
+        if not (expanded(asked.target) / MANIFEST).is_file():
+            raise
+        raise NotFound(
+            f"{error}. If {asked.target} is the export of a tree that was erased, it still holds"
+            " that tree's text, so delete the folder"
+        ) from None
 
 
 class _ExportSource(NamedTuple):

@@ -120,7 +120,7 @@ def events(
 
 def _line(event: Event) -> str:
     shown = {key: value for key, value in (event.data or {}).items() if value not in (None, [])}
-    data = json.dumps(shown, ensure_ascii=False) if event.data else "(unreadable)"
+    data = json.dumps(shown, ensure_ascii=False) if event.data is not None else "(unreadable)"
     data = data if len(data) <= DATA_WIDTH else data[: DATA_WIDTH - 1] + "…"
     place = f"{event.stream[: display.SHORT_ID]} v{event.version:<3}"
     return display.printable(

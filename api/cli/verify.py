@@ -20,8 +20,9 @@ def verify(
         str | None,
         typer.Option(
             metavar="DIGEST",
-            help="Also check the log against a digest that an earlier `audit verify` or"
-            " `export tree` printed. This detects any change to the events that the digest covers.",
+            help="Also check the log against a digest that an earlier `audit verify` printed, or"
+            " an evidence file against the digest of its export. This detects any change to the"
+            " events that the digest covers.",
         ),
     ] = None,
     checkpoint: Annotated[

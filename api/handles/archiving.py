@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..adapters.evidence.exporting import export_evidence
-from ..adapters.exporters.files import ExportFailed, locked_folder, writing_to
+from ..adapters.exporters.files import ExportFailed, check_is_no_file, locked_folder, writing_to
 from ..adapters.store.one_tree import TreeCopy, copy_tree
 from ..adapters.threads import in_thread
 from ..domain.errors import Damaged, InvalidInput, NotFound, Refusal, StillInUse, StillRunning
@@ -41,6 +41,7 @@ log = logging.getLogger("retinue")
 TREES_IN_A_BATCH, EVENTS_IN_A_BATCH = 100, 5_000
 _SECONDS_IN = {"s": 1, "min": 60, "h": 3_600, "d": 86_400, "w": 7 * 86_400, "y": 365 * 86_400}
 _AGE = re.compile(rf"([0-9]{{1,12}}(?:\.[0-9]{{1,12}})?) ?({'|'.join(_SECONDS_IN)})")
+UNREAD_MAIL = "has unread mail"
 KEYS_ARE_FORGOTTEN = (
     "The names and idempotency keys of erased trees are forgotten, so a program that repeats such"
     " a key does the work again."
@@ -84,6 +85,7 @@ class ArchivePlan(NamedTuple):
     key: "Ed25519PrivateKey | None"
     by: str
     reason: str | None
+    include_unread: bool
 
 
 def as_age(age: timedelta | str) -> float:
@@ -118,6 +120,7 @@ class Archiver:
         self._batch: list[tuple[ArchivedTree, ExportedTree]] = []
 
     async def dry_run(self) -> Archived:
+        check_is_no_file(self._plan.folder, "archive")
         async for root in self._old_roots():
             with self._skipping_on_refusal(root):
                 events = await self._runtime.query(partial(self._check, root.id))
@@ -156,8 +159,10 @@ class Archiver:
     def _skipping_on_refusal(self, root: _OldRoot) -> Iterator[None]:
         try:
             yield
+        except NotFound:
+            self._skipped.append(SkippedTree(root.id, root.label, "it has just been erased"))
         except (Refusal, ExportFailed) as error:
-            failed = not isinstance(error, StillInUse | StillRunning | NotFound)
+            failed = not isinstance(error, StillInUse | StillRunning)
             self._skipped.append(SkippedTree(root.id, root.label, str(error), failed))
 
     def _check(self, root_id: str, view: StoreView) -> int:
@@ -168,7 +173,7 @@ class Archiver:
         if root.updated_at >= self._plan.before:
             raise StillInUse("it has just been used")
         for entry in view.directory.select(Selection(within=root.path)):
-            _check_nothing_is_waiting(view, entry)
+            _check_nothing_is_waiting(view, entry, include_unread=self._plan.include_unread)
             events += entry.version
         return events
 
@@ -202,15 +207,16 @@ class Archiver:
         return self._plan.folder / f"{root_id}.jsonl"
 
 
-def _check_nothing_is_waiting(view: StoreView, entry: Entry) -> None:
+def _check_nothing_is_waiting(view: StoreView, entry: Entry, *, include_unread: bool) -> None:
     """Raises `StillInUse` if the agent has mail that it could still read, or a kept worktree."""
     if entry.damage:
         raise Damaged(entry.damage)
-    if entry.activity == "done" and not entry.worktree:
+    mail_counts = not include_unread and entry.activity != "done"
+    if not (mail_counts or entry.worktree):
         return
     agent = load_agent(view.store, entry)
-    if agent.inbox and entry.activity != "done":
-        raise StillInUse(f"{entry.label!r} has unread mail")
+    if agent.inbox and mail_counts:
+        raise StillInUse(f"{entry.label!r} {UNREAD_MAIL}")
     # The log does not learn that a user has removed a worktree, so this host's files are asked.
     if (kept := entry.worktree) and (
         agent.ledger.host != view.environment.host or Path(kept.path).exists()

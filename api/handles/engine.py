@@ -270,6 +270,7 @@ class Engine:
         *,
         older_than: timedelta | str,
         sign: str | Path | None = None,
+        include_unread: bool = False,
         dry_run: bool = False,
         by: str = OPERATOR,
         reason: str | None = None,
@@ -282,14 +283,18 @@ class Engine:
         result lists the trees that were `archived`, and those that were `skipped` because they have
         a run, unread mail or a kept worktree, or could not be exported.
 
-        With `dry_run`, nothing is written. `progress` is called with the number of trees handled so
-        far, and the number of all old trees.
+        With `include_unread`, unread mail does not keep a tree. With `dry_run`, nothing is written.
+        `progress` is called with the number of trees handled so far, and the number of all old
+        trees.
         """
+        if not (progress is None or callable(progress)):
+            raise InvalidInput("progress must be a function that takes two numbers")
         plan = ArchivePlan(
             as_path(folder, "the folder"),
             timestamp(max(time.time() - as_age(older_than), 0)),
             None if sign is None else read_private_key(as_path(sign, "sign")),
             *self._sanitize_by_and_reason(by, reason),
+            bool(include_unread),
         )
         archiver = Archiver(self._runtime, plan, progress or (lambda done, total: None))
         return await (archiver.dry_run() if dry_run else archiver.run())

@@ -322,7 +322,8 @@ class Reader:
         with self._reading_agent(agent) as entry:
             if entry.imported:
                 raise Unsupported(
-                    f"agent {entry.id} was imported, and its log does not record requests or rules"
+                    f"agent {entry.id} was imported, and its log does not record requests,"
+                    " rules or changes"
                 )
             yield entry
 

@@ -4,8 +4,8 @@ Each agent has one stream of events. A field that is said to hold a *version* ho
 event in such a stream. Some events are *intents*: they are committed before the engine does
 something outside the log, and a later event records the outcome.
 
-An event with the field `account` names the user and host of the command-line process that caused
-it. The field is None if a program or a model caused the event.
+An event with the field `account` names the user and host of the `retinue` command that was
+given the order or the answer. The field is None if a model or a program's own engine caused it.
 
 To add an event or a field, follow docs/internals/changing.md.
 """

@@ -22,7 +22,7 @@ from typing import NamedTuple
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from ..errors import Damaged, TooNew, Unstorable, explain
+from ..errors import MOST_FAULTS_EXAMINED, Damaged, TooNew, Unstorable, explain
 from ..values.base import content_id
 from ..versions.old_versions import UPCASTERS
 from . import EVENT_TYPES, DomainEvent, PresetStored, RosterStored, TreeErased
@@ -154,8 +154,9 @@ def decode_row(row: Row, previous: str | None = None) -> Record:
         return _decode_row(row, previous)
     except ValidationError as error:
         reason = explain(error)
+        faults = error.errors() if error.error_count() <= MOST_FAULTS_EXAMINED else ()
         is_newer = previous is not None and any(
-            each["type"] in _UNKNOWN_TO_THIS_VERSION for each in error.errors()
+            each["type"] in _UNKNOWN_TO_THIS_VERSION for each in faults
         )
         damage = (
             TooNew(f"it needs a newer version of Retinue ({reason})")

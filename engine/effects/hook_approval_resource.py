@@ -9,6 +9,7 @@ from ...domain.decisions import outcomes
 from ...domain.decisions.tool_calls.approvals import Approval, ApprovalAnswer
 from ...domain.values.changes import SUBJECT_BYTES, GitCommit, NewCommits
 from ...domain.values.hooks import HookAnswer
+from ...domain.values.messages import truncate
 from ...domain.values.resources import STATIONS, Checkout, McpToolListing, ReleaseOutcome
 from ...domain.values.results import DIAGNOSTIC_BYTES
 from ..commit.pending_effects import ApprovalSpec, HookRunSpec, ResourceSpec
@@ -172,10 +173,10 @@ class ResourceEffect:
         return outcome
 
     def _sanitized_commits(self, commits: NewCommits) -> NewCommits:
-        sanitizer = self._services.sanitizer
-        redact = sanitizer.redact_for(self._spec.location.root)
+        """Redacts each commit's message, and keeps only its first line."""
+        redact = self._services.sanitizer.redact_for(self._spec.location.root)
         latest = (
-            GitCommit(id=each.id, subject=sanitizer.output(each.subject, SUBJECT_BYTES, redact))
+            GitCommit(each.id, truncate(redact(each.subject).partition("\n")[0], SUBJECT_BYTES))
             for each in commits.latest
         )
         return NewCommits(count=commits.count, latest=tuple(latest))

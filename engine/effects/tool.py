@@ -30,16 +30,18 @@ class ToolEffect:
     def __init__(self, run: ToolCallSpec, services: EffectServices) -> None:
         self._run, self._services = run, services
         self._preset, self.name = run.location.preset, f"the tool {run.spec.name}"
+        # What the call has written is recorded however its hooks end.
+        self._changes: tuple[FileChange, ...] = ()
 
     async def perform(self) -> Outcome:
-        text, attachments, changes = await self._call()
+        text, attachments, self._changes = await self._call()
         if after := self._run.hooks:
             text = self._stored(text, self._preset.limits.tool_output_bytes // 2)
             given = replace(after.given, text=text)
             answer = await run_hooks(self._services, after.hooks, after.location, given)
             if answer.verdict == "deny":
                 objection = f"{text}\n\nIt ran, and a hook objects: {answer.reason}"
-                return self._finished("error", objection, (), changes)
+                return self._finished("error", objection)
             text += f"\n\nA hook adds: {answer.reason}" if answer.reason else ""
         if sum(len(each.data) for each in attachments) > self._preset.limits.attachment_bytes:
             note = "Its attachments were left out, because they are larger than attachment_bytes."
@@ -50,7 +52,7 @@ class ToolEffect:
         texts = sum(each.as_text() is not None for each in attachments)
         limit = self._preset.limits.tool_output_bytes // max(texts, 1)
         files = [sanitizer.attachment(each, limit, redact) for each in attachments]
-        return self._finished("ok", text, tuple(files), changes)
+        return self._finished("ok", text, tuple(files))
 
     def raised(self, error: BaseException) -> Outcome:
         return self._finished("error", describe(error))
@@ -125,11 +127,7 @@ class ToolEffect:
         return sanitizer.output(text, limit, sanitizer.redact_for(self._run.location.root))
 
     def _finished(
-        self,
-        outcome: CallOutcome,
-        text: str,
-        attachments: tuple[Media, ...] = (),
-        changes: tuple[FileChange, ...] = (),
+        self, outcome: CallOutcome, text: str, attachments: tuple[Media, ...] = ()
     ) -> Outcome:
         record = partial(
             outcomes.record_tool_result,
@@ -140,7 +138,7 @@ class ToolEffect:
             changes=tuple(
                 [
                     each.model_copy(update={"path": self._stored(each.path, DIAGNOSTIC_BYTES)})
-                    for each in changes
+                    for each in self._changes
                 ]
             ),
         )

@@ -57,6 +57,8 @@ class BlankEventCheck:
             raise Damaged(f"{where} has a body, although the events before it were blanked")
         else:
             record = next_record(row, agent.version, agent.hash)
+            if record.root != row.stream:
+                raise Damaged(f"{where} records the erasure of another tree than its own")
             erasure, tree = erasure_of(record), self._unexplained.pop(row.stream, _ErasedTree(""))
             if (tree.agents, tree.events) != (erasure.agents, erasure.events) or not tree.events:
                 raise Damaged(

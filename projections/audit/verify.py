@@ -15,7 +15,7 @@ from ...domain import events as e
 from ...domain.aggregates.agent import Agent
 from ...domain.errors import Damaged, InvalidInput, RetinueError
 from ...domain.events import index_keys
-from ...domain.events.codec import Record, Row, root_and_hash_of
+from ...domain.events.codec import Record, Row, hash_of, root_and_hash_of
 from ..directory.entries import Entry
 from ..directory.fold import Directory
 from ..rebuild import refold
@@ -170,8 +170,10 @@ class _Verifier:
                 raise Damaged(f"event {row.version} has the impossible position {row.position}")
             if self.blanks.applies_to(agent, row):
                 self.blanks.fold(agent, row)
+                self._check_envelope(row, agent.hash)
                 return agent.hash
             record = fold(agent, row)
+            self._check_envelope(row, record.hash)
         except Damaged as damage:
             self._problem(row.stream, agent.version + 1, str(damage))
             self._commit_has_gap = True
@@ -223,6 +225,12 @@ class _Verifier:
         entries = (tables.entry(problem.stream) for tables in (self._tables, self._scratch))
         roots += [entry.root for entry in entries if entry]
         return replace(problem, root=next(filter(None, roots), None))
+
+    def _check_envelope(self, row: Row, event_hash: str) -> None:
+        """Requires the exact form of an envelope, on which checkpoints and erasures rely."""
+        if hash_of(row) != event_hash:
+            reason = "this event's envelope is not written as an engine writes it"
+            self._problem(row.stream, row.version, reason)
 
     def _agent(self, row: Row) -> Agent:
         """Returns the state of the row's agent, moving the oldest agents to scratch if needed."""

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar, get_args
 from ...domain import events as e
 from ...domain.errors import NotFound
 from ...domain.events import index_keys
-from ...domain.events.codec import Record
+from ...domain.events.codec import Record, is_blank
 from ...domain.ids import could_be_id
 from ...domain.values.base import JsonObject
 from ...domain.values.messages import truncate
@@ -57,6 +57,10 @@ class Directory:
         if (entry := self._cached.get(agent_id) or self.find(agent_id)) is None:
             raise NotFound(f"there is no agent {agent_id[:80]!r}")
         return entry
+
+    def was_erased(self, agent_id: str) -> bool:
+        """Whether this is the id of an agent whose tree has been erased or archived."""
+        return could_be_id(agent_id) and any(map(is_blank, self._tables.stream(agent_id, 0, 1)))
 
     def load(self, agent_ids: Iterable[str]) -> None:
         """Loads several entries into the cache with one query, to save a round trip for each."""

@@ -57,6 +57,11 @@ def resolve(directory: Directory, name: str) -> Entry:
     matches = list(latest.values())
     if not matches and could_be_id(name):
         matches = directory.page(Selection(id_prefix=name, limit=6))
+    if not matches and directory.was_erased(name):
+        raise NotFound(
+            f"no agent has the id {name}, because its tree was erased or archived;"
+            " `retinue audit verify` says when"
+        )
     if not matches:
         raise NotFound(f"no agent has the id or label {name[:80]!r}; `retinue agents` lists them")
     if matches[1:]:

@@ -6,7 +6,7 @@ import os
 import runpy
 import signal
 import sys
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager
 from hashlib import sha256
 from itertools import count
 
@@ -154,8 +154,8 @@ def with_fresh_hashes(lines):
 
 
 def read_in_every_way(path):
-    """Runs all that reading commands run on a file. Only Retinue's own errors are passed over."""
-    with suppress(retinue.RetinueError), retinue.read(path) as reader:
+    """Runs all that reading commands run on a file. Only deliberate refusals are passed over."""
+    with _refusal_allowed(), retinue.read(path) as reader:
         calls = [reader.verify, reader.replay, reader.approvals, lambda: list(reader.events())]
         calls += [lambda: reader.replay(policy=retinue.Policy(deny=["Bash(rm *)"]))]
         methods = (reader.transcript, reader.request, reader.cite, reader.changes, reader.team)
@@ -165,8 +165,16 @@ def read_in_every_way(path):
         calls += [lambda: reader.at(2**40).close(), lambda: _tabulate(path)]
         calls += [lambda: write_html(str(path), path.with_suffix(".html"))]
         for each in calls:
-            with suppress(retinue.RetinueError):
+            with _refusal_allowed():
                 each()
+
+
+@contextmanager
+def _refusal_allowed():
+    try:
+        yield
+    except retinue.RetinueError as error:
+        assert error.__cause__ is None, "only the last resort of `EvidenceStore.reading` caught it"
 
 
 def _tabulate(path):

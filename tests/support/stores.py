@@ -63,11 +63,14 @@ def rebuild_store(store):
         return rebuild(opened)
 
 
-def rehash(store, stream):
-    """Hides an edit, by recomputing the stream's hashes and rebuilding the projections."""
-    previous = ""
+def rehash(store, stream, after=None):
+    """Hides an edit, by recomputing the stream's hashes and rebuilding the projections.
+
+    If an event is given as `after`, only the later events are hashed again.
+    """
+    previous = after.hash if after else ""
     query = "SELECT originator_version, topic, state FROM {log} WHERE originator_id = ? ORDER BY 1"
-    for version, topic, state in sql(store, query, stream):
+    for version, topic, state in sql(store, query, stream)[after.version if after else 0 :]:
         envelope, body = state[: state.index(b',"hash":')], state[state.index(b'"data":') + 7 : -1]
         lines = [
             previous,

@@ -120,6 +120,29 @@ async def test_later_events_are_accepted_and_later_erasures_are_listed(
     assert len(verified(store, no_erasures=True).problems) == 3
 
 
+@pytest.mark.parametrize("disguise", ["another spelling", "another root"])
+async def test_an_erasure_cannot_be_hidden_from_a_checkpoint(store, roots, checkpoint, disguise):
+    async with open_shop(store) as engine:
+        hidden, other = [(await engine.erase(name)).root_id for name in ("north", "south")]
+    *_, before, erased = (each for each in events(store) if each.stream == hidden)
+    old, new = (hidden, other) if disguise == "another root" else ('"schema":', '"schema": ')
+    edit(store, hidden, erased.version, old.encode(), new.encode())
+    rehash(store, hidden, after=before)
+    for found in (verified(store), verified(store, checkpoint)):
+        assert hidden in [each.root for each in found.problems]
+
+
+async def test_a_checkpoint_is_replaced_only_if_nothing_is_lost(shop, store, roots, checkpoint):
+    await go_on(store, "north")
+    with retinue.read(store) as reader:
+        with pytest.raises(retinue.InvalidInput, match="with no signature"):
+            reader.checkpoint(checkpoint)
+        assert reader.checkpoint(checkpoint, sign=shop.key).events == len(events(store))
+        delete(store, [each for each in events(store) if each.root == roots["west"]])
+        with pytest.raises(retinue.InvalidInput, match="still holds"):
+            reader.checkpoint(checkpoint, sign=shop.key)
+
+
 async def test_a_checkpoint_holds_for_a_copy_and_for_other_positions(
     store, roots, checkpoint, tmp_path
 ):
@@ -153,6 +176,8 @@ def test_the_checkpoint_holds_no_content_and_any_change_to_it_is_a_problem(shop,
     ):
         [problem] = verified(shop.store, write_lines(checkpoint, [header, *lines])).problems
         assert re.search(reason, problem.reason)
+    write_lines(checkpoint, [header | {"note": "more"}, *trees, closing])
+    assert "line 1" in verified(shop.store, checkpoint).problems[0].reason
     for wrong in (shop.file, checkpoint.with_name("absent")):
         with pytest.raises(retinue.InvalidInput, match=r"not a checkpoint|cannot read"):
             verified(shop.store, wrong)
@@ -184,15 +209,18 @@ async def test_a_grown_tree_proves_its_start_and_reveals_no_other(
     shop, store, roots, checkpoint, tmp_path
 ):
     before, file = sum(each.root == roots["north"] for each in events(store)), tmp_path / "north"
+    at = events(store, "model.responded", "north")[0].position
     await go_on(store, "north", "east")
     with retinue.read(store) as reader:
         written = reader.export_tree("north", file, sign=shop.key, checkpoint=checkpoint)
         with pytest.raises(retinue.NotFound, match="not in the checkpoint"):
             reader.export_tree("east", tmp_path / "east", checkpoint=checkpoint)
         with pytest.raises(retinue.InvalidInput, match="earlier checkpoint or a later moment"):
-            at = events(store, "approval.requested")[0].position
             reader.export_tree("north", tmp_path / "early", checkpoint=checkpoint, at=at)
         reader.export_tree("east", tmp_path / "east")
+        reader.checkpoint(later := tmp_path / "later")
+        reader.export_tree("north", tmp_path / "early", at=at)
+    assert "needs an earlier checkpoint" in verified(tmp_path / "early", later).problems[0].reason
     assert written.events > written.checkpoint.events == before
     assert not [name for name in ("south", "west") if roots[name] in file.read_text()]
     assert passes_retinue(file, shop.public_key) and passes_the_script(file, shop.public_key)
@@ -215,5 +243,6 @@ async def test_the_holder_of_the_key_cannot_export_a_changed_tree_under_the_old_
             reader.export_tree("north", forged := tmp_path / "forged", checkpoint=checkpoint)
         reader.export_tree("north", forged)
     write_lines(forged, with_fresh_hashes([read_lines(honest)[0], *read_lines(forged)[1:]]))
-    assert [each.stream for each in verified(forged).problems] == [answer.stream]
+    with pytest.raises(retinue.Damaged, match=r"line 1: .* was changed since the checkpoint"):
+        retinue.read(forged)
     assert not passes_the_script(forged)

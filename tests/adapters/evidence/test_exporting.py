@@ -136,6 +136,9 @@ async def test_an_export_replaces_only_an_earlier_export_of_its_own_tree(path, t
     async with open_shop(path) as engine:
         await (await engine.root("north")).run("More.")
     assert export(path, "north", file).events > first.events
+    for store, reason in ((path, "with no later events"), (file, "the evidence file itself")):
+        with pytest.raises(retinue.InvalidInput, match=reason):
+            export(store, "north", file, at=events(file)[20].position)
     assert (passes_retinue(file), notes.read_text()) == (True, "Mine.")
     assert not list(tmp_path.glob(".*"))
 
@@ -173,4 +176,6 @@ def test_every_other_export_takes_one_root(shop, cli):
     rows = (cli.folder / "jsonl/events/00000001.jsonl").read_text().split("\n")[:-1]
     assert [json.loads(row)["position"] for row in rows] == [each.position for each in own]
     assert "holds only the tree" in cli("export", "jsonl", "jsonl", status=2).err
+    cli("export", "jsonl", "of the file", "--store", shop.file)
+    assert "holds only the tree" in cli("export", "jsonl", "of the file", status=2).err
     assert "no agent" in cli("export", "jsonl", "new", "--root", "east", status=2).err

@@ -12,6 +12,7 @@ from retinue.adapters.evidence import lines as line_reader
 from retinue.adapters.evidence import loading
 from support.evidence import (
     compact,
+    digest,
     new_key,
     passes_retinue,
     passes_the_script,
@@ -64,6 +65,7 @@ def edits(draw, lines, *, of_events_only):
             changed = text[:place] + draw(st.sampled_from("01af")) + text[place + 1 :]
             try:
                 lines[at] = json.loads(changed)
+                lines[at].get("state", "").encode()  # Half of a surrogate pair cannot be hashed.
             except ValueError:
                 assume(False)
         case "drop":
@@ -125,6 +127,7 @@ def test_a_signature_cannot_be_removed_or_made_with_another_key(shop, forged, tm
     lines[-1] |= {"public_key": None, "signature": None}
     with pytest.raises(retinue.Damaged, match="a signature was removed"):
         retinue.read(write_lines(forged, lines))
+    assert not passes_the_script(forged)
     other_key, other_public_key = new_key(tmp_path / "other")
     with retinue.read(shop.store) as reader:
         reader.export_tree("north", forged, sign=other_key, checkpoint=shop.checkpoint)
@@ -150,6 +153,12 @@ def test_a_file_that_was_saved_on_windows_reads_like_the_original(shop, forged):
         (lambda text: text.replace(b"pay 10", b"\xff", 1), "pay 10", "it is not an event"),
         (lambda text: text.replace(b'"whole":true', b'"whole":false'), '"sha256"', "the header"),
         (lambda text: text.replace(b'"index":', b'"index":1'), '"index"', "Merkle root"),
+        (lambda text: text.replace(b'"evidence"', b'"evidance"'), '"evidence"', "not the header"),
+        (
+            lambda text: text.replace(b'{"position":', b'{"a\\nb":0,"position":'),
+            '"position"',
+            "a b",
+        ),
         (lambda text: text + b"[" * 100_000, '"sha256"', "it is not an event"),
     ],
 )
@@ -174,6 +183,7 @@ def test_the_command_line_reports_damage_with_status_1(shop, cli):
     [
         (line_reader, "LINE_BYTES", 2_000, "it is longer than"),
         (line_reader, "FILE_BYTES", 2_000, "is larger than"),
+        (line_reader, "MOST_VALUES", 40, "JSON values"),
         (loading, "DEEPEST", 0, "deeper than"),
     ],
 )
@@ -215,6 +225,38 @@ def test_the_events_of_a_second_tree_are_refused(shop, forged, tmp_path):
         retinue.read(forged)
 
 
+def test_a_line_with_a_repeated_key_is_refused_although_the_sums_match(shop, forged):
+    *lines, closing = shop.file.read_text().splitlines()
+    lines[3] = lines[3].replace('"state":', '"state":"Another.","state":')
+    lines.append(compact(json.loads(closing) | {"sha256": digest(lines)}))
+    forged.write_text("\n".join(lines))
+    with pytest.raises(retinue.Damaged, match="line 4: it is not spelled"):
+        retinue.read(forged)
+    assert not passes_the_script(forged)
+
+
+def test_commas_in_a_string_are_not_counted_as_values():
+    commas = b"," * (line_reader.MOST_VALUES + 1)
+    assert not line_reader.has_too_many_values(b'["\\\\","\\"%b"]' % commas)
+    assert line_reader.has_too_many_values(b'["\\\\"%b""]' % commas)
+
+
+def test_forged_values_give_an_error_and_never_control_the_terminal(shop, forged, cli):
+    header, *lines = read_lines(shop.file)
+    for kind, fields in (
+        ("agent.described", {"agent_type": "\x1b[31m"}),
+        ("run.ended", {"error_code": "\x1b[31m", "diagnostic": "Failed."}),
+        ("model.requested", {"attempt": 2**70}),
+    ):
+        at = max(at for at, line in enumerate(lines) if line.get("type") == kind)
+        lines[at] = with_body(lines[at], lambda body, fields=fields: body.update(fields))
+    write_lines(forged, with_fresh_hashes([header | {"checkpoint": None}, *lines]))
+    for agent in ("north", "clerk"):
+        shown = cli("show", agent, "--store", forged).out
+        assert ("\x1b" in shown, "\\x1b[31m" in shown) == (False, True)
+    assert "no engine writes such events" in cli("stats", "--store", forged, status=1).err
+
+
 def test_a_gap_of_any_width_between_positions_is_searched_at_once(shop, forged):
     lines = read_lines(shop.file)
     lines[-2]["position"] = 2**62
@@ -225,6 +267,7 @@ def test_a_gap_of_any_width_between_positions_is_searched_at_once(shop, forged):
 @pytest.mark.parametrize("examples", [25, MANY])
 def test_no_value_in_a_file_with_fresh_hashes_breaks_a_reader(shop, forged, examples):
     original = read_lines(shop.file)
+    original[0] |= {"checkpoint": None}
     ids = sorted({line["stream"] for line in original[1:-1]})
     values = st.sampled_from([None, -1, 0, 1, 7, 2**70, -(2**70), 1e300, "", "\0", [], {}, *ids])
 

@@ -85,6 +85,8 @@ async def test_old_trees_move_into_signed_files_and_the_store_is_scrubbed_once(
         ("cron", "retention", each.digest) for each in done.archived
     ]
     assert "idempotency keys" in caplog.text
+    with pytest.raises(retinue.NotFound, match="erased or archived"):
+        events(store, agent=done.archived[0].root_id)
     assert_projections_equal_a_refold(store)
     if not on_postgres(store):
         assert len(vacuums) == 1
@@ -117,6 +119,8 @@ async def test_a_tree_with_a_run_unread_mail_or_a_kept_worktree_is_skipped(
         assert (done.archived, list(folder.iterdir())) == ((), [])
         assert not any(each.failed for each in done.skipped)
 
+        listed = await engine.archive(folder, include_unread=True, dry_run=True, **NOW)
+        assert [each.label for each in listed.archived] == ["mailed"]
         await mailed.acknowledge(*(mail.id for mail in await mailed.inbox()))
         shutil.rmtree(kept.path)
         assert list(reasons(await engine.archive(folder, **NOW))) == ["busy"]
@@ -196,6 +200,7 @@ def test_the_command_asks_first_and_a_dry_run_leaves_an_older_store_as_it_is(cli
     )
     assert "pass --yes" in cli(*command, status=2).err
     assert "cannot read the key" in cli(*command, "--yes", "--sign", "absent", status=2).err
+    assert "must be a path" in cli("archive", "", *command[2:], "--dry-run", status=2).err
     listed = cli(*command, "--dry-run").out
     assert "Would archive talker" in listed and "Skipped asking" in listed
     assert (Path(path).read_bytes(), folder.exists()) == (before, False)
@@ -269,6 +274,15 @@ async def test_an_export_warns_of_erased_text_until_it_is_purged(path, cli, form
     assert (export("--purge-erased"), export()) == (0, 0)
     assert ("Zebedee" in text(), "north" in text()) == (False, True)
     assert len(list((cli.folder / "tables").glob("events/0*"))) == 1
+
+
+@pytest.mark.contract("EVD-5")
+async def test_the_folder_of_one_tree_that_was_erased_is_said_to_hold_its_text(path, cli):
+    await fill_shop(path, "north")
+    cli(*(command := ("export", "jsonl", "tables", "--root", "north", "--store", path)))
+    async with retinue.open(path) as engine:
+        await engine.erase("north")
+    assert "still holds that tree's text" in cli(*command, "--purge-erased", status=2).err
 
 
 @pytest.mark.contract("EVD-5")

@@ -13,11 +13,12 @@ from retinue.testing import call
 from support.docs import PROJECT
 from support.golden import restore
 from support.repositories import sh
-from support.script import Gate, Script, foreground
+from support.script import Gate, Script, eventually, foreground
 from support.stores import events
 
 pytestmark = pytest.mark.contract("EVD-6")
 TOOLS = ["Read", "Write", "Edit", "Bash"]
+SECRET = f"two lines\nof {'secret' * 300}"
 ANYTHING = retinue.Policy(mode="acceptEdits", allow=["Bash(git *)", "Bash(touch *)"])
 
 
@@ -80,14 +81,19 @@ async def test_each_write_has_its_digests_and_other_calls_are_listed_beside_them
     assert "before (no file)" in printed and "touch more" in printed
 
 
-async def test_a_write_counts_although_a_hook_objects_to_it_afterwards(path, repository):
+@pytest.mark.parametrize(("hook", "outcome"), [("exit 2", "error"), ("sleep 600", "unknown")])
+async def test_a_write_counts_however_the_hook_after_it_ends(path, repository, hook, outcome):
     model = Script(lead=[call("Write", file_path="new", content="one"), "Done."])
-    config = {"hooks": [{"event": "PostToolUse", "command": "exit 2"}]}
+    config = {"hooks": [{"event": "PostToolUse", "command": f"touch hooked; {hook}"}]}
     async with retinue.open(
         path, model=model, tools=TOOLS, workspace=repository, policy=ANYTHING, config=config
     ) as engine:
-        await (await engine.root("lead")).run("Go.")
-    assert events(path, "tool.finished")[0].data["outcome"] == "error"
+        await (lead := await engine.root("lead")).submit("Go.")
+        await eventually((repository / "hooked").exists)
+        if outcome == "unknown":
+            await lead.stop(lead.id)
+        [finished] = await eventually(lambda: events(path, "tool.finished"))
+    assert finished.data["outcome"] == outcome
     assert [each.after for each in changes(path, "lead").files] == [digest(b"one")]
 
 
@@ -96,12 +102,11 @@ async def test_a_worktree_lists_its_commits_on_any_branch_without_secrets(
 ):
     monkeypatch.setattr(worktree_changes, "COMMITS_LISTED", 2)
     commit = "git commit -q --allow-empty"
-    script = (
-        f"{commit} -m one; {commit} -m two; git switch -qc other; {commit} -F {repository}/message"
-    )
-    (repository / "message").write_text("Uses hunter2-hunter2\n\nA body.")
+    script = f"{commit} -m one; {commit} -m two; git switch -qc other;"
+    script += f"{commit} -F {repository}/message; git switch -q -"
+    (repository / "message").write_text(f"Uses {SECRET}\n\nA body.")
     model = Script(worker=[call("Bash", command=script), gate := Gate()])
-    options = {"workspace": repository, "policy": ANYTHING, "secrets": ["hunter2-hunter2"]}
+    options = {"workspace": repository, "policy": ANYTHING, "secrets": [SECRET]}
     async with retinue.open(path, model=model, tools=TOOLS, **options) as engine:
         lead = await engine.root("lead")
         await lead.delegate("Go.", label="idle", isolation="worktree")
@@ -113,11 +118,10 @@ async def test_a_worktree_lists_its_commits_on_any_branch_without_secrets(
     [worktree] = changes(path, "lead").worktrees
     assert (worktree.label, worktree.base) == ("worker", sh(repository, "git rev-parse main"))
     assert worktree.commit_count == 3
-    assert {(each.id, each.subject) for each in worktree.commits} <= {
-        (sh(repository, "git rev-parse other"), "Uses [REDACTED]"),
+    assert [(each.id, each.subject) for each in worktree.commits] == [
         (sh(repository, "git rev-parse other~1"), "two"),
-    }
-    assert len(worktree.commits) == 2
+        (sh(repository, "git rev-parse other"), "Uses [REDACTED]"),
+    ]
 
 
 def test_the_calls_of_a_format_1_store_are_listed_without_digests(path):
