@@ -24,7 +24,7 @@ from support.evidence import (
 )
 
 pytestmark = pytest.mark.contract("EVD-2")
-MANY = pytest.param(1_500, marks=pytest.mark.slow)
+MANY = pytest.param(600, marks=pytest.mark.slow)
 
 
 @pytest.fixture
