@@ -190,6 +190,15 @@ def validating(what: str = "") -> Iterator[None]:
         raise InvalidInput(f"{what}: {explain(error)}" if what else explain(error)) from None
 
 
+@contextmanager
+def requiring_extra(extra: str, what: str) -> Iterator[None]:
+    """Turns an `ImportError` in the block into an error that names the extra to install."""
+    try:
+        yield
+    except ImportError:
+        raise MissingDependency(f"{what} needs an extra: pip install 'retinue[{extra}]'") from None
+
+
 def explain(error: ValidationError) -> str:
     """One line that names each bad field, and never repeats the input."""
     if (count := error.error_count()) > MOST_FAULTS_EXAMINED:

@@ -26,11 +26,6 @@ def rebuild(tables: ProjectionStore, *, refuse_newer: bool = False) -> Rebuilt:
     such an agent raises `Outdated` instead.
     """
     tables.reset_projections()
-    return fold_log(tables, refuse_newer=refuse_newer)
-
-
-def fold_log(tables: ProjectionStore, *, refuse_newer: bool = False) -> Rebuilt:
-    """Computes the projections of a store that has none yet."""
     directory = Directory(tables)
     events = agents = 0
     damaged: dict[str, None] = {}

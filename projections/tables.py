@@ -138,9 +138,9 @@ class ProjectionStore(Protocol):
         """Drops the directory, its indexes and the snapshots, and recreates them empty."""
 
 
-def log_rows(tables: ProjectionStore, after: int = 0) -> Iterator[Row]:
-    """Yields every row of the log after the position `after`, reading a page at a time."""
-    while rows := tables.log(after, PAGE):
+def log_rows(tables: ProjectionStore, after: int = 0, types: Sequence[str] = ()) -> Iterator[Row]:
+    """Yields the rows after the position `after`, only of `types` if given, a page at a time."""
+    while rows := tables.log(after, PAGE, types):
         yield from rows
         after = rows[-1].position
 

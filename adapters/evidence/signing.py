@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from ...domain.errors import InvalidInput, MissingDependency
+from ...domain.errors import InvalidInput, requiring_extra
 from ..exporters.files import writing_to
 from .layout import CheckpointClosing, EvidenceClosing
 
@@ -27,7 +27,7 @@ KEY_FILE_BYTES = 16_384
 
 def generate_key(path: Path) -> tuple[Path, str]:
     """Writes a new key to `path`. Returns the path of its public half, and the public key."""
-    with _requiring_the_extra():
+    with requiring_extra("signing", "a signature"):
         from cryptography.hazmat.primitives import serialization as pem
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
     key, public_path = Ed25519PrivateKey.generate(), Path(f"{path}.pub")
@@ -44,7 +44,7 @@ def generate_key(path: Path) -> tuple[Path, str]:
 
 
 def read_private_key(path: Path) -> "Ed25519PrivateKey":
-    with _requiring_the_extra():
+    with requiring_extra("signing", "a signature"):
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
         from cryptography.hazmat.primitives.serialization import load_pem_private_key
     with _reading_key(path, "a private Ed25519 key in PEM without a password") as content:
@@ -54,7 +54,7 @@ def read_private_key(path: Path) -> "Ed25519PrivateKey":
 
 
 def read_public_key(path: Path) -> str:
-    with _requiring_the_extra():
+    with requiring_extra("signing", "a signature"):
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
         from cryptography.hazmat.primitives.serialization import load_pem_public_key
     with _reading_key(path, "a public Ed25519 key in PEM, such as a .pub file") as content:
@@ -73,7 +73,7 @@ def signed(closing: Closing, key: "Ed25519PrivateKey | None") -> Closing:
 
 def has_valid_signature(closing: EvidenceClosing | CheckpointClosing) -> bool:
     """Whether the line is signed with the key that it names. Anybody may own that key."""
-    with _requiring_the_extra():
+    with requiring_extra("signing", "a signature"):
         from cryptography.exceptions import InvalidSignature
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
     key, signature = closing.public_key, closing.signature
@@ -107,14 +107,4 @@ def _reading_key(path: Path, wanted: str) -> Iterator[bytes]:
     except (ValueError, TypeError, UnsupportedAlgorithm):
         raise InvalidInput(
             f"{path} is not {wanted}; `retinue audit keygen` makes a pair of keys"
-        ) from None
-
-
-@contextmanager
-def _requiring_the_extra() -> Iterator[None]:
-    try:
-        yield
-    except ImportError:
-        raise MissingDependency(
-            "signatures need an extra: pip install 'retinue[signing]'"
         ) from None

@@ -10,7 +10,7 @@ An erasure does not reach the parts that were written before it. A purge writes 
 
 import shutil
 from collections import Counter
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -22,7 +22,7 @@ from ...domain.events import TreeErased
 from ...domain.events.codec import Row
 from ...domain.values.base import Value
 from ...projections.analytics.fold import Tabulation
-from ...projections.tables import PAGE, ProjectionStore
+from ...projections.tables import ProjectionStore, log_rows
 from ...projections.views.events import public_event
 from .files import locked_folder, publish, writing_to
 from .staging import Contents, StagedTable, StagedTables
@@ -176,7 +176,7 @@ class _ExportFolder:
     def prepare(self, tables: ProjectionStore, *, purge_erased: bool) -> None:
         """Marks the folder as an export, and removes the parts that its manifest does not count."""
         self._scratch.mkdir(exist_ok=True)
-        erased = self.erased_trees + sum(1 for _ in self._new_erasures(tables))
+        erased = self.erased_trees + self._count_new_erasures(tables)
         if purge_erased and erased:
             self._manifest, erased = self._new_manifest(), 0
         counted = {"erased_trees": erased, "erasures_until": tables.head()}
@@ -214,16 +214,12 @@ class _ExportFolder:
             publish(self._form.convert(staged), self._file(staged.table, CURRENT))
         return {staged.table: staged.rows for staged in staged_tables}
 
-    def _new_erasures(self, tables: ProjectionStore) -> Iterator[Row]:
-        """Yields the uncounted erasures of trees that began before the last export ended."""
-        after = self._manifest.erasures_until
-        while self.position and any(self._contents.values()):
-            if not (rows := tables.log(after, PAGE, [TreeErased.type])):
-                return
-            for row in rows:
-                if tables.stream(row.stream, 0, 1)[0].position <= self.position:
-                    yield row
-            after = rows[-1].position
+    def _count_new_erasures(self, tables: ProjectionStore) -> int:
+        """Counts the new erasures of trees that began before the last export ended."""
+        if not (self.position and any(self._contents.values())):
+            return 0
+        erasures = log_rows(tables, self._manifest.erasures_until, [TreeErased.type])
+        return sum(tables.stream(row.stream, 0, 1)[0].position <= self.position for row in erasures)
 
     def _empty_current(self, table: str) -> None:
         if (current := self._file(table, CURRENT)).exists():

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeAlias
 
-from ...domain.errors import InvalidInput, MissingDependency, RetinueError
+from ...domain.errors import InvalidInput, RetinueError, requiring_extra
 
 ReplicaMain: TypeAlias = Callable[[], Awaitable[None]]
 
@@ -63,10 +63,8 @@ def connected(address: str) -> Iterator[None]:
     Actors that are created in the block end when the block ends, or when this process does.
     """
     os.environ.update(_SETTINGS | os.environ)
-    try:
+    with requiring_extra("ray", "--ray"):
         import ray
-    except ImportError:
-        raise MissingDependency("--ray needs an extra: pip install 'retinue[ray]'") from None
     try:
         ray.init(address, logging_level=logging.CRITICAL)
     except (ConnectionError, ValueError, RuntimeError) as error:

@@ -1,11 +1,12 @@
 """Temporary stores that hold one tree. No reference crosses trees, so a tree is a whole log."""
 
 from contextlib import ExitStack, closing
+from itertools import islice
 
 from ...projections.directory.entries import Entry
 from ...projections.directory.fold import Directory
-from ...projections.rebuild import fold_log
-from ...projections.tables import PAGE, ProjectionStore, Selection
+from ...projections.rebuild import rebuild
+from ...projections.tables import PAGE, ProjectionStore, Selection, stream_rows
 from .leases import Leases
 from .sql import SqlStore
 from .sqlite import TEMPORARY, Sqlite
@@ -33,7 +34,7 @@ class TreeCopy(TreeStore):
 
     def project(self) -> None:
         with self.writing():
-            fold_log(self)
+            rebuild(self)
 
 
 def copy_tree(
@@ -47,10 +48,10 @@ def copy_tree(
         tree = on_failure.enter_context(closing(TreeCopy(root.id, name, alive)))
         with tree.writing():
             for entry in Directory(tables).select(Selection(within=root.path)):
-                version = 0
-                while rows := tables.stream(entry.id, version, PAGE):
-                    tree.append(rows)
-                    version = rows[-1].version
+                rows, version = stream_rows(tables, entry.id), 0
+                while page := list(islice(rows, PAGE)):
+                    tree.append(page)
+                    version = page[-1].version
                 tree.missing_events += max(entry.version - version, 0)
         on_failure.pop_all()
     return tree

@@ -30,7 +30,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
-from ...domain.errors import Forbidden, InvalidInput, MissingDependency
+from ...domain.errors import Forbidden, InvalidInput, requiring_extra
 from ...domain.events.codec import FORMAT, Row
 from ...engine.ports import SharedRow
 from ...projections.layouts import projections_version
@@ -439,10 +439,6 @@ def connect(location: str | Path, access: Access) -> Database:
         raise InvalidInput(
             f"a store cannot be a {scheme}:// URL; give a path or a postgresql:// URL"
         )
-    try:
+    with requiring_extra("postgres", "PostgreSQL"):
         from .postgres import Postgres
-    except ImportError:
-        raise MissingDependency(
-            "PostgreSQL needs an extra: pip install 'retinue[postgres]'"
-        ) from None
     return Postgres(str(location), access)

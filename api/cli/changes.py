@@ -4,7 +4,13 @@ import json
 from collections.abc import Iterator
 
 from ..domain.values.changes import UNREADABLE
-from ..projections.audit.changes import ChangedFile, ChangedWorktree, OtherCall, TreeChanges
+from ..projections.audit.changes import (
+    ChangedFile,
+    ChangedWorktree,
+    ListedCall,
+    OtherCall,
+    TreeChanges,
+)
 from .display import SHORT_ID, moment, one_line
 from .readers import At, reading
 from .shared import AgentName, AsJson, StoreOption, print_json
@@ -72,6 +78,6 @@ def _other_call(call: OtherCall) -> Iterator[str]:
     yield f"  {arguments[:ARGUMENTS_WIDTH]}{'…' if arguments[ARGUMENTS_WIDTH:] else ''}"
 
 
-def _call(made: ChangedFile | OtherCall) -> str:
+def _call(made: ListedCall) -> str:
     who = f"{made.label} ({made.agent_id[:SHORT_ID]})"
     return one_line(f"{made.tool}, call {made.call} of {who}, at {moment(made.time)}")

@@ -114,7 +114,7 @@ def diagnostics(rows: Sequence[AgentRow]) -> list[str]:
 def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
     """Yields the lines that `retinue show` prints."""
     facts = [row.id, *filter(None, [row.agent_type]), row.mode, row.activity, spent(row.usage)]
-    facts += [f"waiting for {one_line(row.waiting_for)}"] if row.waiting_for else []
+    facts += [f"waiting for {row.waiting_for}"] if row.waiting_for else []
     yield Text.assemble((one_line(row.label), "bold"), "  ", one_line(" · ".join(facts)))
     yield from messages(record.messages, record.origins)
     for result in record.results:

@@ -16,7 +16,7 @@ from ..adapters.exporters import stats as summaries
 from ..adapters.exporters.folder import JSON_LINES, MANIFEST, TableFormat, export_tables
 from ..adapters.exporters.staging import Contents
 from ..adapters.store.one_tree import TreeStore, live_engines
-from ..domain.errors import InvalidInput, MissingDependency, NotFound
+from ..domain.errors import InvalidInput, NotFound, requiring_extra
 from ..projections.analytics.rows import TABLES
 from ..projections.tables import ProjectionStore
 from . import text_tables
@@ -83,7 +83,7 @@ def parquet(
 
     The files are TARGET/<table>/*.parquet.
     """
-    with _requiring_extra("analytics", "Parquet"):
+    with requiring_extra("analytics", "Parquet"):
         from ..adapters.exporters.parquet import parquet
     with parquet() as form:
         _export(form, _TableExport(target, no_text, root, purge_erased), store, as_json)
@@ -144,7 +144,7 @@ def otlp(
     """Export each tree as an OpenTelemetry trace."""
     if content and no_text:
         raise InvalidInput("give --content or --no-text, not both")
-    with _requiring_extra("otel", "OTLP"):
+    with requiring_extra("otel", "OTLP"):
         from ..adapters.exporters.otlp import export_traces
     with _source(store, root, expanded(target)) as (tables, _, progress):
         done = export_traces(
@@ -201,7 +201,7 @@ def sql(
     as_json: AsJson = False,
 ) -> None:
     """Run a SQL query over the store's analytics tables."""
-    with _requiring_extra("analytics", "SQL"):
+    with requiring_extra("analytics", "SQL"):
         from ..adapters.exporters.queries import checked
     query, contents = checked(query)
     with _database(store, contents) as database:
@@ -300,18 +300,9 @@ def _source(
 @contextmanager
 def _database(store: str | None, contents: Contents) -> Iterator["QueryDatabase"]:
     """Loads the store's analytics tables into a temporary DuckDB database."""
-    with _requiring_extra("analytics", "this command"):
+    with requiring_extra("analytics", "this command"):
         from ..adapters.exporters.queries import database
     with database(contents) as opened:
         with _source(store) as source:
             opened.load(*source)
         yield opened
-
-
-@contextmanager
-def _requiring_extra(extra: str, what: str) -> Iterator[None]:
-    """Turns an `ImportError` in the block into an error that names the extra to install."""
-    try:
-        yield
-    except ImportError:
-        raise MissingDependency(f"{what} needs an extra: pip install 'retinue[{extra}]'") from None

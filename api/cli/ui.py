@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..adapters.config.paths import expanded
-from ..domain.errors import MissingDependency
+from ..domain.errors import requiring_extra
 from ..json_lines import json_line
 from .display import printable
 from .shared import AsJson, OnlyRoot, StoreOption, locate, note, print_json
@@ -29,10 +29,8 @@ def ui(port: Port = 0, store: StoreOption = None, as_json: AsJson = False) -> No
 
     The viewer shows the agents live, or as they were at any earlier point in the log.
     """
-    try:
+    with requiring_extra("ui", "the viewer"):
         from ..web.server import serve
-    except ImportError:
-        raise MissingDependency("the viewer needs an extra: pip install 'retinue[ui]'") from None
 
     def announce(url: str) -> None:
         if as_json:

@@ -1,8 +1,8 @@
 """Archives old trees: exports each to an evidence file, and then erases it from the store.
 
-A tree's file is synced and verified before the erasure is asked for,
-and the erasure's own transaction checks that the tree has gained no event. A kill at any point
-therefore leaves the tree in the store, in its file, or in both, and a second run finishes the job.
+A tree's file is synced and verified before the erasure is asked for, and the erasure's own
+transaction checks that the tree has gained no event. A kill at any point therefore leaves the tree
+in the store, in its file, or in both, and a second run finishes the job.
 """
 
 import asyncio

@@ -175,15 +175,15 @@ class ArchivedRow(NamedTuple):
 
     root_id: str
     archived_at: TimeColumn
-    agent_type: str | None = None
-    model: str | None = None
-    input_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-    output_tokens: int = 0
-    cost_usd: float = 0.0
-    unpriced_calls: int = 0
-    estimated_calls: int = 0
+    agent_type: str | None
+    model: str | None
+    input_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    cost_usd: float
+    unpriced_calls: int
+    estimated_calls: int
 
 
 AnyRow: TypeAlias = (

@@ -20,12 +20,8 @@ _WRITE_FILES = ("Write", "Edit", "MemoryWrite")
 
 
 @dataclass(frozen=True, slots=True)
-class ChangedFile:
-    """One write of a built-in tool, with the SHA-256 of the file `before` and `after` the write.
-
-    `before` is None for a new file, and `unreadable` for a file that could not be read. `call` is
-    the number that `explain` takes.
-    """
+class ListedCall:
+    """A tool call among the changes. `call` is the number that `explain` takes."""
 
     agent_id: str
     label: str
@@ -33,6 +29,15 @@ class ChangedFile:
     tool: str
     position: int
     time: str
+
+
+@dataclass(frozen=True, slots=True)
+class ChangedFile(ListedCall):
+    """One write of a built-in tool, with the SHA-256 of the file `before` and `after` the write.
+
+    `before` is None for a new file, and `unreadable` for a file that could not be read.
+    """
+
     path: str
     before: str | None
     after: str
@@ -57,18 +62,12 @@ class ChangedWorktree:
 
 
 @dataclass(frozen=True, slots=True)
-class OtherCall:
+class OtherCall(ListedCall):
     """A call that may have changed something, of which the log has no digests.
 
     `outcome` is None until the call has finished.
     """
 
-    agent_id: str
-    label: str
-    call: int
-    tool: str
-    position: int
-    time: str
     arguments: JsonObject | str
     outcome: e.CallOutcome | None
 
