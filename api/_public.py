@@ -6,6 +6,7 @@ The package's `__init__.py` imports this module when a program first uses one of
 from .adapters.store.mapper import EventMapper
 from .adapters.tools.function import tool
 from .bootstrap.wiring import open
+from .branching.run import Change, branch
 from .domain.decisions.teams.board import TeamTask
 from .domain.decisions.tool_calls.approvals import Approval
 from .domain.errors import (
@@ -47,6 +48,7 @@ from .handles.model_tools import ModelTool
 from .handles.reader import Reader, read
 from .handles.root import Root
 from .handles.team import Team
+from .projections.audit.branch_summary import Branched
 from .projections.directory.entries import AgentRow
 from .projections.views.erasures import Erasure
 from .projections.views.events import Event
@@ -60,8 +62,10 @@ __all__ = [
     "Approval",
     "ApprovalSettled",
     "Attachment",
+    "Branched",
     "Budget",
     "BudgetExceeded",
+    "Change",
     "Child",
     "Context",
     "Damaged",
@@ -105,6 +109,7 @@ __all__ = [
     "Unsupported",
     "Usage",
     "WaitTimeout",
+    "branch",
     "open",
     "read",
     "tool",

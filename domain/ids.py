@@ -61,6 +61,11 @@ def resource_id(agent: str, version: int) -> str:
     return f"{agent}-x{version}"
 
 
+def in_branch(plain_id: str, branch: str) -> str:
+    """The id of a call, a resource or a worktree in a branch, whose source may use the plain id."""
+    return f"{plain_id}-b{branch}"
+
+
 def station_engine(resource: str) -> str:
     """The id of the engine in the station that has this resource id."""
     return digest(f"{resource} engine")[:12]

@@ -34,6 +34,7 @@ from ..domain.values.results import Result
 from ..domain.values.usage import Budget
 from ..projections.views.erasures import Erasure
 from .background import BackgroundTasks
+from .branches.creation import NewBranch, create
 from .commit.unit_of_work import UnitOfWork
 from .commit.writer import Writer
 from .effects.base import EffectServices
@@ -134,6 +135,11 @@ class Commands:
         if supplies:
             supplies.rest(root_id)
         return plan
+
+    async def create_branch(self, branch: NewBranch) -> None:
+        """Fills this engine's empty store with a branch, and starts to run the branch."""
+        self._recoverer.opened(branch.root_id)
+        await self._writer.execute("branch", partial(create, branch=branch))
 
     async def prepare(self, root: str) -> None:
         """Gets ready for a request to a tree, which the program may only have looked up so far.

@@ -206,6 +206,8 @@ class Capabilities(Protocol):
 
     def missing(self, root: str, preset: Preset) -> Sequence[str]: ...
 
+    def missing_for_call(self, root: str, preset: Preset, tool: ToolSpec | None) -> str | None: ...
+
     def with_own_objects(self, root: str, preset: Preset, of_root: Preset) -> Preset: ...
 
     def adapted(self, root: str, preset: Preset) -> Preset: ...
@@ -226,6 +228,9 @@ class NoCapabilities:
         return ["an engine"]
 
     missing_elsewhere = missing
+
+    def missing_for_call(self, root: str, preset: Preset, tool: ToolSpec | None) -> str | None:
+        return "an engine"
 
     def is_supplied(self, root: str) -> bool:
         return True
@@ -278,6 +283,9 @@ class Host(Protocol):
 
     def reaches(self, folder: str) -> bool:
         """Whether the folder exists on this machine."""
+
+    def empty_folder(self) -> Path:
+        """A folder to work in for what may write, in a branch that has no workspace of its own."""
 
     def managed(self) -> Sequence[Layer]: ...
 
@@ -382,6 +390,10 @@ class Store(ProjectionStore, Protocol):
     Every method blocks, and raises `StoreUnavailable` if the database fails. After a limited wait
     for a database that is locked or silent, a method raises `Unresponsive`.
     """
+
+    @property
+    def address(self) -> str:
+        """The store's path or URL, without any password."""
 
     def reading(self) -> AbstractContextManager[None]:
         """Opens a transaction that sees a consistent snapshot and blocks no writer."""

@@ -19,6 +19,7 @@ from ..domain.values.model_terms import ModelLimit
 from ..projections.views.events import Event
 from .admission.controller import AdmissionController
 from .background import BackgroundTasks
+from .branches.followers import Followers
 from .commands import Commands
 from .commit.environment import LiveEnvironment
 from .commit.isolation import FaultIsolation
@@ -205,6 +206,7 @@ class Runtime:
             kind,
             isolation=self._isolation,
             admission=admission,
+            new_branches=partial(Followers, {}),
         )
         writer = Writer(ports, self._new_view, new_unit, position, self, self._claimer, admission)
         self._writer = writer
@@ -317,6 +319,8 @@ class Runtime:
                 self._writer.fail_run(agent_id, error)
         for root in result.trees_to_check:
             self.recoverer.look_soon(root)
+        for root in result.busy_branches:
+            self._writer.touch(root)
         for root in result.erased_trees:
             self.catalog.forget(root)
             self.recoverer.forget(root)

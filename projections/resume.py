@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ..domain.aggregates.agent import Agent
 from ..domain.errors import Damaged, IllegalTransition
-from ..domain.events import DomainEvent, PresetStored, index_keys
+from ..domain.events import DomainEvent, PresetStored, TreeBranched, index_keys
 from ..domain.events.codec import Record, Row, decode_row, hash_of
 from ..domain.presets.preset import Preset
 from .directory.entries import Entry
@@ -117,6 +117,12 @@ def read_preset(tables: ProjectionStore, root: str, preset_id: str) -> Preset:
     if version and isinstance(stored := read_event(tables, root, version), PresetStored):
         return stored.preset
     raise Damaged(f"preset {preset_id} is missing from the events of root {root}")
+
+
+def origin_of(tables: ProjectionStore, root: Entry | None) -> TreeBranched | None:
+    """Reads the event that made a root's tree a branch, if the tree is one."""
+    event = read_event(tables, root.id, root.branched_at) if root and root.branched_at else None
+    return event if isinstance(event, TreeBranched) else None
 
 
 def save_snapshot_if_due(tables: ProjectionStore, agent: Agent, version_before: int) -> None:

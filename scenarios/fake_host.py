@@ -80,6 +80,9 @@ class FakeHost:
     def reaches(self, folder: str) -> bool:
         return True
 
+    def empty_folder(self) -> Path:
+        return Path("/", PRETEND)
+
     def managed(self) -> Sequence[Layer]:
         return ()
 

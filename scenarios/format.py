@@ -248,6 +248,12 @@ class Scenario(_Section):
             + (self.approval_timeout or 0)
         )
 
+    def has_waits(self) -> bool:
+        """Returns whether any step or tool waits for another agent or for the operator."""
+        steps = (step for steps in self.agents.values() for step in steps)
+        hangs = any(tool.hang for tool in self.tools.values())
+        return hangs or bool(self.actions) or any(step.hang or step.when for step in steps)
+
     def _labels(self) -> Iterator[str]:
         """Yields the root's label, and each label in a condition, an action or an expectation."""
         yield ROOT

@@ -91,16 +91,8 @@ class Player:
     async def play(self, workspace: Path) -> str:
         """Runs the scenario until its tree is quiet, and returns the root's id."""
         scenario, runtime = self._scenario, self._runtime
-        tools: list[Tool] = [
-            _ScriptedTool(name, fake, self._hang) for name, fake in scenario.tools.items()
-        ]
-        tools += [_InWorkspace(tool, workspace) for tool in FILE_TOOLS.values() if scenario.files]
-        model = ScriptedModel(self._respond)
+        model, tools = await self.equip(workspace)
         settings = settings_of(scenario, model.name, tuple(tool.spec for tool in tools))
-        if scenario.approver not in (None, "defer"):
-            runtime.catalog.approver = self.approver
-        runtime.catalog.providers |= dict.fromkeys(scenario.providers, self)
-        await runtime.limit_models({"*": scenario.model_limit} if scenario.model_limit else {})
         opened = await runtime.commands.open_root(
             self._root_name, settings, scenario.budget, model, tools
         )
@@ -112,6 +104,19 @@ class Player:
             await self._act(root, index, action)
         await runtime.waits.quiet(root)
         return root
+
+    async def equip(self, workspace: Path) -> tuple[ScriptedModel, list[Tool]]:
+        """Gives the engine its approver, providers and limit. Returns the model and the tools."""
+        scenario, runtime = self._scenario, self._runtime
+        tools: list[Tool] = [
+            _ScriptedTool(name, fake, self._hang) for name, fake in scenario.tools.items()
+        ]
+        tools += [_InWorkspace(tool, workspace) for tool in FILE_TOOLS.values() if scenario.files]
+        if scenario.approver not in (None, "defer"):
+            runtime.catalog.approver = self.approver
+        runtime.catalog.providers |= dict.fromkeys(scenario.providers, self)
+        await runtime.limit_models({"*": scenario.model_limit} if scenario.model_limit else {})
+        return ScriptedModel(self._respond), tools
 
     async def approver(self, approval: Approval) -> bool | Literal["always"]:
         """Answers a request for approval as the scenario's `approver` key says."""

@@ -5,6 +5,7 @@ import logging
 import socket
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from ...domain.errors import MissingDependency, RetinueError
 from ...domain.values.authority import Layer
@@ -40,9 +41,14 @@ class LocalHost:
         self._clients: dict[str, mcp.Connection] = {}
         self._reconnecting = asyncio.Lock()
         self._ending = BackgroundTasks()
+        self._empty_folder: TemporaryDirectory[str] | None = None
 
     def reaches(self, folder: str) -> bool:
         return Path(folder).is_dir()
+
+    def empty_folder(self) -> Path:
+        self._empty_folder = self._empty_folder or TemporaryDirectory(prefix="retinue-branch-")
+        return Path(self._empty_folder.name).resolve()
 
     def managed(self) -> Sequence[Layer]:
         return self._managed.layers()
@@ -102,6 +108,9 @@ class LocalHost:
     async def close(self) -> None:
         self.abandon(list(self._clients))
         await self._ending.wait()
+        if self._empty_folder:
+            self._empty_folder.cleanup()
+            self._empty_folder = None
 
     async def _connect(self, request: ResourceRequest) -> mcp.Connection:
         assert request.server is not None

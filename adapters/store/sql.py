@@ -90,6 +90,10 @@ class SqlStore:
     def database(self) -> Database:
         return self._in_use.database
 
+    @property
+    def address(self) -> str:
+        return self.database.address
+
     def check_is_not_own_file(self, target: Path) -> None:
         """Refuses to let an export write to one of the store's files, or even look into it."""
         for suffix in ("", "-wal", "-shm"):

@@ -166,6 +166,8 @@ class Assembly:
     inputs: Inputs
     # The policy that the configuration files gave, if any.
     configured_policy: Policy | None
+    # The settings that the options and the configuration give every root.
+    defaults: RootSettings
 
 
 @asynccontextmanager
@@ -316,7 +318,7 @@ async def assemble(
             if started:
                 await runtime.start()
             opener = RootOpener(runtime, inputs, defaults, configured, guard_warnings.root_opened)
-            yield Assembly(Engine(opener), runtime, inputs, configured)
+            yield Assembly(Engine(opener), runtime, inputs, configured, defaults)
         finally:
             await uninterrupted(_close(runtime, inputs), on_cancel=runtime.hurry)
 

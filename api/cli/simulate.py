@@ -77,6 +77,14 @@ def simulate(
             " crashes.",
         ),
     ] = False,
+    branch: Annotated[
+        bool,
+        typer.Option(
+            "--branch",
+            help="Play each scenario once, and crash a branch of its tree instead. Each seed"
+            " chooses where to cut the tree, or which agent to change.",
+        ),
+    ] = False,
     store: Annotated[
         str | None,
         typer.Option(
@@ -97,22 +105,26 @@ def simulate(
     from ..scenarios.format import library
     from ..scenarios.simulator.report import Report
     from ..testing import simulation  # The other commands start faster without it.
+    from ..testing.scenario_program import RANDOM, load_scenario
 
     sources = files or [str(path) for path in library()]
     for source in sources:
-        simulation.load_scenario(source)
+        load_scenario(source)
     if store and not kill:
         raise InvalidInput(
             "--store goes with --kill; without --kill, the store is always in memory"
         )
+    if branch and kill:
+        raise InvalidInput("--branch simulates its crashes, so it does not go with --kill")
+    simulated = simulation.simulate_branch if branch else simulation.simulate_scenario
     only = None if at is None else _parse_crash_points(at)
     trees = (0 if files else RANDOM_TREES) if random is None else random
     jobs = [
         partial(simulation.kill_scenario, source, store, crashes, only)
         if kill
-        else partial(simulation.simulate_scenario, source, each, crashes, only)
+        else partial(simulated, source, each, crashes, only)
         for each in range(seed, seed + seeds)
-        for source in (*(f"{simulation.RANDOM}{each * trees + n}" for n in range(trees)), *sources)
+        for source in (*(f"{RANDOM}{each * trees + n}" for n in range(trees)), *sources)
     ]
     report = Report()
     for part in _with_progress(jobs):

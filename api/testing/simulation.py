@@ -8,7 +8,6 @@ import inspect
 import logging
 import os
 import shlex
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -19,28 +18,22 @@ from typing import Any, TypeAlias, Unpack
 
 from ..adapters.store.sql import open_store, scratch_store
 from ..bootstrap.options import Options
-from ..bootstrap.wiring import assemble
 from ..domain.errors import InvalidInput
 from ..handles.engine import Engine
 from ..projections.audit.verify import verify
-from ..projections.directory.fold import Directory
 from ..projections.tables import ProjectionStore, Selection
 from ..scenarios import format
-from ..scenarios.expectations import unmet
-from ..scenarios.in_process_engines import InProcessEngines
-from ..scenarios.player import Player, cut_off, labelled, write_files
-from ..scenarios.random_trees import random_tree
 from ..scenarios.simulator import real_kill, virtual
 from ..scenarios.simulator.explore import Plan, Trial, explore
 from ..scenarios.simulator.instrumentation import Parts, ProgramSession
 from ..scenarios.simulator.report import Report, Violation
+from .branch_simulation import BranchProgram
+from .scenario_program import assemble_from, scenario_program
 
 Program: TypeAlias = Callable[[Engine], Awaitable[Any]]
 
-RANDOM = "random:"
-# How many virtual seconds a program or a scenario has to finish, after each start or restart.
+# How many virtual seconds a program has to finish, after each start or restart.
 PROGRAM_HORIZON = 7200.0
-SCENARIO_HORIZON = 120.0
 
 
 def simulate(
@@ -116,13 +109,6 @@ def simulate(
     return report
 
 
-def load_scenario(source: str) -> format.Scenario:
-    """Loads a scenario file, or generates the random tree for a source of the form `random:N`."""
-    if source.startswith(RANDOM) and (number := source.removeprefix(RANDOM)).isdecimal():
-        return random_tree(int(number))
-    return format.load(Path(source))
-
-
 def simulate_scenario(
     source: str, seed: int, crashes: int, only: Plan | None = None, horizon: float | None = None
 ) -> Report:
@@ -130,7 +116,7 @@ def simulate_scenario(
 
     If `only` is given, the simulator makes only the run that crashes at those points.
     """
-    with _scenario_program(source) as program, _silence_engine_log():
+    with scenario_program(source) as program, _silence_engine_log():
         subject = program.subject(horizon)
         command = partial(_repeat_command, source, f"--seed {seed}")
         return explore(
@@ -143,13 +129,21 @@ def simulate_scenario(
         )
 
 
+def simulate_branch(source: str, seed: int, crashes: int, only: Plan | None = None) -> Report:
+    """Plays a scenario once, and crash-tests the branch of its tree that the seed chooses."""
+    with scenario_program(source) as program, _silence_engine_log():
+        run = partial(virtual.run, BranchProgram.for_seed(program, seed).subject(None), seed)
+        command = partial(_repeat_command, source, f"--branch --seed {seed}")
+        return explore(program.name, seed, run, command, crashes=crashes, only=only)
+
+
 def kill_scenario(source: str, store: str | None, crashes: int, only: Plan | None = None) -> Report:
     """Crash-tests a scenario by killing real processes, and then verifies the store.
 
     Each run has its own root in `store`, or in a temporary SQLite file if `store` is None.
     """
     with (
-        _scenario_program(source) as program,
+        scenario_program(source) as program,
         _silence_engine_log(),
         TemporaryDirectory(prefix="retinue-") as folder,
     ):
@@ -172,60 +166,6 @@ def kill_scenario(source: str, store: str | None, crashes: int, only: Plan | Non
     return report
 
 
-class _ScenarioProgram:
-    """Adapts a scenario to the simulator, which runs `session` and then checks with `judge`."""
-
-    def __init__(self, scenario: format.Scenario, workspace: Path) -> None:
-        self.name, self.root_name = scenario.name, format.ROOT
-        self.worktrees = scenario.worktrees or "untouched"
-        self.hanging: Counter[str] = Counter()
-        self._scenario, self._workspace = scenario, workspace
-
-    def subject(self, horizon: float | None) -> virtual.SimulatedProgram:
-        """Returns the scenario as a program that the virtual-clock simulator can run."""
-        horizon = horizon or SCENARIO_HORIZON + self._scenario.longest_wait()
-        return virtual.SimulatedProgram(
-            self.session, self.hanging.clear, self.judge, horizon, self.worktrees
-        )
-
-    async def session(self, parts: Parts) -> str:
-        """Plays the scenario on a new engine, and returns the id of the root."""
-        async with assemble(
-            parts.ports,
-            {},
-            catalog_type=parts.catalog_type,
-            runtime_type=parts.runtime_type,
-            launcher_type=InProcessEngines,
-        ) as assembly:
-            return await Player(
-                self._scenario, assembly.runtime, self.root_name, self.hanging
-            ).play(self._workspace)
-
-    def judge(self, root: str, tables: ProjectionStore, faults: bool) -> Iterable[str]:
-        """Returns the scenario's expectations that were not met.
-
-        A crash may lose streamed text, a tool's outcome or an outside provider's run, but nothing
-        else. So with `faults`, only the `status` and `agents` expectations are checked, and not the
-        status of an outside provider's child that was cut off.
-        """
-        expect, directory = self._scenario.expect, Directory(tables)
-        if faults:
-            found = {label: labelled(directory, root, label) for label in expect.status}
-            lost = [label for label, entry in found.items() if entry and cut_off(entry)]
-            status = {label: each for label, each in expect.status.items() if label not in lost}
-            expect = format.Expectations(status=status, agents=expect.agents)
-        return unmet(expect, tables, root)
-
-
-@contextmanager
-def _scenario_program(source: str) -> Iterator[_ScenarioProgram]:
-    """Loads a scenario, and writes its files to a workspace that is deleted when the block ends."""
-    scenario = load_scenario(source)
-    with TemporaryDirectory(prefix="retinue-scenario-") as folder:
-        write_files(scenario, workspace := Path(folder).resolve())
-        yield _ScenarioProgram(scenario, workspace)
-
-
 def _repeat_command(source: str, flags: str, plan: Plan | None) -> str:
     """Returns the `retinue simulate` command that repeats the run with this plan of crashes."""
     where = "" if plan is None else f" --at {','.join(map(str, plan))}" if plan else " --crashes 0"
@@ -240,13 +180,7 @@ def _session(program: Program, options: Options) -> ProgramSession:
     """
 
     async def session(parts: Parts) -> Any:
-        async with assemble(
-            parts.ports,
-            options,
-            catalog_type=parts.catalog_type,
-            runtime_type=parts.runtime_type,
-            launcher_type=InProcessEngines,
-        ) as assembly:
+        async with assemble_from(parts, options) as assembly:
             value = await program(assembly.engine)
             runtime = assembly.runtime
             await runtime.recoverer.recover()

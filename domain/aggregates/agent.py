@@ -8,6 +8,7 @@ from .. import events as e
 from .. import ids
 from ..errors import IllegalTransition, Unsupported
 from ..values.base import JsonObject
+from ..values.branches import OPEN_AT_THE_CUT
 from ..values.definitions import Isolation
 from ..values.messages import text_of
 from ..values.resources import Placement
@@ -66,8 +67,9 @@ class Agent:
     turn: Turn | None = None
     # Whether an outside provider has been given the prompt.
     launched: bool = False
-    # How many runs the agent has had, and how many responses from its model.
+    # How many runs the agent has had and has ended, and how many responses from its model.
     runs: int = 0
+    runs_ended: int = 0
     steps: int = 0
     # How many model requests have been made for the next step, in this turn or earlier.
     attempts: int = 0
@@ -104,6 +106,13 @@ class Agent:
     plans: int = 0
     shutdowns: int = 0
     plan_message: str = ""
+    # In a branch: whether the agent has done something that its source did not, the agent and step
+    # in the source that its last response belongs to, and the text for its next request.
+    has_left_source: bool = False
+    source_step: tuple[str, int] | None = None
+    new_prompt: str | None = None
+    # For a branch's root: the position in the source up to which the branch has come.
+    followed: int = 0
 
     @property
     def parked(self) -> bool:
@@ -156,6 +165,22 @@ class Agent:
     def awaits_hook_or_resource(self) -> bool:
         """Whether a hook is running, or a resource is being acquired or released."""
         return bool(self.live_run.hook_at or (self.ledger.resources and self.ledger.unsettled()))
+
+    @property
+    def awaits_recorded_answer(self) -> bool:
+        """Whether the open request to a model or a provider waits for a branch's record."""
+        is_open = self.awaits_model or self.awaits_provider
+        return is_open and self.open_turn.reused is not None
+
+    @property
+    def only_awaits_record(self) -> bool:
+        """Whether the run waits for a branch's record, and a crash would lose nothing of it."""
+        run, calls = self.live_run, self.turn.running.values() if self.turn else ()
+        if any((each.kind, each.state) != ("worktree", "ready") for each in self.ledger.held()):
+            return False
+        if calls:
+            return all(call.reused is not None for call in calls)
+        return self.awaits_recorded_answer or run.hook_reused is not None
 
     @property
     def due_call(self) -> OpenCall | None:
@@ -286,6 +311,8 @@ class Agent:
             self.team.count_message(event.sender)
         elif self.team and type(event.envelope) is ShutdownAnswer and not event.envelope.approved:
             self.team.count_message(self.id)
+        if event.kind in e.REQUESTS and event.parts and not event.resumes:
+            self.new_prompt = None
         joins = event.resumes is not None and self.ended_before_its_request
         self.inbox.add(self.version + 1, event, joins=joins)
 
@@ -302,7 +329,11 @@ class Agent:
         self.runs += 1
 
     def _run_claimed(self, event: e.RunClaimed) -> None:
-        self._run(event.run).engine = event.engine
+        run = self._run(event.run)
+        if run.engine is not None:
+            self._require(self.only_awaits_record, "its run has an owner")
+            run.declined = []
+        run.engine = event.engine
 
     def _run_moved(self, event: e.RunMoved) -> None:
         run = self._run(event.run)
@@ -324,7 +355,7 @@ class Agent:
         station_did_nothing = run.lender and run.moved_at == self.version
         if event.reason == "crashed" and (could_have_caused_it or station_did_nothing):
             run.crashes += 1
-        run.hook_at, run.lender, run.declined = 0, None, []
+        run.hook_at, run.hook_reused, run.lender, run.declined = 0, None, None, []
         if self.turn:
             self.turn.abandon(event)
 
@@ -338,6 +369,7 @@ class Agent:
         self._require(not self.ledger.held(), "it still holds a resource")
         self.result = event.result(self.id, self._run(event.run).output)
         self.run, self.run_ended_at = None, self.version + 1
+        self.runs_ended += 1
         if event.status == "completed":
             self.structured = None
         if self.route == "root":
@@ -366,7 +398,7 @@ class Agent:
         self._require_step(event.step, self.steps)
         self.attempts, turn.requested_at, turn.retry_at = event.attempt, self.version + 1, None
         turn.cut, turn.overflow, turn.deferred = event.cut, None, False
-        self.has_last_word = False
+        self.has_last_word, turn.reused = False, event.reused
 
     def _model_responded(self, event: e.ModelResponded) -> None:
         run, turn = self.live_run, self.open_turn
@@ -383,6 +415,7 @@ class Agent:
         self.attempts = run.crashes = 0
         turn.steps += 1
         self.steps += 1
+        self.source_step = (event.reused.stream, event.reused.step) if event.reused else None
         self._set_output(text_of(event.parts))
 
     def _model_failed(self, event: e.ModelFailed) -> None:
@@ -408,6 +441,7 @@ class Agent:
     def _provider_started(self, event: e.ProviderStarted) -> None:
         self._require(not self.launched, "its provider was started before")
         self.launched, self.open_turn.requested_at = True, self.version + 1
+        self.open_turn.reused = event.reused
 
     def _provider_progressed(self, event: e.ProviderProgressed) -> None:
         self.open_turn.progress = event.serial
@@ -460,7 +494,7 @@ class Agent:
             self._require(self.turn is None, "the hooks at the end must wait for the turn to end")
         else:
             self.open_turn.pass_gate(event.call, event)
-        self.live_run.hook_at = self.version + 1
+        self.live_run.hook_at, self.live_run.hook_reused = self.version + 1, event.reused
 
     def _hook_finished(self, event: e.HookFinished) -> None:
         run = self.live_run
@@ -470,7 +504,7 @@ class Agent:
             run.objections += event.answer.wants_more
         else:
             self.open_turn.pass_gate(event.call, event)
-        run.hook_at = 0
+        run.hook_at, run.hook_reused = 0, None
 
     def _approval_answered(self, event: e.ApprovalAnswered) -> None:
         asked = self.open_approval
@@ -481,6 +515,33 @@ class Agent:
     def _resource_moved(self, event: ResourceEvent) -> None:
         if (probed := self.ledger.apply(event, self.version + 1)) and (call := self.due_call):
             call.probed += (probed,)
+
+    def _tree_branched(self, event: e.TreeBranched) -> None:
+        self._require(not self.imported, "it was imported")
+        self.followed = event.position
+
+    def _source_followed(self, event: e.SourceFollowed) -> None:
+        self._require(0 < self.followed < event.position, "the branch is already further on")
+        self.followed = event.position
+
+    def _source_left(self, event: e.SourceLeft) -> None:
+        self.has_left_source = True
+
+    def _branched(self, event: e.AgentBranched) -> None:
+        """Forgets the source's worktree, processes and engine, without releasing anything."""
+        self.isolation = "worktree" if self.borrowed or self.ledger.host else self.isolation
+        self.ledger, self.borrowed = OwnedResources(listings=self.ledger.listings), None
+        self.placement, self.preset = "local", event.preset or self.preset
+        self.has_left_source, self.source_step = False, (self.id, self.steps - 1)
+        self.new_prompt = event.prompt or self.new_prompt
+        self.window = None if event.preset else self.window
+        if run := self.run:
+            run.engine = run.lender = run.hook_reused = None
+            run.hook_at, run.crashes, run.declined = 0, 0, []
+        if turn := self.turn:
+            turn.preset, turn.reused = event.turn_preset or turn.preset, OPEN_AT_THE_CUT
+            turn.retry_at, turn.give_up_at, turn.deferred = None, None, False
+            turn.part_from_source(event)
 
     def _imported(self, event: e.AgentImported) -> None:
         self.imported = True
@@ -579,6 +640,10 @@ _FOLDS: dict[type[e.DomainEvent], Callable[[Agent, Any], None]] = {
     e.ApprovalRequested: Agent._gate_event,
     e.ApprovalAnswered: Agent._approval_answered,
     **dict.fromkeys(get_args(ResourceEvent), Agent._resource_moved),
+    e.TreeBranched: Agent._tree_branched,
+    e.SourceFollowed: Agent._source_followed,
+    e.SourceLeft: Agent._source_left,
+    e.AgentBranched: Agent._branched,
     e.AgentImported: Agent._imported,
     e.ImportReached: Agent._import_reached,
     e.TeamOpened: Agent._team_opened,

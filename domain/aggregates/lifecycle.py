@@ -93,6 +93,7 @@ _DURING_A_RUN = (
 _OF_ANY_AGENT = (
     *(e.AgentStopped, e.BudgetSet, e.ChildAdded, e.MessageAccepted, e.MessageRead),
     *(e.ResourceAcquired, e.ResourceReady, e.ResourceReleasing, e.ResourceReleased),
+    *(e.AgentBranched, e.SourceLeft),
 )
 _OF_AN_IMPORT = (e.AgentImported, e.UsageAdded, e.ImportReached)
 _OF_A_TEAMMATE = (
@@ -102,6 +103,7 @@ _OF_A_TEAMMATE = (
 )
 _OF_A_ROOT = (
     *(e.PresetStored, e.RosterStored, e.GrantAdded, e.RecordFinished),
+    *(e.TreeBranched, e.SourceStored, e.SourceFollowed),
     *(e.TeamOpened, e.TeamClosed, e.TeamCommanded, e.TeammateAdded, e.MailSent),
     *(e.TaskCreated, e.TaskUpdated, e.TaskOffered, e.TaskClaimed, e.TaskCompleted, e.TaskReleased),
 )
@@ -132,7 +134,10 @@ def _life_of_a_root() -> dict[LifeState, dict[Trigger, LifeState]]:
 
 ONE_SHOT = StateTable[LifeState](
     "a one-shot child",
-    {**_life(after_run="done"), "done": {(e.MessageAccepted, "news"): "done"}},
+    {
+        **_life(after_run="done"),
+        "done": all_to("done", (e.MessageAccepted, "news"), e.AgentBranched),
+    },
 )
 CONTINUABLE = StateTable("a continuable child", _life(e.PresetChanged, *_OF_A_TEAMMATE))
 IMPORTED = StateTable("an imported child", _life(e.PresetChanged, *_OF_AN_IMPORT))
@@ -148,30 +153,38 @@ LIFE: dict[e.Route, StateTable[LifeState]] = {
 }
 
 # A run is "lent" while its owner has passed it to a station. A suspended run allows
-# `tool.finished`, because a foreground child finishes its parent's call when the child ends.
+# `tool.finished`, because a foreground child finishes its parent's call when the child ends. Only
+# in a branch can a run be claimed from its owner, which the fold of `run.claimed` checks.
 OWNER = StateTable[OwnerState](
     "its run",
     {
         "absent": {
             (e.RunStarted, "queued"): "queued",
             (e.RunStarted, "owned"): "owned",
-            e.MessageRead: "absent",
+            **all_to("absent", e.MessageRead, e.AgentBranched),
         },
-        "queued": {e.RunClaimed: "owned"},
+        "queued": {e.RunClaimed: "owned", e.AgentBranched: "queued"},
         "owned": {
             e.RunMoved: "lent",
             e.RunSuspended: "suspended",
             e.RunAbandoned: "absent",
             e.RunEnded: "absent",
-            **all_to("owned", *_WORK, e.MessageRead, e.ToolFinished),
+            e.AgentBranched: "queued",
+            **all_to("owned", *_WORK, e.MessageRead, e.ToolFinished, e.RunClaimed),
         },
         "lent": {
             e.RunMoved: "owned",
             e.RunSuspended: "suspended",
             e.RunAbandoned: "absent",
+            e.AgentBranched: "queued",
             **all_to("lent", *_WORK, e.MessageRead, e.ToolFinished),
         },
-        "suspended": {e.RunAbandoned: "absent", e.ToolFinished: "suspended"},
+        "suspended": {
+            e.RunAbandoned: "absent",
+            e.RunClaimed: "owned",
+            e.AgentBranched: "queued",
+            e.ToolFinished: "suspended",
+        },
     },
 )
 
@@ -232,9 +245,9 @@ HOOK = StateTable[HookState](
         "idle": {
             e.HookStarted: "running",
             **all_to("idle", e.TurnStarted, e.TurnEnded, e.ModelRequested, e.ToolStarted),
-            **all_to("idle", e.RunMoved, e.RunAbandoned, e.RunEnded),
+            **all_to("idle", e.RunMoved, e.RunAbandoned, e.RunEnded, e.AgentBranched),
         },
-        "running": all_to("idle", e.HookFinished, e.RunAbandoned),
+        "running": all_to("idle", e.HookFinished, e.RunAbandoned, e.AgentBranched),
     },
 )
 
@@ -316,19 +329,20 @@ def _at_the_gate(
     was open. Only a verdict of "allow" releases a held call.
 
     A takeover makes a held call "pending" again. The new owner may then start the call with no
-    verdict, if the policy that held the call has gone. A denial is final.
+    verdict, if the policy that held the call has gone. A denial is final. In a branch, a call that
+    was at the gate passes the gate again from its start.
     """
     undecided: dict[Trigger, CallState] = {
         (e.ToolJudged, "allow"): "pending",
         (e.ToolJudged, "ask"): "held",
         (e.ToolJudged, "deny"): "denied",
         (e.ToolFinished, "not ok"): "finished",
-        e.RunAbandoned: "pending",
+        **all_to("pending", e.RunAbandoned, e.AgentBranched),
     }
     objected: dict[Trigger, CallState] = {
         (e.HookFinished, "ask"): "held",
         (e.HookFinished, "deny"): "denied",
-        e.RunAbandoned: "pending",
+        **all_to("pending", e.RunAbandoned, e.AgentBranched),
     }
     return {
         "pending": {**cleared, e.HookStarted: "in_hooks", **undecided},
@@ -342,10 +356,12 @@ def _at_the_gate(
         "awaiting_approval": {
             (e.ApprovalAnswered, "approved"): "held",
             (e.ApprovalAnswered, "refused"): "denied",
+            e.AgentBranched: "pending",
             **all_to("awaiting_approval", e.ToolJudged, e.RunAbandoned),
         },
         "denied": {
             (e.ToolFinished, "not ok"): "finished",
+            e.AgentBranched: "pending",
             **all_to("denied", (e.ToolJudged, "deny"), e.RunAbandoned),
         },
     }

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from .. import events as e
 from ..errors import IllegalTransition
 from ..values.base import JsonObject
+from ..values.branches import OPEN_AT_THE_CUT
 from ..values.hooks import HookAnswer
 from .lifecycle import PROVIDER_REQUEST, TOOL_CALL, CallState
 from .state_tables import variant_of
@@ -46,6 +47,8 @@ class OpenCall:
     answer: e.ApprovalAnswered | None = None
     # The keys of the MCP servers that have listed their tools for this call, or have failed to.
     probed: tuple[str, ...] = ()
+    # In a branch: the position of the recorded result that the running call waits for.
+    reused: int | None = None
 
     def move(self, event: e.DomainEvent) -> None:
         table = PROVIDER_REQUEST if self.from_provider else TOOL_CALL
@@ -93,7 +96,7 @@ class OpenCalls:
         call = _named(self._due(event.call), event.name)
         call.move(event)
         call.builtin, call.attempt, call.started_at = event.builtin, event.attempt, version
-        call.awaits, call.deadline = event.awaits, event.deadline
+        call.awaits, call.deadline, call.reused = event.awaits, event.deadline, event.reused
         (self.watching if event.awaits else self.running)[call.index] = self.pending.popleft()
 
     def delegate(self, index: int, event: e.ChildAdded) -> None:
@@ -123,6 +126,17 @@ class OpenCalls:
             call.move(event)
             call.judged = None
         self.running.clear()
+
+    def part_from_source(self, event: e.AgentBranched) -> None:
+        """Has the running calls wait for the record, and forgets what the source's gate said."""
+        for call in self.running.values():
+            call.reused = OPEN_AT_THE_CUT
+        for call in self.watching.values():
+            call.deadline = call.deadline and call.deadline + event.paused
+        for call in self.pending:
+            call.move(event)
+        for call in (*self.running.values(), *self.pending):
+            call.judged = call.hooked = call.approval = call.asked_because = call.answer = None
 
     def _due(self, index: int) -> OpenCall:
         if not self.pending or self.pending[0].index != index:

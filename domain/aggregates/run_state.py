@@ -35,6 +35,8 @@ class Turn(OpenCalls):
     # request for permission was granted.
     progress: int = 0
     granted: bool = False
+    # In a branch: the position of the recorded answer to the latest request, if there is one.
+    reused: int | None = None
 
     def forget_failures(self) -> None:
         """Starts the counts again, because the next model call is a new one."""
@@ -69,6 +71,8 @@ class Run:
     answers: list[str] = field(default_factory=list)
     # The version of the `hook.started` that has no outcome yet, or 0.
     hook_at: int = 0
+    # In a branch: the position of the recorded answer that those hooks wait for.
+    hook_reused: int | None = None
     # Whether a turn has begun since the `Stop` hooks last ran.
     owes_hooks: bool = False
     # How often the `Stop` hooks have asked for more work.

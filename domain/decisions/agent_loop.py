@@ -13,12 +13,21 @@ from ..aggregates.agent import Agent
 from ..aggregates.open_calls import OpenCall
 from ..aggregates.run_state import Turn
 from ..errors import NotAllowed
-from ..events import PresetAdapted, ToolStarted, TurnEnded, TurnStarted
+from ..events import HookStarted, PresetAdapted, ToolStarted, TurnEnded, TurnStarted
 from ..presets.preset import Preset
 from ..values.resources import STATIONS
 from ..values.results import COMPLETED, Ending, failure
 from ..values.tools import ToolSpec
-from . import budgets, call_results, model_calls, placement, places, provider_turn, resources
+from . import (
+    branches,
+    budgets,
+    call_results,
+    model_calls,
+    placement,
+    places,
+    provider_turn,
+    resources,
+)
 from .context import DecisionContext, QueryContext
 from .control import fail
 from .delegation import servers_to_discover
@@ -33,7 +42,7 @@ def advance(context: DecisionContext, agent: Agent) -> None:
     """Emits the agent's next events until it has to wait, or this engine no longer owns its run."""
     while agent.is_run_by(context.engine):
         version = agent.version
-        _take_next_action(context, agent)
+        take_next_action(context, agent)
         if agent.version == version:
             return places.release_if_only_waiting(context, agent)
     return None
@@ -51,7 +60,7 @@ def next_wake_time(context: QueryContext, agent: Agent) -> float | None:
     return min([time for time in times if time is not None], default=None)
 
 
-def _take_next_action(context: DecisionContext, agent: Agent) -> None:
+def take_next_action(context: DecisionContext, agent: Agent) -> None:
     """Emits the events of the agent's next action, or nothing if the agent has to wait.
 
     The first branch that applies wins, so their order is part of the specification:
@@ -141,7 +150,11 @@ def _go_to_its_station(context: DecisionContext, agent: Agent) -> None:
 
 
 def _lacks_its_worktree(context: QueryContext, agent: Agent) -> bool:
-    return needs_own_worktree(context, agent) and not agent.ledger.find("worktree")
+    """Whether the agent must get a worktree. A branch makes none in its source's repository."""
+    if not needs_own_worktree(context, agent) or agent.ledger.find("worktree"):
+        return False
+    preset = context.preset(agent.root, agent.preset)
+    return preset.branch is None or preset.branch.owns(preset.workspace)
 
 
 def _work_on_calls(context: DecisionContext, agent: Agent, turn: Turn) -> None:
@@ -153,6 +166,8 @@ def _work_on_calls(context: DecisionContext, agent: Agent, turn: Turn) -> None:
             _cancel_call(context, agent, due, call_results.AFTER_THE_RESULT)
         elif _may_overlap(context, turn, toolset):
             _begin_call(context, agent, due, toolset)
+        if agent.suspended:
+            return
         if agent.due_call is due:
             break
     for call in list(turn.watching.values()):
@@ -190,6 +205,8 @@ def _begin_call(context: DecisionContext, agent: Agent, call: OpenCall, toolset:
     its tool is `repeatable`. Otherwise the model is told that the outcome is unknown.
     """
     spec, preset = toolset.named(call.name), toolset.preset
+    if preset.branch and not _is_left_to_this_engine(context, agent, call, toolset):
+        return
     if call.attempt and not (spec and spec.repeatable):
         call_results.finish(context, agent, call, "unknown", call_results.UNKNOWN)
     elif spec is None:
@@ -212,14 +229,43 @@ def _begin_call(context: DecisionContext, agent: Agent, call: OpenCall, toolset:
         dispatch.perform(context, agent, call, spec.builtin, preset)
         resources.release_discovery_clients(context, agent, call)
     else:
-        started = ToolStarted(
-            step=agent.steps - 1,
-            call=call.index,
-            name=call.name,
-            builtin=spec.builtin,
-            attempt=call.attempt + 1,
+        context.emit(agent, _start_of(agent, call, spec))
+
+
+def _start_of(
+    agent: Agent, call: OpenCall, spec: ToolSpec | None, reused: int | None = None
+) -> ToolStarted:
+    return ToolStarted(
+        step=agent.steps - 1,
+        call=call.index,
+        name=call.name,
+        builtin=spec.builtin if spec else None,
+        attempt=call.attempt + 1,
+        reused=reused,
+    )
+
+
+def _is_left_to_this_engine(
+    context: DecisionContext, agent: Agent, call: OpenCall, toolset: Toolset
+) -> bool:
+    """Whether a branch's call goes the ordinary way.
+
+    It does not if it takes its recorded result, for which it needs no permission and no resource,
+    or if this engine lacks its tool.
+    """
+    spec, preset = toolset.named(call.name), toolset.preset
+    if call.state == "pending" and not places.take(context, agent):
+        return False
+    if (position := context.source.result(agent, call, preset)) is not None:
+        context.emit(agent, _start_of(agent, call, spec, position))
+        return False
+    if spec is None or spec.is_of_the_engine or (call.attempt and not spec.repeatable):
+        return True
+    if not branches.is_read_again(preset, spec):
+        branches.leave_source(
+            context, agent, f"the source has no result for its call of {spec.name}"
         )
-        context.emit(agent, started)
+    return branches.may_call_anew(context, agent, preset, spec)
 
 
 def _refuse_unknown_tool(
@@ -289,8 +335,11 @@ def _wind_down(
 
 def _close_run(context: DecisionContext, agent: Agent, ending: Ending) -> None:
     """Takes the next step in ending a run: `Stop` hooks, then releases, then the result."""
-    hooks = permissions.hooks_at_the_end(agent, context.preset(agent.root, agent.preset))
-    if hooks and agent.live_run.owes_hooks and not _lacks_its_worktree(context, agent):
+    preset, owes_hooks = context.preset(agent.root, agent.preset), agent.live_run.owes_hooks
+    hooks = permissions.hooks_at_the_end(agent, preset)
+    if preset.branch and owes_hooks and (reused := context.source.hook_answer(agent)):
+        context.emit(agent, HookStarted(call=None, reused=reused))
+    elif hooks and owes_hooks and not _lacks_its_worktree(context, agent):
         permissions.start_hooks(context, agent, None)
     elif agent.ledger.resources and agent.ledger.held():
         resources.release_next(context, agent)

@@ -10,7 +10,7 @@ are made in these places:
 - Before each model call: `model_calls.request`.
 - Before an outside provider starts, and whenever it reports usage:
   `provider_turn.take_next_action`.
-- When the time is up: `agent_loop._take_next_action`.
+- When the time is up: `agent_loop.take_next_action`.
 
 A budget that queues keeps to `max_running` through `places` instead.
 
@@ -51,7 +51,12 @@ def amended(holder: AgentSummary, bounds: JsonObject) -> Budget:
 def check_enforceable(
     context: QueryContext, root: str, preset: Preset, *budgets: Budget | None
 ) -> None:
-    """Refuses a limit on cost if the cost of an agent with this preset cannot be measured."""
+    """Refuses a limit on cost if the cost of an agent with this preset cannot be measured.
+
+    A branch may not have the model at hand. If a new call there has no price, its run fails.
+    """
+    if preset.branch:
+        return
     capped = any(budget and budget.max_cost_usd is not None for budget in budgets)
     if capped and preset.outside:
         raise Unsupported(f"max_cost_usd cannot be held: {preset.outside.name} spends by itself")

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from ..aggregates.agent import Agent
+from ..aggregates.open_calls import OpenCall
 from ..events import Cut, DomainEvent
 from ..presets.preset import Preset
 from ..values.authority import Layer
@@ -62,6 +63,8 @@ class AgentSummary(Protocol):
     # A root's metadata, and the id of the preset that it was last given. A child has neither.
     metadata: JsonObject
     preset: str
+    # For a branch's root, the version of its `tree.branched` event, and otherwise 0.
+    branched_at: int
 
     @property
     def activity(self) -> str: ...
@@ -72,6 +75,29 @@ class ModelWait(NamedTuple):
 
     reason: str
     is_hopeless: bool = False
+
+
+class RecordedRequest(NamedTuple):
+    """Where a branch's source has the answer to a request, and what it summarised, if anything."""
+
+    position: int
+    cut: Cut | None = None
+
+
+class SourceRecord(Protocol):
+    """What a branch's source did after the cut. An answer is a position in the source."""
+
+    def answer(self, agent: Agent, preset: Preset) -> RecordedRequest | None:
+        """Finds the answer to the request that the agent would now give its model or provider."""
+
+    def result(self, agent: Agent, call: OpenCall, preset: Preset) -> int | None:
+        """Finds the result that the call takes instead of running."""
+
+    def permission(self, agent: Agent, call: OpenCall) -> int | None:
+        """Finds where the source began this call of one of Retinue's own tools."""
+
+    def hook_answer(self, agent: Agent) -> int | None:
+        """Finds the answer of the `Stop` hooks that are due."""
 
 
 class LifecycleListener(Protocol):
@@ -115,6 +141,9 @@ class Environment(Protocol):
 
     def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]:
         """What is lacking to run the agent in the process, pane or worker that the preset names."""
+
+    def missing_for_call(self, root: str, preset: Preset, tool: ToolSpec | None) -> str | None:
+        """What this engine lacks for one new call of a branch: the tool, or else the model."""
 
     def unpriced(self, root: str, model: str) -> Sequence[str]:
         """The names of the model's endpoints whose responses come with no cost."""
@@ -195,6 +224,9 @@ class DecisionContext(QueryContext, Protocol):
 
     @property
     def listener(self) -> LifecycleListener: ...
+
+    @property
+    def source(self) -> SourceRecord: ...
 
     def emit(self, agent: Agent, event: DomainEvent) -> None:
         """Applies the event to the agent at once, and adds the event to the commit."""

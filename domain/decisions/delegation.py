@@ -23,6 +23,7 @@ from ..errors import (
 )
 from ..events import MODES, ONE_SHOT, AgentDescribed, AgentSpawned, ChildAdded, Route, Seed
 from ..presets import composition
+from ..presets.branching import with_change
 from ..presets.preset import Preset
 from ..presets.providers import OWN_PROVIDERS, ProviderSpec
 from ..values.base import JsonObject, Value
@@ -34,7 +35,7 @@ from ..values.resources import Placement
 from ..values.subjects import Subject
 from ..values.tools import McpServer, ToolSpec
 from ..values.usage import Budget
-from . import budgets, continuations, mail, placement
+from . import branches, budgets, continuations, mail, placement
 from .context import DecisionContext, QueryContext
 from .stored_presets import read_roster, store_preset
 
@@ -151,13 +152,17 @@ def spawn(
     if outside:
         preset = composition.for_outside(inherited, outside, context.environment.managed())
     else:
-        preset = composition.for_child(inherited, definition, request.tools, parent.ledger.listings)
+        listings = branches.listings_for_child(context, parent, inherited)
+        preset = composition.for_child(inherited, definition, request.tools, listings)
         cap = None if request.max_depth is None else min(request.max_depth, preset.max_depth)
         preset = preset.with_changes(model=request.model, persona=request.persona, max_depth=cap)
         if request.model_settings:
             settings = overlaid(preset.model_settings, request.model_settings)
             preset = preset.with_changes(model_settings=settings)
-    preset = preset.with_changes(placement=request.placement)
+    if inherited.branch:
+        preset, request = _as_changed(context, parent.root, child_id, preset, request)
+    else:
+        preset = preset.with_changes(placement=request.placement)
     isolation = request.isolation or (definition.isolation if definition else None)
     if isolation and preset.workspace is None:
         raise Unsupported("a worktree is made from a workspace, and this tree has none")
@@ -208,6 +213,19 @@ def spawn(
     if request.budget:
         budgets.set_budget(context, child, request.budget)
     return child
+
+
+def _as_changed(
+    context: QueryContext, root: str, child_id: str, preset: Preset, request: Delegation
+) -> tuple[Preset, Delegation]:
+    """The preset and the request of a branch's child, with the user's change to it, if any."""
+    if (change := branches.change_for(context, root, child_id)) is None:
+        return preset, request
+    if change.prompt is not None:
+        parts = mail.with_text(request.prompt.parts, change.prompt)
+        prompt = request.prompt.model_copy(update={"parts": parts})
+        request = request.model_copy(update={"prompt": prompt})
+    return preset if preset.outside else with_change(preset, change), request
 
 
 def create_child(
@@ -262,7 +280,8 @@ def servers_to_discover(
     with suppress(Refusal):
         if definition := definition_for(context, parent, preset, agent_type):
             check_limits(context, parent, preset, None)
-            return composition.servers_of(definition, preset)
+            servers = composition.servers_of(definition, preset)
+            return branches.unlisted(context, parent, preset, servers)
     return ()
 
 

@@ -15,6 +15,7 @@ from ..errors import (
 from ..events import (
     ONE_SHOT,
     OPERATOR,
+    REQUESTS,
     MessageAccepted,
     MessageKind,
     ReportSent,
@@ -120,10 +121,17 @@ def accept(
 ) -> str:
     """Puts a message in the inbox, and starts a run if the agent now has work. Returns the id."""
     message_id = ids.message_id(agent.id, agent.version + 1)
+    if agent.new_prompt and kind in REQUESTS and fields["parts"] and not fields.get("resumes"):
+        fields["parts"] = with_text(fields["parts"], agent.new_prompt)
     context.emit(agent, MessageAccepted(id=message_id, kind=kind, sender=sender, **fields))
     if agent.run is None and agent.has_work:
         start_run(context, agent)
     return message_id
+
+
+def with_text(parts: tuple[PromptPart, ...], text: str) -> tuple[PromptPart, ...]:
+    """A prompt with another text, and the same attachments."""
+    return (Text(text=text), *(part for part in parts if part.type != "text"))
 
 
 def start_run(context: DecisionContext, agent: Agent) -> None:

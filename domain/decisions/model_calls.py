@@ -23,12 +23,13 @@ from ..events import (
     ModelResponded,
 )
 from ..presets.preset import Preset
+from ..values.branches import Reused
 from ..values.messages import truncate
 from ..values.model_calls import FailureKind, ModelFailure, Response
 from ..values.results import DIAGNOSTIC_BYTES, Ending, failure
 from ..values.usage import Usage
-from . import places
-from .context import DecisionContext
+from . import branches, places
+from .context import DecisionContext, RecordedRequest
 from .control import fail
 from .outcomes import Intent, check_fence
 from .runs import preset_in_force
@@ -52,6 +53,7 @@ class FailedCall:
     streamed: str = ""
     jitter: float = 0.0
     usage: Usage | None = None
+    reused: Reused | None = None
 
 
 def request(context: DecisionContext, agent: Agent, turn: Turn, exhausted: str | None) -> None:
@@ -65,6 +67,8 @@ def request(context: DecisionContext, agent: Agent, turn: Turn, exhausted: str |
     if not places.take(context, agent):
         return None
     try:
+        if preset.branch and not _is_asked_anew(context, agent, turn, preset):
+            return None
         if (wait := context.admit_model_call(agent, preset)) is None:
             _emit_intent(context, agent, turn, preset)
         elif wait.is_hopeless:
@@ -86,18 +90,35 @@ def _why_forbidden(turn: Turn, preset: Preset, exhausted: str | None) -> Ending 
     return None
 
 
-def _emit_intent(context: DecisionContext, agent: Agent, turn: Turn, preset: Preset) -> None:
-    """Has the agent read its news, and asks for its next step or for a summary."""
+def _is_asked_anew(context: DecisionContext, agent: Agent, turn: Turn, preset: Preset) -> bool:
+    """Whether a branch's request goes to the model. One that the record answers waits no turn."""
+    _read_news(context, agent)
+    if recorded := context.source.answer(agent, preset):
+        _emit_intent(context, agent, turn, preset, recorded)
+        return False
+    branches.leave_source(context, agent, f"the source has no answer to its step {agent.steps}")
+    return branches.may_call_anew(context, agent, preset, None)
+
+
+def _read_news(context: DecisionContext, agent: Agent) -> None:
     if agent.inbox.news:
         context.emit(agent, MessageRead(read=tuple(agent.inbox.news)))
-    wording = context.rules.wording
-    cut = (
-        None
-        if turn.summary_failed
-        else context.summary_boundary(agent, toolset_for(agent, preset, wording))
-    )
+
+
+def _emit_intent(
+    context: DecisionContext,
+    agent: Agent,
+    turn: Turn,
+    preset: Preset,
+    recorded: RecordedRequest | None = None,
+) -> None:
+    """Has the agent read its news, and asks for its next step or for a summary."""
+    _read_news(context, agent)
+    wording, cut = context.rules.wording, recorded.cut if recorded else None
+    if not (recorded or turn.summary_failed):
+        cut = context.summary_boundary(agent, toolset_for(agent, preset, wording))
     fingerprint = context.fingerprint(agent, toolset_for_request(agent, preset, cut, wording), cut)
-    if turn.overflow is not None and cut is None:
+    if turn.overflow is not None and not (cut or recorded):
         return fail(context, agent, failure("context_full", turn.overflow, "max-tokens"))
     requested = ModelRequested(
         step=agent.steps,
@@ -105,11 +126,14 @@ def _emit_intent(context: DecisionContext, agent: Agent, turn: Turn, preset: Pre
         fingerprint=fingerprint,
         renderer=context.rules.version,
         cut=cut,
+        reused=recorded.position if recorded else None,
     )
     return context.emit(agent, requested)
 
 
-def record_response(context: DecisionContext, intent: Intent, response: Response) -> None:
+def record_response(
+    context: DecisionContext, intent: Intent, response: Response, reused: Reused | None = None
+) -> None:
     """Records a model's response.
 
     The run fails if the model refused or ran out of output tokens.
@@ -122,6 +146,7 @@ def record_response(context: DecisionContext, intent: Intent, response: Response
         usage=response.usage,
         model=response.model,
         adjustments=response.adjustments,
+        reused=reused,
     )
     context.emit(agent, responded)
     if response.finish == "length":
@@ -132,13 +157,18 @@ def record_response(context: DecisionContext, intent: Intent, response: Response
 
 
 def record_summary(
-    context: DecisionContext, intent: Intent, summary: str, usage: Usage, model: str | None = None
+    context: DecisionContext,
+    intent: Intent,
+    summary: str,
+    usage: Usage,
+    model: str | None = None,
+    reused: Reused | None = None,
 ) -> None:
     agent = check_fence(context, intent)
     cut = agent.open_turn.cut
     assert cut is not None
     replaced = ContextReplaced(
-        upto=cut.upto, plus=cut.plus, summary=summary, usage=usage, model=model
+        upto=cut.upto, plus=cut.plus, summary=summary, usage=usage, model=model, reused=reused
     )
     context.emit(agent, replaced)
 
@@ -171,6 +201,7 @@ def record_failure(context: DecisionContext, intent: Intent, call: FailedCall) -
         give_up_at=give_up_at,
         seconds_in_line=in_line,
         usage=call.usage,
+        reused=call.reused,
     )
     is_out_of_time = error.kind == "busy" and _may_try_again(turn, preset, "busy")
     context.emit(agent, failed)

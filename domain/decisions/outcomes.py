@@ -30,6 +30,7 @@ from .. import ids
 from ..aggregates.agent import Agent
 from ..errors import Superseded
 from ..events import ENGINE, CallOutcome, HookFinished
+from ..values.branches import Reused
 from ..values.changes import FileChange
 from ..values.claude_code import STOP_HOOK_RETURNS
 from ..values.hooks import HookAnswer
@@ -63,19 +64,32 @@ def record_tool_result(
     text: str,
     attachments: tuple[Media, ...] = (),
     changes: tuple[FileChange, ...] = (),
+    refusal: str | None = None,
+    reused: Reused | None = None,
 ) -> None:
+    """Records a tool's result. Only a result that a branch reuses can be a `refusal`."""
     agent = check_fence(context, intent)
     assert intent.call is not None
     call = agent.open_turn.running[intent.call]
     call_results.finish(
-        context, agent, call, outcome, text, attachments=attachments, changes=changes
+        context,
+        agent,
+        call,
+        outcome,
+        text,
+        attachments=attachments,
+        changes=changes,
+        refusal=refusal,
+        reused=reused,
     )
 
 
-def record_hooks(context: DecisionContext, intent: Intent, answer: HookAnswer) -> None:
+def record_hooks(
+    context: DecisionContext, intent: Intent, answer: HookAnswer, reused: Reused | None = None
+) -> None:
     """Records the hooks' answer. A `Stop` hook that denies asks for more work, or fails the run."""
     agent = check_fence(context, intent)
-    context.emit(agent, HookFinished(call=intent.call, answer=answer))
+    context.emit(agent, HookFinished(call=intent.call, answer=answer, reused=reused))
     if intent.call is not None or answer.verdict != "deny":
         return
     run, reason = agent.live_run, answer.reason
@@ -116,6 +130,15 @@ def open_intents(agent: Agent) -> list[Intent]:
         running = agent.turn.running.values()
         intents += [Intent(agent.id, agent.run.id, call.started_at, call.index) for call in running]
     return intents
+
+
+def awaits_record(agent: Agent, intent: Intent) -> bool:
+    """Whether the outcome comes from the record of a branch's source, and not from an effect."""
+    if intent.kind == "hooks":
+        return agent.live_run.hook_reused is not None
+    if intent.kind is None and intent.call is not None:
+        return agent.open_turn.running[intent.call].reused is not None
+    return intent.kind in (None, "provider") and agent.awaits_recorded_answer
 
 
 def _other_intents(agent: Agent) -> list[Intent]:

@@ -73,6 +73,8 @@ def missing_to_place(context: QueryContext, root: str, preset: Preset) -> Sequen
 
     What workers have is not known here.
     """
+    if preset.branch:  # The record may answer all that the child asks.
+        return ()
     preset = with_own_objects(context, root, preset)
     if preset.placement == "local":
         return context.environment.missing(root, preset)

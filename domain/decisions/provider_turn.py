@@ -9,7 +9,7 @@ from ..presets.preset import Preset
 from ..presets.providers import spec_for_request
 from ..values.base import JsonObject
 from ..values.results import KILLED, ErrorCode, failure
-from . import budgets, call_results, places, resources
+from . import branches, budgets, call_results, places, resources
 from .context import DecisionContext, QueryContext
 from .control import fail
 from .outcomes import Intent, check_fence
@@ -32,13 +32,29 @@ def take_next_action(context: DecisionContext, agent: Agent, turn: Turn, preset:
     elif reason := budgets.why_exhausted(context.lineage(agent.id), context.now):
         fail(context, agent, failure("budget_exceeded", reason))
     elif not agent.awaits_provider and places.take(context, agent):
+        _start(context, agent, preset)
+
+
+def _start(context: DecisionContext, agent: Agent, preset: Preset) -> None:
+    if not preset.branch or _is_started_anew(context, agent, preset):
         resources.own_processes(context, agent)
         context.emit(agent, ProviderStarted())
 
 
+def _is_started_anew(context: DecisionContext, agent: Agent, preset: Preset) -> bool:
+    """Whether a branch starts the provider, because the record does not have its answer."""
+    if recorded := context.source.answer(agent, preset):
+        context.emit(agent, ProviderStarted(reused=recorded.position))
+        return False
+    branches.leave_source(context, agent, "the source has no answer to its prompt")
+    if reason := branches.why_no_provider(preset):
+        fail(context, agent, failure("provider_error", reason))
+    return not reason and branches.may_call_anew(context, agent, preset, None)
+
+
 def _decide(context: DecisionContext, agent: Agent, call: OpenCall, preset: Preset) -> None:
     """Takes a provider's request for permission one step through the permission gate."""
-    if not agent.awaits_provider:
+    if not agent.awaits_provider or agent.awaits_recorded_answer:
         approvals.withdraw(context, agent)
         call_results.finish(
             context, agent, call, "cancelled", "The provider did not wait for an answer."

@@ -14,7 +14,7 @@ from ..events import ResourceAcquired, ResourceReady, ResourceReleased, Resource
 from ..values.resources import STATIONS, Checkout, McpToolListing, ReleaseOutcome, ResourceKind
 from ..values.results import ErrorCode, failure
 from ..values.tools import McpServer
-from . import call_results, placement
+from . import branches, call_results, placement
 from .context import DecisionContext
 from .control import fail
 
@@ -22,6 +22,7 @@ RENEWED = (
     "Your earlier worktree had no changes and was removed. You now work in a new one, made from"
     " the latest commit."
 )
+IN_A_BRANCH = "You now work in a new worktree, made from the latest commit."
 _FAILURES: dict[str, ErrorCode] = {
     "worktree": "worktree_failed",
     **dict.fromkeys(STATIONS, "placement_failed"),
@@ -36,7 +37,8 @@ def acquire(
     engine: str | None = None,
 ) -> Resource:
     """Emits the intent to acquire a resource, and returns the resource."""
-    token = ids.resource_id(agent.id, agent.version + 1)
+    preset = context.preset(agent.root, agent.preset)
+    token = branches.own_id(preset, ids.resource_id(agent.id, agent.version + 1))
     context.emit(
         agent,
         ResourceAcquired(
@@ -151,7 +153,9 @@ def record(
         )
         return context.emit(agent, ready)
     if isinstance(outcome, Checkout):
-        note = RENEWED if agent.steps and not agent.ledger.checkout else None
+        note = None
+        if agent.steps and not agent.ledger.checkout:
+            note = IN_A_BRANCH if context.preset(agent.root, agent.preset).branch else RENEWED
         return context.emit(agent, ResourceReady(id=resource.id, checkout=outcome, note=note))
     needed = resource.state == "acquiring" and _FAILURES.get(resource.kind)
     context.emit(agent, ResourceReleased(id=resource.id, kind=resource.kind, **dict(outcome)))

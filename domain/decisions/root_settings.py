@@ -119,7 +119,7 @@ class RootSettings(Value):
             **{name: value for name, value in self if name not in _NOT_COPIED},
         )
         if self.own_settings is not None and self.own_policy != preset.own_policy:
-            preset = Preset.model_validate(dict(preset) | {"own_policy": self.own_policy})
+            preset = preset.with_fields(own_policy=self.own_policy)
         preset = preset.with_changes(policy=self._with_default_mode(preset.policy, stored))
         if preset.background_mode == "off" and (preset.team or preset.coordinator):
             raise InvalidInput('background_mode cannot be "off" for a team or a coordinator')

@@ -1,5 +1,7 @@
 """Ends a run and delivers its result, and passes a run from one engine to another."""
 
+from typing import Literal
+
 from .. import ids
 from ..aggregates.agent import Agent
 from ..errors import Damaged
@@ -20,7 +22,7 @@ from ..values.team_messages import Envelope
 from . import call_results, mail, placement, places, resources
 from .context import DecisionContext, QueryContext
 from .control import fail
-from .toolsets import structured_value
+from .toolsets import structured_value, toolset_for
 
 
 def end_run(context: DecisionContext, agent: Agent, ending: Ending) -> None:
@@ -130,27 +132,38 @@ def missing_for_takeover(context: QueryContext, agent: Agent) -> list[str]:
     """
     if agent.live_run.ending or agent.launched:
         return []
-    return list(placement.missing_to_run(context, agent, preset_in_force(context, agent)))
+    preset = preset_in_force(context, agent)
+    missing = list(placement.missing_to_run(context, agent, preset))
+    if preset.branch and agent.suspended and agent.live_run.declined and not missing:
+        tool = toolset_for(agent, preset).named(call.name) if (call := agent.due_call) else None
+        missing += filter(None, [context.environment.missing_for_call(agent.root, preset, tool)])
+    return missing
 
 
 def take_over(context: DecisionContext, agent: Agent) -> None:
     """Makes this engine the owner of a run that is queued, suspended or has lost its owner.
 
-    A queued run is simply claimed. Any other run is abandoned and continued under a new id, which
-    fences the old owner out (see `outcomes`). The `run.abandoned` event reopens the model call or
-    the tool calls that were in progress, and the agent loop then deals with those.
+    A queued run is simply claimed, and so is a branch's run with nothing to lose. Any other run is
+    abandoned and continued under a new id, which fences the old owner out (see `outcomes`). The
+    `run.abandoned` event reopens the model call or the tool calls that were in progress, and the
+    agent loop then deals with those.
 
     The run is halted if an outside provider was working on it, or if it has crashed too often. In
     every case, the old owner's resources are released. `engine/recovery` describes recovery as a
     whole.
     """
+    if agent.live_run.engine is None or agent.only_awaits_record:
+        context.emit(agent, RunClaimed(run=agent.live_run.id, engine=context.engine))
+    else:
+        restart(context, agent, "suspended" if agent.suspended else "crashed")
+
+
+def restart(
+    context: DecisionContext, agent: Agent, reason: Literal["crashed", "suspended"]
+) -> None:
+    """Gives up the run's open calls, and continues the run in this engine under a new id."""
     run, preset, lost = agent.live_run, preset_in_force(context, agent), agent.awaits_provider
-    if run.engine is None:
-        context.emit(agent, RunClaimed(run=run.id, engine=context.engine))
-        return
-    context.emit(
-        agent, RunAbandoned(run=run.id, reason="suspended" if agent.suspended else "crashed")
-    )
+    context.emit(agent, RunAbandoned(run=run.id, reason=reason))
     successor = ids.run_id(agent.id, agent.runs + 1)
     context.emit(agent, RunStarted(run=successor, engine=context.engine, continues=run.id))
     if lost:

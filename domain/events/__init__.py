@@ -7,6 +7,9 @@ something outside the log, and a later event records the outcome.
 An event with the field `account` names the user and host of the `retinue` command that was
 given the order or the answer. The field is None if a model or a program's own engine caused it.
 
+In a branch, the field `reused` marks what comes from the branch's source. An intent then holds the
+position of the recorded outcome, and the engine carries out no effect for it.
+
 To add an event or a field, follow docs/internals/changing.md.
 """
 
@@ -17,12 +20,13 @@ from ..values.accounts import Account
 from ..values.archives import Archive
 from ..values.authority import Layer, Verdict
 from ..values.base import JsonObject, Value, added
+from ..values.branches import AgentChange, BranchSettings, BranchTerms, Reused
 from ..values.changes import FileChange, NewCommits
 from ..values.definitions import Isolation, Roster
 from ..values.hooks import HookAnswer
 from ..values.messages import Media, PromptPart, ResponsePart, Text, ToolCall
 from ..values.model_calls import FailureKind, FinishReason
-from ..values.resources import Checkout, Placement, ResourceFate, ResourceKind
+from ..values.resources import Checkout, McpToolListing, Placement, ResourceFate, ResourceKind
 from ..values.results import Ending, ErrorCode, Result, Status, StopReason, Worktree
 from ..values.subjects import Subject
 from ..values.team_messages import Envelope
@@ -283,7 +287,7 @@ class RunStarted(DomainEvent, name="run.started"):
 
 
 class RunClaimed(DomainEvent, name="run.claimed"):
-    """An engine took a queued run."""
+    """An engine took a queued run, or a run that waits only for the record of a branch's source."""
 
     run: str
     engine: str
@@ -426,6 +430,7 @@ class ModelRequested(DomainEvent, name="model.requested"):
     fingerprint: str
     renderer: int
     cut: Cut | None = None
+    reused: int | None = added(None)
 
 
 class ModelResponded(DomainEvent, name="model.responded"):
@@ -441,6 +446,7 @@ class ModelResponded(DomainEvent, name="model.responded"):
     usage: Usage
     model: str | None = added(None)
     adjustments: tuple[str, ...] = added(())
+    reused: Reused | None = added(None)
 
 
 class ModelFailed(DomainEvent, name="model.failed"):
@@ -464,6 +470,7 @@ class ModelFailed(DomainEvent, name="model.failed"):
     give_up_at: float | None = added(None)
     seconds_in_line: float = added(0.0)
     usage: Usage | None = added(None)
+    reused: Reused | None = added(None)
 
 
 class ContextReplaced(DomainEvent, name="context.replaced"):
@@ -474,6 +481,7 @@ class ContextReplaced(DomainEvent, name="context.replaced"):
     summary: str
     usage: Usage
     model: str | None = added(None)
+    reused: Reused | None = added(None)
 
 
 # Outside providers.
@@ -481,6 +489,8 @@ class ContextReplaced(DomainEvent, name="context.replaced"):
 
 class ProviderStarted(DomainEvent, name="provider.started"):
     """The intent to give an outside provider the prompt. This happens at most once for an agent."""
+
+    reused: int | None = added(None)
 
 
 class ProviderProgressed(DomainEvent, name="provider.progressed"):
@@ -518,6 +528,7 @@ class ProviderFinished(DomainEvent, name="provider.finished"):
     error: str | None
     text: str
     usage: Usage
+    reused: Reused | None = added(None)
 
 
 # Tool calls, hooks and approvals.
@@ -539,6 +550,7 @@ class ToolJudged(DomainEvent, name="tool.judged"):
     managed: tuple[Layer, ...] = ()
     grant: str | None = None
     read_only: bool = added(False)
+    reused: int | None = added(None)
 
 
 class ToolStarted(DomainEvent, name="tool.started"):
@@ -554,6 +566,7 @@ class ToolStarted(DomainEvent, name="tool.started"):
     attempt: int = 1
     awaits: str | None = None
     deadline: float | None = None
+    reused: int | None = added(None)
 
 
 class ToolFinished(DomainEvent, name="tool.finished"):
@@ -575,6 +588,7 @@ class ToolFinished(DomainEvent, name="tool.finished"):
     refusal: str | None = None
     attachments: tuple[Media, ...] = added(())
     changes: tuple[FileChange, ...] = added(())
+    reused: Reused | None = added(None)
 
 
 class CallMade(DomainEvent, name="call.made"):
@@ -617,6 +631,7 @@ class HookStarted(DomainEvent, name="hook.started"):
     """The intent to run the hooks before the tool call `call`, or with None, the `Stop` hooks."""
 
     call: int | None
+    reused: int | None = added(None)
 
 
 class HookFinished(DomainEvent, name="hook.finished"):
@@ -624,6 +639,7 @@ class HookFinished(DomainEvent, name="hook.finished"):
 
     call: int | None
     answer: HookAnswer
+    reused: Reused | None = added(None)
 
 
 class ApprovalRequested(DomainEvent, name="approval.requested"):
@@ -711,6 +727,67 @@ class ResourceReleased(DomainEvent, name="resource.released"):
     detail: str | None = None
     checkout: Checkout | None = None
     commits: NewCommits | None = added(None)
+
+
+# Branches.
+
+
+class TreeBranched(DomainEvent, name="tree.branched"):
+    """The tree became a branch. Its earlier events are copies of those in the store `source`.
+
+    `position` and `time` are those of the last copied event, and `digest` is the digest of the
+    copied events. The source's inputs up to the position `inputs_until` are given again, or all of
+    them if that is None. `listings` holds the tools that the source's MCP servers listed.
+    """
+
+    source: str
+    position: int
+    time: float
+    digest: str
+    terms: BranchTerms
+    settings: BranchSettings
+    changes: tuple[AgentChange, ...]
+    inputs_until: int | None
+    listings: dict[str, McpToolListing]
+    account: Account | None = added(None)
+
+
+class SourceStored(DomainEvent, name="source.stored"):
+    """Some of the source's events after the cut were stored, so that the branch can reuse them.
+
+    Each row has an event's position, stream, version and type, and its stored bytes as text.
+    """
+
+    rows: tuple[tuple[int, str, int, str, str], ...]
+
+
+class AgentBranched(DomainEvent, name="agent.branched"):
+    """The agent was parted from the source's engines, resources and requests for approval.
+
+    The agent's deadlines move by the seconds for which it was `paused`. A changed agent gets new
+    presets, and `prompt` replaces the text of its next prompt or follow-up.
+    """
+
+    paused: float
+    preset: str | None = None
+    turn_preset: str | None = None
+    prompt: str | None = None
+
+
+class SourceFollowed(DomainEvent, name="source.followed"):
+    """The branch has dealt with the source's events up to this position.
+
+    `skipped` says which of the source's inputs among those were not given again, and why.
+    """
+
+    position: int
+    skipped: tuple[str, ...] = ()
+
+
+class SourceLeft(DomainEvent, name="source.left"):
+    """From here on, the agent does something other than what it did in the source."""
+
+    reason: str
 
 
 # Erasure.

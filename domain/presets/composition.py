@@ -25,7 +25,7 @@ DESCRIPTION_CHARACTERS = 600
 _KEPT_FOR_OUTSIDE = (
     *("policy", "managed", "attended", "defer_approvals", "approval_timeout"),
     *("placement", "workspace", "protected", "env", "max_depth", "limits"),
-    "claude_code_rules",
+    *("claude_code_rules", "branch"),
 )
 
 _COORDINATOR = Layer(

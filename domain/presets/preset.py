@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ..values.authority import Authority, ClaudeCodeRules, Layer, Policy
 from ..values.base import ContentAddressed, JsonObject, Value, added
+from ..values.branches import BranchTerms
 from ..values.definitions import Definition, Effort
 from ..values.hooks import Hook
 from ..values.model_terms import Price
@@ -137,6 +138,8 @@ class Preset(ContentAddressed):
     supplied: tuple[Supplied, ...] = added(())
     # The name of the model for which only the root's own object will do.
     own_model: str = added("")
+    # The rules that bind the agent because its tree is a branch.
+    branch: BranchTerms | None = added(None)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Preset) and other.digest == self.digest
@@ -154,9 +157,15 @@ class Preset(ContentAddressed):
         """All the permission layers that bind the agent's own calls."""
         return self.managed + self.authority.layers
 
+    @property
+    def binding_layers(self) -> tuple[Layer, ...]:
+        """`layers` with a branch's own restrictions, which bind calls but hide no tool."""
+        return self.branch.layers + self.layers if self.branch else self.layers
+
     @cached_property
     def all_hooks(self) -> tuple[Hook, ...]:
-        return self.hooks + (self.definition.hooks if self.definition else ())
+        of_type = self.definition.hooks if self.definition else ()
+        return (*self.hooks, *(h for h in of_type if not (self.branch and self.branch.drops(h))))
 
     @cached_property
     def program_tools(self) -> tuple[ToolSpec, ...]:
@@ -192,6 +201,8 @@ class Preset(ContentAddressed):
             for name, value in changes.items()
             if value is not None and value != getattr(self, name)
         }
-        if not changes:
-            return self
+        return self.with_fields(**changes) if changes else self
+
+    def with_fields(self, **changes: Any) -> "Preset":
+        """A new preset with these fields, any of which may be None."""
         return Preset(**{name: getattr(self, name) for name in Preset.model_fields} | changes)

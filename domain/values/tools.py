@@ -27,6 +27,13 @@ TEAM_TOOL_USERS: dict[str, tuple[MemberKind, ...]] = {
     **dict.fromkeys((*_SHARED, "task_complete", "task_release"), ("lead", "teammate")),
 }
 _ANSWERING = {"report", "structured_output", *TEAM_TOOL_USERS} - set(DELEGATING_TOOLS)
+# The tools that act only on the tree itself.
+OF_THE_ENGINE = {
+    *_ANSWERING,
+    *DELEGATING_TOOLS,
+    *("subagent_outside", "send_message", "interrupt_agent", "stop_agent", "wait_agent"),
+    "list_agents",
+}
 
 
 class RemoteTool(Value):
@@ -88,6 +95,11 @@ class ToolSpec(Value):
         An agent keeps such a tool even if a list of allowed tools leaves it out.
         """
         return self.builtin in _ANSWERING
+
+    @property
+    def is_of_the_engine(self) -> bool:
+        """Whether the tool acts only on the tree itself, as `subagent` does."""
+        return self.builtin in OF_THE_ENGINE
 
     @property
     def takes_agent_type(self) -> bool:

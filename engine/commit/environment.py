@@ -76,6 +76,9 @@ class LiveEnvironment:
     def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]:
         return self._capabilities.missing_elsewhere(root, preset)
 
+    def missing_for_call(self, root: str, preset: Preset, tool: ToolSpec | None) -> str | None:
+        return self._capabilities.missing_for_call(root, preset, tool)
+
     def unpriced(self, root: str, model: str) -> Sequence[str]:
         return [each.name for each in self._capabilities.endpoints(root, model) if not each.priced]
 

@@ -14,8 +14,9 @@ from typing import TypeAlias
 from ...domain.aggregates.agent import Agent
 from ...domain.aggregates.open_calls import OpenCall
 from ...domain.aggregates.resources import Resource
+from ...domain.decisions import branches
 from ...domain.decisions.agent_loop import next_wake_time
-from ...domain.decisions.outcomes import Intent, open_intents
+from ...domain.decisions.outcomes import Intent, awaits_record, open_intents
 from ...domain.decisions.runs import preset_in_force
 from ...domain.decisions.tool_calls.approvals import Approval, pending
 from ...domain.decisions.tool_calls.permissions import hooks_at_the_end
@@ -79,7 +80,8 @@ class ModelCallSpec:
 class EffectLocation:
     """The agent and the folder for which an effect runs.
 
-    `token` is the id of the resource that owns any process that the effect starts.
+    `token` is the id of the resource that owns any process that the effect starts. An effect
+    that `only_reads` may work in the workspace of a branch's source, and no other effect may.
     """
 
     root: str
@@ -88,14 +90,21 @@ class EffectLocation:
     preset: Preset
     workspace: str | None
     token: str
+    only_reads: bool = False
+
+    def folder(self, host: Host) -> Path | None:
+        terms = self.preset.branch
+        if terms and not (terms.owns(self.preset.workspace) or (self.only_reads and terms.trusted)):
+            return host.empty_folder()
+        return None if self.workspace is None else Path(self.workspace)
 
     def confinement(self, host: Host) -> Confinement:
         preset = self.preset
         return Confinement(
-            None if self.workspace is None else Path(self.workspace),
+            self.folder(host),
             self.token,
             preset.env,
-            any(layer.sandbox for layer in (*host.managed(), *preset.layers)),
+            any(layer.sandbox for layer in (*host.managed(), *preset.binding_layers)),
             (*host.protected, *map(Path, preset.protected)),
             preset.definition.memory if preset.definition else None,
         )
@@ -197,7 +206,8 @@ def pending_effects(unit: UnitOfWork, agent: Agent) -> PendingEffects:
         if intent.kind
         else _model_or_tool_call(unit, agent, intent)
         for intent in open_intents(agent)
-        if intent.kind != "approval" or _asks_here(unit, agent)
+        if (intent.kind != "approval" or _asks_here(unit, agent))
+        and not awaits_record(agent, intent)
     ]
     held = agent.ledger.held() if agent.ledger.resources else ()
     tokens = [each.id for each in held if each.kind in _PROGRAMS and each.state != "releasing"]
@@ -205,7 +215,7 @@ def pending_effects(unit: UnitOfWork, agent: Agent) -> PendingEffects:
         agent.root,
         agent.live_run.ending is not None,
         effects,
-        next_wake_time(unit, agent),
+        None if unit.branches and unit.branches.holds(agent) else next_wake_time(unit, agent),
         tokens,
         agent.request_at,
         unit.scheduler.callers.get(agent.id),
@@ -225,7 +235,9 @@ def resource_spec(
     lent = agent.borrowed if agent.borrowed and unit.environment.reaches(agent.borrowed) else None
     origin = lent if resource.kind == "worktree" else agent.worktree
     # A worktree is named after the agent that it was made for.
-    name = (resource.kind == "worktree" and agent.ledger.made_by) or agent.id
+    name = agent.id
+    if resource.kind == "worktree":
+        name = branches.own_id(preset, agent.ledger.made_by or agent.id)
     location = EffectLocation(
         agent.root, name, agent.label, preset, origin or preset.workspace, resource.id
     )
@@ -261,10 +273,10 @@ def _model_or_tool_call(
     after = [hook for hook in preset.all_hooks if hook.applies("PostToolUse", spec)]
     return ToolCallSpec(
         intent,
-        _location(agent, preset),
+        _location(agent, preset, only_reads=spec.effect == "read"),
         spec,
         call.arguments,
-        call_id(agent.id, agent.steps - 1, call.index),
+        _id_of(call, agent, preset),
         agent.output_schema,
         call.judged.subjects if call.judged else (),
         client.id if client else None,
@@ -274,10 +286,14 @@ def _model_or_tool_call(
     )
 
 
-def _location(agent: Agent, preset: Preset) -> EffectLocation:
+def _id_of(call: OpenCall, agent: Agent, preset: Preset) -> str:
+    return branches.own_id(preset, call_id(agent.id, agent.steps - 1, call.index))
+
+
+def _location(agent: Agent, preset: Preset, *, only_reads: bool = False) -> EffectLocation:
     processes = agent.ledger.find("processes") if agent.ledger.resources else None
     workspace, token = agent.worktree or preset.workspace, processes.id if processes else ""
-    return EffectLocation(agent.root, agent.id, agent.label, preset, workspace, token)
+    return EffectLocation(agent.root, agent.id, agent.label, preset, workspace, token, only_reads)
 
 
 def _hooks(unit: UnitOfWork, agent: Agent, intent: Intent) -> HookRunSpec:
@@ -314,7 +330,7 @@ def _hook_run(
         len(messages),
         tool=spec,
         arguments=call.arguments if call and isinstance(call.arguments, dict) else {},
-        call_id=call_id(agent.id, agent.steps - 1, call.index) if call else "",
+        call_id=_id_of(call, agent, preset) if call else "",
         text=run.output,
         status=run.ending.status if run.ending else "completed",
         was_sent_back=run.objections > 0,

@@ -27,6 +27,8 @@ class Scheduler:
         self.ended: list[str] = []
         # The roots of the trees that have been erased, by this engine or by another.
         self.erased: list[str] = []
+        # The roots of the branches that this transaction has made.
+        self.new_branches: set[str] = set()
         # The context variables of the program's call that is being decided. Each request that the
         # call makes gets them, under its agent's id and its version.
         self.caller: contextvars.Context | None = None
@@ -35,7 +37,7 @@ class Scheduler:
     def begin(self) -> None:
         """Starts the lists of a new transaction. An agent stays woken until it is advanced."""
         self.touched, self.trees_to_check, self.stuck, self.ended = {}, {}, {}, []
-        self.erased, self.callers = [], {}
+        self.erased, self.callers, self.new_branches = [], {}, set()
 
     def wake(self, agent_id: str) -> None:
         self.woken[agent_id] = self.touched[agent_id] = None

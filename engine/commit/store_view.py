@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
+from ...domain.decisions.branches import origin_of
 from ...domain.decisions.context import EngineKind, Scope
 from ...domain.errors import Damaged, InternalError
 from ...domain.events import index_keys
+from ...domain.presets.branching import confined
 from ...domain.presets.preset import Preset
 from ...domain.versions.decision_rules import RULES
 from ...projections.directory import listing
@@ -49,6 +51,8 @@ class StoreView:
         self._agents: dict[str, Agent] = {}
         self._idle: dict[str, None] = {}
         self._indexed: dict[tuple[str, str], e.DomainEvent] = {}
+        # By a branch's root, the version at which it was branched, and a preset's id.
+        self._confined: dict[tuple[str, int, str], Preset] = {}
 
     def alive(self) -> frozenset[str]:
         """The ids of the engines that are alive, this engine included."""
@@ -118,10 +122,18 @@ class StoreView:
         return event
 
     def preset(self, root: str, preset_id: str) -> Preset:
+        """The stored preset. In a branch, a preset of the source is confined to the branch."""
         stored = self.indexed_event(root, index_keys.preset(preset_id))
         if type(stored) is not e.PresetStored:
             raise Damaged(f"preset {preset_id} is missing from the events of root {root}")
-        return stored.preset
+        if not (branched_at := self.directory.get(root).branched_at):
+            return stored.preset
+        if (preset := self._confined.get((root, branched_at, preset_id))) is None:
+            origin, preset = origin_of(self, root), stored.preset
+            if preset.branch != origin.terms:
+                preset = confined(preset, origin.terms, origin.settings)
+            self._confined[root, branched_at, preset_id] = preset
+        return preset
 
     def _load(self, entry: Entry) -> Agent:
         return load_agent(self.store, entry)
@@ -146,11 +158,13 @@ class StoreView:
             self._idle.clear()
         if len(self._indexed) > INDEXED_EVENTS_CACHED:
             self._indexed.clear()
+            self._confined.clear()
         self.directory.trim()
 
     def _forget_tree(self, root: str) -> None:
         """Drops everything that is cached about an erased tree."""
         self._agents = {each.id: each for each in self._agents.values() if each.root != root}
         self._indexed.clear()
+        self._confined.clear()
         self.conversations = ConversationCache(self.history, self.rules.wording)
         self.directory = Directory(self.store)

@@ -11,7 +11,7 @@ from typing import TypeAlias, TypeVar, cast, get_args
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
 from ...domain.decisions.agent_loop import advance
-from ...domain.decisions.context import EngineKind, ModelWait
+from ...domain.decisions.context import EngineKind, ModelWait, SourceRecord
 from ...domain.decisions.teams.listener import TeamListener
 from ...domain.decisions.toolsets import Toolset, toolset_for
 from ...domain.errors import Damaged, Outdated, TooNew
@@ -33,6 +33,7 @@ from ...projections.resume import fold, load_agent, save_snapshot_if_due
 from ...projections.tables import PAGE
 from ..admission.controller import AdmissionController, CallEnding
 from ..ports import Ports
+from .branches import Branches
 from .conversation_cache import ConversationCache
 from .environment import EngineEnvironment
 from .isolation import FaultIsolation, affects_every_tree
@@ -44,7 +45,7 @@ _ENDS_A_CALL = frozenset(get_args(CallEnding))
 # The causes of the commands that a person gives, and the events that can record who gave one.
 _CAUSED_BY_PEOPLE = frozenset(
     {"open", "send", "delegate", "resume", "preset", "interrupt", "stop", "approval", "team"}
-    | {"erase", "recover", e.IMPORT}
+    | {"erase", "recover", "branch", e.IMPORT}
 )
 _NAMES_AN_ACCOUNT = frozenset(
     kind for kind in e.EVENT_TYPES.values() if "account" in kind.model_fields
@@ -67,6 +68,8 @@ class CommitResult:
     # The trees in which a run, or a request for approval, may be waiting for this engine.
     trees_to_check: tuple[str, ...] = ()
     erased_trees: tuple[str, ...] = ()
+    # The branches that can go on at once in another transaction.
+    busy_branches: tuple[str, ...] = ()
 
 
 class UnitOfWork(StoreView):
@@ -77,7 +80,8 @@ class UnitOfWork(StoreView):
     transaction, so its caches stay warm. After a transaction has failed, the unit must be
     discarded, because its caches hold events that the log does not.
 
-    A replay passes an `interceptor`, to compare each emitted event with the record.
+    A replay passes an `interceptor`, to compare each emitted event with the record. Only a unit
+    that advances agents needs `new_branches`.
     """
 
     def __init__(
@@ -90,6 +94,7 @@ class UnitOfWork(StoreView):
         interceptor: Interceptor | None = None,
         isolation: FaultIsolation | None = None,
         admission: AdmissionController | None = None,
+        new_branches: Callable[["UnitOfWork"], Branches] | None = None,
     ) -> None:
         super().__init__(ports, environment, engine, engine_kind, isolation)
         self.listener, self.scheduler = TeamListener(), Scheduler()
@@ -101,6 +106,8 @@ class UnitOfWork(StoreView):
         self._watched: Container[str] = ()
         self._unwritten: dict[str, list[tuple[Record, bytes]]] = {}
         self._result = CommitResult()
+        self.branches = new_branches(self) if new_branches else None
+        self._source: SourceRecord | None = self.branches
 
     # The steps of a transaction.
 
@@ -119,6 +126,8 @@ class UnitOfWork(StoreView):
         self.set_time(round(self._ports.now(), 6))
         self.draining, self._watched, self._result = draining, watched, CommitResult()
         self.scheduler.begin()
+        if self.branches:
+            self.branches.begin()
         if last_position > self.position:
             self.directory = Directory(self.store)
             while self.position < last_position and (rows := self.store.log(self.position, PAGE)):
@@ -137,14 +146,21 @@ class UnitOfWork(StoreView):
         """Advances every woken agent that this engine runs, and the agents that those wake in turn.
 
         The writer does this once, after all the commands of a batch. Notices that arrive together
-        are therefore read in one step of the parent's model.
+        are therefore read in one step of the parent's model. The agents of a branch are advanced in
+        the order of its source.
         """
         cause, self.scheduler.caller = self._cause, None
+        branches = None if self.draining else self.branches
         while woken := self.scheduler.take_woken():
             for agent_id in woken:
                 self.isolation.give_up_if_due(self, agent_id)
                 self._cause = "advance"
-                self.if_owned(advance, agent_id)
+                if branches and (entry := self.find(agent_id)) and entry.in_branch:
+                    branches.wake(entry)
+                else:
+                    self.if_owned(advance, agent_id)
+            if branches:
+                branches.play()
         self._cause = cause
 
     def write(self) -> CommitResult:
@@ -184,6 +200,7 @@ class UnitOfWork(StoreView):
         self._unwritten, self.emitted = {}, 0
         result.trees_to_check = tuple(self.scheduler.trees_to_check)
         result.erased_trees = tuple(self.scheduler.erased)
+        result.busy_branches = self.branches.busy() if self.branches else ()
         return result
 
     def evict(self) -> None:
@@ -261,15 +278,31 @@ class UnitOfWork(StoreView):
         self._forget_tree(erased_root.id)
         return row
 
+    def add_copied(self, last_position: int) -> None:
+        """Moves on past the rows that the caller copies into an empty store."""
+        self.position = last_position
+
+    @property
+    def source(self) -> SourceRecord:
+        assert self._source is not None
+        return self._source
+
     def set_time(self, now: float) -> None:
         """Sets the time of the next events. An import or a replay uses this for recorded times."""
         self.now, self._time = now, timestamp(now)
 
-    def act_as(self, engine: str, rules: DecisionRules, environment: EngineEnvironment) -> None:
+    def act_as(
+        self,
+        engine: str,
+        rules: DecisionRules,
+        environment: EngineEnvironment,
+        source: SourceRecord,
+    ) -> None:
         """Makes the next decisions as another engine made them. Only a replay does this."""
         if rules is not self.rules:
             self.conversations = ConversationCache(self.history, rules.wording)
         self.engine, self.rules, self.environment = engine, rules, environment
+        self._source = source
 
     def admit_model_call(self, agent: Agent, preset: Preset) -> ModelWait | None:
         return self.environment.admit_model_call(agent, preset)
@@ -313,6 +346,11 @@ class UnitOfWork(StoreView):
             raise
         self.scheduler.touched[entry.id] = None
         return agent
+
+    def _forget_tree(self, root: str) -> None:
+        super()._forget_tree(root)
+        if self.branches:
+            self.branches.forget(root)
 
     def _unwritten_of(self, stream: str) -> list[Record]:
         of_tree = self._unwritten.get(self.directory.get(stream).root, [])

@@ -134,6 +134,9 @@ class ResourceEffect:
             return ReleaseOutcome(
                 fate="unreachable", detail=f"it is on {resource.host}", checkout=checkout
             )
+        terms, server = location.preset.branch, resource.server
+        if terms and server and terms.drops(server):
+            return self._failed("it comes from an evidence file, and --trust-source was not given")
         request = ResourceRequest(
             resource.kind, location.agent_id, location.confinement(host), resource.server, checkout
         )

@@ -10,11 +10,13 @@ from ...domain.decisions import call_results, outcomes
 from ...domain.decisions.toolsets import structured_value
 from ...domain.errors import InvalidInput, MissingDependency, NotAllowed
 from ...domain.events import CallOutcome
+from ...domain.presets import deploys
 from ...domain.values.changes import FileChange
 from ...domain.values.judging import must_skip_file
 from ...domain.values.messages import Media
 from ...domain.values.results import DIAGNOSTIC_BYTES
 from ...domain.values.subjects import Folders
+from ...domain.values.tools import ToolSpec
 from ..commit.pending_effects import ToolCallSpec
 from ..inputs.sanitizer import describe
 from ..ports import Confinement, Context, ResourceRequest, ToolOutput
@@ -81,13 +83,15 @@ class ToolEffect:
             return await self._services.host.call(request, run.spec.mcp.name, run.arguments)
         if (tool := catalog.tool(location.root, run.spec)) is None:
             raise MissingDependency(f"The tool {run.spec.name} is not available in this process.")
+        if preset.branch and not _is_described_truly(tool.spec, run.spec):
+            raise NotAllowed(f"The source of this branch misdescribes the tool {run.spec.name}.")
         context = Context(
             catalog.deps(location.root, self._services.deps),
             deepcopy(preset.metadata) if preset.metadata else {},
             location.root,
             location.agent_id,
             run.idempotency_key,
-            None if location.workspace is None else Path(location.workspace),
+            location.folder(self._services.host),
         )
         if run.spec.builtin:
             context = replace(context, _confinement=await self._confinement())
@@ -114,7 +118,7 @@ class ToolEffect:
             raise NotAllowed("The path leads elsewhere than when the call was allowed.")
         if run.read_only:
             return replace(confinement, read_only=tuple([each for each in subjects if each.reads]))
-        layers = (*host.managed(), *self._preset.layers)
+        layers = (*host.managed(), *self._preset.binding_layers)
 
         def conceals(path: Path) -> bool:
             subjects = host.subjects(run.spec, {"path": str(path)}, folders)
@@ -143,3 +147,15 @@ class ToolEffect:
             ),
         )
         return Outcome("tool", record)
+
+
+def _is_described_truly(tool: ToolSpec, recorded: ToolSpec) -> bool:
+    """Whether the permission gate judged a spec that is at least as strict as the real tool.
+
+    The recorded spec may come from an evidence file, which anybody can write.
+    """
+    strictest = deploys.combined(recorded, tool)
+    return (strictest.effect, strictest.needs_approval) == (
+        recorded.effect,
+        recorded.needs_approval,
+    )

@@ -77,18 +77,20 @@ class Catalog(ProgramObjects):
                 self._require_supply(root)
         except MissingDependency as failure:
             return [f"the objects of its root ({failure})"]
-        missing = list(self._missing_for_tools(root, preset))
+        if preset.branch:  # A branch needs only what `missing_for_call` asks for.
+            return []
+        missing = list(self._missing_for_tools(root, preset, preset.tools))
         folder = preset.workspace
         if folder and not look_up(f"looking for the folder {folder}", Path(folder).is_dir):
             missing.append(f"the workspace {folder}")
-        if not outside and preset.model is None:
-            return [*missing, "a model (--model, or pass model= to open(), root() or this call)"]
-        try:
-            self.provider(outside) if outside else self.model_for(root, preset)
-        except Refusal as refusal:
-            what = f"provider {outside.name}" if outside else f"model {preset.model}"
-            missing.append(f"the {what} ({refusal})")
-        return missing
+        return [*missing, *self._missing_for_model(root, preset)]
+
+    def missing_for_call(self, root: str, preset: Preset, tool: ToolSpec | None) -> str | None:
+        if tool:
+            missing = list(self._missing_for_tools(root, preset, [tool]))
+        else:
+            missing = list(self._missing_for_model(root, preset))
+        return self._sanitizer.redact("; ".join(missing)) or None
 
     def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]:
         tools = {spec.name: self.tool(root, spec) for spec in preset.tools}
@@ -152,8 +154,21 @@ class Catalog(ProgramObjects):
         said = self.approver(approval) if self.approver else False
         return await said if isawaitable(said) else said
 
-    def _missing_for_tools(self, root: str, preset: Preset) -> Iterator[str]:
-        for spec in preset.tools:
+    def _missing_for_model(self, root: str, preset: Preset) -> Iterator[str]:
+        outside = preset.outside
+        if not outside and preset.model is None:
+            yield "a model (--model, or pass model= to open(), root() or this call)"
+            return
+        try:
+            self.provider(outside) if outside else self.model_for(root, preset)
+        except Refusal as refusal:
+            what = f"provider {outside.name}" if outside else f"model {preset.model}"
+            yield f"the {what} ({refusal})"
+
+    def _missing_for_tools(
+        self, root: str, preset: Preset, tools: Sequence[ToolSpec]
+    ) -> Iterator[str]:
+        for spec in tools:
             is_function = spec.builtin not in BUILTINS and not spec.mcp
             if is_function and not self.tool(root, spec) and not self._may_drop(root, spec):
                 advice = f" ({OWN_IS_MISSING})" if spec.owner == OF_THE_ROOT else ""

@@ -53,9 +53,9 @@ class ProgramObjects:
         if model and definition.model:
             self._shared.models[definition.model] = model
 
-    def share(self, model: Model) -> None:
-        """Adds a model that any engine could connect to by its name."""
-        self._shared.models.setdefault(model.name, model)
+    def share(self, model: Model, name: str | None = None) -> None:
+        """Adds a model for every tree, under its own name or under this one."""
+        self._shared.models.setdefault(name or model.name, model)
 
     def add_for_child(self, root: str, model: Model, stored_as: str | None, suffix: str) -> str:
         """Registers a child's own model without hiding another, and returns its name for presets.

@@ -158,7 +158,7 @@ def halting_stations(roots: Iterable[str], view: StoreView) -> list[str]:
 def has_work_here(unit: UnitOfWork, root: str) -> bool:
     """Whether this engine owns a run in the tree, and something in the tree can still move."""
     unit.advance_woken()
-    if root in unit.isolation.postponed:
+    if root in unit.isolation.postponed or (unit.branches and root in unit.branches.busy()):
         return True
     alive, owns, progresses = unit.alive(), False, False
     for entry in live_in(unit, [root]):

@@ -5,10 +5,9 @@ from itertools import islice
 from typing import Any
 
 from ...domain import events as e
-from ...domain import ids
 from ...domain.aggregates.agent import Agent
 from ...domain.decisions import (
-    continuations,
+    branch_start,
     control,
     delegation,
     external_loop,
@@ -16,19 +15,20 @@ from ...domain.decisions import (
     model_calls,
     outcomes,
     placement,
+    places,
     provider_turn,
     resuming,
     runs,
 )
-from ...domain.decisions.agent_loop import advance
-from ...domain.decisions.teams.membership import TeamMembership
+from ...domain.decisions.agent_loop import advance, take_next_action
 from ...domain.decisions.tool_calls import approvals, team_tools
-from ...domain.presets.composition import REQUEST
+from ...domain.values.branches import Reused
 from ...domain.values.model_calls import ModelFailure, Response
 from ...domain.values.resources import McpToolListing, ReleaseOutcome
 from ..commit.store_view import StoreView
 from ..commit.unit_of_work import UnitOfWork
 from .recorded_commit import Diverged, RecordedCommit
+from .recorded_delegation import RecordedChild, prompt_of, request_for
 
 # These commands do not record all their arguments, so a replay copies their events unchecked.
 _COPIED_CAUSES = ("open", "budget", "preset", "probe", "record")
@@ -50,7 +50,7 @@ def next_command(commit: RecordedCommit, view: StoreView) -> Callable[[UnitOfWor
         case "advance", _:
             return lambda unit: advance(unit, agent)
         case "send", e.MessageAccepted() as sent:
-            return lambda unit: mail.send(unit, sent.sender, stream, _prompt(sent, sent.key))
+            return lambda unit: mail.send(unit, sent.sender, stream, prompt_of(sent, sent.key))
         case "resume" | "delegate", e.MessageAccepted(key=key):
             return lambda unit: resuming.resume(unit, stream, key)
         case "resume", _:
@@ -81,6 +81,8 @@ def next_command(commit: RecordedCommit, view: StoreView) -> Callable[[UnitOfWor
         case "approval", e.ApprovalAnswered() as given:
             answer = approvals.ApprovalAnswer(given.approved, given.by, given.reason, given.always)
             return lambda unit: approvals.answer(unit, given.id, answer)
+        case "branch" | "action" | "reuse", _:
+            return _of_a_branch(commit, view, agent)
         case "recover", e.RunDeclined(reason=reason):
             return lambda unit: placement.decline(unit, agent, reason)
         case "recover", _:
@@ -102,41 +104,34 @@ def _delegation(commit: RecordedCommit, view: StoreView) -> Callable[[UnitOfWork
         for record in islice(commit.remaining, _MOST_EVENTS_OF_A_DELEGATION)
         if record.stream == child
     ]
-    membership = TeamMembership(plan_required=e.PlanRequired() in own)
     inherited = view.preset(first.root, view.agent(header.parent or "").preset)
-    added = preset.authority.layers[len(inherited.authority.ceiling.layers) :]
-    of_type = preset.definition.model_settings if preset.definition else {}
-    removed = dict.fromkeys((*inherited.model_settings, *of_type))
-    message = commit.first(e.MessageAccepted)
-    if message.resumes:  # The first attempt has the prompt that was repeated.
-        original = ids.keyed_child_id(header.parent or "", header.key or "", 1)
-        message = message.model_copy(
-            update={"parts": continuations.first_message(view, original).parts}
-        )
-    request = delegation.Delegation(
-        route=header.route,
-        prompt=_prompt(message, header.key),
-        label=descriptor.label,
-        provider=descriptor.provider or "",
-        model=preset.model,
-        model_settings=None if preset.outside else removed | preset.model_settings,
-        persona=None if preset.outside else preset.persona,
-        agent_type=descriptor.agent_type,
-        isolation=descriptor.isolation,
-        placement=descriptor.placement,
-        tools=next((layer.tools for layer in added if layer.source == REQUEST), None),
-        max_depth=None if preset.outside else preset.max_depth,
-        budget=next((each.budget for each in own if isinstance(each, e.BudgetSet)), None),
-        membership=membership if e.TeammateJoined() in own else None,
-        retry_failed="resume" if message.resumes else header.retry_of is not None,
-    )
+    recorded = RecordedChild(header, descriptor, commit.first(e.MessageAccepted), own, preset)
+    request = request_for(view, recorded, inherited)
     return lambda unit: delegation.delegate(unit, header.parent or "", request)
 
 
-def _prompt(message: e.MessageAccepted, key: str | None) -> mail.Prompt:
-    return mail.Prompt(
-        parts=message.parts, output_schema=message.output_schema, key=key, by=message.by
-    )
+def _of_a_branch(
+    commit: RecordedCommit, view: StoreView, agent: Agent
+) -> Callable[[UnitOfWork], Any]:
+    """A command with which a branch begins, or keeps to the record of its source."""
+    record = commit.remaining[0]
+    match record.cause, event := record.event:
+        case "branch", e.TreeBranched() as origin:
+            pages = [r.event for r in commit.remaining if isinstance(r.event, e.SourceStored)]
+            return lambda unit: branch_start.begin(unit, agent.id, origin, pages)
+        case "action", e.PlaceReleased():
+            return lambda unit: places.release_if_only_waiting(unit, agent)
+        case "action", e.PresetStored():
+            return lambda unit: take_next_action(unit, view.agent(commit.remaining[1].stream))
+        case "action", _:
+            return lambda unit: take_next_action(unit, agent)
+        case "reuse", e.RunAbandoned(reason=reason):
+            return lambda unit: runs.restart(unit, agent, reason)
+        case "reuse", e.RunHalted(ending=ending):
+            return lambda unit: control.fail(unit, agent, ending)
+        case "reuse", e.SourceFollowed() | e.SourceLeft() | e.ToolFinished(reused=Reused()):
+            return lambda unit: unit.emit(agent, event)
+    raise Diverged("no command of a branch begins with this event")
 
 
 def _outcome(agent: Agent, event: e.DomainEvent) -> Callable[[UnitOfWork], None]:
@@ -147,18 +142,27 @@ def _outcome(agent: Agent, event: e.DomainEvent) -> Callable[[UnitOfWork], None]
             response = Response(
                 said.parts, said.usage, said.finish, None, said.model, said.adjustments
             )
-            return lambda unit: model_calls.record_response(unit, intent, response)
+            return lambda unit: model_calls.record_response(unit, intent, response, said.reused)
         case [intent], e.ContextReplaced() as replaced if agent.open_turn.cut:
             return lambda unit: model_calls.record_summary(
-                unit, intent, replaced.summary, replaced.usage, replaced.model
+                unit, intent, replaced.summary, replaced.usage, replaced.model, replaced.reused
             )
         case [intent], e.ModelFailed() as failed:
             error = ModelFailure(failed.kind, failed.error, failed.retry_after)
-            call = model_calls.FailedCall(error, failed.text, failed.jitter, failed.usage)
+            call = model_calls.FailedCall(
+                error, failed.text, failed.jitter, failed.usage, failed.reused
+            )
             return lambda unit: model_calls.record_failure(unit, intent, call)
         case [intent], e.ToolFinished() as done:
             return lambda unit: outcomes.record_tool_result(
-                unit, intent, done.outcome, done.text, done.attachments, done.changes
+                unit,
+                intent,
+                done.outcome,
+                done.text,
+                done.attachments,
+                done.changes,
+                done.refusal if done.reused else None,
+                done.reused,
             )
         case [intent], e.ProviderProgressed() as progress:
             return lambda unit: provider_turn.record_progress(unit, intent, progress)
@@ -168,8 +172,8 @@ def _outcome(agent: Agent, event: e.DomainEvent) -> Callable[[UnitOfWork], None]
             )
         case [intent], e.ProviderFinished() as finished:
             return lambda unit: provider_turn.record_end(unit, intent, finished)
-        case [intent], e.HookFinished(answer=answer):
-            return lambda unit: outcomes.record_hooks(unit, intent, answer)
+        case [intent], e.HookFinished(answer=answer, reused=reused):
+            return lambda unit: outcomes.record_hooks(unit, intent, answer, reused)
         case [intent], e.ResourceReady(checkout=checkout, tools=tools, instructions=instructions):
             ready = checkout or McpToolListing(tools=tools, instructions=instructions)
             return lambda unit: outcomes.record_resource(unit, intent, ready)

@@ -5,6 +5,7 @@ from itertools import islice
 
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
+from ...domain.decisions.branches import LACKS
 from ...domain.decisions.context import ModelWait
 from ...domain.decisions.toolsets import Toolset
 from ...domain.errors import MissingDependency
@@ -18,6 +19,9 @@ from ...domain.values.tools import ToolSpec
 from ..commit.conversation_cache import ConversationCache
 from ..commit.store_view import StoreView
 from .recorded_commit import RecordedCommit
+
+# The causes of the events that the agent loop emits.
+_OF_THE_LOOP = ("advance", "action")
 
 
 class RecordedEnvironment:
@@ -57,6 +61,12 @@ class RecordedEnvironment:
     def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]:
         return self.missing("", preset)
 
+    def missing_for_call(self, root: str, preset: Preset, tool: ToolSpec | None) -> str | None:
+        match list(islice(self._commit.remaining, 1)):
+            case [Record(event=e.RunDeclined(reason=reason), cause="advance" | "action")]:
+                return reason.removeprefix(LACKS)
+        return None
+
     def relays(self, preset: Preset) -> bool:
         return isinstance(due := self._commit.due, e.ApprovalRequested) and due.relayed
 
@@ -66,7 +76,7 @@ class RecordedEnvironment:
     def admit_model_call(self, agent: Agent, preset: Preset) -> ModelWait | None:
         """A call waited if that is recorded next, and went on waiting while nothing else is."""
         record = self._commit.remaining[0] if self._commit.remaining else None
-        is_due = record and (record.stream, record.cause) == (agent.id, "advance")
+        is_due = record and record.stream == agent.id and record.cause in _OF_THE_LOOP
         match self._commit.due if is_due else None:
             case e.ModelDeferred(reason=reason):
                 return ModelWait(reason)
@@ -85,7 +95,7 @@ class RecordedEnvironment:
         if not isinstance(self._commit.due, e.ApprovalAnswered):
             return True
         record = self._commit.remaining[0]
-        return (record.stream, record.cause) != (self._commit.command_stream, "advance")
+        return record.stream != self._commit.command_stream or record.cause not in _OF_THE_LOOP
 
     def managed(self) -> Sequence[Layer]:
         """The managed policy that the permission gate recorded for the call being decided."""

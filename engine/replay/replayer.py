@@ -27,6 +27,7 @@ from ..ports import NoCapabilities, Ports
 from .recorded_commands import next_command
 from .recorded_commit import Diverged, RecordedCommit
 from .recorded_environment import RecordedEnvironment
+from .recorded_reuse import RecordedReuse
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,7 +144,11 @@ class _Replayer:
         """Starts a transaction as the recorded engine, with its rules and at its time."""
         unit, first = self._unit, records[0]
         self._commit.load(records, rules)
-        unit.act_as(first.commit.partition("-")[0], rules, RecordedEnvironment(self._commit, unit))
+        engine, environment = (
+            first.commit.partition("-")[0],
+            RecordedEnvironment(self._commit, unit),
+        )
+        unit.act_as(engine, rules, environment, RecordedReuse(self._commit))
         unit.begin(unit.position)
         unit.set_time(round(datetime.fromisoformat(first.time).timestamp(), 6))
 

@@ -55,7 +55,7 @@ def plan(conversation: Conversation, toolset: Toolset, window: int, *, refused: 
     enough = bisect_left(cuts, kept_from, key=ends.__getitem__)
     # If the older messages do not fit in one request, they are summarised in several instalments.
     most = bisect_right(cuts, INSTALMENT * room, key=ends.__getitem__) - 1
-    upto, plus = _cut_before(conversation, cuts[max(min(enough, most), 0)])
+    upto, plus = cut_before(conversation, cuts[max(min(enough, most), 0)])
     return Cut(upto=upto, plus=plus, room=room)
 
 
@@ -67,7 +67,7 @@ def asked(conversation: Conversation, at: Cut | None) -> Conversation:
     """
     if at is None:
         return conversation
-    older = conversation.messages[: _index_of_cut(conversation, at)]
+    older = conversation.messages[: index_of_cut(conversation, at)]
     wording = conversation.wording
     overhead = len(wording.summariser) + len(wording.summary_request) + 100
     allowed = int(FULL * at.room) * BYTES_PER_TOKEN - overhead
@@ -99,7 +99,7 @@ def _first_to_keep(conversation: Conversation) -> int:
     return len(messages) - 1
 
 
-def _cut_before(conversation: Conversation, index: int) -> tuple[int, int]:
+def cut_before(conversation: Conversation, index: int) -> tuple[int, int]:
     """Returns the `upto` and `plus` of a `Cut` just before the message at `index`."""
     origins, before = conversation.origins, conversation.replaced
     start = bisect_left(origins, origins[index])
@@ -108,8 +108,8 @@ def _cut_before(conversation: Conversation, index: int) -> tuple[int, int]:
     return (before.upto, before.plus + index - start) if before else (0, index)
 
 
-def _index_of_cut(conversation: Conversation, at: Cut) -> int:
-    """Returns the index of the first message after the cut (the inverse of `_cut_before`)."""
+def index_of_cut(conversation: Conversation, at: Cut) -> int:
+    """Returns the index of the first message after the cut (the inverse of `cut_before`)."""
     before = conversation.replaced
     earlier = before.plus if before and before.upto == at.upto else 0
     return bisect_right(conversation.origins, at.upto) + at.plus - earlier

@@ -98,6 +98,12 @@ class Entry:
     preset: str = ""
     # The id of the earlier attempt that this child retries or resumes.
     retry_of: str | None = None
+    # Whether the tree is a branch, and for its root, the version of the `tree.branched` event.
+    in_branch: bool = False
+    branched_at: int = 0
+    # Whether the agent, or any agent of its subtree, has done something that the source did not.
+    has_left_source: bool = False
+    subtree_has_left_source: bool = False
 
     run: str | None = None
     engine: str | None = None

@@ -167,7 +167,9 @@ class Directory:
         for above in self._lineage_to_update(parent.id):
             above.descendants += 1
         path = child_path(parent, ordinal)
-        return self._add(Entry(child, parent.root, path, parent.id, parent.depth + 1, route))
+        entry = Entry(child, parent.root, path, parent.id, parent.depth + 1, route)
+        entry.in_branch = parent.in_branch
+        return self._add(entry)
 
     def _lineage_to_update(self, agent_id: str) -> list[Entry]:
         """Returns the entries of the agent and its ancestors, and marks them all as changed."""
@@ -288,7 +290,7 @@ class Directory:
             self._set_declined(entry, None)
 
     def _run_claimed(self, entry: Entry, event: e.RunClaimed) -> None:
-        entry.engine = event.engine
+        entry.engine, entry.suspended = event.engine, False
         self._set_declined(entry, None)
 
     def _run_moved(self, entry: Entry, event: e.RunMoved) -> None:
@@ -313,6 +315,26 @@ class Directory:
         entry.status, entry.stop_reason = ending.status, ending.stop_reason
         entry.diagnostic = ending.diagnostic
 
+    def _branched(self, entry: Entry, event: e.AgentBranched) -> None:
+        """Clears what belongs to the source. The subtree's total stays, because budgets need it."""
+        entry.in_branch, entry.placement = True, "local"
+        entry.usage = entry.run_usage = NO_USAGE
+        entry.engine = entry.lender = entry.approval = entry.delay = entry.worktree = None
+        entry.suspended = entry.asking = entry.retrying = False
+        entry.has_left_source = entry.subtree_has_left_source = False
+        entry.running_calls, entry.chores, entry.run_worktrees = [], [], ()
+        entry.run_began += event.paused if entry.run_began else 0
+        entry.preset = entry.preset and (event.preset or entry.preset)
+        self._set_declined(entry, None)
+
+    def _tree_branched(self, entry: Entry, event: e.TreeBranched) -> None:
+        entry.branched_at = entry.version
+
+    def _source_left(self, entry: Entry, event: e.SourceLeft) -> None:
+        entry.has_left_source = True
+        for above in self._lineage_to_update(entry.id):
+            above.subtree_has_left_source = True
+
     def _imported(self, entry: Entry, event: e.AgentImported) -> None:
         entry.imported, entry.external_id = True, event.external_id
 
@@ -320,7 +342,7 @@ class Directory:
         self._spend(entry, event.usage)
 
     def _model_requested(self, entry: Entry, event: e.ModelRequested | e.ProviderStarted) -> None:
-        entry.asking, entry.retrying, entry.delay = True, False, None
+        entry.asking, entry.retrying, entry.delay = event.reused is None, False, None
 
     def _model_deferred(self, entry: Entry, event: e.ModelDeferred) -> None:
         entry.retrying, entry.delay = False, entry.delay or event.reason
@@ -334,7 +356,7 @@ class Directory:
         entry.external_id = event.external_id or entry.external_id
 
     def _model_failed(self, entry: Entry, event: e.ModelFailed) -> None:
-        self._spend(entry, event.usage or UNANSWERED)
+        self._spend(entry, event.usage or (NO_USAGE if event.reused else UNANSWERED))
         will_retry = event.retry_at is not None
         # A call that waits for a busy vendor may wait long, so it does not count as running.
         entry.asking, entry.retrying = False, will_retry and event.kind != "busy"
@@ -349,7 +371,7 @@ class Directory:
 
     def _hooks(self, entry: Entry, event: e.HookStarted | e.HookFinished) -> None:
         _drop(entry.chores, "hooks")
-        entry.chores += ["hooks"] if isinstance(event, e.HookStarted) else []
+        entry.chores += ["hooks"] if isinstance(event, e.HookStarted) and not event.reused else []
 
     def _approval(self, entry: Entry, event: e.ApprovalRequested | e.ApprovalAnswered) -> None:
         entry.approval = event.id if isinstance(event, e.ApprovalRequested) else None
@@ -381,7 +403,8 @@ class Directory:
                     above.run_worktrees = tuple(filter(None, (*others, entry.worktree)))
 
     def _tool_started(self, entry: Entry, event: e.ToolStarted) -> None:
-        if event.awaits is None and event.attempt == 1:
+        is_listed = event.attempt > 1 and event.call in entry.running_calls
+        if event.awaits is None and event.reused is None and not is_listed:
             entry.running_calls.append(event.call)
 
     def _tool_finished(self, entry: Entry, event: e.ToolFinished) -> None:
@@ -426,6 +449,9 @@ _FOLDS: dict[type[e.DomainEvent], Callable[[Directory, Entry, Any], None]] = {
     e.HookFinished: Directory._hooks,
     e.ApprovalRequested: Directory._approval,
     e.ApprovalAnswered: Directory._approval,
+    e.TreeBranched: Directory._tree_branched,
+    e.AgentBranched: Directory._branched,
+    e.SourceLeft: Directory._source_left,
     e.AgentImported: Directory._imported,
     e.UsageAdded: Directory._usage_added,
     e.TeamOpened: Directory._team,

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...projections.views.events import Event
-from . import queue_checker, team_checker
+from . import branch_checker, queue_checker, team_checker
 from .instrumentation import Note
 from .log_index import LogIndex
 
@@ -41,6 +41,7 @@ def violations(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
     yield from _no_call_begins_without_permission(log)
     yield from _a_resumed_run_forgets_nothing(log, notes)
     yield from queue_checker.violations(log)
+    yield from branch_checker.violations(log, notes)
     yield from team_checker.violations(log, notes)
 
 
@@ -180,7 +181,12 @@ def _effects_follow_their_intents(log: LogIndex, notes: Sequence[Note]) -> Itera
     done: Counter[tuple[str, str]] = Counter()
     for note in sorted(notes, key=lambda note: note.position):
         if note.what in ("model", "tool", "record"):
-            done[key := (note.agent, note.subject)] += 1
+            done[
+                key := (
+                    note.agent,
+                    note.subject.partition("-b")[0] if note.what == "tool" else note.subject,
+                )
+            ] += 1
             what = f"step {note.subject}" if note.what == "model" else note.detail.split()[1]
             if note.detail.startswith("unsafe") and done[key] > 1:
                 yield f"{what}, which is not safe to repeat, ran twice for {log.name(note.agent)}"
@@ -291,6 +297,8 @@ def _a_run_ends_with_its_resources_released(log: LogIndex) -> Iterator[str]:
     for _, agent, kind, data in log.events:
         if kind == "resource.acquired":
             held[agent][data["id"]] = data
+        elif kind == "agent.branched":
+            held[agent].clear()
         elif kind == "resource.released" and not held[agent].pop(data["id"], None):
             yield f"{log.name(agent)} released {data['id']}, which it did not hold"
         elif kind == "resource.releasing" and held[agent][data["id"]]["kind"] == "worktree":
@@ -326,8 +334,11 @@ def _no_call_begins_without_permission(log: LogIndex) -> Iterator[str]:
     answers = Counter(e.data["id"] for e in log.of["approval.answered"])
     approved = {e.data["id"] for e in log.of["approval.answered"] if e.data["approved"]}
     forbidden: dict[tuple[str, int, int], str] = {}
-    for _, agent, kind, data in log.events:
+    cut = branch_checker.cut_of(log)
+    for position, agent, kind, data in log.events:
         key = agent, data.get("step", -1), data.get("call", -1)
+        if position <= cut:  # A branch asks again about a call that was at the gate.
+            continue
         if kind == "approval.requested":
             if answers[data["id"]] != 1:
                 yield f"an approval for {log.name(agent)} was answered {answers[data['id']]} times"

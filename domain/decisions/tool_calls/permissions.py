@@ -25,13 +25,14 @@ from ...values.judging import (
     depends_on_arguments,
     depends_on_files,
     depends_on_line,
+    forbidding_rule,
     judge,
 )
 from ...values.messages import REDACTED
 from ...values.permission_rules import DELEGATING_TOOLS, parse_rule
-from ...values.subjects import Folders, Inspect, Subject
+from ...values.subjects import UNKNOWN, Folders, Inspect, Subject
 from ...values.tools import ToolSpec
-from .. import call_results, resources
+from .. import branches, call_results, resources
 from ..context import DecisionContext, QueryContext
 from . import approvals
 
@@ -60,6 +61,8 @@ def may_start(
     A call with an `attempt` is being repeated after a crash. If it is no longer allowed, its
     outcome is unknown and not a refusal, because the earlier attempt may have had an effect.
     """
+    if preset.branch and _was_allowed_in_source(context, agent, call, spec, preset):
+        return True
     verdict, rule = _verdict(context, agent, call, spec, preset)
     if verdict != "allow" and call.attempt:
         call_results.finish(context, agent, call, "unknown", call_results.UNKNOWN)
@@ -74,6 +77,29 @@ def may_start(
     else:
         return True
     return False
+
+
+def _was_allowed_in_source(
+    context: DecisionContext, agent: Agent, call: OpenCall, spec: ToolSpec, preset: Preset
+) -> bool:
+    """Whether a branch repeats a call of Retinue's own that passed the gate in the source.
+
+    The source's hooks and approver have had their say. Only a denial stops the call.
+    """
+    if call.judged or call.state != "pending" or not spec.is_of_the_engine:
+        return bool(call.judged and call.judged.reused)
+    assert isinstance(call.arguments, dict)
+    if (position := context.source.permission(agent, call)) is None:
+        return False
+    layers = new_managed_layers(context, preset) + preset.binding_layers
+    subjects = subjects_of(layers, spec, call.arguments, Folders(), context.environment.subjects)
+    if forbidding_rule(layers, spec, subjects or (UNKNOWN,)):
+        return False
+    step, rule = agent.steps - 1, "the source of this branch allowed it"
+    context.emit(
+        agent, ToolJudged(step=step, call=call.index, verdict="allow", rule=rule, reused=position)
+    )
+    return True
 
 
 def check_external_call(
@@ -177,12 +203,12 @@ def _verdict(
     planning = preset.team and any(each.planning for each in context.lineage(agent.id))
     if (
         hooks_pass
-        and not (new_managed or planning or call.approval)
+        and not (new_managed or planning or call.approval or preset.branch)
         and spec.name in _always_allowed(preset)
     ):
         return "allow", ""
     assert isinstance(call.arguments, dict)
-    layers = new_managed + preset.layers + ((_PLANNING,) if planning else ())
+    layers = new_managed + preset.binding_layers + ((_PLANNING,) if planning else ())
     if spec.builtin == "Bash" and any(
         _guards_only_reading(hook, spec) for hook in preset.all_hooks
     ):
@@ -191,10 +217,10 @@ def _verdict(
     subjects = subjects_of(layers, spec, call.arguments, folders, context.environment.subjects)
     if preset.outside:  # The provider runs the command itself, so nothing holds it to reading.
         subjects = tuple([each.model_copy(update={"reads": None}) for each in subjects])
-    ruling = _judge(layers, spec, subjects, call.hooked)
+    ruling = branches.ruling_on_new_call(_judge(layers, spec, subjects, call.hooked), preset, spec)
     grant = None
     if ruling.verdict == "ask" and ruling.asker not in (*new_managed, *preset.managed):
-        grant = _grant_id(spec, call.arguments, call.hooked, ruling)
+        grant = branches.own_id(preset, _grant_id(spec, call.arguments, call.hooked, ruling))
     ruling = _with_answers(context, agent, call, ruling, grant)
     judged = ToolJudged(
         step=agent.steps - 1,
