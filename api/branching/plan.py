@@ -57,6 +57,10 @@ class BranchPlan:
         """The names of the models that the source has."""
         return {preset.model for preset in self._presets.values()}
 
+    @property
+    def has_workspace(self) -> bool:
+        return any(preset.workspace for preset in self._presets.values())
+
     def change_of_options(self, model: str | None, settings: JsonObject | None) -> AgentChange:
         """What `open`'s `model` and `model_settings` change in the root, as if it were reopened.
 

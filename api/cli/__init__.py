@@ -41,6 +41,7 @@ COMMANDS = {
     "team": "teams",
     "send": "control",
     "resume": "control",
+    "branch": "branch",
     "interrupt": "control",
     "stop": "control",
     "set-model": "control",

@@ -1,18 +1,26 @@
 """Adapts a branch of a scenario's tree to the crash simulator."""
 
+import os
+import time
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
+from contextlib import closing
 from dataclasses import replace
 from random import Random
 from typing import cast
 
-from ..adapters.store.sql import SqlStore
+from ..adapters.store.leases import Leases
+from ..adapters.store.sql import SqlStore, scratch_store
 from ..branching.plan import BranchChoices
 from ..branching.run import Change, RunningBranch, plan_for
 from ..branching.source import SourceTree, source_in
 from ..domain import events as e
+from ..engine.ports import Ports
+from ..engine.replay.replayer import replay
 from ..projections.audit.branch_summary import Branched
 from ..projections.directory.fold import Directory
 from ..projections.tables import ProjectionStore
+from ..scenarios.fake_host import FakeHost
 from ..scenarios.player import Player
 from ..scenarios.simulator import virtual
 from ..scenarios.simulator.explore import Plan
@@ -80,9 +88,14 @@ class BranchProgram:
             return await run.finish()
 
     def _judge(self, outcome: Branched, tables: ProjectionStore, faults: bool) -> Iterator[str]:
-        """Checks that a branch with no change ends as its source did, and pays for no answer."""
+        """Checks that the branch replays and, with no change, ends as its source did at no cost."""
         self.outcome, source = outcome, self._plan.source
         yield from filter(None, [outcome.lacks])
+        with closing(scratch_store()) as scratch, scratch.writing():
+            host = FakeHost("untouched")
+            ports = Ports(scratch, Leases(scratch), Executor(), time.time, os.urandom, host)
+            if divergence := replay(tables, ports).divergence:
+                yield f"the replay diverges at position {divergence.position}: {divergence.reason}"
         if self._is_changed:
             return
         ended = {r.stream: r.event for r in source.records if isinstance(r.event, e.RunEnded)}

@@ -260,6 +260,8 @@ def _has_caught_up(agent: Agent, cue: Cue) -> bool:
     """Whether an agent that has left the source has come as far as the others must wait for."""
     if cue.kind == "run-end":
         return agent.run is None or agent.runs_ended >= cue.runs_ended
+    if cue.kind == "halt" and cue.affects_others and agent.turn:
+        return agent.live_run.ending is not None or agent.steps > cue.step
     if cue.kind == "call" and cue.affects_others and agent.turn:
         return agent.steps > cue.step and not _is_pending(agent, cue)
     return True

@@ -132,7 +132,8 @@ class _RecordReader:
             case e.RunHalted():
                 self._record.halts.setdefault((agent.id, agent.runs_ended), self._commit)
                 if not given:
-                    self._cue("halt", record).event = event
+                    cue = self._cue("halt", record)
+                    cue.event, cue.step, cue.affects_others = event, agent.steps, event.by is None
         self._commit += record.last
 
     def finish(self) -> BranchRecord:

@@ -66,8 +66,8 @@ class Cue:
     """Something that happened in the source, which a branch does at the same point of its order.
 
     `commit` counts the source's commits. `step` and `call` identify a tool call, and `runs_ended`
-    is the number of runs that the agent had ended by then. A call `affects_others` if it is of one
-    of Retinue's own tools.
+    is the number of runs that the agent had ended by then. A call of one of Retinue's own tools
+    `affects_others`, and so does a halt that is the run's own failure.
     """
 
     kind: CueKind

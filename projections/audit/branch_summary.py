@@ -7,6 +7,7 @@ from typing import Any
 
 from ...domain import events as e
 from ...domain.decisions.branches import LACKS
+from ...domain.errors import NotAllowed
 from ...domain.events.codec import Record, decode_row
 from ...domain.values.base import JsonObject
 from ...domain.values.results import Result
@@ -48,9 +49,9 @@ class Branched:
 
     `result` is the root's last result or, for a root that a program drove, that of its last child.
     It is None while that agent has a run. `cost` is what the new calls used, and `saved` is what
-    the source paid for the reused calls. `unapplied` lists the writes that were reused, and
-    `skipped` says which inputs and changes had no effect, and why. If a run waits for an engine
-    that has a model or a tool, `lacks` says which.
+    the source paid for the reused calls. `unapplied` lists the writes that were reused, `denied`
+    names each new call that was not allowed, and `skipped` says which inputs and changes had no
+    effect, and why. If a run waits for an engine that has a model or a tool, `lacks` says which.
     """
 
     result: Result[Any] | None
@@ -62,6 +63,7 @@ class Branched:
     cost: Usage
     saved: Usage
     unapplied: tuple[UnappliedWrite, ...]
+    denied: tuple[str, ...]
     skipped: tuple[str, ...]
     lacks: str | None
 
@@ -77,6 +79,7 @@ def summarise(tables: ProjectionStore, root_id: str, store: str) -> Branched:
         list[str](),
         list[UnappliedWrite](),
     )
+    denied: list[str] = []
     for entry in entries:
         records = list(_since(tables, entry, origin.position))
         for event in (record.event for record in records):
@@ -85,6 +88,12 @@ def summarise(tables: ProjectionStore, root_id: str, store: str) -> Branched:
                 event.reused.usage if isinstance(event, _ANSWERS) and event.reused else NO_USAGE
             )
             skipped += event.skipped if isinstance(event, e.SourceFollowed) else ()
+            if (
+                isinstance(event, e.ToolFinished)
+                and event.refusal == NotAllowed.code
+                and not event.reused
+            ):
+                denied.append(f"{event.name} of {entry.label!r}: {event.text.partition(': ')[2]}")
         if any(getattr(record.event, "reused", None) for record in records):
             unapplied += _unapplied(tables, entry, origin.position)
     never_started = (each.agent for each in origin.changes if not directory.find(each.agent))
@@ -104,6 +113,7 @@ def summarise(tables: ProjectionStore, root_id: str, store: str) -> Branched:
         sum((entry.usage for entry in entries), NO_USAGE),
         saved,
         tuple(unapplied),
+        tuple(denied),
         tuple(skipped),
         next(lacking, None),
     )
