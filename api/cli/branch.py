@@ -157,9 +157,12 @@ def summary(done: Branched, *, has_files: bool) -> Iterator[str]:
         yield "  " + display.one_line(f"{write.label}: {write.tool} {arguments}")
     if more := len(done.unapplied[WRITES_LISTED:]):
         yield f"  and {more:,} more, which --json lists"
-    if done.denied:
-        first = display.one_line(done.denied[0])
-        yield f"New calls that were denied: {len(done.denied):,}. The first was {first}"
+    for what, each in (
+        ("New calls that were denied", done.denied),
+        ("Unchanged runs that failed as they did in the source", done.repeated_failures),
+    ):
+        if each:
+            yield f"{what}: {len(each):,}. The first was {display.one_line(each[0])}"
     yield from (f"Left out {display.one_line(each)}" for each in done.skipped)
     if has_files:
         yield "Files were not rewound: new calls see the workspace as it is now."

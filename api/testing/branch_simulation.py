@@ -103,6 +103,5 @@ class BranchProgram:
             entry = Directory(tables).find(agent_id)
             if (status := entry and entry.status) != end.status:
                 yield f"agent {agent_id} ended as {end.status} in the source, and here as {status}"
-        had_faults = any(each.kind != "cancelled" for each in source.events(e.ModelFailed))
-        if outcome.made.tool_calls or (outcome.made.model_calls and not had_faults):
+        if outcome.made.tool_calls or outcome.made.model_calls:
             yield f"a branch with no change made new calls: {outcome.made}"

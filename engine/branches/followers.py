@@ -34,7 +34,7 @@ class Followers:
         is_ours = entry.engine == self._unit.engine and not entry.suspended
         if follower := self._followers.get(entry.root):
             follower.wake(entry.id)
-        if follower or is_ours or entry.id in self._unit.scheduler.new_branches:
+        if is_ours or entry.root in self._records or entry.id in self._unit.scheduler.new_branches:
             self._due[entry.root] = None
 
     def play(self) -> None:

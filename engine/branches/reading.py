@@ -200,11 +200,9 @@ class _RecordReader:
             self._record.by_key[answer.key].append(answer)
             self._cue("answer", record).answer = answer
         elif isinstance(event, e.TurnEnded):
-            run = agent.live_run
-            text = run.output if agent.launched else request.streamed
+            text = agent.live_run.output if agent.launched else request.streamed
             unanswered = _CANCELLED.model_copy(update={"text": text})
-            answer = self._close_request(agent, _mark(record, request.step), unanswered)
-            answer.is_fault = bool(run.ending and run.ending.error_code == "model_error")
+            self._close_request(agent, _mark(record, request.step), unanswered)
 
     def _open_request(self, agent: Agent, cue: Cue | None) -> None:
         turn = agent.open_turn

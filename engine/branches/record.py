@@ -31,16 +31,15 @@ CueKind: TypeAlias = Literal[
 class RecordedAnswer:
     """How one request to a model or a provider ended.
 
-    `event` is a `model.failed` event if the run was halted before any answer came, and `is_fault`
-    then says whether the model's failure was the cause. `summary` is set if the request was for a
-    summary, and holds the number of messages that were summarised and the room that there was.
+    `event` is a `model.failed` event if the run was halted before any answer came. `summary` is set
+    if the request was for a summary, and holds the number of messages that were summarised and the
+    room that there was.
     """
 
     key: str
     mark: Reused
     event: AnswerEvent
     summary: tuple[int, int] | None = None
-    is_fault: bool = False
 
     @property
     def is_complete(self) -> bool:

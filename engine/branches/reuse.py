@@ -49,7 +49,7 @@ class Reuse:
     # What the agent loop asks.
 
     def answer(self, agent: Agent, preset: Preset) -> RecordedRequest | None:
-        if (answer := self._answer_with(self._keys.key(agent, preset), agent, preset)) is None:
+        if (answer := self._answer_with(self._keys.key(agent, preset), agent)) is None:
             return None
         self._takers[answer.mark.position], cut = agent.id, None
         if answer.summary:
@@ -124,14 +124,13 @@ class Reuse:
         intents = outcomes.open_intents(agent)
         return next((each for each in intents if outcomes.awaits_record(agent, each)), None)
 
-    def _answer_with(self, key: str, agent: Agent, preset: Preset) -> RecordedAnswer | None:
+    def _answer_with(self, key: str, agent: Agent) -> RecordedAnswer | None:
         """Chooses among the answers with this key. Siblings with equal prompts each get their own.
 
-        A request that failed in the source is made anew, unless this engine lacks the model.
+        A request that got no answer is repeated only by an agent that still follows the source.
         """
         if (answer := self.expected) and (answer.mark.stream, answer.key) == (agent.id, key):
-            lacks_model = partial(self._unit.environment.missing_for_call, agent.root, preset, None)
-            return answer if not answer.is_fault or lacks_model() else None
+            return answer
         answers = self._record.by_key.get(key, ())
         free = [a for a in answers if self._takers.get(a.mark.position, agent.id) == agent.id]
         own = (each for each in free if each.mark.stream == agent.id)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ...domain import events as e
@@ -18,8 +18,6 @@ from ..directory.fold import Directory
 from ..resume import load_agent, origin_of, read_preset
 from ..tables import ProjectionStore, Selection, stream_rows
 from .calls import recorded_calls
-
-_ANSWERS = (e.ModelResponded, e.ContextReplaced, e.ProviderFinished)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +47,12 @@ class Branched:
 
     `result` is the root's last result or, for a root that a program drove, that of its last child.
     It is None while that agent has a run. `cost` is what the new calls used, and `saved` is what
-    the source paid for the reused calls. `unapplied` lists the writes that were reused, `denied`
-    names each new call that was not allowed, and `skipped` says which inputs and changes had no
-    effect, and why. If a run waits for an engine that has a model or a tool, `lacks` says which.
+    the source paid for the reused calls.
+
+    `unapplied` lists the writes that were reused, and `denied` the new calls that were not allowed.
+    `repeated_failures` names the unchanged runs that failed as they had in the source. `skipped`
+    says which inputs and changes had no effect, and why. If a run waits for an engine that has a
+    model or a tool, `lacks` says which.
     """
 
     result: Result[Any] | None
@@ -64,75 +65,76 @@ class Branched:
     saved: Usage
     unapplied: tuple[UnappliedWrite, ...]
     denied: tuple[str, ...]
+    repeated_failures: tuple[str, ...]
     skipped: tuple[str, ...]
     lacks: str | None
 
 
 def summarise(tables: ProjectionStore, root_id: str, store: str) -> Branched:
-    directory = Directory(tables)
+    directory, tally = Directory(tables), _Tally()
     root = directory.get(root_id)
     origin, entries = origin_of(tables, root), list(directory.select(Selection(within=root.path)))
     assert origin is not None
-    counts, saved, skipped, unapplied = (
-        Counter[str](),
-        NO_USAGE,
-        list[str](),
-        list[UnappliedWrite](),
-    )
-    denied: list[str] = []
     for entry in entries:
         records = list(_since(tables, entry, origin.position))
-        for event in (record.event for record in records):
-            counts[_counted_as(event)] += 1
-            saved += (
-                event.reused.usage if isinstance(event, _ANSWERS) and event.reused else NO_USAGE
-            )
-            skipped += event.skipped if isinstance(event, e.SourceFollowed) else ()
-            if (
-                isinstance(event, e.ToolFinished)
-                and event.refusal == NotAllowed.code
-                and not event.reused
-            ):
-                denied.append(f"{event.name} of {entry.label!r}: {event.text.partition(': ')[2]}")
+        for record in records:
+            tally.add(record, entry.label)
         if any(getattr(record.event, "reused", None) for record in records):
-            unapplied += _unapplied(tables, entry, origin.position)
-    never_started = (each.agent for each in origin.changes if not directory.find(each.agent))
-    skipped += (
-        f"the change to agent {each}: that agent was never started" for each in never_started
-    )
-    lacking = (
-        f"{each.label!r} cannot go on: {_lack(each.declined)}" for each in entries if each.declined
-    )
+            tally.unapplied += _unapplied(tables, entry, origin.position)
+    for change in origin.changes:
+        if not directory.find(change.agent):
+            tally.skipped.append(f"the change to agent {change.agent}: it was never started")
+    stuck = next((entry for entry in entries if entry.declined), None)
     return Branched(
-        _result(tables, root, entries),
-        store,
-        CallCounts(counts["reused model"], counts["reused tool"]),
-        CallCounts(counts["made model"], counts["made tool"]),
-        root_id,
-        origin.position,
-        sum((entry.usage for entry in entries), NO_USAGE),
-        saved,
-        tuple(unapplied),
-        tuple(denied),
-        tuple(skipped),
-        next(lacking, None),
+        result=_result(tables, root, entries),
+        store=store,
+        reused=CallCounts(tally.calls["reused model"], tally.calls["reused tool"]),
+        made=CallCounts(tally.calls["made model"], tally.calls["made tool"]),
+        root_id=root_id,
+        position=origin.position,
+        cost=sum((entry.usage for entry in entries), NO_USAGE),
+        saved=tally.saved,
+        unapplied=tuple(tally.unapplied),
+        denied=tuple(tally.denied),
+        repeated_failures=tuple(tally.failures),
+        skipped=tuple(tally.skipped),
+        lacks=_lack(stuck) if stuck else None,
     )
+
+
+@dataclass(slots=True)
+class _Tally:
+    """The counts and lists of a `Branched`, while the branch's events are read."""
+
+    calls: Counter[str] = field(default_factory=Counter)
+    saved: Usage = NO_USAGE
+    unapplied: list[UnappliedWrite] = field(default_factory=list)
+    denied: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+    def add(self, record: Record, label: str) -> None:
+        match event := record.event:
+            case e.ModelRequested(reused=None) | e.ProviderStarted(reused=None):
+                self.calls["made model"] += 1
+            case e.ModelResponded() | e.ContextReplaced() | e.ProviderFinished() if event.reused:
+                self.calls["reused model"] += 1
+                self.saved += event.reused.usage
+            case e.ToolStarted(reused=None) if event.builtin not in OF_THE_ENGINE:
+                self.calls["made tool"] += 1
+            case e.ToolFinished() if event.reused:
+                self.calls["reused tool"] += 1
+            case e.ToolFinished(refusal=NotAllowed.code):
+                self.denied.append(f"{event.name} of {label!r}: {event.text.partition(': ')[2]}")
+            case e.RunHalted(by=None) if record.cause == "reuse":
+                self.failures.append(f"{label!r}: {event.ending.diagnostic}")
+            case e.SourceFollowed():
+                self.skipped += event.skipped
 
 
 def _since(tables: ProjectionStore, entry: Entry, position: int) -> Iterator[Record]:
     rows = (row for row in stream_rows(tables, entry.id) if row.position > position)
     return (decode_row(row) for row in rows if row.type != e.SourceStored.type)
-
-
-def _counted_as(event: e.DomainEvent) -> str:
-    match event:
-        case e.ModelRequested(reused=None) | e.ProviderStarted(reused=None):
-            return "made model"
-        case e.ToolStarted(reused=None, builtin=builtin) if builtin not in OF_THE_ENGINE:
-            return "made tool"
-        case e.ToolFinished(reused=reused) if reused:
-            return "reused tool"
-    return "reused model" if isinstance(event, _ANSWERS) and event.reused else ""
 
 
 def _unapplied(tables: ProjectionStore, entry: Entry, position: int) -> Iterator[UnappliedWrite]:
@@ -147,8 +149,9 @@ def _unapplied(tables: ProjectionStore, entry: Entry, position: int) -> Iterator
                 yield UnappliedWrite(entry.id, entry.label, call.name, call.arguments)
 
 
-def _lack(declined: str) -> str:
-    return LACKS + declined.partition(" lacks ")[2]
+def _lack(entry: Entry) -> str:
+    """Words an engine's reason for not taking a run, whichever engine recorded that reason."""
+    return f"{entry.label!r} cannot go on: {LACKS}{(entry.declined or '').partition(' lacks ')[2]}"
 
 
 def _result(tables: ProjectionStore, root: Entry, entries: list[Entry]) -> Result[Any] | None:
