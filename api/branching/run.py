@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Unpack, get_args
 
-from ..adapters.models.connect import ModelLike
+from ..adapters.models.connect import ModelLike, connect
 from ..adapters.store.sql import open_store
 from ..adapters.threads import in_thread
 from ..bootstrap.options import App, Options, with_app
@@ -111,6 +111,8 @@ def plan_branch(
     """Reads the source, and makes every check that needs no engine. Nothing is written."""
     if not isinstance(change, Change | None):
         raise InvalidInput("change must be a retinue.Change")
+    if change and change.model is not None:
+        connect(change.model)  # A model that cannot be used is refused before a store is made.
     plan = plan_for(
         read_source(store, as_id(root), change.agent if change else None), choices, change, options
     )

@@ -81,18 +81,7 @@ class SourceTree:
         if not cut:
             began = next(record.position for record in self.records if record.last)
             raise NotFound(f"the tree had not begun at {moment}; its first commit ends at {began}")
-        self._check_is_after_own_cut(cut)
         return cut
-
-    def _check_is_after_own_cut(self, cut: int) -> None:
-        later = self.records[cut:]
-        for index in reversed(range(len(later))):
-            if isinstance(later[index].event, e.TreeBranched):
-                end = next(record.position for record in later[index:] if record.last)
-                raise Unsupported(
-                    f"this tree is itself a branch, and cannot be cut before position {end}, where"
-                    " it became one; give a later position, or branch its source"
-                )
 
 
 def _is_no_news(event: e.DomainEvent) -> bool:

@@ -46,6 +46,8 @@ def create(unit: UnitOfWork, branch: NewBranch) -> None:
 
 
 def _pages(rows: Sequence[Row]) -> Iterator[e.SourceStored]:
+    """The events that hold the rows. If the source is a branch, its own record is left out."""
+    rows = [row for row in rows if row.type != e.SourceStored.type]
     page, size = list[tuple[int, str, int, str, str]](), 0
     for count, row in enumerate(rows, 1):
         page.append((row.position, row.stream, row.version, row.type, row.state.decode()))

@@ -25,7 +25,8 @@ class Followers:
 
     def begin(self) -> None:
         for root_id in self.busy():
-            self._followers[root_id].is_busy, self._due[root_id] = False, None
+            self._followers[root_id].is_busy = False
+            self._unit.scheduler.wake(root_id)
 
     def busy(self) -> tuple[str, ...]:
         return tuple([root_id for root_id, each in self._followers.items() if each.is_busy])

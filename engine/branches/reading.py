@@ -1,8 +1,9 @@
 """Builds a branch's record from the source's events that the branch's root has stored."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
@@ -42,7 +43,7 @@ class SourceEvents:
 
     def __init__(self, view: StoreView, root_id: str) -> None:
         self.root_id, self.origin, self._view = root_id, branches.origin_of(view, root_id), view
-        self.later = [decode_row(row) for row in self._stored_rows()]
+        self.later = list(_without_gaps(map(decode_row, self._stored_rows())))
         self._by_stream: dict[str, list[Record]] = defaultdict(list)
         self._presets: dict[str, Preset] = {}
         for record in self.later:
@@ -75,6 +76,16 @@ class SourceEvents:
         while isinstance(page := self._view.event(self.root_id, version), e.SourceStored):
             yield from (Row(*row[:4], row[4].encode()) for row in page.rows)
             version += 1
+
+
+def _without_gaps(records: Iterable[Record]) -> Iterator[Record]:
+    """Puts empty events in the place of the record of a source that is itself a branch."""
+    for before, record in pairwise(chain([None], records)):
+        assert record is not None
+        if before and isinstance(before.event, e.TreeBranched):
+            for version in range(before.version + 1, record.version):
+                yield replace(before, version=version, event=e.SourceStored(rows=()))
+        yield record
 
 
 @dataclass(slots=True)
@@ -202,7 +213,7 @@ class _RecordReader:
         elif isinstance(event, e.TurnEnded):
             text = agent.live_run.output if agent.launched else request.streamed
             unanswered = _CANCELLED.model_copy(update={"text": text})
-            self._close_request(agent, _mark(record, request.step), unanswered)
+            self._close_request(agent, _mark(record, request.step, request.usage), unanswered)
 
     def _open_request(self, agent: Agent, cue: Cue | None) -> None:
         turn = agent.open_turn

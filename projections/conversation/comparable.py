@@ -13,7 +13,7 @@ from pydantic_core import from_json, to_json
 from ...domain import events as e
 from .fold import History
 
-_NUMBERED_ID = re.compile(r"(?<=[0-9a-f]{20})(?:-[mrax][0-9]+|-b[0-9a-f]{12})+")
+_NUMBERED_ID = re.compile(r"([0-9a-f]{20}(?:-s[0-9]+-c[0-9]+)?)(?:-[mrax][0-9]+|-b[0-9a-f]{12})+")
 _WORKTREE = r"(?:/\.retinue/worktrees/[\w-]+)?"
 
 
@@ -29,7 +29,7 @@ class Comparable:
         self._folder = re.compile(rf"(?:{either}){_WORKTREE}(?![\w-])") if folders else None
 
     def text(self, text: str) -> str:
-        text = _NUMBERED_ID.sub("", text)
+        text = _NUMBERED_ID.sub(r"\1", text)
         return self._folder.sub("WORKSPACE", text) if self._folder else text
 
     def event(self, event: e.DomainEvent) -> e.DomainEvent:

@@ -37,7 +37,7 @@ SHIPPED = {file.stem: str(file) for file in library()}
 
 
 def trial(name, seed, plan):
-    with simulation._scenario_program(SHIPPED.get(name, name)) as program:
+    with simulation.scenario_program(SHIPPED.get(name, name)) as program:
         return virtual.run(program.subject(120), seed, plan)
 
 
@@ -48,7 +48,7 @@ def test_one_seed_gives_one_log_in_any_process():
         from retinue.testing import simulation
         from retinue.scenarios.simulator import virtual
         for source in sys.argv[1:]:
-            with simulation._scenario_program(source) as program:
+            with simulation.scenario_program(source) as program:
                 log = virtual.run(program.subject(120), 7, (9, 4)).events
                 print(hashlib.sha256(repr(log).encode()).hexdigest())
     """

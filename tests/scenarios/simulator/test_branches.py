@@ -1,0 +1,55 @@
+"""Branches every scenario and some random trees at every commit, and crashes branches."""
+
+import pytest
+
+from retinue.domain.decisions import branches
+from retinue.engine.branches import follower, reuse
+from retinue.scenarios.format import library
+from retinue.scenarios.simulator import virtual
+from retinue.testing.branch_simulation import BranchProgram, record_source
+from retinue.testing.scenario_program import scenario_program
+from retinue.testing.simulation import simulate_branch
+
+pytestmark = pytest.mark.slow
+SHIPPED = {file.stem: str(file) for file in library()}
+
+
+@pytest.mark.contract("BRN-1", "BRN-4")
+@pytest.mark.parametrize("name", [*SHIPPED, *(f"random:{number}" for number in (0, 1, 28, 73))])
+def test_a_branch_at_any_commit_ends_as_its_source_and_makes_no_new_call(name):
+    with scenario_program(SHIPPED.get(name, name)) as program:
+        source = record_source(program)
+        for at in (record.position for record in source.records if record.last):
+            branch = BranchProgram(program, source, at, None)
+            assert virtual.run(branch.subject(None), 0, ()).problems == [], f"cut at {at}"
+
+
+@pytest.mark.contract("BRN-1")
+@pytest.mark.parametrize(
+    ("name", "seed"),
+    [
+        ("many-notices", 0),
+        ("worktree-renewed", 1),
+        ("team-board", 3),
+        ("nested", 2),
+        ("random:3", 4),
+    ],
+)
+def test_a_crashed_branch_keeps_every_guarantee(name, seed):
+    report = simulate_branch(SHIPPED.get(name, name), seed, 1)
+    report.raise_for_violations()
+    assert report.crash_points > 3
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "bug", "scenario", "seed", "words"),
+    [
+        (branches, "own_id", lambda preset, plain: plain, "random:3", 4, "its source may use too"),
+        (follower.Follower, "_follow", lambda *_: True, "many-notices", 0, "made new calls"),
+        (reuse.Reuse, "result", lambda *_: None, "approvals", 0, "made new calls"),
+    ],
+)
+def test_the_simulator_finds_a_planted_bug(monkeypatch, owner, name, bug, scenario, seed, words):
+    monkeypatch.setattr(owner, name, bug)
+    [violation] = simulate_branch(SHIPPED.get(scenario, scenario), seed, 0).violations
+    assert words in " ".join(violation.problems)
