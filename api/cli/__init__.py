@@ -38,6 +38,7 @@ COMMANDS = {
     "recover": "control",
     "agents": "inspect",
     "show": "inspect",
+    "diff": "diff",
     "team": "teams",
     "send": "control",
     "resume": "control",

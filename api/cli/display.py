@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -56,7 +56,8 @@ def tree(rows: Sequence[AgentRow]) -> Table:
     priced = any(row.usage.cost_usd for row in rows)
     if priced:
         table.add_column("cost", justify="right", no_wrap=True)
-    for row, branches in zip(rows, _branches(rows), strict=True):
+    links = [(row.id, row.parent_id) for row in rows]
+    for row, branches in zip(rows, tree_lines(links), strict=True):
         label = Text(one_line(row.label) or "?")
         label.truncate(LABEL_WIDTH, overflow="ellipsis")
         damaged = row.diagnostic and row.activity == "done" and row.status not in ("failed", "lost")
@@ -88,18 +89,21 @@ def waits(rows: Sequence[AgentRow], most: int | None = None) -> list[str]:
     ]
 
 
-def _branches(rows: Sequence[AgentRow]) -> Iterator[str]:
-    """Yields the tree-drawing characters that go before each row's label."""
-    last_child = {row.parent_id: row.id for row in rows}
-    indent: dict[str | None, str] = {}
-    for row in rows:
-        if row.parent_id not in indent:
-            indent[row.id] = ""
+def tree_lines(links: Sequence[tuple[Hashable, Hashable]]) -> Iterator[str]:
+    """Yields the tree-drawing characters that go before each row's label.
+
+    `links` has the key of each row and the key of its parent, in pre-order.
+    """
+    last_child = {parent: row for row, parent in links}
+    indent: dict[Hashable, str] = {}
+    for row, parent in links:
+        if parent not in indent:
+            indent[row] = ""
             yield ""
         else:
-            is_last = last_child[row.parent_id] == row.id
-            indent[row.id] = indent[row.parent_id] + ("   " if is_last else "│  ")
-            yield indent[row.parent_id] + ("└─ " if is_last else "├─ ")
+            is_last = last_child[parent] == row
+            indent[row] = indent[parent] + ("   " if is_last else "│  ")
+            yield indent[parent] + ("└─ " if is_last else "├─ ")
 
 
 def diagnostics(rows: Sequence[AgentRow]) -> list[str]:
