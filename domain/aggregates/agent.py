@@ -152,9 +152,12 @@ class Agent:
     def at_work(self) -> bool:
         """Whether a model, a provider or a tool is working for the agent.
 
-        An agent that only waits for other agents or for an approver is not at work.
+        An agent that only waits for other agents, an approver or a recorded result is not at work.
         """
-        return self.awaits_model or self.awaits_provider or bool(self.turn and self.turn.running)
+        if self.awaits_model or self.awaits_provider:
+            return True
+        calls = self.turn.running.values() if self.turn else ()
+        return any(call.reused is None for call in calls)
 
     @property
     def awaits_provider(self) -> bool:

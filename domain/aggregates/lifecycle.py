@@ -314,7 +314,11 @@ PLACE = StateTable[PlaceState](
             e.RunEnded: "held",
         },
         "requested": {e.PlaceRequested: "requested", **all_to("held", e.PlaceTaken, e.RunEnded)},
-        "released": {e.PlaceRequested: "requested", **all_to("held", e.PlaceTaken, e.RunEnded)},
+        "released": {
+            e.PlaceRequested: "requested",
+            (e.ToolStarted, "reuses"): "released",
+            **all_to("held", e.PlaceTaken, e.RunEnded),
+        },
     },
 )
 
@@ -372,7 +376,12 @@ def _at_the_gate(
 TOOL_CALL = StateTable[CallState](
     "the call",
     {
-        **_at_the_gate({(e.ToolStarted, "runs"): "running", (e.ToolStarted, "waits"): "watching"}),
+        **_at_the_gate(
+            {
+                **all_to("running", (e.ToolStarted, "runs"), (e.ToolStarted, "reuses")),
+                (e.ToolStarted, "waits"): "watching",
+            }
+        ),
         "running": {
             e.ToolFinished: "finished",
             e.ChildAdded: "delegated",

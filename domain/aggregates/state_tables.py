@@ -63,6 +63,6 @@ _VARIANTS: dict[type[e.DomainEvent], Callable[[Any], str]] = {
     e.ToolJudged: lambda event: event.verdict,
     e.HookFinished: _hook_variant,
     e.ApprovalAnswered: lambda event: "approved" if event.approved else "refused",
-    e.ToolStarted: lambda event: "waits" if event.awaits else "runs",
+    e.ToolStarted: lambda event: "waits" if event.awaits else "reuses" if event.reused else "runs",
     e.ToolFinished: lambda event: "ok" if event.outcome == "ok" else "not ok",
 }

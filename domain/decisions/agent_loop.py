@@ -250,12 +250,10 @@ def _is_left_to_this_engine(
 ) -> bool:
     """Whether a branch's call goes the ordinary way.
 
-    It does not if it takes its recorded result, for which it needs no permission and no resource,
-    or if this engine lacks its tool.
+    It does not if it takes its recorded result, for which it needs no permission, place or
+    resource, or if this engine lacks its tool.
     """
     spec, preset = toolset.named(call.name), toolset.preset
-    if call.state == "pending" and not places.take(context, agent):
-        return False
     if (position := context.source.result(agent, call, preset)) is not None:
         context.emit(agent, _start_of(agent, call, spec, position))
         return False

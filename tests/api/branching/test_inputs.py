@@ -233,7 +233,11 @@ async def test_a_call_that_cannot_be_made_is_named_and_waits_for_its_code(shop, 
 
 async def test_a_team_is_branched(path, into):
     script = Script(
-        ada=[call("task_claim"), call("task_complete", task_id=1, result="Written."), "Idle."]
+        ada=[
+            call("task_claim", task_id=1),
+            call("task_complete", task_id=1, result="Written."),
+            "Idle.",
+        ]
     )
     async with retinue.open(path, model=script) as engine:
         lead = await engine.root("lead", team=True)
