@@ -20,7 +20,7 @@ from pydantic import Field, ValidationError
 from ...domain.errors import InvalidInput
 from ...domain.events import TreeErased
 from ...domain.events.codec import Row
-from ...domain.values.base import Value
+from ...domain.values.base import Value, added
 from ...projections.analytics.fold import Tabulation
 from ...projections.tables import ProjectionStore, log_rows
 from ...projections.views.events import public_event
@@ -67,7 +67,8 @@ class _Manifest(Value):
 
     `hash` is the hash of the event at `position`. The next export uses that hash to check that it
     is reading the same store. `root` is set if the export holds one tree. `erased_trees` is as in
-    `Exported`, and counts the erasures up to the position `erasures_until`.
+    `Exported`, and counts the erasures up to the position `erasures_until`. A branch shares its
+    copied events with its source, so `copied_by` has the branch's id if the event is one of those.
     """
 
     layout: Literal[1] = 1
@@ -79,6 +80,7 @@ class _Manifest(Value):
     root: str | None = None
     erased_trees: int = 0
     erasures_until: int = 0
+    copied_by: str | None = added(None)
 
 
 def export_tables(
@@ -100,16 +102,17 @@ def export_tables(
     """
     with writing_to(target), locked_folder(target, "export"):
         folder = _ExportFolder(target, form, contents, root)
-        folder.check(tables)
+        tabulation = Tabulation(tables)
+        folder.check(tables, tabulation)
         try:
             folder.prepare(tables, purge_erased=purge_erased)
-            tabulation, added = Tabulation(tables), Counter(dict.fromkeys(contents, 0))
+            new_rows = Counter(dict.fromkeys(contents, 0))
             while part := _next_part(tables, tabulation, folder, progress):
-                added.update(folder.add(*part))
+                new_rows.update(folder.add(*part, tabulation))
             with folder.staged_tables() as staged_tables:
                 staged_tables.add(tabulation.current(alive))
             current = folder.set_current(staged_tables)
-            return Exported(folder.position, dict(added), current, folder.erased_trees)
+            return Exported(folder.position, dict(new_rows), current, folder.erased_trees)
         finally:
             shutil.rmtree(target / SCRATCH, ignore_errors=True)
 
@@ -133,6 +136,14 @@ def _next_part(
     return (staged_tables, last) if last else None
 
 
+def _mark_of(row: Row, tabulation: Tabulation) -> dict[str, str | None]:
+    """The fields of the manifest by which the next export recognises this event."""
+    event = public_event(row)
+    cut = tabulation.cut_of(event.root)
+    copied_by = cut.terms.id if cut and row.position <= cut.position else None
+    return {"hash": event.hash, "copied_by": copied_by}
+
+
 class _ExportFolder:
     """The files of one export: its manifest, its parts and its `current` files."""
 
@@ -152,7 +163,7 @@ class _ExportFolder:
     def erased_trees(self) -> int:
         return self._manifest.erased_trees
 
-    def check(self, tables: ProjectionStore) -> None:
+    def check(self, tables: ProjectionStore, tabulation: Tabulation) -> None:
         """Raises `InvalidInput` if the existing export cannot be continued from this store."""
         manifest = self._manifest
         if manifest.format != self._form.name:
@@ -165,8 +176,8 @@ class _ExportFolder:
             had = "with" if any(manifest.text.values()) else "without"
             raise self._refusal(f"was exported {had} text, and that setting cannot change")
         if manifest.position:
-            found = [public_event(row).hash for row in tables.log(manifest.position - 1, 1)]
-            if found != [manifest.hash]:
+            found = [_mark_of(row, tabulation) for row in tables.log(manifest.position - 1, 1)]
+            if found != [{"hash": manifest.hash, "copied_by": manifest.copied_by}]:
                 raise self._refusal("was exported from another store, or a later state of this one")
         for table, count in manifest.parts.items():
             for number in range(1, count + 1):
@@ -190,7 +201,7 @@ class _ExportFolder:
     def staged_tables(self) -> StagedTables:
         return StagedTables(self._scratch, self._contents)
 
-    def add(self, staged_tables: StagedTables, last: Row) -> dict[str, int]:
+    def add(self, staged_tables: StagedTables, last: Row, tabulation: Tabulation) -> dict[str, int]:
         """Publishes the staged rows as new parts, updates the manifest, and returns row counts."""
         drafts = {
             staged.table: self._form.convert(staged) for staged in staged_tables if staged.rows
@@ -204,7 +215,7 @@ class _ExportFolder:
         parts = Counter(self._manifest.parts) + Counter(drafts.keys())
         for table, draft in drafts.items():
             publish(draft, self._part(table, parts[table]))
-        reached = {"position": last.position, "hash": public_event(last).hash, "parts": dict(parts)}
+        reached = {"position": last.position, "parts": dict(parts), **_mark_of(last, tabulation)}
         self._save(self._manifest.model_copy(update=reached))
         return {staged.table: staged.rows for staged in staged_tables}
 

@@ -84,11 +84,16 @@ class Tracer:
         for entry in self._directory.select(tree) if root.imported else ():
             for time in self._logged_times(entry):
                 earliest, latest = min(earliest, time), max(latest, time)
-        span = _span(root.id, root.id, None, earliest, latest)
+        span = _span(self._trace_of(root.id), root.id, None, earliest, latest)
         yield _named(span, "invoke_workflow", label, {"gen_ai.workflow.name": label})
         for entry in self._directory.select(tree):
             for row in self._tabulation.unfinished(entry):
                 yield from self._spans_of(row, latest)
+
+    def _trace_of(self, root_id: str) -> str:
+        """Names a tree's trace. A branch has its source's ids, so the name has the branch's too."""
+        cut = self._tabulation.cut_of(root_id)
+        return ids.in_branch(root_id, cut.terms.id) if cut else root_id
 
     def _logged_times(self, entry: Entry) -> Iterator[str]:
         """Yields the times at which an imported agent's original log begins and ends.
@@ -109,7 +114,7 @@ class Tracer:
             return
         parent = self._parent_of(row) if isinstance(row, RunRow) else row.run_id or row.root_id
         end = row.ended_at or latest or row.started_at
-        span = _span(row.root_id, row.id, parent, row.started_at, end)
+        span = _span(self._trace_of(row.root_id), row.id, parent, row.started_at, end)
         _set(span, {"gen_ai.conversation.id": row.agent_id})
         _set(span, {"retinue.unfinished": row.ended_at is None or None})
         if isinstance(row, RunRow):
@@ -167,8 +172,9 @@ class Tracer:
             "gen_ai.response.finish_reasons": [call.outcome] if answered and call.outcome else None,
             "gen_ai.output.messages": self._output_messages(call.output, call.outcome),
             "retinue.outcome": call.outcome,
+            "retinue.from_source": call.from_source,
         }
-        if answered or call.outcome == "usage":
+        if (answered or call.outcome == "usage") and not call.from_source:
             usage = {
                 "gen_ai.usage.input_tokens": call.input_tokens,
                 "gen_ai.usage.cache_read.input_tokens": call.cache_read_tokens,
@@ -188,6 +194,7 @@ class Tracer:
             "gen_ai.tool.call.arguments": self._content(call.arguments),
             "gen_ai.tool.call.result": self._content(call.result),
             "retinue.outcome": call.outcome,
+            "retinue.from_source": call.from_source,
         }
         return _named(span, "execute_tool", call.name, attributes)
 
@@ -217,10 +224,10 @@ class Tracer:
         return Entry.from_row(row) if row else Entry(agent_id, agent_id, "")
 
 
-def _span(root: str, own: str, parent: str | None, start: str, end: str) -> Span:
+def _span(trace: str, own: str, parent: str | None, start: str, end: str) -> Span:
     """Creates a span whose ids are digests of ids in the log, and so are equal in every export."""
     return Span(
-        trace_id=_digest("trace", root)[:16],
+        trace_id=_digest("trace", trace)[:16],
         span_id=_digest("span", own)[:8],
         parent_span_id=_digest("span", parent)[:8] if parent else b"",
         kind=Span.SPAN_KIND_INTERNAL,

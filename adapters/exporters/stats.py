@@ -41,6 +41,14 @@ _TIMES = "round(sum(seconds), 6) AS seconds, round(median(seconds), 6) AS median
 _LAST_CALL = "max(ended_at) FILTER (run_id IS NOT NULL)"
 _COSTLIEST = "ORDER BY cost_usd DESC NULLS LAST, sum(input_tokens) + sum(output_tokens) DESC, 1"
 
+# The calls that a branch copied or reused are not its work, and `FROM_SOURCE` counts them.
+_MODEL_CALLS = "(FROM model_calls WHERE from_source IS NULL)"
+_TOOL_CALLS = "(FROM tool_calls WHERE from_source IS NULL)"
+FROM_SOURCE = f"""
+    SELECT {_outcomes("from_source", "copied", "reused")} FROM (
+        SELECT from_source FROM model_calls WHERE step IS NOT NULL
+        UNION ALL SELECT from_source FROM tool_calls)"""
+
 # An abandoned run and the run that continues it count as one run.
 _EACH_AGENT = f"""
     (SELECT id AS agent_id, root_id, parent_id, label, agent_type FROM agents)
@@ -52,16 +60,16 @@ _EACH_AGENT = f"""
     LEFT JOIN (
         SELECT agent_id, count(step) AS model_calls, {_sums(*_TOKENS)}, {_ESTIMATED},
             sum(cost_usd) AS cost_usd, {_UNPRICED} AS unpriced_calls, {_LAST_CALL} AS answered_at
-        FROM model_calls GROUP BY agent_id) USING (agent_id)
+        FROM {_MODEL_CALLS} GROUP BY agent_id) USING (agent_id)
     LEFT JOIN (
         SELECT agent_id, count(*) AS tool_calls, {_LAST_CALL} AS returned_at
-        FROM tool_calls GROUP BY agent_id) USING (agent_id)"""
+        FROM {_TOOL_CALLS} GROUP BY agent_id) USING (agent_id)"""
 # An archived tree has no agents any more, but what it spent still counts.
 _WITH_ARCHIVED = f"(FROM {_EACH_AGENT} UNION ALL BY NAME FROM archived)"
-_CALLS_WITH_ARCHIVED = """(
+_CALLS_WITH_ARCHIVED = f"""(
     SELECT * REPLACE (if(step IS NULL, NULL, seconds) AS seconds),
         (cost_usd IS NULL)::BIGINT AS unpriced_calls
-    FROM model_calls UNION ALL BY NAME FROM archived)"""
+    FROM {_MODEL_CALLS} UNION ALL BY NAME FROM archived)"""
 _OF_AGENTS = f"count(agent_id) AS agents, {_sums(*_COUNTS)}, {_COST}"
 
 TOTAL = f"""
@@ -86,5 +94,5 @@ BY = {
         SELECT name AS tool, count(*) AS calls,
             {_outcomes("outcome", "ok", "error", "cancelled", "unknown")},
             count(refusal) AS refused, {_TIMES}
-        FROM tool_calls GROUP BY name ORDER BY calls DESC, name""",
+        FROM {_TOOL_CALLS} GROUP BY name ORDER BY calls DESC, name""",
 }

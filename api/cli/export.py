@@ -179,8 +179,11 @@ def stats(
     """Summarise tokens, cost, time and outcomes."""
     with _database(store, summaries.CONTENTS) as database:
         rows = list(database.ask(summaries.BY[by] if by else summaries.TOTAL).rows)
+        [taken] = database.ask(summaries.FROM_SOURCE).rows
         if as_json:
             print_json(rows)
+        elif not rows and any(taken.values()):
+            note(f"The store has no {by} calls of its own.")
         elif not rows or (not by and rows[0]["agents"] == rows[0]["archived_roots"] == 0):
             note(f"The store has no {f'{by} calls' if by in ('model', 'tool') else 'agents'} yet.")
         elif by:
@@ -188,6 +191,11 @@ def stats(
         else:
             print(text_tables.totals(rows[0]))
             _print_top_rows(database)
+    if any(taken.values()):
+        note(
+            f"Not counted: {counted(taken['copied'], 'call')} that a branch copied from its source,"
+            f" and {taken['reused']:,} that it reused."
+        )
 
 
 def sql(

@@ -23,6 +23,7 @@ from ..directory.entries import Entry
 from ..directory.fold import Directory
 from ..resume import read_preset
 from ..tables import ProjectionStore, Selection, stream_rows
+from ..views.branches import TreeCuts, from_source
 from ..views.events import public_event
 from .rows import (
     AgentTableRow,
@@ -66,6 +67,7 @@ class Tabulation:
         self._tables = tables
         self._streams: dict[str, _Stream] = {}
         self.model_of = lru_cache(1024)(self._read_model)
+        self.cut_of = lru_cache(1024)(self._read_cut)
 
     def settled(self, row: Row) -> Iterator[AnyRow]:
         """Yields the final rows for one event: its `EventRow`, and any rows that it completes.
@@ -126,10 +128,16 @@ class Tabulation:
                     return _id_of(made)
         return None
 
+    def reuses_step(self, record: Record) -> bool:
+        """Returns whether a branch took this event of a recorded step from its source."""
+        is_branch = self.cut_of(record.root) is not None
+        return is_branch and TreeCuts(self._tables, record.root).reuses_step(record)
+
     def _stream(self, agent_id: str, root: str, version: int) -> "_Stream":
         """Returns an agent's state at `version`, folding its events again if it is not cached."""
         if (stream := self._streams.pop(agent_id, None)) is None:
-            stream = _Stream(agent_id, root, self)
+            cut = self.cut_of(root)
+            stream = _Stream(agent_id, root, self, cut.position if cut else 0)
             rows = stream_rows(self._tables, agent_id) if version else ()
             for row in takewhile(lambda row: row.version <= version, rows):
                 with suppress(Damaged):
@@ -139,6 +147,11 @@ class Tabulation:
             for oldest in list(islice(self._streams, STREAMS_IN_MEMORY // 10)):
                 del self._streams[oldest]
         return stream
+
+    def _read_cut(self, root: str) -> e.TreeBranched | None:
+        with suppress(Damaged):
+            return TreeCuts(self._tables, root).latest
+        return None
 
     def _read_model(self, root: str, preset: str) -> str | None:
         with suppress(Damaged):
@@ -152,12 +165,14 @@ class _Stream:
 
     `asking` is the open model call, and `calls` holds the open tool calls by their index in the
     step. `recording` holds an external loop's open recorded steps by their key. `at_the_gate` is
-    the index of the call for which approval was last requested.
+    the index of the call for which approval was last requested. `begun` holds the indexes of the
+    open tool calls that have started. In a branch, `cut` is the position of the last copied event.
     """
 
     id: str
     root: str
     log: Tabulation
+    cut: int
     parent: str | None = None
     parent_call: str | None = None
     preset: str = ""
@@ -167,6 +182,7 @@ class _Stream:
     output_is_whole: bool = False
     asking: ModelCallRow | None = None
     calls: dict[int, ToolCallRow] = field(default_factory=dict)
+    begun: set[int] = field(default_factory=set)
     recording: dict[str, ToolCallRow] = field(default_factory=dict)
     at_the_gate: int = 0
 
@@ -190,6 +206,8 @@ class _Stream:
                 self.preset = event.preset if self.preset == self.turn_preset else self.preset
                 self.turn_preset = event.preset
                 self.model = self.log.model_of(self.root, event.preset)
+            case e.AgentBranched():
+                self._part_from_source(record, event)
             case e.TurnStarted():
                 self.turn_preset = self.preset
                 self.model = self.log.model_of(self.root, self.preset)
@@ -205,6 +223,15 @@ class _Stream:
                     event.by,
                     text_of(event.parts),
                 )
+
+    def _part_from_source(self, record: Record, event: e.AgentBranched) -> None:
+        """Takes the new presets, and hands the tool calls that have not begun to the branch."""
+        self.preset = event.preset or self.preset
+        if event.turn_preset:
+            self.turn_preset = event.turn_preset
+            self.model = self.log.model_of(self.root, event.turn_preset)
+        for index in self.calls.keys() - self.begun:
+            self._start_tool_call(record, index)
 
     def _run(self, record: Record, event: e.DomainEvent) -> Iterator[AnyRow]:
         run = self.run
@@ -245,6 +272,7 @@ class _Stream:
                 )
             case e.ProviderAsked():
                 self._open_tool_call(record, event.step, 0, event.name, event.arguments)
+                self.begun.add(0)  # The call belongs to a provider that is already running.
             case e.ProviderProgressed(part=part):
                 self._set_output(part.text if part and part.type == "text" else "")
             case e.ProviderFinished():
@@ -252,27 +280,28 @@ class _Stream:
         reports_usage = e.ProviderProgressed | e.ProviderFinished | e.UsageAdded
         if isinstance(event, reports_usage) and event.usage != NO_USAGE:
             row = self._model_call(record, None, None)
-            yield _ended(row, record, outcome="usage", **_tokens(event.usage))
+            yield _ended(row, record, outcome="usage", **_paid(row, event.usage))
 
     def _tool(self, record: Record, event: e.DomainEvent) -> Iterator[AnyRow]:
         match event:
             case e.ToolJudged():
                 yield self._decided(record, "gate", event.verdict, event.call, None, event.rule)
-            case e.ToolStarted(call=index, attempt=1) if index in self.calls:
-                self.calls[index] = self.calls[index]._replace(started_at=record.time)
+            case e.ToolStarted(call=index) if call := self.calls.get(index):
+                self.begun.add(index)
+                if event.attempt == 1 or call.from_source != from_source(record, self.cut):
+                    self._start_tool_call(record, index)
             case e.ToolFinished() if call := self.calls.pop(event.call, None):
+                call = call._replace(from_source=from_source(record, self.cut) or call.from_source)
                 ending = {"outcome": event.outcome, "refusal": event.refusal, "result": event.text}
                 yield _ended(call, record, run_id=self.run and self.run.id, **ending)
             case e.CallMade(refusal=refusal):
-                call_id, arguments = _id_of(record), _json(event.arguments)
-                call = ToolCallRow(call_id, self.id, self.root, None, None, event.name, record.time)
+                call, arguments = self._external_call(record, event.name), _json(event.arguments)
                 ending = {"outcome": "error" if refusal else "ok", "refusal": refusal}
                 yield _ended(call, record, arguments=arguments, result=event.text, **ending)
             case e.RecordStarted(key=key, name=name):
                 if call := self.recording.get(key):
                     yield _ended(call, record, outcome="unknown")
-                where = (_id_of(record), self.id, self.root, None, None)
-                self.recording[key] = ToolCallRow(*where, name, record.time)
+                self.recording[key] = self._external_call(record, name)
             case e.RecordFinished(error=error) if call := self.recording.pop(event.key, None):
                 result = error or to_json(event.value).decode()
                 yield _ended(call, record, outcome="error" if error else "ok", result=result)
@@ -291,7 +320,15 @@ class _Stream:
 
     def _model_call(self, record: Record, step: int | None, attempt: int | None) -> ModelCallRow:
         where = (_id_of(record), self.id, self.root, self.run and self.run.id)
-        return ModelCallRow(*where, step, attempt, self.model, record.time)
+        taken = from_source(record, self.cut)
+        return ModelCallRow(*where, step, attempt, self.model, record.time, from_source=taken)
+
+    def _external_call(self, record: Record, name: str) -> ToolCallRow:
+        where = (_id_of(record), self.id, self.root, None, None)
+        taken = from_source(record, self.cut) or (
+            "reused" if self.log.reuses_step(record) else None
+        )
+        return ToolCallRow(*where, name, record.time, from_source=taken)
 
     def _end_request(
         self,
@@ -301,12 +338,16 @@ class _Stream:
         text: str = "",
         error: str | None = None,
     ) -> Iterator[ModelCallRow]:
-        """Ends the open model call, if there is one, and yields its row."""
+        """Ends the open model call, if there is one, and yields its row.
+
+        A call that was open at a branch's cut is reused if the record answers it, and else copied.
+        """
         asking, self.asking = self.asking, None
         self._set_output(text, partly=outcome == "failed")
         if asking:
+            row = asking._replace(from_source=from_source(record, self.cut) or asking.from_source)
             yield _ended(
-                asking, record, outcome=outcome, output=text, error=error, **_tokens(usage)
+                row, record, outcome=outcome, output=text, error=error, **_paid(row, usage)
             )
 
     def _set_output(self, text: str, *, partly: bool = False) -> None:
@@ -318,7 +359,16 @@ class _Stream:
         self, record: Record, step: int, index: int, name: str, arguments: JsonObject | str
     ) -> None:
         where = (ids.call_id(self.id, step, index), self.id, self.root, self.run and self.run.id)
-        self.calls[index] = ToolCallRow(*where, step, name, record.time, arguments=_json(arguments))
+        # A reused response does not make its calls reused, because some of them run again.
+        taken = "copied" if record.position <= self.cut else None
+        self.calls[index] = ToolCallRow(
+            *where, step, name, record.time, arguments=_json(arguments), from_source=taken
+        )
+        self.begun.discard(index)
+
+    def _start_tool_call(self, record: Record, index: int) -> None:
+        taken = from_source(record, self.cut)
+        self.calls[index] = self.calls[index]._replace(started_at=record.time, from_source=taken)
 
     def _decided(
         self,
@@ -353,6 +403,11 @@ def _ended(row: _TimedRow, record: Record, **ending: Any) -> _TimedRow:
     """Returns the row with its end time, its duration and the columns given in `ending`."""
     lasted = datetime.fromisoformat(record.time) - datetime.fromisoformat(row.started_at)
     return row._replace(ended_at=record.time, seconds=lasted.total_seconds(), **ending)
+
+
+def _paid(call: ModelCallRow, usage: Usage) -> dict[str, Any]:
+    """Returns a call's columns of tokens and cost. A branch pays for no call of its source."""
+    return _tokens(NO_USAGE if call.from_source else usage)
 
 
 def _tokens(usage: Usage) -> dict[str, Any]:

@@ -86,6 +86,9 @@ class ModelCallRow(NamedTuple):
     any call, as an outside provider's tokens are. The tokens in an agent's rows therefore add up to
     the agent's own total. `model` is the agent's model, and `answered_by` is the model that gave
     the response. `estimated_calls` is 1 if the server reported no tokens.
+
+    In a branch, `from_source` is `copied` for a call that the source made before the cut, and
+    `reused` for a call that the source's record answered. Such a row has no tokens and no cost.
     """
 
     id: str
@@ -108,12 +111,14 @@ class ModelCallRow(NamedTuple):
     error: TextColumn = None
     answered_by: str | None = None
     estimated_calls: int = 0
+    from_source: str | None = None
 
 
 class ToolCallRow(NamedTuple):
     """A row of the `tool_calls` table: one call of a tool.
 
     `started_at` is when the tool began to run or, if it never ran, when the call was requested.
+    `from_source` is as in `ModelCallRow`.
     """
 
     id: str
@@ -129,6 +134,7 @@ class ToolCallRow(NamedTuple):
     refusal: str | None = None
     arguments: TextColumn = None
     result: TextColumn = None
+    from_source: str | None = None
 
 
 class MessageRow(NamedTuple):

@@ -10,13 +10,16 @@ from .rows import ModelCallRow
 
 
 def spending(tables: ProjectionStore) -> tuple[Spending, ...]:
-    """Sums the log's rows of `model_calls` by agent type and model."""
+    """Sums the log's rows of `model_calls` by agent type and model.
+
+    The calls that a branch copied or reused are not its spending.
+    """
     tabulation, directory = Tabulation(tables), Directory(tables)
     counts = defaultdict[tuple[str | None, str | None], Counter[str]](Counter)
     costs = defaultdict[tuple[str | None, str | None], float](float)
     for row in log_rows(tables):
         for call in tabulation.settled(row):
-            if isinstance(call, ModelCallRow):
+            if isinstance(call, ModelCallRow) and not call.from_source:
                 key = directory.get(call.agent_id).agent_type, call.model
                 counts[key].update({name: getattr(call, name) for name in USAGE_COUNTS})
                 counts[key].update(unpriced_calls=int(call.cost_usd is None))
