@@ -29,6 +29,15 @@ audit = typer.Typer(
     rich_markup_mode=None,
 )
 
+_REQUEST_FROM_SOURCE = {
+    "copied": "This request is from before the cut, so it belongs to the source of this branch.",
+    "reused": "This request was not sent, because the branch reused the source's answer.",
+}
+_CALL_FROM_SOURCE = {
+    "copied": "  copied: this call is from before the cut, so it was decided in the source",
+    "reused": "  reused: the branch took the result that this call had in the source",
+}
+
 
 for command in (verify, checkpoint, keygen, changes):
     audit.command()(command)
@@ -72,6 +81,8 @@ def request(
             f"Step {sent.step}, attempt {sent.attempt}, position {sent.position}:"
             f" {verdict} its fingerprint."
         )
+        if sent.from_source:
+            print(_REQUEST_FROM_SOURCE[sent.from_source])
         print(
             printable(
                 f"Model: {sent.model}\nTools: {', '.join(tool['name'] for tool in sent.tools)}"
@@ -119,6 +130,7 @@ def replay(
     for each in () if as_json else (*found.refused, *found.asked):
         verb = "refuse" if each.verdict == "deny" else "ask about"
         call = f"call {each.call} of {each.label} ({each.agent_id[:SHORT_ID]})"
+        call += display.in_source(each.from_source)
         print(
             printable(
                 f"Would {verb} {call}, {each.tool} {json.dumps(each.arguments)[:200]}: {each.rule}"
@@ -153,6 +165,7 @@ def explain(
         f" started by the {each.started_by} at position {each.position}"
         for depth, each in enumerate(found.lineage)
     ]
+    lines += ["", display.branch_origin(found.branch)] if found.branch else []
     provider = found.lineage[-1].provider
     runner = (
         f"model {found.model or 'none'}"
@@ -165,7 +178,8 @@ def explain(
     ]
     if origin := found.definition:
         lines += [f"Definition {origin.name}: {origin.source}, {origin.path or 'no file'}"]
-    lines += [f"  {_describe_layer(layer)}" for layer in found.layers] + [""]
+    lines += [f"  {_describe_layer(layer)}" for layer in found.layers]
+    lines += [f"  {rule}" for rule in found.branch_rules] + [""]
     lines += [
         f"  {'kept   ' if each.kept else 'removed'}  {each.name}: {each.rule}"
         + (
@@ -183,6 +197,7 @@ def explain(
         lines += [
             f"  {'allowed' if made.allowed else 'not run'}: {made.rule}",
             *(_describe_answer(made.approval) if made.approval else ()),
+            *([_CALL_FROM_SOURCE[made.from_source]] if made.from_source else ()),
             f"  outcome: {made.outcome or 'none yet'}",
         ]
     return print(printable("\n".join(lines)))
@@ -209,6 +224,7 @@ def cite(
         evidence = ("yes" if each.evidence else f"no: {each.note}") + (
             ", stale" if each.stale else ""
         )
+        evidence += f", {each.from_source}" if each.from_source else ""
         tokens = f"{each.usage.total_tokens:,}" if each.usage else ""
         cells = (
             each.label,

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Iterator
+from textwrap import indent
 
 from ..domain.values.changes import UNREADABLE
 from ..projections.audit.changes import (
     ChangedFile,
     ChangedWorktree,
+    ChangeLists,
     ListedCall,
     OtherCall,
     TreeChanges,
@@ -28,16 +30,33 @@ def changes(
     This lists each write of the built-in file tools, with the file's SHA-256 from before and after,
     and each worktree's commits. It also lists the shell commands and other calls that may have
     changed something, because the log does not record their changes.
+
+    For a branch, this lists the branch's own changes apart from those that its source made before
+    the cut, and from the reused calls, which did not run.
     """
     with reading(store, at) as reader:
         found = reader.changes(agent)
     if as_json:
         print_json(found)
     else:
-        print("\n\n".join(_sections(found)) or _NOTHING)
+        print("\n\n".join(_parts(found)))
 
 
-def _sections(found: TreeChanges) -> Iterator[str]:
+def _parts(found: TreeChanges) -> Iterator[str]:
+    if found.before_the_cut is None:
+        yield _listing(found)
+        return
+    yield f"In the source, before the cut\n{indent(_listing(found.before_the_cut), '  ')}"
+    yield f"In this branch\n{indent(_listing(found), '  ')}"
+    if lines := [line for each in found.reused_calls for line in _other_call(each)]:
+        yield "\n  ".join(("Not run in this branch, which reused their results", *lines))
+
+
+def _listing(found: ChangeLists) -> str:
+    return "\n\n".join(_sections(found)) or _NOTHING
+
+
+def _sections(found: ChangeLists) -> Iterator[str]:
     sections = {
         "Files": [line for each in found.files for line in _file(each)],
         "Worktrees": [line for each in found.worktrees for line in _worktree(each)],

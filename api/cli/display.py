@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
@@ -14,7 +14,8 @@ from ..domain.values.messages import Message, Part
 from ..domain.values.results import Result
 from ..domain.values.usage import Usage
 from ..projections.directory.entries import ITS_MODEL, AgentRow
-from ..projections.views.transcript import MessageOrigin, Transcript
+from ..projections.views.branches import BranchOrigin, FromSource, describe_change
+from ..projections.views.transcript import BranchMark, MessageOrigin, Transcript
 
 SHORT_ID = 8
 LABEL_WIDTH = 48
@@ -120,12 +121,15 @@ def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
     facts = [row.id, *filter(None, [row.agent_type]), row.mode, row.activity, spent(row.usage)]
     facts += [f"waiting for {row.waiting_for}"] if row.waiting_for else []
     yield Text.assemble((one_line(row.label), "bold"), "  ", one_line(" · ".join(facts)))
-    yield from messages(record.messages, record.origins)
-    for result in record.results:
+    if branch := record.branch:
+        yield Text(branch_origin(branch.origin), "magenta")
+    yield from messages(record.messages, record.origins, branch.marks if branch else ())
+    for index, result in enumerate(record.results):
         yield Text.assemble(
             ("\nresult", "bold"),
             f" of {one_line(result.run_id)}: ",
             (ending(result), STYLES.get(result.status, "")),
+            (" · copied" if branch and index < branch.copied_results else "", "dim"),
         )
         yield Text(_indented(answer(result) or "(no output)"))
         yield from (
@@ -134,36 +138,78 @@ def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
         )
     if record.operations:
         yield Text("\ncommits, pushes and pull requests", "bold")
-        yield from (Text(_indented(f"{each.kind} {each.summary}")) for each in record.operations)
+        yield from (
+            Text(_indented(f"{each.kind} {each.summary}{in_source(each.from_source)}"))
+            for each in record.operations
+        )
     yield Text("\nresources that this agent owns or has owned", "bold")
     for resource in record.resources:
         # An agent always has its transcript and its inbox, so their state would say nothing.
         state = "" if resource.kind in ("transcript", "inbox") else f"{resource.state:<9} "
-        yield Text(
-            _indented(f"{resource.kind:<10} {state}{one_line(resource.detail or '')}".rstrip())
-        )
+        line = f"{resource.kind:<10} {state}{one_line(resource.detail or '')}".rstrip()
+        yield Text(_indented(line + in_source(resource.from_source)))
     if record.unread:
         yield Text(f"\nUnread messages: {record.unread}", "yellow")
 
 
+def branch_origin(origin: BranchOrigin) -> str:
+    """Says in one line where a branch came from, and what was changed."""
+    changes = [f"{each.agent[:SHORT_ID]} has {describe_change(each)}" for each in origin.changes]
+    return one_line(
+        f"This tree is a branch of {origin.source}, cut after position {origin.position}:"
+        f" {'; '.join(changes) or 'no agent was changed'}."
+    )
+
+
+def in_source(taken: FromSource | None) -> str:
+    """Returns the words to append to something that happened in a branch's source."""
+    if taken == "reused":
+        return " (reused: it happened only in the source)"
+    return " (in the source, before the cut)" if taken else ""
+
+
 def messages(
-    conversation: Sequence[Message], origins: Sequence[MessageOrigin] = ()
+    conversation: Sequence[Message],
+    origins: Sequence[MessageOrigin] = (),
+    marks: Sequence[BranchMark] = (),
 ) -> Iterator[Text]:
-    """Yields the lines of messages. With `origins`, they show times, steps and calls' numbers."""
+    """Yields the lines of messages. With `origins`, they show times, steps and calls' numbers.
+
+    A branch's `marks` go between the messages, by their positions.
+    """
+    marks_left = deque(marks)
     for message, origin in zip_longest(conversation, origins):
+        while marks_left and marks_left[0].position < (origin.position or 0):
+            yield _mark(marks_left.popleft())
         style = "bold cyan" if message.role == "assistant" else "bold"
         yield Text.assemble((f"\n{message.role}", style), (_when(origin) if origin else "", "dim"))
         numbers = iter(origin.calls if origin else ())
+        results = iter(origin.results_from_source if origin else ())
         for part in message.parts:
             number = next(numbers, None) if part.type in ("tool_call", "tool_result") else None
-            yield Text(_indented(("" if number is None else f"call {number} ") + _part(part)))
+            call = "" if number is None else f"call {number} "
+            taken = next(results, None)
+            if taken and taken != origin.from_source:
+                call += f"({taken}) "
+            yield Text(_indented(call + _part(part)))
+    yield from map(_mark, marks_left)
+
+
+def _mark(mark: BranchMark) -> Text:
+    words = {
+        "cut": "the branch begins here" + (f"; this agent has {mark.text}" if mark.text else ""),
+        "left": f"left the source: {mark.text}",
+        "skipped": f"skipped an input of the source: {mark.text}",
+    }
+    return Text(f"\n── {one_line(words[mark.kind])}", "bold magenta")
 
 
 def _when(origin: MessageOrigin) -> str:
     if origin.time is None:
         return "  inherited"
     step = "" if origin.step is None else f" · step {origin.step}"
-    return f"  {moment(origin.time)} · position {origin.position}{step}"
+    taken = f" · {origin.from_source}" if origin.from_source else ""
+    return f"  {moment(origin.time)} · position {origin.position}{step}{taken}"
 
 
 def moment(time: str) -> str:

@@ -8,7 +8,7 @@ import typer
 
 from ..adapters.store.sql import migrate_store, open_store
 from ..domain.errors import InvalidInput
-from ..domain.events import EVENT_TYPES
+from ..domain.events import EVENT_TYPES, SourceStored
 from ..json_lines import event_line
 from ..projections import rebuild as projections
 from ..projections.views.event_schema import event_schema
@@ -16,6 +16,7 @@ from ..projections.views.events import Event
 from . import display
 from .readers import At, console, print_tree, reading
 from .shared import FAILED, AgentName, AsJson, StoreOption, locate, note, print_json
+from .text_tables import counted
 
 DATA_WIDTH = 100
 
@@ -60,6 +61,7 @@ def show(
                 "resources": record.resources,
                 "operations": record.operations,
                 "origins": record.origins,
+                "branch": record.branch,
             }
         )
     else:
@@ -120,6 +122,8 @@ def events(
 
 def _line(event: Event) -> str:
     shown = {key: value for key, value in (event.data or {}).items() if value not in (None, [])}
+    if event.type == SourceStored.type and isinstance(rows := shown.get("rows"), list):
+        shown = {"rows": f"{counted(len(rows), 'event')} of the source"}
     data = json.dumps(shown, ensure_ascii=False) if event.data is not None else "(unreadable)"
     data = data if len(data) <= DATA_WIDTH else data[: DATA_WIDTH - 1] + "…"
     place = f"{event.stream[: display.SHORT_ID]} v{event.version:<3}"

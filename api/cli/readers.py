@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+from ..domain.events import TreeBranched
 from ..handles.reader import Reader, read
 from ..projections.directory.entries import AgentRow
 from . import display
-from .shared import locate
+from .shared import locate, note
 
 # The console's width when stdout is not a terminal. It is so large that no line is wrapped or cut.
 PIPE_WIDTH = 100_000
@@ -33,7 +34,21 @@ def reading(store: str | None, at: str | None = None) -> Iterator[Reader]:
         read(locate(store)) as reader,
         nullcontext(reader) if at is None else reader.at(at) as view,
     ):
+        if view is not reader:
+            _note_later_cuts(reader, view)
         yield view
+
+
+def _note_later_cuts(reader: Reader, view: Reader) -> None:
+    """Warns if the view ends before the cut of a branch, and so shows the branch's source."""
+    reached = {event.position for event in view.events(type=TreeBranched.type)}
+    cuts = {event.root: event for event in reader.events(type=TreeBranched.type)}
+    for root_id, cut in cuts.items():
+        if cut.position not in reached:
+            note(
+                f"The tree {root_id[: display.SHORT_ID]} became a branch at position"
+                f" {cut.position}, so this shows its source, with what the source spent and held."
+            )
 
 
 def console() -> Console:

@@ -1,5 +1,6 @@
 """Collects everything that the log records about each of an agent's tool calls."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -16,6 +17,9 @@ class RecordedCall:
 
     `number` counts the agent's calls from 0. `arguments` include any changes that hooks made.
     `position` and `time` are those of the call's result or, until then, of its start.
+
+    `started_at` is the position at which the call last began to run, or 0. A call whose result a
+    branch reuses does not run, so it has `started` only if the source began it before the cut.
     """
 
     number: int
@@ -26,17 +30,29 @@ class RecordedCall:
     worktree: str | None
     judged: e.ToolJudged | None = None
     answer: e.ApprovalAnswered | None = None
-    started: bool = False
+    started_at: int = 0
     finished: e.ToolFinished | None = None
     position: int = 0
     time: str = ""
+    reused: bool = False
+
+    @property
+    def started(self) -> bool:
+        return self.started_at > 0
 
 
-def recorded_calls(tables: ProjectionStore, entry: Entry) -> Iterator[RecordedCall]:
-    """Yields an agent's tool calls in order, including outside providers' permission requests."""
+def recorded_calls(
+    tables: ProjectionStore, entry: Entry, until: int = sys.maxsize
+) -> Iterator[RecordedCall]:
+    """Yields an agent's tool calls in order, as they stood at the position `until`.
+
+    An outside provider's request for permission counts as a call.
+    """
     step: list[RecordedCall] = []
     earlier = asked = 0
     for record, agent in read_records(tables, entry):
+        if record.position > until:
+            break
         match record.event:
             case e.ModelResponded() as response:
                 yield from step
@@ -57,18 +73,28 @@ def recorded_calls(tables: ProjectionStore, entry: Entry) -> Iterator[RecordedCa
             case e.PresetAdapted(preset=preset):
                 for unfinished in (each for each in step if not each.finished):
                     unfinished.preset = preset
+            case e.AgentBranched(turn_preset=changed):
+                for unfinished in (each for each in step if not each.finished):
+                    unfinished.preset = changed or unfinished.preset
+                    if not unfinished.started:  # It passes the gate again.
+                        unfinished.judged = unfinished.answer = None
             case e.ToolJudged() as judged:
                 step[judged.call].judged = judged
             case e.ApprovalRequested(call=call):
                 asked = call
             case e.ApprovalAnswered() as answered:
                 step[asked].answer = answered
-            case e.ToolStarted(call=call):
-                step[call].started = True
-                step[call].position, step[call].time = record.position, record.time
+            case e.ToolStarted(call=call, reused=reused):
+                begun = step[call]
+                begun.position, begun.time = record.position, record.time
+                begun.reused = reused is not None
+                if not begun.reused:
+                    begun.started_at, begun.worktree = record.position, agent.worktree
             case e.ToolFinished() as finished:
                 ended = step[finished.call]
                 ended.finished, ended.position, ended.time = finished, record.position, record.time
+                ended.reused = finished.reused is not None
                 # A provider's request has no `tool.started` event, so success counts as a start.
-                ended.started |= finished.outcome == "ok"
+                if finished.outcome == "ok" and not (ended.started or ended.reused):
+                    ended.started_at = record.position
     yield from step

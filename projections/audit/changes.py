@@ -1,22 +1,26 @@
 """Lists what an agent and its descendants changed outside the log."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from typing import TypeVar
 
 from ...domain import events as e
 from ...domain.errors import Damaged
+from ...domain.events.codec import Record
 from ...domain.presets.providers import OWN_PROVIDERS
 from ...domain.values.base import JsonObject
 from ...domain.values.changes import GitCommit
 from ...domain.values.tools import ToolSpec
 from ..directory.entries import Entry
 from ..directory.fold import Directory
-from ..resume import read_preset, read_records
+from ..resume import read_records
 from ..tables import ProjectionStore, Selection
+from ..views.branches import TreeCuts
 from .calls import RecordedCall, recorded_calls
 
 _WRITE_FILES = ("Write", "Edit", "MemoryWrite")
+_Listed = TypeVar("_Listed", bound="ListedCall")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,8 +77,8 @@ class OtherCall(ListedCall):
 
 
 @dataclass(frozen=True, slots=True)
-class TreeChanges:
-    """What a subtree changed. Files and calls are in the order of the log.
+class ChangeLists:
+    """What a subtree changed in one part of the log. Files and calls are in the order of the log.
 
     `outside_agents` lists the agents that another program ran, whose changes the log cannot know.
     """
@@ -85,33 +89,90 @@ class TreeChanges:
     outside_agents: tuple[str, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class TreeChanges(ChangeLists):
+    """What a subtree changed. In a branch, the inherited fields hold only what the branch did.
+
+    `before_the_cut` then holds what the source had changed. `reused_calls` are the calls that might
+    have changed something, but which the branch did not run because it reused their results.
+    """
+
+    before_the_cut: ChangeLists | None = None
+    reused_calls: tuple[OtherCall, ...] = ()
+
+
 def changes(tables: ProjectionStore, top: Entry) -> TreeChanges:
-    files, others, outside = list[ChangedFile](), list[OtherCall](), list[str]()
-    worktrees: dict[str, ChangedWorktree | None] = {}
-    preset_of = cache(partial(read_preset, tables, top.root))
-    for entry in Directory(tables).select(Selection(within=top.path)):
+    entries = list(Directory(tables).select(Selection(within=top.path)))
+    for entry in entries:
         if entry.damage:
             raise Damaged(entry.damage)
-        for call in filter(_was_run, recorded_calls(tables, entry)):
-            who = entry.id, entry.label, call.number, call.name, call.position, call.time
+    cuts = TreeCuts(tables, top.root)
+    own = _changes_in(range(cuts.position + 1, sys.maxsize), tables, entries, cuts)
+    lists = own.files, own.worktrees, own.other_calls, own.outside_agents
+    if cuts.latest is None:
+        return TreeChanges(*lists)
+    reused = (each for entry in entries for each in _reused_calls(tables, entry, cuts))
+    copied = _changes_in(range(cuts.position + 1), tables, entries, cuts)
+    return TreeChanges(*lists, copied, _in_order(reused))
+
+
+def _changes_in(
+    positions: range, tables: ProjectionStore, entries: list[Entry], cuts: TreeCuts
+) -> ChangeLists:
+    files, others, outside = list[ChangedFile](), list[OtherCall](), list[str]()
+    worktrees: dict[str, ChangedWorktree | None] = {}
+    for entry in entries:
+        for call in recorded_calls(tables, entry, positions[-1]):
+            if not (call.started and call.started_at in positions) or _was_withheld(call):
+                continue
             written = call.finished.changes if call.finished else ()
+            who = _listed(entry, call)
             files += (ChangedFile(*who, each.path, each.before, each.after) for each in written)
-            if not written and _may_change(call, preset_of(call.preset).tools):
-                outcome = call.finished.outcome if call.finished else None
-                others.append(OtherCall(*who, call.arguments, outcome))
-        worktrees |= _worktrees(tables, entry)
-        outside += [entry.id] if entry.provider not in (None, *OWN_PROVIDERS) else []
-    return TreeChanges(
-        tuple(sorted(files, key=lambda each: each.position)),
-        tuple(filter(None, worktrees.values())),
-        tuple(sorted(others, key=lambda each: each.position)),
-        tuple(outside),
+            if not written and _may_change(call, cuts.preset(call.preset).tools):
+                others.append(_other_call(entry, call))
+        records = (each for each, _ in read_records(tables, entry) if each.position in positions)
+        worktrees |= _worktrees(entry, records)
+        outside += [entry.id] if _ran_outside(tables, entry, positions, cuts) else []
+    return ChangeLists(
+        _in_order(files), tuple(filter(None, worktrees.values())), _in_order(others), tuple(outside)
     )
 
 
-def _was_run(call: RecordedCall) -> bool:
+def _reused_calls(tables: ProjectionStore, entry: Entry, cuts: TreeCuts) -> Iterator[OtherCall]:
+    for call in recorded_calls(tables, entry):
+        is_reused = call.reused and call.position > cuts.position and not _was_withheld(call)
+        if is_reused and _may_change(call, cuts.preset(call.preset).tools):
+            yield _other_call(entry, call)
+
+
+def _ran_outside(tables: ProjectionStore, entry: Entry, positions: range, cuts: TreeCuts) -> bool:
+    """Whether another program ran the agent. A branch may reuse that program's answer instead."""
+    if entry.provider in (None, *OWN_PROVIDERS):
+        return False
+    return cuts.latest is None or any(
+        isinstance(record.event, e.ProviderStarted) and record.event.reused is None
+        for record, _ in read_records(tables, entry)
+        if record.position in positions
+    )
+
+
+def _listed(entry: Entry, call: RecordedCall) -> tuple[str, str, int, str, int, str]:
+    """The fields of a `ListedCall`."""
+    return entry.id, entry.label, call.number, call.name, call.position, call.time
+
+
+def _other_call(entry: Entry, call: RecordedCall) -> OtherCall:
+    outcome = call.finished.outcome if call.finished else None
+    return OtherCall(*_listed(entry, call), call.arguments, outcome)
+
+
+def _in_order(calls: Iterable[_Listed]) -> tuple[_Listed, ...]:
+    return tuple(sorted(calls, key=lambda each: each.position))
+
+
+def _was_withheld(call: RecordedCall) -> bool:
     finished = call.finished
-    return call.started and not (finished and (finished.refusal or finished.outcome == "cancelled"))
+    return bool(finished and (finished.refusal or finished.outcome == "cancelled"))
 
 
 def _may_change(call: RecordedCall, tools: tuple[ToolSpec, ...]) -> bool:
@@ -126,12 +187,11 @@ def _may_change(call: RecordedCall, tools: tuple[ToolSpec, ...]) -> bool:
 
 
 def _worktrees(
-    tables: ProjectionStore, entry: Entry
+    entry: Entry, records: Iterable[Record]
 ) -> Iterator[tuple[str, ChangedWorktree | None]]:
     """Yields a worktree's path and its new state at each change. A removed worktree has None."""
     path = ""
-    for record, _ in read_records(tables, entry):
-        event = record.event
+    for event in (record.event for record in records):
         if isinstance(event, e.ResourceReady | e.ResourceReleased) and (made := event.checkout):
             path = made.path
             worktree = ChangedWorktree(entry.id, entry.label, path, made.branch, made.base)

@@ -6,7 +6,7 @@ The evidence is what each of the agent's descendants returned, and whether its p
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from ...domain import events as e
 from ...domain.errors import Damaged
@@ -16,15 +16,17 @@ from ...domain.values.results import Status
 from ...domain.values.usage import Usage
 from ..directory.entries import Entry
 from ..directory.fold import Directory
-from ..resume import read_preset, read_records
+from ..resume import read_records
 from ..tables import ProjectionStore, Selection
+from ..views.branches import FromSource, TreeCuts, from_source
 
 
 @dataclass(frozen=True, slots=True)
 class Admission:
     """The settings and permissions with which a child was created.
 
-    `position` is the position of the child's `agent.spawned` event.
+    `position` is the position of the child's `agent.spawned` event. After a branch's cut, the
+    settings are those that the branch gave the child.
     """
 
     position: int
@@ -44,6 +46,9 @@ class Citation:
 
     A result is `stale` once a later run or a retry of the same child has ended. `position` and
     `hash` identify the cited event.
+
+    In a branch, `from_source` is `copied` for an item from before the cut, whose `usage` the source
+    paid for. It is `reused` if the model's last answer before the item came from the record.
     """
 
     kind: Literal["result", "report", "progress", "damage"]
@@ -59,6 +64,11 @@ class Citation:
     usage: Usage | None = None
     authority: Admission | None = None
     note: str | None = None
+    from_source: FromSource | None = None
+
+
+# An event to cite, and how the event came from a branch's source.
+_Cited: TypeAlias = tuple[Record, FromSource | None]
 
 
 def cite(tables: ProjectionStore, entry: Entry) -> Iterator[Citation]:
@@ -67,25 +77,29 @@ def cite(tables: ProjectionStore, entry: Entry) -> Iterator[Citation]:
     The descendants come in pre-order, and each descendant's citations are in the order of its
     events.
     """
+    return _cite(tables, entry, TreeCuts(tables, entry.root))
+
+
+def _cite(tables: ProjectionStore, entry: Entry, cuts: TreeCuts) -> Iterator[Citation]:
     if not entry.descendants:
         return
     received = _received_runs(tables, entry)
     children = list(Directory(tables).select(Selection(parent=entry.id)))
-    cited: list[tuple[Entry, list[Record] | Damaged]] = [
-        (child, _records_to_cite(tables, child)) for child in children
+    cited: list[tuple[Entry, list[_Cited] | Damaged]] = [
+        (child, _records_to_cite(tables, child, cuts.position)) for child in children
     ]
     retried = {
         header.retry_of
         for _, records in cited
-        if isinstance(records, list) and isinstance(header := records[0].event, e.AgentSpawned)
-        if any(isinstance(record.event, e.RunEnded) for record in records)
+        if isinstance(records, list) and isinstance(header := records[0][0].event, e.AgentSpawned)
+        if any(isinstance(record.event, e.RunEnded) for record, _ in records)
     }
     for child, records in cited:
         if isinstance(records, Damaged):
             yield Citation("damage", child.id, entry.id, child.label, False, note=str(records))
         else:
-            yield from _citations(tables, child, records, received, retried=child.id in retried)
-            yield from cite(tables, child)
+            yield from _citations(cuts, child, records, received, retried=child.id in retried)
+            yield from _cite(tables, child, cuts)
 
 
 def _received_runs(tables: ProjectionStore, parent: Entry) -> set[str]:
@@ -101,46 +115,51 @@ def _received_runs(tables: ProjectionStore, parent: Entry) -> set[str]:
     return received
 
 
-def _records_to_cite(tables: ProjectionStore, child: Entry) -> list[Record] | Damaged:
-    """Returns the child's spawn, report and run-end events, or the error if it is damaged."""
-    kinds = (e.AgentSpawned, e.ReportSent, e.RunEnded)
+def _records_to_cite(tables: ProjectionStore, child: Entry, cut: int) -> list[_Cited] | Damaged:
+    """Returns the child's spawn, cut, report and run-end events, or the error if it is damaged."""
+    cited = list[_Cited]()
+    last_answer: FromSource | None = None
     try:
-        records = [
-            record for record, _ in read_records(tables, child) if isinstance(record.event, kinds)
-        ]
+        for record, _ in read_records(tables, child):
+            event = record.event
+            if isinstance(event, e.ModelResponded | e.ProviderFinished):
+                last_answer = from_source(record, cut)
+            elif isinstance(event, e.AgentSpawned | e.AgentBranched | e.ReportSent | e.RunEnded):
+                taken = from_source(record, cut) or ("reused" if last_answer else None)
+                cited.append((record, taken))
+                last_answer = None if isinstance(event, e.RunEnded) else last_answer
     except Damaged as damage:
         return damage
-    return records or Damaged(f"agent {child.id} has no events")
+    return cited or Damaged(f"agent {child.id} has no events")
 
 
 def _citations(
-    tables: ProjectionStore,
-    child: Entry,
-    records: list[Record],
-    received: set[str],
-    *,
-    retried: bool,
+    cuts: TreeCuts, child: Entry, records: list[_Cited], received: set[str], *, retried: bool
 ) -> Iterator[Citation]:
-    header = records[0].event
+    spawned = records[0][0]
+    header = spawned.event
     assert isinstance(header, e.AgentSpawned)
-    preset = read_preset(tables, child.root, header.preset)
-    tools = tuple(decision.tool for decision in preset.trace if decision.kept)
     by_program = header.call is None
-    authority = Admission(
-        records[0].position,
-        "program" if by_program else "model",
-        header.preset,
-        tools,
-        child.agent_type,
-        stricter(*(layer.mode for layer in preset.layers)),
-    )
-    about = partial(
-        Citation, agent_id=child.id, parent_id=child.parent, label=child.label, authority=authority
-    )
-    ends = [record for record in records if isinstance(record.event, e.RunEnded)]
-    for record in records[1:]:
-        at = partial(about, position=record.position, hash=record.hash)
-        if isinstance(event := record.event, e.RunEnded):
+
+    def admission(preset_id: str, position: int) -> Admission:
+        preset = cuts.preset(preset_id, position)
+        return Admission(
+            spawned.position,
+            "program" if by_program else "model",
+            preset_id,
+            tuple(decision.tool for decision in preset.trace if decision.kept),
+            child.agent_type,
+            stricter(*(layer.mode for layer in preset.binding_layers)),
+        )
+
+    authority = admission(header.preset, spawned.position)
+    about = partial(Citation, agent_id=child.id, parent_id=child.parent, label=child.label)
+    ends = [record for record, _ in records if isinstance(record.event, e.RunEnded)]
+    for record, taken in records[1:]:
+        at = partial(about, position=record.position, hash=record.hash, from_source=taken)
+        if isinstance(event := record.event, e.AgentBranched):
+            authority = admission(event.preset or authority.preset, record.position)
+        elif isinstance(event, e.RunEnded):
             # A program's foreground call gets its result directly, with no notice.
             counts = event.run in received or (by_program and child.route == "foreground")
             yield at(
@@ -150,9 +169,11 @@ def _citations(
                 run_id=event.run,
                 status=event.status,
                 usage=event.usage,
+                authority=authority,
                 note=None if counts else "its parent has not read the notice",
             )
         else:
-            yield at("report", evidence=False, note="a report is not a result")
+            yield at("report", evidence=False, authority=authority, note="a report is not a result")
     if child.run:
-        yield about("progress", evidence=False, run_id=child.run, note="this run has not ended")
+        note = "this run has not ended"
+        yield about("progress", evidence=False, run_id=child.run, authority=authority, note=note)

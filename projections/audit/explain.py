@@ -15,9 +15,10 @@ from ...domain.values.definitions import DefinitionSource
 from ...domain.values.judging import hiding_rule
 from ..directory.entries import Entry
 from ..directory.fold import Directory
-from ..resume import load_agent, read_preset
+from ..resume import load_agent
 from ..tables import ProjectionStore
-from .calls import recorded_calls
+from ..views.branches import BranchOrigin, FromSource, TreeCuts, branch_rules
+from .calls import RecordedCall, recorded_calls
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +66,8 @@ class ExplainedCall:
     """One tool call, with the rule or the approval that allowed or refused it.
 
     `number` counts the agent's tool calls from 0. `outcome` is None until the call has finished.
+    In a branch, `from_source` marks a call that the source made or whose result was reused. Such a
+    call is `allowed` only if the source began it before the cut.
     """
 
     number: int
@@ -75,13 +78,15 @@ class ExplainedCall:
     rule: str
     outcome: e.CallOutcome | None
     approval: e.ApprovalAnswered | None
+    from_source: FromSource | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
     """An agent's origin, permissions and tools, and optionally one of its tool calls.
 
-    `lineage` runs from the root down to the agent itself.
+    `lineage` runs from the root down to the agent itself. In a branch, the permissions are
+    those that bind in the branch, and `branch_rules` says what binds the agent besides `layers`.
     """
 
     agent_id: str
@@ -94,13 +99,16 @@ class Explanation:
     layers: tuple[Layer, ...]
     capabilities: tuple[Capability, ...]
     call: ExplainedCall | None
+    branch: BranchOrigin | None = None
+    branch_rules: tuple[str, ...] = ()
 
 
 def explain(tables: ProjectionStore, entry: Entry, call: int | None = None) -> Explanation:
     """Explains an agent and, if `call` is given, the tool call that has that number."""
     lineage = Directory(tables).lineage(entry.id)[::-1]
     agent = load_agent(tables, entry)
-    preset = read_preset(tables, entry.root, agent.preset)
+    cuts = TreeCuts(tables, entry.root)
+    preset = cuts.preset(agent.preset)
     defined = preset.definition
     return Explanation(
         entry.id,
@@ -109,10 +117,12 @@ def explain(tables: ProjectionStore, entry: Entry, call: int | None = None) -> E
         preset.model,
         preset.max_depth,
         Origin(defined.name, defined.source, defined.path) if defined else None,
-        stricter(*(layer.mode for layer in preset.layers)),
-        preset.layers,
+        stricter(*(layer.mode for layer in preset.binding_layers)),
+        preset.binding_layers,
         tuple(capabilities(agent, preset)),
-        None if call is None else _call(tables, entry, call),
+        None if call is None else _call(tables, entry, call, cuts.position),
+        cuts.origin,
+        tuple(branch_rules(preset)),
     )
 
 
@@ -140,14 +150,16 @@ def _ancestor(tables: ProjectionStore, entry: Entry) -> Ancestor:
     raise NotFound(f"agent {entry.id} has no spawn event; run `retinue audit verify` for details")
 
 
-def _call(tables: ProjectionStore, entry: Entry, number: int) -> ExplainedCall:
+def _call(tables: ProjectionStore, entry: Entry, number: int, cut: int) -> ExplainedCall:
     made = 0
     for call in recorded_calls(tables, entry):
         made += 1
         if call.number != number:
             continue
         finished = call.finished
-        if finished and (not call.started or finished.refusal):
+        if call.reused and not call.started:
+            allowed, rule = False, "its result comes from the source's record"
+        elif finished and (not call.started or finished.refusal):
             allowed, rule = False, finished.text
         elif call.judged:
             allowed, rule = call.started, call.judged.rule
@@ -156,9 +168,14 @@ def _call(tables: ProjectionStore, entry: Entry, number: int) -> ExplainedCall:
         else:
             allowed, rule = False, "it has not begun"
         outcome = finished.outcome if finished else None
-        return ExplainedCall(
-            number, call.step, call.name, call.arguments, allowed, rule, outcome, call.answer
-        )
+        made_as = number, call.step, call.name, call.arguments
+        return ExplainedCall(*made_as, allowed, rule, outcome, call.answer, _from_source(call, cut))
     raise NotFound(
         f"agent {entry.id} has no tool call {number}; it made {made} tool calls, numbered from 0"
     )
+
+
+def _from_source(call: RecordedCall, cut: int) -> FromSource | None:
+    if call.reused and call.position > cut:
+        return "reused"
+    return "copied" if 0 < (call.started_at or call.position) <= cut else None

@@ -13,8 +13,9 @@ from ...domain.versions.old_versions import rules_of
 from ..conversation.fold import load_conversation
 from ..conversation.summaries import asked
 from ..directory.entries import Entry
-from ..resume import read_preset, read_records, stored_events
+from ..resume import read_records, stored_events
 from ..tables import ProjectionStore
+from ..views.branches import FromSource, TreeCuts, from_source
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +25,8 @@ class SentRequest:
     `ok` is true if the rebuilt request matches the `fingerprint` that was recorded when the request
     was sent, which means that the two requests are identical byte for byte. `settings` are the
     model settings. `adjustments` says what was then left out or changed to suit the vendor, and is
-    known only if the request was answered.
+    known only if the request was answered. In a branch, `from_source` marks a request that the
+    source sent before the cut, or that the branch answered from the record and did not send.
     """
 
     ok: bool
@@ -39,6 +41,7 @@ class SentRequest:
     messages: tuple[Message, ...]
     settings: JsonObject = field(default_factory=dict)
     adjustments: tuple[str, ...] = ()
+    from_source: FromSource | None = None
 
 
 def sent_request(
@@ -46,11 +49,12 @@ def sent_request(
 ) -> SentRequest:
     """Rebuilds one of an agent's model requests. `step` and `attempt` default to the latest."""
     found, steps, adjustments, is_latest = None, list[int](), tuple[str, ...](), False
+    cuts = TreeCuts(tables, entry.root)
     for record, agent in read_records(tables, entry):
         if type(event := record.event) is ModelRequested:
             steps.append(event.step)
             if is_latest := step in (None, event.step) and attempt in (None, event.attempt):
-                preset = read_preset(tables, entry.root, agent.open_turn.preset)
+                preset = cuts.preset(agent.open_turn.preset, record.position)
                 found, adjustments = (record, event, preset, copy(agent)), ()
         elif type(event) is ModelResponded and is_latest:
             adjustments = event.adjustments
@@ -78,4 +82,5 @@ def sent_request(
         tuple(conversation.messages),
         preset.model_settings,
         adjustments,
+        from_source(record, cuts.position),
     )

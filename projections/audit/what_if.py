@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 
 from ...domain.decisions.tool_calls.permissions import subjects_of
-from ...domain.presets.preset import Preset
 from ...domain.presets.providers import spec_for_request
 from ...domain.values.authority import Authority, Layer, Policy, Verdict
 from ...domain.values.base import JsonObject
@@ -13,8 +12,8 @@ from ...domain.values.judging import judge
 from ...domain.values.subjects import Folders, Inspect
 from ..directory.entries import Entry
 from ..directory.fold import Directory
-from ..resume import read_preset
 from ..tables import ProjectionStore, Selection
+from ..views.branches import FromSource, TreeCuts
 from .calls import recorded_calls
 
 
@@ -22,7 +21,8 @@ from .calls import recorded_calls
 class Objection:
     """A call that ran, but that the other policy would have denied or would have asked about.
 
-    `call` is the call's number, which `explain` accepts.
+    `call` is the call's number, which `explain` accepts. In a branch, `from_source` marks a call
+    that the source ran before the cut.
     """
 
     agent_id: str
@@ -32,6 +32,7 @@ class Objection:
     arguments: JsonObject
     verdict: Verdict
     rule: str
+    from_source: FromSource | None = None
 
 
 def objections(
@@ -45,7 +46,8 @@ def objections(
 
     The rules of `policy` are added to the recorded policy, and a mode that it sets replaces the
     recorded mode. `managed` replaces the machine's managed policy. All other restrictions still
-    apply. A call is reported only if its verdict changes. Damaged and imported agents are skipped.
+    apply. A call is reported only if its verdict changes. Damaged and imported agents are skipped,
+    and so are the calls whose results a branch reused, because those did not run.
     """
     directory = Directory(tables)
     within = None if root is None else directory.get(root).path
@@ -61,20 +63,23 @@ def _agent_objections(
     managed: tuple[Layer, ...],
     inspect: Inspect,
 ) -> Iterator[Objection]:
-    preset_of = cache(partial(read_preset, tables, entry.root))
+    cuts = TreeCuts(tables, entry.root)
 
     @cache
-    def layers_of(preset: Preset) -> tuple[Layer, ...]:
+    def layers_of(preset_id: str, cut: int) -> tuple[Layer, ...]:
+        preset = cuts.preset(preset_id, cut + 1)
         authority = Authority.of_root(_changed(preset.policy, policy), preset.claude_code_rules)
         for _ in range(entry.depth):
             authority = authority.inherited()
         others = [each for each in preset.authority.layers if each.allow is None]
-        return (*managed, *authority.layers, *others)
+        of_branch = preset.branch.layers if preset.branch else ()
+        return (*managed, *of_branch, *authority.layers, *others)
 
     for call in recorded_calls(tables, entry):
         if not call.started or isinstance(call.arguments, str):
             continue
-        layers = layers_of(preset := preset_of(call.preset))
+        preset, cut = cuts.preset(call.preset, call.started_at), cuts.in_force_at(call.started_at)
+        layers = layers_of(call.preset, cut.position if cut else 0)
         named = (each for each in preset.tools if call.name in (each.name, *each.aliases))
         spec = next(named, spec_for_request(call.name))
         folders = Folders(call.worktree or preset.workspace, preset.protected)
@@ -84,11 +89,11 @@ def _agent_objections(
         found = subjects_of(layers, spec, call.arguments, folders, inspect)
         subjects = (*recorded, *(each for each in found if each.kind not in kinds))
         verdict, rule, *_ = judge(layers, spec, subjects)
-        asked_then = call.answer or judge(preset.layers, spec, subjects).verdict == "ask"
+        asked_then = call.answer or judge(preset.binding_layers, spec, subjects).verdict == "ask"
         if verdict == "deny" or (verdict == "ask" and not asked_then):
-            yield Objection(
-                entry.id, entry.label, call.number, call.name, call.arguments, verdict, rule
-            )
+            made = entry.id, entry.label, call.number, call.name, call.arguments
+            is_copied = call.started_at <= cuts.position
+            yield Objection(*made, verdict, rule, "copied" if is_copied else None)
 
 
 def _changed(recorded: Policy, given: Policy) -> Policy:

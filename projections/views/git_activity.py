@@ -1,11 +1,12 @@
 """Finds the git commits, pushes and pull requests in a transcript, for display only."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from ...domain.values.messages import Message, ToolCall, ToolResult
+from .branches import FromSource
 
 Kind: TypeAlias = Literal["commit", "push", "pull-request"]
 SUMMARY_CHARACTERS = 200
@@ -40,17 +41,24 @@ _PULL_REQUEST = re.compile(r"https?://[\w.:-]+/[\w.-]+/[\w.-]+/pull/\d+")
 
 @dataclass(frozen=True, slots=True)
 class Operation:
-    """A commit, a push or a pull request that an agent made, with a one-line summary."""
+    """A commit, a push or a pull request that an agent made, with a one-line summary.
+
+    With `from_source`, the operation happened in a branch's source and not in the branch.
+    """
 
     kind: Kind
     summary: str
+    from_source: FromSource | None = None
 
 
-def operations(messages: Sequence[Message]) -> tuple[Operation, ...]:
+def operations(
+    messages: Sequence[Message], from_source: Mapping[str, FromSource | None] | None = None
+) -> tuple[Operation, ...]:
     """Lists the git operations that the Bash calls in these messages performed.
 
     An operation counts only if the call has a command that performs it, and the call's output
-    confirms that it happened.
+    confirms that it happened. In a branch, `from_source` says where each result came from, by the
+    id of its call.
     """
     commands: dict[str, object] = {}
     found: list[Operation] = []
@@ -60,8 +68,9 @@ def operations(messages: Sequence[Message]) -> tuple[Operation, ...]:
         elif isinstance(part, ToolResult) and isinstance(
             command := commands.pop(part.call_id, None), str
         ):
+            taken = from_source.get(part.call_id) if from_source else None
             found += (
-                Operation(kind, summary[:SUMMARY_CHARACTERS])
+                Operation(kind, summary[:SUMMARY_CHARACTERS], taken)
                 for kind, summary in _reported(part.text, _attempted(command))
             )
     return tuple(found)

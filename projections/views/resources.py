@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
 from ...domain.events.codec import Record
+from .branches import FromSource
 
 _STATES = {e.ResourceReady: "held", e.ResourceReleasing: "releasing"}
+_OPEN = ("acquiring", "held", "releasing")
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,7 +16,8 @@ class ResourceUse:
     """One resource that an agent owns or has owned.
 
     `state` is `acquiring`, `held` or `releasing` while the agent has the resource. Afterwards it is
-    `released`, `kept`, `failed` or `unreachable`.
+    `released`, `kept`, `failed` or `unreachable`. In a branch, a resource of the source has
+    `from_source`, and is `dropped` if the agent still had it at the cut.
     """
 
     kind: str
@@ -22,6 +25,7 @@ class ResourceUse:
     state: str
     host: str | None = None
     detail: str | None = None
+    from_source: FromSource | None = None
 
 
 class ResourceHistory:
@@ -45,6 +49,10 @@ class ResourceHistory:
         elif isinstance(event, e.ResourceReleased):
             detail = ": ".join(filter(None, (known[event.id].detail, event.detail))) or None
             known[event.id] = replace(known[event.id], state=event.fate, detail=detail)
+        elif isinstance(event, e.AgentBranched):
+            for use in known.values():
+                state = "dropped" if use.state in _OPEN else use.state
+                known[use.id] = replace(use, state=state, from_source="copied")
 
     def of(self, agent: Agent, messages: int) -> tuple[ResourceUse, ...]:
         """Returns the recorded resources, and those that follow from the agent's state.
