@@ -4,6 +4,7 @@ Each piece carries the log position from which it is true, so the page can show 
 moment without another request. The page's scripts read the field names and `type` values.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -11,6 +12,7 @@ from pydantic_core import to_json
 
 from ..domain import events as e
 from ..domain.aggregates.agent import Agent
+from ..domain.decisions.branches import LACKS
 from ..domain.errors import Damaged
 from ..domain.events.codec import Record
 from ..domain.presets.preset import Preset
@@ -19,10 +21,11 @@ from ..domain.values.base import JsonObject
 from ..domain.values.messages import Part, ToolCall, text_of, truncate
 from ..projections.audit.explain import Capability, Origin, capabilities
 from ..projections.directory.entries import Entry
-from ..projections.resume import read_preset, read_records
+from ..projections.resume import read_records
 from ..projections.tables import ProjectionStore
+from ..projections.views.branches import TreeCuts, branch_rules, describe_change
 from .event_text import EventText, describe_event
-from .timeline import seconds
+from .timeline import is_restart_in_branch, seconds
 
 TEXT_BYTES = 100_000
 
@@ -57,12 +60,14 @@ class ModelText:
 class CallResult:
     """The result of a tool call, or a decision about the call.
 
-    A `position` of 0 means that the result is shown as soon as the call is.
+    A `position` of 0 means that the result is shown as soon as the call is. A result is `reused`
+    if a branch took it from its source, and did not run the call.
     """
 
     position: int
     outcome: str
     text: str
+    reused: bool = False
 
 
 @dataclass(slots=True)
@@ -81,12 +86,21 @@ class TranscriptCall:
 
 
 @dataclass(frozen=True, slots=True)
+class CutLine:
+    """The point at which an agent enters a branch. `facts` holds terms and their texts."""
+
+    title: str
+    facts: dict[str, str]
+    type: Literal["cut"] = "cut"
+
+
+@dataclass(frozen=True, slots=True)
 class TranscriptLine:
     """One entry of a transcript, with the position and time of its event."""
 
     position: int
     time: float | None
-    body: ReceivedMessage | ModelText | TranscriptCall | EventText
+    body: ReceivedMessage | ModelText | TranscriptCall | EventText | CutLine
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +114,7 @@ class Permissions:
     definition: Origin | None
     layers: tuple[Layer, ...]
     capabilities: tuple[Capability, ...]
+    branch_rules: tuple[str, ...]
 
 
 @dataclass(slots=True)
@@ -118,16 +133,17 @@ class AgentDetails:
 
 
 class AgentDetailsReader:
-    """Builds `AgentDetails` from agents' events, and caches the presets that it reads."""
+    """Builds `AgentDetails` from agents' events, and caches one tree's cuts and presets."""
 
     def __init__(self, tables: ProjectionStore) -> None:
         self._tables = tables
-        self._presets: dict[str, Preset] = {}
+        self._cuts: dict[str, TreeCuts] = {}
 
     def of(self, entry: Entry) -> AgentDetails:
         details = AgentDetails()
-        transcript = _TranscriptBuilder(details.lines)
         try:
+            cuts = self._cuts_of(entry.root)
+            transcript = _TranscriptBuilder(details.lines, cuts)
             for record, agent in read_records(self._tables, entry):
                 if entry.imported and isinstance(record.event, e.PresetChanged):
                     continue  # An import writes this event only to record the model.
@@ -135,33 +151,38 @@ class AgentDetailsReader:
                 if isinstance(record.event, e.AgentSpawned):
                     details.started_by = "program" if record.event.call is None else "model"
                 if isinstance(record.event, _CHANGES_PERMISSIONS) and not entry.imported:
-                    powers = self._permissions(agent)
+                    powers = _permissions(agent, cuts.preset(agent.preset, record.position))
                     if not details.powers or details.powers[-1][1] != powers:
                         details.powers.append((record.position, powers))
         except Damaged as damage:
             details.damage = str(damage)
         return details
 
-    def _permissions(self, agent: Agent) -> Permissions:
-        if agent.preset not in self._presets:
-            self._presets[agent.preset] = read_preset(self._tables, agent.root, agent.preset)
-        preset = self._presets[agent.preset]
-        defined = preset.definition
-        return Permissions(
-            preset.id,
-            preset.model,
-            stricter(*(layer.mode for layer in preset.layers)),
-            preset.max_depth,
-            Origin(defined.name, defined.source, defined.path) if defined else None,
-            preset.layers,
-            tuple(capabilities(agent, preset)),
-        )
+    def _cuts_of(self, root_id: str) -> TreeCuts:
+        if root_id not in self._cuts:
+            self._cuts = {root_id: TreeCuts(self._tables, root_id)}
+        return self._cuts[root_id]
+
+
+def _permissions(agent: Agent, preset: Preset) -> Permissions:
+    defined = preset.definition
+    return Permissions(
+        preset.id,
+        preset.model,
+        stricter(*(layer.mode for layer in preset.binding_layers)),
+        preset.max_depth,
+        Origin(defined.name, defined.source, defined.path) if defined else None,
+        preset.binding_layers,
+        tuple(capabilities(agent, preset)),
+        tuple(branch_rules(preset)),
+    )
 
 
 _CHANGES_PERMISSIONS = (
     e.AgentSpawned,
     e.PresetChanged,
     e.PresetAdapted,
+    e.AgentBranched,
     e.TeammateJoined,
     e.MessageAccepted,
     e.TurnStarted,
@@ -175,16 +196,72 @@ class _TranscriptBuilder:
     A message is placed where it arrived, and not where the agent read it.
     """
 
-    def __init__(self, lines: list[TranscriptLine]) -> None:
-        self._lines = lines
+    def __init__(self, lines: list[TranscriptLine], cuts: TreeCuts) -> None:
+        self._lines, self._cuts = lines, cuts
         self._inbox: dict[str, ReceivedMessage] = {}
         self._calls: list[TranscriptCall] = []
-        self._approval_call = 0
+        self._approval_call: int | None = None
+        # The kinds of the resources that the agent has, by their ids.
+        self._resources: dict[str, str] = {}
+        self._previous: e.DomainEvent | None = None
 
     def apply(self, record: Record) -> None:
-        self._update_earlier_lines(record.event, record.position)
-        bodies = [*self._bodies(record.event), *filter(None, [describe_event(record.event)])]
-        self._lines += [TranscriptLine(record.position, seconds(record), body) for body in bodies]
+        event = record.event
+        self._update_earlier_lines(event, record.position)
+        remark = None if self._needs_no_remark(event) else describe_event(event)
+        for body in filter(None, (*self._branch_lines(record), *self._bodies(event), remark)):
+            self._lines.append(TranscriptLine(record.position, seconds(record), body))
+        self._track_resources(event)
+        self._previous = event
+
+    def _needs_no_remark(self, event: e.DomainEvent) -> bool:
+        """Whether the event suspends a branch's run for lack of a model or a tool.
+
+        The line before it says so, and the engine has not closed.
+        """
+        declined = self._previous
+        lacks = isinstance(declined, e.RunDeclined) and declined.reason.startswith(LACKS)
+        return lacks and isinstance(event, e.RunSuspended)
+
+    def _branch_lines(self, record: Record) -> Iterator[CutLine | EventText]:
+        """Yields the lines that mark a branch's cut, and what the branch took from its source."""
+        match record.event:
+            case e.AgentBranched() | e.AgentSpawned():
+                if cut := self._cuts.in_force_at(record.position):
+                    yield self._cut_line(record, cut)
+            case e.ModelResponded(step=step, reused=reused) if reused:
+                yield EventText(f"Step {step} is reused from the source", tone="reused")
+            case e.ContextReplaced(reused=reused) if reused:
+                yield EventText("The summary is reused from the source", tone="reused")
+            case e.ProviderFinished(reused=reused) if reused:
+                yield EventText("The provider's answer is reused from the source", tone="reused")
+            case e.RecordStarted() if self._cuts.reuses_step(record):
+                yield EventText("The next step is reused from the source", tone="reused")
+            case _ if is_restart_in_branch(record):
+                yield EventText("The source has no outcome for its open calls", tone="branch")
+
+    def _cut_line(self, record: Record, cut: e.TreeBranched) -> CutLine:
+        facts = {"Left with the source": ", ".join(dict.fromkeys(self._resources.values()))}
+        for change in (each for each in cut.changes if each.agent == record.stream):
+            facts["Given"] = describe_change(change)
+            facts["Instructions"] = _truncated(change.instructions or "")
+            facts["Prompt"] = _truncated(change.prompt or "")
+        if cut.position < self._cuts.position:
+            title = "In the source, which is itself a branch"
+        elif isinstance(record.event, e.AgentSpawned):
+            title = "Started in the branch, after the cut"
+        else:
+            title = "The cut: the lines above are copied from the source"
+        return CutLine(title, {term: text for term, text in facts.items() if text})
+
+    def _track_resources(self, event: e.DomainEvent) -> None:
+        match event:
+            case e.ResourceAcquired():
+                self._resources[event.id] = event.kind
+            case e.ResourceReleased():
+                self._resources.pop(event.id, None)
+            case e.AgentBranched():
+                self._resources.clear()
 
     def _bodies(
         self, event: e.DomainEvent
@@ -230,7 +307,7 @@ class _TranscriptBuilder:
                     received.read = position
                 outcome = "refused" if event.refusal else event.outcome
                 self._call(event.call).result = CallResult(
-                    position, outcome, _truncated(event.text)
+                    position, outcome, _truncated(event.text), event.reused is not None
                 )
             case e.ChildAdded(call=int(call)):
                 self._call(call).child = event.child
@@ -252,7 +329,15 @@ class _TranscriptBuilder:
                 verdict = "approved" if event.approved else "denied"
                 who = f"by {event.by}" + (f" (as {event.account})" if event.account else "")
                 why = ": ".join(filter(None, (who, event.reason)))
-                self._call(self._approval_call).rulings.append(CallResult(position, verdict, why))
+                self._close_approval(CallResult(position, verdict, why))
+            case e.AgentBranched():
+                why = "the source's request for approval does not apply in the branch"
+                self._close_approval(CallResult(position, "dropped", why))
+
+    def _close_approval(self, ruling: CallResult) -> None:
+        if self._approval_call is not None:
+            self._call(self._approval_call).rulings.append(ruling)
+        self._approval_call = None
 
     def _leave_inbox(self, messages: tuple[str, ...]) -> list[ReceivedMessage]:
         return [self._inbox.pop(message) for message in messages if message in self._inbox]

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic_core import to_json
 
 from ..domain import events as e
+from ..domain.decisions.branches import LACKS
 from ..domain.values.messages import truncate
 from ..domain.values.results import DIAGNOSTIC_BYTES
 
@@ -26,7 +27,22 @@ class EventText:
 
 def describe_event(event: e.DomainEvent) -> EventText | None:
     """Returns the event's description, or None if the transcript needs no such line for it."""
-    return _describe_run_event(event) or _describe_team_event(event)
+    return (
+        _describe_branch_event(event) or _describe_run_event(event) or _describe_team_event(event)
+    )
+
+
+def _describe_branch_event(event: e.DomainEvent) -> EventText | None:
+    match event:
+        case e.SourceLeft():
+            return EventText("Left the source", event.reason, tone="branch")
+        case e.SourceFollowed(skipped=skipped) if skipped:
+            return EventText("Skipped inputs of the source", "\n".join(skipped), tone="queued")
+        case e.RunDeclined(reason=reason) if reason.startswith(LACKS):
+            return EventText("Cannot make its next call", reason, tone="queued")
+        case e.ModelFailed(reused=reused) if reused:
+            return EventText("The source got no answer to this request", tone="reused")
+    return None
 
 
 def _describe_run_event(event: e.DomainEvent) -> EventText | None:

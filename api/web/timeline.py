@@ -19,15 +19,18 @@ from ..adapters.store.sql import SqlStore, scratch_store
 from ..domain import events as e
 from ..domain.errors import Damaged
 from ..domain.events.codec import Record, Row, decode_row, is_erased
-from ..domain.values.messages import ToolCall
+from ..domain.values.messages import ToolCall, truncate
+from ..engine.branches.reuse import REUSE
 from ..projections.directory.entries import AgentRow, Entry
 from ..projections.directory.fold import Directory
 from ..projections.rebuild import refold
+from ..projections.views.branches import describe_change
 
 # These limit the work for one response, so that a long log appears piece by piece and Ctrl-C never
 # has to wait long.
 EVENTS_AT_ONCE = 5_000
 COMMITS_AT_ONCE = 5_000
+DETAIL_BYTES = 300
 
 _ROW_FIELDS = [field.name for field in fields(AgentRow)]
 
@@ -36,7 +39,8 @@ _ROW_FIELDS = [field.name for field in fields(AgentRow)]
 class Mark:
     """A point on an agent's row of the timeline.
 
-    `detail` says how a run ended, or which agent a message or result came from.
+    `detail` says how a run ended, or which agent a message or result came from. In a branch,
+    it can also say why the agent left the source, or which inputs were skipped.
     """
 
     agent: str
@@ -46,11 +50,20 @@ class Mark:
 
 
 @dataclass(frozen=True, slots=True)
+class ShownBranch:
+    """Where a branch came from. `changes` describes the change of each agent, by the agent's id."""
+
+    source: str
+    position: int
+    changes: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
 class Commit:
     """What one commit changed.
 
     `agents` maps each agent's id to the fields that changed. These are the fields of `AgentRow`,
-    and a few more from the agent's directory entry.
+    and a few more from the agent's directory entry. A branch's root also has `branch`.
     """
 
     position: int
@@ -129,6 +142,7 @@ class _Fold:
         self.last: Row | None = None
         self._directory = Directory(self.scratch)
         self._shown: dict[str, dict[str, object]] = {}
+        self._branches: dict[str, ShownBranch] = {}
         self._touched: dict[str, None] = {}
         self._marks: list[Mark] = []
         self._time = 0.0
@@ -171,9 +185,15 @@ class _Fold:
             return False
         if isinstance(record.event, e.ChildAdded):
             self._touched[record.event.child] = None
+        if isinstance(cut := record.event, e.TreeBranched):
+            changes = {each.agent: describe_change(each) for each in cut.changes}
+            source = PurePath(cut.source).name
+            self._branches[row.stream] = ShownBranch(source, cut.position, changes)
         self._time = seconds(record) or self._time
         self._last_commit_times[record.commit.rpartition("-")[0]] = self._time
-        if entry and isinstance(record.event, e.RunAbandoned):
+        if entry and is_restart_in_branch(record):
+            self._marks.append(Mark(entry.id, self._time, "end", "restarted"))
+        elif entry and isinstance(record.event, e.RunAbandoned):
             # This event is written during recovery. The run really stopped earlier, so the mark
             # gets the time of the last commit that the run's engine made.
             stopped = self._last_commit_times.get(entry.engine, self._time)
@@ -198,6 +218,8 @@ class _Fold:
         now = self._shown[entry.id] = {name: getattr(row, name) for name in _ROW_FIELDS}
         now.update(path=entry.path, version=entry.version)
         now.update(imported=entry.imported, damaged=bool(entry.damage))
+        if branch := self._branches.get(entry.id):
+            now.update(branch=branch)
         return {name: it for name, it in now.items() if name not in before or before[name] != it}
 
 
@@ -208,7 +230,14 @@ def seconds(record: Record) -> float | None:
     return None
 
 
+def is_restart_in_branch(record: Record) -> bool:
+    """Returns whether a branch gave a run up here, because the record cannot answer its calls."""
+    return isinstance(record.event, e.RunAbandoned) and record.cause == REUSE
+
+
 def _marks(entry: Entry, event: e.DomainEvent, time: float) -> Iterator[Mark]:
+    if isinstance(event, e.ModelResponded | e.ProviderFinished | e.ToolFinished) and event.reused:
+        yield Mark(entry.id, time, "reused")
     match event:
         case e.RunStarted():
             yield Mark(entry.id, time, "start")
@@ -220,7 +249,13 @@ def _marks(entry: Entry, event: e.DomainEvent, time: float) -> Iterator[Mark]:
             yield Mark(entry.id, time, event.kind, event.sender)
         case e.ModelResponded() | e.ProviderProgressed(part=ToolCall()):
             yield Mark(entry.id, time, "step")
-        case e.ModelFailed():
+        case e.ModelFailed(reused=None):
             yield Mark(entry.id, time, "fault")
         case e.ApprovalRequested():
             yield Mark(entry.id, time, "approval")
+        case e.TreeBranched():
+            yield Mark(entry.id, time, "cut")
+        case e.SourceLeft():
+            yield Mark(entry.id, time, "left", event.reason)
+        case e.SourceFollowed(skipped=skipped) if skipped:
+            yield Mark(entry.id, time, "skipped", truncate("; ".join(skipped), DETAIL_BYTES))

@@ -20,7 +20,7 @@ export function authorityPage({ log, agent, details, position }) {
   return [[index, make]];
 }
 
-function permissionSections({ preset, model, mode, max_depth, definition, layers, capabilities }, startedBy) {
+function permissionSections({ preset, model, mode, max_depth, definition, layers, capabilities, branch_rules }, startedBy) {
   const defined = definition && `${definition.name} (${[definition.source, definition.path].filter(Boolean).join(", ")})`;
   return [
     termList({
@@ -33,6 +33,7 @@ function permissionSections({ preset, model, mode, max_depth, definition, layers
     }),
     el("h3", {}, "Rules (each set below must allow a call)"),
     ...layers.map(layerCard),
+    branch_rules.length > 0 && el("div.layer", {}, el("b", {}, "the branch"), branch_rules.map((rule) => el("p", {}, rule))),
     el("h3", {}, "Tools"),
     el("ul.tools", {}, capabilities.map(capabilityLine)),
   ];

@@ -21,10 +21,11 @@ export function costPage({ log, agent, moment }) {
       "div",
       {},
       subtree.length > 1 ? costTable({ Itself: own, "With descendants": all }) : costTable({ Itself: own }),
+      log.branches.has(agent.root) && el("p.note", {}, "Calls that this branch copied or reused are not counted."),
       all.unpriced && el("p.note", {}, "A model with no known price adds tokens, but no cost."),
       subtree.length > 1 && all.tokens > 0 && biggestSpenders(log, subtree, moment, all.unpriced ? "tokens" : "cost"),
     );
-  return [[JSON.stringify([own, all, subtree.length > 1]), make]];
+  return [[JSON.stringify([own, all, subtree.length > 1, agent.root.cuts.length]), make]];
 }
 
 function costTable(columns) {

@@ -25,10 +25,13 @@ class Agent {
   runs = [];
   marks = [];
   children = [];
+  /** For a branch's root, the marks of its cuts. A branch of a branch can have several. */
+  cuts = [];
 
   constructor(id, parent) {
     this.id = id;
     this.parent = parent;
+    this.root = parent?.root ?? this;
     this.siblingsBefore = parent ? parent.children.push(this) - 1 : null;
   }
 
@@ -56,6 +59,8 @@ export class Log {
   times = [];
   /** The moments at which a run was found to have crashed. */
   crashes = [];
+  /** The roots of the trees that are branches. */
+  branches = new Set();
   #stranded = new Set();
   #working = 0;
 
@@ -87,11 +92,12 @@ export class Log {
     return moment === this.end && this.#stranded.has(agent.id) ? { ...row, activity: "stranded" } : row;
   }
 
+  /** Adds up the agents' usage. What a branch's source spent before the cut does not count. */
   spending(agents, moment) {
     const sum = { input: 0, read: 0, written: 0, output: 0, unanswered: 0, cost: 0, unpriced: false };
     for (const agent of agents) {
       const usage = this.row(agent, moment)?.usage;
-      if (!usage) continue;
+      if (!usage || moment < agent.root.cuts.at(-1)?.moment) continue;
       sum.input += usage.input_tokens;
       sum.read += usage.cache_read_tokens;
       sum.written += usage.cache_write_tokens;
@@ -129,7 +135,9 @@ export class Log {
   #mark(agent, mark) {
     const run = agent.runs.at(-1);
     this.times.push(mark.time);
-    if (mark.kind === "start") agent.runs.push({ start: mark, end: null });
+    if (mark.kind === "cut") this.branches.add(agent);
+    if (mark.kind === "cut") agent.cuts.push(mark);
+    else if (mark.kind === "start") agent.runs.push({ start: mark, end: null });
     else if (mark.kind !== "end") agent.marks.push(mark);
     else if (run) run.end = mark;
     if (mark.kind === "end" && mark.detail === "crashed") this.crashes.push(mark.moment);

@@ -2,6 +2,7 @@
 // faintly.
 
 import { clearCanvas, colour } from "./palette.js";
+import { ROW_HEIGHT } from "./tree.js";
 import { clock, dayAndMinute, duration, nameOf, stateOf } from "./words.js";
 
 export const RULER_HEIGHT = 28;
@@ -12,6 +13,8 @@ const SHAPES = {
   dot: (context, x, y) => context.arc(x, y, 3.5, 0, 2 * Math.PI),
   diamond: (context, x, y) => polygon(context, [x, y - 5], [x + 5, y], [x, y + 5], [x - 5, y]),
   triangle: (context, x, y) => polygon(context, [x, y - 5], [x + 5, y + 4], [x - 5, y + 4]),
+  square: (context, x, y) => context.rect(x - 3, y + BAR / 2 + 1, 6, 6),
+  arrow: (context, x, y) => polygon(context, [x - 3, y - BAR - 3], [x + 6, y - BAR + 1], [x - 3, y - BAR + 5]),
 };
 const MESSAGE = { shape: "dot", tone: "message", tooltip: "Message" };
 const MARK_STYLES = {
@@ -21,6 +24,10 @@ const MARK_STYLES = {
   result: { shape: "diamond", tone: "notice", tooltip: "Result" },
   approval: { shape: "triangle", tone: "awaiting-approval", tooltip: "Asked for approval" },
   fault: { shape: "triangle", tone: "failed", tooltip: "A model call failed" },
+  reused: { shape: "square", tone: "reused", tooltip: "Reused from the source" },
+  // The detail of these two marks is a reason, and not a sender.
+  left: { shape: "arrow", tone: "branch", tooltip: "Left the source", joiner: ": " },
+  skipped: { shape: "triangle", tone: "branch", tooltip: "Skipped inputs of the source", joiner: ": " },
 };
 
 function polygon(context, ...corners) {
@@ -55,6 +62,7 @@ export class Painting {
     const marks = [...this.lanes].map(([agent, y]) => [agent, y, this.#distinct(agent.marks)]);
     for (const [agent, y, shown] of marks) for (const mark of shown) this.#link(agent, y, mark);
     for (const [agent, y] of this.lanes) agent.runs.forEach((_, index) => this.#run(agent, y, index));
+    for (const [agent, y] of this.lanes) if (agent.root.cuts.length) this.#cut(y, agent.root.cuts.at(-1));
     for (const [, y, shown] of marks) {
       for (const mark of shown) if (mark.kind === "step") this.#stepDivider(y, this.#at(mark.time));
       for (const mark of shown) if (mark.kind !== "step") this.#mark(y, mark);
@@ -138,9 +146,10 @@ export class Painting {
     const ended = end && end.moment <= this.moment;
     const state = ended ? end.detail : stateOf(this.log.row(agent, this.moment));
     const abandoned = end?.detail === "crashed" || end?.detail === "suspended";
+    const cutShort = abandoned || end?.detail === "restarted";
 
     if (start.moment > this.moment) this.#bar("muted", FAINT, left, right, y);
-    else if (ended || this.moment === this.log.end) this.#bar(abandoned ? "cut-short" : state, 1, left, right, y);
+    else if (ended || this.moment === this.log.end) this.#bar(cutShort ? "cut-short" : state, 1, left, right, y);
     else {
       this.#bar("muted", FAINT, left, right, y);
       this.#bar(state, 1, left, Math.max(left + 3, Math.min(right, this.now)), y);
@@ -172,13 +181,23 @@ export class Painting {
     this.hotspots.push({ left: left - 6, right, y, moment: end.moment, tooltip });
   }
 
+  /** Draws the part of a branch's cut that crosses one row. */
+  #cut(y, mark) {
+    const x = this.#at(mark.time);
+    this.context.setLineDash([4, 2]);
+    this.#line("branch", 1, 2, [x, y - ROW_HEIGHT / 2], [x, y + ROW_HEIGHT / 2]);
+    this.context.setLineDash([]);
+    const tooltip = "The cut: everything before it is copied from the source";
+    this.hotspots.push({ left: x - 4, right: x + 4, y, moment: mark.moment, tooltip });
+  }
+
   #stepDivider(y, x) {
     this.#line("panel", 0.75, 1, [x, y - BAR / 2], [x, y + BAR / 2]);
   }
 
   #mark(y, mark) {
     const x = this.#at(mark.time);
-    const { shape, tone, tooltip } = MARK_STYLES[mark.kind] ?? MESSAGE;
+    const { shape, tone, tooltip, joiner = " from " } = MARK_STYLES[mark.kind] ?? MESSAGE;
     this.#startPath(tone, this.#opacity(mark));
     SHAPES[shape](this.context, x, y);
     this.context.strokeStyle = colour("panel");
@@ -186,7 +205,7 @@ export class Painting {
     this.context.stroke();
     this.context.fill();
     const sender = this.log.agents.get(mark.detail);
-    const from = mark.detail ? ` from ${sender ? nameOf(sender) : mark.detail}` : "";
+    const from = mark.detail ? `${joiner}${sender ? nameOf(sender) : mark.detail}` : "";
     this.hotspots.push({ left: x - 6, right: x + 6, y, moment: mark.moment, tooltip: `${tooltip}${from}, ${clock(mark.time)}` });
   }
 }

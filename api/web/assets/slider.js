@@ -54,7 +54,7 @@ export class Slider {
     this.#graph(log, moment);
   }
 
-  #graph({ commits, crashes, end }, moment) {
+  #graph({ commits, crashes, branches, end }, moment) {
     const canvas = byId("load");
     const [context, width, height] = [clearCanvas(canvas), canvas.clientWidth, canvas.clientHeight];
     const x = (index) => (index / Math.max(1, end)) * width;
@@ -73,5 +73,12 @@ export class Slider {
     context.fillStyle = colour("crashed");
     context.globalAlpha = 1;
     for (const crash of new Set(crashes)) context.fillRect(x(crash) - 1, 0, 2, height);
+    context.fillStyle = colour("branch");
+    for (const root of branches) {
+      const at = x(root.cuts.at(-1).moment);
+      const [left, right] = [at - 4 - context.measureText("cut").width, at + 4];
+      context.fillRect(at - 1, 0, 2, height);
+      context.fillText("cut", at > width / 2 ? left : right, 6);
+    }
   }
 }

@@ -1,8 +1,8 @@
-// Draws the totals at the top of the page, as of the selected moment.
+// Draws the top of the page: the totals as of the selected moment, and where each branch came from.
 
 import { byId, el, patch, printable } from "./dom.js";
 import { atWork, lastUpTo } from "./log.js";
-import { count, money, compactCount } from "./words.js";
+import { agentLink, badge, count, money, compactCount } from "./words.js";
 
 export function drawSummary({ log, moment }) {
   const rows = log.order.map((agent) => log.row(agent, moment)).filter(Boolean);
@@ -21,4 +21,29 @@ export function drawSummary({ log, moment }) {
   patch(byId("summary"), figures.map((each) => [each.join(), () => figure(...each)]));
   byId("store").textContent = printable(log.store);
   document.title = log.store ? `${printable(log.store)} · Retinue` : "Retinue";
+  drawBranches(log);
+}
+
+function drawBranches(log) {
+  const keyOf = (root) => JSON.stringify([log.edition, root.id, root.latest.branch, log.order.length]);
+  patch(byId("branches"), [...log.branches].map((root) => [keyOf(root), () => branchLine(log, root)]));
+  for (const node of document.querySelectorAll(".of-branch")) node.hidden = !log.branches.size;
+}
+
+function branchLine(log, root) {
+  const { source, position, changes } = root.latest.branch;
+  const changed = Object.entries(changes).flatMap(([id, given]) => [agentLink(log, id), ` has ${given}. `]);
+  return el(
+    "p",
+    {},
+    badge("branch"),
+    " ",
+    agentLink(log, root.id),
+    " is a branch of ",
+    el("b", {}, source),
+    ", cut ",
+    el("button.link", { "data-moment": root.cuts.at(-1).moment }, `after position ${count(position)}`),
+    ". ",
+    changed.length ? changed : "No agent was changed.",
+  );
 }

@@ -67,6 +67,7 @@ const BODIES = {
     const shown = () => Object.fromEntries(Object.entries(values).map(([key, text]) => [key, textBlock(text, "pre")]));
     const preview = (Object.values(values)[0] ?? "").slice(0, 200);
     const ruling = ({ outcome, text }) => el("p.ruling", {}, badge(outcome, TONES[outcome]), text);
+    const badges = () => [ended?.reused && badge("reused"), badge(outcome, TONES[outcome])];
     const make = () =>
       el(
         "article.call",
@@ -74,7 +75,7 @@ const BODIES = {
         el(
           "details",
           {},
-          el("summary", {}, el("b", {}, name), el("span.gist", {}, preview), badge(outcome, TONES[outcome])),
+          el("summary", {}, el("b", {}, name), el("span.gist", {}, preview), badges()),
           termList(shown()),
           ended?.text && textBlock(ended.text, "pre.result"),
         ),
@@ -82,6 +83,12 @@ const BODIES = {
         child && el("p.ruling", {}, "↳", agentLink(log, child)),
       );
     return { stage: [outcome, ruled.length, child], make };
+  },
+
+  cut({ title, facts }) {
+    const shown = () => Object.fromEntries(Object.entries(facts).map(([term, text]) => [term, textBlock(text)]));
+    const make = (time) => el("article.cut", { "data-tone": "branch" }, el("div.byline", {}, title, time), termList(shown()));
+    return { stage: null, make };
   },
 
   remark({ title, text, agent, tone }, _, log) {

@@ -31,6 +31,10 @@ class View {
     addEventListener("keydown", (event) => this.#onKeyDown(event));
     new ResizeObserver(() => this.redraw()).observe(byId("board"));
     DARK.addEventListener("change", () => this.#setTheme(""));
+    byId("branches").addEventListener("click", ({ target: { dataset } }) => {
+      if (dataset.moment) this.seek(Number(dataset.moment));
+      else this.select(this.log.agents.get(dataset.agent));
+    });
     byId("theme").addEventListener("click", () => {
       this.#setTheme(document.documentElement.style.colorScheme ? "" : DARK.matches ? "light" : "dark");
     });
