@@ -9,7 +9,6 @@ import typer
 
 from ..bootstrap.options import load_app
 from ..branching.run import HOW_TO_GO_ON, Change, choices_of, plan_branch, running
-from ..domain.errors import MissingDependency
 from ..domain.values.branches import BranchEffects
 from ..domain.values.usage import Usage
 from ..handles.operator import Operator
@@ -139,8 +138,8 @@ def branch(
             " on the branch's store, and then run this command again."
         )
     if done.lacks:
-        raise MissingDependency(f"{done.lacks}; {HOW_TO_GO_ON}")
-    if approvals or (done.result and done.result.status != "completed"):
+        note(f"error: {done.lacks}; {HOW_TO_GO_ON}")
+    if done.lacks or approvals or (done.result and done.result.status != "completed"):
         raise typer.Exit(FAILED)
 
 

@@ -235,7 +235,7 @@ class _TranscriptBuilder:
                 yield EventText("The summary is reused from the source", tone="reused")
             case e.ProviderFinished(reused=reused) if reused:
                 yield EventText("The provider's answer is reused from the source", tone="reused")
-            case e.RecordStarted() if self._cuts.reuses_step(record):
+            case e.RecordStarted(reused=int()):
                 yield EventText("The next step is reused from the source", tone="reused")
             case _ if is_restart_in_branch(record):
                 yield EventText("The source has no outcome for its open calls", tone="branch")

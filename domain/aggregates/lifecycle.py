@@ -93,8 +93,8 @@ _DURING_A_RUN = (
 _OF_ANY_AGENT = (
     *(e.AgentStopped, e.BudgetSet, e.ChildAdded, e.MessageAccepted, e.MessageRead),
     *(e.ResourceAcquired, e.ResourceReady, e.ResourceReleasing, e.ResourceReleased),
-    *(e.AgentBranched, e.SourceLeft),
 )
+_IN_A_BRANCH = (e.AgentBranched, e.SourceLeft)
 _OF_AN_IMPORT = (e.AgentImported, e.UsageAdded, e.ImportReached)
 _OF_A_TEAMMATE = (
     *(e.TeammateJoined, e.TeammateLeft),
@@ -127,7 +127,7 @@ def _life(
 
 
 def _life_of_a_root() -> dict[LifeState, dict[Trigger, LifeState]]:
-    moves = _life(e.PresetChanged, *_OF_A_ROOT, *_OF_AN_IMPORT)
+    moves = _life(e.PresetChanged, *_OF_A_ROOT, *_OF_AN_IMPORT, *_IN_A_BRANCH)
     moves["ready"] |= {e.CallMade: "ready", e.RecordStarted: "ready", e.TreeErased: "erased"}
     return {**moves, "erased": {}}
 
@@ -135,11 +135,13 @@ def _life_of_a_root() -> dict[LifeState, dict[Trigger, LifeState]]:
 ONE_SHOT = StateTable[LifeState](
     "a one-shot child",
     {
-        **_life(after_run="done"),
+        **_life(*_IN_A_BRANCH, after_run="done"),
         "done": all_to("done", (e.MessageAccepted, "news"), e.AgentBranched),
     },
 )
-CONTINUABLE = StateTable("a continuable child", _life(e.PresetChanged, *_OF_A_TEAMMATE))
+CONTINUABLE = StateTable(
+    "a continuable child", _life(e.PresetChanged, *_OF_A_TEAMMATE, *_IN_A_BRANCH)
+)
 IMPORTED = StateTable("an imported child", _life(e.PresetChanged, *_OF_AN_IMPORT))
 ROOT = StateTable("a root", _life_of_a_root())
 

@@ -614,6 +614,7 @@ class RecordStarted(DomainEvent, name="record.started"):
     name: str
     repeatable: bool
     first: bool = True
+    reused: int | None = added(None)
 
 
 class RecordFinished(DomainEvent, name="record.finished"):
@@ -625,6 +626,7 @@ class RecordFinished(DomainEvent, name="record.finished"):
     key: str
     value: Any
     error: str | None
+    reused: Reused | None = added(None)
 
 
 class HookStarted(DomainEvent, name="hook.started"):

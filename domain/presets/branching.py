@@ -13,6 +13,8 @@ from .preset import Preset
 
 def confined(preset: Preset, terms: BranchTerms, own: BranchSettings) -> Preset:
     """The preset under the branch's terms and the user's own settings. It keeps its id."""
+    if preset.branch == terms:  # The branch has made this preset, from one that was confined.
+        return preset
     # The source's project is a folder of the source, and hooks are told its path.
     hooks = [h.model_copy(update={"project": None}) for h in preset.hooks if not terms.drops(h)]
     own_hooks = [h for h in own.hooks if h.model_copy(update={"project": None}) not in hooks]

@@ -21,7 +21,7 @@ from ...domain.decisions.tool_calls import team_tools
 from ...domain.events.codec import Record
 from ...domain.presets.branching import with_change
 from ...domain.presets.preset import Preset
-from ...domain.values.messages import PromptPart
+from ...domain.values.branches import Reused
 from ..replay.recorded_delegation import RecordedChild, prompt_of, request_for
 from .record import RecordedInput
 
@@ -44,7 +44,6 @@ class InputReader:
         self._until, self._preset, self._agent = origin.inputs_until, preset, agent
         # The events of the children that a program is starting, until each has its prompt.
         self._new_children: dict[str, list[e.DomainEvent]] = {}
-        self._prompts_of_keys: dict[str | None, tuple[PromptPart, ...]] = {}
         self._senders: dict[str, str] = {}
         self._last_stop: tuple[str, str] | None = None
 
@@ -92,7 +91,7 @@ class InputReader:
                 senders = Counter(map(self._senders.get, read))
                 return given("reading messages", partial(_acknowledge, stream, read, senders))
             case "record", e.RecordStarted() | e.RecordFinished():
-                return given("a recorded step", partial(_copy_recorded_step, stream, event))
+                return given("a recorded step", partial(_copy_recorded_step, record))
             case _ if cause in _SETTING_CAUSES or isinstance(event, e.BudgetSet):
                 return self._setting(record)
         return None
@@ -161,8 +160,13 @@ def _acknowledge(
     external_loop.acknowledge(context, root_id, message_ids)
 
 
-def _copy_recorded_step(root_id: str, event: e.DomainEvent, context: DecisionContext) -> None:
-    root = context.agent(root_id)
-    if isinstance(event, e.RecordStarted):
+def _copy_recorded_step(record: Record, context: DecisionContext) -> None:
+    root, mark = (
+        context.agent(record.stream),
+        Reused(position=record.position, stream=record.stream, step=0),
+    )
+    if is_intent := isinstance(record.event, e.RecordStarted):
         external_loop.check_has_no_run(root)
-    context.emit(root, event)
+    context.emit(
+        root, record.event.model_copy(update={"reused": mark.position if is_intent else mark})
+    )

@@ -129,9 +129,8 @@ class StoreView:
         if not (branched_at := self.directory.get(root).branched_at):
             return stored.preset
         if (preset := self._confined.get((root, branched_at, preset_id))) is None:
-            origin, preset = origin_of(self, root), stored.preset
-            if preset.branch != origin.terms:
-                preset = confined(preset, origin.terms, origin.settings)
+            origin = origin_of(self, root)
+            preset = confined(stored.preset, origin.terms, origin.settings)
             self._confined[root, branched_at, preset_id] = preset
         return preset
 

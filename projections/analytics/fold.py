@@ -128,11 +128,6 @@ class Tabulation:
                     return _id_of(made)
         return None
 
-    def reuses_step(self, record: Record) -> bool:
-        """Returns whether a branch took this event of a recorded step from its source."""
-        is_branch = self.cut_of(record.root) is not None
-        return is_branch and TreeCuts(self._tables, record.root).reuses_step(record)
-
     def _stream(self, agent_id: str, root: str, version: int) -> "_Stream":
         """Returns an agent's state at `version`, folding its events again if it is not cached."""
         if (stream := self._streams.pop(agent_id, None)) is None:
@@ -325,9 +320,7 @@ class _Stream:
 
     def _external_call(self, record: Record, name: str) -> ToolCallRow:
         where = (_id_of(record), self.id, self.root, None, None)
-        taken = from_source(record, self.cut) or (
-            "reused" if self.log.reuses_step(record) else None
-        )
+        taken = from_source(record, self.cut)
         return ToolCallRow(*where, name, record.time, from_source=taken)
 
     def _end_request(

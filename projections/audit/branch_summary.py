@@ -128,6 +128,10 @@ class _Tally:
                 self.denied.append(f"{event.name} of {label!r}: {event.text.partition(': ')[2]}")
             case e.RunHalted(by=None) if record.cause == "reuse":
                 self.failures.append(f"{label!r}: {event.ending.diagnostic}")
+            case e.RecordStarted() if event.reused:
+                self.calls["reused tool"] += 1
+                if not event.repeatable:
+                    self.unapplied.append(UnappliedWrite(record.stream, label, event.name, {}))
             case e.SourceFollowed():
                 self.skipped += event.skipped
 

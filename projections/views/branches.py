@@ -16,7 +16,6 @@ from ...domain.values.branches import AgentChange
 from ..directory.fold import Directory
 from ..resume import origin_of, read_preset
 from ..tables import ProjectionStore, log_rows
-from .events import public_event
 
 FromSource: TypeAlias = Literal["copied", "reused"]
 
@@ -59,26 +58,13 @@ class TreeCuts:
             self._all = [each for each in events if isinstance(each, e.TreeBranched)]
         return next((each for each in reversed(self._all) if each.position < position), None)
 
-    def reuses_step(self, record: Record) -> bool:
-        """Whether the event belongs to a program's recorded step that a branch did not run.
-
-        Such an event has no `reused` field. It shares its commit with a `source.followed` event,
-        which a step that a program really runs on the branch's store does not.
-        """
-        if self.latest is None or not isinstance(record.event, e.RecordStarted | e.RecordFinished):
-            return False
-        following = self._tables.log(record.position, 1, [e.SourceFollowed.type])
-        return any(public_event(row).commit == record.commit for row in following)
-
     def preset(self, preset_id: str, position: int | None = None) -> Preset:
         """The preset as it binds now, or as it bound at a position. A branch confines presets."""
         cut = self.latest if position is None else self.in_force_at(position)
         key = preset_id, cut.position if cut else 0
         if key not in self._presets:
             preset = read_preset(self._tables, self._root_id, preset_id)
-            if cut and preset.branch != cut.terms:
-                preset = confined(preset, cut.terms, cut.settings)
-            self._presets[key] = preset
+            self._presets[key] = confined(preset, cut.terms, cut.settings) if cut else preset
         return self._presets[key]
 
 

@@ -42,13 +42,13 @@ def _no_more_agents_work_than_there_are_places(log: LogIndex) -> Iterator[str]:
 
 def _note_work(work: set[int | None], kind: str, data: dict[str, Any]) -> None:
     """Keeps an agent's calls in progress: None for its model, and the index of each tool call."""
-    if kind in _BEGINS_WORK and not data.get("awaits"):
+    if kind in _BEGINS_WORK and not (data.get("awaits") or data.get("reused")):
         work.add(data.get("call"))
     elif kind in _ENDS_A_REQUEST:
         work.discard(None)
     elif kind == "tool.finished" or (kind == "child.added" and data["call"] is not None):
         work.discard(data["call"])
-    elif kind == "run.abandoned":
+    elif kind in ("run.abandoned", "agent.branched"):
         work.clear()
 
 

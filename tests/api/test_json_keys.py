@@ -127,6 +127,15 @@ def respond(seen):
     return [write, commit] if (seen.prompt, seen.step) == ("Commit.", 0) else "Done."
 
 
+def branch_a_tree(run):
+    run("branch", "coder", "--into", "same.db")
+    run("branch", "coder", "--into", "changed.db", "--instructions", "Be brief.")
+    run("diff", "coder", "--other-store", "changed.db")
+    run("diff", "coder", "lead")
+    for command in ("show", "audit explain", "audit changes"):
+        run(command, "coder", "--store", "changed.db")
+
+
 def run_agents(run):
     make_repository(run.cli.folder)
     run.cli.env["RETINUE_STORE"] = "new.db"
@@ -144,6 +153,7 @@ def run_agents(run):
         changing = ("--isolation", "worktree", "--permission-mode", "acceptEdits")
         run("spawn", "Commit.", "--root", "coder", "--allow", "Bash(git *)", *changing)
         run("audit changes", "coder")
+        branch_a_tree(run)
         worker = start_worker(run.cli, "new.db")
         run("spawn", "Go.", "--placement", "remote")
         wait_for(lambda: "run.ended" in worker.err)

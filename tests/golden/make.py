@@ -9,7 +9,7 @@ import re
 import shutil
 import time
 from concurrent.futures import Executor
-from contextlib import closing
+from contextlib import chdir, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -53,6 +53,18 @@ SCENARIOS = [
     *("placed-remotely", "reports", "team-board", "team-chatter", "team-closed"),
     *("team-owner-fails", "retries", "queued-nested", "rate-limited", "resume-failed"),
 ]
+
+
+async def branched_work(store):
+    """A branch with one changed child. Its unread notices keep it from being archived."""
+    options = {"model": Script()}
+    with TemporaryDirectory() as folder, chdir(folder):  # The branch records its source's name.
+        async with retinue.open("source.db", **options) as engine:
+            lead = await engine.root("branched")
+            for label in ("changed", "unchanged"):
+                await lead.wait((await lead.start_job("Go.", label=label)).id)
+        change = retinue.Change(agent="changed", instructions="Be brief.")
+        await retinue.branch("source.db", "branched", into=store, change=change, **options)
 
 
 async def archived_work(store):
@@ -147,6 +159,7 @@ def postgres_schema(file):
 
 
 def write_every_event(store):
+    asyncio.run(branched_work(store))
     asyncio.run(archived_work(store))
     for file in (each for each in format.library() if each.stem in SCENARIOS):
         assert asyncio.run(play(format.load(file), store, name=file.stem)).ok

@@ -26,6 +26,7 @@ from retinue.domain.decisions import (
     roots,
     runs,
 )
+from retinue.domain.decisions.context import RecordedRequest
 from retinue.domain.decisions.root_settings import RootSettings
 from retinue.domain.decisions.teams.listener import TeamListener
 from retinue.domain.decisions.tool_calls.approvals import ApprovalAnswer
@@ -34,6 +35,7 @@ from retinue.domain.errors import Damaged, Refusal
 from retinue.domain.events import index_keys
 from retinue.domain.events.codec import Record, timestamp
 from retinue.domain.presets import composition, deploys
+from retinue.domain.presets.branching import confined
 from retinue.domain.presets.preset import Preset
 from retinue.domain.values.hooks import HookAnswer
 from retinue.domain.values.messages import Text, ToolCall
@@ -50,6 +52,7 @@ NO_USAGE = Usage()
 _NOT_SHOWN = {
     e.PresetStored: ["preset"],
     e.RosterStored: ["roster"],
+    e.TreeBranched: ["source", "time", "digest", "terms", "settings", "changes"],
     e.ModelRequested: ["fingerprint", "renderer"],
     e.ModelResponded: ["parts"],
 }
@@ -92,6 +95,25 @@ def _root_preset(settings_json):
     return composition.for_root(settings.applied_to(None, roster), roster, None), roster
 
 
+class RecordedPositions:
+    """A `SourceRecord` that answers from `context.recorded`, by a tool's name or a kind."""
+
+    def __init__(self, context):
+        self._context = context
+
+    def answer(self, agent, preset):
+        return (position := self._context.recorded.get("answer")) and RecordedRequest(position)
+
+    def result(self, agent, call, preset):
+        return self._context.recorded.get(call.name)
+
+    def permission(self, agent, call):
+        return self._context.recorded.get("permission")
+
+    def hook_answer(self, agent):
+        return self._context.recorded.get("hooks")
+
+
 class InMemoryContext:
     """A `DecisionContext` that keeps its events in memory, and is its own `Environment`.
 
@@ -108,6 +130,8 @@ class InMemoryContext:
         self.model_wait, self.supplied = None, True
         # Maps the stored name of a tool to the spec that it has now, or to None if it is dropped.
         self.deployed = {}
+        # In a branch: the positions in the source's record, and what a new call would lack.
+        self.source, self.recorded, self.lacking_for_call = RecordedPositions(self), {}, None
         self.agents, self.streams, self.emitted = {}, {}, []
         nothing_stored = SimpleNamespace(entry=lambda _: None, bookmark=lambda *_: None)
         self.directory = Directory(nothing_stored)
@@ -166,7 +190,13 @@ class InMemoryContext:
         return (version := self.directory.bookmark(stream, name)) and self.event(stream, version)
 
     def preset(self, root, preset_id):
-        return self.indexed_event(root, index_keys.preset(preset_id)).preset
+        preset = self.indexed_event(root, index_keys.preset(preset_id)).preset
+        origin = self.event(root, self.directory.get(root).branched_at)
+        return confined(preset, origin.terms, origin.settings) if origin else preset
+
+    def missing_for_call(self, root, preset, tool):
+        self._check(root, preset)
+        return self.lacking_for_call
 
     def as_recorded(self, root, preset):
         self._check(root, preset)

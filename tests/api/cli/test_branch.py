@@ -39,7 +39,7 @@ def test_the_json_has_the_result_the_store_and_the_counts(cli, shop):
 
 
 def test_without_an_app_the_call_that_cannot_be_made_is_named(cli, shop):
-    done = cli("branch", "lead", "--into", "b.db", *GENEROUS, status=2)
+    done = cli("branch", "lead", "--into", "b.db", *GENEROUS, status=1)
     assert "error: 'flour' cannot go on: this engine lacks the model scripted" in done.err
     assert "--app" in done.err
 

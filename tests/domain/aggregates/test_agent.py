@@ -233,7 +233,7 @@ def test_only_a_run_that_has_an_owner_does_any_work():
             turn.started cannot happen while its run is queued
     """)
     Refused(*OWNED, e.RunClaimed(run="r1", engine="f")).then("""
-            run.claimed cannot happen while its run is owned
+            agent a refuses the event: its run has an owner
     """)
     Refused(*OWNED, e.RunSuspended(run="r0")).then("""
         agent a refuses the event: r0 is not its run

@@ -21,13 +21,15 @@ IN_A_RUN = f"""{WORK} approval.answered tool.finished run.claimed run.moved run.
 TEAMMATE = """preset.changed teammate.joined teammate.left plan.required plan.submitted
     plan.approved plan.refused shutdown.requested shutdown.approved shutdown.refused"""
 IMPORTED = "preset.changed agent.imported usage.added import.reached"
+BRANCH = "agent.branched source.left"
 ROOT = f"""{IMPORTED} preset.stored roster.stored grant.added record.finished team.opened
     team.closed team.commanded teammate.added mail.sent task.created task.updated task.offered
-    task.claimed task.completed task.released"""
+    task.claimed task.completed task.released {BRANCH} tree.branched source.stored source.followed"""
 GATE = "tool.judged approval.requested approval.answered tool.finished"
 UNDECIDED = """tool.judged(allow)>pending tool.judged(ask)>held tool.judged(deny)>denied
-    tool.finished(notok)>finished run.abandoned>pending"""
-OBJECTED = "hook.finished(ask)>held hook.finished(deny)>denied run.abandoned>pending"
+    tool.finished(notok)>finished run.abandoned>pending agent.branched>pending"""
+OBJECTED = """hook.finished(ask)>held hook.finished(deny)>denied run.abandoned>pending
+    agent.branched>pending"""
 PARKING = "agent.stopped>parked run.halted>parked teammate.left>parked call.made>parked"
 
 
@@ -48,26 +50,26 @@ def gate(cleared):
         "in_hooks": f"hook.finished(pass)>pending {OBJECTED}",
         "held_in_hooks": f"hook.finished(pass)>held {OBJECTED}",
         "awaiting_approval": """approval.answered(approved)>held approval.answered(refused)>denied
-            tool.judged run.abandoned""",
-        "denied": "tool.finished(notok)>finished tool.judged(deny) run.abandoned",
+            tool.judged run.abandoned agent.branched>pending""",
+        "denied": "tool.finished(notok)>finished tool.judged(deny) run.abandoned agent.branched>pending",
     }
 
 
 # For each state, all its legal events. "a>b" leads to the state b, and the others change nothing.
 LEGAL = {
-    "ONE_SHOT": life("", "done") | {"done": "message.accepted(news)"},
-    "CONTINUABLE": life(TEAMMATE),
+    "ONE_SHOT": life(BRANCH, "done") | {"done": "message.accepted(news) agent.branched"},
+    "CONTINUABLE": life(f"{TEAMMATE} {BRANCH}"),
     "IMPORTED": life(IMPORTED),
     "ROOT": life(ROOT)
     | {"ready": f"{life(ROOT)['ready']} call.made record.started tree.erased>erased", "erased": ""},
     "OWNER": {
-        "absent": "run.started(queued)>queued run.started(owned)>owned message.read",
-        "queued": "run.claimed>owned",
+        "absent": "run.started(queued)>queued run.started(owned)>owned message.read agent.branched",
+        "queued": "run.claimed>owned agent.branched",
         "owned": f"""run.moved>lent run.suspended>suspended run.abandoned>absent run.ended>absent
-            {WORK} message.read tool.finished""",
+            {WORK} message.read tool.finished run.claimed agent.branched>queued""",
         "lent": f"""run.moved>owned run.suspended>suspended run.abandoned>absent {WORK} message.read
-            tool.finished""",
-        "suspended": "run.abandoned>absent tool.finished",
+            tool.finished agent.branched>queued""",
+        "suspended": "run.abandoned>absent tool.finished run.claimed>owned agent.branched>queued",
     },
     "TURN": {
         "between": "turn.started>acting message.read run.moved run.abandoned run.ended",
@@ -91,8 +93,8 @@ LEGAL = {
     },
     "HOOK": {
         "idle": """hook.started>running turn.started turn.ended model.requested tool.started
-            run.moved run.abandoned run.ended""",
-        "running": "hook.finished>idle run.abandoned>idle",
+            run.moved run.abandoned run.ended agent.branched""",
+        "running": "hook.finished>idle run.abandoned>idle agent.branched>idle",
     },
     "MAIL": {
         "parked": f"""message.accepted(order)>awake agent.imported>awake message.accepted(news)
@@ -117,9 +119,11 @@ LEGAL = {
         "held": """place.requested>requested place.released>released model.deferred model.requested
             provider.started tool.started run.ended""",
         "requested": "place.requested place.taken>held run.ended>held",
-        "released": "place.requested>requested place.taken>held run.ended>held",
+        "released": "place.requested>requested place.taken>held run.ended>held tool.started(reuses)",
     },
-    "TOOL_CALL": gate("tool.started(runs)>running tool.started(waits)>watching")
+    "TOOL_CALL": gate(
+        "tool.started(runs)>running tool.started(reuses)>running tool.started(waits)>watching"
+    )
     | {
         "running": "tool.finished>finished child.added>delegated run.abandoned>pending",
         "delegated": "tool.finished>finished",
