@@ -75,7 +75,7 @@ def test_every_tree_of_format_1_is_branched_from_its_start(cli, tmp_path):
             assert done.status == 2 and "was imported" in done.err
         else:
             assert done.json["made"] == {"model_calls": 0, "tool_calls": 0}, root["label"]
-            is_unfinished = root["activity"] == "stranded"
+            is_unfinished = root["activity"] in ("stranded", "queued")
             assert (bool(done.json["lacks"]), done.json["skipped"]) == (is_unfinished, [])
             assert_sound(str(cli.folder / root["id"]))
     assert Path(store).read_bytes() == before and any(root["external_id"] for root in roots)

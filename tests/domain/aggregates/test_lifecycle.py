@@ -24,7 +24,8 @@ IMPORTED = "preset.changed agent.imported usage.added import.reached"
 BRANCH = "agent.branched source.left"
 ROOT = f"""{IMPORTED} preset.stored roster.stored grant.added record.finished team.opened
     team.closed team.commanded teammate.added mail.sent task.created task.updated task.offered
-    task.claimed task.completed task.released {BRANCH} tree.branched source.stored source.followed"""
+    task.claimed task.completed task.released {BRANCH} tree.branched source.stored
+    source.followed"""
 GATE = "tool.judged approval.requested approval.answered tool.finished"
 UNDECIDED = """tool.judged(allow)>pending tool.judged(ask)>held tool.judged(deny)>denied
     tool.finished(notok)>finished run.abandoned>pending agent.branched>pending"""
@@ -51,7 +52,8 @@ def gate(cleared):
         "held_in_hooks": f"hook.finished(pass)>held {OBJECTED}",
         "awaiting_approval": """approval.answered(approved)>held approval.answered(refused)>denied
             tool.judged run.abandoned agent.branched>pending""",
-        "denied": "tool.finished(notok)>finished tool.judged(deny) run.abandoned agent.branched>pending",
+        "denied": """tool.finished(notok)>finished tool.judged(deny) run.abandoned
+            agent.branched>pending""",
     }
 
 
@@ -119,7 +121,8 @@ LEGAL = {
         "held": """place.requested>requested place.released>released model.deferred model.requested
             provider.started tool.started run.ended""",
         "requested": "place.requested place.taken>held run.ended>held",
-        "released": "place.requested>requested place.taken>held run.ended>held tool.started(reuses)",
+        "released": """place.requested>requested place.taken>held run.ended>held
+            tool.started(reuses)""",
     },
     "TOOL_CALL": gate(
         "tool.started(runs)>running tool.started(reuses)>running tool.started(waits)>watching"

@@ -15,7 +15,7 @@ SHIPPED = {file.stem: str(file) for file in library()}
 
 
 @pytest.mark.contract("BRN-1", "BRN-4")
-@pytest.mark.parametrize("name", [*SHIPPED, *(f"random:{number}" for number in (0, 1, 28, 73))])
+@pytest.mark.parametrize("name", [*SHIPPED, *(f"random:{number}" for number in (0, 28, 73, 158))])
 def test_a_branch_at_any_commit_ends_as_its_source_and_makes_no_new_call(name):
     with scenario_program(SHIPPED.get(name, name)) as program:
         source = record_source(program)
