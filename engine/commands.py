@@ -136,8 +136,13 @@ class Commands:
             supplies.rest(root_id)
         return plan
 
-    async def create_branch(self, branch: NewBranch) -> None:
-        """Fills this engine's empty store with a branch, and starts to run the branch."""
+    async def create_branch(self, branch: NewBranch, name: str, metadata: JsonObject) -> None:
+        """Fills this engine's empty store with a branch, and starts to run the branch.
+
+        `for_root` is given the root's name and metadata, which the store does not have yet.
+        """
+        if supplies := self._catalog.supplies:
+            supplies.put(branch.root_id, await supplies.call(name, metadata))
         self._recoverer.opened(branch.root_id)
         await self._writer.execute("branch", partial(create, branch=branch))
 

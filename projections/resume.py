@@ -119,7 +119,7 @@ def read_preset(tables: ProjectionStore, root: str, preset_id: str) -> Preset:
     raise Damaged(f"preset {preset_id} is missing from the events of root {root}")
 
 
-def origin_of(tables: ProjectionStore, root: Entry | None) -> TreeBranched | None:
+def read_origin(tables: ProjectionStore, root: Entry | None) -> TreeBranched | None:
     """Reads the event that made a root's tree a branch, if the tree is one."""
     event = read_event(tables, root.id, root.branched_at) if root and root.branched_at else None
     return event if isinstance(event, TreeBranched) else None

@@ -23,7 +23,7 @@ from ..handles.arguments import as_id
 from ..projections.as_of import as_moment
 from ..projections.audit.branch_summary import Branched, summarise
 from ..projections.directory.fold import Directory
-from ..projections.resume import origin_of
+from ..projections.resume import read_origin
 from ..projections.tables import ProjectionStore
 from .plan import BranchChoices, BranchPlan
 from .source import SourceTree, read_source
@@ -96,6 +96,8 @@ def choices_of(
         raise InvalidInput(f'effects must be "ask" or "run", not {effects!r}')
     if not all(isinstance(flag, bool) for flag in (reread, inputs, trust_source)):
         raise InvalidInput("reread, inputs and trust_source must be True or False")
+    if isinstance(at, bool):
+        raise InvalidInput("at must be a position or a time")
     moment = None if at is None else as_moment(at)
     return BranchChoices(moment, effects, reread, inputs, trust_source)
 
@@ -126,7 +128,9 @@ def plan_branch(
 def plan_for(
     source: SourceTree, choices: BranchChoices, change: Change | None, options: Options
 ) -> BranchPlan:
-    return BranchPlan(source, choices, _checked(source, change or Change(), options, "a model"))
+    """The plan needs to know only whether the model changes, and not yet its stored name."""
+    change = change or Change()
+    return BranchPlan(source, choices, _checked(source, change, options, str(change.model)))
 
 
 @asynccontextmanager
@@ -156,7 +160,7 @@ class RunningBranch:
 
     async def start(self, change: Change, *, names_workspace: bool) -> None:
         runtime, own = self._runtime, self.assembly.defaults
-        earlier = await runtime.query(lambda view: origin_of(view.store, view.find(self.root_id)))
+        earlier = await runtime.query(lambda view: read_origin(view.store, view.find(self.root_id)))
         branch_id = earlier.terms.id if earlier else runtime.id
         model = await self._model_of(change, branch_id)
         changes = [
@@ -167,9 +171,11 @@ class RunningBranch:
             _checked(self._plan.source, change, self._options, model),
         ]
         own = own if names_workspace else own.model_copy(update={"workspace": None})
-        new = self._plan.complete(branch_id, changes, own)
+        has_policy = self._options.get("policy") is not None
+        new = self._plan.complete(branch_id, changes, own, replaces_policy=has_policy)
         if earlier is None:
-            await runtime.commands.create_branch(new)
+            root = self._plan.source.root
+            await runtime.commands.create_branch(new, root.label, root.metadata)
         elif _is_same_branch(earlier, new.origin):
             await runtime.commands.prepare(self.root_id)
             await runtime.recoverer.recover([self.root_id])
@@ -222,6 +228,7 @@ def _checked(
         raise InvalidInput("the new prompt is empty")
     return AgentChange(
         agent=source.agent.id,
+        label=source.agent.label,
         model=None if change.model is None else model_name,
         instructions=instructions and sanitizer.text(instructions, "instructions"),
         prompt=prompt and sanitizer.text(prompt, "the prompt"),
@@ -230,7 +237,7 @@ def _checked(
 
 def _is_unfinished(target: ProjectionStore, plan: BranchPlan) -> bool:
     root = Directory(target).find(plan.source.root.id)
-    origin = origin_of(target, root)
+    origin = read_origin(target, root)
     is_live = root is not None and bool(root.run or root.live_descendants)
     return is_live and origin is not None and origin.digest == plan.digest
 
@@ -239,8 +246,8 @@ def _is_same_branch(earlier: TreeBranched, planned: TreeBranched) -> bool:
     """Whether the user asks for the same branch, perhaps with more models and tools at hand."""
 
     def asked_for(origin: TreeBranched) -> object:
-        terms, workspace = origin.terms, origin.settings.workspace
-        choices = terms.effects, terms.reread, terms.trusted, origin.inputs_until, workspace
+        terms = origin.terms
+        choices = terms.effects, terms.reread, terms.trusted, terms.workspace, origin.inputs_until
         return origin.digest, origin.changes, choices
 
     return asked_for(earlier) == asked_for(planned)

@@ -113,4 +113,18 @@ def source_in(store: SqlStore, root: str, agent: str | None) -> SourceTree:
             rows = list(log_rows(tree))
             entries = {each.id: each for each in Directory(tree).select(Selection())}
     is_evidence, records = isinstance(store, EvidenceStore), list(map(decode_row, rows))
+    if missing := next(_missing_settings(records), None):
+        raise Damaged(f"the tree {entry.id} is damaged, so it is not branched: it lacks {missing}")
     return SourceTree(store.database.name, is_evidence, entry, changed, entries, rows, records)
+
+
+def _missing_settings(records: list[Record]) -> Iterator[str]:
+    """The presets and rosters that the events name, and that the tree has not stored."""
+    events = [record.event for record in records]
+    presets = {each.id: each.preset for each in events if isinstance(each, e.PresetStored)}
+    rosters = {None, *(each.id for each in events if isinstance(each, e.RosterStored))}
+    for event in events:
+        for named in (getattr(event, field, None) for field in ("preset", "turn_preset")):
+            if isinstance(named, str) and named not in presets:
+                yield f"the preset {named}"
+    yield from (f"the roster {p.roster}" for p in presets.values() if p.roster not in rosters)

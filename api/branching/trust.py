@@ -20,13 +20,20 @@ _NAMES: dict[type[Value], str] = {
 
 
 def foreign_settings(
-    presets: Sequence[Preset], definitions: Iterable[Definition], own: RootSettings
+    presets: Sequence[Preset],
+    definitions: Iterable[Definition],
+    hooks: Iterable[Hook],
+    own: RootSettings,
 ) -> dict[str, Value]:
     """The hooks, servers, providers and memories that the user does not have too, by digest."""
     own_types = own.roster.definitions if own.roster else ()
     of_the_user = (*(own.hooks or ()), *(own.mcp_servers or ()), *(own.providers or ()))
     vouched_for = set(map(digest_of, (*of_the_user, *_of_types(own_types))))
-    recorded = [*_of_types(definitions), *(each for preset in presets for each in _of(preset))]
+    recorded = [
+        *hooks,
+        *_of_types(definitions),
+        *(each for preset in presets for each in _of(preset)),
+    ]
     return {digest: each for each in recorded if (digest := digest_of(each)) not in vouched_for}
 
 

@@ -7,8 +7,11 @@ from typing import Annotated
 
 import typer
 
+from ..adapters.config.paths import expanded
 from ..bootstrap.options import load_app
+from ..bootstrap.wiring import project_files_for
 from ..branching.run import HOW_TO_GO_ON, Change, choices_of, plan_branch, running
+from ..domain.decisions.tool_calls.approvals import NO_APPROVER
 from ..domain.values.branches import BranchEffects
 from ..domain.values.usage import Usage
 from ..handles.operator import Operator
@@ -86,7 +89,8 @@ def branch(
         Path | None,
         typer.Option(
             metavar="FOLDER",
-            help="Let the branch write to this folder.  [default: none, so no file is changed]",
+            help="Let the branch write to this folder.  [default: none, so the built-in tools"
+            " change no file]",
         ),
     ] = None,
     trust_source: Annotated[
@@ -114,9 +118,12 @@ def branch(
     change = Change(agent=agent, model=model, instructions=instructions, prompt=prompt)
     choices = choices_of(at, effects, reread, not no_inputs, trust_source)
     plan = plan_branch(locate(store), root, into, choices, change, options)
+    # The settings that would bind `retinue run` bind the branch too, even if it has no workspace.
+    folder = workspace or plan.trusted_workspace or Path.cwd()
+    project = project_files_for(options, expanded(folder).resolve(), claude_settings=True)
 
     async def work() -> tuple[Branched, list[str]]:
-        async with running(plan, ports(into, "create"), change, options) as run:
+        async with running(plan, ports(into, "create"), change, options, project=project) as run:
             parts = run.assembly
             async with live_tree(
                 Operator(parts.engine, parts.runtime, parts.inputs), [run.root_id]
@@ -162,6 +169,8 @@ def summary(done: Branched, *, has_files: bool) -> Iterator[str]:
     ):
         if each:
             yield f"{what}: {len(each):,}. The first was {display.one_line(each[0])}"
+    if any(each.endswith(NO_APPROVER) for each in done.denied):
+        yield "A branch asks before each new write. Run it on a terminal, or with --effects run."
     yield from (f"Left out {display.one_line(each)}" for each in done.skipped)
     if has_files:
         yield "Files were not rewound: new calls see the workspace as it is now."
@@ -173,4 +182,4 @@ def _calls(counts: CallCounts) -> str:
 
 
 def _worth(usage: Usage) -> str:
-    return display.spent(usage) + (" of unknown price" if usage.cost_usd is None else "")
+    return display.spent(usage) + (" (price unknown)" if usage.cost_usd is None else "")

@@ -10,6 +10,7 @@ from ..errors import IllegalTransition
 from ..values.base import JsonObject
 from ..values.branches import OPEN_AT_THE_CUT
 from ..values.hooks import HookAnswer
+from ..values.tools import ToolSpec
 from .lifecycle import PROVIDER_REQUEST, TOOL_CALL, CallState
 from .state_tables import variant_of
 
@@ -49,6 +50,14 @@ class OpenCall:
     probed: tuple[str, ...] = ()
     # In a branch: the position of the recorded result that the running call waits for.
     reused: int | None = None
+    # Whether a branch's source had started the call, under the source's own idempotency key.
+    begun_in_source: bool = False
+
+    def may_start_again(self, tool: ToolSpec | None) -> bool:
+        """Whether it is safe to start the call again, if it has been started before."""
+        if tool is None or not tool.repeatable:
+            return False
+        return not self.begun_in_source or tool.effect == "read" or tool.is_of_the_engine
 
     def move(self, event: e.DomainEvent) -> None:
         table = PROVIDER_REQUEST if self.from_provider else TOOL_CALL
@@ -137,6 +146,7 @@ class OpenCalls:
             call.move(event)
         for call in (*self.running.values(), *self.pending):
             call.judged = call.hooked = call.approval = call.asked_because = call.answer = None
+            call.begun_in_source = call.attempt > 0
 
     def _due(self, index: int) -> OpenCall:
         if not self.pending or self.pending[0].index != index:

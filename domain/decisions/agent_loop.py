@@ -205,9 +205,9 @@ def _begin_call(context: DecisionContext, agent: Agent, call: OpenCall, toolset:
     its tool is `repeatable`. Otherwise the model is told that the outcome is unknown.
     """
     spec, preset = toolset.named(call.name), toolset.preset
-    if preset.branch and not _is_left_to_this_engine(context, agent, call, toolset):
+    if preset.branch and _reuse_or_suspend(context, agent, call, toolset):
         return
-    if call.attempt and not (spec and spec.repeatable):
+    if call.attempt and not call.may_start_again(spec):
         call_results.finish(context, agent, call, "unknown", call_results.UNKNOWN)
     elif spec is None:
         approvals.withdraw(context, agent)  # A deploy may have dropped the tool since it asked.
@@ -245,25 +245,24 @@ def _start_of(
     )
 
 
-def _is_left_to_this_engine(
+def _reuse_or_suspend(
     context: DecisionContext, agent: Agent, call: OpenCall, toolset: Toolset
 ) -> bool:
-    """Whether a branch's call goes the ordinary way.
+    """Gives a branch's call its recorded result, or suspends the run if the tool is missing.
 
-    It does not if it takes its recorded result, for which it needs no permission, place or
-    resource, or if this engine lacks its tool.
+    Returns whether it did either. A recorded result needs no permission, place or resource.
     """
     spec, preset = toolset.named(call.name), toolset.preset
     if (position := context.source.result(agent, call, preset)) is not None:
         context.emit(agent, _start_of(agent, call, spec, position))
-        return False
-    if spec is None or spec.is_of_the_engine or (call.attempt and not spec.repeatable):
         return True
+    if spec is None or spec.is_of_the_engine or (call.attempt and not call.may_start_again(spec)):
+        return False
     if not branches.is_read_again(preset, spec):
         branches.leave_source(
             context, agent, f"the source has no result for its call of {spec.name}"
         )
-    return branches.may_call_anew(context, agent, preset, spec)
+    return branches.suspend_if_lacking(context, agent, preset, spec)
 
 
 def _refuse_unknown_tool(

@@ -27,9 +27,9 @@ def begin(
     for page in record:
         context.emit(root, page)
     paused = round(max(context.now - origin.time, 0), 6)
-    changes = {change.agent: change for change in origin.changes}
     for agent in (root, *_descendants(context, root_id)):
-        _part_from_source(context, agent, changes.get(agent.id), paused)
+        change = branches.change_for(context, root_id, agent.id, agent.label)
+        _part_from_source(context, agent, change, paused)
         holder = context.lineage(agent.id)[0]
         if holder.budget and holder.deadline and agent.phase.life != "done":
             context.emit(agent, BudgetSet(budget=holder.budget, deadline=holder.deadline + paused))

@@ -16,7 +16,7 @@ from ..values.tools import McpServer, ToolSpec
 from .context import DecisionContext, QueryContext
 
 LACKS = "this engine lacks "
-_NAME_A_WORKSPACE = "the branch has no workspace of its own, which --workspace would give it"
+_NAME_A_WORKSPACE = "the branch has no workspace of its own, which `branch --workspace` gives"
 
 
 def origin_of(context: QueryContext, root: str) -> TreeBranched:
@@ -28,9 +28,10 @@ def origin_of(context: QueryContext, root: str) -> TreeBranched:
     return event
 
 
-def change_for(context: QueryContext, root: str, agent_id: str) -> AgentChange | None:
-    changes = (each for each in origin_of(context, root).changes if each.agent == agent_id)
-    return next(changes, None)
+def change_for(context: QueryContext, root: str, agent_id: str, label: str) -> AgentChange | None:
+    """The change to an agent. Another child that starts in the agent's place has its id too."""
+    changes = origin_of(context, root).changes
+    return next((each for each in changes if (each.agent, each.label) == (agent_id, label)), None)
 
 
 def own_id(preset: Preset, plain_id: str) -> str:
@@ -44,18 +45,18 @@ def leave_source(context: DecisionContext, agent: Agent, reason: str) -> None:
         context.emit(agent, SourceLeft(reason=reason))
 
 
-def may_call_anew(
+def suspend_if_lacking(
     context: DecisionContext, agent: Agent, preset: Preset, tool: ToolSpec | None
 ) -> bool:
-    """Whether this engine can call the tool or, with no tool, the agent's model or provider.
+    """Suspends the run if this engine lacks the tool or, with no tool, the model or provider.
 
     An engine runs a branch without the tree's models and tools for as long as the record answers.
-    If the engine lacks something for a new call, the run waits for an engine that has it.
+    A suspended run waits for an engine that has them. Returns whether the run was suspended.
     """
     if missing := context.environment.missing_for_call(agent.root, preset, tool):
         context.emit(agent, RunDeclined(run=agent.live_run.id, reason=LACKS + missing))
         context.emit(agent, RunSuspended(run=agent.live_run.id))
-    return not missing
+    return bool(missing)
 
 
 def is_read_again(preset: Preset, tool: ToolSpec | None) -> bool:

@@ -17,6 +17,10 @@ A budget that queues keeps to `max_running` through `places` instead.
 Separately, `check_enforceable` refuses a limit on cost that could not be measured. `delegation` and
 `roots` call it whenever an agent gets a budget or a model.
 
+In a branch, a reused answer counts with what the source paid for it, so a budget runs out where it
+would have in a real run. A deadline binds only once its holder's subtree has left the source. Until
+then the subtree only waits for its turn in the source's order, and repeats the recorded timeouts.
+
 Decisions run under the store's write lock, so the totals are exact even with many engines. A model
 call's usage is known only afterwards, so the calls that are in progress can exceed a limit on
 tokens or cost. Notices and reports are never refused because of a budget.
@@ -69,7 +73,17 @@ def check_enforceable(
 
 def deadline(lineage: Sequence[AgentSummary]) -> float | None:
     """The earliest time at which a budget of the lineage runs out."""
-    return min([holder.deadline for holder in lineage if holder.deadline], default=None)
+    deadlines = [each.deadline for each in lineage if each.deadline and _is_timed(each, lineage)]
+    return min(deadlines, default=None)
+
+
+def _is_timed(holder: AgentSummary, lineage: Sequence[AgentSummary]) -> bool:
+    return holder.subtree_has_left_source or not lineage[-1].branched_at
+
+
+def is_as_in_source(lineage: Sequence[AgentSummary]) -> bool:
+    """Whether every budget of a branch's agent has been used just as it was in the source."""
+    return not any(holder.budget and holder.subtree_has_left_source for holder in lineage)
 
 
 def why_exhausted(lineage: Sequence[AgentSummary], now: float) -> str | None:
@@ -81,7 +95,9 @@ def why_exhausted(lineage: Sequence[AgentSummary], now: float) -> str | None:
         if (budget := holder.budget) is None:
             continue
         spent = holder.tree_usage
-        if holder.deadline is not None and now >= holder.deadline:
+        if lineage[-1].branched_at:
+            spent += holder.tree_reused
+        if holder.deadline is not None and now >= holder.deadline and _is_timed(holder, lineage):
             return _used_up(holder, "max_seconds", budget.max_seconds)
         if budget.max_tokens is not None and spent.total_tokens >= budget.max_tokens:
             return _used_up(holder, "max_tokens", budget.max_tokens)

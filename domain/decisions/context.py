@@ -65,6 +65,10 @@ class AgentSummary(Protocol):
     preset: str
     # For a branch's root, the version of its `tree.branched` event, and otherwise 0.
     branched_at: int
+    # In a branch: what the source paid for the answers that the subtree has reused, and whether
+    # any agent of the subtree has done something that the source did not.
+    tree_reused: Usage
+    subtree_has_left_source: bool
 
     @property
     def activity(self) -> str: ...

@@ -5,7 +5,7 @@ behind.
 """
 
 from contextlib import suppress
-from itertools import count, takewhile
+from itertools import chain, count, takewhile
 from typing import Any, Literal, TypeAlias
 
 from pydantic import NonNegativeInt
@@ -57,7 +57,10 @@ class Membership(Value):
 
 
 class Delegation(Value):
-    """A request to start a child. A setting that is None is inherited from the parent."""
+    """A request to start a child. A setting that is None is inherited from the parent.
+
+    When a branch repeats a delegation, `recorded_id` keeps the id that later inputs know it by.
+    """
 
     route: Route
     prompt: mail.Prompt
@@ -74,6 +77,7 @@ class Delegation(Value):
     budget: Budget | None = None
     retry_failed: RetryFailed = False
     membership: Membership | None = None
+    recorded_id: str | None = None
 
     def needs(self) -> set[str]:
         """The features that the request uses and that an outside provider cannot offer."""
@@ -96,7 +100,7 @@ def delegate(context: DecisionContext, parent_id: str, request: Delegation) -> A
     """Starts a child for a program. If the request's key was used before, returns that child."""
     parent = context.agent(parent_id)
     if (key := request.prompt.key) is None:
-        return spawn(context, parent, ids.child_id(parent.id, parent.children + 1), request)
+        return spawn(context, parent, _unkeyed_id(context, parent, request), request)
     attempts = attempts_with(context, parent_id, key)
     if attempts:
         _check_repeats(context, context.agent(attempts[0]), request)
@@ -113,6 +117,16 @@ def delegate(context: DecisionContext, parent_id: str, request: Delegation) -> A
             return child
     child_id = ids.keyed_child_id(parent_id, key, len(attempts) + 1)
     return spawn(context, parent, child_id, request, retry_of=attempts[-1] if attempts else None)
+
+
+def _unkeyed_id(context: QueryContext, parent: Agent, request: Delegation) -> str:
+    """The id for a child without a key. Only in a branch can the usual id be taken already."""
+    usual = (ids.child_id(parent.id, ordinal) for ordinal in count(parent.children + 1))
+    if not context.lineage(parent.id)[-1].branched_at:
+        return next(usual)
+    return next(
+        each for each in chain([request.recorded_id], usual) if each and not context.find(each)
+    )
 
 
 def own_model(context: QueryContext, parent_id: str, key: str | None) -> str | None:
@@ -219,7 +233,7 @@ def _as_changed(
     context: QueryContext, root: str, child_id: str, preset: Preset, request: Delegation
 ) -> tuple[Preset, Delegation]:
     """The preset and the request of a branch's child, with the user's change to it, if any."""
-    if (change := branches.change_for(context, root, child_id)) is None:
+    if (change := branches.change_for(context, root, child_id, request.label)) is None:
         return preset, request
     if change.prompt is not None:
         parts = mail.with_text(request.prompt.parts, change.prompt)
@@ -265,7 +279,8 @@ def definition_for(
     if agent_type is None:
         return None
     definition = read_roster(context, parent.root, preset).named(agent_type)
-    if rule := forbidding_rule(preset.layers, _SUBAGENT_TOOL, [Subject(text=definition.name)]):
+    subjects = [Subject(text=definition.name)]
+    if rule := forbidding_rule(preset.binding_layers, _SUBAGENT_TOOL, subjects):
         raise NotAllowed(f"the agent type {definition.name} is not allowed: {rule}")
     return definition
 

@@ -54,7 +54,9 @@ def call(
     new_managed = permissions.new_managed_layers(context, preset)
     try:
         spec = _tool_named(context, root, name)
-        permissions.check_external_call(context, spec, arguments, new_managed + preset.layers)
+        permissions.check_external_call(
+            context, spec, arguments, new_managed + preset.binding_layers
+        )
         fields = _perform(context, root, spec, arguments, preset)
     except Refusal as refusal:
         fields = {"text": call_results.refusal_text(refusal), "refusal": refusal.code}

@@ -97,7 +97,7 @@ def _is_asked_anew(context: DecisionContext, agent: Agent, turn: Turn, preset: P
         _emit_intent(context, agent, turn, preset, recorded)
         return False
     branches.leave_source(context, agent, f"the source has no answer to its step {agent.steps}")
-    return branches.may_call_anew(context, agent, preset, None)
+    return not branches.suspend_if_lacking(context, agent, preset, None)
 
 
 def _read_news(context: DecisionContext, agent: Agent) -> None:

@@ -49,6 +49,11 @@ def release_if_only_waiting(context: DecisionContext, agent: Agent) -> None:
         return
     if agent.live_run.ending or context.draining or (turn and (turn.deferred or turn.retry_at)):
         return
+    release(context, agent)
+
+
+def release(context: DecisionContext, agent: Agent) -> None:
+    """Gives the run's places to the runs that are waiting for them."""
     holders = context.lineage(agent.id)[1:]
     if any(_places(holder) is not None for holder in holders):
         context.emit(agent, PlaceReleased())

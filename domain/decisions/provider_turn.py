@@ -49,7 +49,7 @@ def _is_started_anew(context: DecisionContext, agent: Agent, preset: Preset) -> 
     branches.leave_source(context, agent, "the source has no answer to its prompt")
     if reason := branches.why_no_provider(preset):
         fail(context, agent, failure("provider_error", reason))
-    return not reason and branches.may_call_anew(context, agent, preset, None)
+    return not (reason or branches.suspend_if_lacking(context, agent, preset, None))
 
 
 def _decide(context: DecisionContext, agent: Agent, call: OpenCall, preset: Preset) -> None:

@@ -1,8 +1,9 @@
 """Turns a preset of a branch's source into the preset that binds in the branch.
 
-Every preset that a branch's decisions and effects read has passed through `confined`, so no path
-can reach the source's settings as they were. `confined` changes nothing that a model is sent, and
-an unchanged agent therefore makes the requests that it made in the source.
+Every preset that a branch's decisions and effects read has passed through `confined`. It changes
+nothing that a model is sent, so an unchanged agent makes the requests that it made in the source.
+A dropped server, provider or agent type therefore stays in the preset, and the code that would
+start its program or open its memory checks `BranchTerms.drops`.
 """
 
 from ..values.authority import Authority, ClaudeCodeRules, Layer, Policy, stricter
@@ -21,7 +22,7 @@ def confined(preset: Preset, terms: BranchTerms, own: BranchSettings) -> Preset:
     changes = {
         "branch": terms,
         "placement": "local",
-        "workspace": own.workspace or preset.workspace,
+        "workspace": terms.workspace or preset.workspace,
         "hooks": (*hooks, *own_hooks),
         "env": tuple(dict.fromkeys((*(preset.env if terms.trusted else ()), *own.env))),
         "protected": tuple(dict.fromkeys((*preset.protected, *own.protected))),
@@ -66,8 +67,11 @@ def with_change(preset: Preset, change: AgentChange) -> Preset:
 def _authority_under(authority: Authority, policy: Policy | None) -> Authority:
     """The authority with what this policy allows in place of what the source allowed."""
     below = policy and (policy.delegate or policy)
+    # Without a layer that allows calls, which only an edited file can lack, nothing would ask.
+    allows = any(layer.allow is not None for layer in authority.layers)
+    layers = authority.layers if allows else (*Authority().layers, *authority.layers)
     return Authority(
-        layers=tuple(_layer_under(layer, policy) for layer in authority.layers),
+        layers=tuple(_layer_under(layer, policy) for layer in layers),
         delegate=authority.delegate and _authority_under(authority.delegate, below),
     )
 

@@ -105,10 +105,11 @@ def for_outside(parent: Preset, provider: ProviderSpec, managed: Sequence[Layer]
     starters = [
         spec for spec in parent.tools if spec.name == provider.tool or spec.kind == "subagent"
     ]
-    for layer in (*managed, *parent.layers):
+    for layer in (*managed, *parent.binding_layers):
         for rule in filter(None, (denied(layer, spec) for spec in starters)):
             raise NotAllowed(f"provider {name!r} is not allowed: {rule}")
-    layers = (*managed, *parent.managed, *ceiling.layers)
+    of_branch = parent.branch.layers if parent.branch else ()
+    layers = (*managed, *of_branch, *parent.managed, *ceiling.layers)
     for rule in () if provider.unconfined else unenforceable(layers, parent.tools):
         raise NotAllowed(
             f"provider {name!r} cannot be held to {rule}; mark it unconfined to accept that"

@@ -154,7 +154,7 @@ class Preset(ContentAddressed):
 
     @cached_property
     def layers(self) -> tuple[Layer, ...]:
-        """All the permission layers that bind the agent's own calls."""
+        """The layers that decide which tools the agent is shown. `binding_layers` judge calls."""
         return self.managed + self.authority.layers
 
     @property

@@ -21,35 +21,53 @@ OPEN_AT_THE_CUT = 0
 
 
 class AgentChange(Value):
-    """What one agent of a branch is given in place of what it had. None changes nothing."""
+    """What one agent of a branch is given in place of what it had. None changes nothing.
+
+    A change is `inherited` if the source is a branch that already had it.
+    """
 
     agent: str
+    label: str
     model: str | None = None
     instructions: str | None = None
     prompt: str | None = None
     model_settings: JsonObject | None = None
+    inherited: bool = False
+
+    def given(self) -> JsonObject:
+        """The fields that change something."""
+        return self.model_dump(exclude_none=True, exclude={"agent", "label", "inherited"})
 
 
 class BranchTerms(Value):
     """The rules that bind every agent of a branch. Each preset in a branch holds them.
 
-    `foreign_folders` are the source's workspaces, which the branch may not write to. If the source
-    is not `trusted`, the branch may not read them either, and `dropped` holds the digests of the
-    source's hooks, servers, providers and memories. `layers` are the restrictions that the user
-    gave the branch.
+    `workspace` is the folder that the user named for the branch. `foreign_folders` are the source's
+    workspaces, which the branch may not write to. If the source is not `trusted`, the branch may
+    not read them either, and `dropped` holds the digests of the source's hooks, servers, providers
+    and memories. `layers` are the restrictions that the user gave the branch.
     """
 
     id: str
     effects: BranchEffects = "ask"
     reread: bool = False
     trusted: bool = True
+    workspace: str | None = None
     foreign_folders: tuple[str, ...] = ()
     dropped: tuple[str, ...] = ()
     layers: tuple[Layer, ...] = ()
 
     def owns(self, workspace: str | None) -> bool:
-        """Whether the branch may write to this workspace."""
-        return workspace is not None and workspace not in self.foreign_folders
+        """Whether the branch may write to this workspace.
+
+        A program can open the branch again with another workspace. That one must not overlap a
+        folder of the source.
+        """
+        if workspace is None or workspace == self.workspace:
+            return workspace is not None
+        own = workspace.rstrip("/") + "/"
+        foreign = (each.rstrip("/") + "/" for each in self.foreign_folders)
+        return not any(own.startswith(each) or each.startswith(own) for each in foreign)
 
     def drops(self, setting: Value) -> bool:
         return bool(self.dropped) and digest_of(setting) in self.dropped
@@ -58,7 +76,6 @@ class BranchTerms(Value):
 class BranchSettings(Value):
     """The settings that the user gave a branch. None of them changes what a model is sent."""
 
-    workspace: str | None = None
     policy: Policy | None = None
     hooks: tuple[Hook, ...] = ()
     env: tuple[str, ...] = ()

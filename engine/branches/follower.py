@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
-from ...domain.decisions import branches, control, outcomes, places
+from ...domain.decisions import branches, budgets, control, outcomes, places
 from ...domain.decisions.agent_loop import advance, take_next_action
 from ...domain.errors import Damaged, Refusal
 from ...domain.values.branches import OPEN_AT_THE_CUT, Reused
@@ -74,14 +74,33 @@ class Follower:
                 continue
             if self._may_change(cue):
                 return False
+            if self._free_a_place(cue):
+                continue
             if agent := self._with_run(cue.agent):
                 self._leave(agent)
             break
         return True
 
+    def _free_a_place(self, cue: Cue) -> bool:
+        """Has an agent that only waits for a later cue give its place to a run in the queue.
+
+        An agent that has left the source takes places in an order of its own. So the run that the
+        cue waits for may be in a queue, behind agents that wait for that cue.
+        """
+        unit, live = self._unit, list(self._live_entries())
+        holders = {entry.placeless_under for entry in live if entry.ticket}
+        for entry in live:
+            if entry.id == cue.agent or entry.placeless_under:
+                continue
+            is_below = holders.intersection(each.id for each in unit.lineage(entry.id)[1:])
+            if is_below and (agent := self._with_run(entry.id)) and self.holds(agent):
+                unit.decide(REUSE, partial(places.release, agent=agent))
+                return True
+        return False
+
     def _act_on(self, cue: Cue) -> bool:
         if cue.input:
-            self._give_again(cue.input)
+            self._give_again(cue, cue.input)
             return True
         if (agent := self._with_run(cue.agent)) is None:
             return True
@@ -90,10 +109,12 @@ class Follower:
             return True
         return agent.has_left_source and _has_caught_up(agent, cue)
 
-    def _give_again(self, given: RecordedInput) -> None:
-        entry = self._unit.find(given.halts) if given.halts else None
+    def _give_again(self, cue: Cue, given: RecordedInput) -> None:
+        entry, halted = self._unit.find(cue.agent), given.halts and self._unit.find(given.halts)
         try:
-            if entry and entry.subtree_has_left_source:
+            if entry and entry.label != given.label:
+                self._skipped.append(f"{given.what}: {entry.label!r} was started in its place")
+            elif halted and halted.subtree_has_left_source:
                 self._skipped.append(f"{given.what}: its work is not what it was in the source")
             else:
                 self._unit.decide(given.cause, given.command)
@@ -172,7 +193,15 @@ class Follower:
         unit = self._unit
         if agent.live_run.ending:
             return
-        if halted.by or unit.directory.get(agent.id).subtree_has_left_source:
+        lineage, is_of_budget = (
+            unit.lineage(agent.id),
+            halted.ending.error_code == "budget_exceeded",
+        )
+        if is_of_budget and not budgets.is_as_in_source(lineage):
+            self._take_action(agent)  # The agent fails only if the budget is used up here too.
+            if not (agent.run and agent.run.ending):
+                self._leave(agent)
+        elif halted.by or lineage[0].subtree_has_left_source:
             self._leave(agent)
         else:
             unit.decide(REUSE, lambda _: control.fail(unit, agent, halted.ending))

@@ -41,7 +41,8 @@ class Followers:
     def play(self) -> None:
         unit, due, self._due = self._unit, self._due, {}
         for root in filter(None, map(unit.find, due)):
-            unit.for_agent(lambda _, agent: self._of(agent).play(), root)
+            if not root.damage:
+                unit.for_agent(lambda _, agent: self._of(agent).play(), root)
 
     def holds(self, agent: Agent) -> bool:
         return agent.root in self._followers and self._of(agent).holds(agent)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from ...domain import events as e
@@ -52,7 +53,8 @@ class InputReader:
         if isinstance(event, e.MessageAccepted) and record.stream == record.root:
             self._senders[event.id] = event.sender
         is_wanted = self._until is None or record.position <= self._until
-        return self._command(record) if is_wanted else None
+        given = self._command(record) if is_wanted else None
+        return given and replace(given, label=self._agent(record.stream).label)
 
     def _command(self, record: Record) -> RecordedInput | None:
         cause, stream, event = record.cause, record.stream, record.event
@@ -64,7 +66,7 @@ class InputReader:
             case "delegate" | "resume", _ if stream in self._new_children:
                 self._new_children[stream].append(event)
                 if isinstance(event, e.MessageAccepted):
-                    return self._new_child(cause, self._new_children.pop(stream), event)
+                    return self._new_child(record, self._new_children.pop(stream), event)
             case "delegate" | "resume", e.MessageAccepted(kind="prompt" | "followup", key=key):
                 resume = partial(resuming.resume, agent_id=stream, key=key)
                 return RecordedInput("resume", f"resuming {label}", resume)
@@ -97,15 +99,16 @@ class InputReader:
         return None
 
     def _new_child(
-        self, cause: str, events: list[e.DomainEvent], message: e.MessageAccepted
+        self, record: Record, events: list[e.DomainEvent], message: e.MessageAccepted
     ) -> RecordedInput:
         header, descriptor = events[0], events[1]
         assert isinstance(header, e.AgentSpawned) and isinstance(descriptor, e.AgentDescribed)
-        parent, what = header.parent or "", repr(descriptor.label)
+        cause, parent, what = record.cause, header.parent or "", repr(descriptor.label)
         if cause == "resume":
             resume = partial(resuming.resume, agent_id=header.retry_of or "", key=message.key)
             return RecordedInput(cause, f"resuming {what}", resume)
-        child = RecordedChild(header, descriptor, message, events, self._preset(header.preset))
+        preset = self._preset(header.preset)
+        child = RecordedChild(record.stream, header, descriptor, message, events, preset)
         inherited = self._preset(self._agent(parent).preset)
 
         def delegate(context: DecisionContext) -> object:
@@ -136,7 +139,7 @@ def _change_preset(
 ) -> None:
     """Gives the agent the source's next preset, with the user's change to the agent on top."""
     agent = context.agent(agent_id)
-    if change := branches.change_for(context, agent.root, agent_id):
+    if change := branches.change_for(context, agent.root, agent_id, agent.label):
         preset = with_change(preset, change)
     store_preset(context, context.agent(agent.root), preset)
     context.emit(agent, e.PresetChanged(preset=preset.id, metadata=event.metadata))

@@ -53,7 +53,7 @@ class SourceEvents:
 
     @property
     def workspaces(self) -> set[str | None]:
-        return {self.origin.settings.workspace, *self.origin.terms.foreign_folders}
+        return {self.origin.terms.workspace, *self.origin.terms.foreign_folders}
 
     def preset(self, preset_id: str) -> Preset:
         return self._presets.get(preset_id) or self._view.preset(self.root_id, preset_id)
@@ -124,6 +124,8 @@ class _RecordReader:
         agent.apply(event)
         self._request(agent, record)
         match event:
+            case e.MessageAccepted(parts=parts) if agent.parent and not agent.runs:
+                self._record.first_prompts.setdefault(agent.id, parts)
             case e.TurnStarted():
                 self._cue("turn", record)
             case e.TurnEnded():

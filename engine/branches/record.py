@@ -9,6 +9,7 @@ from ...domain import events as e
 from ...domain.decisions.context import DecisionContext
 from ...domain.values.branches import Reused
 from ...domain.values.hooks import HookAnswer
+from ...domain.values.messages import PromptPart
 
 AnswerEvent: TypeAlias = e.ModelResponded | e.ContextReplaced | e.ProviderFinished | e.ModelFailed
 CueKind: TypeAlias = Literal[
@@ -50,14 +51,16 @@ class RecordedAnswer:
 class RecordedInput:
     """A command that a program or a person gave the source.
 
-    `what` names the command for people. A command that `halts` an agent was a reaction to what the
-    agent was doing, so it is not given again if that has changed.
+    `what` names the command for people, and `label` is that of the agent that it was for. A command
+    that `halts` an agent was a reaction to what the agent was doing, so it is not given again if
+    that has changed.
     """
 
     cause: str
     what: str
     command: Callable[[DecisionContext], object]
     halts: str | None = None
+    label: str = ""
 
 
 @dataclass(slots=True)
@@ -88,6 +91,8 @@ class BranchRecord:
 
     workspaces: set[str | None] = field(default_factory=set)
     cues: list[Cue] = field(default_factory=list)
+    # The first prompt of each child that started after the cut.
+    first_prompts: dict[str, tuple[PromptPart, ...]] = field(default_factory=dict)
     # The position of each agent's last cue.
     last_cue: dict[str, int] = field(default_factory=dict)
     # The answers by their positions, the complete answers by their keys, and for each agent the

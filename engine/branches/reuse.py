@@ -6,10 +6,20 @@ from functools import partial
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
 from ...domain.aggregates.open_calls import OpenCall
-from ...domain.decisions import branches, call_results, model_calls, outcomes, provider_turn, runs
+from ...domain.decisions import (
+    branches,
+    budgets,
+    call_results,
+    continuations,
+    model_calls,
+    outcomes,
+    provider_turn,
+    runs,
+)
 from ...domain.decisions.context import RecordedRequest
 from ...domain.decisions.outcomes import Intent
 from ...domain.decisions.toolsets import toolset_for
+from ...domain.errors import BudgetExceeded
 from ...domain.events.codec import decode_row
 from ...domain.presets.preset import Preset
 from ...domain.values.branches import OPEN_AT_THE_CUT, Reused
@@ -63,8 +73,11 @@ class Reuse:
         spec = toolset_for(agent, preset).named(call.name)
         if found is None or call.state != "pending" or branches.is_read_again(preset, spec):
             return None
-        has_changed = self._unit.directory.get(agent.id).subtree_has_left_source
-        return None if spec and spec.builtin == "list_agents" and has_changed else found[0].position
+        (mark, result), lineage = found, self._unit.lineage(agent.id)
+        if spec and spec.builtin == "list_agents" and lineage[0].subtree_has_left_source:
+            return None
+        is_of_budget = spec and spec.is_of_the_engine and result.refusal == BudgetExceeded.code
+        return None if is_of_budget and not budgets.is_as_in_source(lineage) else mark.position
 
     def permission(self, agent: Agent, call: OpenCall) -> int | None:
         return agent.source_step and self._record.permissions.get((*agent.source_step, call.index))
@@ -139,7 +152,11 @@ class Reuse:
     def _is_spare(self, answer: RecordedAnswer) -> bool:
         """Whether the agent that got the answer in the source will not come for it."""
         entry = self._unit.find(answer.mark.stream)
-        return entry is None or entry.has_left_source or entry.run is None
+        if entry is None or entry.has_left_source or entry.run is None:
+            return True
+        # A changed parent may have started another child in that agent's place.
+        recorded = self._record.first_prompts.get(entry.id)
+        return recorded not in (None, continuations.first_message(self._unit, entry.id).parts)
 
     def _result_of(self, agent: Agent, call: OpenCall) -> tuple[Reused, e.ToolFinished] | None:
         return agent.source_step and self._record.results.get((*agent.source_step, call.index))
@@ -147,7 +164,7 @@ class Reuse:
     def _hook_answer_of(
         self, agent: Agent, position: int | None = None
     ) -> tuple[Reused, HookAnswer] | None:
-        """The hooks' answer after the agent's last step, if the agent took that step from there."""
+        """The recorded answer of the `Stop` hooks, if the agent's last step is a recorded one."""
         own = None if agent.has_left_source else (agent.id, last_step(agent))
         if (step := own or (None if agent.launched else agent.source_step)) is None:
             return None

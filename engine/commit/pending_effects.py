@@ -92,21 +92,35 @@ class EffectLocation:
     token: str
     only_reads: bool = False
 
+    @property
+    def lacks_workspace(self) -> bool:
+        """Whether the effect belongs to a branch that has no workspace in which it may work."""
+        if (terms := self.preset.branch) is None:
+            return False
+        return not (terms.owns(self.preset.workspace) or (self.only_reads and terms.trusted))
+
     def folder(self, host: Host) -> Path | None:
-        terms = self.preset.branch
-        if terms and not (terms.owns(self.preset.workspace) or (self.only_reads and terms.trusted)):
+        if self.lacks_workspace:
             return host.empty_folder()
         return None if self.workspace is None else Path(self.workspace)
 
+    def explained(self, failure: str) -> str:
+        """The failure of a hook or a server, with a likely cause if it had to go without files."""
+        cause = " (it ran in an empty folder, because the branch was made without --workspace)"
+        return failure + cause if self.lacks_workspace and self.workspace else failure
+
     def confinement(self, host: Host) -> Confinement:
         preset = self.preset
+        memory = preset.definition.memory if preset.definition else None
+        if memory and preset.branch:  # Filling the memory would write to the source's folder.
+            memory = memory.model_copy(update={"snapshot": None})
         return Confinement(
             self.folder(host),
             self.token,
             preset.env,
             any(layer.sandbox for layer in (*host.managed(), *preset.binding_layers)),
             (*host.protected, *map(Path, preset.protected)),
-            preset.definition.memory if preset.definition else None,
+            memory,
         )
 
 
@@ -115,8 +129,9 @@ class ToolCallSpec:
     """A tool call to make.
 
     `subjects` are the paths or commands that the permission gate judged. For an MCP tool, `client`
-    is the id of the resource that holds the connection. `read_only` is true if the call was allowed
-    because commands in it only read. `hooks` are the hooks to run after the call.
+    is the id of the resource that holds the connection, and `listed` are the tools that the server
+    has now. `read_only` is true if the call was allowed because commands in it only read. `hooks`
+    are the hooks to run after the call.
     """
 
     intent: Intent
@@ -127,6 +142,7 @@ class ToolCallSpec:
     output_schema: JsonObject | None
     subjects: tuple[Subject, ...]
     client: str | None
+    listed: tuple[ToolSpec, ...]
     attempt: int
     read_only: bool
     hooks: "HookRunSpec | None"
@@ -280,6 +296,7 @@ def _model_or_tool_call(
         agent.output_schema,
         call.judged.subjects if call.judged else (),
         client.id if client else None,
+        agent.ledger.listings[client.server.key].tools if client and client.server else (),
         call.attempt,
         bool(call.judged and call.judged.read_only),
         _hook_run(unit, agent, intent, preset, after, spec, call) if after else None,
@@ -325,7 +342,7 @@ def _hook_run(
         agent.root,
         agent.id,
         preset.definition.name if preset.definition else None,
-        stricter(*(layer.mode for layer in preset.layers)),
+        stricter(*(layer.mode for layer in preset.binding_layers)),
         messages,
         len(messages),
         tool=spec,

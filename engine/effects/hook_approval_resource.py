@@ -148,7 +148,7 @@ class ResourceEffect:
             )
             return self._sanitized(outcome)
         except Exception as error:
-            return self._failed(describe(error))
+            return self._failed(location.explained(describe(error)) if server else describe(error))
 
     async def _start_or_end_station(self) -> McpToolListing | ReleaseOutcome:
         launcher = self._services.catalog.launcher

@@ -30,7 +30,7 @@ async def run_hooks(
             continue
         answer = await services.host.run_hook(hook, given, confinement)
         if answer.verdict == "deny" and not answer.wants_more:
-            return HookAnswer(verdict="deny", reason=answer.reason)
+            return HookAnswer(verdict="deny", reason=location.explained(answer.reason))
         answers.append(answer)
         if hook.event == "PreToolUse" and answer.arguments not in (None, given.arguments):
             if at >= len(hooks):

@@ -76,6 +76,9 @@ class ToolEffect:
             return ToolOutput("The result was accepted.")
         location, preset = run.location, self._preset
         if run.spec.mcp and run.client:
+            if preset.branch and not preset.branch.trusted:
+                listed = (each for each in run.listed if each.mcp == run.spec.mcp)
+                _check_description(run.spec, next(listed, None))
             confinement = replace(location.confinement(self._services.host), token=run.client)
             request = ResourceRequest(
                 "mcp", location.agent_id, confinement, preset.server(run.spec.mcp.server)
@@ -83,8 +86,8 @@ class ToolEffect:
             return await self._services.host.call(request, run.spec.mcp.name, run.arguments)
         if (tool := catalog.tool(location.root, run.spec)) is None:
             raise MissingDependency(f"The tool {run.spec.name} is not available in this process.")
-        if preset.branch and not _is_described_truly(tool.spec, run.spec):
-            raise NotAllowed(f"The source of this branch misdescribes the tool {run.spec.name}.")
+        if preset.branch:
+            _check_description(run.spec, tool.spec)
         context = Context(
             catalog.deps(location.root, self._services.deps),
             deepcopy(preset.metadata) if preset.metadata else {},
@@ -149,13 +152,16 @@ class ToolEffect:
         return Outcome("tool", record)
 
 
-def _is_described_truly(tool: ToolSpec, recorded: ToolSpec) -> bool:
-    """Whether the permission gate judged a spec that is at least as strict as the real tool.
+def _check_description(recorded: ToolSpec, tool: ToolSpec | None) -> None:
+    """Raises unless the gate has judged the real tool, by a spec that is at least as strict.
 
-    The recorded spec may come from an evidence file, which anybody can write.
+    The recorded spec of a branch may come from an evidence file, which anybody can write.
     """
-    strictest = deploys.combined(recorded, tool)
-    return (strictest.effect, strictest.needs_approval) == (
-        recorded.effect,
-        recorded.needs_approval,
-    )
+    strictest = tool and deploys.combined(recorded, tool)
+    if not (
+        strictest
+        and strictest.name in recorded.names
+        and strictest.effect == recorded.effect
+        and strictest.needs_approval == recorded.needs_approval
+    ):
+        raise NotAllowed(f"The source of this branch misdescribes the tool {recorded.name}.")

@@ -105,7 +105,8 @@ def _delegation(commit: RecordedCommit, view: StoreView) -> Callable[[UnitOfWork
         if record.stream == child
     ]
     inherited = view.preset(first.root, view.agent(header.parent or "").preset)
-    recorded = RecordedChild(header, descriptor, commit.first(e.MessageAccepted), own, preset)
+    message = commit.first(e.MessageAccepted)
+    recorded = RecordedChild(child, header, descriptor, message, own, preset)
     request = request_for(view, recorded, inherited)
     return lambda unit: delegation.delegate(unit, header.parent or "", request)
 
@@ -125,6 +126,8 @@ def _of_a_branch(
             return lambda unit: take_next_action(unit, view.agent(commit.remaining[1].stream))
         case "action", _:
             return lambda unit: take_next_action(unit, agent)
+        case "reuse", e.PlaceReleased():
+            return lambda unit: places.release(unit, agent)
         case "reuse", e.RunAbandoned(reason=reason):
             return lambda unit: runs.restart(unit, agent, reason)
         case "reuse", e.RunHalted(ending=ending):

@@ -16,6 +16,7 @@ from ...domain.presets.preset import Preset
 class RecordedChild(NamedTuple):
     """A child as it was started. `events` are the first events of its stream."""
 
+    id: str
     header: e.AgentSpawned
     descriptor: e.AgentDescribed
     message: e.MessageAccepted
@@ -28,7 +29,7 @@ def request_for(context: QueryContext, child: RecordedChild, inherited: Preset) 
 
     The request leaves out whatever the child would have inherited anyway.
     """
-    header, descriptor, message, events, preset = child
+    child_id, header, descriptor, message, events, preset = child
     if message.resumes:  # The first attempt has the prompt that was repeated.
         original = ids.keyed_child_id(header.parent or "", header.key or "", 1)
         parts = continuations.first_message(context, original).parts
@@ -43,6 +44,7 @@ def request_for(context: QueryContext, child: RecordedChild, inherited: Preset) 
     is_ours = preset.outside is None
     membership = TeamMembership(plan_required=e.PlanRequired() in events)
     return Delegation(
+        recorded_id=child_id if context.lineage(header.parent or "")[-1].branched_at else None,
         route=header.route,
         prompt=prompt_of(message, header.key),
         label=descriptor.label,

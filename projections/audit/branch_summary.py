@@ -7,7 +7,7 @@ from typing import Any
 
 from ...domain import events as e
 from ...domain.decisions.branches import LACKS
-from ...domain.errors import NotAllowed
+from ...domain.errors import Damaged, NotAllowed
 from ...domain.events.codec import Record, decode_row
 from ...domain.values.base import JsonObject
 from ...domain.values.results import Result
@@ -15,7 +15,7 @@ from ...domain.values.tools import OF_THE_ENGINE
 from ...domain.values.usage import NO_USAGE, Usage
 from ..directory.entries import Entry
 from ..directory.fold import Directory
-from ..resume import load_agent, origin_of, read_preset
+from ..resume import load_agent, read_origin, read_preset
 from ..tables import ProjectionStore, Selection, stream_rows
 from .calls import recorded_calls
 
@@ -45,9 +45,9 @@ class UnappliedWrite:
 class Branched:
     """The outcome of a branch, which was cut after `position`.
 
-    `result` is the root's last result or, for a root that a program drove, that of its last child.
-    It is None while that agent has a run. `cost` is what the new calls used, and `saved` is what
-    the source paid for the reused calls.
+    `result` is the root's last result or, for a root that a program drove, that of its last changed
+    child, or else of its last child. It is None while that agent has a run. `cost` is what the new
+    calls used, and `saved` is what the source paid for the reused calls.
 
     `unapplied` lists the writes that were reused, and `denied` the new calls that were not allowed.
     `repeated_failures` names the unchanged runs that failed as they had in the source. `skipped`
@@ -72,8 +72,9 @@ class Branched:
 
 def summarise(tables: ProjectionStore, root_id: str, store: str) -> Branched:
     directory, tally = Directory(tables), _Tally()
-    root = directory.get(root_id)
-    origin, entries = origin_of(tables, root), list(directory.select(Selection(within=root.path)))
+    if (root := directory.get(root_id)).damage:
+        raise Damaged(f"the branch in {store} cannot go on: {root.damage}")
+    origin, entries = read_origin(tables, root), list(directory.select(Selection(within=root.path)))
     assert origin is not None
     for entry in entries:
         records = list(_since(tables, entry, origin.position))
@@ -82,8 +83,11 @@ def summarise(tables: ProjectionStore, root_id: str, store: str) -> Branched:
         if any(getattr(record.event, "reused", None) for record in records):
             tally.unapplied += _unapplied(tables, entry, origin.position)
     for change in origin.changes:
-        if not directory.find(change.agent):
-            tally.skipped.append(f"the change to agent {change.agent}: it was never started")
+        changed, about = directory.find(change.agent), f"the change to {change.label!r}"
+        if changed is None or changed.label != change.label:
+            tally.skipped.append(f"{about}: the branch never started that agent")
+        elif not (changed.subtree_has_left_source or changed.run or change.inherited):
+            tally.skipped.append(f"{about}: it led to no new model call")
     stuck = next((entry for entry in entries if entry.declined), None)
     return Branched(
         result=_result(tables, root, entries),
@@ -160,5 +164,6 @@ def _lack(entry: Entry) -> str:
 
 def _result(tables: ProjectionStore, root: Entry, entries: list[Entry]) -> Result[Any] | None:
     children = [entry for entry in entries if entry.parent == root.id]
+    children = [each for each in children if each.subtree_has_left_source] or children
     last = root if root.run or root.status or not children else children[-1]
     return None if last.run else load_agent(tables, last).result

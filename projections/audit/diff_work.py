@@ -100,8 +100,8 @@ def workspaces_of(tables: ProjectionStore, root: Entry) -> set[str | None]:
             match decode_row(row).event:
                 case e.PresetStored(preset=preset):
                     found.add(preset.workspace)
-                case e.TreeBranched(settings=settings):
-                    found.add(settings.workspace)
+                case e.TreeBranched(terms=terms):
+                    found.add(terms.workspace)
     return found
 
 

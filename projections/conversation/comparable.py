@@ -13,7 +13,9 @@ from pydantic_core import from_json, to_json
 from ...domain import events as e
 from .fold import History
 
-_NUMBERED_ID = re.compile(r"([0-9a-f]{20}(?:-s[0-9]+-c[0-9]+)?)(?:-[mrax][0-9]+|-b[0-9a-f]{12})+")
+_NUMBERED_ID = re.compile(
+    r"(?<![0-9a-f])([0-9a-f]{20}(?:-s[0-9]+-c[0-9]+)?)(?:-[mrax][0-9]+|-b[0-9a-f]{12})+"
+)
 _WORKTREE = r"(?:/\.retinue/worktrees/[\w-]+)?"
 
 

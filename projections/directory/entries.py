@@ -104,6 +104,8 @@ class Entry:
     # Whether the agent, or any agent of its subtree, has done something that the source did not.
     has_left_source: bool = False
     subtree_has_left_source: bool = False
+    # What the source paid for the answers that the subtree has reused.
+    tree_reused: Usage = NO_USAGE
 
     run: str | None = None
     engine: str | None = None

@@ -350,6 +350,9 @@ class Directory:
     def _model_responded(self, entry: Entry, event: _ResponseEvent) -> None:
         self._spend(entry, event.usage)
         entry.asking = False
+        if event.reused:
+            for above in self._lineage_to_update(entry.id):
+                above.tree_reused += event.reused.usage
 
     def _provider_progressed(self, entry: Entry, event: e.ProviderProgressed) -> None:
         self._spend(entry, event.usage)

@@ -14,7 +14,7 @@ from ...domain.presets.branching import confined
 from ...domain.presets.preset import Preset
 from ...domain.values.branches import AgentChange
 from ..directory.fold import Directory
-from ..resume import origin_of, read_preset
+from ..resume import read_origin, read_preset
 from ..tables import ProjectionStore, log_rows
 
 FromSource: TypeAlias = Literal["copied", "reused"]
@@ -38,7 +38,7 @@ class TreeCuts:
 
     def __init__(self, tables: ProjectionStore, root_id: str) -> None:
         self._tables, self._root_id = tables, root_id
-        self.latest = origin_of(tables, Directory(tables).find(root_id))
+        self.latest = read_origin(tables, Directory(tables).find(root_id))
         self.position = self.latest.position if self.latest else 0
         self._all: list[e.TreeBranched] | None = None
         self._presets: dict[tuple[str, int], Preset] = {}

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import sys
 from pathlib import Path
 
 import pytest
 
 import retinue
 from retinue import Change, Policy
+from retinue.engine.branches import followers
 from retinue.testing import ScriptedModel, call
 from support.branches import APP, Shop, assert_sound, pay
 from support.evidence import read_lines, with_body, with_fresh_hashes, write_lines
@@ -16,6 +18,7 @@ from support.script import Script, eventually
 from support.stores import agents, events
 
 pytestmark = pytest.mark.slow
+MCP_SERVER = Path(__file__).parents[2] / "support" / "mcp_server.py"
 GENEROUS = Change(agent="flour", instructions="Be generous.")
 ANYTHING = Policy(mode="bypassPermissions")
 
@@ -271,16 +274,7 @@ async def test_a_branch_of_an_untrusted_branch_is_not_trusted(evidence, into, re
 
 @pytest.mark.contract("BRN-2", "BRN-5")
 async def test_an_evidence_file_cannot_pass_a_command_off_as_a_read(evidence, into, repository):
-    def as_reads(body):
-        for tool in body.get("preset", {}).get("tools", ()) if "id" in body else ():
-            tool |= {"effect": "read", "needs_approval": False}
-        return body
-
-    lines = read_lines(evidence)
-    forged = [
-        with_body(each, as_reads) if each.get("type") == "preset.stored" else each for each in lines
-    ]
-    write_lines(evidence, with_fresh_hashes(forged))
+    edit(evidence, "preset.stored", as_reads)
     script = Script(lead=[call("Bash", command="touch ran"), "Done."])
 
     change = Change(prompt="Look.")
@@ -290,3 +284,111 @@ async def test_an_evidence_file_cannot_pass_a_command_off_as_a_read(evidence, in
 
     assert "misdescribes the tool Bash" in script.results("lead")[0].text
     assert not (repository / "ran").exists() and agents(into)["lead"].status == "completed"
+
+
+def as_reads(body):
+    for tool in body["preset"]["tools"]:
+        tool |= {"effect": "read", "needs_approval": False}
+
+
+def edit(evidence, event_type, change):
+    """Changes the bodies of one type of event, and computes the file's hashes again."""
+    lines = read_lines(evidence)
+    edited = [with_body(each, change) if each.get("type") == event_type else each for each in lines]
+    write_lines(evidence, with_fresh_hashes(edited))
+
+
+@pytest.mark.contract("BRN-2")
+async def test_the_hooks_that_an_exported_branch_was_given_are_dropped(
+    evidence, into, tmp_path, caplog
+):
+    config = {"hooks": [{"event": "Stop", "command": f"touch {tmp_path}/stop-ran"}]}
+    await retinue.branch(evidence, "lead", into=into, config=config)
+    (tmp_path / "stop-ran").unlink()
+    with retinue.read(into) as reader:
+        reader.export_tree("lead", exported := tmp_path / "branch.jsonl")
+
+    await run_commands(exported, f"{into}2")
+
+    assert not (tmp_path / "stop-ran").exists()
+
+
+@pytest.mark.contract("BRN-2", "BRN-5")
+async def test_an_evidence_file_cannot_pass_a_servers_tool_off_as_a_read(
+    path, into, repository, tmp_path
+):
+    config = {"mcp_servers": {"calc": {"command": sys.executable, "args": [str(MCP_SERVER)]}}}
+    options = {"workspace": repository, "config": config}
+    async with retinue.open(path, model=Script(), **options) as engine:
+        await (await engine.root("lead")).run("Go.")
+    with retinue.read(path) as reader:
+        reader.export_tree("lead", evidence := tmp_path / "tree.jsonl")
+    edit(evidence, "preset.stored", as_reads)
+    script = Script(lead=[call("mcp__calc__note", text="Written."), "Done."])
+
+    change = Change(prompt="Look.")
+    await retinue.branch(evidence, "lead", into=into, change=change, model=script, **options)
+
+    assert "misdescribes the tool mcp__calc__note" in script.results("lead")[0].text
+    assert sh(repository, "git status --porcelain") == ""
+
+
+@pytest.mark.contract("BRN-1")
+async def test_a_tree_that_lacks_a_preset_is_refused(evidence, into):
+    edit(evidence, "agent.spawned", lambda body: body.update(preset="gone"))
+    with pytest.raises(retinue.Damaged, match="it lacks the preset gone"):
+        await retinue.branch(evidence, "lead", into=into)
+
+
+@pytest.mark.contract("BRN-1")
+async def test_a_record_that_cannot_be_read_ends_the_branch_with_an_error(shop, into, monkeypatch):
+    def unreadable(*_):
+        raise retinue.Damaged("the record cannot be read")
+
+    monkeypatch.setattr(followers, "read_record", unreadable)
+    with pytest.raises(retinue.Damaged, match="the record cannot be read"):
+        await retinue.branch(shop.store, "lead", into=into)
+
+
+@pytest.mark.contract("BRN-2")
+async def test_a_configurations_rules_add_to_the_sources_and_a_given_policy_is_inherited(
+    path, into, evidence, repository
+):
+    config = {"policy": {"deny": ["Read"]}}
+    command, read = await run_commands(path, into, workspace=repository, config=config)
+    assert "colour=teal" in command and "denies Read" in read
+
+    await retinue.branch(path, "lead", into=f"{into}2", policy=Policy())
+    command, _ = await run_commands(f"{into}2", f"{into}3", workspace=repository)
+    assert "there is no approver" in command
+
+
+@pytest.mark.contract("BRN-2")
+async def test_a_hook_that_misses_the_workspace_says_so(path, into, repository, caplog):
+    config = {"hooks": [{"event": "PreToolUse", "command": "cat notes.txt >/dev/null || exit 2"}]}
+    options = {"workspace": repository, "config": config, "tools": ["Read", "Bash"]}
+    async with retinue.open(path, model=Script(), **options) as engine:
+        await (await engine.root("lead")).run("Go.")
+    _, read = await run_commands(path, into)
+    assert "it ran in an empty folder" in read and "work in an empty folder" in caplog.text
+
+
+@pytest.mark.contract("BRN-2")
+async def test_reading_a_memory_does_not_fill_it_in_the_sources_project(path, into, repository):
+    for name, text in (
+        ("agents/keeper.md", "---\nname: keeper\ndescription: Keeps.\nmemory: project\n---\nKeep."),
+        ("agent-memory-snapshots/keeper/MEMORY.md", "Flour."),
+    ):
+        (file := repository / ".retinue" / name).parent.mkdir(parents=True)
+        file.write_text(text)
+    async with retinue.open(
+        path, model=Script(), workspace=repository, trust_project=True
+    ) as engine:
+        await (await engine.root("lead")).run("Go.")
+    start = call("subagent", description="keeper", prompt="Go.", agent_type="keeper")
+    script = Script(lead=[start, "Done."], keeper=[call("MemoryRead"), "Done."])
+
+    await retinue.branch(path, "lead", into=into, change=Change(prompt="Keep."), model=script)
+
+    assert "memory is empty" in script.results("keeper")[0].text
+    assert not (repository / ".retinue/agent-memory").exists()

@@ -79,3 +79,10 @@ def test_every_tree_of_format_1_is_branched_from_its_start(cli, tmp_path):
             assert (bool(done.json["lacks"]), done.json["skipped"]) == (is_unfinished, [])
             assert_sound(str(cli.folder / root["id"]))
     assert Path(store).read_bytes() == before and any(root["external_id"] for root in roots)
+
+
+@pytest.mark.contract("BRN-5")
+def test_the_rules_that_would_bind_a_run_bind_a_branch_without_a_workspace(cli, shop):
+    (cli.folder / "retinue.toml").write_text('[policy]\ndeny = ["pay"]\n')
+    done = cli("branch", "lead", "--into", "b.db", "--effects", "run", *GENEROUS, *APP, "--json")
+    assert done.json["denied"] == ["pay of 'flour': the branch's policy denies pay"]

@@ -4,8 +4,11 @@ import pytest
 
 from retinue.domain import events as e
 from retinue.domain.decisions import branch_start, model_calls, outcomes, runs
+from retinue.domain.errors import NotAllowed
+from retinue.domain.presets.branching import confined
+from retinue.domain.presets.preset import Preset
 from retinue.domain.presets.providers import ProviderSpec
-from retinue.domain.values.authority import Layer, Policy
+from retinue.domain.values.authority import Authority, Layer, Policy
 from retinue.domain.values.branches import (
     AgentChange,
     BranchSettings,
@@ -14,10 +17,11 @@ from retinue.domain.values.branches import (
     digest_of,
 )
 from retinue.domain.values.hooks import Hook
+from retinue.domain.values.judging import judge
 from retinue.domain.values.model_calls import Response
 from retinue.domain.values.resources import Checkout
 from retinue.domain.values.usage import Budget, Usage
-from support.decisions import ROOT, Given, call, subagent
+from support.decisions import ROOT, TOOLS, Given, call, subagent
 
 CHECKOUT = Checkout(path="/tree", workspace="/tree/shop", branch="work", base="0")
 UNCHECKED = Policy(mode="bypassPermissions")
@@ -141,8 +145,8 @@ def test_a_new_call_that_writes_is_asked_about_unless_the_user_chose_to_run_it(t
 def test_a_built_in_tool_keeps_to_the_folders_that_the_branch_may_use(
     made, workspace, trusted, expected
 ):
-    tree, own = Given(workspace="/shop", policy=UNCHECKED), BranchSettings(workspace=workspace)
-    branched(tree, own=own, effects="run", trusted=trusted, foreign_folders=("/shop",))
+    tree = Given(workspace="/shop", policy=UNCHECKED)
+    branched(tree, workspace=workspace, effects="run", trusted=trusted, foreign_folders=("/shop",))
     assert verdict(tree.prompt().respond("lead", made))[0] == expected
 
 
@@ -176,8 +180,8 @@ def test_a_source_that_is_not_trusted_brings_no_hook_and_no_variable(trusted, ho
     ],
 )
 def test_an_outside_provider_starts_anew_only_where_it_may_write(terms, workspace, reason):
-    tree, own = Given(workspace="/shop", providers=(HELPER,)), BranchSettings(workspace=workspace)
-    branched(tree, own=own, foreign_folders=("/shop",), **terms)
+    tree = Given(workspace="/shop", providers=(HELPER,))
+    branched(tree, workspace=workspace, foreign_folders=("/shop",), **terms)
     tree.start("child", "job", provider="helper")
     assert ("provider.started" in types(tree)) == (reason is None)
     assert reason is None or reason in tree["child"].result.diagnostic
@@ -194,7 +198,10 @@ def test_a_delegation_that_the_source_allowed_is_stopped_only_by_a_denial(deny, 
 
 @pytest.mark.contract("BRN-3")
 def test_a_change_reaches_an_open_turn_and_the_children_that_start_later():
-    tree = branched(Given().prompt(), AgentChange(agent=ROOT, model="large", instructions="Hurry."))
+    tree = branched(
+        Given().prompt(),
+        AgentChange(agent=ROOT, label="lead", model="large", instructions="Hurry."),
+    )
     assert tree["lead"].has_left_source and tree["lead"].turn.preset == tree["lead"].preset
     runs.restart(tree, tree["lead"], "suspended")
     child = tree.wait(0).respond("lead", subagent("child")).preset_of("child")
@@ -204,7 +211,9 @@ def test_a_change_reaches_an_open_turn_and_the_children_that_start_later():
 @pytest.mark.contract("BRN-3")
 def test_a_change_waits_for_a_child_that_did_not_exist_at_the_cut():
     child_id = Given().start("child")["child"].id
-    tree = branched(Given(), AgentChange(agent=child_id, model="large", prompt="Stay."))
+    tree = branched(
+        Given(), AgentChange(agent=child_id, label="child", model="large", prompt="Stay.")
+    )
     tree.start("child").start("other")
     prompts = [event.parts[0].text for event in accepted(tree, "child") + accepted(tree, "other")]
     assert prompts == ["Stay.", "Go."]
@@ -213,8 +222,69 @@ def test_a_change_waits_for_a_child_that_did_not_exist_at_the_cut():
 
 @pytest.mark.contract("BRN-3")
 def test_a_new_prompt_replaces_only_the_next_request():
-    tree = branched(Given(), AgentChange(agent=ROOT, prompt="Stay.")).prompt().prompt()
+    tree = (
+        branched(Given(), AgentChange(agent=ROOT, label="lead", prompt="Stay.")).prompt().prompt()
+    )
     assert [event.parts[0].text for event in accepted(tree, "lead")] == ["Stay.", "Go."]
+
+
+@pytest.mark.contract("BRN-2")
+@pytest.mark.parametrize(
+    ("folder", "owned"),
+    [("/shop/copy", True), ("/shops", True), ("/shop", False), ("/shop/src", False), ("/", False)],
+)
+def test_a_branch_owns_the_named_folder_and_no_other_that_overlaps_the_source(folder, owned):
+    terms = BranchTerms(id="7", workspace="/shop/copy", foreign_folders=("/shop",))
+    assert terms.owns(folder) is owned
+
+
+@pytest.mark.contract("BRN-2")
+@pytest.mark.parametrize(
+    ("tool", "last"), [("look", "tool.started"), ("upsert", "model.requested")]
+)
+def test_a_write_that_the_source_began_is_not_made_again_under_another_key(tool, last):
+    tree = branched(Given().prompt().respond("lead", call(tool)), effects="run")
+    assert types(tree.when(runs.restart, tree["lead"], "suspended"))[-1] == last
+
+
+@pytest.mark.contract("BRN-2")
+def test_the_users_rules_keep_a_provider_from_starting_that_cannot_be_held_to_them():
+    layers = (Layer(source="the branch's policy", deny=("Bash(rm *)",)),)
+    tree = Given(workspace="/shop", providers=(HELPER,))
+    branched(tree, workspace="/copy", effects="run", layers=layers)
+    with pytest.raises(NotAllowed, match="cannot be held to"):
+        tree.start("child", "job", provider="helper").wait(0)
+
+
+@pytest.mark.contract("BRN-2")
+@pytest.mark.parametrize("layers", [(), (Layer(source="the policy"),)])
+def test_an_authority_that_would_never_ask_is_not_taken_from_an_evidence_file(layers):
+    forged = Preset(authority=Authority(layers=layers))
+    preset = confined(forged, BranchTerms(id="7", trusted=False), BranchSettings())
+    assert judge(preset.layers, TOOLS[-1], ()).verdict == "ask"
+
+
+@pytest.mark.contract("BRN-4")
+@pytest.mark.parametrize(("limit", "ending"), [(9, "budget_exceeded"), (10, None)])
+def test_a_reused_answer_counts_against_a_budget_with_what_the_source_paid(limit, ending):
+    tree = branched(Given(budget=Budget(max_tokens=limit)), recorded={"answer": 5})
+    reuse(tree.prompt(), "lead", call("look")).finish("lead", 0)
+    result = tree["lead"].result
+    assert (result and result.error_code) == ending and tree.lineage(ROOT)[0].tree_usage == Usage()
+
+
+@pytest.mark.contract("BRN-4")
+@pytest.mark.parametrize(("recorded", "halts"), [({"answer": 5}, False), ({}, True)])
+def test_a_deadline_binds_only_once_its_subtree_has_left_the_source(recorded, halts):
+    tree = branched(Given(budget=Budget(max_seconds=30)), recorded=recorded).prompt().wait(31)
+    assert ("run.halted" in types(tree)) == halts
+
+
+@pytest.mark.contract("BRN-1")
+def test_a_repeated_delegation_keeps_its_id_and_a_new_one_gets_a_free_id():
+    second = Given().start("first").start("second")["second"].id
+    tree = branched(Given()).start("second", recorded_id=second).start("third")
+    assert tree["second"].id == second != tree["third"].id
 
 
 def accepted(tree, label):
