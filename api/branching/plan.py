@@ -1,6 +1,5 @@
 """Works out a branch from its source and from the arguments of `retinue.branch`."""
 
-import logging
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -28,8 +27,6 @@ from ..projections.views.branches import describe_change
 from .source import SourceTree
 from .trust import foreign_settings, what_is_dropped
 
-log = logging.getLogger("retinue.guards")
-
 
 @dataclass(frozen=True, slots=True)
 class BranchChoices:
@@ -43,10 +40,14 @@ class BranchChoices:
 
 
 class BranchPlan:
-    """The cut of a branch. Making a plan refuses what the source alone shows to be impossible."""
+    """The cut of a branch. Making a plan refuses what the source alone shows to be impossible.
+
+    `warnings` say where the branch is not what its user might expect.
+    """
 
     def __init__(self, source: SourceTree, choices: BranchChoices, change: AgentChange) -> None:
         self.source, self._choices, self._change = source, choices, change
+        self.warnings: list[str] = []
         anchor = source.first_request(or_prompt=change.prompt is not None)
         self.cut = source.cut_at(anchor - 1 if choices.at is None else choices.at)
         self.digest, self._last = source.digest(self.cut), source.records[self.cut - 1]
@@ -92,9 +93,8 @@ class BranchPlan:
             model_settings=None if wanted == preset.model_settings else wanted,
         )
         if change.given():
-            log.warning(
-                "the options give the root %s, so none of its later calls is reused",
-                describe_change(change),
+            self.warnings.append(
+                f"the options give the root {describe_change(change)}, so its calls are made anew"
             )
         return change
 
@@ -151,10 +151,10 @@ class BranchPlan:
         if own.limits and all(overlaid_limits(p.limits, own.limits) != p.limits for p in presets):
             unused.append("the limits")
         if unused:
-            log.warning(
+            self.warnings.append(
                 "a branch keeps the tools, agent types and limits of its source, so it does not"
-                " use %s; change an agent with --model, --instructions or --prompt",
-                ", ".join(unused),
+                f" use {', '.join(unused)}; change an agent with --model, --instructions or"
+                " --prompt"
             )
 
     def _terms(self, branch_id: str, own: RootSettings) -> BranchTerms:
@@ -163,7 +163,7 @@ class BranchPlan:
         folders |= {earlier.terms.workspace} if earlier else set()
         dropped = {} if self._is_trusted else self._dropped(own)
         if any(folders) and not own.workspace and self._has_programs(own, dropped):
-            log.warning(
+            self.warnings.append(
                 "the branch has no workspace, so hooks and MCP servers that it has to run work in"
                 " an empty folder; --workspace gives it one"
             )
@@ -185,10 +185,9 @@ class BranchPlan:
         hooks = earlier.settings.hooks if earlier and self.source.is_evidence else ()
         dropped = foreign_settings(presets, self._definitions(), hooks, own)
         if kinds := what_is_dropped(presets, dropped.values()):
-            log.warning(
-                "the tree comes from an evidence file, so the branch drops its recorded %s;"
-                " --trust-source keeps them",
-                ", ".join(kinds),
+            self.warnings.append(
+                "the tree comes from an evidence file, so the branch drops its recorded"
+                f" {', '.join(kinds)}; --trust-source keeps them"
             )
         return dropped
 

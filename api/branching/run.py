@@ -1,5 +1,6 @@
 """Defines `retinue.branch`, and runs a planned branch on an engine until the branch is quiet."""
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ from ..projections.resume import read_origin
 from ..projections.tables import ProjectionStore
 from .plan import BranchChoices, BranchPlan
 from .source import SourceTree, read_source
+
+log = logging.getLogger("retinue.guards")
 
 # A branch that this engine cannot move, and that waits for nobody, is looked at again this often.
 LOOK_AGAIN_SECONDS = 1.0
@@ -148,6 +151,8 @@ async def running(
     async with assemble(ports, options, **wiring) as assembly:
         run = RunningBranch(plan, assembly, with_app(options))
         await run.start(change or Change(), names_workspace=not (workspace is None or is_of_app))
+        for warning in plan.warnings:
+            log.warning("%s", warning)
         yield run
 
 

@@ -132,6 +132,9 @@ class Follower:
         if cue.kind == "release":
             unit.decide(ACTION, lambda _: places.release_if_only_waiting(unit, agent))
             return True
+        if cue.kind == "queue":
+            unit.decide(REUSE, lambda _: places.take(unit, agent))
+            return True
         if cue.kind == "request" and agent.turn and agent.turn.reused == OPEN_AT_THE_CUT:
             self._drop_attempt_of_the_source(agent)
         self.reuse.expected = cue.answer
@@ -280,8 +283,6 @@ def _has_reached(agent: Agent, cue: Cue) -> bool:
             return not _is_pending(agent, cue)
         case "hooks":
             return bool(agent.live_run.hook_at) or not agent.live_run.owes_hooks
-        case "queue":
-            return agent.phase.place != "released"
     return agent.runs_ended >= cue.runs_ended
 
 

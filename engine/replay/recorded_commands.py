@@ -128,6 +128,8 @@ def _of_a_branch(
             return lambda unit: take_next_action(unit, agent)
         case "reuse", e.PlaceReleased():
             return lambda unit: places.release(unit, agent)
+        case "reuse", e.PlaceRequested() | e.PlaceTaken():
+            return lambda unit: places.take(unit, agent)
         case "reuse", e.RunAbandoned(reason=reason):
             return lambda unit: runs.restart(unit, agent, reason)
         case "reuse", e.RunHalted(ending=ending):

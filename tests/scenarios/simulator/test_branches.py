@@ -15,7 +15,7 @@ SHIPPED = {file.stem: str(file) for file in library()}
 
 
 @pytest.mark.contract("BRN-1", "BRN-4")
-@pytest.mark.parametrize("name", [*SHIPPED, *(f"random:{number}" for number in (0, 28, 73, 158))])
+@pytest.mark.parametrize("name", [*SHIPPED, *(f"random:{number}" for number in (21, 28, 73, 158))])
 def test_a_branch_at_any_commit_ends_as_its_source_and_makes_no_new_call(name):
     with scenario_program(SHIPPED.get(name, name)) as program:
         source = record_source(program)
@@ -45,7 +45,7 @@ def test_a_crashed_branch_keeps_every_guarantee(name, seed):
     ("owner", "name", "bug", "scenario", "seed", "words"),
     [
         (branches, "own_id", lambda preset, plain: plain, "random:3", 4, "its source may use too"),
-        (follower.Follower, "_follow", lambda *_: True, "many-notices", 0, "made new calls"),
+        (follower.Follower, "_follow", lambda *_: True, "team-chatter", 0, "made new calls"),
         (reuse.Reuse, "result", lambda *_: None, "approvals", 0, "made new calls"),
     ],
 )
