@@ -1,42 +1,23 @@
-"""Works out a branch from its source and from the arguments of `retinue.branch`."""
+"""Works out a branch's cut and changes from its source and the arguments of `retinue.branch`."""
 
-from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from datetime import datetime
-from pathlib import Path
 
 from ..domain import events as e
 from ..domain.aggregates.resources import OwnedResources, ResourceEvent
 from ..domain.decisions.root_settings import RootSettings
 from ..domain.errors import InvalidInput, Unsupported
-from ..domain.presets.preset import Preset, overlaid_limits
-from ..domain.values.authority import Layer, Policy
-from ..domain.values.base import JsonObject, Value
+from ..domain.presets.preset import Preset
+from ..domain.values.base import JsonObject
 from ..domain.values.branches import (
     AgentChange,
-    BranchEffects,
-    BranchSettings,
-    BranchTerms,
-    digest_of,
 )
-from ..domain.values.definitions import Definition
 from ..domain.values.model_settings import overlaid
 from ..domain.values.resources import McpToolListing
 from ..engine.branches.creation import NewBranch
 from ..projections.views.branches import describe_change
 from .source import SourceTree
-from .trust import foreign_settings, what_is_dropped
-
-
-@dataclass(frozen=True, slots=True)
-class BranchChoices:
-    """The arguments of `retinue.branch` that are neither the change nor options of `open`."""
-
-    at: int | datetime | None = None
-    effects: BranchEffects = "ask"
-    reread: bool = False
-    inputs: bool = True
-    trust_source: bool = False
+from .terms import BranchChoices, BranchRules
 
 
 class BranchPlan:
@@ -54,10 +35,7 @@ class BranchPlan:
         # The prompt that leads to a request is often in that request's commit.
         last_input = anchor if choices.at is None else self._last.position
         self._inputs_until = None if choices.inputs else last_input
-        self._presets = {each.id: each.preset for each in source.events(e.PresetStored)}
-        self._earlier = next(reversed(list(source.events(e.TreeBranched))), None)
-        is_doubtful = source.is_evidence or (self._earlier and not self._earlier.terms.trusted)
-        self._is_trusted = choices.trust_source or not is_doubtful
+        self._presets, self._earlier = source.presets, source.origin
         self._check_agent()
         self._to_prompt = self._agent_to_prompt()
 
@@ -65,16 +43,6 @@ class BranchPlan:
     def models(self) -> set[str | None]:
         """The names of the models that the source has."""
         return {preset.model for preset in self._presets.values()}
-
-    @property
-    def has_workspace(self) -> bool:
-        return any(preset.workspace for preset in self._presets.values())
-
-    @property
-    def trusted_workspace(self) -> Path | None:
-        """The source's latest workspace, if the source is trusted and this machine has it."""
-        named = [Path(each.workspace) for each in self._presets.values() if each.workspace]
-        return named[-1] if named and self._is_trusted and named[-1].is_dir() else None
 
     def change_of_options(self, model: str | None, settings: JsonObject | None) -> AgentChange:
         """What `open`'s `model` and `model_settings` change in the root, as if it were reopened.
@@ -106,100 +74,22 @@ class BranchPlan:
         *,
         replaces_policy: bool,
     ) -> NewBranch:
-        """The branch, for a user with these settings. `own.workspace` is set only if they named it.
-
-        Unless the user's policy replaces that of a trusted source, it only adds its restrictions.
-        """
-        source, terms = self.source, self._terms(branch_id, own)
-        self._warn_of_unused(own)
-        inherited = self._earlier.settings if self._earlier else BranchSettings()
-        if source.is_evidence and not terms.trusted:
-            inherited = BranchSettings()
+        """The branch, for a user with these settings."""
+        source, rules = self.source, BranchRules(self.source, self._choices, own)
+        self.warnings += rules.warnings()
         origin = e.TreeBranched(
             source=source.name,
             position=self._last.position,
             time=datetime.fromisoformat(self._last.time).timestamp(),
             digest=self.digest,
-            terms=terms,
-            settings=BranchSettings(
-                policy=own.policy if replaces_policy or not terms.trusted else inherited.policy,
-                hooks=tuple(dict.fromkeys((*inherited.hooks, *(own.hooks or ())))),
-                env=own.env or (),
-                protected=(*inherited.protected, *(own.protected or ())),
-                prices=own.prices or {},
-                defer_approvals=bool(own.defer_approvals),
-                approval_timeout=own.approval_timeout,
-            ),
+            terms=rules.terms(branch_id),
+            settings=rules.settings(replaces_policy=replaces_policy),
             changes=_merged([*self._earlier_changes(), *changes]),
             inputs_until=self._inputs_until,
             listings=self._listings(),
         )
         copied, later = source.rows[: self.cut], source.rows[self.cut :]
         return NewBranch(source.root.id, origin, copied, later, self._to_prompt)
-
-    def _warn_of_unused(self, own: RootSettings) -> None:
-        """Warns of the user's settings that differ from the source's, which the branch keeps."""
-        presets = self._presets.values()
-        tools = {name for preset in presets for spec in preset.tools for name in spec.names}
-        prompts = {each.key: each.system_prompt() for each in self._definitions()}
-        unused = [f"the tool {t.name}" for t in own.tools or () if tools.isdisjoint(t.names)]
-        unused += [
-            f"the edited agent type {each.name}"
-            for each in (own.roster.definitions if own.roster else ())
-            if prompts.get(each.key) not in (None, each.system_prompt())
-        ]
-        if own.limits and all(overlaid_limits(p.limits, own.limits) != p.limits for p in presets):
-            unused.append("the limits")
-        if unused:
-            self.warnings.append(
-                "a branch keeps the tools, agent types and limits of its source, so it does not"
-                f" use {', '.join(unused)}; change an agent with --model, --instructions or"
-                " --prompt"
-            )
-
-    def _terms(self, branch_id: str, own: RootSettings) -> BranchTerms:
-        choices, earlier, presets = self._choices, self._earlier, list(self._presets.values())
-        folders = {each.workspace for each in presets}
-        folders |= {earlier.terms.workspace} if earlier else set()
-        dropped = {} if self._is_trusted else self._dropped(own)
-        if any(folders) and not own.workspace and self._has_programs(own, dropped):
-            self.warnings.append(
-                "the branch has no workspace, so hooks and MCP servers that it has to run work in"
-                " an empty folder; --workspace gives it one"
-            )
-        layers = (*(earlier.terms.layers if earlier else ()), *_restrictions(own))
-        return BranchTerms(
-            id=branch_id,
-            effects=choices.effects,
-            reread=choices.reread,
-            trusted=self._is_trusted,
-            workspace=own.workspace,
-            foreign_folders=tuple(sorted(filter(None, folders - {own.workspace}))),
-            dropped=tuple(dropped),
-            layers=tuple(dict.fromkeys(layers)),
-        )
-
-    def _dropped(self, own: RootSettings) -> dict[str, Value]:
-        """The settings that the branch does not take from its source. Warns about them."""
-        presets, earlier = list(self._presets.values()), self._earlier
-        hooks = earlier.settings.hooks if earlier and self.source.is_evidence else ()
-        dropped = foreign_settings(presets, self._definitions(), hooks, own)
-        if kinds := what_is_dropped(presets, dropped.values()):
-            self.warnings.append(
-                "the tree comes from an evidence file, so the branch drops its recorded"
-                f" {', '.join(kinds)}; --trust-source keeps them"
-            )
-        return dropped
-
-    def _has_programs(self, own: RootSettings, dropped: Container[str]) -> bool:
-        """Whether the branch has a hook or an MCP server."""
-        presets = self._presets.values()
-        recorded = (each for preset in presets for each in (*preset.all_hooks, *preset.mcp_servers))
-        return bool(own.hooks) or any(digest_of(each) not in dropped for each in recorded)
-
-    def _definitions(self) -> Iterator[Definition]:
-        for stored in self.source.events(e.RosterStored):
-            yield from stored.roster.definitions
 
     def _earlier_changes(self) -> Iterator[AgentChange]:
         """The changes of a source that is itself a branch. A prompt is replaced only once."""
@@ -261,18 +151,3 @@ def _merged(changes: Sequence[AgentChange]) -> tuple[AgentChange, ...]:
             key, fields["inherited"] = (change.agent, change.label), change.inherited
             merged[key] = merged.get(key, change).model_copy(update=fields)
     return tuple(merged.values())
-
-
-def _restrictions(own: RootSettings) -> Iterator[Layer]:
-    """The user's `deny` and `ask` rules, and their mode if it is stricter than the default.
-
-    The restrictions for the root's children bind the root too.
-    """
-    policy: Policy | None = own.policy
-    while policy:
-        rules = policy.model_dump(include={"deny", "ask", "sandbox"})
-        rules |= {"mode": policy.mode} if policy.mode in ("plan", "dontAsk") else {}
-        if (layer := Layer(source="the branch's policy", **rules)).restricts():
-            yield layer
-        policy = policy.delegate
-    yield from own.claude_code_rules.layers if own.claude_code_rules else ()

@@ -26,8 +26,9 @@ from ..projections.audit.branch_summary import Branched, summarise
 from ..projections.directory.fold import Directory
 from ..projections.resume import read_origin
 from ..projections.tables import ProjectionStore
-from .plan import BranchChoices, BranchPlan
+from .plan import BranchPlan
 from .source import SourceTree, read_source
+from .terms import BranchChoices
 
 log = logging.getLogger("retinue.guards")
 

@@ -15,6 +15,8 @@ from ..domain import events as e
 from ..domain.aggregates.agent import Agent
 from ..domain.errors import Damaged, InvalidInput, NotFound, Unsupported
 from ..domain.events.codec import Record, Row, decode_row, timestamp
+from ..domain.presets.preset import Preset
+from ..domain.values.definitions import Definition
 from ..projections.audit.verify import LogDigest, verify
 from ..projections.directory.entries import Entry
 from ..projections.directory.fold import Directory
@@ -37,6 +39,25 @@ class SourceTree:
     entries: dict[str, Entry]
     rows: list[Row]
     records: list[Record]
+
+    @property
+    def presets(self) -> dict[str, Preset]:
+        return {each.id: each.preset for each in self.events(e.PresetStored)}
+
+    @property
+    def definitions(self) -> list[Definition]:
+        return [
+            each for stored in self.events(e.RosterStored) for each in stored.roster.definitions
+        ]
+
+    @property
+    def has_workspace(self) -> bool:
+        return any(each.preset.workspace for each in self.events(e.PresetStored))
+
+    @property
+    def origin(self) -> e.TreeBranched | None:
+        """The latest event that made the tree a branch, if the tree is itself one."""
+        return next(reversed(list(self.events(e.TreeBranched))), None)
 
     def changing(self, agent_id: str) -> "SourceTree":
         return replace(self, agent=self.entries[agent_id])

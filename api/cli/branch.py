@@ -11,6 +11,7 @@ from ..adapters.config.paths import expanded
 from ..bootstrap.options import load_app
 from ..bootstrap.wiring import project_files_for
 from ..branching.run import HOW_TO_GO_ON, Change, choices_of, plan_branch, running
+from ..branching.terms import trusted_workspace
 from ..domain.decisions.tool_calls.approvals import NO_APPROVER
 from ..domain.values.branches import BranchEffects
 from ..domain.values.usage import Usage
@@ -119,7 +120,7 @@ def branch(
     choices = choices_of(at, effects, reread, not no_inputs, trust_source)
     plan = plan_branch(locate(store), root, into, choices, change, options)
     # The settings that would bind `retinue run` bind the branch too, even if it has no workspace.
-    folder = workspace or plan.trusted_workspace or Path.cwd()
+    folder = workspace or trusted_workspace(plan.source, choices) or Path.cwd()
     project = project_files_for(options, expanded(folder).resolve(), claude_settings=True)
 
     async def work() -> tuple[Branched, list[str]]:
@@ -137,7 +138,7 @@ def branch(
     else:
         if done.result:
             print_result(done.result)
-        for line in summary(done, has_files=plan.has_workspace):
+        for line in summary(done, has_files=plan.source.has_workspace):
             note(line)
     for approval in approvals:
         note(

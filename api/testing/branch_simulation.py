@@ -11,9 +11,9 @@ from typing import cast
 
 from ..adapters.store.leases import Leases
 from ..adapters.store.sql import SqlStore, scratch_store
-from ..branching.plan import BranchChoices
 from ..branching.run import Change, RunningBranch, plan_for
 from ..branching.source import SourceTree, source_in
+from ..branching.terms import BranchChoices
 from ..domain import events as e
 from ..engine.ports import Ports
 from ..engine.replay.replayer import replay

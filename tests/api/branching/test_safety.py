@@ -370,7 +370,7 @@ async def test_a_hook_that_misses_the_workspace_says_so(path, into, repository, 
     async with retinue.open(path, model=Script(), **options) as engine:
         await (await engine.root("lead")).run("Go.")
     _, read = await run_commands(path, into)
-    assert "it ran in an empty folder" in read and "work in an empty folder" in caplog.text
+    assert "it ran in an empty folder" in read and "works in an empty folder" in caplog.text
 
 
 @pytest.mark.contract("BRN-2")
