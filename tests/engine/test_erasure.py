@@ -189,6 +189,7 @@ async def test_a_viewer_that_is_open_forgets_the_tree(path):
         assert (NAME in shown(), "Kept" in shown()) == (False, True)
 
 
+@pytest.mark.slow
 def test_the_command_asks_first_and_an_import_brings_nothing_back(cli):
     logs = PROJECT / "tests/data/logs/claude-code/background"
     cli("import", logs)

@@ -25,6 +25,7 @@ def opened(workspace, model):
 
 
 @pytest.mark.contract("ISO-1", "ISO-2", "ISO-6")
+@pytest.mark.slow
 def test_after_a_kill_changed_worktrees_are_kept_and_nothing_else_is_left(cli, path):
     main = make_repository(cli.folder)
     first = cli.fork(programs.edit_in_three_worktrees, path)

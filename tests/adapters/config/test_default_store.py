@@ -55,6 +55,7 @@ def files(folder):
 
 
 @pytest.mark.parametrize("command", TIDYING)
+@pytest.mark.slow
 def test_a_run_whose_agent_tidies_the_checkout_is_in_the_log(cli, repository, command):
     cli.folder = repository
     with ModelServer(
@@ -258,6 +259,7 @@ for left in map(int, sys.stdin):
 """
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_line_of_the_move_loses_nothing(repository):
     plain_store()
     original = Path(DEFAULT).read_bytes()

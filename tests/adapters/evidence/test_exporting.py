@@ -56,6 +56,7 @@ def test_a_reader_answers_from_the_file_as_it_does_from_the_store(shop):
             assert [each.tool for each in past.approvals()] == ["refund"]
 
 
+@pytest.mark.slow
 def test_every_reading_command_takes_the_file_and_no_command_changes_it(shop, cli):
     file = shutil.copy(shop.file, cli.folder / "north.jsonl")
     cli.env["RETINUE_STORE"] = "north.jsonl"
@@ -165,6 +166,7 @@ def test_an_event_that_no_reader_would_accept_is_refused(shop, tmp_path, monkeyp
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_every_other_export_takes_one_root(shop, cli):
     cli.env["RETINUE_STORE"] = shop.store
     own = [each for each in events(shop.store) if each.root == shop.roots["north"]]

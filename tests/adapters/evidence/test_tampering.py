@@ -170,6 +170,7 @@ def test_the_error_names_the_line(shop, forged, change, line, reason):
         retinue.read(forged)
 
 
+@pytest.mark.slow
 def test_the_command_line_reports_damage_with_status_1(shop, cli):
     (cli.folder / "cut").write_bytes(shop.file.read_bytes()[:-5])
     found = cli("audit", "verify", "--store", "cut", "--json", status=1).json

@@ -20,7 +20,7 @@ from retinue.testing import call
 from support.mcp_server import stdio_server
 from support.script import Script, eventually, wait_for
 
-pytestmark = pytest.mark.contract("FLT-9")
+pytestmark = [pytest.mark.contract("FLT-9"), pytest.mark.slow]
 
 BACKGROUND = "sleep 600 >/dev/null 2>&1 & echo $! >>pids"
 STUBBORN = f"trap '' TERM; {BACKGROUND}"

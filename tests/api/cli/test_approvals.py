@@ -42,6 +42,7 @@ def test_a_terminal_asks_once_always_or_no(cli, writer):
 
 
 @pytest.mark.contract("AUTH-3", "DEF-7")
+@pytest.mark.slow
 def test_flags_allow_and_deny_and_a_project_allows_only_once_it_is_trusted(cli, writer):
     (cli.folder / "retinue.toml").write_text('[policy]\nallow = ["Write(0)"]\n')
     said = cli("run", "Go.").err

@@ -97,6 +97,7 @@ async def test_events_can_be_filtered_and_followed(cli, filled):
 
 
 @pytest.mark.contract("LOG-4", "LIST-3")
+@pytest.mark.slow
 def test_rebuild_changes_nothing_and_names_what_is_damaged(cli, filled):
     before = cli("agents", "--json").out
     assert cli("rebuild", "--json").json == {

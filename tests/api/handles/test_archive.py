@@ -226,6 +226,7 @@ async def test_killed_at_random_it_never_loses_a_tree(store, folder, cli, tmp_pa
 
 
 @pytest.mark.contract("EVD-5")
+@pytest.mark.slow
 async def test_an_archived_trees_tokens_and_cost_still_count(path, folder, cli):
     await fill_shop(path, "north")
     usage = retinue.Usage(7, 1, 2, 3, None, estimated_calls=1)
@@ -254,6 +255,7 @@ async def test_an_archived_trees_tokens_and_cost_still_count(path, folder, cli):
 
 @pytest.mark.contract("EVD-5")
 @pytest.mark.parametrize("form", ["jsonl", pytest.param("parquet", marks=pytest.mark.slow)])
+@pytest.mark.slow
 async def test_an_export_warns_of_erased_text_until_it_is_purged(path, cli, form):
     def export(*flags):
         done = cli("export", form, "tables", *flags, "--store", path, "--json")

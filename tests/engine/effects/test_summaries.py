@@ -184,6 +184,7 @@ async def test_a_cost_cap_refuses_a_model_with_no_price(path):
     assert events(path, "preset.changed") == []
 
 
+@pytest.mark.slow
 def test_the_command_changes_the_model_of_a_stored_root(cli):
     with ModelServer(lambda seen: seen.protocol) as server:
         cli.env |= server.env

@@ -410,6 +410,7 @@ async def test_cite_counts_only_results_that_the_parent_received(path):
     assert (cited[0].usage.total_tokens > 0, cited[0].authority.started_by) == (True, "model")
 
 
+@pytest.mark.slow
 async def test_the_audit_commands_print_and_exit_by_what_they_find(cli, path):
     cli.env["RETINUE_STORE"] = await fill(path)
     found = cli("audit", "verify", "--json").json

@@ -132,6 +132,7 @@ def test_the_calls_of_a_format_1_store_are_listed_without_digests(path):
     assert None in {call.outcome for each in found for call in each.other_calls}
 
 
+@pytest.mark.slow
 def test_a_command_records_the_real_account_beside_the_name_that_it_was_given(cli, path):
     restore("format-1-crashed", path)
     cli.env |= {"RETINUE_STORE": path, "USER": "somebody", "LOGNAME": "somebody"}
