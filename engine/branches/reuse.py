@@ -155,8 +155,9 @@ class Reuse:
         if entry is None or entry.has_left_source or entry.run is None:
             return True
         # A changed parent may have started another child in that agent's place.
-        recorded = self._record.first_prompts.get(entry.id)
-        return recorded not in (None, continuations.first_message(self._unit, entry.id).parts)
+        if (recorded := self._record.first_prompts.get(entry.id)) is None:
+            return False
+        return recorded != continuations.first_message(self._unit, entry.id).parts
 
     def _result_of(self, agent: Agent, call: OpenCall) -> tuple[Reused, e.ToolFinished] | None:
         return agent.source_step and self._record.results.get((*agent.source_step, call.index))
