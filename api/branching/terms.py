@@ -46,8 +46,9 @@ class BranchRules:
         # If the source is a branch, its user's settings still apply, unless they come from a file.
         self._inherited = earlier if self._trusted or not source.is_evidence else BranchSettings()
         hooks = earlier.hooks if source.is_evidence else ()
-        foreign = foreign_settings(self._presets, source.definitions, hooks, own)
-        self._dropped = {} if self._trusted else foreign
+        self._dropped = (
+            {} if self._trusted else foreign_settings(self._presets, source.definitions, hooks, own)
+        )
 
     def terms(self, branch_id: str) -> BranchTerms:
         earlier, own = self._source.origin, self._own

@@ -16,7 +16,7 @@ from ..domain.decisions.branches import LACKS
 from ..domain.errors import Damaged
 from ..domain.events.codec import Record
 from ..domain.presets.preset import Preset
-from ..domain.values.authority import Layer, PermissionMode, stricter
+from ..domain.values.authority import Layer, PermissionMode
 from ..domain.values.base import JsonObject
 from ..domain.values.messages import Part, ToolCall, text_of, truncate
 from ..projections.audit.explain import Capability, Origin, capabilities
@@ -169,7 +169,7 @@ def _permissions(agent: Agent, preset: Preset) -> Permissions:
     return Permissions(
         preset.id,
         preset.model,
-        stricter(*(layer.mode for layer in preset.binding_layers)),
+        preset.strictest_mode,
         preset.max_depth,
         Origin(defined.name, defined.source, defined.path) if defined else None,
         preset.binding_layers,

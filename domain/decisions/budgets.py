@@ -73,12 +73,12 @@ def check_enforceable(
 
 def deadline(lineage: Sequence[AgentSummary]) -> float | None:
     """The earliest time at which a budget of the lineage runs out."""
-    deadlines = [each.deadline for each in lineage if each.deadline and _is_timed(each, lineage)]
+    deadlines = [each.deadline for each in lineage if each.deadline and _is_timed(each)]
     return min(deadlines, default=None)
 
 
-def _is_timed(holder: AgentSummary, lineage: Sequence[AgentSummary]) -> bool:
-    return holder.subtree_has_left_source or not lineage[-1].branched_at
+def _is_timed(holder: AgentSummary) -> bool:
+    return holder.subtree_has_left_source or not holder.in_branch
 
 
 def is_as_in_source(lineage: Sequence[AgentSummary]) -> bool:
@@ -95,9 +95,9 @@ def why_exhausted(lineage: Sequence[AgentSummary], now: float) -> str | None:
         if (budget := holder.budget) is None:
             continue
         spent = holder.tree_usage
-        if lineage[-1].branched_at:
+        if holder.in_branch:
             spent += holder.tree_reused
-        if holder.deadline is not None and now >= holder.deadline and _is_timed(holder, lineage):
+        if holder.deadline is not None and now >= holder.deadline and _is_timed(holder):
             return _used_up(holder, "max_seconds", budget.max_seconds)
         if budget.max_tokens is not None and spent.total_tokens >= budget.max_tokens:
             return _used_up(holder, "max_tokens", budget.max_tokens)

@@ -63,6 +63,7 @@ class AgentSummary(Protocol):
     # A root's metadata, and the id of the preset that it was last given. A child has neither.
     metadata: JsonObject
     preset: str
+    in_branch: bool
     # For a branch's root, the version of its `tree.branched` event, and otherwise 0.
     branched_at: int
     # In a branch: what the source paid for the answers that the subtree has reused, and whether

@@ -108,8 +108,7 @@ def for_outside(parent: Preset, provider: ProviderSpec, managed: Sequence[Layer]
     for layer in (*managed, *parent.binding_layers):
         for rule in filter(None, (denied(layer, spec) for spec in starters)):
             raise NotAllowed(f"provider {name!r} is not allowed: {rule}")
-    of_branch = parent.branch.layers if parent.branch else ()
-    layers = (*managed, *of_branch, *parent.managed, *ceiling.layers)
+    layers = (*managed, *parent.branch_layers, *parent.managed, *ceiling.layers)
     for rule in () if provider.unconfined else unenforceable(layers, parent.tools):
         raise NotAllowed(
             f"provider {name!r} cannot be held to {rule}; mark it unconfined to accept that"

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, get_args
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from ..values.authority import Authority, ClaudeCodeRules, Layer, Policy
+from ..values.authority import Authority, ClaudeCodeRules, Layer, PermissionMode, Policy, stricter
 from ..values.base import ContentAddressed, JsonObject, Value, added
 from ..values.branches import BranchTerms
 from ..values.definitions import Definition, Effort
@@ -158,9 +158,17 @@ class Preset(ContentAddressed):
         return self.managed + self.authority.layers
 
     @property
+    def branch_layers(self) -> tuple[Layer, ...]:
+        """A branch's own restrictions, which bind calls but hide no tool."""
+        return self.branch.layers if self.branch else ()
+
+    @property
     def binding_layers(self) -> tuple[Layer, ...]:
-        """`layers` with a branch's own restrictions, which bind calls but hide no tool."""
-        return self.branch.layers + self.layers if self.branch else self.layers
+        return self.branch_layers + self.layers
+
+    @property
+    def strictest_mode(self) -> PermissionMode:
+        return stricter(*(layer.mode for layer in self.binding_layers))
 
     @cached_property
     def all_hooks(self) -> tuple[Hook, ...]:

@@ -6,7 +6,7 @@ again. `record.py` indexes those events.
 
 **Reuse.** Before an agent of a branch calls its model, a tool or its `Stop` hooks, the agent loop
 asks the record for the outcome. If the record has it, the intent is marked `reused`, no effect is
-started, and `outcomes.py` later records the outcome from the record. A request is found by a
+started, and `reuse.py` later records the outcome from the record. A request is found by a
 digest of its comparable form (`request_keys.py`). A tool's result is found through the response
 that made the call.
 

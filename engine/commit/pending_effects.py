@@ -25,7 +25,6 @@ from ...domain.events import Cut
 from ...domain.ids import call_id
 from ...domain.presets.preset import Preset
 from ...domain.presets.providers import ProviderSpec, spec_for_request
-from ...domain.values.authority import stricter
 from ...domain.values.base import JsonObject
 from ...domain.values.hooks import Hook
 from ...domain.values.messages import Message
@@ -342,7 +341,7 @@ def _hook_run(
         agent.root,
         agent.id,
         preset.definition.name if preset.definition else None,
-        stricter(*(layer.mode for layer in preset.binding_layers)),
+        preset.strictest_mode,
         messages,
         len(messages),
         tool=spec,

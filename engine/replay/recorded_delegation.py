@@ -44,7 +44,7 @@ def request_for(context: QueryContext, child: RecordedChild, inherited: Preset) 
     is_ours = preset.outside is None
     membership = TeamMembership(plan_required=e.PlanRequired() in events)
     return Delegation(
-        recorded_id=child_id if context.lineage(header.parent or "")[-1].branched_at else None,
+        recorded_id=child_id if context.lineage(header.parent or "")[0].in_branch else None,
         route=header.route,
         prompt=prompt_of(message, header.key),
         label=descriptor.label,

@@ -9,14 +9,16 @@ from ...domain import events as e
 from ...domain.decisions.branches import LACKS
 from ...domain.errors import Damaged, NotAllowed
 from ...domain.events.codec import Record, decode_row
+from ...domain.presets.providers import OWN_PROVIDERS
 from ...domain.values.base import JsonObject
 from ...domain.values.results import Result
 from ...domain.values.tools import OF_THE_ENGINE
 from ...domain.values.usage import NO_USAGE, Usage
 from ..directory.entries import Entry
 from ..directory.fold import Directory
-from ..resume import load_agent, read_origin, read_preset
+from ..resume import load_agent
 from ..tables import ProjectionStore, Selection, stream_rows
+from ..views.branches import TreeCuts
 from .calls import recorded_calls
 
 
@@ -74,14 +76,15 @@ def summarise(tables: ProjectionStore, root_id: str, store: str) -> Branched:
     directory, tally = Directory(tables), _Tally()
     if (root := directory.get(root_id)).damage:
         raise Damaged(f"the branch in {store} cannot go on: {root.damage}")
-    origin, entries = read_origin(tables, root), list(directory.select(Selection(within=root.path)))
+    cuts = TreeCuts(tables, root_id)
+    origin, entries = cuts.latest, list(directory.select(Selection(within=root.path)))
     assert origin is not None
     for entry in entries:
         records = list(_since(tables, entry, origin.position))
         for record in records:
             tally.add(record, entry.label)
         if any(getattr(record.event, "reused", None) for record in records):
-            tally.unapplied += _unapplied(tables, entry, origin.position)
+            tally.unapplied += _unapplied(tables, entry, cuts)
     for change in origin.changes:
         changed, about = directory.find(change.agent), f"the change to {change.label!r}"
         if changed is None or changed.label != change.label:
@@ -145,15 +148,13 @@ def _since(tables: ProjectionStore, entry: Entry, position: int) -> Iterator[Rec
     return (decode_row(row) for row in rows if row.type != e.SourceStored.type)
 
 
-def _unapplied(tables: ProjectionStore, entry: Entry, position: int) -> Iterator[UnappliedWrite]:
-    if entry.provider not in (None, "spawn", "fork"):
+def _unapplied(tables: ProjectionStore, entry: Entry, cuts: TreeCuts) -> Iterator[UnappliedWrite]:
+    if entry.provider not in (None, *OWN_PROVIDERS):
         yield UnappliedWrite(entry.id, entry.label, f"the outside provider {entry.provider}", {})
     for call in recorded_calls(tables, entry):
-        done = call.finished
-        if done and done.reused and call.position > position:
-            specs = read_preset(tables, entry.root, call.preset).tools
-            writes = any(call.name in spec.names and spec.effect != "read" for spec in specs)
-            if writes and not done.refusal and done.outcome != "cancelled":
+        if call.finished and call.reused and call.position > cuts.position and not call.withheld:
+            specs = cuts.preset(call.preset).tools
+            if any(call.name in spec.names and spec.effect != "read" for spec in specs):
                 yield UnappliedWrite(entry.id, entry.label, call.name, call.arguments)
 
 

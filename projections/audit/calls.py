@@ -40,6 +40,12 @@ class RecordedCall:
     def started(self) -> bool:
         return self.started_at > 0
 
+    @property
+    def withheld(self) -> bool:
+        """Whether the call was refused or cancelled."""
+        done = self.finished
+        return bool(done and (done.refusal or done.outcome == "cancelled"))
+
 
 def recorded_calls(
     tables: ProjectionStore, entry: Entry, until: int = sys.maxsize

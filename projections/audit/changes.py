@@ -123,7 +123,7 @@ def _changes_in(
     worktrees: dict[str, ChangedWorktree | None] = {}
     for entry in entries:
         for call in recorded_calls(tables, entry, positions[-1]):
-            if not (call.started and call.started_at in positions) or _was_withheld(call):
+            if not (call.started and call.started_at in positions) or call.withheld:
                 continue
             written = call.finished.changes if call.finished else ()
             who = _listed(entry, call)
@@ -140,7 +140,7 @@ def _changes_in(
 
 def _reused_calls(tables: ProjectionStore, entry: Entry, cuts: TreeCuts) -> Iterator[OtherCall]:
     for call in recorded_calls(tables, entry):
-        is_reused = call.reused and call.position > cuts.position and not _was_withheld(call)
+        is_reused = call.reused and call.position > cuts.position and not call.withheld
         if is_reused and _may_change(call, cuts.preset(call.preset).tools):
             yield _other_call(entry, call)
 
@@ -168,11 +168,6 @@ def _other_call(entry: Entry, call: RecordedCall) -> OtherCall:
 
 def _in_order(calls: Iterable[_Listed]) -> tuple[_Listed, ...]:
     return tuple(sorted(calls, key=lambda each: each.position))
-
-
-def _was_withheld(call: RecordedCall) -> bool:
-    finished = call.finished
-    return bool(finished and (finished.refusal or finished.outcome == "cancelled"))
 
 
 def _may_change(call: RecordedCall, tools: tuple[ToolSpec, ...]) -> bool:

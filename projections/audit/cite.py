@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 from ...domain import events as e
 from ...domain.errors import Damaged
 from ...domain.events.codec import Record
-from ...domain.values.authority import PermissionMode, stricter
+from ...domain.values.authority import PermissionMode
 from ...domain.values.results import Status
 from ...domain.values.usage import Usage
 from ..directory.entries import Entry
@@ -149,7 +149,7 @@ def _citations(
             preset_id,
             tuple(decision.tool for decision in preset.trace if decision.kept),
             child.agent_type,
-            stricter(*(layer.mode for layer in preset.binding_layers)),
+            preset.strictest_mode,
         )
 
     authority = admission(header.preset, spawned.position)

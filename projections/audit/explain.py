@@ -9,7 +9,7 @@ from ...domain.decisions.toolsets import toolset_for
 from ...domain.errors import NotFound
 from ...domain.events.codec import decode_row
 from ...domain.presets.preset import FilterStage, Preset
-from ...domain.values.authority import Layer, PermissionMode, stricter
+from ...domain.values.authority import Layer, PermissionMode
 from ...domain.values.base import JsonObject
 from ...domain.values.definitions import DefinitionSource
 from ...domain.values.judging import hiding_rule
@@ -117,7 +117,7 @@ def explain(tables: ProjectionStore, entry: Entry, call: int | None = None) -> E
         preset.model,
         preset.max_depth,
         Origin(defined.name, defined.source, defined.path) if defined else None,
-        stricter(*(layer.mode for layer in preset.binding_layers)),
+        preset.strictest_mode,
         preset.binding_layers,
         tuple(capabilities(agent, preset)),
         None if call is None else _call(tables, entry, call, cuts.position),

@@ -72,8 +72,7 @@ def _agent_objections(
         for _ in range(entry.depth):
             authority = authority.inherited()
         others = [each for each in preset.authority.layers if each.allow is None]
-        of_branch = preset.branch.layers if preset.branch else ()
-        return (*managed, *of_branch, *authority.layers, *others)
+        return (*managed, *preset.branch_layers, *authority.layers, *others)
 
     for call in recorded_calls(tables, entry):
         if not call.started or isinstance(call.arguments, str):
