@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # Two runs of pip must not share .venv.
 .NOTPARALLEL:
-.PHONY: demo test test-slow test-outside fuzz mutation lint bench install install-all
+.PHONY: demo test test-slow test-outside fuzz simulate-long mutation lint bench install install-all
 
 demo: install
 	@$(BIN)/retinue demo
@@ -30,6 +30,10 @@ test-outside: .venv/outside .venv/npm install
 
 fuzz: .venv/dev install
 	FUZZ_ROUNDS=$(or $(ROUNDS),25) FUZZ_SEED=$(or $(SEED),1) $(PYTEST) --timeout 3600 tests/fuzz
+
+# It goes on from the seed that it had reached. SEED starts new totals from that seed.
+simulate-long: install
+	$(BIN)/python tests/long_run.py --crashes $(or $(CRASHES),1000000) $(if $(SEED),--seed $(SEED))
 
 mutation: .venv/mutation install
 	$(BIN)/python tests/mutation.py $(ARGS)

@@ -35,7 +35,9 @@ from retinue.bootstrap.wiring import boot
 from retinue.engine.ports import Ports
 from retinue.engine.runtime import EngineRole
 from retinue.scenarios.simulator import checker
-from retinue.scenarios.simulator.instrumentation import Note, WatchedStore, watched
+from retinue.scenarios.simulator.instrumentation import watched
+from retinue.scenarios.simulator.notes import Note, OnlyCrashPoints
+from retinue.scenarios.simulator.watched_store import WatchedStore
 from retinue.testing import ScriptedModel, call
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
@@ -73,22 +75,21 @@ def respond(request):
     ]
 
 
-class Journal:
+class Journal(OnlyCrashPoints):
     """Appends the notes of one process to a file.
 
     It takes the place of the simulator's `Process`. In this benchmark the faults come from outside
     the process, so the methods that mark crash points do nothing.
     """
 
-    position, replaced = 0, False
-
     def __init__(self, file):
+        super().__init__()
         self._file = os.open(file, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
     def note(self, note):
         os.write(self._file, f"{json.dumps([os.getpid(), *note])}\n".encode())
 
-    def commit_point(self, kind, *, committed):
+    def commit_point(self, kind, first_event, *, committed):
         pass
 
     async def effect_point(self, kind, what):
@@ -118,7 +119,7 @@ def journalled_engine(url, file, **how):
                 DaemonThreads(),
             )
 
-    parts = watched(journal, ports())
+    parts = watched(journal, ports(), is_after_crash=False)
     tools = [charge, *unruly_tenant.TOOLS]
     options = {"model": ScriptedModel(respond), "tools": tools, "workspace": file.parent}
     return boot(

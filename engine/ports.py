@@ -134,6 +134,10 @@ class Context(Generic[Deps]):
     _confinement: Confinement = field(default=Confinement(), repr=False)
 
 
+class CutShort(Exception):
+    """Raised by a `Tool` to have its call recorded as one whose outcome nobody knows."""
+
+
 class Tool(Protocol):
     """A tool that the engine can call."""
 

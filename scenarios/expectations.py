@@ -9,7 +9,7 @@ from ..projections.resume import load_agent
 from ..projections.tables import ProjectionStore
 from ..projections.views.transcript import read_transcript
 from .format import Expectations
-from .player import labelled
+from .labels import labelled
 
 
 def unmet(expect: Expectations, tables: ProjectionStore, root_id: str) -> Iterator[str]:

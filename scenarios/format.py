@@ -43,12 +43,21 @@ ANY_LABEL = "*"
 FILE_BYTES = MIB
 # The values of these keys may be written in upper or lower case.
 _CHOICES = "approver", "background_mode", "effect", "kind", "placement", "says", "worktrees"
+_VERBS = (
+    *("send", "interrupt", "stop", "resume", "approve", "deny", "delegate"),
+    *("set_budget", "set_model", "acknowledge", "call", "team", "record"),
+)
+_ONLY_WITH = {
+    "route": ("delegate",),
+    "budget": ("delegate", "set_budget"),
+    "arguments": ("call", "team"),
+}
 
 # A condition maps agents' labels to the states that those agents must be in. A state is either what
 # the agent is doing, or the status of its last run. A status matches only while the agent has no
 # run.
 Condition: TypeAlias = dict[
-    str, Status | Literal["hanging", "working", "waiting", "queued", "awaiting-approval"]
+    str, Status | Literal["hanging", "working", "idle", "waiting", "queued", "awaiting-approval"]
 ]
 
 
@@ -138,35 +147,65 @@ class FakeAgentType(_Section):
 
 
 class Action(_Section):
-    """One thing that the operator does to an agent, `seconds` after the condition `when` holds."""
+    """One thing that the operator does, `seconds` after the condition `when` holds.
+
+    If the engine refuses an action that is `optional`, the scenario goes on without that action.
+    """
 
     when: Condition = {}
     seconds: NonNegativeFloat = 0
+    optional: bool = False
+    # The value of each of these is the label of an agent.
     send: str | None = None
-    message: str | None = None
     interrupt: str | None = None
     stop: str | None = None
     resume: str | None = None
     approve: str | None = None
     deny: str | None = None
+    delegate: str | None = None
+    set_budget: str | None = None
+    set_model: str | None = None
+    acknowledge: str | None = None
+    # The value of each of these is the name of a tool or of a step. They apply to the root.
+    call: str | None = None
+    team: str | None = None
+    record: str | None = None
+    message: str | None = None
+    route: Literal["foreground", "job", "continuable"] = "job"
+    budget: Budget | None = None
+    arguments: JsonObject = {}
+
+    @property
+    def verb(self) -> str:
+        return next(verb for verb in _VERBS if getattr(self, verb) is not None)
 
     @property
     def target(self) -> str:
         """The label of the agent that the action applies to."""
-        return next(filter(None, self._targets()), "")
-
-    def _targets(self) -> list[str | None]:
-        return [self.send, self.interrupt, self.stop, self.resume, self.approve, self.deny]
+        return ROOT if self.verb in ("call", "team", "record") else str(getattr(self, self.verb))
 
     @model_validator(mode="after")
     def _does_one_thing(self) -> Self:
-        if sum(target is not None for target in self._targets()) != 1:
+        if sum(getattr(self, verb) is not None for verb in _VERBS) != 1:
+            raise ValueError(f"an action has exactly one of {', '.join(_VERBS)}")
+        if (self.verb in ("send", "delegate")) != (self.message is not None):
             raise ValueError(
-                "an action has exactly one of send, interrupt, stop, resume, approve and deny"
+                "an action with send or delegate needs a message, and no other action takes one"
             )
-        if (self.send is None) != (self.message is None):
-            raise ValueError("an action with send needs a message, and no other action takes one")
+        if self.verb == "set_budget" and self.budget is None:
+            raise ValueError("an action with set_budget needs a budget")
+        for key, verbs in _ONLY_WITH.items():
+            if key in self.model_fields_set and self.verb not in verbs:
+                raise ValueError(f"{key} goes only with {' or '.join(verbs)}")
         return self
+
+
+class Deploy(_Section):
+    """What a scenario's program has after a crash, in place of what it had before."""
+
+    tools: dict[str, FakeTool] = {}
+    instructions: str | None = None
+    policy: Policy | None = None
 
 
 class Expectations(_Section):
@@ -217,6 +256,8 @@ class Scenario(_Section):
     tools: dict[str, FakeTool] = {}
     agents: dict[str, Annotated[list[Step], Field(min_length=1)]]
     actions: list[Action] = []
+    after_crash: Deploy | None = None
+    erase: bool = False
     expect: Expectations = Expectations()
 
     @model_validator(mode="after")
@@ -230,7 +271,16 @@ class Scenario(_Section):
         for name in self.files:
             if (path := PurePosixPath(name)).is_absolute() or ".." in path.parts or not path.parts:
                 raise ValueError(f"the file {name!r} is not inside the workspace")
+        if self.erase and self.expect != Expectations():
+            raise ValueError("an erased tree can meet no expectations")
         return self
+
+    def deployed(self) -> "Scenario":
+        """Returns the scenario as it is played after a crash."""
+        if (deploy := self.after_crash) is None:
+            return self
+        changes = {name: value for name, value in deploy if value is not None}
+        return self.model_copy(update=changes | {"tools": self.tools | deploy.tools})
 
     def longest_wait(self) -> float:
         """Returns the sum of all the delays and time limits in the scenario, in seconds."""

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 
 from ..domain import ids
+from ..domain.errors import StoreUnavailable
 from ..domain.presets.preset import Preset
 from ..engine.ports import Model, Station, Tool
 from ..engine.runtime import EngineRole, Runtime
@@ -54,7 +56,7 @@ class InProcessEngines:
         async def run_engine() -> None:
             runtime = self._new_runtime(role)
             try:
-                await runtime.start()
+                await _start_when_possible(runtime)
                 ready.set()
                 serving = asyncio.create_task(runtime.serve()) if role.kind == "worker" else None
                 await stop_requested.wait()
@@ -66,3 +68,10 @@ class InProcessEngines:
         ready, stop_requested = asyncio.Event(), asyncio.Event()
         self._engines[token] = asyncio.create_task(run_engine()), stop_requested
         return ready
+
+
+async def _start_when_possible(runtime: Runtime) -> None:
+    """Starts the engine, and tries again for as long as a simulated fault of the store lasts."""
+    while True:
+        with suppress(StoreUnavailable):
+            return await runtime.start()

@@ -7,7 +7,6 @@ scenario can therefore simply be played again from the start.
 import asyncio
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -17,28 +16,23 @@ from typing import Any, Literal
 from ..adapters.models.scripted import Reply, ScriptedModel
 from ..adapters.tools.files import FILE_TOOLS
 from ..domain import events as e
-from ..domain.decisions.mail import Prompt
-from ..domain.decisions.tool_calls.approvals import Approval, ApprovalAnswer
-from ..domain.errors import ApprovalSettled, InvalidInput, NotFound
-from ..domain.ids import digest
-from ..domain.presets.providers import OWN_PROVIDERS, ProviderFailure
+from ..domain.decisions.tool_calls.approvals import Approval
+from ..domain.errors import InvalidInput
+from ..domain.presets.providers import ProviderFailure
 from ..domain.values.base import JsonObject
 from ..domain.values.messages import ToolCall
 from ..domain.values.model_calls import ModelFailure, Request
 from ..domain.values.results import StopReason
 from ..domain.values.tools import ToolSpec
 from ..domain.values.usage import Usage
-from ..engine.commit.store_view import StoreView
 from ..engine.ports import Context, Task, Tool, ToolOutput
 from ..engine.runtime import Runtime
-from ..projections.directory.entries import Entry
-from ..projections.directory.fold import Directory
-from ..projections.tables import Selection
 from .fake_host import settings_of
-from .format import ANY_LABEL, ROOT, Action, Condition, FakeTool, Scenario, Step
+from .format import ANY_LABEL, ROOT, FakeTool, Scenario, Step
+from .labels import LabelledAgents
+from .scripted_operator import ScriptedOperator
 
 SUMMARY = "A scripted summary."
-FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.002, 0.25
 _STOP_REASONS: dict[str, StopReason] = {"length": "max-tokens", "refusal": "refusal"}
 
 
@@ -50,25 +44,6 @@ def write_files(scenario: Scenario, workspace: Path) -> None:
             (workspace / name).write_text(text, encoding="utf-8")
     except (OSError, ValueError) as error:
         raise InvalidInput(f"the files of {scenario.name!r} cannot be written: {error}") from None
-
-
-def labelled(directory: Directory, root_id: str, label: str) -> Entry | None:
-    """Returns the first agent of the tree that has this label.
-
-    The label `root` always means the root, whatever the root's name is.
-    """
-    root = directory.get(root_id)
-    if label == ROOT:
-        return root
-    return next(directory.select(Selection(within=root.path, name=digest(label))), None)
-
-
-def cut_off(entry: Entry) -> bool:
-    """Returns whether the agent is an outside provider's child that ended as `lost` or `killed`.
-
-    Such a child ends in one of these ways when its engine crashes or closes.
-    """
-    return entry.provider not in (None, *OWN_PROVIDERS) and entry.status in ("lost", "killed")
 
 
 class Player:
@@ -87,6 +62,7 @@ class Player:
     ) -> None:
         self._scenario, self._runtime, self._root_name = scenario, runtime, root_name
         self._hanging: Counter[str] = Counter() if hanging is None else hanging
+        self._agents = LabelledAgents(runtime, self._hanging)
 
     async def play(self, workspace: Path) -> str:
         """Runs the scenario until its tree is quiet, and returns the root's id."""
@@ -97,12 +73,10 @@ class Player:
             self._root_name, settings, scenario.budget, model, tools
         )
         root = opened.id
-        await runtime.commands.send(
-            e.OPERATOR, root, self._prompt(scenario.prompt, "prompt", scenario.output_schema)
-        )
-        for index, action in enumerate(scenario.actions):
-            await self._act(root, index, action)
+        await ScriptedOperator(scenario, runtime, self._agents, root, model).act()
         await runtime.waits.quiet(root)
+        if scenario.erase:
+            await runtime.commands.erase(lambda _: root, e.OPERATOR, None)
         return root
 
     async def equip(self, workspace: Path) -> tuple[ScriptedModel, list[Tool]]:
@@ -123,61 +97,11 @@ class Player:
         mode = self._scenario.approver
         return "always" if mode == "always" else mode == "approves"
 
-    def _prompt(self, text: str, key: str, schema: JsonObject | None = None) -> Prompt:
-        sanitizer = self._runtime.sanitizer
-        schema = None if schema is None else sanitizer.json_object(schema, "output_schema")
-        return Prompt(parts=sanitizer.prompt([text]), output_schema=schema, key=digest(key))
-
-    async def _act(self, root: str, index: int, action: Action) -> None:
-        """Waits for the action's condition and performs the action, unless it is already done."""
-        runtime, key = self._runtime, f"action {index}"
-        done = partial(self._is_done, root, index)
-        await self._poll(lambda view: done(view) or self._holds(root, action.when, view))
-        await asyncio.sleep(action.seconds)
-        if await runtime.query(done):
-            return
-        target = await self._agent_id(root, action.target)
-        if action.message is not None:
-            await runtime.commands.send(e.OPERATOR, target, self._prompt(action.message, key))
-        elif action.interrupt:
-            await runtime.commands.interrupt(root, e.OPERATOR, target, unless=done)
-        elif action.stop:
-            await runtime.commands.stop(root, e.OPERATOR, target, unless=done)
-        elif action.resume:
-            await runtime.commands.resume(root, target, digest(key))
-        else:
-            approval_id = await runtime.query(
-                lambda view: None if done(view) else view.directory.get(target).approval or ""
-            )
-            if approval_id is not None:
-                with suppress(ApprovalSettled):
-                    await runtime.commands.answer(
-                        approval_id, ApprovalAnswer(bool(action.approve), e.OPERATOR)
-                    )
-
-    def _is_done(self, root: str, index: int, view: StoreView) -> bool:
-        """Returns whether the log shows that this action, or a later action, was performed."""
-        actions = self._scenario.actions
-        done: Counter[tuple[str, str]] = Counter()
-        for label in dict.fromkeys(action.target for action in actions):
-            if entry := labelled(view.directory, root, label):
-                done.update(
-                    (label, _action_marker(event, entry.id))
-                    for event in view.history(entry.id, 0, entry.version)
-                )
-        wanted: Counter[tuple[str, str]] = Counter()
-        for later, action in enumerate(actions):
-            marker = digest(f"action {later}") if action.send or action.resume else _verb(action)
-            wanted[action.target, marker] += 1
-            if later >= index and done[action.target, marker] >= wanted[action.target, marker]:
-                return True
-        return False
-
     async def _respond(self, request: Request) -> Reply:
         """Acts as the model, and returns the scripted reply to a request."""
         if request.summarising:
             return Reply(SUMMARY)
-        root = await self._runtime.query(lambda view: view.directory.get(request.agent_id).root)
+        root = await self._agents.query(lambda view: view.directory.get(request.agent_id).root)
         steps = self._script(ROOT if request.agent_id == root else request.label)
         await self._wait_before_step(root, step := _step_for(request, steps))
         received = isinstance(step.hang, str) and any(
@@ -189,7 +113,9 @@ class Player:
             failure = ModelFailure(step.fail.kind, "a scripted fault", step.fail.retry_after)
             return Reply(step.say, failure=failure)
         calls = [
-            ToolCall(id="", name=name, arguments=await self._resolve_labels(root, arguments or {}))
+            ToolCall(
+                id="", name=name, arguments=await self._agents.resolve_labels(root, arguments or {})
+            )
             for call in step.calls
             for name, arguments in call.items()
         ]
@@ -201,7 +127,7 @@ class Player:
 
         The provider asks for permission for each tool call.
         """
-        entry = await self._runtime.query(lambda view: view.directory.get(task.agent_id))
+        entry = await self._agents.query(lambda view: view.directory.get(task.agent_id))
         task.identify(f"outside-{entry.label}")
         for step in (steps := self._script(entry.label)):
             await self._wait_before_step(entry.root, step)
@@ -224,50 +150,8 @@ class Player:
 
     async def _wait_before_step(self, root: str, step: Step) -> None:
         if step.when:
-            await self._poll(partial(self._holds, root, step.when))
+            await self._agents.poll(partial(self._agents.holds, root, step.when))
         await asyncio.sleep(step.seconds)
-
-    async def _resolve_labels(self, root: str, arguments: JsonObject | str) -> JsonObject | str:
-        """Replaces a label in a tool call's arguments with the id of the labelled agent.
-
-        The label may be the value of `agent_id`, or the start of a `request_id` like `ada-plan1`.
-        """
-        if isinstance(arguments, str):
-            return arguments
-        with suppress(NotFound):
-            if isinstance(label := arguments.get("agent_id"), str):
-                return arguments | {"agent_id": await self._agent_id(root, label)}
-            if isinstance(request := arguments.get("request_id"), str):
-                label, _, which = request.rpartition("-")
-                return arguments | {"request_id": f"{await self._agent_id(root, label)}-{which}"}
-        return arguments
-
-    async def _agent_id(self, root: str, label: str) -> str:
-        if entry := await self._runtime.query(lambda view: labelled(view.directory, root, label)):
-            return entry.id
-        raise NotFound(f"no agent is labelled {label!r} yet; wait for it with `when`")
-
-    async def _poll(self, predicate: Callable[[StoreView], bool]) -> None:
-        pause = FIRST_POLL_SECONDS
-        while not await self._runtime.query(predicate):
-            await asyncio.sleep(pause := min(2 * pause, LONGEST_POLL_SECONDS))
-
-    def _holds(self, root: str, condition: Condition, view: StoreView) -> bool:
-        return all(
-            self._is_in_state(labelled(view.directory, root, label), state)
-            for label, state in condition.items()
-        )
-
-    def _is_in_state(self, entry: Entry | None, state: str) -> bool:
-        if entry is None:
-            return False
-        if cut_off(entry):  # The child will never reach the state, so stop waiting for it.
-            return True
-        if state == "hanging":
-            return self._hanging[entry.id] > 0
-        if state == "working":
-            return entry.run is not None
-        return state == (entry.activity if entry.run else entry.status)
 
     async def _hang(self, agent_id: str) -> None:
         """Blocks until it is cancelled. In the meantime, the agent is in the state `hanging`."""
@@ -293,27 +177,6 @@ def _step_for(request: Request, steps: list[Step]) -> Step:
         return reactions[0].model_copy(update={"calls": calls})
     sequence = [step for step in steps if not step.upon]
     return sequence[min(request.step, len(sequence) - 1)]
-
-
-def _verb(action: Action) -> str:
-    return "interrupt" if action.interrupt else "stop" if action.stop else "answer"
-
-
-def _action_marker(event: e.DomainEvent, agent_id: str) -> str:
-    """Returns what identifies the operator's action that caused this event of the agent.
-
-    The marker is a message's key, or else the action's verb. Other events give an empty string.
-    """
-    match event:
-        case e.MessageAccepted(key=str(key)):
-            return key
-        case e.RunHalted(by=e.OPERATOR, ending=ending) if ending.status == "interrupted":
-            return "interrupt"
-        case e.AgentStopped(by=e.OPERATOR, subtree=subtree) if subtree == agent_id:
-            return "stop"
-        case e.ApprovalAnswered(by=e.OPERATOR):
-            return "answer"
-    return ""
 
 
 class _ScriptedTool:

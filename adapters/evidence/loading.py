@@ -12,7 +12,7 @@ Signatures are left to `checking.py`, because reading needs no key.
 
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import datetime
 from hashlib import sha256
 from itertools import islice
@@ -101,6 +101,13 @@ def load_evidence(path: Path) -> EvidenceStore:
                 raise first.damaged(problem.reason)
         on_failure.pop_all()
     return store
+
+
+def is_evidence_file(path: Path) -> bool:
+    """Whether the file can be read, and begins as an evidence file does."""
+    with suppress(RetinueError):
+        return any(first.is_header_of("evidence") for first in islice(read_lines(path), 1))
+    return False
 
 
 def event_rows(path: Path) -> Iterator[tuple[NumberedLine, Row]]:

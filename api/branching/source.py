@@ -109,17 +109,30 @@ def _is_no_news(event: e.DomainEvent) -> bool:
     return not isinstance(event, e.MessageAccepted) or event.kind in e.REQUESTS
 
 
-def read_source(location: str | Path, root: str, agent: str | None) -> SourceTree:
-    """Reads one tree of a store or of an evidence file, and changes nothing there."""
+def read_source(location: str | Path, root: str | None, agent: str | None) -> SourceTree:
+    """Reads one tree of a store or of an evidence file, and changes nothing there.
+
+    `root` may be None if there is only one tree.
+    """
     with closing(open_to_read(location)) as store:
         return source_in(store, root, agent)
 
 
-def source_in(store: SqlStore, root: str, agent: str | None) -> SourceTree:
+def _only_root(store: SqlStore) -> Entry:
+    roots = list(Directory(store).select(Selection(parent="", limit=6)))[:6]
+    if not roots:
+        raise NotFound(f"{store.database.name} holds no tree")
+    if len(roots) > 1:
+        names = ", ".join(repr(each.label) for each in roots[:5]) + (" and more" * (len(roots) > 5))
+        raise InvalidInput(f"{store.database.name} holds the trees {names}; choose one with root=")
+    return roots[0]
+
+
+def source_in(store: SqlStore, root: str | None, agent: str | None) -> SourceTree:
     with store.reading():
-        entry = resolve_root(Directory(store), root)
+        entry = _only_root(store) if root is None else resolve_root(Directory(store), root)
         if entry.imported:
-            raise Unsupported(f"{entry.label!r} was imported: it can be read, and not branched")
+            raise Unsupported(f"{entry.label!r} was imported: it can be read, and not run again")
         tree = copy_tree(store, entry)
     with closing(tree), closing(scratch_store()) as scratch:
         tree.project()
@@ -127,7 +140,7 @@ def source_in(store: SqlStore, root: str, agent: str | None) -> SourceTree:
             problems = [each.reason for each in verify(tree, scratch).problems]
             if tree.missing_events or problems:
                 reason = next(iter(problems), f"{tree.missing_events} of its events are missing")
-                raise Damaged(f"the tree {entry.id} is damaged, so it is not branched: {reason}")
+                raise Damaged(f"the tree {entry.id} is damaged, so it is not run again: {reason}")
             if agent is not None and not isinstance(agent, str):
                 raise InvalidInput("the agent to change must be given by its id or its label")
             changed = entry if agent is None else resolve(Directory(tree), agent)
@@ -135,7 +148,7 @@ def source_in(store: SqlStore, root: str, agent: str | None) -> SourceTree:
             entries = {each.id: each for each in Directory(tree).select(Selection())}
     is_evidence, records = isinstance(store, EvidenceStore), list(map(decode_row, rows))
     if missing := next(_missing_settings(records), None):
-        raise Damaged(f"the tree {entry.id} is damaged, so it is not branched: it lacks {missing}")
+        raise Damaged(f"the tree {entry.id} is damaged, so it is not run again: it lacks {missing}")
     return SourceTree(store.database.name, is_evidence, entry, changed, entries, rows, records)
 
 

@@ -9,6 +9,7 @@ from ..domain.decisions.root_settings import RootSettings
 from ..domain.presets.preset import overlaid_limits
 from ..domain.values.authority import Layer, Policy
 from ..domain.values.branches import BranchEffects, BranchSettings, BranchTerms, digest_of
+from ..domain.values.tools import ToolSpec
 from .source import SourceTree
 from .trust import foreign_settings, what_is_dropped
 
@@ -22,6 +23,8 @@ class BranchChoices:
     reread: bool = False
     inputs: bool = True
     trust_source: bool = False
+    # Only a `Recording` runs recorded calls again whatever their effect is.
+    rerun: tuple[ToolSpec, ...] = ()
 
 
 def is_trusted(source: SourceTree, choices: BranchChoices) -> bool:
@@ -64,6 +67,7 @@ class BranchRules:
             foreign_folders=tuple(sorted(filter(None, folders - {own.workspace}))),
             dropped=tuple(self._dropped),
             layers=tuple(dict.fromkeys(layers)),
+            rerun=self._choices.rerun,
         )
 
     def settings(self, *, replaces_policy: bool) -> BranchSettings:

@@ -2,10 +2,11 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import replace
+from functools import cache
 from random import Random
 from typing import cast
 
@@ -23,8 +24,9 @@ from ..projections.tables import ProjectionStore
 from ..scenarios.fake_host import FakeHost
 from ..scenarios.player import Player
 from ..scenarios.simulator import virtual
-from ..scenarios.simulator.explore import Plan
 from ..scenarios.simulator.instrumentation import Parts
+from ..scenarios.simulator.plans import OUTSIDE_FAULTS, Plan
+from ..scenarios.simulator.trial import Trial
 from .scenario_program import ScenarioProgram, assemble_from
 
 OTHER_INSTRUCTIONS = "These instructions are new in the branch."
@@ -34,10 +36,11 @@ def record_source(program: ScenarioProgram, seed: int = 0, plan: Plan = ()) -> S
     """Plays the scenario once, by default with no crash and no fault, and returns its tree."""
     found: list[SourceTree] = []
 
-    def keep(root: str, tables: ProjectionStore, faults: bool) -> Iterable[str]:
+    def keep(root: str, tables: ProjectionStore, trial: Trial) -> Iterable[str]:
         found.append(source_in(cast(SqlStore, tables), root, None))
         return ()
 
+    program.scenario = program.scenario.model_copy(update={"erase": False})
     trial = virtual.run(replace(program.subject(None), judge=keep), seed, plan)
     if trial.problems:
         raise AssertionError(f"{program.name} cannot be branched: {trial.problems[0]}")
@@ -87,7 +90,7 @@ class BranchProgram:
             await run.start(self._change, names_workspace=False)
             return await run.finish()
 
-    def _judge(self, outcome: Branched, tables: ProjectionStore, faults: bool) -> Iterator[str]:
+    def _judge(self, outcome: Branched, tables: ProjectionStore, trial: Trial) -> Iterator[str]:
         """Checks that the branch replays and, with no change, ends as its source did at no cost."""
         self.outcome, source = outcome, self._plan.source
         yield from filter(None, [outcome.lacks])
@@ -96,7 +99,7 @@ class BranchProgram:
             ports = Ports(scratch, Leases(scratch), Executor(), time.time, os.urandom, host)
             if divergence := replay(tables, ports).divergence:
                 yield f"the replay diverges at position {divergence.position}: {divergence.reason}"
-        if self._is_changed:
+        if self._is_changed or trial.has_made(*OUTSIDE_FAULTS):
             return
         ended = {r.stream: r.event for r in source.records if isinstance(r.event, e.RunEnded)}
         for agent_id, end in ended.items():
@@ -105,3 +108,8 @@ class BranchProgram:
                 yield f"agent {agent_id} ended as {end.status} in the source, and here as {status}"
         if outcome.made.tool_calls or outcome.made.model_calls:
             yield f"a branch with no change made new calls: {outcome.made}"
+
+
+def branch_subjects(program: ScenarioProgram) -> Callable[[int], virtual.SimulatedProgram]:
+    """Returns the function that gives the branch of the scenario's tree which a seed chooses."""
+    return cache(lambda seed: BranchProgram.for_seed(program, seed).subject(None))

@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from ..adapters.evidence.loading import is_evidence_file
 from ..bootstrap.options import Options
 from ..bootstrap.wiring import Assembly, assemble
 from ..projections.directory.fold import Directory
@@ -13,12 +14,16 @@ from ..projections.tables import ProjectionStore
 from ..scenarios import format
 from ..scenarios.expectations import unmet
 from ..scenarios.in_process_engines import InProcessEngines
-from ..scenarios.player import Player, cut_off, labelled, write_files
+from ..scenarios.labels import cut_off, labelled
+from ..scenarios.player import Player, write_files
 from ..scenarios.random_trees import random_tree
 from ..scenarios.simulator import virtual
 from ..scenarios.simulator.instrumentation import Parts
+from ..scenarios.simulator.plans import OUTSIDE_FAULTS
+from ..scenarios.simulator.trial import Trial
+from ..scenarios.varied_trees import varied_tree
 
-RANDOM = "random:"
+GENERATORS = {"random": random_tree, "varied": varied_tree}
 # How many virtual seconds a scenario has to finish, after each start or restart.
 SCENARIO_HORIZON = 120.0
 
@@ -34,10 +39,16 @@ def assemble_from(parts: Parts, options: Options) -> AbstractAsyncContextManager
     )
 
 
+def is_recording(source: str) -> bool:
+    """Whether a file is a store or an evidence file, and so is not a scenario."""
+    return Path(source).suffix.lower() in (".jsonl", ".db") or is_evidence_file(Path(source))
+
+
 def load_scenario(source: str) -> format.Scenario:
-    """Loads a scenario file, or generates the random tree for a source of the form `random:N`."""
-    if source.startswith(RANDOM) and (number := source.removeprefix(RANDOM)).isdecimal():
-        return random_tree(int(number))
+    """Loads a scenario file, or generates the tree for a source such as `random:7`."""
+    kind, _, number = source.partition(":")
+    if kind in GENERATORS and number.isdecimal():
+        return GENERATORS[kind](int(number))
     return format.load(Path(source))
 
 
@@ -59,20 +70,25 @@ class ScenarioProgram:
 
     async def session(self, parts: Parts) -> str:
         """Plays the scenario on a new engine, and returns the id of the root."""
+        scenario = self.scenario.deployed() if parts.is_after_crash else self.scenario
         async with assemble_from(parts, {}) as assembly:
-            return await Player(self.scenario, assembly.runtime, self.root_name, self.hanging).play(
-                self.workspace
-            )
+            player = Player(scenario, assembly.runtime, self.root_name, self.hanging)
+            return await player.play(self.workspace)
 
-    def judge(self, root: str, tables: ProjectionStore, faults: bool) -> Iterable[str]:
+    def judge(self, root: str, tables: ProjectionStore, trial: Trial) -> Iterable[str]:
         """Returns the scenario's expectations that were not met.
 
         A crash may lose streamed text, a tool's outcome or an outside provider's run, but nothing
-        else. So with `faults`, only the `status` and `agents` expectations are checked, and not the
-        status of an outside provider's child that was cut off.
+        else. So after a disturbance, only the `status` and `agents` expectations are checked, and
+        not the status of an outside provider's child that was cut off. A fault of a tool or a model
+        may change any outcome, and so may a pause that outlasts a deadline.
         """
+        budget = self.scenario.budget
+        is_late = budget and budget.max_seconds and trial.has_made("store-down", "freeze")
+        if is_late or trial.has_made(*OUTSIDE_FAULTS) or self.scenario.erase:
+            return ()
         expect, directory = self.scenario.expect, Directory(tables)
-        if faults:
+        if not trial.is_undisturbed:
             found = {label: labelled(directory, root, label) for label in expect.status}
             lost = [label for label, entry in found.items() if entry and cut_off(entry)]
             status = {label: each for label, each in expect.status.items() if label not in lost}

@@ -258,7 +258,7 @@ def _reuse_or_suspend(
         return True
     if spec is None or spec.is_of_the_engine or (call.attempt and not call.may_start_again(spec)):
         return False
-    if not branches.is_read_again(preset, spec):
+    if not branches.is_run_again(preset, spec):
         branches.leave_source(
             context, agent, f"the source has no result for its call of {spec.name}"
         )

@@ -59,10 +59,14 @@ def suspend_if_lacking(
     return bool(missing)
 
 
-def is_read_again(preset: Preset, tool: ToolSpec | None) -> bool:
-    """Whether calls of the tool run again even if the record has their results."""
-    is_wanted = preset.branch is not None and preset.branch.reread
-    return is_wanted and tool is not None and tool.effect == "read" and not tool.is_of_the_engine
+def is_run_again(preset: Preset, tool: ToolSpec | None, *, has_run: bool = True) -> bool:
+    """Whether a call of the tool runs again even if the record has its result.
+
+    `has_run` is false for a call that the source refused or cancelled.
+    """
+    if (terms := preset.branch) is None or tool is None or tool.is_of_the_engine:
+        return False
+    return (terms.reread and tool.effect == "read") or (has_run and bool(terms.rerun_as(tool)))
 
 
 def ruling_on_new_call(ruling: Ruling, preset: Preset, tool: ToolSpec) -> Ruling:

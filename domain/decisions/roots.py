@@ -115,6 +115,8 @@ def change_budget(
     If `max_seconds` stays the same, the deadline stays too, unless `restart` is true.
     """
     agent, holder = context.agent(agent_id), context.lineage(agent_id)[0]
+    if agent.phase.life == "done":
+        raise Unsupported(f"agent {agent.id} is one-shot and has ended, so it needs no budget")
     runs_on = not restart and holder.budget and holder.budget.max_seconds == budget.max_seconds
     budgets.check_enforceable(context, agent.root, context.preset(agent.root, agent.preset), budget)
     budgets.set_budget(context, agent, budget, holder.deadline if runs_on else None)

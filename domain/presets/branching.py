@@ -9,6 +9,7 @@ start its program or open its memory checks `BranchTerms.drops`.
 from ..values.authority import Authority, ClaudeCodeRules, Layer, Policy, stricter
 from ..values.branches import AgentChange, BranchSettings, BranchTerms
 from ..values.model_settings import overlaid
+from ..values.tools import ToolSpec
 from .preset import Preset
 
 
@@ -30,6 +31,8 @@ def confined(preset: Preset, terms: BranchTerms, own: BranchSettings) -> Preset:
         "defer_approvals": own.defer_approvals,
         "approval_timeout": own.approval_timeout,
     }
+    if terms.rerun:
+        changes["tools"] = tuple(with_flags_of(terms.rerun_as(t), t) for t in preset.tools)
     if own.policy or not terms.trusted:
         changes |= {
             "authority": _authority_under(preset.authority, own.policy),
@@ -43,6 +46,12 @@ def confined(preset: Preset, terms: BranchTerms, own: BranchSettings) -> Preset:
     result = preset.with_fields(**changes)
     result.keep_id(preset.id)
     return result
+
+
+def with_flags_of(present: ToolSpec | None, recorded: ToolSpec) -> ToolSpec:
+    """The recorded spec, with the flags of the present tool, if there is one."""
+    flags = present and present.model_dump(include={"effect", "idempotent", "needs_approval"})
+    return recorded.model_copy(update=flags) if flags else recorded
 
 
 def with_change(preset: Preset, change: AgentChange) -> Preset:

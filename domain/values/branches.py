@@ -12,6 +12,7 @@ from .authority import Layer, Policy
 from .base import JsonObject, Value
 from .hooks import Hook
 from .model_terms import Price
+from .tools import ToolSpec
 from .usage import NO_USAGE, Usage
 
 BranchEffects: TypeAlias = Literal["ask", "run"]
@@ -45,7 +46,8 @@ class BranchTerms(Value):
     `workspace` is the folder that the user named for the branch. `foreign_folders` are the source's
     workspaces, which the branch may not write to. If the source is not `trusted`, the branch may
     not read them either, and `dropped` holds the digests of the source's hooks, servers, providers
-    and memories. `layers` are the restrictions that the user gave the branch.
+    and memories. `layers` are the restrictions that the user gave the branch. Calls of the `rerun`
+    tools are made again, under the flags that those specs have, because a test wants to try them.
     """
 
     id: str
@@ -56,6 +58,7 @@ class BranchTerms(Value):
     foreign_folders: tuple[str, ...] = ()
     dropped: tuple[str, ...] = ()
     layers: tuple[Layer, ...] = ()
+    rerun: tuple[ToolSpec, ...] = ()
 
     def owns(self, workspace: str | None) -> bool:
         """Whether the branch may write to this workspace.
@@ -68,6 +71,11 @@ class BranchTerms(Value):
         own = workspace.rstrip("/") + "/"
         foreign = (each.rstrip("/") + "/" for each in self.foreign_folders)
         return not any(own.startswith(each) or each.startswith(own) for each in foreign)
+
+    def rerun_as(self, tool: ToolSpec) -> ToolSpec | None:
+        """The spec under which calls of this recorded tool are made again, if they are."""
+        alike = (each for each in self.rerun if each.builtin == tool.builtin and not tool.mcp)
+        return next((each for each in alike if not {*each.names}.isdisjoint(tool.names)), None)
 
     def drops(self, setting: Value) -> bool:
         return bool(self.dropped) and digest_of(setting) in self.dropped

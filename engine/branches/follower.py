@@ -175,7 +175,7 @@ class Follower:
     def _finish_call(self, cue: Cue, agent: Agent, recorded: e.ToolFinished) -> bool:
         turn = agent.open_turn
         if call := turn.running.get(cue.call):
-            if call.reused is None:  # The call reads again.
+            if call.reused is None:  # The call runs again.
                 return False
             intent = outcomes.Intent(agent.id, agent.live_run.id, call.started_at, call.index)
             self.reuse.give(agent, intent)

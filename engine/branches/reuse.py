@@ -71,7 +71,7 @@ class Reuse:
     def result(self, agent: Agent, call: OpenCall, preset: Preset) -> int | None:
         found = self._result_of(agent, call)
         spec = toolset_for(agent, preset).named(call.name)
-        if found is None or call.state != "pending" or branches.is_read_again(preset, spec):
+        if found is None or call.state != "pending" or self._runs_again(agent, call, preset):
             return None
         (mark, result), lineage = found, self._unit.lineage(agent.id)
         if spec and spec.builtin == "list_agents" and lineage[0].subtree_has_left_source:
@@ -162,6 +162,11 @@ class Reuse:
     def _result_of(self, agent: Agent, call: OpenCall) -> tuple[Reused, e.ToolFinished] | None:
         return agent.source_step and self._record.results.get((*agent.source_step, call.index))
 
+    def _runs_again(self, agent: Agent, call: OpenCall, preset: Preset) -> bool:
+        has_run = agent.source_step and (*agent.source_step, call.index) in self._record.have_run
+        spec = toolset_for(agent, preset).named(call.name)
+        return branches.is_run_again(preset, spec, has_run=bool(has_run))
+
     def _hook_answer_of(
         self, agent: Agent, position: int | None = None
     ) -> tuple[Reused, HookAnswer] | None:
@@ -176,8 +181,8 @@ class Reuse:
 
     def _finishing(self, agent: Agent, call: OpenCall) -> Callable[..., None] | None:
         preset = runs.preset_in_force(self._unit, agent)
-        spec, found = toolset_for(agent, preset).named(call.name), self._result_of(agent, call)
-        if found is None or branches.is_read_again(preset, spec):
+        found = self._result_of(agent, call)
+        if found is None or self._runs_again(agent, call, preset):
             return None
         mark, result = found
         return partial(

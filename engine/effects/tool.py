@@ -19,7 +19,7 @@ from ...domain.values.subjects import Folders
 from ...domain.values.tools import ToolSpec
 from ..commit.pending_effects import ToolCallSpec
 from ..inputs.sanitizer import describe
-from ..ports import Confinement, Context, ResourceRequest, ToolOutput
+from ..ports import Confinement, Context, CutShort, ResourceRequest, ToolOutput
 from .base import EffectServices, Outcome
 from .run_hooks import run_hooks
 
@@ -57,6 +57,8 @@ class ToolEffect:
         return self._finished("ok", text, tuple(files))
 
     def raised(self, error: BaseException) -> Outcome:
+        if isinstance(error, CutShort):
+            return self.cut_short(began=True)
         return self._finished("error", describe(error))
 
     def cut_short(self, *, began: bool) -> Outcome:

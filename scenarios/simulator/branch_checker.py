@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from .instrumentation import Note
 from .log_index import LogIndex
+from .notes import Note
 
 _ANSWERS = ("model.responded", "context.replaced", "provider.finished")
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from ...projections.views.events import Event
 from . import branch_checker, queue_checker, team_checker
-from .instrumentation import Note
 from .log_index import LogIndex
+from .notes import Note
 
 _OUTCOMES = ("model.responded", "tool.finished", "record.finished")
 # After one of these events, an agent may leave waking messages unread until its next prompt or
@@ -25,6 +25,7 @@ def violations(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
     erased = {event.root for event in events if event.type == "tree.erased"}
     erased_agents = {event.stream for event in events if event.root in erased}
     yield from _an_erasure_leaves_no_body(events, erased)
+    yield from (note.detail for note in notes if note.what == "violation")
     log = LogIndex([event for event in events if event.stream not in erased_agents])
     notes = [note for note in notes if note.agent not in erased_agents]
     yield from _no_decision_raises(log)

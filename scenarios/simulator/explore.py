@@ -1,66 +1,81 @@
 """Finds a program's crash points by running it, and then runs a trial for each point."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Callable, Iterator, Set
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from ...domain.errors import InvalidInput
-from ...projections.views.events import Event
-from .instrumentation import Note
-from .report import Report, Violation, timeline
+from .plans import Plan, disturbances
+from .report import Report, Violation, count_trial, note_violation, timeline
+from .shrink import Failure, shrink
+from .trial import Trial
 
-# A plan holds the number of the crash point at which each process is crashed. The process that
-# starts after the last crash runs to its end.
-Plan: TypeAlias = tuple[int, ...]
+# A function that runs the trial with this seed and this plan.
+TrialRun: TypeAlias = Callable[[int, Plan], Trial]
 
 # Exploring stops after this many violations, because further violations from the same program and
 # seed are usually the same bug.
 VIOLATIONS_KEPT = 3
 
 
-@dataclass(slots=True)
-class Trial:
-    """The outcome of running a program with one plan of crashes.
+@dataclass(frozen=True, slots=True)
+class Search:
+    """Which trials to run with each seed.
 
-    `points` is the number of crash points that were passed after the last crash. `crashed` holds
-    the kind of each point at which a crash was made.
+    A trial has up to `crashes` crashes and at most one of the `faults`. With `only`, there is just
+    the trial of that plan.
     """
 
-    points: int = 0
-    crashed: list[str] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
-    events: list[Event] = field(default_factory=list)
+    crashes: int = 1
+    faults: Set[str] = frozenset()
+    only: Plan | None = None
+
+    @property
+    def has_model_faults(self) -> bool:
+        named = (*self.faults, *map(str, self.only or ()))
+        return any(each.startswith("model-") for each in named)
 
 
-def explore(
-    name: str,
-    seed: int,
-    run: Callable[[Plan], Trial],
-    command: Callable[[Plan], str],
-    *,
-    crashes: int,
-    only: Plan | None = None,
-) -> Report:
-    """Runs a trial for every plan of up to `crashes` crashes, or only for the plan `only`.
+@dataclass(frozen=True, slots=True)
+class Explorer:
+    """Runs the trials of one program. `command` gives the line that repeats a seed and a plan."""
 
-    `run` performs one trial, and `command` returns the command that repeats a trial. A plan whose
-    trial had problems is not extended with further crashes.
-    """
-    report = Report()
-    plans = [only or ()]
-    while plans and len(report.violations) < VIOLATIONS_KEPT:
-        trial = run(plan := plans.pop())
-        report.runs += 1
-        report.crash_points += len(trial.crashed)
-        for kind in trial.crashed:
-            report.by_kind[kind] += 1
-        if only and not trial.problems and len(trial.crashed) < len(only):
-            raise InvalidInput(f"{name} ends before crash point {only[len(trial.crashed)]}")
-        if trial.problems:
-            lines = timeline(trial.events, trial.notes)
-            problems = tuple(dict.fromkeys(trial.problems))
-            report.violations.append(Violation(name, seed, plan, problems, lines, command(plan)))
-        elif only is None and len(trial.crashed) == len(plan) < crashes:
-            plans += [(*plan, point) for point in reversed(range(trial.points))]
-    return report
+    name: str
+    run: TrialRun
+    command: Callable[[int, Plan], str]
+
+    def explore(self, seed: int, search: Search) -> Report:
+        """Runs the plans with fewer items first, and extends only those that had no problem."""
+        report, failures = Report(), 0
+        plans = deque([search.only or ()])
+        while plans and failures < VIOLATIONS_KEPT:
+            trial = self.run(seed, plan := plans.popleft())
+            count_trial(report, trial)
+            if search.only and trial.missed and not trial.problems:
+                what = "crash point" if trial.missed.is_crash else "the fault"
+                raise InvalidInput(f"{self.name} ends before {what} {trial.missed.item}")
+            if trial.problems:
+                # With seed 0, every smaller plan has been tried already.
+                shrinks = seed != 0 and search.only is None
+                note_violation(report, self.violation(plan, trial, shrinks=shrinks))
+                failures += 1
+            elif search.only is None and not trial.missed:
+                plans += _extended(plan, trial, search)
+        return report
+
+    def violation(self, plan: Plan, trial: Trial, *, shrinks: bool) -> Violation:
+        failure = Failure(plan, trial)
+        plan, trial = shrink(failure, self.run) if shrinks else failure
+        problems, lines = tuple(dict.fromkeys(trial.problems)), timeline(trial.events, trial.notes)
+        return Violation(
+            self.name, trial.seed, plan, problems, lines, self.command(trial.seed, plan)
+        )
+
+
+def _extended(plan: Plan, trial: Trial, search: Search) -> Iterator[Plan]:
+    crashes = sum(each.is_crash for each in disturbances(plan))
+    may_crash, faults = crashes < search.crashes, search.faults if crashes == len(plan) else ()
+    for each in trial.possible:
+        if may_crash if each.is_crash else each.what in faults:
+            yield (*plan, each.item)

@@ -1,4 +1,4 @@
-"""Wraps the engine's ports, commands and waits, to add crash points and to write notes.
+"""Wraps the engine's models, tools, providers and host, to add crash points, faults and notes.
 
 The notes record each effect that happens and each acknowledgement that the program receives. A
 wrapper reads the log's position before its first crash point, so that an effect's note holds the
@@ -6,26 +6,21 @@ position at which the engine started the effect, even if the process is then fro
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
-from ...adapters.store.database import Database
-from ...adapters.store.sql import SqlStore
-from ...domain.decisions import delegation, mail, resuming, waits
-from ...domain.decisions.tool_calls.approvals import Approval, ApprovalAnswer
+from ...domain.decisions.tool_calls.approvals import Approval
 from ...domain.errors import MissingDependency
-from ...domain.events import CallMade, RecordStarted
-from ...domain.events.codec import Row
 from ...domain.presets.providers import ProviderSpec
 from ...domain.values.base import JsonObject
 from ...domain.values.hooks import Hook, HookAnswer
-from ...domain.values.model_calls import Request, Response
+from ...domain.values.model_calls import ModelFailure, Request, Response
 from ...domain.values.resources import Checkout, McpToolListing, ReleaseOutcome
 from ...domain.values.tools import ToolSpec
-from ...engine.commands import Commands
+from ...domain.values.usage import NO_USAGE
 from ...engine.inputs.catalog import Catalog
 from ...engine.ports import (
     Confinement,
@@ -40,90 +35,12 @@ from ...engine.ports import (
     ToolOutput,
 )
 from ...engine.runtime import Runtime
-from ...engine.waits import Waits
-from ...projections.views.erasures import Erasure
 from ..fake_host import FakeHost, Worktrees
+from .notes import Note, SimulatedProcess, with_output_point
+from .watched_commands import WatchedCommands, WatchedWaits
 
-T = TypeVar("T")
-
-# The kinds of crash point, which only group the counts in a report. These names are keys in JSON
-# output, and docs/guides/simulation.md defines them.
-KINDS = (
-    "registration",
-    "launch",
-    "transcript append",
-    "terminal status",
-    "output",
-    "cleanup",
-    "notification",
-)
-# The kind of a commit comes from the first entry here that matches any of its events. A commit that
-# matches no entry has the kind "launch".
-_KIND_OF_EVENT = {
-    "agent.spawned": "registration",
-    "notice": "notification",
-    "report.sent": "notification",
-    "run.halted": "cleanup",
-    "run.abandoned": "cleanup",
-    "resource.releasing": "cleanup",
-    "resource.released": "cleanup",
-    "run.ended": "terminal status",
-    "model.responded": "transcript append",
-    "context.replaced": "transcript append",
-    "record.finished": "transcript append",
-    "provider.progressed": "transcript append",
-    "provider.finished": "transcript append",
-    "tool.finished": "transcript append",
-    "message.accepted": "transcript append",
-}
-
-
-class Note(NamedTuple):
-    """An effect, an acknowledgement or a fault that the simulator observed.
-
-    `position` is the position of the log's last event at that time.
-    """
-
-    what: Literal[
-        "model",
-        "tool",
-        "provider",
-        "message",
-        "child",
-        "result",
-        "fault",
-        "acquire",
-        "release",
-        "hook",
-        "question",
-        "record",
-    ]
-    position: int
-    agent: str = ""
-    # The subject is a model call's step, a tool call's idempotency key, a recorded step's key, a
-    # resource's token, an approval's id, or the id that was acknowledged.
-    subject: str = ""
-    detail: str = ""
-
-
-class SimulatedProcess(Protocol):
-    """One process of the program under test, as the wrappers in this module use it."""
-
-    # This is the position of the log's last event, as of this process's latest transaction.
-    position: int
-    # This is true once the process was crashed or frozen, and a new process runs the program.
-    replaced: bool
-
-    def note(self, note: Note) -> None: ...
-
-    def commit_point(self, kind: str, *, committed: bool) -> None:
-        """Marks the crash point before or after a commit.
-
-        This may kill the process, or raise `StoreUnavailable`.
-        """
-
-    async def effect_point(self, kind: str, what: str) -> None:
-        """Marks the crash point before or after an effect. This may kill or delay the process."""
+# With the fault `tool-timeout`, a tool hangs for this many virtual seconds.
+HANG_SECONDS = 600.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,42 +50,13 @@ class Parts:
     ports: AbstractAsyncContextManager[Ports]
     catalog_type: Callable[..., Catalog]
     runtime_type: Callable[..., Runtime]
+    # Whether an earlier process of this trial was crashed or told to shut down.
+    is_after_crash: bool
 
 
 # A session opens an engine that is built from the parts, runs the program until the engine has no
 # more work, and closes the engine.
 ProgramSession: TypeAlias = Callable[[Parts], Awaitable[Any]]
-
-
-class WatchedStore(SqlStore):
-    """The SQL store, with a crash point before and after each commit that adds events."""
-
-    def __init__(self, process: SimulatedProcess, database: Database) -> None:
-        super().__init__(database)
-        self._process = process
-        self._appended: Sequence[Row] = ()
-
-    @contextmanager
-    def writing(self) -> Iterator[int]:
-        with super().writing() as position:
-            self._appended = ()
-            self._process.position = position
-            yield position
-            if rows := self._appended:
-                self._process.commit_point(kind := _commit_kind(rows), committed=False)
-        if rows:
-            self._process.position = rows[-1].position
-            self._process.commit_point(kind, committed=True)
-
-    def append(self, rows: Sequence[Row]) -> None:
-        super().append(rows)
-        self._appended = rows
-
-
-def _commit_kind(rows: Sequence[Row]) -> str:
-    """Returns the kind of crash point for the commit of these rows."""
-    types = {"notice" if b'"kind":"notice"' in row.state else row.type for row in rows}
-    return next((kind for each, kind in _KIND_OF_EVENT.items() if each in types), "launch")
 
 
 class WatchedCatalog(Catalog):
@@ -194,7 +82,7 @@ class WatchedCatalog(Catalog):
         process, position = self._process, self._process.position
         await process.effect_point("launch", "before the approver is asked")
         process.note(Note("question", position, approval.agent_id, approval.id))
-        return await _with_output_point(
+        return await with_output_point(
             process, super().ask(approval), "after the approver answered"
         )
 
@@ -230,7 +118,7 @@ class WatchedHost(FakeHost):
 
     async def call(self, claim: ResourceRequest, tool: str, arguments: JsonObject) -> ToolOutput:
         await self._process.effect_point("launch", f"before {tool}")
-        return await _with_output_point(
+        return await with_output_point(
             self._process, super().call(claim, tool, arguments), f"after {tool}"
         )
 
@@ -239,7 +127,7 @@ class WatchedHost(FakeHost):
         await process.effect_point("launch", "before a hook")
         if not process.replaced:
             process.note(Note("hook", position, given.agent_id, confinement.token, hook.event))
-        return await _with_output_point(
+        return await with_output_point(
             process, super().run_hook(hook, given, confinement), "after a hook"
         )
 
@@ -267,9 +155,16 @@ class _WatchedModel:
         process.note(
             Note("model", position, request.agent_id, str(request.step), _outline(request))
         )
-        return await _with_output_point(
-            process, self._model.respond(request, on_text), "after a model call"
+        return await with_output_point(
+            process, self._answer(request, on_text), "after a model call"
         )
+
+    async def _answer(self, request: Request, on_text: Callable[[str], None]) -> Response:
+        if self._process.has_fault("model-busy", "the model is busy"):
+            raise ModelFailure("busy", "a simulated rate limit", retry_after=1)
+        if self._process.has_fault("model-refusal", "the model refuses"):
+            return Response((), NO_USAGE, "refusal", self.name, self.name)
+        return await self._model.respond(request, on_text)
 
 
 class _WatchedTool:
@@ -287,9 +182,27 @@ class _WatchedTool:
                 "tool", position, context.agent_id, context.idempotency_key, f"{safety} {spec.name}"
             )
         )
-        return await _with_output_point(
-            process, self._tool.call(arguments, context), f"after {spec.name}"
-        )
+        calling = self._tool.call if spec.builtin else self._call_with_faults
+        return await with_output_point(process, calling(arguments, context), f"after {spec.name}")
+
+    async def _call_with_faults(
+        self, arguments: JsonObject, context: Context[Any]
+    ) -> str | ToolOutput:
+        process, name = self._process, self.spec.name
+        if process.has_fault("tool-error", f"{name} raises before its effect"):
+            raise ConnectionError("a simulated fault")
+        await self._hang_if_planned(f"{name} hangs before its effect")
+        with process.inside_tool(name, self._tool.__module__):
+            output = await self._tool.call(arguments, context)
+        await self._hang_if_planned(f"{name} hangs after its effect")
+        if process.has_fault("tool-lost-answer", f"{name} raises after its effect"):
+            raise ConnectionError("a simulated fault")
+        return output
+
+    async def _hang_if_planned(self, what: str) -> None:
+        if self._process.has_fault("tool-timeout", what):
+            await asyncio.sleep(HANG_SECONDS)
+            raise TimeoutError(f"no answer came in {HANG_SECONDS:g} s")
 
 
 class _WatchedProvider:
@@ -302,18 +215,7 @@ class _WatchedProvider:
         process, position = self._process, self._process.position
         await process.effect_point("launch", "before a provider")
         process.note(Note("provider", position, task.agent_id))
-        return await _with_output_point(process, self._provider.run(task), "after a provider")
-
-
-async def _with_output_point(process: SimulatedProcess, effect: Awaitable[T], what: str) -> T:
-    """Awaits the effect, and then passes a crash point, whether the effect returned or raised."""
-    try:
-        value = await effect
-    except Exception:
-        await process.effect_point("output", what)
-        raise
-    await process.effect_point("output", what)
-    return value
+        return await with_output_point(process, self._provider.run(task), "after a provider")
 
 
 def _outline(request: Request) -> str:
@@ -330,112 +232,13 @@ def _outline(request: Request) -> str:
     return " ".join(words)
 
 
-class WatchedCommands(Commands):
-    """The engine's commands, with a note for each child and message that they acknowledge.
-
-    A step that the program makes durable with `record` also gets a note and crash points.
-    """
-
-    def __init__(self, process: SimulatedProcess, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self._process = process
-
-    async def delegate(
-        self, root: str, request: delegation.Delegation, model: Model | None = None
-    ) -> str:
-        await self._block_if_replaced()
-        child = await super().delegate(root, request, model)
-        self._process.note(Note("child", self._process.position, root, child))
-        return child
-
-    async def send(self, sender: str, recipient: str, prompt: mail.Prompt) -> str:
-        await self._block_if_replaced()
-        message = await super().send(sender, recipient, prompt)
-        self._process.note(Note("message", self._process.position, recipient, message))
-        return message
-
-    async def resume(self, root: str, agent_id: str, key: str | None) -> resuming.Resumption:
-        await self._block_if_replaced()
-        agent_id, message = resumed = await super().resume(root, agent_id, key)
-        process, position = self._process, self._process.position
-        process.note(
-            Note("message", position, agent_id, message)
-            if message
-            else Note("child", position, root, agent_id)
-        )
-        return resumed
-
-    async def call(self, *arguments: Any, **options: Any) -> CallMade:
-        await self._block_if_replaced()
-        return await super().call(*arguments, **options)
-
-    async def record(
-        self, root: str, intent: RecordStarted, perform: Callable[[], Awaitable[Any]]
-    ) -> Any:
-        process, name = self._process, intent.name
-
-        async def watched_perform() -> Any:
-            position = process.position
-            await process.effect_point("launch", f"before {name}")
-            safety = "safe" if intent.repeatable else "unsafe"
-            process.note(Note("record", position, root, intent.key, f"{safety} {name}"))
-            return await _with_output_point(process, perform(), f"after {name}")
-
-        await self._block_if_replaced()
-        return await super().record(root, intent, watched_perform)
-
-    async def erase(self, *arguments: Any, **options: Any) -> Erasure:
-        await self._block_if_replaced()
-        return await super().erase(*arguments, **options)
-
-    async def interrupt(self, *arguments: Any, **options: Any) -> bool:
-        await self._block_if_replaced()
-        return await super().interrupt(*arguments, **options)
-
-    async def stop(self, *arguments: Any, **options: Any) -> int:
-        await self._block_if_replaced()
-        return await super().stop(*arguments, **options)
-
-    async def answer(self, approval_id: str, answer: ApprovalAnswer) -> None:
-        await self._block_if_replaced()
-        await super().answer(approval_id, answer)
-
-    async def _block_if_replaced(self) -> None:
-        """Blocks forever in a process that has been replaced.
-
-        Only the newest process may give commands. After a thaw, the old process's engine continues
-        its work, but its program must not.
-        """
-        if self._process.replaced:
-            await asyncio.Event().wait()
-
-
-class WatchedWaits(Waits):
-    """The engine's waits, with a note for each result that they return to the program."""
-
-    def __init__(self, process: SimulatedProcess, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._process = process
-
-    async def wait(self, *arguments: Any, **options: Any) -> waits.ResultWithSchema:
-        return self._note_result(await super().wait(*arguments, **options))
-
-    async def result(self, *arguments: Any, **options: Any) -> waits.ResultWithSchema:
-        return self._note_result(await super().result(*arguments, **options))
-
-    def _note_result(self, answer: waits.ResultWithSchema) -> waits.ResultWithSchema:
-        result = answer[0]
-        self._process.note(
-            Note("result", self._process.position, result.agent_id, result.run_id, result.status)
-        )
-        return answer
-
-
-def watched(process: SimulatedProcess, ports: AbstractAsyncContextManager[Ports]) -> Parts:
+def watched(
+    process: SimulatedProcess, ports: AbstractAsyncContextManager[Ports], *, is_after_crash: bool
+) -> Parts:
     """Returns the parts for an engine that reports its crash points and notes to `process`."""
     runtime_type = partial(
         Runtime,
         commands_type=partial(WatchedCommands, process),
         waits_type=partial(WatchedWaits, process),
     )
-    return Parts(ports, partial(WatchedCatalog, process), runtime_type)
+    return Parts(ports, partial(WatchedCatalog, process), runtime_type, is_after_crash)

@@ -20,15 +20,18 @@ from ...projections.tables import ProjectionStore, log_rows
 from ...projections.views.events import public_event
 from ..fake_host import Worktrees
 from . import checker
-from .explore import Plan, Trial
-from .instrumentation import Note, ProgramSession, WatchedHost, WatchedStore, watched
+from .instrumentation import ProgramSession, WatchedHost, watched
+from .notes import Note, OnlyCrashPoints
+from .plans import KILL, Disturbance, Plan, disturbances
+from .trial import Trial
+from .watched_store import WatchedStore
 
 TIMEOUT_SECONDS = 60
 
 
 def run(
     session: ProgramSession,
-    judge: Callable[[Any, ProjectionStore, bool], Iterable[str]],
+    judge: Callable[[Any, ProjectionStore, Trial], Iterable[str]],
     location: str,
     plan: Plan,
     worktrees: Worktrees,
@@ -43,20 +46,25 @@ def run(
     trial, root = Trial(), None
     with TemporaryDirectory(prefix="retinue-kill-") as folder:
         journal = Path(folder, "journal")
-        for crash_at in (*plan, None):
+        for crash in (*disturbances(plan), None):
             journal.write_text("")
             if (pid := os.fork()) == 0:
-                _RealProcess(journal, crash_at, worktrees).run_program(session, location)
+                process = _RealProcess(journal, crash and crash.number, worktrees)
+                process.run_program(session, location, is_after_crash=bool(trial.crashed))
             status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-            trial.points = 0
+            trial.possible = []
             for kind, value in map(json.loads, journal.read_text().splitlines()):
-                trial.points += kind == "point"
+                trial.possible += (
+                    [Disturbance(KILL, len(trial.possible))] if kind == "point" else []
+                )
                 trial.notes += [Note(*value)] if kind == "note" else []
                 trial.crashed += [value] if kind == "crash" else []
                 trial.problems += [value] if kind == "problem" else []
                 root = value if kind == "returned" else root
             if status != -signal.SIGKILL:
+                trial.missed = crash
                 break
+            trial.made += [crash] if crash else []
     with closing(open_store(location, "read")) as store, store.reading():
         events = map(public_event, log_rows(store, start))
         trial.events = [event for event in events if root in (None, event.root)]
@@ -65,12 +73,12 @@ def run(
         else:
             trial.problems += [
                 *checker.violations(trial.events, trial.notes),
-                *judge(root, store, bool(plan)),
+                *judge(root, store, trial),
             ]
     return trial
 
 
-class _RealProcess:
+class _RealProcess(OnlyCrashPoints):
     """A `SimulatedProcess` that is a forked process, and kills itself at point number `crash_at`.
 
     It reports to its parent through a journal file. Writes to the journal are unbuffered, so they
@@ -78,17 +86,19 @@ class _RealProcess:
     """
 
     def __init__(self, journal: Path, crash_at: int | None, worktrees: Worktrees) -> None:
+        super().__init__()
         self._host = WatchedHost(self, worktrees)
-        self.position, self._points, self._crash_at = 0, count(), crash_at
-        self.replaced = False
+        self._points, self._crash_at = count(), crash_at
         self._journal = os.open(journal, os.O_WRONLY | os.O_APPEND)
 
-    def run_program(self, session: ProgramSession, location: str) -> None:
+    def run_program(self, session: ProgramSession, location: str, *, is_after_crash: bool) -> None:
         """Runs the session, writes its outcome to the journal, and exits the process."""
 
         async def main() -> Any:
             async with asyncio.timeout(TIMEOUT_SECONDS):
-                return await session(watched(self, self._ports(location)))
+                return await session(
+                    watched(self, self._ports(location), is_after_crash=is_after_crash)
+                )
 
         try:
             self._write("returned", asyncio.run(main()))
@@ -102,7 +112,7 @@ class _RealProcess:
     def note(self, note: Note) -> None:
         self._write("note", note)
 
-    def commit_point(self, kind: str, *, committed: bool) -> None:
+    def commit_point(self, kind: str, first_event: str, *, committed: bool) -> None:
         self._point(kind, "after a commit" if committed else "before a commit")
 
     async def effect_point(self, kind: str, what: str) -> None:

@@ -1,10 +1,12 @@
 """The report of a simulation, and the timeline that explains each violation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ...projections.views.events import Event
-from .instrumentation import KINDS, Note
+from .notes import KINDS, Note
+from .plans import FAULTS, Plan
+from .trial import Trial
 
 TIMELINE_LINES = 120
 _SHOWN = ("kind", "name", "outcome", "status", "reason", "step", "attempt")
@@ -14,12 +16,13 @@ _SHOWN = ("kind", "name", "outcome", "status", "reason", "step", "attempt")
 class Violation:
     """A simulated run that failed a check.
 
-    `at` lists the crash point at which each process was crashed. `command` repeats the run.
+    `at` lists the crashes and faults of the run, as `simulate` takes them. `command` repeats the
+    run.
     """
 
     name: str
     seed: int
-    at: tuple[int, ...]
+    at: Plan
     problems: tuple[str, ...]
     timeline: tuple[str, ...]
     command: str
@@ -36,20 +39,28 @@ class Report:
     """The totals of a simulation, and the violations that it found.
 
     `crash_points` counts the crashes that were made, so a run with two crashes adds two. `by_kind`
-    splits that count by the kind of crash point.
+    splits that count by the kind of crash point. `faults` counts the other faults by their names.
+    `reached` lists the event types and the transitions of the state tables that are in the log of
+    any run.
     """
 
     runs: int = 0
     crash_points: int = 0
     by_kind: dict[str, int] = field(default_factory=lambda: dict.fromkeys(KINDS, 0))
     violations: list[Violation] = field(default_factory=list)
+    faults: dict[str, int] = field(default_factory=lambda: dict.fromkeys(FAULTS, 0))
+    reached: list[str] = field(default_factory=list, repr=False)
 
     def add(self, other: "Report") -> None:
         self.runs += other.runs
         self.crash_points += other.crash_points
-        self.violations += other.violations
+        _add_reached(self, other.reached)
+        for violation in other.violations:
+            note_violation(self, violation)
         for kind, crashes in other.by_kind.items():
             self.by_kind[kind] += crashes
+        for name, times in other.faults.items():
+            self.faults[name] += times
 
     def raise_for_violations(self) -> None:
         """Raises `AssertionError` with the first violation's timeline, if there is one."""
@@ -58,6 +69,28 @@ class Report:
                 f"{self.violations[0]}\nViolations found: {len(self.violations)}, in {self.runs}"
                 " simulated runs. The first violation is shown above."
             )
+
+
+def count_trial(report: Report, trial: Trial) -> None:
+    report.runs += 1
+    _add_reached(report, trial.reached)
+    report.crash_points += len(trial.crashed)
+    for kind in trial.crashed:
+        report.by_kind[kind] += 1
+    for each in trial.made:
+        if not each.is_crash:
+            report.faults[each.what] += 1
+
+
+def _add_reached(report: Report, reached: Iterable[str]) -> None:
+    if new := set(reached).difference(report.reached):
+        report.reached = sorted((*report.reached, *new))
+
+
+def note_violation(report: Report, violation: Violation) -> None:
+    """Adds the violation, unless another has been shrunk to the same run."""
+    if all(each.command != violation.command for each in report.violations):
+        report.violations.append(violation)
 
 
 def timeline(events: Sequence[Event], notes: Sequence[Note]) -> tuple[str, ...]:
@@ -86,6 +119,8 @@ def _lines(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
     for note in notes:
         text = {
             "fault": f"*** {note.detail} ***",
+            "violation": f"!!! {note.detail}",
+            "record": f"> {note.detail.partition(' ')[2]} runs",
             "model": f"> the model is called for step {note.subject}",
             "tool": f"> {note.detail.partition(' ')[2]} runs",
             "provider": "> its provider runs",

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .instrumentation import Note
 from .log_index import LogIndex
+from .notes import Note
 
 
 def violations(log: LogIndex, notes: Sequence[Note]) -> Iterator[str]:

@@ -5,11 +5,15 @@ Each loop stands for one process. The loops of a trial share one clock.
 
 import asyncio
 import heapq
+import sys
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from contextvars import Context
 from itertools import count
 from typing import Any, TypeVar
+
+from .inside_tools import CURRENT_CALL
 
 T = TypeVar("T")
 # A type checker would require a subclass to implement all the socket and subprocess methods.
@@ -22,7 +26,7 @@ SHUTDOWN_ROUNDS = 200
 
 
 class Halted(BaseException):
-    """Raised inside the work given to `run_in_executor`, to say that the process died there."""
+    """Raised in a transaction or in the code of a tool, to say that the process died there."""
 
 
 class Clock:
@@ -48,7 +52,7 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
         self._timers: list[tuple[float, int, asyncio.TimerHandle]] = []
         self._tasks: dict[asyncio.Task[Any], None] = {}
         self._serial = count()
-        self._is_shut_down = False
+        self._is_shut_down, self._outcome_delay = False, 0.0
 
     def run_ready(self) -> int:
         """Runs the callbacks that are due, and returns how many were due.
@@ -57,14 +61,21 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
         """
         while self._timers and self._timers[0][0] <= self._clock.now:
             self._ready.append(heapq.heappop(self._timers)[2])
-        due = len(self._ready)
+        if not (due := len(self._ready)):
+            return 0
         asyncio._set_running_loop(self)
+        profiler = sys.getprofile()
         try:
             for _ in range(due):
                 if self.halted:
                     break
                 if not (handle := self._ready.popleft()).cancelled():
+                    if call := handle._context.get(CURRENT_CALL):  # type: ignore[attr-defined]
+                        sys.setprofile(call.on_event if call.is_open else None)
                     handle._run()
+                    if sys.getprofile() is not profiler:
+                        sys.setprofile(profiler if callable(profiler) else None)
+                        profiler = sys.getprofile()
         finally:
             asyncio._set_running_loop(None)
         return due
@@ -144,6 +155,10 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
                 failure = error
             finally:
                 asyncio._set_running_loop(self)
+            delay, self._outcome_delay = self._outcome_delay, 0.0
+            self.call_later(delay, deliver, value, failure) if delay else deliver(value, failure)
+
+        def deliver(value: T | None, failure: BaseException | None) -> None:
             if future.done():
                 return
             if failure is None:
@@ -154,6 +169,10 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
         if not self._is_shut_down:
             self.call_later(self._latency(), work)
         return future
+
+    def delay_outcome(self, seconds: float) -> None:
+        """Makes the work that is running in a thread take this long to return or raise."""
+        self._outcome_delay = seconds
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         if not self._is_shut_down:
@@ -173,3 +192,20 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
 
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
         """Does nothing. A cancelled timer is dropped when it reaches the front of the heap."""
+
+
+@contextmanager
+def outside_this_task() -> Iterator[None]:
+    """Runs a block as if no loop, task or profiling hook were at work in this thread."""
+    loop = asyncio._get_running_loop()
+    task = loop and asyncio.current_task(loop)
+    if loop and task:
+        asyncio._leave_task(loop, task)
+    asyncio._set_running_loop(None)
+    sys.setprofile(None)
+    try:
+        yield
+    finally:
+        asyncio._set_running_loop(loop)
+        if loop and task:
+            asyncio._enter_task(loop, task)

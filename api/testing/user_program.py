@@ -1,0 +1,106 @@
+"""Adapts a user's program, or a recording, to the crash simulator."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, cast
+
+from ..bootstrap.options import Options, with_listed_definitions
+from ..domain.errors import InvalidInput, MissingDependency
+from ..handles.engine import Engine
+from ..projections.tables import ProjectionStore, Selection
+from ..scenarios.simulator import virtual
+from ..scenarios.simulator.instrumentation import Parts
+from ..scenarios.simulator.trial import Trial
+from .calling import call_sync_or_async, run_check
+from .recordings.recording import Recording
+from .recordings.rerun import Rerun
+from .scenario_program import assemble_from
+
+Program: TypeAlias = Callable[[Engine], Awaitable[Any]]
+AfterCrash: TypeAlias = Mapping[str, Any] | Callable[[], Any]
+
+# How many virtual seconds a program has to finish, after each start or restart.
+PROGRAM_HORIZON = 7200.0
+
+
+def checked_options(given: object, *, needs_model: bool) -> Options:
+    """Checks options of `open`, and turns iterators into lists, which each restart can read."""
+    if not isinstance(given, Mapping):
+        raise InvalidInput("after_crash must be a dict of options of open(), or return one")
+    if unknown := given.keys() - Options.__optional_keys__:
+        raise TypeError(f"open() got an unexpected keyword argument {min(unknown)!r}")
+    options = with_listed_definitions(cast(Options, dict(given)))
+    if needs_model and isinstance(options.get("model"), str):
+        raise InvalidInput("a simulation has no network, so its model must be a ScriptedModel")
+    if (tools := options.get("tools")) is not None and not isinstance(tools, str):
+        options["tools"] = list(tools)
+    return options
+
+
+@dataclass(slots=True)
+class UserProgram:
+    """What `simulate` was given, as a program that the simulator starts again after each crash.
+
+    With `has_model_faults`, a recording's requests go to a model, to which faults can happen.
+    """
+
+    program: Program | Recording
+    options: Options
+    after_crash: AfterCrash | None = None
+    setup: Callable[[], object] | None = None
+    check: Callable[..., object] | None = None
+    has_model_faults: bool = False
+    # The UUIDs that the tools of a recording have made in this trial.
+    _new_ids: dict[str, str] = field(default_factory=dict)
+
+    def subject(self, horizon: float | None) -> virtual.SimulatedProgram:
+        return virtual.SimulatedProgram(
+            self._session, self._prepare, self._judge, horizon or PROGRAM_HORIZON
+        )
+
+    def _prepare(self) -> None:
+        self._new_ids.clear()
+        if self.setup:
+            call_sync_or_async(self.setup)
+
+    async def _session(self, parts: Parts) -> Any:
+        """Runs the program on a new engine, recovers every tree, and waits until all are quiet."""
+        options = self.options | (await self._deployed() if parts.is_after_crash else {})
+        if isinstance(self.program, Recording):
+            return await self._rerun(self.program, parts, options)
+        async with assemble_from(parts, options) as assembly:
+            value = await self.program(assembly.engine)
+            runtime = assembly.runtime
+            await runtime.recoverer.recover()
+            for root in await runtime.query(
+                lambda view: list(view.directory.select(Selection(parent="")))
+            ):
+                await runtime.waits.quiet(root.id)
+            return value
+
+    async def _deployed(self) -> Options:
+        """The options that replace the first ones after a crash."""
+        if not callable(self.after_crash):
+            return cast(Options, self.after_crash or {})
+        given = self.after_crash()
+        given = await given if inspect.isawaitable(given) else given
+        needs_model = not isinstance(self.program, Recording)
+        return checked_options({} if given is None else given, needs_model=needs_model)
+
+    async def _rerun(self, recording: Recording, parts: Parts, options: Options) -> Any:
+        rerun = Rerun(
+            recording._tree,
+            recording._answers,
+            options,
+            self._new_ids,
+            asks_the_model=self.has_model_faults,
+        )
+        async with assemble_from(parts, rerun.options) as assembly:
+            run = await rerun.start(assembly, rerun.tools)
+            if lacks := (await run.finish()).lacks:
+                raise MissingDependency(lacks)
+            return await rerun.result(assembly)
+
+    def _judge(self, value: Any, tables: ProjectionStore, trial: Trial) -> Iterable[str]:
+        return run_check(self.check, value)
