@@ -49,6 +49,7 @@ _VERBS = (
 )
 _ONLY_WITH = {
     "route": ("delegate",),
+    "member": ("team",),
     "budget": ("delegate", "set_budget"),
     "arguments": ("call", "team"),
 }
@@ -171,7 +172,8 @@ class Action(_Section):
     team: str | None = None
     record: str | None = None
     message: str | None = None
-    route: Literal["foreground", "job", "continuable"] = "job"
+    route: Literal["foreground", "job", "continuable", "teammate"] = "job"
+    member: str = ROOT
     budget: Budget | None = None
     arguments: JsonObject = {}
 
@@ -203,9 +205,11 @@ class Action(_Section):
 class Deploy(_Section):
     """What a scenario's program has after a crash, in place of what it had before."""
 
-    tools: dict[str, FakeTool] = {}
+    # A tool whose value is None is gone.
+    tools: dict[str, FakeTool | None] = {}
     instructions: str | None = None
     policy: Policy | None = None
+    agent_types: dict[str, FakeAgentType] | None = None
 
 
 class Expectations(_Section):
@@ -280,7 +284,8 @@ class Scenario(_Section):
         if (deploy := self.after_crash) is None:
             return self
         changes = {name: value for name, value in deploy if value is not None}
-        return self.model_copy(update=changes | {"tools": self.tools | deploy.tools})
+        tools = {name: tool for name, tool in {**self.tools, **deploy.tools}.items() if tool}
+        return self.model_copy(update=changes | {"tools": tools})
 
     def longest_wait(self) -> float:
         """Returns the sum of all the delays and time limits in the scenario, in seconds."""

@@ -9,6 +9,7 @@ from functools import partial
 from ..domain import events as e
 from ..domain.decisions.delegation import Delegation
 from ..domain.decisions.mail import Prompt
+from ..domain.decisions.teams.membership import TeamMembership
 from ..domain.decisions.tool_calls.approvals import ApprovalAnswer
 from ..domain.errors import ApprovalSettled, BudgetExceeded, Refusal
 from ..domain.ids import digest
@@ -31,6 +32,8 @@ class ScriptedOperator:
     ) -> None:
         self._scenario, self._runtime, self._commands = scenario, runtime, runtime.commands
         self._agents, self._root, self._model = agents, root, model
+        # The markers in the events of each label, and the version up to which those were read.
+        self._done, self._read_until = Counter[tuple[str, str]](), Counter[str]()
 
     async def act(self) -> None:
         scenario = self._scenario
@@ -64,12 +67,21 @@ class ScriptedOperator:
         assert isinstance(arguments, dict)
         if action.delegate:
             prompt, label = self._prompt(action.message or "", key), action.delegate
-            child = Delegation(route=action.route, prompt=prompt, label=label, budget=action.budget)
+            child = Delegation(
+                route="continuable" if action.route == "teammate" else action.route,
+                prompt=prompt,
+                label=label,
+                budget=action.budget,
+                membership=TeamMembership(plan_required=True)
+                if action.route == "teammate"
+                else None,
+            )
             await commands.delegate(root, child)
         elif action.call:
             await commands.call(root, action.call, arguments, key)
         elif action.team:
-            await commands.call_team_tool(root, root, action.team, arguments, key)
+            member = await self._agents.agent_id(root, action.member)
+            await commands.call_team_tool(root, member, action.team, arguments, key)
         else:
             step = e.RecordStarted(key=key, name=action.record or "", repeatable=True)
             await commands.record(root, step, partial(asyncio.sleep, 0, "recorded"))
@@ -107,15 +119,15 @@ class ScriptedOperator:
     def _is_done(self, index: int, view: StoreView) -> bool:
         """Returns whether the log shows that this action, or a later action, was performed."""
         actions = self._scenario.actions
-        done: Counter[tuple[str, str]] = Counter()
         for label in dict.fromkeys(action.target for action in actions):
             if entry := labelled(view.directory, self._root, label):
-                events = view.history(entry.id, 0, entry.version)
-                done.update((label, _marker_in(event, entry.id)) for event in events)
+                events = view.history(entry.id, self._read_until[label], entry.version)
+                self._done.update([(label, _marker_in(event, entry.id)) for event in events])
+                self._read_until[label] = entry.version
         wanted: Counter[tuple[str, str]] = Counter()
         for later, action in enumerate(actions):
             wanted[marker := (action.target, _marker_of(later, action))] += 1
-            if later >= index and done[marker] >= wanted[marker]:
+            if later >= index and self._done[marker] >= wanted[marker]:
                 return True
         return False
 

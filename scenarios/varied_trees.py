@@ -70,6 +70,7 @@ class _TreeMaker:
             "tools": {"look": {"effect": "write"}, "save": {"needs_approval": True}},
             "instructions": sometimes(0.5, "These instructions are new."),
             "policy": sometimes(0.5, *_POLICIES),
+            "agent_types": sometimes(0.3, _AGENT_TYPES | {"writer": {"prompt": "Write."}}),
         }
         return {
             "name": f"varied tree {self._number}",
@@ -111,9 +112,15 @@ class _TreeMaker:
             random.randint(1, 4) if label in (ROOT, *self._teammates) else random.randint(0, 2)
         ):
             calls = [self._child(label, children)] if label == ROOT and step == 0 else []
+            if calls and self._has_team:
+                calls.insert(0, {"task_create": {"subject": "Draft"}})
+            elif label in self._teammates and step == 0 and self._chance(0.6):
+                calls.append({"task_claim": {"task_id": 1}})
             for _ in range(random.randint(1, 2)):
                 calls.append(self._tool_call() if is_outside else self._call(label, children))
             steps.append({"calls": calls, "seconds": random.choice((0, 0, 0.002, 0.01))})
+        if label in self._teammates and self._chance(0.3):
+            steps.append({"calls": [{"submit_plan": {"plan": f"The plan of {label}."}}]})
         if label == ROOT and self._has_schema:
             steps.append({"calls": [{"structured_output": {"count": 3}}, self._tool_call()]})
         steps.append({"say": f"{label} is done.", **(self._sometimes(0.3, *_ENDINGS) or {})})
@@ -179,7 +186,7 @@ class _TreeMaker:
             calls += [{"request_shutdown": {"name": teammate}}] * 2 + [{"close_team": {}}]
         else:
             calls += [{"task_claim": task}, {"submit_plan": {"plan": f"The plan of {label}."}}] * 2
-            calls += [{"task_complete": task}]
+            calls += [{"task_complete": task}] * 2
         return choice(calls)
 
     def _answers_in_a_team(self, label: str) -> list[_Keys]:
@@ -204,7 +211,9 @@ class _TreeMaker:
             {"send": label, "message": "One more thing."},
             *({verb: label} for verb in ("interrupt", "stop", "approve", "deny", "set_model")),
             {"resume": label} | choice((idle, {})),
-            hired | {"route": choice(("foreground", "job", "continuable"))} | choice((idle, {})),
+            hired
+            | {"route": choice(("foreground", "job", "continuable", "teammate"))}
+            | choice((idle, {})),
             {"set_budget": label, "budget": choice(_BUDGETS)},
             {"record": "note", **idle},
             {"acknowledge": ROOT, **idle},

@@ -9,29 +9,33 @@ import argparse
 import gc
 import json
 import multiprocessing
+import os
 import signal
 import sys
 import time
 from dataclasses import asdict
-from functools import partial
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from random import Random
 
+from retinue.domain.events import codec
 from retinue.scenarios.format import library
 from retinue.scenarios.simulator import coverage, virtual
 from retinue.scenarios.simulator.explore import Explorer
-from retinue.scenarios.simulator.plans import FAULTS, STORE_FAULTS
+from retinue.scenarios.simulator.plans import FAULTS, STORE_FAULTS, TIMING_ONLY
 from retinue.scenarios.simulator.report import Report, count_trial
 from retinue.testing.branch_simulation import branch_subjects
 from retinue.testing.calling import silence_engine_log
 from retinue.testing.scenario_program import scenario_program
 from retinue.testing.simulation import repeat_command
 
-RUNS_OF_A_SEED, SEEDS_SAVED_TOGETHER = 4, 200
+RUNS_OF_A_SEED, SEEDS_SAVED_TOGETHER = 6, 200
 # Each crash inside a tool keeps that tool's frames on the stack until its run has been checked.
-MOST_CRASHES, MOST_INSIDE_TOOLS = 80, 8
-FAULT_CHANCE, OUTSIDE_FAULT_CHANCE = 0.002, 0.01
+MOST_CRASHES, MOST_INSIDE_TOOLS = 40, 8
+# The crashes of a run begin after up to this many crash points.
+MOST_POINTS_SKIPPED = 30
+FAULT_CHANCE, OUTSIDE_FAULT_CHANCE = 0.002, 0.005
 
 
 class RandomPlan:
@@ -39,7 +43,8 @@ class RandomPlan:
 
     def __init__(self, random, most_crashes, faults):
         self.items, self._random, self._faults = [], random, faults
-        self._chance = random.choice((0.15, 0.25, 0.35, 0.45)) if most_crashes > 3 else 0.05
+        self._chance = random.choice((0.2, 0.35, 0.5, 0.6))
+        self._points_before_the_first = random.randrange(MOST_POINTS_SKIPPED)
         self._crashes_left, self._left_inside_tools = most_crashes, MOST_INSIDE_TOOLS
 
     def __call__(self, place):
@@ -48,6 +53,9 @@ class RandomPlan:
             chance = (FAULT_CHANCE if is_frequent else OUTSIDE_FAULT_CHANCE) * (
                 place.what in self._faults
             )
+        elif self._points_before_the_first:
+            self._points_before_the_first -= 1
+            return False
         elif self._crashes_left and (self._left_inside_tools or not place.inner):
             chance = self._chance
         else:
@@ -65,7 +73,9 @@ def run_seed(seed):
     source = {1: str(random.choice(library())), 2: f"random:{seed}"}.get(kind, f"varied:{seed}")
     is_branch = kind == 3
     # These two have outcomes to meet, which many crashes or a failing tool would rightly change.
-    most_crashes, faults = (2, STORE_FAULTS) if kind in (1, 3) else (MOST_CRASHES, FAULTS)
+    most_crashes, faults = (
+        (2, (*STORE_FAULTS, "shutdown")) if kind in (1, 3) else (MOST_CRASHES, FAULTS)
+    )
     with scenario_program(source) as program, silence_engine_log():
         subject = branch_subjects(program) if is_branch else lambda _: program.subject(None)
         explorer = Explorer(
@@ -73,13 +83,29 @@ def run_seed(seed):
             lambda seed, plan: virtual.run(subject(seed), seed, plan),
             repeat_command(source, *(["--branch"] if is_branch else [])),
         )
-        for _ in range(RUNS_OF_A_SEED):
-            plan = RandomPlan(random, most_crashes, faults)
-            count_trial(report, trial := virtual.run(subject(seed), seed, (), plan))
+        for number in range(RUNS_OF_A_SEED):
+            # The seed's own faults freeze every fourth crashed process, and each of those goes on.
+            start, most = (
+                ((), min(most_crashes, 8)) if number == 0 else ((TIMING_ONLY,), most_crashes)
+            )
+            plan = RandomPlan(random, most, faults)
+            count_trial(report, trial := virtual.run(subject(seed), seed, start, plan))
             if trial.problems:
-                report.violations.append(explorer.violation(tuple(plan.items), trial, shrinks=True))
+                report.violations.append(
+                    explorer.violation((*start, *plan.items), trial, shrinks=True)
+                )
                 break
     return report
+
+
+def prepare_process():
+    """Makes a process of the pool faster, and leaves Ctrl-C to the main process."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Each restart decodes the rows that the last one did, and looks for secrets in the environment.
+    codec._decode_row = lru_cache(4096)(codec._decode_row)
+    os.environ.clear()
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def main(arguments):
@@ -94,9 +120,7 @@ def main(arguments):
     if given.seed is None and given.state.exists():
         state = json.loads(given.state.read_text())
     report = Report(**state["report"])
-    gc.freeze()
-    ignoring_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
-    with multiprocessing.get_context("fork").Pool(None, ignoring_ctrl_c) as pool:
+    with multiprocessing.get_context("fork").Pool(None, prepare_process) as pool:
         for start in count(state["next_seed"], given.seeds_at_once):
             if report.crash_points >= given.crashes:
                 break

@@ -168,7 +168,8 @@ def _work_on_calls(context: DecisionContext, agent: Agent, turn: Turn) -> None:
             _begin_call(context, agent, due, toolset)
         if agent.suspended:
             return
-        if agent.due_call is due:
+        # While a branch keeps to its source's order, another agent may have to act between calls.
+        if agent.due_call is due or (toolset.preset.branch and not agent.has_left_source):
             break
     for call in list(turn.watching.values()):
         if call.awaits:

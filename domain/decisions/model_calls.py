@@ -92,8 +92,11 @@ def _why_forbidden(turn: Turn, preset: Preset, exhausted: str | None) -> Ending 
 
 def _is_asked_anew(context: DecisionContext, agent: Agent, turn: Turn, preset: Preset) -> bool:
     """Whether a branch's request goes to the model. One that the record answers waits no turn."""
-    _read_news(context, agent)
-    if recorded := context.source.answer(agent, preset):
+    # After a crash, news that came during the first attempt must not make this another request.
+    if not (recorded := context.source.answer(agent, preset) if agent.attempts else None):
+        _read_news(context, agent)
+        recorded = context.source.answer(agent, preset)
+    if recorded:
         _emit_intent(context, agent, turn, preset, recorded)
         return False
     branches.leave_source(context, agent, f"the source has no answer to its step {agent.steps}")
@@ -113,7 +116,8 @@ def _emit_intent(
     recorded: RecordedRequest | None = None,
 ) -> None:
     """Has the agent read its news, and asks for its next step or for a summary."""
-    _read_news(context, agent)
+    if not recorded:
+        _read_news(context, agent)
     wording, cut = context.rules.wording, recorded.cut if recorded else None
     if not (recorded or turn.summary_failed):
         cut = context.summary_boundary(agent, toolset_for(agent, preset, wording))

@@ -24,7 +24,7 @@ from ...domain.presets.branching import with_change
 from ...domain.presets.preset import Preset
 from ...domain.values.branches import Reused
 from ..replay.recorded_delegation import RecordedChild, prompt_of, request_for
-from .record import RecordedInput
+from .record import REFUSALS_TO_REUSE, RecordedInput
 
 _SETTING_CAUSES = ("open", "preset", "budget")
 
@@ -83,6 +83,8 @@ class InputReader:
                 if self._last_stop != (record.commit, top):
                     self._last_stop = record.commit, top
                     return given(f"stopping {label}", lambda c: control.stop(c, by, top), top)
+            case "call", e.CallMade(refusal=refusal) if refusal in REFUSALS_TO_REUSE:
+                return None
             case "call", e.CallMade(name=name, arguments=arguments, key=key):
                 call = partial(external_loop.call, root_id=stream, name=name, arguments=arguments)
                 return given(f"a call of {name}", partial(call, key=key))

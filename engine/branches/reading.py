@@ -10,7 +10,6 @@ from ...domain.aggregates.agent import Agent
 from ...domain.aggregates.open_calls import OpenCall
 from ...domain.decisions import branches
 from ...domain.decisions.toolsets import toolset_for
-from ...domain.errors import BudgetExceeded, MissingDependency
 from ...domain.events.codec import Record, Row, decode_row
 from ...domain.presets.preset import Preset
 from ...domain.values.branches import Reused
@@ -19,12 +18,9 @@ from ...projections.conversation.comparable import Comparable
 from ...projections.conversation.summaries import index_of_cut
 from ..commit.store_view import StoreView
 from .inputs import InputReader
-from .record import AnswerEvent, BranchRecord, Cue, CueKind, RecordedAnswer
+from .record import REFUSALS_TO_REUSE, AnswerEvent, BranchRecord, Cue, CueKind, RecordedAnswer
 from .request_keys import RequestKeys
 
-# These refusals depend on what the source had spent or what its engine had, so a branch cannot
-# come to them by itself.
-_REFUSALS_TO_REUSE = (BudgetExceeded.code, MissingDependency.code)
 _CANCELLED = e.ModelFailed(
     step=0, kind="cancelled", error="", text="", retry_after=None, retry_at=None
 )
@@ -251,7 +247,7 @@ def _mark(record: Record, step: int, usage: Usage = NO_USAGE) -> Reused:
 
 def _cannot_be_decided_again(call: OpenCall, result: e.ToolFinished) -> bool:
     """Whether a call of Retinue's own had a result that depends on more than the agents' work."""
-    return result.refusal in _REFUSALS_TO_REUSE or call.builtin == "list_agents"
+    return result.refusal in REFUSALS_TO_REUSE or call.builtin == "list_agents"
 
 
 def _was_rewritten(call: OpenCall) -> bool:

@@ -7,9 +7,14 @@ from typing import Literal, TypeAlias
 
 from ...domain import events as e
 from ...domain.decisions.context import DecisionContext
+from ...domain.errors import BudgetExceeded, MissingDependency
 from ...domain.values.branches import Reused
 from ...domain.values.hooks import HookAnswer
 from ...domain.values.messages import PromptPart
+
+# These refusals depend on what the source had spent or what its engine had, so a branch cannot
+# come to them by itself.
+REFUSALS_TO_REUSE = (BudgetExceeded.code, MissingDependency.code)
 
 AnswerEvent: TypeAlias = e.ModelResponded | e.ContextReplaced | e.ProviderFinished | e.ModelFailed
 CueKind: TypeAlias = Literal[

@@ -40,7 +40,7 @@ from .notes import Note, SimulatedProcess, with_output_point
 from .watched_commands import WatchedCommands, WatchedWaits
 
 # With the fault `tool-timeout`, a tool hangs for this many virtual seconds.
-HANG_SECONDS = 600.0
+HANG_SECONDS = 120.0
 
 
 @dataclass(frozen=True, slots=True)

@@ -57,7 +57,10 @@ class World:
         for process in self._living:
             if process.state == "frozen":
                 process.thaw_if_replaced()
-        return [each.loop for each in self._living if each.state in ("alive", "thawed")]
+        return [each.loop for each in self.running()]
+
+    def running(self) -> list["VirtualProcess"]:
+        return [each for each in self._living if each.state in ("alive", "thawed")]
 
     def committed(self, writer: "VirtualProcess") -> None:
         """Tells the engines that the log has grown, as the store's notifications would.
@@ -279,8 +282,7 @@ class VirtualProcess:
         self.engines.pop(engine, None)
 
     def alive(self) -> frozenset[str]:
-        living = (each for each in self._world.processes if each.state in ("alive", "thawed"))
-        return frozenset(engine for process in living for engine in process.engines)
+        return frozenset(engine for each in self._world.running() for engine in each.engines)
 
 
 async def _awaited(session: ProgramSession, parts: Parts) -> Any:
