@@ -59,7 +59,8 @@ class Explorer:
                 # With seed 0, every smaller plan has been tried already.
                 shrinks = seed != 0 and search.only is None
                 note_violation(report, self.violation(plan, trial, shrinks=shrinks))
-                failures += 1
+                # A trial that is stuck takes as long as its horizon, so one of those is enough.
+                failures += VIOLATIONS_KEPT if trial.is_stuck else 1
             elif search.only is None and not trial.missed:
                 plans += _extended(plan, trial, search)
         return report

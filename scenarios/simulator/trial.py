@@ -27,6 +27,7 @@ class Trial:
     missed: Disturbance | None = None
     possible: list[Disturbance] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    is_stuck: bool = False
     notes: list[Note] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     reached: set[str] = field(default_factory=set)

@@ -118,7 +118,7 @@ class _TrialRunner:
             error = (
                 asyncio.CancelledError() if process.main.cancelled() else process.main.exception()
             )
-            if error and world.outage_ends and _is_outage(error):
+            if error and world.has_failed_for_long and _is_outage(error):
                 world.clock.now = max(world.clock.now, world.outage_ends)
             elif process.is_shutting_down and process.main.cancelled():
                 self._check_exit(process)
@@ -161,6 +161,7 @@ class _TrialRunner:
     def _report_stuck(self, problem: str) -> None:
         calls = (call for call in self._world.processes[-1].open_calls if call.place)
         waits = dict.fromkeys(f"{call.name} still waits at {call.place}" for call in calls)
+        self._trial.is_stuck = True
         self._trial.problems.append("; ".join([problem, *waits]))
 
     def _wait_for_thawed_processes(self) -> bool:

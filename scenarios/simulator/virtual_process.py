@@ -15,7 +15,7 @@ from ..fake_host import Worktrees
 from .inside_tools import ToolLocks, WatchedCall
 from .instrumentation import HANG_SECONDS, Parts, ProgramSession, WatchedHost, watched
 from .notes import INSIDE_A_TOOL, Note
-from .plans import TAKEOVER, TIMING_ONLY, OutsideFault, Plan
+from .plans import STORE_FAULTS, TAKEOVER, TIMING_ONLY, OutsideFault, Plan
 from .trial import Chooser, PlanFollower, Trial
 from .virtual_loop import Clock, Halted, VirtualLoop
 from .watched_store import WatchedStore
@@ -48,6 +48,15 @@ class World:
         # When the latest outage ends, whether it makes failures slow, and how long faults have
         # taken.
         self.outage_ends, self.fails_slowly, self.delays = 0.0, False, 0.0
+
+    @property
+    def has_failed_for_long(self) -> bool:
+        """Whether the store may have failed for longer than the writer retries it.
+
+        One freeze is not enough, because the writer's patience begins with the first failure.
+        """
+        failures = sum(each.what in STORE_FAULTS for each in self.trial.made)
+        return bool(self.outage_ends) or (failures > 1 and self.trial.has_made("freeze"))
 
     def add(self, process: "VirtualProcess") -> None:
         self.processes.append(process)

@@ -6,6 +6,7 @@ from retinue.domain.decisions import branches
 from retinue.engine.branches import follower, reuse
 from retinue.scenarios.format import library
 from retinue.scenarios.simulator import virtual
+from retinue.scenarios.simulator.explore import Search
 from retinue.testing.branch_simulation import BranchProgram, record_source
 from retinue.testing.scenario_program import scenario_program
 from retinue.testing.simulation import simulate_branch
@@ -26,6 +27,37 @@ def test_a_branch_at_any_commit_ends_as_its_source_and_makes_no_new_call(name):
 
 @pytest.mark.contract("BRN-1")
 @pytest.mark.parametrize(
+    ("script", "actions"),
+    [
+        (
+            "{calls: [subagent: {description: a, prompt: Go., run_in_background: true}]},"
+            " {hang: true}",
+            "{when: {root: failed}, call: subagent, arguments: {description: b, prompt: Go.}}",
+        ),
+        (
+            "{calls: [subagent: {description: a, prompt: Go., run_in_background: true,"
+            " agent_type: tester}, stop_agent: {agent_id: nobody}, list_agents: {}]}, {say: Over.}",
+            "",
+        ),
+        (
+            "{calls: [subagent: {description: a, prompt: Go., run_in_background: true}]},"
+            " {say: Over., seconds: 0.05}",
+            "",
+        ),
+    ],
+    ids=["a call that the budget refused", "calls with a wait between", "news during a request"],
+)
+def test_an_unchanged_branch_makes_no_new_call_whatever_the_source_met(tmp_path, script, actions):
+    (file := tmp_path / "source.yaml").write_text(
+        "{name: source, prompt: Go., budget: {max_seconds: 1}, hooks: [{event: PreToolUse}],"
+        " agent_types: {tester: {mcp_servers: {browser: [click]}}},"
+        f" agents: {{root: [{script}], '*': [say: Done.]}}, actions: [{actions}]}}"
+    )
+    simulate_branch(str(file), 0, Search(1)).raise_for_violations()
+
+
+@pytest.mark.contract("BRN-1")
+@pytest.mark.parametrize(
     ("name", "seed"),
     [
         ("many-notices", 0),
@@ -36,7 +68,7 @@ def test_a_branch_at_any_commit_ends_as_its_source_and_makes_no_new_call(name):
     ],
 )
 def test_a_crashed_branch_keeps_every_guarantee(name, seed):
-    report = simulate_branch(SHIPPED.get(name, name), seed, 1)
+    report = simulate_branch(SHIPPED.get(name, name), seed, Search(1))
     report.raise_for_violations()
     assert report.crash_points > 3
 
@@ -51,5 +83,5 @@ def test_a_crashed_branch_keeps_every_guarantee(name, seed):
 )
 def test_the_simulator_finds_a_planted_bug(monkeypatch, owner, name, bug, scenario, seed, words):
     monkeypatch.setattr(owner, name, bug)
-    [violation] = simulate_branch(SHIPPED.get(scenario, scenario), seed, 0).violations
+    [violation] = simulate_branch(SHIPPED.get(scenario, scenario), seed, Search(0)).violations
     assert words in " ".join(violation.problems)

@@ -28,7 +28,7 @@ from retinue.projections.directory.fold import Directory
 from retinue.projections.tables import Selection
 from retinue.scenarios import fake_host
 from retinue.scenarios.format import library
-from retinue.scenarios.simulator import instrumentation, virtual
+from retinue.scenarios.simulator import instrumentation, virtual, virtual_process
 from retinue.testing import ScriptedModel, call, simulate, simulation
 from support.stores import events
 
@@ -115,7 +115,7 @@ def test_after_a_crash_no_cleanup_of_the_dead_process_has_any_effect():
 
 @pytest.mark.contract("SIM-3")
 def test_seeds_vary_the_schedule_and_bring_every_kind_of_fault(monkeypatch):
-    monkeypatch.setattr(virtual, "OUTAGE", 0.5)
+    monkeypatch.setattr(virtual_process, "OUTAGE", 0.5)
     trials = [trial("nested", seed, (seed,)) for seed in range(1, 30)]
     assert [each.problems for each in trials] == [[]] * len(trials)
     faults = " ".join(note.detail for each in trials for note in each.notes if note.what == "fault")
@@ -348,7 +348,7 @@ def test_the_checker_finds_a_planted_bug(monkeypatch, bug):
 
 
 @pytest.mark.contract("SIM-4")
-@pytest.mark.parametrize("source", [*SHIPPED, "random:1", "random:3"])
+@pytest.mark.parametrize("source", [*SHIPPED, "random:1", "random:3", "varied:1", "varied:3"])
 def test_every_shipped_scenario_survives_crashes_on_a_varied_schedule(source):
     for seed, plan in enumerate([(), (3,), (7, 2), (12,), (18, 5)]):
         assert trial(source, seed, plan).problems == []
@@ -432,8 +432,8 @@ def test_a_plain_tool_ends_as_it_does_in_a_real_thread(body):
 
 
 def test_a_task_group_that_spins_survives_an_outage(monkeypatch):
-    monkeypatch.setattr(virtual, "STORE_FAULT", 0.5)
-    monkeypatch.setattr(virtual, "OUTAGE", 1)
+    monkeypatch.setattr(virtual_process, "STORE_FAULT", 0.5)
+    monkeypatch.setattr(virtual_process, "OUTAGE", 1)
 
     async def program(engine):
         async with asyncio.TaskGroup() as group:

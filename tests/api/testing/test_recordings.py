@@ -1,0 +1,315 @@
+"""Tests `Recording`: its check against today's code, and its crash test."""
+
+import asyncio
+import shlex
+import uuid
+from collections import Counter
+
+import pytest
+
+import retinue
+from retinue.scenarios.format import library
+from retinue.testing import Recording, ScriptedModel, call, simulate
+from support.model_server import MODELS, Call, ModelServer
+from support.script import Gate, Script, background, foreground
+
+pytestmark = pytest.mark.contract("TST-4")
+
+
+class Shop:
+    def __init__(self):
+        self.payments, self.calls = {}, Counter()
+
+
+@retinue.tool(effect="write", idempotent=True)
+async def refund(ctx: retinue.Context[Shop], amount: int) -> dict:
+    """Pay a refund."""
+    ctx.deps.calls["refund"] += 1
+    ctx.deps.payments[ctx.idempotency_key] = amount
+    return {"paid": amount, "currency": "EUR", "receipt": ctx.idempotency_key[-8:]}
+
+
+@retinue.tool(effect="write")
+def email(ctx: retinue.Context[Shop], text: str) -> str:
+    """Send an email."""
+    ctx.deps.calls["email"] += 1
+    return "sent"
+
+
+def like_refund(function, **flags):
+    """Makes a function of `(ctx, amount)` a later version of `refund`."""
+    function.__doc__ = function.__doc__ or "Pay a refund."
+    return retinue.tool(name="refund", **{"effect": "write", "idempotent": True} | flags)(function)
+
+
+async def record(folder, model, program=None, **options):
+    """Runs the program, by default one prompt, and exports its tree."""
+    options = {"tools": [refund, email], "deps": Shop()} | options
+    async with retinue.open(folder / "shop.db", model=model, **options) as engine:
+        lead = await engine.root("support", instructions="Be kind.\nNever pay twice.")
+        await (program(lead) if program else lead.run("Refund order 17."))
+    with retinue.read(folder / "shop.db") as store:
+        store.export_tree("support", folder / "incident.jsonl")
+    return Recording(folder / "incident.jsonl")
+
+
+@pytest.fixture
+async def recording(tmp_path):
+    clerk = [call("refund", amount=30), call("email", text="Paid."), "Refunded."]
+    return await record(tmp_path, Script(support=[foreground("clerk"), "Done."], clerk=clerk))
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with ModelServer(
+        lambda seen: "Paid." if seen.step else [Call("refund", {"amount": 30})]
+    ) as own:
+        for name, value in own.env.items():
+            monkeypatch.setenv(name, value)
+        yield own
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", MODELS.values())
+async def test_a_run_of_a_real_client_is_exported_checked_and_crashed(server, model, tmp_path):
+    async with retinue.open(tmp_path / "shop.db", model=model, tools=[refund], deps=Shop()) as shop:
+        await (await shop.root("support")).run("Refund order 17.")
+    with retinue.read(tmp_path / "shop.db") as store:
+        store.export_tree("support", tmp_path / "incident.jsonl")
+    recording, shop = Recording(tmp_path / "incident.jsonl"), Shop()
+    recording.check(tools=[refund], deps=shop)
+    options = {"setup": shop.__init__, "check": lambda: list(shop.payments.values()) == [30]}
+    report = simulate(recording, tools=[refund], deps=shop, **options)
+    assert (report.violations, report.crash_points > 5, len(server.requests)) == ([], True, 2)
+
+
+def test_only_the_tools_that_are_passed_run(recording, tmp_path):
+    recording.check()
+    recording.check(
+        tools=[refund], deps=(shop := Shop()), instructions="Be kind.\nNever pay twice."
+    )
+    assert shop.calls == {"refund": 1}
+    Recording(tmp_path / "shop.db", root="support").check(tools=[refund, email], deps=shop)
+    assert shop.calls == {"refund": 2, "email": 1}
+
+
+def test_another_result_is_a_diff_and_no_later_tool_runs(recording):
+    @like_refund
+    def changed(ctx: retinue.Context[Shop], amount: int) -> dict:
+        return {"receipt": ctx.idempotency_key[-8:], "currency": "EUR", "paid": amount * 100}
+
+    with pytest.raises(AssertionError) as found:
+        recording.check(tools=[changed, email], deps=(shop := Shop()))
+    heading, *diff = str(found.value).splitlines()
+    assert heading.endswith(
+        """the result of refund({"amount": 30}) in step 0 of 'clerk' differs:"""
+    )
+    assert [line for line in diff[2:] if line[0] in "+-"] == ['-  "paid": 30,', '+  "paid": 3000,']
+    assert not shop.calls
+
+
+def broken(amount: int):
+    raise KeyError(amount)
+
+
+def reworded(amount: int):
+    """Pay a refund in cents."""
+
+
+def with_another_parameter(cents: int):
+    pass
+
+
+def brand_new():
+    pass
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"tools": [like_refund(broken)]}, "+(error)\n+KeyError: 30"),
+        ({"tools": [like_refund(reworded)]}, "-Pay a refund.\n+Pay a refund in cents."),
+        ({"tools": [like_refund(with_another_parameter)]}, '+    "cents": {'),
+        ({"tools": [brand_new]}, "the tool brand_new is not in the recording"),
+        ({"instructions": "Be kind.\nPay \x1b[2Jat once."}, "-Never pay twice.\n+Pay \\x1b[2Jat"),
+        ({"tools": [refund], "policy": retinue.Policy(deny=["refund"])}, "refund"),
+        ({"definitions": [retinue.AgentType("clerk", description="Pays.")]}, "type clerk is not"),
+    ],
+)
+def test_each_kind_of_difference_is_named(recording, options, words):
+    with pytest.raises(AssertionError) as found:
+        recording.check(deps=Shop(), **options)
+    assert words in str(found.value)
+
+
+async def test_an_agent_type_brings_its_prompt_and_its_tools(tmp_path):
+    def clerk(instructions):
+        return [
+            retinue.AgentType(
+                "clerk", description="Pays.", instructions=instructions, tools=[refund]
+            )
+        ]
+
+    start = call("subagent", description="clerk", prompt="Go.", agent_type="clerk")
+    model = Script(support=[start, "Done."], clerk=[call("refund", amount=30), "Paid."])
+    recording = await record(tmp_path, model, tools=[], definitions=clerk("Pay."))
+    recording.check(definitions=clerk("Pay."), deps=(shop := Shop()))
+    assert shop.calls == {"refund": 1}
+    with pytest.raises(AssertionError, match=r"(?s)agent type clerk.*-Pay\.\n\+Wait\."):
+        recording.check(definitions=clerk("Wait."), deps=shop)
+
+
+async def test_ids_and_the_order_of_children_are_no_differences(tmp_path):
+    def tools(delays):
+        tickets = set()
+
+        async def open_ticket(ctx: retinue.Context, who: str) -> str:
+            await asyncio.sleep(delays[who])
+            tickets.add(ticket := str(uuid.uuid4()))
+            return f"{ticket} for {ctx.agent_id}"
+
+        def close_ticket(ticket: str) -> bool:
+            return ticket in tickets
+
+        return [open_ticket, close_ticket]
+
+    def steps(who):
+        def close(request):
+            return call("close_ticket", ticket=request.messages[-1].text.split()[0])
+
+        return [call("open_ticket", who=who), close, f"Closed by {who}."]
+
+    model = Script(
+        support=[[background("a"), background("b")], "Done."], a=steps("a"), b=steps("b")
+    )
+    recording = await record(tmp_path, model, tools=tools({"a": 0, "b": 0.05}))
+    recording.check(tools=tools({"a": 0.05, "b": 0}))
+
+
+async def test_a_call_that_was_denied_does_not_run_and_one_that_was_approved_does(tmp_path):
+    async def approver(request):
+        return request.arguments["amount"] < 100
+
+    model = Script(support=[call("refund", amount=900), call("refund", amount=30), "Done."])
+    policy = retinue.Policy(ask=["refund"])
+    recording = await record(tmp_path, model, policy=policy, approver=approver)
+    recording.check(tools=[refund], deps=(shop := Shop()))
+    assert list(shop.payments.values()) == [30]
+    options = {"setup": shop.__init__, "check": lambda: set(shop.payments.values()) <= {30}}
+    careful = like_refund(refund.function, idempotent=False)
+    simulate(recording, tools=[careful], deps=shop, **options).raise_for_violations()
+
+
+async def test_an_interrupted_call_runs_and_keeps_its_unknown_outcome(tmp_path):
+    gate = Gate()
+
+    @like_refund
+    async def slow(ctx: retinue.Context[Shop], amount: int) -> dict:
+        await gate.hold()
+
+    async def program(lead):
+        await lead.submit("Refund order 17.")
+        await gate.reached.wait()
+        await lead.interrupt()
+        await lead.run("Try again later.")
+
+    model = Script(support=[call("refund", amount=30), "Done."])
+    recording = await record(tmp_path, model, program, tools=[slow])
+    recording.check(tools=[refund], deps=(shop := Shop()))
+    assert shop.calls["refund"] <= 1
+
+
+async def test_a_recording_that_ends_in_the_middle_is_checked_as_far_as_it_goes(tmp_path):
+    async def program(lead):
+        await lead.submit("Refund order 17.")
+        await gate.reached.wait()
+
+    model = Script(support=[call("refund", amount=30), gate := Gate()])
+    recording = await record(tmp_path, model, program)
+    recording.check(tools=[refund], deps=(shop := Shop()))
+    assert shop.calls == {"refund": 1}
+    simulate(recording).raise_for_violations()
+
+
+async def test_nothing_that_a_recording_names_is_started(tmp_path):
+    (workspace := tmp_path / "project").mkdir()
+    hooks = [{"event": "PreToolUse", "command": "echo >> hooked"}]
+    options = {"workspace": workspace, "config": {"hooks": hooks}}
+    options |= {"tools": [refund, "Write"], "policy": retinue.Policy(mode="acceptEdits")}
+    steps = [call("refund", amount=30), call("Write", file_path="note.txt", content="Paid."), "Done."]
+    recording = await record(tmp_path, Script(support=steps), **options)
+    assert {each.name for each in workspace.iterdir()} == {"hooked", "note.txt"}
+    for each in workspace.iterdir():
+        each.unlink()
+    recording.check(tools=[refund], deps=Shop())
+    simulate(recording, faults=["model-busy"], crashes=0).raise_for_violations()
+    with pytest.raises(retinue.InvalidInput, match="name a workspace"):
+        recording.check(tools=["Write"])
+    (other := tmp_path / "other").mkdir()
+    recording.check(tools=["Write"], workspace=other)
+    assert (list(workspace.iterdir()), (other / "note.txt").read_text()) == ([], "Paid.")
+
+
+def test_a_crash_test_uses_the_flags_that_a_tool_has_today(recording):
+    def send(ctx: retinue.Context[Shop], text: str) -> str:
+        """Send an email, perhaps twice."""
+        return email(ctx, text)
+
+    def report(**flags):
+        options = {"setup": (shop := Shop()).__init__, "check": lambda: shop.calls["email"] <= 1}
+        tool = retinue.tool(name="email", **flags)(send)
+        return simulate(recording, tools=[tool], deps=shop, **options)
+
+    assert report(effect="write").violations == []
+    assert "killed after email" in str(report(idempotent=True).violations[0])
+
+
+def test_a_recording_is_crashed_inside_its_tools_and_meets_faults(recording):
+    @like_refund
+    async def careless(ctx: retinue.Context[Shop], amount: int) -> dict:
+        if ctx.idempotency_key not in ctx.deps.payments:
+            ctx.deps.calls["paid"] += 1
+            await asyncio.sleep(1)
+        return await refund(ctx, amount)
+
+    options = {"deps": (shop := Shop()), "setup": shop.__init__}
+    found = simulate(recording, tools=[careless], check=lambda: shop.calls["paid"] == 1, **options)
+    assert "killed inside refund, before the await at test_recordings.py" in str(
+        found.violations[0]
+    )
+    faults, results = ["tool-error", "model-refusal"], set()
+    options["check"] = lambda result: results.add((result.status, result.output))
+    report = simulate(recording, tools=[refund], faults=faults, crashes=0, **options)
+    assert [report.faults[each] for each in faults] == [2, 5]
+    assert results == {("completed", "Done."), ("failed", "")}
+
+
+async def test_the_tree_must_be_named_if_there_are_several(tmp_path):
+    async with retinue.open(tmp_path / "two.db", model=ScriptedModel(str)) as engine:
+        await engine.root("first")
+        await engine.root("second")
+    with pytest.raises(retinue.InvalidInput, match="'first', 'second'; choose one with root="):
+        Recording(tmp_path / "two.db")
+    with pytest.raises(retinue.StoreUnavailable, match=r"absent\.jsonl"):
+        Recording(tmp_path / "absent.jsonl")
+
+
+@pytest.mark.slow
+def test_the_command_takes_evidence_files_beside_scenarios(recording, cli, tmp_path):
+    (cli.folder / "shop.py").write_text(
+        "import asyncio, retinue\n"
+        "@retinue.tool(idempotent=True)\n"
+        "async def email(ctx: retinue.Context, text: str):\n"
+        "    if ctx.deps:\n"
+        "        ctx.deps.append(asyncio.create_task(asyncio.sleep(60)))\n"
+        "    ctx.deps.append(text)\n"
+        "def app():\n"
+        "    return {'tools': [email], 'deps': []}\n"
+    )
+    (file := cli.folder / "an incident").write_bytes((tmp_path / "incident.jsonl").read_bytes())
+    assert "Violations: 0." in cli("simulate", file, library()[0]).out
+    first = cli("simulate", file, "--app", "shop:app", status=1).out.split("\n\n")[0]
+    assert "a task outlived its engine" in first and "killed after email" in first
+    _, *again = shlex.split(first.partition("Repeat it: ")[2])
+    assert cli(*again, status=1).out.startswith(first)
+    assert "take scenarios" in cli("simulate", file, "--kill", status=2).err
