@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # Two runs of pip must not share .venv.
 .NOTPARALLEL:
-.PHONY: demo test test-slow test-outside fuzz simulate-long mutation lint bench install install-all
+.PHONY: demo test test-slow test-outside fuzz simulate-long covering-runs mutation lint bench install install-all
 
 demo: install
 	@$(BIN)/retinue demo
@@ -34,6 +34,9 @@ fuzz: .venv/dev install
 # It goes on from the seed that it had reached. SEED starts new totals from that seed.
 simulate-long: install
 	$(BIN)/python tests/long_run.py --crashes $(or $(CRASHES),1000000) $(if $(SEED),--seed $(SEED))
+
+covering-runs: install
+	$(BIN)/python tests/support/covering_runs.py
 
 mutation: .venv/mutation install
 	$(BIN)/python tests/mutation.py $(ARGS)

@@ -19,27 +19,32 @@ produce the same log, unless the program itself uses real time or randomness.
 Crash points
 ------------
 
-`instrumentation.py` wraps the store, the host, and every model, tool, provider and approver. The
-wrappers tell the simulated process when it reaches a *crash point*. There is a crash point before
-and after each commit that adds events, and before and after each effect, such as a model call. The
-engine itself contains no list of crash points. Points are numbered from 0 in the order in which
-they are passed, and again from 0 after each crash.
+`instrumentation.py` and the two `watched_` modules wrap the store, the host, the commands, and
+every model, tool, provider and approver. The wrappers tell the simulated process when it reaches a
+*crash point*. There is a crash point before and after each commit that adds events, and before and
+after each effect, such as a model call. The engine itself contains no list of crash points. Points
+are numbered from 0 in the order in which they are passed, and again from 0 after each crash.
+`inside_tools.py` adds the points within a tool's own code. The wrappers also mark each place where
+a *fault* could happen, such as a tool's error or a commit that fails.
 
-A *plan* lists the points at which to crash, one for each crash. The plan (12, 5) crashes the
-first process at its point 12, crashes the second process at its point 5, and lets the third process
+A *plan* lists the crashes and faults to make (see `plans.py`). The plan (12, 5) crashes the first
+process at its point 12, crashes the second process at its point 5, and lets the third process
 finish. A *trial*, which the guide calls a simulated run, carries out one plan. `explore.py` first
-tries the empty plan, which counts the points. It then tries a plan for each of those points. If
-more crashes are wanted, it extends each plan in the same way, so that recovery is crashed too.
+tries the empty plan, which lists the places. It then tries a plan for each of those places. If more
+crashes are wanted, it extends each plan in the same way, so that recovery is crashed too.
+`shrink.py` looks for a simpler plan with the same problem as a plan that has failed.
 
 What a crash does
 -----------------
 
-`virtual.py` runs one trial. To crash a process, it halts the process's loop, which then runs no
-more callbacks. As with SIGKILL, the program and the engine get no chance to clean up. A crash
-before a commit rolls the transaction back. A crash after a commit keeps the events, but the engine
-never learns that they were stored. The engines of the crashed process stop counting as alive. A new
-process then runs the program from its first line on the same store, and its engine has to recover
-the work.
+`virtual.py` runs one trial, and `virtual_process.py` makes its crashes and faults. A crash halts
+the process's loop, which then runs no more callbacks. As with SIGKILL, the program and the engine
+get no chance to clean up. A crash before a commit rolls the transaction back. A crash after a
+commit keeps the events, but the engine never learns that they were stored. The engines of the
+crashed process stop counting as alive. A new process then runs the program from its first line on
+the same store, and its engine has to recover the work. A crash inside a tool falls in the middle of
+a callback, so the rest of the trial runs from within that callback, and the tool's frames are
+unwound only afterwards.
 
 Seed 0 adds no other faults. Every other seed also varies the timing, makes some commits fail, loses
 the acknowledgement of others, and may take the store down for a while. It also turns some crashes
@@ -66,6 +71,7 @@ A trial is checked in four ways:
 
 The last two checks run only if the first check passed. A trial with any problem becomes a
 `Violation` (see `report.py`), which holds a timeline and the command that repeats the trial.
+`coverage.py` notes the event types and transitions that a sound log has reached.
 
 `real_kill.py` runs trials with the same wrappers and checker, but with real processes, real time, a
 real store and SIGKILL. It adds no other faults, and its trials do not repeat exactly.

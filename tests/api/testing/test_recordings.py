@@ -236,7 +236,11 @@ async def test_nothing_that_a_recording_names_is_started(tmp_path):
     hooks = [{"event": "PreToolUse", "command": "echo >> hooked"}]
     options = {"workspace": workspace, "config": {"hooks": hooks}}
     options |= {"tools": [refund, "Write"], "policy": retinue.Policy(mode="acceptEdits")}
-    steps = [call("refund", amount=30), call("Write", file_path="note.txt", content="Paid."), "Done."]
+    steps = [
+        call("refund", amount=30),
+        call("Write", file_path="note.txt", content="Paid."),
+        "Done.",
+    ]
     recording = await record(tmp_path, Script(support=steps), **options)
     assert {each.name for each in workspace.iterdir()} == {"hooked", "note.txt"}
     for each in workspace.iterdir():

@@ -43,19 +43,21 @@ async def every_command(engine):
     listing = next(each for each in lead.tools() if each.name == "list_agents")
     await listing.call({}, key="list")
     slow = await lead.spawn("Go.", label="slow", key="slow")
-    await lead.set_model(OPTIONS["model"], slow.id)
     await lead.interrupt(slow.id)
     with suppress(retinue.Unsupported):
         await lead.resume(slow.id, key="resume")
     await lead.send_message(slow.id, "More.", key="more")
     await lead.stop(slow.id)
     job = await lead.start_job("Go.", label="wiper", key="wiper")
-    await asyncio.sleep(0.1)
-    for request in await engine.approvals():
-        await engine.approve(request.id)
-    await lead.wait(job.id)
+    while True:
+        for request in await engine.approvals():
+            await engine.approve(request.id)
+        with suppress(retinue.WaitTimeout):
+            await lead.wait(job.id, timeout=0.1)
+            break
     await lead.acknowledge(*[each.id for each in await lead.inbox()])
-    await engine.erase((await engine.root("spare")).id)
+    await (spare := await engine.root("spare")).set_model(ScriptedModel(respond, name="other"))
+    await engine.erase(spare.id)
 
 
 def test_every_kind_of_command_meets_every_fault_of_the_store():
