@@ -36,7 +36,8 @@ from retinue.engine.ports import Ports
 from retinue.engine.runtime import EngineRole
 from retinue.scenarios.simulator import checker
 from retinue.scenarios.simulator.instrumentation import watched
-from retinue.scenarios.simulator.notes import Note, OnlyCrashPoints
+from retinue.scenarios.simulator.notes import Note
+from retinue.scenarios.simulator.process import OnlyCrashPoints
 from retinue.scenarios.simulator.watched_store import WatchedStore
 from retinue.testing import ScriptedModel, call
 

@@ -66,6 +66,11 @@ def in_branch(plain_id: str, branch: str) -> str:
     return f"{plain_id}-b{branch}"
 
 
+def without_branch(own_id: str) -> str:
+    """The plain id from which `in_branch` has made this one."""
+    return own_id.partition("-b")[0]
+
+
 def station_engine(resource: str) -> str:
     """The id of the engine in the station that has this resource id."""
     return digest(f"{resource} engine")[:12]

@@ -124,7 +124,9 @@ def _only_root(store: SqlStore) -> Entry:
         raise NotFound(f"{store.database.name} holds no tree")
     if len(roots) > 1:
         names = ", ".join(repr(each.label) for each in roots[:5]) + (" and more" * (len(roots) > 5))
-        raise InvalidInput(f"{store.database.name} holds the trees {names}; choose one with root=")
+        raise InvalidInput(
+            f"{store.database.name} holds the trees {names}; name one as root=, or export it"
+        )
     return roots[0]
 
 

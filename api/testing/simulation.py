@@ -88,11 +88,13 @@ def simulate(
         checked = partial(checked_options, needs_model=callable(program))
         deploy = after_crash if callable(after_crash) else checked(after_crash or {})
         options = checked(open_options)
-        user = UserProgram(program, options, deploy, setup, check, search.has_model_faults)
+        user = UserProgram(program, options, deploy, setup, check, bool(search.model_faults))
+        user.check_tools_are_recorded()
         name = getattr(program, "__name__", "program" if callable(program) else "recording")
+        kept = [] if callable(program) else search.model_faults
         run = partial(virtual.run, user.subject(horizon))
         one_seed = partial(
-            _explore, Explorer(name, run, partial(_repeat_call, name)), search=search
+            _explore, Explorer(name, run, partial(_repeat_call, name, kept)), search=search
         )
     report = Report()
     for seed in numbers:
@@ -114,14 +116,17 @@ def simulate_scenario(
 
 def simulate_recording(source: str, seed: int, search: Search, app: str | None = None) -> Report:
     """Crash-tests an evidence file with the tools of an app, which is loaded for each trial."""
-    user = UserProgram(Recording(source), {}, has_model_faults=search.has_model_faults)
+    user = UserProgram(Recording(source), {}, has_model_faults=bool(search.model_faults))
 
     def load() -> None:
         user.options = load_app(app)
 
+    load()
+    user.check_tools_are_recorded()
     user.setup = load
     run = partial(virtual.run, user.subject(None))
-    command = repeat_command(source, *(["--app", app] if app else []))
+    flags = {"--app": app or "", "--faults": ",".join(search.model_faults)}
+    command = repeat_command(source, *(each for pair in flags.items() if pair[1] for each in pair))
     return _explore(Explorer(Path(source).name, run, command), seed, search)
 
 
@@ -171,8 +176,10 @@ def _explore(explorer: Explorer, seed: int, search: Search) -> Report:
         return explorer.explore(seed, search)
 
 
-def _repeat_call(name: str, seed: int, plan: Plan) -> str:
-    return f"simulate({name}, ..., seeds=[{seed}], at={json.dumps(plan)})"
+def _repeat_call(name: str, faults: list[str], seed: int, plan: Plan) -> str:
+    """The `faults` are named because, with them, a recording has other crash points."""
+    given = f" faults={json.dumps(faults)}," if faults else ""
+    return f"simulate({name}, ...,{given} seeds=[{seed}], at={json.dumps(plan)})"
 
 
 def repeat_command(source: str, *flags: str) -> Callable[[int, Plan], str]:

@@ -1,6 +1,7 @@
 """Adapts a user's program, or a recording, to the crash simulator."""
 
 import inspect
+import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, cast
@@ -16,6 +17,8 @@ from .calling import call_sync_or_async, run_check
 from .recordings.recording import Recording
 from .recordings.rerun import Rerun
 from .scenario_program import assemble_from
+
+log = logging.getLogger("retinue")
 
 Program: TypeAlias = Callable[[Engine], Awaitable[Any]]
 AfterCrash: TypeAlias = Mapping[str, Any] | Callable[[], Any]
@@ -59,6 +62,16 @@ class UserProgram:
             self._session, self._prepare, self._judge, horizon or PROGRAM_HORIZON
         )
 
+    def check_tools_are_recorded(self) -> None:
+        """Refuses a test of a recording in which none of the given tools could run."""
+        if isinstance(recording := self.program, Recording):
+            rerun = Rerun(recording._tree, recording._answers, self.options, {})
+            if unused := rerun.unrecorded_tools():
+                problem = f"the recording has no tool {', '.join(unused)}"
+                if len(unused) == len(rerun.tools):
+                    raise InvalidInput(f"{problem}; give a renamed tool its old name in aliases")
+                log.warning("%s, which therefore never runs", problem)
+
     def _prepare(self) -> None:
         self._new_ids.clear()
         if self.setup:
@@ -97,7 +110,7 @@ class UserProgram:
             asks_the_model=self.has_model_faults,
         )
         async with assemble_from(parts, rerun.options) as assembly:
-            run = await rerun.start(assembly, rerun.tools)
+            run = await rerun.start(assembly)
             if lacks := (await run.finish()).lacks:
                 raise MissingDependency(lacks)
             return await rerun.result(assembly)

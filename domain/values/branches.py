@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat
 
 from ..ids import digest
 from .authority import Layer, Policy
-from .base import JsonObject, Value
+from .base import JsonObject, Value, added
 from .hooks import Hook
 from .model_terms import Price
 from .tools import ToolSpec
@@ -58,7 +58,7 @@ class BranchTerms(Value):
     foreign_folders: tuple[str, ...] = ()
     dropped: tuple[str, ...] = ()
     layers: tuple[Layer, ...] = ()
-    rerun: tuple[ToolSpec, ...] = ()
+    rerun: tuple[ToolSpec, ...] = added(())
 
     def owns(self, workspace: str | None) -> bool:
         """Whether the branch may write to this workspace.
@@ -74,8 +74,8 @@ class BranchTerms(Value):
 
     def rerun_as(self, tool: ToolSpec) -> ToolSpec | None:
         """The spec under which calls of this recorded tool are made again, if they are."""
-        alike = (each for each in self.rerun if each.builtin == tool.builtin and not tool.mcp)
-        return next((each for each in alike if not {*each.names}.isdisjoint(tool.names)), None)
+        wanted = tool.owner, tool.builtin, tool.name
+        return next((s for s in self.rerun if (s.owner, s.builtin, s.name) == wanted), None)
 
     def drops(self, setting: Value) -> bool:
         return bool(self.dropped) and digest_of(setting) in self.dropped

@@ -23,6 +23,8 @@ from ..ports import Confinement, Context, CutShort, ResourceRequest, ToolOutput
 from .base import EffectServices, Outcome
 from .run_hooks import run_hooks
 
+HOOK_ADDS, HOOK_OBJECTS = "\n\nA hook adds: ", "\n\nIt ran, and a hook objects: "
+
 
 class ToolEffect:
     """One tool call, followed by its `PostToolUse` hooks."""
@@ -42,9 +44,9 @@ class ToolEffect:
             given = replace(after.given, text=text)
             answer = await run_hooks(self._services, after.hooks, after.location, given)
             if answer.verdict == "deny":
-                objection = f"{text}\n\nIt ran, and a hook objects: {answer.reason}"
+                objection = f"{text}{HOOK_OBJECTS}{answer.reason}"
                 return self._finished("error", objection)
-            text += f"\n\nA hook adds: {answer.reason}" if answer.reason else ""
+            text += f"{HOOK_ADDS}{answer.reason}" if answer.reason else ""
         if sum(len(each.data) for each in attachments) > self._preset.limits.attachment_bytes:
             note = "Its attachments were left out, because they are larger than attachment_bytes."
             text, attachments = f"{note}\n{text}", ()

@@ -19,7 +19,7 @@ produce the same log, unless the program itself uses real time or randomness.
 Crash points
 ------------
 
-`instrumentation.py` and the two `watched_` modules wrap the store, the host, the commands, and
+`instrumentation.py` and the `watched_` modules wrap the store, the host, the commands, and
 every model, tool, provider and approver. The wrappers tell the simulated process when it reaches a
 *crash point*. There is a crash point before and after each commit that adds events, and before and
 after each effect, such as a model call. The engine itself contains no list of crash points. Points

@@ -124,10 +124,9 @@ def _mail_is_read_once_and_in_order(log: LogIndex) -> Iterator[str]:
             kind == "run.ended" and log.headers[agent]["route"] in ("foreground", "job")
         ):
             awake[agent] = False
-        # The messages that one event takes have no order among themselves.
-        taken = (*data.get("read", ()), *data.get("discarded", ()))
-        places = {each: place for place, each in enumerate(inbox)} if taken else {}
-        for message in sorted(taken, key=lambda each: places.get(each, 0)):
+        # A request to resume is read together with the prompts that it lets go on.
+        read = sorted(data.get("read", ()), key=lambda each: not inbox.get(each, {}).get("resumes"))
+        for message in (*read, *data.get("discarded", ())):
             oldest = next(
                 (each for each, mail in inbox.items() if _is_prompt_or_followup(mail)), None
             )

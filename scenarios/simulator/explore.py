@@ -32,9 +32,9 @@ class Search:
     only: Plan | None = None
 
     @property
-    def has_model_faults(self) -> bool:
-        named = (*self.faults, *map(str, self.only or ()))
-        return any(each.startswith("model-") for each in named)
+    def model_faults(self) -> list[str]:
+        named = {*self.faults, *(each.what for each in disturbances(self.only or ()))}
+        return sorted(each for each in named if each.startswith("model-"))
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,18 +8,18 @@ callback runs that belongs to a tool call.
 
 import asyncio
 import inspect
-import sqlite3
 import sys
 import sysconfig
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
-from copy import copy
 from dis import opmap
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
+
+from .held_by_tools import AsyncioLocks, Transactions, release_thread_locks
 
 # A line that runs in a loop is a crash point only this many times in one call.
 PASSES_OF_A_LINE = 10
@@ -42,30 +42,6 @@ def crash_point() -> None:
         call.reach(sys._getframe(1), "crash_point()")
 
 
-class ToolLocks:
-    """The asyncio locks and semaphores that tools have used.
-
-    A real process takes its locks with it when it dies. A simulated process shares its objects with
-    the next one, so `reset` puts each lock back as it was before its first use.
-    """
-
-    def __init__(self) -> None:
-        self._unused: dict[object, dict[str, Any]] = {}
-
-    def add(self, lock: object) -> None:
-        if lock not in self._unused:
-            self._unused[lock] = {name: copy(value) for name, value in _state_of(lock)}
-
-    def reset(self) -> None:
-        for lock, state in self._unused.items():
-            vars(lock).clear()
-            vars(lock).update({name: copy(value) for name, value in state.items()})
-
-
-def _state_of(lock: object) -> Iterator[tuple[str, Any]]:
-    return ((name, value) for name, value in vars(lock).items() if name != "_loop")
-
-
 class WatchedCall:
     """One call of a tool, which reports each crash point in the tool's own code to `on_point`.
 
@@ -77,7 +53,7 @@ class WatchedCall:
         self,
         name: str,
         module: str,
-        locks: ToolLocks,
+        locks: AsyncioLocks,
         on_point: Callable[["WatchedCall", str], None],
     ) -> None:
         self.name, self.place, self.is_open = name, "", True
@@ -85,7 +61,8 @@ class WatchedCall:
         self._passes = Counter[tuple[CodeType, int, str]]()
         self._entered, self._on_a_future = set[FrameType](), set[FrameType]()
         self._is_suspending = False
-        self._databases: dict[sqlite3.Connection, bool] = {}
+        self._transactions = Transactions()
+        self._frame: FrameType | None = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -98,23 +75,24 @@ class WatchedCall:
             self.is_open = False
 
     def reach(self, frame: FrameType, what: str) -> None:
-        code = frame.f_code
+        self._frame, code = frame, frame.f_code
         self._passes[key := (code, frame.f_lasti, what)] += 1
         if self.is_open and self._passes[key] <= PASSES_OF_A_LINE:
             self.place = f"{Path(code.co_filename).name}:{frame.f_lineno}"
             self._on_point(self, f"inside {self.name}, {what} at {self.place}")
 
-    def roll_back(self) -> None:
-        """Undoes the SQLite transactions that the call has begun, as its process's death would."""
-        for database, was_idle in self._databases.items():
-            with suppress(sqlite3.ProgrammingError):  # The tool has closed the connection.
-                if was_idle:
-                    database.rollback()
+    def release(self) -> None:
+        """Frees what the call holds, as the death of its process would."""
+        self._transactions.roll_back()
+        frame = self._frame
+        while frame and self._is_own(frame):
+            release_thread_locks(frame)
+            frame = frame.f_back
 
     def on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         """The profiling hook."""
         if event == "c_call":
-            self._note_database(getattr(argument, "__self__", None))
+            self._transactions.note_use(getattr(argument, "__self__", None))
         elif frame.f_code.co_flags & inspect.CO_COROUTINE:
             if event == "call":
                 self._enter(frame)
@@ -143,19 +121,12 @@ class WatchedCall:
             self._reach_if_own(frame, "before the await")
 
     def _reach_if_own(self, frame: FrameType | None, what: str) -> None:
-        if frame is None:
-            return
-        module = frame.f_globals.get("__name__", "")
-        if (package := module.partition(".")[0]) == "retinue":
-            is_own = module == self._module
-        else:
-            is_installed = frame.f_code.co_filename.startswith(_LIBRARIES)
-            is_own = not is_installed or package == self._module.partition(".")[0]
-        if is_own:
+        if frame and self._is_own(frame):
             self.reach(frame, what)
 
-    def _note_database(self, used: object) -> None:
-        database = used.connection if isinstance(used, sqlite3.Cursor) else used
-        if isinstance(database, sqlite3.Connection) and database not in self._databases:
-            with suppress(sqlite3.ProgrammingError):
-                self._databases[database] = not database.in_transaction
+    def _is_own(self, frame: FrameType) -> bool:
+        module: str = frame.f_globals.get("__name__", "")
+        if (package := module.partition(".")[0]) == "retinue":
+            return module == self._module
+        is_installed = frame.f_code.co_filename.startswith(_LIBRARIES)
+        return not is_installed or package == self._module.partition(".")[0]

@@ -36,7 +36,8 @@ from ...engine.ports import (
 )
 from ...engine.runtime import Runtime
 from ..fake_host import FakeHost, Worktrees
-from .notes import Note, SimulatedProcess, with_output_point
+from .notes import Note
+from .process import SimulatedProcess, with_output_point
 from .watched_commands import WatchedCommands, WatchedWaits
 
 # With the fault `tool-timeout`, a tool hangs for this many virtual seconds.

@@ -21,8 +21,9 @@ from ...projections.views.events import public_event
 from ..fake_host import Worktrees
 from . import checker
 from .instrumentation import ProgramSession, WatchedHost, watched
-from .notes import Note, OnlyCrashPoints
+from .notes import Note
 from .plans import KILL, Disturbance, Plan, disturbances
+from .process import OnlyCrashPoints
 from .trial import Trial
 from .watched_store import WatchedStore
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ...projections.views.events import Event
-from .notes import KINDS, Note
+from .notes import Note
 from .plans import FAULTS, Plan
-from .trial import Trial
+from .trial import KINDS, Trial
 
 TIMELINE_LINES = 120
 _SHOWN = ("kind", "name", "outcome", "status", "reason", "step", "attempt")

@@ -83,6 +83,6 @@ def _size(failure: Failure) -> tuple[int, ...]:
 
 
 def _kinds_of_problem(trial: Trial) -> set[str]:
-    """The beginning of each problem, without the ids, numbers and names that differ by trial."""
-    starts = (":".join(re.split(r"[(;\n]", each)[0].split(":")[:2]) for each in trial.problems)
-    return {re.sub(r"\S*[0-9]\S*|'[^']*'", "", each) for each in starts}
+    """The first line of each problem, without the ids, numbers and names that differ by trial."""
+    lines = (re.sub(r"\S*[0-9]\S*|'[^']*'", "", each.split("\n")[0]) for each in trial.problems)
+    return {" ".join(each.split()) for each in lines}

@@ -9,6 +9,20 @@ from ...projections.views.events import Event
 from .notes import Note
 from .plans import KILL, Disturbance, Plan, disturbances
 
+# The kinds of crash point, which only group the counts in a report. These names are keys in JSON
+# output, and docs/guides/simulation.md defines them.
+INSIDE_A_TOOL = "inside a tool"
+KINDS = (
+    "registration",
+    "launch",
+    "transcript append",
+    "terminal status",
+    "output",
+    "cleanup",
+    "notification",
+    INSIDE_A_TOOL,
+)
+
 Chooser: TypeAlias = Callable[[Disturbance], bool]
 
 

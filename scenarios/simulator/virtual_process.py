@@ -12,11 +12,12 @@ from ...domain.errors import StoreUnavailable
 from ...engine.ports import Ports
 from ...projections.tables import Selection
 from ..fake_host import Worktrees
-from .inside_tools import ToolLocks, WatchedCall
+from .held_by_tools import AsyncioLocks
+from .inside_tools import WatchedCall
 from .instrumentation import HANG_SECONDS, Parts, ProgramSession, WatchedHost, watched
-from .notes import INSIDE_A_TOOL, Note
+from .notes import Note
 from .plans import STORE_FAULTS, TAKEOVER, TIMING_ONLY, OutsideFault, Plan
-from .trial import Chooser, PlanFollower, Trial
+from .trial import INSIDE_A_TOOL, Chooser, PlanFollower, Trial
 from .virtual_loop import Clock, Halted, VirtualLoop
 from .watched_store import WatchedStore
 
@@ -39,7 +40,7 @@ class World:
     def __init__(self, seed: int, plan: Plan, choose: Chooser | None) -> None:
         self.clock, self.trial = Clock(), Trial(seed)
         self.follower = PlanFollower(plan, self.trial, choose)
-        self.store, self.random, self.locks = scratch_store(), Random(seed), ToolLocks()
+        self.store, self.random, self.locks = scratch_store(), Random(seed), AsyncioLocks()
         self.varies_timing, self._adds_faults = seed != 0, TIMING_ONLY not in plan
         self.processes: list[VirtualProcess] = []
         # The processes that have not died or exited.
@@ -59,6 +60,7 @@ class World:
         return bool(self.outage_ends) or (failures > 1 and self.trial.has_made("freeze"))
 
     def add(self, process: "VirtualProcess") -> None:
+        self.locks.unbind()
         self.processes.append(process)
         self._living = [each for each in self.processes if each.state not in ("dead", "exited")]
 
@@ -265,9 +267,10 @@ class VirtualProcess:
     def _stop(self, state: str, what: str) -> None:
         self.state, self.replaced, self.loop.halted = state, True, True
         self._note_fault(f"{'frozen' if state == 'frozen' else 'killed'} {what}")
-        self._world.locks.reset()
-        for call in self.open_calls:
-            call.roll_back()
+        if state == "dead":
+            self._world.locks.reset()
+            for call in self.open_calls:
+                call.release()
 
     def thaw_if_replaced(self) -> None:
         """Resumes this frozen process if its engines no longer own any run."""

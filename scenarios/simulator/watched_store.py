@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from ...adapters.store.database import Database
 from ...adapters.store.sql import SqlStore
 from ...domain.events.codec import Row
-from .notes import SimulatedProcess
+from .process import SimulatedProcess
 
 # The kind of a commit comes from the first entry here that matches any of its events. A commit that
 # matches no entry has the kind "launch".

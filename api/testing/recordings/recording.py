@@ -58,7 +58,7 @@ class Recording:
             workspace = assembly.defaults.workspace
             results = differences.ResultComparison(self._tree, self._answers, workspace)
             look = partial(assembly.runtime.query, results.read_new_results)
-            run = await rerun.start(assembly, [_UntilDifferent(t, look) for t in rerun.tools])
+            run = await rerun.start(assembly, partial(_UntilDifferent, look=look))
             await run.finish()
             return await look() or results.missing_call([tool.spec for tool in rerun.tools])
 

@@ -1,7 +1,8 @@
 """Runs a recorded tree again on an engine, with the tools that a test gives."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, cast
 
 from ...bootstrap.options import Options, with_app, with_listed_definitions
@@ -14,7 +15,7 @@ from ...domain.decisions.tool_calls.approvals import Approval
 from ...domain.errors import InvalidInput
 from ...domain.presets.branching import with_flags_of
 from ...domain.values.authority import Policy
-from ...domain.values.branches import BranchTerms
+from ...domain.values.definitions import Definition
 from ...domain.values.results import Result
 from ...domain.values.tools import ToolSpec
 from ...engine.ports import Tool
@@ -45,15 +46,12 @@ class Rerun:
             raise InvalidInput(
                 "a recording has one root, so pass its tools and deps, and no for_root"
             )
-        of_types = (
-            t for each in agent_types_in(given.get("definitions")) for t in each.tools or ()
-        )
         own = as_tools(given.get("tools") or ())
-        self.tools = [*own, *as_tools([t for t in of_types if not isinstance(t, str)])]
-        if (builtin := next((t for t in own if t.spec.builtin), None)) and not given.get(
-            "workspace"
-        ):
-            raise InvalidInput(f"{builtin.spec.name} really runs, so name a workspace for it")
+        builtin = next((tool.spec.name for tool in own if tool.spec.builtin), None)
+        if builtin and not given.get("workspace"):
+            raise InvalidInput(f"{builtin} really runs, so name a workspace for it")
+        self._own, self._of_types = own, dict(_tools_of_types(given))
+        self.tools = [*own, *(tool for tools in self._of_types.values() for tool in tools)]
         # Nothing that the record says may start a program, wherever the record comes from.
         self._source = replace(source, is_evidence=True)
         self._answers, self._new_ids, self._asks_the_model = answers, new_ids, asks_the_model
@@ -67,24 +65,40 @@ class Rerun:
             | {"policy": given.get("policy") or allowing},
         )
 
-    @property
+    @cached_property
     def recorded_tools(self) -> list[ToolSpec]:
         """The specs of the program's tools and the built-in tools, with the latest last."""
         specs = (spec for preset in self._source.presets.values() for spec in preset.tools)
         return [spec for spec in specs if not (spec.is_of_the_engine or spec.mcp)]
 
-    async def start(self, assembly: Assembly, tools: Sequence[Tool]) -> RunningBranch:
+    def unrecorded_tools(self) -> list[str]:
+        """The names of the given tools that take the place of no recorded tool."""
+        used = [self._real_tool(spec) for spec in self.recorded_tools]
+        return [tool.spec.name for tool in self.tools if tool not in used]
+
+    async def start(
+        self, assembly: Assembly, wrap: Callable[[Tool], Tool] | None = None
+    ) -> RunningBranch:
         """Makes the branch on this engine's store, or takes it up again after a crash.
 
-        `tools` are the tools that really run: `self.tools`, or wrappers around them.
+        `wrap` is applied to each tool that really runs.
         """
-        source, catalog, specs = self._source, assembly.runtime.catalog, [t.spec for t in tools]
-        catalog.add(source.root.id, None, list(self._stand_ins(tools)))
+        source, catalog, rerun = self._source, assembly.runtime.catalog, list[ToolSpec]()
+        types = {each.owner: each for each in source.definitions}
+        for spec in {(s.owner, s.builtin, s.name): s for s in self.recorded_tools}.values():
+            if real := self._real_tool(spec):
+                rerun.append(with_flags_of(real.spec, spec))
+                real = wrap(real) if wrap else real
+            tool = RecordedTool(rerun[-1] if real else spec, real, self._answers, self._new_ids)
+            if spec.owner in types:
+                catalog.add_for_type(types[spec.owner], None, [tool])
+            else:
+                catalog.add(source.root.id if spec.owner else None, None, [tool])
         for name in filter(None, {preset.model for preset in source.presets.values()}):
             catalog.add(source.root.id, self._answers.model(name))
         change = Change(model=self._answers.model("recorded") if self._asks_the_model else None)
         first_commit = next(record.position for record in source.records if record.last)
-        choices = BranchChoices(first_commit, effects="run", rerun=tuple(specs))
+        choices = BranchChoices(first_commit, effects="run", rerun=tuple(rerun))
         run = RunningBranch(plan_for(source, choices, change, self.options), assembly, self.options)
         await run.start(change, names_workspace=bool(self.options.get("workspace")))
         return run
@@ -93,13 +107,27 @@ class Rerun:
         """The result of the root's last run, or None if the root has only delegated."""
         return await assembly.runtime.query(lambda view: view.agent(self._source.root.id).result)
 
-    def _stand_ins(self, tools: Sequence[Tool]) -> Iterator[Tool]:
-        terms = BranchTerms(id="", rerun=tuple(tool.spec for tool in tools))
-        latest = {(spec.builtin, spec.name): spec for spec in self.recorded_tools}
-        for recorded in latest.values():
-            present = terms.rerun_as(recorded)
-            real = next((tool for tool in tools if tool.spec == present), None)
-            yield RecordedTool(with_flags_of(present, recorded), real, self._answers, self._new_ids)
+    def _real_tool(self, recorded: ToolSpec) -> Tool | None:
+        """The given tool that takes the place of a recorded one.
+
+        A tool in `tools` stands for an agent type's tool only if the root had none of that name.
+        """
+        of_its_type = self._of_types.get(recorded.owner, [])
+        is_shadowed = recorded.is_of_an_agent_type and any(
+            each.name == recorded.name and not each.is_of_an_agent_type
+            for each in self.recorded_tools
+        )
+        for tool in (*of_its_type, *([] if is_shadowed else self._own)):
+            if tool.spec.builtin == recorded.builtin and {*tool.spec.names} & {*recorded.names}:
+                return tool
+        return None
+
+
+def _tools_of_types(options: Options) -> Iterator[tuple[str, list[Tool]]]:
+    """Yields the `owner` and the functions of each `AgentType` in the options."""
+    for each in agent_types_in(options.get("definitions")):
+        functions = [tool for tool in each.tools or () if not isinstance(tool, str)]
+        yield Definition.model_construct(name=each.name).owner, as_tools(functions)
 
 
 async def _approve(approval: Approval) -> bool:

@@ -21,12 +21,17 @@ from ...domain.values.base import JsonObject
 from ...domain.values.model_calls import ModelFailure, Request
 from ...domain.values.tools import OF_THE_ENGINE, ToolSpec
 from ...domain.values.usage import NO_USAGE
+from ...engine.effects.tool import HOOK_ADDS, HOOK_OBJECTS
 from ...engine.ports import Context, CutShort, Tool, ToolOutput
 
 NO_ANSWER = "The recording has no answer here."
-UUID = re.compile(r"\b[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\b", re.IGNORECASE)
+# Without its dashes, only a random UUID counts, so that a digest such as MD5 does not.
+UUID = re.compile(
+    r"\b(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15})\b",
+    re.IGNORECASE,
+)
 # What hooks have added to a result. The hooks of a recording do not run again.
-_OF_A_HOOK = re.compile(r"\n\n(?:A hook adds|It ran, and a hook objects): .*", re.DOTALL)
+_OF_A_HOOK = re.compile(f"(?:{HOOK_ADDS}|{HOOK_OBJECTS}).*", re.DOTALL)
 
 
 @dataclass(slots=True)
@@ -105,7 +110,7 @@ class RecordedTool:
 
     async def call(self, arguments: JsonObject, context: Context[Any]) -> str | ToolOutput:
         # The tool gets the key of the recorded call, because its result may depend on that key.
-        key = context.idempotency_key.partition("-b")[0]
+        key = ids.without_branch(context.idempotency_key)
         recorded = self._calls.get(key, RecordedCall())
         if self._real is None or not recorded.is_of_a_tool:
             return _as_recorded(recorded.result)

@@ -3,8 +3,12 @@
 import asyncio
 import json
 import re
+import sqlite3
 import sys
+import threading
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -122,6 +126,62 @@ def test_the_timeline_names_the_file_and_line_and_its_command_repeats_the_run():
     assert f"killed inside act, before the await at {Path(__file__).name}:{line}" in str(first)
     assert first.command == 'simulate(ask, ..., seeds=[0], at=["9.1"])'
     assert simulate_tool(act, at=["9.1"], **options).violations == [first]
+
+
+def test_a_crash_frees_the_thread_lock_that_a_tool_holds():
+    shop = SimpleNamespace(orders=SimpleNamespace(lock=threading.Lock()))
+
+    def act():
+        with shop.orders.lock:
+            crash_point()
+
+    report = simulate_tool(act, check=lambda result: result.status == "completed")
+    assert (report.violations, report.by_kind[INSIDE]) == ([], 1)
+
+
+def test_a_frozen_tool_keeps_its_transaction_and_a_dead_one_loses_it():
+    bank = sqlite3.connect(":memory:")
+    bank.execute("CREATE TABLE accounts AS SELECT 100 AS shop, 0 AS customer")
+
+    @retinue.tool(name="act", effect="write")
+    async def transfer():
+        with bank:
+            bank.execute("UPDATE accounts SET shop = shop - 1")
+            await asyncio.sleep(0.001)
+            bank.execute("UPDATE accounts SET customer = customer + 1")
+
+    async def respond(request):
+        return await asyncio.sleep(0.0003, "Idle.") if request.label == "b" else one_call(request)
+
+    async def program(engine):
+        lead = await engine.root("lead")
+        await asyncio.gather(*(lead.delegate("Go.", key=key, label=key) for key in "ab"))
+
+    def nothing_is_lost():
+        return bank.execute("SELECT shop + customer FROM accounts").fetchall() == [(100,)]
+
+    options = {"model": ScriptedModel(respond), "tools": [transfer], "check": nothing_is_lost}
+    with closing(bank):
+        for point in range(9, 14):
+            for item in (point, f"takeover@{point}"):
+                simulate(program, at=[item], **options).raise_for_violations()
+
+
+def test_a_seed_and_its_crash_points_keep_their_meaning():
+    """These faults were written down before there were crash points inside tools."""
+
+    async def act():
+        await asyncio.sleep(1)
+
+    [violation] = simulate_tool(act, seeds=[9], at=[9, 3], check=lambda: False).violations
+    assert re.findall(r"\*\*\* (.*) \*\*\*", str(violation)) == [
+        "a commit fails",
+        "a commit fails, and the store is down",
+        "killed after a commit",
+        "a commit fails",
+        "frozen before act",
+        "the frozen process thaws",
+    ]
 
 
 def test_a_line_in_a_loop_is_a_crash_point_only_so_many_times():

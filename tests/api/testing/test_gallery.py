@@ -237,7 +237,9 @@ def test_an_effect_of_the_program_that_is_not_recorded(mended):
 
     model = ScriptedModel(lambda _: "Helped.")
     report = simulate(program, model=model, setup=emails.clear, check=lambda: len(emails) <= 1)
-    assert bool(report.violations) != mended
+    assert {each.problems for each in report.violations} == (
+        set() if mended else {("the check returned False",)}
+    )
 
 
 @pytest.mark.contract("TST-2")
@@ -273,4 +275,4 @@ def test_a_tool_that_a_deploy_renames(mended):
 
     old = retinue.tool(name="refund", idempotent=True)(pay)
     new = retinue.tool(name="pay_back", idempotent=True, aliases=["refund"] * mended)(pay)
-    verdict(mended, "", tools=[old], after_crash={"tools": [new]})
+    verdict(mended, "lacks the tool refund", tools=[old], after_crash={"tools": [new]})

@@ -1,6 +1,7 @@
 """Tests `Recording`: its check against today's code, and its crash test."""
 
 import asyncio
+import hashlib
 import shlex
 import uuid
 from collections import Counter
@@ -132,7 +133,7 @@ def brand_new():
         ({"tools": [like_refund(with_another_parameter)]}, '+    "cents": {'),
         ({"tools": [brand_new]}, "the tool brand_new is not in the recording"),
         ({"instructions": "Be kind.\nPay \x1b[2Jat once."}, "-Never pay twice.\n+Pay \\x1b[2Jat"),
-        ({"tools": [refund], "policy": retinue.Policy(deny=["refund"])}, "refund"),
+        ({"tools": [refund], "policy": retinue.Policy(deny=["refund"])}, "+Refused (not_allowed)"),
         ({"definitions": [retinue.AgentType("clerk", description="Pays.")]}, "type clerk is not"),
     ],
 )
@@ -157,6 +158,44 @@ async def test_an_agent_type_brings_its_prompt_and_its_tools(tmp_path):
     assert shop.calls == {"refund": 1}
     with pytest.raises(AssertionError, match=r"(?s)agent type clerk.*-Pay\.\n\+Wait\."):
         recording.check(definitions=clerk("Wait."), deps=shop)
+
+
+async def test_each_agent_type_runs_its_own_tool_of_one_name(tmp_path):
+    def region(name):
+        tool = retinue.tool(name="lookup", effect="read")(lambda: ran.append(name) or name)
+        return retinue.AgentType(name, description="Looks.", tools=[tool])
+
+    ran, names = [], ("eu", "us")
+    starts = [call("subagent", description=n, prompt="Go.", agent_type=n) for n in names]
+    model = Script(support=[*starts, "Done."], **dict.fromkeys(names, (call("lookup"), "Found.")))
+    recording = await record(tmp_path, model, definitions=map(region, names))
+    recording.check(definitions=map(region, names))
+    recording.check(definitions=[region("us")])
+    assert ran == ["eu", "us", "eu", "us", "us"]
+
+
+async def test_another_digest_is_a_difference(tmp_path):
+    def tools(content):
+        return [retinue.tool(name="digest")(lambda: hashlib.md5(content).hexdigest())]
+
+    recording = await record(tmp_path, Script(support=[call("digest"), "Done."]), tools=tools(b"a"))
+    with pytest.raises(AssertionError, match="digest"):
+        recording.check(tools=tools(b"b"))
+
+
+def test_a_crash_test_says_so_if_a_tool_cannot_run(recording, caplog):
+    with pytest.raises(retinue.InvalidInput, match="has no tool brand_new; give a renamed"):
+        simulate(recording, tools=[brand_new])
+    simulate(recording, tools=[brand_new, email], deps=Shop(), crashes=0).raise_for_violations()
+    assert "has no tool brand_new, which therefore never runs" in caplog.text
+
+
+def test_a_violation_that_was_found_with_a_fault_of_the_model_names_that_fault(recording):
+    options = {"tools": [refund], "deps": (shop := Shop()), "setup": shop.__init__}
+    options |= {"check": lambda: shop.calls["refund"] == 1, "faults": ["model-busy"]}
+    first = simulate(recording, **options).violations[0]
+    assert 'faults=["model-busy"], seeds=[0]' in first.command
+    assert simulate(recording, at=first.at, **options).violations == [first]
 
 
 async def test_ids_and_the_order_of_children_are_no_differences(tmp_path):
@@ -216,7 +255,7 @@ async def test_an_interrupted_call_runs_and_keeps_its_unknown_outcome(tmp_path):
     model = Script(support=[call("refund", amount=30), "Done."])
     recording = await record(tmp_path, model, program, tools=[slow])
     recording.check(tools=[refund], deps=(shop := Shop()))
-    assert shop.calls["refund"] <= 1
+    assert shop.calls == {"refund": 1}
 
 
 async def test_a_recording_that_ends_in_the_middle_is_checked_as_far_as_it_goes(tmp_path):
@@ -292,7 +331,7 @@ async def test_the_tree_must_be_named_if_there_are_several(tmp_path):
     async with retinue.open(tmp_path / "two.db", model=ScriptedModel(str)) as engine:
         await engine.root("first")
         await engine.root("second")
-    with pytest.raises(retinue.InvalidInput, match="'first', 'second'; choose one with root="):
+    with pytest.raises(retinue.InvalidInput, match="'first', 'second'; name one as root="):
         Recording(tmp_path / "two.db")
     with pytest.raises(retinue.StoreUnavailable, match=r"absent\.jsonl"):
         Recording(tmp_path / "absent.jsonl")

@@ -158,3 +158,10 @@ def test_the_mode_of_claude_codes_settings_is_a_default_that_loosens_no_stored_r
     preset = stored and Preset(policy=Policy(mode=stored), claude_code_rules=before)
     settings = RootSettings(policy=given, claude_code_rules=ClaudeCodeRules(mode=read_now))
     assert settings.applied_to(preset, Roster(definitions=())).policy.mode == expected
+
+
+def test_a_one_shot_child_that_has_ended_takes_no_budget():
+    tree = Given().start("job", "job").answer("job")
+    tree.when(roots.change_budget, tree["job"].id, Budget(max_tokens=9), restart=False).then("""
+        refused (unsupported): agent job is one-shot and has ended, so it needs no budget
+    """)
