@@ -75,6 +75,7 @@ def simulate(
     if not numbers or crashes < 0:
         raise InvalidInput("simulate needs at least one seed, and crashes cannot be negative")
     search = Search(crashes, as_faults(faults), None if at is None else as_plan(at))
+    user = None
     if isinstance(program, str | os.PathLike) and is_recording(os.fspath(program)):
         program = Recording(program)
     if isinstance(program, str | os.PathLike):
@@ -99,6 +100,8 @@ def simulate(
     report = Report()
     for seed in numbers:
         report.add(outside_any_loop(partial(one_seed, seed)))
+    if user and user.error_of_deploy:
+        raise user.error_of_deploy
     for unused in () if report.violations or at is not None else sorted(search.faults):
         if not report.faults[unused]:
             log.warning("the fault %s was never made, because no run had a place for it", unused)

@@ -2,18 +2,22 @@
 
 import inspect
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, cast
 
 from ..bootstrap.options import Options, with_listed_definitions
 from ..domain.errors import InvalidInput, MissingDependency
+from ..domain.values.base import JsonObject
+from ..engine.inputs.sanitizer import describe
+from ..engine.ports import Context, Tool, ToolOutput
 from ..handles.engine import Engine
 from ..projections.tables import ProjectionStore, Selection
 from ..scenarios.simulator import virtual
 from ..scenarios.simulator.instrumentation import Parts
 from ..scenarios.simulator.trial import Trial
 from .calling import call_sync_or_async, run_check
+from .recordings.new_ids import NewIds
 from .recordings.recording import Recording
 from .recordings.rerun import Rerun
 from .scenario_program import assemble_from
@@ -54,8 +58,12 @@ class UserProgram:
     setup: Callable[[], object] | None = None
     check: Callable[..., object] | None = None
     has_model_faults: bool = False
-    # The UUIDs that the tools of a recording have made in this trial.
-    _new_ids: dict[str, str] = field(default_factory=dict)
+    # What `after_crash` has raised, which is a mistake in the test and not in the program.
+    error_of_deploy: Exception | None = None
+    # These belong to one trial of a recording: the UUIDs that its tools have made, and each tool's
+    # first error, or None once a call of that tool has returned.
+    _new_ids: NewIds = field(default_factory=lambda: NewIds(set()))
+    _errors: dict[str, str | None] = field(default_factory=dict)
 
     def subject(self, horizon: float | None) -> virtual.SimulatedProgram:
         return virtual.SimulatedProgram(
@@ -65,7 +73,7 @@ class UserProgram:
     def check_tools_are_recorded(self) -> None:
         """Refuses a test of a recording in which none of the given tools could run."""
         if isinstance(recording := self.program, Recording):
-            rerun = Rerun(recording._tree, recording._answers, self.options, {})
+            rerun = Rerun(recording._tree, recording._answers, self.options, self._new_ids)
             if unused := rerun.unrecorded_tools():
                 problem = f"the recording has no tool {', '.join(unused)}"
                 if len(unused) == len(rerun.tools):
@@ -73,7 +81,10 @@ class UserProgram:
                 log.warning("%s, which therefore never runs", problem)
 
     def _prepare(self) -> None:
-        self._new_ids.clear()
+        if self.error_of_deploy:
+            raise self.error_of_deploy
+        if isinstance(self.program, Recording):
+            self._new_ids, self._errors = NewIds(self.program._answers.uuids), {}
         if self.setup:
             call_sync_or_async(self.setup)
 
@@ -96,10 +107,14 @@ class UserProgram:
         """The options that replace the first ones after a crash."""
         if not callable(self.after_crash):
             return cast(Options, self.after_crash or {})
-        given = self.after_crash()
-        given = await given if inspect.isawaitable(given) else given
-        needs_model = not isinstance(self.program, Recording)
-        return checked_options({} if given is None else given, needs_model=needs_model)
+        try:
+            given = self.after_crash()
+            given = await given if inspect.isawaitable(given) else given
+            needs_model = not isinstance(self.program, Recording)
+            return checked_options({} if given is None else given, needs_model=needs_model)
+        except Exception as error:
+            self.error_of_deploy = error
+            raise
 
     async def _rerun(self, recording: Recording, parts: Parts, options: Options) -> Any:
         rerun = Rerun(
@@ -110,10 +125,28 @@ class UserProgram:
             asks_the_model=self.has_model_faults,
         )
         async with assemble_from(parts, rerun.options) as assembly:
-            run = await rerun.start(assembly)
+            run = await rerun.start(assembly, self._call_real)
             if lacks := (await run.finish()).lacks:
                 raise MissingDependency(lacks)
             return await rerun.result(assembly)
 
-    def _judge(self, value: Any, tables: ProjectionStore, trial: Trial) -> Iterable[str]:
-        return run_check(self.check, value)
+    async def _call_real(
+        self, tool: Tool, arguments: JsonObject, context: Context[Any]
+    ) -> str | ToolOutput:
+        try:
+            output = await tool.call(arguments, context)
+        except Exception as error:
+            self._errors.setdefault(tool.spec.name, describe(error))
+            raise
+        self._errors[tool.spec.name] = None
+        return output
+
+    def _judge(self, value: Any, tables: ProjectionStore, trial: Trial) -> Iterator[str]:
+        """Runs the check. A tool that never works would pass most checks, so that is a problem."""
+        if isinstance(self.program, Recording) and not trial.made:
+            results = (call.result for call in self.program._answers.calls.values())
+            worked = {each.name for each in results if each and each.outcome == "ok"}
+            for name, error in self._errors.items():
+                if error and name in worked:
+                    yield f"{name} worked in the recording, and now fails in every call: {error}"
+        yield from run_check(self.check, value)

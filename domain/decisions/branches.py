@@ -62,7 +62,7 @@ def suspend_if_lacking(
 def is_run_again(preset: Preset, tool: ToolSpec | None, *, has_run: bool = True) -> bool:
     """Whether a call of the tool runs again even if the record has its result.
 
-    `has_run` is false for a call that the source refused or cancelled.
+    `has_run` is false for a call that the source refused, or that a halt cut short.
     """
     if (terms := preset.branch) is None or tool is None or tool.is_of_the_engine:
         return False

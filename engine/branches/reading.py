@@ -186,9 +186,8 @@ class _RecordReader:
         if isinstance(event, e.ToolFinished):
             if not (is_decided and begun) or event.reused or _cannot_be_decided_again(begun, event):
                 self._record.results[place] = _mark(record, event.step), event
-            if event.outcome == "unknown" or (
-                begun and event.outcome != "cancelled" and not event.refusal
-            ):
+            has_run = event.outcome == "unknown" or (begun and not event.refusal)
+            if has_run and not agent.live_run.ending:
                 self._record.have_run.add(place)
         elif is_decided and not (event.reused or _was_rewritten(turn.pending[0])):
             self._record.permissions[place] = record.position

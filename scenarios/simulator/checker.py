@@ -149,7 +149,7 @@ def _each_call_has_one_result_and_one_child(log: LogIndex) -> Iterator[str]:
     steps: dict[str, int] = {}
     for _, agent, kind, data in log.events:
         if kind == "model.responded":
-            step = steps[agent] = steps.get(agent, -1) + 1
+            step = steps[agent] = steps.get(agent, _steps_inherited(log, agent) - 1) + 1
             calls = sum(part["type"] == "tool_call" for part in data["parts"])
             if wrong := [call for call in range(calls) if results[agent, step, call] != 1]:
                 yield (
@@ -166,6 +166,11 @@ def _each_call_has_one_result_and_one_child(log: LogIndex) -> Iterator[str]:
     for (parent, _, _), times in keys.items():
         if times > 1:
             yield f"one key of {log.name(parent)} started {times} children"
+
+
+def _steps_inherited(log: LogIndex, agent: str) -> int:
+    """An attempt that resumes a child goes on counting that child's steps."""
+    return int((log.headers[agent]["seed"] or {}).get("steps", 0))
 
 
 def _effects_follow_their_intents(log: LogIndex, notes: Sequence[Note]) -> Iterator[str]:

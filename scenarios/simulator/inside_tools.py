@@ -93,11 +93,11 @@ class WatchedCall:
         """The profiling hook."""
         if event == "c_call":
             self._transactions.note_use(getattr(argument, "__self__", None))
-        elif frame.f_code.co_flags & inspect.CO_COROUTINE:
+        elif frame.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
             if event == "call":
                 self._enter(frame)
             elif event == "return":
-                self._leave(frame)
+                self._leave(frame, argument)
 
     def _enter(self, frame: FrameType) -> None:
         self._is_suspending = False
@@ -110,8 +110,9 @@ class WatchedCall:
             self._on_a_future.remove(frame)
             self._reach_if_own(frame, "after the await")
 
-    def _leave(self, frame: FrameType) -> None:
-        if frame.f_code.co_code[frame.f_lasti] not in _SUSPENDING:
+    def _leave(self, frame: FrameType, value: object) -> None:
+        has_yielded = type(value).__name__ == "async_generator_wrapped_value"
+        if has_yielded or frame.f_code.co_code[frame.f_lasti] not in _SUSPENDING:
             self._entered.discard(frame)
             self._reach_if_own(frame.f_back, "after the await")
         elif not self._is_suspending:

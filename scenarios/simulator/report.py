@@ -9,6 +9,8 @@ from .plans import FAULTS, Plan
 from .trial import KINDS, Trial
 
 TIMELINE_LINES = 120
+# A branch or a recording has many of these, and they say nothing about a violation.
+_OF_A_SOURCES_ORDER = ("source.followed", "source.stored")
 _SHOWN = ("kind", "name", "outcome", "status", "reason", "step", "attempt")
 
 
@@ -110,6 +112,8 @@ def _lines(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
     }
     merged: list[tuple[int, int, str, str]] = []
     for event in events:
+        if event.type in _OF_A_SOURCES_ORDER:
+            continue
         shown_fields = " ".join(
             f"{key}={value}"
             for key, value in (event.data or {}).items()

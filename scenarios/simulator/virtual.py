@@ -19,7 +19,7 @@ from .coverage import reached_by
 from .instrumentation import ProgramSession
 from .plans import Plan
 from .trial import Chooser, Trial
-from .virtual_loop import Halted, outside_this_task
+from .virtual_loop import Halted, abandoning_async_generators, outside_this_task
 from .virtual_process import VirtualProcess, World
 
 # A trial that exceeds either of these two limits is reported as never going quiet.
@@ -49,7 +49,7 @@ class SimulatedProgram:
 def run(subject: SimulatedProgram, seed: int, plan: Plan, choose: Chooser | None = None) -> Trial:
     """Runs the program with the plan's crashes and faults and those of `seed`, and checks it."""
     subject.prepare()
-    with closing(world := World(seed, plan, choose)):
+    with abandoning_async_generators(), closing(world := World(seed, plan, choose)):
         _TrialRunner(subject, world).run()
     return world.trial
 

@@ -209,3 +209,14 @@ def outside_this_task() -> Iterator[None]:
         asyncio._set_running_loop(loop)
         if loop and task:
             asyncio._enter_task(loop, task)
+
+
+@contextmanager
+def abandoning_async_generators() -> Iterator[None]:
+    """Keeps Python from closing a dead process's async generators later, with no loop to do so."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, lambda generator: None)
+    try:
+        yield
+    finally:
+        sys.set_asyncgen_hooks(*hooks)

@@ -67,7 +67,11 @@ class WatchedCommands(Commands):
             await process.effect_point("launch", f"before {name}")
             safety = "safe" if intent.repeatable else "unsafe"
             process.note(Note("record", position, root, intent.key, f"{safety} {name}"))
-            return await with_output_point(process, perform(), f"after {name}")
+            return await with_output_point(process, perform_with_points(), f"after {name}")
+
+        async def perform_with_points() -> Any:
+            with process.inside_tool(name, ""):
+                return await perform()
 
         await self._block_if_replaced()
         return await super().record(root, intent, watched_perform)

@@ -3,7 +3,6 @@
 import difflib
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from hashlib import sha256
 from itertools import islice
 
@@ -16,7 +15,8 @@ from ...domain.values.tools import ToolSpec
 from ...engine.commit.store_view import StoreView
 from ...projections.conversation.comparable import Comparable
 from ...projections.tables import log_rows
-from .stand_ins import UUID, RecordedAnswers, RecordedCall
+from .answers import RecordedAnswers, RecordedCall
+from .new_ids import NewIds, in_key_order
 
 # A diff shows at most this many lines, and this many characters of each.
 MOST_LINES, LINE_CHARACTERS = 60, 200
@@ -38,6 +38,7 @@ def in_agent_types(source: SourceTree, definitions: Sequence[Definition]) -> Ite
             f"the instructions {whose} differ", old.system_prompt(), today.system_prompt()
         )
         yield from _diff(f"the description {whose} differs", old.description, today.description)
+        yield from _diff(f"the tools or the result {whose} differ", _offered(old), _offered(today))
 
 
 def in_tools(recorded: Sequence[ToolSpec], tools: Sequence[ToolSpec]) -> Iterator[str]:
@@ -53,34 +54,55 @@ def in_tools(recorded: Sequence[ToolSpec], tools: Sequence[ToolSpec]) -> Iterato
 
 
 class ResultComparison:
-    """Compares the results of the calls that run again with their recorded results."""
+    """Compares the results of the calls of these tools with their recorded results.
 
-    def __init__(self, source: SourceTree, answers: RecordedAnswers, workspace: str | None) -> None:
-        self.first: str | None = None
-        self._source, self._answers, self._read_until = source, answers, 0
-        self._comparable = Comparable([workspace, *(p.workspace for p in source.presets.values())])
-        self._finished: set[str] = set()
+    `workspaces` holds the folders whose paths are no difference.
+    """
+
+    def __init__(
+        self,
+        source: SourceTree,
+        answers: RecordedAnswers,
+        tools: Sequence[ToolSpec],
+        new_ids: NewIds,
+    ) -> None:
+        self.workspaces = {preset.workspace for preset in source.presets.values()}
+        self._source, self._answers, self._new_ids = source, answers, new_ids
+        self._first: str | None = None
+        self._read_until, names = 0, {name for tool in tools for name in tool.names}
+        # The recorded calls that have not been compared yet, by their ids.
+        self._expected = {
+            call_id: call
+            for call_id, call in answers.calls.items()
+            if call.is_of_a_tool and call.result and call.result.name in names
+        }
 
     def read_new_results(self, view: StoreView) -> str | None:
         """Compares the results that are new since the last look. Returns the first difference."""
         for row in log_rows(view.store, self._read_until, [e.ToolFinished.type]):
             self._read_until, today = row.position, decode_row(row).event
             assert isinstance(today, e.ToolFinished)
-            self._finished.add(call_id := ids.call_id(row.stream, today.step, today.call))
-            call = self._answers.calls.get(call_id)
-            if call and call.result and call.is_of_a_tool and not (self.first or today.reused):
-                old, new = (_as_read(each, self._comparable) for each in (call.result, today))
-                if UUID.sub("", old) != UUID.sub("", new):
-                    self.first = next(_diff(f"the result of {self._named(call)} differs", old, new))
-        return self.first
+            call = self._expected.pop(ids.call_id(row.stream, today.step, today.call), None)
+            if call and call.result and not (self._first or today.reused):
+                # The text of an exception has not had its ids replaced yet.
+                text = self._new_ids.with_old_ids(today.text, call.made_ids)
+                old, new = self._as_read(call.result, call.result.text), self._as_read(today, text)
+                heading = f"the result of {self._named(call)} differs"
+                self._first = next(_diff(heading, old, new), None)
+        return self._first
 
-    def missing_call(self, tools: Sequence[ToolSpec]) -> str | None:
-        """Names a recorded call of one of these tools that the finished test has not made."""
-        names = {name for tool in tools for name in tool.names}
-        for call_id, call in self._answers.calls.items():
-            if call.result and call.result.name in names and call_id not in self._finished:
-                return f"{self._named(call)} was never reached"
-        return None
+    def missing_call(self) -> str | None:
+        """Names a recorded call that the finished test has not made."""
+        missing = (f"{self._named(call)} was never reached" for call in self._expected.values())
+        return next(missing, None)
+
+    def _as_read(self, result: e.ToolFinished, text: str) -> str:
+        outcome = [] if result.outcome == "ok" else [f"({result.outcome})"]
+        files = (
+            f"({each.media_type}, {len(each.data)} bytes, SHA-256 {sha256(each.data).hexdigest()})"
+            for each in result.attachments
+        )
+        return "\n".join([*outcome, in_key_order(Comparable(self.workspaces).text(text)), *files])
 
     def _named(self, call: RecordedCall) -> str:
         assert call.result is not None
@@ -99,17 +121,12 @@ def _as_shown(tool: ToolSpec) -> str:
     return f"name: {tool.name}\n{tool.description}\n{schema}"
 
 
-def _as_read(result: e.ToolFinished, comparable: Comparable) -> str:
-    """A result as lines to compare. JSON gets a line for each value, in the order of its keys."""
-    text = comparable.text(result.text)
-    with suppress(ValueError, RecursionError):
-        if isinstance(value := json.loads(text), dict | list):
-            text = json.dumps(value, indent=2, sort_keys=True, ensure_ascii=False)
-    files = (
-        f"({each.media_type}, {len(each.data)} bytes, SHA-256 {sha256(each.data).hexdigest()[:12]})"
-        for each in result.attachments
+def _offered(definition: Definition) -> str:
+    """What decides the tools of an agent of this type."""
+    fields = definition.model_dump(
+        mode="json", include={"tools", "disallowed_tools", "output_schema"}
     )
-    return "\n".join([*([] if result.outcome == "ok" else [f"({result.outcome})"]), text, *files])
+    return json.dumps(fields, indent=2, ensure_ascii=False)
 
 
 def _diff(heading: str, recorded: str, today: str) -> Iterator[str]:

@@ -2,23 +2,24 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any, Unpack
 
+from ...adapters.config.paths import expanded
 from ...adapters.store.sqlite import MEMORY
 from ...bootstrap.options import Options
 from ...bootstrap.wiring import Assembly, assemble, real_ports
 from ...branching.source import read_source
-from ...domain.errors import InvalidInput, NotAllowed
+from ...domain.errors import InvalidInput, NotAllowed, NotFound
 from ...domain.values.base import JsonObject
 from ...engine.ports import Context, Tool, ToolOutput
 from ...handles.arguments import as_id
 from ..calling import outside_any_loop
 from . import differences
+from .answers import RecordedAnswers
+from .new_ids import NewIds
 from .rerun import Rerun
-from .stand_ins import RecordedAnswers
 
 
 class Recording:
@@ -29,7 +30,11 @@ class Recording:
     """
 
     def __init__(self, source: str | os.PathLike[str], *, root: str | None = None) -> None:
-        location = source if isinstance(source, str) else Path(source)
+        if not isinstance(source, str | os.PathLike):
+            raise InvalidInput("a recording is made from the path of an evidence file, or a store")
+        location = os.fspath(source)
+        if "://" not in location and not expanded(location).is_file():
+            raise NotFound(f"there is no file {location}; `retinue export tree` makes one")
         self._tree = read_source(location, None if root is None else as_id(root), None)
         self._answers = RecordedAnswers(self._tree)
 
@@ -47,7 +52,7 @@ class Recording:
         __tracebackhide__ = True
         if not isinstance(instructions, str | None):
             raise InvalidInput("instructions must be text")
-        rerun = Rerun(self._tree, self._answers, open_options, {})
+        rerun = Rerun(self._tree, self._answers, open_options, NewIds(self._answers.uuids))
         if found := outside_any_loop(lambda: asyncio.run(self._compare(rerun, instructions))):
             raise AssertionError(f"{self._tree.name}: {found}")
 
@@ -55,12 +60,20 @@ class Recording:
         async with assemble(real_ports(MEMORY, "create"), rerun.options) as assembly:
             if found := next(self._in_prompts(rerun, assembly, instructions), None):
                 return found
-            workspace = assembly.defaults.workspace
-            results = differences.ResultComparison(self._tree, self._answers, workspace)
+            specs = [tool.spec for tool in rerun.tools]
+            results = differences.ResultComparison(self._tree, self._answers, specs, rerun.new_ids)
             look = partial(assembly.runtime.query, results.read_new_results)
-            run = await rerun.start(assembly, partial(_UntilDifferent, look=look))
-            await run.finish()
-            return await look() or results.missing_call([tool.spec for tool in rerun.tools])
+
+            async def until_different(
+                tool: Tool, arguments: JsonObject, context: Context[Any]
+            ) -> str | ToolOutput:
+                results.workspaces.add(str(context.workspace or ""))
+                if await look():
+                    raise NotAllowed("The test has already found a difference.")
+                return await tool.call(arguments, context)
+
+            await (await rerun.start(assembly, until_different)).finish()
+            return await look() or results.missing_call()
 
     def _in_prompts(self, rerun: Rerun, assembly: Assembly, text: str | None) -> Iterator[str]:
         sanitizer, roster = assembly.inputs.sanitizer, assembly.defaults.roster
@@ -70,15 +83,3 @@ class Recording:
             yield from differences.in_agent_types(self._tree, roster.definitions)
         specs = [sanitizer.spec(tool.spec) for tool in rerun.tools]
         yield from differences.in_tools(rerun.recorded_tools, specs)
-
-
-class _UntilDifferent:
-    """Wraps a real tool, so that it does not run once `look` has found a difference."""
-
-    def __init__(self, tool: Tool, look: Callable[[], Awaitable[str | None]]) -> None:
-        self._tool, self._look, self.spec = tool, look, tool.spec
-
-    async def call(self, arguments: JsonObject, context: Context[Any]) -> str | ToolOutput:
-        if await self._look():
-            raise NotAllowed("The test has already found a difference.")
-        return await self._tool.call(arguments, context)

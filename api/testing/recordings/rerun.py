@@ -1,6 +1,6 @@
 """Runs a recorded tree again on an engine, with the tools that a test gives."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
@@ -20,7 +20,9 @@ from ...domain.values.results import Result
 from ...domain.values.tools import ToolSpec
 from ...engine.ports import Tool
 from ...handles.arguments import as_tools
-from .stand_ins import RecordedAnswers, RecordedTool
+from .answers import RecordedAnswers
+from .new_ids import NewIds
+from .stand_ins import OverlappingCalls, RealCall, RecordedTool
 
 # The record takes the place of these options, so a test may pass all the options of its program.
 _FROM_THE_RECORD = ("app", "model", "model_settings", "model_limits", "providers", "placement")
@@ -37,7 +39,7 @@ class Rerun:
         source: SourceTree,
         answers: RecordedAnswers,
         given: Options,
-        new_ids: dict[str, str],
+        new_ids: NewIds,
         *,
         asks_the_model: bool = False,
     ) -> None:
@@ -54,7 +56,7 @@ class Rerun:
         self.tools = [*own, *(tool for tools in self._of_types.values() for tool in tools)]
         # Nothing that the record says may start a program, wherever the record comes from.
         self._source = replace(source, is_evidence=True)
-        self._answers, self._new_ids, self._asks_the_model = answers, new_ids, asks_the_model
+        self._answers, self.new_ids, self._asks_the_model = answers, new_ids, asks_the_model
         model = source.presets[source.root.preset].model or "recorded"
         # The recorded run was allowed to make the calls that run again.
         allowing = Policy(allow=tuple(dict.fromkeys(t.spec.name for t in self.tools)))
@@ -76,20 +78,15 @@ class Rerun:
         used = [self._real_tool(spec) for spec in self.recorded_tools]
         return [tool.spec.name for tool in self.tools if tool not in used]
 
-    async def start(
-        self, assembly: Assembly, wrap: Callable[[Tool], Tool] | None = None
-    ) -> RunningBranch:
-        """Makes the branch on this engine's store, or takes it up again after a crash.
-
-        `wrap` is applied to each tool that really runs.
-        """
+    async def start(self, assembly: Assembly, call_real: RealCall) -> RunningBranch:
+        """Makes the branch on this engine's store, or takes it up again after a crash."""
         source, catalog, rerun = self._source, assembly.runtime.catalog, list[ToolSpec]()
-        types = {each.owner: each for each in source.definitions}
+        types, overlapping = {each.owner: each for each in source.definitions}, OverlappingCalls()
         for spec in {(s.owner, s.builtin, s.name): s for s in self.recorded_tools}.values():
             if real := self._real_tool(spec):
                 rerun.append(with_flags_of(real.spec, spec))
-                real = wrap(real) if wrap else real
-            tool = RecordedTool(rerun[-1] if real else spec, real, self._answers, self._new_ids)
+            present = rerun[-1] if real else spec
+            tool = RecordedTool(present, real, call_real, self._answers, self.new_ids, overlapping)
             if spec.owner in types:
                 catalog.add_for_type(types[spec.owner], None, [tool])
             else:

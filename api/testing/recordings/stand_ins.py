@@ -1,112 +1,67 @@
-"""The model and the tools of a recording's test, which find their answers by step and call.
+"""The tools that stand in for the recorded ones, and run the tools under test."""
 
-A branch reuses a response only for the very request that got it. After a crash or a fault, a
-request can be another one: it may say that a call's outcome is unknown. The agent is then given
-what it was given at the same step of the recording.
-"""
-
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 from pydantic_core import from_json, to_json
 
-from ...adapters.models.scripted import Reply, ScriptedModel
-from ...branching.source import SourceTree
 from ...domain import events as e
 from ...domain import ids
 from ...domain.errors import NotAllowed
 from ...domain.values.base import JsonObject
-from ...domain.values.model_calls import ModelFailure, Request
-from ...domain.values.tools import OF_THE_ENGINE, ToolSpec
-from ...domain.values.usage import NO_USAGE
-from ...engine.effects.tool import HOOK_ADDS, HOOK_OBJECTS
+from ...domain.values.tools import ToolSpec
 from ...engine.ports import Context, CutShort, Tool, ToolOutput
+from .answers import NO_ANSWER, RecordedAnswers, RecordedCall
+from .new_ids import NewIds, in_key_order
 
-NO_ANSWER = "The recording has no answer here."
-# Without its dashes, only a random UUID counts, so that a digest such as MD5 does not.
-UUID = re.compile(
-    r"\b(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15})\b",
-    re.IGNORECASE,
-)
-# What hooks have added to a result. The hooks of a recording do not run again.
-_OF_A_HOOK = re.compile(f"(?:{HOOK_ADDS}|{HOOK_OBJECTS}).*", re.DOTALL)
+# A function that calls a tool under test, and may watch that call or refuse it.
+RealCall: TypeAlias = Callable[[Tool, JsonObject, Context[Any]], Awaitable[str | ToolOutput]]
 
 
-@dataclass(slots=True)
-class RecordedCall:
-    """A tool call of the recording. `rewritten` holds its arguments if a hook changed them.
+class OverlappingCalls:
+    """Keeps calls that overlap as far apart as they began in the recording.
 
-    `is_of_a_tool` is true if the call began, and is not one that the engine answers itself.
+    The recorded model takes no time, so a later call would otherwise overtake an earlier one.
     """
 
-    agent: str = ""
-    is_of_a_tool: bool = False
-    rewritten: JsonObject | None = None
-    result: e.ToolFinished | None = None
+    def __init__(self) -> None:
+        # For each running call, by the event of its end: the loop's time less the recorded time.
+        self._running: dict[asyncio.Event, float] = {}
 
-    @property
-    def own_text(self) -> str:
-        """What the tool itself returned."""
-        return _OF_A_HOOK.sub("", self.result.text) if self.result else ""
-
-
-class RecordedAnswers:
-    """The model's answers by agent and step, and the tool calls by their ids."""
-
-    def __init__(self, source: SourceTree) -> None:
-        self.steps: dict[tuple[str, int], e.ModelResponded | e.ModelFailed] = {}
-        self.calls: dict[str, RecordedCall] = {}
-        self.summaries: dict[str, str] = {}
-        last_step: dict[str, int] = {}
-        for record in source.records:
-            agent = record.stream
-            match event := record.event:
-                case e.ModelResponded(step=step) | e.ModelFailed(step=step):
-                    self.steps[agent, step], last_step[agent] = event, step
-                case e.ContextReplaced(summary=summary):
-                    self.summaries[agent] = summary
-                case e.HookFinished(call=int(call), answer=answer) if agent in last_step:
-                    recorded = self._call(agent, last_step[agent], call)
-                    recorded.rewritten = answer.arguments or recorded.rewritten
-                case e.ToolStarted(step=step, call=call, builtin=builtin):
-                    self._call(agent, step, call).is_of_a_tool = builtin not in OF_THE_ENGINE
-                case e.ToolFinished(step=step, call=call):
-                    self._call(agent, step, call).result = event
-
-    def model(self, name: str) -> ScriptedModel:
-        """A model that gives each agent the answer that it got at the same step."""
-        return ScriptedModel(self._reply, name=name, priced=True)
-
-    def _reply(self, request: Request) -> Reply:
-        if request.summarising:
-            return Reply(self.summaries.get(request.agent_id, NO_ANSWER), usage=NO_USAGE)
-        match self.steps.get((request.agent_id, request.step)):
-            case e.ModelResponded(parts=parts, finish=finish, usage=usage):
-                said = [p.text if p.type == "text" else p for p in parts if p.type != "opaque"]
-                return Reply(said, finish, usage)
-            case e.ModelFailed(kind=kind, error=error) if kind != "cancelled":
-                raise ModelFailure("permanent", error)
-        return Reply(NO_ANSWER, usage=NO_USAGE)
-
-    def _call(self, agent: str, step: int, call: int) -> RecordedCall:
-        return self.calls.setdefault(ids.call_id(agent, step, call), RecordedCall(agent))
+    @asynccontextmanager
+    async def in_its_turn(self, call: RecordedCall) -> AsyncIterator[None]:
+        for ended, offset in list(self._running.items()):
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(call.began + offset):
+                    await ended.wait()
+        self._running[own := asyncio.Event()] = asyncio.get_running_loop().time() - call.began
+        try:
+            yield
+        finally:
+            own.set()
+            del self._running[own]
 
 
 class RecordedTool:
-    """A `Tool` that answers from the record, or that runs `real` wherever the recorded tool ran.
-
-    `new_ids` maps each UUID in a recorded result to the UUID that a real tool has returned in its
-    place. The recorded model knows only the old one, and the real tools know only the new one.
-    """
+    """A `Tool` that answers from the record, or that runs `real` wherever the recorded tool ran."""
 
     def __init__(
-        self, spec: ToolSpec, real: Tool | None, answers: RecordedAnswers, new_ids: dict[str, str]
+        self,
+        spec: ToolSpec,
+        real: Tool | None,
+        call_real: RealCall,
+        answers: RecordedAnswers,
+        new_ids: NewIds,
+        overlapping: OverlappingCalls,
     ) -> None:
-        self.spec, self._real, self._calls, self._new_ids = spec, real, answers.calls, new_ids
+        self.spec, self._real, self._calls = spec, real, answers.calls
+        self._call_real = call_real
+        self._new_ids, self._overlapping = new_ids, overlapping
         # The simulator looks for crash points in the module that a tool comes from.
-        self.__module__ = real.__module__ if real else __name__
+        self.__module__ = real.__module__ if real else ""
 
     async def call(self, arguments: JsonObject, context: Context[Any]) -> str | ToolOutput:
         # The tool gets the key of the recorded call, because its result may depend on that key.
@@ -114,25 +69,18 @@ class RecordedTool:
         recorded = self._calls.get(key, RecordedCall())
         if self._real is None or not recorded.is_of_a_tool:
             return _as_recorded(recorded.result)
-        given = to_json(recorded.rewritten or arguments).decode()
-        arguments = from_json(_with_ids(given, self._new_ids))
-        output = await self._real.call(arguments, replace(context, idempotency_key=key))
-        if recorded.result and recorded.result.outcome == "unknown":
+        given = self._new_ids.with_new_ids(to_json(recorded.rewritten or arguments).decode())
+        context = replace(context, idempotency_key=key)
+        async with self._overlapping.in_its_turn(recorded):
+            output = await self._call_real(self._real, from_json(given), context)
+        if (result := recorded.result) and result.outcome == "unknown":
             raise CutShort
         output = ToolOutput(output) if isinstance(output, str) else output
-        if UUID.sub("", output.text) == UUID.sub("", recorded.own_text) and recorded.result:
-            self._new_ids.update(self._paired_ids(recorded.own_text, output.text))
-            if recorded.result.outcome == "ok" or recorded.own_text != recorded.result.text:
-                return _as_recorded(recorded.result)._replace(attachments=output.attachments)
-        return output
-
-    @staticmethod
-    def _paired_ids(recorded: str, returned: str) -> Iterator[tuple[str, str]]:
-        return zip(UUID.findall(recorded), UUID.findall(returned), strict=False)
-
-
-def _with_ids(text: str, new_ids: dict[str, str]) -> str:
-    return UUID.sub(lambda old: new_ids.get(old[0], old[0]), text)
+        text = self._new_ids.with_old_ids(output.text, recorded.made_ids)
+        has_returned = result and (result.outcome == "ok" or recorded.own_text != result.text)
+        if has_returned and in_key_order(text) == in_key_order(recorded.own_text):
+            return _as_recorded(result)._replace(attachments=output.attachments)
+        return output._replace(text=text)
 
 
 def _as_recorded(result: e.ToolFinished | None) -> ToolOutput:

@@ -16,6 +16,7 @@ import retinue
 from retinue.scenarios.simulator import inside_tools
 from retinue.testing import ScriptedModel, call, crash_point, simulate
 
+pytestmark = pytest.mark.slow
 INSIDE = "inside a tool"
 
 
@@ -126,6 +127,29 @@ def test_the_timeline_names_the_file_and_line_and_its_command_repeats_the_run():
     assert f"killed inside act, before the await at {Path(__file__).name}:{line}" in str(first)
     assert first.command == 'simulate(ask, ..., seeds=[0], at=["9.1"])'
     assert simulate_tool(act, at=["9.1"], **options).violations == [first]
+
+
+def test_a_tool_is_crashed_between_the_items_of_an_async_generator():
+    done = []
+
+    async def items():
+        done.append("a")
+        yield
+        done.append("c")
+
+    async def act():
+        async for _ in items():
+            done.append("b")
+
+    assert states_left_by(act, done)[0] == {"", "a", "ab", "abc"}
+
+
+def test_a_recorded_step_is_crashed_inside_too():
+    async def program(engine):
+        await (await engine.root("lead")).record("step", lambda: crash_point(), idempotent=True)
+
+    report = simulate(program, model=ScriptedModel(str))
+    assert (report.violations, report.by_kind[INSIDE]) == ([], 1)
 
 
 def test_a_crash_frees_the_thread_lock_that_a_tool_holds():
@@ -279,7 +303,6 @@ def test_the_program_comes_back_with_the_options_of_the_deploy(how):
     assert ("run.suspended" in report.reached) == bool(how)
 
 
-@pytest.mark.slow
 @pytest.mark.contract("TST-3")
 @pytest.mark.parametrize(
     ("allowed_calls", "options", "crashes"),
@@ -324,6 +347,7 @@ def test_a_fault_that_a_seed_made_is_named_in_the_shrunk_run(monkeypatch):
         ({"at": [9.1]}, "neither a crash point"),
         ({"at": ["tool-error@5"]}, "ends before the fault tool-error@5"),
         ({"after_crash": [print]}, "must be a dict"),
+        ({"after_crash": lambda: 7}, "must be a dict"),
         ({"after_crash": {"model": "openai:gpt-5"}}, "no network"),
     ],
 )

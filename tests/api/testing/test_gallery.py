@@ -16,6 +16,7 @@ import retinue
 from retinue.testing import ScriptedModel, call, crash_point, simulate
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.contract("TST-1"),
     pytest.mark.parametrize("mended", [False, True], ids=["mistake", "mended"]),
 ]
@@ -275,4 +276,4 @@ def test_a_tool_that_a_deploy_renames(mended):
 
     old = retinue.tool(name="refund", idempotent=True)(pay)
     new = retinue.tool(name="pay_back", idempotent=True, aliases=["refund"] * mended)(pay)
-    verdict(mended, "lacks the tool refund", tools=[old], after_crash={"tools": [new]})
+    verdict(mended, "paid []", tools=[old], after_crash={"tools": [new]})

@@ -5,16 +5,23 @@ import hashlib
 import shlex
 import uuid
 from collections import Counter
+from contextlib import closing, nullcontext
+from dataclasses import replace
 
 import pytest
 
 import retinue
+from retinue.adapters.store.sql import open_store
+from retinue.projections.rebuild import rebuild
 from retinue.scenarios.format import library
-from retinue.testing import Recording, ScriptedModel, call, simulate
+from retinue.testing import ModelFailure, Recording, Reply, ScriptedModel, call, simulate
+from retinue.testing.branch_simulation import record_source
+from retinue.testing.calling import silence_engine_log
+from retinue.testing.scenario_program import scenario_program
 from support.model_server import MODELS, Call, ModelServer
 from support.script import Gate, Script, background, foreground
 
-pytestmark = pytest.mark.contract("TST-4")
+pytestmark = [pytest.mark.slow, pytest.mark.contract("TST-4")]
 
 
 class Shop:
@@ -54,6 +61,19 @@ async def record(folder, model, program=None, **options):
     return Recording(folder / "incident.jsonl")
 
 
+def simulated(scenario, *crashes):
+    """The recording of a scenario that the simulator has played."""
+    with scenario_program(str(scenario)) as program, silence_engine_log():
+        rows = record_source(program, 0, crashes).rows
+    with (
+        closing(open_store(file := scenario.with_suffix(".db"), "create")) as store,
+        store.writing(),
+    ):
+        store.append(rows)
+        rebuild(store)
+    return Recording(file)
+
+
 @pytest.fixture
 async def recording(tmp_path):
     clerk = [call("refund", amount=30), call("email", text="Paid."), "Refunded."]
@@ -70,7 +90,6 @@ def server(monkeypatch):
         yield own
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS.values())
 async def test_a_run_of_a_real_client_is_exported_checked_and_crashed(server, model, tmp_path):
     async with retinue.open(tmp_path / "shop.db", model=model, tools=[refund], deps=Shop()) as shop:
@@ -158,6 +177,8 @@ async def test_an_agent_type_brings_its_prompt_and_its_tools(tmp_path):
     assert shop.calls == {"refund": 1}
     with pytest.raises(AssertionError, match=r"(?s)agent type clerk.*-Pay\.\n\+Wait\."):
         recording.check(definitions=clerk("Wait."), deps=shop)
+    with pytest.raises(AssertionError, match="the tools or the result of the agent type clerk"):
+        recording.check(definitions=[replace(clerk("Pay.")[0], tools=[])])
 
 
 async def test_each_agent_type_runs_its_own_tool_of_one_name(tmp_path):
@@ -239,7 +260,7 @@ async def test_a_call_that_was_denied_does_not_run_and_one_that_was_approved_doe
     simulate(recording, tools=[careful], deps=shop, **options).raise_for_violations()
 
 
-async def test_an_interrupted_call_runs_and_keeps_its_unknown_outcome(tmp_path):
+async def test_a_call_that_was_interrupted_does_not_run(tmp_path):
     gate = Gate()
 
     @like_refund
@@ -255,7 +276,78 @@ async def test_an_interrupted_call_runs_and_keeps_its_unknown_outcome(tmp_path):
     model = Script(support=[call("refund", amount=30), "Done."])
     recording = await record(tmp_path, model, program, tools=[slow])
     recording.check(tools=[refund], deps=(shop := Shop()))
-    assert shop.calls == {"refund": 1}
+    assert not shop.calls
+
+
+def test_a_call_that_a_crash_left_unknown_runs_and_stays_unknown(tmp_path):
+    (file := tmp_path / "crash.yaml").write_text(
+        "{name: crash, prompt: Go., tools: {pay: {}},"
+        " agents: {root: [calls: [pay: {}], say: Over.]}}"
+    )
+    paid = []
+    pay = retinue.tool(name="pay")(lambda: paid.append(30))
+    report = simulate(simulated(file, 9), tools=[pay], crashes=0)
+    assert (report.violations, paid) == ([], [30])
+    assert "call: running > tool.finished" in report.reached and "source.left" not in report.reached
+
+
+@pytest.mark.parametrize(
+    ("today", "is_different"),
+    [
+        (lambda asked: {"ok": 1, "new": str(uuid.uuid4()), "of": asked}, False),
+        (lambda asked: {"of": asked, "new": "", "ok": 1}, True),
+        (lambda asked: {"of": str(uuid.uuid4()), "new": str(uuid.uuid4()), "ok": 1}, True),
+    ],
+)
+async def test_only_a_uuid_that_a_tool_made_may_change(tmp_path, today, is_different):
+    def tools(answer):
+        return [retinue.tool(name="copy")(lambda asked: answer(asked))]
+
+    model = Script(support=[call("copy", asked=str(uuid.uuid4())), "Done."])
+    then = tools(lambda asked: {"of": asked, "new": str(uuid.uuid4()), "ok": 1})
+    recording = await record(tmp_path, model, tools=then)
+    with pytest.raises(AssertionError, match="copy") if is_different else nullcontext():
+        recording.check(tools=tools(today))
+
+
+def test_a_call_does_not_overtake_one_that_it_overlapped_with(tmp_path):
+    """The simulator's clock makes the recording, so the calls begin 50 s apart."""
+    (file := tmp_path / "overlap.yaml").write_text(
+        "{name: overlap, prompt: Go., tools: {slow: {seconds: 80}, fast: {seconds: 50}}, agents: {"
+        "root: [calls: [subagent: {description: a, prompt: Go., run_in_background: true}],"
+        " {calls: [fast: {}], seconds: 50}, say: Over.], a: [calls: [slow: {}], say: Over.]}}"
+    )
+    ended = []
+
+    def taking(name, seconds):
+        async def tool():
+            ended.append(await asyncio.sleep(seconds, name))
+
+        return retinue.tool(name=name)(tool)
+
+    simulate(simulated(file), tools=[taking("slow", 80), taking("fast", 50)], crashes=0)
+    assert ended == ["slow", "fast"]
+
+
+def test_a_tool_that_now_always_fails_is_a_violation(recording):
+    [violation] = simulate(recording, tools=[refund]).violations
+    assert "refund worked in the recording, and now fails in every call" in str(violation)
+
+
+async def test_a_child_that_was_resumed_is_checked_and_crashed(tmp_path):
+    async def program(lead):
+        for _ in range(2):
+            await lead.delegate("Go.", label="clerk", key="clerk", retry_failed="resume")
+
+    def fail_once(request):
+        failure = ModelFailure("permanent", "down") if request.attempt == 1 else None
+        return Reply([call("email", text="Paid.")], failure=failure)
+
+    model = Script(clerk=[call("refund", amount=30), fail_once, "Done."])
+    recording = await record(tmp_path, model, program)
+    recording.check(tools=[refund, email], deps=(shop := Shop()))
+    assert shop.calls == {"refund": 1, "email": 1}
+    simulate(recording).raise_for_violations()
 
 
 async def test_a_recording_that_ends_in_the_middle_is_checked_as_far_as_it_goes(tmp_path):
@@ -333,11 +425,10 @@ async def test_the_tree_must_be_named_if_there_are_several(tmp_path):
         await engine.root("second")
     with pytest.raises(retinue.InvalidInput, match="'first', 'second'; name one as root="):
         Recording(tmp_path / "two.db")
-    with pytest.raises(retinue.StoreUnavailable, match=r"absent\.jsonl"):
+    with pytest.raises(retinue.NotFound, match=r"absent\.jsonl"):
         Recording(tmp_path / "absent.jsonl")
 
 
-@pytest.mark.slow
 def test_the_command_takes_evidence_files_beside_scenarios(recording, cli, tmp_path):
     (cli.folder / "shop.py").write_text(
         "import asyncio, retinue\n"

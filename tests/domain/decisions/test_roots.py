@@ -161,7 +161,7 @@ def test_the_mode_of_claude_codes_settings_is_a_default_that_loosens_no_stored_r
 
 
 def test_a_one_shot_child_that_has_ended_takes_no_budget():
-    tree = Given().start("job", "job").answer("job")
+    tree = Given().start("job", "job").respond("job", "Done.")
     tree.when(roots.change_budget, tree["job"].id, Budget(max_tokens=9), restart=False).then("""
         refused (unsupported): agent job is one-shot and has ended, so it needs no budget
     """)
