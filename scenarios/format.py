@@ -42,7 +42,16 @@ ROOT = "root"
 ANY_LABEL = "*"
 FILE_BYTES = MIB
 # The values of these keys may be written in upper or lower case.
-_CHOICES = "approver", "background_mode", "effect", "kind", "placement", "says", "worktrees"
+_CHOICES = (
+    "approver",
+    "background_mode",
+    "effect",
+    "kind",
+    "placement",
+    "route",
+    "says",
+    "worktrees",
+)
 _VERBS = (
     *("send", "interrupt", "stop", "resume", "approve", "deny", "delegate"),
     *("set_budget", "set_model", "acknowledge", "call", "team", "record"),

@@ -89,3 +89,21 @@ def test_a_choice_may_be_written_in_any_case(tmp_path):
         "name: Far\nprompt: Go.\nplacement: Remote\nagents: {root: [{say: Done.}]}"
     )
     assert format.load(file).placement == "remote"
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ("actions: [{stop: root, record: note}]", "exactly one of"),
+        ("actions: [{delegate: root}]", "needs a message"),
+        ("actions: [{set_budget: root}]", "needs a budget"),
+        ("actions: [{stop: root, route: job}]", "route goes only with delegate"),
+        ("erase: true, expect: {agents: 1}", "can meet no expectations"),
+    ],
+)
+def test_keys_that_do_not_go_together_are_refused(tmp_path, keys, words):
+    (file := tmp_path / "odd.yaml").write_text(
+        f"{{name: odd, prompt: Go., agents: {{root: [say: Hi.]}}, {keys}}}"
+    )
+    with pytest.raises(retinue.InvalidInput, match=words):
+        format.load(file)

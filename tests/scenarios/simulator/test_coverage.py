@@ -4,10 +4,9 @@ import asyncio
 
 import pytest
 
-from retinue.scenarios.format import library
 from retinue.scenarios.simulator import coverage
 from retinue.testing import ScriptedModel, simulate
-from support.covering_runs import stored_runs
+from support.covering_runs import SHIPPED, stored_runs
 
 pytestmark = pytest.mark.slow
 
@@ -19,7 +18,6 @@ BEYOND_ANY_SIMULATED_RUN = {
     "life: running > teammate.joined": _JOINS_FIRST,
     "life: running > plan.required": _JOINS_FIRST,
     "life: ready > source.left": "only an agent with a run leaves its source",
-    "resource: ready > resource.released": "every release is announced by resource.releasing",
     "provider's request: pending > run.abandoned": _JUDGED_AT_ONCE,
     "provider's request: pending > agent.branched": _JUDGED_AT_ONCE,
     "provider's request: held > tool.judged (deny)": _MANAGED,
@@ -52,7 +50,8 @@ def test_every_transition_is_reached_or_has_a_reason():
 
 def test_the_command_says_what_its_runs_have_not_reached(cli):
     calm, crashed = (
-        cli("simulate", library()[0], "--coverage", "--crashes", crashes).out for crashes in "01"
+        cli("simulate", SHIPPED["structured"], "--coverage", "--crashes", crashes).out
+        for crashes in "01"
     )
     for line in ("not reached: run.abandoned", "not reached: turn: asking > run.abandoned"):
         assert (line in calm.splitlines(), line in crashed.splitlines()) == (True, False)
