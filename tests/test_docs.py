@@ -6,6 +6,7 @@ import runpy
 import subprocess
 import sys
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,7 +14,7 @@ import retinue
 import retinue.testing
 from retinue.adapters.config.loader import load_config
 from retinue.domain.events import EVENT_TYPES
-from retinue.testing import check_provider
+from retinue.testing import ScriptedModel, call, check_provider
 from support import guard_table
 from support.docs import PROJECT, page, samples
 from support.model_server import Call, Failure, ModelServer, Reply
@@ -189,3 +190,36 @@ def test_the_simulation_sample_finds_its_bug_and_passes_once_mended():
         assert line.strip() == "..." or line in str(found.value)
     run(sample.replace(", idempotent=True", ""))
     run(sample.replace("ctx.deps.append(amount)", "ctx.deps[:] = [amount]"))
+
+
+@pytest.mark.slow
+async def test_the_recording_sample_passes_and_shows_its_diff(tmp_path, monkeypatch):
+    class Shop:
+        def reset(self):
+            self.payments = {}
+
+        __init__ = reset
+
+    def refund_in(cents):
+        @retinue.tool(name="refund", idempotent=True)
+        def refund(ctx: retinue.Context, amount: int):
+            ctx.deps.payments[ctx.idempotency_key] = amount
+            return {"paid": amount * cents, "currency": "EUR"}
+
+        return refund
+
+    def run_with(refund):
+        monkeypatch.setitem(sys.modules, "shop", SimpleNamespace(Shop=Shop, refund=refund))
+        exec(samples("docs/guides/recordings.md", "python")[0], names := {})
+        names["test_the_incident"]()
+
+    monkeypatch.chdir(tmp_path)
+    model = ScriptedModel(lambda request: "Paid." if request.step else call("refund", amount=30))
+    async with retinue.open("shop.db", model=model, tools=[refund_in(1)], deps=Shop()) as engine:
+        await (await engine.root("support")).run("Refund order 17.")
+    with retinue.read("shop.db") as store:
+        store.export_tree("support", "incident.jsonl")
+    run_with(refund_in(1))
+    with pytest.raises(AssertionError) as found:
+        run_with(refund_in(100))
+    assert str(found.value).endswith(samples("docs/guides/recordings.md", "text")[0].strip())

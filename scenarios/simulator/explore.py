@@ -8,7 +8,7 @@ from typing import TypeAlias
 from ...domain.errors import InvalidInput
 from .plans import Plan, disturbances
 from .report import Report, Violation, count_trial, note_violation, timeline
-from .shrink import Failure, shrink
+from .shrink import FailedTrial, shrink
 from .trial import Trial
 
 # A function that runs the trial with this seed and this plan.
@@ -66,7 +66,7 @@ class Explorer:
         return report
 
     def violation(self, plan: Plan, trial: Trial, *, shrinks: bool) -> Violation:
-        failure = Failure(plan, trial)
+        failure = FailedTrial(plan, trial)
         plan, trial = shrink(failure, self.run) if shrinks else failure
         problems, lines = tuple(dict.fromkeys(trial.problems)), timeline(trial.events, trial.notes)
         return Violation(

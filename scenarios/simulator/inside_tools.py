@@ -126,7 +126,7 @@ class WatchedCall:
             self.reach(frame, what)
 
     def _is_own(self, frame: FrameType) -> bool:
-        module: str = frame.f_globals.get("__name__", "")
+        module: str = frame.f_globals.get("__name__") or ""
         if (package := module.partition(".")[0]) == "retinue":
             return module == self._module
         is_installed = frame.f_code.co_filename.startswith(_LIBRARIES)

@@ -193,7 +193,7 @@ class _WatchedTool:
         if process.has_fault("tool-error", f"{name} raises before its effect"):
             raise ConnectionError("a simulated fault")
         await self._hang_if_planned(f"{name} hangs before its effect")
-        with process.inside_tool(name, self._tool.__module__):
+        with process.inside_tool(name, self._tool.__module__ or ""):
             output = await self._tool.call(arguments, context)
         await self._hang_if_planned(f"{name} hangs after its effect")
         if process.has_fault("tool-lost-answer", f"{name} raises after its effect"):

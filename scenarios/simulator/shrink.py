@@ -15,14 +15,14 @@ from .trial import Trial
 MOST_TRIALS = 400
 
 
-class Failure(NamedTuple):
+class FailedTrial(NamedTuple):
     """A plan, and its trial, which had a problem."""
 
     plan: Plan
     trial: Trial
 
 
-def shrink(failure: Failure, run: Callable[[int, Plan], Trial]) -> Failure:
+def shrink(failure: FailedTrial, run: Callable[[int, Plan], Trial]) -> FailedTrial:
     shrinker = _Shrinker(run, _kinds_of_problem(failure.trial))
     while smaller := shrinker.smaller_than(failure):
         failure = smaller
@@ -36,7 +36,7 @@ class _Shrinker:
         self._run, self._kinds = run, kinds
         self._trials: dict[tuple[int, Plan], Trial] = {}
 
-    def smaller_than(self, failure: Failure) -> Failure | None:
+    def smaller_than(self, failure: FailedTrial) -> FailedTrial | None:
         for seed, kept in _simpler_cases(failure):
             for found in self._placed(seed, (TIMING_ONLY,) if seed else (), kept):
                 is_alike = self._kinds & _kinds_of_problem(found.trial)
@@ -44,7 +44,9 @@ class _Shrinker:
                     return found
         return None
 
-    def _placed(self, seed: int, plan: Plan, wanted: Sequence[Disturbance]) -> Iterator[Failure]:
+    def _placed(
+        self, seed: int, plan: Plan, wanted: Sequence[Disturbance]
+    ) -> Iterator[FailedTrial]:
         """Yields the trials that go on from `plan` with crashes and faults like the wanted ones."""
         if (seed, plan) not in self._trials:
             if len(self._trials) >= MOST_TRIALS:
@@ -52,7 +54,7 @@ class _Shrinker:
             self._trials[seed, plan] = self._run(seed, plan)
         trial = self._trials[seed, plan]
         if trial.problems:
-            yield Failure(plan, trial)
+            yield FailedTrial(plan, trial)
         elif wanted:
             first, listed_as = wanted[0], KILL if wanted[0].is_crash else wanted[0].what
             alike = [p for p in trial.possible if (p.what, p.site) == (listed_as, first.site)]
@@ -63,7 +65,7 @@ class _Shrinker:
                 yield from self._placed(seed, (*plan, item), wanted[1:])
 
 
-def _simpler_cases(failure: Failure) -> Iterator[tuple[int, list[Disturbance]]]:
+def _simpler_cases(failure: FailedTrial) -> Iterator[tuple[int, list[Disturbance]]]:
     """Yields seeds with what to keep of the failure's crashes and faults, the simplest first."""
     made, seeds = failure.trial.made, dict.fromkeys((0, failure.trial.seed))
     killed = [each._replace(what=KILL) if each.what == TAKEOVER else each for each in made]
@@ -74,7 +76,7 @@ def _simpler_cases(failure: Failure) -> Iterator[tuple[int, list[Disturbance]]]:
         yield from ((seed, kept) for seed in seeds)
 
 
-def _size(failure: Failure) -> tuple[int, ...]:
+def _size(failure: FailedTrial) -> tuple[int, ...]:
     """What makes a failure harder to read, with the weightiest first."""
     made, seed = failure.trial.made, failure.trial.seed
     has_unlisted_faults = seed != 0 and TIMING_ONLY not in failure.plan and bool(made)

@@ -26,7 +26,7 @@ _OF_A_HOOK = re.compile(f"(?:{HOOK_ADDS}|{HOOK_OBJECTS}).*", re.DOTALL)
 
 
 @dataclass(slots=True)
-class RecordedCall:
+class CallInRecording:
     """A tool call of the recording.
 
     `is_of_a_tool` is true if the call began, and is not one that the engine answers itself.
@@ -52,7 +52,7 @@ class RecordedAnswers:
 
     def __init__(self, source: SourceTree) -> None:
         self.steps: dict[tuple[str, int], e.ModelResponded | e.ModelFailed] = {}
-        self.calls: dict[str, RecordedCall] = {}
+        self.calls: dict[str, CallInRecording] = {}
         self.summaries: dict[str, str] = {}
         self.uuids: set[str] = set()
         last_step: dict[str, int] = {}
@@ -93,5 +93,5 @@ class RecordedAnswers:
                 raise ModelFailure("permanent", error)
         return Reply(NO_ANSWER, usage=NO_USAGE)
 
-    def _call(self, agent: str, step: int, call: int) -> RecordedCall:
-        return self.calls.setdefault(ids.call_id(agent, step, call), RecordedCall(agent))
+    def _call(self, agent: str, step: int, call: int) -> CallInRecording:
+        return self.calls.setdefault(ids.call_id(agent, step, call), CallInRecording(agent))

@@ -15,7 +15,7 @@ from ...domain.values.tools import ToolSpec
 from ...engine.commit.store_view import StoreView
 from ...projections.conversation.comparable import Comparable
 from ...projections.tables import log_rows
-from .answers import RecordedAnswers, RecordedCall
+from .answers import CallInRecording, RecordedAnswers
 from .new_ids import NewIds, in_key_order
 
 # A diff shows at most this many lines, and this many characters of each.
@@ -104,7 +104,7 @@ class ResultComparison:
         )
         return "\n".join([*outcome, in_key_order(Comparable(self.workspaces).text(text)), *files])
 
-    def _named(self, call: RecordedCall) -> str:
+    def _named(self, call: CallInRecording) -> str:
         assert call.result is not None
         said = self._answers.steps.get((call.agent, call.result.step))
         made = [part for part in getattr(said, "parts", ()) if part.type == "tool_call"]

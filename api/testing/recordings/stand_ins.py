@@ -14,7 +14,7 @@ from ...domain.errors import NotAllowed
 from ...domain.values.base import JsonObject
 from ...domain.values.tools import ToolSpec
 from ...engine.ports import Context, CutShort, Tool, ToolOutput
-from .answers import NO_ANSWER, RecordedAnswers, RecordedCall
+from .answers import NO_ANSWER, CallInRecording, RecordedAnswers
 from .new_ids import NewIds, in_key_order
 
 # A function that calls a tool under test, and may watch that call or refuse it.
@@ -32,7 +32,7 @@ class OverlappingCalls:
         self._running: dict[asyncio.Event, float] = {}
 
     @asynccontextmanager
-    async def in_its_turn(self, call: RecordedCall) -> AsyncIterator[None]:
+    async def in_its_turn(self, call: CallInRecording) -> AsyncIterator[None]:
         for ended, offset in list(self._running.items()):
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(call.began + offset):
@@ -66,7 +66,7 @@ class RecordedTool:
     async def call(self, arguments: JsonObject, context: Context[Any]) -> str | ToolOutput:
         # The tool gets the key of the recorded call, because its result may depend on that key.
         key = ids.without_branch(context.idempotency_key)
-        recorded = self._calls.get(key, RecordedCall())
+        recorded = self._calls.get(key, CallInRecording())
         if self._real is None or not recorded.is_of_a_tool:
             return _as_recorded(recorded.result)
         given = self._new_ids.with_new_ids(to_json(recorded.rewritten or arguments).decode())
