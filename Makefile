@@ -36,7 +36,7 @@ simulate-long: install
 	$(BIN)/python tests/long_run.py --crashes $(or $(CRASHES),1000000) $(if $(SEED),--seed $(SEED))
 
 covering-runs: install
-	$(BIN)/python tests/support/covering_runs.py
+	$(BIN)/python tests/support/covering_runs.py $(ARGS)
 
 mutation: .venv/mutation install
 	$(BIN)/python tests/mutation.py $(ARGS)

@@ -1,11 +1,13 @@
 """Finds a few simulated runs that together reach every transition that a run can reach.
 
 `tests/scenarios/simulator/test_coverage.py` repeats those runs. After a change to the engine or its
-tables, find them again with `make covering-runs`.
+tables, find them again with `make covering-runs`. That takes about five minutes on two cores. With
+`ARGS="NAME ..."`, it only adds what those scenarios reach.
 """
 
 import json
 import multiprocessing
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,7 +42,8 @@ class CoveringRun(NamedTuple):
 
 
 def stored_runs():
-    return [CoveringRun(*json.loads(line)) for line in FILE.read_text().splitlines()]
+    lines = map(json.loads, FILE.read_text().splitlines())
+    return [CoveringRun(name, tuple(plan), cut, tuple(later)) for name, plan, cut, later in lines]
 
 
 def commit_ends(trial):
@@ -62,13 +65,14 @@ def candidates(source):
             for cut in commit_ends(CoveringRun(source, stopped).trial())
         ]
         runs += [CoveringRun(source, (), 4, (f"shutdown@{place}",)) for place in range(8)]
+        runs += [CoveringRun(source, (), 4, (point,)) for point in range(8)]
     trials = {CoveringRun(source): calm} | {run: run.trial() for run in runs}
     return {run: trial.reached for run, trial in trials.items() if not trial.problems}
 
 
-def main():
-    sources = [*SHIPPED, *(f"varied:{number}" for number in range(VARIED_TREES))]
-    reach = {}
+def main(named):
+    sources = named or [*SHIPPED, *(f"varied:{number}" for number in range(VARIED_TREES))]
+    reach = {run: run.trial().reached for run in stored_runs()} if named else {}
     with multiprocessing.Pool() as pool:
         for found in pool.imap(candidates, sources):
             reach |= found
@@ -80,4 +84,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])
