@@ -87,7 +87,8 @@ class LabelledAgents:
     def _is_in_state(self, entry: Entry | None, state: str) -> bool:
         if entry is None:
             return False
-        if cut_off(entry):  # The child will never reach the state, so stop waiting for it.
+        # Such a child will never reach the state, so stop waiting for it.
+        if cut_off(entry) or (state == "awaiting-approval" and entry.activity == "done"):
             return True
         if state == "hanging":
             return self._hanging[entry.id] > 0

@@ -21,12 +21,20 @@ def violations(log: LogIndex) -> Iterator[str]:
 def _no_more_agents_work_than_there_are_places(log: LogIndex) -> Iterator[str]:
     """Counts the agents that have a model call or a tool call in progress, and not the places.
 
-    The check stops if a budget is changed, because the work in progress may then exceed it.
+    The check stops if a budget is changed, or is first set over agents that have a run, because the
+    work in progress may then exceed it.
     """
     places: dict[str, int] = {}
     work: dict[str, set[int | None]] = defaultdict(set)
+    live: set[str] = set()
     for _, agent, kind, data in log.events:
-        if kind == "budget.set" and (agent in places or log.by[agent, "budget.set"][1:]):
+        if kind == "run.started":
+            live.add(agent)
+        elif kind == "run.ended":
+            live.discard(agent)
+        elif kind == "budget.set" and (
+            log.by[agent, "budget.set"][1:] or any(agent in _ancestors(log, each) for each in live)
+        ):
             return
         if kind == "budget.set" and data["budget"].get("when_full") == "queue":
             places[agent] = data["budget"]["max_running"]

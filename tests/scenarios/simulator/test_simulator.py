@@ -354,6 +354,16 @@ def test_every_shipped_scenario_survives_crashes_on_a_varied_schedule(source):
         assert trial(source, seed, plan).problems == []
 
 
+def test_a_first_budget_that_comes_while_children_work_is_no_violation(tmp_path):
+    (file := tmp_path / "late.yaml").write_text(
+        "{name: late, prompt: Go., agents: {root: [say: Ready.],"
+        " '*': [{calls: [list_agents: {}], seconds: 1}, {say: Done., seconds: 1}]},"
+        " actions: [{delegate: a, message: Go.}, {delegate: b, message: Go.},"
+        " {set_budget: root, budget: {max_running: 1, when_full: queue}}]}"
+    )
+    simulate(file, crashes=0).raise_for_violations()
+
+
 @pytest.mark.parametrize(
     ("step", "named"),
     [
