@@ -214,8 +214,8 @@ def _subject(agent: str, data: dict[str, Any]) -> str:
 def _a_provider_runs_once_at_most(log: LogIndex, notes: Sequence[Note]) -> Iterator[str]:
     """Checks that each outside provider ran at most once, and only after its intent was committed.
 
-    Unless its run was killed, the run must be `lost` exactly when the log shows that the provider
-    started and does not show that it finished.
+    A run must be `lost` exactly when the log shows that the provider started and does not show that
+    it finished. That does not hold for a run that was killed, or had been halted before a crash.
     """
     started = {event.agent: event.position for event in reversed(log.of["provider.started"])}
     runs = [note for note in notes if note.what == "provider"]
@@ -227,11 +227,21 @@ def _a_provider_runs_once_at_most(log: LogIndex, notes: Sequence[Note]) -> Itera
             yield f"the provider of {log.name(note.agent)} began before its intent was committed"
     unfinished = started.keys() - {event.agent for event in log.of["provider.finished"]}
     for _, agent, _, data in log.of["run.ended"]:
-        if data["status"] != "killed" and (data["status"] == "lost") != (agent in unfinished):
+        if data["status"] in ("killed", _status_of_a_halt_before_a_crash(log, agent)):
+            continue
+        if (data["status"] == "lost") != (agent in unfinished):
             yield (
                 f"the run of {log.name(agent)} ended as {data['status']}, but a run must be lost"
                 " exactly when its provider started and did not finish"
             )
+
+
+def _status_of_a_halt_before_a_crash(log: LogIndex, agent: str) -> str | None:
+    """Returns the status of the agent's first halt, if that came before its first abandoned run."""
+    halts, abandoned = log.by[agent, "run.halted"], log.by[agent, "run.abandoned"]
+    if halts and abandoned and halts[0].position < abandoned[0].position:
+        return str(halts[0].data["ending"]["status"])
+    return None
 
 
 def _requests_are_well_formed(log: LogIndex, notes: Sequence[Note]) -> Iterator[str]:
