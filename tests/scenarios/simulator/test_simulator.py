@@ -367,8 +367,9 @@ def test_a_first_budget_that_comes_while_children_work_is_no_violation(tmp_path)
 @pytest.mark.slow
 def test_an_outside_run_that_its_budget_halted_before_a_crash_need_not_be_lost(tmp_path):
     (file := tmp_path / "halted.yaml").write_text(
-        "{name: halted, prompt: Go., providers: [helper], budget: {max_seconds: 0.3}, agents:"
-        " {root: [calls: [subagent_helper: {description: a, prompt: Go.}]], a: [hang: true]}}"
+        "{name: halted, prompt: Go., providers: [helper], agents: {a: [hang: true],"
+        " root: [calls: [subagent_helper: {description: a, prompt: Go.}], say: Done.]}, actions:"
+        " [{seconds: 0.1, set_budget: a, budget: {max_seconds: 0.3}, optional: true}]}"
     )
     simulate(file).raise_for_violations()
 
