@@ -579,15 +579,17 @@ class Agent:
             mail = self.inbox.take(message_id)
             if mail.kind == "prompt" and (read or self.route != "root"):
                 self.output_schema = mail.output_schema
-            if self.run and mail.kind in e.REQUESTS:
+            if mail.kind in e.REQUESTS:
                 # No caller holds the id of a child's first prompt, so nobody waits for its answer.
-                if self.route == "root" or mail.kind == "followup":
+                if self.run and (self.route == "root" or mail.kind == "followup"):
                     self.run.answers.append(message_id)
                 if not mail.joins:
-                    self._take_request(self.run, mail, read=read)
+                    self._take_request(mail, read=read)
 
-    def _take_request(self, run: Run, request: InboxItem, *, read: bool) -> None:
-        run.structured = request.structured if read else None
+    def _take_request(self, request: InboxItem, *, read: bool) -> None:
+        """Notes what a resume goes on from. A stop may discard that after the run has ended."""
+        if self.run:
+            self.run.structured = request.structured if read else None
         if read or not (self.began_turn or self.request_at):
             self.request_at, self.request_was_discarded = request.version, not read
             self.structured = request.structured

@@ -68,6 +68,19 @@ def test_a_prompt_that_a_stop_discarded_unread_is_given_again():
     assert (sent.parts, sent.output_schema) == (prompt_of("First.").parts, SCHEMA)
 
 
+@pytest.mark.parametrize("is_followup", [False, True])
+def test_a_childs_request_that_a_stop_discarded_after_its_run_is_given_again(is_followup):
+    if is_followup:
+        tree = Given().start("ada").respond("ada", "Done.")
+        tree.set(lacking=["a model"]).prompt("ada", "Count.")
+    else:
+        tree = Given().start("ada", prompt=prompt_of("Count."), placement="remote")
+    tree.when(control.interrupt, e.OPERATOR, tree["ada"].id)
+    assert (tree["ada"].run, len(tree["ada"].inbox.orders)) == (None, 1)
+    tree.when(control.stop, e.OPERATOR, tree["ada"].id)
+    assert request(resume(tree.set(lacking=[]), "ada")).parts == prompt_of("Count.").parts
+
+
 def test_a_prompt_that_is_still_unread_shares_its_turn_with_the_resumes():
     tree = Given().set(lacking=["a model"]).prompt(output_schema=SCHEMA).prompt(text="Next.")
     first, second = tree["lead"].inbox.orders
