@@ -196,11 +196,15 @@ def _effects_follow_their_intents(log: LogIndex, notes: Sequence[Note]) -> Itera
                 )
             ] += 1
             what = f"step {note.subject}" if note.what == "model" else note.detail.split()[1]
+            until = min(note.position, outcomes.get(key, note.position))
+            announced = sum(position <= until for position in intents[key])
+            # Two processes may make a repeatable step at once, and either may finish first.
+            overlaps = note.what == "record" and 1 < done[key] <= announced
             if note.detail.startswith("unsafe") and done[key] > 1:
                 yield f"{what}, which is not safe to repeat, ran twice for {log.name(note.agent)}"
-            elif outcomes.get(key, note.position + 1) <= note.position:
+            elif outcomes.get(key, note.position + 1) <= note.position and not overlaps:
                 yield f"{what} of {log.name(note.agent)} began after its outcome was committed"
-            elif done[key] > sum(position <= note.position for position in intents[key]):
+            elif done[key] > announced:
                 yield f"{what} of {log.name(note.agent)} began before its intent was committed"
 
 

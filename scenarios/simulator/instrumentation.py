@@ -103,11 +103,16 @@ class WatchedHost(FakeHost):
         process, position = self._process, self._process.position
         await process.effect_point("launch", f"before acquiring {claim.kind}")
         acquired = await super().acquire(claim)
+        token = claim.confinement.token
         if not process.replaced:
-            process.note(
-                Note("acquire", position, claim.agent_id, claim.confinement.token, claim.kind)
-            )
-        await process.effect_point("output", f"after acquiring {claim.kind}")
+            process.note(Note("acquire", position, claim.agent_id, token, claim.kind))
+        try:
+            await process.effect_point("output", f"after acquiring {claim.kind}")
+        except asyncio.CancelledError:
+            # A real host ends the server if a halt cancels the connecting.
+            if claim.server:
+                self.abandon([token])
+            raise
         return acquired
 
     async def release(self, claim: ResourceRequest) -> ReleaseOutcome:
