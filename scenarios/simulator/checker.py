@@ -274,13 +274,7 @@ def _requests_are_well_formed(log: LogIndex, notes: Sequence[Note]) -> Iterator[
             for e in log.by[note.agent, "model.requested"]
             if str(e.data["step"]) == note.subject and e.position <= note.position
         ]
-        reads = log.by[note.agent, "turn.started"] + log.by[note.agent, "message.read"]
-        accepted = log.by[note.agent, "message.accepted"]
-        wordless = {e.data["id"] for e in accepted if not e.data["parts"]}
-        read = {
-            sum(len(set(e.data["read"]) - wordless) for e in reads if e.position < at)
-            for at in asked
-        }
+        read = {_user_messages_before(log, note.agent, position) for position in asked}
         user_messages = sum(role == "user" for role, *_ in messages)
         summarised = any(
             e.data["cut"] and e.position <= note.position
@@ -294,6 +288,24 @@ def _requests_are_well_formed(log: LogIndex, notes: Sequence[Note]) -> Iterator[
             yield (
                 f"the request for {whose} holds {user_messages} messages, and {max(read)} were read"
             )
+
+
+def _user_messages_before(log: LogIndex, agent: str, position: int) -> int:
+    """Counts the messages that the agent had read, and that its model must therefore be sent.
+
+    A resume that says nothing is left out, unless it carries the note about a new worktree.
+    """
+    wordless = {e.data["id"] for e in log.by[agent, "message.accepted"] if not e.data["parts"]}
+    notes = [e for e in log.by[agent, "resource.ready"] if e.data["note"]]
+    count, has_note = 0, False
+    for event in sorted(notes + log.by[agent, "turn.started"] + log.by[agent, "message.read"]):
+        if event.position >= position:
+            break
+        has_note |= event.type == "resource.ready"
+        for message in event.data.get("read", ()):
+            count += has_note or message not in wordless
+            has_note = False
+    return count
 
 
 def _a_resumed_run_forgets_nothing(log: LogIndex, notes: Sequence[Note]) -> Iterator[str]:

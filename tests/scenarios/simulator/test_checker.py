@@ -59,3 +59,15 @@ async def test_a_server_whose_connecting_is_cancelled_is_no_leak(is_cancelled):
     problems = list(checker._resources_are_recorded_first_and_never_leaked(log, notes))
     assert notes[0].what == "acquire"
     assert problems == ([] if is_cancelled else ["'a' leaked x1 (mcp)"])
+
+
+@pytest.mark.parametrize(("note", "expected"), [(None, 1), ("You now work in a new worktree.", 2)])
+def test_a_resume_that_says_nothing_counts_only_with_a_note(note, expected):
+    log = log_of(
+        ("message.accepted", {"id": "prompt", "parts": ["Go."]}),
+        ("turn.started", {"read": ["prompt"]}),
+        ("message.accepted", {"id": "resume", "parts": []}),
+        ("resource.ready", {"note": note}),
+        ("turn.started", {"read": ["resume"]}),
+    )
+    assert [checker._user_messages_before(log, "a", at) for at in (5, 6)] == [1, expected]
