@@ -45,10 +45,15 @@ class InProcessEngines:
         self._roots.pop(token, None)
         if engine := self._engines.pop(token, None):
             engine[1].set()
-            await asyncio.wait([engine[0]])
+            try:
+                await asyncio.wait([engine[0]])
+            except asyncio.CancelledError:
+                # A real launcher leaves no station behind when it is cancelled.
+                await asyncio.wait([engine[0]])
+                raise
 
     async def close(self) -> None:
-        await asyncio.gather(*map(self.end, list(self._engines)))
+        await asyncio.gather(*map(self.end, list(self._engines)), return_exceptions=True)
 
     def _start_engine(self, token: str, role: EngineRole) -> asyncio.Event:
         """Starts an engine, and returns an event that is set once the engine is running."""

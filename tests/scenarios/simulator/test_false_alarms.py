@@ -1,4 +1,4 @@
-"""Tests the checker on narrow races, which a short scenario seldom reaches."""
+"""Tests that the simulator raises no false alarm in races that a short scenario seldom reaches."""
 
 import asyncio
 from types import SimpleNamespace
@@ -6,6 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from retinue.domain.values.tools import McpServer
+from retinue.engine.ports import Station
+from retinue.scenarios.in_process_engines import InProcessEngines
 from retinue.scenarios.simulator import checker
 from retinue.scenarios.simulator.instrumentation import WatchedHost
 from retinue.scenarios.simulator.log_index import LogIndex
@@ -71,3 +73,26 @@ def test_a_resume_that_says_nothing_counts_only_with_a_note(note, expected):
         ("turn.started", {"read": ["resume"]}),
     )
     assert [checker._user_messages_before(log, "a", at) for at in (5, 6)] == [1, expected]
+
+
+async def test_a_cancelled_close_leaves_no_station_behind():
+    is_closing, closed = asyncio.Event(), []
+
+    def new_runtime(role):
+        async def close():
+            is_closing.set()
+            for _ in range(20):
+                await asyncio.sleep(0)
+            closed.append(role.engine)
+
+        started.append(role.engine)
+        return SimpleNamespace(start=lambda: asyncio.sleep(0), close=close)
+
+    launcher, started = InProcessEngines(new_runtime), []
+    for token in ("x1", "x2"):
+        await launcher.start(Station("process", "root", "a", token))
+    closing = asyncio.create_task(launcher.close())
+    await is_closing.wait()
+    closing.cancel()
+    await asyncio.wait([closing])
+    assert (closing.cancelled(), closed) == (True, started)
