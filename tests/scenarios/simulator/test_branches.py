@@ -57,6 +57,17 @@ def test_an_unchanged_branch_makes_no_new_call_whatever_the_source_met(tmp_path,
 
 
 @pytest.mark.contract("BRN-1")
+def test_a_branch_whose_engine_closes_still_gets_the_sources_later_inputs(tmp_path):
+    (file := tmp_path / "source.yaml").write_text(
+        "{name: source, prompt: Go., hooks: [{event: PreToolUse}], agents: {a: [say: Done.],"
+        " root: [calls: [list_agents: {}], fail: {kind: permanent}]},"
+        " actions: [{when: {root: failed}, delegate: a, message: Go.}]}"
+    )
+    search = Search(0, frozenset({"shutdown", "store-down"}))
+    simulate_branch(str(file), 0, search).raise_for_violations()
+
+
+@pytest.mark.contract("BRN-1")
 @pytest.mark.parametrize(
     ("name", "seed"),
     [
