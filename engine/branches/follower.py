@@ -69,6 +69,8 @@ class Follower:
 
     def _pass(self, cue: Cue) -> bool:
         """Acts on the cue, and returns whether the next cue is due."""
+        if not self._reopen_requests(cue):
+            return False
         while not self._act_on(cue):
             if self._advance_free_agents():
                 continue
@@ -79,6 +81,33 @@ class Follower:
             if agent := self._with_run(cue.agent):
                 self._leave(agent)
             break
+        for _, agent in self._cut_off_by(cue):
+            if agent.live_run.ending and not agent.only_awaits_record:
+                self.reuse.give_all(agent)
+        return True
+
+    def _cut_off_by(self, cue: Cue) -> Iterator[tuple[Cue, Agent]]:
+        """The requests to a model that the cue's commit left unanswered, each with its agent.
+
+        The text that such a request streamed becomes the run's output. A takeover drops the request
+        if the run holds a resource, and a halted run cannot make it again. So the request must be
+        open when the halt comes, and must then get its text in the same commit.
+        """
+        for request in self._record.open_at_halts.get(cue.commit, ()):
+            agent, answer = self._with_run(request.agent), request.answer
+            if not (agent and answer) or answer.is_complete or agent.has_left_source:
+                continue
+            is_made = request.position < cue.position and agent.runs_ended == request.runs_ended
+            if is_made and agent.turn and agent.is_run_by(self._unit.engine):
+                yield request, agent
+
+    def _reopen_requests(self, cue: Cue) -> bool:
+        """Makes again what a takeover dropped of `_cut_off_by`. Returns False if it must wait."""
+        for request, agent in self._cut_off_by(cue):
+            if not (agent.awaits_model or agent.awaits_provider or agent.live_run.ending):
+                self._follow(request, agent)
+                if agent.run and agent.awaits_hook_or_resource:
+                    return False
         return True
 
     def _free_a_place(self, cue: Cue) -> bool:

@@ -140,6 +140,8 @@ class _RecordReader:
                 self._cue("hooks", record)
             case e.RunHalted():
                 self._record.halts.setdefault((agent.id, agent.runs_ended), self._commit)
+                if (request := self._requests.get(agent.id)) and request.cue:
+                    self._record.open_at_halts.setdefault(self._commit, []).append(request.cue)
                 if not given:
                     cue = self._cue("halt", record)
                     cue.event, cue.step, cue.affects_others = event, agent.steps, event.by is None

@@ -96,6 +96,8 @@ class BranchRecord:
 
     workspaces: set[str | None] = field(default_factory=set)
     cues: list[Cue] = field(default_factory=list)
+    # The cues of the requests that were open when their run was halted, by the commit of the halt.
+    open_at_halts: dict[int, list[Cue]] = field(default_factory=dict)
     # The first prompt of each child that started after the cut.
     first_prompts: dict[str, tuple[PromptPart, ...]] = field(default_factory=dict)
     # The position of each agent's last cue.

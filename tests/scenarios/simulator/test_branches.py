@@ -57,6 +57,29 @@ def test_an_unchanged_branch_makes_no_new_call_whatever_the_source_met(tmp_path,
 
 
 @pytest.mark.contract("BRN-1")
+@pytest.mark.parametrize(
+    ("ending", "step", "actions"),
+    [
+        ("fail: {kind: permanent}, seconds: 0.01", "", ""),
+        ("hang: true", "", "{when: {a: hanging}, stop: a}"),
+        ("hang: true", "", "{when: {a: hanging}, interrupt: a}"),
+        ("hang: true", "{calls: [stop_agent: {agent_id: a}], when: {a: hanging}},", ""),
+    ],
+    ids=["failed", "stopped", "interrupted", "stopped by its parent"],
+)
+def test_a_crashed_branch_keeps_the_text_of_a_request_that_was_cut_off(
+    tmp_path, ending, step, actions
+):
+    (file := tmp_path / "source.yaml").write_text(
+        "{name: source, prompt: Go., hooks: [{event: PostToolUse}], agents: {root: [{calls:"
+        " [subagent: {description: a, prompt: Go., run_in_background: true}]},"
+        f" {step} {{say: Done.}}], a: [calls: [report: {{message: Soon.}}],"
+        f" {{say: Half, {ending}}}]}}, actions: [{actions}]}}"
+    )
+    simulate_branch(str(file), 0, Search(1)).raise_for_violations()
+
+
+@pytest.mark.contract("BRN-1")
 def test_a_branch_whose_engine_closes_still_gets_the_sources_later_inputs(tmp_path):
     (file := tmp_path / "source.yaml").write_text(
         "{name: source, prompt: Go., hooks: [{event: PreToolUse}], agents: {a: [say: Done.],"
