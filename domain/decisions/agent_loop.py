@@ -341,7 +341,5 @@ def _close_run(context: DecisionContext, agent: Agent, ending: Ending) -> None:
         permissions.start_hooks(context, agent, None)
     elif agent.ledger.resources and agent.ledger.held():
         resources.release_next(context, agent)
-    elif not (preset.branch and context.draining):
-        # A closing engine gives a branch no recorded input. It leaves the run open, because only a
-        # run shows the next engine that the branch is unfinished.
+    else:
         end_run(context, agent, ending)

@@ -148,9 +148,11 @@ class UnitOfWork(StoreView):
         The writer does this once, after all the commands of a batch. Notices that arrive together
         are therefore read in one step of the parent's model. The agents of a branch are advanced in
         the order of its source.
+
+        A closing engine gives a branch no recorded input, so it leaves the branch's runs as they
+        are. Only an open run shows the next engine that the branch is unfinished.
         """
-        cause, self.scheduler.caller = self._cause, None
-        branches = None if self.draining else self.branches
+        cause, self.scheduler.caller, branches = self._cause, None, self.branches
         while woken := self.scheduler.take_woken():
             for agent_id in woken:
                 self.isolation.give_up_if_due(self, agent_id)
@@ -159,7 +161,7 @@ class UnitOfWork(StoreView):
                     branches.wake(entry)
                 else:
                     self.if_owned(advance, agent_id)
-            if branches:
+            if branches and not self.draining:
                 branches.play()
         self._cause = cause
 

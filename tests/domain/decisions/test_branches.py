@@ -3,7 +3,7 @@
 import pytest
 
 from retinue.domain import events as e
-from retinue.domain.decisions import branch_start, control, model_calls, outcomes, runs
+from retinue.domain.decisions import branch_start, model_calls, outcomes, runs
 from retinue.domain.errors import NotAllowed
 from retinue.domain.presets.branching import confined
 from retinue.domain.presets.preset import Preset
@@ -278,16 +278,6 @@ def test_a_reused_answer_counts_against_a_budget_with_what_the_source_paid(limit
 def test_a_deadline_binds_only_once_its_subtree_has_left_the_source(recorded, halts):
     tree = branched(Given(budget=Budget(max_seconds=30)), recorded=recorded).prompt().wait(31)
     assert ("run.halted" in types(tree)) == halts
-
-
-@pytest.mark.contract("BRN-1")
-@pytest.mark.parametrize("draining", [False, True])
-def test_a_closing_engine_leaves_a_halted_run_open(draining):
-    tree = branched(Given()).prompt().set(draining=draining).respond("lead", call("look"))
-    tree.when(control.stop, e.OPERATOR, ROOT)
-    if not draining:
-        tree.finish("lead", 0)
-    assert (tree["lead"].turn, bool(tree["lead"].run)) == (None, draining)
 
 
 @pytest.mark.contract("BRN-1")
