@@ -3,7 +3,7 @@ BIN := .venv/bin
 ACP_AGENT := @agentclientprotocol/codex-acp@2.13.0
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 EDITABLE := --config-settings editable_mode=strict --editable
-PYTEST := $(BIN)/pytest --quiet --numprocesses auto --dist worksteal --durations 10
+PYTEST := $(BIN)/pytest --quiet --numprocesses auto --durations 10
 SOURCES := $(sort $(shell find api scenarios adapters engine projections domain -type f -not -name '*.pyc'))
 
 # Tests start hundreds of processes, and each would compile the source again.

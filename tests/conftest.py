@@ -33,6 +33,12 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_xdist_auto_num_workers():
+    # Many tests wait for other processes, and one more worker than cores uses that time.
+    return (yield) + 1
+
+
 def pytest_collection_finish():
     # Without this, every full garbage collection would scan all the libraries that tests import.
     gc.freeze()
