@@ -12,6 +12,7 @@ from support.model_server import MODELS, Call, ModelServer, Reply
 
 @pytest.mark.contract("APP-5", "APP-9")
 @pytest.mark.parametrize("protocol", MODELS)
+@pytest.mark.slow
 def test_the_batch_stops_at_its_cap_and_a_higher_one_finishes_it(cli, protocol):
     (folder := cli.folder / "documents").mkdir()
     for number in range(35):

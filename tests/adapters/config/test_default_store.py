@@ -149,6 +149,7 @@ def test_a_submodule_keeps_its_store_in_its_own_git_folder(repository, tmp_path)
 
 
 @pytest.mark.parametrize("origin", [".", "../bare.git"])
+@pytest.mark.slow
 def test_a_linked_worktree_finds_the_shared_store_after_a_clean(cli, repository, origin):
     sh(repository, f"git clone -q --bare . ../bare.git; git -C {origin} worktree add -q ../linked")
     cli.folder = repository.with_name("linked")
@@ -281,6 +282,7 @@ def test_a_kill_at_any_line_of_the_move_loses_nothing(repository):
 
 
 @pytest.mark.parametrize("start", ["nothing", "plain", "cleaned"])
+@pytest.mark.slow
 def test_processes_that_start_at_once_share_one_store(cli, repository, start):
     if start != "nothing":
         plain_store()

@@ -16,6 +16,7 @@ def export(shop, file, key):
         return reader.export_tree("north", file, sign=key)
 
 
+@pytest.mark.slow
 def test_keygen_writes_a_private_key_that_openssl_reads_and_replaces_no_file(cli):
     made = cli("audit", "keygen", "key", "--json").json
     key, public = cli.folder / "key", cli.folder / "key.pub"

@@ -85,6 +85,7 @@ async def test_the_first_engine_upgrades_a_store_and_rewrites_no_event(store, ca
 
 
 @pytest.mark.contract("FMT-2")
+@pytest.mark.slow
 def test_migrate_is_safe_to_kill_and_to_repeat(cli, store):
     assert "no store" in cli("migrate", "--store", store, status=3).err
     restore("format-1-suspended", store)

@@ -142,6 +142,7 @@ def test_rebuild_changes_nothing_and_names_what_is_damaged(cli, filled):
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",
 )
+@pytest.mark.slow
 def test_bad_input_gets_one_line_and_creates_nothing(cli, arguments, status, named):
     with ModelServer(lambda seen: "Never asked.") as server:
         cli.env |= {
