@@ -64,10 +64,12 @@ import os
 import secrets
 import socket
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 from ...domain.errors import MissingDependency
 from ..cleanup import uninterrupted
@@ -184,13 +186,15 @@ async def run(
         return Finished(status, outputs[0].text(), stderr, any(each.cut for each in outputs))
 
 
-async def reap(token: str, grace: float = 2.0) -> int:
+async def reap(token: str, grace: float = 2.0, known: Collection[psutil.Process] = ()) -> int:
     """Ends every process that carries the token, together with its descendants.
 
     Each process gets SIGTERM, and SIGKILL after `grace` seconds. Returns the number of processes
     that were ended, apart from supervisors. Raises `RetinueError` if any process survives.
+
+    A process that has only just started shows no token yet. It is ended too if it is in `known`.
     """
-    return await in_thread(lambda: end_all(token, grace))
+    return await in_thread(lambda: end_all(token, grace, known))
 
 
 async def _end_call(call_token: str, process: asyncio.subprocess.Process | None) -> None:

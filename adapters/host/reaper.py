@@ -7,6 +7,7 @@ import os
 import signal
 import time
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,30 +26,31 @@ KILL_SECONDS = 6.0
 SHORTAGE_SECONDS = 30.0
 
 
-def end_all(token: str, grace: float) -> int:
+def end_all(token: str, grace: float, known: Collection[psutil.Process] = ()) -> int:
     """Does as `_end_all`, and starts again for as long as this process lacks file descriptors."""
     deadline = time.monotonic() + SHORTAGE_SECONDS
     while True:
         try:
-            return _end_all(token, grace)
+            return _end_all(token, grace, known)
         except OSError as error:
             if not is_lack_of_descriptors(error) or time.monotonic() > deadline:
                 raise
         time.sleep(0.1)
 
 
-def _end_all(token: str, grace: float) -> int:
+def _end_all(token: str, grace: float, known: Collection[psutil.Process]) -> int:
     """Ends the processes that carry the token and their descendants, and blocks until all are gone.
 
     Each process gets SIGTERM, with SIGCONT in case it is stopped, and SIGKILL after `grace`
     seconds. Supervisors are ended last. A supervisor exits only when it has no descendant left, so
-    the search continues for as long as any descendant exists, even one without the token.
+    the search continues for as long as any descendant exists, even one without the token. The
+    `known` processes are treated as if they carried the token.
 
     Returns the number of processes that were ended, apart from supervisors. Raises `RetinueError`
     if any process survives.
     """
     deadline = time.monotonic() + grace
-    living: set[psutil.Process] = set()
+    living = set(known)
     terminated: set[psutil.Process] = set()
     supervisors: set[psutil.Process] = set()
     ended: set[psutil.Process] = set()
@@ -97,7 +99,7 @@ def _find(token: str, known: set[psutil.Process]) -> set[psutil.Process]:
     while pending:
         found.add(process := pending.pop())
         pending += children.pop(process.pid, ())
-    return set(filter(_is_alive, found))
+    return set(filter(is_alive, found))
 
 
 def _carries(process: psutil.Process, token: str) -> bool:
@@ -109,7 +111,8 @@ def _carries(process: psutil.Process, token: str) -> bool:
         return False
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
+    """Returns whether the process still runs. A process that nobody has waited for does not."""
     try:
         # A process whose main thread has exited looks like a zombie while its other threads run.
         return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1

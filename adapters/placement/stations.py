@@ -16,11 +16,11 @@ import json
 import os
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import psutil
 
@@ -31,6 +31,7 @@ from ...domain.values.tools import OF_THE_ROOT
 from ...engine.ports import Model, Station, Tool
 from ..cleanup import uninterrupted
 from ..host.processes import environment, reap
+from ..host.reaper import is_alive
 from ..models.connect import is_a_name
 from . import panes
 
@@ -102,6 +103,13 @@ class AppProvided:
             yield f"the provider {spec.name}"
 
 
+class _Launched(NamedTuple):
+    """A station's process, and the tmux server of its pane. Each is None if it does not exist."""
+
+    process: psutil.Process | None = None
+    tmux_server: psutil.Process | None = None
+
+
 class Stations:
     """The engine's `Launcher`, which starts stations on this machine.
 
@@ -113,7 +121,8 @@ class Stations:
         self._module, self._setup, self._app_provided = module, setup, app_provided
         # For each station's token, the id of its tree's root and the socket to the station.
         self._started: dict[str, tuple[str, _SocketStreams]] = {}
-        self._tmux = panes.Tmux()
+        self._launched: dict[str, _Launched] = {}
+        self._one_pane_at_a_time = asyncio.Lock()
 
     def missing(
         self, preset: Preset, tools: Mapping[str, Tool | None], model: Model | None
@@ -163,7 +172,7 @@ class Stations:
                     writer.write_eof()
                     await asyncio.wait_for(reader.read(), self._setup.drain_timeout + EXIT_SECONDS)
         finally:
-            await uninterrupted(reap(token))
+            await uninterrupted(self._end_processes(token))
 
     async def close(self) -> None:
         # Unlike `gather`, a task group waits for its tasks' cleanup when it is cancelled.
@@ -180,25 +189,36 @@ class Stations:
                 lambda *streams: connections.put_nowait(streams), address
             )
             try:
-                pid = await self._launch(
-                    station, [sys.executable, "-P", "-m", self._module, address]
-                )
+                # tmux opens the pane even if the launch is cancelled. The launch therefore runs to
+                # its end, so that the pane's process is known and can be ended.
+                async with self._one_pane_at_a_time if station.kind == "pane" else nullcontext():
+                    await uninterrupted(self._launch(station, address))
+                process = self._launched[station.token].process
                 while connections.empty():
-                    if not _is_alive(pid):
+                    if not (process and is_alive(process)):
                         raise MissingDependency(f"its {station.kind} ended as it started")
                     await asyncio.sleep(0.01)
             finally:
                 server.close()
         return connections.get_nowait()
 
-    async def _launch(self, station: Station, argv: list[str]) -> int:
+    async def _launch(self, station: Station, address: str) -> None:
+        argv = [sys.executable, "-P", "-m", self._module, address]
         env = environment(_PYTHON_VARIABLES, station.token)
         if station.kind == "pane":
-            return await self._tmux.open(station.root, argv, env)
-        process = await asyncio.create_subprocess_exec(
-            *argv, env=env, stdin=asyncio.subprocess.DEVNULL, start_new_session=True
-        )
-        return process.pid
+            pane, server = await panes.open_pane(station.root, argv, env)
+            self._launched[station.token] = _Launched(_process(pane), _process(server))
+        else:
+            started = await asyncio.create_subprocess_exec(
+                *argv, env=env, stdin=asyncio.subprocess.DEVNULL, start_new_session=True
+            )
+            self._launched[station.token] = _Launched(_process(started.pid))
+
+    async def _end_processes(self, token: str) -> None:
+        process, tmux_server = self._launched.pop(token, _Launched())
+        await reap(token, known=[process] if process else [])
+        if tmux_server:
+            await panes.let_server_exit(tmux_server)
 
     def _setup_line(self, station: Station) -> bytes:
         """Returns the `StationSetup` for this station, as one line of JSON."""
@@ -214,7 +234,7 @@ class Stations:
         return f"{json.dumps(values)}\n".encode()
 
 
-def _is_alive(pid: int) -> bool:
-    with suppress(psutil.Error):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    return False
+def _process(pid: int) -> psutil.Process | None:
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid)
+    return None

@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import shutil
 import signal
+import threading
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
@@ -51,6 +53,14 @@ async def holder(lead, signals, **options):
     child = await lead.spawn(str(signals), label="holder", **options)
     held = await eventually(lambda: (signals / "held").exists() and (signals / "held").read_text())
     return child, int(held)
+
+
+def put_on_path(monkeypatch, folder, name, script):
+    """Makes a shell script the first program of this name on the PATH."""
+    (program := folder / "bin" / name).parent.mkdir()
+    program.write_text(f"#!/bin/sh\n{script}\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
 
 
 def replays(cli, store):
@@ -281,3 +291,56 @@ async def test_a_pane_that_is_closed_finishes_its_tool_call_first(path, tmux, tm
         tmux("-L", f"retinue-{lead.id[:8]}", "kill-pane")
         (tmp_path / "go").touch()
         assert (await lead.wait(child.id)).output == "Let go."
+
+
+@pytest.mark.contract("PLC-5", "ISO-2")
+@pytest.mark.parametrize("slow_program", ["tmux", "env"])
+async def test_a_stop_ends_a_pane_that_is_still_opening(
+    path, repository, tmux, tmp_path, monkeypatch, slow_program
+):
+    """Until `tmux` has opened the pane and `env` has run in it, no process carries the token."""
+    began, go = tmp_path / "began", tmp_path / "go"
+    delay = f"touch {began}; until [ -e {go} ]; do sleep 0.01; done; sleep 0.3"
+    script = f'{delay}; exec {shutil.which(slow_program)} "$@"'
+    put_on_path(monkeypatch, tmp_path, slow_program, script)
+    try:
+        async with retinue.open(path, app=APP, placement="pane") as engine:
+            lead = await engine.root("lead")
+            child = await lead.spawn("Sleep.", label="sleeper")
+            await eventually(began.exists)
+            stopping = asyncio.create_task(lead.stop(child.id))
+            if slow_program == "tmux":
+                await eventually(lambda: events(path, "run.halted"))
+                go.touch()
+            await stopping
+            assert working_in(repository) == []
+    finally:
+        go.touch()
+
+
+@pytest.mark.contract("PLC-2", "ISO-2")
+async def test_the_end_of_the_last_pane_waits_for_a_slow_tmux_server(
+    path, repository, tmux, tmp_path
+):
+    async with retinue.open(path, app=APP, placement="pane") as engine:
+        lead = await engine.root("lead")
+        child, pid = await holder(lead, tmp_path)
+        pane = psutil.Process(pid)
+        (server := pane.parent()).suspend()
+        try:
+            (tmp_path / "go").touch()
+            await eventually(lambda: pane.status() == psutil.STATUS_ZOMBIE)
+        finally:
+            threading.Timer(0.3, server.resume).start()
+        await lead.wait(child.id)
+        assert working_in(repository) == []
+
+
+async def test_a_tmux_that_does_not_answer_fails_the_run(path, repository, tmp_path, monkeypatch):
+    monkeypatch.setattr("retinue.adapters.placement.panes.ANSWER_SECONDS", 0.1)
+    put_on_path(monkeypatch, tmp_path, "tmux", "exec sleep 600")
+    async with retinue.open(path, app=APP, placement="pane") as engine:
+        result = await (await engine.root("lead")).delegate("Go.")
+    assert result.error_code == "placement_failed"
+    assert "tmux did not answer" in result.diagnostic
+    assert working_in(repository) == []
