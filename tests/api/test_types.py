@@ -8,7 +8,7 @@ from typing import get_args
 import pytest
 
 from retinue.domain.values.results import ErrorCode
-from support.docs import page
+from support.docs import PROJECT, page
 
 pytestmark = pytest.mark.slow
 
@@ -81,7 +81,9 @@ async def main() -> None:
 
 def test_mypy_knows_the_types_of_results_and_finds_each_mistake(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
-    command = [sys.executable, "-m", "mypy", "--strict", "program.py"]
+    # With the cache of `make lint`, mypy need not check the libraries again.
+    cache = f"--cache-dir={PROJECT / '.mypy_cache'}"
+    command = [sys.executable, "-m", "mypy", "--strict", cache, "program.py"]
     printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     found = re.findall(r"^program.py:(\d+): error: .*\[([a-z-]+)\]$", printed, re.MULTILINE)
     lines = enumerate(PROGRAM.splitlines(), 1)

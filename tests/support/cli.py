@@ -16,18 +16,7 @@ from unittest import mock
 from support.script import PATIENCE
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    [
-        "support.preloaded",
-        "retinue.adapters.models.hosted",
-        "retinue.adapters.store.postgres",
-        "pydantic_ai.models.anthropic",
-        "pydantic_ai.models.openai",
-        "openai.resources",
-        "anthropic.resources",
-        "support.stores",
-    ]
-)
+_CONTEXT.set_forkserver_preload(["support.preloaded"])
 
 
 def _start_the_fork_server():

@@ -6,7 +6,6 @@ that must stay unread holds the word SECRET, and each program that must not star
 
 import asyncio
 import os
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -88,9 +87,10 @@ class Repository:
     def state(self):
         """Describes every file and folder, so that any write or any started program shows."""
         found = [
-            Path(at, name) for at, *names in os.walk(self.top) for each in names for name in each
+            f"{at}/{name}" for at, *names in os.walk(self.top) for each in names for name in each
         ]
-        return {path: (path.lstat().st_mtime_ns, path.lstat().st_ino) for path in found}
+        statuses = zip(found, map(os.lstat, found), strict=True)
+        return {path: (status.st_mtime_ns, status.st_ino) for path, status in statuses}
 
 
 @pytest.fixture(scope="module")
