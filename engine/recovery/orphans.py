@@ -108,27 +108,36 @@ def adopt(unit: UnitOfWork, orphans: Iterable[Orphan]) -> dict[Orphan, NotReady]
         if _is_free(agent, alive) and not unit.draining and not missing_for_takeover(unit, agent):
             take_over(unit, agent)
 
-    postponed = {}
-    for orphan in orphans:
-        if entry := unit.find(orphan.agent_id):
-            unit.for_agent(take_if_free, entry)
-            if not_ready := unit.isolation.postponed.get(entry.root):
-                postponed[orphan] = not_ready
-    return postponed
+    return _decide_for_each(unit, orphans, take_if_free)
 
 
 def record_what_is_missing(
     unit: UnitOfWork, orphans: Iterable[Orphan], redact: Callable[[str], str]
-) -> None:
-    """Records what this engine lacks for each of the orphans that is still unowned."""
+) -> dict[Orphan, NotReady]:
+    """Records what this engine lacks for each of the orphans that is still unowned.
+
+    Returns the orphans that wait for a slow lookup, for which nothing was recorded.
+    """
     alive = unit.alive()
 
     def decline_if_free(unit: UnitOfWork, agent: Agent) -> None:
         if _is_free(agent, alive) and (missing := missing_for_takeover(unit, agent)):
             decline(unit, agent, missing, redact)
 
-    for entry in filter(None, (unit.find(orphan.agent_id) for orphan in orphans)):
-        unit.for_agent(decline_if_free, entry)
+    return _decide_for_each(unit, orphans, decline_if_free)
+
+
+def _decide_for_each(
+    unit: UnitOfWork, orphans: Iterable[Orphan], decision: Callable[[UnitOfWork, Agent], None]
+) -> dict[Orphan, NotReady]:
+    """Makes a decision for each orphan. Returns the orphans that wait for a slow lookup."""
+    postponed = {}
+    for orphan in orphans:
+        if entry := unit.find(orphan.agent_id):
+            unit.for_agent(decision, entry)
+            if not_ready := unit.isolation.postponed.get(entry.root):
+                postponed[orphan] = not_ready
+    return postponed
 
 
 def _is_free(agent: Agent, alive: Container[str]) -> bool:

@@ -50,8 +50,9 @@ class Recoverer:
         self._soon: dict[str, None] = {}
         self._due = asyncio.Event()
         # For each run that this engine could not take: its agent's version and the catalog's
-        # generation at that time. The run is examined again only when one of those has changed.
-        self._skipped: dict[str, tuple[int, object]] = {}
+        # generation at that time. The run is examined again only when one of those has changed,
+        # or if the value is None.
+        self._skipped: dict[str, tuple[int, object] | None] = {}
         self._explained: dict[str, str | None] = {}
         self._halting_since: dict[str, float] = {}
 
@@ -153,12 +154,17 @@ class Recoverer:
         return found, slow
 
     async def _explain(self, skipped: list[Orphan]) -> None:
-        """Records why these runs wait, unless this engine has recorded the same reason before."""
+        """Records why these runs wait, unless this engine has recorded the same reason before.
+
+        The store may be away, or a decision may need a slow lookup. A later sweep then tries again.
+        """
         new = [each for each in skipped if self._explained.get(each.run_id) != each.reason]
         if new and self._catalog.runs_agents:
+            self._skipped |= dict.fromkeys(each.run_id for each in new)
+            self._soon |= dict.fromkeys(each.root_id for each in new)
             record = partial(orphans.record_what_is_missing, orphans=new, redact=self._redact)
-            await self._writer.execute("recover", record)
-            self._explained |= {each.run_id: each.reason for each in new}
+            slow = await self._writer.execute("recover", record)
+            self._explained |= {each.run_id: each.reason for each in new if each not in slow}
 
     async def sweep(self) -> None:
         """Waits until a sweep is due, and then makes one."""

@@ -13,7 +13,9 @@ from pydantic_ai.providers import infer_provider_class
 
 import retinue
 from retinue.engine import commands
+from retinue.engine.commit.writer import Writer
 from retinue.engine.inputs import supplies
+from retinue.engine.recovery import orphans
 from retinue.testing import ScriptedModel, call
 from support import placed_customers
 from support.model_server import MODELS, ModelServer
@@ -254,6 +256,37 @@ async def test_for_root_serves_recovery_and_a_root_for_which_it_fails_waits_alon
         mended.set()
         assert (await waiting.result(bo)).output == "Saved."
     assert set(used) == {"ada model", "ada tool with ada", "bo model", "bo tool with bo"}
+
+
+@pytest.mark.contract("SVC-2")
+@pytest.mark.parametrize("obstacle", ["the failure has expired", "the store is away"])
+async def test_a_run_says_why_it_waits_even_if_the_first_try_to_record_that_fails(
+    path, quick, monkeypatch, obstacle
+):
+    objects = Account("bo", []).objects
+    async with retinue.open(path, **DEFERRING, for_root=lambda name, metadata: objects) as engine:
+        lead = await engine.root("bo")
+        await lead.submit("Save it.")
+        await eventually(engine.approvals)
+    monkeypatch.setattr(supplies, "RETRY_SECONDS", 3600)
+    obstacles, execute, is_open = [obstacle], Writer.execute, asyncio.Event()
+
+    async def fail_once_open(name, metadata):
+        await is_open.wait()
+        raise KeyError(name)
+
+    async def execute_after_an_obstacle(writer, cause, command):
+        if obstacles and getattr(command, "func", None) is orphans.record_what_is_missing:
+            if obstacles.pop() == "the store is away":
+                raise retinue.StoreUnavailable("it is away")
+            engine._runtime.catalog.supplies.forget(lead.id)
+        return await execute(writer, cause, command)
+
+    monkeypatch.setattr(Writer, "execute", execute_after_an_obstacle)
+    async with retinue.open(path, **DEFERRING, for_root=fail_once_open) as engine:
+        is_open.set()
+        await eventually(lambda: "KeyError" in (agents(path)["bo"].waiting_for or ""))
+    assert not obstacles
 
 
 @pytest.mark.contract("SVC-2")
