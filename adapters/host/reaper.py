@@ -112,7 +112,7 @@ def _carries(process: psutil.Process, token: str) -> bool:
 
 
 def is_alive(process: psutil.Process) -> bool:
-    """Returns whether the process still runs. A process that nobody has waited for does not."""
+    """Returns whether the process still runs. A zombie has exited, so it does not count."""
     try:
         # A process whose main thread has exited looks like a zombie while its other threads run.
         return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1

@@ -53,3 +53,8 @@ def stall(store):
             await (await engine.root("lead")).run("Bake.", key="once")
 
     asyncio.run(run())
+
+
+async def choose(page, label):
+    """Clicks an agent's name. Elsewhere in its row, a click could hit a mark of the timeline."""
+    await page.get_by_role("treeitem").get_by_title(label, exact=True).click()

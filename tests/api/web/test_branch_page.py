@@ -19,13 +19,9 @@ from support.branched_bakery import (
 )
 from support.script import Script
 from support.stores import events
-from support.viewer import Served
+from support.viewer import Served, choose
 
 pytestmark = [pytest.mark.slow, pytest.mark.contract("BRN-1")]
-
-
-async def choose(page, label):
-    await page.get_by_role("treeitem").get_by_title(label, exact=True).click()
 
 
 def exported(store):

@@ -24,7 +24,7 @@ from retinue.engine.ports import Ports
 from retinue.testing import Reply, call
 from support.script import Gate, Script, foreground, wait_for
 from support.stores import agents, events, sql, unguard
-from support.viewer import Served, stall
+from support.viewer import Served, choose, stall
 
 pytestmark = [pytest.mark.slow, pytest.mark.contract("DATA-6")]
 
@@ -33,11 +33,6 @@ MARKUP = '</script><img src="picture.png" onerror="document.title=1"><u>bold</u>
 
 def row(page, label):
     return page.get_by_role("treeitem").filter(has=page.get_by_title(label, exact=True))
-
-
-async def select(page, label):
-    """Clicks an agent's name. Elsewhere in its row, a click could hit a mark of the timeline."""
-    await row(page, label).get_by_title(label, exact=True).click()
 
 
 def exported(store):
@@ -77,7 +72,7 @@ async def test_an_evidence_file_is_served_like_a_store(page, cli, path):
     with retinue.read(path) as reader:
         written = reader.export_tree("lead", cli.folder / "lead.jsonl")
     await page.goto(Served(cli, written.path).url)
-    await select(page, "buyer")
+    await choose(page, "buyer")
     await expect(page.get_by_text("Weighed Find flour.")).to_be_attached()
 
 
@@ -101,11 +96,11 @@ async def test_a_child_is_opened_at_any_moment_and_its_text_is_only_text(page, c
     await expect(panel.locator(".lineage .link")).to_have_text(["lead", "buyer"])
     await expect(panel.locator(".tools li", has_text="weigh")).to_contain_text("kept")
     await expect(panel.locator(".tools li", has_text="burn")).to_contain_text("removed")
-    await select(page, "lead")
+    await choose(page, "lead")
     await page.get_by_role("tab", name="Cost").click()
     await expect(panel.locator("tr").last.locator("td")).to_have_text(["$0.50", "$1.25"])
 
-    await select(page, "buyer")
+    await choose(page, "buyer")
     await page.get_by_role("tab", name="Transcript").click()
     commits = list(dict.fromkeys(event.commit for event in events(path)))
     [started] = events(path, "tool.started", "buyer")
@@ -186,7 +181,7 @@ async def test_the_page_follows_a_run_through_a_crash_and_says_when_it_is_cut_of
         tips.add(await page.locator("#tip").text_content())
     assert "Its engine crashed, and another resumed the run" in tips
 
-    await select(page, "late")
+    await choose(page, "late")
     await page.keyboard.press("f")
     await expect(page.locator("#fit")).to_have_text("All")
     await page.mouse.move(canvas["x"] + canvas["width"] / 2, lane["y"] + lane["height"] * 1.5)
@@ -221,7 +216,7 @@ async def test_imported_unknown_and_bodiless_events_leave_the_rest_in_view(page,
         await expect(panel).to_contain_text("From \\u202eelsewhere.")
         await expect(row(page, "lead")).to_contain_text("completed")
         for label, said in (("buyer", "Bought.*newer version"), ("Find flour.", "Nothing.*formed")):
-            await select(page, label)
+            await choose(page, label)
             await expect(row(page, label)).to_contain_text("unreadable")
             await expect(panel).to_contain_text(re.compile(said))
 
