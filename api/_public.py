@@ -7,6 +7,7 @@ from .adapters.store.mapper import EventMapper
 from .adapters.tools.function import tool
 from .bootstrap.wiring import open
 from .branching.run import Change, branch
+from .domain.decisions.questions import Question
 from .domain.decisions.teams.board import TeamTask
 from .domain.decisions.tool_calls.approvals import Approval
 from .domain.errors import (
@@ -27,6 +28,7 @@ from .domain.errors import (
     StaleRevision,
     StillRunning,
     StoreUnavailable,
+    Suspended,
     TaskUnavailable,
     Unsupported,
     WaitTimeout,
@@ -91,6 +93,7 @@ __all__ = [
     "Price",
     "Provider",
     "ProviderFailure",
+    "Question",
     "Reader",
     "Recovery",
     "Result",
@@ -99,6 +102,7 @@ __all__ = [
     "StaleRevision",
     "StillRunning",
     "StoreUnavailable",
+    "Suspended",
     "Task",
     "TaskUnavailable",
     "Team",

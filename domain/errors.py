@@ -75,7 +75,7 @@ class AgentStopping(Refusal):
 
 
 class ApprovalSettled(Refusal):
-    """The request has been answered, or its deadline has passed."""
+    """The request or the question has been answered, or its deadline has passed."""
 
     code = "approval_settled"
 
@@ -157,7 +157,7 @@ class Forbidden(StoreUnavailable):
 
 
 class WaitTimeout(RetinueError, TimeoutError):
-    """The time limit of a wait has passed. The work that it waited for continues."""
+    """The time limit of a wait has passed. Any work that it waited for continues."""
 
     code = "wait_timeout"
 
@@ -172,6 +172,13 @@ class InternalError(RetinueError):
     """A decision raised an unexpected exception. The traceback is in the `retinue` logger."""
 
     code = "internal_error"
+
+
+class Suspended(BaseException):
+    """Raised by the waits of a tool that is put to rest, and that will run again from its start.
+
+    This is not an `Exception`, so `except Exception` lets it pass, and `finally` blocks run.
+    """
 
 
 class Unstorable(Exception):

@@ -34,6 +34,11 @@ def called_child_id(parent: str, step: int, call: int) -> str:
     return digest(f"{parent} step {step} call {call}")
 
 
+def tools_child_id(parent: str, step: int, call: int, key: str) -> str:
+    """The id of a child that the code of a tool starts, under the key of its wait."""
+    return digest(f"{parent} step {step} call {call} key {key}")
+
+
 def keyed_child_id(parent: str, key: str, attempt: int) -> str:
     """The id of a child that a program starts with an idempotency key."""
     return digest(f"{parent} key {key} attempt {attempt}")
@@ -78,6 +83,16 @@ def station_engine(resource: str) -> str:
 
 def approval_id(agent: str, version: int) -> str:
     return f"{agent}-a{version}"
+
+
+def wait_id(agent: str, version: int) -> str:
+    return f"{agent}-w{version}"
+
+
+def split_wait_id(wait: str) -> tuple[str, int] | None:
+    """The agent that waits and the version of the `wait.opened`, or None for any other text."""
+    match = re.fullmatch(r"([0-9a-f]+)-w([0-9]{1,15})", wait)
+    return (match[1], int(match[2])) if match else None
 
 
 def request_id(teammate: str, kind: RequestKind, ordinal: int) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 from ..domain import ids
@@ -15,9 +15,11 @@ from ..domain.decisions import (
     delegation,
     external_loop,
     mail,
+    questions,
     recorded_steps,
     resuming,
     roots,
+    signals,
     waits,
 )
 from ..domain.decisions.root_settings import RootSettings
@@ -27,7 +29,7 @@ from ..domain.errors import (
     StoreUnavailable,
     Unresponsive,
 )
-from ..domain.events import CallMade, RecordStarted
+from ..domain.events import CallMade, RecordStarted, SignalReceived
 from ..domain.presets import composition
 from ..domain.values.base import JsonObject
 from ..domain.values.results import Result
@@ -44,6 +46,8 @@ from .inputs.supplies import Supply
 from .ports import Model, Ports, Tool
 from .recovery.recoverer import Recoverer
 from .waits import Waits
+
+T = TypeVar("T")
 
 # How long a request waits for `for_root`, so that the caller's own engine can take the run.
 SUPPLY_SECONDS = 5.0
@@ -270,6 +274,26 @@ class Commands:
             "team" if is_plan else "approval",
             lambda unit: _look_after_commit(unit, decide(unit, approval_id, answer)),
         )
+
+    async def answer_question(self, root: str, question_id: str, value: Any, by: str) -> None:
+        answer = partial(questions.answer, question_id=question_id, value=value, by=by)
+        await self._end_a_wait("answer", root, answer)
+
+    async def signal(self, root: str, signal: SignalReceived) -> bool:
+        """Sends a signal. Returns False if its key had been used before."""
+        return await self._end_a_wait("signal", root, lambda unit: signals.send(unit, root, signal))
+
+    async def _end_a_wait(self, cause: str, root: str, decide: Callable[[UnitOfWork], T]) -> T:
+        """Commits a decision that may wake a run, which this engine then takes if it can."""
+
+        def command(unit: UnitOfWork) -> T:
+            unit.scheduler.trees_wanted.add(root)
+            _look_after_commit(unit, root)
+            return decide(unit)
+
+        if supplies := self._catalog.supplies:
+            await supplies.prepare(root, SUPPLY_SECONDS)
+        return await self._writer.execute(cause, command)
 
     async def call_team_tool(
         self, root: str, member: str, name: str, arguments: JsonObject, key: str | None

@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from ..domain.decisions.tool_calls.approvals import Approval
 from ..domain.events.codec import Row
@@ -14,7 +14,6 @@ from ..domain.values.accounts import Account
 from ..domain.values.authority import Layer
 from ..domain.values.base import JsonObject
 from ..domain.values.changes import FileChange
-from ..domain.values.definitions import Memory
 from ..domain.values.hooks import Hook, HookAnswer
 from ..domain.values.messages import Media, Message
 from ..domain.values.model_calls import Endpoint, Request, Response
@@ -23,8 +22,8 @@ from ..domain.values.subjects import Folders, Subject
 from ..domain.values.tools import McpServer, ToolSpec
 from ..domain.values.usage import Usage
 from ..projections.tables import ProjectionStore
-
-Deps = TypeVar("Deps", covariant=True)
+from .tool_context import Confinement as Confinement
+from .tool_context import Context as Context
 
 
 class Model(Protocol):
@@ -61,30 +60,6 @@ class Model(Protocol):
         """Releases the connections that this adapter opened."""
 
 
-def _nothing(path: Path) -> bool:
-    return False
-
-
-@dataclass(frozen=True, slots=True)
-class Confinement:
-    """The folder in which a built-in tool, a hook or an MCP server works, and its limits there.
-
-    `token` marks every process that is started, and `env` names the variables to pass on.
-    `protected` holds the real paths of the store, and of the files and folders that set policy. A
-    search skips the files for which `conceals` returns true. `read_only` holds those commands of a
-    call of `Bash` that must be run in such a way that they can only read.
-    """
-
-    workspace: Path | None = None
-    token: str = ""
-    env: tuple[str, ...] = ()
-    sandbox: bool = False
-    protected: tuple[Path, ...] = ()
-    memory: Memory | None = None
-    conceals: Callable[[Path], bool] = _nothing
-    read_only: tuple[Subject, ...] = ()
-
-
 @dataclass(frozen=True, slots=True)
 class HookInput:
     """The facts that a hook is told about a call of `tool`, or with no tool, about a run's end.
@@ -116,22 +91,6 @@ class ToolOutput(NamedTuple):
     text: str
     attachments: tuple[Media, ...] = ()
     changes: tuple[FileChange, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Context(Generic[Deps]):
-    """The facts about its call that a tool can ask for.
-
-    `idempotency_key` stays the same if the call is repeated after a crash.
-    """
-
-    deps: Deps
-    metadata: Mapping[str, Any]
-    root_id: str
-    agent_id: str
-    idempotency_key: str
-    workspace: Path | None
-    _confinement: Confinement = field(default=Confinement(), repr=False)
 
 
 class CutShort(Exception):
@@ -220,6 +179,8 @@ class Capabilities(Protocol):
 
     def context_tokens(self, root: str, model: str) -> int | None: ...
 
+    def argument_problem(self, root: str, tool: ToolSpec, arguments: JsonObject) -> str | None: ...
+
     def has_approver(self) -> bool: ...
 
     def missing_elsewhere(self, root: str, preset: Preset) -> Sequence[str]: ...
@@ -251,13 +212,16 @@ class NoCapabilities:
     def context_tokens(self, root: str, model: str) -> int | None:
         return None
 
+    def argument_problem(self, root: str, tool: ToolSpec, arguments: JsonObject) -> str | None:
+        return None
+
     def has_approver(self) -> bool:
         return False
 
 
 # A function that answers requests for approval. Only True and "always" approve. "always" also
-# approves later calls of the same kind in the tree.
-Approver: TypeAlias = Callable[[Approval], Awaitable[bool | Literal["always"]]]
+# approves later calls of the same kind in the tree. Any other text is the reason for a denial.
+Approver: TypeAlias = Callable[[Approval], Awaitable[bool | str]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -371,7 +335,13 @@ class Launcher(Protocol):
 
 
 class OutputChecker(Protocol):
-    """Checks a model's structured result against the schema that was asked for."""
+    """Checks what a model has written against the schema that was asked for."""
+
+    def check_arguments(self, tool: Tool | None, spec: ToolSpec, arguments: JsonObject) -> None:
+        """Raises `InvalidInput` if the arguments are not valid. This may block.
+
+        `tool` is None if this engine does not have the tool, or does not call it as a function.
+        """
 
     async def check(self, schema: JsonObject, value: Any) -> None:
         """Raises `InvalidInput`, with a reason for the model, unless the value fits."""

@@ -29,14 +29,15 @@ from .commit.unit_of_work import CommitResult, UnitOfWork
 from .commit.watchers import TextDelta
 from .commit.worker_claims import RunClaimer
 from .commit.writer import Writer
-from .effects.base import EffectServices
-from .effects.runner import GRACE_SECONDS, EffectRunner
+from .effects.base import GRACE_SECONDS, EffectServices
+from .effects.runner import EffectRunner
 from .effects.streaming import TextStreamHub
 from .health import Health, check_health
 from .inputs.catalog import Catalog
 from .inputs.sanitizer import Sanitizer
 from .inputs.supplies import Supplies
 from .ports import Model, Ports
+from .recovery.alarm import Alarm, first_due
 from .recovery.approval_relay import ApprovalRelay
 from .recovery.orphans import Orphan, examine_all
 from .recovery.recoverer import SWEEP_SECONDS, Recoverer
@@ -98,6 +99,7 @@ class Runtime:
         # When the thread that renews the lease last reached the store, on the event loop's clock.
         self._renewed_at = 0.0
         self._sweeper: asyncio.Task[None] | None = None
+        self._ringing: asyncio.Task[None] | None = None
         self._is_started, self._has_lease, self._hurried = False, False, asyncio.Event()
 
     async def start(self) -> None:
@@ -107,18 +109,18 @@ class Runtime:
         """
         loop, ports = asyncio.get_running_loop(), self._ports
 
-        def last_position() -> int:
+        def starting_point() -> tuple[int, float]:
             with ports.store.reading():
-                return ports.store.head()
+                return ports.store.head(), first_due(ports.store)
 
         def on_change(position: int | None) -> None:
             if loop.is_closed():
                 raise EngineClosed("the event loop was closed with the engine still open")
             if position is not None:
                 self._renewed_at = loop.time()
-            loop.call_soon_threadsafe(self._writer.log_advanced, position)
+            loop.call_soon_threadsafe(self._store_changed, position)
 
-        self._assemble(await loop.run_in_executor(ports.store_thread, last_position))
+        self._assemble(*await loop.run_in_executor(ports.store_thread, starting_point))
         self._is_started, self._renewed_at = True, loop.time()
         if supplies := self.catalog.supplies:
             supplies.listeners.append(self._on_supplied)
@@ -129,6 +131,8 @@ class Runtime:
             self._sweeper = self._background.repeat("sweeper", self.recoverer.sweep)
         await loop.run_in_executor(ports.store_thread, ports.liveness.join, self.id, on_change)
         self._has_lease = True
+        if self.catalog.runs_agents and self._role.kind != "station":
+            self._ringing = self._background.repeat("alarm", self._alarm.ring_when_due)
         if self._model_limits:
             await self.limit_models(self._model_limits)
         # An earlier erasure may have been killed before it had cleared the files.
@@ -195,8 +199,8 @@ class Runtime:
                 pass  # The writer has logged it.
             await asyncio.sleep(SWEEP_SECONDS)
 
-    def _assemble(self, position: int) -> None:
-        """Builds the parts that need the running event loop and the log's last position."""
+    def _assemble(self, position: int, due: float) -> None:
+        """Builds the parts that need the running event loop, and what the store holds now."""
         ports, kind, admission = self._ports, self._role.kind, self._admission
         new_unit = partial(
             UnitOfWork,
@@ -207,15 +211,16 @@ class Runtime:
             isolation=self._isolation,
             admission=admission,
             new_branches=partial(Followers, {}),
+            looks_after=lambda root: self.recoverer.looks_after(root),
         )
         writer = Writer(ports, self._new_view, new_unit, position, self, self._claimer, admission)
-        self._writer = writer
+        self._writer, self._alarm = writer, Alarm(writer, ports.now, due)
         self._streams = TextStreamHub(writer.watchers, self.sanitizer.redact, ports.text_channel)
         self._runner = EffectRunner(
             self._services, ports, writer, self._streams, self._role.concurrency
         )
         self._relay = ApprovalRelay(writer, self._services)
-        self.recoverer = Recoverer(
+        self.recoverer: Recoverer = Recoverer(
             writer,
             self.catalog,
             self._relay,
@@ -227,6 +232,10 @@ class Runtime:
         self.commands = self._commands_type(
             self.id, ports, self._services, writer, self.recoverer, self.waits, self._calls
         )
+
+    def _store_changed(self, position: int | None) -> None:
+        self._writer.log_advanced(position)
+        self._alarm.check_the_clock()
 
     def _available_model(self, root: str, name: str) -> Model | None:
         try:
@@ -254,8 +263,8 @@ class Runtime:
         return StoreView(self._ports, environment, self.id, self._role.kind, self._isolation)
 
     async def _suspend_runs(self) -> None:
-        if self._sweeper:
-            self._sweeper.cancel()
+        for task in filter(None, (self._sweeper, self._ringing)):
+            task.cancel()
         self._writer.start_draining()
         await self._relay.close()
         # Once this empty command is committed, no decision emits a new intent.
@@ -317,6 +326,9 @@ class Runtime:
                 self._runner.reconcile(agent_id, pending)
             except Exception as error:
                 self._writer.fail_run(agent_id, error)
+        self._alarm.ring_by(result.first_due)
+        for root in result.trees_at_rest:
+            self.recoverer.opened(root)
         for root in result.trees_to_check:
             self.recoverer.look_soon(root)
         for root in result.busy_branches:

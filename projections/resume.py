@@ -133,7 +133,10 @@ def save_snapshot_if_due(tables: ProjectionStore, agent: Agent, version_before: 
     """
     calls = len(agent.turn.delegated) + len(agent.turn.pending) if agent.turn else 0
     tasks = len(agent.team.tasks) if agent.team else 0
-    interval = max(SNAPSHOT_EVERY, 4 << (len(agent.inbox) + calls + tasks).bit_length())
+    waits = sum(len(each.by_key) for _, each in agent.turn.with_waits()) if agent.turn else 0
+    if signals := agent.signals:
+        waits += signals.number_kept + sum(map(len, signals.awaited.values()))
+    interval = max(SNAPSHOT_EVERY, 4 << (len(agent.inbox) + calls + tasks + waits).bit_length())
     if agent.version // interval > version_before // interval:
         save_snapshot(tables, agent)
 

@@ -15,9 +15,12 @@ class EntryRow(NamedTuple):
 
     - `parent` is "" for a root.
     - `name` is a digest of the agent's label.
-    - `owner` is the engine that owns the agent's run. It is None if the agent has no run, and "" if
-      the run is queued or suspended.
+    - `owner` is the engine that owns the agent's run. It is "" if the run is queued or suspended,
+      and None if the agent has no run or the run is resting.
+    - `due` is None unless the run is resting. It is then the time at which to wake the run, as
+      `due_text` writes it.
     - `asks` is 1 while one of the agent's tool calls or plans waits for approval.
+    - `questions` is 1 while one of the agent's questions waits for an answer.
     - `queue` is None unless the run waits for a place under `max_running`. It is then the id of the
       budget's agent, followed by digits that sort the queue.
     - `updated` is the time of the last event in a root's tree, and None for any other agent.
@@ -30,8 +33,10 @@ class EntryRow(NamedTuple):
     path: str
     name: str
     owner: str | None
+    due: str | None
     continuable: int
     asks: int
+    questions: int
     queue: str | None
     updated: str | None
     state: bytes
@@ -79,8 +84,12 @@ class Selection:
     """A query for the directory entries that meet all the given conditions, in pre-order.
 
     `within` and `after` are entry paths: `within` selects a subtree, and `after` skips the entries
-    up to and including that path. `queue_of` selects the runs that wait for a place under that
-    agent's budget, and is the one condition that gives another order: that of the queue.
+    up to and including that path. `live` selects the agents that have a run, and `awake` those
+    whose run is not resting. `due_by` selects the resting runs that are due by that time.
+
+    Two fields give another order. `queue_of` selects the runs that wait for a place under that
+    agent's budget, in the order of the queue. With `soonest_first`, resting runs come as they are
+    due.
     """
 
     parent: str | None = None
@@ -90,8 +99,12 @@ class Selection:
     id_prefix: str | None = None
     ids: Sequence[str] = ()
     live: bool = False
+    awake: bool = False
+    due_by: float | None = None
+    soonest_first: bool = False
     continuable: bool = False
     awaiting_approval: bool = False
+    awaiting_answer: bool = False
     not_owned_by: Collection[str] = ()
     queue_of: str | None = None
     not_in_a_queue: bool = False
@@ -136,6 +149,11 @@ class ProjectionStore(Protocol):
 
     def reset_projections(self) -> None:
         """Drops the directory, its indexes and the snapshots, and recreates them empty."""
+
+
+def due_text(milliseconds: int) -> str:
+    """A Unix time as text that sorts like the number."""
+    return f"{milliseconds:016d}"
 
 
 def log_rows(tables: ProjectionStore, after: int = 0, types: Sequence[str] = ()) -> Iterator[Row]:

@@ -12,13 +12,17 @@ from ...domain.decisions.tool_calls.dispatch import AGENT_TOOLS
 from ...domain.values.authority import MODES, PermissionMode, stricter
 from ...domain.values.definitions import MEMORY_TOOLS, Restrictions
 from ...domain.values.permission_rules import READERS, WRITERS, parse_rule
+from ...domain.values.tools import WAITING_TOOLS
 from ..config.claude_rules import counterparts, nearest_mode
 from ..config.tables import folded
 from .keys import PERMISSION_KEYS, KeyAndValue, by_key, canonical
 from .notes import Notes
 from .rule_lists import allowed, denied
 
-BUILT_IN_TOOLS = (*READERS, *WRITERS, "Bash", *MEMORY_TOOLS, *AGENT_TOOLS, "structured_output")
+BUILT_IN_TOOLS = (
+    *(*READERS, *WRITERS, "Bash", *MEMORY_TOOLS, *WAITING_TOOLS),
+    *(*AGENT_TOOLS, "structured_output"),
+)
 
 _DELEGATE_FIELDS = "tools, disallowedTools, permissionMode or sandbox"
 # The values of Codex's `sandbox_mode`, each with the restrictions that it stands for.

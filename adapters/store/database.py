@@ -167,13 +167,17 @@ PROJECTION_TABLES = (
 PROJECTIONS = (
     """CREATE TABLE retinue_agents (
         id {text} PRIMARY KEY, root {text} NOT NULL, parent {text} NOT NULL, path {text} NOT NULL,
-        name {text} NOT NULL, owner {text}, continuable INTEGER NOT NULL,
-        asks INTEGER NOT NULL, queue {text}, updated {text}, state {bytes} NOT NULL)""",
+        name {text} NOT NULL, owner {text}, due {text}, continuable INTEGER NOT NULL,
+        asks INTEGER NOT NULL, questions INTEGER NOT NULL, queue {text}, updated {text},
+        state {bytes} NOT NULL)""",
     "CREATE INDEX retinue_agents_path ON retinue_agents (path)",
     "CREATE INDEX retinue_agents_children ON retinue_agents (parent, path)",
     "CREATE INDEX retinue_agents_name ON retinue_agents (name, parent)",
     "CREATE INDEX retinue_agents_live ON retinue_agents (path) WHERE owner IS NOT NULL",
     "CREATE INDEX retinue_agents_asking ON retinue_agents (path) WHERE asks = 1",
+    "CREATE INDEX retinue_agents_questions ON retinue_agents (path) WHERE questions = 1",
+    "CREATE INDEX retinue_agents_resting ON retinue_agents (path) WHERE due IS NOT NULL",
+    "CREATE INDEX retinue_agents_due ON retinue_agents (due) WHERE due IS NOT NULL",
     "CREATE INDEX retinue_agents_queued ON retinue_agents (queue) WHERE queue IS NOT NULL",
     "CREATE INDEX retinue_agents_continuable ON retinue_agents (path) WHERE continuable = 1",
     """CREATE INDEX retinue_agents_continuable_children ON retinue_agents (parent, path)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
-from ...projections.tables import EntryRow, RootSelection, Selection
+from ...projections.tables import EntryRow, RootSelection, Selection, due_text
 from .database import Database
 
 # A piece of SQL, and the values of its parameters.
@@ -15,14 +15,29 @@ ENTRY_COLUMNS = ", ".join(EntryRow._fields)
 PAST_HEX = "g"
 # To choose an index for a listing of roots, at most this many rows of each index are counted.
 ROWS_COUNTED = 5_000
+_AWAKE: Sql = "owner IS NOT NULL", []
 
 
 def entries_query(selection: Selection) -> Sql:
-    conditions, values = _all_of(*_conditions(selection))
-    # A name or an id matches few rows, so it is cheap to sort the matches. Ordering by the
-    # expression `path || ''` stops the database from choosing the index on `path` instead.
-    order = "path || ''" if selection.name or selection.id_prefix or selection.ids else "path"
-    order = "queue" if selection.queue_of else order
+    if not selection.live:
+        return _page_query(selection)
+    # Awake runs and resting runs have separate indexes, so that no sweep reads the resting ones.
+    awake, first = _page_query(selection, _AWAKE)
+    resting, second = _page_query(selection, ("due IS NOT NULL", []))
+    query = (
+        f"SELECT * FROM ({awake}) awake UNION ALL SELECT * FROM ({resting}) resting"
+        " ORDER BY path LIMIT ?"
+    )
+    return query, [*first, *second, selection.limit]
+
+
+def _page_query(selection: Selection, *more: Sql) -> Sql:
+    conditions, values = _all_of(*_conditions(selection), *more)
+    # A name, id or due time matches few rows, so it is cheap to sort the matches. Ordering by
+    # the expression `path || ''` stops the database from choosing the index on `path` instead.
+    is_few = selection.name or selection.id_prefix or selection.ids or selection.due_by is not None
+    order = "path || ''" if is_few else "path"
+    order = "queue" if selection.queue_of else "due" if selection.soonest_first else order
     query = (
         f"SELECT {ENTRY_COLUMNS} FROM retinue_agents WHERE {conditions} ORDER BY {order} LIMIT ?"
     )
@@ -98,8 +113,12 @@ def _conditions(selection: Selection) -> Iterator[Sql]:
         yield "id >= ? AND id < ?", [selection.id_prefix, selection.id_prefix + PAST_HEX]
     if selection.ids:
         yield f"id IN ({', '.join('?' * len(selection.ids))})", selection.ids
-    if selection.live:
-        yield "owner IS NOT NULL", []
+    if selection.awake:
+        yield _AWAKE
+    if selection.due_by is not None:
+        yield "due <= ?", [due_text(int(selection.due_by * 1000))]
+    if selection.awaiting_answer:
+        yield "questions = 1", []
     if selection.continuable:
         yield "continuable = 1", []
     if selection.awaiting_approval:

@@ -54,7 +54,7 @@ from .temporary_projections import catch_up
 
 log = logging.getLogger("retinue.store")
 
-_CHANGING_COLUMNS = ("owner", "asks", "queue", "updated", "state")
+_CHANGING_COLUMNS = ("owner", "due", "asks", "questions", "queue", "updated", "state")
 _SEARCHED_AT_ONCE = 100_000
 _WITHIN = "path >= ? AND path < ?"
 _SHARED_UNTIL = "(SELECT max(expires) FROM retinue_model_limits)"

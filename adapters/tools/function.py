@@ -4,6 +4,7 @@ import inspect
 import logging
 import re
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from functools import partial, update_wrapper
 from types import SimpleNamespace, UnionType
 from typing import (
@@ -96,13 +97,19 @@ class FunctionTool(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
-    async def call(self, arguments: JsonObject, context: Context[Any]) -> str | ToolOutput:
+    def _parse(self, arguments: JsonObject) -> dict[str, Any]:
+        """Returns the function's keyword arguments, or raises `InvalidInput`."""
         with validating("Invalid arguments"):
             parsed = self._arguments.model_validate_json(to_json(arguments))
-        keywords = {field.removeprefix("arg_"): value for field, value in parsed.__dict__.items()}
+        return {field.removeprefix("arg_"): value for field, value in parsed.__dict__.items()}
+
+    async def call(self, arguments: JsonObject, context: Context[Any]) -> str | ToolOutput:
+        keywords, may_wait = self._parse(arguments), self.spec.repeatable
         if self._context_parameter:
             keywords[self._context_parameter] = context
-        value = await call_anything(partial(self.function, **keywords))
+        may_wait &= bool(self._context_parameter) and not self.spec.uses_the_workspace
+        with context._tracking_tasks() if may_wait else nullcontext():
+            value = await call_anything(partial(self.function, **keywords))
         try:
             return value if isinstance(value, str | ToolOutput) else as_output(value)
         # The function has had its effect, so the model must not be told that the call failed.

@@ -22,21 +22,24 @@ ERRORS_COMPARED = 100
 _STANDARD = Draft202012Validator.VALIDATORS
 
 
-def check_value(schema: JsonObject, value: Any) -> None:
-    """Raises `InvalidInput`, with a reason for the model, unless the value fits the schema."""
+def check_value(
+    schema: JsonObject, value: Any, what: str = "result", *, formats: bool = False
+) -> None:
+    """Raises `InvalidInput` unless the value fits. With `formats`, a date must be a date too."""
     kind = validators.extend(Draft202012Validator, _Keywords().all())  # type: ignore[no-untyped-call]
     # A reference to a schema that names its dialect would go back to the library's own keywords.
     schema = {keyword: each for keyword, each in schema.items() if keyword != "$schema"}
     # The registry is empty so that a remote $ref is never fetched.
-    errors = kind(schema, registry=Registry()).iter_errors(value)
+    checker = Draft202012Validator.FORMAT_CHECKER if formats else None
+    errors = kind(schema, registry=Registry(), format_checker=checker).iter_errors(value)
     try:
         error = exceptions.best_match(islice(errors, ERRORS_COMPARED))
     except TimeoutError:
         raise InvalidInput(
-            f"Invalid result: it could not be checked against the schema in {CHECK_SECONDS:g} s."
+            f"Invalid {what}: it could not be checked against the schema in {CHECK_SECONDS:g} s."
         ) from None
     if error:
-        raise InvalidInput(f"Invalid result at {error.json_path}: {error.message}")
+        raise InvalidInput(f"Invalid {what} at {error.json_path}: {error.message}")
 
 
 class _Keywords:

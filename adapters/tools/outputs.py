@@ -9,8 +9,11 @@ from pydantic_core import to_json
 from ...domain.errors import InvalidInput, validating
 from ...domain.values.base import JsonObject
 from ...domain.values.schemas import without_descriptions
+from ...domain.values.tools import ToolSpec
 from ...engine.inputs.sanitizer import Sanitizer
+from ...engine.ports import Tool
 from ..threads import in_thread
+from .function import FunctionTool
 
 
 class OutputTypes:
@@ -41,9 +44,30 @@ class OutputTypes:
         if adapter := self._adapter_for(schema):
             _parse(adapter, value)
             return
-        from .json_schema import check_value
+        await in_thread(lambda: _check_value(schema, value, "result"))
 
-        await in_thread(lambda: check_value(schema, value))
+    def check_arguments(self, tool: Tool | None, spec: ToolSpec, arguments: JsonObject) -> None:
+        if isinstance(tool, FunctionTool):
+            tool._parse(arguments)
+        else:
+            _check_value(spec.parameters, arguments, "arguments")
+
+    async def check_input(self, schema: JsonObject, value: Any, what: str) -> None:
+        """Checks an answer or a signal. The schema always binds, so that every engine agrees."""
+        await in_thread(lambda: _check_value(schema, value, what, formats=True))
+        if adapter := self._adapter_for(schema):
+            _parse(adapter, value, what)
+
+    async def parse(
+        self, value: Any, schema: JsonObject | None, output_type: Any, what: str
+    ) -> Any:
+        """Converts a stored answer or signal to `output_type`, or raises `InvalidInput`."""
+        if schema is None:
+            return value
+        if not isinstance(output_type, Mapping):
+            return _parse(self._schema_and_adapter(output_type)[1], value, what)
+        await in_thread(lambda: _check_value(schema, value, what))
+        return value
 
     def typed(self, value: Any, schema: JsonObject | None, output_type: Any = None) -> Any:
         """Converts a stored value to `output_type`, or else to the type that `schema` came from.
@@ -76,9 +100,15 @@ def _undescribed(schema: JsonObject | None) -> bytes:
     return b"undescribed " + to_json(without_descriptions(schema))
 
 
-def _parse(adapter: TypeAdapter[Any], value: Any) -> Any:
-    with validating("Invalid result"):
+def _parse(adapter: TypeAdapter[Any], value: Any, what: str = "result") -> Any:
+    with validating(f"Invalid {what}"):
         return adapter.validate_json(to_json(value))
+
+
+def _check_value(schema: JsonObject, value: Any, what: str, *, formats: bool = False) -> None:
+    from .json_schema import check_value  # The library is slow to import.
+
+    check_value(schema, value, what, formats=formats)
 
 
 def _check_schema(schema: JsonObject) -> None:

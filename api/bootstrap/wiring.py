@@ -43,6 +43,7 @@ from ..engine.inputs.supplies import Supplies
 from ..engine.ports import Host, Launcher, Model, Ports, Tool
 from ..engine.runtime import PROGRAM, EngineRole, Runtime, read_directly
 from ..handles.arguments import BUILT_IN_TOOLS, MEMORY_TOOLS, Inputs, as_tools
+from ..handles.context_waits import ContextWaits
 from ..handles.engine import Engine
 from ..handles.for_root import ForRoot, ask_for_root
 from ..handles.operator import Operator
@@ -270,8 +271,9 @@ async def assemble(
     async with ports as opened:
 
         def new_runtime(role: EngineRole, *, continuous: bool = False) -> Runtime:
+            waiting = partial(ContextWaits, inputs, catalog)
             services = EffectServices(
-                catalog, sanitizer, options.get("deps"), opened.host, opened.helper_threads
+                catalog, sanitizer, options.get("deps"), opened.host, opened.helper_threads, waiting
             )
             return runtime_type(
                 opened,
@@ -433,9 +435,9 @@ def _check_options(options: Options) -> None:
 
 
 def _workspace(options: Options, tools: list[Tool] | None) -> Path | None:
-    """Returns the given workspace, else the current folder if a tool is built in, else None."""
+    """Returns the given workspace, else the current folder if a tool needs one, else None."""
     if (given := options.get("workspace")) is None:
-        return Path.cwd() if any(tool.spec.builtin for tool in tools or ()) else None
+        return Path.cwd() if any(tool.spec.uses_the_workspace for tool in tools or ()) else None
     if not (path := expanded(given).resolve()).is_dir():
         raise NotFound(f"the workspace {path} is not a folder")
     return path

@@ -23,6 +23,7 @@ from ..engine.recovery.orphans import live_in
 from ..handles.arguments import as_id
 from ..projections.as_of import as_moment
 from ..projections.audit.branch_summary import Branched, summarise
+from ..projections.directory.entries import Entry
 from ..projections.directory.fold import Directory
 from ..projections.resume import read_origin
 from ..projections.tables import ProjectionStore
@@ -189,7 +190,7 @@ class RunningBranch:
             raise _not_empty(await runtime.query(lambda view: view.store.address))
 
     async def finish(self) -> Branched:
-        """Waits until the branch is quiet, or can go on only with an approval or another engine."""
+        """Waits until the branch is quiet, or needs a person, a signal, a sleep or an engine."""
         runtime, root_id = self._runtime, self.root_id
         while True:
             await runtime.waits.until_idle(root_id)
@@ -203,7 +204,7 @@ class RunningBranch:
     def _is_at_rest(self, view: StoreView) -> bool:
         has_approver = view.environment.has_approver()
         return bool(waits.quiet(view, self.root_id)) or any(
-            entry.declined or (entry.approval and not has_approver)
+            entry.declined or (entry.approval and not has_approver) or _waits_for_input(entry)
             for entry in live_in(view, [self.root_id])
         )
 
@@ -221,6 +222,11 @@ class RunningBranch:
         name = f"{model.name}#{branch_id}" if has_own_name else model.name
         self._runtime.catalog.share(model, name)
         return name
+
+
+def _waits_for_input(entry: Entry) -> bool:
+    """Whether a resting tool of the agent waits for an answer, a signal or a time."""
+    return bool(entry.waits and entry.waits.in_words()) and not entry.running_calls
 
 
 def _checked(

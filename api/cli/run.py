@@ -29,7 +29,7 @@ from ..domain.values.resources import Placement
 from ..domain.values.results import Result
 from ..domain.values.usage import Budget
 from ..engine.ports import Model
-from ..handles.arguments import BUILT_IN_TOOLS, Inputs, tool_names
+from ..handles.arguments import WORKSPACE_TOOLS, Inputs, tool_names
 from ..handles.operator import Operator
 from ..handles.reader import read
 from ..handles.root import Root
@@ -270,7 +270,7 @@ def _options(
     options = load_app(app)
     own = options.get("tools") or []
     taken = tool_names(own)
-    options["tools"] = [*own, *(name for name in BUILT_IN_TOOLS if name not in taken)]
+    options["tools"] = [*own, *(name for name in WORKSPACE_TOOLS if name not in taken)]
     options["workspace"] = options.get("workspace") or Path.cwd()
     options["model"] = model or options.get("model")
     options["placement"] = placement or options.get("placement")

@@ -22,6 +22,7 @@ from ..adapters.tools.function import FunctionTool
 from ..adapters.tools.memory import MEMORY_READ, MEMORY_WRITE
 from ..adapters.tools.outputs import OutputTypes
 from ..adapters.tools.shell import BASH
+from ..adapters.tools.waiting import WAITING_TOOLS
 from ..domain.decisions import mail
 from ..domain.errors import InvalidInput, validating
 from ..domain.events.codec import timestamp
@@ -41,7 +42,8 @@ PromptLike: TypeAlias = str | Sequence[str | Attachment]
 # A tool is given as a function, with or without `@tool`, or as the name of a built-in tool.
 ToolLike: TypeAlias = str | Callable[..., Any]
 
-BUILT_IN_TOOLS: dict[str, Tool] = {**FILE_TOOLS, "Write": WRITE, "Edit": EDIT, "Bash": BASH}
+WORKSPACE_TOOLS: dict[str, Tool] = {**FILE_TOOLS, "Write": WRITE, "Edit": EDIT, "Bash": BASH}
+BUILT_IN_TOOLS: dict[str, Tool] = {**WORKSPACE_TOOLS, **WAITING_TOOLS}
 # An agent gets these tools only if its definition sets `memory`.
 MEMORY_TOOLS: tuple[Tool, ...] = (MEMORY_READ, MEMORY_WRITE)
 

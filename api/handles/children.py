@@ -11,6 +11,8 @@ from ..domain.events import Route
 from ..domain.values.definitions import Isolation
 from ..domain.values.resources import Placement
 from ..domain.values.usage import Budget
+from ..engine.inputs.catalog import Catalog
+from ..engine.ports import Model
 from ..engine.runtime import Runtime
 from .agent_types import AgentType, type_name
 from .arguments import Inputs, PromptLike, ToolLike, tool_names
@@ -92,43 +94,56 @@ class Children:
 
         `membership` makes the child a teammate.
         """
-        _check_options(options)
-        sanitizer = self.inputs.sanitizer
-        request = self.inputs.prompt(prompt, output_type, options.get("key"))
-        label, model = options.get("label"), options.get("model")
-        persona, tools = options.get("persona"), options.get("tools")
-        if label is None:
-            text = next((part.text for part in request.parts if part.type == "text"), "attachment")
-            label = (
-                " ".join(text[: 4 * DEFAULT_LABEL_CHARACTERS].split())[:DEFAULT_LABEL_CHARACTERS]
-                or "child"
-            )
-        connected = None if model is None else await self.inputs.model(model)
-        if connected and isinstance(model, str):
-            self.runtime.catalog.share(connected)
-        with validating():
-            delegation = Delegation(
-                route=route,
-                prompt=request,
-                label=sanitizer.name(label, "label"),
-                provider=options.get("provider") or "spawn",
-                agent_type=type_name(options.get("agent_type")),
-                isolation=cast(Isolation | None, options.get("isolation")),
-                placement=options.get("placement"),
-                model=model if isinstance(model, str) else None,
-                model_settings=self.inputs.model_settings(options.get("model_settings")),
-                persona=None if persona is None else sanitizer.text(persona, "persona"),
-                tools=None if tools is None else tool_names(tools),
-                max_depth=options.get("max_depth"),
-                budget=options.get("budget"),
-                retry_failed=options.get("retry_failed", False),
-                membership=membership,
-            )
-        model_object = None if isinstance(model, str) else connected
-        return Child(
-            await self.runtime.commands.delegate(self.root_id, delegation, model_object),
-            delegation.label,
+        request, model = await delegation_for(
+            self.inputs, self.runtime.catalog, route, prompt, output_type, options, membership
         )
+        child_id = await self.runtime.commands.delegate(self.root_id, request, model)
+        return Child(child_id, request.label)
+
+
+async def delegation_for(
+    inputs: Inputs,
+    catalog: Catalog,
+    route: Route,
+    prompt: PromptLike,
+    output_type: Any,
+    options: ChildOptions,
+    membership: Membership | None = None,
+) -> tuple[Delegation, Model | None]:
+    """Checks a request for a child. Also returns the child's model, if that is an object."""
+    _check_options(options)
+    sanitizer = inputs.sanitizer
+    request = inputs.prompt(prompt, output_type, options.get("key"))
+    label, model = options.get("label"), options.get("model")
+    persona, tools = options.get("persona"), options.get("tools")
+    if label is None:
+        text = next((part.text for part in request.parts if part.type == "text"), "attachment")
+        label = (
+            " ".join(text[: 4 * DEFAULT_LABEL_CHARACTERS].split())[:DEFAULT_LABEL_CHARACTERS]
+            or "child"
+        )
+    connected = None if model is None else await inputs.model(model)
+    if connected and isinstance(model, str):
+        catalog.share(connected)
+    with validating():
+        delegation = Delegation(
+            route=route,
+            prompt=request,
+            label=sanitizer.name(label, "label"),
+            provider=options.get("provider") or "spawn",
+            agent_type=type_name(options.get("agent_type")),
+            isolation=cast(Isolation | None, options.get("isolation")),
+            placement=options.get("placement"),
+            model=model if isinstance(model, str) else None,
+            model_settings=inputs.model_settings(options.get("model_settings")),
+            persona=None if persona is None else sanitizer.text(persona, "persona"),
+            tools=None if tools is None else tool_names(tools),
+            max_depth=options.get("max_depth"),
+            budget=options.get("budget"),
+            retry_failed=options.get("retry_failed", False),
+            membership=membership,
+        )
+    return delegation, None if isinstance(model, str) else connected
 
 
 def _check_options(options: ChildOptions) -> None:

@@ -13,6 +13,7 @@ from ..adapters.config.paths import as_path
 from ..adapters.evidence.signing import read_private_key
 from ..adapters.models.connect import ModelLike
 from ..domain.decisions import external_loop
+from ..domain.decisions.questions import Question
 from ..domain.decisions.tool_calls import approvals
 from ..domain.decisions.tool_calls.approvals import Approval
 from ..domain.decisions.waits import last_result
@@ -31,7 +32,9 @@ from ..projections.directory.entries import AgentRow, Entry, metadata_pairs
 from ..projections.tables import PAGE, RootSelection
 from ..projections.views.approvals import pending_approvals
 from ..projections.views.erasures import Erasure
+from ..projections.views.questions import open_questions
 from ..projections.views.roots import path_of_root, select_roots
+from . import outside_input
 from .agent_types import AgentType, type_name
 from .archiving import Archived, ArchivePlan, Archiver, as_age
 from .arguments import ToolLike, as_id, as_time, check_limit, seconds
@@ -228,6 +231,7 @@ class Engine:
         by: str = OPERATOR,
         reason: str | None = None,
         always: bool = False,
+        arguments: Mapping[str, Any] | None = None,
     ) -> None:
         """Approves the tool call or plan whose `Approval` has this id.
 
@@ -235,19 +239,50 @@ class Engine:
         tool in the same tree are allowed too. For `Bash`, that covers only the exact same command,
         and it never covers a call that the managed policy asks about.
 
+        `arguments` gives new values to the arguments that it names, and the others stay. The rules
+        and the hooks then judge the changed call, and the model is told of the change.
+
         Raises `NotFound` if there is no such request, and `ApprovalSettled` if the request has
-        already been answered or its deadline has passed.
+        already been answered or its deadline has passed. If the changed arguments are not valid,
+        this raises `InvalidInput`, and the request stays open.
         """
-        await self._answer(id, by, reason, approved=True, always=always)
+        if arguments is not None:
+            if always:
+                raise InvalidInput(
+                    "always covers calls as the model makes them, so it takes no arguments"
+                )
+            arguments = await outside_input.changed_arguments(self._runtime, as_id(id), arguments)
+        await self._answer(id, by, reason, approved=True, always=always, arguments=arguments)
 
     async def deny(self, id: str, *, by: str = OPERATOR, reason: str | None = None) -> None:
         """Denies the tool call or plan whose `Approval` has this id.
 
-        The log records `by` and `reason` with the answer. Raises `NotFound` if there is no such
-        request, and `ApprovalSettled` if the request has already been answered or its deadline has
-        passed.
+        The log records `by` and `reason` with the answer, and the model reads both. Raises
+        `NotFound` if there is no such request, and `ApprovalSettled` if the request has already
+        been answered or its deadline has passed.
         """
         await self._answer(id, by, reason, approved=False)
+
+    async def questions(self, root: Root | str | None = None) -> list[Question]:
+        """Returns the questions that tools and models have asked, and that wait for an answer.
+
+        `root` is a `Root`, a name or an id, and limits the list to that tree. Without it, the list
+        covers the whole store. Raises `NotFound` if there is no such root.
+        """
+        return await self._runtime.query(
+            lambda view: open_questions(
+                view.store, None if root is None else _find_root_id(root, view), view.now
+            )
+        )
+
+    async def answer(self, id: str, value: Any, *, by: str = OPERATOR) -> None:
+        """Answers the `Question` that has this id. The log records `by` with the answer.
+
+        Raises `InvalidInput` if the value does not fit the question's type, and the question then
+        stays open. Raises `NotFound` if there is no such question, and `ApprovalSettled` if it has
+        been answered or withdrawn, or its deadline has passed.
+        """
+        await outside_input.answer(self._runtime, self._inputs, id, value, by)
 
     async def erase(
         self, root: Root | str, *, by: str = OPERATOR, reason: str | None = None
@@ -308,10 +343,18 @@ class Engine:
         return await self._runtime.query(look)
 
     async def _answer(
-        self, approval_id: str, by: str, reason: str | None, *, approved: bool, always: bool = False
+        self,
+        approval_id: str,
+        by: str,
+        reason: str | None,
+        *,
+        approved: bool,
+        always: bool = False,
+        arguments: Mapping[str, Any] | None = None,
     ) -> None:
+        changed = None if arguments is None else dict(arguments)
         answer = approvals.ApprovalAnswer(
-            approved, *self._sanitize_by_and_reason(by, reason), bool(always)
+            approved, *self._sanitize_by_and_reason(by, reason), bool(always), changed
         )
         await self._runtime.commands.answer(as_id(approval_id), answer)
 

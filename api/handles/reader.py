@@ -21,6 +21,7 @@ from ..adapters.evidence.signing import read_private_key, read_public_key
 from ..adapters.store.leases import Leases
 from ..adapters.store.one_tree import copy_tree, live_engines
 from ..adapters.store.sql import SqlStore, scratch_store
+from ..domain.decisions.questions import Question
 from ..domain.decisions.tool_calls.approvals import Approval
 from ..domain.errors import NotFound, StoreUnavailable, Unsupported
 from ..domain.events.codec import Row
@@ -39,6 +40,7 @@ from ..projections.resume import load_agent
 from ..projections.tables import PAGE, ProjectionStore, Selection
 from ..projections.views.approvals import pending_approvals
 from ..projections.views.events import Event, public_event
+from ..projections.views.questions import open_questions
 from ..projections.views.teams import TeamStatus, read_team
 from ..projections.views.transcript import Transcript, read_transcript
 
@@ -280,6 +282,16 @@ class Reader:
         within = None if agent is None else self.agent(agent).id
         with self._store.reading():
             return pending_approvals(self._tables, within)
+
+    def questions(self, agent: str | None = None) -> list[Question]:
+        """Returns the questions that wait for an answer.
+
+        The list covers the agent and its descendants, or the whole store if you name no agent.
+        """
+        within = None if agent is None else self.agent(agent).id
+        with self._store.reading():
+            is_of_now = self._tables is self._store
+            return open_questions(self._tables, within, time.time() if is_of_now else 0)
 
     def team(self, agent: str) -> TeamStatus:
         """Returns the `TeamStatus` of the latest team in the tree that the agent belongs to.

@@ -1,4 +1,4 @@
-"""Implements `Root.record`, which runs a function once for each key and stores its result."""
+"""A step of `Root.record` or `Context.record`: a function whose result is stored as JSON."""
 
 import inspect
 import math
@@ -12,44 +12,40 @@ from pydantic_core import to_json
 
 from ..adapters.tools.function import call_anything, return_type
 from ..domain.errors import InvalidInput, validating
-from ..domain.events import RecordStarted
 from ..domain.values.tools import ToolEffectKind
-from ..engine.runtime import Runtime
-from .arguments import key_digest
+from ..engine.inputs.sanitizer import Sanitizer
 
 _AS_JSON = ConfigDict(
     ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants"
 )
 
 
-async def record(
-    runtime: Runtime,
-    root: str,
-    key: str,
-    function: Callable[..., Any],
-    arguments: tuple[Any, ...],
-    effect: ToolEffectKind,
-    idempotent: bool,
-    output_type: Any,
-) -> Any:
-    """Does the work of `Root.record` for the root whose id is `root`."""
-    if effect not in (effects := get_args(ToolEffectKind)):
-        raise InvalidInput(f"effect must be one of {', '.join(effects)}, not {effect!r}")
-    if not callable(function):
-        raise InvalidInput(
-            "record needs a function: write record(key, f, x), not record(key, f(x))"
-        )
-    sanitizer, name = runtime.sanitizer, getattr(function, "__name__", type(function).__name__)
-    intent = RecordStarted(
-        key=key_digest(key or "") or "",
-        name=sanitizer.name(name, "the function's name"),
-        repeatable=effect == "read" or bool(idempotent),
-    )
-    codec = _codec_for(function, name, output_type)
-    _check_arguments(function, name, arguments)
+class Step:
+    """A function and its arguments, checked before the step's start is committed."""
 
-    async def perform() -> Any:
-        returned = await call_anything(partial(function, *arguments))
+    def __init__(
+        self,
+        sanitizer: Sanitizer,
+        function: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        effect: ToolEffectKind,
+        output_type: Any,
+    ) -> None:
+        if effect not in (effects := get_args(ToolEffectKind)):
+            raise InvalidInput(f"effect must be one of {', '.join(effects)}, not {effect!r}")
+        if not callable(function):
+            raise InvalidInput(
+                "record needs a function: write record(key, f, x), not record(key, f(x))"
+            )
+        name = getattr(function, "__name__", type(function).__name__)
+        self.name = sanitizer.name(name, "the function's name")
+        self._sanitizer, self._call = sanitizer, partial(function, *arguments)
+        self._codec = _codec_for(function, name, output_type)
+        _check_arguments(function, name, arguments)
+
+    async def perform(self) -> Any:
+        """Calls the function, and returns its result as it is to be stored."""
+        returned, codec, name = await call_anything(self._call), self._codec, self.name
         try:
             plain = codec.dump_python(
                 [returned], mode="json", by_alias=False, round_trip=True, warnings="error"
@@ -59,11 +55,11 @@ async def record(
                 raise InvalidInput(f"{name} returned NaN or an infinity, which JSON cannot carry")
         except (ValueError, TypeError):
             raise InvalidInput(f"{name} returned what does not fit its type, or JSON") from None
-        return sanitizer.json_object({"value": plain[0]}, f"the result of {name}")["value"]
+        return self._sanitizer.json_object({"value": plain[0]}, f"the result of {name}")["value"]
 
-    value = await runtime.commands.record(root, intent, perform)
-    with validating(f"the recorded result of {name}"):
-        return codec.validate_json(to_json([value]), by_alias=False, by_name=True)[0]
+    def typed(self, stored: Any) -> Any:
+        with validating(f"the recorded result of {self.name}"):
+            return self._codec.validate_json(to_json([stored]), by_alias=False, by_name=True)[0]
 
 
 def _holds_nan_or_infinity(value: object) -> bool:

@@ -12,7 +12,7 @@ from ..domain.decisions.context import Scope
 from ..domain.decisions.mail import Prompt
 from ..domain.decisions.waits import ResultWithSchema
 from ..domain.errors import InvalidInput, validating
-from ..domain.events import OPERATOR
+from ..domain.events import OPERATOR, RecordStarted
 from ..domain.values.results import Result
 from ..domain.values.tools import ToolEffectKind, ToolSpec
 from ..domain.values.usage import Budget
@@ -26,7 +26,7 @@ from ..projections.tables import PAGE
 from ..projections.views import mailbox
 from ..projections.views.events import Event
 from ..projections.views.mailbox import Mail
-from . import batches, recorded_steps
+from . import batches, outside_input
 from .agent_types import AgentType
 from .arguments import (
     Inputs,
@@ -35,11 +35,13 @@ from .arguments import (
     as_id,
     check_count,
     check_limit,
+    key_digest,
     resume_key,
     seconds,
 )
 from .children import Child, ChildOptions, Children, OptionsOfAnyType
 from .model_tools import ModelTool
+from .recorded_steps import Step
 from .team import Team
 
 T = TypeVar("T")
@@ -338,6 +340,28 @@ class Root:
             await self._runtime.waits.wait(self.id, as_id(agent_id), seconds(timeout)), output_type
         )
 
+    async def signal(
+        self,
+        name: str,
+        value: Any = None,
+        *,
+        key: str | None = None,
+        agent_id: str | None = None,
+        by: str = OPERATOR,
+    ) -> None:
+        """Sends a signal to the tool that waits for `name` with `Context.receive`.
+
+        The signal goes to the tree's oldest such wait, or to that of the agent `agent_id`. If there
+        is none yet, the signal is kept for the next. With a `key`, a repeated call sends nothing,
+        or raises `KeyConflict` if the signal is different. The log records `by`.
+
+        Raises `InvalidInput` if the value does not fit the type of the wait that is open, and
+        `LimitExceeded` if the tree already keeps `Limits.kept_signals` signals.
+        """
+        await outside_input.signal(
+            self._runtime, self._inputs, self.id, name, value, key=key, agent_id=agent_id, by=by
+        )
+
     async def interrupt(self, agent_id: str | EllipsisType = ...) -> bool:
         """Ends a descendant's current turn, and returns whether there was a turn to end.
 
@@ -472,9 +496,13 @@ class Root:
         If you cancel the `await`, the function goes on, and its result is stored. A closing engine
         waits for the function as long as it does for a tool call.
         """
-        return await recorded_steps.record(
-            self._runtime, self.id, key, function, arguments, effect, idempotent, output_type
+        step = Step(self._inputs.sanitizer, function, arguments, effect, output_type)
+        intent = RecordStarted(
+            key=key_digest(key or "") or "",
+            name=step.name,
+            repeatable=effect == "read" or bool(idempotent),
         )
+        return step.typed(await self._runtime.commands.record(self.id, intent, step.perform))
 
     def tools(self) -> list[ModelTool]:
         """Returns the tools that start and control children, for your own agent loop to use.

@@ -21,6 +21,7 @@ from .resources import OwnedResources, ResourceEvent
 from .run_state import Run, Turn
 from .state_tables import variant_of
 from .team import TeamEvent, TeamState
+from .waits import SignalEvent, Signals
 
 _RequestAnswer: TypeAlias = e.PlanApproved | e.PlanRefused | e.ShutdownApproved | e.ShutdownRefused
 
@@ -49,6 +50,8 @@ class Agent:
     route: e.Route = "root"
     # The index of the parent's tool call that started the agent, or None if a program did.
     call: int | None = None
+    # The program's idempotency key for the agent, or the key of the tool's wait for the agent.
+    key: str | None = None
     # The agent's name for people. A root's label is also the name by which programs find it.
     label: str = ""
     # The id of the preset for the agent's next turn.
@@ -100,6 +103,8 @@ class Agent:
     imported: bool = False
     reached: e.ImportReached | None = None
 
+    # For a root: the tree's signals, and the waits for them.
+    signals: Signals | None = None
     # For a lead: its latest team.
     team: TeamState | None = None
     # For a teammate: its counts of plan and shutdown requests, and its latest plan's message id.
@@ -152,12 +157,12 @@ class Agent:
     def at_work(self) -> bool:
         """Whether a model, a provider or a tool is working for the agent.
 
-        An agent that only waits for other agents, an approver or a recorded result is not at work.
+        An agent that only waits for other agents, people, a time or a recorded result is not.
         """
         if self.awaits_model or self.awaits_provider:
             return True
         calls = self.turn.running.values() if self.turn else ()
-        return any(call.reused is None for call in calls)
+        return any(call.reused is None and not call.is_waiting for call in calls)
 
     @property
     def awaits_provider(self) -> bool:
@@ -275,6 +280,7 @@ class Agent:
     def _spawned(self, event: e.AgentSpawned) -> None:
         self.parent, self.depth, self.route = event.parent, event.depth, event.route
         self.call, self.preset, self.borrowed = event.call, event.preset, event.workspace
+        self.key = event.key
         if event.seed:
             self.steps, self.attempts = event.seed.steps, event.seed.attempts
         if kept := event.worktree:
@@ -293,7 +299,7 @@ class Agent:
             self.team.sent.clear()
 
     def _child_added(self, event: e.ChildAdded) -> None:
-        if event.call is not None and event.route == "foreground":
+        if event.call is not None and event.route == "foreground" and not event.by_tool:
             self.open_turn.delegate(event.call, event)
         self.children = event.ordinal
         self.has_background_children |= event.route != "foreground"
@@ -347,8 +353,13 @@ class Agent:
     def _run_declined(self, event: e.RunDeclined) -> None:
         self._run(event.run).declined.append(event.reason)
 
-    def _run_suspended(self, event: e.RunSuspended) -> None:
+    def _check_run(self, event: e.RunSuspended | e.RunWoken) -> None:
         self._run(event.run)
+
+    def _run_released(self, event: e.RunReleased) -> None:
+        run = self._run(event.run)
+        self._require(not (self.awaits_model or (self.turn and self.turn.running)), "it is at work")
+        run.engine, run.declined = None, []
 
     def _run_abandoned(self, event: e.RunAbandoned) -> None:
         run = self._run(event.run)
@@ -488,6 +499,26 @@ class Agent:
             self.structured = run.structured = call.arguments
             turn.answered = True
 
+    def _wait_opened(self, event: e.WaitOpened) -> None:
+        self._require_step(event.step, self.steps - 1)
+        self.open_turn.open_wait(event)
+
+    def _wait_closed(self, event: e.WaitClosed) -> None:
+        self.open_turn.close_wait(event, self.version + 1)
+        if event.outcome not in ("cancelled", "raised"):
+            self.live_run.crashes = 0
+
+    def _tool_suspended(self, event: e.ToolSuspended) -> None:
+        self.open_turn.put_to_rest(event)
+        self.live_run.crashes = 0
+
+    def _tool_woken(self, event: e.ToolWoken) -> None:
+        self.open_turn.wake(event)
+
+    def _signal_moved(self, event: SignalEvent) -> None:
+        (signals := self.signals or Signals()).apply(event, self.version + 1)
+        self.signals = signals
+
     def _gate_event(self, event: e.ToolJudged | e.ApprovalRequested) -> None:
         self._require_step(event.step, self.steps - 1)
         self.open_turn.pass_gate(event.call, event)
@@ -622,7 +653,9 @@ _FOLDS: dict[type[e.DomainEvent], Callable[[Agent, Any], None]] = {
     e.RunClaimed: Agent._run_claimed,
     e.RunMoved: Agent._run_moved,
     e.RunDeclined: Agent._run_declined,
-    e.RunSuspended: Agent._run_suspended,
+    e.RunSuspended: Agent._check_run,
+    e.RunReleased: Agent._run_released,
+    e.RunWoken: Agent._check_run,
     e.RunAbandoned: Agent._run_abandoned,
     e.RunHalted: Agent._run_halted,
     e.RunEnded: Agent._run_ended,
@@ -639,6 +672,11 @@ _FOLDS: dict[type[e.DomainEvent], Callable[[Agent, Any], None]] = {
     e.ProviderFinished: Agent._provider_finished,
     e.ToolStarted: Agent._tool_started,
     e.ToolFinished: Agent._tool_finished,
+    e.WaitOpened: Agent._wait_opened,
+    e.WaitClosed: Agent._wait_closed,
+    e.ToolSuspended: Agent._tool_suspended,
+    e.ToolWoken: Agent._tool_woken,
+    **dict.fromkeys(get_args(SignalEvent), Agent._signal_moved),
     e.ToolJudged: Agent._gate_event,
     e.HookStarted: Agent._hook_started,
     e.HookFinished: Agent._hook_finished,

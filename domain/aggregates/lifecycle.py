@@ -4,7 +4,7 @@ An agent is in one state of each of nine tables at once, and `Phase` holds those
 table would need a state for every combination, so each table tracks one question:
 
     LIFE      Does the agent exist, and does it have a run? Each route has its own table.
-    OWNER     Does the run have an owner, or is it queued, lent or suspended?
+    OWNER     Does the run have an owner, or is it queued, lent, suspended or resting?
     TURN      Is a turn open, and is it waiting for a model or a provider?
     HALT      Has the run been told to end early, and with which status?
     HOOK      Is a hook running?
@@ -25,8 +25,8 @@ after a stop, during a hook, or without a place. Only TURN changes its state, to
 five tables list a move from a state to itself, which is how a table restricts an event without
 reacting to it.
 
-**Tables for things that an agent has many of.** Each tool call, resource and task has its own
-state, in TOOL_CALL, RESOURCE and TASK. The object carries that state, and `Phase` does not.
+**Tables for things that an agent has many of.** Each tool call, wait, resource and task has its
+own state, in TOOL_CALL, WAIT, RESOURCE and TASK. The object carries that state, not `Phase`.
 
 **Variants.** Some moves depend on an event's content. `(ToolJudged, "deny")` stands for only those
 `tool.judged` events that `state_tables.variant_of` calls "deny".
@@ -54,7 +54,7 @@ from .state_tables import StateTable, Trigger, all_to
 LifeState: TypeAlias = Literal[
     "new", "spawned", "ready", "running", "abandoned", "done", "blank", "erased"
 ]
-OwnerState: TypeAlias = Literal["absent", "queued", "owned", "lent", "suspended"]
+OwnerState: TypeAlias = Literal["absent", "queued", "owned", "lent", "suspended", "resting"]
 TurnState: TypeAlias = Literal["between", "acting", "away", "asking"]
 HaltState: TypeAlias = Literal["working", "interrupted", "lost", "failed", "killed"]
 HookState: TypeAlias = Literal["idle", "running"]
@@ -72,8 +72,10 @@ CallState: TypeAlias = Literal[
     "running",
     "delegated",
     "watching",
+    "resting",
     "finished",
 ]
+WaitState: TypeAlias = Literal["absent", "open", "closed"]
 ResourceState: TypeAlias = Literal["absent", "acquiring", "ready", "releasing"]
 TaskStatus: TypeAlias = Literal["pending", "in_progress", "completed"]
 
@@ -83,11 +85,13 @@ _WORK = (
     *(e.ModelDeferred, e.ModelRequested, e.ModelResponded, e.ModelFailed, e.ContextReplaced),
     *(e.ProviderStarted, e.ProviderProgressed, e.ProviderAsked, e.ProviderFinished),
     *(e.ToolJudged, e.HookStarted, e.HookFinished, e.ApprovalRequested, e.ToolStarted),
+    *(e.WaitOpened, e.ToolSuspended, e.ToolWoken),
 )
 _DURING_A_RUN = (
     *_WORK,
     *(e.ApprovalAnswered, e.ToolFinished, e.PlaceRequested, e.PlaceTaken),
     *(e.RunClaimed, e.RunMoved, e.RunDeclined, e.RunSuspended, e.RunHalted),
+    *(e.RunReleased, e.RunWoken, e.WaitClosed),
 )
 # These are legal while an agent is "ready" or "running", but not once a one-shot child is "done".
 _OF_ANY_AGENT = (
@@ -103,6 +107,7 @@ _OF_A_TEAMMATE = (
 )
 _OF_A_ROOT = (
     *(e.PresetStored, e.RosterStored, e.GrantAdded, e.RecordFinished),
+    *(e.SignalReceived, e.SignalAwaited, e.SignalSettled),
     *(e.TreeBranched, e.SourceStored, e.SourceFollowed),
     *(e.TeamOpened, e.TeamClosed, e.TeamCommanded, e.TeammateAdded, e.MailSent),
     *(e.TaskCreated, e.TaskUpdated, e.TaskOffered, e.TaskClaimed, e.TaskCompleted, e.TaskReleased),
@@ -154,9 +159,10 @@ LIFE: dict[e.Route, StateTable[LifeState]] = {
     "root": ROOT,
 }
 
-# A run is "lent" while its owner has passed it to a station. A suspended run allows
-# `tool.finished`, because a foreground child finishes its parent's call when the child ends. Only
-# in a branch can a run be claimed from its owner, which the fold of `run.claimed` checks.
+# A run is "lent" while its owner has passed it to a station, and "resting" while it only waits and
+# needs no owner. A run with no owner allows `tool.finished`, because a foreground child finishes
+# its parent's call when the child ends. Only in a branch can a run be claimed from its owner, which
+# the fold of `run.claimed` checks.
 OWNER = StateTable[OwnerState](
     "its run",
     {
@@ -165,8 +171,9 @@ OWNER = StateTable[OwnerState](
             (e.RunStarted, "owned"): "owned",
             **all_to("absent", e.MessageRead, e.AgentBranched),
         },
-        "queued": {e.RunClaimed: "owned", e.AgentBranched: "queued"},
+        "queued": {e.RunClaimed: "owned", **all_to("queued", e.AgentBranched, e.ToolFinished)},
         "owned": {
+            e.RunReleased: "resting",
             e.RunMoved: "lent",
             e.RunSuspended: "suspended",
             e.RunAbandoned: "absent",
@@ -187,6 +194,7 @@ OWNER = StateTable[OwnerState](
             e.AgentBranched: "queued",
             e.ToolFinished: "suspended",
         },
+        "resting": {**all_to("queued", e.RunWoken, e.AgentBranched), e.ToolFinished: "resting"},
     },
 )
 
@@ -230,7 +238,7 @@ HALT = StateTable[HaltState](
             (e.RunHalted, "killed"): "killed",
             **all_to("working", e.TurnStarted, e.ModelRequested, e.RunEnded),
             **all_to("working", e.ProviderStarted, e.ProviderAsked),
-            **all_to("working", e.ApprovalRequested, e.ToolStarted),
+            **all_to("working", e.ApprovalRequested, e.ToolStarted, e.WaitOpened),
             **all_to("working", e.ModelDeferred, e.PlaceRequested, e.PlaceTaken),
         },
         "interrupted": {(e.RunHalted, "killed"): "killed", (e.RunEnded, "interrupted"): "working"},
@@ -373,8 +381,9 @@ def _at_the_gate(
     }
 
 
-# A call is "delegated" while a foreground child works on it, and "watching" while it waits for
-# another agent. Neither has an effect in flight, so a takeover leaves both as they are.
+# A call is "delegated" while a foreground child works on it, "watching" while it waits for another
+# agent, and "resting" while its tool has been put to rest. None of these has an effect in flight,
+# so a takeover leaves them as they are.
 TOOL_CALL = StateTable[CallState](
     "the call",
     {
@@ -387,11 +396,21 @@ TOOL_CALL = StateTable[CallState](
         "running": {
             e.ToolFinished: "finished",
             e.ChildAdded: "delegated",
+            e.ToolSuspended: "resting",
             e.RunAbandoned: "pending",
         },
         "delegated": {e.ToolFinished: "finished"},
         "watching": {e.ToolFinished: "finished"},
+        "resting": {
+            (e.ToolFinished, "not ok"): "finished",
+            **all_to("pending", e.ToolWoken, e.AgentBranched),
+        },
     },
+)
+
+WAIT = StateTable[WaitState](
+    "the wait",
+    {"absent": {e.WaitOpened: "open"}, "open": {e.WaitClosed: "closed"}, "closed": {}},
 )
 
 # An outside provider asks for permission, and then makes the call itself. So its request passes

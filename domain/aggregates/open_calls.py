@@ -2,7 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 from typing import TypeAlias
 
 from .. import events as e
@@ -13,6 +13,7 @@ from ..values.hooks import HookAnswer
 from ..values.tools import ToolSpec
 from .lifecycle import PROVIDER_REQUEST, TOOL_CALL, CallState
 from .state_tables import variant_of
+from .waits import CallWaits
 
 GateEvent: TypeAlias = (
     e.ToolJudged | e.HookStarted | e.HookFinished | e.ApprovalRequested | e.ApprovalAnswered
@@ -32,8 +33,8 @@ class OpenCall:
     from_provider: bool = False
     # Which of Retinue's own tools the call is of, if any.
     builtin: str | None = None
-    # How often the call has been started. A pending call whose attempt is not 0 was running when
-    # its engine died or closed.
+    # How often the call has been started. A pending call whose attempt is not 0 has just been
+    # woken, or was running when its engine died or closed.
     attempt: int = 0
     started_at: int = 0
     # The agent that the call waits for, and until when.
@@ -52,6 +53,14 @@ class OpenCall:
     reused: int | None = None
     # Whether a branch's source had started the call, under the source's own idempotency key.
     begun_in_source: bool = False
+    # The arguments that an approver gave the call, if it changed the model's.
+    approved_arguments: JsonObject | None = None
+    waits: CallWaits | None = None
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether the call's tool waits for an answer, a signal, a time or a child."""
+        return self.waits is not None and self.waits.is_waiting
 
     def may_start_again(self, tool: ToolSpec | None) -> bool:
         """Whether it is safe to start the call again, if it has been started before."""
@@ -76,10 +85,24 @@ class OpenCalls:
     running: dict[int, OpenCall] = field(default_factory=dict)
     delegated: dict[int, OpenCall] = field(default_factory=dict)
     watching: dict[int, OpenCall] = field(default_factory=dict)
+    resting: dict[int, OpenCall] = field(default_factory=dict)
+    # Whether any call of the turn has opened a wait, so that other turns need not look for any.
+    has_waited: bool = False
 
     @property
     def has_open_calls(self) -> bool:
-        return bool(self.pending or self.running or self.delegated or self.watching)
+        return bool(self.pending or self.running or self.delegated or self.watching or self.resting)
+
+    def with_waits(self) -> list[tuple[OpenCall, CallWaits]]:
+        """The calls that have opened a wait. In `pending`, those come before any new call."""
+        if not self.has_waited:
+            return []
+        begun = takewhile(lambda call: call.attempt or call.waits, self.pending)
+        calls = (*self.running.values(), *self.resting.values(), *begun)
+        return [(call, call.waits) for call in calls if call.waits]
+
+    def due_to_wake(self) -> OpenCall | None:
+        return next((c for c in self.resting.values() if c.waits is None or c.waits.is_due), None)
 
     def pass_gate(self, index: int, event: GateEvent) -> None:
         """Applies what the rules, a hook or an approver said about the call that is due."""
@@ -100,28 +123,58 @@ class OpenCalls:
                 call.approval, call.asked_because = event, call.judged
             case e.ApprovalAnswered():
                 call.answer, call.judged = event, None
+                if event.arguments is not None:  # The hooks have not seen these arguments.
+                    call.arguments = call.approved_arguments = event.arguments
+                    call.hooked = None
 
     def start(self, event: e.ToolStarted, version: int) -> None:
         call = _named(self._due(event.call), event.name)
         call.move(event)
         call.builtin, call.attempt, call.started_at = event.builtin, event.attempt, version
         call.awaits, call.deadline, call.reused = event.awaits, event.deadline, event.reused
+        if call.waits:
+            call.waits.blocked_on, call.waits.is_due = {}, False
         (self.watching if event.awaits else self.running)[call.index] = self.pending.popleft()
 
     def delegate(self, index: int, event: e.ChildAdded) -> None:
         """Notes that a foreground child now works on the running call."""
-        if (call := self.running.get(index)) is None:
-            raise IllegalTransition(f"call {index} is not running")
+        call = self._running(index)
         call.move(event)
         call.awaits = event.child
         self.delegated[index] = self.running.pop(index)
 
+    def open_wait(self, event: e.WaitOpened) -> None:
+        call = self._running(event.call)
+        (waits := call.waits or CallWaits()).opened(event)
+        call.waits, self.has_waited = waits, True
+
+    def close_wait(self, event: e.WaitClosed, version: int) -> None:
+        for call, waits in self.with_waits():
+            if call.index == event.call:
+                return waits.closed(event, version)
+        raise IllegalTransition(f"call {event.call} has no waits")
+
+    def put_to_rest(self, event: e.ToolSuspended) -> None:
+        call = self._running(event.call)
+        call.move(event)
+        if call.waits:
+            call.waits.rest(event)
+        self.resting[call.index] = self.running.pop(call.index)
+
+    def wake(self, event: e.ToolWoken) -> None:
+        """Makes a resting call the one that is due, with its verdict forgotten."""
+        if (call := self.resting.get(event.call)) is None:
+            raise IllegalTransition(f"call {event.call} is not resting")
+        call.move(event)
+        call.judged = None
+        self.pending.appendleft(self.resting.pop(call.index))
+
     def finish(self, event: e.ToolFinished) -> OpenCall:
-        for begun in (self.running, self.delegated, self.watching):
+        for begun in (self.running, self.delegated, self.watching, self.resting):
             if call := begun.get(event.call):
-                _named(call, event.name).move(event)
+                _finish(call, event)
                 return begun.pop(event.call)
-        _named(self._due(event.call), event.name).move(event)
+        _finish(self._due(event.call), event)
         return self.pending.popleft()
 
     def abandon(self, event: e.RunAbandoned) -> None:
@@ -137,7 +190,12 @@ class OpenCalls:
         self.running.clear()
 
     def part_from_source(self, event: e.AgentBranched) -> None:
-        """Has the running calls wait for the record, and forgets what the source's gate said."""
+        """Has the running calls wait for the record, and forgets what the source's gate said.
+
+        A call that was only waiting had nothing in progress, so it begins anew and keeps its waits.
+        """
+        self.pending.extendleft(call for _, call in sorted(self.resting.items(), reverse=True))
+        self.resting.clear()
         for call in self.running.values():
             call.reused = OPEN_AT_THE_CUT
         for call in self.watching.values():
@@ -146,12 +204,27 @@ class OpenCalls:
             call.move(event)
         for call in (*self.running.values(), *self.pending):
             call.judged = call.hooked = call.approval = call.asked_because = call.answer = None
+            if waits := call.waits:
+                waits.postpone(event.paused)
+                if (waits.is_waiting or waits.is_due) and not waits.open_steps:
+                    call.attempt = 0
             call.begun_in_source = call.attempt > 0
+
+    def _running(self, index: int) -> OpenCall:
+        if (call := self.running.get(index)) is None:
+            raise IllegalTransition(f"call {index} is not running")
+        return call
 
     def _due(self, index: int) -> OpenCall:
         if not self.pending or self.pending[0].index != index:
             raise IllegalTransition(f"call {index} is not due")
         return self.pending[0]
+
+
+def _finish(call: OpenCall, event: e.ToolFinished) -> None:
+    if call.waits and call.waits.open:
+        raise IllegalTransition(f"call {call.index} still has an open wait")
+    _named(call, event.name).move(event)
 
 
 def _named(call: OpenCall, name: str) -> OpenCall:

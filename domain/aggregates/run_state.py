@@ -51,7 +51,7 @@ class Run:
     """
 
     id: str
-    # The engine that owns the run, or None while the run is queued.
+    # The engine that owns the run, or None while the run is queued or resting.
     engine: str | None
     # While a station has the run: the engine that lent it, and the version of that event.
     lender: str | None = None

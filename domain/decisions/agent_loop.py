@@ -13,7 +13,7 @@ from ..aggregates.agent import Agent
 from ..aggregates.open_calls import OpenCall
 from ..aggregates.run_state import Turn
 from ..errors import NotAllowed
-from ..events import HookStarted, PresetAdapted, ToolStarted, TurnEnded, TurnStarted
+from ..events import HookStarted, PresetAdapted, ToolStarted, ToolWoken, TurnEnded, TurnStarted
 from ..presets.preset import Preset
 from ..values.resources import STATIONS
 from ..values.results import COMPLETED, Ending, failure
@@ -27,6 +27,7 @@ from . import (
     places,
     provider_turn,
     resources,
+    wait_endings,
 )
 from .context import DecisionContext, QueryContext
 from .control import fail
@@ -56,6 +57,7 @@ def next_wake_time(context: QueryContext, agent: Agent) -> float | None:
     is_held_up = agent.awaits_hook_or_resource or agent.phase.place == "requested"
     if (turn := agent.turn) and not is_held_up:
         times += [turn.retry_at, *[call.deadline for call in turn.watching.values()]]
+        times += [min(waits.deadlines.values(), default=None) for _, waits in turn.with_waits()]
         times += [asked.deadline] if (asked := agent.open_approval) else []
     return min([time for time in times if time is not None], default=None)
 
@@ -160,11 +162,13 @@ def _lacks_its_worktree(context: QueryContext, agent: Agent) -> bool:
 def _work_on_calls(context: DecisionContext, agent: Agent, turn: Turn) -> None:
     """Begins the step's calls that may run now, in order, and ends the waits that are over."""
     toolset = toolset_for(agent, context.preset(agent.root, turn.preset))
+    if turn.has_waited and not _go_on_after_waits(context, agent, turn, toolset):
+        return
     ended = turn.answered and context.rules.result_cancels_later_calls
     while (due := agent.due_call) and not agent.awaits_hook_or_resource:
         if ended and not due.attempt:  # A call with an attempt began before the result.
             _cancel_call(context, agent, due, call_results.AFTER_THE_RESULT)
-        elif _may_overlap(context, turn, toolset):
+        elif may_overlap(context, turn, toolset):
             _begin_call(context, agent, due, toolset)
         if agent.suspended:
             return
@@ -176,17 +180,36 @@ def _work_on_calls(context: DecisionContext, agent: Agent, turn: Turn) -> None:
             dispatch.finish_wait_if_over(context, agent, call, call.awaits)
 
 
-def _may_overlap(context: DecisionContext, turn: Turn, toolset: Toolset) -> bool:
-    """Whether the call that is due may begin beside those that are running.
-
-    A tool that writes or executes runs alone. No call overtakes a structured result that is being
-    checked, because a valid result cancels the calls after it.
-    """
-    if (latest := next(reversed(turn.running.values()), None)) is None:
-        return True
-    if latest.builtin == "structured_output" and context.rules.result_cancels_later_calls:
+def _go_on_after_waits(
+    context: DecisionContext, agent: Agent, turn: Turn, toolset: Toolset
+) -> bool:
+    """Closes the waits that are over, and lets one tool go on. Returns False if that came first."""
+    wait_endings.close_what_is_over(context, agent)
+    woken = turn.due_to_wake()
+    if (woken or agent.at_work) and not places.take(context, agent):
         return False
-    specs = [toolset.named(call.name) for call in (latest, turn.pending[0])]
+    if woken:
+        context.emit(agent, ToolWoken(step=agent.steps - 1, call=woken.index))
+        _begin_call(context, agent, woken, toolset)
+    return woken is None
+
+
+def may_overlap(context: DecisionContext, turn: Turn, toolset: Toolset) -> bool:
+    """Whether the call that is due may begin beside those that are running or resting.
+
+    A tool that writes or executes runs alone. No call overtakes a sleep. Nor does any overtake a
+    structured result that is being checked, because a valid result cancels the calls after it. A
+    call that has waited was running beside the others before.
+    """
+    due, latest = turn.pending[0], next(reversed(turn.running.values()), None)
+    if not (begun := [*filter(None, [latest]), *turn.resting.values()]) or due.waits:
+        return True
+    if any(call.builtin == "Sleep" and call.index < due.index for call in begun):
+        return False
+    is_result = latest and latest.builtin == "structured_output"
+    if is_result and context.rules.result_cancels_later_calls:
+        return False
+    specs = [toolset.named(call.name) for call in (*begun, due)]
     return all(spec.effect == "read" for spec in specs if spec)
 
 
@@ -202,8 +225,9 @@ def _cancel_call(context: DecisionContext, agent: Agent, due: OpenCall, text: st
 def _begin_call(context: DecisionContext, agent: Agent, call: OpenCall, toolset: Toolset) -> None:
     """Starts the call, finishes it without running it, or takes one step towards either.
 
-    A call that already has an `attempt` was running when its engine died. It is run again only if
-    its tool is `repeatable`. Otherwise the model is told that the outcome is unknown.
+    A call that already has an `attempt` has been woken, or was running when its engine died. It is
+    run again only if its tool is `repeatable`. Otherwise the model is told that the outcome is
+    unknown.
     """
     spec, preset = toolset.named(call.name), toolset.preset
     if preset.branch and _reuse_or_suspend(context, agent, call, toolset):
@@ -325,10 +349,21 @@ def _wind_down(
             _cancel_call(context, agent, call, call_results.CANCELLED)
         for call in list(turn.watching.values()):
             call_results.finish(context, agent, call, "cancelled", "The wait was cancelled.")
+        for call in list(turn.resting.values()):
+            _cancel_resting_call(context, agent, call)
         if not (agent.awaits_model or agent.awaits_provider or turn.has_open_calls):
             context.emit(agent, TurnEnded(stop_reason=ending.stop_reason))
     elif no_live_descendants or not ending.stops_subtree:
         _close_run(context, agent, ending)
+
+
+def _cancel_resting_call(context: DecisionContext, agent: Agent, call: OpenCall) -> None:
+    """Finishes the call as a halt would finish it if its tool were still running."""
+    spec = toolset_for(agent, context.preset(agent.root, agent.open_turn.preset)).named(call.name)
+    if spec and spec.effect == "read":
+        call_results.finish(context, agent, call, "cancelled", call_results.CANCELLED)
+    else:
+        call_results.finish(context, agent, call, "unknown", call_results.UNKNOWN)
 
 
 def _close_run(context: DecisionContext, agent: Agent, ending: Ending) -> None:

@@ -77,7 +77,7 @@ def ruling_on_new_call(ruling: Ruling, preset: Preset, tool: ToolSpec) -> Ruling
         memory = preset.definition and preset.definition.memory
         if tool.effect != "read" or (memory and terms.drops(memory)):
             return Ruling("deny", "the memory belongs to the source of this branch")
-    elif tool.builtin and not tool.is_of_the_engine:
+    elif tool.uses_the_workspace:
         may_read = tool.effect == "read" and terms.trusted
         if not (may_read or terms.owns(preset.workspace)):
             return Ruling("deny", _NAME_A_WORKSPACE)

@@ -11,6 +11,7 @@ from ..events import CallOutcome, ToolFinished
 from ..presets.preset import Preset
 from ..values.messages import truncate
 from ..values.results import Result
+from . import control, wait_endings
 from .context import DecisionContext
 
 CANCELLED = "The call was cancelled and had no effect."
@@ -29,12 +30,16 @@ def finish(
     text: str,
     **fields: Any,
 ) -> None:
-    """Records the result of an open call."""
-    step = agent.steps - 1
+    """Records the result of an open call, and ends the waits and the children of its tool."""
+    step, children = agent.steps - 1, wait_endings.cancel_all(context, agent, call)
+    if fields.get("arguments") is None:
+        fields["arguments"] = call.approved_arguments
     event = ToolFinished(
         step=step, call=call.index, name=call.name, outcome=outcome, text=text, **fields
     )
     context.emit(agent, event)
+    for child in children:
+        control.stop(context, agent.id, child)
 
 
 def refuse(context: DecisionContext, agent: Agent, call: OpenCall, refusal: Refusal) -> None:

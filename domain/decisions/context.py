@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from ..aggregates.agent import Agent
 from ..aggregates.open_calls import OpenCall
-from ..events import Cut, DomainEvent
+from ..events import Cut, DomainEvent, WaitClosed
 from ..presets.preset import Preset
 from ..values.authority import Layer
 from ..values.base import JsonObject
@@ -44,6 +44,7 @@ class AgentSummary(Protocol):
     deadline: float | None
     descendants: int
     live_descendants: int
+    resting_descendants: int
     # How many live descendants hold no place under this agent's budget, and how many of those wait
     # in this agent's own queue.
     placeless_descendants: int
@@ -104,6 +105,11 @@ class SourceRecord(Protocol):
     def hook_answer(self, agent: Agent) -> int | None:
         """Finds the answer of the `Stop` hooks that are due."""
 
+    def wait_outcome(
+        self, agent: Agent, call: OpenCall, preset: Preset, key: str
+    ) -> WaitClosed | None:
+        """Finds how the call's wait with this key ended. The event is marked as reused."""
+
 
 class LifecycleListener(Protocol):
     """Rules that react to stops and to the ends of runs, within the same commit.
@@ -152,6 +158,9 @@ class Environment(Protocol):
 
     def unpriced(self, root: str, model: str) -> Sequence[str]:
         """The names of the model's endpoints whose responses come with no cost."""
+
+    def argument_problem(self, root: str, tool: ToolSpec, arguments: JsonObject) -> str | None:
+        """The error with which the tool would turn these arguments down, if it would."""
 
     def has_approver(self) -> bool:
         """Whether the program gave this engine a function that answers requests for approval."""

@@ -17,7 +17,7 @@ from contextlib import suppress
 
 from ..aggregates.agent import Agent
 from ..errors import Damaged, NotAllowed
-from ..events import ONE_SHOT, OPERATOR, AgentStopped, RunClaimed, RunHalted
+from ..events import ONE_SHOT, OPERATOR, AgentStopped, RunClaimed, RunHalted, RunWoken
 from ..values.results import INTERRUPTED, KILLED, Ending
 from .context import DecisionContext, QueryContext
 from .mail import start_run
@@ -105,4 +105,16 @@ def _halt(context: DecisionContext, agent: Agent, ending: Ending, by: str | None
     run = agent.live_run
     context.emit(agent, RunHalted(run=run.id, ending=ending, by=by))
     if run.engine is None:  # Winding down needs no model and no tool, so any engine can do it.
-        context.emit(agent, RunClaimed(run=run.id, engine=context.engine))
+        claim(context, agent)
+
+
+def wake(context: DecisionContext, agent: Agent) -> None:
+    """Queues the run if it is resting."""
+    if agent.phase.owner == "resting":
+        context.emit(agent, RunWoken(run=agent.live_run.id))
+
+
+def claim(context: DecisionContext, agent: Agent) -> None:
+    """Makes this engine the owner of a run that has nothing in progress."""
+    wake(context, agent)
+    context.emit(agent, RunClaimed(run=agent.live_run.id, engine=context.engine))

@@ -1,4 +1,4 @@
-"""Starts a child, for a program (`delegate`) or for a model's tool call (`spawn`).
+"""Starts a child, for a program (`delegate`) or for a tool call (`spawn`).
 
 `spawn` makes every check before it emits the first event, so a refused delegation leaves nothing
 behind.
@@ -152,8 +152,8 @@ def spawn(
 ) -> Agent:
     """Checks a request, composes the child's preset, and emits the events that start the child.
 
-    If the parent's model is delegating, `call` is the index of its tool call. Accepting the child's
-    prompt also starts the child's first run.
+    If the parent's model or tool is delegating, `call` is the index of the tool call. Accepting the
+    child's prompt also starts the child's first run.
     """
     inherited = context.preset(
         parent.root, parent.preset if call is None else parent.open_turn.preset
@@ -167,6 +167,10 @@ def spawn(
         preset = composition.for_outside(inherited, outside, context.environment.managed())
     else:
         listings = branches.listings_for_child(context, parent, inherited)
+        if (
+            call is not None and request.prompt.key
+        ):  # For a tool, servers list in the root's stream.
+            listings = listings | context.agent(parent.root).ledger.listings
         preset = composition.for_child(inherited, definition, request.tools, listings)
         cap = None if request.max_depth is None else min(request.max_depth, preset.max_depth)
         preset = preset.with_changes(model=request.model, persona=request.persona, max_depth=cap)
@@ -251,7 +255,13 @@ def create_child(
 ) -> Agent:
     """Emits the events with which a child exists. The child has no prompt yet."""
     child = Agent(child_id, parent.root)
-    added = ChildAdded(child=child_id, ordinal=header.ordinal, route=header.route, call=header.call)
+    added = ChildAdded(
+        child=child_id,
+        ordinal=header.ordinal,
+        route=header.route,
+        call=header.call,
+        by_tool=header.call is not None and header.key is not None,
+    )
     context.emit(parent, added)
     context.emit(child, header)
     context.emit(child, descriptor)

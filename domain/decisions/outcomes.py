@@ -30,6 +30,7 @@ from .. import ids
 from ..aggregates.agent import Agent
 from ..errors import Superseded
 from ..events import ENGINE, CallOutcome, HookFinished
+from ..values.base import JsonObject
 from ..values.branches import Reused
 from ..values.changes import FileChange
 from ..values.claude_code import STOP_HOOK_RETURNS
@@ -66,8 +67,9 @@ def record_tool_result(
     changes: tuple[FileChange, ...] = (),
     refusal: str | None = None,
     reused: Reused | None = None,
+    arguments: JsonObject | None = None,
 ) -> None:
-    """Records a tool's result. Only a result that a branch reuses can be a `refusal`."""
+    """Records a tool's result. Only a result that a branch reuses has the last three fields."""
     agent = check_fence(context, intent)
     assert intent.call is not None
     call = agent.open_turn.running[intent.call]
@@ -81,6 +83,7 @@ def record_tool_result(
         changes=changes,
         refusal=refusal,
         reused=reused,
+        arguments=arguments,
     )
 
 

@@ -29,7 +29,8 @@ def resume(context: DecisionContext, agent_id: str, key: str | None) -> Resumpti
         return Resumption(agent.id, continuations.resume_by_message(context, agent, key))
     if agent.call is not None:
         raise Unsupported(
-            f"a model started {agent.label!r} and has been given its result;"
+            f"a {'tool' if agent.key else 'model'} started {agent.label!r}"
+            " and has been given its result;"
             f" resume its parent, {agent.parent}, or send that agent a message"
         )
     while context.find(next_id := _id_after(context, agent)):

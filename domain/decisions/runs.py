@@ -9,7 +9,6 @@ from ..events import (
     BACKGROUND,
     Notice,
     RunAbandoned,
-    RunClaimed,
     RunEnded,
     RunFigures,
     RunStarted,
@@ -19,9 +18,9 @@ from ..presets.preset import Preset
 from ..values.messages import Text, truncate
 from ..values.results import LOST, Ending, failure
 from ..values.team_messages import Envelope
-from . import call_results, mail, placement, places, resources
+from . import call_results, mail, placement, places, resources, wait_endings
 from .context import DecisionContext, QueryContext
-from .control import fail
+from .control import claim, fail
 from .toolsets import structured_value, toolset_for
 
 
@@ -69,7 +68,7 @@ def _deliver(
     took: RunFigures | None,
     envelope: Envelope | None,
 ) -> None:
-    """Gives the parent a child's result, as the result of its tool call or as a notice.
+    """Gives the parent a child's result, through its tool call or its tool's wait, or as a notice.
 
     A program that awaits a foreground child reads the result itself, so nothing is delivered then.
     """
@@ -81,6 +80,9 @@ def _deliver(
     except Damaged:
         return
     result = child.result
+    if child.call is not None and child.key:
+        wait_endings.child_ended(context, parent, child)
+        return
     if child.route == "foreground" and child.call is not None:
         call_results.finish_with_result(
             context, parent, parent.open_turn.delegated[child.call], result
@@ -141,9 +143,9 @@ def missing_for_takeover(context: QueryContext, agent: Agent) -> list[str]:
 
 
 def take_over(context: DecisionContext, agent: Agent) -> None:
-    """Makes this engine the owner of a run that is queued, suspended or has lost its owner.
+    """Makes this engine the owner of a run that has no live owner.
 
-    A queued run is simply claimed, and so is a branch's run with nothing to lose. Any other run is
+    A run with no owner is claimed, and so is a branch's run with nothing to lose. Any other run is
     abandoned and continued under a new id, which fences the old owner out (see `outcomes`). The
     `run.abandoned` event reopens the model call or the tool calls that were in progress, and the
     agent loop then deals with those.
@@ -152,8 +154,11 @@ def take_over(context: DecisionContext, agent: Agent) -> None:
     every case, the old owner's resources are released. `engine/recovery` describes recovery as a
     whole.
     """
-    if agent.live_run.engine is None or agent.only_awaits_record:
-        context.emit(agent, RunClaimed(run=agent.live_run.id, engine=context.engine))
+    if agent.live_run.engine is None:
+        claim(context, agent)
+        resources.clean_up_after_takeover(context, agent)  # A run may have rested with a worktree.
+    elif agent.only_awaits_record:
+        claim(context, agent)
     else:
         restart(context, agent, "suspended" if agent.suspended else "crashed")
 

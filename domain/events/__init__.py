@@ -41,6 +41,10 @@ MessageKind: TypeAlias = Literal[
 ]
 ReleaseReason: TypeAlias = Literal["given-up", "stopped", "failed", "left", "closed"]
 CallOutcome: TypeAlias = Literal["ok", "error", "cancelled", "unknown"]
+WaitKind: TypeAlias = Literal["question", "signal", "sleep", "child", "step"]
+WaitOutcome: TypeAlias = Literal[
+    "answered", "signalled", "elapsed", "returned", "raised", "cancelled"
+]
 
 MODES: dict[Route, AgentMode] = {
     "root": "root",
@@ -111,8 +115,9 @@ class AgentSpawned(DomainEvent, name="agent.spawned"):
     """An agent was created. This event, the *header*, is the first of every stream.
 
     `step` and `call` identify the parent's tool call that started the agent, and are None if a
-    program started it. `workspace` is an ancestor's worktree, which replaces the preset's
-    workspace. An attempt that resumes the child `retry_of` takes over that child's `worktree`.
+    program started it. If that call's own code started the agent, `key` is the key of its wait.
+    `workspace` is an ancestor's worktree, which replaces the preset's workspace. An attempt that
+    resumes the child `retry_of` takes over that child's `worktree`.
     """
 
     parent: str | None
@@ -158,12 +163,16 @@ class AgentStopped(DomainEvent, name="agent.stopped"):
 
 
 class ChildAdded(DomainEvent, name="child.added"):
-    """The agent started a child. `ordinal` counts the agent's children from 1."""
+    """The agent started a child. `ordinal` counts the agent's children from 1.
+
+    With `by_tool`, the code of the call `call` started the child, and waits for it.
+    """
 
     child: str
     ordinal: int
     route: Route
     call: int | None
+    by_tool: bool = added(False)
 
 
 class PresetStored(DomainEvent, name="preset.stored"):
@@ -309,6 +318,19 @@ class RunDeclined(DomainEvent, name="run.declined"):
 
 class RunSuspended(DomainEvent, name="run.suspended"):
     """The run's owner closed cleanly, and left the run for another engine to take over."""
+
+    run: str
+
+
+class RunReleased(DomainEvent, name="run.released"):
+    """The run only waits, and has given up its owner. `until` is its next deadline, if any."""
+
+    run: str
+    until: float | None
+
+
+class RunWoken(DomainEvent, name="run.woken"):
+    """A released run may have work again, and is queued for any engine that can run it."""
 
     run: str
 
@@ -575,7 +597,8 @@ class ToolFinished(DomainEvent, name="tool.finished"):
     If the result is that of a child, `run` names the child's run, and `read` names the notice that
     the result replaces. `refusal` is the code of the error with which the call was turned down.
     `attachments` are the images and other files that the tool returned beside the text.
-    `changes` are the files that a built-in tool wrote.
+    `changes` are the files that a built-in tool wrote. `arguments` are set if an approver put them
+    in the place of the model's.
     """
 
     step: int
@@ -589,6 +612,7 @@ class ToolFinished(DomainEvent, name="tool.finished"):
     attachments: tuple[Media, ...] = added(())
     changes: tuple[FileChange, ...] = added(())
     reused: Reused | None = added(None)
+    arguments: JsonObject | None = added(None)
 
 
 class CallMade(DomainEvent, name="call.made"):
@@ -660,7 +684,10 @@ class ApprovalRequested(DomainEvent, name="approval.requested"):
 
 
 class ApprovalAnswered(DomainEvent, name="approval.answered"):
-    """A request for approval was approved or denied."""
+    """A request for approval was approved or denied.
+
+    If the approver changed the call's arguments, `arguments` holds all the new ones.
+    """
 
     id: str
     approved: bool
@@ -668,6 +695,7 @@ class ApprovalAnswered(DomainEvent, name="approval.answered"):
     reason: str | None = None
     always: bool = False
     account: Account | None = added(None)
+    arguments: JsonObject | None = added(None)
 
 
 class GrantAdded(DomainEvent, name="grant.added"):
@@ -679,6 +707,93 @@ class GrantAdded(DomainEvent, name="grant.added"):
     grant: str
     approval: str
     by: str
+
+
+# The waits of tool calls. `decisions/durable_waits.py` explains them.
+
+
+class WaitOpened(DomainEvent, name="wait.opened"):
+    """A running tool began to wait. For the kind "step", this is the intent to run a function.
+
+    `key` identifies the wait within its call. `text` is the question, the signal's name, the
+    child's label or the function's name. An answer or a signal must fit `output_schema`. The wait
+    lasts at most `seconds`, which is until `deadline`. A `repeatable` step may be run again.
+    """
+
+    id: str
+    step: int
+    call: int
+    key: str
+    kind: WaitKind
+    text: str
+    output_schema: JsonObject | None
+    seconds: float | None
+    deadline: float | None
+    child: str | None
+    repeatable: bool
+
+
+class WaitClosed(DomainEvent, name="wait.closed"):
+    """A wait ended. `value` is the answer, the signal's value or what the step returned.
+
+    `by` is who the caller said gave the answer or the signal. A sleep that is over has `elapsed`,
+    and so has a wait that timed out. A child's result is in the child's own stream.
+    """
+
+    id: str
+    step: int
+    call: int
+    kind: WaitKind
+    outcome: WaitOutcome
+    value: Any = None
+    by: str | None = None
+    error: str | None = None
+    account: Account | None = added(None)
+    reused: Reused | None = added(None)
+
+
+class ToolSuspended(DomainEvent, name="tool.suspended"):
+    """A tool that was only in these `waits` was put to rest, until one of them closes."""
+
+    step: int
+    call: int
+    waits: tuple[str, ...]
+
+
+class ToolWoken(DomainEvent, name="tool.woken"):
+    """A resting call is due again. It passes the permission gate, and runs from its start."""
+
+    step: int
+    call: int
+
+
+class SignalReceived(DomainEvent, name="signal.received"):
+    """The tree got a signal, which is kept until a wait takes it. `to` is the agent that it is for.
+
+    This event and the next two go in the root's stream.
+    """
+
+    name: str
+    value: Any
+    key: str | None
+    by: str
+    to: str | None
+    account: Account | None = added(None)
+
+
+class SignalAwaited(DomainEvent, name="signal.awaited"):
+    """An agent of the tree has opened a wait for the signal with this name."""
+
+    name: str
+    wait: str
+
+
+class SignalSettled(DomainEvent, name="signal.settled"):
+    """A wait for a signal has ended. `signal` is the version of the signal that it took, if any."""
+
+    name: str
+    wait: str
+    signal: int | None
 
 
 # Resources.

@@ -17,6 +17,7 @@ from . import (
     RecordStarted,
     RosterStored,
     RunEnded,
+    SignalReceived,
     TeamCommanded,
 )
 
@@ -48,6 +49,11 @@ def command(key: str) -> str:
     return f"team:{key}"
 
 
+def signal(key: str) -> str:
+    """The key of a signal that was sent with this idempotency key."""
+    return f"signal:{key}"
+
+
 def answer(message_id: str) -> str:
     """The key of the `run.ended` event that answers this message."""
     return f"answer:{message_id}"
@@ -72,6 +78,7 @@ _KEYS: dict[type[DomainEvent], Callable[[Any], list[str]]] = {
     RecordStarted: lambda event: [record_begun(event.key)] if event.first else [],
     RecordFinished: lambda event: [record(event.key)] if event.error is None else [],
     TeamCommanded: lambda event: [command(event.key)] if event.key else [],
+    SignalReceived: lambda event: [signal(event.key)] if event.key else [],
     RunEnded: lambda event: [answer(message_id) for message_id in event.answers],
     RosterStored: lambda event: [roster(event.id)],
     GrantAdded: lambda event: [grant(event.grant)],

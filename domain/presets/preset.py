@@ -50,6 +50,8 @@ class Limits(Value):
     team_tasks: PositiveInt = 1_000
     team_messages: PositiveInt = 50
     model_wait_seconds: Annotated[float, Field(ge=0, le=1e9)] = added(900.0)
+    kept_signals: PositiveInt = added(1_000)
+    waits_per_call: PositiveInt = added(10_000)
 
 
 def overlaid_limits(lower: Limits | None, higher: Limits | None) -> Limits | None:

@@ -30,10 +30,10 @@ def without_descriptions(schema: Any, also: str = "description") -> Any:
 
 def differ_only_in_wording(first: JsonObject | None, second: JsonObject | None) -> bool:
     """Whether two schemas are equal apart from their descriptions and titles."""
-    return first == second or _shape(first) == _shape(second)
+    return first == second or shape_of(first) == shape_of(second)
 
 
-def _shape(schema: JsonObject | None) -> Any:
+def shape_of(schema: JsonObject | None) -> Any:
     """The schema without its wording, and with a number for the name of each definition.
 
     pydantic names a definition after its title, so a new title changes that name too.

@@ -34,6 +34,8 @@ OF_THE_ENGINE = {
     *("subagent_outside", "send_message", "interrupt_agent", "stop_agent", "wait_agent"),
     "list_agents",
 }
+# The built-in tools with which a model waits. Their specs are in `adapters/tools/waiting.py`.
+WAITING_TOOLS = ("AskUser", "Sleep")
 
 
 class RemoteTool(Value):
@@ -100,6 +102,11 @@ class ToolSpec(Value):
     def is_of_the_engine(self) -> bool:
         """Whether the tool acts only on the tree itself, as `subagent` does."""
         return self.builtin in OF_THE_ENGINE
+
+    @property
+    def uses_the_workspace(self) -> bool:
+        """Whether this is a built-in tool that works on files or runs commands."""
+        return not (self.builtin in (None, *WAITING_TOOLS) or self.is_of_the_engine)
 
     @property
     def takes_agent_type(self) -> bool:

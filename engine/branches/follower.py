@@ -8,7 +8,8 @@ from operator import attrgetter
 
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
-from ...domain.decisions import branches, budgets, control, outcomes, places
+from ...domain.aggregates.run_state import Turn
+from ...domain.decisions import branches, budgets, control, outcomes, places, wait_endings
 from ...domain.decisions.agent_loop import advance, take_next_action
 from ...domain.errors import Damaged, Refusal
 from ...domain.values.branches import OPEN_AT_THE_CUT, Reused
@@ -203,6 +204,9 @@ class Follower:
 
     def _finish_call(self, cue: Cue, agent: Agent, recorded: e.ToolFinished) -> bool:
         turn = agent.open_turn
+        while cue.call in turn.resting or (turn.has_waited and _runs_anew(turn, cue)):
+            if not self._take_action(agent):  # The call's own waits must end first.
+                return False
         if call := turn.running.get(cue.call):
             if call.reused is None:  # The call runs again.
                 return False
@@ -278,16 +282,18 @@ class Follower:
     def _is_at_work(self, entry: Entry) -> bool:
         if entry.run and (entry.engine != self._unit.engine or entry.suspended):
             return True
-        if entry.activity in ("running", "awaiting-approval") or entry.delay:
+        if entry.activity in ("running", "awaiting-approval") or entry.delay or entry.running_calls:
             return True
         agent = self._with_run(entry.id)
         if agent is None or agent.turn is None or self.holds(agent):
             return False
+        if any(wait.kind != "child" for _, _, wait in wait_endings.open_waits(agent)):
+            return True
         return any(call.deadline for call in agent.turn.watching.values())
 
     def _live_entries(self) -> Iterator[Entry]:
         directory = self._unit.directory
-        return directory.select(Selection(within=directory.get(self._root_id).path, live=True))
+        return directory.select(Selection(within=directory.get(self._root_id).path, awake=True))
 
     def _is_in_tree(self, agent_id: str) -> bool:
         return (entry := self._unit.find(agent_id)) is not None and entry.root == self._root_id
@@ -324,6 +330,10 @@ def _has_caught_up(agent: Agent, cue: Cue) -> bool:
     if cue.kind == "call" and cue.affects_others and agent.turn:
         return agent.steps > cue.step and not _is_pending(agent, cue)
     return True
+
+
+def _runs_anew(turn: Turn, cue: Cue) -> bool:
+    return (call := turn.running.get(cue.call)) is not None and call.reused is None
 
 
 def _is_pending(agent: Agent, cue: Cue) -> bool:

@@ -3,6 +3,7 @@
 from ...domain.aggregates.agent import Agent
 from ...domain.aggregates.open_calls import OpenCall
 from ...domain.decisions.context import RecordedRequest
+from ...domain.events import WaitClosed
 from ...domain.presets.preset import Preset
 from ...projections.directory.entries import Entry
 from ..commit.unit_of_work import UnitOfWork
@@ -64,6 +65,11 @@ class Followers:
 
     def hook_answer(self, agent: Agent) -> int | None:
         return self._of(agent).reuse.hook_answer(agent)
+
+    def wait_outcome(
+        self, agent: Agent, call: OpenCall, preset: Preset, key: str
+    ) -> WaitClosed | None:
+        return self._of(agent).reuse.wait_outcome(agent, call, preset, key)
 
     def _of(self, agent: Agent) -> Follower:
         if (follower := self._followers.get(root_id := agent.root)) is None:

@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
 from ...domain.aggregates.open_calls import OpenCall
-from ...domain.decisions import branches
+from ...domain.decisions import branches, wait_endings
 from ...domain.decisions.toolsets import toolset_for
 from ...domain.events.codec import Record, Row, decode_row
 from ...domain.presets.preset import Preset
@@ -67,6 +67,12 @@ class SourceEvents:
             agent.apply(event)
         return agent
 
+    def lineage(self, agent_id: str | None) -> Iterator[str]:
+        while agent_id:
+            yield agent_id
+            header = next(self.history(agent_id, 0, 1), None)
+            agent_id = header.parent if isinstance(header, e.AgentSpawned) else None
+
     def _stored_rows(self) -> Iterator[Row]:
         version = self._view.lineage(self.root_id)[0].branched_at + 1
         while isinstance(page := self._view.event(self.root_id, version), e.SourceStored):
@@ -107,6 +113,10 @@ class _RecordReader:
         self._inputs = InputReader(source.origin, source.preset, self._agent)
         self._requests: dict[str, _OpenRequest] = {}
         self._commit = 0
+        # The calls whose recorded result does not count, by agent, step and call.
+        self._outdated: set[tuple[str, int, int]] = set()
+        # The changed agents and their ancestors.
+        self._changed = {a for each in source.origin.changes for a in source.lineage(each.agent)}
 
     def read(self, record: Record) -> None:
         if record.stream not in self._agents:
@@ -116,6 +126,8 @@ class _RecordReader:
             self._cue("input", record).input = given
         if isinstance(event, e.ToolStarted | e.ToolFinished) and not agent.launched:
             self._call(agent, record, event)
+        elif isinstance(event, e.WaitClosed):
+            self._wait(agent, record, event)
         was_released = agent.phase.place == "released"
         agent.apply(event)
         self._request(agent, record)
@@ -173,7 +185,8 @@ class _RecordReader:
     def _call(self, agent: Agent, record: Record, event: e.ToolStarted | e.ToolFinished) -> None:
         """Notes the start or the end of a tool call. The agent has not applied the event yet."""
         turn, place = agent.open_turn, (agent.id, event.step, event.call)
-        begun = turn.running.get(event.call) or turn.watching.get(event.call)
+        groups = turn.running, turn.watching, turn.resting
+        begun = next(filter(None, (calls.get(event.call) for calls in groups)), None)
         if event.call in turn.delegated:
             return
         spec = toolset_for(agent, self._source.preset(turn.preset)).named(event.name)
@@ -185,14 +198,35 @@ class _RecordReader:
             is_decided,
             event,
         )
-        if isinstance(event, e.ToolFinished):
+        if isinstance(event, e.ToolFinished) and place not in self._outdated:
             if not (is_decided and begun) or event.reused or _cannot_be_decided_again(begun, event):
                 self._record.results[place] = _mark(record, event.step), event
             has_run = event.outcome == "unknown" or (begun and not event.refusal)
             if has_run and not agent.live_run.ending:
                 self._record.have_run.add(place)
-        elif is_decided and not (event.reused or _was_rewritten(turn.pending[0])):
+        elif (
+            isinstance(event, e.ToolStarted)
+            and is_decided
+            and not (event.reused or _was_rewritten(turn.pending[0]))
+        ):
             self._record.permissions[place] = record.position
+
+    def _wait(self, agent: Agent, record: Record, event: e.WaitClosed) -> None:
+        """Notes a wait's outcome. If that was an input that is left out, the call must run anew."""
+        place, until = (agent.id, event.step, event.call), self._source.origin.inputs_until
+        waiting = wait_endings.find_open(agent, event.id)
+        is_left_out = bool(event.by) and until is not None and record.position > until
+        if is_left_out or (waiting and waiting.wait.subject in self._changed):
+            self._outdated.add(place)
+        # What a step returned may depend on the answer or the child that is different now.
+        is_stale = event.kind == "step" and place in self._outdated
+        if (
+            waiting
+            and event.outcome not in ("cancelled", "raised")
+            and not (is_left_out or is_stale)
+        ):
+            reused = event.model_copy(update={"reused": _mark(record, event.step)})
+            self._record.waits[(*place, waiting.wait.key)] = reused
 
     def _request(self, agent: Agent, record: Record) -> None:
         """Keeps only the last attempt at each request, because a branch repeats no retry."""
@@ -252,4 +286,5 @@ def _cannot_be_decided_again(call: OpenCall, result: e.ToolFinished) -> bool:
 
 
 def _was_rewritten(call: OpenCall) -> bool:
-    return call.hooked is not None and call.hooked.arguments is not None
+    by_a_hook = call.hooked is not None and call.hooked.arguments is not None
+    return by_a_hook or call.approved_arguments is not None

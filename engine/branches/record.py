@@ -110,6 +110,8 @@ class BranchRecord:
     # By agent, step and call: the results to reuse, and where calls of Retinue's own tools began.
     results: dict[tuple[str, int, int], tuple[Reused, e.ToolFinished]] = field(default_factory=dict)
     permissions: dict[tuple[str, int, int], int] = field(default_factory=dict)
+    # By agent, step, call and key: the outcomes of waits, each marked as reused.
+    waits: dict[tuple[str, int, int, str], e.WaitClosed] = field(default_factory=dict)
     # The calls in `results` that ran in the source, and that no halt cut short.
     have_run: set[tuple[str, int, int]] = field(default_factory=set)
     # By agent, its last step, and whether its run was halted: the answer of the `Stop` hooks.

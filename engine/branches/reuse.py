@@ -85,6 +85,15 @@ class Reuse:
     def hook_answer(self, agent: Agent) -> int | None:
         return found[0].position if (found := self._hook_answer_of(agent)) else None
 
+    def wait_outcome(
+        self, agent: Agent, call: OpenCall, preset: Preset, key: str
+    ) -> e.WaitClosed | None:
+        """A call that runs again on purpose also runs its steps again, but asks nobody again."""
+        closed = agent.source_step and self._record.waits.get((*agent.source_step, call.index, key))
+        spec = toolset_for(agent, preset).named(call.name)
+        is_run_again = closed and closed.kind == "step" and branches.is_run_again(preset, spec)
+        return None if is_run_again else closed
+
     # Recording the outcomes.
 
     def answer_of(self, agent: Agent) -> RecordedAnswer | None:
@@ -192,6 +201,7 @@ class Reuse:
             attachments=result.attachments,
             refusal=result.refusal,
             reused=mark,
+            arguments=result.arguments,
         )
 
     def _answering(self, agent: Agent) -> Callable[..., None] | None:

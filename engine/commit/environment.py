@@ -82,6 +82,13 @@ class LiveEnvironment:
     def unpriced(self, root: str, model: str) -> Sequence[str]:
         return [each.name for each in self._capabilities.endpoints(root, model) if not each.priced]
 
+    def argument_problem(self, root: str, tool: ToolSpec, arguments: JsonObject) -> str | None:
+        return look_up(
+            f"checking the arguments of a call of {tool.name}",
+            lambda: self._capabilities.argument_problem(root, tool, arguments),
+            (root, to_json([tool, arguments])),
+        )
+
     def has_approver(self) -> bool:
         return self._capabilities.has_approver()
 

@@ -130,7 +130,8 @@ class ToolCallSpec:
     `subjects` are the paths or commands that the permission gate judged. For an MCP tool, `client`
     is the id of the resource that holds the connection, and `listed` are the tools that the server
     has now. `read_only` is true if the call was allowed because commands in it only read. `hooks`
-    are the hooks to run after the call.
+    are the hooks to run after the call. `closings` is the live list of the call's waits that have
+    closed, of which the tool may be told the first `closings_to_tell`.
     """
 
     intent: Intent
@@ -145,6 +146,8 @@ class ToolCallSpec:
     attempt: int
     read_only: bool
     hooks: "HookRunSpec | None"
+    closings: Sequence[tuple[str, int]]
+    closings_to_tell: int
 
 
 @dataclass(slots=True)
@@ -286,6 +289,9 @@ def _model_or_tool_call(
     assert spec is not None
     client = agent.ledger.find("mcp", preset.server(spec.mcp.server)) if spec.mcp else None
     after = [hook for hook in preset.all_hooks if hook.applies("PostToolUse", spec)]
+    closings = call.waits.closings if call.waits else ()
+    # A tool that has no wait left goes back to work, for which it needs its place again.
+    may_go_on = agent.phase.place == "held" or call.is_waiting
     return ToolCallSpec(
         intent,
         _location(agent, preset, only_reads=spec.effect == "read"),
@@ -299,6 +305,8 @@ def _model_or_tool_call(
         call.attempt,
         bool(call.judged and call.judged.read_only),
         _hook_run(unit, agent, intent, preset, after, spec, call) if after else None,
+        closings,
+        len(closings) if may_go_on else 0,
     )
 
 

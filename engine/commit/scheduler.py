@@ -1,6 +1,7 @@
 """Tracks which agents and trees need attention because of the events of a transaction."""
 
 import contextvars
+import math
 
 from ...domain import events as e
 from ...domain.events.codec import Record
@@ -27,6 +28,11 @@ class Scheduler:
         self.ended: list[str] = []
         # The roots of the trees that have been erased, by this engine or by another.
         self.erased: list[str] = []
+        # The trees in which a run has been released, and the earliest deadline of those runs.
+        self.trees_at_rest: dict[str, None] = {}
+        self.first_due = math.inf
+        # The trees whose woken runs this engine takes, besides those that it looks after anyway.
+        self.trees_wanted: set[str] = set()
         # The roots of the branches that this transaction has made.
         self.new_branches: set[str] = set()
         # The context variables of the program's call that is being decided. Each request that the
@@ -38,6 +44,7 @@ class Scheduler:
         """Starts the lists of a new transaction. An agent stays woken until it is advanced."""
         self.touched, self.trees_to_check, self.stuck, self.ended = {}, {}, {}, []
         self.erased, self.callers, self.new_branches = [], {}, set()
+        self.trees_at_rest, self.first_due, self.trees_wanted = {}, math.inf, set()
 
     def wake(self, agent_id: str) -> None:
         self.woken[agent_id] = self.touched[agent_id] = None
@@ -55,6 +62,12 @@ class Scheduler:
             self.ended.append(stream)
             for ancestor in view.lineage(stream)[1:]:
                 self.wake(ancestor.id)
+        elif type(event) is e.RunReleased:
+            self.first_due = min(self.first_due, event.until or math.inf)
+            for ancestor in view.lineage(stream)[1:]:
+                self.wake(ancestor.id)
+        elif type(event) is e.RunWoken:
+            self.trees_to_check[record.root] = None
         elif (type(event) is e.RunStarted and event.engine is None) or (
             type(event) is e.PlaceTaken and view.directory.get(stream).engine is None
         ):
@@ -72,7 +85,8 @@ class Scheduler:
         """Does as `note_event`, and notes the tree if the other engine has left work in it."""
         self.note_event(record, view)
         event = record.event
-        if type(event) in _MAY_NEED_AN_OWNER or (
-            type(event) is e.ApprovalRequested and event.relayed
-        ):
+        is_for_our_approver = (type(event) is e.ApprovalRequested and event.relayed) or (
+            type(event) is e.RunReleased and view.environment.has_approver()
+        )
+        if type(event) in _MAY_NEED_AN_OWNER or is_for_our_approver:
             self.trees_to_check[record.root] = None

@@ -144,7 +144,7 @@ class StoreView:
             if agent and agent.is_run_by(self.engine) and agent.at_work:
                 self._idle.pop(agent_id, None)
                 continue
-            if agent and agent.phase.life == "done":
+            if agent and (agent.phase.life == "done" or agent.phase.owner == "resting"):
                 del self._agents[agent_id]
                 self.directory.release(agent_id)
                 self.conversations.drop(agent_id)

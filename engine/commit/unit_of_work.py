@@ -3,6 +3,7 @@
 A unit of work is used only in the store's thread, while the store's write lock is held.
 """
 
+import math
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import TypeAlias, TypeVar, cast, get_args
 
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
+from ...domain.decisions import budgets, control, resting
 from ...domain.decisions.agent_loop import advance
 from ...domain.decisions.context import EngineKind, ModelWait, SourceRecord
 from ...domain.decisions.teams.listener import TeamListener
@@ -45,7 +47,7 @@ _ENDS_A_CALL = frozenset(get_args(CallEnding))
 # The causes of the commands that a person gives, and the events that can record who gave one.
 _CAUSED_BY_PEOPLE = frozenset(
     {"open", "send", "delegate", "resume", "preset", "interrupt", "stop", "approval", "team"}
-    | {"erase", "recover", "branch", e.IMPORT}
+    | {"erase", "recover", "branch", "answer", "signal", e.IMPORT}
 )
 _NAMES_AN_ACCOUNT = frozenset(
     kind for kind in e.EVENT_TYPES.values() if "account" in kind.model_fields
@@ -70,6 +72,9 @@ class CommitResult:
     erased_trees: tuple[str, ...] = ()
     # The branches that can go on at once in another transaction.
     busy_branches: tuple[str, ...] = ()
+    # The trees in which this engine has released a run, and when any new resting run is first due.
+    trees_at_rest: tuple[str, ...] = ()
+    first_due: float = math.inf
 
 
 class UnitOfWork(StoreView):
@@ -81,7 +86,8 @@ class UnitOfWork(StoreView):
     discarded, because its caches hold events that the log does not.
 
     A replay passes an `interceptor`, to compare each emitted event with the record. Only a unit
-    that advances agents needs `new_branches`.
+    that advances agents needs `new_branches`, and `looks_after`, which says whether this engine
+    takes the woken runs of a tree.
     """
 
     def __init__(
@@ -95,12 +101,13 @@ class UnitOfWork(StoreView):
         isolation: FaultIsolation | None = None,
         admission: AdmissionController | None = None,
         new_branches: Callable[["UnitOfWork"], Branches] | None = None,
+        looks_after: Callable[[str], bool] = lambda root: False,
     ) -> None:
         super().__init__(ports, environment, engine, engine_kind, isolation)
         self.listener, self.scheduler = TeamListener(), Scheduler()
         # The position of the last event that the caches reflect, and how many are yet unwritten.
         self.position, self.emitted = position, 0
-        self.draining = False
+        self.draining, self._looks_after = False, looks_after
         self._ports, self._interceptor, self._admission = ports, interceptor, admission
         self._time = self._cause = ""
         self._watched: Container[str] = ()
@@ -157,13 +164,35 @@ class UnitOfWork(StoreView):
             for agent_id in woken:
                 self.isolation.give_up_if_due(self, agent_id)
                 self._cause = "advance"
-                if branches and (entry := self.find(agent_id)) and entry.in_branch:
+                if (entry := self.find(agent_id)) and branches and entry.in_branch:
                     branches.wake(entry)
-                else:
-                    self.if_owned(advance, agent_id)
+                elif entry:
+                    self._advance(entry)
             if branches and not self.draining:
                 branches.play()
         self._cause = cause
+
+    def _advance(self, entry: Entry) -> None:
+        """Advances one agent. Its run may be woken first, and may be released afterwards."""
+        if entry.due is not None:
+            self._wake_if_due(entry, entry.due)
+        self._cause = "advance"
+        self.if_owned(advance, entry.id)
+        if entry.waits or entry.approval or entry.resting_descendants:
+            self._cause, had_an_owner = "rest", entry.due is None
+            self.if_owned(resting.release_if_only_waiting, entry.id)
+            if had_an_owner and entry.due is not None:
+                self.scheduler.trees_at_rest[entry.root] = None
+
+    def _wake_if_due(self, entry: Entry, due: float) -> None:
+        """Wakes a resting run if it is due, or if a new budget ends before it would be."""
+        if due > self.now and due <= (budgets.deadline(self.lineage(entry.id)) or due):
+            return
+        self._cause = "wake"
+        self.for_agent(control.wake, entry)
+        if entry.root in self.scheduler.trees_wanted or self._looks_after(entry.root):
+            self._cause = "recover"
+            self.for_agent(resting.claim_if_possible, entry)
 
     def write(self) -> CommitResult:
         """Appends the emitted events, as one commit for each tree, and updates the projections.
@@ -202,6 +231,8 @@ class UnitOfWork(StoreView):
         self._unwritten, self.emitted = {}, 0
         result.trees_to_check = tuple(self.scheduler.trees_to_check)
         result.erased_trees = tuple(self.scheduler.erased)
+        result.trees_at_rest = tuple(self.scheduler.trees_at_rest)
+        result.first_due = self.scheduler.first_due
         result.busy_branches = self.branches.busy() if self.branches else ()
         return result
 

@@ -22,7 +22,7 @@ log = logging.getLogger("retinue.worker")
 # How often a worker looks again at a run that it could not take, since a folder may have appeared.
 RETRY_SECONDS = 10.0
 SMALLEST_PAGE = 20
-_LOGGED = (e.RunClaimed, e.RunAbandoned, e.RunDeclined, e.RunSuspended, e.RunEnded)
+_LOGGED = (e.RunClaimed, e.RunAbandoned, e.RunDeclined, e.RunSuspended, e.RunReleased, e.RunEnded)
 _FACTS = {"run", "reason", "status", "error_code"}
 
 
@@ -71,7 +71,7 @@ class RunClaimer:
         self, unit: UnitOfWork, page: int, waiting_in: Callable[[str], int]
     ) -> Iterator[Entry]:
         """The runs that have no live owner and could work now, with the oldest tree first."""
-        free = Selection(live=True, not_owned_by=unit.alive(), not_in_a_queue=True, limit=page)
+        free = Selection(awake=True, not_owned_by=unit.alive(), not_in_a_queue=True, limit=page)
         entries = unit.directory.select(free)
         while entry := next(entries, None):
             if waiting_in(entry.root) < self._concurrency:

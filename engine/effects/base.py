@@ -10,6 +10,10 @@ from ..commit.unit_of_work import UnitOfWork
 from ..inputs.catalog import Catalog
 from ..inputs.sanitizer import Sanitizer
 from ..ports import Host
+from ..tool_context import Waiting
+
+# How long a cancelled call may take to clean up before its run ends without it.
+GRACE_SECONDS = 5.0
 
 
 class Outcome(NamedTuple):
@@ -24,7 +28,8 @@ class EffectServices:
     """The parts of an engine that effects need.
 
     `deps` is the program's object for its tools, unless `for_root` supplies another.
-    `helper_threads` runs work that may block.
+    `helper_threads` runs work that may block. `waiting` gives a tool's `Context` its methods, from
+    the call's `ToolWaits`.
     """
 
     catalog: Catalog
@@ -32,6 +37,7 @@ class EffectServices:
     deps: Any
     host: Host
     helper_threads: Executor | None
+    waiting: Callable[[Any], Waiting]
 
 
 class Effect(Protocol):

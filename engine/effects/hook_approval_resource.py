@@ -61,7 +61,10 @@ class HookEffect:
 
 
 class ApproverClient:
-    """Calls the program's approver. Any answer other than True or "always" is a denial."""
+    """Calls the program's approver. Any answer other than True or "always" is a denial.
+
+    Other text is the reason for that denial.
+    """
 
     def __init__(self, services: EffectServices) -> None:
         self._catalog, self._sanitizer = services.catalog, services.sanitizer
@@ -69,7 +72,8 @@ class ApproverClient:
     async def ask(self, approval: Approval) -> ApprovalAnswer:
         said = await self._catalog.ask(deepcopy(approval))
         always = isinstance(said, str) and said == "always"
-        return self.answer(said is True or always, always=always)
+        reason = said if isinstance(said, str) and not always else ""
+        return self.answer(said is True or always, reason, always=always)
 
     def failed(self, error: BaseException) -> ApprovalAnswer:
         return self.answer(False, f"the approver failed: {describe(error)}")

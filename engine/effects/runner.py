@@ -5,10 +5,9 @@ import contextvars
 import signal
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from ...domain.decisions.outcomes import Intent
 from ..commit.pending_effects import (
@@ -24,18 +23,13 @@ from ..commit.pending_effects import (
 from ..commit.writer import Writer
 from ..inputs.sanitizer import Sanitizer
 from ..ports import Ports
-from .base import Effect, EffectServices, Outcome
+from .base import GRACE_SECONDS, Effect, EffectServices, Outcome
 from .hook_approval_resource import ApprovalEffect, HookEffect, ResourceEffect
 from .model import ModelEffect
 from .provider import ProviderEffect
+from .slots import Slot
 from .streaming import TextStream, TextStreamHub
 from .tool import ToolEffect
-
-# How long a cancelled call may take to clean up before its run ends without it.
-GRACE_SECONDS = 5.0
-
-_ConcurrencySlot: TypeAlias = AbstractAsyncContextManager[object]
-_NO_SLOT: _ConcurrencySlot = nullcontext()
 
 
 class _RunningEffect:
@@ -47,7 +41,7 @@ class _RunningEffect:
         agent_id: str,
         writer: Writer,
         sanitizer: Sanitizer,
-        slot: _ConcurrencySlot,
+        slot: Slot,
     ) -> None:
         self.effect, self._agent_id, self._slot = effect, agent_id, slot
         self._writer, self._sanitizer = writer, sanitizer
@@ -67,6 +61,7 @@ class _RunningEffect:
         if self._cancelled or self.over:
             return None
         self._cancelled = True
+        self._stop_waiting()
         if self.task is None:
             return self._cut_short()
         self.task.cancel()
@@ -77,14 +72,19 @@ class _RunningEffect:
     def drop(self) -> None:
         """Cancels the effect without reporting an outcome."""
         if self.task and not self.over:
+            self._stop_waiting()
             self.task.cancel()
         self.over = True
 
+    def _stop_waiting(self) -> None:
+        if isinstance(self.effect, ToolEffect):
+            self.effect.waits.stop()
+
     async def _perform(self) -> None:
         try:
-            async with self._slot:
-                self._began = True
-                outcome = await self.effect.perform()
+            await self._slot.take()
+            self._began = True
+            outcome = await self.effect.perform()
         except BaseException as error:
             if _comes_from_outside(error, self.task):
                 raise
@@ -96,6 +96,8 @@ class _RunningEffect:
                 self._finish(partial(self.effect.raised, error))
         else:
             self._finish(lambda: outcome)
+        finally:
+            self._slot.release()
 
     def _cut_short(self) -> None:
         self._finish(partial(self.effect.cut_short, began=self._began))
@@ -154,7 +156,7 @@ class EffectRunner:
         streams: TextStreamHub,
         concurrency: int | None,
     ) -> None:
-        self._slots = _NO_SLOT if concurrency is None else asyncio.Semaphore(concurrency)
+        self._slots = None if concurrency is None else asyncio.Semaphore(concurrency)
         self.owned_runs: dict[str, _OwnedRun] = {}
         # How many of those runs each tree has, by the id of its root.
         self.trees: Counter[str] = Counter()
@@ -184,6 +186,8 @@ class EffectRunner:
         for spec in pending.effects:
             known = owned.effects.get(spec.intent)
             running = known or self._create(spec)
+            if isinstance(spec, ToolCallSpec) and isinstance(running.effect, ToolEffect):
+                running.effect.waits.note_closings(spec.closings, spec.closings_to_tell)
             if pending.halting and running.effect.yields_to_halt:
                 running.cancel()
             elif not known and not (self._draining and _stop_for_closing(running)):
@@ -233,15 +237,17 @@ class EffectRunner:
 
     def _create(self, spec: EffectSpec) -> _RunningEffect:
         effect: Effect
+        works = isinstance(spec, ModelCallSpec | ProviderRunSpec | ToolCallSpec)
+        slot, sanitizer = Slot(self._slots if works else None), self._services.sanitizer
         if isinstance(spec, ModelCallSpec):
             stream, random_bytes = TextStream(spec, self._streams), self._ports.random_bytes
             effect = ModelEffect(spec, self._services, stream, random_bytes, self._warned)
         elif isinstance(spec, ProviderRunSpec):
             effect = ProviderEffect(spec, self._services, self._writer)
+        elif isinstance(spec, ToolCallSpec):
+            effect = ToolEffect(spec, self._services, self._writer, slot)
         else:
             effect = _EFFECTS[type(spec)](spec, self._services)
-        works = isinstance(spec, ModelCallSpec | ProviderRunSpec | ToolCallSpec)
-        slot, sanitizer = self._slots if works else _NO_SLOT, self._services.sanitizer
         return _RunningEffect(effect, spec.intent.agent, self._writer, sanitizer, slot)
 
     def _set_effects(self, owned: _OwnedRun, effects: dict[Intent, _RunningEffect]) -> None:
@@ -266,7 +272,6 @@ class EffectRunner:
 
 
 _EFFECTS: dict[type, Callable[[Any, EffectServices], Effect]] = {
-    ToolCallSpec: ToolEffect,
     HookRunSpec: HookEffect,
     ApprovalSpec: ApprovalEffect,
     ResourceSpec: ResourceEffect,
@@ -277,12 +282,14 @@ def _stop_for_closing(running: _RunningEffect) -> bool:
     """Stops the effect if a closing engine does not wait for its kind. Returns whether it did.
 
     Model calls and providers are cancelled. Requests for approval are left for the next engine to
-    ask.
+    ask. A tool goes on, but is put to rest as soon as it only waits.
     """
     if isinstance(running.effect, ModelEffect | ProviderEffect):
         running.cancel()
     elif isinstance(running.effect, ApprovalEffect):
         running.drop()
+    elif isinstance(running.effect, ToolEffect):
+        running.effect.waits.rest_soon()
     return isinstance(running.effect, ModelEffect | ProviderEffect | ApprovalEffect)
 
 

@@ -1,14 +1,15 @@
 """The effect that makes a tool call."""
 
 import asyncio
+import logging
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ...domain.decisions import call_results, outcomes
+from ...domain.decisions import call_results, durable_waits, outcomes
 from ...domain.decisions.toolsets import structured_value
-from ...domain.errors import InvalidInput, MissingDependency, NotAllowed
+from ...domain.errors import InvalidInput, MissingDependency, NotAllowed, Suspended
 from ...domain.events import CallOutcome
 from ...domain.presets import deploys
 from ...domain.values.changes import FileChange
@@ -18,27 +19,48 @@ from ...domain.values.results import DIAGNOSTIC_BYTES
 from ...domain.values.subjects import Folders
 from ...domain.values.tools import ToolSpec
 from ..commit.pending_effects import ToolCallSpec
+from ..commit.writer import Writer
 from ..inputs.sanitizer import describe
 from ..ports import Confinement, Context, CutShort, ResourceRequest, ToolOutput
 from .base import EffectServices, Outcome
 from .run_hooks import run_hooks
+from .slots import Slot
+from .tool_waits import ToolWaits
+
+log = logging.getLogger("retinue")
 
 HOOK_ADDS, HOOK_OBJECTS = "\n\nA hook adds: ", "\n\nIt ran, and a hook objects: "
 
 
 class ToolEffect:
-    """One tool call, followed by its `PostToolUse` hooks."""
+    """One attempt at a tool call, followed by its `PostToolUse` hooks.
+
+    If the tool is put to rest, that is the attempt's outcome, whatever the tool returns or raises.
+    """
 
     yields_to_halt = True
 
-    def __init__(self, run: ToolCallSpec, services: EffectServices) -> None:
+    def __init__(
+        self, run: ToolCallSpec, services: EffectServices, writer: Writer, slot: Slot
+    ) -> None:
         self._run, self._services = run, services
+        self.waits = ToolWaits(run.intent, run.location.root, writer, services, slot)
         self._preset, self.name = run.location.preset, f"the tool {run.spec.name}"
         # What the call has written is recorded however its hooks end.
         self._changes: tuple[FileChange, ...] = ()
 
     async def perform(self) -> Outcome:
-        text, attachments, self._changes = await self._call()
+        try:
+            text, attachments, self._changes = await self._call()
+        except (Exception, Suspended, BaseExceptionGroup) as error:
+            await self.waits.finish()
+            if _is_suspension(error):
+                return self.cut_short(began=True)
+            raise
+        await self.waits.finish()
+        if self.waits.rests_in:
+            log.warning("%s caught retinue.Suspended, so what it returned is ignored", self.name)
+            return self.cut_short(began=True)
         if after := self._run.hooks:
             text = self._stored(text, self._preset.limits.tool_output_bytes // 2)
             given = replace(after.given, text=text)
@@ -59,12 +81,16 @@ class ToolEffect:
         return self._finished("ok", text, tuple(files))
 
     def raised(self, error: BaseException) -> Outcome:
-        if isinstance(error, CutShort):
+        self.waits.stop()
+        if isinstance(error, CutShort) or self.waits.rests_in:
             return self.cut_short(began=True)
         return self._finished("error", describe(error))
 
     def cut_short(self, *, began: bool) -> Outcome:
         """The outcome is unknown if this attempt, or an earlier one, may have had an effect."""
+        if wait_ids := self.waits.rests_in:
+            suspension = partial(durable_waits.record_suspension, intent=self._run.intent)
+            return Outcome("tool", partial(suspension, wait_ids=wait_ids))
         if (began or self._run.attempt > 1) and self._run.spec.effect != "read":
             return self._finished("unknown", call_results.UNKNOWN)
         return self._finished("cancelled", call_results.CANCELLED)
@@ -99,8 +125,9 @@ class ToolEffect:
             location.agent_id,
             run.idempotency_key,
             location.folder(self._services.host),
+            _waiting=self._services.waiting(self.waits),
         )
-        if run.spec.builtin:
+        if run.spec.uses_the_workspace:
             context = replace(context, _confinement=await self._confinement())
         output = await tool.call(run.arguments, context)
         return ToolOutput(output) if isinstance(output, str) else output
@@ -154,6 +181,12 @@ class ToolEffect:
             ),
         )
         return Outcome("tool", record)
+
+
+def _is_suspension(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_is_suspension, error.exceptions))
+    return isinstance(error, Suspended)
 
 
 def _check_description(recorded: ToolSpec, tool: ToolSpec | None) -> None:

@@ -7,12 +7,14 @@ from inspect import isawaitable
 from pathlib import Path
 
 from ...domain.decisions.tool_calls.approvals import Approval
-from ...domain.decisions.tool_calls.dispatch import BUILTINS
-from ...domain.errors import MissingDependency, Refusal
+from ...domain.decisions.tool_calls.dispatch import AGENT_TOOLS, BUILTINS
+from ...domain.errors import InvalidInput, MissingDependency, Refusal, validating
 from ...domain.presets import deploys, own_objects
 from ...domain.presets.preset import SUPPLIED, OwnObjects, Preset
 from ...domain.presets.providers import ProviderSpec
+from ...domain.values.base import JsonObject
 from ...domain.values.model_calls import Endpoint
+from ...domain.values.results import DIAGNOSTIC_BYTES
 from ...domain.values.tools import OF_THE_ROOT, ToolSpec
 from ..lookups import NotReady, look_up
 from ..ports import Approver, Launcher, Model, OutputChecker, Provider
@@ -146,6 +148,23 @@ class Catalog(ProgramObjects):
             return self.model(root, model).context_tokens
         except Refusal:
             return None
+
+    def argument_problem(self, root: str, tool: ToolSpec, arguments: JsonObject) -> str | None:
+        try:
+            if tool.builtin in AGENT_TOOLS:
+                with validating("Invalid arguments"):
+                    AGENT_TOOLS[tool.builtin].model_validate(arguments)
+            else:
+                self.output_types.check_arguments(
+                    ProgramObjects.tool(self, root, tool), tool, arguments
+                )
+        except InvalidInput as error:
+            return self._sanitizer.output(str(error), DIAGNOSTIC_BYTES)
+        except (
+            Exception
+        ) as error:  # The call itself reports a validator or a schema that is faulty.
+            self._sanitizer.log_raised(f"checking the arguments of {tool.name}", error)
+        return None
 
     def has_approver(self) -> bool:
         return self.approver is not None

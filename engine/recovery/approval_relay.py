@@ -23,9 +23,8 @@ from ...domain.errors import Damaged, RetinueError
 from ..background import BackgroundTasks
 from ..commit.store_view import StoreView
 from ..commit.writer import Writer
-from ..effects.base import EffectServices
+from ..effects.base import GRACE_SECONDS, EffectServices
 from ..effects.hook_approval_resource import ApproverClient
-from ..effects.runner import GRACE_SECONDS
 from .orphans import live_in
 
 

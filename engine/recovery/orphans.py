@@ -24,6 +24,7 @@ FOR_A_WORKER = "it waits for a worker"
 TREES_ASKED_SINGLY = 20
 # A wait that has timed out looks for its cause among this many runs.
 RUNS_EXPLAINED = 50
+_AWAKE = Selection(awake=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,20 +39,29 @@ class Orphan:
 
 
 def live_in(
-    view: StoreView, roots: Iterable[str] | None, not_owned_by: frozenset[str] = frozenset()
+    view: StoreView, roots: Iterable[str] | None, wanted: Selection = _AWAKE
 ) -> Iterator[Entry]:
-    """The agents that have a run, in these trees or in all trees. Parents come before children."""
-    directory, live = view.directory, Selection(live=True, not_owned_by=not_owned_by)
-    trees = None if roots is None else dict.fromkeys(roots)
+    """The agents whose run is awake, in these trees or in all. Parents come before children."""
+    directory, trees = view.directory, None if roots is None else dict.fromkeys(roots)
     if trees is None or len(trees) > TREES_ASKED_SINGLY:
-        yield from (each for each in directory.select(live) if trees is None or each.root in trees)
+        yield from (e for e in directory.select(wanted) if trees is None or e.root in trees)
     else:
         for root in filter(None, map(directory.find, trees)):  # A tree may have been erased.
-            yield from directory.select(replace(live, within=root.path))
+            yield from directory.select(replace(wanted, within=root.path))
 
 
 def unowned(view: StoreView, roots: Collection[str] | None) -> Iterator[Entry]:
-    return live_in(view, roots, view.alive())
+    """The runs that need an owner and have none.
+
+    A resting run needs one if it is due, or if this engine has an approver for its request.
+    """
+    yield from live_in(view, roots, replace(_AWAKE, not_owned_by=view.alive()))
+    if due := list(view.directory.select(Selection(due_by=view.now))):
+        yield from (entry for entry in due if roots is None or entry.root in roots)
+    if view.environment.has_approver():
+        for entry in live_in(view, roots, Selection(awaiting_approval=True)):
+            if entry.approval and (entry.due or 0) > view.now and not is_for_a_worker(entry):
+                yield entry
 
 
 def is_for_a_worker(entry: Entry) -> bool:
@@ -147,7 +157,7 @@ def _is_free(agent: Agent, alive: Container[str]) -> bool:
 def delegated_here(view: StoreView, root: str) -> list[str]:
     """The foreground children that a program started, and that this engine runs."""
     found = []
-    for entry in view.directory.select(Selection(parent=root, live=True)):
+    for entry in view.directory.select(Selection(parent=root, awake=True)):
         with suppress(Damaged):
             if entry.route == "foreground" and view.engine in (entry.engine, entry.lender):
                 found += [entry.id] if view.agent(entry.id).call is None else []
@@ -194,6 +204,8 @@ def _can_make_progress(view: StoreView, entry: Entry, alive: Container[str]) -> 
     if entry.lender == view.engine and entry.activity == "waiting":
         return not entry.live_descendants  # The station has not advanced the run yet.
     is_moving = entry.activity == "running" or entry.delay is not None
+    # A tool that waits has yet to be put to rest, and its other tasks may be at work.
+    is_moving = is_moving or bool(entry.waits and entry.running_calls)
     return is_moving or view.engine not in (entry.engine, entry.lender)
 
 
@@ -217,7 +229,7 @@ def why_held_up(view: StoreView, root: str) -> str | None:
             reason = entry.declined or "this engine is still getting its model and tools"
         if reason:
             return f"{entry.label!r} cannot run: {reason}"
-    for entry in islice(live_in(view, [root]), RUNS_EXPLAINED):
+    for entry in islice(live_in(view, [root], Selection(live=True)), RUNS_EXPLAINED):
         if cause := "an approval" if entry.approval else entry.waiting_for():
             return f"{entry.label!r} waits for {cause}"
     return None

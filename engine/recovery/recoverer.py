@@ -65,12 +65,13 @@ class Recoverer:
     def forget(self, root: str) -> None:
         self._opened.discard(root)
 
+    def looks_after(self, root: str) -> bool:
+        """Whether this engine takes the tree's runs when they need an owner."""
+        return self._continuous or root in self._opened or root in self._awaited
+
     def look_soon(self, root: str) -> None:
         """Starts a sweep of the tree now, if the tree concerns this engine."""
-        ours = (
-            root in self._opened or root in self._awaited or root in self._catalog.launcher.roots()
-        )
-        if self._continuous or ours:
+        if self.looks_after(root) or root in self._catalog.launcher.roots():
             self._soon[root] = None
             self._due.set()
 

@@ -10,6 +10,7 @@ from ...domain.decisions import (
     branch_start,
     control,
     delegation,
+    durable_waits,
     external_loop,
     mail,
     model_calls,
@@ -17,8 +18,11 @@ from ...domain.decisions import (
     placement,
     places,
     provider_turn,
+    questions,
+    resting,
     resuming,
     runs,
+    signals,
 )
 from ...domain.decisions.agent_loop import advance, take_next_action
 from ...domain.decisions.tool_calls import approvals, team_tools
@@ -29,6 +33,7 @@ from ..commit.store_view import StoreView
 from ..commit.unit_of_work import UnitOfWork
 from .recorded_commit import Diverged, RecordedCommit
 from .recorded_delegation import RecordedChild, prompt_of, request_for
+from .recorded_waits import command_of_a_tool, tool_outcome
 
 # These commands do not record all their arguments, so a replay copies their events unchecked.
 _COPIED_CAUSES = ("open", "budget", "preset", "probe", "record")
@@ -79,8 +84,22 @@ def next_command(commit: RecordedCommit, view: StoreView) -> Callable[[UnitOfWor
             stopped = commit.first(e.AgentStopped)
             return lambda unit: control.stop(unit, stopped.by, stopped.subtree)
         case "approval", e.ApprovalAnswered() as given:
-            answer = approvals.ApprovalAnswer(given.approved, given.by, given.reason, given.always)
+            answer = approvals.ApprovalAnswer(
+                given.approved, given.by, given.reason, given.always, given.arguments
+            )
             return lambda unit: approvals.answer(unit, given.id, answer)
+        case "wait", _:
+            return command_of_a_tool(commit, view, lambda: _recorded_request(commit, view))
+        case "answer", e.WaitClosed() as closed:
+            return lambda unit: questions.answer(unit, closed.id, closed.value, closed.by or "")
+        case "signal", e.SignalReceived() as signal:
+            return lambda unit: signals.send(unit, stream, signal)
+        case "rest", _:
+            return lambda unit: resting.release_if_only_waiting(unit, agent)
+        case "wake", _:
+            return lambda unit: control.wake(unit, agent)
+        case "tool", e.WaitClosed():  # A call that ends first cancels its open waits.
+            return _outcome(agent, tool_outcome(commit, stream))
         case "branch" | "action" | "reuse", _:
             return _of_a_branch(commit, view, agent)
         case "recover", e.RunDeclined(reason=reason):
@@ -95,6 +114,12 @@ def next_command(commit: RecordedCommit, view: StoreView) -> Callable[[UnitOfWor
 
 
 def _delegation(commit: RecordedCommit, view: StoreView) -> Callable[[UnitOfWork], Any]:
+    parent, request = commit.first(e.AgentSpawned).parent or "", _recorded_request(commit, view)
+    return lambda unit: delegation.delegate(unit, parent, request)
+
+
+def _recorded_request(commit: RecordedCommit, view: StoreView) -> delegation.Delegation:
+    """The request with which a program or a tool started the commit's next child."""
     header, descriptor = commit.first(e.AgentSpawned), commit.first(e.AgentDescribed)
     child, first = commit.first(e.ChildAdded).child, commit.remaining[0]
     stored = first.event if isinstance(first.event, e.PresetStored) else None
@@ -104,11 +129,11 @@ def _delegation(commit: RecordedCommit, view: StoreView) -> Callable[[UnitOfWork
         for record in islice(commit.remaining, _MOST_EVENTS_OF_A_DELEGATION)
         if record.stream == child
     ]
-    inherited = view.preset(first.root, view.agent(header.parent or "").preset)
+    parent = view.agent(header.parent or "")
+    inherited = parent.preset if header.call is None else parent.open_turn.preset
     message = commit.first(e.MessageAccepted)
     recorded = RecordedChild(child, header, descriptor, message, own, preset)
-    request = request_for(view, recorded, inherited)
-    return lambda unit: delegation.delegate(unit, header.parent or "", request)
+    return request_for(view, recorded, view.preset(first.root, inherited))
 
 
 def _of_a_branch(
@@ -168,7 +193,10 @@ def _outcome(agent: Agent, event: e.DomainEvent) -> Callable[[UnitOfWork], None]
                 done.changes,
                 done.refusal if done.reused else None,
                 done.reused,
+                done.arguments if done.reused else None,
             )
+        case [intent], e.ToolSuspended(waits=wait_ids):
+            return lambda unit: durable_waits.record_suspension(unit, intent, wait_ids)
         case [intent], e.ProviderProgressed() as progress:
             return lambda unit: provider_turn.record_progress(unit, intent, progress)
         case [intent], e.ProviderAsked(name=name, arguments=arguments, objection=objection):

@@ -90,8 +90,13 @@ class RecordedEnvironment:
         due = self._commit.due
         return due.seconds_in_line if isinstance(due, e.ModelFailed) else 0.0
 
+    def argument_problem(self, root: str, tool: ToolSpec, arguments: JsonObject) -> str | None:
+        return due.text if isinstance(due := self._commit.due, e.ToolFinished) else None
+
     def has_approver(self) -> bool:
-        """False only if the agent loop itself went on to deny the agent's request."""
+        """False only if the run was released, or the agent loop went on to deny its request."""
+        if self._commit.remaining and self._commit.remaining[0].cause == "rest":
+            return False
         if not isinstance(self._commit.due, e.ApprovalAnswered):
             return True
         record = self._commit.remaining[0]

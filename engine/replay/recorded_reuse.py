@@ -6,6 +6,7 @@ from ...domain.aggregates.open_calls import OpenCall
 from ...domain.decisions.context import RecordedRequest
 from ...domain.presets.preset import Preset
 from .recorded_commit import RecordedCommit
+from .recorded_waits import reused_closing
 
 
 class RecordedReuse:
@@ -30,6 +31,11 @@ class RecordedReuse:
 
     def hook_answer(self, agent: Agent) -> int | None:
         return due.reused if isinstance(due := self._due_for(agent), e.HookStarted) else None
+
+    def wait_outcome(
+        self, agent: Agent, call: OpenCall, preset: Preset, key: str
+    ) -> e.WaitClosed | None:
+        return reused_closing(self._commit, agent, key)
 
     def _due_for(self, agent: Agent) -> e.DomainEvent | None:
         remaining = self._commit.remaining

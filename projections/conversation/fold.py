@@ -18,7 +18,7 @@ from ...domain.values.messages import (
     ToolResult,
 )
 from ...domain.values.wording import Wording
-from .framing import as_summary, render_message
+from .framing import as_summary, render_message, render_result
 
 # `history(stream, after, until)` gives a stream's events after one version and up to another.
 History = Callable[[str, int, int], Iterable[e.DomainEvent]]
@@ -188,7 +188,7 @@ class Conversation:
         self._results[event.call] = ToolResult(
             call_id=call.id,
             name=call.name,
-            text=event.text,
+            text=render_result(event, self.wording),
             is_error=event.outcome != "ok",
             attachments=event.attachments,
         )

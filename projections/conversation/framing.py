@@ -7,7 +7,9 @@ names the sender. The message's text is escaped, so that it cannot close the fra
 from html import escape
 from typing import Any
 
-from ...domain.events import REQUESTS, MessageAccepted
+from pydantic_core import to_json
+
+from ...domain.events import REQUESTS, MessageAccepted, ToolFinished
 from ...domain.values.messages import PromptPart, Text, text_of
 from ...domain.values.wording import Wording
 
@@ -39,6 +41,14 @@ def render_message(message: MessageAccepted, wording: Wording) -> tuple[PromptPa
         text=escape(text_of(message.parts), quote=False),
     )
     return (Text(text=framed),)
+
+
+def render_result(result: ToolFinished, wording: Wording) -> str:
+    """Returns a tool's result, after the arguments that it had if an approver changed those."""
+    if result.arguments is None:
+        return result.text
+    arguments = to_json(result.arguments).decode()
+    return wording.changed_arguments.format(arguments=arguments) + result.text
 
 
 def as_summary(summary: str, wording: Wording) -> Text:

@@ -1,6 +1,7 @@
 """One agent's directory entry, as it is stored (`Entry`) and as users see it (`AgentRow`)."""
 
 import json
+import math
 from collections.abc import Container
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -13,10 +14,19 @@ from ...domain.ids import digest
 from ...domain.values.base import JsonObject
 from ...domain.values.results import Status, StopReason, Worktree
 from ...domain.values.usage import NO_USAGE, Budget, Usage
-from ..tables import EntryRow
+from ..tables import EntryRow, due_text
+from .waits import WaitSummary
 
 Activity: TypeAlias = Literal[
-    "queued", "running", "waiting", "awaiting-approval", "ready", "done", "stranded"
+    "queued",
+    "running",
+    "waiting",
+    "awaiting-approval",
+    "awaiting-answer",
+    "sleeping",
+    "ready",
+    "done",
+    "stranded",
 ]
 
 # Each entry has a path, and sorting by path lists the agents in pre-order. A root's path is its
@@ -26,6 +36,8 @@ ROOT_PATH_LENGTH = 28
 STEP_LENGTH = 8
 # `waiting_for` begins with this while a run waits for its turn to call its model.
 ITS_MODEL = "its model: "
+# The time at which a resting run is due if it has no deadline.
+NEVER = 1e12
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +50,8 @@ class AgentRow:
     lacks.
 
     `waiting_for` says why the run is held up: it waits for its model, for a place under
-    `max_running`, or for an engine that has what it or one of its descendants needs.
+    `max_running`, for an answer, a signal or the end of a sleep, or for an engine that has what it
+    or one of its descendants needs.
 
     `started_at` and `updated_at` are the times of the agent's first and last events, written as in
     `Event.time`. For a root, `updated_at` covers the whole tree. Only a root has `metadata`.
@@ -117,6 +130,8 @@ class Entry:
     declined_descendants: int = 0
     declined_below: str | None = None
     suspended: bool = False
+    # While the run rests: the Unix time at which to wake it, which is 0 once it has work.
+    due: float | None = None
     halting: bool = False
     # This is true while a model call or an outside provider is in progress.
     asking: bool = False
@@ -134,6 +149,7 @@ class Entry:
     # acquired or released.
     chores: list[str] = field(default_factory=list)
     approval: str | None = None
+    waits: WaitSummary | None = None
     leads: bool = False
     planning: bool = False
     plan_request: str | None = None
@@ -150,6 +166,7 @@ class Entry:
     deadline: float | None = None
     descendants: int = 0
     live_descendants: int = 0
+    resting_descendants: int = 0
     placeless_descendants: int = 0
     # How many runs are in this agent's queue for places, and how many have ever joined it.
     queue_length: int = 0
@@ -172,12 +189,21 @@ class Entry:
             )
         if self.suspended:
             return "stranded"
-        if self.engine is None or self.ticket:
+        if (self.engine is None and self.due is None) or self.ticket:
             return "queued"
         if self.approval:
             return "awaiting-approval"
-        at_work = self.asking or self.retrying or self.running_calls or self.chores
-        return "running" if at_work else "waiting"
+        if self.has_question:
+            return "awaiting-answer"
+        waiting = self.waits.by_call if self.waits else ()
+        has_working_call = any(call not in waiting for call in self.running_calls)
+        if self.asking or self.retrying or has_working_call or self.chores:
+            return "running"
+        return "sleeping" if self.waits and self.waits.by_kind.keys() == {"sleep"} else "waiting"
+
+    @property
+    def has_question(self) -> bool:
+        return self.waits is not None and "question" in self.waits.by_kind
 
     def shown(self, alive: Container[str] | None) -> AgentRow:
         """Returns the entry as users see it. A run whose engine is dead is shown as `stranded`.
@@ -216,10 +242,12 @@ class Entry:
         return self.declined_below and f"an engine that can run {self.declined_below}"
 
     def waiting_for(self) -> str | None:
-        """What a run that has an owner is waiting for, if it is held up."""
+        """What a run that is not stranded is waiting for, if it is held up."""
         if self.ticket:
             return "a place under max_running"
-        return self.delay and f"{ITS_MODEL}{self.delay}"
+        if self.delay:
+            return f"{ITS_MODEL}{self.delay}"
+        return self.waits.in_words() if self.waits else None
 
     def to_row(self) -> EntryRow:
         owner = self.run and ("" if self.suspended else self.engine or "")
@@ -229,9 +257,11 @@ class Entry:
             self.parent or "",
             self.path,
             digest(self.label),
-            owner,
+            owner if self.due is None else None,
+            None if self.due is None else due_text(math.ceil(self.due * 1000)),
             int(self.route == "continuable"),
             int(bool(self.approval or self.plan_request)),
+            int(self.has_question),
             self.ticket and f"{self.placeless_under}{self.ticket}",
             None if self.parent else self.updated_at,
             _CODEC.serializer.to_json(self, exclude_defaults=True),

@@ -18,7 +18,8 @@ from ...domain.values.messages import truncate
 from ...domain.values.results import UNFINISHED, Ending
 from ...domain.values.usage import NO_USAGE, UNANSWERED, Usage
 from ..tables import Bookmark, MetadataRow, ProjectionStore, Selection
-from .entries import Entry, child_path, metadata_pairs, root_path
+from .entries import NEVER, Entry, child_path, metadata_pairs, root_path
+from .waits import WaitSummary
 
 T = TypeVar("T")
 _PlanEvent: TypeAlias = e.PlanRequired | e.PlanSubmitted | e.PlanApproved | e.PlanRefused
@@ -30,6 +31,8 @@ DELAY_BYTES = 300
 
 # The first character of a ticket, by which a queue is sorted.
 _BEGUN, _NEW = "0", "1"
+# Each of these events may give a resting run something to do.
+_ENDS_A_REST = (e.MessageAccepted, e.WaitClosed, e.ApprovalAnswered, e.ToolFinished)
 
 
 class Directory:
@@ -106,6 +109,8 @@ class Directory:
             entry.run_began = datetime.fromisoformat(record.time).timestamp()
         if fold := _FOLDS.get(type(event)):
             fold(self, entry, event)
+        if entry.due and type(event) in _ENDS_A_REST:
+            entry.due = 0
         for name in index_keys.keys_of(event):
             self._bookmarks[entry.id, name] = record.version
         return entry
@@ -206,13 +211,24 @@ class Directory:
         if change and entry.parent:
             for above in self._lineage_to_update(entry.parent):
                 above.live_descendants += change
+                is_concerned = above.id == entry.parent or not above.live_descendants
+                if above.due and run is None and is_concerned:
+                    above.due = 0
         entry.run = run
         if run is None:
+            self._set_due(entry, None)
+            entry.waits = None
             entry.engine, entry.run_usage, entry.run_worktrees = None, NO_USAGE, ()
             entry.approval, entry.chores, entry.delay, entry.run_began = None, [], None, 0
             self._set_place(entry, None)
             self._set_declined(entry, None)
             entry.suspended = entry.retrying = entry.stopping = entry.halting = False
+
+    def _set_due(self, entry: Entry, due: float | None) -> None:
+        """Begins or ends a run's rest, and updates its ancestors' counts of resting descendants."""
+        change, entry.due = (due is not None) - (entry.due is not None), due
+        for above in self._lineage_to_update(entry.id)[1:] if change else ():
+            above.resting_descendants += change
 
     def _set_place(self, entry: Entry, placeless_under: str | None) -> None:
         """Takes the run out of any queue, and sets the ancestor from which up it holds no place."""
@@ -264,7 +280,7 @@ class Directory:
 
     def _child_added(self, entry: Entry, event: e.ChildAdded) -> None:
         self._add_child(entry, event.child, event.ordinal, event.route)
-        if event.route == "foreground" and event.call in entry.running_calls:
+        if event.route == "foreground" and not event.by_tool and event.call in entry.running_calls:
             entry.running_calls.remove(event.call)
 
     def _spawned(self, entry: Entry, event: e.AgentSpawned) -> None:
@@ -302,6 +318,14 @@ class Directory:
     def _run_suspended(self, entry: Entry, event: e.RunSuspended) -> None:
         entry.suspended = True
 
+    def _run_released(self, entry: Entry, event: e.RunReleased) -> None:
+        if entry.run:
+            entry.engine = None
+            self._set_due(entry, min(event.until or NEVER, NEVER))
+
+    def _run_woken(self, entry: Entry, event: e.RunWoken) -> None:
+        self._set_due(entry, None)
+
     def _run_halted(self, entry: Entry, event: e.RunHalted) -> None:
         entry.stopping = event.ending.stops_subtree and not entry.damage
         entry.halting, entry.delay = not entry.damage, None
@@ -323,6 +347,9 @@ class Directory:
         entry.suspended = entry.asking = entry.retrying = False
         entry.has_left_source = entry.subtree_has_left_source = False
         entry.running_calls, entry.chores, entry.run_worktrees = [], [], ()
+        self._set_due(entry, None)
+        if entry.waits:
+            entry.waits.postpone(event.paused)
         entry.run_began += event.paused if entry.run_began else 0
         entry.preset = entry.preset and (event.preset or entry.preset)
         self._set_declined(entry, None)
@@ -410,8 +437,18 @@ class Directory:
         if event.awaits is None and event.reused is None and not is_listed:
             entry.running_calls.append(event.call)
 
-    def _tool_finished(self, entry: Entry, event: e.ToolFinished) -> None:
+    def _tool_stopped(self, entry: Entry, event: e.ToolFinished | e.ToolSuspended) -> None:
         _drop(entry.running_calls, event.call)
+
+    def _wait_opened(self, entry: Entry, event: e.WaitOpened) -> None:
+        if event.kind != "step" and entry.run:
+            entry.waits = entry.waits or WaitSummary()
+            entry.waits.add(event)
+
+    def _wait_closed(self, entry: Entry, event: e.WaitClosed) -> None:
+        if event.kind != "step" and entry.waits:
+            entry.waits.remove(event)
+            entry.waits = entry.waits if entry.waits.by_call else None
 
 
 def _drop(items: list[T], item: T) -> None:
@@ -432,6 +469,8 @@ _FOLDS: dict[type[e.DomainEvent], Callable[[Directory, Entry, Any], None]] = {
     e.RunMoved: Directory._run_moved,
     e.RunDeclined: Directory._run_declined,
     e.RunSuspended: Directory._run_suspended,
+    e.RunReleased: Directory._run_released,
+    e.RunWoken: Directory._run_woken,
     e.RunAbandoned: Directory._run_abandoned,
     e.RunHalted: Directory._run_halted,
     e.RunEnded: Directory._run_ended,
@@ -447,7 +486,10 @@ _FOLDS: dict[type[e.DomainEvent], Callable[[Directory, Entry, Any], None]] = {
     e.ProviderProgressed: Directory._provider_progressed,
     e.ProviderFinished: Directory._model_responded,
     e.ToolStarted: Directory._tool_started,
-    e.ToolFinished: Directory._tool_finished,
+    e.ToolFinished: Directory._tool_stopped,
+    e.ToolSuspended: Directory._tool_stopped,
+    e.WaitOpened: Directory._wait_opened,
+    e.WaitClosed: Directory._wait_closed,
     e.HookStarted: Directory._hooks,
     e.HookFinished: Directory._hooks,
     e.ApprovalRequested: Directory._approval,

@@ -52,6 +52,7 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
         self._timers: list[tuple[float, int, asyncio.TimerHandle]] = []
         self._tasks: dict[asyncio.Task[Any], None] = {}
         self._serial = count()
+        self._task_factory: Callable[..., Any] | None = None
         self._is_shut_down, self._outcome_delay = False, 0.0
 
     def run_ready(self) -> int:
@@ -130,7 +131,11 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
         return asyncio.Future(loop=self)
 
     def create_task(self, coro: Coroutine[Any, Any, T], **options: Any) -> asyncio.Task[T]:
-        task = asyncio.Task(coro, loop=self, **options)
+        task: asyncio.Task[T]
+        if self._task_factory:
+            task = self._task_factory(self, coro, **options)
+        else:
+            task = asyncio.Task(coro, loop=self, **options)
         self._tasks[task] = None
         task.add_done_callback(self._tasks.pop)
         return task
@@ -178,8 +183,11 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
         if not self._is_shut_down:
             self.errors.append(f"{context['message']}: {context.get('exception')!r}")
 
-    def get_task_factory(self) -> None:
-        """Returns None. This method exists because anyio, which pydantic-ai uses, calls it."""
+    def get_task_factory(self) -> Callable[..., Any] | None:
+        return self._task_factory
+
+    def set_task_factory(self, factory: Callable[..., Any] | None) -> None:
+        self._task_factory = factory
 
     def get_debug(self) -> bool:
         return False

@@ -277,7 +277,7 @@ class VirtualProcess:
         world = self._world
         if self._thaw_checked != world.position:
             self._thaw_checked = world.position
-            live = world.store.entries(Selection(live=True))
+            live = world.store.entries(Selection(awake=True))
             if all(row.owner not in self.engines for row in live):
                 self.state, self.loop.halted = "thawed", False
                 self._note_fault("the frozen process thaws")

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from ... import ids
 from ...aggregates.agent import Agent
 from ...aggregates.open_calls import OpenCall
-from ...errors import ApprovalSettled, NotFound
+from ...errors import ApprovalSettled, NotFound, Unsupported
 from ...events import ENGINE, ApprovalAnswered, ApprovalRequested, GrantAdded, index_keys
 from ...presets.preset import Preset
 from ...values.base import JsonObject
 from ...values.tools import ToolSpec
-from ..context import DecisionContext
+from ..context import DecisionContext, QueryContext
 
 NO_APPROVER = "there is no approver"
 
@@ -37,12 +37,16 @@ class Approval:
 
 
 class ApprovalAnswer(NamedTuple):
-    """An answer to a request for approval. With `always`, it also covers such calls later on."""
+    """An answer to a request for approval.
+
+    With `always`, it also covers such calls later on. `arguments` replace those of the call.
+    """
 
     approved: bool
     by: str
     reason: str | None = None
     always: bool = False
+    arguments: JsonObject | None = None
 
 
 def pending(agent: Agent) -> Approval | None:
@@ -88,8 +92,8 @@ def withdraw(context: DecisionContext, agent: Agent) -> None:
         _deny(context, agent, asked, "the call was cancelled")
 
 
-def answer(context: DecisionContext, approval_id: str, given: ApprovalAnswer) -> str:
-    """Records the answer to a request, and returns the root id of the agent that asked."""
+def unanswered(context: QueryContext, approval_id: str) -> tuple[Agent, OpenCall]:
+    """The agent and the call of a request. Raises a `Refusal` unless it can be answered now."""
     agent_id, version = ids.split_approval_id(approval_id)
     if not (
         context.find(agent_id) and isinstance(context.event(agent_id, version), ApprovalRequested)
@@ -101,6 +105,14 @@ def answer(context: DecisionContext, approval_id: str, given: ApprovalAnswer) ->
         raise ApprovalSettled(f"approval {approval_id} has been answered already")
     if asked.deadline is not None and context.now >= asked.deadline:
         raise ApprovalSettled(f"the deadline of approval {approval_id} has passed")
+    return agent, call
+
+
+def answer(context: DecisionContext, approval_id: str, given: ApprovalAnswer) -> str:
+    """Records the answer to a request, and returns the root id of the agent that asked."""
+    agent, call = unanswered(context, approval_id)
+    if given.arguments is not None:
+        check_changeable(call)
     root = context.agent(agent.root)
     judged = call.judged or call.asked_because
     grant = judged.grant if judged and given.approved and given.always else None
@@ -110,6 +122,11 @@ def answer(context: DecisionContext, approval_id: str, given: ApprovalAnswer) ->
     if grant and not context.indexed_event(root.id, index_keys.grant(grant)):
         context.emit(root, GrantAdded(grant=grant, approval=approval_id, by=given.by))
     return root.id
+
+
+def check_changeable(call: OpenCall) -> None:
+    if call.from_provider:
+        raise Unsupported("an outside agent makes its own call, so its arguments cannot be changed")
 
 
 def _deny(context: DecisionContext, agent: Agent, asked: ApprovalRequested, reason: str) -> None:

@@ -73,10 +73,22 @@ def may_start(
     elif call.hooked is None and any(h.applies("PreToolUse", spec) for h in preset.all_hooks):
         start_hooks(context, agent, call.index)
     elif verdict == "ask":
-        approvals.request(context, agent, call, spec, preset)
+        _ask_if_valid(context, agent, call, spec, preset)
     else:
         return True
     return False
+
+
+def _ask_if_valid(
+    context: DecisionContext, agent: Agent, call: OpenCall, spec: ToolSpec, preset: Preset
+) -> None:
+    """Asks for approval, unless the arguments are such that the call could only fail."""
+    assert isinstance(call.arguments, dict)
+    environment, arguments = context.environment, call.arguments
+    if not preset.outside and (text := environment.argument_problem(agent.root, spec, arguments)):
+        call_results.finish(context, agent, call, "error", text)
+    else:
+        approvals.request(context, agent, call, spec, preset)
 
 
 def _was_allowed_in_source(
