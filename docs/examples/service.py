@@ -77,7 +77,7 @@ async def for_root(customer: str, metadata: dict):
         await sql("INSERT INTO vouchers VALUES (%s, %s)", customer, order_id)
         return "Sent."
 
-    return {"model": model_with_key(api_key), "tools": [refund, voucher]}
+    return {"model": model_with_key(api_key), "tools": [refund, voucher, "AskUser"]}
 
 
 @asynccontextmanager
@@ -141,6 +141,21 @@ async def events(desk: Desk, last_event_id: Annotated[int, Header()] = 0):
         elif (item.stream, item.type) == (desk.id, "model.responded"):
             text = "".join(part.get("text", "") for part in item.data["parts"])
             yield ServerSentEvent(event="said", data=text, id=str(item.position), retry=500)
+        elif item.type in ("wait.opened", "wait.closed"):
+            yield ServerSentEvent(event="questions", data=await questions(desk))
+
+
+@app.get("/customers/{customer}/questions")
+async def questions(desk: Desk):
+    return await app.state.engine.questions(desk)
+
+
+@app.post("/customers/{customer}/questions/{question_id}")
+async def answer_question(customer: str, desk: Desk, question_id: str, value: Field):
+    # The engine takes an answer for any tree, so check that the question is this customer's.
+    if question_id not in {question.id for question in await questions(desk)}:
+        raise retinue.NotFound("you have no open question with this id")
+    await app.state.engine.answer(question_id, value, by=customer)
 
 
 @app.get("/approvals")

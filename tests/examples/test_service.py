@@ -33,8 +33,12 @@ DEPLOY = {
 
 def respond(seen):
     last = seen.messages[-1]
+    if answer := re.search(r"<answer>\n(.*)\n</answer>", last.text):
+        return f"You chose: {answer[1]}"
     if last.role == "tool":
         return f"Refund: {last.text}"
+    if last.text == "It came broken.":
+        return [Call("AskUser", {"question": "<b>Which?", "choices": ["refund", "voucher"]})]
     if order := re.fullmatch(r"Refund order (\d+)\.", last.text):
         return [Call("refund", {"order_id": int(order[1]), "cents": 500})]
     return f"You said: {last.text}"
@@ -287,3 +291,35 @@ async def test_a_browser_follows_a_refund_across_restarts_and_the_customer_is_er
     assert erased.endswith("The log verifies: True.")
     assert (await service.insist("GET", "/customers/Zebedee/events"))["code"] == "not_found"
     assert "Zebedee" not in repr(events(service.store))
+
+
+@pytest.mark.contract("WAIT-1", "WAIT-3")
+async def test_only_the_customer_who_was_asked_sees_and_answers_a_question(service, page):
+    async def refusal(customer, value):
+        path = f"/customers/{customer}/questions/{question['id']}"
+        response = await service.client.post(path, json={"value": value})
+        return response.status_code, response.json()["code"]
+
+    await asyncio.gather(service.sign_up("Ada"), service.sign_up("Bo"))
+    await page.goto(f"{service.url}/customers/Ada/")
+    await service.insist("POST", "/customers/Ada/prompts", text="It came broken.", key="1")
+    field = page.get_by_label("<b>Which? (refund, voucher)")
+    await expect(field).to_be_visible()
+    [question] = await service.insist("GET", "/customers/Ada/questions")
+    assert await service.insist("GET", "/customers/Bo/questions") == []
+    assert await refusal("Bo", "refund") == (400, "not_found")
+    assert await refusal("Ada", "a pony") == (400, "invalid_input")
+
+    await service.replace_the_oldest(signal.SIGKILL)
+    await service.replace_the_oldest(signal.SIGTERM)
+    await page.reload()
+    await field.fill("a pony")
+    await field.press("Enter")
+    await expect(page.locator("#questions output")).to_contain_text("voucher")
+    await field.fill("voucher")
+    await field.press("Enter")
+    await expect(page.locator("#said p")).to_have_text(["", "You chose: voucher"])
+    await expect(field).to_have_count(0)
+    assert await refusal("Ada", "refund") == (400, "not_found")
+    [closed] = events(service.store, "wait.closed")
+    assert (closed.data["value"], closed.data["by"]) == ("voucher", "Ada")
