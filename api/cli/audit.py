@@ -22,6 +22,7 @@ from .policies import Allow, ConfigFile, Deny, ModeOption, policy_from
 from .readers import At, console, reading
 from .shared import FAILED, AgentName, AsJson, StoreOption, print_json
 from .verify import verify
+from .wait_lines import describe_changed_arguments, describe_wait
 
 audit = typer.Typer(
     help="Check the log, and show what agents saw and did.",
@@ -33,6 +34,7 @@ _REQUEST_FROM_SOURCE = {
     "copied": "This request is from before the cut, so it belongs to the source of this branch.",
     "reused": "This request was not sent, because the branch reused the source's answer.",
 }
+_STARTERS = {"model": "the model", "tool": "a tool", "program": "the program"}
 _CALL_FROM_SOURCE = {
     "copied": "  copied: this call is from before the cut, so it was decided in the source",
     "reused": "  reused: the branch took the result that this call had in the source",
@@ -147,8 +149,8 @@ def explain(
         typer.Option(
             min=0,
             metavar="N",
-            help="Also explain why this tool call was allowed or refused. The agent's calls"
-            " count from 0.",
+            help="Also explain why this tool call was allowed or refused, and what it waited"
+            " for. The agent's calls count from 0.",
         ),
     ] = None,
     at: At = None,
@@ -162,7 +164,7 @@ def explain(
         return print_json(found)
     lines = [
         f"{'  ' * depth}{each.label} ({each.agent_id[:SHORT_ID]}): {each.route},"
-        f" started by the {each.started_by} at position {each.position}"
+        f" started by {_STARTERS[each.started_by]} at position {each.position}"
         for depth, each in enumerate(found.lineage)
     ]
     lines += ["", display.branch_origin(found.branch)] if found.branch else []
@@ -194,10 +196,13 @@ def explain(
             "",
             f"Call {made.number}, in step {made.step}: {made.name} {json.dumps(made.arguments)}",
         ]
+        changed = map(describe_changed_arguments, made.changed_arguments)
+        during = (*changed, *map(describe_wait, made.waits))
         lines += [
             f"  {'allowed' if made.allowed else 'not run'}: {made.rule}",
             *(_describe_answer(made.approval) if made.approval else ()),
             *([_CALL_FROM_SOURCE[made.from_source]] if made.from_source else ()),
+            *(f"  {line}" for described in during for line in described),
             f"  outcome: {made.outcome or 'none yet'}",
         ]
     return print(printable("\n".join(lines)))

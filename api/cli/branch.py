@@ -1,6 +1,7 @@
 """The `branch` command, which runs a recorded tree on from a point, with one agent changed."""
 
 import json
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +17,7 @@ from ..domain.decisions.tool_calls.approvals import NO_APPROVER
 from ..domain.values.branches import BranchEffects
 from ..domain.values.usage import Usage
 from ..handles.operator import Operator
-from ..projections.audit.branch_summary import Branched, CallCounts
+from ..projections.audit.branch_summary import Branched, CallCounts, PendingWait
 from . import display
 from .engines import AppOption, live_tree, ports
 from .policies import ConfigFile
@@ -32,8 +33,9 @@ from .shared import (
     until_signalled,
 )
 from .terminal import with_config_and_approver
+from .wait_lines import quoted, until_deadline
 
-WRITES_LISTED, ARGUMENTS_SHOWN = 20, 100
+WRITES_LISTED, WAITS_LISTED, ARGUMENTS_SHOWN = 20, 20, 100
 _HOW_TO_RESUME = "Interrupted. Run the same command again to continue the branch."
 
 
@@ -145,9 +147,14 @@ def branch(
             f"A request is waiting for approval. Run `retinue approve {approval}` or `retinue deny`"
             " on the branch's store, and then run this command again."
         )
+    for wait in done.waits[:WAITS_LISTED]:
+        note(display.one_line(_how_to_end(wait, done.root_id)))
+    if more := len(done.waits[WAITS_LISTED:]):
+        note(f"The branch has {more:,} more waits, which --json lists.")
     if done.lacks:
         note(f"error: {done.lacks}; {HOW_TO_GO_ON}")
-    if done.lacks or approvals or (done.result and done.result.status != "completed"):
+    is_held_up = done.lacks or approvals or done.waits
+    if is_held_up or (done.result and done.result.status != "completed"):
         raise typer.Exit(FAILED)
 
 
@@ -175,6 +182,20 @@ def summary(done: Branched, *, has_files: bool) -> Iterator[str]:
     yield from (f"Left out {display.one_line(each)}" for each in done.skipped)
     if has_files:
         yield "Files were not rewound: new calls see the workspace as it is now."
+
+
+def _how_to_end(wait: PendingWait, root_id: str) -> str:
+    """Says what a branch has stopped for, and how to make it go on."""
+    who, until = f"The branch has stopped, because {wait.label!r}", until_deadline(wait.deadline)
+    if wait.kind == "sleep":
+        return f"{who} sleeps{until}. Run this command again after that time."
+    what, command = "an answer to", f"answer {wait.id} VALUE"
+    if wait.kind == "signal":
+        what, command = "the signal", f"signal {root_id} {shlex.quote(wait.text)} [VALUE]"
+    return (
+        f"{who} waits{until} for {what} {quoted(wait.text)}. Run `retinue {command}` on the"
+        " branch's store, and then run this command again."
+    )
 
 
 def _calls(counts: CallCounts) -> str:

@@ -34,6 +34,7 @@ _ASPECTS = {
     "tools": "the tool",
     "history": "the inherited conversation",
     "message": "a message that it read",
+    "wait": "a question or a signal",
     "tool_result": "a tool result",
 }
 

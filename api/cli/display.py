@@ -5,7 +5,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import zip_longest
-from typing import Any
+from typing import Any, TypeAlias
 
 from rich.table import Table
 from rich.text import Text
@@ -15,10 +15,16 @@ from ..domain.values.results import Result
 from ..domain.values.usage import Usage
 from ..projections.directory.entries import ITS_MODEL, AgentRow
 from ..projections.views.branches import BranchOrigin, FromSource, describe_change
+from ..projections.views.calls import ChangedArguments
 from ..projections.views.transcript import BranchMark, MessageOrigin, Transcript
+from ..projections.views.waits import RecordedWait
+from .wait_lines import describe_changed_arguments, describe_kept_signal, describe_wait
 
 SHORT_ID = 8
 LABEL_WIDTH = 48
+
+# Something that a transcript shows between its messages.
+Aside: TypeAlias = BranchMark | RecordedWait | ChangedArguments
 
 # Matches control characters other than tab and newline, and the Unicode marks that reorder text.
 _NOT_TEXT = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -31,6 +37,8 @@ STYLES = {
     "queued": "yellow",
     "awaiting-model": "yellow",
     "awaiting-approval": "bold yellow",
+    "awaiting-answer": "bold yellow",
+    "sleeping": "blue",
     "stranded": "bold yellow",
     "completed": "green",
     "failed": "red",
@@ -123,7 +131,9 @@ def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
     yield Text.assemble((one_line(row.label), "bold"), "  ", one_line(" · ".join(facts)))
     if branch := record.branch:
         yield Text(branch_origin(branch.origin), "magenta")
-    yield from messages(record.messages, record.origins, branch.marks if branch else ())
+    marks = branch.marks if branch else ()
+    asides: list[Aside] = [*marks, *record.changed_arguments, *record.waits]
+    yield from messages(record.messages, record.origins, asides)
     for index, result in enumerate(record.results):
         yield Text.assemble(
             ("\nresult", "bold"),
@@ -136,6 +146,9 @@ def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
             Text(_indented(f"Kept the worktree {each.path}, on the branch {each.branch}"))
             for each in result.worktrees
         )
+    if record.kept_signals:
+        yield Text("\nsignals that no wait has taken", "bold")
+        yield from (Text(_indented(describe_kept_signal(each))) for each in record.kept_signals)
     if record.operations:
         yield Text("\ncommits, pushes and pull requests", "bold")
         yield from (
@@ -171,16 +184,18 @@ def in_source(taken: FromSource | None) -> str:
 def messages(
     conversation: Sequence[Message],
     origins: Sequence[MessageOrigin] = (),
-    marks: Sequence[BranchMark] = (),
+    asides: Sequence[Aside] = (),
 ) -> Iterator[Text]:
     """Yields the lines of messages. With `origins`, they show times, steps and calls' numbers.
 
-    A branch's `marks` go between the messages, by their positions.
+    The `asides` go between the messages, by their positions.
     """
-    marks_left = deque(marks)
+    left = deque(sorted(asides, key=lambda each: each.position))
     for message, origin in zip_longest(conversation, origins):
-        while marks_left and marks_left[0].position < (origin.position or 0):
-            yield _mark(marks_left.popleft())
+        earlier = []
+        while left and left[0].position < (origin.position or 0):
+            earlier.append(left.popleft())
+        yield from _asides(earlier)
         style = "bold cyan" if message.role == "assistant" else "bold"
         yield Text.assemble((f"\n{message.role}", style), (_when(origin) if origin else "", "dim"))
         numbers = iter(origin.calls if origin else ())
@@ -192,7 +207,25 @@ def messages(
             if taken and taken != origin.from_source:
                 call += f"({taken}) "
             yield Text(_indented(call + _part(part)))
-    yield from map(_mark, marks_left)
+    yield from _asides(left)
+
+
+def _asides(asides: Sequence[Aside]) -> Iterator[Text]:
+    """Yields the lines of asides. Neighbours that belong to one tool call share a heading."""
+    call = None
+    for aside in asides:
+        if isinstance(aside, BranchMark):
+            call = None
+            yield _mark(aside)
+            continue
+        if call != aside.call:
+            call = aside.call
+            yield Text.assemble((f"\nduring call {call}", "bold"), f"  {one_line(aside.tool)}")
+        if isinstance(aside, RecordedWait):
+            style = "" if aside.outcome else "yellow"
+            yield from (Text(_indented(line), style) for line in describe_wait(aside))
+        else:
+            yield from (Text(_indented(line)) for line in describe_changed_arguments(aside))
 
 
 def _mark(mark: BranchMark) -> Text:

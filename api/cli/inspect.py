@@ -43,7 +43,7 @@ def agents(
 def show(
     agent: AgentName, at: At = None, store: StoreOption = None, as_json: AsJson = False
 ) -> None:
-    """Show an agent's transcript, results and resources.
+    """Show an agent's transcript, waits, results and resources.
 
     Each message has its time, in UTC. The numbers of the steps and calls are those that
     `audit request --step` and `audit explain --call` take.
@@ -62,6 +62,9 @@ def show(
                 "operations": record.operations,
                 "origins": record.origins,
                 "branch": record.branch,
+                "waits": record.waits,
+                "changed_arguments": record.changed_arguments,
+                "kept_signals": record.kept_signals,
             }
         )
     else:

@@ -19,7 +19,7 @@ from ..directory.fold import Directory
 from ..resume import load_agent
 from ..tables import ProjectionStore, Selection, stream_rows
 from ..views.branches import TreeCuts
-from .calls import recorded_calls
+from ..views.calls import recorded_calls
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +44,21 @@ class UnappliedWrite:
 
 
 @dataclass(frozen=True, slots=True)
+class PendingWait:
+    """A question, a wait for a signal or a sleep that a branch has stopped at.
+
+    `text` is the question or the signal's name. `deadline` is in seconds since the Unix epoch.
+    """
+
+    id: str
+    agent_id: str
+    label: str
+    kind: e.WaitKind
+    text: str
+    deadline: float | None
+
+
+@dataclass(frozen=True, slots=True)
 class Branched:
     """The outcome of a branch, which was cut after `position`.
 
@@ -54,7 +69,8 @@ class Branched:
     `unapplied` lists the writes that were reused, and `denied` the new calls that were not allowed.
     `repeated_failures` names the unchanged runs that failed as they had in the source. `skipped`
     says which inputs and changes had no effect, and why. If a run waits for an engine that has a
-    model or a tool, `lacks` says which.
+    model or a tool, `lacks` says which. If the branch has `waits`, end those in its store, and then
+    make the same branch again.
     """
 
     result: Result[Any] | None
@@ -70,6 +86,7 @@ class Branched:
     repeated_failures: tuple[str, ...]
     skipped: tuple[str, ...]
     lacks: str | None
+    waits: tuple[PendingWait, ...] = ()
 
 
 def summarise(tables: ProjectionStore, root_id: str, store: str) -> Branched:
@@ -106,6 +123,7 @@ def summarise(tables: ProjectionStore, root_id: str, store: str) -> Branched:
         repeated_failures=tuple(tally.failures),
         skipped=tuple(tally.skipped),
         lacks=_lack(stuck) if stuck else None,
+        waits=tuple(wait for entry in entries if entry.waits for wait in _pending(tables, entry)),
     )
 
 
@@ -119,6 +137,8 @@ class _Tally:
     denied: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    # The calls that have been woken and have not started again yet, by agent, step and index.
+    woken: set[tuple[str, int, int]] = field(default_factory=set)
 
     def add(self, record: Record, label: str) -> None:
         match event := record.event:
@@ -127,6 +147,10 @@ class _Tally:
             case e.ModelResponded() | e.ContextReplaced() | e.ProviderFinished() if event.reused:
                 self.calls["reused model"] += 1
                 self.saved += event.reused.usage
+            case e.ToolWoken():
+                self.woken.add((record.stream, event.step, event.call))
+            case e.ToolStarted() if (call := (record.stream, event.step, event.call)) in self.woken:
+                self.woken.remove(call)
             case e.ToolStarted(reused=None) if event.builtin not in OF_THE_ENGINE:
                 self.calls["made tool"] += 1
             case e.ToolFinished() if event.reused:
@@ -151,11 +175,23 @@ def _since(tables: ProjectionStore, entry: Entry, position: int) -> Iterator[Rec
 def _unapplied(tables: ProjectionStore, entry: Entry, cuts: TreeCuts) -> Iterator[UnappliedWrite]:
     if entry.provider not in (None, *OWN_PROVIDERS):
         yield UnappliedWrite(entry.id, entry.label, f"the outside provider {entry.provider}", {})
-    for call in recorded_calls(tables, entry):
+    for call in recorded_calls(tables, entry, cut=cuts.position):
+        specs = cuts.preset(call.preset).tools
+        if not any(call.name in spec.names and spec.effect != "read" for spec in specs):
+            continue
         if call.finished and call.reused and call.position > cuts.position and not call.withheld:
-            specs = cuts.preset(call.preset).tools
-            if any(call.name in spec.names and spec.effect != "read" for spec in specs):
-                yield UnappliedWrite(entry.id, entry.label, call.name, call.arguments)
+            yield UnappliedWrite(entry.id, entry.label, call.name, call.arguments)
+        # The log does not say whether a step only reads, so each counts as its tool does.
+        for wait in call.waits:
+            if (wait.kind, wait.from_source) == ("step", "reused"):
+                step = f"the step {wait.text} of {call.name}"
+                yield UnappliedWrite(entry.id, entry.label, step, {})
+
+
+def _pending(tables: ProjectionStore, entry: Entry) -> Iterator[PendingWait]:
+    for wait in (wait for call in recorded_calls(tables, entry) for wait in call.waits):
+        if wait.outcome is None and wait.kind in ("question", "signal", "sleep"):
+            yield PendingWait(wait.id, entry.id, entry.label, wait.kind, wait.text, wait.deadline)
 
 
 def _lack(entry: Entry) -> str:

@@ -17,7 +17,7 @@ from ..directory.fold import Directory
 from ..resume import read_records
 from ..tables import ProjectionStore, Selection
 from ..views.branches import TreeCuts
-from .calls import RecordedCall, recorded_calls
+from ..views.calls import RecordedCall, recorded_calls
 
 _WRITE_FILES = ("Write", "Edit", "MemoryWrite")
 _Listed = TypeVar("_Listed", bound="ListedCall")

@@ -19,6 +19,7 @@ from ..directory.fold import Directory
 from ..resume import read_records
 from ..tables import ProjectionStore, Selection
 from ..views.branches import FromSource, TreeCuts, from_source
+from ..views.calls import Starter, starter_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +31,7 @@ class Admission:
     """
 
     position: int
-    started_by: Literal["model", "program"]
+    started_by: Starter
     preset: str
     tools: tuple[str, ...]
     agent_type: str | None
@@ -103,8 +104,11 @@ def _cite(tables: ProjectionStore, entry: Entry, cuts: TreeCuts) -> Iterator[Cit
 
 
 def _received_runs(tables: ProjectionStore, parent: Entry) -> set[str]:
-    """Returns the ids of the runs whose results have entered the parent's conversation."""
-    notices, received = {}, set()
+    """Returns the ids of the runs whose results have entered the parent's conversation.
+
+    If a tool of the parent got the result of its own child, the set has that child's id.
+    """
+    notices, awaited, received = {}, {}, set()
     for record, _ in read_records(tables, parent):
         if isinstance(event := record.event, e.MessageAccepted) and event.notice:
             notices[event.id] = event.notice.run
@@ -112,6 +116,10 @@ def _received_runs(tables: ProjectionStore, parent: Entry) -> set[str]:
             received |= {notices.pop(message) for message in event.read if message in notices}
         elif isinstance(event, e.ToolFinished) and event.run:
             received.add(event.run)
+        elif isinstance(event, e.WaitOpened) and event.child:
+            awaited[event.id] = event.child
+        elif isinstance(event, e.WaitClosed) and (child := awaited.pop(event.id, None)):
+            received |= {child} if event.outcome == "returned" and not event.error else set()
     return received
 
 
@@ -139,13 +147,18 @@ def _citations(
     spawned = records[0][0]
     header = spawned.event
     assert isinstance(header, e.AgentSpawned)
-    by_program = header.call is None
+    starter = starter_of(header)
+    # A program's foreground call and a tool get their results directly, with no notice.
+    is_handed_over = child.id in received or (starter, child.route) == ("program", "foreground")
+    unread = "its parent has not read the notice"
+    if starter == "tool":
+        unread = "the tool call that started it had already ended"
 
     def admission(preset_id: str, position: int) -> Admission:
         preset = cuts.preset(preset_id, position)
         return Admission(
             spawned.position,
-            "program" if by_program else "model",
+            starter,
             preset_id,
             tuple(decision.tool for decision in preset.trace if decision.kept),
             child.agent_type,
@@ -160,8 +173,7 @@ def _citations(
         if isinstance(event := record.event, e.AgentBranched):
             authority = admission(event.preset or authority.preset, record.position)
         elif isinstance(event, e.RunEnded):
-            # A program's foreground call gets its result directly, with no notice.
-            counts = event.run in received or (by_program and child.route == "foreground")
+            counts = event.run in received or is_handed_over
             yield at(
                 "result",
                 evidence=counts,
@@ -170,7 +182,7 @@ def _citations(
                 status=event.status,
                 usage=event.usage,
                 authority=authority,
-                note=None if counts else "its parent has not read the notice",
+                note=None if counts else unread,
             )
         else:
             yield at("report", evidence=False, authority=authority, note="a report is not a result")

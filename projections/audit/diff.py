@@ -7,6 +7,7 @@ agents have inherited.
 """
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -76,6 +77,8 @@ class AgentDiff:
     """The comparison of one pair of agents.
 
     `output_difference` is None unless both agents exist, and their outputs differ in more than ids.
+    If a branch reused a call's result, the children of that call's tool exist only in the source.
+    They count as the same.
     """
 
     label: str
@@ -147,6 +150,10 @@ class _Comparison:
         # For two agents whose conversations were inherited: how many facts they have in common, and
         # how the histories differ that they inherited themselves. All their forks share the answer.
         self._inherited: dict[tuple[str, str], tuple[int, FirstDifference | None]] = {}
+        # Each key is an agent's id, after whether the agent is in the first tree. These are the
+        # calls that the agent's partner reused, and the agents that such calls stand for.
+        self._reused_by_partner: dict[tuple[bool, str | None], set[tuple[int, int]]] = {}
+        self._stood_for: set[tuple[bool, str | None]] = set()
 
     def of(self, pair: AgentPair) -> AgentDiff:
         old = self._before.read(pair.before) if pair.before else None
@@ -158,12 +165,26 @@ class _Comparison:
             change = "changed" if found else "same"
             if old.comparable_output != new.comparable_output:
                 outputs = excerpts(old.comparable_output, new.comparable_output)
+            for is_first, entry, partner in ((True, pair.before, new), (False, pair.after, old)):
+                if entry and partner.reused_calls:
+                    self._reused_by_partner[is_first, entry.id] = partner.reused_calls
+        elif self._is_in_reused_call(pair, old or new):
+            found, change = None, "same"
         else:
             found = _difference(0, "agent", None, _prompt(old), _prompt(new))
             change = "added" if new else "removed"
         before, after = _outcome(pair.before, old), _outcome(pair.after, new)
         label = after.label if after else before.label if before else ""
         return AgentDiff(label, pair.place, pair.depth, change, found, outputs, before, after)
+
+    def _is_in_reused_call(self, pair: AgentPair, work: AgentWork | None) -> bool:
+        """Whether the other tree lacks this agent only because it reused a tool's result."""
+        entry, is_first = pair.before or pair.after, pair.before is not None
+        assert entry and work
+        parent = is_first, entry.parent
+        if parent in self._stood_for or work.tool_call in self._reused_by_partner.get(parent, ()):
+            self._stood_for.add((is_first, entry.id))
+        return (is_first, entry.id) in self._stood_for
 
     def _in_history(self, old: Seed | None, new: Seed | None) -> FirstDifference | None:
         """Compares the conversations that two agents started with."""
@@ -208,11 +229,20 @@ def _in_facts(old: WorkFact | None, new: WorkFact | None) -> Iterator[FirstDiffe
         for key in old.setup | new.setup:
             if old.setup.get(key) != new.setup.get(key):
                 yield _difference(step, *key, old.setup.get(key), new.setup.get(key))
+    if old.what == new.what and old.waits is not None and new.waits is not None:
+        only_old, only_new = _without(old.waits, new.waits), _without(new.waits, old.waits)
+        if only_old or only_new:
+            yield _difference(step, "wait", new.tool, only_old, only_new)
     if old.what != new.what:
         texts = (f"({each.what.replace('_', ' ')}) {each.text}" for each in (old, new))
         yield _difference(step, min(old.what, new.what, key=_KINDS.index), None, *texts)
     elif not _are_alike(old, new):
         yield _difference(step, new.what, new.tool, old.text, new.text)
+
+
+def _without(texts: tuple[str, ...], others: tuple[str, ...]) -> str | None:
+    """The first of the texts that the others lack, or have less often."""
+    return next(iter(Counter(texts) - Counter(others)), None)
 
 
 def _are_alike(old: WorkFact, new: WorkFact) -> bool:

@@ -2,6 +2,7 @@
 
 A fact is a message that the agent read, a response, a tool result, a summary, or the status or the
 output of a run. A retry or a recovery adds no fact, and a fact's text holds no id, time or usage.
+The answers and signals that a tool got go with its result, in an order that timing cannot change.
 """
 
 import json
@@ -23,6 +24,7 @@ from ..conversation.fold import Conversation
 from ..directory.entries import Entry
 from ..resume import read_preset, read_records, stored_events
 from ..tables import ProjectionStore, stream_rows
+from ..views.calls import starter_of
 from .diff_pairs import PlaceNames
 
 Aspect: TypeAlias = Literal[
@@ -36,6 +38,7 @@ Aspect: TypeAlias = Literal[
     "message",
     "summary",
     "response",
+    "wait",
     "tool_result",
     "status",
     "output",
@@ -63,7 +66,8 @@ class WorkFact:
     """One thing that an agent read or did at a step, as the event with this `version` records it.
 
     The outcome of a request has that request's `setup`. `tool` is set for a tool
-    result, and `is_progress` for what an outside provider did before it answered.
+    result, and `is_progress` for what an outside provider did before it answered. `waits` has
+    the call's questions and waits for signals, and is None if those are not known.
     """
 
     step: int
@@ -73,6 +77,7 @@ class WorkFact:
     tool: str | None = None
     setup: RequestSetup | None = None
     is_progress: bool = False
+    waits: tuple[str, ...] | None = None
 
 
 @dataclass(slots=True)
@@ -80,7 +85,9 @@ class AgentWork:
     """An agent's facts, with the status and the output of its last run.
 
     `usage` includes the calls that a branch copied or reused. If a branch reused an outside
-    provider's answer, the log `lacks_progress`.
+    provider's answer, the log `lacks_progress`. `reused_calls` has the step and the index of each
+    tool call whose result a branch reused, and `tool_call` those of the parent's call whose code
+    started this agent.
     """
 
     facts: list[WorkFact] = field(default_factory=list)
@@ -90,6 +97,38 @@ class AgentWork:
     comparable_output: str = ""
     usage: Usage = NO_USAGE
     lacks_progress: bool = False
+    reused_calls: set[tuple[int, int]] = field(default_factory=set)
+    tool_call: tuple[int, int] | None = None
+
+
+class _WaitsOfStep:
+    """The questions and the waits for signals of the latest step's calls, as text."""
+
+    def __init__(self) -> None:
+        self._by_call: dict[int, dict[str, str]] = {}
+        self._reused: set[int] = set()
+
+    def apply(self, event: e.DomainEvent) -> None:
+        match event:
+            case e.ModelResponded():
+                self._by_call, self._reused = {}, set()
+            case e.WaitOpened(kind="question" | "signal"):
+                self._by_call.setdefault(event.call, {})[event.id] = f"({event.kind}) {event.text}"
+            case e.WaitClosed(kind="question" | "signal", outcome="cancelled"):
+                del self._by_call[event.call][event.id]
+            case e.WaitClosed(kind="question" | "signal"):
+                ending = "(timed out)" if event.outcome == "elapsed" else _json(event.value)
+                self._by_call[event.call][event.id] += f" ← {ending}"
+            case e.ToolFinished() if event.reused:
+                self._reused.add(event.call)
+
+    def of_call(self, index: int) -> list[str] | None:
+        """A call whose result a branch reused did not run there, so its waits are not known."""
+        return None if index in self._reused else [*self._by_call.get(index, {}).values()]
+
+    def of_all_calls(self) -> list[str] | None:
+        texts = [text for waits in self._by_call.values() for text in waits.values()]
+        return None if self._reused else texts
 
 
 def workspaces_of(tables: ProjectionStore, root: Entry) -> set[str | None]:
@@ -129,15 +168,23 @@ class WorkReader:
         # The directory counts what a branch has paid, and so leaves out these two sums.
         copied = reused = spent = NO_USAGE
         setup: RequestSetup | None = None
+        step_waits = _WaitsOfStep()
 
-        def add(step: int, what: Aspect, text: str, tool: str | None = None) -> None:
+        def add(
+            step: int,
+            what: Aspect,
+            text: str,
+            tool: str | None = None,
+            waits: list[str] | None = None,
+        ) -> None:
             nonlocal setup
             is_progress = agent.launched and what in ("response", "tool_result")
             own = None if what == "message" else setup
             if own and not is_progress:
                 setup = None
-            fact = WorkFact(step, agent.version, what, self._text(text), tool, own, is_progress)
-            work.facts.append(fact)
+            ordered = None if waits is None else tuple(sorted(map(self._text, waits)))
+            said = what, self._text(text), tool
+            work.facts.append(WorkFact(step, agent.version, *said, own, is_progress, ordered))
 
         for record, agent in read_records(self._tables, entry):
             event, known = self._comparable.event(record.event), len(conversation.messages)
@@ -146,7 +193,12 @@ class WorkReader:
             if isinstance(event, _ANSWERS) and event.reused:
                 reused += event.reused.usage
                 work.lacks_progress = agent.launched
+            if isinstance(event, e.AgentSpawned) and starter_of(event) == "tool":
+                work.tool_call = event.step or 0, event.call or 0
+            step_waits.apply(event)
             match event:
+                case e.ToolFinished() if event.reused:
+                    work.reused_calls.add((event.step, event.call))
                 case e.AgentSpawned(seed=e.Seed() as seed):
                     work.seed = seed
                     for message_id in seed.unread:
@@ -173,11 +225,12 @@ class WorkReader:
                     add(step, "output", work.output)
             conversation.apply(event)
             for message in conversation.messages[known:]:
-                for what, text, tool in _contents(message):
-                    add(getattr(event, "step", agent.steps), what, text, tool)
+                for index, (what, text, tool) in enumerate(_contents(message)):
+                    waits = step_waits.of_call(index) if what == "tool_result" else None
+                    add(getattr(event, "step", agent.steps), what, text, tool, waits)
         if agent.run:
             work.status, work.output = NOT_ENDED, agent.run.output
-            add(_last_step(work, agent), "status", NOT_ENDED)
+            add(_last_step(work, agent), "status", NOT_ENDED, waits=step_waits.of_all_calls())
         work.usage = copied + reused + entry.usage
         work.comparable_output = self._text(work.output)
         return work

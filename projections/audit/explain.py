@@ -18,15 +18,16 @@ from ..directory.fold import Directory
 from ..resume import load_agent
 from ..tables import ProjectionStore
 from ..views.branches import BranchOrigin, FromSource, TreeCuts, branch_rules
-from .calls import RecordedCall, recorded_calls
+from ..views.calls import ChangedArguments, RecordedCall, recorded_calls, starter_of
+from ..views.waits import RecordedWait
 
 
 @dataclass(frozen=True, slots=True)
 class Ancestor:
     """One agent on the path from the root to the explained agent.
 
-    `started_by` is "model" or "program". `position` is the position of this agent's `agent.spawned`
-    event.
+    `started_by` is "model", "tool" or "program". `position` is the position of this agent's
+    `agent.spawned` event.
     """
 
     agent_id: str
@@ -67,7 +68,8 @@ class ExplainedCall:
 
     `number` counts the agent's tool calls from 0. `outcome` is None until the call has finished.
     In a branch, `from_source` marks a call that the source made or whose result was reused. Such a
-    call is `allowed` only if the source began it before the cut.
+    call is `allowed` only if the source began it before the cut. `arguments` are those after any
+    `changed_arguments`.
     """
 
     number: int
@@ -79,6 +81,8 @@ class ExplainedCall:
     outcome: e.CallOutcome | None
     approval: e.ApprovalAnswered | None
     from_source: FromSource | None = None
+    changed_arguments: tuple[ChangedArguments, ...] = ()
+    waits: tuple[RecordedWait, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,7 +147,7 @@ def capabilities(agent: Agent, preset: Preset) -> Iterator[Capability]:
 def _ancestor(tables: ProjectionStore, entry: Entry) -> Ancestor:
     for row in tables.stream(entry.id, 0, 1):
         if isinstance(header := decode_row(row).event, e.AgentSpawned):
-            started_by = "program" if header.call is None else "model"
+            started_by = starter_of(header)
             return Ancestor(
                 entry.id, entry.label, entry.route, entry.provider, started_by, row.position
             )
@@ -152,7 +156,7 @@ def _ancestor(tables: ProjectionStore, entry: Entry) -> Ancestor:
 
 def _call(tables: ProjectionStore, entry: Entry, number: int, cut: int) -> ExplainedCall:
     made = 0
-    for call in recorded_calls(tables, entry):
+    for call in recorded_calls(tables, entry, cut=cut):
         made += 1
         if call.number != number:
             continue
@@ -161,6 +165,8 @@ def _call(tables: ProjectionStore, entry: Entry, number: int, cut: int) -> Expla
             allowed, rule = False, "its result comes from the source's record"
         elif finished and (not call.started or finished.refusal):
             allowed, rule = False, finished.text
+        elif call.judged and call.judged.verdict != "allow" and call.waits and finished:
+            allowed, rule = True, f"at first, but not when it woke: {call.judged.rule}"
         elif call.judged:
             allowed, rule = call.started, call.judged.rule
         elif call.started:
@@ -168,8 +174,8 @@ def _call(tables: ProjectionStore, entry: Entry, number: int, cut: int) -> Expla
         else:
             allowed, rule = False, "it has not begun"
         outcome = finished.outcome if finished else None
-        made_as = number, call.step, call.name, call.arguments
-        return ExplainedCall(*made_as, allowed, rule, outcome, call.answer, _from_source(call, cut))
+        made_as = number, call.step, call.name, call.arguments, allowed, rule, outcome, call.answer
+        return ExplainedCall(*made_as, _from_source(call, cut), call.changed_arguments, call.waits)
     raise NotFound(
         f"agent {entry.id} has no tool call {number}; it made {made} tool calls, numbered from 0"
     )

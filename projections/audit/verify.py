@@ -31,7 +31,7 @@ _REBUILD_HINT = ". If the log is intact, run `retinue rebuild` to recompute this
 # These event types have a bookmark, or a matching event in another agent's stream.
 _LINKING = index_keys.INDEXED | {
     *(e.ChildAdded, e.AgentSpawned, e.ReportSent, e.MailSent, e.TeammateAdded, e.TeammateJoined),
-    *(e.MessageAccepted, e.RunEnded),
+    *(e.MessageAccepted, e.RunEnded, e.WaitOpened, e.WaitClosed, e.SignalAwaited, e.SignalSettled),
 }
 
 
@@ -332,6 +332,22 @@ class _Verifier:
             if entry.route in ("job", "continuable") and entry.parent not in self.problems:
                 missing = "this event ends a background run, but the parent received no notice"
                 yield ("notice", entry.parent or "", event.run), missing
+        else:
+            yield from self._links_of_signals(record)
+
+    def _links_of_signals(self, record: Record) -> Iterator[tuple[tuple[str, ...], str]]:
+        """Is like `_links`, for the root's record of each wait for a signal."""
+        match record.event:
+            case e.WaitOpened(kind="signal", id=wait):
+                missing = "this event opens a wait for a signal, but the root has no record of it"
+                yield ("awaited", wait), missing
+            case e.SignalAwaited(wait=wait):
+                yield ("awaited", wait), f"this event lists the wait {wait}, but no event opens it"
+            case e.WaitClosed(kind="signal", id=wait) if record.root not in self.problems:
+                missing = "this event closes a wait for a signal, but the root has no record of it"
+                yield ("settled", wait), missing
+            case e.SignalSettled(wait=wait) if record.root not in self.problems:
+                yield ("settled", wait), f"this event ends the wait {wait}, but no event closes it"
 
     def _compare(self, row: EntryRow, found: EntryRow | None) -> None:
         """Compares an entry computed from the log (`row`) with the stored entry (`found`).

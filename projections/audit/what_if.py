@@ -14,7 +14,7 @@ from ..directory.entries import Entry
 from ..directory.fold import Directory
 from ..tables import ProjectionStore, Selection
 from ..views.branches import FromSource, TreeCuts
-from .calls import recorded_calls
+from ..views.calls import recorded_calls
 
 
 @dataclass(frozen=True, slots=True)

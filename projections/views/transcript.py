@@ -16,8 +16,10 @@ from ..directory.entries import Entry
 from ..resume import read_records, stored_events
 from ..tables import ProjectionStore
 from .branches import BranchOrigin, FromSource, TreeCuts, describe_change, from_source
+from .calls import ChangedArguments, recorded_calls
 from .git_activity import Operation, operations
 from .resources import ResourceHistory, ResourceUse
+from .waits import KeptSignal, RecordedWait, kept_signals
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +70,9 @@ class Transcript:
     For a fork, `messages` begins with the inherited history. `unread` is the number of messages in
     the agent's inbox. `origins` has one entry for each message. `branch` is None unless the
     agent's tree is a branch.
+
+    `waits` and `changed_arguments` belong to the agent's own tool calls, and are in the order of
+    those calls. Only a root has `kept_signals`.
     """
 
     messages: tuple[Message, ...]
@@ -77,6 +82,9 @@ class Transcript:
     operations: tuple[Operation, ...]
     origins: tuple[MessageOrigin, ...] = ()
     branch: BranchHistory | None = None
+    waits: tuple[RecordedWait, ...] = ()
+    changed_arguments: tuple[ChangedArguments, ...] = ()
+    kept_signals: tuple[KeptSignal, ...] = ()
 
 
 class _OriginFold:
@@ -118,11 +126,12 @@ class _OriginFold:
 def read_transcript(tables: ProjectionStore, entry: Entry) -> Transcript:
     agent, results, resource_history = Agent(entry.id, entry.root), [], ResourceHistory()
     cuts, marks, copied_results = TreeCuts(tables, entry.root), list[BranchMark](), 0
-    origin_fold = _OriginFold(cuts.position)
+    origin_fold, has_waits_or_changes = _OriginFold(cuts.position), False
     for record, agent in read_records(tables, entry):
         resource_history.apply(record)
         origin_fold.apply(record)
         marks += _branch_marks(record, cuts)
+        has_waits_or_changes |= _is_wait_or_change(record.event)
         if isinstance(record.event, e.RunEnded) and agent.result:
             results.append(agent.result)
             copied_results += record.position <= cuts.position
@@ -136,6 +145,7 @@ def read_transcript(tables: ProjectionStore, entry: Entry) -> Transcript:
     messages = tuple(conversation.messages)
     origins = tuple(map(origin_fold.origin, messages, conversation.origins))
     origin = cuts.origin
+    calls = list(recorded_calls(tables, entry, cut=cuts.position)) if has_waits_or_changes else []
     return Transcript(
         messages,
         tuple(results),
@@ -144,7 +154,16 @@ def read_transcript(tables: ProjectionStore, entry: Entry) -> Transcript:
         _operations_in_branch(messages, origins) if origin else operations(messages),
         origins,
         BranchHistory(origin, tuple(marks), copied_results) if origin else None,
+        tuple(wait for call in calls for wait in call.waits),
+        tuple(change for call in calls for change in call.changed_arguments),
+        kept_signals(tables, agent),
     )
+
+
+def _is_wait_or_change(event: e.DomainEvent) -> bool:
+    if isinstance(event, e.ApprovalAnswered | e.ToolFinished):
+        return event.arguments is not None
+    return isinstance(event, e.WaitOpened)
 
 
 def _branch_marks(record: Record, cuts: TreeCuts) -> Iterator[BranchMark]:
