@@ -15,7 +15,7 @@ from pydantic_core import to_json
 from ...domain import ids
 from ...domain.events import ImportReached, RunStarted
 from ...projections.analytics.fold import Tabulation
-from ...projections.analytics.rows import AnyRow, ModelCallRow, RunRow, ToolCallRow
+from ...projections.analytics.rows import AnyRow, ModelCallRow, RunRow, ToolCallRow, WaitRow
 from ...projections.directory.entries import Entry
 from ...projections.directory.fold import Directory
 from ...projections.tables import ProjectionStore, Selection
@@ -109,10 +109,15 @@ class Tracer:
                 yield time
 
     def _spans_of(self, row: AnyRow, latest: str | None) -> Iterator[Span]:
-        """Yields the span of a run or call. If that has not ended, the span ends at `latest`."""
-        if not isinstance(row, RunRow | ModelCallRow | ToolCallRow):
+        """Yields the span of a run, call or wait. If that is open, the span ends at `latest`."""
+        if isinstance(row, RunRow):
+            parent = self._parent_of(row)
+        elif isinstance(row, ModelCallRow | ToolCallRow):
+            parent = row.run_id or row.root_id
+        elif isinstance(row, WaitRow):
+            parent = row.tool_call_id
+        else:
             return
-        parent = self._parent_of(row) if isinstance(row, RunRow) else row.run_id or row.root_id
         end = row.ended_at or latest or row.started_at
         span = _span(self._trace_of(row.root_id), row.id, parent, row.started_at, end)
         _set(span, {"gen_ai.conversation.id": row.agent_id})
@@ -121,6 +126,8 @@ class Tracer:
             yield self._run(span, row)
         elif isinstance(row, ModelCallRow):
             yield self._model_call(span, row)
+        elif isinstance(row, WaitRow):
+            yield self._wait(span, row)
         else:
             yield self._tool_call(span, row)
 
@@ -193,10 +200,27 @@ class Tracer:
             "gen_ai.tool.call.id": call.id,
             "gen_ai.tool.call.arguments": self._content(call.arguments),
             "gen_ai.tool.call.result": self._content(call.result),
+            "retinue.approved_arguments": self._content(call.approved_arguments),
             "retinue.outcome": call.outcome,
             "retinue.from_source": call.from_source,
         }
         return _named(span, "execute_tool", call.name, attributes)
+
+    def _wait(self, span: Span, wait: WaitRow) -> Span:
+        """The conventions have no operation for a wait, so its attributes are Retinue's own."""
+        if wait.error is not None:
+            self._fail(span, f"{wait.kind}_error", wait.error)
+        attributes = {
+            "retinue.wait.id": wait.id,
+            "retinue.wait.kind": wait.kind,
+            "retinue.wait.text": self._content(wait.text or None),
+            "retinue.wait.value": self._content(wait.value),
+            "retinue.outcome": wait.outcome,
+            "retinue.from_source": wait.from_source,
+        }
+        span.name = f"wait {wait.kind}"
+        _set(span, attributes)
+        return span
 
     def _fail(self, span: Span, kind: str, message: str | None) -> None:
         span.status.code = Status.STATUS_CODE_ERROR

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from ...domain import events as e
 from ...domain import ids
 from ...domain.errors import Damaged
-from ...domain.events.codec import Record, Row, body_of, decode_row, is_blank
+from ...domain.events.codec import Record, Row, body_of, decode_row, is_blank, timestamp
 from ...domain.values.base import JsonObject
 from ...domain.values.messages import text_of
 from ...domain.values.results import UNFINISHED
@@ -25,6 +25,7 @@ from ..resume import read_preset
 from ..tables import ProjectionStore, Selection, stream_rows
 from ..views.branches import TreeCuts, from_source
 from ..views.events import public_event
+from ..views.waits import has_value
 from .rows import (
     AgentTableRow,
     AnyRow,
@@ -35,6 +36,7 @@ from .rows import (
     ModelCallRow,
     RunRow,
     ToolCallRow,
+    WaitRow,
 )
 
 STREAMS_IN_MEMORY = 50_000
@@ -48,7 +50,7 @@ USAGE_COUNTS = (
     "estimated_calls",
 )
 
-_TimedRow = TypeVar("_TimedRow", RunRow, ModelCallRow, ToolCallRow)
+_TimedRow = TypeVar("_TimedRow", RunRow, ModelCallRow, ToolCallRow, WaitRow)
 _ANSWERS: dict[type[e.DomainEvent], tuple[str, str]] = {
     e.PlanApproved: ("plan", "allow"),
     e.PlanRefused: ("plan", "deny"),
@@ -103,18 +105,18 @@ class Tabulation:
             yield from self._stream(row.stream, record.root, row.version - 1).fold(record)
 
     def current(self, alive: Container[str] | None) -> Iterator[AnyRow]:
-        """Yields the rows that may still change: every agent, and unfinished runs and calls."""
+        """Yields the rows that may still change: every agent, and whatever has not ended."""
         for entry in Directory(self._tables).select(Selection()):
             yield _agent_row(entry, alive)
             yield from self.unfinished(entry)
 
     def unfinished(self, entry: Entry) -> Iterator[AnyRow]:
-        """Yields the rows of one agent's run, model call and tool calls that have not ended."""
+        """Yields the rows of one agent's run, calls and waits that have not ended."""
         if entry.run or entry.damage or (entry.imported and entry.status == "lost"):
             stream = self._stream(entry.id, entry.root, entry.version)
             if stream.run:
                 yield stream.run._replace(**UNFINISHED.model_dump() if entry.imported else {})
-            yield from filter(None, (stream.asking, *stream.calls.values()))
+            yield from filter(None, (stream.asking, *stream.calls.values(), *stream.waits.values()))
 
     def call_that_caused(self, record: Record) -> str | None:
         """Returns the id of the external loop's tool call that caused this event, if there is one.
@@ -162,6 +164,7 @@ class _Stream:
     step. `recording` holds an external loop's open recorded steps by their key. `at_the_gate` is
     the index of the call for which approval was last requested. `begun` holds the indexes of the
     open tool calls that have started. In a branch, `cut` is the position of the last copied event.
+    `waits` holds the open waits by their ids.
     """
 
     id: str
@@ -180,6 +183,7 @@ class _Stream:
     begun: set[int] = field(default_factory=set)
     recording: dict[str, ToolCallRow] = field(default_factory=dict)
     at_the_gate: int = 0
+    waits: dict[str, WaitRow] = field(default_factory=dict)
 
     def fold(self, record: Record) -> Iterator[AnyRow]:
         """Applies one event, and yields the rows that the event completes."""
@@ -227,6 +231,10 @@ class _Stream:
             self.model = self.log.model_of(self.root, event.turn_preset)
         for index in self.calls.keys() - self.begun:
             self._start_tool_call(record, index)
+        for wait in self.waits.values():
+            if wait.deadline:
+                later = datetime.fromisoformat(wait.deadline).timestamp() + event.paused
+                self.waits[wait.id] = wait._replace(deadline=timestamp(later))
 
     def _run(self, record: Record, event: e.DomainEvent) -> Iterator[AnyRow]:
         run = self.run
@@ -287,6 +295,8 @@ class _Stream:
                     self._start_tool_call(record, index)
             case e.ToolFinished() if call := self.calls.pop(event.call, None):
                 call = call._replace(from_source=from_source(record, self.cut) or call.from_source)
+                if event.arguments is not None:
+                    call = call._replace(approved_arguments=_json(event.arguments))
                 ending = {"outcome": event.outcome, "refusal": event.refusal, "result": event.text}
                 yield _ended(call, record, run_id=self.run and self.run.id, **ending)
             case e.CallMade(refusal=refusal):
@@ -301,6 +311,20 @@ class _Stream:
                 result = error or to_json(event.value).decode()
                 yield _ended(call, record, outcome="error" if error else "ok", result=result)
 
+    def _wait(self, record: Record, event: e.DomainEvent) -> Iterator[AnyRow]:
+        taken = from_source(record, self.cut)
+        match event:
+            case e.WaitOpened(deadline=deadline):
+                call = self.calls.get(event.call)
+                where = event.id, self.id, self.root, ids.call_id(self.id, event.step, event.call)
+                what = call.name if call else None, event.kind, event.text, event.child
+                until = None if deadline is None else timestamp(deadline)
+                self.waits[event.id] = WaitRow(*where, *what, until, record.time, from_source=taken)
+            case e.WaitClosed(outcome=outcome) if wait := self.waits.pop(event.id, None):
+                value = to_json(event.value).decode() if has_value(event.kind, outcome) else None
+                ending = {"given_by": event.by, "value": value, "error": event.error}
+                yield _ended(wait, record, outcome=outcome, from_source=taken, **ending)
+
     def _decision(self, record: Record, event: e.DomainEvent) -> Iterator[AnyRow]:
         match event:
             case e.HookFinished(answer=answer) if answer.verdict != "pass":
@@ -309,6 +333,9 @@ class _Stream:
                 self.at_the_gate = event.call
             case e.ApprovalAnswered(by=by, reason=reason):
                 verdict = "allow" if event.approved else "deny"
+                if event.arguments is not None and (call := self.calls.get(self.at_the_gate)):
+                    changed = _json(event.arguments)
+                    self.calls[self.at_the_gate] = call._replace(approved_arguments=changed)
                 yield self._decided(record, "approval", verdict, self.at_the_gate, by, reason)
             case e.PlanApproved() | e.PlanRefused() | e.ShutdownApproved() | e.ShutdownRefused():
                 yield self._decided(record, *_ANSWERS[type(event)], None, event.by, event.reason)
@@ -384,6 +411,7 @@ _FOLDS: dict[str, Callable[[_Stream, Record, e.DomainEvent], Iterator[AnyRow]]] 
     "run": _Stream._run,
     **dict.fromkeys(("model", "context", "provider", "usage"), _Stream._model),
     **dict.fromkeys(("tool", "call", "record"), _Stream._tool),
+    "wait": _Stream._wait,
     **dict.fromkeys(("hook", "approval", "plan", "shutdown"), _Stream._decision),
 }
 

@@ -118,7 +118,8 @@ class ToolCallRow(NamedTuple):
     """A row of the `tool_calls` table: one call of a tool.
 
     `started_at` is when the tool began to run or, if it never ran, when the call was requested.
-    `from_source` is as in `ModelCallRow`.
+    The call's `seconds` include its waits. `from_source` is as in `ModelCallRow`. `arguments` are
+    the model's, and `approved_arguments` are set if an approver changed those.
     """
 
     id: str
@@ -134,6 +135,34 @@ class ToolCallRow(NamedTuple):
     refusal: str | None = None
     arguments: TextColumn = None
     result: TextColumn = None
+    from_source: str | None = None
+    approved_arguments: TextColumn = None
+
+
+class WaitRow(NamedTuple):
+    """A row of the `waits` table: one wait of a tool call.
+
+    `kind` is `question`, `signal`, `sleep`, `child` or `step`. `text` is the question, the signal's
+    name, the child's label or the name of the step's function. `value` is JSON. In a branch,
+    `from_source` says where the outcome came from or, until there is one, the wait.
+    """
+
+    id: str
+    agent_id: str
+    root_id: str
+    tool_call_id: str
+    tool: str | None
+    kind: str
+    text: TextColumn
+    child_id: str | None
+    deadline: TimeColumn | None
+    started_at: TimeColumn
+    ended_at: TimeColumn | None = None
+    seconds: float | None = None
+    outcome: str | None = None
+    given_by: str | None = None
+    value: TextColumn = None
+    error: TextColumn = None
     from_source: str | None = None
 
 
@@ -198,6 +227,7 @@ AnyRow: TypeAlias = (
     | RunRow
     | ModelCallRow
     | ToolCallRow
+    | WaitRow
     | MessageRow
     | DecisionRow
     | ArchivedRow
@@ -208,6 +238,7 @@ TABLES: dict[str, type[AnyRow]] = {
     "runs": RunRow,
     "model_calls": ModelCallRow,
     "tool_calls": ToolCallRow,
+    "waits": WaitRow,
     "messages": MessageRow,
     "decisions": DecisionRow,
     "archived": ArchivedRow,

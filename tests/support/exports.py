@@ -1,6 +1,6 @@
 """Helpers for testing exports: a sample store, ways to run an export, and a trace receiver.
 
-The sample store has rows for every exported table.
+The sample store has rows for every exported table but `waits` and `archived`.
 """
 
 import asyncio

@@ -149,7 +149,7 @@ async def test_without_text_a_planted_phrase_is_in_no_file(path, cli, target):
             cli("export", form, form, "--store", path, "--no-text")
     with_text, without = everything(target), everything(cli.folder / "parquet")
     with_phrase = {table for table, row in with_text if PHRASE in row}
-    assert with_phrase == TABLES.keys() - {"decisions", "archived"}
+    assert with_phrase == TABLES.keys() - {"decisions", "archived", "waits"}
     assert len(without) == len(with_text) and PHRASE not in str(without)
     files = [file for file in cli.folder.rglob("*") if file.is_file()]
     assert len(files) > 20
