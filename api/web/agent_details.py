@@ -24,10 +24,10 @@ from ..projections.directory.entries import Entry
 from ..projections.resume import read_records
 from ..projections.tables import ProjectionStore
 from ..projections.views.branches import TreeCuts, branch_rules, describe_change
-from .event_text import EventText, describe_event
+from ..projections.views.calls import starter_of
+from .event_text import TEXT_BYTES, EventText, describe_event
 from .timeline import is_restart_in_branch, seconds
-
-TEXT_BYTES = 100_000
+from .wait_text import WaitDescriber
 
 
 @dataclass(slots=True)
@@ -149,7 +149,7 @@ class AgentDetailsReader:
                     continue  # An import writes this event only to record the model.
                 transcript.apply(record)
                 if isinstance(record.event, e.AgentSpawned):
-                    details.started_by = "program" if record.event.call is None else "model"
+                    details.started_by = starter_of(record.event)
                 if isinstance(record.event, _CHANGES_PERMISSIONS) and not entry.imported:
                     powers = _permissions(agent, cuts.preset(agent.preset, record.position))
                     if not details.powers or details.powers[-1][1] != powers:
@@ -204,11 +204,13 @@ class _TranscriptBuilder:
         # The kinds of the resources that the agent has, by their ids.
         self._resources: dict[str, str] = {}
         self._previous: e.DomainEvent | None = None
+        self._waits = WaitDescriber()
 
     def apply(self, record: Record) -> None:
         event = record.event
         self._update_earlier_lines(event, record.position)
         remark = None if self._needs_no_remark(event) else describe_event(event)
+        remark = remark or self._waits.describe(event)
         for body in filter(None, (*self._branch_lines(record), *self._bodies(event), remark)):
             self._lines.append(TranscriptLine(record.position, seconds(record), body))
         self._track_resources(event)
@@ -309,12 +311,15 @@ class _TranscriptBuilder:
                 self._call(event.call).result = CallResult(
                     position, outcome, _truncated(event.text), event.reused is not None
                 )
-            case e.ChildAdded(call=int(call)):
+                if event.reused and event.arguments is not None:
+                    self._note_change(event.call, event.arguments, position)
+            case e.ChildAdded(call=int(call), by_tool=False):
                 self._call(call).child = event.child
             case e.ToolJudged():
-                self._call(event.call).rulings.append(
-                    CallResult(position, event.verdict, event.rule)
-                )
+                call_line, ruling = self._call(event.call), (event.verdict, event.rule)
+                # A call is judged again each time that it wakes, mostly with the same result.
+                if [(each.outcome, each.text) for each in call_line.rulings[-1:]] != [ruling]:
+                    call_line.rulings.append(CallResult(position, *ruling))
             case e.HookFinished(call=int(call), answer=answer):
                 words = [answer.reason]
                 if answer.arguments is not None:
@@ -329,10 +334,17 @@ class _TranscriptBuilder:
                 verdict = "approved" if event.approved else "denied"
                 who = f"by {event.by}" + (f" (as {event.account})" if event.account else "")
                 why = ": ".join(filter(None, (who, event.reason)))
+                asked = self._approval_call
                 self._close_approval(CallResult(position, verdict, why))
+                if asked is not None and event.arguments is not None:
+                    self._note_change(asked, event.arguments, position)
             case e.AgentBranched():
                 why = "the source's request for approval does not apply in the branch"
                 self._close_approval(CallResult(position, "dropped", why))
+
+    def _note_change(self, index: int, arguments: JsonObject, position: int) -> None:
+        text = _truncated(f"An approver changed the arguments to {to_json(arguments).decode()}")
+        self._call(index).rulings.append(CallResult(position, "changed", text))
 
     def _close_approval(self, ruling: CallResult) -> None:
         if self._approval_call is not None:

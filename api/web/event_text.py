@@ -10,6 +10,9 @@ from ..domain.decisions.branches import LACKS
 from ..domain.values.messages import truncate
 from ..domain.values.results import DIAGNOSTIC_BYTES
 
+# The viewer truncates a longer text.
+TEXT_BYTES = 100_000
+
 
 @dataclass(frozen=True, slots=True)
 class EventText:

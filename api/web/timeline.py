@@ -253,6 +253,11 @@ def _marks(entry: Entry, event: e.DomainEvent, time: float) -> Iterator[Mark]:
             yield Mark(entry.id, time, "fault")
         case e.ApprovalRequested():
             yield Mark(entry.id, time, "approval")
+        case e.WaitOpened(kind="question"):
+            yield Mark(entry.id, time, "question")
+        case e.WaitClosed(outcome="answered" | "signalled"):
+            kind = "answer" if event.kind == "question" else "signal"
+            yield Mark(entry.id, time, kind, event.by)
         case e.TreeBranched():
             yield Mark(entry.id, time, "cut")
         case e.SourceLeft():

@@ -4,6 +4,8 @@ import { el, termList } from "./dom.js";
 import { lastUpTo } from "./log.js";
 import { badge, agentLink } from "./words.js";
 
+const STARTERS = { model: "its parent's model", tool: "a tool of its parent", program: "the program" };
+
 export function authorityPage({ log, agent, details, position }) {
   const index = lastUpTo(details.powers, position, ([from]) => from);
   const permissions = details.powers[index]?.[1];
@@ -24,7 +26,7 @@ function permissionSections({ preset, model, mode, max_depth, definition, layers
   const defined = definition && `${definition.name} (${[definition.source, definition.path].filter(Boolean).join(", ")})`;
   return [
     termList({
-      "Started by": startedBy === "model" ? "its parent's model" : "the program",
+      "Started by": STARTERS[startedBy] ?? STARTERS.program,
       Model: model,
       Mode: mode,
       "Depth limit": max_depth,

@@ -87,6 +87,7 @@ export class Inspector {
       `${compactCount(spent.tokens)} tokens`,
       money(spent),
     ];
+    const repeatsDiagnostic = row?.diagnostic && row.waiting_for?.includes(row.diagnostic);
     const origin = imported && badge(provider?.replace(":", " from ") ?? "imported", "accent");
     return el(
       "div",
@@ -94,6 +95,7 @@ export class Inspector {
       el("div.title", {}, el("h2", {}, nameOf(agent)), badge(stateOf(row)), origin),
       el("p.about", {}, about.filter(Boolean).join(" · "), el("code", { title: external_id }, agent.id)),
       row?.diagnostic && el("p.diagnostic", {}, row.diagnostic),
+      row?.waiting_for && !repeatsDiagnostic && el("p.diagnostic", {}, `Waiting for ${row.waiting_for}`),
     );
   }
 

@@ -1,7 +1,7 @@
 // Holds the commits that the page has received, indexed so that any moment can be looked up. A "moment" is
 // the index of a commit.
 
-const AT_WORK = new Set(["queued", "running", "waiting", "awaiting-approval"]);
+const AT_WORK = new Set(["queued", "running", "waiting", "awaiting-approval", "awaiting-answer", "sleeping"]);
 
 /**
  * Returns the index of the last item whose key is at most `limit`, or -1. The items must be sorted by key.

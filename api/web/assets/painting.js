@@ -23,6 +23,9 @@ const MARK_STYLES = {
   notice: { shape: "diamond", tone: "notice", tooltip: "Notice" },
   result: { shape: "diamond", tone: "notice", tooltip: "Result" },
   approval: { shape: "triangle", tone: "awaiting-approval", tooltip: "Asked for approval" },
+  question: { shape: "triangle", tone: "awaiting-answer", tooltip: "Asked a question" },
+  answer: { ...MESSAGE, tooltip: "Answer" },
+  signal: { ...MESSAGE, tooltip: "Signal" },
   fault: { shape: "triangle", tone: "failed", tooltip: "A model call failed" },
   reused: { shape: "square", tone: "reused", tooltip: "Reused from the source" },
   // The detail of these two marks is a reason, and not a sender.

@@ -11,6 +11,7 @@ export function drawSummary({ log, moment }) {
   const figures = [
     ["agents", count(rows.length)],
     ...some("at work", rows.filter(atWork).length, "running"),
+    ...some("asking", rows.filter((row) => row.activity === "awaiting-answer").length, "awaiting-answer"),
     ...some("stranded", rows.filter((row) => row.activity === "stranded").length, "stranded"),
     ...some("failed", rows.filter((row) => row.status === "failed").length, "failed"),
     ...some("recovered", lastUpTo(log.crashes, moment) + 1, "stranded"),

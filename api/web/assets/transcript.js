@@ -17,6 +17,7 @@ const TONES = {
   cancelled: "killed",
   unknown: "lost",
   ask: "awaiting-approval",
+  changed: "awaiting-approval",
   open: "running",
 };
 

@@ -4,6 +4,7 @@ import { byId, clamp, el, patch } from "./dom.js";
 import { nameOf, stateOf } from "./words.js";
 
 export const ROW_HEIGHT = 30;
+const STATE_NAMES = { "awaiting-approval": "needs approval", "awaiting-answer": "needs an answer" };
 
 export class Tree {
   /** Maps each agent in view to the distance from the top of the view to the middle of its row. */
@@ -103,7 +104,7 @@ export class Tree {
       el("span.name", { title: name }, name),
       open === false && el("span.tag", {}, `+${agent.children.length}`),
       tag && el("span.tag", {}, tag),
-      el("span.state", {}, state === "awaiting-approval" ? "needs approval" : state),
+      el("span.state", {}, STATE_NAMES[state] ?? state),
     ];
     const key = JSON.stringify([attributes, name, tag, agent.children.length]);
     return [key, () => el("div.row", attributes, el("div.cell", {}, parts()))];
