@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 from ..domain import ids
@@ -46,8 +46,6 @@ from .inputs.supplies import Supply
 from .ports import Model, Ports, Tool
 from .recovery.recoverer import Recoverer
 from .waits import Waits
-
-T = TypeVar("T")
 
 # How long a request waits for `for_root`, so that the caller's own engine can take the run.
 SUPPLY_SECONDS = 5.0
@@ -279,21 +277,27 @@ class Commands:
         answer = partial(questions.answer, question_id=question_id, value=value, by=by)
         await self._end_a_wait("answer", root, answer)
 
-    async def signal(self, root: str, signal: SignalReceived) -> bool:
-        """Sends a signal. Returns False if its key had been used before."""
-        return await self._end_a_wait("signal", root, lambda unit: signals.send(unit, root, signal))
+    async def signal(self, root: str, signal: SignalReceived) -> None:
+        await self._end_a_wait("signal", root, lambda unit: signals.send(unit, root, signal))
 
-    async def _end_a_wait(self, cause: str, root: str, decide: Callable[[UnitOfWork], T]) -> T:
-        """Commits a decision that may wake a run, which this engine then takes if it can."""
+    async def _end_a_wait(
+        self, cause: str, root: str, decide: Callable[[UnitOfWork], None]
+    ) -> None:
+        """Commits a decision that may end a wait. This engine then takes that run, if it can."""
 
-        def command(unit: UnitOfWork) -> T:
-            unit.scheduler.trees_wanted.add(root)
+        def command(unit: UnitOfWork) -> list[str]:
             _look_after_commit(unit, root)
-            return decide(unit)
+            decide(unit)
+            woken = filter(None, map(unit.find, unit.scheduler.woken))
+            has_work = (entry for entry in woken if entry.run and not entry.due)
+            return [entry.id for entry in has_work if entry.root == root]
 
         if supplies := self._catalog.supplies:
             await supplies.prepare(root, SUPPLY_SECONDS)
-        return await self._writer.execute(cause, command)
+        waiting = await self._writer.execute(cause, command)
+        if self._catalog.runs_agents and not self._recoverer.looks_after(root):
+            with suppress(StoreUnavailable):  # The command itself has been stored.
+                await self._recoverer.take_if_able(root, waiting)
 
     async def call_team_tool(
         self, root: str, member: str, name: str, arguments: JsonObject, key: str | None

@@ -55,19 +55,25 @@ _CHOICES = (
 _VERBS = (
     *("send", "interrupt", "stop", "resume", "approve", "deny", "delegate"),
     *("set_budget", "set_model", "acknowledge", "call", "team", "record"),
+    *("answer", "signal"),
 )
+_WAITS = ("ask", "receive", "sleep", "delegate", "record")
 _ONLY_WITH = {
     "route": ("delegate",),
     "member": ("team",),
     "budget": ("delegate", "set_budget"),
-    "arguments": ("call", "team"),
+    "arguments": ("call", "team", "approve"),
+    "value": ("answer", "signal"),
 }
 
 # A condition maps agents' labels to the states that those agents must be in. A state is either what
 # the agent is doing, or the status of its last run. A status matches only while the agent has no
 # run.
 Condition: TypeAlias = dict[
-    str, Status | Literal["hanging", "working", "idle", "waiting", "queued", "awaiting-approval"]
+    str,
+    Status
+    | Literal["hanging", "working", "idle", "waiting", "queued", "resting"]
+    | Literal["awaiting-approval", "awaiting-answer", "sleeping"],
 ]
 
 
@@ -118,8 +124,33 @@ class Step(_Section):
     tokens: NonNegativeInt | None = None
 
 
+class FakeWait(_Section):
+    """One wait of a scripted tool: a question, a signal's name, a time, a child's label or a step.
+
+    The wait is awaited together with the one before it if it is `together`.
+    """
+
+    ask: str | None = None
+    receive: str | None = None
+    sleep: NonNegativeFloat | None = None
+    delegate: str | None = None
+    record: str | None = None
+    timeout: NonNegativeFloat | None = None
+    idempotent: bool = False
+    together: bool = False
+
+    @model_validator(mode="after")
+    def _waits_for_one_thing(self) -> Self:
+        if sum(getattr(self, kind) is not None for kind in _WAITS) != 1:
+            raise ValueError(f"a wait has exactly one of {', '.join(_WAITS)}")
+        return self
+
+
 class FakeTool(_Section):
-    """A scripted tool, which waits for `seconds` and then hangs, raises an error or returns."""
+    """A scripted tool, which makes its `waits`, takes `seconds`, and then hangs, raises or returns.
+
+    What the waits gave is added to the text that the tool returns.
+    """
 
     effect: ToolEffectKind = "execute"
     idempotent: bool = False
@@ -128,6 +159,7 @@ class FakeTool(_Section):
     raises: str | None = None
     hang: bool = False
     seconds: NonNegativeFloat = 0
+    waits: list[FakeWait] = []
 
 
 class FakeHook(_Section):
@@ -176,7 +208,9 @@ class Action(_Section):
     set_budget: str | None = None
     set_model: str | None = None
     acknowledge: str | None = None
-    # The value of each of these is the name of a tool or of a step. They apply to the root.
+    answer: str | None = None
+    # The value of each of these is the name of a tool, a step or a signal. They apply to the root.
+    signal: str | None = None
     call: str | None = None
     team: str | None = None
     record: str | None = None
@@ -185,6 +219,7 @@ class Action(_Section):
     member: str = ROOT
     budget: Budget | None = None
     arguments: JsonObject = {}
+    value: Any = None
 
     @property
     def verb(self) -> str:
@@ -193,7 +228,8 @@ class Action(_Section):
     @property
     def target(self) -> str:
         """The label of the agent that the action applies to."""
-        return ROOT if self.verb in ("call", "team", "record") else str(getattr(self, self.verb))
+        is_of_the_root = self.verb in ("call", "team", "record", "signal")
+        return ROOT if is_of_the_root else str(getattr(self, self.verb))
 
     @model_validator(mode="after")
     def _does_one_thing(self) -> Self:
@@ -303,10 +339,12 @@ class Scenario(_Section):
         timed: list[Step | FakeTool | Action] = [*steps, *self.tools.values(), *self.actions]
         busy = any(step.fail and step.fail.kind == "busy" for step in steps)
         patience = (self.limits or Limits()).model_wait_seconds if busy else 0
+        waits = [wait for tool in self.tools.values() for wait in tool.waits]
         deadline = self.budget.max_seconds or 0 if self.budget else 0
         return (
             sum(each.seconds for each in timed)
             + sum(retries)
+            + sum(wait.sleep or wait.timeout or 0 for wait in waits)
             + deadline
             + patience
             + (self.approval_timeout or 0)
@@ -315,7 +353,7 @@ class Scenario(_Section):
     def has_waits(self) -> bool:
         """Returns whether any step or tool waits for another agent or for the operator."""
         steps = (step for steps in self.agents.values() for step in steps)
-        hangs = any(tool.hang for tool in self.tools.values())
+        hangs = any(tool.hang or tool.waits for tool in self.tools.values())
         return hangs or bool(self.actions) or any(step.hang or step.when for step in steps)
 
     def _labels(self) -> Iterator[str]:

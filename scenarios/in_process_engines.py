@@ -63,7 +63,9 @@ class InProcessEngines:
             try:
                 await _start_when_possible(runtime)
                 ready.set()
-                serving = asyncio.create_task(runtime.serve()) if role.kind == "worker" else None
+                serving = None
+                if role.kind == "worker":
+                    serving = asyncio.create_task(runtime.serve(), name="retinue-worker")
                 await stop_requested.wait()
                 if serving:
                     serving.cancel()

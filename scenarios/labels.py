@@ -92,6 +92,8 @@ class LabelledAgents:
             return True
         if state == "hanging":
             return self._hanging[entry.id] > 0
+        if state == "resting":
+            return entry.due is not None
         if state in ("working", "idle"):
             return (entry.run is None) == (state == "idle")
         return state == (entry.activity if entry.run else entry.status)

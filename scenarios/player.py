@@ -6,7 +6,6 @@ scenario can therefore simply be played again from the start.
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -23,14 +22,14 @@ from ..domain.values.base import JsonObject
 from ..domain.values.messages import ToolCall
 from ..domain.values.model_calls import ModelFailure, Request
 from ..domain.values.results import StopReason
-from ..domain.values.tools import ToolSpec
 from ..domain.values.usage import Usage
 from ..engine.ports import Context, Task, Tool, ToolOutput
 from ..engine.runtime import Runtime
 from .fake_host import settings_of
-from .format import ANY_LABEL, ROOT, FakeTool, Scenario, Step
+from .format import ANY_LABEL, ROOT, Scenario, Step
 from .labels import LabelledAgents
 from .scripted_operator import ScriptedOperator
+from .scripted_tool import ScriptedTool
 
 SUMMARY = "A scripted summary."
 _STOP_REASONS: dict[str, StopReason] = {"length": "max-tokens", "refusal": "refusal"}
@@ -83,7 +82,7 @@ class Player:
         """Gives the engine its approver, providers and limit. Returns the model and the tools."""
         scenario, runtime = self._scenario, self._runtime
         tools: list[Tool] = [
-            _ScriptedTool(name, fake, self._hang) for name, fake in scenario.tools.items()
+            ScriptedTool(name, fake, self._hang) for name, fake in scenario.tools.items()
         ]
         tools += [_InWorkspace(tool, workspace) for tool in FILE_TOOLS.values() if scenario.files]
         if scenario.approver not in (None, "defer"):
@@ -177,29 +176,6 @@ def _step_for(request: Request, steps: list[Step]) -> Step:
         return reactions[0].model_copy(update={"calls": calls})
     sequence = [step for step in steps if not step.upon]
     return sequence[min(request.step, len(sequence) - 1)]
-
-
-class _ScriptedTool:
-    """A `Tool` that behaves as a `FakeTool` describes."""
-
-    def __init__(self, name: str, fake: FakeTool, hang: Callable[[str], Any]) -> None:
-        self._fake, self._hang = fake, hang
-        self.spec = ToolSpec(
-            name=name,
-            description="A scripted tool.",
-            parameters={"type": "object"},
-            effect=fake.effect,
-            idempotent=fake.idempotent,
-            needs_approval=fake.needs_approval,
-        )
-
-    async def call(self, arguments: JsonObject, context: Context[Any]) -> str:
-        await asyncio.sleep(self._fake.seconds)
-        if self._fake.hang:
-            await self._hang(context.agent_id)
-        if self._fake.raises is not None:
-            raise RuntimeError(self._fake.raises)
-        return self._fake.returns
 
 
 class _InWorkspace:

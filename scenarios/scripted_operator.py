@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from ..domain import events as e
 from ..domain.decisions.delegation import Delegation
@@ -17,11 +18,12 @@ from ..domain.values.base import JsonObject
 from ..engine.commit.store_view import StoreView
 from ..engine.ports import Model
 from ..engine.runtime import Runtime
+from ..projections.views.questions import open_questions
 from .format import Action, Scenario
 from .labels import LabelledAgents, labelled
 
 # The first event of each of these actions holds the action's key.
-_WITH_A_KEY = ("send", "resume", "delegate", "call", "team", "record")
+_WITH_A_KEY = ("send", "resume", "delegate", "call", "team", "record", "signal")
 
 
 class ScriptedOperator:
@@ -56,7 +58,7 @@ class ScriptedOperator:
         await asyncio.sleep(action.seconds)
         if await self._runtime.query(done):
             return
-        if action.verb in ("delegate", "call", "team", "record"):
+        if action.verb in ("delegate", "call", "team", "record", "signal"):
             await self._act_as_the_root(action, _key(index))
         else:
             await self._act_on(await agents.agent_id(root, action.target), action, index)
@@ -79,6 +81,10 @@ class ScriptedOperator:
             await commands.delegate(root, child)
         elif action.call:
             await commands.call(root, action.call, arguments, key)
+        elif action.signal:
+            name, value = action.signal, self._stored(action.value)
+            signal = e.SignalReceived(name=name, value=value, key=key, by=e.OPERATOR, to=None)
+            await commands.signal(root, signal)
         elif action.team:
             member = await self._agents.agent_id(root, action.member)
             await commands.call_team_tool(root, member, action.team, arguments, key)
@@ -103,18 +109,39 @@ class ScriptedOperator:
         elif action.acknowledge:
             news = await self._runtime.query(lambda view: list(view.agent(target).inbox.news))
             await commands.acknowledge(target, news)
+        elif action.answer:
+            await self._answer_question(target, done, self._stored(action.value))
         else:
-            await self._answer(target, done, approved=bool(action.approve))
+            arguments = self._stored(action.arguments) or None
+            answer = ApprovalAnswer(bool(action.approve), e.OPERATOR, arguments=arguments)
+            await self._answer_request(target, done, answer)
 
-    async def _answer(
-        self, target: str, done: Callable[[StoreView], bool], *, approved: bool
+    def _stored(self, value: Any) -> Any:
+        return self._runtime.sanitizer.json_object({"value": value}, "an action's value")["value"]
+
+    async def _answer_question(
+        self, target: str, done: Callable[[StoreView], bool], value: Any
+    ) -> None:
+        """Answers the oldest question of the agent."""
+
+        def oldest(view: StoreView) -> str | None:
+            asked = open_questions(view.store, target, view.now)
+            own = (each.id for each in asked if each.agent_id == target)
+            return None if done(view) else next(own, "")
+
+        if (question_id := await self._runtime.query(oldest)) is not None:
+            with suppress(ApprovalSettled):
+                await self._commands.answer_question(self._root, question_id, value, e.OPERATOR)
+
+    async def _answer_request(
+        self, target: str, done: Callable[[StoreView], bool], answer: ApprovalAnswer
     ) -> None:
         approval_id = await self._runtime.query(
             lambda view: None if done(view) else view.directory.get(target).approval or ""
         )
         if approval_id is not None:
             with suppress(ApprovalSettled):
-                await self._commands.answer(approval_id, ApprovalAnswer(approved, e.OPERATOR))
+                await self._commands.answer(approval_id, answer)
 
     def _is_done(self, index: int, view: StoreView) -> bool:
         """Returns whether the log shows that this action, or a later action, was performed."""
@@ -140,7 +167,7 @@ def _marker_of(index: int, action: Action) -> str:
     """What the log has once the action is done. An action with no such event is safe to repeat."""
     if action.verb in _WITH_A_KEY:
         return _key(index)
-    return "answer" if action.verb in ("approve", "deny") else action.verb
+    return "approval" if action.verb in ("approve", "deny") else action.verb
 
 
 def _marker_in(event: e.DomainEvent, agent_id: str) -> str:
@@ -151,10 +178,14 @@ def _marker_in(event: e.DomainEvent, agent_id: str) -> str:
     match event:
         case e.MessageAccepted() | e.CallMade() | e.TeamCommanded() | e.RecordFinished():
             return event.key or ""
+        case e.SignalReceived(key=str(key)):
+            return key
         case e.RunHalted(by=e.OPERATOR, ending=ending) if ending.status == "interrupted":
             return "interrupt"
         case e.AgentStopped(by=e.OPERATOR, subtree=subtree) if subtree == agent_id:
             return "stop"
         case e.ApprovalAnswered(by=e.OPERATOR):
+            return "approval"
+        case e.WaitClosed(outcome="answered"):
             return "answer"
     return ""

@@ -35,7 +35,8 @@ def _page_query(selection: Selection, *more: Sql) -> Sql:
     conditions, values = _all_of(*_conditions(selection), *more)
     # A name, id or due time matches few rows, so it is cheap to sort the matches. Ordering by
     # the expression `path || ''` stops the database from choosing the index on `path` instead.
-    is_few = selection.name or selection.id_prefix or selection.ids or selection.due_by is not None
+    is_due = selection.due_by is not None and selection.within is None
+    is_few = selection.name or selection.id_prefix or selection.ids or is_due
     order = "path || ''" if is_few else "path"
     order = "queue" if selection.queue_of else "due" if selection.soonest_first else order
     query = (

@@ -30,7 +30,9 @@ class BranchPlan:
         self.source, self._choices, self._change = source, choices, change
         self.warnings: list[str] = []
         anchor = source.first_request(or_prompt=change.prompt is not None)
-        self.cut = source.cut_at(anchor - 1 if choices.at is None else choices.at)
+        self.cut = source.cut_at(
+            source.before_its_tool(anchor) - 1 if choices.at is None else choices.at
+        )
         self.digest, self._last = source.digest(self.cut), source.records[self.cut - 1]
         # The prompt that leads to a request is often in that request's commit.
         last_input = anchor if choices.at is None else self._last.position

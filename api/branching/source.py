@@ -91,6 +91,26 @@ class SourceTree:
         first = next(asked, None) or next(began, None)
         return first.position if first else self.records[-1].position + 1
 
+    def before_its_tool(self, position: int) -> int:
+        """The position or, if that is earlier, the start of the call whose tool started the agent.
+
+        Such a tool must run again to get the agent's new result. The same goes for an ancestor.
+        """
+        headers = {r.stream: r.event for r in self.records if isinstance(r.event, e.AgentSpawned)}
+        header, calls = headers[self.agent.id], set()
+        while header.parent:
+            if header.key and header.call is not None:
+                calls.add((header.parent, header.step, header.call))
+            header = headers[header.parent]
+        for record in self.records if calls else ():
+            event = record.event
+            if (
+                isinstance(event, e.ToolStarted)
+                and (record.stream, event.step, event.call) in calls
+            ):
+                return min(record.position, position)
+        return position
+
     def cut_at(self, moment: int | datetime) -> int:
         """How many events are in the commits that had ended by a position or a time."""
         limit = timestamp(moment.timestamp()) if isinstance(moment, datetime) else moment

@@ -4,8 +4,11 @@ from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 import typer
+from pydantic import TypeAdapter
 
 from ..bootstrap.wiring import open_operator
+from ..domain.errors import validating
+from ..domain.values.base import JsonObject
 from ..handles.engine import Engine
 from .engines import ports
 from .readers import reading
@@ -19,7 +22,7 @@ By = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="Record this name as the person who answered, beside your account."
+        help="Record this name as the person who gave it, beside your account."
         "  [default: your user name]",
     ),
 ]
@@ -57,12 +60,28 @@ def approve(
             " exact command.",
         ),
     ] = False,
+    arguments: Annotated[
+        str | None,
+        typer.Option(
+            metavar="JSON",
+            help="Change the arguments that this JSON object names, as in"
+            """ '{"cents": 100}'. The call is judged again, and the model is told.""",
+        ),
+    ] = None,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Approve a tool call or plan that is waiting."""
-    by = by or user_name()
-    _answer(store, lambda engine: engine.approve(approval, by=by, reason=reason, always=always))
+    by, changes = by or user_name(), None
+    if arguments is not None:
+        with validating("--arguments must be a JSON object"):
+            changes = TypeAdapter(JsonObject).validate_json(arguments)
+    _answer(
+        store,
+        lambda engine: engine.approve(
+            approval, by=by, reason=reason, always=always, arguments=changes
+        ),
+    )
     _print_answer(approval, by, as_json, approved=True)
 
 

@@ -14,6 +14,7 @@ from ..domain.errors import InvalidInput
 from ..domain.values.results import Result
 from ..handles.operator import Operator
 from ..projections.directory.entries import AgentRow
+from .attending import attending, say_what_waits
 from .continued_roots import rules_added_since
 from .display import printable
 from .engines import AppOption, live_tree, ports, read_message
@@ -61,21 +62,17 @@ def recover(
         opened = ports(store, "read" if dry_run else "write")
         async with open_operator(opened, _options(app, config), started=not dry_run) as operator:
             orphans = await operator.find_orphans()
-            found = {
+            found: dict[str, Any] = {
                 "results": (),
                 "recovered": [orphan for orphan in orphans if not orphan.reason],
                 "skipped": [orphan for orphan in orphans if orphan.reason],
             }
-            if dry_run or not orphans:
-                return found
-            async with live_tree(operator, list(dict.fromkeys(o.root_id for o in orphans))):
-                recovery = await operator.engine.recover()
-            for approval in await operator.engine.approvals():
-                note(
-                    f"A request is waiting for approval. Run `retinue approve {approval.id}`"
-                    " or `retinue deny`, and then run `retinue recover` again."
-                )
-            return found | {"results": recovery.results, "skipped": recovery.skipped}
+            if orphans and not dry_run:
+                async with live_tree(operator, list(dict.fromkeys(o.root_id for o in orphans))):
+                    recovery = await operator.engine.recover()
+                found |= {"results": recovery.results, "skipped": recovery.skipped}
+            await say_what_waits(operator)
+            return found
 
     done = until_signalled(work())
     if as_json:
@@ -136,7 +133,7 @@ def send(
             if reason := await operator.check_runnable(found):
                 note(f"Waiting for another engine: {reason}.")
             message_id = await operator.send(found, prompt)
-            async with live_tree(operator, [found.root_id]):
+            async with attending(operator, found.root_id):
                 result = await operator.answer_to(found.root_id, message_id)
                 await operator.until_idle(found.root_id)
             return result
@@ -179,7 +176,7 @@ def resume(
             await _warn_of_new_rules(operator, found, options)
             if reason := await operator.check_runnable(found):
                 note(f"Waiting for another engine: {reason}.")
-            async with live_tree(operator, [found.root_id]):
+            async with attending(operator, found.root_id):
                 result = await operator.resume(found, key)
                 await operator.until_idle(found.root_id)
             return result

@@ -27,14 +27,16 @@ from ..domain.values.authority import Policy
 from ..domain.values.model_terms import price_for
 from ..domain.values.resources import Placement
 from ..domain.values.results import Result
+from ..domain.values.tools import WAITING_TOOLS
 from ..domain.values.usage import Budget
 from ..engine.ports import Model
 from ..handles.arguments import WORKSPACE_TOOLS, Inputs, tool_names
 from ..handles.operator import Operator
 from ..handles.reader import read
 from ..handles.root import Root
+from .attending import attending
 from .continued_roots import policy_for_root, warnings_of_losses
-from .engines import AppOption, live_tree, ports, read_message
+from .engines import AppOption, ports, read_message
 from .policies import Allow, ConfigFile, Deny, KeepRules, ModeOption, TrustProject, policy_from
 from .run_options import (
     AgentTypeOption,
@@ -265,12 +267,17 @@ def _options(
 ) -> Options:
     """Builds the engine's options from `--app` and the flags, which take priority.
 
-    The built-in tools are added, and the workspace defaults to the current folder.
+    The tools for files and commands are added, and so are `AskUser` and `Sleep` if `--allow` names
+    them. The workspace defaults to the current folder.
     """
     options = load_app(app)
     own = options.get("tools") or []
     taken = tool_names(own)
-    options["tools"] = [*own, *(name for name in WORKSPACE_TOOLS if name not in taken)]
+    wanted = [
+        *WORKSPACE_TOOLS,
+        *(name for name in WAITING_TOOLS if policy and name in policy.allow),
+    ]
+    options["tools"] = [*own, *(name for name in wanted if name not in taken)]
     options["workspace"] = options.get("workspace") or Path.cwd()
     options["model"] = model or options.get("model")
     options["placement"] = placement or options.get("placement")
@@ -364,7 +371,7 @@ class _RootOpener:
         self, work: Callable[[Operator, Root], Awaitable[Result[Any]]], **settings: Any
     ) -> Result[Any]:
         """Opens the root with these settings, does the work, and waits for the rest of the tree."""
-        async with self._opened(**settings) as (operator, lead), live_tree(operator, [lead.id]):
+        async with self._opened(**settings) as (operator, lead), attending(operator, lead.id):
             result = await work(operator, lead)
             await operator.until_idle(lead.id)
             return result

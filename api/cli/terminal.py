@@ -5,10 +5,10 @@ import getpass
 import json
 import os
 import sys
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
 
 from ..bootstrap.options import Options
 from ..domain.decisions.tool_calls.approvals import Approval
@@ -16,6 +16,8 @@ from ..domain.ids import is_request_id
 from .display import SHORT_ID, printable
 from .engines import live_tree_hidden
 from .shared import note
+
+_ONE_AT_A_TIME = asyncio.Lock()
 
 
 def with_config_and_approver(options: Options, config: Path | None) -> Options:
@@ -25,43 +27,55 @@ def with_config_and_approver(options: Options, config: Path | None) -> Options:
     """
     if config is not None:
         options["config"] = config
-    if options.get("approver") is None and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+    if options.get("approver") is None and at_a_terminal():
         options["approver"] = Terminal()
     return options
 
 
+def at_a_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
 class Terminal:
-    """An approver that asks the person at the terminal, one question at a time.
+    """An approver that asks the person at the terminal.
 
     A question is withdrawn if somebody answers the request elsewhere.
     """
 
     def __init__(self) -> None:
         self.name = user_name()
-        self._lock = asyncio.Lock()
 
-    async def __call__(self, approval: Approval) -> bool | Literal["always"]:
-        import termios  # This module is needed only when there is a terminal.
-
-        async with self._lock:
-            with live_tree_hidden():
-                # Discard earlier typing, so that it cannot be taken as the answer.
-                termios.tcflush(sys.stdin, termios.TCIFLUSH)
-                note(f"\n{describe(approval)}")
-                scope = "this command" if approval.tool == "Bash" else approval.tool
-                question = f"Allow it? [o]nce, [a]lways allow {scope} in this tree, [n]o: "
-                while True:
-                    print(printable(question), end="", file=sys.stderr)
-                    sys.stderr.flush()
-                    word = (await _read_line()).strip().lower()
-                    if word in ("a", "always"):
-                        return "always"
-                    if word in ("o", "once", "y", "yes", "n", "no", ""):
-                        return word.startswith(("o", "y"))
+    async def __call__(self, approval: Approval) -> bool | str:
+        scope = "this command" if approval.tool == "Bash" else approval.tool
+        question = f"Allow it? [o]nce, [a]lways allow {scope} in this tree, [n]o: "
+        async with prompting(f"{describe(approval)}\n  After a no, you may type a reason."):
+            while True:
+                word, _, reason = (await read_answer(question)).strip().partition(" ")
+                word = word.lower().rstrip(",:")
+                if word in ("n", "no", ""):
+                    return reason.strip() if reason.strip() not in ("", "always") else False
+                if word in ("a", "always") and not reason:
+                    return "always"
+                if word in ("o", "once", "y", "yes") and not reason:
+                    return True
 
 
-async def _read_line() -> str:
+@asynccontextmanager
+async def prompting(description: str) -> AsyncIterator[None]:
+    """Gives the block the terminal to itself, and shows what the block is about to ask."""
+    import termios  # This module is needed only when there is a terminal.
+
+    async with _ONE_AT_A_TIME:
+        with live_tree_hidden():
+            # Discard earlier typing, so that it cannot be taken as the answer.
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+            note(f"\n{description}")
+            yield
+
+
+async def read_answer(prompt: str) -> str:
     """Reads a line from stdin without blocking the event loop, so the read can be cancelled."""
+    print(printable(prompt), end="", file=sys.stderr, flush=True)
     loop, typed = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(sys.stdin, typed.set)
     try:

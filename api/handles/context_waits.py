@@ -17,7 +17,7 @@ from ..engine.effects.tool_waits import ToolWaits
 from ..engine.inputs.catalog import Catalog
 from .arguments import Inputs, PromptLike, key_digest
 from .children import ChildOptions, delegation_for
-from .recorded_steps import Step
+from .recorded_steps import StepFunction
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,9 @@ class ContextWaits:
         idempotent: bool,
         output_type: Any,
     ) -> Any:
-        step = Step(self.inputs.sanitizer, function, arguments, effect or "read", output_type)
+        step = StepFunction(
+            self.inputs.sanitizer, function, arguments, effect or "read", output_type
+        )
         request = WaitRequest(
             kind="step",
             key=self.waits.key_for("step", key_digest(key or "")),

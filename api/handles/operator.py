@@ -12,11 +12,13 @@ from ..domain.values.usage import Budget
 from ..engine.commit.store_view import StoreView
 from ..engine.recovery.orphans import Orphan
 from ..engine.runtime import Runtime
-from ..projections.directory.entries import AgentRow
+from ..projections.directory.entries import NEVER, AgentRow
 from ..projections.tables import Selection
 from ..projections.views.approvals import unattended
 from .arguments import Inputs, resume_key
 from .engine import Engine
+
+RESTING_ROWS = 20
 
 
 class Operator:
@@ -122,6 +124,20 @@ class Operator:
         """Returns a stored root's budget with the bounds that `changes` sets. Other bounds stay."""
         root = await self._runtime.query(lambda view: view.root_named(root_name))
         return budgets.amended(root, changes.model_dump(exclude_none=True)) if root else changes
+
+    @property
+    def has_approver(self) -> bool:
+        return self._runtime.catalog.has_approver()
+
+    async def resting_rows(self, root_id: str | None) -> list[AgentRow]:
+        """Returns the rows of the first resting agents of a tree, or of the whole store."""
+
+        def rows(view: StoreView) -> list[AgentRow]:
+            within = root_id and view.directory.get(root_id).path
+            resting = Selection(within=within, due_by=NEVER, limit=RESTING_ROWS)
+            return [entry.shown(None) for entry in view.directory.page(resting)]
+
+        return await self._runtime.query(rows)
 
     async def tree_rows(self, root_ids: Sequence[str], limit: int) -> list[AgentRow]:
         """Returns at most `limit` rows for these trees.

@@ -41,8 +41,8 @@ async def signal(
     key: str | None,
     agent_id: str | None,
     by: str,
-) -> bool:
-    """Does the work of `Root.signal`. Returns False if the key had been used before."""
+) -> None:
+    """Does the work of `Root.signal`."""
     sanitizer = inputs.sanitizer
     sent = SignalReceived(
         name=sanitizer.verbatim(name, "a signal's name"),
@@ -61,7 +61,7 @@ async def signal(
 
     if schema := await runtime.query(schema_of_its_wait):
         await inputs.output_types.check_input(schema, sent.value, "signal")
-    return await runtime.commands.signal(root, sent)
+    await runtime.commands.signal(root, sent)
 
 
 async def changed_arguments(

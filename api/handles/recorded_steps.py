@@ -20,7 +20,7 @@ _AS_JSON = ConfigDict(
 )
 
 
-class Step:
+class StepFunction:
     """A function and its arguments, checked before the step's start is committed."""
 
     def __init__(

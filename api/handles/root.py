@@ -41,7 +41,7 @@ from .arguments import (
 )
 from .children import Child, ChildOptions, Children, OptionsOfAnyType
 from .model_tools import ModelTool
-from .recorded_steps import Step
+from .recorded_steps import StepFunction
 from .team import Team
 
 T = TypeVar("T")
@@ -496,7 +496,7 @@ class Root:
         If you cancel the `await`, the function goes on, and its result is stored. A closing engine
         waits for the function as long as it does for a tool call.
         """
-        step = Step(self._inputs.sanitizer, function, arguments, effect, output_type)
+        step = StepFunction(self._inputs.sanitizer, function, arguments, effect, output_type)
         intent = RecordStarted(
             key=key_digest(key or "") or "",
             name=step.name,

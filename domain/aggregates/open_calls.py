@@ -192,7 +192,7 @@ class OpenCalls:
     def part_from_source(self, event: e.AgentBranched) -> None:
         """Has the running calls wait for the record, and forgets what the source's gate said.
 
-        A call that was only waiting had nothing in progress, so it begins anew and keeps its waits.
+        A call that has waited begins anew and keeps its waits, unless it was in a recorded step.
         """
         self.pending.extendleft(call for _, call in sorted(self.resting.items(), reverse=True))
         self.resting.clear()
@@ -206,7 +206,7 @@ class OpenCalls:
             call.judged = call.hooked = call.approval = call.asked_because = call.answer = None
             if waits := call.waits:
                 waits.postpone(event.paused)
-                if (waits.is_waiting or waits.is_due) and not waits.open_steps:
+                if not waits.open_steps:
                     call.attempt = 0
             call.begun_in_source = call.attempt > 0
 

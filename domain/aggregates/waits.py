@@ -11,7 +11,7 @@ SignalEvent: TypeAlias = e.SignalReceived | e.SignalAwaited | e.SignalSettled
 
 
 @dataclass(slots=True)
-class Wait:
+class CallWait:
     """One wait of a tool call. `closed_at` is the version of its `wait.closed` event, or 0."""
 
     id: str
@@ -38,7 +38,7 @@ class CallWaits:
     id and the version of each wait that has closed, and only grows.
     """
 
-    by_key: dict[str, Wait] = field(default_factory=dict)
+    by_key: dict[str, CallWait] = field(default_factory=dict)
     open: dict[str, str] = field(default_factory=dict)
     deadlines: dict[str, float] = field(default_factory=dict)
     closings: list[tuple[str, int]] = field(default_factory=list)
@@ -52,10 +52,10 @@ class CallWaits:
         """Whether the call waits for something other than a step of its own."""
         return len(self.open) > self.open_steps
 
-    def find_open(self, wait_id: str) -> Wait | None:
+    def find_open(self, wait_id: str) -> CallWait | None:
         return self.by_key[self.open[wait_id]] if wait_id in self.open else None
 
-    def all_open(self) -> list[Wait]:
+    def all_open(self) -> list[CallWait]:
         return [self.by_key[key] for key in self.open.values()]
 
     def opened(self, event: e.WaitOpened) -> None:
@@ -64,7 +64,7 @@ class CallWaits:
             raise IllegalTransition(f"the key of wait {event.id} belongs to wait {earlier.id}")
         subject = event.text if event.kind == "signal" else event.child
         state = WAIT.after("absent", type(event))
-        self.by_key[event.key] = Wait(event.id, event.key, event.kind, subject, state)
+        self.by_key[event.key] = CallWait(event.id, event.key, event.kind, subject, state)
         self.open[event.id] = event.key
         self.open_steps += event.kind == "step"
         if event.deadline is not None:

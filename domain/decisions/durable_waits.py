@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, get_args
 from .. import ids
 from ..aggregates.agent import Agent
 from ..aggregates.open_calls import OpenCall
-from ..aggregates.waits import Wait
+from ..aggregates.waits import CallWait
 from ..errors import Damaged, LimitExceeded, NotAllowed, OutcomeUnknown, Superseded, Unsupported
 from ..events import SignalAwaited, ToolSuspended, WaitClosed, WaitKind, WaitOpened, WaitOutcome
 from ..values.base import JsonObject, Value
@@ -62,7 +62,7 @@ class WaitResult(NamedTuple):
     of_child: tuple[Result[Any], JsonObject | None] | None = None
 
 
-def open_wait(context: DecisionContext, intent: Intent, request: WaitRequest) -> Wait:
+def open_wait(context: DecisionContext, intent: Intent, request: WaitRequest) -> CallWait:
     """Returns the wait that has the request's key, and opens that wait first if need be."""
     agent, call, spec = _waiting_call(context, intent)
     earlier = call.waits.by_key.get(request.key) if call.waits else None

@@ -17,12 +17,12 @@ from .wait_endings import OpenWait
 from .waits import in_tree
 
 
-def send(context: DecisionContext, root_id: str, signal: SignalReceived) -> bool:
-    """Gives the signal to its wait, or keeps it. Returns False if its key was used before."""
+def send(context: DecisionContext, root_id: str, signal: SignalReceived) -> None:
+    """Gives the signal to its wait, or keeps it. A repeated key sends nothing."""
     root = context.agent(root_id)
     root.check_not_imported()
     if is_repeated(context, root_id, signal):
-        return False
+        return
     if signal.to and in_tree(context, root_id, signal.to).phase.life == "done":
         raise Unsupported(f"agent {signal.to} has ended, and can wait for no more signals")
     waiting = first_wait_for(context, root, signal)
@@ -32,7 +32,6 @@ def send(context: DecisionContext, root_id: str, signal: SignalReceived) -> bool
     context.emit(root, signal)
     if waiting:
         _give(context, waiting, signal, root.version)
-    return True
 
 
 def is_repeated(context: QueryContext, root_id: str, signal: SignalReceived) -> bool:

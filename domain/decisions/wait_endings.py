@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from .. import ids
 from ..aggregates.agent import Agent
 from ..aggregates.open_calls import OpenCall
-from ..aggregates.waits import Wait
+from ..aggregates.waits import CallWait
 from ..errors import Damaged
 from ..events import SignalSettled, WaitClosed, WaitOpened, WaitOutcome
 from .context import DecisionContext, QueryContext
@@ -17,7 +17,7 @@ class OpenWait(NamedTuple):
 
     agent: Agent
     call: OpenCall
-    wait: Wait
+    wait: CallWait
 
     @property
     def deadline(self) -> float | None:

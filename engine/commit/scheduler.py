@@ -31,8 +31,6 @@ class Scheduler:
         # The trees in which a run has been released, and the earliest deadline of those runs.
         self.trees_at_rest: dict[str, None] = {}
         self.first_due = math.inf
-        # The trees whose woken runs this engine takes, besides those that it looks after anyway.
-        self.trees_wanted: set[str] = set()
         # The roots of the branches that this transaction has made.
         self.new_branches: set[str] = set()
         # The context variables of the program's call that is being decided. Each request that the
@@ -44,7 +42,7 @@ class Scheduler:
         """Starts the lists of a new transaction. An agent stays woken until it is advanced."""
         self.touched, self.trees_to_check, self.stuck, self.ended = {}, {}, {}, []
         self.erased, self.callers, self.new_branches = [], {}, set()
-        self.trees_at_rest, self.first_due, self.trees_wanted = {}, math.inf, set()
+        self.trees_at_rest, self.first_due = {}, math.inf
 
     def wake(self, agent_id: str) -> None:
         self.woken[agent_id] = self.touched[agent_id] = None

@@ -190,7 +190,7 @@ class UnitOfWork(StoreView):
             return
         self._cause = "wake"
         self.for_agent(control.wake, entry)
-        if entry.root in self.scheduler.trees_wanted or self._looks_after(entry.root):
+        if self._looks_after(entry.root):
             self._cause = "recover"
             self.for_agent(resting.claim_if_possible, entry)
 

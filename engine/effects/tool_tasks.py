@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
-Task: TypeAlias = asyncio.Task[Any]
+AnyTask: TypeAlias = asyncio.Task[Any]
 
 _CURRENT: ContextVar["ToolTasks | None"] = ContextVar("tool_tasks", default=None)
 # The coroutines of asyncio in which a task waits for other tasks. Events and queues are not among
@@ -29,9 +29,9 @@ class ToolTasks:
     """The unfinished tasks of one tool call."""
 
     def __init__(self) -> None:
-        self._tasks: dict[Task, None] = {}
+        self._tasks: dict[AnyTask, None] = {}
 
-    def add(self, task: Task | None) -> None:
+    def add(self, task: AnyTask | None) -> None:
         if task and task not in self._tasks:
             self._tasks[task] = None
             task.add_done_callback(self._tasks.pop)
@@ -53,10 +53,10 @@ class ToolTasks:
             if not factory.users and loop.get_task_factory() is factory:
                 loop.set_task_factory(factory.earlier)
 
-    def others(self) -> list[Task]:
+    def others(self) -> list[AnyTask]:
         return [task for task in self._tasks if task is not asyncio.current_task()]
 
-    def only_wait_for(self, waiting: Collection[Task]) -> bool:
+    def only_wait_for(self, waiting: Collection[AnyTask]) -> bool:
         """Whether every task is one of these, or waits for other tasks of the call."""
         return all(task in waiting or self._joins_others(task) for task in self._tasks)
 
@@ -70,7 +70,7 @@ class ToolTasks:
         for task in self._tasks:
             task.cancel()
 
-    def _joins_others(self, task: Task) -> bool:
+    def _joins_others(self, task: AnyTask) -> bool:
         awaited = _awaited_by(task)
         if awaited is None or awaited.done():
             return False
@@ -100,8 +100,8 @@ class _TaskFactory:
     def __init__(self, earlier: Callable[..., Any] | None) -> None:
         self.earlier, self.users = earlier, 0
 
-    def __call__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Task:
-        task: Task
+    def __call__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> AnyTask:
+        task: AnyTask
         if self.earlier:
             task = self.earlier(loop, coroutine, **options)
         else:
@@ -111,12 +111,12 @@ class _TaskFactory:
         return task
 
 
-def _awaited_by(task: Task) -> asyncio.Future[Any] | None:
+def _awaited_by(task: AnyTask) -> asyncio.Future[Any] | None:
     """The future that the task is blocked on. asyncio has no public name for it."""
     return getattr(task, "_fut_waiter", None)
 
 
-def _asyncio_calls_of(task: Task) -> Iterator[str]:
+def _asyncio_calls_of(task: AnyTask) -> Iterator[str]:
     """The names of the coroutines of asyncio itself that the task is in."""
     coroutine: Any = task.get_coro()
     while frame := getattr(coroutine, "cr_frame", None):

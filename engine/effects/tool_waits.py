@@ -33,7 +33,7 @@ from ..ports import Model
 from .base import GRACE_SECONDS, EffectServices
 from .mcp_discovery import McpToolDiscovery
 from .slots import Slot
-from .tool_tasks import Task, ToolTasks, outside_the_call
+from .tool_tasks import AnyTask, ToolTasks, outside_the_call
 
 T = TypeVar("T")
 log = logging.getLogger("retinue")
@@ -65,7 +65,7 @@ class ToolWaits:
         self._wanted, self._withdrawn = Counter[str](), set[str]()
         # The version at which each wait has closed, and the tasks that are blocked in each wait.
         self._closed_at: dict[str, int] = {}
-        self._blocked: dict[str, dict[Task, asyncio.Future[None]]] = {}
+        self._blocked: dict[str, dict[AnyTask, asyncio.Future[None]]] = {}
         self._steps: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._staying_awake = 0
         self._timer: asyncio.TimerHandle | None = None

@@ -129,6 +129,10 @@ class Recoverer:
         await self._relay.look(trees)
         return list(found.values())
 
+    async def take_if_able(self, root: str, agent_ids: Iterable[str]) -> None:
+        """Takes over these runs if they have no owner, and says nothing about those it cannot."""
+        await self._adopt([Orphan(each, root, "", "", None) for each in agent_ids], patient=False)
+
     def _examine(
         self, trees: Collection[str] | None, again: bool, view: StoreView
     ) -> tuple[list[Orphan], dict[str, NotReady]]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...projections.views.events import Event
-from . import branch_checker, queue_checker, team_checker
+from . import branch_checker, queue_checker, team_checker, wait_checker
 from .log_index import LogIndex
 from .notes import Note
 
@@ -42,6 +42,7 @@ def violations(events: Sequence[Event], notes: Sequence[Note]) -> Iterator[str]:
     yield from _no_call_begins_without_permission(log)
     yield from _a_resumed_run_forgets_nothing(log, notes)
     yield from queue_checker.violations(log)
+    yield from wait_checker.violations(log)
     yield from branch_checker.violations(log, notes)
     yield from team_checker.violations(log, notes)
 
@@ -98,6 +99,7 @@ def _each_result_is_delivered_once(log: LogIndex) -> Iterator[str]:
         if (
             header["route"] == "foreground"
             and header["call"] is not None
+            and not header["key"]
             and not returned[delivery]
         ):
             yield f"the result of {log.name(event.agent)} never answered its call"
@@ -158,12 +160,13 @@ def _each_call_has_one_result_and_one_child(log: LogIndex) -> Iterator[str]:
                 )
         elif kind == "provider.asked" and results[agent, data["step"], 0] != 1:
             yield f"request {data['step']} of {log.name(agent)} does not have exactly one answer"
-        elif kind == "child.added" and data["call"] is not None:
+        elif kind == "child.added" and data["call"] is not None and not data.get("by_tool"):
             children[call_key := (agent, steps[agent], data["call"])] += 1
             if children[call_key] == 2:
                 yield f"one call of {log.name(agent)} started two children"
-    keys = Counter((h["parent"], h["key"], h["retry_of"]) for h in log.headers.values() if h["key"])
-    for (parent, _, _), times in keys.items():
+    keyed = (header for header in log.headers.values() if header["key"])
+    keys = Counter((h["parent"], h["key"], h["retry_of"], h["step"], h["call"]) for h in keyed)
+    for (parent, *_), times in keys.items():
         if times > 1:
             yield f"one key of {log.name(parent)} started {times} children"
 

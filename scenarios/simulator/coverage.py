@@ -23,6 +23,7 @@ _TABLES: tuple[tuple[str, StateTable[Any]], ...] = (
     *_ASPECTS.items(),
     ("call", lifecycle.TOOL_CALL),
     ("provider's request", lifecycle.PROVIDER_REQUEST),
+    ("wait", lifecycle.WAIT),
     ("resource", lifecycle.RESOURCE),
     ("task", lifecycle.TASK),
 )
@@ -99,15 +100,18 @@ def _moves(states: tuple[_TableState, ...], kind: type[e.DomainEvent], variant: 
 
 
 def _parts_moved(agent: Agent, event: e.DomainEvent) -> Iterator[_TableState]:
-    """The states of the agent's calls, resources and tasks that the event is about to move."""
+    """The states of the calls, waits, resources and tasks that the event is about to move."""
     if isinstance(event, ResourceEvent):
         resource = agent.ledger.resources.get(event.id)
         yield lifecycle.RESOURCE, resource.state if resource else "absent"
+    elif isinstance(event, e.WaitOpened | e.WaitClosed):
+        yield lifecycle.WAIT, "absent" if isinstance(event, e.WaitOpened) else "open"
     elif agent.team and (task := agent.team.tasks.get(getattr(event, "task", 0))):
         yield lifecycle.TASK, task.status
     elif turn := agent.turn:
         due = [agent.due_call] if agent.due_call else []
-        begun = (*turn.running.values(), *turn.delegated.values(), *turn.watching.values())
+        groups = turn.running, turn.delegated, turn.watching, turn.resting
+        begun = [call for calls in groups for call in calls.values()]
         if isinstance(event, e.RunAbandoned | e.AgentBranched | e.ApprovalAnswered):
             calls = [*due, *begun]
         else:

@@ -26,6 +26,8 @@ def _no_more_agents_work_than_there_are_places(log: LogIndex) -> Iterator[str]:
     """
     places: dict[str, int] = {}
     work: dict[str, set[int | None]] = defaultdict(set)
+    # The call of each open wait. A tool that waits is not at work.
+    waiting: dict[str, dict[str, int]] = defaultdict(dict)
     live: set[str] = set()
     for _, agent, kind, data in log.events:
         if kind == "run.started":
@@ -39,6 +41,11 @@ def _no_more_agents_work_than_there_are_places(log: LogIndex) -> Iterator[str]:
         if kind == "budget.set" and data["budget"].get("when_full") == "queue":
             places[agent] = data["budget"]["max_running"]
         _note_work(work[agent], kind, data)
+        if kind == "wait.opened" and data["kind"] != "step":
+            waiting[agent][data["id"]] = data["call"]
+        elif kind == "wait.closed":
+            waiting[agent].pop(data["id"], None)
+        work[agent].difference_update(waiting[agent].values())
         for holder in _ancestors(log, agent) if kind in _BEGINS_WORK else ():
             working = [each for each in work if work[each] and holder in _ancestors(log, each)]
             if places.get(holder) is not None and len(working) > places[holder]:
@@ -54,7 +61,7 @@ def _note_work(work: set[int | None], kind: str, data: dict[str, Any]) -> None:
         work.add(data.get("call"))
     elif kind in _ENDS_A_REQUEST:
         work.discard(None)
-    elif kind == "tool.finished" or (kind == "child.added" and data["call"] is not None):
+    elif kind in ("tool.finished", "tool.suspended", "child.added") and data["call"] is not None:
         work.discard(data["call"])
     elif kind in ("run.abandoned", "agent.branched"):
         work.clear()

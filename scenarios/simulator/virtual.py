@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import math
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import closing
@@ -10,6 +11,7 @@ from typing import Any, NoReturn
 
 from ...adapters.store.sql import scratch_store
 from ...domain.errors import StoreUnavailable
+from ...engine.recovery.alarm import first_due
 from ...projections.audit.verify import verify
 from ...projections.tables import ProjectionStore, log_rows
 from ...projections.views.events import public_event
@@ -137,7 +139,7 @@ class _TrialRunner:
         If that takes too much time or work, a problem is added to the trial instead.
         """
         world, clock, horizon = self._world, self._world.clock, self._subject.horizon
-        # The time that faults take does not count.
+        # The time that faults take does not count, nor the time for which every run sleeps.
         limit, busy_rounds = clock.now + horizon - world.delays, 0
         while not done():
             loops = world.running_loops()
@@ -150,9 +152,13 @@ class _TrialRunner:
             # for their timers.
             if not ran or busy_rounds > BUSY_ROUNDS:
                 busy_rounds = 0
-                timers = [at for loop in loops if (at := loop.next_timer()) is not None]
-                clock.now = max(clock.now, min(timers, default=deadline + 1))
-            if clock.now > deadline:
+                is_asleep = world.is_asleep()
+                timers = [loop.next_timer(skips_routine=is_asleep) for loop in loops]
+                soonest = min((at for at in timers if at is not None), default=deadline + 1)
+                if is_asleep and soonest > clock.now and first_due(world.store) < math.inf:
+                    world.delays += soonest - clock.now
+                clock.now = max(clock.now, soonest)
+            if clock.now > limit + world.delays:
                 return self._report_stuck(f"the tree was not quiet after {horizon:g} s")
             if world.position > MAX_EVENTS or self._callbacks > MAX_CALLBACKS:
                 return self._report_stuck("the tree never goes quiet: it is still busy")

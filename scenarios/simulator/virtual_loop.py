@@ -23,6 +23,8 @@ _Loop: Any = asyncio.AbstractEventLoop
 # Cleanup code may itself await, so a task may have to be cancelled repeatedly. This many rounds are
 # enough for the most deeply nested cleanup.
 SHUTDOWN_ROUNDS = 200
+# These tasks of an engine look around once a second, whether or not anything has happened.
+_ROUTINE_TASKS = ("retinue-sweeper", "retinue-supplies", "retinue-worker")
 
 
 class Halted(BaseException):
@@ -49,7 +51,8 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
         self.errors: list[str] = []
         self._clock, self._latency = clock, latency
         self._ready: deque[asyncio.Handle] = deque()
-        self._timers: list[tuple[float, int, asyncio.TimerHandle]] = []
+        # Each timer comes with the name of the task that set it.
+        self._timers: list[tuple[float, int, asyncio.TimerHandle, str]] = []
         self._tasks: dict[asyncio.Task[Any], None] = {}
         self._serial = count()
         self._task_factory: Callable[..., Any] | None = None
@@ -81,10 +84,17 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
             asyncio._set_running_loop(None)
         return due
 
-    def next_timer(self) -> float | None:
+    def next_timer(self, *, skips_routine: bool = False) -> float | None:
         """Returns the time at which the next timer is due, or None if there is no timer."""
         while self._timers and self._timers[0][2].cancelled():
             heapq.heappop(self._timers)
+        if skips_routine:
+            times = (
+                at
+                for at, _, timer, name in self._timers
+                if not (timer.cancelled() or name in _ROUTINE_TASKS)
+            )
+            return min(times, default=None)
         return self._timers[0][0] if self._timers else None
 
     def unfinished(self) -> list[asyncio.Task[Any]]:
@@ -119,7 +129,9 @@ class VirtualLoop(_Loop):  # type: ignore[misc]
         self, when: float, callback: Any, *args: Any, context: Context | None = None
     ) -> asyncio.TimerHandle:
         timer = asyncio.TimerHandle(when, callback, args, self, context)
-        heapq.heappush(self._timers, (when, next(self._serial), timer))
+        task = asyncio.current_task(self)
+        name = task.get_name() if task else ""
+        heapq.heappush(self._timers, (when, next(self._serial), timer, name))
         return timer
 
     def call_later(

@@ -32,6 +32,8 @@ STORE_FAULT, OUTAGE, FREEZE = 0.03, 0.1, 0.25
 OUTAGE_SECONDS, FREEZE_SECONDS = 5.0, 5.0
 # During the fault `store-down`, a transaction takes this long to fail, and callers come this often.
 SLOW_FAILURE_SECONDS, CALLER_SECONDS = 1.0, 0.4
+# By this long after the last commit, every engine has swept the store.
+SECONDS_UNTIL_ASLEEP = 2.0
 
 
 class World:
@@ -46,6 +48,8 @@ class World:
         # The processes that have not died or exited.
         self._living: list[VirtualProcess] = []
         self.position = 0
+        # The log's position, since when it has been there, and `is_asleep` once that is known.
+        self._sleep: tuple[int, float, bool | None] = 0, 0.0, None
         # When the latest outage ends, whether it makes failures slow, and how long faults have
         # taken.
         self.outage_ends, self.fails_slowly, self.delays = 0.0, False, 0.0
@@ -58,6 +62,20 @@ class World:
         """
         failures = sum(each.what in STORE_FAULTS for each in self.trial.made)
         return bool(self.outage_ends) or (failures > 1 and self.trial.has_made("freeze"))
+
+    def is_asleep(self) -> bool:
+        """Whether there are runs, and all of them have been resting for a while.
+
+        An engine's regular sweeps then find nothing, so the clock may jump past them.
+        """
+        position, since, is_asleep = self._sleep
+        if position != self.position:
+            position, since, is_asleep = self.position, self.clock.now, None
+        elif is_asleep is None and self.clock.now > since + SECONDS_UNTIL_ASLEEP:
+            awake = self.store.entries(Selection(awake=True, limit=1))
+            is_asleep = not awake and bool(self.store.entries(Selection(live=True, limit=1)))
+        self._sleep = position, since, is_asleep
+        return bool(is_asleep)
 
     def add(self, process: "VirtualProcess") -> None:
         self.locks.unbind()

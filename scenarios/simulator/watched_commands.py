@@ -92,6 +92,14 @@ class WatchedCommands(Commands):
         await self._block_if_replaced()
         await super().answer(approval_id, answer)
 
+    async def answer_question(self, *arguments: Any, **options: Any) -> None:
+        await self._block_if_replaced()
+        await super().answer_question(*arguments, **options)
+
+    async def signal(self, *arguments: Any, **options: Any) -> None:
+        await self._block_if_replaced()
+        await super().signal(*arguments, **options)
+
     async def _block_if_replaced(self) -> None:
         """Blocks forever in a process that has been replaced.
 

@@ -52,6 +52,7 @@ SCENARIOS = [
     ),
     *("placed-remotely", "reports", "team-board", "team-chatter", "team-closed"),
     *("team-owner-fails", "retries", "queued-nested", "rate-limited", "resume-failed"),
+    *("waits-procedure", "waits-nested", "approval-changed"),
 ]
 
 

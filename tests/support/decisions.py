@@ -113,6 +113,9 @@ class RecordedPositions:
     def hook_answer(self, agent):
         return self._context.recorded.get("hooks")
 
+    def wait_outcome(self, agent, call, preset, key):
+        return self._context.recorded.get(key)
+
 
 class InMemoryContext:
     """A `DecisionContext` that keeps its events in memory, and is its own `Environment`.
@@ -260,6 +263,10 @@ class InMemoryContext:
     def reaches(self, folder):
         assert folder
         return folder not in self.unreachable
+
+    def argument_problem(self, root, tool, arguments):
+        assert root == ROOT and tool.name
+        return "Invalid arguments." if "invalid" in arguments else None
 
     def has_approver(self):
         return self.approver

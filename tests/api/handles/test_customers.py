@@ -226,8 +226,9 @@ async def test_calls_of_for_root_that_hang_hold_no_other_root_up(monkeypatch):
 @pytest.mark.contract("SVC-2")
 @pytest.mark.parametrize("trouble", ["raises", "hangs", "answers wrongly"])
 async def test_for_root_serves_recovery_and_a_root_for_which_it_fails_waits_alone(
-    store, quick, trouble
+    store, quick, trouble, monkeypatch
 ):
+    monkeypatch.setattr(supplies, "LIMIT_SECONDS", 0.5)
     used, troubled, mended = [], set(), asyncio.Event()
 
     async def for_root(name, metadata):
@@ -248,9 +249,8 @@ async def test_for_root_serves_recovery_and_a_root_for_which_it_fails_waits_alon
         assert (await (await engine.find("ada")).result(ada)).output == "Saved."
         waiting = await engine.find("bo")
         await waiting.submit("This is stored all the same.")
-        if trouble != "hangs":
-            cause = "ZeroDivisionError" if trouble == "raises" else "but not modle"
-            await eventually(lambda: cause in (agents(store)["bo"].waiting_for or ""))
+        cause = {"raises": "ZeroDivisionError", "hangs": "no answer"}.get(trouble, "but not modle")
+        await eventually(lambda: cause in (agents(store)["bo"].waiting_for or ""))
         assert [each.label for each in (await engine.health()).stranded] == ["bo"]
         troubled.clear()
         mended.set()
@@ -268,6 +268,8 @@ async def test_a_run_says_why_it_waits_even_if_the_first_try_to_record_that_fail
         lead = await engine.root("bo")
         await lead.submit("Save it.")
         await eventually(engine.approvals)
+    async with retinue.open(path) as engine:  # The run rests until it is approved.
+        await approve_all(engine)
     monkeypatch.setattr(supplies, "RETRY_SECONDS", 3600)
     obstacles, execute, is_open = [obstacle], Writer.execute, asyncio.Event()
 

@@ -13,11 +13,12 @@ pytestmark = pytest.mark.contract("FMT-4", "LOG-3")
 WORK = """turn.started turn.ended report.sent model.requested model.responded model.failed
     context.replaced provider.started provider.progressed provider.asked provider.finished
     tool.judged hook.started hook.finished approval.requested tool.started model.deferred
-    place.released preset.adapted"""
+    place.released preset.adapted wait.opened tool.suspended tool.woken"""
 ANY_AGENT = """agent.stopped budget.set child.added message.accepted message.read resource.acquired
     resource.ready resource.releasing resource.released"""
 IN_A_RUN = f"""{WORK} approval.answered tool.finished run.claimed run.moved run.declined
-    run.suspended run.halted run.abandoned>abandoned place.requested place.taken"""
+    run.suspended run.halted run.abandoned>abandoned place.requested place.taken run.released
+    run.woken wait.closed"""
 TEAMMATE = """preset.changed teammate.joined teammate.left plan.required plan.submitted
     plan.approved plan.refused shutdown.requested shutdown.approved shutdown.refused"""
 IMPORTED = "preset.changed agent.imported usage.added import.reached"
@@ -25,7 +26,7 @@ BRANCH = "agent.branched source.left"
 ROOT = f"""{IMPORTED} preset.stored roster.stored grant.added record.finished team.opened
     team.closed team.commanded teammate.added mail.sent task.created task.updated task.offered
     task.claimed task.completed task.released {BRANCH} tree.branched source.stored
-    source.followed"""
+    source.followed signal.received signal.awaited signal.settled"""
 GATE = "tool.judged approval.requested approval.answered tool.finished"
 UNDECIDED = """tool.judged(allow)>pending tool.judged(ask)>held tool.judged(deny)>denied
     tool.finished(notok)>finished run.abandoned>pending agent.branched>pending"""
@@ -66,12 +67,14 @@ LEGAL = {
     | {"ready": f"{life(ROOT)['ready']} call.made record.started tree.erased>erased", "erased": ""},
     "OWNER": {
         "absent": "run.started(queued)>queued run.started(owned)>owned message.read agent.branched",
-        "queued": "run.claimed>owned agent.branched",
+        "queued": "run.claimed>owned agent.branched tool.finished",
         "owned": f"""run.moved>lent run.suspended>suspended run.abandoned>absent run.ended>absent
-            {WORK} message.read tool.finished run.claimed agent.branched>queued""",
+            {WORK} message.read tool.finished run.claimed agent.branched>queued
+            run.released>resting""",
         "lent": f"""run.moved>owned run.suspended>suspended run.abandoned>absent {WORK} message.read
             tool.finished agent.branched>queued""",
         "suspended": "run.abandoned>absent tool.finished run.claimed>owned agent.branched>queued",
+        "resting": "run.woken>queued agent.branched>queued tool.finished",
     },
     "TURN": {
         "between": "turn.started>acting message.read run.moved run.abandoned run.ended",
@@ -87,7 +90,7 @@ LEGAL = {
         "working": """run.halted(interrupted)>interrupted run.halted(lost)>lost
             run.halted(failed)>failed run.halted(killed)>killed turn.started model.requested
             provider.started provider.asked approval.requested tool.started run.ended
-            model.deferred place.requested place.taken""",
+            model.deferred place.requested place.taken wait.opened""",
         "interrupted": "run.halted(killed)>killed run.ended(interrupted)>working",
         "lost": "run.halted(killed)>killed run.ended(lost)>working",
         "failed": "run.ended(failed)>working",
@@ -128,11 +131,14 @@ LEGAL = {
         "tool.started(runs)>running tool.started(reuses)>running tool.started(waits)>watching"
     )
     | {
-        "running": "tool.finished>finished child.added>delegated run.abandoned>pending",
+        "running": """tool.finished>finished child.added>delegated run.abandoned>pending
+            tool.suspended>resting""",
+        "resting": "tool.finished(notok)>finished tool.woken>pending agent.branched>pending",
         "delegated": "tool.finished>finished",
         "watching": "tool.finished>finished",
     },
     "PROVIDER_REQUEST": gate("tool.finished(ok)>finished"),
+    "WAIT": {"absent": "wait.opened>open", "open": "wait.closed>closed", "closed": ""},
     "TASK": {
         "pending": "task.claimed>in_progress task.updated task.released",
         "in_progress": "task.completed>completed task.released>pending task.updated",
