@@ -11,12 +11,15 @@ from ...domain.decisions import (
     branches,
     control,
     delegation,
+    durable_waits,
     external_loop,
     mail,
     resuming,
     roots,
 )
 from ...domain.decisions.context import DecisionContext
+from ...domain.decisions.durable_waits import WaitRequest
+from ...domain.decisions.outcomes import Intent
 from ...domain.decisions.stored_presets import store_preset, store_roster
 from ...domain.decisions.tool_calls import team_tools
 from ...domain.events.codec import Record
@@ -52,7 +55,7 @@ class InputReader:
         event = record.event
         if isinstance(event, e.MessageAccepted) and record.stream == record.root:
             self._senders[event.id] = event.sender
-        is_wanted = self._until is None or record.position <= self._until
+        is_wanted = self._until is None or record.position <= self._until or record.cause == "wait"
         given = self._command(record) if is_wanted else None
         return given and replace(given, label=self._agent(record.stream).label)
 
@@ -61,8 +64,12 @@ class InputReader:
         label = repr(self._agent(stream).label)
         given = partial(RecordedInput, cause)
         match cause, event:
-            case "delegate" | "resume", e.AgentSpawned():
+            case "delegate" | "resume" | "wait", e.AgentSpawned():
                 self._new_children[stream] = [event]
+            case "wait", _ if stream in self._new_children:
+                self._new_children[stream].append(event)
+            case "wait", e.WaitOpened(child=str(child)) as opened:
+                return self._child_of_a_tool(opened, child, self._new_children.pop(child))
             case "delegate" | "resume", _ if stream in self._new_children:
                 self._new_children[stream].append(event)
                 if isinstance(event, e.MessageAccepted):
@@ -118,6 +125,30 @@ class InputReader:
             return delegation.delegate(context, parent, request)
 
         return RecordedInput(cause, f"starting {what}", delegate)
+
+    def _child_of_a_tool(
+        self, opened: e.WaitOpened, child_id: str, events: list[e.DomainEvent]
+    ) -> RecordedInput:
+        """Starts a child in the place of a tool that does not run, because its result is reused."""
+        header, descriptor, message = events[:3]
+        assert isinstance(header, e.AgentSpawned) and isinstance(descriptor, e.AgentDescribed)
+        assert isinstance(message, e.MessageAccepted)
+        preset, parent_id = self._preset(header.preset), header.parent or ""
+        child = RecordedChild(child_id, header, descriptor, message, events, preset)
+        inherited = self._preset(self._agent(parent_id).open_turn.preset)
+
+        def start(context: DecisionContext) -> None:
+            if not context.find(parent_id):
+                return
+            parent = context.agent(parent_id)
+            call = parent.turn.running.get(opened.call) if parent.turn else None
+            if call and call.reused is not None and parent.source_step == (parent_id, opened.step):
+                intent = Intent(parent_id, parent.live_run.id, call.started_at, call.index)
+                wanted = request_for(context, child, inherited)
+                wait = WaitRequest(kind="child", key=opened.key, text=opened.text, delegation=wanted)
+                durable_waits.open_wait(context, intent, wait)
+
+        return RecordedInput("wait", f"starting {descriptor.label!r}", start)
 
     def _setting(self, record: Record) -> RecordedInput | None:
         """A change of settings. A new child's own budget is given as a change too."""

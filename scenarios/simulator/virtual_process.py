@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from ...adapters.store.sql import scratch_store
 from ...domain.errors import StoreUnavailable
+from ...domain.events import RunReleased
 from ...engine.ports import Ports
 from ...projections.tables import Selection
 from ..fake_host import Worktrees
@@ -64,7 +65,7 @@ class World:
         return bool(self.outage_ends) or (failures > 1 and self.trial.has_made("freeze"))
 
     def is_asleep(self) -> bool:
-        """Whether there are runs, and all of them have been resting for a while.
+        """Whether no run has been awake for a while, in a trial in which a run has rested.
 
         An engine's regular sweeps then find nothing, so the clock may jump past them.
         """
@@ -73,7 +74,7 @@ class World:
             position, since, is_asleep = self.position, self.clock.now, None
         elif is_asleep is None and self.clock.now > since + SECONDS_UNTIL_ASLEEP:
             awake = self.store.entries(Selection(awake=True, limit=1))
-            is_asleep = not awake and bool(self.store.entries(Selection(live=True, limit=1)))
+            is_asleep = not awake and bool(self.store.log(0, 1, [RunReleased.type]))
         self._sleep = position, since, is_asleep
         return bool(is_asleep)
 

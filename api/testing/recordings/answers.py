@@ -30,8 +30,8 @@ class CallInRecording:
     """A tool call of the recording.
 
     `is_of_a_tool` is true if the call began, and is not one that the engine answers itself.
-    `rewritten` holds its arguments if a hook changed them. `made_ids` are the UUIDs that appear
-    in its result for the first time.
+    `rewritten` holds its arguments if a hook or an approver changed them. `made_ids` are the UUIDs
+    that appear in its result for the first time.
     """
 
     agent: str = ""
@@ -69,10 +69,10 @@ class RecordedAnswers:
                 case e.ToolStarted(step=step, call=index, builtin=builtin):
                     call = self._call(agent, step, index)
                     call.is_of_a_tool = builtin not in OF_THE_ENGINE
-                    call.began = datetime.fromisoformat(record.time).timestamp()
+                    call.began = call.began or datetime.fromisoformat(record.time).timestamp()
                 case e.ToolFinished(step=step, call=index):
                     call = self._call(agent, step, index)
-                    call.result = event
+                    call.result, call.rewritten = event, call.rewritten or event.arguments
                     returned = dict.fromkeys(UUID.findall(in_key_order(call.own_text)))
                     call.made_ids = tuple(each for each in returned if each not in self.uuids)
                     self.uuids.update(returned)

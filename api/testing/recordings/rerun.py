@@ -49,7 +49,7 @@ class Rerun:
                 "a recording has one root, so pass its tools and deps, and no for_root"
             )
         own = as_tools(given.get("tools") or ())
-        builtin = next((tool.spec.name for tool in own if tool.spec.builtin), None)
+        builtin = next((tool.spec.name for tool in own if tool.spec.uses_the_workspace), None)
         if builtin and not given.get("workspace"):
             raise InvalidInput(f"{builtin} really runs, so name a workspace for it")
         self._own, self._of_types = own, dict(_tools_of_types(given))

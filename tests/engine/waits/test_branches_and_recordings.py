@@ -29,7 +29,7 @@ async def test_a_branch_from_any_point_reuses_the_result_and_asks_nobody(path, t
         into = str(tmp_path / f"{cut}.db")
         done = await retinue.branch(path, "lead", into=into, at=cut)
         assert (done.made.tool_calls, done.made.model_calls) == (0, 0), cut
-        assert agents(into)["lead"].status == "completed", cut
+        assert [row.status for row in agents(into).values()] == ["completed"] * 2, cut
         assert_sound(into)
 
 
