@@ -15,6 +15,16 @@ _Keys: TypeAlias = dict[str, Any]
 
 MAX_AGENTS = 4
 _TOOLS = TOOLS | {"page": {"effect": "read", "returns": "A long page. " * 150}}
+_WAITS: list[_Keys] = [
+    {"ask": "Which?", "timeout": 0.005},
+    {"ask": "Which?", "timeout": 2.5},
+    {"receive": "news", "timeout": 2.5},
+    {"sleep": 0.002},
+    {"sleep": 2.5},
+    {"delegate": "helper of a tool"},
+    {"record": "pay"},
+    {"record": "look", "idempotent": True},
+]
 _SCHEMA = {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]}
 _AGENT_TYPES = {
     "tester": {"mcp_servers": {"browser": ["click"]}},
@@ -61,6 +71,7 @@ class _TreeMaker:
         self._teammates: list[str] = []
         self._has_team, self._has_provider = self._chance(0.25), self._chance(0.3)
         self._has_servers, self._has_schema = self._chance(0.2), self._chance(0.15)
+        self._has_waits = number % 5 == 4
 
     def scenario(self) -> _Keys:
         self._script(ROOT)
@@ -77,7 +88,7 @@ class _TreeMaker:
             "prompt": "Go.",
             "actions": [self._action() for _ in range(choice((0, 0, 1, 2, 3, 4)))],
             "agents": self._agents | {"*": [{"say": "Done."}]},
-            "tools": _TOOLS,
+            "tools": _TOOLS | (self._waiting_tools() if self._has_waits else {}),
             "team": self._has_team,
             "coordinator": self._chance(0.05),
             "providers": ["helper"] * self._has_provider,
@@ -98,6 +109,15 @@ class _TreeMaker:
             "after_crash": sometimes(0.25, deploy),
             "erase": self._chance(0.02),
         }
+
+    def _waiting_tools(self) -> _Keys:
+        """Tools that wait. Each wait has a time limit, because an action may come too early."""
+
+        def tool(**flags: object) -> _Keys:
+            waits = self._random.sample(_WAITS, self._random.randint(1, 3))
+            return {"waits": [each | {"together": self._chance(0.4)} for each in waits], **flags}
+
+        return {"poll": tool(effect="read"), "order": tool(effect="write", idempotent=True)}
 
     def _chance(self, probability: float) -> bool:
         return self._random.random() < probability
@@ -142,7 +162,8 @@ class _TreeMaker:
 
     def _tool_call(self) -> _Keys:
         remote = ["mcp__docs__search", "mcp__browser__click"] * self._has_servers
-        return {self._random.choice([*_TOOLS, *remote]): {}}
+        waiting = ["poll", "order"] * 3 * self._has_waits
+        return {self._random.choice([*_TOOLS, *remote, *waiting]): {}}
 
     def _control(self, child: str) -> _Keys:
         choices: list[tuple[str, _Keys]] = [
@@ -219,7 +240,11 @@ class _TreeMaker:
             {"acknowledge": ROOT, **idle},
             {"call": "subagent", "arguments": background, **idle},
         ]
+        actions += [{"answer": label, "value": "This."}, {"signal": "news"}] * 4 * self._has_waits
         for _ in range(4 * self._has_team):
             [(tool, arguments)] = self._team_call(ROOT).items()
             actions.append({"team": tool, "arguments": arguments} | choice((idle, {})))
-        return choice(actions) | {"optional": True, "seconds": choice((0, 0.001, 0.003, 0.01))}
+        action, seconds = choice(actions), choice((0, 0.001, 0.003, 0.01))
+        if self._has_waits and self._chance(0.4):  # By then, a tool has been put to rest.
+            seconds = 1.5
+        return action | {"optional": True, "seconds": seconds}

@@ -76,6 +76,11 @@ def test_the_sample_of_a_team_runs(cli):
     assert cli.fork(exec, samples("docs/guides/teams.md", "python")[0], {}).wait().out == "Rye.\n"
 
 
+def test_the_sample_of_waits_runs(cli):
+    ran = cli.fork(exec, samples("docs/guides/waits.md", "python")[0], {"__name__": "__main__"})
+    assert (ran.wait().out, ran.err) == ("It is all there.\n", "")
+
+
 def sample_provider(number):
     exec(samples("docs/guides/providers.md", "python")[number], names := {})
     return names

@@ -19,6 +19,7 @@ TABLES = {
     "A teammate's plan": lifecycle.PLAN,
     "Whether the run holds a place under a `max_running` that queues": lifecycle.PLACE,
     "A tool call. A `held` call needs a verdict of `allow` before it starts": lifecycle.TOOL_CALL,
+    "A wait of a tool call": lifecycle.WAIT,
     "A task on a team's board": lifecycle.TASK,
     "A worktree, an MCP client, or the processes of a run": lifecycle.RESOURCE,
 }

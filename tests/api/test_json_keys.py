@@ -22,6 +22,7 @@ pytestmark = pytest.mark.slow
 
 # Under these keys is a user's own JSON, or an event's body, which has a schema of its own.
 NOT_OURS = {"arguments", "data", "metadata", "parameters", "recorded", "replayed", "structured"}
+NOT_OURS |= {"after", "before", "schema"}
 NO_JSON_OF_ITS_OWN = {"mcp", "sql"}
 CLERK = "---\nname: clerk\ndescription: Counts.\n---\nCount.\n"
 FULL_CLERK = """---
@@ -166,6 +167,24 @@ def run_agents(run):
     run("copy", "damaged.db", status=1)
 
 
+def end_waits(run):
+    app = ("--app", "support.waiting_programs:APP")
+    run.cli.env |= {"RETINUE_STORE": "waits.db", "PYTHONPATH": str(PROJECT / "tests")}
+    del run.cli.env["RETINUE_MODEL"]
+    for kind, advice in (("question", "retinue answer"), ("refund", "retinue approve")):
+        process = run.cli.start("run", kind, "--root", kind, "--defer-approvals", *app)
+        wait_for(lambda process=process, advice=advice: advice in process.err)
+        process.signal(signal.SIGINT).wait()
+    run("branch", "question", "--into", "asking.db", "--effects", "run", *app, status=1)
+    run("answer", run("questions")[0]["id"], "12")
+    run("signal", "question", "delivered")
+    run("approve", run("approvals")[0]["id"], "--arguments", '{"cents": 100}')
+    run("recover", *app)
+    for root in ("question", "refund"):
+        run("show", root)
+        run("audit explain", root, "--call", "0")
+
+
 def use_no_store(run):
     del run.cli.env["RETINUE_STORE"]
     (folder := run.cli.folder / ".claude" / "agents").mkdir(parents=True)
@@ -189,7 +208,7 @@ def test_every_command_prints_the_keys_that_are_on_file(cli):
     restore("format-1", str(cli.folder / "finished.db"))
     restore("format-1-crashed", str(cli.folder / "unfinished.db"))
     run = Collected(cli)
-    for use in (read_a_store, change_a_store, run_agents, use_no_store):
+    for use in (read_a_store, change_a_store, run_agents, end_waits, use_no_store):
         use(run)
     on_file = Path(__file__).with_name("json_keys.txt").read_text().splitlines()
     assert sorted(run.lines) == on_file

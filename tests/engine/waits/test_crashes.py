@@ -5,12 +5,13 @@ import asyncio
 import pytest
 
 import retinue
-from retinue.testing import simulate
+from retinue.testing import ScriptedModel, call, simulate
 from support import waiting_programs
 from support.branches import assert_sound
+from support.docs import samples
 from support.script import wait_for
 from support.stores import events
-from support.waiting import Receipt, Shop, order, ordering
+from support.waiting import Receipt, Shop, order
 
 pytestmark = [pytest.mark.slow, pytest.mark.contract("WAIT-1", "WAIT-2", "WAIT-5", "WAIT-6")]
 
@@ -57,43 +58,59 @@ def test_an_engine_is_killed_during_a_wait_and_another_finishes(cli, store, kind
     assert_sound(store)
 
 
-@retinue.tool(effect="write", idempotent=True, aliases=["order"])
-async def buy(ctx: retinue.Context[Shop], item: str, urgent: bool = False) -> str:
-    """Buy an item. This is `order` after a deploy."""
-    return await order(ctx, item)
+def deployed(tool):
+    """The tool after a deploy, which has renamed it and has added a parameter."""
+
+    @retinue.tool(effect="write", idempotent=True, aliases=["order"])
+    async def buy(ctx: retinue.Context, item: str, urgent: bool = False) -> str:
+        """Buy an item."""
+        return await tool(ctx, item)
+
+    return buy
 
 
-async def purchase(engine):
-    lead = await engine.root("lead")
-    message = await lead.submit("Order flour.", key="flour")
-    await asyncio.sleep(5)
-    for question in await engine.questions(lead):
-        await engine.answer(question.id, 40, by="buyer")
-    await asyncio.sleep(2 * 3600)
-    await lead.signal("delivered", Receipt(kilograms=40), key="note-17")
-    return await lead.result(message)
-
-
-@pytest.mark.timeout(600)
-def test_the_procedure_pays_once_with_any_two_crashes_across_a_deploy(monkeypatch):
-    monkeypatch.undo()  # On the virtual clock, tools rest after the usual time.
-    shop, model = Shop(seconds=3600), ordering()
-
-    def check(result):
-        assert (result.status, list(shop.payments.values())) == ("completed", [40])
-        assert model.results("lead")[0].text == "It is all there."
-
+def assert_one_payment_each_time(program, tool, model, shop, **options):
     report = simulate(
-        purchase,
+        program,
         model=model,
-        tools=[order],
+        tools=[tool],
         deps=shop,
-        after_crash={"tools": [buy]},
+        after_crash={"tools": [deployed(tool)]},
         setup=shop.payments.clear,
-        check=check,
-        crashes=2,
-        horizon=3 * 3600,
+        check=lambda output: (output, list(shop.payments.values())) == ("It is all there.", [40]),
+        **options,
     )
     report.raise_for_violations()
-    assert {"tool.suspended", "run.released", "preset.adapted"} <= report.reached
-    print(report)
+    assert {"tool.suspended", "run.released", "preset.adapted"} <= set(report.reached)
+    return report
+
+
+@pytest.mark.timeout(900)
+def test_the_guides_procedure_pays_once_with_any_two_crashes_across_a_deploy(monkeypatch):
+    monkeypatch.undo()  # On the virtual clock, tools rest after the usual time.
+    exec(samples("docs/guides/waits.md", "python")[0], guide := {"__name__": "guide"})
+    model, shop = ScriptedModel(guide["respond"]), guide["Shop"](30 * 86_400)
+    report = assert_one_payment_each_time(guide["buy"], guide["order"], model, shop, crashes=2)
+    assert report.by_kind["inside a tool"] > 100
+
+
+def test_a_procedure_that_rests_in_every_wait_pays_once_with_any_crash_or_fault(monkeypatch):
+    async def purchase(engine):
+        lead = await engine.root("lead")
+        message = await lead.submit("Order flour.", key="flour")
+        await asyncio.sleep(30)
+        for question in await engine.questions(lead):
+            await engine.answer(question.id, 40, by="buyer")
+        await asyncio.sleep(4000)
+        await lead.signal("delivered", Receipt(kilograms=40), key="note-17")
+        return (await lead.result(message)).output
+
+    async def respond(request):
+        if request.label == "checker":
+            return await asyncio.sleep(5, "It is all there.")
+        return request.messages[-1].text if request.step else call("order", item="flour")
+
+    monkeypatch.undo()
+    model, faults = ScriptedModel(respond), ["commit-lost-answer", "store-down", "shutdown"]
+    assert_one_payment_each_time(purchase, order, model, Shop(3600))
+    assert_one_payment_each_time(purchase, order, model, Shop(3600), crashes=0, faults=faults)

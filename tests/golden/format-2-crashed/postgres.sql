@@ -14,8 +14,10 @@ CREATE TABLE public.retinue_agents (
     path text NOT NULL COLLATE pg_catalog."C",
     name text NOT NULL COLLATE pg_catalog."C",
     owner text COLLATE pg_catalog."C",
+    due text COLLATE pg_catalog."C",
     continuable integer NOT NULL,
     asks integer NOT NULL,
+    questions integer NOT NULL,
     queue text COLLATE pg_catalog."C",
     updated text COLLATE pg_catalog."C",
     state bytea NOT NULL
@@ -87,10 +89,13 @@ CREATE INDEX retinue_agents_asking ON public.retinue_agents USING btree (path) W
 CREATE INDEX retinue_agents_children ON public.retinue_agents USING btree (parent, path);
 CREATE INDEX retinue_agents_continuable ON public.retinue_agents USING btree (path) WHERE (continuable = 1);
 CREATE INDEX retinue_agents_continuable_children ON public.retinue_agents USING btree (parent, path) WHERE (continuable = 1);
+CREATE INDEX retinue_agents_due ON public.retinue_agents USING btree (due) WHERE (due IS NOT NULL);
 CREATE INDEX retinue_agents_live ON public.retinue_agents USING btree (path) WHERE (owner IS NOT NULL);
 CREATE INDEX retinue_agents_name ON public.retinue_agents USING btree (name, parent);
 CREATE INDEX retinue_agents_path ON public.retinue_agents USING btree (path);
+CREATE INDEX retinue_agents_questions ON public.retinue_agents USING btree (path) WHERE (questions = 1);
 CREATE INDEX retinue_agents_queued ON public.retinue_agents USING btree (queue) WHERE (queue IS NOT NULL);
+CREATE INDEX retinue_agents_resting ON public.retinue_agents USING btree (path) WHERE (due IS NOT NULL);
 CREATE INDEX retinue_agents_updated ON public.retinue_agents USING btree (updated) WHERE (updated IS NOT NULL);
 CREATE INDEX retinue_root_metadata_of ON public.retinue_root_metadata USING btree (root_path);
 CREATE TRIGGER retinue_announce AFTER INSERT ON public.retinue_events REFERENCING NEW TABLE AS added FOR EACH STATEMENT EXECUTE FUNCTION public.retinue_announce();

@@ -14,8 +14,9 @@ CREATE TABLE retinue_engines (
         started DOUBLE PRECISION NOT NULL, expires DOUBLE PRECISION NOT NULL);
 CREATE TABLE retinue_agents (
         id TEXT PRIMARY KEY, root TEXT NOT NULL, parent TEXT NOT NULL, path TEXT NOT NULL,
-        name TEXT NOT NULL, owner TEXT, continuable INTEGER NOT NULL,
-        asks INTEGER NOT NULL, queue TEXT, updated TEXT, state BLOB NOT NULL);
+        name TEXT NOT NULL, owner TEXT, due TEXT, continuable INTEGER NOT NULL,
+        asks INTEGER NOT NULL, questions INTEGER NOT NULL, queue TEXT, updated TEXT,
+        state BLOB NOT NULL);
 CREATE TABLE retinue_root_metadata (
         pair TEXT, root_path TEXT, PRIMARY KEY (pair, root_path));
 CREATE TABLE retinue_bookmarks (
@@ -26,6 +27,9 @@ CREATE INDEX retinue_agents_children ON retinue_agents (parent, path);
 CREATE INDEX retinue_agents_name ON retinue_agents (name, parent);
 CREATE INDEX retinue_agents_live ON retinue_agents (path) WHERE owner IS NOT NULL;
 CREATE INDEX retinue_agents_asking ON retinue_agents (path) WHERE asks = 1;
+CREATE INDEX retinue_agents_questions ON retinue_agents (path) WHERE questions = 1;
+CREATE INDEX retinue_agents_resting ON retinue_agents (path) WHERE due IS NOT NULL;
+CREATE INDEX retinue_agents_due ON retinue_agents (due) WHERE due IS NOT NULL;
 CREATE INDEX retinue_agents_queued ON retinue_agents (queue) WHERE queue IS NOT NULL;
 CREATE INDEX retinue_agents_continuable ON retinue_agents (path) WHERE continuable = 1;
 CREATE INDEX retinue_agents_continuable_children ON retinue_agents (parent, path)
