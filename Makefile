@@ -51,6 +51,7 @@ bench: .venv/bench install
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/workers.py
+	$(BIN)/python benchmarks/waits.py
 	$(BIN)/python benchmarks/analytics.py
 	$(BIN)/python benchmarks/evidence.py
 	$(BIN)/python benchmarks/batch.py

@@ -1,4 +1,4 @@
-"""Tests short runs of the fault, worker, analytics, evidence, batch and scale benchmarks."""
+"""Tests short runs of the fault, worker, wait, analytics, evidence, batch and scale benchmarks."""
 
 import json
 import subprocess
@@ -38,6 +38,19 @@ def test_a_short_fault_run_loses_and_repeats_nothing():
 def test_the_benchmark_measures_one_worker_and_two():
     rows = run("workers.py", "--children 10 --rounds 1").strip().splitlines()[2:]
     assert [row.split()[1] for row in rows] == ["1", "2"]
+
+
+@pytest.mark.contract("WAIT-1", "WAIT-5")
+def test_the_benchmark_measures_sleeping_runs_answers_and_timers():
+    printed = run("waits.py", "--sleepers 20 --idle-seconds 0.1 --answers 3 --timers 20")
+    for row in (
+        "Added memory of a restarted engine |",
+        "Events that the restart wrote | 0 |",
+        "to the tool going on, median of 3 |",
+        "exactly once in the log | 20 |",
+        "exactly once in the tool | 20 |",
+    ):
+        assert row in printed
 
 
 def test_the_benchmark_measures_an_import_and_each_export():
