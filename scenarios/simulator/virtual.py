@@ -21,7 +21,7 @@ from .coverage import reached_by
 from .instrumentation import ProgramSession
 from .plans import Plan
 from .trial import Chooser, Trial
-from .virtual_loop import Halted, abandoning_async_generators, outside_this_task
+from .virtual_loop import Halted, VirtualLoop, abandoning_async_generators, outside_this_task
 from .virtual_process import VirtualProcess, World
 
 # A trial that exceeds either of these two limits is reported as never going quiet.
@@ -152,17 +152,21 @@ class _TrialRunner:
             # for their timers.
             if not ran or busy_rounds > BUSY_ROUNDS:
                 busy_rounds = 0
-                is_asleep = world.is_asleep()
-                timers = [loop.next_timer(skips_routine=is_asleep) for loop in loops]
-                soonest = min((at for at in timers if at is not None), default=deadline + 1)
-                if is_asleep and soonest > clock.now and first_due(world.store) < math.inf:
-                    world.delays += soonest - clock.now
-                clock.now = max(clock.now, soonest)
+                self._advance_the_clock(loops, deadline + 1)
             if clock.now > limit + world.delays:
                 return self._report_stuck(f"the tree was not quiet after {horizon:g} s")
             if world.position > MAX_EVENTS or self._callbacks > MAX_CALLBACKS:
                 return self._report_stuck("the tree never goes quiet: it is still busy")
         return None
+
+    def _advance_the_clock(self, loops: list[VirtualLoop], latest: float) -> None:
+        """Moves on to the next timer. While every run rests, that skips the regular sweeps."""
+        world = self._world
+        soonest = _next_timer(loops, skips_routine=True) if world.is_asleep() else None
+        if soonest is not None and first_due(world.store) < math.inf:
+            world.delays += max(soonest - world.clock.now, 0)
+        soonest = soonest or _next_timer(loops, skips_routine=False)
+        world.clock.now = max(world.clock.now, latest if soonest is None else soonest)
 
     def _report_stuck(self, problem: str) -> None:
         calls = (call for call in self._world.processes[-1].open_calls if call.place)
@@ -200,6 +204,11 @@ class _TrialRunner:
         if process.engines:
             problems.append("the engine's lease was never given up")
         problems += [error for each in self._world.processes for error in each.loop.errors]
+
+
+def _next_timer(loops: list[VirtualLoop], *, skips_routine: bool) -> float | None:
+    timers = (loop.next_timer(skips_routine=skips_routine) for loop in loops)
+    return min((at for at in timers if at is not None), default=None)
 
 
 def _is_outage(error: BaseException) -> bool:
