@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 from ..domain import ids
@@ -48,6 +48,7 @@ from .recovery.recoverer import Recoverer
 from .waits import Waits
 
 # How long a request waits for `for_root`, so that the caller's own engine can take the run.
+T = TypeVar("T")
 SUPPLY_SECONDS = 5.0
 
 # A condition under which a command is skipped. It is checked in the command's own transaction, so
@@ -277,27 +278,42 @@ class Commands:
         answer = partial(questions.answer, question_id=question_id, value=value, by=by)
         await self._end_a_wait("answer", root, answer)
 
-    async def signal(self, root: str, signal: SignalReceived) -> None:
-        await self._end_a_wait("signal", root, lambda unit: signals.send(unit, root, signal))
-
-    async def _end_a_wait(
-        self, cause: str, root: str, decide: Callable[[UnitOfWork], None]
+    async def signal(
+        self,
+        root: str,
+        signal: SignalReceived,
+        check: Callable[[JsonObject], Awaitable[None]] | None = None,
     ) -> None:
+        """Sends a signal. If the wait that would take it has a schema, `check` gets that first."""
+
+        def send_if_checked(unit: UnitOfWork) -> JsonObject | None:
+            if check and (wanted := signals.schema_for(unit, root, signal)) not in checked:
+                return wanted
+            signals.send(unit, root, signal)
+            return None
+
+        checked: list[JsonObject | None] = [None, {}]
+        while (schema := await self._end_a_wait("signal", root, send_if_checked)) and check:
+            await check(schema)
+            checked.append(schema)
+
+    async def _end_a_wait(self, cause: str, root: str, decide: Callable[[UnitOfWork], T]) -> T:
         """Commits a decision that may end a wait. This engine then takes that run, if it can."""
 
-        def command(unit: UnitOfWork) -> list[str]:
+        def command(unit: UnitOfWork) -> tuple[T, list[str]]:
             _look_after_commit(unit, root)
-            decide(unit)
+            outcome = decide(unit)
             woken = filter(None, map(unit.find, unit.scheduler.woken))
             has_work = (entry for entry in woken if entry.run and not entry.due)
-            return [entry.id for entry in has_work if entry.root == root]
+            return outcome, [entry.id for entry in has_work if entry.root == root]
 
         if supplies := self._catalog.supplies:
             await supplies.prepare(root, SUPPLY_SECONDS)
-        waiting = await self._writer.execute(cause, command)
+        outcome, waiting = await self._writer.execute(cause, command)
         if self._catalog.runs_agents and not self._recoverer.looks_after(root):
             with suppress(StoreUnavailable):  # The command itself has been stored.
                 await self._recoverer.take_if_able(root, waiting)
+        return outcome
 
     async def call_team_tool(
         self, root: str, member: str, name: str, arguments: JsonObject, key: str | None

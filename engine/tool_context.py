@@ -183,7 +183,8 @@ class Context(Generic[Deps]):
         """Runs a one-shot child of the calling agent, and returns the child's `Result`.
 
         The child is started once, counts in the agent's budget, and is stopped if this call ends
-        first. The options and the errors are those of `Root.delegate`, without `retry_failed`.
+        first. The options and the errors are those of `Root.delegate`, without `retry_failed`. A
+        repeated `key` returns the first child's result even if the prompt has changed.
         """
         return await self._waits().delegate(prompt, output_type, options)
 

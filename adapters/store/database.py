@@ -51,8 +51,8 @@ class Stopwatch:
 class Changes(Protocol):
     """A way to wait until another engine may have committed to the log."""
 
-    def wait(self, unless: int) -> int | None:
-        """Waits briefly for a commit, and never raises.
+    def wait(self, unless: int, *, is_quiet: bool) -> int | None:
+        """Waits briefly for a commit, and never raises. A quiet log may be looked at less often.
 
         Returns the log's last position if the database announced it. Otherwise returns None, and
         the caller should query the position. The wait ends at once if the file descriptor `unless`

@@ -65,6 +65,8 @@ from .sql import SqlStore
 LEASE_SECONDS = 15.0
 RENEWALS_PER_LEASE = 5
 RETRY_SECONDS = 0.25
+# The log counts as quiet when nothing has been committed for this long.
+QUIET_SECONDS = 3.0
 
 
 class _Lease(NamedTuple):
@@ -201,6 +203,7 @@ class _LeaseThread:
         self._renew, self._on_change = renew, on_change
         self._renewed_at = _Moment.now()
         self._seen: int | None = None
+        self._changed_at = time.monotonic()
         self._changes, self._stopping = store.database.changes(), Event()
         self._wake_sender, self._wake_receiver = socket.socketpair()
         self._thread = repeat_in_thread("lease", self._renew_and_watch, self._stopping)
@@ -215,7 +218,8 @@ class _LeaseThread:
         self._changes.close()
 
     def _renew_and_watch(self) -> None:
-        position = self._changes.wait(unless=self._wake_receiver.fileno())
+        is_quiet = time.monotonic() - self._changed_at > QUIET_SECONDS
+        position = self._changes.wait(unless=self._wake_receiver.fileno(), is_quiet=is_quiet)
         if self._stopping.is_set():
             return
         try:
@@ -228,6 +232,8 @@ class _LeaseThread:
         except StoreUnavailable:
             position = None
             self._stopping.wait(RETRY_SECONDS)
+        if position != self._seen:
+            self._changed_at = time.monotonic()
         if position is None or position != self._seen or is_due:
             try:
                 self._on_change(position)

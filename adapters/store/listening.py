@@ -24,7 +24,7 @@ class Listener:
         self._connect, self._schema = connect, schema
         self._connection: psycopg.Connection[Any] | None = None
 
-    def wait(self, unless: int) -> int | None:
+    def wait(self, unless: int, *, is_quiet: bool) -> int | None:
         try:
             if self._connection is None:
                 self._connection = self._connect()

@@ -7,6 +7,7 @@ from pydantic import PydanticUserError, TypeAdapter
 from pydantic_core import to_json
 
 from ...domain.errors import InvalidInput, validating
+from ...domain.ids import digest
 from ...domain.values.base import JsonObject
 from ...domain.values.schemas import without_descriptions
 from ...domain.values.tools import ToolSpec
@@ -14,6 +15,8 @@ from ...engine.inputs.sanitizer import Sanitizer
 from ...engine.ports import Tool
 from ..threads import in_thread
 from .function import FunctionTool
+
+INPUT_TYPES_REMEMBERED = 10_000
 
 
 class OutputTypes:
@@ -27,6 +30,7 @@ class OutputTypes:
         self._sanitizer = sanitizer
         self._of_type: dict[Any, tuple[JsonObject, TypeAdapter[Any]]] = {}
         self._of_schema: dict[bytes, TypeAdapter[Any]] = {}
+        self._of_input: dict[str, TypeAdapter[Any]] = {}
 
     def schema(self, output_type: Any) -> JsonObject | None:
         """Returns the JSON Schema for a Python type or a given schema, and remembers the type."""
@@ -40,6 +44,20 @@ class OutputTypes:
         self._of_schema[to_json(schema)] = self._of_schema[_undescribed(schema)] = adapter
         return schema
 
+    def input_schema(self, output_type: Any, asked: str) -> JsonObject | None:
+        """Like `schema`, for the question with this text or the signal with this name.
+
+        Types such as `str` and `Annotated[str, ...]` share a schema, but not their validators. So
+        only a type that has a name is remembered by its schema alone.
+        """
+        if output_type is None or isinstance(output_type, Mapping):
+            return self.schema(output_type)
+        schema, adapter = self._schema_and_adapter(output_type)
+        self._of_input[_input_key(schema, asked)] = adapter
+        if len(self._of_input) > INPUT_TYPES_REMEMBERED:
+            del self._of_input[next(iter(self._of_input))]
+        return self.schema(output_type) if _has_a_name(schema) else schema
+
     async def check(self, schema: JsonObject, value: Any) -> None:
         if adapter := self._adapter_for(schema):
             _parse(adapter, value)
@@ -52,10 +70,11 @@ class OutputTypes:
         else:
             _check_value(spec.parameters, arguments, "arguments")
 
-    async def check_input(self, schema: JsonObject, value: Any, what: str) -> None:
+    async def check_input(self, schema: JsonObject, asked: str, value: Any, what: str) -> None:
         """Checks an answer or a signal. The schema always binds, so that every engine agrees."""
         await in_thread(lambda: _check_value(schema, value, what, formats=True))
-        if adapter := self._adapter_for(schema):
+        by_name = self._adapter_for(schema) if _has_a_name(schema) else None
+        if adapter := self._of_input.get(_input_key(schema, asked), by_name):
             _parse(adapter, value, what)
 
     async def parse(
@@ -94,6 +113,14 @@ class OutputTypes:
         except (PydanticUserError, TypeError):
             raise InvalidInput(f"output_type {output_type!r} has no JSON schema") from None
         return self._of_type[output_type]
+
+
+def _input_key(schema: JsonObject, asked: str) -> str:
+    return digest(to_json([schema, asked]).decode())
+
+
+def _has_a_name(schema: JsonObject) -> bool:
+    return "title" in schema or "$defs" in schema
 
 
 def _undescribed(schema: JsonObject | None) -> bytes:

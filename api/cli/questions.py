@@ -81,7 +81,8 @@ def signal(
 ) -> None:
     """Send a signal to a tool that waits for it.
 
-    A signal that comes before its wait is kept until a tool asks for it.
+    A signal that comes before its wait is kept until a tool asks for it. Its type is not known yet,
+    so its value is JSON if it can be: write '"123"' for the text 123.
     """
     with reading(store) as reader:
         found = reader.agent(agent)

@@ -1,12 +1,13 @@
 """Implements the waits of a tool's `Context`: checks their arguments, and types their results."""
 
+import asyncio
 import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..domain.decisions.durable_waits import LONGEST_WAIT_SECONDS, WaitRequest
+from ..domain.decisions.durable_waits import LONGEST_WAIT_SECONDS, WaitRequest, WaitResult
 from ..domain.errors import InvalidInput, Unsupported, WaitTimeout
 from ..domain.events import WaitKind
 from ..domain.values.base import JsonObject
@@ -42,8 +43,8 @@ class ContextWaits:
 
     async def sleep(self, seconds: float, key: str | None) -> None:
         seconds = _duration(seconds, "the time to sleep")
-        key = self.waits.key_for("sleep", key_digest(key), repr(seconds))
-        await self.waits.wait(WaitRequest(kind="sleep", key=key, seconds=seconds))
+        key = self.waits.keys.take("sleep", key_digest(key), repr(seconds))
+        await self.waits.wait(WaitRequest(kind="sleep", key=key, seconds=seconds), _no_value)
 
     async def delegate(
         self, prompt: PromptLike, output_type: Any, options: ChildOptions
@@ -57,13 +58,16 @@ class ContextWaits:
             mode="json", exclude_defaults=True, exclude={"prompt": {"output_schema"}}
         )
         arguments = _as_text(child.prompt.output_schema, asked, model and model.name)
-        key = self.waits.key_for("child", child.prompt.key, arguments)
+        key = self.waits.keys.take("child", child.prompt.key, arguments)
         request = WaitRequest(kind="child", key=key, text=child.label, delegation=child)
-        ended = await self.waits.wait(request, model)
-        assert ended.of_child is not None
-        result, schema = ended.of_child
-        typed = self.inputs.output_types.typed(result.structured, schema, output_type)
-        return replace(result, structured=typed)
+
+        async def typed_result(ended: WaitResult) -> Result[Any]:
+            assert ended.of_child is not None
+            result, schema = ended.of_child
+            typed = self.inputs.output_types.typed(result.structured, schema, output_type)
+            return replace(result, structured=typed)
+
+        return await self.waits.wait(request, typed_result, model)
 
     async def record(
         self,
@@ -79,7 +83,7 @@ class ContextWaits:
         )
         request = WaitRequest(
             kind="step",
-            key=self.waits.key_for("step", key_digest(key or "")),
+            key=self.waits.keys.take("step", key_digest(key or "")),
             text=step.name,
             effect=effect,
             idempotent=bool(idempotent),
@@ -91,19 +95,27 @@ class ContextWaits:
     ) -> Any:
         """Waits for an answer or a signal. The timeout is no part of the default key."""
         types = self.inputs.output_types
-        schema = types.schema(output_type)
+        schema = types.input_schema(output_type, text)
+        await asyncio.sleep(0)  # A wait that the tool has just cancelled first passes its key on.
         request = WaitRequest(
             kind=kind,
             text=text,
             output_schema=schema,
             seconds=None if timeout is None else _duration(timeout, "timeout"),
-            key=self.waits.key_for(kind, key_digest(key), _as_text(schema, text)),
+            key=self.waits.keys.take(kind, key_digest(key), _as_text(schema, text)),
         )
-        closed = (await self.waits.wait(request)).closed
         what = f"answer to {text[:80]!r}" if kind == "question" else f"signal {text[:80]!r}"
-        if closed.outcome == "elapsed":
-            raise WaitTimeout(f"the {what} did not come in time")
-        return await types.parse(closed.value, schema, output_type, what)
+
+        async def typed_value(ended: WaitResult) -> Any:
+            if ended.closed.outcome == "elapsed":
+                raise WaitTimeout(f"the {what} did not come in time")
+            return await types.parse(ended.closed.value, schema, output_type, what)
+
+        return await self.waits.wait(request, typed_value)
+
+
+async def _no_value(ended: WaitResult) -> None:
+    return None
 
 
 def _duration(seconds: object, what: str) -> float:

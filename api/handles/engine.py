@@ -188,8 +188,10 @@ class Engine:
         """Continues every run that has no live engine, and returns when that work is done.
 
         The `Recovery` holds the results, and lists the runs that this engine could not continue.
+        A run that rests is not waited for. This engine takes it if it is woken later.
         """
         runtime = self._runtime
+        await runtime.recoverer.look_after_resting_trees()
         orphans = await runtime.recoverer.survey()
         trees = dict.fromkeys(orphan.root_id for orphan in orphans if not orphan.reason)
         before = await runtime.query(lambda view: {root: last_result(view, root) for root in trees})

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from ..domain import ids
-from ..domain.decisions import questions, signals, wait_endings
+from ..domain.decisions import questions
 from ..domain.decisions.runs import preset_in_force
 from ..domain.decisions.tool_calls import approvals
 from ..domain.decisions.toolsets import toolset_for
@@ -26,9 +26,14 @@ from .arguments import Inputs, as_id, key_digest
 async def answer(runtime: Runtime, inputs: Inputs, question_id: str, value: Any, by: str) -> None:
     """Does the work of `Engine.answer`."""
     by, value = inputs.sanitizer.name(by, "by"), _stored(inputs.sanitizer, value, "the answer")
-    question = await runtime.query(partial(questions.unanswered, question_id=as_id(question_id)))
-    await inputs.output_types.check_input(question.schema, value, "answer")
-    await runtime.commands.answer_question(question.root_id, question.id, value, by)
+    root, asked = await runtime.query(partial(questions.asking, question_id=as_id(question_id)))
+    schema = asked.output_schema or {}
+    try:
+        await inputs.output_types.check_input(schema, asked.text, value, "answer")
+    except InvalidInput:  # Nobody should correct an answer to a question that has closed.
+        await runtime.query(partial(questions.unanswered, question_id=asked.id))
+        raise
+    await runtime.commands.answer_question(root, asked.id, value, by)
 
 
 async def signal(
@@ -51,17 +56,8 @@ async def signal(
         by=sanitizer.name(by, "by"),
         to=None if agent_id is None else as_id(agent_id),
     )
-
-    def schema_of_its_wait(view: StoreView) -> JsonObject | None:
-        if signals.is_repeated(view, root, sent):
-            return None
-        waiting = signals.first_wait_for(view, view.agent(root), sent)
-        opened = waiting and wait_endings.opening_of(view, waiting.wait.id)
-        return opened.output_schema if opened else None
-
-    if schema := await runtime.query(schema_of_its_wait):
-        await inputs.output_types.check_input(schema, sent.value, "signal")
-    await runtime.commands.signal(root, sent)
+    check = partial(inputs.output_types.check_input, asked=name, value=sent.value, what="signal")
+    await runtime.commands.signal(root, sent, check)
 
 
 async def changed_arguments(

@@ -359,7 +359,7 @@ class Agent:
     def _run_released(self, event: e.RunReleased) -> None:
         run = self._run(event.run)
         self._require(not (self.awaits_model or (self.turn and self.turn.running)), "it is at work")
-        run.engine, run.declined = None, []
+        run.released_by, run.engine, run.declined = run.engine, None, []
 
     def _run_abandoned(self, event: e.RunAbandoned) -> None:
         run = self._run(event.run)

@@ -53,6 +53,8 @@ class Run:
     id: str
     # The engine that owns the run, or None while the run is queued or resting.
     engine: str | None
+    # The engine that owned the run when the run last began to rest.
+    released_by: str | None = None
     # While a station has the run: the engine that lent it, and the version of that event.
     lender: str | None = None
     moved_at: int = 0

@@ -1,7 +1,7 @@
 """The waits of one tool call, and the signals of one tree, folded from their events."""
 
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from .. import events as e
 from ..errors import IllegalTransition
@@ -29,19 +29,27 @@ class CallWait:
         return self.outcome not in (None, "cancelled", "raised")
 
 
+class Closing(NamedTuple):
+    """The end of a wait, which the agent's event with this version has recorded."""
+
+    wait_id: str
+    version: int
+    has_result: bool
+
+
 @dataclass(slots=True)
 class CallWaits:
     """The waits of one tool call. Each method checks its event before it changes anything.
 
     `by_key` holds the latest wait of each key. `open` maps the ids of the open waits to their keys,
-    oldest first, and `deadlines` holds the deadlines of those that have one. `closings` lists the
-    id and the version of each wait that has closed, and only grows.
+    oldest first, and `deadlines` holds the deadlines of those that have one. `closings` is in
+    the order of the log, and only grows.
     """
 
     by_key: dict[str, CallWait] = field(default_factory=dict)
     open: dict[str, str] = field(default_factory=dict)
     deadlines: dict[str, float] = field(default_factory=dict)
-    closings: list[tuple[str, int]] = field(default_factory=list)
+    closings: list[Closing] = field(default_factory=list)
     open_steps: int = 0
     # While the tool rests: the waits that it was in, and whether one of those has closed.
     blocked_on: dict[str, None] = field(default_factory=dict)
@@ -77,7 +85,7 @@ class CallWaits:
         wait.closed_at, wait.outcome = version, event.outcome
         del self.open[event.id]
         self.deadlines.pop(event.id, None)
-        self.closings.append((event.id, version))
+        self.closings.append(Closing(event.id, version, wait.has_result))
         self.open_steps -= wait.kind == "step"
         self.is_due |= event.id in self.blocked_on
 

@@ -16,12 +16,13 @@ A wait that was cancelled, and a step that raised an exception, leave no result.
 opened again.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, get_args
 
 from .. import ids
 from ..aggregates.agent import Agent
 from ..aggregates.open_calls import OpenCall
-from ..aggregates.waits import CallWait
+from ..aggregates.waits import CallWait, Closing
 from ..errors import Damaged, LimitExceeded, NotAllowed, OutcomeUnknown, Superseded, Unsupported
 from ..events import SignalAwaited, ToolSuspended, WaitClosed, WaitKind, WaitOpened, WaitOutcome
 from ..values.base import JsonObject, Value
@@ -56,9 +57,10 @@ class WaitRequest(Value):
 
 
 class WaitResult(NamedTuple):
-    """How a wait has ended. For a child, this also has the child's result and its schema."""
+    """How a wait has ended, and at which version. A child's also has its result and its schema."""
 
     closed: WaitClosed
+    version: int
     of_child: tuple[Result[Any], JsonObject | None] | None = None
 
 
@@ -91,11 +93,19 @@ def open_wait(context: DecisionContext, intent: Intent, request: WaitRequest) ->
 
 def finish_step(
     context: DecisionContext, intent: Intent, wait_id: str, value: Any, error: str | None
-) -> None:
-    """Records that a step has returned `value`, or has raised `error`."""
-    if waiting := wait_endings.find_open(check_fence(context, intent), wait_id):
+) -> int:
+    """Records that a step has returned `value` or raised `error`. Returns the agent's version."""
+    agent = check_fence(context, intent)
+    if waiting := wait_endings.find_open(agent, wait_id):
         outcome: WaitOutcome = "returned" if error is None else "raised"
         wait_endings.close(context, waiting, outcome, value=value, error=error)
+    return agent.version
+
+
+def closings_of(context: QueryContext, intent: Intent) -> Sequence[Closing]:
+    """The call's own list of the waits that have closed, which later events add to."""
+    waits = context.agent(intent.agent).open_turn.running[intent.call or 0].waits
+    return waits.closings if waits else ()
 
 
 def withdraw(context: DecisionContext, intent: Intent, key: str) -> None:
@@ -127,12 +137,12 @@ def result_of(context: QueryContext, agent_id: str, closed_at: int) -> WaitResul
     if not isinstance(closed, WaitClosed):
         raise Damaged(f"event {closed_at} of agent {agent_id} is not the end of a wait")
     if (closed.kind, closed.outcome) != ("child", "returned"):
-        return WaitResult(closed)
+        return WaitResult(closed, closed_at)
     opened = wait_endings.opening_of(context, closed.id)
     child = context.agent(opened.child or "") if opened and not closed.error else None
     if child is None or child.result is None:
         raise Damaged(closed.error or f"the child of wait {closed.id} has no result")
-    return WaitResult(closed, (child.result, child.output_schema))
+    return WaitResult(closed, closed_at, (child.result, child.output_schema))
 
 
 def child_with(context: QueryContext, intent: Intent, key: str) -> str | None:

@@ -36,26 +36,31 @@ def described(waiting: OpenWait, opened: WaitOpened) -> Question:
     )
 
 
-def unanswered(context: QueryContext, question_id: str) -> Question:
-    """The question with this id. Raises a `Refusal` unless it can be answered now."""
-    return described(*_find(context, question_id))
+def asking(context: QueryContext, question_id: str) -> tuple[str, WaitOpened]:
+    """The id of the question's root, and the event that asked it. This loads no agent."""
+    agent_id, opened = _opening(context, question_id)
+    return context.lineage(agent_id)[-1].id, opened
 
 
 def answer(context: DecisionContext, question_id: str, value: Any, by: str) -> None:
     """Records an answer that the caller has checked against the question's schema."""
-    wait_endings.close(context, _find(context, question_id)[0], "answered", value=value, by=by)
+    wait_endings.close(context, unanswered(context, question_id), "answered", value=value, by=by)
 
 
-def _find(context: QueryContext, question_id: str) -> tuple[OpenWait, WaitOpened]:
-    """The open question. Deciding this under the write lock settles a race with the deadline."""
+def _opening(context: QueryContext, question_id: str) -> tuple[str, WaitOpened]:
     opened, place = wait_endings.opening_of(context, question_id), ids.split_wait_id(question_id)
     if place is None or opened is None or opened.kind != "question":
         raise NotFound(f"there is no question {question_id[:80]!r}")
-    waiting = wait_endings.find_open(context.agent(place[0]), question_id)
+    return place[0], opened
+
+
+def unanswered(context: QueryContext, question_id: str) -> OpenWait:
+    """The open question. Deciding this under the write lock settles a race with the deadline."""
+    waiting = wait_endings.find_open(context.agent(_opening(context, question_id)[0]), question_id)
     if waiting is None or waiting.agent.live_run.ending:
         raise ApprovalSettled(
             f"question {question_id} has been answered or withdrawn, or its deadline has passed"
         )
     if waiting.is_overdue(context.now):
         raise ApprovalSettled(f"the deadline of question {question_id} has passed")
-    return waiting, opened
+    return waiting

@@ -11,6 +11,7 @@ from .. import ids
 from ..aggregates.agent import Agent
 from ..errors import Damaged, KeyConflict, LimitExceeded, Unsupported
 from ..events import SignalReceived, index_keys
+from ..values.base import JsonObject
 from . import wait_endings
 from .context import DecisionContext, QueryContext
 from .wait_endings import OpenWait
@@ -21,11 +22,11 @@ def send(context: DecisionContext, root_id: str, signal: SignalReceived) -> None
     """Gives the signal to its wait, or keeps it. A repeated key sends nothing."""
     root = context.agent(root_id)
     root.check_not_imported()
-    if is_repeated(context, root_id, signal):
+    if _is_repeated(context, root_id, signal):
         return
     if signal.to and in_tree(context, root_id, signal.to).phase.life == "done":
         raise Unsupported(f"agent {signal.to} has ended, and can wait for no more signals")
-    waiting = first_wait_for(context, root, signal)
+    waiting = _first_wait_for(context, root, signal)
     limit = context.preset(root_id, root.preset).limits.kept_signals
     if waiting is None and root.signals and root.signals.number_kept >= limit:
         raise LimitExceeded(f"too many signals have not been taken yet: kept_signals is {limit}")
@@ -34,7 +35,16 @@ def send(context: DecisionContext, root_id: str, signal: SignalReceived) -> None
         _give(context, waiting, signal, root.version)
 
 
-def is_repeated(context: QueryContext, root_id: str, signal: SignalReceived) -> bool:
+def schema_for(context: QueryContext, root_id: str, signal: SignalReceived) -> JsonObject | None:
+    """The schema that the signal must fit, if an open wait would take the signal now."""
+    if _is_repeated(context, root_id, signal):
+        return None
+    waiting = _first_wait_for(context, context.agent(root_id), signal)
+    opened = waiting and wait_endings.opening_of(context, waiting.wait.id)
+    return opened.output_schema if opened else None
+
+
+def _is_repeated(context: QueryContext, root_id: str, signal: SignalReceived) -> bool:
     """Whether the signal's key was used before. Raises `KeyConflict` if for another signal."""
     first = signal.key and context.indexed_event(root_id, index_keys.signal(signal.key))
     if not isinstance(first, SignalReceived):
@@ -44,7 +54,7 @@ def is_repeated(context: QueryContext, root_id: str, signal: SignalReceived) -> 
     return True
 
 
-def first_wait_for(context: QueryContext, root: Agent, signal: SignalReceived) -> OpenWait | None:
+def _first_wait_for(context: QueryContext, root: Agent, signal: SignalReceived) -> OpenWait | None:
     """The oldest wait that can take the signal. A wait whose run is ending takes none."""
     for waiting in _waits_for(context, root, signal):
         if not (waiting.is_overdue(context.now) or waiting.agent.live_run.ending):

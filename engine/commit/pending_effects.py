@@ -14,6 +14,7 @@ from typing import TypeAlias
 from ...domain.aggregates.agent import Agent
 from ...domain.aggregates.open_calls import OpenCall
 from ...domain.aggregates.resources import Resource
+from ...domain.aggregates.waits import Closing
 from ...domain.decisions import branches
 from ...domain.decisions.agent_loop import next_wake_time
 from ...domain.decisions.outcomes import Intent, awaits_record, open_intents
@@ -146,7 +147,7 @@ class ToolCallSpec:
     attempt: int
     read_only: bool
     hooks: "HookRunSpec | None"
-    closings: Sequence[tuple[str, int]]
+    closings: Sequence[Closing]
     closings_to_tell: int
 
 

@@ -96,9 +96,13 @@ class RunClaimer:
             self._cannot_run.add(entry.run)
         return bool(took)
 
-    def _take_or_decline(self, unit: UnitOfWork, agent: Agent) -> bool:
+    def _take_or_decline(self, unit: UnitOfWork, agent: Agent) -> bool | None:
+        """Returns None for a woken root whose own engine is alive, and so will take it back."""
         if preset_in_force(unit, agent).placement != "remote":
             return False
+        is_woken_root = agent.id == agent.root and agent.phase.owner == "queued"
+        if is_woken_root and agent.live_run.released_by in unit.alive() - {unit.engine}:
+            return None
         if missing := missing_for_takeover(unit, agent):
             decline(unit, agent, missing, self._redact)
         else:

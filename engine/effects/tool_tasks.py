@@ -4,25 +4,24 @@ asyncio does not record which task started which. So while a tool that could wai
 event loop has a task factory that adds each new task to the call that created it. Any factory that
 the loop had before is still used, and is put back afterwards.
 
-A wrong answer here loses nothing, because the tool is safe to repeat. A tool that is wrongly taken
-to be busy only stays in memory while it waits.
+In doubt, a task counts as busy. A tool that is wrongly taken to be busy only stays in memory while
+it waits. One that is wrongly put to rest loses its other work until one of its waits ends.
 """
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any, TypeAlias
 
 AnyTask: TypeAlias = asyncio.Task[Any]
 
 _CURRENT: ContextVar["ToolTasks | None"] = ContextVar("tool_tasks", default=None)
-# The coroutines of asyncio in which a task waits for other tasks. Events and queues are not among
-# them, because libraries also wait for sockets with those.
-_JOINING = frozenset(
-    {"wait", "TaskGroup.__aexit__", "Semaphore.acquire", "Lock.acquire"}
-    | {"as_completed.<locals>._wait_for_one", "_AsCompletedIterator._wait_for_one"}
-)
+# The coroutines of asyncio in which a task waits for other tasks. Locks, events and queues are not
+# among them, because code outside the call may be what releases those.
+_WAIT, _TASK_GROUP = "wait", "TaskGroup.__aexit__"
+_AS_COMPLETED = {"as_completed.<locals>._wait_for_one", "_AsCompletedIterator._wait_for_one"}
 
 
 class ToolTasks:
@@ -60,10 +59,12 @@ class ToolTasks:
         """Whether every task is one of these, or waits for other tasks of the call."""
         return all(task in waiting or self._joins_others(task) for task in self._tasks)
 
-    def fail_gathers(self, error: BaseException) -> None:
-        """Raises the error in each `gather`, which might otherwise return it as a result."""
-        for awaited in map(_awaited_by, self._tasks):
-            if awaited and hasattr(awaited, "_children") and not awaited.done():
+    def fail_joins(self, error: BaseException) -> None:
+        """Raises the error in each `gather` and `wait`, which would take it for a task's result."""
+        for task in self._tasks:
+            if (awaited := _awaited_by(task)) is None or awaited.done():
+                continue
+            if hasattr(awaited, "_children") or _WAIT in _asyncio_frames_of(task):
                 awaited.set_exception(error)
 
     def cancel(self) -> None:
@@ -74,13 +75,22 @@ class ToolTasks:
         awaited = _awaited_by(task)
         if awaited is None or awaited.done():
             return False
-        return self._is_own(awaited) or not _JOINING.isdisjoint(_asyncio_calls_of(task))
+        if self._is_own(awaited):
+            return True
+        frames = _asyncio_frames_of(task)
+        if _WAIT in frames:
+            arguments = frames[_WAIT].f_locals
+            return arguments["timeout"] is None and self._are_own(arguments["fs"])
+        return _TASK_GROUP in frames or not _AS_COMPLETED.isdisjoint(frames)
 
     def _is_own(self, future: asyncio.Future[Any]) -> bool:
         """Whether the future is a task of the call, or a `gather` of such tasks."""
         if (gathered := getattr(future, "_children", None)) is None:
             return future in self._tasks
-        return all(each.done() or self._is_own(each) for each in gathered)
+        return self._are_own(gathered)
+
+    def _are_own(self, futures: Iterable[asyncio.Future[Any]]) -> bool:
+        return all(each.done() or self._is_own(each) for each in futures)
 
 
 @contextmanager
@@ -116,10 +126,12 @@ def _awaited_by(task: AnyTask) -> asyncio.Future[Any] | None:
     return getattr(task, "_fut_waiter", None)
 
 
-def _asyncio_calls_of(task: AnyTask) -> Iterator[str]:
-    """The names of the coroutines of asyncio itself that the task is in."""
+def _asyncio_frames_of(task: AnyTask) -> dict[str, FrameType]:
+    """The coroutines of asyncio itself that the task is in, by name."""
     coroutine: Any = task.get_coro()
+    frames = {}
     while frame := getattr(coroutine, "cr_frame", None):
         if frame.f_globals.get("__package__") == "asyncio":
-            yield frame.f_code.co_qualname
+            frames[frame.f_code.co_qualname] = frame
         coroutine = coroutine.cr_await
+    return frames

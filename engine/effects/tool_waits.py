@@ -6,11 +6,12 @@
 import asyncio
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
+from ...domain.aggregates.waits import Closing
 from ...domain.decisions import durable_waits
 from ...domain.decisions.delegation import servers_to_discover
 from ...domain.decisions.durable_waits import WaitRequest, WaitResult
@@ -23,8 +24,6 @@ from ...domain.errors import (
     Suspended,
     Unsupported,
 )
-from ...domain.events import WaitKind
-from ...domain.ids import digest
 from ...domain.values.tools import McpServer
 from ..commit.store_view import StoreView
 from ..commit.unit_of_work import UnitOfWork
@@ -32,8 +31,10 @@ from ..commit.writer import Writer
 from ..ports import Model
 from .base import GRACE_SECONDS, EffectServices
 from .mcp_discovery import McpToolDiscovery
+from .result_order import ResultOrder
 from .slots import Slot
 from .tool_tasks import AnyTask, ToolTasks, outside_the_call
+from .wait_keys import WaitKeys
 
 T = TypeVar("T")
 log = logging.getLogger("retinue")
@@ -60,46 +61,34 @@ class ToolWaits:
         self._intent, self._root, self._slot = intent, root, slot
         self._writer, self._services = writer, services
         self._loop = asyncio.get_running_loop()
-        self._occurrences = Counter[str]()
+        self.keys, self._order = WaitKeys(), ResultOrder(self._only_waits)
         # The keys whose waits the tool is in now, and those that it has given up in this attempt.
         self._wanted, self._withdrawn = Counter[str](), set[str]()
         # The version at which each wait has closed, and the tasks that are blocked in each wait.
         self._closed_at: dict[str, int] = {}
         self._blocked: dict[str, dict[AnyTask, asyncio.Future[None]]] = {}
         self._steps: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._failed_step: WaitRequest | None = None
         self._staying_awake = 0
         self._timer: asyncio.TimerHandle | None = None
         self._rest_seconds, self._has_moved, self._is_over = REST_SECONDS, False, False
 
     # What the tool asks for.
 
-    def key_for(self, kind: WaitKind, given: str | None, arguments: str = "") -> str:
-        """The key of a wait. The default counts the earlier waits that had the same arguments.
-
-        Stored waits are found by this key, so nothing that goes into it may ever change.
-        """
-        if given is not None:
-            return digest(f"{kind} key {given}")
-        self._occurrences[alike := digest(f"{kind} {arguments}")] += 1
-        return digest(f"{alike} {self._occurrences[alike]}")
-
-    async def wait(self, request: WaitRequest, model: Model | None = None) -> WaitResult:
+    async def wait(
+        self,
+        request: WaitRequest,
+        value_of: Callable[[WaitResult], Awaitable[T]],
+        model: Model | None = None,
+    ) -> T:
         """Waits for an answer, a signal, a time or a child. `model` is the child's own object."""
         self._wanted[request.key] += 1
         try:
-            wait_id, result = await self._open(request, model)
-            if result and result.closed.outcome == "cancelled":
-                # An earlier attempt gave this wait up, as the loser of a race. If the tool does the
-                # same again, nobody need be asked.
-                await asyncio.sleep(0 if request.key in self._withdrawn else REST_SECONDS)
-                wait_id, result = await self._open(request.model_copy(update={"reopens": True}))
-            # Only this attempt has a child's model object, so it must last as long as the child.
-            return result or await self._until_closed(wait_id, may_rest=model is None)
+            result = await self._result_of(request, model)
+            return await self._in_its_turn(result.version, value_of(result))
         except asyncio.CancelledError:
             if not self._is_over and self._wanted[request.key] == 1:
-                self._withdrawn.add(request.key)
-                withdraw = partial(durable_waits.withdraw, intent=self._intent, key=request.key)
-                self._writer.enqueue("wait", withdraw, self._intent.agent)
+                self._give_up(request.key)
             raise
         finally:
             self._wanted[request.key] -= 1
@@ -111,25 +100,18 @@ class ToolWaits:
         async with self._steps[request.key]:
             wait_id, result = await self._open(request)
             if result:
-                return result.closed.value
-            finish = partial(durable_waits.finish_step, intent=self._intent, wait_id=wait_id)
-            _IN_A_STEP.set(self)
-            try:
-                value = await perform()
-            except Exception as error:
-                diagnostic = self._services.sanitizer.diagnostic(error)
-                await self._commit(partial(finish, value=None, error=diagnostic))
-                raise
-            finally:
-                _IN_A_STEP.set(None)
-            await self._commit(partial(finish, value=value, error=None))
-            return value
+                value, version = result.closed.value, result.version
+            else:
+                value, version = await self._perform(request, wait_id, perform)
+        await self._turn_of(version)
+        return value
 
     # What the effect and its runner do.
 
-    def note_closings(self, closings: Sequence[tuple[str, int]], length: int) -> None:
+    def note_closings(self, closings: Sequence[Closing], length: int) -> None:
         """Lets the tasks go on whose waits are among the call's first `length` closings."""
-        for wait_id, version in closings[len(self._closed_at) : length]:
+        self._order.expect(closings, length)
+        for wait_id, version, _ in closings[len(self._closed_at) : length]:
             self._closed_at[wait_id] = version
             for future in self._blocked.pop(wait_id, {}).values():
                 if not future.done():
@@ -158,10 +140,73 @@ class ToolWaits:
         self._is_over = True
         if self._timer:
             self._timer.cancel()
+        self._order.cancel()
         for future in self._take_blocked():
             future.cancel()
 
     # Waiting.
+
+    async def _result_of(self, request: WaitRequest, model: Model | None) -> WaitResult:
+        wait_id, result = await self._open(request, model)
+        if result and result.closed.outcome == "cancelled":
+            # An earlier attempt gave this wait up, as the loser of a race. If the tool does the
+            # same again, nobody need be asked.
+            await self._turn_of(result.version)
+            await asyncio.sleep(0 if request.key in self._withdrawn else REST_SECONDS)
+            wait_id, result = await self._open(request.model_copy(update={"reopens": True}))
+        # Only this attempt has a child's model object, so it must last as long as the child.
+        return result or await self._until_closed(wait_id, may_rest=model is None)
+
+    def _give_up(self, key: str) -> None:
+        self.keys.free(key)
+        self._withdrawn.add(key)
+        # An attempt that is catching up only repeats what an earlier one did, and may come to the
+        # same wait again. If it does not, the wait is cancelled when the tool rests or ends.
+        if not self._order.holds_one_from_before(self._intent.version):
+            withdraw = partial(durable_waits.withdraw, intent=self._intent, key=key)
+            self._writer.enqueue("wait", withdraw, self._intent.agent)
+
+    async def _in_its_turn(self, version: int, making_value: Awaitable[T]) -> T:
+        """Makes the value first, so that no other result can overtake it after its turn."""
+        try:
+            value = await making_value
+        except Exception:
+            await self._turn_of(version)
+            raise
+        await self._turn_of(version)
+        return value
+
+    async def _turn_of(self, version: int) -> None:
+        if not self._is_over and (task := asyncio.current_task()):
+            await self._order.turn_of(version, task)
+
+    async def _perform(
+        self, request: WaitRequest, wait_id: str, perform: Callable[[], Awaitable[Any]]
+    ) -> tuple[Any, int]:
+        """Runs a step. Returns its value, and the version at which that is stored."""
+        self._warn_if_in_place_of_a_failed_step(request)
+        finish = partial(durable_waits.finish_step, intent=self._intent, wait_id=wait_id)
+        _IN_A_STEP.set(self)
+        try:
+            value = await perform()
+        except Exception as error:
+            self._failed_step = request
+            diagnostic = self._services.sanitizer.diagnostic(error)
+            await self._commit(partial(finish, value=None, error=diagnostic))
+            raise
+        finally:
+            _IN_A_STEP.set(None)
+        return value, await self._commit(partial(finish, value=value, error=None))
+
+    def _warn_if_in_place_of_a_failed_step(self, request: WaitRequest) -> None:
+        failed, self._failed_step = self._failed_step, None
+        if failed and failed.key != request.key:
+            log.warning(
+                "a tool of agent %s went on to the step %s after the step %s had raised an"
+                " exception, which is not recorded as a result; if the tool runs again, so may"
+                " both steps; catch the exception inside the step, and return a value",
+                *(self._intent.agent, request.text, failed.text),
+            )
 
     async def _open(
         self, request: WaitRequest, model: Model | None = None
@@ -220,12 +265,11 @@ class ToolWaits:
         self._timer = self._loop.call_later(self._rest_seconds, self._rest_if_only_waiting)
 
     def _rest_if_only_waiting(self) -> None:
-        waiting = {task for blocked in self._blocked.values() for task in blocked}
         has_moved, self._has_moved, self._timer = self._has_moved, False, None
         is_busy = self._staying_awake or any(lock.locked() for lock in self._steps.values())
-        if not waiting:
+        if not self._blocked:
             return
-        if has_moved or is_busy or not self.tasks.only_wait_for(waiting):
+        if has_moved or is_busy or not self._only_waits():
             self._look_later()
             return
         self.rests_in, self._is_over = tuple(self._blocked), True
@@ -234,7 +278,12 @@ class ToolWaits:
             task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
         for future in self._take_blocked():
             future.set_exception(Suspended())
-        self.tasks.fail_gathers(Suspended())
+        self.tasks.fail_joins(Suspended())
+
+    def _only_waits(self, others: Collection[AnyTask] = ()) -> bool:
+        """Whether every task is blocked in an open wait, is one of `others`, or joins tasks."""
+        waiting = {task for blocked in self._blocked.values() for task in blocked}
+        return self.tasks.only_wait_for(waiting.union(others))
 
     def _cancel_what_has_not_ended(self) -> None:
         log.warning(
@@ -258,8 +307,15 @@ class ToolWaits:
     # The store.
 
     async def _commit(self, command: Callable[[UnitOfWork], T]) -> T:
+        def with_closings(unit: UnitOfWork) -> tuple[T, Sequence[Closing], int]:
+            outcome, closings = command(unit), durable_waits.closings_of(unit, self._intent)
+            return outcome, closings, len(closings)
+
         with outside_the_call():
-            return await self._retrying(partial(self._writer.execute, "wait", command))
+            commit = partial(self._writer.execute, "wait", with_closings)
+            outcome, closings, length = await self._retrying(commit)
+        self._order.expect(closings, length)
+        return outcome
 
     async def _retrying(self, use_store: Callable[[], Awaitable[T]]) -> T:
         """Waits out an outage. If the call can go on only elsewhere, the tool is told to end."""

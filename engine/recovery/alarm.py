@@ -61,6 +61,7 @@ def first_due(tables: ProjectionStore) -> float:
 def _wake_due_runs(unit: UnitOfWork) -> float:
     """Wakes one page of the runs that are due, and returns when to ring next."""
     due = unit.directory.page(Selection(due_by=unit.now, soonest_first=True))
+    unit.directory.load(entry.id for entry in due)
     for entry in due:
         unit.scheduler.wake(entry.id)
     emitted = unit.emitted

@@ -50,18 +50,27 @@ def live_in(
             yield from directory.select(replace(wanted, within=root.path))
 
 
-def unowned(view: StoreView, roots: Collection[str] | None) -> Iterator[Entry]:
+def unowned(
+    view: StoreView, roots: Collection[str] | None, *, with_due: bool = True
+) -> Iterator[Entry]:
     """The runs that need an owner and have none.
 
-    A resting run needs one if it is due, or if this engine has an approver for its request.
+    A resting run needs one if it is due, or if this engine has an approver for its request. A
+    caller that leaves due runs to the alarm, which wakes a page at a time, turns `with_due` off.
     """
     yield from live_in(view, roots, replace(_AWAKE, not_owned_by=view.alive()))
-    if due := list(view.directory.select(Selection(due_by=view.now))):
+    if with_due:
+        due = view.directory.select(Selection(due_by=view.now))
         yield from (entry for entry in due if roots is None or entry.root in roots)
     if view.environment.has_approver():
         for entry in live_in(view, roots, Selection(awaiting_approval=True)):
             if entry.approval and (entry.due or 0) > view.now and not is_for_a_worker(entry):
                 yield entry
+
+
+def resting_trees(view: StoreView) -> set[str]:
+    """The ids of the roots in whose trees a run rests."""
+    return {entry.root for entry in view.directory.select(Selection(live=True)) if entry.due}
 
 
 def is_for_a_worker(entry: Entry) -> bool:

@@ -21,6 +21,7 @@ log = logging.getLogger("retinue")
 
 UNRESPONSIVE_SECONDS = 10.0
 SWEEP_SECONDS = 1.0
+ADOPTED_PER_COMMIT = 500
 
 
 class Recoverer:
@@ -46,6 +47,7 @@ class Recoverer:
         # When a sweep last came to its end, on the event loop's clock.
         self.swept_at = asyncio.get_running_loop().time()
         self._opened: set[str] = set()
+        self._found_at_rest: set[str] = set()
         self._awaited: dict[str, Counter[str]] = {}
         self._soon: dict[str, None] = {}
         self._due = asyncio.Event()
@@ -64,10 +66,16 @@ class Recoverer:
 
     def forget(self, root: str) -> None:
         self._opened.discard(root)
+        self._found_at_rest.discard(root)
+
+    async def look_after_resting_trees(self) -> None:
+        """Has this engine take the runs that are resting now, when they are woken."""
+        self._found_at_rest |= await self._writer.read(orphans.resting_trees)
 
     def looks_after(self, root: str) -> bool:
         """Whether this engine takes the tree's runs when they need an owner."""
-        return self._continuous or root in self._opened or root in self._awaited
+        is_ours = root in self._opened or root in self._awaited or root in self._found_at_rest
+        return self._continuous or is_ours
 
     def look_soon(self, root: str) -> None:
         """Starts a sweep of the tree now, if the tree concerns this engine."""
@@ -138,7 +146,7 @@ class Recoverer:
     ) -> tuple[list[Orphan], dict[str, NotReady]]:
         """Returns the orphans, and the lookups that hold some trees back, by root id."""
         found, slow, seen_one = list[Orphan](), dict[str, NotReady](), False
-        for entry in orphans.unowned(view, trees):
+        for entry in orphans.unowned(view, trees, with_due=again):
             run, state = entry.run or "", (entry.version, self._catalog.generation(entry.root))
             if orphans.is_for_a_worker(entry):
                 found += [orphans.examine(view, entry)] if again or not seen_one else []
@@ -195,7 +203,10 @@ class Recoverer:
     async def _adopt(self, ours: list[Orphan], *, patient: bool) -> None:
         """Takes runs over. A run that needs a slow lookup is waited for, or left to a sweep."""
         while ours:
-            slow = await self._writer.execute("recover", partial(orphans.adopt, orphans=ours))
+            slow = dict[Orphan, NotReady]()
+            for at in range(0, len(ours), ADOPTED_PER_COMMIT):
+                page = partial(orphans.adopt, orphans=ours[at : at + ADOPTED_PER_COMMIT])
+                slow |= await self._writer.execute("recover", page)
             if not patient:
                 self._soon |= dict.fromkeys(orphan.root_id for orphan in slow)
                 return

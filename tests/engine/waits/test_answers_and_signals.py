@@ -2,9 +2,10 @@
 
 import asyncio
 import datetime
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, field_validator
+from pydantic import AfterValidator, BaseModel, field_validator
 
 import retinue
 from retinue.testing import call
@@ -239,3 +240,24 @@ async def test_a_sleep_keeps_later_calls_of_its_response_back(path):
     async with retinue.open(path, model=model, tools=["Sleep", look]) as engine:
         await (await engine.root("lead")).run("Go.")
     assert model.results("lead")[1].text == "1"
+
+
+@pytest.mark.contract("WAIT-3")
+@pytest.mark.parametrize("order", [1, -1])
+async def test_questions_with_one_schema_keep_their_own_validators(path, order):
+    def in_capitals(text):
+        assert text.isupper(), "a code is in capitals"
+        return text
+
+    @waiting_tool
+    async def work(ctx: retinue.Context):
+        code = ctx.ask("Code?", output_type=Annotated[str, AfterValidator(in_capitals)])
+        return sorted(await asyncio.gather(*[ctx.ask("Name?"), code][::order]))
+
+    async with working(path, work) as job:
+        await job.rested()
+        with pytest.raises(retinue.InvalidInput, match="a code is in capitals"):
+            await job.answer("ab", "Code?")
+        await job.answer("flour", "Name?")
+        await job.answer("AB", "Code?")
+        assert (await job.tool_result()).text == '["AB","flour"]'

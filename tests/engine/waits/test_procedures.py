@@ -331,25 +331,6 @@ async def test_a_step_that_raises_leaves_no_result_and_may_not_wait(path):
     assert outcomes(path) == [("step", "raised"), ("step", "returned")]
 
 
-async def test_the_loser_of_a_race_is_withdrawn_and_not_asked_again(path, monkeypatch):
-    @waiting_tool
-    async def work(ctx: retinue.Context):
-        tasks = [asyncio.create_task(each) for each in (ctx.ask("Go on?"), ctx.receive("cancel"))]
-        [first], [loser] = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        loser.cancel()
-        return [first.result(), await ctx.ask("Why?")]
-
-    async with working(path, work) as job:
-        await job.rested()
-        await job.lead.signal("cancel", "now")
-        await job.rested(2)
-        assert [each.text for each in await job.engine.questions()] == ["Why?"]
-        monkeypatch.setattr(tool_waits, "REST_SECONDS", 30)
-        await job.answer("Too late.")
-        assert (await job.tool_result()).text == '["now","Too late."]'
-    assert len(events(path, "wait.opened")) == 3
-
-
 @pytest.mark.contract("WAIT-1")
 async def test_a_deploy_may_rename_the_tool_and_replace_its_question(path):
     @waiting_tool

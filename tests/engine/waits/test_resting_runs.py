@@ -189,3 +189,14 @@ async def test_a_resting_tree_cannot_be_erased(path):
         await job.rested()
         with pytest.raises(retinue.StillRunning):
             await job.engine.erase(job.lead)
+
+
+@pytest.mark.contract("APP-3")
+async def test_an_engine_that_has_recovered_the_store_takes_a_run_that_is_approved_later(path):
+    async with working(path, pay, approver="defer") as job:
+        await job.rested()
+    async with retinue.open(path, model=job.model, tools=[pay], approver="defer") as engine:
+        assert (await engine.recover()).results == ()
+        async with retinue.open(path, model=Script()) as approving:
+            await approving.approve((await approving.approvals())[0].id)
+        await eventually(lambda: events(path, "run.ended"))
