@@ -60,7 +60,8 @@ async def test_its_roots_go_on(store, name):
 @pytest.mark.parametrize("name", UNFINISHED)
 async def test_its_unfinished_trees_finish_with_nothing_repeated(store, name):
     expected, program = restore(name, store), Program(holding=False)
-    unfinished = {label for label, row in agents(store).items() if row.activity == "stranded"}
+    left = ("stranded", "awaiting-approval")  # From format 2 on, a deferred approval rests.
+    unfinished = {label for label, row in agents(store).items() if row.activity in left}
     answered = {(each.stream, each.data["step"]) for each in events(store, "model.responded")}
 
     async with program.open(store) as engine:
