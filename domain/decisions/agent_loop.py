@@ -172,9 +172,11 @@ def _work_on_calls(context: DecisionContext, agent: Agent, turn: Turn) -> None:
             _begin_call(context, agent, due, toolset)
         if agent.suspended:
             return
-        # While a branch keeps to its source's order, another agent may have to act between calls.
-        if agent.due_call is due or (toolset.preset.branch and not agent.has_left_source):
+        if agent.due_call is due:
             break
+        # While a branch keeps to its source's order, another agent may have to act between calls.
+        if agent.due_call and toolset.preset.branch and not agent.has_left_source:
+            return
     for call in list(turn.watching.values()):
         if call.awaits:
             dispatch.finish_wait_if_over(context, agent, call, call.awaits)

@@ -119,3 +119,11 @@ def test_the_simulator_finds_a_planted_bug(monkeypatch, owner, name, bug, scenar
     monkeypatch.setattr(owner, name, bug)
     [violation] = simulate_branch(SHIPPED.get(scenario, scenario), seed, Search(0)).violations
     assert words in " ".join(violation.problems)
+
+
+@pytest.mark.contract("BRN-1")
+def test_a_branch_begins_all_the_calls_of_a_step_before_it_ends_one_that_watches_a_child():
+    """One step of this tree stops a child and then sends that child a message."""
+    with scenario_program("varied:614") as program:
+        branch = BranchProgram.for_seed(program, 0)
+        assert virtual.run(branch.subject(None), 0, ()).problems == []
