@@ -145,7 +145,8 @@ class InputReader:
             if call and call.reused is not None and parent.source_step == (parent_id, opened.step):
                 intent = Intent(parent_id, parent.live_run.id, call.started_at, call.index)
                 wanted = request_for(context, child, inherited)
-                wait = WaitRequest(kind="child", key=opened.key, text=opened.text, delegation=wanted)
+                key, text = opened.key, opened.text
+                wait = WaitRequest(kind="child", key=key, text=text, delegation=wanted)
                 durable_waits.open_wait(context, intent, wait)
 
         return RecordedInput("wait", f"starting {descriptor.label!r}", start)
