@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 
 # Under these keys is a user's own JSON, or an event's body, which has a schema of its own.
 NOT_OURS = {"arguments", "data", "metadata", "parameters", "recorded", "replayed", "structured"}
-NOT_OURS |= {"after", "before", "schema"}
+NOT_OURS |= {"schema"}
 NO_JSON_OF_ITS_OWN = {"mcp", "sql"}
 CLERK = "---\nname: clerk\ndescription: Counts.\n---\nCount.\n"
 FULL_CLERK = """---
@@ -43,7 +43,8 @@ def keys(value, path=""):
     elif isinstance(value, dict):
         for key, inner in value.items():
             yield f"{path}.{key}"
-            yield from () if key in NOT_OURS else keys(inner, f"{path}.{key}")
+            if key not in NOT_OURS and not path.endswith(".changed_arguments[]"):
+                yield from keys(inner, f"{path}.{key}")
 
 
 def commands(command, *words):

@@ -56,7 +56,8 @@ def test_commands_that_only_read_leave_an_older_store_as_it_is(cli, store, name)
     for command in READING:
         assert cli(*command.split(), "--store", store).out
     dry_run = cli("recover", "--dry-run", "--json", "--store", store, status=1)
-    assert len(dry_run.json["skipped"]) == 24  # This engine has no model.
+    # This engine has no model. In format 2, the run that awaits an approval rests and needs none.
+    assert len(dry_run.json["skipped"]) == (24 if name == "format-1-crashed" else 23)
     assert content(store) == before
 
 
