@@ -47,8 +47,9 @@ from .ports import Model, Ports, Tool
 from .recovery.recoverer import Recoverer
 from .waits import Waits
 
-# How long a request waits for `for_root`, so that the caller's own engine can take the run.
 T = TypeVar("T")
+
+# How long a request waits for `for_root`, so that the caller's own engine can take the run.
 SUPPLY_SECONDS = 5.0
 
 # A condition under which a command is skipped. It is checked in the command's own transaction, so

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from ..bootstrap.wiring import open_operator
 from ..domain.errors import validating
 from ..domain.values.base import JsonObject
-from ..handles.engine import Engine
+from ..handles.operator import Operator
 from .engines import ports
 from .readers import reading
 from .shared import AsJson, StoreOption, note, print_json, until_signalled
@@ -76,9 +76,9 @@ def approve(
     if arguments is not None:
         with validating("--arguments must be a JSON object"):
             changes = TypeAdapter(JsonObject).validate_json(arguments)
-    _answer(
+    run_without_agents(
         store,
-        lambda engine: engine.approve(
+        lambda operator: operator.engine.approve(
             approval, by=by, reason=reason, always=always, arguments=changes
         ),
     )
@@ -94,16 +94,16 @@ def deny(
 ) -> None:
     """Deny a tool call or plan that is waiting."""
     by = by or user_name()
-    _answer(store, lambda engine: engine.deny(approval, by=by, reason=reason))
+    run_without_agents(store, lambda operator: operator.engine.deny(approval, by=by, reason=reason))
     _print_answer(approval, by, as_json, approved=False)
 
 
-def _answer(store: str | None, give_answer: Callable[[Engine], Awaitable[None]]) -> None:
-    """Calls `give_answer` with an engine that runs no agents."""
+def run_without_agents(store: str | None, command: Callable[[Operator], Awaitable[None]]) -> None:
+    """Calls `command` with an engine that runs no agents."""
 
     async def work() -> None:
         async with open_operator(ports(store, "write"), {}, runs_agents=False) as operator:
-            await give_answer(operator.engine)
+            await command(operator)
 
     until_signalled(work())
 

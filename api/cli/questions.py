@@ -6,15 +6,14 @@ from typing import Annotated
 
 import typer
 
-from ..bootstrap.wiring import open_operator
 from ..domain.presets.preset import Limits
 from ..handles.operator import Operator
-from .approvals import By
+from .approvals import By, run_without_agents
 from .attending import describe_question, give_typed
 from .display import printable
-from .engines import ports, read_message
+from .engines import read_message
 from .readers import reading
-from .shared import AsJson, StoreOption, note, print_json, until_signalled
+from .shared import AsJson, StoreOption, note, print_json
 from .terminal import user_name
 
 _AS_JSON_OR_TEXT = (
@@ -106,10 +105,9 @@ def _text_of(value: str) -> str:
 def _commit(store: str | None, command: Callable[[Operator], Awaitable[None]]) -> None:
     """Gives the command to an engine that runs no agents, and says if no other engine is there."""
 
-    async def work() -> None:
-        async with open_operator(ports(store, "write"), {}, runs_agents=False) as operator:
-            await command(operator)
-            if await operator.is_the_only_engine():
-                note("No engine is running. `retinue recover` or your program continues the work.")
+    async def work(operator: Operator) -> None:
+        await command(operator)
+        if await operator.is_the_only_engine():
+            note("No engine is running. `retinue recover` or your program continues the work.")
 
-    until_signalled(work())
+    run_without_agents(store, work)

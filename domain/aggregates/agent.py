@@ -505,7 +505,7 @@ class Agent:
 
     def _wait_closed(self, event: e.WaitClosed) -> None:
         self.open_turn.close_wait(event, self.version + 1)
-        if event.outcome not in ("cancelled", "raised"):
+        if event.has_result:
             self.live_run.crashes = 0
 
     def _tool_suspended(self, event: e.ToolSuspended) -> None:

@@ -21,12 +21,7 @@ class CallWait:
     subject: str | None
     state: WaitState
     closed_at: int = 0
-    outcome: e.WaitOutcome | None = None
-
-    @property
-    def has_result(self) -> bool:
-        """Whether the wait's outcome answers its key for the rest of the call."""
-        return self.outcome not in (None, "cancelled", "raised")
+    has_result: bool = False
 
 
 class Closing(NamedTuple):
@@ -82,7 +77,7 @@ class CallWaits:
         if (wait := self.find_open(event.id)) is None or wait.kind != event.kind:
             raise IllegalTransition(f"wait {event.id} is not an open {event.kind}")
         wait.state = WAIT.after(wait.state, type(event))
-        wait.closed_at, wait.outcome = version, event.outcome
+        wait.closed_at, wait.has_result = version, event.has_result
         del self.open[event.id]
         self.deadlines.pop(event.id, None)
         self.closings.append(Closing(event.id, version, wait.has_result))

@@ -69,7 +69,7 @@ def open_wait(context: DecisionContext, intent: Intent, request: WaitRequest) ->
     agent, call, spec = _waiting_call(context, intent)
     earlier = call.waits.by_key.get(request.key) if call.waits else None
     stays_closed = request.kind != "step" and not request.reopens
-    if earlier and (earlier.has_result or (earlier.outcome and stays_closed)):
+    if earlier and (earlier.has_result or (earlier.closed_at and stays_closed)):
         return earlier
     if request.kind == "step":
         _check_step(request, spec)

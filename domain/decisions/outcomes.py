@@ -28,6 +28,7 @@ from typing import Literal, NamedTuple
 
 from .. import ids
 from ..aggregates.agent import Agent
+from ..aggregates.open_calls import OpenCall
 from ..errors import Superseded
 from ..events import ENGINE, CallOutcome, HookFinished
 from ..values.base import JsonObject
@@ -56,6 +57,11 @@ class Intent(NamedTuple):
     version: int
     call: int | None = None
     kind: Literal["resource", "hooks", "approval", "provider"] | None = None
+
+
+def intent_of(agent: Agent, call: OpenCall) -> Intent:
+    """The identity of a tool call that is running."""
+    return Intent(agent.id, agent.live_run.id, call.started_at, call.index)
 
 
 def record_tool_result(
@@ -131,7 +137,7 @@ def open_intents(agent: Agent) -> list[Intent]:
         intents.append(Intent(agent.id, agent.run.id, agent.turn.requested_at))
     elif agent.turn:
         running = agent.turn.running.values()
-        intents += [Intent(agent.id, agent.run.id, call.started_at, call.index) for call in running]
+        intents += [intent_of(agent, call) for call in running]
     return intents
 
 

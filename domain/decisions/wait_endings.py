@@ -1,4 +1,4 @@
-"""Closes the waits of tool calls. `tool_calls/durable_waits.py` explains how waits work."""
+"""Closes the waits of tool calls. `durable_waits.py` explains how waits work."""
 
 from contextlib import suppress
 from typing import Any, NamedTuple

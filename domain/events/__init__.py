@@ -751,6 +751,11 @@ class WaitClosed(DomainEvent, name="wait.closed"):
     account: Account | None = added(None)
     reused: Reused | None = added(None)
 
+    @property
+    def has_result(self) -> bool:
+        """Whether the outcome answers the wait's key for the rest of the call."""
+        return self.outcome not in ("cancelled", "raised")
+
 
 class ToolSuspended(DomainEvent, name="tool.suspended"):
     """A tool that was only in these `waits` was put to rest, until one of them closes."""

@@ -210,7 +210,7 @@ class Follower:
         if call := turn.running.get(cue.call):
             if call.reused is None:  # The call runs again.
                 return False
-            intent = outcomes.Intent(agent.id, agent.live_run.id, call.started_at, call.index)
+            intent = outcomes.intent_of(agent, call)
             self.reuse.give(agent, intent)
             is_open = agent.turn and agent.due_call and agent.due_call.index <= cue.call
             return self._follow(cue, agent) if is_open else True

@@ -19,7 +19,7 @@ from ...domain.decisions import (
 )
 from ...domain.decisions.context import DecisionContext
 from ...domain.decisions.durable_waits import WaitRequest
-from ...domain.decisions.outcomes import Intent
+from ...domain.decisions.outcomes import intent_of
 from ...domain.decisions.stored_presets import store_preset, store_roster
 from ...domain.decisions.tool_calls import team_tools
 from ...domain.events.codec import Record
@@ -143,11 +143,10 @@ class InputReader:
             parent = context.agent(parent_id)
             call = parent.turn.running.get(opened.call) if parent.turn else None
             if call and call.reused is not None and parent.source_step == (parent_id, opened.step):
-                intent = Intent(parent_id, parent.live_run.id, call.started_at, call.index)
                 wanted = request_for(context, child, inherited)
                 key, text = opened.key, opened.text
                 wait = WaitRequest(kind="child", key=key, text=text, delegation=wanted)
-                durable_waits.open_wait(context, intent, wait)
+                durable_waits.open_wait(context, intent_of(parent, call), wait)
 
         return RecordedInput("wait", f"starting {descriptor.label!r}", start)
 

@@ -220,11 +220,7 @@ class _RecordReader:
             self._outdated.add(place)
         # What a step returned may depend on the answer or the child that is different now.
         is_stale = event.kind == "step" and place in self._outdated
-        if (
-            waiting
-            and event.outcome not in ("cancelled", "raised")
-            and not (is_left_out or is_stale)
-        ):
+        if waiting and event.has_result and not (is_left_out or is_stale):
             reused = event.model_copy(update={"reused": _mark(record, event.step)})
             self._record.waits[(*place, waiting.wait.key)] = reused
 

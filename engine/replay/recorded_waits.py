@@ -9,7 +9,7 @@ from ...domain.aggregates.agent import Agent
 from ...domain.decisions import durable_waits, wait_endings
 from ...domain.decisions.delegation import Delegation
 from ...domain.decisions.durable_waits import WaitRequest
-from ...domain.decisions.outcomes import Intent
+from ...domain.decisions.outcomes import intent_of
 from ..commit.store_view import StoreView
 from ..commit.unit_of_work import UnitOfWork
 from .recorded_commit import Diverged, RecordedCommit
@@ -32,7 +32,8 @@ def command_of_a_tool(
         opened, child = earlier, None
     else:
         raise Diverged("this event closes a wait that was never opened")
-    intent = _intent_of(view.agent(opened.id.partition("-")[0]), opened.call)
+    agent = view.agent(opened.id.partition("-")[0])
+    intent = intent_of(agent, agent.open_turn.running[opened.call])
     if closed and not closed.reused and closed.id == opened.id:
         if closed.kind != "step":
             return lambda unit: durable_waits.withdraw(unit, intent, opened.key)
@@ -69,7 +70,3 @@ def reused_closing(commit: RecordedCommit, agent: Agent, key: str) -> e.WaitClos
             case e.WaitClosed() as closed if closed.reused and closed.id in wait_ids:
                 return closed
     return None
-
-
-def _intent_of(agent: Agent, index: int) -> Intent:
-    return Intent(agent.id, agent.live_run.id, agent.open_turn.running[index].started_at, index)
