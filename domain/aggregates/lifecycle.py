@@ -99,7 +99,7 @@ _OF_ANY_AGENT = (
     *(e.ResourceAcquired, e.ResourceReady, e.ResourceReleasing, e.ResourceReleased),
 )
 _IN_A_BRANCH = (e.AgentBranched, e.SourceLeft)
-_OF_AN_IMPORT = (e.AgentImported, e.UsageAdded, e.ImportReached)
+_OF_AN_IMPORT = (e.AgentImported, e.AgentLocated, e.UsageAdded, e.ImportReached)
 _OF_A_TEAMMATE = (
     *(e.TeammateJoined, e.TeammateLeft),
     *(e.PlanRequired, e.PlanSubmitted, e.PlanApproved, e.PlanRefused),

@@ -940,6 +940,13 @@ class AgentImported(DomainEvent, name="agent.imported"):
     account: Account | None = added(None)
 
 
+class AgentLocated(DomainEvent, name="agent.located"):
+    """Where an imported agent began its work: the folder, and the git branch if the log has it."""
+
+    project: str | None
+    git_branch: str | None
+
+
 class UsageAdded(DomainEvent, name="usage.added"):
     """An imported log reported more usage for a response that had already been imported."""
 

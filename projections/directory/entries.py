@@ -107,6 +107,9 @@ class Entry:
     started_at: str = ""
     updated_at: str = ""
     metadata: JsonObject = field(default_factory=dict)
+    # The folder in which an imported agent began, or the workspace that a root was first given.
+    project: str | None = None
+    git_branch: str | None = None
     # For a root, the id of the preset that it was last given.
     preset: str = ""
     # The id of the earlier attempt that this child retries or resumes.

@@ -105,6 +105,7 @@ class Directory:
             self._set_times(entry, record)
         if type(event) is e.PresetStored and record.cause == "open":
             self._set_metadata(entry, event.preset.metadata)
+            entry.project = entry.project or event.preset.workspace
         elif type(event) is e.RunStarted and entry.route in e.BACKGROUND and not entry.run:
             entry.run_began = datetime.fromisoformat(record.time).timestamp()
         if fold := _FOLDS.get(type(event)):
@@ -365,6 +366,9 @@ class Directory:
     def _imported(self, entry: Entry, event: e.AgentImported) -> None:
         entry.imported, entry.external_id = True, event.external_id
 
+    def _located(self, entry: Entry, event: e.AgentLocated) -> None:
+        entry.project, entry.git_branch = event.project, event.git_branch
+
     def _usage_added(self, entry: Entry, event: e.UsageAdded) -> None:
         self._spend(entry, event.usage)
 
@@ -498,6 +502,7 @@ _FOLDS: dict[type[e.DomainEvent], Callable[[Directory, Entry, Any], None]] = {
     e.AgentBranched: Directory._branched,
     e.SourceLeft: Directory._source_left,
     e.AgentImported: Directory._imported,
+    e.AgentLocated: Directory._located,
     e.UsageAdded: Directory._usage_added,
     e.TeamOpened: Directory._team,
     e.TeamClosed: Directory._team,

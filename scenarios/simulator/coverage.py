@@ -28,7 +28,7 @@ _TABLES: tuple[tuple[str, StateTable[Any]], ...] = (
     ("task", lifecycle.TASK),
 )
 _NAMES = {table: name for name, table in _TABLES}
-_OF_AN_IMPORT = (e.AgentImported, e.UsageAdded, e.ImportReached)
+_OF_AN_IMPORT = (e.AgentImported, e.AgentLocated, e.UsageAdded, e.ImportReached)
 
 # A table, and the state that something has in it.
 _TableState: TypeAlias = tuple[StateTable[Any], str]

@@ -21,7 +21,7 @@ IN_A_RUN = f"""{WORK} approval.answered tool.finished run.claimed run.moved run.
     run.woken wait.closed"""
 TEAMMATE = """preset.changed teammate.joined teammate.left plan.required plan.submitted
     plan.approved plan.refused shutdown.requested shutdown.approved shutdown.refused"""
-IMPORTED = "preset.changed agent.imported usage.added import.reached"
+IMPORTED = "preset.changed agent.imported agent.located usage.added import.reached"
 BRANCH = "agent.branched source.left"
 ROOT = f"""{IMPORTED} preset.stored roster.stored grant.added record.finished team.opened
     team.closed team.commanded teammate.added mail.sent task.created task.updated task.offered
