@@ -81,6 +81,9 @@ class Database(Protocol):
     patience: float
     events_table: str
     position_column: str
+    # SQL for the text of an event's fields, which a LIKE with a lower-case pattern finds whatever
+    # the case of its ASCII letters.
+    searched_body: str
     # SQL for the time on the database's own clock, in seconds since the Unix epoch.
     clock: str
     # Whether that clock may differ from this machine's.

@@ -20,7 +20,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import DictRow, dict_row, tuple_row
 
 from ...domain.errors import Forbidden, InvalidInput, StoreUnavailable, Unresponsive
-from ...domain.events.codec import BLANK_END, ERASED
+from ...domain.events.codec import BLANK_END, ERASED, FIELDS_AT, SALT
 from .database import (
     LOCK_SECONDS,
     Access,
@@ -131,6 +131,10 @@ class Postgres:
 
     events_table = "retinue_events"
     position_column = "notification_id"
+    searched_body = (
+        f"lower(convert_from(substr(state, position(decode('{SALT.hex()}', 'hex') IN state)"
+        f" + {FIELDS_AT}), 'UTF8') COLLATE \"C\")"
+    )
     clock = "extract(epoch FROM clock_timestamp())"
     has_own_clock = True
     # These statements turn off the planner's statistics for `state`, because the statistics would

@@ -55,7 +55,8 @@ from .temporary_projections import catch_up
 log = logging.getLogger("retinue.store")
 
 _CHANGING_COLUMNS = ("owner", "due", "asks", "questions", "queue", "updated", "state")
-_SEARCHED_AT_ONCE = 100_000
+_SEARCHED_AT_ONCE, _FOUND_AT_ONCE = 100_000, 200
+_ESCAPED = r"!\g<0>"
 _WITHIN = "path >= ? AND path < ?"
 _SHARED_UNTIL = "(SELECT max(expires) FROM retinue_model_limits)"
 _VERSIONS = (
@@ -237,6 +238,22 @@ class SqlStore:
             after = start + _SEARCHED_AT_ONCE
             rows += self._log_page(start - 1, limit - len(rows), after, types)
         return rows
+
+    def rows_containing(self, fragment: str, types: Sequence[str]) -> Iterator[Row]:
+        database, position = self.database, self.database.position_column
+        query = (
+            f"SELECT {self._columns} FROM {database.events_table}"
+            f" WHERE {position} > ? AND {position} <= ?"
+            f" AND topic IN ({', '.join('?' * len(types))})"
+            f" AND {database.searched_body} LIKE ? ESCAPE '!'"
+            f" ORDER BY 1 DESC LIMIT {_FOUND_AT_ONCE}"
+        )
+        pattern = f"%{re.sub('[!%_]', _ESCAPED, fragment.lower())}%"
+        until = self.head()
+        while until > 0:
+            after = until - _SEARCHED_AT_ONCE
+            yield from (rows := _as_rows(database.execute(query, (after, until, *types, pattern))))
+            until = rows[-1].position - 1 if len(rows) == _FOUND_AT_ONCE else after
 
     def _next_position(self, after: int) -> int | None:
         """The first position after this one. The log of a single tree can have wide gaps."""

@@ -19,7 +19,7 @@ from typing import Any
 from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteCursor, SQLiteDatastore
 
 from ...domain.errors import StoreUnavailable
-from ...domain.events.codec import BLANK_END, ERASED
+from ...domain.events.codec import BLANK_END, ERASED, FIELDS_AT, SALT
 from ...projections.layouts import projections_version
 from .database import (
     LOCK_SECONDS,
@@ -117,6 +117,7 @@ class Sqlite:
 
     events_table = "stored_events"
     position_column = "rowid"
+    searched_body = f"CAST(substr(state, instr(state, x'{SALT.hex()}') + {FIELDS_AT}) AS TEXT)"
     clock = "((julianday('now') - 2440587.5) * 86400)"
     has_own_clock = False
     tuning: tuple[str, ...] = ()

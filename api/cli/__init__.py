@@ -38,6 +38,7 @@ COMMANDS = {
     "recover": "control",
     "agents": "inspect",
     "show": "inspect",
+    "search": "search",
     "diff": "diff",
     "team": "teams",
     "send": "control",

@@ -74,6 +74,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def short_label(label: str) -> str:
+    return _cut(label, LABEL_WIDTH)
+
+
 def _cell(value: object) -> str:
     if value is None:
         return "NULL"
@@ -87,7 +91,7 @@ def _cut(text: str, width: int) -> str:
 
 
 def _name(row: Figures, key: str) -> str:
-    return _cut(row[key] or ("(archived)" if row.get("archived") else "(none)"), LABEL_WIDTH)
+    return short_label(row[key] or ("(archived)" if row.get("archived") else "(none)"))
 
 
 def _id(row: Figures, key: str) -> str:

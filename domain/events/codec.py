@@ -37,10 +37,10 @@ _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _TOO_MANY_DIGITS = b"0" * (LONGEST_INTEGER + 1)
 _HASH = b',"hash":"'
 _DATA = b'","data":'
-_SALT = b'{"salt":"'
+SALT = b'{"salt":"'
 _HASH_DIGITS = 64
-_SALTED_DATA, _CLOSING_BRACE = _DATA + _SALT, ord("}")
-_BODY_AT, _FIELDS_AT = _HASH_DIGITS + len(_DATA), len(_SALT) + SALT_DIGITS + len('",')
+_SALTED_DATA, _CLOSING_BRACE = _DATA + SALT, ord("}")
+_BODY_AT, FIELDS_AT = _HASH_DIGITS + len(_DATA), len(SALT) + SALT_DIGITS + len('",')
 _ENVELOPE_VALUES = itemgetter("root", "schema", "time", "commit", "last", "cause")
 # In an erased event, the body's digest takes the place of the body.
 ERASED = b'","erased":"'
@@ -239,7 +239,7 @@ def _has_long_integer(body: bytes) -> bool:
 
 
 def _unsalted(body: bytes) -> bytes:
-    return b"{" + (body[_FIELDS_AT:] or b"}")
+    return b"{" + (body[FIELDS_AT:] or b"}")
 
 
 def _link(previous: str, stream: str, version: int, kind: str, envelope: str, digest: str) -> str:
