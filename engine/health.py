@@ -67,6 +67,10 @@ async def check_health(writer: Writer, silences: Mapping[str, float], timeout: f
     return Health(not problems, not faults, problems, stranded)
 
 
+def count_stranded(view: StoreView) -> int:
+    return sum(1 for _ in _stranded(view))
+
+
 def _stranded(view: StoreView) -> Iterator[Orphan]:
     """The unowned runs, without those that are only queued for an engine which can take them."""
     has_peers = len(view.alive()) > 1

@@ -21,6 +21,7 @@ from ..domain.values.resources import Checkout, McpToolListing, ReleaseOutcome, 
 from ..domain.values.subjects import Folders, Subject
 from ..domain.values.tools import McpServer, ToolSpec
 from ..domain.values.usage import Usage
+from ..projections.analytics.activity import AgentActivity
 from ..projections.tables import ProjectionStore
 from .tool_context import Confinement as Confinement
 from .tool_context import Context as Context
@@ -421,6 +422,25 @@ class TextChannel(Protocol):
         self, sent: Sequence[tuple[str, str]], roots: Set[str], seconds: float
     ) -> list[str]:
         """Sends each (root, text) pair, and waits up to `seconds` for text about `roots`."""
+
+    async def close(self) -> None: ...
+
+
+class Telemetry(Protocol):
+    """Reports an engine's work as it happens. No method raises, and only `close` waits."""
+
+    def start(self) -> None: ...
+
+    def report(self, activities: Sequence[AgentActivity]) -> None:
+        """Reports what a transaction has committed, before any of its effects starts."""
+
+    def report_stranded(self, runs: int) -> None: ...
+
+    def enter(self, agent_id: str, call: int | None) -> None:
+        """Makes the span of the tool call with this index, or else of the agent's work, current.
+
+        Call this within the context variables of the effect that does the work.
+        """
 
     async def close(self) -> None: ...
 

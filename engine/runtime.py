@@ -23,6 +23,7 @@ from .branches.followers import Followers
 from .commands import Commands
 from .commit.environment import LiveEnvironment
 from .commit.isolation import FaultIsolation
+from .commit.observer import Observer
 from .commit.pending_effects import PendingEffects
 from .commit.store_view import StoreView
 from .commit.unit_of_work import CommitResult, UnitOfWork
@@ -32,11 +33,11 @@ from .commit.writer import Writer
 from .effects.base import GRACE_SECONDS, EffectServices
 from .effects.runner import EffectRunner
 from .effects.streaming import TextStreamHub
-from .health import Health, check_health
+from .health import Health, check_health, count_stranded
 from .inputs.catalog import Catalog
 from .inputs.sanitizer import Sanitizer
 from .inputs.supplies import Supplies
-from .ports import Model, Ports
+from .ports import Model, Ports, Telemetry
 from .recovery.alarm import Alarm, first_due
 from .recovery.approval_relay import ApprovalRelay
 from .recovery.orphans import Orphan, examine_all
@@ -44,6 +45,9 @@ from .recovery.recoverer import SWEEP_SECONDS, Recoverer
 from .waits import Waits
 
 T = TypeVar("T")
+
+# With telemetry, the stranded runs are counted this often.
+STRANDED_SECONDS = 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +131,9 @@ class Runtime:
             self._background.repeat("supplies", partial(self._let_supplies_expire, supplies))
         if ports.text_channel:
             self._background.repeat("streams", partial(self._streams.exchange, ports.text_channel))
+        if telemetry := self._services.telemetry:
+            telemetry.start()
+            self._background.repeat("stranded", partial(self._report_stranded, telemetry))
         if self._role.kind == "program":
             self._sweeper = self._background.repeat("sweeper", self.recoverer.sweep)
         await loop.run_in_executor(ports.store_thread, ports.liveness.join, self.id, on_change)
@@ -151,6 +158,8 @@ class Runtime:
             last_first.push_async_callback(self.catalog.close)
             if not self._is_started:
                 return
+            if telemetry := self._services.telemetry:
+                last_first.push_async_callback(telemetry.close)
             last_first.push_async_callback(self._end_lease)
             last_first.push_async_callback(self._ports.host.close)
             last_first.push_async_callback(self._close_stations)
@@ -212,6 +221,7 @@ class Runtime:
             admission=admission,
             new_branches=partial(Followers, {}),
             looks_after=lambda root: self.recoverer.looks_after(root),
+            observer=Observer() if self._services.telemetry else None,
         )
         writer = Writer(ports, self._new_view, new_unit, position, self, self._claimer, admission)
         self._writer, self._alarm = writer, Alarm(writer, ports.now, due)
@@ -254,6 +264,11 @@ class Runtime:
         await asyncio.sleep(SWEEP_SECONDS)
         if supplies.find_expired(self._runner.trees):
             self._writer.log_advanced(None)  # They are let go after the transaction that follows.
+
+    async def _report_stranded(self, telemetry: Telemetry) -> None:
+        with suppress(StoreUnavailable, EngineClosed):  # The writer has logged these.
+            telemetry.report_stranded(await self._writer.read(count_stranded))
+        await asyncio.sleep(STRANDED_SECONDS)
 
     def _trees_worked_in(self) -> Iterable[str]:
         return (*self._runner.trees, *self._isolation.faulty_trees())
@@ -321,6 +336,8 @@ class Runtime:
     def committed(
         self, all_pending: dict[str, PendingEffects | None], result: CommitResult
     ) -> None:
+        if telemetry := self._services.telemetry:
+            telemetry.report(result.activities)
         for agent_id, pending in all_pending.items():
             try:
                 self._runner.reconcile(agent_id, pending)

@@ -52,7 +52,8 @@ def _skip_or_fail(what):
 def home(tmp_path_factory, monkeypatch):
     """Gives each test an empty home folder, so that no test reads or writes the user's files."""
     monkeypatch.setenv("HOME", str(folder := tmp_path_factory.mktemp("home")))
-    for name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "RETINUE_MANAGED_POLICY", "CLAUDE_CONFIG_DIR"):
+    folders = "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "CLAUDE_CONFIG_DIR"
+    for name in (*folders, "RETINUE_MANAGED_POLICY"):
         monkeypatch.delenv(name, raising=False)
     return folder
 

@@ -9,6 +9,8 @@ from platformdirs import user_config_path
 from ...domain.errors import InvalidInput
 
 CONFIG_FILE = "retinue.toml"
+# `stats` and `sql` keep a SQLite store's tables in a folder that has this after the store's name.
+CACHE_SUFFIX = "-analytics"
 
 
 def expanded(path: str | PathLike[str]) -> Path:

@@ -18,6 +18,8 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
+from .paths import CACHE_SUFFIX
+
 _DURABLE = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
 
 
@@ -53,6 +55,7 @@ def move_store(old: Path, new: Path) -> None:
                 os.chown(made, -1, original.stat().st_gid)
                 shutil.copymode(original, made)
             partial.replace(_copied(new))
+            shutil.rmtree(f"{old}{CACHE_SUFFIX}", ignore_errors=True)
             link.symlink_to(link_text(old, new))
             _sync(new.parent, new.parent.parent)
             link.replace(old)

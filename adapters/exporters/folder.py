@@ -19,18 +19,14 @@ from pydantic import Field, ValidationError
 
 from ...domain.errors import InvalidInput
 from ...domain.events import TreeErased
-from ...domain.events.codec import Row
 from ...domain.values.base import Value, added
 from ...projections.analytics.fold import Tabulation
 from ...projections.tables import ProjectionStore, log_rows
-from ...projections.views.events import public_event
 from .files import locked_folder, publish, writing_to
 from .staging import Contents, StagedTable, StagedTables
 
 # A part is finished when the staged JSON of all the tables together reaches this size.
 PART_BYTES = 64 * 1024 * 1024
-# This number is small because a single event can be megabytes long.
-EVENTS_AT_A_TIME = 50
 MANIFEST, SCRATCH, CURRENT = "export.json", ".retinue-scratch", "current"
 
 
@@ -93,55 +89,33 @@ def export_tables(
     *,
     root: str | None = None,
     purge_erased: bool = False,
+    held_back: int = 0,
 ) -> Exported:
     """Brings the export in `target` up to date. Call this within a single read transaction.
 
     `alive` holds the ids of the live engines. `progress` is called with the log position reached so
     far. `root` is set if `tables` holds only that tree. With `purge_erased`, a folder that holds
-    text of erased trees is written anew.
+    text of erased trees is written anew. The rows of up to `held_back` new events go into the
+    `current` files, so that frequent exports do not make many small parts.
     """
     with writing_to(target), locked_folder(target, "export"):
         folder = _ExportFolder(target, form, contents, root)
         tabulation = Tabulation(tables)
-        folder.check(tables, tabulation)
+        folder.check(tabulation)
         try:
             folder.prepare(tables, purge_erased=purge_erased)
             new_rows = Counter(dict.fromkeys(contents, 0))
-            while part := _next_part(tables, tabulation, folder, progress):
-                new_rows.update(folder.add(*part, tabulation))
-            with folder.staged_tables() as staged_tables:
-                staged_tables.add(tabulation.current(alive))
-            current = folder.set_current(staged_tables)
-            return Exported(folder.position, dict(new_rows), current, folder.erased_trees)
+            while (head := tables.head()) - folder.position > held_back:
+                with folder.staged_tables() as staged:
+                    last = staged.add_settled(tabulation, folder.position, progress, PART_BYTES)
+                new_rows.update(folder.add(staged, last, tabulation))
+            with folder.staged_tables() as staged:
+                staged.add_settled(tabulation, folder.position, progress)
+                staged.add(tabulation.current(alive))
+            current = folder.set_current(staged)
+            return Exported(head, dict(new_rows), current, folder.erased_trees)
         finally:
             shutil.rmtree(target / SCRATCH, ignore_errors=True)
-
-
-def _next_part(
-    tables: ProjectionStore,
-    tabulation: Tabulation,
-    folder: "_ExportFolder",
-    progress: Callable[[int], None],
-) -> tuple[StagedTables, Row] | None:
-    """Stages the rows of the next part, and returns them with the last log row that was read.
-
-    Returns None if the log has no more events.
-    """
-    position, last = folder.position, None
-    with folder.staged_tables() as staged_tables:
-        while staged_tables.size < PART_BYTES and (rows := tables.log(position, EVENTS_AT_A_TIME)):
-            for last in rows:
-                staged_tables.add(tabulation.settled(last))
-            progress(position := rows[-1].position)
-    return (staged_tables, last) if last else None
-
-
-def _mark_of(row: Row, tabulation: Tabulation) -> dict[str, str | None]:
-    """The fields of the manifest by which the next export recognises this event."""
-    event = public_event(row)
-    cut = tabulation.cut_of(event.root)
-    copied_by = cut.terms.id if cut and row.position <= cut.position else None
-    return {"hash": event.hash, "copied_by": copied_by}
 
 
 class _ExportFolder:
@@ -163,7 +137,7 @@ class _ExportFolder:
     def erased_trees(self) -> int:
         return self._manifest.erased_trees
 
-    def check(self, tables: ProjectionStore, tabulation: Tabulation) -> None:
+    def check(self, tabulation: Tabulation) -> None:
         """Raises `InvalidInput` if the existing export cannot be continued from this store."""
         manifest = self._manifest
         if manifest.format != self._form.name:
@@ -175,10 +149,9 @@ class _ExportFolder:
         if any(manifest.text.values()) != any(self._contents.values()):
             had = "with" if any(manifest.text.values()) else "without"
             raise self._refusal(f"was exported {had} text, and that setting cannot change")
-        if manifest.position:
-            found = [_mark_of(row, tabulation) for row in tables.log(manifest.position - 1, 1)]
-            if found != [{"hash": manifest.hash, "copied_by": manifest.copied_by}]:
-                raise self._refusal("was exported from another store, or a later state of this one")
+        mark = manifest.hash, manifest.copied_by
+        if manifest.position and tabulation.mark_of(manifest.position) != mark:
+            raise self._refusal("was exported from another store, or a later state of this one")
         for table, count in manifest.parts.items():
             for number in range(1, count + 1):
                 if not (part := self._part(table, number)).is_file():
@@ -201,7 +174,7 @@ class _ExportFolder:
     def staged_tables(self) -> StagedTables:
         return StagedTables(self._scratch, self._contents)
 
-    def add(self, staged_tables: StagedTables, last: Row, tabulation: Tabulation) -> dict[str, int]:
+    def add(self, staged_tables: StagedTables, last: int, tabulation: Tabulation) -> dict[str, int]:
         """Publishes the staged rows as new parts, updates the manifest, and returns row counts."""
         drafts = {
             staged.table: self._form.convert(staged) for staged in staged_tables if staged.rows
@@ -215,7 +188,8 @@ class _ExportFolder:
         parts = Counter(self._manifest.parts) + Counter(drafts.keys())
         for table, draft in drafts.items():
             publish(draft, self._part(table, parts[table]))
-        reached = {"position": last.position, "parts": dict(parts), **_mark_of(last, tabulation)}
+        hash_, copied_by = tabulation.mark_of(last) or ("", None)
+        reached = {"position": last, "parts": dict(parts), "hash": hash_, "copied_by": copied_by}
         self._save(self._manifest.model_copy(update=reached))
         return {staged.table: staged.rows for staged in staged_tables}
 

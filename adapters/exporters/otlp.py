@@ -25,8 +25,9 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from ...domain.errors import InvalidInput
 from ...projections.tables import ProjectionStore
 from ..config.paths import expanded
+from ..telemetry.conventions import SCHEMA_URL, TextDetail
 from .files import ExportFailed, replacing
-from .spans import CONVENTIONS, TextDetail, Tracer
+from .spans import Tracer
 
 REQUEST_BYTES = 1024 * 1024
 TIMEOUT_SECONDS = 30
@@ -86,7 +87,7 @@ def _request(spans: list[Span]) -> ExportTraceServiceRequest:
     service = request.resource_spans.add()
     name = os.environ.get("OTEL_SERVICE_NAME") or "retinue"
     service.resource.attributes.add(key="service.name").value.string_value = name
-    scoped = service.scope_spans.add(schema_url=f"https://opentelemetry.io/schemas/{CONVENTIONS}")
+    scoped = service.scope_spans.add(schema_url=SCHEMA_URL)
     scoped.scope.name, scoped.scope.version = "retinue", version("retinue")
     scoped.spans.extend(spans)
     return request

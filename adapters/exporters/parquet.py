@@ -46,23 +46,27 @@ def parquet() -> Iterator[TableFormat]:
         yield TableFormat("parquet", partial(_convert, connection))
 
 
-def _convert(connection: duckdb.DuckDBPyConnection, staged: StagedTable) -> Path:
+@contextmanager
+def staged_rows(staged: StagedTable) -> Iterator[str]:
+    """Provides a query for the rows of a staged table, which can be run until the block ends."""
     types = ", ".join(f"'{each.name}': '{each.type}'" for each in columns(staged.table))
-    draft = staged.path.with_suffix(".draft")
     # DuckDB may interpret a path as a glob pattern or a URL, so it is given file descriptors.
-    # On macOS, opening /dev/fd/N gives no more access than N has, so the sink can also be read.
-    with staged.path.open("rb") as source, draft.open("w+b") as sink:
+    with staged.path.open("rb") as source:
         try:
-            connection.execute(
-                f"""COPY (
-                    FROM read_json(
-                        '/dev/fd/{source.fileno()}', format = 'newline_delimited',
-                        columns = {{{types}}},
-                        maximum_object_size = {max(staged.longest, _SMALLEST_BUFFER)})
-                ) TO '/dev/fd/{sink.fileno()}' (
-                    FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE_BYTES '16MB',
-                    USE_TMP_FILE false)"""
-            )
+            yield f"""FROM read_json(
+                '/dev/fd/{source.fileno()}', format = 'newline_delimited', columns = {{{types}}},
+                maximum_object_size = {max(staged.longest, _SMALLEST_BUFFER)})"""
         except duckdb.IOException as error:
             raise OSError(str(error).rpartition(": ")[2]) from None
+
+
+def _convert(connection: duckdb.DuckDBPyConnection, staged: StagedTable) -> Path:
+    draft = staged.path.with_suffix(".draft")
+    # On macOS, opening /dev/fd/N gives no more access than N has, so the sink can also be read.
+    with staged_rows(staged) as rows, draft.open("w+b") as sink:
+        connection.execute(
+            f"""COPY ({rows}) TO '/dev/fd/{sink.fileno()}' (
+                FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE_BYTES '16MB',
+                USE_TMP_FILE false)"""
+        )
     return draft

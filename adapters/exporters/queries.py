@@ -1,10 +1,11 @@
-"""Runs SQL queries over a store's analytics tables, by exporting them to a temporary folder."""
+"""Runs SQL queries over a store's analytics tables, which `cache.py` keeps up to date."""
 
 import json
 import re
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, TypeVar
@@ -12,10 +13,13 @@ from typing import Any, NamedTuple, TypeVar
 import duckdb
 
 from ...domain.errors import InvalidInput
-from ...projections.analytics.rows import TABLES, columns
-from ...projections.tables import ProjectionStore
-from .folder import export_tables
-from .parquet import connect, interruptible, parquet
+from ...projections.analytics.rows import TABLES
+from ..store.cache_folder import cache_folder
+from ..store.one_tree import live_engines
+from ..store.sql import SqlStore
+from .cache import TableCache, table_definition, turn_to_update
+from .files import writing_to
+from .parquet import connect, interruptible
 from .staging import Contents
 
 A = TypeVar("A")
@@ -25,6 +29,7 @@ T = TypeVar("T")
 MEMORY = "256MB"
 ROWS_AT_A_TIME = 1_000
 
+_WAITING = "Waiting for another command, which is bringing the cache of the tables up to date."
 _READING = (duckdb.StatementType.SELECT, duckdb.StatementType.MULTI)
 _AS_TIME = "strftime(#{}, '%Y-%m-%dT%H:%M:%S.%fZ')"
 
@@ -39,26 +44,32 @@ class QueryResult(NamedTuple):
     rows: Iterator[dict[str, Any]]
 
 
-class QueryDatabase:
-    """A DuckDB database over a temporary export.
+class Watcher(NamedTuple):
+    """What is told of a load: the log position reached with the log's end, and any warning."""
 
-    Queries cannot read any file outside the export's folder, and cannot change anything.
+    progress: Callable[[int, int], None] = lambda position, head: None
+    warn: Callable[[str], None] = lambda text: None
+
+
+class QueryDatabase:
+    """A DuckDB database over a store's tables. `folder` is for temporary files.
+
+    Queries cannot read any other file, and cannot change anything.
     """
 
-    def __init__(self, folder: Path, contents: Contents) -> None:
-        self._folder, self._contents = folder, contents
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._connection = connect(memory_limit=MEMORY, temp_directory=str(folder / "spill"))
         self._thread = ThreadPoolExecutor(1)
 
-    def load(
-        self, tables: ProjectionStore, alive: Container[str] | None, progress: Callable[[int], None]
-    ) -> None:
-        """Exports the tables, creates a view of each, and then turns off access to other files."""
-        with parquet() as form:
-            export_tables(tables, alive, self._folder, form, self._contents, progress)
-        for table in self._contents:
-            files = str(self._folder / table / "*.parquet")
-            self._connection.read_parquet(files, hive_partitioning=False).create_view(table)
+    def load(self, store: SqlStore, contents: Contents, watcher: Watcher, *, cached: bool) -> None:
+        """Provides at least the `contents` as they are now, and then turns off access to files.
+
+        With `cached`, the tables come from the store's cache, if the store can have one.
+        """
+        if not (cached and store.database.location and self._load_cached(store, watcher)):
+            with writing_to(self._folder):
+                self._load(TableCache(self._folder, contents), store, watcher)
         self._connection.execute("SET allowed_directories = [?]", [str(self._folder)])
         self._connection.execute("SET enable_external_access = false")
 
@@ -77,6 +88,22 @@ class QueryDatabase:
     def close(self) -> None:
         self._thread.shutdown()
         self._connection.close()
+
+    def _load_cached(self, store: SqlStore, watcher: Watcher) -> bool:
+        try:
+            cache = TableCache(folder := cache_folder(store.database), dict.fromkeys(TABLES, True))
+            with turn_to_update(folder, partial(watcher.warn, _WAITING)):
+                self._load(cache, store, watcher)
+        except OSError as error:
+            watcher.warn(f"The whole log is read, because the cache cannot be used: {error}")
+            return False
+        return True
+
+    def _load(self, cache: TableCache, store: SqlStore, watcher: Watcher) -> None:
+        with store.reading():
+            head = store.head()
+            cache.update(store, live_engines(store), lambda at: watcher.progress(at, head))
+        cache.add_views(self._connection)
 
     def _rows(self, names: list[str]) -> Iterator[dict[str, Any]]:
         with _as_bad_input():
@@ -99,10 +126,10 @@ class QueryDatabase:
 
 
 @contextmanager
-def database(contents: Contents) -> Iterator[QueryDatabase]:
+def database() -> Iterator[QueryDatabase]:
     """Provides an empty `QueryDatabase`, and deletes its temporary folder when the block ends."""
     with TemporaryDirectory(prefix="retinue-sql-") as folder, interruptible():
-        opened = QueryDatabase(Path(folder), contents)
+        opened = QueryDatabase(Path(folder))
         try:
             yield opened
         finally:
@@ -110,7 +137,7 @@ def database(contents: Contents) -> Iterator[QueryDatabase]:
 
 
 def checked(query: str) -> tuple[str, Contents]:
-    """Validates a query, and returns it in the form that `ask` takes, with the tables to export.
+    """Validates a query, and returns it in the form that `ask` takes, with the tables to load.
 
     The tables are those that the query names, or all tables if it names none. The query is checked
     against empty tables, so most mistakes are found before any of the log is read.
@@ -120,8 +147,7 @@ def checked(query: str) -> tuple[str, Contents]:
         if not _only_reads(connection, query):
             raise InvalidInput("give one query that only reads, such as: SELECT * FROM agents")
         for table in TABLES:
-            typed = ", ".join(f'"{each.name}" {each.type}' for each in columns(table))
-            connection.execute(f"CREATE TABLE {table} ({typed})")
+            connection.execute(table_definition(table, table))
         if connection.extract_statements(query)[0].type == duckdb.StatementType.SELECT:
             connection.sql(query)
     return query, dict.fromkeys(TABLES.keys() & re.findall(r"\w+", query.lower()) or TABLES, True)

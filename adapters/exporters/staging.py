@@ -1,6 +1,7 @@
 """Stages rows as JSON Lines files in a scratch folder. Every table format is made from these."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TypeAlias
 
 import orjson
 
+from ...projections.analytics.fold import Tabulation
 from ...projections.analytics.rows import TABLES, AnyRow, columns
 
 # This maps the name of each table to export to whether the table's text columns are included.
@@ -45,6 +47,25 @@ class StagedTables(ExitStack):
 
     def __iter__(self) -> Iterator[StagedTable]:
         return (staged for staged, _, _ in self._by_type.values())
+
+    def add_settled(
+        self,
+        tabulation: Tabulation,
+        after: int,
+        progress: Callable[[int], None],
+        most_bytes: float = math.inf,
+    ) -> int:
+        """Adds the final rows after a position, until about `most_bytes` have been staged.
+
+        Returns the position that was reached.
+        """
+        reached = after
+        for reached, rows in tabulation.settled_pages(after):
+            self.add(rows)
+            progress(reached)
+            if self.size >= most_bytes:
+                break
+        return reached
 
     def add(self, rows: Iterable[AnyRow]) -> None:
         """Writes each row to its table's file, and skips rows of tables that are not exported."""

@@ -105,4 +105,5 @@ def _protective_mounts(workspace: Path, protected: Iterable[Path]) -> Iterator[s
     yield from _mounts("--ro-bind", [each for each in places if each.is_relative_to(workspace)])
     for store in (place for place in places if Path(f"{place}-wal").exists()):
         for file in (f"{store}{suffix}" for suffix in ("", *SQLITE_SUFFIXES)):
-            yield from ("--ro-bind", "/dev/null", file) if Path(file).exists() else ()
+            cover = ("--tmpfs",) if Path(file).is_dir() else ("--ro-bind", "/dev/null")
+            yield from (*cover, file) if Path(file).exists() else ()

@@ -30,13 +30,14 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
-from ...domain.errors import Forbidden, InvalidInput, requiring_extra
+from ...domain.errors import Forbidden, InvalidInput, StoreUnavailable, requiring_extra
 from ...domain.events.codec import FORMAT, Row
 from ...engine.ports import SharedRow
 from ...projections.layouts import projections_version
 from ...projections.rebuild import rebuild
 from ...projections.tables import Bookmark, EntryRow, MetadataRow, RootSelection, Selection
 from ..config.default_store import store_file
+from .cache_folder import remove_cache
 from .connections import ConnectionInUse, SharedConnection
 from .database import (
     CLOSING_SECONDS,
@@ -86,6 +87,7 @@ class SqlStore:
         # Holds temporary projections, if the store's own projections are of another version.
         self._scratch: SqlStore | None = None
         self._scratch_position, self._scratch_is_behind = 0, True
+        self._has_erased = False
 
     @property
     def database(self) -> Database:
@@ -317,10 +319,17 @@ class SqlStore:
             self.database.execute(statement, bounds)
         self.database.execute(f"DELETE FROM {agents}", bounds)
         self.save_metadata((), [within])
+        # This comes before the commit, so that a kill cannot leave the tree in the cache.
+        with suppress(StoreUnavailable):
+            remove_cache(self.database)
+        self._has_erased = True
 
     def scrub(self) -> None:
         with self._writer.turn() as database:
             database.scrub()
+            if self._has_erased:  # A query may have filled the cache again before the commit.
+                remove_cache(database)
+                self._has_erased = False
 
     def entry(self, agent_id: str) -> EntryRow | None:
         rows = self._projections().execute(

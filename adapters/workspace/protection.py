@@ -7,12 +7,12 @@ from functools import cached_property
 from pathlib import Path
 
 from ..config.default_store import kept_store
-from ..config.paths import real
+from ..config.paths import CACHE_SUFFIX, real
 from .worktree_paths import WORKTREES, in_worktree
 
 POLICY = frozenset({"retinue.toml", ".mcp.json", ".retinue", ".claude", ".codex"})
 UNSEARCHED = POLICY | {".git"}
-SQLITE_SUFFIXES = ("-wal", "-shm", "-journal")
+SQLITE_SUFFIXES = ("-wal", "-shm", "-journal", CACHE_SUFFIX)
 PROTECTED = "holds the store or sets policy, so file tools leave it alone"
 
 

@@ -56,6 +56,7 @@ class Options(TypedDict, total=False):
     background_mode: BackgroundMode | None
     recover: Literal["on-root", "continuous"]
     drain_timeout: float
+    telemetry: bool
 
 
 @dataclass(frozen=True, slots=True)

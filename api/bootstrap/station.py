@@ -30,7 +30,7 @@ from .wiring import assemble, real_ports
 
 SETUP_BYTES = 16 << 20
 # The options that a station takes from the app. Everything else about an agent is in its preset.
-_FROM_THE_APP = ("app", "model", "tools", "deps", "providers", "for_root")
+_FROM_THE_APP = ("app", "model", "tools", "deps", "providers", "for_root", "telemetry")
 # The environment variables that keep this process's values, not those of the starting program.
 _OF_THIS_PROCESS = (LAUNCH, "TERM")
 

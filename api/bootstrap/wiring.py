@@ -40,7 +40,7 @@ from ..engine.inputs.catalog import Catalog
 from ..engine.inputs.redaction import Redactor
 from ..engine.inputs.sanitizer import Sanitizer
 from ..engine.inputs.supplies import Supplies
-from ..engine.ports import Host, Launcher, Model, Ports, Tool
+from ..engine.ports import Host, Launcher, Model, Ports, Telemetry, Tool
 from ..engine.runtime import PROGRAM, EngineRole, Runtime, read_directly
 from ..handles.arguments import BUILT_IN_TOOLS, MEMORY_TOOLS, Inputs, as_tools
 from ..handles.context_waits import ContextWaits
@@ -104,6 +104,7 @@ def open(store: str | Path, **options: Unpack[Options]) -> AbstractAsyncContextM
     - `recover` says which trees the engine recovers: those whose root it opens (`"on-root"`, the
       default), or all in the store (`"continuous"`).
     - `drain_timeout` is how many seconds tool calls have to finish at closing. The default is 10.
+    - With `telemetry=True`, spans and metrics go to your application's OpenTelemetry providers.
 
     Entering the block raises `InvalidInput` if an option is malformed, `NotFound` if the workspace
     is not a folder, and `StoreUnavailable` if the store cannot be opened.
@@ -231,7 +232,8 @@ async def assemble(
     workspace = _workspace(options, tools)
     project = project or project_files_for(options, workspace)
     options = with_config(options, project.config if project else Config())
-    inputs = Inputs(sanitizer := sanitizer_for(options))
+    new_telemetry, trace_of_caller = _telemetry(options)
+    inputs = Inputs(sanitizer := sanitizer_for(options), trace_of_caller)
     for warning in project.urgent_warnings() if project else ():
         log.warning("%s", warning)
     guard_warnings = GuardWarnings(project, reports_losses=reports_losses)
@@ -273,7 +275,13 @@ async def assemble(
         def new_runtime(role: EngineRole, *, continuous: bool = False) -> Runtime:
             waiting = partial(ContextWaits, inputs, catalog)
             services = EffectServices(
-                catalog, sanitizer, options.get("deps"), opened.host, opened.helper_threads, waiting
+                catalog,
+                sanitizer,
+                options.get("deps"),
+                opened.host,
+                opened.helper_threads,
+                waiting,
+                new_telemetry() if runs_agents else None,
             )
             return runtime_type(
                 opened,
@@ -432,6 +440,17 @@ def _check_options(options: Options) -> None:
         raise InvalidInput("for_root must be a function that takes a root's name and metadata")
     if not isinstance(options.get("drain_timeout", 0), int | float):
         raise InvalidInput("drain_timeout must be a number of seconds")
+    if not isinstance(options.get("telemetry", False), bool):
+        raise InvalidInput("telemetry must be True or False; it uses the global providers")
+
+
+def _telemetry(options: Options) -> tuple[Callable[[], Telemetry | None], Callable[[], str | None]]:
+    """The functions that make an engine's telemetry, and that give a caller's traceparent."""
+    if not options.get("telemetry"):
+        return lambda: None, lambda: None
+    from ..adapters.telemetry.live import LiveTelemetry, traceparent_of_caller
+
+    return LiveTelemetry, traceparent_of_caller
 
 
 def _workspace(options: Options, tools: list[Tool] | None) -> Path | None:

@@ -10,7 +10,8 @@ import typer
 from ..adapters.config.paths import expanded
 from ..adapters.evidence.signing import read_private_key
 from ..bootstrap.wiring import open_operator
-from ..handles.archiving import KEYS_ARE_FORGOTTEN, UNREAD_MAIL, Archived, as_age
+from ..domain.values.ages import as_age
+from ..handles.archiving import KEYS_ARE_FORGOTTEN, UNREAD_MAIL, Archived
 from .display import one_line, printable
 from .engines import ports
 from .erase import By, Reason, Yes, confirm

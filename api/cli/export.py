@@ -1,20 +1,20 @@
-"""The commands for analytics: export, stats and sql."""
+"""The `export` commands, which write the log as evidence, tables, traces or a web page."""
 
-import json
+import signal
+import time
+from collections import Counter
 from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager
-from itertools import islice
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 import typer
-from rich.console import Console
 
 from ..adapters.config.paths import expanded
-from ..adapters.evidence.opening import to_export
-from ..adapters.exporters import stats as summaries
-from ..adapters.exporters.folder import JSON_LINES, MANIFEST, TableFormat, export_tables
-from ..adapters.exporters.staging import Contents
+from ..adapters.evidence.opening import open_to_read, to_export
+from ..adapters.exporters.folder import JSON_LINES, MANIFEST, Exported, TableFormat, export_tables
 from ..adapters.store.one_tree import TreeStore, live_engines
 from ..domain.errors import InvalidInput, NotFound, requiring_extra
 from ..projections.analytics.rows import TABLES
@@ -22,15 +22,14 @@ from ..projections.tables import ProjectionStore
 from . import text_tables
 from .display import printable
 from .evidence import tree
+from .progress import reading_progress
 from .shared import AsJson, OnlyRoot, StoreOption, locate, note, print_json
 from .text_tables import counted
 from .ui import html
 
-if TYPE_CHECKING:
-    from ..adapters.exporters.queries import QueryDatabase
-
-ROWS_IN_OVERVIEW = 10
-ROWS_IN_TABLE = 1_000
+# While an export follows the log, the rows of up to this many events stay in the `current` files.
+EVENTS_HELD_BACK = 10_000
+FOLLOW_SECONDS = 0.25
 
 export = typer.Typer(
     help="Export the log as evidence, tables, traces or a web page.",
@@ -57,6 +56,10 @@ PurgeErased = Annotated[
     ),
 ]
 
+Follow = Annotated[
+    bool, typer.Option("--follow", help="Keep the folder up to date until you press Ctrl-C.")
+]
+
 
 class _TableExport(NamedTuple):
     """The options that both exports of tables have."""
@@ -65,6 +68,7 @@ class _TableExport(NamedTuple):
     no_text: bool
     root: str | None
     purge_erased: bool
+    follow: bool
 
 
 export.command()(tree)
@@ -76,6 +80,7 @@ def parquet(
     no_text: NoText = False,
     root: OnlyRoot = None,
     purge_erased: PurgeErased = False,
+    follow: Follow = False,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
@@ -86,7 +91,7 @@ def parquet(
     with requiring_extra("analytics", "Parquet"):
         from ..adapters.exporters.parquet import parquet
     with parquet() as form:
-        _export(form, _TableExport(target, no_text, root, purge_erased), store, as_json)
+        _export(form, _TableExport(target, no_text, root, purge_erased, follow), store, as_json)
 
 
 @export.command()
@@ -95,6 +100,7 @@ def jsonl(
     no_text: NoText = False,
     root: OnlyRoot = None,
     purge_erased: PurgeErased = False,
+    follow: Follow = False,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
@@ -102,7 +108,7 @@ def jsonl(
 
     The files are TARGET/<table>/*.jsonl.
     """
-    _export(JSON_LINES, _TableExport(target, no_text, root, purge_erased), store, as_json)
+    _export(JSON_LINES, _TableExport(target, no_text, root, purge_erased, follow), store, as_json)
 
 
 @export.command()
@@ -166,95 +172,78 @@ def otlp(
 export.command()(html)
 
 
-def stats(
-    by: Annotated[
-        Literal["root", "agent-type", "model", "tool"] | None,
-        typer.Option(
-            help="Print one row for each root, agent type, model or tool.  [default: an overview]"
-        ),
-    ] = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
-) -> None:
-    """Summarise tokens, cost, time and outcomes."""
-    with _database(store, summaries.CONTENTS) as database:
-        rows = list(database.ask(summaries.BY[by] if by else summaries.TOTAL).rows)
-        [taken] = database.ask(summaries.FROM_SOURCE).rows
-        if as_json:
-            print_json(rows)
-        elif not rows and any(taken.values()):
-            note(f"The store has no {by} calls of its own.")
-        elif not rows or (not by and rows[0]["agents"] == rows[0]["archived_roots"] == 0):
-            note(f"The store has no {f'{by} calls' if by in ('model', 'tool') else 'agents'} yet.")
-        elif by:
-            print(text_tables.summary(rows))
-        else:
-            print(text_tables.totals(rows[0]))
-            _print_top_rows(database)
-    if any(taken.values()):
-        note(
-            f"Not counted: {counted(taken['copied'], 'call')} that a branch copied from its source,"
-            f" and {taken['reused']:,} that it reused."
-        )
-
-
-def sql(
-    query: Annotated[
-        str,
-        typer.Argument(
-            metavar="QUERY", help=f"A query in DuckDB's SQL. The tables are: {', '.join(TABLES)}."
-        ),
-    ],
-    store: StoreOption = None,
-    as_json: AsJson = False,
-) -> None:
-    """Run a SQL query over the store's analytics tables."""
-    with requiring_extra("analytics", "SQL"):
-        from ..adapters.exporters.queries import checked
-    query, contents = checked(query)
-    with _database(store, contents) as database:
-        columns, rows = database.ask(query)
-        if as_json:
-            before = "["
-            for row in rows:
-                print(f"{before}\n  {json.dumps(row)}", end="")
-                before = ","
-            print("[]" if before == "[" else "\n]")
-        else:
-            print(text_tables.answer(columns, list(islice(rows, ROWS_IN_TABLE))))
-            if next(rows, None):
-                note(f"These are the first {ROWS_IN_TABLE:,} rows; --json prints all the rows.")
-
-
-def _print_top_rows(database: "QueryDatabase") -> None:
-    """Prints the first rows of each grouping, for the overview of `retinue stats`."""
-    for by, query in summaries.BY.items():
-        rows = database.ask(query).rows
-        if top_rows := list(islice(rows, ROWS_IN_OVERVIEW)):
-            print(f"\n{text_tables.summary(top_rows)}")
-        if more := sum(1 for _ in rows):
-            print(f"and {more:,} more: retinue stats --by {by}")
-
-
 def _export(form: TableFormat, asked: _TableExport, store: str | None, as_json: bool) -> None:
-    contents, target = dict.fromkeys(TABLES, not asked.no_text), asked.target
-    with _warning_of_a_lost_tree(asked), _source(store, asked.root) as (tables, alive, progress):
-        root_id = tables.root_id if isinstance(tables, TreeStore) else None
-        done = export_tables(
+    with _warning_of_a_lost_tree(asked):
+        if asked.follow:
+            _follow(form, asked, store, as_json)
+        else:
+            _report(_export_once(form, asked, store), asked.target, as_json)
+
+
+def _export_once(
+    form: TableFormat, asked: _TableExport, store: str | None, held_back: int = 0
+) -> Exported:
+    with _source(store, asked.root) as (tables, alive, progress):
+        return export_tables(
             tables,
             alive,
-            expanded(target),
+            expanded(asked.target),
             form,
-            contents,
+            dict.fromkeys(TABLES, not asked.no_text),
             progress,
-            root=root_id,
+            root=tables.root_id if isinstance(tables, TreeStore) else None,
             purge_erased=asked.purge_erased,
+            held_back=held_back,
         )
+
+
+def _follow(form: TableFormat, asked: _TableExport, store: str | None, as_json: bool) -> None:
+    """Exports whenever the store has changed, and once more after Ctrl-C or SIGTERM."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    added, erased_trees = Counter[str](), 0
+    try:
+        for number in _changes(locate(store)):
+            done = _export_once(form, asked, store, EVENTS_HELD_BACK if number else 0)
+            added.update(done.added)
+            if not number:
+                note(f"{asked.target} is up to date, and follows the log until you press Ctrl-C.")
+            if done.erased_trees > erased_trees:
+                _warn_of_erased_text(done, asked.target)
+            erased_trees = done.erased_trees
+    except KeyboardInterrupt:
+        if not added:
+            raise
+    done = _export_once(form, asked, store)
+    added.update(done.added)
+    _report(replace(done, added=dict(added)), asked.target, as_json)
+
+
+def _changes(location: str) -> Iterator[int]:
+    """Yields 0, and then the next number whenever the log or the set of live engines has changed.
+
+    The pause is as long as the caller took, so that following uses at most half of a core.
+    """
+    numbers, seen = count(), None
+    with closing(open_to_read(location)) as store:
+        while True:
+            with store.reading():
+                before, seen = seen, (store.head(), live_engines(store))
+            began = time.monotonic()
+            if seen != before:
+                yield next(numbers)
+            time.sleep(max(FOLLOW_SECONDS, time.monotonic() - began) if before else 0)
+
+
+def _warn_of_erased_text(done: Exported, target: Path) -> None:
+    note(
+        f"warning: {target} still holds text of {counted(done.erased_trees, 'erased tree')}."
+        " Export again with --purge-erased to remove it."
+    )
+
+
+def _report(done: Exported, target: Path, as_json: bool) -> None:
     if done.erased_trees:
-        note(
-            f"warning: {target} still holds text of {counted(done.erased_trees, 'erased tree')}."
-            " Export again with --purge-erased to remove it."
-        )
+        _warn_of_erased_text(done, target)
     if as_json:
         print_json(done)
         return
@@ -294,23 +283,6 @@ def _source(
     store: str | None, root: str | None = None, target: Path | None = None
 ) -> Iterator[_ExportSource]:
     """Opens a consistent snapshot of the store, and shows a progress bar on a terminal."""
-    from rich.progress import Progress
-
-    terminal = Console(stderr=True)
-    with (
-        to_export(locate(store), root, target) as opened,
-        Progress(console=terminal, transient=True, disable=not terminal.is_terminal) as bar,
-    ):
-        task = bar.add_task("Reading the log", total=opened.head())
-        yield _ExportSource(opened, live_engines(opened), lambda at: bar.update(task, completed=at))
-
-
-@contextmanager
-def _database(store: str | None, contents: Contents) -> Iterator["QueryDatabase"]:
-    """Loads the store's analytics tables into a temporary DuckDB database."""
-    with requiring_extra("analytics", "this command"):
-        from ..adapters.exporters.queries import database
-    with database(contents) as opened:
-        with _source(store) as source:
-            opened.load(*source)
-        yield opened
+    with to_export(locate(store), root, target) as opened, reading_progress() as show:
+        head = opened.head()
+        yield _ExportSource(opened, live_engines(opened), lambda at: show(at, head))

@@ -2,6 +2,8 @@
 
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from .shared import note
 
@@ -33,3 +35,15 @@ class ProgressLines:
 
     def _redraw(self, line: str) -> None:
         print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def reading_progress() -> Iterator[Callable[[int, int], None]]:
+    """Provides a function that shows, on a terminal only, how much of the log has been read."""
+
+    def show(position: int, head: int) -> None:
+        if sys.stderr.isatty():
+            lines.show("Reading the log", position / head)
+
+    with ProgressLines() as lines:
+        yield show

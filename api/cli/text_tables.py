@@ -53,11 +53,12 @@ def summary(rows: Sequence[Figures]) -> str:
 def totals(row: Figures) -> str:
     """Formats the totals for the whole store, with which `retinue stats` begins."""
     counts = ("roots", "agents", "runs", "model_calls", "tool_calls")
+    cached = f"{row['cache_read_tokens']:,} from the cache"
+    cached += f", which is {_share(row, 'cache_hit_rate')}" if row["cache_read_tokens"] else ""
     lines = {
         "Work": ", ".join(counted(row[key], key[:-1].replace("_", " ")) for key in counts),
         "Runs": _outcomes(row, "runs") or "none has ended",
-        "Tokens": f"{row['input_tokens']:,} in ({row['cache_read_tokens']:,} from the cache),"
-        f" {row['output_tokens']:,} out",
+        "Tokens": f"{row['input_tokens']:,} in ({cached}), {row['output_tokens']:,} out",
         "Cost": _cost(row, "cost_usd"),
     }
     if archived := row["archived_roots"]:
@@ -66,6 +67,8 @@ def totals(row: Figures) -> str:
         lines["Tokens"] += f" (estimated for {counted(estimated, 'call')})"
     if unpriced := row["unpriced_calls"]:
         lines["Cost"] += f" ({counted(unpriced, 'call')} with no price)"
+    if unanswered := row["unanswered_calls"]:
+        lines["Cost"] += f"; {counted(unanswered, 'call')} got no answer, and may have cost more"
     return "\n".join(f"{name:<8}{text}" for name, text in lines.items())
 
 
@@ -91,7 +94,10 @@ def _cut(text: str, width: int) -> str:
 
 
 def _name(row: Figures, key: str) -> str:
-    return short_label(row[key] or ("(archived)" if row.get("archived") else "(none)"))
+    if row[key] in (None, ""):
+        return "(archived)" if row.get("archived") else "(none)"
+    # The end of a path is what tells projects apart, so a project is never cut short.
+    return one_line(row[key]) if key == "project" else short_label(_cell(row[key]))
 
 
 def _id(row: Figures, key: str) -> str:
@@ -103,7 +109,13 @@ def _count(row: Figures, key: str) -> str:
 
 
 def _cost(row: Figures, key: str) -> str:
-    return "?" if row[key] is None else f"{'≥' if row['unpriced_calls'] else ''}${row[key]:,.4f}"
+    is_partial = row["unpriced_calls"] or row["unanswered_calls"]
+    mark = "≥" if is_partial else "~" if row["estimated_calls"] else ""
+    return "?" if row[key] is None else f"{mark}${row[key]:,.4f}"
+
+
+def _share(row: Figures, key: str) -> str:
+    return "-" if row[key] is None else f"{row[key]:.0%}"
 
 
 def _duration(row: Figures, key: str) -> str:
@@ -125,11 +137,15 @@ _SUMMARY: list[tuple[str, str, Callable[[Figures, str], str]]] = [
     ("root", "label", _name),
     ("id", "root_id", _id),
     ("agent type", "agent_type", _name),
+    ("day", "day", _name),
+    ("project", "project", _name),
+    ("metadata", "metadata", _name),
     ("model", "model", _name),
     ("tool", "tool", _name),
     ("agents", "agents", _count),
     ("calls", "calls", _count),
     ("tokens in", "input_tokens", _count),
+    ("cached", "cache_hit_rate", _share),
     ("tokens out", "output_tokens", _count),
     ("cost", "cost_usd", _cost),
     ("time", "seconds", _duration),

@@ -7,11 +7,9 @@ in the store, in its file, or in both, and a second run finishes the job.
 
 import asyncio
 import logging
-import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import partial
 from itertools import starmap
 from pathlib import Path
@@ -21,7 +19,7 @@ from ..adapters.evidence.exporting import export_evidence
 from ..adapters.exporters.files import ExportFailed, check_is_no_file, locked_folder, writing_to
 from ..adapters.store.one_tree import TreeCopy, copy_tree
 from ..adapters.threads import in_thread
-from ..domain.errors import Damaged, InvalidInput, NotFound, Refusal, StillInUse, StillRunning
+from ..domain.errors import Damaged, NotFound, Refusal, StillInUse, StillRunning
 from ..domain.values.archives import Archive
 from ..engine.commit.store_view import StoreView
 from ..engine.erasure import ExportedTree
@@ -39,8 +37,6 @@ log = logging.getLogger("retinue")
 
 # The erasures of one batch share a transaction, unless they have more events than this together.
 TREES_IN_A_BATCH, EVENTS_IN_A_BATCH = 100, 5_000
-_SECONDS_IN = {"s": 1, "min": 60, "h": 3_600, "d": 86_400, "w": 7 * 86_400, "y": 365 * 86_400}
-_AGE = re.compile(rf"([0-9]{{1,12}}(?:\.[0-9]{{1,12}})?) ?({'|'.join(_SECONDS_IN)})")
 UNREAD_MAIL = "has unread mail"
 KEYS_ARE_FORGOTTEN = (
     "The names and idempotency keys of erased trees are forgotten, so a program that repeats such"
@@ -86,18 +82,6 @@ class ArchivePlan(NamedTuple):
     by: str
     reason: str | None
     include_unread: bool
-
-
-def as_age(age: timedelta | str) -> float:
-    """Returns an age in seconds. The unit `m` is refused, because it could be read as months."""
-    if isinstance(age, timedelta) and age >= timedelta(0):
-        return age.total_seconds()
-    if isinstance(age, str) and (match := _AGE.fullmatch(age.strip().lower())):
-        return float(match[1]) * _SECONDS_IN[match[2]]
-    raise InvalidInput(
-        f"{age!r} is not an age; write a number and one of the units {', '.join(_SECONDS_IN)},"
-        " as in 90d"
-    )
 
 
 class _OldRoot(NamedTuple):

@@ -32,6 +32,7 @@ from ..domain.values.authority import Policy
 from ..domain.values.base import JsonObject
 from ..domain.values.messages import Attachment, Media
 from ..domain.values.model_settings import checked_settings
+from ..domain.values.tracing import as_traceparent
 from ..engine.inputs.sanitizer import Sanitizer
 from ..engine.ports import Model, Provider, Tool
 
@@ -100,11 +101,14 @@ def seconds(timeout: object) -> float | None:
 class Inputs:
     """Converts the arguments that need an engine's sanitizer, output types or cache of models.
 
-    All the handles of one engine share one instance.
+    All the handles of one engine share one instance. With telemetry, `trace_of_caller` gives the
+    traceparent of the application's current span.
     """
 
-    def __init__(self, sanitizer: Sanitizer) -> None:
-        self.sanitizer = sanitizer
+    def __init__(
+        self, sanitizer: Sanitizer, trace_of_caller: Callable[[], str | None] = lambda: None
+    ) -> None:
+        self.sanitizer, self._trace_of_caller = sanitizer, trace_of_caller
         self.output_types = OutputTypes(sanitizer)
         self._by_name: dict[str, Model] = {}
         # The adapter of each model object, by the object's id, for as long as the engine uses it.
@@ -116,6 +120,7 @@ class Inputs:
         output_type: Any = None,
         key: str | None = None,
         by: str | None = None,
+        traceparent: str | None = None,
     ) -> mail.Prompt:
         """Builds the domain's `Prompt`, with its secrets redacted and its size checked."""
         pieces = [prompt] if isinstance(prompt, str) or not isinstance(prompt, Sequence) else prompt
@@ -125,6 +130,9 @@ class Inputs:
                 output_schema=self.output_types.schema(output_type),
                 key=key_digest(key),
                 by=None if by is None else self.sanitizer.name(by, "by"),
+                traceparent=self._trace_of_caller()
+                if traceparent is None
+                else as_traceparent(traceparent),
             )
 
     def policy(self, policy: Policy | None) -> Policy | None:

@@ -54,6 +54,9 @@ class ContextWaits:
         child, model = await delegation_for(
             self.inputs, self.catalog, "foreground", prompt, output_type, options
         )
+        # Each attempt at the call has another span, and the child's spans go under the call anyway.
+        untraced = child.prompt.model_copy(update={"traceparent": None})
+        child = child.model_copy(update={"prompt": untraced})
         asked = child.model_dump(
             mode="json", exclude_defaults=True, exclude={"prompt": {"output_schema"}}
         )

@@ -20,6 +20,7 @@ from ..domain.decisions.waits import last_result
 from ..domain.errors import InvalidInput, NotFound
 from ..domain.events import OPERATOR
 from ..domain.events.codec import timestamp
+from ..domain.values.ages import as_age
 from ..domain.values.authority import Policy
 from ..domain.values.messages import truncate
 from ..domain.values.resources import Placement
@@ -36,7 +37,7 @@ from ..projections.views.questions import open_questions
 from ..projections.views.roots import path_of_root, select_roots
 from . import outside_input
 from .agent_types import AgentType, type_name
-from .archiving import Archived, ArchivePlan, Archiver, as_age
+from .archiving import Archived, ArchivePlan, Archiver
 from .arguments import ToolLike, as_id, as_time, check_limit, seconds
 from .root import Root
 from .root_opener import RootOpener

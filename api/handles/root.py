@@ -83,6 +83,7 @@ class Root:
         output_type: type[T],
         key: str | None = None,
         by: str | None = None,
+        traceparent: str | None = None,
     ) -> Result[T]: ...
     @overload
     async def run(
@@ -92,6 +93,7 @@ class Root:
         output_type: Untyped = None,
         key: str | None = None,
         by: str | None = None,
+        traceparent: str | None = None,
     ) -> Result[Any]: ...
     async def run(
         self,
@@ -100,6 +102,7 @@ class Root:
         output_type: Any = None,
         key: str | None = None,
         by: str | None = None,
+        traceparent: str | None = None,
     ) -> Result[Any]:
         """Gives the root's model a prompt, and returns the `Result` when the run has ended.
 
@@ -109,7 +112,7 @@ class Root:
         Raises `MissingDependency` if no live engine can do the work, and otherwise the same errors
         as `submit`.
         """
-        request = self._inputs.prompt(prompt, output_type, key, by)
+        request = self._inputs.prompt(prompt, output_type, key, by, traceparent)
         await self._runtime.waits.check_runnable(self.id)
         message_id = await self._send(OPERATOR, self.id, request)
         return self._typed_result(
@@ -123,6 +126,7 @@ class Root:
         output_type: Any = None,
         key: str | None = None,
         by: str | None = None,
+        traceparent: str | None = None,
     ) -> str:
         """Commits a prompt for the root, and returns its message id without waiting for the answer.
 
@@ -132,12 +136,14 @@ class Root:
           with a value of this type, which becomes `Result.structured`.
         - `key` makes the call idempotent: a repeated call returns the id of the first message.
         - `by` records who asked.
+        - `traceparent` is a W3C traceparent header. An engine with `telemetry` puts its spans for
+          this prompt in that trace. On such an engine, the default is the caller's current span.
 
         Raises `KeyConflict` if the key was used with another prompt or output type,
         `MissingDependency` if the root has no model, and `BudgetExceeded` if the budget is used up.
         """
         return await self._send(
-            OPERATOR, self.id, self._inputs.prompt(prompt, output_type, key, by)
+            OPERATOR, self.id, self._inputs.prompt(prompt, output_type, key, by, traceparent)
         )
 
     @overload

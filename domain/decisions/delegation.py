@@ -227,7 +227,8 @@ def spawn(
         prefaces.append(request.membership.enrol(context, parent, child))
     preface = "\n\n".join(filter(None, prefaces)) or None
     fields = of_message or {"parts": prompt.parts, "preface": preface}
-    mail.accept(context, child, "prompt", parent.id, output_schema=prompt.output_schema, **fields)
+    fields = fields | {"output_schema": prompt.output_schema, "traceparent": prompt.traceparent}
+    mail.accept(context, child, "prompt", parent.id, **fields)
     if request.budget:
         budgets.set_budget(context, child, request.budget)
     return child

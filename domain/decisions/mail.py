@@ -38,6 +38,7 @@ class Prompt(Value):
     output_schema: JsonObject | None = None
     key: str | None = None
     by: str | None = None
+    traceparent: str | None = None
 
     def for_type(self, definition: Definition | None) -> "Prompt":
         """This prompt with the agent type's output schema, unless the prompt has its own."""
@@ -78,6 +79,7 @@ def send(context: DecisionContext, sender: str, recipient: str, prompt: Prompt) 
         output_schema=prompt.output_schema,
         key=prompt.key,
         by=prompt.by,
+        traceparent=prompt.traceparent,
         preface=None if agent.runs or not preset.definition else preset.definition.initial_prompt,
     )
 

@@ -248,7 +248,8 @@ class MessageAccepted(DomainEvent, name="message.accepted"):
     `by` is the author that the caller named, which Retinue does not verify. `preface` is the text
     that the agent's definition and its team put before its first prompt. A request that `resumes`
     a run goes ahead of the agent's other requests, and may have no parts. It has the
-    `structured` result that this run had already given, if any.
+    `structured` result that this run had already given, if any. `traceparent` names the caller's
+    span, under which live telemetry puts the work on a request.
     """
 
     id: str
@@ -266,6 +267,7 @@ class MessageAccepted(DomainEvent, name="message.accepted"):
     resumes: str | None = added(None)
     structured: JsonObject | None = added(None)
     account: Account | None = added(None)
+    traceparent: str | None = added(None)
 
 
 class MessageRead(DomainEvent, name="message.read"):

@@ -13,7 +13,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from hashlib import sha256
 from operator import itemgetter
@@ -32,6 +32,7 @@ SALT_DIGITS = 32
 # Python and pydantic both refuse to read an integer of more than 4,300 digits.
 LONGEST_INTEGER = 4000
 
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _SCALARS = frozenset({str, int, bool, type(None)})
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _TOO_MANY_DIGITS = b"0" * (LONGEST_INTEGER + 1)
@@ -96,6 +97,12 @@ class Record:
 
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def nanoseconds(time: str) -> int:
+    """The time of an event in nanoseconds since 1970, as far as 63 bits can hold that."""
+    microseconds = (datetime.fromisoformat(time) - _EPOCH) // timedelta(microseconds=1)
+    return min(microseconds * 1000, 2**63 - 1)
 
 
 def split_commit(stored: str) -> tuple[str, int]:

@@ -120,6 +120,7 @@ class Committer:
             self._collect(batch)
             self._admission.save()
             batch.result = unit.write()
+            batch.result.activities = unit.observe()
             batch.unconfirmed = batch.result.last_row
         self.position = unit.position
         self.isolation.committed(unit.scheduler.ended)

@@ -28,6 +28,7 @@ from ...domain.events.codec import (
 )
 from ...domain.presets.preset import Preset
 from ...domain.versions.decision_rules import DecisionRules
+from ...projections.analytics.activity import AgentActivity
 from ...projections.conversation import summaries
 from ...projections.directory.entries import Entry
 from ...projections.directory.fold import Directory
@@ -39,6 +40,7 @@ from .branches import Branches
 from .conversation_cache import ConversationCache
 from .environment import EngineEnvironment
 from .isolation import FaultIsolation, affects_every_tree
+from .observer import Observer
 from .scheduler import Scheduler
 from .store_view import StoreView
 
@@ -75,6 +77,8 @@ class CommitResult:
     # The trees in which this engine has released a run, and when any new resting run is first due.
     trees_at_rest: tuple[str, ...] = ()
     first_due: float = math.inf
+    # What the transaction read and wrote, as the engine's telemetry takes it.
+    activities: list[AgentActivity] = field(default_factory=list)
 
 
 class UnitOfWork(StoreView):
@@ -87,7 +91,7 @@ class UnitOfWork(StoreView):
 
     A replay passes an `interceptor`, to compare each emitted event with the record. Only a unit
     that advances agents needs `new_branches`, and `looks_after`, which says whether this engine
-    takes the woken runs of a tree.
+    takes the woken runs of a tree. An engine with telemetry passes its `observer`.
     """
 
     def __init__(
@@ -102,6 +106,7 @@ class UnitOfWork(StoreView):
         admission: AdmissionController | None = None,
         new_branches: Callable[["UnitOfWork"], Branches] | None = None,
         looks_after: Callable[[str], bool] = lambda root: False,
+        observer: Observer | None = None,
     ) -> None:
         super().__init__(ports, environment, engine, engine_kind, isolation)
         self.listener, self.scheduler = TeamListener(), Scheduler()
@@ -113,6 +118,9 @@ class UnitOfWork(StoreView):
         self._watched: Container[str] = ()
         self._unwritten: dict[str, list[tuple[Record, bytes]]] = {}
         self._result = CommitResult()
+        self._observer = observer
+        if observer:
+            observer.start_anew(self)
         self.branches = new_branches(self) if new_branches else None
         self._source: SourceRecord | None = self.branches
 
@@ -235,6 +243,10 @@ class UnitOfWork(StoreView):
         result.first_due = self.scheduler.first_due
         result.busy_branches = self.branches.busy() if self.branches else ()
         return result
+
+    def observe(self) -> list[AgentActivity]:
+        """Describes the transaction for the engine's telemetry. Call it after the last `write`."""
+        return self._observer.observe(self._result.records) if self._observer else []
 
     def evict(self) -> None:
         """Trims the caches after a transaction, so that memory does not grow with the log."""
@@ -418,6 +430,8 @@ class UnitOfWork(StoreView):
             if (entry := self.find(row.stream)) and entry.root in self._watched:
                 self._result.rows.append((entry.root, row))
             return
+        if self._observer:
+            self._observer.note_read(record)
         if record.root in self._watched:
             self._result.rows.append((record.root, row))
         if type(record.event) is e.TreeErased:

@@ -9,7 +9,7 @@ from ...domain.errors import InvalidInput
 from ..commit.unit_of_work import UnitOfWork
 from ..inputs.catalog import Catalog
 from ..inputs.sanitizer import Sanitizer
-from ..ports import Host
+from ..ports import Host, Telemetry
 from ..tool_context import Waiting
 
 # How long a cancelled call may take to clean up before its run ends without it.
@@ -38,6 +38,7 @@ class EffectServices:
     host: Host
     helper_threads: Executor | None
     waiting: Callable[[Any], Waiting]
+    telemetry: Telemetry | None = None
 
 
 class Effect(Protocol):

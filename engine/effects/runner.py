@@ -22,7 +22,7 @@ from ..commit.pending_effects import (
 )
 from ..commit.writer import Writer
 from ..inputs.sanitizer import Sanitizer
-from ..ports import Ports
+from ..ports import Ports, Telemetry
 from .base import GRACE_SECONDS, Effect, EffectServices, Outcome
 from .hook_approval_resource import ApprovalEffect, HookEffect, ResourceEffect
 from .model import ModelEffect
@@ -38,22 +38,24 @@ class _RunningEffect:
     def __init__(
         self,
         effect: Effect,
-        agent_id: str,
+        intent: Intent,
         writer: Writer,
         sanitizer: Sanitizer,
         slot: Slot,
     ) -> None:
-        self.effect, self._agent_id, self._slot = effect, agent_id, slot
+        self.effect, self._intent, self._slot = effect, intent, slot
         self._writer, self._sanitizer = writer, sanitizer
         self.task: asyncio.Task[None] | None = None
         self.over = self._began = self._cancelled = False
 
-    def start(self, caller: contextvars.Context | None) -> None:
+    def start(self, caller: contextvars.Context | None, telemetry: Telemetry | None) -> None:
         """Starts the effect. A tool sees the caller's context variables, over the engine's own."""
         variables = contextvars.copy_context()
         if caller and isinstance(self.effect, ToolEffect):
             for variable, value in caller.items():
                 variables.run(variable.set, value)
+        if telemetry:
+            variables.run(telemetry.enter, self._intent.agent, self._intent.call)
         self.task = asyncio.create_task(self._perform(), context=variables)
 
     def cancel(self) -> None:
@@ -107,9 +109,9 @@ class _RunningEffect:
         if not self.over:
             self.over = True
             try:
-                self._writer.enqueue(*outcome(), self._agent_id)
+                self._writer.enqueue(*outcome(), self._intent.agent)
             except Exception as error:
-                self._writer.fail_run(self._agent_id, error)
+                self._writer.fail_run(self._intent.agent, error)
 
 
 def _comes_from_outside(error: BaseException, task: asyncio.Task[None] | None) -> bool:
@@ -191,7 +193,7 @@ class EffectRunner:
             if pending.halting and running.effect.yields_to_halt:
                 running.cancel()
             elif not known and not (self._draining and _stop_for_closing(running)):
-                running.start(owned.caller)
+                running.start(owned.caller, self._services.telemetry)
             effects[spec.intent] = owned.effects[spec.intent] = running
         self._set_effects(owned, effects)
         self._set_timer(agent_id, owned, None if self._draining else pending.wake_time)
@@ -248,7 +250,7 @@ class EffectRunner:
             effect = ToolEffect(spec, self._services, self._writer, slot)
         else:
             effect = _EFFECTS[type(spec)](spec, self._services)
-        return _RunningEffect(effect, spec.intent.agent, self._writer, sanitizer, slot)
+        return _RunningEffect(effect, spec.intent, self._writer, sanitizer, slot)
 
     def _set_effects(self, owned: _OwnedRun, effects: dict[Intent, _RunningEffect]) -> None:
         for intent, running in owned.effects.items():

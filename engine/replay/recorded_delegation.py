@@ -65,5 +65,9 @@ def request_for(context: QueryContext, child: RecordedChild, inherited: Preset) 
 
 def prompt_of(message: e.MessageAccepted, key: str | None) -> mail.Prompt:
     return mail.Prompt(
-        parts=message.parts, output_schema=message.output_schema, key=key, by=message.by
+        parts=message.parts,
+        output_schema=message.output_schema,
+        key=key,
+        by=message.by,
+        traceparent=message.traceparent,
     )

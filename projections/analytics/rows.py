@@ -29,7 +29,11 @@ class EventRow(NamedTuple):
 
 
 class AgentTableRow(NamedTuple):
-    """A row of the `agents` table: one agent's current state and its own usage."""
+    """A row of the `agents` table: one agent's current state and its own usage.
+
+    `project` is the folder in which an imported agent began, or else its root's. `metadata` is the
+    root's, as JSON.
+    """
 
     id: str
     parent_id: str | None
@@ -52,6 +56,9 @@ class AgentTableRow(NamedTuple):
     cost_usd: float | None
     unanswered_calls: int
     estimated_calls: int
+    project: TextColumn
+    git_branch: TextColumn
+    metadata: TextColumn
 
 
 class RunRow(NamedTuple):

@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from ...domain.values.archives import Spending
 from ..directory.fold import Directory
 from ..tables import ProjectionStore, log_rows
-from .fold import MOST_TOKENS, USAGE_COUNTS, Tabulation
+from .agent_fold import MOST_TOKENS, USAGE_COUNTS
+from .fold import Tabulation
 from .rows import ModelCallRow
 
 

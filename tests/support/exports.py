@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 import threading
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import count
 
@@ -19,6 +19,7 @@ from retinue import Usage
 from retinue.adapters.exporters import folder
 from retinue.adapters.store.sql import open_store
 from retinue.cli import main
+from retinue.projections.analytics import fold
 from retinue.projections.analytics.rows import TABLES
 from retinue.testing import ModelFailure, Reply, call
 from support.script import Gate, Script, foreground
@@ -83,7 +84,7 @@ def killed_at(sync, *arguments):
     """Runs the command with small part files, and kills the process at its `sync`-th fsync."""
     syncs = count(1)
     os.fsync = lambda _: next(syncs) == sync and os.kill(os.getpid(), signal.SIGKILL)
-    folder.PART_BYTES, folder.EVENTS_AT_A_TIME = 1, 10
+    folder.PART_BYTES, fold.EVENTS_AT_A_TIME = 1, 10
     sys.argv = ["retinue", *arguments]
     main()
 
@@ -134,3 +135,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
+
+
+@contextmanager
+def queried(store, contents=None, *, cached=True, watcher=None):
+    """Provides a function that runs a query over the store's tables, and returns the rows."""
+    # Imported here, so that `without` can hide DuckDB from the command.
+    from retinue.adapters.exporters.queries import Watcher, database
+
+    with database() as opened, closing(open_store(store, "read")) as source:
+        wanted = contents or dict.fromkeys(TABLES, True)
+        opened.load(source, wanted, watcher or Watcher(), cached=cached)
+        yield lambda query: list(opened.ask(query).rows)

@@ -14,6 +14,7 @@ import retinue
 from retinue.adapters.exporters import folder
 from retinue.adapters.exporters.parquet import parquet
 from retinue.domain.errors import InvalidInput
+from retinue.projections.analytics import fold
 from retinue.projections.analytics.rows import TABLES, columns
 from support.docs import page
 from support.exports import PHRASE, baked, bakery, export, killed_at
@@ -90,7 +91,7 @@ async def test_a_kill_at_any_sync_doubles_no_row_and_the_next_export_loses_none(
         export(path, target)
     left = []
     monkeypatch.setattr(folder, "PART_BYTES", 1)
-    monkeypatch.setattr(folder, "EVENTS_AT_A_TIME", 10)
+    monkeypatch.setattr(fold, "EVENTS_AT_A_TIME", 10)
     monkeypatch.setattr(
         os, "fsync", lambda _: left.append(shutil.copytree(target, tmp_path / str(len(left))))
     )

@@ -2,42 +2,40 @@
 
 import shlex
 import signal
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import psutil
 import pytest
 
 import retinue
 from retinue.adapters.exporters import stats
-from retinue.adapters.exporters.queries import checked, database
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.exporters.queries import checked
 from retinue.domain.errors import InvalidInput
 from support.docs import samples
-from support.exports import ODD_TEXT, Receiver, baked, without
+from support.exports import ODD_TEXT, Receiver, baked, queried, without
 from support.script import Script, wait_for
 from support.stores import agents
 
 pytestmark = pytest.mark.contract("DATA-2")
+ALL = stats.Scope()
 
 
 @contextmanager
 def loaded(store, contents):
-    with database(contents) as opened:
-        with closing(open_store(store, "read")) as tables, tables.reading():
-            opened.load(tables, (), lambda position: None)
-        yield lambda query: list(opened.ask(checked(query)[0]).rows)
+    with queried(store, contents, cached=False) as ask:
+        yield lambda query: ask(checked(query)[0])
 
 
 @pytest.mark.slow
 async def test_every_grouping_of_stats_adds_up_to_the_agents(store, cli):
     spent = [row.usage for row in agents(await baked(store)).values()]
     with loaded(store, stats.CONTENTS) as ask:
-        for query in (stats.TOTAL, stats.BY["root"], stats.BY["agent-type"], stats.BY["model"]):
+        for query in (ALL.total(), *map(ALL.by, ("root", "agent-type", "model", "project"))):
             [row] = ask(query)
             for name in ("input_tokens", "cache_read_tokens", "output_tokens"):
                 assert row[name] == sum(getattr(usage, name) for usage in spent)
             assert (row["cost_usd"], row["unpriced_calls"], row["failed"]) == (1.25, 1, 1)
-        tools = ask(stats.BY["tool"])
+        tools = ask(ALL.by("tool"))
     assert [(row["tool"], row["ok"], row["error"]) for row in tools] == [
         ("subagent", 2, 1),
         ("weigh", 0, 1),
@@ -81,8 +79,8 @@ async def test_a_query_gives_plain_json_and_reads_no_other_file(path, cli):
 async def test_ctrl_c_ends_a_long_query_and_leaves_no_copy_of_the_log(path, cli):
     cli.env["TMPDIR"] = str(cli.folder)
     query = "SELECT sum(hash(range)) FROM range(100_000_000_000), runs"
-    running = cli.start("sql", query, "--store", await baked(path))
-    wait_for(lambda: list(cli.folder.glob("*/runs/current.parquet")))
+    running = cli.start("sql", query, "--no-cache", "--store", await baked(path))
+    wait_for(lambda: list(cli.folder.glob("*/tables.duckdb")))
     worked = (spent := psutil.Process(running.pid).cpu_times)().user
     wait_for(lambda: spent().user > worked + 0.2)
     assert running.signal(signal.SIGINT).wait().status == 130

@@ -7,14 +7,14 @@ import pytest
 
 import retinue
 from retinue.adapters.exporters import folder, otlp, stats
-from retinue.adapters.exporters.queries import database
 from retinue.adapters.store.sql import open_store
 from retinue.domain.errors import InvalidInput
+from retinue.projections.analytics import fold
 from retinue.projections.analytics.fold import Tabulation
 from retinue.projections.analytics.rows import TABLES, ModelCallRow, ToolCallRow
 from retinue.projections.tables import log_rows
 from support.branched_bakery import PRICE, Bakery, changed_buyer, end_of_commit
-from support.exports import Receiver, export
+from support.exports import Receiver, export, queried
 from support.script import Script
 from support.stores import agents, events
 
@@ -48,12 +48,10 @@ def assert_only_own_calls_count(store, bakery):
 
 async def test_stats_counts_no_copied_or_reused_call(path):
     bakery, branch = await changed_buyer(path)
-    with database(stats.CONTENTS) as opened:
-        with closing(open_store(branch, "read")) as tables, tables.reading():
-            opened.load(tables, (), lambda position: None)
-        found = {by: list(opened.ask(query).rows) for by, query in stats.BY.items()}
-        found["all"] = list(opened.ask(stats.TOTAL).rows)
-        assert list(opened.ask(stats.FROM_SOURCE).rows) == [{"copied": 2, "reused": 4}]
+    with queried(branch) as ask:
+        scope = stats.Scope()
+        found = {by: ask(scope.by(by)) for by in stats.GROUPINGS} | {"all": ask(scope.total())}
+        assert ask(scope.left_out()) == [{"copied": 2, "reused": 4, "archived": 0}]
     assert bakery.model_calls == 4
     for by in ("all", "root", "agent-type", "model"):
         [row] = found[by]
@@ -136,7 +134,7 @@ async def test_an_export_that_stopped_before_the_cut_is_continued(path, tmp_path
 
     bakery, branch = await changed_buyer(path)
     monkeypatch.setattr(folder, "PART_BYTES", 1)
-    monkeypatch.setattr(folder, "EVENTS_AT_A_TIME", 10)
+    monkeypatch.setattr(fold, "EVENTS_AT_A_TIME", 10)
     contents, target = dict.fromkeys(TABLES, True), tmp_path / "tables"
     with (
         closing(open_store(branch, "read")) as tables,
