@@ -8,6 +8,7 @@ import json
 import multiprocessing
 import os
 import sys
+import time
 from itertools import count
 from multiprocessing import forkserver
 from pathlib import Path
@@ -34,6 +35,7 @@ def _run_in_child(function, arguments, environment, folder, files):
     """Sets the new process's environment, folder and standard streams, and calls the function."""
     os.environ.clear()
     os.environ.update(environment)
+    time.tzset()
     os.chdir(folder)
     for descriptor, name in enumerate(files):
         os.dup2(os.open(name, os.O_RDWR), descriptor)

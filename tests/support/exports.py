@@ -147,3 +147,19 @@ def queried(store, contents=None, *, cached=True, watcher=None):
         wanted = contents or dict.fromkeys(TABLES, True)
         opened.load(source, wanted, watcher or Watcher(), cached=cached)
         yield lambda query: list(opened.ask(query).rows)
+
+
+def killed_in_the_cache(batches, *arguments):
+    """Runs the command with small batches, and kills it inside a transaction on the cache."""
+    begun, long_folds = count(), fold.Tabulation.long_folds
+
+    def dying(self):
+        if next(begun) == batches:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return long_folds(self)
+
+    from retinue.adapters.exporters import cache
+
+    cache.BATCH_BYTES, fold.EVENTS_AT_A_TIME, fold.Tabulation.long_folds = 1, 10, dying
+    sys.argv = ["retinue", *arguments]
+    main()

@@ -58,6 +58,12 @@ async def die_right_after_an_acknowledgement(store):
 
 
 @program
+async def hold_a_model_call(store):
+    async with retinue.open(store, model=ScriptedModel(lambda _: asyncio.Event().wait())) as engine:
+        await (await engine.root("held")).run("Go.")
+
+
+@program
 async def die_in_a_tool(store, effect, idempotent, deaths):
     """Runs a tool that takes effect and then, the first `deaths` times, kills its process."""
 

@@ -334,7 +334,15 @@ async def test_protected_files_and_folders_are_out_of_reach_even_by_hard_links(f
     for number, path in enumerate((store, role, policy, folder.write("log.db-journal"))):
         os.link(path, folder.root / f"hard{number}")
         await folder.refuses(f"hard{number}")
-    for name in ("log.db", "LOG.db", "log.db-wal", "log.db-shm", "roles/a.md", "roles/new.md"):
+    for name in (
+        "log.db",
+        "LOG.db",
+        "log.db-wal",
+        "log.db-shm",
+        "log.db-analytics/tables.duckdb",
+        "roles/a.md",
+        "roles/new.md",
+    ):
         await folder.refuses(name)
     os.link(folder.write("roles-journal"), folder.root / "twin")
     assert await folder.call("Glob", pattern="**") == ["roles-journal", "twin"]

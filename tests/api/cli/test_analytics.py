@@ -127,4 +127,4 @@ async def test_the_manuals_commands_run(path, cli):
     cli.env["RETINUE_STORE"] = await baked(path)
     blocks = "".join(samples("docs/guides/analytics.md", "console")).splitlines()
     printed = [cli(*shlex.split(line)[2:]).out for line in blocks if line.startswith("$ retinue")]
-    assert len(printed) == 4 and all(printed)
+    assert len(printed) == 6 and all(printed)
