@@ -4,37 +4,38 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ...domain.events.imported_items import (
+    ImportedFailure,
     ImportedItem,
     ImportedPrompt,
     ImportedResponse,
     ImportedRunEnd,
     ImportedToolResult,
-    ImportedUsage,
     UnreadableLine,
 )
 from ...domain.values.base import JsonObject
 from ...domain.values.messages import Text, ToolCall
 from ...domain.values.results import COMPLETED, INTERRUPTED, KILLED, Ending
-from ...domain.values.usage import NO_USAGE, Usage
+from .claude_usage import ClaudeUsage
 from .lines import JsonLine
-from .prices import priced
-from .records import Recent, failed, optional, plain, seconds, string, tokens, translated, unknown
+from .records import Recent, failed, optional, plain, seconds, string, translated, unknown
 
 INTERRUPTION = "[Request interrupted by user"
 NOTIFICATION = "<task-notification>"
 # These types of record are ignored, because they do not show what an agent received, did or spent.
 BOOKKEEPING = frozenset(
     """
-    agent-color agent-name agent-setting ai-title api-request api-request-blob api-request-route
+    agent-color agent-name agent-setting ai-title api-request-blob api-request-route
     api-request-shape atis-latch attribution-snapshot bridge-session call-started
     content-replacement cost-state custom-title file-history-delta file-history-snapshot
     fork-context-ref last-prompt mode permission-mode pr-link progress queue-operation summary
-    system tag tools-used worktree-state
+    tag tools-used worktree-state
     """.split()  # noqa: SIM905
 )
 
 _COMMAND = ("<command-name>", "<command-message>")
 _LOCAL = ("<local-command-", "<bash-input>", "<bash-stdout>", "<bash-stderr>")
+# These are the sources of the requests of an agent's own conversation, as opposed to a title's.
+_OWN_REQUESTS = ("sdk", "repl_main_thread", "agent:")
 _ENDINGS = {
     "end_turn": COMPLETED,
     "stop_sequence": COMPLETED,
@@ -61,10 +62,10 @@ def prompt_of(record: JsonObject) -> str | None:
 
     Returns None if the record holds a tool result, or text that the harness added by itself.
     """
-    blocks = blocks_of(record)
+    for block in (blocks := blocks_of(record)):
+        if block["type"] == "tool_result":
+            return None
     if record.get("isCompactSummary") or (record.get("isMeta") and not record.get("origin")):
-        return None
-    if any(block["type"] == "tool_result" for block in blocks):
         return None
     text = plain(blocks)
     return None if text.startswith(_LOCAL) else text
@@ -78,14 +79,17 @@ def is_command(prompt: str) -> bool:
 class ClaudeTranslator:
     """Translates one agent's records, in order.
 
-    `awaited` is true if a parent's call started the agent, so that the parent's log will say how
-    the agent ended. `verdict` is the ending that the parent's log gives, if it gives any yet.
+    `key` is the agent's id, or "" for a session's main agent. `awaited` is true if a parent's call
+    started the agent, so that the parent's log will say how the agent ended. `verdict` is the
+    ending that the parent's log gives, if it gives any yet.
     """
 
-    def __init__(self, verdict: ChildEnding | None, *, awaited: bool) -> None:
-        self._verdict, self._awaited = verdict, awaited
+    def __init__(self, key: str, verdict: ChildEnding | None, *, awaited: bool) -> None:
+        self._key, self._verdict, self._awaited = key, verdict, awaited
         self._seen: Recent[str, None] = Recent()
-        self._billed: Recent[str, tuple[tuple[int, ...], Usage]] = Recent()
+        self._usage = ClaudeUsage()
+        # This is the model of the latest request or response. An error does not name its model.
+        self._model: str | None = None
         self._last_prompt_time = 0.0
         # A slash command is a prompt only if the model answers it.
         self._command: ImportedPrompt | None = None
@@ -110,23 +114,38 @@ class ClaudeTranslator:
         elif answered and (verdict or not self._awaited):
             yield answered
 
-    def _translate(self, line: JsonLine) -> Iterator[ImportedItem]:
-        record = line.record
-        if (kind := record["type"]) not in ("user", "assistant", "attachment"):
-            yield from () if kind in BOOKKEEPING else (unknown(line),)
-            return
+    def _translate(self, line: JsonLine) -> Iterable[ImportedItem]:
+        number, _, record = line
+        if (kind := record["type"]) == "api-request":
+            self._note_request(record)
+            return ()
+        if kind not in ("user", "assistant", "attachment", "system"):
+            return () if kind in BOOKKEEPING else (unknown(line),)
         if uuid := record.get("uuid"):
             if uuid in self._seen:
-                return
+                return ()
             self._seen[uuid] = None
         if kind == "assistant":
-            yield from self._assistant(line.number, seconds(record["timestamp"]), record)
-        elif kind == "user":
-            yield from self._user(line.number, seconds(record["timestamp"]), record)
+            return self._assistant(number, seconds(record["timestamp"]), record)
+        if kind == "user":
+            return self._user(number, seconds(record["timestamp"]), record)
+        if kind == "system":
+            if record.get("subtype") == "api_error":
+                return (self._retried_call(number, seconds(record["timestamp"]), record),)
         elif (attached := record["attachment"])["type"] == "queued_command":
-            yield from self._prompt(
-                line.number, seconds(record["timestamp"]), plain(attached["prompt"])
-            )
+            return self._prompt(number, seconds(record["timestamp"]), plain(attached["prompt"]))
+        return ()
+
+    def _note_request(self, record: JsonObject) -> None:
+        is_own = (optional(record.get("querySource")) or "").startswith(_OWN_REQUESTS)
+        if is_own and (record.get("agentId") or "") == self._key:
+            self._model = optional((record.get("params") or {}).get("model")) or self._model
+
+    def _retried_call(self, number: int, time: float, record: JsonObject) -> ImportedFailure:
+        # A call after a run's last answer, such as one for a summary, still belongs to that run.
+        self._end = self._end and self._end._replace(line=number, time=time)
+        error = _error_text(record.get("error")) or _error_text(record.get("cause"))
+        return ImportedFailure(number, time, error or "API error", self._model, is_passing=True)
 
     def _user(self, number: int, time: float, record: JsonObject) -> Iterator[ImportedItem]:
         for block in blocks_of(record):
@@ -168,7 +187,7 @@ class ClaudeTranslator:
         is_error = record.get("isApiErrorMessage")
         if model == "<synthetic>" and not is_error:
             return
-        parts = tuple(_parts(blocks))
+        parts = _parts(blocks)
         if response != self._response:
             if self._command or (
                 self._has_stop_reason and self._end and self._end.ending is COMPLETED
@@ -179,10 +198,12 @@ class ClaudeTranslator:
             self._has_tool_calls = self._has_content = False
         if is_error:
             self._end = None
-            yield ImportedRunEnd(number, time, failed(plain(blocks)))
+            yield ImportedFailure(number, time, error := plain(blocks), self._model)
+            yield ImportedRunEnd(number, time, failed(error))
             return
+        self._model = model
         yield ImportedResponse(number, time, response, model, parts)
-        self._has_tool_calls |= any(part.type == "tool_call" for part in parts)
+        self._has_tool_calls |= ToolCall in map(type, parts)
         self._has_content |= bool(parts) or not blocks
         # Older versions omit the stop reason. A response that calls no tool then ends the run.
         self._has_stop_reason = (reason := message.get("stop_reason")) is not None
@@ -190,38 +211,7 @@ class ClaudeTranslator:
         self._end = (
             ImportedRunEnd(number, time, ending) if ending and not self._has_tool_calls else None
         )
-        if (
-            usage := self._added_usage(response, model, time, message.get("usage") or {})
-        ) != NO_USAGE:
-            yield ImportedUsage(number, time, usage)
-
-    def _added_usage(
-        self, response: str, model: str | None, time: float, used: JsonObject
-    ) -> Usage:
-        """Returns the usage that this line adds to the earlier lines of the same response.
-
-        Each line of a response repeats the response's token counts, which may have grown.
-        """
-        reported = (
-            used.get("input_tokens"),
-            used.get("cache_read_input_tokens"),
-            used.get("cache_creation_input_tokens"),
-            used.get("output_tokens"),
-            (used.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"),
-        )
-        known, before = self._billed.get(response, ((0,) * len(reported), NO_USAGE))
-        if (counts := tuple(map(max, known, map(tokens, reported)))) == known:
-            return NO_USAGE
-        fresh, read, written, output, for_an_hour = counts
-        now = priced(Usage(fresh + read + written, read, written, output), model, time, for_an_hour)
-        self._billed[response] = counts, now
-        return Usage(
-            now.input_tokens - before.input_tokens,
-            read - before.cache_read_tokens,
-            written - before.cache_write_tokens,
-            output - before.output_tokens,
-            now.cost_usd and round(now.cost_usd - (before.cost_usd or 0), 12),
-        )
+        yield from self._usage.added_by(number, time, response, record)
 
 
 def was_cancelled(result: JsonObject) -> bool:
@@ -230,9 +220,21 @@ def was_cancelled(result: JsonObject) -> bool:
     return bool(result.get("is_error")) and plain(result.get("content")).startswith(refusals)
 
 
-def _parts(blocks: list[JsonObject]) -> Iterator[Text | ToolCall]:
+def _parts(blocks: list[JsonObject]) -> tuple[Text | ToolCall, ...]:
+    parts: list[Text | ToolCall] = []
     for block in blocks:
         if block["type"] == "text":
-            yield Text(text=block["text"])
+            parts.append(Text(text=block["text"]))
         elif block["type"] == "tool_use":
-            yield ToolCall(id=block["id"], name=block["name"], arguments=block["input"])
+            parts.append(ToolCall(id=block["id"], name=block["name"], arguments=block["input"]))
+    return tuple(parts)
+
+
+def _error_text(error: object) -> str:
+    """Returns the text of a retried error. Older versions nest it, or give only a code."""
+    if not isinstance(error, dict):
+        return optional(error) or ""
+    if text := optional(error.get("formatted")) or optional(error.get("message")):
+        return text
+    detail = _error_text(error.get("error") or error.get("cause")) or error.get("code")
+    return " ".join(str(part) for part in (error.get("status"), detail) if part)

@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from ...domain.events.imported_items import (
+    ImportedFailure,
     ImportedItem,
     ImportedPrompt,
     ImportedResponse,
@@ -15,10 +17,10 @@ from ...domain.events.imported_items import (
 from ...domain.values.base import JsonObject
 from ...domain.values.messages import Text, ToolCall
 from ...domain.values.results import COMPLETED, INTERRUPTED, KILLED, UNFINISHED
-from ...domain.values.usage import Usage
 from .lines import JsonLine
-from .prices import priced
+from .prices import Charge, Terms, priced
 from .records import (
+    MALFORMED,
     Recent,
     failed,
     first_since,
@@ -31,6 +33,9 @@ from .records import (
     unknown,
 )
 
+TURN_STARTS = ("task_started", "turn_started")
+
+_ORDINARY_TIERS = ("default", "auto", "standard")
 _COUNTS = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
 _CALLS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_call")
 _RESULTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
@@ -39,9 +44,7 @@ _UNREAD_ITEMS = (
     "additional_tools",
     "compaction",
     "ghost_snapshot",
-    "image_generation_call",
     "reasoning",
-    "web_search_call",
 )
 
 
@@ -61,15 +64,29 @@ def prompt_of(record: JsonObject) -> str | None:
     return None
 
 
+def is_response(item: JsonObject) -> bool:
+    """Returns whether a response item is a model's answer or a model's call of a tool."""
+    return item.get("role") == "assistant" or item["type"] in _CALLS
+
+
+def counts_of(usage: JsonObject) -> tuple[int, ...]:
+    """Returns the token counts in the order of the fields of a `Charge`."""
+    return tuple([tokens(usage.get(name)) for name in _COUNTS])
+
+
 class CodexTranslator:
     """Translates one thread's records, in order.
 
+    The lines up to line `copied` give only the settings and the totals with which the thread began.
     `closed` holds the times at which the parent closed this agent.
     """
 
-    def __init__(self, closed: Sequence[float]) -> None:
-        self._closed = sorted(closed)
+    def __init__(self, copied: int, closed: Sequence[float]) -> None:
+        self._copied, self._closed = copied, sorted(closed)
         self._model: str | None = None
+        self._terms: Terms = ()
+        # These say which of the vendor's own tools have run since usage was last reported.
+        self._searches, self._has_made_images = 0, False
         # This is when the current turn began. Older versions mark neither the start nor the end of
         # a turn, so `_answer` then holds the ending that the latest answer implies.
         self._turn: float | None = None
@@ -83,6 +100,7 @@ class CodexTranslator:
         self._has_responded = False
         self._billed: Recent[str, None] = Recent()
         self._total: tuple[int, ...] | None = None
+        self._copied_total: tuple[int, ...] | None = None
 
     def items(self, lines: Iterable[JsonLine | UnreadableLine]) -> Iterator[ImportedItem]:
         """Yields the items of all the lines, and then the last run's ending if it is known."""
@@ -94,15 +112,19 @@ class CodexTranslator:
 
     def _translate(self, line: JsonLine) -> Iterator[ImportedItem]:
         kind = line.record["type"]
+        if line.number <= self._copied:
+            with suppress(*MALFORMED):
+                self._note_copy(kind, line.record["payload"])
+            return
         if kind not in ("event_msg", "response_item", "token_usage_record", "turn_context"):
             yield from () if kind in _BOOKKEEPING else (unknown(line),)
             return
         payload, time = line.record["payload"], seconds(line.record["timestamp"])
         if kind == "turn_context":
-            self._model = optional(payload.get("model")) or self._model
+            self._note_settings(payload, is_whole=False)
         elif kind == "token_usage_record":
             if (key := payload.get("response_id") or str(line.number)) not in self._billed:
-                counts, self._billed[key] = _counts(payload["usage"]), None
+                counts, self._billed[key] = counts_of(payload["usage"]), None
                 yield self._usage_item(line.number, time, counts)
         elif kind == "response_item":
             yield from self._item(line, time, payload)
@@ -113,9 +135,24 @@ class CodexTranslator:
         else:
             yield from self._event(line.number, time, payload)
 
+    def _note_copy(self, kind: str, payload: JsonObject) -> None:
+        if kind == "turn_context":
+            self._note_settings(payload, is_whole=False)
+        elif payload["type"] == "thread_settings_applied":
+            self._note_settings(payload["thread_settings"], is_whole=True)
+        elif payload["type"] == "token_count":
+            self._copied_total = counts_of(payload["info"]["total_token_usage"])
+
+    def _note_settings(self, settings: JsonObject, *, is_whole: bool) -> None:
+        """Notes the model and the service tier. Whole settings without a tier mean the default."""
+        self._model = optional(settings.get("model")) or self._model
+        if is_whole or "service_tier" in settings:
+            tier = optional(settings.get("service_tier"))
+            self._terms = (("service_tier", tier),) if tier and tier not in _ORDINARY_TIERS else ()
+
     def _event(self, number: int, time: float, event: JsonObject) -> Iterator[ImportedItem]:
         match event["type"]:
-            case "task_started" | "turn_started":
+            case kind if kind in TURN_STARTS:
                 if self._turn is not None or self._answer:
                     yield ImportedRunEnd(number, time, COMPLETED if self._answer else UNFINISHED)
                 yield from (prompt._replace(line=number, time=time) for prompt in self._waiting)
@@ -123,8 +160,18 @@ class CodexTranslator:
                 self._answer = self._error = self._response = None
             case "error":
                 self._error = string(event["message"])
+                if self._turn is not None or not self._marks_turns:
+                    yield self._failure(number, time, self._error)
+            case "stream_error":
+                details = optional(event.get("additional_details"))
+                text = ": ".join(filter(None, (string(event["message"]), details)))
+                yield self._failure(number, time, text, is_passing=True)
+            case "thread_settings_applied":
+                self._note_settings(event["thread_settings"], is_whole=True)
             case "task_complete" | "turn_complete":
                 error = event["error"]["message"] if event.get("error") else None
+                if error and self._error is None:
+                    yield self._failure(number, time, string(error))
                 error = error or (None if event.get("last_agent_message") else self._error)
                 self._turn = self._answer = None
                 yield ImportedRunEnd(number, time, failed(error) if error else COMPLETED)
@@ -161,8 +208,19 @@ class CodexTranslator:
         elif kind == "message":
             if (text := plain(item["content"])).startswith("<subagent_notification>"):
                 yield from self._deliver(ImportedPrompt(number, time, text, notice=True))
+        elif kind == "web_search_call":
+            # Opening a page that a search found is not billed as another search.
+            self._searches += (item.get("action") or {}).get("type", "search") == "search"
+        elif kind == "image_generation_call":
+            self._has_made_images = True
         elif kind not in _UNREAD_ITEMS:
             yield unknown(line, kind)
+
+    def _failure(
+        self, number: int, time: float, error: str, *, is_passing: bool = False
+    ) -> ImportedFailure:
+        self._response = None
+        return ImportedFailure(number, time, error, self._model, is_passing)
 
     def _deliver(self, prompt: ImportedPrompt) -> Iterator[ImportedPrompt]:
         """Yields a message from another agent, or keeps it for the next turn if no turn is open."""
@@ -184,23 +242,26 @@ class CodexTranslator:
         Codex may repeat a total, start from the total of the thread that was forked, or restart the
         total from zero.
         """
-        before, total = self._total, _counts(info["total_token_usage"])
-        self._total = total
-        if total == before or not self._has_responded:
+        before, total = self._total, counts_of(info["total_token_usage"])
+        self._total, last = total, info.get("last_token_usage")
+        if total == (before or self._copied_total) or not self._has_responded:
             return
+        # Only `last_token_usage` can show whether the first total includes the copied total.
+        before = before or (None if last else self._copied_total)
         added = before and tuple(now - then for now, then in zip(total, before, strict=True))
         if not added or min(added) < 0:
-            added = _counts(info.get("last_token_usage") or info["total_token_usage"])
+            added = counts_of(last) if last else total
         yield self._usage_item(number, time, added)
 
     def _usage_item(self, number: int, time: float, counts: tuple[int, ...]) -> ImportedUsage:
-        self._response = None
-        return ImportedUsage(number, time, priced(Usage(*counts), self._model, time))
+        total_input, read, written, output = counts
+        unlisted = "image generation" if self._has_made_images else None
+        charge = Charge(
+            total_input, read, written, output, 0, self._searches, self._terms, unlisted
+        )
+        self._response, self._searches, self._has_made_images = None, 0, False
+        return ImportedUsage(number, time, *priced(charge, self._model, time))
 
     def _closed_since_the_turn_began(self) -> float | None:
         began = self._turn
         return None if began is None else first_since(self._closed, began)
-
-
-def _counts(usage: JsonObject) -> tuple[int, ...]:
-    return tuple(tokens(usage.get(name)) for name in _COUNTS)

@@ -1,7 +1,7 @@
 """Finds the sessions in DeepSeek Harness's files, and translates them into imported items."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -9,24 +9,28 @@ from pathlib import Path
 from ...domain.events.imported_items import (
     ExternalName,
     ForeignLog,
+    ImportedFailure,
     ImportedItem,
     ImportedPrompt,
     ImportedResponse,
     ImportedRunEnd,
     ImportedToolResult,
     ImportedUsage,
+    Location,
 )
 from ...domain.values.base import JsonObject
 from ...domain.values.messages import Text, ToolCall
 from ...domain.values.results import COMPLETED, INTERRUPTED, KILLED, UNFINISHED, Ending, StopReason
-from ...domain.values.usage import Usage
+from ...engine.importing.earlier_imports import EarlierImport
+from .copies import UNIQUE_ID_LENGTH, History, assign_copies
 from .lines import JsonLine, read_lines
-from .prices import priced
+from .prices import Charge, priced
 from .records import (
     LABEL_SOURCE,
     failed,
     first_pass,
     first_since,
+    located,
     optional,
     plain,
     string,
@@ -45,6 +49,7 @@ _FAMILIES = frozenset(
     """.split()  # noqa: SIM905
 )
 _COUNTS = ("inputTokens", "cacheReadTokens", "cacheWriteTokens", "outputTokens")
+_PASSING_ERRORS = ("RATE_LIMIT", "SERVER", "TIMEOUT", "TRANSPORT")
 _STOP_REASONS: dict[str, StopReason] = {"blocked": "refusal", "max-tokens": "max-tokens"}
 
 
@@ -63,8 +68,8 @@ class _DeepSeekLog:
     parent: str | None = None
     started: float = 0.0
     label: str | None = None
-    # This is the last line of the header, or of the history copied from another session.
-    copied: int = 0
+    location: Location | None = None
+    history: History = field(default_factory=History)
     calls: dict[str, list[tuple[float, str]]] = field(default_factory=dict)
     interrupts: dict[str, list[float]] = field(default_factory=dict)
 
@@ -84,13 +89,17 @@ class DeepSeek:
             self._sessions.append(session)
         return session.label is not None
 
-    def logs(self, is_imported: Callable[[ForeignLog], bool]) -> list[ForeignLog]:
+    def logs(
+        self, earlier: Mapping[str, EarlierImport], skip: Callable[[Path], None]
+    ) -> list[ForeignLog]:
         """Returns a log for each session, from the session's file with the newest format.
 
         A session that was converted to a newer format may still have its old file as well.
         """
         by_id = {s.id: s for s in sorted(self._sessions, key=lambda s: (s.version, s.size))}
         in_order = sorted(by_id.values(), key=lambda session: session.started)
+        histories = ((ExternalName(session.id), session.history) for session in in_order)
+        assign_copies("deepseek", histories, earlier)
         return [_log(session, by_id.get(session.parent or "")) for session in in_order]
 
 
@@ -106,16 +115,17 @@ class _DeepSeekFileScan:
 
     def note(self, line: JsonLine) -> None:
         session, record, kind = self._session, line.record, line.record["type"]
+        self._mark(line)
         if not session.id:
-            session.copied = line.number
+            session.history.copied = line.number
             if kind == "session":
                 self._header(record)
         elif kind == "session/end-seed" and record["data"].get("inherited"):
             # A fork of a fork also copies the first fork's marker, so the last marker counts.
-            session.copied, session.label, self._is_seeded = line.number, None, False
+            session.history.copied, session.label, self._is_seeded = line.number, None, False
             session.calls.clear()
         elif self._is_seeded or record["seq"] < self._seed_length:
-            session.copied = line.number
+            session.history.copied = line.number
         elif kind == "subagent/descriptor":
             session.label = optional(record["data"].get("label")) or session.label
         elif (
@@ -124,6 +134,15 @@ class _DeepSeekFileScan:
             session.label = plain(record["data"]["content"])[:LABEL_SOURCE]
         elif kind == "tool/call":
             self._call(record["data"], record["time"] / 1000)
+
+    def _mark(self, line: JsonLine) -> None:
+        kind, history = line.record["type"], self._session.history
+        if kind == "assistant/message":
+            message_id = optional(line.record["data"]["message"].get("id")) or ""
+            is_unique = len(message_id) >= UNIQUE_ID_LENGTH
+            history.mark(line.number, "response", message_id if is_unique else None)
+        elif kind in ("turn/start", "compaction/summary"):
+            history.mark(line.number, "prompt", None)
 
     def _header(self, header: JsonObject) -> None:
         session = self._session
@@ -134,7 +153,9 @@ class _DeepSeekFileScan:
         is_fork = self._is_seeded or self._seed_length
         if header.get("origin") == "subagent" or header.get("delegationDepth") or not is_fork:
             session.parent = optional(header.get("parentSession"))
-        session.id = string(header["id"])
+        if origin := optional(header.get("parentSession")):
+            session.history.origins = (origin,)
+        session.id, session.location = string(header["id"]), located(header.get("cwd"))
 
     def _call(self, call: JsonObject, time: float) -> None:
         if call["name"].startswith("subagent"):
@@ -156,6 +177,8 @@ class _DeepSeekTranslator:
         self._copied, self._interrupts = copied, sorted(interrupts)
         self._model: str | None = None
         self._turn: float | None = None
+        # Up to three records describe one failed call. This is true once the first has been read.
+        self._has_failed = False
 
     def translate(self, line: JsonLine) -> Iterator[ImportedItem]:
         number, record = line.number, line.record
@@ -165,14 +188,30 @@ class _DeepSeekTranslator:
             return
         match record["type"]:
             case "turn/start":
-                began, self._turn = self._turn, record["time"] / 1000
+                began, self._turn, self._has_failed = self._turn, record["time"] / 1000, False
                 yield from (
                     () if began is None else (ImportedRunEnd(number, self._turn, UNFINISHED),)
                 )
             case "turn/end":
-                time = record["time"] / 1000
-                ending, self._turn = self._ending(record["data"]["reason"], time), None
+                time, reason = record["time"] / 1000, record["data"]["reason"]
+                ending, self._turn = self._ending(reason, time), None
+                if reason["kind"] == "error" and not self._has_failed:
+                    yield self._failure(line, reason.get("error"))
                 yield ImportedRunEnd(number, time, ending)
+            case "request/header":
+                config = record["data"]["header"].get("config") or {}
+                self._model = optional(config.get("model")) or self._model
+            case "assistant/attempt":
+                chunks = [each["chunk"] for each in record["data"]["stream"] if "chunk" in each]
+                yield from self._failed_attempt(line, chunks)
+                if used := [chunk for chunk in chunks if chunk["type"] == "usage"]:
+                    yield self._usage_item(number, record["time"] / 1000, used[-1])
+            case "assistant/chunk":
+                yield from self._failed_attempt(line, [record["data"]["chunk"]])
+            case "llm/retry":
+                if not self._has_failed:
+                    yield self._failure(line, record["data"].get("failure"), is_retried=True)
+                self._has_failed = False
             case "user/message" if _is_from_user_or_agent(data := record["data"]):
                 is_notice = data["source"]["kind"].startswith("subagent")
                 yield ImportedPrompt(
@@ -180,7 +219,7 @@ class _DeepSeekTranslator:
                 )
             case "assistant/message":
                 time, message = record["time"] / 1000, record["data"]["message"]
-                self._model = optional(message["source"].get("model"))
+                self._model, self._has_failed = optional(message["source"].get("model")), False
                 yield ImportedResponse(
                     number, time, str(number), self._model, tuple(_parts(message))
                 )
@@ -195,10 +234,25 @@ class _DeepSeekTranslator:
     def _usage_item(self, number: int, time: float, data: JsonObject) -> ImportedUsage:
         used = data.get("usage") or {}
         fresh, read, written, output = (tokens(used.get(name)) for name in _COUNTS)
-        usage = Usage(fresh + read + written, read, written, output)
-        return ImportedUsage(
-            number, time, priced(usage, optional(data.get("model")) or self._model, time)
-        )
+        charge = Charge(fresh + read + written, read, written, output)
+        model = optional(data.get("model")) or self._model
+        return ImportedUsage(number, time, *priced(charge, model, time))
+
+    def _failed_attempt(
+        self, line: JsonLine, chunks: list[JsonObject]
+    ) -> Iterator[ImportedFailure]:
+        """Yields a failure if the model's stream ends with an error."""
+        for chunk in chunks:
+            if chunk["type"] == "finish" and chunk["reason"]["kind"] == "error":
+                yield self._failure(line, chunk["reason"].get("failure"))
+
+    def _failure(
+        self, line: JsonLine, error: JsonObject | None, *, is_retried: bool = False
+    ) -> ImportedFailure:
+        error, time, self._has_failed = error or {}, line.record["time"] / 1000, True
+        text = optional(error.get("message")) or optional(error.get("code")) or "API error"
+        is_passing = is_retried or error.get("code") in _PASSING_ERRORS
+        return ImportedFailure(line.number, time, text, self._model, is_passing)
 
     def _ending(self, reason: JsonObject, time: float) -> Ending:
         if (kind := string(reason["kind"])) == "completed":
@@ -250,10 +304,13 @@ def _log(session: _DeepSeekLog, parent: _DeepSeekLog | None) -> ForeignLog:
         size=session.size,
         items=partial(_items, session, interrupts),
         call_id=calls.pop(0)[1] if calls and calls[0][0] <= session.started else None,
+        location=session.location,
+        identities=session.history.identities(),
+        origins=session.history.origins,
+        warnings=session.history.warnings,
     )
 
 
 def _items(session: _DeepSeekLog, interrupts: Sequence[float]) -> Iterator[ImportedItem]:
-    return translated(
-        read_lines(session.path), _DeepSeekTranslator(session.copied, interrupts).translate
-    )
+    translator = _DeepSeekTranslator(session.history.copied, interrupts)
+    return session.history.counted(translated(read_lines(session.path), translator.translate))

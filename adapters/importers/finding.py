@@ -1,14 +1,15 @@
 """Finds logs in files and folders, and detects from their content which harness wrote them."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
 from ...domain.events.imported_items import ForeignLog
 from ...domain.values.base import JsonObject
-from ...engine.importing.importer import Skipped
+from ...engine.importing.earlier_imports import EarlierImport
+from ...engine.importing.importer import NO_SUCH_PATH, Remark
 from .claude_code import ClaudeCode
 from .codex import Codex
 from .deepseek import DeepSeek
@@ -17,6 +18,7 @@ from .lines import JsonLine, Refused, read_lines
 SUFFIXES = (".jsonl", ".jsonl.zst", ".jsonl.zstd")
 # A file is skipped if no format recognises any of this many lines at its start.
 DETECTION_LINES = 100
+_NOTHING_OF_ITS_OWN = "it holds no conversation of its own"
 
 
 class LogFormat(Protocol):
@@ -32,11 +34,13 @@ class LogFormat(Protocol):
     def add(self, path: Path, size: int) -> bool:
         """Scans a file, and returns whether the file holds a conversation."""
 
-    def logs(self, is_imported: Callable[[ForeignLog], bool]) -> list[ForeignLog]:
+    def logs(
+        self, earlier: Mapping[str, EarlierImport], skip: Callable[[Path], None]
+    ) -> list[ForeignLog]:
         """Returns a log for each agent in the files that were added.
 
-        If two logs share history that neither marks as copied, the history stays with the log that
-        has already been imported.
+        `earlier` says what the store has counted already. `skip` is called with each file that
+        turns out to hold only a copy.
         """
 
 
@@ -49,27 +53,35 @@ class LogSearch:
 
     def __init__(self, paths: Iterable[Path]) -> None:
         self.found = 0
-        self.skipped: list[Skipped] = []
+        self.skipped: list[Remark] = []
+        self.warnings: list[Remark] = []
         self._formats: tuple[LogFormat, ...] = (Codex(), DeepSeek(), ClaudeCode())
-        files = (file for path in paths for file in self._files(path))
-        self.files = list({os.path.realpath(file): file for file in files}.values())
+        files: dict[str, Path] = {}
+        for path in dict.fromkeys(paths):
+            if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for some paths)
+                self.skipped.append(Remark(str(path), None, NO_SUCH_PATH))
+            elif found := {os.path.realpath(file): file for file in self._files(path)}:
+                files |= found
+            else:
+                self.warnings.append(Remark(str(path), None, "the folder holds no log files"))
+        self.files = list(files.values())
 
     def look_into(self, file: Path) -> None:
         """Scans a file, or adds the file to `skipped` if it cannot be imported."""
         try:
             self._add(file)
         except Refused as refusal:
-            self.skipped.append(Skipped(str(file), None, str(refusal)))
+            self.skipped.append(Remark(str(file), None, str(refusal)))
         except OSError as error:
             self._skip(error)
 
-    def logs(self, is_imported: Callable[[ForeignLog], bool]) -> list[ForeignLog]:
-        return [log for each in self._formats for log in each.logs(is_imported)]
+    def logs(self, earlier: Mapping[str, EarlierImport]) -> list[ForeignLog]:
+        def skip(file: Path) -> None:
+            self.skipped.append(Remark(str(file), None, _NOTHING_OF_ITS_OWN))
+
+        return [log for each in self._formats for log in each.logs(earlier, skip)]
 
     def _files(self, path: Path) -> Iterator[Path]:
-        if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for some paths)
-            self.skipped.append(Skipped(str(path), None, "there is no file or folder of this name"))
-            return
         if not path.is_dir():
             yield path
             # Claude Code keeps a session's children in a folder named after the session's file.
@@ -84,7 +96,7 @@ class LogSearch:
         if not file.is_file():
             raise Refused("it is not a regular file")
         if not self._format_of(file).add(file, size):
-            raise Refused("it holds no conversation of its own")
+            raise Refused(_NOTHING_OF_ITS_OWN)
         self.found += 1
 
     def _format_of(self, file: Path) -> LogFormat:
@@ -100,4 +112,4 @@ class LogSearch:
         raise Refused(f"it is no log of Claude Code, Codex or DeepSeek Harness{fault}")
 
     def _skip(self, error: OSError) -> None:
-        self.skipped.append(Skipped(str(error.filename), None, f"cannot be read: {error.strerror}"))
+        self.skipped.append(Remark(str(error.filename), None, f"cannot be read: {error.strerror}"))

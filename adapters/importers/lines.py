@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from pydantic_core import from_json
+
 from ...domain.events.imported_items import UnreadableLine
 from ...domain.values.base import JsonObject
 
@@ -54,18 +56,26 @@ def read_lines(path: Path, number: int = 1, offset: int = 0) -> Iterator[JsonLin
                 while text and not text.endswith(b"\n"):
                     offset += len(text := stream.readline(MIB))
                 yield UnreadableLine(number, f"a line is longer than {LONGEST_LINE // MIB} MiB")
-            elif text.removeprefix(b"\xef\xbb\xbf").strip():
-                yield _parsed(number, start, text)
+            elif line := _parsed(number, start, text):
+                yield line
             number, ends_a_line = number + 1, text.endswith(b"\n")
         if zstd_reader and zstd_reader.damage and ends_a_line:
             yield UnreadableLine(number, zstd_reader.damage)
 
 
-def _parsed(number: int, offset: int, text: bytes) -> JsonLine | UnreadableLine:
+def _parsed(number: int, offset: int, text: bytes) -> JsonLine | UnreadableLine | None:
+    """Parses a line, and returns None if it is blank."""
     try:
-        record = json.loads(text)
-    except (ValueError, RecursionError):
-        return UnreadableLine(number, "a line is not JSON" if text.endswith(b"\n") else _CUT)
+        record = from_json(text, cache_strings="keys")
+    except ValueError:
+        if not text.removeprefix(b"\xef\xbb\xbf").strip():
+            return None
+        # The standard parser is slower, but it accepts a byte order mark, half of a surrogate pair
+        # and deeper nesting.
+        try:
+            record = json.loads(text)
+        except (ValueError, RecursionError):
+            return UnreadableLine(number, "a line is not JSON" if text.endswith(b"\n") else _CUT)
     if isinstance(record, dict) and isinstance(record.get("type"), str):
         return JsonLine(number, offset, record)
     return UnreadableLine(number, "a line is not a record with a type")

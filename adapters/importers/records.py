@@ -6,11 +6,10 @@ in `MALFORMED`, so that a bad record affects only its own line.
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from ...domain.events.imported_items import ImportedItem, UnreadableLine
+from ...domain.events.imported_items import ImportedItem, Location, UnreadableLine
 from ...domain.values.results import Ending, StopReason
 from .lines import JsonLine
 
@@ -62,8 +61,10 @@ def first_pass(
     """
     for line in lines:
         if isinstance(line, JsonLine):
-            with suppress(*MALFORMED):
+            try:
                 note(line)
+            except MALFORMED:
+                continue
 
 
 def unknown(line: JsonLine, kind: str | None = None) -> UnreadableLine:
@@ -86,6 +87,12 @@ def string(value: object) -> str:
 def optional(value: object) -> str | None:
     """Returns the value if it is a non-empty string, and None otherwise."""
     return value if isinstance(value, str) and value else None
+
+
+def located(project: object, git_branch: object = None) -> Location | None:
+    """Returns the location that two fields of a record give, or None if both are missing."""
+    location = Location(optional(project), optional(git_branch))
+    return location if any(location) else None
 
 
 def tokens(value: object) -> int:
@@ -116,7 +123,7 @@ def plain(content: Any) -> str:
     """
     if isinstance(content, str):
         return content
-    return "\n".join(block.get("text", f"({block['type']})") for block in content or ())
+    return "\n".join([block.get("text", f"({block['type']})") for block in content or ()])
 
 
 def failed(diagnostic: str, stop_reason: StopReason = "error") -> Ending:

@@ -19,9 +19,10 @@ from ..adapters.store.leases import Leases
 from ..adapters.store.sql import open_store
 from ..bootstrap.wiring import sanitizer_for
 from ..domain.errors import NotFound
-from ..engine.importing.importer import Imported, import_logs, is_imported
+from ..engine.importing.earlier_imports import earlier_imports
+from ..engine.importing.importer import Imported, Remark, import_logs
 from ..engine.ports import Ports
-from .import_report import print_imported, print_skipped
+from .import_report import print_imported, print_remarks
 from .shared import INTERRUPTED, AsJson, StoreOption, locate, note, print_json
 
 # If stderr is not a terminal, a line of progress is printed at this interval.
@@ -48,10 +49,11 @@ def import_(
         note("Interrupted. Run the same command again to continue the import.")
         raise typer.Exit(INTERRUPTED) from None
     if as_json:
-        print_json({"agents": done.agents, "events": done.events, "skipped": done.skipped})
+        added = {"agents": done.agents, "events": done.events}
+        print_json(added | {"skipped": done.skipped, "warnings": done.warnings})
     else:
         print_imported(done, locate(store))
-        print_skipped(done.skipped)
+    print_remarks(done.skipped, done.warnings)
 
 
 def import_paths(paths: Sequence[Path], store: str | None) -> Imported:
@@ -64,7 +66,7 @@ def import_paths(paths: Sequence[Path], store: str | None) -> Imported:
             search.look_into(file)
             advance(number, 0)
     if not search.found:
-        print_skipped(search.skipped)
+        print_remarks(search.skipped, search.warnings)
         places = ", ".join(map(str, paths))
         raise NotFound(f"found no logs of Claude Code, Codex or DeepSeek Harness in {places}")
     with closing(open_store(locate(store), "create")) as opened:
@@ -77,11 +79,18 @@ def import_paths(paths: Sequence[Path], store: str | None) -> Imported:
             LocalHost(),
             account=this_account(),
         )
-        logs = search.logs(lambda log: is_imported(opened, log))
+        logs = search.logs(earlier_imports(opened))
         with _progress("Importing agents", len(logs)) as advance:
             done = import_logs(ports, sanitizer, logs, advance)
-    skipped = (*search.skipped, *done.skipped)
-    return replace(done, skipped=tuple(replace(s, path=sanitizer.redact(s.path)) for s in skipped))
+
+    def redacted(*remarks: Remark) -> tuple[Remark, ...]:
+        return tuple(replace(each, path=sanitizer.redact(each.path)) for each in remarks)
+
+    return replace(
+        done,
+        skipped=redacted(*search.skipped, *done.skipped),
+        warnings=redacted(*search.warnings, *done.warnings),
+    )
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from dataclasses import replace
 from rich.table import Table
 from rich.text import Text
 
-from ..engine.importing.importer import Imported, Skipped
+from ..engine.importing.importer import NO_SUCH_PATH, Imported, Remark
 from ..handles.reader import read
 from ..projections.directory.entries import AgentRow
 from . import display
@@ -63,16 +63,26 @@ def _print_trees(rows: Sequence[AgentRow]) -> None:
     terminal.print(table)
 
 
-def print_skipped(skipped: Sequence[Skipped]) -> None:
-    """Prints a line for each reason for skipping, with the first file or line it applied to."""
-    by_reason = defaultdict(list)
+def print_remarks(skipped: Sequence[Remark], warnings: Sequence[Remark]) -> None:
+    """Prints what was skipped, and the warnings, on stderr. Every missing path is named."""
     for each in skipped:
+        if each.reason == NO_SUCH_PATH:
+            note(display.one_line(f"Skipped {each.path}: {each.reason}"))
+    others = [each for each in skipped if each.reason != NO_SUCH_PATH]
+    _print_by_reason(others, "Skipped", "were skipped")
+    _print_by_reason(warnings, "Warning for", "have a warning")
+
+
+def _print_by_reason(remarks: Sequence[Remark], opening: str, predicate: str) -> None:
+    """Prints a line for each reason, with the first file or line that it applied to."""
+    by_reason = defaultdict(list)
+    for each in remarks:
         by_reason[each.reason].append(each)
     for reason, alike in list(by_reason.items())[:SHOWN_REASONS]:
         first, others = alike[0], sum(each.count for each in alike) - 1
         place = first.path if first.line is None else f"{first.path}:{first.line}"
         more = f" and {others:,} more" if others else ""
-        note(display.one_line(f"Skipped {place}{more}: {reason}"))
-    if len(skipped) > min(len(by_reason), SHOWN_REASONS):
-        total = sum(each.count for each in skipped)
-        note(f"{total:,} files or lines were skipped in all. --json names every file.")
+        note(display.one_line(f"{opening} {place}{more}: {reason}"))
+    if len(remarks) > min(len(by_reason), SHOWN_REASONS):
+        total = sum(each.count for each in remarks)
+        note(f"{total:,} files or lines {predicate} in all. --json names every file.")

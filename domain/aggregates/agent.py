@@ -99,8 +99,10 @@ class Agent:
     # The size in tokens of the last request that the model refused as too long.
     window: int | None = None
 
-    # Whether the agent was imported from another harness's log, and how far the import has come.
+    # Whether the agent was imported from another harness's log, whether its project is recorded,
+    # and how far the import has come.
     imported: bool = False
+    located: bool = False
     reached: e.ImportReached | None = None
 
     # For a root: the tree's signals, and the waits for them.
@@ -580,6 +582,11 @@ class Agent:
     def _imported(self, event: e.AgentImported) -> None:
         self.imported = True
 
+    def _located(self, event: e.AgentLocated) -> None:
+        self._require(self.imported, "it was not imported")
+        self._require(not self.located, "its project is already recorded")
+        self.located = True
+
     def _import_reached(self, event: e.ImportReached) -> None:
         self._require(self.imported, "it was not imported")
         self.reached = event
@@ -688,6 +695,7 @@ _FOLDS: dict[type[e.DomainEvent], Callable[[Agent, Any], None]] = {
     e.SourceLeft: Agent._source_left,
     e.AgentBranched: Agent._branched,
     e.AgentImported: Agent._imported,
+    e.AgentLocated: Agent._located,
     e.ImportReached: Agent._import_reached,
     e.TeamOpened: Agent._team_opened,
     e.TeamCommanded: Agent._reset_message_counts,

@@ -950,9 +950,15 @@ class AgentLocated(DomainEvent, name="agent.located"):
 
 
 class UsageAdded(DomainEvent, name="usage.added"):
-    """An imported log reported more usage for a response that had already been imported."""
+    """An imported log reported usage that is in no `model.responded` event.
+
+    If `model` is set, the usage is that of a call which the vendor made to that model while it
+    produced the latest response, such as an advisor's. Otherwise it is more usage for a response
+    that had already been imported.
+    """
 
     usage: Usage
+    model: str | None = added(None)
 
 
 class ImportReached(DomainEvent, name="import.reached"):
@@ -962,6 +968,11 @@ class ImportReached(DomainEvent, name="import.reached"):
     copied up to the line `said`, and all other items up to the line `heard`. `calls` holds the ids
     of the last response's tool calls, `usage` is the usage of the last run, and `time` is the last
     item's time.
+
+    The other fields let a later import recognise copies of this agent's history in other logs.
+    `identities` holds digests of the prompts and responses since the previous such event, up to the
+    line `identified`, which is None in format 1. `origins` holds the external ids of the agents
+    whose history this agent may have copied.
     """
 
     file: str
@@ -972,6 +983,9 @@ class ImportReached(DomainEvent, name="import.reached"):
     calls: tuple[str, ...]
     usage: Usage
     time: float
+    identified: int | None = added(None)
+    identities: tuple[str, ...] = added(())
+    origins: tuple[str, ...] = added(())
 
 
 # The team, in the lead's stream. Members are named by their agent ids.

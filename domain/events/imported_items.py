@@ -6,7 +6,7 @@ not on later lines. That rule lets a later import of a longer file skip what it 
 Times are in Unix seconds.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -39,11 +39,27 @@ class ImportedResponse(NamedTuple):
 
 
 class ImportedUsage(NamedTuple):
-    """The usage of the latest response, in addition to what earlier items reported for it."""
+    """The usage of the latest response, in addition to what earlier items reported for it.
+
+    `unpriced` says why the cost is unknown, if it is. `model` is set only for a separate call that
+    the vendor made while it produced the response, such as a call to an advisor.
+    """
 
     line: int
     time: float
     usage: Usage
+    unpriced: str | None = None
+    model: str | None = None
+
+
+class ImportedFailure(NamedTuple):
+    """A model call that failed. `is_passing` is true for an error that is worth another attempt."""
+
+    line: int
+    time: float
+    error: str
+    model: str | None
+    is_passing: bool = False
 
 
 class ImportedToolResult(NamedTuple):
@@ -75,14 +91,15 @@ class UnreadableLine(NamedTuple):
     reason: str
 
 
-ImportedItem: TypeAlias = (
+ReadableItem: TypeAlias = (
     ImportedPrompt
     | ImportedResponse
     | ImportedUsage
+    | ImportedFailure
     | ImportedToolResult
     | ImportedRunEnd
-    | UnreadableLine
 )
+ImportedItem: TypeAlias = ReadableItem | UnreadableLine
 
 
 class ExternalName(NamedTuple):
@@ -95,12 +112,32 @@ class ExternalName(NamedTuple):
     within: str = ""
 
 
+class Location(NamedTuple):
+    """The folder in which an agent began its work, and the git branch that was checked out."""
+
+    project: str | None = None
+    git_branch: str | None = None
+
+
+class Identities(NamedTuple):
+    """The 64-bit digests that identify prompts and responses, and the lines at which they begin.
+
+    The two sequences have the same length, and are in the order of the lines.
+    """
+
+    lines: Sequence[int] = ()
+    digests: Sequence[int] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class ForeignLog:
     """One agent's log file from another harness.
 
     `ancestors` lists the parent first and, if it is known, the root last. `call_id` is the id of
     the parent's tool call that started the agent. `size` is the size of the file in bytes.
+
+    `identities` covers what is counted under this agent. `origins` holds the external ids of the
+    agents whose history it may have copied. `warnings` says why its totals may be wrong.
     """
 
     source: ImportSource
@@ -113,3 +150,7 @@ class ForeignLog:
     items: Callable[[], Iterator[ImportedItem]]
     agent_type: str | None = None
     call_id: str | None = None
+    location: Location | None = None
+    identities: Identities = Identities()  # noqa: RUF009 (it is immutable)
+    origins: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()

@@ -1,8 +1,8 @@
 """Writes the items of other harnesses' logs as events, each item only once."""
 
+from bisect import bisect_right
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import NamedTuple, TypeAlias
 
 from ...domain import events as e
 from ...domain import ids
@@ -14,6 +14,7 @@ from ...domain.errors import NotFound
 from ...domain.events.imported_items import (
     ExternalName,
     ForeignLog,
+    ImportedFailure,
     ImportedPrompt,
     ImportedResponse,
     ImportedRunEnd,
@@ -24,21 +25,13 @@ from ...domain.presets.preset import Preset
 from ...domain.values.messages import Text
 from ...domain.values.model_calls import Response
 from ...domain.values.results import DIAGNOSTIC_BYTES
-from ...domain.values.usage import NO_USAGE, Usage
+from ...domain.values.usage import NO_USAGE, UNANSWERED, Usage
 from ..commit.unit_of_work import UnitOfWork
 from ..inputs.sanitizer import LONGEST_NAME, Sanitizer
+from .units import ImportedStep, ImportUnit
 
 ERASED = "its tree has been erased from this store"
-
-
-class ImportedStep(NamedTuple):
-    """All the pieces that a file has of one model response."""
-
-    time: float
-    pieces: list[ImportedResponse | ImportedUsage]
-
-
-ImportUnit: TypeAlias = ImportedPrompt | ImportedStep | ImportedToolResult | ImportedRunEnd
+LONGEST_PATH = 4_096
 
 
 @dataclass(slots=True)
@@ -67,6 +60,8 @@ class ImportWriter:
         self.introduced = 0
         self._unit, self._sanitizer = unit, sanitizer
         self._progress: dict[str, _ImportProgress] = {}
+        # The agents that have a run open according to their logs, at the latest unit given so far.
+        self._running: set[str] = set()
         self._presets: dict[str | None, Preset] = {}
 
     def introduce(self, log: ForeignLog, parent_id: str | None) -> None:
@@ -110,18 +105,40 @@ class ImportWriter:
         self._unit.emit(agent, e.AgentImported(source=log.source, external_id=external_id))
         store_preset(self._unit, self._unit.agent(agent.root), preset)
 
-    def copy(self, log: ForeignLog, units: list[ImportUnit]) -> list[ImportedToolResult]:
+    def locate(self, log: ForeignLog) -> None:
+        """Records the agent's project, unless it is recorded or the log does not give it."""
+        agent = self._unit.agent(agent_id(log.source, log.name))
+        if log.location and not agent.located:
+            self._unit.set_time(agent.reached.time if agent.reached else log.started)
+            project, branch = (
+                text and self._sanitizer.output(text, LONGEST_PATH) for text in log.location
+            )
+            self._unit.emit(agent, e.AgentLocated(project=project, git_branch=branch))
+
+    def copy(
+        self, log: ForeignLog, units: list[ImportUnit]
+    ) -> list[ImportedToolResult | ImportedFailure]:
         """Writes the items that are not stored yet.
 
-        Returns the tool results that fit no open call.
+        Returns the tool results that fit no open call, and the failures that belong to a run whose
+        ending an earlier import has inferred and stored.
         """
-        progress, strays = self._progress_of(log), []
-        heard = progress.heard
+        progress = self._progress_of(log)
+        agent, heard = progress.agent, progress.heard
+        strays: list[ImportedToolResult | ImportedFailure] = []
         for imported in units:
             if isinstance(imported, ImportedStep):
                 self._write_step(
                     progress, [piece for piece in imported.pieces if piece.line > progress.said]
                 )
+            elif isinstance(imported, ImportedFailure):
+                # Format 1 kept no failures, so it may have stored a response that came later.
+                if imported.line > max(heard, progress.said):
+                    progress.heard = imported.line
+                    if agent.run is None and agent.id in self._running:
+                        strays.append(imported)
+                    else:
+                        self._write_failure(progress, imported)
             elif imported.line is None or imported.line > heard:
                 progress.heard = max(progress.heard, imported.line or 0)
                 self._set_time(progress, imported.time)
@@ -131,6 +148,10 @@ class ImportWriter:
                     self._write_run_end(progress, imported)
                 elif not self._write_tool_result(progress, imported):
                     strays.append(imported)
+            if isinstance(imported, ImportedRunEnd):
+                self._running.discard(agent.id)
+            elif not isinstance(imported, ImportedToolResult):
+                self._running.add(agent.id)
         return strays
 
     def finish(self, log: ForeignLog) -> None:
@@ -148,7 +169,10 @@ class ImportWriter:
         """Records how far the file has been copied, if that has changed."""
         progress = self._progress_of(log)
         agent = self._progress.pop(progress.agent.id).agent
-        before = agent.reached
+        before, (lines, digests) = agent.reached, log.identities
+        identified = (before and before.identified) or 0
+        first = bisect_right(lines, identified)
+        end = len(lines) if whole else bisect_right(lines, max(progress.said, progress.heard))
         reached = e.ImportReached(
             file=self.file_of(log),
             size=log.size,
@@ -158,10 +182,14 @@ class ImportWriter:
             calls=tuple(progress.calls),
             usage=progress.usage,
             time=progress.time,
+            identified=lines[end - 1] if end > first else identified,
+            identities=tuple(f"{digest:016x}" for digest in digests[first:end]),
+            origins=tuple(map(self._short, log.origins)),
         )
         if (
             before is None
             or (reached.said, reached.heard) != (before.said, before.heard)
+            or reached.identified != before.identified
             or (whole and (not before.whole or reached.size > before.size))
         ):
             self._set_time(progress, progress.time)
@@ -211,22 +239,49 @@ class ImportWriter:
         if not pieces:
             return
         agent, progress.said = progress.agent, pieces[-1].line
-        usage = sum((piece.usage for piece in pieces if isinstance(piece, ImportedUsage)), NO_USAGE)
+        used = [piece for piece in pieces if isinstance(piece, ImportedUsage)]
+        own = [piece.usage for piece in used if piece.model is None]
+        usage = sum(own, NO_USAGE)
         if said := [piece for piece in pieces if isinstance(piece, ImportedResponse)]:
-            # The request is dated to the last item before the response.
-            self._set_time(progress, min(progress.time, said[0].time))
-            self._open_turn(progress, said[0].model)
-            self._unit.emit(
-                agent, e.ModelRequested(step=agent.steps, attempt=1, fingerprint="", renderer=0)
-            )
+            self._write_request(progress, said[0].time, said[0].model)
             self._set_time(progress, said[-1].time)
             self._write_response(
                 progress, Response(tuple(p for each in said for p in each.parts), usage)
             )
-        else:
+        elif own:
             self._set_time(progress, pieces[-1].time)
             self._unit.emit(agent, e.UsageAdded(usage=usage))
         progress.usage += usage
+        for piece in used:
+            if piece.model is not None:
+                self._set_time(progress, max(progress.time, piece.time))
+                nested = e.UsageAdded(usage=piece.usage, model=self._short(piece.model))
+                self._unit.emit(agent, nested)
+                progress.usage += piece.usage
+
+    def _write_request(self, progress: _ImportProgress, answered: float, model: str | None) -> None:
+        """Writes the request of a model call, dated to the last item before the call's outcome."""
+        agent = progress.agent
+        self._set_time(progress, min(progress.time, answered))
+        self._open_turn(progress, model)
+        request = e.ModelRequested(
+            step=agent.steps, attempt=agent.attempts + 1, fingerprint="", renderer=0
+        )
+        self._unit.emit(agent, request)
+
+    def _write_failure(self, progress: _ImportProgress, failure: ImportedFailure) -> None:
+        self._write_request(progress, failure.time, failure.model)
+        self._set_time(progress, failure.time)
+        failed = e.ModelFailed(
+            step=progress.agent.steps,
+            kind="passing" if failure.is_passing else "permanent",
+            error=self._sanitizer.output(failure.error, DIAGNOSTIC_BYTES),
+            text="",
+            retry_after=None,
+            retry_at=None,
+        )
+        self._unit.emit(progress.agent, failed)
+        progress.usage += UNANSWERED
 
     def _write_response(self, progress: _ImportProgress, response: Response) -> None:
         agent, step = progress.agent, progress.agent.steps

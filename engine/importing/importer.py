@@ -1,45 +1,50 @@
 """Imports other harnesses' logs tree by tree, in time order, in commits of bounded size."""
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, pairwise
 from typing import TypeAlias
 
 from ...domain.errors import Damaged, NotFound, Refusal
-from ...domain.events import IMPORT
+from ...domain.events import IMPORT, ImportReached
 from ...domain.events.imported_items import (
     ForeignLog,
+    ImportedFailure,
     ImportedItem,
-    ImportedPrompt,
-    ImportedResponse,
-    ImportedRunEnd,
-    ImportedToolResult,
     ImportedUsage,
+    ReadableItem,
     UnreadableLine,
 )
+from ...domain.values.usage import NO_USAGE, UNANSWERED, Usage
 from ...projections.directory.fold import Directory
 from ...projections.resume import load_agent
 from ..commit.environment import LiveEnvironment
 from ..commit.unit_of_work import UnitOfWork
 from ..inputs.sanitizer import Sanitizer, checked_usage
-from ..ports import NoCapabilities, Ports, Store
-from .event_writer import ERASED, ImportedStep, ImportUnit, ImportWriter, agent_id
+from ..ports import NoCapabilities, Ports
+from .event_writer import ERASED, ImportWriter, agent_id
+from .units import ImportUnit, commit_groups, size_of
 
 # A commit is made after this many groups of items, or this many characters of text.
 BATCH_UNITS, BATCH_CHARACTERS = 1_000, 8_000_000
 LATEST_TIME = 253_402_300_799  # The end of the year 9999.
 MISSING = "(its log is missing)"
+NO_SUCH_PATH = "there is no file or folder of this name"
+COUNTED_DIFFERENTLY = (
+    "an earlier version of Retinue counted its tokens, cost or failed calls differently, and stored"
+    " totals never change. Import it into a new store to count it again"
+)
 
 # A write that is yet to be made: its time, the size of its text, and the function that makes it.
 _PendingWrite: TypeAlias = tuple[float, int, Callable[[], None]]
 
 
 @dataclass(slots=True)
-class Skipped:
-    """Lines of one file that were not imported, all for the same reason.
+class Remark:
+    """Lines of one file that were skipped, or that need a warning, all for the same reason.
 
     `line` is the first of `count` such lines. It is None if the reason concerns the whole file.
     """
@@ -52,12 +57,16 @@ class Skipped:
 
 @dataclass(frozen=True, slots=True)
 class Imported:
-    """The outcome of an import: how many agents and events are new, and which trees were read."""
+    """The outcome of an import: how many agents and events are new, and which trees were read.
+
+    `warnings` says where a total is unknown or may be wrong.
+    """
 
     agents: int
     events: int
-    skipped: tuple[Skipped, ...]
+    skipped: tuple[Remark, ...]
     roots: tuple[str, ...]
+    warnings: tuple[Remark, ...]
 
 
 def import_logs(
@@ -73,11 +82,6 @@ def import_logs(
     return _Import(ports, sanitizer, logs, progress).run()
 
 
-def is_imported(store: Store, log: ForeignLog) -> bool:
-    with store.reading():
-        return Directory(store).find(agent_id(log.source, log.name)) is not None
-
-
 class _Import:
     """One import, from its list of logs to its last commit."""
 
@@ -91,7 +95,8 @@ class _Import:
         self._store, self._unit = ports.store, _new_unit(ports)
         self._writer = ImportWriter(self._unit, sanitizer)
         self._redact, self._progress = sanitizer.redact, progress
-        self._skipped: dict[tuple[str, str], Skipped] = {}
+        self._skipped: dict[tuple[str, str], Remark] = {}
+        self._warnings: dict[tuple[str, str], Remark] = {}
         self._logs: dict[str, ForeignLog] = {}
         self._roots: dict[str, None] = {}
         self._read = 0
@@ -114,8 +119,8 @@ class _Import:
             self._unit.scheduler.take_woken()  # An import advances no agent.
             self._unit.evict()
             self._progress(self._read, events)
-        skipped = tuple(self._skipped.values())
-        return Imported(self._writer.introduced, events, skipped, tuple(self._roots))
+        skipped, warnings = tuple(self._skipped.values()), tuple(self._warnings.values())
+        return Imported(self._writer.introduced, events, skipped, tuple(self._roots), warnings)
 
     def _write_batch(self, batch: list[Callable[[], None]], unit: UnitOfWork) -> None:
         for write in batch:
@@ -144,6 +149,7 @@ class _Import:
                 label=MISSING,
                 agent_type=None,
                 call_id=None,
+                location=None,
             )
         return list(lineage.values())
 
@@ -157,8 +163,10 @@ class _Import:
     def _work(self, log: ForeignLog) -> Iterator[_PendingWrite]:
         yield log.started, 0, partial(self._write_or_skip, log, self._introduce, log)
         if (seen := self._lines_seen(log)) is not None:
-            for together in _commit_groups(_units(self._items(log, max(seen))), seen[0]):
-                size = sum(map(_size, together))
+            for warning in log.warnings:
+                self._warn(log, None, warning)
+            for together in commit_groups(self._items(log, max(seen)), seen[0]):
+                size = sum(map(size_of, together))
                 yield (
                     together[0].time,
                     size,
@@ -177,23 +185,39 @@ class _Import:
             except Damaged as damage:
                 self._skip(log, None, str(damage))
                 return None
-        if agent is None or (reached := agent.reached) is None:
+        if entry is None or agent is None or (reached := agent.reached) is None:
             return 0, 0
         if reached.file != self._writer.file_of(log) or log.size < reached.size:
             self._skip(log, None, f"it was imported from a longer or another file, {reached.file}")
             return None
-        unchanged = reached.whole and log.size == reached.size and not agent.run
-        return None if unchanged else (reached.said, reached.heard)
+        if reached.identified is None:
+            # The file is read even if it is unchanged, so that its identities are stored.
+            self._compare_totals(log, reached, entry.usage)
+        elif reached.whole and log.size == reached.size and not agent.run:
+            return None
+        return reached.said, reached.heard
 
-    def _items(
-        self, log: ForeignLog, seen: int
-    ) -> Iterator[
-        ImportedPrompt | ImportedResponse | ImportedUsage | ImportedToolResult | ImportedRunEnd
-    ]:
+    def _compare_totals(self, log: ForeignLog, reached: ImportReached, stored: Usage) -> None:
+        """Warns if the lines that a format 1 import stored would be counted differently today."""
+        seen, usage = max(reached.said, reached.heard), NO_USAGE
+        for item in self._items(log, math.inf):
+            if isinstance(item, ImportedUsage) and item.line <= reached.said:
+                usage += item.usage
+            elif isinstance(item, ImportedFailure) and item.line <= seen:
+                usage += UNANSWERED
+        has_same_counts = replace(usage, cost_usd=None) == replace(stored, cost_usd=None)
+        costs = (-1 if each.cost_usd is None else each.cost_usd for each in (usage, stored))
+        if not (has_same_counts and math.isclose(*costs, abs_tol=1e-6)):
+            self._warn(log, None, COUNTED_DIFFERENTLY)
+
+    def _items(self, log: ForeignLog, seen: float) -> Iterator[ReadableItem]:
+        """Yields the log's sound items, and reports the faults of the lines after line `seen`."""
         try:
             for item in log.items():
                 if (fault := _fault(item)) is None:
                     assert not isinstance(item, UnreadableLine)
+                    if isinstance(item, ImportedUsage) and item.unpriced and item.line > seen:
+                        self._warn(log, item.line, f"its cost is unknown: {item.unpriced}")
                     yield item
                 elif item.line is None or item.line > seen:
                     self._skip(log, item.line, fault)
@@ -209,24 +233,36 @@ class _Import:
         except Damaged as damage:
             self._skip(log, None, str(damage))
         except NotFound:
-            self._skipped[log.path, ERASED] = Skipped(log.path, None, ERASED)
+            self._skipped[log.path, ERASED] = Remark(log.path, None, ERASED)
 
     def _introduce(self, log: ForeignLog) -> None:
         parent_id = None
         for each in reversed(self._lineage(log)):
             self._writer.introduce(each, parent_id)
             parent_id = agent_id(each.source, each.name)
+        self._writer.locate(log)
         self._roots[self._unit.agent(agent_id(log.source, log.name)).root] = None
 
     def _copy(self, log: ForeignLog, units: list[ImportUnit]) -> None:
         for stray in self._writer.copy(log, units):
-            self._skip(log, stray.line, "a tool's result fits no open call")
+            if isinstance(stray, ImportedFailure):
+                self._warn(log, stray.line, "a failed call is left out, because its run had ended")
+            else:
+                self._skip(log, stray.line, "a tool's result fits no open call")
 
     def _skip(self, log: ForeignLog, line: int | None, reason: str) -> None:
-        if known := self._skipped.get((log.path, reason)):
+        self._remark(self._skipped, log.path, line, reason)
+
+    def _warn(self, log: ForeignLog, line: int | None, reason: str) -> None:
+        self._remark(self._warnings, log.path, line, reason)
+
+    def _remark(
+        self, remarks: dict[tuple[str, str], Remark], path: str, line: int | None, reason: str
+    ) -> None:
+        if known := remarks.get((path, reason)):
             known.count += 1
         else:
-            self._skipped[log.path, reason] = Skipped(log.path, line, self._redact(reason))
+            remarks[path, reason] = Remark(path, line, self._redact(reason))
 
 
 def _new_unit(ports: Ports) -> UnitOfWork:
@@ -245,96 +281,6 @@ def _fault(item: ImportedItem) -> str | None:
     except Refusal:
         return "its usage is impossible"
     return None if 0 <= item.time <= LATEST_TIME else "its time is impossible"
-
-
-def _units(
-    items: Iterator[
-        ImportedPrompt | ImportedResponse | ImportedUsage | ImportedToolResult | ImportedRunEnd
-    ],
-) -> Iterator[list[ImportUnit]]:
-    """Joins the pieces of each response, and puts them before the results that came between."""
-    held: list[ImportUnit] = []
-    step = response = None
-    for item in items:
-        if isinstance(item, ImportedPrompt | ImportedRunEnd) or (
-            isinstance(item, ImportedResponse) and item.response != response
-        ):
-            yield held
-            held, step, response = (
-                [],
-                None,
-                item.response if isinstance(item, ImportedResponse) else None,
-            )
-        if not isinstance(item, ImportedResponse | ImportedUsage):
-            held.append(item)
-        elif step is None:
-            held.append(step := ImportedStep(item.time, [item]))
-        else:
-            step.pieces.append(item)
-    yield held
-
-
-def _commit_groups(stretches: Iterator[list[ImportUnit]], said: int) -> Iterator[list[ImportUnit]]:
-    """Groups the items that must share a commit: those of one line, or the rest of a response."""
-    together: list[ImportUnit] = []
-    for held, following in pairwise(chain(stretches, [None])):
-        assert held is not None
-        if (step := next((each for each in held if isinstance(each, ImportedStep)), None)) and (
-            step.pieces[0].line <= said < step.pieces[-1].line
-        ):
-            yield from (together,) if together else ()
-            together = _resumed(held, step, said, is_last=following is None)
-            continue
-        for imported in held:
-            if together and not _share_a_line(together[-1], imported):
-                yield together
-                together = []
-            together.append(imported)
-    yield from (together,) if together else ()
-
-
-def _share_a_line(one: ImportUnit, other: ImportUnit) -> bool:
-    return (
-        not isinstance(one, ImportedStep)
-        and not isinstance(other, ImportedStep)
-        and one.line == other.line
-    )
-
-
-def _resumed(
-    held: list[ImportUnit], step: ImportedStep, said: int, *, is_last: bool
-) -> list[ImportUnit]:
-    """Orders the items of a response whose first part an earlier import has stored.
-
-    The rest of the response becomes a step of its own, so the results of the stored part's calls
-    must come first. If the file ends before those results, the rest is left for a later import.
-    """
-    stored = (
-        each for each in step.pieces if isinstance(each, ImportedResponse) and each.line <= said
-    )
-    calls = {part.id for each in stored for part in each.parts if part.type == "tool_call"}
-    awaited = calls - {each.call_id for each in held if isinstance(each, ImportedToolResult)}
-    if (
-        is_last
-        and awaited
-        and any(isinstance(p, ImportedResponse) and p.line > said for p in step.pieces)
-    ):
-        return []
-    return sorted(
-        held,
-        key=lambda each: (
-            isinstance(each, ImportedStep)
-            or (isinstance(each, ImportedToolResult) and each.call_id not in calls)
-        ),
-    )
-
-
-def _size(imported: ImportUnit) -> int:
-    if isinstance(imported, ImportedStep):
-        said = (piece for piece in imported.pieces if isinstance(piece, ImportedResponse))
-        parts = (part for piece in said for part in piece.parts)
-        return sum(len(part.text if part.type == "text" else str(part.arguments)) for part in parts)
-    return len(imported.text) if isinstance(imported, ImportedPrompt | ImportedToolResult) else 0
 
 
 def _batches(work: Iterable[_PendingWrite]) -> Iterator[list[Callable[[], None]]]:

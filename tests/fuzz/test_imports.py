@@ -49,7 +49,7 @@ def translate(folder):
     search = LogSearch([folder])
     for file in search.files:
         search.look_into(file)
-    return [list(log.items()) for log in search.logs(lambda _: False)]
+    return [list(log.items()) for log in search.logs({})]
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -25,9 +25,11 @@ from retinue.domain.events.codec import FORMAT
 from retinue.domain.events.imported_items import (
     ExternalName,
     ForeignLog,
+    Identities,
     ImportedPrompt,
     ImportedResponse,
     ImportedUsage,
+    Location,
 )
 from retinue.domain.values.messages import Text
 from retinue.engine.importing.importer import import_logs
@@ -140,13 +142,23 @@ def import_in_two_parts(store):
         ImportedPrompt(1, 101, "Hello."),
         said,
         ImportedUsage(3, 103, retinue.Usage(10, 0, 0, 1)),
+        ImportedUsage(3, 103, retinue.Usage(20, 0, 0, 2), model="large"),
     ]
+    known = {"location": Location("/home/user/shop", "main"), "identities": Identities([2], [5])}
     with closing(open_store(store, "write")) as opened:
         ports = Ports(opened, Leases(opened), Executor(), time.time, os.urandom, LocalHost())
         for lines in (2, 3):
-            read = items[:lines].__iter__
+            read = [item for item in items if item.line <= lines].__iter__
             log = ForeignLog(
-                "codex", ExternalName("session"), (), "imported", 100, "a.jsonl", lines, read
+                "codex",
+                ExternalName("session"),
+                (),
+                "imported",
+                100,
+                "a.jsonl",
+                lines,
+                read,
+                **known,
             )
             import_logs(ports, sanitizer_for({}), [log])
 

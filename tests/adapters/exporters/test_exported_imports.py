@@ -10,7 +10,7 @@ import duckdb
 import pytest
 
 import retinue
-from retinue.cli import export, ui
+from retinue.cli import analytics, export, ui
 from support.logs import copy_of, imported, lines_of, write_lines
 
 pytestmark = pytest.mark.contract("DATA-2", "DATA-3", "DATA-4")
@@ -48,15 +48,16 @@ def assert_each_is_within_its_tree(spans):
 
 def assert_tables_agree(run, store, folder, agents):
     run(export.parquet, folder, store=store)
-    spent = {row.id: row.usage.total_tokens for row in agents if row.usage.total_tokens}
-    asked = run(export.sql, TOKENS.format("model_calls"), store=store)
+    callers = (row for row in agents if row.usage.total_tokens or row.usage.unanswered_calls)
+    spent = {row.id: row.usage.total_tokens for row in callers}
+    asked = run(analytics.sql, TOKENS.format("model_calls"), store=store)
     assert {row["agent_id"]: row["tokens"] for row in asked} == spent
     with duckdb.connect(config={"threads": 1}) as connection:
         calls, runs = (f"'{folder}/{name}/*.parquet'" for name in ("model_calls", "runs"))
         assert dict(connection.execute(TOKENS.format(calls)).fetchall()) == spent
         ended = connection.execute(f"SELECT agent_id, status FROM {runs} ORDER BY id").fetchall()
     assert dict(ended) == {row.id: row.status for row in agents if row.status}
-    [total] = run(export.stats, store=store)
+    [total] = run(analytics.stats, store=store)
     assert (total["agents"], total["runs"]) == (len(agents), len(ended))
     assert total["lost"] == sum(row.status == "lost" for row in agents)
     assert total["input_tokens"] + total["output_tokens"] == sum(spent.values())
@@ -105,7 +106,7 @@ def test_a_session_that_is_lost_has_lasted_until_its_last_call(path, run, tmp_pa
     returned = next(n for n, line in enumerate(lines) if b'"toolUseResult"' in line)
     write_lines(cut := tmp_path / "cut.jsonl", lines[: returned + 1])
     imported(path, cut)
-    [root] = run(export.stats, "root", store=path)
+    [root] = run(analytics.stats, "root", store=path)
     assert root["lost"] == 1 and root["seconds"] > 1
 
 

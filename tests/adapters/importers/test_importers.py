@@ -77,7 +77,10 @@ def test_a_sample_gives_what_it_expects_and_a_second_import_adds_nothing(path, c
 def test_the_command_imports_all_the_samples_at_once(cli, path):
     everything = {name: agent for case in CASES for name, agent in expected(case).items()}
     ran = cli("import", SAMPLES, "--store", path, "--json")
-    assert ran.json == {"agents": len(everything), "events": len(events(path)), "skipped": []}
+    report = ran.json
+    reasons = {each["reason"] for each in report.pop("warnings")}
+    assert report == {"agents": len(everything), "events": len(events(path)), "skipped": []}
+    assert reasons == {"its cost is unknown: genai-prices has no price for stub-model"}
     assert f"Importing agents: {len(everything)} of {len(everything)}" in ran.err
     assert (len(CASES), found(path)) == (13, everything)
     cli("audit", "verify", "--store", path)
@@ -456,7 +459,7 @@ def test_children_whose_lines_are_interleaved_are_read_in_linear_time(logs):
 
     def prompts(file):
         (search := LogSearch([file])).look_into(file)
-        found = search.logs(lambda _: False)
+        found = search.logs({})
         return [[item.text for item in log.items() if hasattr(item, "text")] for log in found]
 
     assert prompts(write(50)) == [["First.", "Second."]] * 50
