@@ -30,9 +30,7 @@ class EventText:
 
 def describe_event(event: e.DomainEvent) -> EventText | None:
     """Returns the event's description, or None if the transcript needs no such line for it."""
-    return (
-        _describe_branch_event(event) or _describe_run_event(event) or _describe_team_event(event)
-    )
+    return _describe_branch_event(event) or _describe_run_event(event)
 
 
 def _describe_branch_event(event: e.DomainEvent) -> EventText | None:
@@ -55,13 +53,11 @@ def _describe_run_event(event: e.DomainEvent) -> EventText | None:
         case e.ChildAdded(call=None):
             return EventText("Started", agent=event.child)
         case e.RunStarted(continues=str()):
-            return EventText("Resumed from the log", tone="running")
+            return EventText(
+                "Resumed from the log", f"Engine {event.engine} took over.", tone="running"
+            )
         case e.RunDeclined():
             return EventText("A worker declined the run", event.reason, tone="queued")
-        case e.RunSuspended():
-            return EventText("Its engine closed", tone="stranded")
-        case e.RunAbandoned(reason="crashed"):
-            return EventText("Its engine crashed", tone="crashed")
         case e.RunEnded():
             code = f" ({event.error_code})" if event.error_code else ""
             value = None if event.structured is None else to_json(event.structured, indent=2)
@@ -95,29 +91,4 @@ def _describe_run_event(event: e.DomainEvent) -> EventText | None:
             return EventText(f"Works on the branch {checkout.branch}")
         case e.ResourceReleased(fate=fate) if fate != "released":
             return EventText(f"Its {event.kind}: {fate}", event.detail)
-    return None
-
-
-def _describe_team_event(event: e.DomainEvent) -> EventText | None:
-    match event:
-        case e.TeamOpened():
-            return EventText("Opened a team")
-        case e.TeamClosed():
-            return EventText("Closed the team")
-        case e.TeammateLeft():
-            return EventText("Left the team")
-        case e.TaskCreated():
-            return EventText(f"Task {event.task} created", event.subject)
-        case e.TaskClaimed():
-            return EventText(f"Task {event.task} claimed by", agent=event.owner, tone="running")
-        case e.TaskCompleted():
-            return EventText(f"Task {event.task} completed by", agent=event.owner, tone="completed")
-        case e.TaskReleased():
-            return EventText(f"Task {event.task} released by", event.reason, event.owner)
-        case e.PlanRequired():
-            return EventText("May only read until a plan is approved", tone="awaiting-approval")
-        case e.PlanApproved():
-            return EventText("Plan approved by", event.reason, event.by, "completed")
-        case e.PlanRefused():
-            return EventText("Plan refused by", event.reason, event.by, "failed")
     return None

@@ -14,22 +14,40 @@ from string import Template
 _MODULES = (
     "dom",
     "words",
+    "texts",
+    "spending",
     "log",
-    "sources",
+    "moment",
+    "agent_list",
+    "address",
+    "server",
+    "embedded",
+    "loader",
     "axis",
     "palette",
+    "theme",
+    "listing",
+    "row",
     "tree",
+    "search",
     "painting",
     "timeline",
     "slider",
     "summary",
+    "fetched",
+    "pane",
+    "lines",
     "transcript",
+    "streaming",
     "authority",
     "cost",
+    "team",
+    "heading",
     "inspector",
+    "keys",
     "viewer",
 )
-_STYLES = ("theme", "frame", "board", "inspector")
+_STYLES = ("theme", "frame", "board", "search", "inspector")
 _IMPORT = re.compile(r'^import [^;]* from "\./\w+\.js";\n', re.MULTILINE)
 
 

@@ -1,13 +1,17 @@
-"""Serves the live viewer: three read-only routes on the loopback address, protected by a token."""
+"""Serves the live viewer on the loopback address, and protects its data with a token.
+
+The token is in the fragment of the page's address, which a browser sends to no server and puts in
+no Referer. The page's script reads the token there, and sends it in the `Authorization` header. The
+page itself holds no data, so it needs no token.
+"""
 
 import os
 import secrets
 import socket
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import closing
 
 import uvicorn
-from pydantic_core import to_json
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
@@ -15,13 +19,12 @@ from starlette.routing import Route
 
 from ..adapters.evidence.loading import EvidenceStore
 from ..adapters.evidence.opening import open_to_read
-from ..adapters.store.sql import SqlStore, open_store
 from ..domain.errors import InvalidInput, NotFound, RetinueError
 from ..engine.inputs.redaction import Redactor
-from ..projections.directory.fold import Directory
-from .agent_details import AgentDetailsReader
+from ..engine.ports import TextChannel
 from .page import page
-from .timeline import Timeline
+from .routes import Answer, DataRoutes
+from .store_access import StoreAccess
 
 LOOPBACK = "127.0.0.1"
 # The Host header may have any port, because a tunnel may forward the page to another port.
@@ -30,14 +33,11 @@ _STATUSES: dict[type[RetinueError], int] = {InvalidInput: 400, NotFound: 404}
 
 
 class Viewer:
-    """The web application, which serves the page, the timeline and each agent's details.
+    """The web application, which serves the page and guards the routes for its data."""
 
-    `source` is the location of a store, or an evidence file that has been loaded.
-    """
-
-    def __init__(self, source: str | EvidenceStore, timeline: Timeline) -> None:
+    def __init__(self, data: DataRoutes) -> None:
         self.token = secrets.token_urlsafe(24)
-        self._source, self._timeline, self._page = source, timeline, page()
+        self._page = page()
         self._headers = {
             "Content-Security-Policy": f"{self._page.policy}; frame-ancestors 'none'",
             "Cache-Control": "no-store",
@@ -45,62 +45,41 @@ class Viewer:
             "Referrer-Policy": "no-referrer",
             "X-Content-Type-Options": "nosniff",
         }
-        self.app = Starlette(
-            routes=[
-                self._route("/", "text/html", lambda request: self._page.html.encode()),
-                self._route("/log", "application/json", self._log),
-                self._route("/agents/{agent}", "application/json", self._agent_details),
-            ]
-        )
+        routes = [self._data_route(path, answer) for path, answer in data.by_path().items()]
+        self.app = Starlette(routes=[Route("/", self._send_page), *routes])
         self.app.router.redirect_slashes = False
 
-    def _route(self, path: str, media_type: str, answer: Callable[[Request], bytes]) -> Route:
-        def respond(request: Request) -> Response:
-            if refusal := self._refusal(request):
-                return Response(refusal, 403, self._headers, "text/plain")
+    async def _send_page(self, request: Request) -> Response:
+        if refusal := _host_refusal(request):
+            return self._error(403, refusal)
+        return Response(self._page.html, 200, self._headers, "text/html")
+
+    def _data_route(self, path: str, answer: Answer) -> Route:
+        async def respond(request: Request) -> Response:
+            if refusal := _host_refusal(request) or self._token_refusal(request):
+                return self._error(403, refusal)
             try:
-                return Response(answer(request), 200, self._headers, media_type)
+                return Response(await answer(request), 200, self._headers, "application/json")
             except RetinueError as error:
-                status = _STATUSES.get(type(error), 503)
                 reason = Redactor((), os.environ)(str(error))
-                return Response(reason, status, self._headers, "text/plain")
+                return self._error(_STATUSES.get(type(error), 503), reason)
 
         return Route(path, respond)
 
-    def _refusal(self, request: Request) -> str | None:
-        """Returns the reason to refuse the request, or None if its host and token are valid."""
-        if request.headers.get("host", "").partition(":")[0] not in _HOSTS:
-            return f"the viewer answers only at {LOOPBACK} and localhost"
-        given = request.query_params.get("token", "")
-        if not secrets.compare_digest(given.encode(), self.token.encode()):
-            return "the token is missing or wrong; open the address that `retinue ui` printed"
+    def _token_refusal(self, request: Request) -> str | None:
+        given = request.headers.get("authorization", "")
+        if secrets.compare_digest(given.encode(), f"Bearer {self.token}".encode()):
+            return None
+        return "the token is missing or wrong; open the address that `retinue ui` printed"
+
+    def _error(self, status: int, reason: str) -> Response:
+        return Response(reason, status, self._headers, "text/plain")
+
+
+def _host_refusal(request: Request) -> str | None:
+    if request.headers.get("host", "").partition(":")[0] in _HOSTS:
         return None
-
-    def _log(self, request: Request) -> bytes:
-        edition, start = request.query_params.get("edition", ""), request.query_params.get("start")
-        if not (start and start.isdecimal() and len(start) < 20):
-            raise InvalidInput("start must be a number of commits")
-        with self._reading() as store:
-            return self._timeline.since(store, edition, int(start)).encoded()
-
-    def _agent_details(self, request: Request) -> bytes:
-        with self._reading() as store:
-            return to_json(
-                AgentDetailsReader(store).of(Directory(store).get(request.path_params["agent"]))
-            )
-
-    @contextmanager
-    def _reading(self) -> Iterator[SqlStore]:
-        """Opens the store for one request.
-
-        A connection that stayed open would keep reading the old file after the store was deleted.
-        """
-        source = self._source
-        opened = (
-            closing(open_store(source, "read")) if isinstance(source, str) else nullcontext(source)
-        )
-        with opened as store, store.reading():
-            yield store
+    return f"the viewer answers only at {LOOPBACK} and localhost"
 
 
 def serve(location: str, port: int, announce: Callable[[str], None]) -> None:
@@ -110,21 +89,31 @@ def serve(location: str, port: int, announce: Callable[[str], None]) -> None:
     """
     with closing(open_to_read(location)) as store:
         if isinstance(store, EvidenceStore):
-            return _serve(store, port, announce)
-    return _serve(location, port, announce)
+            return _serve(store, None, port, announce)
+        channel = store.database.text_channel()
+    return _serve(location, channel, port, announce)
 
 
-def _serve(source: str | EvidenceStore, port: int, announce: Callable[[str], None]) -> None:
+def _serve(
+    source: str | EvidenceStore,
+    channel: TextChannel | None,
+    port: int,
+    announce: Callable[[str], None],
+) -> None:
     try:
         listener = socket.create_server((LOOPBACK, port))
     except OSError as error:
         raise InvalidInput(
             f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; leave out --port"
         ) from None
-    with listener, closing(Timeline()) as timeline:
-        viewer = Viewer(source, timeline)
+    with (
+        listener,
+        closing(StoreAccess(source)) as access,
+        closing(DataRoutes(access, channel)) as data,
+    ):
+        viewer = Viewer(data)
         config = uvicorn.Config(
             viewer.app, log_level="error", lifespan="off", ws="none", proxy_headers=False
         )
-        announce(f"http://{LOOPBACK}:{listener.getsockname()[1]}/?token={viewer.token}")
+        announce(f"http://{LOOPBACK}:{listener.getsockname()[1]}/#token={viewer.token}")
         uvicorn.Server(config).run([listener])

@@ -15,10 +15,13 @@ from ..adapters.evidence.opening import to_export
 from ..adapters.exporters.files import publish
 from ..adapters.store.sql import SqlStore
 from ..domain.errors import InvalidInput, LimitExceeded
+from ..domain.events import TeamOpened
 from ..projections.directory.fold import Directory
-from ..projections.tables import Selection
+from ..projections.tables import Selection, log_rows
 from .agent_details import AgentDetailsReader
+from .engines import LastCommits
 from .page import page
+from .team_history import read_team_history
 from .timeline import Timeline
 
 # This limit applies before compression, because the browser holds all the data in memory.
@@ -69,7 +72,7 @@ def _lines(store: SqlStore) -> Iterator[bytes]:
     """Yields the export's data as lines, each of which is a name, a space and JSON.
 
     First come the pages of the timeline, each named `log`. Then come the details of each agent,
-    named by the agent's id.
+    named by the agent's id, and the history of each team, named `team:` and the id of its lead.
     """
     with closing(Timeline()) as timeline:
         edition, start, more = "", 0, True
@@ -77,9 +80,14 @@ def _lines(store: SqlStore) -> Iterator[bytes]:
             part = timeline.since(store, edition, start)
             edition, start, more = part.edition, start + len(part.commits), part.more
             yield b"log " + part.encoded()
-    details = AgentDetailsReader(store)
-    for entry in Directory(store).select(Selection()):
+    details = AgentDetailsReader(store, LastCommits())
+    directory = Directory(store)
+    for entry in directory.select(Selection()):
         yield b"%b %b" % (to_json(entry.id)[1:-1], to_json(details.of(entry)))
+    for lead_id in dict.fromkeys(row.stream for row in log_rows(store, types=[TeamOpened.type])):
+        if lead := directory.find(lead_id):
+            history = to_json(read_team_history(store, lead))
+            yield b"team:%b %b" % (to_json(lead_id)[1:-1], history)
 
 
 def _replace(target: Path, content: bytes) -> None:

@@ -6,11 +6,8 @@ page can then show any moment by looking up each agent's last change up to that 
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, fields
-from datetime import datetime
 from pathlib import PurePath
-from threading import Lock
 
 from pydantic_core import to_json
 
@@ -18,13 +15,15 @@ from ..adapters.store.one_tree import live_engines
 from ..adapters.store.sql import SqlStore, scratch_store
 from ..domain import events as e
 from ..domain.errors import Damaged
-from ..domain.events.codec import Record, Row, decode_row, is_erased
+from ..domain.events.codec import Row, decode_row, is_erased
 from ..domain.values.messages import ToolCall, truncate
-from ..engine.branches.reuse import REUSE
 from ..projections.directory.entries import AgentRow, Entry
 from ..projections.directory.fold import Directory
 from ..projections.rebuild import refold
+from ..projections.tables import log_rows
 from ..projections.views.branches import describe_change
+from .engines import engine_of, is_restart_in_branch, seconds
+from .log_cursors import LogCursor, TreeCursor
 
 # These limit the work for one response, so that a long log appears piece by piece and Ctrl-C never
 # has to wait long.
@@ -73,20 +72,28 @@ class Commit:
 
 
 @dataclass(frozen=True, slots=True)
+class LostEngine:
+    """The dead owner of a stranded run. `heard` is the time of its last commit in the tree."""
+
+    engine: str
+    heard: float | None
+
+
+@dataclass(frozen=True, slots=True)
 class TimelinePage:
     """A batch of commits, each encoded as JSON, that starts at the commit with the index `start`.
 
     `more` is true if further commits follow. A new `edition` tells the browser to discard the
     commits that it has, because the store was replaced, a tree was erased or the server was
-    restarted. `stranded` lists the agents whose engine is now gone, and is filled only in the last
-    batch.
+    restarted. `stranded` has the agents whose engine is now gone, by their ids, and is filled only
+    in the last batch.
     """
 
     store: str
     edition: str
     start: int
     more: bool
-    stranded: list[str]
+    stranded: dict[str, LostEngine]
     commits: list[bytes]
 
     def encoded(self) -> bytes:
@@ -96,83 +103,97 @@ class TimelinePage:
 
 
 class Timeline:
-    """A thread-safe cache of a store's commits, which reads more of the log as it is needed."""
+    """A cache of the commits of a store, or of the tree `root_id` in it.
 
-    def __init__(self) -> None:
-        self._lock = Lock()
-        self._fold = _Fold()
+    It reads more of the log as that is needed. Only one thread may use it at a time.
+    """
+
+    def __init__(self, root_id: str | None = None) -> None:
+        self._root_id = root_id
+        self._fold: _Fold | None = None
 
     def close(self) -> None:
-        with self._lock:
-            self._fold.scratch.close()
+        if self._fold:
+            self._fold.close()
+            self._fold = None
 
     def since(self, store: SqlStore, edition: str, start: int) -> TimelinePage:
         """Returns the next batch for a browser that already has `start` commits of `edition`.
 
-        Call this method inside `store.reading()`.
+        Call this method inside `store.reading()`. It raises `NotFound` if the tree is not there.
         """
-        with self._lock:
-            if self._fold.is_outdated(store):
-                self._fold.scratch.close()
-                self._fold = _Fold()
-            fold = self._fold
-            start = min(start, len(fold.commits)) if edition == fold.edition else 0
-            if start + COMMITS_AT_ONCE > len(fold.commits):
-                fold.read_more(store)
-            commits = fold.commits[start : start + COMMITS_AT_ONCE]
-            more = start + len(commits) < len(fold.commits) or fold.position < store.head()
-            alive = live_engines(store)
-            owners = fold.owners.items()
-            stranded = [] if alive is None else [each for each, its in owners if its not in alive]
+        fold = self._current_fold(store)
+        start = min(start, len(fold.commits)) if edition == fold.edition else 0
+        if start + COMMITS_AT_ONCE > len(fold.commits):
+            fold.read_more(store)
+        commits = fold.commits[start : start + COMMITS_AT_ONCE]
+        more = start + len(commits) < len(fold.commits) or fold.cursor.is_behind(store)
+        stranded = {} if more else fold.stranded(live_engines(store))
         name = PurePath(store.database.name).name
-        return TimelinePage(name, fold.edition, start, more, [] if more else stranded, commits)
+        return TimelinePage(name, fold.edition, start, more, stranded, commits)
+
+    def _current_fold(self, store: SqlStore) -> "_Fold":
+        if self._fold and self._fold.is_outdated(store):
+            self.close()
+        if self._fold is None:
+            root = self._root_id and Directory(store).get(self._root_id)
+            self._fold = _Fold(TreeCursor(store, root) if root else LogCursor())
+        return self._fold
 
 
 class _Fold:
-    """One edition of the timeline, built by replaying the log into a scratch directory.
+    """One edition of the timeline, built by replaying rows into a scratch directory."""
 
-    `owners` maps each agent that has a run to the engine that owns the run.
-    """
-
-    def __init__(self) -> None:
+    def __init__(self, cursor: LogCursor) -> None:
         self.edition = os.urandom(8).hex()
-        self.scratch = scratch_store()
+        self.cursor = cursor
         self.commits: list[bytes] = []
-        self.owners: dict[str, str] = {}
-        self.last: Row | None = None
-        self._directory = Directory(self.scratch)
+        self._scratch = scratch_store()
+        self._directory = Directory(self._scratch)
         self._shown: dict[str, dict[str, object]] = {}
         self._branches: dict[str, ShownBranch] = {}
         self._touched: dict[str, None] = {}
         self._marks: list[Mark] = []
-        self._time = 0.0
-        self._last_commit_times: dict[str | None, float] = {}
+        self._position, self._time = 0, 0.0
+        # For each agent whose run has an owner, the agent's root and that engine.
+        self._owners: dict[str, tuple[str, str]] = {}
+        # The time of the last commit in each tree by each engine.
+        self._last_heard: dict[tuple[str, str | None], float] = {}
 
-    @property
-    def position(self) -> int:
-        return self.last.position if self.last else 0
+    def close(self) -> None:
+        self.cursor.close()
+        self._scratch.close()
 
     def is_outdated(self, store: SqlStore) -> bool:
         """Returns whether the store has been replaced, or a tree that is shown has been erased."""
-        if self.last is None:
+        if not self._position:
             return False
-        erased = store.log(self.position, EVENTS_AT_ONCE, [e.TreeErased.type])
-        with self.scratch.reading():
+        erased = log_rows(store, self.cursor.position, [e.TreeErased.type])
+        with self._scratch.reading():
             shown = any(self._directory.find(row.stream) for row in erased)
-        return shown or store.log(self.position - 1, 1) != [self.last]
+        return shown or self.cursor.is_lost(store)
+
+    def stranded(self, alive: frozenset[str] | None) -> dict[str, LostEngine]:
+        return {
+            agent: LostEngine(engine, self._last_heard.get((root, engine)))
+            for agent, (root, engine) in self._owners.items()
+            if alive is not None and engine not in alive
+        }
 
     def read_more(self, store: SqlStore) -> None:
-        rows, head = store.log(self.position, EVENTS_AT_ONCE), store.head()
-        with self.scratch.writing():
+        rows = self.cursor.read(store, EVENTS_AT_ONCE)
+        with self._scratch.writing():
             for row in rows:
-                # An unreadable row is grouped with the rows after it, as it is in a view of the
-                # past.
-                if self._apply_row(row) or row.position == head:
+                if self._apply_row(row):
                     self._close_commit()
+            # An unreadable row is grouped with the rows after it, as it is in a view of the past.
+            # At the end of the log, no rows follow.
+            if self._touched and not self.cursor.is_behind(store):
+                self._close_commit()
 
     def _apply_row(self, row: Row) -> bool:
         """Applies one row of the log, and returns whether the row is the last of its commit."""
-        self.last = row
+        self._position = row.position
         if is_erased(row) and not self._directory.find(row.stream):
             return False
         refold(self._directory, row)
@@ -190,13 +211,13 @@ class _Fold:
             source = PurePath(cut.source).name
             self._branches[row.stream] = ShownBranch(source, cut.position, changes)
         self._time = seconds(record) or self._time
-        self._last_commit_times[record.commit.rpartition("-")[0]] = self._time
+        self._last_heard[record.root, engine_of(record)] = self._time
         if entry and is_restart_in_branch(record):
             self._marks.append(Mark(entry.id, self._time, "end", "restarted"))
         elif entry and isinstance(record.event, e.RunAbandoned):
             # This event is written during recovery. The run really stopped earlier, so the mark
-            # gets the time of the last commit that the run's engine made.
-            stopped = self._last_commit_times.get(entry.engine, self._time)
+            # gets the time of the last commit that its engine made in this tree.
+            stopped = self._last_heard.get((entry.root, entry.engine), self._time)
             self._marks.append(Mark(entry.id, stopped, "end", record.event.reason))
         elif entry:
             self._marks += _marks(entry, record.event, self._time)
@@ -205,34 +226,22 @@ class _Fold:
     def _close_commit(self) -> None:
         entries = filter(None, map(self._directory.find, self._touched))
         changed = {entry.id: change for entry in entries if (change := self._change(entry))}
-        self.commits.append(to_json(Commit(self.position, self._time, changed, self._marks)))
+        self.commits.append(to_json(Commit(self._position, self._time, changed, self._marks)))
         self._touched, self._marks = {}, []
 
     def _change(self, entry: Entry) -> dict[str, object]:
-        """Updates `owners`, and returns the fields of the agent's row that have changed."""
+        """Notes the run's owner, and returns the fields of the agent's row that have changed."""
         if entry.run and entry.engine:
-            self.owners[entry.id] = entry.engine
+            self._owners[entry.id] = entry.root, entry.engine
         else:
-            self.owners.pop(entry.id, None)
+            self._owners.pop(entry.id, None)
         row, before = entry.shown(None), self._shown.get(entry.id, {})
         now = self._shown[entry.id] = {name: getattr(row, name) for name in _ROW_FIELDS}
-        now.update(path=entry.path, version=entry.version)
+        now.update(path=entry.path, version=entry.version, leads=entry.leads)
         now.update(imported=entry.imported, damaged=bool(entry.damage))
         if branch := self._branches.get(entry.id):
             now.update(branch=branch)
         return {name: it for name, it in now.items() if name not in before or before[name] != it}
-
-
-def seconds(record: Record) -> float | None:
-    """Returns the record's time in Unix seconds, or None if the time is invalid."""
-    with suppress(ValueError, OverflowError):
-        return datetime.fromisoformat(record.time).timestamp()
-    return None
-
-
-def is_restart_in_branch(record: Record) -> bool:
-    """Returns whether a branch gave a run up here, because the record cannot answer its calls."""
-    return isinstance(record.event, e.RunAbandoned) and record.cause == REUSE
 
 
 def _marks(entry: Entry, event: e.DomainEvent, time: float) -> Iterator[Mark]:

@@ -1,7 +1,7 @@
 // The Authority tab: an agent's ancestors, the rules that apply to it, and why it has or lacks each tool.
 
 import { el, termList } from "./dom.js";
-import { lastUpTo } from "./log.js";
+import { lastUpTo, lineageOf } from "./log.js";
 import { badge, agentLink } from "./words.js";
 
 const STARTERS = { model: "its parent's model", tool: "a tool of its parent", program: "the program" };
@@ -9,7 +9,7 @@ const STARTERS = { model: "its parent's model", tool: "a tool of its parent", pr
 export function authorityPage({ log, agent, details, position }) {
   const index = lastUpTo(details.powers, position, ([from]) => from);
   const permissions = details.powers[index]?.[1];
-  const lineage = agent.lineage.map((each) => el("li", {}, agentLink(log, each.id), el("span.tag", {}, each.latest.mode)));
+  const lineage = lineageOf(agent).map((each) => el("li", {}, agentLink(log, each.id), el("span.tag", {}, each.latest.mode)));
   const unknown = agent.latest.imported ? "An imported log does not record tools or rules." : "Its rules cannot be read.";
   const make = () =>
     el(
@@ -19,7 +19,7 @@ export function authorityPage({ log, agent, details, position }) {
       el("ol.lineage", {}, lineage),
       permissions ? permissionSections(permissions, details.started_by) : el("p.note", {}, unknown),
     );
-  return [[index, make]];
+  return [["authority", make, index]];
 }
 
 function permissionSections({ preset, model, mode, max_depth, definition, layers, capabilities, branch_rules }, startedBy) {

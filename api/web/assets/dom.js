@@ -37,22 +37,54 @@ export function termList(pairs) {
   return el("dl.facts", {}, known.flatMap(([term, value]) => [el("dt", {}, term), el("dd", {}, value)]));
 }
 
+/** Returns a paragraph of explanation as an item for `patch`. */
+export const note = (text) => [text, () => el("p.note", {}, text)];
+
 const drawn = new WeakMap();
 
 /**
- * Updates the children of `parent`. `wanted` holds pairs of a key and a function that creates a node.
- * A node whose key is already present is kept, with its focus, its selection and its expanded sections.
+ * Updates the children of `parent`. Each of the `items` is a key, a function that creates a node, and perhaps a
+ * stage. A node whose key is already present is kept, with its focus, its selection and its expanded sections.
+ * If its stage has changed, the node is changed in place to match a newly created one.
  */
-export function patch(parent, wanted) {
-  const before = drawn.get(parent) ?? new Map();
-  const now = new Map(wanted.map(([key, make]) => [key, before.get(key) ?? make()]));
-  for (const [key, node] of before) if (!now.has(key)) node.remove();
+export function patch(parent, items) {
+  const [before, now] = [drawn.get(parent) ?? new Map(), new Map()];
+  for (const [key, make, stage] of items) {
+    const kept = before.get(key);
+    if (kept && kept.stage !== stage) morph(kept.node, make());
+    now.set(key, { node: kept?.node ?? make(), stage });
+  }
+  for (const [key, { node }] of before) if (!now.has(key)) node.remove();
   let next = parent.firstChild;
-  for (const node of now.values()) {
+  for (const { node } of now.values()) {
     if (node === next) next = node.nextSibling;
     else parent.insertBefore(node, next);
   }
   drawn.set(parent, now);
+}
+
+/** Changes `node` to match `model`, which has the same tag. Whatever the reader has opened stays open. */
+function morph(node, model) {
+  if (node.nodeType === Node.TEXT_NODE) {
+    if (!model.data.startsWith(node.data)) node.data = model.data;
+    else if (model.length > node.length) node.appendData(model.data.slice(node.length));
+    return;
+  }
+  for (const name of new Set([...node.getAttributeNames(), ...model.getAttributeNames()])) {
+    const value = model.getAttribute(name);
+    if (name === "open" || value === node.getAttribute(name)) continue;
+    if (value === null) node.removeAttribute(name);
+    else if (name === "style") node.style.cssText = value; // The page's policy forbids setting this attribute.
+    else node.setAttribute(name, value);
+  }
+  const [children, models] = [[...node.childNodes], [...model.childNodes]];
+  models.forEach((wanted, index) => {
+    const child = children[index];
+    if (!child) node.append(wanted);
+    else if (child.nodeName === wanted.nodeName) morph(child, wanted);
+    else child.replaceWith(wanted);
+  });
+  for (const extra of children.slice(models.length)) extra.remove();
 }
 
 export const clamp = (value, low, high) => Math.max(low, Math.min(high, value));

@@ -1,123 +1,111 @@
-// The panel for the selected agent. It draws the heading and the tabs, and fetches the agent's details. In
+// The panel for the selected agent. It draws the heading and the tabs, and fetches what the open tab shows. In
 // these scripts, `details` is the JSON of an `AgentDetails` from agent_details.py.
 
+import { TABS } from "./address.js";
 import { authorityPage } from "./authority.js";
 import { costPage } from "./cost.js";
-import { byId, el, patch } from "./dom.js";
-import { LINES_AT_ONCE, transcriptPage } from "./transcript.js";
-import { badge, money, nameOf, compactCount, stateOf } from "./words.js";
+import { byId, note, patch } from "./dom.js";
+import { Fetched, keepLatest } from "./fetched.js";
+import { agentHeading } from "./heading.js";
+import { Pane } from "./pane.js";
+import { teamPage } from "./team.js";
+import { TranscriptPane } from "./transcript.js";
 
-const PAGES = { transcript: transcriptPage, authority: authorityPage, cost: costPage };
-const RETRY_MILLISECONDS = 2000;
+const KEPT_PANES = 10;
 
 export class Inspector {
   #view;
-  #tab = "transcript";
-  #limit = LINES_AT_ONCE;
-  /** The latest response: `{agent, version}`, with `details` or an `error`. */
-  #response = {};
-  #fetching = false;
-  #showing = null;
+  #details;
+  #teams;
   #page = byId("page");
+  /** The panes that were shown last, by agent and tab. */
+  #panes = new Map();
+  /** This pane says why a tab cannot be shown, and so leaves the tab's own pane as it is. */
+  #notice = new Pane(this.#page, false);
+  #shown = null;
 
   constructor(view) {
     this.#view = view;
+    this.#details = new Fetched((id) => view.source.details(id), () => view.redraw());
+    this.#teams = new Fetched((id) => view.source.team(id), () => view.redraw());
     byId("inspector").addEventListener("click", ({ target }) => {
-      if (target.role === "tab") this.open(target.id);
-      if (target.matches(".earlier")) this.#limit += LINES_AT_ONCE;
-      if (target.dataset.agent) view.select(view.log.agents.get(target.dataset.agent));
-      if (target.matches(".earlier, .link")) this.#page.focus();
-      view.redraw();
+      if (target.role === "tab") view.openTab(target.id);
+      if (!target.dataset.agent) return;
+      view.select(target.dataset.agent);
+      this.#page.focus();
     });
     byId("tabs").addEventListener("keydown", ({ key }) => {
-      const [names, step] = [Object.keys(PAGES), { ArrowLeft: -1, ArrowRight: 1 }[key]];
+      const [names, step] = [TABS.filter((name) => !byId(name).hidden), { ArrowLeft: -1, ArrowRight: 1 }[key]];
       if (!step) return;
-      this.open(names.at((names.indexOf(this.#tab) + step) % names.length));
-      byId(this.#tab).focus();
+      view.openTab(names.at((names.indexOf(view.place.tab) + step) % names.length));
+      byId(view.place.tab).focus();
     });
   }
 
-  open(tab) {
-    this.#tab = tab;
-    this.#view.redraw();
+  /** Notes the reader's place. Call this before anything on the page changes. */
+  notePlace() {
+    this.#shown?.notePlace();
   }
 
   draw() {
-    const { log, moment, selected: agent } = this.#view;
-    byId("inspector").hidden = !agent;
-    if (!agent) return;
-    for (const name of Object.keys(PAGES)) {
-      Object.assign(byId(name), { ariaSelected: name === this.#tab, tabIndex: name === this.#tab ? 0 : -1 });
+    const { place, selected: agent } = this.#view;
+    byId("inspector").hidden = !place.agent;
+    for (const name of TABS) {
+      Object.assign(byId(name), { ariaSelected: name === place.tab, tabIndex: name === place.tab ? 0 : -1 });
     }
-    this.#page.setAttribute("aria-labelledby", this.#tab);
-    this.#fetch(agent);
-    const row = log.row(agent, moment);
-    patch(byId("agent"), [[JSON.stringify([agent.id, row]), () => this.#heading(agent, row)]]);
-
-    const page = this.#page;
-    const showing = `${log.edition} ${agent.id} ${this.#tab}`;
-    const fresh = showing !== this.#showing;
-    const atEnd = page.scrollTop > 0 && page.scrollTop + page.clientHeight >= page.scrollHeight - 4;
-    if (fresh) [this.#showing, this.#limit] = [showing, LINES_AT_ONCE];
-    patch(page, this.#content(agent, row).map(([key, make]) => [`${showing} ${key}`, make]));
-    if (fresh) page.scrollTop = 0;
-    else if (atEnd) page.scrollTop = page.scrollHeight;
+    byId("team").hidden = !agent?.root.hasLedTeam && place.tab !== "team";
+    this.#page.setAttribute("aria-labelledby", place.tab);
+    patch(byId("agent"), agent ? [agentHeading(this.#view, agent)] : []);
+    const obstacle = this.#obstacle(agent) ?? this.#drawTab(agent);
+    if (obstacle) (this.#shown = this.#notice).show([note(obstacle)]);
   }
 
-  #content(agent, row) {
-    const { log, moment } = this.#view;
-    const { details, error } = this.#response.agent === agent ? this.#response : {};
-    const note = (text) => [text, () => el("p.note", {}, text)];
-    if (!row) return [note("At this point in the log, this agent has not been started.")];
-    if (!details && this.#tab !== "cost") return [note(error ?? "Reading…")];
-    const { position } = log.commits[moment];
-    const nodes = PAGES[this.#tab]({ log, agent, details, moment, position, limit: this.#limit });
-    return details?.damage ? [...nodes, note(`This agent's later events cannot be shown: ${details.damage}`)] : nodes;
-  }
-
-  #heading(agent, row) {
-    const { mode, agent_type, provider, placement, imported, worktree, external_id } = row ?? agent.latest;
-    const spent = this.#view.log.spending([agent], this.#view.moment);
-    const about = [
-      mode,
-      agent_type,
-      !imported && provider !== "spawn" && provider,
-      placement !== "local" && placement,
-      worktree?.branch,
-      `${compactCount(spent.tokens)} tokens`,
-      money(spent),
-    ];
-    const repeatsDiagnostic = row?.diagnostic && row.waiting_for?.includes(row.diagnostic);
-    const origin = imported && badge(provider?.replace(":", " from ") ?? "imported", "accent");
-    return el(
-      "div",
-      {},
-      el("div.title", {}, el("h2", {}, nameOf(agent)), badge(stateOf(row)), origin),
-      el("p.about", {}, about.filter(Boolean).join(" · "), el("code", { title: external_id }, agent.id)),
-      row?.diagnostic && el("p.diagnostic", {}, row.diagnostic),
-      row?.waiting_for && !repeatsDiagnostic && el("p.diagnostic", {}, `Waiting for ${row.waiting_for}`),
-    );
-  }
-
-  /**
-   * Fetches the agent's details if they are out of date. Only one request runs at a time, so holding down an
-   * arrow key does not send a request for every agent that it passes.
-   */
-  async #fetch(agent) {
-    const { version } = agent.latest;
-    if (this.#fetching || (this.#response.agent === agent && this.#response.version === version)) return;
-    this.#fetching = true;
-    try {
-      this.#response = { agent, version, details: await this.#view.source.details(agent.id) };
-    } catch (error) {
-      const details = this.#response.agent === agent ? this.#response.details : null;
-      const failed = (this.#response = { agent, version, details, error: error.message });
-      setTimeout(() => {
-        failed.version = null;
-        this.#view.redraw();
-      }, RETRY_MILLISECONDS);
+  /** Returns the reason why no tab can be shown for the agent, if there is one. */
+  #obstacle(agent) {
+    const { log, loader, moment } = this.#view;
+    if (agent && !agent.isListedOnly) {
+      return log.row(agent, moment) ? null : "At this point in the log, this agent has not been started.";
     }
-    this.#fetching = false;
-    this.#view.redraw();
+    if (agent || !log.isComplete) return loader.error ?? "Reading…";
+    return "The agent that the address names is not in this store. Its tree may have been erased.";
+  }
+
+  /** Draws the open tab, or returns the reason why it cannot be drawn yet. */
+  #drawTab(agent) {
+    const { log, moment, place, streaming } = this.#view;
+    const context = { log, agent, moment, place, position: log.commits[moment].position };
+    if (place.tab === "team") return this.#drawTeam(context);
+
+    const { value: details, error } = this.#details.get(agent.id, agent.latest.version);
+    const notes = [
+      details?.damage && `This agent's later events cannot be shown: ${details.damage}`,
+      details && error && `The latest events cannot be shown: ${error}`,
+    ].filter(Boolean).map(note);
+    if (place.tab === "cost") return void this.#pane(agent).show([...costPage(context), ...notes]);
+    if (!details) return error ?? "Reading…";
+    if (place.tab === "authority") return void this.#pane(agent).show([...authorityPage({ ...context, details }), ...notes]);
+    const isLive = this.#view.isAtEnd && log.row(agent, moment).activity !== "stranded";
+    const draft = streaming.draftOf(agent, isLive && details.open_request);
+    this.#pane(agent).draw({ ...context, details, draft }, notes);
+  }
+
+  #drawTeam(context) {
+    const { root } = context.agent;
+    if (!root.hasLedTeam) return "This tree has no team.";
+    const version = root.children.reduce((sum, child) => sum + child.latest.version, root.latest.version);
+    const { value: history, error } = this.#teams.get(root.id, version);
+    if (!history) return error ?? "Reading…";
+    const trouble = history.damage ?? error;
+    const notes = trouble ? [note(`The team's later changes cannot be shown: ${trouble}`)] : [];
+    this.#pane(root).show([...teamPage({ ...context, history }), ...notes]);
+  }
+
+  /** Returns the agent's pane for the open tab, which the caller then shows. */
+  #pane(agent) {
+    const { tab } = this.#view.place;
+    const create = () => (tab === "transcript" ? new TranscriptPane(this.#page, () => this.#view.redraw()) : new Pane(this.#page, false));
+    this.#shown = this.#panes.get(`${agent.id} ${tab}`) ?? create();
+    keepLatest(this.#panes, `${agent.id} ${tab}`, this.#shown, KEPT_PANES);
+    return this.#shown;
   }
 }

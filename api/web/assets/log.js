@@ -17,6 +17,10 @@ export function lastUpTo(items, limit, key = (item) => item) {
 }
 
 export const atWork = (row) => AT_WORK.has(row?.activity);
+export const byPath = (a, b) => (a.latest.path < b.latest.path ? -1 : 1);
+
+/** Returns the agent's ancestors from the root down, followed by the agent. */
+export const lineageOf = (agent) => [...(agent.parent ? lineageOf(agent.parent) : []), agent];
 
 /** One agent's history. `rows[i]` is the agent's state from the moment `moments[i]` on. */
 class Agent {
@@ -27,20 +31,19 @@ class Agent {
   children = [];
   /** For a branch's root, the marks of its cuts. A branch of a branch can have several. */
   cuts = [];
+  /** The moments at which the agent was recovered from a crash. */
+  crashes = [];
+  hasLedTeam = false;
 
   constructor(id, parent) {
     this.id = id;
     this.parent = parent;
     this.root = parent?.root ?? this;
-    this.siblingsBefore = parent ? parent.children.push(this) - 1 : null;
+    parent?.children.push(this);
   }
 
   get latest() {
     return this.rows.at(-1);
-  }
-
-  get lineage() {
-    return [...(this.parent?.lineage ?? []), this];
   }
 
   *subtree() {
@@ -53,15 +56,19 @@ export class Log {
   store = "";
   commits = [];
   agents = new Map();
-  /** The agents in pre-order. */
-  order = [];
+  /** The roots in the order of their creation. */
+  roots = [];
+  /** Whether the log has caught up with the store, at least once. */
+  isComplete = false;
+  /** The time of the last commit that is not an import, whose time would be that of another program's log. */
+  lastLiveTime = null;
   /** Every time at which something happened, unsorted. */
   times = [];
   /** The moments at which a run was found to have crashed. */
   crashes = [];
   /** The roots of the trees that are branches. */
   branches = new Set();
-  #stranded = new Set();
+  #stranded = {};
   #working = 0;
 
   constructor(edition = "") {
@@ -73,23 +80,30 @@ export class Log {
   }
 
   /** Adds a batch of commits (a `TimelinePage` from timeline.py), and returns whether anything changed. */
-  addBatch({ store, commits, stranded }) {
-    const same = stranded.length === this.#stranded.size && stranded.every((id) => this.#stranded.has(id));
-    const known = this.order.length;
+  addBatch({ store, commits, stranded, more }) {
+    const isSame = JSON.stringify(stranded) === JSON.stringify(this.#stranded) && (this.isComplete || more);
+    const known = this.roots.length;
     this.store = store;
-    this.#stranded = new Set(stranded);
+    this.isComplete ||= !more;
+    this.#stranded = stranded;
     for (const commit of commits) this.#commit(commit);
-    if (this.order.length > known) this.order.sort((a, b) => (a.latest.path < b.latest.path ? -1 : 1));
-    return commits.length > 0 || !same;
+    if (this.roots.length > known) this.roots.sort(byPath);
+    return commits.length > 0 || !isSame;
+  }
+
+  /** Returns the last moment that ends at or before a position, or -1. */
+  momentAt(position) {
+    return lastUpTo(this.commits, position, (commit) => commit.position);
   }
 
   /**
    * Returns the agent's row at a moment, if the agent existed then. An agent is shown as stranded only at the
-   * end of the log, because the server knows only which engines are alive now.
+   * end of the log, because the server knows only which engines are alive now. `lost` then names the engine.
    */
   row(agent, moment) {
     const row = agent.rows[lastUpTo(agent.moments, moment)];
-    return moment === this.end && this.#stranded.has(agent.id) ? { ...row, activity: "stranded" } : row;
+    const lost = moment === this.end && this.#stranded[agent.id];
+    return lost ? { ...row, activity: "stranded", lost } : row;
   }
 
   /** Adds up the agents' usage. What a branch's source spent before the cut does not count. */
@@ -119,16 +133,19 @@ export class Log {
       this.#working += atWork(row) - atWork(agent.latest);
       agent.moments.push(moment);
       agent.rows.push(row);
+      agent.hasLedTeam ||= row.leads;
     }
     for (const mark of marks) this.#mark(this.agents.get(mark.agent), { ...mark, moment });
     if (time) this.times.push(time);
-    this.commits.push({ position, time, working: this.#working });
+    const imported = changes.some(([id]) => this.agents.get(id).latest.imported);
+    if (changes.length && !imported) this.lastLiveTime = time;
+    this.commits.push({ position, time, imported, working: this.#working });
   }
 
   #add(id, parentId) {
     const agent = new Agent(id, this.agents.get(parentId));
     this.agents.set(id, agent);
-    this.order.push(agent);
+    if (!agent.parent) this.roots.push(agent);
     return agent;
   }
 
@@ -140,6 +157,6 @@ export class Log {
     else if (mark.kind === "start") agent.runs.push({ start: mark, end: null });
     else if (mark.kind !== "end") agent.marks.push(mark);
     else if (run) run.end = mark;
-    if (mark.kind === "end" && mark.detail === "crashed") this.crashes.push(mark.moment);
+    if (mark.kind === "end" && mark.detail === "crashed") for (const each of [this, agent]) each.crashes.push(mark.moment);
   }
 }

@@ -53,7 +53,7 @@ export class Painting {
     this.context = clearCanvas(canvas);
     this.width = canvas.clientWidth;
     this.height = canvas.clientHeight;
-    this.now = this.#at(this.log.commits[this.moment].time);
+    this.now = this.#at(this.log.commits[this.moment]?.time);
   }
 
   paint(left, right) {

@@ -2,10 +2,18 @@
 
 import { byId } from "./dom.js";
 import { clearCanvas, colour } from "./palette.js";
-import { clock, count, day } from "./words.js";
+import { count, dayAndClock } from "./words.js";
 
 const PLAY_SECONDS = 15;
 const SLOWEST_COMMITS_A_SECOND = 5;
+
+/** An imported commit has the time of another program's log, which says nothing about how recent this log is. */
+function describeTime({ lastLiveTime }, commit, isAtEnd) {
+  if (!commit?.time) return "";
+  if (!commit.imported) return dayAndClock(commit.time);
+  if (!isAtEnd) return `imported: ${dayAndClock(commit.time)}`;
+  return lastLiveTime ? dayAndClock(lastLiveTime) : "imported";
+}
 
 export class Slider {
   #view;
@@ -14,7 +22,7 @@ export class Slider {
 
   constructor(view) {
     this.#view = view;
-    this.#input.addEventListener("input", () => view.seek(this.#input.valueAsNumber));
+    this.#input.addEventListener("input", () => view.seek(this.#input.valueAsNumber, "slider"));
     byId("play").addEventListener("click", () => this.playOrPause());
     byId("latest").addEventListener("click", () => view.seek(Infinity));
   }
@@ -26,10 +34,10 @@ export class Slider {
     const rate = Math.max(SLOWEST_COMMITS_A_SECOND, view.log.end / PLAY_SECONDS);
     const began = performance.now();
     this.#timer = setInterval(() => {
-      view.move(from + Math.floor(((performance.now() - began) / 1000) * rate));
+      view.move(from + Math.floor(((performance.now() - began) / 1000) * rate), "play");
       if (view.moment === view.log.end) this.pause();
     }, 40);
-    view.move(from);
+    view.move(from, "play");
   }
 
   pause() {
@@ -39,17 +47,18 @@ export class Slider {
   }
 
   draw() {
-    const { log, moment, source, connectionError } = this.#view;
+    const { log, moment, source, isAtEnd, loader } = this.#view;
+    const connectionError = loader.error;
     const commit = log.commits[moment];
     const position = `Position ${count(commit?.position ?? 0)}`;
-    const time = commit?.time ? `${day(commit.time)}, ${clock(commit.time)}` : "";
+    const time = describeTime(log, commit, isAtEnd);
     Object.assign(this.#input, { max: Math.max(0, log.end), value: moment, ariaValueText: `${position}, ${time}` });
     byId("position").textContent = position;
     byId("time").textContent = time;
     byId("play").ariaPressed = this.#timer !== null;
     const latest = byId("latest");
     latest.textContent = !source.live ? "End" : connectionError ? "Offline" : "Live";
-    latest.ariaPressed = moment === log.end;
+    latest.ariaPressed = isAtEnd;
     latest.dataset.tone = connectionError ? "failed" : source.live ? "completed" : "accent";
     this.#graph(log, moment);
   }

@@ -13,6 +13,8 @@ export class Timeline {
   #axis = new Axis([]);
   /** The places on the axis at the left and right edges, or null to show the whole log as it grows. */
   #window = null;
+  /** The log, its tree and its number of times when the axis was made. */
+  #measured = {};
   #hotspots = [];
   #dragged = 0;
   #canvas = byId("timeline");
@@ -22,7 +24,7 @@ export class Timeline {
     byId("board").style.setProperty("--ruler", `${RULER_HEIGHT}px`);
     byId("zoom-in").addEventListener("click", () => this.zoom(2));
     byId("zoom-out").addEventListener("click", () => this.zoom(0.5));
-    byId("fit").addEventListener("click", () => this.fit(this.#window ? null : view.selected));
+    byId("fit").addEventListener("click", () => (this.#window ? this.fit(null) : this.fitSelected()));
     // Pointer events pass through the canvas to the rows, so that the rows can be scrolled and selected.
     const rows = byId("tree");
     rows.addEventListener("wheel", (event) => this.#onWheel(event), { passive: false });
@@ -35,11 +37,8 @@ export class Timeline {
     });
   }
 
-  measure() {
-    this.#axis = new Axis(this.#view.log.times);
-  }
-
   draw(lanes) {
+    this.#measure();
     byId("fit").textContent = this.#window ? "All" : "Fit";
     this.#hotspots = [];
     if (!lanes.size) return void clearCanvas(this.#canvas);
@@ -67,6 +66,10 @@ export class Timeline {
     this.#show(left + (right - left) * share, right - left);
   }
 
+  fitSelected() {
+    this.fit(this.#view.log.agents.get(this.#view.place.agent));
+  }
+
   /** Fits the view to the runs of an agent and its descendants. Without an agent, shows the whole log. */
   fit(agent) {
     let [left, right] = [Infinity, 0];
@@ -78,6 +81,13 @@ export class Timeline {
       }
     }
     this.#show(left, left > right ? Infinity : Math.max(0.001, right - left));
+  }
+
+  #measure() {
+    const { log, rootId } = this.#view.loader;
+    if (rootId !== this.#measured.rootId) this.#window = null;
+    if (log !== this.#measured.log || log.times.length !== this.#measured.times) this.#axis = new Axis(log.times);
+    this.#measured = { log, rootId, times: log.times.length };
   }
 
   get #edges() {

@@ -1,100 +1,82 @@
-// The Transcript tab: an agent's messages, answers and tool calls, up to a position in the log.
+// The Transcript tab: an agent's messages, answers and tool calls, up to a position in the log. Of a long
+// transcript, only a range of lines is in the document.
 
-import { el, termList } from "./dom.js";
-import { lastUpTo } from "./log.js";
-import { badge, clock, count, agentLink } from "./words.js";
+import { el, note } from "./dom.js";
+import { draftLine, transcriptLine } from "./lines.js";
+import { Pane } from "./pane.js";
+import { findIn, lineOfHit } from "./texts.js";
+import { count } from "./words.js";
 
-export const LINES_AT_ONCE = 200;
-const COLLAPSE_CHARACTERS = 1200;
-const TONES = {
-  ok: "completed",
-  allow: "completed",
-  approved: "completed",
-  error: "failed",
-  refused: "failed",
-  deny: "failed",
-  denied: "failed",
-  cancelled: "killed",
-  unknown: "lost",
-  ask: "awaiting-approval",
-  changed: "awaiting-approval",
-  open: "running",
-};
+const LINES_AT_ONCE = 200;
+// A transcript that follows its end drops its oldest lines beyond this many.
+const MOST_LINES_FOLLOWED = 300;
 
-/** Returns the last `limit` lines up to `position`, as the pairs that `patch` takes. */
-export function transcriptPage({ log, details, position, limit }) {
-  const end = lastUpTo(details.lines, position, (line) => line.position) + 1;
-  const start = Math.max(0, end - limit);
-  const lines = details.lines.slice(start, end).map(({ time, body }, index) => {
-    const { stage, make } = BODIES[body.type](body, position, log);
-    return [`${start + index} ${stage}`, () => make(el("time", {}, time && clock(time)))];
-  });
-  const earlier = () => el("button.earlier", {}, `Show earlier lines (${count(start)})`);
-  if (start) lines.unshift([`earlier ${start}`, earlier]);
-  return end ? lines : [["empty", () => el("p.note", {}, "The transcript is empty at this point.")]];
+export class TranscriptPane extends Pane {
+  /** The range of lines in the document. `#stop` is finite only round a hit that many lines follow. */
+  #start = 0;
+  #stop = Infinity;
+  /** The position and the search text that the range was chosen for. */
+  #chosenFor = null;
+
+  constructor(page, redraw) {
+    super(page, true);
+    this.node.addEventListener("click", ({ target }) => {
+      if (!target.matches(".more")) return;
+      if (target.matches(".earlier")) this.#start = Math.max(0, this.#start - LINES_AT_ONCE);
+      else this.#stop += LINES_AT_ONCE;
+      this.stopFollowing();
+      page.focus({ preventScroll: true });
+      redraw();
+    });
+  }
+
+  /** `position` is the end of the commit that is shown, and `notes` are items to put after the lines. */
+  draw({ log, details, position, place, draft }, notes) {
+    const lines = details.lines.filter((line) => line.position <= position);
+    const hit = place.find ? lineOfHit(lines, place.position, place.find) : -1;
+    const choice = `${place.position} ${place.find} ${hit >= 0}`;
+    const hasMoved = choice !== this.#chosenFor;
+    if (hasMoved) this.#chooseRange(lines.length, hit);
+    else if (this.isFollowing && !this.node.contains(document.activeElement)) {
+      this.#start = Math.max(this.#start, Math.min(lines.length, this.#stop) - MOST_LINES_FOLLOWED);
+    }
+    this.#chosenFor = choice;
+
+    const context = { log, position, firstTime: details.lines[0]?.time };
+    const items = lines.slice(this.#start, this.#stop).map((line) => transcriptLine(line, context, line === lines[hit]));
+    if (this.#start) items.unshift(moreButton("earlier", this.#start));
+    if (this.#stop < lines.length) items.push(moreButton("later", lines.length - this.#stop));
+    if (draft) items.push(draftLine(draft));
+    if (!items.length) items.push(note("The transcript is empty at this point."));
+    this.show([...items, ...notes]);
+    if (hasMoved && hit >= 0) this.#showMatch(place.find, lines[hit].body.result?.position === place.position);
+  }
+
+  #chooseRange(length, hit) {
+    this.#stop = hit >= 0 && hit + LINES_AT_ONCE < length ? hit + LINES_AT_ONCE / 2 : Infinity;
+    this.#start = Math.max(0, Math.min(length, this.#stop) - LINES_AT_ONCE);
+    CSS.highlights?.clear();
+    this.follow();
+  }
+
+  /** Opens whatever hides the text in the hit's line, marks the text, and scrolls to it. */
+  #showMatch(wanted, isInResult) {
+    const line = this.node.querySelector(".hit");
+    for (const details of line.querySelectorAll("details")) details.open = true;
+    const range = new Range();
+    range.selectNode(line);
+    for (const block of line.querySelectorAll(isInResult ? ".result" : ".prose, pre")) {
+      const match = findIn(block.textContent, wanted);
+      if (!match) continue;
+      range.setStart(block.firstChild, match.start);
+      range.setEnd(block.firstChild, match.end);
+      CSS.highlights?.set("match", new Highlight(range));
+      break;
+    }
+    this.centre(range.getBoundingClientRect());
+  }
 }
 
-function textBlock(text, selector = "div.prose") {
-  if (text.length <= COLLAPSE_CHARACTERS) return el(selector, {}, text);
-  const more = el("summary", {}, `Show all ${count(text.length)} characters`);
-  return el("div.long", {}, el(selector, {}, text), el("details", {}, more));
+function moreButton(side, number) {
+  return [side, () => el(`button.more.${side}`, {}, `Show ${side} lines (${count(number)})`), number];
 }
-
-// There is one function for each type of line. It returns `make`, which creates the line's node, and `stage`,
-// which describes the line's state at the position. The node is created again when `stage` changes.
-const BODIES = {
-  heard({ kind, sender, text, attachments, about, read, dropped }, position, log) {
-    const reached = (at) => at !== null && at <= position;
-    const stage = reached(read) ? null : reached(dropped) ? "discarded" : "unread";
-    const tags = [about && badge(about), stage && badge(stage, "queued")];
-    const make = (time) =>
-      el(
-        "article.heard",
-        { "data-tone": kind === "notice" ? "notice" : "message" },
-        el("div.byline", {}, el("span.kind", {}, kind), "from", agentLink(log, sender), tags, time),
-        textBlock(text),
-        attachments.map((each) => el("span.tag", {}, each)),
-      );
-    return { stage, make };
-  },
-
-  said: ({ text }) => ({ stage: null, make: () => el("article.said", {}, textBlock(text)) }),
-
-  call({ name, arguments: given, child, rulings, result }, position, log) {
-    const ruled = rulings.filter((ruling) => ruling.position <= position);
-    const ended = result && result.position <= position ? result : null;
-    const outcome = ended?.outcome ?? "open";
-    const values = typeof given === "string" ? { arguments: given } : given;
-    const shown = () => Object.fromEntries(Object.entries(values).map(([key, text]) => [key, textBlock(text, "pre")]));
-    const preview = (Object.values(values)[0] ?? "").slice(0, 200);
-    const ruling = ({ outcome, text }) => el("p.ruling", {}, badge(outcome, TONES[outcome]), text);
-    const badges = () => [ended?.reused && badge("reused"), badge(outcome, TONES[outcome])];
-    const make = () =>
-      el(
-        "article.call",
-        {},
-        el(
-          "details",
-          {},
-          el("summary", {}, el("b", {}, name), el("span.gist", {}, preview), badges()),
-          termList(shown()),
-          ended?.text && textBlock(ended.text, "pre.result"),
-        ),
-        ruled.map(ruling),
-        child && el("p.ruling", {}, "↳", agentLink(log, child)),
-      );
-    return { stage: [outcome, ruled.length, child], make };
-  },
-
-  cut({ title, facts }) {
-    const shown = () => Object.fromEntries(Object.entries(facts).map(([term, text]) => [term, textBlock(text)]));
-    const make = (time) => el("article.cut", { "data-tone": "branch" }, el("div.byline", {}, title, time), termList(shown()));
-    return { stage: null, make };
-  },
-
-  remark({ title, text, agent, tone }, _, log) {
-    const byline = (time) => el("div.byline", {}, title, agent && agentLink(log, agent), time);
-    const make = (time) => el("article.remark", { "data-tone": tone ?? "muted" }, byline(time), text && textBlock(text));
-    return { stage: null, make };
-  },
-};

@@ -1,128 +1,153 @@
 // The tree of agents, as a collapsible list. Only the rows in view exist in the document.
 
-import { byId, clamp, el, patch } from "./dom.js";
-import { nameOf, stateOf } from "./words.js";
+import { byId, clamp, patch } from "./dom.js";
+import { Listing, ORDERS } from "./listing.js";
+import { lineageOf } from "./log.js";
+import { agentRow } from "./row.js";
 
 export const ROW_HEIGHT = 30;
-const STATE_NAMES = { "awaiting-approval": "needs approval", "awaiting-answer": "needs an answer" };
 
 export class Tree {
-  /** Maps each agent in view to the distance from the top of the view to the middle of its row. */
+  /** Maps each agent in view whose history is loaded to the distance from the top of the view to its middle. */
   lanes = new Map();
   #view;
+  #listing;
+  /** The agents as they were last drawn. */
   #listed = [];
-  #collapsed = new Set();
+  /** The id of an agent to scroll to, as soon as it has been loaded. */
+  #toReveal = null;
   #box = byId("tree");
-  #filter = byId("filter");
 
   constructor(view) {
     this.#view = view;
+    this.#listing = new Listing(view);
     this.#box.style.setProperty("--row", `${ROW_HEIGHT}px`);
     this.#box.addEventListener("scroll", () => view.redraw());
     this.#box.addEventListener("keydown", (event) => this.#onKeyDown(event));
-    this.#box.addEventListener("click", ({ target }) => {
-      const agent = view.log.agents.get(target.closest("[data-id]")?.dataset.id);
-      if (agent && target.matches(".twisty")) this.#setCollapsed(agent, !this.#collapsed.has(agent.id));
-      else if (agent) view.select(agent);
-    });
-    this.#filter.addEventListener("input", () => view.redraw());
-    this.#filter.addEventListener("keydown", (event) => {
-      if (event.key !== "Enter" && event.key !== "ArrowDown") return;
-      event.preventDefault();
-      view.select(view.log.order.find((agent) => this.#matches(agent)));
-      this.#box.focus();
-    });
+    this.#box.addEventListener("click", ({ target }) => this.#onClick(target));
+    const sortOnClick = (id, first, second) =>
+      byId(id).addEventListener("click", () => this.#sort(this.#listing.order === first ? second : first));
+    sortOnClick("by-age", "oldest", "newest");
+    sortOnClick("by-cost", "costliest", "cheapest");
   }
 
-  reveal(agent) {
-    for (const above of agent.lineage.slice(0, -1)) this.#collapsed.delete(above.id);
-    this.#list();
-    const top = this.#listed.indexOf(agent) * ROW_HEIGHT;
-    if (top < 0) return;
-    this.#box.scrollTop = clamp(this.#box.scrollTop, top + ROW_HEIGHT - this.#box.clientHeight, top);
+  get firstMatch() {
+    return this.#listing.agents.find((agent) => this.#listing.matches(agent));
+  }
+
+  filterBy(text) {
+    this.#listing.filter = text.toLowerCase();
+    this.#showFromTop();
+    if (!text) this.reveal(this.#view.place.agent);
+  }
+
+  sortByNext() {
+    this.#sort(ORDERS[(ORDERS.indexOf(this.#listing.order) + 1) % ORDERS.length]);
+  }
+
+  expand(agent) {
+    this.#listing.setExpanded(agent, true);
+  }
+
+  reveal(id) {
+    this.#toReveal = id;
   }
 
   draw() {
-    this.#list();
+    const toReveal = this.#view.loader.find(this.#toReveal);
+    if (toReveal) this.#listing.expandAbove(toReveal);
+    this.#relist(this.#view.place.agent);
+    if (toReveal) this.#scrollTo(toReveal);
+
+    const [first, shown] = this.#inView();
+    const middle = (index) => (first + index + 0.5) * ROW_HEIGHT - this.#box.scrollTop;
+    this.lanes = new Map(shown.map((agent, index) => [agent, middle(index)]).filter(([agent]) => !agent.isListedOnly));
+    patch(byId("rows"), shown.map((_, index) => agentRow(this.#view, this.#listing, first + index)));
+
+    const { agent: selected } = this.#view.place;
+    if (shown.some(({ id }) => id === selected)) this.#box.setAttribute("aria-activedescendant", `agent-${selected}`);
+    else this.#box.removeAttribute("aria-activedescendant");
+    Object.assign(byId("nothing"), { hidden: shown.length > 0, textContent: this.#whyEmpty() });
+    byId("board").dataset.order = this.#listing.order;
+  }
+
+  #whyEmpty() {
+    if (!this.#view.loader.isComplete) return "Reading the store…";
+    return this.#listing.filter ? "No agent has this name, id or state." : "This store has no agents yet.";
+  }
+
+  /** Returns the index of the first row in view, and the agents in view. */
+  #inView() {
     const { scrollTop, clientHeight } = this.#box;
     const first = Math.floor(scrollTop / ROW_HEIGHT);
-    const shown = this.#listed.slice(first, Math.ceil((scrollTop + clientHeight) / ROW_HEIGHT));
-    this.lanes = new Map(shown.map((agent, index) => [agent, (first + index + 0.5) * ROW_HEIGHT - scrollTop]));
-    patch(byId("rows"), shown.map((agent, index) => this.#row(agent, first + index)));
-
-    const { selected, log } = this.#view;
-    if (this.lanes.has(selected)) this.#box.setAttribute("aria-activedescendant", `agent-${selected.id}`);
-    else this.#box.removeAttribute("aria-activedescendant");
-    byId("nothing").hidden = shown.length > 0;
-    if (log.edition) byId("nothing").textContent = log.order.length ? "No agent matches." : "This store has no agents yet.";
+    return [first, this.#listed.slice(first, Math.ceil((scrollTop + clientHeight) / ROW_HEIGHT))];
   }
 
-  #matches(agent) {
-    const wanted = this.#filter.value.trim().toLowerCase();
-    const { label, agent_type, imported } = agent.latest;
-    const state = stateOf(this.#view.log.row(agent, this.#view.moment));
-    const words = [label, agent_type, imported && "imported", state];
-    return agent.id.startsWith(wanted) || words.some((word) => word && word.toLowerCase().includes(wanted));
+  #indexOf(id) {
+    return this.#listed.findIndex((agent) => agent.id === id);
   }
 
-  #list() {
-    const { order } = this.#view.log;
-    const kept = new Set();
-    if (this.#filter.value.trim()) {
-      for (const agent of order) if (this.#matches(agent)) agent.lineage.forEach((each) => kept.add(each));
-    } else {
-      for (const agent of order) {
-        if (!agent.parent || (kept.has(agent.parent) && !this.#collapsed.has(agent.parent.id))) kept.add(agent);
-      }
+  /**
+   * Takes over the current list, and scrolls so that one row stays where it is on the screen. That is the row
+   * of the agent `id` if it is in view, or else the first row in view that is still listed.
+   */
+  #relist(id) {
+    const { agents } = this.#listing;
+    if (agents === this.#listed) return;
+    const [[first, shown], { scrollTop }] = [this.#inView(), this.#box];
+    this.#listed = agents;
+    byId("rows").style.height = `${agents.length * ROW_HEIGHT}px`;
+    for (const anchor of [...shown.filter((agent) => agent.id === id), ...shown]) {
+      const index = this.#indexOf(anchor.id);
+      if (index < 0) continue;
+      const moved = index - (first + shown.indexOf(anchor));
+      if (moved) this.#box.scrollTop = scrollTop + moved * ROW_HEIGHT;
+      return;
     }
-    this.#listed = [...kept];
-    byId("rows").style.height = `${kept.size * ROW_HEIGHT}px`;
   }
 
-  #row(agent, index) {
-    const { log, moment, selected } = this.#view;
-    const { depth, imported, agent_type } = agent.latest;
-    const state = stateOf(log.row(agent, moment));
-    const name = nameOf(agent);
-    const open = agent.children.length ? this.#listed[index + 1]?.parent === agent : null;
-    const attributes = {
-      id: `agent-${agent.id}`,
-      role: "treeitem",
-      "data-id": agent.id,
-      "data-tone": state,
-      "aria-level": depth + 1,
-      "aria-posinset": agent.parent && agent.siblingsBefore + 1,
-      "aria-setsize": agent.parent?.children.length,
-      "aria-expanded": open,
-      "aria-selected": agent === selected,
-      "--index": index,
-      "--depth": Math.min(depth, 8),
-    };
-    const tag = imported ? "imported" : agent_type;
-    const parts = () => [
-      el("span.twisty", {}),
-      el("span.name", { title: name }, name),
-      open === false && el("span.tag", {}, `+${agent.children.length}`),
-      tag && el("span.tag", {}, tag),
-      el("span.state", {}, STATE_NAMES[state] ?? state),
-    ];
-    const key = JSON.stringify([attributes, name, tag, agent.children.length]);
-    return [key, () => el("div.row", attributes, el("div.cell", {}, parts()))];
+  #scrollTo(agent) {
+    const top = this.#indexOf(agent.id) * ROW_HEIGHT;
+    if (top >= 0) this.#box.scrollTop = clamp(this.#box.scrollTop, top + ROW_HEIGHT - this.#box.clientHeight, top);
+    // While the agent's tree is being loaded, its row may leave the list and come back.
+    if (!agent.isListedOnly) this.#toReveal = null;
   }
 
-  #setCollapsed(agent, collapsed) {
-    this.#collapsed[collapsed ? "add" : "delete"](agent.id);
-    if (collapsed && this.#view.selected?.lineage.includes(agent)) this.#view.select(agent);
+  #showFromTop() {
+    [this.#listed, this.#toReveal, this.#box.scrollTop] = [[], null, 0];
     this.#view.redraw();
+  }
+
+  #sort(order) {
+    this.#listing.order = order;
+    this.#showFromTop();
+  }
+
+  #setExpanded(agent, isExpanded) {
+    const { selected } = this.#view;
+    this.#listing.setExpanded(agent, isExpanded);
+    this.#relist(agent.id);
+    if (!isExpanded && selected && lineageOf(selected).includes(agent)) this.#view.select(agent.id);
+    this.#view.redraw();
+  }
+
+  #onClick(target) {
+    const agent = this.#view.loader.find(target.closest("[data-id]")?.dataset.id);
+    if (!agent) return;
+    if (target.matches(".twisty")) return this.#setExpanded(agent, !this.#listing.isExpanded(agent));
+    if (agent.isListedOnly) this.#setExpanded(agent, true);
+    this.#view.select(agent.id);
   }
 
   #onKeyDown(event) {
     const { selected } = this.#view;
-    if (!selected || event.altKey || event.ctrlKey || event.metaKey) return;
-    const at = this.#listed.indexOf(selected);
-    const open = this.#listed[at + 1]?.parent === selected;
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    this.#relist(selected?.id);
+    const at = this.#indexOf(selected?.id);
+    const isOpen = selected && this.#listed[at + 1]?.parent === selected;
     const page = Math.floor(this.#box.clientHeight / ROW_HEIGHT);
-    const go = (index) => this.#view.select(this.#listed[clamp(index, 0, this.#listed.length - 1)]);
+    const select = (agent) => agent && this.#view.select(agent.id, "keys");
+    const go = (index) => select(this.#listed[clamp(index, 0, this.#listed.length - 1)]);
     const action = {
       ArrowUp: () => go(at - 1),
       ArrowDown: () => go(at + 1),
@@ -130,13 +155,12 @@ export class Tree {
       PageDown: () => go(at + page),
       Home: () => go(0),
       End: () => go(Infinity),
-      ArrowRight: () => (open ? go(at + 1) : this.#setCollapsed(selected, false)),
-      ArrowLeft: () => (open && !this.#filter.value ? this.#setCollapsed(selected, true) : this.#view.select(selected.parent)),
+      ArrowRight: () => (isOpen || !selected ? go(at + 1) : this.#setExpanded(selected, true)),
+      ArrowLeft: () => (isOpen && !this.#listing.filter ? this.#setExpanded(selected, false) : select(selected?.parent)),
       Enter: () => byId("page").focus(),
     }[event.key];
     if (!action) return;
     event.preventDefault();
     action();
-    this.#list();
   }
 }

@@ -1,82 +1,124 @@
-// The page's entry point. It holds the state (the log, the selected moment and the selected agent), redraws
-// the parts of the page, and handles the keyboard shortcuts.
+// The page's entry point. It holds the reader's place (the agent, the position and the tab, as address.js
+// describes them), changes the place on behalf of the parts of the page, and redraws those parts.
 
-import { byId, clamp } from "./dom.js";
+import { Address } from "./address.js";
+import { byId, clamp, printable } from "./dom.js";
+import { EmbeddedData } from "./embedded.js";
 import { Inspector } from "./inspector.js";
-import { Log } from "./log.js";
-import { forgetColours } from "./palette.js";
+import { setUpKeys } from "./keys.js";
+import { Loader } from "./loader.js";
+import { Moment } from "./moment.js";
+import { Search } from "./search.js";
+import { Server } from "./server.js";
 import { Slider } from "./slider.js";
-import { EmbeddedData, Server } from "./sources.js";
-import { drawSummary } from "./summary.js";
+import { Streaming } from "./streaming.js";
+import { Summary } from "./summary.js";
+import { setUpTheme } from "./theme.js";
 import { Timeline } from "./timeline.js";
 import { Tree } from "./tree.js";
 
-const DARK = matchMedia("(prefers-color-scheme: dark)");
-
 class View {
-  log = new Log();
-  selected = null;
-  connectionError = null;
-  /** The selected moment, or null to stay at the end of the log as it grows. */
-  #pinned = null;
-  #grown = false;
+  #address = new Address((place) => this.#returnTo(place));
+  place = this.#address.read();
+  streaming = new Streaming(this);
+  /** Whether the reader or the address chose the agent. If not, the first root is selected. */
+  #isChosen = this.place.agent !== null;
   #frame = null;
+  #states = {};
+  #summary = new Summary(this);
   #tree = new Tree(this);
+  #search = new Search(this, this.#tree);
   #timeline = new Timeline(this);
   #slider = new Slider(this);
   #inspector = new Inspector(this);
 
   constructor(source) {
     this.source = source;
-    addEventListener("keydown", (event) => this.#onKeyDown(event));
+    this.loader = new Loader(source, () => this.#onData());
+    setUpTheme(() => this.redraw());
+    setUpKeys(this, { tree: this.#tree, timeline: this.#timeline, slider: this.#slider });
     new ResizeObserver(() => this.redraw()).observe(byId("board"));
-    DARK.addEventListener("change", () => this.#setTheme(""));
-    byId("branches").addEventListener("click", ({ target: { dataset } }) => {
-      if (dataset.moment) this.seek(Number(dataset.moment));
-      else this.select(this.log.agents.get(dataset.agent));
-    });
-    byId("theme").addEventListener("click", () => {
-      this.#setTheme(document.documentElement.style.colorScheme ? "" : DARK.matches ? "light" : "dark");
-    });
   }
 
+  async start() {
+    this.#tree.reveal(this.place.agent);
+    const first = this.place.agent;
+    await this.loader.start(first);
+    if (this.place.agent !== first) this.loader.openTreeOf(this.place.agent);
+    if (this.loader.streams) this.streaming.follow();
+  }
+
+  get log() {
+    return this.loader.log;
+  }
+
+  get selected() {
+    return this.loader.find(this.place.agent);
+  }
+
+  /** Whether the page shows the end of the log, and stays there as the log grows. */
+  get isAtEnd() {
+    return this.place.position === null;
+  }
+
+  /** The index of the commit that is shown. A hit's event may be anywhere in its commit. */
   get moment() {
-    return this.#pinned ?? this.log.end;
+    const { position, find } = this.place;
+    if (this.isAtEnd) return this.log.end;
+    return find ? Math.min(this.log.end, this.log.momentAt(position - 1) + 1) : this.log.momentAt(position);
   }
 
-  follow() {
-    const onError = (connectionError) => {
-      if (connectionError !== this.connectionError) this.redraw();
-      this.connectionError = connectionError;
-    };
-    return this.source.follow((batch) => this.#addBatch(batch), onError);
+  /** The loaded agents at the moment that is shown. */
+  get states() {
+    const key = `${this.loader.revision} ${this.moment}`;
+    if (this.#states.key !== key) this.#states = { key, moment: new Moment(this.log, this.moment) };
+    return this.#states.moment;
   }
 
-  select(agent) {
-    if (!agent) return;
-    this.selected = agent;
-    this.#tree.reveal(agent);
-    this.redraw();
+  /** Returns what knows the agent's state: a `Moment`, or the `AgentList` if the agent's tree is not loaded. */
+  statesOf(agent) {
+    return agent.isListedOnly ? this.loader.agentList : this.states;
   }
 
-  move(moment) {
-    this.#pinned = moment >= this.log.end ? null : clamp(moment, 0, this.log.end);
-    this.redraw();
+  /** Selects an agent. A tree that has to be loaded first is shown at its end. */
+  select(id, gesture) {
+    if (id === this.place.agent) return this.#showAgent();
+    const isLoaded = this.log.agents.has(id);
+    if (!isLoaded) this.#slider.pause();
+    const position = isLoaded && !this.isAtEnd ? (this.log.commits[this.moment]?.position ?? 0) : null;
+    this.#go({ agent: id, position, find: null }, gesture);
+    this.#showAgent();
+  }
+
+  openHit(agent, position, find) {
+    this.#slider.pause();
+    this.#go({ agent, position, find, tab: "transcript" });
+    this.#showAgent();
+  }
+
+  openTab(tab) {
+    this.#go({ tab });
+  }
+
+  move(moment, gesture) {
+    const { commits, end } = this.log;
+    this.#go({ position: moment >= end ? null : (commits[clamp(moment, 0, end)]?.position ?? null), find: null }, gesture);
   }
 
   /** Goes to a moment that the user chose, and stops playback. */
-  seek(moment) {
+  seek(moment, gesture) {
     this.#slider.pause();
-    this.move(moment);
+    this.move(moment, gesture);
   }
 
   redraw() {
     this.#frame ??= requestAnimationFrame(() => {
       this.#frame = null;
-      if (this.#grown) this.#timeline.measure();
-      this.#grown = false;
-      Object.assign(byId("trouble"), { hidden: !this.connectionError, textContent: this.connectionError });
-      drawSummary(this);
+      this.#inspector.notePlace();
+      const { error } = this.loader;
+      Object.assign(byId("trouble"), { hidden: !error, textContent: printable(error ?? "") });
+      this.#summary.draw();
+      this.#search.draw();
       this.#inspector.draw();
       this.#tree.draw();
       this.#timeline.draw(this.#tree.lanes);
@@ -84,50 +126,36 @@ class View {
     });
   }
 
-  #addBatch(batch) {
-    const newEdition = batch.edition !== this.log.edition;
-    if (newEdition) [this.log, this.selected, this.#pinned] = [new Log(batch.edition), null, null];
-    if (!this.log.addBatch(batch) && !newEdition) return;
-    this.selected ??= this.log.order[0];
-    this.#grown = true;
+  #go(change, gesture) {
+    this.place = { ...this.place, ...change };
+    this.#address.visit(this.place, gesture);
     this.redraw();
   }
 
-  #setTheme(scheme) {
-    document.documentElement.style.colorScheme = scheme;
-    forgetColours();
+  #returnTo(place) {
+    this.#slider.pause();
+    this.place = place;
+    this.#showAgent();
+    this.#onData();
+  }
+
+  #showAgent() {
+    this.#isChosen = this.place.agent !== null;
+    this.loader.openTreeOf(this.place.agent);
+    this.#tree.reveal(this.place.agent);
     this.redraw();
   }
 
-  #onKeyDown(event) {
-    // Some keyboard layouts need Alt, or Ctrl with Alt, to type a bracket.
-    if (event.target === byId("filter") || event.metaKey || (event.ctrlKey && !event.altKey)) return;
-    const own = this.selected?.moments ?? [];
-    const action = {
-      "/": () => byId("filter").select(),
-      "?": () => byId("keys").togglePopover(),
-      1: () => this.#inspector.open("transcript"),
-      2: () => this.#inspector.open("authority"),
-      3: () => this.#inspector.open("cost"),
-      ",": () => this.seek(this.moment - 1),
-      ".": () => this.seek(this.moment + 1),
-      "[": () => this.seek(own.findLast((moment) => moment < this.moment) ?? this.moment),
-      "]": () => this.seek(own.find((moment) => moment > this.moment) ?? this.moment),
-      p: () => this.#slider.playOrPause(),
-      l: () => this.seek(Infinity),
-      "+": () => this.#timeline.zoom(2),
-      "=": () => this.#timeline.zoom(2),
-      "-": () => this.#timeline.zoom(0.5),
-      "<": () => this.#timeline.pan(-0.25),
-      ">": () => this.#timeline.pan(0.25),
-      f: () => this.#timeline.fit(this.selected),
-      0: () => this.#timeline.fit(null),
-    }[event.key];
-    if (!action) return;
-    event.preventDefault();
-    action();
+  #onData() {
+    const first = !this.#isChosen && !this.selected && this.loader.roots[0];
+    if (first) {
+      this.#address.correct((this.place = { ...this.place, agent: first.id }));
+      this.#tree.expand(first);
+      this.loader.openTreeOf(first.id);
+    }
+    this.redraw();
   }
 }
 
 const packed = byId("packed").textContent;
-await new View(packed ? new EmbeddedData(packed) : new Server()).follow();
+await new View(packed ? new EmbeddedData(packed) : new Server()).start();

@@ -9,12 +9,22 @@ const SECONDS = new Intl.DateTimeFormat("en", CLOCK);
 const MILLISECONDS = new Intl.DateTimeFormat("en", { ...CLOCK, fractionalSecondDigits: 3 });
 const DAY = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", year: "numeric" });
 const MINUTE = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
+const STATE_NAMES = { "awaiting-approval": "needs approval", "awaiting-answer": "needs an answer" };
 
 export const count = (number) => WHOLE.format(number);
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const compactCount = (number) => COMPACT.format(number);
 export const clock = (time, exact) => (exact ? MILLISECONDS : SECONDS).format(time * 1000);
 export const day = (time) => DAY.format(time * 1000);
 export const dayAndMinute = (time) => MINUTE.format(time * 1000);
+export const dayAndClock = (time, exact) => `${day(time)}, ${clock(time, exact)}`;
+
+/** Creates a time of day. It has its date too, unless that is the date of `usualTime`. */
+export function timeTag(time, usualTime) {
+  if (!time) return null;
+  const attributes = { datetime: new Date(time * 1000).toISOString(), title: dayAndClock(time, true) };
+  return el("time", attributes, day(time) === day(usualTime || time) ? clock(time) : dayAndClock(time));
+}
 
 export function duration(seconds) {
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
@@ -37,6 +47,9 @@ export function stateOf(row) {
   if (row.damaged) return "unreadable";
   return row.activity === "ready" || row.activity === "done" ? (row.status ?? row.activity) : row.activity;
 }
+
+/** Returns the state in the words that the page shows. */
+export const stateName = (row) => STATE_NAMES[stateOf(row)] ?? stateOf(row);
 
 export const nameOf = (agent) => agent.latest.label || agent.id.slice(0, 8);
 

@@ -19,9 +19,9 @@ from support.branched_bakery import (
 )
 from support.script import Script
 from support.stores import events
-from support.viewer import Served, choose
+from support.viewer import BROWSER_TEST, Served, choose
 
-pytestmark = [pytest.mark.slow, pytest.mark.contract("BRN-1")]
+pytestmark = [*BROWSER_TEST, pytest.mark.contract("BRN-1")]
 
 
 def exported(store):

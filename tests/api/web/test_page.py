@@ -7,7 +7,6 @@ import time
 from concurrent.futures import Executor
 from contextlib import closing
 from datetime import datetime
-from pathlib import Path
 
 import pytest
 from playwright.async_api import expect
@@ -17,33 +16,17 @@ from retinue.adapters.host.local import LocalHost
 from retinue.adapters.store.leases import Leases
 from retinue.adapters.store.sql import open_store
 from retinue.bootstrap.wiring import sanitizer_for
-from retinue.cli.ui import html
 from retinue.domain.events.imported_items import ExternalName, ForeignLog, ImportedPrompt
 from retinue.engine.importing.importer import import_logs
 from retinue.engine.ports import Ports
-from retinue.testing import Reply, call
+from retinue.testing import call
 from support.script import Gate, Script, foreground, wait_for
 from support.stores import agents, events, sql, unguard
-from support.viewer import Served, choose, stall
+from support.viewer import BROWSER_TEST, Served, choose, exported, priced, row, stall, weigh
 
-pytestmark = [pytest.mark.slow, pytest.mark.contract("DATA-6")]
+pytestmark = [*BROWSER_TEST, pytest.mark.contract("DATA-6")]
 
 MARKUP = '</script><img src="picture.png" onerror="document.title=1"><u>bold</u>'
-
-
-def row(page, label):
-    return page.get_by_role("treeitem").filter(has=page.get_by_title(label, exact=True))
-
-
-def exported(store):
-    html(target := Path(store).with_name("agents.html"), store)
-    return target.as_uri()
-
-
-@retinue.tool(effect="read")
-def weigh(item: str) -> str:
-    """Weigh something."""
-    return f"Weighed {item}"
 
 
 @retinue.tool(effect="write")
@@ -53,9 +36,6 @@ def burn() -> str:
 
 
 async def bake(store, prompt="Find flour."):
-    def priced(said):
-        return Reply(said, usage=retinue.Usage(1000, 0, 0, 200, 0.25))
-
     model = Script(
         lead=[priced([foreground("buyer", prompt), foreground(prompt)]), priced("Baked.")],
         buyer=[priced(call("weigh", item=prompt)), priced(f"Bought. {prompt}")],
@@ -113,7 +93,7 @@ async def test_a_child_is_opened_at_any_moment_and_its_text_is_only_text(page, c
     await page.locator("#play").click()
     await expect(panel).to_contain_text("Bought.")
 
-    own = url.partition("?")[0]
+    own = url.partition("#")[0]
     assert requests and [each for each in requests if not each.startswith(own)] == []
 
 

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 import psutil
 import pytest
@@ -11,6 +12,7 @@ import retinue
 from retinue.cli.ui import html
 from retinue.domain.errors import InvalidInput, LimitExceeded
 from retinue.web import standalone, timeline
+from retinue.web.page import page
 from support.script import Script, background, foreground
 from support.stores import agents, events
 from support.viewer import Served, ui_without_its_extra
@@ -30,22 +32,31 @@ async def test_the_server_answers_only_reads_with_its_token_at_a_loopback_name(c
     sockets = psutil.Process(served.process.pid).net_connections()
     assert [tuple(each.laddr) for each in sockets] == [("127.0.0.1", served.port)]
 
-    for route in ("/?", "/log?start=0&", f"/agents/{agents(path)['lead'].id}?"):
-        target = f"{route}token={served.token}"
+    lead = agents(path)["lead"].id
+    data = ["/opening", "/log?start=0", "/agents", f"/agents/{lead}", f"/teams/{lead}"]
+    data += ["/search?text=recipe&limit=5"]
+    for target in ("/", *data):
         status, headers, _ = served.ask(target)
-        assert status == 200
+        assert status == 200 and "Set-Cookie" not in headers
         assert headers["Content-Security-Policy"].startswith("default-src 'none'")
         assert "unsafe" not in headers["Content-Security-Policy"]
         assert served.ask(target, Host="localhost:8000")[0] == 200
-        for wrong in (route, f"{route}token=", f"{route}token=%C3%A9", target[:-1]):
-            assert served.ask(wrong)[0] == 403
         for host in ("example.test", "localhost.example.test", ""):
             assert served.ask(target, Host=host)[0] == 403
         for method in ("POST", "PUT", "PATCH", "DELETE", "OPTIONS"):
             assert served.ask(target, method)[0] == 405
+    for target in (*data, f"/text/{lead}/{lead}", f"/log?start=0&token={served.token}"):
+        for wrong in (None, "", "Bearer ", "Bearer \xe9", f"Bearer {served.token[:-1]}"):
+            assert served.ask(target, Authorization=wrong)[0] == 403
 
-    assert served.ask(f"/log?start=-1&token={served.token}")[0] == 400
-    assert served.ask(f"/agents/nobody?token={served.token}")[0] == 404
+    # The printed address gives the page, which holds nothing of the store.
+    with build_opener(ProxyHandler({})).open(served.url) as response:
+        assert response.read().decode() == page().html
+
+    for bad in ("/log?start=-1", "/agents?cursor=x", "/search?text=+&limit=5", "/search?text=a"):
+        assert served.ask(bad)[0] == 400
+    for missing in ("/agents/nobody", "/teams/nobody", "/log?start=0&root=abc", "/text/abc/abc"):
+        assert served.ask(missing)[0] == 404
     assert "leave out --port" in cli("ui", "--store", path, "--port", served.port, status=2).err
     assert served.process.signal(2).wait().status == 130
     assert events(path) == before
@@ -126,7 +137,7 @@ async def test_a_store_that_was_replaced_is_sent_again_from_its_start(cli, path)
     old = served.log()
     for file in Path(path).parent.glob("store.db*"):
         file.unlink()
-    assert served.ask(f"/log?start=0&token={served.token}")[0] == 503
+    assert served.ask("/log?start=0")[0] == 503
     await fill(path, "another")
     new = served.log(len(old["commits"]), old["edition"])
     assert new["start"] == 0 and new["edition"] != old["edition"]

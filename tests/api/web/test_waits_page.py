@@ -3,12 +3,12 @@
 import pytest
 from playwright.async_api import expect
 
-from support.viewer import Served, choose
+from support.viewer import BROWSER_TEST, Served, choose
 from support.waited import HOSTILE, approved_with, ordered, pay, paying, resting
 from support.waiting import quick_rest  # noqa: F401
 
 pytestmark = [
-    pytest.mark.slow,
+    *BROWSER_TEST,
     pytest.mark.contract("WAIT-1"),
     pytest.mark.usefixtures("quick_rest"),
 ]
