@@ -18,6 +18,7 @@ LONGEST_LINE = 32 * MIB
 # more.
 EXPANSION_BYTES, EXPANSION_TIMES = 64 * MIB, 200
 
+_READ_BYTES = 2**16
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 # Four compressed bytes can expand to 128 KiB, so a read of this size expands to at most 16 MiB.
 _ZSTD_READ_BYTES = 512
@@ -41,7 +42,7 @@ def read_lines(path: Path, number: int = 1, offset: int = 0) -> Iterator[JsonLin
 
     Blank lines are counted, but are not yielded.
     """
-    with path.open("rb") as file:
+    with io.BufferedReader(path.open("rb", buffering=0), _READ_BYTES) as file:
         zstd_reader = _ZstdReader(file) if file.peek(4).startswith(_ZSTD_MAGIC) else None
         stream = io.BufferedReader(zstd_reader) if zstd_reader else file
         if zstd_reader:
@@ -49,7 +50,7 @@ def read_lines(path: Path, number: int = 1, offset: int = 0) -> Iterator[JsonLin
                 stream.read(min(MIB, offset - position))
         else:
             file.seek(offset)
-        ends_a_line = True
+        last = b"\n"
         while text := stream.readline(LONGEST_LINE + 1):
             start, offset = offset, offset + len(text)
             if len(text) > LONGEST_LINE:
@@ -58,8 +59,8 @@ def read_lines(path: Path, number: int = 1, offset: int = 0) -> Iterator[JsonLin
                 yield UnreadableLine(number, f"a line is longer than {LONGEST_LINE // MIB} MiB")
             elif line := _parsed(number, start, text):
                 yield line
-            number, ends_a_line = number + 1, text.endswith(b"\n")
-        if zstd_reader and zstd_reader.damage and ends_a_line:
+            number, last = number + 1, text
+        if zstd_reader and zstd_reader.damage and last.endswith(b"\n"):
             yield UnreadableLine(number, zstd_reader.damage)
 
 

@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 import genai_prices
-from genai_prices.types import ModelInfo, TieredPrices
+from genai_prices.types import ModelInfo, TieredPrices, TimeOfDateConstraint
 
 from ...domain.values.usage import NO_USAGE, Usage
 
@@ -68,7 +68,7 @@ def _cost(charge: Charge, model: str | None, time: float) -> float:
     total_input, read, written, output, for_an_hour, searches, terms, unlisted = charge
     if model is None:
         raise _Unpriced("the log does not name the model")
-    for rates in _rates(model, terms, int(time // 60)):
+    for rates in _rates(model, terms, time - time % _steady_seconds(model)):
         if total_input > rates.above:
             break
     if read + written > total_input or for_an_hour > written:
@@ -92,11 +92,23 @@ def _cost(charge: Charge, model: str | None, time: float) -> float:
 
 
 @lru_cache(256)
-def _rates(model: str, terms: Terms, minute: int) -> tuple[_Rates, ...]:
-    """Returns the rates in one minute of Unix time, with those for the longest inputs first."""
+def _steady_seconds(model: str) -> int:
+    """Returns for how long the model's prices stay the same: a minute, or a day in UTC."""
+    if listed := _listing(model):
+        conditional = listed.prices if isinstance(listed.prices, list) else []
+        constraints = [each.constraint for each in conditional]
+        constraints += [each.constraint for each in listed.price_variants or ()]
+        if any(isinstance(each, TimeOfDateConstraint) for each in constraints):
+            return 60
+    return 86_400
+
+
+@lru_cache(256)
+def _rates(model: str, terms: Terms, time: float) -> tuple[_Rates, ...]:
+    """Returns the rates at a time, with those for the longest inputs first."""
     if (listed := _listing(model)) is None:
         raise _unlisted(model)
-    when, context = datetime.fromtimestamp(60 * minute, UTC), dict(terms)
+    when, context = datetime.fromtimestamp(time, UTC), dict(terms)
     if terms and not any(
         variant.when == context and (not variant.constraint or variant.constraint.active(when))
         for variant in listed.price_variants or ()

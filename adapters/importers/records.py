@@ -34,7 +34,7 @@ class Recent(dict[K, V]):
         if len(self) >= 2 * IDS_KEPT:
             for old in list(self)[:IDS_KEPT]:
                 del self[old]
-        super().__setitem__(key, value)
+        dict.__setitem__(self, key, value)
 
 
 def translated(

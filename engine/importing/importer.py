@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -37,6 +38,7 @@ COUNTED_DIFFERENTLY = (
     "an earlier version of Retinue counted its tokens, cost or failed calls differently, and stored"
     " totals never change. Import it into a new store to count it again"
 )
+_ALL_SEEN = (sys.maxsize, sys.maxsize)
 
 # A write that is yet to be made: its time, the size of its text, and the function that makes it.
 _PendingWrite: TypeAlias = tuple[float, int, Callable[[], None]]
@@ -165,7 +167,8 @@ class _Import:
         if (seen := self._lines_seen(log)) is not None:
             for warning in log.warnings:
                 self._warn(log, None, warning)
-            for together in commit_groups(self._items(log, max(seen)), seen[0]):
+            items = iter(()) if seen == _ALL_SEEN else self._items(log, max(seen))
+            for together in commit_groups(items, seen[0]):
                 size = sum(map(size_of, together))
                 yield (
                     together[0].time,
@@ -177,7 +180,10 @@ class _Import:
         self._read += 1
 
     def _lines_seen(self, log: ForeignLog) -> tuple[int, int] | None:
-        """The `said` and `heard` lines that earlier imports reached, or None to skip the file."""
+        """The `said` and `heard` lines that earlier imports reached, or None to skip the file.
+
+        A file that was imported in format 1 is not skipped, because its identities are not stored.
+        """
         with self._store.reading():
             entry = Directory(self._store).find(agent_id(log.source, log.name))
             try:
@@ -190,12 +196,12 @@ class _Import:
         if reached.file != self._writer.file_of(log) or log.size < reached.size:
             self._skip(log, None, f"it was imported from a longer or another file, {reached.file}")
             return None
+        unchanged = reached.whole and log.size == reached.size and not agent.run
         if reached.identified is None:
-            # The file is read even if it is unchanged, so that its identities are stored.
             self._compare_totals(log, reached, entry.usage)
-        elif reached.whole and log.size == reached.size and not agent.run:
+        elif unchanged:
             return None
-        return reached.said, reached.heard
+        return _ALL_SEEN if unchanged else (reached.said, reached.heard)
 
     def _compare_totals(self, log: ForeignLog, reached: ImportReached, stored: Usage) -> None:
         """Warns if the lines that a format 1 import stored would be counted differently today."""

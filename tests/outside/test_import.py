@@ -16,6 +16,7 @@ from retinue.adapters.providers import codex as codex_provider
 from support.model_server import Call, Failure, ModelServer, Reply
 from support.rigs import claude_code, codex, deepseek
 from support.script import PATIENCE
+from support.stores import events
 
 pytestmark = pytest.mark.contract("DATA-4", "DATA-5")
 
@@ -272,3 +273,74 @@ def test_deepseek_harness(cli, path, home):
         "next": (None, "killed"),
         "stopped": ("next", "killed"),
     }
+
+
+def branch_and_outcomes(cli, path, folder, home):
+    """Imports the logs of one agent, and returns its git branch and its calls' outcomes."""
+    assert cli("import", folder, "--store", path, "--json").json["skipped"] == []
+    query = "SELECT outcome, error, model FROM model_calls ORDER BY step, attempt"
+    calls = cli("sql", query, "--store", path, "--json").json
+    assert all("scripted failure" in call["error"] for call in calls if call["outcome"] == "failed")
+    assert all(call["model"] for call in calls)
+    [located] = events(path, "agent.located")
+    assert located.data["project"] == str(home / "work")
+    return located.data["git_branch"], [call["outcome"] for call in calls]
+
+
+@pytest.fixture
+def failing(home):
+    """A server that fails once, answers, and then refuses. The agent's folder is on a branch."""
+    git = ["git", "-c", "user.name=A", "-c", "user.email=a@example.com"]
+    subprocess.run([*git, "init", "-q", "--initial-branch=topic", home / "work"], check=True)
+    subprocess.run([*git, "commit", "-qm.", "--allow-empty"], cwd=home / "work", check=True)
+    with ModelServer(Cast(lead=[Failure(500), "Done.", Failure(400)])) as server:
+        yield server
+
+
+@pytest.mark.contract("OBS-1")
+def test_claude_codes_failed_calls(cli, path, home, failing):
+    _, env = claude_code.set_up(home, failing)
+    command = [
+        *(claude_code.program(), "--print", "--verbose", "--setting-sources="),
+        *("--input-format=stream-json", "--output-format=stream-json", "--model=claude-sonnet-4-5"),
+    ]
+    with running(command, env | {"CLAUDE_CODE_MAX_RETRIES": "1"}, home) as pipe:
+        for _ in range(2):
+            pipe.send({"type": "user", "message": {"role": "user", "content": "ROLE:lead"}})
+            pipe.until(type="result")
+    found = branch_and_outcomes(cli, path, home / ".claude", home)
+    assert found == ("topic", ["failed", "stop", "failed"])
+
+
+@pytest.mark.contract("OBS-1")
+def test_codexs_failed_calls_leave_out_those_that_it_retried(cli, path, home, failing):
+    _, env = codex.set_up(home, failing)
+    config = home / ".codex/config.toml"
+    config.write_text(
+        config.read_text().replace("stream_max_retries = 0", "stream_max_retries = 1")
+    )
+    with running([*codex_provider.default_command(), "app-server"], env, home) as pipe:
+        pipe.call("initialize", clientInfo={"name": "test", "version": "1"})
+        lead = pipe.call("thread/start")["thread"]["id"]
+        for _ in range(2):
+            pipe.call("turn/start", threadId=lead, input=[{"type": "text", "text": "ROLE:lead"}])
+            pipe.until(method="turn/completed")
+    assert branch_and_outcomes(cli, path, home / ".codex", home) == ("topic", ["stop", "failed"])
+
+
+@pytest.mark.contract("OBS-1")
+def test_deepseek_failed_calls(cli, path, home, failing):
+    table, env = deepseek.set_up(home, failing)
+    deepseek.configure(home, disabled=tuple(set(deepseek.DISABLED) - {"llm-retry"}))
+    with running([*table["command"], "--profile", "sdk"], env, home) as pipe:
+        route = {"provider": "deepseek-official", "model": "deepseek-v4-flash"}
+        pipe.call("initialize", cwd=str(home / "work"), **route)
+        for _ in range(2):
+            blocks = [{"type": "text", "text": "ROLE:lead"}]
+            pipe.call("session/prompt", sessionId="one", contentBlocks=blocks)
+            pipe.call("session/wait", sessionId="one")
+        pipe.call("shutdown")
+    assert branch_and_outcomes(cli, path, home / ".dsh", home) == (
+        None,
+        ["failed", "stop", "failed"],
+    )
