@@ -33,7 +33,7 @@ export function transcriptLine({ id, time, body }, context, isHit) {
 
 /** Returns the text that a model is streaming, as an item for `patch`. */
 export function draftLine({ text, mayLackStart }) {
-  const warning = mayLackStart && "Its beginning may be missing until the answer is complete.";
+  const warning = mayLackStart && "Its beginning may be missing.";
   const byline = () => el("div.byline", {}, badge("streaming", "running"), warning);
   return ["draft", () => el("article.draft", {}, byline(), el("div.prose", {}, text)), text];
 }
@@ -77,9 +77,10 @@ const BODIES = {
       const gist = el("span.gist", {}, (Object.values(values)[0] ?? "").slice(0, 200));
       const badges = [ended?.reused && badge("reused"), badge(outcome, TONES[outcome])];
       const name = [el("b", {}, call.name), call.is_continuation && el("span.tag", {}, "continued")];
-      const steps = callSteps(rulings, starts, ended, firstTime);
-      // The times of a call that simply ran are shown only when the call is opened.
-      const isPlain = !rulings.length && !call.is_continuation;
+      // When a call started and ended is shown outside it only if the call had to wait.
+      const hasWaited = call.is_continuation || rulings.some((step) => step.outcome === "ask");
+      const outside = hasWaited ? callSteps(rulings, starts, ended, firstTime) : callSteps(rulings, [], null, firstTime);
+      const inside = hasWaited ? [] : callSteps([], starts, ended, firstTime);
       return el(
         "article.call",
         {},
@@ -89,9 +90,9 @@ const BODIES = {
           el("summary", {}, name, gist, badges, time),
           textBlocks(values, "pre"),
           ended?.text && textBlock(ended.text, "pre.result"),
-          isPlain && steps.length > 0 && el("div.steps", {}, steps),
+          inside.length > 0 && el("div.steps", {}, inside),
         ),
-        el("div.steps", {}, !isPlain && steps),
+        el("div.steps", {}, outside),
         call.child && el("p.ruling", {}, "↳", agentLink(log, call.child)),
       );
     };

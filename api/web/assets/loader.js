@@ -134,12 +134,14 @@ export class Loader {
   }
 
   async #followAgents() {
-    for (let cursor = ""; ; ) {
-      const page = await this.attempt("agents", this.#source.agents(cursor));
+    const ask = (cursor) => this.attempt("agents", this.#source.agents(cursor));
+    for (let [cursor, request] = ["", ask("")]; ; ) {
+      const page = await request;
+      cursor = page?.cursor ?? cursor;
+      // The server prepares the next page while the browser takes in this one.
+      request = page?.more ? ask(cursor) : sleep(POLL_MILLISECONDS).then(() => ask(cursor));
       if (page?.restart) this.agentList = new AgentList();
       if (page && (this.agentList.addPage(page) || page.restart)) this.#changed();
-      cursor = page?.cursor ?? cursor;
-      if (!page?.more) await sleep(POLL_MILLISECONDS);
     }
   }
 }

@@ -44,7 +44,7 @@ function totals(states) {
   const spent = states.roots.reduce((sum, root) => addSpending(sum, states.spentWithDescendants(root)), NO_SPENDING);
   const some = (term, number, tone) => (number ? [[term, count(number), tone]] : []);
   return [
-    ["agents", count(rows.length)],
+    [rows.length === 1 ? "agent" : "agents", count(rows.length)],
     ...some("at work", rows.filter(atWork).length, "running"),
     ...some("asking", rows.filter((row) => row.activity === "awaiting-answer").length, "awaiting-answer"),
     ...some("stranded", rows.filter((row) => row.activity === "stranded").length, "stranded"),

@@ -67,7 +67,7 @@ export class Tree {
     const { agent: selected } = this.#view.place;
     if (shown.some(({ id }) => id === selected)) this.#box.setAttribute("aria-activedescendant", `agent-${selected}`);
     else this.#box.removeAttribute("aria-activedescendant");
-    Object.assign(byId("nothing"), { hidden: shown.length > 0, textContent: this.#whyEmpty() });
+    Object.assign(byId("nothing"), { hidden: this.#listed.length > 0, textContent: this.#whyEmpty() });
     byId("board").dataset.order = this.#listing.order;
   }
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import time
 from concurrent.futures import Executor
 from contextlib import closing
@@ -143,12 +144,13 @@ async def test_text_that_began_before_the_page_listened_is_marked(page, cli, clu
     async with retinue.open(store, model=Talker(lead=["The whole answer."])) as engine:
         running = asyncio.create_task((await engine.root("lead")).run("Talk."))
         await eventually(lambda: events(store, "model.requested"))
-        await page.goto(Served(cli, store).url)
+        await page.goto((served := Served(cli, store)).url)
         await expect(panel.locator(".draft")).to_contain_text("Its beginning may be missing")
         await expect(panel.locator(".draft")).to_contain_text("and so on and so on and so on")
         more.set()
         await running
     await expect(panel.locator(".said, .draft")).to_have_text(["The whole answer."])
+    assert served.process.signal(signal.SIGINT).wait().status == 130
 
 
 async def test_erasing_another_tree_keeps_the_place_and_drops_that_trees_hits(page, cli, path):
