@@ -1,9 +1,7 @@
 """The `import` command, which imports the logs of other agent programs."""
 
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -13,15 +11,12 @@ import typer
 from rich.console import Console
 
 from ..adapters.config.paths import expanded
-from ..adapters.host.account import this_account
-from ..adapters.host.local import LocalHost
-from ..adapters.store.leases import Leases
 from ..adapters.store.sql import open_store
 from ..bootstrap.wiring import sanitizer_for
 from ..domain.errors import NotFound
 from ..engine.importing.earlier_imports import earlier_imports
-from ..engine.importing.importer import Imported, Remark, import_logs
-from ..engine.ports import Ports
+from ..engine.importing.importer import Imported, Remark
+from .import_processes import importer
 from .import_report import print_imported, print_remarks
 from .shared import INTERRUPTED, AsJson, StoreOption, locate, note, print_json
 
@@ -69,19 +64,10 @@ def import_paths(paths: Sequence[Path], store: str | None) -> Imported:
         print_remarks(search.skipped, search.warnings)
         places = ", ".join(map(str, paths))
         raise NotFound(f"found no logs of Claude Code, Codex or DeepSeek Harness in {places}")
-    with closing(open_store(locate(store), "create")) as opened:
-        ports = Ports(
-            opened,
-            Leases(opened),
-            Executor(),
-            time.time,
-            os.urandom,
-            LocalHost(),
-            account=this_account(),
-        )
+    with closing(open_store(location := locate(store), "create")) as opened:
         logs = search.logs(earlier_imports(opened))
-        with _progress("Importing agents", len(logs)) as advance:
-            done = import_logs(ports, sanitizer, logs, advance)
+    with importer(location, logs) as run, _progress("Importing agents", len(logs)) as advance:
+        done = run(advance)
 
     def redacted(*remarks: Remark) -> tuple[Remark, ...]:
         return tuple(replace(each, path=sanitizer.redact(each.path)) for each in remarks)

@@ -96,7 +96,7 @@ class Record:
 
 
 def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    return datetime.fromtimestamp(seconds, UTC).isoformat("T", "microseconds")[:-6] + "Z"
 
 
 def nanoseconds(time: str) -> int:
@@ -119,8 +119,10 @@ def encode_body(event: DomainEvent) -> bytes:
     """
     try:
         body = event.__pydantic_serializer__.to_json(event, warnings=False)
-        # Most events hold only text and small integers, which JSON always gives back unchanged.
-        if len(body) <= LONGEST_INTEGER and _SCALARS.issuperset(map(type, vars(event).values())):
+        # Most events are given only text and small integers, which JSON gives back unchanged, as
+        # it does the fields' defaults.
+        given = map(vars(event).__getitem__, event.__pydantic_fields_set__)
+        if len(body) <= LONGEST_INTEGER and _SCALARS.issuperset(map(type, given)):
             return body
         read_back = _DECODERS[event.type][1](body)
     except ValidationError as error:

@@ -4,6 +4,7 @@ from copy import copy
 from dataclasses import field
 from functools import cached_property, partial
 from hashlib import sha256
+from operator import eq
 from typing import Any, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict
@@ -54,7 +55,7 @@ def added(default: T) -> T:
     The field is left out of the bytes while it has its default. So what was stored without the
     field keeps its preset ids and its fingerprints. The default must never change afterwards.
     """
-    metadata = {"exclude_if": lambda value: value == default}
+    metadata = {"exclude_if": partial(eq, default)}
     if isinstance(default, dict):
         return field(default_factory=partial(copy, default), metadata=metadata)
     return field(default=default, metadata=metadata)

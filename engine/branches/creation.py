@@ -33,7 +33,7 @@ class NewBranch:
 def create(unit: UnitOfWork, branch: NewBranch) -> None:
     if unit.position or unit.emitted:
         raise InvalidInput("another program has begun to use the branch's store; name a new store")
-    unit.add_copied(branch.copied[-1].position)
+    unit.pass_over(branch.copied[-1].position)
     for start in range(0, len(branch.copied), PAGE):
         unit.store.append(branch.copied[start : start + PAGE])
     for row in branch.copied:

@@ -323,8 +323,8 @@ class UnitOfWork(StoreView):
         self._forget_tree(erased_root.id)
         return row
 
-    def add_copied(self, last_position: int) -> None:
-        """Moves on past the rows that the caller copies into an empty store."""
+    def pass_over(self, last_position: int) -> None:
+        """Moves on past rows that concern no agent in the unit's caches, without reading them."""
         self.position = last_position
 
     @property
@@ -334,7 +334,8 @@ class UnitOfWork(StoreView):
 
     def set_time(self, now: float) -> None:
         """Sets the time of the next events. An import or a replay uses this for recorded times."""
-        self.now, self._time = now, timestamp(now)
+        if now != self.now or not self._time:
+            self.now, self._time = now, timestamp(now)
 
     def act_as(
         self,

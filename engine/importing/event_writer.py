@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import PurePath
 
 from ...domain import events as e
@@ -47,6 +48,7 @@ class _ImportProgress:
     usage: Usage = NO_USAGE
 
 
+@lru_cache(4096)
 def agent_id(source: e.ImportSource, name: ExternalName) -> str:
     """The id of an imported agent. It is derived, so importing a log again finds the same agent."""
     return ids.digest(repr(("import", source, *name)))

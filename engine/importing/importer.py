@@ -3,8 +3,8 @@
 import heapq
 import math
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
@@ -27,12 +27,13 @@ from ..commit.unit_of_work import UnitOfWork
 from ..inputs.sanitizer import Sanitizer, checked_usage
 from ..ports import NoCapabilities, Ports
 from .event_writer import ERASED, ImportWriter, agent_id
+from .trees import LATEST_TIME, LogTrees
 from .units import ImportUnit, commit_groups, size_of
 
 # A commit is made after this many groups of items, or this many characters of text.
 BATCH_UNITS, BATCH_CHARACTERS = 1_000, 8_000_000
-LATEST_TIME = 253_402_300_799  # The end of the year 9999.
-MISSING = "(its log is missing)"
+# A commit whose events are decided without the write lock may have more groups.
+NEW_TREES_UNITS = 10_000
 NO_SUCH_PATH = "there is no file or folder of this name"
 COUNTED_DIFFERENTLY = (
     "an earlier version of Retinue counted its tokens, cost or failed calls differently, and stored"
@@ -84,6 +85,31 @@ def import_logs(
     return _Import(ports, sanitizer, logs, progress).run()
 
 
+def import_share(ports: Ports, sanitizer: Sanitizer, logs: Sequence[ForeignLog]) -> Imported:
+    """Does as `import_logs`, in one of several processes that import at the same time.
+
+    If the logs are all new to the store, most of the work is done without the write lock.
+    """
+    with suppress(_AlreadyStored):
+        return _Import(ports, sanitizer, logs, lambda *_: None).run(begins_without_the_lock=True)
+    return import_logs(ports, sanitizer, logs)
+
+
+def combined(parts: Sequence[Imported]) -> Imported:
+    """The outcome of the imports of several shares together."""
+    return Imported(
+        sum(part.agents for part in parts),
+        sum(part.events for part in parts),
+        tuple(each for part in parts for each in part.skipped),
+        tuple(dict.fromkeys(each for part in parts for each in part.roots)),
+        tuple(each for part in parts for each in part.warnings),
+    )
+
+
+class _AlreadyStored(Exception):
+    """The store has an agent of logs that were taken for new. Nothing has been written."""
+
+
 class _Import:
     """One import, from its list of logs to its last commit."""
 
@@ -99,61 +125,59 @@ class _Import:
         self._redact, self._progress = sanitizer.redact, progress
         self._skipped: dict[tuple[str, str], Remark] = {}
         self._warnings: dict[tuple[str, str], Remark] = {}
-        self._logs: dict[str, ForeignLog] = {}
+        self._trees = LogTrees(logs)
         self._roots: dict[str, None] = {}
-        self._read = 0
+        self._read = self._events = 0
         # Files that could not be read to their end, which the next import tries again.
         self._broken: set[str] = set()
-        # Of two copies of one log, the longer counts.
-        for log in sorted(logs, key=lambda log: log.size):
-            if 0 <= log.started <= LATEST_TIME:
-                self._logs[agent_id(log.source, log.name)] = log
-            else:
-                self._skip(log, None, "its time is impossible")
+        for log in self._trees.undated:
+            self._skip(log, None, "its time is impossible")
 
-    def run(self) -> Imported:
-        events = 0
-        for batch in _batches(work for tree in self._trees() for work in self._merged(tree)):
+    def run(self, *, begins_without_the_lock: bool = False) -> Imported:
+        work = (each for tree in self._trees.trees() for each in self._merged(tree))
+        if begins_without_the_lock:
+            with self._store.reading():
+                self._check_all_are_new()
+            self._commit_new_trees(_next_batch(work, NEW_TREES_UNITS))
+        while batch := _next_batch(work, BATCH_UNITS):
             with self._store.writing() as position:
                 self._unit.begin(position)
                 self._unit.decide(IMPORT, partial(self._write_batch, batch))
-                events += len(self._unit.write().records)
-            self._unit.scheduler.take_woken()  # An import advances no agent.
-            self._unit.evict()
-            self._progress(self._read, events)
+                events = len(self._unit.write().records)
+            self._committed(events)
         skipped, warnings = tuple(self._skipped.values()), tuple(self._warnings.values())
-        return Imported(self._writer.introduced, events, skipped, tuple(self._roots), warnings)
+        agents = self._writer.introduced
+        return Imported(agents, self._events, skipped, tuple(self._roots), warnings)
+
+    def _commit_new_trees(self, batch: list[Callable[[], None]]) -> None:
+        """Decides a batch without the write lock, which it takes only to append the events.
+
+        That is safe if the store has none of the agents even then, because the decisions have then
+        depended on nothing that another writer could have changed.
+        """
+        with self._store.reading():
+            self._unit.begin(self._unit.position)
+            self._unit.decide(IMPORT, partial(self._write_batch, batch))
+        with self._store.writing() as position:
+            self._check_all_are_new()
+            self._unit.pass_over(position)
+            events = len(self._unit.write().records)
+        self._committed(events)
+
+    def _check_all_are_new(self) -> None:
+        if any(self._store.stream(each, 0, 1) for each in self._trees.agent_ids()):
+            raise _AlreadyStored
+
+    def _committed(self, events: int) -> None:
+        self._events += events
+        self._unit.scheduler.take_woken()  # An import advances no agent.
+        self._unit.evict()
+        self._progress(self._read, self._events)
 
     def _write_batch(self, batch: list[Callable[[], None]], unit: UnitOfWork) -> None:
         for write in batch:
             write()
         self._writer.record_all_progress()
-
-    def _trees(self) -> Iterable[list[ForeignLog]]:
-        trees = defaultdict(list)
-        for log in sorted(self._logs.values(), key=lambda log: log.started):
-            top = self._lineage(log)[-1]
-            trees[top.source, top.name].append(log)
-        return trees.values()
-
-    def _lineage(self, log: ForeignLog) -> list[ForeignLog]:
-        """The log and its ancestors' logs, up to the root.
-
-        An ancestor that has no log gets a placeholder. If its log is imported later, the log fills
-        that agent in.
-        """
-        lineage = {log.name: log}
-        while log.ancestors and (parent := log.ancestors[0]) not in lineage:
-            log = lineage[parent] = self._logs.get(agent_id(log.source, parent)) or replace(
-                log,
-                name=parent,
-                ancestors=log.ancestors[1:],
-                label=MISSING,
-                agent_type=None,
-                call_id=None,
-                location=None,
-            )
-        return list(lineage.values())
 
     def _merged(self, tree: list[ForeignLog]) -> Iterator[_PendingWrite]:
         """The writes of all the tree's logs, in time order.
@@ -243,7 +267,7 @@ class _Import:
 
     def _introduce(self, log: ForeignLog) -> None:
         parent_id = None
-        for each in reversed(self._lineage(log)):
+        for each in reversed(self._trees.lineage(log)):
             self._writer.introduce(each, parent_id)
             parent_id = agent_id(each.source, each.name)
         self._writer.locate(log)
@@ -289,14 +313,12 @@ def _fault(item: ImportedItem) -> str | None:
     return None if 0 <= item.time <= LATEST_TIME else "its time is impossible"
 
 
-def _batches(work: Iterable[_PendingWrite]) -> Iterator[list[Callable[[], None]]]:
-    """Groups writes into commits. Files are read between commits, so other writers do not wait."""
+def _next_batch(work: Iterator[_PendingWrite], most_units: int) -> list[Callable[[], None]]:
+    """Takes the writes of one commit. Files are read here, so that other writers do not wait."""
     batch, characters = [], 0
     for _, size, write in work:
         batch.append(write)
         characters += size
-        if len(batch) >= BATCH_UNITS or characters >= BATCH_CHARACTERS:
-            yield batch
-            batch, characters = [], 0
-    if batch:
-        yield batch
+        if len(batch) >= most_units or characters >= BATCH_CHARACTERS:
+            break
+    return batch

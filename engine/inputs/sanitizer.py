@@ -272,6 +272,8 @@ def _traceback_of(error: BaseException) -> str:
 
 
 def _count(number: Any, name: str) -> int:
+    if type(number) is int and 0 <= number <= LARGEST_USAGE:
+        return number
     with suppress(TypeError):
         if 0 <= (count := operator.index(number)) <= LARGEST_USAGE:
             return int(count)

@@ -79,8 +79,9 @@ def read_a_store(run):
         for command in ("agents", "events", "approvals", "audit verify", "stats"):
             run(command)
         run("team", "crew")
-    for by in ("root", "agent-type", "model", "tool"):
+    for by in ("root", "agent-type", "model", "tool", "day", "project", "metadata.customer"):
         run("stats", "--by", by)
+    run("search", "e")
     for form in ("jsonl", "parquet", "otlp", "html"):
         run(f"export {form}", form)
     run("audit explain", "held clerk", "--store", "unfinished.db")

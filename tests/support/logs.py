@@ -3,12 +3,15 @@
 import io
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import zstandard
 
 import retinue
+from retinue.cli import import_processes, main
 from retinue.cli.import_logs import import_paths
+from retinue.engine.importing import trees
 
 SAMPLES = Path(__file__).parents[1] / "data/logs"
 CASES = sorted(str(file.parent.relative_to(SAMPLES)) for file in SAMPLES.glob("*/*/expected.json"))
@@ -74,3 +77,10 @@ def records_of(file):
 
 def write_records(file, records):
     write_lines(file, [json.dumps(record).encode() + b"\n" for record in records])
+
+
+def in_two_processes(*arguments):
+    """Runs the command with a share for each tree, and with two processes on any machine."""
+    trees.SHARE_BYTES, import_processes._cores = 1, lambda: 2
+    sys.argv = ["retinue", *arguments]
+    main()

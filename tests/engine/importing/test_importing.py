@@ -5,6 +5,7 @@ import time
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import replace
+from itertools import count
 
 import pytest
 
@@ -126,16 +127,16 @@ def test_a_log_that_is_imported_as_it_grows_ends_up_the_same(tmp_path, cut):
 def test_an_import_that_dies_between_any_two_commits_is_finished_by_the_next(
     tmp_path, monkeypatch, commits
 ):
-    def dying(work):
-        for number, (_, _, write) in enumerate(work):
-            if number == commits:
-                raise KeyboardInterrupt
-            yield [write]
+    def dying(work, most_units):
+        if next(numbers) == commits:
+            raise KeyboardInterrupt
+        return [next(work)[2]]
 
+    numbers = count()
     logs = log("parent", PARENT), log("child", CHILD, "parent")
     imported(whole := str(tmp_path / "whole.db"), *logs)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(importer, "_batches", dying)
+        patch.setattr(importer, "_next_batch", dying)
         imported(cut := str(tmp_path / "cut.db"), *logs)
     imported(cut, *logs)
     assert summary(cut) == summary(whole)
