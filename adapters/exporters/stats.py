@@ -55,7 +55,7 @@ _IS_ARCHIVED = "agent_id IS NULL AS archived"
 
 
 @dataclass(frozen=True, slots=True)
-class Scope:
+class StatsScope:
     """What a summary covers: the runs and calls of a tree, or those that began in a period.
 
     The times are in Unix seconds. The period includes `since`, and does not include `until`.

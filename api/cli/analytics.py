@@ -87,7 +87,7 @@ def stats(
         with opened.reading():
             root_id = None if root is None else resolve_root(Directory(opened), root).id
         with _database(opened, summaries.CONTENTS, no_cache) as database:
-            scope = summaries.Scope(root_id, start, end)
+            scope = summaries.StatsScope(root_id, start, end)
             rows = list(database.ask(_query(database, scope, by)).rows)
             [left_out] = database.ask(scope.left_out()).rows
             if as_json:
@@ -151,14 +151,14 @@ def _moment(option: str, text: str | None, *, ends_day: bool = False) -> float |
     )
 
 
-def _query(database: "QueryDatabase", scope: summaries.Scope, by: str | None) -> str:
+def _query(database: "QueryDatabase", scope: summaries.StatsScope, by: str | None) -> str:
     if by != "day":
         return scope.by(by) if by else scope.total()
     dates = [date.fromisoformat(row["date"]) for row in database.ask(summaries.DATES).rows]
     return scope.by(by, dates)
 
 
-def _why_empty(scope: summaries.Scope, by: str | None, left_out: Figures) -> str:
+def _why_empty(scope: summaries.StatsScope, by: str | None, left_out: Figures) -> str:
     place = "tree" if scope.root_id else "store"
     what = f"{by} calls" if by in ("model", "tool") else "runs" if by == "day" else "agents"
     if scope.has_period:
@@ -183,7 +183,7 @@ def _note_gaps(rows: Sequence[Figures], by: str | None, left_out: Figures) -> No
         note(f"No root has a value for {by}.")
 
 
-def _print_top_rows(database: "QueryDatabase", scope: summaries.Scope) -> None:
+def _print_top_rows(database: "QueryDatabase", scope: summaries.StatsScope) -> None:
     """Prints the first rows of each grouping, for the overview of `retinue stats`."""
     for by in IN_OVERVIEW:
         rows = list(database.ask(f"{scope.by(by)} LIMIT {ROWS_IN_OVERVIEW + 1}").rows)

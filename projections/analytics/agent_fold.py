@@ -37,7 +37,7 @@ _ANSWERS: dict[type[e.DomainEvent], tuple[str, str]] = {
 }
 
 
-class Lookups(Protocol):
+class OutsideFacts(Protocol):
     """The facts about an agent that are not in the agent's own events."""
 
     def model_of(self, root: str, preset: str, /) -> str | None: ...
@@ -78,7 +78,7 @@ class OpenRows:
 class AgentFold(OpenRows):
     """Folds one agent's events, starting from the rows that are open."""
 
-    def __init__(self, start: OpenRows, log: Lookups) -> None:
+    def __init__(self, start: OpenRows, log: OutsideFacts) -> None:
         super().__init__(**vars(start))
         self.log = log
 

@@ -17,7 +17,7 @@ from support.script import Script, wait_for
 from support.stores import agents
 
 pytestmark = pytest.mark.contract("DATA-2")
-ALL = stats.Scope()
+ALL = stats.StatsScope()
 
 
 @contextmanager

@@ -49,7 +49,7 @@ def assert_only_own_calls_count(store, bakery):
 async def test_stats_counts_no_copied_or_reused_call(path):
     bakery, branch = await changed_buyer(path)
     with queried(branch) as ask:
-        scope = stats.Scope()
+        scope = stats.StatsScope()
         found = {by: ask(scope.by(by)) for by in stats.GROUPINGS} | {"all": ask(scope.total())}
         assert ask(scope.left_out()) == [{"copied": 2, "reused": 4, "archived": 0}]
     assert bakery.model_calls == 4
