@@ -8,6 +8,12 @@ from playwright.async_api import async_playwright, expect
 from support.script import PATIENCE
 
 CHROMIUM = Path("/usr/bin/chromium")
+# Chromium would start processes for its address bar and a spare renderer with every new page, which
+# doubles the page's cost.
+UNUSED_FEATURES = (
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,InitialWebUI,"
+    "PreloadTopChromeWebUI,SpareRendererForSitePerProcess"
+)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -16,7 +22,8 @@ async def browser(lacking):
     if not CHROMIUM.exists():
         lacking("Chromium")
     async with async_playwright() as driver:
-        yield (browser := await driver.chromium.launch(executable_path=CHROMIUM))
+        flags = [f"--disable-features={UNUSED_FEATURES}"]
+        yield (browser := await driver.chromium.launch(executable_path=CHROMIUM, args=flags))
         await browser.close()
 
 

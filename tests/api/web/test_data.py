@@ -63,6 +63,7 @@ async def test_the_timeline_of_an_erased_tree_is_not_kept(path):
             commits_of(cache, path, north)
 
 
+@pytest.mark.slow
 async def test_the_agent_list_misses_nothing_that_happens_between_its_pages(cli, path, monkeypatch):
     monkeypatch.setattr(agent_list, "AGENTS_AT_ONCE", 2)
     monkeypatch.setattr(agent_list, "EVENTS_AT_ONCE", 5)

@@ -75,6 +75,8 @@ async def test_the_sort_the_filter_and_the_search_cover_trees_that_are_not_loade
         await expect(sent_to.locator(".hit")).to_have_text("Saffron.")
         await expect(sent_to.locator("#caveat")).to_have_text("totals as of now")
         await expect(row(sent_to, "dear")).to_be_in_viewport()
+        # The row is at the top or at the bottom, as its tree arrived before or after the list.
+        await row(sent_to, "dear").evaluate("node => node.scrollIntoView({block: 'center'})")
         await expect(row(sent_to, "shop 40")).to_contain_text("as it is now")
         await page.go_back()
         await expect(page.get_by_role("tabpanel")).to_contain_text("Paid.")
