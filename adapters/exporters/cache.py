@@ -9,11 +9,9 @@ The file is started anew if a tree has been erased, if the store is another one,
 version wrote the file.
 """
 
-import fcntl
-import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -63,21 +61,6 @@ class _Reached(NamedTuple):
     engines: str = ""
 
 
-@contextmanager
-def turn_to_update(folder: Path, on_wait: Callable[[], None]) -> Iterator[None]:
-    """Locks the folder against other updates. `on_wait` is called if the lock is taken."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            on_wait()
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
 class TableCache:
     """The analytics tables of one store, in a file in `folder`. Only `contents` are filled."""
 
@@ -92,7 +75,7 @@ class TableCache:
     ) -> None:
         """Brings the file up to date.
 
-        Call this within `turn_to_update`, and within a read transaction that began in that turn.
+        Call this with the folder locked, and within a read transaction that began under that lock.
         Raises `OSError` if the file cannot be written.
         """
         engines, reached = repr(alive and sorted(alive)), self._reached(tables)
@@ -113,8 +96,11 @@ class TableCache:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
     def add_views(self, connection: duckdb.DuckDBPyConnection) -> None:
-        """Gives a connection each table as it is now. Call this in the same turn as `update`."""
-        self._attach(connection, "READ_ONLY")
+        """Gives a connection each table as it is now. Call this under the same lock as `update`."""
+        try:
+            self._attach(connection, "READ_ONLY")
+        except duckdb.OperationalError as error:
+            raise OSError(str(error)) from None
         for table in self._contents:
             parts = " UNION ALL ".join(f"FROM cache.{kind}_{table}" for kind in _kinds(table))
             connection.execute(f"CREATE VIEW {table} AS {parts}")

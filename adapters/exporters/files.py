@@ -17,6 +17,10 @@ class ExportFailed(RetinueError):
     code = "export_failed"
 
 
+class FolderInUse(InvalidInput):
+    """Another command is writing to the folder."""
+
+
 @contextmanager
 def writing_to(target: Path) -> Iterator[None]:
     """Turns an `OSError` inside the block into an `ExportFailed` that names the target."""
@@ -62,7 +66,7 @@ def locked_folder(target: Path, user: str) -> Iterator[None]:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise InvalidInput(f"another {user} is writing to {target}; let it finish") from None
+            raise FolderInUse(f"another {user} is writing to {target}; let it finish") from None
         yield
     finally:
         os.close(descriptor)

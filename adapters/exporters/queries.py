@@ -14,10 +14,10 @@ import duckdb
 
 from ...domain.errors import InvalidInput
 from ...projections.analytics.rows import TABLES
-from ..store.cache_folder import cache_folder
+from ..store.cache_folder import locked_cache
 from ..store.one_tree import live_engines
 from ..store.sql import SqlStore
-from .cache import TableCache, table_definition, turn_to_update
+from .cache import TableCache, table_definition
 from .files import writing_to
 from .parquet import connect, interruptible
 from .staging import Contents
@@ -91,9 +91,8 @@ class QueryDatabase:
 
     def _load_cached(self, store: SqlStore, watcher: Watcher) -> bool:
         try:
-            cache = TableCache(folder := cache_folder(store.database), dict.fromkeys(TABLES, True))
-            with turn_to_update(folder, partial(watcher.warn, _WAITING)):
-                self._load(cache, store, watcher)
+            with locked_cache(store.database, partial(watcher.warn, _WAITING)) as folder:
+                self._load(TableCache(folder, dict.fromkeys(TABLES, True)), store, watcher)
         except OSError as error:
             watcher.warn(f"The whole log is read, because the cache cannot be used: {error}")
             return False

@@ -3,11 +3,16 @@
 The cache holds the text of transcripts, so it lies where an erasure can find it. For SQLite, that
 is beside the store. For PostgreSQL, it is in the user's cache folder, which an erasure reaches only
 if that user makes the erasure on that machine. Any other cache is emptied when it is next used.
+
+The tables lie in an inner folder with a random name. If the cache is removed while a command works
+on it, that command's paths therefore lead nowhere, and never into the next cache.
 """
 
+import fcntl
 import os
 import shutil
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -18,12 +23,34 @@ from ..config.paths import CACHE_SUFFIX
 from .database import Database
 from .sqlite import Sqlite
 
+_INNER = "tables-"
+
+
+@contextmanager
+def locked_cache(database: Database, on_wait: Callable[[], None]) -> Iterator[Path]:
+    """Provides the folder for a store's tables, and locks it against other users of this function.
+
+    The store must have a `location`. `on_wait` is called if the lock is taken. Raises `OSError` if
+    this user cannot have a cache.
+    """
+    descriptor = os.open(outer := cache_folder(database), os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            on_wait()
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        names = [name for name in os.listdir(descriptor) if name.startswith(_INNER)]  # noqa: PTH208
+        if not names:
+            names.append(_INNER + os.urandom(8).hex())
+            os.mkdir(names[0], dir_fd=descriptor)
+        yield outer / names[0]
+    finally:
+        os.close(descriptor)
+
 
 def cache_folder(database: Database) -> Path:
-    """Creates the folder of a store's cache if needed. The store must have a `location`.
-
-    Raises `OSError` if this user cannot have a cache.
-    """
+    """Returns the outer folder of a store's cache, and creates it if needed."""
     assert database.location
     if not isinstance(database, Sqlite):
         folder = _of_servers() / digest(database.address)
@@ -45,15 +72,27 @@ def remove_cache(database: Database) -> None:
     if not database.location:
         return
     is_file = isinstance(database, Sqlite)
-    folder = Path(database.location + CACHE_SUFFIX) if is_file else _of_servers()
+    top = Path(database.location + CACHE_SUFFIX) if is_file else _of_servers()
+    if not os.path.isdir(top):  # noqa: PTH112
+        return
     try:
-        if os.path.isdir(folder):  # noqa: PTH112
-            with suppress(FileNotFoundError):
-                shutil.rmtree(folder)
+        for outer in [top] if is_file else filter(Path.is_dir, list(top.iterdir())):
+            _remove_tables(outer)
     except OSError as error:
         raise StoreUnavailable(
-            f"the cache in {folder} still holds what was erased ({error}); delete that folder"
+            f"the cache in {top} still holds what was erased ({error}); delete that folder"
         ) from None
+
+
+def _remove_tables(outer: Path) -> None:
+    with suppress(FileNotFoundError):
+        for inner in list(outer.iterdir()):
+            # Once the folder has another name, a command that was writing to it can add no file.
+            with suppress(FileNotFoundError):
+                renamed = inner.rename(outer / f"removed-{os.urandom(8).hex()}")
+                shutil.rmtree(renamed) if renamed.is_dir() else renamed.unlink()
+    with suppress(OSError):  # A command may have begun a new cache.
+        outer.rmdir()
 
 
 def _of_servers() -> Path:

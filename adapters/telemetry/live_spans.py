@@ -4,6 +4,7 @@ A span cannot move between processes. If the engine gives a run up, because the 
 is suspended, the run's spans end as unfinished. The engine that continues the run opens new ones.
 """
 
+import contextvars
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -77,7 +78,7 @@ class LiveSpans:
                 rows = self._change_trace(spans, activity.traceparent, rows, now)
         for row in sorted(rows, key=_outermost_first):
             if row.id not in spans.open:
-                self._start(spans, row)
+                self._start(spans, row, activity.callers.get(row.id))
         self._finish_ended(spans, rows)
         if not activity.is_owned:
             self._leave_unfinished(spans, now)
@@ -108,12 +109,12 @@ class LiveSpans:
         self._leave_unfinished(spans, spans.since)
         return later
 
-    def _start(self, spans: _AgentSpans, row: TimedRow) -> None:
+    def _start(self, spans: _AgentSpans, row: TimedRow, caller: contextvars.Context | None) -> None:
         described = self._describer.row(row, spans.names)
         began = max(nanoseconds(row.started_at), spans.since)
         span = self._tracer.start_span(
             described.name,
-            self._parent_of(spans, row),
+            _under_caller(caller) or self._parent_of(spans, row),
             SpanKind.CLIENT if described.is_client else SpanKind.INTERNAL,
             described.attributes,
             start_time=began,
@@ -161,6 +162,12 @@ class LiveSpans:
             span, _, began = spans.open.popitem()[1]
             span.set_attribute("retinue.unfinished", True)
             self._end(span, max(now, began))
+
+
+def _under_caller(caller: contextvars.Context | None) -> Context | None:
+    """The span that was current in a program's call, as a parent, if there was one."""
+    span = trace.INVALID_SPAN if caller is None else caller.copy().run(trace.get_current_span)
+    return trace.set_span_in_context(span, Context()) if span.get_span_context().is_valid else None
 
 
 def _is_outside_a_run(row: TimedRow) -> bool:

@@ -4,7 +4,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Callable, Container, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -14,6 +14,7 @@ import typer
 
 from ..adapters.config.paths import expanded
 from ..adapters.evidence.opening import open_to_read, to_export
+from ..adapters.exporters.files import FolderInUse
 from ..adapters.exporters.folder import JSON_LINES, MANIFEST, Exported, TableFormat, export_tables
 from ..adapters.store.one_tree import TreeStore, live_engines
 from ..domain.errors import InvalidInput, NotFound, requiring_extra
@@ -203,7 +204,9 @@ def _follow(form: TableFormat, asked: _TableExport, store: str | None, as_json: 
     added, erased_trees = Counter[str](), 0
     try:
         for number in _changes(locate(store)):
-            done = _export_once(form, asked, store, EVENTS_HELD_BACK if number else 0)
+            done = (
+                _export_in_turn(form, asked, store) if number else _export_once(form, asked, store)
+            )
             added.update(done.added)
             if not number:
                 note(f"{asked.target} is up to date, and follows the log until you press Ctrl-C.")
@@ -216,6 +219,18 @@ def _follow(form: TableFormat, asked: _TableExport, store: str | None, as_json: 
     done = _export_once(form, asked, store)
     added.update(done.added)
     _report(replace(done, added=dict(added)), asked.target, as_json)
+
+
+def _export_in_turn(form: TableFormat, asked: _TableExport, store: str | None) -> Exported:
+    """Updates a followed folder. If another export, such as a purge, has the folder, this waits."""
+    is_waiting = False
+    while True:
+        with suppress(FolderInUse):
+            return _export_once(form, asked, store, EVENTS_HELD_BACK)
+        if not is_waiting:
+            note(f"Waiting for another export, which is writing to {asked.target}.")
+        is_waiting = True
+        time.sleep(FOLLOW_SECONDS)
 
 
 def _changes(location: str) -> Iterator[int]:

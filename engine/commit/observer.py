@@ -4,6 +4,7 @@ Live spans and exported spans are thus made from the same rows. The observer wor
 thread, at the end of each transaction.
 """
 
+import contextvars
 from collections.abc import Iterable
 from datetime import datetime
 
@@ -41,6 +42,7 @@ class Observer:
         """Works with this unit from now on. What a failed transaction had folded is dropped."""
         self._view, self._tabulation = view, Tabulation(view.store)
         self._read: list[Record] = []
+        self._callers: dict[tuple[str, int], contextvars.Context] = {}
 
     def note_read(self, record: Record) -> None:
         """Takes an event that the unit has read from the log, if it may concern this engine."""
@@ -52,6 +54,12 @@ class Observer:
             or isinstance(record.event, e.TreeErased)
         ):
             self._read.append(record)
+
+    def note_caller(self, record: Record, caller: contextvars.Context) -> None:
+        """Takes an event that a program's call is making, with the call's context variables."""
+        is_resumed = isinstance(record.event, e.RunStarted) and record.cause == "resume"
+        if is_resumed or isinstance(record.event, e.CallMade | e.RecordFinished):
+            self._callers[record.stream, record.version] = caller
 
     def observe(self, written: list[Record]) -> list[AgentActivity]:
         """Describes the events that were read, and then these. Parents come first."""
@@ -67,6 +75,7 @@ class Observer:
                 raise
             self._view.isolation.report("the telemetry of a transaction", error)
             self._tabulation = Tabulation(self._view.store)
+        self._callers = {}
         return sorted(found.values(), key=lambda activity: activity.depth)
 
     def _note(self, found: dict[str, AgentActivity], record: Record) -> None:
@@ -81,6 +90,10 @@ class Observer:
             )
         ended = [row for row in self._tabulation.fold(record) if isinstance(row, TimedRow)]
         activity.ended += ended
+        if (caller := self._callers.get((entry.id, record.version))) is not None:
+            activity.callers |= {row.id: caller for row in ended}
+            if isinstance(event, e.RunStarted):
+                activity.callers[event.run] = caller
         if self._takes_a_run(event):
             activity.taken_at = record.time
         if self._is_own(record):

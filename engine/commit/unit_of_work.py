@@ -290,6 +290,8 @@ class UnitOfWork(StoreView):
                 self.conversations.begin(stream, event.seed)
         self.conversations.apply(stream, event)
         self.scheduler.note_event(record, self)
+        if self._observer and self.scheduler.caller is not None:
+            self._observer.note_caller(record, self.scheduler.caller)
         if type(event) in _ENDS_A_CALL and self._admission:
             self._admission.note_ending(stream, cast(CallEnding, event))
 

@@ -1,5 +1,6 @@
 """What one transaction changed of one agent, which live telemetry is made from."""
 
+import contextvars
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -27,7 +28,8 @@ class AgentActivity:
     engine took the run, if it did so in this transaction, and `is_owned` says whether it has the
     run now. `ended` holds the rows that the transaction completed, and `open` those that have begun
     and not ended. `traceparent` is that of the request that the run works on. `inherited_trace` is
-    that of the nearest ancestor's request.
+    that of the nearest ancestor's request. A resumed run and the call of an external loop have no
+    traceparent in the log, so `callers` has their callers' context variables, by the row's id.
 
     Metrics belong to the engine that wrote an event, so that each is counted once. `written` holds
     those of the ended rows, `queued` the times in a queue that ended, and `recoveries` the reasons
@@ -41,6 +43,7 @@ class AgentActivity:
     taken_at: str | None = None
     traceparent: str | None = None
     inherited_trace: str | None = None
+    callers: dict[str, contextvars.Context] = field(default_factory=dict)
     ended: list[TimedRow] = field(default_factory=list)
     open: list[TimedRow] = field(default_factory=list)
     written: list[TimedRow] = field(default_factory=list)

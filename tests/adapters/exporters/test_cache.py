@@ -10,7 +10,7 @@ import pytest
 import retinue
 from retinue.adapters.exporters import cache
 from retinue.adapters.exporters.queries import Watcher
-from retinue.adapters.store.cache_folder import cache_folder
+from retinue.adapters.store.cache_folder import cache_folder, remove_cache
 from retinue.adapters.store.sql import SqlStore, open_store
 from retinue.projections.analytics import fold
 from retinue.projections.analytics.rows import TABLES
@@ -40,6 +40,11 @@ def assert_the_cache_is_right(store):
 def folder_of(store):
     with closing(open_store(store, "read")) as opened:
         return cache_folder(opened.database)
+
+
+def file_of(store):
+    [file] = folder_of(store).glob(f"*/{cache.FILE}")
+    return file
 
 
 @pytest.fixture
@@ -130,9 +135,26 @@ async def test_a_cache_that_an_erasure_did_not_reach_is_emptied_by_its_next_use(
     async with retinue.open(path) as engine:
         await engine.erase("lead", by="dpo")
     elsewhere.rename(folder)
-    assert PHRASE.encode() in (folder / cache.FILE).read_bytes()
+    assert PHRASE.encode() in file_of(path).read_bytes()
     assert PHRASE not in str(tables(path))
-    assert not any(PHRASE.encode() in file.read_bytes() for file in folder.iterdir())
+    assert not any(PHRASE.encode() in file.read_bytes() for file in folder.glob("*/*"))
+
+
+async def test_a_cache_that_is_removed_during_an_update_does_not_mix_with_the_next(
+    path, monkeypatch
+):
+    def remove_and_fill_again(position, head):
+        if position == 20 and not filled:
+            with closing(open_store(path, "read")) as opened:
+                remove_cache(opened.database)
+            filled.append(tables(path))
+
+    monkeypatch.setattr(cache, "BATCH_BYTES", 10_000)
+    monkeypatch.setattr(fold, "EVENTS_AT_A_TIME", 20)
+    filled, warnings = [], []
+    found = tables(await baked(path), watcher=Watcher(remove_and_fill_again, warnings.append))
+    assert filled == [found] == [tables(path)]
+    assert "the cache cannot be used" in warnings[0]
 
 
 @pytest.mark.parametrize("change", ["another store", "another version", "a damaged file"])
@@ -144,7 +166,7 @@ async def test_a_cache_that_does_not_fit_is_started_anew(path, monkeypatch, chan
     elif change == "another version":
         monkeypatch.setattr(cache, "REVISION", -1)
     else:
-        (folder_of(path) / cache.FILE).write_bytes(b"Not a database." * 1000)
+        file_of(path).write_bytes(b"Not a database." * 1000)
     positions = []
     tables(path, watcher=Watcher(lambda position, head: positions.append(position)))
     assert positions[0] == fold.EVENTS_AT_A_TIME

@@ -8,6 +8,7 @@ import pytest
 
 import retinue
 from retinue.adapters.exporters import folder
+from retinue.adapters.exporters.files import locked_folder
 from retinue.adapters.store.sql import open_store
 from retinue.projections.analytics.rows import TABLES
 from support.exports import PHRASE, baked, export
@@ -50,7 +51,9 @@ async def test_the_command_follows_the_log_until_ctrl_c(store, cli, tmp_path):
         await engine.root("first")
     following = cli.start("export", "jsonl", target, "--follow", "--json", "--store", store)
     await eventually(lambda: "follows the log" in following.err)
-    await baked(store)
+    with locked_folder(target, "export"):
+        await baked(store)
+        await eventually(lambda: "Waiting for another export" in following.err)
     await eventually(lambda: len(rows(target, "runs")) == 4)
     await eventually(lambda: all(row["status"] for row in rows(target, "runs")))
     assert following.signal(signal.SIGINT).wait().status == 0

@@ -88,6 +88,27 @@ async def test_a_prompt_and_a_child_continue_the_callers_current_span(path, coll
         assert reader.replay().ok
 
 
+async def test_an_external_loop_and_a_resume_continue_the_callers_span(path, collector):
+    async def fetch():
+        return 1
+
+    failure = Reply(failure=ModelFailure("permanent", "no"))
+    model = Script(lead=[lambda request: failure if request.attempt == 1 else "Done."])
+    async with retinue.open(path, model=model, telemetry=True) as engine:
+        lead, loop = await engine.root("lead"), await engine.root("loop")
+        await lead.run("Go.")
+        with collector.tracer.start_as_current_span("request"):
+            [subagent] = (each for each in loop.tools() if each.name == "subagent")
+            await subagent.call({"description": "child", "prompt": "Go."})
+            await loop.record("once", fetch)
+            await lead.resume()
+    assert dict(collector.outline())["request"] == [
+        ("execute_tool subagent", [("invoke_agent child", [CHAT])]),
+        ("execute_tool fetch", []),
+        ("invoke_agent lead", [CHAT]),
+    ]
+
+
 async def test_two_prompts_of_one_run_each_have_their_own_trace(path, collector):
     other = f"00-{TRACE + 1:032x}-{SPAN + 1:016x}-01"
     model = Script(lead=[gate := Gate(), foreground("child"), "Done."])
