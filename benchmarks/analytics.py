@@ -19,7 +19,6 @@ import retinue
 from retinue.testing import ScriptedModel
 
 SIZES = (100_000, 1_000_000)
-REPEATS = 3
 TEXT_QUERY = "SELECT name, count(*) FROM tool_calls WHERE result LIKE '%error error%' GROUP BY 1"
 QUESTIONS = {
     "`stats`": ("stats",),
@@ -57,11 +56,11 @@ def read_whole_log(folder, size):
     yield "The first `stats`", imported["events"], *cost
 
 
-def answer_questions(store):
+def answer_questions(store, samples):
     """Yields each question with its median seconds. A new tree is stored before each command."""
     for name, arguments in QUESTIONS.items():
         seconds = []
-        for _ in range(REPEATS):
+        for _ in range(samples):
             asyncio.run(add_a_tree(store))
             seconds.append(timed(*arguments, "--store", store)[1])
         yield name, median(seconds)
@@ -76,11 +75,13 @@ async def add_a_tree(store):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=positive, nargs="+", default=SIZES)
-    sizes, rows, answers = parser.parse_args().events, [], []
+    parser.add_argument("--samples", type=positive, default=3)
+    options = parser.parse_args()
+    sizes, rows, answers = options.events, [], []
     for size in sizes:
         with TemporaryDirectory() as temporary:
             rows += read_whole_log(Path(temporary), size)
-            answers.append(dict(answer_questions(Path(temporary, "store.db"))))
+            answers.append(dict(answer_questions(Path(temporary, "store.db"), options.samples)))
     print_table(
         ["Command", "Events", "Seconds", "Events a second", "Peak memory"],
         (

@@ -1,7 +1,7 @@
 """Measures how long the viewer takes to open a store of many trees, and prints Markdown.
 
-It needs the `dev` extra and Chromium. Each sample starts a new `retinue ui`, so that the server has
-nothing cached, and is timed in a real browser from the request for the page.
+It needs Chromium. Each sample starts a new `retinue ui`, so that the server has nothing cached, and
+is timed in a real browser from the request for the page.
 """
 
 import argparse

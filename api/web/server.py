@@ -1,8 +1,9 @@
 """Serves the live viewer on the loopback address, and protects its data with a token.
 
-The token is in the fragment of the page's address, which a browser sends to no server and puts in
-no Referer. The page's script reads the token there, and sends it in the `Authorization` header. The
-page itself holds no data, so it needs no token.
+The printed address is `/?token=...`. The page's script at once changes that to `/view#token=...`,
+which is the address that a reader keeps or sends. A browser sends a fragment to no server and puts
+it in no Referer, so the script sends the token in the `Authorization` header. `/view` holds no
+data, and is the only route that needs no token.
 """
 
 import os
@@ -45,21 +46,25 @@ class Viewer:
             "Referrer-Policy": "no-referrer",
             "X-Content-Type-Options": "nosniff",
         }
-        routes = [self._data_route(path, answer) for path, answer in data.by_path().items()]
-        self.app = Starlette(routes=[Route("/", self._send_page), *routes])
+        routes = [
+            self._route("/", self._html, "text/html"),
+            self._route("/view", self._html, "text/html", needs_token=False),
+            *(self._route(*each, "application/json") for each in data.by_path().items()),
+        ]
+        self.app = Starlette(routes=routes)
         self.app.router.redirect_slashes = False
 
-    async def _send_page(self, request: Request) -> Response:
-        if refusal := _host_refusal(request):
-            return self._error(403, refusal)
-        return Response(self._page.html, 200, self._headers, "text/html")
+    async def _html(self, request: Request) -> bytes:
+        return self._page.html.encode()
 
-    def _data_route(self, path: str, answer: Answer) -> Route:
+    def _route(
+        self, path: str, answer: Answer, media_type: str, *, needs_token: bool = True
+    ) -> Route:
         async def respond(request: Request) -> Response:
-            if refusal := _host_refusal(request) or self._token_refusal(request):
+            if refusal := _host_refusal(request) or (needs_token and self._token_refusal(request)):
                 return self._error(403, refusal)
             try:
-                return Response(await answer(request), 200, self._headers, "application/json")
+                return Response(await answer(request), 200, self._headers, media_type)
             except RetinueError as error:
                 reason = Redactor((), os.environ)(str(error))
                 return self._error(_STATUSES.get(type(error), 503), reason)
@@ -67,8 +72,9 @@ class Viewer:
         return Route(path, respond)
 
     def _token_refusal(self, request: Request) -> str | None:
-        given = request.headers.get("authorization", "")
-        if secrets.compare_digest(given.encode(), f"Bearer {self.token}".encode()):
+        in_header = request.headers.get("authorization", "").removeprefix("Bearer ")
+        given = request.query_params.get("token", in_header)
+        if secrets.compare_digest(given.encode(), self.token.encode()):
             return None
         return "the token is missing or wrong; open the address that `retinue ui` printed"
 
@@ -115,5 +121,5 @@ def _serve(
         config = uvicorn.Config(
             viewer.app, log_level="error", lifespan="off", ws="none", proxy_headers=False
         )
-        announce(f"http://{LOOPBACK}:{listener.getsockname()[1]}/#token={viewer.token}")
+        announce(f"http://{LOOPBACK}:{listener.getsockname()[1]}/?token={viewer.token}")
         uvicorn.Server(config).run([listener])

@@ -36,6 +36,8 @@ class StreamedText:
 
 @dataclass(slots=True)
 class _WatchedTree:
+    """A tree that a page has asked about, and the text that its agents are streaming."""
+
     asked_at: float = 0
     heard_from: int | None = None
     # The joined text of each agent's latest call. The agent that was heard last comes last.

@@ -1,6 +1,7 @@
-"""Tests short runs of the fault, worker, wait, analytics, evidence, batch and scale benchmarks."""
+"""Tests short runs of the benchmarks that measure Retinue alone."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -53,10 +54,19 @@ def test_the_benchmark_measures_sleeping_runs_answers_and_timers():
         assert row in printed
 
 
-def test_the_benchmark_measures_an_import_and_each_export():
-    rows = run("analytics.py", "--events 300").strip().splitlines()[2:]
-    commands = {row.split("`")[1] for row in rows}
-    assert commands == {"import", "export parquet", "export jsonl", "export otlp"}
+def test_the_benchmark_measures_an_import_each_export_and_the_queries():
+    rows = run("analytics.py", "--events 300 --samples 1").splitlines()
+    assert {row.split("`")[1] for row in rows if "`" in row} == {
+        *("import", "export parquet", "export jsonl", "export otlp"),
+        *("stats", "stats --by day", "stats --by metadata.customer", "sql", "search"),
+    }
+
+
+def test_the_benchmark_measures_the_viewer(lacking):
+    if not shutil.which("chromium"):
+        lacking("Chromium")
+    printed = run("viewer.py", "--trees 100 --samples 1")
+    assert len([row for row in printed.splitlines() if row.startswith("|")]) == 2 + 6
 
 
 def test_the_benchmark_measures_exports_checkpoints_and_an_archive():

@@ -29,7 +29,7 @@ class Served:
         assert process.status is None, process.err
         self.url = process.json["url"]
         address = urlsplit(self.url)
-        self.port, [self.token] = address.port, parse_qs(address.fragment)["token"]
+        self.port, [self.token] = address.port, parse_qs(address.query)["token"]
         self.origin = f"http://{address.netloc}/"
 
     def ask(self, target, method="GET", **headers):

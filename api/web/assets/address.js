@@ -12,6 +12,14 @@ const fragment = () => new URLSearchParams(location.hash.slice(1));
 
 export const token = () => fragment().get("token");
 
+/** The address that `retinue ui` prints has the token in its query, where a link must not keep it. */
+function moveTokenToFragment() {
+  const [printed, known] = [new URLSearchParams(location.search).get("token"), fragment()];
+  if (printed === null || location.protocol === "file:") return;
+  known.set("token", printed);
+  history.replaceState(null, "", `view#${known}`);
+}
+
 export class Address {
   #gesture = null;
   #unwritten = null;
@@ -19,6 +27,7 @@ export class Address {
 
   /** `onChange` receives the place after the reader has gone back or forward, or has edited the address. */
   constructor(onChange) {
+    moveTokenToFragment();
     addEventListener("popstate", () => {
       this.#gesture = this.#unwritten = null;
       onChange(this.read());

@@ -98,6 +98,8 @@ async def test_the_sandbox_keeps_a_command_from_all_but_its_workspace(
     repository, bubblewrap, sandbox
 ):
     (repository / "retinue.toml").write_text("")
+    (cache := repository / "store.db-analytics").mkdir()
+    (cache / "tables").write_text("A transcript.")
     with socket.create_server(("127.0.0.1", 0)) as server:
         (inside, *outside), _ = await ran(
             repository,
@@ -107,11 +109,12 @@ async def test_the_sandbox_keeps_a_command_from_all_but_its_workspace(
             "echo >>retinue.toml",
             "touch .git/hooks/pre-commit",
             "grep -q SQLite store.db",
+            "grep -rq transcript store.db-analytics",
             sandbox=sandbox,
             store=(repository.with_name("other").mkdir(), repository / "store.db")[1],
         )
     assert " M notes.txt" in inside.text
-    assert [each.is_error for each in outside] == [sandbox] * 5
+    assert [each.is_error for each in outside] == [sandbox] * 6
     assert repository.with_name("beside").exists() != sandbox
 
 

@@ -123,11 +123,13 @@ async def test_a_reload_a_sent_link_and_back_give_the_same_view(page, new_page, 
 
 
 @pytest.mark.contract("DATA-6")
-async def test_the_token_is_in_no_request_line_referer_or_cookie(page, new_page, bakery):
-    requests, (origin, _, token) = [], bakery["live"].partition("#token=")
-    page.on("request", lambda request: requests.append(request))
+async def test_a_links_token_is_in_no_request_line_referer_or_cookie(page, new_page, bakery):
+    requests, (origin, _, token) = [], bakery["live"].partition("?token=")
     await page.goto(bakery["live"])
+    page.on("request", lambda request: requests.append(request))
     await choose(page, "buyer")
+    assert page.url.startswith(f"{origin}view#")
+    await page.reload()
     await page.get_by_role("searchbox").fill("Bought")
     await expect(page.locator("#hits mark")).to_have_count(2)
     await page.get_by_role("button", name="light and dark").click()
@@ -140,7 +142,7 @@ async def test_the_token_is_in_no_request_line_referer_or_cookie(page, new_page,
     await (stranger := await new_page()).goto(page.url.partition("&token=")[0])
     await expect(stranger.get_by_role("alert")).to_contain_text("the token is missing or wrong")
     await expect(stranger.get_by_role("treeitem")).to_have_count(0)
-    await stranger.goto(f"{origin}#token={token}")
+    await stranger.goto(f"{origin}view#token={token}")
     await expect(stranger.get_by_role("treeitem")).to_have_count(3)
 
 

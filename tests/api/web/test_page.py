@@ -93,7 +93,7 @@ async def test_a_child_is_opened_at_any_moment_and_its_text_is_only_text(page, c
     await page.locator("#play").click()
     await expect(panel).to_contain_text("Bought.")
 
-    own = url.partition("#")[0]
+    own = url.partition("?")[0]
     assert requests and [each for each in requests if not each.startswith(own)] == []
 
 

@@ -35,7 +35,7 @@ async def test_the_server_answers_only_reads_with_its_token_at_a_loopback_name(c
     lead = agents(path)["lead"].id
     data = ["/opening", "/log?start=0", "/agents", f"/agents/{lead}", f"/teams/{lead}"]
     data += ["/search?text=recipe&limit=5"]
-    for target in ("/", *data):
+    for target in ("/", "/view", *data):
         status, headers, _ = served.ask(target)
         assert status == 200 and "Set-Cookie" not in headers
         assert headers["Content-Security-Policy"].startswith("default-src 'none'")
@@ -45,11 +45,12 @@ async def test_the_server_answers_only_reads_with_its_token_at_a_loopback_name(c
             assert served.ask(target, Host=host)[0] == 403
         for method in ("POST", "PUT", "PATCH", "DELETE", "OPTIONS"):
             assert served.ask(target, method)[0] == 405
-    for target in (*data, f"/text/{lead}/{lead}", f"/log?start=0&token={served.token}"):
+    for target in ("/", *data, f"/text/{lead}/{lead}", "/?token=wrong"):
         for wrong in (None, "", "Bearer ", "Bearer \xe9", f"Bearer {served.token[:-1]}"):
             assert served.ask(target, Authorization=wrong)[0] == 403
 
-    # The printed address gives the page, which holds nothing of the store.
+    # The printed address gives the page. So does a link, because the page holds nothing stored.
+    assert served.ask("/view", Authorization=None)[2] == page().html
     with build_opener(ProxyHandler({})).open(served.url) as response:
         assert response.read().decode() == page().html
 
