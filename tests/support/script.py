@@ -138,9 +138,11 @@ async def reaches(lead, label, state):
     return await eventually(holds)
 
 
-async def play(scenario, store, timeout=PATIENCE, name="root"):
+async def play(scenario, store, timeout=PATIENCE, name="root", options=None):
     """Runs a scenario on the store, with all engines in this process."""
     async with boot(
-        real_ports(store, "create", runner.host_for(scenario)), {}, launcher_type=InProcessEngines
+        real_ports(store, "create", runner.host_for(scenario)),
+        options or {},
+        launcher_type=InProcessEngines,
     ) as engine:
         return await runner.run(scenario, engine._runtime, name, timeout)

@@ -15,9 +15,11 @@ from retinue.engine import runtime
 from retinue.engine.commit import transaction_thread
 from retinue.projections.analytics.activity import AgentNames
 from retinue.projections.analytics.rows import ModelCallRow
+from retinue.scenarios import format
 from retinue.testing import ModelFailure, Reply, call
 from support.docs import page
-from support.script import Gate, Script, eventually, foreground
+from support.script import Gate, Script, eventually, foreground, play
+from support.stores import events
 
 pytestmark = pytest.mark.contract("OBS-4")
 
@@ -135,3 +137,23 @@ async def test_a_commit_that_is_tried_twice_is_reported_once(
         await (await engine.root("lead")).run("Go.")
     assert (collector.total("retinue.cost"), len(collector.spans())) == (0.75, 6)
     assert len(collector.outline()) == 1
+
+
+@pytest.mark.parametrize(
+    "name", ["outside-asks", "team-board", "placed-in-processes", "queued-nested", "waits-nested"]
+)
+async def test_a_scenarios_metrics_equal_its_log_and_every_span_has_its_parent(
+    path, collector, caplog, name
+):
+    [file] = (each for each in format.library() if each.stem == name)
+    await play(format.load(file), path, options={"telemetry": True})
+    with retinue.read(path) as reader:
+        spent = sum(row.usage.total_tokens for row in reader.agents())
+    assert collector.total("gen_ai.client.token.usage") == spent
+    assert collector.total("retinue.runs") == len(events(path, "run.ended"))
+    calls = sum(len(events(path, kind)) for kind in ("tool.finished", "call.made"))
+    assert collector.total("retinue.tool.calls") == calls
+    spans = collector.spans()
+    ids = {span.context.span_id for span in spans}
+    assert spans and all(span.parent.span_id in ids for span in spans if span.parent)
+    assert "telemetry" not in caplog.text
