@@ -9,6 +9,7 @@ from ...domain.events.imported_items import ExternalName, Location
 from ...domain.values.base import JsonObject
 from ...domain.values.results import COMPLETED, INTERRUPTED, KILLED
 from .claude_items import NOTIFICATION, ChildEnding, blocks_of, is_command, prompt_of, was_cancelled
+from .claude_usage import total_tokens
 from .copies import UNIQUE_ID_LENGTH, History
 from .lines import JsonLine, read_lines
 from .records import (
@@ -82,7 +83,10 @@ class ClaudeThread:
     spans: list[_LineSpan]
     history: History
     last_time: float = 0.0
+    # These are the id of the latest response, its first line, and its latest line's `usage`.
     last_response: str | None = None
+    response_line: int = 0
+    response_usage: object = None
     label: str | None = None
     prompt_hash: int | None = None
     location: Location | None = None
@@ -174,6 +178,8 @@ class _ClaudeFileScan:
             for thread in self._threads.values()
             if thread.label is not None and (thread is own or thread.spans[0].first > copied)
         ]
+        for thread in threads:
+            thread.response_usage = None  # Only the pass needs it, and a thread may be pickled.
         if threads:
             threads[0].leads = True
         return threads
@@ -223,18 +229,23 @@ def _forget_up_to(thread: ClaudeThread, number: int) -> None:
 def _mark_response(thread: ClaudeThread, number: int, record: JsonObject) -> None:
     """Marks the first line of a response. A copy may have another `uuid`, time and request id."""
     message, history = record["message"], thread.history
-    if (response := string(message.get("id") or record["uuid"])) == thread.last_response:
+    response, used = string(message.get("id") or record["uuid"]), message.get("usage")
+    if response == thread.last_response:
+        if used != thread.response_usage:
+            thread.response_usage = used
+            history.raise_tokens(thread.response_line, total_tokens(message))
         return
-    thread.last_response = response
+    thread.last_response, thread.response_line, thread.response_usage = response, number, used
+    total = total_tokens(message)
     if len(response) >= UNIQUE_ID_LENGTH:
-        history.mark(number, "response", response)
+        history.mark(number, "response", response, tokens=total)
         return
     # The id is not the vendor's, and may recur, so something else must be the same too.
-    said = f"{response} {message['content']} {(message.get('usage') or {}).get('input_tokens')}"
-    history.mark(number, "response", said, is_local=True)
-    history.mark(number, "response", f"{said} {record['timestamp']}")
+    said = f"{response} {message['content']} {(used or {}).get('input_tokens')}"
+    history.mark(number, "response", said, is_local=True, tokens=total)
+    history.mark(number, "response", f"{said} {record['timestamp']}", tokens=total)
     if uuid := optional(record.get("uuid")):
-        history.mark(number, "response", f"{said} {uuid}")
+        history.mark(number, "response", f"{said} {uuid}", tokens=total)
 
 
 def _note_prompt(thread: ClaudeThread, prompt: str, time: float) -> None:

@@ -2,17 +2,20 @@
 
 The counts at the top of `usage` leave out some of the calls that the vendor made to produce the
 response. Those are listed in `usage.iterations`: calls to an advisor, summaries of the context, and
-attempts that one model declined before another model answered.
+attempts that one model declined before another model answered. The list also has the *answering*
+calls, whose sum the top-level counts should be. Each call is priced by itself, because the rates
+depend on the length of one call's input.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
 
 from ...domain.events.imported_items import ImportedUsage
 from ...domain.values.base import JsonObject
 from ...domain.values.usage import NO_USAGE, Usage
 from .prices import Charge, Terms, priced
-from .records import Recent, optional, string, tokens
+from .records import MALFORMED, MAX_TOKENS, Recent, optional, string, token_sum, tokens
 
 # The values of these fields of `usage` that mean the ordinary rates.
 _ORDINARY = {
@@ -24,16 +27,46 @@ _ORDINARY = {
 _RENAMED = {("service_tier", "batch"): ("processing", "batch")}
 # A fetched page is billed only as the input tokens that it adds.
 _KNOWN_TOOLS = ("web_search_requests", "web_fetch_requests")
+_COUNTS = (
+    "input_tokens",
+    "cache_read_input_tokens",
+    "cache_creation_input_tokens",
+    "output_tokens",
+)
 _ANSWERING = ("message", "fallback_message")
+_UNREADABLE = "an iteration that cannot be read"
 _UNNAMED = "(unknown)"
+
+
+class _Iteration(NamedTuple):
+    """One entry of `usage.iterations`. `kind` is None for an answering call."""
+
+    kind: str | None
+    model: str | None
+    charge: Charge
+
+
+@dataclass(slots=True)
+class _NestedCall:
+    """What has been reported so far for one call that the top-level counts omit."""
+
+    kind: str
+    model: str | None
+    charge: Charge
+    usage: Usage = NO_USAGE
 
 
 @dataclass(slots=True)
 class _Billed:
-    """What has been reported for one call so far."""
+    """What has been reported for one response so far.
+
+    `charge` and `usage` cover all the answering calls. `answering` holds those that were listed.
+    """
 
     charge: Charge
-    usage: Usage
+    usage: Usage = NO_USAGE
+    answering: tuple[Charge, ...] = ()
+    nested: tuple[_NestedCall, ...] = ()
 
 
 class ClaudeUsage:
@@ -43,8 +76,7 @@ class ClaudeUsage:
     """
 
     def __init__(self) -> None:
-        # The key is a response's id, and the call's place in `iterations` if it is listed there.
-        self._billed: Recent[tuple[str, int | None], _Billed] = Recent()
+        self._billed: Recent[str, _Billed] = Recent()
         self._latest: tuple[str, object] | None = None
 
     def added_by(
@@ -54,27 +86,42 @@ class ClaudeUsage:
         used, model = record["message"].get("usage"), optional(record["message"]["model"])
         if not used or (response, used) == self._latest:
             return []
-        terms = _terms(used)
-        calls: list[tuple[int | None, str | None, Charge]] = [(None, model, _charge(used, terms))]
-        if iterations := used.get("iterations"):
-            calls += _nested_calls(iterations, terms, model, optional(record.get("requestedModel")))
+        charge, listed = _top_and_iterations(used, model, optional(record.get("requestedModel")))
         self._latest, items = (response, used), []
-        for place, called, charge in calls:
-            usage, unpriced = self._add((response, place), charge, called, time)
-            if usage is not NO_USAGE:
-                nested_model = None if place is None else called or _UNNAMED
-                items.append(ImportedUsage(number, time, usage, unpriced, nested_model))
+        if billed := self._billed.get(response):
+            billed.charge = _larger(billed.charge, charge)
+        else:
+            billed = self._billed[response] = _Billed(charge)
+        if listed:
+            answering = tuple(call.charge for call in listed if call.kind is None)
+            billed.answering = max(
+                answering, billed.answering, key=lambda each: sum(map(_size, each))
+            )
+        usage, unpriced = _priced_answer(billed, model, time)
+        if usage is not NO_USAGE and usage != billed.usage:
+            items.append(ImportedUsage(number, time, _increase(billed.usage, usage), unpriced))
+            billed.usage = usage
+        for call in _update_nested(billed, listed) if listed else ():
+            usage, unpriced = priced(call.charge, call.model, time)
+            if usage != call.usage:
+                added, call.usage = _increase(call.usage, usage), usage
+                items.append(ImportedUsage(number, time, added, unpriced, call.model or _UNNAMED))
         return items
 
-    def _add(
-        self, key: tuple[str, int | None], charge: Charge, model: str | None, time: float
-    ) -> tuple[Usage, str | None]:
-        before = self._billed.get(key)
-        if before and (charge := _larger(before.charge, charge)) == before.charge:
-            return NO_USAGE, None
-        usage, unpriced = priced(charge, model, time)
-        self._billed[key] = _Billed(charge, usage)
-        return _increase(before.usage, usage) if before else usage, unpriced
+
+def total_tokens(message: JsonObject) -> int:
+    """Returns the tokens of all the calls that one line reports, or 0 if its usage is malformed."""
+    used: Any = message.get("usage")
+    total = token_sum(used, _COUNTS)
+    try:
+        if not (iterations := used.get("iterations")):
+            return total
+        if len(iterations) == 1 and iterations[0].get("type") == "message":
+            return max(total, token_sum(iterations[0], _COUNTS))
+        charge, listed = _top_and_iterations(used, optional(message.get("model")), None)
+    except MALFORMED:
+        return total
+    return min(_size(charge) + sum(_size(call.charge) for call in listed if call.kind), MAX_TOKENS)
 
 
 def _terms(used: JsonObject) -> Terms:
@@ -101,24 +148,114 @@ def _charge(used: JsonObject, terms: Terms) -> Charge:
     return Charge(total_input, read, written, output, for_an_hour, searches, terms, unlisted)
 
 
-def _nested_calls(
-    iterations: list[JsonObject], terms: Terms, model: str | None, requested: str | None
-) -> Iterator[tuple[int, str | None, Charge]]:
-    """Yields the place, the model and the charge of each call that the top-level counts omit."""
-    fallback = next((each for each in iterations if each["type"] == "fallback_message"), None)
-    for place, call in enumerate(iterations):
-        named = optional(call.get("model"))
-        if call["type"] == "advisor_message":
-            # Fast mode is a setting of the model that consults the advisor.
-            yield place, named, _charge(call, tuple(term for term in terms if term[0] != "speed"))
-        elif call["type"] not in _ANSWERING:
-            yield place, named or model, _charge(call, terms)
-        elif fallback and call is not fallback and named != (fallback.get("model") or model):
-            charge = _charge(call, terms)
-            # Whether such an attempt is billed depends on why the model declined.
-            if not charge.output_tokens:
-                charge = charge._replace(unlisted="an attempt that was declined before any output")
-            yield place, named or requested, charge
+def _top_and_iterations(
+    used: JsonObject, model: str | None, requested: str | None
+) -> tuple[Charge, list[_Iteration]]:
+    """Returns the charge for all the answering calls together, and the calls that are listed."""
+    charge = _charge(used, _terms(used))
+    if not (entries := used.get("iterations")):
+        return charge, []
+    entries = entries if isinstance(entries, list) else [None]
+    objects = (each for each in entries if isinstance(each, dict))
+    fallback = next((each for each in objects if each.get("type") == "fallback_message"), None)
+    listed = []
+    for entry in entries:
+        try:
+            listed.append(_iteration(entry, fallback, charge.terms, model, requested))
+        except MALFORMED:
+            charge = charge._replace(unlisted=_UNREADABLE)
+    if answering := [call.charge for call in listed if call.kind is None]:
+        charge = _larger(charge, reduce(_together, answering))
+    return charge, listed
+
+
+def _iteration(
+    entry: JsonObject,
+    fallback: JsonObject | None,
+    terms: Terms,
+    model: str | None,
+    requested: str | None,
+) -> _Iteration:
+    kind, named, charge = (
+        optional(entry.get("type")),
+        optional(entry.get("model")),
+        _charge(entry, terms),
+    )
+    if kind == "advisor_message":
+        # Fast mode is a setting of the model that consults the advisor.
+        ordinary_speed = tuple(term for term in terms if term[0] != "speed")
+        return _Iteration(kind, named, charge._replace(terms=ordinary_speed))
+    if kind is None:
+        if named not in (None, model):
+            charge = charge._replace(unlisted="an iteration of another model that has no type")
+    elif kind not in _ANSWERING:
+        return _Iteration(kind, named or model, charge)
+    elif fallback and entry is not fallback and named != (fallback.get("model") or model):
+        # Whether such an attempt is billed depends on why the model declined.
+        if not charge.output_tokens:
+            charge = charge._replace(unlisted="an attempt that was declined before any output")
+        return _Iteration(kind, named or requested, charge)
+    return _Iteration(None, model, charge)
+
+
+def _priced_answer(billed: _Billed, model: str | None, time: float) -> tuple[Usage, str | None]:
+    """Prices each answering call. The last one gets whatever only the top-level counts show."""
+    rest, usage, reason = billed.charge, NO_USAGE, None
+    if len(billed.answering) < 2:
+        return priced(rest, model, time)
+    for call in billed.answering[:-1]:
+        # The top-level counts may be alone in saying which cache writes were for an hour.
+        later_writes = rest.cache_write_tokens - call.cache_write_tokens
+        for_an_hour = max(call.cached_for_an_hour, rest.cached_for_an_hour - later_writes)
+        part = call._replace(cached_for_an_hour=for_an_hour, terms=rest.terms)
+        rest = _together(rest, part, -1)
+        used, unpriced = priced(part, model, time)
+        usage, reason = usage + used, reason or unpriced
+    used, unpriced = priced(rest, model, time)
+    return usage + used, reason or unpriced
+
+
+def _update_nested(billed: _Billed, listed: list[_Iteration]) -> list[_NestedCall]:
+    """Merges a line's nested calls into those of the earlier lines, and returns those calls.
+
+    A call has no id, and a later line may list it at another place. It is recognised by its kind,
+    its model and its input tokens or, if its input has grown, by its order among the rest.
+    """
+    unmatched, updated = list(billed.nested), []
+    waiting = [call for call in listed if call.kind]
+    for needs_same_input in (True, False):
+        calls, waiting = waiting, []
+        for call in calls:
+            for place, known in enumerate(unmatched):
+                if (
+                    known.kind == call.kind
+                    and known.model in (call.model, None)
+                    and (
+                        not needs_same_input
+                        or known.charge.input_tokens == call.charge.input_tokens
+                    )
+                ):
+                    known.model, known.charge = call.model, _larger(known.charge, call.charge)
+                    updated.append(unmatched.pop(place))
+                    break
+            else:
+                waiting.append(call)
+    new = [_NestedCall(string(call.kind), call.model, call.charge) for call in waiting]
+    billed.nested += tuple(new)
+    return updated + new
+
+
+def _size(charge: Charge) -> int:
+    return charge.input_tokens + charge.output_tokens
+
+
+def _together(one: Charge, other: Charge, sign: int = 1) -> Charge:
+    """Returns the sum of each count, or the difference if `sign` is -1."""
+    total_input, read, written, output, for_an_hour, searches = (
+        mine + sign * theirs for mine, theirs in zip(one[:6], other[:6], strict=True)
+    )
+    extras = one.terms, one.unlisted or other.unlisted
+    return Charge(total_input, read, written, output, for_an_hour, searches, *extras)
 
 
 def _larger(one: Charge, other: Charge) -> Charge:
@@ -130,6 +267,8 @@ def _larger(one: Charge, other: Charge) -> Charge:
 
 
 def _increase(before: Usage, now: Usage) -> Usage:
+    if before is NO_USAGE:
+        return now
     return Usage(
         now.input_tokens - before.input_tokens,
         now.cache_read_tokens - before.cache_read_tokens,

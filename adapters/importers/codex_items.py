@@ -17,9 +17,11 @@ from ...domain.events.imported_items import (
 from ...domain.values.base import JsonObject
 from ...domain.values.messages import Text, ToolCall
 from ...domain.values.results import COMPLETED, INTERRUPTED, KILLED, UNFINISHED
+from .copies import UNIQUE_ID_LENGTH
 from .lines import JsonLine
 from .prices import Charge, Terms, priced
 from .records import (
+    LABEL_SOURCE,
     MALFORMED,
     Recent,
     failed,
@@ -74,6 +76,39 @@ def counts_of(usage: JsonObject) -> tuple[int, ...]:
     return tuple([tokens(usage.get(name)) for name in _COUNTS])
 
 
+class _SeenCounts:
+    """The token counts that one file has given for each turn, which show when a turn is repeated.
+
+    A turn is known by its id. If the id is short or missing, the prompt must be the same too.
+    """
+
+    def __init__(self) -> None:
+        self._turn = ""
+        # This is the turn's latest prompt or, before it has one, its start time.
+        self._prompt: object = None
+        # This counts the prompts and turns so far. Each key has the count at its first occurrence.
+        self._starts = 0
+        self._seen: Recent[int, int] = Recent()
+
+    def note_start(self, event: JsonObject) -> None:
+        self._turn, self._prompt = optional(event.get("turn_id")) or "", event.get("started_at")
+        self._starts += 1
+
+    def note_context(self, context: JsonObject) -> None:
+        if (turn := context.get("turn_id")) != self._turn and optional(turn):
+            self._turn, self._starts = str(turn), self._starts + 1
+
+    def note_prompt(self, prompt: str) -> None:
+        self._prompt, self._starts = prompt[:LABEL_SOURCE], self._starts + 1
+
+    def is_repeated(self, kind: str, counts: tuple[int, ...]) -> bool:
+        """Notes counts of one kind, and returns whether an earlier copy of the turn had them."""
+        prompt = str(self._prompt) if len(self._turn) < UNIQUE_ID_LENGTH else ""
+        if (first := self._seen.get(key := hash((kind, self._turn, prompt, counts)))) is None:
+            self._seen[key] = first = self._starts
+        return first != self._starts
+
+
 class CodexTranslator:
     """Translates one thread's records, in order.
 
@@ -101,6 +136,9 @@ class CodexTranslator:
         self._billed: Recent[str, None] = Recent()
         self._total: tuple[int, ...] | None = None
         self._copied_total: tuple[int, ...] | None = None
+        self._seen = _SeenCounts()
+        # This is the total of a repeated turn, if no new total has come since.
+        self._repeated_total: tuple[int, ...] | None = None
 
     def items(self, lines: Iterable[JsonLine | UnreadableLine]) -> Iterator[ImportedItem]:
         """Yields the items of all the lines, and then the last run's ending if it is known."""
@@ -114,34 +152,46 @@ class CodexTranslator:
         kind = line.record["type"]
         if line.number <= self._copied:
             with suppress(*MALFORMED):
-                self._note_copy(kind, line.record["payload"])
+                self._note_copy(line.record)
             return
         if kind not in ("event_msg", "response_item", "token_usage_record", "turn_context"):
             yield from () if kind in _BOOKKEEPING else (unknown(line),)
             return
         payload, time = line.record["payload"], seconds(line.record["timestamp"])
         if kind == "turn_context":
+            self._seen.note_context(payload)
             self._note_settings(payload, is_whole=False)
         elif kind == "token_usage_record":
-            if (key := payload.get("response_id") or str(line.number)) not in self._billed:
-                counts, self._billed[key] = counts_of(payload["usage"]), None
+            response, counts = payload.get("response_id"), counts_of(payload["usage"])
+            if response in self._billed if response else self._seen.is_repeated("usage", counts):
+                self._forget_extras()
+            else:
+                self._billed[response or ""] = None
                 yield self._usage_item(line.number, time, counts)
         elif kind == "response_item":
             yield from self._item(line, time, payload)
         elif (prompt := prompt_of(line.record)) is not None:
             yield from (self._answer._replace(line=line.number),) if self._answer else ()
             self._answer = self._response = None
+            self._seen.note_prompt(prompt)
             yield ImportedPrompt(line.number, time, prompt)
         else:
             yield from self._event(line.number, time, payload)
 
-    def _note_copy(self, kind: str, payload: JsonObject) -> None:
-        if kind == "turn_context":
+    def _note_copy(self, record: JsonObject) -> None:
+        payload = record["payload"]
+        if record["type"] == "turn_context":
+            self._seen.note_context(payload)
             self._note_settings(payload, is_whole=False)
+        elif (prompt := prompt_of(record)) is not None:
+            self._seen.note_prompt(prompt)
+        elif payload["type"] in TURN_STARTS:
+            self._seen.note_start(payload)
         elif payload["type"] == "thread_settings_applied":
             self._note_settings(payload["thread_settings"], is_whole=True)
         elif payload["type"] == "token_count":
             self._copied_total = counts_of(payload["info"]["total_token_usage"])
+            self._seen.is_repeated("total", self._copied_total)
 
     def _note_settings(self, settings: JsonObject, *, is_whole: bool) -> None:
         """Notes the model and the service tier. Whole settings without a tier mean the default."""
@@ -153,6 +203,7 @@ class CodexTranslator:
     def _event(self, number: int, time: float, event: JsonObject) -> Iterator[ImportedItem]:
         match event["type"]:
             case kind if kind in TURN_STARTS:
+                self._seen.note_start(event)
                 if self._turn is not None or self._answer:
                     yield ImportedRunEnd(number, time, COMPLETED if self._answer else UNFINISHED)
                 yield from (prompt._replace(line=number, time=time) for prompt in self._waiting)
@@ -240,17 +291,25 @@ class CodexTranslator:
         """Yields the usage that a `token_count` event adds to the previous running total.
 
         Codex may repeat a total, start from the total of the thread that was forked, or restart the
-        total from zero.
+        total from zero. After a repeated turn, the totals may go on from that turn's or from the
+        total before it.
         """
         before, total = self._total, counts_of(info["total_token_usage"])
+        if self._seen.is_repeated("total", total):
+            self._repeated_total = None if total == before else total
+            self._forget_extras()
+            return
+        if total == self._repeated_total:
+            return
         self._total, last = total, info.get("last_token_usage")
         if total == (before or self._copied_total) or not self._has_responded:
             return
         # Only `last_token_usage` can show whether the first total includes the copied total.
         before = before or (None if last else self._copied_total)
         added = before and tuple(now - then for now, then in zip(total, before, strict=True))
-        if not added or min(added) < 0:
+        if not added or min(added) < 0 or (last and self._repeated_total):
             added = counts_of(last) if last else total
+        self._repeated_total = None
         yield self._usage_item(number, time, added)
 
     def _usage_item(self, number: int, time: float, counts: tuple[int, ...]) -> ImportedUsage:
@@ -259,8 +318,12 @@ class CodexTranslator:
         charge = Charge(
             total_input, read, written, output, 0, self._searches, self._terms, unlisted
         )
-        self._response, self._searches, self._has_made_images = None, 0, False
+        self._response = None
+        self._forget_extras()
         return ImportedUsage(number, time, *priced(charge, self._model, time))
+
+    def _forget_extras(self) -> None:
+        self._searches, self._has_made_images = 0, False
 
     def _closed_since_the_turn_began(self) -> float | None:
         began = self._turn

@@ -125,6 +125,8 @@ class _CodexMarks:
                 self._mark_prompt(number, str(payload["content"]))
         elif prompt is not None:
             self._mark_prompt(number, prompt)
+        elif kind == "turn_context":
+            self._turn = optional(payload.get("turn_id")) or self._turn
         elif kind == "token_usage_record":
             self._mark_response(number, payload.get("response_id"), counts_of(payload["usage"]))
         elif payload.get("type") in TURN_STARTS:

@@ -11,14 +11,19 @@ first agent that has it, with originals placed before their copies. The lines at
 that other agents own are left out. Any other response that another agent owns stays in the
 transcript, without its usage. That happens to an original whose copy was imported before it.
 
+A copy may have less usage than its original: only that of the first streamed line, or none. So a
+mark also has the number of the response's tokens, and the agent whose log shows the most tokens
+becomes the owner. If the store has counted the response with no tokens, that agent becomes a second
+owner. If the store has counted some of the tokens, the rest are left out with a warning.
+
 Some logs have only ids that may recur by chance, such as "1". Their marks are *local*, and match
 only between two agents of which one may have copied from the other.
 
-A mark takes 16 bytes. Only the digests that occur more than once are ever held in a dictionary.
+A mark takes 24 bytes. Only the digests that occur more than once are ever held in a dictionary.
 """
 
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -42,6 +47,10 @@ MAY_HOLD_A_COPY = (
 COPY_LEFT_OUT = "it repeats responses of a log that is missing. Import that log to count them"
 COUNTED_ELSEWHERE = (
     "some of its responses are also in another log, and their usage is counted there"
+)
+USAGE_LEFT_OUT = (
+    "it may show more usage for a response than is counted under another log that has the same"
+    " response, so the total may be too low. Import both logs together into a new store"
 )
 RELATIVES_UNKNOWN = (
     "an earlier version of Retinue imported other agents of its tree, so a response that they"
@@ -78,6 +87,7 @@ class History:
     skipped_in_format_1: int = 0
     lines: "array[int]" = field(default_factory=lambda: array("Q"))
     digests: "array[int]" = field(default_factory=lambda: array("Q"))
+    tokens: "array[int]" = field(default_factory=lambda: array("Q"))
     # These are the lines of the marks after `copied` that other agents own.
     foreign: frozenset[int] = frozenset()
     warnings: tuple[str, ...] = ()
@@ -90,10 +100,13 @@ class History:
         identity: str | None,
         *,
         is_local: bool = False,
+        tokens: int = 0,
     ) -> None:
         """Marks what begins at this line and lasts until the next line that has a mark.
 
-        A line may be given several identities, of which a copy needs to keep only one.
+        A line may be given several identities, of which a copy needs to keep only one. `tokens` is
+        the sum of a response's input and output tokens. It may be left out if it is part of the
+        identity.
         """
         digest = _ANONYMOUS
         if identity is not None:
@@ -103,6 +116,12 @@ class History:
             )
         self.lines.append(line)
         self.digests.append(digest)
+        self.tokens.append(tokens)
+
+    def raise_tokens(self, line: int, tokens: int) -> None:
+        """Notes that the response that is marked at this line has at least this many tokens."""
+        for place in range(bisect_left(self.lines, line), bisect_right(self.lines, line)):
+            self.tokens[place] = max(self.tokens[place], tokens)
 
     def identities(self) -> Identities:
         """Returns the marks of what is counted under this agent."""
@@ -129,11 +148,15 @@ class History:
 
 
 class _Mark(NamedTuple):
-    """A marked line. `owners` holds the other agents that count it, and is empty if none does."""
+    """A marked line. `owners` holds the other agents that count it, and is empty if none does.
+
+    `is_fullest` is true for a response that this agent owns because other logs show less usage.
+    """
 
     line: int
     is_response: bool
     is_anonymous: bool
+    is_fullest: bool
     owners: set[str]
 
 
@@ -173,23 +196,40 @@ class _Assignment:
         for agent, each in earlier.items():
             for digest in filter(self._owners.__contains__, each.digests):
                 self._owners[digest].add(agent)
+        # For each repeated digest of a response, these are the tokens that each agent's file shows.
+        self._tokens: dict[int, dict[str, int]] = defaultdict(dict)
+        for agent, history in self._histories:
+            for _, digest, tokens in self._repeated_responses(history):
+                self._tokens[digest][agent] = max(tokens, self._tokens[digest].get(agent, 0))
+        self._fullest: dict[int, str] = {}
 
     def run(self) -> None:
+        poorer = self._agents_with_less_usage()
         # Format 1 stored no digests, so the agents that it imported take theirs first.
         self._histories.sort(
-            key=lambda each: (each[0] not in self._in_format_1, len(self._ancestors[each[0]]))
+            key=lambda each: (
+                each[0] not in self._in_format_1,
+                len(self._ancestors[each[0]]),
+                each[0] in poorer,
+            )
         )
         unread_trees = {self._earlier[agent].root for agent in self._in_format_1 - self._read}
         for agent, history in self._histories:
             history.is_stored = agent in self._earlier
             self._presume(agent, history)
+        if poorer:
+            self._assign_to_fullest()
+        marked = [history.copied for _, history in self._histories]
+        for agent, history in self._histories:
             if any(map(self._owners.__contains__, history.digests)):
                 self._divide(agent, history)
             if agent in unread_trees and agent not in self._earlier:
                 history.warnings += (RELATIVES_UNKNOWN,)
-        for agent, history in self._histories:
+        for (agent, history), copied in zip(self._histories, marked, strict=True):
             if history.copied and self._has_uncounted_copy(agent, history):
                 history.warnings += (COPY_LEFT_OUT,)
+            if (history.copied or history.foreign) and self._has_more_usage(agent, history, copied):
+                history.warnings += (USAGE_LEFT_OUT,)
 
     def _ancestors_of(self, agent: str) -> set[str]:
         """Returns the agent's origins, their origins, and so on."""
@@ -212,6 +252,41 @@ class _Assignment:
                 buckets[(digest >> 2) % _BUCKETS].append(digest)
         for bucket in buckets:
             yield from (digest for digest, count in Counter(bucket).items() if count > 1)
+
+    def _repeated_responses(self, history: History) -> Iterator[tuple[int, int, int]]:
+        """Yields the line, digest and tokens of each response that another agent has too."""
+        if any(map(self._owners.__contains__, history.digests)):
+            for mark in zip(history.lines, history.digests, history.tokens, strict=True):
+                if mark[1] & _RESPONSE and mark[1] in self._owners:
+                    yield mark
+
+    def _agents_with_less_usage(self) -> set[str]:
+        """Returns the agents that have a response for which another log shows more tokens."""
+        poorer: set[str] = set()
+        for digest, shown in self._tokens.items():
+            if not digest & _LOCAL and min(shown.values()) < (most := max(shown.values())):
+                poorer.update(agent for agent, tokens in shown.items() if tokens < most)
+        return poorer
+
+    def _assign_to_fullest(self) -> None:
+        """Gives each response whose copies differ in usage to the agent that can count the most."""
+        for agent, history in self._histories:
+            stored = self._earlier[agent].last_line if history.is_stored else 0
+            for line, digest, _ in self._repeated_responses(history):
+                # Agents may share different digests of a line that has several, so the order of the
+                # agents decides who owns such a line.
+                is_alone = bisect_right(history.lines, line) - bisect_left(history.lines, line) == 1
+                if is_alone and line > max(history.copied, stored) and not digest & _LOCAL:
+                    shown = self._tokens[digest]
+                    if shown[agent] > shown[self._fullest.setdefault(digest, agent)]:
+                        self._fullest[digest] = agent
+        for digest, agent in list(self._fullest.items()):
+            shown = self._tokens[digest]
+            counting = self._owners[digest] | (self._in_format_1 & shown.keys())
+            if shown[agent] > min(shown.values()) and all(shown.get(by) == 0 for by in counting):
+                self._owners[digest].add(agent)
+            else:
+                del self._fullest[digest]
 
     def _presume(self, agent: str, history: History) -> None:
         """Falls back on the log's own signs of a copy, where digests cannot show the copy."""
@@ -241,23 +316,48 @@ class _Assignment:
 
     def _leading_copies(self, agent: str, marks: list[_Mark]) -> int:
         """Returns how many of the marks belong to a copy with which the log begins."""
-        count = 0
+        count = through_a_response = 0
         for number, mark in enumerate(marks, 1):
+            if mark.is_fullest:  # The response keeps the prompts that lead to it.
+                return through_a_response
             if mark.owners & self._descendants[agent] or (mark.is_response and not mark.owners):
                 return count
             count = number if mark.owners else count
+            through_a_response = number if mark.is_response else through_a_response
         # The log has no response of its own. It is kept whole if it opens with a prompt of its own.
         return count if all(mark.owners or mark.is_anonymous for mark in marks[:count]) else 0
 
     def _marks(self, agent: str, history: History) -> Iterator[_Mark]:
-        relatives = self._ancestors[agent] | self._descendants[agent] | {agent}
+        relatives = self._relatives(agent)
         for line, pairs in groupby(zip(history.lines, history.digests, strict=True), itemgetter(0)):
             owners: set[str] = set()
             for _, digest in pairs:
                 if found := self._owners.get(digest):
                     owners |= found & relatives if digest & _LOCAL else found
             others = set() if agent in owners else owners
-            yield _Mark(line, bool(digest & _RESPONSE), digest == _ANONYMOUS, others)
+            is_fullest = self._fullest.get(digest) == agent
+            yield _Mark(line, bool(digest & _RESPONSE), digest == _ANONYMOUS, is_fullest, others)
+
+    def _relatives(self, agent: str) -> set[str]:
+        return self._ancestors[agent] | self._descendants[agent] | {agent}
+
+    def _has_more_usage(self, agent: str, history: History, marked: int) -> bool:
+        """Returns whether the log may show more tokens for a response than its owners count.
+
+        The store does not say which of its responses has a digest. So if an owner's file is not
+        being read, any of the owner's stored responses that has as many tokens is taken as proof.
+        A copy up to line `marked` is known to come from its original, and needs no such proof.
+        """
+        relatives = self._relatives(agent)
+        for line, digest, tokens in self._repeated_responses(history):
+            owners, shown = self._owners[digest], self._tokens[digest]
+            owners = owners & relatives if digest & _LOCAL else owners
+            if not (tokens and owners) or any(shown.get(each, 0) >= tokens for each in owners):
+                continue
+            unread = [self._earlier[each] for each in owners - shown.keys()]
+            if not any(line <= marked or tokens in each.response_tokens() for each in unread):
+                return True
+        return False
 
     def _has_uncounted_copy(self, agent: str, history: History) -> bool:
         copies = takewhile(lambda mark: mark.line <= history.copied, self._marks(agent, history))

@@ -34,6 +34,7 @@ from .records import (
     optional,
     plain,
     string,
+    token_sum,
     tokens,
     translated,
     unknown,
@@ -140,7 +141,8 @@ class _DeepSeekFileScan:
         if kind == "assistant/message":
             message_id = optional(line.record["data"]["message"].get("id")) or ""
             is_unique = len(message_id) >= UNIQUE_ID_LENGTH
-            history.mark(line.number, "response", message_id if is_unique else None)
+            total = token_sum(line.record["data"].get("usage"), _COUNTS)
+            history.mark(line.number, "response", message_id if is_unique else None, tokens=total)
         elif kind in ("turn/start", "compaction/summary"):
             history.mark(line.number, "prompt", None)
 

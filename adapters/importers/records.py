@@ -104,6 +104,14 @@ def tokens(value: object) -> int:
     return value
 
 
+def token_sum(usage: Any, names: Iterable[str]) -> int:
+    """Returns the sum of the named counts, or 0 if the usage is missing or malformed."""
+    try:
+        return tokens(sum(filter(None, map(usage.get, names))))
+    except MALFORMED:
+        return 0
+
+
 def seconds(iso: str) -> float:
     """Converts an ISO 8601 time to Unix seconds. A time without a zone is read as UTC."""
     moment = datetime.fromisoformat(iso)

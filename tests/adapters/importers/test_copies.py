@@ -7,7 +7,7 @@ import pytest
 from retinue.adapters.importers import copies
 from support.logs import copy_of, imported
 from support.stores import events
-from support.written_logs import START, answers, asks, at, header, inputs, rows, turn, write
+from support.written_logs import START, answers, asks, at, codex, header, inputs, rows, turn, write
 
 pytestmark = pytest.mark.contract("OBS-1", "DATA-4")
 
@@ -121,6 +121,82 @@ def test_a_file_that_is_only_a_copy_is_skipped_until_it_has_something_of_its_own
     assert (rows(path)[SIDE].label, inputs(path)[SIDE]) == ("By the way?", 300)
 
 
+def with_usage(record, **usage):
+    return record | {"message": record["message"] | {"usage": usage}}
+
+
+def totals(path):
+    used = [row.usage for row in rows(path).values()]
+    return sum(each.input_tokens for each in used), sum(each.output_tokens for each in used)
+
+
+def original_and_copy(folder, usage, marks=None):
+    """Writes a session, and a copy that ends sooner and has this usage for the first response."""
+    full = answers(2, 50_000)
+    streamed = with_usage(full, input_tokens=50_000, output_tokens=1) | {"uuid": "streamed"}
+    main = [asks(1, "Plan."), streamed, full, asks(100, "Go on."), answers(101, 100)]
+    copy = [asks(1, "Plan."), with_usage(streamed, **usage), asks(10, "Other."), answers(11, 200)]
+    return (
+        write(folder / "main.jsonl", [*(each | (marks or {}) for each in main[:3]), *main[3:]]),
+        write(folder / "b.jsonl", [each | {"sessionId": "b"} for each in copy]),
+    )
+
+
+NO_TOKENS = {"input_tokens": 0, "output_tokens": 0}
+FIRST_LINE = {"input_tokens": 50_000, "output_tokens": 1}
+
+
+@pytest.mark.parametrize("usage", [{}, NO_TOKENS, FIRST_LINE])
+@pytest.mark.parametrize("is_original_first", [False, True])
+def test_a_copy_with_less_usage_does_not_own_the_response(path, tmp_path, usage, is_original_first):
+    main, _ = original_and_copy(tmp_path, usage)
+    if is_original_first:
+        imported(path, main)
+    assert imported(path, tmp_path).warnings == ()
+    assert (inputs(path), totals(path)) == ({"main": 50_100, "b": 200}, (50_300, 503))
+    assert [rows(path)[name].label for name in ("main", "b")] == ["Plan.", "Other."]
+    assert imported(path, tmp_path).events == 0
+
+
+def test_usage_is_counted_once_after_a_copy_without_any_was_stored(path, tmp_path):
+    main, copy = original_and_copy(tmp_path, NO_TOKENS)
+    imported(path, copy)
+    assert imported(path, tmp_path).warnings == ()
+    assert (inputs(path), rows(path)["main"].label) == ({"main": 50_100, "b": 200}, "Plan.")
+    third = [asks(1, "Plan."), answers(2, 50_000), asks(20, "Third."), answers(21, 700)]
+    main.unlink()
+    write(tmp_path / "c.jsonl", [each | {"sessionId": "c"} for each in third])
+    assert imported(path, tmp_path).warnings == ()
+    assert totals(path) == (51_000, 510)
+
+
+@pytest.mark.parametrize(
+    ("usage", "is_copy_read", "counted"),
+    [(FIRST_LINE, True, (50_300, 4)), (FIRST_LINE, False, (50_300, 4)), ({}, False, (300, 3))],
+)
+def test_usage_that_a_stored_copy_lacks_is_warned_of(path, tmp_path, usage, is_copy_read, counted):
+    main, copy = original_and_copy(tmp_path, usage)
+    imported(path, copy)
+    done = imported(path, tmp_path if is_copy_read else main)
+    assert (warned(done), totals(path)) == ([copies.USAGE_LEFT_OUT], counted)
+
+
+def test_a_marked_copy_with_more_usage_than_its_original_is_warned_of(path, tmp_path):
+    original_and_copy(tmp_path, FIRST_LINE, {"forkedFrom": {"sessionId": "b"}})
+    assert warned(imported(path, tmp_path)) == [copies.USAGE_LEFT_OUT]
+
+
+def test_each_response_is_counted_from_the_log_that_shows_the_most(path, tmp_path):
+    advised = [{"type": "advisor_message", "model": "claude-opus-4-8", "input_tokens": 9_000}]
+    records = session()
+    write(tmp_path / "main.jsonl", [records[0], with_usage(records[1]), *records[2:]])
+    side_question(tmp_path, [*records[:3], with_usage(records[3])])
+    child = [records[2], answers(4, 20_000, iterations=advised), asks(7, "Look."), answers(8, 50)]
+    write(tmp_path / "agent-a1.jsonl", as_child(child, "a1"))
+    assert copies.USAGE_LEFT_OUT not in warned(imported(path, tmp_path))
+    assert inputs(path) == {"main": 400, SIDE: 1_300, "a1": 29_050}
+
+
 def family(folder, ids, pace, link):
     """Writes a Codex thread, its fork, and that fork's fork. A copy's lines are `pace` apart."""
     history, total, files = [], 0, {}
@@ -165,6 +241,42 @@ def test_a_codex_forks_own_turn_is_counted_however_soon_it_comes(path, tmp_path)
     write(tmp_path / "b.jsonl", [header(10, "b", forked_from_id="a"), *copy, *own])
     imported(path, tmp_path)
     assert inputs(path) == {"a": 5_000, "b": 200}
+
+
+@pytest.mark.parametrize("ids", TURN_IDS)
+@pytest.mark.parametrize("repeated", ["a", "b", "ab"])
+@pytest.mark.parametrize("goes_on_from", [50_000, 51_000])
+def test_a_codex_turn_that_is_repeated_in_its_own_file(path, tmp_path, ids, repeated, goes_on_from):
+    search = codex(1, "response_item", type="web_search_call")
+    turns = {
+        "a": turn(1, "One", 50_000, 50_000, turn_id=TURN_IDS[ids]("a"), during=[search]),
+        "b": turn(9, "Two", 1_000, 51_000, turn_id=TURN_IDS[ids]("b"), during=[search]),
+    }
+    records = [header(0, "a"), *(each for name in "ab" + repeated for each in turns[name])]
+    imported(path, write(tmp_path / "a.jsonl", records))
+    assert inputs(path) == {"a": 51_000}
+    total = 3_000 + (goes_on_from if repeated == "a" else 51_000)
+    records += turn(20, "Three", 3_000, total, turn_id=TURN_IDS[ids]("c"))
+    imported(path, write(tmp_path / "a.jsonl", records))
+    assert inputs(path) == {"a": 54_000}
+    assert rows(path)["a"].usage.cost_usd == pytest.approx(0.0729 + 0.02)
+
+
+def test_a_repeated_codex_usage_record_without_a_response_id(path, tmp_path):
+    used = codex(1, "token_usage_record", usage={"input_tokens": 900})
+    records = turn(1, "One", 900, 900, turn_id="a" * 36, during=[used])
+    imported(path, write(tmp_path / "a.jsonl", [header(0, "a"), *records, *records]))
+    assert inputs(path) == {"a": 900}
+
+
+def test_a_codex_copy_that_names_its_turn_only_in_the_turn_context(path, tmp_path):
+    first = turn(1, "One", 50_000, 50_000, turn_id="a" * 36)
+    write(tmp_path / "a.jsonl", [header(0, "a"), *first])
+    copy = [each for each in first if each["type"] != "event_msg" or "info" in each["payload"]]
+    own = turn(605, "Two", 2_000, 52_000, turn_id="b" * 36)
+    write(tmp_path / "b.jsonl", [header(600, "b", **SPAWNED), *copy, *own])
+    assert imported(path, tmp_path).warnings == ()
+    assert inputs(path) == {"a": 50_000, "b": 2_000}
 
 
 def test_codex_threads_that_only_look_alike_are_all_counted(path, tmp_path):

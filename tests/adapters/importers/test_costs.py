@@ -161,3 +161,45 @@ def test_a_nested_call_without_a_price(path, tmp_path, iterations, expected):
     records = [asks(1, "Go."), answers(2, 1_000, iterations=iterations)]
     assert_cost(outcome(path, tmp_path, records), expected)
     assert rows(path)["main"].usage.input_tokens == 1_010
+
+
+LONG = nested("message", 150_000, 10)
+WRITES = LONG | {"cache_creation_input_tokens": 1_500}
+
+
+@pytest.mark.parametrize(
+    ("tokens", "usage", "counted", "expected"),
+    [
+        (300_000, {"iterations": [LONG, LONG]}, 300_000, 0.945),
+        (0, {"iterations": [LONG, nested("message", 250_000, 0)]}, 400_000, 0.45015 + 1.5),
+        (300_000, {"iterations": [WRITES, WRITES], **HOUR}, 303_000, 0.945 + 0.0075 + 0.006),
+        (0, {"iterations": [nested("message", 5_000, 10)]}, 5_000, 0.01515),
+        (1_000, {"iterations": [{"input_tokens": 1_000, "output_tokens": 10}]}, 1_000, 0.00315),
+        (1_000, {"iterations": [nested(None, 1_000, 10, OPUS)]}, 1_000, "has no type"),
+        (1_000, {"iterations": [7, nested("compaction", 500, 0)]}, 1_500, "cannot be read"),
+        (1_000, {"iterations": [nested("message", "many", 0)]}, 1_000, "cannot be read"),
+    ],
+)
+@pytest.mark.parametrize("is_listed_late", [False, True])
+def test_the_answering_iterations(path, tmp_path, tokens, usage, counted, expected, is_listed_late):
+    model = "claude-sonnet-4-5"  # Its rates are higher above 200,000 input tokens.
+    first = [answers(2, tokens, model) | {"uuid": "first"}] if is_listed_late else []
+    records = [asks(1, "Go."), *first, answers(2, tokens, model, **usage)]
+    assert_cost(outcome(path, tmp_path, records), expected)
+    assert rows(path)["main"].usage.input_tokens == counted
+
+
+@pytest.mark.parametrize(
+    ("later", "tokens"),
+    [
+        ([nested("compaction", 500, 0), nested("advisor_message", 9_000, 10, OPUS)], 9_500),
+        ([nested("advisor_message", count, 20, OPUS) for count in (500, 9_000)], 9_500),
+        ([nested("advisor_message", 9_000, 10, model) for model in (SONNET, OPUS)], 18_000),
+        ([nested("compaction", 500, 0), nested("advisor_message", 9_100, 10, OPUS)], 9_600),
+    ],
+)
+def test_a_nested_call_that_a_later_line_lists_at_another_place(path, tmp_path, later, tokens):
+    first = answers(2, 1_000, iterations=[nested("advisor_message", 9_000, 10, OPUS)])
+    records = [asks(1, "Go."), first | {"uuid": "first"}, answers(2, 1_000, iterations=later)]
+    assert outcome(path, tmp_path, records)[1] == []
+    assert rows(path)["main"].usage.input_tokens == 1_000 + tokens

@@ -232,9 +232,15 @@ def test_imported_trees_are_compared_without_their_own_ids_and_times(path, tmp_p
     logs.imported(path, logs.SAMPLES / case)
     swaps = {name: name[:-4] + "0000" for name in logs.expected(case)}
     swaps |= {"toolu_": "toolu_9", "duration_ms>1": "duration_ms>2", "Tesla": "Noether"}
+    swaps |= {"msg_": "msg_9", "resp_": "resp_9"}
+    # Records, turns and DeepSeek Harness's responses have UUIDs. Their first digits may be a time.
+    uuid = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
     def swapped(text):
-        return re.sub("|".join(swaps), lambda found: swaps[found[0]], text)
+        def other(found):
+            return swaps.get(found[0]) or found[0][:-4] + f"{int(found[0][-4:], 16) ^ 0xFFFF:04x}"
+
+        return re.sub("|".join([*swaps, uuid]), other, text)
 
     for file in (logs.SAMPLES / case).rglob("*.json*"):
         copy = tmp_path / "logs" / swapped(str(file.relative_to(logs.SAMPLES / case)))
