@@ -16,7 +16,7 @@ from ..bootstrap.wiring import sanitizer_for
 from ..domain.errors import NotFound
 from ..engine.importing.earlier_imports import earlier_imports
 from ..engine.importing.importer import Imported, Remark
-from .import_processes import importer
+from .import_processes import importer, rare_garbage_collections
 from .import_report import print_imported, print_remarks
 from .shared import INTERRUPTED, AsJson, StoreOption, locate, note, print_json
 
@@ -51,6 +51,7 @@ def import_(
     print_remarks(done.skipped, done.warnings)
 
 
+@rare_garbage_collections()
 def import_paths(paths: Sequence[Path], store: str | None) -> Imported:
     """Finds the logs under the paths and imports them, showing progress on stderr."""
     from ..adapters.importers.finding import LogSearch

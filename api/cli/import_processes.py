@@ -1,8 +1,9 @@
-"""Runs an import in this process or, if it is large, in one process for each core.
+"""Runs an import in this process or, if it is large, in several processes.
 
 Trees do not refer to each other, so each process takes whole trees and writes to the store itself.
 """
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -31,6 +32,9 @@ from ..engine.ports import Ports
 MOST_PROCESSES = 4
 # With fewer shares, starting the processes would take longer than they save.
 FEWEST_SHARES = 4
+# Most objects of an import are freed when their commit ends. At Python's usual threshold, the
+# garbage collector would spend a tenth of the time on searching them for cycles before that.
+OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 Progress = Callable[[int, int], None]
 
@@ -45,7 +49,8 @@ def importer(location: str, logs: Sequence[ForeignLog]) -> Iterator[Callable[[Pr
     if len(shares) < FEWEST_SHARES or (cores := _cores()) == 1 or location == ":memory:":
         yield partial(_import_here, location, logs)
         return
-    pool = ProcessPoolExecutor(min(cores, MOST_PROCESSES), initializer=_end_with_the_parent)
+    # The extra process uses a core while another process waits for the lock or the disk.
+    pool = ProcessPoolExecutor(min(cores + 1, MOST_PROCESSES), initializer=_end_with_the_parent)
 
     def finish(progress: Progress) -> Imported:
         parts, read, events = [], 0, 0
@@ -73,8 +78,19 @@ def _cores() -> int:
 
 
 @contextmanager
+def rare_garbage_collections() -> Iterator[None]:
+    """Makes the garbage collector run less often during the block."""
+    usual = gc.get_threshold()
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@contextmanager
 def _ports(location: str) -> Iterator[Ports]:
-    with closing(open_store(location, "create")) as store:
+    with rare_garbage_collections(), closing(open_store(location, "create")) as store:
         host, account = LocalHost(), this_account()
         yield Ports(store, Leases(store), Executor(), time.time, os.urandom, host, account=account)
 

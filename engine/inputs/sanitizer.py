@@ -283,6 +283,8 @@ def _count(number: Any, name: str) -> int:
 
 
 def _cost(number: object) -> float:
+    if type(number) is float and abs(number) <= LARGEST_USAGE:
+        return number
     with suppress(OverflowError, ValueError):
         if isinstance(number, float | Real | Decimal) and abs(float(number)) <= LARGEST_USAGE:
             return float(number)
