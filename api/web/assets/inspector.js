@@ -47,6 +47,11 @@ export class Inspector {
     this.#shown?.notePlace();
   }
 
+  /** Makes the selected agent's transcript show the address's place again, although that has not changed. */
+  forgetPlace() {
+    this.#panes.get(`${this.#view.place.agent} transcript`)?.forgetPlace();
+  }
+
   draw() {
     const { place, selected: agent } = this.#view;
     byId("inspector").hidden = !place.agent;

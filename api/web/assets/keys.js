@@ -16,7 +16,7 @@ export function setUpKeys(view, { tree, timeline, slider }) {
     "[": () => step(ownMoments().findLast((moment) => moment < view.moment)),
     "]": () => step(ownMoments().find((moment) => moment > view.moment)),
     p: () => slider.playOrPause(),
-    l: () => view.seek(Infinity),
+    l: () => view.goToEnd(),
     "+": () => timeline.zoom(2),
     "=": () => timeline.zoom(2),
     "-": () => timeline.zoom(0.5),

@@ -20,11 +20,14 @@ const TONES = {
   open: "running",
 };
 
-/** Returns a line as an item for `patch`, as it was at `context.position`. */
+/**
+ * Returns a line as an item for `patch`, as it was at `context.position`. The first line has its date unless
+ * that is today, and the other lines have theirs where it differs from the first line's.
+ */
 export function transcriptLine({ id, time, body }, context, isHit) {
   const { stage, make } = BODIES[body.type](body, context);
   const create = () => {
-    const node = make(timeTag(time, context.firstTime));
+    const node = make(timeTag(time, id === context.firstId ? Date.now() / 1000 : context.firstTime));
     node.classList.toggle("hit", isHit);
     return node;
   };

@@ -24,7 +24,7 @@ export class Slider {
     this.#view = view;
     this.#input.addEventListener("input", () => view.seek(this.#input.valueAsNumber, "slider"));
     byId("play").addEventListener("click", () => this.playOrPause());
-    byId("latest").addEventListener("click", () => view.seek(Infinity));
+    byId("latest").addEventListener("click", () => view.goToEnd());
   }
 
   playOrPause() {
@@ -52,7 +52,9 @@ export class Slider {
     const commit = log.commits[moment];
     const position = `Position ${count(commit?.position ?? 0)}`;
     const time = describeTime(log, commit, isAtEnd);
-    Object.assign(this.#input, { max: Math.max(0, log.end), value: moment, ariaValueText: `${position}, ${time}` });
+    // A range with only one value would have its thumb at the left, although that value is the end.
+    const [max, value] = log.end > 0 ? [log.end, moment] : [1, 1];
+    Object.assign(this.#input, { max, value, ariaValueText: `${position}, ${time}` });
     byId("position").textContent = position;
     byId("time").textContent = time;
     byId("play").ariaPressed = this.#timer !== null;

@@ -1,7 +1,7 @@
 // The Transcript tab: an agent's messages, answers and tool calls, up to a position in the log. Of a long
 // transcript, only a range of lines is in the document.
 
-import { el, note } from "./dom.js";
+import { el, note, printable } from "./dom.js";
 import { draftLine, transcriptLine } from "./lines.js";
 import { Pane } from "./pane.js";
 import { findIn, lineOfHit } from "./texts.js";
@@ -42,39 +42,50 @@ export class TranscriptPane extends Pane {
     }
     this.#chosenFor = choice;
 
-    const context = { log, position, firstTime: details.lines[0]?.time };
+    const context = { log, position, firstId: details.lines[0]?.id, firstTime: details.lines[0]?.time };
     const items = lines.slice(this.#start, this.#stop).map((line) => transcriptLine(line, context, line === lines[hit]));
     if (this.#start) items.unshift(moreButton("earlier", this.#start));
     if (this.#stop < lines.length) items.push(moreButton("later", lines.length - this.#stop));
     if (draft) items.push(draftLine(draft));
     if (!items.length) items.push(note("The transcript is empty at this point."));
     this.show([...items, ...notes]);
-    if (hasMoved && hit >= 0) this.#showMatch(place.find, lines[hit].body.result?.position === place.position);
+
+    // The browser drops a mark whose nodes leave the document, so the mark is set at every drawing.
+    const line = this.node.querySelector(".hit");
+    const match = line && matchIn(line, place.find, lines[hit].body.result?.position === place.position);
+    CSS.highlights?.set("match", match ? new Highlight(match) : new Highlight());
+    if (hasMoved && line) this.#showHit(line, match);
+  }
+
+  /** Makes the next drawing go to the hit or to the end, wherever the reader has scrolled to. */
+  forgetPlace() {
+    this.#chosenFor = null;
   }
 
   #chooseRange(length, hit) {
     this.#stop = hit >= 0 && hit + LINES_AT_ONCE < length ? hit + LINES_AT_ONCE / 2 : Infinity;
     this.#start = Math.max(0, Math.min(length, this.#stop) - LINES_AT_ONCE);
-    CSS.highlights?.clear();
     this.follow();
   }
 
-  /** Opens whatever hides the text in the hit's line, marks the text, and scrolls to it. */
-  #showMatch(wanted, isInResult) {
-    const line = this.node.querySelector(".hit");
+  /** Opens whatever hides the text in the hit's line, and scrolls to the text. */
+  #showHit(line, match) {
     for (const details of line.querySelectorAll("details")) details.open = true;
-    const range = new Range();
-    range.selectNode(line);
-    for (const block of line.querySelectorAll(isInResult ? ".result" : ".prose, pre")) {
-      const match = findIn(block.textContent, wanted);
-      if (!match) continue;
-      range.setStart(block.firstChild, match.start);
-      range.setEnd(block.firstChild, match.end);
-      CSS.highlights?.set("match", new Highlight(range));
-      break;
-    }
-    this.centre(range.getBoundingClientRect());
+    this.centre((match ?? line).getBoundingClientRect());
   }
+}
+
+/** Returns the range of the text within a line's node, or null if the line does not show the text. */
+function matchIn(line, wanted, isInResult) {
+  for (const block of line.querySelectorAll(isInResult ? ".result" : "summary b, .prose, pre")) {
+    const match = findIn(block.textContent, printable(wanted));
+    if (!match) continue;
+    const range = new Range();
+    range.setStart(block.firstChild, match.start);
+    range.setEnd(block.firstChild, match.end);
+    return range;
+  }
+  return null;
 }
 
 function moreButton(side, number) {

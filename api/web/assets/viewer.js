@@ -2,7 +2,7 @@
 // describes them), changes the place on behalf of the parts of the page, and redraws those parts.
 
 import { Address } from "./address.js";
-import { byId, clamp, printable } from "./dom.js";
+import { byId, printable } from "./dom.js";
 import { EmbeddedData } from "./embedded.js";
 import { Inspector } from "./inspector.js";
 import { setUpKeys } from "./keys.js";
@@ -93,6 +93,7 @@ class View {
   openHit(agent, position, find) {
     this.#slider.pause();
     this.#go({ agent, position, find, tab: "transcript" });
+    this.#inspector.forgetPlace();
     this.#showAgent();
   }
 
@@ -102,13 +103,20 @@ class View {
 
   move(moment, gesture) {
     const { commits, end } = this.log;
-    this.#go({ position: moment >= end ? null : (commits[clamp(moment, 0, end)]?.position ?? null), find: null }, gesture);
+    const index = Math.max(0, moment);
+    this.#go({ position: index >= end ? null : commits[index].position, find: null }, gesture);
   }
 
   /** Goes to a moment that the user chose, and stops playback. */
   seek(moment, gesture) {
     this.#slider.pause();
     this.move(moment, gesture);
+  }
+
+  /** Goes to the end of the log, and to the end of the transcript. */
+  goToEnd() {
+    this.seek(Infinity);
+    this.#inspector.forgetPlace();
   }
 
   redraw() {

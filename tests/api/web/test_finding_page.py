@@ -10,7 +10,7 @@ from playwright.async_api import expect
 import retinue
 from retinue.testing import call
 from support.cli import Cli
-from support.script import Script, foreground
+from support.script import Script, eventually, foreground
 from support.stores import agents, events
 from support.viewer import BROWSER_TEST, Served, choose, exported, row, weigh, weighing
 
@@ -47,6 +47,17 @@ def moment_of(store, event):
     return str(list(ends).index(event.commit)), ends[event.commit]
 
 
+async def shows_marked(page, text, within):
+    """Waits until the marked text can be seen, in an element that the selector `within` matches."""
+    is_seen = """([text, within]) => {
+        const [range] = CSS.highlights.get("match");
+        if (range?.toString() !== text) return false;
+        const { x, y } = range.getBoundingClientRect();
+        return document.elementFromPoint(x + 1, y + 1)?.matches(within);
+    }"""
+    await eventually(lambda: page.evaluate(is_seen, [text, within]))
+
+
 @pytest.mark.contract("OBS-3")
 @pytest.mark.parametrize("form", ["live", "exported"])
 async def test_a_word_in_a_transcript_gives_hits_that_open_at_the_word(page, bakery, form):
@@ -60,21 +71,28 @@ async def test_a_word_in_a_transcript_gives_hits_that_open_at_the_word(page, bak
     ]
     await expect(hits).to_contain_text([f"position {each.position}" for each in (result, asked)])
 
-    await hits.first.click()
-    for _ in ("clicked", "reloaded"):
+    async def look_at_the_cost_and_go_back():
+        await page.get_by_role("tab", name="Cost").click()
+        await expect(page.locator(".cost")).to_be_visible()
+        await page.go_back()
+
+    async def scroll_away_and_click_again():
+        await page.get_by_role("tabpanel").evaluate("node => node.scrollTop = 0")
+        await hits.first.click()
+
+    ways = hits.first.click, look_at_the_cost_and_go_back, scroll_away_and_click_again, page.reload
+    for open_the_hit in ways:
+        await open_the_hit()
         await expect(page.get_by_role("heading", level=2)).to_have_text("buyer")
         _, end = moment_of(bakery["store"], result)
         await expect(page.locator("#position")).to_have_text(f"Position {end}")
         await expect(page.locator(".hit .result")).to_contain_text("Épeautre")
-        marked = await page.evaluate("""() => {
-            const [range] = CSS.highlights.get("match");
-            const { x, y } = range.getBoundingClientRect();
-            return [range.toString(), document.elementFromPoint(x + 1, y + 1).className];
-        }""")
-        assert marked == ["Épeautre</u> (", "result"]
+        await shows_marked(page, "Épeautre</u> (", within=".result")
         assert await page.locator("u").count() == 0
-        await page.reload()
 
+    await box.fill("SUBAGENT")
+    await hits.last.click()
+    await shows_marked(page, "subagent", within="summary b")
     await box.fill("sack")
     await expect(found).to_contain_text("The newest 50 hits in transcripts. There are more.")
     await box.press("Enter")
@@ -172,6 +190,11 @@ async def test_a_long_transcript_shows_the_sliders_moment_and_keeps_its_place(pa
     await expect(call_line.locator(".result")).to_be_visible()
     assert await call_line.bounding_box() == place
 
+    for go_to_end in (page.get_by_role("button", name="Live").click, lambda: panel.press("l")):
+        await panel.evaluate("node => node.scrollTop = 0")
+        await go_to_end()
+        await expect(panel.get_by_text("Bought.")).to_be_in_viewport()
+
 
 @pytest.mark.parametrize("form", ["live", "exported"])
 async def test_the_theme_is_remembered_even_on_another_port(page, cli, bakery, form):
@@ -199,3 +222,7 @@ async def test_on_a_phone_the_state_is_a_word_that_can_be_read(new_page, bakery)
     await expect(state).to_have_css("background-color", "rgba(0, 0, 0, 0)")
     assert await state.evaluate("node => node.clientWidth >= node.scrollWidth")
     assert await page.evaluate("document.documentElement.scrollWidth") == 375
+
+    await page.set_viewport_size({"width": 700, "height": 375})
+    await expect(state).to_be_in_viewport(ratio=1)
+    assert (await page.get_by_role("tabpanel").bounding_box())["height"] > 100
