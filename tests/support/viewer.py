@@ -2,7 +2,10 @@
 
 import asyncio
 import json
+import os
 import sys
+import time
+from concurrent.futures import Executor
 from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
@@ -11,8 +14,15 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 import pytest
 
 import retinue
+from retinue.adapters.host.local import LocalHost
+from retinue.adapters.store.leases import Leases
+from retinue.adapters.store.sql import open_store
+from retinue.bootstrap.wiring import sanitizer_for
 from retinue.cli import main
 from retinue.cli.ui import html
+from retinue.domain.events.imported_items import ExternalName, ForeignLog, ImportedPrompt
+from retinue.engine.importing.importer import import_logs
+from retinue.engine.ports import Ports
 from retinue.testing import Reply, call
 from support.script import PATIENCE, Script, eventually, foreground, wait_for
 
@@ -125,6 +135,16 @@ def await_approval(store):
             await asyncio.Event().wait()
 
     asyncio.run(run())
+
+
+def import_old_sessions(store, names):
+    """Imports a session for each name, with one prompt from 100 seconds into 1970."""
+    told = [ImportedPrompt(1, 100, "Long ago.")]
+    with closing(open_store(store, "create")) as opened:
+        ports = Ports(opened, Leases(opened), Executor(), time.time, os.urandom, LocalHost())
+        for name in names:
+            log = ForeignLog("codex", ExternalName(name), (), name, 100, name, 1, told.__iter__)
+            import_logs(ports, sanitizer_for({}), [log])
 
 
 def row(page, label):

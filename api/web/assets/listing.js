@@ -7,10 +7,12 @@ import { stateName, stateOf } from "./words.js";
 export const ORDERS = ["oldest", "newest", "costliest", "cheapest"];
 
 export class Listing {
-  /** The text to filter by, in lower case. */
-  filter = "";
   order = ORDERS[0];
   #view;
+  /** The text to filter by, in lower case. */
+  #filter = "";
+  /** The ids of the agents that the reader has expanded or collapsed since the filter last changed. */
+  #toggled = new Set();
   /** Whether an agent is expanded, by its id, where that differs from the default. */
   #expanded = new Map();
   #key = null;
@@ -24,13 +26,23 @@ export class Listing {
   /** The listed agents. The array is the same object until the list may have changed. */
   get agents() {
     const { loader, moment } = this.#view;
-    const key = [loader.revision, this.order, (this.filter || this.isByCost) && moment, this.filter].join();
+    const key = [loader.revision, this.order, (this.isFiltered || this.isByCost) && moment, this.#filter].join();
     if (key !== this.#key) {
       [this.#key, this.#agents, this.#ranks] = [key, [], new Map()];
       const roots = this.order === "newest" ? loader.roots.toReversed() : loader.roots;
-      this.#addAll(roots);
+      this.#addAll(roots, this.isFiltered);
     }
     return this.#agents;
+  }
+
+  get isFiltered() {
+    return this.#filter !== "";
+  }
+
+  filterBy(text) {
+    this.#filter = text.toLowerCase();
+    this.#toggled.clear();
+    this.#key = null;
   }
 
   get isByCost() {
@@ -41,6 +53,12 @@ export class Listing {
   rankOf(agent) {
     const { number, siblings } = this.#ranks.get(agent);
     return [number, siblings.count];
+  }
+
+  /** Lists all of an agent's children or none, whatever the filter is. */
+  toggle(agent, isExpanded) {
+    this.#toggled.add(agent.id);
+    this.setExpanded(agent, isExpanded);
   }
 
   setExpanded(agent, isExpanded) {
@@ -71,16 +89,17 @@ export class Listing {
       row?.activity === "awaiting-answer" && "asking",
       states.crashesOf(agent) && "recovered",
     ];
-    return agent.id.startsWith(this.filter) || words.some((word) => word && word.toLowerCase().includes(this.filter));
+    return agent.id.startsWith(this.#filter) || words.some((word) => word && word.toLowerCase().includes(this.#filter));
   }
 
-  /** Lists siblings and their descendants. With a filter, only the matches and their ancestors remain. */
-  #addAll(agents) {
+  /** Lists siblings and their descendants. With `onlyMatches`, only the matches and their ancestors remain. */
+  #addAll(agents, onlyMatches) {
     const siblings = { count: 0 };
     for (const agent of this.#sorted(agents)) {
       const length = this.#agents.push(agent);
-      if (this.filter || this.isExpanded(agent)) this.#addAll(agent.children);
-      if (this.filter && this.#agents.length === length && !this.matches(agent)) this.#agents.pop();
+      const obeysFilter = this.isFiltered && !this.#toggled.has(agent.id);
+      if (obeysFilter || this.isExpanded(agent)) this.#addAll(agent.children, obeysFilter);
+      if (onlyMatches && obeysFilter && this.#agents.length === length && !this.matches(agent)) this.#agents.pop();
       else this.#ranks.set(agent, { number: ++siblings.count, siblings });
     }
   }

@@ -141,6 +141,7 @@ export class Loader {
       // The server prepares the next page while the browser takes in this one.
       request = page?.more ? ask(cursor) : sleep(POLL_MILLISECONDS).then(() => ask(cursor));
       if (page?.restart) this.agentList = new AgentList();
+      if (page?.erased.includes(this.rootId)) this.#open(null);
       if (page && (this.agentList.addPage(page) || page.restart)) this.#changed();
     }
   }

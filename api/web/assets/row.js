@@ -1,7 +1,7 @@
 // Creates one row of the tree: an agent's name, its state, and its cost with that of its descendants.
 
 import { el } from "./dom.js";
-import { count, counted, dayAndMinute, money, nameOf, stateName, stateOf } from "./words.js";
+import { briefTime, count, counted, money, nameOf, stateName, stateOf } from "./words.js";
 
 const DEEPEST_INDENT = 8;
 
@@ -38,7 +38,7 @@ export function agentRow(view, listing, index) {
       el("span.twisty", {}),
       el("span.name", { title: name }, name),
       hidden && el("span.tag", {}, hidden),
-      tag && el("span.tag", {}, tag),
+      tag && el("span.tag.type", {}, tag),
       el("span.figures", {}, el("span.state", {}, state), el("span.spent", {}, cost)),
     );
   const make = () => el("div.row", attributes, cell(), aside && el("span.aside", {}, aside));
@@ -48,6 +48,6 @@ export function agentRow(view, listing, index) {
 /** Describes a tree whose timeline is not loaded. */
 function describeTree(root, isAtEnd) {
   const time = Date.parse(root.latest.updated_at) / 1000;
-  const parts = [!isAtEnd && "as it is now", time && dayAndMinute(time), counted(root.size, "agent")];
+  const parts = [!isAtEnd && "as it is now", time && briefTime(time), counted(root.size, "agent")];
   return parts.filter(Boolean).join(" · ");
 }

@@ -36,7 +36,7 @@ export class Tree {
   }
 
   filterBy(text) {
-    this.#listing.filter = text.toLowerCase();
+    this.#listing.filterBy(text);
     this.#showFromTop();
     if (!text) this.reveal(this.#view.place.agent);
   }
@@ -73,7 +73,7 @@ export class Tree {
 
   #whyEmpty() {
     if (!this.#view.loader.isComplete) return "Reading the store…";
-    return this.#listing.filter ? "No agent has this name, id or state." : "This store has no agents yet.";
+    return this.#listing.isFiltered ? "No agent has this name, id or state." : "This store has no agents yet.";
   }
 
   /** Returns the index of the first row in view, and the agents in view. */
@@ -85,6 +85,11 @@ export class Tree {
 
   #indexOf(id) {
     return this.#listed.findIndex((agent) => agent.id === id);
+  }
+
+  /** Returns whether any of the agent's children are listed. */
+  #isOpen(agent) {
+    return this.#listed[this.#indexOf(agent.id) + 1]?.parent?.id === agent.id;
   }
 
   /**
@@ -125,7 +130,7 @@ export class Tree {
 
   #setExpanded(agent, isExpanded) {
     const { selected } = this.#view;
-    this.#listing.setExpanded(agent, isExpanded);
+    this.#listing.toggle(agent, isExpanded);
     this.#relist(agent.id);
     if (!isExpanded && selected && lineageOf(selected).includes(agent)) this.#view.select(agent.id);
     this.#view.redraw();
@@ -134,8 +139,8 @@ export class Tree {
   #onClick(target) {
     const agent = this.#view.loader.find(target.closest("[data-id]")?.dataset.id);
     if (!agent) return;
-    if (target.matches(".twisty")) return this.#setExpanded(agent, !this.#listing.isExpanded(agent));
-    if (agent.isListedOnly) this.#setExpanded(agent, true);
+    if (target.matches(".twisty")) return this.#setExpanded(agent, !this.#isOpen(agent));
+    if (agent.isListedOnly) this.expand(agent);
     this.#view.select(agent.id);
   }
 
@@ -144,7 +149,7 @@ export class Tree {
     if (event.altKey || event.ctrlKey || event.metaKey) return;
     this.#relist(selected?.id);
     const at = this.#indexOf(selected?.id);
-    const isOpen = selected && this.#listed[at + 1]?.parent === selected;
+    const isOpen = selected && this.#isOpen(selected);
     const page = Math.floor(this.#box.clientHeight / ROW_HEIGHT);
     const select = (agent) => agent && this.#view.select(agent.id, "keys");
     const go = (index) => select(this.#listed[clamp(index, 0, this.#listed.length - 1)]);
@@ -156,7 +161,7 @@ export class Tree {
       Home: () => go(0),
       End: () => go(Infinity),
       ArrowRight: () => (isOpen || !selected ? go(at + 1) : this.#setExpanded(selected, true)),
-      ArrowLeft: () => (isOpen && !this.#listing.filter ? this.#setExpanded(selected, false) : select(selected?.parent)),
+      ArrowLeft: () => (isOpen ? this.#setExpanded(selected, false) : select(selected?.parent)),
       Enter: () => byId("page").focus(),
     }[event.key];
     if (!action) return;

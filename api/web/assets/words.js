@@ -19,6 +19,11 @@ export const day = (time) => DAY.format(time * 1000);
 export const dayAndMinute = (time) => MINUTE.format(time * 1000);
 export const dayAndClock = (time, exact) => `${day(time)}, ${clock(time, exact)}`;
 
+/** Returns the day and the minute, or for a time in another year, the day and the year. */
+export function briefTime(time) {
+  return new Date(time * 1000).getFullYear() === new Date().getFullYear() ? dayAndMinute(time) : day(time);
+}
+
 /** Creates a time of day. It has its date too, unless that is the date of `usualTime`. */
 export function timeTag(time, usualTime) {
   if (!time) return null;

@@ -1,11 +1,7 @@
 """Tests, in Chromium, that the viewer keeps the reader's place while the store changes."""
 
 import asyncio
-import os
 import signal
-import time
-from concurrent.futures import Executor
-from contextlib import closing
 from datetime import UTC, datetime
 from threading import Event
 
@@ -13,18 +9,11 @@ import pytest
 from playwright.async_api import expect
 
 import retinue
-from retinue.adapters.host.local import LocalHost
-from retinue.adapters.store.leases import Leases
-from retinue.adapters.store.sql import open_store
-from retinue.bootstrap.wiring import sanitizer_for
-from retinue.domain.events.imported_items import ExternalName, ForeignLog, ImportedPrompt
-from retinue.engine.importing.importer import import_logs
-from retinue.engine.ports import Ports
 from retinue.testing import call
 from support.model_server import MODELS, Call, ModelServer, Reply
 from support.script import PATIENCE, Gate, Script, eventually
 from support.stores import events
-from support.viewer import BROWSER_TEST, Served, choose, row, weigh, weighing
+from support.viewer import BROWSER_TEST, Served, choose, import_old_sessions, row, weigh, weighing
 
 pytestmark = [*BROWSER_TEST, pytest.mark.contract("OBS-5")]
 
@@ -183,12 +172,7 @@ async def test_the_live_end_does_not_have_the_date_of_an_imported_log(new_page, 
     async with retinue.open(path, model=Script()) as engine:
         await (await engine.root("lead")).run("Bake.")
     latest = datetime.fromisoformat(events(path)[-1].time).astimezone(UTC)
-    with closing(open_store(path, "write")) as opened:
-        ports = Ports(opened, Leases(opened), Executor(), time.time, os.urandom, LocalHost())
-        for name in ("guest", "visitor"):
-            told = [ImportedPrompt(1, 100, "Long ago.")]
-            log = ForeignLog("codex", ExternalName(name), (), name, 100, name, 1, told.__iter__)
-            import_logs(ports, sanitizer_for({}), [log])
+    import_old_sessions(path, ["guest", "visitor"])
 
     page = await new_page(timezone_id="UTC")
     await page.goto(Served(cli, path).url)

@@ -11,7 +11,16 @@ from retinue.testing import call
 from retinue.web.agent_list import TREES_SHOWN_TOGETHER
 from support.script import Script, foreground
 from support.stores import agents
-from support.viewer import BROWSER_TEST, Served, choose, exported, pay, priced, row
+from support.viewer import (
+    BROWSER_TEST,
+    Served,
+    choose,
+    exported,
+    import_old_sessions,
+    pay,
+    priced,
+    row,
+)
 
 pytestmark = [*BROWSER_TEST]
 
@@ -43,6 +52,11 @@ async def test_the_sort_the_filter_and_the_search_cover_trees_that_are_not_loade
         if (address := urlsplit(request.url)).path == "/log":
             loaded.update(parse_qs(address.query).get("root", ["the whole store"]))
 
+    async def hold(route):
+        await released.wait()
+        await route.continue_()
+
+    released = asyncio.Event()
     async with retinue.open(store, **shops()) as engine:
         roots = await fill(engine)
         page.on("request", note_tree)
@@ -55,6 +69,11 @@ async def test_the_sort_the_filter_and_the_search_cover_trees_that_are_not_loade
         await expect(page.locator(".spent").first).to_have_text("≥ $5.00")
         await page.locator("#by-cost").click()
         await expect(row(page, "shop 41")).to_have_count(0)
+
+        await box.fill("shop 41")
+        for listed in (["shop 41", "local", "dear"], ["shop 41"]):
+            await row(page, "shop 41").locator(".twisty").click()
+            await expect(names).to_have_text(listed)
 
         await roots[55].spawn("Pay.", label="payer")
         await box.fill("needs approval")
@@ -84,13 +103,33 @@ async def test_the_sort_the_filter_and_the_search_cover_trees_that_are_not_loade
         await engine.erase("shop 40")
         await expect(row(sent_to, "shop 40")).to_have_count(0)
         await expect(sent_to.locator(".hit")).to_have_text("Saffron.")
+        # The list of agents tells of this erasure before the tree's own log does.
+        await sent_to.route("**/log?*", hold)
         await engine.erase("shop 41")
         await expect(sent_to.get_by_role("tabpanel")).to_contain_text("may have been erased")
+        await expect(row(sent_to, "shop 39")).to_be_in_viewport()
+        released.set()
         await expect(sent_to.locator("#summary")).to_contain_text(f"trees{TREES - 2}")
         await expect(sent_to.get_by_role("alert")).to_have_count(0)
         await choose(sent_to, "shop 39")
         await expect(sent_to.locator("#agent")).to_contain_text(agents(store)["shop 39"].id)
         await expect(sent_to.get_by_role("tabpanel")).to_contain_text("Sold.")
+
+
+async def test_an_old_imported_tree_has_its_date_and_fits_a_phone(new_page, cli, path):
+    import_old_sessions(path, (f"old session {n}" for n in range(TREES)))
+
+    page = await new_page(timezone_id="UTC", viewport={"width": 375, "height": 700})
+    await page.goto(Served(cli, path).url)
+    await expect(page.locator(".heard time")).to_have_text("1 Jan 1970, 00:01:40")
+    await expect(page.locator(".aside").first).to_have_text("1 Jan 1970 · 1 agent")
+    name = page.locator("#tree .name").first
+    assert await name.evaluate("node => node.clientWidth >= node.scrollWidth")
+
+    # The tree is one commit, so there is no earlier moment to go to.
+    await page.keyboard.press(",")
+    assert "position" not in await page.evaluate("location.hash")
+    assert await page.get_by_role("slider").evaluate("node => node.value > node.min")
 
 
 async def test_an_exported_page_sorts_its_trees_by_cost(page, path):
