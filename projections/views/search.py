@@ -39,6 +39,14 @@ _SHOWN: dict[str, tuple[str, ...]] = {
     e.CallMade.type: ("name", "arguments", "text"),
     e.WaitOpened.type: ("text",),
     e.WaitClosed.type: ("value", "error"),
+    e.RecordFinished.type: ("value", "error"),
+    e.ApprovalAnswered.type: ("reason",),
+    e.RunEnded.type: ("diagnostic",),
+    e.TaskCreated.type: ("subject", "description"),
+    e.TaskUpdated.type: ("subject", "description"),
+    e.TaskCompleted.type: ("result",),
+    e.PlanApproved.type: ("reason",),
+    e.PlanRefused.type: ("reason",),
 }
 
 

@@ -10,9 +10,10 @@ from retinue.adapters.store.sql import open_store
 from retinue.projections.directory.fold import Directory
 from retinue.projections.directory.listing import resolve_root
 from retinue.projections.views.search import search
+from retinue.scenarios import format
 from retinue.testing import call
 from support.exports import ODD_TEXT, PHRASE, baked
-from support.script import Script
+from support.script import Script, play
 from support.stores import agents, events
 
 pytestmark = pytest.mark.contract("OBS-3")
@@ -36,7 +37,7 @@ async def test_a_hit_names_its_agent_and_position_and_the_newest_is_first(store,
     monkeypatch.setattr(store_module, "_FOUND_AT_ONCE", 2)
     await told(await baked(store), other=f"More {PHRASE}.")
     hits, log = found(store, PHRASE.upper()), {event.position: event for event in events(store)}
-    kinds = {"message.accepted", "model.responded", "model.failed", "tool.finished"}
+    kinds = {"message.accepted", "model.responded", "model.failed", "tool.finished", "run.ended"}
     having = [at for at, event in log.items() if event.type in kinds and PHRASE in str(event.data)]
     assert [hit.position for hit in hits] == having[::-1]
     rows = {row.id: row for row in agents(store).values()}
@@ -67,6 +68,14 @@ async def test_any_text_is_found_as_text_and_in_any_case(store):
         "求書": "japanese",
     }.items():
         assert [hit.label for hit in found(store, text)] == [label], text
+
+
+async def test_a_teams_tasks_are_found(path):
+    [file] = (each for each in format.library() if each.stem == "program-leads-a-team")
+    await play(format.load(file), path)
+    log = {event.position: event.type for event in events(path)}
+    assert "task.created" in [log[hit.position] for hit in found(path, "polish")]
+    assert "task.completed" in [log[hit.position] for hit in found(path, "drafted.")]
 
 
 async def test_what_no_transcript_shows_is_not_found(path):
