@@ -18,7 +18,8 @@ from ..projections.audit.diff import AgentDiff, AgentOutcome, TreeDiff, diff_tre
 from ..projections.directory.entries import Entry
 from ..projections.directory.fold import Directory
 from ..projections.directory.listing import resolve_root
-from .display import SHORT_ID, one_line, printable, tree_lines
+from .agent_table import tree_lines
+from .display import SHORT_ID, one_line, printable
 from .readers import console
 from .shared import AsJson, RootName, StoreOption, locate, print_json
 from .text_tables import counted

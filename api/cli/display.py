@@ -1,19 +1,18 @@
-"""Formats trees, transcripts and results as text for a terminal."""
+"""Formats transcripts and results as text for a terminal."""
 
 import json
 import re
-from collections import Counter, deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, TypeAlias
 
-from rich.table import Table
 from rich.text import Text
 
 from ..domain.values.messages import Message, Part
 from ..domain.values.results import Result
 from ..domain.values.usage import Usage
-from ..projections.directory.entries import ITS_MODEL, AgentRow
+from ..projections.directory.entries import AgentRow
 from ..projections.views.branches import BranchOrigin, FromSource, describe_change
 from ..projections.views.calls import ChangedArguments
 from ..projections.views.transcript import BranchMark, MessageOrigin, Transcript
@@ -54,74 +53,6 @@ COLOURS |= {"orange": "dark_orange", "pink": "hot_pink"}
 def printable(text: str) -> str:
     """Escapes control characters, so that text from an agent cannot control the terminal."""
     return _NOT_TEXT.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
-
-
-def tree(rows: Sequence[AgentRow]) -> Table:
-    """Draws agents as a tree. The rows must be in pre-order."""
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in ("agent", "id", "mode", "activity", "last result"):
-        table.add_column(heading, no_wrap=True)
-    table.add_column("tokens", justify="right", no_wrap=True)
-    priced = any(row.usage.cost_usd for row in rows)
-    if priced:
-        table.add_column("cost", justify="right", no_wrap=True)
-    links = [(row.id, row.parent_id) for row in rows]
-    for row, branches in zip(rows, tree_lines(links), strict=True):
-        label = Text(one_line(row.label) or "?")
-        label.truncate(LABEL_WIDTH, overflow="ellipsis")
-        damaged = row.diagnostic and row.activity == "done" and row.status not in ("failed", "lost")
-        status = "damaged" if damaged else row.status or ""
-        table.add_row(
-            Text.assemble((branches, "dim"), label),
-            Text(row.id[:SHORT_ID], "dim"),
-            row.mode if row.placement == "local" else f"{row.mode}, {row.placement}",
-            Text(activity := _activity(row), STYLES.get(activity, "")),
-            Text(status, STYLES.get(status, "")),
-            _tokens(row.usage),
-            *([_cost(row.usage)] if priced else []),
-        )
-    return table
-
-
-def _activity(row: AgentRow) -> str:
-    return "awaiting-model" if (row.waiting_for or "").startswith(ITS_MODEL) else row.activity
-
-
-def waits(rows: Sequence[AgentRow], most: int | None = None) -> list[str]:
-    """Returns a line for each reason that agents are held up for, with the commonest first."""
-    reasons = Counter(row.waiting_for for row in rows if row.waiting_for)
-    first_id = {row.waiting_for: row.id for row in reversed(rows)}
-    return [
-        f"{first_id[reason][:SHORT_ID]}{f' and {count - 1:,} more' if count > 1 else ''}:"
-        f" waiting for {one_line(reason)}"
-        for reason, count in reasons.most_common(most)
-    ]
-
-
-def tree_lines(links: Sequence[tuple[Hashable, Hashable]]) -> Iterator[str]:
-    """Yields the tree-drawing characters that go before each row's label.
-
-    `links` has the key of each row and the key of its parent, in pre-order.
-    """
-    last_child = {parent: row for row, parent in links}
-    indent: dict[Hashable, str] = {}
-    for row, parent in links:
-        if parent not in indent:
-            indent[row] = ""
-            yield ""
-        else:
-            is_last = last_child[parent] == row
-            indent[row] = indent[parent] + ("   " if is_last else "│  ")
-            yield indent[parent] + ("└─ " if is_last else "├─ ")
-
-
-def diagnostics(rows: Sequence[AgentRow]) -> list[str]:
-    """Returns a line for each agent that has a diagnostic which `waits` does not repeat."""
-    return [
-        f"{row.id[:SHORT_ID]}: {one_line(row.diagnostic)}"
-        for row in rows
-        if row.diagnostic and row.diagnostic not in (row.waiting_for or "")
-    ]
 
 
 def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
@@ -266,18 +197,18 @@ def ending(result: Result[Any]) -> str:
 
 def spent(usage: Usage) -> str:
     """Summarises tokens, cost and unanswered model calls in one line."""
-    facts = [f"{_tokens(usage)} tokens"]
-    facts += [_cost(usage)] if usage.cost_usd else []
+    facts = [f"{token_figure(usage)} tokens"]
+    facts += [cost_figure(usage)] if usage.cost_usd else []
     facts += [f"unanswered calls: {usage.unanswered_calls}"] if usage.unanswered_calls else []
     facts += [f"estimated calls: {usage.estimated_calls}"] if usage.estimated_calls else []
     return " · ".join(facts)
 
 
-def _tokens(usage: Usage) -> str:
+def token_figure(usage: Usage) -> str:
     return f"{'~' if usage.estimated_calls else ''}{usage.total_tokens:,}"
 
 
-def _cost(usage: Usage) -> str:
+def cost_figure(usage: Usage) -> str:
     about = "~" if usage.estimated_calls else ""
     return "?" if usage.cost_usd is None else f"{about}${usage.cost_usd:.4f}"
 

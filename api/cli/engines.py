@@ -20,7 +20,7 @@ from ..domain.presets.preset import Limits
 from ..engine.background import BackgroundTasks
 from ..engine.ports import Ports
 from ..handles.operator import Operator
-from . import display
+from . import agent_table
 from .shared import locate
 
 REFRESH_SECONDS = 0.1
@@ -70,10 +70,10 @@ async def live_tree(operator: Operator, roots: Sequence[str]) -> AsyncIterator[N
             rows = await operator.tree_rows(roots, max(console.height - 3 - WAITS_SHOWN, 2))
             waits = [
                 Text(line, "yellow", no_wrap=True, overflow="ellipsis")
-                for line in display.waits(rows, WAITS_SHOWN)
+                for line in agent_table.waits(rows, WAITS_SHOWN)
             ]
             if live.is_started:
-                live.update(Group(display.tree(rows), *waits), refresh=True)
+                live.update(Group(agent_table.tree(rows), *waits), refresh=True)
 
         async def redraw() -> None:
             with suppress(StoreUnavailable, EngineClosed):  # The command itself reports these.

@@ -10,7 +10,7 @@ from rich.text import Text
 from ..engine.importing.importer import NO_SUCH_PATH, Imported, Remark
 from ..handles.reader import read
 from ..projections.directory.entries import AgentRow
-from . import display
+from . import agent_table, display
 from .readers import console
 from .shared import note
 from .text_tables import counted
@@ -56,7 +56,7 @@ def _print_trees(rows: Sequence[AgentRow]) -> None:
         label, room = Text(row.label), terminal.width - COLUMNS_WIDTH - LEVEL_WIDTH * row.depth
         label.truncate(max(room, display.SHORT_ID), overflow="ellipsis")
         fitted.append(replace(row, label=label.plain))
-    whole = display.tree(fitted)
+    whole = agent_table.tree(fitted)
     kept = [each for each in whole.columns if each.header not in ("mode", "activity")]
     table = Table(*kept, box=None, pad_edge=False, header_style="bold")
     table.rows = whole.rows

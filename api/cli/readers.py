@@ -10,7 +10,7 @@ from rich.console import Console
 from ..domain.events import TreeBranched
 from ..handles.reader import Reader, read
 from ..projections.directory.entries import AgentRow
-from . import display
+from . import agent_table, display
 from .shared import locate, note
 
 # The console's width when stdout is not a terminal. It is so large that no line is wrapped or cut.
@@ -57,6 +57,6 @@ def console() -> Console:
 
 
 def print_tree(rows: Sequence[AgentRow]) -> None:
-    console().print(display.tree(rows))
-    for line in (*display.diagnostics(rows), *display.waits(rows)):
+    console().print(agent_table.tree(rows))
+    for line in (*agent_table.diagnostics(rows), *agent_table.waits(rows)):
         print(line)
