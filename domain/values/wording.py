@@ -45,10 +45,13 @@ class Wording:
     tool_returned: str
     tool_failed: str
     attachment: str
+    # After a skill that has files of its own. Earlier versions stored no skill's folder.
+    skill_folder: str = ""
 
 
 WORDING = Wording(
     skill="# Skill: {name}\n\n{text}",
+    skill_folder="\n\nThis skill's files are in {folder}. To see one, give Read its absolute path.",
     memory="You have a memory that lasts between tasks. Begin by calling MemoryRead, and keep what"
     " is worth knowing next time with MemoryWrite, in MEMORY.md or in files that it names.",
     coordinator="You are a coordinator: you do no work yourself. Give it to workers, which have"
