@@ -36,6 +36,19 @@ from .tool_schemas import MendedTool, renamed
 _RESPONSE = TypeAdapter(ai.ModelResponse)
 _STORED_FIELDS = {"parts", "model_name", "provider_name", "canonical_system"}
 _VendorNeutralPart = ai.TextPart | ai.ToolCallPart
+FAILED = "[The call failed.]"
+
+
+class _PlainReturn(ai.ToolReturnPart):
+    """A tool's result that stays plain text if the call has failed.
+
+    Where an API has no flag for a failure, pydantic-ai wraps the text in JSON, which puts a whole
+    traceback on one line. Here a first line says that the call failed.
+    """
+
+    def model_response_str(self, *, wrap_if_error: bool = True) -> str:
+        text = super().model_response_str(wrap_if_error=False)
+        return f"{FAILED}\n{text}" if wrap_if_error and self.outcome == "failed" else text
 
 
 def to_parameters(
@@ -151,7 +164,7 @@ def _to_return(result: ToolResult, attachments: list[Part]) -> ai.ToolReturnPart
         for part in attachments
         if isinstance(part, Media)
     ]
-    return ai.ToolReturnPart(
+    return _PlainReturn(
         _legal_name(result.name),
         [text, *files] if files else text,
         result.call_id,

@@ -88,6 +88,17 @@ async def test_an_awkward_history_still_makes_a_well_formed_request(server, mode
     assert (seen.step, seen.tools) == (2, [])
 
 
+@pytest.mark.contract("WORK-2")
+async def test_a_failed_call_is_sent_as_plain_lines(server, model, protocol):
+    text = 'File "a.py", line 1\n\tx = "é"\nExit status 1.'
+    called = assistant(ToolCall(id="a", name="look", arguments={}))
+    await ask(model, user("one"), called, result("a", text, is_error=True))
+    [seen] = server.requests
+    has_a_flag = protocol == "anthropic"
+    assert seen.messages[-1].text == (text if has_a_flag else f"[The call failed.]\n{text}")
+    assert ('"is_error": true' in json.dumps(seen.body)) == has_a_flag
+
+
 async def test_an_image_is_sent_beside_its_text(server, model):
     parts = (Text(text="what is it?"), Media(media_type="image/png", data=b"\x89PNG"))
     await ask(model, Message(role="user", parts=parts))
