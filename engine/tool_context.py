@@ -21,6 +21,10 @@ def _nothing(path: Path) -> bool:
     return False
 
 
+def _unchanged(text: str) -> str:
+    return text
+
+
 @dataclass(frozen=True, slots=True)
 class Confinement:
     """The folder in which a built-in tool, a hook or an MCP server works, and its limits there.
@@ -28,7 +32,8 @@ class Confinement:
     `token` marks every process that is started, and `env` names the variables to pass on.
     `protected` holds the real paths of the store, and of the files and folders that set policy. A
     search skips the files for which `conceals` returns true. `read_only` holds those commands of a
-    call of `Bash` that must be run in such a way that they can only read.
+    call of `Bash` that must be run in such a way that they can only read. `skills` holds the real
+    folders of the agent's skills, which `Read` may enter. `redact` hides the secrets in a text.
     """
 
     workspace: Path | None = None
@@ -39,6 +44,8 @@ class Confinement:
     memory: Memory | None = None
     conceals: Callable[[Path], bool] = _nothing
     read_only: tuple[Subject, ...] = ()
+    skills: tuple[Path, ...] = ()
+    redact: Callable[[str], str] = _unchanged
 
 
 class Waiting(Protocol):

@@ -37,6 +37,23 @@ class SkillRoot:
         """
         return self.confined_to is None or (self._may_enter(file) and real(file).suffix == ".md")
 
+    def folder_of(self, file: Path) -> Path | None:
+        """Returns the real folder of the skill in `file`, if the skill has further files there.
+
+        A command has no folder of its own. Nor has an untrusted skill whose folder is reached
+        through a link, because the link could open any part of the project to the agent.
+        """
+        skills, folder = self.path / "skills", real(file.parent)
+        if skills not in file.parent.parents:
+            return None
+        unlinked = real(self.path.parent) / file.parent.relative_to(self.path.parent)
+        if self.confined_to and folder != unlinked:
+            return None
+        with suppress(OSError):
+            if not all(map(_is_skill, folder.iterdir())):
+                return folder
+        return None
+
     def _may_enter(self, path: Path) -> bool:
         return self.confined_to is None or real(path).is_relative_to(self.confined_to)
 

@@ -57,10 +57,13 @@ class SkillsAndMemory:
                 notes.untrusted(f"the link to the skill {name}")
                 continue
             try:
-                return Skill(name=self.redact(name), text=self.redact(split(read_text(path))[1]))
+                text = self.redact(split(read_text(path))[1])
             except ValueError as error:
                 notes.warn(f"the skill {name} is left out: {path}: {error}")
                 return None
+            folder = str(root.folder_of(path) or "")
+            is_storable = folder and self.redact(folder) == folder
+            return Skill(name=self.redact(name), text=text, folder=folder if is_storable else None)
         notes.warn(f"the skill {name[:100]} was not found")
         return None
 

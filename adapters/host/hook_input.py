@@ -2,17 +2,22 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ...domain.values.base import JsonObject
 from ...domain.values.claude_code import mended_name, names_there
+from ...domain.values.foreign_arguments import agent_type_in
 from ...domain.values.hooks import Hook
 from ...domain.values.messages import Message, Part, Text, ToolCall, ToolResult
 from ...domain.values.permission_rules import DELEGATING_TOOLS
 from ...domain.values.tools import ToolSpec
 from ...engine.ports import HookInput
+
+# A line of a search's result that is a note to the model, and not a path.
+_NOTE = re.compile(r"\[.* .*\.\]|No matches\. .*")
 
 
 def payload(hook: Hook, given: HookInput, workspace: Path | None, transcript: str) -> JsonObject:
@@ -57,7 +62,10 @@ def tool_input(
     if isinstance(path, str) and workspace and hook.dialect != "format-1":
         return arguments | {"file_path": os.path.normpath(workspace / path)}
     if tool.builtin in DELEGATING_TOOLS and hook.dialect == "claude-code":
-        return arguments | {"subagent_type": arguments.get("agent_type") or "general-purpose"}
+        chosen = agent_type_in(tool.builtin, arguments)
+        return arguments | {"subagent_type": chosen or "general-purpose"}
+    if tool.takes_agent_type and "subagent_type" in arguments:
+        return arguments | {"agent_type": agent_type_in(tool.builtin, arguments)}
     return arguments
 
 
@@ -69,6 +77,8 @@ def own_arguments(updated: JsonObject, shown: JsonObject, original: JsonObject) 
     if "subagent_type" in shown.keys() - original.keys():
         chosen = own.pop("subagent_type", shown["subagent_type"])
         own |= {} if chosen == shown["subagent_type"] else {"agent_type": chosen}
+    elif "agent_type" in own and own.get("subagent_type") not in (None, shown.get("subagent_type")):
+        own["agent_type"] = own["subagent_type"]
     return own
 
 
@@ -113,8 +123,14 @@ def _response(tool: ToolSpec, arguments: JsonObject, text: str) -> Any:
             old, new = arguments.get("old_string"), arguments.get("new_string")
             return {"filePath": path, "oldString": old, "newString": new}
         case "Glob":
-            return {"filenames": text.splitlines()}
+            return {"filenames": _paths_in(text)}
         case "Grep":
-            return {"content": text}
+            mode = arguments.get("output_mode", "content")
+            paths = _paths_in(text) if mode == "files_with_matches" else []
+            return {"mode": mode, "filenames": paths, "content": text}
     blocks = [{"type": "text", "text": text}]
     return blocks if tool.mcp else {"content": blocks}
+
+
+def _paths_in(result: str) -> list[str]:
+    return [line for line in result.splitlines() if not _NOTE.fullmatch(line)]

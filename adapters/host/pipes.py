@@ -88,13 +88,14 @@ class Output(_Pipe):
         half = self._limit // 2
         del self._kept[half : half + max(len(self._kept) - self._limit, 0)]
 
-    def text(self) -> str:
-        """Returns the output, with a note in place of any bytes that were left out."""
+    def text(self, advice: str = "") -> str:
+        """Returns the output, with a note and `advice` in place of any bytes that were left out."""
         kept, half = bytes(self._kept), self._limit // 2
         if self.cut:
             head, tail = _head(kept[:half]), _tail(kept[half:])
             gap = self._size - len(head) - len(tail)
-            kept = b"%s\n[... %d bytes left out ...]\n%s" % (head, gap, tail)
+            note = f"[... {gap} bytes left out ...]\n{advice}".rstrip("\n")
+            kept = b"\n".join((head, note.encode(), tail))
         return kept.decode(errors="replace")
 
 

@@ -81,6 +81,10 @@ from .reaper import KEEPER, LAUNCH, end_all
 HARMLESS = frozenset(
     {"PATH", "HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "TERM", "TZ", "TMPDIR", "SHELL"}
 )
+# The variables that say where the user's configuration of git is.
+GIT_CONFIGURATION = (
+    *("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"),
+)
 CALL_GRACE_SECONDS = 1.0
 # How long to wait after the program exits for output that is still passing through another process,
 # such as the `tee` in `> >(tee log)`.
@@ -132,11 +136,14 @@ async def run(
     timeout: float,
     limit: int,
     merge_stderr: bool = False,
+    advice: str = "",
 ) -> Finished:
     """Runs a program under a supervisor, and returns when the program exits.
 
-    The result holds at most about `limit` bytes of each output stream. Processes that the program
-    left in the background keep running until `reap` ends them, and their later output is discarded.
+    The result holds at most about `limit` bytes of each output stream, with a note and `advice` in
+    the place of the rest. Processes that the program left in the background keep running until
+    `reap` ends them, and their later output is discarded.
+
     A timeout or a cancellation first ends every process that this call started. Raises
     `MissingDependency` if the program cannot be started.
     """
@@ -182,8 +189,9 @@ async def run(
                 raise MissingDependency(reason.decode(errors="replace").strip())
         for output in outputs:
             output.read()
-        stderr = "" if merge_stderr else outputs[1].text()
-        return Finished(status, outputs[0].text(), stderr, any(each.cut for each in outputs))
+        stderr = "" if merge_stderr else outputs[1].text(advice)
+        stdout = outputs[0].text(advice)
+        return Finished(status, stdout, stderr, any(each.cut for each in outputs))
 
 
 async def reap(token: str, grace: float = 2.0, known: Collection[psutil.Process] = ()) -> int:

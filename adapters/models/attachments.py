@@ -15,14 +15,8 @@ from pydantic_ai.models import Model
 from ...domain.values.messages import Media, Message, Part, Text
 from .clients import api_of
 from .digests import digest
+from .file_signatures import SIGNATURES, media_type_of
 
-_SIGNATURES = {
-    "image/png": re.compile(rb"\x89PNG\r\n"),
-    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
-    "image/gif": re.compile(rb"GIF8[79]a"),
-    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
-    "application/pdf": re.compile(rb"%PDF"),
-}
 _ALIASES = {"image/jpg": "image/jpeg", "audio/mp3": "audio/mpeg", "audio/x-wav": "audio/wav"}
 _TEXT_TYPE = re.compile(r"text/.*|application/(.*\+)?(json|jsonl|xml|yaml|x-yaml|toml)")
 # These are sizes in base64. They leave room for text within requests of 32 MB and 50 MB.
@@ -104,7 +98,7 @@ def _with_attachments_as_parts(message: Message) -> Message:
 
 def looks_damaged(media: Media) -> bool:
     """Returns whether the data does not start as files of its type do."""
-    signature = _SIGNATURES.get(media.media_type)
+    signature = SIGNATURES.get(media.media_type)
     return signature is not None and not signature.match(media.data)
 
 
@@ -117,8 +111,7 @@ def _with_usable_type(media: Media, model: Model) -> Media:
     stated = media.media_type.partition(";")[0].strip().lower()
     stated = _ALIASES.get(stated, stated)
     if stated.startswith("image/") or stated == "application/octet-stream":
-        found = (name for name, signature in _SIGNATURES.items() if signature.match(media.data))
-        stated = next(found, stated)
+        stated = media_type_of(media.data) or stated
     media = media.model_copy(update={"media_type": stated})
     if _TEXT_TYPE.fullmatch(stated) and not _is_readable(media, model):
         return media.model_copy(update={"media_type": "text/plain"})

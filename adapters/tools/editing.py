@@ -18,15 +18,17 @@ FILE_BYTES = 10_000_000
 BOM = "\ufeff"
 ENDING = re.compile(r"\r\n|\r|\n")
 
+_PATH = "A file in the workspace, by its absolute or its relative path."
 _LOCKS = [Lock() for _ in range(64)]
 
 
 def write(
     ctx: Context[Any],
-    file_path: Annotated[str, Field(description="A file in the workspace.")],
+    file_path: Annotated[str, Field(description=_PATH)],
     content: Annotated[str, Field(description="All of the file's text.")],
 ) -> ToolOutput:
-    """Creates a text file of up to 10 MB, or replaces all of one. Makes missing folders."""
+    """Creates a text file of up to 10 MB, or replaces all of one. Makes missing folders.
+    To change part of a file, use Edit."""
     workspace = Workspace(ctx.workspace, ctx._confinement)
     path = workspace.locate(file_path, writing=True)
     refuse_mark(content)
@@ -40,14 +42,19 @@ def write(
 
 def edit(
     ctx: Context[Any],
-    file_path: Annotated[str, Field(description="A file in the workspace.")],
+    file_path: Annotated[str, Field(description=_PATH)],
     old_string: Annotated[
-        str, Field(min_length=1, description="The exact text, without Read's line numbers.")
+        str,
+        Field(
+            min_length=1,
+            description="The exact text with its indentation, without Read's line numbers.",
+        ),
     ],
     new_string: Annotated[str, Field(description="The text to put in its place.")],
     replace_all: Annotated[bool, Field(description="Replace every occurrence.")] = False,
 ) -> ToolOutput:
-    """Replaces text in a file of up to 10 MB. It must occur exactly once, unless `replace_all`."""
+    """Replaces `old_string` with `new_string` in a file of up to 10 MB.
+    Unless `replace_all` is set, `old_string` must occur exactly once: include enough lines."""
     workspace = Workspace(ctx.workspace, ctx._confinement)
     path = workspace.locate(file_path, writing=True)
     refuse_mark(new_string)

@@ -18,14 +18,14 @@ from ..host.processes import environment
 from ..workspace.protection import POLICY, UNSEARCHED
 from ..workspace.read_only import GIT_VERBS, PROGRAMS
 
-_GIT_SETTINGS = (
+GIT_SETTINGS = (
     *("core.fsmonitor=", "core.hooksPath=/dev/null", "status.submoduleSummary=false"),
     *("log.showSignature=false", "mailmap.file=/dev/null", "mailmap.blob="),
     "diff.orderFile=/dev/null",
     *(f"gpg.{kind}program=/dev/null" for kind in ("", "openpgp.", "x509.", "ssh.")),
 )
 # These keep git from taking locks, from fetching missing objects, and from writing traces.
-_GIT_VARIABLES = (
+GIT_VARIABLES = (
     *("GIT_OPTIONAL_LOCKS=0", "GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL=none", "NOTHING="),
     *("GIT_TRACE2=0", "GIT_TRACE2_EVENT=0", "GIT_TRACE2_PERF=0"),
 )
@@ -132,12 +132,12 @@ def _grep() -> str:
 
 def _git(top: Path) -> str:
     options = ["--no-pager", f"--git-dir={top / '.git'}", f"--work-tree={top}"]
-    options += [word for setting in _GIT_SETTINGS for word in ("-c", setting)]
+    options += [word for setting in GIT_SETTINGS for word in ("-c", setting)]
     names = "|".join(name.replace(".", "[.]") for name in sorted(POLICY))
     parts = {
         "VERBS": " | ".join(GIT_VERBS),
         "OPTIONS": shlex.join(options),
-        "VARIABLES": shlex.join(_GIT_VARIABLES),
+        "VARIABLES": shlex.join(GIT_VARIABLES),
         "DIFF": shlex.join(_DIFF_OPTIONS),
         "AWK": shlex.quote(_WITHOUT_POLICY_FILES.replace("@NAMES@", names)),
     }

@@ -18,7 +18,7 @@ def subjects(tool: ToolSpec, arguments: JsonObject, folders: Folders) -> tuple[S
         return command_subjects.subjects(command, folders) or (UNKNOWN,)
     name, workspace = _path(tool.kind, arguments), folders.workspace
     if tool.builtin in (*READERS, *WRITERS) and workspace is not None and isinstance(name, str):
-        return paths.subjects(Path(workspace), name)
+        return paths.subjects(Path(workspace), name, may_leave=tool.builtin == "Read")
     return (UNKNOWN,)
 
 

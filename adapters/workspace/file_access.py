@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from hashlib import file_digest, sha256
 from io import BufferedReader, TextIOWrapper
@@ -27,6 +27,10 @@ PATH_CHARACTERS = 4096
 PATH_PARTS = 100
 
 
+def _is_generated(path: Path, is_folder: bool) -> bool:
+    return path.name in GENERATED
+
+
 class Workspace:
     """Gives access to the files in one folder, by the paths that a model supplies.
 
@@ -39,8 +43,8 @@ class Workspace:
     ) -> None:
         if root is None:
             raise MissingDependency("This agent has no workspace, so it cannot use file tools.")
-        self._given, self._root = root, Path(os.path.realpath(root))
-        self.protection = Protection(self._root, confinement.protected)
+        self._given, self.root = root, Path(os.path.realpath(root))
+        self.protection = Protection(self.root, confinement.protected)
         self._conceals = confinement.conceals
         self._called = called
 
@@ -49,11 +53,12 @@ class Workspace:
 
         A refusal does not reveal whether anything exists outside the workspace.
         """
-        written, real = _written_and_real(self._given, self._root, name)
-        if not real.is_relative_to(self._root):
-            raise NotAllowed(f"{name} is outside {self._called}.")
+        written, real = _written_and_real(self._given, self.root, name)
+        if not real.is_relative_to(self.root):
+            how = "leads by a link to a place" if written.is_relative_to(self.root) else "is"
+            raise NotAllowed(f"{name} {how} outside {self._called}.")
         for path in dict.fromkeys((real, written)):
-            if path.is_relative_to(self._root) and (
+            if path.is_relative_to(self.root) and (
                 objection := self.protection.objection(path, writing=writing)
             ):
                 raise NotAllowed(f"{name} {objection}.")
@@ -68,25 +73,30 @@ class Workspace:
 
     def name(self, path: Path) -> str:
         """Returns a path for display: relative, and valid Unicode whatever its bytes are."""
-        return _shown(path.relative_to(self._root))
+        return _shown(path.relative_to(self.root))
 
     def open(self, name: str | Path) -> TextIOWrapper:
         """Opens a regular text file as UTF-8, without its BOM and with line endings normalised."""
-        return TextIOWrapper(self.open_bytes(name), encoding="utf-8-sig", errors="replace")
+        return as_text(self.open_bytes(name))
 
     def open_bytes(self, name: str | Path) -> BufferedReader:
         """Opens a regular text file to read its exact bytes. A binary file is refused."""
+        file = self.open_any(name)
+        try:
+            with self._translate_read_errors(name):
+                if is_binary(file):
+                    raise InvalidInput(f"{name} is a binary file, not UTF-8 text.")
+        except BaseException:
+            file.close()
+            raise
+        return file
+
+    def open_any(self, name: str | Path) -> BufferedReader:
+        """Opens a regular file, whether it is text or not."""
         path = self.locate(name)
         with self._translate_read_errors(name), self._open_parent(path) as (folder, leaf):
             _require_file(name, self._status(name, folder, leaf))
-            file = self._open_regular_file(name, folder, leaf)
-            try:
-                if b"\0" in os.pread(file.fileno(), 8192, 0):
-                    raise InvalidInput(f"{name} is a binary file, not UTF-8 text.")
-            except BaseException:
-                file.close()
-                raise
-        return file
+            return self._open_regular_file(name, folder, leaf)
 
     def write(self, name: str | Path, content: bytes) -> FileChange:
         """Writes a file atomically, with any missing folders, and returns the change."""
@@ -104,24 +114,32 @@ class Workspace:
                     before = self._digest(name, folder, leaf)
                 replace_in(folder, leaf, content, old)
         except OSError as error:
-            if not os.path.lexists(self._root):
+            if not os.path.lexists(self.root):
                 raise MissingDependency(
                     f"{name} cannot be written: {self._called} is gone."
                 ) from None
             raise InvalidInput(f"{name} cannot be written: {error.strerror}.") from None
         return FileChange(path=_shown(path), before=before, after=sha256(content).hexdigest())
 
-    def walk(self, name: str | Path, depth: int | None = None) -> Iterator[Path]:
+    def walk(
+        self,
+        name: str | Path,
+        depth: int | None = None,
+        skips: Callable[[Path, bool], bool] = _is_generated,
+    ) -> Iterator[Path]:
         """Yields, in sorted order, the regular files under a folder that a search may see.
 
-        A link to such a file is included, but a link to a folder is never entered.
+        A link to such a file is included, but a link to a folder is never entered. `skips` is
+        asked about each path under the folder, and is told whether that path is a folder.
         """
-        written, start = _written_and_real(self._given, self._root, name)
-        if ".git" in self.locate(name).relative_to(self._root).parts:
+        written, start = _written_and_real(self._given, self.root, name)
+        if ".git" in self.locate(name).relative_to(self.root).parts:
             return
         pending = [(start, stat.S_IFDIR, 0)]
         while pending:
             path, kind, level = pending.pop()
+            if level and skips(path, kind == stat.S_IFDIR):
+                continue
             if kind == stat.S_IFDIR:
                 if level != depth:
                     pending += ((*entry, level + 1) for entry in reversed(self._entries(path)))
@@ -132,7 +150,7 @@ class Workspace:
 
     def conceals(self, name: str | Path) -> bool:
         """Returns whether a search must skip a file, by its given path or by its real path."""
-        return any(map(self._conceals, set(_written_and_real(self._given, self._root, name))))
+        return any(map(self._conceals, set(_written_and_real(self._given, self.root, name))))
 
     def _digest(self, name: str | Path, folder: int, leaf: str) -> str:
         try:
@@ -168,10 +186,10 @@ class Workspace:
         The entries are ordered so that `walk` yields whole paths in sorted order.
         """
         kept = []
-        with suppress(OSError), descend(self._root, folder) as opened, os.scandir(opened) as found:
+        with suppress(OSError), descend(self.root, folder) as opened, os.scandir(opened) as found:
             for entry in found:
                 path = folder / entry.name
-                if entry.name == ".git" or entry.name in GENERATED:
+                if entry.name == ".git":
                     continue
                 with suppress(OSError):
                     status = entry.stat(follow_symlinks=False)
@@ -182,8 +200,8 @@ class Workspace:
     @contextmanager
     def _open_parent(self, path: Path, *, make: bool = False) -> Iterator[tuple[int, str]]:
         """Opens the folder that holds a real path, and yields its descriptor and the last name."""
-        folder, leaf = (path, ".") if path == self._root else (path.parent, path.name)
-        with descend(self._root, folder, make=make) as descriptor:
+        folder, leaf = (path, ".") if path == self.root else (path.parent, path.name)
+        with descend(self.root, folder, make=make) as descriptor:
             yield descriptor, leaf
 
     def _status(self, name: str | Path, folder: int, leaf: str) -> os.stat_result:
@@ -200,16 +218,29 @@ class Workspace:
         try:
             yield
         except (FileNotFoundError, NotADirectoryError):
-            raise NotFound(f"{name} does not exist in {self._called}.") from None
+            tilde = " A leading ~ is not expanded." if str(name).startswith("~/") else ""
+            raise NotFound(f"{name} does not exist in {self._called}.{tilde}") from None
         except OSError as error:
             raise InvalidInput(f"{name} cannot be read: {error.strerror}.") from None
 
 
-def subjects(workspace: Path, name: str) -> tuple[Subject, ...]:
+def is_binary(file: BufferedReader) -> bool:
+    return b"\0" in os.pread(file.fileno(), 8192, 0)
+
+
+def as_text(file: BufferedReader) -> TextIOWrapper:
+    """Reads a file as UTF-8, without its BOM and with line endings normalised."""
+    return TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
+
+
+def subjects(workspace: Path, name: str, *, may_leave: bool = False) -> tuple[Subject, ...]:
     """Returns the subjects that permission rules are matched against for a path.
 
     The first subject is the real path relative to the workspace, or `UNKNOWN` for a path outside
     the workspace. The others are aliases: the other ways to write the same path.
+
+    `may_leave` is for `Read`, which can reach a skill's files outside the workspace. The first
+    subject of such a path is its absolute real path, because every deny rule matches `UNKNOWN`.
     """
     if name.count("/") >= PATH_PARTS:
         return (UNKNOWN,)
@@ -226,6 +257,12 @@ def subjects(workspace: Path, name: str) -> tuple[Subject, ...]:
         if inside := in_worktree(path):
             names += (inside.rest, *_spellings(inside.main / inside.rest, root))
     own = Subject(text=_shown(real.relative_to(root))) if real.is_relative_to(root) else UNKNOWN
+    if may_leave and own is UNKNOWN:
+        own = Subject(text=_shown(real))
+        # From a worktree, the project's skills are in the main checkout, whose rules name them.
+        if home := in_worktree(root):
+            tops = (home.main, home.main / home.rest)
+            names += (p.relative_to(t) for p in (real, written) for t in tops if t in p.parents)
     aliases = dict.fromkeys(text for text in map(_shown, names) if text != own.text)
     return (own, *(Subject(text=text, alias=True) for text in aliases))
 

@@ -45,7 +45,9 @@ class Protection:
             home = self._root.joinpath(inside.main, *WORKTREES)
             relative, keys = inside.main / inside.rest, keys - {_key(home), _key(home.parent)}
         names = {part.casefold() for part in relative.parts}
-        if names & POLICY or _key(path).startswith(tuple(keys)):
+        if policy := names & POLICY:
+            return _why_policy(min(policy), names)
+        if _key(path).startswith(tuple(keys)):
             return PROTECTED
         if _is_database(path):
             return "is part of a live database, which file tools leave alone"
@@ -83,6 +85,18 @@ class Protection:
                 with suppress(OSError):
                     statuses.append(path.stat())
         return statuses
+
+
+def _why_policy(policy: str, names: set[str]) -> str:
+    """Returns the objection to a path whose parts are `names`, one of which is `policy`."""
+    if policy in ("retinue.toml", ".mcp.json"):
+        return "sets policy, so file tools leave it alone"
+    if "skills" in names:
+        return (
+            f"is among the skills in {policy}. Only Read works there, and only in a folder that"
+            " your instructions give for one of your skills"
+        )
+    return f"is in {policy}, which can hold files that set policy, so file tools leave it alone"
 
 
 def _key(path: Path) -> str:

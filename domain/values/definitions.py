@@ -64,10 +64,14 @@ class Memory(Value):
 
 
 class Skill(Value):
-    """A named piece of instructions that a definition adds to an agent's prompt."""
+    """A named piece of instructions that a definition adds to an agent's prompt.
+
+    If the skill has further files, `folder` is the real path of the folder that holds them.
+    """
 
     name: str
     text: str
+    folder: str | None = added(None)
 
 
 class Definition(Restrictions):
@@ -109,8 +113,19 @@ class Definition(Restrictions):
         """The `owner` of this type's own tools."""
         return f"type:{self.key}"
 
-    def system_prompt(self, wording: Wording = WORDING) -> str:
-        skills = (wording.skill.format(name=each.name, text=each.text) for each in self.skills)
+    def system_prompt(self, wording: Wording | None = None) -> str:
+        """The type's instructions, as a request in this `wording` has them.
+
+        Without `wording`, the text is one to show or to compare. It then leaves out where the
+        skills' folders are, because that differs between machines.
+        """
+        where = wording.skill_folder if wording else ""
+        wording = wording or WORDING
+        skills = (
+            wording.skill.format(name=each.name, text=each.text)
+            + (where.format(folder=each.folder) if each.folder else "")
+            for each in self.skills
+        )
         memory = wording.memory if self.memory else ""
         return "\n\n".join(filter(None, (self.prompt, *skills, memory)))
 

@@ -139,7 +139,11 @@ class ToolEffect:
         The rules on paths also apply to each file that a search finds.
         """
         run, host = self._run, self._services.host
-        confinement = run.location.confinement(host)
+        confinement = replace(
+            run.location.confinement(host),
+            skills=self._skill_folders(),
+            redact=self._services.sanitizer.redact_for(run.location.root),
+        )
         if not run.subjects or (run.spec.builtin == "Bash" and not run.read_only):
             return confinement
         folders = Folders(run.location.workspace, self._preset.protected)
@@ -153,12 +157,20 @@ class ToolEffect:
         if run.read_only:
             return replace(confinement, read_only=tuple([each for each in subjects if each.reads]))
         layers = (*host.managed(), *self._preset.binding_layers)
+        argument = "file_path" if run.spec.builtin == "Read" else "path"
 
         def conceals(path: Path) -> bool:
-            subjects = host.subjects(run.spec, {"path": str(path)}, folders)
+            subjects = host.subjects(run.spec, {argument: str(path)}, folders)
             return must_skip_file(layers, run.spec, subjects)
 
         return replace(confinement, conceals=conceals)
+
+    def _skill_folders(self) -> tuple[Path, ...]:
+        """The folders of the agent's skills. A branch's untrusted source could name any folder."""
+        definition, branch = self._preset.definition, self._preset.branch
+        if definition is None or (branch and not branch.trusted):
+            return ()
+        return tuple([Path(skill.folder) for skill in definition.skills if skill.folder])
 
     def _stored(self, text: str, limit: int) -> str:
         sanitizer = self._services.sanitizer

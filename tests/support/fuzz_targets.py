@@ -13,7 +13,8 @@ from retinue.adapters.config.literal_secrets import refuse_secrets
 from retinue.adapters.config.loader import load_config
 from retinue.adapters.definitions.sources import discover
 from retinue.adapters.providers.questions import bash_arguments
-from retinue.adapters.tools.files import FILE_TOOLS, _PatternSearch
+from retinue.adapters.tools.files import FILE_TOOLS
+from retinue.adapters.tools.search_patterns import PatternSearch
 from retinue.adapters.tools.shell import BASH
 from retinue.adapters.workspace import call_subjects
 from retinue.domain.errors import InvalidInput, LimitExceeded
@@ -116,12 +117,12 @@ def frame_and_truncate(text, folder):
 
 def compile_expression(text, folder):
     with suppress(InvalidInput, LimitExceeded):
-        _PatternSearch().expression(text[:4000])
+        PatternSearch().expression(text[:4000])
 
 
 def compile_glob(text, folder):
     with suppress(InvalidInput, LimitExceeded):
-        _PatternSearch().glob(text[:1000], at_any_depth=True)
+        PatternSearch().glob(text[:1000], at_any_depth=True)
 
 
 SHELL = _tokens(

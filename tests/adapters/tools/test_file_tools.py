@@ -7,14 +7,13 @@ import subprocess
 import sys
 import tracemalloc
 from contextlib import closing
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from retinue.adapters.tools import files
-from retinue.adapters.tools.editing import EDIT, WRITE
-from retinue.adapters.tools.files import FILE_TOOLS, NO_MATCHES
+from retinue.adapters.tools import search_patterns, searching
+from retinue.adapters.tools.files import FILE_TOOLS
+from retinue.adapters.tools.searching import NO_MATCHES
 from retinue.adapters.workspace.file_access import Workspace, subjects
 from retinue.domain.errors import (
     InvalidInput,
@@ -25,36 +24,8 @@ from retinue.domain.errors import (
 )
 from retinue.domain.presets.preset import Limits
 from retinue.domain.values.subjects import UNKNOWN
-from retinue.engine.ports import Confinement, Context
-
-
-class Folder:
-    def __init__(self, root: Path | None):
-        self.root = root
-        self.confinement = Confinement()
-
-    def write(self, name, content="needle\n"):
-        path = self.root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    async def call(self, tool, **arguments):
-        context = Context(None, {}, "root", "agent", "key", self.root, self.confinement)
-        tools = FILE_TOOLS | {"Write": WRITE, "Edit": EDIT}
-        output = await tools[tool].call(arguments, context)
-        return (output if tool in FILE_TOOLS else output.text).split("\n")
-
-    async def refuses(self, name, tools=("Read", "Grep", "Write", "Edit")):
-        calls = {
-            "Read": {"file_path": name},
-            "Grep": {"pattern": "needle", "path": name},
-            "Write": {"file_path": name, "content": "changed"},
-            "Edit": {"file_path": name, "old_string": "needle", "new_string": "changed"},
-        }
-        for tool in tools:
-            with pytest.raises(NotAllowed):
-                await self.call(tool, **calls[tool])
+from retinue.engine.ports import Confinement
+from support.file_tools import Folder
 
 
 @pytest.fixture
@@ -74,9 +45,12 @@ def outside(tmp_path, folder):
 
 def test_the_tools_only_read_and_take_the_arguments_that_models_know():
     assert {name: list(t.spec.parameters["properties"]) for name, t in FILE_TOOLS.items()} == {
-        "Read": ["file_path", "offset", "limit"],
+        "Read": ["file_path", "offset", "limit", "pages", "allow_large"],
         "Glob": ["pattern", "path"],
-        "Grep": ["pattern", "path", "glob", "-i"],
+        "Grep": [
+            *("pattern", "path", "glob", "-i", "type", "output_mode", "-A", "-B", "-C", "context"),
+            *("-n", "-o", "multiline", "head_limit", "offset"),
+        ],
     }
     for name, tool in FILE_TOOLS.items():
         assert (tool.spec.name, tool.spec.builtin, tool.spec.effect) == (name, name, "read")
@@ -236,10 +210,10 @@ async def test_grep_is_narrowed_by_path_glob_and_case(folder, arguments, expecte
 
 @pytest.mark.parametrize(("tool", "pattern"), [("Glob", "*"), ("Grep", "needle")])
 async def test_too_many_results_are_cut_with_advice(folder, tool, pattern):
-    for number in range(files.SEARCH_RESULTS + 1):
+    for number in range(searching.SEARCH_RESULTS + 1):
         folder.write(f"{number:04}")
     *results, mark = await folder.call(tool, pattern=pattern)
-    assert len(results) == files.SEARCH_RESULTS
+    assert len(results) == searching.SEARCH_RESULTS
     assert "Narrow" in mark
 
 
@@ -284,7 +258,7 @@ async def test_a_pattern_that_cannot_be_compiled_is_refused(folder, tool, patter
 
 
 async def test_a_catastrophic_pattern_times_out_while_the_event_loop_runs(folder, monkeypatch):
-    monkeypatch.setattr(files, "SEARCH_SECONDS", 0.5)
+    monkeypatch.setattr(search_patterns, "SEARCH_SECONDS", 0.5)
     folder.write("a", "a" * 100 + "!")
     await folder.call("Grep", pattern="loads the libraries")
     search = asyncio.create_task(folder.call("Grep", pattern="(a|aa)+$"))
@@ -500,7 +474,7 @@ def test_a_long_line_is_never_searched_with_the_gil_held(monkeypatch):
     released = []
     compiled = SimpleNamespace(search=lambda _, concurrent, timeout: released.append(concurrent))
     monkeypatch.setattr("regex.compile", lambda *_: compiled)
-    find = files._PatternSearch().expression("a")
+    find = search_patterns.PatternSearch().expression("a").find
     find("b" * 100), find("b" * 100_000)
     assert released == [False, True]
 

@@ -1,5 +1,6 @@
 """Tests the Bash tool and its sandbox."""
 
+import re
 import shutil
 import socket
 from pathlib import Path
@@ -8,7 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 import retinue
+from retinue.adapters.tools.toolchain_variables import TOOLCHAIN_VARIABLES
 from retinue.testing import call
+from support.docs import PROJECT
 from support.repositories import sh, working_in
 from support.script import Script, eventually
 from support.stores import events
@@ -165,3 +168,55 @@ async def test_where_no_sandbox_exists_the_refusal_says_what_the_user_can_do(
     [refused], _ = await ran(repository, ": >made", sandbox=True)
     assert "Linux container" in refused.text and "bubblewrap" not in refused.text
     assert not (repository / "made").exists()
+
+
+@pytest.mark.contract("WORK-2")
+async def test_long_output_keeps_both_ends_and_no_half_secret(repository, monkeypatch):
+    monkeypatch.setenv("BAKERY_API_KEY", "rye-and-caraway-42")
+    (repository / "keys").write_text("key rye-and-caraway-42 " * 9000)
+    (failed, keys), _ = await ran(repository, "seq 100000; exit 1", "cat keys")
+    head, gap, tail = re.fullmatch(
+        r"(.*)\n\[\.\.\. (\d+) bytes left out \.\.\.\]\n\[To see them, [^\n]*\n(.*)Exit status 1\.",
+        failed.text,
+        re.DOTALL,
+    ).groups()
+    assert head.startswith("1\n2\n") and tail.endswith("\n100000\n")
+    assert len(head) + int(gap) + len(tail) == len(sh(repository, "seq 100000")) + 1
+    assert 29_000 < len(failed.text) < 30_500
+    assert "left out" in keys.text and "rye" not in keys.text and "-42" not in keys.text
+
+
+@pytest.mark.contract("WORK-2")
+async def test_an_argument_that_is_not_honoured_gets_a_note(repository):
+    (background, failed, patient), _ = await ran(
+        repository,
+        {"command": "echo hi", "run_in_background": True},
+        {"command": "exit 2", "dangerouslyDisableSandbox": True},
+        {"command": "true", "timeout": 7_200_000, "run_in_background": False},
+    )
+    assert background.text.startswith("hi\n[run_in_background is not supported, so this ran in")
+    assert failed.text.startswith("Exit status 2.\n[dangerouslyDisableSandbox was ignored.")
+    assert patient.text == "(no output)\n[The timeout was lowered to its maximum of 600000 ms.]"
+
+
+@pytest.mark.contract("WORK-2", "AUTH-6")
+async def test_a_model_cannot_turn_the_sandbox_off(repository, bubblewrap):
+    command = {"command": "touch .git/made", "dangerouslyDisableSandbox": True}
+    [result], _ = await ran(repository, command, sandbox=True)
+    assert result.is_error and "Only the user can turn the sandbox off" in result.text
+    assert not (repository / ".git/made").exists()
+
+
+@pytest.mark.contract("WORK-2", "ISO-3")
+async def test_a_command_finds_the_toolchain_and_no_credentials(repository, monkeypatch):
+    names = ("VIRTUAL_ENV", "JAVA_HOME", "CARGO_REGISTRY_TOKEN", "PIP_INDEX_URL", "BASH_ENV")
+    for name in names:
+        monkeypatch.setenv(name, "/set")
+    [result], _ = await ran(repository, "echo " + ",".join(f"${name}" for name in names))
+    assert result.text == "/set,/set,,,"
+
+
+def test_the_manual_lists_the_toolchain_variables():
+    page = (PROJECT / "docs/reference/tools.md").read_text().partition("### Environment")[2]
+    rows = "".join(line for line in page.splitlines() if line.startswith("|"))
+    assert tuple(re.findall(r"`(\w+)`", rows)) == TOOLCHAIN_VARIABLES
