@@ -167,3 +167,19 @@ async def test_a_skill_folder_that_has_become_a_link_is_not_entered(project, use
 
 def test_a_skill_without_a_folder_is_stored_as_before():
     assert Skill(name="a", text="b").model_dump_json() == '{"name":"a","text":"b"}'
+
+
+@pytest.mark.contract("BRN-2")
+@pytest.mark.parametrize("trusted", [True, False])
+async def test_an_evidence_file_opens_a_skills_folder_only_if_trusted(project, user, path, trusted):
+    skill = add_skill(user)
+    baker = retinue.AgentType(name="baker", description="Bakes.", skills=["rye"])
+    options = {"tools": ["Read"], "workspace": project.root}
+    async with retinue.open(path, model=Script(), definitions=[baker], **options) as engine:
+        await (await engine.root("lead", agent_type="baker")).run("Go.")
+    with retinue.read(path) as reader:
+        reader.export_tree("lead", evidence := project.root.with_name("tree.jsonl"))
+    model = Script(lead=[call("Read", file_path=str(skill / "notes/more.md")), "Done."])
+    options |= {"model": model, "change": retinue.Change(prompt="Look."), "trust_source": trusted}
+    await retinue.branch(evidence, "lead", into=project.root.with_name("branch.db"), **options)
+    assert ("Soak it." in model.results("lead")[0].text) == trusted
