@@ -1,40 +1,52 @@
 """Draws agents as a tree, with the notes that go below the tree."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Sequence
 
-from rich.table import Table
 from rich.text import Text
 
 from ..projections.directory.entries import ITS_MODEL, AgentRow
-from .display import LABEL_WIDTH, SHORT_ID, STYLES, cost_figure, one_line, token_figure
+from .display import SHORT_ID, STYLES, cost_figure, one_line, token_figure
+from .tree_layout import Column, branches, lay_out
 
 
-def tree(rows: Sequence[AgentRow]) -> Table:
-    """Draws agents as a tree. The rows must be in pre-order."""
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in ("agent", "id", "mode", "activity", "last result"):
-        table.add_column(heading, no_wrap=True)
-    table.add_column("tokens", justify="right", no_wrap=True)
-    priced = any(row.usage.cost_usd for row in rows)
-    if priced:
-        table.add_column("cost", justify="right", no_wrap=True)
+def tree(rows: Sequence[AgentRow], width: int, *, of_the_past: bool = False) -> Text:
+    """Draws agents as a tree, with the columns that fit. The rows must be in pre-order.
+
+    A tree `of_the_past` has no columns for the mode and the activity.
+    """
+    ids = Column("id", [Text(row.id[:SHORT_ID], "dim") for row in rows])
+    mode = Column("mode", [Text(_mode(row)) for row in rows])
+    activity = _states("activity", [_activity(row) for row in rows])
+    result = _states("last result", [_last_result(row) for row in rows])
+    state = _states("state", [_state(row) for row in rows])
+    spending = [Column("tokens", [Text(token_figure(row.usage)) for row in rows], True)]
+    if any(row.usage.cost_usd for row in rows):
+        spending.append(Column("cost", [Text(cost_figure(row.usage)) for row in rows], True))
+    widest = [[mode, activity, result], [activity, result]]
+    choices = [[ids, *states, *spending] for states in ([[result]] if of_the_past else widest)]
+    choices += [[ids, state, *spending], [ids, state, spending[-1]], [ids, state]]
     links = [(row.id, row.parent_id) for row in rows]
-    for row, branches in zip(rows, tree_lines(links), strict=True):
-        label = Text(one_line(row.label) or "?")
-        label.truncate(LABEL_WIDTH, overflow="ellipsis")
-        damaged = row.diagnostic and row.activity == "done" and row.status not in ("failed", "lost")
-        status = "damaged" if damaged else row.status or ""
-        table.add_row(
-            Text.assemble((branches, "dim"), label),
-            Text(row.id[:SHORT_ID], "dim"),
-            row.mode if row.placement == "local" else f"{row.mode}, {row.placement}",
-            Text(activity := _activity(row), STYLES.get(activity, "")),
-            Text(status, STYLES.get(status, "")),
-            token_figure(row.usage),
-            *([cost_figure(row.usage)] if priced else []),
-        )
-    return table
+    return Text("\n").join(lay_out(branches(links, [row.label for row in rows]), choices, width))
+
+
+def _states(heading: str, words: Sequence[str]) -> Column:
+    return Column(heading, [Text(word, STYLES.get(word, "")) for word in words])
+
+
+def _mode(row: AgentRow) -> str:
+    return row.mode if row.placement == "local" else f"{row.mode}, {row.placement}"
+
+
+def _last_result(row: AgentRow) -> str:
+    damaged = row.diagnostic and row.activity == "done" and row.status not in ("failed", "lost")
+    return "damaged" if damaged else row.status or ""
+
+
+def _state(row: AgentRow) -> str:
+    """The activity of an agent that has a run, and otherwise its last result."""
+    is_idle = row.activity in ("ready", "done")
+    return (is_idle and _last_result(row)) or _activity(row)
 
 
 def _activity(row: AgentRow) -> str:
@@ -50,23 +62,6 @@ def waits(rows: Sequence[AgentRow], most: int | None = None) -> list[str]:
         f" waiting for {one_line(reason)}"
         for reason, count in reasons.most_common(most)
     ]
-
-
-def tree_lines(links: Sequence[tuple[Hashable, Hashable]]) -> Iterator[str]:
-    """Yields the tree-drawing characters that go before each row's label.
-
-    `links` has the key of each row and the key of its parent, in pre-order.
-    """
-    last_child = {parent: row for row, parent in links}
-    indent: dict[Hashable, str] = {}
-    for row, parent in links:
-        if parent not in indent:
-            indent[row] = ""
-            yield ""
-        else:
-            is_last = last_child[parent] == row
-            indent[row] = indent[parent] + ("   " if is_last else "│  ")
-            yield indent[parent] + ("└─ " if is_last else "├─ ")
 
 
 def diagnostics(rows: Sequence[AgentRow]) -> list[str]:

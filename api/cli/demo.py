@@ -60,17 +60,17 @@ def demo(store: KeptStore = None, as_json: AsJson = False) -> None:
             with subprocess.Popen(command, env=os.environ | {"RETINUE_STORE": location}) as process:
                 try:
                     _wait_until_midway(reader, name, process)
-                    out.print(agent_table.tree(reader.agents(name)))
+                    out.print(agent_table.tree(reader.agents(name), out.width))
                 finally:
                     process.kill()
 
             out.print(f"\n[bold]2. The tree's process, {process.pid}, is killed with SIGKILL.")
-            out.print(agent_table.tree(reader.agents(name)))
+            out.print(agent_table.tree(reader.agents(name), out.width))
 
             out.print("\n[bold]3. The same program is run again, and continues from the log.")
             result = until_signalled(demo_tree.shop(location, str(workspace), name, stall=False))
             rows = reader.agents(name)
-            out.print(agent_table.tree(rows))
+            out.print(agent_table.tree(rows, out.width))
             out.print(f"\n{result.output}\n", markup=False)
 
             events = [event for row in rows for event in reader.events(agent=row.id)]

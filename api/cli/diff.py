@@ -18,11 +18,11 @@ from ..projections.audit.diff import AgentDiff, AgentOutcome, TreeDiff, diff_tre
 from ..projections.directory.entries import Entry
 from ..projections.directory.fold import Directory
 from ..projections.directory.listing import resolve_root
-from .agent_table import tree_lines
 from .display import SHORT_ID, one_line, printable
 from .readers import console
 from .shared import AsJson, RootName, StoreOption, locate, print_json
 from .text_tables import counted
+from .tree_layout import tree_lines
 
 WIDTH = 80
 # In a tree with more agents than this, unchanged siblings share a line.

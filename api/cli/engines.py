@@ -8,8 +8,10 @@ from dataclasses import replace
 from typing import Annotated
 
 import typer
-from rich.console import Console, Group
+from rich.console import Console
+from rich.control import Control
 from rich.live import Live
+from rich.segment import ControlType
 from rich.text import Text
 
 from ..adapters.host.account import this_account
@@ -20,12 +22,11 @@ from ..domain.presets.preset import Limits
 from ..engine.background import BackgroundTasks
 from ..engine.ports import Ports
 from ..handles.operator import Operator
-from . import agent_table
+from ..projections.views.progress import ProgressFollower
+from .progress_table import OTHER_LINES, frame
 from .shared import locate
 
 REFRESH_SECONDS = 0.1
-# Below the tree, there is a line for each of this many reasons for which agents are held up.
-WAITS_SHOWN = 2
 _live_trees: list[Live] = []
 
 AppOption = Annotated[
@@ -65,15 +66,12 @@ async def live_tree(operator: Operator, roots: Sequence[str]) -> AsyncIterator[N
 
     with Live(console=console, auto_refresh=False, redirect_stdout=False) as live:
         _live_trees.append(live)
+        follower = ProgressFollower(roots)
 
         async def draw() -> None:
-            rows = await operator.tree_rows(roots, max(console.height - 3 - WAITS_SHOWN, 2))
-            waits = [
-                Text(line, "yellow", no_wrap=True, overflow="ellipsis")
-                for line in agent_table.waits(rows, WAITS_SHOWN)
-            ]
+            progress = await operator.progress(follower, max(console.height - OTHER_LINES, 2))
             if live.is_started:
-                live.update(Group(agent_table.tree(rows), *waits), refresh=True)
+                _replace_frame(live, Text("\n", no_wrap=True).join(frame(progress, console.width)))
 
         async def redraw() -> None:
             with suppress(StoreUnavailable, EngineClosed):  # The command itself reports these.
@@ -88,6 +86,22 @@ async def live_tree(operator: Operator, roots: Sequence[str]) -> AsyncIterator[N
         finally:
             _live_trees.remove(live)
             await background.close()
+
+
+def _replace_frame(live: Live, new: Text) -> None:
+    """Draws the new frame over the old one, unless the two are the same.
+
+    A terminal that has become narrower has wrapped the old frame's lines. `Live` erases only as
+    many rows as it drew, so the extra rows are erased here.
+    """
+    old, console = live.get_renderable(), live.console
+    if old == new:
+        return
+    lines = old.split() if isinstance(old, Text) else ()
+    if extra := sum(max(line.cell_len - 1, 0) // console.width for line in lines):
+        erase = (ControlType.ERASE_IN_LINE, 2), (ControlType.CURSOR_UP, 1)
+        console.control(Control(*erase * extra))
+    live.update(new, refresh=True)
 
 
 @contextmanager

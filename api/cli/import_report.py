@@ -2,10 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
-
-from rich.table import Table
-from rich.text import Text
 
 from ..engine.importing.importer import NO_SUCH_PATH, Imported, Remark
 from ..handles.reader import read
@@ -16,8 +12,6 @@ from .shared import note
 from .text_tables import counted
 
 SHOWN_AGENTS, SHOWN_OF_A_TREE, SHOWN_REASONS = 24, 12, 8
-# The width of all the columns other than the label, and the indentation of each level of a tree.
-COLUMNS_WIDTH, LEVEL_WIDTH = 48, 3
 
 
 def print_imported(done: Imported, store: str) -> None:
@@ -35,7 +29,8 @@ def print_imported(done: Imported, store: str) -> None:
             cost += sum(row.usage.cost_usd or 0 for row in rows)
             unpriced += sum(row.usage.cost_usd is None for row in rows)
     if shown:
-        _print_trees(shown)
+        terminal = console()
+        terminal.print(agent_table.tree(shown, terminal.width, of_the_past=True), soft_wrap=True)
         if hidden := statuses.total() - len(shown):
             print(f"… and {hidden:,} more, which `retinue agents` lists.")
         endings = ", ".join(f"{number:,} {status}" for status, number in statuses.most_common())
@@ -47,20 +42,6 @@ def print_imported(done: Imported, store: str) -> None:
         print(" · ".join(facts))
     new = f"Added {counted(done.agents, 'agent')} and {counted(done.events, 'event')}."
     print(new if done.events else "Nothing is new.", "`retinue show ID` prints a transcript.")
-
-
-def _print_trees(rows: Sequence[AgentRow]) -> None:
-    """Prints the trees without the columns `mode` and `activity`, and shortens labels to fit."""
-    terminal, fitted = console(), []
-    for row in rows:
-        label, room = Text(row.label), terminal.width - COLUMNS_WIDTH - LEVEL_WIDTH * row.depth
-        label.truncate(max(room, display.SHORT_ID), overflow="ellipsis")
-        fitted.append(replace(row, label=label.plain))
-    whole = agent_table.tree(fitted)
-    kept = [each for each in whole.columns if each.header not in ("mode", "activity")]
-    table = Table(*kept, box=None, pad_edge=False, header_style="bold")
-    table.rows = whole.rows
-    terminal.print(table)
 
 
 def print_remarks(skipped: Sequence[Remark], warnings: Sequence[Remark]) -> None:

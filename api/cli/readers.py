@@ -57,6 +57,7 @@ def console() -> Console:
 
 
 def print_tree(rows: Sequence[AgentRow]) -> None:
-    console().print(agent_table.tree(rows))
+    terminal = console()
+    terminal.print(agent_table.tree(rows, terminal.width), soft_wrap=True)
     for line in (*agent_table.diagnostics(rows), *agent_table.waits(rows)):
         print(line)

@@ -1,6 +1,5 @@
 """The handle that the command line uses for what an `Engine` and a `Root` do not offer."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from ..domain.decisions import budgets
@@ -15,6 +14,7 @@ from ..engine.runtime import Runtime
 from ..projections.directory.entries import NEVER, AgentRow
 from ..projections.tables import Selection
 from ..projections.views.approvals import unattended
+from ..projections.views.progress import ProgressFollower, TreeProgress
 from .arguments import Inputs, resume_key
 from .engine import Engine
 
@@ -139,19 +139,8 @@ class Operator:
 
         return await self._runtime.query(rows)
 
-    async def tree_rows(self, root_ids: Sequence[str], limit: int) -> list[AgentRow]:
-        """Returns at most `limit` rows for these trees.
-
-        A small tree is listed in full. For a large tree, only the root and its live descendants are
-        listed.
-        """
-
-        def rows(view: StoreView) -> list[AgentRow]:
-            directory, alive, found = view.directory, view.alive(), []
-            for root in map(directory.get, root_ids[:limit]):
-                crowded = root.descendants >= limit
-                below = Selection(within=root.path, after=root.path, live=crowded, limit=limit)
-                found += [root, *directory.page(below)]
-            return [entry.shown(alive) for entry in found[:limit]]
-
-        return await self._runtime.query(rows)
+    async def progress(self, follower: ProgressFollower, limit: int) -> TreeProgress:
+        """Returns what the follower's trees are doing now, with at most `limit` agents shown."""
+        return await self._runtime.query(
+            lambda view: follower.look(view.store, view.alive(), view.now, limit)
+        )

@@ -211,7 +211,7 @@ def test_run_shows_the_live_tree_on_a_terminal(cli):
     screen = bytearray()
 
     def respond(seen):
-        while b"running" not in screen:
+        while b"thinking" not in screen:
             screen.extend(os.read(ours, 4096))
         return "The answer."
 
@@ -227,7 +227,7 @@ def test_run_shows_the_live_tree_on_a_terminal(cli):
             screen.extend(chunk)
     os.close(ours)
     assert run.stdout == b"The answer.\n"
-    assert re.search(rb"lead.*running.*lead.*completed.*15", bytes(screen), re.DOTALL)
+    assert re.search(rb"lead.*thinking.*lead.* 15 .*completed", bytes(screen), re.DOTALL)
 
 
 def test_an_empty_git_folder_above_is_no_repository(cli):
