@@ -1,11 +1,18 @@
 """Finds agents in the directory, without loading any agent's events."""
 
+from heapq import nlargest
+
 from ...domain.decisions.context import Scope
 from ...domain.errors import InvalidInput, NotFound
 from ...domain.ids import could_be_id, digest
 from ..tables import PAGE, Selection
 from .entries import Entry
 from .fold import Directory
+
+CHOICES_LISTED = 10
+_SHORT_ID = 8
+# The database sorts all the matches of a name for each page, so the pages are large.
+_MATCHES_IN_A_PAGE = 20 * PAGE
 
 
 def below(
@@ -49,14 +56,12 @@ def resolve(directory: Directory, name: str) -> Entry:
     if entry := directory.find(name):
         return entry
     latest: dict[str, Entry] = {}
-    for entry in directory.select(Selection(name=digest(name), limit=6)):
+    for entry in directory.select(Selection(name=digest(name), limit=_MATCHES_IN_A_PAGE)):
         latest.pop(entry.retry_of or "", None)
         latest[entry.id] = entry
-        if len(latest) > 5:
-            break
     matches = list(latest.values())
     if not matches and could_be_id(name):
-        matches = directory.page(Selection(id_prefix=name, limit=6))
+        matches = list(directory.select(Selection(id_prefix=name, limit=_MATCHES_IN_A_PAGE)))
     if not matches and directory.was_erased(name):
         raise NotFound(
             f"no agent has the id {name}, because its tree was erased or archived;"
@@ -65,6 +70,29 @@ def resolve(directory: Directory, name: str) -> Entry:
     if not matches:
         raise NotFound(f"no agent has the id or label {name[:80]!r}; `retinue agents` lists them")
     if matches[1:]:
-        ids = ", ".join(entry.id for entry in matches[:5]) + (", ..." if matches[5:] else "")
-        raise InvalidInput(f"{name!r} names several agents; give one of their ids: {ids}")
+        raise InvalidInput(_choices(directory, name, matches))
     return matches[0]
+
+
+def _choices(directory: Directory, name: str, matches: list[Entry]) -> str:
+    """The message that lists the newest of the agents that a name could mean."""
+    newest = nlargest(CHOICES_LISTED, matches, key=lambda entry: (entry.started_at, entry.path))
+    lines = [f"{name[:80]!r} names several agents. Give one of these ids in its place:"]
+    for entry in newest:
+        root = directory.find(entry.root) or entry
+        state = "damaged" if entry.damage else "unfinished" if entry.run else entry.status
+        label = "" if entry.label == name else f"{entry.label[:40]!r}, "
+        tree = f"in the tree {root.label[:40]!r}" if entry.parent else "a root"
+        lines.append(
+            f"  {_short_id(directory, entry)}  {entry.started_at[:19]}Z"
+            f"  {state or entry.activity:<11}  {label}{tree}"
+        )
+    if older := len(matches) - len(newest):
+        lines.append(f"  and {older:,} older, which `retinue agents` lists")
+    return "\n".join(lines)
+
+
+def _short_id(directory: Directory, entry: Entry) -> str:
+    """The start of the agent's id, or the whole id if another agent's id starts in the same way."""
+    start = entry.id[:_SHORT_ID]
+    return entry.id if directory.page(Selection(id_prefix=start, limit=2))[1:] else start
