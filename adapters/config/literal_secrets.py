@@ -53,7 +53,8 @@ def refuse_secrets(
                     f"{prefix} its {key}; write ${{NAME}} and set NAME in the environment"
                 )
     for provider in providers:
-        if _contains_secret(" ".join((*provider.command, provider.description)), redact):
+        texts = (*provider.command, provider.description, provider.cwd or "")
+        if _contains_secret(" ".join(texts), redact):
             raise ValueError(f"provider {provider.name} holds a secret; list its name under env")
     for hook in hooks:
         command = " ".join((hook.command, *(hook.args or ()), *hook.only_if))

@@ -33,6 +33,7 @@ from .mcp_servers import ServerTable
 from .merge_policies import joined, narrowed, over, widening
 from .paths import (
     CONFIG_FILE,
+    as_path,
     expanded,
     project_roots,
     real,
@@ -98,10 +99,10 @@ class Config(Value):
     @field_validator("providers", mode="before")
     @classmethod
     def _providers_from_tables(cls, given: object) -> object:
-        """Gives each provider the name of its table, and normalises its `command` and `kind`.
+        """Gives each provider the name of its table, and normalises its other keys.
 
         A command may be a single string, which is not split into words. A kind may be in any letter
-        case.
+        case. A relative `cwd` stays relative, because each child has its own workspace.
         """
         tables = TypeAdapter(dict[str, dict[str, Any]]).validate_python(given)
         for name, table in tables.items():
@@ -110,6 +111,9 @@ class Config(Value):
                 table["command"] = [command]
             if isinstance(kind := table.get("kind"), str):
                 table["kind"] = kind.strip().lower()
+            if isinstance(cwd := table.get("cwd"), str | os.PathLike):
+                folder = as_path(cwd, f"the cwd of provider {name}")
+                table["cwd"] = str(real(folder) if folder.is_absolute() else folder)
         return tables
 
 

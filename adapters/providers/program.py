@@ -85,6 +85,10 @@ async def launch(
     `env` holds default variables, which `task.env` overrides. An error in the block that suggests a
     malformed message, such as a `KeyError`, becomes a `ProviderFailure`.
     """
+    if spec.cwd and not os.path.isdir(task.workspace or ""):  # noqa: PTH112
+        raise ProviderFailure(
+            f"the cwd of provider {spec.name} is {task.workspace}, and there is no such folder"
+        )
     program = AgentProcess(task, spec)
     async with program.running(argv, task.workspace, {**(env or {}), **task.env}):
         try:

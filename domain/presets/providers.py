@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self, TypeAlias, get_args
 from pydantic import Field, model_validator
 
 from ..values.authority import Layer
-from ..values.base import Value
+from ..values.base import Value, added
 from ..values.permission_rules import READERS, WRITERS, parse_rule, rules_for
 from ..values.results import StopReason
 from ..values.tools import Seconds, ToolEffectKind, ToolSpec, VariableName
@@ -25,7 +25,8 @@ class ProviderSpec(Value):
     """An outside provider, as a preset stores it. An engine finds a `python` provider by its name.
 
     Retinue cannot enforce `plan` mode, deny rules or a sandbox on a provider. Setting `unconfined`
-    accepts that.
+    accepts that. `cwd` is the folder in which the provider works, and may be relative to the
+    child's workspace.
     """
 
     name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")
@@ -36,6 +37,7 @@ class ProviderSpec(Value):
     description: str = Field(default="", max_length=2000)
     silence_seconds: Seconds = 600
     unconfined: bool = False
+    cwd: Annotated[str, Field(pattern=r"^[^\x00]+$", max_length=4096)] | None = added(None)
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

@@ -20,6 +20,7 @@ from ..commit.pending_effects import ProviderRunSpec
 from ..commit.writer import Writer
 from ..inputs.sanitizer import checked_usage, describe
 from .base import EffectServices, Outcome, as_text
+from .provider_folder import ProviderFolder
 
 
 class LiveTask:
@@ -28,19 +29,19 @@ class LiveTask:
     Reported usage is stored with the next progress event, or at the end.
     """
 
-    def __init__(self, run: ProviderRunSpec, services: EffectServices, writer: Writer) -> None:
+    def __init__(
+        self, run: ProviderRunSpec, folder: ProviderFolder, services: EffectServices, writer: Writer
+    ) -> None:
         self._run, self._host, self._sanitizer, self._writer = (
             run,
             services.host,
             services.sanitizer,
             writer,
         )
-        self._confinement, self._limits = (
-            run.location.confinement(services.host),
-            run.location.preset.limits,
-        )
+        self._folder = folder
+        self._confinement, self._limits = folder.confinement, run.location.preset.limits
         self.prompt, self.agent_id = run.prompt, run.location.agent_id
-        self.workspace: Path | None = self._confinement.workspace
+        self.workspace: Path | None = folder.path
         self.env: Mapping[str, str] = services.host.environment(
             run.spec.env, self._confinement.token
         )
@@ -63,7 +64,7 @@ class LiveTask:
             self._progress(part=Text(text=self._stored(text)))
 
     def did(self, tool: str, arguments: Mapping[str, Any]) -> None:
-        call = ToolCall(id="", name=tool, arguments=dict(arguments))
+        call = ToolCall(id="", name=tool, arguments=dict(self._folder.located(tool, arguments)))
         self._progress(part=self._sanitizer.call(call, self._limits))
 
     def spend(self, usage: Usage) -> None:
@@ -72,7 +73,7 @@ class LiveTask:
     async def ask(self, tool: str, arguments: Mapping[str, Any]) -> bool:
         intent, name = self._run.intent, self._sanitizer.name(tool, "a tool's name")
         async with self._one_question:
-            shown, objection = self._examine(name, arguments)
+            shown, objection = self._examine(name, self._folder.located(name, arguments))
             question = partial(
                 provider_turn.record_question,
                 intent=intent,
@@ -142,9 +143,14 @@ class ProviderEffect:
 
     def __init__(self, run: ProviderRunSpec, services: EffectServices, writer: Writer) -> None:
         self._spec, self._catalog = run.spec, services.catalog
-        self._task, self.name = LiveTask(run, services, writer), f"the provider {run.spec.name}"
+        self._folder, self.name = (
+            ProviderFolder(run, services.host),
+            f"the provider {run.spec.name}",
+        )
+        self._task = LiveTask(run, self._folder, services, writer)
 
     async def perform(self) -> Outcome:
+        self._folder.check()
         answer = await self._catalog.provider(self._spec).run(self._task)
         if not isinstance(answer, str):
             raise InvalidInput(f"a provider returns text, not {type(answer).__name__}")
