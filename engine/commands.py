@@ -14,6 +14,7 @@ from ..domain.decisions import (
     control,
     delegation,
     external_loop,
+    kept_worktrees,
     mail,
     questions,
     recorded_steps,
@@ -29,9 +30,10 @@ from ..domain.errors import (
     StoreUnavailable,
     Unresponsive,
 )
-from ..domain.events import CallMade, RecordStarted, SignalReceived
+from ..domain.events import CallMade, RecordStarted, SignalReceived, WorktreeRemoved
 from ..domain.presets import composition
 from ..domain.values.base import JsonObject
+from ..domain.values.foreign_arguments import agent_type_in
 from ..domain.values.results import Result
 from ..domain.values.usage import Budget
 from ..projections.views.erasures import Erasure
@@ -230,6 +232,17 @@ class Commands:
             self._catalog.share(model)
         await self._writer.execute("preset", command)
 
+    async def remove_worktree(self, agent_ids: Sequence[str], removal: WorktreeRemoved) -> None:
+        """Records that a worktree is being removed, for all the attempts that have worked in it."""
+
+        def command(unit: UnitOfWork) -> None:
+            for agent_id in agent_ids:
+                kept_worktrees.check_unused(unit, agent_id)
+            for agent_id in agent_ids:
+                kept_worktrees.remove(unit, agent_id, removal)
+
+        await self._writer.execute("worktree", command)
+
     async def erase(
         self, find: Callable[[UnitOfWork], str], by: str, reason: str | None
     ) -> Erasure:
@@ -354,7 +367,7 @@ class Commands:
 
     async def call(self, root: str, name: str, arguments: JsonObject, key: str | None) -> CallMade:
         """Makes an external loop's call of one of the root's tools."""
-        if isinstance(agent_type := arguments.get("agent_type"), str):
+        if agent_type := agent_type_in("subagent", arguments):
             servers = await self._writer.read(
                 lambda view: external_loop.servers_for(view, root, agent_type)
             )
@@ -413,7 +426,7 @@ class Commands:
             "acknowledge", lambda unit: external_loop.acknowledge(unit, root, message_ids)
         )
 
-    async def collect(self, root: str, result: Result[Any]) -> str:
+    async def collect(self, root: str, result: Result[Any], note: str | None) -> str:
         return await self._writer.execute(
-            "acknowledge", lambda unit: external_loop.collect(unit, root, result)
+            "acknowledge", lambda unit: external_loop.collect(unit, root, result, note)
         )

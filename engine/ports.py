@@ -220,8 +220,9 @@ class NoCapabilities:
         return False
 
 
-# A function that answers requests for approval. Only True and "always" approve. "always" also
-# approves later calls of the same kind in the tree. Any other text is the reason for a denial.
+# A function that answers requests for approval. True approves. So does "always", which also covers
+# later calls of the same kind in the tree, and "always-similar", which grants `Approval.similar`.
+# Any other text is the reason for a denial.
 Approver: TypeAlias = Callable[[Approval], Awaitable[bool | str]]
 
 

@@ -55,10 +55,11 @@ _CHOICES = (
 _VERBS = (
     *("send", "interrupt", "stop", "resume", "approve", "deny", "delegate"),
     *("set_budget", "set_model", "acknowledge", "call", "team", "record"),
-    *("answer", "signal"),
+    *("answer", "signal", "remove_worktree"),
 )
 _WAITS = ("ask", "receive", "sleep", "delegate", "record")
 _ONLY_WITH = {
+    "steer": ("send",),
     "route": ("delegate",),
     "member": ("team",),
     "budget": ("delegate", "set_budget"),
@@ -209,12 +210,14 @@ class Action(_Section):
     set_model: str | None = None
     acknowledge: str | None = None
     answer: str | None = None
+    remove_worktree: str | None = None
     # The value of each of these is the name of a tool, a step or a signal. They apply to the root.
     signal: str | None = None
     call: str | None = None
     team: str | None = None
     record: str | None = None
     message: str | None = None
+    steer: bool = False
     route: Literal["foreground", "job", "continuable", "teammate"] = "job"
     member: str = ROOT
     budget: Budget | None = None

@@ -95,7 +95,9 @@ class ScriptedOperator:
     async def _act_on(self, target: str, action: Action, index: int) -> None:
         commands, root, done = self._commands, self._root, partial(self._is_done, index)
         if action.send:
-            await commands.send(e.OPERATOR, target, self._prompt(action.message or "", _key(index)))
+            prompt = self._prompt(action.message or "", _key(index))
+            prompt = prompt.model_copy(update={"steer": action.steer})
+            await commands.send(e.OPERATOR, target, prompt)
         elif action.interrupt:
             await commands.interrupt(root, e.OPERATOR, target, unless=done)
         elif action.stop:
@@ -109,6 +111,10 @@ class ScriptedOperator:
         elif action.acknowledge:
             news = await self._runtime.query(lambda view: list(view.agent(target).inbox.news))
             await commands.acknowledge(target, news)
+        elif action.remove_worktree:
+            if kept := await self._runtime.query(lambda view: view.directory.get(target).worktree):
+                removal = e.WorktreeRemoved(worktree=kept, commit=None, forced=True)
+                await commands.remove_worktree([target], removal)
         elif action.answer:
             await self._answer_question(target, done, self._stored(action.value))
         else:
@@ -188,4 +194,6 @@ def _marker_in(event: e.DomainEvent, agent_id: str) -> str:
             return "approval"
         case e.WaitClosed(outcome="answered"):
             return "answer"
+        case e.WorktreeRemoved():
+            return "remove_worktree"
     return ""

@@ -7,9 +7,9 @@ its index. For a worktree, this is `.git/worktrees/NAME` in the main checkout.
 import asyncio
 import fcntl
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Container, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
@@ -33,27 +33,39 @@ _FIXED = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_COMMITTER_NAME": AUTHO
 class Git:
     """A callable that runs git commands in `folder`, marked with the launch token `token`.
 
-    If `admin` is given, git uses that admin folder and does not search for a `.git`.
+    If `admin` is given, git uses that admin folder and does not search for a `.git`. `variables`
+    are added to its environment.
     """
 
     folder: Path
     token: str
     admin: Path | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)
 
-    async def __call__(self, *arguments: str | Path) -> list[str]:
-        """Runs git and returns the lines of its output. Any failure raises `MissingDependency`."""
+    async def __call__(self, *arguments: str | Path, allowed: Container[int] = ()) -> list[str]:
+        """Runs git and returns the lines of its output.
+
+        A failure raises `MissingDependency`, unless its exit status is `allowed`.
+        """
+        return (await self._output(arguments, allowed)).split("\n")[:-1]
+
+    async def fields(self, *arguments: str | Path, allowed: Container[int] = ()) -> list[str]:
+        """Runs a command that has the option `-z`, and returns the fields of its output."""
+        return (await self._output(arguments, allowed)).split("\0")[:-1]
+
+    async def _output(self, arguments: Sequence[str | Path], allowed: Container[int]) -> str:
         argv = ["git", *(word for setting in _SETTINGS for word in ("-c", setting))]
         if self.admin:
             argv += (f"--git-dir={self.admin}", f"--work-tree={self.folder}")
-        env = environment(_PASSED, self.token) | _FIXED
+        env = environment(_PASSED, self.token) | _FIXED | dict(self.variables)
         argv += map(str, arguments)
         done = await run(argv, cwd=self.folder, env=env, timeout=SECONDS, limit=OUTPUT_BYTES)
         if done.status is None or done.cut:
             raise MissingDependency(f"git {arguments[0]} took too long or printed too much")
-        if done.status:
+        if done.status and done.status not in allowed:
             cause = " ".join(done.stderr.split())[-300:] or f"status {done.status}"
             raise MissingDependency(f"git {arguments[0]} failed: {cause}")
-        return done.stdout.split("\n")[:-1]
+        return done.stdout
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +82,11 @@ class Repository:
     @property
     def git(self) -> Git:
         return Git(self.main, self.token, self.common)
+
+    async def tip_of(self, branch: str) -> str | None:
+        """Returns a branch's commit, or None if there is no such branch."""
+        found = await self.git("rev-parse", "-q", "--verify", f"refs/heads/{branch}", allowed=(1,))
+        return found[0] if found else None
 
     def admin_of(self, worktree: Path) -> Path | None:
         """Returns a worktree's admin folder, or None if the repository has no record of it.

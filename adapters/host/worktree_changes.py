@@ -2,6 +2,7 @@
 
 The files are compared with an inventory that was taken when the worktree was made. `git status` is
 not enough, because ignore rules, filters, index flags and settings can each hide a change from it.
+Only new cache files are not work.
 """
 
 import os
@@ -9,7 +10,6 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import file_digest
-from itertools import islice
 from pathlib import Path
 
 from ...domain.errors import MissingDependency
@@ -26,10 +26,15 @@ _IDLE_ADMIN_ENTRIES = frozenset(
     {"HEAD", "ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "commondir", "gitdir"}
     | {"index", "logs", "info", "reftable", "config.worktree", INVENTORY}
 )
+# The end of the name of a branch that holds the commits which an agent made on no branch.
+DETACHED = "-detached"
 COMMITS_LISTED = 200
 REFLOG_COMMITS = 1_000
 _MAKE_NO_COMMIT = ("checkout:", "reset:")
 _SWITCH = "checkout: moving from "
+# The files that Python and its checkers leave behind just by running, which are nobody's work.
+_CACHE_FOLDERS = (".pytest_cache", ".mypy_cache", ".ruff_cache")
+CACHE_PATTERNS = ("**/__pycache__/*.pyc", *(f"**/{name}/**" for name in _CACHE_FOLDERS))
 
 
 class Inventory(Value):
@@ -72,11 +77,20 @@ class Inventory(Value):
         unseen = dict(self.files)
         for name, shape, path in _files(top):
             before = unseen.pop(name, None)
+            if before is None and is_cache(name):
+                continue
             if before is None:
                 return f"{name} is new"
             if not before.startswith(f"{shape} ") or before != f"{shape} {_content(path)}":
                 return f"{name} has changed"
         return f"{min(unseen)} was deleted" if unseen else None
+
+
+def is_cache(name: str) -> bool:
+    """Whether a file's path within a worktree matches one of the `CACHE_PATTERNS`."""
+    *folders, file = name.split("/")
+    is_bytecode = folders[-1:] == ["__pycache__"] and file.endswith(".pyc")
+    return is_bytecode or any(folder in _CACHE_FOLDERS for folder in folders)
 
 
 async def sign_of_work(inventory: Inventory, top: Path, admin: Path, token: str) -> str | None:
@@ -138,9 +152,8 @@ async def new_commits(git: Git, checkout: Checkout) -> NewCommits | None:
     Returns None if git cannot list the commits, which is no reason to fail a release.
     """
     try:
-        moves = (move.partition(" ") for move in await reflog(git, "%H %gs", "HEAD"))
-        made = dict.fromkeys(id for id, _, how in moves if not how.startswith(_MAKE_NO_COMMIT))
-        tips = ("HEAD", f"refs/heads/{checkout.branch}", *islice(made, REFLOG_COMMITS))
+        made = (await _commits_made(git))[:REFLOG_COMMITS]
+        tips = ("HEAD", f"refs/heads/{checkout.branch}", *made)
         ids = await git(
             "rev-list", "--date-order", f"^{checkout.base}", "--ignore-missing", *tips, "--"
         )
@@ -154,6 +167,35 @@ async def new_commits(git: Git, checkout: Checkout) -> NewCommits | None:
             messages[id] = message
     commits = (GitCommit(id, messages.get(id, "")) for id in latest)
     return NewCommits(count=len(ids), latest=tuple(commits))
+
+
+async def branch_with_work(git: Git, checkout: Checkout) -> str:
+    """Finds the branch that has the latest commit made in the worktree, or else its current branch.
+
+    If the agent committed on no branch, this makes a branch for those commits.
+    """
+    own, current = checkout.branch, await git("branch", "--show-current")
+    if made := [id for id in await _commits_made(git) if id != checkout.base]:
+        holders = await branches_with(git, made[0])
+        for name in (*current, own, *holders):
+            if name in holders:
+                return name
+    if current or await branches_with(git, "HEAD"):
+        return current[0] if current else own
+    await git("update-ref", f"refs/heads/{own}{DETACHED}", "HEAD")
+    return own + DETACHED
+
+
+async def branches_with(git: Git, commit: str) -> list[str]:
+    """Lists the branches that contain a commit, the oldest tip first."""
+    form = ("--format=%(refname:lstrip=2)", "--sort=committerdate")
+    return await git("for-each-ref", *form, "--contains", commit, "refs/heads")
+
+
+async def _commits_made(git: Git) -> list[str]:
+    """Lists the commits that the worktree's reflog shows it to have made, the latest first."""
+    moves = (move.partition(" ") for move in await reflog(git, "%H %gs", "HEAD"))
+    return [*dict.fromkeys(id for id, _, how in moves if not how.startswith(_MAKE_NO_COMMIT))]
 
 
 async def reflog(git: Git, fields: str, *refs: str) -> list[str]:

@@ -16,7 +16,7 @@ from pathlib import Path
 from ..threads import in_thread
 from ..workspace.worktree_paths import WORKTREES
 from .git import AUTHOR, Repository, pointer
-from .worktree_changes import reflog
+from .worktree_changes import DETACHED, reflog
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,14 +56,31 @@ class WorktreeFiles:
         never moved from `base` or from the commit at which Retinue created it, or if `head`
         contains all its commits.
         """
-        if os.path.lexists(self.top):
-            await _delete(self.trash)
-            self.top.rename(self.trash)
+        await self._move_to_trash()
         async with self.repository.locked():
             self._remove_admin()
             reason = await self._remove_branch(base, head)
         await _delete(self.trash)
         return reason
+
+    async def discard(self) -> None:
+        """Removes the folder, the admin folder and Retinue's branches, with any work in them.
+
+        The caller holds the repository's lock. A branch that is checked out elsewhere stays.
+        """
+        await self._move_to_trash()
+        self._remove_admin()
+        git, fields = self.repository.git, "--format=%(refname) %(worktreepath)"
+        for line in await git("for-each-ref", fields, self.ref, self.ref + DETACHED):
+            ref, _, user = line.partition(" ")
+            if not user:
+                await git("update-ref", "--no-deref", "-d", ref)
+        await _delete(self.trash)
+
+    async def _move_to_trash(self) -> None:
+        if os.path.lexists(self.top):
+            await _delete(self.trash)
+            self.top.rename(self.trash)
 
     def _remove_admin(self) -> None:
         """Removes the admin folder, even one that points nowhere because git was killed early."""

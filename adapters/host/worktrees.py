@@ -14,7 +14,7 @@ from ..config.paths import real
 from ..workspace.no_follow import descend, replace_in
 from ..workspace.worktree_paths import WORKTREE_NAME, WORKTREES, in_worktree, is_checkout
 from .git import Git, Repository, find, pointer, repository_at
-from .worktree_changes import Inventory, new_commits, sign_of_work
+from .worktree_changes import Inventory, branch_with_work, new_commits, sign_of_work
 from .worktree_files import WorktreeFiles, trash_of
 
 _IGNORE = ".gitignore"
@@ -24,14 +24,14 @@ _DETAIL_CHARACTERS = 400
 async def acquire(origin: Path, agent_id: str, known: Checkout | None, token: str) -> Checkout:
     """Creates a worktree at the HEAD of `origin`, or checks and returns the `known` worktree.
 
-    `known` is the worktree that the log records for the agent, if any. Raises `NotFound` if that
-    worktree no longer exists.
+    `known` is the worktree that the log records for the agent, if any. If the user has removed
+    that worktree with git, this makes a new one. Raises `NotFound` if it is gone in any other way.
     """
     _check_name(agent_id)
     try:
-        if known:
+        if known and not await _was_cleaned_up(known, agent_id, token):
             return await _verify(known, agent_id, token)
-        return await _make(real(origin), agent_id, token)
+        return await _make(real(origin), agent_id, token, known.generation + 1 if known else 0)
     except (MissingDependency, OSError, ValueError) as error:
         raise MissingDependency(f"a worktree of {origin} cannot be provided: {error}") from None
 
@@ -58,13 +58,33 @@ async def release(
         reason = await _reason_to_keep(worktree, inventory, known)
         reason = reason or await worktree.clear(checkout.base if checkout else None)
         if reason and checkout and (admin := worktree.admin):
-            commits = await new_commits(Git(worktree.repository.main, token, admin), checkout)
+            git = Git(worktree.repository.main, token, admin)
+            commits, checkout = await new_commits(git, checkout), await _located(git, checkout)
     except Exception as error:
         reason = f"it could not be checked or removed: {error}"
     if reason is None:
         return ReleaseOutcome(fate="released")
     detail = reason[:_DETAIL_CHARACTERS].encode(errors="replace").decode()
     return ReleaseOutcome(fate="kept", detail=detail, checkout=checkout, commits=commits)
+
+
+async def _located(git: Git, checkout: Checkout) -> Checkout:
+    """The checkout with the branch that holds its work, if git can tell."""
+    with suppress(MissingDependency):
+        return checkout.with_work_on(await branch_with_work(git, checkout))
+    return checkout
+
+
+async def _was_cleaned_up(known: Checkout, agent_id: str, token: str) -> bool:
+    """Whether the worktree was removed with git, and its branch was deleted or has been merged."""
+    if os.path.lexists(known.path):
+        return False
+    worktree = await _locate_known(known, agent_id, token)
+    if worktree.admin:
+        return False
+    if (tip := await worktree.repository.tip_of(known.shown.branch)) is None:
+        return True
+    return tip != known.base and not await worktree.repository.git("rev-list", "-1", f"HEAD..{tip}")
 
 
 def _check_name(agent_id: str) -> None:
@@ -112,11 +132,16 @@ async def _verify(known: Checkout, agent_id: str, token: str) -> Checkout:
     """Returns `known` if that worktree is still usable, and otherwise raises `NotFound`."""
     for folder in (known.path, known.workspace):
         if not Path(folder).is_dir() or os.path.realpath(folder) != folder:
-            raise NotFound(f"the worktree's folder {folder} has gone missing")
+            raise NotFound(
+                f"the worktree's folder {folder} has gone missing; after `retinue worktrees remove"
+                f" {agent_id}`, the agent gets a new one"
+            )
     worktree = await _locate_known(known, agent_id, token)
     if not _is_attached(worktree):
         raise NotFound(f"{known.path} is no longer a git worktree of {worktree.repository.main}")
-    return known
+    # An attempt that recorded no result may have replaced a worktree that the user had removed.
+    made = _inventory(worktree)
+    return made.checkout if made and made.checkout.generation > known.generation else known
 
 
 def _is_attached(worktree: WorktreeFiles) -> bool:
@@ -144,14 +169,14 @@ async def _reason_to_keep(
     if inventory is None:
         half_made = not known and (admin or not _holds_files(worktree.top))
         return None if half_made else "the record of how it began is gone"
-    if known and known != inventory.checkout:
+    if known and known.with_work_on(known.branch) != inventory.checkout:
         return "it is not the worktree that was recorded"
     if admin is None or not _is_attached(worktree):
         return "its link to the repository has changed"
     return await sign_of_work(inventory, worktree.top, admin, worktree.repository.token)
 
 
-async def _make(origin: Path, agent_id: str, token: str) -> Checkout:
+async def _make(origin: Path, agent_id: str, token: str, generation: int) -> Checkout:
     """Creates the worktree, after dealing with anything that an earlier attempt left behind.
 
     An earlier worktree that holds work is reused. Unknown files in its place are moved aside.
@@ -164,7 +189,8 @@ async def _make(origin: Path, agent_id: str, token: str) -> Checkout:
     worktree = WorktreeFiles(repository, agent_id)
     if real(worktree.top.parent) != worktree.top.parent:
         raise MissingDependency(f"{worktree.top.parent} is behind a link")
-    inventory = _inventory(worktree)
+    async with repository.locked():  # A user's removal of the earlier worktree holds the lock.
+        inventory = _inventory(worktree)
     if inventory and worktree.top.exists() and await _reason_to_keep(worktree, inventory, None):
         return await _verify(inventory.checkout, agent_id, token)
     if worktree.admin is None and _holds_files(worktree.top):
@@ -174,6 +200,7 @@ async def _make(origin: Path, agent_id: str, token: str) -> Checkout:
         workspace=str(worktree.top / origin.relative_to(git.folder)),
         branch=worktree.branch,
         base=head,
+        generation=generation,
     )
     made = [folder for folder in worktree.top.parents[:2] if not folder.exists()]
     try:

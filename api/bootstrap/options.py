@@ -36,6 +36,7 @@ class Options(TypedDict, total=False):
     model_settings: Mapping[str, Any] | None
     model_limits: Mapping[str, ModelLimit] | None
     prices: Mapping[str, Price] | None
+    briefing: bool | None
     tools: Iterable[ToolLike] | None
     deps: Any
     for_root: ForRoot | None

@@ -8,10 +8,12 @@ from typing import Any, TypeAlias
 
 from ..adapters.config.loader import Config, LoadedConfig, load_config
 from ..adapters.config.paths import expanded, real
+from ..adapters.config.project_instructions import read_instructions
 from ..adapters.config.with_claude_code import with_claude_code
 from ..adapters.definitions.sources import Discovery, discover
 from ..adapters.workspace.worktree_paths import project_of
 from ..domain.errors import InvalidInput
+from ..domain.values.briefing import Briefing
 from ..domain.values.definitions import Roster
 from ..handles.agent_types import AgentType
 from .python_types import agent_types_in, entries_of
@@ -59,6 +61,16 @@ class ProjectFiles:
         """Returns the warnings to show when work starts. `retinue definitions` shows the others."""
         failed = [f"{each.path} is not used: {each.reason}" for each in self.found.failed]
         return [*self.loaded.warnings, *failed, *self.found.needs_trust]
+
+
+def read_briefing(
+    workspace: Path | None, project: ProjectFiles | None, redact: Callable[[str], str]
+) -> Briefing:
+    """Builds a briefing with the instructions of the workspace's project, if there is one."""
+    if workspace is None or project is None:
+        return Briefing.of(())
+    trusted = project.loaded.trusted
+    return Briefing.of(read_instructions(project_of(workspace), workspace, redact, trusted=trusted))
 
 
 def read_project_files(

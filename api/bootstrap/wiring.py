@@ -51,7 +51,7 @@ from ..handles.root_opener import RootOpener
 from ..projections.directory.fold import Directory
 from .guard_report import GuardWarnings
 from .options import App, Options, with_app, with_config, with_listed_definitions
-from .project_files import ProjectFiles, read_project_files
+from .project_files import ProjectFiles, read_briefing, read_project_files
 from .python_types import PythonType, agent_types_in, complete, with_types
 
 log = logging.getLogger("retinue")
@@ -82,6 +82,8 @@ def open(store: str | Path, **options: Unpack[Options]) -> AbstractAsyncContextM
     - `model_settings` holds pydantic-ai's settings, such as `{"temperature": 0}`.
     - `model_limits` and `prices` map patterns of model names, such as `"anthropic:*"`, to a
       `ModelLimit` that binds every engine on the store, and to a `Price`.
+    - With `briefing=True`, agents are told how to work, their role, their folder, and the project's
+      `AGENTS.md` and `CLAUDE.md`. A stored root keeps its briefing unless you pass False.
     - `tools` lists your functions, and the names of the built-in tools that you want.
     - `deps` is any object that your tools need. Retinue never stores it.
     - `for_root` is a function from a root's name and metadata to a dict with any of that root's
@@ -189,6 +191,7 @@ async def open_operator(
     project: ProjectFiles | None = None,
     runs_agents: bool = True,
     started: bool = True,
+    briefs_new_roots: bool = False,
 ) -> AsyncIterator[Operator]:
     """Calls `assemble`, and yields the `Operator` handle that the command line uses."""
     async with assemble(
@@ -198,6 +201,7 @@ async def open_operator(
         runs_agents=runs_agents,
         started=started,
         reports_losses=False,
+        briefs_new_roots=briefs_new_roots,
     ) as assembly:
         yield Operator(assembly.engine, assembly.runtime, assembly.inputs)
 
@@ -212,6 +216,7 @@ async def assemble(
     runs_agents: bool = True,
     started: bool = True,
     reports_losses: bool = True,
+    briefs_new_roots: bool = False,
     catalog_type: Callable[..., Catalog] = Catalog,
     runtime_type: Callable[..., Runtime] = Runtime,
     launcher_type: Callable[[Callable[[EngineRole], Runtime]], Launcher] | None = None,
@@ -223,8 +228,9 @@ async def assemble(
     the runs that have no live engine.
 
     `project` holds project files that the caller has already read. A caller that words its own
-    warnings about a root's lost restrictions turns `reports_losses` off. The three `_type`
-    arguments let scenarios and the simulator substitute their own classes.
+    warnings about a root's lost restrictions turns `reports_losses` off. `briefs_new_roots` is the
+    default for `briefing`. The three `_type` arguments let scenarios and the simulator substitute
+    their own classes.
     """
     _check_options(options := with_app(options))
     options = with_listed_definitions(options)
@@ -247,7 +253,10 @@ async def assemble(
     providers = (project.config.providers if project else {}) | {spec.name: spec for spec, _ in own}
     given_types = agent_types_in(options.get("definitions"))
     types = await complete(given_types, project.roster, inputs, model) if project else []
+    briefs = briefs_new_roots if (is_briefed := options.get("briefing")) is None else is_briefed
     from_options = {
+        "briefing": read_briefing(workspace, project, sanitizer.redact) if briefs else None,
+        "is_briefed": is_briefed,
         "roster": with_types(project.roster, types) if project and types else None,
         "providers": tuple(providers.values()) if project or own else None,
         "model": model and model.name,
@@ -440,6 +449,8 @@ def _check_options(options: Options) -> None:
         raise InvalidInput("for_root must be a function that takes a root's name and metadata")
     if not isinstance(options.get("drain_timeout", 0), int | float):
         raise InvalidInput("drain_timeout must be a number of seconds")
+    if not isinstance(options.get("briefing"), bool | None):
+        raise InvalidInput("briefing must be True or False; your own text goes in instructions")
     if not isinstance(options.get("telemetry", False), bool):
         raise InvalidInput("telemetry must be True or False; it uses the global providers")
 

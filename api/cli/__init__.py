@@ -43,6 +43,7 @@ COMMANDS = {
     "team": "teams",
     "send": "control",
     "resume": "control",
+    "worktrees": "worktrees",
     "branch": "branch",
     "interrupt": "control",
     "stop": "control",

@@ -1,19 +1,20 @@
 """The commands that list and answer requests for approval: `approvals`, `approve` and `deny`."""
 
 from collections.abc import Awaitable, Callable
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from pydantic import TypeAdapter
 
 from ..bootstrap.wiring import open_operator
-from ..domain.errors import validating
+from ..domain.errors import InvalidInput, validating
 from ..domain.values.base import JsonObject
 from ..handles.operator import Operator
+from .approval_text import describe_with_offer
 from .engines import ports
 from .readers import reading
 from .shared import AsJson, StoreOption, note, print_json, until_signalled
-from .terminal import describe, user_name
+from .terminal import user_name
 
 ApprovalId = Annotated[
     str, typer.Argument(metavar="ID", help="The request's id, as `retinue approvals` lists it.")
@@ -43,7 +44,7 @@ def approvals(store: StoreOption = None, as_json: AsJson = False) -> None:
     if as_json:
         print_json(waiting)
     elif waiting:
-        print("\n\n".join(map(describe, waiting)))
+        print("\n\n".join(map(describe_with_offer, waiting)))
     else:
         note("Nothing is waiting for approval.")
 
@@ -58,6 +59,14 @@ def approve(
             "--always",
             help="Also allow later calls of this tool in this tree. For Bash, allow only this"
             " exact command.",
+        ),
+    ] = False,
+    always_similar: Annotated[
+        bool,
+        typer.Option(
+            "--always-similar",
+            help="Also allow similar commands in this tree, by the rules that `retinue approvals`"
+            " shows for the request, such as Bash(pytest *).",
         ),
     ] = False,
     arguments: Annotated[
@@ -76,12 +85,17 @@ def approve(
     if arguments is not None:
         with validating("--arguments must be a JSON object"):
             changes = TypeAdapter(JsonObject).validate_json(arguments)
-    run_without_agents(
-        store,
-        lambda operator: operator.engine.approve(
-            approval, by=by, reason=reason, always=always, arguments=changes
-        ),
-    )
+
+    async def answer(operator: Operator) -> None:
+        for each in await operator.engine.approvals() if always_similar else ():
+            if each.id == approval and not each.similar:
+                raise InvalidInput("this request offers no rule for similar commands; use --always")
+        scope: bool | Literal["similar"] = "similar" if always_similar else always
+        await operator.engine.approve(
+            approval, by=by, reason=reason, always=scope, arguments=changes
+        )
+
+    run_without_agents(store, answer)
     _print_answer(approval, by, as_json, approved=True)
 
 

@@ -15,10 +15,11 @@ from ..domain.errors import ApprovalSettled, EngineClosed, InvalidInput, Refusal
 from ..domain.ids import is_request_id
 from ..engine.background import BackgroundTasks
 from ..handles.operator import Operator
+from .approval_text import describe_with_offer
 from .display import SHORT_ID, printable
 from .engines import live_tree
 from .shared import note
-from .terminal import at_a_terminal, describe, prompting, read_answer, user_name
+from .terminal import at_a_terminal, prompting, read_answer, user_name
 
 LOOK_SECONDS = 0.25
 _TYPES_IN_WORDS = {
@@ -93,7 +94,8 @@ class _Attendant:
 
     async def _deferred_approvals(self) -> list[str]:
         return [
-            f"{describe(each)}\n  Run `retinue approve {each.id}` or `retinue deny {each.id}`."
+            f"{describe_with_offer(each)}\n"
+            f"  Run `retinue approve {each.id}` or `retinue deny {each.id}`."
             for each in await self._operator.engine.approvals(self._root_id)
             if not is_request_id(each.id, "plan")
         ]

@@ -19,6 +19,7 @@ from ..domain.values.usage import Usage
 from ..handles.operator import Operator
 from ..projections.audit.branch_summary import Branched, CallCounts, PendingWait
 from . import display
+from .conclusions import Conclusion, print_conclusion
 from .engines import AppOption, live_tree, ports
 from .policies import ConfigFile
 from .shared import (
@@ -29,7 +30,6 @@ from .shared import (
     locate,
     note,
     print_json,
-    print_result,
     until_signalled,
 )
 from .terminal import with_config_and_approver
@@ -139,7 +139,7 @@ def branch(
         print_json(done)
     else:
         if done.result:
-            print_result(done.result)
+            print_conclusion(Conclusion(done.result))
         for line in summary(done, has_files=plan.source.has_workspace):
             note(line)
     for approval in approvals:

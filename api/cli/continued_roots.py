@@ -1,7 +1,8 @@
-"""Works out the policy that a command gives its root, and which rules a continued agent lacks."""
+"""Works out which root a command continues, with which policy, and which rules an agent lacks."""
 
 import os
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
 from ..adapters.config import guards
@@ -9,13 +10,27 @@ from ..adapters.config.loader import load_config
 from ..adapters.config.managed_policy import ManagedPolicy
 from ..adapters.config.merge_policies import overlaid
 from ..adapters.config.with_claude_code import with_claude_code
+from ..adapters.store.sql import open_store
 from ..adapters.workspace.worktree_paths import project_of
 from ..bootstrap.lost_restrictions import lost_hooks, lost_rules, other_losses, rules_in
 from ..bootstrap.project_files import ConfigLike
-from ..domain.errors import InvalidInput
+from ..domain.errors import InvalidInput, NotFound
 from ..domain.presets.preset import Preset
 from ..domain.values.authority import ClaudeCodeRules, Policy
 from ..engine.inputs.redaction import Redactor
+from ..projections.views.roots import latest_root_in
+from .shared import locate
+
+
+def latest_root(store: str | None, workspace: Path) -> str:
+    """Returns the name of the latest root that was started in this folder."""
+    location, name = locate(store), None
+    if store is not None or Path(location).exists():
+        with closing(open_store(location, "read")) as opened, opened.reading():
+            name = latest_root_in(opened, str(workspace))
+    if name is None:
+        raise NotFound(f"no root was started in {workspace}, so there is none to continue")
+    return name
 
 
 def policy_for_root(

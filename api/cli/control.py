@@ -11,10 +11,10 @@ from ..adapters.workspace.worktree_paths import project_of
 from ..bootstrap.options import Options, load_app, with_config
 from ..bootstrap.wiring import open_operator, sanitizer_for
 from ..domain.errors import InvalidInput
-from ..domain.values.results import Result
 from ..handles.operator import Operator
 from ..projections.directory.entries import AgentRow
 from .attending import attending, say_what_waits
+from .conclusions import Conclusion, conclude, print_conclusion, report
 from .continued_roots import rules_added_since
 from .display import printable
 from .engines import AppOption, live_tree, ports, read_message
@@ -27,8 +27,6 @@ from .shared import (
     StoreOption,
     note,
     print_json,
-    print_result,
-    report,
     until_signalled,
 )
 from .terminal import with_config_and_approver
@@ -39,6 +37,8 @@ _HOW_TO_SUPPLY = (
     "The log holds no code and no API keys. If a tool or a model is missing, pass it with"
     " --app MODULE:ATTR, or run the original program again. Set API keys in the environment."
 )
+_STEERED = "The agent will read this before its next model call."
+_NOT_STEERED = "The agent has no open turn, so it gets this as an ordinary message."
 
 
 def recover(
@@ -58,6 +58,8 @@ def recover(
     keys, so pass your own tools with --app, and set the keys in the environment.
     """
 
+    conclusions: list[Conclusion] = []
+
     async def work() -> dict[str, Any]:
         opened = ports(store, "read" if dry_run else "write")
         async with open_operator(opened, _options(app, config), started=not dry_run) as operator:
@@ -71,6 +73,8 @@ def recover(
                 async with live_tree(operator, list(dict.fromkeys(o.root_id for o in orphans))):
                     recovery = await operator.engine.recover()
                 found |= {"results": recovery.results, "skipped": recovery.skipped}
+                for result in () if as_json else recovery.results:
+                    conclusions.append(await conclude(operator, result))
             await say_what_waits(operator)
             return found
 
@@ -80,8 +84,8 @@ def recover(
     else:
         for orphan in done["recovered"]:
             note(f"{'Would resume' if dry_run else 'Resumed'} {orphan.label} ({orphan.agent_id}).")
-        for result in done["results"]:
-            print_result(result)
+        for conclusion in conclusions:
+            print_conclusion(conclusion)
         if not (done["recovered"] or done["skipped"]):
             note("Nothing to recover.")
     for orphan in done["skipped"]:
@@ -100,6 +104,14 @@ def send(
             metavar="TEXT", help="The message to send. Pass - to read the message from stdin."
         ),
     ],
+    steer: Annotated[
+        bool,
+        typer.Option(
+            "--steer",
+            help="Have an agent that is at work read the message before its next model call. By"
+            " default, the agent first finishes its turn.",
+        ),
+    ] = False,
     no_wait: Annotated[
         bool,
         typer.Option(
@@ -115,31 +127,33 @@ def send(
 ) -> None:
     """Send a message to an agent, and wait for the result.
 
-    The agent must be a root or a continuable child. If the agent uses your own Python tools, pass
-    them with --app.
+    The agent must be a root or a continuable child, except that a one-shot child can be steered
+    while it works. If the agent uses your own Python tools, pass them with --app.
     """
     options = _options(app, config)
     message = read_message(text, sanitizer_for(options).limits)
     found = _find(store, agent)
 
-    async def work() -> Result[Any] | str:
+    async def work() -> Conclusion | str:
         async with open_operator(
             ports(store, "write"), options, runs_agents=not no_wait
         ) as operator:
-            prompt = operator.prompt(message)
+            prompt = operator.prompt(message, steer=steer)
             await _warn_of_new_rules(operator, found, options)
-            if no_wait:
-                return await operator.send(found, prompt)
-            if reason := await operator.check_runnable(found):
+            if not no_wait and (reason := await operator.check_runnable(found)):
                 note(f"Waiting for another engine: {reason}.")
             message_id = await operator.send(found, prompt)
+            if steer:
+                note(_STEERED if await operator.has_joined_a_turn(message_id) else _NOT_STEERED)
+            if no_wait:
+                return message_id
             async with attending(operator, found.root_id):
                 result = await operator.answer_to(found.root_id, message_id)
                 await operator.until_idle(found.root_id)
-            return result
+            return await conclude(operator, result)
 
     outcome = until_signalled(work())
-    if isinstance(outcome, Result):
+    if isinstance(outcome, Conclusion):
         report(outcome, as_json)
     elif as_json:
         print_json({"message_id": outcome})
@@ -171,7 +185,7 @@ def resume(
     """
     options, found = _options(app, config), _find(store, agent)
 
-    async def work() -> Result[Any]:
+    async def work() -> Conclusion:
         async with open_operator(ports(store, "write"), options) as operator:
             await _warn_of_new_rules(operator, found, options)
             if reason := await operator.check_runnable(found):
@@ -179,7 +193,7 @@ def resume(
             async with attending(operator, found.root_id):
                 result = await operator.resume(found, key)
                 await operator.until_idle(found.root_id)
-            return result
+            return await conclude(operator, result)
 
     report(until_signalled(work()), as_json)
 

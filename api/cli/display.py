@@ -73,6 +73,7 @@ def transcript(row: AgentRow, record: Transcript) -> Iterator[Text]:
             (" · copied" if branch and index < branch.copied_results else "", "dim"),
         )
         yield Text(_indented(answer(result) or "(no output)"))
+        yield from (Text(_indented(f"Steered with: {each}")) for each in result.steered_with)
         yield from (
             Text(_indented(f"Kept the worktree {each.path}, on the branch {each.branch}"))
             for each in result.worktrees

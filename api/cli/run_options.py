@@ -12,6 +12,26 @@ PromptText = Annotated[
         metavar="PROMPT", help="The task for the agent. Pass - to read the task from stdin."
     ),
 ]
+OptionalPrompt = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="PROMPT",
+        help="The task for the agent. Pass - to read the task from stdin. With --continue, leave it"
+        " out to finish the work that was cut short.",
+    ),
+]
+Continue = Annotated[
+    bool,
+    typer.Option("--continue", help="Continue the latest root that was started in this folder."),
+]
+BriefingOption = Annotated[
+    bool | None,
+    typer.Option(
+        "--briefing/--no-briefing",
+        help="Tell agents how to work, their role, their folder, and the project's AGENTS.md and"
+        " CLAUDE.md.  [default: on for a new root]",
+    ),
+]
 ModelName = Annotated[
     str | None,
     typer.Option(

@@ -25,15 +25,14 @@ from ..domain.errors import (
     StoreUnavailable,
     WaitTimeout,
 )
-from ..domain.values.results import Result
 from ..engine.inputs.redaction import Redactor
-from . import display
 from .display import printable
 
 T = TypeVar("T")
 
 FAILED, BAD_INPUT, STORE_UNAVAILABLE, INTERRUPTED = 1, 2, 3, 130
 _HOW_TO_RESUME = "Interrupted. Unfinished work is in the store; `retinue recover` continues it."
+_WARNING_LOGGERS = ("retinue.models", "retinue.guards", "retinue.briefing")
 
 StoreOption = Annotated[
     str | None,
@@ -129,18 +128,18 @@ class _NoteHandler(logging.Handler):
     """Prints log records as notes."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        is_warning = record.name in ("retinue.models", "retinue.guards")
+        is_warning = record.name in _WARNING_LOGGERS
         note(("warning: " if is_warning else "") + self.format(record))
 
 
 def print_warnings() -> None:
-    """Makes the process print the warnings about the store, models and guards, as notes.
+    """Makes the process print the warnings about the store, models, guards and briefing.
 
     The engine's other warnings are left out, because a command reports the same facts as an error
     or in its output.
     """
     logging.getLogger("retinue").setLevel(logging.ERROR)
-    for name in ("retinue.store", "retinue.models", "retinue.guards"):
+    for name in ("retinue.store", *_WARNING_LOGGERS):
         logging.getLogger(name).setLevel(logging.WARNING)
     logging.lastResort = _NoteHandler(logging.WARNING)
     warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
@@ -180,22 +179,3 @@ def until_signalled(work: Coroutine[Any, Any, T], advice: str = _HOW_TO_RESUME) 
     except asyncio.CancelledError:
         note(advice)
         raise typer.Exit(INTERRUPTED) from None
-
-
-def print_result(result: Result[Any]) -> None:
-    """Prints a result's answer on stdout, and its status, usage and kept worktrees on stderr."""
-    if answer := display.answer(result):
-        print(answer, flush=True)
-    note(
-        f"{result.agent_id[: display.SHORT_ID]} {display.ending(result)} ·"
-        f" {display.spent(result.usage)}"
-    )
-    for kept in result.worktrees:
-        note(f"Kept the worktree {kept.path}, on the branch {kept.branch}.")
-
-
-def report(result: Result[Any], as_json: bool) -> None:
-    """Prints a result, and ends the command with status 1 unless the run completed."""
-    (print_json if as_json else print_result)(result)
-    if result.status != "completed":
-        raise typer.Exit(FAILED)

@@ -2,20 +2,22 @@
 
 import asyncio
 import getpass
-import json
 import os
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from datetime import UTC, datetime
 from pathlib import Path
 
+from rich.console import Console
+from rich.text import Text
+
 from ..bootstrap.options import Options
-from ..domain.decisions.tool_calls.approvals import Approval
+from ..domain.decisions.tool_calls.approvals import ALWAYS_SIMILAR, Approval
 from ..domain.ids import is_request_id
-from .display import SHORT_ID, printable
+from .approval_text import QUOTED, describe
+from .display import printable
 from .engines import live_tree_hidden
-from .shared import note
+from .worktree_text import style_of_diff_line
 
 _ONE_AT_A_TIME = asyncio.Lock()
 
@@ -46,18 +48,33 @@ class Terminal:
         self.name = user_name()
 
     async def __call__(self, approval: Approval) -> bool | str:
-        scope = "this command" if approval.tool == "Bash" else approval.tool
-        question = f"Allow it? [o]nce, [a]lways allow {scope} in this tree, [n]o: "
-        async with prompting(f"{describe(approval)}\n  After a no, you may type a reason."):
+        choices = _choices(approval)
+        menu = [f"  {word[0]:<9} {meaning}" for word, (meaning, _) in choices.items()]
+        menu.append("  n REASON  Deny it. The agent is told the reason, which is optional.")
+        question = f"Allow it? {''.join(f'[{word[0]}]{word[1:]}, ' for word in choices)}[n]o: "
+        answers = {key: said for word, (_, said) in choices.items() for key in (word, word[0])}
+        answers |= {"y": True, "yes": True}
+        async with prompting("\n".join((describe(approval), *menu))):
             while True:
                 word, _, reason = (await read_answer(question)).strip().partition(" ")
-                word = word.lower().rstrip(",:")
+                word, reason = word.lower().rstrip(",:"), reason.strip()
                 if word in ("n", "no", ""):
-                    return reason.strip() if reason.strip() not in ("", "always") else False
-                if word in ("a", "always") and not reason:
-                    return "always"
-                if word in ("o", "once", "y", "yes") and not reason:
-                    return True
+                    return reason if reason not in ("", "always", ALWAYS_SIMILAR) else False
+                if word in answers and not reason:
+                    return answers[word]
+
+
+def _choices(approval: Approval) -> dict[str, tuple[str, bool | str]]:
+    """The words that approve a request, each with its meaning and the approver's answer."""
+    choices: dict[str, tuple[str, bool | str]] = {"once": ("Allow it once.", True)}
+    if is_request_id(approval.id, "plan"):
+        return choices
+    scope = "exactly this command" if approval.tool == "Bash" else approval.tool
+    always = (f"Always allow {scope} in this tree.", "always")
+    if not approval.similar:
+        return choices | {"always": always}
+    by_rule = (f"Always allow {' and '.join(approval.similar)} in this tree.", ALWAYS_SIMILAR)
+    return choices | {"always": by_rule, "exact": always}
 
 
 @asynccontextmanager
@@ -69,8 +86,17 @@ async def prompting(description: str) -> AsyncIterator[None]:
         with live_tree_hidden():
             # Discard earlier typing, so that it cannot be taken as the answer.
             termios.tcflush(sys.stdin, termios.TCIFLUSH)
-            note(f"\n{description}")
+            _show(f"\n{description}")
             yield
+
+
+def _show(description: str) -> None:
+    """Prints a description on stderr, with the lines of a diff in colour."""
+    terminal, in_diff = Console(stderr=True, highlight=False), False
+    for line in printable(description).split("\n"):
+        in_diff = line.startswith(QUOTED) and (in_diff or line.startswith(f"{QUOTED}@@"))
+        style = style_of_diff_line(line.removeprefix(QUOTED)) if in_diff else ""
+        terminal.print(Text(line, style), soft_wrap=True)
 
 
 async def read_answer(prompt: str) -> str:
@@ -83,29 +109,6 @@ async def read_answer(prompt: str) -> str:
     finally:
         loop.remove_reader(sys.stdin)
     return os.read(sys.stdin.fileno(), 4096).decode(errors="replace")
-
-
-def describe(approval: Approval) -> str:
-    """Describes a request for approval, with every argument in full.
-
-    Each line of an argument starts with a bar, so that text from a model cannot be mistaken for
-    Retinue's own text.
-    """
-    who = json.dumps(approval.label, ensure_ascii=False)
-    what = (
-        "asks for approval of a plan"
-        if is_request_id(approval.id, "plan")
-        else f"asks to call {approval.tool}"
-    )
-    lines = [f"{approval.id}: {who} ({approval.agent_id[:SHORT_ID]}) {what}"]
-    for name, value in approval.arguments.items():
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        lines += [f"  | {line}" for line in printable(f"{name}: {text}").split("\n")]
-    lines.append(f"  Why approval is needed: {' '.join(approval.rule.split())}.")
-    if approval.deadline is not None:
-        until = datetime.fromtimestamp(approval.deadline, UTC)
-        lines.append(f"  Unless it is answered by {until:%Y-%m-%d %H:%M:%S} UTC, it is denied.")
-    return printable("\n".join(lines))
 
 
 def user_name() -> str:

@@ -121,6 +121,8 @@ class Inputs:
         key: str | None = None,
         by: str | None = None,
         traceparent: str | None = None,
+        *,
+        steer: bool = False,
     ) -> mail.Prompt:
         """Builds the domain's `Prompt`, with its secrets redacted and its size checked."""
         pieces = [prompt] if isinstance(prompt, str) or not isinstance(prompt, Sequence) else prompt
@@ -133,6 +135,7 @@ class Inputs:
                 traceparent=self._trace_of_caller()
                 if traceparent is None
                 else as_traceparent(traceparent),
+                steer=steer,
             )
 
     def policy(self, policy: Policy | None) -> Policy | None:

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..adapters.config.paths import as_path
 from ..adapters.evidence.signing import read_private_key
@@ -233,14 +233,15 @@ class Engine:
         *,
         by: str = OPERATOR,
         reason: str | None = None,
-        always: bool = False,
+        always: bool | Literal["similar"] = False,
         arguments: Mapping[str, Any] | None = None,
     ) -> None:
         """Approves the tool call or plan whose `Approval` has this id.
 
         The log records `by` and `reason` with the answer. With `always`, later calls of the same
         tool in the same tree are allowed too. For `Bash`, that covers only the exact same command,
-        and it never covers a call that the managed policy asks about.
+        and it never covers a call that the managed policy asks about. With `always="similar"`, the
+        rules in `Approval.similar` are granted instead, if the request has any.
 
         `arguments` gives new values to the arguments that it names, and the others stay. The rules
         and the hooks then judge the changed call, and the model is told of the change.
@@ -352,12 +353,13 @@ class Engine:
         reason: str | None,
         *,
         approved: bool,
-        always: bool = False,
+        always: bool | Literal["similar"] = False,
         arguments: Mapping[str, Any] | None = None,
     ) -> None:
         changed = None if arguments is None else dict(arguments)
+        by, reason = self._sanitize_by_and_reason(by, reason)
         answer = approvals.ApprovalAnswer(
-            approved, *self._sanitize_by_and_reason(by, reason), bool(always), changed
+            approved, by, reason, bool(always), changed, similar=always == "similar"
         )
         await self._runtime.commands.answer(as_id(approval_id), answer)
 

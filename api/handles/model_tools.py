@@ -7,6 +7,7 @@ from pydantic_core import CoreSchema, core_schema, from_json
 
 from ..domain.decisions import call_results
 from ..domain.errors import Refusal, WaitTimeout
+from ..domain.values.foreign_arguments import note_about
 from ..domain.values.tools import ToolSpec
 from ..engine.runtime import Runtime
 from .arguments import key_digest
@@ -82,6 +83,5 @@ class ModelTool:
             )
         except WaitTimeout:
             return ToolAnswer(call_results.still_running(child), False)
-        return ToolAnswer(
-            await runtime.commands.collect(root, result), result.status != "completed"
-        )
+        text = await runtime.commands.collect(root, result, note_about(self._kind, sanitized))
+        return ToolAnswer(text, result.status != "completed")

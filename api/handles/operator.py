@@ -4,7 +4,9 @@ from typing import Any
 
 from ..domain.decisions import budgets
 from ..domain.decisions.mail import Prompt
-from ..domain.events import OPERATOR
+from ..domain.errors import NotFound
+from ..domain.events import OPERATOR, MessageAccepted, WorktreeRemoved
+from ..domain.ids import split_message_id
 from ..domain.presets.preset import Preset
 from ..domain.values.results import Result
 from ..domain.values.usage import Budget
@@ -12,11 +14,15 @@ from ..engine.commit.store_view import StoreView
 from ..engine.recovery.orphans import Orphan
 from ..engine.runtime import Runtime
 from ..projections.directory.entries import NEVER, AgentRow
+from ..projections.directory.listing import resolve
 from ..projections.tables import Selection
 from ..projections.views.approvals import unattended
+from ..projections.views.denials import DeniedCalls, denied_calls
+from ..projections.views.kept_worktrees import WorktreeOwner, former_owners, owners
 from ..projections.views.progress import ProgressFollower, TreeProgress
 from .arguments import Inputs, resume_key
 from .engine import Engine
+from .kept_worktrees import has_a_folder
 
 RESTING_ROWS = 20
 
@@ -33,9 +39,9 @@ class Operator:
 
     # Commands.
 
-    def prompt(self, message: str) -> Prompt:
+    def prompt(self, message: str, *, steer: bool) -> Prompt:
         """Checks and redacts a message for `send`."""
-        return self._inputs.prompt(message)
+        return self._inputs.prompt(message, steer=steer)
 
     async def send(self, agent: AgentRow, prompt: Prompt) -> str:
         """Commits a prompt or a follow-up for the agent, and returns the message's id."""
@@ -59,6 +65,9 @@ class Operator:
     async def set_model(self, agent: AgentRow, name: str) -> None:
         model = await self._inputs.model(name)
         await self._runtime.commands.set_model(agent.root_id, agent.id, model, by_name=True)
+
+    async def record_removal(self, owner: WorktreeOwner, removal: WorktreeRemoved) -> None:
+        await self._runtime.commands.remove_worktree(owner.attempts, removal)
 
     async def finish_erasures(self) -> None:
         """Clears erased content from the store's files, in case an erasure was killed midway."""
@@ -104,6 +113,38 @@ class Operator:
     async def calls_denied_unasked(self, root_id: str, after: int) -> int:
         """Counts the tree's calls after a position that were denied for lack of an approver."""
         return await self._runtime.query(lambda view: unattended(view.store, root_id, after))
+
+    async def denied_calls(self, result: Result[Any]) -> tuple[DeniedCalls, ...]:
+        return await self._runtime.query(
+            lambda view: denied_calls(view.store, result.agent_id, result.run_id)
+        )
+
+    async def has_joined_a_turn(self, message_id: str) -> bool:
+        """Whether a message was accepted as a steering message, and not as an ordinary one."""
+        event = await self._runtime.query(lambda view: view.event(*split_message_id(message_id)))
+        return isinstance(event, MessageAccepted) and event.steers
+
+    async def has_ever_run(self, agent_id: str) -> bool:
+        return await self._runtime.query(lambda view: view.agent(agent_id).runs > 0)
+
+    async def worktree_owners(self, within: str | None = None) -> list[WorktreeOwner]:
+        """Returns the kept worktrees of a subtree, or all, with those that are partly removed."""
+        kept = await self._runtime.query(lambda view: owners(view.store, within))
+        removed = [] if within else await self._runtime.query(lambda v: former_owners(v.store))
+        paths = {each.worktree.path for each in kept}
+        return kept + [r for r in removed if r.worktree.path not in paths and has_a_folder(r)]
+
+    async def worktree_owner(self, name: str) -> WorktreeOwner:
+        """Finds a worktree by its agent. Only agents with a worktree make a label ambiguous."""
+        kept = await self.worktree_owners()
+        named = [each for each in kept if name in (each.label, *each.attempts)]
+        if len(present := list(filter(has_a_folder, named)) or named) == 1:
+            return present[0]
+        entry = await self._runtime.query(lambda view: resolve(view.directory, name))
+        for each in kept:
+            if entry.id in each.attempts:
+                return each
+        raise NotFound(f"{entry.label!r} has no kept worktree; `retinue worktrees` lists them")
 
     async def root_preset(self, root_name: str) -> Preset | None:
         """Returns the preset of a stored root, or None for an unknown root."""

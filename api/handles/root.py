@@ -127,6 +127,7 @@ class Root:
         key: str | None = None,
         by: str | None = None,
         traceparent: str | None = None,
+        steer: bool = False,
     ) -> str:
         """Commits a prompt for the root, and returns its message id without waiting for the answer.
 
@@ -138,13 +139,14 @@ class Root:
         - `by` records who asked.
         - `traceparent` is a W3C traceparent header. An engine with `telemetry` puts its spans for
           this prompt in that trace. On such an engine, the default is the caller's current span.
+        - With `steer`, the prompt joins the root's open turn if there is one. The model reads the
+          prompt before its next call, and the prompt shares that run's result and output type.
 
         Raises `KeyConflict` if the key was used with another prompt or output type,
         `MissingDependency` if the root has no model, and `BudgetExceeded` if the budget is used up.
         """
-        return await self._send(
-            OPERATOR, self.id, self._inputs.prompt(prompt, output_type, key, by, traceparent)
-        )
+        request = self._inputs.prompt(prompt, output_type, key, by, traceparent, steer=steer)
+        return await self._send(OPERATOR, self.id, request)
 
     @overload
     async def resume(
@@ -311,17 +313,21 @@ class Root:
         return await self._children.start("continuable", prompt, output_type, options)
 
     async def send_message(
-        self, agent_id: str, message: PromptLike, *, key: str | None = None
+        self, agent_id: str, message: PromptLike, *, key: str | None = None, steer: bool = False
     ) -> str:
         """Sends a follow-up to a direct, continuable child, and returns the message id.
 
         Pass the id to `result` to wait for the answer. With a `key`, a repeated call returns the id
         of the first message, or raises `KeyConflict` if the message is different.
 
+        With `steer`, the message joins the child's open turn if there is one, and the child reads
+        the message before its next model call. Even a one-shot child can be steered in this way.
+
         Raises `NotAllowed` if the agent is not a direct child, `Unsupported` if the child is
         one-shot, and `AgentStopping` if the child is being stopped.
         """
-        return await self._send(self.id, as_id(agent_id), self._inputs.prompt(message, key=key))
+        request = self._inputs.prompt(message, key=key, steer=steer)
+        return await self._send(self.id, as_id(agent_id), request)
 
     @overload
     async def wait(

@@ -89,6 +89,8 @@ def _describe_run_event(event: e.DomainEvent) -> EventText | None:
             return EventText("Its tools were adapted to a new version of the program")
         case e.ResourceReady(checkout=checkout) if checkout:
             return EventText(f"Works on the branch {checkout.branch}")
+        case e.WorktreeRemoved(forced=forced):
+            return EventText(f"A user removed its worktree{', with unmerged work' * forced}")
         case e.ResourceReleased(fate=fate) if fate != "released":
             return EventText(f"Its {event.kind}: {fate}", event.detail)
     return None

@@ -62,6 +62,8 @@ class Agent:
     placement: Placement = "local"
     # The worktree of an ancestor, in which the agent works instead of the preset's workspace.
     borrowed: str | None = None
+    borrowed_branch: str | None = None
+    is_fork: bool = False
 
     # The worktree, processes, MCP clients and station that the agent owns.
     ledger: OwnedResources = field(default_factory=OwnedResources)
@@ -150,6 +152,11 @@ class Agent:
     def ended_before_its_request(self) -> bool:
         """Whether the last run began no turn, and left its request in the inbox."""
         return bool(self.inbox.orders) and not self.began_turn
+
+    @property
+    def has_answered(self) -> bool:
+        """Whether the model has given its final answer, and has read every steering message."""
+        return self.open_turn.answered and not self.inbox.steering
 
     @property
     def awaits_model(self) -> bool:
@@ -242,6 +249,12 @@ class Agent:
         return self.ledger.checkout.workspace if self.ledger.checkout else self.borrowed
 
     @property
+    def worktree_branch(self) -> str | None:
+        if checkout := self.ledger.checkout:
+            return checkout.shown.branch
+        return self.borrowed and self.borrowed_branch
+
+    @property
     def live_run(self) -> Run:
         """The current run, for code that knows that there is one."""
         if self.run is None:
@@ -282,7 +295,7 @@ class Agent:
     def _spawned(self, event: e.AgentSpawned) -> None:
         self.parent, self.depth, self.route = event.parent, event.depth, event.route
         self.call, self.preset, self.borrowed = event.call, event.preset, event.workspace
-        self.key = event.key
+        self.key, self.borrowed_branch = event.key, event.workspace_branch
         if event.seed:
             self.steps, self.attempts = event.seed.steps, event.seed.attempts
         if kept := event.worktree:
@@ -290,7 +303,7 @@ class Agent:
 
     def _described(self, event: e.AgentDescribed) -> None:
         self.label, self.agent_type, self.isolation = event.label, event.agent_type, event.isolation
-        self.placement = event.placement
+        self.placement, self.is_fork = event.placement, event.provider == "fork"
 
     def _stopped(self, event: e.AgentStopped | e.TeammateLeft) -> None:
         self._take_mail(event.discarded, read=False)
@@ -316,6 +329,7 @@ class Agent:
         turn.preset = event.preset
 
     def _message_accepted(self, event: e.MessageAccepted) -> None:
+        self._require(self.turn is not None or not event.steers, "it has no turn to steer")
         if event.kind in e.REQUESTS:
             self._reset_message_counts(event)
         elif self.team and type(event.envelope) is PlanRequest:
@@ -401,6 +415,7 @@ class Agent:
     def _turn_ended(self, event: e.TurnEnded) -> None:
         self._require(not self.open_turn.has_open_calls, "a tool call has no result")
         self.turn = None
+        self.inbox.steering.clear()
         self.turn_ended_at, self.replaced_by_turn_end = self.version + 1, self.replaced_at
 
     def _model_deferred(self, event: e.ModelDeferred) -> None:
@@ -552,6 +567,10 @@ class Agent:
         if (probed := self.ledger.apply(event, self.version + 1)) and (call := self.due_call):
             call.probed += (probed,)
 
+    def _worktree_removed(self, event: e.WorktreeRemoved) -> None:
+        self._require(self.ledger.checkout is not None, "it has no worktree")
+        self.ledger.checkout, self.ledger.was_removed = None, True
+
     def _tree_branched(self, event: e.TreeBranched) -> None:
         self._require(not self.imported, "it was imported")
         self.followed = event.position
@@ -614,15 +633,23 @@ class Agent:
         """Removes messages from the inbox, and notes the requests that the run must answer."""
         self._require(all(map(self.inbox.holds, message_ids)), "a message is not in the inbox")
         for message_id in message_ids:
-            mail = self.inbox.take(message_id)
+            steers, mail = message_id in self.inbox.steering, self.inbox.take(message_id)
             if mail.kind == "prompt" and (read or self.route != "root"):
                 self.output_schema = mail.output_schema
             if mail.kind in e.REQUESTS:
                 # No caller holds the id of a child's first prompt, so nobody waits for its answer.
                 if self.run and (self.route == "root" or mail.kind == "followup"):
                     self.run.answers.append(message_id)
-                if not mail.joins:
+                if steers and read:
+                    self._take_steering(mail)
+                elif not mail.joins:
                     self._take_request(mail, read=read)
+
+    def _take_steering(self, message: InboxItem) -> None:
+        """Reopens the turn, because an answer from before the message may no longer hold."""
+        run = self.live_run
+        run.steered_at.append(message.version)
+        self.open_turn.answered, self.structured, run.structured = False, None, None
 
     def _take_request(self, request: InboxItem, *, read: bool) -> None:
         """Notes what a resume goes on from. A stop may discard that after the run has ended."""
@@ -690,6 +717,7 @@ _FOLDS: dict[type[e.DomainEvent], Callable[[Agent, Any], None]] = {
     e.ApprovalRequested: Agent._gate_event,
     e.ApprovalAnswered: Agent._approval_answered,
     **dict.fromkeys(get_args(ResourceEvent), Agent._resource_moved),
+    e.WorktreeRemoved: Agent._worktree_removed,
     e.TreeBranched: Agent._tree_branched,
     e.SourceFollowed: Agent._source_followed,
     e.SourceLeft: Agent._source_left,

@@ -1,5 +1,6 @@
 """An agent's unread messages. Their text stays in the log."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 
@@ -30,6 +31,9 @@ class Inbox:
 
     # Prompts and follow-ups. Each gets a turn of its own, and a request to resume goes first.
     orders: dict[str, InboxItem] = field(default_factory=dict)
+    # The ids of those `orders` that the open turn reads before its next model call. Any that are
+    # left when the turn ends become ordinary requests.
+    steering: dict[str, None] = field(default_factory=dict)
     # All other messages: reports, notices and a team's messages. The agent reads these together.
     news: dict[str, InboxItem] = field(default_factory=dict)
     # How many of `news` a model sent unasked (reports and team mail), which a limit bounds.
@@ -51,6 +55,8 @@ class Inbox:
             if message.resumes:
                 self.orders = {message.id: mail} | self.orders
             self.orders[message.id] = mail
+            if message.steers:
+                self.steering[message.id] = None
             return
         self.news[message.id] = mail
         self.waking_news += mail.wake
@@ -64,6 +70,7 @@ class Inbox:
 
     def take(self, message_id: str) -> InboxItem:
         if message_id in self.orders:
+            self.steering.pop(message_id, None)
             return self.orders.pop(message_id)
         mail = self.news.pop(message_id)
         self.waking_news -= mail.wake
@@ -80,7 +87,15 @@ class Inbox:
         if not (with_request and self.orders):
             return tuple(self.news)
         joining = sum(1 for _ in takewhile(lambda each: each.joins, self.orders.values()))
-        orders = islice(self.orders.items(), joining + 1)
+        return self._with_news(islice(self.orders.items(), joining + 1))
+
+    def next_step(self) -> tuple[str, ...]:
+        """The ids of the messages that the open turn reads before its next model call."""
+        if not self.steering:
+            return tuple(self.news)
+        return self._with_news((each, self.orders[each]) for each in self.steering)
+
+    def _with_news(self, orders: Iterable[tuple[str, InboxItem]]) -> tuple[str, ...]:
         mail = sorted([*orders, *self.news.items()], key=lambda item: item[1].version)
         return tuple([message_id for message_id, _ in mail])
 

@@ -137,16 +137,20 @@ def _life_of_a_root() -> dict[LifeState, dict[Trigger, LifeState]]:
     return {**moves, "erased": {}}
 
 
+def _life_of_a_continuable_child() -> dict[LifeState, dict[Trigger, LifeState]]:
+    moves = _life(e.PresetChanged, *_OF_A_TEAMMATE, *_IN_A_BRANCH)
+    moves["ready"][e.WorktreeRemoved] = "ready"
+    return moves
+
+
 ONE_SHOT = StateTable[LifeState](
     "a one-shot child",
     {
         **_life(*_IN_A_BRANCH, after_run="done"),
-        "done": all_to("done", (e.MessageAccepted, "news"), e.AgentBranched),
+        "done": all_to("done", (e.MessageAccepted, "news"), e.AgentBranched, e.WorktreeRemoved),
     },
 )
-CONTINUABLE = StateTable(
-    "a continuable child", _life(e.PresetChanged, *_OF_A_TEAMMATE, *_IN_A_BRANCH)
-)
+CONTINUABLE = StateTable("a continuable child", _life_of_a_continuable_child())
 IMPORTED = StateTable("an imported child", _life(e.PresetChanged, *_OF_AN_IMPORT))
 ROOT = StateTable("a root", _life_of_a_root())
 

@@ -40,6 +40,8 @@ class OwnedResources:
     host: str | None = None
     # The earlier attempt that the worktree is named after, if the agent took the worktree over.
     made_by: str | None = None
+    # Whether a user has had the latest worktree removed.
+    was_removed: bool = False
     # The tools that each MCP server listed when it was last connected to, by `McpServer.key`.
     listings: dict[str, McpToolListing] = field(default_factory=dict)
 
@@ -86,7 +88,7 @@ class OwnedResources:
                 self.listings[key] = McpToolListing(error=event.detail)
                 return key
             case e.ResourceReady(checkout=Checkout() as checkout), _:
-                self.checkout, self.host = checkout, resource.host
+                self.checkout, self.host, self.was_removed = checkout, resource.host, False
             case e.ResourceReleased(kind="worktree", fate="released" | "kept"), _:
                 self.checkout = event.checkout
         return None

@@ -15,6 +15,7 @@ from ..aggregates.run_state import Turn
 from ..errors import NotAllowed
 from ..events import HookStarted, PresetAdapted, ToolStarted, ToolWoken, TurnEnded, TurnStarted
 from ..presets.preset import Preset
+from ..values.foreign_arguments import agent_type_in
 from ..values.resources import STATIONS
 from ..values.results import COMPLETED, Ending, failure
 from ..values.tools import ToolSpec
@@ -83,7 +84,8 @@ def take_next_action(context: DecisionContext, agent: Agent) -> None:
     9. Leave the turn to the outside provider, if the agent has one. The later branches are for a
        model, and none of them applies while the model is being called.
     10. End the turn if the model has answered, or if the agent has left its team. The turn does not
-        end while a call has no result.
+        end while a call has no result, and an answer does not end it while a steering message is
+        unread.
     11. Adapt the preset to this engine's tools. This comes before any call is judged or begun, and
         before the model is told about its tools.
     12. Work on the step's open tool calls. The model is not called while a call has no result.
@@ -122,7 +124,7 @@ def take_next_action(context: DecisionContext, agent: Agent) -> None:
         provider_turn.take_next_action(context, agent, turn, preset)
     elif agent.awaits_model:
         return
-    elif not turn.has_open_calls and (turn.answered or agent.phase.team == "left"):
+    elif not turn.has_open_calls and (agent.has_answered or agent.phase.team == "left"):
         context.emit(agent, TurnEnded(stop_reason="completed"))
     elif not turn.running and (now := _adapted(context, agent, preset)) is not preset:
         store_preset(context, context.agent(agent.root), now)
@@ -311,7 +313,8 @@ def _has_resources(
 
     If not, this begins to acquire them.
     """
-    if spec.takes_agent_type and (agent_type := permissions.agent_type(call)):
+    assert isinstance(call.arguments, dict)
+    if spec.takes_agent_type and (agent_type := agent_type_in(spec.builtin, call.arguments)):
         return resources.discover_tools(
             context, agent, call, servers_to_discover(context, agent, preset, agent_type)
         )

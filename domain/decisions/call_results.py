@@ -9,6 +9,7 @@ from ..aggregates.open_calls import OpenCall
 from ..errors import Refusal, RetinueError
 from ..events import CallOutcome, ToolFinished
 from ..presets.preset import Preset
+from ..values.foreign_arguments import note_about
 from ..values.messages import truncate
 from ..values.results import Result
 from . import control, wait_endings
@@ -51,7 +52,8 @@ def finish_with_result(
     context: DecisionContext, agent: Agent, call: OpenCall, result: Result[Any]
 ) -> None:
     """Answers the call with a child's result, and consumes the notice of it if one is unread."""
-    text = result_text(context, result, context.preset(agent.root, agent.open_turn.preset))
+    preset = context.preset(agent.root, agent.open_turn.preset)
+    text = result_text(context, result, preset, note_for(call))
     notice = agent.inbox.notice_of_run.get(result.run_id)
     as_asked = result.status == "completed" or call.builtin == "stop_agent"
     outcome: CallOutcome = "ok" if as_asked else "error"
@@ -62,7 +64,14 @@ def refusal_text(refusal: RetinueError) -> str:
     return f"Refused ({refusal.code}): {refusal}"
 
 
-def result_text(context: DecisionContext, result: Result[Any], preset: Preset) -> str:
+def note_for(call: OpenCall) -> str | None:
+    """What the model must be told about the arguments of a call that starts a child."""
+    return note_about(call.builtin, call.arguments) if isinstance(call.arguments, dict) else None
+
+
+def result_text(
+    context: DecisionContext, result: Result[Any], preset: Preset, note: str | None
+) -> str:
     return as_text(
         agent_id=result.agent_id,
         status=result.status,
@@ -71,11 +80,13 @@ def result_text(context: DecisionContext, result: Result[Any], preset: Preset) -
         structured=result.structured,
         diagnostic=result.diagnostic,
         worktrees=result.worktrees or None,
+        steered_with=result.steered_with or None,
+        note=note,
     )
 
 
-def started(agent_id: str) -> str:
-    return as_text(agent_id=agent_id, status="started")
+def started(agent_id: str, note: str | None) -> str:
+    return as_text(agent_id=agent_id, status="started", note=note)
 
 
 def still_running(agent_id: str) -> str:

@@ -93,7 +93,7 @@ def next_attempt(context: QueryContext, earlier: Agent) -> tuple[dict[str, Any],
         stream=earlier.id,
         version=earlier.turn_ended_at,
         replaced_at=earlier.replaced_by_turn_end,
-        unread=tuple(earlier.inbox.news),
+        unread=(*earlier.inbox.news, *earlier.inbox.orders),
         steps=earlier.steps,
         attempts=earlier.attempts,
     )

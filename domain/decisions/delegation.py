@@ -210,6 +210,7 @@ def spawn(
         key=prompt.key,
         retry_of=retry_of,
         workspace=parent.worktree,
+        workspace_branch=parent.worktree_branch if preset.briefing else None,
         seed=of_header.get("seed", seed if request.provider == "fork" else None),
         worktree=of_header.get("worktree"),
     )
@@ -223,6 +224,8 @@ def spawn(
     )
     child = create_child(context, parent, child_id, header, descriptor)
     prefaces = [definition.initial_prompt if definition else None]
+    if preset.briefing and child.is_fork:
+        prefaces.insert(0, preset.briefing.as_fork)
     if request.membership:
         prefaces.append(request.membership.enrol(context, parent, child))
     preface = "\n\n".join(filter(None, prefaces)) or None

@@ -14,6 +14,7 @@ from ..errors import Damaged, KeyConflict, NotAllowed, Refusal, Unsupported, val
 from ..events import CallMade, MessageRead, index_keys
 from ..presets.preset import Preset
 from ..values.base import JsonObject
+from ..values.foreign_arguments import note_about
 from ..values.results import Result
 from ..values.tools import McpServer, ToolSpec
 from . import call_results, waits
@@ -21,7 +22,7 @@ from .context import DecisionContext, QueryContext
 from .delegation import delegate, servers_to_discover
 from .tool_calls import permissions
 from .tool_calls.agent_tools import DelegatingTool, ListAgents
-from .tool_calls.dispatch import AGENT_TOOLS
+from .tool_calls.dispatch import AGENT_TOOLS, parse
 from .toolsets import toolset_for
 
 # The root has no turns of its own, so it has no history to fork.
@@ -80,12 +81,14 @@ def acknowledge(context: DecisionContext, root_id: str, message_ids: Iterable[st
         context.emit(root, MessageRead(read=read))
 
 
-def collect(context: DecisionContext, root_id: str, result: Result[Any]) -> str:
+def collect(
+    context: DecisionContext, root_id: str, result: Result[Any], note: str | None = None
+) -> str:
     """Returns a child's result as text, and removes the notice of that result from the inbox."""
     root = context.agent(root_id)
     if root.run is None and (notice := root.inbox.notice_of_run.get(result.run_id)):
         acknowledge(context, root_id, [notice])
-    return call_results.result_text(context, result, context.preset(root_id, root.preset))
+    return call_results.result_text(context, result, context.preset(root_id, root.preset), note)
 
 
 def check_has_no_run(root: Agent) -> None:
@@ -103,7 +106,7 @@ def _perform(
     context: DecisionContext, root: Agent, spec: ToolSpec, arguments: JsonObject, preset: Preset
 ) -> dict[str, Any]:
     with validating():
-        tool = AGENT_TOOLS[spec.kind].model_validate(arguments)
+        tool = parse(context, spec.kind, arguments)
     if isinstance(tool, DelegatingTool):
         # A foreground child is started as a job, so that its result stays in the inbox if the
         # caller dies while it waits.
@@ -111,7 +114,8 @@ def _perform(
         if request.route == "foreground":
             job = request.model_copy(update={"route": "job"})
             return {"awaits": delegate(context, root.id, job).id}
-        return {"text": call_results.started(delegate(context, root.id, request).id)}
+        child = delegate(context, root.id, request)
+        return {"text": call_results.started(child.id, note_about(spec.builtin, arguments))}
     if isinstance(tool, ListAgents):
         return {"text": tool.page(context, root, continuable=False)}
     awaits, _ = tool.awaits(context, root)

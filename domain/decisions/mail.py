@@ -32,13 +32,17 @@ from .context import DecisionContext, QueryContext
 
 
 class Prompt(Value):
-    """A request to an agent. `key` is the digest of the caller's idempotency key."""
+    """A request to an agent. `key` is the digest of the caller's idempotency key.
+
+    With `steer`, the request joins the agent's open turn if there is one.
+    """
 
     parts: tuple[PromptPart, ...]
     output_schema: JsonObject | None = None
     key: str | None = None
     by: str | None = None
     traceparent: str | None = None
+    steer: bool = False
 
     def for_type(self, definition: Definition | None) -> "Prompt":
         """This prompt with the agent type's output schema, unless the prompt has its own."""
@@ -50,6 +54,7 @@ class Prompt(Value):
         """Raises `KeyConflict` unless this prompt asks for what the key's first prompt did."""
         schema = self.for_type(definition).output_schema
         same_type = differ_only_in_wording(schema, first.output_schema)
+        same_type |= first.steers and self.output_schema is None
         if self.parts != first.parts or not same_type:
             raise KeyConflict("this key was used before with another prompt or output type")
 
@@ -60,16 +65,21 @@ def send(context: DecisionContext, sender: str, recipient: str, prompt: Prompt) 
     agent.check_not_imported()
     if sender not in (OPERATOR, agent.parent):
         raise NotAllowed(f"only its direct parent may message agent {agent.id}")
-    if agent.route in ONE_SHOT:
-        raise Unsupported(f"agent {agent.id} is one-shot and takes no further messages")
     preset = context.preset(agent.root, agent.preset)
     first = prompt.key and context.indexed_event(agent.id, index_keys.message(prompt.key))
     if isinstance(first, MessageAccepted):
         prompt.check_repeats(first, None if agent.parent else preset.definition)
         return first.id
+    if prompt.steer and preset.outside:
+        raise Unsupported(f"an outside provider runs agent {agent.id}, so it cannot be steered")
+    in_a_turn = agent.turn is not None and agent.live_run.ending is None
+    steers = prompt.steer and in_a_turn
+    if agent.route in ONE_SHOT and not steers:
+        advice = ", but it can be steered" if in_a_turn and not preset.outside else ""
+        raise Unsupported(f"agent {agent.id} is one-shot and takes no further messages{advice}")
     check_can_receive(context, agent)
     if agent.parent is None:
-        prompt = prompt.for_type(preset.definition)
+        prompt = _for_the_turn(agent, prompt) if steers else prompt.for_type(preset.definition)
     return accept(
         context,
         agent,
@@ -81,7 +91,16 @@ def send(context: DecisionContext, sender: str, recipient: str, prompt: Prompt) 
         by=prompt.by,
         traceparent=prompt.traceparent,
         preface=None if agent.runs or not preset.definition else preset.definition.initial_prompt,
+        steers=steers,
     )
+
+
+def _for_the_turn(root: Agent, prompt: Prompt) -> Prompt:
+    """A steering message with the output type of the turn, whose result the message shares."""
+    given, schema = prompt.output_schema, root.output_schema
+    if given is not None and not differ_only_in_wording(given, schema):
+        raise Unsupported("a steering message cannot change the output type of the open turn")
+    return prompt.model_copy(update={"output_schema": schema})
 
 
 def request_kind(agent: Agent) -> MessageKind:
@@ -89,7 +108,7 @@ def request_kind(agent: Agent) -> MessageKind:
 
 
 def check_can_receive(context: QueryContext, agent: Agent) -> None:
-    """Raises a `Refusal` unless a root or a continuable child can take another request now."""
+    """Raises a `Refusal` unless the agent can take another request now."""
     if agent.phase.team == "left":
         raise Unsupported(f"{agent.label!r} has left its team and takes no further messages")
     if context.preset(agent.root, agent.preset).model is None:

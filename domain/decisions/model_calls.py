@@ -104,8 +104,9 @@ def _is_asked_anew(context: DecisionContext, agent: Agent, turn: Turn, preset: P
 
 
 def _read_news(context: DecisionContext, agent: Agent) -> None:
-    if agent.inbox.news:
-        context.emit(agent, MessageRead(read=tuple(agent.inbox.news)))
+    """Has the agent read its news and its steering messages."""
+    if read := agent.inbox.next_step():
+        context.emit(agent, MessageRead(read=read))
 
 
 def _emit_intent(

@@ -22,6 +22,10 @@ RENEWED = (
     "Your earlier worktree had no changes and was removed. You now work in a new one, made from"
     " the latest commit."
 )
+REPLACED = (
+    "The user has removed your earlier worktree. You now work in a new one, made from the latest"
+    " commit. It has your earlier changes only if they were merged, so look before you go on."
+)
 IN_A_BRANCH = "You now work in a new worktree, made from the latest commit."
 _FAILURES: dict[str, ErrorCode] = {
     "worktree": "worktree_failed",
@@ -153,12 +157,28 @@ def record(
         )
         return context.emit(agent, ready)
     if isinstance(outcome, Checkout):
-        note = None
-        if agent.steps and not agent.ledger.checkout:
-            note = IN_A_BRANCH if context.preset(agent.root, agent.preset).branch else RENEWED
-        return context.emit(agent, ResourceReady(id=resource.id, checkout=outcome, note=note))
+        return _record_worktree(context, agent, resource, outcome)
     needed = resource.state == "acquiring" and _FAILURES.get(resource.kind)
     context.emit(agent, ResourceReleased(id=resource.id, kind=resource.kind, **dict(outcome)))
     if needed and outcome.fate == "failed":
         fail(context, agent, failure(needed, outcome.detail or ""))
     return None
+
+
+def _record_worktree(
+    context: DecisionContext, agent: Agent, resource: Resource, checkout: Checkout
+) -> None:
+    """Records that a worktree is ready, with a note for the model if it is not the earlier one.
+
+    An open turn cannot go on in another worktree, because its model would not learn of the change.
+    """
+    earlier, note = agent.ledger.checkout, None
+    is_replacement = earlier is not None and earlier.generation != checkout.generation
+    if is_replacement or agent.ledger.was_removed:
+        note = REPLACED
+    elif agent.steps and not earlier:
+        note = IN_A_BRANCH if context.preset(agent.root, agent.preset).branch else RENEWED
+    context.emit(agent, ResourceReady(id=resource.id, checkout=checkout, note=note))
+    if is_replacement and agent.turn:
+        diagnostic = f"the worktree {checkout.path} was removed while the agent worked in it"
+        fail(context, agent, failure("worktree_failed", diagnostic))

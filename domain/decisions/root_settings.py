@@ -10,6 +10,7 @@ from ..presets.preset import BackgroundMode, Limits, OwnSetting, Preset, Supplie
 from ..presets.providers import ProviderSpec
 from ..values.authority import ClaudeCodeRules, Policy, stricter
 from ..values.base import JsonObject, Value
+from ..values.briefing import Briefing
 from ..values.definitions import BUILT_IN, MEMORY_TOOLS, Roster
 from ..values.hooks import Hook
 from ..values.model_settings import overlaid
@@ -30,6 +31,8 @@ _NOT_COPIED = (
     "of_the_engine",
     "own_policy",
     "for_root_failed",
+    "briefing",
+    "is_briefed",
 )
 
 
@@ -38,6 +41,10 @@ class RootSettings(Value):
 
     model: str | None = None
     instructions: str | None = None
+    # With a `briefing` and no `is_briefed`, a new root is briefed and a stored root stays as it is,
+    # though with this text.
+    briefing: Briefing | None = None
+    is_briefed: bool | None = None
     agent_type: str | None = None
     roster: Roster | None = None
     tools: tuple[ToolSpec, ...] | None = None
@@ -120,10 +127,19 @@ class RootSettings(Value):
         )
         if self.own_settings is not None and self.own_policy != preset.own_policy:
             preset = preset.with_fields(own_policy=self.own_policy)
+        if (briefing := self._briefing_for(stored)) != preset.briefing:
+            preset = preset.with_fields(briefing=briefing)
         preset = preset.with_changes(policy=self._with_default_mode(preset.policy, stored))
         if preset.background_mode == "off" and (preset.team or preset.coordinator):
             raise InvalidInput('background_mode cannot be "off" for a team or a coordinator')
         return preset.with_changes(model_settings=self._model_settings_for(preset, stored))
+
+    def _briefing_for(self, stored: Preset | None) -> Briefing | None:
+        """The root's briefing. An engine with no workspace has read none of the root's files."""
+        earlier = stored.briefing if stored else None
+        if self.is_briefed is False or (self.is_briefed is None and stored and not earlier):
+            return None
+        return earlier if earlier and not (self.briefing and self.workspace) else self.briefing
 
     def _hooks_for(self, stored: Preset) -> tuple[Hook, ...] | None:
         """The root's hooks. A hook that is given again keeps the dialect that it was stored with.

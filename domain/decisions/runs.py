@@ -7,6 +7,7 @@ from ..aggregates.agent import Agent
 from ..errors import Damaged
 from ..events import (
     BACKGROUND,
+    MessageAccepted,
     Notice,
     RunAbandoned,
     RunEnded,
@@ -15,13 +16,16 @@ from ..events import (
     RunSuspended,
 )
 from ..presets.preset import Preset
-from ..values.messages import Text, truncate
+from ..values.messages import Text, text_of, truncate
 from ..values.results import LOST, Ending, failure
 from ..values.team_messages import Envelope
 from . import call_results, mail, placement, places, resources, wait_endings
 from .context import DecisionContext, QueryContext
 from .control import claim, fail
 from .toolsets import structured_value, toolset_for
+
+# A result quotes at most this many steering messages, and this much of each.
+STEERING_QUOTED, QUOTE_BYTES = 10, 1_000
 
 
 def end_run(context: DecisionContext, agent: Agent, ending: Ending) -> None:
@@ -48,6 +52,7 @@ def end_run(context: DecisionContext, agent: Agent, ending: Ending) -> None:
         usage=summary.run_usage,
         worktrees=summary.run_worktrees,
         answers=tuple(run.answers),
+        steered_with=_steering_quoted(context, agent),
     )
     took = None
     if agent.route in BACKGROUND and context.rules.notice_gives_figures:
@@ -59,6 +64,16 @@ def end_run(context: DecisionContext, agent: Agent, ending: Ending) -> None:
     if agent.has_work:
         mail.start_run(context, agent)
     context.listener.capacity_changed(context, agent)
+
+
+def _steering_quoted(context: DecisionContext, agent: Agent) -> tuple[str, ...]:
+    """The beginnings of the latest steering messages that the run has read."""
+    events = (context.event(agent.id, at) for at in agent.live_run.steered_at[-STEERING_QUOTED:])
+    return tuple(
+        truncate(text_of(each.parts), QUOTE_BYTES) or "(an attachment)"
+        for each in events
+        if isinstance(each, MessageAccepted)
+    )
 
 
 def _deliver(
@@ -101,7 +116,13 @@ def _deliver(
         child.id,
         parts=(Text(text=truncate(text, limit, context.rules.wording)),),
         sender_label=child.label,
-        notice=Notice(run=result.run_id, ending=ending, worktrees=result.worktrees, took=took),
+        notice=Notice(
+            run=result.run_id,
+            ending=ending,
+            worktrees=result.worktrees,
+            took=took,
+            steered_with=result.steered_with,
+        ),
         envelope=envelope,
     )
 

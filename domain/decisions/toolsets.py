@@ -14,6 +14,7 @@ from ..errors import NotAllowed
 from ..events import Cut
 from ..presets.preset import Preset
 from ..values.base import JsonObject
+from ..values.briefing import Place
 from ..values.judging import forbidding_rule, hiding_rule
 from ..values.messages import BYTES_PER_TOKEN
 from ..values.subjects import Subject
@@ -50,9 +51,27 @@ class Toolset:
         return self.tools.get(name) or next(renamed, None)
 
 
-def toolset_for(agent: Agent, preset: Preset, wording: Wording = WORDING) -> Toolset:
+def toolset_for(
+    agent: Agent, preset: Preset, wording: Wording = WORDING, *, with_place: bool = True
+) -> Toolset:
+    """The agent's toolset. Without `with_place`, a briefing names no folder and no worktree."""
     schema = None if agent.output_schema is None else to_json(agent.output_schema)
-    return _build(preset, agent.route == "continuable", _member(agent), schema, wording)
+    closing = ""
+    if briefing := preset.briefing:
+        # A fork keeps its parent's instructions, so that the prompt cache covers the history that
+        # it inherits. Its prompt tells the fork that it is a child.
+        is_root = agent.parent is None or (agent.is_fork and agent.depth == 1)
+        place = _place(agent, preset) if with_place else None
+        closing = briefing.closing(is_root=is_root, place=place)
+    return _build(preset, agent.route == "continuable", _member(agent), schema, closing, wording)
+
+
+def _place(agent: Agent, preset: Preset) -> Place | None:
+    if checkout := agent.ledger.checkout:
+        return Place("own worktree", checkout.workspace, checkout.shown.branch)
+    if agent.borrowed:
+        return Place("shared worktree", agent.borrowed, agent.borrowed_branch or "")
+    return Place("folder", preset.workspace) if preset.workspace else None
 
 
 def toolset_for_request(agent: Agent, preset: Preset, cut: Cut | None, wording: Wording) -> Toolset:
@@ -87,8 +106,14 @@ def _member(agent: Agent) -> MemberKind | None:
 
 @lru_cache(maxsize=256)
 def _build(
-    preset: Preset, reports: bool, member: MemberKind | None, schema: bytes | None, wording: Wording
+    preset: Preset,
+    reports: bool,
+    member: MemberKind | None,
+    schema: bytes | None,
+    closing: str,
+    wording: Wording,
 ) -> Toolset:
+    """Builds a toolset. `closing` is the part of a briefing that is about the agent itself."""
     tools, held_back = {}, {}
     for spec in preset.tools:
         if hiding_rule(preset.layers, spec):
@@ -116,8 +141,10 @@ def _build(
         for name, text in preset.server_instructions.items()
         if name in servers
     ]
-    instructions = "\n\n".join(filter(None, (preset.system_prompt(wording), *advice)))
-    return _with_digest(preset, instructions, tools, held_back)
+    may_delegate = any(spec.builtin == "subagent" for spec in tools.values())
+    opening = preset.briefing.opening(may_delegate=may_delegate) if preset.briefing else ""
+    paragraphs = (opening, preset.system_prompt(wording), *advice, closing)
+    return _with_digest(preset, "\n\n".join(filter(None, paragraphs)), tools, held_back)
 
 
 def _with_digest(

@@ -10,7 +10,15 @@ from typing import Any, Literal
 from .. import ids
 from ..aggregates.agent import Agent
 from ..errors import Damaged, NotFound
-from ..events import REQUESTS, MessageAccepted, ModelFailed, ModelResponded, RunEnded, index_keys
+from ..events import (
+    ONE_SHOT,
+    REQUESTS,
+    MessageAccepted,
+    ModelFailed,
+    ModelResponded,
+    RunEnded,
+    index_keys,
+)
 from ..values.base import JsonObject
 from ..values.messages import text_of
 from ..values.results import Result
@@ -75,6 +83,8 @@ def answered(context: QueryContext, root: str, message_id: str) -> ResultWithSch
         raise NotFound(f"there is no prompt or follow-up {message_id!r}")
     end = context.indexed_event(agent_id, index_keys.answer(message_id))
     if agent.inbox.holds(message_id) and agent.result:
+        if agent.route in ONE_SHOT:  # Its only run was cut short before it read this message.
+            return agent.result, None
         if agent.result.status == "failed" and agent.turn_ended_at < version:
             return agent.result, None  # The message's run failed before it began a turn.
         return replace(

@@ -116,8 +116,9 @@ class AgentSpawned(DomainEvent, name="agent.spawned"):
 
     `step` and `call` identify the parent's tool call that started the agent, and are None if a
     program started it. If that call's own code started the agent, `key` is the key of its wait.
-    `workspace` is an ancestor's worktree, which replaces the preset's workspace. An attempt that
-    resumes the child `retry_of` takes over that child's `worktree`.
+    `workspace` is an ancestor's worktree, which replaces the preset's workspace, and a briefing
+    names its `workspace_branch`. An attempt that resumes the child `retry_of` takes over that
+    child's `worktree`.
     """
 
     parent: str | None
@@ -132,6 +133,7 @@ class AgentSpawned(DomainEvent, name="agent.spawned"):
     seed: Seed | None = None
     workspace: str | None = None
     worktree: KeptWorktree | None = added(None)
+    workspace_branch: str | None = added(None)
 
 
 class AgentDescribed(DomainEvent, name="agent.described"):
@@ -240,6 +242,7 @@ class Notice(Value):
     ending: Ending
     worktrees: tuple[Worktree, ...] = ()
     took: RunFigures | None = added(None)
+    steered_with: tuple[str, ...] = added(())
 
 
 class MessageAccepted(DomainEvent, name="message.accepted"):
@@ -249,7 +252,8 @@ class MessageAccepted(DomainEvent, name="message.accepted"):
     that the agent's definition and its team put before its first prompt. A request that `resumes`
     a run goes ahead of the agent's other requests, and may have no parts. It has the
     `structured` result that this run had already given, if any. `traceparent` names the caller's
-    span, under which live telemetry puts the work on a request.
+    span, under which live telemetry puts the work on a request. A request that `steers` joins the
+    turn that is open.
     """
 
     id: str
@@ -268,6 +272,7 @@ class MessageAccepted(DomainEvent, name="message.accepted"):
     structured: JsonObject | None = added(None)
     account: Account | None = added(None)
     traceparent: str | None = added(None)
+    steers: bool = added(False)
 
 
 class MessageRead(DomainEvent, name="message.read"):
@@ -361,7 +366,8 @@ class RunEnded(DomainEvent, name="run.ended"):
     """A run ended, with this result.
 
     `output_at` is the version of the event in this stream that holds the output text. `answers`
-    lists the follow-ups, or a root's prompts, that get this result.
+    lists the follow-ups, or a root's prompts, that get this result. `steered_with` quotes the
+    latest steering messages that the run read.
     """
 
     run: str
@@ -374,6 +380,7 @@ class RunEnded(DomainEvent, name="run.ended"):
     usage: Usage
     answers: tuple[str, ...]
     worktrees: tuple[Worktree, ...] = ()
+    steered_with: tuple[str, ...] = added(())
 
     def result(self, agent_id: str, output: str) -> Result[Any]:
         return Result(
@@ -387,6 +394,7 @@ class RunEnded(DomainEvent, name="run.ended"):
             self.diagnostic,
             self.usage,
             self.worktrees,
+            self.steered_with,
         )
 
 
@@ -564,6 +572,7 @@ class ToolJudged(DomainEvent, name="tool.judged"):
     `subjects` are recorded if a rule depended on them. `managed` holds the layers of the managed
     policy that are newer than the preset. `grant` is the id under which an answer of "always" would
     be stored. With `read_only`, the call's commands must be run so that they can only read.
+    `similar` holds the `allow` rules that an approver is offered for commands like these.
     """
 
     step: int
@@ -575,6 +584,7 @@ class ToolJudged(DomainEvent, name="tool.judged"):
     grant: str | None = None
     read_only: bool = added(False)
     reused: int | None = added(None)
+    similar: tuple[str, ...] = added(())
 
 
 class ToolStarted(DomainEvent, name="tool.started"):
@@ -688,7 +698,8 @@ class ApprovalRequested(DomainEvent, name="approval.requested"):
 class ApprovalAnswered(DomainEvent, name="approval.answered"):
     """A request for approval was approved or denied.
 
-    If the approver changed the call's arguments, `arguments` holds all the new ones.
+    If the approver changed the call's arguments, `arguments` holds all the new ones. With
+    `similar`, an answer of `always` grants the rules that were offered for similar commands.
     """
 
     id: str
@@ -698,17 +709,19 @@ class ApprovalAnswered(DomainEvent, name="approval.answered"):
     always: bool = False
     account: Account | None = added(None)
     arguments: JsonObject | None = added(None)
+    similar: bool = added(False)
 
 
 class GrantAdded(DomainEvent, name="grant.added"):
     """An approver answered "always". Later calls in the tree that have this `grant` are approved.
 
-    The event goes in the root's stream.
+    The event goes in the root's stream. A grant for similar commands has their `rule`.
     """
 
     grant: str
     approval: str
     by: str
+    rule: str | None = added(None)
 
 
 # The waits of tool calls. `decisions/durable_waits.py` explains them.
@@ -851,6 +864,19 @@ class ResourceReleased(DomainEvent, name="resource.released"):
     detail: str | None = None
     checkout: Checkout | None = None
     commits: NewCommits | None = added(None)
+
+
+class WorktreeRemoved(DomainEvent, name="worktree.removed"):
+    """A user had the agent's kept worktree removed. The files are deleted after this commit.
+
+    `commit` holds the worktree's work, if that could be read. `forced` is true if the user insisted
+    although something was not merged.
+    """
+
+    worktree: Worktree
+    commit: str | None
+    forced: bool
+    account: Account | None = added(None)
 
 
 # Branches.

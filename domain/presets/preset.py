@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from ..values.authority import Authority, ClaudeCodeRules, Layer, PermissionMode, Policy, stricter
 from ..values.base import ContentAddressed, JsonObject, Value, added
 from ..values.branches import BranchTerms
+from ..values.briefing import Briefing
 from ..values.definitions import Definition, Effort
 from ..values.hooks import Hook
 from ..values.model_terms import Price
@@ -140,6 +141,7 @@ class Preset(ContentAddressed):
     supplied: tuple[Supplied, ...] = added(())
     # The name of the model for which only the root's own object will do.
     own_model: str = added("")
+    briefing: Briefing | None = added(None)
     # The rules that bind the agent because its tree is a branch.
     branch: BranchTerms | None = added(None)
 

@@ -18,18 +18,25 @@ class Checkout(Value):
     """A git worktree that was made for an agent.
 
     `workspace` is the folder in the worktree that corresponds to the parent's workspace. `base` is
-    the commit from which the worktree was made.
+    the commit from which the worktree was made. `branch` was made with it, and `work_branch` is set
+    if the agent left its work on another branch. `generation` counts the earlier worktrees that a
+    user has removed with git.
     """
 
     path: str
     workspace: str
     branch: str
     base: str
+    work_branch: str | None = added(None)
+    generation: int = added(0)
 
     @property
     def shown(self) -> Worktree:
         """The worktree as a result shows it."""
-        return Worktree(self.path, self.branch)
+        return Worktree(self.path, self.work_branch or self.branch)
+
+    def with_work_on(self, branch: str) -> "Checkout":
+        return self.model_copy(update={"work_branch": None if branch == self.branch else branch})
 
 
 class ReleaseOutcome(Value):

@@ -76,7 +76,8 @@ class Worktree:
 class Result(Generic[T]):
     """How one run ended. `usage` covers the agent and its descendants while the run lasted.
 
-    `output` may be partial: only `status` says whether the work was completed.
+    `output` may be partial: only `status` says whether the work was completed. `steered_with`
+    quotes the steering messages that the run read, so the work may differ from its first prompt.
     """
 
     agent_id: str
@@ -89,3 +90,4 @@ class Result(Generic[T]):
     diagnostic: str | None
     usage: Usage
     worktrees: tuple[Worktree, ...] = ()
+    steered_with: tuple[str, ...] = ()

@@ -34,6 +34,7 @@ OF_THE_ENGINE = {
     *("subagent_outside", "send_message", "interrupt_agent", "stop_agent", "wait_agent"),
     "list_agents",
 }
+TAKE_AN_AGENT_TYPE = ("subagent", "spawn_teammate")
 # The built-in tools with which a model waits. Their specs are in `adapters/tools/waiting.py`.
 WAITING_TOOLS = ("AskUser", "Sleep")
 
@@ -110,7 +111,7 @@ class ToolSpec(Value):
 
     @property
     def takes_agent_type(self) -> bool:
-        return self.builtin in ("subagent", "spawn_teammate")
+        return self.builtin in TAKE_AN_AGENT_TYPE
 
 
 class McpServer(Value):

@@ -29,6 +29,10 @@ class DecisionRules:
     result_cancels_later_calls: bool
     # Whether a notice says what the child's run took: its tokens, its tool calls and its time.
     notice_gives_figures: bool
+    # Whether `send_message` takes `steer`, and the delegating tools take Claude Code's arguments.
+    takes_further_arguments: bool
+    # Whether a request to approve a command offers rules for similar commands.
+    offers_similar_commands: bool
 
 
 RULES = DecisionRules(
@@ -39,4 +43,6 @@ RULES = DecisionRules(
     longest_retry_after_seconds=600.0,
     result_cancels_later_calls=True,
     notice_gives_figures=True,
+    takes_further_arguments=True,
+    offers_similar_commands=True,
 )

@@ -65,6 +65,8 @@ _RULES_1 = DecisionRules(
     longest_retry_after_seconds=600.0,
     result_cancels_later_calls=False,
     notice_gives_figures=False,
+    takes_further_arguments=False,
+    offers_similar_commands=False,
 )
 
 _BY_VERSION = {rules.version: rules for rules in (_RULES_1, RULES)}

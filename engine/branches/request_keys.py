@@ -22,7 +22,8 @@ class RequestKeys:
         A request for a summary has the key of the whole conversation that it shortens.
         """
         provider = preset.outside.model_dump_json() if preset.outside else ""
-        return provider + self.conversation(agent).fingerprint(toolset_for(agent, preset))
+        toolset = toolset_for(agent, preset, with_place=False)
+        return provider + self.conversation(agent).fingerprint(toolset)
 
     def conversation(self, agent: Agent) -> Conversation:
         known = self._conversations.of(agent).version

@@ -8,6 +8,7 @@ import contextvars
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -364,7 +365,7 @@ def _hook_run(
 
 
 def _approval(unit: UnitOfWork, agent: Agent, intent: Intent) -> ApprovalSpec:
-    approval = pending(agent)
+    approval = pending(agent, partial(unit.preset, agent.root))
     assert approval is not None
     return ApprovalSpec(intent, approval)
 

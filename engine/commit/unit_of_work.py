@@ -49,7 +49,7 @@ _ENDS_A_CALL = frozenset(get_args(CallEnding))
 # The causes of the commands that a person gives, and the events that can record who gave one.
 _CAUSED_BY_PEOPLE = frozenset(
     {"open", "send", "delegate", "resume", "preset", "interrupt", "stop", "approval", "team"}
-    | {"erase", "recover", "branch", "answer", "signal", e.IMPORT}
+    | {"erase", "recover", "branch", "answer", "signal", "worktree", e.IMPORT}
 )
 _NAMES_AN_ACCOUNT = frozenset(
     kind for kind in e.EVENT_TYPES.values() if "account" in kind.model_fields

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from ...domain.decisions import outcomes
-from ...domain.decisions.tool_calls.approvals import Approval, ApprovalAnswer
+from ...domain.decisions.tool_calls.approvals import ALWAYS_SIMILAR, Approval, ApprovalAnswer
 from ...domain.values.changes import SUBJECT_BYTES, GitCommit, NewCommits
 from ...domain.values.hooks import HookAnswer
 from ...domain.values.messages import truncate
@@ -61,9 +61,8 @@ class HookEffect:
 
 
 class ApproverClient:
-    """Calls the program's approver. Any answer other than True or "always" is a denial.
-
-    Other text is the reason for that denial.
+    """Calls the program's approver. Any answer other than True, "always" or
+    "always-similar" is a denial, and any other text is the reason for that denial.
     """
 
     def __init__(self, services: EffectServices) -> None:
@@ -71,9 +70,10 @@ class ApproverClient:
 
     async def ask(self, approval: Approval) -> ApprovalAnswer:
         said = await self._catalog.ask(deepcopy(approval))
-        always = isinstance(said, str) and said == "always"
+        always = isinstance(said, str) and said in ("always", ALWAYS_SIMILAR)
         reason = said if isinstance(said, str) and not always else ""
-        return self.answer(said is True or always, reason, always=always)
+        answer = self.answer(said is True or always, reason, always=always)
+        return answer._replace(similar=always and said == ALWAYS_SIMILAR)
 
     def failed(self, error: BaseException) -> ApprovalAnswer:
         return self.answer(False, f"the approver failed: {describe(error)}")

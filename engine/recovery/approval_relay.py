@@ -83,7 +83,8 @@ def _relayed(view: StoreView, roots: Collection[str] | None) -> Iterator[Approva
             if entry.approval and entry.engine != view.engine:
                 agent = view.agent(entry.id)
                 if agent.open_approval and agent.open_approval.relayed:
-                    yield from filter(None, [approvals.pending(agent)])
+                    asked = approvals.pending(agent, partial(view.preset, agent.root))
+                    yield from filter(None, [asked])
 
 
 def _settled(approval: Approval, view: StoreView) -> bool | None:

@@ -12,6 +12,7 @@ from ...domain.decisions import (
     delegation,
     durable_waits,
     external_loop,
+    kept_worktrees,
     mail,
     model_calls,
     outcomes,
@@ -85,7 +86,7 @@ def next_command(commit: RecordedCommit, view: StoreView) -> Callable[[UnitOfWor
             return lambda unit: control.stop(unit, stopped.by, stopped.subtree)
         case "approval", e.ApprovalAnswered() as given:
             answer = approvals.ApprovalAnswer(
-                given.approved, given.by, given.reason, given.always, given.arguments
+                given.approved, given.by, given.reason, given.always, given.arguments, given.similar
             )
             return lambda unit: approvals.answer(unit, given.id, answer)
         case "wait", _:
@@ -94,6 +95,8 @@ def next_command(commit: RecordedCommit, view: StoreView) -> Callable[[UnitOfWor
             return lambda unit: questions.answer(unit, closed.id, closed.value, closed.by or "")
         case "signal", e.SignalReceived() as signal:
             return lambda unit: signals.send(unit, stream, signal)
+        case "worktree", e.WorktreeRemoved() as removal:
+            return lambda unit: kept_worktrees.remove(unit, stream, removal)
         case "rest", _:
             return lambda unit: resting.release_if_only_waiting(unit, agent)
         case "wake", _:

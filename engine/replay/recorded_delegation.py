@@ -70,4 +70,5 @@ def prompt_of(message: e.MessageAccepted, key: str | None) -> mail.Prompt:
         key=key,
         by=message.by,
         traceparent=message.traceparent,
+        steer=message.steers,
     )

@@ -214,7 +214,8 @@ class WorkReader:
                     ordered = sorted(event.read, key=lambda each: senders.get(each, ""))
                     event = event.model_copy(update={"read": tuple(ordered)})
                 case e.ModelRequested() | e.ProviderStarted():
-                    setup = self._setup(toolset_for(agent, self._preset(agent.open_turn.preset)))
+                    preset = self._preset(agent.open_turn.preset)
+                    setup = self._setup(toolset_for(agent, preset, with_place=False))
                 case e.ContextReplaced(summary=summary):
                     add(agent.steps, "summary", summary)
                 case e.RunEnded(status=status, error_code=code) if agent.result:

@@ -25,6 +25,7 @@ def render_message(message: MessageAccepted, wording: Wording) -> tuple[PromptPa
             wording.kept_worktree.format(path=each.path, branch=each.branch)
             for each in message.notice.worktrees
         )
+        facts["steered_with"] = " | ".join(message.notice.steered_with)
         if took := message.notice.took:
             about = "~" if took.usage.estimated_calls else ""
             facts["tokens"] = f"{about}{took.usage.total_tokens}"

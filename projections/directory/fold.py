@@ -15,7 +15,7 @@ from ...domain.events.codec import Record, is_blank
 from ...domain.ids import could_be_id
 from ...domain.values.base import JsonObject
 from ...domain.values.messages import truncate
-from ...domain.values.results import UNFINISHED, Ending
+from ...domain.values.results import UNFINISHED, Ending, Worktree
 from ...domain.values.usage import NO_USAGE, UNANSWERED, Usage
 from ..tables import Bookmark, MetadataRow, ProjectionStore, Selection
 from .entries import NEVER, Entry, child_path, metadata_pairs, root_path
@@ -429,12 +429,18 @@ class Directory:
     def _resource_released(self, entry: Entry, event: e.ResourceReleased) -> None:
         _drop(entry.chores, event.id)
         if event.kind == "worktree":
-            before = entry.worktree
-            entry.worktree = event.checkout.shown if event.checkout else None
-            for above in self._lineage_to_update(entry.id):
-                others = [each for each in above.run_worktrees if each != before]
-                if above.run:
-                    above.run_worktrees = tuple(filter(None, (*others, entry.worktree)))
+            self._set_worktree(entry, event.checkout.shown if event.checkout else None)
+
+    def _worktree_removed(self, entry: Entry, event: e.WorktreeRemoved) -> None:
+        self._set_worktree(entry, None)
+
+    def _set_worktree(self, entry: Entry, kept: Worktree | None) -> None:
+        """Sets the agent's kept worktree, which the results of its running ancestors list too."""
+        earlier, entry.worktree = entry.worktree and entry.worktree.path, kept
+        for above in self._lineage_to_update(entry.id):
+            others = [each for each in above.run_worktrees if each.path != earlier]
+            if above.run:
+                above.run_worktrees = tuple(filter(None, (*others, kept)))
 
     def _tool_started(self, entry: Entry, event: e.ToolStarted) -> None:
         is_listed = event.attempt > 1 and event.call in entry.running_calls
@@ -511,4 +517,5 @@ _FOLDS: dict[type[e.DomainEvent], Callable[[Directory, Entry, Any], None]] = {
     e.ResourceReleasing: Directory._resource_moving,
     e.ResourceReady: Directory._resource_ready,
     e.ResourceReleased: Directory._resource_released,
+    e.WorktreeRemoved: Directory._worktree_removed,
 }

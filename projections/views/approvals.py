@@ -1,6 +1,7 @@
 """Lists pending approvals, and counts the calls that were denied because there was no approver."""
 
 from contextlib import suppress
+from functools import partial
 from itertools import filterfalse
 
 from ...domain import events as e
@@ -8,7 +9,7 @@ from ...domain.decisions.tool_calls.approvals import NO_APPROVER, Approval, pend
 from ...domain.errors import Damaged
 from ...domain.events.codec import decode_row, is_blank
 from ..directory.fold import Directory
-from ..resume import load_agent
+from ..resume import load_agent, read_preset
 from ..tables import PAGE, ProjectionStore, Selection
 from .teams import pending_plan
 
@@ -21,7 +22,8 @@ def pending_approvals(tables: ProjectionStore, agent_id: str | None) -> list[App
     for entry in directory.select(Selection(within=within, awaiting_approval=True)):
         with suppress(Damaged):
             agent = load_agent(tables, entry)
-            found += [pending(agent), pending_plan(tables, agent)]
+            presets = partial(read_preset, tables, entry.root)
+            found += [pending(agent, presets), pending_plan(tables, agent)]
     return list(filter(None, found))
 
 

@@ -16,8 +16,9 @@ class ResourceUse:
     """One resource that an agent owns or has owned.
 
     `state` is `acquiring`, `held` or `releasing` while the agent has the resource. Afterwards it is
-    `released`, `kept`, `failed` or `unreachable`. In a branch, a resource of the source has
-    `from_source`, and is `dropped` if the agent still had it at the cut.
+    `released`, `kept`, `failed` or `unreachable`, and a kept worktree may later be `removed`. In a
+    branch, a resource of the source has `from_source`, and is `dropped` if the agent still had it
+    at the cut.
     """
 
     kind: str
@@ -49,6 +50,10 @@ class ResourceHistory:
         elif isinstance(event, e.ResourceReleased):
             detail = ": ".join(filter(None, (known[event.id].detail, event.detail))) or None
             known[event.id] = replace(known[event.id], state=event.fate, detail=detail)
+        elif isinstance(event, e.WorktreeRemoved):
+            for use in known.values():
+                if (use.kind, use.state, use.from_source) == ("worktree", "kept", None):
+                    known[use.id] = replace(use, state="removed")
         elif isinstance(event, e.AgentBranched):
             for use in known.values():
                 state = "dropped" if use.state in _OPEN else use.state

@@ -19,6 +19,13 @@ def select_roots(tables: ProjectionStore, selection: RootSelection) -> Iterator[
         selection = replace(selection, after=page[-1].path)
 
 
+def latest_root_in(tables: ProjectionStore, workspace: str) -> str | None:
+    """The name of the root that was last created with this workspace, other than by an import."""
+    roots = select_roots(tables, RootSelection())
+    names = [root.label for root in roots if root.project == workspace and not root.imported]
+    return names[-1] if names else None
+
+
 def path_of_root(tables: ProjectionStore, root_id: str) -> str:
     """The root's place in the listing. A root that was erased since the last page still has one."""
     for first in map(public_event, tables.stream(root_id, 0, 1) if could_be_id(root_id) else ()):

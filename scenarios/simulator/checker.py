@@ -111,8 +111,10 @@ def _mail_is_read_once_and_in_order(log: LogIndex) -> Iterator[str]:
     """Checks the reading of messages, and that no agent ignores a message that should wake it.
 
     Only prompts and follow-ups have to be read in the order in which they arrived, except that a
-    request to resume goes first.
+    request to resume goes first. A steering message overtakes the others, and its turn neither
+    calls the model nor completes before reading it.
     """
+    steering: dict[str, set[str]] = defaultdict(set)
     unread: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
     awake: dict[str, bool] = {}
     for _, agent, kind, data in log.events:
@@ -121,11 +123,18 @@ def _mail_is_read_once_and_in_order(log: LogIndex) -> Iterator[str]:
             if data.get("resumes"):
                 inbox = unread[agent] = {data["id"]: data} | inbox
             inbox[data["id"]] = data
+            if data.get("steers"):
+                steering[agent].add(data["id"])
             awake[agent] = awake.get(agent, False) or _is_prompt_or_followup(data)
         elif kind in _PARKING or (
             kind == "run.ended" and log.headers[agent]["route"] in ("foreground", "job")
         ):
             awake[agent] = False
+        elif kind in ("model.requested", "turn.ended") and steering[agent]:
+            if data.get("stop_reason", "completed") == "completed" and not data.get("reused"):
+                yield f"{log.name(agent)} went on without reading {min(steering[agent])}"
+            if kind == "turn.ended":
+                steering[agent].clear()
         # A request to resume is read together with the prompts that it lets go on.
         read = sorted(data.get("read", ()), key=lambda each: not inbox.get(each, {}).get("resumes"))
         for message in (*read, *data.get("discarded", ())):
@@ -134,6 +143,8 @@ def _mail_is_read_once_and_in_order(log: LogIndex) -> Iterator[str]:
             )
             if message not in inbox:
                 yield f"{log.name(agent)} read {message} twice, or without having been sent it"
+            elif message in steering[agent]:
+                steering[agent].remove(inbox.pop(message)["id"])
             elif _is_prompt_or_followup(inbox.pop(message)) and message != oldest:
                 yield f"{log.name(agent)} read {message} before {oldest}, which came first"
     for agent, inbox in unread.items():

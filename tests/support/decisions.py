@@ -300,6 +300,11 @@ class Given(InMemoryContext):
     def __getitem__(self, label):
         return [agent for agent in self.agents.values() if agent.label == label][-1]
 
+    @property
+    def events(self):
+        """The events of the latest command."""
+        return [event for _, event in self.emitted]
+
     def preset_of(self, label):
         return self.preset(ROOT, self[label].preset)
 

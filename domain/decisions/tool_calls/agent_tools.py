@@ -72,7 +72,9 @@ class DelegatingTool(AgentTool):
         request = self.request(context, agent, call.name, preset)
         child_id = ids.called_child_id(agent.id, agent.steps - 1, call.index)
         spawn(context, agent, child_id, request, call=call.index)
-        return None if request.route == "foreground" else call_results.started(child_id)
+        if request.route == "foreground":
+            return None
+        return call_results.started(child_id, call_results.note_for(call))
 
 
 class _Delegate(DelegatingTool):
@@ -146,9 +148,14 @@ class SendMessage(AgentTool):
 
     agent_id: str
     message: str = Field(pattern=r"\S")
+    steer: bool = Field(
+        False,
+        description="True to correct an agent that is at work: it reads the message before its"
+        " next step. Otherwise it first finishes its current task.",
+    )
 
     def perform(self, context: DecisionContext, agent: Agent) -> str:
-        prompt = mail.Prompt(parts=(Text(text=self.message),))
+        prompt = mail.Prompt(parts=(Text(text=self.message),), steer=self.steer)
         return call_results.as_text(message_id=mail.send(context, agent.id, self.agent_id, prompt))
 
 

@@ -3,6 +3,7 @@
 A request is an event, so it survives a crash. It can be answered only once.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,13 +11,16 @@ from ... import ids
 from ...aggregates.agent import Agent
 from ...aggregates.open_calls import OpenCall
 from ...errors import ApprovalSettled, NotFound, Unsupported
-from ...events import ENGINE, ApprovalAnswered, ApprovalRequested, GrantAdded, index_keys
+from ...events import ENGINE, ApprovalAnswered, ApprovalRequested, GrantAdded
 from ...presets.preset import Preset
 from ...values.base import JsonObject
 from ...values.tools import ToolSpec
 from ..context import DecisionContext, QueryContext
+from . import grants
 
 NO_APPROVER = "there is no approver"
+# The answer with which an approver grants the rules in `Approval.similar`.
+ALWAYS_SIMILAR = "always-similar"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +28,8 @@ class Approval:
     """A tool call that waits for approval.
 
     `deadline` is in seconds since the Unix epoch. `rule` says why the call needs approval.
+    `workspace` is the folder in which the agent works, which may be in a worktree. For an everyday
+    command, `similar` has the `allow` rules that the answer `"always-similar"` would grant.
     """
 
     id: str
@@ -34,12 +40,15 @@ class Approval:
     deadline: float | None
     label: str = ""
     rule: str = ""
+    workspace: str | None = None
+    similar: tuple[str, ...] = ()
 
 
 class ApprovalAnswer(NamedTuple):
     """An answer to a request for approval.
 
-    With `always`, it also covers such calls later on. `arguments` replace those of the call.
+    With `always`, it also covers such calls later on, and with `similar` too, the commands that the
+    offered rules cover. `arguments` replace those of the call.
     """
 
     approved: bool
@@ -47,17 +56,26 @@ class ApprovalAnswer(NamedTuple):
     reason: str | None = None
     always: bool = False
     arguments: JsonObject | None = None
+    similar: bool = False
 
 
-def pending(agent: Agent) -> Approval | None:
+def pending(agent: Agent, preset_with_id: Callable[[str], Preset]) -> Approval | None:
     """The agent's open request for approval, if it has one."""
     call, asked = agent.due_call, agent.open_approval
     if call is None or asked is None or isinstance(call.arguments, str):
         return None
-    rule = call.asked_because.rule if call.asked_because else ""
-    tool = asked.tool or call.name
+    judged = call.asked_because
     return Approval(
-        asked.id, agent.root, agent.id, tool, call.arguments, asked.deadline, agent.label, rule
+        asked.id,
+        agent.root,
+        agent.id,
+        asked.tool or call.name,
+        call.arguments,
+        asked.deadline,
+        agent.label,
+        judged.rule if judged else "",
+        agent.worktree or preset_with_id(agent.open_turn.preset).workspace,
+        judged.similar if judged else (),
     )
 
 
@@ -115,12 +133,17 @@ def answer(context: DecisionContext, approval_id: str, given: ApprovalAnswer) ->
         check_changeable(call)
     root = context.agent(agent.root)
     judged = call.judged or call.asked_because
-    grant = judged.grant if judged and given.approved and given.always else None
-    context.emit(
-        agent, ApprovalAnswered(id=approval_id, **given._replace(always=bool(grant))._asdict())
-    )
-    if grant and not context.indexed_event(root.id, index_keys.grant(grant)):
-        context.emit(root, GrantAdded(grant=grant, approval=approval_id, by=given.by))
+    granted: dict[str, str | None] = {}
+    if judged and judged.grant and given.approved and given.always:
+        offered = call.asked_because.similar if call.asked_because and given.similar else ()
+        granted = {grants.id_for_rule(rule): rule for rule in offered} or {judged.grant: None}
+    stored = given._replace(always=bool(granted), similar=any(granted.values()))
+    context.emit(agent, ApprovalAnswered(id=approval_id, **stored._asdict()))
+    for grant, rule in granted.items():
+        if not grants.find(context, root.id, grant):
+            context.emit(
+                root, GrantAdded(grant=grant, approval=approval_id, by=given.by, rule=rule)
+            )
     return root.id
 
 

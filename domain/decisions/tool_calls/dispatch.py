@@ -12,10 +12,12 @@ from ...errors import Damaged, InvalidInput, Refusal, explain
 from ...events import ToolStarted
 from ...presets.preset import Preset
 from ...presets.providers import ProviderSpec
+from ...values import foreign_arguments
+from ...values.base import JsonObject
 from ...values.tools import TOOL_NAME, ToolSpec
 from .. import call_results
 from ..context import DecisionContext
-from .agent_tools import OUTSIDE, TREE_TOOLS, DelegatingTool
+from .agent_tools import OUTSIDE, TREE_TOOLS, AgentTool, DelegatingTool
 from .team_tools import TEAM_TOOLS
 
 AGENT_TOOLS = TREE_TOOLS | TEAM_TOOLS
@@ -79,12 +81,22 @@ def _default_specs() -> tuple[ToolSpec, ...]:
     return (*described, _STRUCTURED_OUTPUT)
 
 
+def parse(context: DecisionContext, builtin: str, arguments: JsonObject) -> AgentTool:
+    """The call that these arguments describe. Raises pydantic's `ValidationError`."""
+    if context.rules.takes_further_arguments:
+        arguments = foreign_arguments.translated(builtin, arguments)
+    elif "steer" in arguments:  # These rules knew no such argument, whatever its value was.
+        arguments = arguments | {"steer": None}
+    return AGENT_TOOLS[builtin].model_validate(arguments)
+
+
 def perform(
     context: DecisionContext, agent: Agent, call: OpenCall, builtin: str, preset: Preset
 ) -> None:
     """Starts a call of one of Retinue's own tools, and finishes it unless it waits for an agent."""
+    assert isinstance(call.arguments, dict)
     try:
-        tool = AGENT_TOOLS[builtin].model_validate(call.arguments)
+        tool = parse(context, builtin, call.arguments)
         awaits, deadline = tool.awaits(context, agent)
         started = ToolStarted(
             step=agent.steps - 1,

@@ -11,12 +11,12 @@ from functools import lru_cache
 from ...aggregates.agent import Agent
 from ...aggregates.open_calls import OpenCall
 from ...errors import NotAllowed
-from ...events import ENGINE, GrantAdded, HookStarted, ToolJudged, index_keys
-from ...ids import digest
+from ...events import ENGINE, HookStarted, ToolJudged
 from ...presets.preset import Preset
 from ...values.authority import Layer, Verdict
 from ...values.base import JsonObject
 from ...values.definitions import GENERAL_PURPOSE
+from ...values.foreign_arguments import agent_type_in, translated
 from ...values.hooks import Hook, HookAnswer
 from ...values.judging import (
     HINT,
@@ -30,11 +30,11 @@ from ...values.judging import (
 )
 from ...values.messages import REDACTED
 from ...values.permission_rules import DELEGATING_TOOLS, parse_rule
-from ...values.subjects import UNKNOWN, Folders, Inspect, Subject
+from ...values.subjects import UNKNOWN, Folders, Inspect, Subject, of_kind
 from ...values.tools import ToolSpec
 from .. import branches, call_results, resources
 from ..context import DecisionContext, QueryContext
-from . import approvals
+from . import approvals, grants
 
 # The layer that binds a teammate until its plan is approved. It denies outside providers, even
 # unconfined ones, because `plan` mode cannot be enforced on them.
@@ -84,7 +84,7 @@ def _ask_if_valid(
 ) -> None:
     """Asks for approval, unless the arguments are such that the call could only fail."""
     assert isinstance(call.arguments, dict)
-    environment, arguments = context.environment, call.arguments
+    environment, arguments = context.environment, translated(spec.builtin, call.arguments)
     if not preset.outside and (text := environment.argument_problem(agent.root, spec, arguments)):
         call_results.finish(context, agent, call, "error", text)
     else:
@@ -158,10 +158,6 @@ def hooks_at_the_end(agent: Agent, preset: Preset) -> list[Hook]:
     return [hook for hook in hooks if hook.event == "Stop" and is_for_this_run(hook)]
 
 
-def agent_type(call: OpenCall) -> str | None:
-    return _agent_type(call.arguments) if isinstance(call.arguments, dict) else None
-
-
 def subjects_of(
     layers: Sequence[Layer],
     spec: ToolSpec,
@@ -186,13 +182,8 @@ def all_subjects(
 ) -> Sequence[Subject]:
     """What the call acts on: an agent type for a delegation, or else the paths or commands."""
     if spec.builtin in DELEGATING_TOOLS:
-        return (Subject(text=_agent_type(arguments) or GENERAL_PURPOSE),)
+        return (Subject(text=agent_type_in(spec.builtin, arguments) or GENERAL_PURPOSE),)
     return inspect(spec, arguments, folders)
-
-
-def _agent_type(arguments: JsonObject) -> str | None:
-    name = arguments.get("agent_type")
-    return name if name and isinstance(name, str) else None
 
 
 def _verdict(
@@ -226,14 +217,23 @@ def _verdict(
     ):
         layers += (_READ_IS_HOOKED,)
     folders = Folders(agent.worktree or preset.workspace, preset.protected)
-    subjects = subjects_of(layers, spec, call.arguments, folders, context.environment.subjects)
+    inspect = context.environment.subjects
+    subjects = subjects_of(layers, spec, call.arguments, folders, inspect)
     if preset.outside:  # The provider runs the command itself, so nothing holds it to reading.
         subjects = tuple([each.model_copy(update={"reads": None}) for each in subjects])
     ruling = branches.ruling_on_new_call(_judge(layers, spec, subjects, call.hooked), preset, spec)
     grant = None
     if ruling.verdict == "ask" and ruling.asker not in (*new_managed, *preset.managed):
-        grant = branches.own_id(preset, _grant_id(spec, call.arguments, call.hooked, ruling))
-    ruling = _with_answers(context, agent, call, ruling, grant)
+        grant = branches.own_id(
+            preset, grants.id_for_call(spec, call.arguments, call.hooked, ruling)
+        )
+    ruling, similar = _with_answers(context, agent, call, ruling, grant), tuple[str, ...]()
+    if _only_lacks_a_rule(context, call, spec, preset, ruling):
+        found = subjects or tuple(of_kind(inspect(spec, call.arguments, Folders()), "own"))
+        managed = (*new_managed, *preset.managed)
+        outcome = grants.by_rules(context, agent.root, layers, managed, spec, found)
+        ruling, similar = (outcome, ()) if isinstance(outcome, Ruling) else (ruling, outcome)
+        subjects = found if outcome else subjects  # A replay takes the subjects from the event.
     judged = ToolJudged(
         step=agent.steps - 1,
         call=call.index,
@@ -243,9 +243,19 @@ def _verdict(
         managed=new_managed,
         grant=grant,
         read_only=ruling.read_only,
+        similar=similar,
     )
     context.emit(agent, judged)
     return ruling.verdict, ruling.rule
+
+
+def _only_lacks_a_rule(
+    context: DecisionContext, call: OpenCall, spec: ToolSpec, preset: Preset, ruling: Ruling
+) -> bool:
+    """Whether a command is about to need approval only because no `allow` rule covers it."""
+    is_first_question = ruling.verdict == "ask" and not (ruling.asker or call.approval)
+    is_plain_command = spec.builtin == "Bash" and not (preset.branch or preset.outside)
+    return is_first_question and is_plain_command and context.rules.offers_similar_commands
 
 
 def _guards_only_reading(hook: Hook, bash: ToolSpec) -> bool:
@@ -256,22 +266,6 @@ def _guards_only_reading(hook: Hook, bash: ToolSpec) -> bool:
         return named and hook.applies("PreToolUse", tool)
 
     return examines(READ) and not examines(bash)
-
-
-def _grant_id(
-    spec: ToolSpec, arguments: JsonObject, hooked: HookAnswer | None, ruling: Ruling
-) -> str:
-    """The id that is shared by all the calls that one answer of "always" allows.
-
-    Stored grants are found by this id, so nothing that goes into it may ever change.
-    """
-    question = None
-    if ruling.asker and ruling.asked_about:
-        question = f"{ruling.asker.source} asks about {ruling.asked_about}"
-    elif hooked and hooked.verdict == "ask":
-        question = f"a hook asks about it: {hooked.reason}"
-    command = arguments.get("command") if spec.builtin == "Bash" else None
-    return digest(repr((spec.name, command, question)))
 
 
 @lru_cache(maxsize=256)
@@ -311,9 +305,6 @@ def _with_answers(
         if answer.by == ENGINE and not answer.approved and call.asked_because:
             rule += "".join(call.asked_because.rule.partition(HINT)[1:])
         return Ruling("allow" if answer.approved else "deny", rule)
-    added = (
-        grant and not call.approval and context.indexed_event(agent.root, index_keys.grant(grant))
-    )
-    if isinstance(added, GrantAdded):
+    if grant and not call.approval and (added := grants.find(context, agent.root, grant)):
         return Ruling("allow", f"{added.by} always allows it, since approval {added.approval}")
     return ruling

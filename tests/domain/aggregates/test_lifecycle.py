@@ -60,8 +60,10 @@ def gate(cleared):
 
 # For each state, all its legal events. "a>b" leads to the state b, and the others change nothing.
 LEGAL = {
-    "ONE_SHOT": life(BRANCH, "done") | {"done": "message.accepted(news) agent.branched"},
-    "CONTINUABLE": life(f"{TEAMMATE} {BRANCH}"),
+    "ONE_SHOT": life(BRANCH, "done")
+    | {"done": "message.accepted(news) agent.branched worktree.removed"},
+    "CONTINUABLE": life(f"{TEAMMATE} {BRANCH}")
+    | {"ready": f"{life(f'{TEAMMATE} {BRANCH}')['ready']} worktree.removed"},
     "IMPORTED": life(IMPORTED),
     "ROOT": life(ROOT)
     | {"ready": f"{life(ROOT)['ready']} call.made record.started tree.erased>erased", "erased": ""},

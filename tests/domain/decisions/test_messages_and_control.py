@@ -68,7 +68,8 @@ def test_only_the_direct_parent_may_message_a_continuable_child():
         refused (not_allowed): only its direct parent may message agent b
     """)
     tree.prompt("job").then("""
-        refused (unsupported): agent job is one-shot and takes no further messages
+        refused (unsupported): agent job is one-shot and takes no further messages, but it can be
+            steered
     """)
     Given(model=None).prompt().then("""
         refused (missing_dependency): 'lead' has no model: pass model= to open() or root()

@@ -1,5 +1,7 @@
 """Tests how a tool call is checked: by the rules, then by hooks, and then by an approval."""
 
+from functools import partial
+
 import pytest
 
 from retinue.domain.decisions import agent_loop, control, outcomes, runs
@@ -30,6 +32,10 @@ def asking(**settings):
     return Given(**settings).prompt().respond("lead", call("pay", cents=5))
 
 
+def pending(tree):
+    return approvals.pending(tree["lead"], partial(tree.preset, ROOT))
+
+
 def answer(tree, given, label="lead"):
     return tree.when(approvals.answer, tree[label].open_approval.id, given)
 
@@ -43,7 +49,7 @@ def test_a_call_that_needs_approval_waits_for_it():
         lead: approval.requested id=lead-a11 step=0 call=0 deadline=1060.0
     """)
     rule = "no rule of the policy allows it, under mode default of the policy"
-    assert approvals.pending(tree["lead"]) == Approval(
+    assert pending(tree) == Approval(
         f"{ROOT}-a11", ROOT, ROOT, "pay", {"cents": 5}, 1060, "lead", rule
     )
     assert agent_loop.next_wake_time(tree, tree["lead"]) == 1060
@@ -53,7 +59,7 @@ def test_a_call_that_needs_approval_waits_for_it():
             Fine.' grant=10d6c716d9216aba6183
         lead: tool.started step=0 call=0 name=pay
     """)
-    assert (tree.answer, approvals.pending(tree["lead"])) == (ROOT, None)
+    assert (tree.answer, pending(tree)) == (ROOT, None)
 
 
 @pytest.mark.contract("AUTH-5")
