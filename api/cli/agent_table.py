@@ -7,7 +7,7 @@ from rich.text import Text
 
 from ..projections.directory.entries import ITS_MODEL, AgentRow
 from .display import SHORT_ID, STYLES, cost_figure, one_line, token_figure
-from .tree_layout import Column, branches, lay_out
+from .tree_layout import TreeColumn, lay_out, row_starts
 
 
 def tree(rows: Sequence[AgentRow], width: int, *, of_the_past: bool = False) -> Text:
@@ -15,23 +15,23 @@ def tree(rows: Sequence[AgentRow], width: int, *, of_the_past: bool = False) -> 
 
     A tree `of_the_past` has no columns for the mode and the activity.
     """
-    ids = Column("id", [Text(row.id[:SHORT_ID], "dim") for row in rows])
-    mode = Column("mode", [Text(_mode(row)) for row in rows])
+    ids = TreeColumn("id", [Text(row.id[:SHORT_ID], "dim") for row in rows])
+    mode = TreeColumn("mode", [Text(_mode(row)) for row in rows])
     activity = _states("activity", [_activity(row) for row in rows])
     result = _states("last result", [_last_result(row) for row in rows])
     state = _states("state", [_state(row) for row in rows])
-    spending = [Column("tokens", [Text(token_figure(row.usage)) for row in rows], True)]
+    spending = [TreeColumn("tokens", [Text(token_figure(row.usage)) for row in rows], True)]
     if any(row.usage.cost_usd for row in rows):
-        spending.append(Column("cost", [Text(cost_figure(row.usage)) for row in rows], True))
+        spending.append(TreeColumn("cost", [Text(cost_figure(row.usage)) for row in rows], True))
     widest = [[mode, activity, result], [activity, result]]
     choices = [[ids, *states, *spending] for states in ([[result]] if of_the_past else widest)]
     choices += [[ids, state, *spending], [ids, state, spending[-1]], [ids, state]]
     links = [(row.id, row.parent_id) for row in rows]
-    return Text("\n").join(lay_out(branches(links, [row.label for row in rows]), choices, width))
+    return Text("\n").join(lay_out(row_starts(links, [row.label for row in rows]), choices, width))
 
 
-def _states(heading: str, words: Sequence[str]) -> Column:
-    return Column(heading, [Text(word, STYLES.get(word, "")) for word in words])
+def _states(heading: str, words: Sequence[str]) -> TreeColumn:
+    return TreeColumn(heading, [Text(word, STYLES.get(word, "")) for word in words])
 
 
 def _mode(row: AgentRow) -> str:

@@ -8,7 +8,7 @@ from ..projections.views.doing import Doing
 from ..projections.views.progress import AgentProgress, TreeProgress
 from .agent_table import waits
 from .display import SHORT_ID, STYLES, cost_figure, one_line, spent, token_figure
-from .tree_layout import GAP, Column, branches, lay_out, shortened
+from .tree_layout import GAP, TreeColumn, lay_out, row_starts, shortened
 
 # Below the tree, there is a line for each of this many reasons for which agents are held up.
 WAITS_SHOWN = 2
@@ -26,7 +26,7 @@ _STYLES = STYLES | dict.fromkeys(("needs approval", "needs an answer"), "bold ye
 def frame(progress: TreeProgress, width: int) -> list[Text]:
     """Returns the lines of the frame. No line is wider than `width`."""
     shown = progress.shown
-    tree = branches([(each.row.id, each.shown_under) for each in shown], [*map(_label, shown)])
+    tree = row_starts([(each.row.id, each.shown_under) for each in shown], [*map(_label, shown)])
     for_doing = len(GAP) + max(_LONGEST_STATE, width * 3 // 8)
     lines = lay_out(tree, _choices_of_columns(progress), width, for_doing)
     room = width - lines[0].cell_len - len(GAP)
@@ -45,18 +45,18 @@ def _label(agent: AgentProgress) -> str:
     return ("" if agent.shown_under == agent.row.parent_id else "…/") + agent.row.label
 
 
-def _choices_of_columns(progress: TreeProgress) -> list[list[Column]]:
+def _choices_of_columns(progress: TreeProgress) -> list[list[TreeColumn]]:
     """The columns to show, from the widest choice to the narrowest."""
     rows = [each.row for each in progress.shown]
-    ids = Column("id", [Text(row.id[:SHORT_ID], "dim") for row in rows])
+    ids = TreeColumn("id", [Text(row.id[:SHORT_ID], "dim") for row in rows])
     # The least widths keep the columns still while their figures grow.
-    time = Column("time", [Text(_duration(each.seconds)) for each in progress.shown], True, 5)
-    tokens = Column("own tokens", [Text(token_figure(row.usage)) for row in rows], True)
+    time = TreeColumn("time", [Text(_duration(each.seconds)) for each in progress.shown], True, 5)
+    tokens = TreeColumn("own tokens", [Text(token_figure(row.usage)) for row in rows], True)
     spending = [tokens]
     if any(row.usage.cost_usd for row in rows):
-        spending.append(Column("own cost", [Text(_cost(row.usage)) for row in rows], True))
+        spending.append(TreeColumn("own cost", [Text(_cost(row.usage)) for row in rows], True))
     places = [Text(_place(each), "dim") for each in progress.shown]
-    place = [Column("runs on", places)] if any(places) else []
+    place = [TreeColumn("runs on", places)] if any(places) else []
     return [
         [ids, *place, time, *spending],
         [ids, time, *spending],

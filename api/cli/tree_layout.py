@@ -18,7 +18,7 @@ _LEVEL_WIDTH = 3
 _LEAST_LABEL_WIDTH = 8
 
 
-class Column(NamedTuple):
+class TreeColumn(NamedTuple):
     """A heading, and a cell for each row."""
 
     heading: str
@@ -31,14 +31,14 @@ class Column(NamedTuple):
         return max(self.least_width, len(self.heading), *(cell.cell_len for cell in self.cells))
 
 
-class Branch(NamedTuple):
+class RowStart(NamedTuple):
     """The start of a row: the tree-drawing characters, and the label."""
 
     lines: str
     label: str
 
     def fitted(self, width: int, line_width: int) -> Text:
-        """The branch in `width` cells. Lines longer than `line_width` give way to the depth."""
+        """The lines and the label in `width` cells. Lines longer than `line_width` give way to the depth."""
         lines = self.lines
         if len(lines) > line_width:
             depth = str(len(lines) // _LEVEL_WIDTH)
@@ -63,9 +63,9 @@ def tree_lines(links: Sequence[tuple[Hashable, Hashable]]) -> Iterator[str]:
             yield indent[parent] + ("└─ " if is_last else "├─ ")
 
 
-def branches(links: Sequence[tuple[Hashable, Hashable]], labels: Sequence[str]) -> list[Branch]:
+def row_starts(links: Sequence[tuple[Hashable, Hashable]], labels: Sequence[str]) -> list[RowStart]:
     return [
-        Branch(lines, shortened(one_line(label) or "?", LABEL_WIDTH))
+        RowStart(lines, shortened(one_line(label) or "?", LABEL_WIDTH))
         for lines, label in zip(tree_lines(links), labels, strict=True)
     ]
 
@@ -78,7 +78,10 @@ def shortened(text: str, width: int) -> str:
 
 
 def lay_out(
-    tree: Sequence[Branch], choices: Sequence[Sequence[Column]], width: int, kept_free: int = 0
+    tree: Sequence[RowStart],
+    choices: Sequence[Sequence[TreeColumn]],
+    width: int,
+    kept_free: int = 0,
 ) -> list[Text]:
     """Returns the heading and the rows, all of one width, with the first choice that fits.
 
