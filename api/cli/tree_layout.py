@@ -38,7 +38,7 @@ class RowStart(NamedTuple):
     label: str
 
     def fitted(self, width: int, line_width: int) -> Text:
-        """The lines and the label in `width` cells. Lines longer than `line_width` give way to the depth."""
+        """Fits into `width` cells. Lines longer than `line_width` give way to the depth."""
         lines = self.lines
         if len(lines) > line_width:
             depth = str(len(lines) // _LEVEL_WIDTH)
