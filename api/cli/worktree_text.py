@@ -9,7 +9,7 @@ from ..handles.kept_worktrees import WorktreeRow
 from ..projections.views.kept_worktrees import WorktreeOwner
 from .display import SHORT_ID, moment, one_line, printable
 from .text_tables import counted
-from .tree_layout import Column, branches, lay_out
+from .tree_layout import TreeColumn, lay_out, row_starts
 
 PATHS_NAMED = 3
 _STATE_STYLES = {"in-use": "cyan", "merged": "green", "conflicts": "red", "unreadable": "red"}
@@ -17,16 +17,16 @@ _STATE_STYLES = {"in-use": "cyan", "merged": "green", "conflicts": "red", "unrea
 
 def table(rows: Sequence[WorktreeRow], width: int) -> Text:
     """Draws the worktrees, with the columns that fit."""
-    ids = Column("id", [Text(row.agent_id[:SHORT_ID], "dim") for row in rows])
-    state = Column("state", [Text(row.state, _STATE_STYLES.get(row.state, "")) for row in rows])
-    change = Column("to merge", [Text("" if _is_settled(row) else size(row)) for row in rows])
-    commits = Column("commits", [Text(_commits(row)) for row in rows])
-    branch = Column("branch", [Text(one_line(row.branch)) for row in rows])
-    updated = Column("last active", [Text(moment(row.updated_at), "dim") for row in rows])
+    ids = TreeColumn("id", [Text(row.agent_id[:SHORT_ID], "dim") for row in rows])
+    state = TreeColumn("state", [Text(row.state, _STATE_STYLES.get(row.state, "")) for row in rows])
+    change = TreeColumn("to merge", [Text("" if _is_settled(row) else size(row)) for row in rows])
+    commits = TreeColumn("commits", [Text(_commits(row)) for row in rows])
+    branch = TreeColumn("branch", [Text(one_line(row.branch)) for row in rows])
+    updated = TreeColumn("last active", [Text(moment(row.updated_at), "dim") for row in rows])
     columns = [ids, state, change, commits, branch, updated]
     choices = [columns[:count] for count in range(len(columns), 1, -1)]
     links = [(row.agent_id, None) for row in rows]
-    lines = lay_out(branches(links, [row.label for row in rows]), choices, width)
+    lines = lay_out(row_starts(links, [row.label for row in rows]), choices, width)
     for line in lines:
         line.rstrip()
     return Text("\n").join(lines)
@@ -70,12 +70,6 @@ def name_of(owner: WorktreeRow | WorktreeOwner) -> str:
 def path_text(path: str) -> str:
     """A file's path on one line, in quotes if it has a character that cannot be printed."""
     return path if path.isprintable() else json.dumps(path)
-
-
-def style_of_diff_line(line: str) -> str:
-    if line.startswith(("diff ", "+++ ", "--- ")):
-        return "bold"
-    return {"+": "green", "-": "red", "@": "cyan"}.get(line[:1], "")
 
 
 def _is_settled(row: WorktreeRow) -> bool:
