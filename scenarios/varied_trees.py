@@ -71,7 +71,7 @@ class _TreeMaker:
         self._teammates: list[str] = []
         self._has_team, self._has_provider = self._chance(0.25), self._chance(0.3)
         self._has_servers, self._has_schema = self._chance(0.2), self._chance(0.15)
-        self._has_waits = number % 5 == 4
+        self._has_waits, self._steers = number % 5 == 4, number % 3 == 2
 
     def scenario(self) -> _Keys:
         self._script(ROOT)
@@ -167,7 +167,7 @@ class _TreeMaker:
 
     def _control(self, child: str) -> _Keys:
         choices: list[tuple[str, _Keys]] = [
-            ("send_message", {"message": "More."}),
+            ("send_message", {"message": "More.", "steer": self._steers}),
             ("wait_agent", {"timeout": self._sometimes(0.3, 0.001)}),
             ("interrupt_agent", {}),
             ("stop_agent", {}),
@@ -229,7 +229,7 @@ class _TreeMaker:
         hired = {"delegate": "hired", "message": "Help.", "budget": self._sometimes(0.3, *_BUDGETS)}
         background = {"description": "called", "prompt": "Go.", "run_in_background": True}
         actions: list[_Keys] = [
-            {"send": label, "message": "One more thing."},
+            {"send": label, "message": "One more thing.", "steer": self._steers},
             *({verb: label} for verb in ("interrupt", "stop", "approve", "deny", "set_model")),
             {"resume": label} | choice((idle, {})),
             hired
@@ -241,6 +241,7 @@ class _TreeMaker:
             {"call": "subagent", "arguments": background, **idle},
         ]
         actions += [{"answer": label, "value": "This."}, {"signal": "news"}] * 4 * self._has_waits
+        actions += [{"remove_worktree": label, **idle}] * (self._number % 7 == 6)
         for _ in range(4 * self._has_team):
             [(tool, arguments)] = self._team_call(ROOT).items()
             actions.append({"team": tool, "arguments": arguments} | choice((idle, {})))

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from ...domain.errors import MissingDependency
 from ..config.paths import real
 from ..workspace.worktree_paths import in_worktree
-from .processes import environment, run
+from .processes import GIT_CONFIGURATION, environment, run
 
 SECONDS = 600.0
 OUTPUT_BYTES = 4_000_000
@@ -25,7 +25,6 @@ OUTPUT_BYTES = 4_000_000
 AUTHOR = "Retinue"
 
 _SETTINGS = (f"core.hooksPath={os.devnull}", "core.fsmonitor=", "core.logAllRefUpdates=true")
-_PASSED = ("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 _FIXED = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_COMMITTER_NAME": AUTHOR}
 
 
@@ -57,7 +56,7 @@ class Git:
         argv = ["git", *(word for setting in _SETTINGS for word in ("-c", setting))]
         if self.admin:
             argv += (f"--git-dir={self.admin}", f"--work-tree={self.folder}")
-        env = environment(_PASSED, self.token) | _FIXED | dict(self.variables)
+        env = environment(GIT_CONFIGURATION, self.token) | _FIXED | dict(self.variables)
         argv += map(str, arguments)
         done = await run(argv, cwd=self.folder, env=env, timeout=SECONDS, limit=OUTPUT_BYTES)
         if done.status is None or done.cut:

@@ -34,7 +34,7 @@ _SUBMODULE_MODE = "160000"
 
 
 @dataclass(frozen=True, slots=True)
-class ChangedFile:
+class FileFigures:
     """A file that the work changes. A binary file has no counts of lines."""
 
     path: str
@@ -62,7 +62,7 @@ class Comparison(NamedTuple):
 
     base: str
     commits: int
-    files: tuple[ChangedFile, ...]
+    files: tuple[FileFigures, ...]
     trial: TrialMerge
     is_merged: bool
 
@@ -267,7 +267,7 @@ async def _contains(git: Git, commit: str, ancestor: str) -> bool:
     return commit == ancestor or not await git("rev-list", "-1", ancestor, f"^{commit}", "--")
 
 
-async def _changed_files(git: Git, base: str, commit: str) -> tuple[ChangedFile, ...]:
+async def _changed_files(git: Git, base: str, commit: str) -> tuple[FileFigures, ...]:
     fields, files = iter(await git.fields(*_PLAIN_DIFF, "--numstat", "-z", base, commit, "--")), []
     for field in fields:
         added, removed, path = field.split("\t", 2)
@@ -275,7 +275,7 @@ async def _changed_files(git: Git, base: str, commit: str) -> tuple[ChangedFile,
             _, path = next(fields), next(fields)
         is_binary = added == "-"
         files.append(
-            ChangedFile(path, *((None, None) if is_binary else (int(added), int(removed))))
+            FileFigures(path, *((None, None) if is_binary else (int(added), int(removed))))
         )
     return tuple(files)
 

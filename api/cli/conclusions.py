@@ -62,7 +62,7 @@ def report(conclusion: Conclusion, as_json: bool) -> None:
     """Prints a conclusion, and ends the command with status 1 unless the run completed."""
     if as_json:
         result = to_jsonable_python(conclusion.result, bytes_mode="base64")
-        print_json(result | {"denied_calls": conclusion.denied})
+        print_json(result | ({"denied_calls": conclusion.denied} if conclusion.denied else {}))
     else:
         print_conclusion(conclusion)
     if conclusion.result.status != "completed":

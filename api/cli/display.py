@@ -228,5 +228,11 @@ def _indented(text: str) -> str:
     return "\n".join(f"  {line}" for line in printable(text).split("\n"))
 
 
+def style_of_diff_line(line: str) -> str:
+    if line.startswith(("diff ", "+++ ", "--- ")):
+        return "bold"
+    return {"+": "green", "-": "red", "@": "cyan"}.get(line[:1], "")
+
+
 def one_line(text: str) -> str:
     return printable(" ".join(text.split()))

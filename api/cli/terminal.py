@@ -15,9 +15,8 @@ from ..bootstrap.options import Options
 from ..domain.decisions.tool_calls.approvals import ALWAYS_SIMILAR, Approval
 from ..domain.ids import is_request_id
 from .approval_text import QUOTED, describe
-from .display import printable
+from .display import printable, style_of_diff_line
 from .engines import live_tree_hidden
-from .worktree_text import style_of_diff_line
 
 _ONE_AT_A_TIME = asyncio.Lock()
 

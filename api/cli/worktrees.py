@@ -20,7 +20,7 @@ from ..handles.kept_worktrees import WorktreeRow
 from ..handles.operator import Operator
 from ..projections.views.kept_worktrees import WorktreeOwner
 from . import worktree_text
-from .display import SHORT_ID, printable
+from .display import SHORT_ID, printable, style_of_diff_line
 from .engines import ports
 from .readers import console
 from .shared import FAILED, AgentName, AsJson, StoreOption, note, print_json, until_signalled
@@ -98,7 +98,7 @@ def merge(agent: AgentName, store: StoreOption = None, as_json: AsJson = False) 
         print_json(asdict(row) | {"state": "merged" if commit else row.state, "commit": commit})
     elif commit:
         size = worktree_text.size(row)
-        print(printable(f"Merged the work of {name} into {row.into} as {commit[:12]}: {size}."))
+        print(printable(f"Merged {name} into {row.into} as {commit[:8]}: {size}."))
     elif row.conflicts:
         note(_about_the_conflict(row))
     else:
@@ -165,11 +165,11 @@ def _print_patch(patch: Path) -> None:
         terminal = console()
         for line in file:
             text = printable(line.decode(errors="replace")).removesuffix("\n")
-            terminal.print(Text(text, worktree_text.style_of_diff_line(text)), soft_wrap=True)
+            terminal.print(Text(text, style_of_diff_line(text)), soft_wrap=True)
 
 
 def _about_the_conflict(row: WorktreeRow) -> str:
-    request = shlex.quote(f"Merge {row.into} into your branch, and resolve the conflicts.")
+    request = shlex.quote(f"Merge {row.into} into your branch; resolve the conflicts.")
     return "\n".join(
         (
             f"The work of {worktree_text.name_of(row)} conflicts with {row.into} in:",

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from ..adapters.host import worktree_work
 from ..adapters.host.worktree_files import WorktreeFiles, trash_of
-from ..adapters.host.worktree_work import ChangedFile, Comparison, Target, Work
+from ..adapters.host.worktree_work import Comparison, FileFigures, Target, Work
 from ..domain.decisions.kept_worktrees import in_use
 from ..domain.errors import MissingDependency, NotAllowed, NotFound, Refusal, Unsupported
 from ..domain.events import WorktreeRemoved
@@ -36,7 +36,7 @@ class WorktreeRow:
     into: str | None = None
     commits: int = 0
     uncommitted: bool = False
-    files: tuple[ChangedFile, ...] = ()
+    files: tuple[FileFigures, ...] = ()
     conflicts: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     problem: str | None = None

@@ -56,14 +56,16 @@ def toolset_for(
 ) -> Toolset:
     """The agent's toolset. Without `with_place`, a briefing names no folder and no worktree."""
     schema = None if agent.output_schema is None else to_json(agent.output_schema)
-    closing = ""
+    closing, has_room_below = "", False
     if briefing := preset.briefing:
         # A fork keeps its parent's instructions, so that the prompt cache covers the history that
         # it inherits. Its prompt tells the fork that it is a child.
         is_root = agent.parent is None or (agent.is_fork and agent.depth == 1)
         place = _place(agent, preset) if with_place else None
         closing = briefing.closing(is_root=is_root, place=place)
-    return _build(preset, agent.route == "continuable", _member(agent), schema, closing, wording)
+        has_room_below = agent.depth < preset.max_depth
+    reports = agent.route == "continuable"
+    return _build(preset, reports, _member(agent), schema, closing, has_room_below, wording)
 
 
 def _place(agent: Agent, preset: Preset) -> Place | None:
@@ -111,6 +113,7 @@ def _build(
     member: MemberKind | None,
     schema: bytes | None,
     closing: str,
+    has_room_below: bool,
     wording: Wording,
 ) -> Toolset:
     """Builds a toolset. `closing` is the part of a briefing that is about the agent itself."""
@@ -141,7 +144,7 @@ def _build(
         for name, text in preset.server_instructions.items()
         if name in servers
     ]
-    may_delegate = any(spec.builtin == "subagent" for spec in tools.values())
+    may_delegate = has_room_below and any(spec.builtin == "subagent" for spec in tools.values())
     opening = preset.briefing.opening(may_delegate=may_delegate) if preset.briefing else ""
     paragraphs = (opening, preset.system_prompt(wording), *advice, closing)
     return _with_digest(preset, "\n\n".join(filter(None, paragraphs)), tools, held_back)

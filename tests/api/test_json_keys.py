@@ -50,7 +50,8 @@ def keys(value, path=""):
 def commands(command, *words):
     below = getattr(command, "commands", {})
     found = [each for word, inner in below.items() for each in commands(inner, *words, word)]
-    return found or [" ".join(words)]
+    is_one_too = words and getattr(command, "invoke_without_command", False)
+    return [*found, " ".join(words)] if is_one_too or not found else found
 
 
 class Collected:
@@ -157,6 +158,10 @@ def run_agents(run):
         run("spawn", "Commit.", "--root", "coder", "--allow", "Bash(git *)", *changing)
         run("audit changes", "coder")
         branch_a_tree(run)
+        run("run", "Commit.")
+        [kept] = run("worktrees")
+        for command in ("diff", "merge", "remove"):
+            run(f"worktrees {command}", kept["agent_id"])
         worker = start_worker(run.cli, "new.db")
         run("spawn", "Go.", "--placement", "remote")
         wait_for(lambda: "run.ended" in worker.err)

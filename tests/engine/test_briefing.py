@@ -54,6 +54,9 @@ async def test_each_agent_is_told_its_role_and_its_place(repository, path):
 
 async def test_an_agent_that_cannot_delegate_is_not_told_how_to(repository):
     assert "Delegating" not in await told(repository, policy=retinue.Policy(deny=["subagent"]))
+    async with opened(":memory:", repository, model := Script()) as engine:
+        await (await engine.root("lead", max_depth=1)).delegate("Go.", label="leaf")
+    assert "Delegating" not in model.requests["leaf"][0].instructions
 
 
 async def test_a_fork_keeps_its_parents_instructions_and_reads_its_role(repository):

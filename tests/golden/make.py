@@ -54,7 +54,7 @@ SCENARIOS = [
     ),
     *("placed-remotely", "reports", "team-board", "team-chatter", "team-closed"),
     *("team-owner-fails", "retries", "queued-nested", "rate-limited", "resume-failed"),
-    *("waits-procedure", "waits-nested", "approval-changed"),
+    *("waits-procedure", "waits-nested", "approval-changed", "steering", "worktree-removed"),
 ]
 
 

@@ -31,10 +31,14 @@ OUTSIDE = "subagent_outside"
 
 OwnWorktree: TypeAlias = Annotated[
     Isolation | None,
-    Field(description="A git worktree of its own, from the last commit. Changes stay there."),
+    Field(
+        description="Give it its own git worktree and branch, made from your last commit. Its"
+        " changes stay there until they are merged."
+    ),
 ]
+IdOfAnAgent: TypeAlias = Annotated[str, Field(description="As returned when it was started.")]
 TypeName: TypeAlias = Annotated[
-    str | None, Field(description="Leave it out for an agent like yourself.")
+    str | None, Field(description="One of the listed types. Leave it out for an agent like you.")
 ]
 
 
@@ -80,9 +84,9 @@ class DelegatingTool(AgentTool):
 class _Delegate(DelegatingTool):
     """The arguments and the choice of route that the `subagent` tools share."""
 
-    description: str = Field(description="A few words that name the task.")
-    prompt: str = Field(description="The task.", pattern=r"\S")
-    run_in_background: bool = False
+    description: str = Field(description="A few words that name the task, shown to the user.")
+    prompt: str = Field(description="The whole task, and what to report.", pattern=r"\S")
+    run_in_background: bool = Field(False, description="True for a background call.")
 
     def options(self, name: str) -> dict[str, Any]:
         """The fields of the `Delegation` that are particular to the tool with this name."""
@@ -146,7 +150,7 @@ class SendMessage(AgentTool):
     """Give one of your own background agents a follow-up. It keeps its history. This returns a
     message id, not the answer: that arrives as a notice."""
 
-    agent_id: str
+    agent_id: IdOfAnAgent
     message: str = Field(pattern=r"\S")
     steer: bool = Field(
         False,
@@ -163,7 +167,7 @@ class InterruptAgent(AgentTool):
     """End the current turn of one of your descendants. Its own background agents go on, and a
     follow-up continues it."""
 
-    agent_id: str
+    agent_id: IdOfAnAgent
 
     def perform(self, context: DecisionContext, agent: Agent) -> str:
         return call_results.as_text(interrupted=control.interrupt(context, agent.id, self.agent_id))
@@ -172,7 +176,7 @@ class InterruptAgent(AgentTool):
 class StopAgent(AgentTool):
     """Stop one of your descendants and every agent below it. Returns once they have ended."""
 
-    agent_id: str
+    agent_id: IdOfAnAgent
 
     def awaits(self, context: DecisionContext, agent: Agent) -> tuple[str, None]:
         control.check_ancestor(context, agent.id, self.agent_id)
@@ -185,8 +189,10 @@ class StopAgent(AgentTool):
 class WaitAgent(AgentTool):
     """Wait for one of your own background agents and return its result, in place of the notice."""
 
-    agent_id: str
-    timeout: float | None = Field(None, ge=0, le=1e9, description="Seconds. The agent goes on.")
+    agent_id: IdOfAnAgent
+    timeout: float | None = Field(
+        None, ge=0, le=1e9, description="The most seconds to wait. The agent works on afterwards."
+    )
 
     def awaits(self, context: DecisionContext, agent: Agent) -> tuple[str, float | None]:
         if context.lineage(self.agent_id)[0].parent != agent.id:
@@ -195,7 +201,8 @@ class WaitAgent(AgentTool):
 
 
 class ListAgents(AgentTool):
-    """List your background agents that can be messaged or interrupted. It returns no results."""
+    """List your background agents that can be messaged or interrupted, and whether each is at work.
+    For an answer, wait for the agent or its notice."""
 
     scope: Scope = "children"
     after: str | None = Field(None, description="The `next` of the page before.")

@@ -51,7 +51,8 @@ class Shop:
 
         self.model = model = Script(**{label: [respond]})
         result = asyncio.run(run())
-        self.paths |= {label: Path(each.path) for each in result.worktrees}
+        for kept in result.worktrees:
+            self.paths[label] = Path(kept.path)
         return result
 
     def left(self):
