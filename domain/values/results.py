@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeAlias, TypeVar
 
-from .base import Value, added
+from .base import Value
 from .messages import truncate
 from .usage import Usage
 
@@ -90,4 +90,4 @@ class Result(Generic[T]):
     diagnostic: str | None
     usage: Usage
     worktrees: tuple[Worktree, ...] = ()
-    steered_with: tuple[str, ...] = added(())
+    steered_with: tuple[str, ...] = ()

@@ -52,6 +52,7 @@ def test_the_json_has_the_promised_keys(cli, filled):
     )
     assert " ".join(cli("show", "lead", "--json").json["results"][0]) == (
         "agent_id run_id status stop_reason output structured error_code diagnostic usage worktrees"
+        " steered_with"
     )
     lines = cli("events", "--json").out.splitlines()
     assert len(lines) == len(events(filled))

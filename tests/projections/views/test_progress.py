@@ -57,7 +57,7 @@ async def test_each_agent_is_described_by_its_present_work(store, tmp_path):
     )
     options = {"workspace": tmp_path, "policy": retinue.Policy(mode="acceptEdits")}
     options |= {"tools": ["Write", "Bash", hang], "config": {"defer_approvals": True}}
-    async with retinue.open(store, model=model, **options) as engine:
+    async with retinue.open(store, model=model, drain_timeout=0, **options) as engine:
         lead = await engine.root("lead")
         await lead.submit("Go.")
         await (watcher := Watcher(store, lead.id)).sees(
