@@ -7,6 +7,7 @@ its index. For a worktree, this is `.git/worktrees/NAME` in the main checkout.
 import asyncio
 import fcntl
 import os
+import subprocess
 from collections.abc import AsyncIterator, Container, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -16,8 +17,9 @@ from typing import NamedTuple
 
 from ...domain.errors import MissingDependency
 from ..config.paths import real
+from ..threads import in_thread
 from ..workspace.worktree_paths import in_worktree
-from .processes import GIT_CONFIGURATION, environment, run
+from .processes import GIT_CONFIGURATION, Finished, environment, run
 
 SECONDS = 600.0
 OUTPUT_BYTES = 4_000_000
@@ -33,7 +35,8 @@ class Git:
     """A callable that runs git commands in `folder`, marked with the launch token `token`.
 
     If `admin` is given, git uses that admin folder and does not search for a `.git`. `variables`
-    are added to its environment.
+    are added to its environment. A user's own command has no token, and runs git without a
+    supervisor, which would take ten times as long to start as git does.
     """
 
     folder: Path
@@ -58,7 +61,10 @@ class Git:
             argv += (f"--git-dir={self.admin}", f"--work-tree={self.folder}")
         env = environment(GIT_CONFIGURATION, self.token) | _FIXED | dict(self.variables)
         argv += map(str, arguments)
-        done = await run(argv, cwd=self.folder, env=env, timeout=SECONDS, limit=OUTPUT_BYTES)
+        if self.token:
+            done = await run(argv, cwd=self.folder, env=env, timeout=SECONDS, limit=OUTPUT_BYTES)
+        else:
+            done = await in_thread(lambda: _run_for_the_user(argv, self.folder, env))
         if done.status is None or done.cut:
             raise MissingDependency(f"git {arguments[0]} took too long or printed too much")
         if done.status and done.status not in allowed:
@@ -192,6 +198,15 @@ async def _main_checkout(common: Path, token: str) -> Path | None:
     if "core.worktree" in settings:
         return real(common / settings["core.worktree"])
     return common.parent if common.name == ".git" and settings.get("core.bare") != "true" else None
+
+
+def _run_for_the_user(argv: Sequence[str], folder: Path, env: Mapping[str, str]) -> Finished:
+    try:
+        done = subprocess.run(argv, cwd=folder, env=env, input=b"", capture_output=True)
+    except OSError as error:
+        raise MissingDependency(f"git cannot be run: {error}") from None
+    stdout, stderr = (each.decode(errors="replace") for each in (done.stdout, done.stderr))
+    return Finished(done.returncode, stdout, stderr, cut=False)
 
 
 def _is_in_own_repository(folder: Path, top: Path) -> bool:

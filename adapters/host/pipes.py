@@ -12,7 +12,9 @@ _KEY_ENDS = re.compile(PEM_LAST_LINE.encode())
 # This matches the text that redaction treats as the body of a private key whose END line is
 # missing.
 _KEY_BODY = re.compile(BASE64_LINES.encode(), re.DOTALL)
-_SPACES = (b" ", b"\t", b"\r")
+# Where long output is cut: at the first of these kinds of byte that is near enough to the gap.
+_BREAKS = (b"\n", b" \t\r", b'",')
+_NEAR_BYTES = 2_000
 
 
 class _Pipe:
@@ -103,10 +105,9 @@ def _head(data: bytes) -> bytes:
     """Shortens the output that is kept before a gap, so that it does not end inside a secret.
 
     Redaction would not recognise half a secret. So the result ends after a whole line, or after a
-    whole word if there is no line break, and a private key that has no END line is dropped.
+    whole word if no line break is near, and a private key that has no END line is dropped.
     """
-    end = data.rfind(b"\n")
-    data = data[: end if end >= 0 else max(0, *map(data.rfind, _SPACES))]
+    data = data[: max(len(data) - _first_break(data[::-1]) - 1, 0)]
     keys = [key.start() for key in _KEY_BEGINS.finditer(data)]
     return data[: keys[-1]] if keys and not _KEY_ENDS.search(data, keys[-1]) else data
 
@@ -124,8 +125,13 @@ def _tail(data: bytes) -> bytes:
 
 
 def _after_a_break(data: bytes) -> bytes:
-    """Drops the first line, which may be partial, or the first word if there is only one line."""
-    start = data.find(b"\n", 0, -1)
-    if start < 0:
-        start = min((at for at in map(data.find, _SPACES) if at >= 0), default=len(data))
-    return data[start + 1 :]
+    """Drops the first line, which may be partial, or the first word if that line is long."""
+    return data[_first_break(data.removesuffix(b"\n")) + 1 :]
+
+
+def _first_break(data: bytes) -> int:
+    """The index of the byte at which to cut, which is past the end if the data is one word."""
+    firsts = [
+        min((at for at in map(data.find, kind) if at >= 0), default=len(data)) for kind in _BREAKS
+    ]
+    return next((at for at in firsts if at < min(len(data), _NEAR_BYTES)), min(firsts))

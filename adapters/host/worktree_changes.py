@@ -6,10 +6,12 @@ Only new cache files are not work.
 """
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import file_digest
+from itertools import islice
 from pathlib import Path
 
 from ...domain.errors import MissingDependency
@@ -26,12 +28,15 @@ _IDLE_ADMIN_ENTRIES = frozenset(
     {"HEAD", "ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "commondir", "gitdir"}
     | {"index", "logs", "info", "reftable", "config.worktree", INVENTORY}
 )
+BRANCH_PREFIX = "retinue/"
 # The end of the name of a branch that holds the commits which an agent made on no branch.
 DETACHED = "-detached"
+DELETED = "was deleted"
 COMMITS_LISTED = 200
 REFLOG_COMMITS = 1_000
 _MAKE_NO_COMMIT = ("checkout:", "reset:")
 _SWITCH = "checkout: moving from "
+_LEFT_ON_NO_BRANCH = re.compile(f"{_SWITCH}([0-9a-f]{{40,}}) to ")
 # The files that Python and its checkers leave behind just by running, which are nobody's work.
 _CACHE_FOLDERS = (".pytest_cache", ".mypy_cache", ".ruff_cache")
 CACHE_PATTERNS = ("**/__pycache__/*.pyc", *(f"**/{name}/**" for name in _CACHE_FOLDERS))
@@ -68,22 +73,19 @@ class Inventory(Value):
             os.fsync(file.fileno())
         draft.replace(admin / INVENTORY)
 
-    def difference(self, top: Path) -> str | None:
-        """Describes the first difference between the inventory and the files in `top`, if any.
+    def differences(self, top: Path) -> Iterator[tuple[str, str]]:
+        """Yields each file's name in which `top` differs from the inventory, and how it differs.
 
         A file that is new or has changed its size is never opened, because it may be a store in
         use.
         """
         unseen = dict(self.files)
         for name, shape, path in _files(top):
-            before = unseen.pop(name, None)
-            if before is None and is_cache(name):
-                continue
-            if before is None:
-                return f"{name} is new"
-            if not before.startswith(f"{shape} ") or before != f"{shape} {_content(path)}":
-                return f"{name} has changed"
-        return f"{min(unseen)} was deleted" if unseen else None
+            if (before := unseen.pop(name, None)) is None:
+                yield from () if is_cache(name) else [(name, "is new")]
+            elif not before.startswith(f"{shape} ") or before != f"{shape} {_content(path)}":
+                yield name, "has changed"
+        yield from ((name, DELETED) for name in sorted(unseen))
 
 
 def is_cache(name: str) -> bool:
@@ -99,7 +101,7 @@ async def sign_of_work(inventory: Inventory, top: Path, admin: Path, token: str)
     return (
         _in_progress(admin)
         or await _in_history(git, inventory.checkout)
-        or await in_thread(lambda: inventory.difference(top))
+        or await in_thread(lambda: " ".join(next(inventory.differences(top), ())))
         or await _in_index(git, inventory.checkout.base)
     )
 
@@ -152,8 +154,9 @@ async def new_commits(git: Git, checkout: Checkout) -> NewCommits | None:
     Returns None if git cannot list the commits, which is no reason to fail a release.
     """
     try:
-        made = (await _commits_made(git))[:REFLOG_COMMITS]
-        tips = ("HEAD", f"refs/heads/{checkout.branch}", *made)
+        moves = await _moves(git)
+        made = dict.fromkeys(id for id, how in moves if not how.startswith(_MAKE_NO_COMMIT))
+        tips = ("HEAD", f"refs/heads/{checkout.branch}", *islice(made, REFLOG_COMMITS))
         ids = await git(
             "rev-list", "--date-order", f"^{checkout.base}", "--ignore-missing", *tips, "--"
         )
@@ -170,19 +173,39 @@ async def new_commits(git: Git, checkout: Checkout) -> NewCommits | None:
 
 
 async def branch_with_work(git: Git, checkout: Checkout) -> str:
-    """Finds the branch that has the latest commit made in the worktree, or else its current branch.
+    """Finds the branch that has the commits which were made in the worktree.
 
-    If the agent committed on no branch, this makes a branch for those commits.
+    The current branch comes first and the worktree's own comes next, because any other branch may
+    be an experiment that the agent gave up. If the commits are on no branch, this makes one.
     """
     own, current = checkout.branch, await git("branch", "--show-current")
-    if made := [id for id in await _commits_made(git) if id != checkout.base]:
-        holders = await branches_with(git, made[0])
-        for name in (*current, own, *holders):
-            if name in holders:
-                return name
-    if current or await branches_with(git, "HEAD"):
+    moves = await _moves(git)
+    made = [
+        id
+        for id, how in moves
+        if id != checkout.base and not how.startswith(_MAKE_NO_COMMIT) and "Fast-forward" not in how
+    ]
+
+    async def has_work(tip: str) -> bool:
+        new = await git("rev-list", "--ignore-missing", tip, f"^{checkout.base}", "--")
+        return not set(new).isdisjoint(made)
+
+    if not made:
         return current[0] if current else own
-    await git("update-ref", f"refs/heads/{own}{DETACHED}", "HEAD")
+    if not current and await has_work("HEAD"):
+        latest = "HEAD"
+    else:
+        for name in (*current, own):
+            if await has_work(f"refs/heads/{name}"):
+                return name
+        latest = made[0]
+    holders = await branches_with(git, latest)
+    if names := [name for name in holders if name == own or not name.startswith(BRANCH_PREFIX)]:
+        return own if own in names else names[0]
+    left_behind = [found[1] for _, how in moves if (found := _LEFT_ON_NO_BRANCH.match(how))]
+    if latest != "HEAD" and latest not in left_behind:  # The agent has undone its commits.
+        return current[0] if current else own
+    await git("update-ref", f"refs/heads/{own}{DETACHED}", latest)
     return own + DETACHED
 
 
@@ -192,10 +215,15 @@ async def branches_with(git: Git, commit: str) -> list[str]:
     return await git("for-each-ref", *form, "--contains", commit, "refs/heads")
 
 
-async def _commits_made(git: Git) -> list[str]:
-    """Lists the commits that the worktree's reflog shows it to have made, the latest first."""
-    moves = (move.partition(" ") for move in await reflog(git, "%H %gs", "HEAD"))
-    return [*dict.fromkeys(id for id, _, how in moves if not how.startswith(_MAKE_NO_COMMIT))]
+async def branches_visited(git: Git) -> set[str]:
+    """The branches that have been checked out in the worktree."""
+    switches = (how for _, how in await _moves(git) if how.startswith(_SWITCH))
+    return {name for how in switches for name in how.removeprefix(_SWITCH).split(" to ")}
+
+
+async def _moves(git: Git) -> list[tuple[str, str]]:
+    """Lists the commits at which the worktree has been, and how it came to each, latest first."""
+    return [move.partition(" ")[::2] for move in await reflog(git, "%H %gs", "HEAD")]
 
 
 async def reflog(git: Git, fields: str, *refs: str) -> list[str]:
@@ -215,17 +243,17 @@ def _files(top: Path) -> Iterator[tuple[str, str, Path]]:
                 pending.append(path)
             else:
                 shape = f"{stat.filemode(status.st_mode)[:4]} {status.st_size}"
-                yield _text(path.relative_to(top)), shape, path
+                yield escaped(path.relative_to(top)), shape, path
 
 
 def _content(path: Path) -> str:
     """Returns a file's digest, or a symbolic link's target."""
     if path.is_symlink():
-        return _text(path.readlink())
+        return escaped(path.readlink())
     with path.open("rb") as file:
         return file_digest(file, "sha256").hexdigest()
 
 
-def _text(path: Path) -> str:
+def escaped(path: Path) -> str:
     """Returns a path as valid Unicode, escaped so that different paths give different text."""
     return os.fsencode(path).replace(b"\\", b"\\\\").decode(errors="backslashreplace")

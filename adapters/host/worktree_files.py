@@ -16,7 +16,7 @@ from pathlib import Path
 from ..threads import in_thread
 from ..workspace.worktree_paths import WORKTREES
 from .git import AUTHOR, Repository, pointer
-from .worktree_changes import DETACHED, reflog
+from .worktree_changes import BRANCH_PREFIX, DETACHED, reflog
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,7 @@ class WorktreeFiles:
 
     @property
     def branch(self) -> str:
-        return f"retinue/{self.name}"
+        return BRANCH_PREFIX + self.name
 
     @property
     def ref(self) -> str:

@@ -16,9 +16,19 @@ from typing import NamedTuple
 from ...domain.errors import MissingDependency, NotFound, Unsupported
 from ...domain.values.results import Worktree
 from ..config.paths import real
+from ..threads import in_thread
 from ..workspace.worktree_paths import in_worktree, is_checkout
 from .git import AUTHOR, Git, find, repository_at
-from .worktree_changes import CACHE_PATTERNS, branches_with, is_cache
+from .worktree_changes import (
+    BRANCH_PREFIX,
+    CACHE_PATTERNS,
+    DELETED,
+    Inventory,
+    branches_visited,
+    branches_with,
+    escaped,
+    is_cache,
+)
 from .worktree_files import WorktreeFiles
 
 # What each entry of an admin folder shows that git is in the middle of.
@@ -48,6 +58,7 @@ class Target(NamedTuple):
     git: Git
     head: str
     branch: str
+    operation: str | None
 
 
 class TrialMerge(NamedTuple):
@@ -123,7 +134,7 @@ async def read_work(files: WorktreeFiles, branch: str, message: str) -> Work | N
         raise Unsupported(f"the uncommitted changes in {files.top} conflict with {branch}")
     else:
         commit = await _commit(git, trial.tree, (tip, snapshot), message)
-    return Work(files, branch, commit, head, snapshot, left_out, await _operation(git, admin))
+    return Work(files, branch, commit, head, snapshot, left_out, await _operation(git))
 
 
 async def target_for(files: WorktreeFiles, folder: Path) -> Target:
@@ -138,7 +149,9 @@ async def target_for(files: WorktreeFiles, folder: Path) -> Target:
     if found.head is None:
         raise Unsupported(f"the checkout {found.git.folder} has no commit")
     current = await found.git("branch", "--show-current")
-    return Target(found.git, found.head, current[0] if current else "HEAD")
+    return Target(
+        found.git, found.head, current[0] if current else "HEAD", await _operation(found.git)
+    )
 
 
 async def compare(work: Work, target: Target) -> Comparison:
@@ -154,8 +167,8 @@ async def compare(work: Work, target: Target) -> Comparison:
 
 
 async def write_patch(work: Work, comparison: Comparison, file: Path) -> None:
-    prefixes = ("--src-prefix=a/", "--dst-prefix=b/")
-    await work.git(*_PLAIN_DIFF, *prefixes, f"--output={file}", comparison.base, work.commit, "--")
+    form = ("--unified=3", "--src-prefix=a/", "--dst-prefix=b/")
+    await work.git(*_PLAIN_DIFF, *form, f"--output={file}", comparison.base, work.commit, "--")
 
 
 async def merge(work: Work, target: Target, comparison: Comparison, message: str) -> str:
@@ -188,18 +201,44 @@ async def losses(work: Work, target: Target) -> list[str]:
                 found.append(f"the commit {other[:12]}, which is not merged into {target.branch}")
     if work.operation:
         found.append(f"{work.operation} that is not finished")
-    if names := work.left_out:
+    if names := (*work.left_out, *await _hidden_changes(work)):
         more = f" and {len(names) - 3:,} more" if names[3:] else ""
         found.append(f"files that git does not merge: {', '.join(names[:3])}{more}")
     return found
 
 
+async def _hidden_changes(work: Work) -> list[str]:
+    """Names the changed files that git overlooks, and the changes that exist only in the index.
+
+    Git overlooks a file that is marked as unchanged, or that lies in the folder of a submodule.
+    """
+    top, admin = work.files.top, work.files.admin
+    if not (admin and work.head and work.snapshot):
+        return []
+    if (inventory := Inventory.load(admin)) is None:
+        raise NotFound("the record of how it began is gone")
+    git, names = Git(top, "", admin), ("-z", "--name-only")
+    seen = await git.fields("diff-tree", "-r", *names, inventory.checkout.base, work.snapshot)
+    known = {escaped(Path(name)) for name in (*seen, *work.left_out)}
+    hidden = [
+        name
+        for name, how in await in_thread(lambda: list(inventory.differences(top)))
+        if how != DELETED and known.isdisjoint(map(str, (name, *Path(name).parents)))
+    ]
+    staged = await git.fields("diff-index", "--cached", *names, work.head, "--")
+    uncommitted = set(await git.fields("diff-tree", "-r", *names, work.head, work.snapshot))
+    return [*hidden, *(f"{name} (staged)" for name in staged if name not in uncommitted)]
+
+
 async def _is_safe(commit: str, work: Work, target: Target) -> bool:
     """Whether the target has the commit's changes, or a branch of the user's has the commit."""
-    git = work.git
-    holders = await branches_with(git, commit)
-    if any(name != work.branch and not name.startswith("retinue/") for name in holders):
+    git, admin = work.git, work.files.admin
+    visited = await branches_visited(replace(git, admin=admin)) if admin else set()
+    holders = set(await branches_with(git, commit)) - visited - {work.branch}
+    if any(not name.startswith(BRANCH_PREFIX) for name in holders):
         return True
+    if target.operation:  # The user may still abort it.
+        return False
     return await _adds_nothing(git, await _try_merge(git, target.head, commit), target)
 
 
@@ -214,6 +253,7 @@ async def _snapshot(git: Git, admin: Path, head: str, message: str) -> tuple[str
         copied = replace(git, variables={"GIT_INDEX_FILE": f"{folder}/index"})
         if (admin / "index").exists():
             shutil.copy2(admin / "index", folder)  # Git compares the files' times with the index's.
+        await copied("add", "--update", allowed=(1,))
         excluded = (f":(exclude,glob){pattern}" for pattern in CACHE_PATTERNS)
         await copied("add", "--all", "--no-warn-embedded-repo", "--", ".", *excluded, allowed=(1,))
         [tree] = await copied("write-tree")
@@ -236,9 +276,10 @@ def _holds_only_caches(top: Path, name: str) -> bool:
     return all(is_cache(each.relative_to(top).as_posix()) for each in files)
 
 
-async def _operation(git: Git, admin: Path) -> str | None:
+async def _operation(git: Git) -> str | None:
+    """Names what the checkout is in the middle of, if anything."""
     for entry, operation in _OPERATIONS.items():
-        if (admin / entry).exists():
+        if git.admin and (git.admin / entry).exists():
             return operation
     return "a merge" if await git("ls-files", "--unmerged") else None
 

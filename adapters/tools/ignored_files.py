@@ -21,7 +21,7 @@ from .read_only_shell import GIT_SETTINGS, GIT_VARIABLES, search_path
 # All the questions of one search share this time. A pattern with many stars can keep git busy for
 # hours, and an ignore file that is a named pipe can block git for good.
 GIT_SECONDS = 8.0
-# If a file with this name would be ignored in a folder, the whole folder counts as ignored.
+# This name stands for the files that no rule picks out by their names.
 _ANY_NAME = "any-name.of-any-kind"
 
 
@@ -71,7 +71,7 @@ class IgnoredFiles:
     def _hides_the_workspace(self, top: Path) -> bool:
         """Whether a checkout ignores the whole workspace, as one for a home folder may."""
         try:
-            return top in self._root.parents and self._is_ignored(top, self._root)
+            return top in self._root.parents and self._matches_a_rule(top, self._root / _ANY_NAME)
         except _GitFailed as failure:
             self.failure = str(failure)
             return False
@@ -94,7 +94,17 @@ class IgnoredFiles:
             self._answers[folder] = paths
 
     def _is_ignored(self, top: Path, folder: Path) -> bool:
-        return bool(self._git(top, folder, "check-ignore", "--no-index", _ANY_NAME))
+        """Whether a folder is ignored, or its files are, as by `logs/*`.
+
+        Rules that ignore every file but those of a list say nothing about one folder.
+        """
+        inside, at_the_top = folder / _ANY_NAME, top / _ANY_NAME
+        if not self._matches_a_rule(top, inside):
+            return False
+        return not self._matches_a_rule(top, at_the_top) or self._matches_a_rule(top, folder)
+
+    def _matches_a_rule(self, top: Path, path: Path) -> bool:
+        return bool(self._git(top, top, "check-ignore", "--no-index", "--", str(path)))
 
     def _git(self, top: Path, folder: Path, *arguments: str) -> bytes:
         """Runs git in `folder`, with `top` as the top of its checkout, and returns the output."""

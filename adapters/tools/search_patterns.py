@@ -79,6 +79,8 @@ class PatternSearch:
 
         flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.FORCEUNIX
         if at_any_depth:
+            # A glob that rules a folder out also rules out the files in it.
+            patterns += tuple(f"{each.rstrip('/')}/**" for each in patterns if each[:1] == "!")
             patterns = tuple(
                 f"{'!' * each.startswith('!')}**/{each.removeprefix('!')}" for each in patterns
             )

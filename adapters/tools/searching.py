@@ -111,7 +111,8 @@ def grep(
             return NO_MATCHES
         with workspace.open(path) as file, _in_time("pattern"):
             return _page(matcher.results(workspace.name(start), file), offset, head_limit)
-    scope = _grep_scope(workspace, path, search, separate_globs(glob), type)
+    relative_glob = glob.replace(f"{workspace.root}/", "")
+    scope = _grep_scope(workspace, path, search, separate_globs(relative_glob), type)
     with _in_time("pattern, path or glob"):
         page = _page(_in_files(workspace, scope.files(), matcher), offset, head_limit)
     unknown = f"[The type {type} is not known, so the files named *.{type} were searched.]"

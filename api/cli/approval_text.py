@@ -8,7 +8,7 @@ from difflib import unified_diff
 from itertools import islice
 from pathlib import Path
 
-from ..adapters.config.documents import read_text
+from ..adapters.config.documents import FILE_BYTES
 from ..adapters.config.paths import real
 from ..adapters.workspace.worktree_paths import in_worktree
 from ..domain.decisions.tool_calls.approvals import Approval
@@ -71,6 +71,7 @@ def _diff(approval: Approval) -> list[str]:
         after = arguments["content"]
     else:
         old, new = arguments["old_string"], arguments["new_string"]
+        before = before and before.removeprefix("\ufeff").replace("\r\n", "\n")  # Edit keeps these.
         count = before.count(old) if before and old and before.count("\n") < DIFF_LINES else 0
         if before and (count == 1 or (count and arguments.get("replace_all") is True)):
             after = before.replace(old, new)
@@ -84,7 +85,9 @@ def _diff(approval: Approval) -> list[str]:
 
 
 def _lines(text: str) -> list[str]:
-    return printable(text).removesuffix("\n").split("\n") if text else []
+    """The lines of a text, with carriage returns and a byte order mark made visible."""
+    visible = printable(text.replace("\r", r"\r").replace("\ufeff", r"\ufeff"))
+    return visible.removesuffix("\n").split("\n") if text else []
 
 
 def _present_text(workspace: str | None, file_path: str) -> str | None:
@@ -95,5 +98,8 @@ def _present_text(workspace: str | None, file_path: str) -> str | None:
             # Closing a file of an open SQLite store would release this process's locks on it.
             is_of_a_store = path.name.endswith("-shm") or Path(f"{path}-shm").exists()
             if path.is_relative_to(workspace) and not is_of_a_store:
-                return read_text(path) if path.exists() else ""
+                if not path.exists():
+                    return ""
+                if path.is_file() and path.stat().st_size <= FILE_BYTES:
+                    return path.read_bytes().decode()
     return None

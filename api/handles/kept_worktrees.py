@@ -97,6 +97,10 @@ async def merge(owner: WorktreeOwner, folder: Path) -> tuple[WorktreeRow, str | 
             f"the worktree {row.path} is in the middle of {work.operation}. Have {owner.label!r}"
             " finish that, or finish it there yourself"
         )
+    if target.operation:
+        raise Unsupported(
+            f"your checkout is in the middle of {target.operation}; finish that first"
+        )
     if row.state != "unmerged":
         return row, None
     try:

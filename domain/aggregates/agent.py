@@ -93,6 +93,9 @@ class Agent:
     has_last_word: bool = False
     # The structured result that was accepted for the latest request, until a run completes with it.
     structured: JsonObject | None = None
+    # The ids of the steering messages that the current or last run has read. An attempt begins with
+    # those of the child that it resumes.
+    steered_by: list[str] = field(default_factory=list)
     has_background_children: bool = False
     # The version of the latest summary (`context.replaced`).
     replaced_at: int = 0
@@ -298,6 +301,7 @@ class Agent:
         self.key, self.borrowed_branch = event.key, event.workspace_branch
         if event.seed:
             self.steps, self.attempts = event.seed.steps, event.seed.attempts
+            self.steered_by = list(event.seed.steered_by)
         if kept := event.worktree:
             self.ledger = OwnedResources({}, kept.checkout, kept.host, kept.made_by)
 
@@ -351,6 +355,7 @@ class Agent:
         else:
             self.run = Run(event.run, event.engine)
             self.request_at, self.request_was_discarded, self.began_turn = 0, False, False
+            self.steered_by = [] if self.runs else self.steered_by
         self.runs += 1
 
     def _run_claimed(self, event: e.RunClaimed) -> None:
@@ -641,15 +646,20 @@ class Agent:
                 if self.run and (self.route == "root" or mail.kind == "followup"):
                     self.run.answers.append(message_id)
                 if steers and read:
-                    self._take_steering(mail)
+                    self._take_steering(message_id)
                 elif not mail.joins:
                     self._take_request(mail, read=read)
 
-    def _take_steering(self, message: InboxItem) -> None:
-        """Reopens the turn, because an answer from before the message may no longer hold."""
-        run = self.live_run
-        run.steered_at.append(message.version)
-        self.open_turn.answered, self.structured, run.structured = False, None, None
+    def _take_steering(self, message_id: str) -> None:
+        """Reopens the turn, because an answer from before the message may no longer hold.
+
+        As with any request, the limit on the turn's steps begins again.
+        """
+        run, turn = self.live_run, self.open_turn
+        self.steered_by.append(message_id)
+        if run.structured is not None:
+            run.output, run.output_at = "", None
+        turn.answered, turn.steps, self.structured, run.structured = False, 0, None, None
 
     def _take_request(self, request: InboxItem, *, read: bool) -> None:
         """Notes what a resume goes on from. A stop may discard that after the run has ended."""

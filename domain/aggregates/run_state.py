@@ -71,8 +71,6 @@ class Run:
     structured: JsonObject | None = None
     # The ids of the prompts and follow-ups that get this run's result.
     answers: list[str] = field(default_factory=list)
-    # The versions of the steering messages that the run has read.
-    steered_at: list[int] = field(default_factory=list)
     # The version of the `hook.started` that has no outcome yet, or 0.
     hook_at: int = 0
     # In a branch: the position of the recorded answer that those hooks wait for.

@@ -96,6 +96,7 @@ def next_attempt(context: QueryContext, earlier: Agent) -> tuple[dict[str, Any],
         unread=(*earlier.inbox.news, *earlier.inbox.orders),
         steps=earlier.steps,
         attempts=earlier.attempts,
+        steered_by=(*earlier.steered_by, *earlier.inbox.orders),
     )
     request = _going_on(earlier, result)
     if earlier.has_background_children:

@@ -30,6 +30,12 @@ from ..values.schemas import differ_only_in_wording
 from . import budgets, placement, places
 from .context import DecisionContext, QueryContext
 
+# A steering message begins with this if the turn must end with a structured result.
+RESULT_AGAIN = (
+    "If you have already given your structured result, it no longer counts. Deal with the following"
+    " message, and then give the result again, even if it is the same."
+)
+
 
 class Prompt(Value):
     """A request to an agent. `key` is the digest of the caller's idempotency key.
@@ -80,6 +86,7 @@ def send(context: DecisionContext, sender: str, recipient: str, prompt: Prompt) 
     check_can_receive(context, agent)
     if agent.parent is None:
         prompt = _for_the_turn(agent, prompt) if steers else prompt.for_type(preset.definition)
+    preface = None if agent.runs or not preset.definition else preset.definition.initial_prompt
     return accept(
         context,
         agent,
@@ -90,7 +97,7 @@ def send(context: DecisionContext, sender: str, recipient: str, prompt: Prompt) 
         key=prompt.key,
         by=prompt.by,
         traceparent=prompt.traceparent,
-        preface=None if agent.runs or not preset.definition else preset.definition.initial_prompt,
+        preface=RESULT_AGAIN if steers and agent.output_schema is not None else preface,
         steers=steers,
     )
 

@@ -62,7 +62,7 @@ def request(context: DecisionContext, agent: Agent, turn: Turn, exhausted: str |
     `exhausted` says which budget is used up, if any is.
     """
     preset = context.preset(agent.root, turn.preset)
-    if ending := _why_forbidden(turn, preset, exhausted):
+    if ending := _why_forbidden(0 if agent.inbox.steering else turn.steps, preset, exhausted):
         return fail(context, agent, ending)
     if not places.take(context, agent):
         return None
@@ -80,12 +80,12 @@ def request(context: DecisionContext, agent: Agent, turn: Turn, exhausted: str |
     return None
 
 
-def _why_forbidden(turn: Turn, preset: Preset, exhausted: str | None) -> Ending | None:
+def _why_forbidden(steps: int, preset: Preset, exhausted: str | None) -> Ending | None:
     if exhausted:
         return failure("budget_exceeded", exhausted)
-    if turn.steps >= (limit := preset.limits.steps_per_turn):
+    if steps >= (limit := preset.limits.steps_per_turn):
         return failure("step_limit", f"the turn reached steps_per_turn, {limit}")
-    if preset.definition and turn.steps >= (limit := preset.definition.max_turns or limit):
+    if preset.definition and steps >= (limit := preset.definition.max_turns or limit):
         return failure("step_limit", f"the turn reached maxTurns, {limit}")
     return None
 

@@ -68,7 +68,8 @@ def end_run(context: DecisionContext, agent: Agent, ending: Ending) -> None:
 
 def _steering_quoted(context: DecisionContext, agent: Agent) -> tuple[str, ...]:
     """The beginnings of the latest steering messages that the run has read."""
-    events = (context.event(agent.id, at) for at in agent.live_run.steered_at[-STEERING_QUOTED:])
+    latest = agent.steered_by[-STEERING_QUOTED:]
+    events = (context.event(*ids.split_message_id(message_id)) for message_id in latest)
     return tuple(
         truncate(text_of(each.parts), QUOTE_BYTES) or "(an attachment)"
         for each in events

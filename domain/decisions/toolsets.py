@@ -58,12 +58,12 @@ def toolset_for(
     schema = None if agent.output_schema is None else to_json(agent.output_schema)
     closing, has_room_below = "", False
     if briefing := preset.briefing:
-        # A fork keeps its parent's instructions, so that the prompt cache covers the history that
+        # A fork of the root keeps the root's role, so that the prompt cache covers the history that
         # it inherits. Its prompt tells the fork that it is a child.
         is_root = agent.parent is None or (agent.is_fork and agent.depth == 1)
         place = _place(agent, preset) if with_place else None
         closing = briefing.closing(is_root=is_root, place=place)
-        has_room_below = agent.depth < preset.max_depth
+        has_room_below = agent.is_fork or agent.depth < preset.max_depth
     reports = agent.route == "continuable"
     return _build(preset, reports, _member(agent), schema, closing, has_room_below, wording)
 
@@ -145,7 +145,9 @@ def _build(
         if name in servers
     ]
     may_delegate = has_room_below and any(spec.builtin == "subagent" for spec in tools.values())
-    opening = preset.briefing.opening(may_delegate=may_delegate) if preset.briefing else ""
+    opening = ""
+    if briefing := preset.briefing:
+        opening = briefing.opening(may_delegate=may_delegate, only_delegates=preset.coordinator)
     paragraphs = (opening, preset.system_prompt(wording), *advice, closing)
     return _with_digest(preset, "\n\n".join(filter(None, paragraphs)), tools, held_back)
 

@@ -92,7 +92,8 @@ class Seed(Value):
     `version` is where that turn ended. `replaced_at` is the version of the summary
     (`context.replaced`) that was in force there, or 0. An attempt that resumes a child also starts
     with the messages in `unread`, which that child never came to read. Its counts of `steps`, and
-    of `attempts` at the next step, go on from that child's.
+    of `attempts` at the next step, go on from that child's, and its result quotes the steering
+    messages in `steered_by`.
     """
 
     stream: str
@@ -101,6 +102,7 @@ class Seed(Value):
     unread: tuple[str, ...] = added(())
     steps: int = added(0)
     attempts: int = added(0)
+    steered_by: tuple[str, ...] = added(())
 
 
 class KeptWorktree(Value):

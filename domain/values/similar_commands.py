@@ -25,22 +25,30 @@ _STARTS = (
     _CHECKER,
     rf"(?:npx|bundle exec|(?:uv|poetry|pdm) run) {_CHECKER}",
     rf"(?:(?:uv|poetry|pdm) run |\.?venv/bin/)?python[\d.]* -m {_CHECKER}",
-    rf"(?:python[\d.]*|node|ruby|bash|sh) {_SCRIPT}\.(?:py|[cm]?js|rb|sh)",
     rf"(?:\.?venv/bin|node_modules/\.bin)/{_CHECKER}",
     rf"(?:make|just|mvn|gradle|\./gradlew|\./mvnw|(?:npm|pnpm|yarn|bun) run) {_NAME}",
     r"(?:npm|pnpm|yarn|bun) test",
     r"(?:cargo|go|dotnet|swift) (?:build|test|check|clippy|vet|fmt|format)",
-    r"git (?:add|commit|status|diff|log|show|mv|merge)",
-    rf"{_SCRIPT}\.sh",
+    r"git (?:add|commit|status|merge)",
     r"mkdir|touch",
 )
 _START = re.compile(rf"(?:{'|'.join(_STARTS)})(?= |$)", re.ASCII)
+# A script's first argument often chooses what it does, as in `manage.py test`.
+_SCRIPT_CALL = re.compile(
+    rf"(?:(?:python[\d.]*|node|ruby|bash|sh) {_SCRIPT}\.(?:py|[cm]?js|rb|sh)|{_SCRIPT}\.sh)"
+    r"(?:$|( [\w./:=-]+)(?= |$))",
+    re.ASCII,
+)
 
 
 def rule_for(command: Subject) -> str | None:
-    """The rule for this command with any further arguments, if such a rule is sensible."""
-    found = _START.match(command.wrapped or command.text)
-    return f"Bash({found[0]} *)" if found else None
+    """The rule for this command and its like, if such a rule is sensible."""
+    text = command.wrapped or command.text
+    if found := _START.match(text):
+        return f"Bash({found[0]} *)"
+    if found := _SCRIPT_CALL.match(text):
+        return f"Bash({found[0]} *)" if found[1] else f"Bash({found[0]})"
+    return None
 
 
 def needed_rules(

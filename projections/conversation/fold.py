@@ -56,6 +56,8 @@ class Conversation:
             self.version, self._to_skip = replaced.upto, replaced.plus
         # This holds the model's latest token count, and the number of messages that it covered.
         self.counted = 0, 0
+        # The index of the first steering message that the model has not responded to, if any.
+        self.steered_from: int | None = None
         self._history = history
         self._unread: dict[str, e.MessageAccepted] = {}
         self._calls: list[ToolCall] = []
@@ -78,6 +80,7 @@ class Conversation:
             self._note = event.note
         elif type(event) is e.ModelResponded:
             self._add_response(event.parts)
+            self.steered_from = None
             self.counted = event.usage.total_tokens, len(self.messages)
         elif type(event) is e.ContextReplaced or type(event) is e.PresetChanged:
             self.counted = 0, 0
@@ -103,7 +106,10 @@ class Conversation:
 
     def read(self, message_id: str) -> None:
         """Appends a message from the inbox. A request to resume may have nothing to say."""
-        if (message := self._user_message(self._take(message_id))).parts:
+        accepted = self._take(message_id)
+        if accepted.steers and self.steered_from is None and not self._to_skip:
+            self.steered_from = len(self.messages)
+        if (message := self._user_message(accepted)).parts:
             self.add(message)
 
     def inherit(self, seed: "Conversation") -> None:

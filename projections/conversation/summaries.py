@@ -90,13 +90,15 @@ def _first_to_keep(conversation: Conversation) -> int:
     """Returns the index of the first message that a summary must not replace.
 
     That is the first message of the current turn that has an attachment, because a summary cannot
-    stand in for an attachment. If there is no such message, it is the last message.
+    stand in for an attachment. If there is no such message, it is the last message, or a steering
+    message that the model has yet to see.
     """
-    messages = conversation.messages
-    for at in range(bisect_left(conversation.origins, conversation.turn_began), len(messages)):
+    messages, steered_from = conversation.messages, conversation.steered_from
+    last = len(messages) - 1 if steered_from is None else steered_from
+    for at in range(bisect_left(conversation.origins, conversation.turn_began), last):
         if any(part.type == "media" for part in messages[at].parts):
             return at
-    return len(messages) - 1
+    return last
 
 
 def cut_before(conversation: Conversation, index: int) -> tuple[int, int]:

@@ -178,6 +178,8 @@ class Entry:
     tree_usage: Usage = NO_USAGE
     run_usage: Usage = NO_USAGE
     worktree: Worktree | None = None
+    # A kept worktree that a later run could not use. It may still hold work.
+    unusable_worktree: Worktree | None = None
     # These are the worktrees that were kept in the agent's subtree during the current run.
     run_worktrees: tuple[Worktree, ...] = ()
 

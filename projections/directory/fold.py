@@ -429,10 +429,13 @@ class Directory:
     def _resource_released(self, entry: Entry, event: e.ResourceReleased) -> None:
         _drop(entry.chores, event.id)
         if event.kind == "worktree":
+            earlier = entry.worktree or entry.unusable_worktree
             self._set_worktree(entry, event.checkout.shown if event.checkout else None)
+            entry.unusable_worktree = earlier if event.fate == "failed" else None
 
     def _worktree_removed(self, entry: Entry, event: e.WorktreeRemoved) -> None:
         self._set_worktree(entry, None)
+        entry.unusable_worktree = None
 
     def _set_worktree(self, entry: Entry, kept: Worktree | None) -> None:
         """Sets the agent's kept worktree, which the results of its running ancestors list too."""

@@ -34,7 +34,7 @@ def owners(tables: ProjectionStore, within: str | None = None) -> list[WorktreeO
     """Lists the worktrees of an agent's subtree or of every tree, in the order of their agents."""
     directory = Directory(tables)
     selection = Selection(within=within and directory.get(within).path)
-    return _by_path((e, e.worktree) for e in directory.select(selection) if e.worktree)
+    return _by_path((each, kept) for each in directory.select(selection) if (kept := _kept(each)))
 
 
 def former_owners(tables: ProjectionStore) -> list[WorktreeOwner]:
@@ -45,15 +45,15 @@ def former_owners(tables: ProjectionStore) -> list[WorktreeOwner]:
     directory, found = Directory(tables), []
     for row in filterfalse(is_blank, log_rows(tables, 0, [WorktreeRemoved.type])):
         record, entry = decode_row(row), directory.find(row.stream)
-        if (
-            entry
-            and not (entry.worktree or entry.run)
-            and isinstance(record.event, WorktreeRemoved)
-        ):
+        if entry and not (_kept(entry) or entry.run) and isinstance(record.event, WorktreeRemoved):
             origin = read_origin(tables, directory.find(entry.root))
             if origin is None or row.position > origin.position:
                 found.append((entry, record.event.worktree))
     return _by_path(found)
+
+
+def _kept(entry: Entry) -> Worktree | None:
+    return entry.worktree or entry.unusable_worktree
 
 
 def _by_path(found: Iterable[tuple[Entry, Worktree]]) -> list[WorktreeOwner]:
@@ -68,6 +68,6 @@ def _by_path(found: Iterable[tuple[Entry, Worktree]]) -> list[WorktreeOwner]:
             worktree,
             (*(earlier.attempts if earlier else ()), entry.id),
             bool(entry.run or entry.live_descendants),
-            entry.worktree is None,
+            _kept(entry) is None,
         )
     return list(by_path.values())

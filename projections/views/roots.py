@@ -20,10 +20,14 @@ def select_roots(tables: ProjectionStore, selection: RootSelection) -> Iterator[
 
 
 def latest_root_in(tables: ProjectionStore, workspace: str) -> str | None:
-    """The name of the root that was last created with this workspace, other than by an import."""
+    """The name of the root that was last created with this workspace, other than by an import.
+
+    A root that has had a prompt comes before one that only holds children, as that of `spawn` does.
+    """
     roots = select_roots(tables, RootSelection())
-    names = [root.label for root in roots if root.project == workspace and not root.imported]
-    return names[-1] if names else None
+    here = (root for root in roots if root.project == workspace and not root.imported)
+    latest = max(here, key=lambda root: (bool(root.run or root.status), root.path), default=None)
+    return latest.label if latest else None
 
 
 def path_of_root(tables: ProjectionStore, root_id: str) -> str:

@@ -137,3 +137,10 @@ async def test_a_branch_in_another_folder_reuses_the_answers(repository, path, t
     options = {"model": (model := Script()), "workspace": make_repository(tmp_path / "other")}
     made = await retinue.branch(path, "lead", into=tmp_path / "b.db", **options)
     assert (made.result.output, model.requests) == ("Over.", {})
+
+
+async def test_a_coordinator_is_told_how_to_delegate_but_not_to_hold_back(repository):
+    async with opened(":memory:", repository, model := Script()) as engine:
+        await (await engine.root("lead", coordinator=True)).run("Go.")
+    instructions = model.requests["lead"][0].instructions
+    assert "Tell it the goal" in instructions and "Do not delegate" not in instructions

@@ -153,7 +153,7 @@ def test_three_children_are_watched_steered_merged_and_cleaned_up(shells, bakery
     bakers.may_go["menu"].set()
     asked = narrow.shows(r"\[e\]xact, \[n\]o:")
     assert "It works in a worktree: .retinue/worktrees/" in asked
-    assert "Always allow Bash(./check.sh *) and Bash(git commit *)" in asked
+    assert "Always allow Bash(./check.sh) and Bash(git commit *)" in asked
     narrow.keys("a", "Enter")
     bakers.may_go["prices"].set()
     narrow.shows(r"├─ menu .*completed.*\n├─ prices .*completed")

@@ -25,7 +25,7 @@ AGENT_TOOLS = TREE_TOOLS | TEAM_TOOLS
 # Checking a result may run the user's validators, so the engine runs this one like any other tool.
 _STRUCTURED_OUTPUT = ToolSpec(
     name="structured_output",
-    description="Give your final result. You must call this once; doing so ends your turn.",
+    description="Give your final result. You must call this to finish; doing so ends your turn.",
     parameters={},
     effect="read",
     builtin="structured_output",

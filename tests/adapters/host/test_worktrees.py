@@ -96,7 +96,9 @@ async def test_any_sign_of_work_or_any_doubt_keeps_the_worktree(main):
         sh(checkout.path, script)
     fates = await asyncio.gather(*(release(main, Path(c.path).name, c, TOKEN) for c in checkouts))
     for checkout, fate, (script, detail) in zip(checkouts, fates, WORK.items(), strict=True):
-        assert (fate.fate, fate.checkout) == ("kept", checkout), script
+        assert (fate.fate, fate.checkout.with_work_on(checkout.branch)) == ("kept", checkout), (
+            script
+        )
         assert detail in fate.detail, script
         assert Path(checkout.path, "sub/b").exists()
 

@@ -175,3 +175,18 @@ async def test_a_search_says_so_if_git_is_missing_or_fails(checkout, monkeypatch
     assert await found(checkout) == (["a.log"], note.format("git could not read the repository"))
     monkeypatch.setenv("PATH", str(tmp_path))
     assert await found(checkout) == (["a.log"], note.format("git is not installed"))
+
+
+async def test_rules_that_list_what_is_not_ignored_apply_in_a_named_folder(folder):
+    fill(folder, "*\n!*/\n!*.py\nbuild/\n", "src/a.py", "src/build/b.py", "src/notes")
+    for named in ({"path": "src"}, {"glob": "src/**"}):
+        files, note = await found(folder, **named)
+        assert files == ["src/a.py"] and "src/build/" in note
+    assert (await found(folder, path="src/build"))[0] == ["src/build/b.py"]
+
+
+async def test_a_glob_can_rule_a_folder_out_or_be_absolute(folder, tmp_path):
+    fill(folder, "", "src/a", "tests/deep/b")
+    [top] = {path.parent for path in tmp_path.resolve().rglob("src")}
+    for glob in ("!tests", "!tests/", "!**/deep", f"{top}/src/*"):
+        assert (await found(folder, glob=glob))[0] == ["src/a"], glob

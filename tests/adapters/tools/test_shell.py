@@ -220,3 +220,11 @@ def test_the_manual_lists_the_toolchain_variables():
     page = (PROJECT / "docs/reference/tools.md").read_text().partition("### Environment")[2]
     rows = "".join(line for line in page.splitlines() if line.startswith("|"))
     assert tuple(re.findall(r"`(\w+)`", rows)) == TOOLCHAIN_VARIABLES
+
+
+@pytest.mark.contract("WORK-2")
+async def test_one_long_line_keeps_both_of_its_ends(repository):
+    results, _ = await ran(repository, "seq -s, 20000", "echo 200; seq -s' ' 20000; echo done")
+    for each in results:
+        assert 29_000 < len(each.text) < 30_500
+        assert re.search(r"\b1.2.3.*left out.*19999.20000", each.text, re.DOTALL)

@@ -73,7 +73,11 @@ def test_an_edit_or_a_write_is_shown_as_a_diff_of_the_file(tmp_path):
     change = ["file_path: menu", "@@ -1,2 +1,2 @@", " rye", "-lof", r"+loaf\x1b[2J"]
     edit = {"old_string": "lof", "new_string": "loaf\x1b[2J"}
     assert asking_for("Edit", tmp_path, file_path="menu", **edit) == change
-    assert asking_for("Write", tmp_path, file_path="menu", content="rye\nloaf\x1b[2J\n") == change
+    assert asking_for("Write", tmp_path, file_path="menu", content="rye\nlof\r\n")[2:] == [
+        r"-\ufeffrye\r",
+        "+rye",
+        r" lof\r",
+    ]
     assert asking_for("Write", tmp_path, file_path="new", content="a")[1:] == [
         "@@ -0,0 +1 @@",
         "+a",

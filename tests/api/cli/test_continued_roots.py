@@ -27,6 +27,7 @@ def test_continue_takes_the_latest_root_of_this_folder(cli):
     cli("spawn", "third.")
     assert "never had a prompt" in cli("run", "--continue", status=2).err
     cli.folder = top
+    cli("spawn", "fourth.")
     assert cli("run", "--continue", "More.").out == "After second.\n"
     assert "does not go with --root" in cli("run", "--continue", "--root", "r", status=2).err
 

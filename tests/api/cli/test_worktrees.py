@@ -68,7 +68,7 @@ def shop(cli):
 def test_committed_and_uncommitted_work_is_listed_compared_merged_and_removed(cli, shop):
     assert "No worktree" in (shop.work("true", "idle") and cli("worktrees").err)
     shop.work(f"echo rye >menu; {COMMIT}; echo 2 >notes.txt; printf '\\xff\\n' >'a b'")
-    before = sh(shop.paths["menu"], STATE)
+    before = sh(shop.paths["menu"], f"git config diff.context 0; {STATE}")
     [row] = cli("worktrees", "--json").json
     assert (row["label"], row["state"], row["into"]) == ("menu", "unmerged", "main")
     assert (row["commits"], row["uncommitted"]) == (1, True)
@@ -140,6 +140,11 @@ def test_a_merge_never_overwrites_the_users_uncommitted_file(cli, shop, name):
         (f"{COMMIT}; git branch -m renamed", "renamed"),
         (f"{COMMIT}; git checkout -qb elsewhere main", "retinue/{}"),
         (f"git checkout -q --detach; {COMMIT}", "retinue/{}-detached"),
+        (f"git checkout -q --detach; {COMMIT}; git checkout -q -", "retinue/{}-detached"),
+        (
+            f"{COMMIT}; git checkout -qb try; echo 1 >menu; {COMMIT}; git checkout -q -",
+            "retinue/{}",
+        ),
         ("git checkout -qb own", "own"),
     ],
 )
@@ -158,6 +163,8 @@ def test_a_result_names_the_branch_that_holds_the_work(cli, shop, script, branch
     [
         ("echo 1 >report.log", "does not merge: report.log"),
         ("mkdir __pycache__; echo 1 >__pycache__/notes", "not merged into main"),
+        ("git update-index --assume-unchanged notes.txt; echo 2 >notes.txt", "notes.txt"),
+        ("echo 2 >notes.txt; git add .; echo first >notes.txt", "notes.txt (staged)"),
         ("git init -q inner; echo 1 >inner/a", "inner"),
         (
             f"echo 1 >a; {COMMIT}; git checkout -qb own main; git commit -qm 2 --allow-empty",
@@ -202,6 +209,7 @@ def test_after_a_clean_up_with_git_a_follow_up_gets_a_new_worktree(cli, shop, th
     sh(shop.main, f"git worktree remove {kept.path}")
     assert cli("worktrees", "--json").json[0]["commits"] == 1
     assert "retinue worktrees remove" in shop.work("true").diagnostic
+    assert "+rye" in cli("worktrees", "diff", "menu").out
     sh(shop.main, then.format(kept.branch))
     assert [row for row in cli("worktrees", "--json").json if row["state"] != "merged"] == []
     assert shop.work("echo 2 >more").worktrees == (kept,)
@@ -212,6 +220,7 @@ def test_after_a_clean_up_with_git_a_follow_up_gets_a_new_worktree(cli, shop, th
 def test_a_worktree_whose_folder_was_deleted_can_still_be_merged_and_removed(cli, shop):
     shop.work(f"echo rye >menu; {COMMIT}")
     shutil.rmtree(shop.paths["menu"])
+    assert shop.work("true").error_code == "worktree_failed"
     cli("worktrees", "merge", "menu"), cli("worktrees", "remove", "menu")
     assert shop.work("cat menu").status == "completed" and shop.left() == []
 
@@ -263,3 +272,25 @@ def test_a_removal_that_was_cut_short_is_listed_and_can_be_repeated(cli, shop, m
     assert [row["label"] for row in cli("worktrees", "--json").json] == ["menu"]
     cli("worktrees", "remove", "menu", "--force")
     assert shop.left() == [] and cli("worktrees", "--json").json == []
+
+
+def test_a_file_in_a_submodules_folder_or_a_tracked_cache_is_work(cli, shop):
+    module = "git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),lib"
+    sh(shop.main, f"mkdir lib .mypy_cache; touch .mypy_cache/a; {module}; {COMMIT}")
+    shop.work("echo fix >lib/new.c; echo 2 >.mypy_cache/a")
+    assert [each["path"] for each in cli("worktrees", "merge", "menu", "--json").json["files"]] == [
+        ".mypy_cache/a"
+    ]
+    assert "lib/new.c" in cli("worktrees", "remove", "menu", status=2).err
+
+
+def test_a_branch_that_the_child_only_looked_at_is_not_its_work(shop):
+    sh(shop.main, f"git checkout -qb dev; touch draft; {COMMIT}; git checkout -q main")
+    result = shop.work("git merge dev; git reset --hard main; echo rye >menu")
+    assert result.worktrees[0].branch == f"retinue/{result.agent_id}"
+
+
+def test_nothing_is_merged_into_a_checkout_that_is_being_rebased(cli, shop):
+    shop.work("echo rye >menu")
+    sh(shop.main, "git rebase --exec false HEAD~ || true")
+    assert "middle of a rebase" in cli("worktrees", "merge", "menu", status=2).err

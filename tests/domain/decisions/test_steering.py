@@ -6,6 +6,7 @@ import pytest
 
 from retinue.domain.decisions import control, waits
 from retinue.domain.events import OPERATOR
+from retinue.domain.presets.preset import Limits
 from retinue.domain.presets.providers import ProviderSpec
 from retinue.domain.versions.old_versions import rules_of
 from support.decisions import ROOT, Given, call, in_background, prompt_of, subagent
@@ -126,3 +127,15 @@ def test_the_first_rules_knew_no_steering():
     tree = Given().set(rules=rules_of(1)).prompt().respond("lead", in_background("child"))
     tree.respond("lead", call("send_message", agent_id=tree["child"].id, message="A", steer=False))
     assert tree.events[1].outcome == "error" and not tree["child"].inbox
+
+
+def test_a_steering_message_on_the_last_allowed_step_gets_its_own_steps():
+    tree = steer(Given(limits=Limits(steps_per_turn=1)).start("child")).respond("child", "Early.")
+    assert tree.respond("child", "Turned.")["child"].result.status == "completed"
+
+
+def test_the_text_beside_a_discarded_structured_result_is_not_the_output():
+    tree = steer(Given().prompt(output_schema=COUNT), "lead")
+    tree.respond("lead", "There are 9.", call("structured_output", count=9)).finish("lead", 0)
+    tree.respond("lead", call("structured_output", count=2)).finish("lead", 0)
+    assert (tree["lead"].result.output, tree["lead"].result.structured) == ("", {"count": 2})

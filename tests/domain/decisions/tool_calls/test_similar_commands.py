@@ -36,7 +36,9 @@ class WithRealCommands(Given):
         ("uv run ruff check .", ["uv run ruff"]),
         ("npm run build -- --fast", ["npm run build"]),
         ("make test", ["make test"]),
-        ("./scripts/check.sh menu", ["./scripts/check.sh"]),
+        ("./scripts/check.sh menu", ["./scripts/check.sh menu"]),
+        ("python manage.py test menu", ["python manage.py test"]),
+        *((command, []) for command in ("git log --output=x", "git mv a b")),
         ("git add -A && git commit -m 'Mend the menu'", ["git add", "git commit"]),
         *((command, []) for command in ("rm -rf build", "git push", "sudo pytest", "make")),
         *((command, []) for command in ("python -c 1", "python -m pip install x", "pytestx")),
@@ -47,6 +49,10 @@ class WithRealCommands(Given):
 def test_rules_are_offered_only_for_everyday_commands(command, starts):
     offered = WithRealCommands().prompt().run(command)
     assert offered == tuple(f"Bash({start} *)" for start in starts)
+
+
+def test_the_rule_for_a_script_without_arguments_allows_none():
+    assert WithRealCommands().prompt().run("./deploy.sh") == ("Bash(./deploy.sh)",)
 
 
 def test_only_the_rules_that_are_missing_are_offered():
