@@ -16,17 +16,10 @@ from typing import NamedTuple
 from ...domain.errors import MissingDependency, NotFound, Unsupported
 from ...domain.values.results import Worktree
 from ..config.paths import real
-from ..threads import in_thread
 from ..workspace.worktree_paths import in_worktree, is_checkout
 from .git import AUTHOR, Git, find, repository_at
 from .worktree_changes import (
-    BRANCH_PREFIX,
     CACHE_PATTERNS,
-    DELETED,
-    Inventory,
-    branches_visited,
-    branches_with,
-    escaped,
     is_cache,
 )
 from .worktree_files import WorktreeFiles
@@ -126,11 +119,11 @@ async def read_work(files: WorktreeFiles, branch: str, message: str) -> Work | N
     [head], current = await git("rev-parse", "HEAD"), await git("branch", "--show-current")
     snapshot, left_out = await _snapshot(git, admin, head, message)
     commit = snapshot
-    if tip is None or await _contains(git, head, tip):
+    if tip is None or await contains(git, head, tip):
         branch = current[0] if current else branch
     elif snapshot == head:  # The agent has left the branch that holds its work.
         commit = tip
-    elif (trial := await _try_merge(git, tip, snapshot)).conflicts:
+    elif (trial := await try_merge(git, tip, snapshot)).conflicts:
         raise Unsupported(f"the uncommitted changes in {files.top} conflict with {branch}")
     else:
         commit = await _commit(git, trial.tree, (tip, snapshot), message)
@@ -159,11 +152,11 @@ async def compare(work: Work, target: Target) -> Comparison:
     bases = await git("merge-base", target.head, work.commit, allowed=(1,))
     if not bases:
         raise Unsupported(f"{work.branch} has no history in common with {target.branch}")
-    trial = await _try_merge(git, target.head, work.commit)
+    trial = await try_merge(git, target.head, work.commit)
     committed = work.head if work.commit == work.snapshot else work.commit
     [count] = await git("rev-list", "--count", f"{target.head}..{committed}", "--")
     files = await _changed_files(git, bases[0], work.commit)
-    return Comparison(bases[0], int(count), files, trial, await _adds_nothing(git, trial, target))
+    return Comparison(bases[0], int(count), files, trial, await adds_nothing(git, trial, target))
 
 
 async def write_patch(work: Work, comparison: Comparison, file: Path) -> None:
@@ -188,61 +181,7 @@ async def merge(work: Work, target: Target, comparison: Comparison, message: str
     return commit
 
 
-async def losses(work: Work, target: Target) -> list[str]:
-    """Describes all that exists only in the worktree or on its branch, and is not merged."""
-    repository, found = work.files.repository, []
-    if not await _is_safe(work.commit, work, target):
-        found.append(f"work that is not merged into {target.branch}")
-    else:
-        for other in (work.snapshot, await repository.tip_of(work.files.branch)):
-            if other and not (
-                await _contains(work.git, work.commit, other) or await _is_safe(other, work, target)
-            ):
-                found.append(f"the commit {other[:12]}, which is not merged into {target.branch}")
-    if work.operation:
-        found.append(f"{work.operation} that is not finished")
-    if names := (*work.left_out, *await _hidden_changes(work)):
-        more = f" and {len(names) - 3:,} more" if names[3:] else ""
-        found.append(f"files that git does not merge: {', '.join(names[:3])}{more}")
-    return found
-
-
-async def _hidden_changes(work: Work) -> list[str]:
-    """Names the changed files that git overlooks, and the changes that exist only in the index.
-
-    Git overlooks a file that is marked as unchanged, or that lies in the folder of a submodule.
-    """
-    top, admin = work.files.top, work.files.admin
-    if not (admin and work.head and work.snapshot):
-        return []
-    if (inventory := Inventory.load(admin)) is None:
-        raise NotFound("the record of how it began is gone")
-    git, names = Git(top, "", admin), ("-z", "--name-only")
-    seen = await git.fields("diff-tree", "-r", *names, inventory.checkout.base, work.snapshot)
-    known = {escaped(Path(name)) for name in (*seen, *work.left_out)}
-    hidden = [
-        name
-        for name, how in await in_thread(lambda: list(inventory.differences(top)))
-        if how != DELETED and known.isdisjoint(map(str, (name, *Path(name).parents)))
-    ]
-    staged = await git.fields("diff-index", "--cached", *names, work.head, "--")
-    uncommitted = set(await git.fields("diff-tree", "-r", *names, work.head, work.snapshot))
-    return [*hidden, *(f"{name} (staged)" for name in staged if name not in uncommitted)]
-
-
-async def _is_safe(commit: str, work: Work, target: Target) -> bool:
-    """Whether the target has the commit's changes, or a branch of the user's has the commit."""
-    git, admin = work.git, work.files.admin
-    visited = await branches_visited(replace(git, admin=admin)) if admin else set()
-    holders = set(await branches_with(git, commit)) - visited - {work.branch}
-    if any(not name.startswith(BRANCH_PREFIX) for name in holders):
-        return True
-    if target.operation:  # The user may still abort it.
-        return False
-    return await _adds_nothing(git, await _try_merge(git, target.head, commit), target)
-
-
-async def _adds_nothing(git: Git, trial: TrialMerge, target: Target) -> bool:
+async def adds_nothing(git: Git, trial: TrialMerge, target: Target) -> bool:
     """Whether a merge would leave the target's files as they are, as it does after a squash."""
     return not trial.conflicts and [trial.tree] == await git("rev-parse", f"{target.head}^{{tree}}")
 
@@ -295,7 +234,7 @@ async def _commit(git: Git, tree: str, parents: Iterable[str], message: str) -> 
     return commit
 
 
-async def _try_merge(git: Git, ours: str, theirs: str) -> TrialMerge:
+async def try_merge(git: Git, ours: str, theirs: str) -> TrialMerge:
     options = ("--write-tree", "--name-only", "--no-messages", "--allow-unrelated-histories", "-z")
     try:
         tree, *conflicts = await git.fields("merge-tree", *options, ours, theirs, allowed=(1,))
@@ -304,7 +243,7 @@ async def _try_merge(git: Git, ours: str, theirs: str) -> TrialMerge:
     return TrialMerge(tree, tuple(conflicts))
 
 
-async def _contains(git: Git, commit: str, ancestor: str) -> bool:
+async def contains(git: Git, commit: str, ancestor: str) -> bool:
     return commit == ancestor or not await git("rev-list", "-1", ancestor, f"^{commit}", "--")
 
 

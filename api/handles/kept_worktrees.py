@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from ..adapters.host import worktree_work
 from ..adapters.host.worktree_files import WorktreeFiles, trash_of
+from ..adapters.host.worktree_losses import losses
 from ..adapters.host.worktree_work import Comparison, FileFigures, Target, Work
 from ..domain.decisions.kept_worktrees import in_use
 from ..domain.errors import MissingDependency, NotAllowed, NotFound, Refusal, Unsupported
@@ -145,7 +146,7 @@ async def _what_would_be_lost(owner: WorktreeOwner, files: WorktreeFiles, folder
         if (work := await _read(owner, files)) is None:
             return Removal(None, ())
         target = await worktree_work.target_for(files, folder)
-        return Removal(work.commit, tuple(await worktree_work.losses(work, target)))
+        return Removal(work.commit, tuple(await losses(work, target)))
     except (Refusal, OSError) as error:
         return Removal(None, (f"files that could not be checked ({error})",))
 

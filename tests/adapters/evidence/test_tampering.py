@@ -242,6 +242,7 @@ def test_commas_in_a_string_are_not_counted_as_values():
     assert line_reader.has_too_many_values(b'["\\\\"%b""]' % commas)
 
 
+@pytest.mark.slow
 def test_forged_values_give_an_error_and_never_control_the_terminal(shop, forged, cli):
     header, *lines = read_lines(shop.file)
     for kind, fields in (

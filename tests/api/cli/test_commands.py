@@ -42,6 +42,7 @@ def test_the_demo_kills_a_real_process_and_finishes_its_tree(tmp_path):
     assert (demo.stderr, list(tmp_path.iterdir())) == ("", [])
 
 
+@pytest.mark.slow
 def test_the_json_has_the_promised_keys(cli, filled):
     rows = cli("agents", "--json").json
     assert [row["label"] for row in rows] == ["lead", "twin", "twin", HOSTILE]

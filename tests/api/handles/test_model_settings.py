@@ -71,6 +71,7 @@ async def test_every_way_of_starting_an_agent_has_its_settings(path, tmp_path):
 
 
 @pytest.mark.contract("MOD-2", "MOD-8")
+@pytest.mark.slow
 async def test_recovery_uses_the_stored_settings_and_prices_and_an_audit_shows_them(store, cli):
     model = Script(lead=[gate := Gate()])
     terms = {"model_settings": {"seed": 7}, "prices": {"scripted": Price(input=1e6, output=0)}}

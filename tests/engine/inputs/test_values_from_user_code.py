@@ -221,6 +221,7 @@ def quiet():
 @pytest.mark.usefixtures("quiet")
 @settings(max_examples=80)
 @given(st.sampled_from(list(PLACES)), MAKERS)
+@pytest.mark.slow
 def test_a_value_at_any_place_is_refused_or_leaves_a_log_that_reads_back(place, maker):
     check(place, make(maker))
 
@@ -239,6 +240,7 @@ def test_each_odd_value_at_every_place_is_refused_or_reads_back(odd):
 
 @settings(max_examples=80)
 @given(MAKERS)
+@pytest.mark.slow
 def test_a_recorded_result_is_refused_or_comes_back_the_same_from_another_engine(maker):
     async def record(store):
         async with retinue.open(store) as engine:

@@ -10,6 +10,7 @@ import pytest
 import retinue
 from retinue.engine import commands
 from retinue.engine.commit import transaction, transaction_thread, writer
+from retinue.scenarios.format import library
 from retinue.scenarios.simulator import virtual
 from retinue.scenarios.simulator.plans import STORE_FAULTS
 from retinue.testing import ScriptedModel, call, simulate
@@ -69,7 +70,15 @@ def test_every_kind_of_command_meets_every_fault_of_the_store():
     assert min(report.faults[name] for name in STORE_FAULTS) >= commits
     named = set(re.findall(r'execute\(\s*"(\w+)"', Path(commands.__file__).read_text()))
     # A branch is made by no command of an `Engine`. `simulate --branch` gives it these faults.
-    assert named - {event.cause for event in events} == {"branch"}
+    # Nor is a worktree removed by one, so the next test covers that command.
+    assert named - {event.cause for event in events} == {"branch", "worktree"}
+
+
+def test_the_removal_of_a_worktree_meets_every_fault_of_the_store():
+    [scenario] = [file for file in library() if file.stem == "worktree-removed"]
+    report = simulate(scenario, faults=STORE_FAULTS, crashes=0)
+    report.raise_for_violations()
+    assert "worktree.removed" in report.reached and all(map(report.faults.get, STORE_FAULTS))
 
 
 def count_patience_from_the_start(patch):
