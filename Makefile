@@ -64,9 +64,9 @@ install: .venv/core
 		{ $(PIP) --no-deps $(EDITABLE) . && echo $(SOURCES) > .venv/sources; }
 
 # The python3 that macOS supplies is too old, and pip's own error would not say what to do.
-CHECK_PYTHON = $(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
-	"Retinue needs Python 3.11 or later, and $(PYTHON) is %d.%d. Install a newer Python and name" \
-	" it, as in: make demo PYTHON=python3.13" % sys.version_info[:2])'
+CHECK_PYTHON = $(PYTHON) -c 'import sys; sys.version_info >= (3, 11, 5) or sys.exit( \
+	"Retinue needs Python 3.11.5 or later, and $(PYTHON) is %d.%d.%d. Install a newer Python and name" \
+	" it, as in: make demo PYTHON=python3.13" % sys.version_info[:3])'
 
 # All that CI needs, with one run of pip. Each file in .venv marks one extra as installed.
 install-all:

@@ -1,6 +1,7 @@
 """Lists the rules, hooks and MCP servers of an engine's files, and warns of those not in force."""
 
 import logging
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -18,6 +19,18 @@ from .lost_restrictions import lost_hooks, lost_rules, other_losses
 from .project_files import ProjectFiles
 
 log = logging.getLogger("retinue.guards")
+
+# Before this version, the module `re` matches possessive repeats of a group wrongly.
+SOUND_PYTHON = (3, 11, 5)
+
+
+def warn_of_faulty_python() -> None:
+    if sys.version_info < SOUND_PYTHON:
+        log.warning(
+            "this Python has a bug in its regular expressions, so redaction can miss a private key"
+            " and rules can misread a command; use Python %s or later",
+            ".".join(map(str, SOUND_PYTHON)),
+        )
 
 
 def all_guards(project: ProjectFiles, tools: Sequence[ToolSpec] = ()) -> list[Guard]:

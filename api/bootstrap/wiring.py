@@ -49,7 +49,7 @@ from ..handles.for_root import ForRoot, ask_for_root
 from ..handles.operator import Operator
 from ..handles.root_opener import RootOpener
 from ..projections.directory.fold import Directory
-from .guard_report import GuardWarnings
+from .guard_report import GuardWarnings, warn_of_faulty_python
 from .options import App, Options, with_app, with_config, with_listed_definitions
 from .project_files import ProjectFiles, read_briefing, read_project_files
 from .python_types import PythonType, agent_types_in, complete, with_types
@@ -245,6 +245,7 @@ async def assemble(
     guard_warnings = GuardWarnings(project, reports_losses=reports_losses)
     if role is PROGRAM:
         guard_warnings.at_start()
+        warn_of_faulty_python()
     given = options.get("model") or (project.config.model if project else None)
     model = None if given is None else await inputs.model(given)
     _warn_of_patterns_that_match_nothing(options, model)

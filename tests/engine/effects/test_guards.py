@@ -233,3 +233,12 @@ async def test_a_program_that_does_not_read_the_settings_keeps_their_stored_guar
     async with opened(model, config=None) as engine:
         await (await engine.root("lead")).run("Go.")
     assert "a hook denies it" in model.heard("lead") and "denies Write" in model.heard("lead")
+
+
+@pytest.mark.parametrize(("sound", "warns"), [((3, 11, 0), False), ((99, 0, 0), True)])
+async def test_an_engine_warns_of_a_python_that_misreads_patterns(
+    monkeypatch, caplog, sound, warns
+):
+    monkeypatch.setattr("retinue.bootstrap.guard_report.SOUND_PYTHON", sound)
+    async with retinue.open(":memory:"):
+        assert ("redaction can miss a private key" in caplog.text) == warns
