@@ -55,6 +55,12 @@ class Git:
         """Runs a command that has the option `-z`, and returns the fields of its output."""
         return (await self._output(arguments, allowed)).split("\0")[:-1]
 
+    async def current_branch(self) -> str | None:
+        return next(iter(await self("branch", "--show-current")), None)
+
+    async def contains(self, commit: str, ancestor: str) -> bool:
+        return commit == ancestor or not await self("rev-list", "-1", ancestor, f"^{commit}", "--")
+
     async def _output(self, arguments: Sequence[str | Path], allowed: Container[int]) -> str:
         argv = ["git", *(word for setting in _SETTINGS for word in ("-c", setting))]
         if self.admin:

@@ -178,7 +178,7 @@ async def branch_with_work(git: Git, checkout: Checkout) -> str:
     The current branch comes first and the worktree's own comes next, because any other branch may
     be an experiment that the agent gave up. If the commits are on no branch, this makes one.
     """
-    own, current = checkout.branch, await git("branch", "--show-current")
+    own, current = checkout.branch, await git.current_branch()
     moves = await _moves(git)
     made = [
         id
@@ -191,11 +191,11 @@ async def branch_with_work(git: Git, checkout: Checkout) -> str:
         return not set(new).isdisjoint(made)
 
     if not made:
-        return current[0] if current else own
+        return current or own
     if not current and await has_work("HEAD"):
         latest = "HEAD"
     else:
-        for name in (*current, own):
+        for name in filter(None, (current, own)):
             if await has_work(f"refs/heads/{name}"):
                 return name
         latest = made[0]
@@ -204,7 +204,7 @@ async def branch_with_work(git: Git, checkout: Checkout) -> str:
         return own if own in names else names[0]
     left_behind = [found[1] for _, how in moves if (found := _LEFT_ON_NO_BRANCH.match(how))]
     if latest != "HEAD" and latest not in left_behind:  # The agent has undone its commits.
-        return current[0] if current else own
+        return current or own
     await git("update-ref", f"refs/heads/{own}{DETACHED}", latest)
     return own + DETACHED
 

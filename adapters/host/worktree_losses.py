@@ -14,7 +14,7 @@ from .worktree_changes import (
     branches_with,
     escaped,
 )
-from .worktree_work import Target, Work, adds_nothing, contains, try_merge
+from .worktree_work import Target, Work, adds_nothing, try_merge
 
 
 async def losses(work: Work, target: Target) -> list[str]:
@@ -25,7 +25,7 @@ async def losses(work: Work, target: Target) -> list[str]:
     else:
         for other in (work.snapshot, await repository.tip_of(work.files.branch)):
             if other and not (
-                await contains(work.git, work.commit, other) or await _is_safe(other, work, target)
+                await work.git.contains(work.commit, other) or await _is_safe(other, work, target)
             ):
                 found.append(f"the commit {other[:12]}, which is not merged into {target.branch}")
     if work.operation:

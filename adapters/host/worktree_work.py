@@ -16,12 +16,9 @@ from typing import NamedTuple
 from ...domain.errors import MissingDependency, NotFound, Unsupported
 from ...domain.values.results import Worktree
 from ..config.paths import real
-from ..workspace.worktree_paths import in_worktree, is_checkout
+from ..workspace.worktree_paths import in_worktree, is_checkout, project_of
 from .git import AUTHOR, Git, find, repository_at
-from .worktree_changes import (
-    CACHE_PATTERNS,
-    is_cache,
-)
+from .worktree_changes import CACHE_PATTERNS, is_cache
 from .worktree_files import WorktreeFiles
 
 # What each entry of an admin folder shows that git is in the middle of.
@@ -116,11 +113,11 @@ async def read_work(files: WorktreeFiles, branch: str, message: str) -> Work | N
     if admin is None or real(files.top) != files.top:
         raise NotFound(f"{files.top} is no longer a git worktree of {files.repository.main}")
     git = Git(files.top, "", admin)
-    [head], current = await git("rev-parse", "HEAD"), await git("branch", "--show-current")
+    [head], current = await git("rev-parse", "HEAD"), await git.current_branch()
     snapshot, left_out = await _snapshot(git, admin, head, message)
     commit = snapshot
-    if tip is None or await contains(git, head, tip):
-        branch = current[0] if current else branch
+    if tip is None or await git.contains(head, tip):
+        branch = current or branch
     elif snapshot == head:  # The agent has left the branch that holds its work.
         commit = tip
     elif (trial := await try_merge(git, tip, snapshot)).conflicts:
@@ -136,15 +133,13 @@ async def target_for(files: WorktreeFiles, folder: Path) -> Target:
     Otherwise the target is the repository's main checkout.
     """
     repository = files.repository
-    found = await find(real(folder), "") if _is_in_a_checkout(folder) else None
+    found = await find(real(folder), "") if is_checkout(project_of(folder)) else None
     if not found or found.repository.common != repository.common or found.git.folder == files.top:
         found = await find(repository.main, "")
     if found.head is None:
         raise Unsupported(f"the checkout {found.git.folder} has no commit")
-    current = await found.git("branch", "--show-current")
-    return Target(
-        found.git, found.head, current[0] if current else "HEAD", await _operation(found.git)
-    )
+    branch = await found.git.current_branch() or "HEAD"
+    return Target(found.git, found.head, branch, await _operation(found.git))
 
 
 async def compare(work: Work, target: Target) -> Comparison:
@@ -243,10 +238,6 @@ async def try_merge(git: Git, ours: str, theirs: str) -> TrialMerge:
     return TrialMerge(tree, tuple(conflicts))
 
 
-async def contains(git: Git, commit: str, ancestor: str) -> bool:
-    return commit == ancestor or not await git("rev-list", "-1", ancestor, f"^{commit}", "--")
-
-
 async def _changed_files(git: Git, base: str, commit: str) -> tuple[FileFigures, ...]:
     fields, files = iter(await git.fields(*_PLAIN_DIFF, "--numstat", "-z", base, commit, "--")), []
     for field in fields:
@@ -258,7 +249,3 @@ async def _changed_files(git: Git, base: str, commit: str) -> tuple[FileFigures,
             FileFigures(path, *((None, None) if is_binary else (int(added), int(removed))))
         )
     return tuple(files)
-
-
-def _is_in_a_checkout(folder: Path) -> bool:
-    return any(map(is_checkout, (folder, *folder.parents)))

@@ -84,7 +84,7 @@ async def _was_cleaned_up(known: Checkout, agent_id: str, token: str) -> bool:
         return False
     if (tip := await worktree.repository.tip_of(known.shown.branch)) is None:
         return True
-    return tip != known.base and not await worktree.repository.git("rev-list", "-1", f"HEAD..{tip}")
+    return tip != known.base and await worktree.repository.git.contains("HEAD", tip)
 
 
 def _check_name(agent_id: str) -> None:

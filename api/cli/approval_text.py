@@ -14,7 +14,7 @@ from ..adapters.workspace.worktree_paths import in_worktree
 from ..domain.decisions.tool_calls.approvals import Approval
 from ..domain.ids import is_request_id
 from ..engine.inputs.redaction import Redactor
-from .display import SHORT_ID, printable
+from .display import agent_name, printable
 
 # Each line that comes from a model or a file starts with this, so it cannot pass for Retinue's own.
 QUOTED = "  | "
@@ -25,7 +25,6 @@ _TEXTS_OF = {"Write": ("content",), "Edit": ("old_string", "new_string")}
 
 def describe(approval: Approval) -> str:
     """Describes a request. Every argument is shown in full, or as a part of the diff."""
-    who = json.dumps(approval.label, ensure_ascii=False)
     what = (
         "asks for approval of a plan"
         if is_request_id(approval.id, "plan")
@@ -36,7 +35,7 @@ def describe(approval: Approval) -> str:
         if not (diff and name in _TEXTS_OF[approval.tool]):
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             quoted += printable(f"{name}: {text}").split("\n")
-    lines = [f"{approval.id}: {who} ({approval.agent_id[:SHORT_ID]}) {what}"]
+    lines = [f"{approval.id}: {agent_name(approval.label, approval.agent_id)} {what}"]
     lines += [QUOTED + line for line in (*quoted, *diff)]
     if approval.workspace:
         place = "a worktree" if in_worktree(Path(approval.workspace)) else "the folder"

@@ -16,7 +16,7 @@ from ..domain.ids import is_request_id
 from ..engine.background import BackgroundTasks
 from ..handles.operator import Operator
 from .approval_text import describe_with_offer
-from .display import SHORT_ID, printable
+from .display import agent_name, printable
 from .engines import live_tree
 from .shared import note
 from .terminal import at_a_terminal, prompting, read_answer, user_name
@@ -133,8 +133,7 @@ async def give_typed(text: str, give: Callable[[Any], Awaitable[None]]) -> None:
 
 def describe_question(question: Question) -> str:
     """Describes a question. Its lines start with a bar, so that they cannot pass for Retinue's."""
-    who = json.dumps(question.label, ensure_ascii=False)
-    lines = [f"{question.id}: {who} ({question.agent_id[:SHORT_ID]}) asks"]
+    lines = [f"{question.id}: {agent_name(question.label, question.agent_id)} asks"]
     lines += [f"  | {line}" for line in printable(question.text).split("\n")]
     if question.schema:
         lines.append(f"  The answer must be {_in_words(question.schema)}.")
@@ -159,8 +158,7 @@ def _with_how_to_answer(question: Question) -> str:
 async def _other_waits(operator: Operator, root_id: str | None) -> list[str]:
     """A line for each of the first resting agents that wait for a signal or a time."""
     return [
-        f"{json.dumps(row.label, ensure_ascii=False)} ({row.id[:SHORT_ID]}) waits for"
-        f" {row.waiting_for}."
+        f"{agent_name(row.label, row.id)} waits for {row.waiting_for}."
         + ("" if row.activity == "sleeping" else f" Run `retinue signal {row.id} NAME [VALUE]`.")
         for row in await operator.resting_rows(root_id)
         if row.waiting_for and row.activity in ("sleeping", "waiting")

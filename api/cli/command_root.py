@@ -122,14 +122,17 @@ class RootOfCommand:
             yield lead
 
     async def run_until_idle(
-        self, work: Callable[[Operator, Root], Awaitable[Result[Any]]], **settings: Any
+        self,
+        work: Callable[[Operator, Root], Awaitable[Result[Any]]],
+        as_json: bool,
+        **settings: Any,
     ) -> Conclusion:
         """Opens the root with these settings, does the work, and waits for the rest of the tree."""
         async with self._opened(**settings) as (operator, lead):
             async with attending(operator, lead.id):
                 result = await work(operator, lead)
                 await operator.until_idle(lead.id)
-            return await conclude(operator, result)
+            return await conclude(operator, result, as_json)
 
     @asynccontextmanager
     async def _opened(self, **settings: Any) -> AsyncIterator[tuple[Operator, Root]]:

@@ -27,9 +27,10 @@ class Conclusion(NamedTuple):
     worktrees: tuple[WorktreeRow, ...] = ()
 
 
-async def conclude(operator: Operator, result: Result[Any]) -> Conclusion:
-    rows = []
-    if paths := {kept.path for kept in result.worktrees[:WORKTREES_MEASURED]}:
+async def conclude(operator: Operator, result: Result[Any], as_json: bool) -> Conclusion:
+    """Gathers what will be printed. JSON has no sizes of worktrees, so git is not asked for it."""
+    rows, paths = [], {kept.path for kept in result.worktrees[:WORKTREES_MEASURED]}
+    if paths and not as_json:
         owners = await operator.worktree_owners(result.agent_id)
         rows = await kept_worktrees.rows(
             [o for o in owners if o.worktree.path in paths], Path.cwd()

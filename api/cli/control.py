@@ -74,7 +74,7 @@ def recover(
                     recovery = await operator.engine.recover()
                 found |= {"results": recovery.results, "skipped": recovery.skipped}
                 for result in () if as_json else recovery.results:
-                    conclusions.append(await conclude(operator, result))
+                    conclusions.append(await conclude(operator, result, as_json))
             await say_what_waits(operator)
             return found
 
@@ -150,7 +150,7 @@ def send(
             async with attending(operator, found.root_id):
                 result = await operator.answer_to(found.root_id, message_id)
                 await operator.until_idle(found.root_id)
-            return await conclude(operator, result)
+            return await conclude(operator, result, as_json)
 
     outcome = until_signalled(work())
     if isinstance(outcome, Conclusion):
@@ -193,7 +193,7 @@ def resume(
             async with attending(operator, found.root_id):
                 result = await operator.resume(found, key)
                 await operator.until_idle(found.root_id)
-            return await conclude(operator, result)
+            return await conclude(operator, result, as_json)
 
     report(until_signalled(work()), as_json)
 

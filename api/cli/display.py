@@ -228,6 +228,11 @@ def _indented(text: str) -> str:
     return "\n".join(f"  {line}" for line in printable(text).split("\n"))
 
 
+def agent_name(label: str, agent_id: str) -> str:
+    """An agent's label in quotes, so that it cannot pass for Retinue's words, and its short id."""
+    return f"{json.dumps(label, ensure_ascii=False)} ({agent_id[:SHORT_ID]})"
+
+
 def style_of_diff_line(line: str) -> str:
     if line.startswith(("diff ", "+++ ", "--- ")):
         return "bold"

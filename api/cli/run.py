@@ -117,7 +117,7 @@ def run(
         return await operator.result_of(lead.id, lead.id)
 
     settings = {"agent_type": agent_type, "team": team, "coordinator": coordinator}
-    report(until_signalled(opener.run_until_idle(work, **settings)), as_json)
+    report(until_signalled(opener.run_until_idle(work, as_json, **settings)), as_json)
 
 
 def spawn(
@@ -204,7 +204,8 @@ def spawn(
         return await operator.result_of(lead.id, child.id)
 
     report(
-        until_signalled(opener.run_until_idle(work, team=team, coordinator=coordinator)), as_json
+        until_signalled(opener.run_until_idle(work, as_json, team=team, coordinator=coordinator)),
+        as_json,
     )
 
 

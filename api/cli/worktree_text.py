@@ -7,7 +7,7 @@ from rich.text import Text
 
 from ..handles.kept_worktrees import WorktreeRow
 from ..projections.views.kept_worktrees import WorktreeOwner
-from .display import SHORT_ID, moment, one_line, printable
+from .display import SHORT_ID, agent_name, moment, one_line, printable
 from .text_tables import counted
 from .tree_layout import TreeColumn, lay_out, row_starts
 
@@ -64,7 +64,7 @@ def size(row: WorktreeRow) -> str:
 
 
 def name_of(owner: WorktreeRow | WorktreeOwner) -> str:
-    return f"{json.dumps(owner.label, ensure_ascii=False)} ({owner.agent_id[:SHORT_ID]})"
+    return agent_name(owner.label, owner.agent_id)
 
 
 def path_text(path: str) -> str:

@@ -13,6 +13,7 @@ from typing import Annotated, TypeVar
 import typer
 from rich.text import Text
 
+from ..adapters.host.worktree_changes import BRANCH_PREFIX
 from ..adapters.host.worktree_work import write_patch
 from ..bootstrap.wiring import open_operator
 from ..handles import kept_worktrees
@@ -138,7 +139,7 @@ def remove(
         print_json(facts | {"commit": removal.commit, "discarded": removal.lost})
         return
     print(printable(f"Removed the worktree of {worktree_text.name_of(owner)}."))
-    if not kept.branch.startswith(f"retinue/{Path(kept.path).name}"):
+    if not kept.branch.startswith(BRANCH_PREFIX + Path(kept.path).name):
         note(f"Retinue did not make the branch {kept.branch}, and has left it alone.")
     if removal.lost:
         note(f"It held {', and '.join(removal.lost)}.")

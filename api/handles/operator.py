@@ -16,8 +16,7 @@ from ..engine.runtime import Runtime
 from ..projections.directory.entries import NEVER, AgentRow
 from ..projections.directory.listing import resolve
 from ..projections.tables import Selection
-from ..projections.views.approvals import unattended
-from ..projections.views.denials import DeniedCalls, denied_calls
+from ..projections.views.denials import DeniedCalls, denied_calls, unattended
 from ..projections.views.kept_worktrees import WorktreeOwner, former_owners, owners
 from ..projections.views.progress import ProgressFollower, TreeProgress
 from .arguments import Inputs, resume_key

@@ -94,7 +94,7 @@ def _is_asked_anew(context: DecisionContext, agent: Agent, turn: Turn, preset: P
     """Whether a branch's request goes to the model. One that the record answers waits no turn."""
     # After a crash, news that came during the first attempt must not make this another request.
     if not (recorded := context.source.answer(agent, preset) if agent.attempts else None):
-        _read_news(context, agent)
+        _read_messages(context, agent)
         recorded = context.source.answer(agent, preset)
     if recorded:
         _emit_intent(context, agent, turn, preset, recorded)
@@ -103,7 +103,7 @@ def _is_asked_anew(context: DecisionContext, agent: Agent, turn: Turn, preset: P
     return not branches.suspend_if_lacking(context, agent, preset, None)
 
 
-def _read_news(context: DecisionContext, agent: Agent) -> None:
+def _read_messages(context: DecisionContext, agent: Agent) -> None:
     """Has the agent read its news and its steering messages."""
     if read := agent.inbox.next_step():
         context.emit(agent, MessageRead(read=read))
@@ -118,7 +118,7 @@ def _emit_intent(
 ) -> None:
     """Has the agent read its news, and asks for its next step or for a summary."""
     if not recorded:
-        _read_news(context, agent)
+        _read_messages(context, agent)
     wording, cut = context.rules.wording, recorded.cut if recorded else None
     if not (recorded or turn.summary_failed):
         cut = context.summary_boundary(agent, toolset_for(agent, preset, wording))

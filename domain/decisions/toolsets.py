@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import sha256
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
@@ -51,28 +51,37 @@ class Toolset:
         return self.tools.get(name) or next(renamed, None)
 
 
+class _BriefedAgent(NamedTuple):
+    """The facts about one agent that its briefing depends on."""
+
+    is_root: bool
+    place: Place | None
+    has_room_below: bool
+
+
 def toolset_for(
     agent: Agent, preset: Preset, wording: Wording = WORDING, *, with_place: bool = True
 ) -> Toolset:
     """The agent's toolset. Without `with_place`, a briefing names no folder and no worktree."""
     schema = None if agent.output_schema is None else to_json(agent.output_schema)
-    closing, has_room_below = "", False
-    if briefing := preset.briefing:
-        # A fork of the root keeps the root's role, so that the prompt cache covers the history that
-        # it inherits. Its prompt tells the fork that it is a child.
-        is_root = agent.parent is None or (agent.is_fork and agent.depth == 1)
-        place = _place(agent, preset) if with_place else None
-        closing = briefing.closing(is_root=is_root, place=place)
-        has_room_below = agent.is_fork or agent.depth < preset.max_depth
-    reports = agent.route == "continuable"
-    return _build(preset, reports, _member(agent), schema, closing, has_room_below, wording)
+    briefed = _briefed_agent(agent, preset, with_place) if preset.briefing else None
+    return _build(preset, agent.route == "continuable", _member(agent), schema, briefed, wording)
+
+
+def _briefed_agent(agent: Agent, preset: Preset, with_place: bool) -> _BriefedAgent:
+    # A fork of the root keeps the root's role, so that the prompt cache covers the history that it
+    # inherits. Its prompt tells the fork that it is a child.
+    return _BriefedAgent(
+        is_root=agent.parent is None or (agent.is_fork and agent.depth == 1),
+        place=_place(agent, preset) if with_place else None,
+        has_room_below=agent.is_fork or agent.depth < preset.max_depth,
+    )
 
 
 def _place(agent: Agent, preset: Preset) -> Place | None:
-    if checkout := agent.ledger.checkout:
-        return Place("own worktree", checkout.workspace, checkout.shown.branch)
-    if agent.borrowed:
-        return Place("shared worktree", agent.borrowed, agent.borrowed_branch or "")
+    if folder := agent.worktree:
+        branch = agent.worktree_branch or ""
+        return Place("own worktree" if agent.ledger.checkout else "shared worktree", folder, branch)
     return Place("folder", preset.workspace) if preset.workspace else None
 
 
@@ -112,11 +121,9 @@ def _build(
     reports: bool,
     member: MemberKind | None,
     schema: bytes | None,
-    closing: str,
-    has_room_below: bool,
+    briefed: _BriefedAgent | None,
     wording: Wording,
 ) -> Toolset:
-    """Builds a toolset. `closing` is the part of a briefing that is about the agent itself."""
     tools, held_back = {}, {}
     for spec in preset.tools:
         if hiding_rule(preset.layers, spec):
@@ -144,9 +151,11 @@ def _build(
         for name, text in preset.server_instructions.items()
         if name in servers
     ]
-    may_delegate = has_room_below and any(spec.builtin == "subagent" for spec in tools.values())
-    opening = ""
-    if briefing := preset.briefing:
+    opening = closing = ""
+    if briefed and (briefing := preset.briefing):
+        has_the_tool = any(spec.builtin == "subagent" for spec in tools.values())
+        may_delegate = has_the_tool and briefed.has_room_below
+        closing = briefing.closing(is_root=briefed.is_root, place=briefed.place)
         opening = briefing.opening(may_delegate=may_delegate, only_delegates=preset.coordinator)
     paragraphs = (opening, preset.system_prompt(wording), *advice, closing)
     return _with_digest(preset, "\n\n".join(filter(None, paragraphs)), tools, held_back)

@@ -1,16 +1,13 @@
-"""Lists pending approvals, and counts the calls that were denied because there was no approver."""
+"""Lists the calls and plans that are waiting for approval."""
 
 from contextlib import suppress
 from functools import partial
-from itertools import filterfalse
 
-from ...domain import events as e
-from ...domain.decisions.tool_calls.approvals import NO_APPROVER, Approval, pending
+from ...domain.decisions.tool_calls.approvals import Approval, pending
 from ...domain.errors import Damaged
-from ...domain.events.codec import decode_row, is_blank
 from ..directory.fold import Directory
 from ..resume import load_agent, read_preset
-from ..tables import PAGE, ProjectionStore, Selection
+from ..tables import ProjectionStore, Selection
 from .teams import pending_plan
 
 
@@ -25,14 +22,3 @@ def pending_approvals(tables: ProjectionStore, agent_id: str | None) -> list[App
             presets = partial(read_preset, tables, entry.root)
             found += [pending(agent, presets), pending_plan(tables, agent)]
     return list(filter(None, found))
-
-
-def unattended(tables: ProjectionStore, root: str, after: int) -> int:
-    """Counts a tree's calls that were denied after a position because there was no approver."""
-    count = 0
-    while rows := tables.log(after, PAGE, [e.ApprovalAnswered.type]):
-        after = rows[-1].position
-        for record in map(decode_row, filterfalse(is_blank, rows)):
-            if record.root == root and isinstance(record.event, e.ApprovalAnswered):
-                count += record.event.reason == NO_APPROVER
-    return count

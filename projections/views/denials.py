@@ -1,9 +1,10 @@
-"""Counts the tool calls that were denied during a run, in the agent and its descendants."""
+"""Counts the tool calls that were denied."""
 
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import filterfalse, takewhile
 
 from ...domain import events as e
+from ...domain.decisions.tool_calls.approvals import NO_APPROVER
 from ...domain.errors import NotAllowed
 from ...domain.events.codec import decode_row, is_blank
 from ..directory.fold import Directory
@@ -35,6 +36,13 @@ def denied_calls(tables: ProjectionStore, agent_id: str, run_id: str) -> tuple[D
             count = earlier.count + 1 if earlier else 1
             found[event.name] = DeniedCalls(event.name, count, event.text)
     return tuple(found.values())
+
+
+def unattended(tables: ProjectionStore, root: str, after: int) -> int:
+    """Counts a tree's calls that were denied after a position because there was no approver."""
+    rows = filterfalse(is_blank, log_rows(tables, after, [e.ApprovalAnswered.type]))
+    answers = (record.event for record in map(decode_row, rows) if record.root == root)
+    return sum(isinstance(a, e.ApprovalAnswered) and a.reason == NO_APPROVER for a in answers)
 
 
 def _span(tables: ProjectionStore, agent_id: str, run_id: str) -> tuple[int, int]:
