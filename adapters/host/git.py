@@ -208,7 +208,11 @@ async def _main_checkout(common: Path, token: str) -> Path | None:
 
 def _run_for_the_user(argv: Sequence[str], folder: Path, env: Mapping[str, str]) -> Finished:
     try:
-        done = subprocess.run(argv, cwd=folder, env=env, input=b"", capture_output=True)
+        done = subprocess.run(
+            argv, cwd=folder, env=env, input=b"", capture_output=True, timeout=SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        return Finished(None, "", "", cut=False)
     except OSError as error:
         raise MissingDependency(f"git cannot be run: {error}") from None
     stdout, stderr = (each.decode(errors="replace") for each in (done.stdout, done.stderr))

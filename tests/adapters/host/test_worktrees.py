@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from retinue.adapters.host.git import Git
 from retinue.adapters.host.processes import reap
 from retinue.adapters.host.worktrees import acquire, release
 from retinue.domain.errors import InvalidInput, NotFound, RetinueError
@@ -272,3 +273,11 @@ async def test_an_engine_killed_while_git_checks_out_can_start_over(main, tmp_pa
     assert sh(checkout.path, "cat sub/b; git log --format=%s") == "two\nmoved"
     assert await release(main, "a", checkout, TOKEN) == RELEASED
     assert traces(main) == []
+
+
+@pytest.mark.parametrize("token", [TOKEN, ""], ids=["an agent's", "a user's"])
+async def test_a_git_command_that_hangs_is_ended(main, monkeypatch, token):
+    monkeypatch.setattr("retinue.adapters.host.git.SECONDS", 0.2)
+    os.mkfifo(main / "pipe")
+    with pytest.raises(RetinueError, match="took too long"):
+        await Git(main, token)("config", "--file", "pipe", "--list")
