@@ -29,7 +29,7 @@ import unruly_tenant
 import retinue
 from retinue.adapters.host.local import LocalHost
 from retinue.adapters.store.leases import Leases
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from retinue.adapters.threads import DaemonThreads
 from retinue.bootstrap.wiring import boot
 from retinue.engine.ports import Ports

@@ -30,15 +30,17 @@ from ..domain.errors import (
     StoreUnavailable,
     Unresponsive,
 )
-from ..domain.events import CallMade, RecordStarted, SignalReceived, WorktreeRemoved
+from ..domain.events import CallMade, RecordStarted, SignalReceived, WorktreeRemoved, index_keys
 from ..domain.presets import composition
 from ..domain.values.base import JsonObject
 from ..domain.values.foreign_arguments import agent_type_in
 from ..domain.values.results import Result
+from ..domain.values.tools import McpServer
 from ..domain.values.usage import Budget
 from ..projections.views.erasures import Erasure
 from .background import BackgroundTasks
 from .branches.creation import NewBranch, create
+from .commit.tree_locks import Needs, of_agents
 from .commit.unit_of_work import UnitOfWork
 from .commit.writer import Writer
 from .effects.base import EffectServices
@@ -57,6 +59,14 @@ SUPPLY_SECONDS = 5.0
 # A condition under which a command is skipped. It is checked in the command's own transaction, so
 # nothing can come between the check and the command.
 SkipCondition: TypeAlias = Callable[[UnitOfWork], bool]
+
+
+_WHOLE_STORE = Needs(whole_store=True)
+
+
+def _with_key(agent_id: str, key: str | None, *indexed_as: Callable[[str], str]) -> Needs:
+    """The needs of a command that looks its idempotency key up in an agent's stream."""
+    return Needs([agent_id], bookmarks=[(agent_id, of(key)) for of in indexed_as] if key else ())
 
 
 def _never(unit: UnitOfWork) -> bool:
@@ -126,14 +136,17 @@ class Commands:
             roots.open_root(unit, plan, budget)
             return plan
 
-        plan = await self._writer.execute("open", partial(command, tools_discovered=False))
+        needs = Needs([new_id], root_names=[ids.digest(name)])
+        plan = await self._writer.execute("open", partial(command, tools_discovered=False), needs)
         root_id = plan.id
         if root_id != new_id:
             await self._discovery.release_leftovers(root_id)
         if plan.awaits_tools:
             servers = composition.servers_of_root(plan.preset)
             await self._discovery.discover(root_id, servers, plan.preset)
-            final = await self._writer.execute("open", partial(command, tools_discovered=True))
+            final = await self._writer.execute(
+                "open", partial(command, tools_discovered=True), needs
+            )
             plan = replace(final, stored=plan.stored)
         self._recoverer.opened(root_id)
         if root_id != new_id:
@@ -150,7 +163,7 @@ class Commands:
         if supplies := self._catalog.supplies:
             supplies.put(branch.root_id, await supplies.call(name, metadata))
         self._recoverer.opened(branch.root_id)
-        await self._writer.execute("branch", partial(create, branch=branch))
+        await self._writer.execute("branch", partial(create, branch=branch), _WHOLE_STORE)
 
     async def prepare(self, root: str) -> None:
         """Gets ready for a request to a tree, which the program may only have looked up so far.
@@ -170,7 +183,12 @@ class Commands:
         `model` is a model object for the child alone.
         """
 
-        def command(unit: UnitOfWork) -> str:
+        def command(unit: UnitOfWork, *, tools_discovered: bool) -> str | tuple[McpServer, ...]:
+            """Returns the child's id, or else the servers that must first list their tools."""
+            if not tools_discovered and (
+                servers := delegation.servers_for_program(unit, root, request)
+            ):
+                return servers
             if model is None:
                 return delegation.delegate(unit, root, request).id
             stored_as = delegation.own_model(unit, root, request.prompt.key)
@@ -178,19 +196,23 @@ class Commands:
             return delegation.delegate(unit, root, request.model_copy(update={"model": name})).id
 
         await self.prepare(root)
-        if request.agent_type is not None:
-            servers = await self._writer.read(
-                lambda view: delegation.servers_for_program(view, root, request)
-            )
-            await self._discovery.discover(root, servers)
-        child = await self._writer.execute("delegate", command)
+        key, tools_discovered = request.prompt.key, request.agent_type is None
+        needs = Needs((root, ids.keyed_child_id(root, key, 1)) if key else (root,))
+        while True:
+            decide = partial(command, tools_discovered=tools_discovered)
+            if isinstance(child := await self._writer.execute("delegate", decide, needs), str):
+                break
+            await self._discovery.discover(root, child)
+            tools_discovered = True
         if model:
             self._recoverer.reconsider(root)
         return child
 
     async def send(self, sender: str, recipient: str, prompt: mail.Prompt) -> str:
         return await self._writer.execute(
-            "send", lambda unit: mail.send(unit, sender, recipient, prompt)
+            "send",
+            lambda unit: mail.send(unit, sender, recipient, prompt),
+            _with_key(recipient, prompt.key, index_keys.message),
         )
 
     async def resume(self, root: str, agent_id: str, key: str | None) -> resuming.Resumption:
@@ -200,7 +222,7 @@ class Commands:
             return resuming.resume(unit, waits.in_tree(unit, root, agent_id).id, key)
 
         await self.prepare(root)
-        return await self._writer.execute("resume", command)
+        return await self._writer.execute("resume", command, of_agents(root, agent_id))
 
     async def set_budget(self, agent_id: str, bounds: JsonObject) -> None:
         """Changes the limits that `bounds` names, and keeps the budget's other limits."""
@@ -209,7 +231,7 @@ class Commands:
             budget = budgets.amended(unit.lineage(agent_id)[0], bounds)
             roots.change_budget(unit, agent_id, budget, restart="max_seconds" in bounds)
 
-        await self._writer.execute("budget", command)
+        await self._writer.execute("budget", command, of_agents(agent_id))
 
     async def set_model(self, root: str, agent_id: str, model: Model, *, by_name: bool) -> None:
         """Changes an agent's model.
@@ -230,7 +252,7 @@ class Commands:
 
         if by_name:
             self._catalog.share(model)
-        await self._writer.execute("preset", command)
+        await self._writer.execute("preset", command, of_agents(root, agent_id))
 
     async def remove_worktree(self, agent_ids: Sequence[str], removal: WorktreeRemoved) -> None:
         """Records that a worktree is being removed, for all the attempts that have worked in it."""
@@ -253,7 +275,7 @@ class Commands:
     ) -> Erasure:
         try:
             erasure = await self._writer.execute(
-                "erase", lambda unit: erase(unit, find(unit), by, reason)
+                "erase", lambda unit: erase(unit, find(unit), by, reason), _WHOLE_STORE
             )
         except RetinueError as error:
             # Erasing a tree again is how a program finishes an erasure that was cut short.
@@ -266,7 +288,7 @@ class Commands:
     async def erase_exported(self, tree: ExportedTree, by: str, reason: str | None) -> Erasure:
         """Erases an archived tree. The caller calls `scrub` once, after its last erasure."""
         return await self._writer.execute(
-            "erase", lambda unit: erase_exported(unit, tree, by, reason)
+            "erase", lambda unit: erase_exported(unit, tree, by, reason), _WHOLE_STORE
         )
 
     async def scrub(self) -> None:
@@ -323,7 +345,7 @@ class Commands:
 
         if supplies := self._catalog.supplies:
             await supplies.prepare(root, SUPPLY_SECONDS)
-        outcome, waiting = await self._writer.execute(cause, command)
+        outcome, waiting = await self._writer.execute(cause, command, of_agents(root))
         if self._catalog.runs_agents and not self._recoverer.looks_after(root):
             with suppress(StoreUnavailable):  # The command itself has been stored.
                 await self._recoverer.take_if_able(root, waiting)
@@ -334,7 +356,9 @@ class Commands:
     ) -> JsonObject:
         """Calls one of a team's tools in a member's name."""
         return await self._writer.execute(
-            "team", lambda unit: team_tools.command(unit, root, member, name, arguments, key)
+            "team",
+            lambda unit: team_tools.command(unit, root, member, name, arguments, key),
+            _with_key(root, key, index_keys.command),
         )
 
     async def interrupt(
@@ -346,7 +370,7 @@ class Commands:
             _look_after_commit(unit, root)
             return not unless(unit) and control.interrupt(unit, by, agent_id)
 
-        if interrupted := await self._writer.execute("interrupt", command):
+        if interrupted := await self._writer.execute("interrupt", command, of_agents(root)):
             await self._recoverer.recover([root])  # If the run has no owner, this engine ends it.
         return interrupted
 
@@ -360,7 +384,7 @@ class Commands:
             _look_after_commit(unit, root)
             return {} if unless(unit) else control.stop(unit, by, agent_id)
 
-        halted = await self._writer.execute("stop", command)
+        halted = await self._writer.execute("stop", command, of_agents(root))
         await self._recoverer.recover([root])
         await self._waits.ended(root, halted)
         return len(halted)
@@ -377,7 +401,7 @@ class Commands:
             _look_after_commit(unit, root)  # A run that the call halts may have no owner.
             return external_loop.call(unit, root, name, arguments, key)
 
-        return await self._writer.execute("call", command)
+        return await self._writer.execute("call", command, _with_key(root, key, index_keys.call))
 
     async def record(
         self, root: str, intent: RecordStarted, perform: Callable[[], Awaitable[Any]]
@@ -397,7 +421,8 @@ class Commands:
         # find a step that has begun and has no result, and would treat the outcome as unknown.
         async with self._record_locks.setdefault((root, intent.key), asyncio.Lock()):
             begin = partial(recorded_steps.begin, root_id=root, intent=intent)
-            if recorded := await self._writer.execute("record", begin):
+            needs = _with_key(root, intent.key, index_keys.record, index_keys.record_begun)
+            if recorded := await self._writer.execute("record", begin, needs):
                 return recorded.value
             try:
                 value = await perform()
@@ -415,7 +440,8 @@ class Commands:
             recorded_steps.finish, root_id=root, key=intent.key, value=value, error=error
         )
         try:
-            return (await self._writer.execute("record", finish)).value
+            needs = _with_key(root, intent.key, index_keys.record)
+            return (await self._writer.execute("record", finish, needs)).value
         except StoreUnavailable:
             if error is None:  # The function has run, so its result waits until the store is back.
                 self._writer.enqueue("record", finish)
@@ -423,10 +449,14 @@ class Commands:
 
     async def acknowledge(self, root: str, message_ids: Sequence[str]) -> None:
         await self._writer.execute(
-            "acknowledge", lambda unit: external_loop.acknowledge(unit, root, message_ids)
+            "acknowledge",
+            lambda unit: external_loop.acknowledge(unit, root, message_ids),
+            of_agents(root),
         )
 
     async def collect(self, root: str, result: Result[Any], note: str | None) -> str:
         return await self._writer.execute(
-            "acknowledge", lambda unit: external_loop.collect(unit, root, result, note)
+            "acknowledge",
+            lambda unit: external_loop.collect(unit, root, result, note),
+            of_agents(root),
         )

@@ -2,13 +2,11 @@
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence, Set
 from concurrent.futures import Executor
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from ..domain.decisions.tool_calls.approvals import Approval
-from ..domain.events.codec import Row
 from ..domain.presets.preset import Preset
 from ..domain.values.accounts import Account
 from ..domain.values.authority import Layer
@@ -22,7 +20,7 @@ from ..domain.values.subjects import Folders, Subject
 from ..domain.values.tools import McpServer, ToolSpec
 from ..domain.values.usage import Usage
 from ..projections.analytics.activity import AgentActivity
-from ..projections.tables import ProjectionStore
+from .store_port import Store
 from .tool_context import Confinement as Confinement
 from .tool_context import Context as Context
 
@@ -349,73 +347,6 @@ class OutputChecker(Protocol):
         """Raises `InvalidInput`, with a reason for the model, unless the value fits."""
 
 
-class SharedRow(NamedTuple):
-    """A row of the side table in which engines share the state of their model calls.
-
-    The row counts as absent from the time `expires`.
-    """
-
-    name: str
-    state: bytes
-    expires: float
-
-
-class Store(ProjectionStore, Protocol):
-    """The log and its projections, in a database.
-
-    Every method blocks, and raises `StoreUnavailable` if the database fails. After a limited wait
-    for a database that is locked or silent, a method raises `Unresponsive`.
-    """
-
-    @property
-    def address(self) -> str:
-        """The store's path or URL, without any password."""
-
-    def reading(self) -> AbstractContextManager[None]:
-        """Opens a transaction that sees a consistent snapshot and blocks no writer."""
-
-    def writing(self) -> AbstractContextManager[int]:
-        """Opens a transaction under the write lock, and gives the log's last position.
-
-        Leaving the block commits the transaction to disk.
-        """
-
-    def append(self, rows: Sequence[Row]) -> None: ...
-
-    @property
-    def database_time(self) -> float | None:
-        """The database's time when the write lock was taken, or None if it uses our own clock."""
-
-    def shared_rows(self, now: float) -> dict[str, bytes]:
-        """The state of each `SharedRow` that has not expired. Call this under the write lock."""
-
-    def save_shared_rows(self, rows: Sequence[SharedRow], now: float) -> None:
-        """Stores these rows, and deletes those that have expired."""
-
-    def positions(self, within: str, after: int, limit: int) -> list[int]:
-        """The positions of the events of the subtree with the path `within`, in order."""
-
-    def rows_at(self, positions: Sequence[int]) -> list[Row]: ...
-
-    def blank(self, rows: Sequence[Row]) -> None:
-        """Replaces stored rows with these rows, which `erase_body` made from them."""
-
-    def forget(self, within: str) -> None:
-        """Removes the subtree with this path from every projection."""
-
-    def scrub(self) -> None:
-        """Clears the old content of blanked rows from the files.
-
-        Call this outside any transaction.
-        """
-
-    def shorten_waits(self) -> None:
-        """Makes every operation, even one in progress, give up soon on a locked or silent store.
-
-        A closing engine calls this. It does not block.
-        """
-
-
 class TextChannel(Protocol):
     """Carries models' streamed text between engines. Delivery is not guaranteed."""
 
@@ -452,12 +383,17 @@ class Liveness(Protocol):
     This only decides when a takeover may be tried. The fence keeps the log correct if it is wrong.
     """
 
-    def join(self, engine: str, on_change: Callable[[int | None], None]) -> None:
+    def join(
+        self, engine: str, on_change: Callable[[int | None], None], is_bystander: Callable[[], bool]
+    ) -> None:
         """Keeps `engine` alive until `leave`.
 
         `on_change` is called, from any thread, with the log's last position when that has moved,
         and with None when the store cannot be reached. It is also called after each renewal. If it
         raises `EngineClosed`, the engine is no longer kept alive.
+
+        `is_bystander` says that the latest commits did not concern the engine, which may therefore
+        be told of further commits a little later.
         """
 
     def leave(self, engine: str) -> None: ...

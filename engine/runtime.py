@@ -16,6 +16,7 @@ from ..domain.errors import (
     StoreUnavailable,
 )
 from ..domain.values.model_terms import ModelLimit
+from ..projections.directory.fold import Directory
 from ..projections.views.events import Event
 from .admission.controller import AdmissionController
 from .background import BackgroundTasks
@@ -26,6 +27,7 @@ from .commit.isolation import FaultIsolation
 from .commit.observer import Observer
 from .commit.pending_effects import PendingEffects
 from .commit.store_view import StoreView
+from .commit.tree_locks import STALLED_SECONDS, Needs
 from .commit.unit_of_work import CommitResult, UnitOfWork
 from .commit.watchers import TextDelta
 from .commit.worker_claims import RunClaimer
@@ -38,7 +40,7 @@ from .inputs.catalog import Catalog
 from .inputs.sanitizer import Sanitizer
 from .inputs.supplies import Supplies
 from .ports import Model, Ports, Telemetry
-from .recovery.alarm import Alarm, first_due
+from .recovery.alarm import Alarm
 from .recovery.approval_relay import ApprovalRelay
 from .recovery.orphans import Orphan, examine_all
 from .recovery.recoverer import SWEEP_SECONDS, Recoverer
@@ -48,6 +50,9 @@ T = TypeVar("T")
 
 # With telemetry, the stranded runs are counted this often.
 STRANDED_SECONDS = 2.0
+# A closing engine tries this often to suspend a run whose tree is busy. It then leaves the run as
+# a crash would.
+SUSPEND_ATTEMPTS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,7 +120,7 @@ class Runtime:
 
         def starting_point() -> tuple[int, float]:
             with ports.store.reading():
-                return ports.store.head(), first_due(ports.store)
+                return ports.store.head(), Directory(ports.store).first_due()
 
         def on_change(position: int | None) -> None:
             if loop.is_closed():
@@ -136,7 +141,8 @@ class Runtime:
             self._background.repeat("stranded", partial(self._report_stranded, telemetry))
         if self._role.kind == "program":
             self._sweeper = self._background.repeat("sweeper", self.recoverer.sweep)
-        await loop.run_in_executor(ports.store_thread, ports.liveness.join, self.id, on_change)
+        join = partial(ports.liveness.join, self.id, on_change, self._writer.is_bystander)
+        await loop.run_in_executor(ports.store_thread, join)
         self._has_lease = True
         if self.catalog.runs_agents and self._role.kind != "station":
             self._ringing = self._background.repeat("alarm", self._alarm.ring_when_due)
@@ -290,7 +296,13 @@ class Runtime:
         await asyncio.wait([draining])
         if not draining.cancelled() and not draining.result():
             return
-        await self._writer.execute("suspend", partial(_suspend, list(self.owned_runs())))
+        left = list(self.owned_runs())
+        for _ in range(SUSPEND_ATTEMPTS):
+            if not (
+                left := await self._writer.execute("suspend", partial(_suspend, left), Needs(left))
+            ):
+                return
+            await asyncio.sleep(STALLED_SECONDS)
 
     async def _drain(self) -> bool:
         """Waits for stations, tool calls and recorded steps. Returns whether the store answered."""
@@ -359,6 +371,9 @@ class Runtime:
     def owned_runs(self) -> Iterable[str]:
         return self._runner.owned_runs
 
+    def works_in(self, root: str) -> bool:
+        return root in self._runner.trees or root in self._isolation.faulty_trees()
+
 
 async def read_directly(ports: Ports, question: Callable[[], T]) -> T:
     """Calls a function in a read transaction. No engine need be started."""
@@ -371,9 +386,12 @@ async def read_directly(ports: Ports, question: Callable[[], T]) -> T:
     return await asyncio.get_running_loop().run_in_executor(thread, read)
 
 
-def _suspend(agent_ids: list[str], unit: UnitOfWork) -> None:
+def _suspend(agent_ids: list[str], unit: UnitOfWork) -> list[str]:
+    """Suspends the runs of these agents. Returns the agents whose trees are busy."""
+    held = dict.fromkeys(unit.hold(agent_ids))
     unit.advance_woken()
     # A run must be suspended even if its tree is waiting for a lookup.
-    unit.isolation.end_postponements()
-    for agent_id in agent_ids:
+    unit.isolation.stop_waiting_for(busy_trees=False)
+    for agent_id in held:
         unit.if_owned(runs.suspend, agent_id)
+    return [agent_id for agent_id in agent_ids if agent_id not in held]

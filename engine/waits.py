@@ -21,6 +21,7 @@ from ..domain.errors import (
     WaitTimeout,
 )
 from .commit.store_view import StoreView
+from .commit.tree_locks import of_agents
 from .commit.writer import Writer
 from .recovery import orphans
 from .recovery.recoverer import Recoverer
@@ -105,13 +106,14 @@ class Waits:
         children, most = await self._writer.read(look)
         return [each for each in children if not self._recoverer.is_awaited(root, each)], most
 
-    async def until(self, agent_id: str, probe: Callable[[StoreView], T | None]) -> T:
+    async def until(self, root: str, agent_id: str, probe: Callable[[StoreView], T | None]) -> T:
         """Calls `probe` now and whenever the agent changes, until its answer is not None."""
-        return await self._writer.wait_for(agent_id, probe)
+        return await self._writer.wait_for(root, agent_id, probe)
 
     async def until_idle(self, root: str) -> None:
         """Waits until this engine can do no more in the tree."""
-        while await self._writer.execute("wait", lambda unit: orphans.has_work_here(unit, root)):
+        has_work = partial(orphans.has_work_here, root=root)
+        while await self._writer.execute("wait", has_work, of_agents(root)):
             await asyncio.sleep(QUIET_POLL_SECONDS)
 
     async def check_runnable(self, agent_id: str) -> str | None:
@@ -146,10 +148,10 @@ class Waits:
     ) -> T:
         with self._recoverer.awaiting(root, agent_id):
             if timeout is None:
-                return await self._writer.wait_for(agent_id, probe)
+                return await self._writer.wait_for(root, agent_id, probe)
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
-                    return await self._writer.wait_for(agent_id, probe)
+                    return await self._writer.wait_for(root, agent_id, probe)
             # One last look, so that a timeout shorter than a commit still finds what is there.
             try:
                 async with asyncio.timeout(LAST_LOOK_SECONDS):

@@ -19,7 +19,7 @@ from .directory.entries import Entry
 from .tables import Bookmark, EntryRow, MetadataRow
 
 # Increase a revision by hand when you change what a fold computes without changing its fields.
-PROJECTIONS_REVISION = 1
+PROJECTIONS_REVISION = 2
 SNAPSHOT_REVISION = 1
 
 

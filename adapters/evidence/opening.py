@@ -9,7 +9,8 @@ from ...projections.directory.listing import resolve_root
 from ..config.paths import expanded
 from ..store.database import NotADatabase
 from ..store.one_tree import copy_tree, live_engines
-from ..store.sql import SqlStore, open_store
+from ..store.opening import open_store
+from ..store.sql import SqlStore
 from .loading import load_evidence
 
 

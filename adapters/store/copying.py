@@ -32,8 +32,9 @@ from .database import Access, Database
 from .leases import Leases
 from .migrations import migrate, read_versions
 from .moves import Move, closed_by, read_move, save_move
+from .opening import connect
 from .paged_store import PagedStore
-from .sql import SqlStore, connect, scratch_store
+from .sql import SqlStore, scratch_store
 from .sqlite import MEMORY
 
 # Receives the name of a stage, and the part of that stage that is done, from 0 to 1.

@@ -23,6 +23,9 @@ from ...projections.layouts import projections_version
 # How a store is opened: only to read, to write, or to write and be created if it is missing.
 Access: TypeAlias = Literal["read", "write", "create"]
 
+# A statement or a piece of one, and the values of its parameters.
+Sql: TypeAlias = tuple[str, Sequence[Any]]
+
 # How long a transaction waits for the write lock before it raises `Unresponsive`.
 LOCK_SECONDS = 15
 # How long a closing engine waits for the lock, or for a server's answer.
@@ -52,7 +55,10 @@ class Changes(Protocol):
     """A way to wait until another engine may have committed to the log."""
 
     def wait(self, unless: int, *, is_quiet: bool) -> int | None:
-        """Waits briefly for a commit, and never raises. A quiet log may be looked at less often.
+        """Waits briefly for a commit, and never raises.
+
+        `is_quiet` says that no recent commit concerned the engine, so the log may be looked at less
+        often.
 
         Returns the log's last position if the database announced it. Otherwise returns None, and
         the caller should query the position. The wait ends at once if the file descriptor `unless`
@@ -92,18 +98,21 @@ class Database(Protocol):
     types: dict[str, str]
     # Statements to run after the projection tables have been created.
     tuning: tuple[str, ...]
-    # Statements that make the database notify its listeners of each commit. They are idempotent.
-    announcing: tuple[str, ...]
+    # Statements that define the database's stored functions. They are idempotent.
+    functions: tuple[str, ...]
 
     @property
     def recorder(self) -> ApplicationRecorder:
         """The eventsourcing library's recorder, which reads the log in the current transaction."""
 
-    def transaction(self, *, write: bool, first: str = "") -> AbstractContextManager[list[Any]]:
+    def transaction(
+        self, *, write: bool, shares: bool = False, first: Sequence[Sql] = ()
+    ) -> AbstractContextManager[list[list[Any]]]:
         """Runs a `with` block as one transaction, which is rolled back if the block raises.
 
-        With `write`, the transaction holds the store's write lock from start to end. The block
-        receives the rows of the query `first`, which runs without an extra round trip.
+        With `write`, the transaction holds the store's lock from start to end. If the database
+        allows it, transactions with `shares` hold that lock together. The block receives the rows
+        of each query in `first`, and those queries cost no extra round trip.
         """
 
     def spilling(self) -> AbstractContextManager[None]:
@@ -113,6 +122,9 @@ class Database(Protocol):
         """
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
+
+    def execute_later(self, statement: str, parameters: Sequence[Any] = ()) -> None:
+        """Runs a statement no later than the next query or the commit, to save a round trip."""
 
     def insert(self, into: str, rows: Sequence[Sequence[Any]], on_conflict: str = "") -> None:
         """Inserts many rows with few statements. `into` is a table with its list of columns."""

@@ -26,11 +26,11 @@ rule is the same for both databases, but it works out differently:
   need not agree. The crash of an engine on another machine is detected only when its lease expires.
   An engine's database connection plays no part in the decision.
 
-**The grace period.** A renewal is a write transaction, so it needs the store's write lock. A
-database outage, or a process that holds the lock for a long time, therefore stops all engines from
-renewing. They must not all declare each other dead afterwards. So an engine ignores expiry times
-while its own last renewal is more than half a lease old, and for half a lease after such a late
-renewal succeeds. The other engines can renew in that time. The process check still applies.
+**The grace period.** A renewal waits for no tree, but it does wait while the whole store is
+locked. A database outage, or a process that holds that lock for a long time, thus stops all engines
+from renewing. They must not all declare each other dead afterwards. So an engine ignores expiry
+times while its own last renewal is more than half a lease old, and for half a lease after such a
+late renewal succeeds. The other engines can renew in that time. The process check still applies.
 
 **Sleep.** When a laptop wakes, the wall clock has jumped and every lease has expired, although no
 process has died. So the age of an engine's own renewal is measured on the wall clock too, which
@@ -39,7 +39,7 @@ process on its own host gives that process a third of a lease to renew it. A pro
 stopped by a signal gets no such time.
 
 **A wrong answer is safe for the log.** Liveness only decides when an engine may try a takeover. The
-takeover commits a new run id under the write lock, and any outcome for the old run is refused from
+takeover commits a new run id under the tree's lock, and any outcome for the old run is refused from
 then on, even if the old engine turns out to be alive.
 
 The thread that renews the lease has a second job: it watches the log's last position, and tells the
@@ -109,7 +109,9 @@ class Leases:
         self._grace_until = 0.0
         self._suspected: dict[tuple[str, float], float] = {}
 
-    def join(self, engine: str, on_change: Callable[[int | None], None]) -> None:
+    def join(
+        self, engine: str, on_change: Callable[[int | None], None], is_bystander: Callable[[], bool]
+    ) -> None:
         started = _started(psutil.Process())
         self._renew(engine, started)
         self._threads[engine] = _LeaseThread(
@@ -117,6 +119,7 @@ class Leases:
             self._lease_seconds / RENEWALS_PER_LEASE,
             lambda: self._renew(engine, started),
             on_change,
+            is_bystander,
         )
         # A command such as `retinue recover` looks for orphans only once, so it must know by then
         # whether a process with an expired lease has only been asleep.
@@ -127,11 +130,11 @@ class Leases:
         """Stops renewing the engine's lease and deletes it, along with long-expired leases."""
         if thread := self._threads.pop(engine, None):
             thread.stop()
-            with suppress(StoreUnavailable), self._store.writing():
+            with suppress(StoreUnavailable), self._store.writing_side_tables():
                 # A lease that has only just expired is kept, because its engine may still renew it.
                 old = [each for each in self._leases() if each.overdue > LEASE_SECONDS]
                 ended = [engine, *(each.engine for each in old if not self._is_alive(each))]
-                self._store.database.execute(
+                self._store.database.execute_later(
                     f"DELETE FROM retinue_engines WHERE id IN ({', '.join('?' * len(ended))})",
                     ended,
                 )
@@ -174,9 +177,9 @@ class Leases:
 
     def _renew(self, engine: str, started: float) -> None:
         """Creates or extends the engine's lease, and starts a grace period if this is overdue."""
-        with self._store.writing():
+        with self._store.writing_side_tables():
             database = self._store.database
-            database.execute(
+            database.execute_later(
                 f"INSERT INTO retinue_engines VALUES (?, ?, ?, ?, {database.clock} + ?)"
                 " ON CONFLICT (id) DO UPDATE SET expires = excluded.expires",
                 (engine, _this_host(), os.getpid(), started, self._lease_seconds),
@@ -198,9 +201,10 @@ class _LeaseThread:
         interval: float,
         renew: Callable[[], None],
         on_change: Callable[[int | None], None],
+        is_bystander: Callable[[], bool],
     ) -> None:
         self._store, self._interval = store, interval
-        self._renew, self._on_change = renew, on_change
+        self._renew, self._on_change, self._is_bystander = renew, on_change, is_bystander
         self._renewed_at = _Moment.now()
         self._seen: int | None = None
         self._changed_at = time.monotonic()
@@ -218,7 +222,7 @@ class _LeaseThread:
         self._changes.close()
 
     def _renew_and_watch(self) -> None:
-        is_quiet = time.monotonic() - self._changed_at > QUIET_SECONDS
+        is_quiet = self._is_bystander() or time.monotonic() - self._changed_at > QUIET_SECONDS
         position = self._changes.wait(unless=self._wake_receiver.fileno(), is_quiet=is_quiet)
         if self._stopping.is_set():
             return

@@ -1,6 +1,7 @@
 """Listens for PostgreSQL's notifications that an engine has committed events."""
 
 import select
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -11,6 +12,8 @@ CHANNEL = "retinue"
 # The longest wait before the caller queries the log itself. Polling is still needed, because a
 # notification can be missed, and a connection pooler may forward no notifications at all.
 POLL_SECONDS = 0.5
+# While the commits do not concern the engine, it hears of them at most this often.
+QUIET_SECONDS = 0.05
 
 
 class Listener:
@@ -23,6 +26,7 @@ class Listener:
     def __init__(self, connect: Callable[[], psycopg.Connection[Any]], schema: str) -> None:
         self._connect, self._schema = connect, schema
         self._connection: psycopg.Connection[Any] | None = None
+        self._heard_at = 0.0
 
     def wait(self, unless: int, *, is_quiet: bool) -> int | None:
         try:
@@ -30,6 +34,8 @@ class Listener:
                 self._connection = self._connect()
                 self._connection.execute(f"LISTEN {CHANNEL}")
                 return None
+            if is_quiet and (pause := self._heard_at + QUIET_SECONDS - time.monotonic()) > 0:
+                _wait_until_readable(unless, seconds=pause)
             _wait_until_readable(unless, self._connection.fileno())
             payloads = (
                 each.payload.rpartition(" ") for each in self._connection.notifies(timeout=0)
@@ -41,6 +47,8 @@ class Listener:
             self.close()
             _wait_until_readable(unless)
             return None
+        if positions:
+            self._heard_at = time.monotonic()
         return max(map(int, positions), default=None)
 
     def close(self) -> None:
@@ -50,9 +58,9 @@ class Listener:
                 connection.close()
 
 
-def _wait_until_readable(*descriptors: int) -> None:
-    """Waits until one of the file descriptors is readable, for at most `POLL_SECONDS`."""
+def _wait_until_readable(*descriptors: int, seconds: float = POLL_SECONDS) -> None:
+    """Waits until one of the file descriptors is readable, for at most this long."""
     poll = select.poll()
     for descriptor in descriptors:
         poll.register(descriptor, select.POLLIN)
-    poll.poll(POLL_SECONDS * 1000)
+    poll.poll(seconds * 1000)

@@ -1,10 +1,9 @@
 """Reads the versions that a store records, and migrates a store from an older format.
 
 Two versions apply to a store as a whole: its format, and the layout of its projections. No
-migration step changes an event. `SqlStore.upgrade` runs all the steps in one transaction.
+migration changes an event. `SqlStore.upgrade` makes the whole migration in one transaction.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -102,8 +101,7 @@ def migrate(database: Database, from_format: int, projections: str) -> None:
     whether this database role may upgrade the store.
     """
     database.execute("UPDATE retinue_format SET version = ?", (FORMAT,))
-    for version in range(from_format, FORMAT):
-        _STEPS[version](database)
+    create_tables(database, database.functions)
     for table, (statement, like) in _TABLES_SINCE_FORMAT_1.items():
         if table not in database.tables():
             with database.keeping_privileges([table], like=like):
@@ -118,12 +116,3 @@ def changed_meanwhile(name: str) -> Outdated:
         f"another version of Retinue has rebuilt the projections of {name};"
         " run the same version everywhere"
     )
-
-
-def _announce_to_eventsourcing(database: Database) -> None:
-    """Migrates from format 1: makes commits notify the eventsourcing library's listeners too."""
-    create_tables(database, database.announcing)
-
-
-# The migration steps, keyed by the format that each step starts from.
-_STEPS: dict[int, Callable[[Database], None]] = {1: _announce_to_eventsourcing}

@@ -1,13 +1,14 @@
 """Implements `Database` on PostgreSQL, in the first schema of the connection's search path.
 
-The write lock (see `sql.py`) is an advisory lock on the schema's name, so stores in different
+The store's lock (see `sql.py`) is an advisory lock on the schema's name, so stores in different
 schemas do not block each other. A write transaction takes the lock first, and the server releases
-it when the transaction ends. Write transactions use READ COMMITTED, so that the statements after
-the lock see everything that the previous writer committed. Read transactions use REPEATABLE READ,
-which gives them one snapshot, and do not take the write lock.
+it when the transaction ends. An engine's ordinary transactions share that lock, and lock only their
+own trees (see `postgres_store.py`). Write transactions use READ COMMITTED, so that the statements
+after a lock see everything that its previous holder committed. Read transactions use REPEATABLE
+READ, which gives them one snapshot, and take no lock.
 
-The server disconnects a client that freezes while it holds the lock, after `FROZEN_SECONDS`. That
-is shorter than `LOCK_SECONDS`, so the other writers get the lock before they time out.
+The server disconnects a client that freezes while it holds a lock, after `FROZEN_SECONDS`. That is
+shorter than `LOCK_SECONDS`, so the other writers get the lock before they time out.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,34 +18,30 @@ from typing import Any
 import psycopg
 from eventsourcing.postgres import PostgresApplicationRecorder, PostgresDatastore
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.rows import DictRow, dict_row, tuple_row
+from psycopg.rows import DictRow, dict_row
 
 from ...domain.errors import Forbidden, InvalidInput, StoreUnavailable, Unresponsive
 from ...domain.events.codec import BLANK_END, ERASED, FIELDS_AT, SALT
 from .database import (
     LOCK_SECONDS,
     Access,
+    Sql,
     create_store,
     fault,
     is_store,
     no_store,
     stayed_locked,
 )
-from .listening import CHANNEL, Listener
+from .listening import Listener
 from .postgres_connection import SILENT_SECONDS, ImpatientConnection, ServerIsSilent, check_usable
+from .postgres_functions import FUNCTIONS, lock_key
+from .postgres_pipeline import Pipeline
 from .privileges import keeping_privileges
 from .text_channel import Notifications
 
 FROZEN_SECONDS = LOCK_SECONDS - 5
 _ESCAPE_PASSWORD = "in a password, write @ as %40 and / as %2F"
 
-# The trigger function that announces new events on two channels. Engines listen on the first
-# channel. The eventsourcing library listens on the second, which has the table's name.
-_ANNOUNCE = f"""
-    CREATE OR REPLACE FUNCTION retinue_announce() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-        PERFORM pg_notify('{CHANNEL}', TG_TABLE_SCHEMA || ' ' || max(notification_id)) FROM added;
-        PERFORM pg_notify(TG_TABLE_NAME, '');
-        RETURN NULL; END $$"""
 # The log is the table that the eventsourcing library uses for an application named Retinue.
 # Triggers keep it append-only. The only update that they allow is the blanking of an erased event.
 _LOG = (
@@ -62,23 +59,21 @@ _LOG = (
         AND substr(NEW.state, 1, greatest(length(NEW.state) - {BLANK_END - len(ERASED)}, 0))
             = substr(OLD.state, 1, greatest(length(NEW.state) - {BLANK_END}, 0))
             || decode('{ERASED.hex()}', 'hex'))) EXECUTE FUNCTION retinue_refuse()""",
-    _ANNOUNCE,
+    *FUNCTIONS,
     """CREATE TRIGGER retinue_announce AFTER INSERT ON retinue_events REFERENCING NEW TABLE AS added
         FOR EACH STATEMENT EXECUTE FUNCTION retinue_announce()""",
 )
-# An advisory lock keeps positions in commit order, as a table lock would, but does not block
-# vacuum.
-_BEGIN_WRITE = (
-    "BEGIN ISOLATION LEVEL READ COMMITTED;"
-    " SELECT pg_advisory_xact_lock(hashtext('retinue'), hashtext(current_schema()))"
-)
-_BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+_BEGIN_READ: Sql = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", ()
+_BEGIN_WRITE: Sql = "BEGIN ISOLATION LEVEL READ COMMITTED", ()
+_LOCK_STORE: Sql = f"SELECT pg_advisory_xact_lock({lock_key('retinue')})", ()
+_SHARE_STORE: Sql = f"SELECT pg_advisory_xact_lock_shared({lock_key('retinue')})", ()
+_COMMIT: Sql = "COMMIT", ()
 _SESSION = f"""
     SET lock_timeout = '{LOCK_SECONDS}s';
     SELECT set_config('synchronous_commit', 'on', false)
         WHERE current_setting('synchronous_commit') = 'off'"""
-# These settings disconnect a client that is frozen while it holds the write lock. The first applies
-# when the server is waiting for the client, and the second when the server is sending to it.
+# These settings disconnect a client that is frozen while it holds a lock. The first applies when
+# the server is waiting for the client, and the second when the server is sending to it.
 _WRITER_SESSION = f"""
     SET idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s';
     SET tcp_user_timeout = '{FROZEN_SECONDS}s'"""
@@ -143,7 +138,7 @@ class Postgres:
         f"ALTER TABLE {table} ALTER state SET STATISTICS 0"
         for table in (events_table, "retinue_agents", "retinue_snapshots")
     )
-    announcing: tuple[str, ...] = (_ANNOUNCE,)
+    functions: tuple[str, ...] = FUNCTIONS
 
     def __init__(self, url: str, access: Access, *, is_checked: bool = False) -> None:
         try:
@@ -158,15 +153,15 @@ class Postgres:
             raise InvalidInput(f"the store's URL is malformed; {_ESCAPE_PASSWORD}")
         self._settings: dict[str, Any] = {**_CONNECTION_DEFAULTS, **settings}
         self.access, self.patience = access, float(SILENT_SECONDS)
-        # The inserts that have not been sent: for each table, a statement and its columns of
-        # values.
-        self._buffered: dict[str, tuple[str, list[list[Any]]]] = {}
+        # The statements that will be sent with the next query or with the commit.
+        self._later: list[Sql] = []
         self.location: str | None = url
         host = settings.get("host", "")
         port = f":{settings['port']}" if "port" in settings else ""
         self.name = f"postgresql://{host}{port}/{settings.get('dbname', '')}"
         self.types = {"text": 'TEXT COLLATE "C"', "bytes": "BYTEA"}
         self._connection: psycopg.Connection[DictRow] | None = None
+        self._is_open = False
         try:
             with self.reporting_errors():
                 if not is_checked:
@@ -187,27 +182,38 @@ class Postgres:
 
     @property
     def connection(self) -> psycopg.Connection[DictRow]:
-        """The open connection. Any buffered inserts are sent first, so that queries see them."""
-        assert self._connection, "statements run inside a transaction"
-        self._flush_inserts()
+        """The open connection, once all earlier statements have run."""
+        self._send_earlier().leave()
+        assert self._connection
         return self._connection
 
     @contextmanager
-    def transaction(self, *, write: bool, first: str = "") -> Iterator[list[Any]]:
-        self._buffered.clear()
+    def transaction(
+        self, *, write: bool, shares: bool = False, first: Sequence[Sql] = ()
+    ) -> Iterator[list[list[Any]]]:
+        self._later.clear()
+        begin = (_BEGIN_WRITE, _SHARE_STORE if shares else _LOCK_STORE) if write else (_BEGIN_READ,)
         try:
             with self.reporting_errors():
-                cursor = self._begin(f"{_BEGIN_WRITE if write else _BEGIN_READ}; {first}")
-                rows = cursor.set_result(-1).fetchall() if first else []
-            yield rows
-            with self.reporting_errors():
-                self.connection.commit()
-        except BaseException:
-            self._buffered.clear()
-            with suppress(psycopg.Error):
-                if self._connection:
-                    self._connection.rollback()
+                answers = self._begin((*begin, *first))[len(begin) :]
+            yield answers
+            if self._is_open and (self._later or self._pipeline.has_written):
+                self.commit_with()
+        except BaseException as error:
+            if not isinstance(error, Exception):  # An exchange with the server may be half done.
+                self.close()
             raise
+        finally:
+            # Nothing depends on the end of a transaction that stores nothing.
+            if self._connection and self._is_open:
+                with suppress(StoreUnavailable), self.reporting_errors():
+                    self._pipeline.send_without_waiting("ROLLBACK")
+
+    def commit_with(self, *last: Sql) -> list[list[Any]]:
+        """Runs these queries and commits, without a pause in which this client could freeze."""
+        answers = self.execute_together(*last, _COMMIT)
+        self._is_open = False
+        return answers[:-1]
 
     @contextmanager
     def reporting_errors(self) -> Iterator[None]:
@@ -225,31 +231,30 @@ class Postgres:
         return nullcontext()
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        query = statement.replace("?", "%s") if parameters else statement
+        return self.execute_together((statement, parameters))[0]
+
+    def execute_together(self, *statements: Sql) -> list[list[Any]]:
+        """Runs statements in one round trip, and returns the rows of each."""
         with self.reporting_errors():
-            cursor = self.connection.cursor(row_factory=tuple_row, binary=True)
-            cursor.execute(query.encode(), parameters or None)
-            return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
+            pipeline = self._send_earlier()
+            pipeline.add(*statements)
+            return pipeline.answers()[-len(statements) :]
+
+    def execute_later(self, statement: str, parameters: Sequence[Any] = ()) -> None:
+        self._later.append((statement, parameters))
 
     def insert(self, into: str, rows: Sequence[Sequence[Any]], on_conflict: str = "") -> None:
-        """Buffers the rows until the next statement or the commit, to save round trips.
+        table, columns = as_table(rows)
+        self.execute_later(f"INSERT INTO {into} SELECT * FROM {table} {on_conflict}", columns)
 
-        A second insert into the same table sends the buffered inserts first.
-        """
-        if into in self._buffered:
-            self._flush_inserts()
-        arrays = ", ".join(f"%b::{_ARRAY_OF[type(value)]}" for value in rows[0])
-        statement = f"INSERT INTO {into} SELECT * FROM unnest({arrays}) {on_conflict}"
-        self._buffered[into] = statement, [list(column) for column in zip(*rows, strict=True)]
-
-    def _flush_inserts(self) -> None:
-        """Sends all the buffered inserts as one statement."""
-        if buffered := list(self._buffered.values()):
-            self._buffered.clear()
-            parts = ", ".join(f"part{at} AS ({insert})" for at, (insert, _) in enumerate(buffered))
-            self.execute(
-                f"WITH {parts} SELECT", [each for _, columns in buffered for each in columns]
-            )
+    def _send_earlier(self) -> Pipeline:
+        """Sends the statements that were left for later, without waiting for their answers."""
+        if self._connection is None:
+            raise psycopg.OperationalError("the connection was lost earlier in this transaction")
+        later, self._later = self._later, []
+        for statement in later:
+            self._pipeline.add(statement)
+        return self._pipeline
 
     def tables(self) -> set[str]:
         tables = self.execute(
@@ -292,21 +297,26 @@ class Postgres:
         connection.patience = lambda: self.patience
         return connection
 
-    def _begin(self, statements: str) -> psycopg.Cursor[Any]:
+    def _begin(self, statements: Sequence[Sql]) -> list[list[Any]]:
         """Runs the statements that begin a transaction, and connects first if necessary.
 
         If the server dropped the connection while it was idle, a new connection is opened at once.
         """
+        self._is_open = True
         if self._connection:
             try:
-                return _run(self._connection, statements)
-            except psycopg.OperationalError as error:
-                if isinstance(error, ServerIsSilent) or not self._connection.closed:
+                return self._pipeline.begin(statements)
+            except psycopg.Error as error:
+                was_dropped = self._connection.closed or error.diag.severity_nonlocalized == "FATAL"
+                if isinstance(error, ServerIsSilent) or not was_dropped:
                     raise
-        self._connection = self._connect(row_factory=dict_row)
+                self.close()
+        # psycopg prepares no statement, because it would also discard those of the pipeline.
+        self._connection = self._connect(row_factory=dict_row, prepare_threshold=None)
         session = _SESSION if self.access == "read" else f"{_SESSION}; {_WRITER_SESSION}"
-        _run(self._connection, session)
-        return _run(self._connection, statements)
+        self._connection.execute(session.encode())
+        self._pipeline: Pipeline = Pipeline(self._connection)
+        return self._pipeline.begin(statements)
 
     def _set_up(self) -> str:
         """Checks the store, creates it if that is needed and allowed, and returns its schema."""
@@ -327,10 +337,7 @@ class Postgres:
         return str(schema)
 
 
-def _run(connection: psycopg.Connection[Any], statements: str) -> psycopg.Cursor[Any]:
-    """Runs several statements in one round trip.
-
-    Under READ COMMITTED, each statement still sees everything that was committed before that
-    statement began.
-    """
-    return connection.cursor(row_factory=tuple_row).execute(statements.encode(), prepare=False)
+def as_table(rows: Sequence[Sequence[Any]]) -> Sql:
+    """SQL for a table with these rows. Each column is one parameter."""
+    arrays = ", ".join(f"?::{_ARRAY_OF[type(value)]}" for value in rows[0])
+    return f"unnest({arrays})", [list(column) for column in zip(*rows, strict=True)]

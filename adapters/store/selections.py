@@ -1,13 +1,9 @@
 """Builds the SQL that selects rows of the directory, so that a query costs about what it finds."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterator
 
 from ...projections.tables import EntryRow, RootSelection, Selection, due_text
-from .database import Database
-
-# A piece of SQL, and the values of its parameters.
-Sql: TypeAlias = tuple[str, Sequence[Any]]
+from .database import Database, Sql
 
 ENTRY_COLUMNS = ", ".join(EntryRow._fields)
 # Ids and paths are hexadecimal, and this letter sorts after every hexadecimal digit. The values

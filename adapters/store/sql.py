@@ -1,9 +1,8 @@
 """Implements the engine's `Store`, in SQL that works on both SQLite and PostgreSQL.
 
-**The write lock.** A store has one write lock, which all the processes that use the store share.
+**The store's lock.** A store has one lock, which all the processes that use the store share.
 `SqlStore.writing` takes the lock at the start of a transaction, before anything is read, and holds
-it until the commit or rollback. An engine reads the events that others have added, makes its
-decisions and appends its own events, all under the lock. This has three consequences:
+it until the commit or rollback. This has three consequences:
 
 - Every decision is based on the latest state, so two engines cannot make conflicting decisions,
   such as both taking over the same run.
@@ -12,8 +11,10 @@ decisions and appends its own events, all under the lock. This has three consequ
 - Only one transaction writes at a time, and a slow writer delays all the others. A writer that has
   waited `LOCK_SECONDS` for the lock raises `Unresponsive`.
 
-`SqlStore.reading` does not take the write lock, and sees a consistent snapshot. `sqlite.py` and
-`postgres.py` each say how their database implements the lock.
+On SQLite, every write works in this way. On PostgreSQL, an engine usually locks only its own trees,
+and `postgres_store.py` explains how that keeps the first two properties.
+
+`SqlStore.reading` takes no lock, and sees a consistent snapshot.
 
 **Versions.** Every transaction checks the store's versions, because another release of Retinue may
 have upgraded the store. If the versions have changed, a store that was opened for writing raises
@@ -21,30 +22,29 @@ have upgraded the store. If the versions have changed, a store that was opened f
 as long as it can read the format. The same check finds the mark of a store that has moved.
 """
 
-import logging
 import math
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
-from ...domain.errors import Forbidden, InvalidInput, StoreUnavailable, requiring_extra
+from ...domain.errors import InvalidInput, StoreUnavailable
 from ...domain.events.codec import FORMAT, Row
-from ...engine.ports import SharedRow
+from ...engine.store_port import LogSpan, SharedRow, TreeChange, TreeLocking
 from ...projections.layouts import projections_version
 from ...projections.rebuild import rebuild
 from ...projections.tables import Bookmark, EntryRow, MetadataRow, RootSelection, Selection
-from ..config.default_store import store_file
 from .cache_folder import remove_cache
+from .changes import changes_query, tree_rows_query
 from .connections import ConnectionInUse, SharedConnection
 from .database import (
     CLOSING_SECONDS,
     PROJECTION_TABLES,
     PROJECTIONS,
-    Access,
     Database,
+    Sql,
     create_tables,
 )
 from .migrations import Upgrade, Versions, changed_meanwhile, migrate, our_versions, read_versions
@@ -52,8 +52,6 @@ from .moves import CLOSED_AS, check_move
 from .selections import ENTRY_COLUMNS, PAST_HEX, entries_query, roots_query
 from .sqlite import TEMPORARY, Sqlite
 from .temporary_projections import catch_up
-
-log = logging.getLogger("retinue.store")
 
 _CHANGING_COLUMNS = ("owner", "due", "asks", "questions", "queue", "updated", "state")
 _SEARCHED_AT_ONCE, _FOUND_AT_ONCE = 100_000, 200
@@ -80,7 +78,7 @@ class SqlStore:
         )
         self._position = f"(SELECT max({database.position_column}) FROM {database.events_table})"
         # A write transaction's first query also finds these, which saves it a round trip.
-        self.database_time: float | None = None
+        self._database_time: float | None = None
         self._shared_until = 0.0
         # The store's versions, as the latest transaction found them.
         self._versions: Versions | None = None
@@ -88,6 +86,7 @@ class SqlStore:
         self._scratch: SqlStore | None = None
         self._scratch_position, self._scratch_is_behind = 0, True
         self._has_erased = False
+        self.tree_locking: TreeLocking | None = None
 
     @property
     def database(self) -> Database:
@@ -125,13 +124,19 @@ class SqlStore:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        with self._transaction(write=False):
+        with self._transaction(self._reader, write=False):
             yield
 
     @contextmanager
     def writing(self) -> Iterator[int]:
-        with self._transaction(write=True) as position:
+        with self._transaction(self._writer, write=True) as (position, _):
             yield position
+
+    @contextmanager
+    def writing_side_tables(self) -> Iterator[None]:
+        """Opens a transaction that writes to no tree, and so need not wait for other engines."""
+        with self._transaction(self._writer, write=True, shares=True):
+            yield
 
     def upgrade(self) -> Upgrade:
         """Brings the format and the projections to the current versions, in one transaction."""
@@ -153,30 +158,38 @@ class SqlStore:
             self._scratch.close()
 
     @contextmanager
-    def _transaction(self, *, write: bool) -> Iterator[int]:
+    def _transaction(
+        self,
+        connection: SharedConnection,
+        *,
+        write: bool,
+        shares: bool = False,
+        queries: Sequence[Sql] = (),
+    ) -> Iterator[tuple[int, list[list[Any]]]]:
         """Runs a transaction, after checking that no other release has changed the versions.
 
-        Yields the log's last position to a writer, and 0 to a reader.
+        Yields the log's last position, which is 0 for a reader, and the rows of the `queries`.
         """
-        connection, ours = self._writer if write else self._reader, our_versions()
+        ours = our_versions()
         # An older store may lack a table that the quick check of its versions needs.
         versions = _VERSIONS if self._versions == ours else "NULL, NULL, NULL"
         shared = _SHARED_UNTIL if write and self._versions == ours else "'Infinity'"
         clock = self.database.clock if write and self.database.has_own_clock else "NULL"
-        first = f"SELECT {self._position if write else 0}, {shared}, {clock}, {versions}"
+        facts = f"SELECT {self._position if write else 0}, {shared}, {clock}, {versions}"
         with (
             connection.turn() as database,
-            database.transaction(write=write, first=first) as [(position, until, time, *found)],
+            database.transaction(write=write, shares=shares, first=[(facts, ()), *queries]) as rows,
         ):
+            [(position, until, time, *found)], *answers = rows
             if write:
-                self._shared_until, self.database_time = float(until or 0), time and float(time)
+                self._shared_until, self._database_time = float(until or 0), time and float(time)
             if tuple(found) != ours:
                 self._versions = _checked_versions(database)
             if self._versions != ours and database.access != "read":
                 raise changed_meanwhile(database.name)
             self._scratch_is_behind, self._in_use.database = True, database
             try:
-                yield position or 0
+                yield position or 0, answers
             finally:
                 self._in_use.database = self._writer.database
 
@@ -216,11 +229,25 @@ class SqlStore:
     def append(self, rows: Sequence[Row]) -> None:
         self.database.insert(f"{self.database.events_table} ({self._columns})", rows)
 
-    def shared_rows(self, now: float) -> dict[str, bytes]:
-        if self._shared_until <= now:
-            return {}
+    def changes(self, span: LogSpan) -> list[TreeChange]:
+        database = self.database
+        return [TreeChange(*row) for row in database.execute(*changes_query(database, span))]
+
+    def peek(self, span: LogSpan) -> list[TreeChange]:
+        query = changes_query(self._writer.database, span)
+        with self._transaction(self._writer, write=False, queries=[query]) as (_, [rows]):
+            return [TreeChange(*row) for row in rows]
+
+    def tree_rows(self, roots: Sequence[str], span: LogSpan, limit: int) -> list[tuple[str, Row]]:
+        query = tree_rows_query(self.database, self._columns, roots, span, limit)
+        rows = self.database.execute(*query)
+        return list(zip([row[0] for row in rows], _as_rows([row[1:] for row in rows]), strict=True))
+
+    def shared_rows(self, now: float, *, declares: bool) -> tuple[float, dict[str, bytes]]:
+        if self._shared_until <= (now := self._database_time or now):
+            return now, {}
         query = "SELECT name, state FROM retinue_model_limits WHERE expires > ?"
-        return {name: _bytes(state) for name, state in self.database.execute(query, (now,))}
+        return now, {name: _bytes(state) for name, state in self.database.execute(query, (now,))}
 
     def save_shared_rows(self, rows: Sequence[SharedRow], now: float) -> None:
         self.database.insert(
@@ -229,7 +256,8 @@ class SqlStore:
             "ON CONFLICT (name) DO UPDATE SET state = excluded.state, expires = excluded.expires",
         )
         if any(row.expires < math.inf for row in rows):
-            self.database.execute("DELETE FROM retinue_model_limits WHERE expires <= ?", (now,))
+            expired = "DELETE FROM retinue_model_limits WHERE expires <= ?"
+            self.database.execute_later(expired, (now,))
 
     def log(self, after: int, limit: int, types: Sequence[str] = ()) -> list[Row]:
         if not types:
@@ -416,59 +444,3 @@ def scratch_store() -> SqlStore:
     The store moves to disk as it grows, so the log can be of any size.
     """
     return SqlStore(Sqlite(TEMPORARY, "create"))
-
-
-def open_store(location: str | Path, access: Access, *, separate_reads: bool = False) -> SqlStore:
-    """Opens the store at a path, at ":memory:" or at a postgresql:// URL.
-
-    A missing store is created only if `access` is "create". A store that is opened for writing is
-    upgraded first. A store that is opened for reading is not changed.
-    """
-    store = SqlStore(connect(location, access))
-    try:
-        if access != "read" and (upgrade := _upgrade(store)).changed:
-            log.warning("%s", upgrade.describe(store.database.name))
-        if separate_reads:
-            store.separate_reads()
-    except BaseException:
-        store.close()
-        raise
-    return store
-
-
-def migrate_store(location: str | Path) -> tuple[str, Upgrade]:
-    """Upgrades a store. Returns the store's name, without any password, and what was done."""
-    with closing(SqlStore(connect(location, "write"))) as store:
-        return store.database.name, _upgrade(store)
-
-
-def _upgrade(store: SqlStore) -> Upgrade:
-    """Upgrades a store, and explains what to do if this database role is not allowed to."""
-    try:
-        return store.upgrade()
-    except Forbidden as error:
-        raise Forbidden(
-            f"{error}. This Retinue must upgrade the store before it writes, and this role may not;"
-            " run `retinue migrate` as the owner of the tables"
-        ) from None
-
-
-def connect(location: str | Path, access: Access) -> Database:
-    """Connects to the database of a store, and does not upgrade the store."""
-    if not isinstance(location, str | Path) or not str(location).strip():
-        raise InvalidInput('the store must be a path, ":memory:" or a postgresql:// URL')
-    scheme, is_url, _ = str(location).partition("://")
-    if not is_url and re.search(r"(?:^|\s)(?:host|dbname|password)=", scheme):
-        raise InvalidInput("write a PostgreSQL store as a postgresql:// URL, not as key=value")
-    # A malformed URL may contain a password, so it must not be used as a path or be shown.
-    if re.match(r"(?i)\s*postgres(?:ql)?:(?!//)", str(location)):
-        raise InvalidInput("the store's URL is malformed; it starts with postgresql://")
-    if not is_url:
-        return Sqlite(str(store_file(location, access)), access)
-    if scheme not in ("postgresql", "postgres"):
-        raise InvalidInput(
-            f"a store cannot be a {scheme}:// URL; give a path or a postgresql:// URL"
-        )
-    with requiring_extra("postgres", "PostgreSQL"):
-        from .postgres import Postgres
-    return Postgres(str(location), access)

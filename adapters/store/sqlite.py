@@ -1,6 +1,6 @@
 """Implements `Database` on one SQLite file, in WAL mode and synced to disk at every commit.
 
-The write lock (see `sql.py`) is SQLite's own lock, which a write transaction takes with `BEGIN
+The store's lock (see `sql.py`) is SQLite's own lock, which a write transaction takes with `BEGIN
 IMMEDIATE`. In WAL mode, readers and the writer do not block each other. The operating system
 releases the lock if its process dies. Nothing can take the lock from a process that is only frozen,
 so such a process blocks all other writers until it resumes or dies.
@@ -26,6 +26,7 @@ from .database import (
     Access,
     Changes,
     NotADatabase,
+    Sql,
     Stopwatch,
     create_store,
     fault,
@@ -121,7 +122,7 @@ class Sqlite:
     clock = "((julianday('now') - 2440587.5) * 86400)"
     has_own_clock = False
     tuning: tuple[str, ...] = ()
-    announcing: tuple[str, ...] = ()
+    functions: tuple[str, ...] = ()
 
     def __init__(self, location: str, access: Access) -> None:
         self.name, self.access, self.patience = location, access, float(LOCK_SECONDS)
@@ -137,11 +138,13 @@ class Sqlite:
             raise
 
     @contextmanager
-    def transaction(self, *, write: bool, first: str = "") -> Iterator[list[Any]]:
+    def transaction(
+        self, *, write: bool, shares: bool = False, first: Sequence[Sql] = ()
+    ) -> Iterator[list[list[Any]]]:
         try:
             self._check_file_before(write=write)
             self.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            yield self.execute(first) if first else []
+            yield [self.execute(*query) for query in first]
             self.execute("COMMIT")
             if self._file:
                 self._file.check_still_in_place() if write else self._file.check_unchanged()
@@ -169,6 +172,9 @@ class Sqlite:
                 if not _is_busy(error) or waited.seconds() > self.patience:
                     raise _fault(self.name, error) from error
                 time.sleep(0.001)  # For some statements, SQLite itself does not wait at all.
+
+    def execute_later(self, statement: str, parameters: Sequence[Any] = ()) -> None:
+        self.execute(statement, parameters)
 
     def insert(self, into: str, rows: Sequence[Sequence[Any]], on_conflict: str = "") -> None:
         # `executemany` would release the GIL for every row, and a busy event loop then keeps the

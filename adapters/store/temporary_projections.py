@@ -4,7 +4,7 @@ A reader may not rebuild the store, so it folds the log into its own scratch sto
 """
 
 from ...domain.events import TreeErased
-from ...engine.ports import Store
+from ...engine.store_port import Store
 from ...projections.directory.fold import Directory
 from ...projections.rebuild import refold
 from ...projections.tables import ProjectionStore, log_rows

@@ -133,10 +133,10 @@ async def _new_messages(runtime: Runtime, agent_id: str) -> AsyncIterator[list[M
     def unseen(view: StoreView) -> list[Message] | None:
         return view.conversations.of(view.agent(agent_id)).messages[seen:] or None
 
-    seen = 0
+    root, seen = await runtime.query(lambda view: view.directory.get(agent_id).root), 0
     while True:
         try:
-            messages = await runtime.waits.until(agent_id, unseen)
+            messages = await runtime.waits.until(root, agent_id, unseen)
         except RetinueError:
             await asyncio.sleep(1)
         else:

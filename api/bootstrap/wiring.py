@@ -27,7 +27,7 @@ from ..adapters.placement.stations import AppProvided, Stations, StationSetup
 from ..adapters.providers.connect import connect_provider
 from ..adapters.store.database import Access
 from ..adapters.store.leases import LEASE_SECONDS, Leases
-from ..adapters.store.sql import open_store
+from ..adapters.store.opening import open_store
 from ..adapters.threads import DaemonThreads
 from ..domain.decisions.root_settings import RootSettings
 from ..domain.errors import InvalidInput, NotFound, validating

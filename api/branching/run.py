@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Unpack, get_args
 
 from ..adapters.models.connect import ModelLike, connect
-from ..adapters.store.sql import open_store
+from ..adapters.store.opening import open_store
 from ..adapters.threads import in_thread
 from ..bootstrap.options import App, Options, with_app
 from ..bootstrap.wiring import Assembly, assemble, real_ports, sanitizer_for

@@ -10,7 +10,7 @@ from ..adapters.config.loader import load_config
 from ..adapters.config.managed_policy import ManagedPolicy
 from ..adapters.config.merge_policies import overlaid
 from ..adapters.config.with_claude_code import with_claude_code
-from ..adapters.store.sql import open_store
+from ..adapters.store.opening import open_store
 from ..adapters.workspace.worktree_paths import project_of
 from ..bootstrap.lost_restrictions import lost_hooks, lost_rules, other_losses, rules_in
 from ..bootstrap.project_files import ConfigLike

@@ -16,7 +16,7 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from ..adapters.store.sql import open_store
+from ..adapters.store.opening import open_store
 from ..domain.errors import EngineClosed, NotFound
 from ..handles.reader import Reader, read
 from . import agent_table

@@ -11,7 +11,7 @@ import typer
 from rich.console import Console
 
 from ..adapters.config.paths import expanded
-from ..adapters.store.sql import open_store
+from ..adapters.store.opening import open_store
 from ..bootstrap.wiring import sanitizer_for
 from ..domain.errors import NotFound
 from ..engine.importing.earlier_imports import earlier_imports

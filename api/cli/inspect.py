@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ..adapters.store.sql import migrate_store, open_store
+from ..adapters.store.opening import migrate_store, open_store
 from ..domain.errors import InvalidInput
 from ..domain.events import EVENT_TYPES, SourceStored
 from ..json_lines import event_line

@@ -9,7 +9,7 @@ import typer
 
 from ..adapters.placement import cluster
 from ..adapters.store.leases import LEASE_SECONDS
-from ..adapters.store.sql import open_store
+from ..adapters.store.opening import open_store
 from ..bootstrap.worker import CONCURRENCY, WorkerSettings, log_as_json, work, work_as_replica
 from ..domain.errors import InvalidInput
 from .engines import AppOption

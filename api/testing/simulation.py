@@ -14,7 +14,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Unpack
 
-from ..adapters.store.sql import open_store, scratch_store
+from ..adapters.store.opening import open_store
+from ..adapters.store.sql import scratch_store
 from ..bootstrap.options import Options, load_app
 from ..domain.errors import InvalidInput
 from ..projections.audit.verify import verify

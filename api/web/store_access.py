@@ -6,7 +6,8 @@ from threading import Lock
 
 from ..adapters.evidence.loading import EvidenceStore
 from ..adapters.store.migrations import read_versions
-from ..adapters.store.sql import SqlStore, open_store
+from ..adapters.store.opening import open_store
+from ..adapters.store.sql import SqlStore
 from ..projections.layouts import projections_version
 
 

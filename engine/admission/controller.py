@@ -16,7 +16,7 @@ is `next_look`.
 has changed are woken again in the next attempt, and an entry that disagrees with the directory is
 dropped. An agent that still wants its model simply asks again. The same happens after a takeover.
 
-Everything here runs in the store's thread, under the write lock.
+Everything here runs in the store's thread, inside a write transaction.
 """
 
 import logging
@@ -33,7 +33,8 @@ from ...domain.decisions.model_calls import waited_too_long
 from ...domain.presets.preset import Preset
 from ...domain.values.model_terms import ModelLimit
 from ...projections.directory.entries import Entry
-from ..ports import Model, Store
+from ..ports import Model
+from ..store_port import Store
 from .lines import Hold, Line, Waiter
 from .pace import Pace
 from .shared_state import SharedState
@@ -110,7 +111,7 @@ class AdmissionController:
     def begin(self, view: AdmissionView) -> Iterable[str]:
         """Starts a transaction. Returns the agents to wake because an attempt was rolled back."""
         self._view, self._answers = view, {}
-        self._limits.begin(lambda: SharedState(view.store, view.now, view.alive))
+        self._limits.begin(partial(SharedState, view.store, view.now, view.alive))
         if view.now >= self._tidy_at:
             self._forget_idle_accounts()
         return tuple(self._uncommitted)

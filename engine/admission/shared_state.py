@@ -7,8 +7,8 @@ This is operating state and not history, so it is in no event. The table has thr
 - Each limit has a `Quota` for each account that is using it.
 - An account that its vendor has just refused has a row with the end of its pause.
 
-A `SharedState` lasts for one transaction, and so reads and writes under the store's write lock. Its
-times are those of the database's clock, on which all engines agree.
+A `SharedState` lasts for one transaction. While the store has limits, the transactions that read
+the table take turns. Its times are those of the database's clock, on which all engines agree.
 """
 
 import math
@@ -20,7 +20,7 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from ...domain.values.model_terms import ModelLimit, strictest
-from ..ports import SharedRow, Store
+from ..store_port import SharedRow, Store
 from .quotas import Quota
 
 T = TypeVar("T")
@@ -33,13 +33,15 @@ _QUOTA, _PAUSE = TypeAdapter(Quota), TypeAdapter(float)
 class SharedState:
     """One transaction's copy of the side table.
 
-    While the table has no current row, reading it costs no query. `alive` gives the live engines.
+    While the table has no current row, reading it costs no query. `alive` gives the live engines,
+    and `declares` says whether this engine brings limits of its own.
     """
 
-    def __init__(self, store: Store, now: float, alive: Callable[[], frozenset[str]]) -> None:
+    def __init__(
+        self, store: Store, now: float, alive: Callable[[], frozenset[str]], declares: bool
+    ) -> None:
         self._store, self._find_alive = store, alive
-        self.now = now if store.database_time is None else store.database_time
-        self._rows = store.shared_rows(self.now)
+        self.now, self._rows = store.shared_rows(now, declares=declares)
         self._changed: dict[str, SharedRow] = {}
         self._quotas: dict[str, Quota] = {}
 

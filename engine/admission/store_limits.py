@@ -32,8 +32,12 @@ class StoreLimits:
         self._calls: Counter[tuple[Line, str]] = Counter()
         self._calls_under: dict[str, Counter[str]] = {}
 
-    def begin(self, read: Callable[[], SharedState]) -> None:
-        """Starts a transaction. `read` is called when the shared state is first needed."""
+    def begin(self, read: Callable[[bool], SharedState]) -> None:
+        """Starts a transaction.
+
+        `read` is called when the shared state is first needed, and is told whether this engine
+        declares limits.
+        """
         self._read = read
         self._state: SharedState | None = None
         self._quotas_seen: set[str] = set()
@@ -42,7 +46,7 @@ class StoreLimits:
     @property
     def state(self) -> SharedState:
         if self._state is None:
-            self._state = self._read()
+            self._state = self._read(bool(self._own))
             if (limits := self._state.limits(self._engine, self._own)) != self._limits:
                 self._adopt(limits)
         return self._state
@@ -50,6 +54,9 @@ class StoreLimits:
     def declare(self, own: Mapping[str, ModelLimit]) -> None:
         """Sets the limits that this engine brings. They bind every engine while it is alive."""
         self._own = dict(own)
+        if self._state:  # The state may have been read without excluding other engines.
+            self._state.save()
+            self._state = None
         self._adopt(self.state.limits(self._engine, self._own))
 
     def of(self, line: Line) -> dict[str, ModelLimit]:

@@ -25,9 +25,13 @@ class Followers:
         self._due: dict[str, None] = {}
 
     def begin(self) -> None:
-        for root_id in self.busy():
-            self._followers[root_id].is_busy = False
-            self._unit.scheduler.wake(root_id)
+        if busy := self.busy():
+            for root_id in busy:
+                self._followers[root_id].is_busy = False
+            self._unit.wake_all(busy)
+
+    def has(self, root_id: str) -> bool:
+        return root_id in self._records
 
     def busy(self) -> tuple[str, ...]:
         return tuple([root_id for root_id, each in self._followers.items() if each.is_busy])

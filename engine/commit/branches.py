@@ -19,6 +19,9 @@ class Branches(SourceRecord, Protocol):
     def play(self) -> None:
         """Advances the woken agents, as far as the order of each branch's source allows."""
 
+    def has(self, root_id: str) -> bool:
+        """Whether this engine has worked in the branch that has this root."""
+
     def busy(self) -> tuple[str, ...]:
         """The roots of the branches that can go on in the next transaction."""
 

@@ -59,6 +59,9 @@ class ConversationCache:
         self._idle[agent_id] = None
         return self.drop(next(iter(self._idle))) if len(self._idle) > IDLE_KEPT else None
 
+    def forget_seeds(self) -> None:
+        self._seed.cache_clear()
+
     def drop(self, agent_id: str) -> None:
         self._loaded.pop(agent_id, None)
         self._idle.pop(agent_id, None)

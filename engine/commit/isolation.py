@@ -13,7 +13,8 @@ writer then decides the transaction again, and this module keeps the fault from 
    engine, such as one with corrected code, can still take the run over.
 
 A tree whose decision needs a slow lookup (see `lookups.py`) is *postponed* in much the same way.
-Its agents are not advanced until the answer has come, and nothing fails.
+Its agents are not advanced until the answer has come, and nothing fails. The same goes for a tree
+that another engine has locked (see `tree_locks.py`).
 """
 
 import logging
@@ -28,6 +29,7 @@ from ...projections.directory.entries import Entry
 from ..background import is_lack_of_descriptors
 from ..lookups import NotReady, ask_on_behalf_of
 from .slow_decisions import SlowDecisions
+from .tree_locks import TreeBusy
 
 if TYPE_CHECKING:
     from .unit_of_work import UnitOfWork
@@ -153,8 +155,15 @@ class FaultIsolation:
 
     def end_postponements(self) -> Iterable[str]:
         """Lets every tree be decided for again, and returns the agents that were passed over."""
-        passed_over, self.postponed, self.passed_over = self.passed_over, {}, {}
+        self.postponed.clear()
+        passed_over, self.passed_over = self.passed_over, {}
         return passed_over
+
+    def stop_waiting_for(self, *, busy_trees: bool) -> None:
+        """Lets this transaction decide for the trees that were busy, or else for all the others."""
+        for root, reason in tuple(self.postponed.items()):
+            if isinstance(reason, TreeBusy) == busy_trees:
+                del self.postponed[root]
 
     def _plan_to_give_up(self, entry: Entry, reason: str) -> None:
         # If not even halting the run works, suspending it still lets another engine take it.

@@ -1,6 +1,6 @@
 """Read access to the store, with caches. Each view is used by one thread only."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
@@ -21,8 +21,6 @@ from .conversation_cache import ConversationCache
 from .environment import EngineEnvironment
 from .isolation import FaultIsolation
 
-IDLE_AGENTS_CACHED = 2_000
-INDEXED_EVENTS_CACHED = 1_000
 _WORTH_CACHING = (e.PresetStored, e.RosterStored)
 
 
@@ -30,7 +28,7 @@ class StoreView:
     """The agents and events of the store, as the domain's `QueryContext`. It cannot emit events.
 
     A view caches four things: directory entries, agents, transcripts, and presets and rosters. Each
-    read outside a transaction gets a new view, so its caches are never stale. `UnitOfWork` is a
+    read outside a transaction gets a new view, so its caches are never stale. `LatestView` is a
     view that lives across transactions and keeps the caches up to date.
     """
 
@@ -49,7 +47,6 @@ class StoreView:
         self.conversations = ConversationCache(self.history, self.rules.wording)
         self._liveness = ports.liveness
         self._agents: dict[str, Agent] = {}
-        self._idle: dict[str, None] = {}
         self._indexed: dict[tuple[str, str], e.DomainEvent] = {}
         # By a branch's root, the version at which it was branched, and a preset's id.
         self._confined: dict[tuple[str, int, str], Preset] = {}
@@ -136,34 +133,3 @@ class StoreView:
 
     def _load(self, entry: Entry) -> Agent:
         return load_agent(self.store, entry)
-
-    def _trim_caches(self, used: Iterable[str]) -> None:
-        """Keeps the agents that are working in this engine, and a bounded number of others."""
-        for agent_id in used:
-            agent = self._agents.get(agent_id)
-            if agent and agent.is_run_by(self.engine) and agent.at_work:
-                self._idle.pop(agent_id, None)
-                continue
-            if agent and (agent.phase.life == "done" or agent.phase.owner == "resting"):
-                del self._agents[agent_id]
-                self.directory.release(agent_id)
-                self.conversations.drop(agent_id)
-            elif agent:
-                self._idle[agent_id] = None
-                self.conversations.rest(agent_id)
-        if len(self._idle) > IDLE_AGENTS_CACHED:
-            for agent_id in self._idle:
-                self._agents.pop(agent_id, None)
-            self._idle.clear()
-        if len(self._indexed) > INDEXED_EVENTS_CACHED:
-            self._indexed.clear()
-            self._confined.clear()
-        self.directory.trim()
-
-    def _forget_tree(self, root: str) -> None:
-        """Drops everything that is cached about an erased tree."""
-        self._agents = {each.id: each for each in self._agents.values() if each.root != root}
-        self._indexed.clear()
-        self._confined.clear()
-        self.conversations = ConversationCache(self.history, self.rules.wording)
-        self.directory = Directory(self.store)

@@ -1,11 +1,12 @@
-"""Decides one batch of commands under the store's write lock, and commits their events.
+"""Decides one batch of commands under the locks of their trees, and commits their events.
 
 Everything here runs in the store's thread. `writer.py` explains the steps of a transaction.
 """
 
 import asyncio
 import contextvars
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,10 +15,12 @@ from ...domain.errors import Damaged, InternalError, InvalidInput, Outdated, Ref
 from ...domain.events.codec import Row, hash_of
 from ..admission.controller import AdmissionController
 from ..lookups import NotReady, ask_on_behalf_of
-from ..ports import Store
+from ..store_port import Store
 from .isolation import DecideAgain, affects_every_tree
+from .latest_view import Progress
 from .pending_effects import PendingEffects, pending_effects
 from .store_view import StoreView
+from .tree_locks import NO_NEEDS, Needs, TreeBusy
 from .unit_of_work import CommitResult, UnitOfWork
 from .worker_claims import RunClaimer
 
@@ -37,6 +40,7 @@ class Job:
     since: float
     agent_id: str | None = None
     caller: contextvars.Context | None = None
+    needs: Needs = NO_NEEDS
     # If the command made its transaction roll back, this is its answer in the next attempt.
     held_back: Exception | None = None
 
@@ -54,10 +58,14 @@ class Wait:
 
 @dataclass(slots=True)
 class Batch:
-    """The jobs of one transaction, and what came of them."""
+    """The jobs of one transaction, and what came of them.
+
+    If the only reason for the batch is that the log has grown, `announced` is its last position.
+    """
 
     jobs: list[Job]
     touched: list[str]
+    announced: int | None = None
     # The jobs that were taken out of this batch, and belong at the start of the next.
     left_over: list[Job] = field(default_factory=list)
     answers: list[tuple[Job, Any]] = field(default_factory=list)
@@ -73,47 +81,80 @@ class Batch:
 class Committer:
     """Runs one engine's write transactions, on a unit of work that it keeps between them.
 
-    `waits` holds the writer's waits on each agent. `watched` says whether a root has watchers.
+    `waits` holds the writer's waits on each agent, and `watched` the roots that have watchers.
+    `follows` says whether the engine runs an agent in a tree, or has a wait on the tree.
     """
 
     def __init__(
         self,
         store: Store,
-        new_unit: Callable[[int], UnitOfWork],
+        new_unit: Callable[[Progress], UnitOfWork],
         position: int,
         claimer: RunClaimer | None,
         admission: AdmissionController,
         waits: Mapping[str, Mapping[Wait, None]],
-        watched: Mapping[str, object],
+        watched: Container[str],
+        follows: Callable[[str], bool],
     ) -> None:
-        self.position, self.draining = position, False
+        self.progress, self.draining = Progress(position), False
+        # How many times in a row the log has grown by nothing that concerns this engine.
+        self.times_unconcerned = 0
         self._store, self._new_unit, self._claimer = store, new_unit, claimer
         self._waits, self._watched, self._admission = waits, watched, admission
-        self._unit = new_unit(position)
+        self._follows = follows
+        # The trees of an attempt that may or may not have been stored.
+        self._uncertain: set[str] = set()
+        self._start_anew()
         self.engine, self.isolation = self._unit.engine, self._unit.isolation
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether a transaction is needed to read a tree that was busy."""
+        return self._unit.is_behind
 
     def commit(self, batch: Batch) -> None:
         """Commits the batch. After a fault in a decision, this decides the rest of it again."""
         while True:
             try:
-                return self._attempt(batch)
+                return None if self._is_only_news(batch) else self._attempt(batch)
             except BaseException as error:
-                self._unit = self._new_unit(self.position)
+                self._start_anew()
+                if isinstance(error, TreeBusy):
+                    self.isolation.stop_waiting_for(busy_trees=True)
                 if not isinstance(error, DecideAgain):
                     self.isolation.slow.store_failed()
                     raise
 
+    def _start_anew(self) -> None:
+        unit = self._unit = self._new_unit(self.progress)
+        unit.watched = self._watched
+        unit.follows = lambda root: (
+            root in self._watched or root in self._uncertain or self._follows(root)
+        )
+
+    def _is_only_news(self, batch: Batch) -> bool:
+        """Whether a batch without any work needs no transaction, and so no lock."""
+        if batch.announced is None or self._uncertain:
+            return False
+        unit = self._unit
+        unit.peek(batch.announced)
+        if unit.is_behind or (self._claimer and unit.trees_with_news):
+            return False
+        batch.result = CommitResult(trees_to_check=tuple(unit.trees_with_news))
+        unit.trees_with_news.clear()
+        self.progress = unit.progress
+        self.times_unconcerned += 1
+        return True
+
     def _attempt(self, batch: Batch) -> None:
-        unit, store = self._unit, self._store
+        unit = self._unit
         unit.environment.before_transaction()
-        with store.writing() as last_position:
+        with self._transaction(batch):
             if row := batch.unconfirmed:
                 batch.stored = batch.stored or [hash_of(row)] == [
-                    hash_of(found) for found in store.log(row.position - 1, 1)
+                    hash_of(found) for found in self._store.stream(row.stream, row.version - 1, 1)
                 ]
-            unit.begin(last_position, draining=self.draining, watched=self._watched)
-            for agent_id in self._admission.begin(unit):
-                unit.scheduler.wake(agent_id)
+            unit.wake_all(self._admission.begin(unit))
             if not batch.stored:
                 batch.answers = [(job, self._decide(batch, job)) for job in batch.jobs]
             self._advance(batch)
@@ -122,10 +163,31 @@ class Committer:
             batch.result = unit.write()
             batch.result.activities = unit.observe()
             batch.unconfirmed = batch.result.last_row
-        self.position = unit.position
+            self._uncertain.update([record.root for record in batch.result.records if record.last])
+        self.progress, self.times_unconcerned = unit.progress, 0
+        self._uncertain.clear()
         self.isolation.committed(unit.scheduler.ended)
         self._admission.committed()
         unit.evict()
+
+    @contextmanager
+    def _transaction(self, batch: Batch) -> Iterator[None]:
+        """Opens a transaction with the locks that the batch needs, and begins the unit of work.
+
+        After an attempt whose outcome is unknown, only the whole store's lock shows that the server
+        has finished with that attempt.
+        """
+        unit, locking = self._unit, self._store.tree_locking
+        if locking is None or self._uncertain or (needs := _needs_of(batch)).whole_store:
+            with self._store.writing() as last_position:
+                unit.begin(last_position, draining=self.draining)
+                yield
+            return
+        with locking.writing_trees(request := unit.first_request(needs)) as answer:
+            unit.begin((request, answer), draining=self.draining)
+            yield
+        if locking.moved_up:
+            unit.move_up(locking.moved_up)
 
     def _decide(self, batch: Batch, job: Job) -> Any:
         """Decides a job. Returns what its command returned, or the error for its caller.
@@ -135,6 +197,8 @@ class Committer:
         if job.held_back:
             return job.held_back
         unit, emitted = self._unit, self._unit.emitted
+        if self.isolation.postponed and job.agent_id and (busy := unit.why_busy(job.agent_id)):
+            return busy
         ask_on_behalf_of(job)
         unit.scheduler.caller = job.caller
         try:
@@ -169,9 +233,8 @@ class Committer:
 
     def _advance(self, batch: Batch) -> None:
         unit = self._unit
-        for agent_id in batch.touched:
-            unit.scheduler.wake(agent_id)
-        for agent_id in self.isolation.needing_attention():
+        unit.wake_all(batch.touched)
+        for agent_id in unit.hold(self.isolation.needing_attention()):
             for entry in unit.lineage(agent_id) if unit.find(agent_id) else ():
                 unit.scheduler.wake(entry.id)
         while True:
@@ -180,8 +243,7 @@ class Committer:
                 self._claimer.take(unit, self._admission.waiting_in)
             if not (admitted := self._admission.give_turns(unit.scheduler.touched)):
                 return
-            for agent_id in admitted:
-                unit.scheduler.wake(agent_id)
+            unit.wake_all(admitted)
 
     def _collect(self, batch: Batch) -> None:
         """Lists the effects of the agents that the transaction touched, and the waits that end."""
@@ -197,6 +259,17 @@ class Committer:
             for wait in tuple(self._waits.get(agent_id, ()))
             if (answer := probe(unit, wait)) is not None
         ]
+
+
+def _needs_of(batch: Batch) -> Needs:
+    all_needs = [job.needs for job in batch.jobs if job.needs is not NO_NEEDS]
+    agents = [job.agent_id for job in batch.jobs if job.agent_id]
+    return Needs(
+        [*batch.touched, *agents, *(each for needs in all_needs for each in needs.agents)],
+        [name for needs in all_needs for name in needs.root_names],
+        [key for needs in all_needs for key in needs.bookmarks],
+        any(needs.whole_store for needs in all_needs),
+    )
 
 
 def probe(view: StoreView, wait: Wait) -> Any:

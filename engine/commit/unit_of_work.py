@@ -1,10 +1,10 @@
 """One engine's transaction: it catches up with the log, runs decisions and appends their events.
 
-A unit of work is used only in the store's thread, while the store's write lock is held.
+A unit of work is used only in the store's thread, inside a write transaction.
 """
 
 import math
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar, cast, get_args
@@ -21,7 +21,6 @@ from ...domain.events.codec import (
     SALT_DIGITS,
     Record,
     Row,
-    decode_row,
     encode_body,
     encode_row,
     timestamp,
@@ -31,18 +30,16 @@ from ...domain.versions.decision_rules import DecisionRules
 from ...projections.analytics.activity import AgentActivity
 from ...projections.conversation import summaries
 from ...projections.directory.entries import Entry
-from ...projections.directory.fold import Directory
-from ...projections.resume import fold, load_agent, save_snapshot_if_due
-from ...projections.tables import PAGE
+from ...projections.resume import load_agent, save_snapshot_if_due
 from ..admission.controller import AdmissionController, CallEnding
 from ..ports import Ports
+from ..store_port import LockAnswer, LockRequest, TreeChange
 from .branches import Branches
 from .conversation_cache import ConversationCache
 from .environment import EngineEnvironment
 from .isolation import FaultIsolation, affects_every_tree
+from .latest_view import LatestView, Progress
 from .observer import Observer
-from .scheduler import Scheduler
-from .store_view import StoreView
 
 T = TypeVar("T")
 _ENDS_A_CALL = frozenset(get_args(CallEnding))
@@ -81,7 +78,7 @@ class CommitResult:
     activities: list[AgentActivity] = field(default_factory=list)
 
 
-class UnitOfWork(StoreView):
+class UnitOfWork(LatestView):
     """The latest state of the store and the events not yet written: the domain's `DecisionContext`.
 
     Each transaction calls `begin`, then `decide` for each command, then `advance_woken` and
@@ -100,7 +97,7 @@ class UnitOfWork(StoreView):
         environment: EngineEnvironment,
         engine: str,
         engine_kind: EngineKind,
-        position: int,
+        progress: Progress,
         interceptor: Interceptor | None = None,
         isolation: FaultIsolation | None = None,
         admission: AdmissionController | None = None,
@@ -108,14 +105,13 @@ class UnitOfWork(StoreView):
         looks_after: Callable[[str], bool] = lambda root: False,
         observer: Observer | None = None,
     ) -> None:
-        super().__init__(ports, environment, engine, engine_kind, isolation)
-        self.listener, self.scheduler = TeamListener(), Scheduler()
-        # The position of the last event that the caches reflect, and how many are yet unwritten.
-        self.position, self.emitted = position, 0
+        super().__init__(ports, environment, engine, engine_kind, progress, isolation)
+        self.listener = TeamListener()
+        # How many events are yet unwritten.
+        self.emitted = 0
         self.draining, self._looks_after = False, looks_after
         self._ports, self._interceptor, self._admission = ports, interceptor, admission
         self._time = self._cause = ""
-        self._watched: Container[str] = ()
         self._unwritten: dict[str, list[tuple[Record, bytes]]] = {}
         self._result = CommitResult()
         self._observer = observer
@@ -126,31 +122,16 @@ class UnitOfWork(StoreView):
 
     # The steps of a transaction.
 
-    def begin(
-        self, last_position: int, *, draining: bool = False, watched: Container[str] = ()
-    ) -> None:
-        """Starts a transaction, and applies the events that other engines have added to the log.
+    def begin(self, locks: int | tuple[LockRequest, LockAnswer], *, draining: bool = False) -> None:
+        """Starts a transaction, and applies the events that other engines have added to its trees.
 
-        `watched` holds the ids of the roots whose rows the `CommitResult` is to collect.
+        A transaction that holds the whole store passes the log's last position as its `locks`.
         """
-        if last_position < self.position:
-            raise Outdated(
-                f"the log ends at position {last_position}, but this engine has read it up to"
-                f" {self.position}: the store was replaced by an older copy; start the engine again"
-            )
         self.set_time(round(self._ports.now(), 6))
-        self.draining, self._watched, self._result = draining, watched, CommitResult()
-        self.scheduler.begin()
+        self.draining, self._result = draining, CommitResult()
+        self._catch_up(locks)
         if self.branches:
             self.branches.begin()
-        if last_position > self.position:
-            self.directory = Directory(self.store)
-            while self.position < last_position and (rows := self.store.log(self.position, PAGE)):
-                self.directory.load({row.stream for row in rows})
-                for row in rows:
-                    self._catch_up(row)
-                self.position = rows[-1].position
-        self.position = last_position
 
     def decide(self, cause: str, command: Callable[["UnitOfWork"], T]) -> T:
         """Runs a command. `cause` names the kind of command, and is stored with its events."""
@@ -211,6 +192,8 @@ class UnitOfWork(StoreView):
             self._ports.random_bytes(self.emitted * SALT_DIGITS // 2).hex() if self.emitted else ""
         )
         result, rows = self._result, list[Row]()
+        result.rows += self.watched_rows
+        self.watched_rows = []
         first_versions: dict[str, int] = {}
         for root, unwritten in self._unwritten.items():
             commit = f"{self.engine}-{self.position + 1}"
@@ -248,9 +231,19 @@ class UnitOfWork(StoreView):
         """Describes the transaction for the engine's telemetry. Call it after the last `write`."""
         return self._observer.observe(self._result.records) if self._observer else []
 
-    def evict(self) -> None:
-        """Trims the caches after a transaction, so that memory does not grow with the log."""
-        self._trim_caches(self.scheduler.touched)
+    def move_up(self, places: int) -> None:
+        """Gives the transaction's events their final positions, above other engines' new events."""
+        result, last = self._result, self.position
+        self.position -= len(result.records)
+        self._own = range(self.position + 1 + places, last + 1 + places)
+        for record in result.records:
+            record.position += places
+        result.rows = [
+            (root, row._replace(position=row.position + places))
+            if row.position > self.position
+            else (root, row)
+            for root, row in result.rows
+        ]
 
     # What commands use.
 
@@ -322,7 +315,7 @@ class UnitOfWork(StoreView):
         self.emit(erased_root, erased)
         row = self.write().last_row
         assert row is not None
-        self._forget_tree(erased_root.id)
+        self._forget_erased_tree(erased_root.id)
         return row
 
     def pass_over(self, last_position: int) -> None:
@@ -395,8 +388,16 @@ class UnitOfWork(StoreView):
         self.scheduler.touched[entry.id] = None
         return agent
 
-    def _forget_tree(self, root: str) -> None:
-        super()._forget_tree(root)
+    def _must_read(self, change: TreeChange) -> bool:
+        return super()._must_read(change) or bool(self.branches and self.branches.has(change.root))
+
+    def _note_read(self, record: Record) -> None:
+        if self._observer:
+            self._observer.note_read(record)
+        super()._note_read(record)
+
+    def _forget_erased_tree(self, root: str) -> None:
+        super()._forget_erased_tree(root)
         if self.branches:
             self.branches.forget(root)
 
@@ -415,30 +416,6 @@ class UnitOfWork(StoreView):
             self.scheduler.wake(entry.id)
             if entry.queue_length and (first := self.first_in_queue(entry.id)):
                 self.scheduler.wake(first.id)
-
-    def _catch_up(self, row: Row) -> None:
-        """Applies to the caches one event that another engine has written."""
-        try:
-            agent = self._agents.get(row.stream)
-            record = fold(agent, row) if agent else decode_row(row)
-            self.conversations.apply(record.stream, record.event)
-            self.scheduler.note_other_engines_event(record, self)
-        # The next load of the agent meets the same damage or fault, and reports it for that tree.
-        except Exception as error:
-            if affects_every_tree(error):
-                raise
-            self._agents.pop(row.stream, None)
-            self.conversations.drop(row.stream)
-            self.scheduler.wake(row.stream)
-            if (entry := self.find(row.stream)) and entry.root in self._watched:
-                self._result.rows.append((entry.root, row))
-            return
-        if self._observer:
-            self._observer.note_read(record)
-        if record.root in self._watched:
-            self._result.rows.append((record.root, row))
-        if type(record.event) is e.TreeErased:
-            self._forget_tree(record.root)
 
 
 @contextmanager

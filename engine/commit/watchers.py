@@ -17,6 +17,7 @@ from ...domain.errors import EngineClosed, NotFound
 from ...domain.events.codec import Row
 from ...projections.tables import stream_rows
 from ...projections.views.events import Event, public_event
+from .latest_view import Progress
 from .store_view import StoreView
 
 QUEUE_ITEMS, QUEUE_BYTES = 2_000, 4 * 1024 * 1024
@@ -77,26 +78,32 @@ class Watchers:
     """The watchers of one engine. They get events and text in the order of the log."""
 
     def __init__(self, position: int) -> None:
-        self.position = position
+        # The last position of the log that this engine knows of.
+        self.position, self._progress = position, Progress(position)
         # The queues of each watched root. The store's thread only checks whether a root is in here.
         self.of_root: dict[str, set[_Queue]] = {}
         # Text from an engine whose commits this one has yet to read.
         self._early: deque[TextChunk] = deque(maxlen=QUEUE_ITEMS)
         self._closed = False
 
-    def publish(self, rows: Iterable[tuple[str, Row]], position: int) -> None:
-        """Gives the watchers the rows of a transaction, after which the log ends at `position`."""
-        for root, row in rows:
+    def publish(self, rows: Iterable[tuple[str, Row]], progress: Progress) -> None:
+        """Gives the watchers the rows of a transaction, which has led to this progress."""
+        for root, row in rows if self.of_root else ():
             if root in self.of_root:
-                self._reach(row.position - 1)
+                self._release_text(partial(_precedes, root, row))
                 self._put(root, row)
-        self._reach(position)
+        self.position, self._progress = max(progress.position, progress.own.stop - 1), progress
+        self._release_text(self._has_read_up_to)
 
-    def publish_text(self, chunk: TextChunk) -> None:
-        if chunk.position > self.position:
-            self._early.append(chunk)
-        else:
+    def publish_own_text(self, chunk: TextChunk) -> None:
+        self._put(chunk.root, chunk)
+
+    def publish_heard_text(self, chunk: TextChunk) -> None:
+        """Gives the watchers another engine's text, once they have the events before that text."""
+        if self._has_read_up_to(chunk):
             self._put(chunk.root, chunk)
+        else:
+            self._early.append(chunk)
 
     def close(self) -> None:
         self._closed = True
@@ -137,14 +144,24 @@ class Watchers:
             if not queues:
                 del self.of_root[root]
 
-    def _reach(self, position: int) -> None:
-        self.position = max(self.position, position)
+    def _has_read_up_to(self, chunk: TextChunk) -> bool:
+        position, _, unread = self._progress
+        return chunk.position < unread.get(chunk.root, position + 1)
+
+    def _release_text(self, is_due: Callable[[TextChunk], bool]) -> None:
         for _ in range(len(self._early)):
-            self.publish_text(self._early.popleft())
+            if is_due(chunk := self._early.popleft()):
+                self._put(chunk.root, chunk)
+            else:
+                self._early.append(chunk)
 
     def _put(self, root: str, item: Row | TextChunk) -> None:
         for queue in self.of_root.get(root, ()):
             queue.put(item)
+
+
+def _precedes(root: str, row: Row, chunk: TextChunk) -> bool:
+    return chunk.root == root and chunk.position < row.position
 
 
 async def _queued(queue: _Queue) -> AsyncGenerator[Row | TextChunk, None]:

@@ -7,6 +7,7 @@ holds the run's first model request.
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 
 from ...domain import events as e
 from ...domain.aggregates.agent import Agent
@@ -44,7 +45,7 @@ class RunClaimer:
     def look_again(self, unit: UnitOfWork) -> None:
         """Makes the next `take` search for runs. No event announces that a run's owner has died."""
         self._due = True
-        self._count(unit, list(self._at_work))
+        self._count(unit, unit.hold(self._at_work))
         if unit.now >= self._retry_at:
             self._cannot_run, self._retry_at = set(), unit.now + RETRY_SECONDS
 
@@ -61,9 +62,9 @@ class RunClaimer:
             self._count(unit, unit.scheduler.touched)
             if not self._due or (room := self._concurrency - len(self._at_work)) <= 0:
                 return
-            for entry in self._candidates(unit, max(room, SMALLEST_PAGE), waiting_in):
-                if not (room := room - self._took(unit, entry)):
-                    break
+            candidates = self._candidates(unit, max(room, SMALLEST_PAGE), waiting_in)
+            while room and (hints := list(islice(candidates, room))):
+                room -= sum(self._took(unit, entry) for entry in self._still_free(unit, hints))
             self._due = not room
             unit.advance_woken()
 
@@ -74,11 +75,25 @@ class RunClaimer:
         free = Selection(awake=True, not_owned_by=unit.alive(), not_in_a_queue=True, limit=page)
         entries = unit.directory.select(free)
         while entry := next(entries, None):
-            if waiting_in(entry.root) < self._concurrency:
-                yield entry
-            else:
+            if waiting_in(entry.root) >= self._concurrency:
                 self._has_passed_over = True
                 entries = unit.directory.select(replace(free, after=end_of_tree(entry)))
+            elif entry.run not in self._cannot_run and (
+                entry.placement == "remote" or not entry.parent
+            ):
+                yield entry
+
+    def _still_free(self, unit: UnitOfWork, hints: list[Entry]) -> list[Entry]:
+        """Locks the trees of these runs, and returns the runs that nobody took before that."""
+        held = unit.hold(hint.id for hint in hints)
+        self._has_passed_over |= len(held) < len(hints)
+        awake = [each for each in map(unit.find, held) if each and each.run and each.due is None]
+        alive = unit.alive() if any(each.engine for each in awake) else ()
+        return [
+            each
+            for each in awake
+            if not each.ticket and (each.suspended or each.engine not in alive)
+        ]
 
     def _count(self, unit: UnitOfWork, agent_ids: Iterable[str]) -> None:
         for agent_id in agent_ids:
@@ -90,8 +105,6 @@ class RunClaimer:
 
     def _took(self, unit: UnitOfWork, entry: Entry) -> bool:
         """Takes the run if this worker can, and otherwise records why it cannot."""
-        if entry.run in self._cannot_run or (entry.parent and entry.placement != "remote"):
-            return False
         if (took := unit.for_agent(self._take_or_decline, entry)) is False:
             self._cannot_run.add(entry.run)
         return bool(took)

@@ -6,8 +6,8 @@ in a queue, and the next transaction takes them all (up to `BATCH`). No timer is
 command is committed at once, and batches grow with the load. One transaction, in
 `transaction.py`, does this:
 
-1. It takes the store's write lock.
-2. It applies the events that other engines have added since its last transaction.
+1. It takes the locks of its trees (see `tree_locks.py`), or on SQLite the store's one lock.
+2. It applies the events that other engines have added to those trees (see `latest_view.py`).
 3. It decides each waiting command in turn. A command sees the events of those before it.
 4. It runs the agent loop for each agent that was affected. A worker also claims queued runs, and
    model calls that were waiting get their turn.
@@ -34,7 +34,7 @@ engine runs on the event loop.
 import asyncio
 import logging
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import copy_context
@@ -47,10 +47,12 @@ from ..background import BackgroundTasks
 from ..lookups import NotReady, until_ready
 from ..ports import Ports
 from . import transaction_thread
+from .latest_view import Progress
 from .pending_effects import PendingEffects
 from .store_view import StoreView
 from .transaction import Batch, Committer, Job, Wait, probe
 from .transaction_thread import TransactionThread
+from .tree_locks import NO_NEEDS, Needs, TreeBusy
 from .unit_of_work import CommitResult, UnitOfWork
 from .watchers import Watchers
 from .worker_claims import RunClaimer, log_run_events
@@ -61,6 +63,10 @@ log = logging.getLogger("retinue")
 BATCH = 500
 # Once a transaction has taken this long, new waits are tried with a read instead.
 SLOW_COMMIT_SECONDS = 0.25
+# A command fails once its tree has been locked for this long.
+BUSY_LIMIT_SECONDS = 15.0
+# An engine is a bystander once the log has grown this many times in a row without concerning it.
+BYSTANDER_AFTER = 3
 
 
 class CommitListener(Protocol):
@@ -73,6 +79,9 @@ class CommitListener(Protocol):
 
     def owned_runs(self) -> Iterable[str]: ...
 
+    def works_in(self, root: str) -> bool:
+        """Whether this engine owns a run in the tree. The store's thread calls this."""
+
 
 class Writer:
     """One engine's queue of commands, and the task that commits them in batches."""
@@ -81,7 +90,7 @@ class Writer:
         self,
         ports: Ports,
         new_view: Callable[[], StoreView],
-        new_unit: Callable[[int], UnitOfWork],
+        new_unit: Callable[[Progress], UnitOfWork],
         position: int,
         listener: CommitListener,
         claimer: RunClaimer | None,
@@ -95,7 +104,8 @@ class Writer:
         self._jobs: deque[Job] = deque()
         self._touched: dict[str, None] = {}
         self._waits: dict[str, dict[Wait, None]] = {}
-        # The jobs that wait for a slow lookup, and the lookups that a task is waiting for.
+        self._awaited_trees: Counter[str] = Counter()
+        # The jobs that wait for a slow lookup or a busy tree, and the lookups that a task awaits.
         self._postponed: list[Job] = []
         self._awaited_lookups: set[object] = set()
         self._lookup_is_ready = False
@@ -106,7 +116,14 @@ class Writer:
         self._closed: Exception | None = None
         self._batch: Batch | None = None
         self._committer = Committer(
-            ports.store, new_unit, position, claimer, admission, self._waits, self.watchers.of_root
+            ports.store,
+            new_unit,
+            position,
+            claimer,
+            admission,
+            self._waits,
+            self.watchers.of_root,
+            lambda root: root in self._awaited_trees or listener.works_in(root),
         )
         self._writes, self._reads = (
             TransactionThread(thread, ports.helper_threads, self.check_open)
@@ -119,13 +136,16 @@ class Writer:
             lambda _: self._shut(closed)
         )
 
-    async def execute(self, cause: str, command: Callable[[UnitOfWork], T]) -> T:
+    async def execute(
+        self, cause: str, command: Callable[[UnitOfWork], T], needs: Needs = NO_NEEDS
+    ) -> T:
         """Queues a command. Returns its answer, or raises its refusal, after the commit.
 
         Cancelling the wait does not cancel the command.
         """
         future: asyncio.Future[T] = self._new_future()
-        self._jobs.append(Job(cause, command, future, self._loop.time(), None, copy_context()))
+        now = self._loop.time()
+        self._jobs.append(Job(cause, command, future, now, None, copy_context(), needs))
         self._due.set()
         return await future
 
@@ -149,12 +169,15 @@ class Writer:
 
         self.enqueue("fault", fault, agent_id)
 
-    async def wait_for(self, agent_id: str, condition: Callable[[StoreView], T | None]) -> T:
+    async def wait_for(
+        self, root: str, agent_id: str, condition: Callable[[StoreView], T | None]
+    ) -> T:
         """Calls `condition` now and whenever the agent changes, until its answer is not None."""
         future: asyncio.Future[T] = self._new_future()
         wait = Wait(agent_id, condition, future, self._loop.time())
         waits = self._waits.setdefault(agent_id, {})
         waits[wait] = None
+        self._awaited_trees[root] += 1
         self.touch(agent_id)
         try:
             return await future
@@ -162,6 +185,9 @@ class Writer:
             del waits[wait]
             if not waits:
                 del self._waits[agent_id]
+            self._awaited_trees[root] -= 1
+            if not self._awaited_trees[root]:
+                del self._awaited_trees[root]
 
     def touch(self, agent_id: str) -> None:
         """Has the next transaction advance the agent and check the waits on it."""
@@ -170,11 +196,15 @@ class Writer:
 
     def log_advanced(self, position: int | None) -> None:
         """Notes the log's new last position. None means that it is unknown, as in an outage."""
-        if position is None or position > self._committer.position:
+        if position is None or position > self._committer.progress.position:
             self._announced_position = max(
                 self._announced_position, math.inf if position is None else position
             )
             self._due.set()
+
+    def is_bystander(self) -> bool:
+        """Whether the latest commits of other engines have not concerned this one."""
+        return self._committer.times_unconcerned >= BYSTANDER_AFTER
 
     def start_draining(self) -> None:
         """Makes the next transactions start no new work, because the engine is closing."""
@@ -237,8 +267,11 @@ class Writer:
         if not self._jobs:
             self._due.clear()
         # An announcement may be of this writer's own last commit, which needs no transaction.
-        behind, self._announced_position = self._announced_position > self._committer.position, 0
-        return batch if jobs or batch.touched or behind else None
+        announced, self._announced_position = self._announced_position, 0
+        if jobs or batch.touched or announced == math.inf or self._committer.is_behind:
+            return batch
+        batch.announced = int(announced)
+        return batch if announced > self._committer.progress.position else None
 
     async def _commit(self, batch: Batch) -> None:
         def attempt() -> None:
@@ -246,7 +279,7 @@ class Writer:
             self._committer.commit(batch)
 
         def when_slow() -> None:
-            self._background.start("reader", self._probe_without_the_lock(batch))
+            self._background.start("reader", self._probe_while_held_up(batch))
 
         self._batch, timer = batch, self._loop.call_later(SLOW_COMMIT_SECONDS, when_slow)
         try:
@@ -262,6 +295,8 @@ class Writer:
             timer.cancel()
         self._batch = None
         self._look_at(self._admission.next_look)
+        if self._committer.is_behind:
+            self._due.set()
         for not_ready in self._committer.isolation.postponed.values():
             self._resume_when_ready(not_ready)
 
@@ -277,7 +312,7 @@ class Writer:
         """Notifies watchers, starts effects and answers callers, now that the batch is on disk."""
         if self._claimer:
             log_run_events(batch.result.records)
-        self.watchers.publish(batch.result.rows, self._committer.position)
+        self.watchers.publish(batch.result.rows, self._committer.progress)
         self._listener.committed(batch.pending, batch.result)
         self._answer_jobs(batch)
         for wait, answer in batch.ended_waits:
@@ -288,17 +323,25 @@ class Writer:
 
     def _answer_jobs(self, batch: Batch) -> None:
         for job, answer in batch.answers:
-            if isinstance(answer, NotReady):
+            if isinstance(answer, TreeBusy) and self._has_waited_too_long(job):
+                _resolve(job, Unresponsive("the tree stayed locked by another engine"))
+            elif isinstance(answer, NotReady):
                 job.held_back = None
                 self._postponed.append(job)
                 self._resume_when_ready(answer)
             else:
                 _resolve(job, answer)
 
+    def _has_waited_too_long(self, job: Job) -> bool:
+        """Whether a job has a caller who must now be answered. An outcome waits for ever."""
+        return bool(job.future) and self._loop.time() - job.since > BUSY_LIMIT_SECONDS
+
     def _resume_when_ready(self, not_ready: NotReady) -> None:
         """Has all postponed work decided again once this lookup has an answer."""
 
         async def resume() -> None:
+            if isinstance(not_ready, TreeBusy) and not_ready.seconds:
+                self._background.start("reader", self._probe_without_the_lock())
             await until_ready(not_ready)
             self._awaited_lookups.remove(not_ready.answer)
             self._lookup_is_ready = True
@@ -308,22 +351,25 @@ class Writer:
             self._awaited_lookups.add(not_ready.answer)
             self._background.start("lookup", resume())
 
-    async def _probe_without_the_lock(self, slow: Batch) -> None:
-        """Tries each new wait with a read, for as long as a transaction is held up.
+    async def _probe_while_held_up(self, slow: Batch) -> None:
+        while self._batch is slow:
+            await self._probe_without_the_lock()
+            await asyncio.sleep(SLOW_COMMIT_SECONDS)
 
-        A result that is already in the store thus reaches its caller although the store is locked.
+    async def _probe_without_the_lock(self) -> None:
+        """Tries each new wait with a read.
+
+        A result that is already in the store thus reaches its caller although the tree is locked.
         """
 
         def look(waits: list[Wait], view: StoreView) -> list[tuple[Wait, Any]]:
             return [(wait, probe(view, wait)) for wait in waits]
 
-        while self._batch is slow:
-            if waits := [wait for wait in self._all_waits() if not wait.probed]:
-                with suppress(StoreUnavailable):  # The transaction will report the store's failure.
-                    for wait, answer in await self.read(partial(look, waits)):
-                        if answer is not None:
-                            _resolve(wait, answer)
-            await asyncio.sleep(SLOW_COMMIT_SECONDS)
+        if waits := [wait for wait in self._all_waits() if not wait.probed]:
+            with suppress(StoreUnavailable):  # The transaction will report the store's failure.
+                for wait, answer in await self.read(partial(look, waits)):
+                    if answer is not None:
+                        _resolve(wait, answer)
 
     def _fail_callers(self, batch: Batch, error: StoreUnavailable) -> None:
         """Fails the commands and waits for which the store stayed unavailable.

@@ -17,6 +17,7 @@ from ...domain.values.messages import Text, ToolCall
 from ...domain.values.results import DIAGNOSTIC_BYTES, StopReason
 from ...domain.values.usage import NO_USAGE, UNANSWERED, Usage
 from ..commit.pending_effects import ProviderRunSpec
+from ..commit.tree_locks import of_agents
 from ..commit.writer import Writer
 from ..inputs.sanitizer import checked_usage, describe
 from .base import EffectServices, Outcome, as_text
@@ -82,9 +83,9 @@ class LiveTask:
                 objection=objection and self._sanitizer.output(objection, DIAGNOSTIC_BYTES),
             )
             with suppress(RetinueError):
-                await self._writer.execute("provider", question)
+                await self._writer.execute("provider", question, of_agents(self.agent_id))
                 answered = partial(provider_turn.permission, intent=intent)
-                return await self._writer.wait_for(self.agent_id, answered)
+                return await self._writer.wait_for(self._run.location.root, self.agent_id, answered)
         return False
 
     def _examine(self, tool: str, arguments: Mapping[str, Any]) -> tuple[JsonObject, str | None]:

@@ -63,7 +63,7 @@ class TextStream:
         self._scanned, self._new = len(text) - end, 0
         if end:
             self._unsent.append(clean := redact(text[:end], lambda login: True))
-            self._streams.watchers.publish_text(self._piece(clean))
+            self._streams.watchers.publish_own_text(self._piece(clean))
 
     def _piece(self, text: str) -> TextChunk:
         call = self._call
@@ -101,4 +101,4 @@ class TextStreamHub:
             self._wanted.clear()
         for heard in await channel.exchange(sent, roots, SEND_SECONDS):
             with suppress(ValidationError):
-                self.watchers.publish_text(_CODEC.validate_json(heard))
+                self.watchers.publish_heard_text(_CODEC.validate_json(heard))

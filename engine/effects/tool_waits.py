@@ -26,6 +26,7 @@ from ...domain.errors import (
 )
 from ...domain.values.tools import McpServer
 from ..commit.store_view import StoreView
+from ..commit.tree_locks import of_agents
 from ..commit.unit_of_work import UnitOfWork
 from ..commit.writer import Writer
 from ..ports import Model
@@ -312,7 +313,9 @@ class ToolWaits:
             return outcome, closings, len(closings)
 
         with outside_the_call():
-            commit = partial(self._writer.execute, "wait", with_closings)
+            commit = partial(
+                self._writer.execute, "wait", with_closings, of_agents(self._intent.agent)
+            )
             outcome, closings, length = await self._retrying(commit)
         self._order.expect(closings, length)
         return outcome

@@ -10,7 +10,7 @@ from ...domain.errors import Damaged
 from ...domain.events import ImportReached, ModelResponded, UsageAdded
 from ...domain.events.codec import decode_row
 from ...projections.tables import log_rows, stream_rows
-from ..ports import Store
+from ..store_port import Store
 
 
 @dataclass(slots=True)

@@ -23,6 +23,7 @@ from ...domain.values.usage import NO_USAGE, UNANSWERED, Usage
 from ...projections.directory.fold import Directory
 from ...projections.resume import load_agent
 from ..commit.environment import LiveEnvironment
+from ..commit.latest_view import Progress
 from ..commit.unit_of_work import UnitOfWork
 from ..inputs.sanitizer import Sanitizer, checked_usage
 from ..ports import NoCapabilities, Ports
@@ -299,7 +300,9 @@ def _new_unit(ports: Ports) -> UnitOfWork:
     with ports.store.reading():
         position = ports.store.head()
     environment = LiveEnvironment(NoCapabilities(), ports.host, "program")
-    return UnitOfWork(ports, environment, ports.random_bytes(6).hex(), "program", position)
+    return UnitOfWork(
+        ports, environment, ports.random_bytes(6).hex(), "program", Progress(position)
+    )
 
 
 def _fault(item: ImportedItem) -> str | None:

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ...domain.errors import StoreUnavailable
-from ...projections.directory.entries import NEVER
-from ...projections.tables import ProjectionStore, Selection
+from ...projections.tables import Selection
 from ..commit.unit_of_work import UnitOfWork
 from ..commit.writer import Writer
 
@@ -18,8 +17,8 @@ RETRY_SECONDS = 1.0
 class Alarm:
     """One timer for the earliest deadline of all resting runs. It never polls the store.
 
-    Every engine that runs agents has an alarm. A run is woken under the write lock, so only the
-    first alarm to ring for it does anything.
+    Every engine that runs agents has an alarm. A run is woken under its tree's lock, so only
+    the first alarm to ring for it does anything.
     """
 
     def __init__(self, writer: Writer, now: Callable[[], float], due: float) -> None:
@@ -51,20 +50,15 @@ class Alarm:
             self.ring_by(due)
 
 
-def first_due(tables: ProjectionStore) -> float:
-    """The earliest time at which a resting run is due, or infinity."""
-    rows = tables.entries(Selection(due_by=NEVER, soonest_first=True, limit=1))
-    due = int(rows[0].due or 0) / 1000 if rows else NEVER
-    return due if due < NEVER else math.inf
-
-
 def _wake_due_runs(unit: UnitOfWork) -> float:
     """Wakes one page of the runs that are due, and returns when to ring next."""
-    due = unit.directory.page(Selection(due_by=unit.now, soonest_first=True))
-    unit.directory.load(entry.id for entry in due)
-    for entry in due:
-        unit.scheduler.wake(entry.id)
+    due = [
+        entry.id for entry in unit.directory.page(Selection(due_by=unit.now, soonest_first=True))
+    ]
+    unit.directory.load(due)
+    unit.wake_all(due)
     emitted = unit.emitted
     unit.advance_woken()
-    unit.directory.flush()
-    return unit.now + RETRY_SECONDS if due and unit.emitted == emitted else first_due(unit.store)
+    soonest = unit.directory.page(Selection(due_by=unit.now, soonest_first=True, limit=1))
+    is_stuck = unit.emitted == emitted and any(entry.id in due for entry in soonest)
+    return unit.now + RETRY_SECONDS if is_stuck else unit.directory.first_due()

@@ -59,7 +59,8 @@ class ApprovalRelay:
         answering = self._background.start("approver", self._answer(approval))
         try:
             with suppress(RetinueError):
-                await self._writer.wait_for(approval.agent_id, partial(_settled, approval))
+                settled = partial(_settled, approval)
+                await self._writer.wait_for(approval.root_id, approval.agent_id, settled)
         finally:
             answering.cancel()
             self._asking.remove(approval.id)

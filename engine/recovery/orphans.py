@@ -116,51 +116,56 @@ async def examine_all(read: Callable[[Callable[[StoreView], Any]], Awaitable[Any
     return [orphan for _, orphan in sorted(found.items())]
 
 
-def adopt(unit: UnitOfWork, orphans: Iterable[Orphan]) -> dict[Orphan, NotReady]:
-    """Takes over the orphans that are still unowned. Returns those that wait for a slow lookup.
+def adopt(unit: UnitOfWork, orphans: Collection[Orphan]) -> dict[Orphan, NotReady]:
+    """Takes over the orphans that are still unowned. Returns those that had to be postponed.
 
-    This runs under the write lock, so if two engines try at once, only the first gets each run.
+    This runs under the trees' locks, so if two engines try at once, only the first gets each run.
     """
-    alive = unit.alive()
 
-    def take_if_free(unit: UnitOfWork, agent: Agent) -> None:
-        if _is_free(agent, alive) and not unit.draining and not missing_for_takeover(unit, agent):
+    def take(unit: UnitOfWork, agent: Agent) -> None:
+        if not unit.draining and not missing_for_takeover(unit, agent):
             take_over(unit, agent)
 
-    return _decide_for_each(unit, orphans, take_if_free)
+    return _decide_for_each(unit, orphans, take)
 
 
 def record_what_is_missing(
-    unit: UnitOfWork, orphans: Iterable[Orphan], redact: Callable[[str], str]
+    unit: UnitOfWork, orphans: Collection[Orphan], redact: Callable[[str], str]
 ) -> dict[Orphan, NotReady]:
     """Records what this engine lacks for each of the orphans that is still unowned.
 
-    Returns the orphans that wait for a slow lookup, for which nothing was recorded.
+    Returns the orphans that had to be postponed, for which nothing was recorded.
     """
-    alive = unit.alive()
 
-    def decline_if_free(unit: UnitOfWork, agent: Agent) -> None:
-        if _is_free(agent, alive) and (missing := missing_for_takeover(unit, agent)):
+    def explain(unit: UnitOfWork, agent: Agent) -> None:
+        if missing := missing_for_takeover(unit, agent):
             decline(unit, agent, missing, redact)
 
-    return _decide_for_each(unit, orphans, decline_if_free)
+    return _decide_for_each(unit, orphans, explain)
 
 
 def _decide_for_each(
-    unit: UnitOfWork, orphans: Iterable[Orphan], decision: Callable[[UnitOfWork, Agent], None]
+    unit: UnitOfWork, orphans: Collection[Orphan], decision: Callable[[UnitOfWork, Agent], None]
 ) -> dict[Orphan, NotReady]:
-    """Makes a decision for each orphan. Returns the orphans that wait for a slow lookup."""
+    """Makes a decision for each orphan that is still unowned.
+
+    Returns the orphans that wait for a slow lookup or for a busy tree.
+    """
+    held = set(unit.hold(orphan.agent_id for orphan in orphans))
+    # An engine joins before it takes a run, so every owner of a locked run is known by now.
+    alive = unit.alive()
+
+    def decide_if_free(unit: UnitOfWork, agent: Agent) -> None:
+        if agent.run is not None and (agent.suspended or agent.run.engine not in alive):
+            decision(unit, agent)
+
     postponed = {}
     for orphan in orphans:
-        if entry := unit.find(orphan.agent_id):
-            unit.for_agent(decision, entry)
-            if not_ready := unit.isolation.postponed.get(entry.root):
-                postponed[orphan] = not_ready
+        if orphan.agent_id in held and (entry := unit.find(orphan.agent_id)):
+            unit.for_agent(decide_if_free, entry)
+        if not_ready := unit.isolation.postponed.get(orphan.root_id):
+            postponed[orphan] = not_ready
     return postponed
-
-
-def _is_free(agent: Agent, alive: Container[str]) -> bool:
-    return agent.run is not None and (agent.suspended or agent.run.engine not in alive)
 
 
 def delegated_here(view: StoreView, root: str) -> list[str]:

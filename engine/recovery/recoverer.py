@@ -9,6 +9,7 @@ from functools import partial
 
 from ...domain.errors import EngineClosed, StoreUnavailable
 from ..commit.store_view import StoreView
+from ..commit.tree_locks import Needs
 from ..commit.unit_of_work import UnitOfWork
 from ..commit.writer import Writer
 from ..inputs.catalog import Catalog
@@ -201,12 +202,14 @@ class Recoverer:
         self.swept_at = asyncio.get_running_loop().time()
 
     async def _adopt(self, ours: list[Orphan], *, patient: bool) -> None:
-        """Takes runs over. A run that needs a slow lookup is waited for, or left to a sweep."""
+        """Takes runs over. A postponed run is waited for, or left to a sweep."""
         while ours:
             slow = dict[Orphan, NotReady]()
             for at in range(0, len(ours), ADOPTED_PER_COMMIT):
-                page = partial(orphans.adopt, orphans=ours[at : at + ADOPTED_PER_COMMIT])
-                slow |= await self._writer.execute("recover", page)
+                page = ours[at : at + ADOPTED_PER_COMMIT]
+                adopt = partial(orphans.adopt, orphans=page)
+                needs = Needs([orphan.agent_id for orphan in page])
+                slow |= await self._writer.execute("recover", adopt, needs)
             if not patient:
                 self._soon |= dict.fromkeys(orphan.root_id for orphan in slow)
                 return

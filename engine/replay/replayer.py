@@ -22,6 +22,7 @@ from ...projections.audit.what_if import Objection
 from ...projections.resume import read_event
 from ...projections.tables import ProjectionStore
 from ..commit.environment import LiveEnvironment
+from ..commit.latest_view import Progress
 from ..commit.unit_of_work import UnitOfWork
 from ..ports import NoCapabilities, Ports
 from .recorded_commands import next_command
@@ -107,7 +108,9 @@ class _Replayer:
     def __init__(self, scratch: Ports) -> None:
         self._commit = RecordedCommit()
         environment = LiveEnvironment(NoCapabilities(), scratch.host, "program")
-        self._unit = UnitOfWork(scratch, environment, "", "program", 0, self._commit.reproduce)
+        self._unit = UnitOfWork(
+            scratch, environment, "", "program", Progress(0), self._commit.reproduce
+        )
 
     def has_replayed(self, agent_id: str) -> bool:
         return self._unit.find(agent_id) is not None

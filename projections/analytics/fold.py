@@ -42,8 +42,8 @@ _AS_LISTED = AgentTableRow._fields[: AgentTableRow._fields.index("input_tokens")
 class Tabulation:
     """Turns rows of the log into rows of the analytics tables.
 
-    An instance `knows` the agents that it has folded lately, and must be given all their later
-    events. `saved_folds` come from `long_folds`.
+    An instance `knows` the agents that it has folded lately. It reads any of their events
+    that it is not given. `saved_folds` come from `long_folds`.
     """
 
     def __init__(
@@ -158,9 +158,10 @@ class Tabulation:
         return None
 
     def _stream(self, agent_id: str, root: str, version: int) -> AgentFold:
-        """Returns an agent's state at `version`, folding its events again if it is not cached."""
+        """Returns an agent's state at `version`, folding any events that the cache lacks."""
         if (stream := self._streams.pop(agent_id, None)) is None:
             stream = AgentFold(self._start_of(agent_id, root), self)
+        if stream.version < version:
             for row in stream_rows(self._tables, agent_id, stream.version, version):
                 with suppress(Damaged):
                     deque(stream.fold(decode_row(row)), maxlen=0)

@@ -3,6 +3,7 @@
 Changes to the directory are committed in the same transaction as the events that cause them.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
@@ -17,7 +18,7 @@ from ...domain.values.base import JsonObject
 from ...domain.values.messages import truncate
 from ...domain.values.results import UNFINISHED, Ending, Worktree
 from ...domain.values.usage import NO_USAGE, UNANSWERED, Usage
-from ..tables import Bookmark, MetadataRow, ProjectionStore, Selection
+from ..tables import Bookmark, EntryRow, MetadataRow, ProjectionStore, Selection
 from .entries import NEVER, Entry, child_path, metadata_pairs, root_path
 from .waits import WaitSummary
 
@@ -53,7 +54,7 @@ class Directory:
     def find(self, agent_id: str) -> Entry | None:
         entry = self._cached.get(agent_id)
         if entry is None and could_be_id(agent_id) and (row := self._tables.entry(agent_id)):
-            entry = self._cached[agent_id] = Entry.from_row(row)
+            entry = self._keep(Entry.from_row(row))
         return entry
 
     def get(self, agent_id: str) -> Entry:
@@ -69,7 +70,7 @@ class Directory:
         """Loads several entries into the cache with one query, to save a round trip for each."""
         if wanted := [each for each in agent_ids if each not in self._cached]:
             for row in self._tables.entries(Selection(ids=wanted, limit=len(wanted))):
-                self._cached[row.id] = Entry.from_row(row)
+                self._keep(Entry.from_row(row))
 
     def lineage(self, agent_id: str) -> list[Entry]:
         """Returns the agent's entry, followed by its ancestors' entries up to the root."""
@@ -81,8 +82,7 @@ class Directory:
     def page(self, selection: Selection) -> list[Entry]:
         """Returns up to `selection.limit` matching entries, after flushing pending changes."""
         self.flush()
-        rows = self._tables.entries(selection)
-        return [self._cached.get(row.id) or Entry.from_row(row) for row in rows]
+        return list(map(self._entry_of, self._tables.entries(selection)))
 
     def select(self, selection: Selection) -> Iterator[Entry]:
         """Yields every matching entry, reading a page at a time."""
@@ -91,6 +91,12 @@ class Directory:
             if len(page) < selection.limit:
                 return
             selection = replace(selection, after=page[-1].path)
+
+    def first_due(self) -> float:
+        """The earliest time at which a resting run is due, or infinity."""
+        soonest = self.page(Selection(due_by=NEVER, soonest_first=True, limit=1))
+        due = soonest[0].due or 0 if soonest else NEVER
+        return due if due < NEVER else math.inf
 
     def bookmark(self, stream: str, name: str) -> int | None:
         return self._bookmarks.get((stream, name)) or self._tables.bookmark(stream, name)
@@ -165,9 +171,16 @@ class Directory:
             return self._add_child(parent, record.stream, header.ordinal, header.route)
         return self._add(Entry(record.stream, record.root, root_path(record.stream, record.time)))
 
-    def _add(self, entry: Entry) -> Entry:
-        self._cached[entry.id] = self._changed[entry.id] = entry
+    def _entry_of(self, row: EntryRow) -> Entry:
+        return self._cached.get(row.id) or Entry.from_row(row)
+
+    def _keep(self, entry: Entry) -> Entry:
+        self._cached[entry.id] = entry
         return entry
+
+    def _add(self, entry: Entry) -> Entry:
+        self._changed[entry.id] = entry
+        return self._keep(entry)
 
     def _add_child(self, parent: Entry, child: str, ordinal: int, route: e.Route) -> Entry:
         for above in self._lineage_to_update(parent.id):

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ...adapters.store.leases import Leases
-from ...adapters.store.sql import open_store
+from ...adapters.store.opening import open_store
 from ...engine.ports import Ports
 from ...projections.tables import ProjectionStore, log_rows
 from ...projections.views.events import public_event

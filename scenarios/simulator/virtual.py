@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 
 from ...adapters.store.sql import scratch_store
 from ...domain.errors import StoreUnavailable
-from ...engine.recovery.alarm import first_due
 from ...projections.audit.verify import verify
+from ...projections.directory.fold import Directory
 from ...projections.tables import ProjectionStore, log_rows
 from ...projections.views.events import public_event
 from ..fake_host import Worktrees
@@ -163,7 +163,7 @@ class _TrialRunner:
         """Moves on to the next timer. While every run rests, that skips the regular sweeps."""
         world = self._world
         soonest = _next_timer(loops, skips_routine=True) if world.is_asleep() else None
-        if soonest is not None and first_due(world.store) < math.inf:
+        if soonest is not None and Directory(world.store).first_due() < math.inf:
             world.delays += max(soonest - world.clock.now, 0)
         soonest = soonest or _next_timer(loops, skips_routine=False)
         world.clock.now = max(world.clock.now, latest if soonest is None else soonest)

@@ -306,7 +306,9 @@ class VirtualProcess:
 
     # The `Liveness` port.
 
-    def join(self, engine: str, on_change: Callable[[int | None], None]) -> None:
+    def join(
+        self, engine: str, on_change: Callable[[int | None], None], is_bystander: Callable[[], bool]
+    ) -> None:
         self.engines[engine] = on_change
 
     def leave(self, engine: str) -> None:

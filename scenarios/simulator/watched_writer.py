@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from ...domain.errors import EngineClosed, StoreUnavailable
 from ...engine.background import BackgroundTasks
+from ...engine.commit.tree_locks import NO_NEEDS, Needs
 from ...engine.commit.unit_of_work import UnitOfWork
 from ...engine.commit.writer import Writer
 from .notes import Note
@@ -28,7 +29,9 @@ class WatchedWriter:
         self.read, self.enqueue, self.check_open = writer.read, writer.enqueue, writer.check_open
         process.during_outage.append(lambda: tasks.start("caller", self._do_nothing()))
 
-    async def execute(self, cause: str, command: Callable[[UnitOfWork], T]) -> T:
+    async def execute(
+        self, cause: str, command: Callable[[UnitOfWork], T], needs: Needs = NO_NEEDS
+    ) -> T:
         process, came, is_stored = self._process, asyncio.get_running_loop().time(), False
 
         def on_stored() -> None:
@@ -43,7 +46,7 @@ class WatchedWriter:
             return answer
 
         try:
-            return await self._writer.execute(cause, watched)
+            return await self._writer.execute(cause, watched, needs)
         except StoreUnavailable:
             if process.failed_at < came:
                 self._report("a caller was told of a failure of the store from before it came")

@@ -12,7 +12,7 @@ import pytest
 
 import retinue
 from retinue.adapters.store import sqlite
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from retinue.domain.events.codec import erase_body
 from retinue.testing import ScriptedModel, call, simulate
 from retinue.web.timeline import Timeline

@@ -18,7 +18,7 @@ from pydantic_core import to_json
 import retinue
 from retinue.adapters.host.local import LocalHost
 from retinue.adapters.store.leases import Leases
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from retinue.bootstrap.wiring import sanitizer_for
 from retinue.domain.decisions import placement
 from retinue.domain.events.codec import FORMAT

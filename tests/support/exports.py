@@ -17,7 +17,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 import retinue
 from retinue import Usage
 from retinue.adapters.exporters import folder
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from retinue.cli import main
 from retinue.projections.analytics import fold
 from retinue.projections.analytics.rows import TABLES

@@ -13,7 +13,8 @@ from pydantic_core import to_json
 
 import retinue
 from retinue.adapters.store.leases import Leases
-from retinue.adapters.store.sql import SqlStore, migrate_store
+from retinue.adapters.store.opening import migrate_store
+from retinue.adapters.store.sql import SqlStore
 from retinue.bootstrap import wiring
 from retinue.engine.commit import transaction_thread
 from retinue.testing import ScriptedModel, call

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 import psycopg
 
 import retinue
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from retinue.projections.directory.fold import Directory
 from retinue.projections.rebuild import rebuild
 from retinue.projections.tables import Selection

@@ -16,7 +16,7 @@ import pytest
 import retinue
 from retinue.adapters.host.local import LocalHost
 from retinue.adapters.store.leases import Leases
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from retinue.bootstrap.wiring import sanitizer_for
 from retinue.cli import main
 from retinue.cli.ui import html

@@ -13,7 +13,7 @@ import pytest
 
 import retinue
 from retinue.adapters.config.default_store import store_file
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from retinue.testing import call
 from support.model_server import Call, ModelServer
 from support.repositories import make_repository, sh

@@ -11,7 +11,8 @@ import retinue
 from retinue.adapters.exporters import cache
 from retinue.adapters.exporters.queries import Watcher
 from retinue.adapters.store.cache_folder import cache_folder, remove_cache
-from retinue.adapters.store.sql import SqlStore, open_store
+from retinue.adapters.store.opening import open_store
+from retinue.adapters.store.sql import SqlStore
 from retinue.projections.analytics import fold
 from retinue.projections.analytics.rows import TABLES
 from retinue.projections.as_of import commits

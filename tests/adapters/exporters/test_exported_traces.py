@@ -8,7 +8,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from retinue.adapters.exporters import otlp
 from retinue.adapters.exporters.files import ExportFailed
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from retinue.domain.errors import InvalidInput
 from support.exports import PHRASE, Receiver, baked, bakery
 

@@ -8,7 +8,7 @@ import pytest
 
 import retinue
 from retinue.adapters.exporters.spans import Tracer
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from support.exports import export
 from support.stores import events
 from support.waited import APP, HOSTILE, approved_with, ordered, pay, paying, resting

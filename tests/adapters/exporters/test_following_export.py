@@ -9,7 +9,7 @@ import pytest
 import retinue
 from retinue.adapters.exporters import folder
 from retinue.adapters.exporters.files import locked_folder
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from retinue.projections.analytics.rows import TABLES
 from support.exports import PHRASE, baked, export
 from support.script import Script, eventually

@@ -12,7 +12,7 @@ import pytest
 
 import retinue
 from retinue.adapters.store.copying import copy_store
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from retinue.domain.events.codec import FORMAT
 from support import bakery, copies
 from support.golden import LOGS, assert_it_passes_every_audit, restore

@@ -12,7 +12,7 @@ import pytest
 
 from retinue.adapters.store import leases
 from retinue.adapters.store.leases import Leases
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from support.script import wait_for
 from support.stores import sql
 

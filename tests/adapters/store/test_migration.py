@@ -7,7 +7,7 @@ import signal
 import pytest
 
 import retinue
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from retinue.domain.events.codec import FORMAT
 from support import programs
 from support.docs import samples

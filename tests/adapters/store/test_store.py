@@ -12,7 +12,7 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 import retinue
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from retinue.domain.events.codec import FORMAT, Row
 from retinue.testing import call
 from support.script import Script, background

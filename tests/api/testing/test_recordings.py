@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 
 import retinue
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from retinue.projections.rebuild import rebuild
 from retinue.scenarios.format import library
 from retinue.testing import ModelFailure, Recording, Reply, ScriptedModel, call, simulate

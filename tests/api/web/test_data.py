@@ -8,7 +8,7 @@ import pytest
 
 import retinue
 from retinue.adapters.store import sql as sql_store
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from retinue.projections.directory.fold import Directory
 from retinue.web import agent_list, timeline, timeline_cache
 from retinue.web.store_access import StoreAccess

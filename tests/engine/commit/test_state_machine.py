@@ -20,7 +20,7 @@ from hypothesis.stateful import (
 )
 
 import retinue
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from retinue.domain.aggregates.agent import Agent
 from retinue.engine.commit.unit_of_work import UnitOfWork
 from retinue.projections import resume

@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 from retinue.adapters.importers.finding import LogSearch
-from retinue.adapters.store.sql import SqlStore, open_store
+from retinue.adapters.store.opening import open_store
+from retinue.adapters.store.sql import SqlStore
 from retinue.cli import import_processes
 from retinue.engine.importing import trees
 from support.docs import PROJECT

@@ -7,7 +7,7 @@ import pytest
 
 import retinue
 from retinue.adapters.exporters import folder, otlp, stats
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from retinue.domain.errors import InvalidInput
 from retinue.projections.analytics import fold
 from retinue.projections.analytics.fold import Tabulation

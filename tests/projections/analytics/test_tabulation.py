@@ -7,7 +7,7 @@ import pytest
 
 import retinue
 from retinue import Usage
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from retinue.projections.analytics import fold
 from retinue.projections.analytics.rows import TABLES
 from retinue.projections.tables import log_rows

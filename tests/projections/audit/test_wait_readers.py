@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 import retinue
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from retinue.domain.values.authority import Layer
 from retinue.engine.commit.environment import LiveEnvironment
 from retinue.projections.audit.diff import diff_trees

@@ -8,7 +8,8 @@ import pytest
 
 import retinue
 from retinue.adapters.store.one_tree import live_engines
-from retinue.adapters.store.sql import SqlStore, open_store
+from retinue.adapters.store.opening import open_store
+from retinue.adapters.store.sql import SqlStore
 from retinue.projections.resume import SNAPSHOT_EVERY
 from retinue.projections.views.progress import ProgressFollower
 from retinue.testing import call

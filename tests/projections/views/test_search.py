@@ -6,7 +6,7 @@ import pytest
 
 import retinue
 from retinue.adapters.store import sql as store_module
-from retinue.adapters.store.sql import open_store
+from retinue.adapters.store.opening import open_store
 from retinue.projections.directory.fold import Directory
 from retinue.projections.directory.listing import resolve_root
 from retinue.projections.views.search import search
