@@ -1,11 +1,13 @@
 """Answers the questions about a git checkout on which the place of the default store depends."""
 
 import os
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+from ..git_calls import git_options, run_git
 from .paths import real
+
+GIT_SECONDS = 30.0
 
 
 def git_folder(top: Path) -> Path | None:
@@ -46,17 +48,16 @@ def exclude(git: Path, pattern: str) -> None:
 
 
 def _git(top: Path, *arguments: str) -> str:
-    """Returns what git prints on stdout, which is nothing if git fails or is not installed."""
+    """Returns what git prints on stdout, which is nothing if git fails or is not installed.
+
+    Raises `TimeoutError` if git does not answer, because the answer is then unknown.
+    """
     # Inside a git hook, variables such as GIT_DIR may name another repository.
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     try:
-        return subprocess.run(
-            ["git", "-c", "core.fsmonitor=", *arguments],
-            cwd=top,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-        ).stdout
+        done = run_git(["git", *git_options(), *arguments], top, env, GIT_SECONDS)
+    except TimeoutError:
+        raise
     except OSError:
         return ""
+    return done.stdout.decode(errors="replace")

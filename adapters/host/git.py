@@ -7,7 +7,6 @@ its index. For a worktree, this is `.git/worktrees/NAME` in the main checkout.
 import asyncio
 import fcntl
 import os
-import subprocess
 from collections.abc import AsyncIterator, Container, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -17,16 +16,17 @@ from typing import NamedTuple
 
 from ...domain.errors import MissingDependency
 from ..config.paths import real
+from ..git_calls import GIT_CONFIGURATION, git_options, run_git
 from ..threads import in_thread
 from ..workspace.worktree_paths import in_worktree
-from .processes import GIT_CONFIGURATION, Finished, environment, run
+from .processes import Finished, environment, run
 
 SECONDS = 600.0
 OUTPUT_BYTES = 4_000_000
 # The reflog shows this name as the creator of the branches that Retinue makes.
 AUTHOR = "Retinue"
 
-_SETTINGS = (f"core.hooksPath={os.devnull}", "core.fsmonitor=", "core.logAllRefUpdates=true")
+_SETTINGS = ("core.logAllRefUpdates=true",)
 _FIXED = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_COMMITTER_NAME": AUTHOR}
 
 
@@ -62,11 +62,8 @@ class Git:
         return commit == ancestor or not await self("rev-list", "-1", ancestor, f"^{commit}", "--")
 
     async def _output(self, arguments: Sequence[str | Path], allowed: Container[int]) -> str:
-        argv = ["git", *(word for setting in _SETTINGS for word in ("-c", setting))]
-        if self.admin:
-            argv += (f"--git-dir={self.admin}", f"--work-tree={self.folder}")
+        argv = ["git", *git_options(_SETTINGS, self.admin, self.folder), *map(str, arguments)]
         env = environment(GIT_CONFIGURATION, self.token) | _FIXED | dict(self.variables)
-        argv += map(str, arguments)
         if self.token:
             done = await run(argv, cwd=self.folder, env=env, timeout=SECONDS, limit=OUTPUT_BYTES)
         else:
@@ -208,10 +205,8 @@ async def _main_checkout(common: Path, token: str) -> Path | None:
 
 def _run_for_the_user(argv: Sequence[str], folder: Path, env: Mapping[str, str]) -> Finished:
     try:
-        done = subprocess.run(
-            argv, cwd=folder, env=env, input=b"", capture_output=True, timeout=SECONDS
-        )
-    except subprocess.TimeoutExpired:
+        done = run_git(argv, folder, env, SECONDS)
+    except TimeoutError:
         return Finished(None, "", "", cut=False)
     except OSError as error:
         raise MissingDependency(f"git cannot be run: {error}") from None

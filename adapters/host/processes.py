@@ -81,10 +81,6 @@ from .reaper import KEEPER, LAUNCH, end_all
 HARMLESS = frozenset(
     {"PATH", "HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "TERM", "TZ", "TMPDIR", "SHELL"}
 )
-# The variables that say where the user's configuration of git is.
-GIT_CONFIGURATION = (
-    *("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"),
-)
 CALL_GRACE_SECONDS = 1.0
 # How long to wait after the program exits for output that is still passing through another process,
 # such as the `tee` in `> >(tee log)`.

@@ -7,14 +7,14 @@ command, under which no configuration can make it start a program.
 
 import os
 import shutil
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
 
-from ..host.processes import GIT_CONFIGURATION, environment, supervised
+from ..git_calls import GIT_CONFIGURATION, git_options, run_git
+from ..host.processes import environment, supervised
 from ..workspace.worktree_paths import is_checkout, project_of
 from .read_only_shell import GIT_SETTINGS, GIT_VARIABLES, search_path
 
@@ -113,23 +113,14 @@ class IgnoredFiles:
             raise _GitFailed("git is not installed")
         env = environment(GIT_CONFIGURATION, "") | {"PATH": path, "LC_ALL": "C"}
         env.update(variable.partition("=")[::2] for variable in GIT_VARIABLES)
-        settings = [word for setting in GIT_SETTINGS for word in ("-c", setting)]
         began = monotonic()
         try:
             if self._seconds_left <= 0:
-                raise subprocess.TimeoutExpired(program, 0)
+                raise TimeoutError
             with _repository_of(top) as repository:
-                places = (f"--git-dir={repository}", f"--work-tree={top}")
-                done = subprocess.run(
-                    supervised([program, *settings, *places, *arguments]),
-                    cwd=folder,
-                    env=env,
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                    timeout=self._seconds_left,
-                )
-        except subprocess.TimeoutExpired:
+                argv = [program, *git_options(GIT_SETTINGS, repository, top), *arguments]
+                done = run_git(supervised(argv), folder, env, self._seconds_left)
+        except TimeoutError:
             raise _GitFailed("git took too long to apply the rules") from None
         except OSError as error:
             raise _GitFailed(f"git could not be run ({error.strerror})") from None

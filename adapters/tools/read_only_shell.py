@@ -14,14 +14,14 @@ from pathlib import Path
 
 from ...domain.values.subjects import Subject
 from ..config.paths import real
+from ..git_calls import git_options
 from ..host.processes import environment
 from ..workspace.protection import POLICY, UNSEARCHED
 from ..workspace.read_only import GIT_VERBS, PROGRAMS
 
 GIT_SETTINGS = (
-    *("core.fsmonitor=", "core.hooksPath=/dev/null", "status.submoduleSummary=false"),
-    *("log.showSignature=false", "mailmap.file=/dev/null", "mailmap.blob="),
-    "diff.orderFile=/dev/null",
+    *("status.submoduleSummary=false", "log.showSignature=false", "diff.orderFile=/dev/null"),
+    *("mailmap.file=/dev/null", "mailmap.blob="),
     *(f"gpg.{kind}program=/dev/null" for kind in ("", "openpgp.", "x509.", "ssh.")),
 )
 # These keep git from taking locks, from fetching missing objects, and from writing traces.
@@ -131,8 +131,7 @@ def _grep() -> str:
 
 
 def _git(top: Path) -> str:
-    options = ["--no-pager", f"--git-dir={top / '.git'}", f"--work-tree={top}"]
-    options += [word for setting in GIT_SETTINGS for word in ("-c", setting)]
+    options = ["--no-pager", *git_options(GIT_SETTINGS, top / ".git", top)]
     names = "|".join(name.replace(".", "[.]") for name in sorted(POLICY))
     parts = {
         "VERBS": " | ".join(GIT_VERBS),

@@ -329,3 +329,13 @@ async def test_the_sandbox_hides_the_kept_store_and_lets_no_other_take_its_path(
     results = await results_of(calls, DEFAULT, repository, sandbox=True)
     assert [result.is_error for result in results] == [False, True, True, True]
     assert roots() == ["lead"]
+
+
+def test_a_git_that_does_not_answer_is_named_and_the_store_is_not_moved(monkeypatch):
+    plain_store()
+    monkeypatch.setattr("retinue.adapters.config.checkout.GIT_SECONDS", 0.2)
+    Path(".git/index").unlink()
+    os.mkfifo(".git/index")
+    with pytest.raises(retinue.StoreUnavailable, match="git did not answer"):
+        store_file(DEFAULT, "write")
+    assert not Path(DEFAULT).is_symlink()
