@@ -110,10 +110,9 @@ def _parse(output: str) -> JsonObject:
 def _to_answer(reply: JsonObject) -> HookAnswer:
     specific = _field(reply, "hookSpecificOutput", dict) or {}
     # If the reply holds several verdicts, the strictest verdict applies.
-    reasons = {
-        _verdict(reply, "decision"): _field(reply, "reason", str),
-        _verdict(specific, "permissionDecision"): _field(specific, "permissionDecisionReason", str),
-    }
+    reasons = {_verdict(reply, "decision"): _field(reply, "reason", str)}
+    verdict = _verdict(specific, "permissionDecision")
+    reasons[verdict] = _field(specific, "permissionDecisionReason", str) or reasons.get(verdict)
     if ends := _field(reply, "continue", bool) is False:
         reasons["deny"] = _field(reply, "stopReason", str) or reasons.get("deny")
     if "deny" in reasons:

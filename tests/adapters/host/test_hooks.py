@@ -52,6 +52,10 @@ def specific(**fields):
             ("deny", "no"),
         ),
         (
+            {"decision": "block", "reason": "no"} | specific(permissionDecision="deny"),
+            ("deny", "no"),
+        ),
+        (
             {"continue": False, "stopReason": "stop"} | specific(permissionDecision="ask"),
             ("deny", "stop"),
         ),
