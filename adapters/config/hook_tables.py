@@ -1,6 +1,7 @@
 """Parses hooks in Claude Code's format, as its settings files and agent definitions hold them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -109,8 +110,10 @@ def _unknown_event(name: str) -> UnusedHook:
 
 def _hook(table: FoldedTable, fields: dict[str, object]) -> Hook:
     fields |= {key: table[key] for key in ("command", "args", "timeout") if key in table}
-    if isinstance(timeout := fields.get("timeout"), int | float):
-        fields["timeout"] = min(timeout, _LONGEST_SECONDS)
+    # Front matter gives a number as text. Any other text is left for `Hook` to refuse.
+    if isinstance(timeout := fields.get("timeout"), int | float | str):
+        with suppress(ValueError, OverflowError):
+            fields["timeout"] = min(float(timeout), _LONGEST_SECONDS)
     if condition := table.get("if"):
         fields["only_if"] = restricting_rules(condition)
     return Hook.model_validate(fields)

@@ -9,6 +9,8 @@ from platformdirs import user_config_path
 from ...domain.errors import InvalidInput
 
 CONFIG_FILE = "retinue.toml"
+# The folders in which Retinue, Claude Code and Codex keep their files, highest precedence first.
+PROGRAM_FOLDERS = (".retinue", ".claude", ".codex")
 # `stats` and `sql` keep a SQLite store's tables in a folder that has this after the store's name.
 CACHE_SUFFIX = "-analytics"
 
@@ -55,4 +57,4 @@ def user_roots() -> tuple[Path, ...]:
 
 def project_roots(project: Path | None) -> tuple[Path, ...]:
     """Returns a project's folders that can hold `agents` and `skills`, highest precedence first."""
-    return tuple(project / name for name in (".retinue", ".claude", ".codex")) if project else ()
+    return tuple(project / name for name in PROGRAM_FOLDERS) if project else ()

@@ -14,6 +14,7 @@ from ...domain.values.definitions import Definition, Effort
 from ...domain.values.model_settings import checked_settings
 from ..config.guards import UNTRUSTED
 from ..config.literal_secrets import refuse_secrets
+from ..config.paths import PROGRAM_FOLDERS
 from ..config.tables import folded
 from . import programs
 from .keys import KeyAndValue, by_key
@@ -66,7 +67,7 @@ def definition(
 
     configured = [server.name for server in config.mcp_servers]
     servers = programs.servers(values.get("mcpServers"), configured, redact, notes)
-    hooks = programs.hooks(values.get("hooks"), notes, from_claude_code=".claude" in path.parts)
+    hooks = programs.hooks(values.get("hooks"), notes, from_claude_code=_is_claude_codes(path))
     if not context.trusted:
         for hook in hooks:
             notes.drop("hook", str(hook), UNTRUSTED)
@@ -103,6 +104,15 @@ def definition(
     if (scope := text("memory").lower()) in ("", "none"):
         return result
     return result.model_copy(update={"memory": context.memory(scope, result.name, notes)})
+
+
+def _is_claude_codes(path: Path) -> bool:
+    """Returns whether a file belongs to Claude Code, which the nearest program's folder decides.
+
+    A whole checkout may be inside `.claude`, because Claude Code keeps its worktrees there.
+    """
+    folders = (part for part in reversed(path.parts) if part in PROGRAM_FOLDERS)
+    return next(folders, None) == ".claude"
 
 
 def _boolean(values: Mapping[str, Any], key: str, default: bool) -> bool:

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 
 from ..config.default_store import kept_store
-from ..config.paths import CACHE_SUFFIX, real
+from ..config.paths import CACHE_SUFFIX, CONFIG_FILE, PROGRAM_FOLDERS, real
 from .worktree_paths import WORKTREES, in_worktree
 
-POLICY = frozenset({"retinue.toml", ".mcp.json", ".retinue", ".claude", ".codex"})
+POLICY = frozenset({CONFIG_FILE, ".mcp.json", *PROGRAM_FOLDERS})
 UNSEARCHED = POLICY | {".git"}
 SQLITE_SUFFIXES = ("-wal", "-shm", "-journal", CACHE_SUFFIX)
 PROTECTED = "holds the store or sets policy, so file tools leave it alone"
@@ -89,7 +89,7 @@ class Protection:
 
 def _why_policy(policy: str, names: set[str]) -> str:
     """Returns the objection to a path whose parts are `names`, one of which is `policy`."""
-    if policy in ("retinue.toml", ".mcp.json"):
+    if policy not in PROGRAM_FOLDERS:
         return "sets policy, so file tools leave it alone"
     if "skills" in names:
         return (

@@ -284,3 +284,23 @@ def test_reading_takes_linear_time(at, shape):
         at.find()
 
     assert not grows_too_fast(read, shape.text, 1500)
+
+
+@pytest.mark.parametrize(
+    ("folder", "dialect"),
+    [
+        (".claude/agents", "claude-code"),
+        (".claude/plugins/kit/agents", "claude-code"),
+        (".claude/worktrees/fix/.retinue/agents", "retinue"),
+        (".retinue/worktrees/fix/.claude/agents", "claude-code"),
+    ],
+)
+def test_the_nearest_folder_of_a_program_decides_how_a_hook_is_matched(at, folder, dialect):
+    hooks = "hooks: {PreToolUse: [{matcher: bash, command: guard}]}"
+    [hook] = at.find(at.write(f"elsewhere/{folder}/helper.md", markdown(hooks))).active[0].hooks
+    assert (hook.dialect, hook.matches("Bash")) == (dialect, dialect == "retinue")
+
+
+def test_a_hooks_timeout_of_more_than_a_day_is_lowered_as_in_a_settings_file(at):
+    [hook] = at.one(markdown("hooks: {Stop: [{command: guard, timeout: 120000}]}")).hooks
+    assert hook.timeout == 86_400
