@@ -15,7 +15,8 @@ from .codex import Codex
 from .deepseek import DeepSeek
 from .lines import JsonLine, Refused, read_lines
 
-SUFFIXES = (".jsonl", ".jsonl.zst", ".jsonl.zstd")
+_COMPRESSED = (".zst", ".zstd")
+SUFFIXES = tuple(f".jsonl{ending}" for ending in ("", *_COMPRESSED))
 # A file is skipped if no format recognises any of this many lines at its start.
 DETECTION_LINES = 100
 _NOTHING_OF_ITS_OWN = "it holds no conversation of its own"
@@ -85,7 +86,8 @@ class LogSearch:
         if not path.is_dir():
             yield path
             # Claude Code keeps a session's children in a folder named after the session's file.
-            if not (path := path.with_suffix("") / "subagents").is_dir():
+            session = path.with_suffix("") if path.suffix in _COMPRESSED else path
+            if not (path := session.with_suffix("") / "subagents").is_dir():
                 return
         for folder, folders, names in os.walk(path, onerror=self._skip):
             folders.sort()

@@ -118,6 +118,14 @@ def test_a_session_file_brings_its_children_with_their_times_labels_and_prices(p
     assert datetime.fromisoformat(ended.time) == datetime.fromisoformat(answered["timestamp"])
 
 
+def test_a_compressed_session_file_brings_its_children_too(path, logs):
+    session, _ = copy_of(CLAUDE, logs)
+    compressed = session.with_suffix(".jsonl.zst")
+    compressed.write_bytes(zstandard.compress(session.read_bytes()))
+    imported(path, compressed)
+    assert found(path) == expected(CLAUDE)
+
+
 # Files that grow
 
 
