@@ -3,6 +3,9 @@
 A schema can make a short value very costly to check: a pattern can backtrack, `uniqueItems`
 compares every pair of items, and a recursive `anyOf` doubles the work at each level. So the check
 is meant for a thread. It never holds the GIL for long, and it gives up at the limit.
+
+The limit does not cover the patterns that the library matches by itself, which it does for
+`unevaluatedProperties` and within a subschema that names its own `$schema`.
 """
 
 import time
@@ -13,6 +16,7 @@ from typing import Any
 import regex
 from jsonschema import Draft202012Validator, ValidationError, exceptions, validators
 from referencing import Registry
+from referencing.exceptions import Unresolvable
 
 from ...domain.errors import InvalidInput
 from ...domain.values.base import JsonObject
@@ -37,6 +41,12 @@ def check_value(
     except TimeoutError:
         raise InvalidInput(
             f"Invalid {what}: it could not be checked against the schema in {CHECK_SECONDS:g} s."
+        ) from None
+    except Unresolvable as unresolved:
+        reference = unresolved.ref or f"#{getattr(unresolved, 'anchor', '')}"
+        raise InvalidInput(
+            f"The {what} cannot be checked, because the schema has a $ref that leads nowhere:"
+            f" {reference[:200]}"
         ) from None
     if error:
         raise InvalidInput(f"Invalid {what} at {error.json_path}: {error.message}")

@@ -80,6 +80,12 @@ def test_a_value_that_is_too_costly_to_check_is_refused(monkeypatch, schema, val
         json_schema.check_value(schema, value)
 
 
+@pytest.mark.parametrize("reference", ["#/$defs/absent", "#absent", "absent.json"])
+def test_a_reference_that_leads_nowhere_is_named(reference):
+    with pytest.raises(retinue.InvalidInput, match=r"\$ref that leads nowhere.*absent"):
+        json_schema.check_value({"properties": {"a": {"$ref": reference}}}, {"a": 1})
+
+
 async def test_other_trees_go_on_while_a_result_is_checked(monkeypatch):
     monkeypatch.setattr(json_schema, "CHECK_SECONDS", 2)
     schema = {"type": "object", "properties": {"title": {"pattern": BACKTRACKING}}}
