@@ -18,6 +18,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ...domain.errors import StoreUnavailable
+from ..disk import descriptor_of
 from .checkout import exclude, git_folder, is_stashed, is_tracked
 from .paths import expanded, real
 from .store_move import finish_move, link_text, move_store
@@ -155,10 +156,7 @@ def _write_link(project: Path, kept: Path) -> None:
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     """Holds a lock on a folder, so that no process looks for the store while another moves it."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
+    with descriptor_of(folder) as descriptor:
         with suppress(OSError):  # A network file system may refuse to lock a folder.
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
-    finally:
-        os.close(descriptor)

@@ -18,6 +18,7 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
+from ..disk import sync
 from .paths import CACHE_SUFFIX
 
 _DURABLE = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
@@ -57,9 +58,9 @@ def move_store(old: Path, new: Path) -> None:
             partial.replace(_copied(new))
             shutil.rmtree(f"{old}{CACHE_SUFFIX}", ignore_errors=True)
             link.symlink_to(link_text(old, new))
-            _sync(new.parent, new.parent.parent)
+            sync(new.parent, new.parent.parent)
             link.replace(old)
-            _sync(old.parent)
+            sync(old.parent)
     finally:
         for leftover in (partial, link):
             leftover.unlink(missing_ok=True)
@@ -73,7 +74,7 @@ def finish_move(new: Path) -> None:
     """Gives a complete copy its final name. Call this only when the old file is gone."""
     if _copied(new).exists() and not new.exists():
         _copied(new).replace(new)
-        _sync(new.parent)
+        sync(new.parent)
 
 
 def _copied(new: Path) -> Path:
@@ -98,12 +99,3 @@ def _lock_store(source: sqlite3.Connection) -> bool:
     source.executescript("BEGIN EXCLUSIVE; COMMIT")
     # Another connection may have returned to WAL mode before the lock was taken.
     return source.execute("PRAGMA journal_mode").fetchall() == [("delete",)]
-
-
-def _sync(*folders: Path) -> None:
-    for folder in folders:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -1,6 +1,5 @@
 """Writes export files so that each appears complete or not at all, and reports write errors."""
 
-import fcntl
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ...domain.errors import InvalidInput, RetinueError
+from ..disk import descriptor_of, sync, try_lock
 
 
 class ExportFailed(RetinueError):
@@ -60,16 +60,11 @@ def locked_folder(target: Path, user: str) -> Iterator[None]:
     new_folders = [each for each in (target, *target.parents) if not each.exists()]
     target.mkdir(mode=0o700, parents=True, exist_ok=True)
     for each in new_folders:
-        _sync(each.parent)
-    descriptor = os.open(target, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise FolderInUse(f"another {user} is writing to {target}; let it finish") from None
+        sync(each.parent)
+    with descriptor_of(target) as descriptor:
+        if not try_lock(descriptor):
+            raise FolderInUse(f"another {user} is writing to {target}; let it finish")
         yield
-    finally:
-        os.close(descriptor)
 
 
 def check_is_no_file(folder: Path, user: str) -> None:
@@ -79,19 +74,11 @@ def check_is_no_file(folder: Path, user: str) -> None:
 
 def sync_file(file: BinaryIO) -> None:
     file.flush()
-    _sync(Path(file.name))
+    sync(Path(file.name))
 
 
 def publish(draft: Path, final: Path) -> None:
     """Renames a finished file atomically, and syncs it to disk before returning."""
-    _sync(draft)
+    sync(draft)
     draft.replace(final)
-    _sync(final.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    sync(final.parent)

@@ -5,7 +5,6 @@ its index. For a worktree, this is `.git/worktrees/NAME` in the main checkout.
 """
 
 import asyncio
-import fcntl
 import os
 from collections.abc import AsyncIterator, Container, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -16,6 +15,7 @@ from typing import NamedTuple
 
 from ...domain.errors import MissingDependency
 from ..config.paths import real
+from ..disk import descriptor_of, try_lock
 from ..git_calls import GIT_CONFIGURATION, git_options, run_git
 from ..threads import in_thread
 from ..workspace.worktree_paths import in_worktree
@@ -112,17 +112,14 @@ class Repository:
 
         The lock is needed because git fails if it lists the worktrees while one is half made.
         """
-        descriptor = os.open(self.common, os.O_RDONLY)
-        try:
+        with descriptor_of(self.common) as descriptor:
             deadline = monotonic() + SECONDS
-            while not _try_lock(descriptor):
+            while not try_lock(descriptor):
                 if monotonic() > deadline:
                     raise MissingDependency(f"another process keeps {self.common} locked")
                 await asyncio.sleep(0.02)
             self._repair_commondirs()
             yield
-        finally:
-            os.close(descriptor)
 
     def _repair_commondirs(self) -> None:
         """Rewrites any empty `commondir` file that a killed git left for an agent's worktree.
@@ -218,11 +215,3 @@ def _is_in_own_repository(folder: Path, top: Path) -> bool:
     """Returns whether `folder` is in a separate repository that is nested in the worktree `top`."""
     steps = (folder, *folder.parents)
     return any((step / ".git").exists() for step in steps[: steps.index(top)])
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
