@@ -16,7 +16,7 @@ from pathlib import Path
 from ..threads import in_thread
 from ..workspace.worktree_paths import WORKTREES
 from .git import AUTHOR, Repository, pointer
-from .worktree_changes import BRANCH_PREFIX, DETACHED, reflog
+from .worktree_history import BRANCH_PREFIX, DETACHED, reflog
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,14 +6,8 @@ from pathlib import Path
 from ...domain.errors import NotFound
 from ..threads import in_thread
 from .git import Git
-from .worktree_changes import (
-    BRANCH_PREFIX,
-    DELETED,
-    Inventory,
-    branches_visited,
-    branches_with,
-    escaped,
-)
+from .worktree_changes import DELETED, Inventory, escaped
+from .worktree_history import BRANCH_PREFIX, branches_visited, branches_with
 from .worktree_work import Target, Work, adds_nothing, try_merge
 
 

@@ -14,8 +14,9 @@ from ..config.paths import real
 from ..workspace.no_follow import descend, replace_in
 from ..workspace.worktree_paths import WORKTREE_NAME, WORKTREES, in_worktree, is_checkout
 from .git import Git, Repository, find, pointer, repository_at
-from .worktree_changes import Inventory, branch_with_work, new_commits, sign_of_work
+from .worktree_changes import Inventory, sign_of_work
 from .worktree_files import WorktreeFiles, trash_of
+from .worktree_history import branch_with_work, new_commits
 
 _IGNORE = ".gitignore"
 _DETAIL_CHARACTERS = 400

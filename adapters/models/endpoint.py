@@ -15,13 +15,14 @@ from ...domain.values.base import JsonObject
 from ...domain.values.model_calls import Endpoint, FinishReason, ModelFailure, Request, Response
 from . import caching, clients, failures, wire
 from .attachments import choose_attachments
+from .cut_prompts import CutPromptWarning
 from .outgoing import BINDING, CACHE_MARKS, STALE_REASONING, Outgoing, shortened
 from .overflow import OverflowJudge
 from .refusals import RefusedParts, names_the_setup, names_the_tools
 from .settings import controls_caching
 from .tool_lists import ToolChooser
 from .translation import from_response, to_history, to_parameters
-from .usage import CutPromptWarning, is_priced, usage_of
+from .usage import is_priced, usage_of
 
 _FINISH_REASONS: dict[str | None, FinishReason] = {"length": "length", "content_filter": "refusal"}
 

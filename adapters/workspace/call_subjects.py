@@ -8,8 +8,8 @@ from ...domain.values.permission_rules import READERS, WRITERS
 from ...domain.values.subjects import UNKNOWN, Folders, Subject
 from ...domain.values.tools import ToolSpec
 from ...engine.ports import Confinement
-from . import command_subjects
-from . import file_access as paths
+from . import command_subjects, path_subjects
+from .file_access import Workspace
 
 
 def subjects(tool: ToolSpec, arguments: JsonObject, folders: Folders) -> tuple[Subject, ...]:
@@ -18,7 +18,7 @@ def subjects(tool: ToolSpec, arguments: JsonObject, folders: Folders) -> tuple[S
         return command_subjects.subjects(command, folders) or (UNKNOWN,)
     name, workspace = _path(tool.kind, arguments), folders.workspace
     if tool.builtin in (*READERS, *WRITERS) and workspace is not None and isinstance(name, str):
-        return paths.subjects(Path(workspace), name, may_leave=tool.builtin == "Read")
+        return path_subjects.subjects(Path(workspace), name, may_leave=tool.builtin == "Read")
     return (UNKNOWN,)
 
 
@@ -29,7 +29,7 @@ def objection(tool: str, arguments: JsonObject, confinement: Confinement) -> str
     if not isinstance(name := _path(tool, arguments), str):
         return "The call names no file."
     try:
-        paths.Workspace(confinement.workspace, confinement).locate(name, writing=tool in WRITERS)
+        Workspace(confinement.workspace, confinement).locate(name, writing=tool in WRITERS)
     except Refusal as refusal:
         return str(refusal)
     return None

@@ -16,9 +16,10 @@ from ...domain.errors import NotFound, Refusal
 from ...domain.values.subjects import Folders, Reach, Subject, SubjectKind
 from ...engine.ports import Confinement
 from ..config.paths import expanded, real
-from . import file_access
+from . import path_subjects
 from .claude_code_limits import complexity
 from .commands import Command, Script, Word
+from .file_access import Workspace, shown
 from .file_operands import file_operands
 from .read_only import GIT_VERBS, PROGRAMS, Reading, reading_of
 from .word_paths import expand
@@ -48,7 +49,7 @@ class CommandFiles:
         self._given = Path(folders.workspace or "")
         self._root = real(self._given)
         confinement = Confinement(protected=tuple(map(Path, folders.protected)))
-        self._workspace = file_access.Workspace(self._given, confinement)
+        self._workspace = Workspace(self._given, confinement)
         # The folders that the shell may be in. It may also be elsewhere once `_is_lost`.
         self._folders, self._is_lost, self._has_moved = [self._root], False, False
         self._paths: dict[tuple[SubjectKind, Path], None] = {}
@@ -100,7 +101,7 @@ class CommandFiles:
             if kind == "removal":
                 self.subjects += self._removal(path)
             elif path != Path(os.devnull):
-                own, *aliases = file_access.subjects(self._given, str(path))
+                own, *aliases = path_subjects.subjects(self._given, str(path))
                 leaves |= own.partial
                 # A path outside the workspace has only aliases, such as its absolute form.
                 found = aliases if own.partial and aliases else [own, *aliases]
@@ -116,8 +117,7 @@ class CommandFiles:
         removed = Path(os.path.normpath(path))
         vital = (self._root, self._given, expanded("~"))
         is_vital = len(removed.parts) <= 2 or any(each.is_relative_to(removed) for each in vital)
-        shown = os.fsencode(removed).decode(errors="replace")
-        return [Subject(text=shown, kind="removal")] if is_vital else []
+        return [Subject(text=shown(removed), kind="removal")] if is_vital else []
 
     def _move(self, command: Command, *, is_certain: bool) -> bool:
         """Follows a `cd`, and returns whether it surely leads to a folder of the workspace.

@@ -1,4 +1,4 @@
-"""Confines the file tools to a workspace, and finds the paths that permission rules match."""
+"""Confines the file tools to a workspace."""
 
 import errno
 import os
@@ -11,11 +11,9 @@ from pathlib import Path
 
 from ...domain.errors import InvalidInput, MissingDependency, NotAllowed, NotFound, Refusal
 from ...domain.values.changes import UNREADABLE, FileChange
-from ...domain.values.subjects import UNKNOWN, Subject
 from ...engine.ports import Confinement
 from .no_follow import descend, open_in, replace_in
 from .protection import PROTECTED, Protection
-from .worktree_paths import in_worktree, project_of
 
 # A search skips these folders, unless it starts inside one of them.
 GENERATED = frozenset(
@@ -23,8 +21,6 @@ GENERATED = frozenset(
     | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
 )
 PATH_CHARACTERS = 4096
-# To permission rules, a path with more parts than this is unknown.
-PATH_PARTS = 100
 
 
 def _is_generated(path: Path, is_folder: bool) -> bool:
@@ -53,7 +49,7 @@ class Workspace:
 
         A refusal does not reveal whether anything exists outside the workspace.
         """
-        written, real = _written_and_real(self._given, self.root, name)
+        written, real = written_and_real(self._given, self.root, name)
         if not real.is_relative_to(self.root):
             how = "leads by a link to a place" if written.is_relative_to(self.root) else "is"
             raise NotAllowed(f"{name} {how} outside {self._called}.")
@@ -73,7 +69,7 @@ class Workspace:
 
     def name(self, path: Path) -> str:
         """Returns a path for display: relative, and valid Unicode whatever its bytes are."""
-        return _shown(path.relative_to(self.root))
+        return shown(path.relative_to(self.root))
 
     def open(self, name: str | Path) -> TextIOWrapper:
         """Opens a regular text file as UTF-8, without its BOM and with line endings normalised."""
@@ -119,7 +115,7 @@ class Workspace:
                     f"{name} cannot be written: {self._called} is gone."
                 ) from None
             raise InvalidInput(f"{name} cannot be written: {error.strerror}.") from None
-        return FileChange(path=_shown(path), before=before, after=sha256(content).hexdigest())
+        return FileChange(path=shown(path), before=before, after=sha256(content).hexdigest())
 
     def walk(
         self,
@@ -132,7 +128,7 @@ class Workspace:
         A link to such a file is included, but a link to a folder is never entered. `skips` is
         asked about each path under the folder, and is told whether that path is a folder.
         """
-        written, start = _written_and_real(self._given, self.root, name)
+        written, start = written_and_real(self._given, self.root, name)
         if ".git" in self.locate(name).relative_to(self.root).parts:
             return
         pending = [(start, stat.S_IFDIR, 0)]
@@ -150,7 +146,7 @@ class Workspace:
 
     def conceals(self, name: str | Path) -> bool:
         """Returns whether a search must skip a file, by its given path or by its real path."""
-        return any(map(self._conceals, set(_written_and_real(self._given, self.root, name))))
+        return any(map(self._conceals, set(written_and_real(self._given, self.root, name))))
 
     def _digest(self, name: str | Path, folder: int, leaf: str) -> str:
         try:
@@ -233,41 +229,7 @@ def as_text(file: BufferedReader) -> TextIOWrapper:
     return TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
 
 
-def subjects(workspace: Path, name: str, *, may_leave: bool = False) -> tuple[Subject, ...]:
-    """Returns the subjects that permission rules are matched against for a path.
-
-    The first subject is the real path relative to the workspace, or `UNKNOWN` for a path outside
-    the workspace. The others are aliases: the other ways to write the same path.
-
-    `may_leave` is for `Read`, which can reach a skill's files outside the workspace. The first
-    subject of such a path is its absolute real path, because every deny rule matches `UNKNOWN`.
-    """
-    if name.count("/") >= PATH_PARTS:
-        return (UNKNOWN,)
-    try:
-        root = Path(os.path.realpath(workspace))
-        written, real = _written_and_real(workspace, root, name)
-    except (InvalidInput, OSError, ValueError):
-        return (UNKNOWN,)
-    names = [Path(os.path.normpath(name))]
-    project = project_of(root)
-    for path in (real, written):
-        names += _spellings(path, root)
-        names += [path.relative_to(project)] if path.is_relative_to(project) else []
-        if inside := in_worktree(path):
-            names += (inside.rest, *_spellings(inside.main / inside.rest, root))
-    own = Subject(text=_shown(real.relative_to(root))) if real.is_relative_to(root) else UNKNOWN
-    if may_leave and own is UNKNOWN:
-        own = Subject(text=_shown(real))
-        # From a worktree, the project's skills are in the main checkout, whose rules name them.
-        if home := in_worktree(root):
-            tops = (home.main, home.main / home.rest)
-            names += (p.relative_to(t) for p in (real, written) for t in tops if t in p.parents)
-    aliases = dict.fromkeys(text for text in map(_shown, names) if text != own.text)
-    return (own, *(Subject(text=text, alias=True) for text in aliases))
-
-
-def _written_and_real(given: Path, root: Path, name: str | Path) -> tuple[Path, Path]:
+def written_and_real(given: Path, root: Path, name: str | Path) -> tuple[Path, Path]:
     """Returns a path as it was written, and the same path with its links resolved.
 
     Both paths are absolute and contain no `..`. `given` is the workspace's path as it was
@@ -286,16 +248,8 @@ def _written_and_real(given: Path, root: Path, name: str | Path) -> tuple[Path, 
     return written, real
 
 
-def _spellings(path: Path, root: Path) -> Iterator[Path]:
-    """Yields a path in each form that applies: relative to `root`, absolute, and under `~`."""
-    with suppress(ValueError):
-        yield path.relative_to(root)
-    yield path
-    with suppress(OSError, RuntimeError, ValueError):
-        yield "~" / path.relative_to(os.path.realpath(Path.home()))
-
-
-def _shown(path: Path) -> str:
+def shown(path: Path) -> str:
+    """Returns a path as valid Unicode, whatever its bytes are."""
     return os.fsencode(path.as_posix()).decode(errors="replace")
 
 

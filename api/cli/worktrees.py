@@ -13,7 +13,7 @@ from typing import Annotated, TypeVar
 import typer
 from rich.text import Text
 
-from ..adapters.host.worktree_changes import BRANCH_PREFIX
+from ..adapters.host.worktree_history import BRANCH_PREFIX
 from ..adapters.host.worktree_work import write_patch
 from ..bootstrap.wiring import open_operator
 from ..handles import kept_worktrees

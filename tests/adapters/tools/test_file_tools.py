@@ -14,7 +14,8 @@ import pytest
 from retinue.adapters.tools import search_patterns, searching
 from retinue.adapters.tools.files import FILE_TOOLS
 from retinue.adapters.tools.searching import NO_MATCHES
-from retinue.adapters.workspace.file_access import Workspace, subjects
+from retinue.adapters.workspace.file_access import Workspace
+from retinue.adapters.workspace.path_subjects import subjects
 from retinue.domain.errors import (
     InvalidInput,
     LimitExceeded,

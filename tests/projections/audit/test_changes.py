@@ -8,7 +8,7 @@ from hashlib import sha256
 import pytest
 
 import retinue
-from retinue.adapters.host import worktree_changes
+from retinue.adapters.host import worktree_history
 from retinue.testing import call
 from support.docs import PROJECT
 from support.golden import restore
@@ -100,7 +100,7 @@ async def test_a_write_counts_however_the_hook_after_it_ends(path, repository, h
 async def test_a_worktree_lists_its_commits_on_any_branch_without_secrets(
     path, repository, monkeypatch
 ):
-    monkeypatch.setattr(worktree_changes, "COMMITS_LISTED", 2)
+    monkeypatch.setattr(worktree_history, "COMMITS_LISTED", 2)
     commit = "git commit -q --allow-empty"
     script = f"{commit} -m one; {commit} -m two; git switch -qc other;"
     script += f"{commit} -F {repository}/message; git switch -q -"
