@@ -4,6 +4,7 @@ import pytest
 from pydantic_core import to_jsonable_python
 
 import retinue
+from retinue.adapters.evidence.signing import read_public_key
 from retinue.domain.events import EVENT_TYPES
 from retinue.domain.events.codec import FORMAT
 from support.evidence import passes_the_script
@@ -108,5 +109,10 @@ def test_the_first_evidence_file_and_checkpoint_still_verify(store):
     restore("format-1", store)
     for location in (file, store):
         with retinue.read(location) as reader:
-            assert reader.verify(public_key=key, checkpoint=checkpoint).problems == ()
+            found = reader.verify(public_key=key, checkpoint=checkpoint)
+        assert (found.problems, found.checkpoint.signed_by) == ((), read_public_key(key))
+    with retinue.read(file) as reader:
+        assert reader.verify().signed_by == read_public_key(key)
+        assert (len(reader.agents()), len(list(reader.events()))) == (2, 46)
+        assert reader.replay().ok
     assert passes_the_script(file, key)
