@@ -97,8 +97,8 @@ class FakeHost:
     def environment(self, names: Iterable[str], token: str) -> Mapping[str, str]:
         return {}
 
-    async def acquire(self, claim: ResourceRequest) -> Checkout | McpToolListing:
-        if server := claim.server:
+    async def acquire(self, request: ResourceRequest) -> Checkout | McpToolListing:
+        if server := request.server:
             if server.command[:1] != (PRETEND,) or not server.command[1:]:
                 raise MissingDependency("it cannot be reached from a scenario or a simulation")
             return McpToolListing(
@@ -106,15 +106,15 @@ class FakeHost:
             )
         if self._worktrees == "impossible":
             raise MissingDependency("the workspace is not a git repository")
-        path, branch = f"/{PRETEND}/{claim.agent_id}", f"retinue/{claim.agent_id}"
+        path, branch = f"/{PRETEND}/{request.agent_id}", f"retinue/{request.agent_id}"
         return Checkout(path=path, workspace=path, branch=branch, base="0" * 40)
 
-    async def release(self, claim: ResourceRequest) -> ReleaseOutcome:
-        if claim.checkout and self._worktrees == "changed":
-            return ReleaseOutcome(fate="kept", detail="it has changes", checkout=claim.checkout)
+    async def release(self, request: ResourceRequest) -> ReleaseOutcome:
+        if request.checkout and self._worktrees == "changed":
+            return ReleaseOutcome(fate="kept", detail="it has changes", checkout=request.checkout)
         return ReleaseOutcome(fate="released")
 
-    async def call(self, claim: ResourceRequest, tool: str, arguments: JsonObject) -> ToolOutput:
+    async def call(self, request: ResourceRequest, tool: str, arguments: JsonObject) -> ToolOutput:
         return ToolOutput(f"{tool} answered.")
 
     async def run_hook(self, hook: Hook, given: HookInput, confinement: Confinement) -> HookAnswer:

@@ -53,15 +53,15 @@ class Traced:
 def export_traces(
     tables: ProjectionStore,
     target: str,
-    wording: TextDetail,
+    text_detail: TextDetail,
     after: int,
     progress: Callable[[int], None],
 ) -> Traced:
     """Exports the spans after the log position `after` to `target`, which is a URL or a path.
 
-    `wording` says how much text the spans include. Call this within a single read transaction.
+    `text_detail` says how much text the spans include. Call this within a single read transaction.
     """
-    tracer, traces, spans = Tracer(tables, wording), 0, 0
+    tracer, traces, spans = Tracer(tables, text_detail), 0, 0
     with _destination(target) as send:
         for batch in _batches(tracer.spans(after)):
             send(_request(batch))

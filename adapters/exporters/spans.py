@@ -22,8 +22,8 @@ from ..telemetry.conventions import Attributes, SpanDescriber, SpanDescription, 
 class Tracer:
     """Builds spans from the log. Use each instance within a single read transaction."""
 
-    def __init__(self, tables: ProjectionStore, wording: TextDetail) -> None:
-        self._tables, self._describer = tables, SpanDescriber(wording)
+    def __init__(self, tables: ProjectionStore, text_detail: TextDetail) -> None:
+        self._tables, self._describer = tables, SpanDescriber(text_detail)
         self._tabulation, self._directory = Tabulation(tables), Directory(tables)
         self._entry = lru_cache(4096)(self._read_entry)
         self.position = 0

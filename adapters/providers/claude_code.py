@@ -136,9 +136,8 @@ class _ClaudeCodeSession:
             raise self._program.failure("it ended without an answer")
         signs = (result.get("stop_reason"), result.get("terminal_reason"), self._error)
         cause = "; ".join(result.get("errors") or ()) or text.strip() or result["subtype"]
-        failure = self._program.failure(cause)
-        failure.stop_reason = next((_STOP_REASONS[s] for s in signs if s in _STOP_REASONS), "error")
-        raise failure
+        known = (_STOP_REASONS[sign] for sign in signs if sign in _STOP_REASONS)
+        raise self._program.failure(cause, next(known, "error"))
 
     async def _respond(self, request: JsonObject) -> JsonObject:
         """Answers a control request. Only requests for permission to use a tool are supported."""

@@ -126,7 +126,7 @@ class _CodexTurn:
             known = (
                 why for sign, why in _STOP_REASONS.items() if sign == code or message.endswith(sign)
             )
-            raise ProviderFailure(str(self._program.failure(message)), next(known, "error"))
+            raise self._program.failure(message, next(known, "error"))
         if not (text := self._unphased if self._final is None else self._final).strip():
             raise self._program.failure("it ended without an answer")
         return text

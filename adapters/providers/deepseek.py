@@ -68,9 +68,8 @@ async def run(spec: ProviderSpec, command: Sequence[str], task: Task) -> str:
                 return session.text
             if kind in ("completed", ""):
                 raise program.failure("it ended without an answer")
-            failure = program.failure(error.get("message") or f"its last turn ended as {kind}")
-            failure.stop_reason = _STOP_REASONS.get(error.get("code") or kind, "error")
-            raise failure
+            cause = error.get("message") or f"its last turn ended as {kind}"
+            raise program.failure(cause, _STOP_REASONS.get(error.get("code") or kind, "error"))
 
 
 def _patch(*, writes: bool) -> list[JsonObject]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ...domain.presets.providers import ProviderFailure, ProviderSpec
 from ...domain.values.base import JsonObject
+from ...domain.values.results import StopReason
 from ...engine.inputs.redaction import SHORTEST_FROM_ENVIRONMENT, Redactor
 from ...engine.ports import Task
 from ..host.line_process import LineProcess
@@ -60,9 +61,9 @@ class AgentProcess(LineProcess):
         finally:
             question.cancel()
 
-    def failure(self, cause: str) -> ProviderFailure:
+    def failure(self, cause: str, stop_reason: StopReason = "error") -> ProviderFailure:
         """Builds a redacted error from `cause`, any invalid output, and the program's stderr."""
-        return ProviderFailure(f"{self._hide(cause)}{self.evidence()}")
+        return ProviderFailure(f"{self._hide(cause)}{self.evidence()}", stop_reason)
 
     def handle_line(self, line: str) -> None:
         if not isinstance(message := json.loads(line), dict):

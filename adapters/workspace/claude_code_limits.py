@@ -32,11 +32,11 @@ def _in_command(command: Command, has_moved: bool) -> str | None:
     options = [word for word in command.words[1:] if word.startswith("-")]
     if command.kind == "redirection" and written:
         return "a redirection to a file"
-    if program in _RUNNING_TEXT or (
-        program == "find" and any(map(_ACTIONS_OF_FIND.match, options))
+    if (
+        program in _RUNNING_TEXT
+        or (program == "find" and any(map(_ACTIONS_OF_FIND.match, options)))
+        or (program in ("awk", "gawk", "jq") and any(map(_HIDDEN_CODE.search, command.words[1:])))
     ):
-        return f"a use of {program} that can run other commands or change files"
-    if program in ("awk", "gawk", "jq") and any(map(_HIDDEN_CODE.search, command.words[1:])):
         return f"a use of {program} that can run other commands or change files"
     if (program in ("cp", "mv") and options) or any(word.literal is None for word in written):
         return f"a use of {program} that does not name each file that it changes"

@@ -14,19 +14,8 @@ from .read_only import reading_of
 _READERS = frozenset(
     {"cat", "tac", "head", "tail", "less", "more", "nl", "od", "hexdump", "xxd", "strings", "wc"}
     | {"cut", "paste", "column", "tr", "sort", "uniq", "rev", "fold", "fmt", "expand", "unexpand"}
-    | {
-        "pr",
-        "diff",
-        "cmp",
-        "comm",
-        "file",
-        "stat",
-        "ls",
-        "base64",
-        "md5sum",
-        "sha1sum",
-        "sha256sum",
-    }
+    | {"pr", "diff", "cmp", "comm", "file", "stat", "ls", "base64"}
+    | {"md5sum", "sha1sum", "sha256sum"}
 )
 # The first operand of these is a pattern or a program, unless an option gives that.
 _SEARCHERS = frozenset({"grep", "egrep", "fgrep", "rg", "sed", "awk", "gawk", "jq"})
