@@ -38,7 +38,7 @@ from retinue.scenarios.simulator import checker
 from retinue.scenarios.simulator.instrumentation import watched
 from retinue.scenarios.simulator.notes import Note
 from retinue.scenarios.simulator.process import OnlyCrashPoints
-from retinue.scenarios.simulator.watched_store import WatchedStore
+from retinue.scenarios.simulator.watched_store import watched_store
 from retinue.testing import ScriptedModel, call
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
@@ -103,8 +103,7 @@ def journalled_engine(url, file, **how):
 
     @asynccontextmanager
     async def ports():
-        store = WatchedStore(journal, open_store(url, "create").database)
-        store.separate_reads()
+        store = watched_store(journal, open_store(url, "create", separate_reads=True))
         with closing(store), ThreadPoolExecutor(1) as writes, ThreadPoolExecutor(1) as reads:
             leases, host = Leases(store, LEASE_SECONDS), LocalHost(None)
             yield Ports(

@@ -189,7 +189,7 @@ class LatestView(StoreView):
         return LockRequest(
             [*not_busy(roots.union(more_roots) - held), *uncached],
             names,
-            not held,
+            self._locks.may_wait,
             list(self._locks.stalled),
             self._next_span(),
             uncached,

@@ -60,11 +60,13 @@ class TreeLocks:
     def __init__(self, postponed: dict[str, NotReady]) -> None:
         self.held: set[str] = set()
         self.stalled: set[str] = set()
+        self.may_wait = True
         self._postponed = postponed
         self._missed: set[str] = set()
 
     def begin(self) -> list[str]:
         """Starts a transaction. Returns the locks that were busy before, and may be tried again."""
+        self.may_wait = True
         again = self.not_busy(self._missed)
         self._missed.difference_update(again)
         return again
@@ -92,6 +94,6 @@ class TreeLocks:
             self.stalled.difference_update(answer.taken)
         if request.waits:
             self.stalled.update(answer.busy)
-        before = len(self.held)
+        self.may_wait, before = self.may_wait and not answer.taken, len(self.held)
         self.held.update(self.not_busy((*answer.taken, *roots)))
         return len(self.held) > before

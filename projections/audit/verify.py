@@ -160,7 +160,8 @@ class _Verifier:
         self._agents: dict[str, Agent] = {}
         self._commit: list[Record] = []
         self._commit_has_gap = False
-        self._commit_number = 0
+        # The number of the latest commit of each engine, for a bounded number of engines.
+        self._commit_numbers: dict[str, int] = {}
 
     def row(self, row: Row) -> str:
         """Checks one row, and returns the hash that represents the row in the digest."""
@@ -266,16 +267,19 @@ class _Verifier:
         if records and not self._commit_has_gap:
             for record, reason in self._broken_links(records):
                 self._problem(record.stream, record.version, reason)
-            first, number = records[0], records[0].commit.rpartition("-")[2]
-            earlier = self._commit_number
-            self._commit_number = int(number) if number.isdecimal() else 0
-            if self._commit_number <= earlier:
+            if not self._is_in_order(first := records[0]):
                 self._problem(first.stream, first.version, "this event's commit is out of order")
             if not (final := records[-1]).last:
                 reason = "this event's commit is incomplete: the events after it are missing"
                 self._problem(final.stream, final.version, reason)
         self._commit_has_gap = False
         self._directory.trim()
+
+    def _is_in_order(self, first: Record) -> bool:
+        engine, _, digits = first.commit.rpartition("-")
+        earlier = self._commit_numbers.pop(engine, 0)
+        number = self._commit_numbers[engine] = int(digits) if digits.isdecimal() else 0
+        return earlier < number <= first.position
 
     def _broken_links(self, records: list[Record]) -> Iterator[tuple[Record, str]]:
         """Yields each event of a commit that lacks its matching event or its bookmark.

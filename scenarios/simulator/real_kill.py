@@ -25,7 +25,7 @@ from .notes import Note
 from .plans import KILL, Disturbance, Plan, disturbances
 from .process import OnlyCrashPoints
 from .trial import Trial
-from .watched_store import WatchedStore
+from .watched_store import watched_store
 
 TIMEOUT_SECONDS = 60
 
@@ -131,6 +131,6 @@ class _RealProcess(OnlyCrashPoints):
 
     @asynccontextmanager
     async def _ports(self, location: str) -> AsyncIterator[Ports]:
-        store = WatchedStore(self, open_store(location, "write").database)
+        store = watched_store(self, open_store(location, "write"))
         with closing(store), ThreadPoolExecutor(1) as thread:
             yield Ports(store, Leases(store), thread, time.time, os.urandom, self._host)

@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from random import Random
 from typing import Any, NoReturn
 
-from ...adapters.store.sql import scratch_store
+from ...adapters.store.sql import SqlStore, scratch_store
 from ...domain.errors import StoreUnavailable
 from ...domain.events import RunReleased
 from ...engine.ports import Ports
@@ -16,11 +16,12 @@ from ..fake_host import Worktrees
 from .held_by_tools import AsyncioLocks
 from .inside_tools import WatchedCall
 from .instrumentation import HANG_SECONDS, Parts, ProgramSession, WatchedHost, watched
+from .locking_store import LockingStore
 from .notes import Note
 from .plans import STORE_FAULTS, TAKEOVER, TIMING_ONLY, OutsideFault, Plan
 from .trial import INSIDE_A_TOOL, Chooser, PlanFollower, Trial
 from .virtual_loop import Clock, Halted, VirtualLoop
-from .watched_store import WatchedStore
+from .watched_store import watched_store
 
 # The virtual clock starts at this Unix time.
 EPOCH = 1_767_225_600.0
@@ -33,6 +34,8 @@ STORE_FAULT, OUTAGE, FREEZE = 0.03, 0.1, 0.25
 OUTAGE_SECONDS, FREEZE_SECONDS = 5.0, 5.0
 # During the fault `store-down`, a transaction takes this long to fail, and callers come this often.
 SLOW_FAILURE_SECONDS, CALLER_SECONDS = 1.0, 0.4
+# A process that is frozen inside a transaction keeps the locks of its trees for this long.
+FROZEN_LOCK_SECONDS = 0.12
 # By this long after the last commit, every engine has swept the store.
 SECONDS_UNTIL_ASLEEP = 2.0
 
@@ -45,6 +48,8 @@ class World:
         self.follower = PlanFollower(plan, self.trial, choose)
         self.store, self.random, self.locks = scratch_store(), Random(seed), AsyncioLocks()
         self.varies_timing, self._adds_faults = seed != 0, TIMING_ONLY not in plan
+        # With an odd seed, the store has a lock for each tree.
+        self.locks_trees, self.frozen_locks = seed % 2 == 1, dict[str, float]()
         self.processes: list[VirtualProcess] = []
         # The processes that have not died or exited.
         self._living: list[VirtualProcess] = []
@@ -153,8 +158,9 @@ class VirtualProcess:
         self.loop = VirtualLoop(world.clock, world.latency)
         self._world, self._die_in_tool = world, die_in_tool
         self._thaw_checked = self._last_read_at = -1
+        self._store = self._new_store()
         ports = Ports(
-            WatchedStore(self, world.store.database),
+            watched_store(self, self._store),
             self,
             Executor(),
             lambda: EPOCH + world.clock.now,
@@ -174,6 +180,17 @@ class VirtualProcess:
             self._world.trial.notes.append(note)
 
     # The store.
+
+    def _new_store(self) -> SqlStore:
+        def report(problem: str) -> None:
+            self.note(Note("violation", self.position, detail=problem))
+
+        world, database = self._world, self._world.store.database
+        if not world.locks_trees:
+            return SqlStore(database)
+        return LockingStore(
+            database, world.random, world.frozen_locks, lambda: world.clock.now, report
+        )
 
     def transaction_point(self, *, writes: bool) -> None:
         world = self._world
@@ -196,6 +213,9 @@ class VirtualProcess:
             if self.state == "dead":
                 raise Halted
             if not committed:
+                held = self._store.held if isinstance(self._store, LockingStore) else None
+                until = world.clock.now + FROZEN_LOCK_SECONDS
+                world.frozen_locks |= dict.fromkeys(held or (), until)
                 self._fail("the store cut off a frozen client")
             return
         seeded, follower = world.seeded_store_fault(), world.follower

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, cast
 
-from ...adapters.store.database import Database
 from ...adapters.store.sql import SqlStore
 from ...domain.events.codec import Row
+from ...engine.store_port import LockAnswer, LockRequest, LogSpan, TreeChange, TreeLocking
 from .process import SimulatedProcess
 
 # The kind of a commit comes from the first entry here that matches any of its events. A commit that
@@ -29,38 +30,69 @@ _KIND_OF_EVENT = {
 }
 
 
-class WatchedStore(SqlStore):
-    """The SQL store, with a crash point before and after each commit that adds events."""
+def watched_store(process: SimulatedProcess, store: SqlStore) -> SqlStore:
+    """The store, with a crash point before and after each commit that adds events."""
+    return cast(SqlStore, _WatchedStore(process, store))
 
-    def __init__(self, process: SimulatedProcess, database: Database) -> None:
-        super().__init__(database)
-        self._process = process
+
+class _WatchedStore:
+    """Adds the crash points, and passes every other call on to the store."""
+
+    def __init__(self, process: SimulatedProcess, store: SqlStore) -> None:
+        self._process, self._store = process, store
+        self.tree_locking = store.tree_locking and self
         self._appended: Sequence[Row] = ()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._store, name)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
         self._process.transaction_point(writes=False)
-        with super().reading():
+        with self._store.reading():
             yield
+
+    def peek(self, span: LogSpan) -> list[TreeChange]:
+        self._process.transaction_point(writes=True)
+        return self._store.peek(span)
 
     @contextmanager
     def writing(self) -> Iterator[int]:
-        process = self._process
-        process.transaction_point(writes=True)
-        with super().writing() as position:
-            self._appended, process.position, process.deciding = (), position, []
+        self._process.transaction_point(writes=True)
+        with self._store.writing() as position:
+            self._begin(position)
             yield position
-            if rows := self._appended:
-                process.commit_point(kind := _commit_kind(rows), rows[0].type, committed=False)
-        if rows:
-            process.position = rows[-1].position
-            for on_stored in process.deciding:
-                on_stored()
-            process.commit_point(kind, rows[0].type, committed=True)
+            rows = self._before_commit()
+        self._after_commit(rows, 0)
+
+    @contextmanager
+    def writing_trees(self, request: LockRequest) -> Iterator[LockAnswer]:
+        locking = cast(TreeLocking, self._store.tree_locking)
+        self._process.transaction_point(writes=True)
+        with locking.writing_trees(request) as answer:
+            self._begin(answer.head)
+            yield answer
+            rows = self._before_commit()
+        self._after_commit(rows, locking.moved_up)
 
     def append(self, rows: Sequence[Row]) -> None:
-        super().append(rows)
+        self._store.append(rows)
         self._appended = rows
+
+    def _begin(self, position: int) -> None:
+        self._appended, self._process.position, self._process.deciding = (), position, []
+
+    def _before_commit(self) -> Sequence[Row]:
+        if rows := self._appended:
+            self._process.commit_point(_commit_kind(rows), rows[0].type, committed=False)
+        return rows
+
+    def _after_commit(self, rows: Sequence[Row], moved_up: int) -> None:
+        if rows:
+            self._process.position = rows[-1].position + moved_up
+            for on_stored in self._process.deciding:
+                on_stored()
+            self._process.commit_point(_commit_kind(rows), rows[0].type, committed=True)
 
 
 def _commit_kind(rows: Sequence[Row]) -> str:

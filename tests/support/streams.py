@@ -8,7 +8,7 @@ from retinue.engine.effects.streaming import TextStream, TextStreamHub
 def streamed(redact, text, piece, *, whole=True):
     """Streams the text in pieces of this length, and returns the text that a watcher receives."""
     chunks = []
-    watchers = SimpleNamespace(position=0, of_root={"root"}, publish_text=chunks.append)
+    watchers = SimpleNamespace(position=0, of_root={"root"}, publish_own_text=chunks.append)
     call = SimpleNamespace(
         root="root", cut=None, step=0, attempt=1, intent=SimpleNamespace(agent="root")
     )

@@ -54,7 +54,7 @@ def joined(opened):
         with opened.reading():
             return liveness.alive() - {"ours"}
 
-    (liveness := Leases(opened)).join("ours", lambda position: None)
+    (liveness := Leases(opened)).join("ours", lambda position: None, lambda: False)
     try:
         yield others
     finally:

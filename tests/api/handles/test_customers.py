@@ -277,12 +277,12 @@ async def test_a_run_says_why_it_waits_even_if_the_first_try_to_record_that_fail
         await is_open.wait()
         raise KeyError(name)
 
-    async def execute_after_an_obstacle(writer, cause, command):
+    async def execute_after_an_obstacle(writer, cause, command, *needs):
         if obstacles and getattr(command, "func", None) is orphans.record_what_is_missing:
             if obstacles.pop() == "the store is away":
                 raise retinue.StoreUnavailable("it is away")
             engine._runtime.catalog.supplies.forget(lead.id)
-        return await execute(writer, cause, command)
+        return await execute(writer, cause, command, *needs)
 
     monkeypatch.setattr(Writer, "execute", execute_after_an_obstacle)
     async with retinue.open(path, **DEFERRING, for_root=fail_once_open) as engine:

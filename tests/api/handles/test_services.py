@@ -7,7 +7,7 @@ import pytest
 
 import retinue
 from retinue.domain.aggregates.agent import Agent
-from retinue.engine.commit import conversation_cache, store_view
+from retinue.engine.commit import conversation_cache, latest_view
 from retinue.projections.conversation.fold import Conversation
 from retinue.testing import ScriptedModel, call
 from support.script import Gate, Script, eventually, foreground
@@ -56,7 +56,7 @@ async def test_one_roots_handle_reaches_nothing_in_another_tree(path):
 
 @pytest.mark.contract("APP-2", "APP-3")
 async def test_approvals_wait_outside_memory_and_are_answered_after_a_restart(path, monkeypatch):
-    monkeypatch.setattr(store_view, "IDLE_AGENTS_CACHED", 10)
+    monkeypatch.setattr(latest_view, "IDLE_AGENTS_CACHED", 10)
     monkeypatch.setattr(conversation_cache, "IDLE_KEPT", 4)
 
     def respond(request):
