@@ -54,6 +54,7 @@ bench: .venv/bench install
 	$(BIN)/python benchmarks/waits.py
 	$(BIN)/python benchmarks/analytics.py
 	$(BIN)/python benchmarks/viewer.py
+	$(BIN)/python benchmarks/listing.py
 	$(BIN)/python benchmarks/evidence.py
 	$(BIN)/python benchmarks/batch.py
 	$(BIN)/python benchmarks/models.py

@@ -25,51 +25,50 @@ except RetinueError as refusal:
 
 import typer
 
-from .shared import exit_status, print_error, print_warnings
-
-# The module that defines each command, in the order in which `--help` lists the commands.
-# To start quickly, `main` imports only the module of the command that is being run.
+# The module that defines each command, and the first sentence of the command's docstring, in the
+# order in which `--help` lists the commands. To start quickly, `main` imports only the module of
+# the command that is being run, and no module for the list of commands.
 COMMANDS = {
-    "demo": "demo",
-    "run": "run",
-    "spawn": "run",
-    "mcp": "run",
-    "worker": "worker",
-    "recover": "control",
-    "agents": "inspect",
-    "show": "inspect",
-    "search": "search",
-    "diff": "diff",
-    "team": "teams",
-    "send": "control",
-    "resume": "control",
-    "worktrees": "worktrees",
-    "branch": "branch",
-    "interrupt": "control",
-    "stop": "control",
-    "set-model": "control",
-    "approvals": "approvals",
-    "approve": "approvals",
-    "deny": "approvals",
-    "questions": "questions",
-    "answer": "questions",
-    "signal": "questions",
-    "definitions": "definitions",
-    "trust": "definitions",
-    "events": "inspect",
-    "import": "import_logs",
-    "stats": "analytics",
-    "sql": "analytics",
-    "ui": "ui",
-    "rebuild": "inspect",
-    "migrate": "inspect",
-    "copy": "copy_store",
-    "erase": "erase",
-    "archive": "archive",
-    "scenario": "scenarios",
-    "simulate": "simulate",
-    "audit": "audit",
-    "export": "export",
+    "demo": ("demo", "Run a tree of agents, kill it, recover it and audit it."),
+    "run": ("run", "Give a task to a root agent, and print its answer."),
+    "spawn": ("run", "Start one child agent, and print its result."),
+    "mcp": ("run", "Serve the delegation tools to an MCP client over stdio."),
+    "worker": ("worker", "Run the children whose placement is remote."),
+    "recover": ("control", "Finish the work that a crashed or closed program left."),
+    "agents": ("agents", "List the agents as a tree."),
+    "show": ("inspect", "Show an agent's transcript, waits, results and resources."),
+    "search": ("search", "Find a text in the agents' transcripts."),
+    "diff": ("diff", "Compare two trees, such as a branch and its source."),
+    "team": ("teams", "Show a team's members, task board and unread mail."),
+    "send": ("control", "Send a message to an agent, and wait for the result."),
+    "resume": ("control", "Continue a failed, interrupted or stopped run."),
+    "branch": ("branch", "Run a recorded tree again from a point, with a change."),
+    "interrupt": ("control", "End an agent's current turn."),
+    "stop": ("control", "Stop an agent and all its descendants."),
+    "set-model": ("control", "Give an agent another model, from its next turn."),
+    "approvals": ("approvals", "List the tool calls and plans that are waiting for approval."),
+    "approve": ("approvals", "Approve a tool call or plan that is waiting."),
+    "deny": ("approvals", "Deny a tool call or plan that is waiting."),
+    "questions": ("questions", "List the questions that are waiting for an answer."),
+    "answer": ("questions", "Answer a question that is waiting."),
+    "signal": ("questions", "Send a signal to a tool that waits for it."),
+    "definitions": ("definitions", "List this folder's agent types, and their guards."),
+    "trust": ("definitions", "Trust the configuration of the project in this folder."),
+    "events": ("inspect", "Print the events in the log."),
+    "import": ("import_logs", "Import logs of Claude Code, Codex or DeepSeek Harness."),
+    "stats": ("analytics", "Summarise tokens, cost, time and outcomes."),
+    "sql": ("analytics", "Run a SQL query over the store's analytics tables."),
+    "ui": ("ui", "Watch the agents in a browser."),
+    "rebuild": ("inspect", "Rebuild the tables that are derived from the log."),
+    "migrate": ("inspect", "Upgrade a store to the newest format."),
+    "copy": ("copy_store", "Move a store to another SQLite file or to PostgreSQL."),
+    "erase": ("erase", "Permanently erase the content of a tree."),
+    "archive": ("archive", "Move old trees from the store into evidence files."),
+    "scenario": ("scenarios", "Run scripted scenarios and check their expectations."),
+    "simulate": ("simulate", "Crash scenarios or recorded runs, and check the recovery."),
+    "worktrees": ("worktrees", "List, compare, merge and remove agents' worktrees."),
+    "audit": ("audit", "Check the log, and show what agents saw and did."),
+    "export": ("export", "Export the log as evidence, tables, traces or a web page."),
 }
 
 
@@ -96,9 +95,8 @@ def _before_any_command(
     """
 
 
-def application(names: Iterable[str] = COMMANDS) -> typer.Typer:
-    """Builds the Typer application with the named commands, and imports only their modules."""
-    app = typer.Typer(
+def _empty_application() -> typer.Typer:
+    return typer.Typer(
         help="Run trees of delegated AI agents on an append-only event log.",
         callback=_before_any_command,
         no_args_is_help=True,
@@ -106,8 +104,13 @@ def application(names: Iterable[str] = COMMANDS) -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
+
+
+def application(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    """Builds the Typer application with the named commands, and imports only their modules."""
+    app = _empty_application()
     for name in names:
-        module = import_module(f"{__name__}.{COMMANDS[name]}")
+        module = import_module(f"{__name__}.{COMMANDS[name][0]}")
         command = getattr(module, "import_" if name == "import" else name.replace("-", "_"))
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
@@ -118,14 +121,29 @@ def application(names: Iterable[str] = COMMANDS) -> typer.Typer:
     return app
 
 
+def list_of_commands() -> typer.Typer:
+    """Builds an application that can list and suggest every command, but can run none."""
+    app = _empty_application()
+    for name, (_, summary) in COMMANDS.items():
+        app.command(name, help=summary)(lambda: None)
+    return app
+
+
 def main() -> None:
     """Runs the command in `sys.argv`, and turns a `RetinueError` into a message and exit status."""
-    print_warnings()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if COMMANDS.keys().isdisjoint(sys.argv[1:]):
+        list_of_commands()(prog_name="retinue")
+        return
+    # Imported objects live until exit, so no garbage collection needs to look at them.
+    gc.disable()
+    from .shared import exit_status, print_error, print_warnings
+
+    print_warnings()
     app = application(COMMANDS.keys() & sys.argv[1:2] or COMMANDS)
-    # Imported objects live until exit, so garbage collections, including the last, can skip them.
     gc.freeze()
+    gc.enable()
     try:
         app(prog_name="retinue")
     except RetinueError as error:

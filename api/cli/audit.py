@@ -14,7 +14,7 @@ from ..domain.events import ApprovalAnswered
 from ..domain.presets.providers import OWN_PROVIDERS
 from ..domain.values.authority import Layer, Policy
 from ..engine.replay.replayer import Replay
-from . import display
+from . import display, transcript_text
 from .changes import changes
 from .display import SHORT_ID, printable
 from .evidence import checkpoint, keygen
@@ -95,7 +95,7 @@ def request(
         for adjustment in sent.adjustments:
             print(printable(f"Adjusted for the vendor: {adjustment}"))
         print(printable(f"Instructions: {sent.instructions or '(none)'}"))
-        console().print(*display.messages(sent.messages), sep="\n", soft_wrap=True)
+        console().print(*transcript_text.messages(sent.messages), sep="\n", soft_wrap=True)
     _exit_unless(sent.ok)
 
 
@@ -132,7 +132,7 @@ def replay(
     for each in () if as_json else (*found.refused, *found.asked):
         verb = "refuse" if each.verdict == "deny" else "ask about"
         call = f"call {each.call} of {each.label} ({each.agent_id[:SHORT_ID]})"
-        call += display.in_source(each.from_source)
+        call += transcript_text.in_source(each.from_source)
         print(
             printable(
                 f"Would {verb} {call}, {each.tool} {json.dumps(each.arguments)[:200]}: {each.rule}"
@@ -167,7 +167,7 @@ def explain(
         f" started by {_STARTERS[each.started_by]} at position {each.position}"
         for depth, each in enumerate(found.lineage)
     ]
-    lines += ["", display.branch_origin(found.branch)] if found.branch else []
+    lines += ["", transcript_text.branch_origin(found.branch)] if found.branch else []
     provider = found.lineage[-1].provider
     runner = (
         f"model {found.model or 'none'}"

@@ -51,7 +51,7 @@ def definitions(
     store: UnusedStore = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the agent types that are available in this folder, and the guards that bind them.
+    """List this folder's agent types, and their guards.
 
     The guards are the rules, hooks and MCP servers in Retinue's, Claude Code's and Codex's files.
     Each is shown with its file, and with the reason if it is not in force.

@@ -16,9 +16,17 @@ from ..bootstrap.wiring import sanitizer_for
 from ..domain.errors import NotFound
 from ..engine.importing.earlier_imports import earlier_imports
 from ..engine.importing.importer import Imported, Remark
-from .import_processes import importer, rare_garbage_collections
+from .import_processes import importer
 from .import_report import print_imported, print_remarks
-from .shared import INTERRUPTED, AsJson, StoreOption, locate, note, print_json
+from .shared import (
+    INTERRUPTED,
+    AsJson,
+    StoreOption,
+    locate,
+    note,
+    print_json,
+    rare_garbage_collections,
+)
 
 # If stderr is not a terminal, a line of progress is printed at this interval.
 PROGRESS_SECONDS = 5.0

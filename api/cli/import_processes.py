@@ -3,7 +3,6 @@
 Trees do not refer to each other, so each process takes whole trees and writes to the store itself.
 """
 
-import gc
 import multiprocessing
 import os
 import signal
@@ -27,14 +26,12 @@ from ..domain.events.imported_items import ForeignLog
 from ..engine.importing.importer import Imported, combined, import_logs, import_share
 from ..engine.importing.trees import LogTrees
 from ..engine.ports import Ports
+from .shared import rare_garbage_collections
 
 # Each process holds the write lock for about a quarter of its time, so more would only wait.
 MOST_PROCESSES = 4
 # With fewer shares, starting the processes would take longer than they save.
 FEWEST_SHARES = 4
-# Most objects of an import are freed when their commit ends. At Python's usual threshold, the
-# garbage collector would spend a tenth of the time on searching them for cycles before that.
-OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 Progress = Callable[[int, int], None]
 
@@ -75,17 +72,6 @@ def _cores() -> int:
     """The number of cores that this process may use. macOS does not say."""
     process = psutil.Process()
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
-
-
-@contextmanager
-def rare_garbage_collections() -> Iterator[None]:
-    """Makes the garbage collector run less often during the block."""
-    usual = gc.get_threshold()
-    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The commands that need no engine: agents, show, events, rebuild and migrate."""
+"""The commands that need no engine: show, events, rebuild and migrate."""
 
 import json
 from contextlib import closing
@@ -13,31 +13,12 @@ from ..json_lines import event_line
 from ..projections import rebuild as projections
 from ..projections.views.event_schema import event_schema
 from ..projections.views.events import Event
-from . import display
-from .readers import At, console, print_tree, reading
+from . import display, transcript_text
+from .readers import At, console, reading
 from .shared import FAILED, AgentName, AsJson, StoreOption, locate, note, print_json
 from .text_tables import counted
 
 DATA_WIDTH = 100
-
-
-def agents(
-    agent: Annotated[
-        str | None, typer.Argument(metavar="ID", help="List only this agent and its descendants.")
-    ] = None,
-    at: At = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
-) -> None:
-    """List the agents as a tree."""
-    with reading(store, at) as reader:
-        rows = reader.agents(agent)
-    if as_json:
-        print_json(rows)
-    elif rows:
-        print_tree(rows)
-    else:
-        note("The store has no agents yet.")
 
 
 def show(
@@ -68,7 +49,7 @@ def show(
             }
         )
     else:
-        console().print(*display.transcript(row, record), sep="\n", soft_wrap=True)
+        console().print(*transcript_text.transcript(row, record), sep="\n", soft_wrap=True)
 
 
 def events(

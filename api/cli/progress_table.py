@@ -28,7 +28,7 @@ def frame(progress: TreeProgress, width: int) -> list[Text]:
     shown = progress.shown
     tree = row_starts([(each.row.id, each.shown_under) for each in shown], [*map(_label, shown)])
     for_doing = len(GAP) + max(_LONGEST_STATE, width * 3 // 8)
-    lines = lay_out(tree, _choices_of_columns(progress), width, for_doing)
+    lines = lay_out(tree, _choices_of_columns(progress), width, for_doing).texts()
     room = width - lines[0].cell_len - len(GAP)
     lines[0].append(f"{GAP}doing")
     for line, each in zip(lines[1:], shown, strict=True):
@@ -48,15 +48,16 @@ def _label(agent: AgentProgress) -> str:
 def _choices_of_columns(progress: TreeProgress) -> list[list[TreeColumn]]:
     """The columns to show, from the widest choice to the narrowest."""
     rows = [each.row for each in progress.shown]
-    ids = TreeColumn("id", [Text(row.id[:SHORT_ID], "dim") for row in rows])
+    ids = TreeColumn("id", [row.id[:SHORT_ID] for row in rows], "dim")
     # The least widths keep the columns still while their figures grow.
-    time = TreeColumn("time", [Text(_duration(each.seconds)) for each in progress.shown], True, 5)
-    tokens = TreeColumn("own tokens", [Text(token_figure(row.usage)) for row in rows], True)
+    durations = [_duration(each.seconds) for each in progress.shown]
+    time = TreeColumn("time", durations, is_figure=True, least_width=5)
+    tokens = TreeColumn("own tokens", [token_figure(row.usage) for row in rows], is_figure=True)
     spending = [tokens]
     if any(row.usage.cost_usd for row in rows):
-        spending.append(TreeColumn("own cost", [Text(_cost(row.usage)) for row in rows], True))
-    places = [Text(_place(each), "dim") for each in progress.shown]
-    place = [TreeColumn("runs on", places)] if any(places) else []
+        spending.append(TreeColumn("own cost", [_cost(row.usage) for row in rows], is_figure=True))
+    places = [_place(each) for each in progress.shown]
+    place = [TreeColumn("runs on", places, "dim")] if any(places) else []
     return [
         [ids, *place, time, *spending],
         [ids, time, *spending],

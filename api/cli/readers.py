@@ -1,16 +1,17 @@
 """Helpers for the commands that only read: opening a reader, and printing to the console."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from typing import Annotated
 
 import typer
 from rich.console import Console
+from rich.text import Text
 
 from ..domain.events import TreeBranched
 from ..handles.reader import Reader, read
-from ..projections.directory.entries import AgentRow
-from . import agent_table, display
+from . import display
 from .shared import locate, note
 
 # The console's width when stdout is not a terminal. It is so large that no line is wrapped or cut.
@@ -56,8 +57,13 @@ def console() -> Console:
     return terminal if terminal.is_terminal else Console(highlight=False, width=PIPE_WIDTH)
 
 
-def print_tree(rows: Sequence[AgentRow]) -> None:
-    terminal = console()
-    terminal.print(agent_table.tree(rows, terminal.width), soft_wrap=True)
-    for line in (*agent_table.diagnostics(rows), *agent_table.waits(rows)):
-        print(line)
+def styler(terminal: Console) -> Callable[[str, str], str]:
+    """Returns a function that puts the terminal's control codes for a style around a text."""
+
+    @cache
+    def codes(style: str) -> list[str]:
+        with terminal.capture() as capture:
+            terminal.print(Text("|", style), end="")
+        return capture.get().split("|")
+
+    return lambda text, style: text and text.join(codes(style))

@@ -1,13 +1,15 @@
 """Helpers that all commands use: finding the store, printing, exit statuses and signals."""
 
 import asyncio
+import gc
 import json
 import logging
 import os
 import signal
 import sys
 import warnings
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -33,6 +35,9 @@ T = TypeVar("T")
 FAILED, BAD_INPUT, STORE_UNAVAILABLE, INTERRUPTED = 1, 2, 3, 130
 _HOW_TO_RESUME = "Interrupted. Unfinished work is in the store; `retinue recover` continues it."
 _WARNING_LOGGERS = ("retinue.models", "retinue.guards", "retinue.briefing")
+# An import or a long listing makes many objects that are soon freed. At Python's usual threshold,
+# the garbage collector would spend a tenth of the time on searching them for cycles before that.
+OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 StoreOption = Annotated[
     str | None,
@@ -158,6 +163,17 @@ def exit_status(error: RetinueError) -> int:
         if isinstance(error, Damaged | EngineClosed | ExportFailed | InternalError | WaitTimeout)
         else BAD_INPUT
     )
+
+
+@contextmanager
+def rare_garbage_collections() -> Iterator[None]:
+    """Makes the garbage collector run less often during the block."""
+    usual = gc.get_threshold()
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def on_signals(work: Coroutine[Any, Any, T]) -> T:

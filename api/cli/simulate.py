@@ -119,7 +119,7 @@ def simulate(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Crash scenarios or recorded runs at every point, and check the recovery.
+    """Crash scenarios or recorded runs, and check the recovery.
 
     Each scenario runs once for each crash point, such as just before or after a commit, a model
     call or a tool call. After the recovery, the command checks that no work was lost or wrongly

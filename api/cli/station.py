@@ -14,7 +14,7 @@ from rich.text import Text
 
 from ..bootstrap.station import serve
 from ..domain.values.messages import Message
-from . import display
+from . import display, transcript_text
 from .shared import on_signals, print_warnings
 
 
@@ -27,7 +27,7 @@ async def _print_agent(agent_id: str, label: str, updates: AsyncIterator[list[Me
     title = Text(display.printable(label), "bold"), Text(agent_id, "dim")
     await asyncio.to_thread(console.print, *title)
     async for messages in updates:
-        await asyncio.to_thread(console.print, *display.messages(messages), sep="\n")
+        await asyncio.to_thread(console.print, *transcript_text.messages(messages), sep="\n")
 
 
 if __name__ == "__main__":

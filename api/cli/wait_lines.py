@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from ..domain.events.codec import timestamp
 from ..projections.views.calls import ChangedArguments
 from ..projections.views.waits import KeptSignal, RecordedWait, has_value
+from .display import moment
 
 
 def describe_wait(wait: RecordedWait) -> Iterator[str]:
@@ -22,7 +23,7 @@ def describe_wait(wait: RecordedWait) -> Iterator[str]:
         "child": f"started the child {text} ({wait.child})",
         "step": f"began the step {text}",
     }
-    yield f"{_moment(wait.opened_at)} {what[wait.kind]}"
+    yield f"{moment(wait.opened_at)} {what[wait.kind]}"
     if wait.closed_at is None:
         how = f"; answer it with `retinue answer {wait.id} VALUE`" * (wait.kind == "question")
         yield f"  still open{until * (wait.kind != 'sleep')}{how}"
@@ -30,7 +31,7 @@ def describe_wait(wait: RecordedWait) -> Iterator[str]:
         taken = f" ({wait.from_source})" if wait.from_source else ""
         value = f": {quoted(wait.value)}" if has_value(wait.kind, wait.outcome) else ""
         error = f": {quoted(wait.error)}" if wait.error else ""
-        yield f"  {_outcome(wait)} at {_moment(wait.closed_at)}{taken}{value}{error}"
+        yield f"  {_outcome(wait)} at {moment(wait.closed_at)}{taken}{value}{error}"
 
 
 def describe_changed_arguments(change: ChangedArguments) -> Iterator[str]:
@@ -41,11 +42,11 @@ def describe_changed_arguments(change: ChangedArguments) -> Iterator[str]:
 
 def describe_kept_signal(signal: KeptSignal) -> str:
     what = f"{quoted(signal.name)} from {signal.by}{f' for {signal.to}' if signal.to else ''}"
-    return f"{_moment(signal.time)} {what}: {quoted(signal.value)}"
+    return f"{moment(signal.time)} {what}: {quoted(signal.value)}"
 
 
 def until_deadline(deadline: float | None) -> str:
-    return "" if deadline is None else f" until {_moment(timestamp(deadline))}"
+    return "" if deadline is None else f" until {moment(timestamp(deadline))}"
 
 
 def quoted(value: object) -> str:
@@ -58,7 +59,3 @@ def _outcome(wait: RecordedWait) -> str:
     if wait.outcome == "elapsed":
         return "woke" if wait.kind == "sleep" else "timed out"
     return "ended" if (wait.kind, wait.outcome) == ("child", "returned") else str(wait.outcome)
-
-
-def _moment(time: str) -> str:
-    return f"{time[:19]}Z"

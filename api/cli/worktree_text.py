@@ -17,16 +17,16 @@ _STATE_STYLES = {"in-use": "cyan", "merged": "green", "conflicts": "red", "unrea
 
 def table(rows: Sequence[WorktreeRow], width: int) -> Text:
     """Draws the worktrees, with the columns that fit."""
-    ids = TreeColumn("id", [Text(row.agent_id[:SHORT_ID], "dim") for row in rows])
-    state = TreeColumn("state", [Text(row.state, _STATE_STYLES.get(row.state, "")) for row in rows])
-    change = TreeColumn("to merge", [Text("" if _is_settled(row) else size(row)) for row in rows])
-    commits = TreeColumn("commits", [Text(_commits(row)) for row in rows])
-    branch = TreeColumn("branch", [Text(one_line(row.branch)) for row in rows])
-    updated = TreeColumn("last active", [Text(moment(row.updated_at), "dim") for row in rows])
+    ids = TreeColumn("id", [row.agent_id[:SHORT_ID] for row in rows], "dim")
+    state = TreeColumn("state", [row.state for row in rows], _STATE_STYLES)
+    change = TreeColumn("to merge", ["" if _is_settled(row) else size(row) for row in rows])
+    commits = TreeColumn("commits", [_commits(row) for row in rows])
+    branch = TreeColumn("branch", [one_line(row.branch) for row in rows])
+    updated = TreeColumn("last active", [moment(row.updated_at) for row in rows], "dim")
     columns = [ids, state, change, commits, branch, updated]
     choices = [columns[:count] for count in range(len(columns), 1, -1)]
     links = [(row.agent_id, None) for row in rows]
-    lines = lay_out(row_starts(links, [row.label for row in rows]), choices, width)
+    lines = lay_out(row_starts(links, [row.label for row in rows]), choices, width).texts()
     for line in lines:
         line.rstrip()
     return Text("\n").join(lines)

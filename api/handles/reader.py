@@ -1,4 +1,7 @@
-"""Defines `retinue.read` and `Reader`, which read a store without starting an engine."""
+"""Defines `retinue.read` and `Reader`, which read a store without starting an engine.
+
+Every reading command imports this module, so a method imports any large module that only it needs.
+"""
 
 import math
 import os
@@ -27,27 +30,25 @@ from ..domain.errors import NotFound, StoreUnavailable, Unsupported
 from ..domain.events.codec import Row
 from ..domain.values.authority import Policy
 from ..projections.as_of import StoreAsOf, as_moment
-from ..projections.audit.changes import TreeChanges, changes
-from ..projections.audit.cite import Citation, cite
-from ..projections.audit.explain import Explanation, explain
-from ..projections.audit.request import SentRequest, sent_request
 from ..projections.audit.verify import Checkpoint, Verification, verify
-from ..projections.audit.what_if import objections
 from ..projections.directory.entries import AgentRow, Entry
 from ..projections.directory.fold import Directory
-from ..projections.directory.listing import resolve, resolve_root
+from ..projections.directory.listing import resolve, resolve_root, whole_trees
 from ..projections.resume import load_agent
 from ..projections.tables import PAGE, ProjectionStore, Selection
-from ..projections.views.approvals import pending_approvals
 from ..projections.views.events import Event, public_event
 from ..projections.views.questions import open_questions
-from ..projections.views.teams import TeamStatus, read_team
-from ..projections.views.transcript import Transcript, read_transcript
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
     from ..engine.replay.replayer import Replay
+    from ..projections.audit.changes import TreeChanges
+    from ..projections.audit.cite import Citation
+    from ..projections.audit.explain import Explanation
+    from ..projections.audit.request import SentRequest
+    from ..projections.views.teams import TeamStatus
+    from ..projections.views.transcript import Transcript
 
 FOLLOW_SECONDS = 0.1
 
@@ -103,12 +104,14 @@ class Reader:
             within = None if agent is None else resolve(directory, agent).path
             return [entry.shown(alive) for entry in directory.select(Selection(within=within))]
 
-    def transcript(self, id: str) -> Transcript:
+    def transcript(self, id: str) -> "Transcript":
         """Returns an agent's transcript.
 
         The transcript has the agent's `messages`, `results`, `resources` and `operations`, and
         `unread`, which is the number of its unread messages.
         """
+        from ..projections.views.transcript import read_transcript
+
         with self._reading_agent(id) as entry:
             return read_transcript(self._tables, entry)
 
@@ -231,24 +234,28 @@ class Reader:
             with export_evidence(tree, target, key, proof, moments) as written:
                 return describe_export(written, target)
 
-    def changes(self, agent: str) -> TreeChanges:
+    def changes(self, agent: str) -> "TreeChanges":
         """Returns what the agent and its descendants changed in files and worktrees.
 
         The result also lists the calls whose changes the log does not record, such as shell
         commands. Raises `Unsupported` if the agent was imported.
         """
+        from ..projections.audit.changes import changes
+
         with self._auditing_agent(agent) as entry:
             return changes(self._tables, entry)
 
     def request(
         self, agent: str, step: int | None = None, attempt: int | None = None
-    ) -> SentRequest:
+    ) -> "SentRequest":
         """Rebuilds and returns the request that the agent's model was sent.
 
         `step` and `attempt` default to the latest. The result's `ok` is true if the rebuilt request
         matches the fingerprint in the log. Raises `NotFound` if the agent made no such request, and
         `Unsupported` if the agent was imported.
         """
+        from ..projections.audit.request import sent_request
+
         with self._auditing_agent(agent) as entry:
             return sent_request(self._tables, entry, step, attempt)
 
@@ -262,6 +269,7 @@ class Reader:
         from ..adapters.host.local import LocalHost
         from ..engine.ports import Ports
         from ..engine.replay.replayer import replay
+        from ..projections.audit.what_if import objections
 
         root, host = None if agent is None else self.agent(agent).root_id, LocalHost()
         with closing(scratch_store()) as scratch, scratch.writing(), self._store.reading():
@@ -279,6 +287,8 @@ class Reader:
 
         The list covers the agent and its descendants, or the whole store if you name no agent.
         """
+        from ..projections.views.approvals import pending_approvals
+
         within = None if agent is None else self.agent(agent).id
         with self._store.reading():
             return pending_approvals(self._tables, within)
@@ -293,32 +303,38 @@ class Reader:
             is_of_now = self._tables is self._store
             return open_questions(self._tables, within, time.time() if is_of_now else 0)
 
-    def team(self, agent: str) -> TeamStatus:
+    def team(self, agent: str) -> "TeamStatus":
         """Returns the `TeamStatus` of the latest team in the tree that the agent belongs to.
 
         Raises `NotFound` if the tree has never had a team.
         """
+        from ..projections.views.teams import read_team
+
         with self._reading_agent(agent) as entry:
             lead = load_agent(self._tables, Directory(self._tables).get(entry.root))
             if lead.team is None:
                 raise NotFound(f"{lead.label!r} has led no team")
             return read_team(self._tables, lead)
 
-    def explain(self, agent: str, call: int | None = None) -> Explanation:
+    def explain(self, agent: str, call: int | None = None) -> "Explanation":
         """Returns the agent's ancestry and permissions, and why it has or lacks each tool.
 
         With `call`, which is the number of one of the agent's tool calls, the result also says why
         that call was allowed or denied. Raises `Unsupported` if the agent was imported.
         """
+        from ..projections.audit.explain import explain
+
         with self._auditing_agent(agent) as entry:
             return explain(self._tables, entry, call)
 
-    def cite(self, agent: str) -> list[Citation]:
+    def cite(self, agent: str) -> "list[Citation]":
         """Returns what each of the agent's descendants produced, and whether that is evidence.
 
         Only a result that the descendant's parent received counts as evidence. Raises `Unsupported`
         if the agent was imported.
         """
+        from ..projections.audit.cite import cite
+
         with self._auditing_agent(agent) as entry:
             return list(cite(self._tables, entry))
 
@@ -369,6 +385,23 @@ class Reader:
                 return
             yield from rows
             version = rows[-1].version
+
+
+def pages_of_trees(reader: Reader, least: int) -> Iterator[list[AgentRow]]:
+    """Yields the rows of `Reader.agents` in pages of whole trees, with `least` rows or more.
+
+    Each page is read in its own transaction, so a slow consumer keeps no transaction open. This is
+    not a method, because it is not part of the public API.
+    """
+    after = ""
+    while True:
+        with reader._store.reading():
+            entries = whole_trees(Directory(reader._tables), after, least)
+            alive = reader._live_engines()
+        if not entries:
+            return
+        yield [entry.shown(alive) for entry in entries]
+        after = entries[-1].path
 
 
 def read(store: str | Path) -> Reader:

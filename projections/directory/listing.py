@@ -6,7 +6,7 @@ from ...domain.decisions.context import Scope
 from ...domain.errors import InvalidInput, NotFound
 from ...domain.ids import could_be_id, digest
 from ..tables import PAGE, Selection
-from .entries import Entry
+from .entries import ROOT_PATH_LENGTH, Entry
 from .fold import Directory
 
 CHOICES_LISTED = 10
@@ -32,6 +32,15 @@ def below(
     if scope == "children":
         return Selection(parent=agent_id, after=start, limit=limit, continuable=continuable)
     return Selection(within=path, after=start, limit=limit, continuable=continuable)
+
+
+def whole_trees(directory: Directory, after: str, least: int) -> list[Entry]:
+    """Returns `least` entries after the path `after`, and the rest of the last entry's tree."""
+    entries = directory.page(Selection(after=after, limit=least))
+    if len(entries) == least:
+        last = entries[-1].path
+        entries += directory.select(Selection(within=last[:ROOT_PATH_LENGTH], after=last))
+    return entries
 
 
 def root_named(directory: Directory, name: str) -> Entry | None:

@@ -16,9 +16,14 @@ from pydantic import BaseModel
 import retinue
 import retinue.testing
 from retinue.bootstrap.options import Options
-from retinue.cli import application
+from retinue.cli import COMMANDS, application
 from retinue.engine.replay.replayer import Replay
 from retinue.handles.children import ChildOptions
+from retinue.projections.audit.changes import TreeChanges
+from retinue.projections.audit.cite import Citation
+from retinue.projections.audit.explain import Explanation
+from retinue.projections.audit.request import SentRequest
+from retinue.projections.views.transcript import Transcript
 
 # The classes that programs construct. They are given all the others.
 CONSTRUCTED = {
@@ -31,6 +36,10 @@ CONSTRUCTED = {
     "Usage",
 }
 HIDDEN = {"Report.add", "ScriptedModel.close", "ScriptedModel.endpoints", "ScriptedModel.respond"}
+# The types that `Reader` names in quotes, because it imports their modules late.
+QUOTED = {
+    each.__name__: each for each in (Explanation, Replay, SentRequest, Transcript, TreeChanges)
+} | {"list[Citation]": list[Citation]}
 
 
 def parameters(name, function):
@@ -64,7 +73,7 @@ def members(name, value):
 
 def returned(function):
     kind = function.__annotations__.get("return")
-    return Replay if kind == "Replay" else kind
+    return QUOTED.get(kind) if isinstance(kind, str) else kind
 
 
 def fields(name, kind):
@@ -126,11 +135,19 @@ def test_the_public_surface_is_the_one_on_file():
     )
 
 
+def test_the_list_of_commands_has_the_first_sentence_of_each_command_whole():
+    real = typer.main.get_command(application()).commands
+    assert [(name, command.get_short_help_str(60)) for name, command in real.items()] == [
+        (name, summary) for name, (_, summary) in COMMANDS.items()
+    ]
+
+
 @pytest.mark.parametrize(
     ("program", "unloaded"),
     [
         ("from retinue.testing import simulate; from retinue import *; Engine", "pydantic_ai"),
         ("from retinue.cli import application; application(['agents'])", "retinue.engine.runtime"),
+        ("from retinue.cli import list_of_commands; list_of_commands()", "retinue.domain.events"),
         ("from retinue.cli import application; application(['worker'])", "ray"),
         ("from retinue import *", "claude_agent_sdk"),
     ],
