@@ -1,4 +1,4 @@
-"""Defines the options of `retinue.open`, and loads options from an app.
+"""Defines and checks the options of `retinue.open`, and loads options from an app.
 
 An app is an attribute of an importable module, named as `module:attribute`, that supplies tools and
 other options. Another process imports the app to get the same options as the program.
@@ -21,6 +21,8 @@ from ..domain.values.authority import Policy
 from ..domain.values.base import JsonObject, Value
 from ..domain.values.model_terms import ModelLimit, ModelPattern, Price
 from ..domain.values.resources import Placement
+from ..engine.inputs.redaction import Redactor
+from ..engine.inputs.sanitizer import Sanitizer
 from ..engine.ports import Approver
 from ..handles.agent_types import AgentType
 from ..handles.arguments import ToolLike
@@ -79,13 +81,56 @@ def with_app(options: Options) -> Options:
     return cast(Options, load_app(app) | given)
 
 
-def with_listed_definitions(options: Options) -> Options:
-    """Makes `definitions` a list, because it is read more than once and may be an iterator."""
-    given: object = options.get("definitions")
-    given = [given] if isinstance(given, AgentType) else given
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        return options
-    return cast(Options, {**options, "definitions": list(given)})
+def with_lists(options: Options) -> Options:
+    """Makes `tools` and `definitions` lists, because they are read twice and may be iterators."""
+    listed: dict[str, Any] = dict(options)
+    if isinstance(listed.get("definitions"), AgentType):
+        listed["definitions"] = [listed["definitions"]]
+    for name in ("tools", "definitions"):
+        if isinstance(given := listed.get(name), Iterable) and not isinstance(given, str):
+            listed[name] = list(given)
+    return cast(Options, listed)
+
+
+def check_names(options: Mapping[str, Any]) -> None:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"open() got an unexpected keyword argument {min(unknown)!r}")
+
+
+def check_options(options: Options) -> None:
+    """Checks the options that no later step validates."""
+    check_names(options)
+    if (recover := options.get("recover", "on-root")) not in ("on-root", "continuous"):
+        raise InvalidInput(f'recover must be "on-root" or "continuous", not {recover!r}')
+    if not callable(approver := options.get("approver")) and approver not in (None, "defer"):
+        raise InvalidInput('approver must be an async function that takes an Approval, or "defer"')
+    if (missing := options.get("missing_tools", "wait")) not in ("wait", "drop"):
+        raise InvalidInput(f'missing_tools must be "wait" or "drop", not {missing!r}')
+    if not (options.get("for_root") is None or callable(options["for_root"])):
+        raise InvalidInput("for_root must be a function that takes a root's name and metadata")
+    if not isinstance(options.get("drain_timeout", 0), int | float):
+        raise InvalidInput("drain_timeout must be a number of seconds")
+    if not isinstance(options.get("briefing"), bool | None):
+        raise InvalidInput("briefing must be True or False; your own text goes in instructions")
+    if not isinstance(options.get("telemetry", False), bool):
+        raise InvalidInput("telemetry must be True or False; it uses the global providers")
+
+
+def sanitizer_for(options: Options) -> Sanitizer:
+    """Returns a `Sanitizer` with the options' limits, which redacts their secrets.
+
+    It also redacts the secrets in this process's environment.
+    """
+    with validating():
+        limits = Limits.model_validate(options.get("limits") or Limits())
+    secrets = options.get("secrets") or []
+    if not isinstance(secrets, list | tuple | set | frozenset) or not all(
+        isinstance(s, str) for s in secrets
+    ):
+        raise InvalidInput("secrets must be a list of the strings to redact")
+    if not isinstance(shapes := options.get("redact_shapes", True), bool):
+        raise InvalidInput("redact_shapes must be True or False")
+    return Sanitizer(Redactor(secrets, os.environ, shapes=shapes), limits)
 
 
 class _ModelOptions(Value):
@@ -139,5 +184,5 @@ def load_app(reference: str | None) -> Options:
         raise InvalidInput(f"the app {reference} has options that open() lacks: {sorted(unknown)}")
     # The app's `recover` option is dropped, because the code that opens an engine decides that.
     options = cast(Options, {name: value for name, value in app.items() if name != "recover"})
-    options = with_listed_definitions(options)
+    options = with_lists(options)
     return options | {"app": App(reference, options)}

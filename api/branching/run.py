@@ -11,8 +11,8 @@ from typing import Any, Unpack, get_args
 from ..adapters.models.connect import ModelLike, connect
 from ..adapters.store.opening import open_store
 from ..adapters.threads import in_thread
-from ..bootstrap.options import App, Options, with_app
-from ..bootstrap.wiring import Assembly, assemble, real_ports, sanitizer_for
+from ..bootstrap.options import App, Options, sanitizer_for, with_app
+from ..bootstrap.wiring import Assembly, assemble, real_ports
 from ..domain.decisions import waits
 from ..domain.errors import InvalidInput, MissingDependency, StoreUnavailable, WaitTimeout
 from ..domain.events import TreeBranched

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from ..projections.directory.entries import ITS_MODEL, AgentRow
 from .display import SHORT_ID, STYLES, cost_figure, one_line, token_figure
+from .text_tables import and_more
 from .tree_layout import Layout, TreeColumn, lay_out, row_starts
 
 
@@ -97,8 +98,7 @@ def waits(rows: Sequence[AgentRow], most: int | None = None) -> list[str]:
     reasons = Counter(row.waiting_for for row in rows if row.waiting_for)
     first_id = {row.waiting_for: row.id for row in reversed(rows)}
     return [
-        f"{first_id[reason][:SHORT_ID]}{f' and {count - 1:,} more' if count > 1 else ''}:"
-        f" waiting for {one_line(reason)}"
+        f"{first_id[reason][:SHORT_ID]}{and_more(count - 1)}: waiting for {one_line(reason)}"
         for reason, count in reasons.most_common(most)
     ]
 

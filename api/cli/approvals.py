@@ -1,19 +1,17 @@
 """The commands that list and answer requests for approval: `approvals`, `approve` and `deny`."""
 
-from collections.abc import Awaitable, Callable
 from typing import Annotated, Literal
 
 import typer
 from pydantic import TypeAdapter
 
-from ..bootstrap.wiring import open_operator
 from ..domain.errors import InvalidInput, validating
 from ..domain.values.base import JsonObject
 from ..handles.operator import Operator
 from .approval_text import describe_with_offer
-from .engines import ports
+from .engines import run_without_agents
 from .readers import reading
-from .shared import AsJson, StoreOption, note, print_json, until_signalled
+from .shared import AsJson, StoreOption, note, print_json
 from .terminal import user_name
 
 ApprovalId = Annotated[
@@ -110,16 +108,6 @@ def deny(
     by = by or user_name()
     run_without_agents(store, lambda operator: operator.engine.deny(approval, by=by, reason=reason))
     _print_answer(approval, by, as_json, approved=False)
-
-
-def run_without_agents(store: str | None, command: Callable[[Operator], Awaitable[None]]) -> None:
-    """Calls `command` with an engine that runs no agents."""
-
-    async def work() -> None:
-        async with open_operator(ports(store, "write"), {}, runs_agents=False) as operator:
-            await command(operator)
-
-    until_signalled(work())
 
 
 def _print_answer(approval: str, by: str, as_json: bool, *, approved: bool) -> None:

@@ -9,14 +9,14 @@ import typer
 
 from ..adapters.config.paths import expanded
 from ..adapters.evidence.signing import read_private_key
-from ..bootstrap.wiring import open_operator
 from ..domain.values.ages import as_age
 from ..handles.archiving import KEYS_ARE_FORGOTTEN, UNREAD_MAIL, Archived
+from ..handles.operator import Operator
 from .display import one_line, printable
-from .engines import ports
+from .engines import run_without_agents
 from .erase import By, Reason, Yes, confirm
 from .progress import ProgressLines
-from .shared import FAILED, AsJson, SigningKey, StoreOption, note, print_json, until_signalled
+from .shared import FAILED, AsJson, SigningKey, StoreOption, note, print_json
 from .terminal import user_name
 from .text_tables import counted
 
@@ -68,9 +68,8 @@ def archive(
     if sign:
         read_private_key(expanded(sign))
 
-    async def work(*, dry_run: bool) -> Archived:
-        opened = ports(store, "read" if dry_run else "write")
-        async with open_operator(opened, {}, runs_agents=False, started=not dry_run) as operator:
+    def attempt(advice: str, *, dry_run: bool) -> Archived:
+        async def work(operator: Operator) -> Archived:
             with ProgressLines() as progress:
                 return await operator.engine.archive(
                     folder,
@@ -84,12 +83,14 @@ def archive(
                     progress=partial(_show, progress, dry_run),
                 )
 
-    done = until_signalled(work(dry_run=True), "Interrupted.") if dry_run or not yes else None
+        return run_without_agents(store, work, advice, writes=not dry_run)
+
+    done = attempt("Interrupted.", dry_run=True) if dry_run or not yes else None
     if done is None or (done.archived and not dry_run):
         if done:
             trees = counted(len(done.archived), "tree")
             confirm(f"{KEYS_ARE_FORGOTTEN}\nExport {trees} to {folder}, and erase them here?")
-        done = until_signalled(work(dry_run=False), _INTERRUPTED)
+        done = attempt(_INTERRUPTED, dry_run=False)
     if as_json:
         print_json(done)
     else:

@@ -10,7 +10,7 @@ import typer
 
 from ..adapters.config.paths import expanded
 from ..bootstrap.options import load_app
-from ..bootstrap.wiring import project_files_for
+from ..bootstrap.settings import project_files_for
 from ..branching.run import HOW_TO_GO_ON, Change, choices_of, plan_branch, running
 from ..branching.terms import trusted_workspace
 from ..domain.decisions.tool_calls.approvals import NO_APPROVER
@@ -33,6 +33,7 @@ from .shared import (
     until_signalled,
 )
 from .terminal import with_config_and_approver
+from .text_tables import counted
 from .wait_lines import quoted, until_deadline
 
 WRITES_LISTED, WAITS_LISTED, ARGUMENTS_SHOWN = 20, 20, 100
@@ -199,8 +200,9 @@ def _how_to_end(wait: PendingWait, root_id: str) -> str:
 
 
 def _calls(counts: CallCounts) -> str:
-    numbers = (counts.model_calls, "model"), (counts.tool_calls, "tool")
-    return " and ".join(f"{count:,} {kind} call{'s' * (count != 1)}" for count, kind in numbers)
+    return " and ".join(
+        (counted(counts.model_calls, "model call"), counted(counts.tool_calls, "tool call"))
+    )
 
 
 def _worth(usage: Usage) -> str:

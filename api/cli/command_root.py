@@ -8,8 +8,9 @@ from typing import Any
 from ..adapters.config.merge_policies import over
 from ..adapters.models.connect import connect
 from ..adapters.placement import panes
-from ..bootstrap.options import Options, with_config
-from ..bootstrap.wiring import open_operator, project_files_for, sanitizer_for
+from ..bootstrap.options import Options, sanitizer_for, with_config
+from ..bootstrap.settings import project_files_for
+from ..bootstrap.wiring import open_operator
 from ..domain.errors import (
     InvalidInput,
     MissingDependency,

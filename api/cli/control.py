@@ -8,8 +8,8 @@ import typer
 
 from ..adapters.config.loader import load_config
 from ..adapters.workspace.worktree_paths import project_of
-from ..bootstrap.options import Options, load_app, with_config
-from ..bootstrap.wiring import open_operator, sanitizer_for
+from ..bootstrap.options import Options, load_app, sanitizer_for, with_config
+from ..bootstrap.wiring import open_operator
 from ..domain.errors import InvalidInput
 from ..handles.operator import Operator
 from ..projections.directory.entries import AgentRow
@@ -17,7 +17,7 @@ from .attending import attending, say_what_waits
 from .conclusions import Conclusion, conclude, print_conclusion, report
 from .continued_roots import rules_added_since
 from .display import printable
-from .engines import AppOption, live_tree, ports, read_message
+from .engines import AppOption, live_tree, ports, read_message, run_without_agents
 from .policies import ConfigFile
 from .readers import reading
 from .shared import (
@@ -273,17 +273,9 @@ def _options(app: str | None, config: Path | None) -> Options:
 def _act_on(
     store: str | None, name: str, command: Callable[[Operator, AgentRow], Awaitable[T]]
 ) -> tuple[AgentRow, T]:
-    """Runs a command on the named agent, in an engine that calls no model and no tool.
-
-    That engine can still wind down a halted run whose owner is gone.
-    """
+    """Runs a command on the named agent, in an engine that runs no agents."""
     found = _find(store, name)
-
-    async def work() -> T:
-        async with open_operator(ports(store, "write"), {}, runs_agents=False) as operator:
-            return await command(operator, found)
-
-    return found, until_signalled(work())
+    return found, run_without_agents(store, lambda operator: command(operator, found))
 
 
 def _find(store: str | None, name: str) -> AgentRow:

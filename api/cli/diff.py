@@ -21,7 +21,7 @@ from ..projections.directory.listing import resolve_root
 from .display import SHORT_ID, one_line, printable
 from .readers import console
 from .shared import AsJson, RootName, StoreOption, locate, print_json
-from .text_tables import counted
+from .text_tables import and_more, counted
 from .tree_layout import tree_lines
 
 WIDTH = 80
@@ -144,7 +144,7 @@ def _tree(agents: Sequence[AgentDiff]) -> Iterator[Text]:
         first, below = siblings[0], sum(each.size - 1 for each in siblings)
         links.append((row := len(rows), parent))
         if folds and first.is_same and parent is not None and (siblings[1:] or below):
-            more = f" and {len(siblings) - 1:,} more" if siblings[1:] else ""
+            more = and_more(len(siblings) - 1)
             under = f" (with {counted(below, 'descendant')})" if below else ""
             rows.append(("same", f"{_name(first.agent, 24)}{more}{under}, the same"))
             continue

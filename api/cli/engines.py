@@ -2,10 +2,10 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 from rich.console import Console
@@ -16,7 +16,7 @@ from rich.text import Text
 
 from ..adapters.host.account import this_account
 from ..adapters.store.database import Access
-from ..bootstrap.wiring import real_ports
+from ..bootstrap.wiring import open_operator, real_ports
 from ..domain.errors import EngineClosed, StoreUnavailable
 from ..domain.presets.preset import Limits
 from ..engine.background import BackgroundTasks
@@ -24,7 +24,9 @@ from ..engine.ports import Ports
 from ..handles.operator import Operator
 from ..projections.views.progress import ProgressFollower
 from .progress_table import OTHER_LINES, frame
-from .shared import locate
+from .shared import HOW_TO_RESUME, locate, until_signalled
+
+T = TypeVar("T")
 
 REFRESH_SECONDS = 0.1
 _live_trees: list[Live] = []
@@ -44,6 +46,27 @@ async def ports(store: str | None, access: Access) -> AsyncIterator[Ports]:
     """Opens the engine's ports on the given or the default store, with this process's account."""
     async with real_ports(locate(store), access) as opened:
         yield replace(opened, account=this_account())
+
+
+def run_without_agents(
+    store: str | None,
+    command: Callable[[Operator], Awaitable[T]],
+    advice: str = HOW_TO_RESUME,
+    *,
+    writes: bool = True,
+) -> T:
+    """Calls `command` with an engine that calls no model and no tool.
+
+    If it `writes`, that engine can still wind down a halted run whose owner is gone. `advice` is
+    printed after Ctrl-C.
+    """
+
+    async def work() -> T:
+        opened = ports(store, "write" if writes else "read")
+        async with open_operator(opened, {}, runs_agents=False, started=writes) as operator:
+            return await command(operator)
+
+    return until_signalled(work(), advice)
 
 
 def read_message(argument: str, limits: Limits) -> str:

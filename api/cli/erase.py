@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from ..bootstrap.wiring import open_operator
 from ..domain.errors import InvalidInput, NotFound
 from ..domain.events import TreeErased
+from ..handles.operator import Operator
 from ..projections.views.erasures import Erasure
 from .display import printable
-from .engines import ports
+from .engines import run_without_agents
 from .readers import reading
-from .shared import FAILED, AsJson, RootName, StoreOption, note, print_json, until_signalled
+from .shared import FAILED, AsJson, RootName, StoreOption, note, print_json
 from .terminal import user_name
 from .text_tables import counted
 
@@ -67,14 +67,13 @@ def erase(
             f"Erase {found.label!r} ({found.id}) and all its descendants? This cannot be undone."
         )
 
-    async def work() -> Erasure:
-        async with open_operator(ports(store, "write"), {}, runs_agents=False) as operator:
-            if found is None:
-                await operator.finish_erasures()
-                raise absent
-            return await operator.engine.erase(found.id, by=by or user_name(), reason=reason)
+    async def work(operator: Operator) -> Erasure:
+        if found is None:
+            await operator.finish_erasures()
+            raise absent
+        return await operator.engine.erase(found.id, by=by or user_name(), reason=reason)
 
-    erasure = until_signalled(work())
+    erasure = run_without_agents(store, work)
     if as_json:
         print_json(erasure)
     else:

@@ -12,7 +12,7 @@ from rich.console import Console
 
 from ..adapters.config.paths import expanded
 from ..adapters.store.opening import open_store
-from ..bootstrap.wiring import sanitizer_for
+from ..bootstrap.options import sanitizer_for
 from ..domain.errors import NotFound
 from ..engine.importing.earlier_imports import earlier_imports
 from ..engine.importing.importer import Imported, Remark

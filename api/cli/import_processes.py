@@ -20,7 +20,7 @@ from ..adapters.host.account import this_account
 from ..adapters.host.local import LocalHost
 from ..adapters.store.leases import Leases
 from ..adapters.store.opening import open_store
-from ..bootstrap.wiring import sanitizer_for
+from ..bootstrap.options import sanitizer_for
 from ..domain.errors import InternalError
 from ..domain.events.imported_items import ForeignLog
 from ..engine.importing.importer import Imported, combined, import_logs, import_share

@@ -9,7 +9,7 @@ from ..projections.directory.entries import AgentRow
 from . import agent_table, display
 from .readers import console
 from .shared import note
-from .text_tables import counted
+from .text_tables import and_more, counted
 
 SHOWN_AGENTS, SHOWN_OF_A_TREE, SHOWN_REASONS = 24, 12, 8
 
@@ -62,8 +62,7 @@ def _print_by_reason(remarks: Sequence[Remark], opening: str, predicate: str) ->
     for reason, alike in list(by_reason.items())[:SHOWN_REASONS]:
         first, others = alike[0], sum(each.count for each in alike) - 1
         place = first.path if first.line is None else f"{first.path}:{first.line}"
-        more = f" and {others:,} more" if others else ""
-        note(display.one_line(f"{opening} {place}{more}: {reason}"))
+        note(display.one_line(f"{opening} {place}{and_more(others)}: {reason}"))
     if len(remarks) > min(len(by_reason), SHOWN_REASONS):
         total = sum(each.count for each in remarks)
         note(f"{total:,} files or lines {predicate} in all. --json names every file.")

@@ -8,10 +8,10 @@ import typer
 
 from ..domain.presets.preset import Limits
 from ..handles.operator import Operator
-from .approvals import By, run_without_agents
+from .approvals import By
 from .attending import describe_question, give_typed
 from .display import printable
-from .engines import read_message
+from .engines import read_message, run_without_agents
 from .readers import reading
 from .shared import AsJson, StoreOption, note, print_json
 from .terminal import user_name

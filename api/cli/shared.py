@@ -33,7 +33,7 @@ from .display import printable
 T = TypeVar("T")
 
 FAILED, BAD_INPUT, STORE_UNAVAILABLE, INTERRUPTED = 1, 2, 3, 130
-_HOW_TO_RESUME = "Interrupted. Unfinished work is in the store; `retinue recover` continues it."
+HOW_TO_RESUME = "Interrupted. Unfinished work is in the store; `retinue recover` continues it."
 _WARNING_LOGGERS = ("retinue.models", "retinue.guards", "retinue.briefing")
 # An import or a long listing makes many objects that are soon freed. At Python's usual threshold,
 # the garbage collector would spend a tenth of the time on searching them for cycles before that.
@@ -188,7 +188,7 @@ def on_signals(work: Coroutine[Any, Any, T]) -> T:
     return asyncio.run(main())
 
 
-def until_signalled(work: Coroutine[Any, Any, T], advice: str = _HOW_TO_RESUME) -> T:
+def until_signalled(work: Coroutine[Any, Any, T], advice: str = HOW_TO_RESUME) -> T:
     """Runs a coroutine as `on_signals` does. After a signal, prints the advice, and exits."""
     try:
         return on_signals(work)

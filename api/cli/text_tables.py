@@ -77,6 +77,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def and_more(others: int) -> str:
+    """Returns the words that follow the first items of a list, such as " and 3 more"."""
+    return f" and {others:,} more" if others > 0 else ""
+
+
 def short_label(label: str) -> str:
     return _cut(label, LABEL_WIDTH)
 

@@ -8,7 +8,7 @@ from rich.text import Text
 from ..handles.kept_worktrees import WorktreeRow
 from ..projections.views.kept_worktrees import WorktreeOwner
 from .display import SHORT_ID, agent_name, moment, one_line, printable
-from .text_tables import counted
+from .text_tables import and_more, counted
 from .tree_layout import TreeColumn, lay_out, row_starts
 
 PATHS_NAMED = 3
@@ -85,5 +85,4 @@ def _commits(row: WorktreeRow) -> str:
 
 
 def _some(paths: Sequence[str]) -> str:
-    more = f" and {len(paths) - PATHS_NAMED:,} more" if paths[PATHS_NAMED:] else ""
-    return ", ".join(map(path_text, paths[:PATHS_NAMED])) + more
+    return ", ".join(map(path_text, paths[:PATHS_NAMED])) + and_more(len(paths) - PATHS_NAMED)

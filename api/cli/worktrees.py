@@ -15,16 +15,15 @@ from rich.text import Text
 
 from ..adapters.host.worktree_history import BRANCH_PREFIX
 from ..adapters.host.worktree_work import write_patch
-from ..bootstrap.wiring import open_operator
 from ..handles import kept_worktrees
 from ..handles.kept_worktrees import WorktreeRow
 from ..handles.operator import Operator
 from ..projections.views.kept_worktrees import WorktreeOwner
 from . import worktree_text
 from .display import SHORT_ID, printable, style_of_diff_line
-from .engines import ports
+from .engines import run_without_agents
 from .readers import console
-from .shared import FAILED, AgentName, AsJson, StoreOption, note, print_json, until_signalled
+from .shared import FAILED, AgentName, AsJson, StoreOption, note, print_json
 
 T = TypeVar("T")
 
@@ -128,12 +127,11 @@ def remove(
     """
     owner: WorktreeOwner = _reading(store, lambda operator: operator.worktree_owner(agent))
 
-    async def removed() -> kept_worktrees.Removal:
-        async with open_operator(ports(store, "write"), {}, runs_agents=False) as operator:
-            record = partial(operator.record_removal, owner)
-            return await kept_worktrees.remove(owner, Path.cwd(), record, force=force)
+    async def removed(operator: Operator) -> kept_worktrees.Removal:
+        record = partial(operator.record_removal, owner)
+        return await kept_worktrees.remove(owner, Path.cwd(), record, force=force)
 
-    removal, kept = until_signalled(removed(), _INTERRUPTED), owner.worktree
+    removal, kept = run_without_agents(store, removed, _INTERRUPTED), owner.worktree
     if as_json:
         facts = {"agent_id": owner.agent_id, "path": kept.path, "branch": kept.branch}
         print_json(facts | {"commit": removal.commit, "discarded": removal.lost})
@@ -148,13 +146,7 @@ def remove(
 
 
 def _reading(store: str | None, work: Callable[[Operator], Awaitable[T]]) -> T:
-    """Calls `work` with an engine that writes nothing to the store."""
-
-    async def opened() -> T:
-        async with open_operator(ports(store, "read"), {}, started=False) as operator:
-            return await work(operator)
-
-    return until_signalled(opened(), _INTERRUPTED)
+    return run_without_agents(store, work, _INTERRUPTED, writes=False)
 
 
 def _print_patch(patch: Path) -> None:

@@ -5,6 +5,7 @@ A malformed argument raises `InvalidInput`, with a message that says what is wro
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from types import UnionType
 from typing import Any, TypeAlias, _SpecialForm
@@ -24,6 +25,7 @@ from ..adapters.tools.outputs import OutputTypes
 from ..adapters.tools.shell import BASH
 from ..adapters.tools.waiting import WAITING_TOOLS
 from ..domain.decisions import mail
+from ..domain.decisions.waits import ResultWithSchema
 from ..domain.errors import InvalidInput, validating
 from ..domain.events.codec import timestamp
 from ..domain.ids import digest
@@ -32,6 +34,7 @@ from ..domain.values.authority import Policy
 from ..domain.values.base import JsonObject
 from ..domain.values.messages import Attachment, Media
 from ..domain.values.model_settings import checked_settings
+from ..domain.values.results import Result
 from ..domain.values.tracing import as_traceparent
 from ..engine.inputs.sanitizer import Sanitizer
 from ..engine.ports import Model, Provider, Tool
@@ -179,6 +182,14 @@ class Inputs:
         if self.sanitizer.verbatim(model, "a model's name") not in self._by_name:
             self._by_name.setdefault(model, await _connected(model))
         return self._by_name[model]
+
+    def typed_result(self, answer: ResultWithSchema, output_type: Any) -> Result[Any]:
+        """Returns the result with `structured` converted to its Python type, if that is known."""
+        result, schema = answer
+        if result.structured is None:
+            return result
+        typed = self.output_types.typed(result.structured, schema, output_type)
+        return replace(result, structured=typed)
 
     async def close(self) -> None:
         """Closes the connections of the models that were given by name."""

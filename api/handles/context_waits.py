@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from ..domain.decisions.durable_waits import LONGEST_WAIT_SECONDS, WaitRequest, WaitResult
@@ -66,9 +66,7 @@ class ContextWaits:
 
         async def typed_result(ended: WaitResult) -> Result[Any]:
             assert ended.of_child is not None
-            result, schema = ended.of_child
-            typed = self.inputs.output_types.typed(result.structured, schema, output_type)
-            return replace(result, structured=typed)
+            return self.inputs.typed_result(ended.of_child, output_type)
 
         return await self.waits.wait(request, typed_result, model)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing
-from dataclasses import replace
 from itertools import islice
 from types import EllipsisType
 from typing import Any, TypeVar, Unpack, overload
@@ -10,7 +9,6 @@ from typing import Any, TypeVar, Unpack, overload
 from ..adapters.models.connect import ModelLike
 from ..domain.decisions.context import Scope
 from ..domain.decisions.mail import Prompt
-from ..domain.decisions.waits import ResultWithSchema
 from ..domain.errors import InvalidInput, validating
 from ..domain.events import OPERATOR, RecordStarted
 from ..domain.values.results import Result
@@ -115,7 +113,7 @@ class Root:
         request = self._inputs.prompt(prompt, output_type, key, by, traceparent)
         await self._runtime.waits.check_runnable(self.id)
         message_id = await self._send(OPERATOR, self.id, request)
-        return self._typed_result(
+        return self._inputs.typed_result(
             await self._runtime.waits.result(self.id, message_id, patient=False), output_type
         )
 
@@ -172,7 +170,9 @@ class Root:
         """
         agent = self.id if agent_id is None else as_id(agent_id)
         resumed = await self._runtime.commands.resume(self.id, agent, resume_key(key))
-        return self._typed_result(await self._runtime.waits.resumed(self.id, resumed), output_type)
+        return self._inputs.typed_result(
+            await self._runtime.waits.resumed(self.id, resumed), output_type
+        )
 
     @overload
     async def result(
@@ -194,7 +194,7 @@ class Root:
         seconds. The work continues after a timeout.
         """
         answer = await self._runtime.waits.result(self.id, as_id(message_id), seconds(timeout))
-        return self._typed_result(answer, output_type)
+        return self._inputs.typed_result(answer, output_type)
 
     @overload
     async def delegate(
@@ -222,7 +222,7 @@ class Root:
         `MissingDependency` if no live engine can run the child.
         """
         child = await self._children.start("foreground", prompt, output_type, options)
-        return self._typed_result(
+        return self._inputs.typed_result(
             await self._runtime.waits.wait(self.id, child.id, patient=False), output_type
         )
 
@@ -348,7 +348,7 @@ class Root:
         Raises `NotFound` if the agent is not in this tree or has never run, and `WaitTimeout` after
         `timeout` seconds. The work continues after a timeout.
         """
-        return self._typed_result(
+        return self._inputs.typed_result(
             await self._runtime.waits.wait(self.id, as_id(agent_id), seconds(timeout)), output_type
         )
 
@@ -545,13 +545,3 @@ class Root:
     async def _send(self, sender: str, recipient: str, request: Prompt) -> str:
         await self._runtime.commands.prepare(self.id)
         return await self._runtime.commands.send(sender, recipient, request)
-
-    def _typed_result(self, answer: ResultWithSchema, output_type: Any) -> Result[Any]:
-        """Returns the result with `structured` converted to its Python type, if that is known."""
-        result, schema = answer
-        if result.structured is None:
-            return result
-        return replace(
-            result,
-            structured=self._inputs.output_types.typed(result.structured, schema, output_type),
-        )

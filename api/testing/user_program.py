@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, cast
 
-from ..bootstrap.options import Options, with_listed_definitions
+from ..bootstrap.options import Options, check_names, with_lists
 from ..domain.errors import InvalidInput, MissingDependency
 from ..domain.values.base import JsonObject
 from ..engine.inputs.sanitizer import describe
@@ -35,13 +35,10 @@ def checked_options(given: object, *, needs_model: bool) -> Options:
     """Checks options of `open`, and turns iterators into lists, which each restart can read."""
     if not isinstance(given, Mapping):
         raise InvalidInput("after_crash must be a dict of options of open(), or return one")
-    if unknown := given.keys() - Options.__optional_keys__:
-        raise TypeError(f"open() got an unexpected keyword argument {min(unknown)!r}")
-    options = with_listed_definitions(cast(Options, dict(given)))
+    check_names(given)
+    options = with_lists(cast(Options, given))
     if needs_model and isinstance(options.get("model"), str):
         raise InvalidInput("a simulation has no network, so its model must be a ScriptedModel")
-    if (tools := options.get("tools")) is not None and not isinstance(tools, str):
-        options["tools"] = list(tools)
     return options
 
 

@@ -17,7 +17,7 @@ import retinue
 from retinue.adapters.host.local import LocalHost
 from retinue.adapters.store.leases import Leases
 from retinue.adapters.store.opening import open_store
-from retinue.bootstrap.wiring import sanitizer_for
+from retinue.bootstrap.options import sanitizer_for
 from retinue.cli import main
 from retinue.cli.ui import html
 from retinue.domain.events.imported_items import ExternalName, ForeignLog, ImportedPrompt

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
-from ...bootstrap.options import Options, with_app, with_listed_definitions
+from ...bootstrap.options import Options, with_app, with_lists
 from ...bootstrap.python_types import agent_types_in
 from ...bootstrap.wiring import Assembly
 from ...branching.run import Change, RunningBranch, plan_for
@@ -43,7 +43,7 @@ class Rerun:
         *,
         asks_the_model: bool = False,
     ) -> None:
-        given = with_listed_definitions(with_app(given))
+        given = with_lists(with_app(given))
         if given.get("for_root"):
             raise InvalidInput(
                 "a recording has one root, so pass its tools and deps, and no for_root"

@@ -14,7 +14,7 @@ from retinue import Usage
 from retinue.adapters.host.local import LocalHost
 from retinue.adapters.store.leases import Leases
 from retinue.adapters.store.opening import open_store
-from retinue.bootstrap.wiring import sanitizer_for
+from retinue.bootstrap.options import sanitizer_for
 from retinue.domain.events.imported_items import (
     ExternalName,
     ForeignLog,
