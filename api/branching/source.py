@@ -139,7 +139,7 @@ def read_source(location: str | Path, root: str | None, agent: str | None) -> So
 
 
 def _only_root(store: SqlStore) -> Entry:
-    roots = list(Directory(store).select(Selection(parent="", limit=6)))[:6]
+    roots = Directory(store).page(Selection(parent="", limit=6))
     if not roots:
         raise NotFound(f"{store.database.name} holds no tree")
     if len(roots) > 1:

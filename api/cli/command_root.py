@@ -1,20 +1,20 @@
 """Opens the root under which the commands run, spawn and mcp work."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any
 
 from ..adapters.config.merge_policies import over
 from ..adapters.models.connect import connect
 from ..adapters.placement import panes
+from ..adapters.store.sql import open_store
 from ..bootstrap.options import Options, sanitizer_for, with_config
 from ..bootstrap.settings import project_files_for
 from ..bootstrap.wiring import open_operator
 from ..domain.errors import (
     InvalidInput,
     MissingDependency,
-    NotFound,
     StoreUnavailable,
     Unsupported,
 )
@@ -25,8 +25,9 @@ from ..domain.values.usage import Budget
 from ..engine.ports import Model
 from ..handles.arguments import Inputs
 from ..handles.operator import Operator
-from ..handles.reader import read
 from ..handles.root import Root
+from ..projections.directory.fold import Directory
+from ..projections.directory.listing import root_named
 from .attending import attending
 from .conclusions import Conclusion, conclude
 from .continued_roots import policy_for_root, warnings_of_losses
@@ -176,6 +177,10 @@ class RootOfCommand:
             note("No worker is running. Children stay queued until `retinue worker` takes them.")
 
     def _root_exists(self) -> bool:
-        with suppress(StoreUnavailable, NotFound), read(locate(self._store)) as reader:
-            return reader.agent(self._name).mode == "root"
+        with (
+            suppress(StoreUnavailable),
+            closing(open_store(locate(self._store), "read")) as store,
+            store.reading(),
+        ):
+            return root_named(Directory(store), self._name) is not None
         return False

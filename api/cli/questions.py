@@ -86,12 +86,7 @@ def signal(
     with reading(store) as reader:
         found = reader.agent(agent)
     by, text, to = by or user_name(), _text_of(value), found.id if found.parent_id else None
-
-    async def send(operator: Operator) -> None:
-        root = await operator.engine.find(found.root_id)
-        await give_typed(text, partial(root.signal, name, key=key, agent_id=to, by=by))
-
-    _commit(store, send)
+    _commit(store, lambda each: give_typed(text, partial(each.signal, found, name, key=key, by=by)))
     if as_json:
         print_json({"root_id": found.root_id, "agent_id": to, "name": name, "by": by})
     else:

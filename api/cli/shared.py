@@ -39,16 +39,13 @@ _WARNING_LOGGERS = ("retinue.models", "retinue.guards", "retinue.briefing")
 # the garbage collector would spend a tenth of the time on searching them for cycles before that.
 OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
+STORE_HELP = (
+    "The store that holds the log: a SQLite file's path or a postgresql:// URL."
+    " A command that only reads also takes an evidence file."
+    "  [default: .retinue/store.db]"
+)
 StoreOption = Annotated[
-    str | None,
-    typer.Option(
-        "--store",
-        envvar="RETINUE_STORE",
-        metavar="STORE",
-        help="The store that holds the log: a SQLite file's path or a postgresql:// URL."
-        " A command that only reads also takes an evidence file."
-        "  [default: .retinue/store.db]",
-    ),
+    str | None, typer.Option("--store", envvar="RETINUE_STORE", metavar="STORE", help=STORE_HELP)
 ]
 UnusedStore = Annotated[
     str | None,

@@ -23,11 +23,15 @@ from . import worktree_text
 from .display import SHORT_ID, printable, style_of_diff_line
 from .engines import run_without_agents
 from .readers import console
-from .shared import FAILED, AgentName, AsJson, StoreOption, note, print_json
+from .shared import FAILED, STORE_HELP, AgentName, AsJson, StoreOption, note, print_json
 
 T = TypeVar("T")
 
 worktrees = typer.Typer(rich_markup_mode=None)
+
+# `worktrees` itself reads RETINUE_STORE, and passes it on. If its commands read the variable too,
+# the variable would outrank a --store that comes before the command's name.
+InnerStore = Annotated[str | None, typer.Option("--store", metavar="STORE", help=STORE_HELP)]
 
 _INTERRUPTED = "Interrupted. The command is safe to repeat."
 
@@ -42,8 +46,7 @@ def list_worktrees(
     checkout that you are in.
     """
     if context.invoked_subcommand:  # These options may also come before the command's name.
-        given = {"store": store, "as_json": as_json}
-        context.default_map = {context.invoked_subcommand: given}
+        context.default_map = {context.invoked_subcommand: {"store": store, "as_json": as_json}}
         return
 
     async def listed(operator: Operator) -> list[WorktreeRow]:
@@ -62,7 +65,7 @@ def list_worktrees(
 
 
 @worktrees.command()
-def diff(agent: AgentName, store: StoreOption = None, as_json: AsJson = False) -> None:
+def diff(agent: AgentName, store: InnerStore = None, as_json: AsJson = False) -> None:
     """Show what an agent has changed, committed or not."""
     with TemporaryDirectory(prefix="retinue-") as folder:
         patch = Path(folder, "patch")
@@ -82,7 +85,7 @@ def diff(agent: AgentName, store: StoreOption = None, as_json: AsJson = False) -
 
 
 @worktrees.command()
-def merge(agent: AgentName, store: StoreOption = None, as_json: AsJson = False) -> None:
+def merge(agent: AgentName, store: InnerStore = None, as_json: AsJson = False) -> None:
     """Merge an agent's work into the checkout that you are in.
 
     Uncommitted work is included. If there is a conflict, nothing is changed, and the exit status
@@ -118,7 +121,7 @@ def remove(
             "--force", help="Also discard work that is not merged, and files that git ignores."
         ),
     ] = False,
-    store: StoreOption = None,
+    store: InnerStore = None,
     as_json: AsJson = False,
 ) -> None:
     """Remove an agent's worktree and its branch.

@@ -19,6 +19,7 @@ from ..projections.tables import Selection
 from ..projections.views.denials import DeniedCalls, denied_calls, unattended
 from ..projections.views.kept_worktrees import WorktreeOwner, former_owners, owners
 from ..projections.views.progress import ProgressFollower, TreeProgress
+from . import outside_input
 from .arguments import Inputs, resume_key
 from .engine import Engine
 from .kept_worktrees import has_a_folder
@@ -60,6 +61,15 @@ class Operator:
     async def stop(self, agent: AgentRow) -> int:
         """Stops the agent and its descendants. Returns the number of runs, once all have ended."""
         return await self._runtime.commands.stop(agent.root_id, OPERATOR, agent.id)
+
+    async def signal(
+        self, agent: AgentRow, name: str, value: Any, *, key: str | None, by: str
+    ) -> None:
+        """Sends a signal to the agent or, if the agent is a root, to its whole tree."""
+        to = agent.id if agent.parent_id else None
+        await outside_input.signal(
+            self._runtime, self._inputs, agent.root_id, name, value, key=key, agent_id=to, by=by
+        )
 
     async def set_model(self, agent: AgentRow, name: str) -> None:
         model = await self._inputs.model(name)

@@ -43,3 +43,16 @@ def test_a_new_root_is_briefed_and_a_continued_root_keeps_its_choice(cli, server
     assert "Use spelt." in told("Use spelt.", "--continue")
     assert told("Use oats.", "--no-briefing") == told("Use oats.", "--continue") == ""
     assert "Use oats." in told("Use oats.", "--continue", "--briefing")
+
+
+def test_a_root_keeps_its_model_although_a_child_has_its_name_as_a_label(cli, server):
+    cli("spawn", "first.", "--root", "review", "--label", "review")
+    del cli.env["RETINUE_MODEL"]
+    assert cli("run", "second.", "--root", "review").status == 0
+
+
+def test_the_tools_of_an_app_may_be_an_iterator(cli, server):
+    app = "def weigh() -> str:\n    return '1 kg'\n\nAPP = {'tools': iter([weigh])}\n"
+    (cli.folder / "scales.py").write_text(app)
+    cli("run", "Go.", "--app", "scales:APP")
+    assert "weigh" in server.requests[-1].tools

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import retinue
 from support.script import wait_for
 
 RETINUE = Path(sys.executable).parent / "retinue"
@@ -113,3 +114,12 @@ def test_a_refusal_at_the_terminal_can_give_the_model_a_reason(cli):
     with at_a_terminal(cli, "run", "refund", *APP) as (run, type_after):
         type_after(b"[n]o: ", b"no, pay 500 at most\n")
         assert run.stdout.read().endswith(b": pay 500 at most\n")
+
+
+async def test_a_signal_goes_to_the_root_that_has_the_id_and_not_the_name(cli, path):
+    async with retinue.open(path) as engine:
+        meant = await engine.root("shop")
+        await engine.root(meant.id)
+    cli("signal", "shop", "delivered", "--store", path)
+    with retinue.read(path) as reader:
+        assert [each.root for each in reader.events(type="signal.received")] == [meant.id]

@@ -294,3 +294,10 @@ def test_nothing_is_merged_into_a_checkout_that_is_being_rebased(cli, shop):
     shop.work("echo rye >menu")
     sh(shop.main, "git rebase --exec false HEAD~ || true")
     assert "middle of a rebase" in cli("worktrees", "merge", "menu", status=2).err
+
+
+def test_a_store_that_is_named_before_the_command_outranks_the_variable(cli, shop):
+    shop.work("echo rye >menu")
+    cli.env["RETINUE_STORE"] = str(shop.main / "other.db")
+    assert "+rye" in cli("worktrees", "--store", shop.store, "diff", "menu").out
+    assert "other.db" in cli("worktrees", "diff", "menu", status=3).err
