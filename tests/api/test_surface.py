@@ -29,8 +29,10 @@ from retinue.projections.views.transcript import Transcript
 CONSTRUCTED = {
     "AgentType",
     "Attachment",
+    "Change",
     "ModelFailure",
     "ProviderFailure",
+    "Recording",
     "Reply",
     "ScriptedModel",
     "Usage",
@@ -98,7 +100,7 @@ def model_tools():
         return "Done."
 
     async def look():
-        tools = ["Read", "Glob", "Grep", "Write", "Edit", "Bash"]
+        tools = ["Read", "Glob", "Grep", "Write", "Edit", "Bash", "AskUser", "Sleep"]
         model = retinue.testing.ScriptedModel(respond)
         async with retinue.open(":memory:", model=model, tools=tools) as engine:
             lead = await engine.root("lead", team=True)
@@ -114,7 +116,8 @@ def model_tools():
 
 def commands(name, command):
     yield name
-    yield from (f"{name} {word}" for each in command.params for word in each.opts)
+    for each in command.params:
+        yield from (f"{name} {word}" for word in (*each.opts, *each.secondary_opts))
     for word, below in getattr(command, "commands", {}).items():
         yield from commands(f"{name} {word}", below)
 
