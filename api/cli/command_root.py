@@ -8,7 +8,7 @@ from typing import Any
 from ..adapters.config.merge_policies import over
 from ..adapters.models.connect import connect
 from ..adapters.placement import panes
-from ..adapters.store.sql import open_store
+from ..adapters.store.opening import open_store
 from ..bootstrap.options import Options, sanitizer_for, with_config
 from ..bootstrap.settings import project_files_for
 from ..bootstrap.wiring import open_operator
