@@ -131,7 +131,9 @@ def save_snapshot_if_due(tables: ProjectionStore, agent: Agent, version_before: 
     The interval grows with the size of the agent's state, so that the cost of snapshots per event
     stays constant.
     """
-    calls = len(agent.turn.delegated) + len(agent.turn.pending) if agent.turn else 0
+    if agent.version // SNAPSHOT_EVERY == version_before // SNAPSHOT_EVERY:
+        return
+    calls = agent.turn.number_open if agent.turn else 0
     tasks = len(agent.team.tasks) if agent.team else 0
     waits = sum(len(each.by_key) for _, each in agent.turn.with_waits()) if agent.turn else 0
     if signals := agent.signals:

@@ -93,6 +93,11 @@ class OpenCalls:
     def has_open_calls(self) -> bool:
         return bool(self.pending or self.running or self.delegated or self.watching or self.resting)
 
+    @property
+    def number_open(self) -> int:
+        groups = self.pending, self.running, self.delegated, self.watching, self.resting
+        return sum(map(len, groups))
+
     def with_waits(self) -> list[tuple[OpenCall, CallWaits]]:
         """The calls that have opened a wait. In `pending`, those come before any new call."""
         if not self.has_waited:

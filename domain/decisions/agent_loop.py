@@ -57,7 +57,7 @@ def next_wake_time(context: QueryContext, agent: Agent) -> float | None:
     times = [budgets.deadline(context.lineage(agent.id))]
     is_held_up = agent.awaits_hook_or_resource or agent.phase.place == "requested"
     if (turn := agent.turn) and not is_held_up:
-        times += [turn.retry_at, *[call.deadline for call in turn.watching.values()]]
+        times += [turn.retry_at, *[c.deadline for c in turn.watching.values() if c.deadline]]
         times += [min(waits.deadlines.values(), default=None) for _, waits in turn.with_waits()]
         times += [asked.deadline] if (asked := agent.open_approval) else []
     return min([time for time in times if time is not None], default=None)
@@ -179,9 +179,19 @@ def _work_on_calls(context: DecisionContext, agent: Agent, turn: Turn) -> None:
         # While a branch keeps to its source's order, another agent may have to act between calls.
         if agent.due_call and toolset.preset.branch and not agent.has_left_source:
             return
-    for call in list(turn.watching.values()):
-        if call.awaits:
-            dispatch.finish_wait_if_over(context, agent, call, call.awaits)
+    for call in _watches_to_check(context, agent, turn) if turn.watching else ():
+        dispatch.finish_wait_if_over(context, agent, call, call.awaits or "")
+
+
+def _watches_to_check(context: DecisionContext, agent: Agent, turn: Turn) -> list[OpenCall]:
+    if (settled := context.newly_settled(agent)) is None:
+        return list(turn.watching.values())
+    now = context.now
+    return [
+        call
+        for call in turn.watching.values()
+        if call.awaits in settled or (call.deadline is not None and call.deadline <= now)
+    ]
 
 
 def _go_on_after_waits(

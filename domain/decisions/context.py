@@ -8,7 +8,7 @@ Every decision makes all its checks before it emits its first event, so a refusa
 behind. A refusal therefore costs the engine no rollback of its transaction.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from ..aggregates.agent import Agent
@@ -244,6 +244,12 @@ class DecisionContext(QueryContext, Protocol):
 
     def emit(self, agent: Agent, event: DomainEvent) -> None:
         """Applies the event to the agent at once, and adds the event to the commit."""
+
+    def newly_settled(self, agent: Agent) -> Collection[str] | None:
+        """The descendants whose watching calls may be over since this was last asked for the agent.
+
+        None means that any of them may be.
+        """
 
     def admit_model_call(self, agent: Agent, preset: Preset) -> ModelWait | None:
         """Returns None if the agent may call its model now.

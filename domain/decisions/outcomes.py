@@ -13,8 +13,8 @@ So every outcome carries its `Intent`: the id of the run, and the version of the
 `check_fence` accepts the outcome only if this engine still owns that run, and the agent still waits
 for that very event. A takeover gives the run a new id, so every outcome from before the takeover
 fails the check with `Superseded`, and is dropped. The check and the new event are in one
-transaction under the store's write lock, so no takeover can come between them. The same check makes
-it harmless to record an outcome twice.
+transaction under the lock of the agent's tree, so no takeover can come between them. The same check
+makes it harmless to record an outcome twice.
 
 An engine's own decisions need no intent to check. It catches up with the log under the same lock,
 and `agent_loop.advance` does nothing for a run that the engine no longer owns. Only the current
@@ -24,6 +24,7 @@ The fence protects only the log. It cannot undo what a tool did in the world, wh
 that is unsafe to repeat is never started again.
 """
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from .. import ids
@@ -128,16 +129,17 @@ def record_resource(
     resources.record(context, agent, resource, outcome)
 
 
-def open_intents(agent: Agent) -> list[Intent]:
-    """The effects that the agent's run is waiting for."""
+def open_intents(agent: Agent, only_calls: Iterable[int] | None = None) -> list[Intent]:
+    """The effects that the agent's run is waiting for. `only_calls` narrows the tool calls down."""
     if agent.run is None:
         return []
     intents = _other_intents(agent)
     if agent.turn and agent.awaits_model:
         intents.append(Intent(agent.id, agent.run.id, agent.turn.requested_at))
     elif agent.turn:
-        running = agent.turn.running.values()
-        intents += [intent_of(agent, call) for call in running]
+        running = agent.turn.running
+        indexes = running if only_calls is None else only_calls
+        intents += [intent_of(agent, running[each]) for each in indexes if each in running]
     return intents
 
 

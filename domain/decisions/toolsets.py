@@ -47,8 +47,9 @@ class Toolset:
 
     def named(self, name: str) -> ToolSpec | None:
         """The tool that a call names. The model may still use a name from before a deploy."""
-        renamed = (spec for spec in self.tools.values() if name in spec.aliases)
-        return self.tools.get(name) or next(renamed, None)
+        if spec := self.tools.get(name):
+            return spec
+        return next((spec for spec in self.tools.values() if name in spec.aliases), None)
 
 
 class _BriefedAgent(NamedTuple):

@@ -303,6 +303,7 @@ class LatestView(StoreView):
             if affects_every_tree(error):
                 raise
             self._drop_agent(row.stream)
+            self.scheduler.calls.forget_all()
             self.scheduler.wake(row.stream)
         else:
             self._note_read(record)
@@ -316,6 +317,7 @@ class LatestView(StoreView):
     def _drop_agent(self, agent_id: str) -> None:
         self._agents.pop(agent_id, None)
         self._idle.pop(agent_id, None)
+        self.scheduler.calls.forget(agent_id)
         self.conversations.drop(agent_id)
 
     def _drop_tree(self, root: str) -> None:

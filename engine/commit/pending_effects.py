@@ -208,6 +208,9 @@ class PendingEffects:
     `request_at` is the version of the request that the run works on, and `callers` holds the
     context variables of the callers of new requests, by version. `started_by` is the agent's parent
     if that agent's model started it.
+
+    Unless `replaces` is None, `effects` take the place of only those intents, and the run's other
+    effects go on as they are.
     """
 
     root: str
@@ -218,6 +221,7 @@ class PendingEffects:
     request_at: int
     callers: Mapping[int, contextvars.Context] | None
     started_by: str | None
+    replaces: Sequence[Intent] | None
 
 
 def pending_effects(unit: UnitOfWork, agent: Agent) -> PendingEffects:
@@ -225,7 +229,7 @@ def pending_effects(unit: UnitOfWork, agent: Agent) -> PendingEffects:
         _SPEC_BUILDERS[intent.kind](unit, agent, intent)
         if intent.kind
         else _model_or_tool_call(unit, agent, intent)
-        for intent in open_intents(agent)
+        for intent in open_intents(agent, unit.scheduler.calls.changed_since_listing(agent))
         if (intent.kind != "approval" or _asks_here(unit, agent))
         and not awaits_record(agent, intent)
     ]
@@ -240,6 +244,7 @@ def pending_effects(unit: UnitOfWork, agent: Agent) -> PendingEffects:
         agent.request_at,
         unit.scheduler.callers.get(agent.id),
         None if agent.call is None else agent.parent,
+        unit.scheduler.calls.note_listing(agent, [spec.intent for spec in effects]),
     )
 
 

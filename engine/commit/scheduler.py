@@ -5,6 +5,7 @@ import math
 
 from ...domain import events as e
 from ...domain.events.codec import Record
+from .changed_calls import ChangedCalls
 from .store_view import StoreView
 
 # After another engine has written one of these events, a run may be waiting for this engine.
@@ -37,6 +38,7 @@ class Scheduler:
         # call makes gets them, under its agent's id and its version.
         self.caller: contextvars.Context | None = None
         self.callers: dict[str, dict[int, contextvars.Context]] = {}
+        self.calls = ChangedCalls()
 
     def begin(self) -> None:
         """Starts the lists of a new transaction. An agent stays woken until it is advanced."""
@@ -56,10 +58,13 @@ class Scheduler:
         """Wakes the agents that an event affects, whichever engine wrote the event."""
         event, stream = record.event, record.stream
         self.woken[stream] = self.touched[stream] = None
+        self.calls.note_event(stream, event)
         if type(event) is e.RunEnded:
             self.ended.append(stream)
-            for ancestor in view.lineage(stream)[1:]:
-                self.wake(ancestor.id)
+            lineage = [entry.id for entry in view.lineage(stream)]
+            self.calls.note_end_of_run(lineage)
+            for agent_id in lineage:
+                self.wake(agent_id)
         elif type(event) is e.RunReleased:
             self.first_due = min(self.first_due, event.until or math.inf)
             for ancestor in view.lineage(stream)[1:]:

@@ -253,6 +253,7 @@ class Committer:
         # The effects of a postponed agent stay as they are.
         for agent_id in isolation.passed_over:
             batch.pending.pop(agent_id, None)
+            unit.scheduler.calls.forget(agent_id)
         batch.ended_waits = [
             (wait, answer)
             for agent_id in touched

@@ -4,7 +4,7 @@ A unit of work is used only in the store's thread, inside a write transaction.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar, cast, get_args
@@ -345,6 +345,9 @@ class UnitOfWork(LatestView):
         self.engine, self.rules, self.environment = engine, rules, environment
         self._source = source
 
+    def newly_settled(self, agent: Agent) -> Collection[str] | None:
+        return self.scheduler.calls.take_settled(agent)
+
     def admit_model_call(self, agent: Agent, preset: Preset) -> ModelWait | None:
         return self.environment.admit_model_call(agent, preset)
 
@@ -411,6 +414,7 @@ class UnitOfWork(LatestView):
         The agent's place under `max_running` is free now, so the first of each queue is woken too.
         """
         self.conversations.drop(agent_id)
+        self.scheduler.calls.forget_all()
         self.directory.mark_damaged(agent_id, str(damage))
         for entry in self.lineage(agent_id):
             self.scheduler.wake(entry.id)

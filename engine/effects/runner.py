@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import signal
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -174,7 +174,7 @@ class EffectRunner:
         owned = self.owned_runs.get(agent_id)
         if pending is None:
             if owned:
-                self._set_effects(owned, {})
+                _drop_effects(owned, list(owned.effects))
                 self._set_timer(agent_id, owned, None)
                 if owned.tokens:
                     self._services.host.abandon(owned.tokens)
@@ -184,7 +184,8 @@ class EffectRunner:
             owned = self.owned_runs[agent_id] = _OwnedRun(pending.root)
             self.trees[pending.root] += 1
         self._set_caller(owned, pending)
-        effects, owned.tokens = {}, pending.tokens
+        owned.tokens = pending.tokens
+        outdated = dict.fromkeys(owned.effects if pending.replaces is None else pending.replaces)
         for spec in pending.effects:
             known = owned.effects.get(spec.intent)
             running = known or self._create(spec)
@@ -194,8 +195,9 @@ class EffectRunner:
                 running.cancel()
             elif not known and not (self._draining and _stop_for_closing(running)):
                 running.start(owned.caller, self._services.telemetry)
-            effects[spec.intent] = owned.effects[spec.intent] = running
-        self._set_effects(owned, effects)
+            owned.effects[spec.intent] = running
+            outdated.pop(spec.intent, None)
+        _drop_effects(owned, outdated)
         self._set_timer(agent_id, owned, None if self._draining else pending.wake_time)
 
     async def drain(self, timeout: float) -> None:
@@ -252,12 +254,6 @@ class EffectRunner:
             effect = _EFFECTS[type(spec)](spec, self._services)
         return _RunningEffect(effect, spec.intent, self._writer, sanitizer, slot)
 
-    def _set_effects(self, owned: _OwnedRun, effects: dict[Intent, _RunningEffect]) -> None:
-        for intent, running in owned.effects.items():
-            if intent not in effects:
-                running.drop()
-        owned.effects = effects
-
     def _set_timer(self, agent_id: str, owned: _OwnedRun, at: float | None) -> None:
         if owned.timer:
             if owned.timer[0] == at:
@@ -278,6 +274,12 @@ _EFFECTS: dict[type, Callable[[Any, EffectServices], Effect]] = {
     ApprovalSpec: ApprovalEffect,
     ResourceSpec: ResourceEffect,
 }
+
+
+def _drop_effects(owned: _OwnedRun, intents: Iterable[Intent]) -> None:
+    for intent in intents:
+        if running := owned.effects.pop(intent, None):
+            running.drop()
 
 
 def _stop_for_closing(running: _RunningEffect) -> bool:

@@ -256,6 +256,9 @@ class InMemoryContext:
         self._check(agent.root, preset)
         return self.model_wait
 
+    def newly_settled(self, agent):
+        return None
+
     def first_in_queue(self, holder):
         queue = [e for e in self._descendants(holder) if e.ticket and e.placeless_under == holder]
         return min(queue, key=lambda entry: entry.ticket, default=None)
