@@ -272,7 +272,8 @@ class Agent:
         return self.turn
 
     def is_run_by(self, engine: str) -> bool:
-        return self.run is not None and self.run.engine == engine and not self.suspended
+        run = self.run
+        return run is not None and run.engine == engine and self.phase.owner != "suspended"
 
     def check_not_imported(self) -> None:
         if self.imported:
@@ -286,8 +287,9 @@ class Agent:
         The state tables check the order of events. The event's fold in `_FOLDS` then checks the ids
         and counts, and updates the fields.
         """
-        phase = transition(self.route, self.phase, type(event), variant_of(event))
-        if fold := _FOLDS.get(type(event)):
+        kind = type(event)
+        phase = transition(self.route, self.phase, kind, variant_of(event))
+        if fold := _FOLDS.get(kind):
             fold(self, event)
         self.phase = phase
         self.version += 1

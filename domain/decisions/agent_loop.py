@@ -54,7 +54,10 @@ def next_wake_time(context: QueryContext, agent: Agent) -> float | None:
     """The time of the agent's next deadline or retry, at which it must be advanced again."""
     if agent.live_run.ending:
         return None
-    times = [budgets.deadline(context.lineage(agent.id))]
+    deadline = budgets.deadline(context.lineage(agent.id))
+    if agent.awaits_model:
+        return deadline
+    times = [deadline]
     is_held_up = agent.awaits_hook_or_resource or agent.phase.place == "requested"
     if (turn := agent.turn) and not is_held_up:
         times += [turn.retry_at, *[c.deadline for c in turn.watching.values() if c.deadline]]

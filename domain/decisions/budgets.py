@@ -73,8 +73,11 @@ def check_enforceable(
 
 def deadline(lineage: Sequence[AgentSummary]) -> float | None:
     """The earliest time at which a budget of the lineage runs out."""
-    deadlines = [each.deadline for each in lineage if each.deadline and _is_timed(each)]
-    return min(deadlines, default=None)
+    earliest = None
+    for each in lineage:
+        if each.deadline and _is_timed(each):
+            earliest = min(each.deadline, earliest or each.deadline)
+    return earliest
 
 
 def _is_timed(holder: AgentSummary) -> bool:

@@ -121,9 +121,9 @@ def delegate(context: DecisionContext, parent_id: str, request: Delegation) -> A
 
 def _unkeyed_id(context: QueryContext, parent: Agent, request: Delegation) -> str:
     """The id for a child without a key. Only in a branch can the usual id be taken already."""
-    usual = (ids.child_id(parent.id, ordinal) for ordinal in count(parent.children + 1))
     if not context.lineage(parent.id)[0].in_branch:
-        return next(usual)
+        return ids.child_id(parent.id, parent.children + 1)
+    usual = (ids.child_id(parent.id, ordinal) for ordinal in count(parent.children + 1))
     return next(
         each for each in chain([request.recorded_id], usual) if each and not context.find(each)
     )

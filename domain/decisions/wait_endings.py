@@ -72,11 +72,14 @@ def close_what_is_over(context: DecisionContext, agent: Agent) -> None:
     A child closes its wait in the commit that ends the child's run. If such a wait is still open
     and no descendant has a run, the child's events must be damaged.
     """
+    now, summary = context.now, context.lineage(agent.id)[0]
+    may_have_lost_a_child = agent.children and not summary.live_descendants
     for call, waits in agent.open_turn.with_waits():
-        overdue = sorted((at, each) for each, at in waits.deadlines.items() if context.now >= at)
-        for wait in filter(None, [waits.find_open(each) for _, each in overdue]):
-            close(context, OpenWait(agent, call, wait), "elapsed")
-        if not context.lineage(agent.id)[0].live_descendants:
+        if waits.deadlines and min(waits.deadlines.values()) <= now:
+            overdue = sorted((at, each) for each, at in waits.deadlines.items() if now >= at)
+            for wait in filter(None, [waits.find_open(each) for _, each in overdue]):
+                close(context, OpenWait(agent, call, wait), "elapsed")
+        if may_have_lost_a_child:
             for wait in (each for each in waits.all_open() if each.kind == "child"):
                 error = f"the record of agent {wait.subject} is damaged"
                 close(context, OpenWait(agent, call, wait), "returned", error=error)

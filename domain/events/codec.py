@@ -119,11 +119,15 @@ def encode_body(event: DomainEvent) -> bytes:
     """
     try:
         body = event.__pydantic_serializer__.to_json(event, warnings=False)
-        # Most events are given only text and small integers, which JSON gives back unchanged, as
-        # it does the fields' defaults.
-        given = map(vars(event).__getitem__, event.__pydantic_fields_set__)
-        if len(body) <= LONGEST_INTEGER and _SCALARS.issuperset(map(type, given)):
-            return body
+        # Most events are given only text, small integers and empty tuples, which JSON gives back
+        # unchanged, as it does the fields' defaults.
+        if len(body) <= LONGEST_INTEGER:
+            fields = event.__dict__
+            for name in event.__pydantic_fields_set__:
+                if type(value := fields[name]) not in _SCALARS and value != ():
+                    break
+            else:
+                return body
         read_back = _DECODERS[event.type][1](body)
     except ValidationError as error:
         raise Unstorable(f"{event.type} cannot be stored: {explain(error)}") from None
@@ -139,18 +143,31 @@ def encode_body(event: DomainEvent) -> bytes:
 
 def encode_row(record: Record, body: bytes, salt: str, previous: str) -> Row:
     """Makes the record's row and sets the record's hash. `previous` is the stream's last hash."""
-    event = record.event
+    stream, version, kind = record.stream, record.version, record.event.type
     salted = b'{"salt":"%b"%b' % (salt.encode(), b"}" if body == b"{}" else b"," + body[1:])
-    commit = record.commit.replace("-", f"-r{record.rules}-", 1)
-    envelope = (
-        f'{{"root":"{record.root}","schema":{record.schema},"time":"{record.time}",'
-        f'"commit":"{commit}","last":{"true" if record.last else "false"},'
-        f'"cause":"{record.cause}"'
+    envelope = _envelope_text(
+        record.root,
+        record.schema,
+        record.time,
+        record.commit,
+        record.rules,
+        record.last,
+        record.cause,
     )
-    digest = sha256(salted).hexdigest()
-    record.hash = _link(previous, record.stream, record.version, event.type, envelope, digest)
-    state = b"".join((envelope.encode(), _HASH, record.hash.encode(), _DATA, salted, b"}"))
-    return Row(record.position, record.stream, record.version, event.type, state)
+    record.hash = _link(previous, stream, version, kind, envelope, sha256(salted).hexdigest())
+    state = b'%b,"hash":"%b","data":%b}' % (envelope.encode(), record.hash.encode(), salted)
+    return Row(record.position, stream, version, kind, state)
+
+
+@lru_cache(maxsize=16)
+def _envelope_text(
+    root: str, schema: int, time: str, commit: str, rules: int, last: bool, cause: str
+) -> str:
+    stored = commit.replace("-", f"-r{rules}-", 1)
+    return (
+        f'{{"root":"{root}","schema":{schema},"time":"{time}","commit":"{stored}",'
+        f'"last":{"true" if last else "false"},"cause":"{cause}"'
+    )
 
 
 def decode_row(row: Row, previous: str | None = None) -> Record:

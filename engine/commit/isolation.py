@@ -74,7 +74,9 @@ class FaultIsolation:
         self._giving_up: dict[str, list[_Step]] = {}
         self._reasons_in_tree: dict[str, list[str]] = {}
 
-    def guarded(self, unit: "UnitOfWork", entry: Entry, decision: Callable[[], T]) -> T | None:
+    def guarded(
+        self, unit: "UnitOfWork", entry: Entry, decision: Callable[["UnitOfWork", Agent], T]
+    ) -> T | None:
         """Makes a decision for one agent, or returns None if the agent must be left alone."""
         if entry.id in self._giving_up or entry.id in self.set_aside:
             return None
@@ -82,7 +84,9 @@ class FaultIsolation:
         ask_on_behalf_of(entry.id)
         try:
             if entry.root not in self.postponed:
-                return self.slow.decide(entry.id, decision)
+                if not self.slow.is_retrying:
+                    return decision(unit, unit.agent(entry.id))
+                return self.slow.timed(entry.id, lambda: decision(unit, unit.agent(entry.id)))
         except NotReady as not_ready:
             self.postponed[entry.root] = not_ready
             if unit.emitted > emitted:

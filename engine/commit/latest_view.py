@@ -326,7 +326,7 @@ class LatestView(StoreView):
 
     def _forget_indexed_events(self) -> None:
         self._indexed.clear()
-        self._confined.clear()
+        self._presets.clear()
 
     def _forget_erased_tree(self, root: str) -> None:
         """Drops a tree, and also what never changes unless its tree is erased."""

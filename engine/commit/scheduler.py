@@ -10,6 +10,11 @@ from .store_view import StoreView
 
 # After another engine has written one of these events, a run may be waiting for this engine.
 _MAY_NEED_AN_OWNER = (e.RunSuspended, e.RunHalted, e.ApprovalAnswered)
+# The events for which `note_event` does more than to wake their own agent.
+_CONCERNS_OTHERS = frozenset(
+    {e.RunEnded, e.RunReleased, e.RunWoken, e.RunStarted, e.PlaceTaken}
+    | {e.MessageAccepted, e.TreeErased, e.BudgetSet}
+)
 
 
 class Scheduler:
@@ -59,6 +64,8 @@ class Scheduler:
         event, stream = record.event, record.stream
         self.woken[stream] = self.touched[stream] = None
         self.calls.note_event(stream, event)
+        if type(event) not in _CONCERNS_OTHERS:
+            return
         if type(event) is e.RunEnded:
             self.ended.append(stream)
             lineage = [entry.id for entry in view.lineage(stream)]

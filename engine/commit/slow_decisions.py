@@ -22,14 +22,15 @@ class SlowDecisions:
     """The commands and agents whose decisions have been slow since the last commit."""
 
     def __init__(self) -> None:
-        self._is_retrying = False
+        self.is_retrying = False
         self._slow_now: set[Hashable] = set()
         self._failed_attempts: Counter[Hashable] = Counter()
 
-    def decide(self, subject: Hashable, decision: Callable[[], T]) -> T:
-        """Makes a decision for a command or an agent, or raises if that has proved too slow."""
-        if not self._is_retrying:  # Reading the CPU clock is too costly to do all the time.
-            return decision()
+    def timed(self, subject: Hashable, decision: Callable[[], T]) -> T:
+        """Makes a decision for a command or an agent, or raises if that has proved too slow.
+
+        Reading the CPU clock is too costly to do all the time, so call this only if `is_retrying`.
+        """
         if self._failed_attempts[subject] >= SLOW_RETRIES:
             raise InternalError(f"it took more than {SLOW_SECONDS:g} s, too long to commit")
         began = time.thread_time()
@@ -40,11 +41,11 @@ class SlowDecisions:
                 self._slow_now.add(subject)
 
     def store_failed(self) -> None:
-        self._is_retrying = True
+        self.is_retrying = True
         self._failed_attempts.update(self._slow_now)
         self._slow_now.clear()
 
     def committed(self) -> None:
-        self._is_retrying = False
+        self.is_retrying = False
         self._failed_attempts.clear()
         self._slow_now.clear()

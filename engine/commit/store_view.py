@@ -48,8 +48,8 @@ class StoreView:
         self._liveness = ports.liveness
         self._agents: dict[str, Agent] = {}
         self._indexed: dict[tuple[str, str], e.DomainEvent] = {}
-        # By a branch's root, the version at which it was branched, and a preset's id.
-        self._confined: dict[tuple[str, int, str], Preset] = {}
+        # By a root, the version at which it was branched or else 0, and a preset's id.
+        self._presets: dict[tuple[str, int, str], Preset] = {}
 
     def alive(self) -> frozenset[str]:
         """The ids of the engines that are alive, this engine included."""
@@ -120,15 +120,16 @@ class StoreView:
 
     def preset(self, root: str, preset_id: str) -> Preset:
         """The stored preset. In a branch, a preset of the source is confined to the branch."""
-        stored = self.indexed_event(root, index_keys.preset(preset_id))
-        if type(stored) is not e.PresetStored:
-            raise Damaged(f"preset {preset_id} is missing from the events of root {root}")
-        if not (branched_at := self.directory.get(root).branched_at):
-            return stored.preset
-        if (preset := self._confined.get((root, branched_at, preset_id))) is None:
-            origin = origin_of(self, root)
-            preset = confined(stored.preset, origin.terms, origin.settings)
-            self._confined[root, branched_at, preset_id] = preset
+        key = root, self.directory.get(root).branched_at, preset_id
+        if (preset := self._presets.get(key)) is None:
+            stored = self.indexed_event(root, index_keys.preset(preset_id))
+            if type(stored) is not e.PresetStored:
+                raise Damaged(f"preset {preset_id} is missing from the events of root {root}")
+            preset = stored.preset
+            if key[1]:
+                origin = origin_of(self, root)
+                preset = confined(preset, origin.terms, origin.settings)
+            self._presets[key] = preset
         return preset
 
     def _load(self, entry: Entry) -> Agent:

@@ -202,7 +202,9 @@ class Committer:
         ask_on_behalf_of(job)
         unit.scheduler.caller = job.caller
         try:
-            return self.isolation.slow.decide(job, partial(unit.decide, job.cause, job.command))
+            if not self.isolation.slow.is_retrying:
+                return unit.decide(job.cause, job.command)
+            return self.isolation.slow.timed(job, partial(unit.decide, job.cause, job.command))
         except BaseException as error:
             is_untouched = unit.emitted == emitted
             # The command met an agent that a newer version wrote. The other commands can go on.

@@ -261,19 +261,21 @@ class UnitOfWork(LatestView):
         self.emitted += 1  # From here on, an exception leaves the caches half changed.
         agent.apply(event)
         root, stream = agent.root, agent.id
+        schema, rules = event.schema_version, self.rules.version
+        # The position, the commit, `last` and the hash are set when the record is written.
         record = Record(
-            position=0,
-            root=root,
-            stream=stream,
-            version=agent.version,
-            time=self._time,
-            commit="",
-            last=False,
-            cause=self._cause,
-            hash="",
-            event=event,
-            schema=event.schema_version,
-            rules=self.rules.version,
+            0,
+            root,
+            stream,
+            agent.version,
+            self._time,
+            "",
+            False,
+            self._cause,
+            "",
+            event,
+            schema,
+            rules,
         )
         self._unwritten.setdefault(root, []).append((record, body))
         self.directory.apply(record)
@@ -301,7 +303,7 @@ class UnitOfWork(LatestView):
         Returns None if the agent is damaged, or if `FaultIsolation` says to leave the agent alone.
         """
         try:
-            return self.isolation.guarded(self, entry, lambda: action(self, self.agent(entry.id)))
+            return self.isolation.guarded(self, entry, action)
         except Damaged as damage:
             self._quarantine(entry.id, damage)
             return None

@@ -8,7 +8,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextvars import ContextVar
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from ...domain.aggregates.waits import Closing
@@ -62,7 +62,7 @@ class ToolWaits:
         self._intent, self._root, self._slot = intent, root, slot
         self._writer, self._services = writer, services
         self._loop = asyncio.get_running_loop()
-        self.keys, self._order = WaitKeys(), ResultOrder(self._only_waits)
+        self.keys = WaitKeys()
         # The keys whose waits the tool is in now, and those that it has given up in this attempt.
         self._wanted, self._withdrawn = Counter[str](), set[str]()
         # The version at which each wait has closed, and the tasks that are blocked in each wait.
@@ -73,6 +73,11 @@ class ToolWaits:
         self._staying_awake = 0
         self._timer: asyncio.TimerHandle | None = None
         self._rest_seconds, self._has_moved, self._is_over = REST_SECONDS, False, False
+
+    @cached_property
+    def _order(self) -> ResultOrder:
+        """This is made only for a tool that waits, because its reference cycle burdens the GC."""
+        return ResultOrder(self._only_waits)
 
     # What the tool asks for.
 
@@ -111,6 +116,8 @@ class ToolWaits:
 
     def note_closings(self, closings: Sequence[Closing], length: int) -> None:
         """Lets the tasks go on whose waits are among the call's first `length` closings."""
+        if not length:
+            return
         self._order.expect(closings, length)
         for wait_id, version, _ in closings[len(self._closed_at) : length]:
             self._closed_at[wait_id] = version
@@ -141,7 +148,8 @@ class ToolWaits:
         self._is_over = True
         if self._timer:
             self._timer.cancel()
-        self._order.cancel()
+        if "_order" in vars(self):
+            self._order.cancel()
         for future in self._take_blocked():
             future.cancel()
 

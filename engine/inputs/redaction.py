@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 from ...domain.values.messages import REDACTED
 
@@ -92,18 +93,13 @@ class Redactor:
 
         The password of a URL is kept if `is_public` accepts the text `://user:password@`.
         """
-
-        def without_password(login: re.Match[str]) -> str:
-            is_kept = _NOT_A_PASSWORD.fullmatch(login[2]) or (is_public and is_public(login[0]))
-            return login[0] if is_kept else f"{login[1]}{REDACTED}@"
-
         for secret in self._secrets:
             text = text.replace(secret, REDACTED)
         for literal, shape in self._shapes:
             if literal in text:
                 text = shape.sub(_replacement, text)
         if self._shapes and "://" in text:
-            text = _URL_PASSWORD.sub(without_password, text)
+            text = _URL_PASSWORD.sub(partial(_without_password, is_public), text)
         return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
     def stable_length(self, text: str) -> int:
@@ -125,6 +121,11 @@ class Redactor:
                 while (earlier := _start_of_overlap(text, end, start)) < end:
                     end = earlier
         return end
+
+
+def _without_password(is_public: Callable[[str], bool] | None, login: re.Match[str]) -> str:
+    is_kept = _NOT_A_PASSWORD.fullmatch(login[2]) or (is_public and is_public(login[0]))
+    return login[0] if is_kept else f"{login[1]}{REDACTED}@"
 
 
 def _replacement(match: re.Match[str]) -> str:

@@ -95,7 +95,7 @@ class Recoverer:
     @contextmanager
     def awaiting(self, root: str, agent_id: str) -> Iterator[None]:
         """Includes the tree in the sweeps for as long as a caller waits on this agent."""
-        waits = self._awaited.setdefault(root, Counter())
+        waits = self._awaited.get(root) or self._awaited.setdefault(root, Counter())
         waits[agent_id] += 1
         try:
             yield

@@ -26,6 +26,11 @@ History = Callable[[str, int, int], Iterable[e.DomainEvent]]
 # The estimated size of an image or a document, used until the model reports a token count.
 MEDIA_TOKENS = 1_500
 
+# These common events are passed over at once.
+_LEAVES_IT_UNCHANGED = frozenset(
+    {e.AgentSpawned, e.AgentDescribed, e.ChildAdded, e.RunStarted, e.RunEnded, e.TurnEnded}
+    | {e.ModelRequested, e.ToolStarted}
+)
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
@@ -70,6 +75,8 @@ class Conversation:
 
     def apply(self, event: e.DomainEvent) -> None:
         self.version += 1
+        if type(event) in _LEAVES_IT_UNCHANGED:
+            return
         if type(event) is e.MessageAccepted:
             self._unread[event.id] = event
         elif type(event) is e.TurnStarted or type(event) is e.MessageRead:

@@ -76,7 +76,7 @@ class Directory:
         """Returns the agent's entry, followed by its ancestors' entries up to the root."""
         lineage = [entry := self.get(agent_id)]
         while entry.parent:
-            lineage.append(entry := self.get(entry.parent))
+            lineage.append(entry := self._cached.get(entry.parent) or self.get(entry.parent))
         return lineage
 
     def page(self, selection: Selection) -> list[Entry]:
@@ -103,7 +103,7 @@ class Directory:
 
     def apply(self, record: Record) -> Entry:
         """Applies an event to the entries and bookmarks, and returns its agent's entry."""
-        event = record.event
+        event, kind = record.event, type(record.event)
         entry = self._cached.get(record.stream) or self._entry_for(record)
         entry.version, entry.hash = record.version, record.hash
         self._changed[entry.id] = entry
@@ -112,14 +112,15 @@ class Directory:
         if type(event) is e.PresetStored and record.cause == "open":
             self._set_metadata(entry, event.preset.metadata)
             entry.project = entry.project or event.preset.workspace
-        elif type(event) is e.RunStarted and entry.route in e.BACKGROUND and not entry.run:
+        elif kind is e.RunStarted and entry.route in e.BACKGROUND and not entry.run:
             entry.run_began = datetime.fromisoformat(record.time).timestamp()
-        if fold := _FOLDS.get(type(event)):
+        if fold := _FOLDS.get(kind):
             fold(self, entry, event)
-        if entry.due and type(event) in _ENDS_A_REST:
+        if entry.due and kind in _ENDS_A_REST:
             entry.due = 0
-        for name in index_keys.keys_of(event):
-            self._bookmarks[entry.id, name] = record.version
+        if kind in index_keys.INDEXED:
+            for name in index_keys.keys_of(event):
+                self._bookmarks[entry.id, name] = record.version
         return entry
 
     def set_hash(self, agent_id: str, hash_: str) -> None:
@@ -200,8 +201,8 @@ class Directory:
     def _set_times(self, entry: Entry, record: Record) -> None:
         """Dates the agent and its root. An import may write an earlier event after a later one."""
         entry.started_at = entry.started_at or record.time
-        for dated in filter(None, (entry, self.find(entry.root))):
-            if dated.updated_at < record.time:
+        for dated in (entry, self._cached.get(entry.root) or self.find(entry.root)):
+            if dated and dated.updated_at < record.time:
                 dated.updated_at, self._changed[dated.id] = record.time, dated
 
     def _set_metadata(self, root: Entry, metadata: JsonObject) -> None:
