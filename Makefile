@@ -49,6 +49,8 @@ lint: .venv/dev install
 
 bench: .venv/bench install
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/engines.py
+	$(BIN)/python benchmarks/parallel_calls.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/waits.py

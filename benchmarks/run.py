@@ -24,9 +24,11 @@ HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "tests"))
 
 from support.postgres import Cluster  # noqa: E402
+from support.proxy import Proxy  # noqa: E402
 
 SYSTEMS = {"retinue": "Retinue", "dbos": "DBOS", "langgraph": "LangGraph", "sqlite": "Raw inserts"}
 PEERS = ("dbos", "langgraph")
+LEAD = "**Retinue / faster peer**"
 STORES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 MEASURE = "import sys, with_{} as it; print(it.measure(sys.argv[1], *map(int, sys.argv[2:])))"
 TABLE_BYTES = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
@@ -39,6 +41,8 @@ class Case:
     children: int
     concurrency: int
     jitter: bool = False
+    # The milliseconds that a proxy adds to each round trip to PostgreSQL.
+    round_trip: int = 0
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,11 @@ def main() -> None:
         )
         if system != "sqlite" or (store, jitter) == ("sqlite", False)
     ]
+    distant = [
+        Case(system, "postgres", options.children, max(options.concurrency), round_trip=round_trip)
+        for round_trip, system in product(options.round_trips, options.systems)
+        if system != "sqlite" and "postgres" in options.stores
+    ]
     scaled = [
         Case("retinue", "sqlite", options.children * factor, max(options.concurrency))
         for factor in (1, workload.SCALE)
@@ -72,10 +81,14 @@ def main() -> None:
             stack.enter_context(cluster)
             with psycopg.connect(cluster.new_database()) as connection:
                 versions.append(f"PostgreSQL {connection.info.parameter_status('server_version')}")
-        figures = measure_in_rounds(list(dict.fromkeys(compared + scaled)), options.rounds, cluster)
+        cases = list(dict.fromkeys(compared + distant + scaled))
+        figures = measure_in_rounds(cases, options.rounds, cluster)
 
     print(f"Delegations a second: {options.children:,} children, median of {options.rounds}.\n")
     print_comparison({case: figures[case] for case in compared}, options.concurrency)
+    if distant:
+        print(f"PostgreSQL, {distant[0].concurrency} at a time, by the time of a round trip.\n")
+        print_round_trips({case: figures[case] for case in distant}, options.round_trips)
     if scaled:
         print(f"Retinue on SQLite, {scaled[0].concurrency} at a time.\n")
         print_table(
@@ -92,6 +105,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--stores", nargs="+", choices=STORES, default=list(STORES))
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
     parser.add_argument("--concurrency", nargs="+", type=positive, default=workload.CONCURRENCIES)
+    parser.add_argument(
+        "--round-trips", nargs="+", type=int, default=workload.ROUND_TRIPS_MS, metavar="MS"
+    )
     options = parser.parse_args()
     if "postgres" in options.stores and not Cluster.available():
         parser.error("PostgreSQL is not installed: install it, or pass --stores sqlite")
@@ -111,7 +127,7 @@ def measure_in_rounds(cases: list[Case], rounds: int, cluster: Cluster) -> dict[
     """
     samples = defaultdict(list)
     for number, case in product(range(1, rounds + 1), cases):
-        with fresh_store(case.store, cluster) as store:
+        with fresh_store(case.store, cluster, case.round_trip) as store:
             sample = measure(case, store)
         samples[case].append(sample)
         print(f"Round {number}: {case}: {1 / sample.seconds:,.0f} a second", file=sys.stderr)
@@ -122,8 +138,11 @@ def measure_in_rounds(cases: list[Case], rounds: int, cluster: Cluster) -> dict[
 
 
 @contextmanager
-def fresh_store(kind: str, cluster: Cluster) -> Iterator[str]:
-    if kind == "postgres":
+def fresh_store(kind: str, cluster: Cluster, round_trip: int = 0) -> Iterator[str]:
+    if kind == "postgres" and round_trip:
+        with Proxy(cluster.new_database(), round_trip / 1000) as proxy:
+            yield proxy.url
+    elif kind == "postgres":
         yield cluster.new_database()
     else:
         with TemporaryDirectory(prefix="retinue-benchmark-") as folder:
@@ -168,13 +187,27 @@ def print_comparison(figures: dict[Case, Figures], concurrencies: Sequence[int])
                 rows.append(
                     [name, store_name, *cells, f"{median(f.stored_bytes for f in row):,.0f}"]
                 )
-        peers = [rates[peer] for peer in PEERS if peer in rates]
-        if peers and "retinue" in rates:
-            columns = zip(rates["retinue"], *peers, strict=True)
-            ratios = (f"**{ours / max(theirs):.1f}x**" for ours, *theirs in columns)
-            rows.append(["**Retinue / faster peer**", store_name, *ratios, ""])
+        if ratios := leads(rates):
+            rows.append([LEAD, store_name, *ratios, ""])
     heading = [*(f"{n} at a time" for n in concurrencies), f"{max(concurrencies)}, with jitter"]
     print_table(["System", "Store", *heading, "Bytes each"], rows)
+
+
+def print_round_trips(figures: dict[Case, Figures], round_trips: Sequence[int]) -> None:
+    rates = defaultdict(list)
+    for case, measured in figures.items():
+        rates[case.system].append(1 / measured.seconds)
+    rows = [[SYSTEMS[name], *(f"{rate:,.0f}" for rate in row)] for name, row in rates.items()]
+    if ratios := leads(rates):
+        rows.append([LEAD, *ratios])
+    print_table(["System", *(f"{each} ms" for each in round_trips)], rows)
+
+
+def leads(rates: dict[str, list[float]]) -> list[str]:
+    """Divides each of Retinue's rates by that of the faster peer, if both were measured."""
+    peers = [rates[peer] for peer in PEERS if peer in rates]
+    columns = zip(rates["retinue"], *peers, strict=True) if peers and "retinue" in rates else ()
+    return [f"**{ours / max(theirs):.1f}x**" for ours, *theirs in columns]
 
 
 def print_table(heading: list[str], rows: Iterable[list[str]]) -> None:

@@ -1,6 +1,7 @@
 """Runs the workload on Retinue, through its public API and with no feature turned off."""
 
 import asyncio
+from contextlib import AbstractAsyncContextManager
 from time import perf_counter
 
 import workload
@@ -25,23 +26,35 @@ async def respond_slowly(request: Request) -> object:
     return respond(request)
 
 
-async def delegate_all(
-    store: str, children: int, concurrency: int, placement: str = "local"
-) -> float:
-    answers, remaining = [""] * children, iter(range(children))
+def open_engine(store: str) -> AbstractAsyncContextManager[retinue.Engine]:
     model = ScriptedModel(respond_slowly if workload.jitters() else respond)
-    async with retinue.open(store, model=model, tools=[look_up]) as engine:
-        lead = await engine.root("lead", placement=placement)
+    return retinue.open(store, model=model, tools=[look_up])
 
-        async def delegate_some() -> None:
-            for child in remaining:
-                answers[child] = (await lead.delegate(workload.prompt(child))).output
 
-        started = perf_counter()
-        await asyncio.gather(*(delegate_some() for _ in range(concurrency)))
-        seconds = perf_counter() - started
+async def delegate_from(
+    lead: retinue.Root, children: int, concurrency: int, *, keyed: bool = False
+) -> float:
+    """Runs the workload below a root, and returns the seconds that it took."""
+    answers, remaining = [""] * children, iter(range(children))
+
+    async def delegate_some() -> None:
+        for child in remaining:
+            key = str(child) if keyed else None
+            answers[child] = (await lead.delegate(workload.prompt(child), key=key)).output
+
+    started = perf_counter()
+    await asyncio.gather(*(delegate_some() for _ in range(concurrency)))
+    seconds = perf_counter() - started
     workload.check(answers, children)
     return seconds
+
+
+async def delegate_all(
+    store: str, children: int, concurrency: int, placement: str = "local", *, keyed: bool = False
+) -> float:
+    async with open_engine(store) as engine:
+        lead = await engine.root("lead", placement=placement)
+        return await delegate_from(lead, children, concurrency, keyed=keyed)
 
 
 def measure(store: str, children: int, concurrency: int) -> float:

@@ -14,6 +14,7 @@ from hashlib import shake_128
 CHILDREN = 500
 SCALE = 10  # Retinue is also measured with this many times as many children.
 CONCURRENCIES = (1, 50)
+ROUND_TRIPS_MS = (0, 5, 20)
 # In the case with jitter, each model step takes between 0 and this many milliseconds.
 JITTER_MS = 10
 

@@ -1,4 +1,4 @@
-"""A TCP proxy in front of a test's own PostgreSQL server, which can make that server go silent."""
+"""A TCP proxy in front of a test's own PostgreSQL server, to make that server slow or silent."""
 
 import asyncio
 from contextlib import suppress
@@ -9,10 +9,13 @@ from urllib.parse import urlsplit
 class Proxy:
     """Forwards connections to the server of a `postgresql://` URL during a `with` block.
 
-    `url` leads to the same database through the proxy.
+    `url` leads to the same database through the proxy. All that a client sends arrives
+    `round_trip` seconds late. `round_trips` counts how often a client has sent something after an
+    answer from the server.
     """
 
-    def __init__(self, url):
+    def __init__(self, url, round_trip=0.0):
+        self._round_trip, self.round_trips = round_trip, 0
         self._target = urlsplit(url)
         self._loop = asyncio.new_event_loop()
         self._thread = Thread(target=self._loop.run_forever, daemon=True)
@@ -51,11 +54,21 @@ class Proxy:
         if self.is_down:
             self._silenced.add(connection)
 
-        async def forward(reader, writer):
+        last_writer = None
+
+        async def forward(reader, writer, delay):
+            nonlocal last_writer
             with suppress(OSError):
                 while data := await reader.read(65536):
-                    if connection not in self._silenced:
+                    self.round_trips += writer is to_server and last_writer is not to_server
+                    last_writer = writer
+                    if connection in self._silenced:
+                        continue
+                    if delay:
+                        self._loop.call_later(delay, writer.write, data)
+                    else:
                         writer.write(data)
+            await asyncio.sleep(delay)
             # A silent server does not even say that it has hung up.
             if writer is not to_client or connection not in self._silenced:
                 writer.close()
@@ -67,7 +80,8 @@ class Proxy:
                     self._target.hostname, self._target.port
                 )
                 await asyncio.gather(
-                    forward(from_client, to_server), forward(from_server, to_client)
+                    forward(from_client, to_server, self._round_trip),
+                    forward(from_server, to_client, 0),
                 )
         finally:
             self._connections.discard(connection)
