@@ -49,7 +49,7 @@ class LogSpan(NamedTuple):
 
 
 class TreeChange(NamedTuple):
-    """Some events that a tree has gained, from the position `first` to the position `last`.
+    """Some events that a tree has gained, none of them before the position `first`.
 
     If `type` is set, the events have that type, and `owner` is the present `EntryRow.owner` of
     their agents. Only the `NOTABLE_TYPES` are told apart.
@@ -59,7 +59,6 @@ class TreeChange(NamedTuple):
     type: str | None
     owner: str | None
     first: int
-    last: int
 
 
 class LockRequest(NamedTuple):
@@ -148,8 +147,8 @@ class Store(ProjectionStore, Protocol):
     def peek(self, span: LogSpan) -> list[TreeChange]:
         """Does as `changes` between two write transactions, and waits for no lock or read."""
 
-    def tree_rows(self, roots: Sequence[str], span: LogSpan, limit: int) -> list[tuple[str, Row]]:
-        """The first rows of these trees in a span of the log, each with its root's id."""
+    def tree_rows(self, roots: Sequence[str], span: LogSpan, limit: int) -> list[Row]:
+        """The first rows of these trees in a span of the log."""
 
     def shared_rows(self, now: float, *, declares: bool) -> tuple[float, dict[str, bytes]]:
         """The database's time, and the state of each `SharedRow` that has not expired by then.

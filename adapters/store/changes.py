@@ -1,48 +1,53 @@
-"""Builds the SQL with which an engine learns what other engines have added to the log.
+"""The queries with which an engine learns what other engines have added to the log.
 
-An event's tree is looked up in the directory, so the database reads the body of no other event.
+An event's root is at a fixed place in its `state`, so the database need not parse any event.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from ...engine.store_port import NOTABLE_TYPES, LogSpan
+from ...domain.events.codec import ROOT_AT
+from ...domain.ids import ID_BYTES
+from ...engine.store_port import NOTABLE_TYPES, LogSpan, TreeChange
 from .database import Database, Sql
 
-_NOTABLE = ", ".join(f"'{each}'" for each in NOTABLE_TYPES)
-# An erased tree has no entries, and its last event is in the stream of its root.
-_ROOT = "coalesce((SELECT root FROM retinue_agents WHERE id = originator_id), originator_id)"
+_ROOT = f"substr(state, {ROOT_AT + 1}, {2 * ID_BYTES})"
+_IS_NOTABLE = f"topic IN ({', '.join(map(repr, NOTABLE_TYPES))})"
 _OWNER = "(SELECT owner FROM retinue_agents WHERE id = originator_id)"
 
 
 def changes_query(database: Database, span: LogSpan) -> Sql:
-    """The query whose rows are the `TreeChange`s of a span of the log."""
-    position, (within, bounds) = database.position_column, _within(database, span)
-    by_stream = (
-        f"SELECT originator_id, CASE WHEN topic IN ({_NOTABLE}) THEN topic END AS notable,"
-        f" min({position}) AS earliest, max({position}) AS latest"
-        f" FROM {database.events_table} WHERE {within} GROUP BY 1, 2"
-    )
+    """The query whose rows `as_changes` takes."""
+    position = database.position_column
     query = (
-        f"SELECT {_ROOT}, notable, CASE WHEN notable IS NOT NULL THEN {_OWNER} END,"
-        f" min(earliest), max(latest) FROM ({by_stream}) by_stream GROUP BY 1, 2, 3"
+        f"SELECT DISTINCT {_ROOT}, CASE WHEN {_IS_NOTABLE} THEN topic END,"
+        f" CASE WHEN {_IS_NOTABLE} THEN {_OWNER} END, {position} >= ?"
+        f" FROM {database.events_table}"
+        f" WHERE {position} > ? AND {position} <= ? AND NOT ({position} >= ? AND {position} < ?)"
     )
-    return query, bounds
+    return query, [span.own.stop, span.after, span.until, span.own.start, span.own.stop]
+
+
+def as_changes(rows: Iterable[Any], span: LogSpan) -> list[TreeChange]:
+    first, past_own = span.after + 1, max(span.after + 1, span.own.stop)
+    return [
+        TreeChange(_as_id(root), kind, owner, past_own if is_past_own else first)
+        for root, kind, owner, is_past_own in rows
+    ]
 
 
 def tree_rows_query(
     database: Database, columns: str, roots: Sequence[str], span: LogSpan, limit: int
 ) -> Sql:
-    """The query for the first events of some trees. Each row begins with its root's id."""
-    within, bounds = _within(database, span)
-    query = (
-        f"SELECT {_ROOT}, {columns} FROM {database.events_table}"
-        f" WHERE {within} AND {_ROOT} IN ({', '.join('?' * len(roots))})"
-        f" ORDER BY {database.position_column} LIMIT ?"
-    )
-    return query, [*bounds, *roots, limit]
-
-
-def _within(database: Database, span: LogSpan) -> Sql:
+    """The query for the first events of some trees."""
     position = database.position_column
-    condition = f"{position} > ? AND {position} <= ? AND NOT ({position} >= ? AND {position} < ?)"
-    return condition, [span.after, span.until, span.own.start, span.own.stop]
+    query = (
+        f"SELECT {columns} FROM {database.events_table} WHERE {position} > ? AND {position} <= ?"
+        f" AND {_ROOT} IN ({', '.join('?' * len(roots))}) ORDER BY {position} LIMIT ?"
+    )
+    return query, [span.after, span.until, *map(str.encode, roots), limit]
+
+
+def _as_id(root: object) -> str:
+    """A damaged row can hold anything in its root's place."""
+    return root.decode("ascii", "replace") if isinstance(root, bytes) else str(root)

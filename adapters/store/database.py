@@ -54,11 +54,10 @@ class Stopwatch:
 class Changes(Protocol):
     """A way to wait until another engine may have committed to the log."""
 
-    def wait(self, unless: int, *, is_quiet: bool) -> int | None:
+    def wait(self, unless: int, *, seconds_apart: float) -> int | None:
         """Waits briefly for a commit, and never raises.
 
-        `is_quiet` says that no recent commit concerned the engine, so the log may be looked at less
-        often.
+        The caller wants to hear of commits no more often than `seconds_apart`.
 
         Returns the log's last position if the database announced it. Otherwise returns None, and
         the caller should query the position. The wait ends at once if the file descriptor `unless`

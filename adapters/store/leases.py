@@ -67,6 +67,8 @@ RENEWALS_PER_LEASE = 5
 RETRY_SECONDS = 0.25
 # The log counts as quiet when nothing has been committed for this long.
 QUIET_SECONDS = 3.0
+# An engine looks this rarely at a log that is quiet, or that grows without concerning it.
+QUIET_LOOK_SECONDS, BYSTANDER_LOOK_SECONDS = 0.1, 0.15
 
 
 class _Lease(NamedTuple):
@@ -222,8 +224,11 @@ class _LeaseThread:
         self._changes.close()
 
     def _renew_and_watch(self) -> None:
-        is_quiet = self._is_bystander() or time.monotonic() - self._changed_at > QUIET_SECONDS
-        position = self._changes.wait(unless=self._wake_receiver.fileno(), is_quiet=is_quiet)
+        if time.monotonic() - self._changed_at > QUIET_SECONDS:
+            apart = QUIET_LOOK_SECONDS
+        else:
+            apart = BYSTANDER_LOOK_SECONDS if self._is_bystander() else 0
+        position = self._changes.wait(unless=self._wake_receiver.fileno(), seconds_apart=apart)
         if self._stopping.is_set():
             return
         try:
@@ -231,8 +236,7 @@ class _LeaseThread:
                 self._renew()
                 self._renewed_at = _Moment.now()
             if position is None:
-                with self._store.reading():
-                    position = self._store.head()
+                position = self._store.poll_head()
         except StoreUnavailable:
             position = None
             self._stopping.wait(RETRY_SECONDS)

@@ -12,8 +12,6 @@ CHANNEL = "retinue"
 # The longest wait before the caller queries the log itself. Polling is still needed, because a
 # notification can be missed, and a connection pooler may forward no notifications at all.
 POLL_SECONDS = 0.5
-# While the commits do not concern the engine, it hears of them at most this often.
-QUIET_SECONDS = 0.05
 
 
 class Listener:
@@ -28,13 +26,13 @@ class Listener:
         self._connection: psycopg.Connection[Any] | None = None
         self._heard_at = 0.0
 
-    def wait(self, unless: int, *, is_quiet: bool) -> int | None:
+    def wait(self, unless: int, *, seconds_apart: float) -> int | None:
         try:
             if self._connection is None:
                 self._connection = self._connect()
                 self._connection.execute(f"LISTEN {CHANNEL}")
                 return None
-            if is_quiet and (pause := self._heard_at + QUIET_SECONDS - time.monotonic()) > 0:
+            if (pause := self._heard_at + seconds_apart - time.monotonic()) > 0:
                 _wait_until_readable(unless, seconds=pause)
             _wait_until_readable(unless, self._connection.fileno())
             payloads = (

@@ -18,9 +18,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from ...domain.events.codec import Row
-from ...engine.store_port import LockAnswer, LockRequest, SharedRow, TreeChange
+from ...engine.store_port import LockAnswer, LockRequest, SharedRow
 from ...projections.tables import Bookmark, EntryRow
-from .changes import changes_query
+from .changes import as_changes, changes_query
 from .database import Sql
 from .postgres import Postgres, as_table
 from .postgres_functions import lock_key
@@ -57,7 +57,7 @@ class PostgresStore(SqlStore):
         with self._transaction(self._writer, write=True, shares=True, queries=queries) as (_, rows):
             self._unsent, self.moved_up = [], 0
             try:
-                yield _answer(*rows)
+                yield _answer(request, *rows)
                 if unsent := self._unsent:
                     table, columns = as_table(unsent)
                     append = _APPEND.format(table), [unsent[0].position, *columns]
@@ -66,7 +66,7 @@ class PostgresStore(SqlStore):
                 self._unsent = None
 
     def lock_trees(self, request: LockRequest) -> LockAnswer:
-        return _answer(*self._postgres.execute_together(*self._queries(request)))
+        return _answer(request, *self._postgres.execute_together(*self._queries(request)))
 
     def append(self, rows: Sequence[Row]) -> None:
         if self._unsent is None:
@@ -121,6 +121,7 @@ class PostgresStore(SqlStore):
 
 
 def _answer(
+    request: LockRequest,
     locks: list[Any],
     head: list[Any],
     changes: list[Any],
@@ -131,7 +132,7 @@ def _answer(
         [name for name, is_taken in locks if is_taken],
         [name for name, is_taken in locks if not is_taken],
         head[0][0],
-        [TreeChange(*row) for row in changes],
+        as_changes(changes, request.span),
         [EntryRow(*row) for row in entries],
         [Bookmark(*row) for row in bookmarks],
     )

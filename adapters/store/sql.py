@@ -37,7 +37,7 @@ from ...projections.layouts import projections_version
 from ...projections.rebuild import rebuild
 from ...projections.tables import Bookmark, EntryRow, MetadataRow, RootSelection, Selection
 from .cache_folder import remove_cache
-from .changes import changes_query, tree_rows_query
+from .changes import as_changes, changes_query, tree_rows_query
 from .connections import ConnectionInUse, SharedConnection
 from .database import (
     CLOSING_SECONDS,
@@ -226,22 +226,28 @@ class SqlStore:
     def head(self) -> int:
         return self.database.recorder.max_notification_id() or 0
 
+    def poll_head(self) -> int:
+        """Does as `head` outside any transaction. It checks no version, and so costs little."""
+        with (
+            self._reader.turn() as database,
+            database.transaction(write=False, first=[(f"SELECT {self._position}", ())]) as rows,
+        ):
+            return rows[0][0][0] or 0
+
     def append(self, rows: Sequence[Row]) -> None:
         self.database.insert(f"{self.database.events_table} ({self._columns})", rows)
 
     def changes(self, span: LogSpan) -> list[TreeChange]:
-        database = self.database
-        return [TreeChange(*row) for row in database.execute(*changes_query(database, span))]
+        return as_changes(self.database.execute(*changes_query(self.database, span)), span)
 
     def peek(self, span: LogSpan) -> list[TreeChange]:
         query = changes_query(self._writer.database, span)
         with self._transaction(self._writer, write=False, queries=[query]) as (_, [rows]):
-            return [TreeChange(*row) for row in rows]
+            return as_changes(rows, span)
 
-    def tree_rows(self, roots: Sequence[str], span: LogSpan, limit: int) -> list[tuple[str, Row]]:
+    def tree_rows(self, roots: Sequence[str], span: LogSpan, limit: int) -> list[Row]:
         query = tree_rows_query(self.database, self._columns, roots, span, limit)
-        rows = self.database.execute(*query)
-        return list(zip([row[0] for row in rows], _as_rows([row[1:] for row in rows]), strict=True))
+        return _as_rows(self.database.execute(*query))
 
     def shared_rows(self, now: float, *, declares: bool) -> tuple[float, dict[str, bytes]]:
         if self._shared_until <= (now := self._database_time or now):

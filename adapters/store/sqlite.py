@@ -40,7 +40,7 @@ MEMORY = ":memory:"
 # The location of a private database that moves to disk when it outgrows its cache, and that is
 # deleted when it is closed.
 TEMPORARY = ""
-POLL_SECONDS, QUIET_POLL_SECONDS = 0.025, 0.1
+POLL_SECONDS = 0.025
 # SQLite waits for a lock this long at a time, so that a wait can be cut short between two tries.
 BUSY_SECONDS = 0.25
 ROWS_PER_STATEMENT = 64
@@ -104,10 +104,10 @@ class _SqliteInOurTransaction(SQLiteDatastore):
 class _Polling:
     """The `Changes` of an SQLite store. SQLite does not announce commits, so `wait` only pauses."""
 
-    def wait(self, unless: int, *, is_quiet: bool) -> None:
+    def wait(self, unless: int, *, seconds_apart: float) -> None:
         poll = select.poll()
         poll.register(unless, select.POLLIN)
-        poll.poll((QUIET_POLL_SECONDS if is_quiet else POLL_SECONDS) * 1000)
+        poll.poll(max(seconds_apart, POLL_SECONDS) * 1000)
 
     def close(self) -> None:
         """Does nothing, because there is nothing to release."""

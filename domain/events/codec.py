@@ -23,6 +23,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from ..errors import MOST_FAULTS_EXAMINED, Damaged, TooNew, Unstorable, explain
+from ..ids import ID_BYTES
 from ..values.base import content_id
 from ..versions.old_versions import UPCASTERS
 from . import EVENT_TYPES, DomainEvent, PresetStored, RosterStored, TreeErased
@@ -36,6 +37,7 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 _SCALARS = frozenset({str, int, bool, type(None)})
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _TOO_MANY_DIGITS = b"0" * (LONGEST_INTEGER + 1)
+ROOT_AT = len('{"root":"')
 _HASH = b',"hash":"'
 _DATA = b'","data":'
 SALT = b'{"salt":"'
@@ -213,6 +215,11 @@ def hash_of(row: Row) -> str:
     This does not check it, and erasure does not change it.
     """
     return match[3].decode() if (match := _ENVELOPE.match(row.state)) else ""
+
+
+def root_of(row: Row) -> str:
+    """The text at the place where a row names its root, however damaged the rest may be."""
+    return row.state[ROOT_AT : ROOT_AT + 2 * ID_BYTES].decode("ascii", "replace")
 
 
 def root_and_hash_of(row: Row) -> tuple[str, str]:

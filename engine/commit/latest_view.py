@@ -5,8 +5,8 @@ deals with each tree in one of two ways:
 
 - If the engine *follows* the tree, because it runs an agent there or somebody waits on the tree or
   watches it, the engine locks the tree and applies the new events to its caches.
-- Any other tree is dropped from the caches, and is loaded afresh if it is ever needed. The store's
-  summary is enough to tell whether a run in such a tree may be waiting for an engine.
+- Any other tree is only marked as outdated, and is brought up to date if it is needed again. The
+  store's summary is enough to tell whether a run in such a tree may be waiting for an engine.
 
 So the work of one engine costs the others almost nothing.
 """
@@ -18,7 +18,7 @@ from ...domain import events as e
 from ...domain.aggregates.agent import Agent
 from ...domain.decisions.context import EngineKind
 from ...domain.errors import Outdated
-from ...domain.events.codec import Record, Row, decode_row
+from ...domain.events.codec import Record, Row, decode_row, root_of
 from ...domain.ids import digest
 from ...projections.directory.entries import Entry
 from ...projections.resume import fold
@@ -42,6 +42,8 @@ from .tree_locks import Needs, TreeBusy, TreeLocks
 
 IDLE_AGENTS_CACHED = 2_000
 INDEXED_EVENTS_CACHED = 1_000
+# A tree that has been outdated for more positions than this is loaded afresh instead.
+POSITIONS_CAUGHT_UP = 5_000
 
 
 class Progress(NamedTuple):
@@ -84,7 +86,9 @@ class LatestView(StoreView):
             {**progress.unread},
         )
         self.scheduler, self._locks = Scheduler(), TreeLocks(self.isolation.postponed)
-        self.directory = LockedDirectory(self.store, self._locks, self._lock)
+        self.directory = LockedDirectory(self.store, self._locks, self._lock, self._enter)
+        # The first unread position of each tree that is cached and not followed.
+        self._outdated: dict[str, int] = {}
         self.watched_rows: list[tuple[str, Row]] = []
         # The trees that are not followed and may need an engine, and whether one has begun to rest.
         self.trees_with_news: dict[str, None] = {}
@@ -172,6 +176,8 @@ class LatestView(StoreView):
             self._forget_indexed_events()
         self.directory.trim()
         if self.directory.was_trimmed:
+            for root in list(self._outdated):
+                self._drop_tree(root)
             self.directory.keep_only(self._agents.values())
 
     # Locking.
@@ -181,6 +187,11 @@ class LatestView(StoreView):
         if request.agents or request.root_names:
             assert self.store.tree_locking
             self._take(request, self.store.tree_locking.lock_trees(request))
+
+    def _enter(self, root: str) -> None:
+        self._locks.held.add(root)
+        if root in self._outdated:
+            self._read_held_trees()
 
     def _request(self, needs: Needs, more_roots: Iterable[str]) -> LockRequest:
         roots, uncached = self.directory.sort_out(needs.agents)
@@ -220,6 +231,7 @@ class LatestView(StoreView):
             if locks != self.position or self._unread or self.trees_with_news:
                 self._check_not_older(locks)
                 self._summarise_log(locks, self.store.changes)
+                self._locks.held.update(self._unread)
                 self._read_held_trees()
         else:
             self._take(*locks)
@@ -242,18 +254,23 @@ class LatestView(StoreView):
     def _summarise_log(self, until: int, changes_in: Callable[[LogSpan], list[TreeChange]]) -> None:
         while self.position < until:
             span = self._next_span()
-            self._note_changes(changes_in(span), min(span.until, until))
+            span = span._replace(until=min(span.until, until))
+            self._note_changes(changes_in(span), span.until)
 
     def _note_changes(self, changes: Sequence[TreeChange], until: int) -> None:
-        """Sorts the changed trees into those to read and those to drop."""
-        self.position = max(self.position, until, *(change.last for change in changes))
+        """Sorts the changed trees into those to read now and those that can wait."""
+        self.position = max(self.position, until)
         to_read = {change.root for change in changes if self._must_read(change)}
-        for root, kind, owner, first, _ in changes:
+        for root, kind, owner, first in changes:
             self._locks.stalled.discard(root)
+            if self.position - self._outdated.get(root, self.position) > POSITIONS_CAUGHT_UP:
+                self._drop_tree(root)
+            earliest = min(first, self._unread.get(root) or self._outdated.pop(root, first))
             if root in to_read:
-                self._unread[root] = min(first, self._unread.get(root, first))
+                self._unread[root] = earliest
                 continue
-            self._drop_tree(root)
+            if root in self.directory.agents_of:
+                self._outdated[root] = earliest
             if owner == "" or kind in MAY_NEED_HELP:
                 self.trees_with_news[root] = None
             self._has_new_deadline |= kind == e.RunReleased.type
@@ -261,8 +278,7 @@ class LatestView(StoreView):
     def _must_read(self, change: TreeChange) -> bool:
         if change.owner == self.engine or change.type == e.TreeErased.type:
             return True
-        is_wanted_now = change.root in self._locks.held and change.root in self.directory.agents_of
-        return change.root in self._unread or is_wanted_now or self.follows(change.root)
+        return change.root in self._unread or self.follows(change.root)
 
     def _read_held_trees(self) -> None:
         """Applies the unread events of the trees that the transaction holds."""
@@ -270,8 +286,13 @@ class LatestView(StoreView):
         if self._has_new_deadline:
             self.scheduler.first_due = min(self.scheduler.first_due, self.directory.first_due())
         self.trees_with_news, self._has_new_deadline = {}, False
-        is_whole, held = not self.directory.locks_trees, self._locks.held
-        roots = [root for root in self._unread if is_whole or root in held]
+        held = self._locks.held
+        for root in self._outdated.keys() & held:
+            if self.position - self._outdated[root] > POSITIONS_CAUGHT_UP:
+                self._drop_tree(root)
+            else:
+                self._unread[root] = self._outdated.pop(root)
+        roots = sorted(self._unread.keys() & held)
         caller, self.scheduler.caller = self.scheduler.caller, None
         for start in range(0, len(roots), PAGE):
             self._read_trees({root: self._unread.pop(root) for root in roots[start : start + PAGE]})
@@ -281,7 +302,8 @@ class LatestView(StoreView):
         after = min(firsts.values()) - 1
         while True:
             rows = self.store.tree_rows(list(firsts), LogSpan(after, self.position), PAGE)
-            new = [(root, row) for root, row in rows if row.position >= firsts[root]]
+            with_roots = ((root_of(row), row) for row in rows)
+            new = [(root, row) for root, row in with_roots if row.position >= firsts[root]]
             self.directory.refresh({each for root, row in new for each in (root, row.stream)})
             for root, row in new:
                 self._apply(row)
@@ -289,7 +311,7 @@ class LatestView(StoreView):
                     self.watched_rows.append((root, row))
             if len(rows) < PAGE:
                 return
-            after = rows[-1][1].position
+            after = rows[-1].position
 
     def _apply(self, row: Row) -> None:
         """Applies to the caches one event that another engine has written."""
@@ -321,6 +343,7 @@ class LatestView(StoreView):
         self.conversations.drop(agent_id)
 
     def _drop_tree(self, root: str) -> None:
+        self._outdated.pop(root, None)
         for agent_id in self.directory.release_tree(root):
             self._drop_agent(agent_id)
 

@@ -1,6 +1,6 @@
 """The directory of a write transaction, which gives out no entry without its tree's lock."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ...domain.aggregates.agent import Agent
 from ...domain.ids import could_be_id
@@ -17,13 +17,20 @@ class LockedDirectory(Directory):
     Every decision begins with an entry. So `find` and `get` call `lock` for a tree that the
     transaction does not hold yet, and raise `TreeBusy` if another engine holds it. The entries that
     `page` gives of such a tree are only hints, and may be out of date at once.
+
+    A transaction that has the whole store's lock calls `enter` instead, with the tree's root. Both
+    functions bring what is cached of the tree up to date.
     """
 
     def __init__(
-        self, tables: ProjectionStore, locks: TreeLocks, lock: Callable[[Needs], None]
+        self,
+        tables: ProjectionStore,
+        locks: TreeLocks,
+        lock: Callable[[Needs], None],
+        enter: Callable[[str], None],
     ) -> None:
         super().__init__(tables)
-        self._locks, self._lock = locks, lock
+        self._locks, self._lock, self._enter, self.held = locks, lock, enter, locks.held
         # For each tree, the agents about which the view may have cached something.
         self.agents_of: dict[str, set[str]] = {}
         self.was_trimmed = False
@@ -32,7 +39,6 @@ class LockedDirectory(Directory):
     def begin(self, *, locks_trees: bool) -> None:
         """Starts a transaction. Without `locks_trees`, the transaction holds the whole store."""
         self.locks_trees = locks_trees
-        self.held: Container[str] = self._locks.held if locks_trees else self.agents_of
         self._roots_not_held: dict[str, str] = {}
         self.forget_absences()
 
@@ -44,7 +50,10 @@ class LockedDirectory(Directory):
     def find(self, agent_id: str) -> Entry | None:
         while (entry := self._cached.get(agent_id)) is None or entry.root not in self.held:
             if not self.locks_trees:
-                return super().find(agent_id)
+                if (entry := super().find(agent_id)) is None:
+                    return None
+                self._enter(entry.root)
+                continue
             if agent_id in self._absent or not could_be_id(agent_id):
                 return None
             if root := self.root_if_known(agent_id):
@@ -146,5 +155,5 @@ class LockedDirectory(Directory):
         return super()._keep(entry)
 
     def _add(self, entry: Entry) -> Entry:
-        self._locks.held.add(entry.root)  # No other engine can see a new tree before the commit.
+        self.held.add(entry.root)  # No other engine can see a new tree before the commit.
         return super()._add(entry)

@@ -6,7 +6,7 @@ from random import Random
 
 from ...adapters.store.database import Database
 from ...adapters.store.sql import SqlStore
-from ...domain.events.codec import Row, root_and_hash_of
+from ...domain.events.codec import Row, root_of
 from ...engine.store_port import LockAnswer, LockRequest, name_lock
 from ...projections.tables import Bookmark, EntryRow, Selection
 
@@ -71,7 +71,7 @@ class LockingStore(SqlStore):
 
     def stream(self, stream: str, after: int, limit: int) -> list[Row]:
         if rows := super().stream(stream, after, limit):
-            self._check_is_held("read the events of", root_and_hash_of(rows[0])[0])
+            self._check_is_held("read the events of", root_of(rows[0]))
         return rows
 
     def append(self, rows: Sequence[Row]) -> None:
