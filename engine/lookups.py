@@ -3,7 +3,7 @@
 A decision sometimes needs a fact that only the machine has: whether a folder exists, where a path
 leads, or whether a model can be connected. The answer usually takes microseconds, but a network
 folder can hang, and connecting a model can import a large library. Meanwhile the decision would
-hold the store's write lock, and so stop every tree in every engine.
+hold the transaction's locks, and so stop every tree of its engine, or of its store.
 
 So code that asks such a question calls `look_up`. Inside one of an engine's transactions, the
 question is then answered in another thread. A transaction waits `WAIT_SECONDS` for all its lookups

@@ -4,7 +4,8 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from ...domain.errors import Damaged
-from ...projections.audit.verify import Checkpoint, Problem, Verification
+from ...projections.audit.problems import Problem
+from ...projections.audit.verify import Checkpoint, Verification
 from ...projections.tables import ProjectionStore
 from ...projections.views.erasures import Erasure
 from .checkpoints import CheckpointFile, summary_of

@@ -21,14 +21,16 @@ from pathlib import Path
 from ...domain import events as e
 from ...domain.errors import Damaged, InvalidInput, RetinueError, StoreUnavailable
 from ...domain.events.codec import Record, Row, root_and_hash_of
-from ...projections.audit.verify import Problem, Verification, verify
+from ...projections.audit.problems import Problem
+from ...projections.audit.verify import Verification
 from ...projections.directory.entries import Entry
 from ...projections.directory.fold import Directory
 from ...projections.resume import next_record
 from ...projections.tables import log_rows
 from ..store.database import check_format
 from ..store.one_tree import TreeStore
-from ..store.sql import SqlStore, scratch_store
+from ..store.sql import SqlStore
+from ..store.verifying import verify_here
 from .checkpoints import open_proof
 from .layout import EventLine, EvidenceClosing, EvidenceHeader, encode_row_line
 from .lines import REWRITTEN, TOO_MANY_VALUES, NumberedLine, has_too_many_values, read_lines
@@ -95,8 +97,8 @@ def load_evidence(path: Path) -> EvidenceStore:
         store = on_failure.enter_context(closing(EvidenceStore(first)))
         with store.writing():
             last = _load_events(store, first, lines)
-        with closing(scratch_store()) as scratch, scratch.writing(), store.reading():
-            _check_verification(verify(store, scratch), store, last)
+        with store.reading():
+            _check_verification(verify_here(store), store, last)
             if store.carried and (problem := compare_rows(store.carried.tree, log_rows(store))):
                 raise first.damaged(problem.reason)
         on_failure.pop_all()

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from ...domain.errors import StoreUnavailable
 from ...domain.events.codec import Row, root_and_hash_of
-from ...projections.audit.verify import Problem
+from ...projections.audit.problems import Problem
 from .layout import AGENTS_LISTED, SHORT_HASH, TreeLine
 
 log = logging.getLogger("retinue.store")

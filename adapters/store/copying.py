@@ -25,7 +25,8 @@ from pathlib import Path
 
 from ...domain.errors import Damaged, Forbidden, InvalidInput, StillRunning, StoreUnavailable
 from ...domain.events.codec import FORMAT, Row, erase_body
-from ...projections.audit.verify import BEFORE_ANY_POSITION, Problem, Verification, verify
+from ...projections.audit.problems import Problem
+from ...projections.audit.verify import BEFORE_ANY_POSITION, Verification
 from ...projections.layouts import projections_version
 from ...projections.rebuild import rebuild
 from .database import Access, Database
@@ -34,8 +35,9 @@ from .migrations import migrate, read_versions
 from .moves import Move, closed_by, read_move, save_move
 from .opening import connect
 from .paged_store import PagedStore
-from .sql import SqlStore, scratch_store
+from .sql import SqlStore
 from .sqlite import MEMORY
+from .verifying import verify_here
 
 # Receives the name of a stage, and the part of that stage that is done, from 0 to 1.
 Progress = Callable[[str, float], None]
@@ -178,7 +180,7 @@ class _Copy:
         self._begin("Verifying the source")
         with self._source.reading():
             self._check_source_is_unchanged()
-            return _verify(self._source)
+            return verify_here(self._source)
 
     def _append_events(self) -> None:
         self._begin("Copying the events")
@@ -210,7 +212,7 @@ class _Copy:
         """
         self._begin("Verifying the copy")
         with self._target.database.transaction(write=False):
-            kept = {problem.stream for problem in _verify(self._target).problems}
+            kept = {problem.stream for problem in verify_here(self._target).problems}
         if hidden := [problem for problem in found.problems if problem.stream not in kept]:
             first = hidden[0]
             place = f"event {first.version} of agent {first.stream}: " if first.stream else ""
@@ -295,9 +297,3 @@ def _close_to_engines(database: Database, move: Move) -> None:
     migrate(database, found.format, found.projections or "")
     database.execute("DELETE FROM retinue_engines")
     save_move(database, move)
-
-
-def _verify(store: SqlStore) -> Verification:
-    """Verifies a store. The caller must have begun a read transaction."""
-    with closing(scratch_store()) as scratch, scratch.writing():
-        return verify(store, scratch)

@@ -266,8 +266,10 @@ class SqlStore:
             self.database.execute_later(expired, (now,))
 
     def log(self, after: int, limit: int, types: Sequence[str] = ()) -> list[Row]:
-        if not types:
-            return self._log_page(after, limit)
+        if not types:  # Reading through the recorder would slow a verification by a tenth.
+            table, position = self.database.events_table, self.database.position_column
+            query = f"SELECT {self._columns} FROM {table} WHERE {position} >= ? ORDER BY 1 LIMIT ?"
+            return _as_rows(self.database.execute(query, (after + 1, limit)))
         # One search of a huge log for a rare type could outlast the deadline of a statement.
         rows: list[Row] = []
         while len(rows) < limit and (start := self._next_position(after)):
@@ -297,9 +299,7 @@ class SqlStore:
         query = f"SELECT min({position}) FROM {table} WHERE {position} > ?"
         return cast(int | None, self.database.execute(query, (after,))[0][0])
 
-    def _log_page(
-        self, after: int, limit: int, until: int | None = None, types: Sequence[str] = ()
-    ) -> list[Row]:
+    def _log_page(self, after: int, limit: int, until: int, types: Sequence[str]) -> list[Row]:
         notifications = self.database.recorder.select_notifications(after + 1, limit, until, types)
         return [
             Row(
@@ -436,7 +436,10 @@ def _checked_versions(database: Database) -> Versions:
 
 
 def _as_rows(rows: list[Any]) -> list[Row]:
-    return [Row(row[0], row[1], row[2], row[3], _bytes(row[4])) for row in rows]
+    return [
+        Row._make(row) if type(row[4]) is bytes else Row._make((*row[:4], _bytes(row[4])))
+        for row in rows
+    ]
 
 
 def _bytes(state: object) -> bytes:

@@ -10,14 +10,15 @@ from typing import TypeVar
 from ..adapters.evidence.loading import EvidenceStore
 from ..adapters.evidence.opening import open_to_read
 from ..adapters.store.one_tree import copy_tree
-from ..adapters.store.sql import SqlStore, scratch_store
+from ..adapters.store.sql import SqlStore
+from ..adapters.store.verifying import verify_here
 from ..domain import events as e
 from ..domain.aggregates.agent import Agent
 from ..domain.errors import Damaged, InvalidInput, NotFound, Unsupported
 from ..domain.events.codec import Record, Row, decode_row, timestamp
 from ..domain.presets.preset import Preset
 from ..domain.values.definitions import Definition
-from ..projections.audit.verify import LogDigest, verify
+from ..projections.audit.verify import LogDigest
 from ..projections.directory.entries import Entry
 from ..projections.directory.fold import Directory
 from ..projections.directory.listing import resolve, resolve_root
@@ -156,10 +157,10 @@ def source_in(store: SqlStore, root: str | None, agent: str | None) -> SourceTre
         if entry.imported:
             raise Unsupported(f"{entry.label!r} was imported: it can be read, and not run again")
         tree = copy_tree(store, entry)
-    with closing(tree), closing(scratch_store()) as scratch:
+    with closing(tree):
         tree.project()
-        with scratch.writing(), tree.reading():
-            problems = [each.reason for each in verify(tree, scratch).problems]
+        with tree.reading():
+            problems = [each.reason for each in verify_here(tree).problems]
             if tree.missing_events or problems:
                 reason = next(iter(problems), f"{tree.missing_events} of its events are missing")
                 raise Damaged(f"the tree {entry.id} is damaged, so it is not run again: {reason}")

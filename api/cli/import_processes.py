@@ -14,8 +14,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing, contextmanager
 from functools import partial
 
-import psutil
-
+from ..adapters.cores import usable_cores
 from ..adapters.host.account import this_account
 from ..adapters.host.local import LocalHost
 from ..adapters.store.leases import Leases
@@ -43,7 +42,7 @@ def importer(location: str, logs: Sequence[ForeignLog]) -> Iterator[Callable[[Pr
     The processes may be forked, so enter the block with no store open and no other thread running.
     """
     shares, rest = LogTrees(logs).shares()
-    if len(shares) < FEWEST_SHARES or (cores := _cores()) == 1 or location == ":memory:":
+    if len(shares) < FEWEST_SHARES or (cores := usable_cores()) == 1 or location == ":memory:":
         yield partial(_import_here, location, logs)
         return
     # The extra process uses a core while another process waits for the lock or the disk.
@@ -66,12 +65,6 @@ def importer(location: str, logs: Sequence[ForeignLog]) -> Iterator[Callable[[Pr
         ) from None
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def _cores() -> int:
-    """The number of cores that this process may use. macOS does not say."""
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
 @contextmanager

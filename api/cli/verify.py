@@ -12,7 +12,7 @@ from . import erase
 from .display import printable
 from .evidence import describe_checkpoint, describe_signature
 from .readers import reading
-from .shared import FAILED, AsJson, StoreOption, note, print_json
+from .shared import FAILED, AsJson, StoreOption, note, print_json, rare_garbage_collections
 
 
 def verify(
@@ -58,7 +58,7 @@ def verify(
     --expect. The exit status is 1 if a check fails.
     """
     try:
-        with reading(store) as reader:
+        with rare_garbage_collections(), reading(store) as reader:
             found = reader.verify(
                 expect,
                 public_key=public_key or None,

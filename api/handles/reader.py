@@ -30,7 +30,7 @@ from ..domain.errors import NotFound, StoreUnavailable, Unsupported
 from ..domain.events.codec import Row
 from ..domain.values.authority import Policy
 from ..projections.as_of import StoreAsOf, as_moment
-from ..projections.audit.verify import Checkpoint, Verification, verify
+from ..projections.audit.verify import Checkpoint, Verification
 from ..projections.directory.entries import AgentRow, Entry
 from ..projections.directory.fold import Directory
 from ..projections.directory.listing import resolve, resolve_root, whole_trees
@@ -182,6 +182,8 @@ class Reader:
           checkpoint must then be signed with one of these keys.
         - With `no_erasures`, each erasure in `erased` is a problem.
         """
+        from ..adapters.store.verifying import verify_here, verify_store
+
         many = isinstance(public_key, list | tuple) and public_key
         files = many or (() if public_key is None else [public_key])
         checks = OutsideChecks(
@@ -192,8 +194,12 @@ class Reader:
             no_erasures=no_erasures,
         )
         try:
-            with closing(scratch_store()) as scratch, scratch.writing(), self._store.reading():
-                return checks.added_to(verify(self._tables, scratch, expect), self._tables)
+            with self._store.reading():
+                if self._tables is self._store:
+                    found = verify_store(self._store, expect)
+                else:
+                    found = verify_here(self._tables, expect)
+                return checks.added_to(found, self._tables)
         except StoreUnavailable as error:
             return Verification.unreadable(error)
 

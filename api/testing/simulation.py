@@ -15,10 +15,9 @@ from tempfile import TemporaryDirectory
 from typing import Unpack
 
 from ..adapters.store.opening import open_store
-from ..adapters.store.sql import scratch_store
+from ..adapters.store.verifying import verify_here
 from ..bootstrap.options import Options, load_app
 from ..domain.errors import InvalidInput
-from ..projections.audit.verify import verify
 from ..scenarios import format
 from ..scenarios.simulator import real_kill, virtual
 from ..scenarios.simulator.explore import Explorer, Search
@@ -164,12 +163,8 @@ def kill_scenario(source: str, store: str | None, search: Search) -> Report:
 
         explorer = Explorer(program.name, run, lambda _, plan: shlex.join([*start, *_where(plan)]))
         report = _explore(explorer, 0, search)
-        with (
-            closing(open_store(location, "read")) as opened,
-            closing(scratch_store()) as scratch,
-            opened.reading(),
-        ):
-            problems = tuple(f"verify: {each.reason}" for each in verify(opened, scratch).problems)
+        with closing(open_store(location, "read")) as opened, opened.reading():
+            problems = tuple(f"verify: {each.reason}" for each in verify_here(opened).problems)
     if problems:
         report.violations.append(Violation(program.name, 0, (), problems, (), shlex.join(start)))
     return report

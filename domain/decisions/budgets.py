@@ -21,7 +21,7 @@ In a branch, a reused answer counts with what the source paid for it, so a budge
 would have in a real run. A deadline binds only once its holder's subtree has left the source. Until
 then the subtree only waits for its turn in the source's order, and repeats the recorded timeouts.
 
-Decisions run under the store's write lock, so the totals are exact even with many engines. A model
+Decisions run under their tree's lock, so the totals are exact even with many engines. A model
 call's usage is known only afterwards, so the calls that are in progress can exceed a limit on
 tokens or cost. Notices and reports are never refused because of a budget.
 """

@@ -2,7 +2,7 @@
 
 A decision is a plain function whose first argument is a context. A function that only reads takes a
 `QueryContext`. A function that emits events takes a `DecisionContext`, and the engine calls it on
-the latest state while it holds the store's write lock.
+the latest state while it holds the lock of the agent's tree.
 
 Every decision makes all its checks before it emits its first event, so a refusal leaves no event
 behind. A refusal therefore costs the engine no rollback of its transaction.

@@ -217,6 +217,11 @@ def hash_of(row: Row) -> str:
     return match[3].decode() if (match := _ENVELOPE.match(row.state)) else ""
 
 
+def has_exact_envelope(row: Row) -> bool:
+    """Whether the row's envelope has exactly the form in which an engine writes one."""
+    return _is_exact(row.state[: row.state.find(_HASH)])
+
+
 def root_of(row: Row) -> str:
     """The text at the place where a row names its root, however damaged the rest may be."""
     return row.state[ROOT_AT : ROOT_AT + 2 * ID_BYTES].decode("ascii", "replace")
@@ -310,6 +315,11 @@ def _upcast(body: bytes, kind: str, schemas: range) -> bytes:
     for schema in schemas:
         fields = UPCASTERS[kind, schema](fields)
     return to_json(fields)
+
+
+@lru_cache(maxsize=16)
+def _is_exact(before_hash: bytes) -> bool:
+    return bool(_ENVELOPE.fullmatch(before_hash + _HASH + b"0" * _HASH_DIGITS))
 
 
 @lru_cache(maxsize=16)

@@ -9,9 +9,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from ...adapters.store.sql import scratch_store
+from ...adapters.store.verifying import verify_here
 from ...domain.errors import StoreUnavailable
-from ...projections.audit.verify import verify
 from ...projections.directory.fold import Directory
 from ...projections.tables import ProjectionStore, log_rows
 from ...projections.views.events import public_event
@@ -97,8 +96,7 @@ class _TrialRunner:
         finished = not trial.problems
         trial.problems += checker.violations(trial.events, trial.notes)
         if finished:
-            with closing(scratch_store()) as scratch:
-                found = verify(store, scratch).problems
+            found = verify_here(store).problems
             trial.problems += [f"verify: {each.reason}" for each in found]
             trial.reached = set() if found else reached_by(rows)
             trial.problems += self._subject.judge(value, store, trial)

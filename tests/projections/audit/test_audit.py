@@ -4,12 +4,15 @@ import asyncio
 import sqlite3
 from contextlib import closing
 from datetime import datetime
+from functools import partial
 from random import Random
 
 import pytest
 
 import retinue
-from retinue.projections.audit import verify as verifying
+from retinue.adapters.store import verifying
+from retinue.projections.audit import stream_check
+from retinue.projections.audit.verify import verify
 from retinue.projections.conversation import framing
 from retinue.scenarios import format
 from retinue.testing import ModelFailure, Reply, call
@@ -153,7 +156,7 @@ async def test_replay_lets_only_the_prose_of_older_rules_differ(path, rules, old
 
 @pytest.mark.contract("AUD-1")
 async def test_verify_passes_beside_a_writer_with_few_agents_in_memory(store, monkeypatch):
-    monkeypatch.setattr(verifying, "AGENTS_IN_MEMORY", 3)
+    monkeypatch.setattr(stream_check, "AGENTS_IN_MEMORY", 3)
     async with retinue.open(store, model=Script()) as engine:
         lead = await engine.root("lead")
         await asyncio.gather(*(lead.delegate("Go.") for _ in range(260)))
@@ -461,6 +464,49 @@ async def test_verify_finds_a_tampered_index_or_envelope(path, statement):
     found = verified(path)
     assert (found.ok, found.events) == (False, len(events(path)))
     assert replayed(path).ok == ("{log}" not in statement)
+
+
+@pytest.mark.contract("AUD-1")
+@pytest.mark.parametrize("tampering", ["swapped", "moved to the end"])
+async def test_verify_finds_that_the_commits_of_two_engines_changed_places(path, tampering):
+    roots = []
+    for name in ("first", "second"):
+        async with retinue.open(path) as engine:
+            roots.append(await engine.root(name))
+    unguard(path)
+    sql(path, "UPDATE {log} SET rowid = rowid + 8 WHERE originator_id = ?", roots[0].id)
+    if tampering == "swapped":
+        sql(path, "UPDATE {log} SET rowid = rowid - 4")
+    assert {each.reason for each in verified(path).problems} == {
+        "this event's commit is out of order"
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.contract("AUD-1")
+async def test_two_processes_find_what_one_finds(filled, monkeypatch):
+    def in_both_ways():
+        """Returns the result, and whether the second process left a whole check to be made."""
+        alone, halves = verified(filled), []
+        with monkeypatch.context() as patch:
+            patch.setattr(verifying, "FEWEST_EVENTS_SHARED", 1)
+            patch.setattr(verifying, "usable_cores", lambda: 2)
+            patch.setattr(verifying, "verify", partial(noting_halves, halves))
+            assert verified(filled) == alone
+        return alone.ok, halves
+
+    def noting_halves(halves, *arguments, only_streams):
+        halves.append("streams" if only_streams else "both")
+        return verify(*arguments, only_streams=only_streams)
+
+    async with retinue.open(filled) as engine:
+        await engine.erase(await engine.root("erased"))
+    assert in_both_ways() == (True, ["streams"])
+    sql(filled, "UPDATE retinue_agents SET continuable = 1")
+    assert in_both_ways() == (False, ["streams", "both"])
+    rebuild_store(filled)
+    edit(filled, agents(filled)["counter"].id, 9, b"three loaves", b"seven loaves")
+    assert in_both_ways() == (False, ["streams", "both"])
 
 
 @pytest.mark.contract("AUD-1")

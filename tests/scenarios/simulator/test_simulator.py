@@ -19,7 +19,7 @@ from retinue.domain.events import ToolJudged
 from retinue.domain.presets import preset
 from retinue.domain.values.authority import Layer
 from retinue.engine import commands
-from retinue.engine.commit import store_view, writer
+from retinue.engine.commit import store_view, tree_locks, writer
 from retinue.engine.effects import runner
 from retinue.engine.effects.provider import ProviderEffect
 from retinue.engine.recovery import orphans
@@ -334,6 +334,33 @@ PLANTED = {
         "waking mail",
     ),
 }
+
+
+def take_busy_locks_too(real, self, request, answer, roots):
+    answer = answer._replace(taken=[*answer.taken, *answer.busy], busy=())
+    return real(self, request, answer, roots)
+
+
+PLANTED_IN_LOCKS = {
+    "a busy tree is decided for": (
+        wrapped(tree_locks.TreeLocks, "note", take_busy_locks_too),
+        "without its lock",
+    ),
+    "a postponed tree is forgotten": (
+        replaced(writer.Writer, "_resume_when_ready", lambda self, not_ready: None),
+        "not quiet",
+    ),
+}
+
+
+@pytest.mark.contract("SIM-4", "SIM-6")
+@pytest.mark.parametrize("bug", PLANTED_IN_LOCKS)
+def test_an_odd_seed_finds_a_bug_planted_in_the_locks_of_trees(monkeypatch, bug):
+    plant, symptom = PLANTED_IN_LOCKS[bug]
+    plant(monkeypatch)
+    reports = (simulate(SHIPPED["fork"], seeds=[seed], at=[]) for seed in range(1, 40, 2))
+    violation = next(each for report in reports for each in report.violations)
+    assert any(symptom in problem for problem in violation.problems), violation
 
 
 @pytest.mark.contract("SIM-4", "SIM-6")
