@@ -12,28 +12,33 @@ from ...engine.store_port import NOTABLE_TYPES, LogSpan, TreeChange
 from .database import Database, Sql
 
 _ROOT = f"substr(state, {ROOT_AT + 1}, {2 * ID_BYTES})"
-_IS_NOTABLE = f"topic IN ({', '.join(map(repr, NOTABLE_TYPES))})"
-_OWNER = "(SELECT owner FROM retinue_agents WHERE id = originator_id)"
+# A notable event's type, and after a space its agent's owner. One column is faster than two.
+_NEWS = (
+    f"CASE WHEN topic IN ({', '.join(map(repr, NOTABLE_TYPES))}) THEN topic || coalesce("
+    "' ' || (SELECT owner FROM retinue_agents WHERE id = originator_id), '') ELSE '' END"
+)
 
 
 def changes_query(database: Database, span: LogSpan) -> Sql:
     """The query whose rows `as_changes` takes."""
-    position = database.position_column
+    position, (after, until, own) = database.position_column, span
+    parts = [(after, until)]
+    if own.stop > after + 1:
+        parts = [(after, min(own.start - 1, until)), (own.stop - 1, until)]
     query = (
-        f"SELECT DISTINCT {_ROOT}, CASE WHEN {_IS_NOTABLE} THEN topic END,"
-        f" CASE WHEN {_IS_NOTABLE} THEN {_OWNER} END, {position} >= ?"
-        f" FROM {database.events_table}"
-        f" WHERE {position} > ? AND {position} <= ? AND NOT ({position} >= ? AND {position} < ?)"
+        f"SELECT *, CAST(? AS BIGINT) FROM (SELECT DISTINCT {_ROOT}, {_NEWS}"
+        f" FROM {database.events_table} WHERE {position} > ? AND {position} <= ?) changes"
     )
-    return query, [span.own.stop, span.after, span.until, span.own.start, span.own.stop]
+    bounds = [bound for after, until in parts for bound in (after + 1, after, until)]
+    return " UNION ALL ".join([query] * len(parts)), bounds
 
 
-def as_changes(rows: Iterable[Any], span: LogSpan) -> list[TreeChange]:
-    first, past_own = span.after + 1, max(span.after + 1, span.own.stop)
-    return [
-        TreeChange(_as_id(root), kind, owner, past_own if is_past_own else first)
-        for root, kind, owner, is_past_own in rows
-    ]
+def as_changes(rows: Iterable[Any]) -> list[TreeChange]:
+    changes = []
+    for root, news, first in rows:
+        kind, has_owner, owner = news.partition(" ")
+        changes.append(TreeChange(_as_id(root), kind or None, owner if has_owner else None, first))
+    return changes
 
 
 def tree_rows_query(

@@ -57,7 +57,7 @@ class PostgresStore(SqlStore):
         with self._transaction(self._writer, write=True, shares=True, queries=queries) as (_, rows):
             self._unsent, self.moved_up = [], 0
             try:
-                yield _answer(request, *rows)
+                yield _answer(*rows)
                 if unsent := self._unsent:
                     table, columns = as_table(unsent)
                     append = _APPEND.format(table), [unsent[0].position, *columns]
@@ -66,7 +66,7 @@ class PostgresStore(SqlStore):
                 self._unsent = None
 
     def lock_trees(self, request: LockRequest) -> LockAnswer:
-        return _answer(request, *self._postgres.execute_together(*self._queries(request)))
+        return _answer(*self._postgres.execute_together(*self._queries(request)))
 
     def append(self, rows: Sequence[Row]) -> None:
         if self._unsent is None:
@@ -121,7 +121,6 @@ class PostgresStore(SqlStore):
 
 
 def _answer(
-    request: LockRequest,
     locks: list[Any],
     head: list[Any],
     changes: list[Any],
@@ -132,7 +131,7 @@ def _answer(
         [name for name, is_taken in locks if is_taken],
         [name for name, is_taken in locks if not is_taken],
         head[0][0],
-        as_changes(changes, request.span),
+        as_changes(changes),
         [EntryRow(*row) for row in entries],
         [Bookmark(*row) for row in bookmarks],
     )

@@ -12,7 +12,7 @@ import psycopg
 import pytest
 
 import retinue
-from retinue.adapters.store import database, postgres, sqlite
+from retinue.adapters.store import database, postgres, sql_tables, sqlite
 from retinue.adapters.store import sql as sql_store
 from retinue.engine.commit import transaction_thread
 from support.proxy import Proxy
@@ -166,5 +166,5 @@ async def test_a_search_for_a_type_of_event_is_made_in_pieces(path, monkeypatch)
     expected = [event for event in events(path) if event.type == "run.ended"]
     monkeypatch.setattr("retinue.handles.reader.PAGE", 3)
     for size in (1, 7, expected[0].position):
-        monkeypatch.setattr(sql_store, "_SEARCHED_AT_ONCE", size)
+        monkeypatch.setattr(sql_tables, "_SEARCHED_AT_ONCE", size)
         assert events(path, "run.ended") == expected

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import retinue
-from retinue.adapters.store.sql import SqlStore
+from retinue.adapters.store.sql_tables import SqlTables
 from retinue.adapters.store.sqlite import Sqlite
 from retinue.domain.decisions.tool_calls import agent_tools
 from retinue.testing import call
@@ -38,7 +38,7 @@ async def test_children_come_in_creation_order_and_descendants_in_pre_order(stor
         await (await engine.root("other")).delegate("Go.", label="elsewhere")
         lead = await engine.root("lead")
         await lead.run("Go.")
-        monkeypatch.delattr(SqlStore, "stream")
+        monkeypatch.delattr(SqlTables, "stream")
         assert labels(await lead.list_agents()) == ["a", "b", "c"]
         everyone = await lead.list_agents("descendants")
         assert labels(everyone) == ["a", "a1", "a2", "b", "b1", "c"]

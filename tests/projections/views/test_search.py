@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 import retinue
-from retinue.adapters.store import sql as store_module
+from retinue.adapters.store import sql_tables
 from retinue.adapters.store.opening import open_store
 from retinue.projections.directory.fold import Directory
 from retinue.projections.directory.listing import resolve_root
@@ -33,8 +33,8 @@ async def told(store, **prompts):
 
 
 async def test_a_hit_names_its_agent_and_position_and_the_newest_is_first(store, monkeypatch):
-    monkeypatch.setattr(store_module, "_SEARCHED_AT_ONCE", 20)
-    monkeypatch.setattr(store_module, "_FOUND_AT_ONCE", 2)
+    monkeypatch.setattr(sql_tables, "_SEARCHED_AT_ONCE", 20)
+    monkeypatch.setattr(sql_tables, "_FOUND_AT_ONCE", 2)
     await told(await baked(store), other=f"More {PHRASE}.")
     hits, log = found(store, PHRASE.upper()), {event.position: event for event in events(store)}
     kinds = {"message.accepted", "model.responded", "model.failed", "tool.finished", "run.ended"}
