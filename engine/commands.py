@@ -312,7 +312,7 @@ class Commands:
 
     async def answer_question(self, root: str, question_id: str, value: Any, by: str) -> None:
         answer = partial(questions.answer, question_id=question_id, value=value, by=by)
-        await self._end_a_wait("answer", root, answer)
+        await self._end_a_wait("answer", root, answer, of_agents(root))
 
     async def signal(
         self,
@@ -329,11 +329,14 @@ class Commands:
             return None
 
         checked: list[JsonObject | None] = [None, {}]
-        while (schema := await self._end_a_wait("signal", root, send_if_checked)) and check:
+        needs = _with_key(root, signal.key, index_keys.signal)
+        while (schema := await self._end_a_wait("signal", root, send_if_checked, needs)) and check:
             await check(schema)
             checked.append(schema)
 
-    async def _end_a_wait(self, cause: str, root: str, decide: Callable[[UnitOfWork], T]) -> T:
+    async def _end_a_wait(
+        self, cause: str, root: str, decide: Callable[[UnitOfWork], T], needs: Needs
+    ) -> T:
         """Commits a decision that may end a wait. This engine then takes that run, if it can."""
 
         def command(unit: UnitOfWork) -> tuple[T, list[str]]:
@@ -345,7 +348,7 @@ class Commands:
 
         if supplies := self._catalog.supplies:
             await supplies.prepare(root, SUPPLY_SECONDS)
-        outcome, waiting = await self._writer.execute(cause, command, of_agents(root))
+        outcome, waiting = await self._writer.execute(cause, command, needs)
         if self._catalog.runs_agents and not self._recoverer.looks_after(root):
             with suppress(StoreUnavailable):  # The command itself has been stored.
                 await self._recoverer.take_if_able(root, waiting)

@@ -67,16 +67,17 @@ _BEGIN_READ: Sql = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", ()
 _BEGIN_WRITE: Sql = "BEGIN ISOLATION LEVEL READ COMMITTED", ()
 _LOCK_STORE: Sql = f"SELECT pg_advisory_xact_lock({lock_key('retinue')})", ()
 _SHARE_STORE: Sql = f"SELECT pg_advisory_xact_lock_shared({lock_key('retinue')})", ()
-_COMMIT: Sql = "COMMIT", ()
 _SESSION = f"""
     SET lock_timeout = '{LOCK_SECONDS}s';
     SELECT set_config('synchronous_commit', 'on', false)
         WHERE current_setting('synchronous_commit') = 'off'"""
 # These settings disconnect a client that is frozen while it holds a lock. The first applies when
-# the server is waiting for the client, and the second when the server is sending to it.
+# the server is waiting for the client, and the second when the server is sending to it. The others
+# notice a client whose machine has gone.
 _WRITER_SESSION = f"""
     SET idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s';
-    SET tcp_user_timeout = '{FROZEN_SECONDS}s'"""
+    SET tcp_user_timeout = '{FROZEN_SECONDS}s';
+    SET tcp_keepalives_idle = 4; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3"""
 # The schema that a store would be in, and the schema of a store that it hides. The default search
 # path begins with a schema of the role's name as soon as somebody creates one.
 _SCHEMAS = """SELECT current_schema()::text, (
@@ -209,11 +210,19 @@ class Postgres:
                 with suppress(StoreUnavailable), self.reporting_errors():
                     self._pipeline.send_without_waiting("ROLLBACK")
 
-    def commit_with(self, *last: Sql) -> list[list[Any]]:
-        """Runs these queries and commits, without a pause in which this client could freeze."""
-        answers = self.execute_together(*last, _COMMIT)
+    def commit_with(self, query: Sql | None = None) -> list[Any]:
+        """Runs a last query and commits, without a pause in which this client could freeze.
+
+        The query's parameters may be large, so they go ahead in a cursor, which runs nothing yet.
+        """
+        if query:
+            self.execute_later(f"DECLARE retinue_last NO SCROLL CURSOR FOR {query[0]}", query[1])
+        with self.reporting_errors():
+            pipeline = self._send_earlier()
+            pipeline.add_inseparably(*["FETCH ALL retinue_last"] * bool(query), "COMMIT")
+            answers = pipeline.answers()
         self._is_open = False
-        return answers[:-1]
+        return answers[-2] if query else []
 
     @contextmanager
     def reporting_errors(self) -> Iterator[None]:

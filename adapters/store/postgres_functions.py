@@ -59,11 +59,23 @@ _LOCK_TREES = f"""
         END LOOP;
     END $$"""
 
-# Takes the lock that keeps positions in the order of the commits, and returns the last position.
-# Unlike the statement that calls it, a function sees what was committed while it waited for a lock.
-_LOCK_LOG = f"""
-    CREATE OR REPLACE FUNCTION retinue_lock_log() RETURNS bigint LANGUAGE plpgsql AS $$ BEGIN
+# Takes the lock that keeps positions in the order of the commits, and appends the events above the
+# log's last position. Returns by how many positions that has moved them.
+_APPEND = f"""
+    CREATE OR REPLACE FUNCTION retinue_append(
+        positions bigint[], streams text[], versions bigint[], topics text[], states bytea[]
+    ) RETURNS bigint LANGUAGE plpgsql AS $$
+    DECLARE moved_up bigint;
+    BEGIN
         PERFORM pg_advisory_xact_lock({lock_key("retinue log")});
-        RETURN (SELECT coalesce(max(notification_id), 0) FROM retinue_events); END $$"""
+        SELECT greatest(max(notification_id) + 1 - positions[1], 0) INTO moved_up
+        FROM retinue_events;
+        INSERT INTO retinue_events
+            (notification_id, originator_id, originator_version, topic, state)
+        SELECT place + moved_up, stream, version, topic, state
+        FROM unnest(positions, streams, versions, topics, states)
+            AS given (place, stream, version, topic, state);
+        RETURN moved_up;
+    END $$"""
 
-FUNCTIONS = (_ANNOUNCE, _LOCK_TREES, _LOCK_LOG)
+FUNCTIONS = (_ANNOUNCE, _LOCK_TREES, _APPEND)

@@ -1,8 +1,8 @@
 """Sends several statements to PostgreSQL in one round trip.
 
-This uses libpq's pipeline mode directly. psycopg's own pipeline flushes the socket after each
-statement, so a client could freeze between a statement that takes a lock and the `COMMIT` that
-releases the lock. Here the two leave the client together.
+This uses libpq's pipeline mode directly, to control where a client that freezes can leave the
+server. psycopg's own pipeline flushes the socket after each statement, so a client could freeze
+between a statement that takes a lock and the `COMMIT` that releases the lock.
 """
 
 from collections import deque
@@ -34,7 +34,7 @@ class Pipeline:
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self._connection, self._libpq = connection, connection.pgconn
         self._values = Transformer(connection)
-        self._prepared: dict[tuple[str, tuple[int, ...] | None], bytes] = {}
+        self._prepared: dict[tuple[str, tuple[int, ...]], bytes] = {}
         # For each answer that the server still owes, whether the caller wants that answer.
         self._owed: deque[bool] = deque()
         # Whether a statement has changed anything since the transaction began.
@@ -47,14 +47,22 @@ class Pipeline:
         return self.answers()
 
     def add(self, *statements: Sql) -> None:
-        """Queues statements whose last bytes are sent together."""
-        if not self._libpq.pipeline_status:
-            self._libpq.enter_pipeline_mode()
+        """Sends statements, and does not wait for their answers."""
         for statement, parameters in statements:
             self._queue(statement, parameters)
-        # At this mark, the server starts the timer that disconnects a frozen client.
-        self._libpq.pipeline_sync()
-        self._owed.append(False)
+            if parameters:  # libpq may send a part of a large statement before the next is queued.
+                self._sync()
+        if not statements[-1][1]:
+            self._sync()
+
+    def add_inseparably(self, *statements: str) -> None:
+        """Sends a few short statements with one system call, after all that came before."""
+        names = [self._prepare(statement, ()) for statement in statements]
+        self._connection.wait(self._flush())
+        for name in names:
+            self._libpq.send_query_prepared(name, (), (), pq.Format.BINARY)
+            self._owed.append(True)
+        self._sync()
 
     def answers(self) -> list[list[Any]]:
         """Waits for the server, and returns the rows of each statement that was added."""
@@ -74,15 +82,35 @@ class Pipeline:
     def _queue(self, statement: str, parameters: Sequence[Any]) -> None:
         wanted = [PyFormat.BINARY if type(each) is list else PyFormat.AUTO for each in parameters]
         values = self._values.dump_sequence(parameters, wanted)
-        types, formats, libpq = self._values.types, self._values.formats, self._libpq
+        formats = self._values.formats
+        name = self._prepare(statement, self._values.types or (), always=False)
+        self._libpq.send_query_prepared(name, values, formats, pq.Format.BINARY)
+        self._owed.append(True)
+
+    def _prepare(self, statement: str, types: tuple[int, ...], *, always: bool = True) -> bytes:
+        """Returns the statement's name on the server, which is empty if it is not to be kept."""
+        if not self._libpq.pipeline_status:
+            self._libpq.enter_pipeline_mode()
         if (name := self._prepared.get((statement, types))) is None:
             name = b""
-            if len(self._prepared) < STATEMENTS_PREPARED:
+            if always or len(self._prepared) < STATEMENTS_PREPARED:
                 name = self._prepared[statement, types] = b"retinue_%d" % len(self._prepared)
-            libpq.send_prepare(name, _numbered(statement) if values else statement.encode(), types)
+            self._libpq.send_prepare(
+                name, _numbered(statement) if types else statement.encode(), types
+            )
             self._owed.append(False)
-        libpq.send_query_prepared(name, values, formats, pq.Format.BINARY)
-        self._owed.append(True)
+            self._sync()
+        return name
+
+    def _sync(self) -> None:
+        """Sends the mark at which the server starts the timer that disconnects a frozen client."""
+        self._libpq.pipeline_sync()
+        self._owed.append(False)
+
+    def _flush(self) -> Generator[Wait, Any, None]:
+        while self._libpq.flush():
+            if (yield Wait.RW):
+                self._libpq.consume_input()
 
     def _exchange(self) -> _Exchange:
         """Sends what is queued and reads what is owed, as a generator for psycopg's `wait`."""

@@ -31,14 +31,7 @@ _LOCK_TREES = "SELECT * FROM retinue_lock_trees(?::text[], ?::text[], ?, ?::text
 _HEAD: Sql = "SELECT coalesce(max(notification_id), 0) FROM retinue_events", ()
 _ENTRIES = f"SELECT {ENTRY_COLUMNS} FROM retinue_agents WHERE id = ANY(?::text[])"
 _LOCK_LIMITS: Sql = f"SELECT pg_advisory_xact_lock({lock_key('retinue limits')})", ()
-_APPEND = """
-    WITH shift AS MATERIALIZED (SELECT greatest(retinue_lock_log() + 1 - ?, 0) AS places),
-    added AS (
-        INSERT INTO retinue_events
-            (notification_id, originator_id, originator_version, topic, state)
-        SELECT place + places, stream, version, topic, state
-        FROM shift, {} AS given (place, stream, version, topic, state))
-    SELECT places FROM shift"""
+_APPEND = "SELECT retinue_append(?::bigint[], ?::text[], ?::bigint[], ?::text[], ?::bytea[])"
 
 
 class PostgresStore(SqlStore):
@@ -59,9 +52,8 @@ class PostgresStore(SqlStore):
             try:
                 yield _answer(*rows)
                 if unsent := self._unsent:
-                    table, columns = as_table(unsent)
-                    append = _APPEND.format(table), [unsent[0].position, *columns]
-                    [[(self.moved_up,)]] = self._postgres.commit_with(append)
+                    columns = [list(column) for column in zip(*unsent, strict=True)]
+                    [(self.moved_up,)] = self._postgres.commit_with((_APPEND, columns))
             finally:
                 self._unsent = None
 

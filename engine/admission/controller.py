@@ -63,6 +63,8 @@ class AdmissionView(Protocol):
 
     def find(self, agent_id: str) -> Entry | None: ...
 
+    def hold(self, agent_ids: Iterable[str]) -> list[str]: ...
+
     def next_request_size(self, agent: Agent, preset: Preset) -> int: ...
 
 
@@ -252,9 +254,10 @@ class AdmissionController:
 
     def _give_turn(self, waiter: Waiter) -> None:
         self._remove(waiter)
-        waiter.line.had_turn(waiter.root, self._limits.state.now)
-        self._start(waiter)
-        self._answers[waiter.agent_id] = None
+        if self._view.hold([waiter.agent_id]):  # An agent of a busy tree asks again later.
+            waiter.line.had_turn(waiter.root, self._limits.state.now)
+            self._start(waiter)
+            self._answers[waiter.agent_id] = None
 
     def _keep_waiting(self, waiter: Waiter, since: float, hold: Hold) -> None:
         waiter.line.hold = hold
@@ -271,7 +274,8 @@ class AdmissionController:
             for waiter in list(line):
                 if max(waiter.since, since) + waiter.patience <= now:
                     self._remove(waiter)
-                    self._answers[waiter.agent_id] = account.refusal
+                    if self._view.hold([waiter.agent_id]):
+                        self._answers[waiter.agent_id] = account.refusal
 
     def _remove(self, waiter: Waiter) -> None:
         waiter.line.remove(waiter)

@@ -119,6 +119,9 @@ class FaultIsolation:
         """The roots of the trees in which a run that has had a fault has yet to end."""
         return tuple(self._faulty.values())
 
+    def root_of(self, faulty: str) -> str | None:
+        return self._faulty.get(faulty)
+
     def is_ending(self, entry: Entry) -> bool:
         """Whether the agent's run was given up, and is waiting for this engine to take it over."""
         return entry.id in self._faulty and entry.suspended and entry.placement != "remote"

@@ -137,7 +137,7 @@ class LatestView(StoreView):
 
     def why_busy(self, agent_id: str) -> TreeBusy | None:
         """The reason that work for this agent has been postponed, if its tree was found busy."""
-        return self._locks.busy(self.directory.root_if_known(agent_id) or "")
+        return self._locks.busy(self.directory.root_if_known(agent_id) or agent_id)
 
     def agent(self, agent_id: str) -> Agent:
         if (agent := self._agents.get(agent_id)) and agent.root in self.directory.held:

@@ -62,7 +62,11 @@ class StoreView:
     def check_none_set_aside(self, agent_id: str) -> None:
         """Raises `InternalError` if the agent or one of its descendants has been set aside."""
         for faulty, reason in tuple(self.isolation.set_aside.items()):
-            if self.find(faulty) and any(each.id == agent_id for each in self.lineage(faulty)):
+            root = self.isolation.root_of(faulty)
+            is_in_the_tree = (
+                (entry := self.find(agent_id)) and entry.root == root and self.find(faulty)
+            )
+            if is_in_the_tree and any(each.id == agent_id for each in self.lineage(faulty)):
                 raise InternalError(reason)
 
     def agent(self, agent_id: str) -> Agent:

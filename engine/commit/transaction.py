@@ -134,7 +134,8 @@ class Committer:
 
     def _is_only_news(self, batch: Batch) -> bool:
         """Whether a batch without any work needs no transaction, and so no lock."""
-        if batch.announced is None or self._uncertain:
+        # Another engine's commit may have made room for a model call that is waiting here.
+        if batch.announced is None or self._uncertain or self._admission.next_look is not None:
             return False
         unit = self._unit
         unit.peek(batch.announced)
@@ -245,7 +246,8 @@ class Committer:
                 self._claimer.take(unit, self._admission.waiting_in)
             if not (admitted := self._admission.give_turns(unit.scheduler.touched)):
                 return
-            unit.wake_all(admitted)
+            for agent_id in admitted:
+                unit.scheduler.wake(agent_id)
 
     def _collect(self, batch: Batch) -> None:
         """Lists the effects of the agents that the transaction touched, and the waits that end."""

@@ -219,6 +219,8 @@ class UnitOfWork(LatestView):
                     raise
                 self.isolation.report(f"the snapshot of agent {agent_id}", error)
         self.directory.flush()
+        # Only the observer reads from here on, and only in trees that the transaction holds.
+        self.directory.locks_trees = False
         self._unwritten, self.emitted = {}, 0
         result.trees_to_check = tuple(self.scheduler.trees_to_check)
         result.erased_trees = tuple(self.scheduler.erased)

@@ -75,7 +75,7 @@ class RunClaimer:
         free = Selection(awake=True, not_owned_by=unit.alive(), not_in_a_queue=True, limit=page)
         entries = unit.directory.select(free)
         while entry := next(entries, None):
-            if waiting_in(entry.root) >= self._concurrency:
+            if waiting_in(entry.root) >= self._concurrency or unit.why_busy(entry.root):
                 self._has_passed_over = True
                 entries = unit.directory.select(replace(free, after=end_of_tree(entry)))
             elif entry.run not in self._cannot_run and (

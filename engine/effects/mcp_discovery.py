@@ -14,6 +14,7 @@ from ...domain.presets.preset import Preset
 from ...domain.values.resources import Checkout, McpToolListing, ReleaseOutcome
 from ...domain.values.tools import McpServer
 from ..commit.pending_effects import ResourceSpec, resource_spec
+from ..commit.tree_locks import of_agents
 from ..commit.unit_of_work import UnitOfWork
 from ..commit.writer import Writer
 from .base import EffectServices
@@ -60,7 +61,7 @@ class McpToolDiscovery:
             alive = unit.alive() if probes else ()
             return [each.id for each in probes if each.engine not in alive]
 
-        for resource_id in await self._writer.execute("probe", left):
+        for resource_id in await self._writer.execute("probe", left, of_agents(root)):
             step = partial(_record_and_release, root, resource_id, None)
             await self._carry_out(await self._writer.execute("probe", step))
 

@@ -146,7 +146,8 @@ async def test_engines_that_overlap_give_every_event_once_and_in_order(url):
         shared = await asyncio.gather(*(engine.root("shared") for engine in engines))
         own = [await engine.root(f"own {number}") for number, engine in enumerate(engines)]
         watching = asyncio.create_task(watch(shared[0]))
-        await asyncio.gather(*map(delegate, [*own, *shared, *shared]))
+        for roots in (own, [*own, *shared, *shared]):
+            await asyncio.gather(*map(delegate, roots))
         log = events(url)
         of_the_tree = [event.position for event in log if event.root == shared[0].id]
         await eventually(lambda: len(seen) >= len(of_the_tree))
