@@ -490,7 +490,8 @@ class ModelFailed(DomainEvent, name="model.failed"):
     `tokens` is the estimated size of a request that was too long. `jitter` is the random number,
     from 0 to 1, that lengthened the wait. If the vendor is busy, the run fails at `give_up_at`
     unless the call has been answered by then. That time has been put off by `seconds_in_line`, for
-    which the call waited behind others. `usage` is known only for an answer that was empty.
+    which the call waited behind others. `usage` is known only for an answer that was empty, or
+    that gave no summary although one was asked for.
     """
 
     step: int

@@ -110,7 +110,7 @@ class ModelEffect:
         summary = truncate(text_of(response.parts).strip(), int(KEPT * at.room) * BYTES_PER_TOKEN)
         intent, usage, model = self._call.intent, response.usage, response.model
         if not summary or response.finish == "refusal":
-            return self._failed(ModelFailure("permanent", "the model gave no summary"))
+            return self._failed(ModelFailure("permanent", "the model gave no summary"), usage)
         return Outcome(
             "model", lambda unit: model_calls.record_summary(unit, intent, summary, usage, model)
         )

@@ -110,6 +110,22 @@ async def test_a_summary_that_is_refused_replaces_nothing_and_the_turn_goes_on(p
     assert_audits_agree(path, [])
 
 
+@pytest.mark.parametrize(("text", "finish"), [("No.", "refusal"), (" ", "stop")])
+async def test_an_answer_that_gives_no_summary_counts_with_what_it_cost(path, text, finish):
+    def respond(request):
+        if request.summarising:
+            return Reply(text, finish=finish, usage=retinue.Usage(input_tokens=7, cost_usd=0.25))
+        return Reply("word " * 1_000, usage=retinue.Usage())
+
+    limits = retinue.Limits(context_tokens=2_000)
+    async with retinue.open(path, model=ScriptedModel(respond), limits=limits) as engine:
+        lead = await engine.root("lead")
+        for _ in range(3):
+            await lead.run("Talk.")
+    assert agents(path)["lead"].usage == retinue.Usage(input_tokens=14, cost_usd=0.5)
+    assert_audits_agree(path, [])
+
+
 async def test_the_attachment_of_an_open_turn_outlasts_a_summary():
     heavy = retinue.Usage(input_tokens=9_000)
     model = Script(lead=["Hello.", Reply(call("page", length=1), usage=heavy), "Read."])
