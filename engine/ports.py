@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, 
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from ..domain.decisions.tool_calls.approvals import Approval
 from ..domain.presets.preset import Preset
@@ -19,10 +19,13 @@ from ..domain.values.resources import Checkout, McpToolListing, ReleaseOutcome, 
 from ..domain.values.subjects import Folders, Subject
 from ..domain.values.tools import McpServer, ToolSpec
 from ..domain.values.usage import Usage
-from ..projections.analytics.activity import AgentActivity
 from .store_port import Store
 from .tool_context import Confinement as Confinement
 from .tool_context import Context as Context
+
+# Every command imports this module, and few commands need the analytics tables.
+if TYPE_CHECKING:
+    from ..projections.analytics.activity import AgentActivity
 
 
 class Model(Protocol):
@@ -363,7 +366,7 @@ class Telemetry(Protocol):
 
     def start(self) -> None: ...
 
-    def report(self, activities: Sequence[AgentActivity]) -> None:
+    def report(self, activities: Sequence["AgentActivity"]) -> None:
         """Reports what a transaction has committed, before any of its effects starts."""
 
     def report_stranded(self, runs: int) -> None: ...

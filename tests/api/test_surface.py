@@ -150,6 +150,7 @@ def test_the_list_of_commands_has_the_first_sentence_of_each_command_whole():
     [
         ("from retinue.testing import simulate; from retinue import *; Engine", "pydantic_ai"),
         ("from retinue.cli import application; application(['agents'])", "retinue.engine.runtime"),
+        ("import retinue.engine.ports", "retinue.projections.analytics"),
         ("from retinue.cli import list_of_commands; list_of_commands()", "retinue.domain.events"),
         ("from retinue.cli import application; application(['worker'])", "ray"),
         ("from retinue import *", "claude_agent_sdk"),
