@@ -18,7 +18,7 @@ from ..commit.tree_locks import of_agents
 from ..commit.unit_of_work import UnitOfWork
 from ..commit.writer import Writer
 from .base import EffectServices
-from .hook_approval_resource import ResourceEffect
+from .resource import ResourceEffect
 
 
 class McpToolDiscovery:

@@ -23,10 +23,12 @@ from ..commit.pending_effects import (
 from ..commit.writer import Writer
 from ..inputs.sanitizer import Sanitizer
 from ..ports import Ports, Telemetry
+from .approval import ApprovalEffect
 from .base import GRACE_SECONDS, Effect, EffectServices, Outcome
-from .hook_approval_resource import ApprovalEffect, HookEffect, ResourceEffect
+from .hooks import HookEffect
 from .model import ModelEffect
 from .provider import ProviderEffect
+from .resource import ResourceEffect
 from .slots import Slot
 from .streaming import TextStream, TextStreamHub
 from .tool import ToolEffect

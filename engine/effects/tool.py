@@ -23,7 +23,7 @@ from ..commit.writer import Writer
 from ..inputs.sanitizer import describe
 from ..ports import Confinement, Context, CutShort, ResourceRequest, ToolOutput
 from .base import EffectServices, Outcome
-from .run_hooks import run_hooks
+from .hooks import run_hooks
 from .slots import Slot
 from .tool_waits import ToolWaits
 

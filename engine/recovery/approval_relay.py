@@ -23,8 +23,8 @@ from ...domain.errors import Damaged, RetinueError
 from ..background import BackgroundTasks
 from ..commit.store_view import StoreView
 from ..commit.writer import Writer
+from ..effects.approval import ApproverClient
 from ..effects.base import GRACE_SECONDS, EffectServices
-from ..effects.hook_approval_resource import ApproverClient
 from .orphans import live_in
 
 

@@ -1,113 +1,19 @@
-"""The effects around a run's steps: hooks, requests to the approver, and resources."""
+"""The effect that acquires or releases a resource, such as a worktree or an MCP client."""
 
 import logging
-from copy import deepcopy
-from dataclasses import replace
 from functools import partial
 
 from ...domain.decisions import outcomes
-from ...domain.decisions.tool_calls.approvals import ALWAYS_SIMILAR, Approval, ApprovalAnswer
 from ...domain.values.changes import SUBJECT_BYTES, GitCommit, NewCommits
-from ...domain.values.hooks import HookAnswer
 from ...domain.values.messages import truncate
 from ...domain.values.resources import STATIONS, Checkout, McpToolListing, ReleaseOutcome
 from ...domain.values.results import DIAGNOSTIC_BYTES
-from ..commit.pending_effects import ApprovalSpec, HookRunSpec, ResourceSpec
-from ..inputs.sanitizer import describe, was_redacted
+from ..commit.pending_effects import ResourceSpec
+from ..inputs.sanitizer import describe
 from ..ports import ResourceRequest, Station
 from .base import EffectServices, Outcome
-from .run_hooks import run_hooks
 
 log = logging.getLogger("retinue")
-
-
-class HookEffect:
-    """Runs the hooks before a call, or at the end of a run.
-
-    A hook that fails counts as a denial.
-    """
-
-    name = "a hook"
-
-    def __init__(self, run: HookRunSpec, services: EffectServices) -> None:
-        self._run, self._services = run, services
-        self.yields_to_halt = run.given.tool is not None
-
-    async def perform(self) -> Outcome:
-        run = self._run
-        return self._answered(await run_hooks(self._services, run.hooks, run.location, run.given))
-
-    def raised(self, error: BaseException) -> Outcome:
-        return self._answered(HookAnswer(verdict="deny", reason=describe(error)))
-
-    def cut_short(self, *, began: bool) -> Outcome:
-        return self._answered(HookAnswer(verdict="deny", reason="it was cancelled"))
-
-    def _answered(self, answer: HookAnswer) -> Outcome:
-        sanitizer, arguments = self._services.sanitizer, answer.arguments
-        answer = replace(answer, reason=sanitizer.output(answer.reason, DIAGNOSTIC_BYTES))
-        if arguments is not None and (tool := self._run.given.tool):
-            redact = sanitizer.redact_for(self._run.location.root)
-            answer = replace(
-                answer, arguments=sanitizer.json_object(arguments, "updatedInput", redact=redact)
-            )
-            if tool.effect != "read" and was_redacted(arguments, answer.arguments):
-                answer = HookAnswer(
-                    "deny", "its updatedInput holds a secret, which cannot be stored"
-                )
-        return Outcome(
-            "hook", partial(outcomes.record_hooks, intent=self._run.intent, answer=answer)
-        )
-
-
-class ApproverClient:
-    """Calls the program's approver. Any answer other than True, "always" or
-    "always-similar" is a denial, and any other text is the reason for that denial.
-    """
-
-    def __init__(self, services: EffectServices) -> None:
-        self._catalog, self._sanitizer = services.catalog, services.sanitizer
-
-    async def ask(self, approval: Approval) -> ApprovalAnswer:
-        said = await self._catalog.ask(deepcopy(approval))
-        always = isinstance(said, str) and said in ("always", ALWAYS_SIMILAR)
-        reason = said if isinstance(said, str) and not always else ""
-        answer = self.answer(said is True or always, reason, always=always)
-        return answer._replace(similar=always and said == ALWAYS_SIMILAR)
-
-    def failed(self, error: BaseException) -> ApprovalAnswer:
-        return self.answer(False, f"the approver failed: {describe(error)}")
-
-    def answer(self, approved: bool, reason: str = "", *, always: bool = False) -> ApprovalAnswer:
-        approver = self._catalog.approver
-        name = getattr(approver, "name", None) or getattr(approver, "__name__", "approver")
-        by, reason = (
-            self._sanitizer.output(text, DIAGNOSTIC_BYTES) for text in (str(name), reason)
-        )
-        return ApprovalAnswer(approved, by, reason or None, always)
-
-
-class ApprovalEffect:
-    """Asks this engine's approver about one tool call."""
-
-    name, yields_to_halt = "the approver", True
-
-    def __init__(self, spec: ApprovalSpec, services: EffectServices) -> None:
-        self._spec, self._approver = spec, ApproverClient(services)
-
-    async def perform(self) -> Outcome:
-        return self._answered(await self._approver.ask(self._spec.approval))
-
-    def raised(self, error: BaseException) -> Outcome:
-        return self._answered(self._approver.failed(error))
-
-    def cut_short(self, *, began: bool) -> Outcome:
-        return self._answered(self._approver.answer(False, "the call was cancelled"))
-
-    def _answered(self, answer: ApprovalAnswer) -> Outcome:
-        return Outcome(
-            "approval", partial(outcomes.record_answer, intent=self._spec.intent, answer=answer)
-        )
 
 
 class ResourceEffect:
@@ -147,10 +53,8 @@ class ResourceEffect:
         try:
             if resource.kind in STATIONS:
                 return await self._start_or_end_station()
-            outcome = await (host.acquire if resource.state == "acquiring" else host.release)(
-                request
-            )
-            return self._sanitized(outcome)
+            act = host.acquire if resource.state == "acquiring" else host.release
+            return self._sanitized(await act(request))
         except Exception as error:
             return self._failed(location.explained(describe(error)) if server else describe(error))
 

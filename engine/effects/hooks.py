@@ -1,17 +1,63 @@
-"""Runs the hooks of one event in order, and combines their answers."""
+"""The effect that runs the hooks of one event in order, and combines their answers.
+
+The hooks after a tool call belong to that call's effect, which calls `run_hooks` itself.
+"""
 
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
+from ...domain.decisions import outcomes
 from ...domain.decisions.tool_calls.permissions import all_subjects
 from ...domain.values.base import JsonObject
 from ...domain.values.hooks import Hook, HookAnswer
 from ...domain.values.judging import first_rule_about
+from ...domain.values.results import DIAGNOSTIC_BYTES
 from ...domain.values.subjects import Folders
-from ..commit.pending_effects import EffectLocation
+from ..commit.pending_effects import EffectLocation, HookRunSpec
+from ..inputs.sanitizer import describe, was_redacted
 from ..ports import HookInput
-from .base import EffectServices
+from .base import EffectServices, Outcome
+
+
+class HookEffect:
+    """Runs the hooks before a call, or at the end of a run.
+
+    A hook that fails counts as a denial.
+    """
+
+    name = "a hook"
+
+    def __init__(self, run: HookRunSpec, services: EffectServices) -> None:
+        self._run, self._services = run, services
+        self.yields_to_halt = run.given.tool is not None
+
+    async def perform(self) -> Outcome:
+        run = self._run
+        return self._answered(await run_hooks(self._services, run.hooks, run.location, run.given))
+
+    def raised(self, error: BaseException) -> Outcome:
+        return self._answered(HookAnswer(verdict="deny", reason=describe(error)))
+
+    def cut_short(self, *, began: bool) -> Outcome:
+        return self._answered(HookAnswer(verdict="deny", reason="it was cancelled"))
+
+    def _answered(self, answer: HookAnswer) -> Outcome:
+        sanitizer, arguments = self._services.sanitizer, answer.arguments
+        answer = replace(answer, reason=sanitizer.output(answer.reason, DIAGNOSTIC_BYTES))
+        if arguments is not None and (tool := self._run.given.tool):
+            redact = sanitizer.redact_for(self._run.location.root)
+            answer = replace(
+                answer, arguments=sanitizer.json_object(arguments, "updatedInput", redact=redact)
+            )
+            if tool.effect != "read" and was_redacted(arguments, answer.arguments):
+                answer = HookAnswer(
+                    "deny", "its updatedInput holds a secret, which cannot be stored"
+                )
+        return Outcome(
+            "hook", partial(outcomes.record_hooks, intent=self._run.intent, answer=answer)
+        )
 
 
 async def run_hooks(
