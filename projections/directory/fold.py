@@ -3,30 +3,24 @@
 Changes to the directory are committed in the same transaction as the events that cause them.
 """
 
-import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any, TypeAlias, TypeVar, get_args
 
 from ...domain import events as e
-from ...domain.errors import NotFound
 from ...domain.events import index_keys
-from ...domain.events.codec import Record, is_blank
-from ...domain.ids import could_be_id
-from ...domain.values.base import JsonObject
+from ...domain.events.codec import Record
 from ...domain.values.messages import truncate
 from ...domain.values.results import UNFINISHED, Ending, Worktree
 from ...domain.values.usage import NO_USAGE, UNANSWERED, Usage
-from ..tables import Bookmark, EntryRow, MetadataRow, ProjectionStore, Selection
-from .entries import NEVER, Entry, child_path, metadata_pairs, root_path
+from .cache import DirectoryCache
+from .entries import NEVER, Entry, child_path, root_path
 from .waits import WaitSummary
 
 T = TypeVar("T")
 _PlanEvent: TypeAlias = e.PlanRequired | e.PlanSubmitted | e.PlanApproved | e.PlanRefused
 _ResponseEvent: TypeAlias = e.ModelResponded | e.ContextReplaced | e.ProviderFinished
 
-CACHED_ENTRIES = 20_000
 # An entry keeps this much of the error after which a model call is tried again.
 DELAY_BYTES = 300
 
@@ -36,70 +30,12 @@ _BEGUN, _NEW = "0", "1"
 _ENDS_A_REST = (e.MessageAccepted, e.WaitClosed, e.ApprovalAnswered, e.ToolFinished)
 
 
-class Directory:
-    """Reads entries and bookmarks through a cache, and updates them from events.
+class Directory(DirectoryCache):
+    """The directory: the reads of `DirectoryCache`, and the folds that update entries from events.
 
-    Changes stay in memory until `flush` writes them to the store.
+    A fold changes only the entries of its own agent and of that agent's ancestors, and adds the
+    entry of a new child. It therefore never reaches another tree.
     """
-
-    def __init__(self, tables: ProjectionStore) -> None:
-        self._tables = tables
-        self._cached: dict[str, Entry] = {}
-        self._changed: dict[str, Entry] = {}
-        self._bookmarks: dict[tuple[str, str], int] = {}
-        # The new pairs of metadata by the paths of their roots, and the paths that had other pairs.
-        self._metadata: dict[str, list[str]] = {}
-        self._replaced_metadata: list[str] = []
-
-    def find(self, agent_id: str) -> Entry | None:
-        entry = self._cached.get(agent_id)
-        if entry is None and could_be_id(agent_id) and (row := self._tables.entry(agent_id)):
-            entry = self._keep(Entry.from_row(row))
-        return entry
-
-    def get(self, agent_id: str) -> Entry:
-        if (entry := self._cached.get(agent_id) or self.find(agent_id)) is None:
-            raise NotFound(f"there is no agent {agent_id[:80]!r}")
-        return entry
-
-    def was_erased(self, agent_id: str) -> bool:
-        """Whether this is the id of an agent whose tree has been erased or archived."""
-        return could_be_id(agent_id) and any(map(is_blank, self._tables.stream(agent_id, 0, 1)))
-
-    def load(self, agent_ids: Iterable[str]) -> None:
-        """Loads several entries into the cache with one query, to save a round trip for each."""
-        if wanted := [each for each in agent_ids if each not in self._cached]:
-            for row in self._tables.entries(Selection(ids=wanted, limit=len(wanted))):
-                self._keep(Entry.from_row(row))
-
-    def lineage(self, agent_id: str) -> list[Entry]:
-        """Returns the agent's entry, followed by its ancestors' entries up to the root."""
-        lineage = [entry := self.get(agent_id)]
-        while entry.parent:
-            lineage.append(entry := self._cached.get(entry.parent) or self.get(entry.parent))
-        return lineage
-
-    def page(self, selection: Selection) -> list[Entry]:
-        """Returns up to `selection.limit` matching entries, after flushing pending changes."""
-        self.flush()
-        return list(map(self._entry_of, self._tables.entries(selection)))
-
-    def select(self, selection: Selection) -> Iterator[Entry]:
-        """Yields every matching entry, reading a page at a time."""
-        while True:
-            yield from (page := self.page(selection))
-            if len(page) < selection.limit:
-                return
-            selection = replace(selection, after=page[-1].path)
-
-    def first_due(self) -> float:
-        """The earliest time at which a resting run is due, or infinity."""
-        soonest = self.page(Selection(due_by=NEVER, soonest_first=True, limit=1))
-        due = soonest[0].due or 0 if soonest else NEVER
-        return due if due < NEVER else math.inf
-
-    def bookmark(self, stream: str, name: str) -> int | None:
-        return self._bookmarks.get((stream, name)) or self._tables.bookmark(stream, name)
 
     def apply(self, record: Record) -> Entry:
         """Applies an event to the entries and bookmarks, and returns its agent's entry."""
@@ -123,14 +59,6 @@ class Directory:
                 self._bookmarks[entry.id, name] = record.version
         return entry
 
-    def set_hash(self, agent_id: str, hash_: str) -> None:
-        """Sets the hash of the agent's last event.
-
-        The writer needs this method because it applies an event before computing the event's hash.
-        """
-        entry = self._changed[agent_id] = self.get(agent_id)
-        entry.hash = hash_
-
     def mark_damaged(self, agent_id: str, reason: str) -> None:
         """Marks an agent as damaged, so that it never runs again and no agent waits for it."""
         entry = self.find(agent_id) or self._add(Entry(agent_id, agent_id, root_path(agent_id, "")))
@@ -138,27 +66,7 @@ class Directory:
         entry.damage = entry.damage or reason
         self._changed[agent_id] = entry
 
-    def flush(self) -> None:
-        if self._changed:
-            self._tables.save_entries([entry.to_row() for entry in self._changed.values()])
-            self._changed.clear()
-        if self._bookmarks:
-            self._tables.save_bookmarks([Bookmark(*key, at) for key, at in self._bookmarks.items()])
-            self._bookmarks.clear()
-        if self._metadata:
-            rows = [MetadataRow(p, path) for path, pairs in self._metadata.items() for p in pairs]
-            self._tables.save_metadata(rows, self._replaced_metadata)
-            self._metadata, self._replaced_metadata = {}, []
-
-    def release(self, agent_id: str) -> None:
-        """Removes an entry from the cache. The entry must have been flushed."""
-        self._cached.pop(agent_id, None)
-
-    def trim(self) -> None:
-        """Flushes and empties the cache if it has grown too large."""
-        if len(self._cached) > CACHED_ENTRIES:
-            self.flush()
-            self._cached.clear()
+    # New entries.
 
     def _entry_for(self, record: Record) -> Entry:
         if entry := self.find(record.stream):
@@ -172,17 +80,6 @@ class Directory:
             return self._add_child(parent, record.stream, header.ordinal, header.route)
         return self._add(Entry(record.stream, record.root, root_path(record.stream, record.time)))
 
-    def _entry_of(self, row: EntryRow) -> Entry:
-        return self._cached.get(row.id) or Entry.from_row(row)
-
-    def _keep(self, entry: Entry) -> Entry:
-        self._cached[entry.id] = entry
-        return entry
-
-    def _add(self, entry: Entry) -> Entry:
-        self._changed[entry.id] = entry
-        return self._keep(entry)
-
     def _add_child(self, parent: Entry, child: str, ordinal: int, route: e.Route) -> Entry:
         for above in self._lineage_to_update(parent.id):
             above.descendants += 1
@@ -191,12 +88,7 @@ class Directory:
         entry.in_branch = parent.in_branch
         return self._add(entry)
 
-    def _lineage_to_update(self, agent_id: str) -> list[Entry]:
-        """Returns the entries of the agent and its ancestors, and marks them all as changed."""
-        lineage = self.lineage(agent_id)
-        for entry in lineage:
-            self._changed[entry.id] = entry
-        return lineage
+    # Changes that also reach the entries of an agent's ancestors.
 
     def _set_times(self, entry: Entry, record: Record) -> None:
         """Dates the agent and its root. An import may write an earlier event after a later one."""
@@ -204,11 +96,6 @@ class Directory:
         for dated in (entry, self._cached.get(entry.root) or self.find(entry.root)):
             if dated and dated.updated_at < record.time:
                 dated.updated_at, self._changed[dated.id] = record.time, dated
-
-    def _set_metadata(self, root: Entry, metadata: JsonObject) -> None:
-        if (pairs := metadata_pairs(metadata)) != metadata_pairs(root.metadata):
-            self._replaced_metadata += [root.path] if root.metadata else []
-            self._metadata[root.path], root.metadata = pairs, metadata
 
     def _set_declined(self, entry: Entry, reason: str | None) -> None:
         """Sets or clears why no engine takes the run, which the rows of its ancestors show too."""
@@ -258,6 +145,24 @@ class Directory:
                 above.placeless_descendants += change
         entry.placeless_under, entry.ticket = placeless_under, None
 
+    def _spend(self, entry: Entry, usage: Usage) -> None:
+        """Adds usage to the agent's own total, and to the subtree totals along its lineage."""
+        entry.usage += usage
+        for above in self._lineage_to_update(entry.id):
+            above.tree_usage += usage
+            if above.run:
+                above.run_usage += usage
+
+    def _set_worktree(self, entry: Entry, kept: Worktree | None) -> None:
+        """Sets the agent's kept worktree, which the results of its running ancestors list too."""
+        earlier, entry.worktree = entry.worktree and entry.worktree.path, kept
+        for above in self._lineage_to_update(entry.id):
+            others = [each for each in above.run_worktrees if each.path != earlier]
+            if above.run:
+                above.run_worktrees = tuple(filter(None, (*others, kept)))
+
+    # The folds, which `_FOLDS` assigns to the types of event.
+
     def _place_requested(self, entry: Entry, event: e.PlaceRequested) -> None:
         """Puts the run in the holder's queue, in the order that `decisions/places.py` explains."""
         if entry.run is None:  # The agent is damaged, so it would never leave the queue.
@@ -274,14 +179,6 @@ class Directory:
 
     def _place_released(self, entry: Entry, event: e.PlaceReleased) -> None:
         self._set_place(entry, entry.parent if entry.run else None)
-
-    def _spend(self, entry: Entry, usage: Usage) -> None:
-        """Adds usage to the agent's own total, and to the subtree totals along its lineage."""
-        entry.usage += usage
-        for above in self._lineage_to_update(entry.id):
-            above.tree_usage += usage
-            if above.run:
-                above.run_usage += usage
 
     def _described(self, entry: Entry, event: e.AgentDescribed) -> None:
         entry.label, entry.agent_type = event.label, event.agent_type
@@ -450,14 +347,6 @@ class Directory:
     def _worktree_removed(self, entry: Entry, event: e.WorktreeRemoved) -> None:
         self._set_worktree(entry, None)
         entry.unusable_worktree = None
-
-    def _set_worktree(self, entry: Entry, kept: Worktree | None) -> None:
-        """Sets the agent's kept worktree, which the results of its running ancestors list too."""
-        earlier, entry.worktree = entry.worktree and entry.worktree.path, kept
-        for above in self._lineage_to_update(entry.id):
-            others = [each for each in above.run_worktrees if each.path != earlier]
-            if above.run:
-                above.run_worktrees = tuple(filter(None, (*others, kept)))
 
     def _tool_started(self, entry: Entry, event: e.ToolStarted) -> None:
         is_listed = event.attempt > 1 and event.call in entry.running_calls
