@@ -25,11 +25,7 @@ from ..domain.decisions import (
 )
 from ..domain.decisions.root_settings import RootSettings
 from ..domain.decisions.tool_calls import approvals, team_tools
-from ..domain.errors import (
-    RetinueError,
-    StoreUnavailable,
-    Unresponsive,
-)
+from ..domain.errors import RetinueError, StoreUnavailable, Unresponsive
 from ..domain.events import CallMade, RecordStarted, SignalReceived, WorktreeRemoved, index_keys
 from ..domain.presets import composition
 from ..domain.values.base import JsonObject

@@ -4,10 +4,7 @@ While a program waits on a tree, its engine also looks for orphaned runs in that
 """
 
 import asyncio
-from collections.abc import (
-    Callable,
-    Mapping,
-)
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -15,11 +12,7 @@ from typing import TypeVar
 from ..domain import ids
 from ..domain.decisions import external_loop, placement, runs, waits
 from ..domain.decisions.resuming import Resumption
-from ..domain.errors import (
-    MissingDependency,
-    RetinueError,
-    WaitTimeout,
-)
+from ..domain.errors import MissingDependency, RetinueError, WaitTimeout
 from .commit.store_view import StoreView
 from .commit.tree_locks import of_agents
 from .commit.writer import Writer

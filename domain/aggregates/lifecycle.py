@@ -99,7 +99,7 @@ _OF_ANY_AGENT = (
     *(e.ResourceAcquired, e.ResourceReady, e.ResourceReleasing, e.ResourceReleased),
 )
 _IN_A_BRANCH = (e.AgentBranched, e.SourceLeft)
-_OF_AN_IMPORT = (e.AgentImported, e.AgentLocated, e.UsageAdded, e.ImportReached)
+OF_AN_IMPORT = (e.AgentImported, e.AgentLocated, e.UsageAdded, e.ImportReached)
 _OF_A_TEAMMATE = (
     *(e.TeammateJoined, e.TeammateLeft),
     *(e.PlanRequired, e.PlanSubmitted, e.PlanApproved, e.PlanRefused),
@@ -132,7 +132,7 @@ def _life(
 
 
 def _life_of_a_root() -> dict[LifeState, dict[Trigger, LifeState]]:
-    moves = _life(e.PresetChanged, *_OF_A_ROOT, *_OF_AN_IMPORT, *_IN_A_BRANCH)
+    moves = _life(e.PresetChanged, *_OF_A_ROOT, *OF_AN_IMPORT, *_IN_A_BRANCH)
     moves["ready"] |= {e.CallMade: "ready", e.RecordStarted: "ready", e.TreeErased: "erased"}
     return {**moves, "erased": {}}
 
@@ -151,7 +151,7 @@ ONE_SHOT = StateTable[LifeState](
     },
 )
 CONTINUABLE = StateTable("a continuable child", _life_of_a_continuable_child())
-IMPORTED = StateTable("an imported child", _life(e.PresetChanged, *_OF_AN_IMPORT))
+IMPORTED = StateTable("an imported child", _life(e.PresetChanged, *OF_AN_IMPORT))
 ROOT = StateTable("a root", _life_of_a_root())
 
 # Foreground children and jobs differ in who gets the result, not in their states.

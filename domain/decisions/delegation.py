@@ -167,9 +167,8 @@ def spawn(
         preset = composition.for_outside(inherited, outside, context.environment.managed())
     else:
         listings = branches.listings_for_child(context, parent, inherited)
-        if (
-            call is not None and request.prompt.key
-        ):  # For a tool, servers list in the root's stream.
+        # If a tool's code starts the child, the servers have listed in the root's stream.
+        if call is not None and request.prompt.key:
             listings = listings | context.agent(parent.root).ledger.listings
         preset = composition.for_child(inherited, definition, request.tools, listings)
         cap = None if request.max_depth is None else min(request.max_depth, preset.max_depth)

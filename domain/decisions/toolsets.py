@@ -18,16 +18,8 @@ from ..values.briefing import Place
 from ..values.judging import forbidding_rule, hiding_rule
 from ..values.messages import BYTES_PER_TOKEN
 from ..values.subjects import Subject
-from ..values.tools import TEAM_TOOL_USERS, MemberKind, ToolSpec
+from ..values.tools import FOR_BACKGROUND_WORK, TEAM_TOOL_USERS, MemberKind, ToolSpec
 from ..values.wording import WORDING, Wording
-
-_FOR_BACKGROUND_WORK = (
-    "send_message",
-    "interrupt_agent",
-    "stop_agent",
-    "wait_agent",
-    "list_agents",
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +125,7 @@ def _build(
             spec = _foreground_only(spec)
         if rule := _withheld(member, spec.builtin):
             held_back[spec.name] = rule
-        elif preset.background_mode == "off" and spec.builtin in _FOR_BACKGROUND_WORK:
+        elif preset.background_mode == "off" and spec.builtin in FOR_BACKGROUND_WORK:
             held_back[spec.name] = "background work is turned off"
         elif spec.builtin == "report" and not reports:
             held_back[spec.name] = "only a continuable child reports"

@@ -10,7 +10,7 @@ from .authority import Layer, PermissionMode
 from .base import ContentAddressed, JsonObject, Value, added
 from .hooks import Hook
 from .permission_rules import RuleText, parse_rule
-from .tools import McpServer, ToolSpec
+from .tools import FOR_BACKGROUND_WORK, McpServer, ToolSpec
 from .wording import WORDING, Wording
 
 DefinitionSource: TypeAlias = Literal["built-in", "plugin", "user", "project", "flag", "policy"]
@@ -21,7 +21,6 @@ SOURCES: tuple[DefinitionSource, ...] = get_args(DefinitionSource)
 
 GENERAL_PURPOSE = "general-purpose"
 MEMORY_TOOLS = ("MemoryRead", "MemoryWrite")
-_STEERING = ("send_message", "interrupt_agent", "stop_agent", "wait_agent", "list_agents")
 
 
 class Restrictions(Value):
@@ -42,11 +41,12 @@ class Restrictions(Value):
         An agent that may start children also gets the tools to message, wait for and stop them.
         """
         delegates = any(parse_rule(rule).tool == "subagent" for rule in self.tools or ())
+        managing = FOR_BACKGROUND_WORK if delegates else ()
         return Layer(
             source=source,
             mode=self.permission_mode or "bypassPermissions",
             deny=self.disallowed_tools,
-            tools=None if self.tools is None else (*self.tools, *also, *_STEERING * delegates),
+            tools=None if self.tools is None else (*self.tools, *also, *managing),
             sandbox=self.sandbox,
         )
 

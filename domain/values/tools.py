@@ -27,13 +27,11 @@ TEAM_TOOL_USERS: dict[str, tuple[MemberKind, ...]] = {
     **dict.fromkeys((*_SHARED, "task_complete", "task_release"), ("lead", "teammate")),
 }
 _ANSWERING = {"report", "structured_output", *TEAM_TOOL_USERS} - set(DELEGATING_TOOLS)
+# The tools with which an agent manages the children that it has started in the background. Presets
+# store these names in this order.
+FOR_BACKGROUND_WORK = ("send_message", "interrupt_agent", "stop_agent", "wait_agent", "list_agents")
 # The tools that act only on the tree itself.
-OF_THE_ENGINE = {
-    *_ANSWERING,
-    *DELEGATING_TOOLS,
-    *("subagent_outside", "send_message", "interrupt_agent", "stop_agent", "wait_agent"),
-    "list_agents",
-}
+OF_THE_ENGINE = {*_ANSWERING, *DELEGATING_TOOLS, *FOR_BACKGROUND_WORK, "subagent_outside"}
 TAKE_AN_AGENT_TYPE = ("subagent", "spawn_teammate")
 # The built-in tools with which a model waits. Their specs are in `adapters/tools/waiting.py`.
 WAITING_TOOLS = ("AskUser", "Sleep")

@@ -229,10 +229,8 @@ class Follower:
         unit = self._unit
         if agent.live_run.ending:
             return
-        lineage, is_of_budget = (
-            unit.lineage(agent.id),
-            halted.ending.error_code == "budget_exceeded",
-        )
+        lineage = unit.lineage(agent.id)
+        is_of_budget = halted.ending.error_code == "budget_exceeded"
         if is_of_budget and not budgets.is_as_in_source(lineage):
             self._take_action(agent)  # The agent fails only if the budget is used up here too.
             if not (agent.run and agent.run.ending):

@@ -197,10 +197,8 @@ def _acknowledge(
 
 
 def _copy_recorded_step(record: Record, context: DecisionContext) -> None:
-    root, mark = (
-        context.agent(record.stream),
-        Reused(position=record.position, stream=record.stream, step=0),
-    )
+    root = context.agent(record.stream)
+    mark = Reused(position=record.position, stream=record.stream, step=0)
     if is_intent := isinstance(record.event, e.RecordStarted):
         external_loop.check_has_no_run(root)
     context.emit(

@@ -192,12 +192,8 @@ class _RecordReader:
         spec = toolset_for(agent, self._source.preset(turn.preset)).named(event.name)
         is_decided = bool(spec and spec.is_of_the_engine and spec.builtin != "structured_output")
         cue = self._cue("call" if isinstance(event, e.ToolStarted) else "result", record)
-        cue.step, cue.call, cue.affects_others, cue.event = (
-            event.step,
-            event.call,
-            is_decided,
-            event,
-        )
+        cue.event, cue.step, cue.call = event, event.step, event.call
+        cue.affects_others = is_decided
         if isinstance(event, e.ToolFinished) and place not in self._outdated:
             if not (is_decided and begun) or event.reused or _cannot_be_decided_again(begun, event):
                 self._record.results[place] = _mark(record, event.step), event

@@ -67,10 +67,8 @@ class McpToolDiscovery:
 
     async def _carry_out(self, due: ResourceSpec | None) -> None:
         while due:
-            effect, (root, token) = (
-                ResourceEffect(due, self._services),
-                (due.location.root, due.location.token),
-            )
+            effect = ResourceEffect(due, self._services)
+            root, token = due.location.root, due.location.token
             try:
                 outcome = await effect.carry_out()
                 due = await self._writer.execute(

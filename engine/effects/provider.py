@@ -33,12 +33,8 @@ class LiveTask:
     def __init__(
         self, run: ProviderRunSpec, folder: ProviderFolder, services: EffectServices, writer: Writer
     ) -> None:
-        self._run, self._host, self._sanitizer, self._writer = (
-            run,
-            services.host,
-            services.sanitizer,
-            writer,
-        )
+        self._run, self._writer = run, writer
+        self._host, self._sanitizer = services.host, services.sanitizer
         self._folder = folder
         self._confinement, self._limits = folder.confinement, run.location.preset.limits
         self.prompt, self.agent_id = run.prompt, run.location.agent_id
@@ -144,10 +140,8 @@ class ProviderEffect:
 
     def __init__(self, run: ProviderRunSpec, services: EffectServices, writer: Writer) -> None:
         self._spec, self._catalog = run.spec, services.catalog
-        self._folder, self.name = (
-            ProviderFolder(run, services.host),
-            f"the provider {run.spec.name}",
-        )
+        self._folder = ProviderFolder(run, services.host)
+        self.name = f"the provider {run.spec.name}"
         self._task = LiveTask(run, self._folder, services, writer)
 
     async def perform(self) -> Outcome:

@@ -36,11 +36,8 @@ def _units(items: Iterator[ReadableItem]) -> Iterator[list[ImportUnit]]:
             isinstance(item, ImportedResponse) and item.response != response
         ):
             yield held
-            held, step, response = (
-                [],
-                None,
-                item.response if isinstance(item, ImportedResponse) else None,
-            )
+            held, step = [], None
+            response = item.response if isinstance(item, ImportedResponse) else None
         if not isinstance(item, (ImportedResponse, ImportedUsage)):
             held.append(item)
         elif step is None:

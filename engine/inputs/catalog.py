@@ -160,9 +160,8 @@ class Catalog(ProgramObjects):
                 )
         except InvalidInput as error:
             return self._sanitizer.output(str(error), DIAGNOSTIC_BYTES)
-        except (
-            Exception
-        ) as error:  # The call itself reports a validator or a schema that is faulty.
+        # The call itself reports a validator or a schema that is faulty.
+        except Exception as error:
             self._sanitizer.log_raised(f"checking the arguments of {tool.name}", error)
         return None
 

@@ -60,10 +60,8 @@ def next_command(commit: RecordedCommit, view: StoreView) -> Callable[[UnitOfWor
         case "resume" | "delegate", e.MessageAccepted(key=key):
             return lambda unit: resuming.resume(unit, stream, key)
         case "resume", _:
-            earlier, key = (
-                commit.first(e.AgentSpawned).retry_of,
-                commit.first(e.MessageAccepted).key,
-            )
+            earlier = commit.first(e.AgentSpawned).retry_of
+            key = commit.first(e.MessageAccepted).key
             return lambda unit: resuming.resume(unit, earlier or "", key)
         case "delegate", _:
             return _delegation(commit, view)

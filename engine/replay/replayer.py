@@ -147,10 +147,8 @@ class _Replayer:
         """Starts a transaction as the recorded engine, with its rules and at its time."""
         unit, first = self._unit, records[0]
         self._commit.load(records, rules)
-        engine, environment = (
-            first.commit.partition("-")[0],
-            RecordedEnvironment(self._commit, unit),
-        )
+        engine = first.commit.partition("-")[0]
+        environment = RecordedEnvironment(self._commit, unit)
         unit.act_as(engine, rules, environment, RecordedReuse(self._commit))
         unit.begin(unit.position)
         unit.set_time(round(datetime.fromisoformat(first.time).timestamp(), 6))

@@ -203,12 +203,8 @@ def _effects_follow_their_intents(log: LogIndex, notes: Sequence[Note]) -> Itera
     done: Counter[tuple[str, str]] = Counter()
     for note in sorted(notes, key=lambda note: note.position):
         if note.what in ("model", "tool", "record"):
-            done[
-                key := (
-                    note.agent,
-                    note.subject.partition("-b")[0] if note.what == "tool" else note.subject,
-                )
-            ] += 1
+            subject = note.subject.partition("-b")[0] if note.what == "tool" else note.subject
+            done[key := (note.agent, subject)] += 1
             what = f"step {note.subject}" if note.what == "model" else note.detail.split()[1]
             until = min(note.position, outcomes.get(key, note.position))
             announced = sum(position <= until for position in intents[key])

@@ -28,7 +28,6 @@ _TABLES: tuple[tuple[str, StateTable[Any]], ...] = (
     ("task", lifecycle.TASK),
 )
 _NAMES = {table: name for name, table in _TABLES}
-_OF_AN_IMPORT = (e.AgentImported, e.AgentLocated, e.UsageAdded, e.ImportReached)
 
 # A table, and the state that something has in it.
 _TableState: TypeAlias = tuple[StateTable[Any], str]
@@ -56,7 +55,7 @@ def reached_by(rows: Iterable[Row]) -> set[str]:
 
 
 def event_types() -> list[str]:
-    return [name for name, kind in e.EVENT_TYPES.items() if kind not in _OF_AN_IMPORT]
+    return [name for name, kind in e.EVENT_TYPES.items() if kind not in lifecycle.OF_AN_IMPORT]
 
 
 def transitions() -> list[str]:
@@ -65,7 +64,7 @@ def transitions() -> list[str]:
         for name, table in _TABLES
         for state, moves in table.moves.items()
         for trigger in moves
-        if trigger not in _OF_AN_IMPORT
+        if trigger not in lifecycle.OF_AN_IMPORT
     )
     return list(dict.fromkeys(listed))
 

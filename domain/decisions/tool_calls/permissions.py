@@ -170,10 +170,8 @@ def subjects_of(
         return ()
     if spec.builtin == "Bash" and not depends_on_files(layers, spec):
         folders = Folders()
-    found, with_lines = (
-        all_subjects(spec, arguments, folders, inspect),
-        depends_on_line(layers, spec),
-    )
+    found = all_subjects(spec, arguments, folders, inspect)
+    with_lines = depends_on_line(layers, spec)
     return tuple([each for each in found if with_lines or each.kind != "line"])
 
 
@@ -199,10 +197,8 @@ def _verdict(
     if call.redacted and spec.effect != "read":
         return "deny", _REDACTED
     new_managed = new_managed_layers(context, preset)
-    hooks_pass = call.hooked is None or (call.hooked.verdict, call.hooked.arguments) == (
-        "pass",
-        None,
-    )
+    hooked = call.hooked
+    hooks_pass = hooked is None or (hooked.verdict == "pass" and hooked.arguments is None)
     planning = preset.team and any(each.planning for each in context.lineage(agent.id))
     if (
         hooks_pass

@@ -192,7 +192,7 @@ def test_an_event_that_no_table_names_is_illegal(monkeypatch):
 
 def test_the_tables_that_are_built_are_built_as_listed():
     """A mutation tool sees the builders only when a test calls them."""
-    assert lifecycle._life(e.PresetChanged, *lifecycle._OF_AN_IMPORT) == lifecycle.IMPORTED.moves
+    assert lifecycle._life(e.PresetChanged, *lifecycle.OF_AN_IMPORT) == lifecycle.IMPORTED.moves
     assert lifecycle._life_of_a_root() == lifecycle.ROOT.moves
     cleared = {(e.ToolFinished, "ok"): "finished"}
     assert lifecycle._at_the_gate(cleared) == lifecycle.PROVIDER_REQUEST.moves
