@@ -79,7 +79,8 @@ class Commands:
 
     The caller has already passed all text through the `Sanitizer`. The first argument of
     `Writer.execute` is the command's *cause*, which is stored with its events and which a replay
-    depends on.
+    depends on. The third argument names the trees to lock first, which only saves round trips. A
+    command that erases a tree or fills the store with a branch must ask for `_WHOLE_STORE`.
     """
 
     def __init__(
@@ -100,6 +101,8 @@ class Commands:
         self._record_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = (
             WeakValueDictionary()
         )
+
+    # Opening a tree.
 
     async def open_root(
         self,
@@ -171,6 +174,8 @@ class Commands:
         if supplies := self._catalog.supplies:
             await supplies.prepare(root, SUPPLY_SECONDS)
 
+    # Giving work.
+
     async def delegate(
         self, root: str, request: delegation.Delegation, model: Model | None = None
     ) -> str:
@@ -220,6 +225,18 @@ class Commands:
         await self.prepare(root)
         return await self._writer.execute("resume", command, of_agents(root, agent_id))
 
+    async def call_team_tool(
+        self, root: str, member: str, name: str, arguments: JsonObject, key: str | None
+    ) -> JsonObject:
+        """Calls one of a team's tools in a member's name."""
+        return await self._writer.execute(
+            "team",
+            lambda unit: team_tools.command(unit, root, member, name, arguments, key),
+            _with_key(root, key, index_keys.command),
+        )
+
+    # Changing an agent.
+
     async def set_budget(self, agent_id: str, bounds: JsonObject) -> None:
         """Changes the limits that `bounds` names, and keeps the budget's other limits."""
 
@@ -261,41 +278,7 @@ class Commands:
 
         await self._writer.execute("worktree", command)
 
-    async def erase(
-        self, find: Callable[[UnitOfWork], str], by: str, reason: str | None
-    ) -> Erasure:
-        return await self._calls.outlive_caller("erase", partial(self._erase, find, by, reason))
-
-    async def _erase(
-        self, find: Callable[[UnitOfWork], str], by: str, reason: str | None
-    ) -> Erasure:
-        try:
-            erasure = await self._writer.execute(
-                "erase", lambda unit: erase(unit, find(unit), by, reason), _WHOLE_STORE
-            )
-        except RetinueError as error:
-            # Erasing a tree again is how a program finishes an erasure that was cut short.
-            if not isinstance(error, Unresponsive):
-                await self.scrub()
-            raise
-        await self.scrub()
-        return erasure
-
-    async def erase_exported(self, tree: ExportedTree, by: str, reason: str | None) -> Erasure:
-        """Erases an archived tree. The caller calls `scrub` once, after its last erasure."""
-        return await self._writer.execute(
-            "erase", lambda unit: erase_exported(unit, tree, by, reason), _WHOLE_STORE
-        )
-
-    async def scrub(self) -> None:
-        """Clears the content of erased events from the database's files."""
-        loop, ports = asyncio.get_running_loop(), self._ports
-        try:
-            scrubbing = loop.run_in_executor(ports.store_thread, ports.store.scrub)
-        except RuntimeError:  # The store's thread has ended, so the next engine does this.
-            self._writer.check_open()
-            raise
-        await scrubbing
+    # Answering what an agent waits for.
 
     async def answer(self, approval_id: str, answer: approvals.ApprovalAnswer) -> None:
         """Answers a request to approve a tool call or a teammate's plan."""
@@ -350,15 +333,7 @@ class Commands:
                 await self._recoverer.take_if_able(root, waiting)
         return outcome
 
-    async def call_team_tool(
-        self, root: str, member: str, name: str, arguments: JsonObject, key: str | None
-    ) -> JsonObject:
-        """Calls one of a team's tools in a member's name."""
-        return await self._writer.execute(
-            "team",
-            lambda unit: team_tools.command(unit, root, member, name, arguments, key),
-            _with_key(root, key, index_keys.command),
-        )
+    # Ending work early.
 
     async def interrupt(
         self, root: str, by: str, agent_id: str, unless: SkipCondition = _never
@@ -387,6 +362,8 @@ class Commands:
         await self._recoverer.recover([root])
         await self._waits.ended(root, halted)
         return len(halted)
+
+    # The commands of an external loop.
 
     async def call(self, root: str, name: str, arguments: JsonObject, key: str | None) -> CallMade:
         """Makes an external loop's call of one of the root's tools."""
@@ -459,3 +436,41 @@ class Commands:
             lambda unit: external_loop.collect(unit, root, result, note),
             of_agents(root),
         )
+
+    # Erasure.
+
+    async def erase(
+        self, find: Callable[[UnitOfWork], str], by: str, reason: str | None
+    ) -> Erasure:
+        return await self._calls.outlive_caller("erase", partial(self._erase, find, by, reason))
+
+    async def _erase(
+        self, find: Callable[[UnitOfWork], str], by: str, reason: str | None
+    ) -> Erasure:
+        try:
+            erasure = await self._writer.execute(
+                "erase", lambda unit: erase(unit, find(unit), by, reason), _WHOLE_STORE
+            )
+        except RetinueError as error:
+            # Erasing a tree again is how a program finishes an erasure that was cut short.
+            if not isinstance(error, Unresponsive):
+                await self.scrub()
+            raise
+        await self.scrub()
+        return erasure
+
+    async def erase_exported(self, tree: ExportedTree, by: str, reason: str | None) -> Erasure:
+        """Erases an archived tree. The caller calls `scrub` once, after its last erasure."""
+        return await self._writer.execute(
+            "erase", lambda unit: erase_exported(unit, tree, by, reason), _WHOLE_STORE
+        )
+
+    async def scrub(self) -> None:
+        """Clears the content of erased events from the database's files."""
+        loop, ports = asyncio.get_running_loop(), self._ports
+        try:
+            scrubbing = loop.run_in_executor(ports.store_thread, ports.store.scrub)
+        except RuntimeError:  # The store's thread has ended, so the next engine does this.
+            self._writer.check_open()
+            raise
+        await scrubbing

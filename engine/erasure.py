@@ -34,7 +34,8 @@ def erase(
 ) -> Erasure:
     """Blanks the body of every event of a tree, and appends a `tree.erased` event to record that.
 
-    No agent is loaded, so a damaged tree can be erased too.
+    The transaction must hold the whole store's lock. No agent is loaded, so a damaged tree can be
+    erased too.
     """
     root, store = unit.directory.get(root_id), unit.store
     if root.parent:

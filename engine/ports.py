@@ -1,4 +1,7 @@
-"""The interfaces through which the engine reaches the outside world. `adapters` implements them."""
+"""The interfaces through which the engine reaches the outside world. `adapters` implements them.
+
+The store's interface is in `store_port.py`.
+"""
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence, Set
 from concurrent.futures import Executor

@@ -14,9 +14,9 @@ from .tables import ProjectionStore, log_rows
 class StoreAsOf:
     """A `ProjectionStore` that hides every event after a given moment.
 
-    The constructor finds the last whole commit at or before `moment`, and sets `position` to the
-    end of that commit. It folds the log up to that position into `scratch`. Afterwards, events are
-    read from `tables` and projections from `scratch`.
+    The constructor folds the commits that `commits_until` gives for `moment` into `scratch`, and
+    sets `position` to the end of the last one. Afterwards, events are read from `tables` and
+    projections from `scratch`.
     """
 
     def __init__(
@@ -51,7 +51,11 @@ class StoreAsOf:
 
 
 def commits_until(tables: ProjectionStore, moment: int | datetime) -> Iterator[list[Row]]:
-    """Yields the rows of each commit that ended at or before a position or a time."""
+    """Yields the rows of each commit, until one ends after a position or is dated after a time.
+
+    The times in the log need not rise, because a transaction takes its time when it begins and its
+    positions when it commits. Stopping at the first later commit gives a state that the store had.
+    """
     limit = timestamp(moment.timestamp()) if isinstance(moment, datetime) else moment
     for rows, time in commits(tables):
         if time > limit if isinstance(limit, str) else rows[-1].position > limit:

@@ -19,7 +19,7 @@ class Rebuilt:
 
 
 def rebuild(tables: ProjectionStore, *, refuse_newer: bool = False) -> Rebuilt:
-    """Rebuilds the directory and the bookmarks. The caller must hold the write lock.
+    """Rebuilds the directory and the bookmarks. The caller must hold the whole store's lock.
 
     Snapshots are dropped and not rebuilt, because new snapshots are saved as agents are used. An
     agent that has events from a newer version of Retinue is marked as damaged. With `refuse_newer`,

@@ -32,8 +32,8 @@ class Agent:
 
     The state changes only through `apply`, both when a decision emits an event and when the agent
     is loaded from the log. An event's *version* is its number within the agent's stream, from 1.
-    Fields whose names end in `_at` hold such a version.
-    The exceptions are `Turn.retry_at` and `Turn.give_up_at`, which are times.
+    Fields whose names end in `_at` hold such a version. The exceptions are `Turn.retry_at` and
+    `Turn.give_up_at`, which are times.
 
     Snapshots store these fields by name. `projections/layouts.py` notices any change to them.
     """
@@ -297,6 +297,8 @@ class Agent:
     # The folds. Each makes its checks before it changes anything. While a fold runs, `self.version`
     # is still the version of the previous event.
 
+    # Creation, children, presets and messages.
+
     def _spawned(self, event: e.AgentSpawned) -> None:
         self.parent, self.depth, self.route = event.parent, event.depth, event.route
         self.call, self.preset, self.borrowed = event.call, event.preset, event.workspace
@@ -349,6 +351,8 @@ class Agent:
 
     def _message_read(self, event: e.MessageRead) -> None:
         self._take_mail(event.read)
+
+    # Runs.
 
     def _run_started(self, event: e.RunStarted) -> None:
         self._require(event.continues == (self.run and self.run.id), "it continues the wrong run")
@@ -413,6 +417,8 @@ class Agent:
             self.output_schema = None
         if not self.has_work:
             self.settled_at = self.version + 1
+
+    # Turns, model calls and outside providers.
 
     def _turn_started(self, event: e.TurnStarted) -> None:
         self._take_mail(event.read)
@@ -504,6 +510,8 @@ class Agent:
         if text.strip() and (not partly or run.output_at is None or run.output_is_partial):
             run.output, run.output_at, run.output_is_partial = text, self.version + 1, partly
 
+    # Tool calls, their waits and the permission gate.
+
     def _tool_started(self, event: e.ToolStarted) -> None:
         self._require_step(event.step, self.steps - 1)
         self.open_turn.start(event, self.version + 1)
@@ -570,6 +578,8 @@ class Agent:
             raise IllegalTransition(f"approval {event.id} is not open")
         self.open_turn.pass_gate(asked.call, event)
 
+    # Resources.
+
     def _resource_moved(self, event: ResourceEvent) -> None:
         if (probed := self.ledger.apply(event, self.version + 1)) and (call := self.due_call):
             call.probed += (probed,)
@@ -577,6 +587,8 @@ class Agent:
     def _worktree_removed(self, event: e.WorktreeRemoved) -> None:
         self._require(self.ledger.checkout is not None, "it has no worktree")
         self.ledger.checkout, self.ledger.was_removed = None, True
+
+    # Branches and imports.
 
     def _tree_branched(self, event: e.TreeBranched) -> None:
         self._require(not self.imported, "it was imported")
@@ -617,6 +629,8 @@ class Agent:
         self._require(self.imported, "it was not imported")
         self.reached = event
 
+    # Teams.
+
     def _team_opened(self, event: e.TeamOpened) -> None:
         self._require(self.parent is None, "only a root leads a team")
         self._require(self.team is None or self.team.closed, "its team is open")
@@ -635,6 +649,8 @@ class Agent:
 
     def _request_answered(self, event: _RequestAnswer) -> None:
         self._require(event.id in self.open_requests, f"request {event.id} is not open")
+
+    # What several folds share.
 
     def _take_mail(self, message_ids: tuple[str, ...], *, read: bool = True) -> None:
         """Removes messages from the inbox, and notes the requests that the run must answer."""

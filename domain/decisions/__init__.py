@@ -5,7 +5,7 @@
 - A program or an operator asks for something. See `roots`, `delegation`, `mail`, `control` and
   `external_loop`.
 - An effect, such as a model call, has an outcome to record. See `outcomes`, `model_calls` and
-  `provider_turn`.
+  `provider_turn`. A running tool also asks for its waits, in `durable_waits`.
 - An agent can take its next step. See `agent_loop`, which uses `model_calls`, `tool_calls`,
   `resources`, `places` and `runs`.
 

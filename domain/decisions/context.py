@@ -2,7 +2,8 @@
 
 A decision is a plain function whose first argument is a context. A function that only reads takes a
 `QueryContext`. A function that emits events takes a `DecisionContext`, and the engine calls it on
-the latest state while it holds the lock of the agent's tree.
+the latest state while it holds the lock of the agent's tree. Other trees may change in the
+meantime, so a decision must read and write only that tree.
 
 Every decision makes all its checks before it emits its first event, so a refusal leaves no event
 behind. A refusal therefore costs the engine no rollback of its transaction.

@@ -16,9 +16,9 @@ fails the check with `Superseded`, and is dropped. The check and the new event a
 transaction under the lock of the agent's tree, so no takeover can come between them. The same check
 makes it harmless to record an outcome twice.
 
-An engine's own decisions need no intent to check. It catches up with the log under the same lock,
-and `agent_loop.advance` does nothing for a run that the engine no longer owns. Only the current
-owner can therefore start a call or emit a run's result.
+An engine's own decisions need no intent to check. The engine reads the tree's new events under the
+same lock, and `agent_loop.advance` does nothing for a run that the engine no longer owns. Only the
+current owner can therefore start a call or emit a run's result.
 
 The fence protects only the log. It cannot undo what a tool did in the world, which is why a tool
 that is unsafe to repeat is never started again.

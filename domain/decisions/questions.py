@@ -55,7 +55,7 @@ def _opening(context: QueryContext, question_id: str) -> tuple[str, WaitOpened]:
 
 
 def unanswered(context: QueryContext, question_id: str) -> OpenWait:
-    """The open question. Deciding this under the write lock settles a race with the deadline."""
+    """The open question. Deciding this under the tree's lock settles a race with the deadline."""
     waiting = wait_endings.find_open(context.agent(_opening(context, question_id)[0]), question_id)
     if waiting is None or waiting.agent.live_run.ending:
         raise ApprovalSettled(

@@ -31,6 +31,7 @@ class NewBranch:
 
 
 def create(unit: UnitOfWork, branch: NewBranch) -> None:
+    """Makes the branch. The transaction must hold the whole store's lock."""
     if unit.position or unit.emitted:
         raise InvalidInput("another program has begun to use the branch's store; name a new store")
     unit.pass_over(branch.copied[-1].position)

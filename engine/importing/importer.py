@@ -1,4 +1,7 @@
-"""Imports other harnesses' logs tree by tree, in time order, in commits of bounded size."""
+"""Imports other harnesses' logs tree by tree, in time order, in commits of bounded size.
+
+An import does not lock single trees. Its write lock is that of the whole store, on PostgreSQL too.
+"""
 
 import heapq
 import math

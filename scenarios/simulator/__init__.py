@@ -51,6 +51,9 @@ the acknowledgement of others, and may take the store down for a while. It also 
 into freezes. A frozen process counts as dead until its runs have been taken over. It then *thaws*
 and continues where it stopped, which tests that an old owner can no longer change a run.
 
+With an odd seed, the store has a lock for each tree, as on PostgreSQL (see `locking_store.py`).
+Some locks are then busy by chance, and any use of a tree without its lock is a violation.
+
 What is checked
 ---------------
 
@@ -63,9 +66,9 @@ A trial is checked in four ways:
 
 - `virtual.py` checks that the program finishes in time without an exception, and that no task or
   lease outlives its engine.
-- `checker.py` and `team_checker.py` compare the log with the notes. For example, nothing that was
-  acknowledged is lost, each run ends once, each result is delivered once, no effect begins before
-  its intent is committed, no unsafe tool runs twice, and no resource leaks.
+- `checker.py` and the `_checker` modules compare the log with the notes. For example, nothing that
+  was acknowledged is lost, each run ends once, each result is delivered once, no effect begins
+  before its intent is committed, no unsafe tool runs twice, and no resource leaks.
 - The audit's `verify` checks that the tables that are derived from the log match the log.
 - The program's own check runs. For a scenario, this check is its expectations.
 
