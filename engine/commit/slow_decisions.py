@@ -1,7 +1,7 @@
 """Finds the decisions that take too long ever to be committed.
 
 PostgreSQL cuts off a transaction that computes for too long. Retrying such a transaction would hold
-the write lock again and again, and so block every engine for ever.
+its locks again and again, and so block its trees and its engine for ever.
 """
 
 import time

@@ -57,6 +57,7 @@ class Recoverer:
         # or if the value is None.
         self._skipped: dict[str, tuple[int, object] | None] = {}
         self._explained: dict[str, str | None] = {}
+        self._skipped_in_tree: dict[str, set[str]] = {}
         self._halting_since: dict[str, float] = {}
 
     def opened(self, root: str) -> bool:
@@ -147,8 +148,10 @@ class Recoverer:
     ) -> tuple[list[Orphan], dict[str, NotReady]]:
         """Returns the orphans, and the lookups that hold some trees back, by root id."""
         found, slow, seen_one = list[Orphan](), dict[str, NotReady](), False
+        unowned = set[str]()
         for entry in orphans.unowned(view, trees, with_due=again):
             run, state = entry.run or "", (entry.version, self._catalog.generation(entry.root))
+            unowned.add(run)
             if orphans.is_for_a_worker(entry):
                 found += [orphans.examine(view, entry)] if again or not seen_one else []
                 seen_one = True
@@ -165,7 +168,18 @@ class Recoverer:
                 if run not in self._skipped:
                     log.warning("%r (%s) is not resumed: %s", entry.label, entry.id, orphan.reason)
                 self._skipped[run] = state
+                self._skipped_in_tree.setdefault(entry.root, set()).add(run)
+        self._forget_skipped(trees, unless_in=unowned)
         return found, slow
+
+    def _forget_skipped(self, trees: Collection[str] | None, unless_in: set[str]) -> None:
+        """Forgets the skipped runs of these trees that have ended, or that have an owner now."""
+        for root in [each for each in self._skipped_in_tree if trees is None or each in trees]:
+            for run in (runs := self._skipped_in_tree.pop(root)) - unless_in:
+                self._skipped.pop(run, None)
+                self._explained.pop(run, None)
+            if runs := runs & unless_in:
+                self._skipped_in_tree[root] = runs
 
     async def _explain(self, skipped: list[Orphan]) -> None:
         """Records why these runs wait, unless this engine has recorded the same reason before.

@@ -3,9 +3,10 @@
 import pytest
 
 import retinue
+from retinue.engine.admission import controller
 from retinue.engine.commit import latest_view
 from retinue.engine.commit.transaction import Committer
-from support.script import Script, eventually
+from support.script import PATIENCE, Gate, Script, eventually
 
 
 def spy(monkeypatch, owner, name):
@@ -47,3 +48,30 @@ async def test_a_tree_that_another_engine_has_changed_is_up_to_date_when_it_is_n
         assert len(applied) > 50 or positions == 5
     with retinue.read(store) as reader:
         assert reader.verify().ok
+
+
+@pytest.mark.contract("MOD-4")
+async def test_a_call_that_ends_in_another_engines_tree_frees_its_place_at_once(store, monkeypatch):
+    monkeypatch.setattr(controller, "LOOK_SECONDS", 3600)
+    options = {
+        "model": Script(first=[gate := Gate()]),
+        "model_limits": {"*": retinue.ModelLimit(concurrency=1)},
+    }
+    async with retinue.open(store, **options) as one, retinue.open(store, **options) as other:
+        await (await one.root("one")).start_job("Go.", label="first")
+        await gate.reached.wait()
+        lead = await other.root("other")
+        job = await lead.start_job("Go.")
+        gate.open()
+        assert (await lead.wait(job.id, PATIENCE)).status == "completed"
+
+
+async def test_an_engine_forgets_a_run_that_it_skipped_once_another_has_ended_it(path):
+    async with retinue.open(path, model=Script(job=[Gate()])) as engine:
+        job = await (await engine.root("lead")).start_job("Go.", label="job")
+    async with retinue.open(path, recover="continuous") as lacking:
+        skipped = lacking._runtime.recoverer._skipped
+        assert skipped
+        async with retinue.open(path, model=Script()) as able:
+            await (await able.root("lead")).wait(job.id)
+        await eventually(lambda: not skipped)

@@ -16,9 +16,14 @@ import psycopg
 import pytest
 
 import retinue
+from retinue.adapters.store.postgres_pipeline import Pipeline
+from retinue.bootstrap.wiring import boot, real_ports
 from retinue.engine.commit import writer
+from retinue.engine.commit.worker_claims import RunClaimer
+from retinue.engine.runtime import EngineRole
+from retinue.testing import call
 from support.proxy import Proxy
-from support.script import PATIENCE, Gate, Script, eventually
+from support.script import PATIENCE, Gate, Script, eventually, foreground
 from support.stores import agents, events, sql
 
 pytestmark = pytest.mark.slow
@@ -173,6 +178,78 @@ async def test_a_budget_is_exact_across_engines(url):
         results = await asyncio.gather(*attempts, return_exceptions=True)
     assert sum(isinstance(each, retinue.Result) for each in results) == 10
     assert sum(isinstance(each, retinue.BudgetExceeded) for each in results) == 14
+
+
+@pytest.mark.contract("MOD-4")
+async def test_a_models_turn_passes_over_a_locked_tree(url):
+    model, limits = Script(first=[gate := Gate()]), {"*": retinue.ModelLimit(concurrency=1)}
+    async with retinue.open(url, model=model, model_limits=limits) as engine:
+        locked, free = await engine.root("locked"), await engine.root("free")
+        await free.start_job("Go.", label="first")
+        await gate.reached.wait()
+        held, last = await locked.start_job("Go."), await free.start_job("Go.")
+        with tree_locked(url, locked):
+            gate.open()
+            assert (await free.wait(last.id, PATIENCE)).status == "completed"
+        assert (await locked.wait(held.id)).status == "completed"
+
+
+@pytest.mark.contract("PLC-4")
+async def test_a_worker_passes_over_the_whole_queue_of_a_locked_tree(url, monkeypatch):
+    hints, still_free = [], RunClaimer._still_free
+    monkeypatch.setattr(
+        RunClaimer, "_still_free", lambda *given: hints.extend(given[2]) or still_free(*given)
+    )
+    async with retinue.open(url, model=Script(), placement="remote") as engine:
+        locked, free = await engine.root("locked"), await engine.root("free")
+        jobs = await asyncio.gather(*(locked.start_job("Go.") for _ in range(30)))
+        role, ports = EngineRole("worker", concurrency=2), real_ports(url, "create")
+        async with AsyncExitStack() as stack:
+            with tree_locked(url, locked):
+                worker = await stack.enter_async_context(
+                    boot(ports, {"model": Script()}, role=role)
+                )
+                stack.callback(asyncio.create_task(worker._runtime.serve()).cancel)
+                assert (await free.delegate("Go.")).status == "completed"
+                assert len({hint.id for hint in hints if hint.root == locked.id}) == 2
+            assert (await locked.wait(jobs[-1].id)).status == "completed"
+
+
+async def test_telemetry_may_read_an_ancestor_that_the_decision_did_not(url):
+    @retinue.tool(effect="read")
+    async def ask(ctx: retinue.Context) -> str:
+        """Asks a person."""
+        return await ctx.ask("How much?")
+
+    model = Script(child=[foreground("grandchild"), "Done."], grandchild=[call("ask"), "Done."])
+    async with retinue.open(url, model=model, tools=[ask]) as engine:
+        lead = await engine.root("lead")
+        job = await lead.start_job("Go.", label="child")
+        [question] = await eventually(engine.questions)
+        async with retinue.open(url, model=Script(), telemetry=True) as observed:
+            await observed.answer(question.id, "Four.")
+            assert (await observed.health()).ok
+        assert (await lead.wait(job.id)).status == "completed"
+
+
+async def test_the_logs_lock_is_never_held_while_the_client_could_freeze(url, monkeypatch):
+    held = (
+        "SELECT 1 FROM pg_locks JOIN pg_database ON oid = database AND datname = current_database()"
+        " WHERE locktype = 'advisory' AND classid = hashtext('retinue log')::oid"
+    )
+    found, send = [], Pipeline.add_inseparably
+
+    def send_after_a_look(pipeline, *statements):
+        pipeline.answers()
+        found.append((statements, sql(url, held)))
+        send(pipeline, *statements)
+
+    async with retinue.open(url) as engine:
+        lead = await engine.root("lead")
+        monkeypatch.setattr(Pipeline, "add_inseparably", send_after_a_look)
+        await lead.signal("large", "x" * 50_000)
+    assert (("FETCH ALL retinue_last", "COMMIT"), []) in found
+    assert not any(locks for _, locks in found)
 
 
 @pytest.mark.parametrize("kind", ["key", "agent type", "recorded step"])
