@@ -10,6 +10,7 @@ import signal
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise, product
 from multiprocessing import get_context
 from statistics import median
@@ -24,7 +25,6 @@ import retinue
 PROCESSES = get_context("spawn")
 KEYS_MS, ENGINES_MS = 5, 20
 FLEET, AT_A_TIME = 4, 10
-FROZEN_SECONDS = 3
 
 
 def run_async(function, *arguments, **options):
@@ -87,7 +87,7 @@ async def freeze_in_a_transaction(store):
         await engine._runtime._writer.execute("wait", freeze)
 
 
-async def longest_pause_beside_a_frozen_engine(store):
+async def longest_pause_beside_a_frozen_engine(store, seconds):
     """Delegates in a tree of its own, while a prompt for the frozen engine's tree has to wait."""
     async with with_retinue.open_engine(store) as engine:
         lead, others = await engine.root("lead"), await engine.root("frozen")
@@ -97,7 +97,7 @@ async def longest_pause_beside_a_frozen_engine(store):
             while psutil.Process(frozen.pid).status() != psutil.STATUS_STOPPED:
                 await asyncio.sleep(0.01)
             blocked, times = asyncio.create_task(others.submit("Wait.")), [time.time()]
-            while times[-1] < times[0] + FROZEN_SECONDS:
+            while times[-1] < times[0] + seconds:
                 await lead.delegate(workload.prompt(len(times)))
                 times.append(time.time())
             assert not blocked.done(), "the frozen engine did not hold its tree"
@@ -110,7 +110,7 @@ async def longest_pause_beside_a_frozen_engine(store):
     return max(end - start for start, end in pairwise(times))
 
 
-def measure(cluster, children):
+def measure(cluster, children, frozen_seconds):
     """Yields the name, the value and the format of each figure of one round."""
 
     def on(kind, round_trip, function, *arguments, **options):
@@ -135,7 +135,9 @@ def measure(cluster, children):
             share,
             ".1%",
         )
-    pause = on("postgres", 0, lambda store: run_async(longest_pause_beside_a_frozen_engine, store))
+    pause = on(
+        "postgres", 0, partial(run_async, longest_pause_beside_a_frozen_engine), frozen_seconds
+    )
     yield "Longest delegation beside a frozen engine, in seconds", pause, ".2f"
 
 
@@ -143,10 +145,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--children", type=positive, default=workload.CHILDREN)
     parser.add_argument("--rounds", type=positive, default=3)
+    parser.add_argument("--frozen-seconds", type=float, default=3.0)
     asked, samples = parser.parse_args(), {}
     with Cluster(durable=True) as cluster:
         for _ in range(asked.rounds):
-            for name, value, form in measure(cluster, asked.children):
+            for name, value, form in measure(cluster, asked.children, asked.frozen_seconds):
                 samples.setdefault((name, form), []).append(value)
     rows = ([name, format(median(values), form)] for (name, form), values in samples.items())
     print_table(["Measure", "Result"], rows)

@@ -23,7 +23,7 @@ from retinue.domain.events import codec
 from retinue.scenarios.format import library
 from retinue.scenarios.simulator import coverage, virtual
 from retinue.scenarios.simulator.explore import Explorer
-from retinue.scenarios.simulator.plans import FAULTS, STORE_FAULTS, TIMING_ONLY
+from retinue.scenarios.simulator.plans import FAULTS, STORE_FAULTS, TIMING_ONLY, TREE_LOCKS
 from retinue.scenarios.simulator.report import Report, count_trial
 from retinue.testing.branch_simulation import branch_subjects
 from retinue.testing.calling import silence_engine_log
@@ -88,6 +88,7 @@ def run_seed(seed):
             start, most = (
                 ((), min(most_crashes, 8)) if number == 0 else ((TIMING_ONLY,), most_crashes)
             )
+            start += (TREE_LOCKS,) if (seed + number) % 2 else ()
             plan = RandomPlan(random, most, faults)
             count_trial(report, trial := virtual.run(subject(seed), seed, start, plan))
             if trial.problems:

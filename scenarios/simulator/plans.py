@@ -7,6 +7,7 @@ A plan is what `Repeat it:` prints and what `at` takes. Its items are:
     "takeover@9"    like 9, but the process is frozen until another has taken its runs
     "tool-error@0"  a fault, at the first place in the trial where that fault could happen
     "timing-only"   the seed varies the timing, and adds no faults of its own
+    "tree-locks"    the store has a lock for each tree, and the seed makes some locks busy
 
 Points inside tools and places for faults have numbers of their own. Adding a kind of them therefore
 changes the meaning of no plan that somebody has written down.
@@ -30,6 +31,8 @@ FAULTS: tuple[FaultName, ...] = (*OUTSIDE_FAULTS, *STORE_FAULTS, "shutdown")
 PlanItem: TypeAlias = int | str
 Plan: TypeAlias = tuple[PlanItem, ...]
 KILL, TAKEOVER, TIMING_ONLY = "kill", "takeover", "timing-only"
+TREE_LOCKS = "tree-locks"
+_MARKS = (TIMING_ONLY, TREE_LOCKS)
 
 _ITEM = re.compile(
     rf"(?:({'|'.join((TAKEOVER, *FAULTS))})@)?([0-9]{{1,9}})(?:\.([1-9][0-9]{{0,8}}))?"
@@ -63,7 +66,7 @@ def disturbances(plan: Iterable[object]) -> list[Disturbance]:
     """Reads a plan. Raises `InvalidInput` if an item is malformed."""
     found = []
     for item in plan:
-        if (text := str(item).strip().lower()) == TIMING_ONLY:
+        if (text := str(item).strip().lower()) in _MARKS:
             continue
         match = None if isinstance(item, float) else _ITEM.fullmatch(text)
         if match is None or (match[1] and match[3]):
@@ -80,7 +83,7 @@ def as_plan(items: Iterable[object]) -> Plan:
     if isinstance(items, str) or not isinstance(items, Iterable):
         raise InvalidInput("at must be a list, as `Repeat it:` prints it")
     items = list(items)
-    marks = [TIMING_ONLY] if TIMING_ONLY in (str(each).strip().lower() for each in items) else []
+    marks = [mark for mark in _MARKS if mark in (str(each).strip().lower() for each in items)]
     return (*marks, *(each.item for each in disturbances(items)))
 
 

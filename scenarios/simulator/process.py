@@ -16,6 +16,8 @@ class SimulatedProcess(Protocol):
 
     # This is the position of the log's last event, as of this process's latest transaction.
     position: int
+    # This is the same for its latest read, which can answer a wait while a tree is locked.
+    read_up_to: int
     # This is true once the process was crashed or frozen, and a new process runs the program.
     replaced: bool
     # The commands that the open transaction has decided, each as the function to call once the
@@ -52,6 +54,7 @@ class OnlyCrashPoints:
 
     def __init__(self) -> None:
         self.position, self.replaced, self.failed_at = 0, False, math.inf
+        self.read_up_to = 0
         self.deciding: list[Callable[[], None]] = []
         self.during_outage: list[Callable[[], object]] = []
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from .plans import KILL, TAKEOVER, TIMING_ONLY, Disturbance, Plan
+from .plans import KILL, TAKEOVER, TIMING_ONLY, TREE_LOCKS, Disturbance, Plan
 from .trial import Trial
 
 # Shrinking stops after this many trials, with the smallest failure that it has by then.
@@ -37,8 +37,9 @@ class _Shrinker:
         self._trials: dict[tuple[int, Plan], Trial] = {}
 
     def smaller_than(self, failure: FailedTrial) -> FailedTrial | None:
+        locks = [TREE_LOCKS] if TREE_LOCKS in failure.plan else []
         for seed, kept in _simpler_cases(failure):
-            for found in self._placed(seed, (TIMING_ONLY,) if seed else (), kept):
+            for found in self._placed(seed, (TIMING_ONLY, *locks) if seed else (), kept):
                 is_alike = self._kinds & _kinds_of_problem(found.trial)
                 if is_alike and not found.trial.missed and _size(found) < _size(failure):
                     return found

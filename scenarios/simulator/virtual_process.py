@@ -18,7 +18,7 @@ from .inside_tools import WatchedCall
 from .instrumentation import HANG_SECONDS, Parts, ProgramSession, WatchedHost, watched
 from .locking_store import LockingStore
 from .notes import Note
-from .plans import STORE_FAULTS, TAKEOVER, TIMING_ONLY, OutsideFault, Plan
+from .plans import STORE_FAULTS, TAKEOVER, TIMING_ONLY, TREE_LOCKS, OutsideFault, Plan
 from .trial import INSIDE_A_TOOL, Chooser, PlanFollower, Trial
 from .virtual_loop import Clock, Halted, VirtualLoop
 from .watched_store import watched_store
@@ -48,8 +48,7 @@ class World:
         self.follower = PlanFollower(plan, self.trial, choose)
         self.store, self.random, self.locks = scratch_store(), Random(seed), AsyncioLocks()
         self.varies_timing, self._adds_faults = seed != 0, TIMING_ONLY not in plan
-        # With an odd seed, the store has a lock for each tree.
-        self.locks_trees, self.frozen_locks = seed % 2 == 1, dict[str, float]()
+        self.locks_trees, self.frozen_locks = TREE_LOCKS in plan, dict[str, float]()
         self.processes: list[VirtualProcess] = []
         # The processes that have not died or exited.
         self._living: list[VirtualProcess] = []
@@ -151,6 +150,7 @@ class VirtualProcess:
     ) -> None:
         self.state, self.is_shutting_down = "alive", False
         self.position, self.replaced, self.failed_at = 0, False, -1.0
+        self.read_up_to = 0
         self.deciding: list[Callable[[], None]] = []
         self.during_outage: list[Callable[[], object]] = []
         self.engines: dict[str, Callable[[int | None], None]] = {}

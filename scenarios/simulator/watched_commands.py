@@ -124,8 +124,7 @@ class WatchedWaits(Waits):
         return self._note_result(await super().result(*arguments, **options))
 
     def _note_result(self, answer: waits.ResultWithSchema) -> waits.ResultWithSchema:
-        result = answer[0]
-        self._process.note(
-            Note("result", self._process.position, result.agent_id, result.run_id, result.status)
-        )
+        result, process = answer[0], self._process
+        seen = max(process.position, process.read_up_to)
+        process.note(Note("result", seen, result.agent_id, result.run_id, result.status))
         return answer

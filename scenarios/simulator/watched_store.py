@@ -50,6 +50,7 @@ class _WatchedStore:
     def reading(self) -> Iterator[None]:
         self._process.transaction_point(writes=False)
         with self._store.reading():
+            self._process.read_up_to = self._store.head()
             yield
 
     def peek(self, span: LogSpan) -> list[TreeChange]:
@@ -74,6 +75,11 @@ class _WatchedStore:
             yield answer
             rows = self._before_commit()
         self._after_commit(rows, locking.moved_up)
+
+    def lock_trees(self, request: LockRequest) -> LockAnswer:
+        answer = cast(TreeLocking, self._store.tree_locking).lock_trees(request)
+        self._process.position = answer.head
+        return answer
 
     def append(self, rows: Sequence[Row]) -> None:
         self._store.append(rows)

@@ -41,6 +41,16 @@ def test_the_benchmark_measures_one_worker_and_two():
     assert [row.split()[1] for row in rows] == ["1", "2"]
 
 
+def test_the_benchmark_measures_keys_and_several_engines():
+    printed = run("engines.py", "--children 4 --rounds 1 --frozen-seconds 0.3")
+    for row in ("keys against without", "4 engines against one", "idle engine", "frozen engine"):
+        assert row in printed
+
+
+def test_the_benchmark_measures_parallel_calls():
+    assert len(run("parallel_calls.py", "--calls 1 --rounds 1").strip().splitlines()) == 2 + 4
+
+
 @pytest.mark.contract("WAIT-1", "WAIT-5")
 def test_the_benchmark_measures_sleeping_runs_answers_and_timers():
     printed = run("waits.py", "--sleepers 20 --idle-seconds 0.1 --answers 3 --timers 20")

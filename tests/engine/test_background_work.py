@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import retinue
-from retinue.adapters.store.sql import SqlStore
+from retinue.adapters.store.connections import SharedConnection
 from retinue.engine import background
 from retinue.engine.commit import transaction_thread
 from retinue.engine.recovery import recoverer
@@ -74,18 +74,18 @@ def test_a_lack_of_descriptors_leaks_neither_a_process_nor_the_lease(cli, path):
 async def test_the_sweeper_and_the_lease_thread_survive_any_exception(path, monkeypatch):
     monkeypatch.setattr(background, "PAUSE_SECONDS", 0)
     monkeypatch.setattr(recoverer, "SWEEP_SECONDS", 0.01)
-    reading, failed_in = SqlStore.reading, set()
+    turn, failed_in = SharedConnection.turn, set()
 
-    def failing_once_in_each_thread(store):
+    def failing_once_in_each_thread(connection):
         if (thread := threading.current_thread()) in ours - failed_in:
             failed_in.add(thread)
             raise ZeroDivisionError
-        return reading(store)
+        return turn(connection)
 
     threads = our_threads()
     async with retinue.open(path, model=Script(), recover="continuous"):
         ours = {each for each in our_threads() - threads if "store" not in each.name}
-        monkeypatch.setattr(SqlStore, "reading", failing_once_in_each_thread)
+        monkeypatch.setattr(SharedConnection, "turn", failing_once_in_each_thread)
         await eventually(lambda: len(failed_in) == 2)
         async with retinue.open(path, model=Script(lead=[Gate()])) as other:
             await (await other.root("lead")).submit("Go.")

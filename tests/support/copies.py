@@ -31,8 +31,8 @@ def die_before_a_commit(source, target, number):
 
     def dying(transaction):
         @contextmanager
-        def wrapped(database, *, write, first=""):
-            with transaction(database, write=write, first=first) as rows:
+        def wrapped(database, *, write, **options):
+            with transaction(database, write=write, **options) as rows:
                 yield rows
                 if write and database.location and next(commits) == number:
                     die()

@@ -14,6 +14,7 @@ from pydantic_core import to_json
 import retinue
 from retinue.adapters.store.leases import Leases
 from retinue.adapters.store.opening import migrate_store
+from retinue.adapters.store.postgres_store import PostgresStore
 from retinue.adapters.store.sql import SqlStore
 from retinue.bootstrap import wiring
 from retinue.engine.commit import transaction_thread
@@ -175,13 +176,14 @@ async def freeze_while(store, doing):
     PostgreSQL ends the idle transaction only after the engine's time limit for retries has passed.
     """
     transaction_thread.RETRY_LIMIT_SECONDS = 0.2
-    transaction = getattr(SqlStore, doing)
+    name = {"reading": "reading", "writing": "writing_trees"}[doing]
+    transaction = getattr(PostgresStore, name)
 
     @contextmanager
-    def freezing(self):
-        with transaction(self) as position:
+    def freezing(self, *request):
+        with transaction(self, *request) as position:
             if threading.current_thread().name.startswith(("retinue-store", "retinue-read")):
-                setattr(SqlStore, doing, transaction)
+                setattr(PostgresStore, name, transaction)
                 [(backend,)] = self.database.execute("SELECT pg_backend_pid()")
                 self.database.execute("SET LOCAL idle_in_transaction_session_timeout = '500ms'")
                 record(str(backend))
@@ -190,7 +192,7 @@ async def freeze_while(store, doing):
 
     async with retinue.open(store, model=Script()) as engine:
         lead = await engine.root("lead")
-        setattr(SqlStore, doing, freezing)
+        setattr(PostgresStore, name, freezing)
         print(await lead.list_agents(), (await lead.delegate("Go.")).status)
 
 

@@ -4,6 +4,54 @@ CREATE FUNCTION public.retinue_announce() RETURNS trigger
         PERFORM pg_notify('retinue', TG_TABLE_SCHEMA || ' ' || max(notification_id)) FROM added;
         PERFORM pg_notify(TG_TABLE_NAME, '');
         RETURN NULL; END $$;
+CREATE FUNCTION public.retinue_append(positions bigint[], streams text[], versions bigint[], topics text[], states bytea[]) RETURNS bigint
+    LANGUAGE plpgsql
+    AS $$
+    DECLARE moved_up bigint;
+    BEGIN
+        PERFORM pg_advisory_xact_lock(hashtext('retinue log'), hashtext(current_schema()));
+        SELECT greatest(max(notification_id) + 1 - positions[1], 0) INTO moved_up
+        FROM retinue_events;
+        INSERT INTO retinue_events
+            (notification_id, originator_id, originator_version, topic, state)
+        SELECT place + moved_up, stream, version, topic, state
+        FROM unnest(positions, streams, versions, topics, states)
+            AS given (place, stream, version, topic, state);
+        RETURN moved_up;
+    END $$;
+CREATE FUNCTION public.retinue_lock_trees(agents text[], names text[], waits boolean, stalled text[]) RETURNS TABLE(lock_name text, is_taken boolean)
+    LANGUAGE plpgsql
+    SET lock_timeout TO '200ms'
+    AS $$
+    DECLARE is_name boolean; store integer := hashtext(current_schema());
+    BEGIN
+        FOR is_name, lock_name IN
+            SELECT true, 'name ' || unnest(names)
+            UNION SELECT false, root FROM retinue_agents WHERE id = ANY(agents)
+            UNION SELECT false, id FROM retinue_agents WHERE name = ANY(names) AND parent = ''
+            ORDER BY 1, 2
+        LOOP
+            IF is_name THEN
+                is_taken := pg_try_advisory_xact_lock(store, hashtext(lock_name));
+            ELSE
+                PERFORM FROM retinue_agents WHERE id = lock_name FOR NO KEY UPDATE SKIP LOCKED;
+                is_taken := FOUND;
+            END IF;
+            IF NOT is_taken AND waits AND lock_name <> ALL(stalled) THEN
+                BEGIN
+                    IF is_name THEN
+                        PERFORM pg_advisory_xact_lock(store, hashtext(lock_name));
+                    ELSE
+                        PERFORM FROM retinue_agents WHERE id = lock_name FOR NO KEY UPDATE;
+                    END IF;
+                    is_taken := true;
+                EXCEPTION WHEN lock_not_available THEN
+                    waits := false;
+                END;
+            END IF;
+            RETURN NEXT;
+        END LOOP;
+    END $$;
 CREATE FUNCTION public.retinue_refuse() RETURNS trigger
     LANGUAGE plpgsql
     AS $$ BEGIN RAISE EXCEPTION 'events are append-only'; END $$;

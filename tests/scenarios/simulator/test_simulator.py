@@ -353,12 +353,21 @@ PLANTED_IN_LOCKS = {
 }
 
 
+@pytest.mark.slow
+@pytest.mark.contract("SIM-3")
+@pytest.mark.parametrize("name", ["nested", "rate-limited-workers", "waits-on-workers"])
+def test_trees_survive_crashes_and_takeovers_while_their_locks_are_busy(name):
+    for seed in range(1, 9):
+        plan = ["timing-only", "tree-locks", seed, f"takeover@{seed // 2}"]
+        simulate(SHIPPED[name], seeds=[seed], at=plan).raise_for_violations()
+
+
 @pytest.mark.contract("SIM-4", "SIM-6")
 @pytest.mark.parametrize("bug", PLANTED_IN_LOCKS)
-def test_an_odd_seed_finds_a_bug_planted_in_the_locks_of_trees(monkeypatch, bug):
+def test_the_checker_finds_a_bug_planted_in_the_locks_of_trees(monkeypatch, bug):
     plant, symptom = PLANTED_IN_LOCKS[bug]
     plant(monkeypatch)
-    reports = (simulate(SHIPPED["fork"], seeds=[seed], at=[]) for seed in range(1, 40, 2))
+    reports = (simulate(SHIPPED["fork"], seeds=[seed], at=["tree-locks"]) for seed in range(1, 20))
     violation = next(each for report in reports for each in report.violations)
     assert any(symptom in problem for problem in violation.problems), violation
 
