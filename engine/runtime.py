@@ -343,6 +343,9 @@ class Runtime:
             return await self._writer.read(question)
         return await read_directly(self._ports, lambda: question(self._new_view()))
 
+    async def query_beside_a_write(self, root: str, question: Callable[[StoreView], T]) -> T:
+        return await self._writer.read_beside_a_write(root, question)
+
     # The writer's `CommitListener`.
 
     def committed(

@@ -130,7 +130,7 @@ class Waits:
                 raise MissingDependency(reason)
             return reason
 
-        return await self._writer.read(check)
+        return await self._writer.read_beside_a_write(agent_id, check)
 
     async def _until(
         self,

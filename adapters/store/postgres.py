@@ -257,12 +257,11 @@ class Postgres:
         self.execute_later(f"INSERT INTO {into} SELECT * FROM {table} {on_conflict}", columns)
 
     def _send_earlier(self) -> Pipeline:
-        """Sends the statements that were left for later, without waiting for their answers."""
+        """Gives the pipeline the statements that were left for later."""
         if self._connection is None:
             raise psycopg.OperationalError("the connection was lost earlier in this transaction")
         later, self._later = self._later, []
-        for statement in later:
-            self._pipeline.add(statement)
+        self._pipeline.add(*later)
         return self._pipeline
 
     def tables(self) -> set[str]:

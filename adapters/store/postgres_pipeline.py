@@ -22,6 +22,10 @@ from .database import Sql
 # The server keeps the plans of this many statements. Any further statement is planned each time.
 STATEMENTS_PREPARED = 200
 
+# libpq begins to send by itself at 8,192 bytes. The messages of a statement need at most 100
+# bytes, apart from its text and its parameters.
+_BYTES_SENT_WHOLE, _BYTES_OF_MESSAGES = 8_000, 100
+
 _Exchange: TypeAlias = Generator[Wait, Any, list[PGresult]]
 
 
@@ -37,6 +41,7 @@ class Pipeline:
         self._prepared: dict[tuple[str, tuple[int, ...]], bytes] = {}
         # For each answer that the server still owes, whether the caller wants that answer.
         self._owed: deque[bool] = deque()
+        self._queued_bytes = 0
         # Whether a statement has changed anything since the transaction began.
         self.has_written = False
 
@@ -47,30 +52,33 @@ class Pipeline:
         return self.answers()
 
     def add(self, *statements: Sql) -> None:
-        """Sends statements, and does not wait for their answers."""
+        """Queues statements. They are sent no later than when their answers are asked for."""
         for statement, parameters in statements:
-            self._queue(statement, parameters)
-            if parameters:  # libpq may send a part of a large statement before the next is queued.
-                self._sync()
-        if not statements[-1][1]:
-            self._sync()
+            wanted = [PyFormat.BINARY if type(it) is list else PyFormat.AUTO for it in parameters]
+            values = self._values.dump_sequence(parameters, wanted)
+            name = self._prepare(statement, self._values.types or ())
+            self._make_room(_BYTES_OF_MESSAGES + sum(len(each or b"") + 8 for each in values))
+            self._libpq.send_query_prepared(name, values, self._values.formats, pq.Format.BINARY)
+            self._owed.append(True)
+            self._make_room(0)
 
     def add_inseparably(self, *statements: str) -> None:
-        """Sends a few short statements with one system call, after all that came before."""
-        names = [self._prepare(statement, ()) for statement in statements]
-        self._connection.wait(self._flush())
+        """Queues a few short statements that will be sent with one system call."""
+        names = [self._prepare(statement, (), always=True) for statement in statements]
+        self._make_room(_BYTES_OF_MESSAGES * len(statements))
         for name in names:
             self._libpq.send_query_prepared(name, (), (), pq.Format.BINARY)
             self._owed.append(True)
-        self._sync()
 
     def answers(self) -> list[list[Any]]:
         """Waits for the server, and returns the rows of each statement that was added."""
+        self._sync()
         return [self._rows(result) for result in self._connection.wait(self._exchange())]
 
     def send_without_waiting(self, statement: str) -> None:
         """Sends a statement whose answer is read, and dropped, before the next answers."""
         self.add((statement, ()))
+        self._sync()
         self._owed = deque([False] * len(self._owed))
 
     def leave(self) -> None:
@@ -79,15 +87,18 @@ class Pipeline:
             self.answers()
             self._libpq.exit_pipeline_mode()
 
-    def _queue(self, statement: str, parameters: Sequence[Any]) -> None:
-        wanted = [PyFormat.BINARY if type(each) is list else PyFormat.AUTO for each in parameters]
-        values = self._values.dump_sequence(parameters, wanted)
-        formats = self._values.formats
-        name = self._prepare(statement, self._values.types or (), always=False)
-        self._libpq.send_query_prepared(name, values, formats, pq.Format.BINARY)
-        self._owed.append(True)
+    def _make_room(self, size: int) -> None:
+        """Counts the bytes of the next messages, after sending the queue if they would overfill it.
 
-    def _prepare(self, statement: str, types: tuple[int, ...], *, always: bool = True) -> bytes:
+        libpq would otherwise send only whole blocks. If the client then froze, the server would be
+        left in the middle of a statement, where its timer for idle transactions does not run.
+        """
+        if self._queued_bytes and self._queued_bytes + size > _BYTES_SENT_WHOLE:
+            self._sync()
+            self._connection.wait(self._flush())
+        self._queued_bytes += size
+
+    def _prepare(self, statement: str, types: tuple[int, ...], *, always: bool = False) -> bytes:
         """Returns the statement's name on the server, which is empty if it is not to be kept."""
         if not self._libpq.pipeline_status:
             self._libpq.enter_pipeline_mode()
@@ -95,17 +106,19 @@ class Pipeline:
             name = b""
             if always or len(self._prepared) < STATEMENTS_PREPARED:
                 name = self._prepared[statement, types] = b"retinue_%d" % len(self._prepared)
+            self._make_room(_BYTES_OF_MESSAGES + 2 * len(statement))
             self._libpq.send_prepare(
                 name, _numbered(statement) if types else statement.encode(), types
             )
             self._owed.append(False)
-            self._sync()
         return name
 
     def _sync(self) -> None:
-        """Sends the mark at which the server starts the timer that disconnects a frozen client."""
-        self._libpq.pipeline_sync()
-        self._owed.append(False)
+        """Sends the queue, and the mark at which the server starts its timer for idle clients."""
+        if self._queued_bytes:
+            self._libpq.pipeline_sync()
+            self._owed.append(False)
+            self._queued_bytes = 0
 
     def _flush(self) -> Generator[Wait, Any, None]:
         while self._libpq.flush():

@@ -66,7 +66,7 @@ def _check_trees() -> None:
 
     location = os.fsdecode(bytes.fromhex(sys.stdin.readline()))
     threading.Thread(target=end_with_the_caller, daemon=True).start()
-    gc.freeze()
+    gc.set_threshold(100_000)
     with (
         closing(open_store(location, "read")) as store,
         closing(scratch_store()) as scratch,

@@ -132,7 +132,7 @@ async def delegation_for(
             label=sanitizer.name(label, "label"),
             provider=options.get("provider") or "spawn",
             agent_type=type_name(options.get("agent_type")),
-            isolation=cast(Isolation | None, options.get("isolation")),
+            isolation=cast("Isolation | None", options.get("isolation")),
             placement=options.get("placement"),
             model=model if isinstance(model, str) else None,
             model_settings=inputs.model_settings(options.get("model_settings")),

@@ -29,7 +29,7 @@ from ..domain.values.usage import Budget
 from ..engine.commit.store_view import StoreView
 from ..engine.health import Health
 from ..engine.recovery.orphans import Orphan
-from ..projections.directory.entries import AgentRow, Entry, metadata_pairs
+from ..projections.directory.entries import AgentRow, metadata_pairs
 from ..projections.tables import PAGE, RootSelection
 from ..projections.views.approvals import pending_approvals
 from ..projections.views.erasures import Erasure
@@ -120,7 +120,7 @@ class Engine:
             "policy": self._inputs.policy(policy),
         }
         root_id = await self._opener.open(name, given, model, tools, budget, create=create)
-        return await self._handle(lambda view: view.directory.get(root_id))
+        return await self._runtime.query_beside_a_write(root_id, partial(self._handle, root_id))
 
     async def find(self, root: str) -> Root:
         """Returns the `Root` that has this name or id, exactly as it is stored.
@@ -130,14 +130,14 @@ class Engine:
         """
         name = as_id(root)
 
-        def entry(view: StoreView) -> Entry:
+        def look(view: StoreView) -> Root:
             # A name comes first, so that nobody reaches another tree by choosing its id as a name.
             found = view.root_named(name) or view.directory.find(name)
             if found is None or found.parent:
                 raise NotFound(f"there is no root {name[:80]!r}")
-            return found
+            return self._handle(found.id, view)
 
-        return await self._handle(entry)
+        return await self._runtime.query(look)
 
     async def roots(
         self,
@@ -338,13 +338,9 @@ class Engine:
         archiver = Archiver(self._runtime, plan, progress or (lambda done, total: None))
         return await (archiver.dry_run() if dry_run else archiver.run())
 
-    async def _handle(self, find: Callable[[StoreView], Entry]) -> Root:
-        def look(view: StoreView) -> Root:
-            entry = find(view)
-            specs = external_loop.tools(view, entry.id).values()
-            return Root(entry.id, entry.label, self._runtime, self._inputs, specs)
-
-        return await self._runtime.query(look)
+    def _handle(self, root_id: str, view: StoreView) -> Root:
+        specs = external_loop.tools(view, root_id).values()
+        return Root(root_id, view.directory.get(root_id).label, self._runtime, self._inputs, specs)
 
     async def _answer(
         self,

@@ -392,7 +392,7 @@ class RunEnded(DomainEvent, name="run.ended"):
             self.stop_reason,
             output,
             self.structured,
-            cast(ErrorCode | None, self.error_code),
+            cast("ErrorCode | None", self.error_code),
             self.diagnostic,
             self.usage,
             self.worktrees,

@@ -4,6 +4,7 @@ A unit of work is used only in the store's thread, inside a write transaction.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ from ...domain.events.codec import (
     encode_row,
     timestamp,
 )
+from ...domain.events.index_keys import keys_of
 from ...domain.presets.preset import Preset
 from ...domain.versions.decision_rules import DecisionRules
 from ...projections.analytics.activity import AgentActivity
@@ -112,7 +114,9 @@ class UnitOfWork(LatestView):
         self.draining, self._looks_after = False, looks_after
         self._ports, self._interceptor, self._admission = ports, interceptor, admission
         self._time = self._cause = ""
-        self._unwritten: dict[str, list[tuple[Record, bytes]]] = {}
+        # The unwritten events by their root, with their bodies, and by their agent.
+        self._unwritten: dict[str, list[tuple[Record, bytes]]] = defaultdict(list)
+        self._unwritten_of: dict[str, list[Record]] = defaultdict(list)
         self._result = CommitResult()
         self._observer = observer
         if observer:
@@ -194,7 +198,6 @@ class UnitOfWork(LatestView):
         result, rows = self._result, list[Row]()
         result.rows += self.watched_rows
         self.watched_rows = []
-        first_versions: dict[str, int] = {}
         for root, unwritten in self._unwritten.items():
             commit = f"{self.engine}-{self.position + 1}"
             unwritten[-1][0].last = True
@@ -205,15 +208,14 @@ class UnitOfWork(LatestView):
                 rows.append(encode_row(record, body, salts[salt : salt + SALT_DIGITS], agent.hash))
                 result.records.append(record)
                 agent.hash = record.hash
-                first_versions.setdefault(agent.id, record.version)
             result.rows += [(root, row) for row in rows[-len(unwritten) :]]
         if rows:
             self.store.append(rows)
             result.last_row = rows[-1]
-        for agent_id, version in first_versions.items():
+        for agent_id, [first, *_] in self._unwritten_of.items():
             self.directory.set_hash(agent_id, self._agents[agent_id].hash)
             try:
-                save_snapshot_if_due(self.store, self._agents[agent_id], version - 1)
+                save_snapshot_if_due(self.store, self._agents[agent_id], first.version - 1)
             except Exception as error:  # Without its snapshot, an agent only loads more slowly.
                 if affects_every_tree(error):
                     raise
@@ -221,7 +223,9 @@ class UnitOfWork(LatestView):
         self.directory.flush()
         # Only the observer reads from here on, and only in trees that the transaction holds.
         self.directory.locks_trees = False
-        self._unwritten, self.emitted = {}, 0
+        self._unwritten.clear()
+        self._unwritten_of.clear()
+        self.emitted = 0
         result.trees_to_check = tuple(self.scheduler.trees_to_check)
         result.erased_trees = tuple(self.scheduler.erased)
         result.trees_at_rest = tuple(self.scheduler.trees_at_rest)
@@ -279,12 +283,15 @@ class UnitOfWork(LatestView):
             schema,
             rules,
         )
-        self._unwritten.setdefault(root, []).append((record, body))
+        self._unwritten[root].append((record, body))
+        self._unwritten_of[stream].append(record)
         self.directory.apply(record)
         if type(event) is e.AgentSpawned:
             self._agents[stream] = agent
             if self._cause != e.IMPORT:  # An imported agent never calls a model.
                 self.conversations.begin(stream, event.seed)
+        elif type(event) is e.PresetStored or type(event) is e.RosterStored:
+            self._indexed |= {(stream, name): event for name in keys_of(event)}
         self.conversations.apply(stream, event)
         self.scheduler.note_event(record, self)
         if self._observer and self.scheduler.caller is not None:
@@ -374,13 +381,14 @@ class UnitOfWork(LatestView):
     # record the damage that they find.
 
     def event(self, stream: str, version: int) -> e.DomainEvent | None:
+        if (unwritten := self._unwritten_of.get(stream)) and version >= unwritten[0].version:
+            at = version - unwritten[0].version
+            return unwritten[at].event if at < len(unwritten) else None
         with _newer_events_stop_the_decision():
-            if stored := super().event(stream, version):
-                return stored
-        return next((r.event for r in self._unwritten_of(stream) if r.version == version), None)
+            return super().event(stream, version)
 
     def history(self, stream: str, after: int, until: int) -> Iterator[e.DomainEvent]:
-        unwritten = [record for record in self._unwritten_of(stream) if record.version <= until]
+        unwritten = [each for each in self._unwritten_of.get(stream, ()) if each.version <= until]
         with _newer_events_stop_the_decision():
             yield from super().history(stream, after, until - len(unwritten))
         yield from (record.event for record in unwritten if record.version > after)
@@ -407,10 +415,6 @@ class UnitOfWork(LatestView):
         super()._forget_erased_tree(root)
         if self.branches:
             self.branches.forget(root)
-
-    def _unwritten_of(self, stream: str) -> list[Record]:
-        of_tree = self._unwritten.get(self.directory.get(stream).root, [])
-        return [record for record, _ in of_tree if record.stream == stream]
 
     def _quarantine(self, agent_id: str, damage: Damaged) -> None:
         """Marks the agent as damaged, and wakes its ancestors so that they stop waiting for it.

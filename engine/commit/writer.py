@@ -222,6 +222,16 @@ class Writer:
 
         return await self._reads.run(reading)
 
+    async def read_beside_a_write(self, agent_id: str, query: Callable[[StoreView], T]) -> T:
+        """Does as `read`, for a caller that writes to the agent's tree anyway.
+
+        Each query of a read is a round trip to a database server. So there, the question goes to
+        the next transaction, which has the tree cached and shares its round trips.
+        """
+        if self._ports.store.tree_locking:
+            return await self.execute("wait", query, Needs([agent_id]))
+        return await self.read(query)
+
     async def close(self) -> None:
         await self._background.close()
 

@@ -5,7 +5,7 @@
 
 import asyncio
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextvars import ContextVar
 from functools import cached_property, partial
@@ -58,13 +58,15 @@ class ToolWaits:
     def __init__(
         self, intent: Intent, root: str, writer: Writer, services: EffectServices, slot: Slot
     ) -> None:
-        self.tasks, self.rests_in = ToolTasks(), tuple[str, ...]()
+        self.tasks = ToolTasks()
+        self.rests_in: tuple[str, ...] = ()
         self._intent, self._root, self._slot = intent, root, slot
         self._writer, self._services = writer, services
         self._loop = asyncio.get_running_loop()
         self.keys = WaitKeys()
         # The keys whose waits the tool is in now, and those that it has given up in this attempt.
-        self._wanted, self._withdrawn = Counter[str](), set[str]()
+        self._wanted: dict[str, int] = defaultdict(int)
+        self._withdrawn: set[str] = set()
         # The version at which each wait has closed, and the tasks that are blocked in each wait.
         self._closed_at: dict[str, int] = {}
         self._blocked: dict[str, dict[AnyTask, asyncio.Future[None]]] = {}
