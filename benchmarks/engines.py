@@ -5,7 +5,6 @@ Every engine has a process of its own, and runs the workload of `run.py`.
 
 import argparse
 import asyncio
-import os
 import signal
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -82,7 +81,7 @@ async def freeze_in_a_transaction(store):
 
         def freeze(unit):
             unit.agent(lead.id)
-            os.kill(os.getpid(), signal.SIGSTOP)
+            signal.raise_signal(signal.SIGSTOP)
 
         await engine._runtime._writer.execute("wait", freeze)
 

@@ -154,6 +154,8 @@ class OpenCalls:
         call.waits, self.has_waited = waits, True
 
     def close_wait(self, event: e.WaitClosed, version: int) -> None:
+        if (begun := self.running.get(event.call) or self.resting.get(event.call)) and begun.waits:
+            return begun.waits.closed(event, version)
         for call, waits in self.with_waits():
             if call.index == event.call:
                 return waits.closed(event, version)

@@ -42,8 +42,15 @@ from .tree_locks import Needs, TreeBusy, TreeLocks
 
 IDLE_AGENTS_CACHED = 2_000
 INDEXED_EVENTS_CACHED = 1_000
+# A run that rests with this many open calls stays cached, because each call may wake it again.
+CALLS_WORTH_CACHING = 10
 # A tree that has been outdated for more positions than this is loaded afresh instead.
 POSITIONS_CAUGHT_UP = 5_000
+
+
+def _rests_with_few_calls(agent: Agent) -> bool:
+    calls = agent.turn.number_open if agent.turn else 0
+    return agent.phase.owner == "resting" and calls < CALLS_WORTH_CACHING
 
 
 class Progress(NamedTuple):
@@ -163,7 +170,7 @@ class LatestView(StoreView):
                 continue
             if agent.is_run_by(self.engine) and agent.at_work:
                 self._idle.pop(agent_id, None)
-            elif agent.phase.life == "done" or agent.phase.owner == "resting":
+            elif agent.phase.life == "done" or _rests_with_few_calls(agent):
                 self._drop_agent(agent_id)
                 self.directory.release(agent_id)
             else:
