@@ -21,7 +21,9 @@ from run import STORES, Cluster, fresh_store, positive, print_table
 
 import retinue
 
-PROCESSES = get_context("spawn")
+# The server imports Retinue once, so that each new process starts quickly.
+PROCESSES = get_context("forkserver")
+PROCESSES.set_forkserver_preload(["retinue.bootstrap.wiring", "retinue.testing", "psycopg"])
 KEYS_MS, ENGINES_MS = 5, 20
 FLEET, AT_A_TIME = 4, 10
 
