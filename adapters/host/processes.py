@@ -75,7 +75,7 @@ from ...domain.errors import MissingDependency
 from ..cleanup import uninterrupted
 from ..threads import in_thread
 from .pipes import Input, Output
-from .reaper import LAUNCH, SUPERVISOR, end_all
+from .reaper import KEEPER, LAUNCH, end_all
 
 # The environment variables that every program receives, in addition to the LC_* variables.
 HARMLESS = frozenset(
@@ -221,7 +221,7 @@ async def _end_call(call_token: str, process: asyncio.subprocess.Process | None)
 
 def _supervisor_argv(argv: Sequence[str], descriptors: Iterable[int]) -> list[str]:
     passed = ",".join(map(str, descriptors))
-    return [sys.executable, "-I", "-S", str(SUPERVISOR), str(os.getpid()), passed, *argv]
+    return [sys.executable, "-I", "-S", str(KEEPER), str(os.getpid()), passed, *argv]
 
 
 def with_token(env: Mapping[str, str], token: str) -> str:

@@ -17,7 +17,7 @@ from ...domain.errors import RetinueError
 from ...engine.background import is_lack_of_descriptors
 
 LAUNCH = "RETINUE_LAUNCH"
-SUPERVISOR = Path(__file__).with_name("supervisor.py")
+KEEPER = Path(__file__).with_name("supervisor.py")
 # Both times count from the end of the grace period. The first is how long a supervisor has to exit
 # before it is killed. The second is how long any process has to die before the reaper gives up.
 SUPERVISOR_SECONDS = 3.0
@@ -127,4 +127,4 @@ def _is_supervisor(process: psutil.Process) -> bool:
     except psutil.Error:
         return False
     # Earlier releases name the script keeper.py, and their processes may still be running.
-    return words[:2] == ["-I", "-S"] and words[-1].endswith((f"/{SUPERVISOR.name}", "/keeper.py"))
+    return words[:2] == ["-I", "-S"] and words[-1].endswith((f"/{KEEPER.name}", "/keeper.py"))

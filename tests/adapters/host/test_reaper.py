@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from retinue.adapters.host.processes import environment, supervised
-from retinue.adapters.host.reaper import SUPERVISOR, end_all
+from retinue.adapters.host.reaper import KEEPER, end_all
 from support.script import PATIENCE, wait_for
 
 
@@ -20,9 +20,9 @@ def test_a_supervisor_is_recognised_under_its_name_in_this_or_an_earlier_release
     tmp_path, script, counted
 ):
     """The reaper ends all three processes, but does not count the two of a known supervisor."""
-    token, copy = secrets.token_hex(8), shutil.copy(SUPERVISOR, tmp_path / script)
+    token, copy = secrets.token_hex(8), shutil.copy(KEEPER, tmp_path / script)
     command = supervised(["sh", "-c", ": >started; exec sleep 600"])
-    command[command.index(str(SUPERVISOR))] = str(copy)
+    command[command.index(str(KEEPER))] = str(copy)
     with subprocess.Popen(command, cwd=tmp_path, env=environment((), token)) as started:
         try:
             wait_for((tmp_path / "started").exists)

@@ -28,12 +28,12 @@ STUBBORN = f"trap '' TERM; {BACKGROUND}"
 
 @pytest.fixture(autouse=True)
 def like_macos(tmp_path, monkeypatch):
-    script = processes.SUPERVISOR.read_text()
+    script = processes.KEEPER.read_text()
     for linux, other in (('sys.platform == "linux"', "False"), ("os.pidfd_open(pid)", "None")):
         assert linux in script
         script = script.replace(linux, other)
     (tmp_path / "supervisor.py").write_text(script)
-    monkeypatch.setattr(processes, "SUPERVISOR", tmp_path / "supervisor.py")
+    monkeypatch.setattr(processes, "KEEPER", tmp_path / "supervisor.py")
     environ, hidden = psutil.Process.environ, ("bash", "sh", "sleep")
     monkeypatch.setattr(
         psutil.Process, "environ", lambda self: {} if self.name() in hidden else environ(self)
@@ -112,7 +112,7 @@ async def test_what_an_mcp_server_leaves_is_ended(tmp_path):
 ENGINE = """
 import asyncio, sys
 from retinue.adapters.host import processes
-processes.SUPERVISOR, env = sys.argv[1], processes.environment((), "token")
+processes.KEEPER, env = sys.argv[1], processes.environment((), "token")
 asyncio.run(processes.run(["bash", "-c", sys.argv[2]], cwd=".", env=env, timeout=30, limit=99))
 print(flush=True)
 sys.stdin.read()
@@ -122,7 +122,7 @@ sys.stdin.read()
 @pytest.mark.parametrize("command", [BACKGROUND, STUBBORN])
 def test_a_background_command_ends_when_its_engine_is_killed(command):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    argv = [sys.executable, "-c", ENGINE, processes.SUPERVISOR, command]
+    argv = [sys.executable, "-c", ENGINE, processes.KEEPER, command]
     with subprocess.Popen(argv, **pipes) as engine:
         engine.stdout.readline()
         assert living()
