@@ -158,14 +158,15 @@ class SqlStore(SqlTables):
     ) -> Iterator[tuple[int, list[list[Any]]]]:
         """Runs a transaction, after checking that no other release has changed the versions.
 
-        Yields the log's last position, which is 0 for a reader, and the rows of the `queries`.
+        Yields the log's last position, or 0 without the whole store's lock, and the queries' rows.
         """
         ours = our_versions()
         # An older store may lack a table that the quick check of its versions needs.
         versions = _VERSIONS if self._versions == ours else "NULL, NULL, NULL"
         shared = _SHARED_UNTIL if write and self._versions == ours else "'Infinity'"
         clock = self.database.clock if write and self.database.has_own_clock else "NULL"
-        facts = f"SELECT {self._position if write else 0}, {shared}, {clock}, {versions}"
+        head = self._position if write and not shares else 0
+        facts = f"SELECT {head}, {shared}, {clock}, {versions}"
         with (
             connection.turn() as database,
             database.transaction(write=write, shares=shares, first=[(facts, ()), *queries]) as rows,

@@ -38,7 +38,7 @@ from .isolation import FaultIsolation, affects_every_tree
 from .locked_directory import LockedDirectory
 from .scheduler import Scheduler
 from .store_view import StoreView
-from .tree_locks import Needs, TreeBusy, TreeLocks
+from .tree_locks import NO_NEEDS, Needs, TreeBusy, TreeLocks
 
 IDLE_AGENTS_CACHED = 2_000
 INDEXED_EVENTS_CACHED = 1_000
@@ -189,8 +189,8 @@ class LatestView(StoreView):
 
     # Locking.
 
-    def _lock(self, needs: Needs) -> None:
-        request = self._request(needs, ())
+    def _lock(self, needs: Needs, more_roots: Iterable[str] = ()) -> None:
+        request = self._request(needs, more_roots)
         if request.agents or request.root_names:
             assert self.store.tree_locking
             self._take(request, self.store.tree_locking.lock_trees(request))
@@ -242,9 +242,7 @@ class LatestView(StoreView):
                 self._read_held_trees()
         else:
             self._take(*locks)
-            if (request := self._request(Needs(), self._unread)).agents:
-                assert self.store.tree_locking
-                self._take(request, self.store.tree_locking.lock_trees(request))
+            self._lock(NO_NEEDS, self._unread)
         if carried_over:
             self.wake_all(carried_over)
 
@@ -270,7 +268,7 @@ class LatestView(StoreView):
         to_read = {change.root for change in changes if self._must_read(change)}
         for root, kind, owner, first in changes:
             self._locks.stalled.discard(root)
-            if self.position - self._outdated.get(root, self.position) > POSITIONS_CAUGHT_UP:
+            if self._is_long_outdated(root):
                 self._drop_tree(root)
             earliest = min(first, self._unread.get(root) or self._outdated.pop(root, first))
             if root in to_read:
@@ -281,6 +279,9 @@ class LatestView(StoreView):
             if owner == "" or kind in MAY_NEED_HELP:
                 self.trees_with_news[root] = None
             self._has_new_deadline |= kind == e.RunReleased.type
+
+    def _is_long_outdated(self, root: str) -> bool:
+        return self.position - self._outdated.get(root, self.position) > POSITIONS_CAUGHT_UP
 
     def _must_read(self, change: TreeChange) -> bool:
         if change.owner == self.engine or change.type == e.TreeErased.type:
@@ -295,7 +296,7 @@ class LatestView(StoreView):
         self.trees_with_news, self._has_new_deadline = {}, False
         held = self._locks.held
         for root in self._outdated.keys() & held:
-            if self.position - self._outdated[root] > POSITIONS_CAUGHT_UP:
+            if self._is_long_outdated(root):
                 self._drop_tree(root)
             else:
                 self._unread[root] = self._outdated.pop(root)
