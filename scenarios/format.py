@@ -406,7 +406,7 @@ def load(path: Path) -> Scenario:
         raise InvalidInput(f"{path}{line}: not valid YAML: {error.problem}") from None
     except ValidationError as error:
         raise InvalidInput(f"{path}: {explain(error)}") from None
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except (yaml.YAMLError, RecursionError, OverflowError, ValueError) as error:
         raise InvalidInput(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
 
 

@@ -63,7 +63,7 @@ def parse(text: str, anchors: Anchors, *, as_json: bool = False) -> object:
     tags that are not standard, repeated keys, very deep nesting and very large aliases.
     """
     try:
-        events = yaml.parse(f"key: {text}\n", yaml.BaseLoader)
+        events = _events(f"key: {text}\n")
         start = next(each for each in events if isinstance(each, yaml.NodeEvent))
         document = _node(start, events, anchors, 0, as_json)
         # This stops at a second document, whose nesting is not limited and is slow to parse.
@@ -73,11 +73,16 @@ def parse(text: str, anchors: Anchors, *, as_json: bool = False) -> object:
         raise NotYaml(error.problem or "", line) from None
     except yaml.YAMLError:
         raise NotYaml("it holds a control character", 0) from None
-    except OverflowError:
-        raise ValueError("it has an escape that is not a character") from None
     if not (ends and isinstance(document, dict) and len(document) == 1):
         raise NotYaml("a line is neither a field nor indented", 0)
     return document["key"]
+
+
+def _events(document: str) -> Iterator[yaml.Event]:
+    try:
+        yield from yaml.parse(document, yaml.BaseLoader)
+    except (OverflowError, ValueError):  # PyYAML passes an escape's number to `chr` unchecked.
+        raise ValueError("it has an escape that is not a character") from None
 
 
 def merged(mapping: dict[str, object]) -> dict[str, object]:

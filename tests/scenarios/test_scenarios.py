@@ -75,8 +75,9 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(written, encoding):
         (GOOD + "files: {../out: x}", "not inside the workspace"),
         (GOOD + "#" * 2**20, "at most"),
         ("a: " + "[" * 5000, "not valid YAML"),
+        (r'name: "\UFFFFFFFF"', "not valid YAML"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_bad_scenario_is_refused_with_its_path_and_cause(written, text, named):
     with pytest.raises(retinue.RetinueError, match=named) as error:

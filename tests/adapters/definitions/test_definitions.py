@@ -518,9 +518,10 @@ def test_public_definitions_load_as_a_crude_reading_says(at):
     ("content", "name", "reason"),
     [
         (markdown(r'name: "\UFFFFFFFF"'), "a.md", "not a character"),
+        (markdown(r'name: "\U00110000"'), "a.md", "not a character"),
         (TOML + "sandbox_mode" + ".a" * 2000 + " = 1", "a.toml", "nested too deeply"),
     ],
-    ids=["escape", "table"],
+    ids=["escape", "first escape past Unicode", "table"],
 )
 def test_a_value_that_python_cannot_represent_fails_only_its_file(at, content, name, reason):
     assert reason in at.failure(content, name)
