@@ -1,5 +1,6 @@
 """The tool calls of one step that have no result yet, folded from their agent's events."""
 
+from bisect import bisect_left, insort
 from collections import deque
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
@@ -13,7 +14,7 @@ from ..values.hooks import HookAnswer
 from ..values.tools import ToolSpec
 from .lifecycle import PROVIDER_REQUEST, TOOL_CALL, CallState
 from .state_tables import variant_of
-from .waits import CallWaits
+from .waits import CallWaits, WaitDeadline
 
 GateEvent: TypeAlias = (
     e.ToolJudged | e.HookStarted | e.HookFinished | e.ApprovalRequested | e.ApprovalAnswered
@@ -88,6 +89,8 @@ class OpenCalls:
     resting: dict[int, OpenCall] = field(default_factory=dict)
     # Whether any call of the turn has opened a wait, so that other turns need not look for any.
     has_waited: bool = False
+    # The deadlines of the open waits of all calls, earliest first.
+    wait_deadlines: list[WaitDeadline] = field(default_factory=list)
 
     @property
     def has_open_calls(self) -> bool:
@@ -105,6 +108,15 @@ class OpenCalls:
         begun = takewhile(lambda call: call.attempt or call.waits, self.pending)
         calls = (*self.running.values(), *self.resting.values(), *begun)
         return [(call, call.waits) for call in calls if call.waits]
+
+    def with_waits_at(self, index: int) -> tuple[OpenCall, CallWaits]:
+        """The call with this index, which must have opened a wait."""
+        if (begun := self.running.get(index) or self.resting.get(index)) and begun.waits:
+            return begun, begun.waits
+        for call, waits in self.with_waits():
+            if call.index == index:
+                return call, waits
+        raise IllegalTransition(f"call {index} has no waits")
 
     def due_to_wake(self) -> OpenCall | None:
         return next((c for c in self.resting.values() if c.waits is None or c.waits.is_due), None)
@@ -152,14 +164,15 @@ class OpenCalls:
         call = self._running(event.call)
         (waits := call.waits or CallWaits()).opened(event)
         call.waits, self.has_waited = waits, True
+        if event.deadline is not None:
+            insort(self.wait_deadlines, WaitDeadline(event.deadline, call.index, event.id))
 
     def close_wait(self, event: e.WaitClosed, version: int) -> None:
-        if (begun := self.running.get(event.call) or self.resting.get(event.call)) and begun.waits:
-            return begun.waits.closed(event, version)
-        for call, waits in self.with_waits():
-            if call.index == event.call:
-                return waits.closed(event, version)
-        raise IllegalTransition(f"call {event.call} has no waits")
+        call, waits = self.with_waits_at(event.call)
+        wait = waits.closed(event, version)
+        if wait.deadline is not None:
+            deadline = WaitDeadline(wait.deadline, call.index, wait.id)
+            del self.wait_deadlines[bisect_left(self.wait_deadlines, deadline)]
 
     def put_to_rest(self, event: e.ToolSuspended) -> None:
         call = self._running(event.call)
@@ -216,6 +229,9 @@ class OpenCalls:
                 if not waits.open_steps:
                     call.attempt = 0
             call.begun_in_source = call.attempt > 0
+        self.wait_deadlines = sorted(
+            each._replace(at=each.at + event.paused) for each in self.wait_deadlines
+        )
 
     def _running(self, index: int) -> OpenCall:
         if (call := self.running.get(index)) is None:

@@ -20,8 +20,17 @@ class CallWait:
     # The name of the signal, or the id of the child, that the wait is for.
     subject: str | None
     state: WaitState
+    deadline: float | None
     closed_at: int = 0
     has_result: bool = False
+
+
+class WaitDeadline(NamedTuple):
+    """The time at which an open wait is over, with the index of its call and the wait's id."""
+
+    at: float
+    call: int
+    wait_id: str
 
 
 class Closing(NamedTuple):
@@ -37,13 +46,11 @@ class CallWaits:
     """The waits of one tool call. Each method checks its event before it changes anything.
 
     `by_key` holds the latest wait of each key. `open` maps the ids of the open waits to their keys,
-    oldest first, and `deadlines` holds the deadlines of those that have one. `closings` is in
-    the order of the log, and only grows.
+    oldest first. `closings` is in the order of the log, and only grows.
     """
 
     by_key: dict[str, CallWait] = field(default_factory=dict)
     open: dict[str, str] = field(default_factory=dict)
-    deadlines: dict[str, float] = field(default_factory=dict)
     closings: list[Closing] = field(default_factory=list)
     open_steps: int = 0
     # While the tool rests: the waits that it was in, and whether one of those has closed.
@@ -67,29 +74,31 @@ class CallWaits:
             raise IllegalTransition(f"the key of wait {event.id} belongs to wait {earlier.id}")
         subject = event.text if event.kind == "signal" else event.child
         state = WAIT.after("absent", type(event))
-        self.by_key[event.key] = CallWait(event.id, event.key, event.kind, subject, state)
+        self.by_key[event.key] = CallWait(
+            event.id, event.key, event.kind, subject, state, event.deadline
+        )
         self.open[event.id] = event.key
         self.open_steps += event.kind == "step"
-        if event.deadline is not None:
-            self.deadlines[event.id] = event.deadline
 
-    def closed(self, event: e.WaitClosed, version: int) -> None:
+    def closed(self, event: e.WaitClosed, version: int) -> CallWait:
         if (wait := self.find_open(event.id)) is None or wait.kind != event.kind:
             raise IllegalTransition(f"wait {event.id} is not an open {event.kind}")
         wait.state = WAIT.after(wait.state, type(event))
         wait.closed_at, wait.has_result = version, event.has_result
         del self.open[event.id]
-        self.deadlines.pop(event.id, None)
         self.closings.append(Closing(event.id, version, wait.has_result))
         self.open_steps -= wait.kind == "step"
         self.is_due |= event.id in self.blocked_on
+        return wait
 
     def rest(self, event: e.ToolSuspended) -> None:
         self.blocked_on = dict.fromkeys(event.waits)
         self.is_due = not (event.waits and all(each in self.open for each in event.waits))
 
     def postpone(self, seconds: float) -> None:
-        self.deadlines = {wait_id: at + seconds for wait_id, at in self.deadlines.items()}
+        for wait in self.all_open():
+            if wait.deadline is not None:
+                wait.deadline += seconds
 
 
 @dataclass(slots=True)

@@ -61,7 +61,7 @@ def next_wake_time(context: QueryContext, agent: Agent) -> float | None:
     is_held_up = agent.awaits_hook_or_resource or agent.phase.place == "requested"
     if (turn := agent.turn) and not is_held_up:
         times += [turn.retry_at, *[c.deadline for c in turn.watching.values() if c.deadline]]
-        times += [at for _, waits in turn.with_waits() for at in waits.deadlines.values()]
+        times += [first.at for first in turn.wait_deadlines[:1]]
         times += [asked.deadline] if (asked := agent.open_approval) else []
     return min([time for time in times if time is not None], default=None)
 

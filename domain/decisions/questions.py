@@ -32,7 +32,7 @@ class Question:
 def described(waiting: OpenWait, opened: WaitOpened) -> Question:
     agent, schema = waiting.agent, opened.output_schema or {}
     return Question(
-        opened.id, agent.root, agent.id, agent.label, opened.text, schema, waiting.deadline
+        opened.id, agent.root, agent.id, agent.label, opened.text, schema, waiting.wait.deadline
     )
 
 

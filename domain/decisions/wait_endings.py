@@ -1,6 +1,7 @@
 """Closes the waits of tool calls. `durable_waits.py` explains how waits work."""
 
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from .. import ids
@@ -19,12 +20,8 @@ class OpenWait(NamedTuple):
     call: OpenCall
     wait: CallWait
 
-    @property
-    def deadline(self) -> float | None:
-        return self.call.waits.deadlines.get(self.wait.id) if self.call.waits else None
-
     def is_overdue(self, now: float) -> bool:
-        return self.deadline is not None and now >= self.deadline
+        return self.wait.deadline is not None and now >= self.wait.deadline
 
 
 def open_waits(agent: Agent) -> list[OpenWait]:
@@ -72,17 +69,16 @@ def close_what_is_over(context: DecisionContext, agent: Agent) -> None:
     A child closes its wait in the commit that ends the child's run. If such a wait is still open
     and no descendant has a run, the child's events must be damaged.
     """
-    now, summary = context.now, context.lineage(agent.id)[0]
-    may_have_lost_a_child = agent.children and not summary.live_descendants
-    for call, waits in agent.open_turn.with_waits():
-        if waits.deadlines and min(waits.deadlines.values()) <= now:
-            overdue = sorted((at, each) for each, at in waits.deadlines.items() if now >= at)
-            for wait in filter(None, [waits.find_open(each) for _, each in overdue]):
-                close(context, OpenWait(agent, call, wait), "elapsed")
-        if may_have_lost_a_child:
-            for wait in (each for each in waits.all_open() if each.kind == "child"):
-                error = f"the record of agent {wait.subject} is damaged"
-                close(context, OpenWait(agent, call, wait), "returned", error=error)
+    turn = agent.open_turn
+    for overdue in list(takewhile(lambda each: each.at <= context.now, turn.wait_deadlines)):
+        call, waits = turn.with_waits_at(overdue.call)
+        if wait := waits.find_open(overdue.wait_id):
+            close(context, OpenWait(agent, call, wait), "elapsed")
+    if agent.children and not context.lineage(agent.id)[0].live_descendants:
+        for waiting in open_waits(agent):
+            if waiting.wait.kind == "child":
+                error = f"the record of agent {waiting.wait.subject} is damaged"
+                close(context, waiting, "returned", error=error)
 
 
 def child_ended(context: DecisionContext, parent: Agent, child: Agent) -> None:

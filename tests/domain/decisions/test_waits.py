@@ -4,6 +4,7 @@ import pytest
 
 from retinue.domain import events as e
 from retinue.domain.decisions import control, durable_waits, questions, resting, runs, signals
+from retinue.domain.decisions.agent_loop import next_wake_time
 from retinue.domain.decisions.delegation import Delegation
 from retinue.domain.decisions.durable_waits import WaitRequest
 from retinue.domain.decisions.tool_calls import approvals
@@ -83,6 +84,31 @@ def test_a_takeover_does_not_begin_a_sleep_again():
     wait(tree, "sleep", seconds=10).then("nothing")
     tree.wait(3.9).then("nothing")
     tree.wait(0.1).then("lead: wait.closed id=lead-w11 step=0 call=0 kind=sleep outcome=elapsed")
+
+
+@pytest.mark.contract("WAIT-5")
+def test_the_waits_of_parallel_calls_end_in_the_order_of_their_deadlines():
+    tree = Given().prompt().respond("lead", *[call("look")] * 4)
+    for index, (kind, seconds) in enumerate(
+        [("sleep", 30), ("question", 5), ("sleep", 20), ("sleep", 10)]
+    ):
+        request = WaitRequest(kind=kind, key="k", seconds=seconds)
+        tree.when(durable_waits.open_wait, tree.intent("lead", index=index), request)
+    first = tree["lead"].turn.wait_deadlines[0]
+    assert next_wake_time(tree, tree["lead"]) == tree.now + 5
+    tree.when(questions.answer, first.wait_id, 7, "me")
+    assert next_wake_time(tree, tree["lead"]) == tree.now + 10
+    assert [event.call for _, event in tree.wait(25).emitted] == [3, 2]
+    assert next_wake_time(tree, tree["lead"]) == tree.now + 5
+
+
+def test_a_branch_wakes_a_sleep_later_by_the_time_for_which_it_was_paused():
+    tree = wait(calling(), "sleep", seconds=10)
+    turn = tree["lead"].turn
+    turn.part_from_source(e.AgentBranched(paused=60))
+    assert next_wake_time(tree, tree["lead"]) == tree.now + 70
+    assert types(tree.wait(70)) == ["wait.closed"]
+    assert turn.wait_deadlines == []
 
 
 @pytest.mark.contract("WAIT-2")
