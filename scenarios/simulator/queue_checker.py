@@ -73,15 +73,18 @@ def _ancestors(log: LogIndex, agent: str) -> Iterator[str]:
 
 
 def _siblings_leave_the_queue_in_order(log: LogIndex) -> Iterator[str]:
-    """Checks the order of the runs that waited for a place from their start."""
+    """Checks the order of the runs that waited for a place from their start.
+
+    A run that continues an abandoned one may have begun its work, and then rightly goes first.
+    """
     queues: dict[str, list[str]] = defaultdict(list)
-    previous: dict[str, str] = {}
-    for _, agent, kind, _data in log.events:
+    has_just_started: dict[str, bool] = {}
+    for _, agent, kind, data in log.events:
         queue = queues[log.headers[agent]["parent"]]
-        if kind == "place.requested" and previous[agent] == "run.started":
+        if kind == "place.requested" and has_just_started[agent]:
             queue.append(agent)
         elif kind in ("place.requested", "place.taken", "run.halted") and agent in queue:
             if kind == "place.taken" and queue[0] != agent:
                 yield f"{log.name(agent)} got a place before {log.name(queue[0])}, which came first"
             queue.remove(agent)
-        previous[agent] = kind
+        has_just_started[agent] = kind == "run.started" and not data["continues"]

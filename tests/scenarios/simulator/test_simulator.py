@@ -400,6 +400,17 @@ def test_a_first_budget_that_comes_while_children_work_is_no_violation(tmp_path)
     simulate(file, crashes=0).raise_for_violations()
 
 
+def test_a_run_that_had_begun_may_pass_a_new_one_in_the_queue_after_a_crash(tmp_path):
+    (file := tmp_path / "begun.yaml").write_text(
+        "{name: begun, prompt: Go., budget: {max_running: 1, when_full: queue},"
+        " tools: {order: {effect: read, waits: [delegate: helper]}},"
+        " agents: {root: [calls: [subagent: {description: begun, prompt: Go.},"
+        " subagent: {description: new, prompt: Go.}], say: Done.],"
+        " begun: [calls: [order: {}], say: Done.], '*': [say: Done.]}}"
+    )
+    simulate(file).raise_for_violations()
+
+
 @pytest.mark.slow
 def test_an_outside_run_that_its_budget_halted_before_a_crash_need_not_be_lost(tmp_path):
     (file := tmp_path / "halted.yaml").write_text(
