@@ -6,7 +6,9 @@ from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "reference/benchmarks.md"
 CHART = PAGE.parents[1] / "images/benchmarks.svg"
-ROW = re.compile(r"^\| (Retinue|DBOS|LangGraph) \| (\w+) \| ([\d,]+) \| ([\d,]+) \|", re.MULTILINE)
+ROW = re.compile(
+    r"^\| (Retinue|DBOS|LangGraph) \| (SQLite|PostgreSQL) \| ([\d,]+) \| ([\d,]+) \|", re.MULTILINE
+)
 COLUMNS = ("One at a time", "50 at a time")
 LEFT, COLUMN, LONGEST, LINE = 180, 290, 220, 24
 
