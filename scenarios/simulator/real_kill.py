@@ -20,6 +20,7 @@ from ...projections.tables import ProjectionStore, log_rows
 from ...projections.views.events import public_event
 from ..fake_host import Worktrees
 from . import checker
+from .coverage import reached_by
 from .instrumentation import ProgramSession, WatchedHost, watched
 from .notes import Note
 from .plans import KILL, Disturbance, Plan, disturbances
@@ -67,8 +68,8 @@ def run(
                 break
             trial.made += [crash] if crash else []
     with closing(open_store(location, "read")) as store, store.reading():
-        events = map(public_event, log_rows(store, start))
-        trial.events = [event for event in events if root in (None, event.root)]
+        rows = [row for row in log_rows(store, start) if root in (None, public_event(row).root)]
+        trial.events = [public_event(row) for row in rows]
         if root is None:
             trial.problems = trial.problems or [f"the process ended with status {status}"]
         else:
@@ -76,6 +77,7 @@ def run(
                 *checker.violations(trial.events, trial.notes),
                 *judge(root, store, trial),
             ]
+        trial.reached = set() if trial.problems else reached_by(rows)
     return trial
 
 

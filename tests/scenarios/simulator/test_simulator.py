@@ -469,6 +469,7 @@ def test_the_command_reports_crash_points_by_kind(cli):
 def test_kill_crashes_real_processes_on_a_real_store(cli, store):
     report = cli("simulate", SHIPPED["background-child"], "--kill", "--store", store, "--json").json
     assert report["violations"] == [] and report["crash_points"] >= 15
+    assert {event.type for event in events(store)} < set(report["reached"])
     assert len({event.root for event in events(store)}) == report["runs"]
     assert {event.data["reason"] for event in events(store, "run.abandoned")} == {"crashed"}
 
