@@ -68,8 +68,11 @@ def run(
                 break
             trial.made += [crash] if crash else []
     with closing(open_store(location, "read")) as store, store.reading():
-        rows = [row for row in log_rows(store, start) if root in (None, public_event(row).root)]
-        trial.events = [public_event(row) for row in rows]
+        rows = []
+        for row in log_rows(store, start):
+            if root in (None, (event := public_event(row)).root):
+                rows.append(row)
+                trial.events.append(event)
         if root is None:
             trial.problems = trial.problems or [f"the process ended with status {status}"]
         else:
